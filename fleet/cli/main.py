@@ -1,0 +1,98 @@
+"""The entry point of `agent_fleet`."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from fleet import __version__
+from fleet.cli import parser, render
+from fleet.client import Client
+from fleet.commands.dispatch import dispatch
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+# These print a reply, which a pipe gets exactly as the worker gave it.
+_REPLYING = ("run", "ask", "wait")
+
+
+def main() -> NoReturn:
+    try:
+        status = _Output(sys.argv[1:]).run()
+    except BrokenPipeError:
+        status = 128 + signal.SIGPIPE
+    os._exit(status)  # All is flushed, and taking the interpreter down in order costs several milliseconds.
+
+
+class _Output:
+    def __init__(self, argv: list[str]) -> None:
+        self._argv = argv
+        self._json = "--json" in parser.split(argv)[0]
+        self._command = ""
+
+    def run(self) -> int:
+        try:
+            self._invoke(parser.parse(self._argv))
+        except FleetError as error:
+            return self._fail(error)
+        except KeyboardInterrupt:
+            self._fail(FleetError("interrupted", "interrupted"))
+            return 128 + signal.SIGINT
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            return self._fail(FleetError("system", str(error), "check that path, and its permissions"))
+        return 0
+
+    def _invoke(self, invocation: parser.Invocation) -> None:
+        if invocation.wants_help:
+            from fleet.cli import help
+
+            command = invocation.command
+            self._print(json.dumps(help.as_json(command)) if self._json else help.text(command))
+        elif invocation.command is None:
+            self._print(json.dumps({"version": __version__}) if self._json else f"agent-fleet {__version__}")
+        else:
+            self._command = invocation.command.name
+            client = Client(os.environ, self._on_note, invocation.manager)
+            client.watched = sys.stderr.isatty()
+            if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
+                self._print(json.dumps(result) if self._json else render.result(self._command, result))
+
+    def _on_note(self, note: Json) -> None:
+        if "warning" in note:
+            _tell(f"warning: {note['warning']}")
+        elif "info" in note:
+            _tell(note["info"])
+        elif "entry" in note and self._command == "logs":
+            self._print(json.dumps(note["entry"]) if self._json else render.entry(note["entry"]))
+        elif "entry" in note and (line := render.progress(note["entry"], _terminal_width())):
+            _tell(line)
+
+    def _fail(self, error: FleetError) -> int:
+        if self._json:
+            self._print(json.dumps(error.to_json()))
+            return error.exit_status
+        # A failed check, or one failed worker among several, doesn't void the replies that did come.
+        if any(each.get("reply") for each in error.details.get("workers", [error.details])):
+            self._print(render.result(self._command, error.details))
+        _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
+        return error.exit_status
+
+    def _print(self, text: str) -> None:
+        if sys.stdout.isatty() or self._command not in _REPLYING:
+            text = render.harmless(text)
+        if text:
+            sys.stdout.buffer.write(text.encode(errors="replace") + (b"" if text.endswith("\n") else b"\n"))
+            sys.stdout.buffer.flush()
+
+
+def _tell(text: str) -> None:
+    print(render.harmless(text), file=sys.stderr, flush=True)
+
+
+def _terminal_width() -> int:
+    return (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1

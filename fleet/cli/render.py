@@ -1,0 +1,168 @@
+"""Results, as text for people."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from fleet.wire import Json
+
+# Control characters but for tab and line feed, and the marks that reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LABELS = {"text": "agent", "message": "from", "undelivered": "undelivered, from", "state": "worker"}
+
+
+def harmless(text: str) -> str:
+    """Text that can't move the cursor, set a title or hide anything."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def result(command: str, document: Json) -> str:
+    return _RENDERERS[command](document)
+
+
+def entry(item: Json) -> str:
+    clock = time.strftime("%H:%M:%S", time.localtime(_seconds(item["at"])))
+    heading = " ".join(filter(None, [_LABELS.get(item["kind"], item["kind"]), item["label"]]))
+    body = item["text"].rstrip("\n").replace("\n", "\n" + " " * 11)
+    return f"{clock} {heading}: {body}" if body else f"{clock} {heading}"
+
+
+def progress(item: Json, width: int) -> str | None:
+    """One line on what a worker is doing. The reply and any error are printed at the end instead."""
+    if item["kind"] in ("tool", "notice", "check") or item["label"] in ("started", "resumed"):
+        return one_line(entry(item), width)
+    return None
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(harmless(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def _reply(document: Json) -> str:
+    return document.get("reply") or ""
+
+
+def _spawned(document: Json) -> str:
+    worker = document["worker"]
+    verb = "resumed" if document["resumed"] else "started"
+    task = "It has its task" if document["taskDelivered"] else "It is idle"
+    follow_up = f"wait {worker['id']}" if document["taskDelivered"] else f"ask {worker['id']} TEXT"
+    return f"{worker['id']} {verb}: {_settings(worker)}, in {worker['cwd']}\n{task}. Next: agent_fleet {follow_up}"
+
+
+def _sent(document: Json) -> str:
+    return f"accepted for {document['worker']['id']}"
+
+
+def _waited(document: Json) -> str:
+    workers = document["workers"]
+    if len(workers) == 1 and workers[0]["reply"]:
+        return _reply(workers[0])
+    return "\n\n".join(f"{w['id']}: {w['state']}\n{w['reply'] or _activity(w)}".rstrip() for w in workers)
+
+
+def _interrupted(document: Json) -> str:
+    worker_id = document["worker"]["id"]
+    return f"interrupted {worker_id}" if document["interrupted"] else f"{worker_id} had no turn to interrupt"
+
+
+def _listed(document: Json) -> str:
+    rows = [
+        [w["id"], w["state"], w["harness"], w["permissionProfile"], _age(w), w["cwd"], one_line(_activity(w), 60)]
+        for w in document["workers"]
+    ]
+    heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
+    return _table([heading, *rows]) if rows else "no workers"
+
+
+def _status(document: Json) -> str:
+    worker = document["worker"]
+    usage, last = worker["usage"], worker["lastMessage"]
+    cost = "cost unknown" if usage["costUsd"] is None else f"${usage['costUsd']:.4f}"
+    fields = {
+        "why": [worker["reason"]["message"]] if worker["reason"] else [],
+        "fix": [worker["reason"]["hint"]] if worker["reason"] and worker["reason"]["hint"] else [],
+        "running": [_tool(worker["currentTool"], 100)] if worker["currentTool"] else [],
+        "last message": [last["state"] + (f": {last['reason']['message']}" if last["reason"] else "")] if last else [],
+        "queued": [f"from {m['sender']}: {one_line(m['text'], 80)}" for m in worker["queue"]],
+        "launch": [_settings(worker)],
+        "folder": [worker["cwd"]],
+        "manager": [worker["manager"]],
+        "unit": [worker["unit"]],
+        "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
+        "processes": [
+            f"{'  ' * p['depth']}{p['name']} ({p['pid']}) {p['rssBytes'] / 2**20:.1f} MiB" for p in worker["processes"]
+        ],
+    }
+    lines = [f"{worker['id']}: {worker['state']}, started {_age(worker)} ago"]
+    for name, values in fields.items():
+        for index, line in enumerate("\n".join(values).splitlines()):
+            lines.append(f"  {'' if index else name:<14}{line}")
+    return "\n".join(lines)
+
+
+def _logs(document: Json) -> str:
+    return "\n".join(map(entry, document["entries"]))
+
+
+def _stopped(document: Json) -> str:
+    return "\n".join(f"{worker['id']}: {worker['state']}" for worker in document["workers"]) or "no live workers"
+
+
+def _shut_down(document: Json) -> str:
+    stopped = [_stopped(document)] if document["workers"] else []
+    return "\n".join([*stopped, "shut down" if document["wasRunning"] else "nothing was running"])
+
+
+def _settings(worker: Json) -> str:
+    model = worker["activeModel"] or worker["model"]
+    effort = worker["effort"] and f"{worker['effort']} effort"
+    return ", ".join(filter(None, [worker["profile"], model, effort, worker["permissionProfile"]]))
+
+
+def _activity(worker: Json) -> str:
+    if worker["currentTool"]:
+        return _tool(worker["currentTool"], 40)
+    reason = worker["reason"] or (worker["lastMessage"] or {}).get("reason")
+    return reason["message"] if reason else ""
+
+
+def _tool(tool: Json, width: int) -> str:
+    return f"{tool['name']} for {_duration(tool['ageSeconds'])}: {one_line(tool['input'], width)}"
+
+
+def _age(worker: Json) -> str:
+    return _duration(time.time() - _seconds(worker["startedAt"]))
+
+
+def _duration(seconds: float) -> str:
+    size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= n), (1, "s"))
+    return f"{int(seconds // size)}{unit}"
+
+
+def _seconds(moment: str) -> float:
+    return datetime.fromisoformat(moment).timestamp()
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+_RENDERERS: dict[str, Callable[[Json], str]] = {
+    "run": _reply,
+    "spawn": _spawned,
+    "send": _sent,
+    "ask": _reply,
+    "wait": _waited,
+    "interrupt": _interrupted,
+    "list": _listed,
+    "status": _status,
+    "logs": _logs,
+    "stop": _stopped,
+    "shutdown": _shut_down,
+}

@@ -1,0 +1,48 @@
+"""Arguments and steps that several commands share."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from fleet.commands.registry import OPERATOR, Arg, Call
+from fleet.errors import FleetError
+
+if TYPE_CHECKING:
+    from fleet.store.records import Worker
+
+MAX_TEXT_BYTES = 16 * 2**20
+
+WorkerId = Annotated[str, Arg("The worker's id.")]
+Timeout = Annotated[float | None, Arg("Give up after this many seconds, with exit status 124.", "SECONDS")]
+
+Result = TypeVar("Result")
+
+
+def check_text(name: str, text: str) -> None:
+    if not text.strip():
+        raise FleetError("usage", f"the {name} is empty", "say what the worker should do")
+    if (size := len(text.encode())) > MAX_TEXT_BYTES:
+        hint = "put it in a file in the workspace, and name that file"
+        raise FleetError("too_large", f"the {name} has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}", hint)
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and timeout < 0:
+        raise FleetError("usage", f"the timeout is {timeout:g}", "give a number of seconds, 0 or more")
+
+
+async def within(call: Call, timeout: float | None, work: Awaitable[Result], late: Callable[[], FleetError]) -> Result:
+    """The time counts from when the caller first asked, even if the daemon has restarted since."""
+    import asyncio
+
+    try:
+        async with asyncio.timeout(None if timeout is None else call.sent_at + timeout - time.time()):
+            return await work
+    except TimeoutError:
+        raise late() from None
+
+
+def is_callers(call: Call, worker: Worker) -> bool:
+    return call.caller in (OPERATOR, worker.manager)

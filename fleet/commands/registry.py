@@ -1,0 +1,115 @@
+"""One typed function with a docstring is a whole command: its flags, its help, and the daemon's call.
+
+The CLI imports every command to parse a line, so command modules import what they need when they run.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.workers.supervisor import Supervisor
+
+OPERATOR = "operator"
+REQUIRED = inspect.Parameter.empty
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Arg(NamedTuple):
+    """Goes in a parameter's `Annotated`. Parameters before the `*` are positional on the command line."""
+
+    help: str
+    metavar: str | None = None
+    # Also offer `--NAME-file`.
+    from_file: bool = False
+
+
+class Parameter(NamedTuple):
+    name: str
+    # str, bool, int, float, or list for several strings.
+    kind: type
+    default: Any
+    positional: bool
+    arg: Arg
+
+    @property
+    def key(self) -> str:
+        return camel_case(self.name)
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+class Call(NamedTuple):
+    """One request, as the daemon hands it to a command."""
+
+    # Stays the same when a client repeats the request to a restarted daemon.
+    id: str
+    sent_at: float
+    caller: str
+    cwd: str | None
+    env: Mapping[str, str]
+    # Whether a person is there to see progress.
+    watched: bool
+    fleet: Supervisor
+    # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
+    note: Callable[[Json], None]
+
+
+class Command(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    # Runs in the caller's process, with a Client where others get a Call.
+    local: bool
+    # A local stand-in, for when the daemon or its database is broken.
+    fallback: Callable[..., Any] | None
+
+    @property
+    def description(self) -> str:
+        return inspect.cleandoc(self.function.__doc__ or "")
+
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+    def annotations(self) -> dict[str, Any]:
+        """The annotation of each argument. That of the first parameter may name what is not imported."""
+        written = dict(list(self.function.__annotations__.items())[1:-1])
+        holder = types.SimpleNamespace(__annotations__=written)
+        return typing.get_type_hints(holder, self.function.__globals__, include_extras=True)
+
+    def parameters(self) -> list[Parameter]:
+        declared = inspect.signature(self.function).parameters
+        found = []
+        for name, annotation in self.annotations().items():
+            hint, arg = typing.get_args(annotation)[:2]
+            kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+            positional = declared[name].kind is not inspect.Parameter.KEYWORD_ONLY
+            found.append(Parameter(name, typing.get_origin(kind) or kind, declared[name].default, positional, arg))
+        return found
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def command(
+    name: str, *, local: bool = False, fallback: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        COMMANDS[name] = Command(name, function, local, fallback)
+        return function
+
+    return register
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.title() for word in rest)

@@ -1,0 +1,104 @@
+"""stop and shutdown."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import views
+from fleet.commands.common import is_callers, within
+from fleet.commands.registry import OPERATOR, Arg, Call, command
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.client import Client
+
+_STOP_SECONDS = 60
+
+
+def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: bool = False) -> Json:
+    """The records catch up when the daemon next runs."""
+    import asyncio
+
+    from fleet.systemd.manager import Manager
+
+    _check_choice(ids, all)
+    home, seat = client.home, client.seat
+
+    async def stop_units() -> list[str]:
+        manager = await Manager.connect(seat.runtime, from_outside=seat.private)
+        try:
+            running = {home.worker_of_unit(unit).lower(): unit for unit in await manager.units(home.worker_units)}
+            for worker_id in ids or []:
+                if worker_id.lower() not in running:
+                    raise unknown("worker", worker_id, running, "no unit of that worker is running")
+            units = [running[worker_id.lower()] for worker_id in ids] if ids else list(running.values())
+            await asyncio.gather(*map(manager.stop_and_wait, units))
+            return units
+        finally:
+            manager.close()
+
+    units = asyncio.run(stop_units())
+    return {"workers": [{"id": home.worker_of_unit(unit), "unit": unit, "state": "stopped"} for unit in units]}
+
+
+@command("stop", fallback=stop_through_systemd)
+async def stop(
+    call: Call,
+    ids: Annotated[list[str] | None, Arg("The workers' ids.", "ID")] = None,
+    *,
+    all: Annotated[bool, Arg("Stop all of your live workers. The operator's are everyone's.")] = False,
+) -> Json:
+    """Stop workers and all that they started, and check that nothing is left.
+
+    Safe to repeat. The conversation is kept, and spawning the id again resumes it.
+    """
+    from fleet.store.records import Reason
+    from fleet.store.states import State
+
+    _check_choice(ids, all)
+    ledger = call.fleet.ledger
+    own = (worker for worker in ledger.store.live_workers() if is_callers(call, worker))
+    workers = list({worker.id: worker for worker in (map(ledger.find, ids) if ids else own)}.values())
+    for worker in workers:
+        ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=f"stopped by {call.caller}"))
+
+    async def all_ended() -> list[Json]:
+        return [views.worker(ledger.store, await ledger.until_ended(worker)) for worker in workers]
+
+    def late() -> FleetError:
+        left = [worker.id for worker in map(ledger.current, workers) if worker.state is State.STOPPING]
+        hint = f"a process may be stuck in the kernel; see `agent_fleet status {left[0]}`"
+        return FleetError("not_empty", f"processes are still left in {', '.join(left)}", hint)
+
+    return {"workers": await within(call, _STOP_SECONDS, all_ended(), late)}
+
+
+@command("shutdown", local=True)
+def shutdown(client: Client) -> Json:
+    """Stop every worker and the daemon, and the private systemd if this fleet has one.
+
+    Conversations are kept. The next command starts what it needs again.
+    """
+    import asyncio
+
+    from fleet.commands.dispatch import dispatch
+    from fleet.commands.registry import COMMANDS
+    from fleet.systemd import install, ownership, private
+
+    if not client.is_set_up():
+        return {"workers": [], "wasRunning": False}
+    client.manager = OPERATOR
+    stopped = dispatch(COMMANDS["stop"], {"all": True}, client)
+    assert stopped
+    asyncio.run(install.uninstall(client.home, client.seat))
+    if client.seat.private:
+        private.wait_until_gone(client.home)
+    else:
+        ownership.release(client.home, private=False)
+    return {**stopped, "wasRunning": True}
+
+
+def _check_choice(ids: list[str] | None, everyone: bool) -> None:
+    if bool(ids) == everyone:
+        raise FleetError("usage", "name the workers to stop, or give --all, but not both", "see `agent_fleet list`")

@@ -1,0 +1,95 @@
+"""Records, as the JSON that callers get. These keys are a public contract."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.database import Store
+    from fleet.store.records import Entry, Message, Reason, Usage, Worker
+
+
+def worker(store: Store, record: Worker) -> Json:
+    launch = record.launch
+    last = store.last_message(record.run_id)
+    tool = max(record.tools.values(), key=lambda call: call.started_at, default=None)
+    return {
+        "id": record.id,
+        "runId": record.run_id,
+        "state": record.state,
+        "role": None,
+        "harness": launch.harness,
+        "profile": launch.profile,
+        "permissionProfile": launch.permission_profile,
+        "model": launch.model,
+        "activeModel": record.active_model,
+        "effort": launch.effort,
+        "cwd": launch.cwd,
+        "manager": record.manager,
+        "unit": record.unit,
+        "intercomTarget": record.id,
+        "sessionId": record.conversation.session_id,
+        "startedAt": moment(record.started_at),
+        "endedAt": record.ended_at and moment(record.ended_at),
+        "reason": record.reason and record.reason.model_dump(),
+        "currentTool": tool
+        and {"name": tool.name, "input": tool.input, "ageSeconds": round(time.time() - tool.started_at, 1)},
+        "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.run_id)),
+        "lastMessage": last and message(last),
+        "usage": usage(record.conversation.usage),
+    }
+
+
+def worker_with_reply(store: Store, record: Worker) -> Json:
+    """`reply` answers the latest message, or is null. It is never an earlier answer."""
+    view = worker(store, record)
+    return {**view, "reply": view["lastMessage"] and store.reply(view["lastMessage"]["id"])}
+
+
+def message(record: Message) -> Json:
+    return {
+        "id": record.id,
+        "worker": record.worker,
+        "sender": record.sender,
+        "state": record.state,
+        "sentAt": moment(record.created_at),
+        "reason": record.reason and record.reason.model_dump(),
+    }
+
+
+def usage(record: Usage) -> Json:
+    return {
+        "inputTokens": record.input_tokens,
+        "cachedTokens": record.cached_tokens,
+        "outputTokens": record.output_tokens,
+        "costUsd": record.cost_usd,
+    }
+
+
+def entry(record: Entry) -> Json:
+    return {"seq": record.seq, "at": moment(record.at), "kind": record.kind, "label": record.label, "text": record.text}
+
+
+def outcome(store: Store, record: Worker, closed: Message) -> Json:
+    """The result of `run` and `ask`. Anything but an answer is an error."""
+    result = {
+        "worker": worker(store, record),
+        "message": message(closed),
+        "reply": store.reply(closed.id),
+        "usage": usage(closed.usage),
+    }
+    if closed.reason:
+        raise failure(f"{record.id} did not answer", closed.reason, result)
+    return result
+
+
+def failure(what: str, reason: Reason, details: Json) -> FleetError:
+    return FleetError(reason.code, f"{what} ({reason.code}): {reason.message}", reason.hint, **details)
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"

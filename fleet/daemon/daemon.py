@@ -1,0 +1,85 @@
+"""The daemon's life. It is crash-only: it has no shutdown, and starting is the same as recovering."""
+
+from __future__ import annotations
+
+import asyncio
+import compileall
+import os
+import socket
+import sqlite3
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from fleet.daemon.gateway import Gateway
+from fleet.daemon.owner import OwnerSocket
+from fleet.errors import FleetError
+from fleet.paths import PACKAGE, Home
+from fleet.store.database import Store, database_error
+from fleet.systemd import ownership
+from fleet.systemd.manager import Manager
+from fleet.wire import MAX_LINE_BYTES
+from fleet.workers.ledger import Ledger
+from fleet.workers.supervisor import Supervisor
+
+# How long it stays, with nothing to watch, for the next command to find it warm.
+_LINGER_SECONDS = 60
+_FIRST_SOCKET_FD = 3
+
+
+async def serve(home: Home, *, private: bool) -> NoReturn:
+    runtime = Path(os.environ["XDG_RUNTIME_DIR"])
+    passed = [socket.socket(fileno=_FIRST_SOCKET_FD + n) for n in range(int(os.environ["LISTEN_FDS"]))]
+    sockets = {Path(listener.getsockname()): listener for listener in passed}
+    owner, gateway = OwnerSocket(home), Gateway()
+
+    async def open_fleet() -> None:
+        if not private:  # A private manager holds the claim itself.
+            ownership.claim(home, private=False)
+        ledger = Ledger(Store(home.database))
+        supervisor = Supervisor(home, runtime, ledger, await Manager.connect(runtime))
+        await supervisor.start()
+        owner.fleet = gateway.fleet = supervisor
+
+    # A fault is served to callers as an error. Exiting would only have systemd start us again, in a loop.
+    try:
+        await open_fleet()
+    except FleetError as error:
+        owner.fault = error
+    except sqlite3.Error as error:
+        owner.fault = database_error(home.database, error)
+    for path, handler in ((home.owner_socket(runtime), owner.serve), (home.worker_socket(runtime), gateway.serve)):
+        await asyncio.start_unix_server(handler, sock=sockets[path], limit=MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
+
+    if owner.fleet is None:
+        await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)
+        _exit(0)
+    # A sandbox can't write bytecode, and each shim would compile its own.
+    for folder in ("shim", "drivers"):
+        compileall.compile_dir(PACKAGE / folder, quiet=2)
+    await _run(owner.fleet, owner, private)
+
+
+async def _run(fleet: Supervisor, owner: OwnerSocket, private: bool) -> NoReturn:
+    async def nothing_to_watch() -> None:
+        while True:
+            await owner.until_quiet_for(_LINGER_SECONDS)
+            if not (live := fleet.ledger.store.live_workers()):
+                break
+            await fleet.ledger.until_ended(live[0])
+        if not private:
+            ownership.release(fleet.home, private=False)
+
+    # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
+    lives = [asyncio.create_task(life) for life in (fleet.run(), fleet.systemd.closed(), nothing_to_watch())]
+    done, _ = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
+    if error := done.pop().exception():
+        traceback.print_exception(error)
+    _exit(1 if error else 0)
+
+
+def _exit(status: int) -> NoReturn:
+    """Without unwinding: a cancelled `run` would take that for its caller's death, and stop its worker."""
+    sys.stderr.flush()
+    os._exit(status)

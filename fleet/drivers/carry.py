@@ -1,0 +1,120 @@
+"""Carrying a user's own harness set-up into a worker, whose state is private.
+
+Each driver's `setup.carry_over` runs outside the sandbox before every run. It only ever reads the user's files.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import tomllib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+_KEY_COMMAND_SECONDS = 30
+_IMPORT = re.compile(r"(?<!\S)@(\S+)")
+
+
+@dataclass
+class Carried:
+    """What a worker gets of the user's set-up, and what a driver needs to work that out."""
+
+    home: Path
+    # The user's own folder for this harness, and the caller's whole environment.
+    source: Path
+    caller_env: Mapping[str, str]
+    # The launch profile's options.
+    profile: Json
+    # Where `files` will be. It is deleted when the run ends, so they may hold secrets.
+    files_folder: Path
+
+    files: dict[str, str] = field(default_factory=dict)
+    # Names in the worker's state folder, and what each points to.
+    links: dict[str, Path] = field(default_factory=dict)
+    # Paths of the user's that the sandbox must show, read-only.
+    shown: list[Path] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    # For the driver's protocol half.
+    options: Json = field(default_factory=dict)
+
+    def write(self, name: str, text: str) -> Path:
+        """Give the worker a file of its own under this name."""
+        self.files[name] = text
+        self.links[name] = self.files_folder / name
+        return self.links[name]
+
+    def share(self, *patterns: str) -> None:
+        """Let the worker read the user's files and folders that match."""
+        for path in (path for pattern in patterns for path in sorted(self.source.glob(pattern))):
+            if path.exists() and not path.name.startswith("."):
+                self.links[str(path.relative_to(self.source))] = path.resolve()
+                self.shown.append(path)
+
+    def share_imports(self, instructions: Path, depth: int = 5) -> None:
+        """Show the files that an instruction file pulls in with `@path`."""
+        if depth == 0 or not instructions.is_file():
+            return
+        for name in _IMPORT.findall(instructions.read_text(errors="replace")):
+            path = self.path(name, instructions.resolve().parent)
+            if path.is_file():
+                self.shown.append(path)
+                if path.is_relative_to(self.source):
+                    self.links[str(path.relative_to(self.source))] = path.resolve()
+                self.share_imports(path, depth - 1)
+
+    def pass_env(self, names: Iterable[str]) -> None:
+        self.env |= {name: self.caller_env[name] for name in names if name in self.caller_env}
+
+    def path(self, written: str, base: Path) -> Path:
+        return Path(os.path.normpath(self.home / written[2:] if written.startswith("~/") else base / written))
+
+    def fetch_key(self, command: Sequence[str], setting: str, cwd: Path | None = None) -> Path:
+        """Run the user's key command here, where it can reach their secrets, and save what it prints."""
+        try:
+            done = subprocess.run(
+                command,
+                env=self.caller_env,
+                cwd=cwd or self.home,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_KEY_COMMAND_SECONDS,
+                text=True,
+                errors="replace",
+            )
+            problem = f"exit status {done.returncode}: {done.stderr.strip()[-500:]}"
+        except subprocess.TimeoutExpired:
+            problem = f"no answer in {_KEY_COMMAND_SECONDS} s"
+        except OSError as error:
+            problem = str(error)
+        else:
+            if done.returncode == 0 and done.stdout.strip():
+                return self.write("fetched-key", done.stdout)
+        raise FleetError("auth", f"cannot get a key from {setting}: {problem}", "run that command yourself to see why")
+
+
+def read_json(path: Path) -> Json:
+    return _read(path, json.loads)
+
+
+def read_toml(path: Path) -> Json:
+    return _read(path, tomllib.loads)
+
+
+def _read(path: Path, parse: Callable[[str], object]) -> Json:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = parse(text) if text.strip() else {}
+        if not isinstance(settings, dict):
+            raise ValueError("expected an object at the top")
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        hint = "mend that file; without its settings the worker might use another provider"
+        raise FleetError("harness_config", f"cannot read {path}: {error}", hint) from error
+    return settings

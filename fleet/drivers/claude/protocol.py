@@ -1,0 +1,160 @@
+"""Claude Code's stream-json protocol."""
+
+from __future__ import annotations
+
+import os
+
+from fleet.drivers.base import Driver, Port, as_text, cause_of_status
+from fleet.wire import Cause, Json, Plan
+
+_CAUSES: dict[str, Cause] = {
+    "authentication_failed": "auth",
+    "billing_error": "billing",
+    "model_not_found": "model",
+    "overloaded": "server",
+    "rate_limit": "rate_limit",
+    "server_error": "server",
+}
+# Left alone, it retries a rejected key for three minutes. One retry lets a key helper run again.
+_AUTH_ATTEMPTS = 2
+
+
+class Protocol(Driver):
+    def __init__(self, plan: Plan, port: Port) -> None:
+        super().__init__(plan, port)
+        self._session = plan["sessionId"] or _new_uuid()
+        # A session has a transcript only after its first turn, and each flag fails on the wrong kind.
+        self._resumes = port.has_state(f"projects/*/{self._session}.jsonl")
+        self._open: dict[str, str] = {}
+        self._cause: Cause | None = None
+        self._gave_up = False
+
+    def arguments(self) -> list[str]:
+        arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        # The sandbox decides what is allowed, so nothing may wait for a person.
+        arguments += ["--permission-mode=bypassPermissions", "--permission-prompts=none"]
+        # Or a resumed session would replay its first instructions.
+        arguments.append("--system-prompt-snapshot=off")
+        arguments.append(f"--resume={self._session}" if self._resumes else f"--session-id={self._session}")
+        chosen = {"model": self.plan["model"], "effort": self.plan["effort"]}
+        chosen["mcp-config"] = self.plan["options"].get("mcpConfig")
+        return arguments + [f"--{flag}={value}" for flag, value in chosen.items() if value]
+
+    def start(self) -> None:
+        instructions = self.plan["instructions"]
+        self._control("initialize", **({"appendSystemPrompt": instructions} if instructions else {}))
+
+    def deliver(self, message_id: str, text: str) -> None:
+        uuid = _new_uuid()
+        self._open[uuid] = message_id
+        self.port.write({"type": "user", "uuid": uuid, "message": {"role": "user", "content": text}})
+
+    def interrupt(self) -> None:
+        self._control("interrupt")
+
+    def receive(self, message: Json) -> None:
+        match message.get("type"):
+            case "control_response":
+                self._on_control_response(message["response"])
+            case "control_request":
+                refusal = {"subtype": "error", "request_id": message["request_id"], "error": "nobody is here"}
+                self.port.write({"type": "control_response", "response": refusal})
+            case "command_lifecycle":
+                self._on_lifecycle(message["command_uuid"], message["state"])
+            case "system":
+                self._on_system(message)
+            case "assistant" if message.get("error"):
+                if not message.get("parent_tool_use_id"):
+                    self._cause = _CAUSES.get(message["error"])
+            case "assistant" | "user":
+                self._on_content(message)
+            case "result":
+                self._on_result(message)
+
+    def _control(self, subtype: str, **fields: str) -> None:
+        request = {"subtype": subtype, **fields}
+        self.port.write({"type": "control_request", "request_id": subtype, "request": request})
+
+    def _on_control_response(self, response: Json) -> None:
+        if response["request_id"] != "initialize":
+            return
+        if response["subtype"] == "success":
+            self.port.emit({"type": "ready", "sessionId": self._session, "resumed": self._resumes})
+        else:
+            self.cannot_start(as_text(response.get("error")))
+
+    def _on_lifecycle(self, uuid: str, state: str) -> None:
+        if uuid not in self._open:
+            return
+        if state == "started":
+            self.port.emit({"type": "seen", "message": self._open[uuid]})
+        elif state == "cancelled":
+            self.interrupted([self._open.pop(uuid)])
+
+    def _on_system(self, message: Json) -> None:
+        match message.get("subtype"):
+            case "init":
+                self.port.emit({"type": "model", "text": message["model"]})
+            case "api_retry":
+                attempt, error = message["attempt"], message.get("error")
+                self.notice(f"the model request failed ({error}); retry {attempt} of {message['max_retries']}")
+                if error == "authentication_failed" and attempt >= _AUTH_ATTEMPTS and not self._gave_up:
+                    self._gave_up = True
+                    self.interrupt()
+            case "model_fallback":
+                self.notice(f"fell back from {message.get('original_model')} to {message.get('fallback_model')}")
+                self.port.emit({"type": "model", "text": message["fallback_model"]})
+            case "compact_boundary":
+                self.notice("the conversation was compacted")
+
+    def _on_content(self, message: Json) -> None:
+        content = message["message"]["content"]
+        is_own = message["type"] == "assistant" and not message.get("parent_tool_use_id")
+        for block in content if isinstance(content, list) else []:
+            if block["type"] == "text" and is_own:
+                self.port.emit({"type": "text", "text": block["text"]})
+            elif block["type"] == "tool_use":
+                given = block["input"]
+                gist = as_text(given.get("command") or given.get("file_path") or given)
+                self.port.emit({"type": "toolStarted", "id": block["id"], "name": block["name"], "input": gist})
+            elif block["type"] == "tool_result":
+                failed, output = bool(block.get("is_error")), as_text(block.get("content"))
+                self.port.emit({"type": "toolEnded", "id": block["tool_use_id"], "failed": failed, "output": output})
+
+    def _on_result(self, result: Json) -> None:
+        # The plain totals are cumulative, and restart from zero after a kill.
+        for used in (result.get("model_usage_since_last_result") or {}).values():
+            cached = used.get("cacheReadInputTokens", 0)
+            self.port.emit(
+                {
+                    "type": "used",
+                    "inputTokens": used.get("inputTokens", 0) + used.get("cacheCreationInputTokens", 0) + cached,
+                    "cachedTokens": cached,
+                    "outputTokens": used.get("outputTokens", 0),
+                    "costUsd": used.get("costUSD"),
+                }
+            )
+        for denial in result.get("permission_denials") or []:
+            self.notice(f"a call to {denial.get('tool_name')} was refused")
+        cause, gave_up, self._cause, self._gave_up = self._cause, self._gave_up, None, False
+        # A turn may answer several messages, or none if the harness began it by itself.
+        uuids = result.get("user_message_uuids") or []
+        messages = [self._open.pop(uuid) for uuid in uuids if uuid in self._open]
+        ending = result.get("terminal_reason") or ""
+        text = as_text(result.get("result") or result.get("errors"))
+        if gave_up:
+            self.failed(messages, "auth", "the provider rejected the credentials")
+        elif ending.startswith("aborted"):
+            self.interrupted(messages)
+        elif ending == "prompt_too_long":
+            self.failed(messages, "context", text)
+        elif result.get("is_error"):  # `subtype` says "success" even then.
+            self.failed(messages, cause or cause_of_status(result.get("api_error_status")), text or ending)
+        else:
+            self.answered(messages, text)
+
+
+def _new_uuid() -> str:
+    """Version 4. The `uuid` module would cost each shim memory and several milliseconds."""
+    digits = os.urandom(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-8{digits[17:20]}-{digits[20:]}"

@@ -1,0 +1,246 @@
+"""Codex's app-server protocol."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fleet import __version__
+from fleet.drivers.base import Port, as_text, cause_of_status
+from fleet.drivers.jsonrpc import RpcDriver
+from fleet.wire import Cause, Json, Plan
+
+_CAUSES: dict[str, Cause] = {
+    "apiKeySpendLimitExceeded": "billing",
+    "contextWindowExceeded": "context",
+    "internalServerError": "server",
+    "modelNotFound": "model",
+    "organizationSpendLimitExceeded": "billing",
+    "projectSpendLimitExceeded": "billing",
+    "rateLimitExceeded": "rate_limit",
+    "serverOverloaded": "server",
+    "unauthorized": "auth",
+    "usageLimitExceeded": "rate_limit",
+}
+# The sandbox decides what is allowed, so approvals are granted. Questions have nobody to go to.
+_ANSWERS: dict[str, Json] = {
+    "item/commandExecution/requestApproval": {"decision": "accept"},
+    "item/fileChange/requestApproval": {"decision": "accept"},
+    "item/permissions/requestApproval": {"permissions": {}},
+    "item/tool/requestUserInput": {"answers": {}},
+    "mcpServer/elicitation/request": {"action": "decline"},
+}
+# For each kind of item that is a tool call: the name to show, and the field that holds its input.
+_TOOLS = {
+    "collabAgentToolCall": ("agent", "prompt"),
+    "commandExecution": ("shell", "command"),
+    "fileChange": ("edit", "changes"),
+    "imageView": ("view", "path"),
+    "mcpToolCall": ("mcp", "arguments"),
+    "webSearch": ("search", "query"),
+}
+_MAX_INPUT_CHARS = 2**20
+# What doesn't fit goes ahead as history. Much more than this would be summarised before the model read it.
+_MAX_OVERFLOW_CHARS = 2**18
+
+
+class Protocol(RpcDriver):
+    def __init__(self, plan: Plan, port: Port) -> None:
+        super().__init__(plan, port)
+        self._thread = ""
+        self._turn: str | None = None
+        self._unseen: dict[str, str] = {}
+        self._accepted_by: dict[str, str] = {}
+        self._seen: list[str] = []
+        self._reply = ""
+        self._total: Json | None = None
+
+    def arguments(self) -> list[str]:
+        return ["app-server"]
+
+    def start(self) -> None:
+        client = {"name": "agent-fleet", "version": __version__}
+        params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+        self.request("initialize", params, self._log_in, self.refuse_start)
+
+    def deliver(self, message_id: str, text: str) -> None:
+        head, rest = text[:-_MAX_INPUT_CHARS], text[-_MAX_INPUT_CHARS:]
+        if len(head) > _MAX_OVERFLOW_CHARS:
+            limit = _MAX_INPUT_CHARS + _MAX_OVERFLOW_CHARS
+            self.failed([message_id], "context", f"Codex cannot take a message of more than {limit:,} characters")
+            return
+        self._unseen[message_id] = rest
+        if head:
+            self._inject("user", head, lambda: self._send(message_id))
+        else:
+            self._send(message_id)
+
+    def interrupt(self) -> None:
+        self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
+
+    def on_request(self, method: str, params: Json) -> Json | None:
+        return _ANSWERS.get(method)
+
+    def on_notification(self, method: str, params: Json) -> None:
+        if params.get("threadId") not in (None, self._thread):
+            return  # A subagent's. The end of its turn is not the end of ours.
+        match method:
+            case "turn/started":
+                self._turn = params["turn"]["id"]
+            case "item/started":
+                self._on_item_started(params["item"])
+            case "item/completed":
+                self._on_item_completed(params["item"])
+            case "thread/tokenUsage/updated":
+                self._on_usage(params["tokenUsage"], params.get("turnId"))
+            case "error" if params.get("willRetry"):
+                self.notice(params["error"]["message"])
+            case "warning":
+                self.notice(params["message"])
+            case "turn/completed":
+                self._on_turn_completed(params["turn"])
+
+    def _log_in(self, _: Json) -> None:
+        self.notify("initialized", {})
+        # The built-in provider ignores a key in the environment.
+        if key := self.plan["options"].get("apiKey"):
+            self.request("account/login/start", {"type": "apiKey", "apiKey": key}, self._open, self.refuse_start)
+        else:
+            self._open({})
+
+    def _open(self, _: Json) -> None:
+        # Not "never": that policy refuses whatever would have asked, such as `rm -f`.
+        settings: Json = {"cwd": self.plan["cwd"], "approvalPolicy": "on-request", "approvalsReviewer": "user"}
+        settings |= {"sandbox": "danger-full-access", "model": self.plan["model"]}
+        settings["developerInstructions"] = self.plan["instructions"] or None
+
+        def start_thread() -> None:
+            self.request("thread/start", settings, lambda result: self._ready(result, False), self.refuse_start)
+
+        def not_resumed(error: Json) -> None:
+            # A thread that never had a turn was never saved.
+            if "no rollout found" in error.get("message", ""):
+                start_thread()
+            else:
+                self.refuse_start(error)
+
+        if thread := self.plan["sessionId"]:
+            params = {**settings, "threadId": thread, "excludeTurns": True}
+            self.request("thread/resume", params, self._resumed, not_resumed)
+        else:
+            start_thread()
+
+    def _resumed(self, result: Json) -> None:
+        self._thread = result["thread"]["id"]
+        if self.plan["instructionsChanged"]:  # On resume, `developerInstructions` is ignored.
+            text = f"These instructions replace the earlier ones:\n\n{self.plan['instructions']}"
+            self._inject("developer", text, lambda: self._ready(result, True))
+        else:
+            self._ready(result, True)
+
+    def _ready(self, result: Json, resumed: bool) -> None:
+        self._thread = result["thread"]["id"]
+        self.port.emit({"type": "model", "text": result["model"]})
+        self.port.emit({"type": "ready", "sessionId": self._thread, "resumed": resumed})
+
+    def _inject(self, role: str, text: str, then: Callable[[], None]) -> None:
+        def refused(error: Json) -> None:
+            self.port.emit({"type": "ended", "why": "crash", "text": as_text(error), "output": ""})
+
+        item = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
+        self.request("thread/inject_items", {"threadId": self._thread, "items": [item]}, lambda _: then(), refused)
+
+    def _send(self, message_id: str) -> None:
+        def accepted(result: Json) -> None:
+            self._accepted_by[message_id] = result["turn"]["id"]
+
+        def refused(error: Json) -> None:
+            if self._turn:  # This kind of turn can't be steered, so try again when it ends.
+                self._accepted_by[message_id] = self._turn
+            else:
+                del self._unseen[message_id]
+                self.failed([message_id], "other", error.get("message", "Codex refused the message"))
+
+        # During a turn, `turn/start` steers it. Unlike `turn/steer`, it can't lose a race with the turn's end.
+        params: Json = {"threadId": self._thread, "clientUserMessageId": message_id, "effort": self.plan["effort"]}
+        params["input"] = [{"type": "text", "text": self._unseen[message_id]}]
+        self.request("turn/start", params, accepted, refused)
+
+    def _on_item_started(self, item: Json) -> None:
+        if item["type"] == "userMessage" and self._unseen.pop(item.get("clientId", ""), None) is not None:
+            self._seen.append(item["clientId"])
+            self._reply = ""
+            self.port.emit({"type": "seen", "message": item["clientId"]})
+        elif item["type"] in _TOOLS:
+            name, field = _TOOLS[item["type"]]
+            given = " ".join(change["path"] for change in item[field]) if name == "edit" else item.get(field)
+            self._reply = ""  # What came before a tool call was commentary, and must not pass for the answer.
+            name = item.get("tool") or name
+            self.port.emit({"type": "toolStarted", "id": item["id"], "name": name, "input": as_text(given)})
+
+    def _on_item_completed(self, item: Json) -> None:
+        if item["type"] == "agentMessage":
+            self._reply = item["text"]
+            self.port.emit({"type": "text", "text": item["text"]})
+        elif item["type"] == "contextCompaction":
+            self.notice("the conversation was compacted")
+        elif item["type"] in _TOOLS:
+            failed = item.get("status") in ("failed", "declined")
+            output = as_text(item.get("aggregatedOutput") or item.get("error") or item.get("result"))
+            self.port.emit({"type": "toolEnded", "id": item["id"], "failed": failed, "output": output})
+
+    def _on_usage(self, usage: Json, turn: str | None) -> None:
+        # The total spans earlier runs, and is announced again after a resume and after a failed request.
+        before, self._total = self._total, usage["total"]
+        if turn != self._turn:
+            return
+        used = {key: count - before[key] for key, count in usage["total"].items()} if before else usage["last"]
+        self.port.emit(
+            {
+                "type": "used",
+                "inputTokens": max(0, used["inputTokens"]),
+                "cachedTokens": max(0, used["cachedInputTokens"]),
+                "outputTokens": max(0, used["outputTokens"]),
+                "costUsd": None,
+            }
+        )
+
+    def _on_turn_completed(self, turn: Json) -> None:
+        messages, reply = self._seen, self._reply
+        accepted = [message for message, by in self._accepted_by.items() if by == turn["id"]]
+        self._turn, self._seen, self._reply = None, [], ""
+        for message in accepted:
+            del self._accepted_by[message]
+        dropped = [message for message in accepted if message in self._unseen]
+        if not messages:  # It ended before it read anything, and so would another try.
+            messages, dropped = dropped, []
+            for message in messages:
+                del self._unseen[message]
+
+        def finish(_: Json) -> None:
+            if turn["status"] == "completed":
+                self.answered(messages, reply)
+            elif turn["status"] == "interrupted":
+                self.interrupted(messages)
+            else:
+                error = turn.get("error") or {}
+                self.failed(messages, _cause(error), error.get("message") or "the turn failed")
+            for message in dropped:  # Codex forgets a steer that the model had not yet seen.
+                self._send(message)
+
+        if turn["status"] == "interrupted":  # An interrupt leaves the running command alive.
+            self.request("thread/backgroundTerminals/clean", {"threadId": self._thread}, finish, finish)
+        else:
+            finish({})
+
+
+def _cause(error: Json) -> Cause:
+    info, message = error.get("codexErrorInfo"), error.get("message") or ""
+    if isinstance(info, dict):
+        status = next(iter(info.values())).get("httpStatusCode")
+        return cause_of_status(status) if status else "server"
+    # Only the wording tells an empty account from a plan's limit, and a missing key from anything else.
+    if info == "usageLimitExceeded" and "billing" in message:
+        return "billing"
+    if "Missing environment variable" in message:
+        return "auth"
+    return _CAUSES.get(info or "", "other")

@@ -1,0 +1,111 @@
+"""Where a fleet keeps its files, and what it calls its units."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet import __version__
+
+PACKAGE = Path(__file__).resolve().parent
+
+
+def data_folder(name: str) -> Path:
+    """One of the folders that a wheel holds inside the package, and a checkout beside it."""
+    packaged = PACKAGE / "data" / name
+    return packaged if packaged.is_dir() else PACKAGE.parent / name
+
+
+def build_stamp() -> list[int]:
+    """Orders two installations. The file time tells apart two builds of one version."""
+    release = [int(part) for part in __version__.split(".")[:3] if part.isdigit()]
+    return [*release, int((PACKAGE / "__init__.py").stat().st_mtime)]
+
+
+def account_home() -> Path:
+    try:
+        return Path(pwd.getpwuid(os.getuid()).pw_dir)
+    except KeyError:  # Containers often run as a uid that has no account.
+        return Path("/nonexistent")
+
+
+def user_home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or account_home()).resolve()
+
+
+def tail(path: Path, lines: int = 10) -> str:
+    """The end of a log file, for an error message."""
+    try:
+        with path.open("rb") as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+            return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
+    except OSError:
+        return ""
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file whole. Only its owner can read the new one."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+    draft.replace(path)
+
+
+class Home(NamedTuple):
+    """One fleet: its folders, and the name that its units start with."""
+
+    name: str
+    state: Path
+    config: Path
+
+    @classmethod
+    def from_environment(cls, env: Mapping[str, str]) -> Home:
+        if folder := env.get("AGENT_FLEET_HOME"):
+            state = config = Path(folder).expanduser().resolve()
+        else:
+            state = _xdg_folder(env, "XDG_STATE_HOME", ".local/state")
+            config = _xdg_folder(env, "XDG_CONFIG_HOME", ".config")
+        # The name follows the state, so that no two databases ever claim the same units.
+        usual = state == (account_home() / ".local/state/agent-fleet").resolve()
+        return cls("agent-fleet" if usual else f"agent-fleet-{zlib.crc32(bytes(state)):08x}", state, config)
+
+    @property
+    def database(self) -> Path:
+        return self.state / "state.db"
+
+    @property
+    def daemon_log(self) -> Path:
+        return self.state / "daemon.log"
+
+    @property
+    def worker_units(self) -> str:
+        return f"{self.name}-worker-*.service"
+
+    def worker_unit(self, worker_id: str, run_id: str) -> str:
+        return f"{self.name}-worker-{worker_id}-{run_id}.service"
+
+    def worker_of_unit(self, unit: str) -> str:
+        return unit.removeprefix(f"{self.name}-worker-").rpartition("-")[0]
+
+    def conversation_folder(self, worker_id: str, conversation: str) -> Path:
+        return self.state / "workers" / worker_id / conversation
+
+    def run_folder(self, run_id: str) -> Path:
+        """Holds a run's secrets, and is deleted when the run ends."""
+        return self.state / "runs" / run_id
+
+    def owner_socket(self, runtime: Path) -> Path:
+        return runtime / self.name / "owner.sock"
+
+    def worker_socket(self, runtime: Path) -> Path:
+        return runtime / self.name / "gateway" / "worker.sock"
+
+
+def _xdg_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
+    base = env.get(variable, "")
+    return ((Path(base) if base.startswith("/") else user_home(env) / default) / "agent-fleet").resolve()

@@ -1,0 +1,33 @@
+"""Making a run's files and links.
+
+The shim does it, not the daemon, because these folders are the worker's: an earlier run may have left
+symlinks in them that lead to the user's own files.
+"""
+
+from __future__ import annotations
+
+import os
+
+from fleet.wire import Plan
+
+
+def furnish(plan: Plan) -> None:
+    for path, text in plan["files"].items():
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text)
+    for root, name, target in plan["links"]:
+        *folders, last = name.split("/")
+        for folder in folders:
+            root = os.path.join(root, folder)
+            if os.path.islink(root) or os.path.isfile(root):
+                os.unlink(root)
+            os.makedirs(root, exist_ok=True)
+        link = os.path.join(root, last)
+        try:
+            os.unlink(link)
+        except FileNotFoundError:
+            pass
+        except IsADirectoryError:
+            continue  # The worker made this one, and it stays the worker's.
+        os.symlink(target, link)

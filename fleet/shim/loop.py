@@ -1,0 +1,151 @@
+"""A small event loop. With nothing due it sleeps without a time-out, so an idle worker costs no CPU."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+Callback = Callable[[], None]
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._watched: dict[int, dict[int, Callback]] = {}
+        self._timers: dict[Callback, float] = {}
+        self._signals: dict[int, Callback] = {}
+        self._signal_pipe, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
+        self.watch(self._signal_pipe, selectors.EVENT_READ, self._on_signals)
+
+    def watch(self, fd: int, event: int, callback: Callback | None) -> None:
+        """Call back whenever the descriptor is ready for this event. None stops that."""
+        callbacks = self._watched.pop(fd, {})
+        if callbacks:
+            self._selector.unregister(fd)
+        callbacks.pop(event, None)
+        if callback:
+            callbacks[event] = callback
+        if callbacks:
+            self._watched[fd] = callbacks
+            self._selector.register(fd, sum(callbacks))
+
+    def after(self, seconds: float, callback: Callback) -> None:
+        self._timers[callback] = time.monotonic() + seconds
+
+    def on_signal(self, number: int, callback: Callback) -> None:
+        self._signals[number] = callback
+        signal.signal(number, lambda *_: None)
+
+    def run(self) -> NoReturn:
+        while True:
+            timeout = max(0, min(self._timers.values()) - time.monotonic()) if self._timers else None
+            for key, ready in self._selector.select(timeout):
+                for event in (selectors.EVENT_READ, selectors.EVENT_WRITE):
+                    if ready & event and (callback := self._watched.get(key.fd, {}).get(event)):
+                        callback()
+            for due in [callback for callback, at in self._timers.items() if at <= time.monotonic()]:
+                del self._timers[due]
+                due()
+
+    def _on_signals(self) -> None:
+        for number in set(os.read(self._signal_pipe, 256)) & self._signals.keys():
+            self._signals[number]()
+
+
+class Reader:
+    """Hands on what arrives at a descriptor. An empty chunk is the end."""
+
+    def __init__(self, loop: Loop, fd: int, on_chunk: Callable[[bytes], None]) -> None:
+        self._loop, self._fd, self._on_chunk = loop, fd, on_chunk
+        self._open = True
+        os.set_blocking(fd, False)
+        loop.watch(fd, selectors.EVENT_READ, self._on_readable)
+
+    def drain(self) -> None:
+        """Take what is there now, and stop. A grandchild may keep the pipe open, and keep writing."""
+        for _ in range(32):
+            if not self._read():
+                break
+        self.close()
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.watch(self._fd, selectors.EVENT_READ, None)
+            os.close(self._fd)
+            self._on_chunk(b"")
+
+    def _on_readable(self) -> None:
+        self._read()
+
+    def _read(self) -> bool:
+        if not self._open:
+            return False
+        try:
+            chunk = os.read(self._fd, 2**16)
+        except BlockingIOError:
+            return False
+        except ConnectionError:
+            chunk = b""
+        if chunk:
+            self._on_chunk(chunk)
+        else:
+            self.close()
+        return bool(chunk)
+
+
+class Writer:
+    """Never blocks, so a large message can't deadlock with a peer that is itself busy writing."""
+
+    def __init__(self, loop: Loop, fd: int) -> None:
+        self._loop, self._fd = loop, fd
+        self._unsent = bytearray()
+        self._open = True
+        os.set_blocking(fd, False)
+
+    def write(self, data: bytes) -> None:
+        if self._open:
+            self._unsent += data
+            self._flush()
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.watch(self._fd, selectors.EVENT_WRITE, None)
+            os.close(self._fd)
+
+    def _flush(self) -> None:
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:  # The reading side reports that the peer is gone.
+            self._unsent.clear()
+        self._loop.watch(self._fd, selectors.EVENT_WRITE, self._flush if self._unsent else None)
+
+
+class Lines:
+    """Cuts chunks into lines, at line feeds alone. It hands on a line that passes the limit in pieces."""
+
+    def __init__(self, limit: int, on_line: Callable[[bytes], None]) -> None:
+        self._limit, self._on_line = limit, on_line
+        self._partial = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            self._partial += end
+            self._hand_on()
+        self._partial += rest
+        if not chunk or len(self._partial) > self._limit:
+            self._hand_on()
+
+    def _hand_on(self) -> None:
+        line, self._partial = bytes(self._partial), bytearray()
+        if line:
+            self._on_line(line)

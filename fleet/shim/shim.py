@@ -1,0 +1,200 @@
+"""The shim: it proves the sandbox, starts the harness, and stands between it and the daemon."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import signal
+import socket
+import sys
+from typing import Literal, NoReturn
+
+from fleet.drivers.base import Driver
+from fleet.shim.child import Child
+from fleet.shim.furnish import furnish
+from fleet.shim.link import Link
+from fleet.shim.loop import Loop
+from fleet.shim.proof import broken_promises
+from fleet.wire import Event, Json, Plan, encode
+
+_PR_SET_DUMPABLE = 4
+# Less than the unit's stop time-out, which leaves time to report.
+_HARNESS_EXIT_SECONDS = 3
+_LAST_REPORT_SECONDS = 20
+_TOOL_TEXT_CHARS = 4000
+
+
+class Shim:
+    plan: Plan
+    _driver: Driver
+
+    def __init__(self, socket_path: str) -> None:
+        self._loop = Loop()
+        self._link = Link(self._loop, socket_path, self._on_order)
+        self._harness: Child | None = None
+        self._children: list[Child] = []
+        # A daemon that restarts offers again whatever it is unsure of.
+        self._taken: set[str] = set()
+        self._in_turn: set[str] = set()
+        self._to_interrupt: set[str] = set()
+        self._asked_to_stop = False
+        self._ended = False
+
+    def run(self) -> NoReturn:
+        # The agent has our uid. This keeps it from tracing us, and from our memory, descriptors and log.
+        if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
+            sys.exit("cannot make the shim untraceable")
+        self._loop.on_signal(signal.SIGTERM, self._on_terminate)
+        self._loop.on_signal(signal.SIGCHLD, self._reap)
+        self._link.connect()
+        self._loop.run()
+
+    # What a driver may ask for.
+
+    def write(self, message: Json) -> None:
+        assert self._harness
+        self._harness.stdin.write(encode(message))
+
+    def has_state(self, pattern: str) -> bool:
+        import glob
+
+        return any(glob.iglob(pattern, root_dir=self.plan["stateFolder"]))
+
+    def emit(self, event: Event) -> None:
+        if self._ended:
+            return
+        if event["type"] == "ended":
+            self._end(event["why"], event["text"])
+            return
+        if event["type"] == "toolStarted":
+            event["input"] = _shorten(event["input"])
+        elif event["type"] == "toolEnded":
+            event["output"] = _shorten(event["output"])
+        elif event["type"] == "turnEnded":
+            self._in_turn -= set(event["messages"])
+        elif event["type"] == "ready":
+            _notify_systemd(b"READY=1")
+        self._link.send(event)
+        if event["type"] == "seen":
+            self._in_turn.add(event["message"])
+            self._interrupt_if_due()
+
+    # Orders from the daemon.
+
+    def _on_order(self, order: Json) -> None:
+        if order["type"] == "refused":
+            sys.exit("the daemon does not know this run")
+        if self._asked_to_stop or self._ended:
+            return
+        if order["type"] == "welcome" and order["plan"]:
+            self._start(order["plan"])
+        elif order["type"] == "offer" and order["id"] not in self._taken:
+            self._taken.add(order["id"])
+            if order["kind"] == "check":
+                self._check(order["id"], order["text"])
+            else:
+                self._driver.deliver(order["id"], order["text"])
+        elif order["type"] == "interrupt":
+            self._to_interrupt.add(order["id"])
+            self._interrupt_if_due()
+
+    def _start(self, plan: Plan) -> None:
+        self.plan = plan
+        if broken := broken_promises(plan["proofs"]):
+            self._end("sandbox", "; ".join(broken))
+            return
+        try:
+            furnish(plan)
+            os.chdir(plan["cwd"])
+            self._driver = importlib.import_module(f"fleet.drivers.{plan['driver']}.protocol").Protocol(plan, self)
+            argv = [*plan["command"], *self._driver.arguments()]
+            self._harness = Child(self._loop, argv, plan["env"], self._on_harness_exit, self._on_harness_line)
+        except OSError as error:
+            self._end("start", str(error))
+            return
+        self._children.append(self._harness)
+        self._driver.start()
+
+    def _interrupt_if_due(self) -> None:
+        # Only once the message's turn has begun: a harness ignores an interrupt that comes before that.
+        if due := self._to_interrupt & self._in_turn:
+            self._to_interrupt -= due
+            self._driver.interrupt()
+
+    def _check(self, message_id: str, command: str) -> None:
+        def report(status: int) -> None:
+            self._children.remove(check)
+            code = status if status >= 0 else 128 - status
+            self.emit({"type": "checked", "message": message_id, "exitCode": code, "output": check.output})
+
+        check = Child(self._loop, ["/bin/sh", "-c", command], self.plan["env"], report)
+        self._children.append(check)
+
+    # The harness's side.
+
+    def _on_harness_line(self, line: bytes) -> None:
+        assert self._harness
+        try:
+            message = json.loads(line.decode(errors="replace"))
+        except ValueError:
+            message = None
+        if not isinstance(message, dict):
+            self._harness.keep(line + b"\n")
+            return
+        try:
+            self._driver.receive(message)
+        except (AttributeError, KeyError, TypeError) as error:  # Harnesses upgrade without us.
+            self._driver.notice(f"cannot understand a message from the harness ({error!r}): {line[:300]!r}")
+
+    def _reap(self) -> None:
+        for child in list(self._children):
+            child.reap()
+
+    def _on_harness_exit(self, status: int) -> None:
+        if self._asked_to_stop:
+            self._end("asked", "")
+        elif status < 0:
+            self._end("crash", f"was killed by signal {-status} ({signal.strsignal(-status)})")
+        else:
+            self._end("crash", f"exited with status {status}")
+
+    # Ending.
+
+    def _on_terminate(self) -> None:
+        self._asked_to_stop = True
+        if self._harness and self._harness.running:
+            # It gets a moment to save its conversation. When we exit, systemd kills whatever is left.
+            self._harness.signal(signal.SIGTERM)
+            self._loop.after(_HARNESS_EXIT_SECONDS, lambda: self._end("asked", ""))
+        else:
+            self._end("asked", "")
+
+    def _end(self, why: Literal["asked", "crash", "start", "sandbox"], text: str) -> None:
+        if self._ended:
+            return
+        self._ended = True
+        output = self._harness.output if self._harness else ""
+        self._link.send({"type": "ended", "why": why, "text": text, "output": output})
+        status = 0 if why == "asked" else 1
+
+        def give_up() -> None:
+            print(f"{text}\n{output}", file=sys.stderr, flush=True)
+            os._exit(status)
+
+        self._link.when_flushed(lambda: os._exit(status))
+        self._loop.after(_LAST_REPORT_SECONDS, give_up)
+
+
+def _notify_systemd(state: bytes) -> None:
+    address = os.environ["NOTIFY_SOCKET"]
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
+        notify.sendto(state, "\0" + address[1:] if address.startswith("@") else address)
+
+
+def _shorten(text: str) -> str:
+    if len(text) <= _TOOL_TEXT_CHARS:
+        return text
+    half = _TOOL_TEXT_CHARS // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -1,0 +1,59 @@
+"""The states of workers and of messages, and the moves between them. The store refuses any other move."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    IDLE = "idle"
+    WORKING = "working"
+    WAITING = "waiting"
+    HIBERNATED = "hibernated"
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+    FAILED = "failed"
+    LOST = "lost"
+
+
+class Delivery(StrEnum):
+    QUEUED = "queued"
+    OFFERED = "offered"
+    SEEN = "seen"
+    ANSWERED = "answered"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+ENDED = frozenset({State.STOPPED, State.FAILED, State.LOST})
+READY = frozenset({State.IDLE, State.WORKING})
+OPEN = frozenset({Delivery.QUEUED, Delivery.OFFERED, Delivery.SEEN})
+
+# Every end goes through STOPPING, which is left only once the cgroup is proved empty.
+WORKER_MOVES: dict[State, set[State]] = {
+    State.QUEUED: {State.STARTING, State.STOPPING},
+    State.STARTING: {State.IDLE, State.STOPPING},
+    State.IDLE: {State.WORKING, State.STOPPING},
+    State.WORKING: {State.IDLE, State.WAITING, State.STOPPING},
+    State.WAITING: {State.WORKING, State.STOPPING},
+    State.HIBERNATED: {State.QUEUED, State.STARTING, State.STOPPING},
+    State.STOPPING: {State.HIBERNATED, *ENDED},
+    State.STOPPED: {State.QUEUED, State.STARTING},
+    State.FAILED: {State.QUEUED, State.STARTING},
+    State.LOST: {State.QUEUED, State.STARTING},
+}
+
+MESSAGE_MOVES: dict[Delivery, set[Delivery]] = {
+    Delivery.QUEUED: {Delivery.OFFERED, Delivery.FAILED},
+    Delivery.OFFERED: {Delivery.SEEN, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
+    Delivery.SEEN: {Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
+    Delivery.ANSWERED: set(),
+    Delivery.INTERRUPTED: set(),
+    Delivery.FAILED: set(),
+}
+
+
+class IllegalMove(Exception):
+    """Our own mistake, never the user's."""

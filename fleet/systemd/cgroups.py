@@ -1,0 +1,48 @@
+"""Reading the cgroup v2 tree."""
+
+from __future__ import annotations
+
+import errno
+import functools
+from pathlib import Path
+
+from fleet.errors import FleetError
+
+
+@functools.cache
+def _mount_point() -> Path:
+    for candidate in (Path("/sys/fs/cgroup"), Path("/sys/fs/cgroup/unified")):
+        if (candidate / "cgroup.controllers").exists():
+            return candidate
+    raise FleetError(
+        "no_cgroups",
+        "cannot find a cgroup v2 mount under /sys/fs/cgroup",
+        "boot the host with systemd.unified_cgroup_hierarchy=1",
+    )
+
+
+def of_process(pid: int | str) -> str:
+    lines = Path(f"/proc/{pid}/cgroup").read_text().splitlines()
+    return next((line.removeprefix("0::") for line in lines if line.startswith("0::")), "/")
+
+
+def folder(cgroup: str) -> Path:
+    return _mount_point() / cgroup.lstrip("/")
+
+
+def is_populated(cgroup: str) -> bool:
+    return "populated 1" in _read(folder(cgroup) / "cgroup.events")
+
+
+def pids(cgroup: str) -> list[int]:
+    return [int(pid) for pid in _read(folder(cgroup) / "cgroup.procs").split()]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError as error:
+        # ENODEV: removed between the open and the read. Anything else means "unknown", not "empty".
+        if error.errno in (errno.ENOENT, errno.ENODEV):
+            return ""
+        raise

@@ -1,0 +1,189 @@
+"""The calls to systemd, over D-Bus. No other module makes any."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fnmatch
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dbus_fast import Message, MessageType, Variant
+from dbus_fast.aio import MessageBus
+from dbus_fast.auth import UID_NOT_SPECIFIED, AuthExternal
+from dbus_fast.errors import AuthError, DBusFastError
+
+from fleet.errors import FleetError
+from fleet.systemd.units import Exit, Unit
+
+_SYSTEMD = "org.freedesktop.systemd1"
+_ROOT = "/org/freedesktop/systemd1"
+_CALL_TIMEOUT = 25
+_RECURSIVE = 0x4000
+_NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject")
+
+
+class Refused(FleetError):
+    """systemd answered, and the answer was no. Any other error here means that nothing is known."""
+
+    def __init__(self, member: str, reply: Message) -> None:
+        super().__init__("systemd", f"systemd refused {member}: {reply.body[0] if reply.body else ''}")
+        self.name = reply.error_name
+
+
+class Manager:
+    def __init__(self, bus: MessageBus) -> None:
+        self._bus = bus
+
+    @classmethod
+    async def connect(cls, runtime: Path, *, from_outside: bool = False) -> Manager:
+        """systemd's own socket needs no session bus, but it turns away a peer whose PID it can't see."""
+        problem: Exception | None = None
+        for name in ("bus",) if from_outside else ("systemd/private", "bus"):
+            address = "unix:path=" + "".join(f"%{byte:02x}" for byte in bytes(runtime / name))
+            try:
+                # Naming no uid lets the kernel's word count, which holds across user namespaces too.
+                bus = MessageBus(bus_address=address, auth=AuthExternal(UID_NOT_SPECIFIED))
+                return cls(await asyncio.wait_for(bus.connect(), _CALL_TIMEOUT))
+            except (OSError, EOFError, AuthError, DBusFastError) as error:
+                problem = error
+        raise FleetError(
+            "no_user_manager",
+            f"cannot reach the systemd user manager in {runtime}: {problem}",
+            "see whether it runs: systemctl --user status",
+        )
+
+    def close(self) -> None:
+        self._bus.disconnect()
+
+    async def closed(self) -> None:
+        with contextlib.suppress(Exception):
+            await self._bus.wait_for_disconnect()  # type: ignore[no-untyped-call]
+
+    async def watch(self, pattern: str, changed: Callable[[], None]) -> None:
+        """Call `changed` whenever a unit whose name matches may have changed."""
+
+        def on_message(message: Message) -> None:
+            if message.message_type is not MessageType.SIGNAL:
+                return
+            if message.member == "JobRemoved":
+                unit = message.body[2]
+            elif message.member == "UnitRemoved":
+                unit = message.body[0]
+            else:
+                unit = _unit_of_path(message.path or "")
+            if fnmatch.fnmatchcase(unit, pattern):
+                changed()
+
+        self._bus.add_message_handler(on_message)
+        rule = f"type='signal',sender='{_SYSTEMD}'"
+        broker = "org.freedesktop.DBus"
+        with contextlib.suppress(Refused):  # On systemd's own socket there is no broker, and no need.
+            await self._send(broker, "/org/freedesktop/DBus", broker, "AddMatch", "s", rule)
+        with contextlib.suppress(Refused):  # Already subscribed.
+            await self._call("Subscribe")
+
+    async def units(self, pattern: str) -> dict[str, Unit]:
+        [rows] = await self._call("ListUnitsByPatterns", "asas", [], [pattern])
+        units = {}
+        for name, _, _, state, _, _, _, _, job, _ in rows:
+            if state == "failed":
+                units[name] = Unit(running=False, exit=await self._exit(name))
+            elif job or state != "inactive":  # A start that is still queued shows as inactive.
+                stopping = job == "stop" or state == "deactivating"
+                units[name] = Unit(running=True, starting=job == "start", stopping=stopping)
+        return units
+
+    async def main_pid(self, unit: str) -> int:
+        return int(await self._service_property(unit, "MainPID"))
+
+    async def start_transient(self, unit: str, properties: Mapping[str, Any]) -> None:
+        encoded = [_encode(name, value) for name, value in properties.items()]
+        await self._call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", encoded, [])
+
+    async def start(self, unit: str) -> None:
+        await self._call("StartUnit", "ss", unit, "replace")
+
+    async def stop(self, unit: str) -> None:
+        await self._call_if_loaded("StopUnit", "ss", unit, "replace")
+
+    async def forget_failure(self, unit: str) -> None:
+        await self._call_if_loaded("ResetFailedUnit", "s", unit)
+
+    async def reload(self) -> None:
+        await self._call("Reload")
+
+    async def exit(self) -> None:
+        with contextlib.suppress(FleetError):  # The bus may go down before the answer is out.
+            await self._call("Exit")
+
+    async def until(self, pattern: str, done: Callable[[dict[str, Unit]], bool]) -> dict[str, Unit]:
+        """Wait for the matching units to satisfy `done`."""
+        changed = asyncio.Event()
+        await self.watch(pattern, changed.set)
+        try:
+            async with asyncio.timeout(_CALL_TIMEOUT):
+                while not done(units := await self.units(pattern)):
+                    await changed.wait()
+                    changed.clear()
+        except TimeoutError:
+            hint = f"see: systemctl --user status '{pattern}'"
+            raise FleetError("systemd", f"systemd did not finish its work on {pattern}", hint) from None
+        return units
+
+    async def stop_and_wait(self, unit: str) -> None:
+        await self.stop(unit)
+        await self.until(unit, lambda units: not any(found.running for found in units.values()))
+
+    async def _exit(self, unit: str) -> Exit:
+        result, code, status = [
+            await self._service_property(unit, name) for name in ("Result", "ExecMainCode", "ExecMainStatus")
+        ]
+        return Exit(result, status, by_signal=code > 1)
+
+    async def _service_property(self, unit: str, name: str) -> Any:
+        path = f"{_ROOT}/unit/" + re.sub(r"[^A-Za-z0-9]", lambda match: f"_{ord(match[0]):02x}", unit)
+        interface = f"{_SYSTEMD}.{unit.rpartition('.')[2].title()}"
+        properties = "org.freedesktop.DBus.Properties"
+        try:
+            [value] = await self._send(_SYSTEMD, path, properties, "Get", "ss", interface, name)
+        except Refused:  # A socket has no main process.
+            return 0
+        return value.value
+
+    async def _call_if_loaded(self, member: str, signature: str, *body: Any) -> None:
+        try:
+            await self._call(member, signature, *body)
+        except Refused as refusal:
+            if refusal.name not in _NO_SUCH_UNIT:
+                raise
+
+    async def _call(self, member: str, signature: str = "", *body: Any) -> list[Any]:
+        return await self._send(_SYSTEMD, _ROOT, f"{_SYSTEMD}.Manager", member, signature, *body)
+
+    async def _send(self, to: str, path: str, interface: str, member: str, sig: str, *body: Any) -> list[Any]:
+        message = Message(to, path, interface, member, signature=sig, body=list(body))
+        try:
+            reply = await asyncio.wait_for(self._bus.call(message), _CALL_TIMEOUT)
+        except (OSError, EOFError, DBusFastError) as error:
+            raise FleetError("systemd", f"systemd did not answer {member}: {error!r}") from error
+        if reply.message_type is MessageType.ERROR:
+            raise Refused(member, reply)
+        return list(reply.body)
+
+
+def _unit_of_path(path: str) -> str:
+    return re.sub(r"_([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), path.rpartition("/")[2])
+
+
+def _encode(name: str, value: Any) -> list[Any]:
+    """A unit property as D-Bus wants it. Values travel as data, so systemd expands nothing in them."""
+    if name == "ExecStart":
+        return ["ExecStartEx", Variant("a(sasas)", [[value[0], value, ["no-env-expand"]]])]
+    if name in ("BindPaths", "BindReadOnlyPaths"):
+        return [name, Variant("a(ssbt)", [[path, path, False, _RECURSIVE] for path in value])]
+    if name == "TemporaryFileSystem":
+        return [name, Variant("a(ss)", [list(mount) for mount in value])]
+    return [name, Variant({bool: "b", int: "t", str: "s", list: "as"}[type(value)], value)]

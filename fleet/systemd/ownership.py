@@ -1,0 +1,83 @@
+"""Which systemd manager owns a state folder.
+
+Two must never share one, as a host and its container would with a shared home: each would take the
+other's workers for lost. A private manager holds a lock for as long as it lives. A host's manager can't,
+so its claim is the record alone, which stands until its last worker ends or its machine reboots.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.paths import Home, write_atomically
+
+
+def claim(home: Home, *, private: bool) -> int:
+    """Take the state for this machine's manager. The claim needs the returned descriptor kept open."""
+    mine = _identity(private=private)
+    lock = open_lock(home)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise _taken(home) from None
+    theirs = _recorded(home)
+    if theirs.get("manager") == "user":
+        same_machine = (theirs.get("machine") or theirs.get("host")) == (mine["machine"] or mine["host"])
+        if not same_machine or (private and theirs.get("boot") == mine["boot"]):
+            os.close(lock)
+            raise _taken(home)
+    write_atomically(_record(home), json.dumps(mine))
+    return lock
+
+
+def release(home: Home, *, private: bool) -> None:
+    if _recorded(home) == _identity(private=private):
+        _record(home).unlink(missing_ok=True)
+
+
+def open_lock(home: Home) -> int:
+    home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.open(home.state / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _identity(*, private: bool) -> dict[str, str]:
+    return {
+        "manager": "private" if private else "user",
+        "host": os.uname().nodename,
+        "machine": _read("/etc/machine-id"),
+        "boot": _read("/proc/sys/kernel/random/boot_id"),
+    }
+
+
+def _record(home: Home) -> Path:
+    return home.state / "owner.json"
+
+
+def _recorded(home: Home) -> dict[str, str]:
+    try:
+        return dict(json.loads(_read(_record(home))))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _read(path: str | Path) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except FileNotFoundError:
+        return ""
+
+
+def _taken(home: Home) -> FleetError:
+    owner = _recorded(home)
+    return FleetError(
+        "state_in_use",
+        f"cannot use the state in {home.state}: it belongs to the {owner.get('manager', 'other')} "
+        f"systemd manager on {owner.get('host', 'another host')}",
+        "run `agent_fleet shutdown` there, or set AGENT_FLEET_HOME to give this side a fleet of its own. "
+        f"If that machine is gone for good, delete {_record(home)}",
+    )

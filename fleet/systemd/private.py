@@ -1,0 +1,81 @@
+"""The private manager that a fleet gets on a machine that was not booted with systemd.
+
+It keeps the host's network and the user's home, and outlives the command that started it. Its runtime
+folder is visible on both sides, so later commands reach its sockets from outside.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.paths import Home, user_home
+from fleet.systemd import ownership
+from fleet.systemd.diagnosis import INSTALL_SYSTEMD
+
+
+def start(home: Home, runtime: Path) -> None:
+    """Start the manager, and return once it is ready."""
+    lock = ownership.claim(home, private=True)
+    try:
+        shutil.rmtree(runtime, ignore_errors=True)
+        runtime.mkdir(mode=0o700)
+        keeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, home.name, home.state, runtime, user_home(os.environ)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"HOME": str(user_home(os.environ))},
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    finally:
+        os.close(lock)
+    assert keeper.stdout
+    with keeper.stdout:
+        answer = json.loads(keeper.stdout.readline() or "null")
+    if answer == {}:
+        return
+    keeper.wait()
+    raise FleetError.from_json(answer) if answer else FleetError("no_systemd", "the private systemd died")
+
+
+def wait_until_gone(home: Home) -> None:
+    lock = ownership.open_lock(home)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    os.close(lock)
+
+
+def _keep(home: Home, runtime: Path, home_folder: Path) -> None:
+    """Hold the state's lock while the manager lives, and tidy up after it."""
+    from fleet.systemd import namespaces
+
+    def report(error: FleetError) -> None:
+        print(json.dumps(error.to_json()), flush=True)
+
+    def init() -> int:
+        manager = namespaces.boot_manager(home_folder, runtime, home.state / "systemd.log")
+        if not (runtime / "bus").exists():
+            raise FleetError("no_systemd", "the private systemd has no D-Bus user session", INSTALL_SYSTEMD)
+        print("{}", flush=True)
+        return namespaces.reap_until(manager.pid)
+
+    try:
+        namespaces.contain(f"{home.name}-{os.urandom(3).hex()}", init, report)
+    except FleetError as error:
+        report(error)
+    finally:
+        shutil.rmtree(runtime, ignore_errors=True)
+        ownership.release(home, private=True)
+
+
+if __name__ == "__main__":
+    name, state, runtime, home_folder = sys.argv[1:]
+    _keep(Home(name, Path(state), Path(state)), Path(runtime), Path(home_folder))

@@ -1,0 +1,1 @@
+"""Workers, from spawn to the end of their units."""

@@ -1,0 +1,97 @@
+"""Accepting a spawn. Nothing here awaits, so of two spawns of one id exactly one wins."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet import catalog
+from fleet.errors import FleetError
+from fleet.paths import Home
+from fleet.store.records import Conversation, Launch, Message, Worker
+from fleet.store.states import ENDED, State
+from fleet.workers import launch as launches
+from fleet.workers.ledger import Ledger
+from fleet.workers.prepare import save_environment
+
+
+class Spawn(NamedTuple):
+    # Chosen by the caller, so that a request repeated after a crash finds its own run. Also the task's id.
+    run_id: str
+    worker_id: str | None
+    task: str | None
+    wishes: launches.Wishes
+    fresh: bool
+    tethered: bool
+    manager: str
+    caller_cwd: str | None
+    env: Mapping[str, str]
+
+
+def admit(ledger: Ledger, home: Home, spawn: Spawn) -> tuple[Worker, list[str]]:
+    """Record the intent to run a worker, with its task. Returns it, and any warnings."""
+    if already := ledger.store.worker_of_run(spawn.run_id):
+        return already, []
+    earlier = _earlier_run(ledger, spawn.worker_id) if spawn.worker_id is not None else None
+    wishes, warnings = spawn.wishes, list[str]()
+    # A spawn that never reached its handshake has no conversation to resume.
+    resumed = earlier if earlier and earlier.conversation.session_id and not spawn.fresh else None
+    if resumed:
+        wishes, warnings = launches.carried_over(wishes, resumed.id, resumed.launch, spawn.caller_cwd, spawn.env)
+    launch = launches.resolve(wishes, spawn.caller_cwd, spawn.env, home)
+    warnings += _other_writers(ledger, launch)
+
+    worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
+    worker = Worker(
+        id=worker_id,
+        run_id=spawn.run_id,
+        state=State.STARTING,
+        manager=spawn.manager,
+        unit=home.worker_unit(worker_id, spawn.run_id),
+        launch=launch,
+        conversation=resumed.conversation if resumed else Conversation(id=spawn.run_id),
+        started_at=time.time(),
+        tethered=spawn.tethered,
+        resumed=resumed is not None,
+    )
+    save_environment(home, worker.run_id, spawn.env)
+    with ledger.changing(worker):
+        if spawn.task is not None:
+            task = Message(
+                id=worker.run_id, worker=worker.id, run_id=worker.run_id, sender=spawn.manager, created_at=time.time()
+            )
+            ledger.store.add_message(task, spawn.task)
+    return worker, warnings
+
+
+def _earlier_run(ledger: Ledger, worker_id: str) -> Worker | None:
+    launches.check_id(worker_id)
+    earlier = ledger.store.worker(worker_id)
+    if earlier and earlier.id != worker_id:
+        message = f"cannot use the id {worker_id}: it differs from {earlier.id} only in case"
+        raise FleetError("id_taken", message, f"write it as {earlier.id}, or choose another")
+    if earlier and earlier.state not in ENDED:
+        message = f"cannot spawn {worker_id}: a worker of that id is {earlier.state}, under {earlier.manager}"
+        hint = f"give it work with `agent_fleet send {worker_id}`, stop it first, or choose another id"
+        raise FleetError("id_taken", message, hint)
+    return earlier
+
+
+def _new_id(ledger: Ledger, harness: str) -> str:
+    while ledger.store.worker(worker_id := f"{harness}-{os.urandom(3).hex()}"):
+        pass
+    return worker_id
+
+
+def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
+    def writes(launch: Launch) -> bool:
+        return catalog.permission_profile(launch.permission_profile).workspace != "read-only"
+
+    def overlaps(other: Launch) -> bool:
+        return Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
+
+    others = [w.id for w in ledger.store.live_workers() if writes(launch) and writes(w.launch) and overlaps(w.launch)]
+    return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []

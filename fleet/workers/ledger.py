@@ -1,0 +1,130 @@
+"""Every change to the records, each in one transaction, and the means to wait for one."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from fleet.errors import FleetError, unknown
+from fleet.store.database import Store
+from fleet.store.records import Message, Reason, Worker
+from fleet.store.states import ENDED, OPEN, Delivery, State
+
+Found = TypeVar("Found")
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        # Set whenever there may be something for reconcile to do.
+        self.unsettled = asyncio.Event()
+        self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+
+    def find(self, worker_id: str) -> Worker:
+        worker = self.store.worker(worker_id)
+        if worker is None:
+            raise unknown("worker", worker_id, self.store.worker_ids(), "see `agent_fleet list`")
+        return worker
+
+    def current(self, worker: Worker) -> Worker:
+        """The same run, as it is now. If a newer run has taken its id, then this one has ended."""
+        if now := self.store.worker_of_run(worker.run_id):
+            return now
+        reason = worker.reason or Reason(code="stopped", message="its run ended, and the id was spawned again")
+        return worker.model_copy(update={"state": worker.ending or State.STOPPED, "reason": reason})
+
+    async def until(self, workers: Iterable[Worker], found: Callable[[], Found | None]) -> Found:
+        """Wait until `found` returns something. It is asked again whenever one of these workers changes."""
+        ids, changed = {worker.id for worker in workers}, asyncio.Event()
+        for worker_id in ids:
+            self._waiters[worker_id].add(changed)
+        try:
+            while (result := found()) is None:
+                await changed.wait()
+                changed.clear()
+            return result
+        finally:
+            for worker_id in ids:
+                self._waiters[worker_id].discard(changed)
+                if not self._waiters[worker_id]:
+                    del self._waiters[worker_id]
+
+    async def until_left(self, worker: Worker, states: Iterable[State]) -> Worker:
+        def left() -> Worker | None:
+            now = self.current(worker)
+            return None if now.state in states else now
+
+        return await self.until([worker], left)
+
+    async def until_ended(self, worker: Worker) -> Worker:
+        return await self.until_left(worker, set(State) - ENDED)
+
+    async def until_closed(self, worker: Worker, message_id: str) -> Message:
+        def closed() -> Message | None:
+            message = self.store.message(message_id)
+            return None if message is None or message.state in OPEN else message
+
+        return await self.until([worker], closed)
+
+    @contextlib.contextmanager
+    def changing(self, worker: Worker, *, unsettles: bool = True) -> Iterator[None]:
+        """Change a freshly read worker, and its messages, in one transaction. Never await inside it."""
+        with self.store.transaction():
+            yield
+            self.store.save_worker(worker)
+        for waiter in self._waiters.get(worker.id, ()):
+            waiter.set()
+        if unsettles:
+            self.unsettled.set()
+
+    def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
+        self.store.add_entry(worker.conversation.id, time.time(), kind, label, text)
+
+    def post(self, worker: Worker, message: Message, body: str) -> Message:
+        """Accept a message. A caller that asks again after a crash gets the one that it already posted."""
+        if posted := self.store.message(message.id):
+            return posted
+        if worker.state in ENDED or worker.state is State.STOPPING:
+            why = f" ({worker.reason.message})" if worker.reason else ""
+            hint = f"resume it: agent_fleet spawn --id {worker.id}"
+            raise FleetError("not_running", f"cannot send to {worker.id}: it is {worker.state}{why}", hint)
+        with self.changing(worker):
+            self.store.add_message(message, body)
+        return message
+
+    def offer(self, worker: Worker, message_id: str) -> None:
+        message = self.store.message(message_id)
+        assert message
+        with self.changing(worker):
+            worker.state, message.state = State.WORKING, Delivery.OFFERED
+            self.store.save_message(message)
+            kind = "message" if message.kind == "text" else "check"
+            self.note(worker, kind, message.sender, self.store.body(message.id))
+
+    def close(self, message: Message, state: Delivery, reason: Reason | None, reply: str | None = None) -> None:
+        message.state, message.reason = state, reason
+        self.store.save_message(message, reply)
+
+    def begin_stop(self, worker: Worker, ending: State, reason: Reason) -> None:
+        """Record the intent. The first reason stands."""
+        worker = self.current(worker)
+        if worker.state not in ENDED and worker.state is not State.STOPPING:
+            with self.changing(worker):
+                worker.state, worker.ending, worker.reason = State.STOPPING, ending, reason
+
+    def finish(self, worker: Worker) -> None:
+        """The cgroup is empty: end the worker, and every message that it still held."""
+        assert worker.ending and worker.reason
+        ending, reason = worker.ending, worker.reason
+        with self.changing(worker):
+            for message in self.store.open_messages(worker.run_id):
+                if message.state is Delivery.QUEUED:
+                    self.note(worker, "undelivered", message.sender, self.store.body(message.id))
+                cut_short = ending is State.STOPPED and message.state is Delivery.SEEN
+                self.close(message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
+            worker.state, worker.ended_at, worker.tools = ending, time.time(), {}
+            self.note(worker, "state" if ending is State.STOPPED else "error", ending, reason.message)

@@ -1,0 +1,74 @@
+"""Putting into words why a turn or a run went wrong, and what to do about it."""
+
+from __future__ import annotations
+
+from fleet import catalog
+from fleet.store.records import Reason, Worker
+from fleet.store.states import State
+from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
+from fleet.systemd.units import Exit
+from fleet.wire import Cause, Ended
+
+LOST_HISTORY = "the harness no longer has the earlier conversation, so this is a new one"
+
+# systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
+_SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
+_NO_SANDBOX = "\n\nTo run without any sandbox instead: --permission-profile trusted"
+_HINTS: dict[Cause, str] = {
+    "rate_limit": "wait for the limit to reset, or use another harness",
+    "billing": "add credit to the account, or use another key",
+    "model": "choose another with --model",
+    "context": "send less, or start a new conversation with --fresh",
+    "server": "try again; if it goes on, check the provider's address and your proxy",
+}
+
+
+def describe(worker: Worker) -> str:
+    return f"{worker.launch.profile}, {worker.launch.permission_profile}, in {worker.launch.cwd}"
+
+
+def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
+    hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
+    if cause == "auth":
+        hint = f"{catalog.harness(worker.launch.harness).login}, or choose another harness with --harness"
+    return Reason(code=cause, message=text, hint=hint)
+
+
+def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
+    """For an end that the daemon did not ask for."""
+    title, text = catalog.harness(worker.launch.harness).title, event["text"]
+    match event["why"]:
+        case "asked":
+            return State.LOST, Reason(code="lost", message="its unit was stopped from outside, or you logged out")
+        case "sandbox":
+            message = f"the sandbox does not hold, so the harness was not started. Broken: {text}"
+            return State.FAILED, Reason(code="sandbox", message=message, hint=_sandbox_fix(worker, text))
+        case "start":
+            code, message = "cannot_start", f"cannot start {title}: {text}"
+        case "crash":
+            code, message = "crash", f"{title} {text}"
+    hint = f"resume it: agent_fleet spawn --id {worker.id}"
+    if worker.state is State.STARTING:
+        hint = f"see whether {worker.launch.command} works by itself"
+    return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
+
+
+def unit_died(worker: Worker, ending: Exit, shim_log: str) -> Reason:
+    """For a unit that failed without a last word from its shim."""
+    if not ending.by_signal and ending.status in _SANDBOX_STEPS:
+        message = f"systemd cannot build the sandbox (status {ending.status}/{_SANDBOX_STEPS[ending.status]})"
+        return Reason(code="sandbox", message=message, hint=namespace_fix(EXECUTOR) + _NO_SANDBOX)
+    how = f"was killed by signal {ending.status}" if ending.by_signal else f"exited with status {ending.status}"
+    message = f"the unit's main process {how} (systemd's result: {ending.result}){last_output(shim_log)}"
+    return Reason(code="crash", message=message, hint=f"resume it: agent_fleet spawn --id {worker.id}")
+
+
+def last_output(output: str) -> str:
+    lines = output.strip().splitlines()[-20:]
+    return "\nIts last output:\n" + "\n".join(lines) if lines else ""
+
+
+def _sandbox_fix(worker: Worker, broken: str) -> str:
+    if broken.startswith("the workspace is writable") and ";" not in broken:
+        return f"make {worker.launch.cwd} writable for you, or use --permission-profile review-readonly"
+    return namespace_fix(EXECUTOR) + _NO_SANDBOX

@@ -1,0 +1,138 @@
+"""What to do next, as a pure function of the records, the units and the time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from fleet.store.records import Message, Reason, Worker
+from fleet.store.states import READY, Delivery, State
+from fleet.systemd.units import Exit, Unit
+
+# After a restart of the daemon, how long the caller of `run` has to come back.
+TETHER_SECONDS = 10
+# Only while a killed process is stuck in the kernel, when systemd has no more to tell us.
+RECHECK_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """A live worker, and what the daemon knows beside the database."""
+
+    worker: Worker
+    open_messages: Sequence[Message] = ()
+    shim_connected: bool = False
+    # When a tethered worker's caller was last there, or None while it still is.
+    alone_since: float | None = None
+    cgroup_populated: bool = False
+
+
+@dataclass(frozen=True)
+class StartUnit:
+    worker: Worker
+
+
+@dataclass(frozen=True)
+class Offer:
+    worker: Worker
+    message: Message
+
+
+@dataclass(frozen=True)
+class BeginStop:
+    worker: Worker
+    ending: State
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class UnitDied:
+    worker: Worker
+    exit: Exit
+
+
+@dataclass(frozen=True)
+class StopUnit:
+    unit: str
+
+
+@dataclass(frozen=True)
+class Finish:
+    worker: Worker
+
+
+@dataclass(frozen=True)
+class ReleaseUnit:
+    unit: str
+
+
+Action = StartUnit | Offer | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
+
+
+def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) -> tuple[list[Action], float | None]:
+    """Returns the actions, and the time at which to look again if nothing else happens."""
+    steps = [step for record in records for step in _steps(record, units.get(record.worker.unit), now)]
+    recorded = {record.worker.unit for record in records}
+    for name, unit in units.items():
+        if name not in recorded and not unit.stopping:
+            steps.append(StopUnit(name) if unit.running else ReleaseUnit(name))
+    actions = [step for step in steps if not isinstance(step, float | int)]
+    return actions, min((step for step in steps if isinstance(step, float | int)), default=None)
+
+
+def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:
+    """Actions for one worker, and deadlines."""
+    worker = record.worker
+    if worker.state is State.STOPPING:
+        yield from _while_stopping(record, unit, now)
+    elif unit and unit.exit:
+        yield UnitDied(worker, unit.exit)
+    elif unit is None and worker.unit_requested:
+        message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
+        yield BeginStop(worker, State.LOST, Reason(code="lost", message=message))
+    elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
+        yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its caller went away"))
+    else:
+        if record.alone_since is not None:
+            yield record.alone_since + TETHER_SECONDS
+        if worker.state is State.STARTING:
+            yield from _while_starting(worker, unit, now)
+        elif worker.state in READY and record.shim_connected:
+            yield from (Offer(worker, message) for message in _deliverable(record.open_messages))
+
+
+def _while_starting(worker: Worker, unit: Unit | None, now: float) -> Iterator[Action | float]:
+    deadline = worker.started_at + worker.launch.start_seconds
+    if now >= deadline:
+        reason = Reason(
+            code="no_handshake",
+            message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
+            hint="on a slow machine, raise AGENT_FLEET_START_TIMEOUT",
+        )
+        yield BeginStop(worker, State.FAILED, reason)
+        return
+    yield deadline
+    if unit is None:
+        yield StartUnit(worker)
+
+
+def _while_stopping(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:
+    if unit and unit.running:
+        if not unit.stopping:
+            yield StopUnit(record.worker.unit)
+    elif record.cgroup_populated:
+        yield now + RECHECK_SECONDS
+    else:
+        yield Finish(record.worker)
+
+
+def _deliverable(messages: Sequence[Message]) -> list[Message]:
+    """One message is in flight at a time, but a steer may join it."""
+    queued = [message for message in messages if message.state is Delivery.QUEUED]
+    in_flight = [message for message in messages if message.state is not Delivery.QUEUED]
+    if not in_flight:
+        return queued[:1]
+    # Not before the turn has begun, or the steer might start one of its own.
+    if any(message.state is Delivery.SEEN for message in in_flight):
+        return [message for message in queued if message.steer]
+    return []

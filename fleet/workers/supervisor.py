@@ -1,0 +1,185 @@
+"""Runs reconcile whenever something changes, and carries out what it says."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import shutil
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from fleet.errors import FleetError
+from fleet.paths import Home, tail
+from fleet.store.records import Message, Reason, Worker
+from fleet.store.states import Delivery, State
+from fleet.systemd import cgroups
+from fleet.systemd.manager import Manager, Refused
+from fleet.systemd.units import Unit
+from fleet.wire import Json
+from fleet.workers import reasons
+from fleet.workers import reconcile as rules
+from fleet.workers.ledger import Ledger
+from fleet.workers.prepare import Prepared, prepare, shim_log
+
+Send = Callable[[Json], None]
+
+
+class Supervisor:
+    def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
+        self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
+        self._units: dict[str, Unit] | None = None
+        # All by run id, and none of it needs to survive a crash.
+        self._shims: dict[str, Send] = {}
+        self._preparing: dict[str, asyncio.Task[Prepared]] = {}
+        self._callers: Counter[str] = Counter()
+        self._started_at = time.time()
+        self._deadline: float | None = None
+
+    async def start(self) -> None:
+        """Catch up with all that happened while no daemon ran."""
+        await self.systemd.watch(self.home.worker_units, self._on_units_changed)
+        live = {worker.run_id for worker in self.ledger.store.live_workers()}
+        for folder in self.home.run_folder("").glob("*"):
+            if folder.name not in live:
+                _delete(folder)
+        self.ledger.unsettled.set()
+        while self.ledger.unsettled.is_set():
+            self._deadline = await self._step()
+
+    async def run(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._deadline and self._deadline - time.time()):
+                    await self.ledger.unsettled.wait()
+            self._deadline = await self._step()
+
+    def prepared(self, worker: Worker) -> asyncio.Task[Prepared]:
+        if worker.run_id not in self._preparing:
+            task = asyncio.create_task(asyncio.to_thread(prepare, worker, self.home, self.runtime))
+            task.add_done_callback(lambda _: self.ledger.unsettled.set())
+            self._preparing[worker.run_id] = task
+        return self._preparing[worker.run_id]
+
+    @contextlib.contextmanager
+    def shim_connected(self, worker: Worker, send: Send) -> Iterator[None]:
+        self._shims[worker.run_id] = send
+        try:
+            # The last daemon may have died between recording these and sending them. The shim drops repeats.
+            for message in self.ledger.store.open_messages(worker.run_id):
+                if message.state is Delivery.OFFERED:
+                    self._send_offer(message)
+                if message.interrupted_by:
+                    send({"type": "interrupt", "id": message.id})
+            self.ledger.unsettled.set()
+            yield
+        finally:
+            if self._shims.get(worker.run_id) is send:
+                del self._shims[worker.run_id]
+
+    @contextlib.contextmanager
+    def caller_present(self, run_id: str) -> Iterator[None]:
+        self._callers[run_id] += 1
+        try:
+            yield
+        finally:
+            self._callers -= Counter([run_id])
+
+    def interrupt(self, worker: Worker, message: Message, request_id: str) -> None:
+        with self.ledger.changing(worker):
+            message.interrupted_by = request_id
+            self.ledger.store.save_message(message)
+        if send := self._shims.get(worker.run_id):
+            send({"type": "interrupt", "id": message.id})
+
+    def _on_units_changed(self) -> None:
+        self._units = None
+        self.ledger.unsettled.set()
+
+    async def _step(self) -> float | None:
+        self.ledger.unsettled.clear()
+        units = self._units
+        if units is None:
+            self._units = units = {}  # A change that comes in meanwhile discards this very dict.
+            units |= await self.systemd.units(self.home.worker_units)
+        actions, deadline = rules.reconcile(self._records(), units, time.time())
+        for action in actions:
+            await self._act(action)
+        return deadline
+
+    def _records(self) -> list[rules.Record]:
+        messages = defaultdict(list)
+        for message in self.ledger.store.open_messages():
+            messages[message.run_id].append(message)
+        return [
+            rules.Record(
+                worker,
+                messages[worker.run_id],
+                shim_connected=worker.run_id in self._shims,
+                alone_since=self._started_at if worker.tethered and worker.run_id not in self._callers else None,
+                cgroup_populated=(
+                    worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
+                ),
+            )
+            for worker in self.ledger.store.live_workers()
+        ]
+
+    async def _act(self, action: rules.Action) -> None:
+        # An earlier action may have awaited, so each worker is read again before it is changed.
+        match action:
+            case rules.StartUnit(worker):
+                await self._start_unit(worker)
+            case rules.Offer(worker, message):
+                worker = self.ledger.current(worker)
+                if worker.state is not State.STOPPING:
+                    self.ledger.offer(worker, message.id)
+                    self._send_offer(message)
+            case rules.BeginStop(worker, ending, reason):
+                self.ledger.begin_stop(worker, ending, reason)
+            case rules.UnitDied(worker, ending):
+                log = tail(shim_log(self.home, worker.run_id))
+                self.ledger.begin_stop(worker, State.FAILED, reasons.unit_died(worker, ending, log))
+            case rules.StopUnit(unit):
+                await self.systemd.stop(unit)
+                self._on_units_changed()
+            case rules.Finish(worker):
+                await self.systemd.forget_failure(worker.unit)
+                self._preparing.pop(worker.run_id, None)
+                _delete(self.home.run_folder(worker.run_id))
+                self.ledger.finish(self.ledger.current(worker))
+                self._on_units_changed()
+            case rules.ReleaseUnit(unit):
+                await self.systemd.forget_failure(unit)
+                self._on_units_changed()
+
+    async def _start_unit(self, worker: Worker) -> None:
+        preparation = self.prepared(worker)
+        if not preparation.done() or self.ledger.current(worker).state is not State.STARTING:
+            return
+        try:
+            await self.systemd.start_transient(worker.unit, preparation.result().properties)
+        except FleetError as error:
+            if error.code == "systemd" and not isinstance(error, Refused):
+                raise  # No answer: the unit may exist or not. The next daemon finds out.
+            self.ledger.begin_stop(worker, State.FAILED, Reason.of(error))
+        except Exception as error:  # One worker's odd input must not take the daemon from the others.
+            self.ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=f"cannot start: {error!r}"))
+        else:
+            worker = self.ledger.current(worker)
+            with self.ledger.changing(worker):
+                worker.unit_requested = True
+        self._on_units_changed()
+
+    def _send_offer(self, message: Message) -> None:
+        text = self.ledger.store.body(message.id)
+        if message.kind == "text":
+            # The header also keeps a body that starts with "/" from being run as a command of the harness.
+            text = f"[Message from {message.sender}]\n\n{text}"
+        if send := self._shims.get(message.run_id):
+            send({"type": "offer", "id": message.id, "kind": message.kind, "text": text})
+
+
+def _delete(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,50 @@
+title: Claude Code
+driver: claude
+command: claude
+install: npm install -g @anthropic-ai/claude-code
+login: set ANTHROPIC_API_KEY to a key that works
+rank: 30
+efforts: [low, medium, high, xhigh, max]
+
+stateVariable: CLAUDE_CONFIG_DIR
+stateFolder: .claude
+# It reads these in every folder above the workspace.
+instructionFiles: [CLAUDE.md, CLAUDE.local.md, AGENTS.md]
+
+passEnv:
+  - ANTHROPIC_*
+  - API_TIMEOUT_MS
+  - BASH_*_TIMEOUT_MS
+  - CLAUDE_CODE_CLIENT_*
+  - CLAUDE_CODE_DISABLE_*
+  - CLAUDE_CODE_EFFORT_LEVEL
+  - CLAUDE_CODE_MAX_*
+  - CLAUDE_CODE_OAUTH_TOKEN
+  - CLAUDE_CODE_SKIP_*_AUTH
+  - CLAUDE_CODE_SUBAGENT_MODEL
+  - CLAUDE_CODE_USE_*
+  - DISABLE_*
+  - ENABLE_TOOL_SEARCH
+  - MAX_THINKING_TOKENS
+# Not even a trusted worker inherits these: they belong to the session of the agent that spawned it.
+dropEnv: [CLAUDECODE, CLAUDE_CODE_*, CLAUDE_SECURESTORAGE_CONFIG_DIR]
+env:
+  DISABLE_AUTOUPDATER: "1"
+  # Each of these starts turns that nobody asked for.
+  CLAUDE_CODE_DISABLE_BACKGROUND_TASKS: "1"
+  CLAUDE_CODE_DISABLE_CRON: "1"
+
+profiles:
+  claude-safe:
+    description: Your settings, instructions and skills, without MCP servers.
+    args:
+      - --strict-mcp-config
+      - &no-side-channels --disallowedTools=AskUserQuestion,ListAgents,Monitor,ScheduleWakeup,SendMessage
+  claude-minimal:
+    description: As claude-safe, with the shell, file and skill tools alone.
+    args: [--strict-mcp-config, "--tools=Bash,Edit,Read,Skill,Write"]
+  claude-trusted:
+    description: As claude-safe, with your MCP servers and the repository's. Needs the trusted permission profile.
+    needsPermissionProfile: trusted
+    args: [*no-side-channels]
+    options: {mcpServers: true}

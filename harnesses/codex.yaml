@@ -1,0 +1,36 @@
+title: Codex
+driver: codex
+command: codex
+install: npm install -g @openai/codex
+login: set OPENAI_API_KEY, or the variable that your provider's env_key names, to a key that works
+rank: 20
+efforts: [low, medium, high, xhigh]
+
+stateVariable: CODEX_HOME
+stateFolder: .codex
+
+passEnv: [CODEX_CA_CERTIFICATE, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT]
+dropEnv: [CODEX_*]
+
+profiles:
+  codex-safe:
+    description: Your settings, instructions and skills, without your MCP servers.
+    options:
+      config: &unattended
+        check_for_update_on_startup: false
+        # The key arrives over the protocol, and stays off the disk.
+        cli_auth_credentials_store: ephemeral
+        features:
+          # Or it retries a refused connection for ever.
+          unbounded_connection_retries: false
+          # A worker's state is new, so each start would download the plugin catalogue again.
+          plugins: false
+          # A snapshot holds the environment, keys included, and a killed run would leave it behind.
+          shell_snapshot: false
+  codex-minimal:
+    description: As codex-safe, without subagents or web search.
+    options:
+      config:
+        <<: *unattended
+        agents: {enabled: false}
+        web_search: disabled

@@ -1,0 +1,4 @@
+description: No sandbox. It has your files, your environment and your rights.
+hardened: false
+workspace: host
+passEnv: ["*"]

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+
+from fleet import catalog
+from tests.support.model import ScriptedModel
+from tests.support.user import User
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    server = ScriptedModel()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def user(model):
+    made = User(model)
+    yield made
+    log = made.fleet.daemon_log.read_text() if made.fleet.daemon_log.exists() else ""
+    made.leave()
+    assert "Traceback" not in log or getattr(made, "expects_a_crash", False), log
+    assert made.units() == []
+
+
+@pytest.fixture(params=list(catalog.harnesses()))
+def harness(request):
+    """Adding a file to harnesses/ enrols it in every test that takes this."""
+    return request.param

@@ -1,0 +1,68 @@
+"""Run a command beside a private systemd, cut off from this machine's network, home and environment.
+
+python -m tests.support.isolate COMMAND [ARG...]
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.paths import account_home
+from fleet.systemd import cgroups, namespaces
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+HOME = Path("/home/isolated")
+MARKER = "AGENT_FLEET_ISOLATED"
+SIOCSIFFLAGS, IFF_UP = 0x8914, 0x1
+
+
+def main(command):
+    own_cgroup = cgroups.folder(cgroups.of_process("self"))
+    if os.path.isdir("/run/systemd/system") and not os.access(own_cgroup, os.W_OK):
+        # A login session's cgroup belongs to root, so borrow one from the user's manager.
+        scope = ["systemd-run", "--user", "--scope", "--quiet", "--property=Delegate=yes"]
+        os.execvp(scope[0], [*scope, sys.executable, "-m", "tests.support.isolate", *command])
+    real_home = account_home()
+
+    def init():
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+        needed = {CHECKOUT, Path(sys.base_prefix).resolve(), (CHECKOUT / ".tools").resolve()}
+        for folder in (real_home, Path("/home"), Path("/run"), Path("/tmp")):
+            if folder.is_dir():
+                namespaces.cover(folder, needed)
+        HOME.mkdir()
+        namespaces.boot_manager(HOME, None, HOME / "systemd.log")
+        env = {
+            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(HOME),
+            "LANG": "C.UTF-8",
+            "TERM": os.environ.get("TERM", "dumb"),
+            "XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}",
+            MARKER: "1",
+        }
+        restore_interrupts = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+        child = subprocess.Popen(command, env=env, cwd=CHECKOUT, preexec_fn=restore_interrupts)
+        return namespaces.reap_until(child.pid)
+
+    # Ctrl-C is for the command. These processes must stay, to tidy up after it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    return namespaces.contain(f"agent-fleet-isolated-{os.urandom(3).hex()}", init, report, namespaces.NETWORK)
+
+
+def report(error):
+    print(f"error: {error.message}\n{error.hint}", file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except FleetError as error:
+        report(error)
+        sys.exit(1)

@@ -1,0 +1,147 @@
+"""A made-up user: a fresh home with a repository, and harnesses that are set up for the scripted model."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from fleet.paths import Home
+from tests.support.isolate import CHECKOUT, MARKER
+
+TOOLS = CHECKOUT / ".tools"
+HARNESS_BIN = TOOLS / "harnesses/node_modules/.bin"
+KEY = "dummy-key-7c1f"
+
+CODEX_CONFIG = """\
+model_provider = "scripted"
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+env_key = "SCRIPTED_KEY"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+
+[analytics]
+enabled = false
+
+[features]
+plugins = false
+"""
+
+
+class User:
+    def __init__(self, model):
+        assert os.environ.get(MARKER), "this must run under tests.support.isolate: use the commands in scripts/"
+        self.model = model
+        self.home = Path(tempfile.mkdtemp(prefix="user-", dir="/home"))
+        self.program = [str(Path(sys.executable).with_name("agent_fleet"))]
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": f"{HARNESS_BIN}:{TOOLS / 'node/bin'}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "ANTHROPIC_API_KEY": KEY,
+            "ANTHROPIC_BASE_URL": model.url,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_MAX_RETRIES": "0",
+            "SCRIPTED_KEY": KEY,
+        }
+        self.write(".codex/config.toml", CODEX_CONFIG.format(url=model.url))
+        self.repo = self.make_repo("project")
+
+    @property
+    def fleet(self):
+        return Home.from_environment(self.env)
+
+    def write(self, name, text, *, executable=False):
+        path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text if isinstance(text, str) else json.dumps(text))
+        if executable:
+            path.chmod(0o755)
+        return path
+
+    def make_repo(self, name):
+        repo = self.write(f"{name}/README.md", "A sample.\n").parent
+        for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+            self.git(*arguments, cwd=repo)
+        return repo
+
+    def git(self, *arguments, cwd=None):
+        identity = ["-c", "user.name=Sample", "-c", "user.email=sample@example.invalid"]
+        command = ["git", *identity, *map(str, arguments)]
+        return subprocess.run(command, cwd=cwd or self.repo, env=self.env, check=True, capture_output=True).stdout
+
+    def start(self, *arguments, cwd=None, **options):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [*self.program, *arguments]
+        return subprocess.Popen(command, cwd=cwd or self.repo, env=self.env, **{**streams, **options})
+
+    def cli(self, *arguments, stdin="", cwd=None):
+        process = self.start(*arguments, cwd=cwd, stdin=subprocess.PIPE)
+        return finish(process, stdin.encode())
+
+    def ok(self, command, *arguments, **options):
+        done = self.cli(command, "--json", *arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def fails(self, command, *arguments, status=1, **options):
+        done = self.cli(command, "--json", *arguments, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def status(self, worker_id):
+        return self.ok("status", worker_id)["worker"]
+
+    def units(self):
+        listing = systemctl("list-units", "--all", "--plain", "--no-legend", self.fleet.worker_units)
+        return [line.split()[0] for line in listing.splitlines()]
+
+    def daemon(self):
+        return main_process(f"{self.fleet.name}.service")
+
+    def leave(self):
+        self.cli("shutdown", cwd="/")
+        shutil.rmtree(self.home, ignore_errors=True)
+
+
+def finish(process, stdin=None):
+    """Decodes by hand, since text mode would change line endings."""
+    stdout, stderr = process.communicate(stdin, timeout=150)
+    done = subprocess.CompletedProcess(process.args, process.returncode, stdout.decode(), stderr.decode())
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def systemctl(*arguments):
+    return subprocess.run(["systemctl", "--user", *arguments], capture_output=True, text=True, check=True).stdout
+
+
+def main_process(unit):
+    pid = int(systemctl("show", "--value", "--property=MainPID", unit))
+    assert pid, f"{unit} is not running"
+    return psutil.Process(pid)
+
+
+def eventually(found, seconds=60):
+    """Return the first true value of `found`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := found()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
