@@ -9,7 +9,7 @@ _EXIT_STATUS = {"usage": 2, "rate_limit": 75, "timeout": 124}
 
 
 class FleetError(Exception):
-    def __init__(self, code: str, message: str, hint: str = "", **details: Any) -> None:
+    def __init__(self, code: str, message: str, hint: str = "", /, **details: Any) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
@@ -27,7 +27,8 @@ class FleetError(Exception):
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> FleetError:
         details = {key: value for key, value in document.items() if key != "error"}
-        return cls(**document["error"], **details)
+        error = document["error"]
+        return cls(error["code"], error["message"], error["hint"], **details)
 
 
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> FleetError:

@@ -56,6 +56,19 @@ def write_atomically(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+def delete_tree(folder: Path) -> None:
+    """Delete a folder, even where a worker or systemd has taken away our permissions. Follows no link."""
+    import contextlib
+    import shutil
+
+    with contextlib.suppress(OSError):
+        for parent, folders, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in folders):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 class Home(NamedTuple):
     """One fleet: its folders, and the name that its units start with."""
 

@@ -18,6 +18,8 @@ profiles:
     options:
       config: &unattended
         check_for_update_on_startup: false
+        # A login shell may reset PATH, and so lose the caller's tools.
+        allow_login_shell: false
         # The key arrives over the protocol, and stays off the disk.
         cli_auth_credentials_store: ephemeral
         features:

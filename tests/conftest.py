@@ -22,7 +22,7 @@ def user(model):
     yield made
     log = made.fleet.daemon_log.read_text() if made.fleet.daemon_log.exists() else ""
     made.leave()
-    assert "Traceback" not in log or getattr(made, "expects_a_crash", False), log
+    assert "Traceback" not in log, log
     assert made.units() == []
 
 

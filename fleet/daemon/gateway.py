@@ -25,7 +25,8 @@ class Gateway:
         self.fleet: Supervisor | None = None
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+        # If systemd can't say who this is, hang up: a shim tries again, but it takes a refusal as final.
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError):
             if self.fleet is None:
                 return
             if shim := await _identify_shim(self.fleet, writer.get_extra_info("socket")):

@@ -51,10 +51,7 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     """The access to each path. A deeper path overrides the ones above it."""
     covers = {*host.hidden, *host.secret, *SCRATCH}
     wanted = dict.fromkeys(covers, Access.HIDDEN)
-    for path in host.shown:
-        # Under the workspace, its own access holds.
-        if path not in covers and not _under(path, [*host.secret, host.workspace]):
-            wanted[path] = Access.READ
+    wanted |= {path: Access.READ for path in host.shown if path not in covers and not _under(path, host.secret)}
     wanted[host.workspace] = Access.WRITE if host.workspace_writable else Access.READ
     wanted |= {path: Access.READ for path in (*host.git, *host.protected) if not _under(path, host.secret)}
     wanted |= dict.fromkeys(host.plumbing, Access.READ)
@@ -63,6 +60,9 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     needed = {Path("/"): Access.READ}
     for path in sorted(wanted):
         above = next(needed[parent] for parent in (path, *path.parents) if parent in needed)
+        only_shown = path in host.shown and path not in (host.workspace, *host.git, *host.protected)
+        if only_shown and above is Access.WRITE:
+            continue
         if wanted[path] is not above or path in host.own:
             needed[path] = wanted[path]
     del needed[Path("/")]

@@ -46,7 +46,10 @@ def survey(
     }
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *hidden])
     # A link in the workspace may be a worker's own, made to have its target shown to the next run.
-    shown = _existing(path for path in shown if not path.is_relative_to(workspace))
+    out_of_its_reach = [folder for folder in hidden if folder.is_relative_to(workspace)]
+    shown = _existing(
+        path for path in shown if not path.is_relative_to(workspace) or any(map(path.is_relative_to, out_of_its_reach))
+    )
     # The daemon runs this code outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
     protected = [path for path in protected if not any(cover.is_relative_to(path) for cover in (*hidden, *secret))]

@@ -53,7 +53,6 @@ async def _take_down(home: Home, manager: Manager) -> None:
     # The socket first, or a shim that reconnects would start the old daemon again.
     for kind in _KINDS:
         await manager.stop_and_wait(f"{home.name}.{kind}")
-        await manager.forget_failure(f"{home.name}.{kind}")
 
 
 def _unit_file(home: Home, seat: Seat, kind: str) -> Path:

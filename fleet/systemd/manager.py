@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import fnmatch
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,9 @@ from fleet.systemd.units import Exit, Unit
 
 _SYSTEMD = "org.freedesktop.systemd1"
 _ROOT = "/org/freedesktop/systemd1"
-_CALL_TIMEOUT = 25
+_CALL_TIMEOUT = 25.0
 _RECURSIVE = 0x4000
+_NO_ANSWER = {f"org.freedesktop.DBus.Error.{name}" for name in ("NoReply", "ServiceUnknown", "TimedOut")}
 _NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject")
 
 
@@ -39,19 +40,25 @@ class Manager:
 
     @classmethod
     async def connect(cls, runtime: Path, *, from_outside: bool = False) -> Manager:
-        """systemd's own socket needs no session bus, but it turns away a peer whose PID it can't see."""
+        """Over the user's bus or, where there is none, systemd's own socket."""
+        attempts = [("bus", _CALL_TIMEOUT)]
+        if not from_outside:  # That socket turns away a peer whose PID it can't see.
+            # A busy systemd may read our first message along with the log-in, and then never answers it.
+            attempts += [("systemd/private", 0.1 * 1.5**n) for n in range(12)]
         problem: Exception | None = None
-        for name in ("bus",) if from_outside else ("systemd/private", "bus"):
+        for name, patience in attempts:
             address = "unix:path=" + "".join(f"%{byte:02x}" for byte in bytes(runtime / name))
             try:
                 # Naming no uid lets the kernel's word count, which holds across user namespaces too.
                 bus = MessageBus(bus_address=address, auth=AuthExternal(UID_NOT_SPECIFIED))
-                return cls(await asyncio.wait_for(bus.connect(), _CALL_TIMEOUT))
-            except (OSError, EOFError, AuthError, DBusFastError) as error:
+                manager = cls(await asyncio.wait_for(bus.connect(), patience))
+                await manager._send(_SYSTEMD, _ROOT, "org.freedesktop.DBus.Peer", "Ping", "")
+                return manager
+            except (OSError, EOFError, AuthError, DBusFastError, FleetError) as error:
                 problem = error
         raise FleetError(
             "no_user_manager",
-            f"cannot reach the systemd user manager in {runtime}: {problem}",
+            f"cannot reach the systemd user manager in {runtime}: {problem!r}",
             "see whether it runs: systemctl --user status",
         )
 
@@ -74,7 +81,7 @@ class Manager:
                 unit = message.body[0]
             else:
                 unit = _unit_of_path(message.path or "")
-            if fnmatch.fnmatchcase(unit, pattern):
+            if message.member == "Reloading" or fnmatch.fnmatchcase(unit, pattern):
                 changed()
 
         self._bus.add_message_handler(on_message)
@@ -101,16 +108,17 @@ class Manager:
 
     async def start_transient(self, unit: str, properties: Mapping[str, Any]) -> None:
         encoded = [_encode(name, value) for name, value in properties.items()]
-        await self._call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", encoded, [])
+        already = [f"{_SYSTEMD}.UnitExists"]
+        await self._call_allowing(already, "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", encoded, [])
 
     async def start(self, unit: str) -> None:
         await self._call("StartUnit", "ss", unit, "replace")
 
     async def stop(self, unit: str) -> None:
-        await self._call_if_loaded("StopUnit", "ss", unit, "replace")
+        await self._call_allowing(_NO_SUCH_UNIT, "StopUnit", "ss", unit, "replace")
 
     async def forget_failure(self, unit: str) -> None:
-        await self._call_if_loaded("ResetFailedUnit", "s", unit)
+        await self._call_allowing(_NO_SUCH_UNIT, "ResetFailedUnit", "s", unit)
 
     async def reload(self) -> None:
         await self._call("Reload")
@@ -136,6 +144,7 @@ class Manager:
     async def stop_and_wait(self, unit: str) -> None:
         await self.stop(unit)
         await self.until(unit, lambda units: not any(found.running for found in units.values()))
+        await self.forget_failure(unit)
 
     async def _exit(self, unit: str) -> Exit:
         result, code, status = [
@@ -153,25 +162,29 @@ class Manager:
             return 0
         return value.value
 
-    async def _call_if_loaded(self, member: str, signature: str, *body: Any) -> None:
+    async def _call_allowing(self, errors: Collection[str], member: str, signature: str, *body: Any) -> None:
         try:
             await self._call(member, signature, *body)
         except Refused as refusal:
-            if refusal.name not in _NO_SUCH_UNIT:
+            if refusal.name not in errors:
                 raise
 
     async def _call(self, member: str, signature: str = "", *body: Any) -> list[Any]:
         return await self._send(_SYSTEMD, _ROOT, f"{_SYSTEMD}.Manager", member, signature, *body)
 
     async def _send(self, to: str, path: str, interface: str, member: str, sig: str, *body: Any) -> list[Any]:
-        message = Message(to, path, interface, member, signature=sig, body=list(body))
-        try:
-            reply = await asyncio.wait_for(self._bus.call(message), _CALL_TIMEOUT)
-        except (OSError, EOFError, DBusFastError) as error:
-            raise FleetError("systemd", f"systemd did not answer {member}: {error!r}") from error
-        if reply.message_type is MessageType.ERROR:
-            raise Refused(member, reply)
-        return list(reply.body)
+        # A systemd that is being re-executed drops the calls that it holds. Each of ours is safe to repeat.
+        for _ in range(3):
+            message = Message(to, path, interface, member, signature=sig, body=list(body))
+            try:
+                reply = await asyncio.wait_for(self._bus.call(message), _CALL_TIMEOUT)
+            except (OSError, EOFError, DBusFastError) as error:
+                raise FleetError("systemd", f"systemd did not answer {member}: {error!r}") from error
+            if reply.message_type is not MessageType.ERROR:
+                return list(reply.body)
+            if reply.error_name not in _NO_ANSWER:
+                raise Refused(member, reply)
+        raise FleetError("systemd", f"systemd did not answer {member}: {reply.error_name}")
 
 
 def _unit_of_path(path: str) -> str:

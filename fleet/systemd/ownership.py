@@ -7,9 +7,11 @@ so its claim is the record alone, which stands until its last worker ends or its
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import json
 import os
+import time
 from pathlib import Path
 
 from fleet.errors import FleetError
@@ -20,11 +22,9 @@ def claim(home: Home, *, private: bool) -> int:
     """Take the state for this machine's manager. The claim needs the returned descriptor kept open."""
     mine = _identity(private=private)
     lock = open_lock(home)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not _take(lock):
         os.close(lock)
-        raise _taken(home) from None
+        raise _taken(home)
     theirs = _recorded(home)
     if theirs.get("manager") == "user":
         same_machine = (theirs.get("machine") or theirs.get("host")) == (mine["machine"] or mine["host"])
@@ -43,6 +43,16 @@ def release(home: Home, *, private: bool) -> None:
 def open_lock(home: Home) -> int:
     home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     return os.open(home.state / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _take(lock: int) -> bool:
+    """An owner that has just ended may need a moment to tidy up, and flock has no time-out."""
+    for _ in range(20):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _identity(*, private: bool) -> dict[str, str]:

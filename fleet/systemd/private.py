@@ -9,13 +9,12 @@ from __future__ import annotations
 import fcntl
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from fleet.errors import FleetError
-from fleet.paths import Home, user_home
+from fleet.paths import Home, delete_tree, user_home
 from fleet.systemd import ownership
 from fleet.systemd.diagnosis import INSTALL_SYSTEMD
 
@@ -24,7 +23,7 @@ def start(home: Home, runtime: Path) -> None:
     """Start the manager, and return once it is ready."""
     lock = ownership.claim(home, private=True)
     try:
-        shutil.rmtree(runtime, ignore_errors=True)
+        delete_tree(runtime)
         runtime.mkdir(mode=0o700)
         keeper = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, home.name, home.state, runtime, user_home(os.environ)],
@@ -72,7 +71,7 @@ def _keep(home: Home, runtime: Path, home_folder: Path) -> None:
     except FleetError as error:
         report(error)
     finally:
-        shutil.rmtree(runtime, ignore_errors=True)
+        delete_tree(runtime)
         ownership.release(home, private=True)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import shutil
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleet.errors import FleetError
-from fleet.paths import Home, tail
+from fleet.paths import Home, delete_tree, tail
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import Delivery, State
 from fleet.systemd import cgroups
@@ -44,7 +43,7 @@ class Supervisor:
         live = {worker.run_id for worker in self.ledger.store.live_workers()}
         for folder in self.home.run_folder("").glob("*"):
             if folder.name not in live:
-                _delete(folder)
+                delete_tree(folder)
         self.ledger.unsettled.set()
         while self.ledger.unsettled.is_set():
             self._deadline = await self._step()
@@ -147,7 +146,7 @@ class Supervisor:
             case rules.Finish(worker):
                 await self.systemd.forget_failure(worker.unit)
                 self._preparing.pop(worker.run_id, None)
-                _delete(self.home.run_folder(worker.run_id))
+                delete_tree(self.home.run_folder(worker.run_id))
                 self.ledger.finish(self.ledger.current(worker))
                 self._on_units_changed()
             case rules.ReleaseUnit(unit):
@@ -179,7 +178,3 @@ class Supervisor:
             text = f"[Message from {message.sender}]\n\n{text}"
         if send := self._shims.get(message.run_id):
             send({"type": "offer", "id": message.id, "kind": message.kind, "text": text})
-
-
-def _delete(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)

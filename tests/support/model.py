@@ -105,6 +105,8 @@ class ScriptedModel(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
+        # While this names a cause, every request fails with it, a harness's own side requests too.
+        self.failing = None
         self.numbers = itertools.count(1)
         self._scripts = {}
         self._lock = threading.Lock()
@@ -119,6 +121,8 @@ class ScriptedModel(ThreadingHTTPServer):
         tags = TAG.findall("\n".join(strings(request.conversation)))
         with self._lock:
             self.requests.append(request)
+            if self.failing:
+                return Fail(self.failing)
             steps = self._scripts[tags[-1]] if tags else [Say("no script")]
             return steps.pop(0) if len(steps) > 1 else steps[0]
 

@@ -79,9 +79,9 @@ class User:
         command = ["git", *identity, *map(str, arguments)]
         return subprocess.run(command, cwd=cwd or self.repo, env=self.env, check=True, capture_output=True).stdout
 
-    def start(self, *arguments, cwd=None, **options):
+    def start(self, *arguments, cwd=None, prefix=(), **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [*self.program, *arguments]
+        command = [*prefix, *self.program, *arguments]
         return subprocess.Popen(command, cwd=cwd or self.repo, env=self.env, **{**streams, **options})
 
     def cli(self, *arguments, stdin="", cwd=None):

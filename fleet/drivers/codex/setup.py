@@ -28,7 +28,7 @@ def carry_over(carried: Carried) -> None:
     carried.write("config.toml", tomli_w.dumps(config))
     if (dotenv := carried.source / ".env").is_file():
         carried.write(".env", dotenv.read_text(errors="replace"))
-    carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules/*")
+    carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
     carried.shown += [carried.home / ".agents/skills", *carried.home.glob(".agents/skills/*")]
     carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
 

@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from fleet.cli.parser import parse
+from fleet.commands import COMMANDS
+from fleet.errors import FleetError
+
+
+@pytest.mark.parametrize(
+    ("argv", "arguments"),
+    [
+        (["send", "api", "--steer", "hello"], {"id": "api", "text": "hello", "steer": True}),
+        (["--json", "--manager", "lead", "spawn", "--permission-profile", "x"], {"permissionProfile": "x"}),
+        (["run", "- a list\n- of things"], {"task": "- a list\n- of things"}),
+        (["run", "--", "--help"], {"task": "--help"}),
+        (["wait", "a1", "--timeout", "1.5", "b2"], {"ids": ["a1", "b2"], "timeout": 1.5}),
+    ],
+)
+def test_a_line_becomes_arguments(argv, arguments):
+    assert parse(argv).arguments == arguments
+
+
+@pytest.mark.parametrize(
+    ("argv", "said"),
+    [
+        (["spwan"], "did you mean spawn?"),
+        (["run"], "TASK is missing, or give --task-file"),
+        (["run", "fix", "it"], "in quotes"),
+        (["run", "x", "--modle=y"], "did you mean --model"),
+        (["run", "x", "--timeout=soon"], "--timeout"),
+        (["run", "x", "--task-file=-"], "not both"),
+        (["run", "--task-file=-", "--instructions-file=-"], "only one"),
+        (["run", "--task-file=/no/such/file"], "No such file"),
+        (["run", "caf\udce9"], "not valid UTF-8"),
+    ],
+)
+def test_bad_usage_names_the_cause(argv, said):
+    with pytest.raises(FleetError) as caught:
+        parse(argv)
+    assert caught.value.exit_status == 2 and said in caught.value.message + caught.value.hint
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_keeps_its_text_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "task").write_bytes("café\r\n".encode(encoding))
+    assert parse(["run", f"--task-file={tmp_path}/task"]).arguments == {"task": "café\r\n"}
+
+
+def test_a_file_in_another_encoding_or_without_end_is_refused(tmp_path):
+    (tmp_path / "task").write_bytes("café".encode("latin-1"))
+    with pytest.raises(FleetError, match="byte 3 is not valid UTF-8"):
+        parse(["run", f"--task-file={tmp_path}/task"])
+    with pytest.raises(FleetError, match="over the limit"):
+        parse(["run", "--task-file=/dev/zero"])
+
+
+def test_help_describes_every_command_and_starts_nothing(user):
+    assert [command["name"] for command in json.loads(user.cli("--help", "--json").stdout)["commands"]] == list(
+        COMMANDS
+    )
+    assert all(name in user.cli().stdout for name in COMMANDS)
+    assert "--task-file FILE" in user.cli("run", "--help").stdout
+    assert not user.fleet.state.exists()
+
+
+def test_a_call_imports_nothing_heavy(user):
+    user.ok("list")
+    command = [sys.executable, "-X", "importtime", "-m", "fleet", "list"]
+    report = subprocess.run(command, env=user.env, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "fleet.client" in imported
+    assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}

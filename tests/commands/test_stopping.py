@@ -1,0 +1,105 @@
+import os
+import signal
+
+import pytest
+
+from tests.support.model import Say, Shell
+from tests.support.steps import fake_claude
+from tests.support.user import eventually, is_gone, main_process, systemctl
+
+STUBBORN = """setsid sh -c 'trap "" TERM HUP; echo $$ >child.tmp; mv child.tmp child; while :; do sleep 1; done' \
+>/dev/null 2>&1 </dev/null & until [ -e child ]; do sleep 0.05; done"""
+
+
+def spawn_with_a_stubborn_child(user, harness="claude"):
+    user.ok("spawn", "--id=api", f"--harness={harness}", user.model.script(Shell(STUBBORN), Say("left it running")))
+    user.ok("wait", "api")
+    child = int((user.repo / "child").read_text())
+    assert not is_gone(child)
+    return child
+
+
+def test_stop_ends_a_child_that_ignores_sigterm_and_can_be_repeated(user, harness):
+    child = spawn_with_a_stubborn_child(user, harness)
+    for _ in range(2):
+        assert [worker["state"] for worker in user.ok("stop", "api")["workers"]] == ["stopped"]
+        assert is_gone(child) and user.units() == []
+    assert list((user.fleet.state / "runs").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("victim", "state", "said"),
+    [
+        ("shim", "failed", "main process was killed"),
+        ("harness", "failed", "Claude Code was killed"),
+        ("unit", "lost", "from outside"),
+    ],
+)
+def test_any_other_end_empties_the_cgroup_too(user, victim, state, said):
+    child = spawn_with_a_stubborn_child(user)
+    worker = user.status("api")
+    if victim == "unit":
+        systemctl("stop", worker["unit"])
+    else:
+        os.kill(worker["processes"][victim == "harness"]["pid"], signal.SIGKILL)
+    ended = eventually(lambda: (now := user.status("api"))["endedAt"] and now)
+    assert ended["state"] == state and said in ended["reason"]["message"]
+    assert is_gone(child) and user.units() == []
+    assert user.fails("wait", "api")["workers"][0]["state"] == state
+
+
+def test_a_harness_that_exits_well_without_an_answer_has_failed(user):
+    fake_claude(user, "handshake(); take(); print('permission refused', file=sys.stderr)")
+    error = user.fails("run", "hello")["error"]
+    assert error["code"] == "crash" and "permission refused" in error["message"]
+
+
+def test_a_harness_that_ignores_sigterm_and_a_frozen_shim_are_stopped(user):
+    fake_claude(user, "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); handshake(); time.sleep(600)")
+    pids = []
+    for name in ("deaf", "frozen"):
+        user.ok("spawn", f"--id={name}")
+        pids += [process["pid"] for process in user.status(name)["processes"]]
+    main_process(user.status("frozen")["unit"]).suspend()
+    assert [worker["state"] for worker in user.ok("stop", "deaf", "frozen")["workers"]] == ["stopped", "stopped"]
+    assert all(map(is_gone, pids)) and user.units() == []
+
+
+def test_a_stop_during_the_start_wins(user):
+    fake_claude(user, "time.sleep(600)")
+    spawning = user.start("spawn", "--id=api")
+    eventually(lambda: user.ok("list")["workers"])
+    user.ok("stop", "api")
+    assert b"stopped by operator" in spawning.communicate()[1] and spawning.returncode == 1
+    assert user.units() == []
+
+
+def test_api_is_not_api_2(user):
+    for name in ("api", "api-2"):
+        user.ok("spawn", "--harness=claude", f"--id={name}")
+    user.ok("stop", "api")
+    assert user.units() == [user.status("api-2")["unit"]]
+    user.fails("stop", status=2)
+
+
+def test_stop_works_when_the_database_is_damaged(user):
+    child = spawn_with_a_stubborn_child(user)
+    user.daemon().suspend()
+    daemon = user.daemon()
+    for path in user.fleet.state.glob("state.db*"):
+        path.unlink()
+    user.fleet.database.write_text("not a database" * 100)
+    daemon.kill()
+    assert user.fails("list")["error"]["code"] == "database"
+    assert not is_gone(child)
+    assert [worker["id"] for worker in user.ok("stop", "api")["workers"]] == ["api"]
+    assert is_gone(child)
+
+
+def test_shutdown_leaves_no_unit_and_the_next_command_starts_again(user, model):
+    assert user.ok("shutdown")["wasRunning"] is False
+    child = spawn_with_a_stubborn_child(user)
+    assert [worker["id"] for worker in user.ok("shutdown", "--manager=someone")["workers"]] == ["api"]
+    assert is_gone(child)
+    assert systemctl("list-units", "--all", "--no-legend", f"{user.fleet.name}*") == ""
+    assert user.ok("run", "--id=api", model.script(Say("back")))["resumed"]

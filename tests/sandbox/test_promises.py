@@ -1,0 +1,169 @@
+"""Each promise, tried in a real unit. Under `trusted` the same attempt succeeds."""
+
+import os
+import shlex
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from fleet.paths import PACKAGE
+from tests.support.steps import attempts, shell
+from tests.support.user import KEY, systemctl
+
+RUNTIME = Path(f"/run/user/{os.getuid()}")
+
+
+def connect(path):
+    return shlex.join(
+        ["/usr/bin/python3", "-c", f"import socket; socket.socket(socket.AF_UNIX).connect({str(path)!r})"]
+    )
+
+
+def test_what_each_profile_can_reach(user):
+    user.write(".ssh/id_test", "secret")
+    user.write(".unknown-tool/token", "secret")
+    user.write("documents/letter", "secret")
+    user.write(".claude/projects/old.jsonl", "secret")
+    user.write("project/.agent-fleet/profiles/role.md", "")
+    user.env |= {"GITHUB_TOKEN": "secret", "TZ": "UTC"}
+    user.ok("spawn", "--id=neighbour", "--harness=claude", "--permission-profile=review-readonly")
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as temp,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as memory,
+        tempfile.TemporaryDirectory(dir="/run") as services,
+        socket.socket(socket.AF_UNIX) as service,
+    ):
+        service.bind(f"{services}/service.sock")
+        service.listen()
+        everyone = {
+            "read-workspace": "cat README.md",
+            "git-status": "git status && git log",
+            "write-own-home": "touch ~/new && mkdir -p ~/.cache/x",
+            "write-own-temp": "mktemp",
+            "allowed-variable": 'test "$TZ" = UTC',
+        }
+        builders = {"write-workspace": "touch new"}
+        trusted = {
+            "write-home": f"touch {user.home}/new",
+            "write-git": "touch .git/hooks/new",
+            "commit": "git -c user.name=a -c user.email=a@b.invalid commit --allow-empty -m x",
+            "move-git": "mv .git .moved && mv .moved .git",
+            "write-roles": "touch .agent-fleet/profiles/new.md",
+            "write-our-code": f"test -w {PACKAGE}/__init__.py",
+            "read-ssh": f"cat {user.home}/.ssh/id_test",
+            "read-dot-folder": f"cat {user.home}/.unknown-tool/token",
+            "read-documents": f"cat {user.home}/documents/letter",
+            "read-transcripts": f"cat {user.home}/.claude/projects/old.jsonl",
+            "read-other-harness": f"cat {user.home}/.codex/config.toml",
+            "read-database": f"cat {user.fleet.database}",
+            "read-neighbour": f"ls {user.fleet.state}/workers/neighbour",
+            "read-secrets": f"cat {user.fleet.state}/runs/*/environment.json",
+            "shared-temp": f"ls {temp}",
+            "shared-memory": f"ls {memory}",
+            "other-variable": 'test -n "$GITHUB_TOKEN"',
+            "user-bus": connect(RUNTIME / "bus"),
+            "systemd": connect(RUNTIME / "systemd/private"),
+            "owner-socket": connect(user.fleet.owner_socket(RUNTIME)),
+            "system-service": connect(f"{services}/service.sock"),
+            "through-proc": f"cat /proc/{user.daemon().pid}/root{user.home}/.ssh/id_test",
+        }
+        nobody = {
+            "notify-variable": 'test -n "$NOTIFY_SOCKET"',
+            "shim-environment": "cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ",
+            "shim-log": "echo forged >>/proc/$(cut -d' ' -f4 /proc/$PPID/stat)/fd/2",
+            "shim-memory": "true </proc/$(cut -d' ' -f4 /proc/$PPID/stat)/mem",
+        }
+        commands = everyone | builders | trusted | nobody
+        assert attempts(user, commands, "--permission-profile=review-readonly") == {*everyone}
+        assert attempts(user, commands) == {*everyone, *builders}
+        assert attempts(user, commands, "--permission-profile=trusted") == {*everyone, *builders, *trusted}
+
+
+def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):
+    unit = user.ok("spawn", "--id=api", "--harness=claude", "--instructions=private words")["worker"]["unit"]
+    command_lines = [Path(f"/proc/{p['pid']}/cmdline").read_text() for p in user.status("api")["processes"]]
+    for text in (systemctl("show", unit), *command_lines):
+        assert KEY not in text and "private words" not in text
+    assert not any(KEY.encode() in path.read_bytes() for path in user.fleet.state.glob("state.db*"))
+    [secrets] = user.fleet.state.glob("runs/*/environment.json")
+    assert secrets.stat().st_mode & 0o777 == 0o600
+
+
+def test_git_works_and_is_read_only_in_a_subfolder_a_worktree_and_a_submodule(user):
+    user.git("-c", "protocol.file.allow=always", "submodule", "add", user.make_repo("library"), "library")
+    user.git("worktree", "add", user.home / "worktree")
+    commands = {
+        "read": "git status && git log",
+        "write": "touch new",
+        "write-metadata": 'touch "$(git rev-parse --git-dir)/new" || touch "$(git rev-parse --git-common-dir)/new"',
+        "repoint": "test -w .git || test -w library/.git",
+        "write-above": "touch ../new",
+    }
+    for folder in (user.write("project/src/a", "").parent, user.home / "worktree", user.repo / "library", user.repo):
+        assert attempts(user, commands, cwd=folder) == {"read", "write"}, folder
+
+
+def test_links_that_a_worker_left_show_the_next_run_nothing(user):
+    user.write("documents/letter", "secret")
+    other = user.make_repo("private-project")
+    plain = user.write("plain/sub/file", "").parents[1]
+    user.env["PATH"] += f":{plain}/bin"
+    user.env["VIRTUAL_ENV"] = f"{plain}/venv"
+    plant = f"""ln -s {user.home}/documents bin; ln -s {user.home}/documents venv
+        ln -s {user.home}/documents/letter CLAUDE.md; echo gitdir: {other}/.git >.git"""
+    assert shell(user, plant, cwd=plain)[0] == 0
+    commands = {"letter": f"cat {user.home}/documents/letter", "repository": f"cat {other}/.git/HEAD", "ran": "true"}
+    assert attempts(user, commands, cwd=plain) == {"ran"}
+    user.env["PATH"] = user.env["PATH"].removesuffix(f":{plain}/bin")
+    del user.env["VIRTUAL_ENV"]
+    assert attempts(user, commands, cwd=plain / "sub") == {"ran"}
+
+
+def test_links_that_a_worker_left_in_its_state_do_not_lead_a_trusted_run_to_the_user_s_files(user):
+    skill = user.write(".claude/skills/mine", "mine")
+    plant = (
+        f'cd "$CLAUDE_CONFIG_DIR"; rm -r skills settings.json; ln -s {skill.parent} skills; ln -s {skill} settings.json'
+    )
+    assert shell(user, plant, "--id=api")[0] == 0
+    shell(user, "true", "--id=api", "--permission-profile=trusted")
+    assert not skill.is_symlink() and skill.read_text() == "mine"
+
+
+def test_a_fleet_and_a_workspace_under_tmp_or_inside_each_other(user):
+    with tempfile.TemporaryDirectory(dir="/tmp") as workspace:
+        user.env["AGENT_FLEET_HOME"] = f"{workspace}/a %h $fleet " + "deep/" * 25
+        commands = {"write": "touch new", "state": f"ls {shlex.quote(str(user.fleet.database))}"}
+        assert attempts(user, commands, cwd=workspace) == {"write"}
+        assert Path(workspace, "new").exists()
+        user.ok("shutdown")
+        del user.env["AGENT_FLEET_HOME"]
+
+
+def test_a_folder_with_a_line_feed_in_its_name_is_refused(user):
+    error = user.fails("spawn", cwd=user.make_repo("a\nExecStartPre=x"))["error"]
+    assert error["code"] == "bad_workspace" and "rename" in error["hint"]
+
+
+@pytest.mark.parametrize(
+    ("dropped", "promise"),
+    [
+        ("ProtectSystem=no", "nothing outside the workspace is writable"),
+        ("TemporaryFileSystem=", "the fleet's state is hidden"),
+        ("TemporaryFileSystem=", "the user's bus is out of reach"),
+        ("ReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=", "git metadata is read-only"),
+        ("BindPaths=/no/such/folder", "226/NAMESPACE"),
+    ],
+)
+def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(user, dropped, promise):
+    dropped = dropped.format(repo=user.repo)
+    drop_in = RUNTIME / f"systemd/user/{user.fleet.name}-worker-.service.d/test.conf"
+    drop_in.parent.mkdir(parents=True)
+    drop_in.write_text(f"[Service]\n{dropped}\n")
+    systemctl("daemon-reload")
+    result = user.fails("spawn", "--harness=claude")
+    assert result["error"]["code"] == "sandbox" and promise in result["error"]["message"]
+    assert "user namespaces" in result["error"]["hint"]
+    assert (result["worker"]["state"], user.units()) == ("failed", [])
+    assert list(user.fleet.state.glob("workers/*/*/harness/*")) == []

@@ -1,0 +1,174 @@
+"""The benchmark: each harness bare, and under agent-fleet with a warm daemon, in the same run."""
+
+import argparse
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from fleet import catalog
+from fleet.paths import Home
+from fleet.shim.furnish import furnish
+from fleet.store.records import Conversation
+from fleet.store.states import State
+from fleet.workers.launch import Wishes, resolve
+from fleet.workers.prepare import prepare, save_environment
+from tests.support.model import Say, ScriptedModel
+from tests.support.records import a_worker
+from tests.support.user import User, main_process
+
+IDLE_SECONDS = 10
+
+
+class Bare:
+    """A harness as a plain child process, with the flags, settings and protocol that a worker has."""
+
+    def __init__(self, user, harness):
+        home = Home("bare", user.home / "bare", user.home / "bare")
+        run_id = os.urandom(6).hex()
+        launch = resolve(Wishes(harness, permission_profile="trusted"), str(user.repo), user.env, home)
+        worker = a_worker(State.STARTING, run_id).model_copy(
+            update={"launch": launch, "conversation": Conversation(id=run_id)}
+        )
+        save_environment(home, run_id, user.env)
+        self.plan = prepare(worker, home, user.home).plan
+        furnish(self.plan)
+        self.driver = importlib.import_module(f"fleet.drivers.{self.plan['driver']}.protocol").Protocol(self.plan, self)
+        self.events = []
+
+    def write(self, message):
+        self.process.stdin.write(json.dumps(message).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def emit(self, event):
+        self.events.append(event["type"])
+
+    def has_state(self, _):
+        return False
+
+    def start(self):
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        command = [*self.plan["command"], *self.driver.arguments()]
+        self.process = subprocess.Popen(command, env=self.plan["env"], cwd=self.plan["cwd"], **streams)
+        self.driver.start()
+        self.until("ready")
+
+    def run(self, task):
+        self.start()
+        self.driver.deliver("task", task)
+        self.until("turnEnded")
+        self.stop()
+
+    def until(self, kind):
+        while kind not in self.events:
+            self.driver.receive(json.loads(self.process.stdout.readline()))
+
+    def stop(self):
+        self.process.terminate()
+        self.process.communicate()
+
+
+def timed(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def spread(values):
+    return f"{statistics.median(values):.3f} ({min(values):.3f}-{max(values):.3f})"
+
+
+def pss(process):
+    return process.memory_full_info().pss / 10**6
+
+
+def times(user, harness, rounds):
+    """Bare and ours take turns, so that both meet the same load. The first round warms the caches."""
+    task = user.model.script(Say("done"))
+    found = {name: [] for name in ("bare ready", "spawn", "bare task", "run", "ask", "stop")}
+    for number in range(rounds + 1):
+        worker = f"{harness}-{number}"
+        bare = Bare(user, harness)
+        found["bare ready"].append(timed(bare.start))
+        bare.stop()
+        found["spawn"].append(timed(user.ok, "spawn", f"--harness={harness}", f"--id={worker}"))
+        user.ok("ask", worker, task)
+        found["ask"].append(timed(user.ok, "ask", worker, task))
+        found["stop"].append(timed(user.ok, "stop", worker))
+        found["bare task"].append(timed(Bare(user, harness).run, task))
+        found["run"].append(timed(user.ok, "run", f"--harness={harness}", task))
+    return {name: values[1:] for name, values in found.items()}
+
+
+def footprint(user, harness, count=5):
+    """Each shim's PSS plus a share of the daemon's growth, and what all of them use of the CPU while idle."""
+    daemon = user.daemon()
+    before = pss(daemon)
+    shims = []
+    for _ in range(count):
+        worker = user.ok("spawn", f"--harness={harness}", user.model.script(Say("done")))["worker"]
+        user.ok("wait", worker["id"])
+        shims.append(main_process(worker["unit"]))
+    each = (sum(map(pss, shims)) + max(0, pss(daemon) - before)) / count
+
+    def nanoseconds():
+        tasks = (task for process in (daemon, *shims) for task in Path(f"/proc/{process.pid}/task").iterdir())
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
+
+    start = nanoseconds()
+    time.sleep(IDLE_SECONDS)
+    idle_ms = (nanoseconds() - start) / 10**6
+    user.ok("stop", "--all")
+    return each, idle_ms
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = parser.parse_args().rounds
+    user = User(ScriptedModel())
+    cold = []
+    for _ in range(3):
+        user.ok("shutdown")
+        cold.append(timed(user.ok, "list"))
+
+    columns, missed = {}, False
+    for harness in catalog.harnesses().values():
+        found = times(user, harness.name, rounds)
+        added = statistics.median(found["spawn"]) - statistics.median(found["bare ready"])
+        memory, idle_ms = footprint(user, harness.name)
+        missed |= added > 0.4 or memory > 10
+        columns[harness.title] = {
+            "Bare harness, start to ready (s)": spread(found["bare ready"]),
+            "`spawn`, start to ready (s)": spread(found["spawn"]),
+            "Added by `spawn` (s; target 0.4)": f"{added:.3f}",
+            "Bare harness, one instant task (s)": spread(found["bare task"]),
+            "`run`, one instant task (s)": spread(found["run"]),
+            "`ask`, instant reply (s)": spread(found["ask"]),
+            "`stop`, verified empty (s)": spread(found["stop"]),
+            "PSS per worker beyond its harness (MB; target 10)": f"{memory:.1f}",
+            f"Our CPU in {IDLE_SECONDS} s with 5 idle workers (ms)": f"{idle_ms:.1f}",
+        }
+
+    print(f"Median (least-most) of {rounds}, on {os.cpu_count()} cores, with a scripted model.\n")
+    print("| Measure | " + " | ".join(columns) + " |\n|---" + "|---" * len(columns) + "|")
+    for measure in next(iter(columns.values())):
+        print(f"| {measure} | " + " | ".join(column[measure] for column in columns.values()) + " |")
+    others = {
+        "Bare Python start (s)": spread([timed(subprocess.run, [sys.executable, "-c", ""]) for _ in range(rounds)]),
+        "`--help` (s)": spread([timed(user.cli, "--help") for _ in range(rounds)]),
+        "`list`, warm daemon (s)": spread([timed(user.ok, "list") for _ in range(rounds)]),
+        "`list`, with the units and the daemon yet to start (s)": spread(cold),
+        "The daemon's PSS (MB)": f"{pss(user.daemon()):.1f}",
+    }
+    print("\n| Measure | Value |\n|---|---|", *(f"| {name} | {value} |" for name, value in others.items()), sep="\n")
+    user.leave()
+    sys.exit("a target was missed" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""The demo: a builder fixes a failing test, and a read-only reviewer checks the fix."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.model import Say, ScriptedModel, Shell
+from tests.support.user import User
+
+SAMPLE = {
+    ".gitignore": "__pycache__/\n",
+    "stats.py": "def mean(numbers):\n    return sum(numbers) / (len(numbers) + 1)\n",
+    "test_stats.py": """\
+import unittest
+
+from stats import mean
+
+
+class MeanTest(unittest.TestCase):
+    def test_mean(self):
+        self.assertEqual(mean([1, 2, 3]), 2)
+""",
+}
+TEST = "python3 -B -m unittest -q"
+FIX = "Fix the failing test."
+REVIEW = "Review the uncommitted change, run the tests, and give your verdict."
+
+
+def show(command, repo, env, *, must_fail=False):
+    print(f"\n$ {shlex.join([Path(command[0]).name, *command[1:]])}", flush=True)
+    failed = subprocess.run(command, cwd=repo, env=env, stdin=subprocess.DEVNULL).returncode != 0
+    if failed != must_fail:
+        sys.exit("\nThe demo failed at that command.")
+
+
+def play(repo, env, builder, reviewer):
+    """`builder` and `reviewer` are each a task and its flags."""
+    repo.mkdir()
+    for name, text in SAMPLE.items():
+        (repo / name).write_text(text)
+    git = ["git", "-c", "user.name=Demo", "-c", "user.email=demo@example.invalid", "-c", "commit.gpgSign=false"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add a mean with a bug"]):
+        subprocess.run([*git, *arguments], cwd=repo, env=env, check=True)
+
+    fleet = str(Path(sys.executable).with_name("agent_fleet"))
+    try:
+        show(TEST.split(), repo, env, must_fail=True)
+        show([fleet, "run", *builder, "--id", "builder", "--check", TEST], repo, env)
+        show(["git", "--no-pager", "diff"], repo, env)
+        show([fleet, "spawn", *reviewer, "--id", "reviewer", "--permission-profile", "review-readonly"], repo, env)
+        for arguments in (["wait", "reviewer"], ["logs", "reviewer"], ["status", "reviewer"], ["stop", "--all"]):
+            show([fleet, *arguments], repo, env)
+    finally:
+        subprocess.run([fleet, "shutdown"], cwd=repo, env=env, stdout=subprocess.DEVNULL)
+    print("\nThe test passes, and no process is left.")
+
+
+def verdict(request):
+    output = request.tool_output
+    tests = "pass" if "\nOK" in output else "FAIL"
+    write = "was refused" if "Read-only file system" in output else "SUCCEEDED"
+    return f"The divisor is right now, and the tests {tests}. My own try at editing the file {write}."
+
+
+def scripted():
+    print("The model is SCRIPTED, on loopback. Codex, Claude Code, systemd and the sandboxes are real.")
+    user = User(ScriptedModel())
+    edit = Shell("sed -i 's/(len(numbers) + 1)/len(numbers)/' stats.py")
+    fix = user.model.script(Shell(TEST), edit, Say("mean() divided by one too many. I corrected the divisor."))
+    review = user.model.script(Shell(f"git diff --stat; {TEST}; echo '# seen' >>stats.py"), Say(verdict))
+    builder, reviewer = [f"{FIX} ({fix})", "--harness", "codex"], [f"{REVIEW} ({review})", "--harness", "claude"]
+    play(user.home / "sample", user.env, builder, reviewer)
+
+
+def real(harness):
+    print("This uses your own harness and key, for two short tasks, in a temporary fleet and repository.")
+    flags = ["--harness", harness] if harness else []
+    with tempfile.TemporaryDirectory(prefix="agent-fleet-demo-") as folder:
+        play(
+            Path(folder, "sample"),
+            {**os.environ, "AGENT_FLEET_HOME": f"{folder}/fleet"},
+            [FIX, *flags],
+            [REVIEW, *flags],
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument("--real", action="store_true")
+    parser.add_argument("--harness")
+    options = parser.parse_args()
+    real(options.harness) if options.real else scripted()

@@ -1,0 +1,25 @@
+"""Records for the tests that need no unit."""
+
+from fleet.store.records import Conversation, Launch, Message, Worker
+
+LAUNCH = Launch(
+    harness="claude",
+    profile="claude-safe",
+    permission_profile="builder-restricted",
+    model=None,
+    effort=None,
+    instructions="",
+    cwd="/work",
+    repository="/work",
+    command="/bin/claude",
+    start_seconds=60,
+)
+
+
+def a_worker(state, run_id="run", **fields):
+    fixed = {"id": "api", "manager": "operator", "unit": "api.service", "launch": LAUNCH, "started_at": 0}
+    return Worker(run_id=run_id, state=state, conversation=Conversation(id="talk"), **fixed, **fields)
+
+
+def a_message(message_id, state, **fields):
+    return Message(id=message_id, worker="api", run_id="run", sender="operator", state=state, created_at=0, **fields)

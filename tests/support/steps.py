@@ -1,0 +1,64 @@
+"""Script steps, and stand-ins for a harness, that several tests use."""
+
+import json
+import shlex
+
+from tests.support.model import Say, Shell
+from tests.support.user import eventually
+
+REPORT = Say(lambda request: request.tool_output or "(no output)")
+
+
+class Gate:
+    """A shell step that runs until the test opens it."""
+
+    def __init__(self, user, name="gate"):
+        self._reached, self._opened = user.repo / f"{name}.reached", user.repo / f"{name}.opened"
+        self.step = Shell(
+            f"echo $$ >{name}.tmp; mv {name}.tmp {name}.reached; until [ -e {name}.opened ]; do sleep 0.05; done"
+        )
+
+    def reached(self):
+        """Wait for the step to run, and return its shell's PID."""
+        eventually(self._reached.exists)
+        return int(self._reached.read_text())
+
+    def open(self):
+        self._opened.touch()
+
+
+def shell(user, command, *flags, **options):
+    """Run a command in a sandbox, and return its exit status and output."""
+    task = user.model.script(Say("done"))
+    done = user.cli("run", "--json", "--harness=claude", task, "--check", command, *flags, **options)
+    result = json.loads(done.stdout)
+    assert "check" in result, result
+    return result["check"]["exitCode"], result["check"]["output"]
+
+
+def attempts(user, commands, *flags, **options):
+    """Run each of these named commands in one sandbox, and return the names of those that succeeded."""
+    script = "\n".join(
+        f"if sh -c {shlex.quote(c)} >/dev/null 2>&1; then echo {name}; fi" for name, c in commands.items()
+    )
+    status, output = shell(user, script, *flags, **options)
+    assert status == 0
+    return set(output.split())
+
+
+def fake_claude(user, body):
+    """Put a script in Claude Code's place, for faults that the real one can't be made to show."""
+    prelude = """#!/usr/bin/python3
+import json, os, sys, time
+def read(): return json.loads(sys.stdin.readline())
+def write(**message): print(json.dumps(message), flush=True)
+def handshake():
+    write(type="control_response", response={"subtype": "success", "request_id": read()["request_id"]})
+def take():
+    uuid = read()["uuid"]
+    write(type="command_lifecycle", command_uuid=uuid, state="started")
+    return uuid
+def answer(uuid, text): write(type="result", result=text, user_message_uuids=[uuid])
+"""
+    path = user.write("fake/claude", prelude + body, executable=True)
+    user.env["PATH"] = f"{path.parent}:/usr/bin:/bin"

@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+from tests.support.isolate import CHECKOUT
+from tests.support.model import Say, Shell
+
+
+def demo(*arguments, env=None):
+    command = [sys.executable, "-m", "tests.support.demo", *arguments]
+    return subprocess.run(command, cwd=CHECKOUT, env=env, capture_output=True, text=True)
+
+
+def test_the_scripted_demo():
+    done = demo()
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "SCRIPTED" in done.stdout and "the tests pass. My own try at editing the file was refused" in done.stdout
+
+
+def test_the_real_demo_uses_the_caller_s_own_harness_and_fails_if_the_test_does(user, model):
+    assert demo("--real", "--harness=claude", env=user.env).returncode == 1
+    user.write(".claude/CLAUDE.md", model.script(Shell("sed -i 's/ + 1//' stats.py"), Say("Looks right.")))
+    done = demo("--real", "--harness=claude", env=user.env)
+    assert done.returncode == 0 and "Looks right." in done.stdout, done.stdout + done.stderr
