@@ -112,6 +112,9 @@ class Home(NamedTuple):
         """Holds a run's secrets, and is deleted when the run ends."""
         return self.state / "runs" / run_id
 
+    def alias_folder(self, runtime: Path, run_id: str) -> Path:
+        return runtime / self.name / "aliases" / run_id
+
     def owner_socket(self, runtime: Path) -> Path:
         return runtime / self.name / "owner.sock"
 

@@ -69,13 +69,14 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     return needed
 
 
-def unit_properties(host: Surroundings) -> dict[str, Any]:
-    planned = mounts(host)
+def unit_properties(host: Surroundings, aliases: Mapping[Path, Path]) -> dict[str, Any]:
+    """`aliases` has the links that stand for some paths. Their folder is shown, so that systemd can follow them."""
+    planned = mounts(host) | {alias.parent: Access.READ for alias in aliases.values()}
 
-    def paths(access: Access) -> list[Path]:
-        return [path for path in planned if planned[path] is access]
+    def paths(access: Access, *, files: bool = False) -> list[str]:
+        wanted = (path for path in planned if planned[path] is access and (path in host.files) == files)
+        return [str(aliases.get(path, path)) for path in wanted if path not in SCRATCH]
 
-    covered = [path for path in paths(Access.HIDDEN) if path not in SCRATCH]
     return {
         # Always named: without it, systemd may start the unit with none of the rest.
         "PrivateUsers": True,
@@ -91,13 +92,10 @@ def unit_properties(host: Surroundings) -> dict[str, Any]:
         "CapabilityBoundingSet": 0,
         "RestrictSUIDSGID": True,
         "LockPersonality": True,
-        "TemporaryFileSystem": [
-            *((str(path), "ro") for path in covered if path not in host.files),
-            ("/dev/shm", "mode=1777"),
-        ],
-        "InaccessiblePaths": [str(path) for path in covered if path in host.files],
-        "BindReadOnlyPaths": [str(path) for path in paths(Access.READ)],
-        "BindPaths": [str(path) for path in paths(Access.WRITE)],
+        "TemporaryFileSystem": [*((path, "ro") for path in paths(Access.HIDDEN)), ("/dev/shm", "mode=1777")],
+        "InaccessiblePaths": paths(Access.HIDDEN, files=True),
+        "BindReadOnlyPaths": paths(Access.READ),
+        "BindPaths": paths(Access.WRITE),
     }
 
 

@@ -57,13 +57,13 @@ def survey(
     if project_settings.is_dir() and not project_settings.is_symlink():
         protected.append(project_settings)
     stats = {path: path.stat() for path in (*hidden, *secret, *_existing(SCRATCH))}
-    host = Surroundings(
+    return Surroundings(
         workspace=workspace,
         workspace_writable=writable,
         own=own,
         # The socket's folder, not the socket, which is made anew when the daemon is replaced.
         plumbing=[fleet.worker_socket(runtime).parent, runtime / "systemd/notify"],
-        shown=[path for path in (*shown, *([repository.root] if repository else [])) if _is_plain(path)],
+        shown=[*shown, *([repository.root] if repository else [])],
         git=repository.metadata if repository else [],
         protected=protected,
         hidden=hidden,
@@ -72,17 +72,7 @@ def survey(
         files=frozenset(path for path in secret if not path.is_dir()),
         owns_kernel=os.stat("/proc/sys/kernel").st_uid == os.getuid(),
     )
-    for path in (workspace, *host.git, *own):
-        if not _is_plain(path):
-            hint = "rename the folder: systemd takes only valid UTF-8 without control characters"
-            raise FleetError("bad_workspace", f"cannot mount {str(path)!r} in a sandbox", hint)
-    return host
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(path.resolve() for path in paths if os.path.exists(path)))
-
-
-def _is_plain(path: Path) -> bool:
-    """systemd writes a unit's paths to a file and reads them back, where a line feed would start a setting."""
-    return not any(character < " " or "\ud800" <= character <= "\udfff" for character in str(path))

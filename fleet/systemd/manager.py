@@ -192,9 +192,10 @@ def _unit_of_path(path: str) -> str:
 
 
 def _encode(name: str, value: Any) -> list[Any]:
-    """A unit property as D-Bus wants it. Values travel as data, so systemd expands nothing in them."""
+    """A unit property as D-Bus wants it. Values travel as data, in which systemd expands no specifier."""
     if name == "ExecStart":
-        return ["ExecStartEx", Variant("a(sasas)", [[value[0], value, ["no-env-expand"]]])]
+        # Not ExecStartEx and its no-env-expand: systemd 252 can't load such a unit again after a reload.
+        return [name, Variant("a(sasb)", [[value[0], [word.replace("$", "$$") for word in value], False]])]
     if name in ("BindPaths", "BindReadOnlyPaths"):
         return [name, Variant("a(ssbt)", [[path, path, False, _RECURSIVE] for path in value])]
     if name == "TemporaryFileSystem":

@@ -85,7 +85,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
         os.close(handle)
 
 
-def boot_manager(home: Path, shared_runtime: Path | None, log: Path | None) -> subprocess.Popen[bytes]:
+def boot_manager(home: Path, shared_runtime: Path | None) -> subprocess.Popen[bytes]:
     """As PID 1: make the namespaces look booted, and start the manager. Returns once it is ready."""
     binary = next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
     if binary is None:
@@ -94,17 +94,23 @@ def boot_manager(home: Path, shared_runtime: Path | None, log: Path | None) -> s
     runtime = Path(f"/run/user/{uid}")
     cover(Path("/run"), (path for path in Path("/run").iterdir() if path.name not in ("user", "systemd")))
     # A system manager would have made these. Without the last two, sandboxed units fail with status 226.
-    for name in ("system", "unit-root", "mount-rootfs"):
+    for name in ("system", "journal", "unit-root", "mount-rootfs"):
         Path("/run/systemd", name).mkdir(parents=True)
     runtime.mkdir(mode=0o700, parents=True)
     if shared_runtime:
         _bind(shared_runtime, runtime)
     _ensure_account(uid, home)
 
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify, open(log or os.devnull, "wb") as output:
-        notify.bind("/run/systemd/notify")
+    # Where there is no journal, the manager would write its log to the machine's own console.
+    for device in filter(Path.exists, (Path("/dev/console"), Path("/dev/kmsg"))):
+        _bind(Path(os.devnull), device)
+
+    said = []
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
+        # Until it is ready this is its journal too, so that a failure has its words.
+        notify.bind("/run/systemd/journal/socket")
         manager = subprocess.Popen(
-            [binary, "--user", "--log-target=console"],
+            [binary, "--user", "--log-target=journal"],
             env={
                 "HOME": str(home),
                 "PATH": "/usr/local/bin:/usr/bin:/bin",
@@ -115,16 +121,18 @@ def boot_manager(home: Path, shared_runtime: Path | None, log: Path | None) -> s
                 "XDG_DATA_HOME": str(runtime / "data"),
             },
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
             start_new_session=True,
             preexec_fn=lambda: _join(Path(f"/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service")),
         )
         exited = os.pidfd_open(manager.pid)
         while notify.fileno() in select.select([notify.fileno(), exited], [], [], 60)[0]:
-            if b"READY=1" in notify.recv(4096):
+            fields = notify.recv(2**16).decode(errors="replace").splitlines()
+            if "READY=1" in fields:
                 return manager
-    raise FleetError("no_systemd", "the private systemd did not become ready", f"see {log}" if log else "")
+            said += [field.removeprefix("MESSAGE=") for field in fields if field.startswith("MESSAGE=")]
+    raise FleetError("no_systemd", "\n".join(["the private systemd did not become ready", *said[-10:]]))
 
 
 def reap_until(pid: int) -> int:

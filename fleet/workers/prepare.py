@@ -16,6 +16,7 @@ from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, user_home, write_atomically
 from fleet.sandbox import plan as sandbox
 from fleet.sandbox import programs
+from fleet.sandbox.aliases import make_aliases
 from fleet.sandbox.survey import SHIM_PYTHON, survey
 from fleet.store.records import Worker
 from fleet.wire import Plan, Proof
@@ -157,7 +158,8 @@ class _Preparation:
         self.files[str(login_script)] = _LOGIN_SCRIPT
         in_home |= {".profile": login_script, ".zprofile": login_script, self.harness.state_folder: self.state}
         self.links += _links(self.private_home, in_home)
-        return sandbox.unit_properties(host), sandbox.proofs(host)
+        aliases = make_aliases(sandbox.mounts(host), self.fleet.alias_folder(self.runtime, self.worker.run_id))
+        return sandbox.unit_properties(host, aliases), sandbox.proofs(host)
 
     def _tools(self, path: str) -> list[Path]:
         folders = [Path(folder) for folder in path.split(":") if folder]

@@ -147,6 +147,7 @@ class Supervisor:
                 await self.systemd.forget_failure(worker.unit)
                 self._preparing.pop(worker.run_id, None)
                 delete_tree(self.home.run_folder(worker.run_id))
+                delete_tree(self.home.alias_folder(self.runtime, worker.run_id))
                 self.ledger.finish(self.ledger.current(worker))
                 self._on_units_changed()
             case rules.ReleaseUnit(unit):

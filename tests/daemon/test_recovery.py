@@ -87,6 +87,7 @@ def test_a_unit_that_vanished_while_there_was_no_daemon_is_lost_and_resumable(us
 def test_workers_survive_a_reload_of_systemd(user, model, verb):
     user.ok("spawn", "--id=api", "--harness=claude", cwd=user.make_repo("a %h $X 'b' \"c\" d:e\\"))
     systemctl(verb)
+    assert systemctl("show", "--value", "--property=LoadState", user.status("api")["unit"]) == "loaded\n"
     assert user.ok("ask", "api", model.script(Say("still here")))["reply"] == "still here"
     assert user.ok("stop", "api")["workers"][0]["state"] == "stopped"
 

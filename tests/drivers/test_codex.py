@@ -30,7 +30,7 @@ def test_settings_instructions_and_skills_carry_over(user, model):
     result = run(user, Shell("touch forbidden"), Shell("cat ~/.codex/skills/mine/SKILL.md"), REPORT)
     assert "The body of mine." in result["reply"] and not (user.repo / "forbidden").exists()
     assert result["worker"]["activeModel"] == model.requests[0].body["model"] == "gpt-5.5"
-    expected = ["My base prompt.", "My global rule.", "About mine.", "About shared.", "About ours."]
+    expected = ["My base prompt.", "My global rule.", "mine/SKILL.md", "shared/SKILL.md", "ours/SKILL.md"]
     assert [text for text in expected if text not in model.requests[0].text] == []
 
 

@@ -141,9 +141,15 @@ def test_a_fleet_and_a_workspace_under_tmp_or_inside_each_other(user):
         del user.env["AGENT_FLEET_HOME"]
 
 
-def test_a_folder_with_a_line_feed_in_its_name_is_refused(user):
-    error = user.fails("spawn", cwd=user.make_repo("a\nExecStartPre=x"))["error"]
-    assert error["code"] == "bad_workspace" and "rename" in error["hint"]
+def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user):
+    repo = user.make_repo('it\'s "odd": %h $X \\ é\nExecStartPre=x')
+    unit = user.ok("spawn", "--harness=claude", cwd=repo)["worker"]["unit"]
+    assert "odd" not in systemctl("cat", unit)
+    commands = {"write": "touch new", "write-git": "touch .git/new", "write-above": "touch ../new"}
+    assert attempts(user, commands, cwd=repo) == {"write"}
+    assert attempts(user, commands, "--permission-profile=review-readonly", cwd=repo) == set()
+    user.ok("stop", "--all")
+    assert list(user.fleet.alias_folder(RUNTIME, "").iterdir()) == []
 
 
 @pytest.mark.parametrize(

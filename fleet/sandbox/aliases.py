@@ -1,0 +1,25 @@
+"""Keeping awkward paths out of unit properties.
+
+systemd writes a unit's mounts down as text and reads them back: at a reload and, since version 255, at
+every start. Quotes and the like don't survive that. It does follow links, so it gets a plain link instead.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_PLAIN = re.compile(r"[A-Za-z0-9_./@+-]+")
+
+
+def make_aliases(paths: Iterable[Path], folder: Path) -> dict[Path, Path]:
+    """Links in `folder` for the paths that need one. They sort as their paths do, and so mount in that order."""
+    awkward = sorted(path for path in paths if not _PLAIN.fullmatch(str(path)))
+    aliases = {path: folder / f"{number:05}" for number, path in enumerate(awkward)}
+    for path, alias in aliases.items():
+        folder.mkdir(parents=True, exist_ok=True)
+        if not alias.is_symlink() or alias.readlink() != path:
+            alias.unlink(missing_ok=True)
+            alias.symlink_to(path)
+    return aliases
