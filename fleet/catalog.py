@@ -1,26 +1,32 @@
-"""The harnesses and permission profiles that ship as data."""
+"""The harnesses and permission profiles, which are data. The user's config folder may add harnesses."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from typing import Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fleet.errors import unknown
-from fleet.paths import data_folder
+from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.paths import PACKAGE, data_folder
+from fleet.store.records import Capabilities
 
 DEFAULT_PERMISSION_PROFILE = "builder-restricted"
 
+Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
+
 
 class _Data(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class LaunchProfile(_Data):
-    description: str
+    description: str = ""
+    mode: Literal["persistent", "one-shot"] = "persistent"
     args: list[str] = []
     needs_permission_profile: str | None = None
     # Read by the harness's driver alone.
@@ -28,23 +34,33 @@ class LaunchProfile(_Data):
 
 
 class Harness(_Data):
-    name: str
+    name: Name
     title: str
-    driver: str
+    driver: Name
     command: str
-    install: str
-    login: str
+    install: str = "see its own instructions"
+    login: str = "check its key"
     # Without a choice, the installed harness with the lowest rank is taken.
-    rank: int
-    efforts: list[str]
-    state_variable: str
-    state_folder: str
+    rank: int = 100
+    efforts: list[str] = []
+    capabilities: Capabilities = Capabilities()
+    # Its own folder is ~/FOLDER, or $VARIABLE/SUFFIX where that is set.
+    state_folder: Annotated[str, Field(pattern=r"^\.?[\w-][\w.-]*(/\.?[\w-][\w.-]*)*$")]
+    state_variable: str | None = None
+    state_suffix: str = ""
+    # Whether a conversation can be resumed in another folder than it began in.
+    resumes_elsewhere: bool = False
     instruction_files: list[str] = []
     pass_env: list[str] = []
+    pass_provider_keys: bool = False
     drop_env: list[str] = []
     env: dict[str, str] = {}
     # The first is the default.
-    profiles: dict[str, LaunchProfile]
+    profiles: Annotated[dict[str, LaunchProfile], Field(min_length=1)]
+
+    @property
+    def passed_variables(self) -> list[str]:
+        return [*self.pass_env, *(_provider_keys() if self.pass_provider_keys else [])]
 
 
 class PermissionProfile(_Data):
@@ -59,34 +75,38 @@ class PermissionProfile(_Data):
     inaccessible_paths: list[str] = []
 
 
-@functools.cache
-def harnesses() -> dict[str, Harness]:
-    found = [Harness.model_validate(fields) for fields in _read("harnesses").values()]
+def harnesses(config: Path) -> dict[str, Harness]:
+    """By rank. A broken file is left out here, and is an error when its harness is asked for."""
+    found = []
+    for path in _harness_files(config).values():
+        with contextlib.suppress(FleetError):
+            found.append(_read_harness(path))
     return {harness.name: harness for harness in sorted(found, key=lambda harness: harness.rank)}
+
+
+def harness(name: str, config: Path) -> Harness:
+    files = _harness_files(config)
+    if name not in files:
+        raise unknown("harness", name, files)
+    return _read_harness(files[name])
+
+
+def harness_of_profile(profile: str, config: Path) -> Harness:
+    owners = {name: harness for harness in harnesses(config).values() for name in harness.profiles}
+    if profile not in owners:
+        raise unknown("profile", profile, owners)
+    return owners[profile]
 
 
 @functools.cache
 def permission_profiles() -> dict[str, PermissionProfile]:
-    files = _read("permissions")
+    files = {path.stem: _load(path) for path in sorted(data_folder("permissions").glob("*.yaml"))}
 
     def expand(name: str) -> dict[str, Any]:
-        own = dict(files[name])
+        own = {**files[name], "name": name}
         return {**expand(own.pop("extends")), **own} if "extends" in own else own
 
     return {name: PermissionProfile.model_validate(expand(name)) for name in files}
-
-
-def harness(name: str) -> Harness:
-    if name not in harnesses():
-        raise unknown("harness", name, harnesses())
-    return harnesses()[name]
-
-
-def harness_of_profile(profile: str) -> Harness:
-    owners = {name: harness for harness in harnesses().values() for name in harness.profiles}
-    if profile not in owners:
-        raise unknown("profile", profile, owners)
-    return owners[profile]
 
 
 def permission_profile(name: str) -> PermissionProfile:
@@ -95,7 +115,41 @@ def permission_profile(name: str) -> PermissionProfile:
     return permission_profiles()[name]
 
 
-def _read(folder: str) -> dict[str, dict[str, Any]]:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    paths = sorted(data_folder(folder).glob("*.yaml"))
-    return {path.stem: {"name": path.stem, **yaml.load(path.read_bytes(), loader)} for path in paths}
+@functools.cache
+def _provider_keys() -> list[str]:
+    return list(_load(data_folder("harnesses") / "shared/provider-keys.yaml"))
+
+
+def _harness_files(config: Path) -> dict[str, Path]:
+    folders = (data_folder("harnesses"), config / "harnesses")
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+
+
+def _read_harness(path: Path) -> Harness:
+    try:
+        return _parse_harness(path, path.stat().st_mtime_ns)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "the top"
+        misspelt = [str(each["loc"][-1]) for each in error.errors() if each["type"] == "extra_forbidden"]
+        known = [to_camel(name) for model in (Harness, LaunchProfile, Capabilities) for name in model.model_fields]
+        problem = f"there is no key {misspelt[0]!r}" if misspelt else f"{key}: {first['msg']}"
+        hint = did_you_mean(misspelt[0], known) if misspelt else ""
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        problem, hint = str(error), ""
+    raise FleetError("harness_config", f"cannot read {path}: {problem}", hint or "see docs/adding-a-harness.md")
+
+
+@functools.lru_cache
+def _parse_harness(path: Path, _modified: int) -> Harness:
+    fields = _load(path)
+    harness = Harness.model_validate({**fields, "name": path.stem} if isinstance(fields, dict) else fields)
+    if not (PACKAGE / "drivers" / harness.driver / "protocol.py").exists():
+        raise ValueError(f"there is no driver {harness.driver!r}")
+    if harness.driver == "acp" and harness.capabilities.steer:
+        raise ValueError("capabilities.steer must be false: the protocol has no way to steer")
+    return harness
+
+
+def _load(path: Path) -> Any:
+    return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))

@@ -33,7 +33,9 @@ class Client:
         self.manager = manager or env.get("AGENT_FLEET_MANAGER") or None
         self.on_note = on_note
         self.watched = False
+        # A request that is repeated gets its notes again.
         self._last_entry = 0
+        self._told: list[Json] = []
 
     @functools.cached_property
     def seat(self) -> Seat:
@@ -113,6 +115,10 @@ class Client:
                     if answer["entry"]["seq"] <= self._last_entry:
                         continue
                     self._last_entry = answer["entry"]["seq"]
+                elif answer in self._told:
+                    continue
+                else:
+                    self._told.append(answer)
                 self.on_note(answer)
         except KeyboardInterrupt:
             # Hang up, and stay until the daemon has undone what was tied to us. A second Ctrl-C leaves at once.

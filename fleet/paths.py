@@ -62,6 +62,7 @@ def delete_tree(folder: Path) -> None:
     import shutil
 
     with contextlib.suppress(OSError):
+        os.chmod(folder, 0o700)
         for parent, folders, _ in os.walk(folder):
             for path in (os.path.join(parent, name) for name in folders):
                 if not os.path.islink(path):

@@ -4,7 +4,7 @@ A shim outlives the daemon that started it, and so an upgrade. Add fields; never
 
     shim    {"type": "hello", "needsPlan": bool}
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
-    daemon  {"type": "offer", "id", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
+    daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
     shim    {"type": "event", "seq": N, "event": Event}
 """
 
@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
 
+Why = Literal["asked", "crash", "start", "auth", "sandbox"]
 Cause = Literal["auth", "rate_limit", "billing", "model", "context", "server", "crash", "empty", "other"]
 
 
@@ -58,6 +59,8 @@ class Ready(TypedDict):
     type: Literal["ready"]
     sessionId: str
     resumed: bool
+    # Which of the harness's providers is in use, where it has several.
+    account: str
 
 
 class Seen(TypedDict):
@@ -66,9 +69,9 @@ class Seen(TypedDict):
 
 
 class Said(TypedDict):
-    """`text` is the model's, `notice` the harness's, and `model` names the model that is in use."""
+    """`text` is the model's, `notice` the harness's, `warning` is for the caller, and `model` names the one in use."""
 
-    type: Literal["text", "notice", "model"]
+    type: Literal["text", "notice", "warning", "model"]
     text: str
 
 
@@ -117,7 +120,7 @@ class Ended(TypedDict):
     """The shim's last event. `output` is the last that the harness printed outside its protocol."""
 
     type: Literal["ended"]
-    why: Literal["asked", "crash", "start", "sandbox"]
+    why: Why
     text: str
     output: str
 

@@ -2,9 +2,11 @@ title: Claude Code
 driver: claude
 command: claude
 install: npm install -g @anthropic-ai/claude-code
-login: set ANTHROPIC_API_KEY to a key that works
+login: run `claude` and use /login, or set ANTHROPIC_API_KEY
 rank: 30
 efforts: [low, medium, high, xhigh, max]
+capabilities: {steer: true, reportsFailures: true, usage: cost}
+resumesElsewhere: true
 
 stateVariable: CLAUDE_CONFIG_DIR
 stateFolder: .claude

@@ -2,9 +2,11 @@ title: Codex
 driver: codex
 command: codex
 install: npm install -g @openai/codex
-login: set OPENAI_API_KEY, or the variable that your provider's env_key names, to a key that works
+login: run `codex login`, or set OPENAI_API_KEY or the variable that your provider's env_key names
 rank: 20
 efforts: [low, medium, high, xhigh]
+capabilities: {steer: true, reportsFailures: true, usage: tokens}
+resumesElsewhere: true
 
 stateVariable: CODEX_HOME
 stateFolder: .codex

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
@@ -26,7 +29,19 @@ def user(model):
     assert made.units() == []
 
 
-@pytest.fixture(params=list(catalog.harnesses()))
+HARNESSES = catalog.harnesses(Path(os.devnull))
+
+
+def slow_if_acp(name):
+    return pytest.param(name, marks=[pytest.mark.full] if HARNESSES[name].driver == "acp" else [])
+
+
+@pytest.fixture(params=list(map(slow_if_acp, HARNESSES)))
 def harness(request):
     """Adding a file to harnesses/ enrols it in every test that takes this."""
     return request.param
+
+
+@pytest.fixture
+def traits(harness):
+    return HARNESSES[harness]

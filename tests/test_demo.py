@@ -1,8 +1,8 @@
 import subprocess
 import sys
 
+from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
-from tests.support.model import Say, Shell
 
 
 def demo(*arguments, env=None):

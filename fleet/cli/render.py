@@ -90,6 +90,9 @@ def _status(document: Json) -> str:
         "last message": [last["state"] + (f": {last['reason']['message']}" if last["reason"] else "")] if last else [],
         "queued": [f"from {m['sender']}: {one_line(m['text'], 80)}" for m in worker["queue"]],
         "launch": [_settings(worker)],
+        "billed to": [worker["billing"]],
+        "warning": worker["warnings"],
+        "limits": _limits(worker["capabilities"]),
         "folder": [worker["cwd"]],
         "manager": [worker["manager"]],
         "unit": [worker["unit"]],
@@ -103,6 +106,15 @@ def _status(document: Json) -> str:
         for index, line in enumerate("\n".join(values).splitlines()):
             lines.append(f"  {'' if index else name:<14}{line}")
     return "\n".join(lines)
+
+
+def _limits(can: Json) -> list[str]:
+    limits = {
+        "cannot report a failure, so a reply may be the text of an error": not can["reportsFailures"],
+        "cannot be steered during a turn": not can["steer"],
+        "does not report all the tokens that it uses": can["usage"] == "partial",
+    }
+    return [f"this harness {limit}" for limit, applies in limits.items() if applies]
 
 
 def _logs(document: Json) -> str:

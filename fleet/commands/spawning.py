@@ -60,11 +60,11 @@ async def run(
         raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
     ledger = call.fleet.ledger
     wishes = _wishes(harness, profile, permission_profile, model, effort, instructions, cwd)
-    worker, warnings = _admit(call, task, id, wishes, fresh=fresh, tethered=True)
+    worker = _admit(call, task, id, wishes, fresh=fresh, tethered=True)
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:
-        await _until_ready(call, worker, warnings)
+        await _until_ready(call, worker)
         answer = await ledger.until_closed(worker, call.id)
         return answer, await _run_check(call, worker, check) if check and not answer.reason else None
 
@@ -88,7 +88,9 @@ async def run(
         except FleetError as error:
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
-    result = {**views.outcome(ledger.store, worker, answer), "resumed": worker.resumed, "warnings": warnings}
+    for warning in worker.warnings:  # The client drops those that it has shown.
+        call.note({"warning": warning})
+    result = {**views.outcome(ledger.store, worker, answer), "resumed": worker.resumed, "warnings": worker.warnings}
     return _with_check(call, result, checked) if checked else result
 
 
@@ -113,10 +115,10 @@ async def spawn(
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
     wishes = _wishes(harness, profile, permission_profile, model, effort, instructions, cwd)
-    worker, warnings = _admit(call, task, id, wishes, fresh=fresh, tethered=False)
-    worker = await _until_ready(call, worker, warnings)
+    worker = _admit(call, task, id, wishes, fresh=fresh, tethered=False)
+    worker = await _until_ready(call, worker)
     view = views.worker(call.fleet.ledger.store, worker)
-    return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": warnings}
+    return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": worker.warnings}
 
 
 def _wishes(
@@ -137,21 +139,17 @@ def _wishes(
 
 def _admit(
     call: Call, task: str | None, worker_id: str | None, wishes: Wishes, *, fresh: bool, tethered: bool
-) -> tuple[Worker, list[str]]:
+) -> Worker:
     from fleet.workers.admission import Spawn, admit
 
     if task is not None:
         check_text("task", task)
     request = Spawn(call.id, worker_id, task, wishes, fresh, tethered, call.caller, call.cwd, call.env)
-    worker, warnings = admit(call.fleet.ledger, call.fleet.home, request)
-    for warning in warnings:
-        call.note({"warning": warning})
-    return worker, warnings
+    return admit(call.fleet.ledger, call.fleet.home, request)
 
 
-async def _until_ready(call: Call, worker: Worker, warnings: list[str]) -> Worker:
+async def _until_ready(call: Call, worker: Worker) -> Worker:
     from fleet.store.states import State
-    from fleet.workers.reasons import LOST_HISTORY
 
     ledger = call.fleet.ledger
     worker = await ledger.until_left(worker, [State.STARTING])
@@ -159,10 +157,9 @@ async def _until_ready(call: Call, worker: Worker, warnings: list[str]) -> Worke
         worker = await ledger.until_ended(worker)
         assert worker.reason
         raise views.failure(f"{worker.id} did not start", worker.reason, {"worker": views.worker(ledger.store, worker)})
-    if worker.lost_history:
-        warnings.append(LOST_HISTORY)
-        call.note({"warning": LOST_HISTORY})
-    elif worker.resumed:
+    for warning in worker.warnings:
+        call.note({"warning": warning})
+    if worker.resumed:
         call.note({"info": f"resumed the earlier conversation of {worker.id}; --fresh starts a new one"})
     return worker
 

@@ -60,12 +60,17 @@ async def _serve_shim(
     ledger = fleet.ledger
     try:
         hello = await _read(reader)
-        plan = (await fleet.prepared(worker)).plan if hello["needsPlan"] else None
+        prepared = await fleet.prepared(worker) if hello["needsPlan"] else None
         if (worker := ledger.current(worker)).state in ENDED:
             return
         with ledger.changing(worker):
             worker.cgroup, worker.unit_requested = cgroup, True
-        send({"type": "welcome", "acked": worker.acked, "plan": plan if worker.state is State.STARTING else None})
+            if prepared:
+                worker.subscription, worker.other_billing = prepared.subscription, prepared.other_billing
+                for warning in prepared.warnings:
+                    ledger.warn(worker, warning)
+        plan = prepared.plan if prepared and worker.state is State.STARTING else None
+        send({"type": "welcome", "acked": worker.acked, "plan": plan})
         with fleet.shim_connected(worker, send):
             while True:
                 message = await _read(reader)

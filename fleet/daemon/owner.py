@@ -9,6 +9,7 @@ import json
 import sqlite3
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
@@ -48,9 +49,8 @@ class Request(BaseModel):
     env: Any
     watched: bool
 
-    @property
-    def caller(self) -> str:
-        commands = {harness.command: harness.name for harness in catalog.harnesses().values()}
+    def caller(self, config: Path) -> str:
+        commands = {harness.command: harness.name for harness in catalog.harnesses(config).values()}
         agents = (
             f"{commands[name]}-{ancestor.pid}-{ancestor.start_ticks}"
             for ancestor in self.ancestors
@@ -129,7 +129,14 @@ class OwnerSocket:
             raise unknown("command", request.command, served)
         arguments = _arguments_model(request.command).model_validate(request.arguments)
         call = Call(
-            request.id, request.sent_at, request.caller, request.cwd, request.env, request.watched, self.fleet, send
+            request.id,
+            request.sent_at,
+            request.caller(self._home.config),
+            request.cwd,
+            request.env,
+            request.watched,
+            self.fleet,
+            send,
         )
         return await served[request.command].function(call, **dict(arguments))
 

@@ -1,1 +1,1 @@
-"""One folder per protocol: `protocol` runs in the shim, and `setup` in the daemon."""
+"""One folder per protocol: `protocol` runs in the shim, `setup` in the daemon, and `login` in the keeper too."""

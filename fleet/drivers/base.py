@@ -4,9 +4,31 @@ from __future__ import annotations
 
 import abc
 import json
+import re
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from fleet.wire import Cause, Event, Json, Plan
+
+_STATUSES: dict[int | None, Cause] = {
+    401: "auth",
+    402: "billing",
+    403: "auth",
+    404: "model",
+    413: "context",
+    429: "rate_limit",
+}
+_WORDS: dict[Cause, str] = {
+    "billing": r"insufficient.(quota|credit|balance|funds)|credit balance|credits exhausted|payment required"
+    # Google words its rate limits like this too, and then links to the page on those.
+    r"|plan and billing(?![\s\S]*rate.limit)",
+    "context": r"context.?(length|window|overflow)|prompt is too long|maximum number of tokens",
+    "auth": r"api.?key|auth(entication|orized|Error)|not logged in|token refresh|sign.?in|token.* expired",
+    "rate_limit": r"rate.?limit|usage.limit|too many requests",
+    "model": r"model.* not.found|unknown model",
+    "empty": r"no reply|empty (content|response)",
+    "server": r"connect|fetch failed|timed? ?out|overloaded|server error",
+}
 
 
 class Port(Protocol):
@@ -20,6 +42,22 @@ class Port(Protocol):
 
     def has_state(self, pattern: str) -> bool:
         """Whether a file in the harness's private state folder matches this glob."""
+
+    def after(self, seconds: float, callback: Callable[[], None]) -> None:
+        """Call back once, later."""
+
+    def restart(self) -> None:
+        """Kill the harness, start it again, and call the driver's `start`."""
+
+    def http(
+        self,
+        port: int,
+        head: str,
+        body: Json | None,
+        done: Callable[[int, bytes], None],
+        on_line: Callable[[bytes], None] | None,
+    ) -> None:
+        """Make a request on loopback. `head` is its first line and headers. With `on_line`, the answer is a stream."""
 
 
 class Driver(abc.ABC):
@@ -50,11 +88,54 @@ class Driver(abc.ABC):
     def interrupt(self) -> None:
         """End the turn that is under way, and the commands that it is running."""
 
+    def receive_text(self, line: str) -> None:  # noqa: B027
+        """Take a line of its output that is not a JSON object."""
+
+    def ready(self, session: str, resumed: bool, *, model: str | None = None, account: str = "") -> None:
+        if model:
+            self.uses_model(model)
+        self.port.emit({"type": "ready", "sessionId": session, "resumed": resumed, "account": account})
+
+    def uses_model(self, model: str) -> None:
+        self.port.emit({"type": "model", "text": model})
+
+    def seen(self, message_id: str) -> None:
+        self.port.emit({"type": "seen", "message": message_id})
+
+    def said(self, text: str) -> None:
+        if text:
+            self.port.emit({"type": "text", "text": text})
+
+    def tool_started(self, call_id: str, name: str, given: Any) -> None:
+        if isinstance(given, dict):
+            given = next(filter(None, map(given.get, ("command", "file_path", "filePath", "path"))), given)
+        self.port.emit({"type": "toolStarted", "id": call_id, "name": name, "input": as_text(given)})
+
+    def tool_ended(self, call_id: str, failed: bool, output: Any) -> None:
+        self.port.emit({"type": "toolEnded", "id": call_id, "failed": failed, "output": as_text(output)})
+
+    def used(self, tokens_in: int, cached: int, tokens_out: int, cost: float | None) -> None:
+        self.port.emit(
+            {
+                "type": "used",
+                "inputTokens": tokens_in,
+                "cachedTokens": cached,
+                "outputTokens": tokens_out,
+                "costUsd": cost,
+            }
+        )
+
+    def warn(self, text: str) -> None:
+        self.port.emit({"type": "warning", "text": text})
+
+    def crashed(self, what_it_did: str) -> None:
+        self.port.emit({"type": "ended", "why": "crash", "text": what_it_did, "output": ""})
+
     def notice(self, text: str) -> None:
         self.port.emit({"type": "notice", "text": text})
 
-    def cannot_start(self, reason: str) -> None:
-        self.port.emit({"type": "ended", "why": "start", "text": reason, "output": ""})
+    def cannot_start(self, reason: str, *, needs_login: bool = False) -> None:
+        self.port.emit({"type": "ended", "why": "auth" if needs_login else "start", "text": reason, "output": ""})
 
     def answered(self, messages: list[str], reply: str) -> None:
         if reply.strip():
@@ -71,17 +152,15 @@ class Driver(abc.ABC):
         self.port.emit({"type": "turnEnded", "messages": messages, "outcome": "failed", "text": text, "cause": cause})
 
 
-def cause_of_status(status: int | None) -> Cause:
-    """The cause behind an HTTP status, for when the harness names none."""
-    known: dict[int | None, Cause] = {
-        401: "auth",
-        402: "billing",
-        403: "auth",
-        404: "model",
-        413: "context",
-        429: "rate_limit",
-    }
-    return known.get(status) or ("server" if status and status >= 500 else "other")
+def cause_of(status: int | None, text: str = "") -> Cause:
+    """The cause behind an HTTP status and an error's words, for when the harness names none."""
+    if status is None and (found := re.search(r"(?:^|HTTP |status |code: )([45]\d\d)\b", text)):
+        status = int(found[1])
+    by_words = (cause for cause, words in _WORDS.items() if re.search(words, text, re.IGNORECASE))
+    worded = next(by_words, None)
+    if worded in ("billing", "context"):  # These hide behind statuses that usually mean something else.
+        return worded
+    return _STATUSES.get(status) or ("server" if status and status >= 500 else worded or "other")
 
 
 def as_text(value: Any) -> str:

@@ -5,16 +5,19 @@ Each driver's `setup.carry_over` runs outside the sandbox before every run. It o
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import re
 import subprocess
-import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
+from fleet.store.records import Billing
 from fleet.wire import Json
 
 _KEY_COMMAND_SECONDS = 30
@@ -25,6 +28,10 @@ _IMPORT = re.compile(r"(?<!\S)@(\S+)")
 class Carried:
     """What a worker gets of the user's set-up, and what a driver needs to work that out."""
 
+    driver: str
+    command: Path
+    instructions: str
+    workspace: Path
     home: Path
     # The user's own folder for this harness, and the caller's whole environment.
     source: Path
@@ -33,21 +40,51 @@ class Carried:
     profile: Json
     # Where `files` will be. It is deleted when the run ends, so they may hold secrets.
     files_folder: Path
+    # The worker's own state, which its harness's variable names.
+    state_folder: Path
+    # Makes the folder in which the worker finds the subscription in this file. It can only read there.
+    make_login_folder: Callable[[Path], Path]
 
     files: dict[str, str] = field(default_factory=dict)
     # Names in the worker's state folder, and what each points to.
     links: dict[str, Path] = field(default_factory=dict)
     # Paths of the user's that the sandbox must show, read-only.
     shown: list[Path] = field(default_factory=list)
+    hidden: list[Path] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     # For the driver's protocol half.
     options: Json = field(default_factory=dict)
+    # Who pays, where the worker's account has no subscription in `login_file`.
+    billing: Billing = "key"
+    login_file: Path | None = None
+    login_folder: Path = Path()
+    warnings: list[str] = field(default_factory=list)
 
     def write(self, name: str, text: str) -> Path:
         """Give the worker a file of its own under this name."""
         self.files[name] = text
         self.links[name] = self.files_folder / name
         return self.links[name]
+
+    def copy(self, *names: str) -> None:
+        """Give the worker its own copies of files that the harness may rewrite."""
+        for name in names:
+            if (self.source / name).is_file():
+                self.write(name, (self.source / name).read_text(errors="surrogateescape"))
+
+    def show_in_home(self, *patterns: str) -> None:
+        self.shown += [path for pattern in patterns for path in self.home.glob(pattern)]
+
+    def use_subscription(self, file: Path) -> None:
+        if self.command.resolve().is_relative_to(self.workspace) or self.command.is_relative_to(self.workspace):
+            message = f"cannot renew your login with {self.command}: the worker could change that program"
+            raise FleetError("auth", message, "install the harness outside the workspace, or use an API key")
+        login = login_of(self.driver)
+        self.login_file, self.login_folder = file, self.make_login_folder(file)
+        login.hand_out(file, read_login(login, file)[0], self.login_folder)
+
+    def displaces_subscription(self, key: str) -> None:
+        self.warnings.append(f"{key} is set, so this worker is billed by key and not to your subscription")
 
     def share(self, *patterns: str) -> None:
         """Let the worker read the user's files and folders that match."""
@@ -94,26 +131,43 @@ class Carried:
             problem = str(error)
         else:
             if done.returncode == 0 and done.stdout.strip():
-                return self.write("fetched-key", done.stdout)
+                return self.write(f"fetched-key-{len(self.files)}", done.stdout)
         raise FleetError("auth", f"cannot get a key from {setting}: {problem}", "run that command yourself to see why")
 
 
+def merge(settings: Json, overrides: Json) -> None:
+    for key, value in copy.deepcopy(overrides).items():
+        if isinstance(value, dict) and isinstance(settings.get(key), dict):
+            merge(settings[key], value)
+        else:
+            settings[key] = value
+
+
+def parse_json(text: str) -> Any:
+    """Most harnesses allow comments and trailing commas."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        import json5
+
+        try:
+            return json5.loads(text)
+        except ValueError:
+            raise error from None
+
+
 def read_json(path: Path) -> Json:
-    return _read(path, json.loads)
+    return read_settings(path, parse_json)
 
 
-def read_toml(path: Path) -> Json:
-    return _read(path, tomllib.loads)
-
-
-def _read(path: Path, parse: Callable[[str], object]) -> Json:
+def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
+    if not path.exists():
+        return {}
     try:
         text = path.read_text(encoding="utf-8-sig")
         settings = parse(text) if text.strip() else {}
         if not isinstance(settings, dict):
             raise ValueError("expected an object at the top")
-    except FileNotFoundError:
-        return {}
     except (OSError, ValueError) as error:
         hint = "mend that file; without its settings the worker might use another provider"
         raise FleetError("harness_config", f"cannot read {path}: {error}", hint) from error

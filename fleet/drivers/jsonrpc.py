@@ -6,7 +6,7 @@ import abc
 import itertools
 from collections.abc import Callable
 
-from fleet.drivers.base import Driver, Port
+from fleet.drivers.base import Driver, Port, as_text, cause_of
 from fleet.wire import Json, Plan
 
 Handler = Callable[[Json], None]
@@ -33,8 +33,12 @@ class RpcDriver(Driver):
     def notify(self, method: str, params: Json) -> None:
         self.port.write({"jsonrpc": "2.0", "method": method, "params": params})
 
+    def forget_requests(self) -> None:
+        self._pending.clear()
+
     def refuse_start(self, error: Json) -> None:
-        self.cannot_start(error.get("message", "the handshake was refused"))
+        text = describe(error)
+        self.cannot_start(text, needs_login=cause_of(None, text) == "auth")
 
     def receive(self, message: Json) -> None:
         # The harness numbers its own requests too, so only "method" tells one from an answer to ours.
@@ -52,6 +56,10 @@ class RpcDriver(Driver):
                 refused(message["error"])
             else:
                 done(message.get("result") or {})
+
+
+def describe(error: Json) -> str:
+    return f"{error.get('message')} {as_text(error.get('data'))}".strip()
 
 
 def _ignore(_: Json) -> None:

@@ -14,6 +14,8 @@ from fleet.wire import Proof
 ALWAYS_HIDDEN = (Path("/home"), Path("/root"), Path("/run"))
 # Writable, but the unit's own.
 SCRATCH = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
+# Whoever can open one of these can read what the user types there.
+TERMINALS = Path("/dev/pts")
 
 
 class Access(Enum):
@@ -28,7 +30,7 @@ class Surroundings:
 
     workspace: Path
     workspace_writable: bool
-    # Folders of the worker's own, and what the shim needs. They are shown even inside a secret folder.
+    # Folders of the worker's own, and what it is handed to read. They are shown even inside a secret folder.
     own: list[Path]
     plumbing: list[Path]
     # Wanted for reading: tools, instruction files, the rest of the repository.
@@ -92,7 +94,11 @@ def unit_properties(host: Surroundings, aliases: Mapping[Path, Path]) -> dict[st
         "CapabilityBoundingSet": 0,
         "RestrictSUIDSGID": True,
         "LockPersonality": True,
-        "TemporaryFileSystem": [*((path, "ro") for path in paths(Access.HIDDEN)), ("/dev/shm", "mode=1777")],
+        "TemporaryFileSystem": [
+            *((path, "ro") for path in paths(Access.HIDDEN)),
+            ("/dev/shm", "mode=1777"),
+            (str(TERMINALS), "ro"),
+        ],
         "InaccessiblePaths": paths(Access.HIDDEN, files=True),
         "BindReadOnlyPaths": paths(Access.READ),
         "BindPaths": paths(Access.WRITE),
@@ -114,8 +120,9 @@ def proofs(host: Surroundings) -> list[Proof]:
         if host.workspace_writable
         else proof("the workspace is read-only", "read-only", [host.workspace]),
         proof("git metadata is read-only", "read-only", host.git),
-        proof("the fleet's own code is read-only", "read-only", host.protected),
+        proof("the fleet's own files are read-only", "read-only", [*host.protected, *host.plumbing]),
         proof("the home and temp folders are private", "hidden", [*host.hidden, *filter(host.identities.get, SCRATCH)]),
+        proof("the user's terminals are hidden", "hidden", filter(host.identities.get, [TERMINALS])),
         *(
             proof(promise, "hidden", [path for path in host.secret if host.secret[path] == promise])
             for promise in dict.fromkeys(host.secret.values())

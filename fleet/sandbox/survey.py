@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, account_home
 from fleet.sandbox.git import find_repository
-from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, Surroundings
+from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
 
 SHIM_PYTHON = Path(sys.executable).resolve()
 
@@ -36,6 +36,7 @@ def survey(
     own: list[Path],
     shown: list[Path],
     hidden: list[Path],
+    handed: list[Path],
     credentials: list[Path],
 ) -> Surroundings:
     repository = find_repository(workspace, home)
@@ -56,13 +57,13 @@ def survey(
     project_settings = (repository.root if repository else workspace) / ".agent-fleet"
     if project_settings.is_dir() and not project_settings.is_symlink():
         protected.append(project_settings)
-    stats = {path: path.stat() for path in (*hidden, *secret, *_existing(SCRATCH))}
+    stats = {path: path.stat() for path in (*hidden, *secret, *_existing([*SCRATCH, TERMINALS]))}
     return Surroundings(
         workspace=workspace,
         workspace_writable=writable,
         own=own,
         # The socket's folder, not the socket, which is made anew when the daemon is replaced.
-        plumbing=[fleet.worker_socket(runtime).parent, runtime / "systemd/notify"],
+        plumbing=[fleet.worker_socket(runtime).parent, runtime / "systemd/notify", *handed],
         shown=[*shown, *([repository.root] if repository else [])],
         git=repository.metadata if repository else [],
         protected=protected,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -56,6 +57,17 @@ class Child:
     def signal(self, number: int) -> None:
         if self.running:
             os.kill(self._pid, number)
+
+    def kill_with_descendants(self) -> None:
+        """For a restart within one run. The end of a run needs none of this: it empties the cgroup."""
+        doomed = [self._pid] if self.running else []
+        for pid in doomed:
+            with contextlib.suppress(OSError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    with open(f"/proc/{pid}/task/{thread}/children") as children:
+                        doomed += map(int, children.read().split())
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
     def reap(self) -> None:
         """If it has exited, take its last output and report that."""

@@ -14,8 +14,9 @@ from fleet.wire import Plan
 def furnish(plan: Plan) -> None:
     for path, text in plan["files"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "w", encoding="utf-8") as file:
+        with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
             file.write(text)
+        os.chmod(path, 0o700 if text.startswith("#!") else 0o600)
     for root, name, target in plan["links"]:
         *folders, last = name.split("/")
         for folder in folders:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import json
 import os
 import signal
 import socket
 import sys
-from typing import Literal, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 from fleet.drivers.base import Driver
+from fleet.shim import kernel
 from fleet.shim.child import Child
 from fleet.shim.furnish import furnish
 from fleet.shim.link import Link
 from fleet.shim.loop import Loop
 from fleet.shim.proof import broken_promises
-from fleet.wire import Event, Json, Plan, encode
+from fleet.wire import Event, Json, Plan, Why, encode
 
-_PR_SET_DUMPABLE = 4
 # Less than the unit's stop time-out, which leaves time to report.
 _HARNESS_EXIT_SECONDS = 3
 _LAST_REPORT_SECONDS = 20
@@ -36,16 +36,14 @@ class Shim:
         self._harness: Child | None = None
         self._children: list[Child] = []
         # A daemon that restarts offers again whatever it is unsure of.
-        self._taken: set[str] = set()
+        self._taken: set[tuple[str, bool]] = set()
         self._in_turn: set[str] = set()
         self._to_interrupt: set[str] = set()
         self._asked_to_stop = False
+        self._restarting = False
         self._ended = False
 
     def run(self) -> NoReturn:
-        # The agent has our uid. This keeps it from tracing us, and from our memory, descriptors and log.
-        if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0):
-            sys.exit("cannot make the shim untraceable")
         self._loop.on_signal(signal.SIGTERM, self._on_terminate)
         self._loop.on_signal(signal.SIGCHLD, self._reap)
         self._link.connect()
@@ -61,6 +59,36 @@ class Shim:
         import glob
 
         return any(glob.iglob(pattern, root_dir=self.plan["stateFolder"]))
+
+    def after(self, seconds: float, callback: Callable[[], None]) -> None:
+        self._loop.after(seconds, callback)
+
+    def restart(self) -> None:
+        assert self._harness
+        self._restarting = True
+        self._harness.kill_with_descendants()
+
+    def http(
+        self,
+        port: int,
+        head: str,
+        body: Json | None,
+        done: Callable[[int, bytes], None],
+        on_line: Callable[[bytes], None] | None,
+    ) -> None:
+        from fleet.shim.http import Exchange
+
+        def on_answer(status: int, content: bytes) -> None:
+            if status and on_line is None:
+                self._understand(lambda: done(status, content), b"")
+            else:  # The harness may be dying, and its exit says more.
+                self.after(_HARNESS_EXIT_SECONDS, lambda: done(status, content))
+
+        def on_streamed(line: bytes) -> None:
+            assert on_line
+            self._understand(lambda: on_line(line), line)
+
+        Exchange(on_answer, on_streamed if on_line else None).send(self._loop, port, head, body)
 
     def emit(self, event: Event) -> None:
         if self._ended:
@@ -90,8 +118,8 @@ class Shim:
             return
         if order["type"] == "welcome" and order["plan"]:
             self._start(order["plan"])
-        elif order["type"] == "offer" and order["id"] not in self._taken:
-            self._taken.add(order["id"])
+        elif order["type"] == "offer" and (order["id"], order["repeat"]) not in self._taken:
+            self._taken.add((order["id"], order["repeat"]))
             if order["kind"] == "check":
                 self._check(order["id"], order["text"])
             else:
@@ -106,16 +134,29 @@ class Shim:
             self._end("sandbox", "; ".join(broken))
             return
         try:
+            if plan["proofs"]:
+                kernel.make_private_terminals()
+        except OSError as error:
+            self.emit({"type": "warning", "text": f"commands that need a terminal will fail in this sandbox: {error}"})
+        try:
+            kernel.become_untraceable()
             furnish(plan)
             os.chdir(plan["cwd"])
             self._driver = importlib.import_module(f"fleet.drivers.{plan['driver']}.protocol").Protocol(plan, self)
-            argv = [*plan["command"], *self._driver.arguments()]
-            self._harness = Child(self._loop, argv, plan["env"], self._on_harness_exit, self._on_harness_line)
         except OSError as error:
             self._end("start", str(error))
-            return
-        self._children.append(self._harness)
-        self._driver.start()
+        else:
+            self._start_harness()
+
+    def _start_harness(self) -> None:
+        argv = [*self.plan["command"], *self._driver.arguments()]
+        try:
+            self._harness = Child(self._loop, argv, self.plan["env"], self._on_harness_exit, self._on_harness_line)
+        except (OSError, ValueError) as error:
+            self._end("start", str(error))
+        else:
+            self._children.append(self._harness)
+            self._driver.start()
 
     def _interrupt_if_due(self) -> None:
         # Only once the message's turn has begun: a harness ignores an interrupt that comes before that.
@@ -136,17 +177,26 @@ class Shim:
 
     def _on_harness_line(self, line: bytes) -> None:
         assert self._harness
+        text = line.decode(errors="replace")
         try:
-            message = json.loads(line.decode(errors="replace"))
+            message = json.loads(text)
         except ValueError:
             message = None
-        if not isinstance(message, dict):
+        if isinstance(message, dict):
+            self._understand(lambda: self._driver.receive(message), line)
+        else:
             self._harness.keep(line + b"\n")
-            return
+            self._understand(lambda: self._driver.receive_text(text), line)
+
+    def _understand(self, take: Callable[[], None], line: bytes) -> None:
+        """Harnesses upgrade without us. An odd event is noted; an odd answer would leave the turn hanging."""
         try:
-            self._driver.receive(message)
-        except (AttributeError, KeyError, TypeError) as error:  # Harnesses upgrade without us.
-            self._driver.notice(f"cannot understand a message from the harness ({error!r}): {line[:300]!r}")
+            take()
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if line:
+                self._driver.notice(f"cannot understand a message from the harness ({error!r}): {line[:300]!r}")
+            else:
+                self._end("crash", f"gave an answer that agent-fleet cannot understand ({error!r})")
 
     def _reap(self) -> None:
         for child in list(self._children):
@@ -155,6 +205,9 @@ class Shim:
     def _on_harness_exit(self, status: int) -> None:
         if self._asked_to_stop:
             self._end("asked", "")
+        elif self._restarting:
+            self._restarting = False
+            self._start_harness()
         elif status < 0:
             self._end("crash", f"was killed by signal {-status} ({signal.strsignal(-status)})")
         else:
@@ -171,7 +224,7 @@ class Shim:
         else:
             self._end("asked", "")
 
-    def _end(self, why: Literal["asked", "crash", "start", "sandbox"], text: str) -> None:
+    def _end(self, why: Why, text: str) -> None:
         if self._ended:
             return
         self._ended = True

@@ -4,10 +4,23 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
 
 from fleet.errors import FleetError
 from fleet.store.states import Delivery, State
+
+Billing = Literal["subscription", "key", "unknown"]
+
+
+class Capabilities(BaseModel):
+    """What a harness can do. Its file says so, and we claim no more."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", frozen=True)
+
+    steer: bool = False
+    reports_failures: bool = False
+    usage: Literal["cost", "tokens", "partial"] = "partial"
 
 
 class Launch(BaseModel):
@@ -24,6 +37,24 @@ class Launch(BaseModel):
     repository: str
     command: str
     start_seconds: float
+    one_shot: bool
+    # From the harness's file, which may be changed or deleted while the worker lives.
+    title: str
+    install: str
+    login_hint: str
+    capabilities: Capabilities
+
+
+class Subscription(BaseModel):
+    """The user's login that a run draws on. It holds no token."""
+
+    driver: str
+    file: str
+    # Where the worker finds what it is handed.
+    folder: str
+    accounts: list[str]
+    # Which of the caller's variables the keeper gets.
+    keeper_variables: list[str]
 
 
 class Reason(BaseModel):
@@ -65,7 +96,7 @@ class Conversation(BaseModel):
     id: str
     session_id: str | None = None
     has_history: bool = False
-    # The instructions that the harness's session was last given.
+    # The instructions under which the model last answered.
     instructions: str = ""
     usage: Usage = Usage()
 
@@ -88,12 +119,24 @@ class Worker(BaseModel):
     # The number of the last of the shim's events that is stored.
     acked: int = 0
     resumed: bool = False
-    lost_history: bool = False
+    warnings: list[str] = []
+    subscription: Subscription | None = None
+    account: str = ""
+    # Who pays, unless the account is one of the subscription's.
+    other_billing: Billing = "unknown"
+    # The fingerprint of the access token that it was last handed.
+    token: str | None = None
     active_model: str | None = None
     tools: dict[str, ToolCall] = {}
     # While it is stopping: the state that it will end in. Then and afterwards: why.
     ending: State | None = None
     reason: Reason | None = None
+
+    @property
+    def billing(self) -> Billing:
+        return (
+            "subscription" if self.subscription and self.account in self.subscription.accounts else self.other_billing
+        )
 
 
 class Message(BaseModel):
@@ -110,6 +153,9 @@ class Message(BaseModel):
     created_at: float
     # The id of the request that asked to interrupt it.
     interrupted_by: str | None = None
+    # The fingerprint of the access token that it was offered with, and when the provider rejected that.
+    token: str | None = None
+    rejected_at: float | None = None
     usage: Usage = Usage()
     exit_code: int | None = None
     reason: Reason | None = None

@@ -47,8 +47,9 @@ WORKER_MOVES: dict[State, set[State]] = {
 
 MESSAGE_MOVES: dict[Delivery, set[Delivery]] = {
     Delivery.QUEUED: {Delivery.OFFERED, Delivery.FAILED},
-    Delivery.OFFERED: {Delivery.SEEN, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
-    Delivery.SEEN: {Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
+    # Back to QUEUED once, while a rejected login is renewed.
+    Delivery.OFFERED: {Delivery.SEEN, Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
+    Delivery.SEEN: {Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
     Delivery.ANSWERED: set(),
     Delivery.INTERRUPTED: set(),
     Delivery.FAILED: set(),

@@ -69,7 +69,7 @@ class Manager:
         with contextlib.suppress(Exception):
             await self._bus.wait_for_disconnect()  # type: ignore[no-untyped-call]
 
-    async def watch(self, pattern: str, changed: Callable[[], None]) -> None:
+    async def watch(self, patterns: Collection[str], changed: Callable[[], None]) -> None:
         """Call `changed` whenever a unit whose name matches may have changed."""
 
         def on_message(message: Message) -> None:
@@ -81,7 +81,7 @@ class Manager:
                 unit = message.body[0]
             else:
                 unit = _unit_of_path(message.path or "")
-            if message.member == "Reloading" or fnmatch.fnmatchcase(unit, pattern):
+            if message.member == "Reloading" or any(fnmatch.fnmatchcase(unit, pattern) for pattern in patterns):
                 changed()
 
         self._bus.add_message_handler(on_message)
@@ -92,8 +92,8 @@ class Manager:
         with contextlib.suppress(Refused):  # Already subscribed.
             await self._call("Subscribe")
 
-    async def units(self, pattern: str) -> dict[str, Unit]:
-        [rows] = await self._call("ListUnitsByPatterns", "asas", [], [pattern])
+    async def units(self, *patterns: str) -> dict[str, Unit]:
+        [rows] = await self._call("ListUnitsByPatterns", "asas", [], list(patterns))
         units = {}
         for name, _, _, state, _, _, _, _, job, _ in rows:
             if state == "failed":
@@ -130,7 +130,7 @@ class Manager:
     async def until(self, pattern: str, done: Callable[[dict[str, Unit]], bool]) -> dict[str, Unit]:
         """Wait for the matching units to satisfy `done`."""
         changed = asyncio.Event()
-        await self.watch(pattern, changed.set)
+        await self.watch([pattern], changed.set)
         try:
             async with asyncio.timeout(_CALL_TIMEOUT):
                 while not done(units := await self.units(pattern)):

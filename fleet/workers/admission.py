@@ -31,17 +31,21 @@ class Spawn(NamedTuple):
     env: Mapping[str, str]
 
 
-def admit(ledger: Ledger, home: Home, spawn: Spawn) -> tuple[Worker, list[str]]:
-    """Record the intent to run a worker, with its task. Returns it, and any warnings."""
+def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
+    """Record the intent to run a worker, with its task."""
     if already := ledger.store.worker_of_run(spawn.run_id):
-        return already, []
+        return already
     earlier = _earlier_run(ledger, spawn.worker_id) if spawn.worker_id is not None else None
     wishes, warnings = spawn.wishes, list[str]()
     # A spawn that never reached its handshake has no conversation to resume.
     resumed = earlier if earlier and earlier.conversation.session_id and not spawn.fresh else None
     if resumed:
-        wishes, warnings = launches.carried_over(wishes, resumed.id, resumed.launch, spawn.caller_cwd, spawn.env)
+        wishes, warnings = launches.carried_over(
+            wishes, resumed.id, resumed.launch, spawn.caller_cwd, spawn.env, home.config
+        )
     launch = launches.resolve(wishes, spawn.caller_cwd, spawn.env, home)
+    if launch.one_shot and spawn.task is None:
+        raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     warnings += _other_writers(ledger, launch)
 
     worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
@@ -56,6 +60,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> tuple[Worker, list[str]]:
         started_at=time.time(),
         tethered=spawn.tethered,
         resumed=resumed is not None,
+        warnings=warnings,
     )
     save_environment(home, worker.run_id, spawn.env)
     with ledger.changing(worker):
@@ -64,7 +69,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> tuple[Worker, list[str]]:
                 id=worker.run_id, worker=worker.id, run_id=worker.run_id, sender=spawn.manager, created_at=time.time()
             )
             ledger.store.add_message(task, spawn.task)
-    return worker, warnings
+    return worker
 
 
 def _earlier_run(ledger: Ledger, worker_id: str) -> Worker | None:

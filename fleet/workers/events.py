@@ -10,7 +10,7 @@ from fleet.wire import Ended, Event, Ready, TurnEnded, Used
 from fleet.workers import reasons
 from fleet.workers.ledger import Ledger
 
-_ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "model", "toolStarted", "toolEnded", "used")
+_ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used")
 
 
 def apply(ledger: Ledger, worker: Worker, seq: int, event: Event) -> None:
@@ -33,6 +33,8 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
                 ledger.store.save_message(message)
         case "text" | "notice":
             ledger.note(worker, event["type"], "", event["text"])
+        case "warning":
+            ledger.warn(worker, event["text"])
         case "model":
             worker.active_model = event["text"]
         case "toolStarted":
@@ -57,10 +59,10 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
 
 def _on_ready(ledger: Ledger, worker: Worker, event: Ready) -> None:
     conversation = worker.conversation
-    conversation.session_id, conversation.instructions = event["sessionId"], worker.launch.instructions
+    conversation.session_id, worker.account = event["sessionId"], event["account"]
     if conversation.has_history and not event["resumed"]:
-        worker.lost_history, conversation.has_history = True, False
-        ledger.note(worker, "notice", "", reasons.LOST_HISTORY)
+        conversation.has_history = worker.resumed = False
+        ledger.warn(worker, "the harness no longer has the earlier conversation, so this is a new one")
     if worker.state is State.STARTING:
         worker.state, worker.became_ready = State.IDLE, True
         ledger.note(worker, "state", "resumed" if worker.resumed else "started", reasons.describe(worker))
@@ -89,8 +91,14 @@ def _on_turn_ended(ledger: Ledger, worker: Worker, event: TurnEnded) -> None:
     elif outcome is Delivery.INTERRUPTED:
         reason = worker.reason or Reason(code="interrupted", message="the turn was interrupted")
         ledger.note(worker, "state", "interrupted", "")
+    else:
+        worker.conversation.instructions = worker.launch.instructions
     for message in _in_flight(ledger, worker, event["messages"]):
-        ledger.close(message, outcome, reason, event["text"] if outcome is Delivery.ANSWERED else None)
+        if event["cause"] == "auth" and message.token and not (message.rejected_at or message.interrupted_by):
+            message.state, message.rejected_at = Delivery.QUEUED, time.time()  # Renew once, and try once more.
+            ledger.store.save_message(message)
+        else:
+            ledger.close(message, outcome, reason, event["text"] if outcome is Delivery.ANSWERED else None)
     worker.tools = {}
     _idle_if_done(ledger, worker)
 

@@ -50,7 +50,7 @@ def check_id(worker_id: str) -> None:
 def resolve(wishes: Wishes, caller_cwd: str | None, env: Mapping[str, str], fleet: Home) -> Launch:
     home = user_home(env)
     workspace = _workspace(wishes.cwd, caller_cwd, home)
-    harness = _harness(wishes, env)
+    harness = _harness(wishes, env, fleet.config)
     profile = wishes.profile or next(iter(harness.profiles))
     permission = catalog.permission_profile(wishes.permission_profile or catalog.DEFAULT_PERMISSION_PROFILE)
     needed = harness.profiles[profile].needs_permission_profile
@@ -59,9 +59,11 @@ def resolve(wishes: Wishes, caller_cwd: str | None, env: Mapping[str, str], flee
         raise FleetError("needs_trust", message, f"add --permission-profile {needed} if you mean it")
     if wishes.effort and wishes.effort not in harness.efforts:
         message = f"{harness.title} has no effort {wishes.effort!r}"
-        raise FleetError("unknown_effort", message, f"choose from: {', '.join(harness.efforts)}")
+        efforts = ", ".join(harness.efforts)
+        raise FleetError("unknown_effort", message, f"choose from: {efforts}" if efforts else "leave --effort out")
     if permission.hardened:
-        check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), harness_folders(env))
+        hidden = harness_folders(env, fleet.config)
+        check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), hidden)
     return Launch(
         harness=harness.name,
         profile=profile,
@@ -73,11 +75,16 @@ def resolve(wishes: Wishes, caller_cwd: str | None, env: Mapping[str, str], flee
         repository=_repository(workspace, home),
         command=_command(harness, env),
         start_seconds=_start_seconds(env),
+        one_shot=harness.profiles[profile].mode == "one-shot",
+        title=harness.title,
+        install=harness.install,
+        login_hint=harness.login,
+        capabilities=harness.capabilities,
     )
 
 
 def carried_over(
-    wishes: Wishes, worker_id: str, earlier: Launch, caller_cwd: str | None, env: Mapping[str, str]
+    wishes: Wishes, worker_id: str, earlier: Launch, caller_cwd: str | None, env: Mapping[str, str], config: Path
 ) -> tuple[Wishes, list[str]]:
     """The wishes for resuming a conversation: its earlier settings, under the new ones. Also any warnings."""
     start_over = "add --fresh to start a new conversation under this id, or choose another id"
@@ -86,17 +93,22 @@ def carried_over(
     if _repository(here, home) != earlier.repository and not here.is_relative_to(earlier.repository):
         message = f"cannot resume {worker_id} from {here}: its conversation belongs to {earlier.cwd}"
         raise FleetError("other_repository", message, f"run this there, or {start_over}")
-    harness = catalog.harness(earlier.harness)
-    if _named_harness(wishes) not in (None, harness):
+    harness = catalog.harness(earlier.harness, config)
+    if _named_harness(wishes, config) not in (None, harness):
         message = f"cannot resume {worker_id} on another harness: its conversation is in {harness.title}"
         raise FleetError("other_harness", message, start_over)
+    if wishes.cwd and str(here) != earlier.cwd and not harness.resumes_elsewhere:
+        message = f"cannot resume {worker_id} in {here}: {harness.title} keeps a conversation in {earlier.cwd}"
+        raise FleetError("unsupported", message, f"leave --cwd out, or {start_over}")
 
     warnings = []
     permission = wishes.permission_profile or earlier.permission_profile
     if not wishes.permission_profile and not catalog.permission_profile(permission).hardened:
         warnings.append(f"{permission} never carries over, so {worker_id} is now {catalog.DEFAULT_PERMISSION_PROFILE}")
         permission = catalog.DEFAULT_PERMISSION_PROFILE
-    profile_carries = harness.profiles[earlier.profile].needs_permission_profile is None
+    profile_carries = any(
+        p.needs_permission_profile is None for n, p in harness.profiles.items() if n == earlier.profile
+    )
     merged = replace(
         wishes,
         harness=harness.name,
@@ -114,7 +126,7 @@ def allowed_environment(env: Mapping[str, str], harness: Harness, permission: Pe
     return {
         name: value
         for name, value in env.items()
-        if matches(name, harness.pass_env)
+        if matches(name, harness.passed_variables)
         or (matches(name, permission.pass_env) and not matches(name, harness.drop_env))
     }
 
@@ -130,11 +142,13 @@ def expand(paths: Iterable[str], home: Path) -> list[Path]:
 def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
     """The user's own folder for this harness."""
     home = user_home(env)
-    return home / expand([env.get(harness.state_variable) or harness.state_folder], home)[0]
+    if named := env.get(harness.state_variable or ""):
+        return home / expand([named], home)[0] / harness.state_suffix
+    return home / harness.state_folder
 
 
-def harness_folders(env: Mapping[str, str]) -> list[Path]:
-    return [harness_folder(harness, env) for harness in catalog.harnesses().values()]
+def harness_folders(env: Mapping[str, str], config: Path) -> list[Path]:
+    return [harness_folder(harness, env) for harness in catalog.harnesses(config).values()]
 
 
 def _workspace(wished: str | None, caller_cwd: str | None, home: Path) -> Path:
@@ -155,27 +169,27 @@ def _repository(workspace: Path, home: Path) -> str:
     return str(repository.common if repository else workspace)
 
 
-def _named_harness(wishes: Wishes) -> Harness | None:
-    named = catalog.harness(wishes.harness) if wishes.harness else None
-    owner = catalog.harness_of_profile(wishes.profile) if wishes.profile else None
+def _named_harness(wishes: Wishes, config: Path) -> Harness | None:
+    named = catalog.harness(wishes.harness, config) if wishes.harness else None
+    owner = catalog.harness_of_profile(wishes.profile, config) if wishes.profile else None
     if named and owner and named != owner:
         message = f"cannot use the profile {wishes.profile} with {named.name}: it is one of {owner.name}'s"
         raise FleetError("other_harness", message, f"choose from: {', '.join(named.profiles)}")
     return named or owner
 
 
-def _harness(wishes: Wishes, env: Mapping[str, str]) -> Harness:
-    known = catalog.harnesses().values()
-    found = _named_harness(wishes) or next((harness for harness in known if _which(harness, env)), None)
+def _harness(wishes: Wishes, env: Mapping[str, str], config: Path) -> Harness:
+    known = catalog.harnesses(config).values()
+    found = _named_harness(wishes, config) or next((harness for harness in known if _which(harness, env)), None)
     if found is None:
         message = f"cannot find any harness on your PATH: looked for {', '.join(h.command for h in known)}"
-        raise FleetError("no_harness", message, "install one: " + ", or ".join(h.install for h in known))
+        raise FleetError("no_harness", message, "install one: " + ", or ".join(h.install for h in list(known)[:3]))
     return found
 
 
 def _command(harness: Harness, env: Mapping[str, str]) -> str:
     if found := _which(harness, env):
-        return str(Path(found).parent.resolve() / harness.command)
+        return str(Path(found).parent.resolve() / Path(found).name)
     message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
     raise FleetError("no_harness", message, f"install it: {harness.install}")
 

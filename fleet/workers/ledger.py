@@ -84,6 +84,11 @@ class Ledger:
     def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
         self.store.add_entry(worker.conversation.id, time.time(), kind, label, text)
 
+    def warn(self, worker: Worker, text: str) -> None:
+        if text not in worker.warnings:
+            worker.warnings.append(text)
+            self.note(worker, "warning", "", text)
+
     def post(self, worker: Worker, message: Message, body: str) -> Message:
         """Accept a message. A caller that asks again after a crash gets the one that it already posted."""
         if posted := self.store.message(message.id):
@@ -92,6 +97,12 @@ class Ledger:
             why = f" ({worker.reason.message})" if worker.reason else ""
             hint = f"resume it: agent_fleet spawn --id {worker.id}"
             raise FleetError("not_running", f"cannot send to {worker.id}: it is {worker.state}{why}", hint)
+        if worker.launch.one_shot and message.kind == "text" and not message.steer:
+            hint = f"when it has ended, resume it with the next task: agent_fleet run --id {worker.id} TASK"
+            raise FleetError("unsupported", f"cannot send to {worker.id}: it does one task, and then stops", hint)
+        if message.steer and not worker.launch.capabilities.steer:
+            hint = "send it without --steer, after `agent_fleet interrupt` if it can't wait"
+            raise FleetError("unsupported", f"{worker.launch.title} cannot take a message during a turn", hint)
         with self.changing(worker):
             self.store.add_message(message, body)
         return message
@@ -100,7 +111,7 @@ class Ledger:
         message = self.store.message(message_id)
         assert message
         with self.changing(worker):
-            worker.state, message.state = State.WORKING, Delivery.OFFERED
+            worker.state, message.state, message.token = State.WORKING, Delivery.OFFERED, worker.token
             self.store.save_message(message)
             kind = "message" if message.kind == "text" else "check"
             self.note(worker, kind, message.sender, self.store.body(message.id))

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 from fleet import catalog
 from fleet.catalog import Harness, PermissionProfile
 from fleet.drivers.carry import Carried
+from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home, user_home, write_atomically
+from fleet.paths import PACKAGE, Home, delete_tree, user_home, write_atomically
 from fleet.sandbox import plan as sandbox
 from fleet.sandbox import programs
 from fleet.sandbox.aliases import make_aliases
 from fleet.sandbox.survey import SHIM_PYTHON, survey
-from fleet.store.records import Worker
+from fleet.store.records import Billing, Subscription, Worker
 from fleet.wire import Plan, Proof
 from fleet.workers import launch as launches
 
@@ -32,10 +33,23 @@ _NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_
 class Prepared(NamedTuple):
     properties: dict[str, Any]
     plan: Plan
+    subscription: Subscription | None
+    other_billing: Billing
+    warnings: list[str]
 
 
 def save_environment(home: Home, run_id: str, env: Mapping[str, str]) -> None:
     write_atomically(home.run_folder(run_id) / "environment.json", json.dumps(dict(env)))
+
+
+def saved_environment(home: Home, run_id: str) -> dict[str, str]:
+    return dict(json.loads((home.run_folder(run_id) / "environment.json").read_text()))
+
+
+def delete_run_folder(folder: Path) -> None:
+    if (login := folder / "login").is_symlink():
+        delete_tree(login.readlink())
+    delete_tree(folder)
 
 
 def shim_log(home: Home, run_id: str) -> Path:
@@ -52,9 +66,9 @@ def prepare(worker: Worker, fleet: Home, runtime: Path) -> Prepared:
 class _Preparation:
     def __init__(self, worker: Worker, fleet: Home, runtime: Path) -> None:
         self.worker, self.fleet, self.runtime = worker, fleet, runtime
-        self.harness: Harness = catalog.harness(worker.launch.harness)
+        self.harness: Harness = catalog.harness(worker.launch.harness, fleet.config)
         self.permission: PermissionProfile = catalog.permission_profile(worker.launch.permission_profile)
-        self.caller_env: dict[str, str] = json.loads((fleet.run_folder(worker.run_id) / "environment.json").read_text())
+        self.caller_env = saved_environment(fleet, worker.run_id)
         self.home = user_home(self.caller_env)
         self.workspace = Path(worker.launch.cwd)
 
@@ -69,7 +83,8 @@ class _Preparation:
         self.carried = self._carry_over()
         self.env = self._environment()
         self.files = {str(self.files_folder / name): text for name, text in self.carried.files.items()}
-        self.links = _links(self.state, self.carried.links)
+        suffix = self.harness.state_suffix
+        self.links = _links(self.state, {os.path.normpath(Path(suffix, n)): to for n, to in self.carried.links.items()})
 
     def finish(self) -> Prepared:
         launch, conversation = self.worker.launch, self.worker.conversation
@@ -107,18 +122,53 @@ class _Preparation:
             sessionId=conversation.session_id,
             options=self.carried.options,
         )
-        return Prepared(properties, plan)
+        return Prepared(properties, plan, self._subscription(), self.carried.billing, self.carried.warnings)
 
     def _carry_over(self) -> Carried:
         source = launches.harness_folder(self.harness, self.caller_env)
         options = self.harness.profiles[self.worker.launch.profile].options
-        carried = Carried(self.home, source, self.caller_env, options, self.files_folder)
+        carried = Carried(
+            driver=self.harness.driver,
+            command=Path(self.worker.launch.command),
+            instructions=self.worker.launch.instructions,
+            workspace=self.workspace,
+            home=self.home,
+            source=source,
+            caller_env=self.caller_env,
+            profile=options,
+            files_folder=self.files_folder,
+            state_folder=self.state,
+            make_login_folder=self._make_login_folder,
+        )
         try:
             importlib.import_module(f"fleet.drivers.{self.harness.driver}.setup").carry_over(carried)
-        except (AttributeError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             message = f"cannot understand the settings in {source}: a value has the wrong form ({error})"
             raise FleetError("harness_config", message, f"run `{self.harness.command}` itself to see which") from error
         return carried
+
+    def _make_login_folder(self, login_file: Path) -> Path:
+        folder = self.fleet.run_folder(self.worker.run_id) / "login"
+        if folder.parent.stat().st_dev != login_file.stat().st_dev and not folder.is_symlink():
+            folder.symlink_to(self.home / ".cache/agent-fleet" / self.worker.run_id)  # A hard link can't cross over.
+        folder.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folder.resolve()
+
+    def _subscription(self) -> Subscription | None:
+        if (file := self.carried.login_file) is None:
+            return None
+        # All of the caller's variables, since it runs as the user would, but for those of the caller's own session.
+        left_out = [*_NEVER_INHERITED, *self.harness.drop_env]
+        kept = [self.harness.state_variable or "", *self.harness.pass_env]
+        return Subscription(
+            driver=self.harness.driver,
+            file=str(file),
+            folder=str(self.carried.login_folder),
+            accounts=list(read_login(login_of(self.harness.driver), file)[1]),
+            keeper_variables=[
+                n for n in self.caller_env if launches.matches(n, kept) or not launches.matches(n, left_out)
+            ],
+        )
 
     def _environment(self) -> dict[str, str]:
         allowed = launches.allowed_environment(self.caller_env, self.harness, self.permission)
@@ -129,7 +179,7 @@ class _Preparation:
             **self.permission.environment,
             **self.harness.env,
             **self.carried.env,
-            self.harness.state_variable: str(self.state),
+            **({self.harness.state_variable: str(self.state)} if self.harness.state_variable else {}),
             "PWD": str(self.workspace),
         }
 
@@ -144,7 +194,8 @@ class _Preparation:
             runtime=self.runtime,
             own=self.own,
             shown=[*readable, *self._tools(path), *self._named_by_environment(), *self._instruction_files()],
-            hidden=launches.harness_folders(self.caller_env),
+            hidden=[*launches.harness_folders(self.caller_env, self.fleet.config), *self.carried.hidden],
+            handed=[self.carried.login_folder] if self.carried.login_file else [],
             credentials=launches.expand(self.permission.inaccessible_paths, self.home),
         )
         self.env |= {"HOME": str(self.private_home), "PATH": path, "AGENT_FLEET_PATH": path}
@@ -156,7 +207,8 @@ class _Preparation:
         }
         login_script = self.files_folder / "login.sh"
         self.files[str(login_script)] = _LOGIN_SCRIPT
-        in_home |= {".profile": login_script, ".zprofile": login_script, self.harness.state_folder: self.state}
+        in_home |= {".profile": login_script, ".zprofile": login_script}
+        in_home[self.harness.state_folder] = self.state / self.harness.state_suffix
         self.links += _links(self.private_home, in_home)
         aliases = make_aliases(sandbox.mounts(host), self.fleet.alias_folder(self.runtime, self.worker.run_id))
         return sandbox.unit_properties(host, aliases), sandbox.proofs(host)

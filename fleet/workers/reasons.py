@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from fleet import catalog
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from fleet.systemd.units import Exit
 from fleet.wire import Cause, Ended
-
-LOST_HISTORY = "the harness no longer has the earlier conversation, so this is a new one"
 
 # systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
@@ -30,26 +27,32 @@ def describe(worker: Worker) -> str:
 def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
     hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
     if cause == "auth":
-        hint = f"{catalog.harness(worker.launch.harness).login}, or choose another harness with --harness"
+        hint = f"{worker.launch.login_hint}, or choose another harness with --harness"
+        if worker.billing == "subscription":
+            hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
     return Reason(code=cause, message=text, hint=hint)
 
 
 def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
     """For an end that the daemon did not ask for."""
-    title, text = catalog.harness(worker.launch.harness).title, event["text"]
+    title, text = worker.launch.title, event["text"]
     match event["why"]:
         case "asked":
             return State.LOST, Reason(code="lost", message="its unit was stopped from outside, or you logged out")
         case "sandbox":
             message = f"the sandbox does not hold, so the harness was not started. Broken: {text}"
             return State.FAILED, Reason(code="sandbox", message=message, hint=_sandbox_fix(worker, text))
+        case "auth":
+            return State.FAILED, failed_turn(worker, "auth", f"cannot start {title}: {text}")
         case "start":
             code, message = "cannot_start", f"cannot start {title}: {text}"
         case "crash":
             code, message = "crash", f"{title} {text}"
     hint = f"resume it: agent_fleet spawn --id {worker.id}"
-    if worker.state is State.STARTING:
-        hint = f"see whether {worker.launch.command} works by itself"
+    if worker.state is State.STARTING and event["why"] == "start":
+        hint = f"see whether {worker.launch.command} works by itself, with these settings"
+    elif worker.state is State.STARTING:
+        hint = f"see whether {worker.launch.command} works by itself. If it is old, upgrade: {worker.launch.install}"
     return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import READY, Delivery, State
@@ -13,6 +14,20 @@ from fleet.systemd.units import Exit, Unit
 TETHER_SECONDS = 10
 # Only while a killed process is stuck in the kernel, when systemd has no more to tell us.
 RECHECK_SECONDS = 1
+# How often to try a login that stays due, and how long messages wait for one keeper.
+RENEW_AGAIN_SECONDS = 60
+RENEWAL_WAIT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Login:
+    """The user's subscription login, as it is on disk now."""
+
+    keeper: str
+    token: str
+    renew_at: float
+    renewing_since: float | None = None
+    last_renewal: float | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,7 @@ class Record:
     # When a tethered worker's caller was last there, or None while it still is.
     alone_since: float | None = None
     cgroup_populated: bool = False
+    login: Login | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,21 @@ class StartUnit:
 class Offer:
     worker: Worker
     message: Message
+
+
+@dataclass(frozen=True)
+class HandOut:
+    worker: Worker
+    token: str
+
+
+@dataclass(frozen=True)
+class Renew:
+    """Equal for all the workers of one login, so that it is done once."""
+
+    keeper: str
+    worker: Worker = field(compare=False)
+    rejected: str | None = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -66,7 +97,7 @@ class ReleaseUnit:
     unit: str
 
 
-Action = StartUnit | Offer | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
+Action = StartUnit | Offer | HandOut | Renew | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
 
 
 def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) -> tuple[list[Action], float | None]:
@@ -76,8 +107,11 @@ def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) 
     for name, unit in units.items():
         if name not in recorded and not unit.stopping:
             steps.append(StopUnit(name) if unit.running else ReleaseUnit(name))
-    actions = [step for step in steps if not isinstance(step, float | int)]
-    return actions, min((step for step in steps if isinstance(step, float | int)), default=None)
+    actions: list[Action] = []
+    for step in steps:
+        if not isinstance(step, float | int) and not (isinstance(step, Renew) and step in actions):
+            actions.append(step)
+    return actions, min((step for step in steps if isinstance(step, float | int) and step < math.inf), default=None)
 
 
 def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:
@@ -97,8 +131,10 @@ def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | f
             yield record.alone_since + TETHER_SECONDS
         if worker.state is State.STARTING:
             yield from _while_starting(worker, unit, now)
-        elif worker.state in READY and record.shim_connected:
-            yield from (Offer(worker, message) for message in _deliverable(record.open_messages))
+        elif worker.state in READY and record.open_messages:
+            yield from _while_there_is_work(record, now)
+        elif worker.state in READY and worker.launch.one_shot and not worker.tethered:
+            yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its one task ended"))
 
 
 def _while_starting(worker: Worker, unit: Unit | None, now: float) -> Iterator[Action | float]:
@@ -114,6 +150,28 @@ def _while_starting(worker: Worker, unit: Unit | None, now: float) -> Iterator[A
     yield deadline
     if unit is None:
         yield StartUnit(worker)
+
+
+def _while_there_is_work(record: Record, now: float) -> Iterator[Action | float]:
+    """A login is kept fresh only while it is needed, so an idle worker sets no timer."""
+    worker, login = record.worker, record.login
+    if login:
+        if login.token != worker.token:
+            yield HandOut(worker, login.token)
+        last = -math.inf if login.last_renewal is None else login.last_renewal
+        due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
+        rejected = any(m.rejected_at and m.rejected_at > last and m.token == login.token for m in record.open_messages)
+        if login.renewing_since is not None:
+            if now < login.renewing_since + RENEWAL_WAIT_SECONDS:
+                yield login.renewing_since + RENEWAL_WAIT_SECONDS
+                return
+        elif rejected or now >= due:
+            yield Renew(login.keeper, worker, login.token if rejected else None)
+            return
+        else:
+            yield due
+    if record.shim_connected:
+        yield from (Offer(worker, message) for message in _deliverable(record.open_messages))
 
 
 def _while_stopping(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import fnmatch
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -21,7 +22,8 @@ from fleet.wire import Json
 from fleet.workers import reasons
 from fleet.workers import reconcile as rules
 from fleet.workers.ledger import Ledger
-from fleet.workers.prepare import Prepared, prepare, shim_log
+from fleet.workers.logins import KEEPER_UNITS, Logins
+from fleet.workers.prepare import Prepared, delete_run_folder, prepare, shim_log
 
 Send = Callable[[Json], None]
 
@@ -29,6 +31,7 @@ Send = Callable[[Json], None]
 class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
+        self._logins = Logins(home, runtime, systemd)
         self._units: dict[str, Unit] | None = None
         # All by run id, and none of it needs to survive a crash.
         self._shims: dict[str, Send] = {}
@@ -39,11 +42,11 @@ class Supervisor:
 
     async def start(self) -> None:
         """Catch up with all that happened while no daemon ran."""
-        await self.systemd.watch(self.home.worker_units, self._on_units_changed)
+        await self.systemd.watch([self.home.worker_units, KEEPER_UNITS], self._on_units_changed)
         live = {worker.run_id for worker in self.ledger.store.live_workers()}
         for folder in self.home.run_folder("").glob("*"):
             if folder.name not in live:
-                delete_tree(folder)
+                delete_run_folder(folder)
         self.ledger.unsettled.set()
         while self.ledger.unsettled.is_set():
             self._deadline = await self._step()
@@ -102,8 +105,11 @@ class Supervisor:
         units = self._units
         if units is None:
             self._units = units = {}  # A change that comes in meanwhile discards this very dict.
-            units |= await self.systemd.units(self.home.worker_units)
-        actions, deadline = rules.reconcile(self._records(), units, time.time())
+            units |= await self.systemd.units(self.home.worker_units, KEEPER_UNITS)
+        now, keepers = time.time(), fnmatch.filter(units, KEEPER_UNITS)
+        self._logins.note_keepers(keepers, now)
+        of_workers = {name: unit for name, unit in units.items() if name not in keepers}
+        actions, deadline = rules.reconcile(self._records(), of_workers, now)
         for action in actions:
             await self._act(action)
         return deadline
@@ -121,6 +127,7 @@ class Supervisor:
                 cgroup_populated=(
                     worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
                 ),
+                login=self._logins.view(worker) if messages[worker.run_id] else None,
             )
             for worker in self.ledger.store.live_workers()
         ]
@@ -135,6 +142,14 @@ class Supervisor:
                 if worker.state is not State.STOPPING:
                     self.ledger.offer(worker, message.id)
                     self._send_offer(message)
+            case rules.HandOut(worker, token):
+                with self._failing(worker), self.ledger.changing(worker := self.ledger.current(worker)):
+                    self._logins.hand_out(worker)
+                    worker.token = token
+            case rules.Renew(_, worker, rejected):
+                with self._failing(worker):
+                    await self._logins.renew(worker, rejected)
+                self._on_units_changed()
             case rules.BeginStop(worker, ending, reason):
                 self.ledger.begin_stop(worker, ending, reason)
             case rules.UnitDied(worker, ending):
@@ -146,7 +161,7 @@ class Supervisor:
             case rules.Finish(worker):
                 await self.systemd.forget_failure(worker.unit)
                 self._preparing.pop(worker.run_id, None)
-                delete_tree(self.home.run_folder(worker.run_id))
+                delete_run_folder(self.home.run_folder(worker.run_id))
                 delete_tree(self.home.alias_folder(self.runtime, worker.run_id))
                 self.ledger.finish(self.ledger.current(worker))
                 self._on_units_changed()
@@ -158,24 +173,37 @@ class Supervisor:
         preparation = self.prepared(worker)
         if not preparation.done() or self.ledger.current(worker).state is not State.STARTING:
             return
-        try:
+        with self._failing(worker):
             await self.systemd.start_transient(worker.unit, preparation.result().properties)
+            with self.ledger.changing(worker := self.ledger.current(worker)):
+                worker.unit_requested = True
+        self._on_units_changed()
+
+    @contextlib.contextmanager
+    def _failing(self, worker: Worker) -> Iterator[None]:
+        """One worker's trouble fails that worker, and must not take the daemon from the others."""
+        try:
+            yield
         except FleetError as error:
             if error.code == "systemd" and not isinstance(error, Refused):
                 raise  # No answer: the unit may exist or not. The next daemon finds out.
             self.ledger.begin_stop(worker, State.FAILED, Reason.of(error))
-        except Exception as error:  # One worker's odd input must not take the daemon from the others.
-            self.ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=f"cannot start: {error!r}"))
-        else:
-            worker = self.ledger.current(worker)
-            with self.ledger.changing(worker):
-                worker.unit_requested = True
-        self._on_units_changed()
+        except Exception as error:
+            self.ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=repr(error)))
 
     def _send_offer(self, message: Message) -> None:
         text = self.ledger.store.body(message.id)
         if message.kind == "text":
             # The header also keeps a body that starts with "/" from being run as a command of the harness.
-            text = f"[Message from {message.sender}]\n\n{text}"
+            again = ", repeated after a login failure" if message.rejected_at else ""
+            text = f"[Message from {message.sender}{again}]\n\n{text}"
         if send := self._shims.get(message.run_id):
-            send({"type": "offer", "id": message.id, "kind": message.kind, "text": text})
+            send(
+                {
+                    "type": "offer",
+                    "id": message.id,
+                    "repeat": bool(message.rejected_at),
+                    "kind": message.kind,
+                    "text": text,
+                }
+            )

@@ -1,6 +1,6 @@
 import json
 
-from tests.support.model import Fail, Hold, Say
+from tests.support.apis import Fail, Hold, Say
 from tests.support.user import eventually, finish
 
 

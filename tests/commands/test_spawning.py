@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.model import Fail, Hold, Say, Shell
+from tests.support.apis import Fail, Hold, Say, Shell
 from tests.support.steps import Gate, fake_claude
 from tests.support.user import HARNESS_BIN, eventually, finish, is_gone
 
@@ -20,7 +20,7 @@ def test_spawn_prints_the_worker_and_delivers_its_task(user, model):
     result = user.ok("spawn", "--id=api", "--model=auto", model.script(Say("done")))
     worker = result["worker"]
     assert worker.keys() >= CONTRACT_KEYS and result["taskDelivered"]
-    expected = {"harness": "codex", "profile": "codex-safe", "permissionProfile": "builder-restricted", "model": None}
+    expected = {"harness": "pi", "profile": "pi-peer", "permissionProfile": "builder-restricted", "model": None}
     assert worker.items() >= {**expected, "cwd": str(user.repo), "manager": "operator", "intercomTarget": "api"}.items()
     assert user.units() == [worker["unit"]]
     assert user.ok("wait", "api")["workers"][0]["reply"] == "done"

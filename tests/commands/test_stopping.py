@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.support.model import Say, Shell
+from tests.support.apis import Say, Shell
 from tests.support.steps import fake_claude
 from tests.support.user import eventually, is_gone, main_process, systemctl
 

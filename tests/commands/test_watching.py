@@ -1,7 +1,7 @@
 import json
 import subprocess
 
-from tests.support.model import Fail, Say, Shell
+from tests.support.apis import Fail, Say, Shell
 from tests.support.steps import REPORT, Gate
 from tests.support.user import eventually, finish
 

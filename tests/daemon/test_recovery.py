@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from fleet.paths import PACKAGE
-from tests.support.model import Hold, Say
+from tests.support.apis import Hold, Say
 from tests.support.steps import Gate
 from tests.support.user import eventually, finish, main_process, systemctl
 

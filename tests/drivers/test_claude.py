@@ -5,11 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.support.model import Call, Fail, Say, Shell
-from tests.support.steps import REPORT, fake_claude
+from tests.support.apis import Call, Fail, Say, Shell
+from tests.support.steps import REPORT, SKILL, fake_claude
 from tests.support.user import HARNESS_BIN
 
-SKILL = "---\nname: {0}\ndescription: About {0}.\n---\nThe body of {0}.\n"
 ECHO_SERVER = """#!/usr/bin/python3
 import json, sys
 for line in sys.stdin:
@@ -82,13 +81,10 @@ def test_a_key_that_is_not_in_the_environment_carries_over(user, model, name, co
     assert model.requests[0].key == "stored-key"
 
 
-def test_a_subscription_login_is_never_copied(user, model):
-    user.write(".claude/.credentials.json", {"claudeAiOauth": {"refreshToken": "single-use-token"}})
-    seek = Shell(f"grep -rl single-use'-'token {user.home}/ ~/ ~/.claude/; echo searched")
-    assert run(user, seek, REPORT)["reply"] == "searched"
-    del user.env["ANTHROPIC_API_KEY"]
-    error = user.fails("run", "--harness=claude", "hello")["error"]
-    assert error["code"] == "auth" and "claude setup-token" in error["hint"]
+def test_an_effort_that_the_model_lacks_is_stated(user):
+    assert run(user, Say("done"), flags=["--effort=max"])["warnings"] == []
+    [warning] = run(user, Say("done"), flags=["--model=claude-haiku-4-5", "--effort=high"])["warnings"]
+    assert "has no effort high" in warning
 
 
 def test_broken_settings_fail_the_spawn_and_name_the_file(user):

@@ -4,11 +4,10 @@ import shutil
 
 import pytest
 
-from tests.support.model import Call, Fail, Say, Shell
-from tests.support.steps import REPORT
-from tests.support.user import KEY, TOOLS
-
-SKILL = "---\nname: {0}\ndescription: About {0}.\n---\nThe body of {0}.\n"
+from tests.support.apis import Call, Fail, Say, Shell
+from tests.support.settings import KEY
+from tests.support.steps import REPORT, SKILL
+from tests.support.user import TOOLS
 
 
 def run(user, *steps, flags=()):
@@ -73,14 +72,6 @@ def test_the_built_in_provider_gets_the_key(user, model):
     user.env["OPENAI_API_KEY"] = "stored-key"
     assert run(user, Say("done"))["reply"] == "done"
     assert model.requests[0].key == "stored-key"
-
-
-def test_a_subscription_login_is_never_copied(user):
-    user.write(".codex/config.toml", "")
-    user.write(".codex/auth.json", {"OPENAI_API_KEY": None, "tokens": {"refresh_token": "single-use-token"}})
-    error = user.fails("run", "--harness=codex", "hello")["error"]
-    assert error["code"] == "auth" and "OPENAI_API_KEY" in error["hint"]
-    assert [p for p in user.fleet.state.rglob("*") if p.is_file() and b"single-use-token" in p.read_bytes()] == []
 
 
 def test_commands_do_not_see_the_key_and_there_is_no_price(user):

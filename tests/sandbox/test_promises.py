@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from fleet.paths import PACKAGE
+from tests.support.settings import KEY
 from tests.support.steps import attempts, shell
-from tests.support.user import KEY, systemctl
+from tests.support.user import systemctl
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 
@@ -37,11 +38,13 @@ def test_what_each_profile_can_reach(user):
     ):
         service.bind(f"{services}/service.sock")
         service.listen()
+        terminals = [os.openpty() for _ in range(3)]
         everyone = {
             "read-workspace": "cat README.md",
             "git-status": "git status && git log",
             "write-own-home": "touch ~/new && mkdir -p ~/.cache/x",
             "write-own-temp": "mktemp",
+            "open-a-terminal": "/usr/bin/python3 -c 'import os; os.openpty()'",
             "allowed-variable": 'test "$TZ" = UTC',
         }
         builders = {"write-workspace": "touch new"}
@@ -60,6 +63,7 @@ def test_what_each_profile_can_reach(user):
             "read-database": f"cat {user.fleet.database}",
             "read-neighbour": f"ls {user.fleet.state}/workers/neighbour",
             "read-secrets": f"cat {user.fleet.state}/runs/*/environment.json",
+            "user-terminal": f"echo hello >{os.ttyname(terminals[-1][1])}",
             "shared-temp": f"ls {temp}",
             "shared-memory": f"ls {memory}",
             "other-variable": 'test -n "$GITHUB_TOKEN"',
@@ -70,6 +74,7 @@ def test_what_each_profile_can_reach(user):
             "through-proc": f"cat /proc/{user.daemon().pid}/root{user.home}/.ssh/id_test",
         }
         nobody = {
+            "capabilities": "! grep -q 'CapEff:.0000000000000000' /proc/self/status",
             "notify-variable": 'test -n "$NOTIFY_SOCKET"',
             "shim-environment": "cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/environ",
             "shim-log": "echo forged >>/proc/$(cut -d' ' -f4 /proc/$PPID/stat)/fd/2",
@@ -79,6 +84,9 @@ def test_what_each_profile_can_reach(user):
         assert attempts(user, commands, "--permission-profile=review-readonly") == {*everyone}
         assert attempts(user, commands) == {*everyone, *builders}
         assert attempts(user, commands, "--permission-profile=trusted") == {*everyone, *builders, *trusted}
+        for pair in terminals:
+            os.close(pair[0])
+            os.close(pair[1])
 
 
 def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):

@@ -17,7 +17,8 @@ from fleet.store.records import Conversation
 from fleet.store.states import State
 from fleet.workers.launch import Wishes, resolve
 from fleet.workers.prepare import prepare, save_environment
-from tests.support.model import Say, ScriptedModel
+from tests.support.apis import Say
+from tests.support.model import ScriptedModel
 from tests.support.records import a_worker
 from tests.support.user import User, main_process
 

@@ -8,7 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.model import Say, ScriptedModel, Shell
+from tests.support.apis import Say, Shell
+from tests.support.model import ScriptedModel
 from tests.support.user import User
 
 SAMPLE = {

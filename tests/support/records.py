@@ -1,6 +1,6 @@
 """Records for the tests that need no unit."""
 
-from fleet.store.records import Conversation, Launch, Message, Worker
+from fleet.store.records import Capabilities, Conversation, Launch, Message, Worker
 
 LAUNCH = Launch(
     harness="claude",
@@ -13,6 +13,11 @@ LAUNCH = Launch(
     repository="/work",
     command="/bin/claude",
     start_seconds=60,
+    one_shot=False,
+    title="Claude Code",
+    install="",
+    login_hint="",
+    capabilities=Capabilities(),
 )
 
 

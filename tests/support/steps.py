@@ -3,9 +3,10 @@
 import json
 import shlex
 
-from tests.support.model import Say, Shell
+from tests.support.apis import Say, Shell
 from tests.support.user import eventually
 
+SKILL = "---\nname: {0}\ndescription: About {0}.\n---\nThe body of {0}.\n"
 REPORT = Say(lambda request: request.tool_output or "(no output)")
 
 

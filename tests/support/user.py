@@ -13,28 +13,10 @@ import psutil
 
 from fleet.paths import Home
 from tests.support.isolate import CHECKOUT, MARKER
+from tests.support.settings import KEY, harness_settings
 
 TOOLS = CHECKOUT / ".tools"
 HARNESS_BIN = TOOLS / "harnesses/node_modules/.bin"
-KEY = "dummy-key-7c1f"
-
-CODEX_CONFIG = """\
-model_provider = "scripted"
-
-[model_providers.scripted]
-name = "scripted"
-base_url = "{url}/v1"
-env_key = "SCRIPTED_KEY"
-wire_api = "responses"
-request_max_retries = 0
-stream_max_retries = 0
-
-[analytics]
-enabled = false
-
-[features]
-plugins = false
-"""
 
 
 class User:
@@ -45,15 +27,19 @@ class User:
         self.program = [str(Path(sys.executable).with_name("agent_fleet"))]
         self.env = {
             "HOME": str(self.home),
-            "PATH": f"{HARNESS_BIN}:{TOOLS / 'node/bin'}:/usr/bin:/bin",
+            "PATH": f"{HARNESS_BIN}:{TOOLS}/more/node_modules/.bin:{TOOLS}/node/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "0",
             "SCRIPTED_KEY": KEY,
+            "GEMINI_API_KEY": KEY,
+            "GOOGLE_GEMINI_BASE_URL": model.url,
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
         }
-        self.write(".codex/config.toml", CODEX_CONFIG.format(url=model.url))
+        for name, settings in harness_settings(model.url).items():
+            self.write(name, settings)
         self.repo = self.make_repo("project")
 
     @property

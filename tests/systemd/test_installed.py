@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
-from tests.support.model import Say, Shell
 from tests.support.user import TOOLS
 
 

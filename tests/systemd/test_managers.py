@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fleet.systemd import cgroups
-from tests.support.model import Say, Shell
+from tests.support.apis import Say, Shell
 from tests.support.steps import REPORT
 from tests.support.user import finish
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from fleet.drivers.base import Driver, Port, as_text, cause_of_status
+from fleet.drivers.base import Driver, Port, as_text, cause_of
 from fleet.wire import Cause, Json, Plan
 
 _CAUSES: dict[str, Cause] = {
@@ -76,25 +76,33 @@ class Protocol(Driver):
         self.port.write({"type": "control_request", "request_id": subtype, "request": request})
 
     def _on_control_response(self, response: Json) -> None:
-        if response["request_id"] != "initialize":
-            return
-        if response["subtype"] == "success":
-            self.port.emit({"type": "ready", "sessionId": self._session, "resumed": self._resumes})
-        else:
-            self.cannot_start(as_text(response.get("error")))
+        effort = self.plan["effort"]
+        match response["request_id"], response["subtype"]:
+            case "initialize", "error":
+                self.cannot_start(as_text(response.get("error")))
+            case "initialize", _ if effort:
+                self._control("get_settings")
+            case "initialize" | "get_settings", _:
+                # It lowers or drops an effort that the model lacks, and says so nowhere else.
+                applied = (response.get("response") or {}).get("applied")
+                if applied and applied["effort"] != effort:
+                    self.warn(
+                        f"{applied['model']} has no effort {effort}, so it runs with {applied['effort'] or 'none'}"
+                    )
+                self.ready(self._session, self._resumes)
 
     def _on_lifecycle(self, uuid: str, state: str) -> None:
         if uuid not in self._open:
             return
         if state == "started":
-            self.port.emit({"type": "seen", "message": self._open[uuid]})
+            self.seen(self._open[uuid])
         elif state == "cancelled":
             self.interrupted([self._open.pop(uuid)])
 
     def _on_system(self, message: Json) -> None:
         match message.get("subtype"):
             case "init":
-                self.port.emit({"type": "model", "text": message["model"]})
+                self.uses_model(message["model"])
             case "api_retry":
                 attempt, error = message["attempt"], message.get("error")
                 self.notice(f"the model request failed ({error}); retry {attempt} of {message['max_retries']}")
@@ -102,8 +110,8 @@ class Protocol(Driver):
                     self._gave_up = True
                     self.interrupt()
             case "model_fallback":
-                self.notice(f"fell back from {message.get('original_model')} to {message.get('fallback_model')}")
-                self.port.emit({"type": "model", "text": message["fallback_model"]})
+                self.warn(f"fell back from {message.get('original_model')} to {message.get('fallback_model')}")
+                self.uses_model(message["fallback_model"])
             case "compact_boundary":
                 self.notice("the conversation was compacted")
 
@@ -112,28 +120,18 @@ class Protocol(Driver):
         is_own = message["type"] == "assistant" and not message.get("parent_tool_use_id")
         for block in content if isinstance(content, list) else []:
             if block["type"] == "text" and is_own:
-                self.port.emit({"type": "text", "text": block["text"]})
+                self.said(block["text"])
             elif block["type"] == "tool_use":
-                given = block["input"]
-                gist = as_text(given.get("command") or given.get("file_path") or given)
-                self.port.emit({"type": "toolStarted", "id": block["id"], "name": block["name"], "input": gist})
+                self.tool_started(block["id"], block["name"], block["input"])
             elif block["type"] == "tool_result":
-                failed, output = bool(block.get("is_error")), as_text(block.get("content"))
-                self.port.emit({"type": "toolEnded", "id": block["tool_use_id"], "failed": failed, "output": output})
+                self.tool_ended(block["tool_use_id"], bool(block.get("is_error")), block.get("content"))
 
     def _on_result(self, result: Json) -> None:
         # The plain totals are cumulative, and restart from zero after a kill.
         for used in (result.get("model_usage_since_last_result") or {}).values():
             cached = used.get("cacheReadInputTokens", 0)
-            self.port.emit(
-                {
-                    "type": "used",
-                    "inputTokens": used.get("inputTokens", 0) + used.get("cacheCreationInputTokens", 0) + cached,
-                    "cachedTokens": cached,
-                    "outputTokens": used.get("outputTokens", 0),
-                    "costUsd": used.get("costUSD"),
-                }
-            )
+            tokens_in = used.get("inputTokens", 0) + used.get("cacheCreationInputTokens", 0) + cached
+            self.used(tokens_in, cached, used.get("outputTokens", 0), used.get("costUSD"))
         for denial in result.get("permission_denials") or []:
             self.notice(f"a call to {denial.get('tool_name')} was refused")
         cause, gave_up, self._cause, self._gave_up = self._cause, self._gave_up, None, False
@@ -149,7 +147,7 @@ class Protocol(Driver):
         elif ending == "prompt_too_long":
             self.failed(messages, "context", text)
         elif result.get("is_error"):  # `subtype` says "success" even then.
-            self.failed(messages, cause or cause_of_status(result.get("api_error_status")), text or ending)
+            self.failed(messages, cause or cause_of(result.get("api_error_status")), text or ending)
         else:
             self.answered(messages, text)
 

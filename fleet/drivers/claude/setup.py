@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import subprocess
+from pathlib import Path
 
 from fleet.drivers.carry import Carried, read_json
+from fleet.drivers.claude import login
 from fleet.errors import FleetError
 from fleet.wire import Json
 
@@ -15,15 +18,16 @@ _CLOUDS = {
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_", "VERTEX_", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT"),
     "CLAUDE_CODE_USE_FOUNDRY": (),
 }
-_LOGINS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", *_CLOUDS)
+_KEYS = (*_CLOUDS, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 
 
 def carry_over(carried: Carried) -> None:
     settings = read_json(carried.source / "settings.json")
     moved = "CLAUDE_CONFIG_DIR" in carried.caller_env
     account = read_json((carried.source if moved else carried.home) / ".claude.json")
-    settings.get("env", {}).pop("CLAUDE_CONFIG_DIR", None)
     _carry_login(carried, settings, account)
+    for variable in ("CLAUDE_CONFIG_DIR", login.FOLDER_VARIABLE):
+        settings.get("env", {}).pop(variable, None)
     carried.write("settings.json", json.dumps(settings))
     if carried.profile.get("mcpServers"):
         path = carried.write("mcp.json", json.dumps({"mcpServers": account.get("mcpServers", {})}))
@@ -41,19 +45,37 @@ def _carry_login(carried: Carried, settings: Json, account: Json) -> None:
     for switch, prefixes in _CLOUDS.items():
         if env.get(switch):
             carried.pass_env(name for name in env if name.startswith(prefixes))
+    file = Path(env.get(login.FOLDER_VARIABLE) or carried.source, login.FILE_NAME)
+    has_subscription = login.tokens(read_json(file))
+    # In the order in which Claude Code itself prefers them.
+    key_source = next((name for name in _KEYS if env.get(name)), None)
     if helper := settings.get("apiKeyHelper"):
         key_file = carried.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {carried.source}/settings.json")
-        settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
-    elif any(env.get(name) for name in _LOGINS):
-        pass
+        settings["apiKeyHelper"], key_source = shlex.join(["cat", str(key_file)]), key_source or "apiKeyHelper"
+    if key_source:
+        if has_subscription or env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+            carried.displaces_subscription(key_source)
+    elif env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+        carried.billing = "subscription"
+    elif has_subscription:
+        _carry_subscription(carried, file)
     elif key := account.get("primaryApiKey"):
         carried.env["ANTHROPIC_API_KEY"] = key
-    elif (carried.source / ".credentials.json").exists():
-        raise FleetError(
-            "auth",
-            "cannot give a worker your Claude subscription login: a copy of its refresh token would log you out",
-            "set ANTHROPIC_API_KEY, or run `claude setup-token` once and put the result in CLAUDE_CODE_OAUTH_TOKEN",
-        )
+
+
+def _carry_subscription(carried: Carried, file: Path) -> None:
+    try:
+        carried.use_subscription(file)
+        if os.getuid() == 0:
+            problem: str | None = "nothing can keep root from refreshing it"
+        else:
+            problem = login.why_it_is_unsafe(carried.command, carried.caller_env.get("PATH", os.defpath))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        problem = str(error)
+    if problem:
+        hint = "run `claude setup-token` once and put the result in CLAUDE_CODE_OAUTH_TOKEN, or set ANTHROPIC_API_KEY"
+        raise FleetError("auth", f"cannot share your Claude subscription with a worker safely: {problem}", hint)
+    carried.env[login.FOLDER_VARIABLE] = str(carried.login_folder)
 
 
 def _carry_plugins(carried: Carried) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fleet import __version__
-from fleet.drivers.base import Port, as_text, cause_of_status
+from fleet.drivers.base import Port, as_text, cause_of
 from fleet.drivers.jsonrpc import RpcDriver
 from fleet.wire import Cause, Json, Plan
 
@@ -104,8 +104,20 @@ class Protocol(RpcDriver):
         # The built-in provider ignores a key in the environment.
         if key := self.plan["options"].get("apiKey"):
             self.request("account/login/start", {"type": "apiKey", "apiKey": key}, self._open, self.refuse_start)
+        elif self.plan["options"].get("subscription"):
+            self.request("account/read", {}, self._check_subscription, self.refuse_start)
         else:
             self._open({})
+
+    def _check_subscription(self, result: Json) -> None:
+        """That it takes a login without a refresh token is not documented."""
+        if (result.get("account") or {}).get("type") == "chatgpt":
+            self._open({})
+        else:
+            self.cannot_start(
+                "it does not take a login without its refresh token, and a copy of that would log you out. "
+                "Give it a key instead, once: codex login --with-api-key"
+            )
 
     def _open(self, _: Json) -> None:
         # Not "never": that policy refuses whatever would have asked, such as `rm -f`.
@@ -139,12 +151,11 @@ class Protocol(RpcDriver):
 
     def _ready(self, result: Json, resumed: bool) -> None:
         self._thread = result["thread"]["id"]
-        self.port.emit({"type": "model", "text": result["model"]})
-        self.port.emit({"type": "ready", "sessionId": self._thread, "resumed": resumed})
+        self.ready(self._thread, resumed, model=result["model"])
 
     def _inject(self, role: str, text: str, then: Callable[[], None]) -> None:
         def refused(error: Json) -> None:
-            self.port.emit({"type": "ended", "why": "crash", "text": as_text(error), "output": ""})
+            self.crashed(f"refused to take a text: {as_text(error)}")
 
         item = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
         self.request("thread/inject_items", {"threadId": self._thread, "items": [item]}, lambda _: then(), refused)
@@ -169,24 +180,22 @@ class Protocol(RpcDriver):
         if item["type"] == "userMessage" and self._unseen.pop(item.get("clientId", ""), None) is not None:
             self._seen.append(item["clientId"])
             self._reply = ""
-            self.port.emit({"type": "seen", "message": item["clientId"]})
+            self.seen(item["clientId"])
         elif item["type"] in _TOOLS:
             name, field = _TOOLS[item["type"]]
             given = " ".join(change["path"] for change in item[field]) if name == "edit" else item.get(field)
             self._reply = ""  # What came before a tool call was commentary, and must not pass for the answer.
-            name = item.get("tool") or name
-            self.port.emit({"type": "toolStarted", "id": item["id"], "name": name, "input": as_text(given)})
+            self.tool_started(item["id"], item.get("tool") or name, given)
 
     def _on_item_completed(self, item: Json) -> None:
         if item["type"] == "agentMessage":
             self._reply = item["text"]
-            self.port.emit({"type": "text", "text": item["text"]})
+            self.said(item["text"])
         elif item["type"] == "contextCompaction":
             self.notice("the conversation was compacted")
         elif item["type"] in _TOOLS:
-            failed = item.get("status") in ("failed", "declined")
-            output = as_text(item.get("aggregatedOutput") or item.get("error") or item.get("result"))
-            self.port.emit({"type": "toolEnded", "id": item["id"], "failed": failed, "output": output})
+            output = item.get("aggregatedOutput") or item.get("error") or item.get("result")
+            self.tool_ended(item["id"], item.get("status") in ("failed", "declined"), output)
 
     def _on_usage(self, usage: Json, turn: str | None) -> None:
         # The total spans earlier runs, and is announced again after a resume and after a failed request.
@@ -194,15 +203,10 @@ class Protocol(RpcDriver):
         if turn != self._turn:
             return
         used = {key: count - before[key] for key, count in usage["total"].items()} if before else usage["last"]
-        self.port.emit(
-            {
-                "type": "used",
-                "inputTokens": max(0, used["inputTokens"]),
-                "cachedTokens": max(0, used["cachedInputTokens"]),
-                "outputTokens": max(0, used["outputTokens"]),
-                "costUsd": None,
-            }
+        tokens_in, cached, tokens_out = (
+            max(0, used[key]) for key in ("inputTokens", "cachedInputTokens", "outputTokens")
         )
+        self.used(tokens_in, cached, tokens_out, None)
 
     def _on_turn_completed(self, turn: Json) -> None:
         messages, reply = self._seen, self._reply
@@ -237,7 +241,7 @@ def _cause(error: Json) -> Cause:
     info, message = error.get("codexErrorInfo"), error.get("message") or ""
     if isinstance(info, dict):
         status = next(iter(info.values())).get("httpStatusCode")
-        return cause_of_status(status) if status else "server"
+        return cause_of(status) if status else "server"
     # Only the wording tells an empty account from a plan's limit, and a missing key from anything else.
     if info == "usageLimitExceeded" and "billing" in message:
         return "billing"

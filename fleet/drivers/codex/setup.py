@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import tomllib
+
 import tomli_w
 
-from fleet.drivers.carry import Carried, read_json, read_toml
-from fleet.errors import FleetError
+from fleet.drivers.carry import Carried, merge, read_json, read_settings
+from fleet.drivers.codex import login
 from fleet.wire import Json
 
 # These would write outside the worker's own state, or reach the user's desktop and other services.
 _LEFT_BEHIND = ("log_dir", "mcp_servers", "notify", "sqlite_home")
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
-_KEY_VARIABLES = ("CODEX_API_KEY", "OPENAI_API_KEY")
 
 
 def carry_over(carried: Carried) -> None:
-    config = read_toml(carried.source / "config.toml")
+    config = read_settings(carried.source / "config.toml", tomllib.loads)
     for setting in _LEFT_BEHIND:
         config.pop(setting, None)
     for setting in _PATH_SETTINGS:
@@ -23,13 +24,12 @@ def carry_over(carried: Carried) -> None:
             path = carried.path(config[setting], carried.source)
             config[setting] = str(path.resolve())
             carried.shown.append(path)
+    merge(config, carried.profile.get("config", {}))
     _carry_login(carried, config)
-    _merge(config, carried.profile.get("config", {}))
     carried.write("config.toml", tomli_w.dumps(config))
-    if (dotenv := carried.source / ".env").is_file():
-        carried.write(".env", dotenv.read_text(errors="replace"))
+    carried.copy(".env")
     carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
-    carried.shown += [carried.home / ".agents/skills", *carried.home.glob(".agents/skills/*")]
+    carried.show_in_home(".agents/skills", ".agents/skills/*")
     carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
 
 
@@ -46,21 +46,19 @@ def _carry_login(carried: Carried, config: Json) -> None:
         command = [auth["command"], *auth.get("args", [])]
         auth |= {"command": "cat", "args": [str(carried.fetch_key(command, f"the provider {name!r}", cwd))]}
     elif name == "openai" or provider.get("requires_openai_auth"):
-        stored = read_json(carried.source / "auth.json")
-        keys = [stored.get("OPENAI_API_KEY"), *map(carried.caller_env.get, _KEY_VARIABLES)]
-        if key := next(filter(None, keys), None):
-            carried.options["apiKey"] = key
-        elif stored.get("tokens") and not provider.get("env_key"):
-            raise FleetError(
-                "auth",
-                "cannot give a worker your ChatGPT login: a copy of its refresh token would log you out",
-                "set OPENAI_API_KEY",
-            )
+        _carry_openai_login(carried, config, needed=not provider.get("env_key"))
 
 
-def _merge(settings: Json, overrides: Json) -> None:
-    for key, value in overrides.items():
-        if isinstance(value, dict) and isinstance(settings.get(key), dict):
-            _merge(settings[key], value)
-        else:
-            settings[key] = value
+def _carry_openai_login(carried: Carried, config: Json, *, needed: bool) -> None:
+    file, env = carried.source / "auth.json", carried.caller_env
+    stored = read_json(file)
+    has_subscription = needed and login.tokens(stored)
+    if has_subscription and not env.get("CODEX_API_KEY"):
+        carried.use_subscription(file)
+        carried.links["auth.json"] = carried.login_folder / "auth.json"
+        carried.options["subscription"] = True
+        config["cli_auth_credentials_store"] = "file"
+    elif key := env.get("CODEX_API_KEY") or stored.get("OPENAI_API_KEY") or env.get("OPENAI_API_KEY"):
+        carried.options["apiKey"] = key
+        if has_subscription:
+            carried.displaces_subscription("CODEX_API_KEY")

@@ -1,0 +1,38 @@
+"""What a worker gets of the user's set-up for an ACP agent: what its launch profile lists."""
+
+from __future__ import annotations
+
+import re
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from fleet.drivers.carry import Carried
+from fleet.errors import FleetError
+
+
+class Options(BaseModel):
+    """docs/adding-a-harness.md explains each."""
+
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+
+    copied: list[str] = Field([], alias="copy")
+    share: list[str] = []
+    flag_for_model: str | None = Field(None, alias="modelFlag")
+    usage_is_cumulative: bool = False
+    trims_prompts: bool = False
+    added_after_tools: str = ""
+    failure_pattern: re.Pattern[str] | None = None
+
+
+def carry_over(carried: Carried) -> None:
+    try:
+        options = Options.model_validate(carried.profile)
+    except ValidationError as error:
+        problem = "{loc[0]}: {msg}".format(**error.errors()[0])
+        message = f"cannot use the launch profile's options: {problem}"
+        raise FleetError("harness_config", message, "see docs/adding-a-harness.md") from error
+    carried.copy(*options.copied)
+    carried.share(*options.share)
+    carried.options = carried.profile
+    carried.billing = "unknown"

@@ -1,0 +1,101 @@
+"""Claude Code's subscription. A worker reads the user's own login file, through a hard link in a read-only folder.
+
+So no token is copied, and nothing else of the user's folder is shown. Where it can't take its lock, it
+doesn't refresh.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import os
+import socket
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+from fleet.drivers.carry import read_json
+from fleet.drivers.subscription import Renewal, Token
+from fleet.wire import Json, encode
+
+# It refreshes only in a token's last five minutes.
+RENEW_AHEAD_SECONDS = 240
+FOLDER_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
+FILE_NAME = ".credentials.json"
+
+_HEADLESS = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--strict-mcp-config"]
+_INITIALIZE = {"type": "control_request", "request_id": "initialize", "request": {"subtype": "initialize"}}
+_QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
+
+
+def tokens(stored: Json) -> dict[str, Token]:
+    login = stored.get("claudeAiOauth") or {}
+    expiry = (login.get("expiresAt") or math.inf) / 1000
+    return {"": Token(login["accessToken"], expiry)} if login.get("accessToken") else {}
+
+
+def hand_out(file: Path, stored: Json, folder: Path) -> None:
+    draft = folder / "draft"
+    folder.chmod(0o700)
+    try:
+        os.link(file.resolve(), draft)
+        draft.replace(folder / FILE_NAME)
+    finally:
+        draft.unlink(missing_ok=True)  # Renaming does nothing when both names are the same file.
+        folder.chmod(0o500)  # For a trusted worker, which has no read-only mount.
+
+
+def renew(renewal: Renewal) -> None:
+    # A state folder of its own, so that none of the user's hooks runs. The lock is in the login's folder.
+    env = read_json(renewal.file.parent / "settings.json").get("env", {})
+    env |= {**_QUIET, "CLAUDE_CONFIG_DIR": str(renewal.scratch), FOLDER_VARIABLE: str(renewal.file.parent)}
+    messages: list[Json] = [_INITIALIZE]
+    if renewal.rejected:  # Only a rejection of its own makes it refresh early.
+        messages.append({"type": "user", "message": {"role": "user", "content": "Reply with OK."}})
+    renewal.run([*_HEADLESS, "--model=haiku", "--tools="], {**env, "CLAUDE_CODE_MAX_RETRIES": "2"}, messages)
+
+
+def why_it_is_unsafe(command: Path, path: str) -> str | None:
+    """Neither the variable nor the refusal to refresh is documented, so each new version is tried out."""
+    return _try_out(command, path, command.stat().st_mtime_ns)
+
+
+@functools.cache
+def _try_out(command: Path, path: str, _modified: int) -> str | None:
+    """Start it on a made-up login that has expired, behind a proxy that only listens."""
+    asked_for = []
+
+    def listen(proxy: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                with proxy.accept()[0] as connection:
+                    asked_for.append(connection.recv(200))
+
+    with tempfile.TemporaryDirectory() as scratch, socket.create_server(("127.0.0.1", 0)) as proxy:
+        threading.Thread(target=listen, args=[proxy], daemon=True).start()
+        made_up = {"accessToken": "a", "refreshToken": "r", "expiresAt": 1, "subscriptionType": "max"}
+        login = Path(scratch, "user.json")
+        login.write_text(json.dumps({"claudeAiOauth": {**made_up, "scopes": ["user:inference", "user:profile"]}}))
+        folder = Path(scratch, "login")
+        folder.mkdir()
+        hand_out(login, {}, folder)
+        env = {"HOME": scratch, "PATH": path, "HTTPS_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}", **_QUIET}
+        try:
+            answer = subprocess.run(
+                [command, *_HEADLESS],
+                env={**env, FOLDER_VARIABLE: str(folder)},
+                cwd=scratch,
+                input=encode(_INITIALIZE),
+                capture_output=True,
+                timeout=50,
+            )
+        finally:
+            proxy.shutdown(socket.SHUT_RDWR)
+    if b'"subscriptionType"' not in answer.stdout:
+        return f"this Claude Code ignores {FOLDER_VARIABLE}"
+    if any(b"api.anthropic.com:" not in request for request in asked_for):
+        return "this Claude Code would spend the refresh token where it cannot save the new one"
+    return None

@@ -1,0 +1,42 @@
+"""Codex's ChatGPT login. A worker has a copy of it without the refresh token."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+from pathlib import Path
+
+from fleet.drivers.subscription import Renewal, Token
+from fleet.paths import write_atomically
+from fleet.wire import Json
+
+# Well ahead of the five minutes at which the user's own Codex renews: the two share no lock.
+RENEW_AHEAD_SECONDS = 1800
+
+
+def tokens(stored: Json) -> dict[str, Token]:
+    access = (stored.get("tokens") or {}).get("access_token")
+    return {"": Token(access, _expiry(access))} if access and stored.get("auth_mode") != "apikey" else {}
+
+
+def hand_out(file: Path, stored: Json, folder: Path) -> None:
+    copy = {key: stored[key] for key in ("auth_mode", "last_refresh") if key in stored}
+    write_atomically(folder / "auth.json", json.dumps({**copy, "tokens": {**stored["tokens"], "refresh_token": ""}}))
+
+
+def renew(renewal: Renewal) -> None:
+    messages: list[Json] = [
+        {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "agent-fleet", "version": "0"}}},
+        {"method": "initialized"},
+        {"id": 2, "method": "account/read", "params": {"refreshToken": True}},
+    ]
+    env = {"CODEX_HOME": str(renewal.file.parent)}
+    renewal.run(["app-server", "--disable", "plugins"], env, messages, lambda answer: answer.get("id") == 2)
+
+
+def _expiry(jwt: str) -> float:
+    try:
+        return float(json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))["exp"])
+    except (IndexError, KeyError, ValueError):
+        return math.inf

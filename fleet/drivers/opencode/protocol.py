@@ -1,0 +1,228 @@
+"""OpenCode's server: HTTP on loopback, and a stream of events.
+
+A turn ends when its request returns. The stream's own `session.idle` comes twice after an error, and not
+at all after some others.
+"""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from fleet.drivers.base import Driver, Port, as_text, cause_of
+from fleet.wire import Json, Plan
+
+_LISTENING = "opencode server listening on http://127.0.0.1:"
+# It offers this provider's free models to someone who has no key at all.
+_HOSTED = "opencode"
+
+
+class Protocol(Driver):
+    def __init__(self, plan: Plan, port: Port) -> None:
+        super().__init__(plan, port)
+        self._address = 0
+        self._session = ""
+        self._model: Json = {}
+        # Our messages that the model has yet to see, by their ids in OpenCode.
+        self._unseen: dict[str, str] = {}
+        self._told: set[str] = set()
+        self._last_error = ""
+        self._last_id = 0
+        self._totals: list[float] = []
+
+    def arguments(self) -> list[str]:
+        # Port 0 means 4096 or, if that is taken, any other. It prints which.
+        return ["serve", "--hostname", "127.0.0.1", "--port", "0"]
+
+    def start(self) -> None:
+        """Nothing can be done until it says where it listens."""
+
+    def receive(self, message: Json) -> None:
+        """Nothing of its protocol comes on stdout."""
+
+    def receive_text(self, line: str) -> None:
+        if line.startswith(_LISTENING) and not self._address:
+            self._address = int(line.removeprefix(_LISTENING))
+            self.port.http(self._address, self._head("GET", "/event"), None, self._on_stream_end, self._on_stream_line)
+
+    def deliver(self, message_id: str, text: str) -> None:
+        body: Json = {"messageID": self._new_id("msg"), "model": self._model}
+        body["parts"] = [{"id": self._new_id("prt"), "type": "text", "text": text}]
+        # Neither of these sticks to the session.
+        every_time = {"variant": self.plan["effort"], "system": self.plan["instructions"]}
+        self._unseen[body["messageID"]] = message_id
+        self._post_message(message_id, body | {key: value for key, value in every_time.items() if value})
+
+    def interrupt(self) -> None:
+        self._call("POST", f"/session/{self._session}/abort", {})
+
+    # Starting.
+
+    def _on_config(self, config: Json) -> None:
+        self._call("GET", "/config/providers", None, lambda offered: self._choose_model(config, offered))
+
+    def _choose_model(self, config: Json, offered: Json) -> None:
+        """The model is checked here and named in every request, so that OpenCode never picks one by itself."""
+        models = {f"{p['id']}/{name}": model for p in offered["providers"] for name, model in p["models"].items()}
+        agent = config.get("agent", {}).get(config.get("default_agent", "build"), {})
+        recent = [f"{model['providerID']}/{model['modelID']}" for model in self.plan["options"]["recentModels"]]
+        has_key = {provider["id"] for provider in offered["providers"] if provider.get("key")}
+        defaults = [f"{p}/{model}" for p, model in offered["default"].items() if p != _HOSTED or p in has_key]
+        name = self.plan["model"] or agent.get("model") or config.get("model")
+        name = name or next((candidate for candidate in (*recent, *defaults) if candidate in models), None)
+        if name is None:
+            self.cannot_start("it has no provider set up. Run `opencode auth login`, or name a model with --model")
+        elif name not in models:
+            import difflib
+
+            near = " or ".join(difflib.get_close_matches(name, models))
+            self.cannot_start(
+                f"it has no model {name}. " + (f"Did you mean {near}?" if near else "See `opencode models`")
+            )
+        elif (effort := self.plan["effort"]) and effort not in (variants := models[name].get("variants") or {}):
+            self.cannot_start(f"{name} has no effort {effort}. It has: {', '.join(variants) or 'none'}")
+        else:
+            self._model = dict(zip(("providerID", "modelID"), name.split("/", 1), strict=True))
+            self._open_session()
+
+    def _open_session(self) -> None:
+        def create() -> None:
+            # With a title, it makes no model request for one.
+            self._call("POST", "/session", {"title": "agent-fleet"}, lambda session: self._on_session(session, False))
+
+        def not_resumed(status: int, text: str) -> None:
+            if status == 404:
+                create()
+            else:
+                self.cannot_start(text)
+
+        if session := self.plan["sessionId"]:
+            self._call("GET", f"/session/{session}", None, lambda found: self._on_session(found, True), not_resumed)
+        else:
+            create()
+
+    def _on_session(self, session: Json, resumed: bool) -> None:
+        self._session, self._totals = session["id"], _totals(session)
+        self.ready(self._session, resumed, model="/".join(self._model.values()), account=self._model["providerID"])
+
+    # A turn.
+
+    def _post_message(self, message_id: str, body: Json) -> None:
+        def returned(answer: Json) -> None:
+            if answer["info"].get("parentID", "") < body["messageID"]:
+                # A steer that the turn ended without. With the same ids, posting it again adds nothing twice.
+                self._post_message(message_id, body)
+                return
+            self._mark_seen(body["messageID"])
+            for part in answer["parts"]:
+                self._on_part(part)
+            self._call("GET", f"/session/{self._session}", None, lambda now: self._finish(message_id, answer, now))
+
+        def refused(status: int, text: str) -> None:
+            self._unseen.pop(body["messageID"], None)
+            reason = self._last_error or text
+            self.failed([message_id], cause_of(None, reason), reason)
+
+        self._last_error = ""
+        self._call("POST", f"/session/{self._session}/message", body, returned, refused)
+
+    def _finish(self, message_id: str, answer: Json, session: Json) -> None:
+        before, self._totals = self._totals, _totals(session)
+        fresh, cached, output, cost = (now - then for now, then in zip(self._totals, before, strict=True))
+        self.used(int(fresh + cached), int(cached), int(output), cost or None)
+        error = answer["info"].get("error")
+        if not error:
+            self.answered([message_id], "".join(part["text"] for part in answer["parts"] if part["type"] == "text"))
+        elif error["name"] == "MessageAbortedError":
+            self.interrupted([message_id])
+        else:
+            data = error.get("data", {})
+            evidence = f"{error['name']} {data.get('message')} {data.get('responseBody')}"
+            self.failed([message_id], cause_of(data.get("statusCode"), evidence), data.get("message") or error["name"])
+
+    def _on_stream_line(self, line: bytes) -> None:
+        if not line.startswith(b"data:"):
+            return
+        event = json.loads(line[5:].decode(errors="replace"))
+        facts = event.get("properties", {})
+        match event["type"]:
+            case "server.connected":
+                self._call("GET", "/config", None, self._on_config)
+            # From any session: a subagent's request holds up the turn too.
+            case "permission.asked":
+                self._call("POST", f"/permission/{facts['id']}/reply", {"reply": "once"})
+            case "question.asked":
+                self._call("POST", f"/question/{facts['id']}/reject", {})
+            case "message.updated" if facts["info"]["sessionID"] == self._session:
+                self._mark_seen(facts["info"].get("parentID", ""))
+            case "message.part.updated":
+                self._on_part(facts["part"])
+            case "session.status" if facts["status"]["type"] == "retry":
+                self.notice(f"{facts['status']['message']}; retry {facts['status']['attempt']}")
+            case "session.error" if not self._last_error:
+                self._last_error = as_text(facts["error"].get("data", {}).get("message"))
+
+    def _on_stream_end(self, status: int, body: bytes) -> None:
+        self.crashed(f"closed its stream of events (HTTP {status}) {body[:500].decode(errors='replace')}")
+
+    def _mark_seen(self, up_to: str) -> None:
+        for key in [key for key in self._unseen if key <= up_to]:
+            self.seen(self._unseen.pop(key))
+
+    def _on_part(self, part: Json) -> None:
+        # Our own prompt comes back as a text part too, but without times.
+        if part["type"] == "text" and part.get("time", {}).get("end") and part["sessionID"] == self._session:
+            if self._is_news(part["id"]):
+                self.said(part["text"])
+        elif part["type"] == "tool" and (state := part["state"])["status"] != "pending":
+            if self._is_news(part["id"]):
+                self.tool_started(part["id"], part["tool"], state["input"])
+            if state["status"] != "running" and self._is_news(f"{part['id']} ended"):
+                self.tool_ended(part["id"], state["status"] == "error", state.get("output") or state.get("error"))
+
+    def _is_news(self, key: str) -> bool:
+        is_news = key not in self._told
+        self._told.add(key)
+        return is_news
+
+    def _new_id(self, prefix: str) -> str:
+        """In OpenCode's form, which sorts by time: it finds the newest message by its id."""
+        self._last_id = max(self._last_id + 1, int(time.time() * 1000) << 12)
+        return f"{prefix}_{self._last_id % 2**48:012x}{os.urandom(7).hex()}"
+
+    # HTTP.
+
+    def _head(self, method: str, path: str) -> str:
+        login = f"opencode:{self.plan['env']['OPENCODE_SERVER_PASSWORD']}".encode()
+        return f"{method} {path} HTTP/1.1\r\nAuthorization: Basic {binascii.b2a_base64(login, newline=False).decode()}"
+
+    def _call(
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        done: Callable[[Any], None] | None = None,
+        refused: Callable[[int, str], None] | None = None,
+    ) -> None:
+        def answered(status: int, content: bytes) -> None:
+            text = content.decode(errors="replace")
+            if 200 <= status < 300:
+                if done:
+                    done(json.loads(text))
+            elif status and refused:
+                refused(status, text[:2000])
+            elif done:
+                self.crashed(f"did not answer {method} {path} (HTTP {status}) {text[:2000]}")
+
+        self.port.http(self._address, self._head(method, path), body, answered, None)
+
+
+def _totals(session: Json) -> list[float]:
+    """Fresh input, cached input, output and cost."""
+    tokens = session["tokens"]
+    fresh, output = tokens["input"] + tokens["cache"]["write"], tokens["output"] + tokens["reasoning"]
+    return [fresh, tokens["cache"]["read"], output, session["cost"]]

@@ -1,0 +1,97 @@
+"""What a worker gets of the user's OpenCode set-up."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from pathlib import Path
+
+from fleet.drivers.carry import Carried, merge, parse_json, read_json, read_settings
+from fleet.drivers.opencode import login
+from fleet.wire import Json
+
+_XDG = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
+_OURS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_MODELS_PATH", "OPENCODE_SERVER_PASSWORD", "XDG_CONFIG_HOME", *_XDG)
+
+# Its commands would inherit the server's password, and folders that redirect git and others too. A plugin
+# could clear them, but any plugin makes each start wait for npm.
+_SHELL = f"""#!/bin/sh
+unset {" ".join(_OURS)}
+exec "${{AGENT_FLEET_SHELL:-bash}}" "$@"
+"""
+
+
+def carry_over(carried: Carried) -> None:
+    folders = {name: Path(carried.caller_env.get(name) or carried.home / at, "opencode") for name, at in _XDG.items()}
+    carried.hidden += folders.values()
+    config = _carry_config(carried)
+    carried.write("opencode.json", json.dumps(config))
+
+    shell = str(carried.write("shell/bash", _SHELL))
+    overrides = {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}}
+    carried.env |= {name: str(carried.state_folder / name.split("_")[1].lower()) for name in _XDG}
+    carried.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
+    carried.env |= {"AGENT_FLEET_SHELL": config["shell"]} if config.get("shell") else {}
+    carried.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
+    if (catalogue := folders["XDG_CACHE_HOME"] / "models.json").exists():
+        carried.env["OPENCODE_MODELS_PATH"] = str(catalogue.resolve())
+        carried.shown.append(catalogue)
+    _carry_login(carried, folders["XDG_DATA_HOME"] / "auth.json")
+
+    carried.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*", "tool*", "skill/*", "skills/*")
+    carried.show_in_home(
+        ".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*"
+    )
+    _carry_packages(carried)
+
+
+def _carry_config(carried: Carried) -> Json:
+    paths = [carried.source / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
+    paths += [Path(named)] if (named := carried.caller_env.get("OPENCODE_CONFIG")) else []
+    config: Json = {}
+    for path in paths:
+        part = read_settings(path, lambda text: parse_json(_substitute(carried, text, path.parent)))  # noqa: B023
+        merge(config, part)
+    if inline := carried.caller_env.get("OPENCODE_CONFIG_CONTENT"):
+        merge(config, parse_json(_substitute(carried, inline, carried.home)))
+    config.pop("mcp", None)
+    for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
+        if written.startswith(("/", "~/")):  # Others are looked for in the repository, or are addresses.
+            carried.shown += Path("/").glob(str(carried.path(written, carried.home)).lstrip("/"))
+    return config
+
+
+def _substitute(carried: Carried, text: str, folder: Path) -> str:
+    """Fill in `{env:NAME}` and `{file:PATH}` here, where they can be read."""
+
+    def value(match: re.Match[str]) -> str:
+        if match.string[: match.start()].rpartition("\n")[2].lstrip().startswith("//"):
+            return match[0]
+        if match[1] == "env":
+            return json.dumps(carried.caller_env.get(match[2], ""))[1:-1]
+        return json.dumps(carried.path(match[2], folder).read_text().strip())[1:-1]
+
+    return re.sub(r"\{(env|file):([^}]+)\}", value, text)
+
+
+def _carry_login(carried: Carried, file: Path) -> None:
+    stored = read_json(file)
+    if login.tokens(stored):
+        carried.use_subscription(file)
+        target = carried.login_folder / "auth.json"
+    else:
+        target = carried.write("stored-keys.json", json.dumps(stored))
+    carried.links["../data/opencode/auth.json"] = target
+
+
+def _carry_packages(carried: Carried) -> None:
+    """Unless its plugin library seems to be installed, each new worker would fetch it from npm."""
+    if (carried.source / "node_modules").is_dir():
+        carried.share("node_modules")
+        carried.copy("package.json", "package-lock.json")
+    else:
+        package = {"dependencies": {"@opencode-ai/plugin": "*"}}
+        carried.write("package.json", json.dumps(package))
+        carried.write("package-lock.json", json.dumps({"packages": {"": package}}))
+        carried.write("node_modules/.keep", "")

@@ -1,0 +1,34 @@
+"""Pi's subscriptions. A worker has no login: its provider's key is a command that reads the current access token."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+from fleet.drivers.subscription import Renewal, Token
+from fleet.paths import write_atomically
+from fleet.wire import Json
+
+RENEW_AHEAD_SECONDS = 600
+
+
+def tokens(stored: Json) -> dict[str, Token]:
+    logins = {provider: entry for provider, entry in stored.items() if entry.get("type") == "oauth"}
+    return {provider: Token(entry["access"], entry["expires"] / 1000) for provider, entry in logins.items()}
+
+
+def token_file(folder: Path, provider: str) -> Path:
+    return folder / f"{quote(provider, safe='')}.token"
+
+
+def hand_out(file: Path, stored: Json, folder: Path) -> None:
+    for provider, token in tokens(stored).items():
+        write_atomically(token_file(folder, provider), token.access)
+
+
+def renew(renewal: Renewal) -> None:
+    # It refreshes a token that has less than this left, so ask for more than this one has.
+    left = max(0, int(renewal.token.expires_at - time.time()))
+    arguments = ["auth", "print-bearer-token", "--provider", renewal.account, "--min-expiry", f"{left + 1}s"]
+    renewal.run(arguments, {"PI_CODING_AGENT_DIR": str(renewal.file.parent)})

@@ -1,0 +1,127 @@
+"""Pi's RPC protocol."""
+
+from __future__ import annotations
+
+from fleet.drivers.base import Driver, Port, as_text, cause_of
+from fleet.wire import Json, Plan
+
+UPGRADE = "npm uninstall -g @mariozechner/pi-coding-agent; npm install -g @earendil-works/pi-coding-agent@latest"
+# Not at the top of its folder, from where it would move the file at the next start.
+_SESSION_FILE = "sessions/worker/session.jsonl"
+
+
+class Protocol(Driver):
+    def __init__(self, plan: Plan, port: Port) -> None:
+        super().__init__(plan, port)
+        self._resumes = port.has_state(_SESSION_FILE)
+        self._unseen: dict[str, str] = {}
+        self._seen: list[str] = []
+        # The turn's latest assistant message, which holds its outcome.
+        self._last: Json = {}
+        self._taken_back: list[str] = []
+
+    def arguments(self) -> list[str]:
+        # By file, since a session id is looked up by folder, and starts an empty session in another.
+        arguments = ["--mode", "rpc", "--session", f"{self.plan['stateFolder']}/{_SESSION_FILE}"]
+        chosen = {"--model": self.plan["model"], "--thinking": self.plan["effort"]}
+        chosen["--append-system-prompt"] = self.plan["options"].get("instructionsFile")
+        return arguments + [word for flag, value in chosen.items() if value for word in (flag, value)]
+
+    def start(self) -> None:
+        self.port.write({"type": "get_state"})
+
+    def deliver(self, message_id: str, text: str) -> None:
+        self._unseen[message_id] = text
+        # This one form starts a turn when it is idle, and steers when it is not.
+        self.port.write({"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
+
+    def interrupt(self) -> None:
+        self.port.write({"type": "clear_queue", "id": "before-abort"})
+        self.port.write({"type": "abort"})
+
+    def receive(self, message: Json) -> None:
+        match message.get("type"):
+            case "response":
+                self._on_response(message)
+            case "message_start" if message["message"]["role"] == "user":
+                self._on_user_message(as_text(message["message"]["content"]))
+            case "message_end" if message["message"]["role"] == "assistant":
+                self._on_assistant_message(message["message"])
+            case "tool_execution_start":
+                self.tool_started(message["toolCallId"], message["toolName"], message["args"])
+            case "tool_execution_end":
+                self.tool_ended(message["toolCallId"], message["isError"], message["result"].get("content"))
+            case "auto_retry_start":
+                self.notice(f"{message['errorMessage']}; retry {message['attempt']} of {message['maxAttempts']}")
+            case "extension_ui_request" if message["method"] in ("select", "confirm", "input", "editor"):
+                self.port.write({"type": "extension_ui_response", "id": message["id"], "cancelled": True})
+                self.notice(f"an extension's question was declined: {message.get('title')}")
+            case "agent_settled":
+                self._on_settled(bool(message.get("aborted")))
+
+    def _on_response(self, response: Json) -> None:
+        data = response.get("data") or {}
+        match response["command"]:
+            case "get_state":
+                self._on_state(data)
+            case "prompt" if not response["success"]:
+                del self._unseen[response["id"]]
+                self.failed([response["id"]], cause_of(None, response["error"]), response["error"])
+            case "prompt" if "disposition" not in data:
+                # An old Pi whose version we could not read. It would never say that the turn has ended.
+                self.crashed(f"is too old for agent-fleet. Upgrade it: {UPGRADE}")
+            case "prompt" if data["disposition"] == "handled":
+                del self._unseen[response["id"]]
+                self.failed([response["id"]], "empty", "an extension took the message, and the model never saw it")
+            case "clear_queue":
+                self._taken_back += data["steering"]
+                if response.get("id") != "before-abort":
+                    self._send_again()
+            case "abort":
+                self._send_again()
+
+    def _on_state(self, state: Json) -> None:
+        model, wanted, effort = state.get("model") or {}, self.plan["model"], self.plan["effort"]
+        name = f"{model.get('provider')}/{model.get('id')}"
+        if wanted and wanted not in (name, model.get("id")):
+            self.warn(f"Pi took the model {wanted} to mean {name}")
+        if effort and state["thinkingLevel"] != effort:
+            self.warn(f"{name} has no effort {effort}, so Pi uses {state['thinkingLevel']}")
+        self.ready(state["sessionId"], self._resumes, model=name if model else None, account=model.get("provider", ""))
+
+    def _on_user_message(self, text: str) -> None:
+        if message_id := next(
+            (key for key, sent in self._unseen.items() if sent == text), next(iter(self._unseen), "")
+        ):
+            del self._unseen[message_id]
+            self._seen.append(message_id)
+            self.seen(message_id)
+
+    def _on_assistant_message(self, message: Json) -> None:
+        self._last, usage = message, message["usage"]
+        self.said(_text(message))
+        tokens = usage["input"] + usage["cacheRead"] + usage["cacheWrite"]
+        # A model without a price in its catalogue shows a cost of zero.
+        self.used(tokens, usage["cacheRead"], usage["output"], usage["cost"]["total"] or None)
+
+    def _on_settled(self, aborted: bool) -> None:
+        messages, last = self._seen, self._last
+        self._seen, self._last = [], {}
+        if aborted or last.get("stopReason") == "aborted":
+            self.interrupted(messages)
+        elif last.get("stopReason") == "error":
+            self.failed(messages, cause_of(None, last["errorMessage"]), last["errorMessage"])
+        else:
+            self.answered(messages, _text(last))
+        if self._unseen:  # A steer that is still queued would wait there for the next turn.
+            self.port.write({"type": "clear_queue"})
+
+    def _send_again(self) -> None:
+        for message_id, text in list(self._unseen.items()):
+            if text in self._taken_back:
+                self._taken_back.remove(text)
+                self.deliver(message_id, text)
+
+
+def _text(message: Json) -> str:
+    return "".join(part["text"] for part in message.get("content", []) if part["type"] == "text")

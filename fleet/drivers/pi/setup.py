@@ -1,0 +1,87 @@
+"""What a worker gets of the user's Pi set-up."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+
+from fleet.drivers.carry import Carried, read_json
+from fleet.drivers.pi import login
+from fleet.drivers.pi.protocol import UPGRADE
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+_OLDEST = [1, 1]
+_RESOURCES = ("extensions", "packages", "prompts", "skills")
+
+
+def carry_over(carried: Carried) -> None:
+    _check_version(carried)
+    settings = read_json(carried.source / "settings.json")
+    settings.pop("sessionDir", None)
+    settings["cacheWarming"] = "off"  # It spends tokens while the worker is idle.
+    for kind in settings.keys() & _RESOURCES:
+        settings[kind] = [_carry_resource(carried, entry) for entry in settings[kind]]
+    carried.write("settings.json", json.dumps(settings))
+    _carry_providers(carried)
+    if carried.instructions:
+        carried.options["instructionsFile"] = str(carried.write("fleet-instructions.txt", carried.instructions))
+    carried.copy("models-store.json")
+    carried.share("*.md", "*.MD", "bin", "extensions", "git", "npm", "prompts", "skills/*")
+    carried.show_in_home(".agents/skills", ".agents/skills/*")
+
+
+def _check_version(carried: Carried) -> None:
+    """From its package, because `pi --version` takes as long as starting it."""
+    for folder in carried.command.resolve().parents[:3]:
+        package = read_json(folder / "package.json")
+        if package.get("name", "").endswith("/pi-coding-agent"):
+            if [int(number) for number in re.findall(r"\d+", package["version"])[:2]] < _OLDEST:
+                message = f"cannot drive Pi {package['version']}: it is older than {'.'.join(map(str, _OLDEST))}"
+                raise FleetError("harness_too_old", message, f"upgrade it: {UPGRADE}")
+            return
+
+
+def _carry_resource(carried: Carried, entry: str | Json) -> str | Json:
+    """A path in the settings is relative to the user's folder, which the worker's is not."""
+    if isinstance(entry, dict):
+        return {**entry, "source": _carry_resource(carried, entry["source"])}
+    sign = entry[:1] if entry[:1] in "!+-" else ""
+    path = carried.path(entry.removeprefix(sign), carried.source)
+    if not path.exists():
+        return entry
+    carried.shown.append(path)
+    return f"{sign}{path.resolve()}"
+
+
+def _carry_providers(carried: Carried) -> None:
+    models = read_json(carried.source / "models.json")
+    stored = read_json(carried.source / "auth.json")
+    keys = {provider: entry for provider, entry in stored.items() if entry.get("type") != "oauth"}
+    models, keys = _resolve(carried, models), _resolve(carried, keys)
+    if subscriptions := login.tokens(stored):
+        carried.use_subscription(carried.source / "auth.json")
+    for provider in subscriptions:
+        command = shlex.join(["cat", str(login.token_file(carried.login_folder, provider))])
+        models.setdefault("providers", {}).setdefault(provider, {})["apiKey"] = f"!{command}"
+    carried.write("auth.json", json.dumps(keys))
+    if models:
+        carried.write("models.json", json.dumps(models))
+
+
+def _resolve(carried: Carried, settings: Json, *, all_are_keys: bool = False) -> Json:
+    """Make keys and headers that name a variable or a command work in the sandbox."""
+    resolved = dict(settings)
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            resolved[name] = _resolve(carried, value, all_are_keys=name == "headers")
+        elif isinstance(value, list):
+            resolved[name] = [_resolve(carried, item) if isinstance(item, dict) else item for item in value]
+        elif isinstance(value, str) and (all_are_keys or name in ("apiKey", "key")):
+            if value.startswith("!"):
+                path = carried.fetch_key(["/bin/sh", "-c", value[1:]], f"a key command in {carried.source}")
+                resolved[name] = "!" + shlex.join(["cat", str(path)])
+            else:
+                carried.pass_env(re.findall(r"\$\{?(\w+)", value))
+    return resolved

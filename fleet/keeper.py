@@ -1,0 +1,41 @@
+"""Renews one subscription login, as `python -m fleet.keeper JOB`.
+
+It is a unit of its own, so that neither a worker's stop nor the daemon's death reaches it: a harness that
+is killed in mid-refresh has spent the old token and not saved the new one.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fleet.drivers.subscription import Renewal, login_of, read_login
+
+
+def main(job_file: Path) -> None:
+    # A handler, not SIG_IGN, which the harness would inherit. systemd signals this process alone, and waits.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    job = json.loads(job_file.read_bytes())
+    job_file.unlink()
+    login, file = login_of(job["driver"]), Path(job["file"])
+
+    # The unit's name keeps out a second keeper under this systemd, and this lock one under any other.
+    fcntl.flock(os.open(file.parent, os.O_RDONLY), fcntl.LOCK_EX)
+    token = read_login(login, file)[1].get(job["account"])
+    if token is None:
+        return
+    rejected = token.fingerprint == job["rejected"]
+    if rejected or time.time() >= token.expires_at - login.RENEW_AHEAD_SECONDS:
+        with tempfile.TemporaryDirectory() as scratch:
+            facts = (job["command"], job["env"], file, job["account"], job["model"])
+            login.renew(Renewal(*facts, token, rejected, Path(scratch)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,94 @@
+"""Watching the subscription logins that live workers use, and starting their keepers."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+from fleet.drivers.subscription import Token, login_of, read_login
+from fleet.paths import Home, write_atomically
+from fleet.store.records import Subscription, Worker
+from fleet.systemd.manager import Manager
+from fleet.wire import Json
+from fleet.workers.prepare import saved_environment
+from fleet.workers.reconcile import Login
+
+# Not named after the fleet: two fleets of one user share that user's logins.
+KEEPER_UNITS = "agent-fleet-keeper-*.service"
+# By then no refresh is in flight any more, and the program has hung.
+_KEEPER_SECONDS = 600
+
+
+class Logins:
+    def __init__(self, home: Home, runtime: Path, systemd: Manager) -> None:
+        self._home, self._runtime, self._systemd = home, runtime, systemd
+        self._read: dict[str, tuple[object, Json, dict[str, Token]]] = {}
+        # By keeper unit. A daemon that forgets these starts one more keeper, which finds nothing to do.
+        self._running_since: dict[str, float] = {}
+        self._last_ran: dict[str, float] = {}
+
+    def note_keepers(self, running: Collection[str], now: float) -> None:
+        self._last_ran |= dict.fromkeys([*self._running_since, *running], now)
+        self._running_since = {unit: self._running_since.get(unit, now) for unit in running}
+
+    def view(self, worker: Worker) -> Login | None:
+        subscription = worker.subscription
+        token = subscription and self._current(subscription)[1].get(worker.account)
+        if not subscription or not token:
+            return None
+        unit = _keeper_unit(subscription)
+        renew_at = token.expires_at - login_of(subscription.driver).RENEW_AHEAD_SECONDS
+        return Login(unit, token.fingerprint, renew_at, self._running_since.get(unit), self._last_ran.get(unit))
+
+    def hand_out(self, worker: Worker) -> None:
+        assert worker.subscription
+        subscription = worker.subscription
+        stored, _ = self._current(subscription)
+        login_of(subscription.driver).hand_out(Path(subscription.file), stored, Path(subscription.folder))
+
+    async def renew(self, worker: Worker, rejected: str | None) -> None:
+        assert worker.subscription
+        unit = _keeper_unit(worker.subscription)
+        self._last_ran[unit] = time.time()
+        env = saved_environment(self._home, worker.run_id)
+        job = {
+            "driver": worker.subscription.driver,
+            "file": worker.subscription.file,
+            "account": worker.account,
+            "command": worker.launch.command,
+            "model": worker.active_model,
+            "env": {name: env[name] for name in worker.subscription.keeper_variables},
+            "rejected": rejected,
+        }
+        job_file = self._runtime / self._home.name / f"{unit}.json"
+        write_atomically(job_file, json.dumps(job))
+        properties = {
+            "Description": f"agent-fleet: renewing the {worker.launch.title} login",
+            "ExecStart": [sys.executable, "-P", "-m", "fleet.keeper", str(job_file)],
+            "CollectMode": "inactive-or-failed",
+            "KillMode": "mixed",
+            "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,
+            "TimeoutStopUSec": _KEEPER_SECONDS * 10**6,
+            "StandardOutput": "null",
+            "StandardErrorFileToTruncate": str(self._home.state / "keeper.log"),
+        }
+        await self._systemd.start_transient(unit, properties)
+
+    def _current(self, subscription: Subscription) -> tuple[Json, dict[str, Token]]:
+        file = Path(subscription.file)
+        try:
+            found = file.stat()
+        except OSError:
+            return {}, {}
+        version = (found.st_ino, found.st_mtime_ns, found.st_size)
+        if self._read.get(subscription.file, (None,))[0] != version:
+            self._read[subscription.file] = (version, *read_login(login_of(subscription.driver), file))
+        return self._read[subscription.file][1:]
+
+
+def _keeper_unit(subscription: Subscription) -> str:
+    return KEEPER_UNITS.replace("*", f"{subscription.driver}-{zlib.crc32(subscription.file.encode()):08x}")

@@ -1,0 +1,27 @@
+title: Gemini CLI
+driver: acp
+command: gemini
+install: npm install -g @google/gemini-cli
+login: set GEMINI_API_KEY, and choose it with /auth; a Google login is not carried over
+rank: 60
+capabilities: {steer: false, reportsFailures: true, usage: tokens}
+
+stateVariable: GEMINI_CLI_HOME
+stateSuffix: .gemini
+stateFolder: .gemini
+
+passEnv: [GEMINI_API_KEY*, GEMINI_MODEL, GOOGLE_API_KEY, GOOGLE_CLOUD_LOCATION, GOOGLE_CLOUD_PROJECT, GOOGLE_GE*]
+dropEnv: [GEMINI_CLI*]
+env:
+  # One process instead of two.
+  GEMINI_CLI_NO_RELAUNCH: "true"
+  GEMINI_CLI_TRUST_WORKSPACE: "true"
+
+profiles:
+  gemini-acp:
+    description: Your settings, keys, instructions and skills.
+    args: [--acp]
+    options:
+      copy: [settings.json, .env]
+      share: ["*.md", "skills/*", commands, policies]
+      modelFlag: --model

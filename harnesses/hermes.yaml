@@ -1,0 +1,29 @@
+title: Hermes
+driver: acp
+command: hermes
+install: uv tool install 'hermes-agent[acp,mcp]'
+login: put a key in ~/.hermes/.env; a login in its auth.json is not carried over
+rank: 50
+# It reports a failed turn as a normal reply. `failurePattern` recognises the usual ones.
+capabilities: {steer: false, reportsFailures: false, usage: tokens}
+
+stateVariable: HERMES_HOME
+stateFolder: .hermes
+
+passProviderKeys: true
+dropEnv: [HERMES_*]
+env:
+  HERMES_DISABLE_LAZY_INSTALLS: "1"
+
+profiles:
+  hermes-acp:
+    description: Your settings, keys, instructions and skills.
+    args: [acp]
+    options:
+      copy: [config.yaml, .env, SOUL.md]
+      # Its installer puts the program in the second of these.
+      share: ["skills/*", hermes-agent]
+      usageIsCumulative: true
+      trimsPrompts: true
+      addedAfterTools: "\n\n"
+      failurePattern: '(⚠️ No reply|HTTP \d{3}\b|API call failed|Error: |Context length exceeded|Billing or credits exhausted)'

@@ -1,0 +1,27 @@
+title: OpenCode
+driver: opencode
+command: opencode
+install: npm install -g opencode-ai
+login: run `opencode auth login`, or set your provider's key
+rank: 40
+# An effort is one of the model's variants, which is checked when the worker starts.
+efforts: ["off", minimal, low, medium, high, xhigh, max]
+capabilities: {steer: true, reportsFailures: true, usage: cost}
+
+stateVariable: XDG_CONFIG_HOME
+stateSuffix: opencode
+stateFolder: .config/opencode
+
+passEnv: [OPENCODE_DISABLE_*, OPENCODE_ENABLE_*, OPENCODE_EXPERIMENTAL*, OPENCODE_MODELS_URL, OPENCODE_PERMISSION]
+passProviderKeys: true
+dropEnv: [OPENCODE, OPENCODE_*]
+env:
+  OPENCODE_DISABLE_AUTOUPDATE: "1"
+
+profiles:
+  opencode-peer:
+    description: Your settings, instructions, skills and plugins, without your MCP servers.
+  # Through the server too: `opencode run` takes its task as an argument, and adds quotes to it.
+  opencode-run:
+    description: As opencode-peer, but it does one task and then stops.
+    mode: one-shot

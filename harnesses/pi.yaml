@@ -1,0 +1,25 @@
+title: Pi
+driver: pi
+command: pi
+install: npm install -g @earendil-works/pi-coding-agent
+login: run `pi` and use /login, or set your provider's key
+rank: 10
+efforts: ["off", minimal, low, medium, high, xhigh, max]
+capabilities: {steer: true, reportsFailures: true, usage: cost}
+
+stateVariable: PI_CODING_AGENT_DIR
+stateFolder: .pi/agent
+instructionFiles: [AGENTS.md, AGENTS.override.md, CLAUDE.md]
+
+passEnv: [PI_CACHE_RETENTION, PI_PACKAGE_DIR]
+passProviderKeys: true
+dropEnv: [PI_*]
+env:
+  # No version check or catalogue refresh: the worker has a copy of the user's catalogue.
+  PI_OFFLINE: "1"
+
+profiles:
+  pi-peer:
+    description: Your settings, instructions, skills and extensions, without your MCP servers.
+    # Without this it ignores the repository's skills, and doesn't say so.
+    args: [--approve]
