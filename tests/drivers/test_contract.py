@@ -52,7 +52,8 @@ def test_ready_needs_no_model_call_and_turns_share_a_conversation(user, model, h
 
 
 def test_text_is_verbatim_both_ways_in_an_awkward_folder(user, model, harness):
-    folder = user.make_repo("a $HOME ${X} %h %% 'q\" :\\ 日本")
+    # Gemini CLI's own tools refuse any path with a double quote in it.
+    folder = user.make_repo("a $HOME ${X} %h %% 'q :\\ 日本" + ("" if harness == "gemini" else '"'))
     task = model.script(Shell("pwd >where"), Say(AWKWARD)) + AWKWARD
     done = user.cli(
         "run", f"--harness={harness}", "--task-file=-", f"--instructions=rule {AWKWARD}.", stdin=task, cwd=folder

@@ -23,6 +23,8 @@ from tests.support.records import a_worker
 from tests.support.user import User, main_process
 
 IDLE_SECONDS = 10
+# Those that speak over a pipe, which is all that `Bare` can do.
+MEASURED = ("pi", "codex", "claude")
 
 
 class Bare:
@@ -138,7 +140,7 @@ def main():
         cold.append(timed(user.ok, "list"))
 
     columns, missed = {}, False
-    for harness in catalog.harnesses().values():
+    for harness in (each for each in catalog.harnesses(user.home).values() if each.name in MEASURED):
         found = times(user, harness.name, rounds)
         added = statistics.median(found["spawn"]) - statistics.median(found["bare ready"])
         memory, idle_ms = footprint(user, harness.name)

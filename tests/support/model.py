@@ -47,7 +47,8 @@ class Request:
 
     @property
     def tools(self):
-        return {tool.get("function", tool).get("name") for tool in self.body.get("tools", [])}
+        added = [tool for item in self.conversation if item.get("type") == "additional_tools" for tool in item["tools"]]
+        return {tool.get("function", tool).get("name") for tool in (*self.body.get("tools", []), *added)}
 
     @property
     def effort(self):

@@ -66,11 +66,16 @@ class Provider(ScriptedModel):
 
 
 class ProviderHandler(Handler):
+    protocol_version = "HTTP/1.1"  # Or Codex would not take our 426 for a refusal of its WebSocket.
+
     def tunnel(self):
         return self.server.tls.wrap_socket(self.connection, server_side=True)
 
     def do_GET(self):
-        self.respond(426 if self.headers["upgrade"] else 404, "{}")
+        if self.path.endswith("/accounts/check"):
+            routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+            return self.respond(200, json.dumps({"accounts": [{"id": "account", "plan_type": "plus", **routing}]}))
+        return self.respond(426 if self.headers["upgrade"] else 404, "{}")
 
     def answer(self, raw):
         if not self.path.endswith("/oauth/token"):
@@ -100,7 +105,7 @@ def log_in(user, harness, lifetime):
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         return user.write(".codex/auth.json", {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": now})
     if harness == "pi":
-        settings = {"defaultProvider": "openai-codex", "defaultModel": "gpt-5.5", "transport": "sse"}
+        settings = {"defaultProvider": "openai-codex", "defaultModel": "gpt-6.2-sol", "transport": "sse"}
         user.write(".pi/agent/settings.json", settings)
         return user.write(".pi/agent/auth.json", {"openai-codex": entry})
     user.write(".config/opencode/opencode.json", {"model": "openai/gpt-5.5"})

@@ -30,7 +30,7 @@ def model():
     assert provider.replays == []
 
 
-@pytest.fixture(params=list(OWN_COPY))
+@pytest.fixture(params=["claude", "codex", "pi", pytest.param("opencode", marks=pytest.mark.full)])
 def harness(request):
     return request.param
 

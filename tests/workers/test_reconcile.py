@@ -8,9 +8,12 @@ from fleet.workers.reconcile import (
     TETHER_SECONDS,
     BeginStop,
     Finish,
+    HandOut,
+    Login,
     Offer,
     Record,
     ReleaseUnit,
+    Renew,
     StartUnit,
     StopUnit,
     UnitDied,
@@ -68,6 +71,35 @@ def test_a_caller_has_a_while_to_come_back():
 
 def test_a_unit_without_a_live_record_is_cleared():
     assert reconcile([], {"a": RUNNING, "b": FAILED, "c": STOPPING}, 0) == ([StopUnit("a"), ReleaseUnit("b")], None)
+
+
+def with_a_login(now, message=None, token="old", **login):
+    worker = a_worker(State.IDLE, unit_requested=True, token="old")
+    record = Record(
+        worker, [message or a_message("m", Delivery.QUEUED)], True, login=Login("keeper", token, 1000, **login)
+    )
+    actions, deadline = reconcile([record, record], {worker.unit: RUNNING}, now)
+    return [type(action) for action in actions], deadline
+
+
+def test_a_login_is_renewed_once_when_it_is_due_and_messages_wait_for_that():
+    assert with_a_login(999) == ([Offer, Offer], 1000)
+    assert with_a_login(1000) == ([Renew], None)
+    assert with_a_login(1001, renewing_since=1000, last_renewal=1001) == ([], 1120)
+    assert with_a_login(1120, renewing_since=1000, last_renewal=1120) == ([Offer, Offer], None)
+    assert with_a_login(1005, last_renewal=1004) == ([Offer, Offer], 1064)
+    assert with_a_login(5, token="new") == ([HandOut, Offer, HandOut, Offer], 1000)
+
+
+def test_a_rejected_token_is_renewed_unless_that_has_been_done():
+    rejected = a_message("m", Delivery.QUEUED, token="old", rejected_at=10)
+    assert with_a_login(11, rejected, last_renewal=9)[0] == [Renew]
+    assert with_a_login(11, rejected, last_renewal=11)[0] == [Offer, Offer]
+    assert Renew not in with_a_login(11, rejected, token="new")[0]
+
+
+def test_an_idle_worker_s_login_sets_no_timer():
+    assert decide(State.IDLE, RUNNING, now=5, shim_connected=True, login=Login("keeper", "token", 0)) == ([], None)
 
 
 @given(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import math
+import time
 from pathlib import Path
 
 from fleet.drivers.subscription import Renewal, Token
@@ -26,10 +27,12 @@ def hand_out(file: Path, stored: Json, folder: Path) -> None:
 
 
 def renew(renewal: Renewal) -> None:
+    # In a token's last minutes it refreshes unasked, and would do so twice.
+    must_be_told = renewal.token.expires_at - time.time() > 240
     messages: list[Json] = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "agent-fleet", "version": "0"}}},
         {"method": "initialized"},
-        {"id": 2, "method": "account/read", "params": {"refreshToken": True}},
+        {"id": 2, "method": "account/read", "params": {"refreshToken": must_be_told}},
     ]
     env = {"CODEX_HOME": str(renewal.file.parent)}
     renewal.run(["app-server", "--disable", "plugins"], env, messages, lambda answer: answer.get("id") == 2)

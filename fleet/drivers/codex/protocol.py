@@ -105,13 +105,14 @@ class Protocol(RpcDriver):
         if key := self.plan["options"].get("apiKey"):
             self.request("account/login/start", {"type": "apiKey", "apiKey": key}, self._open, self.refuse_start)
         elif self.plan["options"].get("subscription"):
-            self.request("account/read", {}, self._check_subscription, self.refuse_start)
+            # Not `account/read`, which needs the network and a token that has not expired.
+            self.request("getAuthStatus", {}, self._check_subscription, self._check_subscription)
         else:
             self._open({})
 
     def _check_subscription(self, result: Json) -> None:
         """That it takes a login without a refresh token is not documented."""
-        if (result.get("account") or {}).get("type") == "chatgpt":
+        if result.get("authMethod") == "chatgpt":
             self._open({})
         else:
             self.cannot_start(

@@ -85,6 +85,9 @@ class Protocol(Driver):
         name = f"{model.get('provider')}/{model.get('id')}"
         if wanted and wanted not in (name, model.get("id")):
             self.warn(f"Pi took the model {wanted} to mean {name}")
+        default = None if wanted or self._resumes else self.plan["options"]["defaultModel"]
+        if default and default not in (name, model.get("id")):
+            self.warn(f"Pi cannot use your default model {default}, and took {name}")
         if effort and state["thinkingLevel"] != effort:
             self.warn(f"{name} has no effort {effort}, so Pi uses {state['thinkingLevel']}")
         self.ready(state["sessionId"], self._resumes, model=name if model else None, account=model.get("provider", ""))

@@ -23,6 +23,7 @@ def carry_over(carried: Carried) -> None:
     settings["cacheWarming"] = "off"  # It spends tokens while the worker is idle.
     for kind in settings.keys() & _RESOURCES:
         settings[kind] = [_carry_resource(carried, entry) for entry in settings[kind]]
+    carried.options["defaultModel"] = settings.get("defaultModel")
     carried.write("settings.json", json.dumps(settings))
     _carry_providers(carried)
     if carried.instructions:
