@@ -1,6 +1,7 @@
 import re
 import shlex
 
+from fleet import catalog
 from fleet.cli.parser import parse
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from tests.support import reference
@@ -22,3 +23,10 @@ def test_the_manual_has_the_apparmor_fix_that_is_printed(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1")
     assert namespace_fix(EXECUTOR, tmp_path).partition("\n\n")[2] in (CHECKOUT / "docs/hosts.md").read_text()
+
+
+def test_the_manual_s_harness_file_loads(tmp_path):
+    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/adding-a-harness.md").read_text(), re.DOTALL)
+    (tmp_path / "harnesses").mkdir()
+    (tmp_path / "harnesses/mine.yaml").write_text(example)
+    assert catalog.harness_of_profile("my-agent-acp", tmp_path).name == "mine"

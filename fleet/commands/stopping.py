@@ -23,6 +23,8 @@ def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: b
     from fleet.systemd.manager import Manager
 
     _check_choice(ids, all)
+    if all and client.manager not in (None, OPERATOR):
+        raise FleetError("daemon", "cannot tell which workers are yours without the records", "name them")
     home, seat = client.home, client.seat
 
     async def stop_units() -> list[str]:

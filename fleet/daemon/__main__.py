@@ -1,4 +1,4 @@
-"""Started by its socket, as `python -m fleet.daemon NAME STATE CONFIG [--private]`."""
+"""Started by its socket, as `python -m fleet.daemon NAME STATE CONFIG`."""
 
 import asyncio
 import sys
@@ -7,5 +7,5 @@ from pathlib import Path
 from fleet.daemon.daemon import serve
 from fleet.paths import Home
 
-name, state, config, *flags = sys.argv[1:]
-asyncio.run(serve(Home(name, Path(state), Path(config)), private="--private" in flags))
+name, state, config = sys.argv[1:]
+asyncio.run(serve(Home(name, Path(state), Path(config))))

@@ -28,7 +28,8 @@ _LINGER_SECONDS = 60
 _FIRST_SOCKET_FD = 3
 
 
-async def serve(home: Home, *, private: bool) -> NoReturn:
+async def serve(home: Home) -> NoReturn:
+    private = os.environ.get(ownership.PRIVATE_FOR) == home.name
     runtime = Path(os.environ["XDG_RUNTIME_DIR"])
     passed = [socket.socket(fileno=_FIRST_SOCKET_FD + n) for n in range(int(os.environ["LISTEN_FDS"]))]
     sockets = {Path(listener.getsockname()): listener for listener in passed}

@@ -19,7 +19,7 @@ async def install(home: Home, seat: Seat) -> None:
     command = [sys.executable, "-P", "-m", "fleet.daemon", home.name, str(home.state), str(home.config)]
     values = {
         "name": home.name,
-        "command": " ".join(map(_quote, [*command, *(["--private"] if seat.private else [])])),
+        "command": " ".join(map(_quote, command)),
         "log": str(home.daemon_log).replace("%", "%%"),
     }
     manager = await Manager.connect(seat.runtime, from_outside=seat.private)

@@ -14,7 +14,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from fleet.errors import FleetError
@@ -85,7 +85,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
         os.close(handle)
 
 
-def boot_manager(home: Path, shared_runtime: Path | None) -> subprocess.Popen[bytes]:
+def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """As PID 1: make the namespaces look booted, and start the manager. Returns once it is ready."""
     binary = next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
     if binary is None:
@@ -112,6 +112,7 @@ def boot_manager(home: Path, shared_runtime: Path | None) -> subprocess.Popen[by
         manager = subprocess.Popen(
             [binary, "--user", "--log-target=journal"],
             env={
+                **env,
                 "HOME": str(home),
                 "PATH": "/usr/local/bin:/usr/bin:/bin",
                 "NOTIFY_SOCKET": notify.getsockname(),

@@ -17,6 +17,9 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.paths import Home, write_atomically
 
+# In a private manager's environment, and so in its daemon's: the fleet whose state it has claimed.
+PRIVATE_FOR = "AGENT_FLEET_PRIVATE_MANAGER"
+
 
 def claim(home: Home, *, private: bool) -> int:
     """Take the state for this machine's manager. The claim needs the returned descriptor kept open."""

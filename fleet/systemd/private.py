@@ -60,7 +60,7 @@ def _keep(home: Home, runtime: Path, home_folder: Path) -> None:
         print(json.dumps(error.to_json()), flush=True)
 
     def init() -> int:
-        manager = namespaces.boot_manager(home_folder, runtime)
+        manager = namespaces.boot_manager(home_folder, runtime, {ownership.PRIVATE_FOR: home.name})
         if not (runtime / "bus").exists():
             raise FleetError("no_systemd", "the private systemd has no D-Bus user session", INSTALL_SYSTEMD)
         print("{}", flush=True)

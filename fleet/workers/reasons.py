@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
@@ -10,6 +12,7 @@ from fleet.wire import Cause, Ended
 
 # systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _NO_SANDBOX = "\n\nTo run without any sandbox instead: --permission-profile trusted"
 _HINTS: dict[Cause, str] = {
     "rate_limit": "wait for the limit to reset, or use another harness",
@@ -67,7 +70,7 @@ def unit_died(worker: Worker, ending: Exit, shim_log: str) -> Reason:
 
 
 def last_output(output: str) -> str:
-    lines = output.strip().splitlines()[-20:]
+    lines = _COLOURS.sub("", output).strip().splitlines()[-20:]
     return "\nIts last output:\n" + "\n".join(lines) if lines else ""
 
 

@@ -102,6 +102,7 @@ def test_a_turn_without_a_reply_is_a_failure(user, model, harness):
     assert "did not answer (empty)" in done.stderr
 
 
+@pytest.mark.full  # OpenCode retries for over a minute.
 def test_a_refused_connection_is_a_server_failure(user, model, harness):
     model.close()
     assert user.fails("run", f"--harness={harness}", "hello")["error"]["code"] == "server"

@@ -38,7 +38,7 @@ def main(command):
             if folder.is_dir():
                 namespaces.cover(folder, needed)
         HOME.mkdir()
-        namespaces.boot_manager(HOME, None)
+        namespaces.boot_manager(HOME, None, {})
         env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
             "HOME": str(HOME),

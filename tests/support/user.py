@@ -108,7 +108,13 @@ def finish(process, stdin=None):
 
 
 def systemctl(*arguments):
-    return subprocess.run(["systemctl", "--user", *arguments], capture_output=True, text=True, check=True).stdout
+    """Tests share a manager, and one of them re-executes it, which drops the calls that it holds."""
+    for _ in range(20):
+        done = subprocess.run(["systemctl", "--user", *arguments], capture_output=True, text=True)
+        if done.returncode == 0:
+            return done.stdout
+        time.sleep(0.1)
+    raise AssertionError(done.stderr)
 
 
 def main_process(unit):
