@@ -97,6 +97,9 @@ def carried_over(
     if _named_harness(wishes, config) not in (None, harness):
         message = f"cannot resume {worker_id} on another harness: its conversation is in {harness.title}"
         raise FleetError("other_harness", message, start_over)
+    if not wishes.cwd and os.path.realpath(earlier.cwd) != earlier.cwd:  # Another worker may have made the link.
+        message = f"cannot resume {worker_id} in {earlier.cwd}: a link now leads from there to another folder"
+        raise FleetError("bad_workspace", message, f"name the folder with --cwd, or {start_over}")
     if wishes.cwd and str(here) != earlier.cwd and not harness.resumes_elsewhere:
         message = f"cannot resume {worker_id} in {here}: {harness.title} keeps a conversation in {earlier.cwd}"
         raise FleetError("unsupported", message, f"leave --cwd out, or {start_over}")

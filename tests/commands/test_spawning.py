@@ -137,6 +137,16 @@ def test_resuming_says_so_drops_trust_and_stays_in_its_repository(user, model):
     assert user.ok("spawn", "--id=api", "--fresh", cwd=other)["worker"]["cwd"] == str(other)
 
 
+def test_a_resume_does_not_follow_a_link_that_has_replaced_its_folder(user):
+    folder = user.repo / "src"
+    folder.mkdir()
+    user.ok("spawn", "--id=api", "--harness=claude", cwd=folder)
+    user.ok("stop", "api")
+    folder.rmdir()
+    folder.symlink_to(user.write("documents/letter", "").parent)
+    assert user.fails("spawn", "--id=api")["error"]["code"] == "bad_workspace"
+
+
 def test_a_read_only_worker_resumes_read_only(user):
     user.ok("spawn", "--id=api", "--harness=claude", "--permission-profile=review-readonly")
     user.ok("stop", "api")

@@ -51,6 +51,12 @@ def test_settings_instructions_skills_and_hooks_carry_over(user, model):
     assert [text for text in [*expected, "The body of linked."] if text not in model.requests[-1].text] == []
 
 
+def test_a_certificate_that_the_settings_name_is_readable(user):
+    certificate = user.write("company/authority.pem", "the authority")
+    user.write(".claude/settings.json", {"env": {"NODE_EXTRA_CA_CERTS": str(certificate)}})
+    assert run(user, Shell(f"cat {certificate}"), REPORT)["reply"] == "the authority"
+
+
 def test_a_plugin_s_skills_carry_over(user, model):
     plugins = [{"name": "kit", "source": "./kit"}]
     user.write("market/.claude-plugin/marketplace.json", {"name": "market", "owner": {"name": "x"}, "plugins": plugins})

@@ -28,6 +28,8 @@ def carry_over(carried: Carried) -> None:
     _carry_login(carried, settings, account)
     for variable in ("CLAUDE_CONFIG_DIR", login.FOLDER_VARIABLE):
         settings.get("env", {}).pop(variable, None)
+    certificates = (value for name, value in settings.get("env", {}).items() if "_CERT" in name or "CLIENT_KEY" in name)
+    carried.shown += [Path(value) for value in certificates if value.startswith("/")]
     carried.write("settings.json", json.dumps(settings))
     if carried.profile.get("mcpServers"):
         path = carried.write("mcp.json", json.dumps({"mcpServers": account.get("mcpServers", {})}))
