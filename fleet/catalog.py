@@ -29,6 +29,8 @@ class LaunchProfile(_Data):
     mode: Literal["persistent", "one-shot"] = "persistent"
     args: list[str] = []
     needs_permission_profile: str | None = None
+    # Commands of Agent Intercom Orchestrator. A configured profile that names one gets this profile instead.
+    adapters: list[str] = []
     # Read by the harness's driver alone.
     options: dict[str, Any] = {}
 
@@ -40,8 +42,6 @@ class Harness(_Data):
     command: str
     install: str = "see its own instructions"
     login: str = "check its key"
-    # Without a choice, the installed harness with the lowest rank is taken.
-    rank: int = 100
     efforts: list[str] = []
     capabilities: Capabilities = Capabilities()
     # Its own folder is ~/FOLDER, or $VARIABLE/SUFFIX where that is set.
@@ -76,26 +76,19 @@ class PermissionProfile(_Data):
 
 
 def harnesses(config: Path) -> dict[str, Harness]:
-    """By rank. A broken file is left out here, and is an error when its harness is asked for."""
+    """A broken file is left out here, and is an error when its harness is asked for."""
     found = []
-    for path in _harness_files(config).values():
+    for path in harness_files(config).values():
         with contextlib.suppress(FleetError):
             found.append(_read_harness(path))
-    return {harness.name: harness for harness in sorted(found, key=lambda harness: harness.rank)}
+    return {harness.name: harness for harness in found}
 
 
 def harness(name: str, config: Path) -> Harness:
-    files = _harness_files(config)
+    files = harness_files(config)
     if name not in files:
         raise unknown("harness", name, files)
     return _read_harness(files[name])
-
-
-def harness_of_profile(profile: str, config: Path) -> Harness:
-    owners = {name: harness for harness in harnesses(config).values() for name in harness.profiles}
-    if profile not in owners:
-        raise unknown("profile", profile, owners)
-    return owners[profile]
 
 
 @functools.cache
@@ -109,18 +102,12 @@ def permission_profiles() -> dict[str, PermissionProfile]:
     return {name: PermissionProfile.model_validate(expand(name)) for name in files}
 
 
-def permission_profile(name: str) -> PermissionProfile:
-    if name not in permission_profiles():
-        raise unknown("permission profile", name, permission_profiles())
-    return permission_profiles()[name]
-
-
 @functools.cache
 def _provider_keys() -> list[str]:
     return list(_load(data_folder("harnesses") / "shared/provider-keys.yaml"))
 
 
-def _harness_files(config: Path) -> dict[str, Path]:
+def harness_files(config: Path) -> dict[str, Path]:
     folders = (data_folder("harnesses"), config / "harnesses")
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
 
@@ -151,5 +138,9 @@ def _parse_harness(path: Path, _modified: int) -> Harness:
     return harness
 
 
+def parse_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 def _load(path: Path) -> Any:
-    return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    return parse_yaml(path.read_bytes())

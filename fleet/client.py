@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import json
 import os
@@ -51,7 +52,7 @@ class Client:
             "build": build_stamp(),
             "manager": self.manager,
             "ancestors": [] if self.manager else _ancestors(),
-            "cwd": _cwd(),
+            "cwd": self.cwd,
             "env": dict(self.env),
             "watched": self.watched,
         }
@@ -72,6 +73,21 @@ class Client:
                 elif failures > 1:
                     self._set_up(replace=True)
         raise self._daemon_error("the daemon keeps failing")
+
+    @property
+    def cwd(self) -> str | None:
+        try:
+            return os.getcwd()
+        except FileNotFoundError:
+            return None
+
+    def daemon_is_running(self) -> bool:
+        try:
+            with open(self.home.daemon_lock(self.seat.runtime)) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (OSError, FleetError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def is_set_up(self) -> bool:
         """Whether there is anything to shut down."""
@@ -131,7 +147,6 @@ class Client:
 
     def _set_up(self, *, replace: bool) -> None:
         import asyncio
-        import fcntl
 
         from fleet.systemd import install, private
 
@@ -184,13 +199,6 @@ def _claim_folder(seat: Seat) -> None:
         folder.mkdir(mode=0o700)
     if not is_own_folder(folder) or folder.lstat().st_mode & 0o077:
         raise FleetError("no_systemd", f"cannot use {folder}: it is not yours alone", "remove it, or have it removed")
-
-
-def _cwd() -> str | None:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return None
 
 
 def _ancestors() -> list[Json]:

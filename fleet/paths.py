@@ -116,6 +116,10 @@ class Home(NamedTuple):
     def alias_folder(self, runtime: Path, run_id: str) -> Path:
         return runtime / self.name / "aliases" / run_id
 
+    def daemon_lock(self, runtime: Path) -> Path:
+        """Held while a daemon is serving. Connecting to its socket would not tell, since that starts one."""
+        return runtime / self.name / "daemon.lock"
+
     def owner_socket(self, runtime: Path) -> Path:
         return runtime / self.name / "owner.sock"
 

@@ -3,7 +3,6 @@ driver: claude
 command: claude
 install: npm install -g @anthropic-ai/claude-code
 login: run `claude` and use /login, or set ANTHROPIC_API_KEY
-rank: 30
 efforts: [low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
 resumesElsewhere: true
@@ -38,11 +37,13 @@ env:
 
 profiles:
   claude-safe:
+    adapters: [cci]
     description: Your settings, instructions and skills, without MCP servers.
     args:
       - --strict-mcp-config
       - &no-side-channels --disallowedTools=AskUserQuestion,ListAgents,Monitor,ScheduleWakeup,SendMessage
   claude-minimal:
+    adapters: [ccim]
     description: As claude-safe, with the shell, file and skill tools alone.
     args: [--strict-mcp-config, "--tools=Bash,Edit,Read,Skill,Write"]
   claude-trusted:

@@ -3,7 +3,6 @@ driver: codex
 command: codex
 install: npm install -g @openai/codex
 login: run `codex login`, or set OPENAI_API_KEY or the variable that your provider's env_key names
-rank: 20
 efforts: [low, medium, high, xhigh]
 capabilities: {steer: true, reportsFailures: true, usage: tokens}
 resumesElsewhere: true
@@ -16,6 +15,7 @@ dropEnv: [CODEX_*]
 
 profiles:
   codex-safe:
+    adapters: [coi]
     description: Your settings, instructions and skills, without your MCP servers.
     options:
       config: &unattended
@@ -32,6 +32,7 @@ profiles:
           # A snapshot holds the environment, keys included, and a killed run would leave it behind.
           shell_snapshot: false
   codex-minimal:
+    adapters: [coim]
     description: As codex-safe, without subagents or web search.
     options:
       config:

@@ -3,7 +3,6 @@ driver: acp
 command: gemini
 install: npm install -g @google/gemini-cli
 login: set GEMINI_API_KEY, and choose it with /auth; a Google login is not carried over
-rank: 60
 capabilities: {steer: false, reportsFailures: true, usage: tokens}
 
 stateVariable: GEMINI_CLI_HOME

@@ -3,7 +3,6 @@ driver: acp
 command: hermes
 install: uv tool install 'hermes-agent[acp,mcp]'
 login: put a key in ~/.hermes/.env; a login in its auth.json is not carried over
-rank: 50
 # It reports a failed turn as a normal reply. `failurePattern` recognises the usual ones.
 capabilities: {steer: false, reportsFailures: false, usage: tokens}
 

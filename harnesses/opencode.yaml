@@ -3,7 +3,6 @@ driver: opencode
 command: opencode
 install: npm install -g opencode-ai
 login: run `opencode auth login`, or set your provider's key
-rank: 40
 # An effort is one of the model's variants, which is checked when the worker starts.
 efforts: ["off", minimal, low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}

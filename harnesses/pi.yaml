@@ -3,7 +3,6 @@ driver: pi
 command: pi
 install: npm install -g @earendil-works/pi-coding-agent
 login: run `pi` and use /login, or set your provider's key
-rank: 10
 efforts: ["off", minimal, low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
 

@@ -29,4 +29,4 @@ def test_the_manual_s_harness_file_loads(tmp_path):
     [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/adding-a-harness.md").read_text(), re.DOTALL)
     (tmp_path / "harnesses").mkdir()
     (tmp_path / "harnesses/mine.yaml").write_text(example)
-    assert catalog.harness_of_profile("my-agent-acp", tmp_path).name == "mine"
+    assert list(catalog.harness("mine", tmp_path).profiles) == ["my-agent-acp"]

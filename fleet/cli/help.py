@@ -17,12 +17,14 @@ _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", 
 def text(command: Command | None) -> str:
     if command:
         description = "\n\n".join(textwrap.fill(part, _width()) for part in command.description.split("\n\n"))
-        return f"usage: {usage(command)}\n\n{description}\n\n{_columns(arguments(command) | COMMON_FLAGS)}"
+        family = {name: each.summary for name, each in COMMANDS.items() if name.startswith(f"{command.name} ")}
+        parts = [f"usage: {usage(command)}", description, _columns(arguments(command) | COMMON_FLAGS)]
+        return "\n\n".join([*parts, *([_columns(family)] if family else [])])
     return "\n\n".join(
         [
             f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
             fleet.__doc__ or "",
-            _columns({name: command.summary for name, command in COMMANDS.items()}),
+            _columns({name: command.summary for name, command in COMMANDS.items() if " " not in name}),
             f'Start with: {PROGRAM} run "fix the failing test"\nMore:       {PROGRAM} COMMAND --help',
         ]
     )

@@ -60,6 +60,9 @@ class _Output:
             client = Client(os.environ, self._on_note, invocation.manager)
             client.watched = sys.stderr.isatty()
             if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
+                if invocation.command.where != "daemon":  # The others send theirs as notes, when they arise.
+                    for warning in result.get("warnings", []):
+                        self._on_note({"warning": warning})
                 self._print(json.dumps(result) if self._json else render.result(self._command, result))
 
     def _on_note(self, note: Json) -> None:

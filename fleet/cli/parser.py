@@ -73,15 +73,21 @@ def metavar(parameter: Parameter) -> str:
 
 
 def _take_command(words: list[str]) -> Command | None:
+    name = _take_word(words)
+    if name == "help":
+        words.append("--help")
+        return _take_command(words)
+    if name is not None and any(other.startswith(f"{name} ") for other in COMMANDS) and (member := _take_word(words)):
+        name = f"{name} {member}"
+    if name is not None and name not in COMMANDS:
+        raise _usage(PROGRAM, f"there is no command {name!r}", did_you_mean(name, COMMANDS))
+    return None if name is None else COMMANDS[name]
+
+
+def _take_word(words: list[str]) -> str | None:
     for index, word in enumerate(words):
         if not word.startswith("-") and words[index - 1 : index] != ["--manager"]:
-            del words[index]
-            if word == "help":
-                words.append("--help")
-                return _take_command(words)
-            if word not in COMMANDS:
-                raise _usage(PROGRAM, f"there is no command {word!r}", did_you_mean(word, COMMANDS))
-            return COMMANDS[word]
+            return words.pop(index)
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -130,10 +131,38 @@ def _shut_down(document: Json) -> str:
     return "\n".join([*stopped, "shut down" if document["wasRunning"] else "nothing was running"])
 
 
+def _routed(document: Json) -> str:
+    rows = [
+        [str(each["rank"]), each["harness"], "chosen" if each["chosen"] else "passed over", each["reason"]]
+        for each in document["candidates"]
+    ]
+    return f"{_settings(document)}\n\n{_table(rows)}\n\nunchecked: {'; '.join(document['unchecked'])}"
+
+
+def _listing(key: str, *columns: str) -> Callable[[Json], str]:
+    def render(document: Json) -> str:
+        rows = [[one_line(_value(row[column]), 100) for column in columns] for row in document[key]]
+        return _table([[re.sub("([A-Z])", r" \1", column).upper() for column in columns], *rows])
+
+    return render
+
+
+def _configured(document: Json) -> str:
+    rows = [
+        [row["key"], one_line(_value(row["value"]), 50), row["source"] + ("" if row["inEffect"] else " (no effect)")]
+        for row in document["settings"]
+    ]
+    return _table([["KEY", "VALUE", "FROM"], *rows])
+
+
+def _value(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _settings(worker: Json) -> str:
-    model = worker["activeModel"] or worker["model"]
+    model = worker.get("activeModel") or worker["model"]
     effort = worker["effort"] and f"{worker['effort']} effort"
-    return ", ".join(filter(None, [worker["profile"], model, effort, worker["permissionProfile"]]))
+    return ", ".join(filter(None, [worker["role"], worker["profile"], model, effort, worker["permissionProfile"]]))
 
 
 def _activity(worker: Json) -> str:
@@ -177,4 +206,15 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "logs": _logs,
     "stop": _stopped,
     "shutdown": _shut_down,
+    "route": _routed,
+    "profiles": _listing("profiles", "name", "harness", "mode", "description"),
+    "permissions": _listing("permissions", "name", "workspace", "description"),
+    "capabilities": _listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program"),
+    "config": _configured,
+    "config get": lambda document: _value(document["value"]),
+    "config set": lambda document: f"saved {document['path']}",
+    "config unset": lambda document: f"saved {document['path']}",
+    "config path": lambda document: document["path"],
+    "config validate": lambda document: f"{document['path']} is valid",
+    "config schema": lambda document: json.dumps(document, indent=2),
 }

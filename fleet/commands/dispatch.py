@@ -11,7 +11,7 @@ from fleet.wire import Json
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     """`arguments` has camelCase keys. A command that only streams has no result."""
     by_name = {p.name: arguments[p.key] for p in command.parameters() if p.key in arguments}
-    if command.local:
+    if command.where == "here" or (command.where == "either" and not client.daemon_is_running()):
         return dict(command.function(client, **by_name))
     try:
         return client.call(command.name, arguments)

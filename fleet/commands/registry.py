@@ -9,8 +9,9 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
+from fleet.paths import Home
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -63,12 +64,32 @@ class Call(NamedTuple):
     # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
     note: Callable[[Json], None]
 
+    @property
+    def home(self) -> Home:
+        return self.fleet.home
+
+
+class Place(Protocol):
+    """All that a command gets if it may run in the caller's process. Both a Call and a Client are one."""
+
+    @property
+    def home(self) -> Home: ...
+
+    @property
+    def cwd(self) -> str | None: ...
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+
+# "here" is the caller's process. "either" is the daemon if one is running, since it is warm, and else here.
+Where = Literal["daemon", "here", "either"]
+
 
 class Command(NamedTuple):
     name: str
     function: Callable[..., Any]
-    # Runs in the caller's process, with a Client where others get a Call.
-    local: bool
+    where: Where
     # A local stand-in, for when the daemon or its database is broken.
     fallback: Callable[..., Any] | None
 
@@ -101,10 +122,10 @@ COMMANDS: dict[str, Command] = {}
 
 
 def command(
-    name: str, *, local: bool = False, fallback: Callable[..., Any] | None = None
+    name: str, *, where: Where = "daemon", fallback: Callable[..., Any] | None = None
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(name, function, local, fallback)
+        COMMANDS[name] = Command(name, function, where, fallback)
         return function
 
     return register

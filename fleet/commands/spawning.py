@@ -12,12 +12,14 @@ from fleet.errors import FleetError
 from fleet.wire import Json
 
 if TYPE_CHECKING:
+    from fleet.routing.route import Wishes
     from fleet.store.records import Message, Worker
-    from fleet.workers.launch import Wishes
 
-_TASK = Arg("What the worker should do.", from_file=True)
+TASK = Arg("What the worker should do.", from_file=True)
 NewId = Annotated[str | None, Arg("The worker's id. That of an ended worker resumes its conversation.")]
-Harness = Annotated[str | None, Arg("The coding agent to run. By default, the first that is installed.", "NAME")]
+Role = Annotated[str | None, Arg("advisor, researcher, challenger, reviewer, builder, or your own.", "NAME")]
+Subagents = Annotated[str | None, Arg("Whether it must have subagents: auto, required or not-required.", "NEED")]
+Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
 Profile = Annotated[str | None, Arg("The launch profile: how the harness is started.", "NAME")]
 Permission = Annotated[str | None, Arg("builder-restricted (the default), review-readonly or trusted.", "NAME")]
 Model = Annotated[str | None, Arg("The model. By default, the one that the harness is set to.")]
@@ -31,14 +33,16 @@ Check = Annotated[str | None, Arg("A shell command to run in the sandbox afterwa
 @command("run")
 async def run(
     call: Call,
-    task: Annotated[str, _TASK],
+    task: Annotated[str, TASK],
     *,
     id: NewId = None,
+    role: Role = None,
     harness: Harness = None,
     profile: Profile = None,
     permission_profile: Permission = None,
     model: Model = None,
     effort: Effort = None,
+    subagents: Subagents = None,
     instructions: Instructions = None,
     cwd: Cwd = None,
     fresh: Fresh = False,
@@ -59,8 +63,8 @@ async def run(
     if check is not None and (not check.strip() or "\0" in check or len(check.encode()) > 100_000):
         raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
     ledger = call.fleet.ledger
-    wishes = _wishes(harness, profile, permission_profile, model, effort, instructions, cwd)
-    worker = _admit(call, task, id, wishes, fresh=fresh, tethered=True)
+    wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
+    worker = _admit(call, task, id, wished, fresh=fresh, tethered=True)
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:
@@ -97,14 +101,16 @@ async def run(
 @command("spawn")
 async def spawn(
     call: Call,
-    task: Annotated[str | None, _TASK] = None,
+    task: Annotated[str | None, TASK] = None,
     *,
     id: NewId = None,
+    role: Role = None,
     harness: Harness = None,
     profile: Profile = None,
     permission_profile: Permission = None,
     model: Model = None,
     effort: Effort = None,
+    subagents: Subagents = None,
     instructions: Instructions = None,
     cwd: Cwd = None,
     fresh: Fresh = False,
@@ -114,37 +120,50 @@ async def spawn(
     The task is then delivered. Without one, the worker idles. Spawning the id of an ended worker resumes
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
-    wishes = _wishes(harness, profile, permission_profile, model, effort, instructions, cwd)
-    worker = _admit(call, task, id, wishes, fresh=fresh, tethered=False)
+    wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
+    worker = _admit(call, task, id, wished, fresh=fresh, tethered=False)
     worker = await _until_ready(call, worker)
     view = views.worker(call.fleet.ledger.store, worker)
     return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": worker.warnings}
 
 
-def _wishes(
+def wishes(
+    role: str | None,
     harness: str | None,
     profile: str | None,
     permission_profile: str | None,
     model: str | None,
     effort: str | None,
+    subagents: str | None,
     instructions: str | None,
     cwd: str | None,
 ) -> Wishes:
-    from fleet.workers.launch import Wishes, chosen
+    from fleet.routing.route import Wishes, chosen
 
+    needs = {None: None, "required": True, "not-required": False}
+    if chosen(subagents) not in needs:
+        raise FleetError("usage", f"--subagents is {subagents!r}", "choose from: auto, required, not-required")
     return Wishes(
-        chosen(harness), chosen(profile), chosen(permission_profile), chosen(model), chosen(effort), instructions, cwd
+        role=chosen(role),
+        harness=chosen(harness),
+        profile=chosen(profile),
+        permission_profile=chosen(permission_profile),
+        model=chosen(model),
+        effort=chosen(effort),
+        needs_subagents=needs[chosen(subagents)],
+        instructions=instructions,
+        cwd=cwd,
     )
 
 
 def _admit(
-    call: Call, task: str | None, worker_id: str | None, wishes: Wishes, *, fresh: bool, tethered: bool
+    call: Call, task: str | None, worker_id: str | None, wished: Wishes, *, fresh: bool, tethered: bool
 ) -> Worker:
     from fleet.workers.admission import Spawn, admit
 
     if task is not None:
         check_text("task", task)
-    request = Spawn(call.id, worker_id, task, wishes, fresh, tethered, call.caller, call.cwd, call.env)
+    request = Spawn(call.id, worker_id, task, wished, fresh, tethered, call.caller, call.cwd, call.env)
     return admit(call.fleet.ledger, call.fleet.home, request)
 
 

@@ -76,7 +76,7 @@ async def stop(
     return {"workers": await within(call, _STOP_SECONDS, all_ended(), late)}
 
 
-@command("shutdown", local=True)
+@command("shutdown", where="here")
 def shutdown(client: Client) -> Json:
     """Stop every worker and the daemon, and the private systemd if this fleet has one.
 

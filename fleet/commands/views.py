@@ -21,7 +21,7 @@ def worker(store: Store, record: Worker) -> Json:
         "id": record.id,
         "runId": record.run_id,
         "state": record.state,
-        "role": None,
+        "role": launch.role,
         "harness": launch.harness,
         "profile": launch.profile,
         "permissionProfile": launch.permission_profile,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import compileall
+import fcntl
 import os
 import socket
 import sqlite3
@@ -56,6 +57,7 @@ async def serve(home: Home) -> NoReturn:
     if owner.fleet is None:
         await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)
         _exit(0)
+    fcntl.flock(os.open(home.daemon_lock(runtime), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
     # A sandbox can't write bytecode, and each shim would compile its own.
     for folder in ("shim", "drivers"):
         compileall.compile_dir(PACKAGE / folder, quiet=2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import inspect
 import json
 import sqlite3
 import traceback
@@ -124,7 +125,7 @@ class OwnerSocket:
 
     async def _run(self, request: Request, send: Callable[[Json], None]) -> Any:
         assert self.fleet
-        served = {name: command for name, command in COMMANDS.items() if not command.local}
+        served = {name: command for name, command in COMMANDS.items() if command.where != "here"}
         if request.command not in served:
             raise unknown("command", request.command, served)
         arguments = _arguments_model(request.command).model_validate(request.arguments)
@@ -138,7 +139,8 @@ class OwnerSocket:
             self.fleet,
             send,
         )
-        return await served[request.command].function(call, **dict(arguments))
+        result = served[request.command].function(call, **dict(arguments))
+        return await result if inspect.isawaitable(result) else result
 
 
 async def _until_hang_up(work: asyncio.Task[None], reader: asyncio.StreamReader) -> None:

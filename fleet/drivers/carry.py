@@ -5,16 +5,14 @@ Each driver's `setup.carry_over` runs outside the sandbox before every run. It o
 
 from __future__ import annotations
 
-import copy
-import json
 import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from fleet.config.syntax import parse_json
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
 from fleet.store.records import Billing
@@ -133,27 +131,6 @@ class Carried:
             if done.returncode == 0 and done.stdout.strip():
                 return self.write(f"fetched-key-{len(self.files)}", done.stdout)
         raise FleetError("auth", f"cannot get a key from {setting}: {problem}", "run that command yourself to see why")
-
-
-def merge(settings: Json, overrides: Json) -> None:
-    for key, value in copy.deepcopy(overrides).items():
-        if isinstance(value, dict) and isinstance(settings.get(key), dict):
-            merge(settings[key], value)
-        else:
-            settings[key] = value
-
-
-def parse_json(text: str) -> Any:
-    """Most harnesses allow comments and trailing commas."""
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        import json5
-
-        try:
-            return json5.loads(text)
-        except ValueError:
-            raise error from None
 
 
 def read_json(path: Path) -> Json:

@@ -20,7 +20,7 @@ from fleet.shim.loop import Loop
 from fleet.shim.proof import broken_promises
 from fleet.wire import Event, Json, Plan, Why, encode
 
-# Less than the unit's stop time-out, which leaves time to report.
+# Less than the unit's default stop time-out, which leaves time to report.
 _HARNESS_EXIT_SECONDS = 3
 _LAST_REPORT_SECONDS = 20
 _TOOL_TEXT_CHARS = 4000

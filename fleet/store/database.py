@@ -60,6 +60,18 @@ def database_error(path: Path, error: sqlite3.Error) -> FleetError:
     return FleetError("database", f"cannot use the database {path}: {error}", hint)
 
 
+def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
+    """For a process that is not the daemon, and so must not write."""
+    if not path.exists():
+        return None
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            row = database.execute("SELECT record FROM workers WHERE id = ?", [worker_id]).fetchone()
+    except sqlite3.Error as error:
+        raise database_error(path, error) from error
+    return Worker.model_validate_json(row[0]) if row else None
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None)

@@ -26,23 +26,31 @@ class Capabilities(BaseModel):
 class Launch(BaseModel):
     """What a later run needs without its caller. The environment is secret, and is kept in a file."""
 
+    role: str | None
     harness: str
     profile: str
     permission_profile: str
     model: str | None
     effort: str | None
-    instructions: str
+    role_instructions: str
+    caller_instructions: str
     cwd: str
+    writes: bool
     # The git folder that all worktrees share; outside a repository, the workspace.
     repository: str
     command: str
     start_seconds: float
+    stop_seconds: float
     one_shot: bool
     # From the harness's file, which may be changed or deleted while the worker lives.
     title: str
     install: str
     login_hint: str
     capabilities: Capabilities
+
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, [self.role_instructions, self.caller_instructions]))
 
 
 class Subscription(BaseModel):

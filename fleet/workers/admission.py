@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet import catalog
 from fleet.errors import FleetError
 from fleet.paths import Home
+from fleet.routing.route import Wishes
 from fleet.store.records import Conversation, Launch, Message, Worker
-from fleet.store.states import ENDED, State
-from fleet.workers import launch as launches
+from fleet.store.states import State
+from fleet.workers.launch import plan_launch
 from fleet.workers.ledger import Ledger
 from fleet.workers.prepare import save_environment
 
@@ -23,7 +23,7 @@ class Spawn(NamedTuple):
     run_id: str
     worker_id: str | None
     task: str | None
-    wishes: launches.Wishes
+    wishes: Wishes
     fresh: bool
     tethered: bool
     manager: str
@@ -35,15 +35,10 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     """Record the intent to run a worker, with its task."""
     if already := ledger.store.worker_of_run(spawn.run_id):
         return already
-    earlier = _earlier_run(ledger, spawn.worker_id) if spawn.worker_id is not None else None
-    wishes, warnings = spawn.wishes, list[str]()
-    # A spawn that never reached its handshake has no conversation to resume.
-    resumed = earlier if earlier and earlier.conversation.session_id and not spawn.fresh else None
-    if resumed:
-        wishes, warnings = launches.carried_over(
-            wishes, resumed.id, resumed.launch, spawn.caller_cwd, spawn.env, home.config
-        )
-    launch = launches.resolve(wishes, spawn.caller_cwd, spawn.env, home)
+    earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
+    launch, chosen, resumes, warnings = plan_launch(
+        spawn.wishes, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
+    )
     if launch.one_shot and spawn.task is None:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     warnings += _other_writers(ledger, launch)
@@ -56,13 +51,13 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         manager=spawn.manager,
         unit=home.worker_unit(worker_id, spawn.run_id),
         launch=launch,
-        conversation=resumed.conversation if resumed else Conversation(id=spawn.run_id),
+        conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.run_id),
         started_at=time.time(),
         tethered=spawn.tethered,
-        resumed=resumed is not None,
+        resumed=resumes,
         warnings=warnings,
     )
-    save_environment(home, worker.run_id, spawn.env)
+    save_environment(home, worker.run_id, {**spawn.env, **chosen.profile.env})
     with ledger.changing(worker):
         if spawn.task is not None:
             task = Message(
@@ -72,19 +67,6 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     return worker
 
 
-def _earlier_run(ledger: Ledger, worker_id: str) -> Worker | None:
-    launches.check_id(worker_id)
-    earlier = ledger.store.worker(worker_id)
-    if earlier and earlier.id != worker_id:
-        message = f"cannot use the id {worker_id}: it differs from {earlier.id} only in case"
-        raise FleetError("id_taken", message, f"write it as {earlier.id}, or choose another")
-    if earlier and earlier.state not in ENDED:
-        message = f"cannot spawn {worker_id}: a worker of that id is {earlier.state}, under {earlier.manager}"
-        hint = f"give it work with `agent_fleet send {worker_id}`, stop it first, or choose another id"
-        raise FleetError("id_taken", message, hint)
-    return earlier
-
-
 def _new_id(ledger: Ledger, harness: str) -> str:
     while ledger.store.worker(worker_id := f"{harness}-{os.urandom(3).hex()}"):
         pass
@@ -92,11 +74,8 @@ def _new_id(ledger: Ledger, harness: str) -> str:
 
 
 def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
-    def writes(launch: Launch) -> bool:
-        return catalog.permission_profile(launch.permission_profile).workspace != "read-only"
-
     def overlaps(other: Launch) -> bool:
         return Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
 
-    others = [w.id for w in ledger.store.live_workers() if writes(launch) and writes(w.launch) and overlaps(w.launch)]
+    others = [w.id for w in ledger.store.live_workers() if launch.writes and w.launch.writes and overlaps(w.launch)]
     return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []

@@ -8,121 +8,147 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet import catalog
 from fleet.catalog import Harness, PermissionProfile
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home
+from fleet.routing.route import Route, Wishes, route
+from fleet.routing.settings import Settings, load
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.survey import check_workspace
-from fleet.store.records import Launch
+from fleet.store.records import Launch, Worker
+from fleet.store.states import ENDED
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
+_START_OVER = "add --fresh to start a new conversation under this id, or choose another id"
 
 
-@dataclass(frozen=True)
-class Wishes:
-    """The caller's choices. None is "not chosen"."""
-
-    harness: str | None = None
-    profile: str | None = None
-    permission_profile: str | None = None
-    model: str | None = None
-    effort: str | None = None
-    instructions: str | None = None
-    cwd: str | None = None
+class Planned(NamedTuple):
+    launch: Launch
+    route: Route
+    resumes: bool
+    warnings: list[str]
 
 
-def chosen(value: str | None) -> str | None:
-    value = (value or "").strip()
-    return None if value.lower() in ("", "auto") else value
-
-
-def check_id(worker_id: str) -> None:
-    if not _ID.fullmatch(worker_id):
-        hint = "an id is 2 to 80 letters, digits, '.', '_' or '-', and starts with a letter or digit"
-        raise FleetError("usage", f"cannot use {worker_id!r} as an id", hint)
-
-
-def resolve(wishes: Wishes, caller_cwd: str | None, env: Mapping[str, str], fleet: Home) -> Launch:
-    home = user_home(env)
-    workspace = _workspace(wishes.cwd, caller_cwd, home)
-    harness = _harness(wishes, env, fleet.config)
-    profile = wishes.profile or next(iter(harness.profiles))
-    permission = catalog.permission_profile(wishes.permission_profile or catalog.DEFAULT_PERMISSION_PROFILE)
-    needed = harness.profiles[profile].needs_permission_profile
-    if needed and needed != permission.name:
-        message = f"cannot use {profile} with the permission profile {permission.name}"
-        raise FleetError("needs_trust", message, f"add --permission-profile {needed} if you mean it")
-    if wishes.effort and wishes.effort not in harness.efforts:
-        message = f"{harness.title} has no effort {wishes.effort!r}"
-        efforts = ", ".join(harness.efforts)
-        raise FleetError("unknown_effort", message, f"choose from: {efforts}" if efforts else "leave --effort out")
+def plan_launch(
+    wishes: Wishes,
+    worker_id: str | None,
+    earlier: Worker | None,
+    fresh: bool,
+    caller_cwd: str | None,
+    env: Mapping[str, str],
+    fleet: Home,
+) -> Planned:
+    """For `spawn` and for `route`, so that the two agree. `earlier` is the worker that last had this id."""
+    if worker_id is not None:
+        _check_id(worker_id, earlier)
+    settings, home = load(fleet.config, env), user_home(env)
+    warnings, workspace = list(settings.warnings), _workspace(wishes.cwd, caller_cwd, home)
+    # A spawn that never reached its handshake has no conversation to resume.
+    resumed = earlier if earlier and earlier.conversation.session_id and not fresh else None
+    kept = None
+    if resumed:
+        workspace = _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, settings)
+        kept = resumed.launch if (wishes.role or "").lower() in ("", resumed.launch.role) else None
+    chosen = route(
+        _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes,
+        settings,
+        lambda command: find_program(command, env),
+    )
+    permission = settings.permission(chosen.permission_profile)
     if permission.hardened:
         hidden = harness_folders(env, fleet.config)
         check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), hidden)
-    return Launch(
-        harness=harness.name,
-        profile=profile,
+    launch = Launch(
+        role=chosen.role,
+        harness=chosen.harness.name,
+        profile=chosen.profile.name,
         permission_profile=permission.name,
-        model=wishes.model,
-        effort=wishes.effort,
-        instructions=wishes.instructions or "",
+        model=kept.model if kept and not wishes.model else chosen.model,
+        effort=kept.effort if kept and not wishes.effort else chosen.effort,
+        role_instructions=kept.role_instructions if kept else chosen.role_instructions,
+        caller_instructions=wishes.instructions or (resumed.launch.caller_instructions if resumed else ""),
         cwd=str(workspace),
+        writes=permission.workspace != "read-only",
         repository=_repository(workspace, home),
-        command=_command(harness, env),
+        command=chosen.command,
         start_seconds=_start_seconds(env),
-        one_shot=harness.profiles[profile].mode == "one-shot",
-        title=harness.title,
-        install=harness.install,
-        login_hint=harness.login,
-        capabilities=harness.capabilities,
+        stop_seconds=settings.config.stop_timeout_seconds,
+        one_shot=chosen.profile.one_shot,
+        title=chosen.harness.title,
+        install=chosen.harness.install,
+        login_hint=chosen.harness.login,
+        capabilities=chosen.harness.capabilities,
     )
+    return Planned(launch, chosen, resumed is not None, [*warnings, *chosen.warnings])
 
 
-def carried_over(
-    wishes: Wishes, worker_id: str, earlier: Launch, caller_cwd: str | None, env: Mapping[str, str], config: Path
-) -> tuple[Wishes, list[str]]:
-    """The wishes for resuming a conversation: its earlier settings, under the new ones. Also any warnings."""
-    start_over = "add --fresh to start a new conversation under this id, or choose another id"
-    home = user_home(env)
-    here = _workspace(wishes.cwd, caller_cwd, home)
+def find_program(command: str, env: Mapping[str, str]) -> str | None:
+    folders = [folder for folder in env.get("PATH", os.defpath).split(":") if folder.startswith("/")]
+    written = expand([command], user_home(env))[0]
+    found = shutil.which(written, path=":".join(folders)) if written.is_absolute() or "/" not in command else None
+    return str(Path(found).parent.resolve() / Path(found).name) if found else None
+
+
+def _check_id(worker_id: str, earlier: Worker | None) -> None:
+    if not _ID.fullmatch(worker_id):
+        hint = "an id is 2 to 80 letters, digits, '.', '_' or '-', and starts with a letter or digit"
+        raise FleetError("usage", f"cannot use {worker_id!r} as an id", hint)
+    if earlier and earlier.id != worker_id:
+        message = f"cannot use the id {worker_id}: it differs from {earlier.id} only in case"
+        raise FleetError("id_taken", message, f"write it as {earlier.id}, or choose another")
+    if earlier and earlier.state not in ENDED:
+        message = f"cannot spawn {worker_id}: a worker of that id is {earlier.state}, under {earlier.manager}"
+        hint = f"give it work with `agent_fleet send {worker_id}`, stop it first, or choose another id"
+        raise FleetError("id_taken", message, hint)
+
+
+def _resumed_workspace(worker: Worker, here: Path, is_wished: bool, home: Path, settings: Settings) -> Path:
+    earlier = worker.launch
     if _repository(here, home) != earlier.repository and not here.is_relative_to(earlier.repository):
-        message = f"cannot resume {worker_id} from {here}: its conversation belongs to {earlier.cwd}"
-        raise FleetError("other_repository", message, f"run this there, or {start_over}")
-    harness = catalog.harness(earlier.harness, config)
-    if _named_harness(wishes, config) not in (None, harness):
-        message = f"cannot resume {worker_id} on another harness: its conversation is in {harness.title}"
-        raise FleetError("other_harness", message, start_over)
-    if not wishes.cwd and os.path.realpath(earlier.cwd) != earlier.cwd:  # Another worker may have made the link.
-        message = f"cannot resume {worker_id} in {earlier.cwd}: a link now leads from there to another folder"
-        raise FleetError("bad_workspace", message, f"name the folder with --cwd, or {start_over}")
-    if wishes.cwd and str(here) != earlier.cwd and not harness.resumes_elsewhere:
-        message = f"cannot resume {worker_id} in {here}: {harness.title} keeps a conversation in {earlier.cwd}"
-        raise FleetError("unsupported", message, f"leave --cwd out, or {start_over}")
+        message = f"cannot resume {worker.id} from {here}: its conversation belongs to {earlier.cwd}"
+        raise FleetError("other_repository", message, f"run this there, or {_START_OVER}")
+    if not is_wished:
+        if (there := _workspace(earlier.cwd, None, home)) == Path(earlier.cwd):
+            return there
+        # Another worker may have made the link.
+        message = f"cannot resume {worker.id} in {earlier.cwd}: a link now leads from there to another folder"
+        raise FleetError("bad_workspace", message, f"name the folder with --cwd, or {_START_OVER}")
+    if str(here) != earlier.cwd and not settings.harness(earlier.harness).resumes_elsewhere:
+        message = f"cannot resume {worker.id} in {here}: {earlier.title} keeps a conversation in {earlier.cwd}"
+        raise FleetError("unsupported", message, f"leave --cwd out, or {_START_OVER}")
+    return here
 
-    warnings = []
-    permission = wishes.permission_profile or earlier.permission_profile
-    if not wishes.permission_profile and not catalog.permission_profile(permission).hardened:
-        warnings.append(f"{permission} never carries over, so {worker_id} is now {catalog.DEFAULT_PERMISSION_PROFILE}")
+
+def _resumed_wishes(
+    wishes: Wishes, worker: Worker, kept: Launch | None, settings: Settings, warnings: list[str]
+) -> Wishes:
+    """The earlier settings, under the new ones. `kept` is None when a new role brings settings of its own."""
+    earlier = worker.launch
+    named = settings.harness(wishes.harness).name if wishes.harness else None
+    if (named or (wishes.profile and settings.profile(wishes.profile).harness)) not in (None, earlier.harness):
+        message = f"cannot resume {worker.id} on another harness: its conversation is in {earlier.title}"
+        raise FleetError("other_harness", message, _START_OVER)
+    if kept is None:
+        return replace(wishes, harness=earlier.harness)
+    permission = wishes.permission_profile or kept.permission_profile
+    if not wishes.permission_profile and not settings.permission(permission).hardened:
+        warnings.append(f"{permission} never carries over, so {worker.id} is now {catalog.DEFAULT_PERMISSION_PROFILE}")
         permission = catalog.DEFAULT_PERMISSION_PROFILE
-    profile_carries = any(
-        p.needs_permission_profile is None for n, p in harness.profiles.items() if n == earlier.profile
-    )
-    merged = replace(
+    profile = settings.profiles.get(kept.profile)
+    return replace(
         wishes,
-        harness=harness.name,
-        profile=wishes.profile or (earlier.profile if profile_carries else None),
+        role=kept.role,
+        harness=kept.harness,
+        profile=wishes.profile or (kept.profile if profile and not profile.needs_permission_profile else None),
         permission_profile=permission,
-        model=wishes.model or earlier.model,
-        effort=wishes.effort or earlier.effort,
-        instructions=wishes.instructions or earlier.instructions,
-        cwd=wishes.cwd or earlier.cwd,
+        effort=wishes.effort or kept.effort,
     )
-    return merged, warnings
 
 
 def allowed_environment(env: Mapping[str, str], harness: Harness, permission: PermissionProfile) -> dict[str, str]:
@@ -170,36 +196,6 @@ def _workspace(wished: str | None, caller_cwd: str | None, home: Path) -> Path:
 def _repository(workspace: Path, home: Path) -> str:
     repository = find_repository(workspace, home)
     return str(repository.common if repository else workspace)
-
-
-def _named_harness(wishes: Wishes, config: Path) -> Harness | None:
-    named = catalog.harness(wishes.harness, config) if wishes.harness else None
-    owner = catalog.harness_of_profile(wishes.profile, config) if wishes.profile else None
-    if named and owner and named != owner:
-        message = f"cannot use the profile {wishes.profile} with {named.name}: it is one of {owner.name}'s"
-        raise FleetError("other_harness", message, f"choose from: {', '.join(named.profiles)}")
-    return named or owner
-
-
-def _harness(wishes: Wishes, env: Mapping[str, str], config: Path) -> Harness:
-    known = catalog.harnesses(config).values()
-    found = _named_harness(wishes, config) or next((harness for harness in known if _which(harness, env)), None)
-    if found is None:
-        message = f"cannot find any harness on your PATH: looked for {', '.join(h.command for h in known)}"
-        raise FleetError("no_harness", message, "install one: " + ", or ".join(h.install for h in list(known)[:3]))
-    return found
-
-
-def _command(harness: Harness, env: Mapping[str, str]) -> str:
-    if found := _which(harness, env):
-        return str(Path(found).parent.resolve() / Path(found).name)
-    message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
-    raise FleetError("no_harness", message, f"install it: {harness.install}")
-
-
-def _which(harness: Harness, env: Mapping[str, str]) -> str | None:
-    folders = [folder for folder in env.get("PATH", os.defpath).split(":") if folder.startswith("/")]
-    return shutil.which(harness.command, path=":".join(folders))
 
 
 def _start_seconds(env: Mapping[str, str]) -> float:

@@ -9,12 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleet import catalog
-from fleet.catalog import Harness, PermissionProfile
 from fleet.drivers.carry import Carried
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, delete_tree, user_home, write_atomically
+from fleet.routing import settings
 from fleet.sandbox import plan as sandbox
 from fleet.sandbox import programs
 from fleet.sandbox.aliases import make_aliases
@@ -23,7 +22,6 @@ from fleet.store.records import Billing, Subscription, Worker
 from fleet.wire import Plan, Proof
 from fleet.workers import launch as launches
 
-STOP_SECONDS = 5
 # Debian's /etc/profile resets PATH, and some harnesses run every command in a login shell.
 _LOGIN_SCRIPT = 'export PATH="$AGENT_FLEET_PATH"\n'
 # These would tell a worker that it is someone else, or give it the ear of the caller's own unit.
@@ -66,9 +64,11 @@ def prepare(worker: Worker, fleet: Home, runtime: Path) -> Prepared:
 class _Preparation:
     def __init__(self, worker: Worker, fleet: Home, runtime: Path) -> None:
         self.worker, self.fleet, self.runtime = worker, fleet, runtime
-        self.harness: Harness = catalog.harness(worker.launch.harness, fleet.config)
-        self.permission: PermissionProfile = catalog.permission_profile(worker.launch.permission_profile)
         self.caller_env = saved_environment(fleet, worker.run_id)
+        known = settings.load(fleet.config, self.caller_env)
+        self.harness = known.harness(worker.launch.harness)
+        self.profile = known.profile(worker.launch.profile)
+        self.permission = known.permission(worker.launch.permission_profile)
         self.home = user_home(self.caller_env)
         self.workspace = Path(worker.launch.cwd)
 
@@ -100,7 +100,7 @@ class _Preparation:
             "TimeoutStartUSec": int((launch.start_seconds + 30) * 1e6),
             # SIGTERM to the shim alone, and SIGKILL to all the rest as soon as the shim has gone.
             "KillMode": "mixed",
-            "TimeoutStopUSec": STOP_SECONDS * 10**6,
+            "TimeoutStopUSec": int(launch.stop_seconds * 1e6),
             "OOMPolicy": "continue",
             "StandardOutput": "null",
             "StandardErrorFileToAppend": str(shim_log(self.fleet, self.worker.run_id)),
@@ -108,7 +108,7 @@ class _Preparation:
         }
         plan = Plan(
             driver=self.harness.driver,
-            command=[launch.command, *self.harness.profiles[launch.profile].args],
+            command=[launch.command, *self.profile.args],
             cwd=launch.cwd,
             env=self.env,
             stateFolder=str(self.state),
@@ -126,7 +126,6 @@ class _Preparation:
 
     def _carry_over(self) -> Carried:
         source = launches.harness_folder(self.harness, self.caller_env)
-        options = self.harness.profiles[self.worker.launch.profile].options
         carried = Carried(
             driver=self.harness.driver,
             command=Path(self.worker.launch.command),
@@ -135,7 +134,7 @@ class _Preparation:
             home=self.home,
             source=source,
             caller_env=self.caller_env,
-            profile=options,
+            profile=self.profile.options,
             files_folder=self.files_folder,
             state_folder=self.state,
             make_login_folder=self._make_login_folder,
@@ -178,6 +177,7 @@ class _Preparation:
             **{name: value for name, value in allowed.items() if not launches.matches(name, _NEVER_INHERITED)},
             **self.permission.environment,
             **self.harness.env,
+            **self.profile.env,
             **self.carried.env,
             **({self.harness.state_variable: str(self.state)} if self.harness.state_variable else {}),
             "PWD": str(self.workspace),

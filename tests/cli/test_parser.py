@@ -61,7 +61,8 @@ def test_help_describes_every_command_and_starts_nothing(user):
     assert [command["name"] for command in json.loads(user.cli("--help", "--json").stdout)["commands"]] == list(
         COMMANDS
     )
-    assert all(name in user.cli().stdout for name in COMMANDS)
+    listed = user.cli().stdout + user.cli("config", "--help").stdout
+    assert all(name in listed for name in COMMANDS)
     assert "--task-file FILE" in user.cli("run", "--help").stdout
     assert not user.fleet.state.exists()
 

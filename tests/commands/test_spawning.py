@@ -26,7 +26,7 @@ def test_spawn_prints_the_worker_and_delivers_its_task(user, model):
     assert user.ok("wait", "api")["workers"][0]["reply"] == "done"
 
 
-def test_the_first_installed_harness_is_taken(user):
+def test_a_harness_that_is_not_installed_is_passed_over(user):
     (user.home / "bin").mkdir()
     (user.home / "bin/claude").symlink_to(HARNESS_BIN / "claude")
     user.env["PATH"] = f"{user.home}/bin:/usr/bin"

@@ -97,7 +97,7 @@ def test_a_newer_client_replaces_an_older_daemon_and_keeps_its_workers(user, mod
     older, older_program = user.daemon(), user.program
     newer = user.home / "newer"
     shutil.copytree(PACKAGE, newer / "lib/fleet")
-    for name in ("harnesses", "permissions", "units"):
+    for name in ("harnesses", "permissions", "profiles", "units"):
         shutil.copytree(PACKAGE.parent / name, newer / "lib" / name)
     os.utime(newer / "lib/fleet/__init__.py")
     venv.create(newer, symlinks=True)

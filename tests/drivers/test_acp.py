@@ -15,6 +15,7 @@ DEFINITION = AGENT.with_name("tiny.yaml").read_text()
 @pytest.fixture(autouse=True)
 def definition(user):
     user.env["PATH"] = f"{AGENT.parent}:/usr/bin"
+    user.write(".config/agent-fleet/config.yaml", "defaultHarness: tiny")
     return user.write(".config/agent-fleet/harnesses/tiny.yaml", DEFINITION)
 
 

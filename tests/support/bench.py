@@ -12,10 +12,11 @@ from pathlib import Path
 
 from fleet import catalog
 from fleet.paths import Home
+from fleet.routing.route import Wishes
 from fleet.shim.furnish import furnish
 from fleet.store.records import Conversation
 from fleet.store.states import State
-from fleet.workers.launch import Wishes, resolve
+from fleet.workers.launch import plan_launch
 from fleet.workers.prepare import prepare, save_environment
 from tests.support.apis import Say
 from tests.support.model import ScriptedModel
@@ -33,7 +34,8 @@ class Bare:
     def __init__(self, user, harness):
         home = Home("bare", user.home / "bare", user.home / "bare")
         run_id = os.urandom(6).hex()
-        launch = resolve(Wishes(harness, permission_profile="trusted"), str(user.repo), user.env, home)
+        wishes = Wishes(harness=harness, permission_profile="trusted")
+        launch = plan_launch(wishes, None, None, False, str(user.repo), user.env, home).launch
         worker = a_worker(State.STARTING, run_id).model_copy(
             update={"launch": launch, "conversation": Conversation(id=run_id)}
         )
@@ -161,13 +163,15 @@ def main():
     print("| Measure | " + " | ".join(columns) + " |\n|---" + "|---" * len(columns) + "|")
     for measure in next(iter(columns.values())):
         print(f"| {measure} | " + " | ".join(column[measure] for column in columns.values()) + " |")
-    others = {
-        "Bare Python start (s)": spread([timed(subprocess.run, [sys.executable, "-c", ""]) for _ in range(rounds)]),
-        "`--help` (s)": spread([timed(user.cli, "--help") for _ in range(rounds)]),
-        "`list`, warm daemon (s)": spread([timed(user.ok, "list") for _ in range(rounds)]),
-        "`list`, with the units and the daemon yet to start (s)": spread(cold),
-        "The daemon's PSS (MB)": f"{pss(user.daemon()):.1f}",
-    }
+    python = [timed(subprocess.run, [sys.executable, "-c", ""]) for _ in range(rounds)]
+    others = {"Bare Python start (s)": spread(python)}
+    for command in ("--help", "list", "route"):
+        took = [timed(user.ok, command) for _ in range(rounds)]
+        ratio = statistics.median(took) / statistics.median(python)
+        missed |= ratio > 12
+        others[f"`{command}` (s; target 12 times Python)"] = f"{spread(took)}, {ratio:.1f} times"
+    others["`list`, with the units and the daemon yet to start (s)"] = spread(cold)
+    others["The daemon's PSS (MB)"] = f"{pss(user.daemon()):.1f}"
     print("\n| Measure | Value |\n|---|---|", *(f"| {name} | {value} |" for name, value in others.items()), sep="\n")
     user.leave()
     sys.exit("a target was missed" if missed else 0)

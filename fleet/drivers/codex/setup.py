@@ -6,7 +6,8 @@ import tomllib
 
 import tomli_w
 
-from fleet.drivers.carry import Carried, merge, read_json, read_settings
+from fleet.config.syntax import merge
+from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.codex import login
 from fleet.wire import Json
 

@@ -7,7 +7,8 @@ import re
 import secrets
 from pathlib import Path
 
-from fleet.drivers.carry import Carried, merge, parse_json, read_json, read_settings
+from fleet.config.syntax import merge, parse_json
+from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.opencode import login
 from fleet.wire import Json
 

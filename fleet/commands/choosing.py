@@ -1,0 +1,131 @@
+"""route, and the lists of what it chooses from."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fleet.commands import spawning
+from fleet.commands.registry import Arg, Place, command
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+
+@command("route", where="either")
+def route(
+    place: Place,
+    task: Annotated[str | None, spawning.TASK] = None,
+    *,
+    id: spawning.NewId = None,
+    role: spawning.Role = None,
+    harness: spawning.Harness = None,
+    profile: spawning.Profile = None,
+    permission_profile: spawning.Permission = None,
+    model: spawning.Model = None,
+    effort: spawning.Effort = None,
+    subagents: spawning.Subagents = None,
+    instructions: spawning.Instructions = None,
+    cwd: spawning.Cwd = None,
+    fresh: spawning.Fresh = False,
+) -> Json:
+    """Show what spawn would choose, and why. It starts nothing, and needs no systemd."""
+    from fleet.store.database import peek_at_worker
+    from fleet.workers.launch import plan_launch
+
+    wishes = spawning.wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
+    earlier = peek_at_worker(place.home.database, id) if id is not None else None
+    launch, chosen, resumed, warnings = plan_launch(wishes, id, earlier, fresh, place.cwd, place.env, place.home)
+    candidates = [
+        {
+            "rank": rank,
+            "harness": candidate.harness,
+            "chosen": candidate.harness == launch.harness,
+            "eligible": candidate.objection is None,
+            "rankedBy": candidate.ranked_by,
+            "code": candidate.objection and candidate.objection.code,
+            "reason": candidate.objection.message
+            if candidate.objection
+            else (candidate.ranked_by if candidate.harness == launch.harness else f"it ranks below {launch.harness}"),
+        }
+        for rank, candidate in enumerate(chosen.candidates, 1)
+    ]
+    unchecked = {
+        "that it has a login": True,
+        "that it has this model": launch.model,
+        "that the model takes this effort": launch.effort,
+    }
+    return {
+        "role": launch.role,
+        "harness": launch.harness,
+        "profile": launch.profile,
+        "model": launch.model,
+        "effort": launch.effort,
+        "permissionProfile": launch.permission_profile,
+        "cwd": launch.cwd,
+        "resumed": resumed,
+        "candidates": candidates,
+        "unchecked": [what for what, applies in unchecked.items() if applies],
+        "warnings": warnings,
+    }
+
+
+@command("profiles", where="either")
+def profiles(place: Place, *, harness: Annotated[str | None, Arg("Only this harness's.", "NAME")] = None) -> Json:
+    """List the launch profiles: the ways to start each harness."""
+    from fleet.routing import settings
+    from fleet.routing.route import chosen
+    from fleet.workers.launch import find_program
+
+    known = settings.load(place.home.config, place.env)
+    wanted = (name := chosen(harness)) and known.harness(name).name
+    listed = [
+        {
+            "name": profile.name,
+            "harness": profile.harness,
+            "mode": "one-shot" if profile.one_shot else "persistent",
+            "spawnable": profile.spawnable,
+            "program": find_program(profile.command, place.env),
+            "description": profile.description,
+        }
+        for profile in known.profiles.values()
+        if wanted in (None, profile.harness)
+    ]
+    return {"profiles": listed}
+
+
+@command("permissions", where="either")
+def permissions(place: Place) -> Json:
+    """List the permission profiles: what a worker may touch."""
+    from fleet.routing import settings
+
+    known = settings.load(place.home.config, place.env)
+    listed, warnings = [], []
+    for name in known.permission_names:
+        try:
+            listed.append(known.permission(name).model_dump(include={"name", "hardened", "workspace", "description"}))
+        except FleetError as error:
+            warnings.append(error.message)
+    return {"permissions": listed, "warnings": warnings}
+
+
+@command("capabilities", where="either")
+def capabilities(place: Place) -> Json:
+    """List the harnesses, whether each is installed, and what it can do."""
+    from fleet.routing import settings
+    from fleet.workers.launch import find_program
+
+    known = settings.load(place.home.config, place.env)
+    routing = known.config.routing
+    listed = [
+        {
+            "name": name,
+            "title": harness.title,
+            "program": find_program(harness.command, place.env),
+            "disabled": name in known.config.disabled_harnesses,
+            "explicitOnly": name in routing.explicit_only,
+            "subagents": name in routing.capabilities.requires_subagents,
+            "efforts": harness.efforts,
+            **harness.capabilities.model_dump(by_alias=True),
+        }
+        for name, harness in known.harnesses.items()
+    ]
+    return {"harnesses": listed}

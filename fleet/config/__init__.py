@@ -1,0 +1,1 @@
+"""The user's config file: its keys, and reading and writing it."""

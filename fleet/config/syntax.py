@@ -1,0 +1,32 @@
+"""Settings as people save them, whatever their keys."""
+
+from __future__ import annotations
+
+import copy
+import json
+from typing import Any
+
+from fleet.wire import Json
+
+
+def merge(settings: Json, overrides: Json) -> Json:
+    """Into `settings`, which is also returned. Maps merge by key; anything else is replaced whole."""
+    for key, value in copy.deepcopy(overrides).items():
+        if isinstance(value, dict) and isinstance(settings.get(key), dict):
+            merge(settings[key], value)
+        else:
+            settings[key] = value
+    return settings
+
+
+def parse_json(text: str) -> Any:
+    """With comments and trailing commas allowed."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        import json5
+
+        try:
+            return json5.loads(text)
+        except ValueError:
+            raise error from None

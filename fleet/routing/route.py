@@ -1,0 +1,239 @@
+"""The choice itself. Pure: what is installed is asked through a function that is passed in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fleet.catalog import DEFAULT_PERMISSION_PROFILE, Harness
+from fleet.config import keys
+from fleet.errors import FleetError
+from fleet.routing.settings import Profile, Settings
+
+Finder = Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The caller's choices. None is "not chosen"."""
+
+    role: str | None = None
+    harness: str | None = None
+    profile: str | None = None
+    permission_profile: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    needs_subagents: bool | None = None
+    instructions: str | None = None
+    cwd: str | None = None
+
+
+class Candidate(NamedTuple):
+    harness: str
+    # What put it at this rank.
+    ranked_by: str
+    # Why it can't be used, if it can't.
+    objection: FleetError | None
+
+
+@dataclass(frozen=True)
+class Route:
+    role: str | None
+    harness: Harness
+    profile: Profile
+    command: str
+    permission_profile: str
+    model: str | None
+    effort: str | None
+    role_instructions: str
+    candidates: list[Candidate]
+    warnings: list[str] = field(default_factory=list)
+
+
+def chosen(value: str | None) -> str | None:
+    value = (value or "").strip()
+    return None if value.lower() in ("", "auto") else value
+
+
+def route(wishes: Wishes, settings: Settings, find: Finder) -> Route:
+    return _Router(wishes, settings, find).decide()
+
+
+class _Router:
+    def __init__(self, wishes: Wishes, settings: Settings, find: Finder) -> None:
+        self.wishes, self.settings, self.find = wishes, settings, find
+        self.config, self.routing = settings.config, settings.config.routing
+        self.role_name = wishes.role and _role_name(wishes.role, settings.config)
+        self.role = self.config.roles.get(self.role_name or "") or keys.Role()
+        role_profile = chosen(self.role.profile)
+        self.preset = chosen(self.role.harness) or (role_profile and settings.profile(role_profile).harness)
+        requirements = self.routing.role_requirements.get(self.role_name or "")
+        by_role = bool(requirements and requirements.requires_subagents)
+        self.needs_subagents = by_role if wishes.needs_subagents is None else wishes.needs_subagents
+
+    def decide(self) -> Route:
+        permission = self.wishes.permission_profile or chosen(self.role.permission_profile)
+        permission = self.settings.permission(permission or DEFAULT_PERMISSION_PROFILE).name
+        explicit = self._explicit()
+        ranking = dict([explicit]) if explicit else self._ranking()
+        candidates = [Candidate(name, why, self._objection(name, bool(explicit))) for name, why in ranking.items()]
+        winner = next((candidate for candidate in candidates if not candidate.objection), None)
+        if winner is None:
+            raise candidates[0].objection if explicit and candidates[0].objection else self._nobody(candidates)
+
+        harness = self.settings.harness(winner.harness)
+        profile, command = self._profile(harness)
+        keeps_instructions = self._role_applies(harness.name) or self.routing.fallback.preserve_role_instructions
+        lacks_subagents = self.needs_subagents and harness.name not in self.routing.capabilities.requires_subagents
+        return Route(
+            role=self.role_name,
+            harness=harness,
+            profile=profile,
+            command=command,
+            permission_profile=permission,
+            model=self._model(harness.name),
+            effort=self._effort(harness.name),
+            role_instructions=self.role.instructions if keeps_instructions else "",
+            candidates=candidates,
+            warnings=[f"subagents are required, but {harness.title} has none"] if lacks_subagents else [],
+        )
+
+    def _explicit(self) -> tuple[str, str] | None:
+        """The harness that the caller's own choices lead to, and how. It has no fallback."""
+        wishes, rules = self.wishes, self.routing.model_routing
+        profile = wishes.profile and self.settings.profile(wishes.profile)
+        if wishes.harness:
+            return self.settings.harness(wishes.harness).name, "you chose it"
+        if profile:
+            return profile.harness, f"you chose the profile {profile.name}"
+        if wishes.model:
+            for rule in rules.rules:
+                if pattern := next((each for each in rule.patterns if _matches(wishes.model, each)), None):
+                    return rule.harness, f"the model matches {pattern}"
+            if rules.unmatched_harness:
+                return rules.unmatched_harness, "the model matches no rule (unmatchedHarness)"
+        return None
+
+    def _ranking(self) -> dict[str, str]:
+        given = self.settings.given
+        default_leads = "defaultHarness" in given and "preference" not in given.get("routing", {})
+        orders = [
+            ("the role's preset", [self.preset] if self.preset else []),
+            (f"routing.roles.{self.role_name}", self.routing.roles.get(self.role_name or "", [])),
+            ("defaultHarness", [self.config.default_harness] if default_leads else []),
+            ("routing.preference", self.routing.preference),
+            ("defaultHarness", [self.config.default_harness]),
+        ]
+        ranking: dict[str, str] = {}
+        for why, names in orders:
+            for name in names:
+                ranking.setdefault(name, why)
+        return ranking
+
+    def _objection(self, name: str, explicit: bool) -> FleetError | None:
+        if name in self.config.disabled_harnesses:
+            return FleetError("harness_disabled", f"{name} is disabled", "take it out of disabledHarnesses")
+        if not explicit and name in self.routing.explicit_only:
+            return FleetError("explicit_only", f"{name} is used only when it is chosen: --harness {name}")
+        if not explicit and self.needs_subagents and name not in self.routing.capabilities.requires_subagents:
+            return FleetError("no_subagents", f"{name} has no subagents")
+        try:
+            harness = self.settings.harness(name)
+            if (effort := self._effort(name)) and effort not in harness.efforts:
+                hint = f"choose from: {', '.join(harness.efforts)}" if harness.efforts else "leave --effort out"
+                return FleetError("unknown_effort", f"{harness.title} has no effort {effort!r}", hint)
+            self._profile(harness)
+        except FleetError as error:
+            return error
+        return None
+
+    def _profile(self, harness: Harness) -> tuple[Profile, str]:
+        """The first usable launch profile, and its program. Otherwise raises what was wrong with the first."""
+        objections = []
+        for name in self._profile_order(harness):
+            try:
+                profile = self.settings.profile(name)
+                return profile, self._usable(profile, harness)
+            except FleetError as error:
+                objections.append(error)
+        raise objections[0]
+
+    def _profile_order(self, harness: Harness) -> list[str]:
+        if self.wishes.profile:
+            return [self.wishes.profile]
+        preset = [chosen(self.role.profile)] if harness.name == self.preset else []
+        default = [self.config.default_profiles.get(harness.name) or next(iter(harness.profiles))]
+        preferred = self.routing.profile_preferences.get(harness.name, [])
+        is_ordered = harness.name in self.settings.given.get("routing", {}).get("profilePreferences", {})
+        return list(filter(None, [*preset, *([*preferred, *default] if is_ordered else [*default, *preferred])]))
+
+    def _usable(self, profile: Profile, harness: Harness) -> str:
+        name = profile.name
+        if profile.harness != harness.name:
+            message = f"cannot use the profile {name} with {harness.name}: it is one of {profile.harness}'s"
+            raise FleetError("other_harness", message, f"choose from: {', '.join(harness.profiles)}")
+        if not profile.spawnable:
+            raise FleetError("not_spawnable", f"the profile {name} is not spawnable", "choose another")
+        needed = profile.needs_permission_profile
+        if needed and needed != self.wishes.permission_profile:
+            message = f"cannot use {name} unless you choose the permission profile {needed} yourself"
+            raise FleetError("needs_trust", message, f"add --permission-profile {needed} if you mean it")
+        least = 60 * (self.config.idle_timeout_minutes + self.config.cleanup_grace_minutes)
+        if not profile.one_shot and keys.seconds(runtime := profile.max_runtime or self.config.max_runtime) <= least:
+            message = f"the profile {name} has a maxRuntime of {runtime}, which is not above the idle time plus grace"
+            raise FleetError("config", message, f"raise it above {least / 60:g} minutes, or make the profile one-shot")
+        if command := self.find(profile.command):
+            return command
+        if profile.command == harness.command:
+            message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
+            raise FleetError("no_harness", message, f"install it: {harness.install}")
+        raise FleetError("no_harness", f"cannot find {profile.command}", f"mend profiles.{name}.command in the config")
+
+    def _role_applies(self, harness: str) -> bool:
+        return not self.preset or harness == self.preset
+
+    def _effort(self, harness: str) -> str | None:
+        by_role = chosen(self.role.effort) if self._role_applies(harness) else None
+        return self.wishes.effort or by_role or self.config.default_efforts.get(harness)
+
+    def _model(self, harness: str) -> str | None:
+        by_role = chosen(self.role.model) if self._role_applies(harness) else None
+        model = self.wishes.model or by_role or chosen(self.config.default_models.get(harness))
+        for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
+            if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
+                return model[len(prefix) :]
+        return model
+
+    def _nobody(self, candidates: list[Candidate]) -> FleetError:
+        objections = [(each.harness, each.objection) for each in candidates if each.objection]
+        reasons = "".join(f"\n  {name}: {objection.message}" for name, objection in objections)
+        hints = [objection.hint for _, objection in objections if objection.hint]
+        return FleetError("no_harness", f"no harness is eligible:{reasons}", "; or ".join(dict.fromkeys(hints)))
+
+
+def _matches(model: str, pattern: str) -> bool:
+    model, pattern = model.lower(), pattern.lower()
+    return model.startswith(pattern[:-1]) if pattern.endswith("*") else model == pattern
+
+
+def _role_name(written: str, config: keys.Config) -> str:
+    """Any name will do for a custom role. But a slip in `reviewer` would make a writer of a read-only worker."""
+    name, known = written.lower(), {*config.roles, *config.routing.roles, *config.routing.role_requirements}
+    if name not in known and (near := sorted(_one_slip_from(name, known))):
+        hint = f"did you mean {' or '.join(near)}? To make it a role of its own, add roles.{name} to the config"
+        raise FleetError("unknown_role", f"cannot find role {written!r}", hint)
+    return name
+
+
+def _one_slip_from(name: str, known: Iterable[str]) -> list[str]:
+    """A letter added, dropped or changed, or two neighbours swapped."""
+
+    def is_slip(other: str) -> bool:
+        at = next((n for n, (ours, theirs) in enumerate(zip(name, other, strict=False)) if ours != theirs), None)
+        if at is None:
+            return abs(len(name) - len(other)) == 1
+        ours, theirs = name[at:], other[at:]
+        return theirs in (ours[1:], ours[1::-1] + ours[2:]) or theirs[1:] in (ours, ours[1:])
+
+    return list(filter(is_slip, known))

@@ -1,0 +1,204 @@
+"""The config, the harness files and the built-in roles, put together. Read afresh for each request."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fleet import catalog
+from fleet.catalog import Harness, LaunchProfile, PermissionProfile
+from fleet.config import file as config_file
+from fleet.config import keys
+from fleet.config.file import ConfigFile
+from fleet.config.syntax import merge
+from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.paths import data_folder
+from fleet.wire import Json
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A launch profile, built in or from the config."""
+
+    name: str
+    harness: str
+    command: str
+    description: str
+    one_shot: bool
+    args: list[str]
+    options: dict[str, Any]
+    needs_permission_profile: str | None
+    env: dict[str, str] = field(default_factory=dict)
+    spawnable: bool = True
+    max_runtime: str | float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    file: ConfigFile
+    # What the file itself sets, and that over the defaults.
+    given: Json
+    config: keys.Config
+    harnesses: dict[str, Harness]
+    warnings: list[str]
+
+    def harness(self, name: str) -> Harness:
+        return self.harnesses.get(name.lower()) or catalog.harness(name, self.folder)  # Which says what is wrong.
+
+    @functools.cached_property
+    def profiles(self) -> dict[str, Profile]:
+        found = {
+            name: _profile(name, harness, profile)
+            for harness in self.harnesses.values()
+            for name, profile in harness.profiles.items()
+        }
+        for name, given in self.config.profiles.items():
+            found[name] = _configured_profile(name, self.harnesses[given.harness], given)
+        return found
+
+    def profile(self, name: str) -> Profile:
+        if name not in self.profiles:
+            raise unknown("profile", name, self.profiles)
+        return self.profiles[name]
+
+    @property
+    def permission_names(self) -> list[str]:
+        return sorted({*catalog.permission_profiles(), *self.config.permission_profiles})
+
+    def permission(self, name: str) -> PermissionProfile:
+        if name not in self.permission_names:
+            raise unknown("permission profile", name, self.permission_names)
+        given = self.config.permission_profiles.get(name)
+        return _configured_permission(name, given, self.file.path) if given else catalog.permission_profiles()[name]
+
+
+def load(folder: Path, env: Mapping[str, str]) -> Settings:
+    file = config_file.find(folder, env)
+    return from_document(folder, file, config_file.read(file.path))
+
+
+def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
+    given, warnings = config_file.check(document, file)
+    defaults = _defaults()
+    effective = merge(merge({}, defaults), _with_lower_case_roles(given))
+    always = defaults["routing"]["explicitOnly"]
+    effective["routing"]["explicitOnly"] = list(dict.fromkeys([*always, *effective["routing"]["explicitOnly"]]))
+    config = keys.Config.model_validate(effective)
+    settings = Settings(folder, file, given, config, catalog.harnesses(folder), warnings)
+    for key, name in _harness_names(config):
+        if name not in settings.harnesses and name not in catalog.harness_files(folder):
+            hint = did_you_mean(name, settings.harnesses) or f"choose from: {', '.join(settings.harnesses)}"
+            raise config_file.mistake(file.path, key, f"there is no harness {name!r}", hint)
+    for profile in config.profiles.values():
+        settings.harness(profile.harness)
+    for role_name, role in config.roles.items():
+        for key, named, known in (
+            ("profile", role.profile, settings.profiles),
+            ("permissionProfile", role.permission_profile, settings.permission_names),
+        ):
+            if named and named not in ("auto", *known):
+                problem, hint = f"there is no such profile as {named!r}", did_you_mean(named, known)
+                raise config_file.mistake(file.path, f"roles.{role_name}.{key}", problem, hint)
+    return settings
+
+
+@functools.cache
+def _defaults() -> Json:
+    roles = {}
+    for path in sorted(data_folder("profiles").glob("*.md")):
+        _, frontmatter, body = path.read_text(encoding="utf-8").split("---\n", 2)
+        roles[path.stem] = {**catalog.parse_yaml(frontmatter), "instructions": body.strip()}
+    return {**catalog.parse_yaml((data_folder("harnesses") / "shared/routing.yaml").read_bytes()), "roles": roles}
+
+
+def _with_lower_case_roles(given: Json) -> Json:
+    lowered = merge({}, given)
+    routing = lowered.get("routing", {})
+    for section, key in ((lowered, "roles"), (routing, "roles"), (routing, "roleRequirements")):
+        if key in section:
+            section[key] = {name.lower(): value for name, value in section[key].items()}
+    return lowered
+
+
+def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
+    """Each place where the config names a harness."""
+    routing, models = config.routing, config.routing.model_routing
+    places = {
+        "defaultHarness": [config.default_harness],
+        "disabledHarnesses": config.disabled_harnesses,
+        "defaultModels": list(config.default_models),
+        "defaultEfforts": list(config.default_efforts),
+        "defaultProfiles": list(config.default_profiles),
+        "routing.preference": routing.preference,
+        "routing.explicitOnly": routing.explicit_only,
+        "routing.profilePreferences": list(routing.profile_preferences),
+        "routing.capabilities.requiresSubagents": routing.capabilities.requires_subagents,
+        "routing.modelRouting.rules": [rule.harness for rule in models.rules],
+        "routing.modelRouting.stripPrefixes": list(models.strip_prefixes),
+        "routing.modelRouting.unmatchedHarness": [models.unmatched_harness] if models.unmatched_harness else [],
+        **{f"routing.roles.{name}": order for name, order in routing.roles.items()},
+        **{f"profiles.{name}.harness": [profile.harness] for name, profile in config.profiles.items()},
+        **{f"roles.{n}.harness": [r.harness] for n, r in config.roles.items() if r.harness and r.harness != "auto"},
+    }
+    return ((key, name) for key, names in places.items() for name in names)
+
+
+def _profile(name: str, harness: Harness, base: LaunchProfile, **changes: Any) -> Profile:
+    fields = base.model_dump(include={"description", "args", "options", "needs_permission_profile"})
+    return Profile(
+        name, harness.name, **{"command": harness.command, "one_shot": base.mode == "one-shot", **fields, **changes}
+    )
+
+
+def _configured_profile(name: str, harness: Harness, given: keys.Profile) -> Profile:
+    """It keeps what a built-in profile does to run unattended, and adds its own arguments to that."""
+    adapted = next((p for p in harness.profiles.values() if Path(given.command or "").name in p.adapters), None)
+    replaced = harness.profiles.get(name)
+    base = adapted or replaced or next(iter(harness.profiles.values()))
+    if replaced and replaced.needs_permission_profile:
+        base = replaced
+    return _profile(
+        name,
+        harness,
+        base,
+        # An adapter's arguments are its own, and mean nothing to the harness.
+        command=harness.command if adapted else given.command or harness.command,
+        args=base.args if adapted else [*given.args, *base.args],
+        description=given.description,
+        one_shot=(given.mode or base.mode) == "one-shot",
+        env=given.env,
+        spawnable=given.spawnable,
+        max_runtime=given.max_runtime,
+    )
+
+
+def _configured_permission(name: str, given: keys.Permissions, path: Path) -> PermissionProfile:
+    built_in = catalog.permission_profiles()
+    base = built_in.get(name) or built_in[catalog.DEFAULT_PERMISSION_PROFILE]
+    if given.hardened is False:
+        base = next(profile for profile in built_in.values() if not profile.hardened)
+    workspace = given.workspace or base.workspace
+    beyond_us = {
+        "hardened": given.hardened and not base.hardened,
+        "workspace": (workspace == "host") == base.hardened and (base.hardened or workspace == "read-only"),
+        "git": given.git == ("full" if base.hardened else "read-only"),
+        "inaccessiblePaths": given.inaccessible_paths and not base.hardened,
+        "writablePaths": given.writable_paths,
+        "piTools": given.pi_tools,
+        "systemdProperties": given.systemd_properties,
+    }
+    if key := next((key for key, is_set in beyond_us.items() if is_set), None):
+        message = f"{path}: permissionProfiles.{name}.{key}: agent-fleet cannot enforce this setting"
+        raise FleetError("unsupported", message, "take it out, or use another permission profile")
+    changes = {
+        "name": name,
+        "description": given.description or base.description,
+        "workspace": workspace,
+        "environment": base.environment | given.environment,
+        "inaccessible_paths": [*base.inaccessible_paths, *given.inaccessible_paths],
+    }
+    return base.model_copy(update=changes)
