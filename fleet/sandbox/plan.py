@@ -26,7 +26,7 @@ class Access(Enum):
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The host, as it matters to one worker. Every path exists and has no symlink in it."""
+    """The host, as it matters to one worker. Every path exists, and only those in `shown` may have a link in them."""
 
     workspace: Path
     workspace_writable: bool

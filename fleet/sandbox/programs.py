@@ -24,8 +24,8 @@ def needed_by(program: Path, path: str, home: Path) -> list[Path]:
     """The folders that hold a program, the links that lead to it, and its interpreter."""
     folders = []
     for _ in range(_MAX_HOPS):
-        program = program.parent.resolve() / program.name
-        folders += [program.parent, installation(program.parent, home)]
+        written, program = program.parent, program.parent.resolve() / program.name
+        folders += [written, installation(written, home), installation(program.parent, home)]
         if program.is_symlink():
             program = program.parent / program.readlink()
         elif interpreter := _interpreter(program, path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.errors import FleetError
@@ -48,9 +48,10 @@ def survey(
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *hidden])
     # A link in the workspace may be a worker's own, made to have its target shown to the next run.
     out_of_its_reach = [folder for folder in hidden if folder.is_relative_to(workspace)]
-    shown = _existing(
+    shown = [
         path for path in shown if not path.is_relative_to(workspace) or any(map(path.is_relative_to, out_of_its_reach))
-    )
+    ]
+    shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH)], list(secret))]
     # The daemon runs this code outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
     protected = [path for path in protected if not any(cover.is_relative_to(path) for cover in (*hidden, *secret))]
@@ -73,6 +74,16 @@ def survey(
         files=frozenset(path for path in secret if not path.is_dir()),
         owns_kernel=os.stat("/proc/sys/kernel").st_uid == os.getuid(),
     )
+
+
+def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: list[Path]) -> Iterator[Path]:
+    """A link in a hidden folder is hidden too, so its target is also mounted under the link's own name."""
+    for path in (Path(os.path.normpath(path)) for path in paths):
+        if os.path.exists(path) and (target := path.resolve()) != path:
+            # Under that second name, nothing would cover what is hidden inside it.
+            holds_hidden = any(each.is_relative_to(target) for each in (*hidden, *secret))
+            if not holds_hidden and not any(map(target.is_relative_to, secret)):
+                yield path
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:

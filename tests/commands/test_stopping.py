@@ -12,7 +12,10 @@ STUBBORN = """setsid sh -c 'trap "" TERM HUP; echo $$ >child.tmp; mv child.tmp c
 
 
 def spawn_with_a_stubborn_child(user, harness="claude"):
-    user.ok("spawn", "--id=api", f"--harness={harness}", user.model.script(Shell(STUBBORN), Say("left it running")))
+    user.write("project/stubborn.sh", STUBBORN)  # In a file, since Hermes refuses a command with `&` in it.
+    user.ok(
+        "spawn", "--id=api", f"--harness={harness}", user.model.script(Shell("sh stubborn.sh"), Say("left it running"))
+    )
     user.ok("wait", "api")
     child = int((user.repo / "child").read_text())
     assert not is_gone(child)

@@ -65,7 +65,7 @@ def test_a_manager_lists_and_stops_its_own_and_the_operator_everyone_s(user):
 
 
 def test_the_nearest_harness_among_the_caller_s_ancestors_is_its_manager(user, model, harness):
-    command = f"{user.program[0]} spawn --id=child --harness=claude"
+    command = f"PATH={user.env['PATH']} {user.program[0]} spawn --id=child --harness=claude"
     user.ok("spawn", "--id=parent", f"--harness={harness}", "--permission-profile=trusted")
     user.ok("ask", "parent", model.script(Shell(command), REPORT))
     pid = user.status("parent")["processes"][1]["pid"]

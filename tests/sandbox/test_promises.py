@@ -11,7 +11,7 @@ import pytest
 from fleet.paths import PACKAGE
 from tests.support.settings import KEY
 from tests.support.steps import attempts, shell
-from tests.support.user import systemctl
+from tests.support.user import HARNESS_BIN, systemctl
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 
@@ -139,6 +139,19 @@ def test_links_that_a_worker_left_in_its_state_do_not_lead_a_trusted_run_to_the_
     assert not skill.is_symlink() and skill.read_text() == "mine"
 
 
+def test_a_harness_behind_a_linked_folder_runs_and_a_link_uncovers_no_secret(user):
+    user.write("releases/v2/bin/claude", f'#!/bin/sh\nexec {HARNESS_BIN}/claude "$@"', executable=True)
+    (user.home / "current").symlink_to("releases/v2")
+    (user.home / "bin").mkdir()
+    (user.home / "bin/claude").symlink_to("../current/bin/claude")
+    user.env["PATH"] = f"{user.home}/bin:{user.env['PATH']}"
+    user.write(".ssh/key", "secret")
+    (user.home / ".nvm").symlink_to(".ssh")
+    (user.home / ".pyenv").symlink_to(".")
+    commands = {name: f"cat {user.home}/{name}/key" for name in (".ssh", ".nvm", ".pyenv/.ssh")}
+    assert attempts(user, {**commands, "ran": "true"}) == {"ran"}
+
+
 def test_a_fleet_and_a_workspace_under_tmp_or_inside_each_other(user):
     with tempfile.TemporaryDirectory(dir="/tmp") as workspace:
         user.env["AGENT_FLEET_HOME"] = f"{workspace}/a %h $fleet " + "deep/" * 25
@@ -166,7 +179,10 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
         ("ProtectSystem=no", "nothing outside the workspace is writable"),
         ("TemporaryFileSystem=", "the fleet's state is hidden"),
         ("TemporaryFileSystem=", "the user's bus is out of reach"),
-        ("ReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=", "git metadata is read-only"),
+        (
+            "PrivateTmp=no\nReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=",
+            "git metadata is read-only",
+        ),
         ("BindPaths=/no/such/folder", "226/NAMESPACE"),
     ],
 )

@@ -125,8 +125,8 @@ def test_a_worker_can_neither_write_the_user_s_folder_nor_read_its_transcripts(u
     before = file.read_bytes()
     everywhere = f"{user.home}/ ~/ /run/user"
     commands = f"""touch {file.parent}/new; echo >>{file}; echo >>$CLAUDE_SECURESTORAGE_CONFIG_DIR/.credentials.json
-        grep -Rqsx an.old.transcrip[t] {everywhere} && echo found transcript
-        grep -Rqs single-use-[0-9] {everywhere} && echo found refresh token; echo searched"""
+        /bin/grep -Rqsx an.old.transcrip[t] {everywhere} && echo found transcript
+        /bin/grep -Rqs single-use-[0-9] {everywhere} && echo found refresh token; echo searched"""
     output = user.ok("ask", "w1", model.script(Shell(commands), REPORT))["reply"]
     assert "searched" in output and "found transcript" not in output
     assert ("found refresh token" in output) == (harness == "claude")
