@@ -35,6 +35,12 @@ class LaunchProfile(_Data):
     options: dict[str, Any] = {}
 
 
+class NativeInstaller(_Data):
+    # Under the home.
+    folder: str
+    update: list[str]
+
+
 class Harness(_Data):
     name: Name
     title: str
@@ -42,7 +48,15 @@ class Harness(_Data):
     command: str
     install: str = "see its own instructions"
     login: str = "check its key"
+    # The leading parts of the versions that are tested.
+    tested: str | None = None
+    python_package: str | None = None
+    native_installer: NativeInstaller | None = None
     efforts: list[str] = []
+    # It has no effort but those that a model lists, and can't take the nearest.
+    efforts_are_variants: bool = False
+    # Files that decide its models and its login, under its folder or `~/`.
+    settings_files: list[str] = []
     capabilities: Capabilities = Capabilities()
     # Its own folder is ~/FOLDER, or $VARIABLE/SUFFIX where that is set.
     state_folder: Annotated[str, Field(pattern=r"^\.?[\w-][\w.-]*(/\.?[\w-][\w.-]*)*$")]

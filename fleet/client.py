@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import BinaryIO
 
 from fleet.errors import FleetError
-from fleet.paths import Home, build_stamp, tail
+from fleet.paths import Home, build_stamp, delete_tree, tail
 from fleet.systemd.locate import Seat, is_own_folder, locate
 from fleet.wire import Json, encode
 
@@ -94,6 +94,19 @@ class Client:
         if self.seat.private:
             return is_own_folder(self.seat.runtime.parent) and _listens(str(self.seat.runtime / "bus"))
         return (self.seat.runtime / "systemd/user" / f"{self.home.name}.socket").exists()
+
+    def take_down(self) -> None:
+        """Remove the daemon's units, and end the private manager if there is one."""
+        import asyncio
+
+        from fleet.systemd import install, ownership, private
+
+        asyncio.run(install.uninstall(self.home, self.seat))
+        if self.seat.private:
+            private.wait_until_gone(self.home)
+        else:
+            ownership.release(self.home, private=False)
+        delete_tree(self.seat.runtime / self.home.name)
 
     def _connect(self) -> socket.socket:
         path = str(self.home.owner_socket(self.seat.runtime))

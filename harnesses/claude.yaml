@@ -6,6 +6,9 @@ login: run `claude` and use /login, or set ANTHROPIC_API_KEY
 efforts: [low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
 resumesElsewhere: true
+tested: "2.1"
+nativeInstaller: {folder: .local/share/claude, update: [update]}
+settingsFiles: [settings.json, .credentials.json, .claude.json, ~/.claude.json]
 
 stateVariable: CLAUDE_CONFIG_DIR
 stateFolder: .claude

@@ -5,6 +5,9 @@ install: uv tool install 'hermes-agent[acp,mcp]'
 login: put a key in ~/.hermes/.env; a login in its auth.json is not carried over
 # It reports a failed turn as a normal reply. `failurePattern` recognises the usual ones.
 capabilities: {steer: false, reportsFailures: false, usage: tokens}
+tested: "0.19"
+pythonPackage: hermes-agent
+settingsFiles: [config.yaml, .env]
 
 stateVariable: HERMES_HOME
 stateFolder: .hermes

@@ -6,6 +6,11 @@ login: run `opencode auth login`, or set your provider's key
 # An effort is one of the model's variants, which is checked when the worker starts.
 efforts: ["off", minimal, low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
+tested: "1.19"
+nativeInstaller: {folder: .opencode, update: [upgrade]}
+effortsAreVariants: true
+settingsFiles:
+  [config.json, opencode.json, opencode.jsonc, ~/.local/share/opencode/auth.json, ~/.cache/opencode/models.json]
 
 stateVariable: XDG_CONFIG_HOME
 stateSuffix: opencode

@@ -7,7 +7,7 @@ import textwrap
 
 import fleet
 from fleet.cli.parser import COMMON_FLAGS, PROGRAM, metavar
-from fleet.commands import COMMANDS
+from fleet.commands import public_commands
 from fleet.commands.registry import REQUIRED, Command, Parameter
 from fleet.wire import Json
 
@@ -17,14 +17,14 @@ _JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", 
 def text(command: Command | None) -> str:
     if command:
         description = "\n\n".join(textwrap.fill(part, _width()) for part in command.description.split("\n\n"))
-        family = {name: each.summary for name, each in COMMANDS.items() if name.startswith(f"{command.name} ")}
+        family = {name: each.summary for name, each in public_commands().items() if name.startswith(f"{command.name} ")}
         parts = [f"usage: {usage(command)}", description, _columns(arguments(command) | COMMON_FLAGS)]
         return "\n\n".join([*parts, *([_columns(family)] if family else [])])
     return "\n\n".join(
         [
             f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
             fleet.__doc__ or "",
-            _columns({name: command.summary for name, command in COMMANDS.items() if " " not in name}),
+            _columns({name: command.summary for name, command in public_commands().items() if " " not in name}),
             f'Start with: {PROGRAM} run "fix the failing test"\nMore:       {PROGRAM} COMMAND --help',
         ]
     )
@@ -32,7 +32,7 @@ def text(command: Command | None) -> str:
 
 def as_json(command: Command | None) -> Json:
     if command is None:
-        return {"version": fleet.__version__, "commands": [as_json(each) for each in COMMANDS.values()]}
+        return {"version": fleet.__version__, "commands": [as_json(each) for each in public_commands().values()]}
     described = [
         {
             "name": parameter.key,

@@ -80,7 +80,8 @@ class _Output:
             self._print(json.dumps(error.to_json()))
             return error.exit_status
         # A failed check, or one failed worker among several, doesn't void the replies that did come.
-        if any(each.get("reply") for each in error.details.get("workers", [error.details])):
+        has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
+        if has_replies or error.code in ("unhealthy", "not_updated"):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
         return error.exit_status

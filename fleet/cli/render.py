@@ -136,15 +136,34 @@ def _routed(document: Json) -> str:
         [str(each["rank"]), each["harness"], "chosen" if each["chosen"] else "passed over", each["reason"]]
         for each in document["candidates"]
     ]
-    return f"{_settings(document)}\n\n{_table(rows)}\n\nunchecked: {'; '.join(document['unchecked'])}"
+    unchecked = "; ".join(document["unchecked"]) or "nothing"
+    return f"{_settings(document)}\n\n{_table(rows)}\n\nunchecked: {unchecked}"
 
 
 def _listing(key: str, *columns: str) -> Callable[[Json], str]:
     def render(document: Json) -> str:
-        rows = [[one_line(_value(row[column]), 100) for column in columns] for row in document[key]]
+        rows = [[one_line(_cell(row[column]), 100) for column in columns] for row in document[key]]
         return _table([[re.sub("([A-Z])", r" \1", column).upper() for column in columns], *rows])
 
     return render
+
+
+def _examined(document: Json) -> str:
+    lines = []
+    for check in document["checks"]:
+        fix = check["fix"] if check["fix"] and check["fix"] not in document["rootCommands"] else None
+        text = f"{check['name']}: {check['detail']}" + (f"\nfix: {fix}" if fix else "")
+        lines.append(f"{check['status']:<9}" + text.replace("\n", "\n" + " " * 9))
+    fixed = [f"\nfixed: {', '.join(document['fixed'])}"] if document["fixed"] else []
+    as_root = [f"\nThese need root:\n\n{document['rootCommands']}"] if document["rootCommands"] else []
+    return "\n".join([*lines, *fixed, *as_root])
+
+
+def _updated(document: Json) -> str:
+    lines = []
+    for step in document["updates"]:
+        lines += [f"# {step['name']} ({step['source']}): {step['reason'] or step['status']}", *step["commands"]]
+    return "\n".join([*lines, *([] if document["executed"] else ["# --execute runs these"])])
 
 
 def _configured(document: Json) -> str:
@@ -153,6 +172,14 @@ def _configured(document: Json) -> str:
         for row in document["settings"]
     ]
     return _table([["KEY", "VALUE", "FROM"], *rows])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(value) or "-"
+    return (
+        {None: "-", True: "yes", False: "no"}.get(value, str(value)) if isinstance(value, bool | None) else str(value)
+    )
 
 
 def _value(value: object) -> str:
@@ -210,6 +237,13 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "profiles": _listing("profiles", "name", "harness", "mode", "description"),
     "permissions": _listing("permissions", "name", "workspace", "description"),
     "capabilities": _listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program"),
+    "models": _listing("models", "harness", "model", "efforts"),
+    "variants": _listing("variants", "harness", "model", "efforts"),
+    "doctor": _examined,
+    "versions": _listing("versions", "name", "version", "source", "status", "latest"),
+    "update": _updated,
+    "completion": lambda document: document["script"],
+    "complete-word": lambda document: "\n".join(document["words"]),
     "config": _configured,
     "config get": lambda document: _value(document["value"]),
     "config set": lambda document: f"saved {document['path']}",

@@ -48,11 +48,6 @@ def route(
         }
         for rank, candidate in enumerate(chosen.candidates, 1)
     ]
-    unchecked = {
-        "that it has a login": True,
-        "that it has this model": launch.model,
-        "that the model takes this effort": launch.effort,
-    }
     return {
         "role": launch.role,
         "harness": launch.harness,
@@ -63,7 +58,7 @@ def route(
         "cwd": launch.cwd,
         "resumed": resumed,
         "candidates": candidates,
-        "unchecked": [what for what, applies in unchecked.items() if applies],
+        "unchecked": chosen.unchecked,
         "warnings": warnings,
     }
 

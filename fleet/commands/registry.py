@@ -92,6 +92,8 @@ class Command(NamedTuple):
     where: Where
     # A local stand-in, for when the daemon or its database is broken.
     fallback: Callable[..., Any] | None
+    # For our own use: not listed, and no part of the public contract.
+    hidden: bool
 
     @property
     def description(self) -> str:
@@ -122,13 +124,17 @@ COMMANDS: dict[str, Command] = {}
 
 
 def command(
-    name: str, *, where: Where = "daemon", fallback: Callable[..., Any] | None = None
+    name: str, *, where: Where = "daemon", fallback: Callable[..., Any] | None = None, hidden: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(name, function, where, fallback)
+        COMMANDS[name] = Command(name, function, where, fallback, hidden)
         return function
 
     return register
+
+
+def public_commands() -> dict[str, Command]:
+    return {name: each for name, each in COMMANDS.items() if not each.hidden}
 
 
 def camel_case(name: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from fleet.commands import views
 from fleet.commands.common import Timeout, check_text, check_timeout, within
@@ -64,13 +64,13 @@ async def run(
         raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
     ledger = call.fleet.ledger
     wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
-    worker = _admit(call, task, id, wished, fresh=fresh, tethered=True)
+    worker = admit(call, task, id, wished, fresh=fresh, tethered=True)
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:
-        await _until_ready(call, worker)
+        await until_ready(call, worker)
         answer = await ledger.until_closed(worker, call.id)
-        return answer, await _run_check(call, worker, check) if check and not answer.reason else None
+        return answer, await errand(call, worker, "check", check) if check and not answer.reason else None
 
     def late() -> FleetError:
         nonlocal why
@@ -121,8 +121,8 @@ async def spawn(
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
     wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
-    worker = _admit(call, task, id, wished, fresh=fresh, tethered=False)
-    worker = await _until_ready(call, worker)
+    worker = admit(call, task, id, wished, fresh=fresh, tethered=False)
+    worker = await until_ready(call, worker)
     view = views.worker(call.fleet.ledger.store, worker)
     return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": worker.warnings}
 
@@ -156,18 +156,18 @@ def wishes(
     )
 
 
-def _admit(
+def admit(
     call: Call, task: str | None, worker_id: str | None, wished: Wishes, *, fresh: bool, tethered: bool
 ) -> Worker:
-    from fleet.workers.admission import Spawn, admit
+    from fleet.workers import admission
 
     if task is not None:
         check_text("task", task)
-    request = Spawn(call.id, worker_id, task, wished, fresh, tethered, call.caller, call.cwd, call.env)
-    return admit(call.fleet.ledger, call.fleet.home, request)
+    request = admission.Spawn(call.id, worker_id, task, wished, fresh, tethered, call.caller, call.cwd, call.env)
+    return admission.admit(call.fleet.ledger, call.fleet.home, request)
 
 
-async def _until_ready(call: Call, worker: Worker) -> Worker:
+async def until_ready(call: Call, worker: Worker) -> Worker:
     from fleet.store.states import State
 
     ledger = call.fleet.ledger
@@ -183,19 +183,20 @@ async def _until_ready(call: Call, worker: Worker) -> Worker:
     return worker
 
 
-async def _run_check(call: Call, worker: Worker, check: str) -> Message:
+async def errand(call: Call, worker: Worker, kind: Literal["check", "describe"], body: str) -> Message:
+    """A job for the shim, which the model never sees."""
     from fleet.store.records import Message
 
     ledger = call.fleet.ledger
     message = Message(
-        id=f"{call.id}-check",
+        id=f"{call.id}-{kind}",
         worker=worker.id,
         run_id=worker.run_id,
         sender=call.caller,
-        kind="check",
+        kind=kind,
         created_at=time.time(),
     )
-    ledger.post(ledger.current(worker), message, check)
+    ledger.post(ledger.current(worker), message, body)
     return await ledger.until_closed(worker, message.id)
 
 

@@ -82,22 +82,15 @@ def shutdown(client: Client) -> Json:
 
     Conversations are kept. The next command starts what it needs again.
     """
-    import asyncio
-
     from fleet.commands.dispatch import dispatch
     from fleet.commands.registry import COMMANDS
-    from fleet.systemd import install, ownership, private
 
     if not client.is_set_up():
         return {"workers": [], "wasRunning": False}
     client.manager = OPERATOR
     stopped = dispatch(COMMANDS["stop"], {"all": True}, client)
     assert stopped
-    asyncio.run(install.uninstall(client.home, client.seat))
-    if client.seat.private:
-        private.wait_until_gone(client.home)
-    else:
-        ownership.release(client.home, private=False)
+    client.take_down()
     return {**stopped, "wasRunning": True}
 
 

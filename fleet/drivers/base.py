@@ -88,6 +88,15 @@ class Driver(abc.ABC):
     def interrupt(self) -> None:
         """End the turn that is under way, and the commands that it is running."""
 
+    @abc.abstractmethod
+    def describe(self, errand: str) -> None:
+        """Find out the harness's models without calling one, and pass them to `described`."""
+
+    def described(self, errand: str, models: dict[str, list[str]], has_login: bool | None) -> None:
+        """`models` has each model's efforts."""
+        output = json.dumps({"models": models, "has_login": has_login})
+        self.port.emit({"type": "checked", "message": errand, "exitCode": 0, "output": output})
+
     def receive_text(self, line: str) -> None:  # noqa: B027
         """Take a line of its output that is not a JSON object."""
 

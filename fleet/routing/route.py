@@ -1,4 +1,4 @@
-"""The choice itself. Pure: what is installed is asked through a function that is passed in."""
+"""The choice itself. Pure: what is installed, and what is cached, are asked through functions that are passed in."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import NamedTuple
 from fleet.catalog import DEFAULT_PERMISSION_PROFILE, Harness
 from fleet.config import keys
 from fleet.errors import FleetError
+from fleet.routing.inventory import Inventory
 from fleet.routing.settings import Profile, Settings
 
 Finder = Callable[[str], str | None]
+Recall = Callable[[Harness], Inventory | None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Wishes:
     needs_subagents: bool | None = None
     instructions: str | None = None
     cwd: str | None = None
+    # It is started only to be asked about itself.
+    is_trial: bool = False
 
 
 class Candidate(NamedTuple):
@@ -48,6 +52,8 @@ class Route:
     effort: str | None
     role_instructions: str
     candidates: list[Candidate]
+    # What only starting it can tell.
+    unchecked: list[str]
     warnings: list[str] = field(default_factory=list)
 
 
@@ -56,13 +62,13 @@ def chosen(value: str | None) -> str | None:
     return None if value.lower() in ("", "auto") else value
 
 
-def route(wishes: Wishes, settings: Settings, find: Finder) -> Route:
-    return _Router(wishes, settings, find).decide()
+def route(wishes: Wishes, settings: Settings, find: Finder, recall: Recall = lambda _: None) -> Route:
+    return _Router(wishes, settings, find, recall).decide()
 
 
 class _Router:
-    def __init__(self, wishes: Wishes, settings: Settings, find: Finder) -> None:
-        self.wishes, self.settings, self.find = wishes, settings, find
+    def __init__(self, wishes: Wishes, settings: Settings, find: Finder, recall: Recall) -> None:
+        self.wishes, self.settings, self.find, self.recall = wishes, settings, find, recall
         self.config, self.routing = settings.config, settings.config.routing
         self.role_name = wishes.role and _role_name(wishes.role, settings.config)
         self.role = self.config.roles.get(self.role_name or "") or keys.Role()
@@ -96,6 +102,7 @@ class _Router:
             effort=self._effort(harness.name),
             role_instructions=self.role.instructions if keeps_instructions else "",
             candidates=candidates,
+            unchecked=self._unchecked(harness),
             warnings=[f"subagents are required, but {harness.title} has none"] if lacks_subagents else [],
         )
 
@@ -146,7 +153,25 @@ class _Router:
             self._profile(harness)
         except FleetError as error:
             return error
+        inventory, model = self.recall(harness), self._model(name)
+        if inventory and inventory.has_login is False and not explicit:
+            return FleetError("auth", f"{harness.title} has no login", harness.login)
+        variants = inventory.models.get(model or "") if inventory and harness.efforts_are_variants else None
+        if effort and variants is not None and effort not in variants:
+            return FleetError(
+                "unknown_effort", f"{model} has no effort {effort}", f"it has: {', '.join(variants) or 'none'}"
+            )
         return None
+
+    def _unchecked(self, harness: Harness) -> list[str]:
+        inventory = self.recall(harness) or Inventory(models={}, has_login=None)
+        model, effort = self._model(harness.name), self._effort(harness.name)
+        doubts = {
+            "that it has a login": not inventory.has_login,
+            "that it has this model": model and model not in inventory.models,
+            "that the model takes this effort": effort and effort not in inventory.models.get(model or "", []),
+        }
+        return [what for what, is_open in doubts.items() if is_open]
 
     def _profile(self, harness: Harness) -> tuple[Profile, str]:
         """The first usable launch profile, and its program. Otherwise raises what was wrong with the first."""

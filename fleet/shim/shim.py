@@ -122,6 +122,8 @@ class Shim:
             self._taken.add((order["id"], order["repeat"]))
             if order["kind"] == "check":
                 self._check(order["id"], order["text"])
+            elif order["kind"] == "describe":
+                self._driver.describe(order["id"])
             else:
                 self._driver.deliver(order["id"], order["text"])
         elif order["type"] == "interrupt":

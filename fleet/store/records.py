@@ -154,8 +154,8 @@ class Message(BaseModel):
     worker: str
     run_id: str
     sender: str
-    # A check is a command for the sandbox's shell, and is never shown to the model.
-    kind: Literal["text", "check"] = "text"
+    # Only a text is shown to the model. A check is a shell command, and `describe` asks for the harness's models.
+    kind: Literal["text", "check", "describe"] = "text"
     steer: bool = False
     state: Delivery = Delivery.QUEUED
     created_at: float

@@ -103,6 +103,12 @@ class Manager:
                 units[name] = Unit(running=True, starting=job == "start", stopping=stopping)
         return units
 
+    async def fact(self, name: str) -> str:
+        """A property of the manager itself."""
+        properties, interface = "org.freedesktop.DBus.Properties", f"{_SYSTEMD}.Manager"
+        [value] = await self._send(_SYSTEMD, _ROOT, properties, "Get", "ss", interface, name)
+        return str(value.value)
+
     async def main_pid(self, unit: str) -> int:
         return int(await self._service_property(unit, "MainPID"))
 

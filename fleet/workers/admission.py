@@ -39,7 +39,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     launch, chosen, resumes, warnings = plan_launch(
         spawn.wishes, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
     )
-    if launch.one_shot and spawn.task is None:
+    if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     warnings += _other_writers(ledger, launch)
 

@@ -16,6 +16,7 @@ from fleet import catalog
 from fleet.catalog import Harness, PermissionProfile
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home
+from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
 from fleet.sandbox.git import find_repository
@@ -59,6 +60,7 @@ def plan_launch(
         _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes,
         settings,
         lambda command: find_program(command, env),
+        lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
     )
     permission = settings.permission(chosen.permission_profile)
     if permission.hardened:
@@ -93,6 +95,15 @@ def find_program(command: str, env: Mapping[str, str]) -> str | None:
     written = expand([command], user_home(env))[0]
     found = shutil.which(written, path=":".join(folders)) if written.is_absolute() or "/" not in command else None
     return str(Path(found).parent.resolve() / Path(found).name) if found else None
+
+
+def inventory_key(harness: Harness, settings: Settings, env: Mapping[str, str]) -> str:
+    folder, program = harness_folder(harness, env), find_program(harness.command, env)
+    files = [folder / path for path in expand(harness.settings_files, user_home(env))]
+    # Its settings may name a key of any name.
+    patterns = [*harness.passed_variables, "*KEY*", "*TOKEN*"]
+    variables = {name: value for name, value in env.items() if matches(name, patterns)}
+    return inventory.cache_key([Path(program or os.devnull), settings.file.path, *files], variables)
 
 
 def _check_id(worker_id: str, earlier: Worker | None) -> None:

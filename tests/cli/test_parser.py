@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from fleet.cli.parser import parse
-from fleet.commands import COMMANDS
+from fleet.commands import public_commands
 from fleet.errors import FleetError
 
 
@@ -59,10 +59,10 @@ def test_a_file_in_another_encoding_or_without_end_is_refused(tmp_path):
 
 def test_help_describes_every_command_and_starts_nothing(user):
     assert [command["name"] for command in json.loads(user.cli("--help", "--json").stdout)["commands"]] == list(
-        COMMANDS
+        public_commands()
     )
     listed = user.cli().stdout + user.cli("config", "--help").stdout
-    assert all(name in listed for name in COMMANDS)
+    assert all(name in listed for name in public_commands())
     assert "--task-file FILE" in user.cli("run", "--help").stdout
     assert not user.fleet.state.exists()
 

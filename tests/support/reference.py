@@ -2,7 +2,7 @@
 
 from fleet.cli import help
 from fleet.cli.parser import COMMON_FLAGS
-from fleet.commands import COMMANDS
+from fleet.commands import public_commands
 
 
 def table(rows):
@@ -14,7 +14,7 @@ def table(rows):
 def page():
     parts = ["# Commands", "Generated from the code. `agent-fleet` is the same program. Every command takes:"]
     parts.append(table(COMMON_FLAGS))
-    for command in COMMANDS.values():
+    for command in public_commands().values():
         parts += [f"## {command.name}", f"`{help.usage(command)}`", command.description]
         if arguments := help.arguments(command):
             parts.append(table(arguments))

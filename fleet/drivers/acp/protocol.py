@@ -26,6 +26,7 @@ class Protocol(RpcDriver):
         self._chunks: list[str] = []
         self._tools: set[str] = set()
         self._counted: Json = {}
+        self._models: list[str] = []
         # Interrupted, and reported as such once the agent has been restarted.
         self._cut_short: list[str] = []
 
@@ -53,6 +54,9 @@ class Protocol(RpcDriver):
         self._cancelling = True
         self.notify("session/cancel", {"sessionId": self._session})
         self.port.after(_CANCEL_SECONDS, lambda: self._restart() if self._message == message else None)
+
+    def describe(self, errand: str) -> None:
+        self.described(errand, {model: [] for model in self._models}, None)
 
     def on_request(self, method: str, params: Json) -> Json | None:
         if method != "session/request_permission":
@@ -113,6 +117,8 @@ class Protocol(RpcDriver):
                 self.cannot_start(f"it offers no way to choose {value}")
                 return
         known = [each["modelId"] for each in listed.get("availableModels", [])]
+        choices = options.get("model", {}).get("options", [])
+        self._models = known or [choice["value"] for choice in choices if "value" in choice]
         if model and known and not any(name == model or name.endswith(f":{model}") for name in known):
             self.warn(f"the agent does not list the model {model}, and may use another")
         model = model or listed.get("currentModelId") or options.get("model", {}).get("currentValue")

@@ -28,6 +28,7 @@ class Protocol(Driver):
         self._open: dict[str, str] = {}
         self._cause: Cause | None = None
         self._gave_up = False
+        self._greeting: Json = {}
 
     def arguments(self) -> list[str]:
         arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
@@ -51,6 +52,13 @@ class Protocol(Driver):
 
     def interrupt(self) -> None:
         self._control("interrupt")
+
+    def describe(self, errand: str) -> None:
+        models = {each["value"]: each.get("supportedEffortLevels", []) for each in self._greeting.get("models", [])}
+        account = self._greeting.get("account", {})
+        sources = [account.get(key) for key in ("apiKeySource", "tokenSource", "subscriptionType")]
+        is_elsewhere = account.get("apiProvider", "firstParty") != "firstParty"
+        self.described(errand, models, None if is_elsewhere else any(each not in (None, "none") for each in sources))
 
     def receive(self, message: Json) -> None:
         match message.get("type"):
@@ -77,6 +85,8 @@ class Protocol(Driver):
 
     def _on_control_response(self, response: Json) -> None:
         effort = self.plan["effort"]
+        if response["request_id"] == "initialize":
+            self._greeting = response.get("response") or {}
         match response["request_id"], response["subtype"]:
             case "initialize", "error":
                 self.cannot_start(as_text(response.get("error")))

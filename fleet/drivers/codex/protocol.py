@@ -77,6 +77,16 @@ class Protocol(RpcDriver):
     def interrupt(self) -> None:
         self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
 
+    def describe(self, errand: str) -> None:
+        def listed(result: Json) -> None:
+            models = {
+                model["model"]: [each["reasoningEffort"] for each in model["supportedReasoningEfforts"]]
+                for model in result.get("data", [])
+            }
+            self.described(errand, models, self.plan["options"].get("hasLogin"))
+
+        self.request("model/list", {"limit": 1000}, listed, listed)
+
     def on_request(self, method: str, params: Json) -> Json | None:
         return _ANSWERS.get(method)
 

@@ -48,6 +48,9 @@ def _carry_login(carried: Carried, config: Json) -> None:
         auth |= {"command": "cat", "args": [str(carried.fetch_key(command, f"the provider {name!r}", cwd))]}
     elif name == "openai" or provider.get("requires_openai_auth"):
         _carry_openai_login(carried, config, needed=not provider.get("env_key"))
+        carried.options["hasLogin"] = bool(carried.options or carried.env)
+    elif secrets and not (carried.source / ".env").exists():
+        carried.options["hasLogin"] = bool(carried.env)
 
 
 def _carry_openai_login(carried: Carried, config: Json, *, needed: bool) -> None:

@@ -27,6 +27,7 @@ class Protocol(Driver):
         self._address = 0
         self._session = ""
         self._model: Json = {}
+        self._variants: dict[str, list[str]] = {}
         # Our messages that the model has yet to see, by their ids in OpenCode.
         self._unseen: dict[str, str] = {}
         self._told: set[str] = set()
@@ -60,6 +61,9 @@ class Protocol(Driver):
     def interrupt(self) -> None:
         self._call("POST", f"/session/{self._session}/abort", {})
 
+    def describe(self, errand: str) -> None:
+        self.described(errand, self._variants, None)  # It lists a provider whether or not it has a key.
+
     # Starting.
 
     def _on_config(self, config: Json) -> None:
@@ -68,6 +72,7 @@ class Protocol(Driver):
     def _choose_model(self, config: Json, offered: Json) -> None:
         """The model is checked here and named in every request, so that OpenCode never picks one by itself."""
         models = {f"{p['id']}/{name}": model for p in offered["providers"] for name, model in p["models"].items()}
+        self._variants = {name: list(model.get("variants") or {}) for name, model in models.items()}
         agent = config.get("agent", {}).get(config.get("default_agent", "build"), {})
         recent = [f"{model['providerID']}/{model['modelID']}" for model in self.plan["options"]["recentModels"]]
         has_key = {provider["id"] for provider in offered["providers"] if provider.get("key")}
@@ -75,7 +80,7 @@ class Protocol(Driver):
         name = self.plan["model"] or agent.get("model") or config.get("model")
         name = name or next((candidate for candidate in (*recent, *defaults) if candidate in models), None)
         if name is None:
-            self.cannot_start("it has no provider set up. Run `opencode auth login`, or name a model with --model")
+            self.cannot_start("it has no provider set up", needs_login=True)
         elif name not in models:
             import difflib
 
@@ -83,7 +88,7 @@ class Protocol(Driver):
             self.cannot_start(
                 f"it has no model {name}. " + (f"Did you mean {near}?" if near else "See `opencode models`")
             )
-        elif (effort := self.plan["effort"]) and effort not in (variants := models[name].get("variants") or {}):
+        elif (effort := self.plan["effort"]) and effort not in (variants := self._variants[name]):
             self.cannot_start(f"{name} has no effort {effort}. It has: {', '.join(variants) or 'none'}")
         else:
             self._model = dict(zip(("providerID", "modelID"), name.split("/", 1), strict=True))

@@ -39,6 +39,9 @@ class Protocol(Driver):
         self.port.write({"type": "clear_queue", "id": "before-abort"})
         self.port.write({"type": "abort"})
 
+    def describe(self, errand: str) -> None:
+        self.port.write({"id": errand, "type": "get_available_models"})
+
     def receive(self, message: Json) -> None:
         match message.get("type"):
             case "response":
@@ -77,6 +80,9 @@ class Protocol(Driver):
                 self._taken_back += data["steering"]
                 if response.get("id") != "before-abort":
                     self._send_again()
+            case "get_available_models":  # Only those of the providers that it has a key for.
+                models = {f"{model['provider']}/{model['id']}": _efforts(model) for model in data.get("models", [])}
+                self.described(response["id"], models, bool(models))
             case "abort":
                 self._send_again()
 
@@ -124,6 +130,12 @@ class Protocol(Driver):
             if text in self._taken_back:
                 self._taken_back.remove(text)
                 self.deliver(message_id, text)
+
+
+def _efforts(model: Json) -> list[str]:
+    """A null in a model's map hides a level, and the top two exist only where it names them."""
+    levels = dict.fromkeys(("off", "minimal", "low", "medium", "high"), "") | (model.get("thinkingLevelMap") or {})
+    return [level for level, sent in levels.items() if sent is not None] if model.get("reasoning") else ["off"]
 
 
 def _text(message: Json) -> str:

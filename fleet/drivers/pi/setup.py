@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
+from pathlib import Path
 
 from fleet.drivers.carry import Carried, read_json
 from fleet.drivers.pi import login
@@ -13,6 +15,7 @@ from fleet.errors import FleetError
 from fleet.wire import Json
 
 _OLDEST = [1, 1]
+_COMPILE_CACHE = Path("/tmp/node-compile-cache")
 _RESOURCES = ("extensions", "packages", "prompts", "skills")
 
 
@@ -31,6 +34,9 @@ def carry_over(carried: Carried) -> None:
     carried.copy("models-store.json")
     carried.share("*.md", "*.MD", "bin", "extensions", "git", "npm", "prompts", "skills/*")
     carried.show_in_home(".agents/skills", ".agents/skills/*")
+    # What the user's own Pi has compiled saves each start a fifth of a second. No worker can write there.
+    if _COMPILE_CACHE.is_dir() and _COMPILE_CACHE.lstat().st_uid == os.getuid():
+        carried.shown.append(_COMPILE_CACHE)
 
 
 def _check_version(carried: Carried) -> None:

@@ -1,0 +1,108 @@
+"""models and variants, which ask the harnesses themselves."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import spawning, views
+from fleet.commands.common import within
+from fleet.commands.registry import Arg, Call, command
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.client import Client
+    from fleet.routing.inventory import Inventory
+
+_ANSWER_SECONDS = 120
+
+Only = Annotated[str | None, Arg("Ask only this harness.", "NAME")]
+Refresh = Annotated[bool, Arg("Ask again, even if the answer is cached.")]
+
+
+@command("models", where="here")
+def models(client: Client, *, harness: Only = None, refresh: Refresh = False) -> Json:
+    """List the models that each installed harness offers, with their efforts.
+
+    The answer is cached for a day, or until the harness or its settings change. No model is called.
+    """
+    inventories, warnings = _inventories(client, harness, refresh)
+    listed = [
+        {"harness": name, "model": model, "efforts": efforts}
+        for name, inventory in inventories.items()
+        for model, efforts in inventory.models.items()
+    ]
+    return {"models": listed, "warnings": warnings}
+
+
+@command("variants", where="here")
+def variants(
+    client: Client, model: Annotated[str, Arg("A model, as `models` lists it.")], *, harness: Only = None
+) -> Json:
+    """List the efforts that a model takes, on each harness that has it."""
+    offered = models(client, harness=harness)
+    found = [each for each in offered["models"] if model in (each["model"], each["model"].partition("/")[2])]
+    if not found:
+        raise unknown("model", model, {each["model"] for each in offered["models"]}, "see `agent_fleet models`")
+    return {"model": model, "variants": found, "warnings": offered["warnings"]}
+
+
+@command("describe", hidden=True)
+async def describe(
+    call: Call,
+    *,
+    harness: spawning.Harness = None,
+    permission_profile: spawning.Permission = None,
+    cwd: spawning.Cwd = None,
+) -> Json:
+    """Start a worker, ask its harness about its models and its login, and stop it."""
+    from fleet.routing.route import Wishes
+    from fleet.store.records import Reason
+    from fleet.store.states import State
+
+    ledger = call.fleet.ledger
+    wished = Wishes(harness=harness, permission_profile=permission_profile, cwd=cwd, is_trial=True)
+    worker = spawning.admit(call, None, None, wished, fresh=True, tethered=True)
+    with call.fleet.caller_present(worker.run_id):
+        try:
+            await spawning.until_ready(call, worker)
+            late = FleetError("timeout", f"{harness} did not list its models in {_ANSWER_SECONDS} s")
+            answer = await within(call, _ANSWER_SECONDS, spawning.errand(call, worker, "describe", ""), lambda: late)
+        finally:
+            ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message="its trial ended"))
+            await ledger.until_ended(worker)
+    if answer.reason:
+        raise views.failure(f"{harness} did not list its models", answer.reason, {})
+    return dict(json.loads(ledger.store.reply(answer.id) or ""))
+
+
+def _inventories(client: Client, only: str | None, refresh: bool) -> tuple[dict[str, Inventory], list[str]]:
+    from fleet.routing import inventory, settings
+    from fleet.routing.route import chosen
+    from fleet.upkeep.trial import trial
+    from fleet.workers.launch import find_program, inventory_key
+
+    known, only = settings.load(client.home.config, client.env), chosen(only)
+    installed = (
+        harness
+        for harness in known.harnesses.values()
+        if find_program(harness.command, client.env) and harness.name not in known.config.disabled_harnesses
+    )
+    found, warnings = {}, []
+    with trial(client) as trying:
+        for harness in [known.harness(only)] if only else installed:
+            key = inventory_key(harness, known, client.env)
+            try:
+                answer = None if refresh else inventory.cached(client.home, harness.name, key)
+                if answer is None:
+                    inventory.remember(client.home, harness.name, key, answer := trying.ask(harness.name))
+            except FleetError as error:
+                if only:
+                    raise FleetError(error.code, error.message, error.hint) from None
+                warnings.append(f"{harness.name} is left out: {error.message}")
+                continue
+            found[harness.name] = answer
+            if answer.has_login is False:
+                warnings.append(f"{harness.name} has no login: {harness.login}")
+    return found, warnings

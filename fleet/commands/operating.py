@@ -1,0 +1,206 @@
+"""doctor, versions, update and shell completion."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands.registry import Arg, Place, command, public_commands
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.client import Client
+    from fleet.upkeep.sources import Installation
+
+_BASH = """_agent_fleet() {
+  local IFS=$'\\n'
+  COMPREPLY=($("$1" complete-word -- "${COMP_WORDS[@]:1:COMP_CWORD-1}" "${COMP_WORDS[COMP_CWORD]}" 2>/dev/null))
+}
+complete -o default -F _agent_fleet agent_fleet agent-fleet"""
+_SCRIPTS = {
+    "bash": _BASH,
+    "zsh": """_agent_fleet() {
+  local -a found=(${(f)"$($words[1] complete-word -- "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+  compadd -a found || _files
+}
+compdef _agent_fleet agent_fleet agent-fleet""",
+    "fish": """function _agent_fleet
+  set -l words (commandline -opc)
+  set -l current (commandline -ct)
+  $words[1] complete-word -- $words[2..] "$current" 2>/dev/null
+end
+complete -c agent_fleet -c agent-fleet -a '(_agent_fleet)'""",
+}
+
+
+@command("doctor", where="here")
+def doctor(client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need no root.")] = False) -> Json:
+    """Check this machine, by starting each harness and each sandbox for real.
+
+    It changes nothing, and calls no model. The exit status is 1 if any check fails.
+    """
+    import subprocess
+
+    from fleet.upkeep.doctor import examine
+
+    checks = examine(client)
+    fixed = []
+    for check in checks if fix else []:
+        if check.as_user and (program := _program(check.as_user[0], client)):
+            done = subprocess.run([program, *check.as_user[1:]], env=client.env, capture_output=True)
+            fixed += [check.name] if done.returncode == 0 else []
+    checks = examine(client) if fixed else checks
+    result = {
+        "checks": [
+            {"name": c.name, "status": c.status, "detail": c.detail, "fix": c.as_root or c.hint or None} for c in checks
+        ],
+        "fixed": fixed,
+        "rootCommands": "\n".join(dict.fromkeys(check.as_root for check in checks if check.as_root)),
+    }
+    if failed := [check.name for check in checks if check.status == "failure"]:
+        raise FleetError("unhealthy", f"these checks failed: {', '.join(failed)}", "", **result)
+    return result
+
+
+@command("versions", where="here")
+def versions(place: Place) -> Json:
+    """Show our version and each harness's, how it was installed, and the latest there."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    found = _installations(place)
+    with ThreadPoolExecutor() as pool:
+        newest = list(pool.map(lambda installation: installation.latest(), found.values()))
+    listed = [
+        {
+            "name": name,
+            "version": each.version,
+            "source": each.source,
+            "origin": each.origin,
+            "latest": latest,
+            "status": "unknown"
+            if not latest
+            else "current"
+            if latest == (each.revision or each.version)
+            else "differs",
+        }
+        for (name, each), latest in zip(found.items(), newest, strict=True)
+    ]
+    return {"versions": listed}
+
+
+@command("update", where="here")
+def update(
+    place: Place,
+    names: Annotated[list[str] | None, Arg("agent-fleet, or harnesses. By default, all.", "NAME")] = None,
+    *,
+    execute: Annotated[bool, Arg("Run the commands, instead of only showing them.")] = False,
+) -> Json:
+    """Show the commands that update agent-fleet and each harness, from where each was installed."""
+    found = _installations(place)
+    for name in names or []:
+        if name not in found:
+            raise unknown("installation", name, found)
+    steps = []
+    for name in names or found:
+        each, status = found[name], "planned"
+        if each.refusal:
+            status = "refused"
+        elif execute:
+            status = "done" if all(_run(words, place) for words in each.commands) else "failed"
+        commands = [] if each.refusal else list(map(shlex.join, each.commands))
+        steps.append(
+            {"name": name, "source": each.source, "commands": commands, "status": status, "reason": each.refusal}
+        )
+    result = {"updates": steps, "executed": execute}
+    if execute and (left := [f"{step['name']} ({step['status']})" for step in steps if step["status"] != "done"]):
+        raise FleetError("not_updated", f"not updated: {', '.join(left)}", "", **result)
+    return result
+
+
+@command("completion", where="here")
+def completion(place: Place, shell: Annotated[str, Arg("bash, zsh or fish.")]) -> Json:
+    """Print the script that completes commands, flags and worker ids.
+
+    In your shell's start-up file: eval "$(agent_fleet completion bash)"
+    """
+    if shell not in _SCRIPTS:
+        raise unknown("shell", shell, _SCRIPTS)
+    return {"script": _SCRIPTS[shell]}
+
+
+@command("complete-word", where="here", hidden=True)
+def complete_word(place: Place, words: Annotated[list[str], Arg("The line so far.")]) -> Json:
+    """What the last word could become. It starts no daemon."""
+    *before, current = words
+    shown = public_commands()
+    found = shown.get(" ".join(before[:2])) or shown.get(" ".join(before[:1]))
+    family = "".join(f"{word} " for word in before)
+    options = [name.removeprefix(family).split()[0] for name in shown if name.startswith(family)]
+    if found:
+        parameters = found.parameters()
+        flags = [p.flag for p in parameters if not p.positional]
+        flags += [f"{p.flag}-file" for p in parameters if p.arg.from_file]
+        valued = next((p for p in parameters if not p.positional and p.flag == before[-1] and p.kind is not bool), None)
+        takes_id = any(p.name == "ids" or (p.name == "id" and p.positional and len(before) == 1) for p in parameters)
+        if current.startswith("-"):
+            options = [*flags, "--json", "--manager", "--help"]
+        elif valued or takes_id:
+            options = _values(valued.name if valued else "id", place)
+    return {"words": sorted({option for option in options if option.startswith(current)})}
+
+
+def _values(parameter: str, place: Place) -> list[str]:
+    if parameter == "id":
+        import contextlib
+        import sqlite3
+
+        with contextlib.suppress(sqlite3.Error):
+            database = sqlite3.connect(f"{place.home.database.as_uri()}?mode=ro", uri=True)
+            return [worker_id for [worker_id] in database.execute("SELECT id FROM workers")]
+        return []
+    from fleet.routing import settings
+
+    known = settings.load(place.home.config, place.env)
+    choices = {
+        "harness": list(known.harnesses),
+        "profile": list(known.profiles),
+        "permission_profile": known.permission_names,
+        "role": list(known.config.roles),
+        "effort": [effort for harness in known.harnesses.values() for effort in harness.efforts],
+        "subagents": ["auto", "required", "not-required"],
+    }
+    return choices.get(parameter, [])
+
+
+def _installations(place: Place) -> dict[str, Installation]:
+    from fleet import __version__, catalog
+    from fleet.paths import PACKAGE
+    from fleet.upkeep.sources import Installation, Sources
+
+    sources = Sources(place.env)
+    ours = sources.of_python_package("agent-fleet", Path(sys.prefix), sys.path)
+    found = {"agent-fleet": ours or Installation(__version__, "unknown", str(PACKAGE), refusal="it is not installed")}
+    for harness in catalog.harnesses(place.home.config).values():
+        if program := _program(harness.command, place):
+            found[harness.name] = sources.of_harness(harness, Path(program))
+    return found
+
+
+def _program(name: str, place: Place) -> str | None:
+    import shutil
+
+    return shutil.which(name, path=place.env.get("PATH"))
+
+
+def _run(words: list[str], place: Place) -> bool:
+    import subprocess
+
+    print(f"$ {shlex.join(words)}", file=sys.stderr, flush=True)
+    try:
+        return subprocess.run(words, env=place.env, cwd="/", stdout=sys.stderr).returncode == 0
+    except OSError as error:
+        print(error, file=sys.stderr, flush=True)
+        return False

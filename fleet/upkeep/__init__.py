@@ -1,0 +1,1 @@
+"""Looking after the installation: what is installed, whether it works, and updating it."""

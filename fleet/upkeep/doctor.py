@@ -1,0 +1,205 @@
+"""The doctor's checks. None of them changes anything of the user's."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import pwd
+import re
+import sqlite3
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fleet.catalog import Harness, harness_files
+from fleet.client import Client
+from fleet.config.file import ConfigFile
+from fleet.errors import FleetError
+from fleet.routing import settings
+from fleet.store.database import MIGRATIONS, database_error, peek_at_worker
+from fleet.store.states import ENDED
+from fleet.systemd import cgroups
+from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, namespace_fix
+from fleet.systemd.manager import Manager
+from fleet.upkeep.sources import Sources
+from fleet.upkeep.trial import Trial, trial
+from fleet.workers.launch import find_program
+
+_OLDEST_TESTED_SYSTEMD = 252
+_CONTROLLERS = ("cpu", "memory", "pids")
+_DELEGATE = """sudo mkdir -p /etc/systemd/system/user@.service.d
+printf '[Service]\\nDelegate=cpu memory pids\\n' | sudo tee /etc/systemd/system/user@.service.d/delegate.conf
+sudo systemctl daemon-reload"""
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "failure"]
+    detail: str
+    # For people: what to do. For a shell: the commands that need root, and one to try without.
+    hint: str = ""
+    as_root: str = ""
+    as_user: tuple[str, ...] = ()
+
+    @classmethod
+    def failed(cls, name: str, error: FleetError) -> Check:
+        return cls(name, "failure", error.message, error.hint)
+
+
+def examine(client: Client) -> list[Check]:
+    checks = list(_host(client))
+    can_start = not any(check.status == "failure" for check in checks)
+    try:
+        known = settings.load(client.home.config, client.env)
+        for name in harness_files(known.folder):
+            known.harness(name)
+        checks.append(Check("config", "warning" if known.warnings else "ok", "; ".join(known.warnings) or "valid"))
+    except FleetError as error:
+        checks.append(Check.failed("config", error))
+        known = settings.from_document(Path(os.devnull), ConfigFile(Path(os.devnull)), {})
+    checks.append(_database(client))
+    with trial(client, with_config=known.folder == client.home.config) as trying:
+        checks += _harnesses(client, known, trying if can_start else None)
+    sandbox_failed = any(check.name.startswith("permission") and check.status == "failure" for check in checks)
+    return [*checks, _apparmor(sandbox_failed or not can_start)]
+
+
+def _host(client: Client) -> Iterator[Check]:
+    try:
+        seat = client.seat
+    except FleetError as error:
+        root = f"sudo loginctl enable-linger {os.getuid()}" if "enable-linger" in error.hint else ""
+        yield Check.failed("user manager", error)._replace(as_root=root)
+        return
+    if seat.private:
+        installed = any(map(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")))
+        detail = "not booted with systemd, so a private manager is used" + ("" if installed else "; it is missing")
+        yield Check("user manager", "ok" if installed else "failure", detail, "" if installed else INSTALL_SYSTEMD)
+        if not client.is_set_up():
+            return
+    else:
+        yield Check("user manager", "ok", f"in {seat.runtime}")
+        yield _lingering()
+    try:
+        version, cgroup, units = asyncio.run(_ask_systemd(client))
+    except FleetError as error:
+        yield Check.failed("bus", error)
+        return
+    if (seat.runtime / "bus").exists():
+        yield Check("bus", "ok", "systemd answers")
+    else:
+        root = "sudo apt-get install dbus-user-session"
+        yield Check("bus", "warning", "there is no user bus, so systemd's own socket is used", as_root=root)
+    is_tested = int(next(iter(re.findall(r"\d+", version)), 0)) >= _OLDEST_TESTED_SYSTEMD
+    yield Check(
+        "systemd", "ok" if is_tested else "warning", version, "" if is_tested else "this is older than any tested"
+    )
+    if not seat.private:
+        present = (cgroups.folder(cgroup) / "cgroup.controllers").read_text().split()
+        missing = ", ".join(name for name in _CONTROLLERS if name not in present)
+        detail = f"not delegated to you: {missing}" if missing else ", ".join(_CONTROLLERS)
+        yield Check("cgroup controllers", "warning" if missing else "ok", detail, as_root=_DELEGATE if missing else "")
+    yield _strays(client, units)
+
+
+async def _ask_systemd(client: Client) -> tuple[str, str, list[str]]:
+    manager = await Manager.connect(client.seat.runtime, from_outside=client.seat.private)
+    try:
+        units = await manager.units(client.home.worker_units)
+        return await manager.fact("Version"), await manager.fact("ControlGroup"), list(units)
+    finally:
+        manager.close()
+
+
+def _lingering() -> Check:
+    with contextlib.suppress(KeyError):
+        if os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.getuid()).pw_name}"):
+            return Check("lingering", "ok", "workers outlive your logout")
+    command = ("loginctl", "--no-ask-password", "enable-linger", str(os.getuid()))
+    root = f"sudo loginctl enable-linger {os.getuid()}"
+    return Check("lingering", "warning", "workers end when you log out", as_root=root, as_user=command)
+
+
+def _strays(client: Client, units: list[str]) -> Check:
+    home, strays = client.home, []
+    try:
+        for unit in units:
+            worker = peek_at_worker(home.database, home.worker_of_unit(unit))
+            if worker is None or worker.unit != unit or worker.state in ENDED:
+                strays.append(unit)
+    except FleetError:
+        return Check("units", "warning", "unknown while the database cannot be read")
+    if not strays:
+        return Check("units", "ok", f"{len(units)} running, each with a record")
+    # Any command wakes the daemon, which stops a unit that has no record.
+    wake = (sys.executable, "-P", "-m", "fleet", "list")
+    return Check("units", "warning", f"without a record: {', '.join(strays)}", "agent_fleet list", as_user=wake)
+
+
+def _database(client: Client) -> Check:
+    path = client.home.database
+    if not path.exists():
+        return Check("database", "ok", "none yet")
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+            [[verdict]] = database.execute("PRAGMA quick_check(1)")
+            [[version]] = database.execute("PRAGMA user_version")
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+    except sqlite3.Error as error:
+        return Check.failed("database", database_error(path, error))
+    if version > len(MIGRATIONS):
+        return Check("database", "failure", "a newer agent-fleet wrote it", "agent_fleet update")
+    return Check("database", "ok", str(path))
+
+
+def _harnesses(client: Client, known: settings.Settings, trying: Trial | None) -> Iterator[Check]:
+    wanted = [harness for harness in known.harnesses.values() if harness.name not in known.config.disabled_harnesses]
+    programs = {harness.name: found for harness in wanted if (found := find_program(harness.command, client.env))}
+    if not programs:
+        hint = "; or ".join(known.harnesses[name].install for name in known.config.routing.preference)
+        yield Check("harnesses", "failure", "none is on your PATH, so no sandbox was tried either", hint)
+    checks = {name: _harness(client, known.harnesses[name], Path(found), trying) for name, found in programs.items()}
+    yield from checks.values()
+    # One that started says nothing against a profile. If none did, the sandbox may be why.
+    tester = min(checks, key=lambda name: (checks[name].status == "failure", name not in _quick(known)), default=None)
+    for name in known.permission_names if trying and tester else []:
+        try:
+            assert trying and tester
+            trying.ask(tester, name)
+            yield Check(f"permission profile {name}", "ok", "started for real")
+        except FleetError as error:
+            yield Check.failed(f"permission profile {name}", error)
+
+
+def _quick(known: settings.Settings) -> list[str]:
+    return [name for name in known.config.routing.preference if name not in known.config.routing.explicit_only]
+
+
+def _harness(client: Client, harness: Harness, program: Path, trying: Trial | None) -> Check:
+    version = Sources(client.env).of_harness(harness, program).version
+    found = f"{version or 'an unknown version'} at {program}"
+    if trying is None:
+        return Check(harness.name, "warning", f"{found}; not started, for want of systemd")
+    try:
+        has_login = trying.ask(harness.name).has_login
+    except FleetError as error:
+        return Check(harness.name, "failure", f"{found}: {error.message}", error.hint)
+    if has_login is False:
+        return Check(harness.name, "warning", f"{found}; it starts in a unit, but has no login", harness.login)
+    found += "; it starts in a unit" + (", and has a login" if has_login else "; it cannot say whether it has a login")
+    if harness.tested and not f"{version}.".startswith(f"{harness.tested}."):
+        return Check(harness.name, "warning", f"{found}; but {harness.tested}.x is what is tested", harness.install)
+    return Check(harness.name, "ok", found)
+
+
+def _apparmor(sandbox_failed: bool) -> Check:
+    fix = namespace_fix(EXECUTOR)
+    if "AppArmor restricts" not in fix:
+        return Check("AppArmor", "ok", "it does not restrict user namespaces")
+    if not sandbox_failed:
+        return Check("AppArmor", "ok", "it restricts user namespaces, but systemd is allowed them")
+    detail, _, commands = fix.partition("\n\n")
+    return Check("AppArmor", "failure", detail, as_root=commands)
