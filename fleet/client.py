@@ -10,6 +10,7 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import BinaryIO
 
 from fleet.errors import FleetError
@@ -80,6 +81,10 @@ class Client:
             return os.getcwd()
         except FileNotFoundError:
             return None
+
+    @property
+    def set_up_lock(self) -> Path:
+        return (self.seat.runtime.parent if self.seat.private else self.seat.runtime) / f"{self.home.name}.lock"
 
     def daemon_is_running(self) -> bool:
         try:
@@ -164,8 +169,7 @@ class Client:
         from fleet.systemd import install, private
 
         seat, home = self.seat, self.home
-        lock_folder = seat.runtime.parent if seat.private else seat.runtime
-        with open(lock_folder / f"{home.name}.lock", "w") as lock:
+        with open(self.set_up_lock, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Several first commands may come at once.
             if not replace and _listens(str(home.owner_socket(seat.runtime))):
                 return

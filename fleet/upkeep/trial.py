@@ -47,4 +47,5 @@ def trial(user: Client, *, with_config: bool = True) -> Iterator[Trial]:
                 with contextlib.suppress(FleetError):
                     client.call("stop", {"all": True})
                 client.take_down()
+                client.set_up_lock.unlink()
         delete_tree(folder)
