@@ -29,6 +29,7 @@ class User:
             "HOME": str(self.home),
             "PATH": f"{HARNESS_BIN}:{TOOLS}/more/node_modules/.bin:{TOOLS}/node/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
+            "SHELL": "/bin/bash",
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
