@@ -33,7 +33,9 @@ def route(
 
     wishes = spawning.wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
     earlier = peek_at_worker(place.home.database, id) if id is not None else None
-    launch, chosen, resumed, warnings = plan_launch(wishes, id, earlier, fresh, place.cwd, place.env, place.home)
+    launch, chosen, resumed, warnings = plan_launch(
+        wishes, id, earlier, fresh, place.cwd, place.env, place.home, only_asking=True
+    )
     candidates = [
         {
             "rank": rank,

@@ -44,6 +44,8 @@ def plan_launch(
     caller_cwd: str | None,
     env: Mapping[str, str],
     fleet: Home,
+    *,
+    only_asking: bool = False,
 ) -> Planned:
     """For `spawn` and for `route`, so that the two agree. `earlier` is the worker that last had this id."""
     if worker_id is not None:
@@ -64,8 +66,13 @@ def plan_launch(
     )
     permission = settings.permission(chosen.permission_profile)
     if permission.hardened:
-        hidden = harness_folders(env, fleet.config)
-        check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), hidden)
+        try:
+            hidden = harness_folders(env, fleet.config)
+            check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), hidden)
+        except FleetError as error:
+            if wishes.cwd or not only_asking:
+                raise
+            warnings.append(f"from here, spawn would need --cwd: {error.message}")
     launch = Launch(
         role=chosen.role,
         harness=chosen.harness.name,

@@ -14,6 +14,8 @@ def test_route_needs_no_systemd_and_starts_nothing(user):
         assert user.ok(*command) and user.cli(*command).stdout
     text = user.cli("route", "--role=builder", "--effort=max").stdout
     assert "claude-safe" in text and "Codex has no effort 'max'" in text and "unchecked: that it has a login" in text
+    assert "would need --cwd" in user.ok("route", cwd=user.home)["warnings"][0]
+    assert user.fails("route", "--cwd=~")["error"]["code"] == "bad_workspace"
     assert not user.fleet.state.exists() and systemctl("list-units", "--no-legend", f"{user.fleet.name}*") == ""
     del user.env["XDG_RUNTIME_DIR"]
 
