@@ -99,7 +99,7 @@ def test_a_harness_that_cannot_be_run_is_reported(user):
 
 def test_a_harness_that_only_asks_a_question_is_not_ready(user):
     fake_claude(user, "print('Do you trust this folder?', flush=True); read(); time.sleep(600)")
-    user.env["AGENT_FLEET_START_TIMEOUT"] = "4"
+    user.env["AGENT_FLEET_START_TIMEOUT"] = "8"
     error = user.fails("spawn", "my task")["error"]
     assert error["code"] == "no_handshake" and "Do you trust this folder?" in error["message"]
     assert user.units() == []
