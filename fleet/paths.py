@@ -37,6 +37,11 @@ def user_home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or account_home()).resolve()
 
 
+def decode_file(raw: bytes) -> str:
+    """UTF-8, or UTF-16 where it has the byte-order mark that Windows tools write."""
+    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
 def tail(path: Path, lines: int = 10) -> str:
     """The end of a log file, for an error message."""
     try:

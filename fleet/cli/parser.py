@@ -11,6 +11,7 @@ from fleet.commands import COMMANDS
 from fleet.commands.common import MAX_TEXT_BYTES
 from fleet.commands.registry import REQUIRED, Command, Parameter
 from fleet.errors import FleetError, did_you_mean
+from fleet.paths import decode_file
 from fleet.wire import Json
 
 PROGRAM = "agent_fleet"
@@ -132,7 +133,7 @@ def _read_text(path: str) -> str:
         if len(raw) > MAX_TEXT_BYTES:
             hint = "put it in the workspace, and name the file in a shorter text"
             raise FleetError("too_large", f"{name} is over the limit of {MAX_TEXT_BYTES:,} bytes", hint)
-        return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decode_file(raw)
     except OSError as error:
         raise FleetError("usage", f"cannot read {name}: {error.strerror}", "check the path") from error
     except UnicodeDecodeError as error:

@@ -15,13 +15,12 @@ if TYPE_CHECKING:
     from fleet.client import Client
     from fleet.upkeep.sources import Installation
 
-_BASH = """_agent_fleet() {
+_SCRIPTS = {
+    "bash": """_agent_fleet() {
   local IFS=$'\\n'
   COMPREPLY=($("$1" complete-word -- "${COMP_WORDS[@]:1:COMP_CWORD-1}" "${COMP_WORDS[COMP_CWORD]}" 2>/dev/null))
 }
-complete -o default -F _agent_fleet agent_fleet agent-fleet"""
-_SCRIPTS = {
-    "bash": _BASH,
+complete -o default -F _agent_fleet agent_fleet agent-fleet""",
     "zsh": """_agent_fleet() {
   local -a found=(${(f)"$($words[1] complete-word -- "${(@)words[2,CURRENT]}" 2>/dev/null)"})
   compadd -a found || _files
@@ -45,11 +44,12 @@ def doctor(client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need n
     import subprocess
 
     from fleet.upkeep.doctor import examine
+    from fleet.workers.launch import find_program
 
     checks = examine(client)
     fixed = []
     for check in checks if fix else []:
-        if check.as_user and (program := _program(check.as_user[0], client)):
+        if check.as_user and (program := find_program(check.as_user[0], client.env)):
             done = subprocess.run([program, *check.as_user[1:]], env=client.env, capture_output=True)
             fixed += [check.name] if done.returncode == 0 else []
     checks = examine(client) if fixed else checks
@@ -154,6 +154,7 @@ def complete_word(place: Place, words: Annotated[list[str], Arg("The line so far
 
 def _values(parameter: str, place: Place) -> list[str]:
     if parameter == "id":
+        # Not through the store, whose imports would slow every press of Tab.
         import contextlib
         import sqlite3
 
@@ -179,20 +180,15 @@ def _installations(place: Place) -> dict[str, Installation]:
     from fleet import __version__, catalog
     from fleet.paths import PACKAGE
     from fleet.upkeep.sources import Installation, Sources
+    from fleet.workers.launch import find_program
 
     sources = Sources(place.env)
     ours = sources.of_python_package("agent-fleet", Path(sys.prefix), sys.path)
     found = {"agent-fleet": ours or Installation(__version__, "unknown", str(PACKAGE), refusal="it is not installed")}
     for harness in catalog.harnesses(place.home.config).values():
-        if program := _program(harness.command, place):
+        if program := find_program(harness.command, place.env):
             found[harness.name] = sources.of_harness(harness, Path(program))
     return found
-
-
-def _program(name: str, place: Place) -> str | None:
-    import shutil
-
-    return shutil.which(name, path=place.env.get("PATH"))
 
 
 def _run(words: list[str], place: Place) -> bool:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from fleet.config.keys import Config, key_names
 from fleet.config.syntax import parse_json
 from fleet.errors import FleetError, did_you_mean
-from fleet.paths import user_home, write_atomically
+from fleet.paths import decode_file, user_home, write_atomically
 from fleet.wire import Json
 
 _NAMES = ("config.yaml", "config.yml", "config.json")
@@ -45,7 +45,7 @@ def read(path: Path) -> Json:
     """The document as it is written. YAML keeps its comments, so that `write` can put them back."""
     try:
         raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = decode_file(raw)
         document = parse_json(text) if path.suffix == ".json" and _has_content(text) else None
         if path.suffix != ".json":
             document = parse_yaml(text)

@@ -60,12 +60,16 @@ def database_error(path: Path, error: sqlite3.Error) -> FleetError:
     return FleetError("database", f"cannot use the database {path}: {error}", hint)
 
 
-def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
+def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
     """For a process that is not the daemon, and so must not write."""
+    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True))
+
+
+def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
     if not path.exists():
         return None
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        with read_only(path) as database:
             row = database.execute("SELECT record FROM workers WHERE id = ?", [worker_id]).fetchone()
     except sqlite3.Error as error:
         raise database_error(path, error) from error

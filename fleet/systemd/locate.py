@@ -39,6 +39,10 @@ def locate(home: Home, env: Mapping[str, str]) -> Seat:
     raise FleetError("no_user_manager", f"cannot find your systemd user manager in {runtime}", hint)
 
 
+def systemd_program() -> str | None:
+    return next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
+
+
 def is_own_folder(path: Path) -> bool:
     return os.path.isdir(path) and path.lstat().st_uid == os.getuid()
 

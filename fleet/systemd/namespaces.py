@@ -20,6 +20,7 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import INSTALL_SYSTEMD, namespace_fix
+from fleet.systemd.locate import systemd_program
 
 NETWORK = 0x40000000
 _USER_PID_MOUNT_CGROUP = 0x10000000 | 0x20000000 | 0x00020000 | 0x02000000
@@ -87,7 +88,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
 
 def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """As PID 1: make the namespaces look booted, and start the manager. Returns once it is ready."""
-    binary = next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
+    binary = systemd_program()
     if binary is None:
         raise FleetError("no_systemd", "cannot start a private systemd: it is not installed", INSTALL_SYSTEMD)
     uid = os.getuid()

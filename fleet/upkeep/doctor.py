@@ -18,10 +18,11 @@ from fleet.client import Client
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.routing import settings
-from fleet.store.database import MIGRATIONS, database_error, peek_at_worker
+from fleet.store.database import MIGRATIONS, database_error, peek_at_worker, read_only
 from fleet.store.states import ENDED
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, namespace_fix
+from fleet.systemd.locate import systemd_program
 from fleet.systemd.manager import Manager
 from fleet.upkeep.sources import Sources
 from fleet.upkeep.trial import Trial, trial
@@ -74,7 +75,7 @@ def _host(client: Client) -> Iterator[Check]:
         yield Check.failed("user manager", error)._replace(as_root=root)
         return
     if seat.private:
-        installed = any(map(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")))
+        installed = systemd_program()
         detail = "not booted with systemd, so a private manager is used" + ("" if installed else "; it is missing")
         yield Check("user manager", "ok" if installed else "failure", detail, "" if installed else INSTALL_SYSTEMD)
         if not client.is_set_up():
@@ -143,7 +144,7 @@ def _database(client: Client) -> Check:
     if not path.exists():
         return Check("database", "ok", "none yet")
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
+        with read_only(path) as database:
             [[verdict]] = database.execute("PRAGMA quick_check(1)")
             [[version]] = database.execute("PRAGMA user_version")
         if verdict != "ok":
