@@ -1,4 +1,4 @@
-"""The harnesses and permission profiles, which are data. The user's config folder may add harnesses."""
+"""The harnesses, which are data. The user's config folder may add more."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from fleet.config.syntax import load_yaml, shipped
 from fleet.errors import FleetError, did_you_mean, unknown
 from fleet.paths import PACKAGE, data_folder
 from fleet.store.records import Capabilities
-
-DEFAULT_PERMISSION_PROFILE = "builder-restricted"
 
 Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
 
@@ -74,19 +73,21 @@ class Harness(_Data):
 
     @property
     def passed_variables(self) -> list[str]:
-        return [*self.pass_env, *(_provider_keys() if self.pass_provider_keys else [])]
+        providers = shipped("harnesses", "shared/providers").values() if self.pass_provider_keys else []
+        return [*self.pass_env, *(name for provider in providers for name in provider.get("variables", []))]
 
 
-class PermissionProfile(_Data):
-    name: str
-    description: str
-    hardened: bool
-    workspace: Literal["host", "read-only", "read-write"]
-    pass_env: list[str] = []
-    path_env: list[str] = []
-    environment: dict[str, str] = {}
-    readable_paths: list[str] = []
-    inaccessible_paths: list[str] = []
+# For a sandbox that only runs commands. It is never listed, and never routed to.
+NO_HARNESS = Harness.model_validate(
+    {
+        "name": "none",
+        "title": "cat",
+        "driver": "none",
+        "command": "cat",
+        "stateFolder": ".none",
+        "profiles": {"none": {}},
+    }
+)
 
 
 def harnesses(config: Path) -> dict[str, Harness]:
@@ -103,22 +104,6 @@ def harness(name: str, config: Path) -> Harness:
     if name not in files:
         raise unknown("harness", name, files)
     return _read_harness(files[name])
-
-
-@functools.cache
-def permission_profiles() -> dict[str, PermissionProfile]:
-    files = {path.stem: _load(path) for path in sorted(data_folder("permissions").glob("*.yaml"))}
-
-    def expand(name: str) -> dict[str, Any]:
-        own = {**files[name], "name": name}
-        return {**expand(own.pop("extends")), **own} if "extends" in own else own
-
-    return {name: PermissionProfile.model_validate(expand(name)) for name in files}
-
-
-@functools.cache
-def _provider_keys() -> list[str]:
-    return list(_load(data_folder("harnesses") / "shared/provider-keys.yaml"))
 
 
 def harness_files(config: Path) -> dict[str, Path]:
@@ -143,18 +128,10 @@ def _read_harness(path: Path) -> Harness:
 
 @functools.lru_cache
 def _parse_harness(path: Path, _modified: int) -> Harness:
-    fields = _load(path)
+    fields = load_yaml(path.read_bytes())
     harness = Harness.model_validate({**fields, "name": path.stem} if isinstance(fields, dict) else fields)
     if not (PACKAGE / "drivers" / harness.driver / "protocol.py").exists():
         raise ValueError(f"there is no driver {harness.driver!r}")
     if harness.driver == "acp" and harness.capabilities.steer:
         raise ValueError("capabilities.steer must be false: the protocol has no way to steer")
     return harness
-
-
-def parse_yaml(text: str | bytes) -> Any:
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-
-
-def _load(path: Path) -> Any:
-    return parse_yaml(path.read_bytes())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,20 @@ def account_home() -> Path:
 
 def user_home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or account_home()).resolve()
+
+
+def expand(paths: Iterable[str], home: Path) -> list[Path]:
+    return [home / path[2:] if f"{path}/".startswith("~/") else Path(path) for path in paths]
+
+
+def read_small_file(path: Path) -> str:
+    """The start of a file that a worker may have made, or "" if it can't be read."""
+    try:
+        # Opening a FIFO would hang.
+        with open(path, errors="replace", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            return file.read(2**20).replace("\0", "") if os.path.isfile(file.fileno()) else ""
+    except OSError:
+        return ""
 
 
 def decode_file(raw: bytes) -> str:
@@ -108,18 +122,39 @@ class Home(NamedTuple):
     def worker_unit(self, worker_id: str, run_id: str) -> str:
         return f"{self.name}-worker-{worker_id}-{run_id}.service"
 
+    @property
+    def proxy_units(self) -> str:
+        return self.proxy_unit("*")
+
+    def proxy_unit(self, run_id: str) -> str:
+        return f"{self.name}-proxy-{run_id}.service"
+
+    @property
+    def slice(self) -> str:
+        # To systemd a dash means "inside", which would put every fleet inside the usual one.
+        return f"{self.name.replace('-', '_')}.slice"
+
     def worker_of_unit(self, unit: str) -> str:
         return unit.removeprefix(f"{self.name}-worker-").rpartition("-")[0]
 
     def conversation_folder(self, worker_id: str, conversation: str) -> Path:
         return self.state / "workers" / worker_id / conversation
 
+    def artifact_folder(self, worker_id: str, conversation: str) -> Path:
+        return self.conversation_folder(worker_id, conversation) / "artifacts"
+
+    def cache_folder(self, repository: str) -> Path:
+        import hashlib
+
+        return self.state / "caches" / hashlib.sha256(os.fsencode(repository)).hexdigest()[:16]
+
     def run_folder(self, run_id: str) -> Path:
         """Holds a run's secrets, and is deleted when the run ends."""
         return self.state / "runs" / run_id
 
-    def alias_folder(self, runtime: Path, run_id: str) -> Path:
-        return runtime / self.name / "aliases" / run_id
+    def run_plumbing(self, runtime: Path, run_id: str) -> Path:
+        """What one run's unit needs at a short and plain path. Its sandbox shows this, read-only."""
+        return runtime / self.name / "runs" / run_id
 
     def daemon_lock(self, runtime: Path) -> Path:
         """Held while a daemon is serving. Connecting to its socket would not tell, since that starts one."""

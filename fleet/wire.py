@@ -11,13 +11,13 @@ A shim outlives the daemon that started it, and so an upgrade. Add fields; never
 from __future__ import annotations
 
 import json
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
 
-Why = Literal["asked", "crash", "start", "auth", "sandbox"]
+Why = Literal["asked", "crash", "start", "auth", "sandbox", "memory"]
 Cause = Literal["auth", "rate_limit", "billing", "model", "context", "server", "crash", "empty", "other"]
 
 
@@ -26,13 +26,73 @@ def encode(message: object) -> bytes:
 
 
 class Proof(TypedDict):
-    """One thing that the shim must find true from inside the sandbox."""
+    """One thing that the shim tests from inside the sandbox. Its `test` is a function in shim/proof.py."""
 
     promise: str
-    test: Literal["hidden", "read-only", "writable", "writes-only"]
+    test: str
     paths: list[str]
+    # Whether the harness may start only if it holds.
+    required: bool
     # For "hidden": the device and inode that each path has outside.
-    identities: list[list[int]]
+    identities: NotRequired[list[list[int]]]
+
+
+class Finding(TypedDict):
+    promise: str
+    status: Literal["held", "broken", "unavailable"]
+    detail: str
+
+
+class Guards(TypedDict):
+    profile: str
+    # As in permissions/shared/guards.yaml.
+    rules: Json
+    gitIsWritable: bool
+    repository: str
+    # Where a worker may make repositories of its own.
+    scratch: list[str]
+
+
+class Upstream(TypedDict):
+    """The user's own proxy. `login` is as its header has it, or empty."""
+
+    host: str
+    port: int
+    login: str
+
+
+class Policy(TypedDict):
+    """What a worker's proxy admits. Port 0 is any."""
+
+    # The model's. They are admitted whatever they resolve to.
+    endpoints: list[tuple[str, int]]
+    hosts: list[tuple[str, int]]
+    # What a refusal must advise, besides --allow-host.
+    flags: str
+    upstreams: dict[str, Upstream]
+    # The user's NO_PROXY.
+    direct: list[str]
+
+
+class Exits(TypedDict):
+    """The ways out of a closed network: ports on its loopback, which the proxy at `socket` serves."""
+
+    socket: str
+    proxyPort: int
+    forwarded: list[tuple[str, int]]
+
+
+class Confinement(TypedDict):
+    """What the shim adds to systemd's part of the sandbox."""
+
+    landlockAbi: int | None
+    # Where there are no namespaces: the paths that Landlock lets it read, and write.
+    landlockPaths: tuple[list[str], list[str]] | None
+    guards: Guards
+    # Where it puts the guards, and where it looks for programs that need one.
+    guardFolder: str
+    programFolders: list[str]
+    exits: Exits | None
 
 
 class Plan(TypedDict):
@@ -43,10 +103,15 @@ class Plan(TypedDict):
     cwd: str
     env: dict[str, str]
     stateFolder: str
-    # Files and links to make first. A link is its root folder, its name under that, and its target.
+    # Folders, files and links to make first. A link is its root folder, its name under that, and its target.
+    folders: list[str]
     files: dict[str, str]
     links: list[list[str]]
+    confinement: Confinement | None
     proofs: list[Proof]
+    # Never to appear in an event: these, and the tokens that are in this folder at the time.
+    secrets: list[str]
+    loginFolder: str | None
     model: str | None
     effort: str | None
     instructions: str
@@ -61,6 +126,20 @@ class Ready(TypedDict):
     resumed: bool
     # Which of the harness's providers is in use, where it has several.
     account: str
+
+
+class Proved(TypedDict):
+    type: Literal["proved"]
+    findings: list[Finding]
+
+
+class Hindered(TypedDict):
+    """The sandbox stopped something: a connection, or a process that was over a limit."""
+
+    type: Literal["hindered"]
+    kind: Literal["network", "memory", "tasks"]
+    text: str
+    fix: str
 
 
 class Seen(TypedDict):
@@ -125,4 +204,4 @@ class Ended(TypedDict):
     output: str
 
 
-Event = Ready | Seen | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended
+Event = Ready | Proved | Hindered | Seen | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended

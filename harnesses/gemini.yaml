@@ -25,4 +25,5 @@ profiles:
     options:
       copy: [settings.json, .env]
       share: ["*.md", "skills/*", commands, policies]
+      provider: google
       modelFlag: --model

@@ -25,6 +25,7 @@ profiles:
       copy: [config.yaml, .env, SOUL.md]
       # Its installer puts the program in the second of these.
       share: ["skills/*", hermes-agent]
+      endpointPattern: '(?m)^[^#\n]*base_url"?: *["'']?(https?://[^\s"'']+)'
       usageIsCumulative: true
       trimsPrompts: true
       addedAfterTools: "\n\n"

@@ -1,6 +1,8 @@
 description: Writes only its workspace. Git metadata is read-only.
 hardened: true
 workspace: read-write
+git: read-only
+network: open
 
 # The only variables that come from the caller, besides those that the harness's own file lists.
 passEnv:
@@ -43,6 +45,8 @@ readablePaths:
   - ~/.asdf
   - ~/.bun/bin
   - ~/.bun/install/global
+  - ~/.cache/ms-playwright
+  - ~/.cache/puppeteer
   - ~/.cargo/bin
   - ~/.config/git/ignore
   - ~/.config/mise
@@ -51,6 +55,7 @@ readablePaths:
   - ~/.local/share/fnm
   - ~/.local/share/mise
   - ~/.local/share/pipx/venvs
+  - ~/.local/share/pnpm/.tools
   - ~/.local/share/pnpm/global
   - ~/.local/share/uv/python
   - ~/.local/share/uv/tools
@@ -60,39 +65,77 @@ readablePaths:
   - ~/.rustup
   - ~/.tool-versions
   - ~/.volta
-  # /run is hidden too. Names must still resolve, and NixOS keeps its programs here.
+  # /run is hidden too, and NixOS keeps its programs there.
   - /run/current-system
-  - /run/nscd
-  - /run/systemd/resolve
-  - /etc/resolv.conf
 
-# Never shown, whatever link or PATH entry leads there.
+# Never shown, whatever link, PATH entry or --read leads there.
 inaccessiblePaths:
   - ~/.Xauthority
   - ~/.aws
   - ~/.azure
+  - ~/.bash_history
+  - ~/.cargo/credentials
   - ~/.cargo/credentials.toml
+  - ~/.cf
+  - ~/.claude.json
+  - ~/.cloudflared
+  - ~/.config/.wrangler
   - ~/.config/1Password
   - ~/.config/Bitwarden
+  - ~/.config/BraveSoftware
+  - ~/.config/chromium
   - ~/.config/cloudflared
+  - ~/.config/containers/auth.json
   - ~/.config/gcloud
   - ~/.config/gh
+  - ~/.config/git/credentials
   - ~/.config/glab-cli
+  - ~/.config/google-chrome
   - ~/.config/keepassxc
+  - ~/.config/microsoft-edge
+  - ~/.config/mozilla
   - ~/.config/tea
   - ~/.config/wrangler
   - ~/.docker
   - ~/.git-credentials
   - ~/.gnupg
   - ~/.kube
+  - ~/.local/share/fish
   - ~/.local/share/keyrings
+  - ~/.local/share/kwalletd
+  - ~/.local/share/uv/credentials
+  - ~/.mozilla
   - ~/.netrc
+  - ~/.node_repl_history
   - ~/.npmrc
   - ~/.password-store
+  - ~/.pgpass
+  - ~/.pki
+  - ~/.psql_history
   - ~/.pypirc
+  - ~/.python_history
   - ~/.ssh
+  - ~/.wrangler
   - ~/.yarnrc
   - ~/.yarnrc.yml
+  - ~/.zsh_history
+  - ~/snap/chromium
+  - ~/snap/firefox
+  - /run/buildkit
+  - /run/containerd
+  - /run/crio
+  - /run/dbus
+  - /run/docker
+  - /run/docker.sock
+  - /run/incus
+  - /run/libvirt
+  - /run/lxd
+  - /run/podman
+  - /run/polkit
+  - /run/systemd/private
+  - /run/tailscale
+  - /run/udev
+  - /tmp/.X11-unix
   - /var/lib/incus
   - /var/lib/lxd
   - /var/snap/lxd

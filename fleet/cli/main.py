@@ -81,7 +81,7 @@ class _Output:
             return error.exit_status
         # A failed check, or one failed worker among several, doesn't void the replies that did come.
         has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
-        if has_replies or error.code in ("unhealthy", "not_updated"):
+        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified"):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
         return error.exit_status

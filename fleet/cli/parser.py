@@ -102,6 +102,8 @@ def _flag_parser(command: Command, parameters: list[Parameter]) -> _Parser:
             parser.add_argument(f"{parameter.flag}-file")
         if parameter.kind is bool:
             parser.add_argument(parameter.flag, action="store_true", default=None)
+        elif not parameter.positional and parameter.kind is list:
+            parser.add_argument(parameter.flag, action="append")
         elif not parameter.positional:
             parser.add_argument(parameter.flag, type=parameter.kind)
     return parser

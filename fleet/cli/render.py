@@ -13,6 +13,13 @@ from fleet.wire import Json
 # Control characters but for tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABELS = {"text": "agent", "message": "from", "undelivered": "undelivered, from", "state": "worker"}
+_STATUSES = {"held": "held", "broken": "BROKEN", "unavailable": "not available"}
+_SANDBOXES = {
+    "namespaces": "namespaces",
+    "landlock": "Landlock alone, which guards against accidents only",
+    "none": "no sandbox",
+    None: "not started",
+}
 
 
 def harmless(text: str) -> str:
@@ -33,7 +40,7 @@ def entry(item: Json) -> str:
 
 def progress(item: Json, width: int) -> str | None:
     """One line on what a worker is doing. The reply and any error are printed at the end instead."""
-    if item["kind"] in ("tool", "notice", "check") or item["label"] in ("started", "resumed"):
+    if item["kind"] in ("tool", "notice", "check", "blocked") or item["label"] in ("started", "resumed"):
         return one_line(entry(item), width)
     return None
 
@@ -73,7 +80,7 @@ def _interrupted(document: Json) -> str:
 
 def _listed(document: Json) -> str:
     rows = [
-        [w["id"], w["state"], w["harness"], w["permissionProfile"], _age(w), w["cwd"], one_line(_activity(w), 60)]
+        [w["id"], w["state"], w["harness"], _permission(w), _age(w), w["cwd"], one_line(_activity(w), 60)]
         for w in document["workers"]
     ]
     heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
@@ -94,7 +101,12 @@ def _status(document: Json) -> str:
         "billed to": [worker["billing"]],
         "warning": worker["warnings"],
         "limits": _limits(worker["capabilities"]),
+        "blocked": [f"{each['message']}. To allow it: {each['hint']}" for each in worker["blocked"]],
+        "sandbox": [_SANDBOXES[worker["sandbox"]] + f"; network {worker['network']}", *_findings(worker, brief=True)],
+        "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
         "folder": [worker["cwd"]],
+        "artifacts": [worker["artifactFolder"]],
+        "cache": [worker["cacheFolder"] or ""],
         "manager": [worker["manager"]],
         "unit": [worker["unit"]],
         "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
@@ -107,6 +119,45 @@ def _status(document: Json) -> str:
         for index, line in enumerate("\n".join(values).splitlines()):
             lines.append(f"  {'' if index else name:<14}{line}")
     return "\n".join(lines)
+
+
+def _findings(verdict: Json, *, brief: bool = False) -> list[str]:
+    found = [*verdict["promises"], *verdict["browser"]]
+    held = [each for each in found if brief and each["status"] == "held"]
+    rows = [
+        [_STATUSES[each["status"]], each["promise"] + (f" ({each['detail']})" if each["detail"] else "")]
+        for each in found
+        if each not in held
+    ]
+    return [*([f"{len(held)} of {len(found)} promises hold"] if held else []), *_table(rows).splitlines()]
+
+
+def _verdicts(document: Json, *, brief: bool = False) -> str:
+    blocks = []
+    for verdict in document["sandboxes"]:
+        untried = f"not tried yet: agent_fleet permissions verify {verdict['permissionProfile']}"
+        heading = _SANDBOXES[verdict["sandbox"]] if verdict["promises"] or verdict["problem"] else untried
+        blocks.append("\n  ".join([f"{verdict['permissionProfile']}: {heading}", *_findings(verdict, brief=brief)]))
+    return ("\n" if brief else "\n\n").join(blocks)
+
+
+def _capabilities(document: Json) -> str:
+    harnesses = _listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program")
+    return f"{harnesses(document)}\n\n{_verdicts(document, brief=True)}"
+
+
+def _permissions(document: Json) -> str:
+    table = _listing("permissions", "name", "workspace", "git", "network", "description")(document)
+    reach = {each["network"]: each["reaches"] for each in document["permissions"]}
+    return "\n".join([table, "", *(f"Network {mode} reaches {what}." for mode, what in reach.items())])
+
+
+def _unit_properties(document: Json) -> str:
+    lines = []
+    for name, value in document["properties"].items():
+        for each in value if isinstance(value, list) else [value]:
+            lines.append(f"{name}={':'.join(each) if isinstance(each, list | tuple) else _cell(each)}")
+    return "\n".join([*lines, *(f"# the proxy admits {host}" for host in document["hosts"])])
 
 
 def _limits(can: Json) -> list[str]:
@@ -189,7 +240,12 @@ def _value(value: object) -> str:
 def _settings(worker: Json) -> str:
     model = worker.get("activeModel") or worker["model"]
     effort = worker["effort"] and f"{worker['effort']} effort"
-    return ", ".join(filter(None, [worker["role"], worker["profile"], model, effort, worker["permissionProfile"]]))
+    return ", ".join(filter(None, [worker["role"], worker["profile"], model, effort, _permission(worker)]))
+
+
+def _permission(worker: Json) -> str:
+    label = " (Landlock: accidents only)" if worker.get("sandbox") == "landlock" else ""
+    return f"{worker['permissionProfile']}{label}"
 
 
 def _activity(worker: Json) -> str:
@@ -235,8 +291,11 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "shutdown": _shut_down,
     "route": _routed,
     "profiles": _listing("profiles", "name", "harness", "mode", "description"),
-    "permissions": _listing("permissions", "name", "workspace", "description"),
-    "capabilities": _listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program"),
+    "permissions": _permissions,
+    "permissions show": _unit_properties,
+    "permissions verify": _verdicts,
+    "permissions check": lambda document: "allowed" if document["allowed"] else f"refused\n{document['message']}",
+    "capabilities": _capabilities,
     "models": _listing("models", "harness", "model", "efforts"),
     "variants": _listing("variants", "harness", "model", "efforts"),
     "doctor": _examined,

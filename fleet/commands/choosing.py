@@ -2,39 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from fleet.commands import spawning
 from fleet.commands.registry import Arg, Place, command
-from fleet.errors import FleetError
 from fleet.wire import Json
 
 
 @command("route", where="either")
-def route(
-    place: Place,
-    task: Annotated[str | None, spawning.TASK] = None,
-    *,
-    id: spawning.NewId = None,
-    role: spawning.Role = None,
-    harness: spawning.Harness = None,
-    profile: spawning.Profile = None,
-    permission_profile: spawning.Permission = None,
-    model: spawning.Model = None,
-    effort: spawning.Effort = None,
-    subagents: spawning.Subagents = None,
-    instructions: spawning.Instructions = None,
-    cwd: spawning.Cwd = None,
-    fresh: spawning.Fresh = False,
-) -> Json:
+def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **options: Unpack[spawning.Options]) -> Json:
     """Show what spawn would choose, and why. It starts nothing, and needs no systemd."""
     from fleet.store.database import peek_at_worker
     from fleet.workers.launch import plan_launch
 
-    wishes = spawning.wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
-    earlier = peek_at_worker(place.home.database, id) if id is not None else None
-    launch, chosen, resumed, warnings = plan_launch(
-        wishes, id, earlier, fresh, place.cwd, place.env, place.home, only_asking=True
+    wishes, worker_id = spawning.wishes(options), options.get("id")
+    earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
+    launch, chosen, _, resumed, warnings = plan_launch(
+        wishes, worker_id, earlier, options.get("fresh", False), place.cwd, place.env, place.home, only_asking=True
     )
     candidates = [
         {
@@ -57,6 +41,7 @@ def route(
         "model": launch.model,
         "effort": launch.effort,
         "permissionProfile": launch.permission_profile,
+        "network": launch.network,
         "cwd": launch.cwd,
         "resumed": resumed,
         "candidates": candidates,
@@ -89,25 +74,11 @@ def profiles(place: Place, *, harness: Annotated[str | None, Arg("Only this harn
     return {"profiles": listed}
 
 
-@command("permissions", where="either")
-def permissions(place: Place) -> Json:
-    """List the permission profiles: what a worker may touch."""
-    from fleet.routing import settings
-
-    known = settings.load(place.home.config, place.env)
-    listed, warnings = [], []
-    for name in known.permission_names:
-        try:
-            listed.append(known.permission(name).model_dump(include={"name", "hardened", "workspace", "description"}))
-        except FleetError as error:
-            warnings.append(error.message)
-    return {"permissions": listed, "warnings": warnings}
-
-
 @command("capabilities", where="either")
 def capabilities(place: Place) -> Json:
-    """List the harnesses, whether each is installed, and what it can do."""
+    """List the harnesses and what each can do, and what each sandbox was last proved to hold."""
     from fleet.routing import settings
+    from fleet.workers import verdicts
     from fleet.workers.launch import find_program
 
     known = settings.load(place.home.config, place.env)
@@ -125,4 +96,4 @@ def capabilities(place: Place) -> Json:
         }
         for name, harness in known.harnesses.items()
     ]
-    return {"harnesses": listed}
+    return {"harnesses": listed, "sandboxes": [verdicts.latest(place.home, name) for name in known.permission_names]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +26,7 @@ def show(place: Place) -> Json:
         {
             "key": key,
             # Agents read this too, and a variable may hold a secret. `config get` shows it.
-            "value": "(hidden)" if {"env", "environment"} & set(key.split(".")[:-1]) else value,
+            "value": "(hidden)" if {"env", "environment"} & set(_parts(key)) else value,
             "source": str(known.file.path) if key.lower() in given else "default",
             "inEffect": _has_effect(key),
         }
@@ -38,7 +39,7 @@ def show(place: Place) -> Json:
 def get(place: Place, key: Key) -> Json:
     """Print one effective setting."""
     value: Any = _effective(_load(place))
-    for part in key.split("."):
+    for part in _parts(key):
         if not isinstance(value, dict) or part not in value:
             raise unknown("key", part, value if isinstance(value, dict) else [], "see `agent_fleet config`")
         value = value[part]
@@ -60,7 +61,7 @@ def set_key(
         ) from error
 
     def change(document: Json) -> None:
-        *parents, last = key.split(".")
+        *parents, last = _parts(key)
         for part in parents:
             if document.get(part) is None:
                 document[part] = {}
@@ -78,7 +79,7 @@ def unset(place: Place, key: Key) -> Json:
     """Take one setting out of the file, so that its default holds."""
 
     def change(document: Any) -> None:
-        *parents, last = key.split(".")
+        *parents, last = _parts(key)
         for part in parents:
             document = document.get(part) if isinstance(document, dict) else None
         if isinstance(document, dict) and last in document:
@@ -100,7 +101,7 @@ def path(place: Place) -> Json:
 
 @command("config validate", where="here")
 def validate(place: Place) -> Json:
-    """Check the config file and your harness files."""
+    """Check the config file and your harness and permission files."""
     from fleet import catalog
 
     known = _load(place)
@@ -117,6 +118,13 @@ def schema(place: Place) -> Json:
     from fleet.config.keys import Config
 
     return Config.model_json_schema()
+
+
+def _parts(key: str) -> list[str]:
+    """A project's path may have dots of its own."""
+    if found := re.fullmatch(r"(projects)\.(~?/.*?)(?:\.(read|write|env|allowHosts))?", key):
+        return list(filter(None, found.groups()))
+    return key.split(".")
 
 
 def _load(place: Place) -> Settings:

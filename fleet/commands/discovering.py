@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from fleet.commands import spawning, views
 from fleet.commands.common import within
@@ -48,33 +47,30 @@ def variants(
     return {"model": model, "variants": found, "warnings": offered["warnings"]}
 
 
-@command("describe", hidden=True)
-async def describe(
-    call: Call,
-    *,
-    harness: spawning.Harness = None,
-    permission_profile: spawning.Permission = None,
-    cwd: spawning.Cwd = None,
-) -> Json:
-    """Start a worker, ask its harness about its models and its login, and stop it."""
-    from fleet.routing.route import Wishes
+@command("trial", hidden=True)
+async def try_out(call: Call, *, check: spawning.Check = None, **options: Unpack[spawning.Options]) -> Json:
+    """Start a worker, have it run a check or else ask its harness about its models and its login, and stop it."""
     from fleet.store.records import Reason
     from fleet.store.states import State
 
     ledger = call.fleet.ledger
-    wished = Wishes(harness=harness, permission_profile=permission_profile, cwd=cwd, is_trial=True)
-    worker = spawning.admit(call, None, None, wished, fresh=True, tethered=True)
+    worker = spawning.admit(call, None, options, tethered=True, is_trial=True)
     with call.fleet.caller_present(worker.run_id):
         try:
-            await spawning.until_ready(call, worker)
-            late = FleetError("timeout", f"{harness} did not list its models in {_ANSWER_SECONDS} s")
-            answer = await within(call, _ANSWER_SECONDS, spawning.errand(call, worker, "describe", ""), lambda: late)
+            worker = await spawning.until_ready(call, worker)
+            late = FleetError("timeout", f"{worker.launch.title} did not answer in {_ANSWER_SECONDS} s")
+            errand = spawning.errand(call, worker, "check" if check else "describe", check or "")
+            answer = await within(call, _ANSWER_SECONDS, errand, lambda: late)
+        except FleetError as error:
+            error.details["promises"] = ledger.store.findings(worker.run_id)
+            raise
         finally:
             ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message="its trial ended"))
             await ledger.until_ended(worker)
     if answer.reason:
-        raise views.failure(f"{harness} did not list its models", answer.reason, {})
-    return dict(json.loads(ledger.store.reply(answer.id) or ""))
+        raise views.failure(f"{worker.launch.title} did not answer", answer.reason, {})
+    findings = ledger.store.findings(worker.run_id)
+    return {"output": ledger.store.reply(answer.id), "sandbox": worker.sandbox, "promises": findings}
 
 
 def _inventories(client: Client, only: str | None, refresh: bool) -> tuple[dict[str, Inventory], list[str]]:

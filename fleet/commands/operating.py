@@ -171,6 +171,7 @@ def _values(parameter: str, place: Place) -> list[str]:
         "permission_profile": known.permission_names,
         "role": list(known.config.roles),
         "effort": [effort for harness in known.harnesses.values() for effort in harness.efforts],
+        "network": ["open", "allowlist", "none"],
         "subagents": ["auto", "required", "not-required"],
     }
     return choices.get(parameter, [])

@@ -34,7 +34,7 @@ class Arg(NamedTuple):
 
 class Parameter(NamedTuple):
     name: str
-    # str, bool, int, float, or list for several strings.
+    # str, bool, int, float, or list for several strings. A flag that is a list may be repeated.
     kind: type
     default: Any
     positional: bool
@@ -104,10 +104,14 @@ class Command(NamedTuple):
         return self.description.partition("\n")[0]
 
     def annotations(self) -> dict[str, Any]:
-        """The annotation of each argument. That of the first parameter may name what is not imported."""
+        """The annotation of each argument. `**options: Unpack[...]` stands for all the keys of that TypedDict."""
+        # Not that of the first parameter, which may name what is not imported.
         written = dict(list(self.function.__annotations__.items())[1:-1])
         holder = types.SimpleNamespace(__annotations__=written)
-        return typing.get_type_hints(holder, self.function.__globals__, include_extras=True)
+        found = typing.get_type_hints(holder, self.function.__globals__, include_extras=True)
+        if "options" in found:
+            found |= typing.get_type_hints(typing.get_args(found.pop("options"))[0], include_extras=True)
+        return found
 
     def parameters(self) -> list[Parameter]:
         declared = inspect.signature(self.function).parameters
@@ -115,8 +119,9 @@ class Command(NamedTuple):
         for name, annotation in self.annotations().items():
             hint, arg = typing.get_args(annotation)[:2]
             kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-            positional = declared[name].kind is not inspect.Parameter.KEYWORD_ONLY
-            found.append(Parameter(name, typing.get_origin(kind) or kind, declared[name].default, positional, arg))
+            default = declared[name].default if name in declared else False if kind is bool else None
+            positional = name in declared and declared[name].kind is not inspect.Parameter.KEYWORD_ONLY
+            found.append(Parameter(name, typing.get_origin(kind) or kind, default, positional, arg))
         return found
 
 

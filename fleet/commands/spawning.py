@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict, Unpack
 
 from fleet.commands import views
 from fleet.commands.common import Timeout, check_text, check_timeout, within
@@ -16,18 +16,31 @@ if TYPE_CHECKING:
     from fleet.store.records import Message, Worker
 
 TASK = Arg("What the worker should do.", from_file=True)
-NewId = Annotated[str | None, Arg("The worker's id. That of an ended worker resumes its conversation.")]
-Role = Annotated[str | None, Arg("advisor, researcher, challenger, reviewer, builder, or your own.", "NAME")]
-Subagents = Annotated[str | None, Arg("Whether it must have subagents: auto, required or not-required.", "NEED")]
 Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
-Profile = Annotated[str | None, Arg("The launch profile: how the harness is started.", "NAME")]
-Permission = Annotated[str | None, Arg("builder-restricted (the default), review-readonly or trusted.", "NAME")]
-Model = Annotated[str | None, Arg("The model. By default, the one that the harness is set to.")]
-Effort = Annotated[str | None, Arg("The reasoning effort, such as low, medium or high.")]
-Instructions = Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
+Permission = Annotated[str | None, Arg("What it may touch. By default, builder-restricted.", "NAME")]
 Cwd = Annotated[str | None, Arg("The workspace. By default, the current folder.", "FOLDER")]
-Fresh = Annotated[bool, Arg("Start a new conversation with default settings, even if the id had one.")]
 Check = Annotated[str | None, Arg("A shell command to run in the sandbox afterwards. If it fails, so does run.", "CMD")]
+
+
+class Options(TypedDict, total=False):
+    """Of run, spawn and route."""
+
+    id: Annotated[str | None, Arg("The worker's id. That of an ended worker resumes its conversation.")]
+    role: Annotated[str | None, Arg("advisor, researcher, challenger, reviewer, builder, or your own.", "NAME")]
+    harness: Harness
+    profile: Annotated[str | None, Arg("The launch profile: how the harness is started.", "NAME")]
+    permission_profile: Permission
+    model: Annotated[str | None, Arg("The model. By default, the one that the harness is set to.")]
+    effort: Annotated[str | None, Arg("The reasoning effort, such as low, medium or high.")]
+    subagents: Annotated[str | None, Arg("Whether it must have subagents: auto, required or not-required.", "NEED")]
+    instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
+    cwd: Cwd
+    fresh: Annotated[bool, Arg("Start a new conversation with default settings, even if the id had one.")]
+    read: Annotated[list[str] | None, Arg("Also let it read this path. May be repeated.", "PATH")]
+    write: Annotated[list[str] | None, Arg("Also let it write this path. May be repeated.", "PATH")]
+    env: Annotated[list[str] | None, Arg("Give it this variable: yours, or a value. May be repeated.", "NAME[=VALUE]")]
+    network: Annotated[str | None, Arg("open, allowlist or none. By default, the permission profile's.", "MODE")]
+    allow_host: Annotated[list[str] | None, Arg("Add to the network's allowlist. May be repeated.", "HOST[:PORT]")]
 
 
 @command("run")
@@ -35,19 +48,9 @@ async def run(
     call: Call,
     task: Annotated[str, TASK],
     *,
-    id: NewId = None,
-    role: Role = None,
-    harness: Harness = None,
-    profile: Profile = None,
-    permission_profile: Permission = None,
-    model: Model = None,
-    effort: Effort = None,
-    subagents: Subagents = None,
-    instructions: Instructions = None,
-    cwd: Cwd = None,
-    fresh: Fresh = False,
     timeout: Timeout = None,
     check: Check = None,
+    **options: Unpack[Options],
 ) -> Json:
     """Do one task in a new worker, print its reply, and stop it.
 
@@ -63,8 +66,7 @@ async def run(
     if check is not None and (not check.strip() or "\0" in check or len(check.encode()) > 100_000):
         raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
     ledger = call.fleet.ledger
-    wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
-    worker = admit(call, task, id, wished, fresh=fresh, tethered=True)
+    worker = admit(call, task, options, tethered=True)
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:
@@ -99,71 +101,54 @@ async def run(
 
 
 @command("spawn")
-async def spawn(
-    call: Call,
-    task: Annotated[str | None, TASK] = None,
-    *,
-    id: NewId = None,
-    role: Role = None,
-    harness: Harness = None,
-    profile: Profile = None,
-    permission_profile: Permission = None,
-    model: Model = None,
-    effort: Effort = None,
-    subagents: Subagents = None,
-    instructions: Instructions = None,
-    cwd: Cwd = None,
-    fresh: Fresh = False,
-) -> Json:
+async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options: Unpack[Options]) -> Json:
     """Start a worker, and return once its harness is ready.
 
     The task is then delivered. Without one, the worker idles. Spawning the id of an ended worker resumes
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
-    wished = wishes(role, harness, profile, permission_profile, model, effort, subagents, instructions, cwd)
-    worker = admit(call, task, id, wished, fresh=fresh, tethered=False)
-    worker = await until_ready(call, worker)
+    worker = await until_ready(call, admit(call, task, options, tethered=False))
     view = views.worker(call.fleet.ledger.store, worker)
     return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": worker.warnings}
 
 
-def wishes(
-    role: str | None,
-    harness: str | None,
-    profile: str | None,
-    permission_profile: str | None,
-    model: str | None,
-    effort: str | None,
-    subagents: str | None,
-    instructions: str | None,
-    cwd: str | None,
-) -> Wishes:
+def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
+    from fleet.config.keys import Project
     from fleet.routing.route import Wishes, chosen
 
     needs = {None: None, "required": True, "not-required": False}
-    if chosen(subagents) not in needs:
+    if (subagents := chosen(options.get("subagents"))) not in needs:
         raise FleetError("usage", f"--subagents is {subagents!r}", "choose from: auto, required, not-required")
     return Wishes(
-        role=chosen(role),
-        harness=chosen(harness),
-        profile=chosen(profile),
-        permission_profile=chosen(permission_profile),
-        model=chosen(model),
-        effort=chosen(effort),
-        needs_subagents=needs[chosen(subagents)],
-        instructions=instructions,
-        cwd=cwd,
+        role=chosen(options.get("role")),
+        harness=chosen(options.get("harness")),
+        profile=chosen(options.get("profile")),
+        permission_profile=chosen(options.get("permission_profile")),
+        model=chosen(options.get("model")),
+        effort=chosen(options.get("effort")),
+        needs_subagents=needs[subagents],
+        instructions=options.get("instructions"),
+        cwd=options.get("cwd"),
+        network=chosen(options.get("network")),
+        grants=Project.model_construct(
+            read=options.get("read") or [],
+            write=options.get("write") or [],
+            env=options.get("env") or [],
+            allow_hosts=options.get("allow_host") or [],
+        ),
+        is_trial=is_trial,
     )
 
 
-def admit(
-    call: Call, task: str | None, worker_id: str | None, wished: Wishes, *, fresh: bool, tethered: bool
-) -> Worker:
+def admit(call: Call, task: str | None, options: Options, *, tethered: bool, is_trial: bool = False) -> Worker:
     from fleet.workers import admission
 
     if task is not None:
         check_text("task", task)
-    request = admission.Spawn(call.id, worker_id, task, wished, fresh, tethered, call.caller, call.cwd, call.env)
+    wished, fresh = wishes(options, is_trial=is_trial), options.get("fresh", False)
+    request = admission.Spawn(
+        call.id, options.get("id"), task, wished, fresh, tethered, call.caller, call.cwd, call.env
+    )
     return admission.admit(call.fleet.ledger, call.fleet.home, request)
 
 

@@ -25,6 +25,8 @@ def worker(store: Store, record: Worker) -> Json:
         "harness": launch.harness,
         "profile": launch.profile,
         "permissionProfile": launch.permission_profile,
+        "sandbox": record.sandbox,
+        "network": launch.network,
         "model": launch.model,
         "activeModel": record.active_model,
         "effort": launch.effort,

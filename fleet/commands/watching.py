@@ -32,20 +32,26 @@ async def list_workers(
 
 @command("status")
 async def status(call: Call, id: WorkerId) -> Json:
-    """Show what a worker is doing, its queue, its tokens and cost, and its processes."""
-    from fleet.workers import processes
+    """Show what a worker is doing, its queue, its tokens and cost, its sandbox and its processes."""
+    from fleet.workers import processes, verdicts
 
-    store = call.fleet.ledger.store
-    worker = call.fleet.ledger.find(id)
+    ledger, store = call.fleet.ledger, call.fleet.ledger.store
+    worker = ledger.find(id)
     tree = processes.tree(worker.cgroup) if worker.cgroup and not worker.ended_at else []
     queue = [message for message in store.open_messages(worker.run_id) if message.state == "queued"]
     details = {
-        "queue": [{**views.message(message), "text": store.body(message.id)[:_PREVIEW_CHARS]} for message in queue],
+        "queue": [{**views.message(message), "text": ledger.shown_body(message)[:_PREVIEW_CHARS]} for message in queue],
         "processes": [
             {"pid": p.pid, "parentPid": p.parent, "depth": p.depth, "name": p.name, "rssBytes": p.rss_bytes}
             for p in tree
         ],
         "rssBytes": sum(process.rss_bytes for process in tree),
+        "artifactFolder": str(call.home.artifact_folder(worker.id, worker.conversation.id)),
+        "cacheFolder": str(call.home.cache_folder(worker.launch.repository)) if worker.launch.hardened else None,
+        "grants": worker.launch.grants.model_dump(),
+        "blocked": [hindrance.model_dump() for hindrance in worker.hindrances],
+        "promises": store.findings(worker.run_id),
+        "browser": verdicts.latest(call.home, worker.launch.permission_profile)["browser"],
     }
     return {"worker": views.worker_with_reply(store, worker) | details}
 

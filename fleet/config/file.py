@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fleet.config.keys import Config, key_names
+from fleet.config.keys import Config, Section, key_names
 from fleet.config.syntax import parse_json
 from fleet.errors import FleetError, did_you_mean
 from fleet.paths import decode_file, user_home, write_atomically
@@ -58,11 +58,11 @@ def read(path: Path) -> Json:
     return {} if document is None else document
 
 
-def check(document: Json, file: ConfigFile) -> tuple[Json, list[str]]:
+def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tuple[Json, list[str]]:
     """The document as plain values, without its nulls and, in a borrowed file, its unknown keys. Also warnings."""
     plain, warnings = _without_nulls(document), []
     try:
-        Config.model_validate(plain)
+        form.model_validate(plain)
     except ValidationError as error:
         # A misspelt key may be why a required one is missing, so those come first.
         for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):

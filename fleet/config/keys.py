@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
+
+from fleet.config import values
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
 WITHOUT_EFFECT = (
@@ -17,35 +20,20 @@ WITHOUT_EFFECT = (
     "recentStoppedWorkerHours",
 )
 
-_UNITS = {
-    "us usec": 1e-6,
-    "ms msec": 1e-3,
-    " s sec second seconds": 1,
-    "m min minute minutes": 60,
-    "h hr hour hours": 3600,
-    "d day days": 86400,
-    "w week weeks": 604800,
-    "M month months": 2629800,
-    "y year years": 31557600,
-}
-_SECONDS = {name: seconds for names, seconds in _UNITS.items() for name in names.split(" ")}
-_SPAN = r"\s*(\d+(?:\.\d+)?)(?![\d.])\s*([a-zA-Z]*)"
+
+def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
+    """Keeps a value as it was written, if it can be parsed."""
+
+    def check(value: Any) -> Any:
+        if value is not None:
+            parse(value)
+        return value
+
+    return AfterValidator(check)
 
 
-def seconds(duration: str | float) -> float:
-    """A time span as systemd writes one: see systemd.time(7)."""
-    text = str(duration).strip()
-    if text == "infinity":
-        return float("inf")
-    parts = re.findall(_SPAN, text) if re.fullmatch(f"(?:{_SPAN})+", text) else []
-    if not parts or any(unit not in _SECONDS for _, unit in parts) or not any(float(count) for count, _ in parts):
-        raise ValueError("expected a duration above 0, such as 90min, 12h or 1d 6h")
-    return sum(float(count) * _SECONDS[unit] for count, unit in parts)
-
-
-def _check_duration(duration: str | float) -> str | float:
-    seconds(duration)
-    return duration
+def _as_assignments(variables: Any) -> Any:
+    return [f"{name}={value}" for name, value in variables.items()] if isinstance(variables, dict) else variables
 
 
 def _check_pattern(pattern: str) -> str:
@@ -55,7 +43,13 @@ def _check_pattern(pattern: str) -> str:
 
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Duration = Annotated[Any, AfterValidator(_check_duration)]
+Duration = Annotated[Any, _valid_for(values.seconds)]
+Size = Annotated[Any, _valid_for(values.memory_bytes)]
+Cores = Annotated[Any, _valid_for(values.cores)]
+Host = Annotated[str, _valid_for(values.host_and_port)]
+FullPath = Annotated[str, Field(pattern=r"^~?/[^\x00]*$")]
+Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+Network = Literal["open", "allowlist", "none"]
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
@@ -84,16 +78,50 @@ class Role(Section):
     instructions: str = ""
 
 
+class Limits(Section):
+    memory: Size = None
+    tasks: Annotated[int, Field(ge=32)] | None = None
+    cpu: Cores = None
+
+
+class FleetLimits(Section):
+    worker: Limits = Field(default_factory=Limits)
+    fleet: Limits = Field(default_factory=Limits)
+
+
 class Permissions(Section):
+    """A permission profile, as a file or the config writes one. docs/sandbox.md explains each key."""
+
     description: str | None = None
+    extends: str | None = None
+    hardened: bool | None = None
     workspace: Literal["host", "read-only", "read-write"] | None = None
     git: Literal["full", "read-only"] | None = None
-    hardened: bool | None = None
-    inaccessible_paths: list[Annotated[str, Field(pattern="^~?/")]] = []
-    environment: dict[str, str] = {}
-    writable_paths: list[str] = []
+    network: Network | None = None
+    allow_hosts: list[Host] = []
+    allow_registries: bool | None = None
+    readable_paths: list[FullPath] = []
+    writable_paths: list[FullPath] = []
+    inaccessible_paths: list[FullPath] = []
+    pass_env: list[str] = []
+    path_env: list[str] = []
+    environment: dict[Variable, str] = {}
+    limits: Limits = Field(default_factory=Limits)
     pi_tools: list[str] = []
-    systemd_properties: dict[str, Any] = {}
+    systemd_properties: dict[str, str | int | bool] = {}
+
+
+class Project(Section):
+    read: list[str] = []
+    write: list[str] = []
+    # NAME or NAME=VALUE, or a map from names to values.
+    env: Annotated[list[str], BeforeValidator(_as_assignments)] = []
+    allow_hosts: list[Host] = []
+
+
+class Sandbox(Section):
+    fallback: Literal["none", "landlock"] = "none"
+    max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
 
 
 class ModelRule(Section):
@@ -141,6 +169,9 @@ class Config(Section):
     profiles: dict[str, Profile] = {}
     roles: dict[str, Role] = {}
     permission_profiles: dict[str, Permissions] = {}
+    projects: dict[FullPath, Project] = {}
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    limits: FleetLimits = Field(default_factory=FleetLimits)
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5
 

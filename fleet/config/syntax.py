@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 from typing import Any
 
+from fleet.paths import data_folder
 from fleet.wire import Json
 
 
@@ -30,3 +32,15 @@ def parse_json(text: str) -> Any:
             return json5.loads(text)
         except ValueError:
             raise error from None
+
+
+def load_yaml(text: str | bytes) -> Any:
+    import yaml
+
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+@functools.cache
+def shipped(folder: str, name: str) -> Any:
+    """One of our own YAML files. Every caller gets the same object, so none may change it."""
+    return load_yaml((data_folder(folder) / f"{name}.yaml").read_bytes())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import compileall
 import fcntl
+import functools
 import os
 import socket
 import sqlite3
@@ -22,6 +23,7 @@ from fleet.systemd import ownership
 from fleet.systemd.manager import Manager
 from fleet.wire import MAX_LINE_BYTES
 from fleet.workers.ledger import Ledger
+from fleet.workers.prepare import known_secrets
 from fleet.workers.supervisor import Supervisor
 
 # How long it stays, with nothing to watch, for the next command to find it warm.
@@ -39,7 +41,7 @@ async def serve(home: Home) -> NoReturn:
     async def open_fleet() -> None:
         if not private:  # A private manager holds the claim itself.
             ownership.claim(home, private=False)
-        ledger = Ledger(Store(home.database))
+        ledger = Ledger(Store(home.database), functools.partial(known_secrets, home))
         supervisor = Supervisor(home, runtime, ledger, await Manager.connect(runtime))
         await supervisor.start()
         owner.fleet = gateway.fleet = supervisor
@@ -59,7 +61,7 @@ async def serve(home: Home) -> NoReturn:
         _exit(0)
     fcntl.flock(os.open(home.daemon_lock(runtime), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
     # A sandbox can't write bytecode, and each shim would compile its own.
-    for folder in ("shim", "drivers"):
+    for folder in ("shim", "drivers", "proxy"):
         compileall.compile_dir(PACKAGE / folder, quiet=2)
     await _run(owner.fleet, owner, private)
 

@@ -15,7 +15,7 @@ from fleet.store.records import Reason, Worker
 from fleet.store.states import ENDED, State
 from fleet.systemd import cgroups
 from fleet.wire import Json, encode
-from fleet.workers import events
+from fleet.workers import events, verdicts
 from fleet.workers.supervisor import Supervisor
 
 
@@ -67,6 +67,7 @@ async def _serve_shim(
             worker.cgroup, worker.unit_requested = cgroup, True
             if prepared:
                 worker.subscription, worker.other_billing = prepared.subscription, prepared.other_billing
+                worker.sandbox = prepared.sandbox
                 for warning in prepared.warnings:
                     ledger.warn(worker, warning)
         plan = prepared.plan if prepared and worker.state is State.STARTING else None
@@ -77,6 +78,8 @@ async def _serve_shim(
                 if (worker := ledger.current(worker)).state in ENDED:
                     return
                 events.apply(ledger, worker, message["seq"], message["event"])
+                if message["event"]["type"] == "proved":
+                    verdicts.remember_run(fleet.home, worker, message["event"]["findings"])
                 send({"type": "ack", "seq": message["seq"]})
     except ConnectionError:
         raise

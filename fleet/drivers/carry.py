@@ -5,6 +5,7 @@ Each driver's `setup.carry_over` runs outside the sandbox before every run. It o
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fleet.config.syntax import parse_json
+from fleet.config.syntax import parse_json, shipped
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
 from fleet.store.records import Billing
@@ -28,7 +29,10 @@ class Carried:
 
     driver: str
     command: Path
+    model: str | None
     instructions: str
+    # The permission profile's `piTools`.
+    tools: list[str]
     workspace: Path
     home: Path
     # The user's own folder for this harness, and the caller's whole environment.
@@ -50,6 +54,10 @@ class Carried:
     shown: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    # The URLs of its model, for a closed network. None if it needs none.
+    endpoints: list[str] | None = field(default_factory=list)
+    proxy_variables: dict[str, str] = field(default_factory=dict)
+    secrets: set[str] = field(default_factory=set)
     # For the driver's protocol half.
     options: Json = field(default_factory=dict)
     # Who pays, where the worker's account has no subscription in `login_file`.
@@ -103,6 +111,19 @@ class Carried:
                     self.links[str(path.relative_to(self.source))] = path.resolve()
                 self.share_imports(path, depth - 1)
 
+    def reach_provider(
+        self, chosen: str | None, configured: Mapping[str, str | None], subscribed: Iterable[str]
+    ) -> None:
+        """`configured` has those that the user set up, each with any URL of its own. If `chosen` is none, all count."""
+        known, env = shipped("harnesses", "shared/providers"), self.caller_env
+        with_key = [n for n, each in known.items() if any(fnmatch.filter(env, p) for p in each.get("variables", []))]
+        self.endpoints = []
+        for name in [chosen] if chosen and chosen in (*known, *configured) else [*configured, *subscribed, *with_key]:
+            provider = known.get(name, {})
+            hosts = provider.get("subscriptionHosts" if name in subscribed else "hosts", provider.get("hosts", []))
+            own = configured.get(name) or env.get(provider.get("urlVariable", ""))
+            self.endpoints += [own] if own else [f"https://{host}" for host in hosts]
+
     def pass_env(self, names: Iterable[str]) -> None:
         self.env |= {name: self.caller_env[name] for name in names if name in self.caller_env}
 
@@ -129,6 +150,7 @@ class Carried:
             problem = str(error)
         else:
             if done.returncode == 0 and done.stdout.strip():
+                self.secrets.add(done.stdout.strip())
                 return self.write(f"fetched-key-{len(self.files)}", done.stdout)
         raise FleetError("auth", f"cannot get a key from {setting}: {problem}", "run that command yourself to see why")
 

@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fleet.catalog import DEFAULT_PERMISSION_PROFILE, Harness
-from fleet.config import keys
+from fleet.catalog import Harness
+from fleet.config import keys, values
 from fleet.errors import FleetError
 from fleet.routing.inventory import Inventory
 from fleet.routing.settings import Profile, Settings
+from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 
 Finder = Callable[[str], str | None]
 Recall = Callable[[Harness], Inventory | None]
@@ -29,6 +30,8 @@ class Wishes:
     needs_subagents: bool | None = None
     instructions: str | None = None
     cwd: str | None = None
+    network: str | None = None
+    grants: keys.Project = field(default_factory=keys.Project)
     # It is started only to be asked about itself.
     is_trial: bool = False
 
@@ -205,7 +208,7 @@ class _Router:
             message = f"cannot use {name} unless you choose the permission profile {needed} yourself"
             raise FleetError("needs_trust", message, f"add --permission-profile {needed} if you mean it")
         least = 60 * (self.config.idle_timeout_minutes + self.config.cleanup_grace_minutes)
-        if not profile.one_shot and keys.seconds(runtime := profile.max_runtime or self.config.max_runtime) <= least:
+        if not profile.one_shot and values.seconds(runtime := profile.max_runtime or self.config.max_runtime) <= least:
             message = f"the profile {name} has a maxRuntime of {runtime}, which is not above the idle time plus grace"
             raise FleetError("config", message, f"raise it above {least / 60:g} minutes, or make the profile one-shot")
         if command := self.find(profile.command):

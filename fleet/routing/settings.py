@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from fleet import catalog
-from fleet.catalog import Harness, LaunchProfile, PermissionProfile
+from fleet.catalog import Harness, LaunchProfile
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
-from fleet.config.syntax import merge
-from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.config.syntax import load_yaml, merge, shipped
+from fleet.errors import did_you_mean, unknown
 from fleet.paths import data_folder
+from fleet.sandbox.profiles import PermissionProfile, Profiles
 from fleet.wire import Json
 
 
@@ -65,15 +66,21 @@ class Settings:
             raise unknown("profile", name, self.profiles)
         return self.profiles[name]
 
+    @functools.cached_property
+    def _permissions(self) -> Profiles:
+        return Profiles(self.folder, self.config.permission_profiles, self.file.path)
+
     @property
     def permission_names(self) -> list[str]:
-        return sorted({*catalog.permission_profiles(), *self.config.permission_profiles})
+        return self._permissions.names
 
     def permission(self, name: str) -> PermissionProfile:
-        if name not in self.permission_names:
-            raise unknown("permission profile", name, self.permission_names)
-        given = self.config.permission_profiles.get(name)
-        return _configured_permission(name, given, self.file.path) if given else catalog.permission_profiles()[name]
+        return self._permissions.get(name)
+
+    def without_harnesses(self) -> Settings:
+        """For a sandbox that only runs commands."""
+        config = self.config.model_copy(update={"profiles": {}})
+        return replace(self, config=config, harnesses={catalog.NO_HARNESS.name: catalog.NO_HARNESS})
 
 
 def load(folder: Path, env: Mapping[str, str]) -> Settings:
@@ -111,8 +118,8 @@ def _defaults() -> Json:
     roles = {}
     for path in sorted(data_folder("profiles").glob("*.md")):
         _, frontmatter, body = path.read_text(encoding="utf-8").split("---\n", 2)
-        roles[path.stem] = {**catalog.parse_yaml(frontmatter), "instructions": body.strip()}
-    return {**catalog.parse_yaml((data_folder("harnesses") / "shared/routing.yaml").read_bytes()), "roles": roles}
+        roles[path.stem] = {**load_yaml(frontmatter), "instructions": body.strip()}
+    return {**shipped("harnesses", "shared/routing"), "limits": shipped("permissions", "shared/limits"), "roles": roles}
 
 
 def _with_lower_case_roles(given: Json) -> Json:
@@ -174,31 +181,3 @@ def _configured_profile(name: str, harness: Harness, given: keys.Profile) -> Pro
         spawnable=given.spawnable,
         max_runtime=given.max_runtime,
     )
-
-
-def _configured_permission(name: str, given: keys.Permissions, path: Path) -> PermissionProfile:
-    built_in = catalog.permission_profiles()
-    base = built_in.get(name) or built_in[catalog.DEFAULT_PERMISSION_PROFILE]
-    if given.hardened is False:
-        base = next(profile for profile in built_in.values() if not profile.hardened)
-    workspace = given.workspace or base.workspace
-    beyond_us = {
-        "hardened": given.hardened and not base.hardened,
-        "workspace": (workspace == "host") == base.hardened and (base.hardened or workspace == "read-only"),
-        "git": given.git == ("full" if base.hardened else "read-only"),
-        "inaccessiblePaths": given.inaccessible_paths and not base.hardened,
-        "writablePaths": given.writable_paths,
-        "piTools": given.pi_tools,
-        "systemdProperties": given.systemd_properties,
-    }
-    if key := next((key for key, is_set in beyond_us.items() if is_set), None):
-        message = f"{path}: permissionProfiles.{name}.{key}: agent-fleet cannot enforce this setting"
-        raise FleetError("unsupported", message, "take it out, or use another permission profile")
-    changes = {
-        "name": name,
-        "description": given.description or base.description,
-        "workspace": workspace,
-        "environment": base.environment | given.environment,
-        "inaccessible_paths": [*base.inaccessible_paths, *given.inaccessible_paths],
-    }
-    return base.model_copy(update=changes)

@@ -13,13 +13,7 @@ from pathlib import Path
 _PLAIN = re.compile(r"[A-Za-z0-9_./@+-]+")
 
 
-def make_aliases(paths: Iterable[Path], folder: Path) -> dict[Path, Path]:
+def name_aliases(paths: Iterable[Path], folder: Path) -> dict[Path, Path]:
     """Links in `folder` for the paths that need one. They sort as their paths do, and so mount in that order."""
     awkward = sorted(path for path in paths if not _PLAIN.fullmatch(str(path)))
-    aliases = {path: folder / f"{number:05}" for number, path in enumerate(awkward)}
-    for path, alias in aliases.items():
-        folder.mkdir(parents=True, exist_ok=True)
-        if not alias.is_symlink() or alias.readlink() != path:
-            alias.unlink(missing_ok=True)
-            alias.symlink_to(path)
-    return aliases
+    return {path: folder / f"{number:05}" for number, path in enumerate(awkward)}

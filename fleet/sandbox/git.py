@@ -9,6 +9,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.paths import read_small_file
+
 
 class Repository(NamedTuple):
     root: Path
@@ -31,9 +33,13 @@ def find_repository(folder: Path, home: Path) -> Repository | None:
 
 def _linked(root: Path, marker: Path) -> Repository:
     """A worktree or a submodule, whose `.git` points to the real folder."""
-    own = (root / _text(marker).removeprefix("gitdir:").strip()).resolve() if marker.is_file() else marker.resolve()
+    own = (
+        (root / read_small_file(marker).removeprefix("gitdir:").strip()).resolve()
+        if marker.is_file()
+        else marker.resolve()
+    )
     # A worker could have written that pointer, so the other end must point back, or lie in this project.
-    points_back = (own / _text(own / "gitdir").strip()).resolve() == marker or any(
+    points_back = (own / read_small_file(own / "gitdir").strip()).resolve() == marker or any(
         (own / worktree).resolve() == root for worktree in _values("worktree", own / "config")
     )
     markers = [*([] if marker.is_symlink() else [marker]), *_submodule_markers(root)]
@@ -54,14 +60,4 @@ def _submodule_markers(root: Path) -> list[Path]:
 
 
 def _values(key: str, config: Path) -> list[str]:
-    return re.findall(rf'^\s*{key}\s*=\s*"?(.+?)"?\s*$', _text(config), re.MULTILINE)
-
-
-def _text(path: Path) -> str:
-    try:
-        if not path.is_file():  # Reading a FIFO would hang.
-            return ""
-        with path.open(errors="replace") as file:
-            return file.read(2**20).replace("\0", "")
-    except OSError:
-        return ""
+    return re.findall(rf'^\s*{key}\s*=\s*"?(.+?)"?\s*$', read_small_file(config), re.MULTILINE)

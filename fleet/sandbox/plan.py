@@ -1,4 +1,4 @@
-"""From what a worker may see, to the unit's mounts and the proofs that they hold. Pure."""
+"""From what a worker may see, to the unit's mounts. Pure."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any, Literal
-
-from fleet.wire import Proof
+from typing import Any
 
 # Hidden from every restricted worker: all homes, and every service's socket.
 ALWAYS_HIDDEN = (Path("/home"), Path("/root"), Path("/run"))
@@ -47,6 +45,13 @@ class Surroundings:
     files: frozenset[Path]
     # The user is root, or stands in for it, and so could write to /proc/sys.
     owns_kernel: bool
+    runtime: Path
+    # Writable besides the workspace.
+    granted: list[Path]
+
+    @property
+    def writable(self) -> list[Path]:
+        return [*self.own, *self.granted, *([self.workspace] if self.workspace_writable else [])]
 
 
 def mounts(host: Surroundings) -> dict[Path, Access]:
@@ -55,6 +60,7 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     wanted = dict.fromkeys(covers, Access.HIDDEN)
     wanted |= {path: Access.READ for path in host.shown if path not in covers and not _under(path, host.secret)}
     wanted[host.workspace] = Access.WRITE if host.workspace_writable else Access.READ
+    wanted |= dict.fromkeys(host.granted, Access.WRITE)
     wanted |= {path: Access.READ for path in (*host.git, *host.protected) if not _under(path, host.secret)}
     wanted |= dict.fromkeys(host.plumbing, Access.READ)
     wanted |= dict.fromkeys(host.own, Access.WRITE)
@@ -62,7 +68,7 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     needed = {Path("/"): Access.READ}
     for path in sorted(wanted):
         above = next(needed[parent] for parent in (path, *path.parents) if parent in needed)
-        only_shown = path in host.shown and path not in (host.workspace, *host.git, *host.protected)
+        only_shown = path in host.shown and path not in (host.workspace, *host.granted, *host.git, *host.protected)
         if only_shown and above is Access.WRITE:
             continue
         if wanted[path] is not above or path in host.own:
@@ -71,9 +77,11 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     return needed
 
 
-def unit_properties(host: Surroundings, aliases: Mapping[Path, Path]) -> dict[str, Any]:
-    """`aliases` has the links that stand for some paths. Their folder is shown, so that systemd can follow them."""
-    planned = mounts(host) | {alias.parent: Access.READ for alias in aliases.values()}
+def unit_properties(
+    host: Surroundings, aliases: Mapping[Path, Path], replaced: Mapping[Path, Path], *, closed_network: bool
+) -> dict[str, Any]:
+    """`aliases` has the links that stand for some paths, and `replaced` the files that are shown in others' place."""
+    planned = mounts(host)
 
     def paths(access: Access, *, files: bool = False) -> list[str]:
         wanted = (path for path in planned if planned[path] is access and (path in host.files) == files)
@@ -94,40 +102,21 @@ def unit_properties(host: Surroundings, aliases: Mapping[Path, Path]) -> dict[st
         "CapabilityBoundingSet": 0,
         "RestrictSUIDSGID": True,
         "LockPersonality": True,
+        "PrivateNetwork": closed_network,
+        # It reaches a virtual machine's host, whatever the network namespace.
+        "RestrictAddressFamilies": ["~AF_VSOCK"],
         "TemporaryFileSystem": [
             *((path, "ro") for path in paths(Access.HIDDEN)),
             ("/dev/shm", "mode=1777"),
             (str(TERMINALS), "ro"),
         ],
         "InaccessiblePaths": paths(Access.HIDDEN, files=True),
-        "BindReadOnlyPaths": paths(Access.READ),
+        "BindReadOnlyPaths": [
+            *paths(Access.READ),
+            *((str(copy), str(aliases.get(path, path))) for path, copy in replaced.items()),
+        ],
         "BindPaths": paths(Access.WRITE),
     }
-
-
-def proofs(host: Surroundings) -> list[Proof]:
-    def proof(
-        promise: str, test: Literal["hidden", "read-only", "writable", "writes-only"], paths: Iterable[Path]
-    ) -> Proof:
-        paths = list(paths)
-        identities = [host.identities[path] for path in paths] if test == "hidden" else []
-        return {"promise": promise, "test": test, "paths": list(map(str, paths)), "identities": identities}
-
-    writable = [*host.own, *([host.workspace] if host.workspace_writable else [])]
-    return [
-        proof("nothing outside the workspace is writable", "writes-only", [*writable, *SCRATCH]),
-        proof("the workspace is writable", "writable", writable)
-        if host.workspace_writable
-        else proof("the workspace is read-only", "read-only", [host.workspace]),
-        proof("git metadata is read-only", "read-only", host.git),
-        proof("the fleet's own files are read-only", "read-only", [*host.protected, *host.plumbing]),
-        proof("the home and temp folders are private", "hidden", [*host.hidden, *filter(host.identities.get, SCRATCH)]),
-        proof("the user's terminals are hidden", "hidden", filter(host.identities.get, [TERMINALS])),
-        *(
-            proof(promise, "hidden", [path for path in host.secret if host.secret[path] == promise])
-            for promise in dict.fromkeys(host.secret.values())
-        ),
-    ]
 
 
 def _under(path: Path, folders: Iterable[Path]) -> bool:

@@ -6,51 +6,62 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, account_home
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
 
 SHIM_PYTHON = Path(sys.executable).resolve()
+_KERNEL_TREES = (Path("/proc"), Path("/sys"), Path("/dev/pts"))
 
 
-def check_workspace(workspace: Path, home: Path, fleet: Home, secret: Iterable[Path], hidden: Iterable[Path]) -> None:
-    """Refuse a workspace that would undo the sandbox."""
-    hint = "go to the project's own folder, or name it with --cwd"
-    if home.is_relative_to(workspace):
-        raise FleetError("bad_workspace", f"cannot use {workspace} as a workspace: it holds your whole home", hint)
-    off_limits = [fleet.state, fleet.config, Path(f"/run/user/{os.getuid()}"), *_existing(secret)]
-    covers = _existing([*ALWAYS_HIDDEN, *SCRATCH, *hidden])
-    if workspace in covers or any(map(workspace.is_relative_to, off_limits)):
-        raise FleetError("bad_workspace", f"cannot use {workspace} as a workspace: the sandbox hides it", hint)
+class Bounds(NamedTuple):
+    """What a sandbox hides, before any workspace or grant."""
+
+    home: Path
+    fleet: Home
+    credentials: list[Path]
+    # The folders of the harnesses, with their logins and transcripts.
+    harnesses: list[Path]
+
+    def objection(self, path: Path, *, is_workspace: bool = False) -> str | None:
+        """Why showing this path would undo the sandbox. A harness may keep worktrees in its folder."""
+        if self.home.is_relative_to(path) or account_home().is_relative_to(path):
+            return "it holds your whole home"
+        off_limits = [self.fleet.state, self.fleet.config, Path(f"/run/user/{os.getuid()}")]
+        off_limits += _existing([*self.credentials, *([] if is_workspace else self.harnesses)])
+        covers = _existing([*ALWAYS_HIDDEN, *SCRATCH, *self.harnesses])
+        if path in covers or any(map(path.is_relative_to, [*off_limits, *_KERNEL_TREES])):
+            return "the sandbox hides it"
+        return None
 
 
 def survey(
+    bounds: Bounds,
     *,
     workspace: Path,
     writable: bool,
-    home: Path,
-    fleet: Home,
+    git_is_writable: bool,
+    granted: list[Path],
     runtime: Path,
     own: list[Path],
     shown: list[Path],
     hidden: list[Path],
     handed: list[Path],
-    credentials: list[Path],
 ) -> Surroundings:
+    home, fleet = bounds.home, bounds.fleet
     repository = find_repository(workspace, home)
     secret = {
-        **dict.fromkeys(_existing(credentials), "credentials are hidden"),
+        **dict.fromkeys(_existing(bounds.credentials), "credentials are hidden"),
         **dict.fromkeys(_existing([fleet.state, fleet.config]), "the fleet's state is hidden"),
         **dict.fromkeys(_existing([runtime]), "the user's bus is out of reach"),
     }
-    hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *hidden])
-    # A link in the workspace may be a worker's own, made to have its target shown to the next run.
-    out_of_its_reach = [folder for folder in hidden if folder.is_relative_to(workspace)]
-    shown = [
-        path for path in shown if not path.is_relative_to(workspace) or any(map(path.is_relative_to, out_of_its_reach))
-    ]
+    hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *bounds.harnesses, *hidden])
+    # A link where workers write may be a worker's own, made to have its target shown to the next run.
+    for folder in (workspace, *granted):
+        out_of_its_reach = [each for each in hidden if each.is_relative_to(folder)]
+        shown = [p for p in shown if not p.is_relative_to(folder) or any(map(p.is_relative_to, out_of_its_reach))]
     shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH)], list(secret))]
     # The daemon runs this code outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
@@ -58,15 +69,27 @@ def survey(
     project_settings = (repository.root if repository else workspace) / ".agent-fleet"
     if project_settings.is_dir() and not project_settings.is_symlink():
         protected.append(project_settings)
+    git, granted = repository.metadata if repository else [], list(granted)
+    if git_is_writable and repository and repository.common.is_dir():
+        # These two decide what the user's own git will run.
+        git, granted = (
+            _existing([repository.common / "config", repository.common / "hooks"]),
+            [*granted, repository.common],
+        )
+    for folder in granted:
+        if (other := find_repository(folder, home)) and other.root == folder and other != repository:
+            git = [*git, *other.metadata]
     stats = {path: path.stat() for path in (*hidden, *secret, *_existing([*SCRATCH, TERMINALS]))}
     return Surroundings(
         workspace=workspace,
         workspace_writable=writable,
         own=own,
+        runtime=runtime,
         # The socket's folder, not the socket, which is made anew when the daemon is replaced.
         plumbing=[fleet.worker_socket(runtime).parent, runtime / "systemd/notify", *handed],
         shown=[*shown, *([repository.root] if repository else [])],
-        git=repository.metadata if repository else [],
+        granted=granted,
+        git=git,
         protected=protected,
         hidden=hidden,
         secret=secret,

@@ -6,12 +6,16 @@ symlinks in them that lead to the user's own files.
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from fleet.wire import Plan
 
 
 def furnish(plan: Plan) -> None:
+    for folder in plan["folders"]:
+        with contextlib.suppress(OSError):  # Another worker has put something else there, and only its tool will mind.
+            os.makedirs(folder, exist_ok=True)
     for path, text in plan["files"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:

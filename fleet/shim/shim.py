@@ -9,15 +9,17 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from fleet.drivers.base import Driver
 from fleet.shim import kernel
 from fleet.shim.child import Child
+from fleet.shim.confine import confine
 from fleet.shim.furnish import furnish
 from fleet.shim.link import Link
 from fleet.shim.loop import Loop
-from fleet.shim.proof import broken_promises
+from fleet.shim.pressure import Pressure
+from fleet.shim.redact import redact, tokens_in
 from fleet.wire import Event, Json, Plan, Why, encode
 
 # Less than the unit's default stop time-out, which leaves time to report.
@@ -33,6 +35,9 @@ class Shim:
     def __init__(self, socket_path: str) -> None:
         self._loop = Loop()
         self._link = Link(self._loop, socket_path, self._on_order)
+        self._pressure = Pressure(self._loop, self.emit)
+        self._secrets: set[str] = set()
+        self._login_folder: str | None = None
         self._harness: Child | None = None
         self._children: list[Child] = []
         # A daemon that restarts offers again whatever it is unsure of.
@@ -96,6 +101,9 @@ class Shim:
         if event["type"] == "ended":
             self._end(event["why"], event["text"])
             return
+        for key, value in cast(Json, event).items():  # Before anything is cut, which could leave half of a secret.
+            if key in ("text", "input", "output"):
+                cast(Json, event)[key] = self._redact(value)
         if event["type"] == "toolStarted":
             event["input"] = _shorten(event["input"])
         elif event["type"] == "toolEnded":
@@ -108,6 +116,11 @@ class Shim:
         if event["type"] == "seen":
             self._in_turn.add(event["message"])
             self._interrupt_if_due()
+
+    def _redact(self, text: str) -> str:
+        if self._login_folder:
+            self._secrets |= tokens_in(self._login_folder)
+        return redact(text, self._secrets)
 
     # Orders from the daemon.
 
@@ -132,15 +145,24 @@ class Shim:
 
     def _start(self, plan: Plan) -> None:
         self.plan = plan
-        if broken := broken_promises(plan["proofs"]):
+        self._secrets, self._login_folder = set(plan["secrets"]), plan["loginFolder"]
+        try:
+            findings, warnings = confine(plan)
+        except OSError as error:
+            self._end("sandbox", f"it cannot be completed ({error})")
+            return
+        self.emit({"type": "proved", "findings": findings})
+        needed = (finding for finding, proof in zip(findings, plan["proofs"], strict=True) if proof["required"])
+        if broken := [f"{each['promise']} ({each['detail']})" for each in needed if each["status"] != "held"]:
             self._end("sandbox", "; ".join(broken))
             return
+        for warning in warnings:
+            self.emit({"type": "warning", "text": warning})
         try:
-            if plan["proofs"]:
-                kernel.make_private_terminals()
-        except OSError as error:
-            self.emit({"type": "warning", "text": f"commands that need a terminal will fail in this sandbox: {error}"})
-        try:
+            if plan["confinement"] and (exits := plan["confinement"]["exits"]):
+                from fleet.shim.exits import ProxyLink
+
+                ProxyLink(self._loop, exits, self.emit)
             kernel.become_untraceable()
             furnish(plan)
             os.chdir(plan["cwd"])
@@ -172,8 +194,12 @@ class Shim:
             code = status if status >= 0 else 128 - status
             self.emit({"type": "checked", "message": message_id, "exitCode": code, "output": check.output})
 
-        check = Child(self._loop, ["/bin/sh", "-c", command], self.plan["env"], report)
-        self._children.append(check)
+        try:
+            check = Child(self._loop, ["/bin/sh", "-c", command], self.plan["env"], report)
+        except OSError as error:  # As at the task limit.
+            self.emit({"type": "checked", "message": message_id, "exitCode": 126, "output": str(error)})
+        else:
+            self._children.append(check)
 
     # The harness's side.
 
@@ -201,6 +227,7 @@ class Shim:
                 self._end("crash", f"gave an answer that agent-fleet cannot understand ({error!r})")
 
     def _reap(self) -> None:
+        self._pressure.look()
         for child in list(self._children):
             child.reap()
 
@@ -210,6 +237,8 @@ class Shim:
         elif self._restarting:
             self._restarting = False
             self._start_harness()
+        elif status == -signal.SIGKILL and self._pressure.has_just_killed():
+            self._end("memory", "was killed for want of memory")
         elif status < 0:
             self._end("crash", f"was killed by signal {-status} ({signal.strsignal(-status)})")
         else:
@@ -230,7 +259,7 @@ class Shim:
         if self._ended:
             return
         self._ended = True
-        output = self._harness.output if self._harness else ""
+        text, output = self._redact(text), self._redact(self._harness.output if self._harness else "")
         self._link.send({"type": "ended", "why": why, "text": text, "output": output})
         status = 0 if why == "asked" else 1
 

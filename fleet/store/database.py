@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.store.records import Entry, Message, Worker
 from fleet.store.states import ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
+from fleet.wire import Finding
 
 # Append only: `user_version` counts those that have been applied.
 MIGRATIONS = [
@@ -51,7 +53,13 @@ MIGRATIONS = [
         text TEXT NOT NULL
     );
     CREATE INDEX transcript_by_conversation ON transcript (conversation, seq);
+    """,
     """
+    CREATE TABLE findings (
+        run_id TEXT PRIMARY KEY,
+        findings TEXT NOT NULL
+    );
+    """,
 ]
 
 
@@ -164,6 +172,14 @@ class Store:
 
     def reply(self, message_id: str) -> str | None:
         return self._text(message_id, "reply")
+
+    def save_findings(self, run_id: str, findings: list[Finding]) -> None:
+        """Apart from the worker's record, which is read and written far more often."""
+        self._db.execute("INSERT OR REPLACE INTO findings VALUES (?, ?)", [run_id, json.dumps(findings)])
+
+    def findings(self, run_id: str) -> list[Finding]:
+        row = self._db.execute("SELECT findings FROM findings WHERE run_id = ?", [run_id]).fetchone()
+        return list(json.loads(row[0])) if row else []
 
     def add_entry(self, conversation: str, at: float, kind: str, label: str, text: str) -> None:
         self._db.execute("INSERT INTO transcript VALUES (NULL, ?, ?, ?, ?, ?)", [conversation, at, kind, label, text])

@@ -23,6 +23,16 @@ class Capabilities(BaseModel):
     usage: Literal["cost", "tokens", "partial"] = "partial"
 
 
+class Grants(BaseModel):
+    """What this spawn may reach beyond its permission profile."""
+
+    read: list[str] = []
+    write: list[str] = []
+    hosts: list[str] = []
+    # Only their names.
+    variables: list[str] = []
+
+
 class Launch(BaseModel):
     """What a later run needs without its caller. The environment is secret, and is kept in a file."""
 
@@ -47,6 +57,13 @@ class Launch(BaseModel):
     install: str
     login_hint: str
     capabilities: Capabilities
+    hardened: bool = True
+    network: Literal["open", "allowlist", "none"] = "open"
+    grants: Grants = Grants()
+    # Whether a flag changed its network mode, or made its workspace writable.
+    departs_from_profile: bool = False
+    # Whether Landlock alone will do, on a host that has no user namespaces.
+    may_fall_back: bool = False
 
     @property
     def instructions(self) -> str:
@@ -98,6 +115,12 @@ class ToolCall(BaseModel):
     started_at: float
 
 
+class Hindrance(BaseModel):
+    kind: str
+    message: str
+    hint: str
+
+
 class Conversation(BaseModel):
     """The part of a worker that outlives a run, until `--fresh`."""
 
@@ -128,6 +151,8 @@ class Worker(BaseModel):
     acked: int = 0
     resumed: bool = False
     warnings: list[str] = []
+    sandbox: Literal["namespaces", "landlock", "none"] | None = None
+    hindrances: list[Hindrance] = []
     subscription: Subscription | None = None
     account: str = ""
     # Who pays, unless the account is one of the subscription's.

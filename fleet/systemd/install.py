@@ -6,7 +6,7 @@ import string
 import sys
 from pathlib import Path
 
-from fleet.paths import Home, data_folder, write_atomically
+from fleet.paths import Home, data_folder, delete_tree, write_atomically
 from fleet.systemd.locate import Seat
 from fleet.systemd.manager import Manager
 
@@ -42,6 +42,8 @@ async def uninstall(home: Home, seat: Seat) -> None:
     manager = await Manager.connect(seat.runtime, from_outside=seat.private)
     try:
         await _take_down(home, manager)
+        await manager.stop(home.slice)
+        delete_tree(seat.runtime / "systemd/user.control" / f"{home.slice}.d")
         for kind in _KINDS:
             _unit_file(home, seat, kind).unlink(missing_ok=True)
         await (manager.exit() if seat.private else manager.reload())

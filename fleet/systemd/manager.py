@@ -112,10 +112,24 @@ class Manager:
     async def main_pid(self, unit: str) -> int:
         return int(await self._service_property(unit, "MainPID"))
 
-    async def start_transient(self, unit: str, properties: Mapping[str, Any]) -> None:
-        encoded = [_encode(name, value) for name, value in properties.items()]
-        already = [f"{_SYSTEMD}.UnitExists"]
-        await self._call_allowing(already, "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", encoded, [])
+    async def start_transient(
+        self, unit: str, properties: Mapping[str, Any], helpers: Mapping[str, Mapping[str, Any]] | None = None
+    ) -> None:
+        """`helpers` are more units to make with it, which it may want."""
+        others = [[name, _encode_all(each)] for name, each in (helpers or {}).items()]
+        arguments = ("ssa(sv)a(sa(sv))", unit, "fail", _encode_all(properties), others)
+        await self._call_allowing([f"{_SYSTEMD}.UnitExists"], "StartTransientUnit", *arguments)
+
+    async def succeeds(self, unit: str, properties: Mapping[str, Any]) -> bool:
+        """Run a transient unit to its end."""
+        await self.start_transient(unit, properties)
+        failed = await self.until(unit, lambda units: not any(found.running for found in units.values()))
+        await self.forget_failure(unit)
+        return not failed
+
+    async def set_properties(self, unit: str, properties: Mapping[str, Any]) -> None:
+        """Until the manager exits."""
+        await self._call("SetUnitProperties", "sba(sv)", unit, True, _encode_all(properties))
 
     async def start(self, unit: str) -> None:
         await self._call("StartUnit", "ss", unit, "replace")
@@ -197,13 +211,20 @@ def _unit_of_path(path: str) -> str:
     return re.sub(r"_([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), path.rpartition("/")[2])
 
 
+def _encode_all(properties: Mapping[str, Any]) -> list[list[Any]]:
+    return [_encode(name, value) for name, value in properties.items()]
+
+
 def _encode(name: str, value: Any) -> list[Any]:
     """A unit property as D-Bus wants it. Values travel as data, in which systemd expands no specifier."""
     if name == "ExecStart":
         # Not ExecStartEx and its no-env-expand: systemd 252 can't load such a unit again after a reload.
         return [name, Variant("a(sasb)", [[value[0], [word.replace("$", "$$") for word in value], False]])]
     if name in ("BindPaths", "BindReadOnlyPaths"):
-        return [name, Variant("a(ssbt)", [[path, path, False, _RECURSIVE] for path in value])]
+        pairs = (each if isinstance(each, tuple) else (each, each) for each in value)
+        return [name, Variant("a(ssbt)", [[source, target, False, _RECURSIVE] for source, target in pairs])]
+    if name == "RestrictAddressFamilies":  # Those that are denied.
+        return [name, Variant("(bas)", [False, [family.removeprefix("~") for family in value]])]
     if name == "TemporaryFileSystem":
         return [name, Variant("a(ss)", [list(mount) for mount in value])]
     return [name, Variant({bool: "b", int: "t", str: "s", list: "as"}[type(value)], value)]

@@ -82,7 +82,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
     for path, target in links.items():
         path.symlink_to(target)
     for path, handle in handles.items():
-        _bind(Path(f"/proc/self/fd/{handle}"), path)
+        bind(Path(f"/proc/self/fd/{handle}"), path)
         os.close(handle)
 
 
@@ -99,12 +99,12 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
         Path("/run/systemd", name).mkdir(parents=True)
     runtime.mkdir(mode=0o700, parents=True)
     if shared_runtime:
-        _bind(shared_runtime, runtime)
+        bind(shared_runtime, runtime)
     _ensure_account(uid, home)
 
     # Where there is no journal, the manager would write its log to the machine's own console.
     for device in filter(Path.exists, (Path("/dev/console"), Path("/dev/kmsg"))):
-        _bind(Path(os.devnull), device)
+        bind(Path(os.devnull), device)
 
     said = []
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
@@ -154,7 +154,7 @@ def _ensure_account(uid: int, home: Path) -> None:
     if own and own[0][5] == str(home):
         return
     stand_in.write_text("\n".join([*others, f"fleet:x:{uid}:{os.getgid()}::{home}:/bin/bash\n"]))
-    _bind(stand_in, Path("/etc/passwd"))
+    bind(stand_in, Path("/etc/passwd"))
 
 
 def _unshare(namespaces: int) -> None:
@@ -172,7 +172,7 @@ def _join(cgroup: Path) -> None:
     (cgroup / "cgroup.procs").write_text("0")
 
 
-def _bind(source: Path, target: Path) -> None:
+def bind(source: Path, target: Path) -> None:
     if source.is_dir():
         target.mkdir(parents=True, exist_ok=True)
     elif not target.exists():

@@ -18,6 +18,7 @@ from fleet.client import Client
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.routing import settings
+from fleet.sandbox.fallback import LABEL
 from fleet.store.database import MIGRATIONS, database_error, peek_at_worker, read_only
 from fleet.store.states import ENDED
 from fleet.systemd import cgroups
@@ -63,6 +64,7 @@ def examine(client: Client) -> list[Check]:
     checks.append(_database(client))
     with trial(client, with_config=known.folder == client.home.config) as trying:
         checks += _harnesses(client, known, trying if can_start else None)
+        checks += (_permission_profile(name, trying) for name in (known.permission_names if can_start else []))
     sandbox_failed = any(check.name.startswith("permission") and check.status == "failure" for check in checks)
     return [*checks, _apparmor(sandbox_failed or not can_start)]
 
@@ -161,22 +163,23 @@ def _harnesses(client: Client, known: settings.Settings, trying: Trial | None) -
     programs = {harness.name: found for harness in wanted if (found := find_program(harness.command, client.env))}
     if not programs:
         hint = "; or ".join(known.harnesses[name].install for name in known.config.routing.preference)
-        yield Check("harnesses", "failure", "none is on your PATH, so no sandbox was tried either", hint)
-    checks = {name: _harness(client, known.harnesses[name], Path(found), trying) for name, found in programs.items()}
-    yield from checks.values()
-    # One that started says nothing against a profile. If none did, the sandbox may be why.
-    tester = min(checks, key=lambda name: (checks[name].status == "failure", name not in _quick(known)), default=None)
-    for name in known.permission_names if trying and tester else []:
-        try:
-            assert trying and tester
-            trying.ask(tester, name)
-            yield Check(f"permission profile {name}", "ok", "started for real")
-        except FleetError as error:
-            yield Check.failed(f"permission profile {name}", error)
+        yield Check("harnesses", "failure", "none is on your PATH", hint)
+    yield from (_harness(client, known.harnesses[name], Path(found), trying) for name, found in programs.items())
 
 
-def _quick(known: settings.Settings) -> list[str]:
-    return [name for name in known.config.routing.preference if name not in known.config.routing.explicit_only]
+def _permission_profile(name: str, trying: Trial) -> Check:
+    title = f"permission profile {name}"
+    try:
+        verdict = trying.verify(name, with_browser=False)
+    except FleetError as error:
+        return Check.failed(title, error)
+    if problem := verdict["problem"]:
+        return Check(title, "failure", problem["message"], problem["hint"])
+    if verdict["sandbox"] == "landlock":
+        return Check(title, "warning", f"its sandbox is {LABEL}", namespace_fix(EXECUTOR))
+    held = sum(each["status"] == "held" for each in verdict["promises"])
+    more = "" if held == len(verdict["promises"]) else f"; see `agent_fleet permissions verify {name}`"
+    return Check(title, "ok", f"started for real, and {held} of {len(verdict['promises'])} promises hold{more}")
 
 
 def _harness(client: Client, harness: Harness, program: Path, trying: Trial | None) -> Check:

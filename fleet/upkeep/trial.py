@@ -3,29 +3,53 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import shlex
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.catalog import NO_HARNESS
 from fleet.client import Client
 from fleet.errors import FleetError
-from fleet.paths import Home, delete_tree
+from fleet.paths import PACKAGE, Home, delete_tree
 from fleet.routing.inventory import Inventory
+from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.wire import Json
 
 
 class Trial:
     def __init__(self, client: Client, workspace: Path) -> None:
         self._client, self._workspace = client, workspace
 
-    def ask(self, harness: str, permission_profile: str = "review-readonly") -> Inventory:
+    def ask(self, harness: str) -> Inventory:
         """No model is called."""
-        arguments = {"harness": harness, "permissionProfile": permission_profile, "cwd": str(self._workspace)}
         try:
-            return Inventory.model_validate(self._client.call("describe", arguments))
+            return Inventory.model_validate_json(self._try(harness, "review-readonly", None)["output"])
         except FleetError as error:
             if error.code == "auth" and "no provider" in error.message:
                 return Inventory(models={}, has_login=False)
             raise
+
+    def verify(self, permission_profile: str, *, with_browser: bool) -> Json:
+        """Each promise of a profile, from a real unit. It needs no harness."""
+        browser = shlex.join([str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/browser.py")])
+        verdict: Json = {"permissionProfile": permission_profile, "sandbox": None, "browser": [], "problem": None}
+        try:
+            result = self._try(NO_HARNESS.name, permission_profile, browser if with_browser else "echo []")
+        except FleetError as error:
+            if error.code != "sandbox":
+                raise
+            return verdict | {"promises": error.details["promises"], "problem": error.details["worker"]["reason"]}
+        return verdict | {
+            "sandbox": result["sandbox"],
+            "promises": result["promises"],
+            "browser": json.loads(result["output"]),
+        }
+
+    def _try(self, harness: str, permission_profile: str, check: str | None) -> Json:
+        arguments = {"harness": harness, "permissionProfile": permission_profile, "cwd": str(self._workspace)}
+        return self._client.call("trial", {**arguments, "check": check}) or {}
 
 
 @contextlib.contextmanager
@@ -34,7 +58,8 @@ def trial(user: Client, *, with_config: bool = True) -> Iterator[Trial]:
     client = Client(user.env, lambda _: None)
     client.home = Home.from_environment({"AGENT_FLEET_HOME": str(folder / "state")})
     try:
-        (folder / "work").mkdir()
+        (folder / "work/.git/hooks").mkdir(parents=True)  # So that the promises about git have something to hold.
+        (folder / "work/.git/config").touch()
         if with_config:
             client.home = client.home._replace(config=user.home.config)
         else:

@@ -36,7 +36,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     if already := ledger.store.worker_of_run(spawn.run_id):
         return already
     earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
-    launch, chosen, resumes, warnings = plan_launch(
+    launch, chosen, granted_env, resumes, warnings = plan_launch(
         spawn.wishes, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
     )
     if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
@@ -57,7 +57,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         resumed=resumes,
         warnings=warnings,
     )
-    save_environment(home, worker.run_id, {**spawn.env, **chosen.profile.env})
+    save_environment(home, worker.run_id, {**spawn.env, **chosen.profile.env}, granted_env)
     with ledger.changing(worker):
         if spawn.task is not None:
             task = Message(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 
-from fleet.store.records import Message, Reason, ToolCall, Usage, Worker
+from fleet.store.records import Hindrance, Message, Reason, ToolCall, Usage, Worker
 from fleet.store.states import Delivery, State
 from fleet.wire import Ended, Event, Ready, TurnEnded, Used
 from fleet.workers import reasons
 from fleet.workers.ledger import Ledger
 
-_ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used")
+_ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used", "hindered")
+_KEPT_HINDRANCES = 20
 
 
 def apply(ledger: Ledger, worker: Worker, seq: int, event: Event) -> None:
@@ -26,6 +27,12 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
     match event["type"]:
         case "ready":
             _on_ready(ledger, worker, event)
+        case "proved":
+            ledger.store.save_findings(worker.run_id, event["findings"])
+        case "hindered":
+            hindrance = Hindrance(kind=event["kind"], message=event["text"], hint=event["fix"])
+            worker.hindrances = [*worker.hindrances[1 - _KEPT_HINDRANCES :], hindrance]
+            ledger.note(worker, "blocked", event["kind"], f"{event['text']}. To allow it: {event['fix']}")
         case "seen":
             worker.conversation.has_history = True
             for message in _in_flight(ledger, worker, [event["message"]]):

@@ -13,14 +13,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet import catalog
-from fleet.catalog import Harness, PermissionProfile
+from fleet.catalog import Harness
+from fleet.config.keys import Network
 from fleet.errors import FleetError
-from fleet.paths import Home, user_home
+from fleet.paths import Home, expand, user_home
 from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
 from fleet.sandbox.git import find_repository
-from fleet.sandbox.survey import check_workspace
+from fleet.sandbox.grants import Asked, grant, projects_of
+from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
+from fleet.sandbox.survey import Bounds
 from fleet.store.records import Launch, Worker
 from fleet.store.states import ENDED
 
@@ -32,6 +35,7 @@ _START_OVER = "add --fresh to start a new conversation under this id, or choose 
 class Planned(NamedTuple):
     launch: Launch
     route: Route
+    granted_env: dict[str, str]
     resumes: bool
     warnings: list[str]
 
@@ -51,6 +55,8 @@ def plan_launch(
     if worker_id is not None:
         _check_id(worker_id, earlier)
     settings, home = load(fleet.config, env), user_home(env)
+    if wishes.is_trial and wishes.harness == catalog.NO_HARNESS.name:
+        settings = settings.without_harnesses()
     warnings, workspace = list(settings.warnings), _workspace(wishes.cwd, caller_cwd, home)
     # A spawn that never reached its handshake has no conversation to resume.
     resumed = earlier if earlier and earlier.conversation.session_id and not fresh else None
@@ -65,14 +71,17 @@ def plan_launch(
         lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
     )
     permission = settings.permission(chosen.permission_profile)
-    if permission.hardened:
-        try:
-            hidden = harness_folders(env, fleet.config)
-            check_workspace(workspace, home, fleet, expand(permission.inaccessible_paths, home), hidden)
-        except FleetError as error:
-            if wishes.cwd or not only_asking:
-                raise
-            warnings.append(f"from here, spawn would need --cwd: {error.message}")
+    hides = bounds(permission, env, fleet) if permission.hardened else None
+    if hides and (objection := hides.objection(workspace, is_workspace=True)):
+        message = f"cannot use {workspace} as a workspace: {objection}"
+        if wishes.cwd or not only_asking:
+            raise FleetError("bad_workspace", message, "go to the project's own folder, or name it with --cwd")
+        warnings.append(f"from here, spawn would need --cwd: {message}")
+    asked = [*projects_of(workspace, settings.config.projects, home), Asked(wishes.grants, Path(caller_cwd or "/"))]
+    granted = grant(asked, workspace, hides, env)
+    if resumed and any(set(before) - set(getattr(granted.grants, kind)) for kind, before in resumed.launch.grants):
+        warnings.append("--read, --write, --env and --allow-host hold for one spawn, so the earlier ones are gone")
+    network = _network(wishes, permission, resumed.launch if resumed else None, warnings)
     launch = Launch(
         role=chosen.role,
         harness=chosen.harness.name,
@@ -83,7 +92,7 @@ def plan_launch(
         role_instructions=kept.role_instructions if kept else chosen.role_instructions,
         caller_instructions=wishes.instructions or (resumed.launch.caller_instructions if resumed else ""),
         cwd=str(workspace),
-        writes=permission.workspace != "read-only",
+        writes=permission.workspace != "read-only" or str(workspace) in granted.grants.write,
         repository=_repository(workspace, home),
         command=chosen.command,
         start_seconds=_start_seconds(env),
@@ -93,8 +102,15 @@ def plan_launch(
         install=chosen.harness.install,
         login_hint=chosen.harness.login,
         capabilities=chosen.harness.capabilities,
+        hardened=permission.hardened,
+        network=network,
+        departs_from_profile=network != permission.network or str(workspace) in granted.grants.write,
+        grants=granted.grants,
+        may_fall_back=settings.config.sandbox.fallback == "landlock",
     )
-    return Planned(launch, chosen, resumed is not None, [*warnings, *chosen.warnings])
+    return Planned(
+        launch, chosen, granted.variables, resumed is not None, [*warnings, *granted.warnings, *chosen.warnings]
+    )
 
 
 def find_program(command: str, env: Mapping[str, str]) -> str | None:
@@ -156,8 +172,8 @@ def _resumed_wishes(
         return replace(wishes, harness=earlier.harness)
     permission = wishes.permission_profile or kept.permission_profile
     if not wishes.permission_profile and not settings.permission(permission).hardened:
-        warnings.append(f"{permission} never carries over, so {worker.id} is now {catalog.DEFAULT_PERMISSION_PROFILE}")
-        permission = catalog.DEFAULT_PERMISSION_PROFILE
+        warnings.append(f"{permission} never carries over, so {worker.id} is now {DEFAULT_PERMISSION_PROFILE}")
+        permission = DEFAULT_PERMISSION_PROFILE
     profile = settings.profiles.get(kept.profile)
     return replace(
         wishes,
@@ -182,10 +198,6 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def expand(paths: Iterable[str], home: Path) -> list[Path]:
-    return [home / path[2:] if path.startswith("~/") else Path(path) for path in paths]
-
-
 def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
     """The user's own folder for this harness."""
     home = user_home(env)
@@ -194,12 +206,35 @@ def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
     return home / harness.state_folder
 
 
-def harness_folders(env: Mapping[str, str], config: Path) -> list[Path]:
-    return [harness_folder(harness, env) for harness in catalog.harnesses(config).values()]
+def bounds(permission: PermissionProfile, env: Mapping[str, str], fleet: Home) -> Bounds:
+    home, harnesses = user_home(env), catalog.harnesses(fleet.config).values()
+    return Bounds(home, fleet, expand(permission.inaccessible_paths, home), [harness_folder(h, env) for h in harnesses])
+
+
+def _network(wishes: Wishes, permission: PermissionProfile, resumed: Launch | None, warnings: list[str]) -> Network:
+    """A network that was closed further stays so on a resume. One that was opened further does not."""
+    modes: tuple[Network, ...] = ("none", "allowlist", "open")
+    if wishes.network not in (None, *modes):
+        raise FleetError("usage", f"--network is {wishes.network!r}", f"choose from: {', '.join(modes)}")
+    stays = [resumed.network] if resumed and resumed.permission_profile == permission.name else []
+    mode = next(
+        mode for mode in modes if mode in ([wishes.network] if wishes.network else [permission.network, *stays])
+    )
+    if mode != "open" and not permission.hardened:
+        raise FleetError(
+            "unsupported", f"{permission.name} has no sandbox, so its network is open", "use builder-sealed"
+        )
+    if wishes.grants.allow_hosts and mode == "none":
+        raise FleetError(
+            "usage", "--allow-host would open a network that admits only the model", "add --network allowlist"
+        )
+    if wishes.grants.allow_hosts and mode == "open":
+        warnings.append("--allow-host changes nothing, since the network is open; --network allowlist closes it")
+    return mode
 
 
 def _workspace(wished: str | None, caller_cwd: str | None, home: Path) -> Path:
-    folder = home if wished == "~" else expand([wished or "."], home)[0]
+    folder = expand([wished or "."], home)[0]
     if not folder.is_absolute() and caller_cwd is None:
         raise FleetError("no_folder", "the current folder no longer exists", "go to another, or name one with --cwd")
     folder = Path(os.path.realpath(Path(caller_cwd or "/", folder)))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from fleet.errors import FleetError, unknown
+from fleet.shim.redact import redact
 from fleet.store.database import Store
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import ENDED, OPEN, Delivery, State
@@ -18,8 +19,8 @@ Found = TypeVar("Found")
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, secrets_of_run: Callable[[str], Iterable[str]]) -> None:
+        self.store, self._secrets_of_run = store, secrets_of_run
         # Set whenever there may be something for reconcile to do.
         self.unsettled = asyncio.Event()
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -84,6 +85,10 @@ class Ledger:
     def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
         self.store.add_entry(worker.conversation.id, time.time(), kind, label, text)
 
+    def shown_body(self, message: Message) -> str:
+        """For a log or a status. The worker gets the body as it was sent."""
+        return redact(self.store.body(message.id), self._secrets_of_run(message.run_id))
+
     def warn(self, worker: Worker, text: str) -> None:
         if text not in worker.warnings:
             worker.warnings.append(text)
@@ -114,7 +119,7 @@ class Ledger:
             worker.state, message.state, message.token = State.WORKING, Delivery.OFFERED, worker.token
             self.store.save_message(message)
             kind = "message" if message.kind == "text" else "check"
-            self.note(worker, kind, message.sender, self.store.body(message.id))
+            self.note(worker, kind, message.sender, self.shown_body(message))
 
     def close(self, message: Message, state: Delivery, reason: Reason | None, reply: str | None = None) -> None:
         message.state, message.reason = state, reason
@@ -134,7 +139,7 @@ class Ledger:
         with self.changing(worker):
             for message in self.store.open_messages(worker.run_id):
                 if message.state is Delivery.QUEUED:
-                    self.note(worker, "undelivered", message.sender, self.store.body(message.id))
+                    self.note(worker, "undelivered", message.sender, self.shown_body(message))
                 cut_short = ending is State.STOPPED and message.state is Delivery.SEEN
                 self.close(message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
             worker.state, worker.ended_at, worker.tools = ending, time.time(), {}

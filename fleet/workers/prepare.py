@@ -5,43 +5,57 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from fleet import catalog
 from fleet.drivers.carry import Carried
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, delete_tree, user_home, write_atomically
 from fleet.routing import settings
-from fleet.sandbox import plan as sandbox
-from fleet.sandbox import programs
-from fleet.sandbox.aliases import make_aliases
-from fleet.sandbox.survey import SHIM_PYTHON, survey
+from fleet.sandbox import fallback, limits, secrets
+from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import Billing, Subscription, Worker
-from fleet.wire import Plan, Proof
+from fleet.wire import Plan, Policy
 from fleet.workers import launch as launches
+from fleet.workers.confinement import Folders, Needs, Sandbox
 
-# Debian's /etc/profile resets PATH, and some harnesses run every command in a login shell.
-_LOGIN_SCRIPT = 'export PATH="$AGENT_FLEET_PATH"\n'
 # These would tell a worker that it is someone else, or give it the ear of the caller's own unit.
 _NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_SOCKET", "OLDPWD", "WATCHDOG_*")
 
 
 class Prepared(NamedTuple):
     properties: dict[str, Any]
+    # Of the fleet's slice, and of the units that start with this one, by name.
+    slice_properties: dict[str, Any]
+    helpers: dict[str, dict[str, Any]]
+    sandbox: Literal["namespaces", "landlock", "none"]
     plan: Plan
     subscription: Subscription | None
     other_billing: Billing
     warnings: list[str]
 
 
-def save_environment(home: Home, run_id: str, env: Mapping[str, str]) -> None:
-    write_atomically(home.run_folder(run_id) / "environment.json", json.dumps(dict(env)))
+def save_environment(home: Home, run_id: str, env: Mapping[str, str], granted: Mapping[str, str]) -> None:
+    write_atomically(
+        home.run_folder(run_id) / "environment.json", json.dumps({"caller": dict(env), "granted": granted})
+    )
 
 
-def saved_environment(home: Home, run_id: str) -> dict[str, str]:
-    return dict(json.loads((home.run_folder(run_id) / "environment.json").read_text()))
+def saved_environment(home: Home, run_id: str, part: Literal["caller", "granted"] = "caller") -> dict[str, str]:
+    return dict(json.loads((home.run_folder(run_id) / "environment.json").read_text())[part])
+
+
+def known_secrets(home: Home, run_id: str) -> set[str]:
+    """Those in a run's variables. There are none once it has ended."""
+    try:
+        caller, granted = saved_environment(home, run_id), saved_environment(home, run_id, "granted")
+    except (OSError, ValueError):
+        return set()
+    return secrets.in_variables(caller) | secrets.in_variables(granted, of_any_name=granted)
 
 
 def delete_run_folder(folder: Path) -> None:
@@ -54,42 +68,38 @@ def shim_log(home: Home, run_id: str) -> Path:
     return home.run_folder(run_id) / "shim.log"
 
 
-def prepare(worker: Worker, fleet: Home, runtime: Path) -> Prepared:
+def prepare(worker: Worker, fleet: Home, runtime: Path, *, has_namespaces: bool) -> Prepared:
     try:
-        return _Preparation(worker, fleet, runtime).finish()
+        return _Preparation(worker, fleet, runtime, has_namespaces).finish()
     except OSError as error:
         raise FleetError("cannot_start", f"cannot prepare the run: {error}") from error
 
 
 class _Preparation:
-    def __init__(self, worker: Worker, fleet: Home, runtime: Path) -> None:
-        self.worker, self.fleet, self.runtime = worker, fleet, runtime
+    def __init__(self, worker: Worker, fleet: Home, runtime: Path, has_namespaces: bool) -> None:
+        self.worker, self.fleet, self.runtime, self.has_namespaces = worker, fleet, runtime, has_namespaces
+        launch = worker.launch
         self.caller_env = saved_environment(fleet, worker.run_id)
+        self.granted_env = saved_environment(fleet, worker.run_id, "granted")
         known = settings.load(fleet.config, self.caller_env)
-        self.harness = known.harness(worker.launch.harness)
-        self.profile = known.profile(worker.launch.profile)
-        self.permission = known.permission(worker.launch.permission_profile)
+        self.known = known.without_harnesses() if launch.harness == catalog.NO_HARNESS.name else known
+        self.harness = self.known.harness(launch.harness)
+        self.profile = self.known.profile(launch.profile)
+        self.permission = known.permission(launch.permission_profile)
+        if self.permission.hardened != launch.hardened:
+            raise FleetError("config", f"{self.permission.name} has changed too much since the spawn", "spawn again")
         self.home = user_home(self.caller_env)
-        self.workspace = Path(worker.launch.cwd)
-
-        conversation = fleet.conversation_folder(worker.id, worker.conversation.id)
-        # Each is a mount of its own in the sandbox, so a worker can't swap one for a link.
-        self.private_home, self.state = conversation / "home", conversation / "harness"
-        self.files_folder = fleet.run_folder(worker.run_id) / "files"
-        self.own = [self.private_home, self.state, self.files_folder]
-        for folder in self.own:
+        self.workspace = Path(launch.cwd)
+        self.folders = Folders.of(fleet, runtime, worker.id, worker.conversation.id, worker.run_id, launch.repository)
+        for folder in self.folders:
             folder.mkdir(parents=True, exist_ok=True)
-
         self.carried = self._carry_over()
-        self.env = self._environment()
-        self.files = {str(self.files_folder / name): text for name, text in self.carried.files.items()}
-        suffix = self.harness.state_suffix
-        self.links = _links(self.state, {os.path.normpath(Path(suffix, n)): to for n, to in self.carried.links.items()})
+        self.sandbox = self._sandbox() if launch.hardened else None
 
     def finish(self) -> Prepared:
-        launch, conversation = self.worker.launch, self.worker.conversation
-        hardening, proofs = self._harden() if self.permission.hardened else ({}, [])
+        launch, sandbox, config = self.worker.launch, self.sandbox, self.known.config
         shim = [SHIM_PYTHON, "-I", "-S", PACKAGE / "shim/__main__.py", self.fleet.worker_socket(self.runtime)]
+        helpers = self._proxy(sandbox.policy) if sandbox and sandbox.policy else {}
         properties = {
             "Description": f"agent-fleet worker {self.worker.id}",
             "ExecStart": list(map(str, shim)),
@@ -101,42 +111,113 @@ class _Preparation:
             # SIGTERM to the shim alone, and SIGKILL to all the rest as soon as the shim has gone.
             "KillMode": "mixed",
             "TimeoutStopUSec": int(launch.stop_seconds * 1e6),
-            "OOMPolicy": "continue",
             "StandardOutput": "null",
             "StandardErrorFileToAppend": str(shim_log(self.fleet, self.worker.run_id)),
-            **hardening,
+            "Slice": self.fleet.slice,
+            "Wants": list(helpers),
+            **(sandbox.properties() if sandbox else {}),
+            **limits.of_worker(config.limits, self.permission.limits, self.permission.systemd_properties),
         }
-        plan = Plan(
+        of_slice = limits.of_fleet(config.limits)
+        plan = self._plan()
+        plan["proofs"] += limits.proofs(properties, of_slice)
+        if sandbox:
+            sandbox.lay_plumbing()
+        kind: Literal["namespaces", "landlock", "none"] = "namespaces" if self.has_namespaces else "landlock"
+        billing = self.carried.billing
+        return Prepared(
+            properties,
+            of_slice,
+            helpers,
+            kind if sandbox else "none",
+            plan,
+            self._subscription(),
+            billing,
+            self._warnings(),
+        )
+
+    def _plan(self) -> Plan:
+        launch, conversation, carried, sandbox = (
+            self.worker.launch,
+            self.worker.conversation,
+            self.carried,
+            self.sandbox,
+        )
+        state, suffix, env = self.folders.state, self.harness.state_suffix, self._environment()
+        files = {str(self.folders.files / name): text for name, text in carried.files.items()}
+        links = _links(state, {os.path.normpath(Path(suffix, name)): to for name, to in carried.links.items()})
+        hidden = carried.secrets | known_secrets(self.fleet, self.worker.run_id)
+        hidden |= secrets.in_variables(env, of_any_name=carried.env) | secrets.in_settings("\n".join(files.values()))
+        if sandbox:
+            more_files, in_home = sandbox.home_contents()
+            files |= more_files
+            links += _links(self.folders.home, {**in_home, self.harness.state_folder: state / suffix})
+        return Plan(
             driver=self.harness.driver,
             command=[launch.command, *self.profile.args],
             cwd=launch.cwd,
-            env=self.env,
-            stateFolder=str(self.state),
-            files=self.files,
-            links=self.links,
-            proofs=proofs,
+            env=env,
+            stateFolder=str(state),
+            folders=sandbox.cache_folders() if sandbox else [],
+            files=files,
+            links=links,
+            confinement=sandbox.confinement(self.known.config.sandbox.max_landlock_abi) if sandbox else None,
+            proofs=sandbox.proofs() if sandbox else [],
+            secrets=[secret for secret in hidden if len(secret) >= secrets.SHORTEST],
+            loginFolder=str(carried.login_folder) if carried.login_file else None,
             model=launch.model,
             effort=launch.effort,
             instructions=launch.instructions,
             instructionsChanged=launch.instructions != conversation.instructions,
             sessionId=conversation.session_id,
-            options=self.carried.options,
+            options=carried.options,
         )
-        return Prepared(properties, plan, self._subscription(), self.carried.billing, self.carried.warnings)
+
+    def _proxy(self, policy: Policy) -> dict[str, dict[str, Any]]:
+        write_atomically(file := self.fleet.run_folder(self.worker.run_id) / "network.json", json.dumps(policy))
+        properties = {
+            "Description": f"agent-fleet network proxy of {self.worker.id}",
+            "ExecStart": [
+                sys.executable,
+                "-P",
+                "-m",
+                "fleet.proxy",
+                str(file),
+                str(self.folders.plumbing / "proxy.sock"),
+            ],
+            "Restart": "on-failure",
+            "StopWhenUnneeded": True,
+            "CollectMode": "inactive-or-failed",
+            "Slice": self.fleet.slice,
+            "NoNewPrivileges": True,
+            "StandardOutput": "null",
+            "StandardErrorFileToAppend": str(shim_log(self.fleet, self.worker.run_id)),
+        }
+        return {self.fleet.proxy_unit(self.worker.run_id): properties}
+
+    def _warnings(self) -> list[str]:
+        warnings = list(self.carried.warnings)
+        if self.sandbox and not self.has_namespaces:
+            warnings.append(f"this host has no user namespaces, so the sandbox is {fallback.LABEL}")
+        if self.sandbox and self.sandbox.policy and self.carried.endpoints == []:
+            warnings.append("its model's address is unknown; if a turn fails, `status` shows which host to allow")
+        return warnings
 
     def _carry_over(self) -> Carried:
         source = launches.harness_folder(self.harness, self.caller_env)
         carried = Carried(
             driver=self.harness.driver,
             command=Path(self.worker.launch.command),
+            model=self.worker.launch.model,
             instructions=self.worker.launch.instructions,
+            tools=self.permission.pi_tools,
             workspace=self.workspace,
             home=self.home,
             source=source,
             caller_env=self.caller_env,
             profile=self.profile.options,
-            files_folder=self.files_folder,
-            state_folder=self.state,
+            files_folder=self.folders.files,
+            state_folder=self.folders.state,
             make_login_folder=self._make_login_folder,
         )
         try:
@@ -171,55 +252,46 @@ class _Preparation:
 
     def _environment(self) -> dict[str, str]:
         allowed = launches.allowed_environment(self.caller_env, self.harness, self.permission)
+        home = self.folders.home if self.sandbox else self.home
         return {
             "HOME": str(self.home),
             "PATH": self.caller_env.get("PATH", os.defpath),
             **{name: value for name, value in allowed.items() if not launches.matches(name, _NEVER_INHERITED)},
-            **self.permission.environment,
+            **(self.sandbox.default_environment() if self.sandbox else {}),
+            **{n: f"{home}{v[1:]}" if v.startswith("~/") else v for n, v in self.permission.environment.items()},
             **self.harness.env,
             **self.profile.env,
+            **self.granted_env,
+            **self.carried.proxy_variables,
             **self.carried.env,
-            **({self.harness.state_variable: str(self.state)} if self.harness.state_variable else {}),
+            **(self.sandbox.fixed_environment() if self.sandbox else {}),
+            **({self.harness.state_variable: str(self.folders.state)} if self.harness.state_variable else {}),
             "PWD": str(self.workspace),
+            "AGENT_FLEET_ARTIFACTS": str(self.folders.artifacts),
         }
 
-    def _harden(self) -> tuple[dict[str, Any], list[Proof]]:
-        path = programs.search_path(self.env["PATH"], self.workspace)
-        readable = [*launches.expand(self.permission.readable_paths, self.home), *self.carried.shown]
-        host = survey(
-            workspace=self.workspace,
-            writable=self.permission.workspace == "read-write",
-            home=self.home,
-            fleet=self.fleet,
-            runtime=self.runtime,
-            own=self.own,
-            shown=[*readable, *self._tools(path), *self._named_by_environment(), *self._instruction_files()],
-            hidden=[*launches.harness_folders(self.caller_env, self.fleet.config), *self.carried.hidden],
-            handed=[self.carried.login_folder] if self.carried.login_file else [],
-            credentials=launches.expand(self.permission.inaccessible_paths, self.home),
+    def _sandbox(self) -> Sandbox:
+        carried = self.carried
+        paths = (env.get("PATH") for env in (self.granted_env, self.permission.environment, self.caller_env))
+        needs = Needs(
+            path=next(filter(None, paths), os.defpath),
+            shown=[*carried.shown, *self._named_by_environment(), *self._instruction_files()],
+            hidden=carried.hidden,
+            handed=[carried.login_folder] if carried.login_file else [],
+            endpoints=carried.endpoints or [],
         )
-        self.env |= {"HOME": str(self.private_home), "PATH": path, "AGENT_FLEET_PATH": path}
-        # So that `~/...` still finds what the sandbox shows.
-        in_home = {
-            str(shown.relative_to(self.home)): shown.resolve()
-            for shown in readable
-            if self.home in shown.parents and os.path.exists(shown)
-        }
-        login_script = self.files_folder / "login.sh"
-        self.files[str(login_script)] = _LOGIN_SCRIPT
-        in_home |= {".profile": login_script, ".zprofile": login_script}
-        in_home[self.harness.state_folder] = self.state / self.harness.state_suffix
-        self.links += _links(self.private_home, in_home)
-        aliases = make_aliases(sandbox.mounts(host), self.fleet.alias_folder(self.runtime, self.worker.run_id))
-        return sandbox.unit_properties(host, aliases), sandbox.proofs(host)
-
-    def _tools(self, path: str) -> list[Path]:
-        folders = [Path(folder) for folder in path.split(":") if folder]
-        tools = [*folders, *(programs.installation(folder, self.home) for folder in folders)]
-        command = Path(self.worker.launch.command)
-        if not command.is_relative_to(self.workspace):
-            tools += programs.needed_by(command, path, self.home)
-        return tools
+        bounds = launches.bounds(self.permission, self.caller_env, self.fleet)
+        env = {**self.caller_env, **self.granted_env, **carried.proxy_variables}
+        return Sandbox(
+            self.worker.launch,
+            self.permission,
+            bounds,
+            self.folders,
+            self.runtime,
+            env,
+            needs,
+            has_namespaces=self.has_namespaces,
+        )
 
     def _named_by_environment(self) -> list[Path]:
         """Certificates and toolchains, among the variables that came from the caller."""

@@ -13,7 +13,10 @@ from fleet.wire import Cause, Ended
 # systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-_NO_SANDBOX = "\n\nTo run without any sandbox instead: --permission-profile trusted"
+_NO_SANDBOX = (
+    "\n\nIf you can't have them, `agent_fleet config set sandbox.fallback landlock` guards against accidents only."
+    " To run without any sandbox: --permission-profile trusted"
+)
 _HINTS: dict[Cause, str] = {
     "rate_limit": "wait for the limit to reset, or use another harness",
     "billing": "add credit to the account, or use another key",
@@ -29,7 +32,10 @@ def describe(worker: Worker) -> str:
 
 def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
     hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
-    if cause == "auth":
+    refused = [each for each in worker.hindrances if each.kind == "network"]
+    if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
+        hint = f"{hint}. Or it needed a host that its network lacks: {refused[-1].hint}"
+    elif cause == "auth":
         hint = f"{worker.launch.login_hint}, or choose another harness with --harness"
         if worker.billing == "subscription":
             hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
@@ -45,6 +51,9 @@ def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
         case "sandbox":
             message = f"the sandbox does not hold, so the harness was not started. Broken: {text}"
             return State.FAILED, Reason(code="sandbox", message=message, hint=_sandbox_fix(worker, text))
+        case "memory":
+            hint = next((each.hint for each in reversed(worker.hindrances) if each.kind == "memory"), "")
+            return State.FAILED, Reason(code="out_of_memory", message=f"{title} {text}", hint=hint)
         case "auth":
             return State.FAILED, failed_turn(worker, "auth", f"cannot start {title}: {text}")
         case "start":

@@ -40,6 +40,8 @@ class Record:
     # When a tethered worker's caller was last there, or None while it still is.
     alone_since: float | None = None
     cgroup_populated: bool = False
+    # systemd stops it by itself, once the worker's unit has gone.
+    has_proxy: bool = False
     login: Login | None = None
 
 
@@ -178,7 +180,7 @@ def _while_stopping(record: Record, unit: Unit | None, now: float) -> Iterator[A
     if unit and unit.running:
         if not unit.stopping:
             yield StopUnit(record.worker.unit)
-    elif record.cgroup_populated:
+    elif record.cgroup_populated or record.has_proxy:
         yield now + RECHECK_SECONDS
     else:
         yield Finish(record.worker)

@@ -9,10 +9,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fleet.errors import FleetError
 from fleet.paths import Home, delete_tree, tail
+from fleet.sandbox.fallback import namespace_trial
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import Delivery, State
 from fleet.systemd import cgroups
@@ -32,6 +33,8 @@ class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
         self._logins = Logins(home, runtime, systemd)
+        self._patterns = (home.worker_units, home.proxy_units, KEEPER_UNITS)
+        self._slice_properties: dict[str, Any] = {}
         self._units: dict[str, Unit] | None = None
         # All by run id, and none of it needs to survive a crash.
         self._shims: dict[str, Send] = {}
@@ -42,7 +45,7 @@ class Supervisor:
 
     async def start(self) -> None:
         """Catch up with all that happened while no daemon ran."""
-        await self.systemd.watch([self.home.worker_units, KEEPER_UNITS], self._on_units_changed)
+        await self.systemd.watch(self._patterns, self._on_units_changed)
         live = {worker.run_id for worker in self.ledger.store.live_workers()}
         for folder in self.home.run_folder("").glob("*"):
             if folder.name not in live:
@@ -60,7 +63,7 @@ class Supervisor:
 
     def prepared(self, worker: Worker) -> asyncio.Task[Prepared]:
         if worker.run_id not in self._preparing:
-            task = asyncio.create_task(asyncio.to_thread(prepare, worker, self.home, self.runtime))
+            task = asyncio.create_task(self._prepare(worker))
             task.add_done_callback(lambda _: self.ledger.unsettled.set())
             self._preparing[worker.run_id] = task
         return self._preparing[worker.run_id]
@@ -96,6 +99,15 @@ class Supervisor:
         if send := self._shims.get(worker.run_id):
             send({"type": "interrupt", "id": message.id})
 
+    async def _prepare(self, worker: Worker) -> Prepared:
+        has_namespaces = True
+        if worker.launch.may_fall_back and worker.launch.hardened:
+            # Asked of the host, and never concluded from a failed start, which a worker might bring about.
+            with contextlib.closing(await Manager.connect(self.runtime)) as manager:
+                unit = f"{self.home.name}-trial-{worker.run_id}.service"
+                has_namespaces = await manager.succeeds(unit, namespace_trial(self.runtime))
+        return await asyncio.to_thread(prepare, worker, self.home, self.runtime, has_namespaces=has_namespaces)
+
     def _on_units_changed(self) -> None:
         self._units = None
         self.ledger.unsettled.set()
@@ -105,16 +117,16 @@ class Supervisor:
         units = self._units
         if units is None:
             self._units = units = {}  # A change that comes in meanwhile discards this very dict.
-            units |= await self.systemd.units(self.home.worker_units, KEEPER_UNITS)
+            units |= await self.systemd.units(*self._patterns)
         now, keepers = time.time(), fnmatch.filter(units, KEEPER_UNITS)
         self._logins.note_keepers(keepers, now)
-        of_workers = {name: unit for name, unit in units.items() if name not in keepers}
-        actions, deadline = rules.reconcile(self._records(), of_workers, now)
+        of_workers = {name: units[name] for name in fnmatch.filter(units, self.home.worker_units)}
+        actions, deadline = rules.reconcile(self._records(units), of_workers, now)
         for action in actions:
             await self._act(action)
         return deadline
 
-    def _records(self) -> list[rules.Record]:
+    def _records(self, units: dict[str, Unit]) -> list[rules.Record]:
         messages = defaultdict(list)
         for message in self.ledger.store.open_messages():
             messages[message.run_id].append(message)
@@ -127,6 +139,7 @@ class Supervisor:
                 cgroup_populated=(
                     worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
                 ),
+                has_proxy=self.home.proxy_unit(worker.run_id) in units,
                 login=self._logins.view(worker) if messages[worker.run_id] else None,
             )
             for worker in self.ledger.store.live_workers()
@@ -161,9 +174,9 @@ class Supervisor:
             case rules.Finish(worker):
                 await self.systemd.forget_failure(worker.unit)
                 self._preparing.pop(worker.run_id, None)
-                delete_run_folder(self.home.run_folder(worker.run_id))
-                delete_tree(self.home.alias_folder(self.runtime, worker.run_id))
                 self.ledger.finish(self.ledger.current(worker))
+                delete_run_folder(self.home.run_folder(worker.run_id))
+                delete_tree(self.home.run_plumbing(self.runtime, worker.run_id))
                 self._on_units_changed()
             case rules.ReleaseUnit(unit):
                 await self.systemd.forget_failure(unit)
@@ -174,7 +187,11 @@ class Supervisor:
         if not preparation.done() or self.ledger.current(worker).state is not State.STARTING:
             return
         with self._failing(worker):
-            await self.systemd.start_transient(worker.unit, preparation.result().properties)
+            prepared = preparation.result()
+            if prepared.slice_properties != self._slice_properties:
+                await self.systemd.set_properties(self.home.slice, prepared.slice_properties)
+                self._slice_properties = prepared.slice_properties
+            await self.systemd.start_transient(worker.unit, prepared.properties, prepared.helpers)
             with self.ledger.changing(worker := self.ledger.current(worker)):
                 worker.unit_requested = True
         self._on_units_changed()

@@ -61,7 +61,8 @@ def test_help_describes_every_command_and_starts_nothing(user):
     assert [command["name"] for command in json.loads(user.cli("--help", "--json").stdout)["commands"]] == list(
         public_commands()
     )
-    listed = user.cli().stdout + user.cli("config", "--help").stdout
+    families = {name.split()[0] for name in public_commands() if " " in name}
+    listed = user.cli().stdout + "".join(user.cli(family, "--help").stdout for family in families)
     assert all(name in listed for name in public_commands())
     assert "--task-file FILE" in user.cli("run", "--help").stdout
     assert not user.fleet.state.exists()

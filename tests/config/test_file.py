@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from fleet.config.keys import seconds
+from fleet.config.values import seconds
 from fleet.errors import FleetError
 from fleet.routing.settings import load
 from tests.support.isolate import CHECKOUT

@@ -65,7 +65,7 @@ def test_the_choice(given, expected):
             "needs_trust",
         ),
         (
-            {"permission_profile": "p", "config": {"permissionProfiles": {"p": {"writablePaths": ["/x"]}}}},
+            {"permission_profile": "p", "config": {"permissionProfiles": {"p": {"systemdProperties": {"User": "x"}}}}},
             "unsupported",
         ),
         (

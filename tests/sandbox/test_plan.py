@@ -29,6 +29,8 @@ def test_nothing_that_is_shown_widens_writes_or_uncovers_a_secret(workspace, wri
         identities={},
         files=frozenset(),
         owns_kernel=False,
+        runtime=Path("/run/user/1"),
+        granted=[],
     )
     planned = mounts(host)
     if probe.is_relative_to(secret):

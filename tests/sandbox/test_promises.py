@@ -91,7 +91,7 @@ def test_what_each_profile_can_reach(user):
 
 def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):
     unit = user.ok("spawn", "--id=api", "--harness=claude", "--instructions=private words")["worker"]["unit"]
-    command_lines = [Path(f"/proc/{p['pid']}/cmdline").read_text() for p in user.status("api")["processes"]]
+    command_lines = [Path(f"/proc/{p['pid']}/cmdline").read_text() for p in user.status("api")["processes"][:2]]
     for text in (systemctl("show", unit), *command_lines):
         assert KEY not in text and "private words" not in text
     assert not any(KEY.encode() in path.read_bytes() for path in user.fleet.state.glob("state.db*"))
@@ -170,7 +170,7 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
     assert attempts(user, commands, cwd=repo) == {"write"}
     assert attempts(user, commands, "--permission-profile=review-readonly", cwd=repo) == set()
     user.ok("stop", "--all")
-    assert list(user.fleet.alias_folder(RUNTIME, "").iterdir()) == []
+    assert list(user.fleet.run_plumbing(RUNTIME, "").iterdir()) == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Run a command beside a private systemd, cut off from this machine's network, home and environment.
 
-python -m tests.support.isolate COMMAND [ARG...]
+python -m tests.support.isolate [--deny-namespaces] COMMAND [ARG...]
 """
 
 import fcntl
@@ -19,7 +19,14 @@ from fleet.systemd import cgroups, namespaces
 CHECKOUT = Path(__file__).resolve().parents[2]
 HOME = Path("/home/isolated")
 MARKER = "AGENT_FLEET_ISOLATED"
-SIOCSIFFLAGS, IFF_UP = 0x8914, 0x1
+SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 0x1
+# More addresses of the loopback device, so that tests have hosts of each kind. Nothing leaves the namespace.
+PUBLIC_ADDRESS, PRIVATE_ADDRESS, LINK_LOCAL_ADDRESS = "192.88.99.1", "10.9.9.1", "169.254.9.1"
+HOSTS = f"""127.0.0.1 localhost loopback.test
+{PUBLIC_ADDRESS} public.test www.public.test notpublic.test
+{PRIVATE_ADDRESS} private.test
+{LINK_LOCAL_ADDRESS} link-local.test
+"""
 
 
 def main(command):
@@ -33,11 +40,19 @@ def main(command):
     def init():
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+            for number, address in enumerate((PUBLIC_ADDRESS, PRIVATE_ADDRESS, LINK_LOCAL_ADDRESS)):
+                request = struct.pack("16sH2x4s16x", b"lo:%d" % number, socket.AF_INET, socket.inet_aton(address))
+                fcntl.ioctl(any_socket, SIOCSIFADDR, request)
+        if command[0] == "--deny-namespaces":
+            del command[0]
+            Path("/proc/sys/user/max_user_namespaces").write_text("0")  # That of our own user namespace.
         needed = {CHECKOUT, Path(sys.base_prefix).resolve(), (CHECKOUT / ".tools").resolve()}
         for folder in (real_home, Path("/home"), Path("/run"), Path("/tmp")):
             if folder.is_dir():
                 namespaces.cover(folder, needed)
         HOME.mkdir()
+        (HOME / "hosts").write_text(HOSTS)
+        namespaces.bind(HOME / "hosts", Path("/etc/hosts"))
         namespaces.boot_manager(HOME, None, {})
         env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",

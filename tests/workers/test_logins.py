@@ -172,3 +172,10 @@ def test_a_trusted_claude_worker_on_another_file_system_never_refreshes_either(u
         user.ok("shutdown")
         del user.env["AGENT_FLEET_HOME"]
     assert model.refresh_token in file.read_text() and list((user.home / ".cache/agent-fleet").iterdir()) == []
+
+
+def test_a_closed_network_admits_the_subscription_s_host_and_its_token_is_in_no_log(user, model, harness):
+    log_in(user, harness, LIFETIME)
+    user.ok("spawn", "--id=w1", f"--harness={harness}", "--permission-profile=review-offline")
+    reply = user.ok("ask", "w1", model.script(Say(f"it is {model.access}")))["reply"]
+    assert reply == "it is [redacted]" and model.access not in user.cli("logs", "w1").stdout

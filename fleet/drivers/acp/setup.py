@@ -22,6 +22,8 @@ class Options(BaseModel):
     usage_is_cumulative: bool = False
     trims_prompts: bool = False
     added_after_tools: str = ""
+    provider: str | None = None
+    endpoint_pattern: re.Pattern[str] | None = None
     failure_pattern: re.Pattern[str] | None = None
 
 
@@ -36,3 +38,6 @@ def carry_over(carried: Carried) -> None:
     carried.share(*options.share)
     carried.options = carried.profile
     carried.billing = "unknown"
+    urls = options.endpoint_pattern.findall("\n".join(carried.files.values())) if options.endpoint_pattern else []
+    carried.reach_provider(options.provider, {}, [])
+    carried.endpoints = urls or carried.endpoints

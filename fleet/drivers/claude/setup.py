@@ -6,6 +6,7 @@ import json
 import os
 import shlex
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.drivers.carry import Carried, read_json
@@ -26,8 +27,12 @@ def carry_over(carried: Carried) -> None:
     moved = "CLAUDE_CONFIG_DIR" in carried.caller_env
     account = read_json((carried.source if moved else carried.home) / ".claude.json")
     _carry_login(carried, settings, account)
+    carried.endpoints = [_endpoint({**carried.caller_env, **settings.get("env", {})})]
     for variable in ("CLAUDE_CONFIG_DIR", login.FOLDER_VARIABLE):
         settings.get("env", {}).pop(variable, None)
+    # The sandbox decides which proxy the worker uses. These still count, as the user's own.
+    proxies = [name for name in settings.get("env", {}) if name.lower().endswith("_proxy")]
+    carried.proxy_variables = {name: str(settings["env"].pop(name)) for name in proxies}
     certificates = (value for name, value in settings.get("env", {}).items() if "_CERT" in name or "CLIENT_KEY" in name)
     carried.shown += [Path(value) for value in certificates if value.startswith("/")]
     carried.write("settings.json", json.dumps(settings))
@@ -40,6 +45,19 @@ def carry_over(carried: Carried) -> None:
     _carry_plugins(carried)
     if os.getuid() == 0:  # It refuses to run unattended as root without this.
         carried.env["IS_SANDBOX"] = "1"
+
+
+def _endpoint(env: Mapping[str, str]) -> str:
+    region = env.get("CLOUD_ML_REGION", "global")
+    usual = {
+        "BEDROCK": f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com",
+        "VERTEX": f"{region}-aiplatform.googleapis.com".removeprefix("global-"),
+        "FOUNDRY": f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com",
+    }
+    for cloud, host in usual.items():
+        if env.get(f"CLAUDE_CODE_USE_{cloud}"):
+            return env.get(f"ANTHROPIC_{cloud}_BASE_URL") or f"https://{host}"
+    return env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
 
 
 def _carry_login(carried: Carried, settings: Json, account: Json) -> None:

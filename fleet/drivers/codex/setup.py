@@ -52,6 +52,13 @@ def _carry_login(carried: Carried, config: Json) -> None:
     elif secrets and not (carried.source / ".env").exists():
         carried.options["hasLogin"] = bool(carried.env)
 
+    subscribed = ["openai"] if carried.login_file else []
+    own_url = (
+        provider.get("base_url") or config.get("openai_base_url") or (subscribed and config.get("chatgpt_base_url"))
+    )
+    on_this_machine = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
+    carried.reach_provider("openai", {"openai": own_url or on_this_machine.get(name)}, subscribed)
+
 
 def _carry_openai_login(carried: Carried, config: Json, *, needed: bool) -> None:
     file, env = carried.source / "auth.json", carried.caller_env
@@ -64,5 +71,6 @@ def _carry_openai_login(carried: Carried, config: Json, *, needed: bool) -> None
         config["cli_auth_credentials_store"] = "file"
     elif key := env.get("CODEX_API_KEY") or stored.get("OPENAI_API_KEY") or env.get("OPENAI_API_KEY"):
         carried.options["apiKey"] = key
+        carried.secrets.add(key)
         if has_subscription:
             carried.displaces_subscription("CODEX_API_KEY")

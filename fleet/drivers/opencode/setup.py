@@ -38,7 +38,7 @@ def carry_over(carried: Carried) -> None:
     if (catalogue := folders["XDG_CACHE_HOME"] / "models.json").exists():
         carried.env["OPENCODE_MODELS_PATH"] = str(catalogue.resolve())
         carried.shown.append(catalogue)
-    _carry_login(carried, folders["XDG_DATA_HOME"] / "auth.json")
+    _carry_login(carried, folders["XDG_DATA_HOME"] / "auth.json", config)
 
     carried.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*", "tool*", "skill/*", "skills/*")
     carried.show_in_home(
@@ -76,8 +76,13 @@ def _substitute(carried: Carried, text: str, folder: Path) -> str:
     return re.sub(r"\{(env|file):([^}]+)\}", value, text)
 
 
-def _carry_login(carried: Carried, file: Path) -> None:
+def _carry_login(carried: Carried, file: Path, config: Json) -> None:
     stored = read_json(file)
+    urls = {
+        n: each.get("options", {}).get("baseURL") or each.get("api") for n, each in config.get("provider", {}).items()
+    }
+    chosen = (carried.model or config.get("model", "")).partition("/")[0]
+    carried.reach_provider(chosen, dict.fromkeys(stored) | urls, login.tokens(stored))
     if login.tokens(stored):
         carried.use_subscription(file)
         target = carried.login_folder / "auth.json"

@@ -28,7 +28,8 @@ def carry_over(carried: Carried) -> None:
         settings[kind] = [_carry_resource(carried, entry) for entry in settings[kind]]
     carried.options["defaultModel"] = settings.get("defaultModel")
     carried.write("settings.json", json.dumps(settings))
-    _carry_providers(carried)
+    _carry_providers(carried, carried.model.partition("/")[0] if carried.model else settings.get("defaultProvider"))
+    carried.options["tools"] = ",".join(carried.tools)
     if carried.instructions:
         carried.options["instructionsFile"] = str(carried.write("fleet-instructions.txt", carried.instructions))
     carried.copy("models-store.json")
@@ -62,13 +63,15 @@ def _carry_resource(carried: Carried, entry: str | Json) -> str | Json:
     return f"{sign}{path.resolve()}"
 
 
-def _carry_providers(carried: Carried) -> None:
+def _carry_providers(carried: Carried, chosen: str | None) -> None:
     models = read_json(carried.source / "models.json")
     stored = read_json(carried.source / "auth.json")
     keys = {provider: entry for provider, entry in stored.items() if entry.get("type") != "oauth"}
     models, keys = _resolve(carried, models), _resolve(carried, keys)
     if subscriptions := login.tokens(stored):
         carried.use_subscription(carried.source / "auth.json")
+    urls = {name: provider.get("baseUrl") for name, provider in models.get("providers", {}).items()}
+    carried.reach_provider(chosen, dict.fromkeys(keys) | urls, subscriptions)
     for provider in subscriptions:
         command = shlex.join(["cat", str(login.token_file(carried.login_folder, provider))])
         models.setdefault("providers", {}).setdefault(provider, {})["apiKey"] = f"!{command}"

@@ -1,0 +1,119 @@
+"""permissions, and its family."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import spawning
+from fleet.commands.registry import Arg, Place, command
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.client import Client
+
+Profile = Annotated[str, Arg("A permission profile.")]
+
+
+@command("permissions", where="either")
+def permissions(place: Place) -> Json:
+    """List the permission profiles: what a worker may touch."""
+    from fleet.routing import settings
+    from fleet.sandbox.network import REACH
+
+    known = settings.load(place.home.config, place.env)
+    listed, warnings = [], []
+    for name in known.permission_names:
+        try:
+            profile = known.permission(name)
+        except FleetError as error:
+            warnings.append(error.message)
+            continue
+        shown = {
+            key: getattr(profile, key) for key in ("name", "hardened", "workspace", "git", "network", "description")
+        }
+        listed.append(shown | {"reaches": REACH[profile.network]})
+    return {"permissions": listed, "warnings": warnings}
+
+
+@command("permissions show", where="here")
+def show(client: Client, profile: Profile, *, cwd: spawning.Cwd = None) -> Json:
+    """Print the unit properties that a profile gives a worker in this folder. Its harness adds a few paths."""
+    from fleet.catalog import NO_HARNESS
+    from fleet.routing import settings
+    from fleet.sandbox import limits
+    from fleet.workers.confinement import Folders, Needs, Sandbox
+    from fleet.workers.launch import bounds, plan_launch
+
+    known, home, env = settings.load(client.home.config, client.env), client.home, client.env
+    wishes = spawning.wishes({"harness": NO_HARNESS.name, "permission_profile": profile, "cwd": cwd}, is_trial=True)
+    launch, _, granted_env, _, warnings = plan_launch(wishes, None, None, True, client.cwd, env, home)
+    chosen, properties, hosts = known.permission(profile), {}, []
+    if chosen.hardened:
+        runtime, needs = Path(f"/run/user/{os.getuid()}"), Needs(env.get("PATH", os.defpath), [], [], [], [])
+        folders = Folders.of(home, runtime, "ID", "CONVERSATION", "RUN", launch.repository)
+        sandbox = Sandbox(
+            launch,
+            chosen,
+            bounds(chosen, env, home),
+            folders,
+            runtime,
+            {**env, **granted_env},
+            needs,
+            has_namespaces=True,
+        )
+        properties = sandbox.properties()
+        hosts = [f"{host}:{port or '*'}" for host, port in sandbox.policy["hosts"]] if sandbox.policy else []
+    properties |= {
+        "Slice": home.slice,
+        **limits.of_worker(known.config.limits, chosen.limits, chosen.systemd_properties),
+    }
+    return {"permissionProfile": profile, "properties": properties, "hosts": hosts, "warnings": warnings}
+
+
+@command("permissions check", where="either")
+def check(
+    place: Place, profile: Profile, command: Annotated[list[str], Arg("The command, after --.", "COMMAND")]
+) -> Json:
+    """Say whether a profile's command guards would let a command run. It runs nothing."""
+    from fleet.paths import user_home
+    from fleet.routing import settings
+    from fleet.sandbox.git import find_repository
+    from fleet.sandbox.guards import guards
+    from fleet.shim.guard import refusal
+
+    if not command:
+        raise FleetError("usage", "the command is empty", "give one, such as: git push")
+    chosen, folder = settings.load(place.home.config, place.env).permission(profile), Path(place.cwd or "/")
+    repository = find_repository(folder, user_home(place.env))
+    line = refusal(guards(chosen, repository.root if repository else folder, []), command, str(folder))
+    return {"permissionProfile": profile, "command": command, "allowed": line is None, "message": line}
+
+
+@command("permissions verify", where="here")
+def verify(
+    client: Client, profile: Annotated[str | None, Arg("A permission profile. By default, each.")] = None
+) -> Json:
+    """Start a real unit, and print each promise as held, broken, or not available on this host.
+
+    It also tries whether a browser can be driven there. It needs no harness. The exit status is 1 if a promise
+    is broken, or if the sandbox cannot start.
+    """
+    from fleet.routing import settings
+    from fleet.upkeep.trial import trial
+    from fleet.workers import verdicts
+
+    known = settings.load(client.home.config, client.env)
+    names = [known.permission(profile).name] if profile else known.permission_names
+    with trial(client) as trying:
+        found = [trying.verify(name, with_browser=True) for name in names]
+    for verdict in found:
+        verdicts.remember(client.home, verdict)
+    for verdict in found:
+        broken = "; ".join(each["promise"] for each in verdict["promises"] if each["status"] == "broken")
+        if problem := verdict["problem"] or (broken and {"message": f"broken: {broken}", "hint": ""}):
+            message = f"{verdict['permissionProfile']}: {problem['message']}"
+            raise FleetError("not_verified", message, problem["hint"], sandboxes=found)
+    return {"sandboxes": found}

@@ -1,0 +1,1 @@
+"""No harness at all: a sandbox that only runs commands."""

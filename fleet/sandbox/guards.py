@@ -1,0 +1,28 @@
+"""Which programs get a command guard, and with what rules."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.config.syntax import shipped
+from fleet.sandbox.plan import SCRATCH
+from fleet.sandbox.profiles import PermissionProfile
+from fleet.wire import Guards
+
+_USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/snap/bin")
+
+
+def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path]) -> Guards:
+    return Guards(
+        profile=profile.name,
+        rules=shipped("permissions", "shared/guards") if profile.hardened else {},
+        gitIsWritable=profile.git == "full",
+        repository=str(repository),
+        scratch=[str(path) for path in (*SCRATCH, *own)],
+    )
+
+
+def folders_to_guard(path: str) -> list[str]:
+    return list(dict.fromkeys([*filter(None, path.split(":")), *map(os.path.realpath, _USUAL_FOLDERS)]))

@@ -1,0 +1,91 @@
+"""What a sandbox promises, as proofs for the shim to carry out. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from fleet.sandbox.plan import SCRATCH, TERMINALS, Surroundings
+from fleet.wire import Proof
+
+_ONLY_WORKSPACE = "nothing outside the workspace is writable"
+_BUS = "the user's bus is out of reach"
+
+
+def with_namespaces(
+    host: Surroundings, cleaned: dict[Path, list[int]], network: str, namespace: list[int]
+) -> list[Proof]:
+    """`cleaned` has the project's own credential files, and `namespace` is the host's network, by identity."""
+
+    def hidden(promise: str, paths: Iterable[Path]) -> Proof:
+        known = {path: identities[path] for path in paths if path in identities}
+        return {**_proof(promise, "hidden", known), "identities": list(known.values())}
+
+    identities = {**host.identities, **cleaned}
+    secret = {**host.secret, **dict.fromkeys(cleaned, "credentials are hidden")}
+    proofs = [
+        _proof(_ONLY_WORKSPACE, "writes_only", [*host.writable, *SCRATCH]),
+        *_workspace(host),
+        hidden("the home and temp folders are private", [*host.hidden, *SCRATCH]),
+        hidden("the user's terminals are hidden", [TERMINALS]),
+        *(hidden(promise, (path for path in secret if secret[path] == promise)) for promise in _secrets(host)),
+        *_beyond_files([namespace]),
+    ]
+    if network != "open":
+        promise = "the network reaches only the model" + (" and the listed hosts" if network == "allowlist" else "")
+        proofs.append({**_proof(promise, "own_network", []), "identities": [namespace]})
+    return proofs
+
+
+def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
+    """Landlock only allows, so it can't protect what lies in an allowed folder. Nor does it see socket files."""
+    outside = [*host.hidden, *SCRATCH[:2], *host.workspace.parents]
+    outside = [path for path in outside if not any(map(path.is_relative_to, host.writable))]
+    credentials = [path for path in host.secret if host.secret[path] == "credentials are hidden"]
+    proofs = [
+        _proof(_ONLY_WORKSPACE, "read_only", filter(host.identities.get, outside)),
+        *_workspace(host),
+        _proof("the home and temp folders are private", "unlistable", host.hidden),
+        _proof("credentials are hidden", "unreadable", [*credentials, *cleaned]),
+        _proof(
+            "the fleet's state is hidden",
+            "unreadable",
+            (p for p in host.secret if p not in (*credentials, host.runtime)),
+        ),
+        _proof(_BUS, "unreachable", [host.runtime / "bus", host.runtime / "systemd/private"]),
+        *_beyond_files([]),
+    ]
+    for proof in proofs[1:]:
+        proof["required"] = proof["promise"].startswith("the workspace")
+    return proofs
+
+
+def _workspace(host: Surroundings) -> list[Proof]:
+    whole = not any(path.name == "config" for path in host.git)
+    return [
+        _proof("the workspace is writable", "writable", [host.workspace, *host.own])
+        if host.workspace_writable
+        else _proof("the workspace is read-only", "read_only", [host.workspace]),
+        _proof("git metadata is read-only" if whole else "git's config and hooks are read-only", "read_only", host.git),
+        _proof("the fleet's own files are read-only", "read_only", [*host.protected, *host.plumbing]),
+    ]
+
+
+def _secrets(host: Surroundings) -> list[str]:
+    return list(dict.fromkeys(["credentials are hidden", *host.secret.values()]))
+
+
+def _beyond_files(networks: list[list[int]]) -> list[Proof]:
+    return [
+        _proof("it cannot signal processes outside its unit", "no_signals", [], required=False),
+        _proof("it cannot read their memory or environment", "no_inspection", [], required=False),
+        {
+            **_proof("abstract sockets are out of reach", "no_abstract_sockets", [], required=False),
+            "identities": networks,
+        },
+        _proof("commands are guarded, by their full paths too", "guarded", [], required=False),
+    ]
+
+
+def _proof(promise: str, test: str, paths: Iterable[Path], *, required: bool = True) -> Proof:
+    return {"promise": promise, "test": test, "paths": list(map(str, paths)), "required": required}
