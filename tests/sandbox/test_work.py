@@ -53,7 +53,8 @@ def test_uv_sync_and_pytest_from_the_user_s_registry_and_then_from_the_cache(use
     shutil.copy(Path(sys.executable).with_name("uv"), user.write(".local/bin/.keep", "").parent)
     user.env["PATH"] = f"{user.home}/.local/bin:{user.env['PATH']}"
     user.write(".config/uv/uv.toml", f'index-url = "{registry.url.replace("//", "//me:t0ken-of-mine@")}/simple"\n')
-    user.write("project/pyproject.toml", '[project]\nname = "sample"\nversion = "1"\ndependencies = ["pytest"]\n')
+    project = '[project]\nname = "sample"\nversion = "1"\ndependencies = ["pytest"]\n'
+    user.write("project/pyproject.toml", f"{project}[tool.uv]\nenvironments = [\"sys_platform == 'linux'\"]\n")
     test = "import subprocess\ndef test_git(tmp_path):\n    subprocess.run(['git', 'init'], cwd=tmp_path, check=True)\n"
     user.write("project/test_sample.py", test)
     assert "1 passed" in works(user, "uv sync && uv run pytest && ! grep -r t0ken ~/.config/uv/*", SEALED)

@@ -39,8 +39,8 @@ class Bare:
         worker = a_worker(State.STARTING, run_id).model_copy(
             update={"launch": launch, "conversation": Conversation(id=run_id)}
         )
-        save_environment(home, run_id, user.env)
-        self.plan = prepare(worker, home, user.home).plan
+        save_environment(home, run_id, user.env, {})
+        self.plan = prepare(worker, home, user.home, has_namespaces=True).plan
         furnish(self.plan)
         self.driver = importlib.import_module(f"fleet.drivers.{self.plan['driver']}.protocol").Protocol(self.plan, self)
         self.events = []

@@ -70,7 +70,7 @@ def boot(suite, scratch):
     run(*pip, "download", *target, "-d", given / "wheels", *given.glob("*.whl"))
     run("mke2fs", "-q", "-t", "ext4", "-d", given, scratch / "in.img", "128M")
     run(
-        *("qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "max", "-m", "2048", "-nic", "none"),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "2048", "-nic", "none"),
         *("-display", "none", "-monitor", "none", "-kernel", base / "vmlinuz", "-initrd", base / "initrd.img"),
         *("-append", "root=/dev/vda rw console=ttyS0 quiet"),
         *("-drive", f"file={base}/disk.img,format=raw,if=virtio,snapshot=on"),
