@@ -28,6 +28,8 @@ class LaunchProfile(_Data):
     mode: Literal["persistent", "one-shot"] = "persistent"
     args: list[str] = []
     needs_permission_profile: str | None = None
+    # Whether the worker gets our tools. Without them, only its final replies are relayed.
+    fleet_tools: bool = True
     # Commands of Agent Intercom Orchestrator. A configured profile that names one gets this profile instead.
     adapters: list[str] = []
     # Read by the harness's driver alone.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fleet.errors import FleetError
-from fleet.paths import Home, build_stamp, delete_tree, tail
+from fleet.paths import Home, build_stamp, delete_tree, start_ticks, tail
 from fleet.systemd.locate import Seat, is_own_folder, locate
 from fleet.wire import Json, encode
 
@@ -29,8 +29,18 @@ class _Broken(Exception):
 
 
 class Client:
-    def __init__(self, env: Mapping[str, str], on_note: Callable[[Json], None], manager: str | None = None) -> None:
-        self.env = env
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        on_note: Callable[[Json], None],
+        manager: str | None = None,
+        gateway: str | None = None,
+    ) -> None:
+        """`gateway` is the worker socket, for a client inside a worker."""
+        self.env, self.gateway = env, gateway
+        self.as_tool = False
+        self._connection: socket.socket | None = None
+        self._hung_up = False
         self.home = Home.from_environment(env)
         self.manager = manager or env.get("AGENT_FLEET_MANAGER") or None
         self.on_note = on_note
@@ -51,29 +61,49 @@ class Client:
             "id": os.urandom(6).hex(),
             "sentAt": time.time(),
             "build": build_stamp(),
-            "manager": self.manager,
-            "ancestors": [] if self.manager else _ancestors(),
             "cwd": self.cwd,
-            "env": dict(self.env),
-            "watched": self.watched,
+            "asTool": self.as_tool,
         }
+        if not self.gateway:
+            request |= {
+                "manager": self.manager,
+                "ancestors": _ancestors(),
+                "env": dict(self.env),
+                "watched": self.watched,
+            }
+            if self.seat.private and command in ("list", "adopt", "overview"):
+                request["processes"] = {pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()}
         failures = 0
         while failures < _ATTEMPTS:
             failures += 1
             accepted_at = None
             try:
                 with self._connect() as connection, connection.makefile("rb") as answers:
+                    self._connection = connection
+                    if self._hung_up:
+                        raise ConnectionAbortedError
                     self._send(connection, answers, request)
                     accepted_at = time.monotonic()
                     return self._read_result(connection, answers)
             except _Broken:
                 self._set_up(replace=True)
             except ConnectionError:
+                if self._hung_up:
+                    raise FleetError("interrupted", "the call was cancelled, or made again") from None
                 if accepted_at and time.monotonic() - accepted_at > _HEALTHY_SECONDS:
                     failures = 0
+                elif self.gateway:
+                    time.sleep(_HEALTHY_SECONDS * failures)
                 elif failures > 1:
                     self._set_up(replace=True)
         raise self._daemon_error("the daemon keeps failing")
+
+    def hang_up(self) -> None:
+        """From another thread. The daemon undoes what was tied to the call."""
+        self._hung_up = True
+        with contextlib.suppress(OSError):
+            if self._connection:
+                self._connection.shutdown(socket.SHUT_RDWR)
 
     @property
     def cwd(self) -> str | None:
@@ -114,6 +144,10 @@ class Client:
         delete_tree(self.seat.runtime / self.home.name)
 
     def _connect(self) -> socket.socket:
+        if self.gateway:
+            if connection := _try_to_connect(self.gateway):
+                return connection
+            raise ConnectionRefusedError
         path = str(self.home.owner_socket(self.seat.runtime))
         if self.seat.private:
             _claim_folder(self.seat)
@@ -127,7 +161,8 @@ class Client:
     def _send(self, connection: socket.socket, answers: BinaryIO, request: Json) -> None:
         connection.settimeout(_ACCEPT_SECONDS)
         try:
-            connection.sendall(encode(request))
+            with contextlib.suppress(BrokenPipeError):  # It may have said why it won't read on.
+                connection.sendall(encode(request))
             answer = _read(answers)
         except TimeoutError:
             raise self._daemon_error(f"the daemon did not answer in {_ACCEPT_SECONDS} s") from None

@@ -33,6 +33,16 @@ def account_home() -> Path:
         return Path("/nonexistent")
 
 
+def start_ticks(pid: int) -> int | None:
+    """With its PID, this tells a process from every other. None if it has ended."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat:
+            fields = stat.read().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == b"Z" else int(fields[19])
+
+
 def user_home(env: Mapping[str, str]) -> Path:
     return Path(env.get("HOME") or account_home()).resolve()
 

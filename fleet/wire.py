@@ -17,6 +17,13 @@ Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
 
+# Of our MCP server, in a harness's settings.
+SERVER_NAME = "fleet"
+# The caller who is no agent.
+OPERATOR = "operator"
+# From the narrowest to the widest.
+SCOPES = ("worker", "project_controller", "cluster_controller")
+
 Why = Literal["asked", "crash", "start", "auth", "sandbox", "memory"]
 Cause = Literal["auth", "rate_limit", "billing", "model", "context", "server", "crash", "empty", "other"]
 
@@ -33,8 +40,10 @@ class Proof(TypedDict):
     paths: list[str]
     # Whether the harness may start only if it holds.
     required: bool
-    # For "hidden": the device and inode that each path has outside.
+    # The device and inode that each path has outside, as far as they matter.
     identities: NotRequired[list[list[int]]]
+    # The hidden folders in which the paths are all that may be shown.
+    covers: NotRequired[list[str]]
 
 
 class Finding(TypedDict):
@@ -117,6 +126,8 @@ class Plan(TypedDict):
     instructions: str
     instructionsChanged: bool
     sessionId: str | None
+    # The MCP server that has our tools, as a command.
+    toolServer: list[str] | None
     options: Json
 
 

@@ -48,6 +48,7 @@ profiles:
   claude-minimal:
     adapters: [ccim]
     description: As claude-safe, with the shell, file and skill tools alone.
+    fleetTools: false
     args: [--strict-mcp-config, "--tools=Bash,Edit,Read,Skill,Write"]
   claude-trusted:
     description: As claude-safe, with your MCP servers and the repository's. Needs the trusted permission profile.

@@ -36,7 +36,8 @@ profiles:
           shell_snapshot: false
   codex-minimal:
     adapters: [coim]
-    description: As codex-safe, without subagents or web search.
+    description: As codex-safe, without subagents, web search or our tools.
+    fleetTools: false
     options:
       config:
         <<: *unattended

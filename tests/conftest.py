@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from fleet import catalog
 from tests.support.model import ScriptedModel
+from tests.support.steps import use_tiny
 from tests.support.user import User
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -45,3 +46,10 @@ def harness(request):
 @pytest.fixture
 def traits(harness):
     return HARNESSES[harness]
+
+
+@pytest.fixture
+def tiny(user):
+    """The user, with an agent that needs no model and starts at once."""
+    use_tiny(user)
+    return user

@@ -8,10 +8,8 @@ import textwrap
 import fleet
 from fleet.cli.parser import COMMON_FLAGS, PROGRAM, metavar
 from fleet.commands import public_commands
-from fleet.commands.registry import REQUIRED, Command, Parameter
+from fleet.commands.registry import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
-
-_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 
 
 def text(command: Command | None) -> str:
@@ -24,10 +22,23 @@ def text(command: Command | None) -> str:
         [
             f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
             fleet.__doc__ or "",
-            _columns({name: command.summary for name, command in public_commands().items() if " " not in name}),
+            _columns(_first_words()),
             f'Start with: {PROGRAM} run "fix the failing test"\nMore:       {PROGRAM} COMMAND --help',
         ]
     )
+
+
+def of_family(family: str) -> str:
+    members = {name: each.summary for name, each in public_commands().items() if name.startswith(f"{family} ")}
+    return f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]\n\n{_columns(members)}"
+
+
+def _first_words() -> dict[str, str]:
+    members: dict[str, list[str]] = {}
+    for first, _, rest in (name.partition(" ") for name in public_commands()):
+        members.setdefault(first, []).append(rest)
+    commands = public_commands()
+    return {name: commands[name].summary if name in commands else " | ".join(rest) for name, rest in members.items()}
 
 
 def as_json(command: Command | None) -> Json:
@@ -38,14 +49,24 @@ def as_json(command: Command | None) -> Json:
             "name": parameter.key,
             "flag": None if parameter.positional else parameter.flag,
             "fileFlag": f"{parameter.flag}-file" if parameter.arg.from_file else None,
-            "type": _JSON_TYPES[parameter.kind],
+            "type": JSON_TYPES[parameter.kind],
             "required": parameter.default is REQUIRED,
             "default": None if parameter.default is REQUIRED else parameter.default,
             "description": parameter.arg.help,
+            "forPeople": parameter.arg.for_people,
         }
         for parameter in command.parameters()
     ]
-    return {"name": command.name, "description": command.description, "arguments": described}
+    return {
+        "name": command.name,
+        "family": command.family,
+        "description": command.description,
+        "arguments": described,
+        "result": command.gives,
+        "served": command.served,
+        "readOnly": command.reads,
+        "destructive": command.destroys,
+    }
 
 
 def usage(command: Command) -> str:
@@ -58,7 +79,10 @@ def arguments(command: Command) -> dict[str, str]:
     rows = {}
     for parameter in command.parameters():
         has_default = parameter.default not in (REQUIRED, None, False)
-        rows[_form(parameter)] = parameter.arg.help + (f" Default: {parameter.default}." if has_default else "")
+        repeats = " May be repeated." if parameter.kind is list and not parameter.positional else ""
+        rows[_form(parameter)] = (
+            parameter.arg.help + repeats + (f" Default: {parameter.default}." if has_default else "")
+        )
         if parameter.arg.from_file:
             rows[f"{parameter.flag}-file FILE"] = f"Read the {parameter.name} from a file; - is standard input."
     return rows

@@ -16,20 +16,20 @@ from fleet.errors import FleetError
 from fleet.wire import Json
 
 # These print a reply, which a pipe gets exactly as the worker gave it.
-_REPLYING = ("run", "ask", "wait")
+_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read")
 
 
-def main() -> NoReturn:
+def main(gateway: str | None = None) -> NoReturn:
     try:
-        status = _Output(sys.argv[1:]).run()
+        status = _Output(sys.argv[1:], gateway).run()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
     os._exit(status)  # All is flushed, and taking the interpreter down in order costs several milliseconds.
 
 
 class _Output:
-    def __init__(self, argv: list[str]) -> None:
-        self._argv = argv
+    def __init__(self, argv: list[str], gateway: str | None) -> None:
+        self._argv, self._gateway = argv, gateway
         self._json = "--json" in parser.split(argv)[0]
         self._command = ""
 
@@ -51,19 +51,30 @@ class _Output:
         if invocation.wants_help:
             from fleet.cli import help
 
-            command = invocation.command
-            self._print(json.dumps(help.as_json(command)) if self._json else help.text(command))
+            command, family = invocation.command, invocation.family
+            self._print(
+                json.dumps(help.as_json(command))
+                if self._json
+                else help.of_family(family)
+                if family
+                else help.text(command)
+            )
         elif invocation.command is None:
             self._print(json.dumps({"version": __version__}) if self._json else f"agent-fleet {__version__}")
         else:
             self._command = invocation.command.name
-            client = Client(os.environ, self._on_note, invocation.manager)
+            self._json |= self._command == "call"
+            client = Client(os.environ, self._on_note, invocation.manager, self._gateway)
             client.watched = sys.stderr.isatty()
             if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
                 if invocation.command.where != "daemon":  # The others send theirs as notes, when they arise.
                     for warning in result.get("warnings", []):
                         self._on_note({"warning": warning})
                 self._print(json.dumps(result) if self._json else render.result(self._command, result))
+                if not self._json and (notice := result.get("notice")):
+                    _tell(notice)
+                if not self._json and result.get("unread") and self._command != "greeting":
+                    _tell(f"{result['unread']} unread: agent_fleet inbox")
 
     def _on_note(self, note: Json) -> None:
         if "warning" in note:

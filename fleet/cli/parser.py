@@ -27,6 +27,8 @@ class Invocation(NamedTuple):
     manager: str | None = None
     wants_help: bool = False
     wants_version: bool = False
+    # A family that is no command by itself.
+    family: str | None = None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,6 +44,11 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
 
 def parse(argv: list[str]) -> Invocation:
     words, literal = split(argv)
+    if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
+        words = ["mcp", "stdio", f"--family={words[0]}", *words[3:]]
+    names = [word for word in words if word not in ("help", "--help", "-h", "--json")]
+    if len(names) == 1 and names[0] not in COMMANDS and any(name.startswith(f"{names[0]} ") for name in COMMANDS):
+        return Invocation(None, {}, wants_help=True, family=names[0])
     command = _take_command(words)
     if "--help" in words or "-h" in words or (command is None and "--version" not in words):
         return Invocation(command, {}, wants_help=True)

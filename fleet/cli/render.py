@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -28,7 +29,7 @@ def harmless(text: str) -> str:
 
 
 def result(command: str, document: Json) -> str:
-    return _RENDERERS[command](document)
+    return _RENDERERS.get(command, json.dumps)(document)
 
 
 def entry(item: Json) -> str:
@@ -40,7 +41,7 @@ def entry(item: Json) -> str:
 
 def progress(item: Json, width: int) -> str | None:
     """One line on what a worker is doing. The reply and any error are printed at the end instead."""
-    if item["kind"] in ("tool", "notice", "check", "blocked") or item["label"] in ("started", "resumed"):
+    if item["kind"] in ("tool", "notice", "check", "blocked", "question") or item["label"] in ("started", "resumed"):
         return one_line(entry(item), width)
     return None
 
@@ -63,14 +64,49 @@ def _spawned(document: Json) -> str:
 
 
 def _sent(document: Json) -> str:
-    return f"accepted for {document['worker']['id']}"
+    if document["duplicate"]:
+        return f"{document['worker']['id']} already has this as its task"
+    return f"accepted for {document['worker']['id'] if 'worker' in document else 'your manager'}"
+
+
+def _broadcast(document: Json) -> str:
+    sent = f"accepted for {', '.join(document['sent'])}" if document["sent"] else "sent to nobody"
+    return "\n".join([sent, *(each["reason"] for each in document["skipped"])])
+
+
+def _inbox(document: Json) -> str:
+    letters = (f"{each['kind']} from {each['from']} ({each['id']}):\n{each['text']}" for each in document["messages"])
+    return "\n\n".join(letters) or "nothing new"
+
+
+def _team(document: Json) -> str:
+    heading = f"You are {document['self']}." + (f" Your manager is {document['manager']}." * bool(document["manager"]))
+    return f"{heading}\n\n{_listing('team', 'id', 'state', 'role', 'harness', 'statusLine')(document)}"
+
+
+def _question(worker_id: str, question: Json) -> str:
+    numbered = [f"  {number}. {choice}" for number, choice in enumerate(question["choices"], 1)]
+    how = f"choices answer {worker_id} NUMBER" if numbered else f"intercom reply --to {worker_id} TEXT"
+    return "\n".join([f"{worker_id} asks: {question['text']}", *numbered, f"Answer with: agent_fleet {how}"])
+
+
+def _set_up(document: Json) -> str:
+    blocks = [
+        f"{each['action']} {each['path']}\n{textwrap.indent(each['text'], '    ')}" for each in document["changes"]
+    ]
+    closing = "Done. Restart the harness." if document["executed"] else "Nothing is changed yet: add --execute."
+    return "\n".join([*blocks, closing]) if blocks else "nothing to change"
 
 
 def _waited(document: Json) -> str:
     workers = document["workers"]
-    if len(workers) == 1 and workers[0]["reply"]:
+    if len(workers) == 1 and workers[0]["reply"] and not workers[0]["question"]:
         return _reply(workers[0])
-    return "\n\n".join(f"{w['id']}: {w['state']}\n{w['reply'] or _activity(w)}".rstrip() for w in workers)
+    blocks = [
+        f"{w['id']}: {w['state']}\n{w['reply'] or ('' if w['question'] else _activity(w))}".rstrip() for w in workers
+    ]
+    asked = [_question(worker["id"], worker["question"]) for worker in workers if worker["question"]]
+    return "\n\n".join([*blocks, *asked]) or "none of your workers is busy, or has news"
 
 
 def _interrupted(document: Json) -> str:
@@ -80,11 +116,18 @@ def _interrupted(document: Json) -> str:
 
 def _listed(document: Json) -> str:
     rows = [
-        [w["id"], w["state"], w["harness"], _permission(w), _age(w), w["cwd"], one_line(_activity(w), 60)]
+        [w["id"], _standing(w), w["harness"], _permission(w), _age(w), w["cwd"], one_line(_activity(w), 60)]
+        if "cwd" in w
+        else [w["id"], w["state"], w["harness"], "", "", "", w["statusLine"] or ""]
         for w in document["workers"]
     ]
     heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
     return _table([heading, *rows]) if rows else "no workers"
+
+
+def _standing(worker: Json) -> str:
+    marks = ["orphaned"] * worker.get("orphaned", False) + [f"{worker['unread']} unread"] * bool(worker["unread"])
+    return ", ".join([worker["state"], *marks])
 
 
 def _status(document: Json) -> str:
@@ -94,6 +137,8 @@ def _status(document: Json) -> str:
     fields = {
         "why": [worker["reason"]["message"]] if worker["reason"] else [],
         "fix": [worker["reason"]["hint"]] if worker["reason"] and worker["reason"]["hint"] else [],
+        "says": [worker["statusLine"] or ""],
+        "question": [_question(worker["id"], worker["question"])] if worker["question"] else [],
         "running": [_tool(worker["currentTool"], 100)] if worker["currentTool"] else [],
         "last message": [last["state"] + (f": {last['reason']['message']}" if last["reason"] else "")] if last else [],
         "queued": [f"from {m['sender']}: {one_line(m['text'], 80)}" for m in worker["queue"]],
@@ -108,6 +153,7 @@ def _status(document: Json) -> str:
         "artifacts": [worker["artifactFolder"]],
         "cache": [worker["cacheFolder"] or ""],
         "manager": [worker["manager"]],
+        "scope": [worker["scope"]] if worker["scope"] != "worker" else [],
         "unit": [worker["unit"]],
         "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
         "processes": [
@@ -249,6 +295,10 @@ def _permission(worker: Json) -> str:
 
 
 def _activity(worker: Json) -> str:
+    if worker["question"]:
+        return f"asks: {worker['question']['text']}"
+    if worker["statusLine"] and not worker["reason"]:
+        return str(worker["statusLine"])
     if worker["currentTool"]:
         return _tool(worker["currentTool"], 40)
     reason = worker["reason"] or (worker["lastMessage"] or {}).get("reason")
@@ -282,7 +332,22 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "spawn": _spawned,
     "send": _sent,
     "ask": _reply,
+    "broadcast": _broadcast,
     "wait": _waited,
+    "inbox": _inbox,
+    "inbox read": lambda document: document["text"],
+    "adopt": lambda document: _listed(document) if document["workers"] else "no orphans in this repository",
+    "greeting": lambda document: document["text"],
+    "intercom send": _sent,
+    "intercom ask": _reply,
+    "intercom reply": lambda document: f"answered {document['to']}",
+    "intercom team": _team,
+    "intercom list": lambda document: "\n".join(document["targets"]),
+    "intercom status": lambda document: document["status"],
+    "choices present": lambda document: document["choice"],
+    "choices list": lambda document: "\n\n".join(_question(q["worker"], q) for q in document["questions"]) or "none",
+    "choices answer": lambda document: f"answered {document['to']}: {document['choice']}",
+    "setup": _set_up,
     "interrupt": _interrupted,
     "list": _listed,
     "status": _status,
@@ -294,7 +359,7 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "permissions": _permissions,
     "permissions show": _unit_properties,
     "permissions verify": _verdicts,
-    "permissions check": lambda document: "allowed" if document["allowed"] else f"refused\n{document['message']}",
+    "permissions check": lambda document: "allowed" if document["allowed"] else f"refused\n{document['refusal']}",
     "capabilities": _capabilities,
     "models": _listing("models", "harness", "model", "efforts"),
     "variants": _listing("variants", "harness", "model", "efforts"),

@@ -9,15 +9,25 @@ from fleet.commands.registry import Arg, Place, command
 from fleet.wire import Json
 
 
-@command("route", where="either")
+@command(
+    "route",
+    where="either",
+    gives="role harness profile model effort permissionProfile network cwd resumed candidates unchecked warnings",
+    scope="controller",
+    served="default",
+    reads=True,
+)
 def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **options: Unpack[spawning.Options]) -> Json:
-    """Show what spawn would choose, and why. It starts nothing, and needs no systemd."""
+    """Show what spawn would choose, and why, from the same arguments.
+
+    It starts nothing, and needs no systemd.
+    """
     from fleet.store.database import peek_at_worker
     from fleet.workers.launch import plan_launch
 
     wishes, worker_id = spawning.wishes(options), options.get("id")
     earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
-    launch, chosen, _, resumed, warnings = plan_launch(
+    launch, chosen, _, _, resumed, warnings = plan_launch(
         wishes, worker_id, earlier, options.get("fresh", False), place.cwd, place.env, place.home, only_asking=True
     )
     candidates = [
@@ -50,7 +60,7 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
     }
 
 
-@command("profiles", where="either")
+@command("profiles", where="either", gives="profiles", scope="controller", reads=True)
 def profiles(place: Place, *, harness: Annotated[str | None, Arg("Only this harness's.", "NAME")] = None) -> Json:
     """List the launch profiles: the ways to start each harness."""
     from fleet.routing import settings
@@ -74,7 +84,7 @@ def profiles(place: Place, *, harness: Annotated[str | None, Arg("Only this harn
     return {"profiles": listed}
 
 
-@command("capabilities", where="either")
+@command("capabilities", where="either", gives="harnesses sandboxes", reads=True)
 def capabilities(place: Place) -> Json:
     """List the harnesses and what each can do, and what each sandbox was last proved to hold."""
     from fleet.routing import settings

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from fleet.commands.registry import OPERATOR, Arg, Call
+from fleet.commands.registry import Arg, Call
 from fleet.errors import FleetError
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 MAX_TEXT_BYTES = 16 * 2**20
 
 WorkerId = Annotated[str, Arg("The worker's id.")]
-Timeout = Annotated[float | None, Arg("Give up after this many seconds, with exit status 124.", "SECONDS")]
+Timeout = Annotated[float | None, Arg("Give up after this many seconds.", "SECONDS")]
 
 Result = TypeVar("Result")
 
@@ -44,5 +44,25 @@ async def within(call: Call, timeout: float | None, work: Awaitable[Result], lat
         raise late() from None
 
 
-def is_callers(call: Call, worker: Worker) -> bool:
-    return call.caller in (OPERATOR, worker.manager)
+def find_own(call: Call, worker_id: str, verb: str) -> Worker:
+    from fleet.workers.authority import check_manages
+
+    worker = find_visible(call, worker_id)
+    check_manages(call.fleet.ledger.store, call.caller, worker, verb)
+    return worker
+
+
+def find_visible(call: Call, worker_id: str) -> Worker:
+    """Outside a sandbox, any. Inside, only the caller's own workers, and itself."""
+    if (me := call.caller.worker) is None:
+        return call.fleet.ledger.find(worker_id)
+    worker = call.fleet.ledger.store.worker(worker_id)
+    if worker is None or not (worker.id == me.id or call.manages(worker)):
+        raise FleetError("not_yours", f"you manage no worker {worker_id[:80]!r}", "see `agent_fleet intercom team`")
+    return worker
+
+
+def as_worker(call: Call) -> Worker:
+    if call.caller.worker is None:
+        raise FleetError("usage", "only a worker can do this", "run it from inside one")
+    return call.fleet.ledger.current(call.caller.worker)

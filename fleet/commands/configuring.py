@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Key = Annotated[str, Arg("A key, with dots between its parts: routing.preference.")]
 
 
-@command("config", where="here")
+@command("config", where="here", gives="path settings warnings", reads=True)
 def show(place: Place) -> Json:
     """Show the effective settings, and where each came from."""
     known = _load(place)
@@ -35,7 +35,7 @@ def show(place: Place) -> Json:
     return {"path": str(known.file.path), "settings": rows, "warnings": _warnings(known)}
 
 
-@command("config get", where="here")
+@command("config get", where="here", gives="key value", served="people", reads=True)
 def get(place: Place, key: Key) -> Json:
     """Print one effective setting."""
     value: Any = _effective(_load(place))
@@ -46,7 +46,7 @@ def get(place: Place, key: Key) -> Json:
     return {"key": key, "value": value}
 
 
-@command("config set", where="here")
+@command("config set", where="here", gives="path warnings", served="people")
 def set_key(
     place: Place, key: Key, value: Annotated[str, Arg("Read as YAML: 5, true, opus, [codex, claude].")]
 ) -> Json:
@@ -74,7 +74,7 @@ def set_key(
     return _edit(place, change)
 
 
-@command("config unset", where="here")
+@command("config unset", where="here", gives="path warnings", served="people")
 def unset(place: Place, key: Key) -> Json:
     """Take one setting out of the file, so that its default holds."""
 
@@ -90,7 +90,7 @@ def unset(place: Place, key: Key) -> Json:
     return _edit(place, change)
 
 
-@command("config path", where="here")
+@command("config path", where="here", gives="path exists", reads=True)
 def path(place: Place) -> Json:
     """Print the path of the config file in use, which need not exist."""
     from fleet.config.file import find
@@ -99,7 +99,7 @@ def path(place: Place) -> Json:
     return {"path": str(file.path), "exists": file.path.exists()}
 
 
-@command("config validate", where="here")
+@command("config validate", where="here", gives="path valid warnings", reads=True)
 def validate(place: Place) -> Json:
     """Check the config file and your harness and permission files."""
     from fleet import catalog
@@ -112,7 +112,7 @@ def validate(place: Place) -> Json:
     return {"path": str(known.file.path), "valid": True, "warnings": _warnings(known)}
 
 
-@command("config schema", where="here")
+@command("config schema", where="here", served="people", reads=True)
 def schema(place: Place) -> Json:
     """Print the config's JSON Schema."""
     from fleet.config.keys import Config

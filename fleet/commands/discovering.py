@@ -20,7 +20,7 @@ Only = Annotated[str | None, Arg("Ask only this harness.", "NAME")]
 Refresh = Annotated[bool, Arg("Ask again, even if the answer is cached.")]
 
 
-@command("models", where="here")
+@command("models", where="here", gives="models warnings", reads=True)
 def models(client: Client, *, harness: Only = None, refresh: Refresh = False) -> Json:
     """List the models that each installed harness offers, with their efforts.
 
@@ -35,7 +35,7 @@ def models(client: Client, *, harness: Only = None, refresh: Refresh = False) ->
     return {"models": listed, "warnings": warnings}
 
 
-@command("variants", where="here")
+@command("variants", where="here", gives="model variants warnings", reads=True)
 def variants(
     client: Client, model: Annotated[str, Arg("A model, as `models` lists it.")], *, harness: Only = None
 ) -> Json:

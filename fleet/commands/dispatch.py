@@ -2,21 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import TYPE_CHECKING
+
 from fleet.client import Client
 from fleet.commands.registry import Command
 from fleet.errors import FleetError
 from fleet.wire import Json
 
+if TYPE_CHECKING:
+    from fleet.commands.tools import Use
+
+
+def use_tool(client: Client, use: Use) -> Json | FleetError:
+    """Whatever comes of it has the count of unread mail."""
+    client.as_tool = True
+    try:
+        outcome: Json | FleetError = dispatch(use.command, use.arguments, client) or {}
+    except FleetError as error:
+        outcome = error
+    except OSError as error:
+        outcome = FleetError("system", str(error), "check that path, and its permissions")
+    document = outcome.details if isinstance(outcome, FleetError) else outcome
+    if "unread" not in document:
+        document["unread"] = 0
+        with contextlib.suppress(FleetError):
+            document |= (client.home.database.exists() and client.call("unread", {})) or {}
+    return outcome
+
 
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     """`arguments` has camelCase keys. A command that only streams has no result."""
     by_name = {p.name: arguments[p.key] for p in command.parameters() if p.key in arguments}
-    if command.where == "here" or (command.where == "either" and not client.daemon_is_running()):
-        return dict(command.function(client, **by_name))
+    if client.gateway and command.where == "here" and not command.scope:
+        raise FleetError("forbidden", f"a worker may not use `{command.name}`", "ask your manager")
+    if command.where == "here" or (command.where == "either" and not client.gateway and not client.daemon_is_running()):
+        result: Json | None = command.function(client, **by_name)
+        return result
     try:
         return client.call(command.name, arguments)
     except FleetError as error:
-        if not command.fallback or error.code not in ("daemon", "database", "state_in_use"):
+        if client.gateway or not command.fallback or error.code not in ("daemon", "database", "state_in_use"):
             raise
         client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
         return dict(command.fallback(client, **by_name))

@@ -1,75 +1,93 @@
-"""send, ask, wait and interrupt."""
+"""send, ask, broadcast, wait and interrupt."""
 
 from __future__ import annotations
 
-import time
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
-from fleet.commands.common import Timeout, WorkerId, check_text, check_timeout, within
+from fleet.commands.common import Timeout, WorkerId, check_text, check_timeout, find_own, find_visible, within
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
 from fleet.wire import Json
 
 if TYPE_CHECKING:
+    from fleet.store.mail import Letter
     from fleet.store.records import Message, Worker
 
 _INTERRUPT_SECONDS = 30
 
 Text = Annotated[str, Arg("The message.", from_file=True)]
-Steer = Annotated[bool, Arg("Reach a busy worker during its turn, instead of after it.")]
+Steer = Annotated[bool, Arg("Reach a busy worker during its turn.")]
 
 
-@command("send")
+@command("send", gives="worker message duplicate", scope="controller", served="default")
 async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False) -> Json:
-    """Send a worker a message, without waiting for its reply.
+    """Send a worker a message. Its reply goes to your inbox.
 
     The message is stored before this returns. A busy worker gets it after its turn.
     """
-    worker, message = _post(call, id, text, steer)
-    return {"worker": views.worker(call.fleet.ledger.store, worker), "message": views.message(message)}
+    check_text("message", text)
+    return post(call, find_own(call, id, "message"), text, steer=steer)
 
 
-@command("ask")
+@command("ask", gives="worker message reply usage", scope="controller", served="default")
 async def ask(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, timeout: Timeout = None) -> Json:
-    """Send a worker a message, and print its reply to that message."""
+    """Send a worker a message, and wait for its reply.
+
+    After a time-out, asking the same again goes on waiting for that reply.
+    """
+    check_text("message", text)
     check_timeout(timeout)
-    ledger = call.fleet.ledger
-    worker, message = _post(call, id, text, steer)
-
-    def late() -> FleetError:
-        hint = f"the message still stands; get the reply with `agent_fleet wait {worker.id}`"
-        view = views.worker(ledger.store, ledger.current(worker))
-        return FleetError("timeout", f"{worker.id} did not answer in {timeout:g} s", hint, worker=view)
-
-    closed = await within(call, timeout, ledger.until_closed(worker, message.id), late)
-    return views.outcome(ledger.store, ledger.current(worker), closed)
+    worker = find_own(call, id, "message")
+    message = call.fleet.post.to_worker(call.caller, call.id, worker, text, steer=steer, asks=True)
+    return await until_answered(call, worker, message, timeout)
 
 
-@command("wait")
+@command("broadcast", gives="sent skipped", scope="controller", served="default")
+async def broadcast(call: Call, text: Text, *, steer: Steer = False) -> Json:
+    """Send each of your live workers a message.
+
+    One that can't be steered gets it after its turn. For the operator, it is the workers that have no other manager.
+    """
+    check_text("message", text)
+    sent, skipped = [], []
+    for worker in call.fleet.ledger.store.live_workers():
+        if worker.manager_mailbox == call.caller.mailbox:
+            steers = steer and worker.launch.capabilities.steer
+            try:
+                call.fleet.post.to_worker(call.caller, f"{call.id}-{worker.run_id}", worker, text, steer=steers)
+                sent.append(worker.id)
+            except FleetError as error:
+                skipped.append({"id": worker.id, "reason": error.message})
+    return {"sent": sent, "skipped": skipped}
+
+
+@command("wait", gives="workers", scope="controller", served="default", reads=True)
 async def wait(
     call: Call,
-    ids: Annotated[list[str], Arg("The workers' ids.", "ID")],
+    ids: Annotated[list[str] | None, Arg("By default, all of yours that are busy or have news.", "ID")] = None,
     *,
     any: Annotated[bool, Arg("Return as soon as one is done.")] = False,
     timeout: Timeout = None,
 ) -> Json:
-    """Wait until workers are idle or have ended, and print their latest replies.
+    """Wait until workers are done or ask something, and get their latest replies.
 
     It fails if one of them failed, or did not answer its latest message.
     """
     from fleet.store.states import ENDED, State
 
     check_timeout(timeout)
-    ledger, store = call.fleet.ledger, call.fleet.ledger.store
-    workers = list({worker.id: worker for worker in map(ledger.find, ids)}.values())
+    ledger, store, mailbox = call.fleet.ledger, call.fleet.ledger.store, call.caller.mailbox
+    workers = list({w.id: w for w in (find_visible(call, each) for each in ids)}.values()) if ids else _awaited(call)
 
     def is_done(worker: Worker) -> bool:
-        return worker.state in ENDED or (worker.state is State.IDLE and not store.open_messages(worker.run_id))
+        return worker.state in ENDED or ledger.is_at_rest(worker)
 
     def enough_done() -> list[Worker] | None:
-        done = list(filter(is_done, map(ledger.current, workers)))
-        return done if len(done) == len(workers) or (any and done) else None
+        now = list(map(ledger.current, workers))
+        asking = [worker for worker in now if _new_question(call, worker)]
+        done = [worker for worker in now if is_done(worker) or worker in asking]
+        return done if len(done) == len(workers) or (any and done) or asking else None
 
     def late() -> FleetError:
         now = list(map(ledger.current, workers))
@@ -77,10 +95,12 @@ async def wait(
         shown = [views.worker_with_reply(store, worker) for worker in now]
         return FleetError("timeout", f"still busy after {timeout:g} s: {busy}", "wait again", workers=shown)
 
-    done = await within(call, timeout, ledger.until(workers, enough_done), late)
+    done = await within(call, timeout, ledger.until([worker.id for worker in workers], enough_done), late)
     result = {"workers": [views.worker_with_reply(store, worker) for worker in done]}
-    for worker in done:
-        last = store.last_message(worker.run_id)
+    lasts = [store.last_message(worker.run_id) for worker in done]
+    shown = [*(last.id for last in lasts if last), *(w.question.id for w in done if w.question)]
+    store.mail.mark_read(mailbox, [*shown, *(f"{worker.run_id}-ended" for worker in done)], call.id)
+    for worker, last in zip(done, lasts, strict=True):
         if last and last.reason:
             raise views.failure(f"{worker.id} did not answer", last.reason, result)
         if worker.state in (State.FAILED, State.LOST) and worker.reason:
@@ -88,14 +108,14 @@ async def wait(
     return result
 
 
-@command("interrupt")
+@command("interrupt", gives="worker interrupted", scope="controller", served="default", destroys=True)
 async def interrupt(call: Call, id: WorkerId) -> Json:
     """End a worker's current turn and the commands that it is running.
 
     The worker stays, and goes on to its next queued message.
     """
     ledger = call.fleet.ledger
-    worker = ledger.find(id)
+    worker = find_own(call, id, "interrupt")
     # A request that is repeated after a crash must not hit the next turn.
     target = ledger.store.message_interrupted_by(worker.run_id, call.id)
     if target is None:
@@ -108,16 +128,73 @@ async def interrupt(call: Call, id: WorkerId) -> Json:
         return FleetError("timeout", message, f"stop it: agent_fleet stop {worker.id}")
 
     closed = target and await within(call, _INTERRUPT_SECONDS, ledger.until_closed(worker, target.id), late)
+    call.dismiss(worker, "interrupted")
     view = views.worker(ledger.store, ledger.current(worker))
     return {"worker": view, "interrupted": closed is not None and closed.state == "interrupted"}
 
 
-def _post(call: Call, worker_id: str, text: str, steer: bool) -> tuple[Worker, Message]:
-    from fleet.store.records import Message
+def post(call: Call, worker: Worker, text: str, *, steer: bool) -> Json:
+    echo = call.fleet.post.echo_of_task(call.caller, call.id, worker, text)
+    message = echo or call.fleet.post.to_worker(call.caller, call.id, worker, text, steer=steer)
+    return {"worker": _view(call, worker), "message": views.message(message), "duplicate": echo is not None}
 
-    check_text("message", text)
-    worker = call.fleet.ledger.find(worker_id)
-    message = Message(
-        id=call.id, worker=worker.id, run_id=worker.run_id, sender=call.caller, steer=steer, created_at=time.time()
-    )
-    return worker, call.fleet.ledger.post(worker, message, text)
+
+async def until_answered(call: Call, worker: Worker, message: Message, timeout: float | None) -> Json:
+    ledger, store, post, me = call.fleet.ledger, call.fleet.ledger.store, call.fleet.post, call.caller.worker
+
+    def answered() -> Letter | None:
+        if letter := store.mail.answer_to(message.id):
+            return letter
+        if question := _new_question(call, now := ledger.current(worker)):
+            store.mail.mark_read(call.caller.mailbox, [question.id], call.id)
+            how = (
+                f"choices answer {now.id} CHOICE" if question.kind == "choice" else f"intercom reply --to {now.id} TEXT"
+            )
+            hint = f"answer with `agent_fleet {how}`, then ask the same again"
+            raise FleetError("question", f"{now.id} first asks: {question.text}", hint, worker=_view(call, now))
+        return None
+
+    def late() -> FleetError:
+        otherwise = "end your turn, and the answer will come as a message" if me else f"`agent_fleet wait {worker.id}`"
+        hint = f"the message still stands: ask the same again, or {otherwise}"
+        view = _view(call, ledger.current(worker))
+        return FleetError("timeout", f"{worker.id} did not answer in {timeout:g} s", hint, worker=view)
+
+    if me and post.would_deadlock(me.id, worker.id) and not answered():
+        hint = "end your turn, and you will get that question. Yours stands, and its answer will come as a message"
+        raise FleetError("deadlock", f"{worker.id} is itself waiting for an answer that depends on you", hint)
+    post.blocked[call.id] = (me.id if me else "", worker.id)
+    try:
+        letter = await within(call, timeout, ledger.until([worker.id], answered), late)
+    finally:
+        post.blocked.pop(call.id, None)
+    store.mail.mark_read(call.caller.mailbox, [letter.id], call.id)
+    now, worker = store.message(message.id) or message, ledger.current(worker)
+    result = {"worker": _view(call, worker), "message": views.message(now), "usage": views.usage(now.usage)}
+    if letter.kind == "answer":  # Given with `intercom reply`, before its turn ended.
+        return {**result, "message": {**result["message"], "id": letter.id}, "reply": letter.text}
+    return views.outcome(store, now, result)
+
+
+def _view(call: Call, worker: Worker) -> Json:
+    return views.worker(call.fleet.ledger.store, worker) if call.manages(worker) else views.member(worker)
+
+
+def _new_question(call: Call, worker: Worker) -> Letter | None:
+    letter = worker.question and call.fleet.ledger.store.mail.letter(worker.question.id)
+    return letter if letter and letter.mailbox == call.caller.mailbox and letter.read_by in (None, call.id) else None
+
+
+def _awaited(call: Call) -> list[Worker]:
+    ledger, mailbox = call.fleet.ledger, call.caller.mailbox
+    unread = {
+        letter.id: letter.sender
+        for letter in (*ledger.store.mail.unread(mailbox), *ledger.store.mail.taken_by(call.id))
+    }
+    found = {w.id: w for w in ledger.store.live_workers() if w.manager_mailbox == mailbox and not ledger.is_at_rest(w)}
+    # Only news that waiting would show, or a loop of waits would spin on the rest.
+    for worker in filter(None, map(ledger.store.worker, set(unread.values()))):
+        last = ledger.store.last_message(worker.run_id)
+        if unread.keys() & {last and last.id, worker.question and worker.question.id, f"{worker.run_id}-ended"}:
+            found[worker.id] = worker
+    return list(found.values())

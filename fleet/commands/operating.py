@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands.registry import Arg, Place, command, public_commands
 from fleet.errors import FleetError, unknown
-from fleet.wire import Json
+from fleet.wire import SCOPES, Json
 
 if TYPE_CHECKING:
     from fleet.client import Client
@@ -35,8 +35,10 @@ complete -c agent_fleet -c agent-fleet -a '(_agent_fleet)'""",
 }
 
 
-@command("doctor", where="here")
-def doctor(client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need no root.")] = False) -> Json:
+@command("doctor", where="here", gives="checks fixed rootCommands", reads=True)
+def doctor(
+    client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need no root.", for_people=True)] = False
+) -> Json:
     """Check this machine, by starting each harness and each sandbox for real.
 
     It changes nothing, and calls no model. The exit status is 1 if any check fails.
@@ -65,7 +67,7 @@ def doctor(client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need n
     return result
 
 
-@command("versions", where="here")
+@command("versions", where="here", gives="versions", reads=True)
 def versions(place: Place) -> Json:
     """Show our version and each harness's, how it was installed, and the latest there."""
     from concurrent.futures import ThreadPoolExecutor
@@ -91,12 +93,12 @@ def versions(place: Place) -> Json:
     return {"versions": listed}
 
 
-@command("update", where="here")
+@command("update", where="here", gives="updates executed", reads=True)
 def update(
     place: Place,
     names: Annotated[list[str] | None, Arg("agent-fleet, or harnesses. By default, all.", "NAME")] = None,
     *,
-    execute: Annotated[bool, Arg("Run the commands, instead of only showing them.")] = False,
+    execute: Annotated[bool, Arg("Run the commands, instead of only showing them.", for_people=True)] = False,
 ) -> Json:
     """Show the commands that update agent-fleet and each harness, from where each was installed."""
     found = _installations(place)
@@ -120,7 +122,7 @@ def update(
     return result
 
 
-@command("completion", where="here")
+@command("completion", where="here", gives="script", served="people", reads=True)
 def completion(place: Place, shell: Annotated[str, Arg("bash, zsh or fish.")]) -> Json:
     """Print the script that completes commands, flags and worker ids.
 
@@ -171,6 +173,7 @@ def _values(parameter: str, place: Place) -> list[str]:
         "permission_profile": known.permission_names,
         "role": list(known.config.roles),
         "effort": [effort for harness in known.harnesses.values() for effort in harness.efforts],
+        "scope": list(SCOPES),
         "network": ["open", "allowlist", "none"],
         "subagents": ["auto", "required", "not-required"],
     }

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Profile = Annotated[str, Arg("A permission profile.")]
 
 
-@command("permissions", where="either")
+@command("permissions", where="either", gives="permissions warnings", scope="controller", reads=True)
 def permissions(place: Place) -> Json:
     """List the permission profiles: what a worker may touch."""
     from fleet.routing import settings
@@ -38,7 +38,7 @@ def permissions(place: Place) -> Json:
     return {"permissions": listed, "warnings": warnings}
 
 
-@command("permissions show", where="here")
+@command("permissions show", where="here", gives="permissionProfile properties hosts warnings", reads=True)
 def show(client: Client, profile: Profile, *, cwd: spawning.Cwd = None) -> Json:
     """Print the unit properties that a profile gives a worker in this folder. Its harness adds a few paths."""
     from fleet.catalog import NO_HARNESS
@@ -49,7 +49,7 @@ def show(client: Client, profile: Profile, *, cwd: spawning.Cwd = None) -> Json:
 
     known, home, env = settings.load(client.home.config, client.env), client.home, client.env
     wishes = spawning.wishes({"harness": NO_HARNESS.name, "permission_profile": profile, "cwd": cwd}, is_trial=True)
-    launch, _, granted_env, _, warnings = plan_launch(wishes, None, None, True, client.cwd, env, home)
+    launch, _, _, granted_env, _, warnings = plan_launch(wishes, None, None, True, client.cwd, env, home)
     chosen, properties, hosts = known.permission(profile), {}, []
     if chosen.hardened:
         runtime, needs = Path(f"/run/user/{os.getuid()}"), Needs(env.get("PATH", os.defpath), [], [], [], [])
@@ -73,7 +73,7 @@ def show(client: Client, profile: Profile, *, cwd: spawning.Cwd = None) -> Json:
     return {"permissionProfile": profile, "properties": properties, "hosts": hosts, "warnings": warnings}
 
 
-@command("permissions check", where="either")
+@command("permissions check", where="either", gives="permissionProfile command allowed refusal", reads=True)
 def check(
     place: Place, profile: Profile, command: Annotated[list[str], Arg("The command, after --.", "COMMAND")]
 ) -> Json:
@@ -89,10 +89,10 @@ def check(
     chosen, folder = settings.load(place.home.config, place.env).permission(profile), Path(place.cwd or "/")
     repository = find_repository(folder, user_home(place.env))
     line = refusal(guards(chosen, repository.root if repository else folder, []), command, str(folder))
-    return {"permissionProfile": profile, "command": command, "allowed": line is None, "message": line}
+    return {"permissionProfile": profile, "command": command, "allowed": line is None, "refusal": line}
 
 
-@command("permissions verify", where="here")
+@command("permissions verify", where="here", gives="sandboxes", reads=True)
 def verify(
     client: Client, profile: Annotated[str | None, Arg("A permission profile. By default, each.")] = None
 ) -> Json:

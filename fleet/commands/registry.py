@@ -9,15 +9,12 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from fleet.commands.call import Call as Call
 from fleet.paths import Home
-from fleet.wire import Json
 
-if TYPE_CHECKING:
-    from fleet.workers.supervisor import Supervisor
-
-OPERATOR = "operator"
+JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 REQUIRED = inspect.Parameter.empty
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,6 +27,8 @@ class Arg(NamedTuple):
     metavar: str | None = None
     # Also offer `--NAME-file`.
     from_file: bool = False
+    # Never served to an agent.
+    for_people: bool = False
 
 
 class Parameter(NamedTuple):
@@ -47,26 +46,6 @@ class Parameter(NamedTuple):
     @property
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
-
-
-class Call(NamedTuple):
-    """One request, as the daemon hands it to a command."""
-
-    # Stays the same when a client repeats the request to a restarted daemon.
-    id: str
-    sent_at: float
-    caller: str
-    cwd: str | None
-    env: Mapping[str, str]
-    # Whether a person is there to see progress.
-    watched: bool
-    fleet: Supervisor
-    # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
-    note: Callable[[Json], None]
-
-    @property
-    def home(self) -> Home:
-        return self.fleet.home
 
 
 class Place(Protocol):
@@ -90,10 +69,24 @@ class Command(NamedTuple):
     name: str
     function: Callable[..., Any]
     where: Where
+    # The keys that its result may have.
+    gives: list[str]
+    # To which agents it is a tool: to a manager by default, with --all, to workers alone, or to none.
+    served: Literal["default", "all", "workers", "people"]
+    # The least that a caller in a sandbox must be. With None, no such caller may use it.
+    scope: Literal["worker", "controller"] | None
+    # Whether it changes nothing, and whether it may end or delete something.
+    reads: bool
+    destroys: bool
     # A local stand-in, for when the daemon or its database is broken.
     fallback: Callable[..., Any] | None
     # For our own use: not listed, and no part of the public contract.
     hidden: bool
+
+    @property
+    def family(self) -> str:
+        first = self.name.partition(" ")[0]
+        return first if any(name.startswith(f"{first} ") for name in COMMANDS) else "workers"
 
     @property
     def description(self) -> str:
@@ -129,10 +122,19 @@ COMMANDS: dict[str, Command] = {}
 
 
 def command(
-    name: str, *, where: Where = "daemon", fallback: Callable[..., Any] | None = None, hidden: bool = False
+    name: str,
+    *,
+    where: Where = "daemon",
+    gives: str = "",
+    served: Literal["default", "all", "workers", "people"] = "all",
+    scope: Literal["worker", "controller"] | None = None,
+    reads: bool = False,
+    destroys: bool = False,
+    fallback: Callable[..., Any] | None = None,
+    hidden: bool = False,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(name, function, where, fallback, hidden)
+        COMMANDS[name] = Command(name, function, where, gives.split(), served, scope, reads, destroys, fallback, hidden)
         return function
 
     return register

@@ -25,25 +25,26 @@ Check = Annotated[str | None, Arg("A shell command to run in the sandbox afterwa
 class Options(TypedDict, total=False):
     """Of run, spawn and route."""
 
-    id: Annotated[str | None, Arg("The worker's id. That of an ended worker resumes its conversation.")]
-    role: Annotated[str | None, Arg("advisor, researcher, challenger, reviewer, builder, or your own.", "NAME")]
+    id: Annotated[str | None, Arg("Its name. That of an ended worker resumes its conversation.")]
+    role: Annotated[str | None, Arg("builder, reviewer, advisor, researcher, challenger, or your own.", "NAME")]
     harness: Harness
-    profile: Annotated[str | None, Arg("The launch profile: how the harness is started.", "NAME")]
+    profile: Annotated[str | None, Arg("The launch profile.", "NAME")]
     permission_profile: Permission
-    model: Annotated[str | None, Arg("The model. By default, the one that the harness is set to.")]
-    effort: Annotated[str | None, Arg("The reasoning effort, such as low, medium or high.")]
-    subagents: Annotated[str | None, Arg("Whether it must have subagents: auto, required or not-required.", "NEED")]
+    model: Annotated[str | None, Arg("By default, the harness's own.")]
+    effort: Annotated[str | None, Arg("Such as low, medium or high.")]
+    subagents: Annotated[str | None, Arg("auto, required or not-required.", "NEED")]
     instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
     cwd: Cwd
-    fresh: Annotated[bool, Arg("Start a new conversation with default settings, even if the id had one.")]
-    read: Annotated[list[str] | None, Arg("Also let it read this path. May be repeated.", "PATH")]
-    write: Annotated[list[str] | None, Arg("Also let it write this path. May be repeated.", "PATH")]
-    env: Annotated[list[str] | None, Arg("Give it this variable: yours, or a value. May be repeated.", "NAME[=VALUE]")]
-    network: Annotated[str | None, Arg("open, allowlist or none. By default, the permission profile's.", "MODE")]
-    allow_host: Annotated[list[str] | None, Arg("Add to the network's allowlist. May be repeated.", "HOST[:PORT]")]
+    fresh: Annotated[bool, Arg("Start anew, even if the id had a conversation.")]
+    scope: Annotated[str | None, Arg("worker; or project_controller or cluster_controller, which may spawn.")]
+    read: Annotated[list[str] | None, Arg("More paths to read.", "PATH")]
+    write: Annotated[list[str] | None, Arg("More paths to write.", "PATH")]
+    env: Annotated[list[str] | None, Arg("Variables to give it: NAME for yours, or NAME=VALUE.", "NAME[=VALUE]")]
+    network: Annotated[str | None, Arg("open, allowlist or none.", "MODE")]
+    allow_host: Annotated[list[str] | None, Arg("More hosts for an allowlist.", "HOST[:PORT]")]
 
 
-@command("run")
+@command("run", gives="worker message reply usage resumed warnings check", scope="controller")
 async def run(
     call: Call,
     task: Annotated[str, TASK],
@@ -91,20 +92,22 @@ async def run(
                     progress.cancel()
                 ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=why))
                 worker = await ledger.until_ended(worker)
+                ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
         except FleetError as error:
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
     for warning in worker.warnings:  # The client drops those that it has shown.
         call.note({"warning": warning})
-    result = {**views.outcome(ledger.store, worker, answer), "resumed": worker.resumed, "warnings": worker.warnings}
+    result = views.outcome(ledger.store, answer, {"worker": views.worker(ledger.store, worker)})
+    result |= {"resumed": worker.resumed, "warnings": worker.warnings}
     return _with_check(call, result, checked) if checked else result
 
 
-@command("spawn")
+@command("spawn", gives="worker resumed taskDelivered warnings", scope="controller", served="default")
 async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options: Unpack[Options]) -> Json:
-    """Start a worker, and return once its harness is ready.
+    """Start a worker and give it its task. Don't send the task again.
 
-    The task is then delivered. Without one, the worker idles. Spawning the id of an ended worker resumes
+    It returns once the harness is ready. Without a task, the worker idles. Spawning the id of an ended worker resumes
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
     worker = await until_ready(call, admit(call, task, options, tethered=False))
@@ -129,6 +132,7 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
         needs_subagents=needs[subagents],
         instructions=options.get("instructions"),
         cwd=options.get("cwd"),
+        scope=chosen(options.get("scope")),
         network=chosen(options.get("network")),
         grants=Project.model_construct(
             read=options.get("read") or [],
@@ -160,6 +164,7 @@ async def until_ready(call: Call, worker: Worker) -> Worker:
     if not worker.became_ready:
         worker = await ledger.until_ended(worker)
         assert worker.reason
+        ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
         raise views.failure(f"{worker.id} did not start", worker.reason, {"worker": views.worker(ledger.store, worker)})
     for warning in worker.warnings:
         call.note({"warning": warning})
@@ -177,7 +182,7 @@ async def errand(call: Call, worker: Worker, kind: Literal["check", "describe"],
         id=f"{call.id}-{kind}",
         worker=worker.id,
         run_id=worker.run_id,
-        sender=call.caller,
+        sender=call.caller.name,
         kind=kind,
         created_at=time.time(),
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
-from fleet.commands.common import is_callers, within
-from fleet.commands.registry import OPERATOR, Arg, Call, command
+from fleet.commands.common import find_own, within
+from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError, unknown
-from fleet.wire import Json
+from fleet.wire import OPERATOR, Json
 
 if TYPE_CHECKING:
     from fleet.client import Client
@@ -44,29 +44,36 @@ def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: b
     return {"workers": [{"id": home.worker_of_unit(unit), "unit": unit, "state": "stopped"} for unit in units]}
 
 
-@command("stop", fallback=stop_through_systemd)
+@command("stop", gives="workers", scope="controller", served="default", destroys=True, fallback=stop_through_systemd)
 async def stop(
     call: Call,
     ids: Annotated[list[str] | None, Arg("The workers' ids.", "ID")] = None,
     *,
-    all: Annotated[bool, Arg("Stop all of your live workers. The operator's are everyone's.")] = False,
+    all: Annotated[bool, Arg("All of yours; for the operator, all.")] = False,
 ) -> Json:
-    """Stop workers and all that they started, and check that nothing is left.
+    """Stop workers, and all that they started.
 
-    Safe to repeat. The conversation is kept, and spawning the id again resumes it.
+    It checks that nothing is left, and is safe to repeat. Spawning the id again resumes the conversation.
     """
     from fleet.store.records import Reason
     from fleet.store.states import State
+    from fleet.workers.authority import controllers_of
 
     _check_choice(ids, all)
     ledger = call.fleet.ledger
-    own = (worker for worker in ledger.store.live_workers() if is_callers(call, worker))
-    workers = list({worker.id: worker for worker in (map(ledger.find, ids) if ids else own)}.values())
+    live = ledger.store.live_workers()
+    named = (find_own(call, worker_id, "stop") for worker_id in ids) if ids else filter(call.manages, live)
+    chosen = {worker.id: worker for worker in named}
+    below = [worker for worker in live if any(each.id in chosen for each in controllers_of(ledger.store, worker))]
+    workers = list((chosen | {worker.id: worker for worker in below}).values())
     for worker in workers:
-        ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=f"stopped by {call.caller}"))
+        ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=f"stopped by {call.caller.name}"))
 
     async def all_ended() -> list[Json]:
-        return [views.worker(ledger.store, await ledger.until_ended(worker)) for worker in workers]
+        ended = [await ledger.until_ended(worker) for worker in workers]
+        for worker in ended:
+            call.dismiss(worker, "interrupted", "question", "choice")
+        return [views.worker(ledger.store, worker) for worker in ended]
 
     def late() -> FleetError:
         left = [worker.id for worker in map(ledger.current, workers) if worker.state is State.STOPPING]
@@ -76,7 +83,23 @@ async def stop(
     return {"workers": await within(call, _STOP_SECONDS, all_ended(), late)}
 
 
-@command("shutdown", where="here")
+@command("session-ended", where="here", hidden=True)
+def session_ended(client: Client) -> Json:
+    """A manager's session is ending. With no daemon it has no worker, and none is started to find that out."""
+    return (client.daemon_is_running() and client.call("manager-leaves", {})) or {}
+
+
+@command("manager-leaves", hidden=True)
+async def manager_leaves(call: Call) -> Json:
+    """Stop its workers, if the config says so. The operator's workers are everyone's, and so stay."""
+    from fleet.routing import settings
+
+    if settings.load(call.home.config, call.env).config.cleanup_on_shutdown and not call.caller.is_operator:
+        return await stop(call, all=True)
+    return {}
+
+
+@command("shutdown", where="here", gives="workers wasRunning", served="people", destroys=True)
 def shutdown(client: Client) -> Json:
     """Stop every worker and the daemon, and the private systemd if this fleet has one.
 

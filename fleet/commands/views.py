@@ -10,6 +10,7 @@ from fleet.wire import Json
 
 if TYPE_CHECKING:
     from fleet.store.database import Store
+    from fleet.store.mail import Letter
     from fleet.store.records import Entry, Message, Reason, Usage, Worker
 
 
@@ -20,7 +21,7 @@ def worker(store: Store, record: Worker) -> Json:
     return {
         "id": record.id,
         "runId": record.run_id,
-        "state": record.state,
+        "state": _state(record),
         "role": launch.role,
         "harness": launch.harness,
         "profile": launch.profile,
@@ -32,6 +33,9 @@ def worker(store: Store, record: Worker) -> Json:
         "effort": launch.effort,
         "cwd": launch.cwd,
         "manager": record.manager,
+        "scope": launch.scope,
+        "statusLine": record.status_line or None,
+        "question": question(record) or None,
         "unit": record.unit,
         "intercomTarget": record.id,
         "sessionId": record.conversation.session_id,
@@ -44,6 +48,7 @@ def worker(store: Store, record: Worker) -> Json:
         "currentTool": tool
         and {"name": tool.name, "input": tool.input, "ageSeconds": round(time.time() - tool.started_at, 1)},
         "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.run_id)),
+        "unread": store.mail.count_unread_from(record.id, record.manager_mailbox),
         "lastMessage": last and message(last),
         "usage": usage(record.conversation.usage),
     }
@@ -53,6 +58,21 @@ def worker_with_reply(store: Store, record: Worker) -> Json:
     """`reply` answers the latest message, or is null. It is never an earlier answer."""
     view = worker(store, record)
     return {**view, "reply": view["lastMessage"] and store.reply(view["lastMessage"]["id"])}
+
+
+def member(record: Worker) -> Json:
+    """As much as a teammate may know."""
+    about = {"role": record.launch.role, "harness": record.launch.harness, "statusLine": record.status_line or None}
+    return {"id": record.id, "state": _state(record), **about}
+
+
+def question(record: Worker) -> Json:
+    asked = record.question
+    return {"id": asked.id, "text": asked.text, "choices": asked.options} if asked else {}
+
+
+def letter(record: Letter, text: str) -> Json:
+    return {"id": record.id, "from": record.sender, "kind": record.kind, "at": moment(record.at), "text": text}
 
 
 def message(record: Message) -> Json:
@@ -79,16 +99,11 @@ def entry(record: Entry) -> Json:
     return {"seq": record.seq, "at": moment(record.at), "kind": record.kind, "label": record.label, "text": record.text}
 
 
-def outcome(store: Store, record: Worker, closed: Message) -> Json:
+def outcome(store: Store, closed: Message, result: Json) -> Json:
     """The result of `run` and `ask`. Anything but an answer is an error."""
-    result = {
-        "worker": worker(store, record),
-        "message": message(closed),
-        "reply": store.reply(closed.id),
-        "usage": usage(closed.usage),
-    }
+    result = {**result, "message": message(closed), "reply": store.reply(closed.id), "usage": usage(closed.usage)}
     if closed.reason:
-        raise failure(f"{record.id} did not answer", closed.reason, result)
+        raise failure(f"{closed.worker} did not answer", closed.reason, result)
     return result
 
 
@@ -98,3 +113,7 @@ def failure(what: str, reason: Reason, details: Json) -> FleetError:
 
 def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+
+
+def _state(record: Worker) -> str:
+    return "waiting" if record.question and record.state in ("idle", "working") else record.state

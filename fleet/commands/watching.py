@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
-from fleet.commands.common import WorkerId, is_callers
+from fleet.commands.common import WorkerId, find_visible
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
 from fleet.wire import Json
@@ -20,23 +20,37 @@ _RECENT_SECONDS = 6 * 3600
 _PREVIEW_CHARS = 200
 
 
-@command("list")
-async def list_workers(
-    call: Call, *, all: Annotated[bool, Arg("Show every manager's workers, not only your own.")] = False
-) -> Json:
-    """List the live workers, and those that ended in the last 6 hours."""
+@command("list", gives="workers", scope="controller", served="default", reads=True)
+async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's, not only yours.")] = False) -> Json:
+    """List your workers, and this repository's orphans.
+
+    It shows those that are live, ended in the last 6 hours, or have unread replies.
+    """
+    store, me, listed = call.fleet.ledger.store, call.caller.worker, []
+    for worker in recent_workers(call):
+        is_orphan = not worker.parent and call.manager_is_alive(worker) is False
+        if me and not call.manages(worker):
+            if all and (me.launch.scope == "cluster_controller" or worker.launch.repository == me.launch.repository):
+                listed.append(views.member(worker))
+        elif all or call.manages(worker) or (is_orphan and call.is_in_this_repository(worker)):
+            listed.append({**views.worker(store, worker), "orphaned": is_orphan})
+    return {"workers": listed}
+
+
+def recent_workers(call: Call) -> list[Worker]:
     store = call.fleet.ledger.store
-    workers = sorted(store.workers_since(time.time() - _RECENT_SECONDS), key=lambda worker: worker.started_at)
-    return {"workers": [views.worker(store, worker) for worker in workers if all or is_callers(call, worker)]}
+    recent = {worker.id: worker for worker in store.workers_since(time.time() - _RECENT_SECONDS)}
+    older = filter(None, map(store.worker, store.mail.with_unread("sender") - recent.keys()))
+    return sorted([*recent.values(), *older], key=lambda worker: worker.started_at)
 
 
-@command("status")
+@command("status", gives="worker", scope="controller", served="default", reads=True)
 async def status(call: Call, id: WorkerId) -> Json:
-    """Show what a worker is doing, its queue, its tokens and cost, its sandbox and its processes."""
+    """Show a worker's activity, latest reply, cost, sandbox and processes."""
     from fleet.workers import processes, verdicts
 
     ledger, store = call.fleet.ledger, call.fleet.ledger.store
-    worker = ledger.find(id)
+    worker = find_visible(call, id)
     tree = processes.tree(worker.cgroup) if worker.cgroup and not worker.ended_at else []
     queue = [message for message in store.open_messages(worker.run_id) if message.state == "queued"]
     details = {
@@ -56,19 +70,19 @@ async def status(call: Call, id: WorkerId) -> Json:
     return {"worker": views.worker_with_reply(store, worker) | details}
 
 
-@command("logs")
+@command("logs", gives="id entries", scope="controller", served="default", reads=True)
 async def logs(
     call: Call,
     id: WorkerId,
     *,
     lines: Annotated[int, Arg("How many of the last lines to show.", "N")] = 80,
-    follow: Annotated[bool, Arg("Go on printing until the worker ends.")] = False,
+    follow: Annotated[bool, Arg("Go on printing until the worker ends.", for_people=True)] = False,
 ) -> Json | None:
     """Print a worker's transcript: its messages, tool calls and errors."""
     if lines < 0:
         raise FleetError("usage", f"cannot show {lines} lines", "give --lines a number, 0 or more")
     store = call.fleet.ledger.store
-    worker = call.fleet.ledger.find(id)
+    worker = find_visible(call, id)
     if not follow:
         return {"id": worker.id, "entries": [views.entry(entry) for entry in _last_lines(store, worker, lines)]}
     await relay_entries(call, worker, since=call.sent_at, backlog=lines)
@@ -90,7 +104,7 @@ async def relay_entries(call: Call, worker: Worker, since: float, backlog: int =
             last = entry.seq
         return True if ledger.current(worker).state in ("stopped", "failed", "lost") else None
 
-    await ledger.until([worker], relay)
+    await ledger.until([worker.id], relay)
 
 
 def _last_lines(store: Store, worker: Worker, lines: int, up_to: float = float("inf")) -> list[Entry]:

@@ -13,7 +13,7 @@ from fleet.config import values
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
 WITHOUT_EFFECT = (
-    *("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss", "maxRuntime", "cleanupOnShutdown"),
+    *("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss", "maxRuntime"),
     *("idleTimeoutMinutes", "checkpointWarningMinutes", "checkpointRetryMinutes", "cleanupGraceMinutes"),
     *("cleanupTimerEnabled", "cleanupTimerMinutes", "stoppedWorkerRetentionDays", "dirtyStoppedWorkerRetentionDays"),
     *("orphanRuntimeRetentionMinutes", "pruneStoppedWorkersOnCleanup", "pruneRuntimeCachesOnStop"),
@@ -124,6 +124,11 @@ class Sandbox(Section):
     max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
 
 
+class Controllers(Section):
+    max_depth: Annotated[int, Field(ge=1)] = 2
+    max_workers: Annotated[int, Field(ge=1)] = 8
+
+
 class ModelRule(Section):
     harness: str
     patterns: list[Annotated[str, AfterValidator(_check_pattern)]]
@@ -170,6 +175,7 @@ class Config(Section):
     roles: dict[str, Role] = {}
     permission_profiles: dict[str, Permissions] = {}
     projects: dict[FullPath, Project] = {}
+    controllers: Controllers = Field(default_factory=Controllers)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     limits: FleetLimits = Field(default_factory=FleetLimits)
     routing: Routing = Field(default_factory=Routing)

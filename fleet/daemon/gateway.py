@@ -1,53 +1,93 @@
-"""The workers' socket. A caller is known by its cgroup, never by what it says."""
+"""The workers' socket: for each shim, and for the commands and tools of the agent beside it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import json
-import socket
 import sqlite3
-import struct
 import traceback
+from collections import Counter
 
+from fleet.daemon import requests, toolbox
+from fleet.daemon.peers import in_a_worker_unit
 from fleet.errors import FleetError
 from fleet.store.records import Reason, Worker
 from fleet.store.states import ENDED, State
-from fleet.systemd import cgroups
 from fleet.wire import Json, encode
 from fleet.workers import events, verdicts
 from fleet.workers.supervisor import Supervisor
+
+# For a worker's own commands, which are trusted with nothing.
+_MAX_REQUEST_BYTES = 2**20
+_MAX_CONNECTIONS = 32
+_REQUEST_SECONDS = 10
+_REFUSED = encode({"type": "refused"})
 
 
 class Gateway:
     def __init__(self) -> None:
         # None while the daemon is at fault. Shims are then hung up on, and keep their events for the next one.
         self.fleet: Supervisor | None = None
+        self._connections: Counter[str] = Counter()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # If systemd can't say who this is, hang up: a shim tries again, but it takes a refusal as final.
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError):
-            if self.fleet is None:
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError):
+            if (fleet := self.fleet) is None:
                 return
-            if shim := await _identify_shim(self.fleet, writer.get_extra_info("socket")):
-                await _serve_shim(self.fleet, *shim, reader, writer)
+            peer = in_a_worker_unit(writer.get_extra_info("socket"), fleet.home)
+            if peer is None or (worker := requests.worker_of(fleet, peer.unit)) is None:
+                writer.write(_REFUSED)
+            # The main process was there before any other in its unit, so a reused PID can't be mistaken for it.
+            elif await fleet.main_pid(worker) == peer.pid:
+                await _serve_shim(fleet, worker, peer.cgroup, reader, writer)
+            elif self._connections[peer.unit] >= _MAX_CONNECTIONS:
+                writer.write(encode(FleetError("busy", f"{_MAX_CONNECTIONS} calls are under way", "wait").to_json()))
             else:
-                writer.write(encode({"type": "refused"}))
+                self._connections[peer.unit] += 1
+                try:
+                    await _serve_command(fleet, worker, reader, writer)
+                finally:
+                    self._connections -= Counter([peer.unit])
 
 
-async def _identify_shim(fleet: Supervisor, peer: socket.socket) -> tuple[Worker, str] | None:
-    """The worker and its cgroup, if the peer is the main process of a live run."""
-    pid, _, _ = struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    try:
-        cgroup = cgroups.of_process(pid)
-    except OSError:
-        return None
-    unit = cgroup.rpartition("/")[2]
-    worker = fleet.ledger.store.worker(fleet.home.worker_of_unit(unit))
-    if worker is None or worker.unit != unit or worker.state in ENDED:
-        return None
-    # The main process was there before any other in its unit, so a reused PID can't be mistaken for it.
-    return (worker, cgroup) if await fleet.systemd.main_pid(unit) == pid else None
+async def _serve_command(
+    fleet: Supervisor, worker: Worker, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    def send(message: Json) -> None:
+        if not writer.is_closing():
+            writer.write(encode(message))
+
+    async def answer() -> None:
+        try:
+            with requests.as_fleet_errors(fleet.home):
+                if len(received) > _MAX_REQUEST_BYTES:
+                    hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
+                    raise FleetError("too_large", f"the request is over {_MAX_REQUEST_BYTES:,} bytes", hint)
+                head = requests.parse(lines[0])
+                if is_mcp:
+                    if reply := await toolbox.answer(fleet, worker, head, requests.parse(lines[1])):
+                        send(reply)
+                elif isinstance(head, dict) and "type" in head:
+                    writer.write(_REFUSED)  # Only a shim's messages have one.
+                else:
+                    request = requests.Request.model_validate(head)
+                    send({"accepted": True})
+                    send({"result": await requests.run(fleet, request, worker.unit, send)})
+        except FleetError as error:
+            send(toolbox.refusal(f"{error.message}: {error.hint}") if is_mcp else error.to_json())
+        writer.write(b"\n" * is_mcp)
+
+    received, is_mcp = bytearray(), False
+    async with asyncio.timeout(_REQUEST_SECONDS):
+        while received.count(b"\n") < 1 + is_mcp and len(received) <= _MAX_REQUEST_BYTES:
+            if not (chunk := await reader.read(2**18)):
+                return
+            received += chunk
+            is_mcp = received.startswith(b'{"type":"mcp"')
+    lines = bytes(received).split(b"\n", 2)
+    await (answer() if len(received) > _MAX_REQUEST_BYTES else requests.until_hang_up(answer(), reader))
 
 
 async def _serve_shim(

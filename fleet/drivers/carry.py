@@ -33,6 +33,8 @@ class Carried:
     instructions: str
     # The permission profile's `piTools`.
     tools: list[str]
+    # The command of the MCP server that has our tools, if it gets them.
+    tool_server: list[str] | None
     workspace: Path
     home: Path
     # The user's own folder for this harness, and the caller's whole environment.
@@ -95,7 +97,7 @@ class Carried:
     def share(self, *patterns: str) -> None:
         """Let the worker read the user's files and folders that match."""
         for path in (path for pattern in patterns for path in sorted(self.source.glob(pattern))):
-            if path.exists() and not path.name.startswith("."):
+            if path.exists() and not path.name.startswith((".", "agent-fleet")):  # Ours are for managers.
                 self.links[str(path.relative_to(self.source))] = path.resolve()
                 self.shown.append(path)
 

@@ -30,6 +30,7 @@ class Wishes:
     needs_subagents: bool | None = None
     instructions: str | None = None
     cwd: str | None = None
+    scope: str | None = None
     network: str | None = None
     grants: keys.Project = field(default_factory=keys.Project)
     # It is started only to be asked about itself.

@@ -32,6 +32,7 @@ class Profile:
     args: list[str]
     options: dict[str, Any]
     needs_permission_profile: str | None
+    fleet_tools: bool
     env: dict[str, str] = field(default_factory=dict)
     spawnable: bool = True
     max_runtime: str | float | None = None
@@ -155,7 +156,7 @@ def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
 
 
 def _profile(name: str, harness: Harness, base: LaunchProfile, **changes: Any) -> Profile:
-    fields = base.model_dump(include={"description", "args", "options", "needs_permission_profile"})
+    fields = base.model_dump(include={"description", "args", "options", "needs_permission_profile", "fleet_tools"})
     return Profile(
         name, harness.name, **{"command": harness.command, "one_shot": base.mode == "one-shot", **fields, **changes}
     )

@@ -58,6 +58,12 @@ def packages(home: Path, caller_env: Mapping[str, str], cache: Path) -> Packages
     return found
 
 
+def variable_names() -> list[str]:
+    return [
+        name for manager in shipped("permissions", "shared/packages").values() for name in manager.get("variables", [])
+    ]
+
+
 def cleaned_in_workspace(workspace: Path, repository: Path) -> dict[Path, str]:
     """Each of the project's own settings files that holds a credential, and its text without that."""
     above = [

@@ -37,6 +37,15 @@ def with_namespaces(
     return proofs
 
 
+def only_planned(host: Surroundings, planned: list[Path], pinned: dict[Path, list[int]]) -> Proof:
+    """systemd follows links, and another worker could swap a folder for one just as the unit starts."""
+    covers = [str(path) for path in (*host.hidden, *SCRATCH)]
+    proof = _proof(
+        "it is shown only what was planned", "only_planned", [*pinned, *(p for p in planned if p not in pinned)]
+    )
+    return {**proof, "identities": list(pinned.values()), "covers": covers}
+
+
 def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
     """Landlock only allows, so it can't protect what lies in an allowed folder. Nor does it see socket files."""
     outside = [*host.hidden, *SCRATCH[:2], *host.workspace.parents]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, account_home
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
@@ -107,6 +108,17 @@ def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: li
             holds_hidden = any(each.is_relative_to(target) for each in (*hidden, *secret))
             if not holds_hidden and not any(map(target.is_relative_to, secret)):
                 yield path
+
+
+def pinned_identity(path: Path) -> list[int]:
+    """Of a path that had no link in it when it was checked, and that a worker may have changed since."""
+    handle = os.open(path, os.O_PATH)
+    try:
+        if os.readlink(f"/proc/self/fd/{handle}") != str(path):
+            raise FleetError("bad_path", f"{path} has become a link since it was checked", "spawn the worker again")
+        return [os.fstat(handle).st_dev, os.fstat(handle).st_ino]
+    finally:
+        os.close(handle)
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:

@@ -53,6 +53,17 @@ class Prover:
             if _identity(path) == outside:
                 yield f"{path} is visible"
 
+    def only_planned(self, proof: Proof) -> Iterator[str]:
+        for path, outside in zip(proof["paths"], proof["identities"], strict=False):
+            if _identity(path) != outside:
+                yield f"{path} is not what it was"
+        # The table still lists the host's mounts that are covered.
+        harmless = {found[0] for cover in proof["covers"] if (found := _identity(cover))}
+        for mount, _ in _mounts():
+            is_unplanned = _lies_in(mount, proof["covers"]) and not _lies_in(mount, proof["paths"])
+            if is_unplanned and (found := _identity(mount)) and found[0] not in harmless:
+                yield f"{mount} is shown"
+
     def unlistable(self, proof: Proof) -> Iterator[str]:
         yield from (f"the names in {path} can be listed" for path in proof["paths"] if _opens(path, os.O_RDONLY))
 
@@ -76,7 +87,7 @@ class Prover:
         yield from (f"{path} is not writable" for path in proof["paths"] if not os.access(path, os.W_OK))
 
     def writes_only(self, proof: Proof) -> Iterator[str]:
-        for mount in _writable_mounts():
+        for mount in (point for point, is_writable in _mounts() if is_writable):
             if not _lies_in(mount, [*proof["paths"], *_KERNEL_TREES]) and _is_on_writable_mount(mount):
                 yield f"{mount} is writable"
 
@@ -156,9 +167,8 @@ def _is_on_writable_mount(path: str) -> bool:
         return False
 
 
-def _writable_mounts() -> Iterator[str]:
+def _mounts() -> Iterator[tuple[str, bool]]:
     with open("/proc/self/mountinfo", "rb") as table:
         for line in table:
             point, options = line.split(b" ")[4:6]
-            if options.startswith(b"rw"):
-                yield os.fsdecode(re.sub(rb"\\(\d{3})", lambda octal: bytes([int(octal[1], 8)]), point))
+            yield os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), point)), options[:2] == b"rw"

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.store.mail import Mail
 from fleet.store.records import Entry, Message, Worker
 from fleet.store.states import ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.wire import Finding
@@ -59,6 +60,28 @@ MIGRATIONS = [
         run_id TEXT PRIMARY KEY,
         findings TEXT NOT NULL
     );
+
+    CREATE TABLE letters (
+        id TEXT NOT NULL UNIQUE,
+        mailbox TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        about TEXT,
+        at REAL NOT NULL,
+        text TEXT,
+        read_by TEXT,
+        seq INTEGER PRIMARY KEY AUTOINCREMENT
+    );
+    CREATE INDEX letters_by_mailbox ON letters (mailbox, seq);
+    CREATE INDEX letters_by_sender ON letters (sender, mailbox, read_by);
+    CREATE INDEX letters_by_subject ON letters (about);
+    CREATE INDEX letters_by_reader ON letters (read_by, mailbox, seq);
+
+    CREATE TABLE managers (
+        name TEXT PRIMARY KEY,
+        pid INTEGER NOT NULL,
+        start_ticks INTEGER NOT NULL
+    );
     """,
 ]
 
@@ -95,6 +118,7 @@ class Store:
             raise FleetError("database", message, "upgrade agent-fleet")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
+        self.mail = Mail(self._db)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -110,6 +134,10 @@ class Store:
 
     def worker_of_run(self, run_id: str) -> Worker | None:
         return next(iter(self._workers("run_id = ?", run_id)), None)
+
+    def worker_of_mailbox(self, mailbox: str) -> Worker | None:
+        worker = self.worker(mailbox[1:].partition(" ")[0])
+        return worker if worker and worker.mailbox == mailbox else None
 
     def live_workers(self) -> list[Worker]:
         return self._workers("ended_at IS NULL")
@@ -142,8 +170,14 @@ class Store:
         return self._messages("open AND run_id = ? ORDER BY seq", run_id)
 
     def last_message(self, run_id: str) -> Message | None:
-        latest = "run_id = ? AND json_extract(record, '$.kind') = 'text' ORDER BY seq DESC LIMIT 1"
-        return next(iter(self._messages(latest, run_id)), None)
+        """The latest from above. A teammate's never takes its place."""
+        where = "json_extract(record, '$.kind') = 'text' AND json_extract(record, '$.from_team') IS NOT TRUE"
+        return next(iter(self._messages(f"run_id = ? AND {where} ORDER BY seq DESC LIMIT 1", run_id)), None)
+
+    def last_asked(self, run_id: str, mailbox: str) -> Message | None:
+        """Among the latest few, which is where one that is still awaited will be."""
+        latest = self._messages("run_id = ? ORDER BY seq DESC LIMIT 8", run_id)
+        return next((message for message in latest if message.asked and message.mailbox == mailbox), None)
 
     def message_interrupted_by(self, run_id: str, request_id: str) -> Message | None:
         where = "run_id = ? AND json_extract(record, '$.interrupted_by') = ?"

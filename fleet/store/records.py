@@ -64,10 +64,14 @@ class Launch(BaseModel):
     departs_from_profile: bool = False
     # Whether Landlock alone will do, on a host that has no user namespaces.
     may_fall_back: bool = False
+    scope: str = "worker"
+    # Whether it has our tools and commands.
+    has_tools: bool = False
+    brief: str = ""
 
     @property
     def instructions(self) -> str:
-        return "\n\n".join(filter(None, [self.role_instructions, self.caller_instructions]))
+        return "\n\n".join(filter(None, [self.brief, self.role_instructions, self.caller_instructions]))
 
 
 class Subscription(BaseModel):
@@ -121,6 +125,14 @@ class Hindrance(BaseModel):
     hint: str
 
 
+class Question(BaseModel):
+    """For its manager or, if it has options, for a person."""
+
+    id: str
+    text: str
+    options: list[str]
+
+
 class Conversation(BaseModel):
     """The part of a worker that outlives a run, until `--fresh`."""
 
@@ -137,6 +149,9 @@ class Worker(BaseModel):
     run_id: str
     state: State
     manager: str
+    # The mailbox of its manager, if that is a worker.
+    parent: str | None = None
+    earlier_managers: list[str] = []
     unit: str
     launch: Launch
     conversation: Conversation
@@ -161,9 +176,28 @@ class Worker(BaseModel):
     token: str | None = None
     active_model: str | None = None
     tools: dict[str, ToolCall] = {}
+    status_line: str = ""
+    # The one that is not answered yet, and the last that it put.
+    question: Question | None = None
+    last_question: Question | None = None
+    # What it is told with its next message or tool result.
+    notice: str = ""
     # While it is stopping: the state that it will end in. Then and afterwards: why.
     ending: State | None = None
     reason: Reason | None = None
+
+    @property
+    def mailbox(self) -> str:
+        """No manager's name has brackets, and a new conversation under this id is somebody else."""
+        return f"[{self.id} {self.conversation.id}]"
+
+    @property
+    def takes_letters(self) -> bool:
+        return not self.tethered and not self.launch.one_shot
+
+    @property
+    def manager_mailbox(self) -> str:
+        return self.parent or self.manager
 
     @property
     def billing(self) -> Billing:
@@ -181,6 +215,15 @@ class Message(BaseModel):
     sender: str
     # Only a text is shown to the model. A check is a shell command, and `describe` asks for the harness's models.
     kind: Literal["text", "check", "describe"] = "text"
+    # Where its sender is told how it ended.
+    mailbox: str | None = None
+    from_team: bool = False
+    # Whether its sender waits for the reply.
+    asked: bool = False
+    # For a task: the id of the request that sent the same text again.
+    echoed_by: str | None = None
+    # The worker's notice, as it was when this was offered.
+    notice: str = ""
     steer: bool = False
     state: Delivery = Delivery.QUEUED
     created_at: float

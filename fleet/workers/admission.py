@@ -5,17 +5,20 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.errors import FleetError
-from fleet.paths import Home
+from fleet.paths import Home, user_home
 from fleet.routing.route import Wishes
 from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
+from fleet.workers.authority import Caller, check_child, check_manages
+from fleet.workers.brief import brief
 from fleet.workers.launch import plan_launch
 from fleet.workers.ledger import Ledger
-from fleet.workers.prepare import save_environment
+from fleet.workers.prepare import save_environment, saved_environment
 
 
 class Spawn(NamedTuple):
@@ -26,7 +29,7 @@ class Spawn(NamedTuple):
     wishes: Wishes
     fresh: bool
     tethered: bool
-    manager: str
+    caller: Caller
     caller_cwd: str | None
     env: Mapping[str, str]
 
@@ -36,19 +39,30 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     if already := ledger.store.worker_of_run(spawn.run_id):
         return already
     earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
-    launch, chosen, granted_env, resumes, warnings = plan_launch(
-        spawn.wishes, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
+    parent, wishes = spawn.caller.worker, spawn.wishes
+    if parent and earlier:
+        check_manages(ledger.store, spawn.caller, earlier, "take the id")
+    # A controller's own variables were never its manager's, and may be passed on by name.
+    held = saved_environment(home, parent.run_id, "granted") if parent else {}
+    passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]
+    wished = replace(wishes, grants=wishes.grants.model_copy(update={"env": passed_on}))
+    launch, chosen, known, granted_env, resumes, warnings = plan_launch(
+        wished, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
     )
+    if parent:
+        check_child(ledger.store, parent, launch, wishes.grants, known, user_home(spawn.env))
     if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     warnings += _other_writers(ledger, launch)
 
     worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
+    launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
     worker = Worker(
         id=worker_id,
         run_id=spawn.run_id,
         state=State.STARTING,
-        manager=spawn.manager,
+        manager=spawn.caller.name,
+        parent=parent.mailbox if parent else None,
         unit=home.worker_unit(worker_id, spawn.run_id),
         launch=launch,
         conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.run_id),
@@ -61,7 +75,12 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     with ledger.changing(worker):
         if spawn.task is not None:
             task = Message(
-                id=worker.run_id, worker=worker.id, run_id=worker.run_id, sender=spawn.manager, created_at=time.time()
+                id=worker.run_id,
+                worker=worker.id,
+                run_id=worker.run_id,
+                sender=worker.manager,
+                mailbox=spawn.caller.mailbox,
+                created_at=time.time(),
             )
             ledger.store.add_message(task, spawn.task)
     return worker

@@ -17,7 +17,7 @@ from fleet.sandbox.grants import reachable
 from fleet.sandbox.packages import cleaned_in_workspace, packages
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
-from fleet.sandbox.survey import Bounds, survey
+from fleet.sandbox.survey import Bounds, pinned_identity, survey
 from fleet.store.records import Launch
 from fleet.wire import Confinement, Exits, Proof
 
@@ -102,10 +102,17 @@ class Sandbox:
     def proofs(self) -> list[Proof]:
         if not self._has_namespaces:
             return promises.with_landlock(self._host, self._cleaned)
-        identities = {path: _identity(path) for path in self._cleaned}
-        return promises.with_namespaces(
-            self._host, identities, self._launch.network, _identity(Path("/proc/self/ns/net"))
-        )
+        cleaned = {path: pinned_identity(path) for path in self._cleaned}
+        planned = [path for path, access in mounting.mounts(self._host).items() if access is not mounting.Access.HIDDEN]
+        projects = [self._root, *self._host.granted, *self._read]
+        pinned = {path: pinned_identity(path) for path in planned if any(map(path.is_relative_to, projects))}
+        host_network = os.stat("/proc/self/ns/net")
+        return [
+            *promises.with_namespaces(
+                self._host, cleaned, self._launch.network, [host_network.st_dev, host_network.st_ino]
+            ),
+            promises.only_planned(self._host, planned, pinned),
+        ]
 
     def confinement(self, landlock_abi: int | None) -> Confinement:
         folders = self._folders
@@ -189,8 +196,3 @@ class Sandbox:
         return tools + (
             [] if command.is_relative_to(self._workspace) else programs.needed_by(command, self._path, home)
         )
-
-
-def _identity(path: Path) -> list[int]:
-    found = path.stat()
-    return [found.st_dev, found.st_ino]

@@ -57,7 +57,7 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
         case "checked":
             for message in _in_flight(ledger, worker, [event["message"]]):
                 message.exit_code = event["exitCode"]
-                ledger.close(message, Delivery.ANSWERED, None, event["output"])
+                ledger.close(worker, message, Delivery.ANSWERED, None, event["output"])
             ledger.note(worker, "output", f"exit {event['exitCode']}", event["output"])
             _idle_if_done(ledger, worker)
         case "ended":
@@ -105,7 +105,7 @@ def _on_turn_ended(ledger: Ledger, worker: Worker, event: TurnEnded) -> None:
             message.state, message.rejected_at = Delivery.QUEUED, time.time()  # Renew once, and try once more.
             ledger.store.save_message(message)
         else:
-            ledger.close(message, outcome, reason, event["text"] if outcome is Delivery.ANSWERED else None)
+            ledger.close(worker, message, outcome, reason, event["text"] if outcome is Delivery.ANSWERED else None)
     worker.tools = {}
     _idle_if_done(ledger, worker)
 

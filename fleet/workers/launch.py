@@ -15,7 +15,7 @@ from typing import NamedTuple
 from fleet import catalog
 from fleet.catalog import Harness
 from fleet.config.keys import Network
-from fleet.errors import FleetError
+from fleet.errors import FleetError, unknown
 from fleet.paths import Home, expand, user_home
 from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
@@ -26,6 +26,7 @@ from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
 from fleet.sandbox.survey import Bounds
 from fleet.store.records import Launch, Worker
 from fleet.store.states import ENDED
+from fleet.wire import OPERATOR, SCOPES
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
@@ -35,6 +36,7 @@ _START_OVER = "add --fresh to start a new conversation under this id, or choose 
 class Planned(NamedTuple):
     launch: Launch
     route: Route
+    settings: Settings
     granted_env: dict[str, str]
     resumes: bool
     warnings: list[str]
@@ -93,7 +95,7 @@ def plan_launch(
         caller_instructions=wishes.instructions or (resumed.launch.caller_instructions if resumed else ""),
         cwd=str(workspace),
         writes=permission.workspace != "read-only" or str(workspace) in granted.grants.write,
-        repository=_repository(workspace, home),
+        repository=repository_of(workspace, home),
         command=chosen.command,
         start_seconds=_start_seconds(env),
         stop_seconds=settings.config.stop_timeout_seconds,
@@ -103,13 +105,20 @@ def plan_launch(
         login_hint=chosen.harness.login,
         capabilities=chosen.harness.capabilities,
         hardened=permission.hardened,
+        scope=_scope(wishes.scope or (kept.scope if kept else "worker"), chosen),
+        has_tools=chosen.profile.fleet_tools and not wishes.is_trial,
         network=network,
         departs_from_profile=network != permission.network or str(workspace) in granted.grants.write,
         grants=granted.grants,
         may_fall_back=settings.config.sandbox.fallback == "landlock",
     )
     return Planned(
-        launch, chosen, granted.variables, resumed is not None, [*warnings, *granted.warnings, *chosen.warnings]
+        launch,
+        chosen,
+        settings,
+        granted.variables,
+        resumed is not None,
+        [*warnings, *granted.warnings, *chosen.warnings],
     )
 
 
@@ -133,6 +142,10 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
     if not _ID.fullmatch(worker_id):
         hint = "an id is 2 to 80 letters, digits, '.', '_' or '-', and starts with a letter or digit"
         raise FleetError("usage", f"cannot use {worker_id!r} as an id", hint)
+    if worker_id.lower() in (OPERATOR, "manager", "agent-fleet"):
+        raise FleetError(
+            "usage", f"cannot use {worker_id!r} as an id: messages have a use for that name", "choose another"
+        )
     if earlier and earlier.id != worker_id:
         message = f"cannot use the id {worker_id}: it differs from {earlier.id} only in case"
         raise FleetError("id_taken", message, f"write it as {earlier.id}, or choose another")
@@ -144,7 +157,7 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
 
 def _resumed_workspace(worker: Worker, here: Path, is_wished: bool, home: Path, settings: Settings) -> Path:
     earlier = worker.launch
-    if _repository(here, home) != earlier.repository and not here.is_relative_to(earlier.repository):
+    if repository_of(here, home) != earlier.repository and not here.is_relative_to(earlier.repository):
         message = f"cannot resume {worker.id} from {here}: its conversation belongs to {earlier.cwd}"
         raise FleetError("other_repository", message, f"run this there, or {_START_OVER}")
     if not is_wished:
@@ -211,6 +224,15 @@ def bounds(permission: PermissionProfile, env: Mapping[str, str], fleet: Home) -
     return Bounds(home, fleet, expand(permission.inaccessible_paths, home), [harness_folder(h, env) for h in harnesses])
 
 
+def _scope(scope: str, chosen: Route) -> str:
+    if scope not in SCOPES:
+        raise unknown("scope", scope, SCOPES)
+    if scope != "worker" and not chosen.profile.fleet_tools:
+        message = f"{chosen.profile.name} has no tools of ours, so it can't be a {scope}"
+        raise FleetError("unsupported", message, "choose another launch profile with --profile")
+    return scope
+
+
 def _network(wishes: Wishes, permission: PermissionProfile, resumed: Launch | None, warnings: list[str]) -> Network:
     """A network that was closed further stays so on a resume. One that was opened further does not."""
     modes: tuple[Network, ...] = ("none", "allowlist", "open")
@@ -246,7 +268,7 @@ def _workspace(wished: str | None, caller_cwd: str | None, home: Path) -> Path:
     return folder
 
 
-def _repository(workspace: Path, home: Path) -> str:
+def repository_of(workspace: Path, home: Path) -> str:
     repository = find_repository(workspace, home)
     return str(repository.common if repository else workspace)
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from fleet.errors import FleetError, unknown
 from fleet.shim.redact import redact
 from fleet.store.database import Store
+from fleet.store.mail import Letter
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import ENDED, OPEN, Delivery, State
 
@@ -38,9 +39,14 @@ class Ledger:
         reason = worker.reason or Reason(code="stopped", message="its run ended, and the id was spawned again")
         return worker.model_copy(update={"state": worker.ending or State.STOPPED, "reason": reason})
 
-    async def until(self, workers: Iterable[Worker], found: Callable[[], Found | None]) -> Found:
-        """Wait until `found` returns something. It is asked again whenever one of these workers changes."""
-        ids, changed = {worker.id for worker in workers}, asyncio.Event()
+    def is_at_rest(self, worker: Worker) -> bool:
+        if worker.state is not State.IDLE or self.store.open_messages(worker.run_id):
+            return False
+        return not (worker.takes_letters and self.store.mail.unread(worker.mailbox, 1))
+
+    async def until(self, watched: Iterable[str], found: Callable[[], Found | None]) -> Found:
+        """Wait until `found` returns something. It is asked again when one of these workers or mailboxes changes."""
+        ids, changed = set(watched), asyncio.Event()
         for worker_id in ids:
             self._waiters[worker_id].add(changed)
         try:
@@ -59,7 +65,7 @@ class Ledger:
             now = self.current(worker)
             return None if now.state in states else now
 
-        return await self.until([worker], left)
+        return await self.until([worker.id], left)
 
     async def until_ended(self, worker: Worker) -> Worker:
         return await self.until_left(worker, set(State) - ENDED)
@@ -69,7 +75,7 @@ class Ledger:
             message = self.store.message(message_id)
             return None if message is None or message.state in OPEN else message
 
-        return await self.until([worker], closed)
+        return await self.until([worker.id], closed)
 
     @contextlib.contextmanager
     def changing(self, worker: Worker, *, unsettles: bool = True) -> Iterator[None]:
@@ -77,8 +83,7 @@ class Ledger:
         with self.store.transaction():
             yield
             self.store.save_worker(worker)
-        for waiter in self._waiters.get(worker.id, ()):
-            waiter.set()
+        self._wake(worker.id)
         if unsettles:
             self.unsettled.set()
 
@@ -88,6 +93,17 @@ class Ledger:
     def shown_body(self, message: Message) -> str:
         """For a log or a status. The worker gets the body as it was sent."""
         return redact(self.store.body(message.id), self._secrets_of_run(message.run_id))
+
+    def redact(self, worker: Worker, text: str) -> str:
+        return redact(text, self._secrets_of_run(worker.run_id))
+
+    def write(
+        self, mailbox: str, sender: str, kind: str, text: str | None, letter_id: str, about: str | None = None
+    ) -> None:
+        """A second letter of the same id is dropped."""
+        self.store.mail.add(Letter(letter_id, mailbox, sender, kind, about, time.time(), text))
+        self._wake(mailbox)
+        self.unsettled.set()
 
     def warn(self, worker: Worker, text: str) -> None:
         if text not in worker.warnings:
@@ -112,18 +128,29 @@ class Ledger:
             self.store.add_message(message, body)
         return message
 
-    def offer(self, worker: Worker, message_id: str) -> None:
+    def offer(self, worker: Worker, message_id: str) -> Message:
         message = self.store.message(message_id)
         assert message
         with self.changing(worker):
             worker.state, message.state, message.token = State.WORKING, Delivery.OFFERED, worker.token
+            if message.kind == "text" and worker.notice:
+                message.notice, worker.notice = worker.notice, ""
             self.store.save_message(message)
             kind = "message" if message.kind == "text" else "check"
             self.note(worker, kind, message.sender, self.shown_body(message))
+        return message
 
-    def close(self, message: Message, state: Delivery, reason: Reason | None, reply: str | None = None) -> None:
+    def close(
+        self, worker: Worker, message: Message, state: Delivery, reason: Reason | None, reply: str | None = None
+    ) -> None:
+        """And tell its sender. A teammate hears only what it asked for, or two would answer each other for ever."""
         message.state, message.reason = state, reason
         self.store.save_message(message, reply)
+        is_wanted = not message.from_team or not worker.launch.has_tools or message.asked or reason
+        if message.mailbox and is_wanted and not (message.from_team and self.store.mail.answer_to(message.id)):
+            kind = {Delivery.ANSWERED: "reply", Delivery.INTERRUPTED: "interrupted"}.get(state, "failure")
+            why = f"{reason.message} ({reason.code}). It was sent: {self.shown_body(message)[:200]}" if reason else None
+            self.write(message.mailbox, worker.id, kind, why, message.id, about=message.id)
 
     def begin_stop(self, worker: Worker, ending: State, reason: Reason) -> None:
         """Record the intent. The first reason stands."""
@@ -137,10 +164,18 @@ class Ledger:
         assert worker.ending and worker.reason
         ending, reason = worker.ending, worker.reason
         with self.changing(worker):
-            for message in self.store.open_messages(worker.run_id):
+            messages = self.store.open_messages(worker.run_id)
+            if ending is not State.STOPPED and not any(each.mailbox == worker.manager_mailbox for each in messages):
+                news = f"it is {ending}: {reason.message}"
+                self.write(worker.manager_mailbox, worker.id, "failure", news, f"{worker.run_id}-ended")
+            for message in messages:
                 if message.state is Delivery.QUEUED:
                     self.note(worker, "undelivered", message.sender, self.shown_body(message))
                 cut_short = ending is State.STOPPED and message.state is Delivery.SEEN
-                self.close(message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
-            worker.state, worker.ended_at, worker.tools = ending, time.time(), {}
+                self.close(worker, message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
+            worker.state, worker.ended_at, worker.tools, worker.question = ending, time.time(), {}, None
             self.note(worker, "state" if ending is State.STOPPED else "error", ending, reason.message)
+
+    def _wake(self, watched: str) -> None:
+        for waiter in self._waiters.get(watched, ()):
+            waiter.set()

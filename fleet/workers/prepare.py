@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,6 +24,8 @@ from fleet.wire import Plan, Policy
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox
 
+_OUR_NAMES = ("agent_fleet", "agent-fleet")
+_PYTHON = (str(SHIM_PYTHON), "-I", "-S")
 # These would tell a worker that it is someone else, or give it the ear of the caller's own unit.
 _NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_SOCKET", "OLDPWD", "WATCHDOG_*")
 
@@ -93,16 +96,17 @@ class _Preparation:
         self.folders = Folders.of(fleet, runtime, worker.id, worker.conversation.id, worker.run_id, launch.repository)
         for folder in self.folders:
             folder.mkdir(parents=True, exist_ok=True)
+        self.gateway = str(fleet.worker_socket(runtime))
+        self.tool_server = [*_PYTHON, str(PACKAGE / "shim/relay.py"), self.gateway] if launch.has_tools else None
         self.carried = self._carry_over()
         self.sandbox = self._sandbox() if launch.hardened else None
 
     def finish(self) -> Prepared:
         launch, sandbox, config = self.worker.launch, self.sandbox, self.known.config
-        shim = [SHIM_PYTHON, "-I", "-S", PACKAGE / "shim/__main__.py", self.fleet.worker_socket(self.runtime)]
         helpers = self._proxy(sandbox.policy) if sandbox and sandbox.policy else {}
         properties = {
             "Description": f"agent-fleet worker {self.worker.id}",
-            "ExecStart": list(map(str, shim)),
+            "ExecStart": [*_PYTHON, str(PACKAGE / "shim/__main__.py"), self.gateway],
             "Type": "notify",
             "NotifyAccess": "main",
             "Restart": "no",
@@ -148,6 +152,10 @@ class _Preparation:
         links = _links(state, {os.path.normpath(Path(suffix, name)): to for name, to in carried.links.items()})
         hidden = carried.secrets | known_secrets(self.fleet, self.worker.run_id)
         hidden |= secrets.in_variables(env, of_any_name=carried.env) | secrets.in_settings("\n".join(files.values()))
+        command = shlex.join([*_PYTHON, str(PACKAGE / "cli/inside.py"), self.gateway])
+        if launch.has_tools:
+            files |= {f"{self.folders.files}/bin/{name}": f'#!/bin/sh\nexec {command} "$@"\n' for name in _OUR_NAMES}
+            env["PATH"] = env["AGENT_FLEET_PATH"] = f"{self.folders.files}/bin:{env['PATH']}"
         if sandbox:
             more_files, in_home = sandbox.home_contents()
             files |= more_files
@@ -170,6 +178,7 @@ class _Preparation:
             instructions=launch.instructions,
             instructionsChanged=launch.instructions != conversation.instructions,
             sessionId=conversation.session_id,
+            toolServer=self.tool_server,
             options=carried.options,
         )
 
@@ -211,6 +220,7 @@ class _Preparation:
             model=self.worker.launch.model,
             instructions=self.worker.launch.instructions,
             tools=self.permission.pi_tools,
+            tool_server=self.tool_server,
             workspace=self.workspace,
             home=self.home,
             source=source,
@@ -267,6 +277,7 @@ class _Preparation:
             **(self.sandbox.fixed_environment() if self.sandbox else {}),
             **({self.harness.state_variable: str(self.folders.state)} if self.harness.state_variable else {}),
             "PWD": str(self.workspace),
+            "AGENT_FLEET_WORKER": self.worker.id,
             "AGENT_FLEET_ARTIFACTS": str(self.folders.artifacts),
         }
 

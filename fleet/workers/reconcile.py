@@ -42,6 +42,7 @@ class Record:
     cgroup_populated: bool = False
     # systemd stops it by itself, once the worker's unit has gone.
     has_proxy: bool = False
+    has_letters: bool = False
     login: Login | None = None
 
 
@@ -54,6 +55,13 @@ class StartUnit:
 class Offer:
     worker: Worker
     message: Message
+
+
+@dataclass(frozen=True)
+class HandOver:
+    """Its unread letters, as a message."""
+
+    worker: Worker
 
 
 @dataclass(frozen=True)
@@ -99,12 +107,13 @@ class ReleaseUnit:
     unit: str
 
 
-Action = StartUnit | Offer | HandOut | Renew | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
+Action = StartUnit | Offer | HandOver | HandOut | Renew | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
 
 
 def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) -> tuple[list[Action], float | None]:
     """Returns the actions, and the time at which to look again if nothing else happens."""
-    steps = [step for record in records for step in _steps(record, units.get(record.worker.unit), now)]
+    controllers = {record.worker.mailbox for record in records if record.worker.state is not State.STOPPING}
+    steps = [step for record in records for step in _steps(record, units.get(record.worker.unit), controllers, now)]
     recorded = {record.worker.unit for record in records}
     for name, unit in units.items():
         if name not in recorded and not unit.stopping:
@@ -116,7 +125,7 @@ def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) 
     return actions, min((step for step in steps if isinstance(step, float | int) and step < math.inf), default=None)
 
 
-def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:
+def _steps(record: Record, unit: Unit | None, controllers: set[str], now: float) -> Iterator[Action | float]:
     """Actions for one worker, and deadlines."""
     worker = record.worker
     if worker.state is State.STOPPING:
@@ -126,6 +135,8 @@ def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | f
     elif unit is None and worker.unit_requested:
         message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
         yield BeginStop(worker, State.LOST, Reason(code="lost", message=message))
+    elif worker.parent and worker.parent not in controllers:
+        yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message=f"its manager, {worker.manager}, ended"))
     elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
         yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its caller went away"))
     else:
@@ -135,6 +146,8 @@ def _steps(record: Record, unit: Unit | None, now: float) -> Iterator[Action | f
             yield from _while_starting(worker, unit, now)
         elif worker.state in READY and record.open_messages:
             yield from _while_there_is_work(record, now)
+        elif worker.state is State.IDLE and record.has_letters and worker.takes_letters:
+            yield HandOver(worker)
         elif worker.state in READY and worker.launch.one_shot and not worker.tethered:
             yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its one task ended"))
 

@@ -24,6 +24,7 @@ from fleet.workers import reasons
 from fleet.workers import reconcile as rules
 from fleet.workers.ledger import Ledger
 from fleet.workers.logins import KEEPER_UNITS, Logins
+from fleet.workers.post import Post
 from fleet.workers.prepare import Prepared, delete_run_folder, prepare, shim_log
 
 Send = Callable[[Json], None]
@@ -32,6 +33,7 @@ Send = Callable[[Json], None]
 class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
+        self.post = Post(ledger)
         self._logins = Logins(home, runtime, systemd)
         self._patterns = (home.worker_units, home.proxy_units, KEEPER_UNITS)
         self._slice_properties: dict[str, Any] = {}
@@ -39,6 +41,7 @@ class Supervisor:
         # All by run id, and none of it needs to survive a crash.
         self._shims: dict[str, Send] = {}
         self._preparing: dict[str, asyncio.Task[Prepared]] = {}
+        self._main_pids: dict[str, int] = {}
         self._callers: Counter[str] = Counter()
         self._started_at = time.time()
         self._deadline: float | None = None
@@ -67,6 +70,11 @@ class Supervisor:
             task.add_done_callback(lambda _: self.ledger.unsettled.set())
             self._preparing[worker.run_id] = task
         return self._preparing[worker.run_id]
+
+    async def main_pid(self, worker: Worker) -> int:
+        if not self._main_pids.get(worker.run_id):
+            self._main_pids[worker.run_id] = await self.systemd.main_pid(worker.unit)
+        return self._main_pids[worker.run_id]
 
     @contextlib.contextmanager
     def shim_connected(self, worker: Worker, send: Send) -> Iterator[None]:
@@ -127,7 +135,7 @@ class Supervisor:
         return deadline
 
     def _records(self, units: dict[str, Unit]) -> list[rules.Record]:
-        messages = defaultdict(list)
+        messages, with_letters = defaultdict(list), self.ledger.store.mail.with_unread("mailbox")
         for message in self.ledger.store.open_messages():
             messages[message.run_id].append(message)
         return [
@@ -140,6 +148,7 @@ class Supervisor:
                     worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
                 ),
                 has_proxy=self.home.proxy_unit(worker.run_id) in units,
+                has_letters=worker.mailbox in with_letters,
                 login=self._logins.view(worker) if messages[worker.run_id] else None,
             )
             for worker in self.ledger.store.live_workers()
@@ -153,8 +162,10 @@ class Supervisor:
             case rules.Offer(worker, message):
                 worker = self.ledger.current(worker)
                 if worker.state is not State.STOPPING:
-                    self.ledger.offer(worker, message.id)
-                    self._send_offer(message)
+                    self._send_offer(self.ledger.offer(worker, message.id))
+            case rules.HandOver(worker):
+                if (worker := self.ledger.current(worker)).state is State.IDLE:
+                    self.post.hand_over(worker)
             case rules.HandOut(worker, token):
                 with self._failing(worker), self.ledger.changing(worker := self.ledger.current(worker)):
                     self._logins.hand_out(worker)
@@ -174,6 +185,7 @@ class Supervisor:
             case rules.Finish(worker):
                 await self.systemd.forget_failure(worker.unit)
                 self._preparing.pop(worker.run_id, None)
+                self._main_pids.pop(worker.run_id, None)
                 self.ledger.finish(self.ledger.current(worker))
                 delete_run_folder(self.home.run_folder(worker.run_id))
                 delete_tree(self.home.run_plumbing(self.runtime, worker.run_id))
@@ -213,7 +225,9 @@ class Supervisor:
         if message.kind == "text":
             # The header also keeps a body that starts with "/" from being run as a command of the harness.
             again = ", repeated after a login failure" if message.rejected_at else ""
-            text = f"[Message from {message.sender}{again}]\n\n{text}"
+            asks = ", who waits for your reply" if message.asked else ", who gets no reply unless you send one"
+            sender = f"your teammate {message.sender}{asks}" if message.from_team else message.sender
+            text = f"[{message.notice}]\n" * bool(message.notice) + f"[Message from {sender}{again}]\n\n{text}"
         if send := self._shims.get(message.run_id):
             send(
                 {

@@ -44,7 +44,7 @@ def test_racing_askers_each_get_their_own_reply(user, model):
 
 
 def test_texts_come_from_files_and_name_their_sender(user, model):
-    spawn(user, "api")
+    user.ok("spawn", "--id=api", "--harness=claude", "--manager=lead")
     user.ok("send", "api", "--manager=lead", f"--text-file={user.write('note', 'from a file')}")
     user.ok("ask", "api", "--text-file=-", stdin="from standard input")
     assert "[Message from lead]\n\nfrom a file" in model.requests[0].text

@@ -2,7 +2,7 @@ import json
 import subprocess
 
 from tests.support.apis import Fail, Say, Shell
-from tests.support.steps import REPORT, Gate
+from tests.support.steps import Gate
 from tests.support.user import eventually, finish
 
 
@@ -62,14 +62,6 @@ def test_a_manager_lists_and_stops_its_own_and_the_operator_everyone_s(user):
     assert [w["id"] for w in user.ok("stop", "--all")["workers"]] == ["his"]
     del user.env["AGENT_FLEET_MANAGER"]
     assert [(w["id"], w["state"]) for w in user.ok("list")["workers"]] == [("hers", "idle"), ("his", "stopped")]
-
-
-def test_the_nearest_harness_among_the_caller_s_ancestors_is_its_manager(user, model, harness):
-    command = f"PATH={user.env['PATH']} {user.program[0]} spawn --id=child --harness=claude"
-    user.ok("spawn", "--id=parent", f"--harness={harness}", "--permission-profile=trusted")
-    user.ok("ask", "parent", model.script(Shell(command), REPORT))
-    pid = user.status("parent")["processes"][1]["pid"]
-    assert user.status("child")["manager"].startswith(f"{harness}-{pid}-")
 
 
 def test_a_closed_pipe_is_no_error(user):

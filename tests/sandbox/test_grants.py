@@ -132,7 +132,7 @@ def test_a_profile_s_git_tools_paths_and_properties_take_effect(user, model):
 
     unit = user.ok("spawn", "--id=w1", "--permission-profile=mine", model.script(Say("done")))["worker"]["unit"]
     user.ok("wait", "w1")
-    assert model.requests[-1].tools == {"read"}
+    assert {name for name in model.requests[-1].tools if "agent_fleet" not in name} == {"read"}
     actual = set(systemctl("show", unit).splitlines())
     assert {"CPUQuotaPerSecUSec=500ms", "LimitNOFILE=999", "ProtectClock=yes", "MemoryMax=1073741824"} <= actual
     shown = user.cli("permissions", "show", "mine").stdout.splitlines()

@@ -80,6 +80,6 @@ def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_fil
 
 def test_check_gives_the_verdict_that_a_worker_gets(user):
     verdict = user.ok("permissions", "check", "builder-restricted", "--", "git", "commit", "-m", "x")
-    assert not verdict["allowed"] and shell(user, "git commit -m x") == (126, verdict["message"] + "\n")
+    assert not verdict["allowed"] and shell(user, "git commit -m x") == (126, verdict["refusal"] + "\n")
     assert user.ok("permissions", "check", "review-readonly", "--", "git", "log", "--help")["allowed"]
     assert user.cli("permissions", "check", "trusted", "--", "git", "push").stdout == "allowed\n"

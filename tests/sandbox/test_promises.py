@@ -183,11 +183,14 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
             "PrivateTmp=no\nReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=",
             "git metadata is read-only",
         ),
+        # As if another worker had swapped a folder for a link, just as the unit started.
+        ("BindReadOnlyPaths={home}/documents", "documents is shown"),
+        ("BindReadOnlyPaths={home}/documents/.git:{repo}/.git/../.git", "is not what it was"),
         ("BindPaths=/no/such/folder", "226/NAMESPACE"),
     ],
 )
 def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(user, dropped, promise):
-    dropped = dropped.format(repo=user.repo)
+    dropped = dropped.format(repo=user.repo, home=user.write("documents/.git/config", "").parents[2])
     drop_in = RUNTIME / f"systemd/user/{user.fleet.name}-worker-.service.d/test.conf"
     drop_in.parent.mkdir(parents=True)
     drop_in.write_text(f"[Service]\n{dropped}\n")

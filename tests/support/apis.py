@@ -25,6 +25,21 @@ class Call:
 
     name: str
     arguments: object
+    namespace: str = ""
+
+
+@dataclass
+class Ours:
+    """One of agent-fleet's tools, under whatever name the harness gives it."""
+
+    name: str
+    arguments: dict = field(default_factory=dict)
+
+    def call(self, request, *, namespaced=False):
+        offered = (name for name in request.tools if name and name.endswith(self.name))
+        if namespaced:
+            return Call(self.name, self.arguments, "mcp__fleet")
+        return Call(next(offered, f"mcp__fleet__{self.name}"), self.arguments)
 
 
 @dataclass
@@ -101,6 +116,7 @@ class Responses:
             item = {"type": "message", "role": "assistant", "id": f"msg_{number}", "content": content}
         else:
             item = {"call_id": f"call_{number}", "name": step.name}
+            item |= {"namespace": step.namespace} if step.namespace else {}
             if isinstance(step.arguments, str):
                 item |= {"type": "custom_tool_call", "input": step.arguments}
             else:
@@ -152,6 +168,8 @@ class Gemini:
     def events(step, request, number):
         if isinstance(step, Shell):
             part = {"functionCall": {"name": "run_shell_command", "args": {"command": step.command}}}
+        elif isinstance(step, Call):
+            part = {"functionCall": {"name": step.name.replace("mcp__fleet__", "mcp_fleet_"), "args": step.arguments}}
         else:
             part = {"text": "".join(step.text)}
         usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Say
+from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Ours, Responses, Say
 
 TAG = re.compile(r"script-\d+-tag")
 
@@ -94,6 +94,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests = []
         # While this names a cause, every request fails with it, a harness's own side requests too.
         self.failing = None
+        self.scripts_by_first_tag = False
         self.numbers = itertools.count(1)
         self._scripts = {}
         self._lock = threading.Lock()
@@ -110,7 +111,7 @@ class ScriptedModel(ThreadingHTTPServer):
             self.requests.append(request)
             if self.failing:
                 return Fail(self.failing)
-            steps = self._scripts[tags[-1]] if tags else [Say("no script")]
+            steps = self._scripts[tags[0 if self.scripts_by_first_tag else -1]] if tags else [Say("no script")]
             return steps.pop(0) if len(steps) > 1 else steps[0]
 
     def close(self):
@@ -157,6 +158,8 @@ class Handler(BaseHTTPRequestHandler):
             step.reached.set()
             step.release.wait(120)
             step = step.step
+        if isinstance(step, Ours):
+            step = step.call(request, namespaced=api is Responses and "bash" not in request.tools)
         if isinstance(step, Fail):
             status, error = api.errors[step.cause]
             return self.respond(status, json.dumps({"type": "error", "error": error}))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 from tests.support.apis import Say, Shell
 from tests.support.user import eventually
@@ -63,3 +64,23 @@ def answer(uuid, text): write(type="result", result=text, user_message_uuids=[uu
 """
     path = user.write("fake/claude", prelude + body, executable=True)
     user.env["PATH"] = f"{path.parent}:/usr/bin:/bin"
+
+
+def use_tiny(user):
+    """Make the tiny agent the default. Its task is `shell COMMAND`, or a line to repeat."""
+    user.write(".config/agent-fleet/harnesses/tiny.yaml", Path(__file__).with_name("tiny.yaml").read_text())
+    user.env["PATH"] += f":{Path(__file__).parent}"
+    configure(user)
+
+
+def configure(user, **config):
+    user.write(".config/agent-fleet/config.json", {"defaultHarness": "tiny", **config})
+
+
+def inside(user, worker, *words, manager=()):
+    """Run agent_fleet in a tiny worker's sandbox, and return its JSON."""
+    return json.loads(user.ok("ask", worker, fleet_command(*words), *manager)["reply"])
+
+
+def fleet_command(*words):
+    return "shell " + shlex.join(["agent_fleet", *map(str, words), "--json"])

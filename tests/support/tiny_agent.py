@@ -32,7 +32,8 @@ def say(text):
 
 
 def saved(session_id):
-    return os.path.expanduser(f"~/.tiny/{session_id}.json")
+    os.makedirs(folder := os.path.expanduser("~/.tiny"), exist_ok=True)
+    return f"{folder}/{session_id}.json"
 
 
 def opened():

@@ -9,8 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import jsonschema
 import psutil
 
+from fleet.commands import COMMANDS
+from fleet.commands.tools import output_schema
 from fleet.paths import Home
 from tests.support.isolate import CHECKOUT, MARKER
 from tests.support.settings import KEY, harness_settings
@@ -78,7 +81,12 @@ class User:
     def ok(self, command, *arguments, **options):
         done = self.cli(command, "--json", *arguments, **options)
         assert done.returncode == 0, done.stdout + done.stderr
-        return json.loads(done.stdout)
+        result = json.loads(done.stdout)
+        declared = COMMANDS.get(f"{command} {next(iter(arguments), '')}") or COMMANDS.get(command)
+        if declared and declared.served != "people" and not declared.hidden:  # So every test checks the output schemas.
+            assert set(result) <= {*declared.gives, "unread"}
+            jsonschema.validate(result, output_schema(declared))
+        return result
 
     def fails(self, command, *arguments, status=1, **options):
         done = self.cli(command, "--json", *arguments, **options)

@@ -20,7 +20,7 @@ def configure(**config):
 
 def fleet(command, *arguments, status=0):
     done = subprocess.run(["agent_fleet", command, "--json", *arguments], cwd=PROJECT, env=ENV, capture_output=True)
-    assert done.returncode == status, done
+    assert done.returncode == status, done.stdout[:500] + done.stderr
     return json.loads(done.stdout)
 
 

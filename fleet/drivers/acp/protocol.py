@@ -6,7 +6,7 @@ import re
 
 from fleet.drivers.base import Port, cause_of
 from fleet.drivers.jsonrpc import RpcDriver, describe
-from fleet.wire import Cause, Json, Plan
+from fleet.wire import SERVER_NAME, Cause, Json, Plan
 
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5
@@ -81,7 +81,9 @@ class Protocol(RpcDriver):
     # Starting.
 
     def _open(self, agent: Json) -> None:
-        place = {"cwd": self.plan["cwd"], "mcpServers": []}
+        server = self.plan["toolServer"]
+        servers = [{"name": SERVER_NAME, "command": server[0], "args": server[1:], "env": []}] if server else []
+        place = {"cwd": self.plan["cwd"], "mcpServers": servers}
 
         def create(_: Json) -> None:
             self._owes_instructions = True

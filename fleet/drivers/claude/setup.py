@@ -12,7 +12,7 @@ from pathlib import Path
 from fleet.drivers.carry import Carried, read_json
 from fleet.drivers.claude import login
 from fleet.errors import FleetError
-from fleet.wire import Json
+from fleet.wire import SERVER_NAME, Json
 
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
@@ -36,9 +36,11 @@ def carry_over(carried: Carried) -> None:
     certificates = (value for name, value in settings.get("env", {}).items() if "_CERT" in name or "CLIENT_KEY" in name)
     carried.shown += [Path(value) for value in certificates if value.startswith("/")]
     carried.write("settings.json", json.dumps(settings))
-    if carried.profile.get("mcpServers"):
-        path = carried.write("mcp.json", json.dumps({"mcpServers": account.get("mcpServers", {})}))
-        carried.options["mcpConfig"] = str(path)
+    servers = dict(account.get("mcpServers", {})) if carried.profile.get("mcpServers") else {}
+    if server := carried.tool_server:
+        servers[SERVER_NAME] = {"command": server[0], "args": server[1:], "alwaysLoad": True}
+    if servers:
+        carried.options["mcpConfig"] = str(carried.write("mcp.json", json.dumps({"mcpServers": servers})))
 
     carried.share("*.md", "*.sh", "rules", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
     carried.share_imports(carried.source / "CLAUDE.md")

@@ -9,7 +9,7 @@ import tomli_w
 from fleet.config.syntax import merge
 from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.codex import login
-from fleet.wire import Json
+from fleet.wire import SERVER_NAME, Json
 
 # These would write outside the worker's own state, or reach the user's desktop and other services.
 _LEFT_BEHIND = ("log_dir", "mcp_servers", "notify", "sqlite_home")
@@ -26,6 +26,11 @@ def carry_over(carried: Carried) -> None:
             config[setting] = str(path.resolve())
             carried.shown.append(path)
     merge(config, carried.profile.get("config", {}))
+    if server := carried.tool_server:
+        entry = {"command": server[0], "args": server[1:], "default_tools_approval_mode": "approve"}
+        config["mcp_servers"] = {
+            SERVER_NAME: {**entry, "required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 86400}
+        }
     _carry_login(carried, config)
     carried.write("config.toml", tomli_w.dumps(config))
     carried.copy(".env")

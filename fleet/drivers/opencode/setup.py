@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.opencode import login
-from fleet.wire import Json
+from fleet.wire import SERVER_NAME, Json
 
 _XDG = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
 _OURS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_MODELS_PATH", "OPENCODE_SERVER_PASSWORD", "XDG_CONFIG_HOME", *_XDG)
@@ -40,7 +40,7 @@ def carry_over(carried: Carried) -> None:
         carried.shown.append(catalogue)
     _carry_login(carried, folders["XDG_DATA_HOME"] / "auth.json", config)
 
-    carried.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*", "tool*", "skill/*", "skills/*")
+    carried.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*/*", "tool*", "skill/*", "skills/*")
     carried.show_in_home(
         ".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*"
     )
@@ -56,7 +56,8 @@ def _carry_config(carried: Carried) -> Json:
         merge(config, part)
     if inline := carried.caller_env.get("OPENCODE_CONFIG_CONTENT"):
         merge(config, parse_json(_substitute(carried, inline, carried.home)))
-    config.pop("mcp", None)
+    server = {"type": "local", "command": carried.tool_server, "timeout": 86_400_000}
+    config["mcp"] = {SERVER_NAME: server} if carried.tool_server else {}
     for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
         if written.startswith(("/", "~/")):  # Others are looked for in the repository, or are addresses.
             carried.shown += Path("/").glob(str(carried.path(written, carried.home)).lstrip("/"))

@@ -12,7 +12,7 @@ from fleet.drivers.carry import Carried, read_json
 from fleet.drivers.pi import login
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.errors import FleetError
-from fleet.wire import Json
+from fleet.wire import SERVER_NAME, Json
 
 _OLDEST = [1, 1]
 _COMPILE_CACHE = Path("/tmp/node-compile-cache")
@@ -29,11 +29,14 @@ def carry_over(carried: Carried) -> None:
     carried.options["defaultModel"] = settings.get("defaultModel")
     carried.write("settings.json", json.dumps(settings))
     _carry_providers(carried, carried.model.partition("/")[0] if carried.model else settings.get("defaultProvider"))
-    carried.options["tools"] = ",".join(carried.tools)
+    carried.options["tools"] = ",".join(carried.tools and [*carried.tools, f"mcp__{SERVER_NAME}__*"])
+    if server := carried.tool_server:
+        entry = {"command": server[0], "args": server[1:], "exposure": "direct", "timeout": 86400}
+        carried.write("mcp.json", json.dumps({"mcpServers": {SERVER_NAME: entry}}))
     if carried.instructions:
         carried.options["instructionsFile"] = str(carried.write("fleet-instructions.txt", carried.instructions))
     carried.copy("models-store.json")
-    carried.share("*.md", "*.MD", "bin", "extensions", "git", "npm", "prompts", "skills/*")
+    carried.share("*.md", "*.MD", "bin", "extensions/*", "git", "npm", "prompts", "skills/*")
     carried.show_in_home(".agents/skills", ".agents/skills/*")
     # What the user's own Pi has compiled saves each start a fifth of a second. No worker can write there.
     if _COMPILE_CACHE.is_dir() and _COMPILE_CACHE.lstat().st_uid == os.getuid():

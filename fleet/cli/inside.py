@@ -1,0 +1,14 @@
+"""`agent_fleet` as a worker has it: run by path, under `python -I -S`, with the worker socket as its first argument."""
+
+import os
+import sys
+
+# As for the shim, nothing but our own package may be imported from the folder above it.
+sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))))
+import fleet  # noqa: F401
+
+sys.path.pop()
+
+from fleet.cli.main import main
+
+main(gateway=sys.argv.pop(1))

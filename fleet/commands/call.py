@@ -1,0 +1,61 @@
+"""One request, as the daemon hands it to a command."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from fleet.paths import Home, start_ticks, user_home
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.records import Worker
+    from fleet.workers.authority import Caller
+    from fleet.workers.supervisor import Supervisor
+
+
+class Call(NamedTuple):
+    # Stays the same when a client repeats the request to a restarted daemon.
+    id: str
+    sent_at: float
+    caller: Caller
+    cwd: str | None
+    env: Mapping[str, str]
+    # Whether a person is there to see progress.
+    watched: bool
+    # Each PID with its start time, where the daemon can't see the caller's processes.
+    processes: Mapping[int, int] | None
+    fleet: Supervisor
+    # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
+    note: Callable[[Json], None]
+
+    @property
+    def home(self) -> Home:
+        return self.fleet.home
+
+    def manages(self, worker: Worker) -> bool:
+        from fleet.workers.authority import manages
+
+        return manages(self.fleet.ledger.store, self.caller, worker)
+
+    def manager_is_alive(self, worker: Worker) -> bool | None:
+        """None for a manager that is only a name, such as a script's."""
+        store = self.fleet.ledger.store
+        if worker.parent:
+            return (parent := store.worker_of_mailbox(worker.parent)) is not None and parent.ended_at is None
+        if (process := store.mail.process_of(worker.manager)) is None:
+            return None
+        pid, started = process
+        return started == (start_ticks(pid) if self.processes is None else self.processes.get(pid))
+
+    def is_in_this_repository(self, worker: Worker) -> bool:
+        from fleet.workers.launch import repository_of
+
+        return worker.launch.repository == repository_of(Path(self.cwd or "/"), user_home(self.env))
+
+    def dismiss(self, worker: Worker, *kinds: str) -> None:
+        """Mark as read this worker's letters that tell the caller only what its result does."""
+        mail, mailbox = self.fleet.ledger.store.mail, self.caller.mailbox
+        told = [letter.id for letter in mail.unread(mailbox) if letter.sender == worker.id and letter.kind in kinds]
+        mail.mark_read(mailbox, told, self.id)

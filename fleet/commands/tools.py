@@ -1,0 +1,180 @@
+"""The commands as an agent's tools: their schemas, and what is done to arguments and results on the way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from fleet.commands.registry import JSON_TYPES, REQUIRED, Command, Parameter, public_commands
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+SINGLE = "agent_fleet"
+# Under the time-out of the usual clients, which is a minute.
+WAIT_SECONDS = 50.0
+_TEXT_CHARS = 12_000
+_ALIASES = {"ids": "id", "message": "text", "text": "message", "to": "id", "choices": "options"}
+# The JSON type of each key that a result may have. The rest are strings, or null.
+_RESULT_KEYS = {
+    "object": "worker message usage check properties totals",
+    "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
+        harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
+        events rows changes""",
+    "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning",
+    "integer": "offset unread",
+}
+_KINDS = {key: kind for kind, names in _RESULT_KEYS.items() for key in names.split()}
+
+
+class Use(NamedTuple):
+    command: Command
+    arguments: Json
+
+
+class Toolbox:
+    def __init__(
+        self, commands: Iterable[Command], *, single: bool = False, wait_seconds: float = WAIT_SECONDS
+    ) -> None:
+        self._commands = {command.name: command for command in commands}
+        self._single, self._wait_seconds = single, wait_seconds
+
+    @classmethod
+    def of_manager(cls, *, family: str | None, everything: bool, single: bool, wait_seconds: float) -> Toolbox:
+        served = [command for command in public_commands().values() if command.served in ("default", "all")]
+        if family and family not in (families := {command.family for command in served}):
+            raise unknown("family", family, families)
+        wanted = (
+            c for c in served if (c.family == family if family else everything or single or c.served == "default")
+        )
+        return cls(wanted, single=single, wait_seconds=wait_seconds)
+
+    def listing(self) -> list[Json]:
+        if not self._single:
+            return [_tool(command, f"{SINGLE}_") for command in self._commands.values()]
+        beside = [command for command in self._commands.values() if command.family == "intercom"]
+        return [
+            *([self._single_tool()] if len(beside) < len(self._commands) else []),
+            *(_tool(command, "") for command in beside),
+        ]
+
+    def use(self, tool: str, given: Json) -> Use:
+        """Strict clients fill in every argument, so an empty one counts as absent."""
+        given = {key: value for key, value in given.items() if _is_filled(value) or key == "requiresSubagents"}
+        is_single = tool == SINGLE and self._single
+        name = str(given.pop("action", "")).strip() if is_single else tool.removeprefix(f"{SINGLE}_")
+        if (command := self._commands.get(name.replace("_", " "))) is None:
+            raise unknown("action" if is_single else "tool", name, (each.replace(" ", "_") for each in self._commands))
+        arguments, parameters = {}, {parameter.key: parameter for parameter in command.parameters()}
+        if (
+            isinstance(needed := given.pop("requiresSubagents", None), bool)
+            and given.get("subagents", "auto") == "auto"
+        ):
+            given["subagents"] = "required" if needed else "not-required"
+        for key, parameter in parameters.items():
+            other = _ALIASES.get(key, key)
+            value = given.pop(key, None) or (given.pop(other, None) if other not in parameters else None)
+            if value is not None and not parameter.arg.for_people:
+                arguments[key] = _typed(parameter, value)
+            elif parameter.default is REQUIRED:
+                raise FleetError("usage", f"{name} needs `{key}`", parameter.arg.help)
+        if given and not is_single:  # The single tool's other arguments are those of other actions.
+            raise unknown("argument", next(iter(given)), parameters)
+        if "timeout" in parameters and command.name != "run":  # There, running out of time stops the worker.
+            arguments.setdefault("timeout", self._wait_seconds)
+        return Use(command, arguments)
+
+    def _single_tool(self) -> Json:
+        actions = [command for command in self._commands.values() if command.family != "intercom"]
+        properties: Json = {"action": {"type": "string", "enum": [each.name.replace(" ", "_") for each in actions]}}
+        for command in actions:
+            properties = properties | _properties(command) | properties
+        properties["requiresSubagents"] = {"type": "boolean", "description": "Counts only where subagents is auto."}
+        lines = (f"{each.name.replace(' ', '_')}({', '.join(_named(each))}): {each.summary}" for each in actions)
+        return {
+            "name": SINGLE,
+            "description": "\n".join(["Run coding agents as sandboxed workers. The actions:", *lines]),
+            "inputSchema": {"type": "object", "properties": properties, "required": ["action"]},
+            "outputSchema": {"type": "object", "properties": {"unread": {"type": "integer"}}},
+            "annotations": {"readOnlyHint": False, "destructiveHint": True},
+        }
+
+
+def outcome(result: Json | FleetError) -> Json:
+    """An MCP tool result."""
+    document = cut(result.to_json() if isinstance(result, FleetError) else result)
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(errors="replace").decode()
+    content = [{"type": "text", "text": text}]
+    return {"content": content, "structuredContent": json.loads(text), "isError": isinstance(result, FleetError)}
+
+
+def cut(value: Any, limit: int = _TEXT_CHARS) -> Any:
+    """Shorten long texts, and say how to read the rest. Several share the room that one would have."""
+    if isinstance(value, list):
+        return [cut(item, max(1000, limit // len(value))) for item in value]
+    if not isinstance(value, dict):
+        return value
+    shortened = {key: cut(each, limit) for key, each in value.items()}
+    for key in ("reply", "text"):
+        if isinstance(text := value.get(key), str) and len(text) > limit:
+            source = (value.get("message") or value.get("lastMessage") or value).get("id")
+            how = f"; for them, call inbox_read with id {source} and offset {value.get('offset', 0) + limit}"
+            shortened[key] = f"{text[:limit]}\n[{len(text) - limit:,} more characters{how if source else ''}]"
+    return shortened
+
+
+def output_schema(command: Command) -> Json:
+    """A failure has `error` beside some of these, so none is required."""
+    return {
+        "type": "object",
+        "properties": {key: {"type": _KINDS.get(key, ["string", "null"])} for key in command.gives},
+    }
+
+
+def _tool(command: Command, prefix: str) -> Json:
+    required = [parameter.key for parameter in command.parameters() if parameter.default is REQUIRED]
+    return {
+        "name": prefix + command.name.replace(" ", "_"),
+        "description": command.summary,
+        "inputSchema": {
+            "type": "object",
+            "properties": _properties(command),
+            **({"required": required} if required else {}),
+        },
+        "outputSchema": output_schema(command),
+        "annotations": {"readOnlyHint": True} if command.reads else {"destructiveHint": command.destroys},
+    }
+
+
+def _properties(command: Command) -> Json:
+    properties = {}
+    for parameter in command.parameters():
+        schema: Json = {
+            "type": JSON_TYPES[parameter.kind],
+            **({"items": {"type": "string"}} if parameter.kind is list else {}),
+        }
+        # A manager would pay for spawn's descriptions twice.
+        schema |= {} if command.name == "route" else {"description": parameter.arg.help}
+        if not parameter.arg.for_people:
+            properties[parameter.key] = schema
+    return properties
+
+
+def _named(command: Command) -> list[str]:
+    names = list(_properties(command))
+    return [*names[:3], "..."] if len(names) > 6 else names
+
+
+def _is_filled(value: object) -> bool:
+    if isinstance(value, list):
+        return any(map(_is_filled, value))
+    return bool(value.strip() if isinstance(value, str) else value)
+
+
+def _typed(parameter: Parameter, value: Any) -> Any:
+    if parameter.kind is list:
+        value = list(filter(_is_filled, value)) if isinstance(value, list) else [value]
+    allowed = (int, float) if parameter.kind is float else (parameter.kind,)
+    if type(value) not in allowed or (parameter.kind is list and not all(isinstance(each, str) for each in value)):
+        raise FleetError("usage", f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}", parameter.arg.help)
+    return value

@@ -1,0 +1,73 @@
+"""A worker's side of MCP. Its relay sends each message by itself, so there is no session, and little to answer.
+
+Not the SDK, whose import would add most of a second to the first spawn after each start of the daemon.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from fleet import __version__
+from fleet.commands import public_commands, tools
+from fleet.daemon import requests
+from fleet.errors import FleetError
+from fleet.store.records import Worker
+from fleet.wire import Json
+from fleet.workers.supervisor import Supervisor
+
+_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_INVALID, _NO_SUCH_METHOD = -32600, -32601
+
+_under_way: dict[tuple[str, str], asyncio.Future[Json]] = {}
+
+
+async def answer(fleet: Supervisor, worker: Worker, head: Json, message: Any) -> Json | None:
+    params = (message.get("params") or {}) if isinstance(message, dict) else None
+    if not isinstance(params, dict):
+        return refusal("expected a JSON-RPC request")
+    method, key = message.get("method"), (worker.run_id, repr(message.get("id", params.get("requestId"))))
+    if method == "notifications/cancelled" and key in _under_way:
+        _under_way[key].cancel()
+    if "id" not in message or method is None:
+        return None
+    toolbox = tools.Toolbox(
+        c for c in public_commands().values() if requests.may_use(worker, c) and c.served != "people"
+    )
+    if method == "initialize":
+        version = params.get("protocolVersion") if params.get("protocolVersion") in _VERSIONS else _VERSIONS[-1]
+        server = {"name": "agent-fleet", "version": __version__}
+        result: Json = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
+    elif method == "tools/call":
+        _under_way[key] = call = asyncio.ensure_future(_call(fleet, worker, head, toolbox, params))
+        try:
+            await asyncio.wait([call])
+        finally:
+            call.cancel()
+            _under_way.pop(key, None)
+        if call.cancelled():
+            return None
+        result = call.result()
+    elif method == "too-large":
+        hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
+        result = tools.outcome(FleetError("too_large", "the call is over 1 MB", hint))
+    elif method in ("tools/list", "ping"):
+        result = {} if method == "ping" else {"tools": toolbox.listing()}
+    else:
+        return {"jsonrpc": "2.0", "id": message["id"], "error": {"code": _NO_SUCH_METHOD, "message": "no such method"}}
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+
+def refusal(why: str) -> Json:
+    return {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID, "message": why}}
+
+
+async def _call(fleet: Supervisor, worker: Worker, head: Json, toolbox: tools.Toolbox, params: Json) -> Json:
+    given = params.get("arguments")
+    try:
+        with requests.as_fleet_errors(fleet.home):
+            use = toolbox.use(str(params.get("name")), given if isinstance(given, dict) else {})
+            request = requests.Request.model_validate({**head, "command": use.command.name, "arguments": use.arguments})
+            return tools.outcome(await requests.run(fleet, request, worker.unit, lambda _: None) or {})
+    except FleetError as error:
+        return tools.outcome(error)

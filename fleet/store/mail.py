@@ -1,0 +1,77 @@
+"""Mailboxes. A manager reads its own; a worker's is handed to it as a message, when it is idle."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Letter(NamedTuple):
+    id: str
+    mailbox: str
+    sender: str
+    # reply, failure, interrupted, message, question, choice, answer or notice.
+    kind: str
+    # The id of the message or question that it answers.
+    about: str | None
+    at: float
+    # None for a reply, which may be large and is kept with its message.
+    text: str | None
+    # The id of the request that took it, so that a repeat of that request gets it again.
+    read_by: str | None = None
+    seq: int | None = None
+
+
+class Mail:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def add(self, letter: Letter) -> None:
+        self._db.execute("INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", letter)
+
+    def letter(self, letter_id: str) -> Letter | None:
+        return next(iter(self._letters("id = ?", letter_id)), None)
+
+    def answer_to(self, asked: str) -> Letter | None:
+        return next(iter(self._letters("about = ? ORDER BY seq LIMIT 1", asked)), None)
+
+    def unread(self, mailbox: str, limit: int = -1) -> list[Letter]:
+        return self._letters("mailbox = ? AND read_by IS NULL ORDER BY seq LIMIT ?", mailbox, limit)
+
+    def count_unread(self, mailbox: str) -> int:
+        [[count]] = self._db.execute("SELECT count(*) FROM letters WHERE mailbox = ? AND read_by IS NULL", [mailbox])
+        return int(count)
+
+    def count_unread_from(self, sender: str, mailbox: str) -> int:
+        where = "sender = ? AND mailbox = ? AND read_by IS NULL"
+        return int(self._db.execute(f"SELECT count(*) FROM letters WHERE {where}", [sender, mailbox]).fetchone()[0])
+
+    def with_unread(self, column: str) -> set[str]:
+        """The mailboxes, or the senders, of all that is unread."""
+        return {name for [name] in self._db.execute(f"SELECT DISTINCT {column} FROM letters WHERE read_by IS NULL")}
+
+    def taken_by(self, request_id: str) -> list[Letter]:
+        return self._letters("read_by = ? ORDER BY seq", request_id)
+
+    def newest(self, mailbox: str, limit: int) -> list[Letter]:
+        return self._letters("mailbox = ? ORDER BY seq DESC LIMIT ?", mailbox, limit)[::-1]
+
+    def mark_read(self, mailbox: str, letter_ids: Iterable[str], request_id: str) -> None:
+        rows = [(request_id, letter_id, mailbox) for letter_id in letter_ids]
+        self._db.executemany("UPDATE letters SET read_by = ? WHERE id = ? AND mailbox = ? AND read_by IS NULL", rows)
+
+    def forward(self, sender: str, old: str, new: str) -> None:
+        self._db.execute("UPDATE letters SET mailbox = ? WHERE mailbox = ? AND sender = ?", [new, old, sender])
+
+    def note_process(self, manager: str, process: tuple[int, int]) -> None:
+        if self.process_of(manager) != process:
+            self._db.execute("INSERT OR REPLACE INTO managers VALUES (?, ?, ?)", [manager, *process])
+
+    def process_of(self, manager: str) -> tuple[int, int] | None:
+        """The PID and start time of the harness that last called under this name."""
+        row = self._db.execute("SELECT pid, start_ticks FROM managers WHERE name = ?", [manager]).fetchone()
+        return (row[0], row[1]) if row else None
+
+    def _letters(self, where: str, *values: object) -> list[Letter]:
+        return list(map(Letter._make, self._db.execute(f"SELECT * FROM letters WHERE {where}", values)))

@@ -1,0 +1,131 @@
+"""Who may do what to whom. Outside a sandbox this prevents mistakes; for a worker it is a boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.config import keys
+from fleet.config.values import host_and_port
+from fleet.errors import FleetError
+from fleet.routing.settings import Settings
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.profiles import PermissionProfile
+from fleet.store.database import Store
+from fleet.store.records import Launch, Worker
+from fleet.wire import OPERATOR, SCOPES
+
+_NETWORKS = ("none", "allowlist", "open")
+
+
+class Caller(NamedTuple):
+    name: str
+    # Set for a call from inside a unit, which is known by its cgroup.
+    worker: Worker | None = None
+
+    @property
+    def mailbox(self) -> str:
+        return self.worker.mailbox if self.worker else self.name
+
+    @property
+    def is_operator(self) -> bool:
+        return self.mailbox == OPERATOR
+
+
+def controllers_of(store: Store, worker: Worker) -> Iterator[Worker]:
+    """Its manager if that is a worker, then that one's, and so on."""
+    seen = {worker.mailbox}
+    while worker.parent and worker.parent not in seen and (parent := store.worker_of_mailbox(worker.parent)):
+        seen.add(worker.parent)
+        yield (worker := parent)
+
+
+def manages(store: Store, caller: Caller, worker: Worker) -> bool:
+    return caller.is_operator or any(
+        w.manager_mailbox == caller.mailbox for w in (worker, *controllers_of(store, worker))
+    )
+
+
+def are_teammates(one: Worker, other: Worker) -> bool:
+    """The operator's workers have nothing to do with each other, unless they share a repository."""
+    related = one.manager_mailbox != OPERATOR or one.launch.repository == other.launch.repository
+    return one.id != other.id and one.manager_mailbox == other.manager_mailbox and related
+
+
+def check_manages(store: Store, caller: Caller, worker: Worker, verb: str) -> None:
+    if not manages(store, caller, worker):
+        hint = "ask your manager" if caller.worker else f"take it over first: agent_fleet adopt {worker.id}"
+        raise FleetError("not_yours", f"cannot {verb} {worker.id}: its manager is {worker.manager}", hint)
+
+
+def check_child(store: Store, parent: Worker, child: Launch, asked: keys.Project, known: Settings, home: Path) -> None:
+    """No one can grant more than they hold. What the user's own config gives a project is no grant of theirs."""
+    bounds, held = known.config.controllers, parent.launch
+    if len(list(controllers_of(store, parent))) + 1 > bounds.max_depth:
+        message = f"cannot spawn: controllers may be nested only {bounds.max_depth} deep"
+        raise FleetError("too_many_workers", message, "do this part yourself")
+    if sum(worker.parent == parent.mailbox for worker in store.live_workers()) >= bounds.max_workers:
+        message = f"cannot spawn: a controller may have only {bounds.max_workers} live workers"
+        raise FleetError("too_many_workers", message, "stop one that has finished")
+    excess = [f"the scope {child.scope}"] if SCOPES.index(child.scope) > SCOPES.index(held.scope) else []
+    if held.scope == "project_controller" and child.repository != held.repository:
+        excess.append(f"a workspace outside {held.cwd}")
+    if held.hardened:
+        own, wanted = known.permission(held.permission_profile), known.permission(child.permission_profile)
+        excess += [*_beyond_profile(own, wanted), *_beyond_reach(held, own, child, wanted, asked, home)]
+    if excess:
+        hint = f"give it at most what you have: --permission-profile {held.permission_profile} --network {held.network}"
+        raise FleetError("forbidden", f"cannot give a worker what you lack yourself: {'; '.join(excess)}", hint)
+
+
+def _beyond_profile(own: PermissionProfile, wanted: PermissionProfile) -> Iterator[str]:
+    # A value in the worker's own home is no secret.
+    variables = {name for name, value in wanted.environment.items() - own.environment.items() if value[:2] != "~/"}
+    more = {
+        "life without a sandbox": not wanted.hardened,
+        "a writable workspace": wanted.workspace == "read-write" != own.workspace,
+        "writable git metadata": wanted.git == "full" != own.git,
+        "more paths": set(wanted.readable_paths) - set(own.readable_paths)
+        or set(wanted.writable_paths) - set(own.writable_paths)
+        or set(own.inaccessible_paths) - set(wanted.inaccessible_paths),
+        "more variables": variables
+        or set(wanted.pass_env) - set(own.pass_env)
+        or set(wanted.path_env) - set(own.path_env),
+    }
+    return (f"{what} ({wanted.name})" for what, is_more in more.items() if is_more)
+
+
+def _beyond_reach(
+    held: Launch, own: PermissionProfile, child: Launch, wanted: PermissionProfile, asked: keys.Project, home: Path
+) -> Iterator[str]:
+    def root(workspace: str) -> Path | None:
+        return (repository := find_repository(Path(workspace), home)) and repository.root
+
+    writable = [Path(path) for path in (*held.grants.write, *([held.cwd] if held.writes else []))]
+    readable = [*writable, *map(Path, held.grants.read), root(held.cwd) or Path(held.cwd)]
+    # Every project is a cluster controller's. A clone in a dot-folder is a tool of the user's, and no project.
+    project = root(child.cwd) if held.scope == "cluster_controller" else None
+    if not project or any(part.startswith(".") for part in project.parts):
+        if not any(map((root(child.cwd) or Path(child.cwd)).is_relative_to, readable)):
+            yield f"reading {child.cwd}"
+        elif child.writes and held.writes and not any(map(Path(child.cwd).is_relative_to, writable)):
+            yield f"writing {child.cwd}"
+    # The flags' paths come last in a launch's grants, resolved.
+    for verb, count, paths, mine in (
+        ("reading", len(asked.read), child.grants.read, readable),
+        ("writing", len(asked.write), child.grants.write, writable),
+    ):
+        yield from (
+            f"{verb} {path}" for path in paths[len(paths) - count :] if not any(map(Path(path).is_relative_to, mine))
+        )
+    yield from (f"the variable {each.partition('=')[0]}" for each in asked.env if each not in held.grants.variables)
+    if _NETWORKS.index(child.network) > _NETWORKS.index(held.network):
+        yield f"the network mode {child.network}"
+    elif child.network == held.network == "allowlist":
+        hosts = set(map(host_and_port, (*own.allow_hosts, *held.grants.hosts)))
+        for written in (*wanted.allow_hosts, *asked.allow_hosts):
+            if not {host_and_port(written), (host_and_port(written)[0], 0)} & hosts:
+                yield f"the host {written}"
+        if wanted.allow_registries and not own.allow_registries:
+            yield "the package registries"

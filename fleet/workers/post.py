@@ -1,0 +1,170 @@
+"""Messages between a manager and its workers, and among those."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict, deque
+
+from fleet.errors import FleetError, unknown
+from fleet.store.mail import Letter
+from fleet.store.records import Message, Question, Worker
+from fleet.store.states import OPEN
+from fleet.workers import authority
+from fleet.workers.authority import Caller
+from fleet.workers.ledger import Ledger
+
+MANAGER = "manager"
+# From one worker to one recipient. Two that answer each other for ever run into it.
+_WINDOW_SECONDS, _TO_A_TEAMMATE, _UP_OR_DOWN = 3600, 30, 120
+_HANDED_CHARS = 20_000
+
+
+class Post:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._store, self._mail = ledger, ledger.store, ledger.store.mail
+        self._sent: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
+        # Which worker each is blocked on, by request.
+        self.blocked: dict[str, tuple[str, str]] = {}
+
+    def team(self, caller: Caller) -> list[Worker]:
+        """The live workers that the caller may message."""
+        return [worker for worker in self._store.live_workers() if self._may_message(caller, worker)]
+
+    def recipient(self, caller: Caller, name: str) -> Worker | None:
+        """None is the caller's manager, under its name or any that it had before."""
+        me = caller.worker
+        if me and name.lower() in map(str.lower, (MANAGER, me.manager, *me.earlier_managers)):
+            return None
+        worker = self._store.worker(name)
+        if me and not (worker and self._may_message(caller, worker)):
+            raise unknown("teammate", name, [MANAGER, *(each.id for each in self.team(caller))])
+        worker = worker or self._ledger.find(name)
+        if not me:
+            authority.check_manages(self._store, caller, worker, "message")
+        return worker
+
+    def to_worker(
+        self, caller: Caller, request_id: str, worker: Worker, text: str, *, steer: bool = False, asks: bool = False
+    ) -> Message:
+        if posted := self._store.message(request_id) or (asks and self._still_asked(caller, worker, text)):
+            return posted
+        from_team = not authority.manages(self._store, caller, worker)
+        self._count(caller, worker.id, _TO_A_TEAMMATE if from_team else _UP_OR_DOWN)
+        message = Message(
+            id=request_id,
+            worker=worker.id,
+            run_id=worker.run_id,
+            sender=caller.name,
+            mailbox=caller.mailbox,
+            from_team=from_team,
+            asked=asks,
+            steer=steer,
+            created_at=time.time(),
+        )
+        if not from_team and worker.question and not worker.question.options:
+            worker.question = None  # It will take this message for the answer.
+        return self._ledger.post(worker, message, text)
+
+    def echo_of_task(self, caller: Caller, request_id: str, worker: Worker, text: str) -> Message | None:
+        """Some prompts send the task again after the spawn. The model gets it once."""
+        task = self._store.last_message(worker.run_id)
+        if not task or task.id != worker.run_id or task.mailbox != caller.mailbox or task.reason:
+            return None
+        if task.echoed_by not in (None, request_id) or self._store.body(task.id).strip() != text.strip():
+            return None
+        task.echoed_by = request_id
+        self._store.save_message(task)
+        return task
+
+    def to_manager(self, me: Worker, request_id: str, text: str) -> None:
+        if not self._mail.letter(request_id):
+            self._count(Caller(me.id, me), MANAGER, _UP_OR_DOWN)
+            with self._ledger.changing(me):
+                self._ledger.write(me.manager_mailbox, me.id, "message", self._ledger.redact(me, text), request_id)
+                self._ledger.note(me, "sent", me.manager, self._ledger.redact(me, text))
+
+    def put_question(self, me: Worker, request_id: str, text: str, options: list[str]) -> str:
+        """To its manager or, with options, to a person. Returns the question's id."""
+        text, options = self._ledger.redact(me, text), [self._ledger.redact(me, option) for option in options]
+        if self._mail.letter(request_id):
+            return request_id
+        last = me.last_question
+        if last and (last.text, last.options) == (text, options) and (me.question or self._is_unread_answer(last.id)):
+            return last.id
+        if me.tethered and not options:
+            message = "your manager is waiting for your reply alone, and can't answer"
+            raise FleetError("unsupported", message, "decide for yourself, and say in your reply what you assumed")
+        self._count(Caller(me.id, me), MANAGER, _UP_OR_DOWN)
+        shown = text + "".join(f"\n{number}. {option}" for number, option in enumerate(options, 1))
+        top = [me, *authority.controllers_of(self._store, me)][-1] if options else me
+        with self._ledger.changing(me):
+            me.question = me.last_question = Question(id=request_id, text=text, options=options)
+            self._ledger.write(top.manager_mailbox, me.id, "choice" if options else "question", shown, request_id)
+            self._ledger.note(me, "question", "", shown)
+        return request_id
+
+    def answer_question(self, caller: Caller, request_id: str, worker: Worker, text: str) -> None:
+        assert worker.question
+        asked = worker.question.id
+        with self._ledger.changing(worker):
+            worker.question = None
+            self._ledger.write(worker.mailbox, caller.name, "answer", text, request_id, about=asked)
+            self._ledger.note(worker, "answer", caller.name, self._ledger.redact(worker, text))
+            if letter := self._mail.letter(asked):
+                self._mail.mark_read(letter.mailbox, [asked], request_id)
+
+    def would_deadlock(self, asker: str, asked: str) -> bool:
+        waited_on = [asked]
+        for worker_id in waited_on:
+            waited_on += [on for who, on in self.blocked.values() if who == worker_id and on not in waited_on]
+        return asker in waited_on
+
+    def hand_over(self, worker: Worker) -> None:
+        """Turn an idle worker's unread letters into a message. Its reply is for its manager."""
+        if not (letters := self._mail.unread(worker.mailbox, 20)):
+            return
+        message = Message(
+            id=f"{letters[0].id}-handed",
+            worker=worker.id,
+            run_id=worker.run_id,
+            sender="agent-fleet",
+            mailbox=worker.manager_mailbox,
+            created_at=time.time(),
+        )
+        body = "\n\n".join(f"[{each.kind.title()} from {each.sender}]\n{self._start_of(each)}" for each in letters)
+        with self._ledger.changing(worker):
+            self._mail.mark_read(worker.mailbox, (letter.id for letter in letters), message.id)
+            self._store.add_message(message, body)
+
+    def text_of(self, letter: Letter) -> str:
+        return letter.text if letter.text is not None else self._store.reply(letter.id) or ""
+
+    def _start_of(self, letter: Letter) -> str:
+        text = self.text_of(letter)
+        more = f"\n[Cut. For the rest: agent_fleet inbox read {letter.id} --offset {_HANDED_CHARS}]"
+        return text[:_HANDED_CHARS] + (more if len(text) > _HANDED_CHARS else "")
+
+    def _may_message(self, caller: Caller, worker: Worker) -> bool:
+        is_teammate = caller.worker is not None and authority.are_teammates(caller.worker, worker)
+        return is_teammate or authority.manages(self._store, caller, worker)
+
+    def _still_asked(self, caller: Caller, worker: Worker, text: str) -> Message | None:
+        """A caller whose client gave up asks again, and must get the first answer and not a second turn."""
+        message = self._store.last_asked(worker.run_id, caller.mailbox)
+        is_pending = message and (message.state in OPEN or (not message.reason and self._is_unread_answer(message.id)))
+        return message if message and is_pending and self._store.body(message.id) == text else None
+
+    def _is_unread_answer(self, asked: str) -> bool:
+        return (letter := self._mail.answer_to(asked)) is not None and letter.read_by is None
+
+    def _count(self, caller: Caller, recipient: str, limit: int) -> None:
+        if (me := caller.worker) is None:
+            return
+        now, times = time.time(), self._sent[me.mailbox, recipient]
+        while times and times[0] < now - _WINDOW_SECONDS:
+            times.popleft()
+        if len(times) >= limit:
+            problem = f"{me.id} has sent {recipient} {limit} messages in an hour, which is the rate limit"
+            self._ledger.write(me.manager_mailbox, me.id, "notice", problem, f"{me.run_id}-rate-{recipient}")
+            raise FleetError("too_many_messages", problem, "send no more: end your turn, and report to your manager")
+        times.append(now)

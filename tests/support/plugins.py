@@ -1,0 +1,48 @@
+"""Generates the Claude plugin marketplace from the registry: `python -m tests.support.plugins`."""
+
+import json
+import shutil
+
+import fleet
+from fleet.commands import public_commands
+from fleet.drivers.claude.seat import greeting
+from fleet.drivers.seat import WAIT_SECONDS
+from fleet.paths import data_folder
+from fleet.wire import SERVER_NAME
+from tests.support.isolate import CHECKOUT
+
+
+def files():
+    families = {}
+    for command in public_commands().values():
+        if command.served in ("default", "all"):
+            families.setdefault(command.family, []).append(command.name)
+    plugins = {"agent-fleet": ([], f"{fleet.__doc__} What a manager needs, with a skill and a session-start hook.")}
+    for family, names in families.items():
+        plugins[f"agent-fleet-{family}"] = ([family], f"One family of agent-fleet's tools: {', '.join(names)}.")
+    author = {"name": "agent-fleet"}
+    made = {"plugins/agent-fleet/hooks/hooks.json": {"hooks": {"SessionStart": [greeting(["agent_fleet"])]}}}
+    for name, (words, description) in plugins.items():
+        server = {"command": "agent_fleet", "args": [*words, "mcp", "stdio", f"--max-wait={WAIT_SECONDS}"]}
+        manifest = {"name": name, "version": fleet.__version__, "description": description, "author": author}
+        made[f"plugins/{name}/.claude-plugin/plugin.json"] = {**manifest, "mcpServers": {SERVER_NAME: server}}
+    listed = [
+        {"name": name, "source": f"./plugins/{name}", "description": about} for name, (_, about) in plugins.items()
+    ]
+    made[".claude-plugin/marketplace.json"] = {
+        **author,
+        "owner": author,
+        "description": fleet.__doc__,
+        "plugins": listed,
+    }
+    skill = {
+        "plugins/agent-fleet/skills/agent-fleet/SKILL.md": (data_folder("harnesses") / "seat/SKILL.md").read_text()
+    }
+    return {name: json.dumps(document, indent=2) + "\n" for name, document in made.items()} | skill
+
+
+if __name__ == "__main__":
+    shutil.rmtree(CHECKOUT / "plugins", ignore_errors=True)
+    for name, text in files().items():
+        (CHECKOUT / name).parent.mkdir(parents=True, exist_ok=True)
+        (CHECKOUT / name).write_text(text)
