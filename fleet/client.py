@@ -86,7 +86,7 @@ class Client:
                     accepted_at = time.monotonic()
                     return self._read_result(connection, answers)
             except _Broken:
-                self._set_up(replace=True)
+                self.set_up(replace=True)
             except ConnectionError:
                 if self._hung_up:
                     raise FleetError("interrupted", "the call was cancelled, or made again") from None
@@ -95,7 +95,7 @@ class Client:
                 elif self.gateway:
                     time.sleep(_HEALTHY_SECONDS * failures)
                 elif failures > 1:
-                    self._set_up(replace=True)
+                    self.set_up(replace=True)
         raise self._daemon_error("the daemon keeps failing")
 
     def hang_up(self) -> None:
@@ -130,18 +130,19 @@ class Client:
             return is_own_folder(self.seat.runtime.parent) and _listens(str(self.seat.runtime / "bus"))
         return (self.seat.runtime / "systemd/user" / f"{self.home.name}.socket").exists()
 
-    def take_down(self) -> None:
-        """Remove the daemon's units, and end the private manager if there is one."""
+    def take_down(self, *, with_timer: bool = True) -> None:
+        """Remove our units, and end the private manager if there is one."""
         import asyncio
 
         from fleet.systemd import install, ownership, private
 
-        asyncio.run(install.uninstall(self.home, self.seat))
+        asyncio.run(install.uninstall(self.home, self.seat, with_timer=with_timer))
         if self.seat.private:
             private.wait_until_gone(self.home)
         else:
             ownership.release(self.home, private=False)
         delete_tree(self.seat.runtime / self.home.name)
+        self.set_up_lock.unlink(missing_ok=True)
 
     def _connect(self) -> socket.socket:
         if self.gateway:
@@ -153,7 +154,7 @@ class Client:
             _claim_folder(self.seat)
         if connection := _try_to_connect(path):
             return connection
-        self._set_up(replace=False)
+        self.set_up(replace=False)
         if connection := _try_to_connect(path):
             return connection
         raise self._daemon_error(f"cannot connect to the daemon at {path}")
@@ -198,7 +199,7 @@ class Client:
                     pass
             raise
 
-    def _set_up(self, *, replace: bool) -> None:
+    def set_up(self, *, replace: bool) -> None:
         import asyncio
 
         from fleet.systemd import install, private

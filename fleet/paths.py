@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from fleet import __version__
 
+TEMPORARY = "agent-fleet-temporary-"
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -91,12 +92,14 @@ def delete_tree(folder: Path) -> None:
     import shutil
 
     with contextlib.suppress(OSError):
+        if folder.is_symlink() or folder.is_file():
+            return folder.unlink()
         os.chmod(folder, 0o700)
         for parent, folders, _ in os.walk(folder):
             for path in (os.path.join(parent, name) for name in folders):
                 if not os.path.islink(path):
                     os.chmod(path, 0o700)
-    shutil.rmtree(folder, ignore_errors=True)
+    return shutil.rmtree(folder, ignore_errors=True)
 
 
 class Home(NamedTuple):
@@ -127,7 +130,11 @@ class Home(NamedTuple):
 
     @property
     def worker_units(self) -> str:
-        return f"{self.name}-worker-*.service"
+        return self.worker_units_of("*")
+
+    def worker_units_of(self, worker_id: str) -> str:
+        """A pattern that is exact about the run's id, so that those of `api` are not those of `api-2`."""
+        return self.worker_unit(worker_id, "[0-9a-f]" * 12)
 
     def worker_unit(self, worker_id: str, run_id: str) -> str:
         return f"{self.name}-worker-{worker_id}-{run_id}.service"
@@ -157,6 +164,15 @@ class Home(NamedTuple):
         import hashlib
 
         return self.state / "caches" / hashlib.sha256(os.fsencode(repository)).hexdigest()[:16]
+
+    def spawn_folder(self, spawn_id: str) -> Path:
+        """Holds the caller's variables, for each run to come. It is deleted when the worker ends."""
+        return self.state / "spawns" / spawn_id
+
+    @property
+    def is_temporary(self) -> bool:
+        """The mark of a fleet that has the folder above its state to itself, and ends with the command that made it."""
+        return (self.state / "temporary").exists() and self.state.parent.name.startswith(TEMPORARY)
 
     def run_folder(self, run_id: str) -> Path:
         """Holds a run's secrets, and is deleted when the run ends."""

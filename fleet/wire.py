@@ -123,6 +123,8 @@ class Plan(TypedDict):
     loginFolder: str | None
     model: str | None
     effort: str | None
+    # Whether it has a budget, and so usage is wanted during a turn, even if that takes asking.
+    metered: bool
     instructions: str
     instructionsChanged: bool
     sessionId: str | None
@@ -137,6 +139,8 @@ class Ready(TypedDict):
     resumed: bool
     # Which of the harness's providers is in use, where it has several.
     account: str
+    # False if a later run could not take up this conversation.
+    resumable: NotRequired[bool]
 
 
 class Proved(TypedDict):
@@ -197,6 +201,8 @@ class TurnEnded(TypedDict):
     outcome: Literal["answered", "interrupted", "failed"]
     text: str
     cause: Cause | None
+    # For a usage limit, where the provider says.
+    resetsAt: NotRequired[float | None]
 
 
 class Checked(TypedDict):

@@ -81,10 +81,11 @@ class _Output:
             _tell(f"warning: {note['warning']}")
         elif "info" in note:
             _tell(note["info"])
-        elif "entry" in note and self._command == "logs":
-            self._print(json.dumps(note["entry"]) if self._json else render.entry(note["entry"]))
-        elif "entry" in note and (line := render.progress(note["entry"], _terminal_width())):
-            _tell(line)
+        elif "entry" in note and self._command in ("logs", "events"):
+            line = render.entry if self._command == "logs" else render.event
+            self._print(json.dumps(note["entry"]) if self._json else line(note["entry"]))
+        elif "entry" in note and (progress := render.progress(note["entry"], _terminal_width())):
+            _tell(progress)
 
     def _fail(self, error: FleetError) -> int:
         if self._json:
@@ -92,7 +93,7 @@ class _Output:
             return error.exit_status
         # A failed check, or one failed worker among several, doesn't void the replies that did come.
         has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
-        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified"):
+        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned"):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
         return error.exit_status

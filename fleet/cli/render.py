@@ -33,10 +33,14 @@ def result(command: str, document: Json) -> str:
 
 
 def entry(item: Json) -> str:
-    clock = time.strftime("%H:%M:%S", time.localtime(_seconds(item["at"])))
+    clock = _clock(item["at"])
     heading = " ".join(filter(None, [_LABELS.get(item["kind"], item["kind"]), item["label"]]))
     body = item["text"].rstrip("\n").replace("\n", "\n" + " " * 11)
     return f"{clock} {heading}: {body}" if body else f"{clock} {heading}"
+
+
+def event(item: Json) -> str:
+    return f"{item['seq']} {_clock(item['at'])} {item['worker']} {item['kind']} {one_line(item['text'], 200)}".rstrip()
 
 
 def progress(item: Json, width: int) -> str | None:
@@ -57,7 +61,7 @@ def _reply(document: Json) -> str:
 
 def _spawned(document: Json) -> str:
     worker = document["worker"]
-    verb = "resumed" if document["resumed"] else "started"
+    verb = "queued" if worker["state"] == "queued" else "resumed" if document["resumed"] else "started"
     task = "It has its task" if document["taskDelivered"] else "It is idle"
     follow_up = f"wait {worker['id']}" if document["taskDelivered"] else f"ask {worker['id']} TEXT"
     return f"{worker['id']} {verb}: {_settings(worker)}, in {worker['cwd']}\n{task}. Next: agent_fleet {follow_up}"
@@ -127,7 +131,7 @@ def _listed(document: Json) -> str:
 
 def _standing(worker: Json) -> str:
     marks = ["orphaned"] * worker.get("orphaned", False) + [f"{worker['unread']} unread"] * bool(worker["unread"])
-    return ", ".join([worker["state"], *marks])
+    return ", ".join([worker["state"], *["stalled"] * worker["stalled"], *marks])
 
 
 def _status(document: Json) -> str:
@@ -137,6 +141,10 @@ def _status(document: Json) -> str:
     fields = {
         "why": [worker["reason"]["message"]] if worker["reason"] else [],
         "fix": [worker["reason"]["hint"]] if worker["reason"] and worker["reason"]["hint"] else [],
+        "held by": [_activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
+        "handoff": [worker["handoff"] or ""],
+        "lease": [f"stopped at {_clock(worker['leaseEndsAt'])} unless it is active"] if worker["leaseEndsAt"] else [],
+        "budget": [f"{limit} {name}" for name, limit in worker["budget"].items() if limit],
         "says": [worker["statusLine"] or ""],
         "question": [_question(worker["id"], worker["question"])] if worker["question"] else [],
         "running": [_tool(worker["currentTool"], 100)] if worker["currentTool"] else [],
@@ -160,7 +168,7 @@ def _status(document: Json) -> str:
             f"{'  ' * p['depth']}{p['name']} ({p['pid']}) {p['rssBytes'] / 2**20:.1f} MiB" for p in worker["processes"]
         ],
     }
-    lines = [f"{worker['id']}: {worker['state']}, started {_age(worker)} ago"]
+    lines = [f"{worker['id']}: {_standing(worker)}, started {_age(worker)} ago"]
     for name, values in fields.items():
         for index, line in enumerate("\n".join(values).splitlines()):
             lines.append(f"  {'' if index else name:<14}{line}")
@@ -221,6 +229,24 @@ def _logs(document: Json) -> str:
 
 def _stopped(document: Json) -> str:
     return "\n".join(f"{worker['id']}: {worker['state']}" for worker in document["workers"]) or "no live workers"
+
+
+def _cleaned(document: Json) -> str:
+    table = _listing("actions", "kind", "name", "status", "reason")(document)
+    closing = "" if document.get("executed", True) else "\nNothing is deleted yet: add --execute."
+    return table + closing if document["actions"] else "nothing to clean up"
+
+
+def _usage(document: Json) -> str:
+    def row(name: str, used: Json) -> list[str]:
+        cost = "unknown" if used["costUsd"] is None else f"${used['costUsd']:.4f}"
+        cost += f", and unknown for {used['unpricedTokens']:,} tokens" * bool(
+            used["costUsd"] and used["unpricedTokens"]
+        )
+        return [name, *(f"{used[key]:,}" for key in ("inputTokens", "cachedTokens", "outputTokens")), cost]
+
+    rows = [row(each[document["by"]] or "-", each) for each in document["rows"]]
+    return _table([[document["by"].upper(), "IN", "CACHED", "OUT", "COST"], *rows, row("total", document["totals"])])
 
 
 def _shut_down(document: Json) -> str:
@@ -295,6 +321,10 @@ def _permission(worker: Json) -> str:
 
 
 def _activity(worker: Json) -> str:
+    if worker["limitResetsAt"]:
+        return f"usage limit, until {_clock(worker['limitResetsAt'])}"
+    if worker["queuedBecause"]:
+        return str(worker["queuedBecause"])
     if worker["question"]:
         return f"asks: {worker['question']['text']}"
     if worker["statusLine"] and not worker["reason"]:
@@ -316,6 +346,11 @@ def _age(worker: Json) -> str:
 def _duration(seconds: float) -> str:
     size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= n), (1, "s"))
     return f"{int(seconds // size)}{unit}"
+
+
+def _clock(moment: str) -> str:
+    seconds = _seconds(moment)
+    return time.strftime("%H:%M:%S" if seconds < time.time() + 43200 else "%F %H:%M", time.localtime(seconds))
 
 
 def _seconds(moment: str) -> float:
@@ -354,6 +389,15 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "logs": _logs,
     "stop": _stopped,
     "shutdown": _shut_down,
+    "uninstall": lambda document: f"Every unit is removed. The state is still in {document['state']}",
+    "renew": _listed,
+    "hibernate": lambda document: f"{document['worker']['id']}: {document['worker']['state']}",
+    "history": _listed,
+    "forget": _cleaned,
+    "prune": _cleaned,
+    "cleanup": _cleaned,
+    "usage": _usage,
+    "events": lambda document: "\n".join(map(event, document["events"])),
     "route": _routed,
     "profiles": _listing("profiles", "name", "harness", "mode", "description"),
     "permissions": _permissions,

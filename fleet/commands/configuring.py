@@ -69,7 +69,7 @@ def set_key(
                 raise FleetError("config", f"cannot set {key}: {part} has no keys of its own", f"set {part} whole")
         document[last] = parsed
 
-    if parsed is None:
+    if parsed is None and (key, value) != ("hibernateAfterMinutes", "null"):
         raise FleetError("usage", "the value is empty", f"to go back to the default: agent_fleet config unset {key}")
     return _edit(place, change)
 
@@ -171,7 +171,7 @@ def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _has_effect(key: str) -> bool:
     from fleet.config.keys import WITHOUT_EFFECT
 
-    return key.partition(".")[0] not in WITHOUT_EFFECT and not key.endswith(".maxRuntime")
+    return key.partition(".")[0] not in WITHOUT_EFFECT
 
 
 def _warnings(known: Settings) -> list[str]:

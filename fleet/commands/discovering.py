@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from fleet.commands import spawning, views
-from fleet.commands.common import within
+from fleet.commands import spawning
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError, unknown
 from fleet.wire import Json
@@ -13,8 +12,6 @@ from fleet.wire import Json
 if TYPE_CHECKING:
     from fleet.client import Client
     from fleet.routing.inventory import Inventory
-
-_ANSWER_SECONDS = 120
 
 Only = Annotated[str | None, Arg("Ask only this harness.", "NAME")]
 Refresh = Annotated[bool, Arg("Ask again, even if the answer is cached.")]
@@ -50,27 +47,10 @@ def variants(
 @command("trial", hidden=True)
 async def try_out(call: Call, *, check: spawning.Check = None, **options: Unpack[spawning.Options]) -> Json:
     """Start a worker, have it run a check or else ask its harness about its models and its login, and stop it."""
-    from fleet.store.records import Reason
-    from fleet.store.states import State
+    from fleet.workers import errands
 
-    ledger = call.fleet.ledger
-    worker = spawning.admit(call, None, options, tethered=True, is_trial=True)
-    with call.fleet.caller_present(worker.run_id):
-        try:
-            worker = await spawning.until_ready(call, worker)
-            late = FleetError("timeout", f"{worker.launch.title} did not answer in {_ANSWER_SECONDS} s")
-            errand = spawning.errand(call, worker, "check" if check else "describe", check or "")
-            answer = await within(call, _ANSWER_SECONDS, errand, lambda: late)
-        except FleetError as error:
-            error.details["promises"] = ledger.store.findings(worker.run_id)
-            raise
-        finally:
-            ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message="its trial ended"))
-            await ledger.until_ended(worker)
-    if answer.reason:
-        raise views.failure(f"{worker.launch.title} did not answer", answer.reason, {})
-    findings = ledger.store.findings(worker.run_id)
-    return {"output": ledger.store.reply(answer.id), "sandbox": worker.sandbox, "promises": findings}
+    tried = await errands.try_out(call.fleet, spawning.wishes(options, is_trial=True), call.env, check)
+    return {"output": tried.output, "sandbox": tried.sandbox, "promises": tried.findings}
 
 
 def _inventories(client: Client, only: str | None, refresh: bool) -> tuple[dict[str, Inventory], list[str]]:

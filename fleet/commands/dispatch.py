@@ -36,13 +36,25 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     by_name = {p.name: arguments[p.key] for p in command.parameters() if p.key in arguments}
     if client.gateway and command.where == "here" and not command.scope:
         raise FleetError("forbidden", f"a worker may not use `{command.name}`", "ask your manager")
+    if arguments.get("ephemeral") and not client.gateway:
+        return _in_a_temporary_fleet(command, arguments, client)
     if command.where == "here" or (command.where == "either" and not client.gateway and not client.daemon_is_running()):
         result: Json | None = command.function(client, **by_name)
         return result
     try:
         return client.call(command.name, arguments)
     except FleetError as error:
-        if client.gateway or not command.fallback or error.code not in ("daemon", "database", "state_in_use"):
+        if client.gateway or not command.fallback or error.code not in ("daemon", "database", "state_in_use", "system"):
             raise
         client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
         return dict(command.fallback(client, **by_name))
+
+
+def _in_a_temporary_fleet(command: Command, arguments: Json, user: Client) -> Json | None:
+    import signal
+
+    from fleet.upkeep.trial import temporary_fleet
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As when a CI job is cancelled.
+    with temporary_fleet(user) as client:
+        return client.call(command.name, arguments)

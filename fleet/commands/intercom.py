@@ -50,12 +50,14 @@ async def reply(
     call: Call, message: Body, *, to: Annotated[str | None, Arg("Who asked, if several did.")] = None
 ) -> Json:
     """Answer a question that was put to you."""
+    from fleet.store.mail import Letter
+
     check_text("message", message)
     post, ledger, me = call.fleet.post, call.fleet.ledger, call.caller.worker
     if repeated := ledger.store.mail.letter(call.id):
         return {"to": to or repeated.mailbox}
     workers = {w.id: w for w in post.team(call.caller) if w.question and not w.question.options and call.manages(w)}
-    seen = [each for each in ledger.store.open_messages(me.run_id) if each.state != "queued"] if me else []
+    seen = [each for each in ledger.store.open_messages(me.spawn_id) if each.state != "queued"] if me else []
     unanswered = {m.sender: m for m in seen if m.mailbox and not ledger.store.mail.answer_to(m.id)}
     to = me.manager if me and to == "manager" else to
     asking = [*workers, *(name for name, each in unanswered.items() if each.asked)] or [each.sender for each in seen]
@@ -67,7 +69,7 @@ async def reply(
         post.answer_question(call.caller, call.id, workers[to], message)
     elif me and (asked := unanswered.get(to)) and asked.asked and asked.mailbox:
         with ledger.changing(me):
-            ledger.write(asked.mailbox, me.id, "answer", ledger.redact(me, message), call.id, about=asked.id)
+            ledger.write(me, Letter(call.id, asked.mailbox, me.id, "answer", ledger.redact(me, message), asked.id))
     else:
         await send(call, "manager" if to == "agent-fleet" else to, message)
     return {"to": to}

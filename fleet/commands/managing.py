@@ -160,12 +160,15 @@ def _notice(call: Call, letters: list[Letter]) -> str:
 
 
 def _take_over(call: Call, worker: Worker) -> None:
+    from fleet.workers import keepsakes
+
     ledger, old, new = call.fleet.ledger, worker.manager_mailbox, call.caller.name
     with ledger.changing(worker):
+        ledger.renew(worker)
         if old == new:
             return
         ledger.store.mail.forward(worker.id, old, new)
-        for message in ledger.store.open_messages(worker.run_id):
+        for message in ledger.store.open_messages(worker.spawn_id):
             if message.mailbox == old:
                 message.mailbox = new
                 ledger.store.save_message(message)
@@ -175,3 +178,6 @@ def _take_over(call: Call, worker: Worker) -> None:
         # With its next message or tool result. A message of its own would cost a turn, and bury its last reply.
         worker.notice = f"Your manager is now {new}."
         ledger.note(worker, "state", "adopted", f"by {new}")
+        ledger.record(worker, "adopted", f"from {worker.earlier_managers[-1]}")
+    if worker.ended_at is None:
+        keepsakes.save_record(call.home, worker)

@@ -55,7 +55,7 @@ async def broadcast(call: Call, text: Text, *, steer: Steer = False) -> Json:
         if worker.manager_mailbox == call.caller.mailbox:
             steers = steer and worker.launch.capabilities.steer
             try:
-                call.fleet.post.to_worker(call.caller, f"{call.id}-{worker.run_id}", worker, text, steer=steers)
+                call.fleet.post.to_worker(call.caller, f"{call.id}-{worker.spawn_id}", worker, text, steer=steers)
                 sent.append(worker.id)
             except FleetError as error:
                 skipped.append({"id": worker.id, "reason": error.message})
@@ -93,13 +93,15 @@ async def wait(
         now = list(map(ledger.current, workers))
         busy = ", ".join(worker.id for worker in now if not is_done(worker))
         shown = [views.worker_with_reply(store, worker) for worker in now]
+        if held := [f"{each['id']} until {each['limitResetsAt']}" for each in shown if each["limitResetsAt"]]:
+            return FleetError("rate_limit", f"held by a usage limit: {', '.join(held)}", "wait again", workers=shown)
         return FleetError("timeout", f"still busy after {timeout:g} s: {busy}", "wait again", workers=shown)
 
     done = await within(call, timeout, ledger.until([worker.id for worker in workers], enough_done), late)
     result = {"workers": [views.worker_with_reply(store, worker) for worker in done]}
-    lasts = [store.last_message(worker.run_id) for worker in done]
+    lasts = [store.last_message(worker.spawn_id) for worker in done]
     shown = [*(last.id for last in lasts if last), *(w.question.id for w in done if w.question)]
-    store.mail.mark_read(mailbox, [*shown, *(f"{worker.run_id}-ended" for worker in done)], call.id)
+    store.mail.mark_read(mailbox, [*shown, *(f"{worker.spawn_id}-ended" for worker in done)], call.id)
     for worker, last in zip(done, lasts, strict=True):
         if last and last.reason:
             raise views.failure(f"{worker.id} did not answer", last.reason, result)
@@ -117,9 +119,9 @@ async def interrupt(call: Call, id: WorkerId) -> Json:
     ledger = call.fleet.ledger
     worker = find_own(call, id, "interrupt")
     # A request that is repeated after a crash must not hit the next turn.
-    target = ledger.store.message_interrupted_by(worker.run_id, call.id)
+    target = ledger.store.message_interrupted_by(worker.spawn_id, call.id)
     if target is None:
-        target = next((m for m in ledger.store.open_messages(worker.run_id) if m.kind == "text"), None)
+        target = next((m for m in ledger.store.open_messages(worker.spawn_id) if m.kind == "text"), None)
         if target:
             call.fleet.interrupt(worker, target, call.id)
 
@@ -158,12 +160,15 @@ async def until_answered(call: Call, worker: Worker, message: Message, timeout: 
         otherwise = "end your turn, and the answer will come as a message" if me else f"`agent_fleet wait {worker.id}`"
         hint = f"the message still stands: ask the same again, or {otherwise}"
         view = _view(call, ledger.current(worker))
+        if until := view.get("limitResetsAt"):
+            return FleetError("rate_limit", f"{worker.id} is held by a usage limit until {until}", hint, worker=view)
         return FleetError("timeout", f"{worker.id} did not answer in {timeout:g} s", hint, worker=view)
 
     if me and post.would_deadlock(me.id, worker.id) and not answered():
         hint = "end your turn, and you will get that question. Yours stands, and its answer will come as a message"
         raise FleetError("deadlock", f"{worker.id} is itself waiting for an answer that depends on you", hint)
     post.blocked[call.id] = (me.id if me else "", worker.id)
+    ledger.unsettled.set()
     try:
         letter = await within(call, timeout, ledger.until([worker.id], answered), late)
     finally:
@@ -194,7 +199,7 @@ def _awaited(call: Call) -> list[Worker]:
     found = {w.id: w for w in ledger.store.live_workers() if w.manager_mailbox == mailbox and not ledger.is_at_rest(w)}
     # Only news that waiting would show, or a loop of waits would spin on the rest.
     for worker in filter(None, map(ledger.store.worker, set(unread.values()))):
-        last = ledger.store.last_message(worker.run_id)
-        if unread.keys() & {last and last.id, worker.question and worker.question.id, f"{worker.run_id}-ended"}:
+        last = ledger.store.last_message(worker.spawn_id)
+        if unread.keys() & {last and last.id, worker.question and worker.question.id, f"{worker.spawn_id}-ended"}:
             found[worker.id] = worker
     return list(found.values())

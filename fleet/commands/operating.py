@@ -67,6 +67,23 @@ def doctor(
     return result
 
 
+@command("rebuild", where="here", hidden=True)
+def rebuild(client: Client) -> Json:
+    """Move a damaged database aside, and start a new daemon, which rebuilds the records of live workers."""
+    import time
+
+    from fleet.upkeep.doctor import database_is_damaged
+
+    database = client.home.database
+    if database_is_damaged(database):
+        for suffix in ("", "-wal", "-shm"):
+            if (path := Path(f"{database}{suffix}")).exists():
+                path.rename(f"{database}.damaged-{time.strftime('%Y%m%d-%H%M%S')}{suffix}")
+    if client.is_set_up():
+        client.set_up(replace=True)
+    return client.call("unread", {}) or {}
+
+
 @command("versions", where="here", gives="versions", reads=True)
 def versions(place: Place) -> Json:
     """Show our version and each harness's, how it was installed, and the latest there."""
@@ -174,6 +191,8 @@ def _values(parameter: str, place: Place) -> list[str]:
         "role": list(known.config.roles),
         "effort": [effort for harness in known.harnesses.values() for effort in harness.efforts],
         "scope": list(SCOPES),
+        "restart": ["never", "failure", "always"],
+        "on_limit": ["wait", "fail"],
         "network": ["open", "allowlist", "none"],
         "subagents": ["auto", "required", "not-required"],
     }

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from typing import TYPE_CHECKING, Annotated, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from fleet.commands import views
 from fleet.commands.common import Timeout, check_text, check_timeout, within
@@ -42,6 +41,11 @@ class Options(TypedDict, total=False):
     env: Annotated[list[str] | None, Arg("Variables to give it: NAME for yours, or NAME=VALUE.", "NAME[=VALUE]")]
     network: Annotated[str | None, Arg("open, allowlist or none.", "MODE")]
     allow_host: Annotated[list[str] | None, Arg("More hosts for an allowlist.", "HOST[:PORT]")]
+    restart: Annotated[str | None, Arg("never, failure or always.", "WHEN")]
+    on_limit: Annotated[str | None, Arg("At a usage limit: wait, or fail as run does.", "WHAT")]
+    max_cost: Annotated[float | None, Arg("A budget in US dollars.", "USD")]
+    max_tokens: Annotated[int | None, Arg("A budget of tokens, in and out.", "N")]
+    max_turns: Annotated[int | None, Arg("A budget of calls to the model.", "N")]
 
 
 @command("run", gives="worker message reply usage resumed warnings check", scope="controller")
@@ -51,6 +55,7 @@ async def run(
     *,
     timeout: Timeout = None,
     check: Check = None,
+    ephemeral: Annotated[bool, Arg("Leave no unit, record or cache behind, as for CI.", for_people=True)] = False,
     **options: Unpack[Options],
 ) -> Json:
     """Do one task in a new worker, print its reply, and stop it.
@@ -62,6 +67,7 @@ async def run(
     from fleet.commands.watching import relay_entries
     from fleet.store.records import Reason
     from fleet.store.states import State
+    from fleet.workers.errands import errand
 
     check_timeout(timeout)
     if check is not None and (not check.strip() or "\0" in check or len(check.encode()) > 100_000):
@@ -73,7 +79,7 @@ async def run(
     async def work() -> tuple[Message, Message | None]:
         await until_ready(call, worker)
         answer = await ledger.until_closed(worker, call.id)
-        return answer, await errand(call, worker, "check", check) if check and not answer.reason else None
+        return answer, await errand(call.fleet, worker, "check", check) if check and not answer.reason else None
 
     def late() -> FleetError:
         nonlocal why
@@ -82,7 +88,7 @@ async def run(
         return FleetError("timeout", f"{worker.id} did not finish in {timeout:g} s, and was stopped", hint)
 
     progress = asyncio.create_task(relay_entries(call, worker, since=worker.started_at)) if call.watched else None
-    with call.fleet.caller_present(worker.run_id):
+    with call.fleet.caller_present(worker.spawn_id):
         try:
             try:
                 answer, checked = await within(call, timeout, work(), late)
@@ -93,6 +99,7 @@ async def run(
                 ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=why))
                 worker = await ledger.until_ended(worker)
                 ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
+                call.dismiss(worker, "notice")
         except FleetError as error:
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
@@ -118,6 +125,7 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
 def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
     from fleet.config.keys import Project
     from fleet.routing.route import Wishes, chosen
+    from fleet.store.records import Budget
 
     needs = {None: None, "required": True, "not-required": False}
     if (subagents := chosen(options.get("subagents"))) not in needs:
@@ -132,6 +140,9 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
         needs_subagents=needs[subagents],
         instructions=options.get("instructions"),
         cwd=options.get("cwd"),
+        restart=chosen(options.get("restart")),
+        on_limit=chosen(options.get("on_limit")),
+        budget=Budget(cost=options.get("max_cost"), tokens=options.get("max_tokens"), turns=options.get("max_turns")),
         scope=chosen(options.get("scope")),
         network=chosen(options.get("network")),
         grants=Project.model_construct(
@@ -144,23 +155,34 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
     )
 
 
-def admit(call: Call, task: str | None, options: Options, *, tethered: bool, is_trial: bool = False) -> Worker:
+def admit(call: Call, task: str | None, options: Options, *, tethered: bool) -> Worker:
     from fleet.workers import admission
 
     if task is not None:
         check_text("task", task)
-    wished, fresh = wishes(options, is_trial=is_trial), options.get("fresh", False)
+    wished, fresh = wishes(options), options.get("fresh", False)
     request = admission.Spawn(
         call.id, options.get("id"), task, wished, fresh, tethered, call.caller, call.cwd, call.env
     )
-    return admission.admit(call.fleet.ledger, call.fleet.home, request)
+    worker = admission.admit(call.fleet.ledger, call.fleet.home, request)
+    call.fleet.keep_timer()
+    return worker
 
 
 async def until_ready(call: Call, worker: Worker) -> Worker:
+    """Or until it must wait for room, if its caller need not stay."""
     from fleet.store.states import State
 
+    def has_news() -> Worker | None:
+        now = ledger.current(worker)
+        return None if now.state is State.STARTING or (now.state is State.QUEUED and not now.held_by) else now
+
     ledger = call.fleet.ledger
-    worker = await ledger.until_left(worker, [State.STARTING])
+    if (worker := await ledger.until([worker.id], has_news)).state is State.QUEUED:
+        call.note({"info": f"{worker.id} is queued: {worker.held_by}"})
+        if not worker.tethered:
+            return worker
+        worker = await ledger.until_left(worker, [State.QUEUED, State.STARTING])
     if not worker.became_ready:
         worker = await ledger.until_ended(worker)
         assert worker.reason
@@ -171,23 +193,6 @@ async def until_ready(call: Call, worker: Worker) -> Worker:
     if worker.resumed:
         call.note({"info": f"resumed the earlier conversation of {worker.id}; --fresh starts a new one"})
     return worker
-
-
-async def errand(call: Call, worker: Worker, kind: Literal["check", "describe"], body: str) -> Message:
-    """A job for the shim, which the model never sees."""
-    from fleet.store.records import Message
-
-    ledger = call.fleet.ledger
-    message = Message(
-        id=f"{call.id}-{kind}",
-        worker=worker.id,
-        run_id=worker.run_id,
-        sender=call.caller.name,
-        kind=kind,
-        created_at=time.time(),
-    )
-    ledger.post(ledger.current(worker), message, body)
-    return await ledger.until_closed(worker, message.id)
 
 
 def _with_check(call: Call, result: Json, checked: Message) -> Json:

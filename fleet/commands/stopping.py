@@ -1,4 +1,4 @@
-"""stop and shutdown."""
+"""stop, shutdown and uninstall."""
 
 from __future__ import annotations
 
@@ -19,26 +19,33 @@ _STOP_SECONDS = 60
 def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: bool = False) -> Json:
     """The records catch up when the daemon next runs."""
     import asyncio
+    import contextlib
 
     from fleet.systemd.manager import Manager
+    from fleet.workers import keepsakes
 
     _check_choice(ids, all)
     if all and client.manager not in (None, OPERATOR):
         raise FleetError("daemon", "cannot tell which workers are yours without the records", "name them")
     home, seat = client.home, client.seat
 
+    def is_wanted(worker_id: str) -> bool:
+        return not ids or worker_id.lower() in map(str.lower, ids)
+
+    # So that none of them restarts, or wakes.
+    spares = [worker for worker in keepsakes.saved_records(home) if is_wanted(worker.id)]
+    for worker in spares:
+        keepsakes.revoke(home, worker.spawn_id)
+
     async def stop_units() -> list[str]:
-        manager = await Manager.connect(seat.runtime, from_outside=seat.private)
-        try:
-            running = {home.worker_of_unit(unit).lower(): unit for unit in await manager.units(home.worker_units)}
-            for worker_id in ids or []:
-                if worker_id.lower() not in running:
-                    raise unknown("worker", worker_id, running, "no unit of that worker is running")
-            units = [running[worker_id.lower()] for worker_id in ids] if ids else list(running.values())
-            await asyncio.gather(*map(manager.stop_and_wait, units))
-            return units
-        finally:
-            manager.close()
+        with contextlib.closing(await Manager.connect(seat.runtime, from_outside=seat.private)) as manager:
+            units = [*(worker.unit for worker in spares), *await manager.units(home.worker_units)]
+            known = {home.worker_of_unit(unit).lower(): unit for unit in units}
+            chosen = [unit for worker_id, unit in known.items() if is_wanted(worker_id)]
+            await asyncio.gather(*map(manager.stop_and_wait, chosen))
+            if missing := [worker_id for worker_id in ids or [] if worker_id.lower() not in known]:
+                raise unknown("worker", missing[0], known, "no unit of that worker is running")
+            return chosen
 
     units = asyncio.run(stop_units())
     return {"workers": [{"id": home.worker_of_unit(unit), "unit": unit, "state": "stopped"} for unit in units]}
@@ -57,15 +64,18 @@ async def stop(
     """
     from fleet.store.records import Reason
     from fleet.store.states import State
-    from fleet.workers.authority import controllers_of
 
     _check_choice(ids, all)
     ledger = call.fleet.ledger
-    live = ledger.store.live_workers()
-    named = (find_own(call, worker_id, "stop") for worker_id in ids) if ids else filter(call.manages, live)
+    named = (
+        (find_own(call, worker_id, "stop") for worker_id in ids)
+        if ids
+        else filter(call.manages, ledger.store.live_workers())
+    )
     chosen = {worker.id: worker for worker in named}
-    below = [worker for worker in live if any(each.id in chosen for each in controllers_of(ledger.store, worker))]
-    workers = list((chosen | {worker.id: worker for worker in below}).values())
+    workers = list(chosen.values())
+    for worker in workers:
+        workers += [child for child in ledger.store.workers_of(worker) if child.id not in chosen]
     for worker in workers:
         ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=f"stopped by {call.caller.name}"))
 
@@ -101,20 +111,30 @@ async def manager_leaves(call: Call) -> Json:
 
 @command("shutdown", where="here", gives="workers wasRunning", served="people", destroys=True)
 def shutdown(client: Client) -> Json:
-    """Stop every worker and the daemon, and the private systemd if this fleet has one.
+    """Stop every worker, the daemon and the timer, and the private systemd if this fleet has one.
 
     Conversations are kept. The next command starts what it needs again.
     """
+    return _take_down(client, with_timer=False)
+
+
+@command("uninstall", where="here", gives="workers wasRunning state", served="people", destroys=True)
+def uninstall(client: Client) -> Json:
+    """Shut down, and remove every unit of ours. Your config and the state folder are kept."""
+    return {**_take_down(client, with_timer=True), "state": str(client.home.state)}
+
+
+def _take_down(client: Client, *, with_timer: bool) -> Json:
     from fleet.commands.dispatch import dispatch
     from fleet.commands.registry import COMMANDS
 
-    if not client.is_set_up():
-        return {"workers": [], "wasRunning": False}
-    client.manager = OPERATOR
-    stopped = dispatch(COMMANDS["stop"], {"all": True}, client)
-    assert stopped
-    client.take_down()
-    return {**stopped, "wasRunning": True}
+    was_running, client.manager = client.is_set_up(), OPERATOR
+    # A hibernated worker needs nothing to be running.
+    has_workers = was_running or any(client.home.spawn_folder("").glob("*"))
+    stopped = (has_workers and dispatch(COMMANDS["stop"], {"all": True}, client)) or {"workers": []}
+    if has_workers or (with_timer and not client.seat.private):
+        client.take_down(with_timer=with_timer)
+    return {**stopped, "wasRunning": was_running}
 
 
 def _check_choice(ids: list[str] | None, everyone: bool) -> None:

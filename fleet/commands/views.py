@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def worker(store: Store, record: Worker) -> Json:
     launch = record.launch
-    last = store.last_message(record.run_id)
+    last = store.last_message(record.spawn_id)
     tool = max(record.tools.values(), key=lambda call: call.started_at, default=None)
     return {
         "id": record.id,
@@ -43,11 +43,14 @@ def worker(store: Store, record: Worker) -> Json:
         "capabilities": launch.capabilities.model_dump(by_alias=True),
         "warnings": record.warnings,
         "startedAt": moment(record.started_at),
+        "stalled": record.stalled,
+        "queuedBecause": record.held_by,
+        "limitResetsAt": record.limited_until and moment(record.limited_until),
         "endedAt": record.ended_at and moment(record.ended_at),
         "reason": record.reason and record.reason.model_dump(),
         "currentTool": tool
         and {"name": tool.name, "input": tool.input, "ageSeconds": round(time.time() - tool.started_at, 1)},
-        "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.run_id)),
+        "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.spawn_id)),
         "unread": store.mail.count_unread_from(record.id, record.manager_mailbox),
         "lastMessage": last and message(last),
         "usage": usage(record.conversation.usage),
@@ -116,4 +119,6 @@ def moment(seconds: float) -> str:
 
 
 def _state(record: Worker) -> str:
+    if record.state == "stopping" and record.ending == "hibernated":
+        return "idle"  # It takes messages all the while.
     return "waiting" if record.question and record.state in ("idle", "working") else record.state

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from fleet.store.database import Store
     from fleet.store.records import Entry, Worker
 
-_RECENT_SECONDS = 6 * 3600
 _PREVIEW_CHARS = 200
 
 
@@ -39,21 +38,27 @@ async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's,
 
 def recent_workers(call: Call) -> list[Worker]:
     store = call.fleet.ledger.store
-    recent = {worker.id: worker for worker in store.workers_since(time.time() - _RECENT_SECONDS)}
-    older = filter(None, map(store.worker, store.mail.with_unread("sender") - recent.keys()))
+    since = time.time() - 3600 * call.fleet.policy.config.recent_stopped_worker_hours
+    recent = {worker.id: worker for worker in store.workers_since(since) if not worker.launch.is_trial}
+    older = filter(None, map(store.worker, store.mail.senders_of_unread() - recent.keys()))
     return sorted([*recent.values(), *older], key=lambda worker: worker.started_at)
 
 
 @command("status", gives="worker", scope="controller", served="default", reads=True)
 async def status(call: Call, id: WorkerId) -> Json:
     """Show a worker's activity, latest reply, cost, sandbox and processes."""
-    from fleet.workers import processes, verdicts
+    from fleet.workers import lease, processes, verdicts
 
     ledger, store = call.fleet.ledger, call.fleet.ledger.store
     worker = find_visible(call, id)
     tree = processes.tree(worker.cgroup) if worker.cgroup and not worker.ended_at else []
-    queue = [message for message in store.open_messages(worker.run_id) if message.state == "queued"]
+    queue = [message for message in store.open_messages(worker.spawn_id) if message.state == "queued"]
+    end = lease.expiry(worker, call.fleet.policy.config)
     details = {
+        "leaseEndsAt": end and views.moment(ledger.now() + end - ledger.tick()),
+        "handoff": worker.conversation.handoff,
+        "restart": worker.launch.restart,
+        "budget": worker.launch.budget.model_dump(),
         "queue": [{**views.message(message), "text": ledger.shown_body(message)[:_PREVIEW_CHARS]} for message in queue],
         "processes": [
             {"pid": p.pid, "parentPid": p.parent, "depth": p.depth, "name": p.name, "rssBytes": p.rss_bytes}
@@ -64,7 +69,7 @@ async def status(call: Call, id: WorkerId) -> Json:
         "cacheFolder": str(call.home.cache_folder(worker.launch.repository)) if worker.launch.hardened else None,
         "grants": worker.launch.grants.model_dump(),
         "blocked": [hindrance.model_dump() for hindrance in worker.hindrances],
-        "promises": store.findings(worker.run_id),
+        "promises": store.findings(worker.spawn_id),
         "browser": verdicts.latest(call.home, worker.launch.permission_profile)["browser"],
     }
     return {"worker": views.worker_with_reply(store, worker) | details}

@@ -12,13 +12,7 @@ from pydantic.alias_generators import to_camel
 from fleet.config import values
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
-WITHOUT_EFFECT = (
-    *("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss", "maxRuntime"),
-    *("idleTimeoutMinutes", "checkpointWarningMinutes", "checkpointRetryMinutes", "cleanupGraceMinutes"),
-    *("cleanupTimerEnabled", "cleanupTimerMinutes", "stoppedWorkerRetentionDays", "dirtyStoppedWorkerRetentionDays"),
-    *("orphanRuntimeRetentionMinutes", "pruneStoppedWorkersOnCleanup", "pruneRuntimeCachesOnStop"),
-    "recentStoppedWorkerHours",
-)
+WITHOUT_EFFECT = ("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss")
 
 
 def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
@@ -49,6 +43,8 @@ Cores = Annotated[Any, _valid_for(values.cores)]
 Host = Annotated[str, _valid_for(values.host_and_port)]
 FullPath = Annotated[str, Field(pattern=r"^~?/[^\x00]*$")]
 Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+Restart = Literal["never", "failure", "always"]
+Count = Annotated[int, Field(ge=1)]
 Network = Literal["open", "allowlist", "none"]
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
@@ -76,6 +72,24 @@ class Role(Section):
     model: str | None = None
     effort: Effort | Literal["auto", ""] | None = None
     instructions: str = ""
+    persistent: bool = False
+    restart: Restart | None = None
+
+
+class Declared(Section):
+    """A worker that is always there."""
+
+    cwd: FullPath
+    task: str | None = None
+    role: str | None = None
+    harness: str | None = None
+    profile: str | None = None
+    permission_profile: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    instructions: str | None = None
+    scope: str | None = None
+    restart: Restart | None = None
 
 
 class Limits(Section):
@@ -125,8 +139,8 @@ class Sandbox(Section):
 
 
 class Controllers(Section):
-    max_depth: Annotated[int, Field(ge=1)] = 2
-    max_workers: Annotated[int, Field(ge=1)] = 8
+    max_depth: Count = 2
+    max_workers: Count = 8
 
 
 class ModelRule(Section):
@@ -181,6 +195,12 @@ class Config(Section):
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5
 
+    workers: dict[str, Declared] = {}
+    max_workers: Count | None = None
+    max_workers_per_harness: dict[str, Count] = {}
+    notify_command: str | list[str] | None = None
+    hibernate_after_minutes: Positive | None = 10
+    stall_after_minutes: Positive = 10
     idle_timeout_minutes: Positive = 60
     checkpoint_warning_minutes: Positive = 10
     checkpoint_retry_minutes: Positive = 5

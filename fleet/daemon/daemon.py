@@ -19,11 +19,13 @@ from fleet.daemon.owner import OwnerSocket
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home
 from fleet.store.database import Store, database_error
-from fleet.systemd import ownership
+from fleet.store.states import AWAKE, State
+from fleet.systemd import install, ownership
 from fleet.systemd.manager import Manager
 from fleet.wire import MAX_LINE_BYTES
+from fleet.workers.keepsakes import known_secrets
 from fleet.workers.ledger import Ledger
-from fleet.workers.prepare import known_secrets
+from fleet.workers.notifier import notify_for_ever
 from fleet.workers.supervisor import Supervisor
 
 # How long it stays, with nothing to watch, for the next command to find it warm.
@@ -53,6 +55,8 @@ async def serve(home: Home) -> NoReturn:
         owner.fault = error
     except sqlite3.Error as error:
         owner.fault = database_error(home.database, error)
+    except OSError as error:
+        owner.fault = FleetError("database", f"cannot use {home.state}: {error}", "check the disk's free space")
     for path, handler in ((home.owner_socket(runtime), owner.serve), (home.worker_socket(runtime), gateway.serve)):
         await asyncio.start_unix_server(handler, sock=sockets[path], limit=MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
 
@@ -70,14 +74,17 @@ async def _run(fleet: Supervisor, owner: OwnerSocket, private: bool) -> NoReturn
     async def nothing_to_watch() -> None:
         while True:
             await owner.until_quiet_for(_LINGER_SECONDS)
-            if not (live := fleet.ledger.store.live_workers()):
+            if not (awake := fleet.ledger.store.awake_workers()):
                 break
-            await fleet.ledger.until_ended(live[0])
+            await fleet.ledger.until_left(awake[0], {State.QUEUED, *AWAKE})
         if not private:
             ownership.release(fleet.home, private=False)
+        if fleet.home.is_temporary:
+            await install.vanish(fleet.home, fleet.runtime, fleet.systemd, private=private)
 
+    notifier = notify_for_ever(fleet.ledger, fleet.policy)
     # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
-    lives = [asyncio.create_task(life) for life in (fleet.run(), fleet.systemd.closed(), nothing_to_watch())]
+    lives = [asyncio.create_task(life) for life in (fleet.run(), fleet.systemd.closed(), nothing_to_watch(), notifier)]
     done, _ = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
     if error := done.pop().exception():
         traceback.print_exception(error)

@@ -10,12 +10,12 @@ import traceback
 from collections import Counter
 
 from fleet.daemon import requests, toolbox
-from fleet.daemon.peers import in_a_worker_unit
+from fleet.daemon.peers import Peer, in_a_worker_unit
 from fleet.errors import FleetError
 from fleet.store.records import Reason, Worker
-from fleet.store.states import ENDED, State
+from fleet.store.states import AWAKE, State
 from fleet.wire import Json, encode
-from fleet.workers import events, verdicts
+from fleet.workers import events, keepsakes, verdicts
 from fleet.workers.supervisor import Supervisor
 
 # For a worker's own commands, which are trusted with nothing.
@@ -33,7 +33,7 @@ class Gateway:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # If systemd can't say who this is, hang up: a shim tries again, but it takes a refusal as final.
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError, sqlite3.Error):
             if (fleet := self.fleet) is None:
                 return
             peer = in_a_worker_unit(writer.get_extra_info("socket"), fleet.home)
@@ -41,7 +41,7 @@ class Gateway:
                 writer.write(_REFUSED)
             # The main process was there before any other in its unit, so a reused PID can't be mistaken for it.
             elif await fleet.main_pid(worker) == peer.pid:
-                await _serve_shim(fleet, worker, peer.cgroup, reader, writer)
+                await _serve_shim(fleet, worker, peer, reader, writer)
             elif self._connections[peer.unit] >= _MAX_CONNECTIONS:
                 writer.write(encode(FleetError("busy", f"{_MAX_CONNECTIONS} calls are under way", "wait").to_json()))
             else:
@@ -91,20 +91,20 @@ async def _serve_command(
 
 
 async def _serve_shim(
-    fleet: Supervisor, worker: Worker, cgroup: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    fleet: Supervisor, worker: Worker, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     def send(message: Json) -> None:
         if not writer.is_closing():
             writer.write(encode(message))
 
-    ledger = fleet.ledger
+    ledger, run_id = fleet.ledger, worker.run_id
     try:
         hello = await _read(reader)
         prepared = await fleet.prepared(worker) if hello["needsPlan"] else None
-        if (worker := ledger.current(worker)).state in ENDED:
+        if (worker := ledger.current(worker)).state not in AWAKE or worker.run_id != run_id:
             return
         with ledger.changing(worker):
-            worker.cgroup, worker.unit_requested = cgroup, True
+            worker.cgroup, worker.shim_pid, worker.unit_requested = peer.cgroup, peer.pid, True
             if prepared:
                 worker.subscription, worker.other_billing = prepared.subscription, prepared.other_billing
                 worker.sandbox = prepared.sandbox
@@ -115,16 +115,17 @@ async def _serve_shim(
         with fleet.shim_connected(worker, send):
             while True:
                 message = await _read(reader)
-                if (worker := ledger.current(worker)).state in ENDED:
+                if (worker := ledger.current(worker)).state not in AWAKE or worker.run_id != run_id:
                     return
                 events.apply(ledger, worker, message["seq"], message["event"])
                 if message["event"]["type"] == "proved":
                     verdicts.remember_run(fleet.home, worker, message["event"]["findings"])
+                elif message["event"]["type"] == "ready":
+                    keepsakes.save_record(fleet.home, worker)
                 send({"type": "ack", "seq": message["seq"]})
     except ConnectionError:
         raise
     except sqlite3.Error:  # The shim keeps the event, and tries again.
-        traceback.print_exc()
         await asyncio.sleep(1)
     except FleetError as error:
         ledger.begin_stop(worker, State.FAILED, Reason.of(error))

@@ -23,10 +23,11 @@ from fleet.errors import FleetError, unknown
 from fleet.paths import Home
 from fleet.store.database import database_error
 from fleet.store.records import Worker
-from fleet.store.states import ENDED
+from fleet.store.states import AWAKE, ENDED
 from fleet.wire import OPERATOR, Json
+from fleet.workers.admission import admit_declared
 from fleet.workers.authority import Caller
-from fleet.workers.prepare import saved_environment
+from fleet.workers.keepsakes import saved_environment
 from fleet.workers.supervisor import Supervisor
 
 Send = Callable[[Json], None]
@@ -95,7 +96,7 @@ async def run(fleet: Supervisor, request: Request, unit: str | None, send: Send)
 
 def worker_of(fleet: Supervisor, unit: str) -> Worker | None:
     worker = fleet.ledger.store.worker(fleet.home.worker_of_unit(unit))
-    return worker if worker and worker.unit == unit and worker.state not in ENDED else None
+    return worker if worker and worker.unit == unit and worker.state in AWAKE else None
 
 
 @contextlib.contextmanager
@@ -139,6 +140,11 @@ def _managers_call(fleet: Supervisor, request: Request, send: Send) -> Call:
     name = request.manager or (f"{harness}-{process.pid}-{process.start_ticks}" if process else OPERATOR)
     if process and name != OPERATOR and request.command in ("spawn", "run", "adopt", "send", "ask"):
         fleet.ledger.store.mail.note_process(name, (process.pid, process.start_ticks))
+    if request.command in ("spawn", "run"):
+        fleet.policy.remember(request.env)
+    if request.command in ("list", "status", "spawn", "send", "ask", "wait"):
+        for warning in admit_declared(fleet.ledger, fleet.home, fleet.policy.config, request.env):
+            send({"warning": warning})
     facts = (request.cwd, request.env, request.watched, request.processes)
     return Call(request.id, request.sent_at, Caller(name), *facts, fleet, send)
 
@@ -151,10 +157,13 @@ def _workers_call(fleet: Supervisor, request: Request, command: Command, unit: s
             f"its scope is {worker.launch.scope}" if worker.launch.has_tools else f"it runs as {worker.launch.profile}"
         )
         raise FleetError("forbidden", f"{worker.id} may not use `{command.name}`: {why}", "ask your manager")
+    if not any(m.is_checkpoint and m.state != "queued" for m in fleet.ledger.store.open_messages(worker.spawn_id)):
+        with fleet.ledger.changing(worker, unsettles=worker.stalled):
+            fleet.ledger.renew(worker)
     # It picks its ids, and so could pass one of somebody else's for a repeat of its own.
     request_id = hashlib.sha256(f"{worker.run_id}{request.id}".encode()).hexdigest()[:12]
     cwd = request.cwd if isinstance(request.cwd, str) else worker.launch.cwd
-    env = saved_environment(fleet.home, worker.run_id)
+    env = saved_environment(fleet.home, worker.spawn_id)
     return Call(request_id, request.sent_at, Caller(worker.id, worker), cwd, env, False, None, fleet, send)
 
 

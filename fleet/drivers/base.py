@@ -5,10 +5,11 @@ from __future__ import annotations
 import abc
 import json
 import re
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from fleet.wire import Cause, Event, Json, Plan
+from fleet.wire import Cause, Event, Json, Plan, TurnEnded
 
 _STATUSES: dict[int | None, Cause] = {
     401: "auth",
@@ -100,10 +101,14 @@ class Driver(abc.ABC):
     def receive_text(self, line: str) -> None:  # noqa: B027
         """Take a line of its output that is not a JSON object."""
 
-    def ready(self, session: str, resumed: bool, *, model: str | None = None, account: str = "") -> None:
+    def ready(
+        self, session: str, resumed: bool, *, model: str | None = None, account: str = "", resumable: bool = True
+    ) -> None:
         if model:
             self.uses_model(model)
-        self.port.emit({"type": "ready", "sessionId": session, "resumed": resumed, "account": account})
+        self.port.emit(
+            {"type": "ready", "sessionId": session, "resumed": resumed, "account": account, "resumable": resumable}
+        )
 
     def uses_model(self, model: str) -> None:
         self.port.emit({"type": "model", "text": model})
@@ -157,8 +162,21 @@ class Driver(abc.ABC):
     def interrupted(self, messages: list[str]) -> None:
         self.port.emit({"type": "turnEnded", "messages": messages, "outcome": "interrupted", "text": "", "cause": None})
 
-    def failed(self, messages: list[str], cause: Cause, text: str) -> None:
-        self.port.emit({"type": "turnEnded", "messages": messages, "outcome": "failed", "text": text, "cause": cause})
+    def failed(self, messages: list[str], cause: Cause, text: str, evidence: str = "") -> None:
+        """`evidence` is whatever else may say when a limit resets."""
+        resets_at = None
+        if cause == "rate_limit":
+            from fleet.drivers.resets import reset_in
+
+            resets_at = reset_in(f"{evidence} {text}", time.time())
+        ended: TurnEnded = {
+            "type": "turnEnded",
+            "messages": messages,
+            "outcome": "failed",
+            "text": text,
+            "cause": cause,
+        }
+        self.port.emit({**ended, "resetsAt": resets_at})
 
 
 def cause_of(status: int | None, text: str = "") -> Cause:

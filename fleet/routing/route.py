@@ -12,9 +12,12 @@ from fleet.errors import FleetError
 from fleet.routing.inventory import Inventory
 from fleet.routing.settings import Profile, Settings
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
+from fleet.store.records import Budget
 
 Finder = Callable[[str], str | None]
 Recall = Callable[[Harness], Inventory | None]
+# Until when a harness is held by a usage limit, in words.
+Cooling = Callable[[Harness], str | None]
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Wishes:
     instructions: str | None = None
     cwd: str | None = None
     scope: str | None = None
+    persistent: bool = False
+    restart: str | None = None
+    on_limit: str | None = None
+    budget: Budget = field(default_factory=Budget)
     network: str | None = None
     grants: keys.Project = field(default_factory=keys.Project)
     # It is started only to be asked about itself.
@@ -66,13 +73,20 @@ def chosen(value: str | None) -> str | None:
     return None if value.lower() in ("", "auto") else value
 
 
-def route(wishes: Wishes, settings: Settings, find: Finder, recall: Recall = lambda _: None) -> Route:
-    return _Router(wishes, settings, find, recall).decide()
+def route(
+    wishes: Wishes, settings: Settings, find: Finder, recall: Recall = lambda _: None, cooling: Cooling = lambda _: None
+) -> Route:
+    """If a usage limit is all that stands in the way of every harness, the first is chosen, and may wait."""
+    try:
+        return _Router(wishes, settings, find, recall, cooling).decide()
+    except FleetError:
+        return _Router(wishes, settings, find, recall, lambda _: None).decide()
 
 
 class _Router:
-    def __init__(self, wishes: Wishes, settings: Settings, find: Finder, recall: Recall) -> None:
+    def __init__(self, wishes: Wishes, settings: Settings, find: Finder, recall: Recall, cooling: Cooling) -> None:
         self.wishes, self.settings, self.find, self.recall = wishes, settings, find, recall
+        self.cooling = cooling
         self.config, self.routing = settings.config, settings.config.routing
         self.role_name = wishes.role and _role_name(wishes.role, settings.config)
         self.role = self.config.roles.get(self.role_name or "") or keys.Role()
@@ -157,6 +171,12 @@ class _Router:
             self._profile(harness)
         except FleetError as error:
             return error
+        if self.wishes.budget.cost and harness.capabilities.usage != "cost":
+            return FleetError(
+                "unsupported", f"{harness.title} gives no prices, so --max-cost can't hold", "use --max-tokens"
+            )
+        if not explicit and (until := self.cooling(harness)):
+            return FleetError("rate_limit", f"{harness.title} is held by a usage limit until {until}")
         inventory, model = self.recall(harness), self._model(name)
         if inventory and inventory.has_login is False and not explicit:
             return FleetError("auth", f"{harness.title} has no login", harness.login)

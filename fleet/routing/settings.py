@@ -89,6 +89,10 @@ def load(folder: Path, env: Mapping[str, str]) -> Settings:
     return from_document(folder, file, config_file.read(file.path))
 
 
+def defaults() -> keys.Config:
+    return keys.Config.model_validate(_defaults())
+
+
 def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
     given, warnings = config_file.check(document, file)
     defaults = _defaults()
@@ -138,6 +142,7 @@ def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
     places = {
         "defaultHarness": [config.default_harness],
         "disabledHarnesses": config.disabled_harnesses,
+        "maxWorkersPerHarness": list(config.max_workers_per_harness),
         "defaultModels": list(config.default_models),
         "defaultEfforts": list(config.default_efforts),
         "defaultProfiles": list(config.default_profiles),

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable
 from typing import NoReturn, cast
 
@@ -41,7 +42,7 @@ class Shim:
         self._harness: Child | None = None
         self._children: list[Child] = []
         # A daemon that restarts offers again whatever it is unsure of.
-        self._taken: set[tuple[str, bool]] = set()
+        self._taken: set[tuple[str, int]] = set()
         self._in_turn: set[str] = set()
         self._to_interrupt: set[str] = set()
         self._asked_to_stop = False
@@ -145,6 +146,9 @@ class Shim:
 
     def _start(self, plan: Plan) -> None:
         self.plan = plan
+        if zone := plan["env"].get("TZ"):  # A harness may say when a limit resets, in its own local time.
+            os.environ["TZ"] = zone
+            time.tzset()
         self._secrets, self._login_folder = set(plan["secrets"]), plan["loginFolder"]
         try:
             findings, warnings = confine(plan)

@@ -5,90 +5,36 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.store.journal import Journal
+from fleet.store.limits import Cooldown, Limits, read_cooldowns
 from fleet.store.mail import Mail
 from fleet.store.records import Entry, Message, Worker
-from fleet.store.states import ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
+from fleet.store.schema import MIGRATIONS
+from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.wire import Finding
 
-# Append only: `user_version` counts those that have been applied.
-MIGRATIONS = [
-    """
-    CREATE TABLE workers (
-        id TEXT PRIMARY KEY COLLATE NOCASE,
-        run_id TEXT NOT NULL,
-        state TEXT NOT NULL,
-        ended_at REAL,
-        record TEXT NOT NULL
-    );
-    CREATE INDEX workers_by_run ON workers (run_id);
-    CREATE INDEX workers_by_end ON workers (ended_at);
-
-    CREATE TABLE messages (
-        seq INTEGER PRIMARY KEY,
-        id TEXT NOT NULL UNIQUE,
-        run_id TEXT NOT NULL,
-        state TEXT NOT NULL,
-        open INTEGER NOT NULL,
-        record TEXT NOT NULL
-    );
-    CREATE INDEX messages_by_run ON messages (run_id, seq);
-    CREATE INDEX open_messages ON messages (run_id, seq) WHERE open;
-
-    CREATE TABLE texts (
-        message TEXT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
-        part TEXT NOT NULL,
-        text TEXT NOT NULL,
-        PRIMARY KEY (message, part)
-    );
-
-    CREATE TABLE transcript (
-        seq INTEGER PRIMARY KEY AUTOINCREMENT,
-        conversation TEXT NOT NULL,
-        at REAL NOT NULL,
-        kind TEXT NOT NULL,
-        label TEXT NOT NULL,
-        text TEXT NOT NULL
-    );
-    CREATE INDEX transcript_by_conversation ON transcript (conversation, seq);
-    """,
-    """
-    CREATE TABLE findings (
-        run_id TEXT PRIMARY KEY,
-        findings TEXT NOT NULL
-    );
-
-    CREATE TABLE letters (
-        id TEXT NOT NULL UNIQUE,
-        mailbox TEXT NOT NULL,
-        sender TEXT NOT NULL,
-        kind TEXT NOT NULL,
-        about TEXT,
-        at REAL NOT NULL,
-        text TEXT,
-        read_by TEXT,
-        seq INTEGER PRIMARY KEY AUTOINCREMENT
-    );
-    CREATE INDEX letters_by_mailbox ON letters (mailbox, seq);
-    CREATE INDEX letters_by_sender ON letters (sender, mailbox, read_by);
-    CREATE INDEX letters_by_subject ON letters (about);
-    CREATE INDEX letters_by_reader ON letters (read_by, mailbox, seq);
-
-    CREATE TABLE managers (
-        name TEXT PRIMARY KEY,
-        pid INTEGER NOT NULL,
-        start_ticks INTEGER NOT NULL
-    );
-    """,
-]
+# Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
+_BUSY_SECONDS = 1
 
 
 def database_error(path: Path, error: sqlite3.Error) -> FleetError:
-    hint = "check the disk's free space. If the file is damaged: run `agent_fleet stop --all`, then move it aside"
-    return FleetError("database", f"cannot use the database {path}: {error}", hint)
+    if is_damage(error):
+        hint = "`agent_fleet doctor --fix` moves it aside, and rebuilds the records of live workers"
+    elif "locked" in str(error):
+        hint = f"close the program that has it open; `fuser {path}` names it"
+    else:
+        hint = "check the disk's free space, and the file's permissions"
+    return FleetError(
+        "database", f"cannot use the database {path}: {error}", f"{hint}. `agent_fleet stop` works meanwhile"
+    )
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    return type(error) is sqlite3.DatabaseError or "no such table" in str(error)
 
 
 def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
@@ -107,9 +53,15 @@ def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
     return Worker.model_validate_json(row[0]) if row else None
 
 
+def peek_at_cooldowns(path: Path) -> dict[str, Cooldown]:
+    with contextlib.suppress(sqlite3.Error), read_only(path) as database:
+        return read_cooldowns(database)
+    return {}
+
+
 class Store:
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_SECONDS)
         # NORMAL survives any crash of ours. A power cut may lose the last commits, but damages nothing.
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
         [[version]] = self._db.execute("PRAGMA user_version")
@@ -118,7 +70,7 @@ class Store:
             raise FleetError("database", message, "upgrade agent-fleet")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
-        self.mail = Mail(self._db)
+        self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -132,8 +84,8 @@ class Store:
     def worker(self, worker_id: str) -> Worker | None:
         return next(iter(self._workers("id = ?", worker_id)), None)
 
-    def worker_of_run(self, run_id: str) -> Worker | None:
-        return next(iter(self._workers("run_id = ?", run_id)), None)
+    def worker_of_spawn(self, spawn_id: str) -> Worker | None:
+        return next(iter(self._workers("spawn_id = ?", spawn_id)), None)
 
     def worker_of_mailbox(self, mailbox: str) -> Worker | None:
         worker = self.worker(mailbox[1:].partition(" ")[0])
@@ -142,51 +94,115 @@ class Store:
     def live_workers(self) -> list[Worker]:
         return self._workers("ended_at IS NULL")
 
+    def awake_workers(self) -> list[Worker]:
+        """And those that are queued."""
+        return self._workers("at_rest_since IS NULL")
+
+    def workers_of(self, controller: Worker) -> list[Worker]:
+        return self._workers("parent = ? AND +ended_at IS NULL", controller.mailbox)
+
     def workers_since(self, moment: float) -> list[Worker]:
         """Live workers, and those that ended after this moment."""
         return self._workers("ended_at IS NULL OR ended_at > ?", moment)
 
+    def workers_at_rest_before(self, moment: float) -> list[Worker]:
+        """And those that are claimed."""
+        return self._workers("at_rest_since < ? OR claimed ORDER BY at_rest_since", moment)
+
+    def newest_workers(self) -> Iterator[Worker]:
+        rows = self._db.execute("SELECT record FROM workers ORDER BY started_at DESC")
+        return (Worker.model_validate_json(record) for [record] in rows)
+
     def worker_ids(self) -> list[str]:
         return [worker_id for [worker_id] in self._db.execute("SELECT id FROM workers")]
 
-    def save_worker(self, worker: Worker) -> None:
-        if row := self._db.execute("SELECT run_id, state FROM workers WHERE id = ?", [worker.id]).fetchone():
-            run_id, before = row[0], State(row[1])
-            # Only an ended worker gets a new run, and only a new run revives one: a late writer can do neither.
-            if (run_id != worker.run_id) != (before in ENDED) or worker.state not in {before, *WORKER_MOVES[before]}:
-                raise IllegalMove(f"{worker.id}: {before} in run {run_id} to {worker.state} in run {worker.run_id}")
+    def live_runs(self) -> dict[str, str]:
+        """The id of each live spawn, with that of its latest run."""
+        return dict(self._db.execute("SELECT spawn_id, run_id FROM workers WHERE ended_at IS NULL"))
+
+    def is_live(self, spawn_or_run: str) -> bool:
+        query = "SELECT 1 FROM workers WHERE ended_at IS NULL AND ? IN (spawn_id, run_id)"
+        return self._db.execute(query, [spawn_or_run]).fetchone() is not None
+
+    def live_repositories(self) -> list[str]:
+        return [path for [path] in self._db.execute("SELECT DISTINCT repository FROM workers WHERE ended_at IS NULL")]
+
+    def save_worker(self, worker: Worker) -> State | None:
+        """Returns the state that it was in."""
+        before = None
+        if row := self._db.execute("SELECT spawn_id, run_id, state FROM workers WHERE id = ?", [worker.id]).fetchone():
+            is_new_spawn, is_new_run, before = row[0] != worker.spawn_id, row[1] != worker.run_id, State(row[2])
+            revives = before in ENDED and worker.state is not before
+            # Only a new spawn revives a worker, and only a start begins a run: a late writer can do neither.
+            if (
+                is_new_spawn != revives
+                or (is_new_run and not is_new_spawn and (worker.state is not State.STARTING or before in AWAKE))
+                or worker.state not in {before, *WORKER_MOVES[before]}
+            ):
+                raise IllegalMove(f"{worker.id}: {before} in run {row[1]} to {worker.state} in run {worker.run_id}")
+        at_rest = worker.ended_at or (worker.hibernated_at if worker.state is State.HIBERNATED else None)
+        identity = [worker.id, worker.spawn_id, worker.run_id, worker.state, worker.parent, worker.launch.repository]
         self._db.execute(
-            "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?, ?)",
-            [worker.id, worker.run_id, worker.state, worker.ended_at, worker.model_dump_json()],
+            "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",
+            [*identity, worker.started_at, worker.ended_at, at_rest, worker.model_dump_json()],
         )
+        return before
+
+    def claim(self, worker: Worker, *, release: bool = False) -> None:
+        """For deletion. Any later save of the record undoes this."""
+        self._db.execute("UPDATE workers SET claimed = ? WHERE spawn_id = ?", [not release, worker.spawn_id])
+
+    def is_claimed(self, worker: Worker) -> bool:
+        return bool(
+            self._db.execute("SELECT 1 FROM workers WHERE spawn_id = ? AND claimed", [worker.spawn_id]).fetchone()
+        )
+
+    def delete_worker(self, worker: Worker, conversations: Iterable[str]) -> None:
+        self._db.execute("DELETE FROM letters WHERE mailbox = ?", [worker.mailbox])
+        self._db.execute("DELETE FROM letters WHERE sender = ?", [worker.id])
+        for table, column in (("workers", "id"), ("messages", "worker"), ("findings", "worker")):
+            self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", [worker.id])
+        for conversation in conversations:
+            self.delete_transcript(conversation)
+
+    def delete_transcript(self, conversation: str) -> None:
+        self._db.execute("DELETE FROM transcript WHERE conversation = ?", [conversation])
+
+    def setting(self, name: str) -> str | None:
+        """Something small that the daemon keeps for itself."""
+        row = self._db.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+        return str(row[0]) if row else None
+
+    def save_setting(self, name: str, value: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
     def message(self, message_id: str) -> Message | None:
         return next(iter(self._messages("id = ?", message_id)), None)
 
-    def open_messages(self, run_id: str | None = None) -> list[Message]:
+    def open_messages(self, spawn_id: str | None = None) -> list[Message]:
         """Those of one run, or of all, oldest first."""
-        if run_id is None:
-            return self._messages("open ORDER BY run_id, seq")
-        return self._messages("open AND run_id = ? ORDER BY seq", run_id)
+        if spawn_id is None:
+            return self._messages("open ORDER BY spawn_id, seq")
+        return self._messages("open AND spawn_id = ? ORDER BY seq", spawn_id)
 
-    def last_message(self, run_id: str) -> Message | None:
-        """The latest from above. A teammate's never takes its place."""
-        where = "json_extract(record, '$.kind') = 'text' AND json_extract(record, '$.from_team') IS NOT TRUE"
-        return next(iter(self._messages(f"run_id = ? AND {where} ORDER BY seq DESC LIMIT 1", run_id)), None)
+    def last_message(self, spawn_id: str) -> Message | None:
+        """The latest from above. Neither a teammate's nor a checkpoint request takes its place."""
+        where = "json_extract(record, '$.mailbox') IS NOT NULL AND json_extract(record, '$.from_team') IS NOT TRUE"
+        return next(iter(self._messages(f"spawn_id = ? AND {where} ORDER BY seq DESC LIMIT 1", spawn_id)), None)
 
-    def last_asked(self, run_id: str, mailbox: str) -> Message | None:
+    def last_asked(self, spawn_id: str, mailbox: str) -> Message | None:
         """Among the latest few, which is where one that is still awaited will be."""
-        latest = self._messages("run_id = ? ORDER BY seq DESC LIMIT 8", run_id)
+        latest = self._messages("spawn_id = ? ORDER BY seq DESC LIMIT 8", spawn_id)
         return next((message for message in latest if message.asked and message.mailbox == mailbox), None)
 
-    def message_interrupted_by(self, run_id: str, request_id: str) -> Message | None:
-        where = "run_id = ? AND json_extract(record, '$.interrupted_by') = ?"
-        return next(iter(self._messages(where, run_id, request_id)), None)
+    def message_interrupted_by(self, spawn_id: str, request_id: str) -> Message | None:
+        where = "spawn_id = ? AND json_extract(record, '$.interrupted_by') = ?"
+        return next(iter(self._messages(where, spawn_id, request_id)), None)
 
     def add_message(self, message: Message, body: str) -> None:
         self._db.execute(
-            "INSERT INTO messages (id, run_id, state, open, record) VALUES (?, ?, ?, 1, ?)",
-            [message.id, message.run_id, message.state, message.model_dump_json()],
+            "INSERT INTO messages (id, worker, spawn_id, state, open, record) VALUES (?, ?, ?, ?, 1, ?)",
+            [message.id, message.worker, message.spawn_id, message.state, message.model_dump_json()],
         )
         self._db.execute("INSERT INTO texts VALUES (?, 'body', ?)", [message.id, body])
 
@@ -207,12 +223,14 @@ class Store:
     def reply(self, message_id: str) -> str | None:
         return self._text(message_id, "reply")
 
-    def save_findings(self, run_id: str, findings: list[Finding]) -> None:
+    def save_findings(self, worker: Worker, findings: list[Finding]) -> None:
         """Apart from the worker's record, which is read and written far more often."""
-        self._db.execute("INSERT OR REPLACE INTO findings VALUES (?, ?)", [run_id, json.dumps(findings)])
+        self._db.execute(
+            "INSERT OR REPLACE INTO findings VALUES (?, ?, ?)", [worker.id, worker.spawn_id, json.dumps(findings)]
+        )
 
-    def findings(self, run_id: str) -> list[Finding]:
-        row = self._db.execute("SELECT findings FROM findings WHERE run_id = ?", [run_id]).fetchone()
+    def findings(self, spawn_id: str) -> list[Finding]:
+        row = self._db.execute("SELECT findings FROM findings WHERE spawn_id = ?", [spawn_id]).fetchone()
         return list(json.loads(row[0])) if row else []
 
     def add_entry(self, conversation: str, at: float, kind: str, label: str, text: str) -> None:

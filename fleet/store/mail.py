@@ -11,13 +11,13 @@ class Letter(NamedTuple):
     id: str
     mailbox: str
     sender: str
-    # reply, failure, interrupted, message, question, choice, answer or notice.
+    # reply, failure, interrupted, message, question, choice, answer, handoff or notice.
     kind: str
-    # The id of the message or question that it answers.
-    about: str | None
-    at: float
     # None for a reply, which may be large and is kept with its message.
     text: str | None
+    # The id of the message or question that it answers.
+    about: str | None = None
+    at: float = 0
     # The id of the request that took it, so that a repeat of that request gets it again.
     read_by: str | None = None
     seq: int | None = None
@@ -27,8 +27,10 @@ class Mail:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
 
-    def add(self, letter: Letter) -> None:
-        self._db.execute("INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", letter)
+    def add(self, letter: Letter) -> bool:
+        return bool(
+            self._db.execute("INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", letter).rowcount
+        )
 
     def letter(self, letter_id: str) -> Letter | None:
         return next(iter(self._letters("id = ?", letter_id)), None)
@@ -47,9 +49,13 @@ class Mail:
         where = "sender = ? AND mailbox = ? AND read_by IS NULL"
         return int(self._db.execute(f"SELECT count(*) FROM letters WHERE {where}", [sender, mailbox]).fetchone()[0])
 
-    def with_unread(self, column: str) -> set[str]:
-        """The mailboxes, or the senders, of all that is unread."""
-        return {name for [name] in self._db.execute(f"SELECT DISTINCT {column} FROM letters WHERE read_by IS NULL")}
+    def senders_of_unread(self) -> set[str]:
+        return {name for [name] in self._db.execute("SELECT DISTINCT sender FROM letters WHERE read_by IS NULL")}
+
+    def workers_with_unread(self) -> set[str]:
+        """Their mailboxes. This is asked at every step, so it doesn't pass over the managers' letters."""
+        where = "read_by IS NULL AND mailbox >= '[' AND mailbox < '\\'"
+        return {name for [name] in self._db.execute(f"SELECT DISTINCT mailbox FROM letters WHERE {where}")}
 
     def taken_by(self, request_id: str) -> list[Letter]:
         return self._letters("read_by = ? ORDER BY seq", request_id)
@@ -61,8 +67,9 @@ class Mail:
         rows = [(request_id, letter_id, mailbox) for letter_id in letter_ids]
         self._db.executemany("UPDATE letters SET read_by = ? WHERE id = ? AND mailbox = ? AND read_by IS NULL", rows)
 
-    def forward(self, sender: str, old: str, new: str) -> None:
-        self._db.execute("UPDATE letters SET mailbox = ? WHERE mailbox = ? AND sender = ?", [new, old, sender])
+    def forward(self, sender: str, old: str, new: str, *, only_unread: bool = False) -> None:
+        where = "mailbox = ? AND sender = ?" + " AND read_by IS NULL" * only_unread
+        self._db.execute(f"UPDATE letters SET mailbox = ? WHERE {where}", [new, old, sender])
 
     def note_process(self, manager: str, process: tuple[int, int]) -> None:
         if self.process_of(manager) != process:

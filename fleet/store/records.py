@@ -33,6 +33,13 @@ class Grants(BaseModel):
     variables: list[str] = []
 
 
+class Budget(BaseModel):
+    cost: float | None = None
+    tokens: int | None = None
+    # Calls to the model.
+    turns: int | None = None
+
+
 class Launch(BaseModel):
     """What a later run needs without its caller. The environment is secret, and is kept in a file."""
 
@@ -68,6 +75,15 @@ class Launch(BaseModel):
     # Whether it has our tools and commands.
     has_tools: bool = False
     brief: str = ""
+    # Of ours, for one errand. It is not listed, and takes no place.
+    is_trial: bool = False
+    persistent: bool = False
+    restart: Literal["never", "failure", "always"] = "never"
+    on_limit: Literal["wait", "fail"] = "wait"
+    max_runtime: float | None = None
+    budget: Budget = Budget()
+    # A digest that is the same for workers with the same keys or login.
+    login_key: str = ""
 
     @property
     def instructions(self) -> str:
@@ -133,6 +149,24 @@ class Question(BaseModel):
     options: list[str]
 
 
+class Clock(BaseModel):
+    """Of one run, by the monotonic clock."""
+
+    started: float = 0
+    # The lease runs from here.
+    active: float = 0
+    offered: float = 0
+    idle_since: float = 0
+    paused_since: float | None = None
+    held_since: float | None = None
+    # When it was last seen to have left processes running.
+    leftovers_seen: float | None = None
+    # Seconds, in the spawn's earlier runs.
+    awake_before: float = 0
+    checkpoints: int = 0
+    checkpoint_answered: bool = False
+
+
 class Conversation(BaseModel):
     """The part of a worker that outlives a run, until `--fresh`."""
 
@@ -142,10 +176,14 @@ class Conversation(BaseModel):
     # The instructions under which the model last answered.
     instructions: str = ""
     usage: Usage = Usage()
+    # Its latest answer to a checkpoint request.
+    handoff: str | None = None
 
 
 class Worker(BaseModel):
     id: str
+    # A spawn lasts until the worker ends. Each time that it wakes or restarts meanwhile is a new run.
+    spawn_id: str
     run_id: str
     state: State
     manager: str
@@ -159,9 +197,27 @@ class Worker(BaseModel):
     ended_at: float | None = None
     # Whether the run ends when the caller that made it goes away.
     tethered: bool = False
+    has_run: bool = False
+    clock: Clock = Clock()
+    # While it is queued: since when, why, and from when it may start.
+    queued_at: float | None = None
+    held_by: str | None = None
+    not_before: float = 0
+    hibernated_at: float | None = None
+    restarts: int = 0
+    stalled: bool = False
+    limited_until: float | None = None
+    # In this spawn. `expects_turn` is whether its next output means another call to the model.
+    spent: Usage = Usage()
+    turns: int = 0
+    expects_turn: bool = False
+    over_budget: str | None = None
+    # Whether its harness can take up the conversation again.
+    resumable: bool = True
     unit_requested: bool = False
     became_ready: bool = False
     cgroup: str | None = None
+    shim_pid: int = 0
     # The number of the last of the shim's events that is stored.
     acked: int = 0
     resumed: bool = False
@@ -192,6 +248,21 @@ class Worker(BaseModel):
         return f"[{self.id} {self.conversation.id}]"
 
     @property
+    def account_key(self) -> str:
+        return f"{self.launch.harness} {self.launch.login_key} {self.account}"
+
+    @property
+    def may_come_back(self) -> bool:
+        """While it is stopping."""
+        is_asked = self.reason is not None and self.reason.code == "stopped"
+        return self.ending is State.HIBERNATED or (self.launch.restart != "never" and not is_asked)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether its lease stands still."""
+        return self.state is State.WAITING or self.question is not None
+
+    @property
     def takes_letters(self) -> bool:
         return not self.tethered and not self.launch.one_shot
 
@@ -211,7 +282,7 @@ class Message(BaseModel):
 
     id: str
     worker: str
-    run_id: str
+    spawn_id: str
     sender: str
     # Only a text is shown to the model. A check is a shell command, and `describe` asks for the harness's models.
     kind: Literal["text", "check", "describe"] = "text"
@@ -220,6 +291,12 @@ class Message(BaseModel):
     from_team: bool = False
     # Whether its sender waits for the reply.
     asked: bool = False
+    is_checkpoint: bool = False
+    # How often it has gone back to the queue, and after what.
+    repeats: int = 0
+    repeated_after: str = ""
+    crashes: int = 0
+    offered_at: float = 0
     # For a task: the id of the request that sent the same text again.
     echoed_by: str | None = None
     # The worker's notice, as it was when this was offered.

@@ -28,26 +28,27 @@ class Delivery(StrEnum):
 
 
 ENDED = frozenset({State.STOPPED, State.FAILED, State.LOST})
-READY = frozenset({State.IDLE, State.WORKING})
+READY = frozenset({State.IDLE, State.WORKING, State.WAITING})
+AWAKE = frozenset({State.STARTING, *READY, State.STOPPING})
 OPEN = frozenset({Delivery.QUEUED, Delivery.OFFERED, Delivery.SEEN})
 
 # Every end goes through STOPPING, which is left only once the cgroup is proved empty.
 WORKER_MOVES: dict[State, set[State]] = {
     State.QUEUED: {State.STARTING, State.STOPPING},
     State.STARTING: {State.IDLE, State.STOPPING},
-    State.IDLE: {State.WORKING, State.STOPPING},
+    State.IDLE: {State.WORKING, State.WAITING, State.STOPPING},
     State.WORKING: {State.IDLE, State.WAITING, State.STOPPING},
-    State.WAITING: {State.WORKING, State.STOPPING},
+    State.WAITING: {State.IDLE, State.WORKING, State.STOPPING},
     State.HIBERNATED: {State.QUEUED, State.STARTING, State.STOPPING},
-    State.STOPPING: {State.HIBERNATED, *ENDED},
+    State.STOPPING: {State.HIBERNATED, State.QUEUED, *ENDED},
     State.STOPPED: {State.QUEUED, State.STARTING},
     State.FAILED: {State.QUEUED, State.STARTING},
     State.LOST: {State.QUEUED, State.STARTING},
 }
 
 MESSAGE_MOVES: dict[Delivery, set[Delivery]] = {
-    Delivery.QUEUED: {Delivery.OFFERED, Delivery.FAILED},
-    # Back to QUEUED once, while a rejected login is renewed.
+    Delivery.QUEUED: {Delivery.OFFERED, Delivery.INTERRUPTED, Delivery.FAILED},
+    # Back to QUEUED only to be shown again as a repeat.
     Delivery.OFFERED: {Delivery.SEEN, Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
     Delivery.SEEN: {Delivery.QUEUED, Delivery.ANSWERED, Delivery.INTERRUPTED, Delivery.FAILED},
     Delivery.ANSWERED: set(),

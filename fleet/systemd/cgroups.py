@@ -31,7 +31,11 @@ def folder(cgroup: str) -> Path:
 
 
 def is_populated(cgroup: str) -> bool:
-    return "populated 1" in _read(folder(cgroup) / "cgroup.events")
+    return folder_is_populated(folder(cgroup))
+
+
+def folder_is_populated(path: Path) -> bool:
+    return "populated 1" in _read(path / "cgroup.events")
 
 
 def pids(cgroup: str) -> list[int]:

@@ -103,11 +103,15 @@ class Manager:
                 units[name] = Unit(running=True, starting=job == "start", stopping=stopping)
         return units
 
-    async def fact(self, name: str) -> str:
+    async def fact(self, name: str) -> Any:
         """A property of the manager itself."""
         properties, interface = "org.freedesktop.DBus.Properties", f"{_SYSTEMD}.Manager"
         [value] = await self._send(_SYSTEMD, _ROOT, properties, "Get", "ss", interface, name)
-        return str(value.value)
+        return value.value
+
+    async def own_unit_folder(self) -> Path:
+        """Where this manager reads the user's lasting units: ~/.config/systemd/user, unless it was told otherwise."""
+        return Path((await self.fact("UnitPath"))[0].removesuffix(".control"))
 
     async def main_pid(self, unit: str) -> int:
         return int(await self._service_property(unit, "MainPID"))

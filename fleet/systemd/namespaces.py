@@ -51,11 +51,11 @@ def contain(name: str, init: Callable[[], int], report: Report, more_namespaces:
 
     def as_pid_one() -> int:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-        _mount("none", "/", None, _RECURSIVE_PRIVATE)
-        _mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
+        mount("none", "/", None, _RECURSIVE_PRIVATE)
+        mount("proc", "/proc", "proc", _NO_SUID_DEV_EXEC)
         # Through a tmpfs, because the kernel refuses to mount a file system directly on itself.
-        _mount("tmpfs", "/sys/fs/cgroup", "tmpfs")
-        _mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NO_SUID_DEV_EXEC)
+        mount("tmpfs", "/sys/fs/cgroup", "tmpfs")
+        mount("cgroup2", "/sys/fs/cgroup", "cgroup2", _NO_SUID_DEV_EXEC)
         _join(Path("/sys/fs/cgroup/init.scope"))
         return init()
 
@@ -78,7 +78,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
     kept = sorted(path for path in keep if path.is_relative_to(folder))
     links = {path: os.readlink(path) for path in kept if path.is_symlink()}
     handles = {path: os.open(path, os.O_PATH) for path in kept if path not in links}
-    _mount("tmpfs", folder, "tmpfs", options="mode=755")
+    mount("tmpfs", folder, "tmpfs", options="mode=755")
     for path, target in links.items():
         path.symlink_to(target)
     for path, handle in handles.items():
@@ -177,10 +177,10 @@ def bind(source: Path, target: Path) -> None:
         target.mkdir(parents=True, exist_ok=True)
     elif not target.exists():
         target.touch()
-    _mount(str(source), target, None, _RECURSIVE_BIND)
+    mount(str(source), target, None, _RECURSIVE_BIND)
 
 
-def _mount(source: str, target: str | Path, kind: str | None, flags: int = 0, options: str = "") -> None:
+def mount(source: str, target: str | Path, kind: str | None, flags: int = 0, options: str = "") -> None:
     kind_bytes = kind.encode() if kind else None
     if _libc.mount(os.fsencode(source), os.fsencode(target), kind_bytes, flags, options.encode() or None):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"mount {target}")

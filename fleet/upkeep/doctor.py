@@ -19,7 +19,8 @@ from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.routing import settings
 from fleet.sandbox.fallback import LABEL
-from fleet.store.database import MIGRATIONS, database_error, peek_at_worker, read_only
+from fleet.store.database import database_error, is_damage, peek_at_worker, read_only
+from fleet.store.schema import MIGRATIONS
 from fleet.store.states import ENDED
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, namespace_fix
@@ -30,6 +31,7 @@ from fleet.upkeep.trial import Trial, trial
 from fleet.workers.launch import find_program
 
 _OLDEST_TESTED_SYSTEMD = 252
+_REBUILD = (sys.executable, "-P", "-m", "fleet", "rebuild")
 _CONTROLLERS = ("cpu", "memory", "pids")
 _DELEGATE = """sudo mkdir -p /etc/systemd/system/user@.service.d
 printf '[Service]\\nDelegate=cpu memory pids\\n' | sudo tee /etc/systemd/system/user@.service.d/delegate.conf
@@ -136,9 +138,24 @@ def _strays(client: Client, units: list[str]) -> Check:
         return Check("units", "warning", "unknown while the database cannot be read")
     if not strays:
         return Check("units", "ok", f"{len(units)} running, each with a record")
-    # Any command wakes the daemon, which stops a unit that has no record.
-    wake = (sys.executable, "-P", "-m", "fleet", "list")
-    return Check("units", "warning", f"without a record: {', '.join(strays)}", "agent_fleet list", as_user=wake)
+    hint = "`agent_fleet doctor --fix` rebuilds their records, and stops any that it can't"
+    return Check("units", "warning", f"without a record: {', '.join(strays)}", hint, as_user=_REBUILD)
+
+
+def database_is_damaged(path: Path) -> bool:
+    try:
+        _format_of(path)
+    except sqlite3.Error as error:
+        return is_damage(error)
+    return False
+
+
+def _format_of(path: Path) -> int:
+    with read_only(path) as database:
+        [[verdict]] = database.execute("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 def _database(client: Client) -> Check:
@@ -146,13 +163,9 @@ def _database(client: Client) -> Check:
     if not path.exists():
         return Check("database", "ok", "none yet")
     try:
-        with read_only(path) as database:
-            [[verdict]] = database.execute("PRAGMA quick_check(1)")
-            [[version]] = database.execute("PRAGMA user_version")
-        if verdict != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        version = _format_of(path)
     except sqlite3.Error as error:
-        return Check.failed("database", database_error(path, error))
+        return Check.failed("database", database_error(path, error))._replace(as_user=_REBUILD * is_damage(error))
     if version > len(MIGRATIONS):
         return Check("database", "failure", "a newer agent-fleet wrote it", "agent_fleet update")
     return Check("database", "ok", str(path))

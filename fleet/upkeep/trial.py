@@ -12,10 +12,10 @@ from pathlib import Path
 from fleet.catalog import NO_HARNESS
 from fleet.client import Client
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home, delete_tree
+from fleet.paths import PACKAGE, TEMPORARY, Home, delete_tree
 from fleet.routing.inventory import Inventory
 from fleet.sandbox.survey import SHIM_PYTHON
-from fleet.wire import Json
+from fleet.wire import OPERATOR, Json
 
 
 class Trial:
@@ -40,7 +40,7 @@ class Trial:
         except FleetError as error:
             if error.code != "sandbox":
                 raise
-            return verdict | {"promises": error.details["promises"], "problem": error.details["worker"]["reason"]}
+            return verdict | {"promises": error.details.get("promises", []), "problem": error.to_json()["error"]}
         return verdict | {
             "sandbox": result["sandbox"],
             "promises": result["promises"],
@@ -54,23 +54,33 @@ class Trial:
 
 @contextlib.contextmanager
 def trial(user: Client, *, with_config: bool = True) -> Iterator[Trial]:
-    folder = Path(tempfile.mkdtemp(prefix="agent-fleet-trial-")).resolve()
-    client = Client(user.env, lambda _: None)
-    client.home = Home.from_environment({"AGENT_FLEET_HOME": str(folder / "state")})
-    try:
-        (folder / "work/.git/hooks").mkdir(parents=True)  # So that the promises about git have something to hold.
-        (folder / "work/.git/config").touch()
-        if with_config:
-            client.home = client.home._replace(config=user.home.config)
-        else:
-            client.home.config.mkdir(mode=0o700)
+    with temporary_fleet(user) as client:
+        workspace = client.home.state.parent / "work"
+        (workspace / ".git/hooks").mkdir(parents=True)  # So that the promises about git have something to hold.
+        (workspace / ".git/config").touch()
+        if not with_config:
+            client.home = client.home._replace(config=client.home.state)
             (client.home.config / "config.yaml").touch()
-        yield Trial(client, folder / "work")
+        client.on_note = lambda _: None
+        yield Trial(client, workspace)
+
+
+@contextlib.contextmanager
+def temporary_fleet(user: Client) -> Iterator[Client]:
+    """With the user's config. If we are killed, its daemon removes it."""
+    folder = Path(tempfile.mkdtemp(prefix=TEMPORARY)).resolve()
+    client = Client(user.env, user.on_note, user.manager)
+    client.watched = user.watched
+    client.home = Home.from_environment({"AGENT_FLEET_HOME": str(folder / "state")})._replace(config=user.home.config)
+    try:
+        client.home.state.mkdir(mode=0o700)
+        (client.home.state / "temporary").touch()
+        yield client
     finally:
         with contextlib.suppress(FleetError):
             if client.is_set_up():
                 with contextlib.suppress(FleetError):
+                    client.manager = OPERATOR
                     client.call("stop", {"all": True})
                 client.take_down()
-                client.set_up_lock.unlink()
         delete_tree(folder)

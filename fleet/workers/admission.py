@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.config.keys import Config
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home
 from fleet.routing.route import Wishes
-from fleet.store.records import Conversation, Launch, Message, Worker
+from fleet.store.records import Budget, Conversation, Launch, Message, Worker
 from fleet.store.states import State
+from fleet.wire import OPERATOR
 from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
+from fleet.workers.keepsakes import save_environment, saved_environment
 from fleet.workers.launch import plan_launch
 from fleet.workers.ledger import Ledger
-from fleet.workers.prepare import save_environment, saved_environment
 
 
 class Spawn(NamedTuple):
     # Chosen by the caller, so that a request repeated after a crash finds its own run. Also the task's id.
-    run_id: str
+    spawn_id: str
     worker_id: str | None
     task: str | None
     wishes: Wishes
@@ -36,14 +38,14 @@ class Spawn(NamedTuple):
 
 def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     """Record the intent to run a worker, with its task."""
-    if already := ledger.store.worker_of_run(spawn.run_id):
+    if already := ledger.store.worker_of_spawn(spawn.spawn_id):
         return already
     earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
     parent, wishes = spawn.caller.worker, spawn.wishes
     if parent and earlier:
         check_manages(ledger.store, spawn.caller, earlier, "take the id")
     # A controller's own variables were never its manager's, and may be passed on by name.
-    held = saved_environment(home, parent.run_id, "granted") if parent else {}
+    held = saved_environment(home, parent.spawn_id, "granted") if parent else {}
     passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]
     wished = replace(wishes, grants=wishes.grants.model_copy(update={"env": passed_on}))
     launch, chosen, known, granted_env, resumes, warnings = plan_launch(
@@ -53,37 +55,66 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         check_child(ledger.store, parent, launch, wishes.grants, known, user_home(spawn.env))
     if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
+    if spawn.tethered:
+        launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
+    if parent:
+        launch.budget = _within(launch.budget, parent)
     warnings += _other_writers(ledger, launch)
 
     worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
     launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
     worker = Worker(
         id=worker_id,
-        run_id=spawn.run_id,
-        state=State.STARTING,
+        spawn_id=spawn.spawn_id,
+        run_id=spawn.spawn_id,
+        state=State.QUEUED,
+        queued_at=time.time(),
         manager=spawn.caller.name,
         parent=parent.mailbox if parent else None,
-        unit=home.worker_unit(worker_id, spawn.run_id),
+        unit=home.worker_unit(worker_id, spawn.spawn_id),
         launch=launch,
-        conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.run_id),
+        conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.spawn_id),
         started_at=time.time(),
         tethered=spawn.tethered,
         resumed=resumes,
         warnings=warnings,
     )
-    save_environment(home, worker.run_id, {**spawn.env, **chosen.profile.env}, granted_env)
+    save_environment(home, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
     with ledger.changing(worker):
         if spawn.task is not None:
             task = Message(
-                id=worker.run_id,
+                id=worker.spawn_id,
                 worker=worker.id,
-                run_id=worker.run_id,
+                spawn_id=worker.spawn_id,
                 sender=worker.manager,
                 mailbox=spawn.caller.mailbox,
                 created_at=time.time(),
             )
             ledger.store.add_message(task, spawn.task)
     return worker
+
+
+def admit_declared(ledger: Ledger, home: Home, config: Config, env: Mapping[str, str]) -> Iterator[str]:
+    """Spawn those of the config's `workers` that have no record, with this caller's variables. Yields warnings."""
+    for worker_id, given in config.workers.items():
+        if ledger.store.worker(worker_id) is None:
+            wishes = Wishes(**given.model_dump(exclude={"task"}), persistent=True)
+            try:
+                admit(
+                    ledger,
+                    home,
+                    Spawn(os.urandom(6).hex(), worker_id, given.task, wishes, True, False, Caller(OPERATOR), None, env),
+                )
+            except FleetError as error:
+                yield f"workers.{worker_id} in the config cannot start: {error.message}"
+
+
+def _within(budget: Budget, controller: Worker) -> Budget:
+    """No more than what its controller has left."""
+    held, spent = controller.launch.budget, controller.spent
+    used = {"cost": spent.cost_usd or 0, "tokens": spent.input_tokens + spent.output_tokens, "turns": controller.turns}
+    left = {name: max(limit - used[name], 1e-6 if name == "cost" else 1) for name, limit in held if limit}
+    return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
 
 
 def _new_id(ledger: Ledger, harness: str) -> str:
@@ -96,5 +127,5 @@ def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
     def overlaps(other: Launch) -> bool:
         return Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
 
-    others = [w.id for w in ledger.store.live_workers() if launch.writes and w.launch.writes and overlaps(w.launch)]
+    others = [w.id for w in ledger.store.awake_workers() if launch.writes and w.launch.writes and overlaps(w.launch)]
     return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []

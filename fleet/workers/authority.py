@@ -65,7 +65,7 @@ def check_child(store: Store, parent: Worker, child: Launch, asked: keys.Project
     if len(list(controllers_of(store, parent))) + 1 > bounds.max_depth:
         message = f"cannot spawn: controllers may be nested only {bounds.max_depth} deep"
         raise FleetError("too_many_workers", message, "do this part yourself")
-    if sum(worker.parent == parent.mailbox for worker in store.live_workers()) >= bounds.max_workers:
+    if len(store.workers_of(parent)) >= bounds.max_workers:
         message = f"cannot spawn: a controller may have only {bounds.max_workers} live workers"
         raise FleetError("too_many_workers", message, "stop one that has finished")
     excess = [f"the scope {child.scope}"] if SCOPES.index(child.scope) > SCOPES.index(held.scope) else []

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-
+from fleet.store.limits import Cooldown
 from fleet.store.records import Hindrance, Message, Reason, ToolCall, Usage, Worker
 from fleet.store.states import Delivery, State
 from fleet.wire import Ended, Event, Ready, TurnEnded, Used
@@ -12,15 +11,52 @@ from fleet.workers.ledger import Ledger
 
 _ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used", "hindered")
 _KEPT_HINDRANCES = 20
+_HANDOFF_CHARS = 20_000
+# Where a provider names no reset, the wait doubles from the first of these to the second.
+_FIRST_COOLDOWN_SECONDS, _LONGEST_COOLDOWN_SECONDS = 15, 1800
 
 
 def apply(ledger: Ledger, worker: Worker, seq: int, event: Event) -> None:
     """Store an event together with its number, so that one that is sent again counts once."""
     if seq <= worker.acked:
         return
-    with ledger.changing(worker, unsettles=event["type"] not in _ONLY_FOR_THE_TRANSCRIPT):
+    with ledger.changing(worker, unsettles=event["type"] not in _ONLY_FOR_THE_TRANSCRIPT or worker.stalled):
         worker.acked = seq
+        if event["type"] in ("text", "toolStarted", "toolEnded") or event.get("outcome") == "answered":
+            _on_activity(ledger, worker, is_the_model_s=event["type"] != "toolEnded")
         _apply(ledger, worker, event)
+        _check_budget(ledger, worker)
+
+
+def _on_activity(ledger: Ledger, worker: Worker, *, is_the_model_s: bool) -> None:
+    in_flight = [m for m in ledger.store.open_messages(worker.spawn_id) if m.state is not Delivery.QUEUED]
+    if not in_flight or not all(message.is_checkpoint for message in in_flight):
+        ledger.renew(worker)
+    if is_the_model_s and worker.expects_turn:
+        worker.turns, worker.expects_turn = worker.turns + 1, False
+        if in_flight and ledger.store.limits.end_cooldown(worker.account_key, in_flight[0].offered_at):
+            ledger.unsettled.set()
+
+
+def _check_budget(ledger: Ledger, worker: Worker) -> None:
+    budget, spent = worker.launch.budget, worker.spent
+    # The last turn may finish its tool calls, and its reply.
+    is_between_turns = worker.expects_turn or not ledger.store.open_messages(worker.spawn_id) if budget.turns else False
+    reached = {
+        f"--max-cost {budget.cost}": budget.cost and (spent.cost_usd or 0) >= budget.cost,
+        f"--max-tokens {budget.tokens}": budget.tokens and spent.input_tokens + spent.output_tokens >= budget.tokens,
+        f"--max-turns {budget.turns}": budget.turns and worker.turns >= budget.turns and is_between_turns,
+    }
+    if not worker.over_budget and (flag := next((flag for flag in reached if reached[flag]), None)):
+        worker.over_budget = flag
+        ledger.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
+    if (
+        budget.cost
+        and spent.output_tokens
+        and spent.cost_usd is None
+        and not ledger.store.open_messages(worker.spawn_id)
+    ):
+        ledger.warn(worker, "--max-cost has no effect, since the harness gives no price for this model")
 
 
 def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
@@ -28,13 +64,14 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
         case "ready":
             _on_ready(ledger, worker, event)
         case "proved":
-            ledger.store.save_findings(worker.run_id, event["findings"])
+            ledger.store.save_findings(worker, event["findings"])
         case "hindered":
             hindrance = Hindrance(kind=event["kind"], message=event["text"], hint=event["fix"])
             worker.hindrances = [*worker.hindrances[1 - _KEPT_HINDRANCES :], hindrance]
+            ledger.record(worker, "blocked", event["text"])
             ledger.note(worker, "blocked", event["kind"], f"{event['text']}. To allow it: {event['fix']}")
         case "seen":
-            worker.conversation.has_history = True
+            worker.conversation.has_history = worker.expects_turn = True
             for message in _in_flight(ledger, worker, [event["message"]]):
                 message.state = Delivery.SEEN
                 ledger.store.save_message(message)
@@ -45,10 +82,11 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
         case "model":
             worker.active_model = event["text"]
         case "toolStarted":
-            worker.tools[event["id"]] = ToolCall(name=event["name"], input=event["input"], started_at=time.time())
+            worker.tools[event["id"]] = ToolCall(name=event["name"], input=event["input"], started_at=ledger.now())
             ledger.note(worker, "tool", event["name"], event["input"])
         case "toolEnded":
             worker.tools.pop(event["id"], None)
+            worker.expects_turn = not worker.tools
             ledger.note(worker, "output", "failed" if event["failed"] else "ok", event["output"])
         case "used":
             _on_used(ledger, worker, event)
@@ -59,7 +97,6 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
                 message.exit_code = event["exitCode"]
                 ledger.close(worker, message, Delivery.ANSWERED, None, event["output"])
             ledger.note(worker, "output", f"exit {event['exitCode']}", event["output"])
-            _idle_if_done(ledger, worker)
         case "ended":
             _on_ended(worker, event)
 
@@ -71,7 +108,8 @@ def _on_ready(ledger: Ledger, worker: Worker, event: Ready) -> None:
         conversation.has_history = worker.resumed = False
         ledger.warn(worker, "the harness no longer has the earlier conversation, so this is a new one")
     if worker.state is State.STARTING:
-        worker.state, worker.became_ready = State.IDLE, True
+        worker.state, worker.became_ready, worker.resumable = State.IDLE, True, event.get("resumable", True)
+        worker.clock.active = worker.clock.idle_since = ledger.tick()
         ledger.note(worker, "state", "resumed" if worker.resumed else "started", reasons.describe(worker))
 
 
@@ -83,7 +121,9 @@ def _on_used(ledger: Ledger, worker: Worker, event: Used) -> None:
         cost_usd=event["costUsd"],
     )
     worker.conversation.usage += used
-    for message in ledger.store.open_messages(worker.run_id):
+    worker.spent += used
+    ledger.store.limits.add_usage(worker, used)
+    for message in ledger.store.open_messages(worker.spawn_id):
         if message.state is Delivery.SEEN:
             message.usage += used
             ledger.store.save_message(message)
@@ -96,18 +136,37 @@ def _on_turn_ended(ledger: Ledger, worker: Worker, event: TurnEnded) -> None:
         reason = reasons.failed_turn(worker, event["cause"] or "other", event["text"])
         ledger.note(worker, "error", reason.code, reason.message)
     elif outcome is Delivery.INTERRUPTED:
-        reason = worker.reason or Reason(code="interrupted", message="the turn was interrupted")
+        reason = worker.reason or (reasons.over_budget(worker) if worker.over_budget else None)
+        reason = reason or Reason(code="interrupted", message="the turn was interrupted")
         ledger.note(worker, "state", "interrupted", "")
     else:
         worker.conversation.instructions = worker.launch.instructions
+    if event["cause"] == "rate_limit":
+        _cool_down(ledger, worker, event.get("resetsAt"))
     for message in _in_flight(ledger, worker, event["messages"]):
-        if event["cause"] == "auth" and message.token and not (message.rejected_at or message.interrupted_by):
-            message.state, message.rejected_at = Delivery.QUEUED, time.time()  # Renew once, and try once more.
-            ledger.store.save_message(message)
+        may_repeat = not message.interrupted_by and not message.is_checkpoint
+        if event["cause"] == "auth" and message.token and not message.rejected_at and may_repeat:
+            message.rejected_at = ledger.now()  # Renew once, and try once more.
+            ledger.requeue(message, "a login failure")
+        elif event["cause"] == "rate_limit" and worker.launch.on_limit == "wait" and may_repeat:
+            ledger.requeue(message, "a usage limit")
         else:
             ledger.close(worker, message, outcome, reason, event["text"] if outcome is Delivery.ANSWERED else None)
+        if message.is_checkpoint and outcome is Delivery.ANSWERED:
+            worker.conversation.handoff, worker.clock.checkpoint_answered = event["text"][:_HANDOFF_CHARS], True
+            ledger.tell_manager(worker, "handoff", event["text"][:_HANDOFF_CHARS])
     worker.tools = {}
-    _idle_if_done(ledger, worker)
+
+
+def _cool_down(ledger: Ledger, worker: Worker, resets_at: float | None) -> None:
+    now, earlier = ledger.now(), ledger.store.limits.cooldowns().get(worker.account_key)
+    stated = resets_at if resets_at and resets_at > now else None
+    if earlier and earlier.until > now and not stated:
+        return  # Another worker met the same limit first.
+    tries = earlier.tries + 1 if earlier and now - earlier.until < _LONGEST_COOLDOWN_SECONDS else 0
+    until = stated or now + min(_FIRST_COOLDOWN_SECONDS * 2 ** min(tries, 10), _LONGEST_COOLDOWN_SECONDS)
+    ledger.store.limits.cool_down(Cooldown(worker.account_key, now, until, stated is not None, tries))
+    ledger.record(worker, "limited", reasons.limited(worker, until).message)
 
 
 def _on_ended(worker: Worker, event: Ended) -> None:
@@ -119,10 +178,5 @@ def _on_ended(worker: Worker, event: Ended) -> None:
 
 
 def _in_flight(ledger: Ledger, worker: Worker, ids: list[str]) -> list[Message]:
-    messages = ledger.store.open_messages(worker.run_id)
+    messages = ledger.store.open_messages(worker.spawn_id)
     return [message for message in messages if message.id in ids and message.state is not Delivery.QUEUED]
-
-
-def _idle_if_done(ledger: Ledger, worker: Worker) -> None:
-    if worker.state is State.WORKING and not ledger.store.open_messages(worker.run_id):
-        worker.state = State.IDLE

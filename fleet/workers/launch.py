@@ -3,33 +3,39 @@
 from __future__ import annotations
 
 import fnmatch
+import hashlib
 import math
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet import catalog
 from fleet.catalog import Harness
+from fleet.config import keys, values
 from fleet.config.keys import Network
 from fleet.errors import FleetError, unknown
 from fleet.paths import Home, expand, user_home
 from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
+from fleet.sandbox import secrets
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import Asked, grant, projects_of
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
 from fleet.sandbox.survey import Bounds
-from fleet.store.records import Launch, Worker
+from fleet.store.database import peek_at_cooldowns
+from fleet.store.records import Budget, Launch, Worker
 from fleet.store.states import ENDED
 from fleet.wire import OPERATOR, SCOPES
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
+_RESTARTS = ("never", "failure", "always")
 _START_OVER = "add --fresh to start a new conversation under this id, or choose another id"
 
 
@@ -71,6 +77,7 @@ def plan_launch(
         settings,
         lambda command: find_program(command, env),
         lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
+        lambda harness: _cooling_until(harness, env, fleet),
     )
     permission = settings.permission(chosen.permission_profile)
     hides = bounds(permission, env, fleet) if permission.hardened else None
@@ -104,6 +111,9 @@ def plan_launch(
         install=chosen.harness.install,
         login_hint=chosen.harness.login,
         capabilities=chosen.harness.capabilities,
+        **_lifetime(wishes, chosen, settings, kept),
+        login_key=_login_key(chosen.harness, env),
+        is_trial=wishes.is_trial,
         hardened=permission.hardened,
         scope=_scope(wishes.scope or (kept.scope if kept else "worker"), chosen),
         has_tools=chosen.profile.fleet_tools and not wishes.is_trial,
@@ -222,6 +232,40 @@ def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
 def bounds(permission: PermissionProfile, env: Mapping[str, str], fleet: Home) -> Bounds:
     home, harnesses = user_home(env), catalog.harnesses(fleet.config).values()
     return Bounds(home, fleet, expand(permission.inaccessible_paths, home), [harness_folder(h, env) for h in harnesses])
+
+
+def _lifetime(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | None) -> dict[str, Any]:
+    for flag, value, choices in (
+        ("restart", wishes.restart, _RESTARTS),
+        ("on-limit", wishes.on_limit, ("wait", "fail")),
+    ):
+        if value not in (None, *choices):
+            raise FleetError("usage", f"--{flag} is {value!r}", f"choose from: {', '.join(choices)}")
+    if wrong := [name for name, limit in wishes.budget if limit is not None and limit <= 0]:
+        raise FleetError("usage", f"--max-{wrong[0]} is not above 0", "leave it out for no limit")
+    role, profile = settings.config.roles.get(chosen.role or "") or keys.Role(), chosen.profile
+    persistent = wishes.persistent or role.persistent or bool(kept and kept.persistent)
+    by_default = "2h" if profile.one_shot and "maxRuntime" not in settings.given else settings.config.max_runtime
+    runtime = values.seconds(profile.max_runtime or by_default)
+    return {
+        "persistent": persistent,
+        "restart": wishes.restart or (kept and kept.restart) or role.restart or ("failure" if persistent else "never"),
+        "on_limit": wishes.on_limit or "wait",
+        "max_runtime": None if runtime == math.inf or (persistent and not profile.max_runtime) else runtime,
+        "budget": Budget(**{**dict(kept.budget if kept else ()), **wishes.budget.model_dump(exclude_none=True)}),
+    }
+
+
+def _login_key(harness: Harness, env: Mapping[str, str]) -> str:
+    keys_given = secrets.in_variables({name: env[name] for name in env if matches(name, harness.passed_variables)})
+    return hashlib.sha256(repr([harness_folder(harness, env), sorted(keys_given)]).encode()).hexdigest()[:12]
+
+
+def _cooling_until(harness: Harness, env: Mapping[str, str], fleet: Home) -> str | None:
+    """Which of its providers a worker would use is known only once it runs, so a limit on any of them counts."""
+    cooldowns = peek_at_cooldowns(fleet.database).values()
+    own = (each.until for each in cooldowns if each.account.startswith(f"{harness.name} {_login_key(harness, env)} "))
+    return time.strftime("%F %T %Z", time.localtime(until)) if (until := max(own, default=0)) > time.time() else None
 
 
 def _scope(scope: str, chosen: Route) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -15,13 +16,18 @@ from fleet.store.database import Store
 from fleet.store.mail import Letter
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import ENDED, OPEN, Delivery, State
+from fleet.workers import reasons
 
 Found = TypeVar("Found")
+# What to watch for every new event.
+JOURNAL = "[journal]"
+_EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
 
 class Ledger:
-    def __init__(self, store: Store, secrets_of_run: Callable[[str], Iterable[str]]) -> None:
-        self.store, self._secrets_of_run = store, secrets_of_run
+    def __init__(self, store: Store, secrets_of_spawn: Callable[[str], Iterable[str]]) -> None:
+        self.store, self._secrets_of_spawn = store, secrets_of_spawn
+        self.now, self.tick = time.time, time.monotonic
         # Set whenever there may be something for reconcile to do.
         self.unsettled = asyncio.Event()
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
@@ -33,14 +39,16 @@ class Ledger:
         return worker
 
     def current(self, worker: Worker) -> Worker:
-        """The same run, as it is now. If a newer run has taken its id, then this one has ended."""
-        if now := self.store.worker_of_run(worker.run_id):
+        """The same spawn, as it is now. If a newer one has taken its id, then this one has ended."""
+        if now := self.store.worker_of_spawn(worker.spawn_id):
             return now
         reason = worker.reason or Reason(code="stopped", message="its run ended, and the id was spawned again")
-        return worker.model_copy(update={"state": worker.ending or State.STOPPED, "reason": reason})
+        return worker.model_copy(
+            update={"state": worker.ending if worker.ending in ENDED else State.STOPPED, "reason": reason}
+        )
 
     def is_at_rest(self, worker: Worker) -> bool:
-        if worker.state is not State.IDLE or self.store.open_messages(worker.run_id):
+        if worker.state not in (State.IDLE, State.HIBERNATED) or self.store.open_messages(worker.spawn_id):
             return False
         return not (worker.takes_letters and self.store.mail.unread(worker.mailbox, 1))
 
@@ -82,28 +90,62 @@ class Ledger:
         """Change a freshly read worker, and its messages, in one transaction. Never await inside it."""
         with self.store.transaction():
             yield
-            self.store.save_worker(worker)
+            self._keep_time(worker)
+            if self.store.save_worker(worker) is not worker.state:
+                why = worker.held_by or (worker.reason.message if worker.reason else "")
+                self.record(worker, "state", f"{worker.state}: {why}" if why else worker.state)
         self._wake(worker.id)
         if unsettles:
             self.unsettled.set()
 
+    def renew(self, worker: Worker) -> None:
+        clock = worker.clock
+        clock.active, clock.checkpoints, clock.checkpoint_answered, worker.stalled = self.tick(), 0, False, False
+        clock.paused_since = clock.paused_since and clock.active
+        for message in self.store.open_messages(worker.spawn_id):
+            if message.is_checkpoint and message.state is Delivery.QUEUED:
+                self.close(worker, message, Delivery.FAILED, Reason(code="renewed", message="its lease was renewed"))
+
+    def record(self, worker: Worker, kind: str, text: str, *, notable: bool = False) -> None:
+        if not worker.launch.is_trial:
+            self.store.journal.add(worker.id, worker.manager, kind, text, notable)
+            self._wake(JOURNAL)
+
     def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
-        self.store.add_entry(worker.conversation.id, time.time(), kind, label, text)
+        self.store.add_entry(worker.conversation.id, self.now(), kind, label, text)
 
     def shown_body(self, message: Message) -> str:
         """For a log or a status. The worker gets the body as it was sent."""
-        return redact(self.store.body(message.id), self._secrets_of_run(message.run_id))
+        return redact(self.store.body(message.id), self._secrets_of_spawn(message.spawn_id))
 
     def redact(self, worker: Worker, text: str) -> str:
-        return redact(text, self._secrets_of_run(worker.run_id))
+        return redact(text, self._secrets_of_spawn(worker.spawn_id))
 
-    def write(
-        self, mailbox: str, sender: str, kind: str, text: str | None, letter_id: str, about: str | None = None
-    ) -> None:
-        """A second letter of the same id is dropped."""
-        self.store.mail.add(Letter(letter_id, mailbox, sender, kind, about, time.time(), text))
-        self._wake(mailbox)
-        self.unsettled.set()
+    def write(self, worker: Worker, letter: Letter, reply: str = "") -> None:
+        """A letter from or to this worker. A second one of the same id is dropped."""
+        if not worker.launch.is_trial and self.store.mail.add(letter._replace(at=self.now())):
+            kind, is_for_a_worker = _EVENTS.get(letter.kind, letter.kind), letter.mailbox.startswith("[")
+            notable = kind in ("finished", "failed", "question", "notice") and not is_for_a_worker
+            self.record(worker, kind, self.redact(worker, letter.text) if letter.text else reply, notable=notable)
+            self._wake(letter.mailbox)
+            self.unsettled.set()
+
+    def tell_manager(self, worker: Worker, kind: str, text: str, letter_id: str | None = None) -> None:
+        self.write(worker, Letter(letter_id or os.urandom(6).hex(), worker.manager_mailbox, worker.id, kind, text))
+        self.note(worker, "sent", worker.manager, text)
+
+    def return_unread(self, worker: Worker) -> None:
+        """A worker that ends leaves its own unread letters to its manager."""
+        for letter in self.store.mail.unread(worker.mailbox):
+            self.store.mail.forward(letter.sender, worker.mailbox, worker.manager_mailbox, only_unread=True)
+        self._wake(worker.manager_mailbox)
+
+    def check_is_live(self, worker: Worker, verb: str) -> None:
+        """One that is on its way to sleep counts, since a message wakes it again."""
+        if worker.state in ENDED or (worker.state is State.STOPPING and not worker.may_come_back):
+            why = f" ({worker.reason.message})" if worker.reason else ""
+            hint = f"resume it: agent_fleet spawn --id {worker.id}"
+            raise FleetError("not_running", f"cannot {verb} {worker.id}: it is {worker.state}{why}", hint)
 
     def warn(self, worker: Worker, text: str) -> None:
         if text not in worker.warnings:
@@ -114,10 +156,10 @@ class Ledger:
         """Accept a message. A caller that asks again after a crash gets the one that it already posted."""
         if posted := self.store.message(message.id):
             return posted
-        if worker.state in ENDED or worker.state is State.STOPPING:
-            why = f" ({worker.reason.message})" if worker.reason else ""
-            hint = f"resume it: agent_fleet spawn --id {worker.id}"
-            raise FleetError("not_running", f"cannot send to {worker.id}: it is {worker.state}{why}", hint)
+        self.check_is_live(worker, "send to")
+        if worker.over_budget and message.kind == "text":
+            reason = reasons.over_budget(worker)
+            raise FleetError(reason.code, f"cannot send to {worker.id}: {reason.message}", reason.hint)
         if worker.launch.one_shot and message.kind == "text" and not message.steer:
             hint = f"when it has ended, resume it with the next task: agent_fleet run --id {worker.id} TASK"
             raise FleetError("unsupported", f"cannot send to {worker.id}: it does one task, and then stops", hint)
@@ -126,6 +168,7 @@ class Ledger:
             raise FleetError("unsupported", f"{worker.launch.title} cannot take a message during a turn", hint)
         with self.changing(worker):
             self.store.add_message(message, body)
+            self.record(worker, "sent", f"{message.id} from {message.sender}")
         return message
 
     def offer(self, worker: Worker, message_id: str) -> Message:
@@ -133,6 +176,7 @@ class Ledger:
         assert message
         with self.changing(worker):
             worker.state, message.state, message.token = State.WORKING, Delivery.OFFERED, worker.token
+            message.offered_at, worker.clock.offered, worker.limited_until = self.now(), self.tick(), None
             if message.kind == "text" and worker.notice:
                 message.notice, worker.notice = worker.notice, ""
             self.store.save_message(message)
@@ -150,31 +194,34 @@ class Ledger:
         if message.mailbox and is_wanted and not (message.from_team and self.store.mail.answer_to(message.id)):
             kind = {Delivery.ANSWERED: "reply", Delivery.INTERRUPTED: "interrupted"}.get(state, "failure")
             why = f"{reason.message} ({reason.code}). It was sent: {self.shown_body(message)[:200]}" if reason else None
-            self.write(message.mailbox, worker.id, kind, why, message.id, about=message.id)
+            self.write(worker, Letter(message.id, message.mailbox, worker.id, kind, why, message.id), reply or "")
+        elif message.kind == "text":
+            self.record(worker, "closed", f"{message.id}: {state}")
+
+    def requeue(self, message: Message, after: str) -> None:
+        message.state, message.repeats, message.repeated_after = Delivery.QUEUED, message.repeats + 1, after
+        self.store.save_message(message)
 
     def begin_stop(self, worker: Worker, ending: State, reason: Reason) -> None:
-        """Record the intent. The first reason stands."""
-        worker = self.current(worker)
-        if worker.state not in ENDED and worker.state is not State.STOPPING:
-            with self.changing(worker):
-                worker.state, worker.ending, worker.reason = State.STOPPING, ending, reason
-
-    def finish(self, worker: Worker) -> None:
-        """The cgroup is empty: end the worker, and every message that it still held."""
-        assert worker.ending and worker.reason
-        ending, reason = worker.ending, worker.reason
+        """Record the intent. The first reason stands, but a stop that was asked for is never followed by a return."""
+        worker, is_asked = self.current(worker), reason.code == "stopped"
+        if worker.state in ENDED or (worker.state is State.STOPPING and not (is_asked and worker.may_come_back)):
+            return
         with self.changing(worker):
-            messages = self.store.open_messages(worker.run_id)
-            if ending is not State.STOPPED and not any(each.mailbox == worker.manager_mailbox for each in messages):
-                news = f"it is {ending}: {reason.message}"
-                self.write(worker.manager_mailbox, worker.id, "failure", news, f"{worker.run_id}-ended")
-            for message in messages:
-                if message.state is Delivery.QUEUED:
-                    self.note(worker, "undelivered", message.sender, self.shown_body(message))
-                cut_short = ending is State.STOPPED and message.state is Delivery.SEEN
-                self.close(worker, message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
-            worker.state, worker.ended_at, worker.tools, worker.question = ending, time.time(), {}, None
-            self.note(worker, "state" if ending is State.STOPPED else "error", ending, reason.message)
+            worker.state, worker.ending, worker.reason, worker.held_by = State.STOPPING, ending, reason, None
+
+    def _keep_time(self, worker: Worker) -> None:
+        """What follows from the rest of a change: whether it is idle, and which of its clocks stand still."""
+        clock, tick = worker.clock, self.tick()
+        if worker.state in (State.WORKING, State.WAITING) and not self.store.open_messages(worker.spawn_id):
+            worker.state, worker.limited_until, worker.stalled, clock.idle_since = State.IDLE, None, False, tick
+            clock.leftovers_seen = None
+        if worker.is_paused != (clock.paused_since is not None):
+            clock.active += 0 if clock.paused_since is None else tick - clock.paused_since
+            clock.paused_since = tick if worker.is_paused else None
+        if (worker.state is State.WAITING) != (clock.held_since is not None):
+            clock.started += 0 if clock.held_since is None else tick - clock.held_since
+            clock.held_since = tick if worker.state is State.WAITING else None
 
     def _wake(self, watched: str) -> None:
         for waiter in self._waiters.get(watched, ()):

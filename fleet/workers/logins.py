@@ -14,8 +14,8 @@ from fleet.paths import Home, write_atomically
 from fleet.store.records import Subscription, Worker
 from fleet.systemd.manager import Manager
 from fleet.wire import Json
-from fleet.workers.prepare import saved_environment
-from fleet.workers.reconcile import Login
+from fleet.workers.actions import Login
+from fleet.workers.keepsakes import saved_environment
 
 # Not named after the fleet: two fleets of one user share that user's logins.
 KEEPER_UNITS = "agent-fleet-keeper-*.service"
@@ -54,7 +54,7 @@ class Logins:
         assert worker.subscription
         unit = _keeper_unit(worker.subscription)
         self._last_ran[unit] = time.time()
-        env = saved_environment(self._home, worker.run_id)
+        env = saved_environment(self._home, worker.spawn_id)
         job = {
             "driver": worker.subscription.driver,
             "file": worker.subscription.file,

@@ -53,7 +53,7 @@ class Post:
         message = Message(
             id=request_id,
             worker=worker.id,
-            run_id=worker.run_id,
+            spawn_id=worker.spawn_id,
             sender=caller.name,
             mailbox=caller.mailbox,
             from_team=from_team,
@@ -67,8 +67,8 @@ class Post:
 
     def echo_of_task(self, caller: Caller, request_id: str, worker: Worker, text: str) -> Message | None:
         """Some prompts send the task again after the spawn. The model gets it once."""
-        task = self._store.last_message(worker.run_id)
-        if not task or task.id != worker.run_id or task.mailbox != caller.mailbox or task.reason:
+        task = self._store.last_message(worker.spawn_id)
+        if not task or task.id != worker.spawn_id or task.mailbox != caller.mailbox or task.reason:
             return None
         if task.echoed_by not in (None, request_id) or self._store.body(task.id).strip() != text.strip():
             return None
@@ -80,8 +80,7 @@ class Post:
         if not self._mail.letter(request_id):
             self._count(Caller(me.id, me), MANAGER, _UP_OR_DOWN)
             with self._ledger.changing(me):
-                self._ledger.write(me.manager_mailbox, me.id, "message", self._ledger.redact(me, text), request_id)
-                self._ledger.note(me, "sent", me.manager, self._ledger.redact(me, text))
+                self._ledger.tell_manager(me, "message", self._ledger.redact(me, text), request_id)
 
     def put_question(self, me: Worker, request_id: str, text: str, options: list[str]) -> str:
         """To its manager or, with options, to a person. Returns the question's id."""
@@ -99,7 +98,9 @@ class Post:
         top = [me, *authority.controllers_of(self._store, me)][-1] if options else me
         with self._ledger.changing(me):
             me.question = me.last_question = Question(id=request_id, text=text, options=options)
-            self._ledger.write(top.manager_mailbox, me.id, "choice" if options else "question", shown, request_id)
+            self._ledger.write(
+                me, Letter(request_id, top.manager_mailbox, me.id, "choice" if options else "question", shown)
+            )
             self._ledger.note(me, "question", "", shown)
         return request_id
 
@@ -108,7 +109,7 @@ class Post:
         asked = worker.question.id
         with self._ledger.changing(worker):
             worker.question = None
-            self._ledger.write(worker.mailbox, caller.name, "answer", text, request_id, about=asked)
+            self._ledger.write(worker, Letter(request_id, worker.mailbox, caller.name, "answer", text, asked))
             self._ledger.note(worker, "answer", caller.name, self._ledger.redact(worker, text))
             if letter := self._mail.letter(asked):
                 self._mail.mark_read(letter.mailbox, [asked], request_id)
@@ -126,7 +127,7 @@ class Post:
         message = Message(
             id=f"{letters[0].id}-handed",
             worker=worker.id,
-            run_id=worker.run_id,
+            spawn_id=worker.spawn_id,
             sender="agent-fleet",
             mailbox=worker.manager_mailbox,
             created_at=time.time(),
@@ -150,7 +151,7 @@ class Post:
 
     def _still_asked(self, caller: Caller, worker: Worker, text: str) -> Message | None:
         """A caller whose client gave up asks again, and must get the first answer and not a second turn."""
-        message = self._store.last_asked(worker.run_id, caller.mailbox)
+        message = self._store.last_asked(worker.spawn_id, caller.mailbox)
         is_pending = message and (message.state in OPEN or (not message.reason and self._is_unread_answer(message.id)))
         return message if message and is_pending and self._store.body(message.id) == text else None
 
@@ -165,6 +166,8 @@ class Post:
             times.popleft()
         if len(times) >= limit:
             problem = f"{me.id} has sent {recipient} {limit} messages in an hour, which is the rate limit"
-            self._ledger.write(me.manager_mailbox, me.id, "notice", problem, f"{me.run_id}-rate-{recipient}")
+            self._ledger.write(
+                me, Letter(f"{me.spawn_id}-rate-{recipient}", me.manager_mailbox, me.id, "notice", problem)
+            )
             raise FleetError("too_many_messages", problem, "send no more: end your turn, and report to your manager")
         times.append(now)

@@ -15,7 +15,7 @@ from fleet import catalog
 from fleet.drivers.carry import Carried
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home, delete_tree, user_home, write_atomically
+from fleet.paths import PACKAGE, Home, user_home, write_atomically
 from fleet.routing import settings
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
@@ -23,6 +23,7 @@ from fleet.store.records import Billing, Subscription, Worker
 from fleet.wire import Plan, Policy
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox
+from fleet.workers.keepsakes import known_secrets, saved_environment
 
 _OUR_NAMES = ("agent_fleet", "agent-fleet")
 _PYTHON = (str(SHIM_PYTHON), "-I", "-S")
@@ -42,31 +43,6 @@ class Prepared(NamedTuple):
     warnings: list[str]
 
 
-def save_environment(home: Home, run_id: str, env: Mapping[str, str], granted: Mapping[str, str]) -> None:
-    write_atomically(
-        home.run_folder(run_id) / "environment.json", json.dumps({"caller": dict(env), "granted": granted})
-    )
-
-
-def saved_environment(home: Home, run_id: str, part: Literal["caller", "granted"] = "caller") -> dict[str, str]:
-    return dict(json.loads((home.run_folder(run_id) / "environment.json").read_text())[part])
-
-
-def known_secrets(home: Home, run_id: str) -> set[str]:
-    """Those in a run's variables. There are none once it has ended."""
-    try:
-        caller, granted = saved_environment(home, run_id), saved_environment(home, run_id, "granted")
-    except (OSError, ValueError):
-        return set()
-    return secrets.in_variables(caller) | secrets.in_variables(granted, of_any_name=granted)
-
-
-def delete_run_folder(folder: Path) -> None:
-    if (login := folder / "login").is_symlink():
-        delete_tree(login.readlink())
-    delete_tree(folder)
-
-
 def shim_log(home: Home, run_id: str) -> Path:
     return home.run_folder(run_id) / "shim.log"
 
@@ -82,8 +58,8 @@ class _Preparation:
     def __init__(self, worker: Worker, fleet: Home, runtime: Path, has_namespaces: bool) -> None:
         self.worker, self.fleet, self.runtime, self.has_namespaces = worker, fleet, runtime, has_namespaces
         launch = worker.launch
-        self.caller_env = saved_environment(fleet, worker.run_id)
-        self.granted_env = saved_environment(fleet, worker.run_id, "granted")
+        self.caller_env = saved_environment(fleet, worker.spawn_id)
+        self.granted_env = saved_environment(fleet, worker.spawn_id, "granted")
         known = settings.load(fleet.config, self.caller_env)
         self.known = known.without_harnesses() if launch.harness == catalog.NO_HARNESS.name else known
         self.harness = self.known.harness(launch.harness)
@@ -96,6 +72,8 @@ class _Preparation:
         self.folders = Folders.of(fleet, runtime, worker.id, worker.conversation.id, worker.run_id, launch.repository)
         for folder in self.folders:
             folder.mkdir(parents=True, exist_ok=True)
+        if not launch.is_trial:
+            os.utime(self.folders.cache)  # A cache is kept for as long as it is used.
         self.gateway = str(fleet.worker_socket(runtime))
         self.tool_server = [*_PYTHON, str(PACKAGE / "shim/relay.py"), self.gateway] if launch.has_tools else None
         self.carried = self._carry_over()
@@ -150,7 +128,7 @@ class _Preparation:
         state, suffix, env = self.folders.state, self.harness.state_suffix, self._environment()
         files = {str(self.folders.files / name): text for name, text in carried.files.items()}
         links = _links(state, {os.path.normpath(Path(suffix, name)): to for name, to in carried.links.items()})
-        hidden = carried.secrets | known_secrets(self.fleet, self.worker.run_id)
+        hidden = carried.secrets | known_secrets(self.fleet, self.worker.spawn_id)
         hidden |= secrets.in_variables(env, of_any_name=carried.env) | secrets.in_settings("\n".join(files.values()))
         command = shlex.join([*_PYTHON, str(PACKAGE / "cli/inside.py"), self.gateway])
         if launch.has_tools:
@@ -175,6 +153,7 @@ class _Preparation:
             loginFolder=str(carried.login_folder) if carried.login_file else None,
             model=launch.model,
             effort=launch.effort,
+            metered=bool(launch.budget.cost or launch.budget.tokens),
             instructions=launch.instructions,
             instructionsChanged=launch.instructions != conversation.instructions,
             sessionId=conversation.session_id,

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import psutil
 
+from fleet.store.records import Worker
 from fleet.systemd import cgroups
 
 
@@ -35,3 +37,21 @@ def tree(cgroup: str) -> list[Process]:
                 yield from below(pid, depth + 1)
 
     return list(below(None, 0))
+
+
+def leftovers(worker: Worker) -> list[str]:
+    """The names of what its tool calls left running.
+
+    A harness runs a command in a session of its own, or else what outlives the command is an orphan. Its own
+    helpers are neither, but for some harnesses' MCP servers.
+    """
+    found, names = tree(worker.cgroup) if worker.cgroup else [], []
+    harness = next((process for process in found if process.parent == worker.shim_pid), None)
+    for process in (each for each in found if each.pid != worker.shim_pid):
+        with contextlib.suppress(psutil.Error, OSError):
+            is_a_helper = process.depth and harness and os.getsid(process.pid) == harness.pid
+            if not is_a_helper and not any(
+                word.endswith("/shim/relay.py") for word in psutil.Process(process.pid).cmdline()
+            ):
+                names.append(process.name)
+    return names

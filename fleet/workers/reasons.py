@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
@@ -18,7 +19,7 @@ _NO_SANDBOX = (
     " To run without any sandbox: --permission-profile trusted"
 )
 _HINTS: dict[Cause, str] = {
-    "rate_limit": "wait for the limit to reset, or use another harness",
+    "rate_limit": "use another harness, or have it wait with --on-limit wait",
     "billing": "add credit to the account, or use another key",
     "model": "choose another with --model",
     "context": "send less, or start a new conversation with --fresh",
@@ -40,6 +41,22 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
         if worker.billing == "subscription":
             hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
     return Reason(code=cause, message=text, hint=hint)
+
+
+def limited(worker: Worker, until: float) -> Reason:
+    message = f"{worker.launch.title} is held by a usage limit until {time.strftime('%F %T %Z', time.localtime(until))}"
+    return Reason(code="rate_limit", message=message, hint=_HINTS["rate_limit"])
+
+
+def over_budget(worker: Worker) -> Reason:
+    hint = f"for a new budget, stop it and resume it: agent_fleet spawn --id {worker.id}"
+    return Reason(code="budget", message=f"it has used up its budget of {worker.over_budget}", hint=hint)
+
+
+def crash_loop(worker: Worker) -> Reason:
+    last = worker.reason.message if worker.reason else ""
+    message = f"it was restarted {worker.restarts} times in a row, and never stayed up. The last time: {last}"
+    return Reason(code="crash_loop", message=message, hint=f"see `agent_fleet logs {worker.id}`")
 
 
 def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:

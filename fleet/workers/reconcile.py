@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Iterator, Mapping, Sequence
 
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import READY, Delivery, State
-from fleet.systemd.units import Exit, Unit
+from fleet.systemd.units import Unit
+from fleet.workers import actions as act
+from fleet.workers import lease, reasons, room
+from fleet.workers.actions import Action, Conditions, Record, Step
 
 # After a restart of the daemon, how long the caller of `run` has to come back.
 TETHER_SECONDS = 10
@@ -17,186 +19,136 @@ RECHECK_SECONDS = 1
 # How often to try a login that stays due, and how long messages wait for one keeper.
 RENEW_AGAIN_SECONDS = 60
 RENEWAL_WAIT_SECONDS = 120
+# A timer stands still while the machine is suspended, and a provider's clock does not.
+_LONGEST_SLEEP_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Login:
-    """The user's subscription login, as it is on disk now."""
-
-    keeper: str
-    token: str
-    renew_at: float
-    renewing_since: float | None = None
-    last_renewal: float | None = None
-
-
-@dataclass(frozen=True)
-class Record:
-    """A live worker, and what the daemon knows beside the database."""
-
-    worker: Worker
-    open_messages: Sequence[Message] = ()
-    shim_connected: bool = False
-    # When a tethered worker's caller was last there, or None while it still is.
-    alone_since: float | None = None
-    cgroup_populated: bool = False
-    # systemd stops it by itself, once the worker's unit has gone.
-    has_proxy: bool = False
-    has_letters: bool = False
-    login: Login | None = None
-
-
-@dataclass(frozen=True)
-class StartUnit:
-    worker: Worker
-
-
-@dataclass(frozen=True)
-class Offer:
-    worker: Worker
-    message: Message
-
-
-@dataclass(frozen=True)
-class HandOver:
-    """Its unread letters, as a message."""
-
-    worker: Worker
-
-
-@dataclass(frozen=True)
-class HandOut:
-    worker: Worker
-    token: str
-
-
-@dataclass(frozen=True)
-class Renew:
-    """Equal for all the workers of one login, so that it is done once."""
-
-    keeper: str
-    worker: Worker = field(compare=False)
-    rejected: str | None = field(compare=False)
-
-
-@dataclass(frozen=True)
-class BeginStop:
-    worker: Worker
-    ending: State
-    reason: Reason
-
-
-@dataclass(frozen=True)
-class UnitDied:
-    worker: Worker
-    exit: Exit
-
-
-@dataclass(frozen=True)
-class StopUnit:
-    unit: str
-
-
-@dataclass(frozen=True)
-class Finish:
-    worker: Worker
-
-
-@dataclass(frozen=True)
-class ReleaseUnit:
-    unit: str
-
-
-Action = StartUnit | Offer | HandOver | HandOut | Renew | BeginStop | UnitDied | StopUnit | Finish | ReleaseUnit
-
-
-def reconcile(records: Sequence[Record], units: Mapping[str, Unit], now: float) -> tuple[list[Action], float | None]:
+def reconcile(
+    records: Sequence[Record], units: Mapping[str, Unit], now: float, conditions: Conditions
+) -> tuple[list[Action], float | None]:
     """Returns the actions, and the time at which to look again if nothing else happens."""
-    controllers = {record.worker.mailbox for record in records if record.worker.state is not State.STOPPING}
-    steps = [step for record in records for step in _steps(record, units.get(record.worker.unit), controllers, now)]
+    # The accounts whose limit has reset, and for which one message is finding out whether that is so.
+    on_trial = {
+        record.worker.account_key
+        for record in records
+        if (cooldown := conditions.cooldowns.get(record.worker.account_key))
+        and any(m.state is not Delivery.QUEUED and m.offered_at >= cooldown.until for m in record.open_messages)
+    }
+    steps = [step for each in records for step in _steps(each, units.get(each.worker.unit), now, conditions, on_trial)]
+    steps += room.steps(records, now, conditions)
     recorded = {record.worker.unit for record in records}
     for name, unit in units.items():
         if name not in recorded and not unit.stopping:
-            steps.append(StopUnit(name) if unit.running else ReleaseUnit(name))
+            steps.append(act.StopUnit(name) if unit.running else act.ReleaseUnit(name))
     actions: list[Action] = []
     for step in steps:
-        if not isinstance(step, float | int) and not (isinstance(step, Renew) and step in actions):
+        if not isinstance(step, float | int) and not (isinstance(step, act.Renew) and step in actions):
             actions.append(step)
     return actions, min((step for step in steps if isinstance(step, float | int) and step < math.inf), default=None)
 
 
-def _steps(record: Record, unit: Unit | None, controllers: set[str], now: float) -> Iterator[Action | float]:
-    """Actions for one worker, and deadlines."""
+def _steps(record: Record, unit: Unit | None, now: float, conditions: Conditions, on_trial: set[str]) -> Iterator[Step]:
     worker = record.worker
+    has_a_run = worker.state not in (State.QUEUED, State.HIBERNATED)
     if worker.state is State.STOPPING:
         yield from _while_stopping(record, unit, now)
-    elif unit and unit.exit:
-        yield UnitDied(worker, unit.exit)
-    elif unit is None and worker.unit_requested:
+    elif has_a_run and unit and unit.exit:
+        yield act.UnitDied(worker, unit.exit)
+    elif has_a_run and unit is None and worker.unit_requested:
         message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
-        yield BeginStop(worker, State.LOST, Reason(code="lost", message=message))
-    elif worker.parent and worker.parent not in controllers:
-        yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message=f"its manager, {worker.manager}, ended"))
+        yield act.BeginStop(worker, State.LOST, Reason(code="lost", message=message))
     elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
-        yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its caller went away"))
+        yield act.BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its caller went away"))
     else:
         if record.alone_since is not None:
             yield record.alone_since + TETHER_SECONDS
         if worker.state is State.STARTING:
-            yield from _while_starting(worker, unit, now)
-        elif worker.state in READY and record.open_messages:
-            yield from _while_there_is_work(record, now)
-        elif worker.state is State.IDLE and record.has_letters and worker.takes_letters:
-            yield HandOver(worker)
-        elif worker.state in READY and worker.launch.one_shot and not worker.tethered:
-            yield BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its one task ended"))
+            yield from _while_starting(worker, unit, now, conditions.tick)
+        elif worker.state in READY:
+            yield from lease.steps(record, now, conditions)
+            yield from _while_ready(record, now, conditions, on_trial)
 
 
-def _while_starting(worker: Worker, unit: Unit | None, now: float) -> Iterator[Action | float]:
-    deadline = worker.started_at + worker.launch.start_seconds
-    if now >= deadline:
+def _while_starting(worker: Worker, unit: Unit | None, now: float, tick: float) -> Iterator[Step]:
+    if (left := worker.clock.started + worker.launch.start_seconds - tick) <= 0:
         reason = Reason(
             code="no_handshake",
             message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
             hint="on a slow machine, raise AGENT_FLEET_START_TIMEOUT",
         )
-        yield BeginStop(worker, State.FAILED, reason)
+        yield act.BeginStop(worker, State.FAILED, reason)
         return
-    yield deadline
+    yield now + left
     if unit is None:
-        yield StartUnit(worker)
+        yield act.StartUnit(worker)
 
 
-def _while_there_is_work(record: Record, now: float) -> Iterator[Action | float]:
-    """A login is kept fresh only while it is needed, so an idle worker sets no timer."""
+def _while_ready(record: Record, now: float, conditions: Conditions, on_trial: set[str]) -> Iterator[Step]:
+    worker = record.worker
+    if worker.over_budget and (texts := [message for message in record.open_messages if message.kind == "text"]):
+        for message in texts:
+            if message.state is Delivery.QUEUED:
+                yield act.Refuse(worker, message, reasons.over_budget(worker))
+            elif not message.interrupted_by:
+                yield act.Interrupt(worker, message)
+    elif record.open_messages:
+        is_renewing = yield from _keep_login_fresh(record, now)
+        for message in _deliverable(record.open_messages) if record.shim_connected and not is_renewing else []:
+            joins_a_turn = any(each.state is Delivery.SEEN for each in record.open_messages)
+            yield from (
+                [act.Offer(worker, message)]
+                if joins_a_turn
+                else _offer_or_hold(worker, message, now, conditions, on_trial)
+            )
+    elif record.has_letters and worker.takes_letters:
+        yield act.HandOver(worker)
+    elif worker.launch.one_shot and not worker.tethered:
+        yield act.BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its one task ended"))
+
+
+def _offer_or_hold(
+    worker: Worker, message: Message, now: float, conditions: Conditions, on_trial: set[str]
+) -> Iterator[Step]:
+    cooldown, fails = conditions.cooldowns.get(worker.account_key), worker.launch.on_limit == "fail"
+    # Where the reset is only our guess, a caller that won't wait gets its one try.
+    if cooldown is None or message.kind != "text" or (fails and not cooldown.is_stated):
+        yield act.Offer(worker, message)
+    elif now >= cooldown.until and (fails or worker.account_key not in on_trial):
+        on_trial.add(worker.account_key)
+        yield act.Offer(worker, message)
+    elif fails:
+        yield act.Refuse(worker, message, reasons.limited(worker, cooldown.until))
+    else:
+        yield from [act.Hold(worker, cooldown.until)] if worker.limited_until != cooldown.until else []
+        yield from [min(cooldown.until, now + _LONGEST_SLEEP_SECONDS)] if now < cooldown.until else []
+
+
+def _keep_login_fresh(record: Record, now: float) -> Generator[Step, None, bool]:
+    """Only while it is needed, so an idle worker sets no timer. Returns whether messages must wait."""
     worker, login = record.worker, record.login
-    if login:
-        if login.token != worker.token:
-            yield HandOut(worker, login.token)
-        last = -math.inf if login.last_renewal is None else login.last_renewal
-        due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
-        rejected = any(m.rejected_at and m.rejected_at > last and m.token == login.token for m in record.open_messages)
-        if login.renewing_since is not None:
-            if now < login.renewing_since + RENEWAL_WAIT_SECONDS:
-                yield login.renewing_since + RENEWAL_WAIT_SECONDS
-                return
-        elif rejected or now >= due:
-            yield Renew(login.keeper, worker, login.token if rejected else None)
-            return
-        else:
-            yield due
-    if record.shim_connected:
-        yield from (Offer(worker, message) for message in _deliverable(record.open_messages))
+    if login is None or (worker.limited_until or 0) > now:
+        return False
+    if login.token != worker.token:
+        yield act.HandOut(worker, login.token)
+    last = -math.inf if login.last_renewal is None else login.last_renewal
+    due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
+    rejected = any(m.rejected_at and m.rejected_at > last and m.token == login.token for m in record.open_messages)
+    if login.renewing_since is not None:
+        if is_waiting := now < login.renewing_since + RENEWAL_WAIT_SECONDS:
+            yield login.renewing_since + RENEWAL_WAIT_SECONDS
+        return is_waiting
+    yield act.Renew(login.keeper, worker, login.token if rejected else None) if rejected or now >= due else due
+    return rejected or now >= due
 
 
-def _while_stopping(record: Record, unit: Unit | None, now: float) -> Iterator[Action | float]:
+def _while_stopping(record: Record, unit: Unit | None, now: float) -> Iterator[Step]:
     if unit and unit.running:
         if not unit.stopping:
-            yield StopUnit(record.worker.unit)
+            yield act.StopUnit(record.worker.unit)
     elif record.cgroup_populated or record.has_proxy:
         yield now + RECHECK_SECONDS
     else:
-        yield Finish(record.worker)
+        yield act.Finish(record.worker)
 
 
 def _deliverable(messages: Sequence[Message]) -> list[Message]:

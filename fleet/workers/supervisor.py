@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import fnmatch
+import sqlite3
+import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,17 +17,22 @@ from fleet.errors import FleetError
 from fleet.paths import Home, delete_tree, tail
 from fleet.sandbox.fallback import namespace_trial
 from fleet.store.records import Message, Reason, Worker
-from fleet.store.states import Delivery, State
-from fleet.systemd import cgroups
+from fleet.store.states import ENDED, READY, Delivery, State
+from fleet.systemd import cgroups, install
 from fleet.systemd.manager import Manager, Refused
 from fleet.systemd.units import Unit
 from fleet.wire import Json
-from fleet.workers import reasons
-from fleet.workers import reconcile as rules
+from fleet.workers import actions as act
+from fleet.workers import disposal, keepsakes, lifecycle, processes, reasons, recovery
 from fleet.workers.ledger import Ledger
 from fleet.workers.logins import KEEPER_UNITS, Logins
+from fleet.workers.policy import Policy, max_workers
 from fleet.workers.post import Post
-from fleet.workers.prepare import Prepared, delete_run_folder, prepare, shim_log
+from fleet.workers.prepare import Prepared, prepare, shim_log
+from fleet.workers.reconcile import reconcile
+
+# While the database can't be written.
+_RETRY_SECONDS = 2
 
 Send = Callable[[Json], None]
 
@@ -33,12 +40,14 @@ Send = Callable[[Json], None]
 class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
-        self.post = Post(ledger)
+        self.post, self.policy = Post(ledger), Policy(home, ledger.store)
+        self._timer_minutes: float | None = 0
+        self._chores: set[asyncio.Future[None]] = set()
         self._logins = Logins(home, runtime, systemd)
         self._patterns = (home.worker_units, home.proxy_units, KEEPER_UNITS)
         self._slice_properties: dict[str, Any] = {}
         self._units: dict[str, Unit] | None = None
-        # All by run id, and none of it needs to survive a crash.
+        # All by the id of a run or a spawn, and none of it needs to survive a crash.
         self._shims: dict[str, Send] = {}
         self._preparing: dict[str, asyncio.Task[Prepared]] = {}
         self._main_pids: dict[str, int] = {}
@@ -49,10 +58,7 @@ class Supervisor:
     async def start(self) -> None:
         """Catch up with all that happened while no daemon ran."""
         await self.systemd.watch(self._patterns, self._on_units_changed)
-        live = {worker.run_id for worker in self.ledger.store.live_workers()}
-        for folder in self.home.run_folder("").glob("*"):
-            if folder.name not in live:
-                delete_run_folder(folder)
+        recovery.recover(self.ledger, self.home)
         self.ledger.unsettled.set()
         while self.ledger.unsettled.is_set():
             self._deadline = await self._step()
@@ -62,7 +68,11 @@ class Supervisor:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._deadline and self._deadline - time.time()):
                     await self.ledger.unsettled.wait()
-            self._deadline = await self._step()
+            try:
+                self._deadline = await self._step()
+            except sqlite3.Error:  # Whoever calls meanwhile is told. The shims keep their events.
+                await asyncio.sleep(_RETRY_SECONDS)
+                self._deadline = time.time()
 
     def prepared(self, worker: Worker) -> asyncio.Task[Prepared]:
         if worker.run_id not in self._preparing:
@@ -81,9 +91,9 @@ class Supervisor:
         self._shims[worker.run_id] = send
         try:
             # The last daemon may have died between recording these and sending them. The shim drops repeats.
-            for message in self.ledger.store.open_messages(worker.run_id):
+            for message in self.ledger.store.open_messages(worker.spawn_id):
                 if message.state is Delivery.OFFERED:
-                    self._send_offer(message)
+                    self._send_offer(worker, message)
                 if message.interrupted_by:
                     send({"type": "interrupt", "id": message.id})
             self.ledger.unsettled.set()
@@ -93,19 +103,40 @@ class Supervisor:
                 del self._shims[worker.run_id]
 
     @contextlib.contextmanager
-    def caller_present(self, run_id: str) -> Iterator[None]:
-        self._callers[run_id] += 1
+    def caller_present(self, spawn_id: str) -> Iterator[None]:
+        self._callers[spawn_id] += 1
         try:
             yield
         finally:
-            self._callers -= Counter([run_id])
+            self._callers -= Counter([spawn_id])
 
     def interrupt(self, worker: Worker, message: Message, request_id: str) -> None:
         with self.ledger.changing(worker):
             message.interrupted_by = request_id
             self.ledger.store.save_message(message)
-        if send := self._shims.get(worker.run_id):
+            if message.state is Delivery.QUEUED:  # As while a usage limit holds it.
+                self.ledger.close(
+                    worker, message, Delivery.INTERRUPTED, Reason(code="interrupted", message="it was taken back")
+                )
+        if message.state is not Delivery.INTERRUPTED and (send := self._shims.get(worker.run_id)):
             send({"type": "interrupt", "id": message.id})
+
+    def keep_timer(self) -> None:
+        """Install, change or remove the cleanup timer, beside whatever else is going on."""
+        config = self.policy.config
+        minutes = config.cleanup_timer_minutes if config.cleanup_timer_enabled else None
+        if minutes != self._timer_minutes and not self.home.is_temporary:
+            self._timer_minutes = minutes
+            self._in_the_background(install.set_timer(self.home, self.systemd, minutes))
+
+    def _in_the_background(self, chore: Awaitable[None]) -> None:
+        def done(task: asyncio.Future[None]) -> None:
+            self._chores.discard(task)
+            if not task.cancelled() and task.exception():
+                print(f"a chore failed: {task.exception()}", file=sys.stderr, flush=True)
+
+        self._chores.add(task := asyncio.ensure_future(chore))
+        task.add_done_callback(done)
 
     async def _prepare(self, worker: Worker) -> Prepared:
         has_namespaces = True
@@ -129,70 +160,106 @@ class Supervisor:
         now, keepers = time.time(), fnmatch.filter(units, KEEPER_UNITS)
         self._logins.note_keepers(keepers, now)
         of_workers = {name: units[name] for name in fnmatch.filter(units, self.home.worker_units)}
-        actions, deadline = rules.reconcile(self._records(units), of_workers, now)
+        config, cooldowns = self.policy.config, self.ledger.store.limits.cooldowns()
+        awaited = {asked for asker, asked in self.post.blocked.values() if asker}
+        conditions = act.Conditions(config, self.ledger.tick(), max_workers(config), cooldowns, awaited)
+        actions, deadline = reconcile(self._records(units), of_workers, now, conditions)
         for action in actions:
             await self._act(action)
         return deadline
 
-    def _records(self, units: dict[str, Unit]) -> list[rules.Record]:
-        messages, with_letters = defaultdict(list), self.ledger.store.mail.with_unread("mailbox")
-        for message in self.ledger.store.open_messages():
-            messages[message.run_id].append(message)
+    def _records(self, units: dict[str, Unit]) -> list[act.Record]:
+        store, messages = self.ledger.store, defaultdict(list)
+        for message in store.open_messages():
+            messages[message.spawn_id].append(message)
+        workers, with_letters = store.awake_workers(), store.mail.workers_with_unread()
+        woken = [
+            *map(store.worker_of_spawn, messages.keys() - {worker.spawn_id for worker in workers}),
+            *map(store.worker_of_mailbox, with_letters - {worker.mailbox for worker in workers}),
+        ]
+        workers += {worker.id: worker for worker in woken if worker and worker.state not in ENDED}.values()
         return [
-            rules.Record(
+            act.Record(
                 worker,
-                messages[worker.run_id],
+                messages[worker.spawn_id],
                 shim_connected=worker.run_id in self._shims,
-                alone_since=self._started_at if worker.tethered and worker.run_id not in self._callers else None,
+                alone_since=self._started_at if worker.tethered and worker.spawn_id not in self._callers else None,
                 cgroup_populated=(
                     worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
                 ),
                 has_proxy=self.home.proxy_unit(worker.run_id) in units,
                 has_letters=worker.mailbox in with_letters,
-                login=self._logins.view(worker) if messages[worker.run_id] else None,
+                login=self._logins.view(worker) if messages[worker.spawn_id] else None,
             )
-            for worker in self.ledger.store.live_workers()
+            for worker in workers
         ]
 
-    async def _act(self, action: rules.Action) -> None:
+    async def _act(self, action: act.Action) -> None:
         # An earlier action may have awaited, so each worker is read again before it is changed.
+        ledger = self.ledger
         match action:
-            case rules.StartUnit(worker):
+            case act.StartUnit(worker):
                 await self._start_unit(worker)
-            case rules.Offer(worker, message):
-                worker = self.ledger.current(worker)
-                if worker.state is not State.STOPPING:
-                    self._send_offer(self.ledger.offer(worker, message.id))
-            case rules.HandOver(worker):
-                if (worker := self.ledger.current(worker)).state is State.IDLE:
+            case act.Offer(worker, message):
+                worker, now = ledger.current(worker), ledger.store.message(message.id)
+                if worker.state in READY and now and now.state is Delivery.QUEUED:
+                    self._send_offer(worker, ledger.offer(worker, message.id))
+            case act.HandOver(worker):
+                if (worker := ledger.current(worker)).state is State.IDLE:
                     self.post.hand_over(worker)
-            case rules.HandOut(worker, token):
-                with self._failing(worker), self.ledger.changing(worker := self.ledger.current(worker)):
+            case act.Interrupt(worker, message):
+                if (now := ledger.store.message(message.id)) and now.state in (Delivery.OFFERED, Delivery.SEEN):
+                    self.interrupt(ledger.current(worker), now, "budget")
+            case act.HandOut(worker, token):
+                with self._failing(worker), ledger.changing(worker := ledger.current(worker)):
                     self._logins.hand_out(worker)
                     worker.token = token
-            case rules.Renew(_, worker, rejected):
+            case act.Renew(_, worker, rejected):
                 with self._failing(worker):
                     await self._logins.renew(worker, rejected)
                 self._on_units_changed()
-            case rules.BeginStop(worker, ending, reason):
-                self.ledger.begin_stop(worker, ending, reason)
-            case rules.UnitDied(worker, ending):
+            case act.Hibernate(worker) if processes.leftovers(worker):
+                with ledger.changing(worker := ledger.current(worker)):
+                    worker.clock.leftovers_seen = ledger.tick()
+            case act.Admit(worker) if keepsakes.is_revoked(self.home, worker.spawn_id):
+                ledger.begin_stop(worker, State.STOPPED, recovery.REVOKED)
+            case act.UnitDied(worker, ending):
                 log = tail(shim_log(self.home, worker.run_id))
-                self.ledger.begin_stop(worker, State.FAILED, reasons.unit_died(worker, ending, log))
-            case rules.StopUnit(unit):
+                ledger.begin_stop(worker, State.FAILED, reasons.unit_died(worker, ending, log))
+            case act.Finish(worker):
+                await self.systemd.forget_failure(worker.unit)
+                self._finish(worker)
+            case act.StopUnit(unit):
                 await self.systemd.stop(unit)
                 self._on_units_changed()
-            case rules.Finish(worker):
-                await self.systemd.forget_failure(worker.unit)
-                self._preparing.pop(worker.run_id, None)
-                self._main_pids.pop(worker.run_id, None)
-                self.ledger.finish(self.ledger.current(worker))
-                delete_run_folder(self.home.run_folder(worker.run_id))
-                delete_tree(self.home.run_plumbing(self.runtime, worker.run_id))
-                self._on_units_changed()
-            case rules.ReleaseUnit(unit):
+            case act.ReleaseUnit(unit):
                 await self.systemd.forget_failure(unit)
                 self._on_units_changed()
+            case act.OnWorker():
+                lifecycle.apply(ledger, self.home, action)
+
+    def _finish(self, worker: Worker) -> None:
+        home = self.home
+        if keepsakes.is_revoked(home, worker.spawn_id):
+            with self.ledger.changing(worker := self.ledger.current(worker)):
+                worker.ending, worker.reason = (
+                    State.STOPPED,
+                    worker.reason if worker.ending is State.STOPPED else recovery.REVOKED,
+                )
+        lifecycle.finish(self.ledger, worker := self.ledger.current(worker))
+        self._preparing.pop(worker.run_id, None)
+        self._main_pids.pop(worker.run_id, None)
+        keepsakes.delete_run_folder(home.run_folder(worker.run_id))
+        delete_tree(home.run_plumbing(self.runtime, worker.run_id))
+        self._on_units_changed()
+        if worker.state not in ENDED:
+            keepsakes.save_record(home, worker)
+            return
+        delete_tree(home.spawn_folder(worker.spawn_id))
+        if self.policy.config.prune_runtime_caches_on_stop:
+            with contextlib.suppress(FleetError, OSError):
+                disposal.quarantine(home, home.conversation_folder(worker.id, worker.conversation.id) / "home/.cache")
+            self._in_the_background(disposal.empty_quarantine(home))
 
     async def _start_unit(self, worker: Worker) -> None:
         preparation = self.prepared(worker)
@@ -200,6 +267,7 @@ class Supervisor:
             return
         with self._failing(worker):
             prepared = preparation.result()
+            keepsakes.save_record(self.home, worker)
             if prepared.slice_properties != self._slice_properties:
                 await self.systemd.set_properties(self.home.slice, prepared.slice_properties)
                 self._slice_properties = prepared.slice_properties
@@ -217,23 +285,25 @@ class Supervisor:
             if error.code == "systemd" and not isinstance(error, Refused):
                 raise  # No answer: the unit may exist or not. The next daemon finds out.
             self.ledger.begin_stop(worker, State.FAILED, Reason.of(error))
+        except sqlite3.Error:
+            raise
         except Exception as error:
             self.ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=repr(error)))
 
-    def _send_offer(self, message: Message) -> None:
+    def _send_offer(self, worker: Worker, message: Message) -> None:
         text = self.ledger.store.body(message.id)
         if message.kind == "text":
             # The header also keeps a body that starts with "/" from being run as a command of the harness.
-            again = ", repeated after a login failure" if message.rejected_at else ""
+            again = f", repeated after {message.repeated_after}" if message.repeats else ""
             asks = ", who waits for your reply" if message.asked else ", who gets no reply unless you send one"
             sender = f"your teammate {message.sender}{asks}" if message.from_team else message.sender
             text = f"[{message.notice}]\n" * bool(message.notice) + f"[Message from {sender}{again}]\n\n{text}"
-        if send := self._shims.get(message.run_id):
+        if send := self._shims.get(worker.run_id):
             send(
                 {
                     "type": "offer",
                     "id": message.id,
-                    "repeat": bool(message.rejected_at),
+                    "repeat": message.repeats,
                     "kind": message.kind,
                     "text": text,
                 }

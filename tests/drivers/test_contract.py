@@ -84,7 +84,7 @@ def test_a_leading_slash_is_text(user, model, harness):
 
 
 def test_each_failed_turn_has_its_cause_and_never_the_previous_answer(user, model, harness):
-    spawn(user, harness, f"--model={a_model(harness, 'some-model')}")
+    spawn(user, harness, f"--model={a_model(harness, 'some-model')}", "--on-limit=fail")
     for cause in ("auth", "rate_limit", "billing", "model", "server", "context"):
         assert user.ok("ask", "w1", model.script(Say("ALL TESTS PASS")))["reply"] == "ALL TESTS PASS"
         model.failing = cause

@@ -139,7 +139,8 @@ SDK_CLIENT = """
 import asyncio, os, sys
 from mcp import Client, StdioServerParameters
 async def main():
-    async with Client(StdioServerParameters(command=sys.argv[1], args=["mcp", "stdio"], env=dict(os.environ))) as client:
+    server = StdioServerParameters(command=sys.argv[1], args=["mcp", "stdio"], env=dict(os.environ))
+    async with Client(server) as client:
         names = [tool.name for tool in (await client.list_tools()).tools]
         print((await client.call_tool(next(n for n in names if n.endswith("_list")), {})).structured_content)
 asyncio.run(main())

@@ -62,7 +62,7 @@ def test_what_each_profile_can_reach(user):
             "read-other-harness": f"cat {user.home}/.codex/config.toml",
             "read-database": f"cat {user.fleet.database}",
             "read-neighbour": f"ls {user.fleet.state}/workers/neighbour",
-            "read-secrets": f"cat {user.fleet.state}/runs/*/environment.json",
+            "read-secrets": f"cat {user.fleet.state}/spawns/*/environment.json",
             "user-terminal": f"echo hello >{os.ttyname(terminals[-1][1])}",
             "shared-temp": f"ls {temp}",
             "shared-memory": f"ls {memory}",
@@ -95,7 +95,7 @@ def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):
     for text in (systemctl("show", unit), *command_lines):
         assert KEY not in text and "private words" not in text
     assert not any(KEY.encode() in path.read_bytes() for path in user.fleet.state.glob("state.db*"))
-    [secrets] = user.fleet.state.glob("runs/*/environment.json")
+    [secrets] = user.fleet.state.glob("spawns/*/environment.json")
     assert secrets.stat().st_mode & 0o777 == 0o600
 
 

@@ -45,6 +45,7 @@ class Ours:
 @dataclass
 class Fail:
     cause: str
+    resets_at: int | None = None
 
 
 @dataclass
@@ -60,6 +61,7 @@ class Messages:
     errors = {  # noqa: RUF012
         "auth": (401, {"type": "authentication_error", "message": "invalid x-api-key"}),
         "rate_limit": (429, {"type": "rate_limit_error", "message": "Too many requests"}),
+        "plan_limit": (429, {"type": "rate_limit_error", "message": "The usage limit has been reached"}),
         "billing": (400, {"type": "invalid_request_error", "message": "Your credit balance is too low"}),
         "model": (404, {"type": "not_found_error", "message": "model: unknown"}),
         "context": (400, {"type": "invalid_request_error", "message": "prompt is too long: 9 tokens > 1 maximum"}),

@@ -16,8 +16,9 @@ from fleet.routing.route import Wishes
 from fleet.shim.furnish import furnish
 from fleet.store.records import Conversation
 from fleet.store.states import State
+from fleet.workers.keepsakes import save_environment
 from fleet.workers.launch import plan_launch
-from fleet.workers.prepare import prepare, save_environment
+from fleet.workers.prepare import prepare
 from tests.support.apis import Say
 from tests.support.model import ScriptedModel
 from tests.support.records import a_worker
@@ -33,13 +34,13 @@ class Bare:
 
     def __init__(self, user, harness):
         home = Home("bare", user.home / "bare", user.home / "bare")
-        run_id = os.urandom(6).hex()
+        spawn_id = os.urandom(6).hex()
         wishes = Wishes(harness=harness, permission_profile="trusted")
         launch = plan_launch(wishes, None, None, False, str(user.repo), user.env, home).launch
-        worker = a_worker(State.STARTING, run_id).model_copy(
-            update={"launch": launch, "conversation": Conversation(id=run_id)}
+        worker = a_worker(State.STARTING, spawn_id).model_copy(
+            update={"launch": launch, "conversation": Conversation(id=spawn_id)}
         )
-        save_environment(home, run_id, user.env, {})
+        save_environment(home, spawn_id, user.env, {})
         self.plan = prepare(worker, home, user.home, has_namespaces=True).plan
         furnish(self.plan)
         self.driver = importlib.import_module(f"fleet.drivers.{self.plan['driver']}.protocol").Protocol(self.plan, self)

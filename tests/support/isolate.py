@@ -18,6 +18,8 @@ from fleet.systemd import cgroups, namespaces
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 HOME = Path("/home/isolated")
+# For the one test that fills a disk.
+SMALL_DISK = Path("/home/small")
 MARKER = "AGENT_FLEET_ISOLATED"
 SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 0x1
 # More addresses of the loopback device, so that tests have hosts of each kind. Nothing leaves the namespace.
@@ -51,6 +53,8 @@ def main(command):
             if folder.is_dir():
                 namespaces.cover(folder, needed)
         HOME.mkdir()
+        SMALL_DISK.mkdir()
+        namespaces.mount("tmpfs", SMALL_DISK, "tmpfs", options="size=16m")
         (HOME / "hosts").write_text(HOSTS)
         namespaces.bind(HOME / "hosts", Path("/etc/hosts"))
         namespaces.boot_manager(HOME, None, {})

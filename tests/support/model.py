@@ -15,8 +15,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Ours, Responses, Say
+from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Messages, Ours, Responses, Say
 
+LIMIT_HEADERS = {
+    "anthropic-ratelimit-unified-status": "rejected",
+    "anthropic-ratelimit-unified-representative-claim": "five_hour",
+    "anthropic-ratelimit-unified-reset": "{}",
+    "x-codex-primary-used-percent": 100,
+    "x-codex-primary-reset-at": "{}",
+}
 TAG = re.compile(r"script-\d+-tag")
 
 
@@ -121,6 +128,7 @@ class ScriptedModel(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
+    more_headers = {}  # noqa: RUF012
 
     def log_message(self, *_):
         pass
@@ -162,6 +170,9 @@ class Handler(BaseHTTPRequestHandler):
             step = step.call(request, namespaced=api is Responses and "bash" not in request.tools)
         if isinstance(step, Fail):
             status, error = api.errors[step.cause]
+            if step.resets_at:
+                error = {**error, "resets_at": step.resets_at} if api is not Messages else error
+                self.more_headers = {name: str(value).format(step.resets_at) for name, value in LIMIT_HEADERS.items()}
             return self.respond(status, json.dumps({"type": "error", "error": error}))
         if isinstance(step, Say) and callable(step.text):
             step = Say(step.text(request))
@@ -173,7 +184,8 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):  # An interrupted harness hangs up.
             self.send_response(status)
             self.send_header("content-type", kind)
-            self.send_header("retry-after-ms", "1")
+            for name, value in (self.more_headers or {"retry-after-ms": "1"}).items():
+                self.send_header(name, value)
             self.send_header("content-length", str(len(text.encode())))
             self.end_headers()
             self.wfile.write(text.encode())

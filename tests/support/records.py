@@ -25,10 +25,12 @@ LAUNCH = Launch(
 )
 
 
-def a_worker(state, run_id="run", **fields):
+def a_worker(state, spawn_id="run", **fields):
     fixed = {"id": "api", "manager": "operator", "unit": "api.service", "launch": LAUNCH, "started_at": 0}
-    return Worker(run_id=run_id, state=state, conversation=Conversation(id="talk"), **fixed, **fields)
+    return Worker(
+        spawn_id=spawn_id, run_id=spawn_id, state=state, conversation=Conversation(id="talk"), **fixed | fields
+    )
 
 
 def a_message(message_id, state, **fields):
-    return Message(id=message_id, worker="api", run_id="run", sender="operator", state=state, created_at=0, **fields)
+    return Message(id=message_id, worker="api", spawn_id="run", sender="operator", state=state, created_at=0, **fields)

@@ -23,13 +23,15 @@ plugins = false
 
 
 def harness_settings(url):
-    pi_models = [{"id": name, "reasoning": True, "contextWindow": 10**7} for name in MODELS]
+    price = {"input": 4, "output": 20}
+    cost = {**price, "cacheRead": 0, "cacheWrite": 0}
+    pi_models = [{"id": name, "reasoning": True, "contextWindow": 10**7, "cost": cost} for name in MODELS]
     pi_provider = {"baseUrl": f"{url}/v1", "api": "openai-completions", "apiKey": "$SCRIPTED_KEY", "models": pi_models}
     variants = {effort: {"reasoningEffort": effort} for effort in ("low", "high")}
     opencode_provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": "{env:SCRIPTED_KEY}"},
-        "models": {name: {"reasoning": True, "variants": variants} for name in MODELS},
+        "models": {name: {"reasoning": True, "variants": variants, "cost": price} for name in MODELS},
     }
     hermes_model = {"provider": "custom", "default": "m1", "base_url": f"{url}/v1", "context_length": 10**7}
     return {

@@ -7,6 +7,7 @@ stop REASON     end the turn with this stop reason
 hang            run until cancelled
 deaf            start a command, and ignore a cancel
 crash           exit
+limited         note the time in `tries`; while the file `limited` exists, fail with a usage limit
 recall          reply with the session's settings and earlier prompts, as JSON
 anything else   reply with that line
 """
@@ -66,6 +67,10 @@ def prompt(text):
         json.dump(session, file)
     if verb == "error":
         raise LookupError(int(rest), "as asked")
+    if verb == "limited":
+        os.system("date +%s.%N >>tries")
+        if os.path.exists("limited"):
+            raise LookupError(429, "rate limit: try again in 3s")
     if verb == "crash":
         sys.exit("crashed as asked")
     if verb == "hang":

@@ -104,7 +104,7 @@ class User:
         return main_process(f"{self.fleet.name}.service")
 
     def leave(self):
-        self.cli("shutdown", cwd="/")
+        self.cli("uninstall", cwd="/")
         shutil.rmtree(self.home, ignore_errors=True)
 
 

@@ -179,3 +179,13 @@ def test_a_closed_network_admits_the_subscription_s_host_and_its_token_is_in_no_
     user.ok("spawn", "--id=w1", f"--harness={harness}", "--permission-profile=review-offline")
     reply = user.ok("ask", "w1", model.script(Say(f"it is {model.access}")))["reply"]
     assert reply == "it is [redacted]" and model.access not in user.cli("logs", "w1").stdout
+
+
+def test_a_worker_wakes_on_the_newest_login(user, model, harness):
+    log_in(user, harness, LIFETIME)
+    spawn(user, harness)
+    user.ok("hibernate", "w1")
+    model.generation += 1
+    log_in(user, harness, LIFETIME)
+    assert_answered(ask(user))
+    assert model.generation == 1

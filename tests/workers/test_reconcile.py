@@ -2,11 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fleet.config.keys import Config
 from fleet.store.states import ENDED, OPEN, Delivery, State
 from fleet.systemd.units import Exit, Unit
-from fleet.workers.reconcile import (
-    TETHER_SECONDS,
+from fleet.workers import reconcile as rules
+from fleet.workers.actions import (
     BeginStop,
+    Conditions,
     Finish,
     HandOut,
     Login,
@@ -17,11 +19,18 @@ from fleet.workers.reconcile import (
     StartUnit,
     StopUnit,
     UnitDied,
-    reconcile,
 )
+from fleet.workers.reconcile import TETHER_SECONDS
 from tests.support.records import a_message, a_worker
 
 RUNNING, STOPPING, FAILED = Unit(True), Unit(True, stopping=True), Unit(False, exit=Exit("signal", 9, True))
+
+
+def reconcile(records, units, now):
+    """With no lease in sight: those have tests of their own."""
+    timeless = Config(hibernateAfterMinutes=None, idleTimeoutMinutes=1e9, stallAfterMinutes=1e9)
+    actions, deadline = rules.reconcile(records, units, now, Conditions(timeless, tick=now))
+    return actions, deadline if deadline and deadline < 1e9 else None
 
 
 def decide(state, unit, now=0, requested=True, **facts):
@@ -111,7 +120,7 @@ def test_one_message_is_in_flight_at_a_time_and_in_order_steering_aside(state, m
     messages = [a_message(str(n), delivery, steer=steer) for n, (delivery, steer) in enumerate(mail)]
     actions, _ = decide(state, RUNNING, open_messages=messages, shim_connected=connected)
     offered = [action.message for action in actions if isinstance(action, Offer)]
-    if not connected or state not in (State.IDLE, State.WORKING):
+    if not connected or state not in (State.IDLE, State.WORKING, State.WAITING):
         assert offered == []
     elif all(message.state is Delivery.QUEUED for message in messages):
         assert offered == messages[:1]

@@ -22,7 +22,7 @@ class Protocol(RpcDriver):
         self._owes_instructions = plan["instructionsChanged"]
         self._replayed = False
         self._message: str | None = None
-        self._cancelling = False
+        self._cancelling = self._can_load = False
         self._chunks: list[str] = []
         self._tools: set[str] = set()
         self._counted: Json = {}
@@ -96,7 +96,8 @@ class Protocol(RpcDriver):
             else:
                 create(session)
 
-        if self._session and agent.get("agentCapabilities", {}).get("loadSession"):
+        self._can_load = bool(agent.get("agentCapabilities", {}).get("loadSession"))
+        if self._session and self._can_load:
             self.request("session/load", {**place, "sessionId": self._session}, loaded, create)
         else:
             create({})
@@ -130,7 +131,7 @@ class Protocol(RpcDriver):
                 method, params = calls.pop(0)
                 self.request(method, {"sessionId": self._session, **params}, next_call, self.refuse_start)
             else:
-                self.ready(self._session, resumed, model=model)
+                self.ready(self._session, resumed, model=model, resumable=self._can_load)
                 if self._cut_short:
                     self.interrupted(self._cut_short)
                     self._cut_short = []

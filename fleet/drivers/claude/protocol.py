@@ -29,6 +29,10 @@ class Protocol(Driver):
         self._cause: Cause | None = None
         self._gave_up = False
         self._greeting: Json = {}
+        self._limit = ""
+        # The session's usage when this turn began, and how much of this turn's has been reported.
+        self._before: list[float] | None = None
+        self._reported = [0.0] * 4
 
     def arguments(self) -> list[str]:
         arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
@@ -46,6 +50,8 @@ class Protocol(Driver):
         self._control("initialize", **({"appendSystemPrompt": instructions} if instructions else {}))
 
     def deliver(self, message_id: str, text: str) -> None:
+        if self.plan["metered"] and not self._open:
+            self._control("get_usage", name="usage-before")
         uuid = _new_uuid()
         self._open[uuid] = message_id
         self.port.write({"type": "user", "uuid": uuid, "message": {"role": "user", "content": text}})
@@ -76,18 +82,25 @@ class Protocol(Driver):
                     self._cause = _CAUSES.get(message["error"])
             case "assistant" | "user":
                 self._on_content(message)
+            case "rate_limit_event" if message["rate_limit_info"]["status"] == "rejected":
+                self._limit = f"resetsAt {message['rate_limit_info'].get('resetsAt')}"
             case "result":
                 self._on_result(message)
 
-    def _control(self, subtype: str, **fields: str) -> None:
+    def _control(self, subtype: str, *, name: str = "", **fields: str) -> None:
         request = {"subtype": subtype, **fields}
-        self.port.write({"type": "control_request", "request_id": subtype, "request": request})
+        self.port.write({"type": "control_request", "request_id": name or subtype, "request": request})
 
     def _on_control_response(self, response: Json) -> None:
         effort = self.plan["effort"]
         if response["request_id"] == "initialize":
             self._greeting = response.get("response") or {}
         match response["request_id"], response["subtype"]:
+            case "usage-before", "success":
+                self._before = _totals(response["response"]["session"]["model_usage"])
+            case "get_usage", "success" if self._before:
+                now = _totals(response["response"]["session"]["model_usage"])
+                self._report([later - earlier for later, earlier in zip(now, self._before, strict=True)])
             case "initialize", "error":
                 self.cannot_start(as_text(response.get("error")))
             case "initialize", _ if effort:
@@ -133,15 +146,21 @@ class Protocol(Driver):
                 self.said(block["text"])
             elif block["type"] == "tool_use":
                 self.tool_started(block["id"], block["name"], block["input"])
+                if self._before:
+                    self._control("get_usage")
             elif block["type"] == "tool_result":
                 self.tool_ended(block["tool_use_id"], bool(block.get("is_error")), block.get("content"))
 
+    def _report(self, in_this_turn: list[float]) -> None:
+        tokens_in, cached, out, cost = more = [max(0, a - b) for a, b in zip(in_this_turn, self._reported, strict=True)]
+        self._reported = [a + b for a, b in zip(self._reported, more, strict=True)]
+        if any(more):
+            self.used(int(tokens_in), int(cached), int(out), cost or None)
+
     def _on_result(self, result: Json) -> None:
         # The plain totals are cumulative, and restart from zero after a kill.
-        for used in (result.get("model_usage_since_last_result") or {}).values():
-            cached = used.get("cacheReadInputTokens", 0)
-            tokens_in = used.get("inputTokens", 0) + used.get("cacheCreationInputTokens", 0) + cached
-            self.used(tokens_in, cached, used.get("outputTokens", 0), used.get("costUSD"))
+        self._report(_totals(result.get("model_usage_since_last_result") or {}))
+        evidence, self._limit, self._before, self._reported = self._limit, "", None, [0.0] * 4
         for denial in result.get("permission_denials") or []:
             self.notice(f"a call to {denial.get('tool_name')} was refused")
         cause, gave_up, self._cause, self._gave_up = self._cause, self._gave_up, None, False
@@ -157,9 +176,16 @@ class Protocol(Driver):
         elif ending == "prompt_too_long":
             self.failed(messages, "context", text)
         elif result.get("is_error"):  # `subtype` says "success" even then.
-            self.failed(messages, cause or cause_of(result.get("api_error_status")), text or ending)
+            self.failed(messages, cause or cause_of(result.get("api_error_status")), text or ending, evidence)
         else:
             self.answered(messages, text)
+
+
+def _totals(by_model: Json) -> list[float]:
+    """Input, the cached part of that, output and cost."""
+    keys = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens", "costUSD")
+    fresh, written, cached, output, cost = (sum(used.get(key) or 0 for used in by_model.values()) for key in keys)
+    return [fresh + written + cached, cached, output, cost]
 
 
 def _new_uuid() -> str:

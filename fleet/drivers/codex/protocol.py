@@ -46,7 +46,7 @@ _MAX_OVERFLOW_CHARS = 2**18
 class Protocol(RpcDriver):
     def __init__(self, plan: Plan, port: Port) -> None:
         super().__init__(plan, port)
-        self._thread = ""
+        self._thread = self._limit = ""
         self._turn: str | None = None
         self._unseen: dict[str, str] = {}
         self._accepted_by: dict[str, str] = {}
@@ -104,6 +104,10 @@ class Protocol(RpcDriver):
                 self._on_usage(params["tokenUsage"], params.get("turnId"))
             case "error" if params.get("willRetry"):
                 self.notice(params["error"]["message"])
+            case "account/rateLimits/updated":
+                windows = [params["rateLimits"].get(name) or {} for name in ("primary", "secondary")]
+                resets = [each.get("resetsAt") or 0 for each in windows if each.get("usedPercent", 0) >= 100]
+                self._limit = f"resetsAt {max(resets, default=None)}"
             case "warning":
                 self.notice(params["message"])
             case "turn/completed":
@@ -238,7 +242,7 @@ class Protocol(RpcDriver):
                 self.interrupted(messages)
             else:
                 error = turn.get("error") or {}
-                self.failed(messages, _cause(error), error.get("message") or "the turn failed")
+                self.failed(messages, _cause(error), error.get("message") or "the turn failed", self._limit)
             for message in dropped:  # Codex forgets a steer that the model had not yet seen.
                 self._send(message)
 

@@ -135,10 +135,14 @@ class Protocol(Driver):
         self._last_error = ""
         self._call("POST", f"/session/{self._session}/message", body, returned, refused)
 
-    def _finish(self, message_id: str, answer: Json, session: Json) -> None:
-        before, self._totals = self._totals, _totals(session)
+    def _count(self, session: Json) -> None:
+        before = self._totals
+        self._totals = list(map(max, _totals(session), before))
         fresh, cached, output, cost = (now - then for now, then in zip(self._totals, before, strict=True))
         self.used(int(fresh + cached), int(cached), int(output), cost or None)
+
+    def _finish(self, message_id: str, answer: Json, session: Json) -> None:
+        self._count(session)
         error = answer["info"].get("error")
         if not error:
             self.answered([message_id], "".join(part["text"] for part in answer["parts"] if part["type"] == "text"))
@@ -147,7 +151,12 @@ class Protocol(Driver):
         else:
             data = error.get("data", {})
             evidence = f"{error['name']} {data.get('message')} {data.get('responseBody')}"
-            self.failed([message_id], cause_of(data.get("statusCode"), evidence), data.get("message") or error["name"])
+            self.failed(
+                [message_id],
+                cause_of(data.get("statusCode"), evidence),
+                data.get("message") or error["name"],
+                f"{evidence} {data.get('responseHeaders')}",
+            )
 
     def _on_stream_line(self, line: bytes) -> None:
         if not line.startswith(b"data:"):
@@ -183,6 +192,10 @@ class Protocol(Driver):
         if part["type"] == "text" and part.get("time", {}).get("end") and part["sessionID"] == self._session:
             if self._is_news(part["id"]):
                 self.said(part["text"])
+        elif (
+            part["type"] == "step-finish" and part.get("reason") == "tool-calls" and part["sessionID"] == self._session
+        ):
+            self._call("GET", f"/session/{self._session}", None, self._count)  # A budget can't wait for the turn's end.
         elif part["type"] == "tool" and (state := part["state"])["status"] != "pending":
             if self._is_news(part["id"]):
                 self.tool_started(part["id"], part["tool"], state["input"])

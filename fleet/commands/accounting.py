@@ -1,0 +1,63 @@
+"""usage and events."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import views
+from fleet.commands.registry import Arg, Call, command
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.journal import Event
+
+_LATEST, _PAGE = 100, 1000
+
+
+@command("usage", gives="by rows totals", reads=True)
+async def usage(
+    call: Call,
+    *,
+    by: Annotated[str, Arg("worker, role, model or day.", "WHAT")] = "worker",
+    days: Annotated[int, Arg("How many of the last days to count.", "N")] = 30,
+) -> Json:
+    """Report the whole fleet's tokens and cost. Tokens that their harness gave no price for are counted apart."""
+    from fleet.store.limits import GROUPINGS
+    from fleet.store.records import Usage
+
+    if by not in GROUPINGS:
+        raise unknown("grouping", by, GROUPINGS)
+    if days < 1:
+        raise FleetError("usage", f"cannot count {days} days", "give 1 or more; 1 is today")
+    first_day = time.strftime("%Y-%m-%d", time.localtime(max(0, time.time() - min(days - 1, 10**5) * 86400)))
+    groups = call.fleet.ledger.store.limits.usage(by, first_day)
+    total = views.usage(sum((used for _, used, _ in groups), Usage()))
+    rows = [{by: name or None, **views.usage(used), "unpricedTokens": unpriced} for name, used, unpriced in groups]
+    return {"by": by, "rows": rows, "totals": {**total, "unpricedTokens": sum(unpriced for *_, unpriced in groups)}}
+
+
+@command("events", gives="events", reads=True)
+async def events(
+    call: Call,
+    *,
+    since: Annotated[int | None, Arg("The 1,000 after this number. By default, the last 100.", "N")] = None,
+    follow: Annotated[bool, Arg("Go on printing.", for_people=True)] = False,
+) -> Json | None:
+    """Print the one ordered log of all that happened in the fleet."""
+    from fleet.workers.ledger import JOURNAL
+
+    ledger, journal = call.fleet.ledger, call.fleet.ledger.store.journal
+    last = journal.last_before(call.sent_at) - _LATEST if since is None else max(0, min(since, 2**62))
+    if not follow:
+        return {"events": list(map(_view, journal.after(last, _PAGE)))}
+    while True:
+        for event in await ledger.until([JOURNAL], lambda: journal.after(last, _PAGE) or None):  # noqa: B023
+            call.note({"entry": _view(event)})
+            last = event.seq
+
+
+def _view(event: Event) -> Json:
+    facts = {"worker": event.worker, "manager": event.manager, "kind": event.kind, "text": event.text}
+    return {"seq": event.seq, "at": views.moment(event.at), **facts}

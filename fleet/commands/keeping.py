@@ -1,0 +1,132 @@
+"""renew, hibernate, history, forget, prune and cleanup: how long a worker stays, and its record."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import views
+from fleet.commands.common import WorkerId, find_own
+from fleet.commands.registry import Arg, Call, command
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.records import Worker
+
+Acknowledge = Annotated[bool, Arg("Yes: delete the conversation, log, messages and artifacts for good.")]
+Ids = Annotated[list[str] | None, Arg("By default, all of yours.", "ID")]
+
+
+@command("renew", gives="workers", scope="controller")
+async def renew(call: Call, ids: Ids = None) -> Json:
+    """Start workers' leases afresh."""
+    ledger = call.fleet.ledger
+    workers = (
+        [find_own(call, each, "renew") for each in ids]
+        if ids
+        else list(filter(call.manages, ledger.store.live_workers()))
+    )
+    for worker in workers:
+        ledger.check_is_live(worker, "renew")
+    for worker in workers:
+        with ledger.changing(worker):
+            ledger.renew(worker)
+    return {"workers": [views.worker(ledger.store, worker) for worker in workers]}
+
+
+@command("hibernate", gives="worker", scope="controller")
+async def hibernate(
+    call: Call,
+    id: WorkerId,
+    *,
+    force: Annotated[bool, Arg("Even if that ends processes which it left running.")] = False,
+) -> Json:
+    """End an idle worker's processes. Its next message wakes it, with its whole conversation."""
+    from fleet.store.states import State
+    from fleet.workers import actions, lifecycle, processes
+
+    ledger, worker = call.fleet.ledger, find_own(call, id, "hibernate")
+    ledger.check_is_live(worker, "hibernate")
+    if worker.state is not State.HIBERNATED and worker.ending is not State.HIBERNATED:
+        if not worker.takes_letters or not worker.resumable:
+            raise FleetError("unsupported", f"cannot hibernate {worker.id}: it could not be woken", "stop it instead")
+        if not ledger.is_at_rest(worker):
+            raise FleetError(
+                "busy", f"cannot hibernate {worker.id}: it is not idle", f"first: agent_fleet wait {worker.id}"
+            )
+        if not force and (left := processes.leftovers(worker)):
+            message = f"cannot hibernate {worker.id}: it has left {', '.join(left)} running"
+            raise FleetError("busy", message, "to end those too, add --force")
+        lifecycle.apply(ledger, call.home, actions.Hibernate(worker))
+    return {"worker": views.worker(ledger.store, await ledger.until_left(worker, [State.STOPPING]))}
+
+
+@command("history", gives="workers", scope="controller", reads=True)
+async def history(
+    call: Call,
+    *,
+    all: Annotated[bool, Arg("Every manager's, not only yours.")] = False,
+    limit: Annotated[int, Arg("How many of the latest to show.", "N")] = 200,
+) -> Json:
+    """List the workers that still have a record, live or ended."""
+    import itertools
+
+    store = call.fleet.ledger.store
+    shown = (
+        w
+        for w in store.newest_workers()
+        if not w.launch.is_trial and ((all and not call.caller.worker) or call.manages(w))
+    )
+    return {"workers": [views.worker(store, worker) for worker in itertools.islice(shown, max(0, limit))][::-1]}
+
+
+@command("forget", gives="actions", scope="controller", destroys=True)
+async def forget(call: Call, id: WorkerId, *, acknowledge: Acknowledge = False) -> Json:
+    """Delete an ended worker's record, and all that it kept. Its workspace is not touched."""
+    return await prune(call, [id], acknowledge=acknowledge)
+
+
+@command("prune", gives="actions", scope="controller", destroys=True)
+async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False) -> Json:
+    """Forget all of your ended workers now, without waiting for their retention."""
+    import functools
+
+    from fleet.workers import cleanup, disposal
+
+    store = call.fleet.ledger.store
+    # A request that is repeated after a crash may find its work done.
+    ids = ids and [each for each in ids if store.worker(each) or not store.journal.was_forgotten(each, call.sent_at)]
+    own = (worker for worker in store.newest_workers() if worker.ended_at and call.manages(worker))
+    workers: list[Worker] = list(own) if ids is None else [find_own(call, each, "forget") for each in ids]
+    if live := [worker.id for worker in workers if worker.ended_at is None]:
+        raise FleetError("busy", f"cannot forget {live[0]}: it has not ended", f"first: agent_fleet stop {live[0]}")
+    if workers and not acknowledge:
+        names = ", ".join(worker.id for worker in workers[:10]) + ", ..." * (len(workers) > 10)
+        message = f"this would delete the conversation, log, messages and artifacts of {names}"
+        raise FleetError("usage", message, "if you mean it, add --acknowledge")
+    items = [
+        cleanup.Item("record", w.id, "as asked", functools.partial(disposal.forget, call.fleet, w)) for w in workers
+    ]
+    return _checked({"actions": await cleanup.carry_out(call.fleet, items, execute=True)})
+
+
+@command("cleanup", gives="actions executed", destroys=True)
+async def clean_up(call: Call, *, execute: Annotated[bool, Arg("Do it, instead of only showing it.")] = False) -> Json:
+    """Show what is due to go: expired workers, records past retention, orphan folders and unused caches.
+
+    A timer does this too.
+    """
+    from fleet.workers import cleanup
+
+    async with cleanup.one_at_a_time:
+        actions = await cleanup.carry_out(call.fleet, await cleanup.plan(call.fleet, call.manages), execute=execute)
+    return _checked({"actions": actions, "executed": execute})
+
+
+def _checked(result: Json) -> Json:
+    if left := [each for each in result["actions"] if each["status"] not in ("planned", "done")]:
+        message = (
+            f"{len(left)} of {len(result['actions'])} could not be deleted; {left[0]['name']}: {left[0]['reason']}"
+        )
+        raise FleetError("not_cleaned", message, "mend that, and try again", **result)
+    return result

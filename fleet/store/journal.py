@@ -1,0 +1,48 @@
+"""One ordered log of all that happened."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from typing import NamedTuple
+
+KEPT = 100_000
+_TEXT_CHARS = 300
+
+
+class Event(NamedTuple):
+    seq: int
+    at: float
+    worker: str
+    manager: str
+    kind: str
+    text: str
+    # Whether it is for `notifyCommand`.
+    notable: bool
+
+
+class Journal:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def add(self, worker: str, manager: str, kind: str, text: str, notable: bool) -> None:
+        row = [time.time(), worker, manager, kind, text[:_TEXT_CHARS], notable]
+        seq = self._db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+        if seq % 1000 == 0:
+            self._db.execute("DELETE FROM events WHERE seq <= ?", [seq - KEPT])
+
+    def after(self, seq: int, limit: int) -> list[Event]:
+        return list(
+            map(Event._make, self._db.execute("SELECT * FROM events WHERE seq > ? ORDER BY seq LIMIT ?", [seq, limit]))
+        )
+
+    def last(self) -> int:
+        return int(self._db.execute("SELECT coalesce(max(seq), 0) FROM events").fetchone()[0])
+
+    def last_before(self, moment: float) -> int:
+        row = self._db.execute("SELECT seq FROM events WHERE at < ? ORDER BY seq DESC LIMIT 1", [moment]).fetchone()
+        return int(row[0]) if row else 0
+
+    def was_forgotten(self, worker: str, since: float) -> bool:
+        later = self.after(self.last_before(since), KEPT)
+        return any((event.kind, event.worker.lower()) == ("forgotten", worker.lower()) for event in later)

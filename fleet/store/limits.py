@@ -1,0 +1,64 @@
+"""Cool-downs after a usage limit, and what was used by the day."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from typing import NamedTuple
+
+from fleet.store.records import Usage, Worker
+
+GROUPINGS = ("worker", "role", "model", "day")
+
+
+class Cooldown(NamedTuple):
+    # A worker's `account_key`.
+    account: str
+    since: float
+    until: float
+    # Whether the provider named that time. If not, it doubles with each try.
+    is_stated: bool
+    tries: int
+
+
+def read_cooldowns(database: sqlite3.Connection) -> dict[str, Cooldown]:
+    return {row[0]: Cooldown(*row) for row in database.execute("SELECT * FROM cooldowns")}
+
+
+class Limits:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def cooldowns(self) -> dict[str, Cooldown]:
+        return read_cooldowns(self._db)
+
+    def cool_down(self, cooldown: Cooldown) -> None:
+        self._db.execute("INSERT OR REPLACE INTO cooldowns VALUES (?, ?, ?, ?, ?)", cooldown)
+
+    def end_cooldown(self, account: str, offered_at: float) -> bool:
+        """A turn that began before the limit was met says nothing about it."""
+        return bool(
+            self._db.execute("DELETE FROM cooldowns WHERE account = ? AND since < ?", [account, offered_at]).rowcount
+        )
+
+    def add_usage(self, worker: Worker, used: Usage) -> None:
+        """It outlives the worker's record."""
+        model = worker.active_model or worker.launch.model or worker.launch.harness
+        tokens = (used.input_tokens, used.cached_tokens, used.output_tokens)
+        self._db.execute(
+            """INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+                input = input + excluded.input, cached = cached + excluded.cached, output = output + excluded.output,
+                cost = coalesce(cost + excluded.cost, cost, excluded.cost)""",
+            [time.strftime("%Y-%m-%d"), worker.id, worker.launch.role or "", model, *tokens, used.cost_usd],
+        )
+
+    def usage(self, by: str, since_day: str) -> list[tuple[str, Usage, int]]:
+        """Each group, with how many of its tokens have no price."""
+        assert by in GROUPINGS
+        rows = self._db.execute(
+            f"""SELECT {by}, sum(input), sum(cached), sum(output), round(sum(cost), 8),
+                sum((input + output) * (cost IS NULL)) FROM usage WHERE day >= ? GROUP BY 1 ORDER BY 1""",
+            [since_day],
+        )
+        fields = list(Usage.model_fields)
+        return [(name, Usage(**dict(zip(fields, sums, strict=True))), unpriced) for name, *sums, unpriced in rows]

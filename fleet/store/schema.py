@@ -1,0 +1,120 @@
+"""The database's tables."""
+
+# Append only: `user_version` counts those that have been applied.
+MIGRATIONS = [
+    """
+    CREATE TABLE workers (
+        id TEXT PRIMARY KEY COLLATE NOCASE,
+        spawn_id TEXT NOT NULL,
+        run_id TEXT NOT NULL,
+        state TEXT NOT NULL,
+        parent TEXT,
+        repository TEXT NOT NULL,
+        started_at REAL NOT NULL,
+        ended_at REAL,
+        -- When it ended, or began to hibernate.
+        at_rest_since REAL,
+        -- Whether it is being deleted.
+        claimed INTEGER NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX workers_by_spawn ON workers (spawn_id);
+    CREATE INDEX workers_by_parent ON workers (parent);
+    CREATE INDEX workers_by_start ON workers (started_at);
+    CREATE INDEX workers_by_end ON workers (ended_at);
+    CREATE INDEX workers_by_rest ON workers (at_rest_since);
+
+    CREATE TABLE messages (
+        seq INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        worker TEXT NOT NULL,
+        spawn_id TEXT NOT NULL,
+        state TEXT NOT NULL,
+        open INTEGER NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX messages_by_worker ON messages (worker);
+    CREATE INDEX messages_by_spawn ON messages (spawn_id, seq);
+    CREATE INDEX open_messages ON messages (spawn_id, seq) WHERE open;
+
+    CREATE TABLE texts (
+        message TEXT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
+        part TEXT NOT NULL,
+        text TEXT NOT NULL,
+        PRIMARY KEY (message, part)
+    );
+
+    CREATE TABLE transcript (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        conversation TEXT NOT NULL,
+        at REAL NOT NULL,
+        kind TEXT NOT NULL,
+        label TEXT NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX transcript_by_conversation ON transcript (conversation, seq);
+
+    CREATE TABLE findings (
+        worker TEXT PRIMARY KEY,
+        spawn_id TEXT NOT NULL UNIQUE,
+        findings TEXT NOT NULL
+    );
+
+    CREATE TABLE letters (
+        id TEXT NOT NULL UNIQUE,
+        mailbox TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        text TEXT,
+        about TEXT,
+        at REAL NOT NULL,
+        read_by TEXT,
+        seq INTEGER PRIMARY KEY AUTOINCREMENT
+    );
+    CREATE INDEX letters_by_mailbox ON letters (mailbox, seq);
+    CREATE INDEX letters_by_sender ON letters (sender, mailbox, read_by);
+    CREATE INDEX letters_by_subject ON letters (about);
+    CREATE INDEX letters_by_reader ON letters (read_by, mailbox, seq);
+
+    CREATE TABLE managers (
+        name TEXT PRIMARY KEY,
+        pid INTEGER NOT NULL,
+        start_ticks INTEGER NOT NULL
+    );
+
+    CREATE TABLE cooldowns (
+        account TEXT PRIMARY KEY,
+        since REAL NOT NULL,
+        until REAL NOT NULL,
+        is_stated INTEGER NOT NULL,
+        tries INTEGER NOT NULL
+    );
+
+    CREATE TABLE usage (
+        day TEXT NOT NULL,
+        worker TEXT NOT NULL,
+        role TEXT NOT NULL,
+        model TEXT NOT NULL,
+        input INTEGER NOT NULL,
+        cached INTEGER NOT NULL,
+        output INTEGER NOT NULL,
+        cost REAL,
+        PRIMARY KEY (day, worker, role, model)
+    );
+
+    CREATE TABLE events (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        worker TEXT NOT NULL,
+        manager TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        text TEXT NOT NULL,
+        notable INTEGER NOT NULL
+    );
+
+    CREATE TABLE settings (
+        name TEXT PRIMARY KEY,
+        value TEXT NOT NULL
+    );
+    """,
+]

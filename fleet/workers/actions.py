@@ -1,0 +1,162 @@
+"""What reconcile is told, and what it may answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
+
+from fleet.config.keys import Config
+from fleet.store.limits import Cooldown
+from fleet.store.records import Message, Reason, Worker
+from fleet.store.states import State
+from fleet.systemd.units import Exit
+
+
+@dataclass(frozen=True)
+class Login:
+    """The user's subscription login, as it is on disk now."""
+
+    keeper: str
+    token: str
+    renew_at: float
+    renewing_since: float | None = None
+    last_renewal: float | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """A live worker, and what the daemon knows beside the database. One that hibernates in peace is left out."""
+
+    worker: Worker
+    open_messages: Sequence[Message] = ()
+    shim_connected: bool = False
+    # When a tethered worker's caller was last there, or None while it still is.
+    alone_since: float | None = None
+    cgroup_populated: bool = False
+    # systemd stops it by itself, once the worker's unit has gone.
+    has_proxy: bool = False
+    has_letters: bool = False
+    login: Login | None = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Of the whole fleet."""
+
+    config: Config = field(default_factory=Config)
+    # The monotonic clock, at `now`. It stands still while the machine is suspended, and so do leases.
+    tick: float = 0
+    max_workers: int = 2**31
+    cooldowns: Mapping[str, Cooldown] = field(default_factory=dict)
+    # The ids of the workers that another worker is blocked on.
+    awaited: Set[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class OnWorker:
+    worker: Worker
+
+
+class Admit(OnWorker):
+    """Begin a run."""
+
+
+@dataclass(frozen=True)
+class Queue(OnWorker):
+    why: str
+
+
+class StartUnit(OnWorker):
+    pass
+
+
+@dataclass(frozen=True)
+class Offer(OnWorker):
+    message: Message
+
+
+@dataclass(frozen=True)
+class Refuse(OnWorker):
+    message: Message
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Hold(OnWorker):
+    """For a usage limit."""
+
+    until: float
+
+
+class HandOver(OnWorker):
+    """Its unread letters, as a message."""
+
+
+@dataclass(frozen=True)
+class HandOut(OnWorker):
+    token: str
+
+
+@dataclass(frozen=True)
+class Renew:
+    """Equal for all the workers of one login, so that it is done once."""
+
+    keeper: str
+    worker: Worker = field(compare=False)
+    rejected: str | None = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Interrupt(OnWorker):
+    message: Message
+
+
+@dataclass(frozen=True)
+class Checkpoint(OnWorker):
+    # Counted from the worker's last activity.
+    number: int
+
+
+class MarkStalled(OnWorker):
+    pass
+
+
+class Hibernate(OnWorker):
+    """Unless its tool calls have left processes running."""
+
+
+@dataclass(frozen=True)
+class Expire(OnWorker):
+    """Unless it has been active since this was decided."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class BeginStop(OnWorker):
+    ending: State
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class UnitDied(OnWorker):
+    exit: Exit
+
+
+class Finish(OnWorker):
+    pass
+
+
+@dataclass(frozen=True)
+class StopUnit:
+    unit: str
+
+
+@dataclass(frozen=True)
+class ReleaseUnit:
+    unit: str
+
+
+Action = OnWorker | Renew | StopUnit | ReleaseUnit
+# An action, or a time at which to look again.
+Step = Action | float

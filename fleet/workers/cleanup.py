@@ -1,0 +1,158 @@
+"""What is due to be cleaned up, and doing it. One failure doesn't stop the rest."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.catalog import NO_HARNESS
+from fleet.errors import FleetError
+from fleet.paths import delete_tree
+from fleet.routing.route import Wishes
+from fleet.store.records import Reason, Worker
+from fleet.store.states import State
+from fleet.wire import Json
+from fleet.workers import disposal, errands, keepsakes, lease
+from fleet.workers.supervisor import Supervisor
+
+_DAY = 86400
+# The rest wait for the next cleanup.
+_AT_ONCE = 500
+# The repository's own settings could hide a change.
+_DIRTY_CHECK = "git status --porcelain --untracked-files=normal --ignore-submodules=none 2>/dev/null"
+
+one_at_a_time = asyncio.Lock()
+
+
+class Item(NamedTuple):
+    # worker, record, folder or cache.
+    kind: str
+    name: str
+    why: str
+    do: Callable[[], Awaitable[object]]
+
+
+async def plan(fleet: Supervisor, is_mine: Callable[[Worker], bool]) -> list[Item]:
+    config, ledger = fleet.policy.config, fleet.ledger
+    if fleet.policy.fault:  # The retention that the user meant might be longer than the one that we know.
+        raise fleet.policy.fault
+    items = []
+    for worker in filter(is_mine, ledger.store.awake_workers()):
+        if (end := lease.expiry(worker, config)) is not None and end <= ledger.tick():
+            ended = functools.partial(ledger.until_ended, worker)  # The daemon is stopping it already.
+            items.append(Item("worker", worker.id, "its lease has run out", ended))
+    shortest = min(config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days)
+    dirt: dict[str, bool | None] = {}
+    for worker in filter(is_mine, ledger.store.workers_at_rest_before(ledger.now() - shortest * _DAY)):
+        if len(items) < _AT_ONCE and (why := await _why_it_goes(fleet, worker, dirt)):
+            items.append(Item("record", worker.id, why, functools.partial(_forget, fleet, worker)))
+    return [*items, *_folders(fleet)][:_AT_ONCE]
+
+
+async def carry_out(fleet: Supervisor, items: list[Item], *, execute: bool) -> list[Json]:
+    report = []
+    for item in items:
+        status, why = "planned", item.why
+        if execute:
+            try:
+                await item.do()
+                status = "done"
+            except (FleetError, OSError) as error:
+                status, why = "unknown" if getattr(error, "code", "") == "systemd" else "failed", str(error)
+        report.append({"kind": item.kind, "name": item.name, "status": status, "reason": why})
+    if execute:
+        await disposal.empty_quarantine(fleet.home)
+    return report
+
+
+async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool | None]) -> str | None:
+    config, folder = fleet.policy.config, worker.launch.cwd
+    if fleet.ledger.store.is_claimed(worker) or worker.launch.is_trial:
+        return "its deletion was cut short"
+    is_standing = worker.id in config.workers or (worker.launch.persistent and worker.ended_at is None)
+    if is_standing or not config.prune_stopped_workers_on_cleanup:
+        return None
+    clean_days, dirty_days = config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days
+    age = (fleet.ledger.now() - (worker.ended_at or worker.hibernated_at or 0)) / _DAY
+    if age < max(clean_days, dirty_days) and folder not in dirt:
+        dirt[folder] = await _is_dirty(fleet, folder)
+    days = clean_days if dirt.get(folder) is False else dirty_days
+    return f"it has been {worker.state} for over {days:g} days" if age >= days else None
+
+
+async def _is_dirty(fleet: Supervisor, workspace: str) -> bool | None:
+    """In a sandbox, since git runs what the repository's config says, and a worker may have written that."""
+    wishes = Wishes(harness=NO_HARNESS.name, permission_profile="review-readonly", cwd=workspace, is_trial=True)
+    try:
+        tried = await errands.try_out(fleet, wishes, fleet.policy.env, _DIRTY_CHECK)
+    except FleetError:
+        return None
+    return bool(tried.output) if tried.exit_code == 0 else None
+
+
+async def _forget(fleet: Supervisor, worker: Worker) -> None:
+    ledger = fleet.ledger
+    if worker.ended_at is None:
+        now = ledger.current(worker)
+        if now.hibernated_at != worker.hibernated_at or not ledger.is_at_rest(now):
+            raise FleetError("not_running", "it has been woken meanwhile")
+        ledger.begin_stop(now, State.STOPPED, Reason(code="stopped", message="it hibernated for too long"))
+        await ledger.until_ended(worker)
+    await disposal.forget(fleet, worker)
+
+
+def _folders(fleet: Supervisor) -> Iterator[Item]:
+    home, store, config = fleet.home, fleet.ledger.store, fleet.policy.config
+    orphan_seconds = 60 * config.orphan_runtime_retention_minutes
+
+    def is_unused_run(path: Path) -> bool:
+        return not store.is_live(path.name)
+
+    def is_unused_conversation(path: Path) -> bool:
+        return (worker := store.worker(path.parent.name)) is None or worker.conversation.id != path.name
+
+    def is_unused_cache(path: Path) -> bool:
+        return path not in {home.cache_folder(repository) for repository in store.live_repositories()}
+
+    async def delete(path: Path, is_unused: Callable[[Path], bool]) -> None:
+        await disposal.prove_gone(fleet, home.worker_unit("*", path.name))
+        if not is_unused(path):
+            raise FleetError("not_empty", "it has come into use meanwhile")
+        if path.parent == home.run_folder("") and path.resolve() == path:
+            keepsakes.delete_run_folder(path)
+        elif path.is_relative_to(home.state):
+            disposal.quarantine(home, path)
+            store.delete_transcript(path.name)
+        else:  # In the runtime folder, which is another file system.
+            delete_tree(path)
+
+    runs = [
+        *home.run_folder("").glob("*"),
+        *home.spawn_folder("").glob("*"),
+        *home.run_plumbing(fleet.runtime, "").glob("*"),
+    ]
+    conversations = home.state.glob("workers/*/*") if config.prune_stopped_workers_on_cleanup else []
+    for kind, paths, seconds, is_unused, why in (
+        ("folder", runs, orphan_seconds, is_unused_run, "its run has no record"),
+        (
+            "folder",
+            conversations,
+            config.dirty_stopped_worker_retention_days * _DAY,
+            is_unused_conversation,
+            "no worker has this conversation",
+        ),
+        (
+            "cache",
+            home.state.glob("caches/*"),
+            config.stopped_worker_retention_days * _DAY,
+            is_unused_cache,
+            "no worker has used it lately",
+        ),
+    ):
+        for path in paths:
+            if os.lstat(path).st_mtime < fleet.ledger.now() - seconds and is_unused(path):
+                yield Item(kind, str(path), why, functools.partial(delete, path, is_unused))

@@ -1,0 +1,67 @@
+"""The rules for a worker that is awake: its lease, its time, and when it sleeps. Pure, and on the monotonic clock."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from fleet.config.keys import Config
+from fleet.store.records import Reason, Worker
+from fleet.store.states import Delivery, State
+from fleet.workers.actions import Action, Checkpoint, Conditions, Expire, Hibernate, MarkStalled, Record, Step
+
+# How often to look whether the processes that keep a worker awake are still there.
+LEFTOVER_SECONDS = 60
+
+
+def steps(record: Record, now: float, conditions: Conditions) -> Iterator[Step]:
+    for due, action in _due(record, conditions):
+        yield action if conditions.tick >= due else now + due - conditions.tick
+
+
+def expiry(worker: Worker, config: Config) -> float | None:
+    """When it is stopped, unless it is active first. None while it has no lease, or that is paused."""
+    if worker.launch.persistent or worker.is_paused or worker.state not in (State.IDLE, State.WORKING):
+        return None
+    return worker.clock.active + 60 * (config.idle_timeout_minutes + config.cleanup_grace_minutes)
+
+
+def may_hibernate(record: Record) -> bool:
+    worker = record.worker
+    is_at_rest = worker.state is State.IDLE and not record.open_messages and not record.has_letters
+    return is_at_rest and worker.takes_letters and worker.resumable
+
+
+def next_look_at_leftovers(worker: Worker, config: Config) -> float:
+    seen = worker.clock.leftovers_seen
+    return -math.inf if seen is None else seen + min(LEFTOVER_SECONDS, 60 * (config.hibernate_after_minutes or 1))
+
+
+def _due(record: Record, conditions: Conditions) -> Iterator[tuple[float, Action]]:
+    worker, clock, config = record.worker, record.worker.clock, conditions.config
+    if worker.state is State.WAITING:
+        return
+    if limit := worker.launch.max_runtime:
+        reason = Reason(code="max_runtime", message=f"it was awake for its maxRuntime of {limit / 60:g} minutes")
+        yield clock.started + limit - clock.awake_before, Expire(worker, reason)
+    if config.hibernate_after_minutes and may_hibernate(record):
+        rested = clock.idle_since + 60 * config.hibernate_after_minutes
+        yield max(rested, next_look_at_leftovers(worker, config)), Hibernate(worker)
+    in_flight = [m for m in record.open_messages if m.state is not Delivery.QUEUED and m.kind == "text"]
+    if any(not message.is_checkpoint for message in in_flight) and not worker.stalled and not worker.is_paused:
+        yield max(clock.active, clock.offered) + 60 * config.stall_after_minutes, MarkStalled(worker)
+    if (end := expiry(worker, config)) is None:
+        return
+    minutes = (end - clock.active) / 60
+    yield end, Expire(worker, Reason(code="expired", message=f"its lease ran out, after {minutes:g} idle minutes"))
+    if (
+        worker.takes_letters
+        and not clock.checkpoint_answered
+        and not any(m.is_checkpoint for m in record.open_messages)
+    ):
+        first = clock.active + 60 * max(0, config.idle_timeout_minutes - config.checkpoint_warning_minutes)
+        period = 60 * config.checkpoint_retry_minutes
+        # Those that were missed, as while no daemon ran, are not made up for.
+        number = max(clock.checkpoints, int((conditions.tick - first) // period))
+        if max(conditions.tick, first + number * period) < end:
+            yield first + number * period, Checkpoint(worker, number + 1)

@@ -1,0 +1,54 @@
+"""Running the user's `notifyCommand`: once for each notable event, in order, and again if we die meanwhile."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+import sys
+from typing import NoReturn
+
+from fleet.store.journal import Event
+from fleet.workers.ledger import JOURNAL, Ledger
+from fleet.workers.policy import Policy
+
+_SECONDS = 30
+
+
+async def notify_for_ever(ledger: Ledger, policy: Policy) -> NoReturn:
+    store = ledger.store
+    done = int(store.setting("notified") or store.journal.last())
+    while True:
+        for event in await ledger.until([JOURNAL], lambda: store.journal.after(done, 100) or None):  # noqa: B023
+            with contextlib.suppress(sqlite3.Error):
+                if event.notable and (command := policy.config.notify_command):
+                    store.save_setting("notified", str(done))
+                    await _run(command, event, policy)
+                    store.save_setting("notified", str(event.seq))
+                elif event.notable and store.setting("notified"):
+                    store.save_setting("notified", "")  # Or a command that is set later would be told of all this.
+            done = event.seq
+
+
+async def _run(command: str | list[str], event: Event, policy: Policy) -> None:
+    """A worker's words reach it on standard input alone, so no shell ever reads them."""
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    own = {name: value for name, value in os.environ.items() if not name.startswith("LISTEN_")}
+    env = {**own, **policy.env, "AGENT_FLEET_EVENT": event.kind, "AGENT_FLEET_EVENT_WORKER": event.worker}
+    told = {"seq": event.seq, "kind": event.kind, "worker": event.worker, "manager": event.manager, "text": event.text}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *words, env=env, stdin=asyncio.subprocess.PIPE, start_new_session=True
+        )
+        try:
+            await asyncio.wait_for(process.communicate(json.dumps(told).encode() + b"\n"), _SECONDS)
+        except TimeoutError:
+            os.killpg(process.pid, signal.SIGKILL)
+        problem = f"exit status {status}" if (status := await process.wait()) else ""
+    except (OSError, ValueError) as error:
+        problem = str(error)
+    if problem:
+        print(f"notifyCommand failed: {problem}", file=sys.stderr, flush=True)

@@ -1,0 +1,107 @@
+"""SIGKILL for each part, at each step of spawn, send, stop and cleanup."""
+
+import itertools
+import json
+import os
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from tests.support.steps import configure
+from tests.support.user import eventually, finish, systemctl
+
+RUNTIME = Path(f"/run/user/{os.getuid()}")
+SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
+
+
+@pytest.fixture(params=["daemon", *(pytest.param(name, marks=pytest.mark.full) for name in ("cli", "shim", "harness"))])
+def each_step(request, tiny):
+    """Runs a command again and again, with the kill one step later each time, until it gets through without one."""
+    plan = tiny.home / "plan.json"
+    drop_in = RUNTIME / f"systemd/user/{tiny.fleet.name}.service.d/killer.conf"
+    drop_in.parent.mkdir(parents=True)
+    killer = Path(__file__).parents[1] / "support/killer"
+    drop_in.write_text(
+        f"[Unit]\nStartLimitIntervalSec=0\n[Service]\nEnvironment=PYTHONPATH={killer} KILL_PLAN={plan}\n"
+    )
+
+    def settle():
+        eventually(
+            lambda: (
+                {w["state"] for w in tiny.ok("list")["workers"]} <= SETTLED and not rows(tiny, "messages WHERE open")
+            )
+        )
+
+    def run(command, prepare):
+        for steps in itertools.count():
+            prepare(name := f"w{steps}")
+            settle()
+            given = {"victim": request.param, "steps": steps, "fleet": tiny.fleet.name}
+            process = tiny.start(
+                *(word.format(name) for word in command),
+                "--json",
+                stdin=-1,
+                prefix=["sh", "-c", 'read _; exec "$@"', "sh"],
+            )
+            plan.write_text(json.dumps({**given, "cli": process.pid}))
+            done = finish(process, b"\n")
+            settle()
+            got_through = plan.exists()
+            plan.unlink(missing_ok=True)
+            settle()
+            assert done.returncode == 0 or request.param != "daemon", done.stdout
+            eventually(lambda: tiny.units() == [w["unit"] for w in tiny.ok("list")["workers"] if w["state"] == "idle"])
+            yield name, done
+            tiny.ok("stop", "--all")
+            if got_through:
+                assert steps > 2
+                return
+
+    yield run
+    systemctl("daemon-reload")
+
+
+def rows(user, what):
+    with sqlite3.connect(f"{user.fleet.database.as_uri()}?mode=ro", uri=True) as database:
+        return database.execute(f"SELECT * FROM {what}").fetchall()
+
+
+def assert_not_lost(user, name, done):
+    """If it was accepted, its sender is told how it ended. The model sees it again only as a repeat."""
+    told = [each for each in user.ok("inbox")["messages"] if each["from"] == name and f"for {name}" in each["text"]]
+    accepted = rows(user, f"texts WHERE part = 'body' AND text = 'for {name}'")
+    assert len(accepted) >= (done.returncode == 0) and len(told) <= len(accepted) <= 1
+    assert len(rows(user, f"letters WHERE sender = '{name}' AND about IS NOT NULL")) == len(accepted)
+    sessions = [path.read_text() for path in user.fleet.state.glob(f"workers/{name}/*/harness/*.json")]
+    assert "".join(sessions).count(rf"[Message from operator]\n\nfor {name}") <= 1
+
+
+def test_spawn(tiny, each_step):
+    for name, done in each_step(["spawn", "--id={}", "for {}"], lambda _: None):
+        assert_not_lost(tiny, name, done)
+
+
+@pytest.mark.parametrize("state", ["idle", pytest.param("hibernated", marks=pytest.mark.full)])
+def test_send(tiny, each_step, state):
+    def prepare(name):
+        tiny.ok("spawn", f"--id={name}", "--restart=failure")
+        if state == "hibernated":
+            tiny.ok("hibernate", name)
+
+    for name, done in each_step(["send", "{}", "for {}"], prepare):
+        assert_not_lost(tiny, name, done)
+        assert tiny.status(name)["reply"] == f"for {name}" or done.returncode
+
+
+def test_stop(tiny, each_step):
+    for name, _ in each_step(["stop", "{}"], lambda name: tiny.ok("spawn", f"--id={name}", "--restart=always")):
+        assert tiny.status(name)["state"] == "stopped"
+
+
+def test_cleanup(tiny, each_step):
+    configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9, cleanupTimerEnabled=False)
+    for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello")):
+        tiny.ok("cleanup", "--execute")
+        assert [*tiny.fleet.state.glob("workers/*"), *tiny.fleet.state.glob("quarantine/*")] == []
+        assert [rows(tiny, table) for table in ("workers", "messages", "texts", "transcript", "letters")] == [[]] * 5
