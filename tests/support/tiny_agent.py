@@ -63,8 +63,9 @@ def prompt(text):
     verb, _, rest = line.partition(" ")
     recalled = json.dumps(session)
     session["prompts"].append(text)
-    with open(saved(session["id"]), "w") as file:
+    with open(saved("draft"), "w") as file:
         json.dump(session, file)
+    os.replace(file.name, saved(session["id"]))
     if verb == "error":
         raise LookupError(int(rest), "as asked")
     if verb == "limited":

@@ -1,14 +1,41 @@
-# Run by root in the guest, at each boot.
+# Run by root in the guest, at each of its two boots.
 trap 'systemctl poweroff' EXIT
 set -e
 as_tester() { setpriv --reuid=1000 --regid=1000 --init-groups --reset-env sh -c "cd; $*"; }
-check() { as_tester python3 -m pytest -q --tb=short -p no:cacheprovider --rootdir /mnt/in "/mnt/in/$1.py"; }
+check() { as_tester python3 -m pytest -q --tb=short -p no:cacheprovider --rootdir /mnt/in "/mnt/in/$1.py${2:+::test_$2}"; }
+log_in() { systemd-run -q --unit=login -p Type=exec -p PAMName=login -p User=tester sleep infinity; }
+log_out() { kill "$(systemctl show -P MainPID login)"; sleep 20; } # The user's manager stays for 10 s in any case.
 
-uname -r
-systemctl --version | head -1
-as_tester python3 -m venv --without-pip venv
-as_tester python3 -m pip -q --python venv/bin/python install --no-index --find-links /mnt/in/wheels agent-fleet
-check sandbox_and_limits
+if [ ! -e /root/rebooted ]; then
+  uname -r
+  systemctl --version | head -1
+  as_tester python3 -m venv --without-pip venv
+  as_tester python3 -m pip -q --python venv/bin/python install --no-index --find-links /mnt/in/wheels agent-fleet
+  check sandbox_and_limits
+
+  echo "logging out, with lingering"
+  log_in
+  check lifecycle start
+  log_out
+  check lifecycle all_still_run
+
+  echo "logging out, without"
+  log_in
+  loginctl disable-linger tester
+  log_out
+  while systemctl -q is-active user@1000; do sleep 1; done
+  log_in
+  check lifecycle one_comes_back_and_the_others_resume
+
+  echo "rebooting"
+  loginctl enable-linger tester
+  touch /root/rebooted
+  trap 'systemctl reboot' EXIT
+  exit
+fi
+check lifecycle one_comes_back_and_the_others_resume
+check lifecycle the_timer_cleans_up
 sysctl -qw user.max_user_namespaces=0
 check without_namespaces
+check lifecycle uninstall
 echo ALL PASSED

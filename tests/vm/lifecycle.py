@@ -1,0 +1,57 @@
+"""Run in the guest one at a time, with a logout or a reboot between them."""
+
+import subprocess
+import time
+
+from guest import ENV, HOME, configure, fleet, status
+
+NAMES = ("standing", "plain", "asleep")
+
+
+def systemctl(*arguments):
+    env = {**ENV, "XDG_RUNTIME_DIR": "/run/user/1000"}
+    return subprocess.run(
+        ["systemctl", "--user", "--no-legend", *arguments], env=env, capture_output=True, text=True
+    ).stdout
+
+
+def eventually(found):
+    deadline = time.monotonic() + 300
+    while not found():
+        assert time.monotonic() < deadline
+        time.sleep(1)
+
+
+def test_start():
+    configure()
+    for name in (*NAMES, "ended"):
+        fleet("spawn", f"--id={name}", f"--restart={'never' if name in NAMES[1:] else 'failure'}", f"remember {name}")
+        fleet("wait", name)
+    fleet("hibernate", "asleep")
+    fleet("stop", "ended")
+
+
+def test_all_still_run():
+    assert [status(name)["state"] for name in NAMES] == ["idle", "idle", "hibernated"]
+    assert "restarting" not in str(fleet("logs", "standing"))
+
+
+def test_one_comes_back_and_the_others_resume():
+    eventually(lambda: "running" in systemctl("list-units", "*-worker-standing-*"))  # With no command of ours.
+    assert [status(name)["state"] for name in ("plain", "asleep", "ended")] == ["lost", "hibernated", "stopped"]
+    assert fleet("spawn", "--id=plain")["resumed"]
+    for name in NAMES:
+        assert f"remember {name}" in fleet("ask", name, "recall")["reply"]
+    fleet("hibernate", "asleep")
+
+
+def test_the_timer_cleans_up():
+    configure(cleanupTimerMinutes=0.2, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
+    fleet("run", "--id=brief", "hello")
+    eventually(lambda: not (HOME / ".local/state/agent-fleet/workers/brief").exists())
+    fleet("stop", "--all")
+
+
+def test_uninstall():
+    fleet("uninstall")
+    assert systemctl("list-units", "agent*fleet*") == systemctl("list-unit-files", "agent*fleet*") == ""
