@@ -65,6 +65,8 @@ class Harness(_Data):
     state_suffix: str = ""
     # Whether a conversation can be resumed in another folder than it began in.
     resumes_elsewhere: bool = False
+    # What it can hold a role to: see roles/fit.py.
+    enforces: list[Literal["toolLimits", "readWithoutShell", "toolHooks", "skills", "mcpServers", "nativeAgent"]] = []
     instruction_files: list[str] = []
     pass_env: list[str] = []
     pass_provider_keys: bool = False

@@ -5,6 +5,7 @@ A shim outlives the daemon that started it, and so an upgrade. Add fields; never
     shim    {"type": "hello", "needsPlan": bool}
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
     daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
+    daemon  {"type": "hibernate"}, just before the SIGTERM that is no real end
     shim    {"type": "event", "seq": N, "event": Event}
 """
 
@@ -23,6 +24,9 @@ SERVER_NAME = "fleet"
 OPERATOR = "operator"
 # From the narrowest to the widest.
 SCOPES = ("worker", "project_controller", "cluster_controller")
+
+# The commands that a worker may be allowed, which a role can name. The registry fills it in.
+WORKER_COMMANDS: list[str] = []
 
 Why = Literal["asked", "crash", "start", "auth", "sandbox", "memory"]
 Cause = Literal["auth", "rate_limit", "billing", "model", "context", "server", "crash", "empty", "other"]
@@ -104,6 +108,27 @@ class Confinement(TypedDict):
     exits: Exits | None
 
 
+class Hooks(TypedDict):
+    """The file that shim/hook.py reads."""
+
+    phases: dict[str, list[Json]]
+    rules: list[list[Json]]
+    tools: list[str] | None
+    servers: list[str]
+    cwd: str
+
+
+class Conduct(TypedDict):
+    """The shim's part in a role's hooks."""
+
+    runner: list[str]
+    # Those that have any hook.
+    phases: list[str]
+    nudge: str
+    endsByItself: bool
+    stopSeconds: float
+
+
 class Plan(TypedDict):
     """All that a shim needs to start its harness. It holds secrets, so it is never written down."""
 
@@ -128,8 +153,9 @@ class Plan(TypedDict):
     instructions: str
     instructionsChanged: bool
     sessionId: str | None
-    # The MCP server that has our tools, as a command.
-    toolServer: list[str] | None
+    # By name, ours among them. Each has a command, args and env, or a url and headers.
+    servers: dict[str, Json]
+    conduct: Conduct
     options: Json
 
 

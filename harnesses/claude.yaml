@@ -6,6 +6,7 @@ login: run `claude` and use /login, or set ANTHROPIC_API_KEY
 efforts: [low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
 resumesElsewhere: true
+enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers, nativeAgent]
 tested: "2.1"
 nativeInstaller: {folder: .local/share/claude, update: [update]}
 settingsFiles: [settings.json, .credentials.json, .claude.json, ~/.claude.json]
@@ -49,7 +50,8 @@ profiles:
     adapters: [ccim]
     description: As claude-safe, with the shell, file and skill tools alone.
     fleetTools: false
-    args: [--strict-mcp-config, "--tools=Bash,Edit,Read,Skill,Write"]
+    args: [--strict-mcp-config]
+    options: {tools: [Bash, Edit, Read, Skill, Write]}
   claude-trusted:
     description: As claude-safe, with your MCP servers and the repository's. Needs the trusted permission profile.
     needsPermissionProfile: trusted

@@ -6,6 +6,8 @@ login: run `codex login`, or set OPENAI_API_KEY or the variable that your provid
 efforts: [low, medium, high, xhigh]
 capabilities: {steer: true, reportsFailures: true, usage: tokens}
 resumesElsewhere: true
+# It reads files only through its shell.
+enforces: [toolLimits, toolHooks, skills, mcpServers]
 tested: "0.177"
 nativeInstaller: {folder: .codex/packages, update: [update]}
 settingsFiles: [config.toml, auth.json, .env]

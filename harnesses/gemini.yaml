@@ -4,6 +4,7 @@ command: gemini
 install: npm install -g @google/gemini-cli
 login: set GEMINI_API_KEY, and choose it with /auth; a Google login is not carried over
 capabilities: {steer: false, reportsFailures: true, usage: tokens}
+enforces: [skills, mcpServers]
 tested: "0.72"
 settingsFiles: [settings.json, .env]
 

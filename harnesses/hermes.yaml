@@ -5,6 +5,7 @@ install: uv tool install 'hermes-agent[acp,mcp]'
 login: put a key in ~/.hermes/.env; a login in its auth.json is not carried over
 # It reports a failed turn as a normal reply. `failurePattern` recognises the usual ones.
 capabilities: {steer: false, reportsFailures: false, usage: tokens}
+enforces: [skills, mcpServers]
 tested: "0.19"
 pythonPackage: hermes-agent
 settingsFiles: [config.yaml, .env]
@@ -26,6 +27,7 @@ profiles:
       # Its installer puts the program in the second of these.
       share: ["skills/*", hermes-agent]
       endpointPattern: '(?m)^[^#\n]*base_url"?: *["'']?(https?://[^\s"'']+)'
+      profilesFolder: profiles
       usageIsCumulative: true
       trimsPrompts: true
       addedAfterTools: "\n\n"

@@ -6,6 +6,7 @@ login: run `opencode auth login`, or set your provider's key
 # An effort is one of the model's variants, which is checked when the worker starts.
 efforts: ["off", minimal, low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
+enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers, nativeAgent]
 tested: "1.19"
 nativeInstaller: {folder: .opencode, update: [upgrade]}
 effortsAreVariants: true

@@ -5,6 +5,7 @@ install: npm install -g @earendil-works/pi-coding-agent
 login: run `pi` and use /login, or set your provider's key
 efforts: ["off", minimal, low, medium, high, xhigh, max]
 capabilities: {steer: true, reportsFailures: true, usage: cost}
+enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers]
 tested: "1.10"
 settingsFiles: [settings.json, models.json, models-store.json, auth.json, extensions]
 

@@ -79,7 +79,9 @@ def arguments(command: Command) -> dict[str, str]:
     rows = {}
     for parameter in command.parameters():
         has_default = parameter.default not in (REQUIRED, None, False)
-        repeats = " May be repeated." if parameter.kind is list and not parameter.positional else ""
+        repeats = (
+            " May be repeated." if parameter.arg.joins or (parameter.kind is list and not parameter.positional) else ""
+        )
         rows[_form(parameter)] = (
             parameter.arg.help + repeats + (f" Default: {parameter.default}." if has_default else "")
         )
@@ -91,7 +93,8 @@ def arguments(command: Command) -> dict[str, str]:
 def _form(parameter: Parameter) -> str:
     if parameter.positional:
         return metavar(parameter) + ("..." if parameter.kind is list else "")
-    return parameter.flag if parameter.kind is bool else f"{parameter.flag} {metavar(parameter)}"
+    flag = ", ".join(filter(None, [parameter.arg.short, parameter.flag]))
+    return flag if parameter.kind is bool else f"{flag} {metavar(parameter)}"
 
 
 def _columns(rows: dict[str, str]) -> str:

@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from fleet import __version__
 from fleet.cli import parser, render
+from fleet.cli.text import harmless
 from fleet.client import Client
 from fleet.commands.dispatch import dispatch
 from fleet.errors import FleetError
@@ -93,21 +94,21 @@ class _Output:
             return error.exit_status
         # A failed check, or one failed worker among several, doesn't void the replies that did come.
         has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
-        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned"):
+        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned", "invalid_roles"):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
         return error.exit_status
 
     def _print(self, text: str) -> None:
         if sys.stdout.isatty() or self._command not in _REPLYING:
-            text = render.harmless(text)
+            text = harmless(text)
         if text:
             sys.stdout.buffer.write(text.encode(errors="replace") + (b"" if text.endswith("\n") else b"\n"))
             sys.stdout.buffer.flush()
 
 
 def _tell(text: str) -> None:
-    print(render.harmless(text), file=sys.stderr, flush=True)
+    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def _terminal_width() -> int:

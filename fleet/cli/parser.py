@@ -44,6 +44,8 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
 
 def parse(argv: list[str]) -> Invocation:
     words, literal = split(argv)
+    if (first := int(words[:1] == ["help"])) < len(words) and words[first] == "profile":
+        words[first] = "role"
     if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
         words = ["mcp", "stdio", f"--family={words[0]}", *words[3:]]
     names = [word for word in words if word not in ("help", "--help", "-h", "--json")]
@@ -66,6 +68,7 @@ def parse(argv: list[str]) -> Invocation:
             hint = did_you_mean(word.partition("=")[0], [*known, "--json", "--manager"])
             raise _usage(parser.prog, f"there is no flag {word}", hint or "put -- before a text that starts with -")
     given = {name: value for name, value in vars(flags).items() if value is not None}
+    given |= {p.name: ",".join(given[p.name]) for p in parameters if p.arg.joins and p.name in given}
     _take_positionals(parser.prog, parameters, rest + literal, given)
     _take_files(parser.prog, parameters, given)
     for parameter in parameters:
@@ -107,12 +110,13 @@ def _flag_parser(command: Command, parameters: list[Parameter]) -> _Parser:
     for parameter in parameters:
         if parameter.arg.from_file:
             parser.add_argument(f"{parameter.flag}-file")
+        flags = [parameter.flag, *filter(None, [parameter.arg.short])]
         if parameter.kind is bool:
-            parser.add_argument(parameter.flag, action="store_true", default=None)
-        elif not parameter.positional and parameter.kind is list:
-            parser.add_argument(parameter.flag, action="append")
+            parser.add_argument(*flags, action="store_true", default=None)
+        elif not parameter.positional and (parameter.kind is list or parameter.arg.joins):
+            parser.add_argument(*flags, action="append")
         elif not parameter.positional:
-            parser.add_argument(parameter.flag, type=parameter.kind)
+            parser.add_argument(*flags, type=parameter.kind)
     return parser
 
 

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import json
-import re
 import textwrap
 import time
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Callable
 
+from fleet.cli import render_roles
+from fleet.cli.text import cell, clock, duration, fields, listing, one_line, seconds_of, table, value
 from fleet.wire import Json
 
-# Control characters but for tab and line feed, and the marks that reorder text.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABELS = {"text": "agent", "message": "from", "undelivered": "undelivered, from", "state": "worker"}
 _STATUSES = {"held": "held", "broken": "BROKEN", "unavailable": "not available"}
 _SANDBOXES = {
@@ -23,24 +21,19 @@ _SANDBOXES = {
 }
 
 
-def harmless(text: str) -> str:
-    """Text that can't move the cursor, set a title or hide anything."""
-    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
-
-
 def result(command: str, document: Json) -> str:
     return _RENDERERS.get(command, json.dumps)(document)
 
 
 def entry(item: Json) -> str:
-    clock = _clock(item["at"])
+    at = clock(item["at"])
     heading = " ".join(filter(None, [_LABELS.get(item["kind"], item["kind"]), item["label"]]))
     body = item["text"].rstrip("\n").replace("\n", "\n" + " " * 11)
-    return f"{clock} {heading}: {body}" if body else f"{clock} {heading}"
+    return f"{at} {heading}: {body}" if body else f"{at} {heading}"
 
 
 def event(item: Json) -> str:
-    return f"{item['seq']} {_clock(item['at'])} {item['worker']} {item['kind']} {one_line(item['text'], 200)}".rstrip()
+    return f"{item['seq']} {clock(item['at'])} {item['worker']} {item['kind']} {one_line(item['text'], 200)}".rstrip()
 
 
 def progress(item: Json, width: int) -> str | None:
@@ -48,11 +41,6 @@ def progress(item: Json, width: int) -> str | None:
     if item["kind"] in ("tool", "notice", "check", "blocked", "question") or item["label"] in ("started", "resumed"):
         return one_line(entry(item), width)
     return None
-
-
-def one_line(text: str, width: int) -> str:
-    line = " ".join(harmless(text[: width * 4]).split())
-    return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def _reply(document: Json) -> str:
@@ -85,7 +73,7 @@ def _inbox(document: Json) -> str:
 
 def _team(document: Json) -> str:
     heading = f"You are {document['self']}." + (f" Your manager is {document['manager']}." * bool(document["manager"]))
-    return f"{heading}\n\n{_listing('team', 'id', 'state', 'role', 'harness', 'statusLine')(document)}"
+    return f"{heading}\n\n{listing('team', 'id', 'state', 'role', 'harness', 'statusLine')(document)}"
 
 
 def _question(worker_id: str, question: Json) -> str:
@@ -126,7 +114,7 @@ def _listed(document: Json) -> str:
         for w in document["workers"]
     ]
     heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
-    return _table([heading, *rows]) if rows else "no workers"
+    return table([heading, *rows]) if rows else "no workers"
 
 
 def _standing(worker: Json) -> str:
@@ -138,12 +126,12 @@ def _status(document: Json) -> str:
     worker = document["worker"]
     usage, last = worker["usage"], worker["lastMessage"]
     cost = "cost unknown" if usage["costUsd"] is None else f"${usage['costUsd']:.4f}"
-    fields = {
+    shown = {
         "why": [worker["reason"]["message"]] if worker["reason"] else [],
         "fix": [worker["reason"]["hint"]] if worker["reason"] and worker["reason"]["hint"] else [],
         "held by": [_activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
         "handoff": [worker["handoff"] or ""],
-        "lease": [f"stopped at {_clock(worker['leaseEndsAt'])} unless it is active"] if worker["leaseEndsAt"] else [],
+        "lease": [f"stopped at {clock(worker['leaseEndsAt'])} unless it is active"] if worker["leaseEndsAt"] else [],
         "budget": [f"{limit} {name}" for name, limit in worker["budget"].items() if limit],
         "says": [worker["statusLine"] or ""],
         "question": [_question(worker["id"], worker["question"])] if worker["question"] else [],
@@ -169,10 +157,7 @@ def _status(document: Json) -> str:
         ],
     }
     lines = [f"{worker['id']}: {_standing(worker)}, started {_age(worker)} ago"]
-    for name, values in fields.items():
-        for index, line in enumerate("\n".join(values).splitlines()):
-            lines.append(f"  {'' if index else name:<14}{line}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *fields(shown)])
 
 
 def _findings(verdict: Json, *, brief: bool = False) -> list[str]:
@@ -183,7 +168,7 @@ def _findings(verdict: Json, *, brief: bool = False) -> list[str]:
         for each in found
         if each not in held
     ]
-    return [*([f"{len(held)} of {len(found)} promises hold"] if held else []), *_table(rows).splitlines()]
+    return [*([f"{len(held)} of {len(found)} promises hold"] if held else []), *table(rows).splitlines()]
 
 
 def _verdicts(document: Json, *, brief: bool = False) -> str:
@@ -196,21 +181,21 @@ def _verdicts(document: Json, *, brief: bool = False) -> str:
 
 
 def _capabilities(document: Json) -> str:
-    harnesses = _listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program")
+    harnesses = listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program")
     return f"{harnesses(document)}\n\n{_verdicts(document, brief=True)}"
 
 
 def _permissions(document: Json) -> str:
-    table = _listing("permissions", "name", "workspace", "git", "network", "description")(document)
+    shown = listing("permissions", "name", "workspace", "git", "network", "description")(document)
     reach = {each["network"]: each["reaches"] for each in document["permissions"]}
-    return "\n".join([table, "", *(f"Network {mode} reaches {what}." for mode, what in reach.items())])
+    return "\n".join([shown, "", *(f"Network {mode} reaches {what}." for mode, what in reach.items())])
 
 
 def _unit_properties(document: Json) -> str:
     lines = []
-    for name, value in document["properties"].items():
-        for each in value if isinstance(value, list) else [value]:
-            lines.append(f"{name}={':'.join(each) if isinstance(each, list | tuple) else _cell(each)}")
+    for name, given in document["properties"].items():
+        for each in given if isinstance(given, list) else [given]:
+            lines.append(f"{name}={':'.join(each) if isinstance(each, list | tuple) else cell(each)}")
     return "\n".join([*lines, *(f"# the proxy admits {host}" for host in document["hosts"])])
 
 
@@ -232,9 +217,9 @@ def _stopped(document: Json) -> str:
 
 
 def _cleaned(document: Json) -> str:
-    table = _listing("actions", "kind", "name", "status", "reason")(document)
+    shown = listing("actions", "kind", "name", "status", "reason")(document)
     closing = "" if document.get("executed", True) else "\nNothing is deleted yet: add --execute."
-    return table + closing if document["actions"] else "nothing to clean up"
+    return shown + closing if document["actions"] else "nothing to clean up"
 
 
 def _usage(document: Json) -> str:
@@ -246,7 +231,7 @@ def _usage(document: Json) -> str:
         return [name, *(f"{used[key]:,}" for key in ("inputTokens", "cachedTokens", "outputTokens")), cost]
 
     rows = [row(each[document["by"]] or "-", each) for each in document["rows"]]
-    return _table([[document["by"].upper(), "IN", "CACHED", "OUT", "COST"], *rows, row("total", document["totals"])])
+    return table([[document["by"].upper(), "IN", "CACHED", "OUT", "COST"], *rows, row("total", document["totals"])])
 
 
 def _shut_down(document: Json) -> str:
@@ -260,15 +245,7 @@ def _routed(document: Json) -> str:
         for each in document["candidates"]
     ]
     unchecked = "; ".join(document["unchecked"]) or "nothing"
-    return f"{_settings(document)}\n\n{_table(rows)}\n\nunchecked: {unchecked}"
-
-
-def _listing(key: str, *columns: str) -> Callable[[Json], str]:
-    def render(document: Json) -> str:
-        rows = [[one_line(_cell(row[column]), 100) for column in columns] for row in document[key]]
-        return _table([[re.sub("([A-Z])", r" \1", column).upper() for column in columns], *rows])
-
-    return render
+    return f"{_settings(document)}\n\n{table(rows)}\n\nunchecked: {unchecked}"
 
 
 def _examined(document: Json) -> str:
@@ -291,22 +268,10 @@ def _updated(document: Json) -> str:
 
 def _configured(document: Json) -> str:
     rows = [
-        [row["key"], one_line(_value(row["value"]), 50), row["source"] + ("" if row["inEffect"] else " (no effect)")]
+        [row["key"], one_line(value(row["value"]), 50), row["source"] + ("" if row["inEffect"] else " (no effect)")]
         for row in document["settings"]
     ]
-    return _table([["KEY", "VALUE", "FROM"], *rows])
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, list):
-        return ", ".join(value) or "-"
-    return (
-        {None: "-", True: "yes", False: "no"}.get(value, str(value)) if isinstance(value, bool | None) else str(value)
-    )
-
-
-def _value(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return table([["KEY", "VALUE", "FROM"], *rows])
 
 
 def _settings(worker: Json) -> str:
@@ -322,7 +287,7 @@ def _permission(worker: Json) -> str:
 
 def _activity(worker: Json) -> str:
     if worker["limitResetsAt"]:
-        return f"usage limit, until {_clock(worker['limitResetsAt'])}"
+        return f"usage limit, until {clock(worker['limitResetsAt'])}"
     if worker["queuedBecause"]:
         return str(worker["queuedBecause"])
     if worker["question"]:
@@ -336,33 +301,15 @@ def _activity(worker: Json) -> str:
 
 
 def _tool(tool: Json, width: int) -> str:
-    return f"{tool['name']} for {_duration(tool['ageSeconds'])}: {one_line(tool['input'], width)}"
+    return f"{tool['name']} for {duration(tool['ageSeconds'])}: {one_line(tool['input'], width)}"
 
 
 def _age(worker: Json) -> str:
-    return _duration(time.time() - _seconds(worker["startedAt"]))
-
-
-def _duration(seconds: float) -> str:
-    size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= n), (1, "s"))
-    return f"{int(seconds // size)}{unit}"
-
-
-def _clock(moment: str) -> str:
-    seconds = _seconds(moment)
-    return time.strftime("%H:%M:%S" if seconds < time.time() + 43200 else "%F %H:%M", time.localtime(seconds))
-
-
-def _seconds(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return duration(time.time() - seconds_of(worker["startedAt"]))
 
 
 _RENDERERS: dict[str, Callable[[Json], str]] = {
+    **render_roles.RENDERERS,
     "run": _reply,
     "spawn": _spawned,
     "send": _sent,
@@ -399,21 +346,21 @@ _RENDERERS: dict[str, Callable[[Json], str]] = {
     "usage": _usage,
     "events": lambda document: "\n".join(map(event, document["events"])),
     "route": _routed,
-    "profiles": _listing("profiles", "name", "harness", "mode", "description"),
+    "profiles": listing("profiles", "name", "harness", "mode", "description"),
     "permissions": _permissions,
     "permissions show": _unit_properties,
     "permissions verify": _verdicts,
     "permissions check": lambda document: "allowed" if document["allowed"] else f"refused\n{document['refusal']}",
     "capabilities": _capabilities,
-    "models": _listing("models", "harness", "model", "efforts"),
-    "variants": _listing("variants", "harness", "model", "efforts"),
+    "models": listing("models", "harness", "model", "efforts"),
+    "variants": listing("variants", "harness", "model", "efforts"),
     "doctor": _examined,
-    "versions": _listing("versions", "name", "version", "source", "status", "latest"),
+    "versions": listing("versions", "name", "version", "source", "status", "latest"),
     "update": _updated,
     "completion": lambda document: document["script"],
     "complete-word": lambda document: "\n".join(document["words"]),
     "config": _configured,
-    "config get": lambda document: _value(document["value"]),
+    "config get": lambda document: value(document["value"]),
     "config set": lambda document: f"saved {document['path']}",
     "config unset": lambda document: f"saved {document['path']}",
     "config path": lambda document: document["path"],

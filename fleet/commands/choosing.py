@@ -27,9 +27,10 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
 
     wishes, worker_id = spawning.wishes(options), options.get("id")
     earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
-    launch, chosen, _, _, resumed, warnings = plan_launch(
+    planned = plan_launch(
         wishes, worker_id, earlier, options.get("fresh", False), place.cwd, place.env, place.home, only_asking=True
     )
+    launch, chosen, resumed, warnings = planned.launch, planned.route, planned.resumes, planned.warnings
     candidates = [
         {
             "rank": rank,

@@ -26,7 +26,9 @@ def show(place: Place) -> Json:
         {
             "key": key,
             # Agents read this too, and a variable may hold a secret. `config get` shows it.
-            "value": "(hidden)" if {"env", "environment"} & set(_parts(key)) else value,
+            "value": "(hidden)"
+            if {"env", "environment", "headers", "inlineRoles", "shellRc"} & set(_parts(key))
+            else value,
             "source": str(known.file.path) if key.lower() in given else "default",
             "inEffect": _has_effect(key),
         }
@@ -122,7 +124,7 @@ def schema(place: Place) -> Json:
 
 def _parts(key: str) -> list[str]:
     """A project's path may have dots of its own."""
-    if found := re.fullmatch(r"(projects)\.(~?/.*?)(?:\.(read|write|env|allowHosts))?", key):
+    if found := re.fullmatch(r"(projects)\.(~?/.*?)(?:\.(read|write|env|allowHosts|shellRc|trusted))?", key):
         return list(filter(None, found.groups()))
     return key.split(".")
 

@@ -188,7 +188,7 @@ def _values(parameter: str, place: Place) -> list[str]:
         "harness": list(known.harnesses),
         "profile": list(known.profiles),
         "permission_profile": known.permission_names,
-        "role": list(known.config.roles),
+        "role": [name for name in known.roles(Path(place.cwd or "/")).names() if " " not in name],
         "effort": [effort for harness in known.harnesses.values() for effort in harness.efforts],
         "scope": list(SCOPES),
         "restart": ["never", "failure", "always"],

@@ -49,7 +49,8 @@ def show(client: Client, profile: Profile, *, cwd: spawning.Cwd = None) -> Json:
 
     known, home, env = settings.load(client.home.config, client.env), client.home, client.env
     wishes = spawning.wishes({"harness": NO_HARNESS.name, "permission_profile": profile, "cwd": cwd}, is_trial=True)
-    launch, _, _, granted_env, _, warnings = plan_launch(wishes, None, None, True, client.cwd, env, home)
+    planned = plan_launch(wishes, None, None, True, client.cwd, env, home)
+    launch, granted_env, warnings = planned.launch, planned.granted_env, planned.warnings
     chosen, properties, hosts = known.permission(profile), {}, []
     if chosen.hardened:
         runtime, needs = Path(f"/run/user/{os.getuid()}"), Needs(env.get("PATH", os.defpath), [], [], [], [])

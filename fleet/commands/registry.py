@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from fleet.commands.call import Call as Call
 from fleet.paths import Home
+from fleet.wire import WORKER_COMMANDS
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 REQUIRED = inspect.Parameter.empty
@@ -29,6 +30,9 @@ class Arg(NamedTuple):
     from_file: bool = False
     # Never served to an agent.
     for_people: bool = False
+    short: str | None = None
+    # A text whose flag may be repeated, which is the same as commas.
+    joins: bool = False
 
 
 class Parameter(NamedTuple):
@@ -135,6 +139,7 @@ def command(
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         COMMANDS[name] = Command(name, function, where, gives.split(), served, scope, reads, destroys, fallback, hidden)
+        WORKER_COMMANDS.extend([name] if scope and where != "here" and not hidden else [])
         return function
 
     return register

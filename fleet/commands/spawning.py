@@ -25,7 +25,8 @@ class Options(TypedDict, total=False):
     """Of run, spawn and route."""
 
     id: Annotated[str | None, Arg("Its name. That of an ended worker resumes its conversation.")]
-    role: Annotated[str | None, Arg("builder, reviewer, advisor, researcher, challenger, or your own.", "NAME")]
+    role: Annotated[str | None, Arg("Such as builder or reviewer. Commas stack several.", "NAME", joins=True)]
+    tools: Annotated[str | None, Arg("In place of the role's, such as fs_read,fs_list.", "LIST")]
     harness: Harness
     profile: Annotated[str | None, Arg("The launch profile.", "NAME")]
     permission_profile: Permission
@@ -143,6 +144,7 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
         restart=chosen(options.get("restart")),
         on_limit=chosen(options.get("on_limit")),
         budget=Budget(cost=options.get("max_cost"), tokens=options.get("max_tokens"), turns=options.get("max_turns")),
+        tools=chosen(options.get("tools")),
         scope=chosen(options.get("scope")),
         network=chosen(options.get("network")),
         grants=Project.model_construct(

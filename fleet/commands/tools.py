@@ -15,12 +15,24 @@ SINGLE = "agent_fleet"
 WAIT_SECONDS = 50.0
 _TEXT_CHARS = 12_000
 _ALIASES = {"ids": "id", "message": "text", "text": "message", "to": "id", "choices": "options"}
+# CAO's and Hermes's names for our tools, and for their arguments.
+_DELEGATION = {"agent_profile": "role", "message": "task", "working_directory": "cwd"}
+_OTHER_NAMES = {
+    "handoff": ("run", {**_DELEGATION, "timeout": "timeout"}),
+    "assign": ("spawn", _DELEGATION),
+    "send_message": ("intercom send", {"receiver_id": "to", "message": "message"}),
+    "delete_terminal": ("stop", {"terminal_id": "ids"}),
+    "memory_store": ("memory store", {"content": "content", "key": "key"}),
+    "memory_recall": ("memory recall", {"query": "query"}),
+    "load_skill": ("skill", {"name": "name"}),
+    "task": ("run", {"subagent_type": "role", "description": "instructions", "prompt": "task"}),
+}
 # The JSON type of each key that a result may have. The rest are strings, or null.
 _RESULT_KEYS = {
     "object": "worker message usage check properties totals",
     "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
         harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
-        events rows changes""",
+        events rows changes roles order fields templates notes""",
     "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning",
     "integer": "offset unread",
 }
@@ -34,10 +46,16 @@ class Use(NamedTuple):
 
 class Toolbox:
     def __init__(
-        self, commands: Iterable[Command], *, single: bool = False, wait_seconds: float = WAIT_SECONDS
+        self,
+        commands: Iterable[Command],
+        *,
+        single: bool = False,
+        aliases: Iterable[str] = (),
+        wait_seconds: float = WAIT_SECONDS,
     ) -> None:
         self._commands = {command.name: command for command in commands}
         self._single, self._wait_seconds = single, wait_seconds
+        self._aliases = {name: _OTHER_NAMES[name] for name in aliases if _OTHER_NAMES[name][0] in self._commands}
 
     @classmethod
     def of_manager(cls, *, family: str | None, everything: bool, single: bool, wait_seconds: float) -> Toolbox:
@@ -51,7 +69,10 @@ class Toolbox:
 
     def listing(self) -> list[Json]:
         if not self._single:
-            return [_tool(command, f"{SINGLE}_") for command in self._commands.values()]
+            return [
+                *(_tool(command, f"{SINGLE}_") for command in self._commands.values()),
+                *map(self._alias, self._aliases),
+            ]
         beside = [command for command in self._commands.values() if command.family == "intercom"]
         return [
             *([self._single_tool()] if len(beside) < len(self._commands) else []),
@@ -61,6 +82,10 @@ class Toolbox:
     def use(self, tool: str, given: Json) -> Use:
         """Strict clients fill in every argument, so an empty one counts as absent."""
         given = {key: value for key, value in given.items() if _is_filled(value) or key == "requiresSubagents"}
+        if tool in self._aliases:
+            tool, renamed = self._aliases[tool]
+            given = {ours: given[theirs] for theirs, ours in renamed.items() if theirs in given}
+            given = {"to": "manager", **given} if tool == "intercom send" else given
         is_single = tool == SINGLE and self._single
         name = str(given.pop("action", "")).strip() if is_single else tool.removeprefix(f"{SINGLE}_")
         if (command := self._commands.get(name.replace("_", " "))) is None:
@@ -83,6 +108,12 @@ class Toolbox:
         if "timeout" in parameters and command.name != "run":  # There, running out of time stops the worker.
             arguments.setdefault("timeout", self._wait_seconds)
         return Use(command, arguments)
+
+    def _alias(self, name: str) -> Json:
+        command, renamed = self._commands[self._aliases[name][0]], self._aliases[name][1]
+        ours = _properties(command)
+        properties = {theirs: {"type": "string"} if key == "ids" else ours[key] for theirs, key in renamed.items()}
+        return {**_tool(command, ""), "name": name, "inputSchema": {"type": "object", "properties": properties}}
 
     def _single_tool(self) -> Json:
         actions = [command for command in self._commands.values() if command.family != "intercom"]
@@ -125,9 +156,10 @@ def cut(value: Any, limit: int = _TEXT_CHARS) -> Any:
 
 def output_schema(command: Command) -> Json:
     """A failure has `error` beside some of these, so none is required."""
+    kinds = _KINDS | ({"role": "object"} if command.family == "role" else {})
     return {
         "type": "object",
-        "properties": {key: {"type": _KINDS.get(key, ["string", "null"])} for key in command.gives},
+        "properties": {key: {"type": kinds.get(key, ["string", "null"])} for key in command.gives},
     }
 
 

@@ -61,6 +61,8 @@ def read(path: Path) -> Json:
 def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tuple[Json, list[str]]:
     """The document as plain values, without its nulls and, in a borrowed file, its unknown keys. Also warnings."""
     plain, warnings = _without_nulls(document), []
+    if isinstance(plain.get("profiles"), list):
+        plain["inlineRoles"] = [*plain.get("inlineRoles", []), *plain.pop("profiles")]
     if document.get("hibernateAfterMinutes", 1) is None:  # The one null that means something: never.
         plain["hibernateAfterMinutes"] = None
     try:

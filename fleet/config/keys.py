@@ -30,6 +30,12 @@ def _as_assignments(variables: Any) -> Any:
     return [f"{name}={value}" for name, value in variables.items()] if isinstance(variables, dict) else variables
 
 
+def _check_named(role: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(role.get("name"), str):
+        raise ValueError("a role here needs a name")
+    return role
+
+
 def _check_pattern(pattern: str) -> str:
     if not re.fullmatch(r"[^*?\[\]]+\*?", pattern):
         raise ValueError("expected a model's exact name, or a prefix and one trailing *")
@@ -72,6 +78,7 @@ class Role(Section):
     model: str | None = None
     effort: Effort | Literal["auto", ""] | None = None
     instructions: str = ""
+    tier: Literal["flash", "pro", "max"] | None = None
     persistent: bool = False
     restart: Restart | None = None
 
@@ -131,6 +138,17 @@ class Project(Section):
     # NAME or NAME=VALUE, or a map from names to values.
     env: Annotated[list[str], BeforeValidator(_as_assignments)] = []
     allow_hosts: list[Host] = []
+    shell_rc: str = ""
+    # Whether its own roles may set all that yours may.
+    trusted: bool = False
+
+
+class McpServer(Section):
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
 
 
 class Sandbox(Section):
@@ -187,6 +205,12 @@ class Config(Section):
     default_profiles: dict[str, str] = {}
     profiles: dict[str, Profile] = {}
     roles: dict[str, Role] = {}
+    # Also `profiles`, when that is a list.
+    inline_roles: list[Annotated[dict[str, Any], AfterValidator(_check_named)]] = []
+    profile_dirs: list[FullPath] = []
+    tiers: dict[Literal["flash", "pro", "max"], dict[str, str]] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    shell_rc: str = ""
     permission_profiles: dict[str, Permissions] = {}
     projects: dict[FullPath, Project] = {}
     controllers: Controllers = Field(default_factory=Controllers)

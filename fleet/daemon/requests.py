@@ -74,7 +74,11 @@ def parse(line: bytes) -> Any:
 
 def may_use(worker: Worker, command: Command) -> bool:
     allowed = ("worker",) if worker.launch.scope == "worker" else ("worker", "controller")
-    return worker.launch.has_tools and command.scope in allowed and command.where != "here"
+    manner = worker.launch.manner
+    is_permitted = manner.commands is None or command.name in manner.commands or command.hidden
+    given_by_role = {"memory": bool(manner.memory), "skill": "load_skill" in manner.tool_aliases}
+    is_in_scope = worker.launch.has_tools and command.scope in allowed and command.where != "here"
+    return is_in_scope and is_permitted and given_by_role.get(command.name.split()[0], True)
 
 
 async def run(fleet: Supervisor, request: Request, unit: str | None, send: Send) -> Json | None:
@@ -153,9 +157,7 @@ def _workers_call(fleet: Supervisor, request: Request, command: Command, unit: s
     if (worker := worker_of(fleet, unit)) is None:
         raise FleetError("forbidden", "this run has ended", "")
     if not may_use(worker, command):
-        why = (
-            f"its scope is {worker.launch.scope}" if worker.launch.has_tools else f"it runs as {worker.launch.profile}"
-        )
+        why = f"its scope is {worker.launch.scope}, and its role or launch profile may narrow that"
         raise FleetError("forbidden", f"{worker.id} may not use `{command.name}`: {why}", "ask your manager")
     if not any(m.is_checkpoint and m.state != "queued" for m in fleet.ledger.store.open_messages(worker.spawn_id)):
         with fleet.ledger.changing(worker, unsettles=worker.stalled):

@@ -31,9 +31,8 @@ async def answer(fleet: Supervisor, worker: Worker, head: Json, message: Any) ->
         _under_way[key].cancel()
     if "id" not in message or method is None:
         return None
-    toolbox = tools.Toolbox(
-        c for c in public_commands().values() if requests.may_use(worker, c) and c.served != "people"
-    )
+    usable = (c for c in public_commands().values() if requests.may_use(worker, c) and c.served != "people")
+    toolbox = tools.Toolbox(usable, aliases=worker.launch.manner.tool_aliases)
     if method == "initialize":
         version = params.get("protocolVersion") if params.get("protocolVersion") in _VERSIONS else _VERSIONS[-1]
         server = {"name": "agent-fleet", "version": __version__}

@@ -6,8 +6,10 @@ Each driver's `setup.carry_over` runs outside the sandbox before every run. It o
 from __future__ import annotations
 
 import fnmatch
+import json
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +18,9 @@ from pathlib import Path
 from fleet.config.syntax import parse_json, shipped
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
+from fleet.paths import data_folder
+from fleet.roles import tools
+from fleet.roles.model import Role
 from fleet.store.records import Billing
 from fleet.wire import Json
 
@@ -31,10 +36,13 @@ class Carried:
     command: Path
     model: str | None
     instructions: str
-    # The permission profile's `piTools`.
-    tools: list[str]
-    # The command of the MCP server that has our tools, if it gets them.
-    tool_server: list[str] | None
+    role: Role
+    # The permission profile's.
+    pi_tools: list[str]
+    # The MCP servers that it gets, ours among them. Each has a command, args and env, or a url and headers.
+    servers: dict[str, Json]
+    # The command that takes a tool call through the role's hooks.
+    hook_runner: list[str]
     workspace: Path
     home: Path
     # The user's own folder for this harness, and the caller's whole environment.
@@ -67,6 +75,32 @@ class Carried:
     login_file: Path | None = None
     login_folder: Path = Path()
     warnings: list[str] = field(default_factory=list)
+
+    def allowed_tools(self, names: Mapping[str, str]) -> list[str] | None:
+        """From the harness's own names for each word of our vocabulary. None if the role limits none of those."""
+        listed = tools.effective(self.role)
+        is_limited = not all(tools.has(listed, word) for word in tools.BASIC)
+        return (
+            [name for word in names if tools.has(listed, word) for name in names[word].split()] if is_limited else None
+        )
+
+    def command_hooks(self) -> Json:
+        """In the form that Claude Code and Codex share. To them any status but 2 would let the call through."""
+
+        def entry(*phases: str) -> list[Json]:
+            seconds = 30 + sum(hook.timeout for phase in phases for hook in self.role.hooks.get(phase, []))
+            command = f"{shlex.join([*self.hook_runner, *phases])} || exit 2"
+            return [{"hooks": [{"type": "command", "command": command, "timeout": int(seconds)}]}]
+
+        after = entry("after_tool", "post_tool_use")
+        return {
+            "PreToolUse": entry("before_tool"),
+            **({"PostToolUse": after} if self.role.hooks.keys() & {"after_tool", "post_tool_use"} else {}),
+        }
+
+    def hook_script(self) -> Path:
+        text = (data_folder("harnesses") / f"hooks/{self.driver}.js").read_text(encoding="utf-8")
+        return self.write("fleet-hooks.mjs", text.replace("AGENT_FLEET_COMMAND", json.dumps(self.hook_runner)))
 
     def write(self, name: str, text: str) -> Path:
         """Give the worker a file of its own under this name."""

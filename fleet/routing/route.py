@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from fleet.catalog import Harness
 from fleet.config import keys, values
 from fleet.errors import FleetError
+from fleet.roles import fit
+from fleet.roles.library import Library
+from fleet.roles.model import Role
 from fleet.routing.inventory import Inventory
 from fleet.routing.settings import Profile, Settings
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.store.records import Budget
+
+_READ_ONLY = "review-readonly"
 
 Finder = Callable[[str], str | None]
 Recall = Callable[[Harness], Inventory | None]
@@ -33,6 +39,10 @@ class Wishes:
     needs_subagents: bool | None = None
     instructions: str | None = None
     cwd: str | None = None
+    tools: str | None = None
+    # Where the repository's roles are looked for, and on a resume the role that it has already.
+    workspace: Path | None = None
+    kept_role: Role | None = None
     scope: str | None = None
     persistent: bool = False
     restart: str | None = None
@@ -55,6 +65,9 @@ class Candidate(NamedTuple):
 @dataclass(frozen=True)
 class Route:
     role: str | None
+    definition: Role
+    # The permission profile that it would have had, if its tools had not made it read-only.
+    narrowed_from: str | None
     harness: Harness
     profile: Profile
     command: str
@@ -88,17 +101,40 @@ class _Router:
         self.wishes, self.settings, self.find, self.recall = wishes, settings, find, recall
         self.cooling = cooling
         self.config, self.routing = settings.config, settings.config.routing
-        self.role_name = wishes.role and _role_name(wishes.role, settings.config)
-        self.role = self.config.roles.get(self.role_name or "") or keys.Role()
-        role_profile = chosen(self.role.profile)
-        self.preset = chosen(self.role.harness) or (role_profile and settings.profile(role_profile).harness)
-        requirements = self.routing.role_requirements.get(self.role_name or "")
-        by_role = bool(requirements and requirements.requires_subagents)
+        self.role_name, role = _role(wishes, settings.roles(wishes.workspace))
+        self.warnings = [f"role {self.role_name}: {text}" for text in (*role.warnings, *settings.objections_to(role))]
+        self.changes_nothing = fit.changes_nothing(role)
+        if wishes.tools:
+            role = fit.with_tools(role, wishes.tools, unknown_tools := list[str]())
+            self.changes_nothing |= fit.changes_nothing(role)
+            self.warnings += [f"--tools: {name!r} is unknown, and is left out" for name in unknown_tools]
+        self.role, self.role_profile = role, settings.profiles.get(role.profile or "")
+        self.preset = (role.harness in settings.harnesses and role.harness) or (
+            self.role_profile and self.role_profile.harness
+        )
+        if not self.preset and role.model and not role.source.startswith("roles."):
+            self.preset = self._harness_of(f"{role.provider}/{role.model}" if role.provider else role.model)
+        names = (self.role_name or "").split(",")
+        self.order = next((self.routing.roles[name] for name in names[::-1] if name in self.routing.roles), [])
+        by_role = any(each.requires_subagents for name, each in self.routing.role_requirements.items() if name in names)
         self.needs_subagents = by_role if wishes.needs_subagents is None else wishes.needs_subagents
 
+    def _harness_of(self, model: str) -> str | None:
+        rules = self.routing.model_routing.rules
+        return next((rule.harness for rule in rules if any(_matches(model, each) for each in rule.patterns)), None)
+
+    def _permission(self) -> tuple[str, str | None]:
+        role = self.role
+        named = self.wishes.permission_profile or role.permission_profile
+        if self.wishes.permission_profile is None and role.permission_mode == "read-only":
+            is_a_reader = named and self.settings.permission(named).workspace == "read-only"
+            named = named if is_a_reader else _READ_ONLY
+        if named is None and self.changes_nothing:  # So that the kernel backs the role's limits.
+            return _READ_ONLY, DEFAULT_PERMISSION_PROFILE
+        return self.settings.permission(named or DEFAULT_PERMISSION_PROFILE).name, None
+
     def decide(self) -> Route:
-        permission = self.wishes.permission_profile or chosen(self.role.permission_profile)
-        permission = self.settings.permission(permission or DEFAULT_PERMISSION_PROFILE).name
+        permission, narrowed_from = self._permission()
         explicit = self._explicit()
         ranking = dict([explicit]) if explicit else self._ranking()
         candidates = [Candidate(name, why, self._objection(name, bool(explicit))) for name, why in ranking.items()]
@@ -112,16 +148,21 @@ class _Router:
         lacks_subagents = self.needs_subagents and harness.name not in self.routing.capabilities.requires_subagents
         return Route(
             role=self.role_name,
+            definition=self.role,
+            narrowed_from=narrowed_from,
             harness=harness,
             profile=profile,
             command=command,
             permission_profile=permission,
             model=self._model(harness.name),
             effort=self._effort(harness.name),
-            role_instructions=self.role.instructions if keeps_instructions else "",
+            role_instructions=self.role.prompt if keeps_instructions else "",
             candidates=candidates,
             unchecked=self._unchecked(harness),
-            warnings=[f"subagents are required, but {harness.title} has none"] if lacks_subagents else [],
+            warnings=[
+                *self.warnings,
+                *([f"subagents are required, but {harness.title} has none"] if lacks_subagents else []),
+            ],
         )
 
     def _explicit(self) -> tuple[str, str] | None:
@@ -145,7 +186,7 @@ class _Router:
         default_leads = "defaultHarness" in given and "preference" not in given.get("routing", {})
         orders = [
             ("the role's preset", [self.preset] if self.preset else []),
-            (f"routing.roles.{self.role_name}", self.routing.roles.get(self.role_name or "", [])),
+            (f"routing.roles.{self.role_name}", self.order),
             ("defaultHarness", [self.config.default_harness] if default_leads else []),
             ("routing.preference", self.routing.preference),
             ("defaultHarness", [self.config.default_harness]),
@@ -171,6 +212,9 @@ class _Router:
             self._profile(harness)
         except FleetError as error:
             return error
+        if unmet := fit.unmet(self.role, harness.enforces):
+            message = f"{harness.title} cannot give the role {' or '.join(unmet)}"
+            return FleetError("unsupported", message, "use another harness: `agent_fleet role show` says which can")
         if self.wishes.budget.cost and harness.capabilities.usage != "cost":
             return FleetError(
                 "unsupported", f"{harness.title} gives no prices, so --max-cost can't hold", "use --max-tokens"
@@ -211,7 +255,7 @@ class _Router:
     def _profile_order(self, harness: Harness) -> list[str]:
         if self.wishes.profile:
             return [self.wishes.profile]
-        preset = [chosen(self.role.profile)] if harness.name == self.preset else []
+        preset = [self.role_profile.name] if self.role_profile and harness.name == self.preset else []
         default = [self.config.default_profiles.get(harness.name) or next(iter(harness.profiles))]
         preferred = self.routing.profile_preferences.get(harness.name, [])
         is_ordered = harness.name in self.settings.given.get("routing", {}).get("profilePreferences", {})
@@ -243,12 +287,17 @@ class _Router:
         return not self.preset or harness == self.preset
 
     def _effort(self, harness: str) -> str | None:
-        by_role = chosen(self.role.effort) if self._role_applies(harness) else None
+        by_role = self.role.effort if self._role_applies(harness) else None
         return self.wishes.effort or by_role or self.config.default_efforts.get(harness)
 
     def _model(self, harness: str) -> str | None:
-        by_role = chosen(self.role.model) if self._role_applies(harness) else None
-        model = self.wishes.model or by_role or chosen(self.config.default_models.get(harness))
+        role, by_role = self.role, self.role.model if self._role_applies(harness) else None
+        if by_role and role.provider and self.settings.harness(harness).pass_provider_keys:
+            by_role = by_role if by_role.startswith(f"{role.provider}/") else f"{role.provider}/{by_role}"
+        elif role.provider and not self.preset:
+            by_role = None  # Another vendor's, which a harness of one vendor can't run.
+        by_tier = self.config.tiers.get(role.tier, {}).get(harness) if role.tier else None
+        model = self.wishes.model or by_role or by_tier or chosen(self.config.default_models.get(harness))
         for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
             if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
                 return model[len(prefix) :]
@@ -266,13 +315,22 @@ def _matches(model: str, pattern: str) -> bool:
     return model.startswith(pattern[:-1]) if pattern.endswith("*") else model == pattern
 
 
-def _role_name(written: str, config: keys.Config) -> str:
-    """Any name will do for a custom role. But a slip in `reviewer` would make a writer of a read-only worker."""
-    name, known = written.lower(), {*config.roles, *config.routing.roles, *config.routing.role_requirements}
-    if name not in known and (near := sorted(_one_slip_from(name, known))):
-        hint = f"did you mean {' or '.join(near)}? To make it a role of its own, add roles.{name} to the config"
-        raise FleetError("unknown_role", f"cannot find role {written!r}", hint)
-    return name
+def _role(wishes: Wishes, library: Library) -> tuple[str | None, Role]:
+    names = list(filter(None, (chosen(name) for name in (wishes.role or "").lower().split(","))))
+    name = ",".join(names) or None
+    if wishes.kept_role or name is None:
+        return name, (wishes.kept_role or Role()).model_copy(update={"warnings": []})
+    try:
+        return name, library.compose(names).role
+    except FleetError as error:
+        if error.code != "unknown_role" or len(names) > 1 or library.find(name) or "/" in name:
+            raise
+    # Any name will do for a custom role. But a slip in `reviewer` would make a writer of a read-only worker.
+    if name not in (known := library.names()) and (near := sorted(_one_slip_from(name, known))):
+        hint = f"did you mean {' or '.join(near)}? To make it a role of its own: agent_fleet role create {name}"
+        raise FleetError("unknown_role", f"cannot find role {wishes.role!r}", hint)
+    warnings = [] if name in known else ["no file defines it, so it has no prompt and no limits"]
+    return name, Role(name=name, source=f"roles.{name}", warnings=warnings)
 
 
 def _one_slip_from(name: str, known: Iterable[str]) -> list[str]:

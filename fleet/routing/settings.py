@@ -1,4 +1,4 @@
-"""The config, the harness files and the built-in roles, put together. Read afresh for each request."""
+"""The config, the harness files and the roles, put together. Read afresh for each request."""
 
 from __future__ import annotations
 
@@ -13,9 +13,13 @@ from fleet.catalog import Harness, LaunchProfile
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
-from fleet.config.syntax import load_yaml, merge, shipped
+from fleet.config.syntax import merge, shipped
 from fleet.errors import did_you_mean, unknown
-from fleet.paths import data_folder
+from fleet.paths import user_home
+from fleet.roles.library import Library
+from fleet.roles.model import Role
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.grants import projects_of
 from fleet.sandbox.profiles import PermissionProfile, Profiles
 from fleet.wire import Json
 
@@ -47,6 +51,22 @@ class Settings:
     config: keys.Config
     harnesses: dict[str, Harness]
     warnings: list[str]
+    home: Path | None = None
+
+    def roles(self, workspace: Path | None = None) -> Library:
+        repository = find_repository(workspace, self.home) if workspace and self.home else None
+        entries = projects_of(workspace, self.config.projects, self.home) if workspace and self.home else []
+        root, trusted = repository.root if repository else workspace, any(each.given.trusted for each in entries)
+        return Library(self.config, self.file.path, self.folder / "profiles", self.home, root, trusted=trusted)
+
+    def objections_to(self, role: Role) -> list[str]:
+        """What it names, and we lack."""
+        named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
+        return [
+            f"there is no {kind} {name!r}, so routing decides"
+            for kind, name, known in named
+            if name and name not in known
+        ]
 
     def harness(self, name: str) -> Harness:
         return self.harnesses.get(name.lower()) or catalog.harness(name, self.folder)  # Which says what is wrong.
@@ -86,7 +106,7 @@ class Settings:
 
 def load(folder: Path, env: Mapping[str, str]) -> Settings:
     file = config_file.find(folder, env)
-    return from_document(folder, file, config_file.read(file.path))
+    return replace(from_document(folder, file, config_file.read(file.path)), home=user_home(env))
 
 
 def defaults() -> keys.Config:
@@ -120,11 +140,7 @@ def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
 
 @functools.cache
 def _defaults() -> Json:
-    roles = {}
-    for path in sorted(data_folder("profiles").glob("*.md")):
-        _, frontmatter, body = path.read_text(encoding="utf-8").split("---\n", 2)
-        roles[path.stem] = {**load_yaml(frontmatter), "instructions": body.strip()}
-    return {**shipped("harnesses", "shared/routing"), "limits": shipped("permissions", "shared/limits"), "roles": roles}
+    return {**shipped("harnesses", "shared/routing"), "limits": shipped("permissions", "shared/limits")}
 
 
 def _with_lower_case_roles(given: Json) -> Json:
@@ -143,6 +159,7 @@ def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
         "defaultHarness": [config.default_harness],
         "disabledHarnesses": config.disabled_harnesses,
         "maxWorkersPerHarness": list(config.max_workers_per_harness),
+        **{f"tiers.{tier}": list(models) for tier, models in config.tiers.items()},
         "defaultModels": list(config.default_models),
         "defaultEfforts": list(config.default_efforts),
         "defaultProfiles": list(config.default_profiles),

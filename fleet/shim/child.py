@@ -21,8 +21,9 @@ class Child:
         env: Mapping[str, str],
         on_exit: Callable[[int], None],
         on_line: Callable[[bytes], None] | None = None,
+        given: bytes = b"",
     ) -> None:
-        """Without `on_line`, its stdout joins its stderr in `output`, and its stdin is closed."""
+        """Without `on_line`, its stdout joins its stderr in `output`, and `given` is all of its input."""
         self._on_exit = on_exit
         self._tail = b""
         self.running = True
@@ -45,7 +46,7 @@ class Child:
         on_stdout = Lines(MAX_LINE_BYTES, on_line).feed if on_line else self.keep
         self._readers = [Reader(loop, stdout[0], on_stdout), Reader(loop, stderr[0], self.keep)]
         if not on_line:
-            self.stdin.close()
+            self.stdin.write(given, then_close=True)
 
     @property
     def output(self) -> str:

@@ -105,11 +105,13 @@ class Writer:
     def __init__(self, loop: Loop, fd: int) -> None:
         self._loop, self._fd = loop, fd
         self._unsent = bytearray()
+        self._closing = False
         self._open = True
         os.set_blocking(fd, False)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, *, then_close: bool = False) -> None:
         if self._open:
+            self._closing = then_close
             self._unsent += data
             self._flush()
 
@@ -127,6 +129,8 @@ class Writer:
         except ConnectionError:  # The reading side reports that the peer is gone.
             self._unsent.clear()
         self._loop.watch(self._fd, selectors.EVENT_WRITE, self._flush if self._unsent else None)
+        if self._closing and not self._unsent:
+            self.close()
 
 
 class Lines:

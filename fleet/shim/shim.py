@@ -15,6 +15,7 @@ from typing import NoReturn, cast
 from fleet.drivers.base import Driver
 from fleet.shim import kernel
 from fleet.shim.child import Child
+from fleet.shim.conduct import Hooks, is_nudge
 from fleet.shim.confine import confine
 from fleet.shim.furnish import furnish
 from fleet.shim.link import Link
@@ -46,7 +47,8 @@ class Shim:
         self._in_turn: set[str] = set()
         self._to_interrupt: set[str] = set()
         self._asked_to_stop = False
-        self._restarting = False
+        self._restarting = self._hibernating = self._ending = False
+        self._hooks: Hooks | None = None
         self._ended = False
 
     def run(self) -> NoReturn:
@@ -97,6 +99,12 @@ class Shim:
         Exchange(on_answer, on_streamed if on_line else None).send(self._loop, port, head, body)
 
     def emit(self, event: Event) -> None:
+        if event["type"] == "turnEnded" and self._hooks:
+            self._hooks.on_turn_ended(event)
+        elif event["type"] != "seen" or not is_nudge(event["message"]):
+            self._report(event)
+
+    def _report(self, event: Event) -> None:
         if self._ended:
             return
         if event["type"] == "ended":
@@ -128,7 +136,8 @@ class Shim:
     def _on_order(self, order: Json) -> None:
         if order["type"] == "refused":
             sys.exit("the daemon does not know this run")
-        if self._asked_to_stop or self._ended:
+        self._hibernating |= order["type"] == "hibernate"
+        if self._asked_to_stop or self._ending:
             return
         if order["type"] == "welcome" and order["plan"]:
             self._start(order["plan"])
@@ -139,6 +148,8 @@ class Shim:
             elif order["kind"] == "describe":
                 self._driver.describe(order["id"])
             else:
+                if self._hooks:
+                    self._hooks.on_message(order["text"])
                 self._driver.deliver(order["id"], order["text"])
         elif order["type"] == "interrupt":
             self._to_interrupt.add(order["id"])
@@ -174,9 +185,14 @@ class Shim:
         except OSError as error:
             self._end("start", str(error))
         else:
-            self._start_harness()
+            self._hooks = Hooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
+            self._hooks.run(
+                ["on_start"], lambda problem: self._end("start", problem) if problem else self._start_harness()
+            )
 
     def _start_harness(self) -> None:
+        if self._ending:
+            return
         argv = [*self.plan["command"], *self._driver.arguments()]
         try:
             self._harness = Child(self._loop, argv, self.plan["env"], self._on_harness_exit, self._on_harness_line)
@@ -190,20 +206,29 @@ class Shim:
         # Only once the message's turn has begun: a harness ignores an interrupt that comes before that.
         if due := self._to_interrupt & self._in_turn:
             self._to_interrupt -= due
-            self._driver.interrupt()
+            if self._hooks and self._hooks.interrupt():
+                self._driver.interrupt()
 
     def _check(self, message_id: str, command: str) -> None:
-        def report(status: int) -> None:
-            self._children.remove(check)
-            code = status if status >= 0 else 128 - status
-            self.emit({"type": "checked", "message": message_id, "exitCode": code, "output": check.output})
+        def report(code: int, output: str) -> None:
+            self.emit({"type": "checked", "message": message_id, "exitCode": code, "output": output})
+
+        self._run(["/bin/sh", "-c", command], b"", report)
+
+    def _run_hook(self, argv: list[str], event: Json, then: Callable[[str], None]) -> None:
+        self._run(argv, encode(event), lambda code, output: then((output.strip() or f"status {code}") if code else ""))
+
+    def _run(self, argv: list[str], given: bytes, then: Callable[[int, str], None]) -> None:
+        def on_exit(status: int) -> None:
+            self._children.remove(child)
+            then(status if status >= 0 else 128 - status, child.output)
 
         try:
-            check = Child(self._loop, ["/bin/sh", "-c", command], self.plan["env"], report)
+            child = Child(self._loop, argv, self.plan["env"], on_exit, given=given)
         except OSError as error:  # As at the task limit.
-            self.emit({"type": "checked", "message": message_id, "exitCode": 126, "output": str(error)})
+            then(126, str(error))
         else:
-            self._children.append(check)
+            self._children.append(child)
 
     # The harness's side.
 
@@ -260,6 +285,16 @@ class Shim:
             self._end("asked", "")
 
     def _end(self, why: Why, text: str) -> None:
+        if self._ending:
+            return
+        self._ending = True
+        if self._hooks and not self._hibernating:
+            self._loop.after(self.plan["conduct"]["stopSeconds"], lambda: self._leave(why, text))
+            self._hooks.at_the_end(was_asked=why == "asked", then=lambda: self._leave(why, text))
+        else:
+            self._leave(why, text)
+
+    def _leave(self, why: Why, text: str) -> None:
         if self._ended:
             return
         self._ended = True

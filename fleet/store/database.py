@@ -12,6 +12,7 @@ from fleet.errors import FleetError
 from fleet.store.journal import Journal
 from fleet.store.limits import Cooldown, Limits, read_cooldowns
 from fleet.store.mail import Mail
+from fleet.store.notes import Notes
 from fleet.store.records import Entry, Message, Worker
 from fleet.store.schema import MIGRATIONS
 from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
@@ -71,6 +72,7 @@ class Store:
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
         self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
+        self.notes = Notes(self._db)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from fleet.errors import FleetError
@@ -38,6 +38,29 @@ class Budget(BaseModel):
     tokens: int | None = None
     # Calls to the model.
     turns: int | None = None
+
+
+class Nudge(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    on: Literal["idle", "stalled"]
+    after_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    text: str
+
+
+class Manner(BaseModel):
+    """What the daemon needs of a role. The whole of it is in a file."""
+
+    has_file: bool = False
+    nudges: dict[str, Nudge] = {}
+    stall_seconds: float | None = None
+    restart_backoff: float = 1
+    # Of ours. None is all that its scope allows.
+    commands: list[str] | None = None
+    tool_aliases: list[str] = []
+    memory: str | None = None
+    skills: list[str] | None = None
+    has_secrets: bool = False
 
 
 class Launch(BaseModel):
@@ -75,6 +98,9 @@ class Launch(BaseModel):
     # Whether it has our tools and commands.
     has_tools: bool = False
     brief: str = ""
+    manner: Manner = Manner()
+    # For a controller that is read-only only because its role has no tool that writes: the most that it may give.
+    delegates: str | None = None
     # Of ours, for one errand. It is not listed, and takes no place.
     is_trial: bool = False
     persistent: bool = False
@@ -206,6 +232,8 @@ class Worker(BaseModel):
     hibernated_at: float | None = None
     restarts: int = 0
     stalled: bool = False
+    # Its role's nudges that it has had since its manager's last message.
+    nudged: list[str] = []
     limited_until: float | None = None
     # In this spawn. `expects_turn` is whether its next output means another call to the model.
     spent: Usage = Usage()
@@ -292,6 +320,7 @@ class Message(BaseModel):
     # Whether its sender waits for the reply.
     asked: bool = False
     is_checkpoint: bool = False
+    is_nudge: bool = False
     # How often it has gone back to the queue, and after what.
     repeats: int = 0
     repeated_after: str = ""

@@ -112,6 +112,14 @@ MIGRATIONS = [
         notable INTEGER NOT NULL
     );
 
+    CREATE TABLE notes (
+        seq INTEGER PRIMARY KEY,
+        shelf TEXT NOT NULL,
+        key TEXT NOT NULL,
+        content TEXT NOT NULL,
+        UNIQUE (shelf, key)
+    );
+
     CREATE TABLE settings (
         name TEXT PRIMARY KEY,
         value TEXT NOT NULL

@@ -117,6 +117,11 @@ class Checkpoint(OnWorker):
     number: int
 
 
+@dataclass(frozen=True)
+class Nudge(OnWorker):
+    name: str
+
+
 class MarkStalled(OnWorker):
     pass
 

@@ -18,6 +18,7 @@ from fleet.store.states import State
 from fleet.wire import OPERATOR
 from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
+from fleet.workers.casting import save_role
 from fleet.workers.keepsakes import save_environment, saved_environment
 from fleet.workers.launch import plan_launch
 from fleet.workers.ledger import Ledger
@@ -48,7 +49,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     held = saved_environment(home, parent.spawn_id, "granted") if parent else {}
     passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]
     wished = replace(wishes, grants=wishes.grants.model_copy(update={"env": passed_on}))
-    launch, chosen, known, granted_env, resumes, warnings = plan_launch(
+    launch, chosen, known, role, granted_env, resumes, warnings = plan_launch(
         wished, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
     )
     if parent:
@@ -62,7 +63,8 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     warnings += _other_writers(ledger, launch)
 
     worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
-    launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
+    if role.include_caco_instructions is not False:
+        launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
     worker = Worker(
         id=worker_id,
         spawn_id=spawn.spawn_id,
@@ -80,7 +82,12 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         warnings=warnings,
     )
     save_environment(home, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
+    save_role(home, worker, role)
     with ledger.changing(worker):
+        if role.initial_prompt and not resumes:
+            facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager}
+            first = Message.model_validate({"id": f"{worker.spawn_id}-first", "created_at": time.time(), **facts})
+            ledger.store.add_message(first, role.initial_prompt)
         if spawn.task is not None:
             task = Message(
                 id=worker.spawn_id,

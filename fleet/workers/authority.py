@@ -71,12 +71,20 @@ def check_child(store: Store, parent: Worker, child: Launch, asked: keys.Project
     excess = [f"the scope {child.scope}"] if SCOPES.index(child.scope) > SCOPES.index(held.scope) else []
     if held.scope == "project_controller" and child.repository != held.repository:
         excess.append(f"a workspace outside {held.cwd}")
+    held, child = _at_most(held), _at_most(child)
     if held.hardened:
+        if child.manner.has_secrets and child.role != held.role:
+            excess.append(f"the variables of the role {child.role}")
         own, wanted = known.permission(held.permission_profile), known.permission(child.permission_profile)
         excess += [*_beyond_profile(own, wanted), *_beyond_reach(held, own, child, wanted, asked, home)]
     if excess:
         hint = f"give it at most what you have: --permission-profile {held.permission_profile} --network {held.network}"
         raise FleetError("forbidden", f"cannot give a worker what you lack yourself: {'; '.join(excess)}", hint)
+
+
+def _at_most(launch: Launch) -> Launch:
+    ceiling = {"permission_profile": launch.delegates, "writes": True} if launch.delegates else {}
+    return launch.model_copy(update=ceiling)
 
 
 def _beyond_profile(own: PermissionProfile, wanted: PermissionProfile) -> Iterator[str]:

@@ -29,6 +29,10 @@ def brief(worker_id: str, manager: str, launch: Launch, profile: PermissionProfi
         parts.append(
             f"You may spawn workers of your own {where}, with no more rights than you have. Stop them when done."
         )
+    if launch.has_tools and launch.manner.memory:
+        parts.append(
+            "Your role has notes that outlive you: read them with memory_recall, and add to them with memory_store."
+        )
     return "\n\n".join([*parts, _sandbox(launch, profile)])
 
 

@@ -141,7 +141,12 @@ class Sandbox:
 
     def home_contents(self) -> tuple[dict[str, str], dict[str, Path]]:
         """Files to make, by path, and links for the worker's home, so that `~/...` still finds what is shown."""
-        home, texts = self._bounds.home, {".profile": _LOGIN_SCRIPT, ".zprofile": _LOGIN_SCRIPT, **self._packages.files}
+        scripts = {
+            ".profile": _LOGIN_SCRIPT,
+            ".zprofile": _LOGIN_SCRIPT,
+            ".zshenv": '[ -z "$BASH_ENV" ] || . "$BASH_ENV"\n',
+        }
+        home, texts = self._bounds.home, {**scripts, **self._packages.files}
         shown = [*self._readable, *self._read, *self._host.granted]
         links = {str(p.relative_to(home)): p.resolve() for p in shown if home in p.parents and os.path.exists(p)}
         made = {name: self._folders.files / "home" / name for name in texts}

@@ -16,10 +16,12 @@ from typing import Any, NamedTuple
 
 from fleet import catalog
 from fleet.catalog import Harness
-from fleet.config import keys, values
+from fleet.config import values
 from fleet.config.keys import Network
 from fleet.errors import FleetError, unknown
 from fleet.paths import Home, expand, user_home
+from fleet.roles import tools
+from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
@@ -32,6 +34,7 @@ from fleet.store.database import peek_at_cooldowns
 from fleet.store.records import Budget, Launch, Worker
 from fleet.store.states import ENDED
 from fleet.wire import OPERATOR, SCOPES
+from fleet.workers import casting
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
@@ -43,6 +46,7 @@ class Planned(NamedTuple):
     launch: Launch
     route: Route
     settings: Settings
+    role: Role
     granted_env: dict[str, str]
     resumes: bool
     warnings: list[str]
@@ -72,8 +76,11 @@ def plan_launch(
     if resumed:
         workspace = _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, settings)
         kept = resumed.launch if (wishes.role or "").lower() in ("", resumed.launch.role) else None
+    wishes_now = _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes
     chosen = route(
-        _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes,
+        replace(
+            wishes_now, workspace=workspace, kept_role=casting.kept_role(fleet, resumed) if resumed and kept else None
+        ),
         settings,
         lambda command: find_program(command, env),
         lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
@@ -87,7 +94,23 @@ def plan_launch(
             raise FleetError("bad_workspace", message, "go to the project's own folder, or name it with --cwd")
         warnings.append(f"from here, spawn would need --cwd: {message}")
     asked = [*projects_of(workspace, settings.config.projects, home), Asked(wishes.grants, Path(caller_cwd or "/"))]
-    granted = grant(asked, workspace, hides, env)
+    granted, role = grant(asked, workspace, hides, env), chosen.definition
+    if not kept and not wishes.is_trial:
+        role = casting.settled(
+            role, settings.config, [settings.config.shell_rc, *(a.given.shell_rc for a in asked)], warnings
+        )
+    more_to_start, more_to_stop = casting.extra_seconds(role)
+    has_tools = chosen.profile.fleet_tools and tools.has(tools.effective(role), tools.OURS) and not wishes.is_trial
+    scope = _scope(wishes.scope or (kept.scope if kept else role.scope or "worker"), chosen, has_tools)
+    delegates = (
+        (chosen.narrowed_from or (kept and not wishes.permission_profile and kept.delegates) or None)
+        if scope != "worker"
+        else None
+    )
+    if delegates:
+        warnings.append(
+            f"it is read-only itself, but its workers may write; --permission-profile {permission.name} forbids that"
+        )
     if resumed and any(set(before) - set(getattr(granted.grants, kind)) for kind, before in resumed.launch.grants):
         warnings.append("--read, --write, --env and --allow-host hold for one spawn, so the earlier ones are gone")
     network = _network(wishes, permission, resumed.launch if resumed else None, warnings)
@@ -104,8 +127,8 @@ def plan_launch(
         writes=permission.workspace != "read-only" or str(workspace) in granted.grants.write,
         repository=repository_of(workspace, home),
         command=chosen.command,
-        start_seconds=_start_seconds(env),
-        stop_seconds=settings.config.stop_timeout_seconds,
+        start_seconds=_start_seconds(env) + more_to_start,
+        stop_seconds=settings.config.stop_timeout_seconds + more_to_stop,
         one_shot=chosen.profile.one_shot,
         title=chosen.harness.title,
         install=chosen.harness.install,
@@ -115,8 +138,10 @@ def plan_launch(
         login_key=_login_key(chosen.harness, env),
         is_trial=wishes.is_trial,
         hardened=permission.hardened,
-        scope=_scope(wishes.scope or (kept.scope if kept else "worker"), chosen),
-        has_tools=chosen.profile.fleet_tools and not wishes.is_trial,
+        scope=scope,
+        has_tools=has_tools,
+        delegates=delegates,
+        manner=casting.manner(role),
         network=network,
         departs_from_profile=network != permission.network or str(workspace) in granted.grants.write,
         grants=granted.grants,
@@ -126,6 +151,7 @@ def plan_launch(
         launch,
         chosen,
         settings,
+        role,
         granted.variables,
         resumed is not None,
         [*warnings, *granted.warnings, *chosen.warnings],
@@ -243,8 +269,8 @@ def _lifetime(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | 
             raise FleetError("usage", f"--{flag} is {value!r}", f"choose from: {', '.join(choices)}")
     if wrong := [name for name, limit in wishes.budget if limit is not None and limit <= 0]:
         raise FleetError("usage", f"--max-{wrong[0]} is not above 0", "leave it out for no limit")
-    role, profile = settings.config.roles.get(chosen.role or "") or keys.Role(), chosen.profile
-    persistent = wishes.persistent or role.persistent or bool(kept and kept.persistent)
+    role, profile = chosen.definition, chosen.profile
+    persistent = bool(wishes.persistent or role.persistent or (kept and kept.persistent))
     by_default = "2h" if profile.one_shot and "maxRuntime" not in settings.given else settings.config.max_runtime
     runtime = values.seconds(profile.max_runtime or by_default)
     return {
@@ -252,7 +278,12 @@ def _lifetime(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | 
         "restart": wishes.restart or (kept and kept.restart) or role.restart or ("failure" if persistent else "never"),
         "on_limit": wishes.on_limit or "wait",
         "max_runtime": None if runtime == math.inf or (persistent and not profile.max_runtime) else runtime,
-        "budget": Budget(**{**dict(kept.budget if kept else ()), **wishes.budget.model_dump(exclude_none=True)}),
+        "budget": Budget(
+            **{
+                **dict(kept.budget if kept else Budget(turns=role.max_turns)),
+                **wishes.budget.model_dump(exclude_none=True),
+            }
+        ),
     }
 
 
@@ -268,12 +299,13 @@ def _cooling_until(harness: Harness, env: Mapping[str, str], fleet: Home) -> str
     return time.strftime("%F %T %Z", time.localtime(until)) if (until := max(own, default=0)) > time.time() else None
 
 
-def _scope(scope: str, chosen: Route) -> str:
+def _scope(scope: str, chosen: Route, has_tools: bool) -> str:
     if scope not in SCOPES:
         raise unknown("scope", scope, SCOPES)
-    if scope != "worker" and not chosen.profile.fleet_tools:
-        message = f"{chosen.profile.name} has no tools of ours, so it can't be a {scope}"
-        raise FleetError("unsupported", message, "choose another launch profile with --profile")
+    if scope != "worker" and not has_tools:
+        who = f"the role {chosen.role}" if chosen.profile.fleet_tools else chosen.profile.name
+        hint = f"add {tools.OURS} to its tools" if chosen.profile.fleet_tools else "choose another with --profile"
+        raise FleetError("unsupported", f"{who} has no tools of ours, so it can't be a {scope}", hint)
     return scope
 
 

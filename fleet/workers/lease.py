@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fleet.config.keys import Config
 from fleet.store.records import Reason, Worker
 from fleet.store.states import Delivery, State
-from fleet.workers.actions import Action, Checkpoint, Conditions, Expire, Hibernate, MarkStalled, Record, Step
+from fleet.workers.actions import Action, Checkpoint, Conditions, Expire, Hibernate, MarkStalled, Nudge, Record, Step
 
 # How often to look whether the processes that keep a worker awake are still there.
 LEFTOVER_SECONDS = 60
@@ -44,12 +44,22 @@ def _due(record: Record, conditions: Conditions) -> Iterator[tuple[float, Action
     if limit := worker.launch.max_runtime:
         reason = Reason(code="max_runtime", message=f"it was awake for its maxRuntime of {limit / 60:g} minutes")
         yield clock.started + limit - clock.awake_before, Expire(worker, reason)
-    if config.hibernate_after_minutes and may_hibernate(record):
+    nudges = {name: nudge for name, nudge in worker.launch.manner.nudges.items() if name not in worker.nudged}
+    for name, nudge in () if worker.is_paused or worker.over_budget else nudges.items():
+        if nudge.on == "idle" and may_hibernate(record):
+            yield clock.idle_since + nudge.after_seconds, Nudge(worker, name)
+        elif nudge.on == "stalled" and any(message.state is Delivery.SEEN for message in record.open_messages):
+            yield max(clock.active, clock.offered) + nudge.after_seconds, Nudge(worker, name)
+    awaits_a_nudge = (
+        not worker.is_paused and not worker.over_budget and any(each.on == "idle" for each in nudges.values())
+    )
+    if config.hibernate_after_minutes and may_hibernate(record) and not awaits_a_nudge:
         rested = clock.idle_since + 60 * config.hibernate_after_minutes
         yield max(rested, next_look_at_leftovers(worker, config)), Hibernate(worker)
     in_flight = [m for m in record.open_messages if m.state is not Delivery.QUEUED and m.kind == "text"]
     if any(not message.is_checkpoint for message in in_flight) and not worker.stalled and not worker.is_paused:
-        yield max(clock.active, clock.offered) + 60 * config.stall_after_minutes, MarkStalled(worker)
+        silence = worker.launch.manner.stall_seconds or 60 * config.stall_after_minutes
+        yield max(clock.active, clock.offered) + silence, MarkStalled(worker)
     if (end := expiry(worker, config)) is None:
         return
     minutes = (end - clock.active) / 60

@@ -177,6 +177,7 @@ class Ledger:
         with self.changing(worker):
             worker.state, message.state, message.token = State.WORKING, Delivery.OFFERED, worker.token
             message.offered_at, worker.clock.offered, worker.limited_until = self.now(), self.tick(), None
+            worker.nudged = [] if message.mailbox and not message.from_team and not message.is_nudge else worker.nudged
             if message.kind == "text" and worker.notice:
                 message.notice, worker.notice = worker.notice, ""
             self.store.save_message(message)

@@ -92,13 +92,20 @@ def _while_ready(ledger: Ledger, worker: Worker, action: act.OnWorker) -> None:
             worker.stalled = True
             minutes = (ledger.tick() - max(worker.clock.active, worker.clock.offered)) / 60
             ledger.tell_manager(worker, "notice", f"it is stalled: its turn has been silent for {minutes:.3g} minutes")
+        case act.Nudge(_, name) if name not in worker.nudged:
+            nudge = worker.launch.manner.nudges[name]
+            worker.nudged.append(name)
+            steers = nudge.on == "stalled" and worker.launch.capabilities.steer
+            mailbox = None if steers else worker.manager_mailbox
+            _post(ledger, worker, nudge.text, is_nudge=True, steer=steers, mailbox=mailbox)
         case act.Checkpoint(decided_on, number) if worker.clock.active == decided_on.clock.active:
             worker.clock.checkpoints = number
-            facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "created_at": ledger.now()}
-            request = Message.model_validate(
-                {"id": os.urandom(6).hex(), "sender": "agent-fleet", "is_checkpoint": True, **facts}
-            )
-            ledger.store.add_message(request, _CHECKPOINT)
+            _post(ledger, worker, _CHECKPOINT, is_checkpoint=True)
+
+
+def _post(ledger: Ledger, worker: Worker, text: str, **fields: object) -> None:
+    facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": "agent-fleet", "created_at": ledger.now()}
+    ledger.store.add_message(Message.model_validate({"id": os.urandom(6).hex(), **facts, **fields}), text)
 
 
 def _comes_back(worker: Worker) -> bool:
@@ -120,8 +127,8 @@ def _queue_restart(ledger: Ledger, worker: Worker) -> None:
             ledger.requeue(message, "a restart")
     if worker.ending is State.STOPPED:
         worker.clock.awake_before, worker.restarts = 0, 0
-    delay = _BACKOFF_SECONDS[worker.restarts]
-    ledger.note(worker, "error", "restarting", f"{worker.reason.message}; it starts again in {delay} s")
+    delay = _BACKOFF_SECONDS[worker.restarts] * worker.launch.manner.restart_backoff
+    ledger.note(worker, "error", "restarting", f"{worker.reason.message}; it starts again in {delay:g} s")
     worker.state, worker.ending, worker.restarts = State.QUEUED, None, worker.restarts + 1
     worker.queued_at, worker.not_before, worker.held_by = ledger.now(), ledger.now() + delay, "it is about to restart"
 

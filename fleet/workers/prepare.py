@@ -20,7 +20,8 @@ from fleet.routing import settings
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import Billing, Subscription, Worker
-from fleet.wire import Plan, Policy
+from fleet.wire import SERVER_NAME, Plan, Policy
+from fleet.workers import casting
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox
 from fleet.workers.keepsakes import known_secrets, saved_environment
@@ -75,8 +76,16 @@ class _Preparation:
         if not launch.is_trial:
             os.utime(self.folders.cache)  # A cache is kept for as long as it is used.
         self.gateway = str(fleet.worker_socket(runtime))
-        self.tool_server = [*_PYTHON, str(PACKAGE / "shim/relay.py"), self.gateway] if launch.has_tools else None
+        self.role = casting.kept_role(fleet, worker)
+        self.servers = casting.servers(self.role, {**self.caller_env, **self.role.env, **self.granted_env})
+        if launch.has_tools:
+            self.servers[SERVER_NAME] = {
+                "command": _PYTHON[0],
+                "args": [*_PYTHON[1:], str(PACKAGE / "shim/relay.py"), self.gateway],
+            }
+        (self.folders.plumbing / "hooks.json").write_text(json.dumps(casting.hooks(self.role, launch.cwd)))
         self.carried = self._carry_over()
+        casting.give_skills(self.role, self.carried, fleet.config)
         self.sandbox = self._sandbox() if launch.hardened else None
 
     def finish(self) -> Prepared:
@@ -129,18 +138,25 @@ class _Preparation:
         files = {str(self.folders.files / name): text for name, text in carried.files.items()}
         links = _links(state, {os.path.normpath(Path(suffix, name)): to for name, to in carried.links.items()})
         hidden = carried.secrets | known_secrets(self.fleet, self.worker.spawn_id)
-        hidden |= secrets.in_variables(env, of_any_name=carried.env) | secrets.in_settings("\n".join(files.values()))
+        hidden |= secrets.in_variables(env, of_any_name=[*carried.env, *self.role.env.keys() & env])
+        hidden |= secrets.in_settings("\n".join(files.values()))
         command = shlex.join([*_PYTHON, str(PACKAGE / "cli/inside.py"), self.gateway])
         if launch.has_tools:
             files |= {f"{self.folders.files}/bin/{name}": f'#!/bin/sh\nexec {command} "$@"\n' for name in _OUR_NAMES}
             env["PATH"] = env["AGENT_FLEET_PATH"] = f"{self.folders.files}/bin:{env['PATH']}"
+        first = []
+        if self.role.shell_rc:
+            files[(rc := f"{self.folders.files}/shell.rc")] = casting.shell_rc(self.role)
+            # An outermost bash whose input is a socket, as Claude Code's is, would not read it.
+            env |= {"BASH_ENV": rc, "SHLVL": "2"}
+            first = ["/bin/bash", "--norc", "-c", 'exec "$@"', "bash"]  # Which reads it, and then becomes the harness.
         if sandbox:
             more_files, in_home = sandbox.home_contents()
             files |= more_files
             links += _links(self.folders.home, {**in_home, self.harness.state_folder: state / suffix})
         return Plan(
             driver=self.harness.driver,
-            command=[launch.command, *self.profile.args],
+            command=[*first, launch.command, *self.profile.args, *self.role.args],
             cwd=launch.cwd,
             env=env,
             stateFolder=str(state),
@@ -157,7 +173,8 @@ class _Preparation:
             instructions=launch.instructions,
             instructionsChanged=launch.instructions != conversation.instructions,
             sessionId=conversation.session_id,
-            toolServer=self.tool_server,
+            servers=self.servers,
+            conduct=casting.conduct(self.role, self.worker, self.folders.plumbing),
             options=carried.options,
         )
 
@@ -198,8 +215,10 @@ class _Preparation:
             command=Path(self.worker.launch.command),
             model=self.worker.launch.model,
             instructions=self.worker.launch.instructions,
-            tools=self.permission.pi_tools,
-            tool_server=self.tool_server,
+            pi_tools=self.permission.pi_tools,
+            role=self.role,
+            servers=self.servers,
+            hook_runner=casting.hook_runner(self.folders.plumbing),
             workspace=self.workspace,
             home=self.home,
             source=source,
@@ -250,6 +269,8 @@ class _Preparation:
             **{n: f"{home}{v[1:]}" if v.startswith("~/") else v for n, v in self.permission.environment.items()},
             **self.harness.env,
             **self.profile.env,
+            **{name: value for name, value in self.role.env.items() if name not in ("HOME", "NOTIFY_SOCKET")},
+            **({"CAO_TERMINAL_ID": self.worker.id} if self.role.dialect == "cao" else {}),
             **self.granted_env,
             **self.carried.proxy_variables,
             **self.carried.env,
@@ -262,7 +283,9 @@ class _Preparation:
 
     def _sandbox(self) -> Sandbox:
         carried = self.carried
-        paths = (env.get("PATH") for env in (self.granted_env, self.permission.environment, self.caller_env))
+        paths = (
+            env.get("PATH") for env in (self.granted_env, self.role.env, self.permission.environment, self.caller_env)
+        )
         needs = Needs(
             path=next(filter(None, paths), os.defpath),
             shown=[*carried.shown, *self._named_by_environment(), *self._instruction_files()],

@@ -230,6 +230,9 @@ class Supervisor:
                 await self.systemd.forget_failure(worker.unit)
                 self._finish(worker)
             case act.StopUnit(unit):
+                stopped = ledger.store.worker(self.home.worker_of_unit(unit))
+                if stopped and stopped.ending is State.HIBERNATED and (send := self._shims.get(stopped.run_id)):
+                    send({"type": "hibernate"})
                 await self.systemd.stop(unit)
                 self._on_units_changed()
             case act.ReleaseUnit(unit):

@@ -136,6 +136,6 @@ def test_bash_completes_commands_flags_values_and_worker_ids(user):
 
     assert completed("st") == ["status", "stop"] and completed("config", "v") == ["validate"]
     assert completed("stop", "") == completed("ask", "ap") == completed("run", "--id", "a") == ["api-builder"]
-    assert completed("run", "--per") == ["--permission-profile"] and completed("run", "--role", "rev") == ["reviewer"]
+    assert completed("run", "--per") == ["--permission-profile"] and completed("run", "--role", "adv") == ["advisor"]
     assert "describe" not in completed("d") and completed("ask", "api-builder", "") == []
     assert not (user.fleet.state / "owner.json").exists()

@@ -99,10 +99,10 @@ def test_stop_works_when_the_database_is_damaged(user):
     assert is_gone(child)
 
 
-def test_shutdown_leaves_no_unit_and_the_next_command_starts_again(user, model):
+def test_shutdown_leaves_no_unit_running_and_the_next_command_starts_again(user, model):
     assert user.ok("shutdown")["wasRunning"] is False
     child = spawn_with_a_stubborn_child(user)
     assert [worker["id"] for worker in user.ok("shutdown", "--manager=someone")["workers"]] == ["api"]
     assert is_gone(child)
-    assert systemctl("list-units", "--all", "--no-legend", f"{user.fleet.name}*") == ""
+    assert systemctl("list-units", "--no-legend", f"{user.fleet.name}*") == ""  # The timer stays, but inactive.
     assert user.ok("run", "--id=api", model.script(Say("back")))["resumed"]

@@ -13,9 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Site(ThreadingHTTPServer):
     """Serves `pages`, and answers any other path with what it was sent. It takes a tunnel as a proxy does."""
 
-    def __init__(self, address="127.0.0.1"):
+    def __init__(self, address="127.0.0.1", tls=None):
         super().__init__((address, 0), Handler)
-        self.port, self.url = self.server_port, f"http://{address}:{self.server_port}"
+        self.port, self.url = self.server_port, f"{'https' if tls else 'http'}://{address}:{self.server_port}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
         self.pages, self.requests = {}, []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 

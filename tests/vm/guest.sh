@@ -3,7 +3,10 @@ trap 'systemctl poweroff' EXIT
 set -e
 as_tester() { setpriv --reuid=1000 --regid=1000 --init-groups --reset-env sh -c "cd; $*"; }
 check() { as_tester python3 -m pytest -q --tb=short -p no:cacheprovider --rootdir /mnt/in "/mnt/in/$1.py${2:+::test_$2}"; }
-log_in() { systemd-run -q --unit=login -p Type=exec -p PAMName=login -p User=tester sleep infinity; }
+log_in() { # Not Type=exec: with PAM, systemd 252 never reports that start as done.
+  systemd-run --unit=login -p PAMName=login -p User=tester sleep infinity
+  until loginctl --no-legend | grep -v manager | grep -q tester && systemctl -q is-active user@1000; do sleep 1; done
+}
 log_out() { kill "$(systemctl show -P MainPID login)"; sleep 20; } # The user's manager stays for 10 s in any case.
 
 if [ ! -e /root/rebooted ]; then

@@ -23,7 +23,7 @@ def eventually(found):
 
 
 def test_start():
-    configure()
+    configure(maxWorkers=8)  # The default follows from memory, and here would make one sleep for another.
     for name in (*NAMES, "ended"):
         fleet("spawn", f"--id={name}", f"--restart={'never' if name in NAMES[1:] else 'failure'}", f"remember {name}")
         fleet("wait", name)

@@ -121,6 +121,19 @@ def test_the_timer_cleans_up_by_itself_and_uninstall_removes_every_unit(tiny):
     assert units_of_ours(f"{tiny.fleet.name}*") == "" and list(file.parent.rglob(f"{tiny.fleet.name}*")) == []
 
 
+def test_the_timer_fires_at_each_start_of_its_own_as_at_a_login(tiny):
+    tiny.ok("run", "hello")
+    timer = f"{tiny.fleet.name}-cleanup.timer"
+
+    def last_firing():
+        return systemctl("show", "--value", "--property=LastTriggerUSecMonotonic", timer).strip()
+
+    eventually(lambda: last_firing() != "0")
+    first = last_firing()
+    systemctl("restart", timer)
+    eventually(lambda: last_firing() not in ("0", first))
+
+
 @pytest.mark.parametrize("ends_by", ["itself", "SIGTERM"])
 def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
     with tempfile.TemporaryDirectory() as temp:

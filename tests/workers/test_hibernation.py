@@ -18,9 +18,9 @@ def states(user):
 
 def test_a_worker_sleeps_unless_it_left_a_process_and_wakes_with_its_conversation(user, model, harness):
     server = "setsid -f sh -c 'echo $$ >pid; until [ -e opened ]; do sleep 0.05; done' >/dev/null 2>&1; sleep 0.2"
-    first = user.ok("spawn", "--id=api", f"--harness={harness}", model.script(Shell(server), Say("first reply")))[
-        "worker"
-    ]
+    user.write("project/serve", server)  # Hermes refuses a command that names setsid.
+    task = model.script(Shell("sh serve"), Say("first reply"))
+    first = user.ok("spawn", "--id=api", f"--harness={harness}", task)["worker"]
     user.ok("wait", "api")
     assert "left sh" in user.fails("hibernate", "api")["error"]["message"]
     configure(user, defaultHarness="pi", hibernateAfterMinutes=0.005)

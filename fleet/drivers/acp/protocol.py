@@ -6,7 +6,7 @@ import re
 
 from fleet.drivers.base import Port, cause_of
 from fleet.drivers.jsonrpc import RpcDriver, describe
-from fleet.wire import SERVER_NAME, Cause, Json, Plan
+from fleet.wire import Cause, Json, Plan
 
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5
@@ -81,8 +81,7 @@ class Protocol(RpcDriver):
     # Starting.
 
     def _open(self, agent: Json) -> None:
-        server = self.plan["toolServer"]
-        servers = [{"name": SERVER_NAME, "command": server[0], "args": server[1:], "env": []}] if server else []
+        servers = [_server(name, server) for name, server in self.plan["servers"].items()]
         place = {"cwd": self.plan["cwd"], "mcpServers": servers}
 
         def create(_: Json) -> None:
@@ -200,3 +199,12 @@ class Protocol(RpcDriver):
         self.used(fresh, cached, output, None)
         if usage and self.plan["options"].get("usageIsCumulative"):
             self._counted = usage
+
+
+def _server(name: str, server: Json) -> Json:
+    def pairs(key: str) -> list[Json]:
+        return [{"name": each, "value": value} for each, value in server.get(key, {}).items()]
+
+    if "url" in server:
+        return {"type": "http", "name": name, "url": server["url"], "headers": pairs("headers")}
+    return {"name": name, "command": server["command"], "args": server.get("args", []), "env": pairs("env")}

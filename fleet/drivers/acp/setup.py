@@ -22,6 +22,7 @@ class Options(BaseModel):
     usage_is_cumulative: bool = False
     trims_prompts: bool = False
     added_after_tools: str = ""
+    profiles_folder: str | None = None
     provider: str | None = None
     endpoint_pattern: re.Pattern[str] | None = None
     failure_pattern: re.Pattern[str] | None = None
@@ -34,6 +35,12 @@ def carry_over(carried: Carried) -> None:
         problem = "{loc[0]}: {msg}".format(**error.errors()[0])
         message = f"cannot use the launch profile's options: {problem}"
         raise FleetError("harness_config", message, "see docs/adding-a-harness.md") from error
+    if options.profiles_folder and (name := carried.role.hermes_profile):
+        carried.source = carried.source / options.profiles_folder / name
+        if not carried.source.is_dir():
+            raise FleetError(
+                "harness_config", f"there is no profile {name}: {carried.source} is missing", "check the role"
+            )
     carried.copy(*options.copied)
     carried.share(*options.share)
     carried.options = carried.profile

@@ -43,6 +43,7 @@ class Protocol(Driver):
         arguments.append(f"--resume={self._session}" if self._resumes else f"--session-id={self._session}")
         chosen = {"model": self.plan["model"], "effort": self.plan["effort"]}
         chosen["mcp-config"] = self.plan["options"].get("mcpConfig")
+        arguments += [f"--{flag}={value}" for flag, value in self.plan["options"]["flags"].items()]
         return arguments + [f"--{flag}={value}" for flag, value in chosen.items() if value]
 
     def start(self) -> None:

@@ -12,12 +12,20 @@ from pathlib import Path
 from fleet.drivers.carry import Carried, read_json
 from fleet.drivers.claude import login
 from fleet.errors import FleetError
-from fleet.wire import SERVER_NAME, Json
+from fleet.wire import Json
 
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_", "VERTEX_", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT"),
     "CLAUDE_CODE_USE_FOUNDRY": (),
+}
+_TOOLS = {
+    "fs_read": "Read",
+    "fs_list": "Glob Grep",
+    "fs_write": "Edit Write NotebookEdit",
+    "execute_bash": "Bash",
+    "web_fetch": "WebFetch WebSearch",
+    "@builtin": "Agent Skill TodoWrite TaskCreate TaskGet TaskList TaskUpdate",
 }
 _KEYS = (*_CLOUDS, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 
@@ -37,8 +45,9 @@ def carry_over(carried: Carried) -> None:
     carried.shown += [Path(value) for value in certificates if value.startswith("/")]
     carried.write("settings.json", json.dumps(settings))
     servers = dict(account.get("mcpServers", {})) if carried.profile.get("mcpServers") else {}
-    if server := carried.tool_server:
-        servers[SERVER_NAME] = {"command": server[0], "args": server[1:], "alwaysLoad": True}
+    for name, server in carried.servers.items():
+        servers[name] = {"type": "http" if "url" in server else "stdio", **server, "alwaysLoad": True}
+    _carry_role(carried)
     if servers:
         carried.options["mcpConfig"] = str(carried.write("mcp.json", json.dumps({"mcpServers": servers})))
 
@@ -47,6 +56,19 @@ def carry_over(carried: Carried) -> None:
     _carry_plugins(carried)
     if os.getuid() == 0:  # It refuses to run unattended as root without this.
         carried.env["IS_SANDBOX"] = "1"
+
+
+def _carry_role(carried: Carried) -> None:
+    lists = [each for each in (carried.allowed_tools(_TOOLS), carried.profile.get("tools")) if each is not None]
+    flags = {"agent": carried.role.native_agent} if carried.role.native_agent else {}
+    if lists:
+        lists[0] = [*lists[0], *(["Skill"] if carried.role.skills else [])]
+        flags["tools"] = ",".join(name for name in lists[0] if name in lists[-1])
+    if carried.role.has_tool_hooks:
+        # On the command line, where the repository's own settings can't turn them off.
+        settings = {"disableAllHooks": False, "hooks": carried.command_hooks()}
+        flags["settings"] = str(carried.write("fleet-hooks.json", json.dumps(settings)))
+    carried.options["flags"] = flags
 
 
 def _endpoint(env: Mapping[str, str]) -> str:

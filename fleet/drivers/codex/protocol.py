@@ -60,7 +60,7 @@ class Protocol(RpcDriver):
     def start(self) -> None:
         client = {"name": "agent-fleet", "version": __version__}
         params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-        self.request("initialize", params, self._log_in, self.refuse_start)
+        self.request("initialize", params, self._trust_hooks, self.refuse_start)
 
     def deliver(self, message_id: str, text: str) -> None:
         head, rest = text[:-_MAX_INPUT_CHARS], text[-_MAX_INPUT_CHARS:]
@@ -113,8 +113,27 @@ class Protocol(RpcDriver):
             case "turn/completed":
                 self._on_turn_completed(params["turn"])
 
-    def _log_in(self, _: Json) -> None:
+    def _trust_hooks(self, _: Json) -> None:
+        """It skips a hook that is not trusted, and says nothing."""
+
+        def listed(result: Json) -> None:
+            ours = [hook for each in result["data"] for hook in each["hooks"] if str(runner) in as_text(hook)]
+            trusted = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours}
+            edits = [{"keyPath": "hooks.state", "mergeStrategy": "upsert", "value": trusted}]
+            if trusted:
+                self.request(
+                    "config/batchWrite", {"edits": edits, "reloadUserConfig": True}, self._log_in, self.refuse_start
+                )
+            else:
+                self.cannot_start("it did not load the role's hooks")
+
         self.notify("initialized", {})
+        if runner := self.plan["options"].get("hookRunner"):
+            self.request("hooks/list", {"cwds": [self.plan["cwd"]]}, listed, self.refuse_start)
+        else:
+            self._log_in({})
+
+    def _log_in(self, _: Json) -> None:
         # The built-in provider ignores a key in the environment.
         if key := self.plan["options"].get("apiKey"):
             self.request("account/login/start", {"type": "apiKey", "apiKey": key}, self._open, self.refuse_start)

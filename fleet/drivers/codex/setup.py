@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import tomllib
 
 import tomli_w
@@ -9,15 +11,29 @@ import tomli_w
 from fleet.config.syntax import merge
 from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.codex import login
-from fleet.wire import SERVER_NAME, Json
+from fleet.errors import FleetError
+from fleet.wire import Json
 
 # These would write outside the worker's own state, or reach the user's desktop and other services.
 _LEFT_BEHIND = ("log_dir", "mcp_servers", "notify", "sqlite_home")
+_WITHOUT: dict[str, Json] = {
+    "execute_bash": {"features": {"shell_tool": False}},
+    "fs_read": {"features": {"view_image": False}},
+    "web_fetch": {"web_search": "disabled"},
+    "@builtin": {"agents": {"enabled": False}, "features": {"goals": False}},
+}
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
 
 
 def carry_over(carried: Carried) -> None:
     config = read_settings(carried.source / "config.toml", tomllib.loads)
+    if name := carried.role.codex_profile:
+        file = carried.source / f"{name}.config.toml"
+        if not (layer := read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)):
+            raise FleetError("harness_config", f"Codex has no profile {name}", f"make {file}")
+        merge(config, layer)
+    for key, value in carried.role.codex_config.items():
+        merge(config, functools.reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
     for setting in _LEFT_BEHIND:
         config.pop(setting, None)
     for setting in _PATH_SETTINGS:
@@ -26,17 +42,35 @@ def carry_over(carried: Carried) -> None:
             config[setting] = str(path.resolve())
             carried.shown.append(path)
     merge(config, carried.profile.get("config", {}))
-    if server := carried.tool_server:
-        entry = {"command": server[0], "args": server[1:], "default_tools_approval_mode": "approve"}
-        config["mcp_servers"] = {
-            SERVER_NAME: {**entry, "required": True, "startup_timeout_sec": 60, "tool_timeout_sec": 86400}
-        }
+    _carry_role(carried, config)
     _carry_login(carried, config)
     carried.write("config.toml", tomli_w.dumps(config))
     carried.copy(".env")
     carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
     carried.show_in_home(".agents/skills", ".agents/skills/*")
     carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
+
+
+def _carry_role(carried: Carried, config: Json) -> None:
+    # Required, or the first turn would not wait for it.
+    patient = {
+        "default_tools_approval_mode": "approve",
+        "required": True,
+        "startup_timeout_sec": 60,
+        "tool_timeout_sec": 86400,
+    }
+    config["mcp_servers"] = {
+        name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | patient
+        for name, server in carried.servers.items()
+    }
+    allowed = carried.allowed_tools({word: word for word in (*_WITHOUT, "fs_write")})
+    for word in [] if allowed is None else _WITHOUT.keys() - set(allowed):
+        merge(config, _WITHOUT[word])
+    # No setting takes its patch tool away, so a hook refuses that.
+    if carried.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
+        carried.write("hooks.json", json.dumps({"hooks": carried.command_hooks()}))
+        carried.options["hookRunner"] = carried.hook_runner[-1]
+        merge(config, {"features": {"hooks": True}})
 
 
 def _carry_login(carried: Carried, config: Json) -> None:

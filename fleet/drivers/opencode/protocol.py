@@ -95,9 +95,16 @@ class Protocol(Driver):
             self._open_session()
 
     def _open_session(self) -> None:
+        allowed = self.plan["options"]["tools"]
+        actions = {"*": "deny", **dict.fromkeys([*(allowed or []), "external_directory"], "allow")}
+        rules = [{"permission": name, "pattern": "*", "action": action} for name, action in actions.items()]
+        limits = {} if allowed is None else {"permission": rules}
+
         def create() -> None:
             # With a title, it makes no model request for one.
-            self._call("POST", "/session", {"title": "agent-fleet"}, lambda session: self._on_session(session, False))
+            self._call(
+                "POST", "/session", {"title": "agent-fleet", **limits}, lambda session: self._on_session(session, False)
+            )
 
         def not_resumed(status: int, text: str) -> None:
             if status == 404:

@@ -10,10 +10,19 @@ from pathlib import Path
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.opencode import login
-from fleet.wire import SERVER_NAME, Json
+from fleet.wire import Json
 
 _XDG = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
 _OURS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_MODELS_PATH", "OPENCODE_SERVER_PASSWORD", "XDG_CONFIG_HOME", *_XDG)
+
+_TOOLS = {
+    "fs_read": "read",
+    "fs_list": "glob grep list",
+    "fs_write": "edit",
+    "execute_bash": "bash",
+    "web_fetch": "webfetch websearch codesearch",
+    "@builtin": "task todowrite skill lsp",
+}
 
 # Its commands would inherit the server's password, and folders that redirect git and others too. A plugin
 # could clear them, but any plugin makes each start wait for npm.
@@ -30,7 +39,8 @@ def carry_over(carried: Carried) -> None:
     carried.write("opencode.json", json.dumps(config))
 
     shell = str(carried.write("shell/bash", _SHELL))
-    overrides = {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}}
+    overrides: Json = {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}}
+    _carry_role(carried, overrides)
     carried.env |= {name: str(carried.state_folder / name.split("_")[1].lower()) for name in _XDG}
     carried.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
     carried.env |= {"AGENT_FLEET_SHELL": config["shell"]} if config.get("shell") else {}
@@ -47,6 +57,28 @@ def carry_over(carried: Carried) -> None:
     _carry_packages(carried)
 
 
+def _carry_role(carried: Carried, overrides: Json) -> None:
+    if (allowed := carried.allowed_tools(_TOOLS)) is not None:
+        allowed += [*(f"{name}_*" for name in carried.servers), *(["skill"] if carried.role.skills else [])]
+        # The config's holds for subagents too. The session's is the last word, and covers plugins' tools.
+        overrides["permission"] |= {name: "deny" for name in " ".join(_TOOLS.values()).split() if name not in allowed}
+    carried.options["tools"] = allowed
+    if carried.role.native_agent:
+        overrides["default_agent"] = carried.role.native_agent
+    if carried.role.has_tool_hooks:
+        overrides["plugin"] = [carried.hook_script().as_uri()]
+
+
+def _server(server: Json) -> Json:
+    if "url" in server:
+        return {"type": "remote", "url": server["url"], "headers": server.get("headers", {})}
+    return {
+        "type": "local",
+        "command": [server["command"], *server.get("args", [])],
+        "environment": server.get("env", {}),
+    }
+
+
 def _carry_config(carried: Carried) -> Json:
     paths = [carried.source / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
     paths += [Path(named)] if (named := carried.caller_env.get("OPENCODE_CONFIG")) else []
@@ -56,8 +88,7 @@ def _carry_config(carried: Carried) -> Json:
         merge(config, part)
     if inline := carried.caller_env.get("OPENCODE_CONFIG_CONTENT"):
         merge(config, parse_json(_substitute(carried, inline, carried.home)))
-    server = {"type": "local", "command": carried.tool_server, "timeout": 86_400_000}
-    config["mcp"] = {SERVER_NAME: server} if carried.tool_server else {}
+    config["mcp"] = {name: {**_server(server), "timeout": 86_400_000} for name, server in carried.servers.items()}
     for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
         if written.startswith(("/", "~/")):  # Others are looked for in the repository, or are addresses.
             carried.shown += Path("/").glob(str(carried.path(written, carried.home)).lstrip("/"))

@@ -24,6 +24,7 @@ class Protocol(Driver):
         # By file, since a session id is looked up by folder, and starts an empty session in another.
         arguments = ["--mode", "rpc", "--session", f"{self.plan['stateFolder']}/{_SESSION_FILE}"]
         chosen = {"--model": self.plan["model"], "--thinking": self.plan["effort"]}
+        chosen["--extension"] = self.plan["options"].get("hooks")
         chosen["--tools"] = self.plan["options"].get("tools")
         chosen["--append-system-prompt"] = self.plan["options"].get("instructionsFile")
         return arguments + [word for flag, value in chosen.items() if value for word in (flag, value)]

@@ -12,10 +12,11 @@ from fleet.drivers.carry import Carried, read_json
 from fleet.drivers.pi import login
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.errors import FleetError
-from fleet.wire import SERVER_NAME, Json
+from fleet.wire import Json
 
 _OLDEST = [1, 1]
 _COMPILE_CACHE = Path("/tmp/node-compile-cache")
+_TOOLS = {"fs_read": "read", "fs_list": "grep find ls", "fs_write": "edit write", "execute_bash": "bash"}
 _RESOURCES = ("extensions", "packages", "prompts", "skills")
 
 
@@ -24,15 +25,15 @@ def carry_over(carried: Carried) -> None:
     settings = read_json(carried.source / "settings.json")
     settings.pop("sessionDir", None)
     settings["cacheWarming"] = "off"  # It spends tokens while the worker is idle.
+    for folder in (carried.path(written, carried.home) for written in carried.role.pi_extra_config_dirs):
+        for kind in (kind for kind in _RESOURCES if (folder / kind).is_dir()):
+            settings[kind] = [*settings.get(kind, []), str(folder / kind)]
     for kind in settings.keys() & _RESOURCES:
         settings[kind] = [_carry_resource(carried, entry) for entry in settings[kind]]
     carried.options["defaultModel"] = settings.get("defaultModel")
     carried.write("settings.json", json.dumps(settings))
     _carry_providers(carried, carried.model.partition("/")[0] if carried.model else settings.get("defaultProvider"))
-    carried.options["tools"] = ",".join(carried.tools and [*carried.tools, f"mcp__{SERVER_NAME}__*"])
-    if server := carried.tool_server:
-        entry = {"command": server[0], "args": server[1:], "exposure": "direct", "timeout": 86400}
-        carried.write("mcp.json", json.dumps({"mcpServers": {SERVER_NAME: entry}}))
+    _carry_role(carried)
     if carried.instructions:
         carried.options["instructionsFile"] = str(carried.write("fleet-instructions.txt", carried.instructions))
     carried.copy("models-store.json")
@@ -41,6 +42,16 @@ def carry_over(carried: Carried) -> None:
     # What the user's own Pi has compiled saves each start a fifth of a second. No worker can write there.
     if _COMPILE_CACHE.is_dir() and _COMPILE_CACHE.lstat().st_uid == os.getuid():
         carried.shown.append(_COMPILE_CACHE)
+
+
+def _carry_role(carried: Carried) -> None:
+    lists = [each for each in (carried.allowed_tools(_TOOLS), carried.pi_tools or None) if each is not None]
+    if lists:
+        carried.options["tools"] = ",".join([*(name for name in lists[0] if name in lists[-1]), "mcp__*"])
+    servers = {name: {**server, "exposure": "direct", "timeout": 86400} for name, server in carried.servers.items()}
+    carried.write("mcp.json", json.dumps({"mcpServers": servers}))
+    if carried.role.has_tool_hooks:
+        carried.options["hooks"] = str(carried.hook_script())
 
 
 def _check_version(carried: Carried) -> None:

@@ -1,0 +1,144 @@
+"""The one model of a role. docs/roles.md explains each field; `MERGES` says how two roles' values combine."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from fleet.config.keys import Count, Effort, Positive, Restart, Variable
+from fleet.store.records import Nudge
+
+PHASES = """on_start before_tool after_tool post_tool_use on_notification on_stop on_session_end before_complete
+    before_reintegration on_merge_commit on_complete on_failure""".split()  # noqa: SIM905
+TOOL_PHASES = ("before_tool", "after_tool", "post_tool_use")
+
+Merge = Literal["last wins", "must agree", "intersection", "joined", "later key wins", "joined by phase", "joined text"]
+_MERGES: dict[Merge, str] = {
+    "must agree": "permission_profile permission_mode memory persistent restart scope",
+    "intersection": "tools permitted_actions allowed_lifecycle_operations",
+    "joined": "disallowed_tools banned_modes tool_rules skills args pi_extra_config_dirs tool_aliases",
+    "later key wins": "env git_remotes nudges codex_config mcp_servers reintegration reintegration_checks",
+    "joined by phase": "hooks",
+    "joined text": "prompt shell_rc",
+}
+MERGES = {field: rule for rule, fields in _MERGES.items() for field in fields.split()}
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class Hook(_Model):
+    command: str
+    timeout: Annotated[Positive, Field(le=3600)] = 60
+    # Exact names, in Claude Code's spelling. With none, it always runs.
+    tools: list[str] = []
+
+
+class ToolRule(_Model):
+    """Patterns over a tool's name, and over its command or path. In a list of these, the last that matches decides."""
+
+    tool: str
+    given: str = "*"
+    allow: bool
+
+
+class McpServer(_Model):
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+
+
+class Role(_Model):
+    name: str = ""
+    description: str = ""
+    prompt: str = ""
+    composes: list[str] = []
+    hook_mixins: list[str] = []
+
+    harness: str | None = None
+    profile: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    effort: Effort | None = None
+    tier: Literal["flash", "pro", "max"] | None = None
+
+    permission_profile: str | None = None
+    permission_mode: str | None = None
+    scope: Literal["worker", "project_controller", "cluster_controller"] | None = None
+    memory: Literal["project", "global"] | None = None
+    persistent: bool | None = None
+    restart: Restart | None = None
+    restart_backoff_secs: Positive | None = None
+    max_turns: Count | None = None
+
+    # None is unrestricted, and empty allows nothing.
+    tools: list[str] | None = None
+    disallowed_tools: list[str] = []
+    # A call must pass each of these lists.
+    tool_rules: list[list[ToolRule]] = []
+    # Other products' names for our tools, that it uses.
+    tool_aliases: list[str] = []
+    permitted_actions: list[str] | None = None
+    allowed_lifecycle_operations: list[str] | None = None
+    banned_modes: list[str] = []
+
+    skills: list[str] | None = None
+    # None stands for the config's server of that name.
+    mcp_servers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], McpServer | None] = {}
+    args: list[str] = []
+    env: dict[Variable, str] = {}
+    shell_rc: str = ""
+    hooks: dict[str, list[Hook]] = {}
+    nudges: dict[str, Nudge] = {}
+    initial_prompt: str | None = None
+    stop_nudge_text: str | None = None
+    stop_hook_delay: Annotated[Positive, Field(le=30)] | None = None
+    stale_timeout_secs: Positive | None = None
+    include_caco_instructions: bool | None = None
+
+    git_remotes: dict[str, str] = {}
+    completion: Any = None
+    reintegration: dict[str, Any] = {}
+    reintegration_checks: dict[str, Any] = {}
+
+    # Each is for one harness's driver.
+    native_agent: str | None = None
+    codex_profile: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
+    codex_config: dict[str, Any] = {}
+    hermes_profile: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
+    pi_extra_config_dirs: list[str] = []
+
+    # Of the file, and not merged.
+    dialect: str = "agent-fleet"
+    source: str = ""
+    warnings: list[str] = []
+    # Those of the warnings that `--strict` fails on.
+    faults: list[str] = []
+    unknown: dict[str, Any] = {}
+    without_effect: list[str] = []
+    # Whether it comes from a repository that the config doesn't trust.
+    untrusted: bool = False
+
+    @property
+    def has_tool_hooks(self) -> bool:
+        return bool(self.tool_rules) or any(self.hooks.get(phase) for phase in TOOL_PHASES)
+
+
+NOT_MERGED = {
+    "composes",
+    "hook_mixins",
+    "dialect",
+    "source",
+    "warnings",
+    "faults",
+    "unknown",
+    "without_effect",
+    "untrusted",
+}

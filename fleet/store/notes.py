@@ -1,0 +1,23 @@
+"""The notes of roles that have a memory."""
+
+from __future__ import annotations
+
+import sqlite3
+
+_KEPT, _FOUND = 1000, 20
+
+
+class Notes:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def keep(self, shelf: str, key: str, content: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (NULL, ?, ?, ?)", [shelf, key, content])
+        oldest = "SELECT seq FROM notes WHERE shelf = ? ORDER BY seq DESC LIMIT -1 OFFSET ?"
+        self._db.execute(f"DELETE FROM notes WHERE seq IN ({oldest})", [shelf, _KEPT])
+
+    def find(self, shelf: str, words: list[str]) -> list[tuple[str, str]]:
+        """Those with the most of the words first, and among those the newest."""
+        notes = self._db.execute("SELECT key, content FROM notes WHERE shelf = ? ORDER BY seq DESC", [shelf]).fetchall()
+        scores = {note: sum(word in " ".join(note).lower() for word in words[:20]) for note in notes}
+        return sorted((note for note in notes if scores[note] or not words), key=lambda note: -scores[note])[:_FOUND]

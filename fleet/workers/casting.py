@@ -1,0 +1,143 @@
+"""A role, taking effect: what the spawn keeps of it, and what each run is given."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.config.keys import Config
+from fleet.drivers.carry import Carried
+from fleet.errors import FleetError
+from fleet.paths import PACKAGE, Home, write_atomically
+from fleet.roles import skills, tools
+from fleet.roles.model import McpServer, Role
+from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.store.records import Manner, Worker
+from fleet.wire import WORKER_COMMANDS, Conduct, Hooks, Json
+
+_LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
+_STOP_HOOK_SECONDS = 5
+_NUDGE = "You have not finished. Go on until this is put right:"
+# A script that it runs would otherwise read this again, and so on for ever.
+_SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
+{{ :
+{text}
+}} >&2 </dev/null
+export BASH_ENV=$_agent_fleet_rc
+"""
+
+
+def save_role(home: Home, worker: Worker, role: Role) -> None:
+    """Outside the database, since it may hold secrets, and outside every sandbox."""
+    if worker.launch.manner.has_file:
+        write_atomically(_role_file(home, worker), role.model_dump_json(exclude_defaults=True))
+
+
+def kept_role(home: Home, worker: Worker) -> Role:
+    try:
+        return Role.model_validate_json(
+            _role_file(home, worker).read_bytes() if worker.launch.manner.has_file else "{}"
+        )
+    except (OSError, ValueError) as error:
+        hint = "start it again with --fresh"
+        raise FleetError("bad_role", f"cannot read the role that {worker.id} was spawned with: {error}", hint) from None
+
+
+def settled(role: Role, config: Config, shell_rcs: list[str], warnings: list[str]) -> Role:
+    """With what it takes from the config filled in."""
+    servers = {}
+    for name, server in role.mcp_servers.items():
+        if server is None and name not in config.mcp_servers:
+            warnings.append(f"the role's MCP server {name} is left out: the config has no mcpServers.{name}")
+        elif tools.has(tools.effective(role), f"@{name}"):
+            servers[name] = server or McpServer.model_validate(config.mcp_servers[name].model_dump())
+    shell_rc = "\n".join(filter(None, [*shell_rcs, role.shell_rc]))
+    return role.model_copy(update={"mcp_servers": servers, "shell_rc": shell_rc})
+
+
+def manner(role: Role) -> Manner:
+    """The little of a role that the daemon's own rules need."""
+    permitted, lifecycle = role.permitted_actions, role.allowed_lifecycle_operations
+    commands = [
+        name
+        for name in WORKER_COMMANDS
+        if tools.has(permitted, name) and (name not in _LIFECYCLE or tools.has(lifecycle, name))
+    ]
+    return Manner(
+        has_file=role != Role(),
+        nudges=role.nudges,
+        stall_seconds=role.stale_timeout_secs,
+        restart_backoff=role.restart_backoff_secs or 1,
+        commands=None if permitted is None and lifecycle is None else commands,
+        tool_aliases=role.tool_aliases,
+        memory=role.memory,
+        skills=role.skills,
+        has_secrets=bool(role.env) or any("$" in str(s) or s.env or s.headers for s in role.mcp_servers.values() if s),
+    )
+
+
+def extra_seconds(role: Role) -> tuple[float, float]:
+    """What its hooks add to a start, and to a stop."""
+    has_last_words = role.hooks.keys() & {"on_stop", "on_complete", "on_failure"}
+    return sum(hook.timeout for hook in role.hooks.get("on_start", [])), _stop_seconds(role) if has_last_words else 0
+
+
+def hook_runner(plumbing: Path) -> list[str]:
+    return [str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/hook.py"), str(plumbing / "hooks.json")]
+
+
+def hooks(role: Role, cwd: str) -> Hooks:
+    given = role.model_dump(include={"hooks", "tool_rules"})
+    servers = ["fleet", *role.mcp_servers]
+    return Hooks(
+        phases=given["hooks"], rules=given["tool_rules"], tools=tools.effective(role), servers=servers, cwd=cwd
+    )
+
+
+def conduct(role: Role, worker: Worker, plumbing: Path) -> Conduct:
+    return Conduct(
+        runner=hook_runner(plumbing),
+        phases=list(role.hooks),
+        nudge=role.stop_nudge_text or _NUDGE,
+        endsByItself=not worker.takes_letters,
+        stopSeconds=_stop_seconds(role),
+    )
+
+
+def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
+    """With `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
+
+    def filled(value: object) -> object:
+        if isinstance(value, dict | list):
+            return {k: filled(v) for k, v in value.items()} if isinstance(value, dict) else list(map(filled, value))
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda found: env.get(found[1]) or found[2] or "", str(value))
+
+    given = {name: server.model_dump(exclude_defaults=True) for name, server in role.mcp_servers.items() if server}
+    return {name: {key: filled(value) for key, value in server.items()} for name, server in given.items()}
+
+
+def give_skills(role: Role, carried: Carried, config: Path) -> None:
+    """Those that the role names, in place of the user's others."""
+    if role.skills is None:
+        return
+    carried.links = {name: to for name, to in carried.links.items() if not re.match("skills?/", name)}
+    carried.shown = [path for path in carried.shown if not {"skill", "skills"} & set(path.parts[-2:])]
+    found = skills.matching(role.skills, config, carried.home)
+    for name, folder in found.items():
+        carried.files |= {f"skills/{name}/{inner}": text for inner, text in skills.texts(folder)}
+        carried.links[f"skills/{name}"] = carried.files_folder / "skills" / name
+    if missing := [pattern for pattern in role.skills if not skills.matching([pattern], config, carried.home)]:
+        carried.warnings.append(f"no skill of yours matches {', '.join(missing)}")
+
+
+def shell_rc(role: Role) -> str:
+    return _SHELL_RC.format(text=role.shell_rc)
+
+
+def _stop_seconds(role: Role) -> float:
+    return role.stop_hook_delay or _STOP_HOOK_SECONDS
+
+
+def _role_file(home: Home, worker: Worker) -> Path:
+    return home.conversation_folder(worker.id, worker.conversation.id) / "role.json"

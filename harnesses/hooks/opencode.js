@@ -1,0 +1,23 @@
+// A worker's tool calls, through its role's hooks. Anything but exit status 0 is a failure.
+import { execFile } from "node:child_process";
+
+const [PROGRAM, ...PREFIX] = AGENT_FLEET_COMMAND;
+
+const run = (phases, event) =>
+  new Promise((resolve) => {
+    const child = execFile(PROGRAM, [...PREFIX, ...phases], (error, _, said) => resolve(error && (said || String(error))));
+    child.stdin.on("error", () => {}).end(JSON.stringify(event));
+  });
+
+export const AgentFleetHooks = async () => ({
+  "tool.execute.before": async ({ tool }, { args }) => {
+    const reason = await run(["before_tool"], { tool_name: tool, tool_input: args });
+    if (reason) throw new Error(reason);
+  },
+  "tool.execute.after": async ({ tool, args }, result) => {
+    const event = { tool_name: tool, tool_input: args, tool_response: result.output ?? result.content };
+    const text = await run(["after_tool", "post_tool_use"], event);
+    if (text && result.content) result.content.push({ type: "text", text });
+    else if (text) result.output += `\n${text}`;
+  },
+});
