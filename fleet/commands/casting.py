@@ -190,7 +190,7 @@ def _composed(place: Place, library: Library, names: list[str | Found]) -> Compo
     from fleet.roles.model import Role
 
     def found(name: str | Found) -> Found | None:
-        if isinstance(name, str) and ("/" in name or name.endswith((".md", ".toml"))):
+        if isinstance(name, str) and ("/" in name or name.lower().endswith((".md", ".toml"))):
             return load(Path(place.cwd or "/") / expand([name], user_home(place.env))[0])
         return None if isinstance(name, str) else name
 

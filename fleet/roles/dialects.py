@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from fleet.roles import keys, tools
 from fleet.roles.model import PHASES, Role, ToolRule
-from fleet.roles.reading import Document, Entry, broken
+from fleet.roles.reading import Document, Entry, broken, is_toml
 from fleet.wire import WORKER_COMMANDS
 
 _HARNESSES = {"claude_code": "claude", "opencode_cli": "opencode", "gemini_cli": "gemini", "codex_cli": "codex"}
@@ -36,7 +36,7 @@ def _dialect(given: dict[str, Any], source: str) -> str:
     """Tool names mean the same in each, so a wrong guess can't widen a role."""
     listed = str(given.get("tools", ""))
     signs = {
-        "codex": source.endswith(".toml"),
+        "codex": is_toml(source),
         "hermes": "toolsets" in given,
         "cao": re.fullmatch("[a-z_]+", str(given.get("role", "")))
         or re.search("cao-mcp-server|fs_|execute_bash", f"{given.get('mcpservers')} {given.get('allowedtools')}")

@@ -54,7 +54,7 @@ def files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "templates")
         for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if path.suffix in (".md", ".toml") and path.stem.lower() not in _NO_ROLES:
+            if path.suffix.lower() in (".md", ".toml") and path.stem.lower() not in _NO_ROLES:
                 yield path
 
 

@@ -51,6 +51,10 @@ def broken(source: str, problem: str, line: int | None = None, hint: str = "") -
     return FleetError("bad_role", f"{source}{f':{line}' if line else ''}: {problem}", hint or "mend that file")
 
 
+def is_toml(source: str) -> bool:
+    return source.lower().endswith(".toml")
+
+
 def read(path: Path) -> bytes:
     try:
         if not path.is_file():
@@ -65,14 +69,14 @@ def parse(raw: bytes, source: str) -> Document:
     if len(raw) > MAX_BYTES:
         raise broken(source, "it is over the limit of 1 MB", hint="shorten it")
     try:
-        text = decode_file(raw).replace("\r\n", "\n")
+        text = re.sub("\r\n?", "\n", decode_file(raw))
     except UnicodeDecodeError as error:
         raise broken(
             source, f"byte {error.start} is not valid {error.encoding.upper()}", hint="save it as UTF-8"
         ) from None
     if "\0" in text:
         raise broken(source, "it is not text", hint="save it as UTF-8")
-    if source.endswith(".toml"):
+    if is_toml(source):
         try:
             return Document([Entry(key, _plain(value), 0) for key, value in tomllib.loads(text).items()], "", [])
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -81,7 +85,11 @@ def parse(raw: bytes, source: str) -> Document:
     start = next((number for number, line in enumerate(lines) if line.strip()), 0)
     if not re.fullmatch(r"-{3,}(yaml)?", lines[start].strip()):
         for number, line in enumerate(lines[: start + 20], 1):
-            if (found := _KEY.match(line.strip())) and found[1][0].islower() and is_restriction(found[1]):
+            if (
+                (found := _KEY.match(line.strip().replace("=", ":", 1)))
+                and found[1][0].islower()
+                and is_restriction(found[1])
+            ):
                 raise broken(
                     source, f"`{found[1]}` is outside any frontmatter", number, "start the file with a line ---"
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
@@ -93,7 +93,7 @@ def save(store: Path, files: list[tuple[str, bytes]], *, force: bool) -> list[tu
             raise FleetError(
                 "id_taken", f"you have a role {name} already, in {own[name]}", "to replace it, add --force"
             )
-        planned[name] = (store / f"{name}{'.toml' if PurePath(source).suffix == '.toml' else '.md'}", role, text)
+        planned[name] = (store / f"{name}{'.toml' if reading.is_toml(source) else '.md'}", role, text)
     for name, (path, _, text) in planned.items():
         write_atomically(path, text)
         if own.get(name, path) != path:

@@ -48,11 +48,12 @@ def test_codex_s_toml():
     raw = b'name = "a"\nsandbox_mode = "read-only"\nmodel_reasoning_effort = "low"\ndeveloper_instructions = "Look."'
     role = read(raw, "/x/b.toml")
     assert (role.dialect, role.name, role.permission_mode, role.effort) == ("codex", "a", "read-only", "low")
-    assert role.prompt == "Look."
+    assert role.prompt == "Look." and read(raw, "/x/B.TOML").permission_mode == "read-only"
+    assert "outside" in refusal(raw)  # Saved as Markdown.
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_the_encoding_and_blank_lines_change_nothing(encoding, ending):
     text = f"\n \n---\ntools: Read\n---\n{PROMPT}\n".replace("\n", ending)
     assert read(text.encode(encoding)) == read("tools: Read")

@@ -11,7 +11,7 @@ import pytest
 from fleet.paths import PACKAGE
 from tests.support.settings import KEY
 from tests.support.steps import attempts, shell
-from tests.support.user import HARNESS_BIN, eventually, finish, systemctl
+from tests.support.user import HARNESS_BIN, systemctl
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 
@@ -185,33 +185,20 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
         ),
         # As if another worker had swapped a folder for a link, just as the unit started.
         ("BindReadOnlyPaths={home}/documents", "documents is shown"),
+        # Through a link, since of two mounts on one path systemd keeps either.
+        ("BindReadOnlyPaths={home}/documents/.git:{repo}/link", "is not what it was"),
         ("BindPaths=/no/such/folder", "226/NAMESPACE"),
     ],
 )
 def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(user, dropped, promise):
     dropped = dropped.format(repo=user.repo, home=user.write("documents/.git/config", "").parents[2])
-    add_to_units(user, dropped)
+    (user.repo / "link").symlink_to(".git")
+    drop_in = RUNTIME / f"systemd/user/{user.fleet.name}-worker-.service.d/test.conf"
+    drop_in.parent.mkdir(parents=True)
+    drop_in.write_text(f"[Service]\n{dropped}\n")
+    systemctl("daemon-reload")
     result = user.fails("spawn", "--harness=claude")
     assert result["error"]["code"] == "sandbox" and promise in result["error"]["message"]
     assert "user namespaces" in result["error"]["hint"]
     assert (result["worker"]["state"], user.units()) == ("failed", [])
     assert list(user.fleet.state.glob("workers/*/*/harness/*")) == []
-
-
-def test_a_folder_that_is_swapped_as_the_unit_starts_fails_the_spawn(user):
-    add_to_units(user, "ExecStartPre=/bin/sh -c 'touch reached; until [ -e opened ]; do sleep 0.05; done'")
-    other = user.make_repo("documents")
-    spawning = user.start("spawn", "--harness=claude")
-    eventually((user.repo / "reached").exists)
-    (user.repo / ".git").rename(user.repo / "old")
-    (other / ".git").rename(user.repo / ".git")
-    (user.repo / "opened").touch()
-    done = finish(spawning)
-    assert done.returncode == 1 and "is not what it was" in done.stderr
-
-
-def add_to_units(user, settings):
-    drop_in = RUNTIME / f"systemd/user/{user.fleet.name}-worker-.service.d/test.conf"
-    drop_in.parent.mkdir(parents=True)
-    drop_in.write_text(f"[Service]\n{settings}\n")
-    systemctl("daemon-reload")
