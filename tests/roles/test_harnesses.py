@@ -145,3 +145,15 @@ def test_nudges_scope_mode_and_restarts(user, model, harness):
         process.kill()
     eventually(lambda: "It fell" in str(user.ok("logs", "one")))
     assert user.ok("ask", "one", model.script(Say("back")))["reply"] == "back"
+
+
+@pytest.mark.full
+def test_delegating_loading_a_skill_and_the_session_s_end(tiny, model, harness):
+    tiny.write(".agents/skills/cook/SKILL.md", SKILL.format("cook"))
+    give(tiny, "hand", harness="tiny")
+    hooks = {"on_session_end": [hook("test -e asked || { touch asked; echo One more thing; exit 1; }")]}
+    give(tiny, "mine", role="developer", scope="project_controller", skills=["cook"], hooks=hooks)
+    handoff = Ours("handoff", {"agent_profile": "hand", "message": "shell echo made $((6 * 7))"})
+    result = run(tiny, harness, handoff, Ours("load_skill", {"name": "cook"}), Say("early"), Say("really done"))
+    assert result["reply"] == "really done"
+    assert all(words in model.requests[-1].text for words in ("made 42", "The body of cook.", "One more thing"))
