@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 from fleet.paths import data_folder
@@ -44,3 +45,12 @@ def load_yaml(text: str | bytes) -> Any:
 def shipped(folder: str, name: str) -> Any:
     """One of our own YAML files. Every caller gets the same object, so none may change it."""
     return load_yaml((data_folder(folder) / f"{name}.yaml").read_bytes())
+
+
+def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """At any depth. Keys stay as they are."""
+    if isinstance(value, dict):
+        return {key: with_each_text(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [with_each_text(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from fleet.config.syntax import load_yaml
+from fleet.config.syntax import load_yaml, with_each_text
 from fleet.errors import FleetError, unknown
 from fleet.paths import data_folder, decode_file, write_atomically
 from fleet.roles import reading
@@ -50,9 +50,7 @@ def from_template(name: str, template_name: str, given: list[str], cwd: Path) ->
 
     def filled(value: Any) -> Any:
         """Into the parsed template, so that no value can add a key."""
-        if isinstance(value, dict | list):
-            return {k: filled(v) for k, v in value.items()} if isinstance(value, dict) else list(map(filled, value))
-        return string.Template(value).substitute(values) if isinstance(value, str) else value
+        return with_each_text(value, lambda text: string.Template(text).substitute(values))
 
     head = yaml.safe_dump({"name": name, **filled(template.fields)}, sort_keys=False, allow_unicode=True)
     return f"---\n{head}---\n{filled(template.prompt)}\n"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.config.keys import Config
+from fleet.config.syntax import with_each_text
 from fleet.drivers.carry import Carried
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, write_atomically
@@ -108,13 +109,11 @@ def conduct(role: Role, worker: Worker, plumbing: Path) -> Conduct:
 def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
     """With `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
 
-    def filled(value: object) -> object:
-        if isinstance(value, dict | list):
-            return {k: filled(v) for k, v in value.items()} if isinstance(value, dict) else list(map(filled, value))
-        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda found: env.get(found[1]) or found[2] or "", str(value))
+    def filled(text: str) -> str:
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda found: env.get(found[1]) or found[2] or "", text)
 
     given = {name: server.model_dump(exclude_defaults=True) for name, server in role.mcp_servers.items() if server}
-    return {name: {key: filled(value) for key, value in server.items()} for name, server in given.items()}
+    return {name: with_each_text(server, filled) for name, server in given.items()}
 
 
 def give_skills(role: Role, carried: Carried, config: Path) -> None:
