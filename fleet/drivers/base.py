@@ -93,6 +93,10 @@ class Driver(abc.ABC):
     def describe(self, errand: str) -> None:
         """Find out the harness's models without calling one, and pass them to `described`."""
 
+    def seconds_to_save(self, most: float) -> float:
+        """How long the harness gets to exit after SIGTERM, before it is killed."""
+        return most
+
     def described(self, errand: str, models: dict[str, list[str]], has_login: bool | None) -> None:
         """`models` has each model's efforts."""
         output = json.dumps({"models": models, "has_login": has_login})

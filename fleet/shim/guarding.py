@@ -13,7 +13,12 @@ from fleet.wire import Confinement
 _SCRIPT = """#!/bin/sh
 # Another program may be a link to this one, as git-upload-pack is.
 [ "${{0##*/}}" = {name} ] || [ ! -x {beside}/"${{0##*/}}" ] || exec {beside}/"${{0##*/}}" "$@"
-case $1 in {quick}) ;; *) {guard} {name} "$@" || exit ;; esac
+# Without starting Python: a harness may run git a dozen times for each turn.
+is_quick() {{
+  while [ $# -gt 2 ]; do case $1 in {valued}) shift 2 ;; *) break ;; esac; done
+  case "$1 $2 $3 " in {quick}) ;; *) return 1 ;; esac
+}}
+is_quick "$@" || {guard} {name} "$@" || exit
 exec {beside}/{name} "$@"
 """
 
@@ -34,10 +39,11 @@ def place_guards(confinement: Confinement, *, can_mount: bool) -> list[str]:
     for number, program in enumerate(programs):
         folder, name = os.path.split(program)
         beside = _second_way_to(program, covered, f"{home}/{number}") if program in covered else folder
-        quick = "|".join(guards["rules"][name].get("quick", ["--version"]))
+        quick = "|".join(f"'{words} '*" for words in guards["rules"][name].get("quick", ["--version"]))
+        valued = "|".join(guards["rules"][name].get("valued", ["''"]))
         scripts[program] = f"{home}/{number}.sh"
         with open(scripts[program], "w", errors="surrogateescape", opener=lambda p, f: os.open(p, f, 0o700)) as file:
-            file.write(_SCRIPT.format(name=name, beside=shlex.quote(beside), quick=quick, guard=guard))
+            file.write(_SCRIPT.format(name=name, beside=shlex.quote(beside), quick=quick, valued=valued, guard=guard))
         if not os.path.lexists(on_path := f"{home}/bin/{name}"):
             os.symlink(scripts[program], on_path)
     if can_mount:

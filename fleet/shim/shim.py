@@ -280,7 +280,7 @@ class Shim:
         if self._harness and self._harness.running:
             # It gets a moment to save its conversation. When we exit, systemd kills whatever is left.
             self._harness.signal(signal.SIGTERM)
-            self._loop.after(_HARNESS_EXIT_SECONDS, lambda: self._end("asked", ""))
+            self._loop.after(self._driver.seconds_to_save(_HARNESS_EXIT_SECONDS), lambda: self._end("asked", ""))
         else:
             self._end("asked", "")
 

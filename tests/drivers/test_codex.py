@@ -114,3 +114,9 @@ def test_the_user_s_mcp_servers_stay_behind(user):
     edit_config(user, "[analytics]", server)
     run(user, Say("done"))
     assert not (user.repo / "started").exists()
+
+
+def test_a_kill_just_after_its_reply_loses_nothing_of_the_conversation(user, model):
+    for number in range(4):
+        user.ok("run", "--harness=codex", "--id=same", model.script(Say(f"reply {number}.")))
+    assert all(f"reply {number}." in model.requests[-1].text for number in range(3))

@@ -77,6 +77,10 @@ class Protocol(RpcDriver):
     def interrupt(self) -> None:
         self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
 
+    def seconds_to_save(self, most: float) -> float:
+        """It saves a turn before it announces its end. After that it would only wait 2 s for its MCP servers."""
+        return 0.2 if self._turn else 0
+
     def describe(self, errand: str) -> None:
         def listed(result: Json) -> None:
             models = {
