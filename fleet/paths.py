@@ -165,6 +165,10 @@ class Home(NamedTuple):
 
         return self.state / "caches" / hashlib.sha256(os.fsencode(repository)).hexdigest()[:16]
 
+    @property
+    def workspaces(self) -> Path:
+        return self.state / "workspaces"
+
     def spawn_folder(self, spawn_id: str) -> Path:
         """Holds the caller's variables, for each run to come. It is deleted when the worker ends."""
         return self.state / "spawns" / spawn_id

@@ -17,7 +17,7 @@ from fleet.errors import FleetError
 from fleet.wire import Json
 
 # These print a reply, which a pipe gets exactly as the worker gave it.
-_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read")
+_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff")
 
 
 def main(gateway: str | None = None) -> NoReturn:

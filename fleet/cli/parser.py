@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from fleet.commands import COMMANDS
 from fleet.commands.common import MAX_TEXT_BYTES
-from fleet.commands.registry import REQUIRED, Command, Parameter
+from fleet.commands.registry import COMMAND_ALIASES, REQUIRED, Command, Parameter
 from fleet.errors import FleetError, did_you_mean
 from fleet.paths import decode_file
 from fleet.wire import Json
@@ -44,8 +44,9 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
 
 def parse(argv: list[str]) -> Invocation:
     words, literal = split(argv)
-    if (first := int(words[:1] == ["help"])) < len(words) and words[first] == "profile":
-        words[first] = "role"
+    first = next((n for n, word in enumerate(words) if word not in ("help", "--json")), None)
+    if first is not None:
+        words[first] = COMMAND_ALIASES.get(words[first], words[first])
     if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
         words = ["mcp", "stdio", f"--family={words[0]}", *words[3:]]
     names = [word for word in words if word not in ("help", "--help", "-h", "--json")]

@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from fleet.cli import render_roles
+from fleet.cli import render_roles, render_work
 from fleet.cli.text import cell, clock, duration, fields, listing, one_line, seconds_of, table, value
 from fleet.wire import Json
 
@@ -108,13 +108,17 @@ def _interrupted(document: Json) -> str:
 
 def _listed(document: Json) -> str:
     rows = [
-        [w["id"], _standing(w), w["harness"], _permission(w), _age(w), w["cwd"], one_line(_activity(w), 60)]
+        [w["id"], _standing(w), w["harness"], _permission(w), _age(w), _place(w), one_line(_activity(w), 60)]
         if "cwd" in w
         else [w["id"], w["state"], w["harness"], "", "", "", w["statusLine"] or ""]
         for w in document["workers"]
     ]
     heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
     return table([heading, *rows]) if rows else "no workers"
+
+
+def _place(worker: Json) -> str:
+    return render_work.workspace(worker["workspace"]) if worker["workspace"] else str(worker["cwd"])
 
 
 def _standing(worker: Json) -> str:
@@ -146,6 +150,7 @@ def _status(document: Json) -> str:
         "sandbox": [_SANDBOXES[worker["sandbox"]] + f"; network {worker['network']}", *_findings(worker, brief=True)],
         "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
         "folder": [worker["cwd"]],
+        "work": [_place(worker), *worker["workspace"]["unlanded"]] if worker["workspace"] else [],
         "artifacts": [worker["artifactFolder"]],
         "cache": [worker["cacheFolder"] or ""],
         "manager": [worker["manager"]],
@@ -310,6 +315,7 @@ def _age(worker: Json) -> str:
 
 _RENDERERS: dict[str, Callable[[Json], str]] = {
     **render_roles.RENDERERS,
+    **render_work.RENDERERS,
     "run": _reply,
     "spawn": _spawned,
     "send": _sent,

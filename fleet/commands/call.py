@@ -34,6 +34,15 @@ class Call(NamedTuple):
     def home(self) -> Home:
         return self.fleet.home
 
+    @property
+    def repository(self) -> str:
+        """A worker's is its own, wherever it says that it is."""
+        from fleet.workers.checkouts import repository_of
+
+        if self.caller.worker:
+            return self.caller.worker.launch.repository
+        return repository_of(Path(self.cwd or "/"), user_home(self.env), self.home)
+
     def manages(self, worker: Worker) -> bool:
         from fleet.workers.authority import manages
 
@@ -50,12 +59,10 @@ class Call(NamedTuple):
         return started == (start_ticks(pid) if self.processes is None else self.processes.get(pid))
 
     def is_in_this_repository(self, worker: Worker) -> bool:
-        from fleet.workers.launch import repository_of
+        return worker.launch.repository == self.repository
 
-        return worker.launch.repository == repository_of(Path(self.cwd or "/"), user_home(self.env))
-
-    def dismiss(self, worker: Worker, *kinds: str) -> None:
-        """Mark as read this worker's letters that tell the caller only what its result does."""
+    def dismiss(self, sender: str, *kinds: str) -> None:
+        """Mark as read this worker's or job's letters that tell the caller only what its result does."""
         mail, mailbox = self.fleet.ledger.store.mail, self.caller.mailbox
-        told = [letter.id for letter in mail.unread(mailbox) if letter.sender == worker.id and letter.kind in kinds]
+        told = [letter.id for letter in mail.unread(mailbox) if letter.sender == sender and letter.kind in kinds]
         mail.mark_read(mailbox, told, self.id)

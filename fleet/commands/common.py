@@ -28,6 +28,11 @@ def check_text(name: str, text: str) -> None:
         raise FleetError("too_large", f"the {name} has {size:,} bytes; the limit is {MAX_TEXT_BYTES:,}", hint)
 
 
+def check_command(command: str | None) -> None:
+    if command is not None and (not command.strip() or "\0" in command or len(command.encode()) > 50_000):
+        raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 50 kB")
+
+
 def check_timeout(timeout: float | None) -> None:
     if timeout is not None and timeout < 0:
         raise FleetError("usage", f"the timeout is {timeout:g}", "give a number of seconds, 0 or more")

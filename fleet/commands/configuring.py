@@ -124,7 +124,8 @@ def schema(place: Place) -> Json:
 
 def _parts(key: str) -> list[str]:
     """A project's path may have dots of its own."""
-    if found := re.fullmatch(r"(projects)\.(~?/.*?)(?:\.(read|write|env|allowHosts|shellRc|trusted))?", key):
+    own = "read|write|env|allowHosts|shellRc|trusted|worktree|copy|setup|teardown|integration"
+    if found := re.fullmatch(rf"(projects)\.(~?/.*?)(?:\.({own})(?:(?<=integration)\.(\w+))?)?", key):
         return list(filter(None, found.groups()))
     return key.split(".")
 

@@ -49,8 +49,9 @@ async def try_out(call: Call, *, check: spawning.Check = None, **options: Unpack
     """Start a worker, have it run a check or else ask its harness about its models and its login, and stop it."""
     from fleet.workers import errands
 
-    tried = await errands.try_out(call.fleet, spawning.wishes(options, is_trial=True), call.env, check)
-    return {"output": tried.output, "sandbox": tried.sandbox, "promises": tried.findings}
+    async with errands.trial(call.fleet, spawning.wishes(options, is_trial=True), call.env) as trial:
+        output, findings = (await trial.run(check)).output, call.fleet.ledger.store.findings(trial.worker.spawn_id)
+        return {"output": output, "sandbox": trial.worker.sandbox, "promises": findings}
 
 
 def _inventories(client: Client, only: str | None, refresh: bool) -> tuple[dict[str, Inventory], list[str]]:

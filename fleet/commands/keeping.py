@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fleet.store.records import Worker
 
 Acknowledge = Annotated[bool, Arg("Yes: delete the conversation, log, messages and artifacts for good.")]
+Discard = Annotated[bool, Arg("Also delete work in its private workspace that has not landed.")]
 Ids = Annotated[list[str] | None, Arg("By default, all of yours.", "ID")]
 
 
@@ -81,17 +82,21 @@ async def history(
 
 
 @command("forget", gives="actions", scope="controller", destroys=True)
-async def forget(call: Call, id: WorkerId, *, acknowledge: Acknowledge = False) -> Json:
-    """Delete an ended worker's record, and all that it kept. Its workspace is not touched."""
-    return await prune(call, [id], acknowledge=acknowledge)
+async def forget(call: Call, id: WorkerId, *, acknowledge: Acknowledge = False, discard: Discard = False) -> Json:
+    """Delete an ended worker's record, and all that it kept.
+
+    A folder of yours is not touched. A private workspace goes too, but not while it holds work, unless you say so.
+    """
+    return await prune(call, [id], acknowledge=acknowledge or discard, discard=discard)
 
 
 @command("prune", gives="actions", scope="controller", destroys=True)
-async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False) -> Json:
+async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False, discard: Discard = False) -> Json:
     """Forget all of your ended workers now, without waiting for their retention."""
     import functools
 
-    from fleet.workers import cleanup, disposal
+    from fleet.upkeep import cleanup
+    from fleet.workspaces import keeping
 
     store = call.fleet.ledger.store
     # A request that is repeated after a crash may find its work done.
@@ -100,13 +105,15 @@ async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False
     workers: list[Worker] = list(own) if ids is None else [find_own(call, each, "forget") for each in ids]
     if live := [worker.id for worker in workers if worker.ended_at is None]:
         raise FleetError("busy", f"cannot forget {live[0]}: it has not ended", f"first: agent_fleet stop {live[0]}")
+    for worker in workers if ids and not discard else []:
+        if worker.owns_checkout and (row := store.workspace_of(worker)):
+            await keeping.check_holds_nothing(call.fleet, row, call.env)
     if workers and not acknowledge:
         names = ", ".join(worker.id for worker in workers[:10]) + ", ..." * (len(workers) > 10)
         message = f"this would delete the conversation, log, messages and artifacts of {names}"
         raise FleetError("usage", message, "if you mean it, add --acknowledge")
-    items = [
-        cleanup.Item("record", w.id, "as asked", functools.partial(disposal.forget, call.fleet, w)) for w in workers
-    ]
+    delete = functools.partial(cleanup.forget, call.fleet, env=call.env, discard=discard)
+    items = [cleanup.Item("record", worker.id, "as asked", functools.partial(delete, worker)) for worker in workers]
     return _checked({"actions": await cleanup.carry_out(call.fleet, items, execute=True)})
 
 
@@ -116,7 +123,7 @@ async def clean_up(call: Call, *, execute: Annotated[bool, Arg("Do it, instead o
 
     A timer does this too.
     """
-    from fleet.workers import cleanup
+    from fleet.upkeep import cleanup
 
     async with cleanup.one_at_a_time:
         actions = await cleanup.carry_out(call.fleet, await cleanup.plan(call.fleet, call.manages), execute=execute)

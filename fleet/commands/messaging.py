@@ -130,7 +130,7 @@ async def interrupt(call: Call, id: WorkerId) -> Json:
         return FleetError("timeout", message, f"stop it: agent_fleet stop {worker.id}")
 
     closed = target and await within(call, _INTERRUPT_SECONDS, ledger.until_closed(worker, target.id), late)
-    call.dismiss(worker, "interrupted")
+    call.dismiss(worker.id, "interrupted")
     view = views.worker(ledger.store, ledger.current(worker))
     return {"worker": view, "interrupted": closed is not None and closed.state == "interrupted"}
 

@@ -16,6 +16,7 @@ from fleet.paths import Home
 from fleet.wire import WORKER_COMMANDS
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
 REQUIRED = inspect.Parameter.empty
 
 Function = TypeVar("Function", bound=Callable[..., Any])

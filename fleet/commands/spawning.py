@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from fleet.commands import views
-from fleet.commands.common import Timeout, check_text, check_timeout, within
+from fleet.commands.common import Timeout, check_command, check_text, check_timeout, find_own, within
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
 from fleet.wire import Json
@@ -35,6 +35,10 @@ class Options(TypedDict, total=False):
     subagents: Annotated[str | None, Arg("auto, required or not-required.", "NEED")]
     instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
     cwd: Cwd
+    worktree: Annotated[bool, Arg("Give it a private clone and branch.")]
+    no_worktree: Annotated[bool, Arg("Don't, even if that is the project's default.", for_people=True)]
+    base: Annotated[str | None, Arg("The commit for --worktree.", "REF")]
+    review: Annotated[str | None, Arg("A worker whose private workspace it is to review.", "ID")]
     fresh: Annotated[bool, Arg("Start anew, even if the id had a conversation.")]
     scope: Annotated[str | None, Arg("worker; or project_controller or cluster_controller, which may spawn.")]
     read: Annotated[list[str] | None, Arg("More paths to read.", "PATH")]
@@ -64,17 +68,18 @@ async def run(
     If this command is interrupted or killed, the worker stops too.
     """
     import asyncio
+    import contextlib
 
     from fleet.commands.watching import relay_entries
     from fleet.store.records import Reason
     from fleet.store.states import State
     from fleet.workers.errands import errand
+    from fleet.workspaces.inside import look
 
     check_timeout(timeout)
-    if check is not None and (not check.strip() or "\0" in check or len(check.encode()) > 100_000):
-        raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
+    check_command(check)
     ledger = call.fleet.ledger
-    worker = admit(call, task, options, tethered=True)
+    worker = await admit(call, task, options, tethered=True)
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:
@@ -100,12 +105,16 @@ async def run(
                 ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=why))
                 worker = await ledger.until_ended(worker)
                 ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
-                call.dismiss(worker, "notice")
+                call.dismiss(worker.id, "notice")
         except FleetError as error:
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
     for warning in worker.warnings:  # The client drops those that it has shown.
         call.note({"warning": warning})
+    if worker.launch.writes and (row := ledger.store.workspace_of(worker)):
+        with contextlib.suppress(FleetError):
+            if left := ", ".join((await look(call.fleet, row.id, call.env)).row.at_stake):
+                call.note({"info": f"its workspace has {left}: see `agent_fleet diff {worker.id}`, and `land`"})
     result = views.outcome(ledger.store, answer, {"worker": views.worker(ledger.store, worker)})
     result |= {"resumed": worker.resumed, "warnings": worker.warnings}
     return _with_check(call, result, checked) if checked else result
@@ -118,9 +127,9 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
     It returns once the harness is ready. Without a task, the worker idles. Spawning the id of an ended worker resumes
     its conversation with its earlier settings, except that the trusted permission profile never carries over.
     """
-    worker = await until_ready(call, admit(call, task, options, tethered=False))
-    view = views.worker(call.fleet.ledger.store, worker)
-    return {"worker": view, "resumed": worker.resumed, "taskDelivered": task is not None, "warnings": worker.warnings}
+    worker = await until_ready(call, await admit(call, task, options, tethered=False))
+    view, has_task = views.worker(call.fleet.ledger.store, worker), task is not None or bool(options.get("review"))
+    return {"worker": view, "resumed": worker.resumed, "taskDelivered": has_task, "warnings": worker.warnings}
 
 
 def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
@@ -157,18 +166,50 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
     )
 
 
-def admit(call: Call, task: str | None, options: Options, *, tethered: bool) -> Worker:
+async def admit(call: Call, task: str | None, options: Options, *, tethered: bool) -> Worker:
     from fleet.workers import admission
+    from fleet.workspaces import making
 
     if task is not None:
         check_text("task", task)
-    wished, fresh = wishes(options), options.get("fresh", False)
+    base, review = options.get("base"), options.get("review")
+    worktree = True if options.get("worktree") or base else False if options.get("no_worktree") or review else None
+    if worktree and (review or options.get("no_worktree")):
+        raise FleetError("usage", "--worktree and --base don't go with --review or --no-worktree", "leave one out")
+    if review and not call.fleet.ledger.store.worker_of_spawn(call.id):
+        task, options = await _for_review(call, review, task, options)
     request = admission.Spawn(
-        call.id, options.get("id"), task, wished, fresh, tethered, call.caller, call.cwd, call.env
+        call.id,
+        options.get("id"),
+        task,
+        wishes(options),
+        options.get("fresh", False),
+        tethered,
+        call.caller,
+        call.cwd,
+        call.env,
     )
-    worker = admission.admit(call.fleet.ledger, call.fleet.home, request)
+    worker = await making.admit(call.fleet, request, worktree, base)
     call.fleet.keep_timer()
     return worker
+
+
+async def _for_review(call: Call, worker_id: str, task: str | None, options: Options) -> tuple[str, Options]:
+    from fleet.commands.landing import workspace_of
+    from fleet.routing import settings
+    from fleet.workspaces import inside
+
+    worker = find_own(call, worker_id, "review") if call.caller.worker else call.fleet.ledger.find(worker_id)
+    row, profile = workspace_of(call, worker), options.get("permission_profile") or "review-readonly"
+    if settings.load(call.home.config, call.env).permission(profile).workspace != "read-only":
+        raise FleetError("usage", f"a reviewer is read-only, and {profile} is not", "leave --permission-profile out")
+    seen = await inside.look(call.fleet, row.id, call.env, diff=True)
+    parts = [
+        task or f"Review the work of {worker.id}. You are in its checkout, which you can only read.",
+        f"## The task of {worker.id}\n\n{call.fleet.ledger.store.body(worker.conversation.id) or '(none)'}",
+        f"## Its work\n\n{inside.excerpt(seen)}",
+    ]
+    return "\n\n".join(parts), {**options, "cwd": row.checkout.root, "permission_profile": profile}
 
 
 async def until_ready(call: Call, worker: Worker) -> Worker:

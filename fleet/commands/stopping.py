@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
@@ -19,7 +20,6 @@ _STOP_SECONDS = 60
 def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: bool = False) -> Json:
     """The records catch up when the daemon next runs."""
     import asyncio
-    import contextlib
 
     from fleet.systemd.manager import Manager
     from fleet.workers import keepsakes
@@ -70,7 +70,7 @@ async def stop(
     named = (
         (find_own(call, worker_id, "stop") for worker_id in ids)
         if ids
-        else filter(call.manages, ledger.store.live_workers())
+        else (worker for worker in ledger.store.live_workers() if call.manages(worker) and not worker.launch.is_trial)
     )
     chosen = {worker.id: worker for worker in named}
     workers = list(chosen.values())
@@ -78,11 +78,14 @@ async def stop(
         workers += [child for child in ledger.store.workers_of(worker) if child.id not in chosen]
     for worker in workers:
         ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=f"stopped by {call.caller.name}"))
+    for job in ledger.store.jobs.open() if all else []:  # Or they would start more.
+        if job.state == "active" and (call.caller.is_operator or job.mailbox == call.caller.mailbox):
+            call.fleet.jobs.cancel(job, f"{call.caller.name} stopped all workers")
 
     async def all_ended() -> list[Json]:
         ended = [await ledger.until_ended(worker) for worker in workers]
         for worker in ended:
-            call.dismiss(worker, "interrupted", "question", "choice")
+            call.dismiss(worker.id, "interrupted", "question", "choice")
         return [views.worker(ledger.store, worker) for worker in ended]
 
     def late() -> FleetError:
@@ -91,6 +94,21 @@ async def stop(
         return FleetError("not_empty", f"processes are still left in {', '.join(left)}", hint)
 
     return {"workers": await within(call, _STOP_SECONDS, all_ended(), late)}
+
+
+@command("wind-down", hidden=True)
+async def wind_down(call: Call) -> Json:
+    """After `stop --all`: let the last looks at workspaces finish, and then stop our own workers too."""
+    import asyncio
+
+    from fleet.workers.ledger import WORKSPACES
+
+    ledger = call.fleet.ledger
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(10):
+            await ledger.until([WORKSPACES], lambda: None if ledger.store.changed_workspace() else True)
+    trials = [worker.id for worker in ledger.store.live_workers()]
+    return await stop(call, trials) if trials else {}
 
 
 @command("session-ended", where="here", hidden=True)
@@ -132,6 +150,9 @@ def _take_down(client: Client, *, with_timer: bool) -> Json:
     # A hibernated worker needs nothing to be running.
     has_workers = was_running or any(client.home.spawn_folder("").glob("*"))
     stopped = (has_workers and dispatch(COMMANDS["stop"], {"all": True}, client)) or {"workers": []}
+    with contextlib.suppress(FleetError):
+        if client.daemon_is_running():
+            client.call("wind-down", {})
     if has_workers or (with_timer and not client.seat.private):
         client.take_down(with_timer=with_timer)
     return {**stopped, "wasRunning": was_running}

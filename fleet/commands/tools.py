@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from fleet.commands.registry import JSON_TYPES, REQUIRED, Command, Parameter, public_commands
+from fleet.commands.registry import COMMAND_ALIASES, JSON_TYPES, REQUIRED, Command, Parameter, public_commands
 from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
@@ -29,7 +29,7 @@ _OTHER_NAMES = {
 }
 # The JSON type of each key that a result may have. The rest are strings, or null.
 _RESULT_KEYS = {
-    "object": "worker message usage check properties totals",
+    "object": "worker message usage check properties totals workspace landing",
     "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
         harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
         events rows changes roles order fields templates notes""",
@@ -88,6 +88,7 @@ class Toolbox:
             given = {"to": "manager", **given} if tool == "intercom send" else given
         is_single = tool == SINGLE and self._single
         name = str(given.pop("action", "")).strip() if is_single else tool.removeprefix(f"{SINGLE}_")
+        name = COMMAND_ALIASES.get(name, name)
         if (command := self._commands.get(name.replace("_", " "))) is None:
             raise unknown("action" if is_single else "tool", name, (each.replace(" ", "_") for each in self._commands))
         arguments, parameters = {}, {parameter.key: parameter for parameter in command.parameters()}
@@ -151,6 +152,8 @@ def cut(value: Any, limit: int = _TEXT_CHARS) -> Any:
             source = (value.get("message") or value.get("lastMessage") or value).get("id")
             how = f"; for them, call inbox_read with id {source} and offset {value.get('offset', 0) + limit}"
             shortened[key] = f"{text[:limit]}\n[{len(text) - limit:,} more characters{how if source else ''}]"
+    if isinstance(diff := value.get("diff"), str) and len(diff) > limit:
+        shortened["diff"] = f"{diff[:limit]}\n[{len(diff) - limit:,} more characters; for them, add {limit} to offset]"
     return shortened
 
 

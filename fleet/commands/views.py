@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from fleet.store.database import Store
     from fleet.store.mail import Letter
     from fleet.store.records import Entry, Message, Reason, Usage, Worker
+    from fleet.store.workspaces import Workspace
 
 
 def worker(store: Store, record: Worker) -> Json:
@@ -32,6 +33,8 @@ def worker(store: Store, record: Worker) -> Json:
         "activeModel": record.active_model,
         "effort": launch.effort,
         "cwd": launch.cwd,
+        "workspace": (row := store.workspace_of(record)) and workspace(row),
+        "job": launch.job,
         "manager": record.manager,
         "scope": launch.scope,
         "statusLine": record.status_line or None,
@@ -61,6 +64,19 @@ def worker_with_reply(store: Store, record: Worker) -> Json:
     """`reply` answers the latest message, or is null. It is never an earlier answer."""
     view = worker(store, record)
     return {**view, "reply": view["lastMessage"] and store.reply(view["lastMessage"]["id"])}
+
+
+def workspace(row: Workspace) -> Json:
+    """As of the end of its writers' last turn."""
+    checkout, counts = row.checkout, ("commits", "uncommitted", "files", "insertions", "deletions")
+    return {
+        "path": checkout.root,
+        **checkout.model_dump(include={"owner", "source", "branch", "base", "target", "port"}),
+        **{name: getattr(row.work, name, 0) for name in counts},
+        "unlanded": row.at_stake,
+        "checks": [{"command": check.command, "exitCode": check.exit_code} for check in row.checks],
+        "landing": row.landing,
+    }
 
 
 def member(record: Worker) -> Json:

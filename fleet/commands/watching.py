@@ -23,7 +23,7 @@ _PREVIEW_CHARS = 200
 async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's, not only yours.")] = False) -> Json:
     """List your workers, and this repository's orphans.
 
-    It shows those that are live, ended in the last 6 hours, or have unread replies.
+    It shows those that are live, ended in the last 6 hours, or have unread replies or work that has not landed.
     """
     store, me, listed = call.fleet.ledger.store, call.caller.worker, []
     for worker in recent_workers(call):
@@ -40,7 +40,8 @@ def recent_workers(call: Call) -> list[Worker]:
     store = call.fleet.ledger.store
     since = time.time() - 3600 * call.fleet.policy.config.recent_stopped_worker_hours
     recent = {worker.id: worker for worker in store.workers_since(since) if not worker.launch.is_trial}
-    older = filter(None, map(store.worker, store.mail.senders_of_unread() - recent.keys()))
+    wanted = store.mail.senders_of_unread() | {row.checkout.owner for row in store.workspaces.open()}
+    older = filter(None, map(store.worker, wanted - recent.keys()))
     return sorted([*recent.values(), *older], key=lambda worker: worker.started_at)
 
 

@@ -13,6 +13,7 @@ from fleet.config import values
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
 WITHOUT_EFFECT = ("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss")
+MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "none")
 
 
 def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
@@ -42,6 +43,34 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+def split_mode(written: str) -> tuple[str, bool]:
+    """A landing mode, and whether it has the suffix `,recorded`."""
+    mode = written.replace(" ", "").replace("-", "_").lower()
+    return mode.removesuffix(",recorded"), mode.endswith(",recorded")
+
+
+def _check_mode(written: str) -> str:
+    if split_mode(written)[0] not in MODES:
+        raise ValueError(f"expected one of {', '.join(MODES)}, with or without `,recorded`")
+    return written
+
+
+def _check_inside(pattern: str) -> str:
+    if (
+        not pattern.strip("./")
+        or pattern.startswith(("/", "~"))
+        or re.search(r"(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern)
+    ):
+        raise ValueError("expected a path or a glob inside the repository, such as .env")
+    return pattern
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Mode = Annotated[str, AfterValidator(_check_mode)]
+Commands = Annotated[list[str], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Duration = Annotated[Any, _valid_for(values.seconds)]
 Size = Annotated[Any, _valid_for(values.memory_bytes)]
@@ -132,6 +161,15 @@ class Permissions(Section):
     systemd_properties: dict[str, str | int | bool] = {}
 
 
+class Integration(Section):
+    default_intent: Mode | None = None
+    backend: Literal["local", "pull_request"] = "local"
+    remote: str = "origin"
+    # HOST/OWNER/NAME, where the remote's URL doesn't say.
+    repository: str | None = None
+    checks: Commands = []
+
+
 class Project(Section):
     read: list[str] = []
     write: list[str] = []
@@ -141,6 +179,11 @@ class Project(Section):
     shell_rc: str = ""
     # Whether its own roles may set all that yours may.
     trusted: bool = False
+    worktree: bool = False
+    copy_files: Annotated[list[Annotated[str, AfterValidator(_check_inside)]], Field(alias="copy")] = []
+    setup: Commands = []
+    teardown: Commands = []
+    integration: Integration = Field(default_factory=Integration)
 
 
 class McpServer(Section):
@@ -246,4 +289,4 @@ class Config(Section):
 
 
 def key_names() -> list[str]:
-    return [to_camel(name) for section in Section.__subclasses__() for name in section.model_fields]
+    return [field.alias or name for section in Section.__subclasses__() for name, field in section.model_fields.items()]

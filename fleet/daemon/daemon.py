@@ -27,6 +27,7 @@ from fleet.workers.keepsakes import known_secrets
 from fleet.workers.ledger import Ledger
 from fleet.workers.notifier import notify_for_ever
 from fleet.workers.supervisor import Supervisor
+from fleet.workspaces.keeping import watch_for_ever
 
 # How long it stays, with nothing to watch, for the next command to find it warm.
 _LINGER_SECONDS = 60
@@ -74,21 +75,24 @@ async def _run(fleet: Supervisor, owner: OwnerSocket, private: bool) -> NoReturn
     async def nothing_to_watch() -> None:
         while True:
             await owner.until_quiet_for(_LINGER_SECONDS)
-            if not (awake := fleet.ledger.store.awake_workers()):
+            if fleet.jobs.running:
+                await asyncio.wait(fleet.jobs.running.values())
+            elif awake := fleet.ledger.store.awake_workers():
+                await fleet.ledger.until_left(awake[0], {State.QUEUED, *AWAKE})
+            else:
                 break
-            await fleet.ledger.until_left(awake[0], {State.QUEUED, *AWAKE})
         if not private:
             ownership.release(fleet.home, private=False)
         if fleet.home.is_temporary:
             await install.vanish(fleet.home, fleet.runtime, fleet.systemd, private=private)
 
-    notifier = notify_for_ever(fleet.ledger, fleet.policy)
+    chores = (notify_for_ever(fleet.ledger, fleet.policy), watch_for_ever(fleet))
     # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
-    lives = [asyncio.create_task(life) for life in (fleet.run(), fleet.systemd.closed(), nothing_to_watch(), notifier)]
+    lives = [asyncio.create_task(life) for life in (fleet.run(), fleet.systemd.closed(), nothing_to_watch(), *chores)]
     done, _ = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
     if error := done.pop().exception():
         traceback.print_exception(error)
-    _exit(1 if error else 0)
+    _exit(1 if error or fleet.jobs.running else 0)  # After a failure, systemd starts the next one itself.
 
 
 def _exit(status: int) -> NoReturn:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel, to_snake
 
 from fleet.config.keys import Count, Effort, Positive, Restart, Variable
 from fleet.store.records import Nudge
@@ -24,6 +24,8 @@ _MERGES: dict[Merge, str] = {
     "joined text": "prompt shell_rc",
 }
 MERGES = {field: rule for rule, fields in _MERGES.items() for field in fields.split()}
+
+Keys = Annotated[dict[str, Any], AfterValidator(lambda given: {to_snake(key): given[key] for key in given})]
 
 
 class _Model(BaseModel):
@@ -105,8 +107,9 @@ class Role(_Model):
 
     git_remotes: dict[str, str] = {}
     completion: Any = None
-    reintegration: dict[str, Any] = {}
-    reintegration_checks: dict[str, Any] = {}
+    # roles/landing.py reads these, once they are merged.
+    reintegration: Keys = {}
+    reintegration_checks: Keys = {}
 
     # Each is for one harness's driver.
     native_agent: str | None = None

@@ -52,6 +52,9 @@ class Wishes:
     grants: keys.Project = field(default_factory=keys.Project)
     # It is started only to be asked about itself.
     is_trial: bool = False
+    job: str | None = None
+    # In place of the role's tier, and of its model.
+    tier: str | None = None
 
 
 class Candidate(NamedTuple):
@@ -297,7 +300,10 @@ class _Router:
         elif role.provider and not self.preset:
             by_role = None  # Another vendor's, which a harness of one vendor can't run.
         by_tier = self.config.tiers.get(role.tier, {}).get(harness) if role.tier else None
-        model = self.wishes.model or by_role or by_tier or chosen(self.config.default_models.get(harness))
+        by_wish = self.wishes.model or next(
+            (m.get(harness) for t, m in self.config.tiers.items() if t == self.wishes.tier), None
+        )
+        model = by_wish or by_role or by_tier or chosen(self.config.default_models.get(harness))
         for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
             if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
                 return model[len(prefix) :]

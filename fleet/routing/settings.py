@@ -14,8 +14,9 @@ from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
 from fleet.config.syntax import merge, shipped
-from fleet.errors import did_you_mean, unknown
+from fleet.errors import FleetError, did_you_mean, unknown
 from fleet.paths import user_home
+from fleet.roles import landing
 from fleet.roles.library import Library
 from fleet.roles.model import Role
 from fleet.sandbox.git import find_repository
@@ -62,11 +63,14 @@ class Settings:
     def objections_to(self, role: Role) -> list[str]:
         """What it names, and we lack."""
         named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
-        return [
-            f"there is no {kind} {name!r}, so routing decides"
-            for kind, name, known in named
-            if name and name not in known
-        ]
+        lacking = [(kind, name) for kind, name, known in named if name and name not in known]
+        objections = [f"there is no {kind} {name!r}, so routing decides" for kind, name in lacking]
+        if role.completion or role.reintegration or role.reintegration_checks:
+            try:
+                landing.rules(role)
+            except FleetError as error:
+                objections.append(f"its work cannot be landed: {error.message}")
+        return objections
 
     def harness(self, name: str) -> Harness:
         return self.harnesses.get(name.lower()) or catalog.harness(name, self.folder)  # Which says what is wrong.

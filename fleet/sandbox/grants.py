@@ -43,6 +43,12 @@ def projects_of(workspace: Path, projects: Mapping[str, keys.Project], home: Pat
     return sorted((each for each in found if any(p.is_relative_to(each.base) for p in places)), key=lambda a: a.base)
 
 
+def project_at(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> keys.Project:
+    """Each key from the innermost entry that sets it. For the keys that don't add up, as grants do."""
+    entries = [each.given for each in projects_of(workspace, projects, home)] if projects else []
+    return keys.Project().model_copy(update={key: getattr(e, key) for e in entries for key in e.model_fields_set})
+
+
 def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller_env: Mapping[str, str]) -> Granted:
     """Without `bounds` there is no sandbox, and every path is within reach already."""
     grants, variables, warnings = Grants(), {}, []

@@ -14,11 +14,11 @@ from fleet.wire import Guards
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/snap/bin")
 
 
-def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path]) -> Guards:
+def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path], *, is_private: bool = False) -> Guards:
     return Guards(
         profile=profile.name,
         rules=shipped("permissions", "shared/guards") if profile.hardened else {},
-        gitIsWritable=profile.git == "full",
+        gitIsWritable=profile.git == "full" or is_private,
         repository=str(repository),
         scratch=[str(path) for path in (*SCRATCH, *own)],
     )

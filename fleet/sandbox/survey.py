@@ -50,9 +50,11 @@ def survey(
     shown: list[Path],
     hidden: list[Path],
     handed: list[Path],
+    borrowed: list[Path] | None = None,
 ) -> Surroundings:
+    """`borrowed` is for a private workspace, all of which is its worker's: the user's objects that it reads."""
     home, fleet = bounds.home, bounds.fleet
-    repository = find_repository(workspace, home)
+    repository = find_repository(workspace, home) if borrowed is None else None
     secret = {
         **dict.fromkeys(_existing(bounds.credentials), "credentials are hidden"),
         **dict.fromkeys(_existing([fleet.state, fleet.config]), "the fleet's state is hidden"),
@@ -68,9 +70,9 @@ def survey(
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
     protected = [path for path in protected if not any(cover.is_relative_to(path) for cover in (*hidden, *secret))]
     project_settings = (repository.root if repository else workspace) / ".agent-fleet"
-    if project_settings.is_dir() and not project_settings.is_symlink():
+    if borrowed is None and project_settings.is_dir() and not project_settings.is_symlink():
         protected.append(project_settings)
-    git, granted = repository.metadata if repository else [], list(granted)
+    git, granted = repository.metadata if repository else _existing(borrowed or []), list(granted)
     if git_is_writable and repository and repository.common.is_dir():
         # These two decide what the user's own git will run.
         git, granted = (

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.store.jobs import Job, Step
 from fleet.store.journal import Journal
 from fleet.store.limits import Cooldown, Limits, read_cooldowns
 from fleet.store.mail import Mail
@@ -16,6 +17,8 @@ from fleet.store.notes import Notes
 from fleet.store.records import Entry, Message, Worker
 from fleet.store.schema import MIGRATIONS
 from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
+from fleet.store.tables import Table
+from fleet.store.workspaces import Workspace
 from fleet.wire import Finding
 
 # Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
@@ -72,7 +75,8 @@ class Store:
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
         self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
-        self.notes = Notes(self._db)
+        self.notes, self.workspaces = Notes(self._db), Table(self._db, "workspaces", Workspace)
+        self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -92,6 +96,13 @@ class Store:
     def worker_of_mailbox(self, mailbox: str) -> Worker | None:
         worker = self.worker(mailbox[1:].partition(" ")[0])
         return worker if worker and worker.mailbox == mailbox else None
+
+    def workspace_of(self, worker: Worker) -> Workspace | None:
+        return self.workspaces.get(worker.launch.checkout.id) if worker.launch.checkout else None
+
+    def changed_workspace(self) -> Workspace | None:
+        """One that has had a turn since it was last looked at."""
+        return next((row for row in self.workspaces.open() if row.changes != row.seen), None)
 
     def live_workers(self) -> list[Worker]:
         return self._workers("ended_at IS NULL")

@@ -11,6 +11,7 @@ from fleet.errors import FleetError
 from fleet.store.states import Delivery, State
 
 Billing = Literal["subscription", "key", "unknown"]
+PORTS_EACH = 10
 
 
 class Capabilities(BaseModel):
@@ -63,6 +64,28 @@ class Manner(BaseModel):
     has_secrets: bool = False
 
 
+class Checkout(BaseModel):
+    """What never changes about a private workspace."""
+
+    id: str
+    # The worker that it goes with. Others may be in it as guests.
+    owner: str
+    root: str
+    # The user's checkout that it was made from, and that one's git folder.
+    source: str
+    repository: str
+    branch: str
+    base: str
+    # The user's branch that the work is meant for.
+    target: str | None
+    # The object folders that it borrows from.
+    borrowed: list[str] = []
+    # The first of its own.
+    port: int = 0
+    # Made only for a landing's checks.
+    is_scratch: bool = False
+
+
 class Launch(BaseModel):
     """What a later run needs without its caller. The environment is secret, and is kept in a file."""
 
@@ -110,6 +133,10 @@ class Launch(BaseModel):
     budget: Budget = Budget()
     # A digest that is the same for workers with the same keys or login.
     login_key: str = ""
+    checkout: Checkout | None = None
+    # The job that spawned it, and that stops it.
+    job: str | None = None
+    tier: str | None = None
 
     @property
     def instructions(self) -> str:
@@ -289,6 +316,10 @@ class Worker(BaseModel):
     def is_paused(self) -> bool:
         """Whether its lease stands still."""
         return self.state is State.WAITING or self.question is not None
+
+    @property
+    def owns_checkout(self) -> bool:
+        return self.launch.checkout is not None and self.launch.checkout.owner == self.id
 
     @property
     def takes_letters(self) -> bool:

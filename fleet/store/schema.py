@@ -1,5 +1,24 @@
 """The database's tables."""
 
+
+def _tables_of_records(*names: str) -> str:
+    """For tables.py."""
+    return "".join(
+        f"""
+        CREATE TABLE {name} (
+            seq INTEGER PRIMARY KEY AUTOINCREMENT,
+            id TEXT NOT NULL UNIQUE,
+            shelf TEXT NOT NULL,
+            open INTEGER NOT NULL,
+            record TEXT NOT NULL
+        );
+        CREATE INDEX {name}_by_shelf ON {name} (shelf, open);
+        CREATE INDEX {name}_by_openness ON {name} (open);
+        """
+        for name in names
+    )
+
+
 # Append only: `user_version` counts those that have been applied.
 MIGRATIONS = [
     """
@@ -123,6 +142,13 @@ MIGRATIONS = [
     CREATE TABLE settings (
         name TEXT PRIMARY KEY,
         value TEXT NOT NULL
+    );
+    """,
+    _tables_of_records("workspaces", "jobs", "steps", "tasks", "artifacts", "schedules")
+    + """
+    CREATE TABLE contents (
+        artifact TEXT PRIMARY KEY,
+        content BLOB NOT NULL
     );
     """,
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
 from fleet.workers.keepsakes import save_environment, saved_environment
-from fleet.workers.launch import plan_launch
+from fleet.workers.launch import Planned, plan_launch
 from fleet.workers.ledger import Ledger
 
 
@@ -35,12 +35,11 @@ class Spawn(NamedTuple):
     caller: Caller
     caller_cwd: str | None
     env: Mapping[str, str]
+    warnings: Sequence[str] = ()
 
 
-def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
-    """Record the intent to run a worker, with its task."""
-    if already := ledger.store.worker_of_spawn(spawn.spawn_id):
-        return already
+def plan(ledger: Ledger, home: Home, spawn: Spawn) -> Planned:
+    """It refuses all that `admit` would, and changes nothing."""
     earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
     parent, wishes = spawn.caller.worker, spawn.wishes
     if parent and earlier:
@@ -49,20 +48,31 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     held = saved_environment(home, parent.spawn_id, "granted") if parent else {}
     passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]
     wished = replace(wishes, grants=wishes.grants.model_copy(update={"env": passed_on}))
-    launch, chosen, known, role, granted_env, resumes, warnings = plan_launch(
-        wished, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home
-    )
+    planned = plan_launch(wished, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home)
     if parent:
-        check_child(ledger.store, parent, launch, wishes.grants, known, user_home(spawn.env))
+        is_new = planned.launch.checkout is not None and planned.launch.checkout.id == spawn.spawn_id
+        check_child(ledger.store, parent, planned.launch, wishes.grants, planned.settings, user_home(spawn.env), is_new)
+    return planned
+
+
+def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
+    """Record the intent to run a worker, with its task."""
+    if already := ledger.store.worker_of_spawn(spawn.spawn_id):
+        return already
+    earlier = ledger.store.worker(spawn.worker_id) if spawn.worker_id else None
+    parent, wishes = spawn.caller.worker, spawn.wishes
+    launch, chosen, known, role, granted_env, resumes, warnings, _ = plan(ledger, home, spawn)
+    if launch.checkout and launch.checkout.id in ledger.closed_workspaces and not launch.is_trial:
+        raise FleetError("no_folder", f"cannot work in {launch.cwd}: it is being deleted", "start again with --fresh")
     if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     if spawn.tethered:
         launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
     if parent:
         launch.budget = _within(launch.budget, parent)
-    warnings += _other_writers(ledger, launch)
+    warnings += [*spawn.warnings, *([] if launch.job else _other_writers(ledger, launch))]
 
-    worker_id = spawn.worker_id or _new_id(ledger, launch.harness)
+    worker_id = spawn.worker_id or new_id(ledger, launch.harness)
     if role.include_caco_instructions is not False:
         launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
     worker = Worker(
@@ -124,7 +134,7 @@ def _within(budget: Budget, controller: Worker) -> Budget:
     return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
 
 
-def _new_id(ledger: Ledger, harness: str) -> str:
+def new_id(ledger: Ledger, harness: str) -> str:
     while ledger.store.worker(worker_id := f"{harness}-{os.urandom(3).hex()}"):
         pass
     return worker_id
@@ -132,7 +142,8 @@ def _new_id(ledger: Ledger, harness: str) -> str:
 
 def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
     def overlaps(other: Launch) -> bool:
-        return Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
+        is_nested = Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
+        return is_nested and not other.is_trial
 
     others = [w.id for w in ledger.store.awake_workers() if launch.writes and w.launch.writes and overlaps(w.launch)]
     return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []

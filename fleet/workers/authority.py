@@ -59,7 +59,15 @@ def check_manages(store: Store, caller: Caller, worker: Worker, verb: str) -> No
         raise FleetError("not_yours", f"cannot {verb} {worker.id}: its manager is {worker.manager}", hint)
 
 
-def check_child(store: Store, parent: Worker, child: Launch, asked: keys.Project, known: Settings, home: Path) -> None:
+def check_child(
+    store: Store,
+    parent: Worker,
+    child: Launch,
+    asked: keys.Project,
+    known: Settings,
+    home: Path,
+    has_new_checkout: bool,
+) -> None:
     """No one can grant more than they hold. What the user's own config gives a project is no grant of theirs."""
     bounds, held = known.config.controllers, parent.launch
     if len(list(controllers_of(store, parent))) + 1 > bounds.max_depth:
@@ -72,6 +80,13 @@ def check_child(store: Store, parent: Worker, child: Launch, asked: keys.Project
     if held.scope == "project_controller" and child.repository != held.repository:
         excess.append(f"a workspace outside {held.cwd}")
     held, child = _at_most(held), _at_most(child)
+    if checkout := child.checkout:
+        owner = store.worker(checkout.owner)
+        is_its_own = held.checkout is not None and held.checkout.id == checkout.id
+        if has_new_checkout or is_its_own or (owner and manages(store, Caller(parent.id, parent), owner)):
+            child = child.model_copy(update={"cwd": held.cwd})  # It reaches no more of the user's than that does.
+        else:
+            excess.append(f"the workspace of {checkout.owner}")
     if held.hardened:
         if child.manner.has_secrets and child.role != held.role:
             excess.append(f"the variables of the role {child.role}")

@@ -33,6 +33,11 @@ def brief(worker_id: str, manager: str, launch: Launch, profile: PermissionProfi
         parts.append(
             "Your role has notes that outlive you: read them with memory_recall, and add to them with memory_store."
         )
+    if (checkout := launch.checkout) and launch.writes:
+        origin = f", which started from origin/{checkout.target}" if checkout.target else ""
+        parts.append(f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}.")
+        if launch.has_tools and checkout.owner == worker_id and not launch.job:
+            parts[-1] += " When the whole task is done and checked, call `complete`, and mend whatever it reports."
     return "\n\n".join([*parts, _sandbox(launch, profile)])
 
 
@@ -41,7 +46,8 @@ def _sandbox(launch: Launch, profile: PermissionProfile) -> str:
     if not launch.hardened:
         return f"You have no sandbox, so take care. {artifacts}"
     writable = [*(["your workspace"] if launch.writes else []), *launch.grants.write, *profile.writable_paths]
-    git = "You can commit, but not push." if profile.git == "full" else "Git is read-only: don't commit or push."
+    commits = profile.git == "full" or (launch.checkout and launch.writes)
+    git = "You can commit, but not push." if commits else "Git is read-only: don't commit or push."
     return (
         f"You are in a sandbox. You can write only {', '.join([*writable, 'your home and temp folder'])}"
         f"{'' if launch.writes else '; the workspace is read-only'}. {git} The user's own files are hidden. "

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,13 +14,15 @@ from fleet.drivers.carry import Carried
 from fleet.errors import FleetError
 from fleet.paths import PACKAGE, Home, write_atomically
 from fleet.roles import skills, tools
-from fleet.roles.model import McpServer, Role
+from fleet.roles.model import Hook, McpServer, Role
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import Manner, Worker
 from fleet.wire import WORKER_COMMANDS, Conduct, Hooks, Json
 
 _LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
 _STOP_HOOK_SECONDS = 5
+SET_UP_SECONDS = 1800
+SET_UP_BEGUN, _SET_UP = ".git/agent-fleet-setup-begun", ".git/agent-fleet-setup-done"
 _NUDGE = "You have not finished. Go on until this is put right:"
 # A script that it runs would otherwise read this again, and so on for ever.
 _SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
@@ -55,6 +59,26 @@ def settled(role: Role, config: Config, shell_rcs: list[str], warnings: list[str
             servers[name] = server or McpServer.model_validate(config.mcp_servers[name].model_dump())
     shell_rc = "\n".join(filter(None, [*shell_rcs, role.shell_rc]))
     return role.model_copy(update={"mcp_servers": servers, "shell_rc": shell_rc})
+
+
+def with_setup(role: Role, commands: list[str]) -> Role:
+    """A project's setup is one more `on_start` hook, which does its work once for each workspace."""
+    # As the workspace's owner, so that a database is named as its teardown will look for it.
+    run = f"AGENT_FLEET_WORKER=$AGENT_FLEET_OWNER {in_bash(script(commands))}"
+    once = (
+        f'cd "$AGENT_FLEET_WORKSPACE" && {{ [ -e {_SET_UP} ] || {{ : >{SET_UP_BEGUN} && {run} && : >{_SET_UP}; }}; }}'
+    )
+    hooks = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
+    return role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}}) if commands else role
+
+
+def script(commands: list[str]) -> str:
+    return "\n".join(["set -e", *commands])
+
+
+def in_bash(command: str) -> str:
+    """Which reads the role's `shell_rc`."""
+    return shlex.join(["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command])
 
 
 def manner(role: Role) -> Manner:

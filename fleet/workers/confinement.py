@@ -70,11 +70,12 @@ class Sandbox:
         has_namespaces: bool,
     ) -> None:
         self._launch, self._profile, self._bounds, self._folders = launch, profile, bounds, folders
-        self._workspace, self._has_namespaces = Path(launch.cwd), has_namespaces
+        self._workspace = Path(launch.checkout.root if launch.checkout else launch.cwd)
+        self._has_namespaces = has_namespaces
         if not has_namespaces and launch.network != "open":
             message = f"cannot close the network ({launch.network}): this host has no user namespaces"
             raise FleetError("sandbox", message, "Landlock alone can't do that; see `agent_fleet doctor`")
-        repository = find_repository(self._workspace, bounds.home)
+        repository = None if launch.checkout else find_repository(self._workspace, bounds.home)
         self._root = repository.root if repository else self._workspace
         self._packages = packages(bounds.home, caller_env, folders.cache)
         self._path = programs.search_path(needs.path, self._workspace)
@@ -82,7 +83,8 @@ class Sandbox:
         self._read = self._checked(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.plumbing / "tmp"]
         self._host = self._survey(runtime, needs)
-        self._cleaned = cleaned_in_workspace(self._workspace, self._root)
+        # A private workspace has only what is committed, and what the user has asked to be copied.
+        self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
         self._copies = {path: folders.plumbing / f"cleaned-{number}" for number, path in enumerate(self._cleaned)}
         self._aliases = name_aliases([*mounting.mounts(self._host), *self._cleaned], folders.plumbing)
         hosts = [
@@ -115,11 +117,12 @@ class Sandbox:
         ]
 
     def confinement(self, landlock_abi: int | None) -> Confinement:
-        folders = self._folders
+        folders, launch = self._folders, self._launch
+        is_private = launch.checkout is not None and (launch.writes or launch.is_trial)
         return Confinement(
             landlockAbi=landlock_abi,
             landlockPaths=None if self._has_namespaces else fallback.allowed_paths(self._host),
-            guards=guards.guards(self._profile, self._root, self._host.own),
+            guards=guards.guards(self._profile, self._root, self._host.own, is_private=is_private),
             guardFolder=str(folders.files / "guards"),
             programFolders=guards.folders_to_guard(self._path),
             exits=self.policy
@@ -184,6 +187,7 @@ class Sandbox:
             shown=[*self._readable, *self._read, *resolver, *self._tools()],
             hidden=needs.hidden,
             handed=[*needs.handed, folders.plumbing],
+            borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
         )
 
     def _checked(self, granted: Iterable[str], *, writes: bool) -> list[Path]:

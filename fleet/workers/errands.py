@@ -3,52 +3,77 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fleet.errors import FleetError
 from fleet.routing.route import Wishes
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import State
-from fleet.wire import Finding
 from fleet.workers import admission, disposal
 from fleet.workers.authority import Caller
 from fleet.workers.supervisor import Supervisor
 
 _ANSWER_SECONDS = 120
 
+Kind = Literal["check", "describe"]
+
 
 class Tried(NamedTuple):
-    exit_code: int | None
+    exit_code: int
     output: str
-    sandbox: str | None
-    findings: list[Finding]
 
 
-async def errand(fleet: Supervisor, worker: Worker, kind: Literal["check", "describe"], body: str) -> Message:
+async def errand(fleet: Supervisor, worker: Worker, kind: Kind, body: str, number: int = 0) -> Message:
     ledger = fleet.ledger
     facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager, "created_at": ledger.now()}
-    message = Message.model_validate({"id": f"{worker.spawn_id}-{kind}", "kind": kind, **facts})
+    message = Message.model_validate({"id": f"{worker.spawn_id}-{kind}-{number}", "kind": kind, **facts})
     ledger.post(ledger.current(worker), message, body)
     return await ledger.until_closed(worker, message.id)
 
 
-async def try_out(fleet: Supervisor, wishes: Wishes, env: Mapping[str, str], command: str | None) -> Tried:
-    """In a worker of its own, of which nothing is left afterwards. Without a command, it describes its harness."""
-    ledger, spawn_id = fleet.ledger, os.urandom(6).hex()
+class Trial:
+    """A worker of our own, for errands."""
+
+    def __init__(self, fleet: Supervisor, worker: Worker) -> None:
+        self._fleet, self.worker, self._errands = fleet, worker, 0
+        self.plumbing = fleet.home.run_plumbing(fleet.runtime, worker.run_id)
+
+    async def run(self, command: str | None, seconds: float = _ANSWER_SECONDS) -> Tried:
+        """Without a command, it describes its harness."""
+        ledger, worker, kind = self._fleet.ledger, self.worker, "check" if command else "describe"
+        self._errands += 1
+        try:
+            async with asyncio.timeout(seconds + (0 if worker.became_ready else worker.launch.start_seconds)):
+                answer = await errand(self._fleet, worker, kind, command or "", self._errands)  # type: ignore[arg-type]
+        except TimeoutError:
+            what = f"`{command[-200:]}` did not end" if command else f"{worker.launch.title} did not answer"
+            raise FleetError("timeout", f"{what} in {seconds:g} s") from None
+        self.worker = ledger.current(worker)
+        if reason := answer.reason:
+            raise FleetError(reason.code, reason.message, reason.hint, promises=ledger.store.findings(worker.spawn_id))
+        return Tried(answer.exit_code or 0, ledger.store.reply(answer.id) or "")
+
+    async def end(self) -> Path:
+        """Returns its artifact folder, which no process can change from now on."""
+        ledger = self._fleet.ledger
+        ledger.begin_stop(self.worker, State.STOPPED, Reason(code="stopped", message="its trial ended"))
+        self.worker = await ledger.until_ended(self.worker)
+        return self._fleet.home.artifact_folder(self.worker.id, self.worker.conversation.id)
+
+
+@contextlib.asynccontextmanager
+async def trial(fleet: Supervisor, wishes: Wishes, env: Mapping[str, str]) -> AsyncIterator[Trial]:
+    """Nothing is left of it afterwards."""
+    spawn_id = os.urandom(6).hex()
     spawn = admission.Spawn(spawn_id, None, None, wishes, True, True, Caller("agent-fleet"), None, env)
-    worker = admission.admit(ledger, fleet.home, spawn)
+    made = Trial(fleet, admission.admit(fleet.ledger, fleet.home, spawn))
     with fleet.caller_present(spawn_id):
         try:
-            async with asyncio.timeout(worker.launch.start_seconds + _ANSWER_SECONDS):
-                answer = await errand(fleet, worker, "check" if command else "describe", command or "")
-            worker, findings = ledger.current(worker), ledger.store.findings(spawn_id)
-            if reason := answer.reason:
-                raise FleetError(reason.code, reason.message, reason.hint, promises=findings)
-            return Tried(answer.exit_code, ledger.store.reply(answer.id) or "", worker.sandbox, findings)
-        except TimeoutError:
-            raise FleetError("timeout", f"{worker.launch.title} did not answer in {_ANSWER_SECONDS} s") from None
+            yield made
         finally:
-            ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message="its trial ended"))
-            await disposal.forget(fleet, await ledger.until_ended(worker))
+            await made.end()
+            await disposal.forget(fleet, made.worker)

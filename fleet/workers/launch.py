@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from fleet import catalog
 from fleet.catalog import Harness
 from fleet.config import values
-from fleet.config.keys import Network
+from fleet.config.keys import Network, Project
 from fleet.errors import FleetError, unknown
 from fleet.paths import Home, expand, user_home
 from fleet.roles import tools
@@ -26,15 +26,15 @@ from fleet.routing import inventory
 from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
 from fleet.sandbox import secrets
-from fleet.sandbox.git import find_repository
-from fleet.sandbox.grants import Asked, grant, projects_of
+from fleet.sandbox.grants import Asked, grant, project_at, projects_of
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
 from fleet.sandbox.survey import Bounds
 from fleet.store.database import peek_at_cooldowns
 from fleet.store.records import Budget, Launch, Worker
 from fleet.store.states import ENDED
 from fleet.wire import OPERATOR, SCOPES
-from fleet.workers import casting
+from fleet.workers import casting, checkouts
+from fleet.workers.checkouts import repository_of
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
@@ -50,6 +50,7 @@ class Planned(NamedTuple):
     granted_env: dict[str, str]
     resumes: bool
     warnings: list[str]
+    project: Project
 
 
 def plan_launch(
@@ -74,13 +75,13 @@ def plan_launch(
     resumed = earlier if earlier and earlier.conversation.session_id and not fresh else None
     kept = None
     if resumed:
-        workspace = _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, settings)
+        workspace = _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, fleet, settings)
         kept = resumed.launch if (wishes.role or "").lower() in ("", resumed.launch.role) else None
     wishes_now = _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes
+    checkout, in_source = checkouts.checkout_at(workspace, fleet), checkouts.in_source(workspace, fleet)
+    kept_role = casting.kept_role(fleet, resumed) if resumed and kept else wishes.kept_role
     chosen = route(
-        replace(
-            wishes_now, workspace=workspace, kept_role=casting.kept_role(fleet, resumed) if resumed and kept else None
-        ),
+        replace(wishes_now, workspace=in_source, kept_role=kept_role),
         settings,
         lambda command: find_program(command, env),
         lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
@@ -88,17 +89,20 @@ def plan_launch(
     )
     permission = settings.permission(chosen.permission_profile)
     hides = bounds(permission, env, fleet) if permission.hardened else None
-    if hides and (objection := hides.objection(workspace, is_workspace=True)):
+    if hides and not checkout and (objection := hides.objection(workspace, is_workspace=True)):
         message = f"cannot use {workspace} as a workspace: {objection}"
         if wishes.cwd or not only_asking:
             raise FleetError("bad_workspace", message, "go to the project's own folder, or name it with --cwd")
         warnings.append(f"from here, spawn would need --cwd: {message}")
-    asked = [*projects_of(workspace, settings.config.projects, home), Asked(wishes.grants, Path(caller_cwd or "/"))]
+    asked = [*projects_of(in_source, settings.config.projects, home), Asked(wishes.grants, Path(caller_cwd or "/"))]
     granted, role = grant(asked, workspace, hides, env), chosen.definition
     if not kept and not wishes.is_trial:
         role = casting.settled(
             role, settings.config, [settings.config.shell_rc, *(a.given.shell_rc for a in asked)], warnings
         )
+    project = project_at(in_source, settings.config.projects, home)
+    if checkout and permission.workspace != "read-only" and not kept and (checkout.is_scratch or not wishes.is_trial):
+        role = casting.with_setup(role, project.setup)
     more_to_start, more_to_stop = casting.extra_seconds(role)
     has_tools = chosen.profile.fleet_tools and tools.has(tools.effective(role), tools.OURS) and not wishes.is_trial
     scope = _scope(wishes.scope or (kept.scope if kept else role.scope or "worker"), chosen, has_tools)
@@ -125,7 +129,10 @@ def plan_launch(
         caller_instructions=wishes.instructions or (resumed.launch.caller_instructions if resumed else ""),
         cwd=str(workspace),
         writes=permission.workspace != "read-only" or str(workspace) in granted.grants.write,
-        repository=repository_of(workspace, home),
+        repository=repository_of(workspace, home, fleet),
+        checkout=checkout,
+        job=wishes.job,
+        tier=wishes.tier or (kept.tier if kept else role.tier),
         command=chosen.command,
         start_seconds=_start_seconds(env) + more_to_start,
         stop_seconds=settings.config.stop_timeout_seconds + more_to_stop,
@@ -155,6 +162,7 @@ def plan_launch(
         granted.variables,
         resumed is not None,
         [*warnings, *granted.warnings, *chosen.warnings],
+        project,
     )
 
 
@@ -191,9 +199,15 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
         raise FleetError("id_taken", message, hint)
 
 
-def _resumed_workspace(worker: Worker, here: Path, is_wished: bool, home: Path, settings: Settings) -> Path:
+def _resumed_workspace(
+    worker: Worker, here: Path, is_wished: bool, home: Path, fleet: Home, settings: Settings
+) -> Path:
     earlier = worker.launch
-    if repository_of(here, home) != earlier.repository and not here.is_relative_to(earlier.repository):
+    if earlier.checkout and not checkouts.checkout_at(Path(earlier.cwd), fleet):
+        raise FleetError("no_folder", f"cannot resume {worker.id}: its workspace has been deleted", _START_OVER)
+    if earlier.checkout and not here.is_relative_to(earlier.checkout.root):
+        is_wished = False  # The folder only names the repository, as it did at the first spawn.
+    if repository_of(here, home, fleet) != earlier.repository and not here.is_relative_to(earlier.repository):
         message = f"cannot resume {worker.id} from {here}: its conversation belongs to {earlier.cwd}"
         raise FleetError("other_repository", message, f"run this there, or {_START_OVER}")
     if not is_wished:
@@ -342,11 +356,6 @@ def _workspace(wished: str | None, caller_cwd: str | None, home: Path) -> Path:
     if str(folder) != str(folder).encode(errors="replace").decode():
         raise FleetError("bad_workspace", f"cannot work in {str(folder)!r}: its name is not UTF-8", "rename it")
     return folder
-
-
-def repository_of(workspace: Path, home: Path) -> str:
-    repository = find_repository(workspace, home)
-    return str(repository.common if repository else workspace)
 
 
 def _start_seconds(env: Mapping[str, str]) -> float:

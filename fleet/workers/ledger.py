@@ -13,14 +13,18 @@ from typing import TypeVar
 from fleet.errors import FleetError, unknown
 from fleet.shim.redact import redact
 from fleet.store.database import Store
+from fleet.store.jobs import Job
 from fleet.store.mail import Letter
-from fleet.store.records import Message, Reason, Worker
+from fleet.store.records import Checkout, Message, Reason, Worker
 from fleet.store.states import ENDED, OPEN, Delivery, State
+from fleet.store.workspaces import Workspace
 from fleet.workers import reasons
 
 Found = TypeVar("Found")
 # What to watch for every new event.
 JOURNAL = "[journal]"
+# And for a private workspace that may have changed.
+WORKSPACES = "[workspaces]"
 _EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
 
@@ -30,6 +34,7 @@ class Ledger:
         self.now, self.tick = time.time, time.monotonic
         # Set whenever there may be something for reconcile to do.
         self.unsettled = asyncio.Event()
+        self.closed_workspaces: set[str] = set()
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     def find(self, worker_id: str) -> Worker:
@@ -91,12 +96,23 @@ class Ledger:
         with self.store.transaction():
             yield
             self._keep_time(worker)
-            if self.store.save_worker(worker) is not worker.state:
+            if (before := self.store.save_worker(worker)) is not worker.state:
+                if before is State.WORKING and worker.launch.writes and not worker.launch.is_trial:
+                    self._note_change(worker.launch.checkout)
                 why = worker.held_by or (worker.reason.message if worker.reason else "")
                 self.record(worker, "state", f"{worker.state}: {why}" if why else worker.state)
         self._wake(worker.id)
         if unsettles:
             self.unsettled.set()
+
+    @contextlib.contextmanager
+    def closing(self, workspace_id: str) -> Iterator[None]:
+        """No worker is let into a workspace whose teardown is running."""
+        self.closed_workspaces.add(workspace_id)
+        try:
+            yield
+        finally:
+            self.closed_workspaces.discard(workspace_id)
 
     def renew(self, worker: Worker) -> None:
         clock = worker.clock
@@ -110,6 +126,23 @@ class Ledger:
         if not worker.launch.is_trial:
             self.store.journal.add(worker.id, worker.manager, kind, text, notable)
             self._wake(JOURNAL)
+
+    def record_job(self, job: Job, kind: str, text: str, *, notable: bool = False) -> None:
+        self.store.journal.add(job.id, job.manager, kind, text, notable)
+        for watched in (JOURNAL, job.id, job.parent or ""):
+            self._wake(watched)
+
+    def note_look(self, before: Workspace, **found: object) -> Workspace:
+        """Unless a look that began later has already been noted."""
+        now = self.store.workspaces[before.id]
+        self._wake(WORKSPACES)
+        return now if now.seen > before.changes else self.store.workspaces.update(now.id, seen=before.changes, **found)
+
+    def deliver(self, letter: Letter) -> None:
+        """One that is from no worker."""
+        self.store.mail.add(letter)
+        self._wake(letter.mailbox)
+        self.unsettled.set()
 
     def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
         self.store.add_entry(worker.conversation.id, self.now(), kind, label, text)
@@ -223,6 +256,11 @@ class Ledger:
         if (worker.state is State.WAITING) != (clock.held_since is not None):
             clock.started += 0 if clock.held_since is None else tick - clock.held_since
             clock.held_since = tick if worker.state is State.WAITING else None
+
+    def _note_change(self, checkout: Checkout | None) -> None:
+        if checkout and (row := self.store.workspaces.get(checkout.id)):
+            self.store.workspaces.update(row.id, changes=row.changes + 1)
+            self._wake(WORKSPACES)
 
     def _wake(self, watched: str) -> None:
         for waiter in self._waiters.get(watched, ()):

@@ -19,7 +19,7 @@ from fleet.paths import PACKAGE, Home, user_home, write_atomically
 from fleet.routing import settings
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
-from fleet.store.records import Billing, Subscription, Worker
+from fleet.store.records import PORTS_EACH, Billing, Subscription, Worker
 from fleet.wire import SERVER_NAME, Plan, Policy
 from fleet.workers import casting
 from fleet.workers import launch as launches
@@ -279,6 +279,18 @@ class _Preparation:
             "PWD": str(self.workspace),
             "AGENT_FLEET_WORKER": self.worker.id,
             "AGENT_FLEET_ARTIFACTS": str(self.folders.artifacts),
+            **self._workspace_variables(),
+        }
+
+    def _workspace_variables(self) -> dict[str, str]:
+        if (checkout := self.worker.launch.checkout) is None:
+            return {}
+        return {
+            "AGENT_FLEET_WORKER": checkout.owner if self.worker.launch.is_trial else self.worker.id,
+            "AGENT_FLEET_WORKSPACE": checkout.root,
+            "AGENT_FLEET_OWNER": checkout.owner,
+            "AGENT_FLEET_PORT": str(checkout.port),
+            "AGENT_FLEET_LAST_PORT": str(checkout.port + PORTS_EACH - 1),
         }
 
     def _sandbox(self) -> Sandbox:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from fleet.paths import Home, delete_tree
 from fleet.store.records import Reason
 from fleet.store.states import ENDED, READY, State
-from fleet.workers import keepsakes
+from fleet.store.workspaces import Workspace
+from fleet.workers import checkouts, keepsakes
 from fleet.workers.ledger import Ledger
 
 REVOKED = Reason(code="stopped", message="it was stopped while the records could not be written")
@@ -28,6 +29,11 @@ def recover(ledger: Ledger, home: Home) -> None:
     for spawn_id in live:
         if keepsakes.is_revoked(home, spawn_id) and (worker := ledger.store.worker_of_spawn(spawn_id)):
             ledger.begin_stop(worker, State.STOPPED, REVOKED)
+    for folder in home.workspaces.glob("*"):
+        if not ledger.store.workspaces.get(folder.name) and (checkout := checkouts.read(home, folder.name)):
+            facts = {"permission_profile": "builder-restricted", "network": "none", "bases": [checkout.base]}
+            row = {"id": checkout.id, "checkout": checkout, "made_at": ledger.now(), "changes": 1, **facts}
+            ledger.store.workspaces.save(Workspace.model_validate(row))
     runs = set(live.values())
     for folder in home.run_folder("").glob("*"):
         if folder.name not in runs:

@@ -24,6 +24,7 @@ from fleet.systemd.units import Unit
 from fleet.wire import Json
 from fleet.workers import actions as act
 from fleet.workers import disposal, keepsakes, lifecycle, processes, reasons, recovery
+from fleet.workers.jobs import Jobs
 from fleet.workers.ledger import Ledger
 from fleet.workers.logins import KEEPER_UNITS, Logins
 from fleet.workers.policy import Policy, max_workers
@@ -41,6 +42,7 @@ class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
         self.post, self.policy = Post(ledger), Policy(home, ledger.store)
+        self.jobs = Jobs(self)
         self._timer_minutes: float | None = 0
         self._chores: set[asyncio.Future[None]] = set()
         self._logins = Logins(home, runtime, systemd)
@@ -62,6 +64,7 @@ class Supervisor:
         self.ledger.unsettled.set()
         while self.ledger.unsettled.is_set():
             self._deadline = await self._step()
+        self.jobs.pick_up()
 
     async def run(self) -> NoReturn:
         while True:

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
+from tests.support.work import build, commit, git, subjects
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
@@ -97,6 +98,20 @@ def test_send(tiny, each_step, state):
 def test_stop(tiny, each_step):
     for name, _ in each_step(["stop", "{}"], lambda name: tiny.ok("spawn", f"--id={name}", "--restart=always")):
         assert tiny.status(name)["state"] == "stopped"
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("checks", [[], pytest.param(["--check=true"], marks=pytest.mark.full)])
+def test_a_landing_lands_once_or_not_at_all(tiny, each_step, checks):
+    def prepare(name):
+        build(tiny, name, commit(name), verb="run")
+
+    for name, done in each_step(["land", "{}", "--mode=direct", *checks], prepare):
+        eventually(lambda: not rows(tiny, "jobs WHERE open"))
+        assert subjects(tiny).count(f"Add {name}") in ([1] if done.returncode == 0 else [0, 1])
+        tiny.ok("land", name, "--mode=direct")
+        assert subjects(tiny).count(f"Add {name}") == 1 and not git(tiny, "status", "--short")
+        tiny.ok("forget", name, "--acknowledge")
 
 
 def test_cleanup(tiny, each_step):

@@ -72,7 +72,7 @@ def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_fil
         "full-path": f"{user.home}/sdk/bin/gh pr merge 1",
         "full-path-of-a-file": f"{user.home}/sdk/bin/gcloud app deploy",
         "reset-path": "env -i /bin/sh -c 'git init'",
-        "a-read-as-a-value": "git -c status=1 -C status commit",
+        "a-read-as-a-value": "git --namespace status init",
         "almost-a-read": "git -c a.b=c config --null a.b c",
     }
     refused = {f"{name}-126": f"{command}; test $? = 126" for name, command in writes.items()}

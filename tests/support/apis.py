@@ -58,7 +58,7 @@ class Hold:
 
 
 class Messages:
-    errors = {  # noqa: RUF012
+    errors = {
         "auth": (401, {"type": "authentication_error", "message": "invalid x-api-key"}),
         "rate_limit": (429, {"type": "rate_limit_error", "message": "Too many requests"}),
         "plan_limit": (429, {"type": "rate_limit_error", "message": "The usage limit has been reached"}),
@@ -95,7 +95,7 @@ class Messages:
 
 
 class Responses:
-    errors = {  # noqa: RUF012
+    errors = {
         "auth": (401, {"code": "invalid_api_key", "message": "Incorrect API key"}),
         "rate_limit": (429, {"code": "rate_limit_exceeded", "message": "Too many requests"}),
         "billing": (
@@ -157,7 +157,7 @@ class ChatCompletions:
 
 
 class Gemini:
-    errors = {  # noqa: RUF012
+    errors = {
         "auth": (401, {"code": 401, "message": "API key not valid"}),
         "rate_limit": (429, {"code": 429, "message": "Too many requests"}),
         "billing": (402, {"code": 402, "message": "Payment required"}),

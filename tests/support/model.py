@@ -128,7 +128,7 @@ class ScriptedModel(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
-    more_headers = {}  # noqa: RUF012
+    more_headers = {}
 
     def log_message(self, *_):
         pass

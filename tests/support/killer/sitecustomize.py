@@ -1,4 +1,4 @@
-"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd or a rename."""
+"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd, or a move."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ import psutil
 from fleet.store.database import Store
 from fleet.systemd.manager import Manager
 from fleet.workers import disposal
+from fleet.workspaces import branches
 
 PLAN = Path(os.environ["KILL_PLAN"])
 VICTIMS = {"daemon": "fleet.daemon", "cli": "bin/agent_fleet", "shim": "shim/__main__.py", "harness": "tiny_agent.py"}
@@ -60,3 +61,4 @@ def transaction(self, original=Store.transaction):
 Store.transaction = transaction
 for owner, name in ((Manager, "start_transient"), (Manager, "stop"), (Store, "claim"), (disposal, "quarantine")):
     after(owner, name)
+after(branches, "move")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,11 @@ from fleet.paths import delete_tree
 from fleet.routing.route import Wishes
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
+from fleet.store.workspaces import Workspace
 from fleet.wire import Json
 from fleet.workers import disposal, errands, keepsakes, lease
 from fleet.workers.supervisor import Supervisor
+from fleet.workspaces import keeping
 
 _DAY = 86400
 # The rest wait for the next cleanup.
@@ -29,7 +31,7 @@ one_at_a_time = asyncio.Lock()
 
 
 class Item(NamedTuple):
-    # worker, record, folder or cache.
+    # worker, record, workspace, job, folder or cache.
     kind: str
     name: str
     why: str
@@ -50,7 +52,7 @@ async def plan(fleet: Supervisor, is_mine: Callable[[Worker], bool]) -> list[Ite
     for worker in filter(is_mine, ledger.store.workers_at_rest_before(ledger.now() - shortest * _DAY)):
         if len(items) < _AT_ONCE and (why := await _why_it_goes(fleet, worker, dirt)):
             items.append(Item("record", worker.id, why, functools.partial(_forget, fleet, worker)))
-    return [*items, *_folders(fleet)][:_AT_ONCE]
+    return [*items, *[each async for each in _workspaces(fleet)], *_jobs(fleet), *_folders(fleet)][:_AT_ONCE]
 
 
 async def carry_out(fleet: Supervisor, items: list[Item], *, execute: bool) -> list[Json]:
@@ -78,6 +80,11 @@ async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool |
         return None
     clean_days, dirty_days = config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days
     age = (fleet.ledger.now() - (worker.ended_at or worker.hibernated_at or 0)) / _DAY
+    if worker.launch.checkout:  # A private workspace that holds work keeps its worker's record, however old.
+        row = fleet.ledger.store.workspace_of(worker) if worker.owns_checkout else None
+        if age < clean_days or (row and await _is_needed(fleet, row)):
+            return None
+        dirt[folder] = False
     if age < max(clean_days, dirty_days) and folder not in dirt:
         dirt[folder] = await _is_dirty(fleet, folder)
     days = clean_days if dirt.get(folder) is False else dirty_days
@@ -88,7 +95,8 @@ async def _is_dirty(fleet: Supervisor, workspace: str) -> bool | None:
     """In a sandbox, since git runs what the repository's config says, and a worker may have written that."""
     wishes = Wishes(harness=NO_HARNESS.name, permission_profile="review-readonly", cwd=workspace, is_trial=True)
     try:
-        tried = await errands.try_out(fleet, wishes, fleet.policy.env, _DIRTY_CHECK)
+        async with errands.trial(fleet, wishes, fleet.policy.env) as trial:
+            tried = await trial.run(_DIRTY_CHECK)
     except FleetError:
         return None
     return bool(tried.output) if tried.exit_code == 0 else None
@@ -102,7 +110,50 @@ async def _forget(fleet: Supervisor, worker: Worker) -> None:
             raise FleetError("not_running", "it has been woken meanwhile")
         ledger.begin_stop(now, State.STOPPED, Reason(code="stopped", message="it hibernated for too long"))
         await ledger.until_ended(worker)
+    await forget(fleet, worker, fleet.policy.env, discard=False)
+
+
+async def forget(fleet: Supervisor, worker: Worker, env: Mapping[str, str], *, discard: bool) -> None:
+    await keeping.dispose_of(fleet, worker, env, discard=discard)
     await disposal.forget(fleet, worker)
+
+
+async def _is_needed(fleet: Supervisor, row: Workspace) -> bool:
+    """One that was last seen with work is not looked at again: that would be a sandbox at every cleanup, for ever."""
+    is_kept = keeping.users(fleet, row) or (row.at_stake and not row.problem and keeping.is_made(fleet, row))
+    return bool(is_kept or await keeping.at_stake(fleet, row, fleet.policy.env))
+
+
+async def _workspaces(fleet: Supervisor) -> AsyncIterator[Item]:
+    """Those whose spawn or whose checks were cut short."""
+    store, seconds = fleet.ledger.store, 60 * fleet.policy.config.orphan_runtime_retention_minutes
+    for row in store.workspaces.all():
+        owner = store.worker(row.checkout.owner)
+        is_owned = owner and owner.launch.checkout and owner.launch.checkout.id == row.id
+        if is_owned or row.made_at > fleet.ledger.now() - seconds:
+            continue
+        if row.checkout.is_scratch:
+            is_due = not any(job.kind != "drain" and job.state == "active" for job in store.jobs.open())
+        else:
+            is_due = not await _is_needed(fleet, row)
+        if is_due:
+            delete = functools.partial(keeping.dispose, fleet, row, fleet.policy.env, discard=row.checkout.is_scratch)
+            yield Item("workspace", row.checkout.root, "no worker has it, and it holds no work", delete)
+
+
+def _jobs(fleet: Supervisor) -> Iterator[Item]:
+    store, days = fleet.ledger.store, fleet.policy.config.dirty_stopped_worker_retention_days
+
+    async def delete(job_id: str) -> None:
+        with store.transaction():
+            if not store.jobs[job_id].is_open:
+                for step in store.steps.of(job_id):
+                    store.steps.delete(step.id)
+                store.jobs.delete(job_id)
+
+    for job in store.jobs.all():
+        if not job.is_open and (job.ended_at or 0) < fleet.ledger.now() - days * _DAY:
+            yield Item("job", job.id, f"it ended over {days:g} days ago", functools.partial(delete, job.id))
 
 
 def _folders(fleet: Supervisor) -> Iterator[Item]:

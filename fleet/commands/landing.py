@@ -1,0 +1,109 @@
+"""diff, reintegrate and complete: the work in a private workspace."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import views
+from fleet.commands.common import Timeout, WorkerId, as_worker, check_command, check_timeout, find_own, within
+from fleet.commands.registry import Arg, Call, command
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.records import Worker
+    from fleet.store.workspaces import Workspace
+    from fleet.workspaces.landing import Order
+
+Mode = Annotated[str | None, Arg("direct, pr_auto_merge, pr_review, pr_submit, artifact_only or none.")]
+Summary = Annotated[str | None, Arg("The commit's message. MODE,recorded needs one.", "TEXT", from_file=True)]
+DryRun = Annotated[bool, Arg("Rebase and check, but move nothing.")]
+MoreChecks = Annotated[str | None, Arg("A shell command that must pass, besides the role's and the project's.", "CMD")]
+
+
+@command("diff", gives="workspace diff", scope="controller", reads=True)
+async def diff(call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Characters to skip.", "N")] = 0) -> Json:
+    """Show the work in a worker's private workspace, committed or not."""
+    from fleet.workspaces import inside
+
+    worker = find_own(call, id, "read the work of") if call.caller.worker else call.fleet.ledger.find(id)
+    seen = await inside.look(call.fleet, workspace_of(call, worker).id, call.env, diff=True)
+    if len(seen.diff.encode()) >= inside.DIFF_BYTES:
+        call.note({"warning": f"the diff is cut at {inside.DIFF_BYTES:,} bytes"})
+    return {"workspace": views.workspace(seen.row), "diff": seen.diff[max(0, offset) :]}
+
+
+@command("reintegrate", gives="landing", scope="controller", destroys=True)
+async def reintegrate(
+    call: Call,
+    id: WorkerId,
+    *,
+    mode: Mode = None,
+    dry_run: DryRun = False,
+    summary: Summary = None,
+    target: Annotated[str | None, Arg("The branch to land on. By default, the one it came from.", "BRANCH")] = None,
+    check: MoreChecks = None,
+    timeout: Timeout = None,
+) -> Json:
+    """Land the work in a worker's private workspace. Also: land.
+
+    By default it only becomes the branch fleet/ID. A conflict or a failed check goes back to the worker, which is
+    resumed for that if it has ended. The landing goes on if this command is interrupted.
+    """
+    from fleet.workspaces.landing import Order
+
+    check_command(check)
+    worker, store = find_own(call, id, "land the work of"), call.fleet.ledger.store
+    row = workspace_of(call, worker)
+    if call.caller.worker and target not in (None, row.checkout.target):
+        raise FleetError("forbidden", "a worker can land only on the branch that the work came from", "")
+    if not worker.launch.writes:
+        raise FleetError("usage", f"{worker.id} only reads that workspace", f"agent_fleet land {row.checkout.owner}")
+    is_under_way = store.jobs.get(f"landing-{call.id}") or any(
+        job.kind == "landing" and job.given["workspace"] == row.id for job in store.jobs.open()
+    )
+    if not is_under_way and not dry_run and worker.ended_at is None and not call.fleet.ledger.is_at_rest(worker):
+        raise FleetError(
+            "busy", f"cannot land {worker.id}: it is {worker.state}", f"first: agent_fleet wait {worker.id}"
+        )
+    given = {"mode": mode or "", "dry_run": dry_run, "summary": summary, "target": target, "check": check}
+    return await _land(call, Order.model_validate({"worker": worker.id, "workspace": row.id, **given}), timeout)
+
+
+@command("complete", gives="landing", scope="worker", served="workers")
+async def complete(
+    call: Call, *, summary: Summary = None, mode: Mode = None, dry_run: DryRun = False, timeout: Timeout = None
+) -> Json:
+    """Hand in your finished work. It is checked, and landed if you have a private workspace."""
+    from fleet.workspaces.landing import Order
+
+    me = as_worker(call)
+    if me.launch.job:
+        raise FleetError("unsupported", f"{me.launch.job} lands this work itself", "just end your turn with a report")
+    workspace = workspace_of(call, me).id if me.owns_checkout and me.launch.writes else None
+    order = Order(worker=me.id, workspace=workspace, mode=mode or "", summary=summary, dry_run=dry_run, completes=True)
+    return await _land(call, order, timeout)
+
+
+def workspace_of(call: Call, worker: Worker) -> Workspace:
+    if worker.launch.checkout is None:
+        hint = f"its changes are in {worker.launch.cwd}. Spawn with --worktree for one"
+        raise FleetError("no_workspace", f"{worker.id} has no private workspace", hint)
+    if (row := call.fleet.ledger.store.workspace_of(worker)) is None:
+        raise FleetError("no_workspace", f"the workspace of {worker.id} has been deleted", "")
+    return row
+
+
+async def _land(call: Call, order: Order, timeout: float | None) -> Json:
+    from fleet.workspaces import landing
+
+    check_timeout(timeout)
+    job = landing.start(call.fleet, call.id, order, call.caller, call.env)
+    late = FleetError("timeout", "the landing goes on", "call again to go on waiting; its result also comes as mail")
+    job = await within(call, timeout, call.fleet.jobs.until_at_rest(job.id), lambda: late)
+    call.dismiss(job.id, "notice", "failure")
+    for warning in job.result.get("warnings", []):
+        call.note({"warning": warning})
+    if reason := job.reason:
+        raise FleetError(reason.code, reason.message, reason.hint, landing=job.result)
+    return {"landing": job.result}

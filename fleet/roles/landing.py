@@ -1,0 +1,68 @@
+"""What a role says about finishing and landing its work."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+
+from fleet.config.keys import Mode, Positive
+from fleet.errors import FleetError
+from fleet.roles.model import Role
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", defer_build=True)
+
+
+class Completion(_Part):
+    files: list[str] = []
+    command: str | None = None
+    exit_status: int = 0
+
+
+class Gate(_Part):
+    require_clean: bool = True
+    stage: Literal["before_reintegration", "before_complete"] = "before_reintegration"
+    on_missing: Literal["block", "warn"] = "block"
+
+
+class Reintegration(_Part):
+    mode: Mode | None = None
+    allowed_modes: list[Mode] | None = None
+    push_tags: bool = False
+    auto_rebase_retry_limit: Annotated[int, Field(ge=0, le=20)] = 2
+    dry_run_gate: Gate | None = None
+
+
+class Checks(_Part):
+    # The work is always rebased, so only a command adds anything.
+    rebase_check: bool | str = True
+    test_command: str | None = None
+    check_command: str | None = None
+    abort_on_failure: bool = True
+    timeout_secs: Annotated[Positive, Field(le=3600)] = 1800
+
+    @property
+    def commands(self) -> list[str]:
+        given = (self.rebase_check, self.check_command, self.test_command)
+        return [command for command in given if isinstance(command, str) and command.strip()]
+
+
+class Rules(_Part):
+    completion: Completion
+    reintegration: Reintegration
+    reintegration_checks: Checks
+
+
+def rules(role: Role) -> Rules:
+    """A key that we don't know is an error, since it may have been meant to hold work back."""
+    completion = {"command": role.completion} if isinstance(role.completion, str) else role.completion or {}
+    given = {"completion": completion, **role.model_dump(include={"reintegration", "reintegration_checks"})}
+    try:
+        return Rules.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = f"{role.source or role.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise FleetError("bad_role", message, "docs/workspaces.md lists the keys") from None

@@ -1,0 +1,1 @@
+"""The task board, shared artifacts, pipelines and Boss runs."""

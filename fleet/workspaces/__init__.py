@@ -1,0 +1,1 @@
+"""Private workspaces, and landing their work."""

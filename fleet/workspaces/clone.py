@@ -1,0 +1,105 @@
+"""Making a clone that borrows its objects. Hard links would be quicker still, but a worker could write through them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from fleet.paths import read_small_file, user_home
+from fleet.sandbox.git import find_repository
+from fleet.store.records import Checkout
+from fleet.workspaces.git import Git
+
+_GITLINK = "160000"
+
+
+def fill(checkout: Checkout, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
+    """Returns warnings. It adds to `checkout.borrowed`."""
+    source, clone = Git(checkout.source, env), Git(checkout.root, env)
+    warnings = _borrow(checkout, source, Path(checkout.repository), clone, checkout.base)
+    clone("switch", "--quiet", "--create", checkout.branch)
+    if checkout.target:
+        clone("update-ref", f"refs/remotes/origin/{checkout.target}", checkout.base)
+    for name, url in remotes.items():
+        clone("remote", "add", "--", name, url)
+    with open(clone.folder / ".git/info/exclude", "a", errors="surrogateescape") as excluded:
+        for pattern in copies:
+            names = list(_copy(pattern, source.folder, clone.folder))
+            warnings += [] if names else [f"nothing to copy into the workspace matches {pattern}"]
+            excluded.writelines("/" + "".join(f"\\{c}" if c in "*?[\\ " else c for c in name) + "\n" for name in names)
+    return warnings
+
+
+def submodules(source: Git, commit: str) -> Iterator[tuple[str, str]]:
+    """Each one's path, and the commit that it is to be at."""
+    if source.maybe("cat-file", "-e", f"{commit}:.gitmodules") is not None:
+        entries = (entry.partition("\t") for entry in source("ls-tree", "-r", "-z", "--full-tree", commit).split("\0"))
+        yield from ((path, about.split()[2]) for about, _, path in entries if about.startswith(_GITLINK))
+
+
+def store_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) -> Path | None:
+    """Only one that git keeps inside the repository's own metadata. Any other may be a worker's."""
+    found = find_repository(folder, user_home(env))
+    return found.common if found and found.root == folder and common in found.common.parents else None
+
+
+def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: str) -> list[str]:
+    source.pin(checkout.id, commit)
+    clone.folder.mkdir(parents=True, exist_ok=True)
+    clone("init", "--quiet", "--template=", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}")
+    own = clone.folder / ".git"
+    (own / "info").mkdir()
+    (own / "objects/info/alternates").write_text(f"{store / 'objects'}\n")
+    checkout.borrowed += map(str, _with_alternates(store / "objects"))
+    if (store / "shallow").is_file():
+        shutil.copyfile(store / "shallow", own / "shallow")
+    ignored = source.maybe("config", "--type=path", "core.excludesFile") or user_home(source.env) / ".config/git/ignore"
+    (own / "info/exclude").write_text("\n".join(map(read_small_file, [store / "info/exclude", Path(ignored)])) + "\n")
+    for key, value in source.identity().items():
+        clone("config", key, value)
+    _copy_tags(source, clone, commit)
+    clone("update-ref", "refs/agent-fleet/base", commit)
+    clone("-c", "checkout.workers=0", "checkout", "--quiet", "--no-recurse-submodules", "--detach", commit)
+    warnings = []
+    for path, wanted in submodules(source, commit):
+        inner = store_of_submodule(source.folder / path, Path(checkout.repository), source.env)
+        if inner and (theirs := Git(source.folder / path, source.env)).commit_of(wanted):
+            warnings += _borrow(checkout, theirs, inner, Git(clone.folder / path, source.env), wanted)
+            clone.attempt("submodule", "--quiet", "init", "--", path)
+        else:
+            warnings.append(f"the submodule {path} is empty: in {source.folder}, run `git submodule update --init`")
+    return warnings
+
+
+def _with_alternates(objects: Path, depth: int = 5) -> Iterator[Path]:
+    yield objects
+    for line in read_small_file(objects / "info/alternates").splitlines() if depth else []:
+        if ((other := (objects / line).resolve()) / "pack").is_dir():
+            yield from _with_alternates(other, depth - 1)
+
+
+def _copy_tags(source: Git, clone: Git, commit: str) -> None:
+    """For `git describe`. An annotated tag's own object is copied, since the user may delete that tag."""
+    listed = source(
+        "for-each-ref", f"--merged={commit}", "--format=%(objecttype) %(objectname) %(refname)", "refs/tags"
+    )
+    if tags := [line.split() for line in listed.splitlines()]:
+        (clone.folder / ".git/packed-refs").write_text("".join(f"{name} {ref}\n" for _, name, ref in tags))
+    if annotated := "".join(f"{name}\n" for kind, name, _ in tags if kind == "tag"):
+        clone("pack-objects", "--quiet", ".git/objects/pack/pack", given=annotated)
+
+
+def _copy(pattern: str, source: Path, clone: Path) -> Iterator[str]:
+    """No link is followed on either side, since workers may have made them, and no file is replaced."""
+    for found in source.glob(pattern):
+        for path in [found, *found.rglob("*")] if found.resolve() == found else []:
+            target = clone / (name := path.relative_to(source))
+            if path.is_file() and ".git" not in name.parts and (path.resolve(), target.resolve()) == (path, target):
+                if not target.exists():
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NOFOLLOW)) as file:
+                        target.write_bytes(file.read())
+                    shutil.copymode(path, target)
+                yield str(name)

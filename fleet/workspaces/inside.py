@@ -1,0 +1,161 @@
+"""All that we run in a workspace that a worker has had. It wrote git's config and hooks there, so each is sandboxed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import shlex
+import stat
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from fleet.catalog import NO_HARNESS
+from fleet.config.keys import Project
+from fleet.errors import FleetError
+from fleet.paths import PACKAGE
+from fleet.roles.model import Role
+from fleet.routing.route import Wishes
+from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
+from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.store.records import Worker
+from fleet.store.workspaces import Check, Work, Workspace
+from fleet.workers import casting, errands, keepsakes
+from fleet.workers.supervisor import Supervisor
+from fleet.workspaces.git import Git
+
+_LOOK_SECONDS = 300
+_PROMPT_CHARS = 60_000
+DIFF_BYTES = 16 * 2**20
+
+
+class Look(NamedTuple):
+    row: Workspace
+    work: Work
+    diff: str
+
+
+def sandbox(
+    fleet: Supervisor, folder: str, like: Worker | Workspace, env: Mapping[str, str]
+) -> contextlib.AbstractAsyncContextManager[errands.Trial]:
+    """With the rights that the worker had, and its role's variables and hooks. A trusted one's is a builder's."""
+    role, grants = Role(), Project()
+    if isinstance(like, Workspace):
+        profile, network = like.permission_profile, like.network
+    else:
+        launch, kept, granted = like.launch, casting.kept_role(fleet.home, like), {}
+        profile, network = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE, launch.network
+        hooks = {
+            phase: kept.hooks.get(phase, []) for phase in ("before_complete", "before_reintegration", "on_merge_commit")
+        }
+        role = Role(env=kept.env, shell_rc=kept.shell_rc, hooks=hooks)
+        with contextlib.suppress(OSError):  # They go when it ends.
+            granted = keepsakes.saved_environment(fleet.home, like.spawn_id, "granted")
+        grants = Project.model_construct(
+            read=list(filter(os.path.exists, launch.grants.read)),
+            write=[path for path in launch.grants.write if os.path.exists(path) and path != launch.cwd],
+            env=[f"{name}={value}" for name, value in granted.items()],
+            allow_hosts=launch.grants.hosts if network == "allowlist" else [],
+        )
+    wishes = Wishes(
+        harness=NO_HARNESS.name,
+        permission_profile=profile,
+        network=network,
+        cwd=folder,
+        kept_role=role,
+        grants=grants,
+        is_trial=True,
+    )
+    return errands.trial(fleet, wishes, env)
+
+
+async def check(box: errands.Trial, command: str, seconds: float) -> Check:
+    try:
+        exit_code, output = await box.run(casting.in_bash(command), seconds)
+    except FleetError as error:
+        if error.code != "timeout":
+            raise
+        exit_code, output = 124, f"it did not end in {seconds:g} s"
+    return Check(command=command, exit_code=exit_code, output=output)
+
+
+async def run_hooks(box: errands.Trial, role: Role, phase: str) -> str | None:
+    """What went wrong, if anything did."""
+    if not (hooks := role.hooks.get(phase)):
+        return None
+    command = shlex.join([*casting.hook_runner(box.plumbing), phase])
+    tried = await box.run(command, sum(hook.timeout for hook in hooks) + 10)
+    return tried.output.strip() or f"a {phase} hook failed" if tried.exit_code else None
+
+
+async def look(
+    fleet: Supervisor, workspace_id: str, env: Mapping[str, str], *, diff: bool = False, fetch: bool = False
+) -> Look:
+    """Bring the record up to date. With `fetch`, the snapshot is put into the user's repository."""
+    table = fleet.ledger.store.workspaces
+    row = table[workspace_id]
+    script = [str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/snapshot.py"), "diff" * diff + "bundle" * fetch]
+    try:
+        async with _reader(fleet, row, env) as box:
+            exit_code, output = await box.run(shlex.join([*script, *row.bases]), _LOOK_SECONDS)
+            if exit_code:
+                raise FleetError("git", output.strip()[-500:], f"look at it with `agent_fleet shell {row.shelf}`")
+            folder = await box.end()
+            with _left(folder / "work.json") as file:
+                work = Work.model_validate_json(file.read(2**20))
+            text = ""
+            if diff:
+                with _left(folder / "diff") as file:
+                    text = file.read(DIFF_BYTES).decode(errors="replace")
+            if fetch and work.snapshot != work.since:
+                await asyncio.to_thread(_fetch, Git(row.checkout.source, env), row.id, folder / "bundle", work)
+    except (FleetError, OSError, ValueError) as error:
+        if table.get(row.id):
+            fleet.ledger.note_look(row, problem=str(error)[:500])
+        code, hint = (error.code, error.hint) if isinstance(error, FleetError) else ("git", "")
+        raise FleetError(code, f"cannot read the workspace {row.checkout.root}: {error}", hint) from None
+    if table.get(row.id) is None:
+        raise FleetError("no_folder", f"the workspace of {row.shelf} has been deleted meanwhile")
+    return Look(fleet.ledger.note_look(row, problem=None, work=work), work, text)
+
+
+def excerpt(seen: Look) -> str:
+    """The diff, for a prompt."""
+    more = f"\n[Cut. For all of it: `git diff {seen.work.since}`, and `git status` for the new files.]"
+    return seen.diff[:_PROMPT_CHARS] + more * (len(seen.diff) > _PROMPT_CHARS) or "It has changed nothing."
+
+
+async def offer_base(fleet: Supervisor, row: Workspace, target: str, commit: str, env: Mapping[str, str]) -> None:
+    """Move the workspace's `origin/TARGET`, for its worker to merge."""
+    await asyncio.to_thread(Git(row.checkout.source, env).pin, row.id, commit)
+    fleet.ledger.store.workspaces.update(row.id, bases=list(dict.fromkeys([*row.bases, commit])))
+    async with sandbox(fleet, row.checkout.root, row, env) as box:
+        await box.run(shlex.join(["git", "update-ref", f"refs/remotes/origin/{target}", commit]))
+
+
+@contextlib.asynccontextmanager
+async def _reader(fleet: Supervisor, row: Workspace, env: Mapping[str, str]) -> AsyncIterator[errands.Trial]:
+    closed = {"permission_profile": "review-readonly", "network": "open" if row.network == "open" else "none"}
+    async with sandbox(fleet, row.checkout.root, row.model_copy(update=closed), env) as box:
+        yield box
+
+
+def _left(path: Path) -> BinaryIO:
+    """A file that a sandbox has left. Unbuffered, so that a child process reads on from where we stopped."""
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise ValueError(f"its {path.name} is not a plain file")
+    return open(path, "rb", buffering=0)
+
+
+def _fetch(source: Git, workspace_id: str, bundle: Path, work: Work) -> None:
+    """Not `git fetch`, which checks the objects of a bundle only from 2.46 on."""
+    with _left(bundle) as file:
+        file.seek(file.read(4096).index(b"\n\n") + 2)
+        source("index-pack", "--strict", "--stdin", given=file)
+    if (
+        source.commit_of(work.snapshot) != work.snapshot
+        or source("rev-parse", f"{work.snapshot}^{{tree}}") != work.tree
+    ):
+        raise ValueError("its bundle does not hold the work that it reported")
+    source.pin(workspace_id, work.snapshot)
