@@ -1,4 +1,4 @@
-"""What the cleanup timer runs, as `python -m fleet.timer NAME STATE CONFIG`.
+"""What a timer runs, as `python -m fleet.timer NAME STATE CONFIG [SCHEDULE]`. Without a schedule, it cleans up.
 
 Like any command it starts the daemon, and so after a login it also brings back the workers that are to come back.
 """
@@ -12,10 +12,11 @@ from fleet.errors import FleetError
 from fleet.paths import Home
 from fleet.wire import OPERATOR
 
-name, state, config = sys.argv[1:]
+name, state, config, *schedule = sys.argv[1:]
 client = Client(os.environ, lambda _: None, OPERATOR)
 client.home = Home(name, Path(state), Path(config))
+command, arguments = ("schedule-due", {"name": schedule[0]}) if schedule else ("cleanup", {"execute": True})
 try:
-    client.call("cleanup", {"execute": True})
+    client.call(command, arguments)
 except FleetError as error:
-    sys.exit(f"the cleanup failed: {error.message}")
+    sys.exit(f"{command} failed: {error.message}")

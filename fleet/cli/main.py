@@ -17,7 +17,7 @@ from fleet.errors import FleetError
 from fleet.wire import Json
 
 # These print a reply, which a pipe gets exactly as the worker gave it.
-_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff")
+_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff", "file get", "scratch get")
 
 
 def main(gateway: str | None = None) -> NoReturn:
@@ -94,7 +94,12 @@ class _Output:
             return error.exit_status
         # A failed check, or one failed worker among several, doesn't void the replies that did come.
         has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
-        if has_replies or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned", "invalid_roles"):
+        has_report = error.details.keys() & {"run"} or (self._command == "boss doctor" and "checks" in error.details)
+        if (
+            has_replies
+            or has_report
+            or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned", "invalid_roles")
+        ):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
         return error.exit_status

@@ -7,7 +7,7 @@ import textwrap
 import time
 from collections.abc import Callable
 
-from fleet.cli import render_roles, render_work
+from fleet.cli import render_roles, render_teams, render_work
 from fleet.cli.text import cell, clock, duration, fields, listing, one_line, seconds_of, table, value
 from fleet.wire import Json
 
@@ -316,6 +316,7 @@ def _age(worker: Json) -> str:
 _RENDERERS: dict[str, Callable[[Json], str]] = {
     **render_roles.RENDERERS,
     **render_work.RENDERERS,
+    **render_teams.RENDERERS,
     "run": _reply,
     "spawn": _spawned,
     "send": _sent,

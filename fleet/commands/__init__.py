@@ -2,7 +2,7 @@
 
 # isort: off
 from fleet.commands import spawning, messaging, watching, stopping, managing, intercom, keeping, accounting  # noqa: F401
-from fleet.commands import landing, casting, remembering  # noqa: F401
+from fleet.commands import landing, runs, tasks, sharing, scheduling, boss, casting, remembering  # noqa: F401
 from fleet.commands import choosing, permitting, discovering, configuring, serving, operating  # noqa: F401
 from fleet.commands.registry import COMMANDS, public_commands
 

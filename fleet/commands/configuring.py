@@ -73,7 +73,7 @@ def set_key(
 
     if parsed is None and (key, value) != ("hibernateAfterMinutes", "null"):
         raise FleetError("usage", "the value is empty", f"to go back to the default: agent_fleet config unset {key}")
-    return _edit(place, change)
+    return edit(place, change)
 
 
 @command("config unset", where="here", gives="path warnings", served="people")
@@ -89,7 +89,7 @@ def unset(place: Place, key: Key) -> Json:
         else:
             get(place, key)  # Not set is fine. Not a key is a slip.
 
-    return _edit(place, change)
+    return edit(place, change)
 
 
 @command("config path", where="here", gives="path exists", reads=True)
@@ -136,7 +136,7 @@ def _load(place: Place) -> Settings:
     return settings.load(place.home.config, place.env)
 
 
-def _edit(place: Place, change: Callable[[Json], None]) -> Json:
+def edit(place: Place, change: Callable[[Json], None]) -> Json:
     import fcntl
 
     from fleet.config import file as config_file
@@ -174,7 +174,7 @@ def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def _has_effect(key: str) -> bool:
     from fleet.config.keys import WITHOUT_EFFECT
 
-    return key.partition(".")[0] not in WITHOUT_EFFECT
+    return not any(f"{key}.".startswith(f"{each}.") for each in WITHOUT_EFFECT)
 
 
 def _warnings(known: Settings) -> list[str]:

@@ -41,6 +41,8 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     if command.where == "here" or (command.where == "either" and not client.gateway and not client.daemon_is_running()):
         result: Json | None = command.function(client, **by_name)
         return result
+    if command.around:
+        return command.around(arguments, lambda sent: client.call(command.name, sent) or {})
     try:
         return client.call(command.name, arguments)
     except FleetError as error:

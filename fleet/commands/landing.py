@@ -78,8 +78,6 @@ async def complete(
     from fleet.workspaces.landing import Order
 
     me = as_worker(call)
-    if me.launch.job:
-        raise FleetError("unsupported", f"{me.launch.job} lands this work itself", "just end your turn with a report")
     workspace = workspace_of(call, me).id if me.owns_checkout and me.launch.writes else None
     order = Order(worker=me.id, workspace=workspace, mode=mode or "", summary=summary, dry_run=dry_run, completes=True)
     return await _land(call, order, timeout)
@@ -95,9 +93,12 @@ def workspace_of(call: Call, worker: Worker) -> Workspace:
 
 
 async def _land(call: Call, order: Order, timeout: float | None) -> Json:
+    from fleet.teams import board
     from fleet.workspaces import landing
 
     check_timeout(timeout)
+    if worker := call.fleet.ledger.store.worker(order.worker):
+        order.task = ((task := board.last_claimed_by(call.fleet.ledger.store, worker)) and task.id) or None
     job = landing.start(call.fleet, call.id, order, call.caller, call.env)
     late = FleetError("timeout", "the landing goes on", "call again to go on waiting; its result also comes as mail")
     job = await within(call, timeout, call.fleet.jobs.until_at_rest(job.id), lambda: late)

@@ -13,13 +13,14 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from fleet.commands.call import Call as Call
 from fleet.paths import Home
-from fleet.wire import WORKER_COMMANDS
+from fleet.wire import WORKER_COMMANDS, Json
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
 REQUIRED = inspect.Parameter.empty
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Around = Callable[[Json, Callable[[Json], Json]], Json]
 
 
 class Arg(NamedTuple):
@@ -87,6 +88,8 @@ class Command(NamedTuple):
     fallback: Callable[..., Any] | None
     # For our own use: not listed, and no part of the public contract.
     hidden: bool
+    # Runs in the caller's process, with the arguments and a function that sends them: for a path of the caller's.
+    around: Around | None
 
     @property
     def family(self) -> str:
@@ -137,9 +140,12 @@ def command(
     destroys: bool = False,
     fallback: Callable[..., Any] | None = None,
     hidden: bool = False,
+    around: Around | None = None,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(name, function, where, gives.split(), served, scope, reads, destroys, fallback, hidden)
+        COMMANDS[name] = Command(
+            name, function, where, gives.split(), served, scope, reads, destroys, fallback, hidden, around
+        )
         WORKER_COMMANDS.extend([name] if scope and where != "here" and not hidden else [])
         return function
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands.common import MAX_TEXT_BYTES
 from fleet.commands.registry import Arg, Place, command
-from fleet.errors import FleetError
+from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def call(
     client: Client,
     *,
     schema: Annotated[bool, Arg("Print the tool's description and schema instead.")] = False,
+    tool: Annotated[str, Arg("agent_fleet or boss.", "NAME")] = "agent_fleet",
     max_wait: MaxWait = 3600,
 ) -> Json:
     """Run one action of the single tool, from a JSON object on standard input, and print JSON."""
@@ -67,14 +68,16 @@ def call(
 
     toolbox = tools.Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
     if schema:
-        return toolbox.listing()[0]
+        if tool not in (listed := {each["name"]: each for each in toolbox.listing()}):
+            raise unknown("tool", tool, listed)
+        return listed[tool]
     try:
         given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)))
         if not isinstance(given, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
         raise FleetError("usage", f"cannot read standard input: {error}", 'send one like {"action": "list"}') from None
-    result = use_tool(client, toolbox.use(tools.SINGLE, given))
+    result = use_tool(client, toolbox.use(tool, given))
     if isinstance(result, FleetError):
         raise FleetError.from_json(tools.cut(result.to_json()))
     return dict(tools.cut(result))

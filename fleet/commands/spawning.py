@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack, cast
 
 from fleet.commands import views
 from fleet.commands.common import Timeout, check_command, check_text, check_timeout, find_own, within
 from fleet.commands.registry import Arg, Call, command
-from fleet.errors import FleetError
+from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Options(TypedDict, total=False):
     permission_profile: Permission
     model: Annotated[str | None, Arg("By default, the harness's own.")]
     effort: Annotated[str | None, Arg("Such as low, medium or high.")]
+    tier: Annotated[str | None, Arg("flash, pro or max: the model that the config's `tiers` names.", for_people=True)]
     subagents: Annotated[str | None, Arg("auto, required or not-required.", "NEED")]
     instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
     cwd: Cwd
@@ -53,7 +54,7 @@ class Options(TypedDict, total=False):
     max_turns: Annotated[int | None, Arg("A budget of calls to the model.", "N")]
 
 
-@command("run", gives="worker message reply usage resumed warnings check", scope="controller")
+@command("run", gives="worker message reply usage resumed warnings check escalations", scope="controller")
 async def run(
     call: Call,
     task: Annotated[str, TASK],
@@ -65,8 +66,40 @@ async def run(
 ) -> Json:
     """Do one task in a new worker, print its reply, and stop it.
 
-    If this command is interrupted or killed, the worker stops too.
+    If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the
+    task goes to a new worker one tier up, with that reply.
     """
+    from fleet.workers import escalation
+    from fleet.workers.jobs import token_of
+
+    check_timeout(timeout)
+    check_command(check)
+    store, attempt, text, before = call.fleet.ledger.store, call, task, list[Json]()
+    while True:
+        result, worker = await _run_once(attempt, text, timeout, check, options)
+        try:
+            up = escalation.retry(worker, task, result["reply"] or "", call.fleet.policy.config)
+        except FleetError as error:
+            error.details |= {**result, "escalations": before}
+            raise
+        if up is None:
+            return {**result, "escalations": before}
+        before.append({"worker": worker.id, "tier": worker.launch.tier, "usage": result["usage"]})
+        call.note({"info": f"{worker.id} escalates, so {up.worker_id} takes over"})
+        for warning in up.warnings:
+            call.note({"warning": warning})
+        attempt, text = call._replace(id=token_of(call.id, up.tier)), up.task
+        same = {"harness": worker.launch.harness, "cwd": worker.launch.cwd, "role": worker.launch.role, "fresh": True}
+        rights = {"permission_profile": worker.launch.permission_profile, "network": worker.launch.network}
+        own = {"worktree": False, "no_worktree": True, "base": None, "review": None}
+        is_free = (taken := store.worker(up.worker_id)) is None or taken.spawn_id == attempt.id
+        name = up.worker_id if is_free else f"{up.worker_id[:73]}-{attempt.id[:6]}"
+        options = cast(Options, {**options, **same, **rights, **own, "id": name, "tier": up.tier, "model": up.model})
+
+
+async def _run_once(
+    call: Call, task: str, timeout: float | None, check: str | None, options: Options
+) -> tuple[Json, Worker]:
     import asyncio
     import contextlib
 
@@ -74,10 +107,9 @@ async def run(
     from fleet.store.records import Reason
     from fleet.store.states import State
     from fleet.workers.errands import errand
+    from fleet.workers.escalation import asks_to_escalate
     from fleet.workspaces.inside import look
 
-    check_timeout(timeout)
-    check_command(check)
     ledger = call.fleet.ledger
     worker = await admit(call, task, options, tethered=True)
     why = "its caller went away"
@@ -85,7 +117,8 @@ async def run(
     async def work() -> tuple[Message, Message | None]:
         await until_ready(call, worker)
         answer = await ledger.until_closed(worker, call.id)
-        return answer, await errand(call.fleet, worker, "check", check) if check and not answer.reason else None
+        is_done = not answer.reason and not asks_to_escalate(ledger.store.reply(answer.id) or "")
+        return answer, await errand(call.fleet, worker, "check", check) if check and is_done else None
 
     def late() -> FleetError:
         nonlocal why
@@ -117,7 +150,7 @@ async def run(
                 call.note({"info": f"its workspace has {left}: see `agent_fleet diff {worker.id}`, and `land`"})
     result = views.outcome(ledger.store, answer, {"worker": views.worker(ledger.store, worker)})
     result |= {"resumed": worker.resumed, "warnings": worker.warnings}
-    return _with_check(call, result, checked) if checked else result
+    return _with_check(call, result, checked) if checked else result, worker
 
 
 @command("spawn", gives="worker resumed taskDelivered warnings", scope="controller", served="default")
@@ -133,13 +166,15 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
 
 
 def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
-    from fleet.config.keys import Project
+    from fleet.config.keys import TIERS, Project
     from fleet.routing.route import Wishes, chosen
     from fleet.store.records import Budget
 
     needs = {None: None, "required": True, "not-required": False}
     if (subagents := chosen(options.get("subagents"))) not in needs:
         raise FleetError("usage", f"--subagents is {subagents!r}", "choose from: auto, required, not-required")
+    if (tier := chosen(options.get("tier"))) not in (None, *TIERS):
+        raise unknown("tier", tier or "", TIERS)
     return Wishes(
         role=chosen(options.get("role")),
         harness=chosen(options.get("harness")),
@@ -147,6 +182,7 @@ def wishes(options: Options, *, is_trial: bool = False) -> Wishes:
         permission_profile=chosen(options.get("permission_profile")),
         model=chosen(options.get("model")),
         effort=chosen(options.get("effort")),
+        tier=tier,
         needs_subagents=needs[subagents],
         instructions=options.get("instructions"),
         cwd=options.get("cwd"),

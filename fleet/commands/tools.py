@@ -10,7 +10,8 @@ from fleet.commands.registry import COMMAND_ALIASES, JSON_TYPES, REQUIRED, Comma
 from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
-SINGLE = "agent_fleet"
+# The tools that each stand for many commands.
+SINGLE, BOSS = "agent_fleet", "boss"
 # Under the time-out of the usual clients, which is a minute.
 WAIT_SECONDS = 50.0
 _TEXT_CHARS = 12_000
@@ -29,11 +30,12 @@ _OTHER_NAMES = {
 }
 # The JSON type of each key that a result may have. The rest are strings, or null.
 _RESULT_KEYS = {
-    "object": "worker message usage check properties totals workspace landing",
+    "object": "worker message usage check properties totals workspace landing task artifact run schedule proof",
     "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
         harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
-        events rows changes roles order fields templates notes""",
-    "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning",
+        events rows changes roles order fields templates notes
+        tasks artifacts routes pipelines runs schedules escalations""",
+    "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning applied",
     "integer": "offset unread",
 }
 _KINDS = {key: kind for kind, names in _RESULT_KEYS.items() for key in names.split()}
@@ -68,15 +70,15 @@ class Toolbox:
         return cls(wanted, single=single, wait_seconds=wait_seconds)
 
     def listing(self) -> list[Json]:
-        if not self._single:
-            return [
-                *(_tool(command, f"{SINGLE}_") for command in self._commands.values()),
-                *map(self._alias, self._aliases),
-            ]
-        beside = [command for command in self._commands.values() if command.family == "intercom"]
+        boss = [command for command in self._commands.values() if command.family == BOSS]
+        rest = [command for command in self._commands.values() if command.family != BOSS]
+        beside = [command for command in rest if command.family == "intercom"] if self._single else rest
+        actions = [command for command in rest if command not in beside]
         return [
-            *([self._single_tool()] if len(beside) < len(self._commands) else []),
-            *(_tool(command, "") for command in beside),
+            *([_with_actions(SINGLE, "Run coding agents as sandboxed workers.", actions)] if actions else []),
+            *(_tool(command, "" if self._single else f"{SINGLE}_") for command in beside),
+            *([_with_actions(BOSS, "Have a team work until it can prove a goal.", boss)] if boss else []),
+            *map(self._alias, self._aliases),
         ]
 
     def use(self, tool: str, given: Json) -> Use:
@@ -86,9 +88,9 @@ class Toolbox:
             tool, renamed = self._aliases[tool]
             given = {ours: given[theirs] for theirs, ours in renamed.items() if theirs in given}
             given = {"to": "manager", **given} if tool == "intercom send" else given
-        is_single = tool == SINGLE and self._single
+        is_single = (tool == SINGLE and self._single) or tool == BOSS
         name = str(given.pop("action", "")).strip() if is_single else tool.removeprefix(f"{SINGLE}_")
-        name = COMMAND_ALIASES.get(name, name)
+        name = f"{BOSS}_{name}" if tool == BOSS else COMMAND_ALIASES.get(name, name)
         if (command := self._commands.get(name.replace("_", " "))) is None:
             raise unknown("action" if is_single else "tool", name, (each.replace(" ", "_") for each in self._commands))
         arguments, parameters = {}, {parameter.key: parameter for parameter in command.parameters()}
@@ -116,20 +118,22 @@ class Toolbox:
         properties = {theirs: {"type": "string"} if key == "ids" else ours[key] for theirs, key in renamed.items()}
         return {**_tool(command, ""), "name": name, "inputSchema": {"type": "object", "properties": properties}}
 
-    def _single_tool(self) -> Json:
-        actions = [command for command in self._commands.values() if command.family != "intercom"]
-        properties: Json = {"action": {"type": "string", "enum": [each.name.replace(" ", "_") for each in actions]}}
-        for command in actions:
-            properties = properties | _properties(command) | properties
+
+def _with_actions(name: str, about: str, commands: list[Command]) -> Json:
+    actions = {command.name.removeprefix(f"{name} ").replace(" ", "_"): command for command in commands}
+    properties: Json = {"action": {"type": "string", "enum": list(actions)}}
+    for command in commands:
+        properties = properties | _properties(command) | properties
+    if "subagents" in properties:
         properties["requiresSubagents"] = {"type": "boolean", "description": "Counts only where subagents is auto."}
-        lines = (f"{each.name.replace(' ', '_')}({', '.join(_named(each))}): {each.summary}" for each in actions)
-        return {
-            "name": SINGLE,
-            "description": "\n".join(["Run coding agents as sandboxed workers. The actions:", *lines]),
-            "inputSchema": {"type": "object", "properties": properties, "required": ["action"]},
-            "outputSchema": {"type": "object", "properties": {"unread": {"type": "integer"}}},
-            "annotations": {"readOnlyHint": False, "destructiveHint": True},
-        }
+    lines = (f"{action}({', '.join(_named(command))}): {command.summary}" for action, command in actions.items())
+    return {
+        "name": name,
+        "description": "\n".join([f"{about} The actions:", *lines]),
+        "inputSchema": {"type": "object", "properties": properties, "required": ["action"]},
+        "outputSchema": {"type": "object", "properties": {"unread": {"type": "integer"}}},
+        "annotations": {"readOnlyHint": False, "destructiveHint": True},
+    }
 
 
 def outcome(result: Json | FleetError) -> Json:
@@ -152,8 +156,10 @@ def cut(value: Any, limit: int = _TEXT_CHARS) -> Any:
             source = (value.get("message") or value.get("lastMessage") or value).get("id")
             how = f"; for them, call inbox_read with id {source} and offset {value.get('offset', 0) + limit}"
             shortened[key] = f"{text[:limit]}\n[{len(text) - limit:,} more characters{how if source else ''}]"
-    if isinstance(diff := value.get("diff"), str) and len(diff) > limit:
-        shortened["diff"] = f"{diff[:limit]}\n[{len(diff) - limit:,} more characters; for them, add {limit} to offset]"
+    for key in ("diff", "content"):
+        if isinstance(text := value.get(key), str) and len(text) > limit and (key == "diff" or "artifact" in value):
+            how = "see the tool diff" if "digest" in value else f"for them, add {limit} to offset"
+            shortened[key] = f"{text[:limit]}\n[{len(text) - limit:,} more characters; {how}]"
     return shortened
 
 

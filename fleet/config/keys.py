@@ -12,7 +12,15 @@ from pydantic.alias_generators import to_camel
 from fleet.config import values
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
-WITHOUT_EFFECT = ("leaseMinutes", "heartbeatSeconds", "cleanupExpiredOnStart", "boss")
+WITHOUT_EFFECT = (
+    "leaseMinutes",
+    "heartbeatSeconds",
+    "cleanupExpiredOnStart",
+    "boss.worktreeRoot",
+    "boss.resourceLeaseMinutes",
+    "boss.onboarding",
+)
+TIERS = ("flash", "pro", "max")
 MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "none")
 
 
@@ -240,6 +248,20 @@ class Routing(Section):
     model_config = ConfigDict(protected_namespaces=())
 
 
+class BossRole(Section):
+    harness: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+
+
+class Boss(Section):
+    roles: dict[Literal["manager", "worker", "scout", "adversary"], BossRole] = {}
+    handle_prefix: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$")] = "boss"
+    worktree_root: str | None = None
+    resource_lease_minutes: Positive | None = None
+    onboarding: Any = None
+
+
 class Config(Section):
     default_harness: str = ""
     disabled_harnesses: list[str] = []
@@ -282,7 +304,7 @@ class Config(Section):
     prune_stopped_workers_on_cleanup: bool = True
     prune_runtime_caches_on_stop: bool = True
     cleanup_on_shutdown: bool = False
-    boss: dict[str, Any] = {}
+    boss: Boss = Field(default_factory=Boss)
     lease_minutes: Positive | None = None
     heartbeat_seconds: Positive | None = None
     cleanup_expired_on_start: bool | None = None

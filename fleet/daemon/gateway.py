@@ -19,7 +19,7 @@ from fleet.workers import events, keepsakes, verdicts
 from fleet.workers.supervisor import Supervisor
 
 # For a worker's own commands, which are trusted with nothing.
-_MAX_REQUEST_BYTES = 2**20
+_MAX_REQUEST_BYTES, _MAX_UPLOAD_BYTES = 2**20, 14 * 2**20
 _MAX_CONNECTIONS = 32
 _REQUEST_SECONDS = 10
 _REFUSED = encode({"type": "refused"})
@@ -62,9 +62,9 @@ async def _serve_command(
     async def answer() -> None:
         try:
             with requests.as_fleet_errors(fleet.home):
-                if len(received) > _MAX_REQUEST_BYTES:
+                if len(received) > limit:
                     hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
-                    raise FleetError("too_large", f"the request is over {_MAX_REQUEST_BYTES:,} bytes", hint)
+                    raise FleetError("too_large", f"the request is over {limit:,} bytes", hint)
                 head = requests.parse(lines[0])
                 if is_mcp:
                     if reply := await toolbox.answer(fleet, worker, head, requests.parse(lines[1])):
@@ -79,15 +79,16 @@ async def _serve_command(
             send(toolbox.refusal(f"{error.message}: {error.hint}") if is_mcp else error.to_json())
         writer.write(b"\n" * is_mcp)
 
-    received, is_mcp = bytearray(), False
+    received, is_mcp, limit = bytearray(), False, _MAX_REQUEST_BYTES
     async with asyncio.timeout(_REQUEST_SECONDS):
-        while received.count(b"\n") < 1 + is_mcp and len(received) <= _MAX_REQUEST_BYTES:
+        while received.count(b"\n") < 1 + is_mcp and len(received) <= limit:
             if not (chunk := await reader.read(2**18)):
                 return
             received += chunk
             is_mcp = received.startswith(b'{"type":"mcp"')
+            limit = _MAX_UPLOAD_BYTES if received.startswith(b'{"command":"file ') else _MAX_REQUEST_BYTES
     lines = bytes(received).split(b"\n", 2)
-    await (answer() if len(received) > _MAX_REQUEST_BYTES else requests.until_hang_up(answer(), reader))
+    await (answer() if len(received) > limit else requests.until_hang_up(answer(), reader))
 
 
 async def _serve_shim(

@@ -77,6 +77,7 @@ def may_use(worker: Worker, command: Command) -> bool:
     manner = worker.launch.manner
     is_permitted = manner.commands is None or command.name in manner.commands or command.hidden
     given_by_role = {"memory": bool(manner.memory), "skill": "load_skill" in manner.tool_aliases}
+    given_by_role |= {"pipeline": bool(worker.launch.job), "complete": not worker.launch.job}
     is_in_scope = worker.launch.has_tools and command.scope in allowed and command.where != "here"
     return is_in_scope and is_permitted and given_by_role.get(command.name.split()[0], True)
 
@@ -144,7 +145,7 @@ def _managers_call(fleet: Supervisor, request: Request, send: Send) -> Call:
     name = request.manager or (f"{harness}-{process.pid}-{process.start_ticks}" if process else OPERATOR)
     if process and name != OPERATOR and request.command in ("spawn", "run", "adopt", "send", "ask"):
         fleet.ledger.store.mail.note_process(name, (process.pid, process.start_ticks))
-    if request.command in ("spawn", "run"):
+    if request.command in ("spawn", "run", "pipeline run", "task drain", "boss create", "schedule add"):
         fleet.policy.remember(request.env)
     if request.command in ("list", "status", "spawn", "send", "ask", "wait"):
         for warning in admit_declared(fleet.ledger, fleet.home, fleet.policy.config, request.env):

@@ -18,6 +18,7 @@ from fleet.store.records import Entry, Message, Worker
 from fleet.store.schema import MIGRATIONS
 from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.store.tables import Table
+from fleet.store.teams import Artifacts, Schedule, Task
 from fleet.store.workspaces import Workspace
 from fleet.wire import Finding
 
@@ -76,6 +77,8 @@ class Store:
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
         self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
         self.notes, self.workspaces = Notes(self._db), Table(self._db, "workspaces", Workspace)
+        self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
+        self.artifacts = Artifacts(self._db)
         self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
 
     @contextlib.contextmanager

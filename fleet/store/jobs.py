@@ -23,6 +23,7 @@ class Job(Row):
     result: Json = {}
     reason: Reason | None = None
     started_at: float
+    resumed_at: float | None = None
     ended_at: float | None = None
 
     @property

@@ -336,6 +336,12 @@ class Worker(BaseModel):
         )
 
 
+class Verdict(BaseModel):
+    passed: bool
+    notes: str = ""
+    flags: list[str] = []
+
+
 class Message(BaseModel):
     """Without its body and reply, which may be large and are read only when needed."""
 
@@ -371,6 +377,8 @@ class Message(BaseModel):
     rejected_at: float | None = None
     usage: Usage = Usage()
     exit_code: int | None = None
+    # Given during its turn, by a pipeline's checking stage.
+    verdict: Verdict | None = None
     reason: Reason | None = None
 
 

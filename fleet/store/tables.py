@@ -43,6 +43,16 @@ class Table(Generic[Record]):
     def of(self, shelf: str, *, only_open: bool = False) -> list[Record]:
         return self._rows("shelf = ? AND open >= ?", shelf, only_open)
 
+    def newest(self, shelf: str, count: int) -> list[Record]:
+        """The newest first."""
+        query = f"SELECT record FROM {self._name} WHERE shelf = ? ORDER BY seq DESC LIMIT ?"
+        return [self._model.model_validate_json(record) for [record] in self._db.execute(query, [shelf, count])]
+
+    def count_open(self, shelf: str) -> int:
+        return int(
+            self._db.execute(f"SELECT count(*) FROM {self._name} WHERE shelf = ? AND open", [shelf]).fetchone()[0]
+        )
+
     def open(self) -> list[Record]:
         return self._rows("open = 1")
 

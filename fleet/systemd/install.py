@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import string
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.paths import Home, data_folder, delete_tree, read_small_file, write_atomically
@@ -30,12 +31,15 @@ async def install(home: Home, seat: Seat) -> None:
 
 
 async def uninstall(home: Home, seat: Seat, *, with_timer: bool) -> None:
-    """The timer stops in any case, or it would start the daemon again."""
+    """The timers stop in any case, or they would start the daemon again."""
     with contextlib.closing(await Manager.connect(seat.runtime, from_outside=seat.private)) as manager:
-        for kind in ("timer", "service"):
-            await manager.stop_and_wait(f"{home.name}-cleanup.{kind}")
-        if with_timer and not seat.private:
-            _delete_timer(home, await manager.own_unit_folder())
+        schedules = await manager.units(f"{home.name}-schedule-*.timer")
+        stems = {f"{home.name}-cleanup", *(name.removesuffix(".timer") for name in schedules)}
+        for stem in stems if seat.private else stems | set(await _timers(manager, f"{home.name}-schedule-*")):
+            for kind in ("timer", "service"):
+                await manager.stop_and_wait(f"{stem}.{kind}")
+            if with_timer and not seat.private:
+                await _delete_timer(manager, stem)
         await _take_down(home, manager)
         await _remove(home, seat.runtime, manager)
         await (manager.exit() if seat.private else manager.reload())
@@ -51,30 +55,48 @@ async def vanish(home: Home, runtime: Path, manager: Manager, *, private: bool) 
 
 
 async def set_timer(home: Home, manager: Manager, minutes: float | None) -> None:
-    """These two outlive a logout, unlike the daemon's units. None takes them away."""
-    folder, timer = await manager.own_unit_folder(), f"{home.name}-cleanup.timer"
+    """The cleanup's. None takes it away."""
     if minutes is None:
-        await manager.stop(timer)
-        _delete_timer(home, folder)
-        return
+        await _delete_timer(manager, f"{home.name}-cleanup")
+    else:
+        await _keep_timer(home, manager, "cleanup", [], seconds=f"{60 * minutes:.3f}")
+
+
+async def set_schedules(home: Home, manager: Manager, calendars: Mapping[str, str]) -> None:
+    """These timers, by name, and no others."""
+    for stem in await _timers(manager, f"{home.name}-schedule-*"):
+        if stem.removeprefix(f"{home.name}-schedule-") not in calendars:
+            await _delete_timer(manager, stem)
+    for name, calendar in calendars.items():
+        await _keep_timer(home, manager, "schedule", [name], calendar=calendar)
+
+
+async def _keep_timer(home: Home, manager: Manager, kind: str, words: list[str], **values: str) -> None:
+    """A timer and its service outlive a logout, unlike the daemon's units."""
+    folder, stem = await manager.own_unit_folder(), "-".join([home.name, kind, *words])
     replaces = False
-    for kind in ("timer", "service"):
-        path = folder / f"{home.name}-cleanup.{kind}"
-        text = _filled(f"agent-fleet-cleanup.{kind}", home, "fleet.timer", seconds=f"{60 * minutes:.3f}")
-        if (before := read_small_file(path)) != text:
+    for suffix, template in (("timer", kind), ("service", "timer")):
+        text = _filled(f"agent-fleet-{template}.{suffix}", home, "fleet.timer", *words, what=kind, **values)
+        if (before := read_small_file(folder / f"{stem}.{suffix}")) != text:
             replaces |= bool(before)
-            write_atomically(path, text)
-    (wanted := folder / "timers.target.wants" / timer).parent.mkdir(exist_ok=True)
+            write_atomically(folder / f"{stem}.{suffix}", text)
+    (wanted := folder / "timers.target.wants" / f"{stem}.timer").parent.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        wanted.symlink_to(f"../{timer}")
+        wanted.symlink_to(f"../{stem}.timer")
     if replaces:
         await manager.reload()
-    await manager.start(timer)
+    await manager.start(f"{stem}.timer")
 
 
-def _delete_timer(home: Home, folder: Path) -> None:
+async def _timers(manager: Manager, pattern: str) -> list[str]:
+    return [path.stem for path in (await manager.own_unit_folder()).glob(f"{pattern}.timer")]
+
+
+async def _delete_timer(manager: Manager, stem: str) -> None:
+    await manager.stop_and_wait(f"{stem}.timer")
+    await manager.forget_failure(f"{stem}.service")
     for name in ("timers.target.wants/{}.timer", "{}.timer", "{}.service"):
-        (folder / name.format(f"{home.name}-cleanup")).unlink(missing_ok=True)
+        ((await manager.own_unit_folder()) / name.format(stem)).unlink(missing_ok=True)
 
 
 async def _remove(home: Home, runtime: Path, manager: Manager) -> None:
@@ -95,8 +117,8 @@ def _unit_file(home: Home, runtime: Path, kind: str) -> Path:
     return runtime / "systemd/user" / f"{home.name}.{kind}"
 
 
-def _filled(template: str, home: Home, module: str, **more: str) -> str:
-    command = [sys.executable, "-P", "-m", module, home.name, str(home.state), str(home.config)]
+def _filled(template: str, home: Home, module: str, *words: str, **more: str) -> str:
+    command = [sys.executable, "-P", "-m", module, home.name, str(home.state), str(home.config), *words]
     paths = {"log": str(home.daemon_log).replace("%", "%%"), "database": str(home.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()
     return string.Template(text).substitute(name=home.name, command=" ".join(map(_quote, command)), **paths, **more)

@@ -16,6 +16,7 @@ from fleet.routing.route import Wishes
 from fleet.store.records import Budget, Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
+from fleet.workers import escalation
 from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
@@ -75,6 +76,11 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     worker_id = spawn.worker_id or new_id(ledger, launch.harness)
     if role.include_caco_instructions is not False:
         launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
+        above = escalation.tier_above(launch, known.config)
+        if (spawn.tethered or launch.job) and any(
+            launch.harness in m for t, m in known.config.tiers.items() if t == above
+        ):
+            launch.brief += f"\n\n{escalation.INVITATION}"
     worker = Worker(
         id=worker_id,
         spawn_id=spawn.spawn_id,

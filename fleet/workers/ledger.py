@@ -23,8 +23,8 @@ from fleet.workers import reasons
 Found = TypeVar("Found")
 # What to watch for every new event.
 JOURNAL = "[journal]"
-# And for a private workspace that may have changed.
-WORKSPACES = "[workspaces]"
+# And for a private workspace that may have changed, and for a step of any job.
+WORKSPACES, JOBS = "[workspaces]", "[jobs]"
 _EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
 
@@ -101,7 +101,7 @@ class Ledger:
                     self._note_change(worker.launch.checkout)
                 why = worker.held_by or (worker.reason.message if worker.reason else "")
                 self.record(worker, "state", f"{worker.state}: {why}" if why else worker.state)
-        self._wake(worker.id)
+        self.wake(worker.id)
         if unsettles:
             self.unsettled.set()
 
@@ -125,23 +125,23 @@ class Ledger:
     def record(self, worker: Worker, kind: str, text: str, *, notable: bool = False) -> None:
         if not worker.launch.is_trial:
             self.store.journal.add(worker.id, worker.manager, kind, text, notable)
-            self._wake(JOURNAL)
+            self.wake(JOURNAL)
 
     def record_job(self, job: Job, kind: str, text: str, *, notable: bool = False) -> None:
         self.store.journal.add(job.id, job.manager, kind, text, notable)
-        for watched in (JOURNAL, job.id, job.parent or ""):
-            self._wake(watched)
+        for watched in (JOURNAL, JOBS, job.id, job.parent or ""):
+            self.wake(watched)
 
     def note_look(self, before: Workspace, **found: object) -> Workspace:
         """Unless a look that began later has already been noted."""
         now = self.store.workspaces[before.id]
-        self._wake(WORKSPACES)
+        self.wake(WORKSPACES)
         return now if now.seen > before.changes else self.store.workspaces.update(now.id, seen=before.changes, **found)
 
     def deliver(self, letter: Letter) -> None:
         """One that is from no worker."""
         self.store.mail.add(letter)
-        self._wake(letter.mailbox)
+        self.wake(letter.mailbox)
         self.unsettled.set()
 
     def note(self, worker: Worker, kind: str, label: str, text: str) -> None:
@@ -160,7 +160,7 @@ class Ledger:
             kind, is_for_a_worker = _EVENTS.get(letter.kind, letter.kind), letter.mailbox.startswith("[")
             notable = kind in ("finished", "failed", "question", "notice") and not is_for_a_worker
             self.record(worker, kind, self.redact(worker, letter.text) if letter.text else reply, notable=notable)
-            self._wake(letter.mailbox)
+            self.wake(letter.mailbox)
             self.unsettled.set()
 
     def tell_manager(self, worker: Worker, kind: str, text: str, letter_id: str | None = None) -> None:
@@ -171,7 +171,7 @@ class Ledger:
         """A worker that ends leaves its own unread letters to its manager."""
         for letter in self.store.mail.unread(worker.mailbox):
             self.store.mail.forward(letter.sender, worker.mailbox, worker.manager_mailbox, only_unread=True)
-        self._wake(worker.manager_mailbox)
+        self.wake(worker.manager_mailbox)
 
     def check_is_live(self, worker: Worker, verb: str) -> None:
         """One that is on its way to sleep counts, since a message wakes it again."""
@@ -260,8 +260,8 @@ class Ledger:
     def _note_change(self, checkout: Checkout | None) -> None:
         if checkout and (row := self.store.workspaces.get(checkout.id)):
             self.store.workspaces.update(row.id, changes=row.changes + 1)
-            self._wake(WORKSPACES)
+            self.wake(WORKSPACES)
 
-    def _wake(self, watched: str) -> None:
+    def wake(self, watched: str) -> None:
         for waiter in self._waiters.get(watched, ()):
             waiter.set()

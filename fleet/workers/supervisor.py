@@ -42,7 +42,7 @@ class Supervisor:
     def __init__(self, home: Home, runtime: Path, ledger: Ledger, systemd: Manager) -> None:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
         self.post, self.policy = Post(ledger), Policy(home, ledger.store)
-        self.jobs = Jobs(self)
+        self.jobs, self._scheduling = Jobs(self), asyncio.Lock()
         self._timer_minutes: float | None = 0
         self._chores: set[asyncio.Future[None]] = set()
         self._logins = Logins(home, runtime, systemd)
@@ -131,6 +131,13 @@ class Supervisor:
         if minutes != self._timer_minutes and not self.home.is_temporary:
             self._timer_minutes = minutes
             self._in_the_background(install.set_timer(self.home, self.systemd, minutes))
+            if self.ledger.store.schedules.all():  # A shutdown has stopped their timers.
+                self._in_the_background(self.keep_schedules())
+
+    async def keep_schedules(self) -> None:
+        async with self._scheduling:
+            calendars = {each.id: each.calendar for each in self.ledger.store.schedules.all()}
+            await install.set_schedules(self.home, self.systemd, calendars)
 
     def _in_the_background(self, chore: Awaitable[None]) -> None:
         def done(task: asyncio.Future[None]) -> None:

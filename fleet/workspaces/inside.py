@@ -37,13 +37,13 @@ class Look(NamedTuple):
 
 
 def sandbox(
-    fleet: Supervisor, folder: str, like: Worker | Workspace, env: Mapping[str, str]
+    fleet: Supervisor, folder: str, like: Worker | Workspace | None, env: Mapping[str, str]
 ) -> contextlib.AbstractAsyncContextManager[errands.Trial]:
     """With the rights that the worker had, and its role's variables and hooks. A trusted one's is a builder's."""
-    role, grants = Role(), Project()
+    role, grants, profile, network = Role(), Project(), DEFAULT_PERMISSION_PROFILE, None
     if isinstance(like, Workspace):
         profile, network = like.permission_profile, like.network
-    else:
+    elif like:
         launch, kept, granted = like.launch, casting.kept_role(fleet.home, like), {}
         profile, network = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE, launch.network
         hooks = {

@@ -347,6 +347,8 @@ class _Landing:
             pull = await asyncio.to_thread(host.pull_request, own, branch, ready["message"], auto_merge=auto_merge)
             moved = {"branch": own, "pullRequest": pull}
             self._note_landed(work)
+            if task := self.run.store.tasks.get(self.order.task or ""):
+                self.run.store.tasks.update(task.id, pull_request=pull["url"])
         return moved
 
     async def _after_merge(self, _: str) -> Json:

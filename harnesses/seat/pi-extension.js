@@ -28,25 +28,25 @@ export default function (pi) {
     if (watching?.signal === signal) watching = undefined;
   }
 
-  async function call(given, options) {
-    const result = await fleet(["call"], { ...options, input: JSON.stringify(given) });
-    // Not at the session's start, or every Pi would keep the daemon running.
-    if (!watching) watch((watching = new AbortController()).signal);
-    return result;
-  }
+  // Not at the session's start, or every Pi would keep the daemon running.
+  const keepWatching = () => watching ?? watch((watching = new AbortController()).signal);
 
-  const tool = JSON.parse(execFileSync(PROGRAM, [...PREFIX, "call", "--schema"]));
-  pi.registerTool({
-    name: tool.name,
-    label: "Agent fleet",
-    description: tool.description,
-    parameters: tool.inputSchema,
-    async execute(_id, given, signal, _onUpdate, ctx) {
-      const { failed, stdout, text } = await call(given, { signal, cwd: ctx.cwd });
-      if (failed) throw new Error(stdout || text);
-      return { content: [{ type: "text", text: stdout }], details: {} };
-    },
-  });
+  for (const [name, label] of [["agent_fleet", "Agent fleet"], ["boss", "Boss"]]) {
+    const call = ["call", `--tool=${name}`];
+    const tool = JSON.parse(execFileSync(PROGRAM, [...PREFIX, ...call, "--schema"]));
+    pi.registerTool({
+      name,
+      label,
+      description: tool.description,
+      parameters: tool.inputSchema,
+      async execute(_id, given, signal, _onUpdate, ctx) {
+        const { failed, stdout, text } = await fleet(call, { signal, cwd: ctx.cwd, input: JSON.stringify(given) });
+        keepWatching();
+        if (failed) throw new Error(stdout || text);
+        return { content: [{ type: "text", text: stdout }], details: {} };
+      },
+    });
+  }
   pi.on("session_shutdown", () => {
     watching?.abort();
     watching = undefined;
@@ -73,7 +73,18 @@ export default function (pi) {
       const task = role && (line.trim() || (await ctx.ui.editor("Task", "")));
       if (!task) return;
       show(ctx, await fleet(["spawn", `--role=${role}`, "--task-file=-"], { input: task, cwd: ctx.cwd }));
-      if (!watching) watch((watching = new AbortController()).signal);
+      keepWatching();
+    },
+  });
+
+  pi.registerCommand("boss", {
+    description: "A Boss run: /boss [status | plan | doctor | setup | create GOAL | proof RUN | approve RUN NOTE | reject RUN NOTE | cancel RUN]",
+    async handler(line, ctx) {
+      const [action = "status", ...words] = line.split(/\s+/).filter(Boolean);
+      const decision = [words[0] ?? "", `--note=${words.slice(1).join(" ")}`];
+      const rest = { create: ["--", line.trim().slice(action.length).trim()], approve: decision, reject: decision };
+      show(ctx, await fleet(["boss", action, ...(rest[action] ?? words)], { cwd: ctx.cwd }));
+      keepWatching();
     },
   });
 }

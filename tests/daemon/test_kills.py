@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fleet.paths import read_small_file
 from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
 from tests.support.work import build, commit, git, subjects
@@ -34,8 +35,8 @@ def each_step(request, tiny):
             )
         )
 
-    def run(command, prepare):
-        for steps in itertools.count():
+    def run(command, prepare, stride=1):
+        for steps in itertools.count(0, stride):
             prepare(name := f"w{steps}")
             settle()
             given = {"victim": request.param, "steps": steps, "fleet": tiny.fleet.name}
@@ -101,17 +102,31 @@ def test_stop(tiny, each_step):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("checks", [[], pytest.param(["--check=true"], marks=pytest.mark.full)])
-def test_a_landing_lands_once_or_not_at_all(tiny, each_step, checks):
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
+def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
     def prepare(name):
         build(tiny, name, commit(name), verb="run")
 
-    for name, done in each_step(["land", "{}", "--mode=direct", *checks], prepare):
+    for name, done in each_step(["land", "{}", "--mode=direct", "--check=true"], prepare, stride):
         eventually(lambda: not rows(tiny, "jobs WHERE open"))
         assert subjects(tiny).count(f"Add {name}") in ([1] if done.returncode == 0 else [0, 1])
         tiny.ok("land", name, "--mode=direct")
         assert subjects(tiny).count(f"Add {name}") == 1 and not git(tiny, "status", "--short")
         tiny.ok("forget", name, "--acknowledge")
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.full)])
+def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
+    for name, _ in each_step(
+        ["pipeline", "run", "--stages=one,two", "shell echo $AGENT_FLEET_WORKER >>{}; echo done"],
+        lambda _: None,
+        stride,
+    ):
+        eventually(lambda: not rows(tiny, "jobs WHERE open"))
+        ran = [line.rpartition("-")[2] for line in read_small_file(tiny.repo / name).split()]
+        assert ran == ["one", "two"] or request.node.callspec.params["each_step"] != "daemon"
+        assert list(dict.fromkeys(ran)) in (["one", "two"], ["one"], [])
 
 
 def test_cleanup(tiny, each_step):

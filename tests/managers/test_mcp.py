@@ -20,7 +20,10 @@ def test_the_tools_are_the_commands_of_the_help_but_for_what_is_people_s(user):
     described = {each["name"]: each for each in user.ok("--help")["commands"]}
     with Session(user, "mcp", "stdio", "--all") as session:
         served = {name.removeprefix("agent_fleet_").replace("_", " "): tool for name, tool in session.tools.items()}
-        assert set(served) == {name for name, each in described.items() if each["served"] in ("default", "all")}
+        boss = served.pop("boss")["inputSchema"]["properties"]
+        actions = {f"boss {action}" for action in boss.pop("action")["enum"]}
+        assert {*served, *actions} == {name for name, each in described.items() if each["served"] in ("default", "all")}
+        assert set(boss) == {a["name"] for name in actions for a in described[name]["arguments"] if not a["forPeople"]}
         for name, tool in served.items():
             arguments = [each for each in described[name]["arguments"] if not each["forPeople"]]
             schema = tool["inputSchema"]
@@ -64,6 +67,7 @@ def test_a_strict_client_that_fills_in_everything_and_sends_the_task_again(tiny)
     with Session(tiny, "mcp", "stdio", "--single") as session:
         assert set(session.tools) == {
             "agent_fleet",
+            "boss",
             *(f"intercom_{n}" for n in ("send", "ask", "reply", "team", "list")),
         }
         properties = session.tools["agent_fleet"]["inputSchema"]["properties"]

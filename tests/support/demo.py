@@ -1,4 +1,4 @@
-"""The demo: a builder fixes a failing test, and a read-only reviewer checks the fix."""
+"""The demo: a builder fixes a test and a reviewer checks it. Then three builders take tasks, and land their work."""
 
 import argparse
 import os
@@ -28,6 +28,12 @@ class MeanTest(unittest.TestCase):
 }
 TEST = "python3 -B -m unittest -q"
 FIX = "Fix the failing test."
+# Each builder's harness, and the function that it adds. The first two both go at the end of one file.
+TASKS = {
+    "claude": ("stats", "total", "sum(numbers)", 6),
+    "codex": ("stats", "spread", "max(numbers) - min(numbers)", 2),
+    "pi": ("ranks", "largest", "max(numbers)", 3),
+}
 REVIEW = "Review the uncommitted change, run the tests, and give your verdict."
 
 
@@ -38,8 +44,8 @@ def show(command, repo, env, *, must_fail=False):
         sys.exit("\nThe demo failed at that command.")
 
 
-def play(repo, env, builder, reviewer):
-    """`builder` and `reviewer` are each a task and its flags."""
+def play(repo, env, builder, reviewer, tasks):
+    """Each of the last is a text and its flags."""
     repo.mkdir()
     for name, text in SAMPLE.items():
         (repo / name).write_text(text)
@@ -55,9 +61,15 @@ def play(repo, env, builder, reviewer):
         show([fleet, "spawn", *reviewer, "--id", "reviewer", "--permission-profile", "review-readonly"], repo, env)
         for arguments in (["wait", "reviewer"], ["logs", "reviewer"], ["status", "reviewer"], ["stop", "--all"]):
             show([fleet, *arguments], repo, env)
+        subprocess.run([*git, "commit", "-qam", "Correct the mean"], cwd=repo, env=env, check=True)
+        for task in tasks:
+            show([fleet, "task", "create", *task], repo, env)
+        show([fleet, "task", "drain", "--workers", "3", "--mode", "direct", "--check", TEST], repo, env)
+        show(["git", "--no-pager", "log", "--stat", "--format=%n%s", "-3"], repo, env)
+        show(TEST.split(), repo, env)
     finally:
         subprocess.run([fleet, "shutdown"], cwd=repo, env=env, stdout=subprocess.DEVNULL)
-    print("\nThe test passes, and no process is left.")
+    print("\nThe tests pass, and no process is left.")
 
 
 def verdict(request):
@@ -67,18 +79,36 @@ def verdict(request):
     return f"The divisor is right now, and the tests {tests}. My own try at editing the file {write}."
 
 
+def title(module, name):
+    return f"Add {name}() to {module}.py, with a test"
+
+
+def build(model, module, name, body, expected):
+    """If its work comes back, it keeps both sides of the conflict."""
+    test = f"import unittest, {module}\nclass Test(unittest.TestCase):\n"
+    test += f"    def test(self): self.assertEqual({module}.{name}([1, 2, 3]), {expected})\n"
+    add = f"printf '\\n\\ndef {name}(numbers):\\n    return {body}\\n' >>{module}.py"
+    write = Shell(f"{add}; printf %s {shlex.quote(test)} >test_{name}.py; git add -A; git commit -qm 'Add {name}'")
+    merge = "git merge $(git for-each-ref --format='%(refname)' refs/remotes)"
+    resolve = Shell(f"{merge}; sed -i '/^[<=>]\\{{7\\}}/d' {module}.py; {TEST} && git commit -qam 'Keep both'")
+    return model.script(write, Say(f"I added {name}()."), resolve, Say("I kept both functions."))
+
+
 def scripted():
-    print("The model is SCRIPTED, on loopback. Codex, Claude Code, systemd and the sandboxes are real.")
+    print("The model is SCRIPTED, on loopback. Codex, Claude Code, Pi, systemd and the sandboxes are real.")
     user = User(ScriptedModel())
     edit = Shell("sed -i 's/(len(numbers) + 1)/len(numbers)/' stats.py")
     fix = user.model.script(Shell(TEST), edit, Say("mean() divided by one too many. I corrected the divisor."))
     review = user.model.script(Shell(f"git diff --stat; {TEST}; echo '# seen' >>stats.py"), Say(verdict))
     builder, reviewer = [f"{FIX} ({fix})", "--harness", "codex"], [f"{REVIEW} ({review})", "--harness", "claude"]
-    play(user.home / "sample", user.env, builder, reviewer)
+    tasks = [
+        [title(*task[:2]), "--body", build(user.model, *task), "--harness", harness] for harness, task in TASKS.items()
+    ]
+    play(user.home / "sample", user.env, builder, reviewer, tasks)
 
 
 def real(harness):
-    print("This uses your own harness and key, for two short tasks, in a temporary fleet and repository.")
+    print("This uses your own harness and key, for five short tasks, in a temporary fleet and repository.")
     flags = ["--harness", harness] if harness else []
     with tempfile.TemporaryDirectory(prefix="agent-fleet-demo-") as folder:
         play(
@@ -86,6 +116,7 @@ def real(harness):
             {**os.environ, "AGENT_FLEET_HOME": f"{folder}/fleet"},
             [FIX, *flags],
             [REVIEW, *flags],
+            [[title(*task[:2]), *flags] for task in TASKS.values()],
         )
 
 

@@ -9,6 +9,7 @@ deaf            start a command, and ignore a cancel
 crash           exit
 limited         note the time in `tries`; while the file `limited` exists, fail with a usage limit
 recall          reply with the session's settings and earlier prompts, as JSON
+stage           from then on, run the script stages/NAME, if the worker's id ends in -NAME; ~/prompt has the prompt
 anything else   reply with that line
 """
 
@@ -60,6 +61,10 @@ def shell(command):
 
 def prompt(text):
     line = text.splitlines()[-1]
+    if "stage" in "\n".join([*session["prompts"], text]).splitlines():
+        with open(os.path.expanduser("~/prompt"), "w") as file:
+            file.write(text)
+        line = "shell sh stages/${AGENT_FLEET_WORKER##*-} 2>&1"
     verb, _, rest = line.partition(" ")
     recalled = json.dumps(session)
     session["prompts"].append(text)

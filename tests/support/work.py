@@ -53,3 +53,14 @@ def large_repository(user, name="large", files=5000):
     for words in (["add", "."], ["commit", "-qm", "Add it all"], ["tag", "-am", "One", "v1"], ["gc", "-q"]):
         user.git(*words, cwd=repo)
     return repo
+
+
+PASS, FAIL = (f"agent_fleet pipeline verdict {verdict}" for verdict in ("pass", "fail"))
+
+
+def stages(user, **scripts):
+    """What each tiny worker does with the task `stage`, by the end of its id. They are committed, for workspaces."""
+    for name, script in scripts.items():
+        user.write(f"{user.repo.name}/stages/{name}", f"{script}\necho {name} has run\n")
+    user.git("add", "stages")
+    user.git("commit", "-qm", "Script the stages")

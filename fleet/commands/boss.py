@@ -1,0 +1,228 @@
+"""boss, and its family: the built-in pipeline `boss`, with its readiness checks and its approval."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from fleet.commands import landing, runs
+from fleet.commands.common import Timeout
+from fleet.commands.registry import Arg, Call, Place, command
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.jobs import Job
+    from fleet.teams.orders import Request
+
+BossRunId = Annotated[str, Arg("The run's id, or its handle.", "RUN")]
+Note = Annotated[str | None, Arg("Why. It is needed.", "TEXT")]
+Revision = Annotated[int | None, Arg("The proof that you read. If there is a later one, nothing is decided.", "N")]
+
+
+@command("boss plan", gives="routes", reads=True)
+async def plan(call: Call) -> Json:
+    """Show the stages of a Boss run, and each one's harness and model."""
+    from fleet.teams import boss, orders
+
+    return {
+        "routes": orders.plan(call.fleet, boss.order_for(call.fleet, _request(call, "?"), "boss", call.env), call.env)
+    }
+
+
+@command("boss doctor", gives="checks", reads=True)
+async def doctor(call: Call) -> Json:
+    """Check that a Boss run could start here."""
+    from fleet.teams import boss
+
+    checks = await boss.readiness(call.fleet, _request(call, "?"), call.caller.name, call.env)
+    if failed := [check for check in checks if check["status"] == "failure"]:
+        message = f"not ready for a Boss run: {failed[0]['name']}: {failed[0]['detail']}"
+        raise FleetError("not_ready", message, failed[0]["fix"], checks=checks)
+    return {"checks": checks}
+
+
+@command("boss setup", where="here", gives="team applied", reads=True)
+def setup(
+    place: Place,
+    *,
+    harness: Annotated[
+        list[str] | None, Arg("Of manager, worker, scout or adversary; alone, of all.", "[ROLE=]NAME")
+    ] = None,
+    model: Annotated[list[str] | None, Arg("Likewise.", "[ROLE=]MODEL")] = None,
+    effort: Annotated[list[str] | None, Arg("Likewise.", "[ROLE=]EFFORT")] = None,
+    apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
+) -> Json:
+    """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
+    from fleet.commands.configuring import edit
+    from fleet.teams import boss
+
+    wished: dict[str, Json] = {name: {} for name in boss.ROLES}
+    for key, given in (("harness", harness), ("model", model), ("effort", effort)):
+        for role, _, value in (each.rpartition("=") for each in given or []):
+            if role and role not in wished:
+                raise unknown("role", role, wished)
+            for name in [role] if role else wished:
+                wished[name][key] = value
+    team = boss.team(wished, place.home, place.cwd, place.env)
+    if apply:
+        edit(place, lambda document: document.update(boss={**(document.get("boss") or {}), "roles": team}))
+    return {
+        "team": [{"role": name, **dict.fromkeys(["harness", "model", "effort"]), **team[name]} for name in team],
+        "applied": apply,
+    }
+
+
+@command("boss create", gives="run")
+async def create(
+    call: Call,
+    goal: Annotated[str, Arg("What the team should reach.", from_file=True)],
+    *,
+    check: landing.MoreChecks = None,
+    base: Annotated[str | None, Arg("The commit to start from.", "REF")] = None,
+    mode: landing.Mode = None,
+    rounds: Annotated[int, Arg("A budget of the Worker's turns.", "N")] = 8,
+    max_cost: runs.MaxCost = None,
+    max_minutes: runs.MaxMinutes = None,
+) -> Json:
+    """Start a Manager, a Worker, a Scout and an Adversary on a goal. You are told when there is a proof."""
+    from fleet.teams import boss, orders
+
+    if not 1 <= rounds <= 50:
+        raise FleetError("usage", f"--rounds is {rounds}", "give a number from 1 to 50")
+    options = runs.Options(check=check, base=base, mode=mode, max_cost=max_cost, max_minutes=max_minutes)
+    job_id, handle = boss.names(call.id, call.fleet.policy.config.boss.handle_prefix)
+    if (job := call.fleet.ledger.store.jobs.get(job_id)) is None:
+        order = boss.order_for(call.fleet, runs.request_for(call, "boss", [], goal, options), handle, call.env, rounds)
+        for each in (await doctor(call))["checks"]:
+            if each["status"] == "warning":
+                call.note({"warning": f"{each['name']}: {each['detail']}"})
+        orders.plan(call.fleet, order, call.env)
+        job = orders.start(call.fleet, job_id, order, call.caller.name, call.env)
+        call.fleet.keep_timer()
+    return _shown(call, job)
+
+
+@command("boss status", gives="run runs", reads=True)
+async def status(
+    call: Call,
+    boss_run_id: Annotated[str | None, Arg("By default, it lists this repository's.", "RUN")] = None,
+    *,
+    wait: Annotated[bool, Arg("Wait until it has a proof, or ends.")] = False,
+    timeout: Timeout = None,
+) -> Json:
+    """Show a Boss run's stages, participants and latest proof."""
+    if boss_run_id is None:
+        jobs = [job for job in call.fleet.ledger.store.jobs.of(call.repository) if job.given.get("is_boss")]
+        return {"runs": [{**runs.brief(job), "state": _state(job)} for job in jobs[-50:]]}
+    return await runs.follow(
+        call, _find(call, boss_run_id), lambda job: _shown(call, job), detach=not wait, timeout=timeout
+    )
+
+
+@command("boss proof", gives="proof")
+async def proof(
+    call: Call,
+    boss_run_id: BossRunId,
+    *,
+    renew: Annotated[bool, Arg("If the work has changed since, have a new one made.")] = False,
+    timeout: Timeout = None,
+) -> Json:
+    """Show the latest proof: the diff, the checks' output and the Adversary's verdict."""
+    from fleet.teams import boss
+
+    job = _find(call, boss_run_id, "renew the proof of" if renew else None)
+    is_stale = renew and job.state == "waiting" and not (await boss.current_proof(call.fleet, job, call.env))["current"]
+    if is_stale and (job := call.fleet.ledger.store.jobs[job.id]).state == "waiting":
+        changes = {"given": {**job.given, "renewals": job.given["renewals"] + 1}, "resumed_at": call.sent_at}
+        job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
+    if renew:
+        await runs.follow(call, job, lambda _: {}, detach=False, timeout=timeout)
+    return {"proof": await boss.current_proof(call.fleet, job, call.env)}
+
+
+@command("boss approve", gives="run", destroys=True)
+async def approve(
+    call: Call, boss_run_id: BossRunId, *, note: Note = None, revision: Revision = None, timeout: Timeout = None
+) -> Json:
+    """Accept the latest proof, if the work has not changed since. The team stops, and the work is landed."""
+    job = await _decide(call, boss_run_id, "approved", note, revision)
+    return await runs.follow(call, job, lambda job: _shown(call, job), detach=False, timeout=timeout)
+
+
+@command("boss reject", gives="run", destroys=True)
+async def reject(call: Call, boss_run_id: BossRunId, *, note: Note = None, revision: Revision = None) -> Json:
+    """Turn the latest proof down. The team stops, and its work stays in its workspace."""
+    return _shown(call, await runs.until_stopped(call, await _decide(call, boss_run_id, "rejected", note, revision)))
+
+
+@command("boss cancel", gives="run", destroys=True)
+async def cancel(call: Call, boss_run_id: BossRunId) -> Json:
+    """End a Boss run with no decision. Its work stays in its workspace."""
+    job = _find(call, boss_run_id, "cancel")
+    call.fleet.jobs.cancel(job, f"cancelled by {call.caller.name}")
+    return _shown(call, await runs.until_stopped(call, job))
+
+
+def _request(call: Call, goal: str) -> Request:
+    return runs.request_for(call, "boss", [], goal, {})
+
+
+def _find(call: Call, name: str, verb: str | None = None) -> Job:
+    job = runs.find(call, name, verb)
+    if job.kind != "pipeline" or not any(stage.get("approval") for stage in job.given["pipeline"]["stages"]):
+        raise FleetError("unknown_run", f"{name} is not a Boss run", "see `agent_fleet boss status`")
+    return job
+
+
+async def _decide(call: Call, name: str, decision: str, note: str | None, revision: int | None) -> Job:
+    from fleet.teams import boss
+
+    store, job = call.fleet.ledger.store, _find(call, name, "decide on")
+    if (job.given["decision"] or {}).get("request") == call.id:
+        return job
+    if not (note or "").strip():
+        raise FleetError("usage", "a decision needs a note", "say why with --note")
+    found = await boss.current_proof(call.fleet, job, call.env) if job.state == "waiting" else {}
+    if (now := store.jobs[job.id]).state != "waiting" or now.ended_at != job.ended_at:
+        why = "it is still at work" if _state(now) == "active" else f"it is {_state(now)} already"
+        raise FleetError("not_ready", f"cannot decide on {name}: {why}", f"see `agent_fleet boss status {name}`")
+    if revision not in (None, found["revision"]):
+        message = f"the latest proof is {found['revision']}, not {revision}"
+        raise FleetError("stale_proof", message, f"read it: agent_fleet boss proof {name}")
+    if not found["current"]:
+        message = f"the work has changed since proof {found['revision']}"
+        raise FleetError("stale_proof", message, f"have a new one made: agent_fleet boss proof {name} --renew")
+    made = {"state": decision, "note": note, "by": call.caller.name, "request": call.id}
+    given = {**job.given, "decision": made | {key: found[key] for key in ("revision", "digest")}}
+    with store.transaction():
+        job = store.jobs.update(job.id, given=given)
+        if decision == "approved":
+            call.fleet.jobs.resume(job, call.env)
+        else:
+            call.fleet.jobs.cancel(job, f"rejected by {call.caller.name}")
+    call.dismiss(job.id, "notice")
+    return store.jobs[job.id]
+
+
+def _state(job: Job) -> str:
+    return str(job.given["decision"]["state"]) if job.given["decision"] else "active" if job.is_open else job.state
+
+
+def _shown(call: Call, job: Job) -> Json:
+    from fleet.commands import views
+    from fleet.teams import orders, proofs
+
+    store, decision = call.fleet.ledger.store, job.given["decision"]
+    found = proofs.latest(store, job.id, orders.Order.model_validate(job.given))
+    return {
+        "run": {
+            **runs.view(store, job),
+            "bossRunId": job.id,
+            "state": _state(job),
+            "awaitsDecision": job.state == "waiting",
+            "participants": [views.member(each) for each in store.live_workers() if each.launch.job == job.id],
+            "proof": found and {key: found[key] for key in ("revision", "digest")},
+            "decision": decision and {key: value for key, value in decision.items() if key != "request"},
+            "advisory": proofs.ADVISORY,
+        }
+    }

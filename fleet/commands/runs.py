@@ -1,0 +1,310 @@
+"""pipeline, and its family."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
+
+from fleet.commands import landing, views
+from fleet.commands.common import Timeout, as_worker, check_command, check_text, check_timeout, within
+from fleet.commands.registry import Arg, Call, command
+from fleet.errors import FleetError, unknown
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.store.database import Store
+    from fleet.store.jobs import Job, Step
+    from fleet.teams.orders import Request
+
+RunId = Annotated[str, Arg("The run's id.", "RUN")]
+Harness = Annotated[str | None, Arg("For each stage that names none.", "NAME")]
+Detach = Annotated[bool, Arg("Return at once. Its result comes as mail.")]
+MaxCost = Annotated[float | None, Arg("A budget in US dollars.", "USD")]
+MaxMinutes = Annotated[float | None, Arg("A budget of time.", "N")]
+_LISTED = 50
+
+
+class Options(TypedDict, total=False):
+    """Of a pipeline's run, and of a schedule."""
+
+    harness: Harness
+    worktree: Annotated[bool, Arg("Work in a private workspace, and land the work at the end.")]
+    base: Annotated[str | None, Arg("The commit for --worktree.", "REF")]
+    mode: landing.Mode
+    check: landing.MoreChecks
+    flag: Annotated[list[str] | None, Arg("Also run the stages that wait for this flag.", "NAME")]
+    max_cost: MaxCost
+    max_minutes: MaxMinutes
+
+
+@command("pipeline run", gives="run routes")
+async def run(
+    call: Call,
+    name: Annotated[str | None, Arg("A pipeline's name, or its file.", "NAME|FILE")] = None,
+    task: Annotated[str | None, Arg("What it should do.", from_file=True)] = None,
+    *,
+    stages: Annotated[str | None, Arg("Roles to run in turn, in place of NAME.", "ROLE,ROLE")] = None,
+    dry_run: Annotated[bool, Arg("Only show each stage's route.")] = False,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    **options: Unpack[Options],
+) -> Json:
+    """Run a task through a pipeline of roles, and report each stage's time and cost.
+
+    The run goes on if this command is interrupted, or if the daemon is killed.
+    """
+    from fleet.teams import orders
+
+    if stages and name and task is None:
+        name, task = None, name
+    if bool(name) == bool(stages) or (task is None and not dry_run):
+        raise FleetError("usage", "give a pipeline or --stages, and a task", "see `agent_fleet pipeline list`")
+    roles = [role.strip() for role in (stages or "").split(",") if role.strip()]
+    request, store = request_for(call, name, roles, task or "?", options), call.fleet.ledger.store
+    job = store.jobs.get(job_id := f"run-{call.id[:8]}")
+    if job is None:
+        order = orders.order_for(call.fleet, request, job_id, call.env)
+        routes = orders.plan(call.fleet, order, call.env)
+        for warning in dict.fromkeys(text for route in routes for text in route["warnings"]):
+            call.note({"warning": warning})
+        if dry_run:
+            return {"routes": routes}
+        same = order.model_dump(include=set(orders.Request.model_fields))
+        job = under_way(call, "pipeline", same) or orders.start(call.fleet, job_id, order, call.caller.name, call.env)
+        call.fleet.keep_timer()
+    return await follow(call, job, lambda job: {"run": view(store, job)}, detach=detach, timeout=timeout)
+
+
+@command("pipeline list", gives="pipelines runs", reads=True)
+async def list_pipelines(call: Call) -> Json:
+    """List the pipelines, and this repository's latest runs."""
+    from fleet.teams import orders, pipelines
+
+    store, listed = call.fleet.ledger.store, []
+    for name, path in pipelines.files(
+        call.home.config, orders.project_root(call.fleet, folder(call), call.env)
+    ).items():
+        try:
+            about = pipelines.load(path).description
+        except FleetError as error:
+            about = f"BROKEN: {error.message}"
+        listed.append({"name": name, "source": str(path), "description": about})
+    tops = [job for job in store.jobs.newest(call.repository, 10 * _LISTED) if job.kind != "landing"][:_LISTED]
+    return {"pipelines": listed, "runs": [brief(job) for job in tops[::-1]]}
+
+
+@command("pipeline status", gives="run", reads=True)
+async def status(
+    call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until it ends.")] = False, timeout: Timeout = None
+) -> Json:
+    """Show a run's stages, with their verdicts, time and cost."""
+    store, job = call.fleet.ledger.store, find(call, id)
+    return await follow(call, job, lambda job: {"run": view(store, job)}, detach=not wait, timeout=timeout)
+
+
+@command("pipeline cancel", gives="run", destroys=True)
+async def cancel(call: Call, id: RunId) -> Json:
+    """End a run or a drain, and stop its workers. Their work is kept."""
+    call.fleet.jobs.cancel(job := find(call, id, "cancel"), f"cancelled by {call.caller.name}")
+    return {"run": view(call.fleet.ledger.store, await until_stopped(call, job))}
+
+
+@command("pipeline resume", gives="run")
+async def resume(
+    call: Call, id: RunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
+) -> Json:
+    """Go on with a run that failed or was cancelled, from the stage that did not finish.
+
+    A loop that had run out of rounds gets as many again, and a budget of time starts afresh.
+    """
+    from fleet.store.teams import Claim
+    from fleet.teams import board
+
+    store, job = call.fleet.ledger.store, find(call, id, "resume")
+    if job.kind == "drain" or (job.given["decision"] and job.state == "cancelled"):
+        raise FleetError("usage", f"cannot resume {job.id}", "start a new one")
+    if job.state in ("failed", "cancelled") and job.ended_at and job.ended_at < call.sent_at:
+        given = {**job.given, "max_cost": max_cost or job.given["max_cost"]}
+        with store.transaction():
+            if task := store.tasks.get(given["board_task"] or ""):
+                task = store.tasks.update(task.id, state="open") if task.state == "failed" else task
+                board.claim(store, task, Claim(by=job.id, job=job.id))
+            if loop := job.result.get("loop"):
+                given["extensions"] = {**given["extensions"], loop: given["extensions"].get(loop, 0) + 1}
+            if step := job.result.get("step"):
+                store.steps.update(f"{job.id} {step}", state="failed")
+            changes = {"given": given, "parent": None, "resumed_at": time.time()}
+            job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
+    return await follow(call, job, lambda job: {"run": view(store, job)}, detach=detach, timeout=timeout)
+
+
+@command("pipeline verdict", gives="verdict", scope="worker", served="workers")
+async def give_verdict(
+    call: Call,
+    verdict: Annotated[str, Arg("pass or fail.")],
+    *,
+    notes: Annotated[str | None, Arg("Why, for the next stage.", "TEXT")] = None,
+    flag: Annotated[list[str] | None, Arg("Flags that your task names.", "NAME")] = None,
+) -> Json:
+    """Give the verdict of your checking stage."""
+    from fleet.store.records import Verdict
+    from fleet.teams.orders import Order
+
+    ledger, me = call.fleet.ledger, as_worker(call)
+    job = ledger.store.jobs.get(me.launch.job or "")
+    turn = next((m for m in ledger.store.open_messages(me.spawn_id) if m.state != "queued" and not m.from_team), None)
+    if not job or job.kind != "pipeline" or turn is None:
+        raise FleetError("usage", "no stage is waiting for your verdict", "just reply")
+    if verdict.lower() not in ("pass", "fail"):
+        raise unknown("verdict", verdict, ["pass", "fail"])
+    known = Order.model_validate(job.given).pipeline.flags
+    if wrong := set(flag or []) - set(known):
+        raise unknown("flag", min(wrong), known, "" if known else "this pipeline has none")
+    turn.verdict = Verdict(
+        passed=verdict.lower() == "pass", notes=ledger.redact(me, notes or "")[:8000], flags=flag or []
+    )
+    ledger.store.save_message(turn)
+    return {"verdict": verdict.lower()}
+
+
+def folder(call: Call) -> str:
+    if call.cwd is None:
+        raise FleetError("no_folder", "the current folder no longer exists", "go to another")
+    return call.cwd
+
+
+def resolved(call: Call, name: str) -> str:
+    """A pipeline's file, in a form that holds from any folder."""
+    return os.path.join(folder(call), name) if "/" in name or name.endswith((".yaml", ".yml")) else name
+
+
+def request_for(call: Call, name: str | None, roles: list[str], task: str, options: Options) -> Request:
+    from fleet.teams.orders import Request
+
+    check_text("task", task)
+    check_command(options.get("check"))
+    given = {key: value for key, value in options.items() if value is not None}
+    own = {"name": name and resolved(call, name), "roles": roles, "task": task, "cwd": folder(call)}
+    return Request.model_validate({**given, **own, "flags": options.get("flag") or []})
+
+
+def find(call: Call, name: str, verb: str | None = None) -> Job:
+    """By id or by handle. With a verb, only the caller's own."""
+    jobs = call.fleet.ledger.store.jobs
+    job = jobs.get(name) or next((each for each in jobs.all() if each.given.get("handle") == name), None)
+    if job is None or job.kind == "landing":
+        known = (each.given.get("handle", each.id) for each in jobs.all() if each.kind != "landing")
+        raise unknown("run", name, known, "see `agent_fleet pipeline list`")
+    if verb and job.mailbox != call.caller.mailbox and not (call.caller.is_operator and verb == "cancel"):
+        hint = f"if you are sure, act as it: --manager {job.manager}"
+        raise FleetError("not_yours", f"cannot {verb} {name}: it was started by {job.manager}", hint)
+    return job
+
+
+def under_way(call: Call, kind: str, given: Json) -> Job | None:
+    """A caller whose client gave up calls again, and must get the first run and not a second."""
+    own = (job for job in call.fleet.ledger.store.jobs.open() if (job.kind, job.mailbox) == (kind, call.caller.mailbox))
+    job = next((job for job in own if all(job.given.get(key) == value for key, value in given.items())), None)
+    if job and job.started_at < call.sent_at:
+        call.note({"info": f"{job.id} is already doing the same"})
+    return job
+
+
+async def until_stopped(call: Call, job: Job) -> Job:
+    """For a job that has ended: until its workers have too."""
+    store = call.fleet.ledger.store
+    family = {job.id}
+    for _ in range(2):  # A drain's pipelines, and their landings.
+        family |= {child.id for parent in list(family) for child in store.jobs.of(parent)}
+    workers = [worker for worker in store.live_workers() if worker.launch.job in family]
+    for worker in workers:
+        await call.fleet.ledger.until_ended(worker)
+        call.dismiss(worker.id, "interrupted", "failure")
+    return store.jobs[job.id]
+
+
+async def follow(call: Call, job: Job, shown: Callable[[Job], Json], *, detach: bool, timeout: float | None) -> Json:
+    """Until it is at rest, with a line for each change."""
+    from fleet.workers.ledger import JOBS
+
+    check_timeout(timeout)
+    ledger, jobs, told = call.fleet.ledger, call.fleet.ledger.store.jobs, set[str]()
+    if detach:
+        return shown(job)
+
+    def at_rest() -> Job | None:
+        now = jobs[job.id]
+        for each in jobs.of(job.id) if job.kind == "drain" else [now]:
+            lines = [f"{each.id} {_progress(step)}" for step in ledger.store.steps.of(each.id)]
+            attempts = (step.result for child in jobs.of(each.id) for step in ledger.store.steps.of(child.id))
+            lines += [f"{each.id} goes back to its worker: {_problem(tried)}" for tried in attempts if "error" in tried]
+            for line in (line for line in lines if line not in told):
+                call.note({"info": line})
+            told.update(lines)
+        return None if now.state == "active" else now
+
+    def late() -> FleetError:
+        hint = f"go on waiting: agent_fleet pipeline status {job.id} --wait"
+        return FleetError("timeout", f"{job.id} goes on", hint, **shown(jobs[job.id]))
+
+    job = await within(call, timeout, ledger.until([JOBS], at_rest), late)
+    call.dismiss(job.id, "notice", "failure")
+    job = job if job.is_open else await until_stopped(call, job)
+    if reason := job.reason:
+        raise FleetError(reason.code, f"{job.id}: {reason.message}", reason.hint, **shown(job))
+    return shown(job)
+
+
+def brief(job: Job) -> Json:
+    given = job.given
+    return {
+        "id": job.id,
+        "handle": given.get("handle", job.id),
+        "pipeline": given["pipeline"]["name"] if job.kind == "pipeline" else job.kind,
+        "task": given["task"][:200],
+        "state": job.state,
+        "manager": job.manager,
+        "startedAt": views.moment(job.started_at),
+        "seconds": round((job.ended_at or time.time()) - job.started_at, 1),
+        "reason": job.reason and job.reason.model_dump(),
+    }
+
+
+def view(store: Store, job: Job) -> Json:
+    from fleet.store.records import Usage
+
+    steps = store.steps.of(job.id)
+    every = [*steps, *(step for child in store.jobs.of(job.id) for step in store.steps.of(child.id))]
+    row, at_rest = store.workspaces.get(job.given.get("workspace") or ""), job.state != "active"
+    return {
+        **brief(job),
+        "stages": list(map(_stage, steps)),
+        "usage": views.usage(sum((Usage(**step.result.get("usage", {})) for step in every), Usage())),
+        "workspace": row and views.workspace(row),
+        **{key: job.result.get(key) if at_rest else None for key in ("summary", "reply", "landing")},
+    }
+
+
+def _stage(step: Step) -> Json:
+    from fleet.store.records import Usage
+
+    result = step.result
+    state = {True: "passed", False: "failed"}.get(result.get("passed")) if step.state == "done" else None  # type: ignore[arg-type]
+    return {
+        "name": step.key.removeprefix("stage "),
+        "state": state or step.state,
+        "seconds": round((step.ended_at or time.time()) - step.started_at, 1),
+        **{key: result.get(key) for key in ("worker", "harness", "model", "tier")},
+        "usage": views.usage(Usage(**result.get("usage", {}))),
+    }
+
+
+def _problem(attempt: Json) -> str:
+    return " ".join(attempt["error"]["message"][:200].split())
+
+
+def _progress(step: Step) -> str:
+    stage = _stage(step)
+    return f"{stage['name']}: {stage['state']}" + (f" in {stage['seconds']} s" if step.ended_at else "")

@@ -1,0 +1,99 @@
+"""What a repository's workers share: tasks, artifacts, and schedules."""
+
+from __future__ import annotations
+
+import sqlite3
+from typing import Literal
+
+from pydantic import BaseModel
+
+from fleet.store.tables import Row, Table
+from fleet.wire import Json
+
+
+class Claim(BaseModel):
+    """It holds for as long as its spawn or its job lasts. One with neither holds until it is released."""
+
+    by: str
+    spawn_id: str | None = None
+    job: str | None = None
+    request: str = ""
+
+
+class Task(Row):
+    repository: str
+    title: str
+    body: str = ""
+    priority: int = 3
+    needs: list[str] = []
+    role: str | None = None
+    harness: str | None = None
+    pipeline: str | None = None
+    state: Literal["open", "failed", "closed"] = "open"
+    claim: Claim | None = None
+    # Its words are those of a worker with fewer rights than the one that a drain would give it to.
+    needs_approval: bool = False
+    notes: list[str] = []
+    pull_request: str | None = None
+    created_by: str
+    created_at: float
+    # Those that made and last changed it, so that a repeat of either does nothing.
+    requests: tuple[str, str]
+
+    @property
+    def shelf(self) -> str:
+        return self.repository
+
+    @property
+    def is_open(self) -> bool:
+        return self.state != "closed"
+
+
+class Artifact(Row):
+    kind: str
+    repository: str
+    name: str
+    tags: list[str] = []
+    size: int = 0
+    sha256: str = ""
+    created_by: str
+    # Its maker's.
+    mailbox: str
+    updated_at: float
+    # A deleted one keeps its row, without its content, so that whoever was told of it learns what became of it.
+    deleted_by: str | None = None
+
+    @property
+    def shelf(self) -> str:
+        return self.repository
+
+    @property
+    def is_open(self) -> bool:
+        return self.deleted_by is None
+
+
+class Artifacts(Table[Artifact]):
+    def __init__(self, database: sqlite3.Connection) -> None:
+        super().__init__(database, "artifacts", Artifact)
+
+    def content(self, artifact_id: str) -> bytes:
+        row = self._db.execute("SELECT content FROM contents WHERE artifact = ?", [artifact_id]).fetchone()
+        return bytes(row[0]) if row else b""
+
+    def set_content(self, artifact_id: str, content: bytes) -> None:
+        self._db.execute("INSERT OR REPLACE INTO contents VALUES (?, ?)", [artifact_id, content])
+
+    def totals(self, repository: str) -> tuple[int, int]:
+        """How many a repository has, and their bytes."""
+        query = "SELECT count(*), total(json_extract(record, '$.size')) FROM artifacts WHERE shelf = ? AND open = 1"
+        [[count, size]] = self._db.execute(query, [repository])
+        return count, int(size)
+
+
+class Schedule(Row):
+    calendar: str
+    manager: str
+    # A pipeline's request, whose file and roles are read anew each time.
+    request: Json
+    last_run: str | None = None
+    skipped: int = 0

@@ -1,0 +1,20 @@
+"""Asking systemd what a calendar expression means."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import subprocess
+
+from fleet.errors import FleetError
+
+
+async def next_time(calendar: str) -> str:
+    """In systemd's words. It also makes sure that the expression is safe to put in a unit's file."""
+    hint = "write it as for OnCalendar, such as daily, hourly, or 'Mon..Fri 02:00'; see `man systemd.time`"
+    if re.fullmatch(r"[\w*][\w *:,./~+-]{0,200}", calendar, re.ASCII):
+        command, env = ["systemd-analyze", "calendar", "--", calendar], {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}
+        done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True)
+        if found := re.search(r"Next elapse: (.*)", done.stdout):
+            return found[1]
+    raise FleetError("usage", f"systemd cannot read the calendar {calendar[:80]!r}", hint)

@@ -1,0 +1,141 @@
+"""From a request for a pipeline, to its job. Whatever can't work is refused here, before any stage runs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fleet.errors import FleetError
+from fleet.paths import user_home
+from fleet.routing.route import Wishes
+from fleet.sandbox.git import find_repository
+from fleet.store.jobs import Job
+from fleet.teams import pipelines
+from fleet.teams.pipelines import Pipeline, Stage
+from fleet.wire import Json
+from fleet.workers import checkouts
+from fleet.workers.launch import Planned, plan_launch
+from fleet.workers.supervisor import Supervisor
+from fleet.workspaces import making, modes
+
+TASK_CHARS = 200_000
+
+
+class Request(BaseModel):
+    """One of `name` and `roles` says what to run."""
+
+    name: str | None = None
+    roles: list[str] = []
+    task: str
+    cwd: str
+    harness: str | None = None
+    worktree: bool = False
+    base: str | None = None
+    mode: str | None = None
+    check: str | None = None
+    flags: list[str] = []
+    max_cost: float | None = None
+    max_minutes: float | None = None
+
+
+class Order(Request):
+    pipeline: Pipeline
+    # What its workers' ids start with.
+    handle: str
+    workspace: str | None = None
+    board_task: str | None = None
+    is_boss: bool = False
+    # By a loop's step: how often it has been given its rounds again.
+    extensions: dict[str, int] = {}
+    # For an approval: how often a new proof was asked for, and the decision.
+    renewals: int = 0
+    decision: Json | None = None
+
+
+def project_root(fleet: Supervisor, cwd: str, env: Mapping[str, str]) -> Path:
+    here = checkouts.in_source(Path(cwd), fleet.home)
+    return repository.root if (repository := find_repository(here, user_home(env))) else here
+
+
+def order_for(fleet: Supervisor, request: Request, handle: str, env: Mapping[str, str]) -> Order:
+    if len(request.task) > TASK_CHARS:
+        raise FleetError("too_large", f"the task is over {TASK_CHARS:,} characters", "put it in a file, and name that")
+    if any(limit is not None and limit <= 0 for limit in (request.max_cost, request.max_minutes)):
+        raise FleetError("usage", "a budget is not above 0", "leave it out for no limit")
+    if request.name:
+        root = project_root(fleet, request.cwd, env)
+        pipeline = pipelines.find(request.name, fleet.home.config, root, Path(request.cwd))
+    else:
+        pipeline = pipelines.checked({"stages": request.roles}, ",".join(request.roles), "--stages")
+    return Order(**dict(request), pipeline=pipeline, handle=handle)
+
+
+def wishes(order: Order, stage: Stage, cwd: str, job: str | None = None) -> Wishes:
+    return Wishes(
+        role=stage.role,
+        harness=stage.harness or order.harness,
+        model=stage.model,
+        effort=stage.effort,
+        tier=stage.tier,
+        permission_profile="review-readonly" if stage.read_only else None,
+        scope="worker" if order.is_boss else None,
+        cwd=cwd,
+        job=job,
+        restart="failure",
+    )
+
+
+def plan_stage(fleet: Supervisor, order: Order, stage: Stage, env: Mapping[str, str]) -> Planned:
+    try:
+        planned = plan_launch(wishes(order, stage, order.cwd), None, None, True, order.cwd, env, fleet.home)
+    except FleetError as error:
+        raise FleetError(error.code, f"the stage {stage.name}: {error.message}", error.hint) from None
+    launch = planned.launch
+    if stage.checks and not (
+        launch.has_tools and "pipeline verdict" in (launch.manner.commands or ["pipeline verdict"])
+    ):
+        message = (
+            f"the stage {stage.name} checks, but {launch.profile} as {stage.role} has no tool to give a verdict with"
+        )
+        raise FleetError("unsupported", message, "give its role our tools, or check with a `run` stage")
+    if order.max_cost and launch.capabilities.usage != "cost":
+        message = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost can't hold"
+        raise FleetError("unsupported", message, "use --max-minutes, or another harness")
+    return planned
+
+
+def plan(fleet: Supervisor, order: Order, env: Mapping[str, str]) -> list[Json]:
+    """Each stage's route. It settles whether the run gets a private workspace."""
+    routes, writers = [], list[Planned]()
+    for stage in order.pipeline.walk():
+        about = {"stage": stage.name, "checks": stage.checks, "when": stage.when, "loop": stage.loop, "run": stage.run}
+        route: Json = dict.fromkeys(["role", "harness", "model", "effort", "tier", "permissionProfile"]) | {
+            "warnings": []
+        }
+        if stage.role:
+            planned = plan_stage(fleet, order, stage, env)
+            launch, writers = planned.launch, [*writers, planned] if planned.launch.writes else writers
+            route |= launch.model_dump(include={"role", "harness", "model", "effort", "tier"})
+            route |= {"permissionProfile": launch.permission_profile, "warnings": planned.warnings}
+        routes.append(about | route)
+    needs_one = order.base or order.mode or any(stage.proof for stage in order.pipeline.walk())
+    order.worktree = bool(order.worktree or needs_one or (writers and making.wants_one(writers[0])))
+    if order.worktree and writers:
+        modes.choose(order.mode, order.task, writers[0].role, writers[0].project.integration, is_sandboxed=False)
+    if unknown := set(order.flags) - set(order.pipeline.flags):
+        hint = f"it has: {', '.join(order.pipeline.flags) or 'none'}"
+        raise FleetError("usage", f"no stage of {order.pipeline.name} waits for the flag {min(unknown)}", hint)
+    return routes
+
+
+def start(
+    fleet: Supervisor, job_id: str, order: Order, manager: str, env: Mapping[str, str], parent: str | None = None
+) -> Job:
+    repository = checkouts.repository_of(Path(order.cwd), user_home(env), fleet.home)
+    facts = {"id": job_id, "manager": manager, "mailbox": manager, "repository": repository, "parent": parent}
+    job = Job.model_validate(
+        {**facts, "kind": "pipeline", "given": order.model_dump(), "started_at": fleet.ledger.now()}
+    )
+    return fleet.jobs.start(job, env)

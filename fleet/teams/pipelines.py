@@ -1,0 +1,142 @@
+"""What a pipeline is, and where its file is found. docs/teams.md explains each key."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from fleet.config.file import parse_yaml
+from fleet.config.keys import Commands, Effort, Positive
+from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.paths import data_folder, decode_file
+
+_CHECKING_ROLES = ("tester", "reviewer", "reviewer-critical", "security-reviewer")
+_MOST_STAGES, _MOST_BYTES = 100, 2**18
+
+
+class Stage(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", defer_build=True)
+
+    name: Annotated[str, Field(pattern=r"^([A-Za-z0-9][A-Za-z0-9_-]{0,29})?$")] = ""
+    # Each stage is one of these six.
+    role: str | None = None
+    run: str | None = None
+    parallel: list[Stage] = []
+    loop: Annotated[int, Field(ge=1, le=50)] | None = None
+    proof: bool = False
+    approval: bool = False
+
+    stages: list[Stage] = []
+    prompt: str = ""
+    harness: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    tier: Literal["flash", "pro", "max"] | None = None
+    read_only: bool = False
+    # Whether its worker stays between its turns.
+    stays: bool = False
+    checks: bool | None = None
+    optional: bool = False
+    when: Commands = []
+    timeout_secs: Annotated[Positive, Field(le=3600)] = 1800
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, given: Any) -> Any:
+        return {"role": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _complete(self) -> Stage:
+        kinds = [kind for kind in ("role", "run", "parallel", "loop", "proof", "approval") if getattr(self, kind)]
+        if len(kinds) != 1:
+            raise ValueError("a stage has exactly one of role, run, parallel, loop, proof and approval")
+        if bool(self.stages) != bool(self.loop) and not self.approval:
+            raise ValueError("`loop` needs `stages`, and `stages` needs `loop`")
+        self.name = self.name or re.sub(r"[^A-Za-z0-9]+", "-", self.role or kinds[0]).strip("-")[:30] or "stage"
+        if self.checks is None:
+            self.checks = bool(self.run) or (self.role or "").lower() in _CHECKING_ROLES
+        return self
+
+    def walk(self) -> Iterator[Stage]:
+        yield self
+        for inner in (*self.parallel, *self.stages):
+            yield from inner.walk()
+
+
+class Pipeline(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    name: str = ""
+    description: str = ""
+    stages: Annotated[list[Stage], Field(min_length=1)]
+
+    def walk(self) -> Iterator[Stage]:
+        return (each for stage in self.stages for each in stage.walk())
+
+    @property
+    def flags(self) -> list[str]:
+        return sorted({each for stage in self.walk() for each in stage.when if "." not in each})
+
+    @model_validator(mode="after")
+    def _check(self) -> Pipeline:
+        earlier: dict[str, Stage] = {}
+        for number, stage in enumerate(self.walk(), 1):
+            branches = [
+                name for branch in stage.parallel for name in {s.name for s in branch.walk() if s.role or s.run}
+            ]
+            if twice := [name for name in branches if branches.count(name) > 1]:
+                raise ValueError(f"two stages that run at once are called {twice[0]}; give each a `name`")
+            if (first := earlier.setdefault(stage.name, stage)).role != stage.role:
+                raise ValueError(
+                    f"the stages called {stage.name} are one worker, but {first.role} and {stage.role} differ"
+                )
+            if number > _MOST_STAGES:
+                raise ValueError(f"it has over {_MOST_STAGES} stages")
+        checking = [f"{s.name}.{how}" for s in self.walk() if s.checks or s.loop for how in ("passed", "failed")]
+        for condition in (each for stage in self.walk() for each in stage.when if "." in each):
+            if condition not in checking:
+                raise ValueError(
+                    f"`when: {condition}` names no checking stage's verdict. {did_you_mean(condition, checking)}"
+                )
+        return self
+
+
+def files(config: Path, project: Path) -> dict[str, Path]:
+    """By name. A repository's replace neither the user's nor ours."""
+    folders = (project / ".agent-fleet/pipelines", data_folder("profiles") / "pipelines", config / "pipelines")
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("[!.]*.y*ml"))}
+
+
+def find(name: str, config: Path, project: Path, cwd: Path) -> Pipeline:
+    if "/" in name or name.endswith((".yaml", ".yml")):
+        return load(cwd / name)
+    if name not in (known := files(config, project)):
+        raise unknown("pipeline", name, known)
+    return load(known[name])
+
+
+def load(path: Path) -> Pipeline:
+    try:
+        if not path.is_file() or path.stat().st_size > _MOST_BYTES:
+            raise ValueError(f"it is not a file of at most {_MOST_BYTES:,} bytes")
+        document = parse_yaml(decode_file(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise FleetError("bad_pipeline", f"cannot read {path}: {error}", "mend that file") from None
+    return checked({"stages": document} if isinstance(document, list) else document, path.stem, str(path))
+
+
+def checked(document: Any, name: str, source: str) -> Pipeline:
+    try:
+        pipeline = Pipeline.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+        message = ": ".join(filter(None, [source, where, first["msg"].removeprefix("Value error, ")]))
+        raise FleetError("bad_pipeline", message, "docs/teams.md lists the keys") from None
+    pipeline.name = pipeline.name or name
+    return pipeline

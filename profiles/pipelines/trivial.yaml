@@ -1,0 +1,2 @@
+description: A small change, and its docs.
+stages: [implementer, archiver]
