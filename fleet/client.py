@@ -98,12 +98,12 @@ class Client:
                     self.set_up(replace=True)
         raise self._daemon_error("the daemon keeps failing")
 
-    def hang_up(self) -> None:
-        """From another thread. The daemon undoes what was tied to the call."""
+    def hang_up(self, *, waiting: bool = False) -> None:
+        """From another thread. The daemon undoes what was tied to the call, which with `waiting` lasts until then."""
         self._hung_up = True
         with contextlib.suppress(OSError):
             if self._connection:
-                self._connection.shutdown(socket.SHUT_RDWR)
+                self._connection.shutdown(socket.SHUT_WR if waiting else socket.SHUT_RDWR)
 
     @property
     def cwd(self) -> str | None:

@@ -6,6 +6,7 @@ A shim outlives the daemon that started it, and so an upgrade. Add fields; never
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
     daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
     daemon  {"type": "hibernate"}, just before the SIGTERM that is no real end
+    daemon  {"type": "terminal", "socket", "harness", "command", "env"}, for `shell` and `open`
     shim    {"type": "event", "seq": N, "event": Event}
 """
 
@@ -156,6 +157,8 @@ class Plan(TypedDict):
     # By name, ours among them. Each has a command, args and env, or a url and headers.
     servers: dict[str, Json]
     conduct: Conduct
+    # For a person: the sandbox alone, with no harness and no hooks.
+    isBare: bool
     options: Json
 
 

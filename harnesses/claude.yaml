@@ -4,7 +4,7 @@ command: claude
 install: npm install -g @anthropic-ai/claude-code
 login: run `claude` and use /login, or set ANTHROPIC_API_KEY
 efforts: [low, medium, high, xhigh, max]
-capabilities: {steer: true, reportsFailures: true, usage: cost}
+capabilities: {steer: true, opens: true, reportsFailures: true, usage: cost}
 resumesElsewhere: true
 enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers, nativeAgent]
 tested: "2.1"

@@ -4,7 +4,7 @@ command: codex
 install: npm install -g @openai/codex
 login: run `codex login`, or set OPENAI_API_KEY or the variable that your provider's env_key names
 efforts: [low, medium, high, xhigh]
-capabilities: {steer: true, reportsFailures: true, usage: tokens}
+capabilities: {steer: true, opens: true, reportsFailures: true, usage: tokens}
 resumesElsewhere: true
 # It reads files only through its shell.
 enforces: [toolLimits, toolHooks, skills, mcpServers]

@@ -5,7 +5,7 @@ install: npm install -g opencode-ai
 login: run `opencode auth login`, or set your provider's key
 # An effort is one of the model's variants, which is checked when the worker starts.
 efforts: ["off", minimal, low, medium, high, xhigh, max]
-capabilities: {steer: true, reportsFailures: true, usage: cost}
+capabilities: {steer: true, opens: true, reportsFailures: true, usage: cost}
 enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers, nativeAgent]
 tested: "1.19"
 nativeInstaller: {folder: .opencode, update: [upgrade]}

@@ -4,7 +4,7 @@ command: pi
 install: npm install -g @earendil-works/pi-coding-agent
 login: run `pi` and use /login, or set your provider's key
 efforts: ["off", minimal, low, medium, high, xhigh, max]
-capabilities: {steer: true, reportsFailures: true, usage: cost}
+capabilities: {steer: true, opens: true, reportsFailures: true, usage: cost}
 enforces: [toolLimits, readWithoutShell, toolHooks, skills, mcpServers]
 tested: "1.10"
 settingsFiles: [settings.json, models.json, models-store.json, auth.json, extensions]

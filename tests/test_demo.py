@@ -14,6 +14,8 @@ def test_the_scripted_demo():
     done = demo()
     assert done.returncode == 0, done.stdout + done.stderr
     assert "SCRIPTED" in done.stdout and "the tests pass. My own try at editing the file was refused" in done.stdout
+    assert "goes back to its worker: the work conflicts" in done.stderr and "tasks: 3 done, 0 failed" in done.stdout
+    assert "Ran 4 tests" in done.stderr
 
 
 def test_the_real_demo_uses_the_caller_s_own_harness_and_fails_if_the_test_does(user, model):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import signal
@@ -32,7 +33,7 @@ class _Output:
     def __init__(self, argv: list[str], gateway: str | None) -> None:
         self._argv, self._gateway = argv, gateway
         self._json = "--json" in parser.split(argv)[0]
-        self._command = ""
+        self._command, self._several = "", False
 
     def run(self) -> int:
         try:
@@ -63,7 +64,7 @@ class _Output:
         elif invocation.command is None:
             self._print(json.dumps({"version": __version__}) if self._json else f"agent-fleet {__version__}")
         else:
-            self._command = invocation.command.name
+            self._command, self._several = invocation.command.name, len(invocation.arguments.get("ids", [])) > 1
             self._json |= self._command == "call"
             client = Client(os.environ, self._on_note, invocation.manager, self._gateway)
             client.watched = sys.stderr.isatty()
@@ -83,7 +84,11 @@ class _Output:
         elif "info" in note:
             _tell(note["info"])
         elif "entry" in note and self._command in ("logs", "events"):
-            line = render.entry if self._command == "logs" else render.event
+            line = (
+                render.event
+                if self._command == "events"
+                else functools.partial(render.entry, with_worker=self._several)
+            )
             self._print(json.dumps(note["entry"]) if self._json else line(note["entry"]))
         elif "entry" in note and (progress := render.progress(note["entry"], _terminal_width())):
             _tell(progress)

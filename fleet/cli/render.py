@@ -25,9 +25,9 @@ def result(command: str, document: Json) -> str:
     return _RENDERERS.get(command, json.dumps)(document)
 
 
-def entry(item: Json) -> str:
-    at = clock(item["at"])
-    heading = " ".join(filter(None, [_LABELS.get(item["kind"], item["kind"]), item["label"]]))
+def entry(item: Json, *, with_worker: bool = False) -> str:
+    at = clock(item["at"]) + f" [{item['worker']}]" * with_worker
+    heading = " ".join(filter(None, [_LABELS.get(item["kind"], item["kind"]), one_line(item["label"], 200)]))
     body = item["text"].rstrip("\n").replace("\n", "\n" + " " * 11)
     return f"{at} {heading}: {body}" if body else f"{at} {heading}"
 
@@ -95,7 +95,7 @@ def _waited(document: Json) -> str:
     if len(workers) == 1 and workers[0]["reply"] and not workers[0]["question"]:
         return _reply(workers[0])
     blocks = [
-        f"{w['id']}: {w['state']}\n{w['reply'] or ('' if w['question'] else _activity(w))}".rstrip() for w in workers
+        f"{w['id']}: {w['state']}\n{w['reply'] or ('' if w['question'] else activity(w))}".rstrip() for w in workers
     ]
     asked = [_question(worker["id"], worker["question"]) for worker in workers if worker["question"]]
     return "\n\n".join([*blocks, *asked]) or "none of your workers is busy, or has news"
@@ -108,7 +108,7 @@ def _interrupted(document: Json) -> str:
 
 def _listed(document: Json) -> str:
     rows = [
-        [w["id"], _standing(w), w["harness"], _permission(w), _age(w), _place(w), one_line(_activity(w), 60)]
+        [w["id"], _standing(w), w["harness"], _permission(w), _age(w), _place(w), one_line(activity(w), 60)]
         if "cwd" in w
         else [w["id"], w["state"], w["harness"], "", "", "", w["statusLine"] or ""]
         for w in document["workers"]
@@ -123,7 +123,9 @@ def _place(worker: Json) -> str:
 
 def _standing(worker: Json) -> str:
     marks = ["orphaned"] * worker.get("orphaned", False) + [f"{worker['unread']} unread"] * bool(worker["unread"])
-    return ", ".join([worker["state"], *["stalled"] * worker["stalled"], *marks])
+    return ", ".join(
+        [worker["state"], *["stalled"] * worker["stalled"], *["at a terminal"] * worker["atTerminal"], *marks]
+    )
 
 
 def _status(document: Json) -> str:
@@ -133,7 +135,7 @@ def _status(document: Json) -> str:
     shown = {
         "why": [worker["reason"]["message"]] if worker["reason"] else [],
         "fix": [worker["reason"]["hint"]] if worker["reason"] and worker["reason"]["hint"] else [],
-        "held by": [_activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
+        "held by": [activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
         "handoff": [worker["handoff"] or ""],
         "lease": [f"stopped at {clock(worker['leaseEndsAt'])} unless it is active"] if worker["leaseEndsAt"] else [],
         "budget": [f"{limit} {name}" for name, limit in worker["budget"].items() if limit],
@@ -157,12 +159,17 @@ def _status(document: Json) -> str:
         "scope": [worker["scope"]] if worker["scope"] != "worker" else [],
         "unit": [worker["unit"]],
         "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
-        "processes": [
-            f"{'  ' * p['depth']}{p['name']} ({p['pid']}) {p['rssBytes'] / 2**20:.1f} MiB" for p in worker["processes"]
-        ],
+        "processes": processes(worker),
     }
     lines = [f"{worker['id']}: {_standing(worker)}, started {_age(worker)} ago"]
     return "\n".join([*lines, *fields(shown)])
+
+
+def processes(worker: Json) -> list[str]:
+    return [
+        f"{'  ' * each['depth']}{one_line(each['name'], 40)} ({each['pid']}) {each['rssBytes'] / 2**20:.1f} MiB"
+        for each in worker["processes"]
+    ]
 
 
 def _findings(verdict: Json, *, brief: bool = False) -> list[str]:
@@ -214,7 +221,8 @@ def _limits(can: Json) -> list[str]:
 
 
 def _logs(document: Json) -> str:
-    return "\n".join(map(entry, document["entries"]))
+    several = any(each["worker"] != document["id"] for each in document["entries"])
+    return "\n".join(entry(each, with_worker=several) for each in document["entries"])
 
 
 def _stopped(document: Json) -> str:
@@ -290,7 +298,7 @@ def _permission(worker: Json) -> str:
     return f"{worker['permissionProfile']}{label}"
 
 
-def _activity(worker: Json) -> str:
+def activity(worker: Json) -> str:
     if worker["limitResetsAt"]:
         return f"usage limit, until {clock(worker['limitResetsAt'])}"
     if worker["queuedBecause"]:

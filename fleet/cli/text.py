@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 import re
+import textwrap
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from itertools import zip_longest
 
 from fleet.wire import Json
 
 # Control characters but for tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NARROWEST = 14
 
 
 def harmless(text: str) -> str:
@@ -59,8 +64,22 @@ def seconds_of(moment: str) -> float:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
+    """A pipe gets one line for each row. In a terminal, the widest columns wrap, or else the rows are stacked."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    room = (os.get_terminal_size(1).columns or math.inf) if os.isatty(1) else math.inf
+    while sum(widths) + 2 * (len(widths) - 1) > room and max(widths[1:], default=0) > _NARROWEST:
+        widths[widths.index(max(widths[1:]), 1)] -= 1
+    if sum(widths) + 2 * (len(widths) - 1) > room:
+        return "\n".join(
+            textwrap.fill(" · ".join(filter(None, row)), int(room), subsequent_indent="  ") for row in rows
+        )
+    wrapped = (
+        zip_longest(
+            *([c] if len(c) <= w else textwrap.wrap(c, w) for c, w in zip(row, widths, strict=True)), fillvalue=""
+        )
+        for row in rows
+    )
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for lines in wrapped for line in lines)
 
 
 def fields(shown: Mapping[str, Sequence[str]]) -> list[str]:

@@ -126,7 +126,7 @@ async def _run_once(
         hint = f"go on from there: agent_fleet run --id {worker.id} continue"
         return FleetError("timeout", f"{worker.id} did not finish in {timeout:g} s, and was stopped", hint)
 
-    progress = asyncio.create_task(relay_entries(call, worker, since=worker.started_at)) if call.watched else None
+    progress = asyncio.create_task(relay_entries(call, [worker], since=worker.started_at)) if call.watched else None
     with call.fleet.caller_present(worker.spawn_id):
         try:
             try:

@@ -46,6 +46,7 @@ def worker(store: Store, record: Worker) -> Json:
         "capabilities": launch.capabilities.model_dump(by_alias=True),
         "warnings": record.warnings,
         "startedAt": moment(record.started_at),
+        "atTerminal": record.at_terminal is not None and record.ended_at is None,
         "stalled": record.stalled,
         "queuedBecause": record.held_by,
         "limitResetsAt": record.limited_until and moment(record.limited_until),
@@ -114,8 +115,8 @@ def usage(record: Usage) -> Json:
     }
 
 
-def entry(record: Entry) -> Json:
-    return {"seq": record.seq, "at": moment(record.at), "kind": record.kind, "label": record.label, "text": record.text}
+def entry(record: Entry, worker_id: str) -> Json:
+    return {**record._asdict(), "at": moment(record.at), "worker": worker_id}
 
 
 def outcome(store: Store, closed: Message, result: Json) -> Json:

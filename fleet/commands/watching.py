@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import heapq
 import itertools
+import math
+import re
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
@@ -16,7 +21,7 @@ if TYPE_CHECKING:
     from fleet.store.database import Store
     from fleet.store.records import Entry, Worker
 
-_PREVIEW_CHARS = 200
+_PREVIEW_CHARS, _LINES = 200, 80
 
 
 @command("list", gives="workers", scope="controller", served="default", reads=True)
@@ -79,46 +84,77 @@ async def status(call: Call, id: WorkerId) -> Json:
 @command("logs", gives="id entries", scope="controller", served="default", reads=True)
 async def logs(
     call: Call,
-    id: WorkerId,
+    ids: Annotated[list[str], Arg("Several are interleaved.", "ID")],
     *,
-    lines: Annotated[int, Arg("How many of the last lines to show.", "N")] = 80,
-    follow: Annotated[bool, Arg("Go on printing until the worker ends.", for_people=True)] = False,
+    lines: Annotated[int | None, Arg("How many of the last lines. By default, 80.", "N")] = None,
+    since: Annotated[
+        str | None, Arg("All from then on: 10m, 14:30 or 2030-01-31T14:30.", "WHEN", for_people=True)
+    ] = None,
+    full: Annotated[bool, Arg("The whole transcript.", for_people=True)] = False,
+    follow: Annotated[bool, Arg("Go on printing until the workers end.", for_people=True)] = False,
 ) -> Json | None:
-    """Print a worker's transcript: its messages, tool calls and errors."""
-    if lines < 0:
-        raise FleetError("usage", f"cannot show {lines} lines", "give --lines a number, 0 or more")
-    store = call.fleet.ledger.store
-    worker = find_visible(call, id)
+    """Print workers' transcripts: messages, tool calls and errors."""
+    if (lines or 0) < 0 or not ids or (full and lines is not None):
+        raise FleetError(
+            "usage", "cannot tell what to show", "name a worker, and give --lines 0 or more, or else --full"
+        )
+    workers, first = [find_visible(call, each) for each in dict.fromkeys(ids)], _moment(since, call.sent_at)
+    most = lines if lines is not None else math.inf if full or since else _LINES
     if not follow:
-        return {"id": worker.id, "entries": [views.entry(entry) for entry in _last_lines(store, worker, lines)]}
-    await relay_entries(call, worker, since=call.sent_at, backlog=lines)
+        return {"id": workers[0].id, "entries": _last_lines(call.fleet.ledger.store, workers, most, first)}
+    await relay_entries(call, workers, since=call.sent_at, backlog=most, first=first)
     return None
 
 
-async def relay_entries(call: Call, worker: Worker, since: float, backlog: int = 0) -> None:
-    """Send the caller some lines from before a moment, and all after it, until the worker ends."""
-    ledger, conversation = call.fleet.ledger, worker.conversation.id
-    earlier = (entry for entry in ledger.store.newest_entries(conversation) if entry.at < since)
-    last = next((entry.seq for entry in earlier), 0)
-    for entry in _last_lines(ledger.store, worker, backlog, up_to=last):
-        call.note({"entry": views.entry(entry)})
+async def relay_entries(call: Call, workers: list[Worker], since: float, backlog: float = 0, first: float = 0) -> None:
+    """Send the caller some lines from before a moment, and all after it, until the workers end."""
+    ledger, store = call.fleet.ledger, call.fleet.ledger.store
+    last = next((entry.seq for entry, _ in _newest(store, workers) if entry.at < since), 0)
+    for shown in _last_lines(store, workers, backlog, first, up_to=last):
+        call.note({"entry": shown})
 
     def relay() -> bool | None:
         nonlocal last
-        for entry in ledger.store.entries_after(conversation, last):
-            call.note({"entry": views.entry(entry)})
+        for entry, worker_id in sorted(
+            (e, w.id) for w in workers for e in store.entries_after(w.conversation.id, last)
+        ):
+            call.note({"entry": views.entry(entry, worker_id)})
             last = entry.seq
-        return True if ledger.current(worker).state in ("stopped", "failed", "lost") else None
+        return all(ledger.current(worker).state in ("stopped", "failed", "lost") for worker in workers) or None
 
-    await ledger.until([worker.id], relay)
+    await ledger.until([worker.id for worker in workers], relay)
 
 
-def _last_lines(store: Store, worker: Worker, lines: int, up_to: float = float("inf")) -> list[Entry]:
-    entries: list[Entry] = []
-    for entry in itertools.dropwhile(lambda entry: entry.seq > up_to, store.newest_entries(worker.conversation.id)):
-        if lines == 0:
+def _newest(store: Store, workers: list[Worker]) -> Iterator[tuple[Entry, str]]:
+    each = (zip(store.newest_entries(worker.conversation.id), itertools.repeat(worker.id)) for worker in workers)
+    return heapq.merge(*each, reverse=True)
+
+
+def _last_lines(store: Store, workers: list[Worker], lines: float, first: float, up_to: float = math.inf) -> list[Json]:
+    entries = []
+    for entry, worker_id in itertools.dropwhile(lambda found: found[0].seq > up_to, _newest(store, workers)):
+        if lines <= 0 or entry.at < first:
             break
         own = entry.text.rstrip("\n").split("\n")
-        entries.append(entry if len(own) <= lines else entry._replace(text="\n".join(own[-lines:])))
-        lines = max(0, lines - len(own))
+        entries.append(
+            views.entry(entry if len(own) <= lines else entry._replace(text="\n".join(own[-int(lines) :])), worker_id)
+        )
+        lines -= len(own)
     return entries[::-1]
+
+
+def _moment(written: str | None, now: float) -> float:
+    from datetime import datetime
+
+    from fleet.config.values import seconds
+
+    if written is None:
+        return 0
+    with contextlib.suppress(ValueError, OverflowError):
+        today = time.strftime("%FT") if re.fullmatch(r"\d\d:[\d:]+", written) else ""
+        return (
+            datetime.fromisoformat(today + written).timestamp()
+            if re.search("[:-]", written)
+            else now - seconds(written)
+        )
+    raise FleetError("usage", f"cannot read --since {written[:40]!r}", "write it as 10m, 2h, 14:30 or 2030-01-31T14:30")

@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from fleet.wire import Cause, Event, Json, Plan, TurnEnded
 
@@ -30,6 +30,12 @@ _WORDS: dict[Cause, str] = {
     "empty": r"no reply|empty (content|response)",
     "server": r"connect|fetch failed|timed? ?out|overloaded|server error",
 }
+
+
+class Interactive(NamedTuple):
+    arguments: list[str]
+    # By a JSON file in its state folder: the keys to set there, so that it asks nothing that is settled already.
+    settings: dict[str, Json] = {}
 
 
 class Port(Protocol):
@@ -92,6 +98,10 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def describe(self, errand: str) -> None:
         """Find out the harness's models without calling one, and pass them to `described`."""
+
+    def interactive(self) -> Interactive:
+        """How to take up this session in the harness's own interface, if its file says that it `opens`."""
+        raise ValueError("this harness has no interface to open")
 
     def seconds_to_save(self, most: float) -> float:
         """How long the harness gets to exit after SIGTERM, before it is killed."""

@@ -37,6 +37,7 @@ class Carried:
     model: str | None
     instructions: str
     role: Role
+    is_for_a_person: bool
     # The permission profile's.
     pi_tools: list[str]
     # The MCP servers that it gets, ours among them. Each has a command, args and env, or a url and headers.

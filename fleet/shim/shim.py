@@ -154,6 +154,15 @@ class Shim:
         elif order["type"] == "interrupt":
             self._to_interrupt.add(order["id"])
             self._interrupt_if_due()
+        elif order["type"] == "terminal":
+            from fleet.shim.visit import command_for
+
+            try:
+                argv = command_for(order, self.plan, self._driver)
+            except (OSError, ValueError) as error:
+                self._end("start", str(error))
+            else:
+                self._run(argv, b"", lambda *_: None)
 
     def _start(self, plan: Plan) -> None:
         self.plan = plan
@@ -184,6 +193,9 @@ class Shim:
             self._driver = importlib.import_module(f"fleet.drivers.{plan['driver']}.protocol").Protocol(plan, self)
         except OSError as error:
             self._end("start", str(error))
+            return
+        if plan["isBare"]:
+            self._driver.ready("", resumed=False)
         else:
             self._hooks = Hooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
             self._hooks.run(

@@ -156,7 +156,9 @@ class Store:
                 or worker.state not in {before, *WORKER_MOVES[before]}
             ):
                 raise IllegalMove(f"{worker.id}: {before} in run {row[1]} to {worker.state} in run {worker.run_id}")
-        at_rest = worker.ended_at or (worker.hibernated_at if worker.state is State.HIBERNATED else None)
+        at_rest = worker.ended_at or (
+            worker.hibernated_at if worker.state is State.HIBERNATED and not worker.at_terminal else None
+        )
         identity = [worker.id, worker.spawn_id, worker.run_id, worker.state, worker.parent, worker.launch.repository]
         self._db.execute(
             "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, ?)",

@@ -21,6 +21,8 @@ class Capabilities(BaseModel):
 
     steer: bool = False
     reports_failures: bool = False
+    # Whether a person can take up a conversation in its own interface.
+    opens: bool = False
     usage: Literal["cost", "tokens", "partial"] = "partial"
 
 
@@ -251,6 +253,9 @@ class Worker(BaseModel):
     # Whether the run ends when the caller that made it goes away.
     tethered: bool = False
     has_run: bool = False
+    # The request of the person who holds it, and whether this run was begun for them, with no harness.
+    at_terminal: str | None = None
+    is_bare: bool = False
     clock: Clock = Clock()
     # While it is queued: since when, why, and from when it may start.
     queued_at: float | None = None
@@ -315,7 +320,7 @@ class Worker(BaseModel):
     @property
     def is_paused(self) -> bool:
         """Whether its lease stands still."""
-        return self.state is State.WAITING or self.question is not None
+        return self.state is State.WAITING or self.question is not None or self.at_terminal is not None
 
     @property
     def owns_checkout(self) -> bool:

@@ -30,7 +30,7 @@ class Record:
     worker: Worker
     open_messages: Sequence[Message] = ()
     shim_connected: bool = False
-    # When a tethered worker's caller was last there, or None while it still is.
+    # When the caller that tethers or holds it was last there, or None while it still is.
     alone_since: float | None = None
     cgroup_populated: bool = False
     # systemd stops it by itself, once the worker's unit has gone.
@@ -128,6 +128,14 @@ class MarkStalled(OnWorker):
 
 class Hibernate(OnWorker):
     """Unless its tool calls have left processes running."""
+
+
+class ChangeHands(OnWorker):
+    """End this run, so that the next one is a person's, or is ours again."""
+
+
+class LeaveTerminal(OnWorker):
+    """The person who held it has gone."""
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Spawn(NamedTuple):
     caller_cwd: str | None
     env: Mapping[str, str]
     warnings: Sequence[str] = ()
+    at_terminal: bool = False
 
 
 def plan(ledger: Ledger, home: Home, spawn: Spawn) -> Planned:
@@ -65,7 +66,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     launch, chosen, known, role, granted_env, resumes, warnings, _ = plan(ledger, home, spawn)
     if launch.checkout and launch.checkout.id in ledger.closed_workspaces and not launch.is_trial:
         raise FleetError("no_folder", f"cannot work in {launch.cwd}: it is being deleted", "start again with --fresh")
-    if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial:
+    if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial and not spawn.at_terminal:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
     if spawn.tethered:
         launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
@@ -77,8 +78,10 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     if role.include_caco_instructions is not False:
         launch.brief = brief(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
         above = escalation.tier_above(launch, known.config)
-        if (spawn.tethered or launch.job) and any(
-            launch.harness in m for t, m in known.config.tiers.items() if t == above
+        if (
+            (spawn.tethered or launch.job)
+            and not spawn.at_terminal
+            and any(launch.harness in m for t, m in known.config.tiers.items() if t == above)
         ):
             launch.brief += f"\n\n{escalation.INVITATION}"
     worker = Worker(
@@ -94,13 +97,15 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.spawn_id),
         started_at=time.time(),
         tethered=spawn.tethered,
+        at_terminal=spawn.spawn_id if spawn.at_terminal else None,
         resumed=resumes,
+        account=earlier.account if earlier and spawn.at_terminal else "",
         warnings=warnings,
     )
     save_environment(home, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
     save_role(home, worker, role)
     with ledger.changing(worker):
-        if role.initial_prompt and not resumes:
+        if role.initial_prompt and not resumes and not spawn.at_terminal:
             facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager}
             first = Message.model_validate({"id": f"{worker.spawn_id}-first", "created_at": time.time(), **facts})
             ledger.store.add_message(first, role.initial_prompt)

@@ -36,6 +36,7 @@ async def forget(fleet: Supervisor, worker: Worker) -> None:
     with ledger.store.transaction():
         ledger.store.delete_worker(worker, conversations)
         ledger.record(worker, "forgotten", "")
+    ledger.wake(worker.id)
     await empty_quarantine(home)
 
 

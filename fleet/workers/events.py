@@ -103,6 +103,10 @@ def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
 
 def _on_ready(ledger: Ledger, worker: Worker, event: Ready) -> None:
     conversation = worker.conversation
+    if worker.is_bare:  # No harness has spoken.
+        worker.state = State.IDLE if worker.state is State.STARTING else worker.state
+        ledger.note(worker, "state", "opened", "by a person, at a terminal")
+        return
     conversation.session_id, worker.account = event["sessionId"], event["account"]
     if conversation.has_history and not event["resumed"]:
         conversation.has_history = worker.resumed = False

@@ -29,7 +29,7 @@ def expiry(worker: Worker, config: Config) -> float | None:
 def may_hibernate(record: Record) -> bool:
     worker = record.worker
     is_at_rest = worker.state is State.IDLE and not record.open_messages and not record.has_letters
-    return is_at_rest and worker.takes_letters and worker.resumable
+    return is_at_rest and not worker.at_terminal and worker.takes_letters and worker.resumable
 
 
 def next_look_at_leftovers(worker: Worker, config: Config) -> float:

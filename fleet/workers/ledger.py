@@ -35,6 +35,7 @@ class Ledger:
         # Set whenever there may be something for reconcile to do.
         self.unsettled = asyncio.Event()
         self.closed_workspaces: set[str] = set()
+        self._listeners: list[tuple[set[str], asyncio.Event]] = []
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
     def find(self, worker_id: str) -> Worker:
@@ -53,7 +54,11 @@ class Ledger:
         )
 
     def is_at_rest(self, worker: Worker) -> bool:
-        if worker.state not in (State.IDLE, State.HIBERNATED) or self.store.open_messages(worker.spawn_id):
+        if (
+            worker.state not in (State.IDLE, State.HIBERNATED)
+            or worker.at_terminal
+            or self.store.open_messages(worker.spawn_id)
+        ):
             return False
         return not (worker.takes_letters and self.store.mail.unread(worker.mailbox, 1))
 
@@ -98,7 +103,7 @@ class Ledger:
             self._keep_time(worker)
             if (before := self.store.save_worker(worker)) is not worker.state:
                 if before is State.WORKING and worker.launch.writes and not worker.launch.is_trial:
-                    self._note_change(worker.launch.checkout)
+                    self.note_change(worker.launch.checkout)
                 why = worker.held_by or (worker.reason.message if worker.reason else "")
                 self.record(worker, "state", f"{worker.state}: {why}" if why else worker.state)
         self.wake(worker.id)
@@ -136,6 +141,7 @@ class Ledger:
         """Unless a look that began later has already been noted."""
         now = self.store.workspaces[before.id]
         self.wake(WORKSPACES)
+        self.wake(now.checkout.owner)
         return now if now.seen > before.changes else self.store.workspaces.update(now.id, seen=before.changes, **found)
 
     def deliver(self, letter: Letter) -> None:
@@ -257,11 +263,23 @@ class Ledger:
             clock.started += 0 if clock.held_since is None else tick - clock.held_since
             clock.held_since = tick if worker.state is State.WAITING else None
 
-    def _note_change(self, checkout: Checkout | None) -> None:
+    def note_change(self, checkout: Checkout | None) -> None:
         if checkout and (row := self.store.workspaces.get(checkout.id)):
             self.store.workspaces.update(row.id, changes=row.changes + 1)
             self.wake(WORKSPACES)
 
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[tuple[set[str], asyncio.Event]]:
+        """The set gathers the ids of all that changes, and the event says that it has some."""
+        self._listeners.append(listener := (set[str](), asyncio.Event()))
+        try:
+            yield listener
+        finally:
+            self._listeners.remove(listener)
+
     def wake(self, watched: str) -> None:
+        for changed, has_news in self._listeners:
+            changed.add(watched)
+            has_news.set()
         for waiter in self._waiters.get(watched, ()):
             waiter.set()

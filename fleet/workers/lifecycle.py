@@ -43,6 +43,12 @@ def apply(ledger: Ledger, home: Home, action: act.OnWorker) -> None:
         case act.Hibernate() if ledger.is_at_rest(worker) and worker.state is State.IDLE:
             with ledger.changing(worker):
                 worker.state, worker.ending = State.STOPPING, State.HIBERNATED
+        case act.ChangeHands() if worker.state in READY and worker.is_bare != bool(worker.at_terminal):
+            with ledger.changing(worker):
+                worker.state, worker.ending = State.STOPPING, State.HIBERNATED
+        case act.LeaveTerminal():
+            with ledger.changing(worker):
+                worker.at_terminal = None
         case _ if worker.state in READY:
             with ledger.changing(worker):
                 _while_ready(ledger, worker, action)
@@ -75,6 +81,7 @@ def _begin_run(ledger: Ledger, home: Home, worker: Worker) -> None:
         worker.unit = home.worker_unit(worker.id, worker.run_id)
     worker.clock = Clock(started=(tick := ledger.tick()), active=tick, awake_before=worker.clock.awake_before)
     worker.state, worker.has_run, worker.acked = State.STARTING, True, 0
+    worker.is_bare = worker.at_terminal is not None
     worker.token = worker.reason = worker.held_by = worker.queued_at = worker.hibernated_at = None
 
 

@@ -175,6 +175,7 @@ class _Preparation:
             sessionId=conversation.session_id,
             servers=self.servers,
             conduct=casting.conduct(self.role, self.worker, self.folders.plumbing),
+            isBare=self.worker.is_bare,
             options=carried.options,
         )
 
@@ -217,6 +218,7 @@ class _Preparation:
             instructions=self.worker.launch.instructions,
             pi_tools=self.permission.pi_tools,
             role=self.role,
+            is_for_a_person=self.worker.is_bare,
             servers=self.servers,
             hook_runner=casting.hook_runner(self.folders.plumbing),
             workspace=self.workspace,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import psutil
@@ -37,6 +37,17 @@ def tree(cgroup: str) -> list[Process]:
                 yield from below(pid, depth + 1)
 
     return list(below(None, 0))
+
+
+def memory(groups: Mapping[str, str]) -> dict[str, int]:
+    """The resident bytes in each of these cgroups. The kernel's own count is missing on many hosts."""
+
+    def resident(pid: int) -> int:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as counts:
+            return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return 0
+
+    return {name: sum(map(resident, cgroups.pids(cgroup))) for name, cgroup in groups.items()}
 
 
 def leftovers(worker: Worker) -> list[str]:

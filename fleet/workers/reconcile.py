@@ -58,12 +58,17 @@ def _steps(record: Record, unit: Unit | None, now: float, conditions: Conditions
         message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
         yield act.BeginStop(worker, State.LOST, Reason(code="lost", message=message))
     elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
-        yield act.BeginStop(worker, State.STOPPED, Reason(code="stopped", message="its caller went away"))
+        reason = Reason(code="stopped", message="its caller went away")
+        yield act.BeginStop(worker, State.STOPPED, reason) if worker.tethered else act.LeaveTerminal(worker)
     else:
         if record.alone_since is not None:
             yield record.alone_since + TETHER_SECONDS
         if worker.state is State.STARTING:
             yield from _while_starting(worker, unit, now, conditions.tick)
+        elif worker.state in READY and worker.is_bare != bool(worker.at_terminal):
+            yield act.ChangeHands(worker)
+        elif worker.state in READY and worker.is_bare:
+            yield from _keep_login_fresh(record, now)
         elif worker.state in READY:
             yield from lease.steps(record, now, conditions)
             yield from _while_ready(record, now, conditions, on_trial)

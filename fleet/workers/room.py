@@ -46,7 +46,9 @@ def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iter
 
 def _wanting_to_run(records: Sequence[Record], now: float) -> Iterator[Worker]:
     for record in records:
-        is_woken = record.worker.state is State.HIBERNATED and (record.open_messages or record.has_letters)
+        is_woken = record.worker.state is State.HIBERNATED and (
+            record.open_messages or record.has_letters or record.worker.at_terminal
+        )
         if is_woken or (record.worker.state is State.QUEUED and record.worker.not_before <= now):
             yield record.worker
 
@@ -57,4 +59,4 @@ def _is_exempt(worker: Worker, awake: list[Worker], conditions: Conditions) -> b
     has_its_place = is_only_child and any(
         each.mailbox == worker.parent and each.state is not State.IDLE for each in awake
     )
-    return worker.launch.is_trial or worker.id in conditions.awaited or bool(has_its_place)
+    return worker.launch.is_trial or worker.id in conditions.awaited or bool(has_its_place or worker.at_terminal)

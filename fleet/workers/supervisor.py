@@ -100,6 +100,7 @@ class Supervisor:
                 if message.interrupted_by:
                     send({"type": "interrupt", "id": message.id})
             self.ledger.unsettled.set()
+            self.ledger.wake(worker.id)
             yield
         finally:
             if self._shims.get(worker.run_id) is send:
@@ -112,6 +113,10 @@ class Supervisor:
             yield
         finally:
             self._callers -= Counter([spawn_id])
+
+    async def order(self, worker: Worker, order: Json) -> None:
+        """One that is not kept. A shim that has lost its daemon comes back within a moment."""
+        (await self.ledger.until([worker.id], lambda: self._shims.get(worker.run_id)))(order)
 
     def interrupt(self, worker: Worker, message: Message, request_id: str) -> None:
         with self.ledger.changing(worker):
@@ -193,13 +198,15 @@ class Supervisor:
                 worker,
                 messages[worker.spawn_id],
                 shim_connected=worker.run_id in self._shims,
-                alone_since=self._started_at if worker.tethered and worker.spawn_id not in self._callers else None,
+                alone_since=self._started_at
+                if (worker.tethered or worker.at_terminal) and worker.spawn_id not in self._callers
+                else None,
                 cgroup_populated=(
                     worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
                 ),
                 has_proxy=self.home.proxy_unit(worker.run_id) in units,
                 has_letters=worker.mailbox in with_letters,
-                login=self._logins.view(worker) if messages[worker.spawn_id] else None,
+                login=self._logins.view(worker) if messages[worker.spawn_id] or worker.is_bare else None,
             )
             for worker in workers
         ]

@@ -172,6 +172,8 @@ def test_pi_hears_of_a_finished_worker_and_has_the_slash_commands(tiny, model):
             "/agents-config get defaultHarness": "tiny",
             "/agents-models tiny": "HARNESS",
             "/agents-cleanup": "nothing to clean up",
+            "/boss": "no runs",
+            "/boss create a goal": "boss setup --apply",
         }
         for command, words in expected.items():
             say(pi, type="prompt", message=command)

@@ -68,7 +68,7 @@ def test_a_drain_follows_dependencies_and_leaves_a_failure_on_the_board(tiny):
     done = tiny.fails("task", "drain", "--role=implementer", "--mode=direct", "--workers=2")
     assert done["error"]["message"].endswith("3 done, 1 failed, 1 left")
     assert states(tiny) == [("4", "failed"), ("5", "blocked")]
-    assert subjects(tiny)[:3] == ["Third", "Second", "First"] and "a\nb\nc" in git(tiny, "log", "-1")
+    assert subjects(tiny)[:3] == ["Third", "Second", "First"] and "a\nb\nc" in git(tiny, "log", "-1", "--format=%b")
     assert "as asked" in tiny.ok("task", "show", "4")["task"]["notes"][0] and tiny.units() == []
 
 

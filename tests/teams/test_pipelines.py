@@ -45,7 +45,7 @@ def test_moderate_on_a_real_harness_hands_results_on_and_loops_until_its_tester_
 
 @pytest.mark.parametrize(("flag", "extra"), [("", []), ("--flag=security", ["security-reviewer: passed"])])
 def test_complex_runs_the_reviews_that_are_flagged(tiny, flag, extra):
-    configure(tiny, roles={"reviewer": {"harness": "tiny", "profile": "tiny"}})
+    configure(tiny, roles={"reviewer": {"harness": "tiny", "profile": "tiny-acp"}})
     quiet = dict.fromkeys(["planner", "explorer", "implementer", "archiver"], "")
     stages(tiny, **quiet, tester=PASS, reviewer=f"{PASS} {flag}", critical=FAIL)
     run = tiny.ok("pipeline", "run", "complex", "stage", "--harness=tiny")["run"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from fleet.drivers.base import Driver, Port, as_text, cause_of
+from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Cause, Json, Plan
 
 _CAUSES: dict[str, Cause] = {
@@ -36,8 +36,22 @@ class Protocol(Driver):
 
     def arguments(self) -> list[str]:
         arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        return [*arguments, "--permission-prompts=none", *self._session_arguments()]
+
+    def interactive(self) -> Interactive:
+        key, instructions = self.plan["env"].get("ANTHROPIC_API_KEY", ""), self.plan["instructions"]
+        settled = {
+            "hasCompletedOnboarding": True,
+            "bypassPermissionsModeAccepted": True,
+            "customApiKeyResponses": {"approved": [key[-20:]], "rejected": []},
+            "projects": {self.plan["cwd"]: {"hasTrustDialogAccepted": True}},
+        }
+        told = [f"--append-system-prompt={instructions}"] if 0 < len(instructions.encode()) < 100_000 else []
+        return Interactive([*self._session_arguments(), *told], {".claude.json": settled})
+
+    def _session_arguments(self) -> list[str]:
         # The sandbox decides what is allowed, so nothing may wait for a person.
-        arguments += ["--permission-mode=bypassPermissions", "--permission-prompts=none"]
+        arguments = ["--permission-mode=bypassPermissions"]
         # Or a resumed session would replay its first instructions.
         arguments.append("--system-prompt-snapshot=off")
         arguments.append(f"--resume={self._session}" if self._resumes else f"--session-id={self._session}")

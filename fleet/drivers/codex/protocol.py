@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fleet import __version__
-from fleet.drivers.base import Port, as_text, cause_of
+from fleet.drivers.base import Interactive, Port, as_text, cause_of
 from fleet.drivers.jsonrpc import RpcDriver
 from fleet.wire import Cause, Json, Plan
 
@@ -56,6 +56,12 @@ class Protocol(RpcDriver):
 
     def arguments(self) -> list[str]:
         return ["app-server"]
+
+    def interactive(self) -> Interactive:
+        # A thread that never had a turn was never saved.
+        thread = self.plan["sessionId"] or ""
+        resume = ["resume", thread] if self.port.has_state(f"sessions/*/*/*/*{thread}*") else []
+        return Interactive([*resume, "--dangerously-bypass-approvals-and-sandbox"])
 
     def start(self) -> None:
         client = {"name": "agent-fleet", "version": __version__}

@@ -44,6 +44,11 @@ def carry_over(carried: Carried) -> None:
     merge(config, carried.profile.get("config", {}))
     _carry_role(carried, config)
     _carry_login(carried, config)
+    if carried.is_for_a_person:  # Its own interface has no protocol to be told these by.
+        merge(config, {"projects": {str(carried.workspace): {"trust_level": "trusted"}}})
+        if api_key := carried.options.get("apiKey"):
+            carried.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
+            config["cli_auth_credentials_store"] = "file"
     carried.write("config.toml", tomli_w.dumps(config))
     carried.copy(".env")
     carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fleet.drivers.base import Driver, Port, as_text, cause_of
+from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Json, Plan
 
 _LISTENING = "opencode server listening on http://127.0.0.1:"
@@ -38,6 +38,9 @@ class Protocol(Driver):
     def arguments(self) -> list[str]:
         # Port 0 means 4096 or, if that is taken, any other. It prints which.
         return ["serve", "--hostname", "127.0.0.1", "--port", "0"]
+
+    def interactive(self) -> Interactive:
+        return Interactive([f"--session={self.plan['sessionId']}"])
 
     def start(self) -> None:
         """Nothing can be done until it says where it listens."""

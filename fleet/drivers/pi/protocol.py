@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fleet.drivers.base import Driver, Port, as_text, cause_of
+from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Json, Plan
 
 UPGRADE = "npm uninstall -g @mariozechner/pi-coding-agent; npm install -g @earendil-works/pi-coding-agent@latest"
@@ -21,13 +21,16 @@ class Protocol(Driver):
         self._taken_back: list[str] = []
 
     def arguments(self) -> list[str]:
+        return ["--mode", "rpc", *self.interactive().arguments]
+
+    def interactive(self) -> Interactive:
         # By file, since a session id is looked up by folder, and starts an empty session in another.
-        arguments = ["--mode", "rpc", "--session", f"{self.plan['stateFolder']}/{_SESSION_FILE}"]
+        arguments = ["--session", f"{self.plan['stateFolder']}/{_SESSION_FILE}"]
         chosen = {"--model": self.plan["model"], "--thinking": self.plan["effort"]}
         chosen["--extension"] = self.plan["options"].get("hooks")
         chosen["--tools"] = self.plan["options"].get("tools")
         chosen["--append-system-prompt"] = self.plan["options"].get("instructionsFile")
-        return arguments + [word for flag, value in chosen.items() if value for word in (flag, value)]
+        return Interactive(arguments + [word for flag, value in chosen.items() if value for word in (flag, value)])
 
     def start(self) -> None:
         self.port.write({"type": "get_state"})
