@@ -114,7 +114,7 @@ def _listed(document: Json) -> str:
         for w in document["workers"]
     ]
     heading = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
-    return table([heading, *rows]) if rows else "no workers"
+    return table([heading, *rows], ["AGE", "PERMISSIONS", "HARNESS", "FOLDER"]) if rows else "no workers"
 
 
 def _place(worker: Json) -> str:

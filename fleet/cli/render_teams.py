@@ -47,7 +47,7 @@ def _routes(document: Json) -> str:
 
     keys = ("stage", "role", "harness", "model", "effort", "permissionProfile")
     rows = [[*(cell(stage[key]) for key in keys), about(stage)] for stage in document["routes"]]
-    return table([["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", ""], *rows])
+    return table([["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", ""], *rows], ["ROLE", "EFFORT"])
 
 
 def _run(document: Json) -> str:

@@ -16,7 +16,7 @@ from fleet.wire import Json
 
 # Control characters but for tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_NARROWEST = 14
+_NARROWEST = 20
 
 
 def harmless(text: str) -> str:
@@ -63,12 +63,16 @@ def seconds_of(moment: str) -> float:
     return datetime.fromisoformat(moment).timestamp()
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """A pipe gets one line for each row. In a terminal, the widest columns wrap, or else the rows are stacked."""
+def table(rows: Sequence[Sequence[str]], spare: Sequence[str] = ()) -> str:
+    """A pipe gets one line for each row. In a narrow terminal the widest columns wrap; then those go whose headings
+    are in `spare`; and at last the rows are stacked."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     room = (os.get_terminal_size(1).columns or math.inf) if os.isatty(1) else math.inf
     while sum(widths) + 2 * (len(widths) - 1) > room and max(widths[1:], default=0) > _NARROWEST:
         widths[widths.index(max(widths[1:]), 1)] -= 1
+    if sum(widths) + 2 * (len(widths) - 1) > room and spare:
+        left_out = rows[0].index(spare[0])
+        return table([[*row[:left_out], *row[left_out + 1 :]] for row in rows], spare[1:])
     if sum(widths) + 2 * (len(widths) - 1) > room:
         return "\n".join(
             textwrap.fill(" · ".join(filter(None, row)), int(room), subsequent_indent="  ") for row in rows

@@ -12,7 +12,8 @@ from fleet.wire import Json, Plan
 
 
 def command_for(order: Json, plan: Plan, driver: Driver) -> list[str]:
-    env = {**order["env"], "PS1": f"({plan['env']['AGENT_FLEET_WORKER']}) \\W\\$ "}
+    # Not PS1 itself, which the system's bashrc sets.
+    env = {**order["env"], "PROMPT_COMMAND": r"PS1='($AGENT_FLEET_WORKER) \W\$ '"}
     if order["harness"]:
         arguments, settings = driver.interactive()
         program = [*plan["command"], *arguments]

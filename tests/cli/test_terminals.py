@@ -15,7 +15,7 @@ from tests.support.user import eventually
 # What each shows when it is ready for a line, and the keys that leave it.
 INTERFACES = {
     "claude": ("bypass permissions on", "/exit"),
-    "codex": ("›", "/quit"),
+    "codex": ("\u203a", "/quit"),
     "pi": ("the first reply", "/quit"),
     "opencode": ("commands", "/exit"),
 }
@@ -70,7 +70,7 @@ def test_open_hands_the_conversation_over_and_takes_it_back(user, model, name):
 
         terminal.shows("the first reply", ready)
         user.ok("send", "one", model.script(Say("the mail's reply")))
-        enter(model.script(Shell(f"touch {user.home}/escaped; touch made"), Say("said to a person")))
+        enter(model.script(Shell(f"sh -c 'touch {user.home}/escaped made'"), Say("said to a person")))
         terminal.shows("said to a person")
         assert (user.repo / "made").exists() and not (user.home / "escaped").exists()
         assert [user.status("one")[key] for key in ("atTerminal", "queuedMessages")] == [True, 1]
@@ -116,11 +116,11 @@ def test_a_worker_s_words_reach_no_terminal_as_escapes_and_tables_fit(tiny):
     tiny.write("project/hostile", HOSTILE)
     tiny.git("add", ".")
     tiny.git("commit", "-qm", "Add a hostile text")
-    uses = ["intercom status", "intercom send manager", "task create", "scratch add --name=note"]
+    uses = ["intercom status", "intercom send manager", "task create", "scratch add --name=title"]
     script = "; ".join(f'agent_fleet {words} "$(cat hostile)"' for words in uses)
     tiny.ok("spawn", "--id=one", "--worktree", f'shell {script}; cp hostile "$(tr / _ <hostile)"; cat hostile')
     commands = ["wait one", "list", "status one", "logs one", "events", "inbox --all", "intercom team", "diff one"]
-    for words in [*commands, "task list", "task show 1", "scratch list", "scratch get note"]:
+    for words in [*commands, "task list", "task show 1", "scratch list", "scratch get title"]:
         with Terminal(tiny, *words.split(), columns=50, NO_COLOR="1") as terminal:
             assert terminal.ends() == 0 and b"title" in re.sub(rb"\s", b"", terminal.raw), words
             assert not re.search("[\x1b\x07\x9b\u202e]", terminal.raw.decode()), words

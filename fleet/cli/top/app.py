@@ -30,6 +30,7 @@ _KEYS = {"s": "send", "t": "steer", "i": "interrupt", "x": "stop", "a": "adopt",
 class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "look", "look", priority=True),
         *(Binding(key, f"do('{name}')", name) for key, name in _KEYS.items()),
         Binding("q", "quit", "quit"),
     ]
@@ -38,10 +39,17 @@ class Top(App[None]):
     DataTable, TabbedContent { height: 1fr; }
     DataTable { overflow-x: hidden; scrollbar-size-vertical: 1; }
     DataTable > .datatable--header { color: ansi_default; background: ansi_default; text-style: bold underline; }
-    DataTable > .datatable--cursor, DataTable:focus > .datatable--cursor, OptionList > .option-list--option-highlighted,
-    OptionList:focus > .option-list--option-highlighted {
+    DataTable > .datatable--cursor, DataTable:focus > .datatable--cursor {
         color: ansi_default; background: ansi_default; text-style: reverse;
     }
+    Toast { color: ansi_default; background: ansi_default; border: round ansi_green; padding: 0 1; }
+    Toast.-error { border: round ansi_red; }
+    OptionList > .option-list--option-highlighted, OptionList:focus > .option-list--option-highlighted {
+        color: ansi_default; background: ansi_default;
+    }
+    Underline { display: none; }
+    Tabs { height: 1; }
+    Tab.-active { text-style: bold underline; }
     RichLog { overflow-x: hidden; scrollbar-size-vertical: 1; }
     Ask { align: center middle; }
     Ask > Vertical {
@@ -73,13 +81,18 @@ class Top(App[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
 
-    def on_data_table_row_selected(self) -> None:
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "look" or len(self.screen_stack) == 1
+
+    def action_look(self) -> None:
         if worker := self._chosen():
             self.push_screen(Detail(self._client, worker["id"]))
 
     def take(self, news: Json) -> None:
         kept = {} if news["isAll"] else {name: each for name, each in self.known.items() if name not in news["gone"]}
         self.known = kept | {worker["id"]: worker for worker in news["workers"]}
+        for tool in filter(None, (worker["currentTool"] for worker in news["workers"])):
+            tool["startedAt"] = time.time() - tool["ageSeconds"]
         self._memory, self._awaiting = news.get("memory", self._memory), news["awaiting"]
         self._draw()
 

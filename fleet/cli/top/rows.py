@@ -64,13 +64,15 @@ def _urgency(worker: Json) -> tuple[int, bool, str]:
 
 
 def _row(worker: Json, memory: int | None, now: float) -> Row:
+    if tool := worker["currentTool"]:
+        worker = {**worker, "currentTool": {**tool, "ageSeconds": now - tool["startedAt"]}}
     used, needed = worker["usage"], need(worker)
     tokens, work = used["inputTokens"] + used["outputTokens"], worker["workspace"]
     doing = activity(worker) if needed != "unlanded" and (needed or not (work and worker["endedAt"])) else ""
     cells = (
         " " + (worker["id"].removeprefix(f"{worker['group']}-") if worker["group"] else worker["id"]),
         f"! {needed}" if needed else "open" if worker["atTerminal"] else worker["state"],
-        duration(max(0, worker["leaseEnds"] - now)) if worker["leaseEnds"] else "-",
+        _left(worker["leaseEnds"] - now) if worker["leaseEnds"] else "-",
         _short(tokens, 1000, ("", "k", "M", "G")) if tokens else "-",
         "-" if used["costUsd"] is None else f"${used['costUsd']:.2f}",
         _short(memory, 1024, ("", "K", "M", "G")) if memory and not worker["endedAt"] else "-",
@@ -79,6 +81,10 @@ def _row(worker: Json, memory: int | None, now: float) -> Row:
     return Row(
         worker["id"], cells, "bold magenta" if needed in ("asks", "stalled") else _STYLES.get(worker["state"], "")
     )
+
+
+def _left(seconds: float) -> str:
+    return f"{int(seconds // 60)}m" if 60 <= seconds < 10_000 else duration(max(0, seconds))
 
 
 def _short(number: float, step: int, units: tuple[str, ...]) -> str:

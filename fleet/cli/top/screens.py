@@ -35,7 +35,7 @@ def problem(error: FleetError) -> str:
 class Detail(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "back"),
-        Binding("tab", "next_tab", "next tab", priority=True),
+        Binding("tab", "next_tab", "next", priority=True),
     ]
     _TABS = ("transcript", "diff", "processes")
 
@@ -111,8 +111,14 @@ class Ask(ModalScreen[str | None]):
     def compose(self) -> ComposeResult:
         with Vertical():
             yield Static(plain(self._question[:600]))
-            yield OptionList(*map(plain, self._choices), compact=True) if self._choices else Input()
+            yield OptionList(*map(plain, self._choices), compact=True) if self._choices else Input(compact=True)
             yield Static(plain("enter confirms · escape cancels", "dim"))
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        # A mark, since no colour stands out in every terminal.
+        for number, choice in enumerate(self._choices):
+            prompt = plain(f"> {choice}", "bold") if number == event.option_index else plain(f"  {choice}")
+            event.option_list.replace_option_prompt_at_index(number, prompt)
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self.dismiss(event.value.strip() or None)

@@ -42,7 +42,6 @@ class Protocol(Driver):
         key, instructions = self.plan["env"].get("ANTHROPIC_API_KEY", ""), self.plan["instructions"]
         settled = {
             "hasCompletedOnboarding": True,
-            "bypassPermissionsModeAccepted": True,
             "customApiKeyResponses": {"approved": [key[-20:]], "rejected": []},
             "projects": {self.plan["cwd"]: {"hasTrustDialogAccepted": True}},
         }

@@ -43,6 +43,8 @@ def carry_over(carried: Carried) -> None:
     carried.proxy_variables = {name: str(settings["env"].pop(name)) for name in proxies}
     certificates = (value for name, value in settings.get("env", {}).items() if "_CERT" in name or "CLIENT_KEY" in name)
     carried.shown += [Path(value) for value in certificates if value.startswith("/")]
+    if carried.is_for_a_person:
+        settings["skipDangerousModePermissionPrompt"] = True
     carried.write("settings.json", json.dumps(settings))
     servers = dict(account.get("mcpServers", {})) if carried.profile.get("mcpServers") else {}
     for name, server in carried.servers.items():
