@@ -11,6 +11,16 @@ from fleet.commands import public_commands
 from fleet.commands.registry import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
+# What is in none of these comes last.
+_GROUPS = {
+    "Everyday": "run spawn send ask wait list top status logs interrupt stop",
+    "Their work": "diff reintegrate shell open",
+    "Teams": "task pipeline boss schedule inbox broadcast intercom choices file link scratch adopt",
+    "Choosing": "route role profiles permissions capabilities models variants",
+    "Records": "history usage events renew hibernate forget prune cleanup",
+    "Inside a worker": "complete memory skill",
+}
+
 
 def text(command: Command | None) -> str:
     if command:
@@ -22,7 +32,7 @@ def text(command: Command | None) -> str:
         [
             f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
             fleet.__doc__ or "",
-            _columns(_first_words()),
+            *_groups(),
             f'Start with: {PROGRAM} run "fix the failing test"\nMore:       {PROGRAM} COMMAND --help',
         ]
     )
@@ -31,6 +41,13 @@ def text(command: Command | None) -> str:
 def of_family(family: str) -> str:
     members = {name: each.summary for name, each in public_commands().items() if name.startswith(f"{family} ")}
     return f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]\n\n{_columns(members)}"
+
+
+def _groups() -> list[str]:
+    left = _first_words()
+    groups = {title: {name: left.pop(name) for name in names.split()} for title, names in _GROUPS.items()}
+    indent = max(len(name) for group in groups.values() for name in group)
+    return [f"{title}:\n{_columns(rows, indent)}" for title, rows in {**groups, "Setting up": left}.items()]
 
 
 def _first_words() -> dict[str, str]:
@@ -97,8 +114,8 @@ def _form(parameter: Parameter) -> str:
     return flag if parameter.kind is bool else f"{flag} {metavar(parameter)}"
 
 
-def _columns(rows: dict[str, str]) -> str:
-    indent = max(map(len, rows)) + 4
+def _columns(rows: dict[str, str], least: int = 0) -> str:
+    indent = max(least, *map(len, rows)) + 4
     return "\n".join(
         textwrap.fill(about, _width(), initial_indent=f"  {name}".ljust(indent), subsequent_indent=" " * indent)
         for name, about in rows.items()

@@ -98,7 +98,7 @@ async def create(
                 call.note({"warning": f"{each['name']}: {each['detail']}"})
         orders.plan(call.fleet, order, call.env)
         job = orders.start(call.fleet, job_id, order, call.caller.name, call.env)
-        call.fleet.keep_timer()
+        call.leave_running()
     return _shown(call, job)
 
 

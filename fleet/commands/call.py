@@ -43,6 +43,15 @@ class Call(NamedTuple):
             return self.caller.worker.launch.repository
         return repository_of(Path(self.cwd or "/"), user_home(self.env), self.home)
 
+    def leave_running(self) -> None:
+        """For a command whose work outlives it."""
+        from fleet.systemd.diagnosis import ends_at_logout
+
+        if not self.fleet.has_warned_of_logout and not self.caller.worker and ends_at_logout():
+            self.fleet.has_warned_of_logout = True
+            self.note({"warning": "workers end when you log out, unless you run `loginctl enable-linger`"})
+        self.fleet.keep_timer()
+
     def manages(self, worker: Worker) -> bool:
         from fleet.workers.authority import manages
 

@@ -29,8 +29,8 @@ def check_text(name: str, text: str) -> None:
 
 
 def check_command(command: str | None) -> None:
-    if command is not None and (not command.strip() or "\0" in command or len(command.encode()) > 50_000):
-        raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 50 kB")
+    if command is not None and (not command.strip() or "\0" in command or len(command.encode()) > 100_000):
+        raise FleetError("usage", "cannot run that check", "give --check a shell command of at most 100 kB")
 
 
 def check_timeout(timeout: float | None) -> None:

@@ -126,6 +126,8 @@ async def clean_up(call: Call, *, execute: Annotated[bool, Arg("Do it, instead o
     from fleet.upkeep import cleanup
 
     async with cleanup.one_at_a_time:
+        if execute:
+            cleanup.trim(call.fleet)
         actions = await cleanup.carry_out(call.fleet, await cleanup.plan(call.fleet, call.manages), execute=execute)
     return _checked({"actions": actions, "executed": execute})
 

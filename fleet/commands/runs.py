@@ -73,7 +73,7 @@ async def run(
             return {"routes": routes}
         same = order.model_dump(include=set(orders.Request.model_fields))
         job = under_way(call, "pipeline", same) or orders.start(call.fleet, job_id, order, call.caller.name, call.env)
-        call.fleet.keep_timer()
+        call.leave_running()
     return await follow(call, job, lambda job: {"run": view(store, job)}, detach=detach, timeout=timeout)
 
 

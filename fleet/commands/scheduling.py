@@ -53,6 +53,7 @@ async def add(
         )
     write_atomically(_environment(call, name), json.dumps(dict(call.env)))
     table.save(taken or wanted)
+    call.leave_running()
     await call.fleet.keep_schedules()
     return {"schedule": shown}
 

@@ -226,7 +226,7 @@ async def admit(call: Call, task: str | None, options: Options, *, tethered: boo
         call.env,
     )
     worker = await making.admit(call.fleet, request, worktree, base)
-    call.fleet.keep_timer()
+    (call.fleet.keep_timer if tethered else call.leave_running)()
     return worker
 
 

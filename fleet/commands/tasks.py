@@ -167,7 +167,7 @@ async def drain(
         {"id": f"drain-{call.id[:8]}", "kind": "drain", "given": given, "started_at": call.sent_at, **own}
     )
     job = runs.under_way(call, "drain", given) or call.fleet.jobs.start(job, call.env)
-    call.fleet.keep_timer()
+    call.leave_running()
 
     def shown(job: Job) -> Json:
         tasks = [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import compileall
 import fcntl
 import functools
 import os
@@ -17,12 +16,13 @@ from typing import NoReturn
 from fleet.daemon.gateway import Gateway
 from fleet.daemon.owner import OwnerSocket
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home
+from fleet.paths import Home
 from fleet.store.database import Store, database_error
 from fleet.store.states import AWAKE, State
 from fleet.systemd import install, ownership
 from fleet.systemd.manager import Manager
 from fleet.wire import MAX_LINE_BYTES
+from fleet.workers import code
 from fleet.workers.keepsakes import known_secrets
 from fleet.workers.ledger import Ledger
 from fleet.workers.notifier import notify_for_ever
@@ -65,9 +65,6 @@ async def serve(home: Home) -> NoReturn:
         await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)
         _exit(0)
     fcntl.flock(os.open(home.daemon_lock(runtime), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
-    # A sandbox can't write bytecode, and each shim would compile its own.
-    for folder in ("shim", "drivers", "proxy"):
-        compileall.compile_dir(PACKAGE / folder, quiet=2)
     await _run(owner.fleet, owner, private)
 
 
@@ -81,6 +78,7 @@ async def _run(fleet: Supervisor, owner: OwnerSocket, private: bool) -> NoReturn
                 await fleet.ledger.until_left(awake[0], {State.QUEUED, *AWAKE})
             else:
                 break
+        code.delete_old(fleet.home, fleet.runtime)
         if not private:
             ownership.release(fleet.home, private=False)
         if fleet.home.is_temporary:

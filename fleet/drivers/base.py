@@ -103,6 +103,10 @@ class Driver(abc.ABC):
         """How to take up this session in the harness's own interface, if its file says that it `opens`."""
         raise ValueError("this harness has no interface to open")
 
+    def starts_again(self, output: str) -> bool:
+        """The harness has exited, with these last words. Whether it is worth one more start."""
+        return False
+
     def seconds_to_save(self, most: float) -> float:
         """How long the harness gets to exit after SIGTERM, before it is killed."""
         return most

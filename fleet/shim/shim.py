@@ -275,7 +275,7 @@ class Shim:
     def _on_harness_exit(self, status: int) -> None:
         if self._asked_to_stop:
             self._end("asked", "")
-        elif self._restarting:
+        elif self._restarting or (self._harness and self._driver.starts_again(self._harness.output)):
             self._restarting = False
             self._start_harness()
         elif status == -signal.SIGKILL and self._pressure.has_just_killed():

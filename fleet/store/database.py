@@ -24,6 +24,7 @@ from fleet.wire import Finding
 
 # Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
 _BUSY_SECONDS = 1
+KEPT_EACH, _ENTRY_CHARS = 20_000, 2**18
 
 
 def database_error(path: Path, error: sqlite3.Error) -> FleetError:
@@ -203,6 +204,11 @@ class Store:
             return self._messages("open ORDER BY spawn_id, seq")
         return self._messages("open AND spawn_id = ? ORDER BY seq", spawn_id)
 
+    def count_open_messages(self, spawn_id: str) -> int:
+        return int(
+            self._db.execute("SELECT count(*) FROM messages WHERE open AND spawn_id = ?", [spawn_id]).fetchone()[0]
+        )
+
     def last_message(self, spawn_id: str) -> Message | None:
         """The latest from above. Neither a teammate's nor a checkpoint request takes its place."""
         where = "json_extract(record, '$.mailbox') IS NOT NULL AND json_extract(record, '$.from_team') IS NOT TRUE"
@@ -252,7 +258,22 @@ class Store:
         return list(json.loads(row[0])) if row else []
 
     def add_entry(self, conversation: str, at: float, kind: str, label: str, text: str) -> None:
-        self._db.execute("INSERT INTO transcript VALUES (NULL, ?, ?, ?, ?, ?)", [conversation, at, kind, label, text])
+        row = [conversation, at, kind, label, text if len(text) <= _ENTRY_CHARS else f"{text[:_ENTRY_CHARS]}\n[Cut.]"]
+        self._db.execute("INSERT INTO transcript VALUES (NULL, ?, ?, ?, ?, ?)", row)
+
+    def trim(self) -> None:
+        """Bound what a worker that lives for months would pile up."""
+        over = "SELECT {0} FROM {1} GROUP BY {0} HAVING count(*) > ?"
+        for table, column, is_done in (
+            ("transcript", "conversation", "1"),
+            ("letters", "mailbox", "read_by IS NOT NULL"),
+            ("messages", "worker", "NOT open AND id NOT IN (SELECT id FROM letters WHERE read_by IS NULL)"),
+        ):
+            for [key] in self._db.execute(over.format(column, table), [KEPT_EACH]).fetchall():
+                last = f"SELECT seq FROM {table} WHERE {column} = ? ORDER BY seq DESC LIMIT 1 OFFSET {KEPT_EACH}"
+                self._db.execute(
+                    f"DELETE FROM {table} WHERE {column} = ? AND {is_done} AND seq <= ({last})", [key, key]
+                )
 
     def entries_after(self, conversation: str, seq: int) -> list[Entry]:
         return list(self._entries("conversation = ? AND seq > ? ORDER BY seq", conversation, seq))

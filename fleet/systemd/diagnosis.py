@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import pwd
 from pathlib import Path
 
 INSTALL_SYSTEMD = "install it; on Debian and Ubuntu: sudo apt-get install systemd dbus-user-session"
@@ -44,3 +47,11 @@ def namespace_fix(program: str, sysctls: Path = Path("/proc/sys")) -> str:
         "this needs unprivileged user namespaces, and mounts inside them; "
         "in a container, its seccomp and AppArmor profiles must allow both"
     )
+
+
+def ends_at_logout(root: Path = Path("/")) -> bool:
+    """Whether logind knows this user, and would stop their manager after their last session."""
+    with contextlib.suppress(KeyError):
+        lingers = (root / "var/lib/systemd/linger" / pwd.getpwuid(os.getuid()).pw_name).exists()
+        return (root / f"run/systemd/users/{os.getuid()}").exists() and not lingers
+    return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from fleet.catalog import NO_HARNESS
 from fleet.errors import FleetError
-from fleet.paths import delete_tree
+from fleet.paths import delete_tree, tail
 from fleet.routing.route import Wishes
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
@@ -21,7 +22,7 @@ from fleet.workers import disposal, errands, keepsakes, lease
 from fleet.workers.supervisor import Supervisor
 from fleet.workspaces import keeping
 
-_DAY = 86400
+_DAY, _LOG_BYTES = 86400, 2**20
 # The rest wait for the next cleanup.
 _AT_ONCE = 500
 # The repository's own settings could hide a change.
@@ -69,6 +70,14 @@ async def carry_out(fleet: Supervisor, items: list[Item], *, execute: bool) -> l
     if execute:
         await disposal.empty_quarantine(fleet.home)
     return report
+
+
+def trim(fleet: Supervisor) -> None:
+    fleet.ledger.store.trim()
+    for log in (fleet.home.daemon_log, *fleet.home.run_folder("").glob("*/shim.log")):
+        with contextlib.suppress(OSError):
+            if log.stat().st_size > _LOG_BYTES:  # In place, since its writer appends to it.
+                log.write_text(tail(log, 50) + "\n")
 
 
 async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool | None]) -> str | None:

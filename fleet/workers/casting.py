@@ -12,7 +12,7 @@ from fleet.config.keys import Config
 from fleet.config.syntax import with_each_text
 from fleet.drivers.carry import Carried
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home, write_atomically
+from fleet.paths import Home, write_atomically
 from fleet.roles import skills, tools
 from fleet.roles.model import Hook, McpServer, Role
 from fleet.sandbox.survey import SHIM_PYTHON
@@ -108,8 +108,8 @@ def extra_seconds(role: Role) -> tuple[float, float]:
     return sum(hook.timeout for hook in role.hooks.get("on_start", [])), _stop_seconds(role) if has_last_words else 0
 
 
-def hook_runner(plumbing: Path) -> list[str]:
-    return [str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/hook.py"), str(plumbing / "hooks.json")]
+def hook_runner(code: Path, plumbing: Path) -> list[str]:
+    return [str(SHIM_PYTHON), "-I", "-S", str(code / "shim/hook.py"), str(plumbing / "hooks.json")]
 
 
 def hooks(role: Role, cwd: str) -> Hooks:
@@ -120,9 +120,9 @@ def hooks(role: Role, cwd: str) -> Hooks:
     )
 
 
-def conduct(role: Role, worker: Worker, plumbing: Path) -> Conduct:
+def conduct(role: Role, worker: Worker, runner: list[str]) -> Conduct:
     return Conduct(
-        runner=hook_runner(plumbing),
+        runner=runner,
         phases=list(role.hooks),
         nudge=role.stop_nudge_text or _NUDGE,
         endsByItself=not worker.takes_letters,

@@ -13,7 +13,7 @@ from fleet.errors import FleetError
 from fleet.routing.route import Wishes
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import State
-from fleet.workers import admission, disposal
+from fleet.workers import admission, casting, code, disposal
 from fleet.workers.authority import Caller
 from fleet.workers.supervisor import Supervisor
 
@@ -40,15 +40,17 @@ class Trial:
 
     def __init__(self, fleet: Supervisor, worker: Worker) -> None:
         self._fleet, self.worker, self._errands = fleet, worker, 0
-        self.plumbing = fleet.home.run_plumbing(fleet.runtime, worker.run_id)
+        plumbing = fleet.home.run_plumbing(fleet.runtime, worker.run_id)
+        self.hook_runner = casting.hook_runner(code.staged(fleet.home, fleet.runtime), plumbing)
 
     async def run(self, command: str | None, seconds: float = _ANSWER_SECONDS) -> Tried:
         """Without a command, it describes its harness."""
-        ledger, worker, kind = self._fleet.ledger, self.worker, "check" if command else "describe"
+        ledger, worker = self._fleet.ledger, self.worker
+        kind: Kind = "check" if command else "describe"
         self._errands += 1
         try:
             async with asyncio.timeout(seconds + (0 if worker.became_ready else worker.launch.start_seconds)):
-                answer = await errand(self._fleet, worker, kind, command or "", self._errands)  # type: ignore[arg-type]
+                answer = await errand(self._fleet, worker, kind, command or "", self._errands)
         except TimeoutError:
             what = f"`{command[-200:]}` did not end" if command else f"{worker.launch.title} did not answer"
             raise FleetError("timeout", f"{what} in {seconds:g} s") from None

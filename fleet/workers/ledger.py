@@ -25,6 +25,7 @@ Found = TypeVar("Found")
 JOURNAL = "[journal]"
 # And for a private workspace that may have changed, and for a step of any job.
 WORKSPACES, JOBS = "[workspaces]", "[jobs]"
+_MOST_QUEUED = 200
 _EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
 
@@ -196,6 +197,9 @@ class Ledger:
         if posted := self.store.message(message.id):
             return posted
         self.check_is_live(worker, "send to")
+        if self.store.count_open_messages(worker.spawn_id) >= _MOST_QUEUED:
+            problem = f"cannot send to {worker.id}: {_MOST_QUEUED} messages are waiting for it"
+            raise FleetError("too_many_messages", problem, f"let it catch up: agent_fleet wait {worker.id}")
         if worker.over_budget and message.kind == "text":
             reason = reasons.over_budget(worker)
             raise FleetError(reason.code, f"cannot send to {worker.id}: {reason.message}", reason.hint)

@@ -15,13 +15,13 @@ from fleet import catalog
 from fleet.drivers.carry import Carried
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE, Home, user_home, write_atomically
+from fleet.paths import Home, user_home, write_atomically
 from fleet.routing import settings
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import PORTS_EACH, Billing, Subscription, Worker
 from fleet.wire import SERVER_NAME, Plan, Policy
-from fleet.workers import casting
+from fleet.workers import casting, code
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox
 from fleet.workers.keepsakes import known_secrets, saved_environment
@@ -75,13 +75,14 @@ class _Preparation:
             folder.mkdir(parents=True, exist_ok=True)
         if not launch.is_trial:
             os.utime(self.folders.cache)  # A cache is kept for as long as it is used.
-        self.gateway = str(fleet.worker_socket(runtime))
+        self.gateway, self.code = str(fleet.worker_socket(runtime)), code.staged(fleet, runtime)
+        self.hook_runner = casting.hook_runner(self.code, self.folders.plumbing)
         self.role = casting.kept_role(fleet, worker)
         self.servers = casting.servers(self.role, {**self.caller_env, **self.role.env, **self.granted_env})
         if launch.has_tools:
             self.servers[SERVER_NAME] = {
                 "command": _PYTHON[0],
-                "args": [*_PYTHON[1:], str(PACKAGE / "shim/relay.py"), self.gateway],
+                "args": [*_PYTHON[1:], str(self.code / "shim/relay.py"), self.gateway],
             }
         (self.folders.plumbing / "hooks.json").write_text(json.dumps(casting.hooks(self.role, launch.cwd)))
         self.carried = self._carry_over()
@@ -93,7 +94,7 @@ class _Preparation:
         helpers = self._proxy(sandbox.policy) if sandbox and sandbox.policy else {}
         properties = {
             "Description": f"agent-fleet worker {self.worker.id}",
-            "ExecStart": [*_PYTHON, str(PACKAGE / "shim/__main__.py"), self.gateway],
+            "ExecStart": [*_PYTHON, str(self.code / "shim/__main__.py"), self.gateway],
             "Type": "notify",
             "NotifyAccess": "main",
             "Restart": "no",
@@ -140,7 +141,7 @@ class _Preparation:
         hidden = carried.secrets | known_secrets(self.fleet, self.worker.spawn_id)
         hidden |= secrets.in_variables(env, of_any_name=[*carried.env, *self.role.env.keys() & env])
         hidden |= secrets.in_settings("\n".join(files.values()))
-        command = shlex.join([*_PYTHON, str(PACKAGE / "cli/inside.py"), self.gateway])
+        command = shlex.join([*_PYTHON, str(self.code / "cli/inside.py"), self.gateway])
         if launch.has_tools:
             files |= {f"{self.folders.files}/bin/{name}": f'#!/bin/sh\nexec {command} "$@"\n' for name in _OUR_NAMES}
             env["PATH"] = env["AGENT_FLEET_PATH"] = f"{self.folders.files}/bin:{env['PATH']}"
@@ -174,7 +175,7 @@ class _Preparation:
             instructionsChanged=launch.instructions != conversation.instructions,
             sessionId=conversation.session_id,
             servers=self.servers,
-            conduct=casting.conduct(self.role, self.worker, self.folders.plumbing),
+            conduct=casting.conduct(self.role, self.worker, self.hook_runner),
             isBare=self.worker.is_bare,
             options=carried.options,
         )
@@ -220,7 +221,7 @@ class _Preparation:
             role=self.role,
             is_for_a_person=self.worker.is_bare,
             servers=self.servers,
-            hook_runner=casting.hook_runner(self.folders.plumbing),
+            hook_runner=self.hook_runner,
             workspace=self.workspace,
             home=self.home,
             source=source,
@@ -304,7 +305,7 @@ class _Preparation:
             path=next(filter(None, paths), os.defpath),
             shown=[*carried.shown, *self._named_by_environment(), *self._instruction_files()],
             hidden=carried.hidden,
-            handed=[carried.login_folder] if carried.login_file else [],
+            handed=[self.code.parent, *([carried.login_folder] if carried.login_file else [])],
             endpoints=carried.endpoints or [],
         )
         bounds = launches.bounds(self.permission, self.caller_env, self.fleet)

@@ -59,7 +59,7 @@ def _steps(record: Record, unit: Unit | None, now: float, conditions: Conditions
         yield act.BeginStop(worker, State.LOST, Reason(code="lost", message=message))
     elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
         reason = Reason(code="stopped", message="its caller went away")
-        yield act.BeginStop(worker, State.STOPPED, reason) if worker.tethered else act.LeaveTerminal(worker)
+        yield act.LeaveTerminal(worker) if worker.at_terminal else act.BeginStop(worker, State.STOPPED, reason)
     else:
         if record.alone_since is not None:
             yield record.alone_since + TETHER_SECONDS

@@ -43,6 +43,7 @@ class Supervisor:
         self.home, self.runtime, self.ledger, self.systemd = home, runtime, ledger, systemd
         self.post, self.policy = Post(ledger), Policy(home, ledger.store)
         self.jobs, self._scheduling = Jobs(self), asyncio.Lock()
+        self.has_warned_of_logout = False
         self._timer_minutes: float | None = 0
         self._chores: set[asyncio.Future[None]] = set()
         self._logins = Logins(home, runtime, systemd)

@@ -14,14 +14,13 @@ from typing import BinaryIO, NamedTuple
 from fleet.catalog import NO_HARNESS
 from fleet.config.keys import Project
 from fleet.errors import FleetError
-from fleet.paths import PACKAGE
 from fleet.roles.model import Role
 from fleet.routing.route import Wishes
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import Worker
 from fleet.store.workspaces import Check, Work, Workspace
-from fleet.workers import casting, errands, keepsakes
+from fleet.workers import casting, code, errands, keepsakes
 from fleet.workers.supervisor import Supervisor
 from fleet.workspaces.git import Git
 
@@ -84,7 +83,7 @@ async def run_hooks(box: errands.Trial, role: Role, phase: str) -> str | None:
     """What went wrong, if anything did."""
     if not (hooks := role.hooks.get(phase)):
         return None
-    command = shlex.join([*casting.hook_runner(box.plumbing), phase])
+    command = shlex.join([*box.hook_runner, phase])
     tried = await box.run(command, sum(hook.timeout for hook in hooks) + 10)
     return tried.output.strip() or f"a {phase} hook failed" if tried.exit_code else None
 
@@ -95,10 +94,12 @@ async def look(
     """Bring the record up to date. With `fetch`, the snapshot is put into the user's repository."""
     table = fleet.ledger.store.workspaces
     row = table[workspace_id]
-    script = [str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/snapshot.py"), "diff" * diff + "bundle" * fetch]
+    script = [str(SHIM_PYTHON), "-I", "-S", str(code.staged(fleet.home, fleet.runtime) / "shim/snapshot.py")]
     try:
         async with _reader(fleet, row, env) as box:
-            exit_code, output = await box.run(shlex.join([*script, *row.bases]), _LOOK_SECONDS)
+            exit_code, output = await box.run(
+                shlex.join([*script, "diff" * diff + "bundle" * fetch, *row.bases]), _LOOK_SECONDS
+            )
             if exit_code:
                 raise FleetError("git", output.strip()[-500:], f"look at it with `agent_fleet shell {row.shelf}`")
             folder = await box.end()
@@ -113,8 +114,8 @@ async def look(
     except (FleetError, OSError, ValueError) as error:
         if table.get(row.id):
             fleet.ledger.note_look(row, problem=str(error)[:500])
-        code, hint = (error.code, error.hint) if isinstance(error, FleetError) else ("git", "")
-        raise FleetError(code, f"cannot read the workspace {row.checkout.root}: {error}", hint) from None
+        why, hint = (error.code, error.hint) if isinstance(error, FleetError) else ("git", "")
+        raise FleetError(why, f"cannot read the workspace {row.checkout.root}: {error}", hint) from None
     if table.get(row.id) is None:
         raise FleetError("no_folder", f"the workspace of {row.shelf} has been deleted meanwhile")
     return Look(fleet.ledger.note_look(row, problem=None, work=work), work, text)

@@ -68,7 +68,12 @@ def test_status_claims_no_more_than_the_file_does(user, definition):
     definition.write_text(DEFINITION.replace("capabilities:", "#"))
     user.ok("spawn", "--id=w1")
     definition.unlink()
-    assert user.status("w1")["capabilities"] == {"steer": False, "reportsFailures": False, "usage": "partial"}
+    assert user.status("w1")["capabilities"] == {
+        "steer": False,
+        "opens": False,
+        "reportsFailures": False,
+        "usage": "partial",
+    }
     assert "a reply may be the text of an error" in user.cli("status", "w1").stdout
 
 

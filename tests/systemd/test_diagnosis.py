@@ -1,6 +1,9 @@
+import os
+import pwd
+
 import pytest
 
-from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
+from fleet.systemd.diagnosis import EXECUTOR, ends_at_logout, namespace_fix
 
 
 @pytest.mark.parametrize(
@@ -16,3 +19,12 @@ def test_the_fix_follows_the_kernel_s_settings(tmp_path, setting, value, fix):
     (tmp_path / setting).parent.mkdir()
     (tmp_path / setting).write_text(f"{value}\n")
     assert fix in namespace_fix(EXECUTOR, tmp_path)
+
+
+def test_a_logout_ends_the_workers_of_a_user_who_does_not_linger(tmp_path):
+    found = [ends_at_logout(tmp_path)]
+    for name in (f"run/systemd/users/{os.getuid()}", f"var/lib/systemd/linger/{pwd.getpwuid(os.getuid()).pw_name}"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+        found.append(ends_at_logout(tmp_path))
+    assert found == [False, True, False]

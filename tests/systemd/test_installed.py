@@ -1,35 +1,32 @@
 """Installed outside the checkout, it runs the main job."""
 
 import shutil
-import subprocess
-import sys
 
 import pytest
 
+from tests.support import install
 from tests.support.apis import Say, Shell
-from tests.support.isolate import CHECKOUT
-from tests.support.user import TOOLS
+from tests.support.work import run_in
+
+
+def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it(tiny):
+    install.install(tiny, install.wheel(tiny))
+    before = tiny.ok("spawn", "--id=one")["worker"]["runId"]
+    install.install(tiny, install.wheel(tiny, "newer", "99.0.0"))
+    assert run_in(tiny, "one", "git log --format=%s && agent_fleet intercom list") == "Start\nmanager\nstatus 0\n"
+    assert tiny.status("one")["runId"] == before
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_a_task(user, model, source):
-    def uv(*arguments):
-        command = [TOOLS / "venv/bin/uv", *arguments, "--offline", "--no-index", f"--find-links={TOOLS}/wheels"]
-        subprocess.run(command, env=user.env, cwd=user.home, check=True)
-
-    copy = user.home / "source"
-    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    venv = user.home / "installed/agent-fleet"
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     if source == "wheel":
-        uv("build", copy, f"--python={venv}")
-        [requirement] = copy.glob("dist/*.whl")
+        requirement = install.wheel(user)
     else:
+        requirement = f"git+file://{(copy := install.copy_of_source(user))}"
         for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
             user.git(*arguments, cwd=copy)
-        requirement = f"git+file://{copy}"
-    uv("pip", "install", f"--python={venv}", requirement)
-    shutil.rmtree(copy)
+    venv = install.install(user, requirement)
+    shutil.rmtree(user.home / "source")
 
     user.program = [venv / "bin" / ("agent_fleet" if source == "wheel" else "agent-fleet")]
     done = user.cli("run", model.script(Shell("touch done"), Say("installed and working")), "--check=test -e done")

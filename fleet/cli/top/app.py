@@ -27,10 +27,13 @@ _MODES = ["as configured", "artifact_only", "direct", "pr_review", "pr_auto_merg
 _KEYS = {"s": "send", "t": "steer", "i": "interrupt", "x": "stop", "a": "adopt", "l": "land", "c": "answer"}
 
 
+class _Table(DataTable[Text]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "select_cursor", "look")]
+
+
 class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "look", "look", priority=True),
         *(Binding(key, f"do('{name}')", name) for key, name in _KEYS.items()),
         Binding("q", "quit", "quit"),
     ]
@@ -62,7 +65,7 @@ class Top(App[None]):
         super().__init__(ansi_color=True)
         self.theme = "ansi-dark"  # It takes the terminal's own colours, and so suits a light one too.
         self._client = client
-        self._table: DataTable[Text] = DataTable(cursor_type="row", cell_padding=0, cursor_foreground_priority="css")
+        self._table = _Table(cursor_type="row", cell_padding=0, cursor_foreground_priority="css")
         self._heading = Static(classes="heading")
         self.known: dict[str, Json] = {}
         self._memory: dict[str, int] = {}
@@ -81,10 +84,7 @@ class Top(App[None]):
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
 
-    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action != "look" or len(self.screen_stack) == 1
-
-    def action_look(self) -> None:
+    def on_data_table_row_selected(self) -> None:
         if worker := self._chosen():
             self.push_screen(Detail(self._client, worker["id"]))
 

@@ -35,7 +35,7 @@ def problem(error: FleetError) -> str:
 class Detail(Screen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss", "back"),
-        Binding("tab", "next_tab", "next", priority=True),
+        Binding("tab", "next_tab", "next", show=False, priority=True),
     ]
     _TABS = ("transcript", "diff", "processes")
 
@@ -44,7 +44,7 @@ class Detail(Screen[None]):
         self._client, self.worker_id = client, worker_id
 
     def compose(self) -> ComposeResult:
-        yield Static(plain(self.worker_id), classes="heading")
+        yield Static(plain(f"{self.worker_id} · tab changes the view"), classes="heading")
         with TabbedContent():
             for name in self._TABS:
                 with TabPane(name.title(), id=name):

@@ -59,6 +59,12 @@ class Protocol(Driver):
         arguments += [f"--{flag}={value}" for flag, value in self.plan["options"]["flags"].items()]
         return arguments + [f"--{flag}={value}" for flag, value in chosen.items() if value]
 
+    def starts_again(self, output: str) -> bool:
+        """A crash can leave a transcript that neither flag takes."""
+        if is_lost := self._resumes and not self._greeting and "No conversation found" in output:
+            self._session, self._resumes = _new_uuid(), False
+        return is_lost
+
     def start(self) -> None:
         instructions = self.plan["instructions"]
         self._control("initialize", **({"appendSystemPrompt": instructions} if instructions else {}))

@@ -1,0 +1,69 @@
+"""A harness as a plain child process, with the flags, settings and protocol that a worker has."""
+
+import importlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from fleet.paths import Home
+from fleet.routing.route import Wishes
+from fleet.shim.furnish import furnish
+from fleet.store.records import Conversation
+from fleet.store.states import State
+from fleet.workers.keepsakes import save_environment
+from fleet.workers.launch import plan_launch
+from fleet.workers.prepare import prepare
+from tests.support.records import a_worker
+
+
+class Bare:
+    def __init__(self, user, harness):
+        home = Home("bare", user.home / "bare", user.home / "bare")
+        spawn_id = os.urandom(6).hex()
+        wishes = Wishes(harness=harness, permission_profile="trusted")
+        launch = plan_launch(wishes, None, None, False, str(user.repo), user.env, home).launch
+        worker = a_worker(State.STARTING, spawn_id).model_copy(
+            update={"launch": launch.model_copy(update={"has_tools": False}), "conversation": Conversation(id=spawn_id)}
+        )
+        save_environment(home, spawn_id, user.env, {})
+        self.plan = prepare(worker, home, user.home, has_namespaces=True).plan
+        furnish(self.plan)
+
+    def write(self, message):
+        self.process.stdin.write(json.dumps(message).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def emit(self, event):
+        self.events.append(event["type"])
+        self.plan["sessionId"] = event.get("sessionId", self.plan["sessionId"])
+
+    def has_state(self, pattern):
+        return any(Path(self.plan["stateFolder"]).glob(pattern))
+
+    def start(self):
+        """After a stop, this resumes its conversation."""
+        self.driver = importlib.import_module(f"fleet.drivers.{self.plan['driver']}.protocol").Protocol(self.plan, self)
+        self.events = []
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        command = [*self.plan["command"], *self.driver.arguments()]
+        self.process = subprocess.Popen(command, env=self.plan["env"], cwd=self.plan["cwd"], **streams)
+        self.driver.start()
+        self.until("ready")
+
+    def start_and_ask(self, task):
+        self.start()
+        self.ask(task)
+
+    def ask(self, task):
+        self.events.clear()
+        self.driver.deliver(os.urandom(6).hex(), task)
+        self.until("turnEnded")
+
+    def until(self, kind):
+        while kind not in self.events:
+            self.driver.receive(json.loads(self.process.stdout.readline()))
+
+    def stop(self):
+        self.process.terminate()
+        self.process.communicate()

@@ -1,0 +1,111 @@
+"""CLI Agent Orchestrator, through its own CLI and HTTP API, with the same harnesses and the same scripted model."""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+from collections import defaultdict
+
+import psutil
+
+from tests.bench.measure import idle_share, pss, timed, to_the_model
+from tests.support.apis import Say
+from tests.support.settings import KEY
+from tests.support.user import TOOLS, User, eventually
+
+PROVIDERS = {"claude": "claude_code", "codex": "codex"}
+
+
+class Peer:
+    def __init__(self, model):
+        self.user = user = User(model)
+        # It reads the screen, and never sees a turn end in the newer Codex.
+        user.env["PATH"] = f"{TOOLS}/peer/bin:{TOOLS}/peer/codex/node_modules/.bin:{user.env['PATH']}"
+        user.env |= {"TERM": "xterm-256color", "TMUX_TMPDIR": str(user.home), "USER": "sample"}
+        user.env["AWS_EC2_METADATA_DISABLED"] = "true"
+        user.write(".tmux.conf", 'set -g default-command "bash --noprofile --norc"\n')
+        settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY], "rejected": []}}
+        user.write(
+            ".claude.json", {**settled, "theme": "dark", "projects": {str(user.repo): {"hasTrustDialogAccepted": True}}}
+        )
+        user.write(
+            ".claude/settings.json",
+            {"env": {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}},
+        )
+        codex = (user.home / ".codex/config.toml").read_text()
+        trust = f'apps = false\n[projects."{user.repo}"]\ntrust_level = "trusted"\n'
+        user.write(".codex/config.toml", f'model = "mock"\ncheck_for_update_on_startup = false\n{codex}{trust}')
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.server = psutil.Popen([TOOLS / "peer/bin/cao-server"], env=user.env, cwd=user.repo, **quiet)
+        self.start_seconds = timed(eventually, self._is_up)
+
+    def _is_up(self):
+        with contextlib.suppress(OSError):
+            return self.api("/health")
+
+    def api(self, path, **posted):
+        query = f"?{urllib.parse.urlencode(posted)}" if posted else ""
+        with urllib.request.urlopen(f"http://127.0.0.1:9889{path}{query}", b"" if posted else None) as answer:
+            return json.load(answer)
+
+    def cli(self, *words):
+        done = subprocess.run(["cao", *words], env=self.user.env, cwd=self.user.repo, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def launch(self, harness, *task):
+        name, flags = os.urandom(3).hex(), ["--agents=developer", "--headless", "--auto-approve"]
+        said = self.cli("launch", *flags, f"--provider={PROVIDERS[harness]}", f"--session-name={name}", *task)
+        assert not task or "the peer is done" in said, said
+        terminal = self.api(f"/sessions/cao-{name}/terminals")[0]["id"]
+        self.until_at_rest(terminal)
+        return f"cao-{name}", terminal
+
+    def until_at_rest(self, terminal):
+        eventually(lambda: self.api(f"/terminals/{terminal}")["status"] in ("idle", "completed"))
+
+    def times(self, harness, rounds):
+        found = defaultdict(list)
+        for _ in range(rounds):
+            start, (session, terminal) = time.perf_counter(), self.launch(harness)
+            found["spawn"].append(time.perf_counter() - start)
+
+            def send(text, terminal=terminal):
+                self.api(f"/terminals/{terminal}/inbox/messages", sender_id=terminal, message=text)
+
+            found["message"].append(to_the_model(self.user.model, send))
+            time.sleep(2)
+            found["stop"].append(timed(self.cli, "shutdown", f"--session={session}"))
+            start, (session, _) = (
+                time.perf_counter(),
+                self.launch(harness, self.user.model.script(Say("the peer is done"))),
+            )
+            found["task"].append(time.perf_counter() - start)
+            self.cli("shutdown", f"--session={session}")
+        return found
+
+    def footprint(self, harness, count):
+        """As ours."""
+        before, sessions = pss(self.server), [self.launch(harness)[0] for _ in range(count)]
+        time.sleep(2)
+        below = self._tmux().children(recursive=True)
+        own = [p for p in below if not any(harness in word for word in [p.name(), *p.cmdline()[:2]])]
+        tools = [p for p in own if "cao-mcp-server" in " ".join(p.cmdline())]
+        found = (pss(*own) + max(0, pss(self.server) - before)) / count, pss(*tools) / count
+        share = idle_share([self.server, self._tmux(), *own])
+        for session in sessions:
+            self.cli("shutdown", f"--session={session}")
+        return *found, share
+
+    def _tmux(self):
+        return psutil.Process(int(subprocess.check_output(["tmux", "display", "-p", "#{pid}"], env=self.user.env)))
+
+    def close(self):
+        subprocess.run(
+            ["tmux", "kill-server"], env=self.user.env, stderr=subprocess.DEVNULL
+        )  # Its own, by TMUX_TMPDIR.
+        self.server.kill()
+        self.user.leave()

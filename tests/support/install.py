@@ -1,0 +1,38 @@
+"""Installing a copy of this checkout for a test's user."""
+
+import shutil
+import subprocess
+import sys
+
+import fleet
+from tests.support.isolate import CHECKOUT
+from tests.support.user import TOOLS
+
+
+def uv(user, *arguments):
+    command = [TOOLS / "venv/bin/uv", *arguments, "-q", "--offline", "--no-index", f"--find-links={TOOLS}/wheels"]
+    subprocess.run(command, env=user.env, cwd=user.home, check=True)
+
+
+def copy_of_source(user, name="source", version=None):
+    copy = user.home / name
+    shutil.copytree(CHECKOUT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    if version:
+        file = copy / "fleet/__init__.py"
+        file.write_text(file.read_text().replace(fleet.__version__, version))
+    return copy
+
+
+def wheel(user, name="source", version=None):
+    uv(user, "build", "--wheel", copy := copy_of_source(user, name, version), f"--python={sys.executable}")
+    return next(copy.glob("dist/*.whl"))
+
+
+def install(user, requirement):
+    """Into a new environment in the old one's place, as `uv tool install --force` does."""
+    venv = user.home / "installed/agent-fleet"
+    shutil.rmtree(venv, ignore_errors=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    uv(user, "pip", "install", "--compile-bytecode", f"--python={venv}", requirement)
+    user.program = [venv / "bin/agent_fleet"]
+    return venv
