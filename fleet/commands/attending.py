@@ -113,7 +113,7 @@ async def feed(call: Call) -> None:
                 "awaiting": waiting,
             }
             if time.monotonic() > measured + _MEMORY_SECONDS:
-                groups = {each.id: each.cgroup for each in store.awake_workers() if each.cgroup}
+                groups = {each.id: each.cgroup for each in ledger.awake() if each.cgroup}
                 news["memory"], measured = await asyncio.to_thread(processes.memory, groups), time.monotonic()
             call.note({"entry": {"seq": time.monotonic_ns(), **news}})
             await asyncio.sleep(_FEED_SECONDS)

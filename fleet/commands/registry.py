@@ -94,7 +94,7 @@ class Command(NamedTuple):
     @property
     def family(self) -> str:
         first = self.name.partition(" ")[0]
-        return first if any(name.startswith(f"{first} ") for name in COMMANDS) else "workers"
+        return first if first != self.name or any(name.startswith(f"{first} ") for name in COMMANDS) else "workers"
 
     @property
     def description(self) -> str:
@@ -115,6 +115,8 @@ class Command(NamedTuple):
         return found
 
     def parameters(self) -> list[Parameter]:
+        if self.name in _PARAMETERS:
+            return _PARAMETERS[self.name]
         declared = inspect.signature(self.function).parameters
         found = []
         for name, annotation in self.annotations().items():
@@ -123,10 +125,11 @@ class Command(NamedTuple):
             default = declared[name].default if name in declared else False if kind is bool else None
             positional = name in declared and declared[name].kind is not inspect.Parameter.KEYWORD_ONLY
             found.append(Parameter(name, typing.get_origin(kind) or kind, default, positional, arg))
-        return found
+        return _PARAMETERS.setdefault(self.name, found)
 
 
 COMMANDS: dict[str, Command] = {}
+_PARAMETERS: dict[str, list[Parameter]] = {}
 
 
 def command(

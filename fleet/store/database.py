@@ -115,6 +115,9 @@ class Store:
         """And those that are queued."""
         return self._workers("at_rest_since IS NULL")
 
+    def awake_worker(self, worker_id: str) -> Worker | None:
+        return next(iter(self._workers("id = ? AND +at_rest_since IS NULL", worker_id)), None)
+
     def workers_of(self, controller: Worker) -> list[Worker]:
         return self._workers("parent = ? AND +ended_at IS NULL", controller.mailbox)
 

@@ -37,6 +37,8 @@ class Record:
     has_proxy: bool = False
     has_letters: bool = False
     login: Login | None = None
+    # On the monotonic clock: until when no rule of its lease is due, if that is known already.
+    quiet_until: float | None = None
 
 
 @dataclass(frozen=True)

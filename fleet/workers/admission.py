@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config.keys import Config
@@ -153,8 +152,9 @@ def new_id(ledger: Ledger, harness: str) -> str:
 
 def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
     def overlaps(other: Launch) -> bool:
-        is_nested = Path(launch.cwd).is_relative_to(other.cwd) or Path(other.cwd).is_relative_to(launch.cwd)
+        is_nested = f"{launch.cwd}/".startswith(f"{other.cwd}/") or f"{other.cwd}/".startswith(f"{launch.cwd}/")
         return is_nested and not other.is_trial
 
-    others = [w.id for w in ledger.store.awake_workers() if launch.writes and w.launch.writes and overlaps(w.launch)]
+    others = [w.id for w in ledger.awake() if launch.writes and w.launch.writes and overlaps(w.launch)]
+    others = [*others[:5], f"{len(others) - 5} more"] if len(others) > 6 else others
     return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []

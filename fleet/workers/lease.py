@@ -15,8 +15,15 @@ LEFTOVER_SECONDS = 60
 
 
 def steps(record: Record, now: float, conditions: Conditions) -> Iterator[Step]:
+    if record.quiet_until is not None and conditions.tick < record.quiet_until:
+        yield now + record.quiet_until - conditions.tick
+        return
     for due, action in _due(record, conditions):
         yield action if conditions.tick >= due else now + due - conditions.tick
+
+
+def quiet_until(record: Record, conditions: Conditions) -> float:
+    return min((due for due, _ in _due(record, conditions)), default=math.inf)
 
 
 def expiry(worker: Worker, config: Config) -> float | None:

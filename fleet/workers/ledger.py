@@ -36,6 +36,8 @@ class Ledger:
         # Set whenever there may be something for reconcile to do.
         self.unsettled = asyncio.Event()
         self.closed_workspaces: set[str] = set()
+        self._awake: dict[str, Worker] | None = None
+        self._outdated: set[str] = set()
         self._listeners: list[tuple[set[str], asyncio.Event]] = []
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 
@@ -53,6 +55,18 @@ class Ledger:
         return worker.model_copy(
             update={"state": worker.ending if worker.ending in ENDED else State.STOPPED, "reason": reason}
         )
+
+    def awake(self) -> list[Worker]:
+        """As the store's `awake_workers`, but only to be read: one that has not changed is the same object as before."""
+        if self._awake is None:
+            self._awake = {worker.id: worker for worker in self.store.awake_workers()}
+        for worker_id in self._outdated:
+            if worker := self.store.awake_worker(worker_id):
+                self._awake[worker_id] = worker
+            else:
+                self._awake.pop(worker_id, None)
+        self._outdated.clear()
+        return list(self._awake.values())
 
     def is_at_rest(self, worker: Worker) -> bool:
         if (
@@ -101,6 +115,7 @@ class Ledger:
         """Change a freshly read worker, and its messages, in one transaction. Never await inside it."""
         with self.store.transaction():
             yield
+            self._outdated.add(worker.id)
             self._keep_time(worker)
             if (before := self.store.save_worker(worker)) is not worker.state:
                 if before is State.WORKING and worker.launch.writes and not worker.launch.is_trial:

@@ -14,6 +14,9 @@ _RECHECK_SECONDS = 2
 
 
 def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iterator[Step]:
+    yield from (r.worker.not_before for r in records if r.worker.state is State.QUEUED and r.worker.not_before > now)
+    if not (wanting := sorted(_wanting_to_run(records, now), key=lambda each: each.queued_at or now)):
+        return
     config = conditions.config
     awake = [r.worker for r in records if r.worker.state in AWAKE and not r.worker.launch.is_trial]
     # Each of these leaves, or can be made to, and so is room for one more. The longest idle goes first.
@@ -22,7 +25,7 @@ def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iter
     resting = [worker for worker in resting if lease.next_look_at_leftovers(worker, config) <= conditions.tick]
     leaving += sorted(resting, key=lambda worker: worker.clock.idle_since)
 
-    for worker in sorted(_wanting_to_run(records, now), key=lambda each: each.queued_at or now):
+    for worker in wanting:
         harness = worker.launch.harness
         limit = config.max_workers_per_harness.get(harness, conditions.max_workers)
         harness_is_full = sum(each.launch.harness == harness for each in awake) >= limit
@@ -41,7 +44,6 @@ def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iter
             )
             yield from [Queue(worker, why)] if (worker.state, worker.held_by) != (State.QUEUED, why) else []
             yield now + _RECHECK_SECONDS
-    yield from (r.worker.not_before for r in records if r.worker.state is State.QUEUED and r.worker.not_before > now)
 
 
 def _wanting_to_run(records: Sequence[Record], now: float) -> Iterator[Worker]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fnmatch
 import sqlite3
 import sys
 import time
@@ -23,7 +22,7 @@ from fleet.systemd.manager import Manager, Refused
 from fleet.systemd.units import Unit
 from fleet.wire import Json
 from fleet.workers import actions as act
-from fleet.workers import disposal, keepsakes, lifecycle, processes, reasons, recovery
+from fleet.workers import disposal, keepsakes, lease, lifecycle, processes, reasons, recovery
 from fleet.workers.jobs import Jobs
 from fleet.workers.ledger import Ledger
 from fleet.workers.logins import KEEPER_UNITS, Logins
@@ -57,6 +56,8 @@ class Supervisor:
         self._callers: Counter[str] = Counter()
         self._started_at = time.time()
         self._deadline: float | None = None
+        self._idle: dict[str, act.Record] = {}
+        self._idle_under: object = None
 
     async def start(self) -> None:
         """Catch up with all that happened while no daemon ran."""
@@ -173,44 +174,55 @@ class Supervisor:
         if units is None:
             self._units = units = {}  # A change that comes in meanwhile discards this very dict.
             units |= await self.systemd.units(*self._patterns)
-        now, keepers = time.time(), fnmatch.filter(units, KEEPER_UNITS)
-        self._logins.note_keepers(keepers, now)
-        of_workers = {name: units[name] for name in fnmatch.filter(units, self.home.worker_units)}
+        now, keeper, worker = time.time(), KEEPER_UNITS.partition("*")[0], self.home.worker_units.partition("*")[0]
+        self._logins.note_keepers([name for name in units if name.startswith(keeper)], now)
+        of_workers = {name: unit for name, unit in units.items() if name.startswith(worker)}
         config, cooldowns = self.policy.config, self.ledger.store.limits.cooldowns()
         awaited = {asked for asker, asked in self.post.blocked.values() if asker}
         conditions = act.Conditions(config, self.ledger.tick(), max_workers(config), cooldowns, awaited)
-        actions, deadline = reconcile(self._records(units), of_workers, now, conditions)
+        actions, deadline = reconcile(self._records(units, conditions), of_workers, now, conditions)
         for action in actions:
             await self._act(action)
         return deadline
 
-    def _records(self, units: dict[str, Unit]) -> list[act.Record]:
+    def _records(self, units: dict[str, Unit], conditions: act.Conditions) -> list[act.Record]:
+        """That of an idle worker is kept while nothing about it changes, so that a large fleet costs a step little."""
         store, messages = self.ledger.store, defaultdict(list)
         for message in store.open_messages():
             messages[message.spawn_id].append(message)
-        workers, with_letters = store.awake_workers(), store.mail.workers_with_unread()
+        workers, with_letters = self.ledger.awake(), store.mail.workers_with_unread()
         woken = [
             *map(store.worker_of_spawn, messages.keys() - {worker.spawn_id for worker in workers}),
-            *map(store.worker_of_mailbox, with_letters - {worker.mailbox for worker in workers}),
+            *map(store.worker_of_mailbox, with_letters and with_letters - {worker.mailbox for worker in workers}),
         ]
         workers += {worker.id: worker for worker in woken if worker and worker.state not in ENDED}.values()
-        return [
-            act.Record(
-                worker,
-                messages[worker.spawn_id],
-                shim_connected=worker.run_id in self._shims,
-                alone_since=self._started_at
-                if (worker.tethered or worker.at_terminal) and worker.spawn_id not in self._callers
-                else None,
-                cgroup_populated=(
-                    worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
-                ),
-                has_proxy=self.home.proxy_unit(worker.run_id) in units,
-                has_letters=worker.mailbox in with_letters,
-                login=self._logins.view(worker) if messages[worker.spawn_id] or worker.is_bare else None,
-            )
-            for worker in workers
-        ]
+        before = self._idle if conditions.config is self._idle_under else {}
+        records, self._idle, self._idle_under = [], {}, conditions.config
+        for worker in workers:
+            has_letters = bool(with_letters) and worker.mailbox in with_letters
+            is_idle = worker.state is State.IDLE and not (has_letters or worker.tethered or worker.at_terminal)
+            if not is_idle or worker.spawn_id in messages:
+                records.append(self._record(worker, messages.get(worker.spawn_id, []), has_letters, units))
+                continue
+            if (record := before.get(worker.id)) is None or record.worker is not worker:
+                record = act.Record(worker, quiet_until=lease.quiet_until(act.Record(worker), conditions))
+            records.append(self._idle.setdefault(worker.id, record))
+        return records
+
+    def _record(self, worker: Worker, messages: list[Message], has_letters: bool, units: dict[str, Unit]) -> act.Record:
+        is_alone = (worker.tethered or worker.at_terminal) and worker.spawn_id not in self._callers
+        return act.Record(
+            worker,
+            messages,
+            shim_connected=worker.run_id in self._shims,
+            alone_since=self._started_at if is_alone else None,
+            cgroup_populated=(
+                worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
+            ),
+            has_proxy=self.home.proxy_unit(worker.run_id) in units,
+            has_letters=has_letters,
+            login=self._logins.view(worker) if messages or worker.is_bare else None,
+        )
 
     async def _act(self, action: act.Action) -> None:
         # An earlier action may have awaited, so each worker is read again before it is changed.

@@ -83,9 +83,16 @@ def test_a_controller_runs_a_team_of_its_own_which_ends_with_it(tiny):
     assert {"spawn", "stop", "inbox", "intercom_ask"} <= tool_names(tiny, "lead") and "adopt" not in tool_names(
         tiny, "lead"
     )
-    assert {name.partition("_")[0] for name in tool_names(tiny, "peer")} == set(
-        ["intercom", "choices", "inbox", "complete", "task", "file", "link", "scratch"]
-    )
+    assert {name.partition("_")[0] for name in tool_names(tiny, "peer")} == {
+        "intercom",
+        "choices",
+        "inbox",
+        "complete",
+        "task",
+        "file",
+        "link",
+        "scratch",
+    }
 
     slow = "shell until [ -e opened ]; do sleep 0.05; done; echo from below"
     assert inside(tiny, "lead", "spawn", "--id=child", slow)["worker"]["manager"] == "lead"

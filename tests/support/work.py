@@ -50,7 +50,12 @@ def large_repository(user, name="large", files=5000):
         with open(sources[number % len(sources)], "rb") as source:
             path.write_bytes(b"# %d\n" % number + source.read(8000))
     user.git("-c", "protocol.file.allow=always", "submodule", "-q", "add", library, "vendor/library", cwd=repo)
-    for words in (["add", "."], ["commit", "-qm", "Add it all"], ["tag", "-am", "One", "v1"], ["gc", "-q"]):
+    for words in (
+        ["add", "."],
+        ["-c", "gc.auto=0", "commit", "-qm", "Add it all"],
+        ["tag", "-am", "One", "v1"],
+        ["gc", "-q"],
+    ):
         user.git(*words, cwd=repo)
     return repo
 

@@ -173,8 +173,8 @@ class Protocol(RpcDriver):
             self.request("thread/start", settings, lambda result: self._ready(result, False), self.refuse_start)
 
         def not_resumed(error: Json) -> None:
-            # A thread that never had a turn was never saved.
-            if "no rollout found" in error.get("message", ""):
+            # A thread that never had a turn was never saved, and a crash can leave its file empty.
+            if any(words in error.get("message", "") for words in ("no rollout found", "is empty")):
                 start_thread()
             else:
                 self.refuse_start(error)

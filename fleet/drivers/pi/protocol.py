@@ -101,7 +101,8 @@ class Protocol(Driver):
             self.warn(f"Pi cannot use your default model {default}, and took {name}")
         if effort and state["thinkingLevel"] != effort:
             self.warn(f"{name} has no effort {effort}, so Pi uses {state['thinkingLevel']}")
-        self.ready(state["sessionId"], self._resumes, model=name if model else None, account=model.get("provider", ""))
+        resumed = self._resumes and state.get("messageCount") != 0
+        self.ready(state["sessionId"], resumed, model=name if model else None, account=model.get("provider", ""))
 
     def _on_user_message(self, text: str) -> None:
         if message_id := next(
