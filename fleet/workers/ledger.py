@@ -57,7 +57,7 @@ class Ledger:
         )
 
     def awake(self) -> list[Worker]:
-        """As the store's `awake_workers`, but only to be read: one that has not changed is the same object as before."""
+        """As the store's `awake_workers`, but only to be read. One that has not changed is the same object."""
         if self._awake is None:
             self._awake = {worker.id: worker for worker in self.store.awake_workers()}
         for worker_id in self._outdated:
