@@ -1,22 +1,79 @@
 import re
 import shlex
 
+import pytest
+
 from fleet import catalog
-from fleet.cli.parser import parse
+from fleet.config import file as config_file
+from fleet.routing import settings
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
+from fleet.teams import pipelines
 from tests.support import reference
+from tests.support.apis import Ours, Say, Shell
 from tests.support.isolate import CHECKOUT
+from tests.support.steps import configure
+from tests.support.terminal import Terminal
+
+PAGES = {path.name: path.read_text() for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"))}
 
 
-def test_the_command_reference_is_current():
-    assert (CHECKOUT / "docs/commands.md").read_text() == reference.page()
+def shown(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
 
 
-def test_the_readme_s_commands_parse(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "task.md").write_text("A task.")
-    lines = re.findall(r"^agent_fleet (.*)", (CHECKOUT / "README.md").read_text(), re.MULTILINE)
-    assert lines and all(parse(shlex.split(line, comments=True)).arguments for line in lines)
+def commands_in(page):
+    return re.findall(r"^agent_fleet (.*)", "".join(shown(page, "sh")), re.MULTILINE)
+
+
+def obliging(request):
+    """A model that writes a file if it may, passes what it is to check, and then says so."""
+    last = str(request.conversation[-2:])
+    if any(mark in last for mark in ("tool_result", "call_output", "'role': 'tool'")):
+        return Say("done")
+    is_a_check = "This stage is a check" in last
+    return Ours("pipeline_verdict", {"verdict": "pass"}) if is_a_check else Shell("echo $$ >note-$AGENT_FLEET_WORKER")
+
+
+def test_what_is_generated_is_current():
+    assert {name: (CHECKOUT / name).read_text() for name in reference.files()} == reference.files()
+
+
+@pytest.mark.parametrize("page", sorted(filter(commands_in, PAGES)))
+def test_each_command_that_a_page_shows_runs(user, model, page):
+    model.unscripted = obliging
+    configure(user, defaultHarness="claude", disabledHarnesses=["pi", "codex"])
+    user.write("project/run-tests", "#!/bin/sh\n", executable=True)
+    user.write("project/deflaker.md", shown("roles.md", "markdown")[0])
+    for name in ("datasets/a", "docs/a"):
+        user.write(name, "")
+    user.env["DATABASE_URL"] = "postgres://localhost/sample"
+    user.git("add", ".")
+    user.git("commit", "-qm", "Add the tests")
+    for line in commands_in(page):
+        if line == "top":
+            with Terminal(user, "top") as terminal:
+                terminal.shows("WORKER")
+        else:
+            done = user.cli(*shlex.split(line.partition(" | ")[0], comments=True))
+            assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+
+
+@pytest.mark.parametrize("page", ["configuration.md", "lifecycle.md", "workspaces.md", "teams.md"])
+def test_each_config_or_pipeline_that_a_page_shows_loads(tmp_path, page):
+    [document] = map(config_file.parse_yaml, shown(page, "yaml"))
+    if page == "teams.md":
+        assert pipelines.checked(document, "shown", page).flags == ["security"]
+    else:
+        assert settings.from_document(tmp_path, config_file.ConfigFile(tmp_path / "config.yaml"), document).given
+
+
+def test_each_error_code_is_explained_and_each_link_leads_somewhere():
+    source = "".join(path.read_text() for path in CHECKOUT.glob("fleet/**/*.py"))
+    codes = set(re.findall(r'(?:FleetError\(\s*|Reason\(\s*code=)"(?!unknown_)(\w+)"', source))
+    assert {code for code in codes if f"`{code}`" not in PAGES["scripting.md"]} == set()
+    for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
+            assert (path.parent / target).exists(), f"{path.name}: {target}"
 
 
 def test_the_manual_has_the_apparmor_fix_that_is_printed(tmp_path):

@@ -12,7 +12,7 @@ def workspace(shown: Json) -> str:
     if shown["files"]:
         parts.append(f"{shown['files']} file{'s' * (shown['files'] > 1)} +{shown['insertions']} -{shown['deletions']}")
     if checks := shown["checks"]:
-        parts.append("checks failed" if checks[-1]["exitCode"] else "checks passed")
+        parts.append("checks failed" if any(check["exitCode"] for check in checks) else "checks passed")
     landing = shown["landing"] and shown["landing"]["outcome"].replace("_", " ")
     if shown["unlanded"] or landing:
         parts.append("unlanded" + " (conflict)" * (landing == "conflict") if shown["unlanded"] else landing)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from fleet.commands import landing, runs
+from fleet.commands import landing, pipelines
 from fleet.commands.common import Timeout
 from fleet.commands.registry import Arg, Call, Place, command
 from fleet.errors import FleetError, unknown
@@ -81,18 +81,20 @@ async def create(
     base: Annotated[str | None, Arg("The commit to start from.", "REF")] = None,
     mode: landing.Mode = None,
     rounds: Annotated[int, Arg("A budget of the Worker's turns.", "N")] = 8,
-    max_cost: runs.MaxCost = None,
-    max_minutes: runs.MaxMinutes = None,
+    max_cost: pipelines.MaxCost = None,
+    max_minutes: pipelines.MaxMinutes = None,
 ) -> Json:
     """Start a Manager, a Worker, a Scout and an Adversary on a goal. You are told when there is a proof."""
     from fleet.teams import boss, orders
 
     if not 1 <= rounds <= 50:
         raise FleetError("usage", f"--rounds is {rounds}", "give a number from 1 to 50")
-    options = runs.Options(check=check, base=base, mode=mode, max_cost=max_cost, max_minutes=max_minutes)
+    options = pipelines.Options(check=check, base=base, mode=mode, max_cost=max_cost, max_minutes=max_minutes)
     job_id, handle = boss.names(call.id, call.fleet.policy.config.boss.handle_prefix)
     if (job := call.fleet.ledger.store.jobs.get(job_id)) is None:
-        order = boss.order_for(call.fleet, runs.request_for(call, "boss", [], goal, options), handle, call.env, rounds)
+        order = boss.order_for(
+            call.fleet, pipelines.request_for(call, "boss", [], goal, options), handle, call.env, rounds
+        )
         for each in (await doctor(call))["checks"]:
             if each["status"] == "warning":
                 call.note({"warning": f"{each['name']}: {each['detail']}"})
@@ -113,8 +115,8 @@ async def status(
     """Show a Boss run's stages, participants and latest proof."""
     if boss_run_id is None:
         jobs = [job for job in call.fleet.ledger.store.jobs.of(call.repository) if job.given.get("is_boss")]
-        return {"runs": [{**runs.brief(job), "state": _state(job)} for job in jobs[-50:]]}
-    return await runs.follow(
+        return {"runs": [{**pipelines.brief(job), "state": _state(job)} for job in jobs[-50:]]}
+    return await pipelines.follow(
         call, _find(call, boss_run_id), lambda job: _shown(call, job), detach=not wait, timeout=timeout
     )
 
@@ -136,7 +138,7 @@ async def proof(
         changes = {"given": {**job.given, "renewals": job.given["renewals"] + 1}, "resumed_at": call.sent_at}
         job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
     if renew:
-        await runs.follow(call, job, lambda _: {}, detach=False, timeout=timeout)
+        await pipelines.follow(call, job, lambda _: {}, detach=False, timeout=timeout)
     return {"proof": await boss.current_proof(call.fleet, job, call.env)}
 
 
@@ -146,13 +148,15 @@ async def approve(
 ) -> Json:
     """Accept the latest proof, if the work has not changed since. The team stops, and the work is landed."""
     job = await _decide(call, boss_run_id, "approved", note, revision)
-    return await runs.follow(call, job, lambda job: _shown(call, job), detach=False, timeout=timeout)
+    return await pipelines.follow(call, job, lambda job: _shown(call, job), detach=False, timeout=timeout)
 
 
 @command("boss reject", gives="run", destroys=True)
 async def reject(call: Call, boss_run_id: BossRunId, *, note: Note = None, revision: Revision = None) -> Json:
     """Turn the latest proof down. The team stops, and its work stays in its workspace."""
-    return _shown(call, await runs.until_stopped(call, await _decide(call, boss_run_id, "rejected", note, revision)))
+    return _shown(
+        call, await pipelines.until_stopped(call, await _decide(call, boss_run_id, "rejected", note, revision))
+    )
 
 
 @command("boss cancel", gives="run", destroys=True)
@@ -160,15 +164,15 @@ async def cancel(call: Call, boss_run_id: BossRunId) -> Json:
     """End a Boss run with no decision. Its work stays in its workspace."""
     job = _find(call, boss_run_id, "cancel")
     call.fleet.jobs.cancel(job, f"cancelled by {call.caller.name}")
-    return _shown(call, await runs.until_stopped(call, job))
+    return _shown(call, await pipelines.until_stopped(call, job))
 
 
 def _request(call: Call, goal: str) -> Request:
-    return runs.request_for(call, "boss", [], goal, {})
+    return pipelines.request_for(call, "boss", [], goal, {})
 
 
 def _find(call: Call, name: str, verb: str | None = None) -> Job:
-    job = runs.find(call, name, verb)
+    job = pipelines.find(call, name, verb)
     if job.kind != "pipeline" or not any(stage.get("approval") for stage in job.given["pipeline"]["stages"]):
         raise FleetError("unknown_run", f"{name} is not a Boss run", "see `agent_fleet boss status`")
     return job
@@ -216,7 +220,7 @@ def _shown(call: Call, job: Job) -> Json:
     found = proofs.latest(store, job.id, orders.Order.model_validate(job.given))
     return {
         "run": {
-            **runs.view(store, job),
+            **pipelines.view(store, job),
             "bossRunId": job.id,
             "state": _state(job),
             "awaitsDecision": job.state == "waiting",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from fleet.commands import runs
+from fleet.commands import pipelines
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError, unknown
 from fleet.paths import write_atomically
@@ -26,7 +26,7 @@ async def add(
     *,
     role: Annotated[str | None, Arg("The role to run.", "NAME")] = None,
     pipeline: Annotated[str | None, Arg("Or the pipeline.", "NAME|FILE")] = None,
-    **options: Unpack[runs.Options],
+    **options: Unpack[pipelines.Options],
 ) -> Json:
     """Run a role or a pipeline in this folder, at set times. A time that comes during the last run is skipped.
 
@@ -43,7 +43,7 @@ async def add(
         raise FleetError("usage", f"cannot call a schedule {name[:40]!r}", "use up to 30 letters, digits, '_' or '-'")
     if bool(role) == bool(pipeline):
         raise FleetError("usage", "give --role or --pipeline, but not both", "see `agent_fleet pipeline list`")
-    request = runs.request_for(call, pipeline, [role] if role else [], task, options)
+    request = pipelines.request_for(call, pipeline, [role] if role else [], task, options)
     orders.plan(call.fleet, orders.order_for(call.fleet, request, name, call.env), call.env)
     wanted = Schedule(id=name, calendar=calendar, manager=call.caller.name, request=request.model_dump())
     shown = await _view(wanted)

@@ -1,18 +1,18 @@
-"""spawn and run."""
+"""spawn, and the options and steps that run and route share with it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from fleet.commands import views
-from fleet.commands.common import Timeout, check_command, check_text, check_timeout, find_own, within
+from fleet.commands.common import check_text, find_own
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
 if TYPE_CHECKING:
     from fleet.routing.route import Wishes
-    from fleet.store.records import Message, Worker
+    from fleet.store.records import Worker
 
 TASK = Arg("What the worker should do.", from_file=True)
 Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
@@ -52,105 +52,6 @@ class Options(TypedDict, total=False):
     max_cost: Annotated[float | None, Arg("A budget in US dollars.", "USD")]
     max_tokens: Annotated[int | None, Arg("A budget of tokens, in and out.", "N")]
     max_turns: Annotated[int | None, Arg("A budget of calls to the model.", "N")]
-
-
-@command("run", gives="worker message reply usage resumed warnings check escalations", scope="controller")
-async def run(
-    call: Call,
-    task: Annotated[str, TASK],
-    *,
-    timeout: Timeout = None,
-    check: Check = None,
-    ephemeral: Annotated[bool, Arg("Leave no unit, record or cache behind, as for CI.", for_people=True)] = False,
-    **options: Unpack[Options],
-) -> Json:
-    """Do one task in a new worker, print its reply, and stop it.
-
-    If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the
-    task goes to a new worker one tier up, with that reply.
-    """
-    from fleet.workers import escalation
-    from fleet.workers.jobs import token_of
-
-    check_timeout(timeout)
-    check_command(check)
-    store, attempt, text, before = call.fleet.ledger.store, call, task, list[Json]()
-    while True:
-        result, worker = await _run_once(attempt, text, timeout, check, options)
-        try:
-            up = escalation.retry(worker, task, result["reply"] or "", call.fleet.policy.config)
-        except FleetError as error:
-            error.details |= {**result, "escalations": before}
-            raise
-        if up is None:
-            return {**result, "escalations": before}
-        before.append({"worker": worker.id, "tier": worker.launch.tier, "usage": result["usage"]})
-        call.note({"info": f"{worker.id} escalates, so {up.worker_id} takes over"})
-        for warning in up.warnings:
-            call.note({"warning": warning})
-        attempt, text = call._replace(id=token_of(call.id, up.tier)), up.task
-        same = {"harness": worker.launch.harness, "cwd": worker.launch.cwd, "role": worker.launch.role, "fresh": True}
-        rights = {"permission_profile": worker.launch.permission_profile, "network": worker.launch.network}
-        own = {"worktree": False, "no_worktree": True, "base": None, "review": None}
-        is_free = (taken := store.worker(up.worker_id)) is None or taken.spawn_id == attempt.id
-        name = up.worker_id if is_free else f"{up.worker_id[:73]}-{attempt.id[:6]}"
-        options = cast(Options, {**options, **same, **rights, **own, "id": name, "tier": up.tier, "model": up.model})
-
-
-async def _run_once(
-    call: Call, task: str, timeout: float | None, check: str | None, options: Options
-) -> tuple[Json, Worker]:
-    import asyncio
-    import contextlib
-
-    from fleet.commands.watching import relay_entries
-    from fleet.store.records import Reason
-    from fleet.store.states import State
-    from fleet.workers.errands import errand
-    from fleet.workers.escalation import asks_to_escalate
-    from fleet.workspaces.inside import look
-
-    ledger = call.fleet.ledger
-    worker = await admit(call, task, options, tethered=True)
-    why = "its caller went away"
-
-    async def work() -> tuple[Message, Message | None]:
-        await until_ready(call, worker)
-        answer = await ledger.until_closed(worker, call.id)
-        is_done = not answer.reason and not asks_to_escalate(ledger.store.reply(answer.id) or "")
-        return answer, await errand(call.fleet, worker, "check", check) if check and is_done else None
-
-    def late() -> FleetError:
-        nonlocal why
-        why = "it ran out of time"
-        hint = f"go on from there: agent_fleet run --id {worker.id} continue"
-        return FleetError("timeout", f"{worker.id} did not finish in {timeout:g} s, and was stopped", hint)
-
-    progress = asyncio.create_task(relay_entries(call, [worker], since=worker.started_at)) if call.watched else None
-    with call.fleet.caller_present(worker.spawn_id):
-        try:
-            try:
-                answer, checked = await within(call, timeout, work(), late)
-                why = "its task ended"
-            finally:
-                if progress:
-                    progress.cancel()
-                ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=why))
-                worker = await ledger.until_ended(worker)
-                ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
-                call.dismiss(worker.id, "notice")
-        except FleetError as error:
-            error.details["worker"] = views.worker(ledger.store, worker)
-            raise
-    for warning in worker.warnings:  # The client drops those that it has shown.
-        call.note({"warning": warning})
-    if worker.launch.writes and (row := ledger.store.workspace_of(worker)):
-        with contextlib.suppress(FleetError):
-            if left := ", ".join((await look(call.fleet, row.id, call.env)).row.at_stake):
-                call.note({"info": f"its workspace has {left}: see `agent_fleet diff {worker.id}`, and `land`"})
-    result = views.outcome(ledger.store, answer, {"worker": views.worker(ledger.store, worker)})
-    result |= {"resumed": worker.resumed, "warnings": worker.warnings}
-    return _with_check(call, result, checked) if checked else result, worker
 
 
 @command("spawn", gives="worker resumed taskDelivered warnings", scope="controller", served="default")
@@ -272,16 +173,3 @@ async def until_ready(call: Call, worker: Worker) -> Worker:
     if worker.resumed:
         call.note({"info": f"resumed the earlier conversation of {worker.id}; --fresh starts a new one"})
     return worker
-
-
-def _with_check(call: Call, result: Json, checked: Message) -> Json:
-    store = call.fleet.ledger.store
-    if checked.reason:
-        raise views.failure("the check did not finish", checked.reason, result)
-    output = store.reply(checked.id) or ""
-    result["check"] = {"command": store.body(checked.id), "exitCode": checked.exit_code, "output": output}
-    if checked.exit_code:
-        hint = f"have it try again: agent_fleet run --id {checked.worker} 'the check still fails'"
-        message = f"the check failed with exit status {checked.exit_code}\n{output}".rstrip()
-        raise FleetError("check_failed", message, hint, **result)
-    return result

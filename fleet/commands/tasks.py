@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
-from fleet.commands import landing, runs, views
+from fleet.commands import landing, pipelines, views
 from fleet.commands.common import Timeout, check_command, find_own
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
@@ -136,10 +136,10 @@ async def drain(
     workers: Annotated[int, Arg("How many tasks at once.", "N")] = 2,
     role: Annotated[str, Arg("For a task that names no role or pipeline.", "NAME")] = "builder",
     pipeline: Annotated[str | None, Arg("For such a task, in place of --role.", "NAME")] = None,
-    harness: runs.Harness = None,
+    harness: pipelines.Harness = None,
     mode: landing.Mode = None,
     check: landing.MoreChecks = None,
-    detach: runs.Detach = False,
+    detach: pipelines.Detach = False,
     timeout: Timeout = None,
 ) -> Json:
     """Work through the ready tasks, each in a private workspace, and land each one's work.
@@ -158,7 +158,7 @@ async def drain(
         raise unknown("mode", mode, MODES)
     store, facts = call.fleet.ledger.store, {"harness": harness, "mode": mode, "check": check}
     request = orders.Request.model_validate(
-        {"name": pipeline, "roles": [role], "task": "", "cwd": runs.folder(call), **facts}
+        {"name": pipeline, "roles": [role], "task": "", "cwd": pipelines.folder(call), **facts}
     )
     orders.order_for(call.fleet, request, "", call.env)
     given = {**request.model_dump(), "workers": workers}
@@ -166,14 +166,14 @@ async def drain(
     job = Job.model_validate(
         {"id": f"drain-{call.id[:8]}", "kind": "drain", "given": given, "started_at": call.sent_at, **own}
     )
-    job = runs.under_way(call, "drain", given) or call.fleet.jobs.start(job, call.env)
+    job = pipelines.under_way(call, "drain", given) or call.fleet.jobs.start(job, call.env)
     call.leave_running()
 
     def shown(job: Job) -> Json:
         tasks = [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]
-        return {"run": runs.view(store, job), **_listed(call, tasks, _MOST_OPEN)}
+        return {"run": pipelines.view(store, job), **_listed(call, tasks, _MOST_OPEN)}
 
-    return await runs.follow(call, job, shown, detach=detach, timeout=timeout)
+    return await pipelines.follow(call, job, shown, detach=detach, timeout=timeout)
 
 
 def _find(call: Call, task_id: str) -> Task:
@@ -216,8 +216,8 @@ def _changes(call: Call, task: Task, title: str | None, options: Fields) -> Json
             raise FleetError("usage", "a task names a role or a pipeline, not both", "leave one out")
         changes |= {other: None for key, other in (("role", "pipeline"), ("pipeline", "role")) if key in chosen}
         if name := changes.get("pipeline"):
-            orders.order_for(call.fleet, orders.Request(name=name, task="", cwd=runs.folder(call)), "", call.env)
-            changes["pipeline"] = runs.resolved(call, name)
+            orders.order_for(call.fleet, orders.Request(name=name, task="", cwd=pipelines.folder(call)), "", call.env)
+            changes["pipeline"] = pipelines.resolved(call, name)
     if me and (words := changes.keys() & {"title", "body"}):
         changes |= {key: ledger.redact(me, changes[key]) for key in words}
         # Or a reviewer could have a builder do what it may not do itself.

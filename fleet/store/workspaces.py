@@ -39,6 +39,8 @@ class Check(BaseModel):
     command: str
     exit_code: int
     output: str
+    # Whether a failure holds the work back.
+    counts: bool = True
 
 
 class Workspace(Row):

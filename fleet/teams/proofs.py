@@ -10,7 +10,7 @@ from fleet.store.records import Worker
 from fleet.teams.orders import Order
 from fleet.wire import Json
 from fleet.workers.jobs import Run
-from fleet.workspaces import inside, landing
+from fleet.workspaces import checking, inside
 
 ADVISORY = "This evidence is advisory: agents made the work and the verdicts. Read the diff before you rely on it."
 # The digest binds the whole tree, so a longer diff is only cut for showing.
@@ -20,13 +20,11 @@ _DIFF_CHARS = 2**20
 async def gather(run: Run, token: str, writer: Worker, order: Order) -> tuple[Json, str]:
     """The evidence, and the same for a prompt."""
     seen = await inside.look(run.fleet, order.workspace or "", run.env, diff=True, fetch=True)
-    commands = landing.check_commands(run.fleet, writer, order.check, run.env)
-    checks = await landing.run_checks(run.fleet, token, writer, seen.work.snapshot, commands, run.env)
-    run.store.workspaces.update(seen.row.id, checks=checks)
+    checks = await checking.run_checks(run.fleet, token, writer, seen.work.snapshot, order.check, run.env)
     evidence = {"head": seen.work.head, "tree": seen.work.tree, "diff": seen.diff[:_DIFF_CHARS]}
     said = [f"`{check.command}` exited with status {check.exit_code}.\n{check.output}" for check in checks]
     text = "\n\n".join([*(said or ["No checks are configured."]), "The diff:", inside.excerpt(seen)])
-    return evidence | {"checks": landing.shown_checks(checks)}, text
+    return evidence | {"checks": checking.shown(checks)}, text
 
 
 def latest(store: Store, job_id: str, order: Order) -> Json | None:

@@ -5,28 +5,22 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet.config.keys import Project
 from fleet.errors import FleetError
-from fleet.paths import user_home
 from fleet.roles.landing import rules
 from fleet.routing.route import Wishes
-from fleet.sandbox.grants import project_at
 from fleet.store.jobs import Job
-from fleet.store.records import Worker
-from fleet.store.workspaces import Check, Work, Workspace
+from fleet.store.workspaces import Work, Workspace
 from fleet.wire import Json
-from fleet.workers import casting, checkouts, turns
+from fleet.workers import casting, turns
 from fleet.workers.authority import Caller
 from fleet.workers.jobs import Run, token_of
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import branches, hosting, inside, keeping, making, modes
+from fleet.workspaces import branches, checking, hosting, inside, modes
 from fleet.workspaces.git import Git
 
 _THE_WORKER_S_TO_MEND = ("conflict", "check_failed", "not_landable", "incomplete")
@@ -49,7 +43,6 @@ class Order(BaseModel):
     completes: bool = False
     # The board's task that the work is for.
     task: str | None = None
-    title: str | None = None
     # For approved work: what it must still be.
     tree: str | None = None
 
@@ -61,21 +54,16 @@ def start(
     store, worker = fleet.ledger.store, fleet.ledger.find(order.worker)
     if job := store.jobs.get(f"landing-{token}"):
         return job
-    role, project = casting.kept_role(fleet.home, worker), _project(fleet, worker, env)
+    role, project = casting.kept_role(fleet.home, worker), checking.project_of(fleet, worker, env)
     order.mode = modes.choose(order.mode, order.summary, role, project.integration, is_sandboxed=bool(caller.worker))
     order.mode = order.mode if order.workspace else "none"
-    for other in store.jobs.open():
-        if other.kind == "landing" and (other.given["workspace"] or other.given["worker"]) == (
-            order.workspace or worker.id
-        ):
-            if (other.given["mode"], other.given["dry_run"], other.mailbox) == (
-                order.mode,
-                order.dry_run,
-                caller.mailbox,
-            ):
-                return other
+    for job in (each for each in store.jobs.open() if each.kind == "landing"):
+        other = Order.model_validate(job.given)
+        if (other.workspace or other.worker) == (order.workspace or order.worker):
+            if (other.mode, other.dry_run, job.mailbox) == (order.mode, order.dry_run, caller.mailbox):
+                return job
             hint = "end your turn, and it goes on" if caller.worker and caller.worker.id == worker.id else "wait for it"
-            raise FleetError("busy", f"the work of {worker.id} is being landed already ({other.given['mode']})", hint)
+            raise FleetError("busy", f"the work of {worker.id} is being landed already ({other.mode})", hint)
     facts = {"manager": caller.name, "mailbox": caller.mailbox, "repository": worker.launch.repository}
     job = Job.model_validate(
         {"id": f"landing-{token}", "kind": "landing", "parent": parent, "given": order.model_dump(), **facts}
@@ -88,62 +76,13 @@ async def carry_out(run: Run) -> Json:
     return await _Landing(run).carry_out()
 
 
-async def run_checks(
-    fleet: Supervisor, token: str, worker: Worker, commit: str, commands: list[str], env: Mapping[str, str]
-) -> list[Check]:
-    """In a new checkout of that commit, set up as a worker's is. It stops at the first that fails."""
-    assert worker.launch.checkout
-    row, project = fleet.ledger.store.workspaces[worker.launch.checkout.id], _project(fleet, worker, env)
-    if left := fleet.ledger.store.workspaces.get(token):  # By a daemon that died. Its checks may have changed it.
-        await keeping.delete(fleet, left, env)
-    if not commands:
-        return []
-    own = {"id": token, "owner": f"{row.checkout.owner}-check", "base": commit, "borrowed": [], "is_scratch": True}
-    fresh = Workspace.model_validate(
-        row.model_dump(include={"made_at", "permission_profile", "network"})
-        | {"id": token, "checkout": row.checkout.model_copy(update=own), "bases": [commit]}
-    )
-    scratch, _ = await making.make(fleet, fresh, {}, project.copy_files, env)
-    seconds, checks = rules(casting.kept_role(fleet.home, worker)).reintegration_checks.timeout_secs, []
-    try:
-        async with inside.sandbox(fleet, scratch.checkout.root, worker, env) as box:
-            for command in commands:
-                checks.append(await inside.check(box, command, seconds))
-                if checks[-1].exit_code:
-                    break
-    except FleetError as error:
-        if error.code != "cannot_start":
-            raise
-        checks.append(Check(command="the project's setup", exit_code=1, output=error.message))
-    finally:
-        await keeping.delete(fleet, scratch, env)
-    return checks
-
-
-def check_commands(fleet: Supervisor, worker: Worker, more: str | None, env: Mapping[str, str]) -> list[str]:
-    of_role = rules(casting.kept_role(fleet.home, worker)).reintegration_checks.commands
-    return list(dict.fromkeys([*of_role, *_project(fleet, worker, env).integration.checks, *filter(None, [more])]))
-
-
-def shown_checks(checks: list[Check]) -> list[Json]:
-    return [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks]
-
-
-def _project(fleet: Supervisor, worker: Worker, env: Mapping[str, str]) -> Project:
-    folder = checkouts.in_source(Path(worker.launch.cwd), fleet.home)
-    config = fleet.policy.config
-    if fleet.policy.fault:  # The last config that could be read may lack a check.
-        raise fleet.policy.fault
-    return project_at(folder, config.projects, user_home(env))
-
-
 class _Landing:
     def __init__(self, run: Run) -> None:
         self.run, self.fleet, self.env, self.table = run, run.fleet, run.env, run.store.workspaces
         self.order = order = Order.model_validate(run.job.given)
         self.worker = run.fleet.ledger.find(order.worker)
         self.role = casting.kept_role(run.fleet.home, self.worker)
-        self.rules, self.settings = rules(self.role), _project(run.fleet, self.worker, run.env).integration
+        self.rules, self.settings = rules(self.role), checking.project_of(run.fleet, self.worker, run.env).integration
         is_hosted = order.mode == "direct" and self.settings.backend == "pull_request"
         self.mode = "pr_auto_merge" if is_hosted else order.mode
         self.result: Json = {"worker": order.worker, "mode": order.mode, "dryRun": order.dry_run, "warnings": []}
@@ -215,16 +154,11 @@ class _Landing:
             raise FleetError("not_landable", "a merge or a rebase is under way in the workspace", hint)
         if gate and not order.dry_run and (order.completes or gate.stage == "before_reintegration"):
             tried, passed = self.row.dry_run or (None, False)
-            problem = (
-                "had no dry run"
-                if tried != work.tree
-                else "failed its dry run"
-                if gate.require_clean and not passed
-                else ""
-            )
-            if problem and (tried == work.tree or gate.on_missing == "block"):
-                raise FleetError("needs_dry_run", f"the work as it is now has {problem}", "try it with --dry-run first")
-            warnings += [f"the work has {problem}"] if problem else []
+            if tried == work.tree and gate.require_clean and not passed:
+                raise FleetError("needs_dry_run", "the work has failed its dry run", "mend it, and try --dry-run again")
+            if tried != work.tree and gate.on_missing == "block":
+                raise FleetError("needs_dry_run", "the work as it is now has had no dry run", "try --dry-run first")
+            warnings += ["the work has had no dry run"] * (tried != work.tree)
         return {
             "work": work.model_dump(),
             "warnings": [*warnings, *(f"this is not landed: {each}" for each in work.aside)],
@@ -232,23 +166,11 @@ class _Landing:
 
     async def _gates(self) -> None:
         """A dry run tries `completion`, but runs no hook, since a hook may do anything."""
-        order, needs = self.order, self.rules.completion
+        order = self.order
         phases = ["before_complete"] * order.completes + ["before_reintegration"] * (self.mode != "none")
-        phases = [phase for phase in phases if self.role.hooks.get(phase) and not order.dry_run]
-        if not phases and not (order.completes and (needs.files or needs.command)):
-            return
-        async with inside.sandbox(self.fleet, self.worker.launch.cwd, self.worker, self.env) as box:
-            for name in needs.files if order.completes else []:
-                if (await box.run(shlex.join(["test", "-e", name]))).exit_code:
-                    raise FleetError("incomplete", f"the work is not complete: {name} does not exist", "make it")
-            if order.completes and needs.command:
-                done = await inside.check(box, needs.command, self.rules.reintegration_checks.timeout_secs)
-                if done.exit_code != needs.exit_status:
-                    message = f"the work is not complete: `{done.command}` exited with {done.exit_code}\n{done.output}"
-                    raise FleetError("incomplete", message.strip(), "put that right")
-            for phase in phases:
-                if problem := await inside.run_hooks(box, self.role, phase):
-                    raise FleetError("incomplete", problem, "put that right")
+        await checking.pass_gates(
+            self.fleet, self.worker, [] if order.dry_run else phases, self.env, completes=order.completes
+        )
 
     async def _land(self, number: int, work: Work) -> Json:
         if self.mode == "none":
@@ -285,21 +207,23 @@ class _Landing:
 
     async def _rebase_and_check(self, work: Work, token: str) -> Json:
         row, order, git = self.row, self.order, Git(self.row.checkout.source, self.env)
-        task = order.title or self.run.store.body(self.worker.conversation.id)[:1000]
+        task = self.run.store.body(self.worker.conversation.id)[:1000]
         message = await asyncio.to_thread(branches.message_for, git, row, work, task, order.summary)
         tip, commit, target = None, work.snapshot, row.checkout.branch
         try:
             if self.mode != "artifact_only":
                 target, tip = await asyncio.to_thread(self._target, git, row)
                 commit = await asyncio.to_thread(branches.squash, git, row, work, target, tip, message)
-            commands = [] if commit == tip else check_commands(self.fleet, self.worker, order.check, self.env)
-            checks = await run_checks(self.fleet, token, self.worker, commit, commands, self.env)
-            self.table.update(row.id, checks=checks)
-            self.result |= {"branch": target, "checks": shown_checks(checks)}
-            if checks and (last := checks[-1]).exit_code:
+            checks = (
+                await checking.run_checks(self.fleet, token, self.worker, commit, order.check, self.env)
+                if commit != tip
+                else []
+            )
+            self.result |= {"branch": target, "checks": checking.shown(checks)}
+            for failed in (check for check in checks if check.exit_code):
                 on = f" on the work as merged with {target}" if tip else ""
-                problem = f"`{last.command}` failed{on}, with exit status {last.exit_code}\n{last.output}".strip()
-                if self.rules.reintegration_checks.abort_on_failure:
+                problem = f"`{failed.command}` failed{on}, with exit status {failed.exit_code}\n{failed.output}".strip()
+                if failed.counts:
                     merge = f"commit, run `git merge origin/{target}`, and " if tip and tip not in row.bases else ""
                     raise FleetError("check_failed", problem, f"in the workspace: {merge}make that check pass")
                 self.result["warnings"] = [*self.result["warnings"], problem]
@@ -322,12 +246,8 @@ class _Landing:
 
     async def _move(self, work: Work, ready: Json, _: str) -> Json:
         """Empty if the target has moved."""
-        row, git, commit, branch = (
-            self.row,
-            Git(self.row.checkout.source, self.env),
-            *map(self.result.get, ("commit", "branch")),
-        )
-        assert commit and branch
+        row, git = self.row, Git(self.row.checkout.source, self.env)
+        commit, branch = self.result["commit"], self.result["branch"]
         tags = work.tags if self.rules.reintegration.push_tags and work.head != work.since else []
         moved: Json = {"branch": branch}
         if self.mode == "artifact_only":

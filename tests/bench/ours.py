@@ -55,6 +55,7 @@ def times(user, harness, rounds):
 
 def footprint(user, harness, count):
     """The PSS of each added worker beyond its harness, that of its tools alone, and our share of a core while idle."""
+    user.ok("run", f"--harness={harness}", user.model.script(Say("done")))  # The daemon may have left meanwhile.
     daemon, shims = user.daemon(), []
     before = pss(daemon)
     for _ in range(count):

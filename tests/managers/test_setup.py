@@ -7,7 +7,6 @@ import tomllib
 
 import pytest
 
-from tests.support import plugins
 from tests.support.apis import Call, Ours, Say, Shell
 from tests.support.isolate import CHECKOUT
 from tests.support.steps import REPORT
@@ -196,8 +195,7 @@ def test_opencode_hears_of_a_finished_worker(tiny, model):
             server.terminate()
 
 
-def test_the_marketplace_is_current_and_valid_and_its_plugin_works(tiny, model):
-    assert {name: (CHECKOUT / name).read_text() for name in plugins.files()} == plugins.files()
+def test_the_marketplace_is_valid_and_its_plugin_works(tiny, model):
     for folder in (CHECKOUT, *(CHECKOUT / "plugins").iterdir()):
         done = subprocess.run(["claude", "plugin", "validate", "--strict", folder], env=tiny.env, **STREAMS)
         assert done.returncode == 0, done.stdout

@@ -102,6 +102,7 @@ class ScriptedModel(ThreadingHTTPServer):
         # While this names a cause, every request fails with it, a harness's own side requests too.
         self.failing = None
         self.scripts_by_first_tag = False
+        self.unscripted = lambda _: Say("no script")
         self.numbers = itertools.count(1)
         self._scripts = {}
         self._lock = threading.Lock()
@@ -118,7 +119,7 @@ class ScriptedModel(ThreadingHTTPServer):
             self.requests.append(request)
             if self.failing:
                 return Fail(self.failing)
-            steps = self._scripts[tags[0 if self.scripts_by_first_tag else -1]] if tags else [Say("no script")]
+            steps = self._scripts[tags[0 if self.scripts_by_first_tag else -1]] if tags else [self.unscripted(request)]
             return steps.pop(0) if len(steps) > 1 else steps[0]
 
     def close(self):

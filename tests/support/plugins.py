@@ -1,7 +1,6 @@
-"""Generates the Claude plugin marketplace from the registry: `python -m tests.support.plugins`."""
+"""The Claude plugin marketplace, from the registry."""
 
 import json
-import shutil
 
 import fleet
 from fleet.commands import public_commands
@@ -9,7 +8,6 @@ from fleet.drivers.claude.seat import greeting
 from fleet.drivers.seat import WAIT_SECONDS
 from fleet.paths import data_folder
 from fleet.wire import SERVER_NAME
-from tests.support.isolate import CHECKOUT
 
 
 def files():
@@ -39,10 +37,3 @@ def files():
         "plugins/agent-fleet/skills/agent-fleet/SKILL.md": (data_folder("harnesses") / "seat/SKILL.md").read_text()
     }
     return {name: json.dumps(document, indent=2) + "\n" for name, document in made.items()} | skill
-
-
-if __name__ == "__main__":
-    shutil.rmtree(CHECKOUT / "plugins", ignore_errors=True)
-    for name, text in files().items():
-        (CHECKOUT / name).parent.mkdir(parents=True, exist_ok=True)
-        (CHECKOUT / name).write_text(text)

@@ -95,6 +95,7 @@ def test_a_failed_check_goes_back_a_bounded_number_of_times(tiny):
     assert "checks failed, unlanded" in tiny.cli("list").stdout
     roles.give(tiny, "lenient", reintegration_checks={**checks, "abort_on_failure": False})
     build(tiny, "two", commit("b"), "--role=lenient")
+    assert "`false` failed" in tiny.fails("land", "two", "--check=false", "--dry-run")["error"]["message"]
     assert "it broke" in land(tiny, "two", "--mode=direct")["warnings"][0]
 
 
