@@ -36,7 +36,7 @@ def config_keys():
         if "anyOf" in node:
             return " or ".join(kind(each) for each in node["anyOf"] if each.get("type") != "null")
         named = {"array": "list", "object": "map", "string": "text"}.get(node.get("type"), node.get("type", "any"))
-        return ", ".join(node["enum"]) if "enum" in node else named
+        return ", ".join(filter(None, node["enum"])) if "enum" in node else named
 
     def rows(node, key, value):
         inner = node.get("additionalProperties") or next(iter(node.get("patternProperties", {}).values()), None)
@@ -52,7 +52,8 @@ def config_keys():
             yield f"`{key}`", kind(node), "see `config`" if len(shown) > 60 else shown and f"`{shown}`"
 
     listed = table(["Key", "Value", "Default"], rows(schema, "", defaults().model_dump(by_alias=True, warnings=False)))
-    return f"# Config keys\n\nGenerated from the code. [Configuration](configuration.md) says what they mean.\n\n{listed}\n"
+    about = "Generated from the code. [Configuration](configuration.md) says what they mean."
+    return f"# Config keys\n\n{about}\n\n{listed}\n"
 
 
 def files():
