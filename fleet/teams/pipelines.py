@@ -127,7 +127,8 @@ def load(path: Path) -> Pipeline:
         document = parse_yaml(decode_file(path.read_bytes()))
     except (OSError, ValueError) as error:
         raise FleetError("bad_pipeline", f"cannot read {path}: {error}", "mend that file") from None
-    return checked({"stages": document} if isinstance(document, list) else document, path.stem, str(path))
+    keys = document if isinstance(document, dict) else {"stages": document}
+    return checked({key: value for key, value in keys.items() if value is not None}, path.stem, str(path))
 
 
 def checked(document: Any, name: str, source: str) -> Pipeline:
