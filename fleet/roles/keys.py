@@ -45,6 +45,7 @@ FIELDS = """name description prompt composes harness profile model provider effo
 RESTRICTIONS = {
     *("tools", "disallowed_tools", "permission", "permission_profile", "permission_mode", "permitted_actions"),
     *("allowed_lifecycle_operations", "banned_modes", "hooks", "composes"),
+    *("completion", "reintegration", "reintegration_checks"),
 }
 
 

@@ -85,6 +85,9 @@ def test_what_cannot_be_recovered_is_refused_with_its_line():
     assert ":2: " in refusal("authorization: {scope: emperor}")
     assert ":2: " in refusal("hooks: {on_start: [{type: prompt, command: x}]}")
     assert "before_tool" in refusal("hooks: {befor_tool: [{command: x}]}")
+    for gate in ("reintegration", "reintegration_checks"):
+        assert ":2: " in refusal(f"{gate}: 7")
+    assert read("completon: make test").completion == "make test"
     assert "never closed" in refusal(b"---\nname: a\n")
     assert "outside" in refusal(b"name: a\ntools: Read\n---\nText")
 
