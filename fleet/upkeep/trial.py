@@ -82,5 +82,6 @@ def temporary_fleet(user: Client) -> Iterator[Client]:
                 with contextlib.suppress(FleetError):
                     client.manager = OPERATOR
                     client.call("stop", {"all": True})
+                    client.call("wind-down", {})
                 client.take_down()
         delete_tree(folder)

@@ -44,6 +44,9 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
         planned = admission.plan(ledger, fleet.home, spawn)
     if planned.resumes or not (worktree or (is_default and wants_one(planned))):
         return admission.admit(ledger, fleet.home, spawn)
+    if fleet.home.is_temporary:
+        message = "--ephemeral would delete a private workspace, and the work in it"
+        raise FleetError("usage", message, "leave --ephemeral out, or work in place with --no-worktree")
 
     worker_id = spawn.worker_id or admission.new_id(ledger, planned.launch.harness)
     if (parent := spawn.caller.worker) and planned.launch.repository != parent.launch.repository:

@@ -149,6 +149,11 @@ def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
         assert list(Path(f"/run/user/{os.getuid()}").rglob(f"{name}*")) == []
 
 
+def test_an_ephemeral_run_gets_no_workspace_since_the_work_would_go_with_it(tiny):
+    error = tiny.fails("run", "--ephemeral", "--worktree", "hello", status=2)["error"]
+    assert error["code"] == "usage" and "--no-worktree" in error["hint"]
+
+
 def spawn_two(user):
     user.ok("spawn", "--id=api", "--restart=always")
     user.ok("spawn", "--id=web")
