@@ -63,9 +63,8 @@ def _run(document: Json) -> str:
     rows = [
         [s["name"], s["state"], " ".join(filter(None, [s["harness"], s["model"]])), *figures(s)] for s in run["stages"]
     ]
-    stages = table(
-        [["STAGE", "STATE", "ON", "TIME", "TOKENS", "COST"], *rows, ["total", run["state"], "", *figures(run)]]
-    )
+    rows = [["STAGE", "STATE", "ON", "TIME", "TOKENS", "COST"], *rows, ["total", run["state"], "", *figures(run)]]
+    stages = table(rows) if run["stages"] else "time {}, tokens {}, cost {}".format(*figures(run))
     team = [f"{each['id']}: {each['state']}" for each in run.get("participants", [])]
     closing = run["summary"] or f"{run['handle']} is {run['state']}" + (
         f": {one_line(run['reason']['message'], 200)}" if run["reason"] else ""

@@ -237,9 +237,13 @@ async def follow(call: Call, job: Job, shown: Callable[[Job], Json], *, detach: 
     def at_rest() -> Job | None:
         now = jobs[job.id]
         for each in jobs.of(job.id) if job.kind == "drain" else [now]:
-            lines = [f"{each.id} {_progress(step)}" for step in ledger.store.steps.of(each.id)]
+            name = each.given.get("handle", each.id)
+            news = (
+                step for step in ledger.store.steps.of(each.id) if not step.ended_at or step.ended_at > call.sent_at
+            )
+            lines = [f"{name} {_progress(step)}" for step in news]
             attempts = (step.result for child in jobs.of(each.id) for step in ledger.store.steps.of(child.id))
-            lines += [f"{each.id} goes back to its worker: {_problem(tried)}" for tried in attempts if "error" in tried]
+            lines += [f"{name} goes back to its worker: {_problem(tried)}" for tried in attempts if "error" in tried]
             for line in (line for line in lines if line not in told):
                 call.note({"info": line})
             told.update(lines)
