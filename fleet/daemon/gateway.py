@@ -98,11 +98,16 @@ async def _serve_shim(
         if not writer.is_closing():
             writer.write(encode(message))
 
+    def is_over(now: Worker) -> bool:
+        return now.state not in AWAKE or now.run_id != run_id
+
     ledger, run_id = fleet.ledger, worker.run_id
     try:
         hello = await _read(reader)
+        if is_over(ledger.current(worker)):  # Preparing would make its folders again.
+            return
         prepared = await fleet.prepared(worker) if hello["needsPlan"] else None
-        if (worker := ledger.current(worker)).state not in AWAKE or worker.run_id != run_id:
+        if is_over(worker := ledger.current(worker)):
             return
         with ledger.changing(worker):
             worker.cgroup, worker.shim_pid, worker.unit_requested = peer.cgroup, peer.pid, True
@@ -116,7 +121,7 @@ async def _serve_shim(
         with fleet.shim_connected(worker, send):
             while True:
                 message = await _read(reader)
-                if (worker := ledger.current(worker)).state not in AWAKE or worker.run_id != run_id:
+                if is_over(worker := ledger.current(worker)):
                     return
                 events.apply(ledger, worker, message["seq"], message["event"])
                 if message["event"]["type"] == "proved":

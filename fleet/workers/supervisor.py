@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sqlite3
 import sys
 import time
@@ -82,7 +83,7 @@ class Supervisor:
     def prepared(self, worker: Worker) -> asyncio.Task[Prepared]:
         if worker.run_id not in self._preparing:
             task = asyncio.create_task(self._prepare(worker))
-            task.add_done_callback(lambda _: self.ledger.unsettled.set())
+            task.add_done_callback(functools.partial(self._on_prepared, worker.run_id))
             self._preparing[worker.run_id] = task
         return self._preparing[worker.run_id]
 
@@ -163,6 +164,16 @@ class Supervisor:
                 unit = f"{self.home.name}-trial-{worker.run_id}.service"
                 has_namespaces = await manager.succeeds(unit, namespace_trial(self.runtime))
         return await asyncio.to_thread(prepare, worker, self.home, self.runtime, has_namespaces=has_namespaces)
+
+    def _on_prepared(self, run_id: str, preparation: asyncio.Task[Prepared]) -> None:
+        preparation.exception()  # If the worker is stopped first, nobody asks for it, which asyncio would log.
+        if run_id not in self._preparing:  # A stop doesn't wait for the thread, which may have made the folders again.
+            self._delete_folders_of(run_id)
+        self.ledger.unsettled.set()
+
+    def _delete_folders_of(self, run_id: str) -> None:
+        keepsakes.delete_run_folder(self.home.run_folder(run_id))
+        delete_tree(self.home.run_plumbing(self.runtime, run_id))
 
     def _on_units_changed(self) -> None:
         self._units = None
@@ -282,8 +293,7 @@ class Supervisor:
         lifecycle.finish(self.ledger, worker := self.ledger.current(worker))
         self._preparing.pop(worker.run_id, None)
         self._main_pids.pop(worker.run_id, None)
-        keepsakes.delete_run_folder(home.run_folder(worker.run_id))
-        delete_tree(home.run_plumbing(self.runtime, worker.run_id))
+        self._delete_folders_of(worker.run_id)
         self._on_units_changed()
         if worker.state not in ENDED:
             keepsakes.save_record(home, worker)
@@ -295,8 +305,7 @@ class Supervisor:
             self._in_the_background(disposal.empty_quarantine(home))
 
     async def _start_unit(self, worker: Worker) -> None:
-        preparation = self.prepared(worker)
-        if not preparation.done() or self.ledger.current(worker).state is not State.STARTING:
+        if self.ledger.current(worker).state is not State.STARTING or not (preparation := self.prepared(worker)).done():
             return
         with self._failing(worker):
             prepared = preparation.result()

@@ -1,5 +1,7 @@
+import fcntl
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +77,21 @@ def test_a_stop_during_the_start_wins(user):
     user.ok("stop", "api")
     assert b"stopped by operator" in spawning.communicate()[1] and spawning.returncode == 1
     assert user.units() == []
+
+
+@pytest.mark.parametrize("text", ["{}", "{broken"])
+def test_a_stop_does_not_wait_for_a_slow_disk_and_the_start_leaves_nothing_when_it_goes_on(user, text):
+    with user.write(".claude/settings.json", text).open() as settings:
+        # While we hold a lease, whoever opens the file waits, as on a network disk that has stalled.
+        fcntl.fcntl(settings, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(settings, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        spawning = user.start("spawn", "--id=api", "--harness=claude", "--network=allowlist")
+        eventually(lambda: fcntl.fcntl(settings, fcntl.F_GETLEASE) != fcntl.F_WRLCK)
+        assert user.ok("stop", "api")["workers"][0]["state"] == "stopped"
+        assert b"stopped by operator" in spawning.communicate()[1]
+    user.ok("run", "--harness=codex", user.model.script(Say("done")))
+    eventually(lambda: list(user.fleet.run_folder("").glob("*")) == [])
+    eventually(lambda: list(Path(f"/run/user/{os.getuid()}", user.fleet.name).glob("runs/*")) == [])
 
 
 def test_api_is_not_api_2(user):
