@@ -50,8 +50,9 @@ async def plan(fleet: Supervisor, is_mine: Callable[[Worker], bool]) -> list[Ite
             items.append(Item("worker", worker.id, "its lease has run out", ended))
     shortest = min(config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days)
     dirt: dict[str, bool | None] = {}
+    unheard = ledger.store.mail.senders_of_unread()
     for worker in filter(is_mine, ledger.store.workers_at_rest_before(ledger.now() - shortest * _DAY)):
-        if len(items) < _AT_ONCE and (why := await _why_it_goes(fleet, worker, dirt)):
+        if len(items) < _AT_ONCE and (why := await _why_it_goes(fleet, worker, dirt, worker.id in unheard)):
             items.append(Item("record", worker.id, why, functools.partial(_forget, fleet, worker)))
     return [*items, *[each async for each in _workspaces(fleet)], *_jobs(fleet), *_folders(fleet)][:_AT_ONCE]
 
@@ -80,7 +81,7 @@ def trim(fleet: Supervisor) -> None:
                 log.write_text(tail(log, 50) + "\n")
 
 
-async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool | None]) -> str | None:
+async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool | None], is_unheard: bool) -> str | None:
     config, folder = fleet.policy.config, worker.launch.cwd
     if fleet.ledger.store.is_claimed(worker) or worker.launch.is_trial:
         return "its deletion was cut short"
@@ -89,6 +90,8 @@ async def _why_it_goes(fleet: Supervisor, worker: Worker, dirt: dict[str, bool |
         return None
     clean_days, dirty_days = config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days
     age = (fleet.ledger.now() - (worker.ended_at or worker.hibernated_at or 0)) / _DAY
+    if is_unheard and age < dirty_days:  # Its letters would go with it.
+        return None
     if worker.launch.checkout:  # A private workspace that holds work keeps its worker's record, however old.
         row = fleet.ledger.store.workspace_of(worker) if worker.owns_checkout else None
         if age < clean_days or (row and await _is_needed(fleet, row)):

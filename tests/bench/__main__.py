@@ -111,7 +111,7 @@ def main():
     print(f"Median (least-most) of {options.rounds}, and of 3 for the peer, on {os.cpu_count()} cores.")
     if options.only != "growth":
         user, peer = User(model), None if options.no_peer else Peer(model)
-        configure(user, defaultHarness="claude", maxWorkers=50)
+        configure(user, defaultHarness="claude", maxWorkers=50, cleanupTimerEnabled=True)
         rows = [*commands(user, peer, options.rounds)]
         measured = list(by_harness(user, peer, options.rounds))
         order = [name for name, *_ in measured]

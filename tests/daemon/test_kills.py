@@ -130,7 +130,7 @@ def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
 
 
 def test_cleanup(tiny, each_step):
-    configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9, cleanupTimerEnabled=False)
+    configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
     for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello")):
         tiny.ok("cleanup", "--execute")
         assert [*tiny.fleet.state.glob("workers/*"), *tiny.fleet.state.glob("quarantine/*")] == []

@@ -92,7 +92,7 @@ class Chaos:
     def run(self):
         user = self.user
         use_tiny(user)
-        configure(user, maxWorkers=len(self.workers), hibernateAfterMinutes=0.1)
+        configure(user, maxWorkers=len(self.workers), hibernateAfterMinutes=0.1, cleanupTimerEnabled=True)
         newer = install.wheel(user, "newer", "99.0.0")
         install.install(user, install.wheel(user))
         assert not any(map(self.spawn, self.workers))

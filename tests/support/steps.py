@@ -74,7 +74,8 @@ def use_tiny(user):
 
 
 def configure(user, **config):
-    user.write(".config/agent-fleet/config.json", {"defaultHarness": "tiny", **config})
+    """The timer is off unless asked for: its first cleanup, a second after the first spawn, would race the test's."""
+    user.write(".config/agent-fleet/config.json", {"defaultHarness": "tiny", "cleanupTimerEnabled": False, **config})
 
 
 def inside(user, worker, *words, manager=()):

@@ -53,6 +53,16 @@ def test_retention_is_longer_where_the_workspace_is_dirty_or_that_is_unknown(tin
     assert [str(path) for path in tiny.fleet.state.glob("caches/*")] == [tiny.status("awake")["cacheFolder"]]
 
 
+def test_retention_is_longer_while_a_reply_is_unread(tiny):
+    configure(tiny, stoppedWorkerRetentionDays=AT_ONCE)
+    tiny.ok("spawn", "--id=api", "the result")
+    eventually(lambda: tiny.status("api")["unread"])
+    tiny.ok("stop", "api")
+    tiny.ok("cleanup", "--execute")
+    assert [letter["text"] for letter in tiny.ok("inbox")["messages"]] == ["the result"]
+    assert "api" in names(tiny.ok("cleanup", "--execute")) and ids(tiny) == []
+
+
 def test_orphan_folders_go_and_nothing_that_is_not_ours_is_touched(tiny):
     configure(tiny, orphanRuntimeRetentionMinutes=AT_ONCE)
     keep = tiny.write("keep/file", "")
@@ -108,9 +118,8 @@ def test_nothing_is_deleted_through_a_link_or_while_a_unit_of_that_worker_runs(t
 
 
 def test_the_timer_cleans_up_by_itself_and_uninstall_removes_every_unit(tiny):
-    configure(
-        tiny, cleanupTimerMinutes=0.02, dirtyStoppedWorkerRetentionDays=AT_ONCE, stoppedWorkerRetentionDays=AT_ONCE
-    )
+    retention = {"dirtyStoppedWorkerRetentionDays": AT_ONCE, "stoppedWorkerRetentionDays": AT_ONCE}
+    configure(tiny, cleanupTimerEnabled=True, cleanupTimerMinutes=0.02, **retention)
     tiny.cli("run", "--id=api", "hello")
     eventually(lambda: not (tiny.fleet.state / "workers/api").exists())
     timer = f"{tiny.fleet.name}-cleanup.timer"
@@ -122,6 +131,7 @@ def test_the_timer_cleans_up_by_itself_and_uninstall_removes_every_unit(tiny):
 
 
 def test_the_timer_fires_at_each_start_of_its_own_as_at_a_login(tiny):
+    tiny.write(".config/agent-fleet/config.json", {"defaultHarness": "tiny"})
     tiny.ok("run", "hello")
     timer = f"{tiny.fleet.name}-cleanup.timer"
 

@@ -37,8 +37,6 @@ def test_cleanup_spares_the_user_s_own_agent_and_a_live_worker_s_mail(tiny):
     for text in ("hang", "dead mail"):
         tiny.ok("send", "one", text)
     tiny.ok("cleanup", "--execute")
-    # With no retention, the timer's cleanup could forget the stopped worker, and its mail, before we read that.
-    configure(tiny, **dict.fromkeys(NO_RETENTION, 1))
     tiny.ok("stop", "--all")
     mail = tiny.ok("inbox")["messages"]
     assert any(each["kind"] == "failure" and "dead mail" in each["text"] for each in mail), mail
