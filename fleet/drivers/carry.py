@@ -100,7 +100,8 @@ class Carried:
         }
 
     def hook_script(self) -> Path:
-        text = (data_folder("harnesses") / f"hooks/{self.driver}.js").read_text(encoding="utf-8")
+        folder = data_folder("harnesses") / "hooks"
+        text = "".join((folder / f"{name}.js").read_text(encoding="utf-8") for name in ("run", self.driver))
         return self.write("fleet-hooks.mjs", text.replace("AGENT_FLEET_COMMAND", json.dumps(self.hook_runner)))
 
     def write(self, name: str, text: str) -> Path:

@@ -23,6 +23,11 @@ class Letter(NamedTuple):
     seq: int | None = None
 
 
+def is_a_worker_s(mailbox: str) -> bool:
+    """See `Worker.mailbox`."""
+    return mailbox.startswith("[")
+
+
 class Mail:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database

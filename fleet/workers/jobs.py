@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from fleet.errors import FleetError
 from fleet.paths import write_atomically
 from fleet.store.jobs import Job, Step
-from fleet.store.mail import Letter
+from fleet.store.mail import Letter, is_a_worker_s
 from fleet.store.records import Reason
 from fleet.store.states import State
 from fleet.wire import Json
@@ -51,7 +51,7 @@ class Run:
 
     @property
     def caller(self) -> Caller:
-        if not self.job.mailbox.startswith("["):
+        if not is_a_worker_s(self.job.mailbox):
             return Caller(self.job.manager)
         if (worker := self.store.worker_of_mailbox(self.job.mailbox)) is None or worker.ended_at:
             raise FleetError("not_running", f"{self.job.manager}, who asked for this, has ended")
@@ -145,7 +145,7 @@ class Jobs:
                 store.steps.update(step.id, state="failed", ended_at=now)
             text = f"{reason.message}\n{reason.hint}".strip() if reason else result["summary"]
             is_news = not job.parent and state != "cancelled"
-            ledger.record_job(job, "state", f"{state}: {text}", notable=is_news and not job.mailbox.startswith("["))
+            ledger.record_job(job, "state", f"{state}: {text}", notable=is_news and not is_a_worker_s(job.mailbox))
             if is_news:
                 kind = "failure" if reason else "notice"
                 ledger.deliver(Letter(token_of(job.id, now), job.mailbox, job.id, kind, text, job.id, now))

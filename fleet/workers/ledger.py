@@ -14,7 +14,7 @@ from fleet.errors import FleetError, unknown
 from fleet.shim.redact import redact
 from fleet.store.database import Store
 from fleet.store.jobs import Job
-from fleet.store.mail import Letter
+from fleet.store.mail import Letter, is_a_worker_s
 from fleet.store.records import Checkout, Message, Reason, Worker
 from fleet.store.states import ENDED, OPEN, Delivery, State
 from fleet.store.workspaces import Workspace
@@ -179,8 +179,8 @@ class Ledger:
     def write(self, worker: Worker, letter: Letter, reply: str = "") -> None:
         """A letter from or to this worker. A second one of the same id is dropped."""
         if not worker.launch.is_trial and self.store.mail.add(letter._replace(at=self.now())):
-            kind, is_for_a_worker = _EVENTS.get(letter.kind, letter.kind), letter.mailbox.startswith("[")
-            notable = kind in ("finished", "failed", "question", "notice") and not is_for_a_worker
+            kind = _EVENTS.get(letter.kind, letter.kind)
+            notable = kind in ("finished", "failed", "question", "notice") and not is_a_worker_s(letter.mailbox)
             self.record(worker, kind, self.redact(worker, letter.text) if letter.text else reply, notable=notable)
             self.wake(letter.mailbox)
             self.unsettled.set()

@@ -31,7 +31,8 @@ async def pass_gates(
 ) -> None:
     """The role's `completion` if it `completes`, and then its hooks of these phases."""
     role = casting.kept_role(fleet.home, worker)
-    needs, phases = rules(role).completion if completes else Completion(), list(filter(role.hooks.get, phases))
+    asked = rules(role)
+    needs, phases = asked.completion if completes else Completion(), list(filter(role.hooks.get, phases))
     if not (phases or needs.files or needs.command):
         return
     async with inside.sandbox(fleet, worker.launch.cwd, worker, env) as box:
@@ -39,7 +40,7 @@ async def pass_gates(
             if (await box.run(shlex.join(["test", "-e", name]))).exit_code:
                 raise FleetError("incomplete", f"the work is not complete: {name} does not exist", "make it")
         if needs.command:
-            done = await inside.check(box, needs.command, rules(role).reintegration_checks.timeout_secs)
+            done = await inside.check(box, needs.command, asked.reintegration_checks.timeout_secs)
             if done.exit_code != needs.exit_status:
                 message = f"the work is not complete: `{done.command}` exited with {done.exit_code}\n{done.output}"
                 raise FleetError("incomplete", message.strip(), "put that right")

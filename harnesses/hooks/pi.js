@@ -1,14 +1,4 @@
-// A worker's tool calls, through its role's hooks. Anything but exit status 0 is a failure.
-import { execFile } from "node:child_process";
-
-const [PROGRAM, ...PREFIX] = AGENT_FLEET_COMMAND;
-
-const run = (phases, event) =>
-  new Promise((resolve) => {
-    const child = execFile(PROGRAM, [...PREFIX, ...phases], (error, _, said) => resolve(error && (said || String(error))));
-    child.stdin.on("error", () => {}).end(JSON.stringify(event));
-  });
-
+// It follows run.js, in one file.
 export default function (pi) {
   pi.on("tool_call", async ({ toolName, input }) => {
     const reason = await run(["before_tool"], { tool_name: toolName, tool_input: input });
