@@ -1,3 +1,16 @@
-from fleet.cli.main import main
+"""The entry point of `agent_fleet`."""
 
-main()
+import gc
+
+
+def main() -> None:
+    gc.disable()  # Imports leave no garbage, and looking for it would be a tenth of a whole command.
+    from fleet.cli import main
+
+    gc.freeze()
+    gc.enable()
+    main.main()
+
+
+if __name__ == "__main__":
+    main()

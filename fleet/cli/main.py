@@ -1,4 +1,4 @@
-"""The entry point of `agent_fleet`."""
+"""One command line, from its words to its output and exit status."""
 
 from __future__ import annotations
 

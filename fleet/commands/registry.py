@@ -5,7 +5,6 @@ The CLI imports every command to parse a line, so command modules import what th
 
 from __future__ import annotations
 
-import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -17,7 +16,7 @@ from fleet.wire import WORKER_COMMANDS, Json
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
-REQUIRED = inspect.Parameter.empty
+REQUIRED = object()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Around = Callable[[Json, Callable[[Json], Json]], Json]
@@ -98,6 +97,8 @@ class Command(NamedTuple):
 
     @property
     def description(self) -> str:
+        import inspect
+
         return inspect.cleandoc(self.function.__doc__ or "")
 
     @property
@@ -117,14 +118,17 @@ class Command(NamedTuple):
     def parameters(self) -> list[Parameter]:
         if self.name in _PARAMETERS:
             return _PARAMETERS[self.name]
-        declared = inspect.signature(self.function).parameters
+        # Not by `inspect`, whose import would be a tenth of a whole command.
+        code, last_defaults = self.function.__code__, reversed(self.function.__defaults__ or ())
+        positionals = code.co_varnames[: code.co_argcount]
+        defaults = dict.fromkeys(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], REQUIRED)
+        defaults |= dict(zip(reversed(positionals), last_defaults, strict=False)) | (self.function.__kwdefaults__ or {})
         found = []
         for name, annotation in self.annotations().items():
             hint, arg = typing.get_args(annotation)[:2]
             kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-            default = declared[name].default if name in declared else False if kind is bool else None
-            positional = name in declared and declared[name].kind is not inspect.Parameter.KEYWORD_ONLY
-            found.append(Parameter(name, typing.get_origin(kind) or kind, default, positional, arg))
+            default = defaults.get(name, False if kind is bool else None)
+            found.append(Parameter(name, typing.get_origin(kind) or kind, default, name in positionals, arg))
         return _PARAMETERS.setdefault(self.name, found)
 
 

@@ -7,9 +7,12 @@ import json
 import re
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from fleet.wire import Cause, Event, Json, Plan, TurnEnded
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Cause, Event, Plan, TurnEnded
 
 _STATUSES: dict[int | None, Cause] = {
     401: "auth",

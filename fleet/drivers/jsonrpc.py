@@ -5,9 +5,13 @@ from __future__ import annotations
 import abc
 import itertools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver, Port, as_text, cause_of
-from fleet.wire import Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Plan
 
 Handler = Callable[[Json], None]
 

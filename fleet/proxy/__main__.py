@@ -16,7 +16,8 @@ from collections.abc import Callable
 
 from fleet.proxy import http
 from fleet.proxy.gate import Gate, Refusal
-from fleet.wire import Policy, encode
+from fleet.shapes import Policy
+from fleet.wire import encode
 
 _CONNECTIONS = threading.BoundedSemaphore(256)
 

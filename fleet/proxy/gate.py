@@ -7,7 +7,7 @@ import ipaddress
 import socket
 from collections.abc import Callable, Iterable
 
-from fleet.wire import Policy, Upstream
+from fleet.shapes import Policy, Upstream
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

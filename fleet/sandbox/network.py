@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from fleet.config.values import host_and_port
 from fleet.errors import FleetError
-from fleet.wire import Policy, Upstream
+from fleet.shapes import Policy, Upstream
 
 # On the worker's own loopback, where nothing else has had the chance to take it.
 PROXY_PORT = 31280

@@ -78,10 +78,14 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
 
 
 def unit_properties(
-    host: Surroundings, aliases: Mapping[Path, Path], replaced: Mapping[Path, Path], *, closed_network: bool
+    host: Surroundings,
+    planned: Mapping[Path, Access],
+    aliases: Mapping[Path, Path],
+    replaced: Mapping[Path, Path],
+    *,
+    closed_network: bool,
 ) -> dict[str, Any]:
     """`aliases` has the links that stand for some paths, and `replaced` the files that are shown in others' place."""
-    planned = mounts(host)
 
     def paths(access: Access, *, files: bool = False) -> list[str]:
         wanted = (path for path in planned if planned[path] is access and (path in host.files) == files)

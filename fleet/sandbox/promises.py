@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from fleet.sandbox.plan import SCRATCH, TERMINALS, Surroundings
-from fleet.wire import Proof
+from fleet.shapes import Proof
 
 _ONLY_WORKSPACE = "nothing outside the workspace is writable"
 _BUS = "the user's bus is out of reach"

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from fleet.wire import Conduct, Event, Json, TurnEnded
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Conduct, Event, TurnEnded
 
 # Runs a command with this input, and calls back with what went wrong, or with "".
 Run = Callable[[list[str], Json, Callable[[str], None]], None]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from fleet.shim import kernel, landlock
 from fleet.shim.guarding import place_guards
 from fleet.shim.proof import Prover
-from fleet.wire import Finding, Plan
+
+if TYPE_CHECKING:
+    from fleet.shapes import Finding, Plan
 
 
 def confine(plan: Plan) -> tuple[list[Finding], list[str]]:

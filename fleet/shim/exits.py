@@ -5,9 +5,13 @@ from __future__ import annotations
 import json
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet.shim.loop import Lines, Loop, Reader
-from fleet.wire import Event, Exits, encode
+from fleet.wire import encode
+
+if TYPE_CHECKING:
+    from fleet.shapes import Event, Exits
 
 _RETRY_SECONDS = 0.02
 _PATIENCE_SECONDS = 30

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
-from fleet.wire import Plan
+if TYPE_CHECKING:
+    from fleet.shapes import Plan
 
 
 def furnish(plan: Plan) -> None:

@@ -6,9 +6,12 @@ import json
 import os
 import shlex
 import sys
+from typing import TYPE_CHECKING
 
 from fleet.shim import kernel
-from fleet.wire import Confinement
+
+if TYPE_CHECKING:
+    from fleet.shapes import Confinement
 
 _SCRIPT = """#!/bin/sh
 # Another program may be a link to this one, as git-upload-pack is.

@@ -16,7 +16,8 @@ from fnmatch import fnmatchcase
 # Not typing's, whose import would be felt in every tool call.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fleet.wire import Hooks, Json
+    from fleet.shapes import Hooks
+    from fleet.wire import Json
 
 FAILED = 2
 _SAID_CHARS = 4000

@@ -6,9 +6,13 @@ import json
 import os
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet.shim.loop import Lines, Loop, Reader, Writer
-from fleet.wire import MAX_LINE_BYTES, Event, Json, encode
+from fleet.wire import MAX_LINE_BYTES, Json, encode
+
+if TYPE_CHECKING:
+    from fleet.shapes import Event
 
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 30

@@ -8,9 +8,12 @@ import select
 import selectors
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet.shim.loop import Loop
-from fleet.wire import Hindered
+
+if TYPE_CHECKING:
+    from fleet.shapes import Hindered
 
 _JUST_SECONDS = 10
 

@@ -10,10 +10,13 @@ import os
 import re
 import socket
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from fleet.shim.landlock import SCOPES_ABI
 from fleet.shim.pressure import own_cgroup
-from fleet.wire import Finding, Proof
+
+if TYPE_CHECKING:
+    from fleet.shapes import Finding, Proof
 
 # The kernel's own trees. They hold no files of the user's, and an ordinary user can't make any there.
 _KERNEL_TREES = ("/dev", "/proc", "/sys")

@@ -10,7 +10,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import NoReturn, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from fleet.drivers.base import Driver
 from fleet.shim import kernel
@@ -22,7 +22,10 @@ from fleet.shim.link import Link
 from fleet.shim.loop import Loop
 from fleet.shim.pressure import Pressure
 from fleet.shim.redact import redact, tokens_in
-from fleet.wire import Event, Json, Plan, Why, encode
+from fleet.wire import Json, encode
+
+if TYPE_CHECKING:
+    from fleet.shapes import Event, Plan, Why
 
 # Less than the unit's default stop time-out, which leaves time to report.
 _HARNESS_EXIT_SECONDS = 3

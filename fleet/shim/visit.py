@@ -6,9 +6,13 @@ import contextlib
 import json
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver
-from fleet.wire import Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Plan
 
 
 def command_for(order: Json, plan: Plan, driver: Driver) -> list[str]:

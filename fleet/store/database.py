@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.shapes import Finding
 from fleet.store.jobs import Job, Step
 from fleet.store.journal import Journal
 from fleet.store.limits import Cooldown, Limits, read_cooldowns
@@ -20,7 +21,6 @@ from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, 
 from fleet.store.tables import Table
 from fleet.store.teams import Artifacts, Schedule, Task
 from fleet.store.workspaces import Workspace
-from fleet.wire import Finding
 
 # Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
 _BUSY_SECONDS = 1

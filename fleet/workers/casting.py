@@ -16,8 +16,9 @@ from fleet.paths import Home, write_atomically
 from fleet.roles import skills, tools
 from fleet.roles.model import Hook, McpServer, Role
 from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.shapes import Conduct, Hooks
 from fleet.store.records import Manner, Worker
-from fleet.wire import WORKER_COMMANDS, Conduct, Hooks, Json
+from fleet.wire import WORKER_COMMANDS, Json
 
 _LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
 _STOP_HOOK_SECONDS = 5

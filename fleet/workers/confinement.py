@@ -18,8 +18,8 @@ from fleet.sandbox.packages import cleaned_in_workspace, packages
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds, pinned_identity, survey
+from fleet.shapes import Confinement, Exits, Proof
 from fleet.store.records import Launch
-from fleet.wire import Confinement, Exits, Proof
 
 # Debian's /etc/profile resets PATH, and some harnesses run every command in a login shell.
 _LOGIN_SCRIPT = 'export PATH="$AGENT_FLEET_PATH"\n'
@@ -86,7 +86,8 @@ class Sandbox:
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
         self._copies = {path: folders.plumbing / f"cleaned-{number}" for number, path in enumerate(self._cleaned)}
-        self._aliases = name_aliases([*mounting.mounts(self._host), *self._cleaned], folders.plumbing)
+        self._mounts = mounting.mounts(self._host)
+        self._aliases = name_aliases([*self._mounts, *self._cleaned], folders.plumbing)
         hosts = [
             *profile.allow_hosts,
             *launch.grants.hosts,
@@ -99,13 +100,15 @@ class Sandbox:
     def properties(self) -> dict[str, Any]:
         if not self._has_namespaces:
             return dict(fallback.UNIT_PROPERTIES)
-        return mounting.unit_properties(self._host, self._aliases, self._copies, closed_network=bool(self.policy))
+        return mounting.unit_properties(
+            self._host, self._mounts, self._aliases, self._copies, closed_network=bool(self.policy)
+        )
 
     def proofs(self) -> list[Proof]:
         if not self._has_namespaces:
             return promises.with_landlock(self._host, self._cleaned)
         cleaned = {path: pinned_identity(path) for path in self._cleaned}
-        planned = [path for path, access in mounting.mounts(self._host).items() if access is not mounting.Access.HIDDEN]
+        planned = [path for path, access in self._mounts.items() if access is not mounting.Access.HIDDEN]
         projects = [self._root, *self._host.granted, *self._read]
         pinned = {path: pinned_identity(path) for path in planned if any(map(path.is_relative_to, projects))}
         host_network = os.stat("/proc/self/ns/net")

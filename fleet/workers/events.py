@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from fleet.shapes import Ended, Event, Ready, TurnEnded, Used
 from fleet.store.limits import Cooldown
 from fleet.store.records import Hindrance, Message, Reason, ToolCall, Usage, Worker
 from fleet.store.states import Delivery, State
-from fleet.wire import Ended, Event, Ready, TurnEnded, Used
 from fleet.workers import reasons
 from fleet.workers.ledger import Ledger
 

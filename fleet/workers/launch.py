@@ -261,9 +261,9 @@ def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
+def harness_folder(harness: Harness, env: Mapping[str, str], home: Path | None = None) -> Path:
     """The user's own folder for this harness."""
-    home = user_home(env)
+    home = home or user_home(env)
     if named := env.get(harness.state_variable or ""):
         return home / expand([named], home)[0] / harness.state_suffix
     return home / harness.state_folder
@@ -271,7 +271,9 @@ def harness_folder(harness: Harness, env: Mapping[str, str]) -> Path:
 
 def bounds(permission: PermissionProfile, env: Mapping[str, str], fleet: Home) -> Bounds:
     home, harnesses = user_home(env), catalog.harnesses(fleet.config).values()
-    return Bounds(home, fleet, expand(permission.inaccessible_paths, home), [harness_folder(h, env) for h in harnesses])
+    return Bounds(
+        home, fleet, expand(permission.inaccessible_paths, home), [harness_folder(h, env, home) for h in harnesses]
+    )
 
 
 def _lifetime(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | None) -> dict[str, Any]:

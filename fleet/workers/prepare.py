@@ -19,8 +19,9 @@ from fleet.paths import Home, user_home, write_atomically
 from fleet.routing import settings
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.shapes import Plan, Policy
 from fleet.store.records import PORTS_EACH, Billing, Subscription, Worker
-from fleet.wire import SERVER_NAME, Plan, Policy
+from fleet.wire import SERVER_NAME
 from fleet.workers import casting, code
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import time
 
+from fleet.shapes import Cause, Ended
 from fleet.store.records import Reason, Worker
 from fleet.store.states import State
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from fleet.systemd.units import Exit
-from fleet.wire import Cause, Ended
 
 # systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}

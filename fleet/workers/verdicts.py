@@ -8,8 +8,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fleet.paths import Home, write_atomically
+from fleet.shapes import Finding
 from fleet.store.records import Worker
-from fleet.wire import Finding, Json
+from fleet.wire import Json
 
 
 def latest(home: Home, profile: str) -> Json:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Port, cause_of
 from fleet.drivers.jsonrpc import RpcDriver, describe
-from fleet.wire import Cause, Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Cause, Plan
 
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
-from fleet.wire import Cause, Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Cause, Plan
 
 _CAUSES: dict[str, Cause] = {
     "authentication_failed": "auth",

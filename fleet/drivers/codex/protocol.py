@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet import __version__
 from fleet.drivers.base import Interactive, Port, as_text, cause_of
 from fleet.drivers.jsonrpc import RpcDriver
-from fleet.wire import Cause, Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Cause, Plan
 
 _CAUSES: dict[str, Cause] = {
     "apiKeySpendLimitExceeded": "billing",

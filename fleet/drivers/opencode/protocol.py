@@ -11,10 +11,13 @@ import json
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
-from fleet.wire import Json, Plan
+from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.shapes import Plan
 
 _LISTENING = "opencode server listening on http://127.0.0.1:"
 # It offers this provider's free models to someone who has no key at all.
