@@ -18,8 +18,9 @@ _SCRIPT = """#!/bin/sh
 [ "${{0##*/}}" = {name} ] || [ ! -x {beside}/"${{0##*/}}" ] || exec {beside}/"${{0##*/}}" "$@"
 # Without starting Python: a harness may run git a dozen times for each turn.
 is_quick() {{
-  while [ $# -gt 2 ]; do case $1 in {valued}) shift 2 ;; *) break ;; esac; done
-  case "$1 $2 $3 " in {quick}) ;; *) return 1 ;; esac
+  while [ $# -gt 2 ]; do case $1 in {valued}) shift 2 ;; --no-*) shift ;; *) break ;; esac; done
+  case " $*" in *" --output"*) return 1 ;; esac
+  case "$* " in {quick}) ;; *) return 1 ;; esac
 }}
 is_quick "$@" || {guard} {name} "$@" || exit
 exec {beside}/{name} "$@"

@@ -3,13 +3,13 @@
 #   with           It matches only if one of these flags is given. FLAG=VALUE names a value too.
 #   without        It matches only if none of these is given.
 #   valued         The flags that take a value.
-#   quick          First words that only read, whatever follows, and so run without a look at the rules.
+#   quick          First words that only read, whatever follows but --output, and so run without a look at the rules.
 # --help always passes. So does a bare command, with flags such as --version.
 git:
   instead: leave your changes in the working tree, and your manager will commit them
   valued: [-C, -c, --git-dir, --work-tree, --namespace, --config-env, --output, --file, --format, --sort, --type, --default]
   quick: [status, rev-parse, ls-files, ls-tree, cat-file, check-ignore, for-each-ref, merge-base, show-ref, grep, blame,
-    remote get-url, config --get, config --null --get, config --null --get-regexp]
+    log, diff, show, remote get-url, config --includes -z --show-scope --list, config --get, config --null --get, config --null --get-regexp]
   rules:
     - refuse: push|send-pack|send-email|imap-send|http-push|lfs push|svn dcommit|p4 submit
       instead: say in your reply what should be pushed

@@ -63,6 +63,7 @@ def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_fil
         "link": f"{user.home}/sdk/bin/gh pr list | tr '\\n' : | grep -x 'gh pr list:found'",
         "link-target": "many-in-one pr merge",
         "link-to-git": "git-upload-pack --advertise-refs . | grep -a HEAD",
+        "quick": "git -c a.b=c --no-optional-locks log --oneline | grep Start",
         "stdin": "echo x | git hash-object --stdin | grep ^587be6",
         "own-repository": "cd $(mktemp -d) && git init && git -c user.name=a -c user.email=b commit --allow-empty -m x",
     }
@@ -74,6 +75,7 @@ def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_fil
         "reset-path": "env -i /bin/sh -c 'git init'",
         "a-read-as-a-value": "git --namespace status init",
         "almost-a-read": "git -c a.b=c config --null a.b c",
+        "a-read-that-writes": "git --no-pager log -1 --output=log.txt",
     }
     refused = {f"{name}-126": f"{command}; test $? = 126" for name, command in writes.items()}
     assert attempts(user, reads | refused) == {*reads, *refused}
