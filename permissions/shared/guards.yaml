@@ -9,7 +9,8 @@ git:
   instead: leave your changes in the working tree, and your manager will commit them
   valued: [-C, -c, --git-dir, --work-tree, --namespace, --config-env, --output, --file, --format, --sort, --type, --default]
   quick: [status, rev-parse, ls-files, ls-tree, cat-file, check-ignore, for-each-ref, merge-base, show-ref, grep, blame,
-    log, diff, show, remote get-url, config --includes -z --show-scope --list, config --get, config --null --get, config --null --get-regexp]
+    log, diff, show, rev-list, worktree list, remote get-url, config --includes -z --show-scope --list, config --get,
+    config --null --get, config --null --get-regexp]
   rules:
     - refuse: push|send-pack|send-email|imap-send|http-push|lfs push|svn dcommit|p4 submit
       instead: say in your reply what should be pushed
