@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.paths import read_small_file
 from fleet.store.workspaces import Work, Workspace
 from fleet.workspaces import clone
 from fleet.workspaces.git import Git
@@ -60,6 +61,8 @@ def move(git: Git, branch: str, old: str | None, new: str) -> bool:
         return True
     if now != old:
         return False
+    if _is_being_rebased(git, ref):  # It would end, or be aborted, without our commit.
+        raise FleetError("local_changes", f"cannot move {branch}: you are rebasing it", "finish that, and land again")
     if folder := _checked_out_in(git, ref):
         careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures", "--quiet")
         there = Git(folder, git.env)
@@ -88,6 +91,15 @@ def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:
     for tag in tags:
         git.attempt("update-ref", f"refs/tags/{tag}", commit, "")
     return [tag for tag in tags if git.commit_of(f"refs/tags/{tag}") == commit]
+
+
+def _is_being_rebased(git: Git, ref: str) -> bool:
+    common = git.folder / git("rev-parse", "--git-common-dir")
+    names = ("head-name", "update-refs")
+    files = (
+        file for own in (common, *common.glob("worktrees/*")) for name in names for file in own.glob(f"rebase-*/{name}")
+    )
+    return any(ref in read_small_file(file).splitlines() for file in files)
 
 
 def _checked_out_in(git: Git, ref: str) -> Path | None:

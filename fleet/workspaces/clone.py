@@ -10,14 +10,22 @@ from pathlib import Path
 from fleet.paths import read_small_file, user_home
 from fleet.sandbox.git import find_repository
 from fleet.store.records import Checkout
+from fleet.workspaces import filters
 from fleet.workspaces.git import Git
 
 _GITLINK = "160000"
+# A sandbox has none of the user's settings. Files that were checked out under them would look changed there.
+_NO_SETTINGS = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_PARAMETERS": "'core.attributesFile=/dev/null'",
+    "GIT_CONFIG_COUNT": "0",
+    "GIT_DEFAULT_REF_FORMAT": "files",
+}
 
 
 def fill(checkout: Checkout, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
     """Returns warnings. It adds to `checkout.borrowed`."""
-    source, clone = Git(checkout.source, env), Git(checkout.root, env)
+    source, clone = Git(checkout.source, env), Git(checkout.root, {**env, **_NO_SETTINGS})
     warnings = _borrow(checkout, source, Path(checkout.repository), clone, checkout.base)
     clone("switch", "--quiet", "--create", checkout.branch)
     if checkout.target:
@@ -47,6 +55,10 @@ def store_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) -> Pa
 
 def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: str) -> list[str]:
     source.pin(checkout.id, commit)
+    warnings = []
+    if source.is_partial():
+        source.fetch_files_of(commit)
+        warnings.append(f"{source.folder} is a partial clone, so the workspace may lack older versions of files")
     clone.folder.mkdir(parents=True, exist_ok=True)
     clone("init", "--quiet", "--template=", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}")
     own = clone.folder / ".git"
@@ -57,16 +69,18 @@ def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: st
         shutil.copyfile(store / "shallow", own / "shallow")
     ignored = source.maybe("config", "--type=path", "core.excludesFile") or user_home(source.env) / ".config/git/ignore"
     (own / "info/exclude").write_text("\n".join(map(read_small_file, [store / "info/exclude", Path(ignored)])) + "\n")
-    for key, value in source.identity().items():
+    for key, value in (source.identity() | source.settings(r"^core\.(autocrlf|eol)$")).items():
         clone("config", key, value)
+    filters.turn_off(clone, names := filters.configured(source))
     _copy_tags(source, clone, commit)
     clone("update-ref", "refs/agent-fleet/base", commit)
     clone("-c", "checkout.workers=0", "checkout", "--quiet", "--no-recurse-submodules", "--detach", commit)
-    warnings = []
+    for name in filters.in_use(clone, names):
+        warnings.append(f"git's filter {name} is off in the workspace, so its files are there as git stores them")
     for path, wanted in submodules(source, commit):
         inner = store_of_submodule(source.folder / path, Path(checkout.repository), source.env)
         if inner and (theirs := Git(source.folder / path, source.env)).commit_of(wanted):
-            warnings += _borrow(checkout, theirs, inner, Git(clone.folder / path, source.env), wanted)
+            warnings += _borrow(checkout, theirs, inner, Git(clone.folder / path, clone.env), wanted)
             clone.attempt("submodule", "--quiet", "init", "--", path)
         else:
             warnings.append(f"the submodule {path} is empty: in {source.folder}, run `git submodule update --init`")

@@ -67,8 +67,25 @@ class Git:
     def contains(self, commit: str, ancestor: str) -> bool:
         return self.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
 
+    def settings(self, pattern: str) -> dict[str, str]:
+        """Those whose keys match, and that are not empty."""
+        found = (
+            each.partition("\n") for each in (self.maybe("config", "-z", "--get-regexp", pattern) or "").split("\0")
+        )
+        last = {key: value if has_value else "true" for key, has_value, value in found if key}
+        return {key: value for key, value in last.items() if value}
+
     def identity(self) -> dict[str, str]:
-        return {key: self.maybe("config", key) or nobody for key, nobody in _NOBODY.items()}
+        return _NOBODY | self.settings(r"^user\.(name|email)$")
+
+    def is_partial(self) -> bool:
+        return bool(self.settings(r"^(remote\..+\.promisor|extensions\.partialclone)$"))
+
+    def fetch_files_of(self, commit: str) -> None:
+        """A partial clone fetches a file when it is first read, which a workspace that borrows from it can't."""
+        if "\n?" in self("rev-list", "--objects", "--no-object-names", "--missing=print", "--no-walk", commit):
+            nothing = self("hash-object", "-t", "tree", "--stdin")
+            self("diff-tree", "-r", "--shortstat", nothing, commit)  # Which asks for them all at once.
 
     def check_version(self) -> None:
         if tuple(map(int, re.findall(r"\d+", version := self("version"))[:2])) < _OLDEST:

@@ -129,7 +129,8 @@ def excerpt(seen: Look) -> str:
 
 async def offer_base(fleet: Supervisor, row: Workspace, target: str, commit: str, env: Mapping[str, str]) -> None:
     """Move the workspace's `origin/TARGET`, for its worker to merge."""
-    await asyncio.to_thread(Git(row.checkout.source, env).pin, row.id, commit)
+    await asyncio.to_thread((source := Git(row.checkout.source, env)).pin, row.id, commit)
+    await asyncio.to_thread(source.fetch_files_of, commit)
     fleet.ledger.store.workspaces.update(row.id, bases=list(dict.fromkeys([*row.bases, commit])))
     async with sandbox(fleet, row.checkout.root, row, env) as box:
         await box.run(shlex.join(["git", "update-ref", f"refs/remotes/origin/{target}", commit]))

@@ -20,7 +20,7 @@ from fleet.workers import casting, turns
 from fleet.workers.authority import Caller
 from fleet.workers.jobs import Run, token_of
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import branches, checking, hosting, inside, modes
+from fleet.workspaces import branches, checking, filters, hosting, inside, modes
 from fleet.workspaces.git import Git
 
 _THE_WORKER_S_TO_MEND = ("conflict", "check_failed", "not_landable", "incomplete")
@@ -210,6 +210,11 @@ class _Landing:
         task = self.run.store.body(self.worker.conversation.id)[:1000]
         message = await asyncio.to_thread(branches.message_for, git, row, work, task, order.summary)
         tip, commit, target = None, work.snapshot, row.checkout.branch
+        if bypass := await asyncio.to_thread(filters.bypassed, git, work.since, work.snapshot):
+            by_hand = f"`git merge --squash {row.checkout.branch}`, then `git add --renormalize .`"
+            if self.mode != "artifact_only":
+                raise FleetError("filtered", bypass, f"land it with --mode artifact_only, and merge it by {by_hand}")
+            self.result["warnings"] = [*self.result["warnings"], f"{bypass}. Merge it by {by_hand}"]
         try:
             if self.mode != "artifact_only":
                 target, tip = await asyncio.to_thread(self._target, git, row)
