@@ -1,7 +1,8 @@
 """Not collected by itself: test_verify.py runs it beside a systemd that is denied user namespaces."""
 
 from tests.support.apis import Shell
-from tests.support.steps import REPORT, attempts
+from tests.support.steps import REPORT, attempts, configure
+from tests.support.work import build, commit, subjects
 
 OPTED_IN = {"sandbox": {"fallback": "landlock", "maxLandlockAbi": 4}}
 
@@ -45,3 +46,11 @@ def test_each_harness_works_under_landlock_alone(user, model, harness):
     task = model.script(Shell(f"touch inside {user.home}/outside; echo ran"), REPORT)
     assert "ran" in user.ok("run", f"--harness={harness}", task)["reply"]
     assert (user.repo / "inside").exists() and not (user.home / "outside").exists()
+
+
+def test_a_private_workspace_lands_and_a_shell_opens_under_landlock_alone(tiny):
+    configure(tiny, **OPTED_IN)
+    build(tiny, "one", commit("a"))
+    assert tiny.cli("shell", "one", "-c", "git log --format=%s | cat").stdout.split() == ["Add", "a", "Start"]
+    tiny.ok("land", "one", "--mode=direct", "--check=test -e a")
+    assert subjects(tiny) == ["Add a", "Start"]
