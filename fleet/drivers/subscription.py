@@ -47,6 +47,7 @@ class Renewal(NamedTuple):
         env: Mapping[str, str],
         messages: Sequence[Json] = (),
         until: Callable[[Json], bool] | None = None,
+        before_closing: Callable[[], None] = lambda: None,
     ) -> None:
         """Run the harness to its own end. A signal in mid-refresh would lose the login, so there is no time-out."""
         with subprocess.Popen(
@@ -63,6 +64,7 @@ class Renewal(NamedTuple):
                 with contextlib.suppress(ValueError):
                     if until and until(json.loads(line)):
                         break
+            before_closing()
             harness.communicate()
 
 

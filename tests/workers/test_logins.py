@@ -56,11 +56,11 @@ def assert_answered(*asking):
 
 
 def test_four_workers_and_the_user_s_own_copy_across_two_renewals(user, model, harness):
-    model.slowness = 4
     file = log_in(user, harness, LIFETIME)
     names = ["w1", "w2", "w3", "w4"]
     assert {spawn(user, harness, name)["billing"] for name in names} == {"subscription"}
-    for generation in (1, 2):
+    for generation, seconds in ((1, 9), (2, 1)):
+        model.slowness = seconds  # The first is longer than Claude Code would wait as it exits.
         log_in(user, harness, lifetime=-1)
         model.access = None
         assert_answered(*[ask(user, name) for name in names])

@@ -15,10 +15,12 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from fleet.drivers.carry import read_json
 from fleet.drivers.subscription import Renewal, Token
+from fleet.paths import read_small_file
 from fleet.wire import Json, encode
 
 # It refreshes only in a token's last five minutes.
@@ -26,6 +28,8 @@ RENEW_AHEAD_SECONDS = 240
 FOLDER_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 FILE_NAME = ".credentials.json"
 
+_LOCK = ".oauth_refresh.lock"
+_BEGINS_WITHIN_SECONDS, _LONGEST_REFRESH_SECONDS = 2, 120
 _HEADLESS = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose", "--strict-mcp-config"]
 _INITIALIZE = {"type": "control_request", "request_id": "initialize", "request": {"subtype": "initialize"}}
 _QUIET = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
@@ -55,7 +59,24 @@ def renew(renewal: Renewal) -> None:
     messages: list[Json] = [_INITIALIZE]
     if renewal.rejected:  # Only a rejection of its own makes it refresh early.
         messages.append({"type": "user", "message": {"role": "user", "content": "Reply with OK."}})
-    renewal.run([*_HEADLESS, "--model=haiku", "--tools="], {**env, "CLAUDE_CODE_MAX_RETRIES": "2"}, messages)
+    renewal.run(
+        [*_HEADLESS, "--model=haiku", "--tools="],
+        {**env, "CLAUDE_CODE_MAX_RETRIES": "2"},
+        messages,
+        until=lambda said: said.get("type") == ("result" if renewal.rejected else "control_response"),
+        before_closing=functools.partial(_wait_for_refresh, renewal),
+    )
+
+
+def _wait_for_refresh(renewal: Renewal) -> None:
+    """It refreshes in the background. Some 4 s after its input closes it exits, even with the old token spent."""
+    start = last_busy = time.monotonic()
+    while (now := time.monotonic()) < min(last_busy + _BEGINS_WITHIN_SECONDS, start + _LONGEST_REFRESH_SECONDS):
+        if (renewal.file.parent / _LOCK).exists():
+            last_busy = now
+        elif renewal.token.access not in read_small_file(renewal.file):
+            return
+        time.sleep(0.05)
 
 
 def why_it_is_unsafe(command: Path, path: str) -> str | None:
