@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fleet.errors import FleetError
 from fleet.paths import Home, expand
-from fleet.sandbox import fallback, guards, network, programs, promises
+from fleet.sandbox import fallback, gitconfig, guards, network, programs, promises
 from fleet.sandbox import plan as mounting
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
@@ -79,6 +79,8 @@ class Sandbox:
         self._root = repository.root if repository else self._workspace
         self._packages = packages(bounds.home, caller_env, folders.cache)
         self._path = programs.search_path(needs.path, self._workspace)
+        commits_here = repository is not None and profile.git == "full"
+        self._git_files = gitconfig.files_for_home(self._root, self._path, caller_env) if commits_here else {}
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.certificates]
         self._read = self._checked(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.plumbing / "tmp"]
@@ -152,7 +154,7 @@ class Sandbox:
             ".zprofile": _LOGIN_SCRIPT,
             ".zshenv": '[ -z "$BASH_ENV" ] || . "$BASH_ENV"\n',
         }
-        home, texts = self._bounds.home, {**scripts, **self._packages.files}
+        home, texts = self._bounds.home, {**scripts, **self._packages.files, **self._git_files}
         shown = [*self._readable, *self._read, *self._host.granted]
         links = {str(p.relative_to(home)): p.resolve() for p in shown if home in p.parents and os.path.exists(p)}
         made = {name: self._folders.files / "home" / name for name in texts}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fleet.paths import read_small_file, user_home
+from fleet.sandbox import gitconfig
 from fleet.sandbox.git import find_repository
 from fleet.store.records import Checkout
 from fleet.workspaces import filters
@@ -67,8 +68,8 @@ def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: st
     checkout.borrowed += map(str, _with_alternates(store / "objects"))
     if (store / "shallow").is_file():
         shutil.copyfile(store / "shallow", own / "shallow")
-    ignored = source.maybe("config", "--type=path", "core.excludesFile") or user_home(source.env) / ".config/git/ignore"
-    (own / "info/exclude").write_text("\n".join(map(read_small_file, [store / "info/exclude", Path(ignored)])) + "\n")
+    ignored = gitconfig.read_list("ignore", source.maybe("config", "--type=path", "core.excludesFile"), source.env)
+    (own / "info/exclude").write_text(f"{read_small_file(store / 'info/exclude')}\n{ignored}\n")
     for key, value in (source.identity() | source.settings(r"^core\.(autocrlf|eol)$")).items():
         clone("config", key, value)
     filters.turn_off(clone, names := filters.configured(source))

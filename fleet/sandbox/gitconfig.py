@@ -1,0 +1,54 @@
+"""Those of the user's global git settings that decide what a commit holds. The rest may have credentials."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.paths import expand, read_small_file, user_home
+
+_WANTED = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile|attributesfile)|filter\..+\.(clean|smudge|process))$"
+_LISTS = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
+    settings = _global_settings(root, path, env)
+    files = {name: read_list(name, settings.pop(key, None), env) for name, key in _LISTS.items()}
+    # Git passes over a filter that fails, as one does whose program the sandbox hides.
+    cleaners = [key for key, value in settings.items() if value and key.endswith((".clean", ".process"))]
+    settings |= {f"{key.rpartition('.')[0]}.required": "true" for key in cleaners}
+    files["config"] = "".join(_setting(key, value) for key, value in settings.items())
+    return {f".config/git/{name}": text for name, text in files.items()}
+
+
+def read_list(name: str, configured: str | None, env: Mapping[str, str]) -> str:
+    """The user's `ignore` or `attributes` file, from where git would read it."""
+    usual = f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/git/{name}"
+    return read_small_file(expand([configured or usual], user_home(env))[0])
+
+
+def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Asked in the repository, for the sake of `includeIf`. `git config` runs nothing that a config names."""
+    if (git := shutil.which("git", path=path)) is None:
+        return {}
+    command = [git, "config", "-z", "--show-scope", "--get-regexp", _WANTED]
+    try:
+        done = subprocess.run(command, cwd=root, env=env, capture_output=True, errors="replace", timeout=10)
+    except subprocess.TimeoutExpired:
+        raise FleetError("git", f"git config hangs in {root}", "look at what its config includes") from None
+    if done.returncode not in (0, 1):  # 1 is for no match.
+        raise FleetError("git", f"git config failed in {root}: {done.stderr.strip()}", "mend that first")
+    fields = done.stdout.split("\0")
+    found = (each.partition("\n") for scope, each in zip(fields[::2], fields[1::2], strict=False) if scope == "global")
+    return {key: value if has_value else "true" for key, has_value, value in found}
+
+
+def _setting(key: str, value: str) -> str:
+    group, _, name = key.rpartition(".")
+    section, _, part = group.partition(".")
+    heading = f'{section} "{part.translate(_ESCAPES)}"' if part else section
+    return f'[{heading}]\n\t{name} = "{value.translate(_ESCAPES)}"\n'
