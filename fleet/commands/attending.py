@@ -69,9 +69,8 @@ async def terminal(
     if harness:
         takeover.check_can_open(fleet, worker)
     is_beside = not harness and worker.state in READY and worker.at_terminal != call.id
-    async with (
-        contextlib.nullcontext(worker) if is_beside else takeover.held(fleet, worker, call.id, call.env) as worker
-    ):
+    held = takeover.held(fleet, worker, call.id, call.env, needs_login=harness)
+    async with contextlib.nullcontext(worker) if is_beside else held as worker:
         source = fleet.runtime / fleet.home.name / os.path.basename(socket)
         inside = fleet.home.run_plumbing(fleet.runtime, worker.run_id) / f"{call.id}.sock"
         try:

@@ -133,8 +133,15 @@ def _keep_login_fresh(record: Record, now: float) -> Generator[Step, None, bool]
     worker, login = record.worker, record.login
     if login is None or (worker.limited_until or 0) > now:
         return False
-    if login.token != worker.token:
+    is_renewing = yield from _renew_if_due(record, login, now)
+    # A person is let in by the first token, since an interface may read its login only once.
+    if login.token != worker.token and not (is_renewing and worker.is_bare and worker.token is None):
         yield act.HandOut(worker, login.token)
+    return is_renewing
+
+
+def _renew_if_due(record: Record, login: act.Login, now: float) -> Generator[Step, None, bool]:
+    worker = record.worker
     last = -math.inf if login.last_renewal is None else login.last_renewal
     due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
     rejected = any(m.rejected_at and m.rejected_at > last and m.token == login.token for m in record.open_messages)

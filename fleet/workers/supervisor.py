@@ -46,7 +46,7 @@ class Supervisor:
         self.has_warned_of_logout = False
         self._timer_minutes: float | None = 0
         self._chores: set[asyncio.Future[None]] = set()
-        self._logins = Logins(home, runtime, systemd)
+        self.logins = Logins(home, runtime, systemd)
         self._patterns = (home.worker_units, home.proxy_units, KEEPER_UNITS)
         self._slice_properties: dict[str, Any] = {}
         self._units: dict[str, Unit] | None = None
@@ -186,7 +186,7 @@ class Supervisor:
             self._units = units = {}  # A change that comes in meanwhile discards this very dict.
             units |= await self.systemd.units(*self._patterns)
         now, keeper, worker = time.time(), KEEPER_UNITS.partition("*")[0], self.home.worker_units.partition("*")[0]
-        self._logins.note_keepers([name for name in units if name.startswith(keeper)], now)
+        self.logins.note_keepers([name for name in units if name.startswith(keeper)], now)
         of_workers = {name: unit for name, unit in units.items() if name.startswith(worker)}
         config, cooldowns = self.policy.config, self.ledger.store.limits.cooldowns()
         awaited = {asked for asker, asked in self.post.blocked.values() if asker}
@@ -232,7 +232,7 @@ class Supervisor:
             ),
             has_proxy=self.home.proxy_unit(worker.run_id) in units,
             has_letters=has_letters,
-            login=self._logins.view(worker) if messages or worker.is_bare else None,
+            login=self.logins.view(worker) if messages or worker.is_bare else None,
         )
 
     async def _act(self, action: act.Action) -> None:
@@ -253,11 +253,11 @@ class Supervisor:
                     self.interrupt(ledger.current(worker), now, "budget")
             case act.HandOut(worker, token):
                 with self._failing(worker), ledger.changing(worker := ledger.current(worker)):
-                    self._logins.hand_out(worker)
+                    self.logins.hand_out(worker)
                     worker.token = token
             case act.Renew(_, worker, rejected):
                 with self._failing(worker):
-                    await self._logins.renew(worker, rejected)
+                    await self.logins.renew(worker, rejected)
                 self._on_units_changed()
             case act.Hibernate(worker) if processes.leftovers(worker):
                 with ledger.changing(worker := ledger.current(worker)):

@@ -14,8 +14,6 @@ from fleet.workers import admission
 from fleet.workers.authority import Caller
 from fleet.workers.supervisor import Supervisor
 
-_LOGIN_SECONDS = 2
-
 
 def check_can_open(fleet: Supervisor, worker: Worker) -> None:
     launch, shell = worker.launch, f"`agent_fleet shell {worker.id}` still works"
@@ -32,7 +30,9 @@ def check_can_open(fleet: Supervisor, worker: Worker) -> None:
 
 
 @contextlib.asynccontextmanager
-async def held(fleet: Supervisor, worker: Worker, request_id: str, env: Mapping[str, str]) -> AsyncIterator[Worker]:
+async def held(
+    fleet: Supervisor, worker: Worker, request_id: str, env: Mapping[str, str], *, needs_login: bool
+) -> AsyncIterator[Worker]:
     ledger = fleet.ledger
     if worker.state is State.STOPPING and not worker.may_come_back:
         worker = await ledger.until_ended(worker)
@@ -44,7 +44,7 @@ async def held(fleet: Supervisor, worker: Worker, request_id: str, env: Mapping[
         worker.at_terminal = request_id
     with fleet.caller_present(worker.spawn_id):
         try:
-            yield await _until_bare(fleet, worker)
+            yield await _until_bare(fleet, worker, needs_login)
         finally:
             if ledger.store.is_live(worker.spawn_id):
                 with ledger.changing(now := ledger.current(worker)):
@@ -65,15 +65,15 @@ def _revive(fleet: Supervisor, worker: Worker, request_id: str, env: Mapping[str
     return admission.admit(fleet.ledger, fleet.home, spawn._replace(at_terminal=True))
 
 
-async def _until_bare(fleet: Supervisor, worker: Worker) -> Worker:
+async def _until_bare(fleet: Supervisor, worker: Worker, needs_login: bool) -> Worker:
     def arrived() -> Worker | None:
         now = fleet.ledger.current(worker)
         if now.state in ENDED and now.reason:
             raise FleetError(now.reason.code, f"cannot enter {now.id}: {now.reason.message}", now.reason.hint)
-        return now if now.is_bare and now.state in READY else None
+        lacks_login = needs_login and not now.token and fleet.logins.view(now)
+        return now if now.is_bare and now.state in READY and not lacks_login else None
 
-    worker = await fleet.ledger.until([worker.id], arrived)
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_LOGIN_SECONDS if worker.billing == "subscription" else 0):
-            await fleet.ledger.until([worker.id], lambda: fleet.ledger.current(worker).token)
-    return worker
+    while True:  # A login that is lost in its renewal changes no record, so nothing would wake us.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                return await fleet.ledger.until([worker.id], arrived)

@@ -9,16 +9,8 @@ from hypothesis import strategies as st
 from fleet.terminal import Filter
 from tests.support import roles
 from tests.support.apis import Say, Shell
-from tests.support.terminal import HOSTILE, Terminal
+from tests.support.terminal import HOSTILE, INTERFACES, Terminal
 from tests.support.user import eventually
-
-# What each shows when it is ready for a line, and the keys that leave it.
-INTERFACES = {
-    "claude": ("bypass permissions on", "/exit"),
-    "codex": ("\u203a", "/quit"),
-    "pi": ("the first reply", "/quit"),
-    "opencode": ("commands", "/exit"),
-}
 
 
 def test_a_shell_sees_what_the_worker_sees_even_in_mid_turn(tiny):
@@ -61,20 +53,13 @@ def test_open_hands_the_conversation_over_and_takes_it_back(user, model, name):
     user.ok("spawn", f"--harness={name}", "--id=one", model.script(Say("the first reply")))
     user.ok("wait", "one")
     with Terminal(user, "open", "one", columns=120, lines=40) as terminal:
-
-        def enter(line):
-            terminal.type(line)
-            terminal.shows(line)
-            time.sleep(0.5)  # Or Codex takes the key for part of a paste.
-            terminal.type("\r")
-
         terminal.shows("the first reply", ready)
         user.ok("send", "one", model.script(Say("the mail's reply")))
-        enter(model.script(Shell(f"sh -c 'touch {user.home}/escaped made'"), Say("said to a person")))
+        terminal.enter(model.script(Shell(f"sh -c 'touch {user.home}/escaped made'"), Say("said to a person")))
         terminal.shows("said to a person")
         assert (user.repo / "made").exists() and not (user.home / "escaped").exists()
         assert [user.status("one")[key] for key in ("atTerminal", "queuedMessages")] == [True, 1]
-        enter(leave)
+        terminal.enter(leave)
         assert terminal.ends() == 0
     assert user.ok("wait", "one")["workers"][0]["reply"] == "the mail's reply"
     assert all(words in model.requests[-1].text for words in ("the first reply", "said to a person"))

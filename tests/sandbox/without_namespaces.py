@@ -1,7 +1,10 @@
 """Not collected by itself: test_verify.py runs it beside a systemd that is denied user namespaces."""
 
+import pytest
+
 from tests.support.apis import Shell
-from tests.support.steps import REPORT, attempts, configure
+from tests.support.steps import REPORT, attempts, configure, talk_at_a_terminal
+from tests.support.terminal import INTERFACES
 from tests.support.work import build, commit, subjects
 
 OPTED_IN = {"sandbox": {"fallback": "landlock", "maxLandlockAbi": 4}}
@@ -46,6 +49,13 @@ def test_each_harness_works_under_landlock_alone(user, model, harness):
     task = model.script(Shell(f"touch inside {user.home}/outside; echo ran"), REPORT)
     assert "ran" in user.ok("run", f"--harness={harness}", task)["reply"]
     assert (user.repo / "inside").exists() and not (user.home / "outside").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("harness", INTERFACES)
+def test_each_harness_opens_under_landlock_alone(user, harness):
+    user.write(".config/agent-fleet/config.json", OPTED_IN)
+    talk_at_a_terminal(user, harness)
 
 
 def test_a_private_workspace_lands_and_a_shell_opens_under_landlock_alone(tiny):

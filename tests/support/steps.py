@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from tests.support.apis import Say, Shell
+from tests.support.terminal import INTERFACES, Terminal
 from tests.support.user import eventually
 
 SKILL = "---\nname: {0}\ndescription: About {0}.\n---\nThe body of {0}.\n"
@@ -46,6 +47,20 @@ def attempts(user, commands, *flags, **options):
     status, output = shell(user, script, *flags, **options)
     assert status == 0
     return set(output.split())
+
+
+def talk_at_a_terminal(user, harness, meanwhile=lambda: None):
+    """Have one turn with a worker, and the next in its harness's own interface."""
+    ready, leave = INTERFACES[harness]
+    user.ok("spawn", f"--harness={harness}", "--id=one", user.model.script(Say("the first reply")))
+    user.ok("wait", "one")
+    meanwhile()
+    with Terminal(user, "open", "one", columns=120, lines=40) as terminal:
+        terminal.shows("the first reply", ready)
+        terminal.enter(user.model.script(Say("said to a person")))
+        terminal.shows("said to a person")
+        terminal.enter(leave)
+        assert terminal.ends() == 0
 
 
 def fake_claude(user, body):

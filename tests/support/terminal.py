@@ -7,12 +7,20 @@ import re
 import struct
 import termios
 import threading
+import time
 
 import pyte
 
 from tests.support.user import eventually
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x1b]52;c;eA==\x07\x9b31m\u202e[bold red]markup[/][/oops]"
+# What each harness shows when it is ready for a line, and the keys that leave it.
+INTERFACES = {
+    "claude": ("bypass permissions on", "/exit"),
+    "codex": ("\u203a", "/quit"),
+    "pi": ("the first reply", "/quit"),
+    "opencode": ("commands", "/exit"),
+}
 
 
 class Screen(pyte.Screen):
@@ -69,6 +77,12 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._near, keys.encode())
+
+    def enter(self, line):
+        self.type(line)
+        self.shows(line)
+        time.sleep(0.5)  # Or Codex takes the key for part of a paste.
+        self.type("\r")
 
     def shows(self, *words):
         try:

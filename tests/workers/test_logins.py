@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.apis import Fail, Say, Shell
 from tests.support.settings import KEY
-from tests.support.steps import REPORT
+from tests.support.steps import REPORT, talk_at_a_terminal
 from tests.support.subscriptions import LIFETIME, Provider, log_in
+from tests.support.terminal import Terminal
 from tests.support.user import HARNESS_BIN, eventually, finish, systemctl
 
 OWN_COPY = {
@@ -77,6 +78,26 @@ def test_a_renewal_by_the_user_s_own_copy_reaches_a_worker(user, model, harness)
     assert "my own reply" in finish(own_copy(user, harness)).stdout
     assert_answered(ask(user))
     assert model.generation == 1
+
+
+@pytest.mark.full
+def test_open_waits_for_a_login_that_has_expired_since_the_last_turn(user, model, harness):
+    log_in(user, harness, LIFETIME)
+    model.slowness = 4
+    talk_at_a_terminal(user, harness, meanwhile=lambda: log_in(user, harness, lifetime=-1))
+    assert model.generation == 1
+
+
+@pytest.mark.full
+def test_open_goes_on_when_the_login_is_lost_in_its_renewal(user, model):
+    log_in(user, "claude", LIFETIME)
+    user.ok("run", "--id=w1", "--harness=claude", model.script(Say("the first reply")))
+    model.may_answer.clear()
+    file = log_in(user, "claude", lifetime=-1)
+    with Terminal(user, "open", "w1") as terminal:
+        assert model.refreshing.wait(60)
+        file.write_text("{}")
+        terminal.shows("the first reply")
 
 
 def test_stopping_the_worker_and_the_keeper_and_killing_the_daemon_in_mid_refresh_loses_nothing(user, model, harness):

@@ -100,6 +100,16 @@ def test_a_login_is_renewed_once_when_it_is_due_and_messages_wait_for_that():
     assert with_a_login(5, token="new") == ([HandOut, Offer, HandOut, Offer], 1000)
 
 
+def test_a_person_is_handed_the_login_only_once_its_renewal_is_over():
+    def actions(now, **login):
+        worker = a_worker(State.IDLE, unit_requested=True, is_bare=True, at_terminal="request")
+        record = Record(worker, login=Login("keeper", "token", 1000, **login))
+        return [type(action) for action in reconcile([record], {worker.unit: RUNNING}, now)[0]]
+
+    assert actions(999) == actions(1005, last_renewal=1004) == actions(1120, renewing_since=1000) == [HandOut]
+    assert actions(1000) == [Renew] and actions(1001, renewing_since=1000) == []
+
+
 def test_a_rejected_token_is_renewed_unless_that_has_been_done():
     rejected = a_message("m", Delivery.QUEUED, token="old", rejected_at=10)
     assert with_a_login(11, rejected, last_renewal=9)[0] == [Renew]

@@ -46,6 +46,8 @@ def carry_over(carried: Carried) -> None:
     _carry_login(carried, config)
     if carried.is_for_a_person:  # Its own interface has no protocol to be told these by.
         merge(config, {"projects": {str(carried.workspace): {"trust_level": "trusted"}}})
+        # Or it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
+        merge(config, {"features": {"daemon_auto_start": False}})
         if api_key := carried.options.get("apiKey"):
             carried.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
             config["cli_auth_credentials_store"] = "file"
