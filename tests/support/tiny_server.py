@@ -7,8 +7,8 @@ import sys
 
 TOOLS = [{"name": name, "description": name, "inputSchema": {"type": "object"}} for name in ("taste", "spoil")]
 
-for line in sys.stdin:
-    request = json.loads(line)
+
+def answer(request, text):
     results = {
         "initialize": {
             "protocolVersion": (request.get("params") or {}).get("protocolVersion"),
@@ -16,9 +16,14 @@ for line in sys.stdin:
             "serverInfo": {"name": "tiny", "version": "1"},
         },
         "tools/list": {"tools": TOOLS},
-        "tools/call": {"content": [{"type": "text", "text": f"{sys.argv[1]} {os.environ.get('FLAVOUR')}"}]},
+        "tools/call": {"content": [{"type": "text", "text": text}]},
     }
-    if "id" in request:
-        known = request["method"] in results
-        answer = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": "unknown"}}
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    known = request["method"] in results
+    outcome = {"result": results[request["method"]]} if known else {"error": {"code": -32601, "message": "unknown"}}
+    return json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome})
+
+
+if __name__ == "__main__":
+    for message in map(json.loads, sys.stdin):
+        if "id" in message:
+            print(answer(message, f"{sys.argv[1]} {os.environ.get('FLAVOUR')}"), flush=True)
