@@ -18,8 +18,12 @@ def configure(**config):
     subprocess.run(["git", "init", "-q", PROJECT], check=True, capture_output=True)
 
 
+def cli(command, *arguments):
+    return subprocess.run(["agent_fleet", command, "--json", *arguments], cwd=PROJECT, env=ENV, capture_output=True)
+
+
 def fleet(command, *arguments, status=0):
-    done = subprocess.run(["agent_fleet", command, "--json", *arguments], cwd=PROJECT, env=ENV, capture_output=True)
+    done = cli(command, *arguments)
     assert done.returncode == status, done.stdout[:500] + done.stderr
     return json.loads(done.stdout)
 

@@ -31,11 +31,13 @@ if [ ! -e /root/rebooted ]; then
   check lifecycle one_comes_back_and_the_others_resume
 
   echo "rebooting"
+  check lifecycle add_a_schedule
   loginctl enable-linger tester
   touch /root/rebooted
   trap 'systemctl reboot' EXIT
   exit
 fi
+check lifecycle the_schedule_goes_on
 check lifecycle one_comes_back_and_the_others_resume
 check lifecycle the_timer_cleans_up
 sysctl -qw user.max_user_namespaces=0

@@ -1,11 +1,14 @@
 """Run in the guest one at a time, with a logout or a reboot between them."""
 
+import json
 import subprocess
 import time
+from pathlib import Path
 
-from guest import ENV, HOME, configure, fleet, status
+from guest import ENV, HOME, PROJECT, cli, configure, fleet, status
 
 NAMES = ("standing", "plain", "asleep")
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def systemctl(*arguments):
@@ -39,10 +42,30 @@ def test_all_still_run():
 def test_one_comes_back_and_the_others_resume():
     eventually(lambda: "running" in systemctl("list-units", "*-worker-standing-*"))  # With no command of ours.
     assert [status(name)["state"] for name in ("plain", "asleep", "ended")] == ["lost", "hibernated", "stopped"]
-    assert fleet("spawn", "--id=plain")["resumed"]
+    spawned = cli("spawn", "--id=plain")
+    assert json.loads(spawned.stdout)["resumed"]
+    assert (b"enable-linger" in spawned.stderr) != Path("/var/lib/systemd/linger/tester").exists()
     for name in NAMES:
         assert f"remember {name}" in fleet("ask", name, "recall")["reply"]
     fleet("hibernate", "asleep")
+
+
+def test_add_a_schedule():
+    (PROJECT / "boots").touch()
+    fleet(
+        "schedule",
+        "add",
+        "often",
+        "minutely",
+        f"shell cat {BOOT_ID} >>boots; echo done",
+        "--role=builder",
+        "--harness=tiny",
+    )
+
+
+def test_the_schedule_goes_on():
+    eventually(lambda: BOOT_ID.read_text() in (PROJECT / "boots").read_text())  # With no command of ours.
+    fleet("schedule", "remove", "often")
 
 
 def test_the_timer_cleans_up():
