@@ -18,9 +18,10 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
     settings = _global_settings(root, path, env)
     files = {name: read_list(name, settings.pop(key, None), env) for name, key in _LISTS.items()}
-    # Git passes over a filter that fails, as one does whose program the sandbox hides.
     cleaners = [key for key, value in settings.items() if value and key.endswith((".clean", ".process"))]
-    settings |= {f"{key.rpartition('.')[0]}.required": "true" for key in cleaners}
+    for group in (key.rpartition(".")[0] for key in cleaners):
+        # Git would pass over one whose program the sandbox hides. One that is required must work both ways.
+        settings |= {f"{group}.required": "true", f"{group}.smudge": settings.get(f"{group}.smudge") or "cat"}
     files["config"] = "".join(_setting(key, value) for key, value in settings.items())
     return {f".config/git/{name}": text for name, text in files.items()}
 

@@ -56,3 +56,10 @@ def test_a_filter_that_the_sandbox_hides_fails_the_commit(tiny, commits):
     tiny.write(".config/git/attributes", "*.log filter=My.own\n")
     assert "clean filter 'My.own' failed" in commits("echo private >a.log")
     assert git(tiny, "log", "--format=%s") == "Start"
+
+
+def test_a_filter_that_only_cleans_lets_its_files_be_checked_out(tiny, commits):
+    tiny.git("config", "--global", "filter.loud.clean", "tr a-z A-Z")
+    tiny.write("project/.gitattributes", "*.txt filter=loud\n")
+    assert "status 0" in commits("echo quiet >a.txt && git add a.txt && rm a.txt && git checkout a.txt")
+    assert git(tiny, "show", "HEAD:a.txt") == "QUIET"
