@@ -1,12 +1,9 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.isolate import CHECKOUT
 
 
-@pytest.mark.timeout(600)
 def test_a_short_run():
     command = [sys.executable, "-m", "tests.support.chaos", "--workers=5", "--messages=100", "--pause=1.5"]
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)

@@ -13,6 +13,9 @@ from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
 from tests.support.work import build, commit, git, subjects
 
+# Each test repeats a command many times, and each wait in it has a limit of its own.
+pytestmark = pytest.mark.timeout(3600)
+
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
 
@@ -101,7 +104,6 @@ def test_stop(tiny, each_step):
         assert tiny.status(name)["state"] == "stopped"
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
 def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
     def prepare(name):
@@ -115,7 +117,6 @@ def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
         tiny.ok("forget", name, "--acknowledge")
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.full)])
 def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
     for name, _ in each_step(

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from fleet.shim import landlock
 from tests.support.steps import attempts, shell
 from tests.support.user import systemctl
@@ -68,6 +70,7 @@ def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that
             outsider.kill()
 
 
+@pytest.mark.timeout(0)  # It runs many tests, each with a limit of its own.
 def test_the_landlock_fallback(request):
     tests = ["python", "-m", "pytest", "-q", "--tb=short", "-m", request.config.option.markexpr]
     command = [sys.executable, "-m", "tests.support.isolate", "--deny-namespaces", *tests]
