@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +17,9 @@ from fleet.store.workspaces import Workspace
 from fleet.workers import admission, checkouts
 from fleet.workers.launch import Planned
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import clone, keeping
+from fleet.workspaces import clone, keeping, starting
 from fleet.workspaces.git import Git
+from fleet.workspaces.starting import Start
 
 # Below those that the kernel hands out by itself.
 _PORTS = range(20_000, 32_760, PORTS_EACH)
@@ -64,19 +63,44 @@ def wants_one(planned: Planned) -> bool:
     return bool(planned.project.worktree) and planned.launch.writes and not planned.launch.checkout
 
 
-async def make_for(
-    fleet: Supervisor, workspace_id: str, owner: str, planned: Planned, base: str | None, env: Mapping[str, str]
-) -> tuple[str, list[str]]:
-    """Returns the folder in it to work in, and warnings."""
-    launch, home = planned.launch, fleet.home
-    rules(planned.role)  # A mistake there is better found before the work than after it.
-    here = checkouts.in_source(Path(launch.cwd), home)
+async def fix_start(
+    fleet: Supervisor, cwd: str, env: Mapping[str, str], *, base: str | None = None, target: str | None = None
+) -> Start:
+    """Decide what workspaces of this folder start from and land on, whatever branch the user switches to later."""
+    if (checkout := checkouts.checkout_at(Path(cwd), fleet.home)) and not target:
+        base = base or checkout.target
+    return await asyncio.to_thread(starting.resolve, _source_of(fleet, cwd, env), base, target)
+
+
+def _source_of(fleet: Supervisor, cwd: str, env: Mapping[str, str]) -> Git:
+    """Return the user's own checkout for a folder, which may lie in a private workspace of it."""
+    here = checkouts.in_source(Path(cwd), fleet.home)
     if (repository := find_repository(here, user_home(env))) is None:
         message = f"cannot make a private workspace of {here}: it is not in a git repository"
         raise FleetError("bad_workspace", message, "run `git init` and commit, or leave --worktree out")
-    base = base or (launch.checkout and launch.checkout.target) or None
-    source = Git(launch.checkout.source if launch.checkout else repository.root, env)
-    commit, target, branch = await asyncio.to_thread(_starting_point, source, base, owner)
+    checkout = checkouts.checkout_at(Path(cwd), fleet.home)
+    return Git(checkout.source if checkout else repository.root, env)
+
+
+async def make_for(
+    fleet: Supervisor,
+    workspace_id: str,
+    owner: str,
+    planned: Planned,
+    base: str | Start | None,
+    env: Mapping[str, str],
+) -> tuple[str, list[str]]:
+    """Make a worker's private workspace, and return the folder in it to work in, with any warnings.
+
+    A job passes the `Start` that it fixed when it began. A single spawn passes its `--base`, if it has one.
+    """
+    launch, home = planned.launch, fleet.home
+    rules(planned.role)  # A mistake there is better found before the work than after it.
+    here = checkouts.in_source(Path(launch.cwd), home)
+    start = base if isinstance(base, Start) else await fix_start(fleet, launch.cwd, env, base=base)
+    source = _source_of(fleet, launch.cwd, env)
+    commit, target = await asyncio.to_thread(starting.commit_of, source, start.base), start.target
+    branch = await asyncio.to_thread(starting.free_branch_name, source, owner)
     facts = {"source": str(source.folder), "repository": launch.repository, "base": commit, "target": target}
     checkout = Checkout.model_validate({"id": workspace_id, "owner": owner, "root": "", "branch": branch, **facts})
     profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
@@ -89,13 +113,11 @@ async def make_for(
         bases=[commit],
     )
     row, warnings = await make(fleet, row, planned.role.git_remotes, planned.project.copy_files, env)
-    changed = await asyncio.to_thread(source, "status", "--porcelain", "-uno", "--ignore-submodules")
-    if changed and base is None:
-        warnings.append(
-            f"the workspace starts from your last commit, without the uncommitted changes in {source.folder}"
-        )
     folder = row.checkout.root / here.relative_to(source.folder)
-    return str(folder if folder.is_dir() and folder.resolve() == folder else row.checkout.root), warnings
+    return str(folder if folder.is_dir() and folder.resolve() == folder else row.checkout.root), [
+        *warnings,
+        *start.warnings,
+    ]
 
 
 async def make(
@@ -119,18 +141,3 @@ async def make(
     table.save(row)
     write_atomically(checkouts.facts_file(fleet.home, row.id), checkout.model_dump_json())
     return row, warnings
-
-
-def _starting_point(source: Git, base: str | None, owner: str) -> tuple[str, str | None, str]:
-    """The commit, the branch that the work is meant for, and a name for its own branch that is free."""
-    if (commit := source.commit_of(base or "HEAD")) is None:
-        source("rev-parse", "--git-dir")
-        problem = f"it has no commit {base!r}" if base else "it has no commit yet"
-        hint = "name a branch, a tag or a commit with --base" if base else "commit first"
-        raise FleetError("bad_workspace", f"cannot make a private workspace of {source.folder}: {problem}", hint)
-    named = source.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", base) if base else None
-    refs = (named, source.maybe("symbolic-ref", "--quiet", "HEAD"))
-    target = next((m[1] for ref in refs if (m := re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(.+)", ref or ""))), None)
-    name = "fleet/" + re.sub(r"\.(?=\.|$|lock$)", "-", owner)
-    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return commit, target, next(each for each in names if not source.commit_of(f"refs/heads/{each}"))
