@@ -1,11 +1,11 @@
-"""diff, reintegrate and complete: the work in a private workspace."""
+"""The commands that show and land the work in a private workspace: diff and reintegrate."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import views
-from fleet.commands.common import Timeout, WorkerId, as_worker, check_command, check_timeout, find_own, within
+from fleet.commands.common import Timeout, WorkerId, check_command, check_timeout, find_own, within
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
 from fleet.wire import Json
@@ -67,20 +67,7 @@ async def reintegrate(
             "busy", f"cannot land {worker.id}: it is {worker.state}", f"first: agent_fleet wait {worker.id}"
         )
     given = {"mode": mode or "", "dry_run": dry_run, "summary": summary, "target": target, "check": check}
-    return await _land(call, Order.model_validate({"worker": worker.id, "workspace": row.id, **given}), timeout)
-
-
-@command("complete", gives="landing", scope="worker", served="workers")
-async def complete(
-    call: Call, *, summary: Summary = None, mode: Mode = None, dry_run: DryRun = False, timeout: Timeout = None
-) -> Json:
-    """Hand in your finished work. It is checked, and landed if you have a private workspace."""
-    from fleet.workspaces.landing import Order
-
-    me = as_worker(call)
-    workspace = workspace_of(call, me).id if me.owns_checkout and me.launch.writes else None
-    order = Order(worker=me.id, workspace=workspace, mode=mode or "", summary=summary, dry_run=dry_run, completes=True)
-    return await _land(call, order, timeout)
+    return await land_and_wait(call, Order.model_validate({"worker": worker.id, "workspace": row.id, **given}), timeout)
 
 
 def workspace_of(call: Call, worker: Worker) -> Workspace:
@@ -92,7 +79,8 @@ def workspace_of(call: Call, worker: Worker) -> Workspace:
     return row
 
 
-async def _land(call: Call, order: Order, timeout: float | None) -> Json:
+async def land_and_wait(call: Call, order: Order, timeout: float | None) -> Json:
+    """Start a landing, or join the one that is under way, and return its result."""
     from fleet.teams import board
     from fleet.workspaces import landing
 

@@ -381,6 +381,8 @@ class Message(BaseModel):
     token: str | None = None
     rejected_at: float | None = None
     usage: Usage = Usage()
+    # Whether the model stopped at its token limit, so that the reply is incomplete.
+    is_cut: bool = False
     exit_code: int | None = None
     # Given during its turn, by a pipeline's checking stage.
     verdict: Verdict | None = None

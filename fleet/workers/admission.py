@@ -12,10 +12,10 @@ from fleet.config.keys import Config
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home
 from fleet.routing.route import Wishes
-from fleet.store.records import Budget, Conversation, Launch, Message, Worker
+from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
-from fleet.workers import escalation
+from fleet.workers import budgets, escalation
 from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
@@ -70,7 +70,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     if spawn.tethered:
         launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
     if parent:
-        launch.budget = _within(launch.budget, parent)
+        launch.budget = budgets.for_child(ledger, launch.budget, parent)
     warnings += [*spawn.warnings, *([] if launch.job else _other_writers(ledger, launch))]
 
     worker_id = spawn.worker_id or new_id(ledger, launch.harness)
@@ -134,14 +134,6 @@ def admit_declared(ledger: Ledger, home: Home, config: Config, env: Mapping[str,
                 )
             except FleetError as error:
                 yield f"workers.{worker_id} in the config cannot start: {error.message}"
-
-
-def _within(budget: Budget, controller: Worker) -> Budget:
-    """No more than what its controller has left."""
-    held, spent = controller.launch.budget, controller.spent
-    used = {"cost": spent.cost_usd or 0, "tokens": spent.input_tokens + spent.output_tokens, "turns": controller.turns}
-    left = {name: max(limit - used[name], 1e-6 if name == "cost" else 1) for name, limit in held if limit}
-    return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
 
 
 def new_id(ledger: Ledger, harness: str) -> str:

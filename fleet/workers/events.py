@@ -6,7 +6,7 @@ from fleet.shapes import Ended, Event, Ready, TurnEnded, Used
 from fleet.store.limits import Cooldown
 from fleet.store.records import Hindrance, Message, Reason, ToolCall, Usage, Worker
 from fleet.store.states import Delivery, State
-from fleet.workers import reasons
+from fleet.workers import budgets, reasons
 from fleet.workers.ledger import Ledger
 
 _ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used", "hindered")
@@ -25,7 +25,7 @@ def apply(ledger: Ledger, worker: Worker, seq: int, event: Event) -> None:
         if event["type"] in ("text", "toolStarted", "toolEnded") or event.get("outcome") == "answered":
             _on_activity(ledger, worker, is_the_model_s=event["type"] != "toolEnded")
         _apply(ledger, worker, event)
-        _check_budget(ledger, worker)
+        budgets.check(ledger, worker)
 
 
 def _on_activity(ledger: Ledger, worker: Worker, *, is_the_model_s: bool) -> None:
@@ -36,27 +36,6 @@ def _on_activity(ledger: Ledger, worker: Worker, *, is_the_model_s: bool) -> Non
         worker.turns, worker.expects_turn = worker.turns + 1, False
         if in_flight and ledger.store.limits.end_cooldown(worker.account_key, in_flight[0].offered_at):
             ledger.unsettled.set()
-
-
-def _check_budget(ledger: Ledger, worker: Worker) -> None:
-    budget, spent = worker.launch.budget, worker.spent
-    # The last turn may finish its tool calls, and its reply.
-    is_between_turns = worker.expects_turn or not ledger.store.open_messages(worker.spawn_id) if budget.turns else False
-    reached = {
-        f"--max-cost {budget.cost}": budget.cost and (spent.cost_usd or 0) >= budget.cost,
-        f"--max-tokens {budget.tokens}": budget.tokens and spent.input_tokens + spent.output_tokens >= budget.tokens,
-        f"--max-turns {budget.turns}": budget.turns and worker.turns >= budget.turns and is_between_turns,
-    }
-    if not worker.over_budget and (flag := next((flag for flag in reached if reached[flag]), None)):
-        worker.over_budget = flag
-        ledger.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
-    if (
-        budget.cost
-        and spent.output_tokens
-        and spent.cost_usd is None
-        and not ledger.store.open_messages(worker.spawn_id)
-    ):
-        ledger.warn(worker, "--max-cost has no effect, since the harness gives no price for this model")
 
 
 def _apply(ledger: Ledger, worker: Worker, event: Event) -> None:
@@ -125,7 +104,7 @@ def _on_used(ledger: Ledger, worker: Worker, event: Used) -> None:
         cost_usd=event["costUsd"],
     )
     worker.conversation.usage += used
-    worker.spent += used
+    budgets.charge(ledger, worker, used)
     ledger.store.limits.add_usage(worker, used)
     for message in ledger.store.open_messages(worker.spawn_id):
         if message.state is Delivery.SEEN:
