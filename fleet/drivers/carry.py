@@ -57,6 +57,8 @@ class Carried:
     state_folder: Path
     # Makes the folder in which the worker finds the subscription in this file. It can only read there.
     make_login_folder: Callable[[Path], Path]
+    # Whether the worker's network is `none` or `allowlist`. Tools that the provider runs would lead around it.
+    has_closed_network: bool = False
 
     files: dict[str, str] = field(default_factory=dict)
     # Names in the worker's state folder, and what each points to.
