@@ -98,6 +98,9 @@ async def wait(
         return FleetError("timeout", f"still busy after {timeout:g} s: {busy}", "wait again", workers=shown)
 
     done = await within(call, timeout, ledger.until([worker.id for worker in workers], enough_done), late)
+    for worker in done:
+        for warning in worker.warnings:
+            call.note({"warning": f"{worker.id}: {warning}"})
     result = {"workers": [views.worker_with_reply(store, worker) for worker in done]}
     lasts = [store.last_message(worker.spawn_id) for worker in done]
     shown = [*(last.id for last in lasts if last), *(w.question.id for w in done if w.question)]
@@ -121,7 +124,9 @@ async def interrupt(call: Call, id: WorkerId) -> Json:
     # A request that is repeated after a crash must not hit the next turn.
     target = ledger.store.message_interrupted_by(worker.spawn_id, call.id)
     if target is None:
-        target = next((m for m in ledger.store.open_messages(worker.spawn_id) if m.kind == "text"), None)
+        texts = [message for message in ledger.store.open_messages(worker.spawn_id) if message.kind == "text"]
+        # A turn that the harness started by itself can be newer than a queued message.
+        target = min(texts, key=lambda message: message.state == "queued", default=None)
         if target:
             call.fleet.interrupt(worker, target, call.id)
 
@@ -143,6 +148,7 @@ def post(call: Call, worker: Worker, text: str, *, steer: bool) -> Json:
 
 async def until_answered(call: Call, worker: Worker, message: Message, timeout: float | None) -> Json:
     ledger, store, post, me = call.fleet.ledger, call.fleet.ledger.store, call.fleet.post, call.caller.worker
+    known_warnings = set(worker.warnings)
 
     def answered() -> Letter | None:
         if letter := store.mail.answer_to(message.id):
@@ -175,6 +181,9 @@ async def until_answered(call: Call, worker: Worker, message: Message, timeout: 
         post.blocked.pop(call.id, None)
     store.mail.mark_read(call.caller.mailbox, [letter.id], call.id)
     now, worker = store.message(message.id) or message, ledger.current(worker)
+    for warning in worker.warnings if call.manages(worker) else []:
+        if warning not in known_warnings:
+            call.note({"warning": warning})
     result = {"worker": _view(call, worker), "message": views.message(now), "usage": views.usage(now.usage)}
     if letter.kind == "answer":  # Given with `intercom reply`, before its turn ended.
         return {**result, "message": {**result["message"], "id": letter.id}, "reply": letter.text}

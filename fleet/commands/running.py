@@ -100,11 +100,11 @@ async def _run_once(
                 worker = await ledger.until_ended(worker)
                 ledger.store.mail.mark_read(call.caller.mailbox, [call.id, f"{call.id}-ended"], call.id)
                 call.dismiss(worker.id, "notice")
+                for warning in worker.warnings:  # The client drops those that it has shown.
+                    call.note({"warning": warning})
         except FleetError as error:
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
-    for warning in worker.warnings:  # The client drops those that it has shown.
-        call.note({"warning": warning})
     if worker.launch.writes and (row := ledger.store.workspace_of(worker)):
         with contextlib.suppress(FleetError):
             if left := ", ".join((await look(call.fleet, row.id, call.env)).row.at_stake):

@@ -102,6 +102,7 @@ def message(record: Message) -> Json:
         "sender": record.sender,
         "state": record.state,
         "sentAt": moment(record.created_at),
+        "cut": record.is_cut,
         "reason": record.reason and record.reason.model_dump(),
     }
 

@@ -363,6 +363,8 @@ class Message(BaseModel):
     asked: bool = False
     is_checkpoint: bool = False
     is_nudge: bool = False
+    # Nobody sent it. It stands for a turn that the harness started by itself, so the turn can be seen and interrupted.
+    is_unprompted: bool = False
     # How often it has gone back to the queue, and after what.
     repeats: int = 0
     repeated_after: str = ""

@@ -26,6 +26,7 @@ JOURNAL = "[journal]"
 # And for a private workspace that may have changed, and for a step of any job.
 WORKSPACES, JOBS = "[workspaces]", "[jobs]"
 _MOST_QUEUED = 200
+_INCOMPLETE_REPLY_CHARS = 20_000
 _EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
 
@@ -253,6 +254,8 @@ class Ledger:
         if message.mailbox and is_wanted and not (message.from_team and self.store.mail.answer_to(message.id)):
             kind = {Delivery.ANSWERED: "reply", Delivery.INTERRUPTED: "interrupted"}.get(state, "failure")
             why = f"{reason.message} ({reason.code}). It was sent: {self.shown_body(message)[:200]}" if reason else None
+            if why and reply:
+                why += f"\n\nIts incomplete reply:\n{reply[:_INCOMPLETE_REPLY_CHARS]}"
             self.write(worker, Letter(message.id, message.mailbox, worker.id, kind, why, message.id), reply or "")
         elif message.kind == "text":
             self.record(worker, "closed", f"{message.id}: {state}")
