@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from fleet.store.records import Worker
     from fleet.workers.authority import Caller
     from fleet.workers.supervisor import Supervisor
+
+
+async def nothing_to_drain() -> None:
+    """Return at once, for a caller whose notes do not go to a socket."""
 
 
 class Call(NamedTuple):
@@ -29,6 +33,8 @@ class Call(NamedTuple):
     fleet: Supervisor
     # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
     note: Callable[[Json], None]
+    # Waits until the caller has read the notes so far. A command that streams entries awaits it after each one.
+    drain: Callable[[], Awaitable[None]] = nothing_to_drain
 
     @property
     def home(self) -> Home:
