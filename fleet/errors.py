@@ -6,14 +6,16 @@ from collections.abc import Iterable
 from typing import Any
 
 _EXIT_STATUS = {"usage": 2, "rate_limit": 75, "timeout": 124}
+# An error may quote its input, which can be of any size. The end of a failed check's output still fits.
+_LONGEST_MESSAGE, _LONGEST_HINT, _LONGEST_NAME = 9000, 2000, 200
 
 
 class FleetError(Exception):
     def __init__(self, code: str, message: str, hint: str = "", /, **details: Any) -> None:
-        super().__init__(message)
         self.code = code
-        self.message = message
-        self.hint = hint
+        self.message = shorten(message, _LONGEST_MESSAGE)
+        self.hint = shorten(hint, _LONGEST_HINT)
+        super().__init__(self.message)
         # What is still worth having after the failure, such as the worker or its reply.
         self.details = details
 
@@ -31,9 +33,17 @@ class FleetError(Exception):
         return cls(error["code"], error["message"], error["hint"], **details)
 
 
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out of a text that is over the limit, and say how much was cut."""
+    if len(text) <= limit:
+        return text
+    kept = (limit - 40) // 2  # This leaves room for the mark, so that a text is never cut twice.
+    return f"{text[:kept]}[{len(text) - 2 * kept:,} characters cut]{text[-kept:]}"
+
+
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> FleetError:
     """The error for a name that is not among the known ones, with the near matches."""
-    names = sorted(known)
+    name, names = shorten(name, _LONGEST_NAME), sorted(known)
     return FleetError(
         "unknown_" + kind.replace(" ", "_"),
         f"cannot find {kind} {name!r}",

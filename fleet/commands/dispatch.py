@@ -6,6 +6,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from fleet.client import Client
+from fleet.commands.arguments import check_values
 from fleet.commands.registry import Command
 from fleet.errors import FleetError
 from fleet.wire import Json
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
 
 
 def use_tool(client: Client, use: Use) -> Json | FleetError:
-    """Whatever comes of it has the count of unread mail."""
-    client.as_tool = True
+    """Run a tool call. Its result or error includes every warning, and the count of unread mail."""
+    notes: list[Json] = []
+    client.as_tool, client.on_note = True, notes.append
     try:
         outcome: Json | FleetError = dispatch(use.command, use.arguments, client) or {}
     except FleetError as error:
@@ -26,13 +28,16 @@ def use_tool(client: Client, use: Use) -> Json | FleetError:
     document = outcome.details if isinstance(outcome, FleetError) else outcome
     if "unread" not in document:
         document["unread"] = 0
-        with contextlib.suppress(FleetError):
-            document |= (client.home.database.exists() and client.call("unread", {})) or {}
-    return outcome
+        # A daemon that did not answer the call would only keep the caller waiting past its deadline.
+        if client.home.database.exists() and "mayBeCarriedOut" not in document:
+            with contextlib.suppress(FleetError):  # The count is an extra, and must not hide the call's own result.
+                document |= client.call("unread", {}) or {}
+    return use.with_warnings(outcome, notes)
 
 
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     """`arguments` has camelCase keys. A command that only streams has no result."""
+    check_values(command, arguments)
     by_name = {p.name: arguments[p.key] for p in command.parameters() if p.key in arguments}
     if client.gateway and command.where == "here" and not command.scope:
         raise FleetError("forbidden", f"a worker may not use `{command.name}`", "ask your manager")

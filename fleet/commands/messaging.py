@@ -108,6 +108,8 @@ async def wait(
     for worker, last in zip(done, lasts, strict=True):
         if last and last.reason:
             raise views.failure(f"{worker.id} did not answer", last.reason, result)
+        if last and last.state == "answered":
+            views.check_not_blocked(last, result)
         if worker.state in (State.FAILED, State.LOST) and worker.reason:
             raise views.failure(f"{worker.id} has ended", worker.reason, result)
     return result

@@ -78,7 +78,8 @@ async def _run_once(
     async def work() -> tuple[Message, Message | None]:
         await until_ready(call, worker)
         answer = await ledger.until_closed(worker, call.id)
-        is_done = not answer.reason and not asks_to_escalate(ledger.store.reply(answer.id) or "")
+        is_blocked = answer.statement is not None and answer.statement.kind == "blocked"
+        is_done = not answer.reason and not is_blocked and not asks_to_escalate(ledger.store.reply(answer.id) or "")
         return answer, await errand(call.fleet, worker, "check", check) if check and is_done else None
 
     def late() -> FleetError:

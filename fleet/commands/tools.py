@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fleet.commands.registry import COMMAND_ALIASES, JSON_TYPES, REQUIRED, Command, Parameter, public_commands
+from fleet.commands.arguments import ineffective_flags
+from fleet.commands.registry import COMMAND_ALIASES, JSON_TYPES, REQUIRED, Command, public_commands
+from fleet.commands.tool_arguments import ArgumentReader, spelling
 from fleet.errors import FleetError, unknown
 from fleet.wire import Json
 
@@ -15,7 +17,6 @@ SINGLE, BOSS = "agent_fleet", "boss"
 # Under the time-out of the usual clients, which is a minute.
 WAIT_SECONDS = 50.0
 _TEXT_CHARS = 12_000
-_ALIASES = {"ids": "id", "message": "text", "text": "message", "to": "id", "choices": "options"}
 # CAO's and Hermes's names for our tools, and for their arguments.
 _DELEGATION = {"agent_profile": "role", "message": "task", "working_directory": "cwd"}
 _OTHER_NAMES = {
@@ -28,6 +29,8 @@ _OTHER_NAMES = {
     "load_skill": ("skill", {"name": "name"}),
     "task": ("run", {"subagent_type": "role", "description": "instructions", "prompt": "task"}),
 }
+# Prompts that were written for those tools may pass these too. We have no use for them.
+_FOREIGN_ARGUMENTS = ("limit", "memory_type", "run_in_background", "scope", "sender_id", "tags")
 # The JSON type of each key that a result may have. The rest are strings, or null.
 _RESULT_KEYS = {
     "object": "worker message usage check properties totals workspace landing task artifact run schedule proof",
@@ -44,6 +47,21 @@ _KINDS = {key: kind for kind, names in _RESULT_KEYS.items() for key in names.spl
 class Use(NamedTuple):
     command: Command
     arguments: Json
+    # About arguments that were not applied.
+    warnings: Sequence[str] = ()
+    # Whether the call said `worktree: false`, which cannot override a project's default.
+    declines_worktree: bool = False
+
+    def with_warnings(self, result: Json | FleetError, notes: Iterable[Json]) -> Json | FleetError:
+        """Add this call's warnings, and the notes that its command sent, to the result's `warnings`."""
+        document = result.details if isinstance(result, FleetError) else result
+        told = [note[kind] for note in notes for kind in ("warning", "info") if kind in note]
+        warnings = [*self.warnings, *told, *document.get("warnings", [])]
+        if self.declines_worktree and (document.get("worker") or {}).get("workspace"):
+            warnings.append("`worktree: false` counts as not chosen, and this worker is in a private workspace")
+        if warnings:
+            document["warnings"] = list(dict.fromkeys(warnings))
+        return result
 
 
 class Toolbox:
@@ -82,35 +100,34 @@ class Toolbox:
         ]
 
     def use(self, tool: str, given: Json) -> Use:
-        """Strict clients fill in every argument, so an empty one counts as absent."""
-        given = {key: value for key, value in given.items() if _is_filled(value) or key == "requiresSubagents"}
+        """Turn a tool call into a command and its arguments. Each key is applied, refused or named in a warning."""
         if tool in self._aliases:
-            tool, renamed = self._aliases[tool]
-            given = {ours: given[theirs] for theirs, ours in renamed.items() if theirs in given}
-            given = {"to": "manager", **given} if tool == "intercom send" else given
-        is_single = (tool == SINGLE and self._single) or tool == BOSS
-        name = str(given.pop("action", "")).strip() if is_single else tool.removeprefix(f"{SINGLE}_")
-        name = f"{BOSS}_{name}" if tool == BOSS else COMMAND_ALIASES.get(name, name)
-        if (command := self._commands.get(name.replace("_", " "))) is None:
-            raise unknown("action" if is_single else "tool", name, (each.replace(" ", "_") for each in self._commands))
-        arguments, parameters = {}, {parameter.key: parameter for parameter in command.parameters()}
-        if (
-            isinstance(needed := given.pop("requiresSubagents", None), bool)
-            and given.get("subagents", "auto") == "auto"
-        ):
-            given["subagents"] = "required" if needed else "not-required"
-        for key, parameter in parameters.items():
-            other = _ALIASES.get(key, key)
-            value = given.pop(key, None) or (given.pop(other, None) if other not in parameters else None)
-            if value is not None and not parameter.arg.for_people:
-                arguments[key] = _typed(parameter, value)
-            elif parameter.default is REQUIRED:
-                raise FleetError("usage", f"{name} needs `{key}`", parameter.arg.help)
-        if given and not is_single:  # The single tool's other arguments are those of other actions.
-            raise unknown("argument", next(iter(given)), parameters)
-        if "timeout" in parameters and command.name != "run":  # There, running out of time stops the worker.
+            name, renamed = self._aliases[tool]
+            command = self._commands[name]
+            reader = ArgumentReader(tool, command, renamed=renamed, foreign=_FOREIGN_ARGUMENTS)
+            if name == "intercom send":
+                reader.defaults["to"] = "manager"
+        elif (tool == SINGLE and self._single) or tool == BOSS:
+            given = dict(given)
+            action_key = next((key for key in given if spelling(key) == "action"), "action")
+            action = str(given.pop(action_key, None) or "").strip()
+            command = self._find("action", f"{BOSS}_{action}" if tool == BOSS else COMMAND_ALIASES.get(action, action))
+            reader = ArgumentReader(action, command, other_actions=self._commands.values())
+        else:
+            name = tool.removeprefix(f"{SINGLE}_")
+            command = self._find("tool", COMMAND_ALIASES.get(name, name))
+            reader = ArgumentReader(name, command)
+        arguments = reader.read(given)
+        warnings = [*reader.warnings, *ineffective_flags(command, arguments)]
+        takes_timeout = any(parameter.key == "timeout" for parameter in command.parameters())
+        if takes_timeout and command.name != "run":  # There, running out of time stops the worker.
             arguments.setdefault("timeout", self._wait_seconds)
-        return Use(command, arguments)
+        return Use(command, arguments, warnings, reader.declines_worktree)
+
+    def _find(self, kind: str, name: str) -> Command:
+        if (command := self._commands.get(name.replace("_", " "))) is None:
+            raise unknown(kind, name, (each.replace(" ", "_") for each in self._commands))
+        return command
 
     def _alias(self, name: str) -> Json:
         command, renamed = self._commands[self._aliases[name][0]], self._aliases[name][1]
@@ -204,18 +221,3 @@ def _properties(command: Command) -> Json:
 def _named(command: Command) -> list[str]:
     names = list(_properties(command))
     return [*names[:3], "..."] if len(names) > 6 else names
-
-
-def _is_filled(value: object) -> bool:
-    if isinstance(value, list):
-        return any(map(_is_filled, value))
-    return bool(value.strip() if isinstance(value, str) else value)
-
-
-def _typed(parameter: Parameter, value: Any) -> Any:
-    if parameter.kind is list:
-        value = list(filter(_is_filled, value)) if isinstance(value, list) else [value]
-    allowed = (int, float) if parameter.kind is float else (parameter.kind,)
-    if type(value) not in allowed or (parameter.kind is list and not all(isinstance(each, str) for each in value)):
-        raise FleetError("usage", f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}", parameter.arg.help)
-    return value

@@ -125,7 +125,15 @@ def outcome(store: Store, closed: Message, result: Json) -> Json:
     result = {**result, "message": message(closed), "reply": store.reply(closed.id), "usage": usage(closed.usage)}
     if closed.reason:
         raise failure(f"{closed.worker} did not answer", closed.reason, result)
+    check_not_blocked(closed, result)
     return result
+
+
+def check_not_blocked(closed: Message, result: Json) -> None:
+    """Raise an error if the worker reported, during this turn, that it cannot do its task."""
+    if closed.statement and closed.statement.kind == "blocked":
+        problem = f"{closed.worker} is blocked: {closed.statement.summary}"
+        raise FleetError("blocked", problem, f"see `agent_fleet logs {closed.worker}`", **result)
 
 
 def failure(what: str, reason: Reason, details: Json) -> FleetError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -12,13 +13,20 @@ _TOKEN = re.compile(r'"(?:\w*token|access|refresh|key)" *: *"([^"\\]{8,})"|\A\s*
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, MARK)
+    """Replace each secret in a text with a mark."""
+    for spelling in _spellings(secrets):
+        text = text.replace(spelling, MARK)
     return text
 
 
+def _spellings(secrets: Iterable[str]) -> list[str]:
+    """Return each secret as it is and as JSON escapes it. The longest come first, since one may contain another."""
+    found = {spelling for secret in secrets if secret for spelling in (secret, json.dumps(secret)[1:-1])}
+    return sorted(found, key=len, reverse=True)
+
+
 def tokens_in(folder: str) -> set[str]:
-    """Those of a subscription, which change while a worker runs."""
+    """Return the tokens in a subscription's login folder, which change while a worker runs."""
     found: set[str] = set()
     with contextlib.suppress(OSError):
         for name in os.listdir(folder):

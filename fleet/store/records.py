@@ -347,6 +347,13 @@ class Verdict(BaseModel):
     flags: list[str] = []
 
 
+class Statement(BaseModel):
+    """What a worker said about its task through `complete`."""
+
+    kind: Literal["done", "no_change", "blocked"]
+    summary: str = ""
+
+
 class Message(BaseModel):
     """Without its body and reply, which may be large and are read only when needed."""
 
@@ -388,6 +395,9 @@ class Message(BaseModel):
     exit_code: int | None = None
     # Given during its turn, by a pipeline's checking stage.
     verdict: Verdict | None = None
+    # What the worker said through `complete` during this turn, and the questions that it asked during it.
+    statement: Statement | None = None
+    questions: list[Question] = []
     reason: Reason | None = None
 
 

@@ -19,7 +19,7 @@ from fleet.workers import budgets, escalation
 from fleet.workers.authority import Caller, check_child, check_manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
-from fleet.workers.keepsakes import save_environment, saved_environment
+from fleet.workers.keepsakes import remember_secrets, save_environment, saved_environment
 from fleet.workers.launch import Planned, plan_launch
 from fleet.workers.ledger import Ledger
 
@@ -102,6 +102,10 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         warnings=warnings,
     )
     save_environment(home, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
+    if parent:
+        # A secret that a controller passes on stays a secret, whatever the child's variable is called.
+        values = "\n".join(granted_env.values())
+        remember_secrets(home, worker.spawn_id, [secret for secret in ledger.secrets_of(parent) if secret in values])
     save_role(home, worker, role)
     with ledger.changing(worker):
         if role.initial_prompt and not resumes and not spawn.at_terminal:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -22,17 +22,33 @@ def saved_environment(home: Home, spawn_id: str, part: Literal["caller", "grante
 
 
 def known_secrets(home: Home, spawn_id: str) -> set[str]:
-    """Those in a spawn's variables. There are none once it has ended."""
+    """Return the secrets in a spawn's variables, and all that its runs were given. An ended spawn has none."""
     try:
         caller, granted = saved_environment(home, spawn_id), saved_environment(home, spawn_id, "granted")
     except (OSError, ValueError):
+        return set()  # The file is deleted when the spawn ends.
+    in_variables = secrets.in_variables(caller) | secrets.in_variables(granted, of_any_name=granted)
+    return in_variables | _remembered_secrets(home, spawn_id)
+
+
+def remember_secrets(home: Home, spawn_id: str, found: Iterable[str]) -> None:
+    """Add to a spawn's known secrets. They are kept in a file, so that the next daemon redacts them too."""
+    remembered = _remembered_secrets(home, spawn_id)
+    if (new := set(found) - remembered) and not is_revoked(home, spawn_id):
+        write_atomically(_secrets_file(home, spawn_id), json.dumps(sorted(remembered | new)))
+
+
+def _remembered_secrets(home: Home, spawn_id: str) -> set[str]:
+    try:
+        return set(json.loads(_secrets_file(home, spawn_id).read_bytes()))
+    except FileNotFoundError:
         return set()
-    return secrets.in_variables(caller) | secrets.in_variables(granted, of_any_name=granted)
 
 
 def revoke(home: Home, spawn_id: str) -> None:
     """Say that a worker is to stay stopped, in a way that needs neither the database nor room on the disk."""
     _environment(home, spawn_id).unlink(missing_ok=True)
+    _secrets_file(home, spawn_id).unlink(missing_ok=True)
 
 
 def is_revoked(home: Home, spawn_id: str) -> bool:
@@ -62,3 +78,7 @@ def delete_run_folder(folder: Path) -> None:
 
 def _environment(home: Home, spawn_id: str) -> Path:
     return home.spawn_folder(spawn_id) / "environment.json"
+
+
+def _secrets_file(home: Home, spawn_id: str) -> Path:
+    return home.spawn_folder(spawn_id) / "secrets.json"

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from fleet.errors import FleetError, unknown
-from fleet.shim.redact import redact
+from fleet.errors import FleetError, shorten, unknown
+from fleet.shim.redact import redact, tokens_in
 from fleet.store.database import Store
 from fleet.store.jobs import Job
 from fleet.store.mail import Letter, is_a_worker_s
@@ -26,6 +26,7 @@ JOURNAL = "[journal]"
 # And for a private workspace that may have changed, and for a step of any job.
 WORKSPACES, JOBS = "[workspaces]", "[jobs]"
 _MOST_QUEUED = 200
+_KEPT_WARNINGS, _WARNING_CHARS = 50, 2000
 _INCOMPLETE_REPLY_CHARS = 20_000
 _EVENTS = {"reply": "finished", "failure": "failed", "choice": "question"}
 
@@ -174,8 +175,14 @@ class Ledger:
         """For a log or a status. The worker gets the body as it was sent."""
         return redact(self.store.body(message.id), self._secrets_of_spawn(message.spawn_id))
 
+    def secrets_of(self, worker: Worker) -> set[str]:
+        """Return every secret that a live worker holds, including the current tokens of its subscription."""
+        tokens = tokens_in(worker.subscription.folder) if worker.subscription else set()
+        return {*self._secrets_of_spawn(worker.spawn_id), *tokens}
+
     def redact(self, worker: Worker, text: str) -> str:
-        return redact(text, self._secrets_of_spawn(worker.spawn_id))
+        """Replace each of this worker's secrets in a text with a mark."""
+        return redact(text, self.secrets_of(worker))
 
     def write(self, worker: Worker, letter: Letter, reply: str = "") -> None:
         """A letter from or to this worker. A second one of the same id is dropped."""
@@ -204,8 +211,9 @@ class Ledger:
             raise FleetError("not_running", f"cannot {verb} {worker.id}: it is {worker.state}{why}", hint)
 
     def warn(self, worker: Worker, text: str) -> None:
-        if text not in worker.warnings:
-            worker.warnings.append(text)
+        """Add a warning to a worker's transcript. Its record keeps only the newest, shortened."""
+        if (shortened := shorten(text, _WARNING_CHARS)) not in worker.warnings:
+            worker.warnings = [*worker.warnings, shortened][-_KEPT_WARNINGS:]
             self.note(worker, "warning", "", text)
 
     def post(self, worker: Worker, message: Message, body: str) -> Message:
@@ -269,6 +277,7 @@ class Ledger:
         worker, is_asked = self.current(worker), reason.code == "stopped"
         if worker.state in ENDED or (worker.state is State.STOPPING and not (is_asked and worker.may_come_back)):
             return
+        reason = reason.model_copy(update={"message": self.redact(worker, reason.message)})  # It may quote a log.
         with self.changing(worker):
             worker.state, worker.ending, worker.reason, worker.held_by = State.STOPPING, ending, reason, None
 
