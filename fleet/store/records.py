@@ -272,6 +272,11 @@ class Worker(BaseModel):
     turns: int = 0
     expects_turn: bool = False
     over_budget: str | None = None
+    # What the workers below a controller have used in this spawn of it, at any depth. Its budget counts them too.
+    spent_by_children: Usage = Usage()
+    turns_by_children: int = 0
+    # How many of its own turns have been added to its controllers' records.
+    turns_charged: int = 0
     # Whether its harness can take up the conversation again.
     resumable: bool = True
     unit_requested: bool = False

@@ -16,7 +16,7 @@ from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
 from fleet.workers import budgets, escalation
-from fleet.workers.authority import Caller, check_child, check_manages
+from fleet.workers.authority import Caller, check_child, check_manages, manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
 from fleet.workers.keepsakes import remember_secrets, save_environment, saved_environment
@@ -71,7 +71,7 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
     if parent:
         launch.budget = budgets.for_child(ledger, launch.budget, parent)
-    warnings += [*spawn.warnings, *([] if launch.job else _other_writers(ledger, launch))]
+    warnings += [*spawn.warnings, *([] if launch.job else _other_writers(ledger, launch, spawn.caller))]
 
     worker_id = spawn.worker_id or new_id(ledger, launch.harness)
     if role.include_caco_instructions is not False:
@@ -146,11 +146,18 @@ def new_id(ledger: Ledger, harness: str) -> str:
     return worker_id
 
 
-def _other_writers(ledger: Ledger, launch: Launch) -> list[str]:
+def _other_writers(ledger: Ledger, launch: Launch, caller: Caller) -> list[str]:
+    """Warn of the workers that can write to the same folder. A controller learns only the names of its own."""
+
     def overlaps(other: Launch) -> bool:
         is_nested = f"{launch.cwd}/".startswith(f"{other.cwd}/") or f"{other.cwd}/".startswith(f"{launch.cwd}/")
         return is_nested and not other.is_trial
 
-    others = [w.id for w in ledger.awake() if launch.writes and w.launch.writes and overlaps(w.launch)]
-    others = [*others[:5], f"{len(others) - 5} more"] if len(others) > 6 else others
+    def may_name(worker: Worker) -> bool:
+        return caller.worker is None or worker.id == caller.worker.id or manages(ledger.store, caller, worker)
+
+    writers = [w for w in ledger.awake() if launch.writes and w.launch.writes and overlaps(w.launch)]
+    others = [worker.id for worker in writers if may_name(worker)][:5]
+    if unnamed := len(writers) - len(others):
+        others.append(f"{unnamed} other worker{'' if unnamed == 1 else 's'}")
     return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []
