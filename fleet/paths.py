@@ -77,13 +77,24 @@ def tail(path: Path, lines: int = 10) -> str:
         return ""
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Replace a file whole. Only its owner can read the new one."""
+def write_atomically(path: Path, text: str, *, sync: bool = True) -> None:
+    """Replace a file whole, so that even a power cut leaves the old text or the new. Only its owner can read it.
+
+    Pass `sync=False` for a file that need not survive a power cut, which saves waiting for the disk.
+    """
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-    draft.replace(path)
+    # The name is random, since two threads may write one file, and so may two processes in different PID namespaces.
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(draft, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(text)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
 
 
 def delete_tree(folder: Path) -> None:

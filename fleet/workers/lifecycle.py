@@ -127,7 +127,8 @@ def _comes_back(worker: Worker) -> bool:
 def _queue_restart(ledger: Ledger, worker: Worker) -> None:
     assert worker.reason
     for message in ledger.store.open_messages(worker.spawn_id):
-        if message.state is not Delivery.QUEUED and (message.interrupted_by or message.crashes >= _MOST_REPEATS):
+        is_final = message.interrupted_by or message.is_unprompted or message.crashes >= _MOST_REPEATS
+        if message.state is not Delivery.QUEUED and is_final:
             ledger.close(worker, message, Delivery.FAILED, worker.reason)
         elif message.state is not Delivery.QUEUED:
             message.crashes += 1

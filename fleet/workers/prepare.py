@@ -231,6 +231,7 @@ class _Preparation:
             files_folder=self.folders.files,
             state_folder=self.folders.state,
             make_login_folder=self._make_login_folder,
+            has_closed_network=self.worker.launch.network != "open",
         )
         try:
             importlib.import_module(f"fleet.drivers.{self.harness.driver}.setup").carry_over(carried)

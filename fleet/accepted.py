@@ -1,0 +1,48 @@
+"""Lets work that the daemon has already accepted wait for a settings file, where a new request would get an error.
+
+A job, or the start of a worker, runs inside `accepted_work`. There, `settings.load` returns the last settings that
+could be read, and an error in a settings file is raised as `Postponed`. The work is then tried again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from fleet.errors import FleetError
+
+# The errors that mending a file puts right.
+_SETTINGS_ERRORS = ("config", "harness_config", "bad_role", "bad_pipeline")
+
+SettingsLoader = Callable[[Mapping[str, str]], Any]
+settings_loader: ContextVar[SettingsLoader | None] = ContextVar("settings_loader", default=None)
+
+
+class Postponed(BaseException):
+    """Accepted work cannot go on just now, for the reason given as the text.
+
+    Like a cancellation, this is not an `Exception`, so that no handler records it as the work's failure.
+    """
+
+
+@contextlib.contextmanager
+def accepted_work(loader: SettingsLoader) -> Iterator[None]:
+    """Mark the current task, and the tasks and threads that it starts, as accepted work."""
+    token = settings_loader.set(loader)
+    try:
+        yield
+    finally:
+        settings_loader.reset(token)
+
+
+@contextlib.contextmanager
+def reading_settings() -> Iterator[None]:
+    """In accepted work, raise an error in a settings file as `Postponed`. This also serves as a decorator."""
+    try:
+        yield
+    except FleetError as error:
+        if error.code in _SETTINGS_ERRORS and settings_loader.get():
+            raise Postponed(error.message) from error
+        raise
