@@ -77,7 +77,7 @@ def may_use(worker: Worker, command: Command) -> bool:
     manner = worker.launch.manner
     is_permitted = manner.commands is None or command.name in manner.commands or command.hidden
     given_by_role = {"memory": bool(manner.memory), "skill": "load_skill" in manner.tool_aliases}
-    given_by_role |= {"pipeline": bool(worker.launch.job), "complete": not worker.launch.job}
+    given_by_role |= {"pipeline": bool(worker.launch.job)}
     is_in_scope = worker.launch.has_tools and command.scope in allowed and command.where != "here"
     return is_in_scope and is_permitted and given_by_role.get(command.name.split()[0], True)
 
