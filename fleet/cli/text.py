@@ -50,6 +50,7 @@ def value(given: object) -> str:
 
 
 def duration(seconds: float) -> str:
+    seconds = max(0, seconds)  # The wall clock may have gone back.
     size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= n), (1, "s"))
     return f"{int(seconds // size)}{unit}"
 

@@ -71,6 +71,12 @@ async def terminal(
     is_beside = not harness and worker.state in READY and worker.at_terminal != call.id
     held = takeover.held(fleet, worker, call.id, call.env, needs_login=harness)
     async with contextlib.nullcontext(worker) if is_beside else held as worker:
+        if worker.launch_before_visit and worker.launch_before_visit.grants != worker.launch.grants:
+            call.note(
+                {"warning": f"{worker.id} has ended, so this visit lacks its --read, --write, --env and --allow-host"}
+            )
+        if worker.launch_before_visit and not worker.launch_before_visit.hardened:
+            call.note({"warning": f"{worker.id} had no sandbox, but this visit has one"})
         source = fleet.runtime / fleet.home.name / os.path.basename(socket)
         inside = fleet.home.run_plumbing(fleet.runtime, worker.run_id) / f"{call.id}.sock"
         try:

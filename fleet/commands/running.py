@@ -37,7 +37,9 @@ async def run(
     check_command(check)
     store, attempt, text, before = call.fleet.ledger.store, call, task, list[Json]()
     while True:
-        result, worker = await _run_once(attempt, text, timeout, check, options)
+        result, worker = await _run_once(
+            attempt, text, options, timeout=timeout, check=check, is_escalation=bool(before)
+        )
         try:
             up = escalation.retry(worker, task, result["reply"] or "", call.fleet.policy.config)
         except FleetError as error:
@@ -59,10 +61,11 @@ async def run(
 
 
 async def _run_once(
-    call: Call, task: str, timeout: float | None, check: str | None, options: Options
+    call: Call, task: str, options: Options, *, timeout: float | None, check: str | None, is_escalation: bool
 ) -> tuple[Json, Worker]:
     import asyncio
     import contextlib
+    import functools
 
     from fleet.commands.watching import relay_entries
     from fleet.store.records import Reason
@@ -72,7 +75,11 @@ async def _run_once(
     from fleet.workspaces.inside import look
 
     ledger = call.fleet.ledger
-    worker = await admit(call, task, options, tethered=True)
+    admitting = functools.partial(admit, call, task, options, tethered=True)
+    if is_escalation:  # The task was accepted long ago, so it waits for a settings file that has since been broken.
+        worker = await call.fleet.policy.carry_out(admitting, lambda why: call.note({"info": f"waiting: {why}"}))
+    else:
+        worker = await admitting()
     why = "its caller went away"
 
     async def work() -> tuple[Message, Message | None]:

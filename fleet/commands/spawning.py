@@ -13,6 +13,7 @@ from fleet.wire import Json
 if TYPE_CHECKING:
     from fleet.routing.route import Wishes
     from fleet.store.records import Worker
+    from fleet.workers.admission import Spawn
 
 TASK = Arg("What the worker should do.", from_file=True)
 Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
@@ -59,10 +60,12 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
     """Start a worker and give it its task. Don't send the task again.
 
     It returns once the harness is ready. Without a task, the worker idles. Spawning the id of an ended worker resumes
-    its conversation with its earlier settings, except that the trusted permission profile never carries over.
+    its conversation with its earlier settings, except that the trusted permission profile never carries over. A worker
+    that ended before it was ready also keeps its task.
     """
     worker = await until_ready(call, await admit(call, task, options, tethered=False))
-    view, has_task = views.worker(call.fleet.ledger.store, worker), task is not None or bool(options.get("review"))
+    store = call.fleet.ledger.store
+    view, has_task = views.worker(store, worker), store.message(worker.spawn_id) is not None
     return {"worker": view, "resumed": worker.resumed, "taskDelivered": has_task, "warnings": worker.warnings}
 
 
@@ -113,6 +116,8 @@ async def admit(call: Call, task: str | None, options: Options, *, tethered: boo
     worktree = True if options.get("worktree") or base else False if options.get("no_worktree") or review else None
     if worktree and (review or options.get("no_worktree")):
         raise FleetError("usage", "--worktree and --base don't go with --review or --no-worktree", "leave one out")
+    if review and options.get("cwd"):
+        raise FleetError("usage", "--cwd doesn't go with --review, which names the workspace", "leave one out")
     if review and not call.fleet.ledger.store.worker_of_spawn(call.id):
         task, options = await _for_review(call, review, task, options)
     request = admission.Spawn(
@@ -126,9 +131,32 @@ async def admit(call: Call, task: str | None, options: Options, *, tethered: boo
         call.cwd,
         call.env,
     )
+    if (earlier := call.fleet.ledger.store.worker(request.worker_id or "")) and earlier.ended_at and not request.fresh:
+        request, worktree = _after_earlier(call, request, earlier, options, worktree)
     worker = await making.admit(call.fleet, request, worktree, base)
     (call.fleet.keep_timer if tethered else call.leave_running)()
     return worker
+
+
+def _after_earlier(
+    call: Call, request: Spawn, earlier: Worker, options: Options, worktree: bool | None
+) -> tuple[Spawn, bool | None]:
+    """Decide what the workspace flags mean for an id that has been used. Return the request and its `worktree`."""
+    from pathlib import Path
+
+    from fleet.workers.checkouts import checkout_at
+
+    if earlier.conversation.session_id:
+        if options.get("no_worktree") and earlier.owns_checkout:
+            warning = f"--no-worktree has no effect: {earlier.id} resumes in its private workspace"
+            request = request._replace(warnings=[warning])
+        return request, worktree
+    if worktree is None:
+        return request, None
+    has_workspace = earlier.owns_checkout and checkout_at(Path(earlier.launch.cwd), call.home) is not None
+    if worktree and has_workspace and not options.get("base"):
+        return request, None  # It never started, and the workspace that was made for it still serves.
+    return request._replace(leaves_workspace=bool(earlier.launch.checkout)), worktree
 
 
 async def _for_review(call: Call, worker_id: str, task: str | None, options: Options) -> tuple[str, Options]:

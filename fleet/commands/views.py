@@ -53,7 +53,7 @@ def worker(store: Store, record: Worker) -> Json:
         "endedAt": record.ended_at and moment(record.ended_at),
         "reason": record.reason and record.reason.model_dump(),
         "currentTool": tool
-        and {"name": tool.name, "input": tool.input, "ageSeconds": round(time.time() - tool.started_at, 1)},
+        and {"name": tool.name, "input": tool.input, "ageSeconds": round(max(0.0, time.time() - tool.started_at), 1)},
         "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.spawn_id)),
         "unread": store.mail.count_unread_from(record.id, record.manager_mailbox),
         "lastMessage": last and message(last),

@@ -88,6 +88,23 @@ class Checkout(BaseModel):
     is_scratch: bool = False
 
 
+class Choices(BaseModel):
+    """The flags that a worker was given, over all of its spawns. None is "not chosen"."""
+
+    harness: str | None = None
+    profile: str | None = None
+    permission_profile: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    tier: str | None = None
+    tools: str | None = None
+    scope: str | None = None
+    network: str | None = None
+    restart: str | None = None
+    on_limit: str | None = None
+    budget: Budget = Budget()
+
+
 class Launch(BaseModel):
     """What a later run needs without its caller. The environment is secret, and is kept in a file."""
 
@@ -139,6 +156,8 @@ class Launch(BaseModel):
     # The job that spawned it, and that stops it.
     job: str | None = None
     tier: str | None = None
+    # Release 0.1.0 did not record these.
+    choices: Choices | None = None
 
     @property
     def instructions(self) -> str:
@@ -220,6 +239,9 @@ class Clock(BaseModel):
     awake_before: float = 0
     checkpoints: int = 0
     checkpoint_answered: bool = False
+    # While it waits to restart: when that wait began, and when it ends.
+    backoff_from: float = 0
+    backoff_until: float = 0
 
 
 class Conversation(BaseModel):
@@ -256,6 +278,10 @@ class Worker(BaseModel):
     # The request of the person who holds it, and whether this run was begun for them, with no harness.
     at_terminal: str | None = None
     is_bare: bool = False
+    # If this spawn only lets a person into an ended worker: the settings that are put back when it ends,
+    # and the id of the task that the worker had yet to see.
+    launch_before_visit: Launch | None = None
+    undelivered_task: str | None = None
     clock: Clock = Clock()
     # While it is queued: since when, why, and from when it may start.
     queued_at: float | None = None

@@ -15,7 +15,7 @@ from fleet.routing.route import Wishes
 from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
-from fleet.workers import budgets, escalation
+from fleet.workers import budgets, escalation, resuming
 from fleet.workers.authority import Caller, check_child, check_manages, manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
@@ -37,6 +37,8 @@ class Spawn(NamedTuple):
     env: Mapping[str, str]
     warnings: Sequence[str] = ()
     at_terminal: bool = False
+    # Whether an earlier worker of this id that never started is to get another workspace than it had.
+    leaves_workspace: bool = False
 
 
 def plan(ledger: Ledger, home: Home, spawn: Spawn) -> Planned:
@@ -49,7 +51,16 @@ def plan(ledger: Ledger, home: Home, spawn: Spawn) -> Planned:
     held = saved_environment(home, parent.spawn_id, "granted") if parent else {}
     passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]
     wished = replace(wishes, grants=wishes.grants.model_copy(update={"env": passed_on}))
-    planned = plan_launch(wished, spawn.worker_id, earlier, spawn.fresh, spawn.caller_cwd, spawn.env, home)
+    planned = plan_launch(
+        wished,
+        spawn.worker_id,
+        earlier,
+        spawn.fresh,
+        spawn.caller_cwd,
+        spawn.env,
+        home,
+        leaves_workspace=spawn.leaves_workspace,
+    )
     if parent:
         is_new = planned.launch.checkout is not None and planned.launch.checkout.id == spawn.spawn_id
         check_child(ledger.store, parent, planned.launch, wishes.grants, planned.settings, user_home(spawn.env), is_new)
@@ -65,8 +76,14 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
     launch, chosen, known, role, granted_env, resumes, warnings, _ = plan(ledger, home, spawn)
     if launch.checkout and launch.checkout.id in ledger.closed_workspaces and not launch.is_trial:
         raise FleetError("no_folder", f"cannot work in {launch.cwd}: it is being deleted", "start again with --fresh")
-    if launch.one_shot and spawn.task is None and not spawn.wishes.is_trial and not spawn.at_terminal:
+    continued = None if spawn.fresh else earlier
+    task = _task(ledger, spawn, continued, warnings)
+    if launch.one_shot and task is None and not spawn.wishes.is_trial and not spawn.at_terminal:
         raise FleetError("usage", f"{launch.profile} does one task and stops, so it needs a task", "give it one")
+    if spawn.tethered and wishes.restart not in (None, "never"):
+        warnings.append("--restart has no effect on `run`, whose worker ends with its task; `spawn` applies it")
+    if continued and continued.manager != spawn.caller.name and not launch.job:
+        warnings.append(f"{continued.id} was managed by {continued.manager}, and is now yours")
     if spawn.tethered:
         launch.restart, launch.on_limit = "never", "wait" if wishes.on_limit == "wait" else "fail"
     if parent:
@@ -83,6 +100,8 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
             and any(launch.harness in m for t, m in known.config.tiers.items() if t == above)
         ):
             launch.brief += f"\n\n{escalation.INVITATION}"
+    # Until a worker has started, its transcript and its first task belong together.
+    is_same_start = continued and spawn.task is None and continued.launch.harness == launch.harness
     worker = Worker(
         id=worker_id,
         spawn_id=spawn.spawn_id,
@@ -93,7 +112,9 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         parent=parent.mailbox if parent else None,
         unit=home.worker_unit(worker_id, spawn.spawn_id),
         launch=launch,
-        conversation=earlier.conversation if earlier and resumes else Conversation(id=spawn.spawn_id),
+        conversation=earlier.conversation
+        if earlier and (resumes or is_same_start)
+        else Conversation(id=spawn.spawn_id),
         started_at=time.time(),
         tethered=spawn.tethered,
         at_terminal=spawn.spawn_id if spawn.at_terminal else None,
@@ -101,6 +122,10 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
         account=earlier.account if earlier and spawn.at_terminal else "",
         warnings=warnings,
     )
+    if earlier and spawn.at_terminal:
+        worker.parent, worker.earlier_managers = earlier.parent, earlier.earlier_managers
+        worker.launch_before_visit = earlier.launch.model_copy(update={"choices": resuming.earlier_choices(earlier)})
+        worker.undelivered_task = resuming.undelivered_task(ledger.store, earlier)
     save_environment(home, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
     if parent:
         # A secret that a controller passes on stays a secret, whatever the child's variable is called.
@@ -112,8 +137,8 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
             facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager}
             first = Message.model_validate({"id": f"{worker.spawn_id}-first", "created_at": time.time(), **facts})
             ledger.store.add_message(first, role.initial_prompt)
-        if spawn.task is not None:
-            task = Message(
+        if task is not None:
+            message = Message(
                 id=worker.spawn_id,
                 worker=worker.id,
                 spawn_id=worker.spawn_id,
@@ -121,8 +146,21 @@ def admit(ledger: Ledger, home: Home, spawn: Spawn) -> Worker:
                 mailbox=spawn.caller.mailbox,
                 created_at=time.time(),
             )
-            ledger.store.add_message(task, spawn.task)
+            ledger.store.add_message(message, task)
     return worker
+
+
+def _task(ledger: Ledger, spawn: Spawn, earlier: Worker | None, warnings: list[str]) -> str | None:
+    """Return the spawn's own task, or else the one that the earlier worker of this id never saw."""
+    if earlier is None or spawn.at_terminal or (task_id := resuming.undelivered_task(ledger.store, earlier)) is None:
+        return spawn.task
+    undelivered = ledger.store.body(task_id)
+    if spawn.task is None:
+        warnings.append(f"{earlier.id} ended before it saw its task, so it gets that task now")
+        return undelivered
+    if spawn.task != undelivered:
+        warnings.append(f"{earlier.id} never saw its earlier task, and gets this one instead")
+    return spawn.task
 
 
 def admit_declared(ledger: Ledger, home: Home, config: Config, env: Mapping[str, str]) -> Iterator[str]:

@@ -57,7 +57,7 @@ def is_revoked(home: Home, spawn_id: str) -> bool:
 
 def save_record(home: Home, worker: Worker) -> None:
     with contextlib.suppress(OSError):  # It is only a spare.
-        write_atomically(home.spawn_folder(worker.spawn_id) / "record.json", worker.model_dump_json())
+        write_atomically(home.spawn_folder(worker.spawn_id) / "record.json", worker.model_dump_json(), sync=False)
 
 
 def saved_record(folder: Path) -> Worker | None:

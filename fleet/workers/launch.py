@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet import catalog
+from fleet.accepted import reading_settings
 from fleet.catalog import Harness
 from fleet.config import values
 from fleet.config.keys import Network, Project
@@ -27,19 +28,19 @@ from fleet.routing.route import Route, Wishes, route
 from fleet.routing.settings import Settings, load
 from fleet.sandbox import secrets
 from fleet.sandbox.grants import Asked, grant, project_at, projects_of
-from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
+from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds
 from fleet.store.database import peek_at_cooldowns
-from fleet.store.records import Budget, Launch, Worker
+from fleet.store.records import Budget, Choices, Launch, Worker
 from fleet.store.states import ENDED
 from fleet.wire import OPERATOR, SCOPES
-from fleet.workers import casting, checkouts
+from fleet.workers import casting, checkouts, resuming
 from fleet.workers.checkouts import repository_of
+from fleet.workers.resuming import START_OVER
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
 _RESTARTS = ("never", "failure", "always")
-_START_OVER = "add --fresh to start a new conversation under this id, or choose another id"
 
 
 class Planned(NamedTuple):
@@ -53,6 +54,7 @@ class Planned(NamedTuple):
     project: Project
 
 
+@reading_settings()
 def plan_launch(
     wishes: Wishes,
     worker_id: str | None,
@@ -63,25 +65,37 @@ def plan_launch(
     fleet: Home,
     *,
     only_asking: bool = False,
+    leaves_workspace: bool = False,
 ) -> Planned:
-    """For `spawn` and for `route`, so that the two agree. `earlier` is the worker that last had this id."""
+    """For `spawn` and for `route`, so that the two agree. `earlier` is the worker that last had this id.
+
+    With `leaves_workspace`, an earlier worker that never started is not kept in the folder that it was given.
+    """
     if worker_id is not None:
         _check_id(worker_id, earlier)
     settings, home = load(fleet.config, env), user_home(env)
     if wishes.is_trial and wishes.harness == catalog.NO_HARNESS.name:
         settings = settings.without_harnesses()
     warnings, workspace = list(settings.warnings), _workspace(wishes.cwd, caller_cwd, home)
-    # A spawn that never reached its handshake has no conversation to resume.
-    resumed = earlier if earlier and earlier.conversation.session_id and not fresh else None
-    kept = None
+    earlier, flags = None if fresh else earlier, wishes
+    # A spawn that never reached its handshake has no conversation to resume, but it still has its settings.
+    resumed = earlier if earlier and earlier.conversation.session_id else None
+    kept = resumed.launch if resumed and resuming.keeps_role(wishes, resumed) else None
     if resumed:
-        workspace = _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, fleet, settings)
-        kept = resumed.launch if (wishes.role or "").lower() in ("", resumed.launch.role) else None
-    wishes_now = _resumed_wishes(wishes, resumed, kept, settings, warnings) if resumed else wishes
+        here, workspace = workspace, _resumed_workspace(resumed, workspace, bool(wishes.cwd), home, fleet, settings)
+        if wishes.cwd and here not in (workspace, checkouts.in_source(workspace, fleet)):
+            warnings.append(f"--cwd has no effect: {resumed.id} resumes in its private workspace, {workspace}")
+        wishes = resuming.resumed_wishes(wishes, resumed, settings, warnings)
+        choices = resuming.choices_after(flags, resuming.earlier_choices(resumed))
+    else:
+        if earlier and not leaves_workspace:
+            workspace = _retried_workspace(earlier, workspace, bool(wishes.cwd), home, fleet, settings)
+        wishes = resuming.retried_wishes(wishes, earlier, settings, warnings) if earlier else wishes
+        choices = resuming.choices_after(wishes, Choices())
     checkout, in_source = checkouts.checkout_at(workspace, fleet), checkouts.in_source(workspace, fleet)
     kept_role = casting.kept_role(fleet, resumed) if resumed and kept else wishes.kept_role
     chosen = route(
-        replace(wishes_now, workspace=in_source, kept_role=kept_role),
+        replace(wishes, workspace=in_source, kept_role=kept_role),
         settings,
         lambda command: find_program(command, env),
         lambda harness: inventory.cached(fleet, harness.name, inventory_key(harness, settings, env)),
@@ -107,7 +121,7 @@ def plan_launch(
     has_tools = chosen.profile.fleet_tools and tools.has(tools.effective(role), tools.OURS) and not wishes.is_trial
     scope = _scope(wishes.scope or (kept.scope if kept else role.scope or "worker"), chosen, has_tools)
     delegates = (
-        (chosen.narrowed_from or (kept and not wishes.permission_profile and kept.delegates) or None)
+        (chosen.narrowed_from or (kept and not flags.permission_profile and kept.delegates) or None)
         if scope != "worker"
         else None
     )
@@ -115,18 +129,16 @@ def plan_launch(
         warnings.append(
             f"it is read-only itself, but its workers may write; --permission-profile {permission.name} forbids that"
         )
-    if resumed and any(set(before) - set(getattr(granted.grants, kind)) for kind, before in resumed.launch.grants):
-        warnings.append("--read, --write, --env and --allow-host hold for one spawn, so the earlier ones are gone")
-    network = _network(wishes, permission, resumed.launch if resumed else None, warnings)
+    network = _network(wishes, permission, earlier.launch if earlier else None, warnings)
     launch = Launch(
         role=chosen.role,
         harness=chosen.harness.name,
         profile=chosen.profile.name,
         permission_profile=permission.name,
-        model=kept.model if kept and not wishes.model else chosen.model,
-        effort=kept.effort if kept and not wishes.effort else chosen.effort,
+        model=_model(wishes, chosen, settings, kept, warnings),
+        effort=kept.effort if kept and not flags.effort else chosen.effort,
         role_instructions=kept.role_instructions if kept else chosen.role_instructions,
-        caller_instructions=wishes.instructions or (resumed.launch.caller_instructions if resumed else ""),
+        caller_instructions=wishes.instructions or (earlier.launch.caller_instructions if earlier else ""),
         cwd=str(workspace),
         writes=permission.workspace != "read-only" or str(workspace) in granted.grants.write,
         repository=repository_of(workspace, home, fleet),
@@ -153,7 +165,10 @@ def plan_launch(
         departs_from_profile=network != permission.network or str(workspace) in granted.grants.write,
         grants=granted.grants,
         may_fall_back=settings.config.sandbox.fallback == "landlock",
+        choices=choices,
     )
+    if earlier:
+        warnings += resuming.changed_settings(flags, earlier, launch)
     return Planned(
         launch,
         chosen,
@@ -204,48 +219,45 @@ def _resumed_workspace(
 ) -> Path:
     earlier = worker.launch
     if earlier.checkout and not checkouts.checkout_at(Path(earlier.cwd), fleet):
-        raise FleetError("no_folder", f"cannot resume {worker.id}: its workspace has been deleted", _START_OVER)
+        raise FleetError("no_folder", f"cannot resume {worker.id}: its workspace has been deleted", START_OVER)
     if earlier.checkout and not here.is_relative_to(earlier.checkout.root):
+        if is_wished and (other := checkouts.checkout_at(here, fleet)):
+            message = f"cannot resume {worker.id} in the workspace of {other.owner}: it works in {earlier.cwd}"
+            raise FleetError("unsupported", message, START_OVER)
         is_wished = False  # The folder only names the repository, as it did at the first spawn.
     if repository_of(here, home, fleet) != earlier.repository and not here.is_relative_to(earlier.repository):
         message = f"cannot resume {worker.id} from {here}: its conversation belongs to {earlier.cwd}"
-        raise FleetError("other_repository", message, f"run this there, or {_START_OVER}")
+        raise FleetError("other_repository", message, f"run this there, or {START_OVER}")
     if not is_wished:
         if (there := _workspace(earlier.cwd, None, home)) == Path(earlier.cwd):
             return there
         # Another worker may have made the link.
         message = f"cannot resume {worker.id} in {earlier.cwd}: a link now leads from there to another folder"
-        raise FleetError("bad_workspace", message, f"name the folder with --cwd, or {_START_OVER}")
+        raise FleetError("bad_workspace", message, f"name the folder with --cwd, or {START_OVER}")
     if str(here) != earlier.cwd and not settings.harness(earlier.harness).resumes_elsewhere:
         message = f"cannot resume {worker.id} in {here}: {earlier.title} keeps a conversation in {earlier.cwd}"
-        raise FleetError("unsupported", message, f"leave --cwd out, or {_START_OVER}")
+        raise FleetError("unsupported", message, f"leave --cwd out, or {START_OVER}")
     return here
 
 
-def _resumed_wishes(
-    wishes: Wishes, worker: Worker, kept: Launch | None, settings: Settings, warnings: list[str]
-) -> Wishes:
-    """The earlier settings, under the new ones. `kept` is None when a new role brings settings of its own."""
-    earlier = worker.launch
-    named = settings.harness(wishes.harness).name if wishes.harness else None
-    if (named or (wishes.profile and settings.profile(wishes.profile).harness)) not in (None, earlier.harness):
-        message = f"cannot resume {worker.id} on another harness: its conversation is in {earlier.title}"
-        raise FleetError("other_harness", message, _START_OVER)
-    if kept is None:
-        return replace(wishes, harness=earlier.harness)
-    permission = wishes.permission_profile or kept.permission_profile
-    if not wishes.permission_profile and not settings.permission(permission).hardened:
-        warnings.append(f"{permission} never carries over, so {worker.id} is now {DEFAULT_PERMISSION_PROFILE}")
-        permission = DEFAULT_PERMISSION_PROFILE
-    profile = settings.profiles.get(kept.profile)
-    return replace(
-        wishes,
-        role=kept.role,
-        harness=kept.harness,
-        profile=wishes.profile or (kept.profile if profile and not profile.needs_permission_profile else None),
-        permission_profile=permission,
-        effort=wishes.effort or kept.effort,
-    )
+def _retried_workspace(
+    worker: Worker, here: Path, is_wished: bool, home: Path, fleet: Home, settings: Settings
+) -> Path:
+    """A worker that never started may be moved anywhere, but leaves a private workspace only for another one."""
+    if is_wished and (not worker.launch.checkout or checkouts.checkout_at(here, fleet)):
+        return here
+    return _resumed_workspace(worker, here, False, home, fleet, settings)
+
+
+def _model(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | None, warnings: list[str]) -> str | None:
+    """Return the model to run. A resume keeps the earlier one unless --model or --tier names another."""
+    harness = chosen.harness.name
+    of_tier = next((models.get(harness) for tier, models in settings.config.tiers.items() if tier == wishes.tier), None)
+    if wishes.tier and not of_tier and not wishes.model:
+        warnings.append(f"--tier {wishes.tier} chooses no model: the config has no tiers.{wishes.tier}.{harness}")
+    elif of_tier and wishes.model and wishes.model != of_tier:
+        warnings.append(f"--tier {wishes.tier} chooses no model, because --model is given too")
+    return kept.model if kept and not wishes.model and not of_tier else chosen.model
 
 
 def allowed_environment(env: Mapping[str, str], harness: Harness, permission: PermissionProfile) -> dict[str, str]:
@@ -291,7 +303,7 @@ def _lifetime(wishes: Wishes, chosen: Route, settings: Settings, kept: Launch | 
     runtime = values.seconds(profile.max_runtime or by_default)
     return {
         "persistent": persistent,
-        "restart": wishes.restart or (kept and kept.restart) or role.restart or ("failure" if persistent else "never"),
+        "restart": wishes.restart or role.restart or ("failure" if persistent else "never"),
         "on_limit": wishes.on_limit or "wait",
         "max_runtime": None if runtime == math.inf or (persistent and not profile.max_runtime) else runtime,
         "budget": Budget(
@@ -330,7 +342,9 @@ def _network(wishes: Wishes, permission: PermissionProfile, resumed: Launch | No
     modes: tuple[Network, ...] = ("none", "allowlist", "open")
     if wishes.network not in (None, *modes):
         raise FleetError("usage", f"--network is {wishes.network!r}", f"choose from: {', '.join(modes)}")
-    stays = [resumed.network] if resumed and resumed.permission_profile == permission.name else []
+    was_chosen = resumed is not None and resumed.choices is not None and resumed.choices.network == resumed.network
+    carries_over = resumed and (resumed.permission_profile == permission.name or (was_chosen and permission.hardened))
+    stays = [resumed.network] if resumed and carries_over else []
     mode = next(
         mode for mode in modes if mode in ([wishes.network] if wishes.network else [permission.network, *stays])
     )

@@ -119,6 +119,8 @@ class Ledger:
             yield
             self._outdated.add(worker.id)
             self._keep_time(worker)
+            if worker.state in ENDED and worker.launch_before_visit:
+                worker.launch, worker.launch_before_visit = worker.launch_before_visit, None
             if (before := self.store.save_worker(worker)) is not worker.state:
                 if before is State.WORKING and worker.launch.writes and not worker.launch.is_trial:
                     self.note_change(worker.launch.checkout)

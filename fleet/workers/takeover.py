@@ -55,12 +55,9 @@ async def held(
 
 
 def _revive(fleet: Supervisor, worker: Worker, request_id: str, env: Mapping[str, str]) -> Worker:
-    """For this one visit, as its manager's. A worker that never started has no settings for a resume to keep."""
+    """Spawn an ended worker for one visit, under its own manager. Its settings are put back when the visit ends."""
     launch = worker.launch
-    profile = launch.permission_profile if launch.hardened else None
-    wishes = Wishes(
-        role=launch.role, harness=launch.harness, permission_profile=profile, network=launch.network, cwd=launch.cwd
-    )
+    wishes = Wishes(harness=launch.harness, network=launch.network, cwd=launch.cwd)
     spawn = admission.Spawn(request_id, worker.id, None, wishes, False, True, Caller(worker.manager), launch.cwd, env)
     return admission.admit(fleet.ledger, fleet.home, spawn._replace(at_terminal=True))
 
