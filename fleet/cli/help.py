@@ -66,6 +66,7 @@ def as_json(command: Command | None) -> Json:
             "name": parameter.key,
             "flag": None if parameter.positional else parameter.flag,
             "fileFlag": f"{parameter.flag}-file" if parameter.arg.from_file else None,
+            "stdinFlag": "--stdin" if parameter is command.main_text else None,
             "type": JSON_TYPES[parameter.kind],
             "required": parameter.default is REQUIRED,
             "default": None if parameter.default is REQUIRED else parameter.default,
@@ -104,6 +105,8 @@ def arguments(command: Command) -> dict[str, str]:
         )
         if parameter.arg.from_file:
             rows[f"{parameter.flag}-file FILE"] = f"Read the {parameter.name} from a file; - is standard input."
+        if parameter is command.main_text:
+            rows["--stdin"] = f"Append standard input to the {parameter.name}."
     return rows
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -10,7 +11,7 @@ import sys
 from typing import NoReturn
 
 from fleet import __version__
-from fleet.cli import parser, render
+from fleet.cli import parser, render, streams
 from fleet.cli.text import harmless
 from fleet.client import Client
 from fleet.commands.dispatch import dispatch
@@ -19,13 +20,20 @@ from fleet.wire import Json
 
 # These print a reply, which a pipe gets exactly as the worker gave it.
 _REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff", "file get", "scratch get")
+_UNREAD_INPUT = "standard input has data that was not read; add --stdin to append it, or </dev/null to silence this"
 
 
 def main(gateway: str | None = None) -> NoReturn:
+    streams.use_utf8()
+    streams.reopen_closed()
     try:
         status = _Output(sys.argv[1:], gateway).run()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
+    except OSError as error:  # Even the error could not be printed, as when the output's disk is full.
+        status = 1
+        with contextlib.suppress(OSError):
+            _tell(f"error: cannot write the output: {error.strerror}")
     os._exit(status)  # All is flushed, and taking the interpreter down in order costs several milliseconds.
 
 
@@ -34,6 +42,10 @@ class _Output:
         self._argv, self._gateway = argv, gateway
         self._json = "--json" in parser.split(argv)[0]
         self._command, self._several = "", False
+        # Warnings about the command line itself, which the daemon knows nothing of.
+        self._own_warnings: list[str] = []
+        self._told: set[str] = set()
+        self._ignores_stdin = False
 
     def run(self) -> int:
         try:
@@ -66,21 +78,44 @@ class _Output:
         else:
             self._command, self._several = invocation.command.name, len(invocation.arguments.get("ids", [])) > 1
             self._json |= self._command == "call"
+            self._warn_of_unused_input(invocation)
             client = Client(os.environ, self._on_note, invocation.manager, self._gateway)
             client.watched = sys.stderr.isatty()
             if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
-                if invocation.command.where != "daemon":  # The others send theirs as notes, when they arise.
-                    for warning in result.get("warnings", []):
-                        self._on_note({"warning": warning})
+                self._finish_warnings(result)
                 self._print(json.dumps(result) if self._json else render.result(self._command, result))
                 if not self._json and (notice := result.get("notice")):
                     _tell(notice)
                 if not self._json and result.get("unread") and self._command != "greeting":
                     _tell(f"{result['unread']} unread: agent_fleet inbox")
 
+    def _warn_of_unused_input(self, invocation: parser.Invocation) -> None:
+        self._own_warnings += invocation.warnings
+        if invocation.manager and self._gateway:
+            self._own_warnings.append("--manager has no effect in a worker, which always acts as itself")
+        for warning in self._own_warnings:
+            self._warn(warning)
+        self._ignores_stdin = invocation.ignores_stdin
+        if self._ignores_stdin:
+            streams.watch_for_input(lambda: self._warn(_UNREAD_INPUT))
+
+    def _finish_warnings(self, result: Json) -> None:
+        """Tell the result's warnings that are still untold, and add those of the command line to the result."""
+        if self._ignores_stdin and streams.has_waiting_input():
+            self._own_warnings.append(_UNREAD_INPUT)
+        if "warnings" in result:
+            result["warnings"] = [*self._own_warnings, *result["warnings"]]
+        for warning in result.get("warnings", self._own_warnings):
+            self._warn(warning)
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._told:
+            self._told.add(warning)
+            _tell(f"warning: {warning}")
+
     def _on_note(self, note: Json) -> None:
         if "warning" in note:
-            _tell(f"warning: {note['warning']}")
+            self._warn(note["warning"])
         elif "info" in note:
             _tell(note["info"])
         elif "entry" in note and self._command in ("logs", "events"):
@@ -94,6 +129,7 @@ class _Output:
             _tell(progress)
 
     def _fail(self, error: FleetError) -> int:
+        self._finish_warnings(error.details)
         if self._json:
             self._print(json.dumps(error.to_json()))
             return error.exit_status

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import os
-import sys
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
+from fleet.cli import streams
 from fleet.commands import COMMANDS
+from fleet.commands.arguments import check_values, ineffective_flags
 from fleet.commands.common import MAX_TEXT_BYTES
 from fleet.commands.registry import COMMAND_ALIASES, REQUIRED, Command, Parameter
-from fleet.errors import FleetError, did_you_mean
+from fleet.errors import FleetError, did_you_mean, shorten
 from fleet.paths import decode_file
 from fleet.wire import Json
 
@@ -19,6 +20,7 @@ COMMON_FLAGS = {
     "--json": "Print one JSON object.",
     "--manager NAME": "Act as this manager. Also AGENT_FLEET_MANAGER.",
 }
+_STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
 
 
 class Invocation(NamedTuple):
@@ -29,6 +31,10 @@ class Invocation(NamedTuple):
     wants_version: bool = False
     # A family that is no command by itself.
     family: str | None = None
+    # About flags that were not applied.
+    warnings: Sequence[str] = ()
+    # Whether the command takes a text, but no flag asked for standard input.
+    ignores_stdin: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
@@ -58,7 +64,7 @@ def parse(argv: list[str]) -> Invocation:
     if command is None:
         return Invocation(None, {}, wants_version=True)
 
-    parameters = command.parameters()
+    parameters, main_text = command.parameters(), command.main_text
     parser = _flag_parser(command, parameters)
     flags, rest = parser.parse_known_args(words)
     for word in rest:
@@ -66,18 +72,29 @@ def parse(argv: list[str]) -> Invocation:
             known = [p.flag for p in parameters if not p.positional] + [
                 f"{p.flag}-file" for p in parameters if p.arg.from_file
             ]
+            known += ["--stdin"] if main_text else []
             hint = did_you_mean(word.partition("=")[0], [*known, "--json", "--manager"])
             raise _usage(parser.prog, f"there is no flag {word}", hint or "put -- before a text that starts with -")
-    given = {name: value for name, value in vars(flags).items() if value is not None}
-    given |= {p.name: ",".join(given[p.name]) for p in parameters if p.arg.joins and p.name in given}
+    warnings: list[str] = []
+    given = _flag_values(parameters, vars(flags), warnings)
     _take_positionals(parser.prog, parameters, rest + literal, given)
-    _take_files(parser.prog, parameters, given)
+    if given.get("stages") and given.get("stdin") and "task" not in given and "name" in given:
+        given["task"] = given.pop("name")  # With --stages there is no pipeline to name, so the one word is the task.
+    reads_stdin = _take_files(parser.prog, parameters, given)
+    if main_text and given.get("stdin"):
+        _append_stdin(main_text, given, warnings)
     for parameter in parameters:
         if parameter.default is REQUIRED and parameter.name not in given:
             other_way = f", or give {parameter.flag}-file" if parameter.arg.from_file else ""
-            raise _usage(parser.prog, f"{metavar(parameter)} is missing{other_way}")
-        _check_encoding(parameter, given.get(parameter.name))
-    return Invocation(command, {p.key: given[p.name] for p in parameters if p.name in given}, flags.manager)
+            hint = "to read it from standard input, add --stdin" if parameter is main_text else ""
+            raise _usage(parser.prog, f"{metavar(parameter)} is missing{other_way}", hint)
+    arguments = {p.key: given[p.name] for p in parameters if p.name in given}
+    check_values(command, arguments)
+    warnings += ineffective_flags(command, arguments)
+    if given.get("manager") == "":
+        warnings.append("--manager is empty")
+    ignores_stdin = main_text is not None and not reads_stdin
+    return Invocation(command, arguments, given.get("manager"), warnings=warnings, ignores_stdin=ignores_stdin)
 
 
 def metavar(parameter: Parameter) -> str:
@@ -107,18 +124,37 @@ def _flag_parser(command: Command, parameters: list[Parameter]) -> _Parser:
     # Flags alone: argparse misplaces optional positionals that come after a flag.
     parser = _Parser(prog=f"{PROGRAM} {command.name}", add_help=False, allow_abbrev=False)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--manager")
+    parser.add_argument("--manager", action="append")
+    if command.main_text:
+        parser.add_argument("--stdin", action="store_true")
     for parameter in parameters:
         if parameter.arg.from_file:
-            parser.add_argument(f"{parameter.flag}-file")
+            parser.add_argument(f"{parameter.flag}-file", action="append")
         flags = [parameter.flag, *filter(None, [parameter.arg.short])]
         if parameter.kind is bool:
             parser.add_argument(*flags, action="store_true", default=None)
-        elif not parameter.positional and (parameter.kind is list or parameter.arg.joins):
-            parser.add_argument(*flags, action="append")
         elif not parameter.positional:
-            parser.add_argument(*flags, type=parameter.kind)
+            parser.add_argument(*flags, action="append", type=str if parameter.kind is list else parameter.kind)
     return parser
+
+
+def _flag_values(parameters: list[Parameter], parsed: Json, warnings: list[str]) -> Json:
+    """Return the value of each flag that was given. If a flag takes one value but got several, the last one counts."""
+    by_name, given = {parameter.name: parameter for parameter in parameters}, {}
+    for name, values in parsed.items():
+        parameter = by_name.get(name)
+        if values is None:
+            continue
+        if not isinstance(values, list) or (parameter and parameter.kind is list):
+            given[name] = values
+        elif parameter and parameter.arg.joins:
+            given[name] = ",".join(values)
+        else:
+            given[name] = values[-1]
+            if dropped := [repr(shorten(str(value), 80)) for value in values if value != values[-1]]:
+                flag = "--" + name.replace("_", "-")
+                warnings.append(f"{flag} takes one value, so only the last is used, and not {' or '.join(dropped)}")
+    return given
 
 
 def _take_positionals(prog: str, parameters: list[Parameter], words: list[str], given: Json) -> None:
@@ -129,20 +165,36 @@ def _take_positionals(prog: str, parameters: list[Parameter], words: list[str], 
         raise _usage(prog, f"unexpected argument {words[0]!r}", "put a text of several words in quotes")
 
 
-def _take_files(prog: str, parameters: list[Parameter], given: Json) -> None:
+def _take_files(prog: str, parameters: list[Parameter], given: Json) -> bool:
+    """Read each text that a flag names a file for. Return whether any flag asks for standard input."""
     paths = {p: given[f"{p.name}_file"] for p in parameters if f"{p.name}_file" in given}
-    if list(paths.values()).count("-") > 1:
+    stdin_readers = sum(path in _STDIN_NAMES for path in paths.values()) + bool(given.get("stdin"))
+    if stdin_readers > 1:
         raise _usage(prog, "only one text can come from standard input")
     for parameter, path in paths.items():
         if parameter.name in given:
             raise _usage(prog, f"give the {parameter.name} itself or {parameter.flag}-file, not both")
         given[parameter.name] = _read_text(path)
+    return stdin_readers > 0 or given.get("path") in _STDIN_NAMES
+
+
+def _append_stdin(parameter: Parameter, given: Json, warnings: list[str]) -> None:
+    if piped := _read_text("-"):
+        given[parameter.name] = f"{given[parameter.name]}\n\n{piped}" if given.get(parameter.name) else piped
+    elif parameter.name in given:
+        warnings.append("--stdin added nothing, because standard input is empty")
+    else:
+        raise FleetError(
+            "usage", "standard input is empty", f"check the command that should write the {parameter.name}"
+        )
 
 
 def _read_text(path: str) -> str:
     name = "standard input" if path == "-" else path
+    if path == "-" and streams.stdin_was_closed():
+        raise FleetError("usage", "cannot read standard input: it is closed", "pipe the text in, or name a file")
     try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
         if len(raw) > MAX_TEXT_BYTES:
             hint = "put it in the workspace, and name the file in a shorter text"
@@ -153,12 +205,6 @@ def _read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         message = f"cannot read {name}: byte {error.start} is not valid {error.encoding.upper()}"
         raise FleetError("usage", message, "save it as UTF-8, or convert it with iconv") from error
-
-
-def _check_encoding(parameter: Parameter, value: object) -> None:
-    for text in value if isinstance(value, list) else [value]:
-        if isinstance(text, str) and os.fsencode(text) != text.encode(errors="replace"):
-            raise FleetError("usage", f"{metavar(parameter)} is not valid UTF-8", "convert it with iconv")
 
 
 def _usage(prog: str, message: str, hint: str = "") -> FleetError:

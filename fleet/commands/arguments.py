@@ -17,17 +17,18 @@ _FREE_TEXTS = frozenset(
     "base64 check choice choices command config content env note notes query question text value words".split()  # noqa: SIM905
 )
 
-# A flag that has no effect unless one of these others is given too.
-_NEEDS = {
-    ("inbox", "timeout"): ("wait",),
-    ("pipeline status", "timeout"): ("wait",),
-    ("boss status", "timeout"): ("wait",),
-}
-# A flag that has no effect if the other is given too, on any command that has both.
-_OVERRIDDEN_BY = {
-    "timeout": ("detach",),
-    "offset": ("output",),
-}
+# Each row is a flag, and another flag without which it has no effect. A row holds for every command that has both.
+_NEEDS = (("timeout", "wait"),)
+# Each row is a flag, another flag that takes away its effect, and the one command for which that holds, if only one.
+_OVERRIDDEN = (
+    ("timeout", "detach", None),
+    ("offset", "output", None),
+    ("detach", "dry_run", None),
+    ("timeout", "dry_run", "pipeline run"),
+    ("all", "ready", "task list"),
+    ("all", "family", "mcp stdio"),
+    ("max_wait", "schema", "call"),
+)
 
 
 def check_values(command: Command, arguments: Json) -> None:
@@ -43,15 +44,20 @@ def check_values(command: Command, arguments: Json) -> None:
 
 def ineffective_flags(command: Command, arguments: Json) -> list[str]:
     """Return a warning for each given flag that does nothing in this combination."""
-    values = {p: arguments.get(p.key) for p in command.parameters()}
-    given = {p.name: p for p, value in values.items() if value is not None and value is not False}
+    parameters = {parameter.name: parameter for parameter in command.parameters()}
+    values = {name: arguments.get(parameter.key) for name, parameter in parameters.items()}
+    given = {name for name, value in values.items() if value is not None and value is not False}
     warnings = []
-    for name, parameter in given.items():
-        needed = _NEEDS.get((command.name, name))
-        if needed and not given.keys() & needed:
-            warnings.append(f"{parameter.flag} has no effect without --{needed[0]}")
-        for other in given.keys() & _OVERRIDDEN_BY.get(name, ()):
-            warnings.append(f"{parameter.flag} has no effect with {given[other].flag}")
+    for name, needed in _NEEDS:
+        if name in given and needed in parameters and needed not in given:
+            warnings.append(f"{parameters[name].flag} has no effect without {parameters[needed].flag}")
+    for name, other, only_for in _OVERRIDDEN:
+        if {name, other} <= given and only_for in (None, command.name):
+            warnings.append(f"{parameters[name].flag} has no effect with {parameters[other].flag}")
+    for name, parameter in parameters.items():
+        # This is usually an unset shell variable. Only an update gives an empty value a meaning.
+        if values[name] == "" and not parameter.positional and not command.name.endswith(" update"):
+            warnings.append(f"{parameter.flag} is empty")
     return warnings
 
 
@@ -75,6 +81,8 @@ def _check_number(parameter: Parameter, number: float) -> None:
         raise FleetError("usage", f"{_label(parameter)} is {number}", "give a finite number, or leave it out")
     if isinstance(number, int) and abs(number) > _LARGEST_INTEGER:
         raise FleetError("usage", f"{_label(parameter)} is out of range", "give a number of at most 15 digits")
+    if number < 0 and parameter.name in ("limit", "offset"):
+        raise FleetError("usage", f"{_label(parameter)} is {number}", "give 0 or more")
 
 
 def _label(parameter: Parameter) -> str:

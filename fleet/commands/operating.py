@@ -53,7 +53,13 @@ def doctor(
     for check in checks if fix else []:
         if check.as_user and (program := find_program(check.as_user[0], client.env)):
             done = subprocess.run([program, *check.as_user[1:]], env=client.env, capture_output=True)
-            fixed += [check.name] if done.returncode == 0 else []
+            if done.returncode == 0:
+                fixed.append(check.name)
+            else:
+                said = done.stderr.decode(errors="replace").strip()
+                client.on_note({"warning": f"cannot fix {check.name}: `{shlex.join(check.as_user)}` failed: {said}"})
+        elif check.as_user:
+            client.on_note({"warning": f"cannot fix {check.name}: there is no `{check.as_user[0]}` on your PATH"})
     checks = examine(client) if fixed else checks
     result = {
         "checks": [
@@ -162,6 +168,7 @@ def complete_word(place: Place, words: Annotated[list[str], Arg("The line so far
         parameters = found.parameters()
         flags = [p.flag for p in parameters if not p.positional]
         flags += [f"{p.flag}-file" for p in parameters if p.arg.from_file]
+        flags += ["--stdin"] if found.main_text else []
         valued = next((p for p in parameters if not p.positional and p.flag == before[-1] and p.kind is not bool), None)
         takes_id = any(p.name == "ids" or (p.name == "id" and p.positional and len(before) == 1) for p in parameters)
         if current.startswith("-"):

@@ -105,6 +105,11 @@ class Command(NamedTuple):
     def summary(self) -> str:
         return self.description.partition("\n")[0]
 
+    @property
+    def main_text(self) -> Parameter | None:
+        """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
+        return next((parameter for parameter in self.parameters() if parameter.arg.from_file), None)
+
     def annotations(self) -> dict[str, Any]:
         """The annotation of each argument. `**options: Unpack[...]` stands for all the keys of that TypedDict."""
         # Not that of the first parameter, which may name what is not imported.

@@ -27,7 +27,10 @@ def mcp_stdio(
     max_wait: MaxWait = 50,
 ) -> None:
     """Serve the commands as MCP tools, on standard input and output."""
+    _check_max_wait(max_wait)
     if client.gateway:
+        if all or single or family:
+            client.on_note({"warning": "--all, --single and --family have no effect in a worker, whose scope decides"})
         from fleet.shim.relay import relay
 
         return relay(client.gateway)
@@ -66,13 +69,14 @@ def call(
     from fleet.commands.dispatch import use_tool
     from fleet.paths import decode_file
 
+    _check_max_wait(max_wait)
     toolbox = tools.Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
     if schema:
         if tool not in (listed := {each["name"]: each for each in toolbox.listing()}):
             raise unknown("tool", tool, listed)
         return listed[tool]
     try:
-        given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)))
+        given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)), object_pairs_hook=_without_repeats)
         if not isinstance(given, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
@@ -102,3 +106,17 @@ def setup(
         apply(changes)
     listed = [{"path": str(each.path), "action": each.action, "text": each.summary} for each in changes]
     return {"changes": listed, "executed": execute}
+
+
+def _check_max_wait(seconds: float) -> None:
+    if seconds < 0:
+        raise FleetError("usage", f"--max-wait is {seconds:g}", "give a number of seconds, 0 or more")
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
+    """Make a JSON object, but refuse a key that has two values, since one of them would be lost."""
+    found: Json = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ValueError(f"the key {key!r} is given twice")
+    return found
