@@ -18,6 +18,10 @@ from typing import Any
 Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
+# The most that one text from a harness, such as a reply, may take as JSON. A longer one is cut.
+MAX_STRING_BYTES = 32 * 2**20
+# How often the daemon shows a waiting caller that it still runs.
+HEARTBEAT_SECONDS = 2
 
 # Of our MCP server, in a harness's settings.
 SERVER_NAME = "fleet"

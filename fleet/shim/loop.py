@@ -9,6 +9,9 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from fleet.shim.long_strings import StringCutter
+from fleet.wire import MAX_STRING_BYTES
+
 Callback = Callable[[], None]
 
 
@@ -18,6 +21,8 @@ class Loop:
         self._watched: dict[int, dict[int, Callback]] = {}
         self._timers: dict[Callback, float] = {}
         self._signals: dict[int, Callback] = {}
+        self._inputs: dict[int, Callback] = {}
+        self._inputs_are_paused = False
         self._signal_pipe, write_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(write_end, warn_on_full_buffer=False)
         self.watch(self._signal_pipe, selectors.EVENT_READ, self._on_signals)
@@ -33,6 +38,21 @@ class Loop:
         if callbacks:
             self._watched[fd] = callbacks
             self._selector.register(fd, sum(callbacks))
+
+    def watch_input(self, fd: int, callback: Callback | None) -> None:
+        """Call back whenever the descriptor is readable, except while inputs are paused. None stops that."""
+        if callback:
+            self._inputs[fd] = callback
+        else:
+            self._inputs.pop(fd, None)
+        self.watch(fd, selectors.EVENT_READ, None if self._inputs_are_paused else callback)
+
+    def pause_inputs(self, paused: bool) -> None:
+        """Stop or resume reading the inputs. A process that writes to a paused input waits once its pipe is full."""
+        if paused != self._inputs_are_paused:
+            self._inputs_are_paused = paused
+            for fd, callback in self._inputs.items():
+                self.watch(fd, selectors.EVENT_READ, None if paused else callback)
 
     def after(self, seconds: float, callback: Callback) -> None:
         self._timers[callback] = time.monotonic() + seconds
@@ -60,11 +80,14 @@ class Loop:
 class Reader:
     """Hands on what arrives at a descriptor. An empty chunk is the end."""
 
-    def __init__(self, loop: Loop, fd: int, on_chunk: Callable[[bytes], None]) -> None:
+    def __init__(self, loop: Loop, fd: int, on_chunk: Callable[[bytes], None], *, may_pause: bool = True) -> None:
         self._loop, self._fd, self._on_chunk = loop, fd, on_chunk
         self._open = True
         os.set_blocking(fd, False)
-        loop.watch(fd, selectors.EVENT_READ, self._on_readable)
+        if may_pause:
+            loop.watch_input(fd, self._on_readable)
+        else:
+            loop.watch(fd, selectors.EVENT_READ, self._on_readable)
 
     def drain(self) -> None:
         """Take what is there now, and stop. A grandchild may keep the pipe open, and keep writing."""
@@ -76,7 +99,7 @@ class Reader:
     def close(self) -> None:
         if self._open:
             self._open = False
-            self._loop.watch(self._fd, selectors.EVENT_READ, None)
+            self._loop.watch_input(self._fd, None)
             os.close(self._fd)
             self._on_chunk(b"")
 
@@ -134,22 +157,38 @@ class Writer:
 
 
 class Lines:
-    """Cuts chunks into lines, at line feeds alone. It hands on a line that passes the limit in pieces."""
+    """Splits chunks into lines, at line feeds alone.
 
-    def __init__(self, limit: int, on_line: Callable[[bytes], None]) -> None:
-        self._limit, self._on_line = limit, on_line
+    An overlong JSON string in a line is cut and marked, unless `verbatim`. A line that passes the limit even so is
+    handed on in pieces.
+    """
+
+    def __init__(self, limit: int, on_line: Callable[[bytes], None], *, verbatim: bool = False) -> None:
+        self._limit, self._on_line, self._verbatim = limit, on_line, verbatim
         self._partial = bytearray()
+        self._cutter: StringCutter | None = None
 
     def feed(self, chunk: bytes) -> None:
         *ends, rest = chunk.split(b"\n")
         for end in ends:
-            self._partial += end
+            self._add(end)
             self._hand_on()
-        self._partial += rest
+        self._add(rest)
         if not chunk or len(self._partial) > self._limit:
             self._hand_on()
 
+    def _add(self, piece: bytes) -> None:
+        if self._cutter:
+            self._cutter.feed(piece)
+            return
+        self._partial += piece
+        # Only a line this long can hold an overlong string, so no other is scanned.
+        if len(self._partial) > MAX_STRING_BYTES and not self._verbatim:
+            self._cutter = StringCutter()
+            self._cutter.feed(bytes(self._partial))
+            self._partial = self._cutter.line
+
     def _hand_on(self) -> None:
-        line, self._partial = bytes(self._partial), bytearray()
+        line, self._partial, self._cutter = bytes(self._partial), bytearray(), None
         if line:
             self._on_line(line)
