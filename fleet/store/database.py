@@ -17,6 +17,7 @@ from fleet.store.mail import Mail
 from fleet.store.notes import Notes
 from fleet.store.records import Entry, Message, Worker
 from fleet.store.schema import MIGRATIONS
+from fleet.store.space import Space
 from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.store.tables import Table
 from fleet.store.teams import Artifacts, Schedule, Task
@@ -25,6 +26,18 @@ from fleet.store.workspaces import Workspace
 # Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
 _BUSY_SECONDS = 1
 KEPT_EACH, _ENTRY_CHARS = 20_000, 2**18
+_KEPT_TOMBSTONES = 10_000
+# A page of a transcript ends at either limit.
+_PAGE_ENTRIES, _PAGE_CHARS = 200, 2**18
+_SETTINGS = f"""
+    PRAGMA journal_mode = WAL;
+    PRAGMA journal_size_limit = {4 * 2**20};
+    -- NORMAL survives any crash of ours. A power cut may lose the last commits, but damages nothing.
+    PRAGMA synchronous = NORMAL;
+    -- Some builds overwrite every freed page, which copies all that is deleted into the write-ahead log.
+    PRAGMA secure_delete = FAST;
+    PRAGMA foreign_keys = ON;
+"""
 
 
 def database_error(path: Path, error: sqlite3.Error) -> FleetError:
@@ -68,8 +81,10 @@ def peek_at_cooldowns(path: Path) -> dict[str, Cooldown]:
 class Store:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_SECONDS)
-        # NORMAL survives any crash of ours. A power cut may lose the last commits, but damages nothing.
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+        if self._db.execute("PRAGMA page_count").fetchone() == (0,):
+            # This needs the write lock, and takes effect only in a new file. Space converts an older one.
+            self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self._db.executescript(_SETTINGS)
         [[version]] = self._db.execute("PRAGMA user_version")
         if version > len(MIGRATIONS):
             message = f"cannot open {path}: a newer agent-fleet wrote it (format {version})"
@@ -79,7 +94,7 @@ class Store:
         self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
         self.notes, self.workspaces = Notes(self._db), Table(self._db, "workspaces", Workspace)
         self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
-        self.artifacts = Artifacts(self._db)
+        self.artifacts, self.space = Artifacts(self._db), Space(self._db, path)
         self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
 
     @contextlib.contextmanager
@@ -130,8 +145,10 @@ class Store:
         return self._workers("at_rest_since < ? OR claimed ORDER BY at_rest_since", moment)
 
     def newest_workers(self) -> Iterator[Worker]:
-        rows = self._db.execute("SELECT record FROM workers ORDER BY started_at DESC")
-        return (Worker.model_validate_json(record) for [record] in rows)
+        """Yield every worker, reading each when its turn comes. No cursor stays open, which would block a vacuum."""
+        for [worker_id] in self._db.execute("SELECT id FROM workers ORDER BY started_at DESC").fetchall():
+            if worker := self.worker(worker_id):
+                yield worker
 
     def worker_ids(self) -> list[str]:
         return [worker_id for [worker_id] in self._db.execute("SELECT id FROM workers")]
@@ -277,12 +294,18 @@ class Store:
                 self._db.execute(
                     f"DELETE FROM {table} WHERE {column} = ? AND {is_done} AND seq <= ({last})", [key, key]
                 )
+        tombstones = "SELECT seq FROM artifacts WHERE open = 0 ORDER BY seq DESC LIMIT -1 OFFSET ?"
+        old_contents = f"SELECT id FROM artifacts WHERE seq IN ({tombstones})"
+        self._db.execute(f"DELETE FROM contents WHERE artifact IN ({old_contents})", [_KEPT_TOMBSTONES])
+        self._db.execute(f"DELETE FROM artifacts WHERE seq IN ({tombstones})", [_KEPT_TOMBSTONES])
 
     def entries_after(self, conversation: str, seq: int) -> list[Entry]:
-        return list(self._entries("conversation = ? AND seq > ? ORDER BY seq", conversation, seq))
+        """Return the next page of a transcript, oldest first. The page is empty at the transcript's end."""
+        return self._page("conversation = ? AND seq > ? ORDER BY seq", conversation, seq)
 
-    def newest_entries(self, conversation: str) -> Iterator[Entry]:
-        return self._entries("conversation = ? ORDER BY seq DESC", conversation)
+    def entries_before(self, conversation: str, seq: int) -> list[Entry]:
+        """Return the previous page of a transcript, newest first. The page is empty at the transcript's start."""
+        return self._page("conversation = ? AND seq < ? ORDER BY seq DESC", conversation, seq)
 
     def _text(self, message_id: str, part: str) -> str | None:
         row = self._db.execute("SELECT text FROM texts WHERE message = ? AND part = ?", [message_id, part]).fetchone()
@@ -296,6 +319,14 @@ class Store:
         rows = self._db.execute(f"SELECT record FROM messages WHERE {where}", values)
         return [Message.model_validate_json(record) for [record] in rows]
 
-    def _entries(self, where: str, *values: object) -> Iterator[Entry]:
-        rows = self._db.execute(f"SELECT seq, at, kind, label, text FROM transcript WHERE {where}", values)
-        return map(Entry._make, rows)
+    def _page(self, where: str, *values: object) -> list[Entry]:
+        query = f"SELECT seq, at, kind, label, text FROM transcript WHERE {where} LIMIT {_PAGE_ENTRIES}"
+        page, chars = [], 0
+        # A cursor that stayed open would keep the write-ahead log from being emptied.
+        with contextlib.closing(self._db.execute(query, values)) as rows:
+            for entry in map(Entry._make, rows):
+                page.append(entry)
+                chars += len(entry.text)
+                if chars >= _PAGE_CHARS:
+                    break
+        return page

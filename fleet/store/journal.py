@@ -44,5 +44,5 @@ class Journal:
         return int(row[0]) if row else 0
 
     def was_forgotten(self, worker: str, since: float) -> bool:
-        later = self.after(self.last_before(since), KEPT)
-        return any((event.kind, event.worker.lower()) == ("forgotten", worker.lower()) for event in later)
+        query = "SELECT 1 FROM events WHERE seq > ? AND kind = 'forgotten' AND worker = ? COLLATE NOCASE"
+        return self._db.execute(query, [self.last_before(since), worker]).fetchone() is not None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sqlite3
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +40,15 @@ async def forget(fleet: Supervisor, worker: Worker) -> None:
         ledger.record(worker, "forgotten", "")
     ledger.wake(worker.id)
     await empty_quarantine(home)
+    await reclaim_space(fleet)
+
+
+async def reclaim_space(fleet: Supervisor) -> None:
+    """Shrink the database after a deletion. This is cheap when there is little to give back."""
+    try:
+        await fleet.ledger.store.space.reclaim()
+    except sqlite3.Error as error:  # The deletion itself is done, and the next cleanup tries this again.
+        print(f"cannot shrink the database: {error}", file=sys.stderr, flush=True)
 
 
 async def prove_gone(fleet: Supervisor, units: str) -> None:
