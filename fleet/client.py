@@ -6,19 +6,22 @@ import contextlib
 import fcntl
 import functools
 import json
+import math
 import os
 import socket
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from fleet.errors import FleetError
 from fleet.paths import Home, build_stamp, delete_tree, start_ticks, tail
 from fleet.systemd.locate import Seat, is_own_folder, locate
-from fleet.wire import Json, encode
+from fleet.wire import MAX_LINE_BYTES, Json, encode
 
-_ACCEPT_SECONDS = 20
+# A daemon that works sends heartbeats. This is how long it may be silent before the client gives up or warns.
+_SILENCE_SECONDS = 20
+# The same, once the command's own --timeout has passed.
+_GRACE_SECONDS = 5
 _ATTEMPTS = 4
 # A daemon that held our request for this long was working, so its death doesn't count as a failed attempt.
 _HEALTHY_SECONDS = 0.5
@@ -26,6 +29,58 @@ _HEALTHY_SECONDS = 0.5
 
 class _Broken(Exception):
     """The daemon must be put in place again before another try."""
+
+
+class _Answers:
+    """Reads the daemon's messages. Unlike a buffered file, it can be read again after a timeout."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._unread = bytearray()
+        self._searched = 0
+
+    def read(self, silence_seconds: float | None) -> Json:
+        """Return the next message. Raise TimeoutError if no byte arrives for this long."""
+        self._connection.settimeout(silence_seconds)
+        while (end := self._unread.find(b"\n", self._searched)) < 0:
+            self._searched = len(self._unread)
+            if not (chunk := self._connection.recv(2**16)):
+                raise ConnectionResetError
+            self._unread += chunk
+        line = self._unread[:end]
+        del self._unread[: end + 1]
+        self._searched = 0
+        return dict(json.loads(line))
+
+
+class _Request:
+    """One call, over all of its attempts."""
+
+    def __init__(self, document: Json) -> None:
+        self.command: str = document["command"]
+        self.line = encode(document)
+        self.was_accepted = False
+        timeout = document["arguments"].get("timeout")
+        self.timeout = float(timeout) if isinstance(timeout, int | float) and 0 <= timeout < 1e9 else math.inf
+        self._deadline = time.monotonic() + self.timeout
+
+    @property
+    def is_overdue(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    @property
+    def silence_seconds(self) -> float:
+        """Return how long to wait for the daemon's next sign of life."""
+        return min(_SILENCE_SECONDS, max(_GRACE_SECONDS, self._deadline - time.monotonic()))
+
+    @property
+    def waits_by_design(self) -> bool:
+        """Tell whether the command waits for as long as its user says. Giving up on `run` would stop its worker."""
+        from fleet.commands import COMMANDS
+
+        command = COMMANDS.get(self.command)
+        names = {parameter.name for parameter in command.parameters()} if command else set()
+        return bool(names & {"timeout", "follow"}) or self.command in ("terminal", "feed")
 
 
 class Client:
@@ -47,7 +102,7 @@ class Client:
         self.watched = False
         # A request that is repeated gets its notes again.
         self._last_entry = 0
-        self._told: list[Json] = []
+        self._told: set[str] = set()
 
     @functools.cached_property
     def seat(self) -> Seat:
@@ -55,7 +110,7 @@ class Client:
 
     def call(self, command: str, arguments: Json) -> Json | None:
         """If the daemon dies meanwhile, the request goes to the next one, which picks up where it was."""
-        request = {
+        document = {
             "command": command,
             "arguments": arguments,
             "id": os.urandom(6).hex(),
@@ -63,28 +118,35 @@ class Client:
             "build": build_stamp(),
             "cwd": self.cwd,
             "asTool": self.as_tool,
+            "heartbeat": True,
         }
         if not self.gateway:
-            request |= {
+            document |= {
                 "manager": self.manager,
                 "ancestors": _ancestors(),
                 "env": dict(self.env),
                 "watched": self.watched,
             }
             if self.seat.private and command in ("list", "adopt", "overview"):
-                request["processes"] = {pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()}
+                document["processes"] = {
+                    pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
+                }
+        request = _Request(document)
+        if len(request.line) > MAX_LINE_BYTES:
+            problem = f"the request has {len(request.line):,} bytes; the limit is {MAX_LINE_BYTES:,}"
+            raise FleetError("too_large", problem, "put the text in a file in the workspace, and name that file")
         failures = 0
         while failures < _ATTEMPTS:
             failures += 1
             accepted_at = None
             try:
-                with self._connect() as connection, connection.makefile("rb") as answers:
-                    self._connection = connection
+                with self._connect() as connection:
+                    self._connection, answers = connection, _Answers(connection)
                     if self._hung_up:
                         raise ConnectionAbortedError
                     self._send(connection, answers, request)
                     accepted_at = time.monotonic()
-                    return self._read_result(connection, answers)
+                    return self._read_result(connection, answers, request)
             except _Broken:
                 self.set_up(replace=True)
             except ConnectionError:
@@ -96,7 +158,7 @@ class Client:
                     time.sleep(_HEALTHY_SECONDS * failures)
                 elif failures > 1:
                     self.set_up(replace=True)
-        raise self._daemon_error("the daemon keeps failing")
+        raise self._given_up(request, "the daemon keeps failing")
 
     def hang_up(self, *, waiting: bool = False) -> None:
         """From another thread. The daemon undoes what was tied to the call, which with `waiting` lasts until then."""
@@ -159,42 +221,64 @@ class Client:
             return connection
         raise self._daemon_error(f"cannot connect to the daemon at {path}")
 
-    def _send(self, connection: socket.socket, answers: BinaryIO, request: Json) -> None:
-        connection.settimeout(_ACCEPT_SECONDS)
+    def _send(self, connection: socket.socket, answers: _Answers, request: _Request) -> None:
+        """Send a request, and return once the daemon has accepted it."""
+        seconds = request.silence_seconds
         try:
+            connection.settimeout(seconds)
             with contextlib.suppress(BrokenPipeError):  # It may have said why it won't read on.
-                connection.sendall(encode(request))
-            answer = _read(answers)
+                connection.sendall(request.line)
+            answer = answers.read(seconds)
         except TimeoutError:
-            raise self._daemon_error(f"the daemon did not answer in {_ACCEPT_SECONDS} s") from None
+            # The daemon runs a request only if it can write its acceptance, which this prevents from now on.
+            # So unless the acceptance is already here, the request will never be run.
+            connection.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(OSError):
+                request.was_accepted |= "accepted" in answers.read(0)
+            raise self._silence_error(request, seconds) from None
         if "outdated" in answer:
             raise _Broken
         if "error" in answer:
             raise FleetError.from_json(answer)
-        connection.settimeout(None)
+        request.was_accepted = True
 
-    def _read_result(self, connection: socket.socket, answers: BinaryIO) -> Json | None:
+    def _next_answer(self, answers: _Answers, request: _Request) -> Json:
+        """Return the daemon's next message that is not a heartbeat, or give up if the daemon stays silent."""
+        while True:
+            seconds = request.silence_seconds
+            try:
+                answer = answers.read(seconds)
+            except TimeoutError:
+                if request.is_overdue or not request.waits_by_design:
+                    raise self._silence_error(request, seconds) from None
+                self._tell_once({"warning": f"the daemon has been silent for {_SILENCE_SECONDS} s; still waiting"})
+            else:
+                if "alive" not in answer:
+                    return answer
+
+    def _tell_once(self, note: Json) -> None:
+        if (key := json.dumps(note)) not in self._told:
+            self._told.add(key)
+            self.on_note(note)
+
+    def _read_result(self, connection: socket.socket, answers: _Answers, request: _Request) -> Json | None:
         try:
             while True:
-                answer = _read(answers)
+                answer = self._next_answer(answers, request)
                 if "error" in answer:
                     raise FleetError.from_json(answer)
                 if "result" in answer:
                     return answer["result"]  # type: ignore[no-any-return]
-                if "entry" in answer:
-                    if answer["entry"]["seq"] <= self._last_entry:
-                        continue
+                if "entry" not in answer:
+                    self._tell_once(answer)
+                elif answer["entry"]["seq"] > self._last_entry:
                     self._last_entry = answer["entry"]["seq"]
-                elif answer in self._told:
-                    continue
-                else:
-                    self._told.append(answer)
-                self.on_note(answer)
+                    self.on_note(answer)
         except KeyboardInterrupt:
             # Hang up, and stay until the daemon has undone what was tied to us. A second Ctrl-C leaves at once.
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_WR)
-                connection.settimeout(_ACCEPT_SECONDS)
+                connection.settimeout(_SILENCE_SECONDS)
                 while connection.recv(2**16):
                     pass
             raise
@@ -215,17 +299,27 @@ class Client:
                 self.on_note({"info": f"{started}. It stays until `agent_fleet shutdown`"})
             asyncio.run(install.install(home, seat))
 
+    def _silence_error(self, request: _Request, seconds: float) -> FleetError:
+        if request.is_overdue:
+            problem = f"the timeout of {request.timeout:g} s has passed, and the daemon does not answer"
+            return self._given_up(request, problem, code="timeout")
+        return self._given_up(request, f"the daemon did not answer in {seconds:.0f} s")
+
+    def _given_up(self, request: _Request, problem: str, *, code: str = "daemon") -> FleetError:
+        """Return the error for a request that has no result, which says whether the request may have an effect."""
+        if request.was_accepted:
+            outcome = "was accepted, and may still be carried out: check its effect before you repeat it"
+        else:
+            outcome = "was not carried out, and will not be"
+        error = self._daemon_error(f"{problem}. `{request.command}` {outcome}")
+        return FleetError(code, error.message, error.hint, mayBeCarriedOut=request.was_accepted)
+
     def _daemon_error(self, problem: str) -> FleetError:
+        if self.gateway:
+            return FleetError("daemon", problem, "try again later")
         log = tail(self.home.daemon_log)
         hint = f"see {self.home.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without it"
         return FleetError("daemon", f"{problem}\n{log}".rstrip(), hint)
-
-
-def _read(answers: BinaryIO) -> Json:
-    line = answers.readline()
-    if not line.endswith(b"\n"):
-        raise ConnectionResetError
-    return dict(json.loads(line))
 
 
 def _try_to_connect(path: str) -> socket.socket | None:

@@ -51,11 +51,21 @@ async def events(
     ledger, journal = call.fleet.ledger, call.fleet.ledger.store.journal
     last = journal.last_before(call.sent_at) - _LATEST if since is None else max(0, min(since, 2**62))
     if not follow:
-        return {"events": list(map(_view, journal.after(last, _PAGE)))}
+        page = journal.after(last, _PAGE)
+        _warn_of_gap(call, last, page)
+        return {"events": list(map(_view, page))}
     while True:
-        for event in await ledger.until([JOURNAL], lambda: journal.after(last, _PAGE) or None):  # noqa: B023
+        page = await ledger.until([JOURNAL], lambda: journal.after(last, _PAGE) or None)  # noqa: B023
+        _warn_of_gap(call, last, page)
+        for event in page:
             call.note({"entry": _view(event)})
             last = event.seq
+            await call.drain()
+
+
+def _warn_of_gap(call: Call, last: int, page: list[Event]) -> None:
+    if page and last > 0 and page[0].seq > last + 1:
+        call.note({"warning": f"events {last + 1} to {page[0].seq - 1} are no longer kept"})
 
 
 def _view(event: Event) -> Json:

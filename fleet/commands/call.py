@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from fleet.paths import Home, start_ticks, user_home
-from fleet.wire import Json
+from fleet.wire import OPERATOR, Json
 
 if TYPE_CHECKING:
     from fleet.store.records import Worker
@@ -72,6 +72,12 @@ class Call(NamedTuple):
             return None
         pid, started = process
         return started == (start_ticks(pid) if self.processes is None else self.processes.get(pid))
+
+    def can_adopt(self, worker: Worker, *, force: bool = False) -> bool:
+        """Tell whether `adopt --all` takes a worker: it is in this repository, and its manager is not known to run."""
+        if worker.parent or worker.manager in (OPERATOR, self.caller.mailbox):
+            return False
+        return self.is_in_this_repository(worker) and (force or not self.manager_is_alive(worker))
 
     def is_in_this_repository(self, worker: Worker) -> bool:
         return worker.launch.repository == self.repository

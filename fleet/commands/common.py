@@ -42,8 +42,9 @@ async def within(call: Call, timeout: float | None, work: Awaitable[Result], lat
     """The time counts from when the caller first asked, even if the daemon has restarted since."""
     import asyncio
 
+    elapsed = max(0, time.time() - call.sent_at)  # The clock may have gone back.
     try:
-        async with asyncio.timeout(None if timeout is None else call.sent_at + timeout - time.time()):
+        async with asyncio.timeout(None if timeout is None else timeout - elapsed):
             return await work
     except TimeoutError:
         raise late() from None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_BYTES = {"file": 10 * 2**20, "link": 8 * 2**10, "scratch": 256 * 2**10}
 _REPOSITORY_BYTES, _REPOSITORY_COUNT, _NAME_CHARS, _MOST_TAGS, _LISTED = 2**29, 10_000, 200, 20, 200
+_MOST_WORDS = 50
 _WORDS = {"file": "a file", "link": "a URL", "scratch": "a note"}
 
 Id = Annotated[str, Arg("Its id, or its name.")]
@@ -32,6 +33,8 @@ def _uploading(arguments: Json, send: Callable[[Json], Json]) -> Json:
 
     if not (path := arguments.get("path")):
         return send(arguments)
+    if arguments.get("base64"):
+        raise FleetError("usage", "give a file or --base64, not both", "leave one out")
     try:
         with open(path, "rb") as file:
             content = file.read(_MOST_BYTES["file"] + 1)
@@ -97,13 +100,15 @@ def _define(kind: str) -> None:
         import base64
 
         _content(output, None, None)
+        if offset < 0 or (offset and encoded):
+            raise FleetError("usage", f"cannot skip {offset} characters", "give --offset 0 or more, and no --output")
         found = _find(call, kind, id)
         content = call.fleet.ledger.store.artifacts.content(found.id)
         if encoded:
             return {"artifact": _view(found), "base64": base64.b64encode(content).decode()}
         if (text := _as_text(content)) is None:
             raise FleetError("usage", f"{found.name} is not text", "save it with --output PATH", artifact=_view(found))
-        return {"artifact": _view(found), "content": text[max(0, offset) :]}
+        return {"artifact": _view(found), "content": text[offset:]}
 
     async def list_all(
         call: Call, *, tag: Tags = None, deleted: Annotated[bool, Arg("Deleted ones too.")] = False
@@ -111,20 +116,27 @@ def _define(kind: str) -> None:
         return _listed(call, [each for each in _of(call, kind, deleted=deleted) if set(tag or []) <= set(each.tags)])
 
     async def search(call: Call, query: Annotated[str, Arg("Words that must all be there.")]) -> Json:
-        def matches(each: Artifact) -> bool:
-            content = _as_text(call.fleet.ledger.store.artifacts.content(each.id)) or ""
-            text = " ".join([each.name, *each.tags, content]).casefold()
-            return all(word in text for word in query.casefold().split())
+        import asyncio
 
-        return _listed(call, list(filter(matches, _of(call, kind))))
+        words = set(query.casefold().split())
+        if len(words) > _MOST_WORDS:
+            raise FleetError("too_large", f"a search has at most {_MOST_WORDS} words", "keep the rarest ones")
+        found = []
+        for each in _of(call, kind):
+            content = call.fleet.ledger.store.artifacts.content(each.id)
+            if await asyncio.to_thread(_has_words, each, content, words):
+                found.append(each)
+        return _listed(call, found)
 
     async def delete(call: Call, id: Id) -> Json:
+        from fleet.workers.disposal import reclaim_space
+
         store, found = call.fleet.ledger.store, _own(call, kind, id, deleted=True)
         with store.transaction():
             store.artifacts.set_content(found.id, b"")
-            return {
-                "artifact": _view(store.artifacts.update(found.id, deleted_by=found.deleted_by or call.caller.name))
-            }
+            tombstone = store.artifacts.update(found.id, deleted_by=found.deleted_by or call.caller.name)
+        await reclaim_space(call.fleet)
+        return {"artifact": _view(tombstone)}
 
     what = _WORDS[kind]
     for name, function, summary, traits in (
@@ -168,6 +180,26 @@ def _as_text(content: bytes) -> str | None:
         return None
 
 
+def _has_words(artifact: Artifact, content: bytes, words: set[str]) -> bool:
+    text = " ".join([artifact.name, *artifact.tags, _as_text(content) or ""]).casefold()
+    return all(word in text for word in words)
+
+
+def _without_secrets(call: Call, content: bytes) -> bytes:
+    """Redact a worker's text. Refuse its binary file if that holds a secret, since a change would damage the file."""
+    ledger, me = call.fleet.ledger, call.caller.worker
+    if me is None:
+        return content
+    if (text := _as_text(content)) is not None:
+        redacted = ledger.redact(me, text)
+        if redacted != text:
+            call.note({"warning": "the content held one of your secrets, which was redacted"})
+        return redacted.encode()
+    if any(secret.encode(errors="replace") in content for secret in ledger.secrets_of(me)):
+        raise FleetError("forbidden", "the file holds one of your secrets, and is not text", "share a copy without it")
+    return content
+
+
 def _add(call: Call, kind: str, name: str | None, content: bytes | None, tags: list[str] | None) -> Json:
     from fleet.store.teams import Artifact
 
@@ -184,7 +216,7 @@ def _store(call: Call, found: Artifact, name: str | None, content: bytes | None,
     import hashlib
     import re
 
-    ledger, me, kind = call.fleet.ledger, call.caller.worker, found.kind
+    ledger, kind = call.fleet.ledger, found.kind
     if len(name or "") > _NAME_CHARS or len(tags or []) > _MOST_TAGS or any(len(tag) > 50 for tag in tags or []):
         hint = f"a name has at most {_NAME_CHARS} characters, and there are at most {_MOST_TAGS} tags of 50"
         raise FleetError("too_large", "the name or the tags are too long", hint)
@@ -201,9 +233,8 @@ def _store(call: Call, found: Artifact, name: str | None, content: bytes | None,
         text = _as_text(content)
         if kind == "link" and not re.fullmatch(r"[A-Za-z][\w+.-]*://\S+", text or ""):
             raise FleetError("usage", "that is not a URL", "write it whole, such as https://example.com/page")
-        content = ledger.redact(me, text).encode() if me and text else content
+        content = _without_secrets(call, content)
         changes |= {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-    changes["name"] = ledger.redact(me, changes["name"]) if me else changes["name"]
     with ledger.store.transaction():
         if content is not None:
             ledger.store.artifacts.set_content(found.id, content)

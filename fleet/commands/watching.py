@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import heapq
-import itertools
 import math
 import re
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from fleet.commands import views
 from fleet.commands.common import WorkerId, find_visible
@@ -22,6 +21,18 @@ if TYPE_CHECKING:
     from fleet.store.records import Entry, Worker
 
 _PREVIEW_CHARS, _LINES = 200, 80
+_AFTER_EVERY_ENTRY = 2**62
+# While searching a transcript, other work gets a turn after this many entries.
+_ENTRIES_AT_ONCE = 20
+
+
+class _Start(NamedTuple):
+    """Where the wanted part of a transcript begins."""
+
+    # The number of its first entry.
+    seq: int
+    # How many of that entry's last lines belong to it, if not all do.
+    lines: int | None = None
 
 
 @command("list", gives="workers", scope="controller", served="default", reads=True)
@@ -33,11 +44,12 @@ async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's,
     store, me, listed = call.fleet.ledger.store, call.caller.worker, []
     for worker in recent_workers(call):
         is_orphan = not worker.parent and call.manager_is_alive(worker) is False
+        is_adoptable = not me and not call.manages(worker) and call.can_adopt(worker)
         if me and not call.manages(worker):
             if all and (me.launch.scope == "cluster_controller" or worker.launch.repository == me.launch.repository):
                 listed.append(views.member(worker))
-        elif all or call.manages(worker) or (is_orphan and call.is_in_this_repository(worker)):
-            listed.append({**views.worker(store, worker), "orphaned": is_orphan})
+        elif all or call.manages(worker) or is_adoptable:
+            listed.append({**views.worker(store, worker), "orphaned": is_orphan or is_adoptable})
     return {"workers": listed}
 
 
@@ -53,11 +65,13 @@ def recent_workers(call: Call) -> list[Worker]:
 @command("status", gives="worker", scope="controller", served="default", reads=True)
 async def status(call: Call, id: WorkerId) -> Json:
     """Show a worker's activity, latest reply, cost, sandbox and processes."""
+    import asyncio
+
     from fleet.workers import lease, processes, verdicts
 
     ledger, store = call.fleet.ledger, call.fleet.ledger.store
     worker = find_visible(call, id)
-    tree = processes.tree(worker.cgroup) if worker.cgroup and not worker.ended_at else []
+    tree = await asyncio.to_thread(processes.tree, worker.cgroup) if worker.cgroup and not worker.ended_at else []
     queue = [message for message in store.open_messages(worker.spawn_id) if message.state == "queued"]
     end = lease.expiry(worker, call.fleet.policy.config)
     details = {
@@ -65,6 +79,7 @@ async def status(call: Call, id: WorkerId) -> Json:
         "handoff": worker.conversation.handoff,
         "restart": worker.launch.restart,
         "budget": worker.launch.budget.model_dump(),
+        "childrenUsage": {**views.usage(worker.spent_by_children), "turns": worker.turns_by_children},
         "queue": [{**views.message(message), "text": ledger.shown_body(message)[:_PREVIEW_CHARS]} for message in queue],
         "processes": [
             {"pid": p.pid, "parentPid": p.parent, "depth": p.depth, "name": p.name, "rssBytes": p.rss_bytes}
@@ -101,7 +116,11 @@ async def logs(
     workers, first = [find_visible(call, each) for each in dict.fromkeys(ids)], _moment(since, call.sent_at)
     most = lines if lines is not None else math.inf if full or since else _LINES
     if not follow:
-        return {"id": workers[0].id, "entries": _last_lines(call.fleet.ledger.store, workers, most, first)}
+        store = call.fleet.ledger.store
+        end = next((entry.seq + 1 for entry, _ in _newest_first(store, workers, _AFTER_EVERY_ENTRY)), 0)
+        start = await _find_start(store, workers, before=end, lines=most, first=first)
+        # The daemon sends an iterator as a list, as fast as the caller reads it.
+        return {"id": workers[0].id, "entries": _oldest_first(store, workers, start, before=end)}
     await relay_entries(call, workers, since=call.sent_at, backlog=most, first=first)
     return None
 
@@ -109,38 +128,71 @@ async def logs(
 async def relay_entries(call: Call, workers: list[Worker], since: float, backlog: float = 0, first: float = 0) -> None:
     """Send the caller some lines from before a moment, and all after it, until the workers end."""
     ledger, store = call.fleet.ledger, call.fleet.ledger.store
-    last = next((entry.seq for entry, _ in _newest(store, workers) if entry.at < since), 0)
-    for shown in _last_lines(store, workers, backlog, first, up_to=last):
-        call.note({"entry": shown})
+    start = await _find_start(store, workers, before=_AFTER_EVERY_ENTRY, lines=backlog, first=first, all_since=since)
 
-    def relay() -> bool | None:
-        nonlocal last
-        for entry, worker_id in sorted(
-            (e, w.id) for w in workers for e in store.entries_after(w.conversation.id, last)
-        ):
-            call.note({"entry": views.entry(entry, worker_id)})
-            last = entry.seq
-        return all(ledger.current(worker).state in ("stopped", "failed", "lost") for worker in workers) or None
+    def news() -> bool | None:
+        """Return True if there are entries to send, False if no more will come, and None until either is so."""
+        if any(store.entries_after(worker.conversation.id, start.seq - 1) for worker in workers):
+            return True
+        return False if all(ledger.current(each).state in ("stopped", "failed", "lost") for each in workers) else None
 
-    await ledger.until([worker.id for worker in workers], relay)
+    while await ledger.until([worker.id for worker in workers], news):
+        # Entries that come meanwhile are left for the next round, which keeps those of several workers in order.
+        end = next(entry.seq + 1 for entry, _ in _newest_first(store, workers, _AFTER_EVERY_ENTRY))
+        for shown in _oldest_first(store, workers, start, before=end):
+            call.note({"entry": shown})
+            await call.drain()
+        start = _Start(end)
+        for worker in workers:
+            if store.worker(worker.id) is None:
+                call.note({"warning": f"{worker.id} was forgotten meanwhile, so its last entries may be missing"})
 
 
-def _newest(store: Store, workers: list[Worker]) -> Iterator[tuple[Entry, str]]:
-    each = (zip(store.newest_entries(worker.conversation.id), itertools.repeat(worker.id)) for worker in workers)
-    return heapq.merge(*each, reverse=True)
+async def _find_start(
+    store: Store, workers: list[Worker], *, before: int, lines: float, first: float, all_since: float = math.inf
+) -> _Start:
+    """Find where the last `lines` lines begin, going back no further than the moment `first`.
+
+    Entries from the moment `all_since` on are all wanted, and do not count as lines.
+    """
+    import asyncio
+
+    if lines == math.inf and not first:
+        return _Start(0)
+    for count, (entry, _) in enumerate(_newest_first(store, workers, before), 1):
+        if entry.at < all_since:
+            if lines <= 0 or entry.at < first:
+                return _Start(entry.seq + 1)
+            own_lines = entry.text.rstrip("\n").count("\n") + 1
+            if own_lines > lines:
+                return _Start(entry.seq, int(lines))
+            lines -= own_lines
+        if count % _ENTRIES_AT_ONCE == 0:
+            await asyncio.sleep(0)
+    return _Start(0)
 
 
-def _last_lines(store: Store, workers: list[Worker], lines: float, first: float, up_to: float = math.inf) -> list[Json]:
-    entries = []
-    for entry, worker_id in itertools.dropwhile(lambda found: found[0].seq > up_to, _newest(store, workers)):
-        if lines <= 0 or entry.at < first:
-            break
-        own = entry.text.rstrip("\n").split("\n")
-        entries.append(
-            views.entry(entry if len(own) <= lines else entry._replace(text="\n".join(own[-int(lines) :])), worker_id)
-        )
-        lines -= len(own)
-    return entries[::-1]
+def _oldest_first(store: Store, workers: list[Worker], start: _Start, *, before: int) -> Iterator[Json]:
+    each = (_read_pages(store.entries_after, worker, start.seq - 1) for worker in workers)
+    for entry, worker_id in heapq.merge(*each):
+        if entry.seq >= before:
+            return
+        text = entry.text
+        if start.lines and entry.seq == start.seq:
+            text = "\n".join(text.rstrip("\n").split("\n")[-start.lines :])
+        yield views.entry(entry._replace(text=text), worker_id)
+
+
+def _newest_first(store: Store, workers: list[Worker], before: int) -> Iterator[tuple[Entry, str]]:
+    return heapq.merge(*(_read_pages(store.entries_before, worker, before) for worker in workers), reverse=True)
+
+
+def _read_pages(read_page: Callable[[str, int], list[Entry]], worker: Worker, seq: int) -> Iterator[tuple[Entry, str]]:
+    """Yield a worker's entries beyond `seq`, each with the worker's id, while holding only one page of them."""
+    while page := read_page(worker.conversation.id, seq):
+        for entry in page:
+            yield entry, worker.id
+        seq = page[-1].seq
 
 
 def _moment(written: str | None, now: float) -> float:

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from fleet.daemon.gateway import Gateway
 from fleet.daemon.owner import OwnerSocket
+from fleet.daemon.state_guard import StateGuard
 from fleet.errors import FleetError
 from fleet.paths import Home
 from fleet.store.database import Store, database_error
@@ -45,9 +46,11 @@ async def serve(home: Home) -> NoReturn:
         if not private:  # A private manager holds the claim itself.
             ownership.claim(home, private=False)
         ledger = Ledger(Store(home.database), functools.partial(known_secrets, home))
+        guard = StateGuard(home, ledger.store)
         supervisor = Supervisor(home, runtime, ledger, await Manager.connect(runtime))
         await supervisor.start()
         owner.fleet = gateway.fleet = supervisor
+        owner.guard = gateway.guard = guard
 
     # A fault is served to callers as an error. Exiting would only have systemd start us again, in a loop.
     try:
@@ -58,8 +61,10 @@ async def serve(home: Home) -> NoReturn:
         owner.fault = database_error(home.database, error)
     except OSError as error:
         owner.fault = FleetError("database", f"cannot use {home.state}: {error}", "check the disk's free space")
-    for path, handler in ((home.owner_socket(runtime), owner.serve), (home.worker_socket(runtime), gateway.serve)):
-        await asyncio.start_unix_server(handler, sock=sockets[path], limit=MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
+    owner_socket, worker_socket = sockets[home.owner_socket(runtime)], sockets[home.worker_socket(runtime)]
+    await asyncio.start_unix_server(owner.serve, sock=owner_socket, limit=MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
+    # This one keeps the default limit, which also bounds how far the daemon reads ahead of a busy shim.
+    await asyncio.start_unix_server(gateway.serve, sock=worker_socket, backlog=socket.SOMAXCONN)
 
     if owner.fleet is None:
         await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)

@@ -7,14 +7,18 @@ import contextlib
 import json
 import sqlite3
 import traceback
-from collections import Counter
+from collections import Counter, deque
 
 from fleet.daemon import requests, toolbox
+from fleet.daemon.connection import Connection
 from fleet.daemon.peers import Peer, in_a_worker_unit
-from fleet.errors import FleetError
+from fleet.daemon.state_guard import StateGuard
+from fleet.errors import FleetError, shorten
+from fleet.shim.long_strings import was_cut
+from fleet.shim.loop import Lines
 from fleet.store.records import Reason, Worker
 from fleet.store.states import AWAKE, State
-from fleet.wire import Json, encode
+from fleet.wire import MAX_LINE_BYTES, Json, encode
 from fleet.workers import events, keepsakes, verdicts
 from fleet.workers.supervisor import Supervisor
 
@@ -22,6 +26,11 @@ from fleet.workers.supervisor import Supervisor
 _MAX_REQUEST_BYTES, _MAX_UPLOAD_BYTES = 2**20, 14 * 2**20
 _MAX_CONNECTIONS = 32
 _REQUEST_SECONDS = 10
+# A shim that has left this much unread is disconnected. Its messages then wait in the database until it is back.
+_MAX_UNREAD_BYTES = 8 * 2**20
+# For a warning or an error, which the worker's record keeps.
+_MAX_REMARK_CHARS = 20_000
+_MCP_HEARTBEAT = b" "
 _REFUSED = encode({"type": "refused"})
 
 
@@ -29,35 +38,45 @@ class Gateway:
     def __init__(self) -> None:
         # None while the daemon is at fault. Shims are then hung up on, and keep their events for the next one.
         self.fleet: Supervisor | None = None
+        self.guard: StateGuard | None = None
         self._connections: Counter[str] = Counter()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         # If systemd can't say who this is, hang up: a shim tries again, but it takes a refusal as final.
         with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError, sqlite3.Error):
-            if (fleet := self.fleet) is None:
+            fleet, guard, connection = self.fleet, self.guard, Connection(writer)
+            if fleet is None or guard is None:
                 return
             peer = in_a_worker_unit(writer.get_extra_info("socket"), fleet.home)
             if peer is None or (worker := requests.worker_of(fleet, peer.unit)) is None:
                 writer.write(_REFUSED)
             # The main process was there before any other in its unit, so a reused PID can't be mistaken for it.
             elif await fleet.main_pid(worker) == peer.pid:
-                await _serve_shim(fleet, worker, peer, reader, writer)
+                await _serve_shim(fleet, worker, peer=peer, reader=reader, connection=connection, guard=guard)
             elif self._connections[peer.unit] >= _MAX_CONNECTIONS:
                 writer.write(encode(FleetError("busy", f"{_MAX_CONNECTIONS} calls are under way", "wait").to_json()))
             else:
                 self._connections[peer.unit] += 1
                 try:
-                    await _serve_command(fleet, worker, reader, writer)
+                    await _serve_command(fleet, worker, reader=reader, connection=connection, guard=guard)
+                    await connection.close()  # An answer that is not read yet still counts against the limit.
                 finally:
                     self._connections -= Counter([peer.unit])
 
 
 async def _serve_command(
-    fleet: Supervisor, worker: Worker, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    fleet: Supervisor, worker: Worker, *, reader: asyncio.StreamReader, connection: Connection, guard: StateGuard
 ) -> None:
-    def send(message: Json) -> None:
-        if not writer.is_closing():
-            writer.write(encode(message))
+    async def answer_mcp(head: Json, message: object) -> None:
+        heartbeat = _MCP_HEARTBEAT if head.get("heartbeat") else b""
+        guard.check()
+        if not connection.write(heartbeat):  # The relay has given up.
+            return
+        with connection.sending_heartbeats(heartbeat):
+            reply = await toolbox.answer(fleet, worker, head, message)
+        guard.check()
+        if reply:
+            await connection.send_last(reply)
 
     async def answer() -> None:
         try:
@@ -67,17 +86,16 @@ async def _serve_command(
                     raise FleetError("too_large", f"the request is over {limit:,} bytes", hint)
                 head = requests.parse(lines[0])
                 if is_mcp:
-                    if reply := await toolbox.answer(fleet, worker, head, requests.parse(lines[1])):
-                        send(reply)
+                    await answer_mcp(head, requests.parse(lines[1]))
                 elif isinstance(head, dict) and "type" in head:
-                    writer.write(_REFUSED)  # Only a shim's messages have one.
+                    connection.write(_REFUSED)  # Only a shim's messages have one.
                 else:
                     request = requests.Request.model_validate(head)
-                    send({"accepted": True})
-                    send({"result": await requests.run(fleet, request, worker.unit, send)})
+                    await requests.answer(fleet, request, unit=worker.unit, connection=connection, guard=guard)
         except FleetError as error:
-            send(toolbox.refusal(f"{error.message}: {error.hint}") if is_mcp else error.to_json())
-        writer.write(b"\n" * is_mcp)
+            await connection.send_last(toolbox.refusal(f"{error.message}: {error.hint}") if is_mcp else error.to_json())
+        if is_mcp:
+            connection.write(b"\n")
 
     received, is_mcp, limit = bytearray(), False, _MAX_REQUEST_BYTES
     async with asyncio.timeout(_REQUEST_SECONDS):
@@ -92,18 +110,28 @@ async def _serve_command(
 
 
 async def _serve_shim(
-    fleet: Supervisor, worker: Worker, peer: Peer, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    fleet: Supervisor,
+    worker: Worker,
+    *,
+    peer: Peer,
+    reader: asyncio.StreamReader,
+    connection: Connection,
+    guard: StateGuard,
 ) -> None:
     def send(message: Json) -> None:
-        if not writer.is_closing():
-            writer.write(encode(message))
+        # The offers that are repeated at a reconnection are exempt, or the shim could never catch up.
+        if has_caught_up and message["type"] == "offer" and connection.unsent_bytes > _MAX_UNREAD_BYTES:
+            connection.abort()
+        connection.send(message)
 
     def is_over(now: Worker) -> bool:
         return now.state not in AWAKE or now.run_id != run_id
 
     ledger, run_id = fleet.ledger, worker.run_id
+    messages, has_caught_up = _ShimMessages(reader), False
     try:
-        hello = await _read(reader)
+        hello = await messages.read()
+        guard.check()
         if is_over(ledger.current(worker)):  # Preparing would make its folders again.
             return
         prepared = await fleet.prepared(worker) if hello["needsPlan"] else None
@@ -117,18 +145,24 @@ async def _serve_shim(
                 for warning in prepared.warnings:
                     ledger.warn(worker, warning)
         plan = prepared.plan if prepared and worker.state is State.STARTING else None
+        if plan:  # The daemon must redact all that the shim does, such as the output of a key command.
+            keepsakes.remember_secrets(fleet.home, worker.spawn_id, plan["secrets"])
         send({"type": "welcome", "acked": worker.acked, "plan": plan})
         with fleet.shim_connected(worker, send):
+            has_caught_up = True
             while True:
-                message = await _read(reader)
+                message = await messages.read()
                 if is_over(worker := ledger.current(worker)):
                     return
+                _limit_text(message["event"])
                 events.apply(ledger, worker, message["seq"], message["event"])
                 if message["event"]["type"] == "proved":
                     verdicts.remember_run(fleet.home, worker, message["event"]["findings"])
                 elif message["event"]["type"] == "ready":
                     keepsakes.save_record(fleet.home, worker)
+                guard.check()  # The shim forgets an event once it is acknowledged.
                 send({"type": "ack", "seq": message["seq"]})
+                del message  # It may be large, and the next one may be hours away.
     except ConnectionError:
         raise
     except sqlite3.Error:  # The shim keeps the event, and tries again.
@@ -140,8 +174,27 @@ async def _serve_shim(
         ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=f"cannot store an event: {error!r}"))
 
 
-async def _read(reader: asyncio.StreamReader) -> Json:
-    line = await reader.readline()
-    if not line.endswith(b"\n"):
-        raise ConnectionResetError
-    return dict(json.loads(line))
+def _limit_text(event: Json) -> None:
+    """Flag a reply that was cut on its way here, and shorten a warning or an error. The event is changed in place."""
+    if event.get("outcome") == "answered":
+        if was_cut(event["text"]):
+            event["isCut"] = True
+    elif event["type"] in ("warning", "hindered", "turnEnded", "ended") and not event.get("isCut"):
+        event["text"] = shorten(event["text"], _MAX_REMARK_CHARS)
+
+
+class _ShimMessages:
+    """Reads a shim's messages. It cuts overlong strings, which a shim of release 0.1.0 sends whole."""
+
+    def __init__(self, reader: asyncio.StreamReader) -> None:
+        self._reader = reader
+        self._complete: deque[bytes] = deque()
+        self._lines = Lines(MAX_LINE_BYTES, self._complete.append)
+
+    async def read(self) -> Json:
+        await asyncio.sleep(0)  # A burst of events must not keep the loop from other work.
+        while not self._complete:
+            if not (chunk := await self._reader.read(2**18)):
+                raise ConnectionResetError
+            self._lines.feed(chunk)
+        return dict(json.loads(self._complete.popleft()))

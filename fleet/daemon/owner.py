@@ -6,10 +6,12 @@ import asyncio
 import contextlib
 
 from fleet.daemon import requests
+from fleet.daemon.connection import Connection
 from fleet.daemon.peers import in_a_worker_unit
+from fleet.daemon.state_guard import StateGuard
 from fleet.errors import FleetError
 from fleet.paths import Home, build_stamp
-from fleet.wire import Json, encode
+from fleet.wire import MAX_LINE_BYTES
 from fleet.workers.supervisor import Supervisor
 
 
@@ -19,6 +21,7 @@ class OwnerSocket:
         # One of the two is set before the first connection.
         self.fleet: Supervisor | None = None
         self.fault: FleetError | None = None
+        self.guard: StateGuard | None = None
         self._build = build_stamp()
         self._connections = 0
         self._hung_up = asyncio.Event()
@@ -35,35 +38,41 @@ class OwnerSocket:
                 return
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        def send(message: Json) -> None:
-            if not writer.is_closing():
-                writer.write(encode(message))
-
+        connection = Connection(writer)
         # A trusted worker can reach this socket too, and is still a worker.
         peer = in_a_worker_unit(writer.get_extra_info("socket"), self._home)
         self._connections += 1
         try:
-            with contextlib.suppress(ConnectionError, ValueError):
-                if line := await reader.readline():
-                    await requests.until_hang_up(self._answer(line, peer.unit if peer else None, send), reader)
-                writer.close()
-                await writer.wait_closed()
+            with contextlib.suppress(ConnectionError):  # The caller has left.
+                if line := await _read_request(reader, connection):
+                    await requests.until_hang_up(self._answer(line, peer.unit if peer else None, connection), reader)
+            await connection.close()
         finally:
             writer.close()
             self._connections -= 1
             self._hung_up.set()
 
-    async def _answer(self, line: bytes, unit: str | None, send: requests.Send) -> None:
+    async def _answer(self, line: bytes, unit: str | None, connection: Connection) -> None:
         try:
             with requests.as_fleet_errors(self._home):
                 document = requests.parse(line)
                 if requests.Stamped.model_validate(document).build > self._build:
-                    send({"outdated": True})
+                    connection.send({"outdated": True})
                     return
                 if self.fault:
                     raise self.fault
-                assert self.fleet
-                send({"accepted": True})
-                send({"result": await requests.run(self.fleet, requests.Request.model_validate(document), unit, send)})
+                assert self.fleet and self.guard
+                request = requests.Request.model_validate(document)
+                await requests.answer(self.fleet, request, unit=unit, connection=connection, guard=self.guard)
         except FleetError as error:
-            send(error.to_json())
+            await connection.send_last(error.to_json())
+
+
+async def _read_request(reader: asyncio.StreamReader, connection: Connection) -> bytes:
+    """Return the request's line, or nothing if it is too long, which the caller is told."""
+    try:
+        return await reader.readline()
+    except ValueError:
+        hint = "put the text in a file in the workspace, and name that file"
+        connection.send(FleetError("too_large", f"the request is over {MAX_LINE_BYTES:,} bytes", hint).to_json())
+        return b""

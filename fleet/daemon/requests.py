@@ -18,19 +18,40 @@ from pydantic.alias_generators import to_camel
 
 from fleet import catalog
 from fleet.commands import COMMANDS
+from fleet.commands.call import nothing_to_drain
 from fleet.commands.registry import REQUIRED, Call, Command
+from fleet.commands.screening import screen
+from fleet.daemon.connection import Connection
+from fleet.daemon.state_guard import StateGuard
 from fleet.errors import FleetError, unknown
 from fleet.paths import Home
 from fleet.store.database import database_error
 from fleet.store.records import Worker
 from fleet.store.states import AWAKE, ENDED
-from fleet.wire import OPERATOR, Json
+from fleet.wire import OPERATOR, Json, encode
+from fleet.workers import code
 from fleet.workers.admission import admit_declared
 from fleet.workers.authority import Caller
 from fleet.workers.keepsakes import saved_environment
 from fleet.workers.supervisor import Supervisor
 
 Send = Callable[[Json], None]
+Drain = Callable[[], Awaitable[None]]
+
+_ACCEPTED, _HEARTBEAT = encode({"accepted": True}), encode({"alive": True})
+# How long a large result is kept for a caller that does not read it, if the command can be repeated without effect.
+_STALL_SECONDS = 60
+_READS_SETTINGS = (
+    "spawn",
+    "run",
+    "reintegrate",
+    "cleanup",
+    "pipeline run",
+    "pipeline resume",
+    "task drain",
+    "boss create",
+    "schedule add",
+)
 
 
 class _Wire(BaseModel):
@@ -63,6 +84,8 @@ class Request(_Wire):
     watched: bool = False
     # Whether even the operator wants the count of unread mail.
     as_tool: bool = False
+    # Whether the client understands heartbeats. Those of release 0.1.0 do not.
+    heartbeat: bool = False
 
 
 def parse(line: bytes) -> Any:
@@ -82,16 +105,35 @@ def may_use(worker: Worker, command: Command) -> bool:
     return is_in_scope and is_permitted and given_by_role.get(command.name.split()[0], True)
 
 
-async def run(fleet: Supervisor, request: Request, unit: str | None, send: Send) -> Json | None:
+async def answer(
+    fleet: Supervisor, request: Request, *, unit: str | None, connection: Connection, guard: StateGuard
+) -> None:
+    """Accept a client's request, run it, and send its result. A request whose client has given up is not run."""
+    heartbeats = connection.sending_heartbeats(_HEARTBEAT) if request.heartbeat else contextlib.nullcontext()
+    with guard.protecting(connection), heartbeats:
+        if not connection.write(_ACCEPTED):
+            return
+        result = await run(fleet, request, unit, connection.send_note, drain=connection.drain)
+    stall_seconds = _STALL_SECONDS if COMMANDS[request.command].reads else None
+    await connection.send_last({"result": result}, stall_seconds=stall_seconds)
+
+
+async def run(
+    fleet: Supervisor, request: Request, unit: str | None, send: Send, *, drain: Drain = nothing_to_drain
+) -> Json | None:
     """`unit` is the worker's unit that the request came from, if it came from one."""
     served = {name: command for name, command in COMMANDS.items() if command.where != "here"}
     if (command := served.get(request.command)) is None:
         raise unknown("command", request.command[:80], (name for name in served if not served[name].hidden))
     call = _workers_call(fleet, request, command, unit, send) if unit else _managers_call(fleet, request, send)
+    if command.name in _READS_SETTINGS:
+        # A settings file that is empty or cut short may be in the middle of a save, and would give wider rights.
+        for warning in await fleet.policy.until_saved():
+            send({"warning": warning})
     json.dumps(request.arguments, ensure_ascii=False).encode()  # JSON can hold what no database or terminal can.
-    arguments = _arguments_model(request.command).model_validate(request.arguments)
+    arguments = _arguments_model(request.command).model_validate(screen(call, command, request.arguments))
     try:
-        result = command.function(call, **dict(arguments))
+        result = command.function(call._replace(drain=drain), **dict(arguments))
         result = await result if inspect.isawaitable(result) else result
     except FleetError as error:
         error.details |= _postscript(call, request)
@@ -118,8 +160,10 @@ def as_fleet_errors(home: Home) -> Iterator[None]:
     except sqlite3.Error as error:
         raise database_error(home.database, error) from None
     except OSError as error:
+        code.exit_if_replaced(thoroughly=True)  # The client then repeats its request to the next daemon.
         raise FleetError("system", str(error), "check that path, its permissions and the disk's space") from None
     except Exception as error:
+        code.exit_if_replaced(thoroughly=True)
         traceback.print_exc()
         raise FleetError("internal", repr(error), f"this is a bug in agent-fleet; see {home.daemon_log}") from None
 
@@ -139,6 +183,7 @@ async def until_hang_up(work: Awaitable[None], reader: asyncio.StreamReader) -> 
 
 
 def _managers_call(fleet: Supervisor, request: Request, send: Send) -> Call:
+    fleet.policy.note_search_path(request.env)  # To find a harness that has moved.
     commands = {harness.command: harness.name for harness in catalog.harnesses(fleet.home.config).values()}
     agents = ((commands[name], each) for each in request.ancestors for name in each.names if name in commands)
     harness, process = next(agents, (None, None))

@@ -6,6 +6,7 @@ Not the SDK, whose import would add most of a second to the first spawn after ea
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Iterator
 from typing import Any
 
 from fleet import __version__
@@ -18,6 +19,7 @@ from fleet.workers.supervisor import Supervisor
 
 _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _INVALID, _NO_SUCH_METHOD = -32600, -32601
+_MAX_LIST_CHARS = 32 * 2**20
 
 _under_way: dict[tuple[str, str], asyncio.Future[Json]] = {}
 
@@ -63,10 +65,31 @@ def refusal(why: str) -> Json:
 
 async def _call(fleet: Supervisor, worker: Worker, head: Json, toolbox: tools.Toolbox, params: Json) -> Json:
     given = params.get("arguments")
+    notes: list[Json] = []
+    use: tools.Use | None = None
+    result: Json | FleetError
     try:
         with requests.as_fleet_errors(fleet.home):
-            use = toolbox.use(str(params.get("name")), given if isinstance(given, dict) else {})
+            if given is not None and not isinstance(given, dict):
+                raise FleetError("usage", "`arguments` is not an object", "give each argument under its name")
+            use = toolbox.use(str(params.get("name")), given or {})
             request = requests.Request.model_validate({**head, "command": use.command.name, "arguments": use.arguments})
-            return tools.outcome(await requests.run(fleet, request, worker.unit, lambda _: None) or {})
+            result = _with_lists(await requests.run(fleet, request, worker.unit, notes.append) or {})
     except FleetError as error:
-        return tools.outcome(error)
+        result = error
+    return tools.outcome(use.with_warnings(result, notes) if use else result)
+
+
+def _with_lists(result: Json) -> Json:
+    """Read each iterator in a command's result into a list, as far as one answer to a model can hold it."""
+    whole = dict(result)
+    for key, value in result.items():
+        if isinstance(value, Iterator):
+            whole[key], chars = [], 0
+            for item in value:
+                chars += len(str(item))
+                if chars > _MAX_LIST_CHARS:
+                    problem = f"the {key} take more than {_MAX_LIST_CHARS:,} characters"
+                    raise FleetError("too_large", problem, "ask for fewer, or run the command in your shell")
+                whole[key].append(item)
+    return whole

@@ -1,7 +1,8 @@
 """A worker's MCP server: it takes each line to the daemon on a connection of its own, and prints what comes back.
 
-If the daemon dies before its closing empty line, the next one is asked under the same id, and picks up from there.
-There is one for each worker, so it starts with nothing that is not built in: not even json.
+The daemon sends a space when it accepts a line, more spaces while it works, then its answer and an empty line. If the
+daemon dies before that, the next one is asked under the same id, and picks up from there.
+There is one relay for each worker, so it starts with nothing that is not built in: not even json.
 """
 
 import _socket
@@ -12,40 +13,158 @@ import time
 
 _RETRY_SECONDS = 0.2
 _MAX_BYTES = 10**6
-_printing = _thread.allocate_lock()
+# Under the daemon's limit for one worker, which leaves room for cancellations and for the worker's shell.
+_MAX_THREADS = 24
+# How long the daemon may be silent: once a call's own timeout has passed, before it accepts, and after it has accepted.
+_GRACE_SECONDS, _ACCEPT_SECONDS, _SILENCE_SECONDS = 5, 20, 50
+
+_printing, _queueing = _thread.allocate_lock(), _thread.allocate_lock()
+
+
+class _Relay:
+    def __init__(self, gateway: str) -> None:
+        self._gateway = gateway
+        self._waiting: list[_Exchange] = []
+        self._threads = 0
+
+    def run(self) -> None:
+        for line in sys.stdin.buffer:
+            if not line.strip():
+                continue
+            exchange = _Exchange(self._gateway, line.rstrip(b"\r\n"))
+            if b'"notifications/cancelled"' in line:  # It must not wait behind the call that it cancels.
+                _thread.start_new_thread(exchange.run, ())
+                continue
+            with _queueing:
+                self._waiting.append(exchange)
+                if self._threads < _MAX_THREADS:
+                    self._threads += 1
+                    _thread.start_new_thread(self._work, ())
+
+    def _work(self) -> None:
+        while True:
+            with _queueing:
+                if not self._waiting:
+                    self._threads -= 1
+                    return
+                exchange = self._waiting.pop(0)
+            exchange.run()
+
+
+class _Exchange:
+    """One line from the harness, and the daemon's answer to it."""
+
+    def __init__(self, gateway: str, line: bytes) -> None:
+        self._gateway, self._line = gateway, line
+        request_id = posix.urandom(6).hex().encode()
+        self._head = b'{"type":"mcp","id":"%s","sentAt":%f,"heartbeat":true}\n' % (request_id, time.time())
+        self._started = self._last_heard = time.monotonic()
+        self._was_accepted = self._has_given_up = False
+
+    def run(self) -> None:
+        if len(self._line) > _MAX_BYTES:
+            # The daemon would not read as far as the id, and the harness would wait for ever.
+            self._line = _encode({"id": _field(self._line, "id"), "method": "too-large"})
+        self._last_heard = time.monotonic()
+        while True:
+            answer = self._ask().lstrip(b" ")
+            if answer == b'{"type":"refused"}\n':
+                posix._exit(1)
+            if _is_complete(answer):
+                _print(answer[:-1])
+                return
+            if self._has_given_up or self._is_overdue():
+                self._report_silence()
+                return
+            time.sleep(_RETRY_SECONDS)
+
+    def _ask(self) -> bytearray:
+        """Return what the daemon sent until it finished, hung up or had been silent for too long."""
+        connection, answer = _socket.socket(_socket.AF_UNIX), bytearray()
+        connection.settimeout(_GRACE_SECONDS)
+        try:
+            connection.connect(self._gateway)
+            connection.sendall(self._head + self._line + b"\n")
+            while not answer.endswith(b"\n\n"):
+                try:
+                    chunk = connection.recv(2**16)
+                except TimeoutError:
+                    if self._is_overdue():
+                        # From here on the daemon cannot accept the line, so what is left to read settles that.
+                        connection.shutdown(_socket.SHUT_RD)
+                        self._has_given_up = True
+                    continue
+                if not chunk:
+                    break
+                answer += chunk
+                self._last_heard = time.monotonic()
+                self._was_accepted |= answer.startswith(b" ")
+        except OSError:  # The daemon is being replaced. The caller tries again.
+            pass
+        connection.close()
+        return answer
+
+    def _is_overdue(self) -> bool:
+        now = time.monotonic()
+        silence = now - self._last_heard
+        if silence < _GRACE_SECONDS:
+            return False
+        timeout = _field(self._line, "params", "arguments", "timeout")
+        if isinstance(timeout, int | float) and now - self._started >= timeout:
+            return True
+        if not self._was_accepted:
+            return silence >= _ACCEPT_SECONDS
+        return silence >= _SILENCE_SECONDS and not isinstance(timeout, int | float)
+
+    def _report_silence(self) -> None:
+        if (message_id := _field(self._line, "id")) is None:  # A notification has no answer.
+            return
+        outcome = "may still be carried out" if self._was_accepted else "was not carried out, and will not be"
+        problem = f"the agent-fleet daemon does not answer. The call {outcome}"
+        reply: dict[str, object] = {"jsonrpc": "2.0", "id": message_id}
+        if _field(self._line, "method") == "tools/call":
+            hint = "check its effect before you repeat it" if self._was_accepted else "try again later"
+            error = {"code": "daemon", "message": problem, "hint": hint}
+            document = {"error": error, "mayBeCarriedOut": self._was_accepted}
+            content = [{"type": "text", "text": _encode(document).decode()}]
+            reply["result"] = {"content": content, "structuredContent": document, "isError": True}
+        else:
+            reply["error"] = {"code": -32603, "message": problem}
+        _print(_encode(reply) + b"\n")
 
 
 def relay(gateway: str) -> None:
-    for line in sys.stdin.buffer:
-        if line.strip():
-            _thread.start_new_thread(_exchange, (gateway, line.rstrip(b"\r\n")))
+    """Serve MCP on standard input and output, until the input ends."""
+    _Relay(gateway).run()
 
 
-def _exchange(gateway: str, line: bytes) -> None:
-    if len(line) > _MAX_BYTES:
-        import json
+def _is_complete(answer: bytearray) -> bool:
+    return answer == b"\n" or answer.endswith(b"\n\n")
 
-        # The daemon would not read as far as the id, and the harness would wait for ever.
-        line = json.dumps({"id": json.loads(line).get("id"), "method": "too-large"}).encode()
-    head = b'{"type":"mcp","id":"%s","sentAt":%f}\n' % (posix.urandom(6).hex().encode(), time.time())
-    while True:
-        connection, answer = _socket.socket(_socket.AF_UNIX), bytearray()
-        try:
-            connection.connect(gateway)
-            connection.sendall(head + line + b"\n")
-            while not (b"\n" + answer[-2:]).endswith(b"\n\n") and (chunk := connection.recv(2**16)):
-                answer += chunk
-        except OSError:
-            pass
-        connection.close()
-        if answer == b'{"type":"refused"}\n':
-            posix._exit(1)
-        if answer == b"\n" or answer.endswith(b"\n\n"):
-            with _printing:
-                sys.stdout.buffer.write(answer[:-1])
-                sys.stdout.buffer.flush()
-            return
-        time.sleep(_RETRY_SECONDS)
+
+def _field(line: bytes, *path: str) -> object:
+    """Return a nested value of a JSON-RPC message, or None if the line has no such value."""
+    import json
+
+    try:
+        value = json.loads(line)
+        for key in path:
+            value = value[key]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return value
+
+
+def _encode(message: object) -> bytes:
+    import json
+
+    return json.dumps(message).encode()
+
+
+def _print(data: bytes | bytearray) -> None:
+    with _printing:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
