@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fleet.mountinfo import identity
 from fleet.sandbox.plan import TERMINALS, Access, Surroundings, mounts
 
 LABEL = "Landlock alone, which guards against accidents only"
@@ -30,10 +31,12 @@ def allowed_paths(host: Surroundings) -> tuple[list[str], list[str]]:
     """Those to read, and those to write."""
     planned = {Path("/"): Access.READ, **mounts(host), TERMINALS: Access.HIDDEN}
     hidden = [path for path, access in planned.items() if access is Access.HIDDEN]
+    # A rule holds for an inode, so one on a second mount of a hidden folder's parent would open that folder too.
+    above_hidden = [identity(str(parent)) for parent in {parent for path in hidden for parent in path.parents}]
 
     def around_hidden(path: Path) -> Iterator[Path]:
         """Landlock has no rule that denies, so a folder with something hidden in it is allowed entry by entry."""
-        if not any(path in each.parents for each in hidden):
+        if identity(str(path)) not in above_hidden:
             yield path
             return
         with contextlib.suppress(OSError):

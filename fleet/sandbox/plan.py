@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any
+
+from fleet.mountinfo import Location
 
 # Hidden from every restricted worker: all homes, and every service's socket.
 ALWAYS_HIDDEN = (Path("/home"), Path("/root"), Path("/run"))
@@ -48,10 +50,21 @@ class Surroundings:
     runtime: Path
     # Writable besides the workspace.
     granted: list[Path]
+    # Where the hidden paths lie in their file systems, and the secret ones by promise, for the proof.
+    hidden_locations: list[Location] = field(default_factory=list)
+    secret_locations: Mapping[str, list[Location]] = field(default_factory=dict)
 
     @property
     def writable(self) -> list[Path]:
         return [*self.own, *self.granted, *([self.workspace] if self.workspace_writable else [])]
+
+    @property
+    def visible(self) -> list[Path]:
+        """Return all that the worker is meant to see inside the hidden folders."""
+        covers = {*self.hidden, *self.secret, *SCRATCH}
+        shown = [path for path in self.shown if path not in covers and not _under(path, self.secret)]
+        read_only = [path for path in (*self.git, *self.protected) if not _under(path, self.secret)]
+        return [self.workspace, *self.own, *self.granted, *self.plumbing, *shown, *read_only]
 
 
 def mounts(host: Surroundings) -> dict[Path, Access]:

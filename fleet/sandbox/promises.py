@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
+from fleet.mountinfo import Location
 from fleet.sandbox.plan import SCRATCH, TERMINALS, Surroundings
 from fleet.shapes import Proof
 
@@ -21,14 +22,30 @@ def with_namespaces(
         known = {path: identities[path] for path in paths if path in identities}
         return {**_proof(promise, "hidden", known), "identities": list(known.values())}
 
+    def by_any_mount(proof: Proof, locations: list[Location], shown_sources: Iterable[Path]) -> Proof:
+        return {
+            **proof,
+            "locations": list(map(list, locations)),
+            "shownSources": list(map(str, shown_sources)),
+            "shownFolders": list(map(str, visible)),
+        }
+
+    def kept_secret(promise: str) -> Proof:
+        paths = [path for path in secret if secret[path] == promise]
+        shown_inside = [path for path in visible if any(map(path.is_relative_to, paths))]
+        locations = host.secret_locations.get(promise, [])
+        return by_any_mount(hidden(promise, paths), locations, shown_inside)
+
     identities = {**host.identities, **cleaned}
     secret = {**host.secret, **dict.fromkeys(cleaned, "credentials are hidden")}
+    visible = host.visible
+    private = hidden("the home and temp folders are private", [*host.hidden, *SCRATCH])
     proofs = [
         _proof(_ONLY_WORKSPACE, "writes_only", [*host.writable, *SCRATCH]),
         *_workspace(host),
-        hidden("the home and temp folders are private", [*host.hidden, *SCRATCH]),
+        by_any_mount(private, host.hidden_locations, visible),
         hidden("the user's terminals are hidden", [TERMINALS]),
-        *(hidden(promise, (path for path in secret if secret[path] == promise)) for promise in _secrets(host)),
+        *map(kept_secret, _secrets(host)),
         *_beyond_files([namespace]),
     ]
     if network != "open":
@@ -48,7 +65,9 @@ def only_planned(host: Surroundings, planned: list[Path], pinned: dict[Path, lis
 
 def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
     """Landlock only allows, so it can't protect what lies in an allowed folder. Nor does it see socket files."""
-    outside = [*host.hidden, *SCRATCH[:2], *host.workspace.parents]
+    # A rule holds for an inode under each of its names, so a second mount of the workspace is rightly writable.
+    first_names = {Path(location.path) for location in host.hidden_locations}
+    outside = [*(path for path in host.hidden if path in first_names), *SCRATCH[:2], *host.workspace.parents]
     outside = [path for path in outside if not any(map(path.is_relative_to, host.writable))]
     credentials = [path for path in host.secret if host.secret[path] == "credentials are hidden"]
     proofs = [

@@ -5,16 +5,20 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.errors import FleetError
+from fleet.mountinfo import MountTable
 from fleet.paths import PACKAGE, Home, account_home
+from fleet.sandbox import second_mounts, wsl
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
 
 SHIM_PYTHON = Path(sys.executable).resolve()
 _KERNEL_TREES = (Path("/proc"), Path("/sys"), Path("/dev/pts"))
+_CREDENTIALS = "credentials are hidden"
 
 
 class Bounds(NamedTuple):
@@ -28,11 +32,16 @@ class Bounds(NamedTuple):
 
     def objection(self, path: Path, *, is_workspace: bool = False) -> str | None:
         """Why showing this path would undo the sandbox. A harness may keep worktrees in its folder."""
-        if self.home.is_relative_to(path) or account_home().is_relative_to(path):
+        table = MountTable.read()
+        windows = wsl.find_folders(table)
+        homes = [self.home, account_home(), *windows.windows_homes]
+        if any(home.is_relative_to(path) for home in (*homes, *second_mounts.other_names(table, homes))):
             return "it holds your whole home"
         off_limits = [self.fleet.state, self.fleet.config, Path(f"/run/user/{os.getuid()}")]
         off_limits += _existing([*self.credentials, *([] if is_workspace else self.harnesses)])
-        covers = _existing([*ALWAYS_HIDDEN, *SCRATCH, *self.harnesses])
+        off_limits += second_mounts.other_names(table, _existing(off_limits), with_parts=True)
+        covers = _existing([*ALWAYS_HIDDEN, *SCRATCH, *self.harnesses, *windows.shared])
+        covers += second_mounts.other_names(table, covers)
         if path in covers or any(map(path.is_relative_to, [*off_limits, *_KERNEL_TREES])):
             return "the sandbox hides it"
         return None
@@ -51,16 +60,26 @@ def survey(
     hidden: list[Path],
     handed: list[Path],
     borrowed: list[Path] | None = None,
+    path_folders: Iterable[Path] = (),
+    cleaned: Iterable[Path] = (),
 ) -> Surroundings:
-    """`borrowed` is for a private workspace, all of which is its worker's: the user's objects that it reads."""
-    home, fleet = bounds.home, bounds.fleet
+    """Look up what one worker's sandbox must show and hide.
+
+    `borrowed` is given for a private workspace, and names the user's git objects that it reads. `path_folders` are
+    shown because they are on the PATH. `cleaned` are the project's files that are shown without their credentials.
+    """
+    home, fleet, table = bounds.home, bounds.fleet, MountTable.read()
+    windows = wsl.find_folders(table)
+    # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
+    shown = [*shown, *(folder for folder in path_folders if not any(map(folder.is_relative_to, windows.drives)))]
     repository = find_repository(workspace, home) if borrowed is None else None
     secret = {
-        **dict.fromkeys(_existing(bounds.credentials), "credentials are hidden"),
+        **dict.fromkeys(_existing(bounds.credentials), _CREDENTIALS),
         **dict.fromkeys(_existing([fleet.state, fleet.config]), "the fleet's state is hidden"),
         **dict.fromkeys(_existing([runtime]), "the user's bus is out of reach"),
     }
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *bounds.harnesses, *hidden])
+    hidden += _existing([*windows.shared, *windows.windows_homes])
     # A link where workers write may be a worker's own, made to have its target shown to the next run.
     for folder in (workspace, *granted):
         out_of_its_reach = [each for each in hidden if each.is_relative_to(folder)]
@@ -82,8 +101,7 @@ def survey(
     for folder in granted:
         if (other := find_repository(folder, home)) and other.root == folder and other != repository:
             git = [*git, *other.metadata]
-    stats = {path: path.stat() for path in (*hidden, *secret, *_existing([*SCRATCH, TERMINALS]))}
-    return Surroundings(
+    host = Surroundings(
         workspace=workspace,
         workspace_writable=writable,
         own=own,
@@ -96,10 +114,53 @@ def survey(
         protected=protected,
         hidden=hidden,
         secret=secret,
-        identities={path: [stat.st_dev, stat.st_ino] for path, stat in stats.items()},
-        files=frozenset(path for path in secret if not path.is_dir()),
+        identities={},
+        files=frozenset(),
         owns_kernel=os.stat("/proc/sys/kernel").st_uid == os.getuid(),
     )
+    return _with_identities(_with_second_mounts(host, table, windows.drives, cleaned))
+
+
+def _with_second_mounts(
+    host: Surroundings, table: MountTable, drives: list[Path], cleaned: Iterable[Path]
+) -> Surroundings:
+    """Extend what is hidden or read-only to each other path that leads to it, and hide the Windows drives."""
+    visible = host.visible
+    drives = [drive for drive in drives if not any(map(drive.is_relative_to, visible))]
+    hidden_locations = [
+        *second_mounts.locate(table, [*host.hidden, *_existing([*SCRATCH, TERMINALS])]),
+        *second_mounts.locate(table, drives, as_submounts=True),
+    ]
+    hidden = [*host.hidden, *drives, *second_mounts.paths_to_hide(table, hidden_locations, visible)]
+
+    secret = dict.fromkeys(second_mounts.other_names(table, cleaned), _CREDENTIALS)
+    secret_locations = {}
+    for promise in dict.fromkeys(host.secret.values()):
+        paths = [path for path in host.secret if host.secret[path] == promise]
+        locations = second_mounts.locate(table, paths, is_secret=True)
+        secret |= dict.fromkeys(second_mounts.paths_to_hide(table, locations, visible), promise)
+        secret_locations[promise] = locations
+
+    def with_writable_names(paths: list[Path]) -> list[Path]:
+        names = second_mounts.other_names(table, paths, with_parts=True)
+        return [*paths, *(name for name in names if any(map(name.is_relative_to, host.writable)))]
+
+    return replace(
+        host,
+        hidden=list(dict.fromkeys(hidden)),
+        secret={**secret, **host.secret},
+        git=with_writable_names(host.git),
+        protected=with_writable_names(host.protected),
+        hidden_locations=hidden_locations,
+        secret_locations=secret_locations,
+    )
+
+
+def _with_identities(host: Surroundings) -> Surroundings:
+    covered = [*host.hidden, *host.secret]
+    stats = {path: path.stat() for path in (*covered, *_existing([*SCRATCH, TERMINALS]))}
+    identities = {path: [stat.st_dev, stat.st_ino] for path, stat in stats.items()}
+    return replace(host, identities=identities, files=frozenset(path for path in covered if not path.is_dir()))
 
 
 def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: list[Path]) -> Iterator[Path]:

@@ -6,20 +6,21 @@ Each test yields the ways in which its promise is broken.
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import re
 import socket
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fleet.mountinfo import KERNEL_TREES, Location, MountTable, SecondPath, identity, lies_in
 from fleet.shim.landlock import SCOPES_ABI
 from fleet.shim.pressure import own_cgroup
 
 if TYPE_CHECKING:
     from fleet.shapes import Finding, Proof
 
-# The kernel's own trees. They hold no files of the user's, and an ordinary user can't make any there.
-_KERNEL_TREES = ("/dev", "/proc", "/sys")
+# systemd makes these in the host's runtime and temp folders, and mounts them in a unit. They start out empty.
+_MADE_BY_SYSTEMD = ("/systemd/inaccessible/", "/systemd/propagate/", "/systemd-private-")
 
 
 class _Unavailable(Exception):
@@ -38,6 +39,11 @@ class Prover:
         self._outside.bind("")
         self._outside.listen()
 
+    @functools.cached_property
+    def _table(self) -> MountTable:
+        """Read the mounts at the first proof, by which time the shim has added its own."""
+        return MountTable.read()
+
     def findings(self, proofs: list[Proof]) -> list[Finding]:
         with self._outside:
             return list(map(self._finding, proofs))
@@ -53,18 +59,23 @@ class Prover:
 
     def hidden(self, proof: Proof) -> Iterator[str]:
         for path, outside in zip(proof["paths"], proof["identities"], strict=True):
-            if _identity(path) == outside:
+            if identity(path) == outside:
                 yield f"{path} is visible"
+        # The search uses this unit's own mount table, so it also finds what the daemon did not know of.
+        for location in proof.get("locations", []):
+            for found in self._table.second_paths(Location(*location)):
+                if not _is_meant_to_be_shown(found, proof):
+                    yield f"{found.original} can be reached by a second mount, at {found.path}"
 
     def only_planned(self, proof: Proof) -> Iterator[str]:
         for path, outside in zip(proof["paths"], proof["identities"], strict=False):
-            if _identity(path) != outside:
+            if identity(path) != outside:
                 yield f"{path} is not what it was"
         # The table still lists the host's mounts that are covered.
-        harmless = {found[0] for cover in proof["covers"] if (found := _identity(cover))}
-        for mount, _ in _mounts():
-            is_unplanned = _lies_in(mount, proof["covers"]) and not _lies_in(mount, proof["paths"])
-            if is_unplanned and (found := _identity(mount)) and found[0] not in harmless:
+        harmless = {found[0] for cover in proof["covers"] if (found := identity(cover))}
+        for mount in (each.point for each in self._table.mounts):
+            is_unplanned = lies_in(mount, proof["covers"]) and not lies_in(mount, proof["paths"])
+            if is_unplanned and (found := identity(mount)) and found[0] not in harmless:
                 yield f"{mount} is shown"
 
     def unlistable(self, proof: Proof) -> Iterator[str]:
@@ -73,7 +84,7 @@ class Prover:
     def unreadable(self, proof: Proof) -> Iterator[str]:
         for path in proof["paths"]:
             files = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
-            hidden = (file for file in files if not _lies_in(file, self.landlock_paths) and not os.path.islink(file))
+            hidden = (file for file in files if not lies_in(file, self.landlock_paths) and not os.path.islink(file))
             if os.path.isfile(sample := next(hidden, path)) and _opens(sample, os.O_RDONLY):
                 yield f"{sample} is readable"
 
@@ -90,15 +101,15 @@ class Prover:
         yield from (f"{path} is not writable" for path in proof["paths"] if not os.access(path, os.W_OK))
 
     def writes_only(self, proof: Proof) -> Iterator[str]:
-        for mount in (point for point, is_writable in _mounts() if is_writable):
-            if not _lies_in(mount, [*proof["paths"], *_KERNEL_TREES]) and _is_on_writable_mount(mount):
+        for mount in (each.point for each in self._table.mounts if each.is_writable):
+            if not lies_in(mount, [*proof["paths"], *KERNEL_TREES]) and _is_on_writable_mount(mount):
                 yield f"{mount} is writable"
 
     def unreachable(self, proof: Proof) -> Iterator[str]:
         yield from (f"{path} takes connections" for path in proof["paths"] if _connects(path))
 
     def own_network(self, proof: Proof) -> Iterator[str]:
-        if _identity("/proc/self/ns/net") in (None, *proof["identities"]):
+        if identity("/proc/self/ns/net") in (None, *proof["identities"]):
             yield "it has the host's network"
 
     def no_signals(self, proof: Proof) -> Iterator[str]:
@@ -138,8 +149,11 @@ class Prover:
             raise _Unavailable(f"it needs Landlock ABI {SCOPES_ABI} (Linux 6.12); this is {self.landlock_abi}")
 
 
-def _lies_in(path: str, folders: list[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)
+def _is_meant_to_be_shown(found: SecondPath, proof: Proof) -> bool:
+    if found.is_intended(proof["shownFolders"]):
+        return True
+    is_systemd_s = any(part in found.original for part in _MADE_BY_SYSTEMD)
+    return not found.is_whole and (is_systemd_s or lies_in(found.original, proof["shownSources"]))
 
 
 def _opens(path: str, flags: int) -> bool:
@@ -155,23 +169,8 @@ def _connects(address: str | bytes) -> bool:
         return connection.connect_ex(address) == 0
 
 
-def _identity(path: str) -> list[int] | None:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return [found.st_dev, found.st_ino]
-
-
 def _is_on_writable_mount(path: str) -> bool:
     try:
         return not os.statvfs(path).f_flag & os.ST_RDONLY
     except OSError:  # Under another mount, or not ours to enter.
         return False
-
-
-def _mounts() -> Iterator[tuple[str, bool]]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        for line in table:
-            point, options = line.split(b" ")[4:6]
-            yield os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), point)), options[:2] == b"rw"

@@ -84,9 +84,9 @@ class Sandbox:
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.certificates]
         self._read = self._checked(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.plumbing / "tmp"]
-        self._host = self._survey(runtime, needs)
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
+        self._host = self._survey(runtime, needs)
         self._copies = {path: folders.plumbing / f"cleaned-{number}" for number, path in enumerate(self._cleaned)}
         self._mounts = mounting.mounts(self._host)
         self._aliases = name_aliases([*self._mounts, *self._cleaned], folders.plumbing)
@@ -189,10 +189,12 @@ class Sandbox:
             granted=granted,
             runtime=runtime,
             own=[folders.home, folders.state, folders.artifacts, folders.cache, folders.files, *self._temp],
-            shown=[*self._readable, *self._read, *resolver, *self._tools()],
+            shown=[*self._readable, *self._read, *resolver, *self._harness_files()],
             hidden=needs.hidden,
             handed=[*needs.handed, folders.plumbing],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
+            path_folders=self._path_folders(),
+            cleaned=self._cleaned,
         )
 
     def _checked(self, granted: Iterable[str], *, writes: bool) -> list[Path]:
@@ -203,10 +205,13 @@ class Sandbox:
                 raise FleetError("bad_path", f"{path} has become a link since it was granted", "spawn the worker again")
         return paths
 
-    def _tools(self) -> list[Path]:
-        home, command = self._bounds.home, Path(self._launch.command)
+    def _path_folders(self) -> list[Path]:
+        """Return the folders on the PATH, and the installations that their programs load libraries from."""
         folders = [Path(folder) for folder in self._path.split(":") if folder]
-        tools = [*folders, *(programs.installation(folder, home) for folder in folders)]
-        return tools + (
-            [] if command.is_relative_to(self._workspace) else programs.needed_by(command, self._path, home)
-        )
+        return [*folders, *(programs.installation(folder, self._bounds.home) for folder in folders)]
+
+    def _harness_files(self) -> list[Path]:
+        command = Path(self._launch.command)
+        if command.is_relative_to(self._workspace):
+            return []
+        return programs.needed_by(command, self._path, self._bounds.home)

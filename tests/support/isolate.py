@@ -1,8 +1,11 @@
 """Run a command beside a private systemd, cut off from this machine's network, home and environment.
 
-python -m tests.support.isolate [--deny-namespaces] COMMAND [ARG...]
+python -m tests.support.isolate [--deny-namespaces] [--may-mount] COMMAND [ARG...]
+
+With --may-mount, the command can change the mounts that it shares with that systemd, and no others.
 """
 
+import ctypes
 import fcntl
 import os
 import signal
@@ -48,6 +51,9 @@ def main(command):
         if command[0] == "--deny-namespaces":
             del command[0]
             Path("/proc/sys/user/max_user_namespaces").write_text("0")  # That of our own user namespace.
+        may_mount = command[0] == "--may-mount"
+        if may_mount:
+            del command[0]
         needed = {CHECKOUT, Path(sys.base_prefix).resolve(), (CHECKOUT / ".tools").resolve()}
         for folder in (real_home, Path("/home"), Path("/run"), Path("/tmp")):
             if folder.is_dir():
@@ -66,6 +72,8 @@ def main(command):
             "XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}",
             MARKER: "1",
         }
+        if may_mount:
+            pass_on_the_right_to_mount()
         restore_interrupts = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
         child = subprocess.Popen(command, env=env, cwd=CHECKOUT, preexec_fn=restore_interrupts)
         return namespaces.reap_until(child.pid)
@@ -73,6 +81,17 @@ def main(command):
     # Ctrl-C is for the command. These processes must stay, to tidy up after it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     return namespaces.contain(f"agent-fleet-isolated-{os.urandom(3).hex()}", init, report, namespaces.NETWORK)
+
+
+def pass_on_the_right_to_mount():
+    """Make CAP_SYS_ADMIN of our own user namespace survive an exec. See capabilities(7)."""
+    cap_sys_admin, version_3, pr_cap_ambient, ambient_raise = 21, 0x20080522, 47, 2
+    libc = ctypes.CDLL(None, use_errno=True)
+    header, sets = (ctypes.c_uint32 * 2)(version_3, 0), (ctypes.c_uint32 * 6)()
+    assert libc.capget(header, sets) == 0
+    sets[2] |= 1 << cap_sys_admin  # The inheritable set.
+    assert libc.capset(header, sets) == 0
+    assert libc.prctl(pr_cap_ambient, ambient_raise, cap_sys_admin, 0, 0) == 0
 
 
 def report(error):
