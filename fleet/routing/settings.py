@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet import catalog
+from fleet.accepted import settings_loader
 from fleet.catalog import Harness, LaunchProfile
 from fleet.config import file as config_file
 from fleet.config import keys
@@ -109,6 +110,10 @@ class Settings:
 
 
 def load(folder: Path, env: Mapping[str, str]) -> Settings:
+    """Read the settings afresh. Work that the daemon has accepted gets the last version that could be read instead."""
+    if load_for_accepted_work := settings_loader.get():
+        last_good: Settings = load_for_accepted_work(env)
+        return last_good
     file = config_file.find(folder, env)
     return replace(from_document(folder, file, config_file.read(file.path)), home=user_home(env))
 
