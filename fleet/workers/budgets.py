@@ -1,42 +1,113 @@
-"""Counts what workers spend, and holds each to its budget."""
+"""Counts what workers spend, and holds each to its budget. A controller's budget counts all the workers below it."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from fleet.store.records import Budget, Usage, Worker
 from fleet.workers import reasons
+from fleet.workers.authority import controllers_of
 from fleet.workers.ledger import Ledger
 
 
 def charge(ledger: Ledger, worker: Worker, used: Usage) -> None:
-    """Add usage to what a worker has spent. The caller is changing the worker's record."""
+    """Add usage to what a worker and its controllers have spent. The caller is changing the worker's record."""
     worker.spent += used
+    for controller in controllers_of(ledger.store, worker):
+        with ledger.changing(controller, unsettles=False):
+            controller.spent_by_children += used
+            if controller.launch.budget.cost and used.output_tokens and used.cost_usd is None:
+                _warn_if_unpriced(ledger, controller, worker)
 
 
 def check(ledger: Ledger, worker: Worker) -> None:
-    """Mark a worker that has reached a limit, and tell its manager."""
-    budget, spent = worker.launch.budget, worker.spent
-    # The last turn may finish its tool calls, and its reply.
-    is_between_turns = worker.expects_turn or not ledger.store.open_messages(worker.spawn_id) if budget.turns else False
-    reached = {
-        f"--max-cost {budget.cost}": budget.cost and (spent.cost_usd or 0) >= budget.cost,
-        f"--max-tokens {budget.tokens}": budget.tokens and spent.input_tokens + spent.output_tokens >= budget.tokens,
-        f"--max-turns {budget.turns}": budget.turns and worker.turns >= budget.turns and is_between_turns,
-    }
-    if not worker.over_budget and (flag := next((flag for flag in reached if reached[flag]), None)):
-        worker.over_budget = flag
-        ledger.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
-    if (
-        budget.cost
-        and spent.output_tokens
-        and spent.cost_usd is None
-        and not ledger.store.open_messages(worker.spawn_id)
-    ):
-        ledger.warn(worker, "--max-cost has no effect, since the harness gives no price for this model")
+    """Mark the workers that a limit now stops, and tell the manager. The caller is changing this worker's record."""
+    took_a_turn = _charge_turns(ledger, worker)
+    budget = worker.launch.budget
+    # A child of a controller with a budget always has a budget too.
+    if not (budget.cost or budget.tokens or budget.turns):
+        return
+    for holder_id in [each.id for each in controllers_of(ledger.store, worker)][::-1]:
+        # The record is read again, because a budget further up may just have marked it.
+        _enforce(ledger, ledger.find(holder_id), worker, took_a_turn=took_a_turn)
+    _enforce(ledger, worker, worker, took_a_turn=took_a_turn)
+    if budget.cost and not ledger.store.open_messages(worker.spawn_id):
+        _warn_if_unpriced(ledger, worker, worker)
 
 
 def for_child(ledger: Ledger, budget: Budget, controller: Worker) -> Budget:
     """Return the budget of a new child, which is at most what its controller has left."""
-    held, spent = controller.launch.budget, controller.spent
-    used = {"cost": spent.cost_usd or 0, "tokens": spent.input_tokens + spent.output_tokens, "turns": controller.turns}
-    left = {name: max(limit - used[name], 1e-6 if name == "cost" else 1) for name, limit in held if limit}
+    controller = ledger.current(controller)
+    used = _total_used(controller)
+    # A limit of 0 would mean no limit.
+    least = {"cost": 1e-6, "tokens": 1, "turns": 1}
+    left = {name: max(limit - used[name], least[name]) for name, limit in controller.launch.budget if limit}
     return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
+
+
+def _total_used(worker: Worker) -> dict[str, float]:
+    """Return what a worker and all the workers below it have used, by the names of a budget's limits."""
+    spent = worker.spent + worker.spent_by_children
+    return {
+        "cost": spent.cost_usd or 0,
+        "tokens": spent.input_tokens + spent.output_tokens,
+        "turns": worker.turns + worker.turns_by_children,
+    }
+
+
+def _charge_turns(ledger: Ledger, worker: Worker) -> bool:
+    """Add the worker's new turns to its controllers' records, and say whether there were any."""
+    new_turns = worker.turns - worker.turns_charged
+    if new_turns <= 0:
+        return False
+    worker.turns_charged = worker.turns
+    for controller in controllers_of(ledger.store, worker):
+        with ledger.changing(controller, unsettles=False):
+            controller.turns_by_children += new_turns
+    return True
+
+
+def _enforce(ledger: Ledger, holder: Worker, active: Worker, *, took_a_turn: bool) -> None:
+    """If the holder's budget is used up, mark it and the workers below it. `active` has just had an event."""
+    budget, used = holder.launch.budget, _total_used(holder)
+    reached = [name for name, limit in budget if limit and used[name] >= limit]
+    if not reached:
+        return
+    flag = f"--max-{reached[0]} {getattr(budget, reached[0])}"
+    # The worker that took the last turn may finish its tool calls and its reply, unless its subagents take more.
+    is_last_turn = reached == ["turns"] and used["turns"] == budget.turns
+    if not is_last_turn or active.expects_turn or not ledger.store.open_messages(active.spawn_id):
+        _mark(ledger, active, holder, flag)
+    if took_a_turn or not is_last_turn:
+        for other in (holder, *_workers_below(ledger, holder)):
+            if other.id != active.id and not other.over_budget and other.ended_at is None:
+                with ledger.changing(other):
+                    _mark(ledger, other, holder, flag)
+
+
+def _mark(ledger: Ledger, worker: Worker, holder: Worker, flag: str) -> None:
+    """Record that a budget stops this worker. Reconcile then interrupts its turn, and refuses its messages."""
+    if worker.over_budget:
+        return
+    ledger.unsettled.set()
+    if worker.id != holder.id:
+        worker.over_budget = f"{flag}, which it shares with {holder.id}"
+        return
+    worker.over_budget = flag
+    ledger.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
+
+
+def _workers_below(ledger: Ledger, controller: Worker) -> Iterator[Worker]:
+    if controller.launch.scope != "worker":
+        for child in ledger.store.workers_of(controller):
+            yield child
+            yield from _workers_below(ledger, child)
+
+
+def _warn_if_unpriced(ledger: Ledger, holder: Worker, spender: Worker) -> None:
+    if not spender.spent.output_tokens or spender.spent.cost_usd is not None:
+        return
+    if holder is spender:
+        ledger.warn(holder, "--max-cost has no effect, since the harness gives no price for this model")
+    else:
+        ledger.warn(holder, f"--max-cost does not count {spender.id}, since its harness gives no price for its model")
