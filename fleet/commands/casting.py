@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands.registry import Arg, Place, command
+from fleet.commands.sandboxed import check_current_folder, is_sandboxed
 from fleet.errors import FleetError
 from fleet.wire import Json
 
@@ -21,8 +22,11 @@ Force = Annotated[bool, Arg("Replace a role of yours that has that name.")]
 @command("role list", where="either", gives="roles", scope="controller", served="default", reads=True)
 def list_roles(place: Place) -> Json:
     """List the roles that a worker can have."""
+    check_current_folder(place)
     listed, taken = [], dict[str, Json]()
     for found in _library(place)[1].everything():
+        if is_sandboxed(place):
+            found = _without_host_details(found)
         role = found.role
         about = {"error": role.message} if isinstance(role, FleetError) else {"description": role.description[:200]}
         entry = {"name": found.names[0], "source": found.source, "origin": found.origin, "shadows": [], **about}
@@ -176,11 +180,22 @@ def remove(place: Place, name: Annotated[str, Arg("A role in your own store.")])
     )
 
 
+def _without_host_details(found: Found) -> Found:
+    """Leave out the path of a role's file, and any quotation from it, unless the file is in the repository."""
+    if found.origin == "repository":
+        return found
+    if isinstance(found.role, FleetError):
+        found = found._replace(role=FleetError("bad_role", "its file has a mistake"))
+    return found._replace(source=found.origin)
+
+
 def _library(place: Place) -> tuple[Settings, Library]:
     from fleet.routing import settings
+    from fleet.workers.checkouts import in_source
 
     known = settings.load(place.home.config, place.env)
-    return known, known.roles(Path(place.cwd or "/").resolve())
+    # In a private workspace, a spawn takes its roles from the user's own checkout.
+    return known, known.roles(in_source(Path(place.cwd or "/").resolve(), place.home))
 
 
 def _composed(place: Place, library: Library, names: list[str | Found]) -> Composed:

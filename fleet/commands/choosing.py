@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Unpack
+import os
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from fleet.commands import spawning
-from fleet.commands.registry import Arg, Place, command
+from fleet.commands.registry import Arg, Call, Place, command
+from fleet.commands.sandboxed import is_sandboxed
+from fleet.errors import FleetError
 from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.workers.launch import Planned
 
 
 @command(
@@ -22,14 +28,7 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
 
     It starts nothing, and needs no systemd.
     """
-    from fleet.store.database import peek_at_worker
-    from fleet.workers.launch import plan_launch
-
-    wishes, worker_id = spawning.wishes(options), options.get("id")
-    earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
-    planned = plan_launch(
-        wishes, worker_id, earlier, options.get("fresh", False), place.cwd, place.env, place.home, only_asking=True
-    )
+    planned = _plan(place, _with_workspace_flags(place, options))
     launch, chosen, resumed, warnings = planned.launch, planned.route, planned.resumes, planned.warnings
     candidates = [
         {
@@ -45,6 +44,9 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
         }
         for rank, candidate in enumerate(chosen.candidates, 1)
     ]
+    unchecked = list(chosen.unchecked)
+    if options.get("worktree") or options.get("base"):
+        unchecked.append("that a private workspace can be made of this folder")
     return {
         "role": launch.role,
         "harness": launch.harness,
@@ -56,9 +58,60 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
         "cwd": launch.cwd,
         "resumed": resumed,
         "candidates": candidates,
-        "unchecked": chosen.unchecked,
+        "unchecked": unchecked,
         "warnings": warnings,
     }
+
+
+def _plan(place: Place, options: spawning.Options) -> Planned:
+    """Plan the spawn. A controller's request goes through all the checks that its spawn would."""
+    from fleet.store.database import peek_at_worker
+    from fleet.workers.launch import plan_launch
+
+    wishes, worker_id, fresh = spawning.wishes(options), options.get("id"), options.get("fresh", False)
+    if isinstance(place, Call) and place.caller.worker:
+        from fleet.workers import admission
+
+        request = admission.Spawn(
+            spawn_id=place.id,
+            worker_id=worker_id,
+            task=None,
+            wishes=wishes,
+            fresh=fresh,
+            tethered=False,
+            caller=place.caller,
+            caller_cwd=place.cwd,
+            env=place.env,
+        )
+        return admission.plan(place.fleet.ledger, place.home, request)
+    earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
+    return plan_launch(wishes, worker_id, earlier, fresh, place.cwd, place.env, place.home, only_asking=True)
+
+
+def _with_workspace_flags(place: Place, options: spawning.Options) -> spawning.Options:
+    """Refuse the workspace flags that spawn would refuse, and turn --review into a folder and a permission profile."""
+    from fleet.commands.common import find_own
+    from fleet.routing import settings
+    from fleet.store.database import peek_at_worker
+
+    review = options.get("review")
+    if (options.get("worktree") or options.get("base")) and (review or options.get("no_worktree")):
+        raise FleetError("usage", "--worktree and --base don't go with --review or --no-worktree", "leave one out")
+    if not review:
+        return options
+    if options.get("cwd"):
+        raise FleetError("usage", "--cwd doesn't go with --review, which names the workspace", "leave one out")
+    if isinstance(place, Call) and place.caller.worker:
+        find_own(place, review, "review")
+    reviewed = peek_at_worker(place.home.database, review)
+    if reviewed is None:
+        raise FleetError("unknown_worker", f"cannot find worker {review!r}", "see `agent_fleet list`")
+    if reviewed.launch.checkout is None:
+        raise FleetError("no_workspace", f"{reviewed.id} has no private workspace", "name its folder with --cwd")
+    profile = options.get("permission_profile") or "review-readonly"
+    if settings.load(place.home.config, place.env).permission(profile).workspace != "read-only":
+        raise FleetError("usage", f"a reviewer is read-only, and {profile} is not", "leave --permission-profile out")
+    return {**options, "cwd": reviewed.launch.checkout.root, "permission_profile": profile}
 
 
 @command("profiles", where="either", gives="profiles", scope="controller", reads=True)
@@ -70,13 +123,18 @@ def profiles(place: Place, *, harness: Annotated[str | None, Arg("Only this harn
 
     known = settings.load(place.home.config, place.env)
     wanted = (name := chosen(harness)) and known.harness(name).name
+
+    def program(command: str) -> str | None:
+        found = find_program(command, place.env)
+        return os.path.basename(found) if found and is_sandboxed(place) else found
+
     listed = [
         {
             "name": profile.name,
             "harness": profile.harness,
             "mode": "one-shot" if profile.one_shot else "persistent",
             "spawnable": profile.spawnable,
-            "program": find_program(profile.command, place.env),
+            "program": program(profile.command),
             "description": profile.description,
         }
         for profile in known.profiles.values()

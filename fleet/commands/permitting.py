@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import spawning
 from fleet.commands.registry import Arg, Place, command
+from fleet.commands.sandboxed import is_sandboxed
 from fleet.errors import FleetError
 from fleet.wire import Json
 
@@ -29,7 +30,7 @@ def permissions(place: Place) -> Json:
         try:
             profile = known.permission(name)
         except FleetError as error:
-            warnings.append(error.message)
+            warnings.append(f"the permission profile {name} has a mistake" if is_sandboxed(place) else error.message)
             continue
         shown = {
             key: getattr(profile, key) for key in ("name", "hardened", "workspace", "git", "network", "description")

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config import keys
 from fleet.config.values import host_and_port
 from fleet.errors import FleetError
+from fleet.paths import Home, expand, user_home
+from fleet.routing import settings
+from fleet.routing.route import Wishes
 from fleet.routing.settings import Settings
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.store.database import Store
 from fleet.store.records import Launch, Worker
 from fleet.wire import OPERATOR, SCOPES
+from fleet.workers.checkouts import checkout_at
+from fleet.workers.launch import bounds
 
 _NETWORKS = ("none", "allowlist", "open")
 
@@ -31,6 +37,18 @@ class Caller(NamedTuple):
     @property
     def is_operator(self) -> bool:
         return self.mailbox == OPERATOR
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.worker is not None and self.worker.launch.hardened
+
+
+def withhold_host_details(caller: Caller, error: FleetError) -> None:
+    """Reword an error about one of the user's settings files, whose path and text a sandbox hides from the caller."""
+    names_a_hidden_file = "/" in error.message and "/.agent-fleet/" not in error.message
+    if caller.is_sandboxed and error.code in ("config", "harness_config", "bad_role") and names_a_hidden_file:
+        error.message = "one of the user's settings files has a mistake"
+        error.hint = "ask your manager to run `agent_fleet config validate` and `agent_fleet role validate`"
 
 
 def controllers_of(store: Store, worker: Worker) -> Iterator[Worker]:
@@ -54,9 +72,82 @@ def are_teammates(one: Worker, other: Worker) -> bool:
 
 
 def check_manages(store: Store, caller: Caller, worker: Worker, verb: str) -> None:
-    if not manages(store, caller, worker):
-        hint = "ask your manager" if caller.worker else f"take it over first: agent_fleet adopt {worker.id}"
-        raise FleetError("not_yours", f"cannot {verb} {worker.id}: its manager is {worker.manager}", hint)
+    if manages(store, caller, worker):
+        return
+    if caller.worker:  # It may not learn who the other managers are.
+        raise FleetError("not_yours", f"cannot {verb} {worker.id}: you are not its manager", "ask your manager")
+    hint = f"take it over first: agent_fleet adopt {worker.id}"
+    raise FleetError("not_yours", f"cannot {verb} {worker.id}: its manager is {worker.manager}", hint)
+
+
+def check_request(
+    store: Store, parent: Worker, wishes: Wishes, caller_cwd: str | None, env: Mapping[str, str], fleet: Home
+) -> None:
+    """Refuse a sandboxed controller's request if it names a path or a variable that the controller lacks.
+
+    Call this before anything looks at the host. The error is the same whether the path or variable exists or not.
+    """
+    held = parent.launch
+    if not held.hardened:
+        return
+    reach = _Reach(store, parent, caller_cwd, env, fleet)
+    excess = [] if reach.may_work_in(wishes.cwd or ".") else [f"reading {wishes.cwd or caller_cwd}"]
+    for verb, paths in (("reading", wishes.grants.read), ("writing", wishes.grants.write)):
+        excess += [f"{verb} {path}" for path in paths if not reach.may_read(path)]
+    excess += [
+        f"the variable {each.partition('=')[0]}" for each in wishes.grants.env if each not in held.grants.variables
+    ]
+    if excess:
+        hint = f"name only your own variables, and paths that you can read, such as {held.cwd}"
+        raise FleetError("forbidden", f"cannot give a worker what you lack yourself: {'; '.join(excess)}", hint)
+
+
+class _Reach:
+    """The host's folders that a sandboxed controller may ask about."""
+
+    def __init__(
+        self, store: Store, controller: Worker, caller_cwd: str | None, env: Mapping[str, str], fleet: Home
+    ) -> None:
+        self._store, self._controller, self._fleet = store, controller, fleet
+        held = controller.launch
+        self._home, self._cwd = user_home(env), caller_cwd or held.cwd
+        own = settings.load(fleet.config, env).permission(held.permission_profile)
+        self._bounds = bounds(own, env, fleet)
+        repository = find_repository(Path(held.cwd), self._home)
+        granted = map(Path, (*held.grants.read, *held.grants.write))
+        self._readable = [repository.root if repository else Path(held.cwd), *granted]
+
+    def may_read(self, written: str) -> bool:
+        path = self._resolved(written)
+        if checkout_at(path, self._fleet):
+            return any(map(path.is_relative_to, self._readable))
+        # A folder that it can read may have hidden ones inside it.
+        return any(map(path.is_relative_to, self._readable)) and not self._bounds.objection(path, is_workspace=True)
+
+    def may_work_in(self, written: str) -> bool:
+        if self.may_read(written):
+            return True
+        path, controller = self._resolved(written), self._controller
+        if checkout := checkout_at(path, self._fleet):
+            owner = self._store.worker(checkout.owner)
+            # A workspace that has just been made for the new worker has no owner yet. `check_child` tells which it is.
+            return owner is None or manages(self._store, Caller(controller.id, controller), owner)
+        is_a_project = controller.launch.scope == "cluster_controller" and _is_in_a_project(path, self._home)
+        return is_a_project and not self._bounds.objection(path, is_workspace=True)
+
+    def _resolved(self, written: str) -> Path:
+        if "\0" in written or "\0" in self._cwd:
+            raise FleetError("usage", "a path cannot hold a NUL character", "check the path")
+        return Path(os.path.realpath(Path(self._cwd, expand([written], self._home)[0])))
+
+
+def _is_in_a_project(folder: Path, home: Path) -> bool:
+    """Every project is a cluster controller's. A clone in a dot-folder is a tool of the user's, and no project."""
+    try:
+        repository = find_repository(folder, home)
+    except OSError:
+        return False  # The error would tell the controller that the folder exists.
+    return repository is not None and not any(part.startswith(".") for part in repository.root.parts)
 
 
 def check_child(
@@ -69,13 +160,14 @@ def check_child(
     has_new_checkout: bool,
 ) -> None:
     """No one can grant more than they hold. What the user's own config gives a project is no grant of theirs."""
-    bounds, held = known.config.controllers, parent.launch
-    if len(list(controllers_of(store, parent))) + 1 > bounds.max_depth:
-        message = f"cannot spawn: controllers may be nested only {bounds.max_depth} deep"
+    limits, held = known.config.controllers, parent.launch
+    if len(list(controllers_of(store, parent))) + 1 > limits.max_depth:
+        message = f"cannot spawn: controllers may be nested only {limits.max_depth} deep"
         raise FleetError("too_many_workers", message, "do this part yourself")
-    if len(store.workers_of(parent)) >= bounds.max_workers:
-        message = f"cannot spawn: a controller may have only {bounds.max_workers} live workers"
+    if len(store.workers_of(parent)) >= limits.max_workers:
+        message = f"cannot spawn: a controller may have only {limits.max_workers} live workers"
         raise FleetError("too_many_workers", message, "stop one that has finished")
+    _check_budget_can_hold(store.worker_of_spawn(parent.spawn_id) or parent, child)
     excess = [f"the scope {child.scope}"] if SCOPES.index(child.scope) > SCOPES.index(held.scope) else []
     if held.scope == "project_controller" and child.repository != held.repository:
         excess.append(f"a workspace outside {held.cwd}")
@@ -95,6 +187,15 @@ def check_child(
     if excess:
         hint = f"give it at most what you have: --permission-profile {held.permission_profile} --network {held.network}"
         raise FleetError("forbidden", f"cannot give a worker what you lack yourself: {'; '.join(excess)}", hint)
+
+
+def _check_budget_can_hold(parent: Worker, child: Launch) -> None:
+    if parent.over_budget:
+        message = f"cannot spawn: {parent.id} has used up its budget of {parent.over_budget}"
+        raise FleetError("budget", message, "end your turn, and report to your manager")
+    if parent.launch.budget.cost and child.capabilities.usage != "cost":
+        message = f"cannot spawn: {child.title} gives no prices, so it would not count against your --max-cost"
+        raise FleetError("unsupported", message, "choose a harness that gives prices, with --harness")
 
 
 def _at_most(launch: Launch) -> Launch:
@@ -127,9 +228,7 @@ def _beyond_reach(
 
     writable = [Path(path) for path in (*held.grants.write, *([held.cwd] if held.writes else []))]
     readable = [*writable, *map(Path, held.grants.read), root(held.cwd) or Path(held.cwd)]
-    # Every project is a cluster controller's. A clone in a dot-folder is a tool of the user's, and no project.
-    project = root(child.cwd) if held.scope == "cluster_controller" else None
-    if not project or any(part.startswith(".") for part in project.parts):
+    if held.scope != "cluster_controller" or not _is_in_a_project(Path(child.cwd), home):
         if not any(map((root(child.cwd) or Path(child.cwd)).is_relative_to, readable)):
             yield f"reading {child.cwd}"
         elif child.writes and held.writes and not any(map(Path(child.cwd).is_relative_to, writable)):
