@@ -14,6 +14,7 @@ import sys
 import time
 
 _POLL_SECONDS = 0.2
+_SLOW_POLL_SECONDS = 1
 # Shorter than a client's wait for the daemon, so that the client still hears that it must set the daemon up again.
 _PATIENCE_SECONDS = 15
 _OWNER_SOCKET_FD = 3
@@ -50,10 +51,12 @@ def _launch(package: str, command: list[str]) -> None:
     started = time.monotonic()
     is_daemon = os.environ.get("LISTEN_PID") == str(os.getpid())
     while not (os.path.exists(command[0]) and is_complete(package)):
-        if is_daemon and time.monotonic() - started > _PATIENCE_SECONDS:
+        if time.monotonic() - started < _PATIENCE_SECONDS:
+            time.sleep(_POLL_SECONDS)
+        elif is_daemon:
             _send_caller_to_set_up()
         else:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_SLOW_POLL_SECONDS)
     os.execv(command[0], command)
 
 
@@ -62,7 +65,7 @@ def _send_caller_to_set_up() -> None:
     import contextlib
     import socket
 
-    if select.select([_OWNER_SOCKET_FD], [], [], 5 * _POLL_SECONDS)[0]:
+    if select.select([_OWNER_SOCKET_FD], [], [], _SLOW_POLL_SECONDS)[0]:
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(_OWNER_SOCKET_FD)) as listener:
             connection, _ = listener.accept()
             with connection:

@@ -140,6 +140,11 @@ class Home(NamedTuple):
         return self.state / "daemon.log"
 
     @property
+    def launcher(self) -> Path:
+        """The script through which our own units start. It waits while an upgrade replaces the package."""
+        return self.state / "launcher.py"
+
+    @property
     def worker_units(self) -> str:
         return self.worker_units_of("*")
 

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.paths import Home, data_folder, delete_tree, read_small_file, write_atomically
+from fleet import installation
+from fleet.paths import PACKAGE, Home, data_folder, delete_tree, read_small_file, write_atomically
 from fleet.systemd.locate import Seat
 from fleet.systemd.manager import Manager
 
@@ -28,6 +29,24 @@ async def install(home: Home, seat: Seat) -> None:
         socket_unit = f"{home.name}.socket"
         await manager.start(socket_unit)
         await manager.until(socket_unit, lambda units: not any(unit.starting for unit in units.values()))
+
+
+def launch_command(home: Home, module: str, *arguments: str) -> list[str]:
+    """Return the command with which a unit runs one of our modules, and put the launcher that it needs in place."""
+    source = Path(installation.__file__).read_text(encoding="utf-8")
+    if read_small_file(home.launcher) != source:
+        write_atomically(home.launcher, source)
+    # The interpreter behind the virtual environment stays when an installer makes that environment anew.
+    launcher = [str(Path(sys.executable).resolve()), "-I", "-S", str(home.launcher), str(PACKAGE)]
+    return [*launcher, sys.executable, "-P", "-m", module, *arguments]
+
+
+async def update_daemon_unit(home: Home, runtime: Path, manager: Manager) -> None:
+    """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
+    file = _unit_file(home, runtime, "service")
+    if (text := read_small_file(file)) and home.launcher.name not in text:
+        write_atomically(file, _filled("agent-fleet.service", home, "fleet.daemon"))
+        await manager.reload()
 
 
 async def uninstall(home: Home, seat: Seat, *, with_timer: bool) -> None:
@@ -118,7 +137,7 @@ def _unit_file(home: Home, runtime: Path, kind: str) -> Path:
 
 
 def _filled(template: str, home: Home, module: str, *words: str, **more: str) -> str:
-    command = [sys.executable, "-P", "-m", module, home.name, str(home.state), str(home.config), *words]
+    command = launch_command(home, module, home.name, str(home.state), str(home.config), *words)
     paths = {"log": str(home.daemon_log).replace("%", "%%"), "database": str(home.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()
     return string.Template(text).substitute(name=home.name, command=" ".join(map(_quote, command)), **paths, **more)

@@ -138,6 +138,9 @@ class Manager:
     async def start(self, unit: str) -> None:
         await self._call("StartUnit", "ss", unit, "replace")
 
+    async def restart(self, unit: str) -> None:
+        await self._call("RestartUnit", "ss", unit, "replace")
+
     async def stop(self, unit: str) -> None:
         await self._call_allowing(_NO_SUCH_UNIT, "StopUnit", "ss", unit, "replace")
 

@@ -29,9 +29,11 @@ from fleet.systemd.manager import Manager
 from fleet.upkeep.sources import Sources
 from fleet.upkeep.trial import Trial, trial
 from fleet.workers.launch import find_program
+from fleet.workspaces.git import Git
 
 _OLDEST_TESTED_SYSTEMD = 252
 _REBUILD = (sys.executable, "-P", "-m", "fleet", "rebuild")
+_WAKE_DAEMON = (sys.executable, "-P", "-m", "fleet", "list")
 _CONTROLLERS = ("cpu", "memory", "pids")
 _DELEGATE = """sudo mkdir -p /etc/systemd/system/user@.service.d
 printf '[Service]\\nDelegate=cpu memory pids\\n' | sudo tee /etc/systemd/system/user@.service.d/delegate.conf
@@ -54,7 +56,7 @@ class Check(NamedTuple):
 
 def examine(client: Client) -> list[Check]:
     checks = list(_host(client))
-    can_start = not any(check.status == "failure" for check in checks)
+    can_start = not any(check.status == "failure" and check.name != "runtime folder" for check in checks)
     try:
         known = settings.load(client.home.config, client.env)
         for name in harness_files(known.folder):
@@ -63,7 +65,7 @@ def examine(client: Client) -> list[Check]:
     except FleetError as error:
         checks.append(Check.failed("config", error))
         known = settings.from_document(Path(os.devnull), ConfigFile(Path(os.devnull)), {})
-    checks.append(_database(client))
+    checks += [_database(client), _git(client)]
     with trial(client, with_config=known.folder == client.home.config) as trying:
         checks += _harnesses(client, known, trying if can_start else None)
         checks += (_permission_profile(name, trying) for name in (known.permission_names if can_start else []))
@@ -107,6 +109,7 @@ def _host(client: Client) -> Iterator[Check]:
         detail = f"not delegated to you: {missing}" if missing else ", ".join(_CONTROLLERS)
         yield Check("cgroup controllers", "warning" if missing else "ok", detail, as_root=_DELEGATE if missing else "")
     yield _strays(client, units)
+    yield from _cut_off(client, units)
 
 
 async def _ask_systemd(client: Client) -> tuple[str, str, list[str]]:
@@ -140,6 +143,30 @@ def _strays(client: Client, units: list[str]) -> Check:
         return Check("units", "ok", f"{len(units)} running, each with a record")
     hint = "`agent_fleet doctor --fix` rebuilds their records, and stops any that it can't"
     return Check("units", "warning", f"without a record: {', '.join(strays)}", hint, as_user=_REBUILD)
+
+
+def _cut_off(client: Client, units: list[str]) -> Iterator[Check]:
+    """Find the running workers that cannot reach the daemon, because their files in the runtime folder are gone."""
+    home, runtime = client.home, client.seat.runtime
+    has_socket = home.worker_socket(runtime).exists()
+    cut_off = [
+        home.worker_of_unit(unit)
+        for unit in units
+        if not has_socket or not home.run_plumbing(runtime, unit.removesuffix(".service").rpartition("-")[2]).exists()
+    ]
+    if cut_off:
+        detail = f"files in {runtime / home.name} were deleted, so these cannot reach the daemon: {', '.join(cut_off)}"
+        hint = "`agent_fleet list` repairs that: an idle worker goes on in a new run, and one in mid-turn is lost"
+        yield Check("runtime folder", "failure", detail, hint, as_user=_WAKE_DAEMON)
+
+
+def _git(client: Client) -> Check:
+    try:
+        git = Git("/", client.env)
+        git.check_version()
+        return Check("git", "ok", git("version"))
+    except FleetError as error:
+        return Check.failed("git", error)
 
 
 def database_is_damaged(path: Path) -> bool:

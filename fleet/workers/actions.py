@@ -39,6 +39,12 @@ class Record:
     login: Login | None = None
     # On the monotonic clock: until when no rule of its lease is due, if that is known already.
     quiet_until: float | None = None
+    # On the monotonic clock: when to give up on a shim that is not connected.
+    shim_deadline: float | None = None
+    # On the monotonic clock: the time for its handshake runs from here, if that is after its start.
+    start_counts_from: float = 0
+    # What keeps it from starting, other than a lack of room.
+    obstacle: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,12 @@ class Admit(OnWorker):
 @dataclass(frozen=True)
 class Queue(OnWorker):
     why: str
+    # Whether only a person can put that right, so that its manager must be told.
+    needs_help: bool = False
+
+
+class GiveUpOnShim(OnWorker):
+    """End a run whose shim cannot reach the daemon."""
 
 
 class StartUnit(OnWorker):

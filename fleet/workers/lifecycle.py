@@ -34,6 +34,8 @@ def apply(ledger: Ledger, home: Home, action: act.OnWorker) -> None:
                 if isinstance(action, act.Queue):
                     worker.state, worker.held_by = State.QUEUED, action.why
                     worker.queued_at = worker.queued_at or ledger.now()
+                    if action.needs_help:
+                        ledger.tell_manager(worker, "notice", f"it cannot start, and its messages wait: {action.why}")
                 else:
                     _begin_run(ledger, home, worker)
         case act.Expire(decided_on, reason) if worker.state in READY:
@@ -46,6 +48,8 @@ def apply(ledger: Ledger, home: Home, action: act.OnWorker) -> None:
         case act.ChangeHands() if worker.state in READY and worker.is_bare != bool(worker.at_terminal):
             with ledger.changing(worker):
                 worker.state, worker.ending = State.STOPPING, State.HIBERNATED
+        case act.GiveUpOnShim() if worker.state in READY:
+            _give_up_on_shim(ledger, worker)
         case act.LeaveTerminal():
             with ledger.changing(worker):
                 worker.at_terminal = None
@@ -83,6 +87,20 @@ def _begin_run(ledger: Ledger, home: Home, worker: Worker) -> None:
     worker.state, worker.has_run, worker.acked = State.STARTING, True, 0
     worker.is_bare = worker.at_terminal is not None
     worker.token = worker.reason = worker.held_by = worker.queued_at = worker.hibernated_at = None
+    worker.not_before = 0
+
+
+def _give_up_on_shim(ledger: Ledger, worker: Worker) -> None:
+    """Between turns, a worker loses nothing by going on in a new run. During a turn, it is lost."""
+    problem = "its shim could not reach the daemon, as when the fleet's folder in $XDG_RUNTIME_DIR has been deleted"
+    messages = ledger.store.open_messages(worker.spawn_id)
+    if worker.resumable and worker.takes_letters and all(each.state is Delivery.QUEUED for each in messages):
+        with ledger.changing(worker):
+            ledger.warn(worker, f"it was hibernated, because {problem}")
+            worker.state, worker.ending = State.STOPPING, State.HIBERNATED
+    else:
+        hint = f"resume it: agent_fleet spawn --id {worker.id}"
+        ledger.begin_stop(worker, State.LOST, Reason(code="lost", message=problem, hint=hint))
 
 
 def _while_ready(ledger: Ledger, worker: Worker, action: act.OnWorker) -> None:
@@ -139,6 +157,8 @@ def _queue_restart(ledger: Ledger, worker: Worker) -> None:
     ledger.note(worker, "error", "restarting", f"{worker.reason.message}; it starts again in {delay:g} s")
     worker.state, worker.ending, worker.restarts = State.QUEUED, None, worker.restarts + 1
     worker.queued_at, worker.not_before, worker.held_by = ledger.now(), ledger.now() + delay, "it is about to restart"
+    worker.clock.backoff_from = ledger.tick()
+    worker.clock.backoff_until = worker.clock.backoff_from + delay
 
 
 def _end(ledger: Ledger, worker: Worker) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 import time
 import zlib
 from collections.abc import Collection
@@ -11,11 +10,13 @@ from pathlib import Path
 
 from fleet.drivers.subscription import Token, login_of, read_login
 from fleet.paths import Home, write_atomically
+from fleet.shim.redact import tokens_in
 from fleet.store.records import Subscription, Worker
+from fleet.systemd.install import launch_command
 from fleet.systemd.manager import Manager
 from fleet.wire import Json
 from fleet.workers.actions import Login
-from fleet.workers.keepsakes import saved_environment
+from fleet.workers.keepsakes import remember_secrets, saved_environment
 
 # Not named after the fleet: two fleets of one user share that user's logins.
 KEEPER_UNITS = "agent-fleet-keeper-*.service"
@@ -33,7 +34,9 @@ class Logins:
 
     def note_keepers(self, running: Collection[str], now: float) -> None:
         self._last_ran |= dict.fromkeys([*self._running_since, *running], now)
-        self._running_since = {unit: self._running_since.get(unit, now) for unit in running}
+        # A time in the future means that the clock has been set back.
+        self._last_ran = {unit: min(moment, now) for unit, moment in self._last_ran.items()}
+        self._running_since = {unit: min(self._running_since.get(unit, now), now) for unit in running}
 
     def view(self, worker: Worker) -> Login | None:
         subscription = worker.subscription
@@ -49,8 +52,9 @@ class Logins:
         subscription = worker.subscription
         stored, _ = self._current(subscription)
         login_of(subscription.driver).hand_out(Path(subscription.file), stored, Path(subscription.folder))
+        remember_secrets(self._home, worker.spawn_id, tokens_in(subscription.folder))
 
-    async def renew(self, worker: Worker, rejected: str | None) -> None:
+    async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:
         assert worker.subscription
         unit = _keeper_unit(worker.subscription)
         self._last_ran[unit] = time.time()
@@ -59,7 +63,7 @@ class Logins:
             "driver": worker.subscription.driver,
             "file": worker.subscription.file,
             "account": worker.account,
-            "command": worker.launch.command,
+            "command": program,
             "model": worker.active_model,
             "env": {name: env[name] for name in worker.subscription.keeper_variables},
             "rejected": rejected,
@@ -68,7 +72,7 @@ class Logins:
         write_atomically(job_file, json.dumps(job))
         properties = {
             "Description": f"agent-fleet: renewing the {worker.launch.title} login",
-            "ExecStart": [sys.executable, "-P", "-m", "fleet.keeper", str(job_file)],
+            "ExecStart": launch_command(self._home, "fleet.keeper", str(job_file)),
             "CollectMode": "inactive-or-failed",
             "KillMode": "mixed",
             "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,

@@ -6,21 +6,22 @@ import importlib
 import json
 import os
 import shlex
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from fleet import catalog
+from fleet.accepted import reading_settings
 from fleet.drivers.carry import Carried
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home, write_atomically
-from fleet.routing import settings
+from fleet.routing.settings import Settings, load
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.shapes import Plan, Policy
 from fleet.store.records import PORTS_EACH, Billing, Subscription, Worker
+from fleet.systemd.install import launch_command
 from fleet.wire import SERVER_NAME
 from fleet.workers import casting, code
 from fleet.workers import launch as launches
@@ -49,24 +50,28 @@ def shim_log(home: Home, run_id: str) -> Path:
     return home.run_folder(run_id) / "shim.log"
 
 
-def prepare(worker: Worker, fleet: Home, runtime: Path, *, has_namespaces: bool) -> Prepared:
+def prepare(
+    worker: Worker, fleet: Home, runtime: Path, *, has_namespaces: bool, known: Settings | None = None
+) -> Prepared:
+    """Work out how to start a run, under the settings given or else those that the user has now."""
     try:
-        return _Preparation(worker, fleet, runtime, has_namespaces).finish()
+        known = known or load(fleet.config, saved_environment(fleet, worker.spawn_id))
+        return _Preparation(worker, fleet, runtime, known, has_namespaces).finish()
     except OSError as error:
         raise FleetError("cannot_start", f"cannot prepare the run: {error}") from error
 
 
 class _Preparation:
-    def __init__(self, worker: Worker, fleet: Home, runtime: Path, has_namespaces: bool) -> None:
+    def __init__(self, worker: Worker, fleet: Home, runtime: Path, known: Settings, has_namespaces: bool) -> None:
         self.worker, self.fleet, self.runtime, self.has_namespaces = worker, fleet, runtime, has_namespaces
         launch = worker.launch
         self.caller_env = saved_environment(fleet, worker.spawn_id)
         self.granted_env = saved_environment(fleet, worker.spawn_id, "granted")
-        known = settings.load(fleet.config, self.caller_env)
         self.known = known.without_harnesses() if launch.harness == catalog.NO_HARNESS.name else known
-        self.harness = self.known.harness(launch.harness)
-        self.profile = self.known.profile(launch.profile)
-        self.permission = known.permission(launch.permission_profile)
+        with reading_settings():
+            self.harness = self.known.harness(launch.harness)
+            self.profile = self.known.profile(launch.profile)
+            self.permission = known.permission(launch.permission_profile)
         if self.permission.hardened != launch.hardened:
             raise FleetError("config", f"{self.permission.name} has changed too much since the spawn", "spawn again")
         self.home = user_home(self.caller_env)
@@ -182,17 +187,11 @@ class _Preparation:
         )
 
     def _proxy(self, policy: Policy) -> dict[str, dict[str, Any]]:
-        write_atomically(file := self.fleet.run_folder(self.worker.run_id) / "network.json", json.dumps(policy))
+        file, socket = self.fleet.run_folder(self.worker.run_id) / "network.json", self.folders.plumbing / "proxy.sock"
+        write_atomically(file, json.dumps(policy), sync=False)
         properties = {
             "Description": f"agent-fleet network proxy of {self.worker.id}",
-            "ExecStart": [
-                sys.executable,
-                "-P",
-                "-m",
-                "fleet.proxy",
-                str(file),
-                str(self.folders.plumbing / "proxy.sock"),
-            ],
+            "ExecStart": launch_command(self.fleet, "fleet.proxy", str(file), str(socket)),
             "Restart": "on-failure",
             "StopWhenUnneeded": True,
             "CollectMode": "inactive-or-failed",
@@ -211,6 +210,7 @@ class _Preparation:
             warnings.append("its model's address is unknown; if a turn fails, `status` shows which host to allow")
         return warnings
 
+    @reading_settings()
     def _carry_over(self) -> Carried:
         source = launches.harness_folder(self.harness, self.caller_env)
         carried = Carried(

@@ -64,18 +64,24 @@ def _steps(record: Record, unit: Unit | None, now: float, conditions: Conditions
         if record.alone_since is not None:
             yield record.alone_since + TETHER_SECONDS
         if worker.state is State.STARTING:
-            yield from _while_starting(worker, unit, now, conditions.tick)
+            yield from _while_starting(record, unit, now, conditions.tick)
         elif worker.state in READY and worker.is_bare != bool(worker.at_terminal):
             yield act.ChangeHands(worker)
         elif worker.state in READY and worker.is_bare:
             yield from _keep_login_fresh(record, now)
+        elif worker.state in READY and record.shim_deadline is not None and conditions.tick >= record.shim_deadline:
+            yield act.GiveUpOnShim(worker)
         elif worker.state in READY:
+            if record.shim_deadline is not None:
+                yield now + record.shim_deadline - conditions.tick
             yield from lease.steps(record, now, conditions)
             yield from _while_ready(record, now, conditions, on_trial)
 
 
-def _while_starting(worker: Worker, unit: Unit | None, now: float, tick: float) -> Iterator[Step]:
-    if (left := worker.clock.started + worker.launch.start_seconds - tick) <= 0:
+def _while_starting(record: Record, unit: Unit | None, now: float, tick: float) -> Iterator[Step]:
+    worker = record.worker
+    left = max(worker.clock.started, record.start_counts_from) + worker.launch.start_seconds - tick
+    if left <= 0:
         reason = Reason(
             code="no_handshake",
             message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
@@ -144,7 +150,11 @@ def _renew_if_due(record: Record, login: act.Login, now: float) -> Generator[Ste
     worker = record.worker
     last = -math.inf if login.last_renewal is None else login.last_renewal
     due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
-    rejected = any(m.rejected_at and m.rejected_at > last and m.token == login.token for m in record.open_messages)
+    rejected = any(
+        # After the clock has been set back, an old rejection must not look newer than every renewal.
+        message.rejected_at and last < message.rejected_at <= now and message.token == login.token
+        for message in record.open_messages
+    )
     if login.renewing_since is not None:
         if is_waiting := now < login.renewing_since + RENEWAL_WAIT_SECONDS:
             yield login.renewing_since + RENEWAL_WAIT_SECONDS

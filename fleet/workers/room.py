@@ -14,9 +14,21 @@ _RECHECK_SECONDS = 2
 
 
 def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iterator[Step]:
-    yield from (r.worker.not_before for r in records if r.worker.state is State.QUEUED and r.worker.not_before > now)
-    if not (wanting := sorted(_wanting_to_run(records, now), key=lambda each: each.queued_at or now)):
+    wanting = []
+    for record in filter(_wants_to_run, records):
+        worker = record.worker
+        if (seconds := _backoff_left(worker, now, conditions.tick)) > 0:
+            yield now + seconds
+        elif record.obstacle:
+            if (worker.state, worker.held_by) != (State.QUEUED, record.obstacle):
+                yield Queue(worker, record.obstacle, needs_help=True)
+            yield now + _RECHECK_SECONDS
+        else:
+            wanting.append(worker)
+    if not wanting:
         return
+    # A time in the future is from before the clock was set back, and so is older than all the others.
+    wanting.sort(key=lambda each: ((each.queued_at or now) <= now, each.queued_at or now))
     config = conditions.config
     awake = [r.worker for r in records if r.worker.state in AWAKE and not r.worker.launch.is_trial]
     # Each of these leaves, or can be made to, and so is room for one more. The longest idle goes first.
@@ -46,13 +58,22 @@ def steps(records: Sequence[Record], now: float, conditions: Conditions) -> Iter
             yield now + _RECHECK_SECONDS
 
 
-def _wanting_to_run(records: Sequence[Record], now: float) -> Iterator[Worker]:
-    for record in records:
-        is_woken = record.worker.state is State.HIBERNATED and (
-            record.open_messages or record.has_letters or record.worker.at_terminal
-        )
-        if is_woken or (record.worker.state is State.QUEUED and record.worker.not_before <= now):
-            yield record.worker
+def _wants_to_run(record: Record) -> bool:
+    worker = record.worker
+    is_needed = bool(record.open_messages or record.has_letters or worker.at_terminal)
+    return worker.state is State.QUEUED or (worker.state is State.HIBERNATED and is_needed)
+
+
+def _backoff_left(worker: Worker, now: float, tick: float) -> float:
+    """Return how many seconds a worker must still wait before its restart."""
+    clock = worker.clock
+    if worker.state is not State.QUEUED:
+        return 0
+    if clock.backoff_until:
+        # After a reboot, the monotonic clock has started again.
+        return clock.backoff_until - tick if tick >= clock.backoff_from else 0
+    # Release 0.1.0 stored only the time of day.
+    return worker.not_before - now if now >= (worker.queued_at or 0) else 0
 
 
 def _is_exempt(worker: Worker, awake: list[Worker], conditions: Conditions) -> bool:

@@ -13,9 +13,11 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from fleet.accepted import settings_loader
 from fleet.errors import FleetError
 from fleet.paths import Home, delete_tree, tail
 from fleet.sandbox.fallback import namespace_trial
+from fleet.store.limits import Cooldown
 from fleet.store.records import Message, Reason, Worker
 from fleet.store.states import ENDED, READY, Delivery, State
 from fleet.systemd import cgroups, install
@@ -23,17 +25,20 @@ from fleet.systemd.manager import Manager, Refused
 from fleet.systemd.units import Unit
 from fleet.wire import Json
 from fleet.workers import actions as act
-from fleet.workers import disposal, keepsakes, lease, lifecycle, processes, reasons, recovery
+from fleet.workers import code, disposal, keepsakes, lease, lifecycle, processes, programs, reasons, recovery
 from fleet.workers.jobs import Jobs
 from fleet.workers.ledger import Ledger
 from fleet.workers.logins import KEEPER_UNITS, Logins
 from fleet.workers.policy import Policy, max_workers
 from fleet.workers.post import Post
-from fleet.workers.prepare import Prepared, prepare, shim_log
+from fleet.workers.prepare import Prepared, shim_log
+from fleet.workers.preparer import Preparer
 from fleet.workers.reconcile import reconcile
 
 # While the database can't be written.
 _RETRY_SECONDS = 2
+# How long a shim may stay away. One that has lost the daemon tries again at least every 30 seconds.
+SHIM_AWAY_SECONDS = 60
 
 Send = Callable[[Json], None]
 
@@ -46,6 +51,7 @@ class Supervisor:
         self.has_warned_of_logout = False
         self._timer_minutes: float | None = 0
         self._chores: set[asyncio.Future[None]] = set()
+        self._preparer = Preparer(home, runtime, ledger, self.policy)
         self.logins = Logins(home, runtime, systemd)
         self._patterns = (home.worker_units, home.proxy_units, KEEPER_UNITS)
         self._slice_properties: dict[str, Any] = {}
@@ -55,7 +61,9 @@ class Supervisor:
         self._preparing: dict[str, asyncio.Task[Prepared]] = {}
         self._main_pids: dict[str, int] = {}
         self._callers: Counter[str] = Counter()
-        self._started_at = time.time()
+        self._shim_last_seen: dict[str, float] = {}
+        # Both on the monotonic clock.
+        self._started_at = ledger.tick()
         self._deadline: float | None = None
         self._idle: dict[str, act.Record] = {}
         self._idle_under: object = None
@@ -64,6 +72,7 @@ class Supervisor:
         """Catch up with all that happened while no daemon ran."""
         await self.systemd.watch(self._patterns, self._on_units_changed)
         recovery.recover(self.ledger, self.home)
+        self._in_the_background(install.update_daemon_unit(self.home, self.runtime, self.systemd))
         self.ledger.unsettled.set()
         while self.ledger.unsettled.is_set():
             self._deadline = await self._step()
@@ -72,13 +81,13 @@ class Supervisor:
     async def run(self) -> NoReturn:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._deadline and self._deadline - time.time()):
+                async with asyncio.timeout(self._deadline and self._deadline - self.ledger.tick()):
                     await self.ledger.unsettled.wait()
             try:
                 self._deadline = await self._step()
             except sqlite3.Error:  # Whoever calls meanwhile is told. The shims keep their events.
                 await asyncio.sleep(_RETRY_SECONDS)
-                self._deadline = time.time()
+                self._deadline = self.ledger.tick()
 
     def prepared(self, worker: Worker) -> asyncio.Task[Prepared]:
         if worker.run_id not in self._preparing:
@@ -88,6 +97,8 @@ class Supervisor:
         return self._preparing[worker.run_id]
 
     async def main_pid(self, worker: Worker) -> int:
+        """Return the PID of a worker's shim. The gateway asks for it whenever a process of that worker connects."""
+        self._shim_last_seen[worker.run_id] = self.ledger.tick()
         if not self._main_pids.get(worker.run_id):
             self._main_pids[worker.run_id] = await self.systemd.main_pid(worker.unit)
         return self._main_pids[worker.run_id]
@@ -108,10 +119,15 @@ class Supervisor:
         finally:
             if self._shims.get(worker.run_id) is send:
                 del self._shims[worker.run_id]
+                if worker.run_id in self._shim_last_seen:
+                    self._shim_last_seen[worker.run_id] = self.ledger.tick()
+                self.ledger.unsettled.set()
 
     @contextlib.contextmanager
     def caller_present(self, spawn_id: str) -> Iterator[None]:
         self._callers[spawn_id] += 1
+        if settings_loader.get():  # The caller is a job.
+            self._preparer.may_wait.add(spawn_id)
         try:
             yield
         finally:
@@ -163,7 +179,7 @@ class Supervisor:
             with contextlib.closing(await Manager.connect(self.runtime)) as manager:
                 unit = f"{self.home.name}-trial-{worker.run_id}.service"
                 has_namespaces = await manager.succeeds(unit, namespace_trial(self.runtime))
-        return await asyncio.to_thread(prepare, worker, self.home, self.runtime, has_namespaces=has_namespaces)
+        return await self._preparer.prepare(worker, has_namespaces=has_namespaces)
 
     def _on_prepared(self, run_id: str, preparation: asyncio.Task[Prepared]) -> None:
         preparation.exception()  # If the worker is stopped first, nobody asks for it, which asyncio would log.
@@ -188,13 +204,23 @@ class Supervisor:
         now, keeper, worker = time.time(), KEEPER_UNITS.partition("*")[0], self.home.worker_units.partition("*")[0]
         self.logins.note_keepers([name for name in units if name.startswith(keeper)], now)
         of_workers = {name: unit for name, unit in units.items() if name.startswith(worker)}
-        config, cooldowns = self.policy.config, self.ledger.store.limits.cooldowns()
+        config, cooldowns = self.policy.config, self._cooldowns(now)
         awaited = {asked for asker, asked in self.post.blocked.values() if asker}
         conditions = act.Conditions(config, self.ledger.tick(), max_workers(config), cooldowns, awaited)
         actions, deadline = reconcile(self._records(units, conditions), of_workers, now, conditions)
         for action in actions:
             await self._act(action)
-        return deadline
+        return None if deadline is None else conditions.tick + deadline - now
+
+    def _cooldowns(self, now: float) -> dict[str, Cooldown]:
+        """Return the cool-downs. One that seems to begin in the future, as the clock was set back, begins now."""
+        limits = self.ledger.store.limits
+        cooldowns = limits.cooldowns()
+        for account, cooldown in cooldowns.items():
+            if cooldown.since > now:
+                cooldowns[account] = cooldown._replace(since=now, until=now + cooldown.until - cooldown.since)
+                limits.cool_down(cooldowns[account])
+        return cooldowns
 
     def _records(self, units: dict[str, Unit], conditions: act.Conditions) -> list[act.Record]:
         """That of an idle worker is kept while nothing about it changes, so that a large fleet costs a step little."""
@@ -212,7 +238,7 @@ class Supervisor:
         for worker in workers:
             has_letters = bool(with_letters) and worker.mailbox in with_letters
             is_idle = worker.state is State.IDLE and not (has_letters or worker.tethered or worker.at_terminal)
-            if not is_idle or worker.spawn_id in messages:
+            if not is_idle or worker.spawn_id in messages or worker.run_id not in self._shims:
                 records.append(self._record(worker, messages.get(worker.spawn_id, []), has_letters, units))
                 continue
             if (record := before.get(worker.id)) is None or record.worker is not worker:
@@ -222,18 +248,48 @@ class Supervisor:
 
     def _record(self, worker: Worker, messages: list[Message], has_letters: bool, units: dict[str, Unit]) -> act.Record:
         is_alone = (worker.tethered or worker.at_terminal) and worker.spawn_id not in self._callers
+        is_postponed = worker.run_id in self._preparer.postponed
+        seconds_running = self.ledger.tick() - self._started_at
         return act.Record(
             worker,
             messages,
             shim_connected=worker.run_id in self._shims,
-            alone_since=self._started_at if is_alone else None,
+            alone_since=time.time() - seconds_running if is_alone else None,
             cgroup_populated=(
                 worker.state is State.STOPPING and worker.cgroup is not None and cgroups.is_populated(worker.cgroup)
             ),
             has_proxy=self.home.proxy_unit(worker.run_id) in units,
             has_letters=has_letters,
             login=self.logins.view(worker) if messages or worker.is_bare else None,
+            shim_deadline=self._shim_deadline(worker),
+            obstacle=self._obstacle(worker),
+            # The time for a handshake does not run while no daemon does, or while the start is postponed.
+            start_counts_from=self.ledger.tick() if is_postponed else self._started_at,
         )
+
+    def _shim_deadline(self, worker: Worker) -> float | None:
+        if worker.state not in READY or worker.run_id in self._shims:
+            return None
+        if worker.sandbox == "namespaces" and not self.home.run_plumbing(self.runtime, worker.run_id).exists():
+            return 0  # Its sandbox shows the deleted folder of the socket, and will never show the new one.
+        return self._shim_last_seen.get(worker.run_id, self._started_at) + SHIM_AWAY_SECONDS
+
+    def _obstacle(self, worker: Worker) -> str | None:
+        if worker.state not in (State.QUEUED, State.HIBERNATED) or worker.at_terminal:
+            return None
+        return None if programs.locate(worker, self.home, self.policy) else programs.why_missing(worker)
+
+    def _admit(self, action: act.Admit) -> None:
+        worker = self.ledger.current(action.worker)
+        if worker.held_by:
+            self._preparer.may_wait.add(worker.spawn_id)
+        program = programs.locate(worker, self.home, self.policy)
+        if program and program != worker.launch.command:
+            with self._failing(worker), self.ledger.changing(worker):
+                programs.add_to_path(worker, self.home, program)
+                self.ledger.warn(worker, f"{worker.launch.title} has moved from {worker.launch.command} to {program}")
+                worker.launch.command = program
+        lifecycle.apply(self.ledger, self.home, action)
 
     async def _act(self, action: act.Action) -> None:
         # An earlier action may have awaited, so each worker is read again before it is changed.
@@ -257,13 +313,20 @@ class Supervisor:
                     worker.token = token
             case act.Renew(_, worker, rejected):
                 with self._failing(worker):
-                    await self.logins.renew(worker, rejected)
+                    program = programs.locate(worker, self.home, self.policy) or worker.launch.command
+                    await self.logins.renew(worker, rejected, program)
                 self._on_units_changed()
             case act.Hibernate(worker) if processes.leftovers(worker):
                 with ledger.changing(worker := ledger.current(worker)):
                     worker.clock.leftovers_seen = ledger.tick()
             case act.Admit(worker) if keepsakes.is_revoked(self.home, worker.spawn_id):
                 ledger.begin_stop(worker, State.STOPPED, recovery.REVOKED)
+            case act.Admit():
+                self._admit(action)
+            case act.GiveUpOnShim(worker) if worker.run_id in self._shims:
+                pass  # It has come back since this was decided.
+            case act.Expire(worker, reason) if reason.code == "expired" and not self.policy.knows_config:
+                pass  # The user's config may give it a longer lease than the defaults do.
             case act.UnitDied(worker, ending):
                 log = tail(shim_log(self.home, worker.run_id))
                 ledger.begin_stop(worker, State.FAILED, reasons.unit_died(worker, ending, log))
@@ -293,6 +356,8 @@ class Supervisor:
         lifecycle.finish(self.ledger, worker := self.ledger.current(worker))
         self._preparing.pop(worker.run_id, None)
         self._main_pids.pop(worker.run_id, None)
+        self._shim_last_seen.pop(worker.run_id, None)
+        self._preparer.may_wait.discard(worker.spawn_id)
         self._delete_folders_of(worker.run_id)
         self._on_units_changed()
         if worker.state not in ENDED:
@@ -305,6 +370,10 @@ class Supervisor:
             self._in_the_background(disposal.empty_quarantine(home))
 
     async def _start_unit(self, worker: Worker) -> None:
+        if not self.home.worker_socket(self.runtime).exists() and not self.home.is_temporary:
+            # Someone has deleted it. This ends the daemon too, and the next one starts the worker.
+            await self.systemd.restart(f"{self.home.name}.socket")
+            return
         if self.ledger.current(worker).state is not State.STARTING or not (preparation := self.prepared(worker)).done():
             return
         with self._failing(worker):
@@ -330,6 +399,7 @@ class Supervisor:
         except sqlite3.Error:
             raise
         except Exception as error:
+            code.exit_if_replaced(thoroughly=True)
             self.ledger.begin_stop(worker, State.FAILED, Reason(code="internal", message=repr(error)))
 
     def _send_offer(self, worker: Worker, message: Message) -> None:

@@ -1,0 +1,54 @@
+"""Finds a worker's harness again when it is no longer where it was at the spawn, as after an upgrade of Node.js."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from fleet.accepted import Postponed
+from fleet.errors import FleetError
+from fleet.paths import Home
+from fleet.store.records import Worker
+from fleet.workers import keepsakes
+from fleet.workers.launch import find_program
+from fleet.workers.policy import Policy
+
+
+def locate(worker: Worker, home: Home, policy: Policy) -> str | None:
+    """Return the program to start: the recorded one or, failing that, one on the worker's or a recent caller's PATH."""
+    launch = worker.launch
+    if launch.is_trial or (os.path.isfile(launch.command) and os.access(launch.command, os.X_OK)):
+        return launch.command
+    try:
+        env = keepsakes.saved_environment(home, worker.spawn_id)
+    except (OSError, ValueError):
+        return launch.command  # The start reports that this file is missing or damaged.
+    try:
+        command = policy.settings_for(env).profile(launch.profile).command
+    except (FleetError, Postponed):
+        command = Path(launch.command).name
+    folders = ":".join([env.get("PATH", os.defpath), *policy.search_paths]).split(":")
+    # A worker may have put a program of that name into a folder that it can write.
+    writable = [launch.cwd, launch.repository.removesuffix("/.git"), *launch.grants.write, str(home.state)]
+    safe = [each for each in folders if not any(Path(os.path.realpath(each)).is_relative_to(w) for w in writable)]
+    return find_program(command, {**env, "PATH": ":".join(safe)})
+
+
+def why_missing(worker: Worker) -> str:
+    launch = worker.launch
+    return (
+        f"{launch.title} is no longer at {launch.command}, nor on your PATH. "
+        f"Install it ({launch.install}), and run `agent_fleet list` in a shell that finds it"
+    )
+
+
+def add_to_path(worker: Worker, home: Home, program: str) -> None:
+    """Put the program's folder on the worker's PATH, ahead of the old one. Its interpreter is usually beside it."""
+    env = keepsakes.saved_environment(home, worker.spawn_id)
+    folders = env.get("PATH", os.defpath).split(":")
+    resolved = [os.path.realpath(each) for each in folders]
+    old, new = os.path.dirname(worker.launch.command), os.path.dirname(program)
+    if new not in resolved:
+        folders.insert(resolved.index(old) if old in resolved else len(folders), new)
+        granted = keepsakes.saved_environment(home, worker.spawn_id, "granted")
+        keepsakes.save_environment(home, worker.spawn_id, {**env, "PATH": ":".join(folders)}, granted)
