@@ -29,7 +29,7 @@ def test_only_its_manager_or_the_operator_acts_on_a_worker(tiny):
         ["intercom", "send", "api", "x"],
     ):
         assert code(tiny.fails(*words, "--manager=rival")) == "not_yours"
-    assert tiny.ok("stop", "--all", "--manager=rival")["workers"] == []
+    assert tiny.ok("stop", "--all", "--manager=rival")["workers"] == tiny.ok("list", "--manager=rival")["workers"] == []
     assert tiny.ok("ask", "api", "hello")["reply"] == "hello"
     assert tiny.ok("stop", "api", "--manager=lead")["workers"][0]["state"] == "stopped"
 

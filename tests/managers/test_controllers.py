@@ -1,0 +1,107 @@
+"""What a sandboxed controller can learn, and what its budget counts."""
+
+import json
+import shlex
+
+from tests.support.apis import Shell
+from tests.support.steps import inside
+from tests.support.user import eventually
+
+CONTROLLER = "--scope=project_controller"
+
+
+def results(user, worker, attempts):
+    """Run each of these command lines in one turn of a worker, and return what each printed."""
+    script = user.write("project/attempts", "".join(f"agent_fleet {each} --json\n" for each in attempts))
+    lines = user.ok("ask", worker, f"shell sh {script}")["reply"].splitlines()
+    return dict(zip(attempts, map(json.loads, lines), strict=True))
+
+
+def test_a_controller_s_errors_are_the_same_for_what_exists_on_the_host_and_what_does_not(tiny):
+    tiny.make_repo("there")
+    tiny.write("there/.agent-fleet/profiles/unannounced.md", "---\ndescription: A plan.\n---\n")
+    (tiny.repo / "link").symlink_to(tiny.home / "there")
+    tiny.env["there"] = "1"
+    tiny.ok("run", "--id=peer", "--manager=rival", "--model=large", "--harness=tiny", "hello")
+    tiny.ok("spawn", "--id=lead", CONTROLLER)
+    flags = ["--cwd=../{}", "--cwd=../{}/README.md", "--read=../{}", f"--write={tiny.home}/{{}}", "--env={}"]
+    forms = [f"{command} {flag}" for command in ("route", "spawn") for flag in flags]
+    others = ["route --id=peer", "route --review=peer", "route --cwd=link", "route --permission-profile=trusted"]
+    attempts = [form.format(name) for form in forms for name in ("there", "absent")]
+    printed = results(tiny, "lead", [*attempts, *others, "route"])
+
+    for form in forms:
+        error = printed[form.format("there")]["error"]
+        assert error["code"] == "forbidden"
+        assert json.dumps(error).replace("there", "absent") == json.dumps(printed[form.format("absent")]["error"])
+    assert [printed[each]["error"]["code"] for each in others] == ["not_yours", "not_yours", "forbidden", "forbidden"]
+    assert not any(word in json.dumps([printed[each] for each in others]) for word in ("rival", "large", "/there"))
+    assert printed["route"]["cwd"] == str(tiny.repo)
+
+    # The daemon must not believe a worker about its current folder. Only this one's parent exists in the sandbox.
+    listing = json.loads(tiny.ok("ask", "lead", "shell cd ..; agent_fleet role list --json")["reply"])
+    assert listing["error"]["code"] == "forbidden"
+
+
+def test_a_controller_learns_no_path_or_text_of_the_user_s_settings(tiny):
+    tiny.write(".claude/agents/mine.md", "---\ndescription: Mine.\n---\n")
+    tiny.write(".config/agent-fleet/profiles/broken.md", "---\npermissionMode: [private words\n---\n")
+    tiny.write(".config/agent-fleet/permissions/odd.yaml", "network: private words\n")
+    tiny.write("project/.agent-fleet/profiles/ours.md", "---\ndescription: Ours.\n---\n")
+    tiny.ok("spawn", "--id=lead", CONTROLLER)
+    attempts = ["role list", "permissions", "profiles", "route --role=broken", "spawn --permission-profile=odd"]
+    printed = results(tiny, "lead", attempts)
+    sources = {role["name"]: role["source"] for role in printed["role list"]["roles"]}
+    assert (sources["mine"], sources["ours"]) == ("other tool", f"{tiny.repo}/.agent-fleet/profiles/ours.md")
+    text = json.dumps(printed)
+    assert "private words" not in text and f"{tiny.home}/." not in text
+    assert [printed[each]["error"]["code"] for each in attempts[3:]] == ["bad_role", "config"]
+
+
+def test_a_controller_s_tokens_count_all_below_it_and_stop_them_when_used_up(tiny):
+    # Each turn of the tiny agent uses 4 tokens.
+    tiny.ok("spawn", "--id=top", CONTROLLER, "--max-tokens=60")
+    inside(tiny, "top", "spawn", "--id=mid", CONTROLLER)
+    inside(tiny, "mid", "spawn", "--id=busy")
+    for _ in range(2):  # A child that has ended, or has been started afresh, still counts.
+        inside(tiny, "mid", "run", "--id=errand", "--fresh", "hello")
+    assert inside(tiny, "top", "spawn", "--id=late")["worker"]["id"] == "late"
+    assert tiny.status("late")["budget"]["tokens"] == 60 - 6 * 4
+
+    tiny.ok("send", "busy", "hang")
+    eventually(lambda: tiny.status("busy")["state"] == "working")
+    answered = 0
+    while tiny.cli("ask", "late", "hello").returncode == 0:
+        answered += 1
+    assert answered == (60 - 7 * 4) // 4
+    error = tiny.fails("wait", "busy")["error"]
+    assert error["code"] == "budget" and "--max-tokens 60, which it shares with top" in error["message"]
+    for worker in ("top", "mid", "late"):
+        assert tiny.fails("send", worker, "more")["error"]["code"] == "budget"
+    assert any("used up its budget of --max-tokens 60" in each["text"] for each in tiny.ok("inbox")["messages"])
+
+
+def test_a_controller_s_turns_count_its_children_s_and_the_last_one_may_finish(tiny):
+    tiny.ok("spawn", "--id=top", CONTROLLER, "--max-turns=6")
+    for child in ("one", "two"):  # A command takes two turns: one to call it, and one to reply.
+        inside(tiny, "top", "spawn", f"--id={child}")
+    assert tiny.ok("ask", "one", "fifth")["reply"] == "fifth"
+    tiny.ok("send", "one", "hang")
+    eventually(lambda: tiny.status("one")["state"] == "working")
+    assert tiny.ok("ask", "two", "sixth")["reply"] == "sixth"
+    assert tiny.fails("wait", "one")["error"]["code"] == "budget"
+    assert tiny.fails("send", "two", "seventh")["error"]["code"] == "budget"
+
+
+def test_a_controller_s_cost_counts_its_children_s_and_needs_their_prices(tiny, model):
+    spawns = [
+        "agent_fleet spawn --id=unpriced --harness=tiny --json >refusal",
+        f"agent_fleet run --id=child --harness=claude {shlex.quote(model.script(Shell('sleep 0.2')))}",
+    ]
+    tiny.ok(
+        "spawn", "--id=top", "--harness=claude", CONTROLLER, "--max-cost=0.003", model.script(Shell("; ".join(spawns)))
+    )
+    assert tiny.fails("wait", "top")["error"]["code"] == "budget"
+    assert json.loads((tiny.repo / "refusal").read_text())["error"]["code"] == "unsupported"
+    own, child = (tiny.status(worker)["usage"]["costUsd"] for worker in ("top", "child"))
+    assert own < 0.003 <= round(own + child, 6)
