@@ -43,4 +43,5 @@ check lifecycle the_timer_cleans_up
 sysctl -qw user.max_user_namespaces=0
 check without_namespaces
 check lifecycle uninstall
+[ ! -e /usr/lib/systemd/systemd-executor ] || python3 -m pytest -q --tb=short -p no:cacheprovider /mnt/in/apparmor.py
 echo ALL PASSED
