@@ -121,6 +121,7 @@ async def feed(call: Call) -> None:
                 groups = {each.id: each.cgroup for each in ledger.awake() if each.cgroup}
                 news["memory"], measured = await asyncio.to_thread(processes.memory, groups), time.monotonic()
             call.note({"entry": {"seq": time.monotonic_ns(), **news}})
+            await call.drain()
             await asyncio.sleep(_FEED_SECONDS)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(has_news.wait(), _MEMORY_SECONDS)

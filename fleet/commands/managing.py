@@ -8,7 +8,7 @@ from fleet.commands import views
 from fleet.commands.common import Timeout, check_timeout, within
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
-from fleet.wire import OPERATOR, Json
+from fleet.wire import Json
 
 if TYPE_CHECKING:
     from fleet.client import Client
@@ -77,10 +77,11 @@ async def adopt(
     ledger = call.fleet.ledger
     if bool(ids) == all:
         raise FleetError("usage", "name the workers to adopt, or give --all, but not both", "see `agent_fleet list`")
-    others = (
-        w for w in recent_workers(call) if w.manager_mailbox not in (OPERATOR, call.caller.mailbox) and not w.parent
-    )
-    orphans = [w for w in others if call.is_in_this_repository(w) and (force or not call.manager_is_alive(w))]
+    candidates = [worker for worker in recent_workers(call) if call.can_adopt(worker, force=True)] if all else []
+    orphans = [worker for worker in candidates if call.can_adopt(worker, force=force)]
+    if left := [worker.id for worker in candidates if not force and call.manager_is_alive(worker) is None]:
+        problem = f"--all leaves out {', '.join(left)}, because a manager that is only a name may still be running"
+        call.note({"warning": f"{problem}. To take them, name them or add --force"})
     workers = list({worker.id: worker for worker in (map(ledger.find, ids) if ids else orphans)}.values())
     for worker in workers:
         if worker.manager_mailbox != call.caller.mailbox and call.manager_is_alive(worker) and not force:

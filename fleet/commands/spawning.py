@@ -172,7 +172,7 @@ async def _for_review(call: Call, worker_id: str, task: str | None, options: Opt
     parts = [
         task or f"Review the work of {worker.id}. You are in its checkout, which you can only read.",
         f"## The task of {worker.id}\n\n{call.fleet.ledger.store.body(worker.conversation.id) or '(none)'}",
-        f"## Its work\n\n{inside.excerpt(seen)}",
+        f"## Its work\n\n{call.fleet.ledger.redact(worker, inside.excerpt(seen))}",
     ]
     return "\n\n".join(parts), {**options, "cwd": row.checkout.root, "permission_profile": profile}
 

@@ -16,7 +16,7 @@ from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
 from fleet.workers import budgets, escalation, resuming
-from fleet.workers.authority import Caller, check_child, check_manages, manages
+from fleet.workers.authority import Caller, check_child, check_manages, check_request, manages
 from fleet.workers.brief import brief
 from fleet.workers.casting import save_role
 from fleet.workers.keepsakes import remember_secrets, save_environment, saved_environment
@@ -47,6 +47,8 @@ def plan(ledger: Ledger, home: Home, spawn: Spawn) -> Planned:
     parent, wishes = spawn.caller.worker, spawn.wishes
     if parent and earlier:
         check_manages(ledger.store, spawn.caller, earlier, "take the id")
+    if parent:  # Planning looks at the host, and its errors must not tell a sandboxed caller what is there.
+        check_request(ledger.store, parent, wishes, spawn.caller_cwd, spawn.env, home)
     # A controller's own variables were never its manager's, and may be passed on by name.
     held = saved_environment(home, parent.spawn_id, "granted") if parent else {}
     passed_on = [f"{each}={held[each]}" if each in held else each for each in wishes.grants.env]

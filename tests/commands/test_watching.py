@@ -58,6 +58,8 @@ def test_a_manager_lists_and_stops_its_own_and_the_operator_everyone_s(user):
     user.env["AGENT_FLEET_MANAGER"] = "second"
     user.ok("spawn", "--id=his", "--harness=claude")
     assert [w["id"] for w in user.ok("list")["workers"]] == ["his"]
+    adopted = user.cli("adopt", "--all", "--json")
+    assert json.loads(adopted.stdout)["workers"] == [] and "leaves out hers" in adopted.stderr
     assert [w["id"] for w in user.ok("list", "--all")["workers"]] == ["hers", "his"]
     assert [w["id"] for w in user.ok("stop", "--all")["workers"]] == ["his"]
     del user.env["AGENT_FLEET_MANAGER"]

@@ -1,0 +1,86 @@
+"""Each key of a tool call is applied, refused, or named in a warning."""
+
+import json
+
+import pytest
+
+from fleet.commands import public_commands
+from fleet.commands.tools import Toolbox
+from fleet.errors import FleetError
+from tests.support.mcp import Session
+
+SINGLE = Toolbox(public_commands().values(), single=True)
+ORDINARY = Toolbox(public_commands().values(), aliases=["assign", "memory_store", "send_message"])
+
+
+def single(**given):
+    return SINGLE.use("agent_fleet", given)
+
+
+@pytest.mark.parametrize(
+    "key", ["permission_profile", "permission-profile", "--permission-profile", "PermissionProfile"]
+)
+def test_every_spelling_of_a_key_is_applied(key):
+    expected = {"task": "look", "permissionProfile": "review-offline"}
+    assert single(action="spawn", task="look", **{key: "review-offline"}).arguments == expected
+    assert ORDINARY.use("agent_fleet_spawn", {"task": "look", key: "review-offline"}).arguments == expected
+    assert ORDINARY.use("assign", {"message": "look", key: "review-offline"}).arguments == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"action": "spawn", "permisionProfile": "review-offline"}, "did you mean permissionProfile"),
+        ({"action": "spawn", "sandbox": False}, "cannot find argument 'sandbox'"),
+        ({"action": "spawn", "network": False}, "must be of type string"),
+        ({"action": "spawn", "tools": []}, "must be of type string"),
+        ({"action": "spawn", "maxCost": 1, "max_cost": 9}, "twice"),
+        ({"action": "task_drain", "permissionProfile": "review-offline"}, "nothing was done"),
+        ({"action": "prune", "acknowledge": True, "dry_run": True}, "nothing was done"),
+    ],
+)
+def test_a_key_that_cannot_be_applied_safely_is_refused(given, said):
+    with pytest.raises(FleetError) as caught:
+        single(**given)
+    assert said in caught.value.message + caught.value.hint
+
+
+def test_a_key_that_has_a_meaning_elsewhere_is_named_unless_it_is_empty():
+    assert single(action="list", task="", lines=0, read=[], steer=False, harness="auto").warnings == []
+    for use, said in [
+        (single(action="list", task="x"), "`task` was ignored"),
+        (single(action="spawn", tier="max"), "only on the command line"),
+        (single(action="task_update", id="1", needs=[]), '["none"]'),
+        (single(action="inbox", timeout=5), "no effect without --wait"),
+        (ORDINARY.use("memory_store", {"content": "x", "memory_type": "user"}), "`memory_type` was ignored"),
+    ]:
+        assert [said in warning for warning in use.warnings] == [True]
+    with pytest.raises(FleetError, match="cannot find argument 'urgent'"):
+        ORDINARY.use("send_message", {"message": "x", "urgent": True})
+
+
+def test_zero_is_applied_unless_it_can_only_be_a_placeholder():
+    assert single(action="events", since=0).arguments == {"since": 0}
+    assert ORDINARY.use("agent_fleet_wait", {"ids": ["api"], "timeout": 0}).arguments["timeout"] == 0
+    assert single(action="task_create", title="x", priority=0).arguments["priority"] == 0
+    assert single(action="run", task="x", timeout=0, maxCost=0).arguments == {"task": "x"}
+    filled_in = ORDINARY.use("agent_fleet_wait", {"ids": [], "any": False, "timeout": 0})
+    assert filled_in.arguments == {"timeout": 50} and "counts as not given" in filled_in.warnings[0]
+
+
+def test_a_client_gets_the_warnings_and_short_errors(tiny):
+    called = tiny.cli("call", stdin='{"action": "spawn", "permission_profile": "review-offline", "lines": 5}')
+    result = json.loads(called.stdout)
+    assert result["worker"]["permissionProfile"] == "review-offline" and "`lines`" in result["warnings"][0]
+    assert "twice" in tiny.cli("call", stdin='{"action": "list", "action": "config"}').stdout
+    with Session(tiny, "mcp", "stdio", "--all") as session:
+        session.call("spawn", id="api", task="hang")
+        assert session.call("wait", timeout=0)["error"]["message"].startswith("still busy after 0 s")
+        assert session.call("events", since=0)["events"][0]["seq"] == 1
+        assert "the priority is 0" in session.call("task_create", title="x", priority=0)["error"]["message"]
+        assert "NUL" in session.call("file_add", path="a\0b")["error"]["message"]
+        long = "x" * 140_000
+        for arguments in ({"role": long}, {long: "x"}, {"env": [f"-{long}"]}):
+            result = session.call("spawn", **arguments)
+            assert "error" in result and len(json.dumps(result)) < 2000
+        assert len(json.dumps(session.call(long))) < 4000
