@@ -158,12 +158,13 @@ def test_a_clock_that_is_set_back_delays_neither_a_restart_nor_the_end_of_a_cool
     offset.write_text("-3600")
     assert tiny.ok("ask", "phoenix", "back again", "--timeout=60")["reply"] == "back again"
 
+    offset.write_text("0")  # The shim, which reads the time of the reset, has the real clock.
     (limited := tiny.repo / "limited").touch()
     tiny.ok("send", "phoenix", "limited")
     eventually(lambda: tiny.status("phoenix")["state"] == "waiting")
-    offset.write_text("-7200")
+    offset.write_text("-3600")
     limited.unlink()
-    assert tiny.ok("wait", "phoenix", "--timeout=60")["workers"][0]["reply"] == "limited"
+    assert tiny.ok("wait", "phoenix", "--timeout=20")["workers"][0]["reply"] == "limited"
     shutil.rmtree(drop_in.parent)
 
 
