@@ -1,3 +1,3 @@
 """Run coding agents as sandboxed systemd user units."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

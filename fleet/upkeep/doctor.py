@@ -23,7 +23,7 @@ from fleet.store.database import database_error, is_damage, peek_at_worker, read
 from fleet.store.schema import MIGRATIONS
 from fleet.store.states import ENDED
 from fleet.systemd import cgroups
-from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, namespace_fix
+from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, machine_wide_profile_warning, namespace_fix
 from fleet.systemd.locate import systemd_program
 from fleet.systemd.manager import Manager
 from fleet.upkeep.sources import Sources
@@ -240,6 +240,9 @@ def _harness(client: Client, harness: Harness, program: Path, trying: Trial | No
 
 
 def _apparmor(sandbox_failed: bool) -> Check:
+    if warning := machine_wide_profile_warning():
+        detail, _, commands = warning.partition("\n\n")
+        return Check("AppArmor", "warning", detail, as_root=commands)
     fix = namespace_fix(EXECUTOR)
     if "AppArmor restricts" not in fix:
         return Check("AppArmor", "ok", "it does not restrict user namespaces")

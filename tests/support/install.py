@@ -28,6 +28,24 @@ def wheel(user, name="source", version=None):
     return next(copy.glob("dist/*.whl"))
 
 
+def wheel_of_commit(user, commit):
+    """Build a release from this repository's history. Its source stays in the folder above the wheel's."""
+    (source := user.home / commit).mkdir()
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE).stdout
+    subprocess.run(["tar", "-x"], cwd=source, input=archive, check=True)
+    uv(user, "build", "--wheel", source, f"--python={sys.executable}")
+    return next(source.glob("dist/*.whl"))
+
+
+def upgrade_in_place(user, requirement):
+    """Replace the package in the environment that `install` made, as `pip install --upgrade` does."""
+    uv(user, "pip", "install", "--reinstall-package=agent-fleet", f"--python={user.program[0].parents[1]}", requirement)
+
+
+def package_folder(user):
+    return next(user.program[0].parents[1].glob("lib/*/site-packages/fleet"))
+
+
 def install(user, requirement):
     """Into a new environment in the old one's place, as `uv tool install --force` does."""
     venv = user.home / "installed/agent-fleet"

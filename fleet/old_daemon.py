@@ -1,0 +1,12 @@
+"""Ends a daemon of release 0.1.0 that is about to load code of a later release. Importing this module does so.
+
+That daemon loads some modules only when it first needs them. After an upgrade it would get new ones, which do not fit
+those that it has, and would fail a worker or a job. So each of them imports this module before it uses another.
+systemd then starts a new daemon, which picks up all the work. Later daemons guard themselves: see workers/code.py.
+"""
+
+import os
+import sys
+
+if "fleet.daemon.daemon" in sys.modules and not hasattr(sys.modules.get("fleet.workers.code"), "exit_if_replaced"):
+    os._exit(os.EX_TEMPFAIL)
