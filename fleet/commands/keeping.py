@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Acknowledge = Annotated[bool, Arg("Yes: delete the conversation, log, messages and artifacts for good.")]
 Discard = Annotated[bool, Arg("Also delete work in its private workspace that has not landed.")]
-Ids = Annotated[list[str] | None, Arg("By default, all of yours.", "ID")]
+Ids = Annotated[list[str] | None, Arg("By default, all of yours. For the operator, that is every worker.", "ID")]
 
 
 @command("renew", gives="workers", scope="controller")
@@ -92,7 +92,11 @@ async def forget(call: Call, id: WorkerId, *, acknowledge: Acknowledge = False, 
 
 @command("prune", gives="actions", scope="controller", destroys=True)
 async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False, discard: Discard = False) -> Json:
-    """Forget all of your ended workers now, without waiting for their retention."""
+    """Forget ended workers now, without waiting for their retention.
+
+    Without ids, a manager forgets all of its own workers, and the operator forgets those of every manager.
+    Without --acknowledge, it only lists what would go.
+    """
     import functools
 
     from fleet.upkeep import cleanup
@@ -108,18 +112,30 @@ async def prune(call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False
     for worker in workers if ids and not discard else []:
         if worker.owns_checkout and (row := store.workspace_of(worker)):
             await keeping.check_holds_nothing(call.fleet, row, call.env)
+    reasons = {worker.id: await _what_goes(call, worker, discard=discard) for worker in workers}
     if workers and not acknowledge:
-        names = ", ".join(worker.id for worker in workers[:10]) + ", ..." * (len(workers) > 10)
-        message = f"this would delete the conversation, log, messages and artifacts of {names}"
+        listed = "".join(f"\n  {worker_id}: {reason}" for worker_id, reason in reasons.items())
+        message = f"this would delete the conversation, log, messages and artifacts of these workers:{listed}"
         raise FleetError("usage", message, "if you mean it, add --acknowledge")
     delete = functools.partial(cleanup.forget, call.fleet, env=call.env, discard=discard)
-    items = [cleanup.Item("record", worker.id, "as asked", functools.partial(delete, worker)) for worker in workers]
-    return _checked({"actions": await cleanup.carry_out(call.fleet, items, execute=True)})
+    items = [cleanup.Item("record", w.id, f"as asked; {reasons[w.id]}", functools.partial(delete, w)) for w in workers]
+    return _checked(call, {"actions": await cleanup.carry_out(call.fleet, items, execute=True)})
+
+
+async def _what_goes(call: Call, worker: Worker, *, discard: bool) -> str:
+    """Say whose worker this is, and what unlanded work `--discard` takes with it."""
+    from fleet.workspaces import keeping
+
+    row = call.fleet.ledger.store.workspace_of(worker) if worker.owns_checkout and discard else None
+    lost = row.at_stake if row else []
+    if row and row.changes != row.seen:
+        lost = await keeping.at_stake(call.fleet, row, call.env)
+    return f"its manager is {worker.manager}" + (f", and its unlanded work goes too: {', '.join(lost)}" if lost else "")
 
 
 @command("cleanup", gives="actions executed", destroys=True)
 async def clean_up(call: Call, *, execute: Annotated[bool, Arg("Do it, instead of only showing it.")] = False) -> Json:
-    """Show what is due to go: expired workers, records past retention, orphan folders and unused caches.
+    """Show what is due to go: expired workers, old records, landed workspaces, orphan folders and caches.
 
     A timer does this too.
     """
@@ -129,10 +145,14 @@ async def clean_up(call: Call, *, execute: Annotated[bool, Arg("Do it, instead o
         if execute:
             cleanup.trim(call.fleet)
         actions = await cleanup.carry_out(call.fleet, await cleanup.plan(call.fleet, call.manages), execute=execute)
-    return _checked({"actions": actions, "executed": execute})
+    return _checked(call, {"actions": actions, "executed": execute})
 
 
-def _checked(result: Json) -> Json:
+def _checked(call: Call, result: Json) -> Json:
+    """Pass the actions' warnings on, and fail if any action did."""
+    for action in result["actions"]:
+        for warning in action["warnings"]:
+            call.note({"warning": warning})
     if left := [each for each in result["actions"] if each["status"] not in ("planned", "done")]:
         message = (
             f"{len(left)} of {len(result['actions'])} could not be deleted; {left[0]['name']}: {left[0]['reason']}"

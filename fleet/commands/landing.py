@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from fleet.commands import views
 from fleet.commands.common import Timeout, WorkerId, check_command, check_timeout, find_own, within
@@ -19,6 +19,14 @@ Mode = Annotated[str | None, Arg("direct, pr_auto_merge, pr_review, pr_submit, a
 Summary = Annotated[str | None, Arg("The commit's message. MODE,recorded needs one.", "TEXT", from_file=True)]
 DryRun = Annotated[bool, Arg("Rebase and check, but move nothing.")]
 MoreChecks = Annotated[str | None, Arg("A shell command that must pass, besides the role's and the project's.", "CMD")]
+Allow = Annotated[
+    str | None,
+    Arg(
+        "What to land without asking: conflict-markers, large, nested-repositories, packages, secrets.",
+        "KIND",
+        joins=True,
+    ),
+]
 
 
 @command("diff", gives="workspace diff", scope="controller", reads=True)
@@ -28,6 +36,8 @@ async def diff(call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Characte
 
     worker = find_own(call, id, "read the work of") if call.caller.worker else call.fleet.ledger.find(id)
     seen = await inside.look(call.fleet, workspace_of(call, worker).id, call.env, diff=True)
+    for warning in [*seen.work.warnings, *(f"this is not in the diff: {each}" for each in seen.work.aside)]:
+        call.note({"warning": warning})
     if len(seen.diff.encode()) >= inside.DIFF_BYTES:
         call.note({"warning": f"the diff is cut at {inside.DIFF_BYTES:,} bytes"})
     return {"workspace": views.workspace(seen.row), "diff": seen.diff[max(0, offset) :]}
@@ -43,6 +53,7 @@ async def reintegrate(
     summary: Summary = None,
     target: Annotated[str | None, Arg("The branch to land on. By default, the one it came from.", "BRANCH")] = None,
     check: MoreChecks = None,
+    allow: Allow = None,
     timeout: Timeout = None,
 ) -> Json:
     """Land the work in a worker's private workspace. Also: land.
@@ -57,6 +68,8 @@ async def reintegrate(
     row = workspace_of(call, worker)
     if call.caller.worker and target not in (None, row.checkout.target):
         raise FleetError("forbidden", "a worker can land only on the branch that the work came from", "")
+    if call.caller.worker and allow:
+        raise FleetError("forbidden", "a worker cannot use --allow", "ask your manager to land the work")
     if not worker.launch.writes:
         raise FleetError("usage", f"{worker.id} only reads that workspace", f"agent_fleet land {row.checkout.owner}")
     is_under_way = store.jobs.get(f"landing-{call.id}") or any(
@@ -67,7 +80,17 @@ async def reintegrate(
             "busy", f"cannot land {worker.id}: it is {worker.state}", f"first: agent_fleet wait {worker.id}"
         )
     given = {"mode": mode or "", "dry_run": dry_run, "summary": summary, "target": target, "check": check}
-    return await land_and_wait(call, Order.model_validate({"worker": worker.id, "workspace": row.id, **given}), timeout)
+    order = Order.model_validate({"worker": worker.id, "workspace": row.id, "allow": _allowances(allow), **given})
+    return await land_and_wait(call, order, timeout)
+
+
+def _allowances(written: str | None) -> list[str]:
+    from fleet.config.keys import Allowance
+
+    kinds = [kind.strip() for kind in (written or "").split(",") if kind.strip()]
+    if wrong := [kind for kind in kinds if kind not in get_args(Allowance)]:
+        raise FleetError("usage", f"--allow is {wrong[0]!r}", f"choose from: {', '.join(get_args(Allowance))}")
+    return kinds
 
 
 def workspace_of(call: Call, worker: Worker) -> Workspace:

@@ -78,6 +78,7 @@ def _as_list(given: Any) -> Any:
 
 
 Mode = Annotated[str, AfterValidator(_check_mode)]
+Allowance = Literal["conflict-markers", "large", "nested-repositories", "packages", "secrets"]
 Commands = Annotated[list[str], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Duration = Annotated[Any, _valid_for(values.seconds)]
@@ -176,6 +177,8 @@ class Integration(Section):
     # HOST/OWNER/NAME, where the remote's URL doesn't say.
     repository: str | None = None
     checks: Commands = []
+    # What a landing would otherwise stop and ask about.
+    allow: Annotated[list[Allowance], BeforeValidator(_as_list)] = []
 
 
 class Project(Section):

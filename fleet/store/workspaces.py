@@ -12,10 +12,11 @@ from fleet.wire import Json
 
 # It comes from a sandbox, and goes onto git's command line.
 ObjectName = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
+UNREADABLE_FIX = "in the workspace, make it readable with `chmod -R u+rX PATH`, or rename or delete it"
 
 
 class Work(BaseModel):
-    """A workspace at one moment, as shim/snapshot.py reports it."""
+    """A workspace at one moment, as shim/snapshot reports it."""
 
     head: ObjectName
     # A commit of all that is there, committed or not, and its tree. It is HEAD if nothing is uncommitted.
@@ -30,9 +31,23 @@ class Work(BaseModel):
     deletions: int
     # Whether a merge or a rebase is under way.
     unfinished: bool
-    # Work that no landing takes: a stash, another branch, changes inside a submodule.
+    # Work that no landing takes, such as a stash, another branch, or changes inside a submodule.
     aside: list[str]
+    # Folders with a `.git` of their own, whose files are in the snapshot, and those of them that have any history.
+    nested: list[str] = []
+    nested_with_history: list[str] = []
+    # Files and folders that are missing from the snapshot, because git cannot read them or refuses their names.
+    unreadable: list[str] = []
     tags: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Say where the snapshot differs from what a reader would expect of the folder."""
+        nested = [f"{path} has a .git of its own: its files count as work, but not its history" for path in self.nested]
+        return [
+            *nested,
+            *(f"{path} is left out, since git cannot read it: {UNREADABLE_FIX}" for path in self.unreadable),
+        ]
 
 
 class Check(BaseModel):
@@ -61,10 +76,18 @@ class Workspace(Row):
     # The last landing's result, and the trees that the user's repository has been given.
     landing: Json | None = None
     landed_trees: list[str] = []
+    # By tree: the commit that it became.
+    landed_as: dict[str, str] = {}
+    # Whether the last look found that the user's branches no longer have the landed work.
+    is_undone: bool = False
+    # Whether its folder may be missing because we deleted it, so that it can be made again from `work`.
+    may_restore: bool = False
     # The snapshot that was last merged, and the commit that it became.
     merged: tuple[str, str] | None = None
     # Where we last put its branch, in the user's repository.
     published: str | None = None
+    # The name that the branch was given there.
+    published_as: str | None = None
     # The tree of the last dry run, and whether that passed.
     dry_run: tuple[str, bool] | None = None
     # How often `complete` has been sent back, since it last succeeded.
@@ -85,4 +108,6 @@ class Workspace(Row):
             return [f"whatever is in it, which cannot be read ({self.problem})"] if self.problem else []
         own = {"commit": work.commits, "uncommitted file": work.uncommitted}
         counted = [f"{count} {what}{'s' * (count > 1)}" for what, count in own.items() if count]
-        return [*([] if work.tree in self.landed_trees else counted), *work.aside]
+        if work.tree in self.landed_trees:
+            counted = ["work that was landed, but is no longer on any of your branches"] if self.is_undone else []
+        return [*counted, *(["an unfinished merge or rebase"] if work.unfinished else []), *work.aside]

@@ -36,6 +36,7 @@ class Item(NamedTuple):
     kind: str
     name: str
     why: str
+    # It may return a list of warnings.
     do: Callable[[], Awaitable[object]]
 
 
@@ -54,22 +55,24 @@ async def plan(fleet: Supervisor, is_mine: Callable[[Worker], bool]) -> list[Ite
     for worker in filter(is_mine, ledger.store.workers_at_rest_before(ledger.now() - shortest * _DAY)):
         if len(items) < _AT_ONCE and (why := await _why_it_goes(fleet, worker, dirt, worker.id in unheard)):
             items.append(Item("record", worker.id, why, functools.partial(_forget, fleet, worker)))
+    items += _landed_workspaces(fleet, is_mine, {item.name for item in items})
     return [*items, *[each async for each in _workspaces(fleet)], *_jobs(fleet), *_folders(fleet)][:_AT_ONCE]
 
 
 async def carry_out(fleet: Supervisor, items: list[Item], *, execute: bool) -> list[Json]:
     report = []
     for item in items:
-        status, why = "planned", item.why
+        status, why, warnings = "planned", item.why, list[str]()
         if execute:
             try:
-                await item.do()
-                status = "done"
+                result = await item.do()
+                status, warnings = "done", result if isinstance(result, list) else []
             except (FleetError, OSError) as error:
                 status, why = "unknown" if getattr(error, "code", "") == "systemd" else "failed", str(error)
-        report.append({"kind": item.kind, "name": item.name, "status": status, "reason": why})
+        report.append({"kind": item.kind, "name": item.name, "status": status, "reason": why, "warnings": warnings})
     if execute:
         await disposal.empty_quarantine(fleet.home)
+        await disposal.reclaim_space(fleet)
     return report
 
 
@@ -114,7 +117,7 @@ async def _is_dirty(fleet: Supervisor, workspace: str) -> bool | None:
     return bool(tried.output) if tried.exit_code == 0 else None
 
 
-async def _forget(fleet: Supervisor, worker: Worker) -> None:
+async def _forget(fleet: Supervisor, worker: Worker) -> list[str]:
     ledger = fleet.ledger
     if worker.ended_at is None:
         now = ledger.current(worker)
@@ -122,18 +125,30 @@ async def _forget(fleet: Supervisor, worker: Worker) -> None:
             raise FleetError("not_running", "it has been woken meanwhile")
         ledger.begin_stop(now, State.STOPPED, Reason(code="stopped", message="it hibernated for too long"))
         await ledger.until_ended(worker)
-    await forget(fleet, worker, fleet.policy.env, discard=False)
+    return await forget(fleet, worker, fleet.policy.env, discard=False)
 
 
-async def forget(fleet: Supervisor, worker: Worker, env: Mapping[str, str], *, discard: bool) -> None:
-    await keeping.dispose_of(fleet, worker, env, discard=discard)
+async def forget(fleet: Supervisor, worker: Worker, env: Mapping[str, str], *, discard: bool) -> list[str]:
+    """Delete a worker's private workspace and then its record, and return any warnings."""
+    warnings = await keeping.dispose_of(fleet, worker, env, discard=discard)
     await disposal.forget(fleet, worker)
+    return warnings
 
 
 async def _is_needed(fleet: Supervisor, row: Workspace) -> bool:
     """One that was last seen with work is not looked at again: that would be a sandbox at every cleanup, for ever."""
-    is_kept = keeping.users(fleet, row) or (row.at_stake and not row.problem and keeping.is_made(fleet, row))
+    is_kept = keeping.users(fleet, row) or (row.at_stake and not row.problem and keeping.may_hold_work(fleet, row))
     return bool(is_kept or await keeping.at_stake(fleet, row, fleet.policy.env))
+
+
+def _landed_workspaces(fleet: Supervisor, is_mine: Callable[[Worker], bool], going: set[str]) -> Iterator[Item]:
+    """Yield the folders of ended workers whose work has landed, but for the workers that are `going` altogether."""
+    store = fleet.ledger.store
+    for row in store.workspaces.all():
+        owner = store.worker(row.checkout.owner) if keeping.is_due_for_release(fleet, row) else None
+        if owner and owner.id not in going and is_mine(owner) and store.workspace_of(owner) == row:
+            release = functools.partial(keeping.release, fleet, row.id, fleet.policy.env)
+            yield Item("workspace", row.checkout.root, "its work has landed; a resume makes it again", release)
 
 
 async def _workspaces(fleet: Supervisor) -> AsyncIterator[Item]:
@@ -186,12 +201,12 @@ def _folders(fleet: Supervisor) -> Iterator[Item]:
         if not is_unused(path):
             raise FleetError("not_empty", "it has come into use meanwhile")
         if path.parent == home.run_folder("") and path.resolve() == path:
-            keepsakes.delete_run_folder(path)
+            await asyncio.to_thread(keepsakes.delete_run_folder, path)
         elif path.is_relative_to(home.state):
             disposal.quarantine(home, path)
             store.delete_transcript(path.name)
         else:  # In the runtime folder, which is another file system.
-            delete_tree(path)
+            await asyncio.to_thread(delete_tree, path)
 
     runs = [
         *home.run_folder("").glob("*"),

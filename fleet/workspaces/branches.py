@@ -1,96 +1,150 @@
-"""What a landing does in the user's repository. Each of these is safe to repeat."""
+"""Moves the user's branches for a landing, while the user may be running git too. Each function is safe to repeat."""
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
 
 from fleet.errors import FleetError
 from fleet.paths import read_small_file
-from fleet.store.workspaces import Work, Workspace
-from fleet.workspaces import clone
-from fleet.workspaces.git import Git
+from fleet.store.workspaces import Workspace
+from fleet.workspaces import starting, working_tree
+from fleet.workspaces.git import Git, raise_if_locked, when_unlocked
+
+_NAMES = ("-z", "--name-only", "--no-renames")
+# A `git switch` that met our lock on HEAD goes on trying for 100 ms.
+_SWITCH_SECONDS = 0.15
 
 
-def squash(git: Git, row: Workspace, work: Work, target: str, tip: str, message: str) -> str:
-    """The work as one commit on `tip`, or `tip` itself if that has it all."""
-    git.check_version()
-    git.env |= {
-        f"GIT_{who}_{key.removeprefix('user.').upper()}": value
-        for key, value in git.identity().items()
-        for who in ("AUTHOR", "COMMITTER")
-    }
-    sides = [tip, work.snapshot]
-    if row.merged and git.contains(tip, row.merged[1]) and not git.contains(work.snapshot, row.merged[1]):
-        # A squash leaves no trace of what it merged. These stand-ins tell git, so that only what is new counts.
-        earlier = ["-p", row.merged[0], "-m", "A stand-in"]
-        sides = [git("commit-tree", "--no-gpg-sign", f"{side}^{{tree}}", "-p", side, *earlier) for side in sides]
-    status, output, complaint = git.attempt("merge-tree", "--write-tree", "--name-only", *sides)
-    tree, _, details = output.partition("\n")
-    if status == 1 and tree:
-        conflicts = "\n".join(line for line in details.splitlines() if line.startswith("CONFLICT"))
-        for side, name in zip(sides, (target, row.checkout.branch), strict=True):
-            conflicts = conflicts.replace(side, name)
-        hint = f"in the workspace: commit, run `git merge origin/{target}`, resolve each conflict, and commit again"
-        raise FleetError("conflict", f"the work conflicts with {target}:\n{conflicts[:4000]}", hint)
-    if status:
-        raise FleetError("git", f"cannot merge the work into {target}: {complaint}")
-    if tree == git("rev-parse", f"{tip}^{{tree}}"):
-        return tip
-    _check_changes(git, row, tip, tree)
-    git.pin(row.id, commit := git("commit-tree", "--no-gpg-sign", tree, "-p", tip, given=message))
-    return commit
-
-
-def message_for(git: Git, row: Workspace, work: Work, task: str, summary: str | None) -> str:
-    log = git(
-        "log", "--no-merges", "--reverse", "--format=%B%x00", work.snapshot, "--not", *row.bases, *(row.merged or ())
-    )
-    own = [text for each in log.split("\0") if (text := each.strip()) and text != "Uncommitted work"]
-    if summary or len(own) == 1:
-        return (summary or own[0]).replace("\0", "").strip() + "\n"
-    title = next(iter(task.replace("\0", "").strip().splitlines()), "") or f"The work of {row.checkout.owner}"
-    subjects = "".join(f"- {text.splitlines()[0]}\n" for text in own[:100])
-    return f"{title if len(title) <= 72 else title[:69] + '...'}\n\n{subjects}".strip() + "\n"
+class _HasMovedError(Exception):
+    """The branch is no longer where the landing found it."""
 
 
 def move(git: Git, branch: str, old: str | None, new: str) -> bool:
-    """False if it is no longer at `old`. Where it is checked out, the files follow, or else nothing changes."""
+    """Move a branch by compare-and-swap, and return False if it is no longer at `old`.
+
+    Where the branch is checked out, the files follow, or else nothing changes.
+    """
     ref = f"refs/heads/{branch}"
     if (now := git.commit_of(ref)) and git.contains(now, new):
         return True
     if now != old:
         return False
-    if _is_being_rebased(git, ref):  # It would end, or be aborted, without our commit.
-        raise FleetError("local_changes", f"cannot move {branch}: you are rebasing it", "finish that, and land again")
-    if folder := _checked_out_in(git, ref):
-        careful = ("--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-verify-signatures", "--quiet")
-        there = Git(folder, git.env)
-        # Or a setting could make this a squash, which moves no branch.
-        status, _, complaint = there.attempt("-c", f"branch.{branch}.mergeOptions=", "merge", *careful, new)
-    else:
-        status, _, complaint = git.attempt("update-ref", "-m", "agent-fleet", ref, new, old or "")
-    if status and git.commit_of(ref) == old:
-        message = f"cannot move {branch}{f', which is checked out in {folder}' if folder else ''}:\n{complaint}"
-        hint = "commit or stash your changes there, and land again" if folder else "mend that, and land again"
-        raise FleetError("local_changes" if folder else "git", message, hint)
-    return not status
+    try:
+        updated = when_unlocked(lambda: _swap(git, ref, old, new))
+    except _HasMovedError:
+        return False
+    if not git.contains(ref, new):
+        raise FleetError("busy", f"{branch} was moved to {new[:12]}, but was at once moved away again", "land again")
+    if old:
+        _follow_a_switch(git, ref, old, new, updated)
+    return True
 
 
-def publish(git: Git, row: Workspace, commit: str) -> None:
-    """As the workspace's own branch. It replaces only what we put there."""
-    branch = row.checkout.branch
+def branch_for(git: Git, row: Workspace, commit: str) -> str:
+    """Return the branch that a workspace's commits become. It is a new name if the planned one has been taken."""
+    if row.published:
+        return row.published_as or row.checkout.branch
+    planned = row.checkout.branch
+    if (now := git.commit_of(f"refs/heads/{planned}")) and git.contains(commit, now):
+        return planned
+    return planned if starting.can_create(git, planned) else starting.free_branch_name(git, row.checkout.owner)
+
+
+def publish(git: Git, row: Workspace, branch: str, commit: str) -> None:
+    """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put there."""
     now = git.commit_of(f"refs/heads/{branch}")
-    if (now not in (None, row.published) and not git.contains(commit, now or "")) or not move(git, branch, now, commit):
+    is_ours = now in (None, row.published) or git.contains(commit, now or "")
+    if not is_ours or not move(git, branch, now, commit):
         message = f"cannot update {branch}: it has commits that the workspace lacks"
         raise FleetError("git", message, f"rename it, and land again: git branch -m {branch} NAME")
 
 
 def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:
-    """Only those that are new. Returns those that are at this commit."""
+    """Create those of the tags that the user lacks, and return the ones that are at this commit."""
     for tag in tags:
         git.attempt("update-ref", f"refs/tags/{tag}", commit, "")
     return [tag for tag in tags if git.commit_of(f"refs/tags/{tag}") == commit]
+
+
+def _swap(git: Git, ref: str, old: str | None, new: str) -> Git | None:
+    """Move the ref, and return git for the checkout whose files were updated with it, if there is one."""
+    if _is_being_rebased(git, ref):  # The rebase would end, or be aborted, without our commit.
+        message = f"cannot move {_name(ref)}: you are rebasing it"
+        raise FleetError("local_changes", message, "finish that, and land again")
+    if old is None or (there := _checkout_of(git, ref)) is None:
+        with _transaction(git, ref, old, new):
+            return None
+    # With the index and HEAD both locked, neither a switch nor a commit can come between the files and the ref.
+    with working_tree.locked(there) as files, _transaction(there, ref, old, new):
+        if not _is_on(there, ref):
+            return None
+        try:
+            files.update(old, new)
+        except working_tree.LocalChangesError as error:
+            message = f"cannot move {_name(ref)}, which is checked out in {there.folder}:\n{error.message}"
+            raise FleetError(error.code, message, error.hint) from None
+    return there
+
+
+@contextlib.contextmanager
+def _transaction(git: Git, ref: str, old: str | None, new: str) -> Iterator[None]:
+    """Hold the ref's lock at its old value, and move it at the end. An error or our death leaves it where it was."""
+    with git.start("update-ref", "-m", "agent-fleet", "--stdin") as process:
+
+        def order(lines: str, expected: bytes) -> None:
+            assert process.stdin and process.stdout and process.stderr
+            with contextlib.suppress(BrokenPipeError):
+                os.write(process.stdin.fileno(), lines.encode())
+            if expected not in iter(process.stdout.readline, b""):
+                complaint = process.stderr.read().decode(errors="replace").strip()
+                if git.commit_of(ref) != old:
+                    raise _HasMovedError
+                raise_if_locked(complaint)
+                raise FleetError("git", f"cannot move {_name(ref)}:\n{complaint}", "mend that, and land again")
+
+        order(f"start\nupdate {ref} {new} {old or '0' * len(new)}\nprepare\n", b"prepare: ok\n")
+        yield
+        order("commit\n", b"commit: ok\n")
+
+
+def _follow_a_switch(git: Git, ref: str, old: str, new: str, updated: Git | None) -> None:
+    """Put the files right if the user switched to the branch, or away from it, just as it moved.
+
+    `git switch` releases the index before it changes HEAD, so no lock of ours can rule that out.
+    """
+
+    def has_left(there: Git) -> bool:
+        head = None if _is_on(there, ref) else there.commit_of("HEAD")
+        return head is not None and not changed & set(there.records("diff-tree", "-r", *_NAMES, old, head))
+
+    def has_arrived(there: Git) -> bool:
+        return _is_on(there, ref) and there.commit_of("HEAD") == new
+
+    def mend(there: Git, is_needed: Callable[[Git], bool], before: str, after: str) -> None:
+        if is_needed(there) and changed & set(there.records("diff-index", "--cached", *_NAMES, after, "--")):
+            with working_tree.locked(there) as files:
+                if is_needed(there):
+                    files.update(before, after)
+
+    time.sleep(_SWITCH_SECONDS)
+    changed = set(git.records("diff-tree", "-r", *_NAMES, old, new))
+    # A refusal means that the user has changed those files since, so they are the user's to keep.
+    with contextlib.suppress(working_tree.LocalChangesError):
+        if updated:
+            when_unlocked(lambda: mend(updated, has_left, new, old))
+        if current := _checkout_of(git, ref):
+            when_unlocked(lambda: mend(current, has_arrived, old, new))
+
+
+def _name(ref: str) -> str:
+    return ref.removeprefix("refs/heads/")
+
+
+def _is_on(git: Git, ref: str) -> bool:
+    return git.maybe("symbolic-ref", "--quiet", "HEAD") == ref
 
 
 def _is_being_rebased(git: Git, ref: str) -> bool:
@@ -102,24 +156,9 @@ def _is_being_rebased(git: Git, ref: str) -> bool:
     return any(ref in read_small_file(file).splitlines() for file in files)
 
 
-def _checked_out_in(git: Git, ref: str) -> Path | None:
-    for block in git("worktree", "list", "--porcelain", "-z").split("\0\0"):
-        lines = block.split("\0")
-        if f"branch {ref}" in lines and (folder := Path(lines[0].removeprefix("worktree "))).is_dir():
-            # For a submodule, git names its metadata instead.
-            return git.folder if git.maybe("symbolic-ref", "--quiet", "HEAD") == ref else folder
-    return None
-
-
-def _check_changes(git: Git, row: Workspace, tip: str, tree: str) -> None:
-    changes = re.findall(
-        r":\d+ (\d+) \w+ (\w+) \w+\0([^\0]*)\0", git("diff-tree", "-r", "-z", "--no-renames", tip, tree)
-    )
-    for mode, commit, path in changes:
-        if path.partition("/")[0] == ".agent-fleet":
-            raise FleetError("not_landable", f"the work changes {path}, which workers may not", "undo that change")
-        if mode == "160000":
-            store = clone.store_of_submodule(git.folder / path, Path(row.checkout.repository), git.env)
-            if store is None or not Git(git.folder / path, git.env).commit_of(commit):
-                message = f"the work points {path} at a commit that only the workspace has"
-                raise FleetError("not_landable", message, "undo that, or have it fetched into the user's submodule")
+def _checkout_of(git: Git, ref: str) -> Git | None:
+    """Return git for the working tree in which this branch is checked out."""
+    if _is_on(git, ref) and git("rev-parse", "--is-inside-work-tree") == "true":
+        return git
+    folder = os.fsdecode(git.raw("for-each-ref", "--format=%(worktreepath)", ref)).removesuffix("\n")
+    return Git(folder, git.env) if folder and os.path.lexists(f"{folder}/.git") else None

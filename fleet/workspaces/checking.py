@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
+from fleet.accepted import reading_settings
 from fleet.config.keys import Project
 from fleet.errors import FleetError
 from fleet.paths import user_home
@@ -21,8 +22,9 @@ from fleet.workspaces import inside, keeping, making
 
 def project_of(fleet: Supervisor, worker: Worker, env: Mapping[str, str]) -> Project:
     config = fleet.policy.config
-    if fleet.policy.fault:  # The last config that could be read may lack a check.
-        raise fleet.policy.fault
+    with reading_settings():
+        if fault := fleet.policy.fault:  # The last config that could be read may lack a check.
+            raise fault
     return project_at(checkouts.in_source(Path(worker.launch.cwd), fleet.home), config.projects, user_home(env))
 
 

@@ -11,8 +11,10 @@ from fleet.paths import read_small_file, user_home
 from fleet.sandbox import gitconfig
 from fleet.sandbox.git import find_repository
 from fleet.store.records import Checkout
+from fleet.store.workspaces import Workspace
 from fleet.workspaces import filters
 from fleet.workspaces.git import Git
+from fleet.workspaces.source import source_git
 
 _GITLINK = "160000"
 # A sandbox has none of the user's settings. Files that were checked out under them would look changed there.
@@ -25,9 +27,30 @@ _NO_SETTINGS = {
 
 
 def fill(checkout: Checkout, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
-    """Returns warnings. It adds to `checkout.borrowed`."""
-    source, clone = Git(checkout.source, env), Git(checkout.root, {**env, **_NO_SETTINGS})
-    warnings = _borrow(checkout, source, Path(checkout.repository), clone, checkout.base)
+    """Make the clone at its base, and return any warnings. This sets `checkout.borrowed`."""
+    return _fill(checkout, checkout.base, remotes=remotes, copies=copies, env=env)
+
+
+def fill_again(row: Workspace, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
+    """Make the clone as its last snapshot shows it, with the same commits and the same uncommitted files."""
+    assert row.work
+    warnings = _fill(row.checkout, row.work.snapshot, remotes=remotes, copies=copies, env=env)
+    clone = _clone_git(row.checkout, env)
+    clone("reset", "--quiet", row.work.head)
+    clone("update-ref", "refs/agent-fleet/base", row.checkout.base)
+    # The reflog would show the snapshot as a commit that the worker had left behind.
+    clone("reflog", "expire", "--expire=all", "--all")
+    if row.checkout.target:
+        clone("update-ref", f"refs/remotes/origin/{row.checkout.target}", row.bases[-1])
+    return warnings
+
+
+def _fill(
+    checkout: Checkout, commit: str, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+) -> list[str]:
+    source, clone = source_git(checkout, env), _clone_git(checkout, env)
+    checkout.borrowed = []
+    warnings = _borrow(checkout, source, Path(checkout.repository), clone, commit)
     clone("switch", "--quiet", "--create", checkout.branch)
     if checkout.target:
         clone("update-ref", f"refs/remotes/origin/{checkout.target}", checkout.base)
@@ -39,6 +62,11 @@ def fill(checkout: Checkout, remotes: Mapping[str, str], copies: list[str], env:
             warnings += [] if names else [f"nothing to copy into the workspace matches {pattern}"]
             excluded.writelines("/" + "".join(f"\\{c}" if c in "*?[\\ " else c for c in name) + "\n" for name in names)
     return warnings
+
+
+def _clone_git(checkout: Checkout, env: Mapping[str, str]) -> Git:
+    # By way of the user's repository, which leaves the project's own folders out of the PATH.
+    return Git(checkout.root, {**source_git(checkout, env).env, **_NO_SETTINGS})
 
 
 def submodules(source: Git, commit: str) -> Iterator[tuple[str, str]]:
@@ -82,6 +110,7 @@ def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: st
         inner = store_of_submodule(source.folder / path, Path(checkout.repository), source.env)
         if inner and (theirs := Git(source.folder / path, source.env)).commit_of(wanted):
             warnings += _borrow(checkout, theirs, inner, Git(clone.folder / path, clone.env), wanted)
+            # This fails for a gitlink that .gitmodules does not list, which is checked out all the same.
             clone.attempt("submodule", "--quiet", "init", "--", path)
         else:
             warnings.append(f"the submodule {path} is empty: in {source.folder}, run `git submodule update --init`")

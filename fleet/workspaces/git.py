@@ -1,65 +1,131 @@
-"""Running git outside a sandbox: in the user's own repository, or in a clone that no worker has had yet."""
+"""Runs git outside a sandbox: in the user's own repository, or in a clone that no worker has had yet.
+
+The user's config may name a script in the working tree as a hook, a filter or a merge driver, and a worker may
+have written that script. So git runs here with every one of those turned off.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from fleet.errors import FleetError
 from fleet.workers.launch import find_program
 
-_OLDEST = (2, 38)
+OLDEST = (2, 34)
+LOCK_SECONDS = 15
+# What a merge prints on standard error for each file whose own merge driver was passed over.
+DRIVER_MARK = "agent-fleet-merge-driver "
 _SECONDS = 600
-# A hook may lie in the working tree, as Husky's do, and so be a worker's. Nor may anything outlive the command.
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
+# Nothing may outlive the command either, as a background `git gc` would.
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.alternateRefsCommand=true",
+    "log.showSignature=false",
+    "submodule.recurse=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
+# These neither change a ref nor touch a file of the working tree, so they start no program of the config's.
+_ONLY_READ = frozenset(
+    "cat-file check-attr check-ref-format commit-tree config for-each-ref log ls-tree merge-base rev-list rev-parse "  # noqa: SIM905
+    "symbolic-ref version".split()
+)
 _OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+)")
+_HELD_LOCK = re.compile(r"Unable to create '(.+\.lock)': File exists")
 _NOBODY = {"user.name": "agent-fleet", "user.email": "agent-fleet@localhost"}
+
+Result = TypeVar("Result")
+
+
+class LockedError(FleetError):
+    """Another git process holds a lock that the command needs."""
+
+    def __init__(self, path: str) -> None:
+        hint = f"finish your own git command and try again. If none is running, delete {path}"
+        super().__init__("busy", f"git's lock {path} has been held for over {LOCK_SECONDS} s", hint)
+
+
+def raise_if_locked(complaint: str) -> None:
+    if held := _HELD_LOCK.search(complaint):
+        raise LockedError(held[1])
+
+
+def when_unlocked(action: Callable[[], Result]) -> Result:
+    """Repeat an action while it meets one of git's locks, for a bounded time. Editors take them for a moment."""
+    deadline = time.monotonic() + LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(LockedError):
+            return action()
+        time.sleep(0.2)
+    return action()
 
 
 class Git:
-    """It blocks, so the daemon calls it in a thread."""
+    """Runs git commands in one folder. Each call blocks, so the daemon makes it in a thread."""
 
     def __init__(self, folder: str | Path, caller_env: Mapping[str, str]) -> None:
         self.folder = Path(folder)
         self.env = {name: value for name, value in caller_env.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-        if (program := find_program("git", caller_env)) is None:
+        self.env["PATH"] = _without_project_folders(caller_env.get("PATH", os.defpath), self.folder)
+        if (program := find_program("git", self.env)) is None:
             raise FleetError("git", "cannot find git on your PATH", "install it")
         self._command = [program, *(word for setting in _SETTINGS for word in ("-c", setting))]
 
     def __call__(self, *words: str, given: str | BinaryIO = "") -> str:
-        status, output, complaint = self.attempt(*words, given=given)
-        if status:
-            raise FleetError("git", f"git {words[0]} failed in {self.folder}: {complaint or output}", "mend that first")
-        return output
+        """Return the output of a command that must succeed."""
+        return self.raw(*words, given=given).decode(errors="replace").removesuffix("\n")
+
+    def raw(self, *words: str, given: str | BinaryIO = "") -> bytes:
+        """Return the output of a command that must succeed, as bytes."""
+
+        def run() -> bytes:
+            done = self._run(words, given)
+            if done.returncode:
+                complaint = (done.stderr or done.stdout).decode(errors="replace").strip()
+                raise_if_locked(complaint)
+                raise FleetError("git", f"git {words[0]} failed in {self.folder}: {complaint}", "mend that first")
+            return done.stdout
+
+        return when_unlocked(run)
+
+    def records(self, *words: str) -> list[str]:
+        """Return the NUL-separated records that a command prints. They can be used as paths, whatever their bytes."""
+        return os.fsdecode(self.raw(*words)).split("\0")[:-1]
 
     def attempt(self, *words: str, given: str | BinaryIO = "") -> tuple[int, str, str]:
-        text = given.encode(errors="surrogateescape") if isinstance(given, str) else None
-        try:
-            with _finishing(words[0] not in ("fetch", "push", "ls-remote")):
-                done = subprocess.run(
-                    [*self._command, *words],
-                    cwd=self.folder,
-                    env=self.env,
-                    input=text,
-                    stdin=None if isinstance(given, str) else given,
-                    capture_output=True,
-                    timeout=_SECONDS,
-                    start_new_session=True,
-                )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise FleetError("git", f"cannot run git {words[0]} in {self.folder}: {error}") from None
+        """Return a command's exit status, output and complaint."""
+        done = self._run(words, given)
         output, complaint = (each.decode(errors="replace").removesuffix("\n") for each in (done.stdout, done.stderr))
         return done.returncode, output, complaint
 
     def maybe(self, *words: str) -> str | None:
+        """Return a command's output, or None if it fails."""
         status, output, _ = self.attempt(*words)
         return None if status else output
+
+    def start(self, *words: str) -> subprocess.Popen[bytes]:
+        """Start a command that is driven through its standard input."""
+        pipe = subprocess.PIPE
+        with self._running(words):
+            return subprocess.Popen(
+                [*self._command, *words],
+                cwd=self.folder,
+                env=self._environment(words),
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                start_new_session=True,
+            )
 
     def commit_of(self, revision: str) -> str | None:
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
@@ -68,10 +134,9 @@ class Git:
         return self.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def settings(self, pattern: str) -> dict[str, str]:
-        """Those whose keys match, and that are not empty."""
-        found = (
-            each.partition("\n") for each in (self.maybe("config", "-z", "--get-regexp", pattern) or "").split("\0")
-        )
+        """Return the config's settings whose keys match the pattern, leaving out those that are empty."""
+        listed = os.fsdecode(self._run(("config", "-z", "--get-regexp", pattern), "").stdout)
+        found = (each.partition("\n") for each in listed.split("\0"))
         last = {key: value if has_value else "true" for key, has_value, value in found if key}
         return {key: value for key, value in last.items() if value}
 
@@ -82,33 +147,83 @@ class Git:
         return bool(self.settings(r"^(remote\..+\.promisor|extensions\.partialclone)$"))
 
     def fetch_files_of(self, commit: str) -> None:
-        """A partial clone fetches a file when it is first read, which a workspace that borrows from it can't."""
+        """Fetch a commit's files into a partial clone. A workspace that borrows from it cannot fetch them later."""
         if "\n?" in self("rev-list", "--objects", "--no-object-names", "--missing=print", "--no-walk", commit):
             nothing = self("hash-object", "-t", "tree", "--stdin")
             self("diff-tree", "-r", "--shortstat", nothing, commit)  # Which asks for them all at once.
 
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self("version"))[:2]))
+
     def check_version(self) -> None:
-        if tuple(map(int, re.findall(r"\d+", version := self("version"))[:2])) < _OLDEST:
-            raise FleetError("git", f"merging needs git 2.38 or later, and this is {version}", "upgrade it")
+        if self.version() < OLDEST:
+            message = f"private workspaces need git {OLDEST[0]}.{OLDEST[1]} or later, and this is {self('version')}"
+            raise FleetError("git", message, "upgrade it")
 
     def pin(self, workspace_id: str, *commits: str) -> None:
-        """Keep these from `git gc`, for as long as that workspace is there."""
+        """Keep these commits from `git gc`, for as long as that workspace has a record."""
         self("update-ref", "--stdin", given="".join(f"update {_pins(workspace_id)}/{c} {c}\n" for c in set(commits)))
 
-    def unpin(self, workspace_id: str) -> None:
-        if orders := self("for-each-ref", "--format=delete %(refname)", _pins(workspace_id)):
+    def unpin(self, workspace_id: str, commit: str = "") -> None:
+        """Let `git gc` have one pinned commit of a workspace, or by default all of them."""
+        if orders := self("for-each-ref", "--format=delete %(refname)", f"{_pins(workspace_id)}/{commit}"):
             self("update-ref", "--stdin", given=f"{orders}\n")
+
+    def _run(self, words: tuple[str, ...], given: str | BinaryIO) -> subprocess.CompletedProcess[bytes]:
+        env = self._environment(words)
+        with self._running(words):
+            return subprocess.run(
+                [*self._command, *words],
+                cwd=self.folder,
+                env=env,
+                input=os.fsencode(given) if isinstance(given, str) else None,
+                stdin=None if isinstance(given, str) else given,
+                capture_output=True,
+                timeout=_SECONDS,
+                start_new_session=True,
+            )
+
+    @contextlib.contextmanager
+    def _running(self, words: tuple[str, ...]) -> Iterator[None]:
+        """Block signals in git, so that if the daemon dies, systemd waits for it and nothing is left half done."""
+        uses_network = words[0] in ("fetch", "push", "ls-remote")
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [] if uses_network else [signal.SIGTERM, signal.SIGPIPE])
+        try:
+            yield
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise FleetError("git", f"cannot run git {words[0]} in {self.folder}: {error}") from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    def _environment(self, words: tuple[str, ...]) -> dict[str, str]:
+        """Return the variables that turn off each program that the config names.
+
+        The config is read for each command, since it may include a file that a landing has just changed.
+        """
+        if words[0] in _ONLY_READ:
+            return self.env
+        overrides = {}
+        for key, value in self.settings(r"^(hook\..+\.(command|event)|filter\..+|merge\..+\.driver)$").items():
+            section = key.rpartition(".")[0]
+            if key.startswith("hook."):
+                overrides[f"{section}.enabled"] = "false"
+            elif key.startswith("filter."):
+                overrides[key] = ""
+            elif value not in ("true", "false"):
+                overrides[key] = f"echo {DRIVER_MARK}%P >&2; git merge-file --marker-size=%L %A %O %B"
+        env, first = dict(self.env), int(self.env.get("GIT_CONFIG_COUNT") or 0)
+        for number, (key, value) in enumerate(overrides.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return env | {"GIT_CONFIG_COUNT": str(first + len(overrides))}
 
 
 def _pins(workspace_id: str) -> str:
     return f"refs/agent-fleet/pins/{workspace_id}"
 
 
-@contextlib.contextmanager
-def _finishing(is_wanted: bool) -> Iterator[None]:
-    """Git inherits this thread's mask. So if the daemon dies, systemd waits for it, and nothing is left half done."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGPIPE] if is_wanted else [])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _without_project_folders(path: str, project: Path) -> str:
+    """Drop the folders of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
+    if project == Path("/"):
+        return path
+    folders = (folder for folder in path.split(":") if folder.startswith("/"))
+    return ":".join(folder for folder in folders if not Path(os.path.realpath(folder)).is_relative_to(project))

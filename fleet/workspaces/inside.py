@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import os
 import shlex
 import stat
@@ -20,8 +21,9 @@ from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.store.records import Worker
 from fleet.store.workspaces import Check, Work, Workspace
-from fleet.workers import casting, code, errands, keepsakes
+from fleet.workers import casting, checkouts, code, errands, keepsakes
 from fleet.workers.supervisor import Supervisor
+from fleet.workspaces import landed, restoring, source
 from fleet.workspaces.git import Git
 
 _LOOK_SECONDS = 300
@@ -91,34 +93,80 @@ async def run_hooks(box: errands.Trial, role: Role, phase: str) -> str | None:
 async def look(
     fleet: Supervisor, workspace_id: str, env: Mapping[str, str], *, diff: bool = False, fetch: bool = False
 ) -> Look:
-    """Bring the record up to date. With `fetch`, the snapshot is put into the user's repository."""
+    """Read a workspace, and bring its record up to date. With `fetch`, its snapshot goes into the user's repository."""
+    async with restoring.lock(workspace_id):
+        return await look_under_lock(fleet, workspace_id, env, diff=diff, fetch=fetch)
+
+
+async def look_under_lock(
+    fleet: Supervisor, workspace_id: str, env: Mapping[str, str], *, diff: bool = False, fetch: bool = False
+) -> Look:
+    """Do as `look` does, for a caller that already holds the workspace's lock."""
     table = fleet.ledger.store.workspaces
-    row = table[workspace_id]
-    script = [str(SHIM_PYTHON), "-I", "-S", str(code.staged(fleet.home, fleet.runtime) / "shim/snapshot.py")]
+    if (row := table.get(workspace_id)) is None:
+        raise FleetError("no_folder", "the workspace has been deleted meanwhile")
     try:
-        async with _reader(fleet, row, env) as box:
-            exit_code, output = await box.run(
-                shlex.join([*script, "diff" * diff + "bundle" * fetch, *row.bases]), _LOOK_SECONDS
-            )
-            if exit_code:
-                raise FleetError("git", output.strip()[-500:], f"look at it with `agent_fleet shell {row.shelf}`")
-            folder = await box.end()
-            with _left(folder / "work.json") as file:
-                work = Work.model_validate_json(file.read(2**20))
-            text = ""
-            if diff:
-                with _left(folder / "diff") as file:
-                    text = file.read(DIFF_BYTES).decode(errors="replace")
-            if fetch and work.snapshot != work.since:
-                await asyncio.to_thread(_fetch, Git(row.checkout.source, env), row.id, folder / "bundle", work)
+        git = source.source_git(row.checkout, env)
+        if row.work and restoring.is_released(fleet, row) and not (diff or fetch):
+            work, text = row.work, ""
+        else:
+            await restoring.restore(fleet, row.id, env)
+            work, text = await _read(fleet, row, git, env, diff=diff, fetch=fetch)
+        row_now = table.get(row.id) or row
+        is_undone = work.tree in row_now.landed_trees and not await asyncio.to_thread(
+            landed.still_has, git, row_now, work
+        )
     except (FleetError, OSError, ValueError) as error:
-        if table.get(row.id):
-            fleet.ledger.note_look(row, problem=str(error)[:500])
-        why, hint = (error.code, error.hint) if isinstance(error, FleetError) else ("git", "")
-        raise FleetError(why, f"cannot read the workspace {row.checkout.root}: {error}", hint) from None
+        raise await _failed_look(fleet, row, error, env) from None
     if table.get(row.id) is None:
         raise FleetError("no_folder", f"the workspace of {row.shelf} has been deleted meanwhile")
-    return Look(fleet.ledger.note_look(row, problem=None, work=work), work, text)
+    return Look(fleet.ledger.note_look(row, problem=None, work=work, is_undone=is_undone), work, text)
+
+
+async def _read(
+    fleet: Supervisor, row: Workspace, git: Git, env: Mapping[str, str], *, diff: bool, fetch: bool
+) -> tuple[Work, str]:
+    """Run the snapshot program in a sandbox, and return its report and the diff."""
+    snapshot, commit = row.merged or (None, None)
+    is_merged = commit is not None and await asyncio.to_thread(landed.is_on_a_branch, git, commit)
+    request = {
+        "bases": row.bases,
+        "landed": [snapshot] if is_merged else [],
+        "made_ns": checkouts.facts_file(fleet.home, row.id).stat().st_mtime_ns,
+        "wants_diff": diff,
+        "wants_bundle": fetch,
+    }
+    # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
+    async with _reader(fleet, row, {**env, "PATH": git.env["PATH"]}) as box:
+        script = code.staged(fleet.home, fleet.runtime) / "shim/snapshot/__main__.py"
+        command = shlex.join([str(SHIM_PYTHON), "-I", "-S", str(script), json.dumps(request)])
+        exit_code, output = await box.run(command, _LOOK_SECONDS)
+        if exit_code:
+            raise FleetError("git", output.strip()[-500:], f"look at it with `agent_fleet shell {row.shelf}`")
+        folder = await box.end()
+        with _left(folder / "work.json") as file:
+            work = Work.model_validate_json(file.read(2**20))
+        text = ""
+        if diff:
+            with _left(folder / "diff") as file:
+                text = file.read(DIFF_BYTES).decode(errors="replace")
+        if fetch and work.snapshot != work.since:
+            await asyncio.to_thread(_fetch, git, row.id, folder / "bundle", work)
+    return work, text
+
+
+async def _failed_look(fleet: Supervisor, row: Workspace, error: Exception, env: Mapping[str, str]) -> FleetError:
+    """Record why a workspace could not be read, and return the error for the caller."""
+    try:
+        await asyncio.to_thread(source.check_is_the_same, row.checkout, env)
+    except FleetError as moved:
+        error = moved
+    if fleet.ledger.store.workspaces.get(row.id):
+        fleet.ledger.note_look(row, problem=str(error)[:500])
+    if isinstance(error, FleetError) and error.code == "repository_moved":
+        return error
+    why, hint = (error.code, error.hint) if isinstance(error, FleetError) else ("git", "")
+    return FleetError(why, f"cannot read the workspace {row.checkout.root}: {error}", hint)
 
 
 def excerpt(seen: Look) -> str:
@@ -129,11 +177,15 @@ def excerpt(seen: Look) -> str:
 
 async def offer_base(fleet: Supervisor, row: Workspace, target: str, commit: str, env: Mapping[str, str]) -> None:
     """Move the workspace's `origin/TARGET`, for its worker to merge."""
-    await asyncio.to_thread((source := Git(row.checkout.source, env)).pin, row.id, commit)
-    await asyncio.to_thread(source.fetch_files_of, commit)
-    fleet.ledger.store.workspaces.update(row.id, bases=list(dict.fromkeys([*row.bases, commit])))
+    git = source.source_git(row.checkout, env)
+    await asyncio.to_thread(git.pin, row.id, commit)
+    await asyncio.to_thread(git.fetch_files_of, commit)
+    fleet.ledger.store.workspaces.update(row.id, bases=[*(base for base in row.bases if base != commit), commit])
     async with sandbox(fleet, row.checkout.root, row, env) as box:
-        await box.run(shlex.join(["git", "update-ref", f"refs/remotes/origin/{target}", commit]))
+        exit_code, output = await box.run(shlex.join(["git", "update-ref", f"refs/remotes/origin/{target}", commit]))
+    if exit_code:
+        message = f"cannot give the workspace the new tip of {target}: {output.strip()[-500:]}"
+        raise FleetError("git", message, f"look at it with `agent_fleet shell {row.shelf}`")
 
 
 @contextlib.asynccontextmanager
@@ -150,14 +202,11 @@ def _left(path: Path) -> BinaryIO:
     return open(path, "rb", buffering=0)
 
 
-def _fetch(source: Git, workspace_id: str, bundle: Path, work: Work) -> None:
+def _fetch(git: Git, workspace_id: str, bundle: Path, work: Work) -> None:
     """Not `git fetch`, which checks the objects of a bundle only from 2.46 on."""
     with _left(bundle) as file:
         file.seek(file.read(4096).index(b"\n\n") + 2)
-        source("index-pack", "--strict", "--stdin", given=file)
-    if (
-        source.commit_of(work.snapshot) != work.snapshot
-        or source("rev-parse", f"{work.snapshot}^{{tree}}") != work.tree
-    ):
+        git("index-pack", "--strict", "--stdin", given=file)
+    if git.commit_of(work.snapshot) != work.snapshot or git("rev-parse", f"{work.snapshot}^{{tree}}") != work.tree:
         raise ValueError("its bundle does not hold the work that it reported")
-    source.pin(workspace_id, work.snapshot)
+    git.pin(workspace_id, work.snapshot)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-from collections import defaultdict
+import shlex
+import weakref
 from collections.abc import Mapping
 
 from pydantic import BaseModel
@@ -13,22 +14,35 @@ from pydantic import BaseModel
 from fleet.errors import FleetError
 from fleet.roles.landing import rules
 from fleet.routing.route import Wishes
+from fleet.sandbox import secrets
 from fleet.store.jobs import Job
-from fleet.store.workspaces import Work, Workspace
+from fleet.store.workspaces import UNREADABLE_FIX, Work, Workspace
 from fleet.wire import Json
-from fleet.workers import casting, turns
+from fleet.workers import casting, fingerprints, turns
 from fleet.workers.authority import Caller
 from fleet.workers.jobs import Run, token_of
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import branches, checking, filters, hosting, inside, modes
+from fleet.workspaces import (
+    branches,
+    checking,
+    filters,
+    hosting,
+    inside,
+    keeping,
+    merging,
+    modes,
+    restoring,
+    screening,
+)
 from fleet.workspaces.git import Git
+from fleet.workspaces.source import source_git
 
 _THE_WORKER_S_TO_MEND = ("conflict", "check_failed", "not_landable", "incomplete")
 # How often the target may move under one attempt, each time after the checks have run.
 _RACES = 5
 
 # By repository. A lock is fair, and a new daemon starts the jobs in their order.
-_queues: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+_queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 
 class Order(BaseModel):
@@ -45,6 +59,10 @@ class Order(BaseModel):
     task: str | None = None
     # For approved work: what it must still be.
     tree: str | None = None
+    # The kinds of concern that the caller has seen and accepts.
+    allow: list[str] = []
+    # What the caller asked for that has no effect.
+    warnings: list[str] = []
 
 
 def start(
@@ -55,12 +73,14 @@ def start(
     if job := store.jobs.get(f"landing-{token}"):
         return job
     role, project = casting.kept_role(fleet.home, worker), checking.project_of(fleet, worker, env)
-    order.mode = modes.choose(order.mode, order.summary, role, project.integration, is_sandboxed=bool(caller.worker))
+    asked = order.mode
+    order.mode = modes.choose(asked, order.summary, role, project.integration, is_sandboxed=bool(caller.worker))
     order.mode = order.mode if order.workspace else "none"
+    order.warnings = _without_effect(order, asked)
     for job in (each for each in store.jobs.open() if each.kind == "landing"):
         other = Order.model_validate(job.given)
         if (other.workspace or other.worker) == (order.workspace or order.worker):
-            if (other.mode, other.dry_run, job.mailbox) == (order.mode, order.dry_run, caller.mailbox):
+            if job.mailbox == caller.mailbox and _asks_for_no_more(order, other):
                 return job
             hint = "end your turn, and it goes on" if caller.worker and caller.worker.id == worker.id else "wait for it"
             raise FleetError("busy", f"the work of {worker.id} is being landed already ({other.mode})", hint)
@@ -72,8 +92,34 @@ def start(
     return fleet.jobs.start(job, env)
 
 
+def _asks_for_no_more(order: Order, under_way: Order) -> bool:
+    """Say whether a landing that is under way does all that a new order asks for, so that its caller can join it."""
+    given = order.model_dump(include={"target", "summary", "check", "allow"}, exclude_defaults=True)
+    is_the_same_kind = (order.mode, order.dry_run) == (under_way.mode, under_way.dry_run)
+    return is_the_same_kind and all(getattr(under_way, name) == value for name, value in given.items())
+
+
+def _without_effect(order: Order, asked_mode: str) -> list[str]:
+    """Return a warning for each of the caller's flags that this mode has no use for."""
+    warnings = []
+    if asked_mode and not order.workspace and not asked_mode.startswith("none"):
+        warnings.append(f"--mode {asked_mode} has no effect, since {order.worker} has no private workspace")
+    if order.target and order.mode in ("artifact_only", "none"):
+        warnings.append(f"--target has no effect with the mode {order.mode}; to merge there, add --mode direct")
+    if order.check and order.mode == "none":
+        warnings.append("--check was not run, since the mode none lands nothing")
+    if order.summary and order.mode == "artifact_only" and not order.completes:
+        warnings.append("--summary goes only into the log, since the mode artifact_only keeps the worker's own commits")
+    return warnings
+
+
 async def carry_out(run: Run) -> Json:
     return await _Landing(run).carry_out()
+
+
+def _shown(result: Mapping[str, object]) -> Json:
+    """Return the part of a landing's result that its workspace keeps, for `status`."""
+    return {key: result[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
 
 
 class _Landing:
@@ -85,7 +131,8 @@ class _Landing:
         self.rules, self.settings = rules(self.role), checking.project_of(run.fleet, self.worker, run.env).integration
         is_hosted = order.mode == "direct" and self.settings.backend == "pull_request"
         self.mode = "pr_auto_merge" if is_hosted else order.mode
-        self.result: Json = {"worker": order.worker, "mode": order.mode, "dryRun": order.dry_run, "warnings": []}
+        self.result: Json = {"worker": order.worker, "mode": order.mode, "dryRun": order.dry_run}
+        self.result["warnings"] = list(order.warnings)
         self.result |= dict.fromkeys(["branch", "commit", "pullRequest"]) | {"checks": []}
 
     @property
@@ -95,9 +142,13 @@ class _Landing:
     async def carry_out(self) -> Json:
         order, limit = self.order, self.rules.reintegration.auto_rebase_retry_limit
         is_its_own = self.run.job.mailbox == self.worker.mailbox
+        if order.workspace:
+            await restoring.restore_for(self.fleet, self.worker, self.env)
         for number in itertools.count():
             tried = await self.run.step(f"attempt {number + 1}", functools.partial(self._attempt, number))
             if "error" not in tried:
+                if order.workspace and (parent := self.run.job.parent):
+                    keeping.release_after(self.fleet, parent, order.workspace, self.env)
                 return tried
             error = FleetError.from_json(tried)
             if is_its_own and not order.dry_run and order.workspace and self.row.setbacks > limit:
@@ -125,20 +176,21 @@ class _Landing:
             if not order.workspace:
                 await self._gates()
                 return self._outcome("completed", f"{order.worker} has completed its task")
-            async with _queues[self.run.job.repository]:
+            async with _queues.setdefault(self.run.job.repository, asyncio.Lock()):
                 passed = await self.run.step(f"gates {number + 1}", self._pass_gates)
                 work, self.result["warnings"] = Work.model_validate(passed["work"]), passed["warnings"]
                 tree, outcome = work.tree, await self._land(number, work)
         except FleetError as error:
             error.details |= {**self.result, "outcome": error.code}
+            if error.code == "needs_review" and not order.dry_run:
+                self.table.update(self.row.id, landing=_shown(error.details))
             if error.code not in _THE_WORKER_S_TO_MEND:
                 raise
             outcome = error.to_json()
         if order.workspace:
             failed = "error" in outcome
             if not order.dry_run:
-                shown = {key: outcome[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
-                self.table.update(self.row.id, landing=shown, setbacks=(self.row.setbacks + 1) * failed)
+                self.table.update(self.row.id, landing=_shown(outcome), setbacks=(self.row.setbacks + 1) * failed)
             elif tree:
                 self.table.update(self.row.id, dry_run=(tree, not failed))
         return outcome
@@ -146,12 +198,16 @@ class _Landing:
     async def _pass_gates(self, _: str) -> Json:
         order, gate = self.order, self.rules.reintegration.dry_run_gate
         await self._gates()
-        work, warnings = (await inside.look(self.fleet, self.row.id, self.env, fetch=self.mode != "none")).work, []
+        work = (await inside.look(self.fleet, self.row.id, self.env, fetch=self.mode != "none")).work
+        warnings = [*order.warnings, *work.warnings]
         if order.tree not in (None, work.tree):
             raise FleetError("stale_proof", "the work has changed since it was approved", "land it by hand")
         if work.unfinished:
             hint = "finish it, or abort it, and commit"
             raise FleetError("not_landable", "a merge or a rebase is under way in the workspace", hint)
+        if work.unreadable and self.mode != "none":
+            message = f"git cannot read these, or refuses their names: {', '.join(work.unreadable)}"
+            raise FleetError("not_landable", message, UNREADABLE_FIX)
         if gate and not order.dry_run and (order.completes or gate.stage == "before_reintegration"):
             tried, passed = self.row.dry_run or (None, False)
             if tried == work.tree and gate.require_clean and not passed:
@@ -175,8 +231,9 @@ class _Landing:
     async def _land(self, number: int, work: Work) -> Json:
         if self.mode == "none":
             return self._outcome("kept", f"the work of {self.order.worker} stays in its workspace")
-        if work.snapshot == work.since:
-            return self._outcome("nothing", f"{self.order.worker} has changed nothing")
+        if self._has_nothing_to_land(work):
+            aside = f" on its current branch, but its workspace holds {', '.join(work.aside)}" if work.aside else ""
+            return self._outcome("nothing", f"{self.order.worker} has changed nothing{aside}")
         for race in range(_RACES):
             key = f"{number + 1}.{race + 1}"
             ready = await self.run.step(f"checks {key}", functools.partial(self._rebase_and_check, work))
@@ -184,7 +241,7 @@ class _Landing:
             if self.order.dry_run:
                 return self._outcome("ready", f"the work of {self.order.worker} would land ({self.mode})")
             if ready["tip"] == self.result["commit"]:
-                self._note_landed(work, merged=(work.snapshot, ready["tip"]))
+                self._note_landed(work, ready["tip"], merged=(work.snapshot, ready["tip"]))
                 return self._outcome(
                     "nothing", f"{self.result['branch']} has all the work of {self.order.worker} already"
                 )
@@ -200,25 +257,57 @@ class _Landing:
             return self._outcome("pull_request", f"the work of {self.order.worker} is in {pull['url']}")
         if self.mode == "artifact_only":
             return self._outcome("fetched", f"the work of {self.order.worker} is on the branch {branch}")
-        await self.run.step("on_merge_commit", self._after_merge)
+        self._warn(*(await self.run.step("on_merge_commit", self._after_merge)).get("warnings", []))
         return self._outcome(
             "merged", f"the work of {self.order.worker} is on {branch}, as {self.result['commit'][:12]}"
         )
 
+    def _has_nothing_to_land(self, work: Work) -> bool:
+        if work.snapshot == work.since:
+            return True
+        # Commits that change no file are worth a branch if a person asks for one, but they complete no task.
+        keeps_commits = self.mode == "artifact_only" and not self.run.job.parent
+        return not (work.files or keeps_commits or self.row.merged)
+
+    def _warn(self, *warnings: str) -> None:
+        self.result["warnings"] = list(dict.fromkeys([*self.result["warnings"], *warnings]))
+
+    def _screen(self, git: Git, row: Workspace, work: Work, message: str) -> list[str]:
+        """Refuse work that a person should see first, and return the warnings about the rest."""
+        order, known = self.order, fingerprints.of_workspace(self.fleet.home, row.id)
+        known.add(secrets.in_variables(self.env))
+        own_message = None if self.mode == "artifact_only" else message
+        found, warnings = screening.concerns(git, row, work, message=own_message, secrets=known)
+        again = ["agent_fleet", "land", order.worker, "--mode", order.mode]
+        again += ["--target", order.target] if order.target else []
+        try:
+            return [*warnings, *screening.check(found, [*order.allow, *self.settings.allow], shlex.join(again))]
+        except FleetError:
+            if work.tree not in row.landed_trees:
+                git.unpin(row.id, work.snapshot)  # The user's `git gc` may now drop what was refused.
+            raise
+
     async def _rebase_and_check(self, work: Work, token: str) -> Json:
-        row, order, git = self.row, self.order, Git(self.row.checkout.source, self.env)
-        task = self.run.store.body(self.worker.conversation.id)[:1000]
-        message = await asyncio.to_thread(branches.message_for, git, row, work, task, order.summary)
-        tip, commit, target = None, work.snapshot, row.checkout.branch
+        row, order, git = self.row, self.order, source_git(self.row.checkout, self.env)
+        task = self.fleet.ledger.redact(self.worker, self.run.store.body(self.worker.conversation.id))[:1000]
+        message = await asyncio.to_thread(merging.message_for, git, row, work, task, order.summary)
+        self._warn(*await asyncio.to_thread(self._screen, git, row, work, message))
+        tip, commit = None, work.snapshot
+        target = await asyncio.to_thread(branches.branch_for, git, row, commit)
+        if self.mode == "artifact_only" and target != (row.published_as or row.checkout.branch):
+            self._warn(f"the name {row.checkout.branch} is no longer free, so the branch is {target}")
         if bypass := await asyncio.to_thread(filters.bypassed, git, work.since, work.snapshot):
-            by_hand = f"`git merge --squash {row.checkout.branch}`, then `git add --renormalize .`"
+            by_hand = f"`git merge --squash {target}`, then `git add --renormalize .`"
             if self.mode != "artifact_only":
                 raise FleetError("filtered", bypass, f"land it with --mode artifact_only, and merge it by {by_hand}")
-            self.result["warnings"] = [*self.result["warnings"], f"{bypass}. Merge it by {by_hand}"]
+            self._warn(f"{bypass}. Merge it by {by_hand}")
         try:
             if self.mode != "artifact_only":
                 target, tip = await asyncio.to_thread(self._target, git, row)
-                commit = await asyncio.to_thread(branches.squash, git, row, work, target, tip, message)
+                commit, warnings = await asyncio.to_thread(
+                    merging.squash, git, row, work, target=target, tip=tip, message=message
+                )
+                self._warn(*warnings)
             checks = (
                 await checking.run_checks(self.fleet, token, self.worker, commit, order.check, self.env)
                 if commit != tip
@@ -231,9 +320,9 @@ class _Landing:
                 if failed.counts:
                     merge = f"commit, run `git merge origin/{target}`, and " if tip and tip not in row.bases else ""
                     raise FleetError("check_failed", problem, f"in the workspace: {merge}make that check pass")
-                self.result["warnings"] = [*self.result["warnings"], problem]
+                self._warn(problem)
         except FleetError as error:
-            if tip and tip not in row.bases and error.code in _THE_WORKER_S_TO_MEND:
+            if tip and tip != row.bases[-1] and error.code in _THE_WORKER_S_TO_MEND:
                 await inside.offer_base(self.fleet, row, target, tip, self.env)
             raise
         return {"tip": tip, "message": message, "result": {**self.result, "commit": commit}}
@@ -251,18 +340,21 @@ class _Landing:
 
     async def _move(self, work: Work, ready: Json, _: str) -> Json:
         """Empty if the target has moved."""
-        row, git = self.row, Git(self.row.checkout.source, self.env)
+        row, git = self.row, source_git(self.row.checkout, self.env)
         commit, branch = self.result["commit"], self.result["branch"]
         tags = work.tags if self.rules.reintegration.push_tags and work.head != work.since else []
         moved: Json = {"branch": branch}
         if self.mode == "artifact_only":
-            await asyncio.to_thread(branches.publish, git, row, commit)
-            self._note_landed(work, published=commit)
+            await asyncio.to_thread(branches.publish, git, row, branch, commit)
+            self._note_landed(work, commit, published=commit, published_as=branch)
         elif self.mode == "direct":
             if not await asyncio.to_thread(branches.move, git, branch, ready["tip"], commit):
                 return {}
-            self._note_landed(work, merged=(work.snapshot, commit))
-        tags = await asyncio.to_thread(branches.add_tags, git, tags, commit)
+            self._note_landed(work, commit, merged=(work.snapshot, commit))
+        wanted, tags = tags, await asyncio.to_thread(branches.add_tags, git, tags, commit)
+        self._warn(
+            *(f"the tag {tag} was not made, since you have one of that name" for tag in wanted if tag not in tags)
+        )
         if self.mode.startswith("pr_"):
             own = (
                 f"fleet/task-{self.order.task}" if self.mode == "pr_submit" and self.order.task else row.checkout.branch
@@ -271,10 +363,10 @@ class _Landing:
             await asyncio.to_thread(host.push, commit, own, tags)
             pull = await asyncio.to_thread(host.pull_request, own, branch, ready["message"], auto_merge=auto_merge)
             moved = {"branch": own, "pullRequest": pull}
-            self._note_landed(work)
+            self._note_landed(work, commit)
             if task := self.run.store.tasks.get(self.order.task or ""):
                 self.run.store.tasks.update(task.id, pull_request=pull["url"])
-        return moved
+        return {**moved, "warnings": self.result["warnings"]}
 
     async def _after_merge(self, _: str) -> Json:
         if self.role.hooks.get("on_merge_commit"):
@@ -285,10 +377,14 @@ class _Landing:
                 problem = error.message
             if problem:
                 self.fleet.ledger.note(self.worker, "notice", "", problem)
+                return {"warnings": [f"the work has landed, but then {problem}"]}
         return {}
 
-    def _note_landed(self, work: Work, **more: object) -> None:
-        self.table.update(self.row.id, landed_trees=[*self.row.landed_trees[-20:], work.tree], **more)
+    def _note_landed(self, work: Work, commit: str, **more: object) -> None:
+        row = self.row
+        trees = [*row.landed_trees[-20:], work.tree]
+        commits = {tree: row.landed_as[tree] for tree in trees if tree in row.landed_as} | {work.tree: commit}
+        self.table.update(row.id, landed_trees=trees, landed_as=commits, is_undone=False, **more)
 
     def _outcome(self, outcome: str, summary: str) -> Json:
         ledger, order = self.fleet.ledger, self.order

@@ -14,10 +14,10 @@ from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.store.records import PORTS_EACH, Checkout, Worker
 from fleet.store.workspaces import Workspace
-from fleet.workers import admission, checkouts
+from fleet.workers import admission, authority, checkouts
 from fleet.workers.launch import Planned
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import clone, keeping, starting
+from fleet.workspaces import clone, keeping, restoring, starting
 from fleet.workspaces.git import Git
 from fleet.workspaces.starting import Start
 
@@ -31,6 +31,8 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
     if already := store.worker_of_spawn(spawn.spawn_id):
         return already
     earlier = store.worker(spawn.worker_id) if spawn.worker_id else None
+    if earlier and earlier.ended_at and not spawn.fresh and _may_manage(fleet, spawn, earlier):
+        spawn = spawn._replace(warnings=[*spawn.warnings, *await restoring.restore_for(fleet, earlier, spawn.env)])
     is_default = worktree is None and any(each.worktree for each in fleet.policy.config.projects.values())
     if not (worktree or is_default or (earlier and earlier.owns_checkout)):
         return admission.admit(ledger, fleet.home, spawn)
@@ -39,7 +41,8 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
         message = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
         raise FleetError("usage", message, "add --fresh, or choose another id")
     if earlier and not planned.resumes and planned.launch.checkout != earlier.launch.checkout:
-        await keeping.dispose_of(fleet, earlier, spawn.env, discard=False)
+        warnings = await keeping.dispose_of(fleet, earlier, spawn.env, discard=False)
+        spawn = spawn._replace(warnings=[*spawn.warnings, *warnings])
         planned = admission.plan(ledger, fleet.home, spawn)
     if planned.resumes or not (worktree or (is_default and wants_one(planned))):
         return admission.admit(ledger, fleet.home, spawn)
@@ -51,12 +54,18 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
     if (parent := spawn.caller.worker) and planned.launch.repository != parent.launch.repository:
         raise FleetError("forbidden", "a worker can make a private workspace only of its own repository", "")
     folder, warnings = await make_for(fleet, spawn.spawn_id, worker_id, planned, base, spawn.env)
-    spawn = spawn._replace(worker_id=worker_id, wishes=replace(spawn.wishes, cwd=folder), warnings=warnings)
+    spawn = spawn._replace(
+        worker_id=worker_id, wishes=replace(spawn.wishes, cwd=folder), warnings=[*spawn.warnings, *warnings]
+    )
     try:
         return admission.admit(ledger, fleet.home, spawn)
     except FleetError:
         await keeping.delete(fleet, store.workspaces[spawn.spawn_id], spawn.env)
         raise
+
+
+def _may_manage(fleet: Supervisor, spawn: admission.Spawn, worker: Worker) -> bool:
+    return spawn.caller.worker is None or authority.manages(fleet.ledger.store, spawn.caller, worker)
 
 
 def wants_one(planned: Planned) -> bool:

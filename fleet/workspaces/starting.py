@@ -25,6 +25,7 @@ class Start(BaseModel):
 
 def resolve(source: Git, base: str | None, target: str | None) -> Start:
     """Fill in the defaults for `--base` and `--target`, and refuse a name that the repository lacks."""
+    source.check_version()
     target_ref = _ref_of_target(source, target) if target is not None else None
     revision = base or target_ref or "HEAD"
     commit = commit_of(source, revision)
@@ -58,13 +59,27 @@ def commit_of(source: Git, revision: str) -> str:
 
 
 def free_branch_name(source: Git, owner: str) -> str:
-    """Return `fleet/OWNER`, or the nearest name to it that git would let us create."""
-    taken = source("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").splitlines()
-    # Git stores a branch as a file, so a branch called `fleet` rules out every name below `fleet/`.
+    """Return `fleet/OWNER`, or the nearest name to it that is free both here and on the remotes."""
+    taken = _branch_names(source, "refs/heads", "refs/remotes", "refs/agent-fleet/pushed")
     prefix = "fleet-" if "fleet" in taken else "fleet/"
     name = prefix + re.sub(r"\.(?=\.|$|lock$)", "-", owner)
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(each for each in names if not any(f"{other}/".startswith(f"{each}/") for other in taken))
+    return next(each for each in names if not _clashes(each, taken))
+
+
+def can_create(source: Git, branch: str) -> bool:
+    """Say whether git would create a local branch of this name."""
+    return not _clashes(branch, _branch_names(source, "refs/heads"))
+
+
+def _branch_names(source: Git, *folders: str) -> set[str]:
+    refs = source("for-each-ref", "--format=%(refname)", *folders).splitlines()
+    return {re.sub(r"^refs/(heads|(remotes|agent-fleet/pushed)/[^/]+)/", "", ref) for ref in refs}
+
+
+def _clashes(name: str, taken: set[str]) -> bool:
+    """Git stores a branch as a file, so a branch called `fleet` also rules out every name below `fleet/`."""
+    return any(f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/") for other in taken)
 
 
 def _ref_of_target(source: Git, target: str) -> str:

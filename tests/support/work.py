@@ -3,6 +3,15 @@
 import os
 
 from tests.support.steps import configure
+from tests.support.user import TOOLS
+
+
+def use_git(user, version):
+    """Put the "old" or the "new" git first on the user's PATH. The "system" one is there already."""
+    if version != "system":
+        folder = TOOLS / f"git-{version}/bin"
+        assert (folder / "git").exists(), "scripts/install-tools needs micromamba to install this version of git"
+        user.env["PATH"] = f"{folder}:{user.env['PATH']}"
 
 
 def project(user, **keys):

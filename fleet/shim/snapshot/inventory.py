@@ -1,0 +1,229 @@
+"""Lists the work that a repository holds beside its checked-out commit and its files. No landing takes this work."""
+
+from __future__ import annotations
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fleet.shim.snapshot.files import GITLINK, Capture, capture
+from fleet.shim.snapshot.repository import Repository
+
+UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+# What git, a harness or we keep in a git folder. Anything else there may be the only copy of something.
+_ORDINARY_METADATA = (
+    *UNDER_WAY,
+    *("HEAD", "*_HEAD", "*_MSG", "*_EDITMSG", "MERGE_*", "AUTO_MERGE", "BISECT_*", "*.lock", "gc.*", "sharedindex.*"),
+    *("branches", "config", "config.worktree", "description", "hooks", "index", "info", "logs", "modules", "objects"),
+    *("packed-refs", "refs", "reftable", "rr-cache", "sequencer", "shallow", "worktrees", "fsmonitor--daemon*"),
+    *("agent-fleet-setup-*", "opencode"),
+)
+_REMOTE_URL = re.compile(r"(?!file:)\w+://|[^/]+:(?!//)")
+# These replace a commit with a new version of itself.
+_REWRITES = re.compile(r"commit \(amend\)|rebase|pull\b.*\((start|pick|finish)\)|filter-branch")
+_EMPTY_BLOBS = (
+    "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
+    "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
+)
+
+
+class Known(NamedTuple):
+    """What the user's repository is known to have."""
+
+    commits: list[str]
+    # When the workspace was made. A tag that is older than this is not the worker's.
+    made_ns: int
+
+
+def work_aside(git: Repository, head: str, files: Capture, known: Known) -> Iterator[str]:
+    """Describe each piece of work that neither `head` nor the captured files include."""
+    reached = [head, *known.commits, *_fetched_commits(git)]
+    yield from _in_refs(git, reached, known.made_ns)
+    yield from _in_the_reflog(git, head, files.tree, reached)
+    yield from _in_the_index(git, head, files)
+    yield from _in_linked_worktrees(git, reached)
+    yield from _in_unknown_metadata(git)
+    yield from _in_submodules(git, files, known)
+    yield from (f"the history of the nested repository {path}" for path in with_history(git, files.nested))
+    yield from (f"{path}, which cannot be read" for path in files.unreadable)
+
+
+def with_history(git: Repository, nested: list[str]) -> list[str]:
+    """Return the nested repositories that hold more than `git init` leaves."""
+
+    def is_empty(metadata: str) -> bool:
+        try:
+            return os.path.isfile(f"{metadata}/HEAD") and not _holds_files(f"{metadata}/objects")
+        except OSError:
+            return False
+
+    return [path for path in nested if not is_empty(f"{git.folder}/{path}/.git")]
+
+
+def _fetched_commits(git: Repository) -> list[str]:
+    """Return the tips of the branches that were fetched from another host, which therefore has them."""
+    urls = {key[7:-4]: url for key, url in git.config.items() if key.startswith("remote.") and key.endswith(".url")}
+    folders = [f"refs/remotes/{name}/" for name, url in urls.items() if _REMOTE_URL.match(url)]
+    return git("for-each-ref", "--format=%(objectname)", *folders).split() if folders else []
+
+
+def _beyond(git: Repository, tips: list[str], reached: list[str]) -> set[str]:
+    """Return the commits that `tips` lead to and `reached` does not."""
+    revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{commit}\n" for commit in reached)])
+    return set(git("rev-list", "--ignore-missing", "--stdin", given=revisions).split()) if tips else set()
+
+
+def _in_refs(git: Repository, reached: list[str], made_ns: int) -> Iterator[str]:
+    fields = "%(refname)%00%(objecttype)%00%(objectname)%00%(*objectname)%00%(taggerdate:unix)"
+    refs = [line.split("\0") for line in git("for-each-ref", f"--format={fields}").split("\n") if line]
+    own = _beyond(git, [target for _, _, target, _, _ in refs], reached)
+    for name, kind, target, peeled, tagged_at in refs:
+        has_own_message = kind == "tag" and int(tagged_at or 0) >= made_ns // 10**9 and not _is_borrowed(git, target)
+        is_bare_content = kind in ("blob", "tree") and not _is_borrowed(git, target)
+        if (peeled or target) in own or has_own_message or is_bare_content:
+            yield _describe_ref(name)
+
+
+def _is_borrowed(git: Repository, name: str) -> bool:
+    """Say whether the user's repository itself has this object."""
+    try:
+        with open(f"{git.metadata}/objects/info/alternates", "rb") as alternates:
+            store = os.fsdecode(alternates.readline().strip())
+    except OSError:
+        return False
+    own = git.env
+    git.env = {**own, "GIT_OBJECT_DIRECTORY": store}
+    try:
+        return git.maybe("cat-file", "-e", name) is not None
+    finally:
+        git.env = own
+
+
+def _describe_ref(name: str) -> str:
+    if name == "refs/stash":
+        return "a stash"
+    for prefix, kind in (("refs/heads/", "branch"), ("refs/tags/", "tag")):
+        if name.startswith(prefix):
+            return f"the {kind} {name.removeprefix(prefix)}"
+    return f"the ref {name}"
+
+
+def _in_the_reflog(git: Repository, head: str, tree: str, reached: list[str]) -> Iterator[str]:
+    """Describe the commits that the worker left behind, and did not replace with a newer version."""
+    log = git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or ""
+    moves = [line.partition(" ") for line in log.split("\n") if line]
+    # Newest first, so each entry says how HEAD left the commit of the entry after it.
+    departures = [(earlier[0], later[2]) for later, earlier in itertools.pairwise(moves)]
+    rewritten = [commit for commit, how in departures if _REWRITES.match(how)]
+    left = {commit: how for commit, how in departures if not how.startswith(("commit", "merge", "cherry-pick"))}
+    if not left:
+        return
+    in_refs = git("for-each-ref", "--format=%(objectname)").split()
+    lost = _beyond(git, list(left), [*reached, *rewritten, *in_refs])
+    for commit, how in left.items():
+        if commit in lost and not _lives_on(git, commit, head, tree, was_reset=how.startswith("reset")):
+            yield f"the commit {commit[:12]}, which is on no branch"
+
+
+def _lives_on(git: Repository, commit: str, head: str, tree: str, *, was_reset: bool) -> bool:
+    """Say whether today's files have a commit's changes, as after a squash.
+
+    After a reset, any new version of each file will do, since that is how a commit is taken back for editing.
+    """
+    if (fork := git.maybe("merge-base", commit, head)) is None:
+        return False
+    changed = _changed_paths(git, fork, commit)
+    if was_reset:
+        return changed <= _changed_paths(git, fork, tree)
+    return not changed & _changed_paths(git, commit, tree)
+
+
+def _changed_paths(git: Repository, old: str, new: str) -> set[str]:
+    return set(git.records("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new, "--"))
+
+
+def _in_the_index(git: Repository, head: str, files: Capture) -> Iterator[str]:
+    """Describe the content that was staged, and is now neither committed nor in its file."""
+    stored = set(_EMPTY_BLOBS)
+    for tree in (head, files.tree):
+        stored |= {line.split(maxsplit=3)[2] for line in git.records("ls-tree", "-r", "-z", tree)}
+    for entry in files.staged:
+        if entry.stage == "0" and entry.mode != GITLINK and entry.blob not in stored:
+            yield f"a staged version of {entry.path}"
+
+
+def _in_linked_worktrees(git: Repository, reached: list[str]) -> Iterator[str]:
+    """Describe each linked worktree. One may lie in the worker's home, which goes with it and is hidden from here."""
+    if not os.path.isdir(f"{git.metadata}/worktrees"):
+        return
+    for own in os.scandir(f"{git.metadata}/worktrees"):
+        with open(f"{own.path}/gitdir", errors="replace") as file:
+            folder = os.path.dirname(file.read().strip())
+        head = git.maybe("rev-parse", "--quiet", "--verify", f"worktrees/{own.name}/HEAD")
+        # A worker's temp folders end with its run, so only the commits of a worktree there can be left.
+        has_gone = folder.startswith(("/tmp/", "/var/tmp/")) and not folder.startswith(_state_folder())
+        if not has_gone or (head and _beyond(git, [head], reached)):
+            yield f"the linked worktree {folder}"
+
+
+def _state_folder() -> str:
+    """Return the fleet's state folder, which holds every workspace and every worker's home."""
+    return os.path.normpath(f"{os.environ['AGENT_FLEET_WORKSPACE']}/../../..") + "/"
+
+
+def _in_unknown_metadata(git: Repository) -> Iterator[str]:
+    for entry in sorted(os.scandir(git.metadata), key=lambda each: each.name):
+        is_ordinary = any(fnmatch.fnmatchcase(entry.name, pattern) for pattern in _ORDINARY_METADATA)
+        if not is_ordinary and _holds_files(entry.path):
+            yield f"{os.path.relpath(entry.path)}, which is not one of git's usual files"
+
+
+def _holds_files(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isdir(path):
+        return os.path.lexists(path)
+    return not os.access(path, os.R_OK | os.X_OK) or any(_holds_files(each.path) for each in os.scandir(path))
+
+
+def _in_submodules(git: Repository, files: Capture, known: Known) -> Iterator[str]:
+    visited = set()
+    for path in files.submodules:
+        folder = f"{git.folder}/{path}"
+        metadata = git.maybe("rev-parse", "--resolve-git-dir", f"{folder}/.git")
+        if metadata:
+            visited.add(os.path.realpath(metadata))
+            has_work = _has_own_work(Repository(folder, metadata), known.made_ns)
+        else:
+            has_work = _holds_files(folder)  # Git never looks into a submodule that is not checked out.
+        if has_work:
+            yield f"changes inside the submodule {os.path.relpath(folder)}"
+    for metadata in _git_folders(f"{git.metadata}/modules"):
+        if os.path.realpath(metadata) not in visited:
+            removed = Repository(metadata, metadata)
+            reached = ["refs/agent-fleet/base", *_fetched_commits(removed)]
+            if _beyond(removed, ["HEAD"], reached) or any(_in_refs(removed, reached, known.made_ns)):
+                yield f"the commits of a removed submodule, in {os.path.relpath(metadata)}"
+
+
+def _has_own_work(submodule: Repository, made_ns: int) -> bool:
+    """Say whether a submodule holds anything beyond the commit that it was given or has fetched."""
+    if (head := submodule.head()) is None:
+        return True
+    base = submodule.maybe("rev-parse", "--quiet", "--verify", "refs/agent-fleet/base")
+    known = Known([base] if base else [], made_ns)
+    files = capture(submodule, head, base, made_ns)
+    return bool(
+        files.tree != submodule("rev-parse", f"{head}^{{tree}}")
+        or _beyond(submodule, [head], [*known.commits, *_fetched_commits(submodule)])
+        or any(work_aside(submodule, head, files, known))
+    )
+
+
+def _git_folders(folder: str) -> Iterator[str]:
+    if os.path.isfile(f"{folder}/HEAD"):
+        yield folder
+    elif os.path.isdir(folder):
+        for child in os.scandir(folder):
+            yield from _git_folders(child.path)

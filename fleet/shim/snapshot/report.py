@@ -1,0 +1,100 @@
+"""Writes `work.json`, which describes the workspace, and its diff or its bundle if those are wanted."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fleet.shim.snapshot import inventory
+from fleet.shim.snapshot.files import capture
+from fleet.shim.snapshot.repository import Repository
+
+_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
+_MOST_LISTED = 20
+
+
+class Request(NamedTuple):
+    # The user's commits that the workspace was given, oldest first.
+    bases: list[str]
+    # Commits of the workspace whose content the user's repository has under another commit.
+    landed: list[str]
+    made_ns: int
+    wants_diff: bool
+    wants_bundle: bool
+
+
+def write_report(request: Request, folder: str) -> None:
+    git = Repository(".", ".git")
+    git("rev-parse", "--git-dir")
+    if (head := git.head()) is None:
+        sys.exit("its current branch has no commit; switch back to the branch that it was given")
+    since = _starting_commit(git, head, request.bases)
+    files = capture(git, head, since, request.made_ns)
+    snapshot = _commit_of(git, files.tree, head)
+    known = inventory.Known([*request.bases, *request.landed], request.made_ns)
+    is_under_way = any(os.path.exists(f".git/{name}") for name in inventory.UNDER_WAY)
+    summary = git("diff", *_PLAIN, "--shortstat", since, snapshot, "--")
+    counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
+    work = {
+        "head": head,
+        "snapshot": snapshot,
+        "tree": files.tree,
+        "since": since,
+        "commits": int(git("rev-list", "--count", head, "--not", *request.bases, "--")),
+        "uncommitted": len(git.records("diff", *_PLAIN, "-z", "--name-only", head, snapshot, "--")),
+        "unfinished": is_under_way or any(entry.stage != "0" for entry in files.staged),
+        "aside": _listed(inventory.work_aside(git, head, files, known)),
+        "nested": _listed(files.nested),
+        "nested_with_history": _listed(inventory.with_history(git, files.nested)),
+        "unreadable": _listed(files.unreadable),
+        "tags": git("for-each-ref", "--format=%(refname:strip=2)", "--points-at=HEAD", "refs/tags").split()[:50],
+        **{f"{what}s": counts.get(what, 0) for what in ("file", "insertion", "deletion")},
+    }
+    if request.wants_diff:
+        git("diff", *_PLAIN, "--src-prefix=a/", "--dst-prefix=b/", since, snapshot, "--", into=f"{folder}/diff")
+    if request.wants_bundle and snapshot != since:
+        _write_bundle(git, f"{folder}/bundle", snapshot, since, request.bases)
+    with open(f"{folder}/work.json", "w") as file:
+        json.dump(work, file)
+
+
+def _starting_commit(git: Repository, head: str, bases: list[str]) -> str:
+    """Return the latest of the user's commits that the work builds on."""
+    for base in reversed(bases):
+        if git.maybe("merge-base", "--is-ancestor", base, head) is not None:
+            return base
+    if fork := git.maybe("merge-base", head, *bases):
+        return fork
+    sys.exit(f"its history does not start from your commit; to mend that, run `git reset --soft {bases[-1][:12]}`")
+
+
+def _commit_of(git: Repository, tree: str, head: str) -> str:
+    """Return a commit of all the files. It is HEAD if nothing is uncommitted, and otherwise the same each time."""
+    head_tree, moment = git("log", "-1", "--format=%T %ct", head, "--").split()
+    if tree == head_tree:
+        return head
+    for who in ("AUTHOR", "COMMITTER"):
+        git.env[f"GIT_{who}_DATE"] = f"@{moment} +0000"
+        git.env[f"GIT_{who}_NAME"] = git.config.get("user.name") or "agent-fleet"
+        git.env[f"GIT_{who}_EMAIL"] = git.config.get("user.email") or "agent-fleet@localhost"
+    return git("commit-tree", tree, "-p", head, "-m", "Uncommitted work")
+
+
+def _write_bundle(git: Repository, path: str, snapshot: str, since: str, bases: list[str]) -> None:
+    """Write the bundle by hand, since `git bundle` takes only refs, and the snapshot has none."""
+    kind = "v2 git bundle" if len(snapshot) == 40 else "v3 git bundle\n@object-format=sha256"
+    with open(path, "w") as bundle:
+        bundle.write(f"# {kind}\n-{since}\n{snapshot} HEAD\n\n")
+    revisions = "".join(f"{line}\n" for line in (snapshot, "--not", *bases))
+    git("pack-objects", "--quiet", "--revs", "--stdout", into=path, given=revisions)
+
+
+def _listed(items: Iterable[str]) -> list[str]:
+    """Return a bounded list of valid text. A file's name can be any bytes."""
+    texts = [os.fsencode(item).decode(errors="replace") for item in items]
+    rest = len(texts) - _MOST_LISTED
+    return texts if rest <= 0 else [*texts[:_MOST_LISTED], f"{rest} more"]

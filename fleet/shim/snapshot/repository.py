@@ -1,0 +1,74 @@
+"""Runs git on a repository that a worker has had, with the settings that could hide a change overridden."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+
+_SETTINGS = {
+    "commit.gpgSign": "false",
+    "core.checkStat": "default",
+    "core.fsmonitor": "false",
+    "core.ignoreCase": "false",
+    "core.ignoreStat": "false",
+    "core.quotePath": "false",
+    "core.safecrlf": "false",
+    "core.sparseCheckout": "false",
+    "core.splitIndex": "false",
+    "core.trustctime": "true",
+    "core.untrackedCache": "false",
+    "index.sparse": "false",
+    "log.showSignature": "false",
+}
+_ENVIRONMENT = {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1"}
+
+
+class Repository:
+    """The workspace, or a submodule in it. `folder` is its working tree, and `metadata` is its git folder."""
+
+    def __init__(self, folder: str, metadata: str) -> None:
+        self.folder, self.metadata = os.path.abspath(folder), os.path.abspath(metadata)
+        self.env = {**os.environ, **_ENVIRONMENT, "GIT_DIR": self.metadata, "GIT_WORK_TREE": self.folder}
+        self.config: dict[str, str] = {}
+        for entry in self.records("config", "--includes", "-z", "--list"):
+            key, _, value = entry.partition("\n")
+            self.config[key] = value
+        # A clean filter would put something other than the file's own bytes into the snapshot.
+        filters = {key: "" for key in self.config if key.startswith("filter.") and self.config[key]}
+        settings = _SETTINGS | filters
+        self.env["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings.items()):
+            self.env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+
+    def attempt(self, *words: str, given: str = "", into: str | None = None) -> subprocess.CompletedProcess[bytes]:
+        """Run git and return its result. With `into`, its output is appended to that file."""
+        with open(into or os.devnull, "ab") as file:
+            return subprocess.run(
+                ["git", *words],
+                cwd=self.folder,
+                env=self.env,
+                input=os.fsencode(given),
+                stdout=file if into else subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+
+    def __call__(self, *words: str, given: str = "", into: str | None = None) -> str:
+        """Run git and return its output. A failure ends the program, since a partial report would mislead."""
+        done = self.attempt(*words, given=given, into=into)
+        if done.returncode:
+            sys.exit(f"git {words[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+        return os.fsdecode(done.stdout or b"").removesuffix("\n")
+
+    def maybe(self, *words: str) -> str | None:
+        """Return git's output, or None if it fails."""
+        done = self.attempt(*words)
+        return None if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+    def records(self, *words: str) -> list[str]:
+        """Return the NUL-separated records that git prints."""
+        return self(*words).split("\0")[:-1]
+
+    def head(self) -> str | None:
+        """Return the commit that is checked out, or None if the current branch has no commit."""
+        return self.maybe("rev-parse", "--quiet", "--verify", "HEAD^{commit}")

@@ -1,0 +1,62 @@
+"""Makes a workspace again whose folder was deleted after its work had landed."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.paths import delete_tree, user_home, write_atomically
+from fleet.sandbox.grants import project_at
+from fleet.store.records import Worker
+from fleet.store.workspaces import Workspace
+from fleet.workers import casting, checkouts
+from fleet.workers.supervisor import Supervisor
+from fleet.workspaces import clone, source
+
+_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+
+def lock(workspace_id: str) -> asyncio.Lock:
+    """Return the lock that is held while a workspace's folder is read, deleted or made again."""
+    return _locks.setdefault(workspace_id, asyncio.Lock())
+
+
+def is_made(fleet: Supervisor, row: Workspace) -> bool:
+    """Say whether the workspace's folder is there, and was filled to the end."""
+    return checkouts.facts_file(fleet.home, row.id).exists() and Path(row.checkout.root).is_dir()
+
+
+def is_released(fleet: Supervisor, row: Workspace) -> bool:
+    """Say whether we have deleted the folder, and can make it again from the user's repository."""
+    return row.may_restore and not is_made(fleet, row)
+
+
+async def restore_for(fleet: Supervisor, worker: Worker, env: Mapping[str, str]) -> list[str]:
+    """Make sure that a worker which is about to run again has its workspace, and return any warnings."""
+    if (row := fleet.ledger.store.workspace_of(worker)) is None:
+        return []
+    source.check_is_there(row.checkout)
+    if not row.may_restore and row.id not in fleet.ledger.closed_workspaces:
+        return []
+    async with lock(row.id):
+        return await restore(fleet, row.id, env)
+
+
+async def restore(fleet: Supervisor, workspace_id: str, env: Mapping[str, str]) -> list[str]:
+    """Make the folder again, as it was but for its ignored files, and return any warnings. The caller has the lock."""
+    table = fleet.ledger.store.workspaces
+    if (row := table.get(workspace_id)) is None or not row.may_restore:
+        return []
+    warnings = []
+    if not is_made(fleet, row):
+        owner, checkout = fleet.ledger.store.worker(row.checkout.owner), row.checkout
+        remotes = casting.kept_role(fleet.home, owner).git_remotes if owner else {}
+        copies = project_at(Path(checkout.source), fleet.policy.config.projects, user_home(env)).copy_files
+        await asyncio.to_thread(delete_tree, fleet.home.workspaces / row.id)
+        warnings = await asyncio.to_thread(clone.fill_again, row, remotes, copies, env)
+        write_atomically(checkouts.facts_file(fleet.home, row.id), checkout.model_dump_json())
+        warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
+    table.update(row.id, may_restore=False, checkout=row.checkout)
+    return warnings

@@ -1,0 +1,167 @@
+"""Finds what a person should see before it lands: conflict markers, secrets, huge files and installed packages."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from fleet.config.keys import Allowance
+from fleet.errors import FleetError
+from fleet.store.workspaces import Work, Workspace
+from fleet.workers.fingerprints import Fingerprints
+from fleet.workspaces.git import Git
+
+LARGE_BYTES, MANY_FILES = 50 * 2**20, 2000
+_PACKAGE_FOLDERS = {"node_modules", "bower_components", "site-packages", ".venv", ".tox", ".gradle", ".terraform"}
+# Python's virtual environments and Cargo's `target` can have any name, but each holds one of these files.
+_PACKAGE_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG"}
+_CONFLICT_MARKER = re.compile(rb"^(?:<{7}|>{7}|\|{7})(?: |\r?$)", re.MULTILINE)
+_MOST_NAMED = 10
+
+
+class Concern(NamedTuple):
+    kind: Allowance
+    text: str
+
+
+class Blob(NamedTuple):
+    """A version of a file that the landing would give to the user's repository."""
+
+    path: str
+    name: str
+    # What it replaces, or None for a new file.
+    earlier: str | None = None
+    # Whether only an earlier commit of the worker's has it.
+    is_history: bool = False
+
+    def __str__(self) -> str:
+        path = os.fsencode(self.path).decode(errors="replace")
+        return f"{path} (in an earlier commit)" if self.is_history else path
+
+
+def concerns(
+    git: Git, row: Workspace, work: Work, *, message: str | None, secrets: Fingerprints
+) -> tuple[list[Concern], list[str]]:
+    """Return the concerns about a landing, and its warnings. `message` is None if the worker's commits land as such."""
+    blobs = _new_blobs(git, row, work, with_history=message is None)
+    sizes = _sizes(git, blobs)
+    found = [Concern("nested-repositories", f"{path} is a repository of its own") for path in work.nested_with_history]
+    packages = _package_folders(git, work, blobs)
+    found += [Concern("packages", f"{folder} holds installed packages or build output") for folder in packages]
+    for blob in blobs:
+        if sizes[blob.name] > LARGE_BYTES:
+            found.append(Concern("large", f"{blob} has {sizes[blob.name] / 2**20:,.0f} MB"))
+    added = [blob for blob in blobs if not blob.earlier and not blob.is_history and not blob.path.startswith(packages)]
+    if len(added) > MANY_FILES:
+        found.append(Concern("large", f"the work adds {len(added):,} files"))
+    found += _in_contents(git, work, [blob for blob in blobs if sizes[blob.name] <= LARGE_BYTES], secrets)
+    if message is None:
+        message = git("log", "--format=%B", work.snapshot, "--not", *_already_there(row), "--")
+    if _has_new_secret(git, work, message.encode(), secrets):
+        found.append(Concern("secrets", "a commit message holds one of the worker's secrets"))
+    compiled = next((blob for blob in added if "__pycache__" in PurePosixPath(blob.path).parts), None)
+    return found, [f"the work has compiled files that no .gitignore covers, such as {compiled}"] if compiled else []
+
+
+def check(found: list[Concern], allowed: Iterable[str], command: str) -> list[str]:
+    """Refuse the work for the concerns that were not allowed, and return a warning for each kind that was."""
+    open_concerns = [concern for concern in found if concern.kind not in allowed]
+    if markers := [concern for concern in open_concerns if concern.kind == "conflict-markers"]:
+        hint = (
+            "resolve each conflict, take its markers out, and commit. If the markers are meant, "
+            f"a person can run `{command} --allow conflict-markers`"
+        )
+        raise FleetError("conflict", f"the work has new conflict markers:\n{_listed(markers)}", hint)
+    if open_concerns:
+        kinds = ",".join(dict.fromkeys(concern.kind for concern in open_concerns))
+        hint = f"have the worker remove or ignore that. If it is meant to land, run: {command} --allow {kinds}"
+        raise FleetError("needs_review", f"nothing was landed, because:\n{_listed(open_concerns)}", hint)
+    first_of_each = {concern.kind: concern.text for concern in reversed(found)}
+    return [f"allowed by `{kind}`: {text}" for kind, text in first_of_each.items()]
+
+
+def _listed(found: list[Concern]) -> str:
+    lines = [f"- {concern.text}" for concern in found[:_MOST_NAMED]]
+    return "\n".join([*lines, f"- and {len(found) - _MOST_NAMED} more"] if len(found) > _MOST_NAMED else lines)
+
+
+def _already_there(row: Workspace) -> list[str]:
+    return [*row.bases, *([row.published] if row.published else [])]
+
+
+def _new_blobs(git: Git, row: Workspace, work: Work, *, with_history: bool) -> list[Blob]:
+    """Return the files that the work adds or changes, leaving out those that its last landing already had."""
+    changed = list(_changed_blobs(git, work.since, work.tree))
+    blobs = changed
+    if row.landed_trees:
+        since_landing = {blob.name for blob in _changed_blobs(git, row.landed_trees[-1], work.tree)}
+        blobs = [blob for blob in changed if blob.name in since_landing]
+    if not with_history:
+        return blobs
+    listing = ("rev-list", "--objects", "--filter=object:type=blob", work.snapshot, "--not", *_already_there(row), "--")
+    objects = (line.partition(" ") for line in os.fsdecode(git.raw(*listing)).split("\n"))
+    current = {blob.name for blob in changed}
+    return blobs + [Blob(path, name, is_history=True) for name, _, path in objects if path and name not in current]
+
+
+def _changed_blobs(git: Git, old: str, new: str) -> Iterator[Blob]:
+    fields = iter(git.records("diff-tree", "-r", "-z", "--find-renames", "--diff-filter=d", old, new))
+    for header in fields:
+        old_mode, mode, earlier, name, status = header.removeprefix(":").split()
+        path = next(fields)
+        if status.startswith("R"):
+            path = next(fields)
+        if mode != "160000" and name != earlier:
+            yield Blob(path, name, None if old_mode in ("000000", "160000") else earlier)
+
+
+def _sizes(git: Git, blobs: list[Blob]) -> dict[str, int]:
+    lines = git("cat-file", "--batch-check", given="".join(f"{blob.name}\n" for blob in blobs)).splitlines()
+    return {name: int(size) for name, _, size in map(str.split, lines)}
+
+
+def _package_folders(git: Git, work: Work, blobs: list[Blob]) -> tuple[str, ...]:
+    """Return the new folders that a package manager or a build has filled. The project may track others on purpose."""
+    folders = set()
+    for blob in blobs:
+        parts = PurePosixPath(blob.path).parts
+        depth = next((number for number, part in enumerate(parts, 1) if part in _PACKAGE_FOLDERS), None)
+        if depth is None and parts[-1] in _PACKAGE_MARKERS:
+            depth = len(parts) - 1
+        if depth:
+            folders.add("/".join(parts[:depth]))
+    outermost = (each for each in sorted(folders) if not any(each.startswith(f"{other}/") for other in folders))
+    new = (folder for folder in outermost if git.maybe("cat-file", "-e", f"{work.since}:{folder}") is None)
+    return tuple(os.fsencode(folder).decode(errors="replace") for folder in new)
+
+
+def _in_contents(git: Git, work: Work, blobs: list[Blob], secrets: Fingerprints) -> Iterator[Concern]:
+    with git.start("cat-file", "--batch") as reader:
+        assert reader.stdin and reader.stdout
+        for blob in blobs:
+            reader.stdin.write(f"{blob.name}\n".encode())
+            reader.stdin.flush()
+            size = int(reader.stdout.readline().split()[2])
+            content = reader.stdout.read(size + 1)[:size]
+            if _has_new_secret(git, work, content, secrets):
+                yield Concern("secrets", f"{blob} holds one of the worker's secrets")
+            if not blob.is_history and _has_new_markers(git, blob, content):
+                yield Concern("conflict-markers", str(blob))
+
+
+def _has_new_markers(git: Git, blob: Blob, content: bytes) -> bool:
+    if b"\0" in content[:8000] or not (count := len(_CONFLICT_MARKER.findall(content))):
+        return False
+    return not blob.earlier or count > len(_CONFLICT_MARKER.findall(git.raw("cat-file", "blob", blob.earlier)))
+
+
+def _has_new_secret(git: Git, work: Work, content: bytes, secrets: Fingerprints) -> bool:
+    """Say whether the content has a secret. A value that the project has committed itself, as a sample, is none."""
+    for secret in secrets.find(content):
+        status, _, _ = git.attempt("grep", "--quiet", "--fixed-strings", "-f", "-", work.since, "--", given=secret)
+        if status or "\n" in secret:
+            return True
+    return False
