@@ -11,6 +11,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
+import fleet.old_daemon  # noqa: F401
 from fleet.errors import FleetError
 from fleet.roles.landing import rules
 from fleet.routing.route import Wishes

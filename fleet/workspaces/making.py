@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import fleet.old_daemon  # noqa: F401
 from fleet.errors import FleetError
 from fleet.paths import delete_tree, user_home, write_atomically
 from fleet.roles.landing import rules
