@@ -48,8 +48,10 @@ async def events(
     """Print the one ordered log of all that happened in the fleet."""
     from fleet.workers.ledger import JOURNAL
 
+    if since is not None and since < 0:
+        raise FleetError("usage", f"there is no event {since}", "give --since 0 to start from the first")
     ledger, journal = call.fleet.ledger, call.fleet.ledger.store.journal
-    last = journal.last_before(call.sent_at) - _LATEST if since is None else max(0, min(since, 2**62))
+    last = journal.last_before(call.sent_at) - _LATEST if since is None else min(since, 2**62)
     if not follow:
         page = journal.after(last, _PAGE)
         _warn_of_gap(call, last, page)

@@ -74,10 +74,10 @@ class Call(NamedTuple):
         return started == (start_ticks(pid) if self.processes is None else self.processes.get(pid))
 
     def can_adopt(self, worker: Worker, *, force: bool = False) -> bool:
-        """Tell whether `adopt --all` takes a worker: it is in this repository, and its manager is not known to run."""
+        """Tell whether `adopt --all` takes a worker: it is in this repository, and its manager's process is gone."""
         if worker.parent or worker.manager in (OPERATOR, self.caller.mailbox):
             return False
-        return self.is_in_this_repository(worker) and (force or not self.manager_is_alive(worker))
+        return self.is_in_this_repository(worker) and (force or self.manager_is_alive(worker) is False)
 
     def is_in_this_repository(self, worker: Worker) -> bool:
         return worker.launch.repository == self.repository

@@ -7,7 +7,7 @@ import heapq
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from fleet.commands import views
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 _PREVIEW_CHARS, _LINES = 200, 80
 _AFTER_EVERY_ENTRY = 2**62
-# While searching a transcript, other work gets a turn after this many entries.
-_ENTRIES_AT_ONCE = 20
+# Other work gets a turn after this many workers or entries have been read.
+_ROWS_AT_ONCE = 50
 
 
 class _Start(NamedTuple):
@@ -41,8 +41,12 @@ async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's,
 
     It shows those that are live, ended in the last 6 hours, or have unread replies or work that has not landed.
     """
+    import asyncio
+
     store, me, listed = call.fleet.ledger.store, call.caller.worker, []
-    for worker in recent_workers(call):
+    for count, worker in enumerate(recent_workers(call), 1):
+        if count % _ROWS_AT_ONCE == 0:
+            await asyncio.sleep(0)
         is_orphan = not worker.parent and call.manager_is_alive(worker) is False
         is_adoptable = not me and not call.manages(worker) and call.can_adopt(worker)
         if me and not call.manages(worker):
@@ -53,13 +57,12 @@ async def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's,
     return {"workers": listed}
 
 
-def recent_workers(call: Call) -> list[Worker]:
+def recent_workers(call: Call) -> Iterable[Worker]:
+    """Yield the workers that are live, ended lately, or have unread replies or unlanded work, oldest first."""
     store = call.fleet.ledger.store
     since = time.time() - 3600 * call.fleet.policy.config.recent_stopped_worker_hours
-    recent = {worker.id: worker for worker in store.workers_since(since) if not worker.launch.is_trial}
     wanted = store.mail.senders_of_unread() | {row.checkout.owner for row in store.workspaces.open()}
-    older = filter(None, map(store.worker, wanted - recent.keys()))
-    return sorted([*recent.values(), *older], key=lambda worker: worker.started_at)
+    return (worker for worker in store.workers_since(since, also=wanted) if not worker.launch.is_trial)
 
 
 @command("status", gives="worker", scope="controller", served="default", reads=True)
@@ -167,7 +170,7 @@ async def _find_start(
             if own_lines > lines:
                 return _Start(entry.seq, int(lines))
             lines -= own_lines
-        if count % _ENTRIES_AT_ONCE == 0:
+        if count % _ROWS_AT_ONCE == 0:
             await asyncio.sleep(0)
     return _Start(0)
 

@@ -9,7 +9,7 @@ import sqlite3
 import traceback
 from collections import Counter, deque
 
-from fleet.daemon import requests, toolbox
+from fleet.daemon import memory, requests, toolbox
 from fleet.daemon.connection import Connection
 from fleet.daemon.peers import Peer, in_a_worker_unit
 from fleet.daemon.state_guard import StateGuard
@@ -62,6 +62,7 @@ class Gateway:
                     await connection.close()  # An answer that is not read yet still counts against the limit.
                 finally:
                     self._connections -= Counter([peer.unit])
+                    memory.trim_soon()
 
 
 async def _serve_command(
@@ -163,6 +164,7 @@ async def _serve_shim(
                 guard.check()  # The shim forgets an event once it is acknowledged.
                 send({"type": "ack", "seq": message["seq"]})
                 del message  # It may be large, and the next one may be hours away.
+                memory.trim_soon()
     except ConnectionError:
         raise
     except sqlite3.Error:  # The shim keeps the event, and tries again.

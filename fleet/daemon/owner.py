@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from fleet.daemon import requests
+from fleet.daemon import memory, requests
 from fleet.daemon.connection import Connection
 from fleet.daemon.peers import in_a_worker_unit
 from fleet.daemon.state_guard import StateGuard
@@ -51,6 +51,7 @@ class OwnerSocket:
             writer.close()
             self._connections -= 1
             self._hung_up.set()
+            memory.trim_soon()
 
     async def _answer(self, line: bytes, unit: str | None, connection: Connection) -> None:
         try:

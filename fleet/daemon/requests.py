@@ -31,7 +31,7 @@ from fleet.store.states import AWAKE, ENDED
 from fleet.wire import OPERATOR, Json, encode
 from fleet.workers import code
 from fleet.workers.admission import admit_declared
-from fleet.workers.authority import Caller
+from fleet.workers.authority import Caller, withhold_host_details
 from fleet.workers.keepsakes import saved_environment
 from fleet.workers.supervisor import Supervisor
 
@@ -136,6 +136,7 @@ async def run(
         result = command.function(call._replace(drain=drain), **dict(arguments))
         result = await result if inspect.isawaitable(result) else result
     except FleetError as error:
+        withhold_host_details(call.caller, error)
         error.details |= _postscript(call, request)
         raise
     return None if result is None else {**result, **_postscript(call, request)}

@@ -73,6 +73,7 @@ def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
 
 
 def peek_at_cooldowns(path: Path) -> dict[str, Cooldown]:
+    """Return the accounts that are at a usage limit. A new fleet has no database yet, and routing works without one."""
     with contextlib.suppress(sqlite3.Error), read_only(path) as database:
         return read_cooldowns(database)
     return {}
@@ -136,19 +137,21 @@ class Store:
     def workers_of(self, controller: Worker) -> list[Worker]:
         return self._workers("parent = ? AND +ended_at IS NULL", controller.mailbox)
 
-    def workers_since(self, moment: float) -> list[Worker]:
-        """Live workers, and those that ended after this moment."""
-        return self._workers("ended_at IS NULL OR ended_at > ?", moment)
+    def workers_since(self, moment: float, *, also: Iterable[str] = ()) -> Iterator[Worker]:
+        """Yield the live workers, those that ended after this moment, and those named in `also`, oldest first."""
+        query = """
+            SELECT id, started_at FROM workers WHERE ended_at IS NULL OR ended_at > ?
+            UNION SELECT id, started_at FROM workers WHERE id IN (SELECT value FROM json_each(?))
+            ORDER BY started_at
+        """
+        return self._each_worker(query, moment, json.dumps(list(also)))
 
     def workers_at_rest_before(self, moment: float) -> list[Worker]:
         """And those that are claimed."""
         return self._workers("at_rest_since < ? OR claimed ORDER BY at_rest_since", moment)
 
     def newest_workers(self) -> Iterator[Worker]:
-        """Yield every worker, reading each when its turn comes. No cursor stays open, which would block a vacuum."""
-        for [worker_id] in self._db.execute("SELECT id FROM workers ORDER BY started_at DESC").fetchall():
-            if worker := self.worker(worker_id):
-                yield worker
+        return self._each_worker("SELECT id FROM workers ORDER BY started_at DESC")
 
     def worker_ids(self) -> list[str]:
         return [worker_id for [worker_id] in self._db.execute("SELECT id FROM workers")]
@@ -314,6 +317,15 @@ class Store:
     def _workers(self, where: str, *values: object) -> list[Worker]:
         rows = self._db.execute(f"SELECT record FROM workers WHERE {where}", values)
         return [Worker.model_validate_json(record) for [record] in rows]
+
+    def _each_worker(self, query: str, *values: object) -> Iterator[Worker]:
+        """Yield the workers whose ids a query selects, holding one record at a time.
+
+        No cursor stays open meanwhile, since that would keep the database from shrinking.
+        """
+        for worker_id, *_ in self._db.execute(query, values).fetchall():
+            if worker := self.worker(worker_id):
+                yield worker
 
     def _messages(self, where: str, *values: object) -> list[Message]:
         rows = self._db.execute(f"SELECT record FROM messages WHERE {where}", values)

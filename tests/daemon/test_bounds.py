@@ -58,6 +58,22 @@ def test_paused_readers_cost_little_memory_and_miss_nothing(tiny):
     assert followed[: len(whole)] == whole and followed[-1]["text"] != whole[-1]["text"]
 
 
+def test_memory_is_given_back_after_many_records_and_large_replies(tiny):
+    tiny.ok("run", "--id=first", "hello")
+    tiny.ok("spawn", "--id=talker")
+    daemon = tiny.daemon()
+    before = daemon.memory_info().rss
+    store = Store(tiny.fleet.database)
+    record = store.worker("first")
+    with store.transaction():
+        for number in range(1500):
+            store.save_worker(record.model_copy(update={"id": f"copy-{number}", "spawn_id": f"{number:012}"}))
+    assert len(tiny.ok("list")["workers"]) == 1502
+    for _ in range(2):
+        assert len(tiny.ok("ask", "talker", f"shell yes word | head -c {6 * MB}")["reply"]) == 6 * MB
+    eventually(lambda: daemon.memory_info().rss - before < 10 * MB, seconds=20)
+
+
 def test_messages_for_a_shim_that_does_not_read_wait_in_the_database(user, monkeypatch):
     monkeypatch.chdir(user.repo)
     fake_claude(user, "handshake()\nwhile True: answer(take(), 'taken')")
