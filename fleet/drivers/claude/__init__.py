@@ -1,1 +1,3 @@
 """Claude Code."""
+
+import fleet.old_daemon  # noqa: F401

@@ -1,1 +1,3 @@
 """Codex."""
+
+import fleet.old_daemon  # noqa: F401

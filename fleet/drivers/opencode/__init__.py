@@ -1,1 +1,3 @@
 """OpenCode."""
+
+import fleet.old_daemon  # noqa: F401

@@ -1,1 +1,3 @@
 """Pi."""
+
+import fleet.old_daemon  # noqa: F401
