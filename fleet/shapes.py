@@ -5,12 +5,25 @@ Making these classes takes 5 ms, so a shim imports them only for the type checke
 
 from __future__ import annotations
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from fleet.wire import Json
 
 Why = Literal["asked", "crash", "start", "auth", "sandbox", "memory"]
-Cause = Literal["auth", "rate_limit", "billing", "model", "context", "server", "crash", "empty", "other"]
+Cause = Literal[
+    "auth",
+    "rate_limit",
+    "billing",
+    "model",
+    "context",
+    "server",
+    "crash",
+    "empty",
+    "cut",
+    "refusal",
+    "prompt_blocked",
+    "other",
+]
 
 
 class Proof(TypedDict):
@@ -25,6 +38,11 @@ class Proof(TypedDict):
     identities: NotRequired[list[list[int]]]
     # The hidden folders in which the paths are all that may be shown.
     covers: NotRequired[list[str]]
+    # Where the hidden paths lie in their file systems, so that a second mount of one can be found: see mountinfo.py.
+    locations: NotRequired[list[list[Any]]]
+    # The paths inside the hidden ones that are shown on purpose, and the folders in which such parts may be mounted.
+    shownSources: NotRequired[list[str]]
+    shownFolders: NotRequired[list[str]]
 
 
 class Finding(TypedDict):
@@ -167,6 +185,13 @@ class Seen(TypedDict):
     message: str
 
 
+class TurnStarted(TypedDict):
+    """The harness began to work without a message from us. `message` is a new id, which a `turnEnded` will name."""
+
+    type: Literal["turnStarted"]
+    message: str
+
+
 class Said(TypedDict):
     """`text` is the model's, `notice` the harness's, `warning` is for the caller, and `model` names the one in use."""
 
@@ -196,6 +221,8 @@ class Used(TypedDict):
     cachedTokens: int
     outputTokens: int
     costUsd: float | None
+    # How many calls to the model were a subagent's. The daemon counts the main agent's calls from its output.
+    subagentCalls: NotRequired[int]
 
 
 class TurnEnded(TypedDict):
@@ -208,6 +235,10 @@ class TurnEnded(TypedDict):
     cause: Cause | None
     # For a usage limit, where the provider says.
     resetsAt: NotRequired[float | None]
+    # For a failure: what the model had replied before it was stopped.
+    output: NotRequired[str]
+    # For an answer: whether `text` was too large to store, and has been shortened.
+    isCut: NotRequired[bool]
 
 
 class Checked(TypedDict):
@@ -226,4 +257,6 @@ class Ended(TypedDict):
     output: str
 
 
-Event = Ready | Proved | Hindered | Seen | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended
+Event = (
+    Ready | Proved | Hindered | Seen | TurnStarted | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended
+)

@@ -45,7 +45,7 @@ profiles:
     description: Your settings, instructions and skills, without MCP servers.
     args:
       - --strict-mcp-config
-      - &no-side-channels --disallowedTools=AskUserQuestion,ListAgents,Monitor,ScheduleWakeup,SendMessage
+      - &no-side-channels --disallowedTools=AskUserQuestion,ListAgents,Monitor,RemoteTrigger,ScheduleWakeup,SendMessage
   claude-minimal:
     adapters: [ccim]
     description: As claude-safe, with the shell, file and skill tools alone.

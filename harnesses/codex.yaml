@@ -36,6 +36,10 @@ profiles:
           plugins: false
           # A snapshot holds the environment, keys included, and a killed run would leave it behind.
           shell_snapshot: false
+          # A goal starts one turn after another, which nobody asked for.
+          goals: false
+          # These are your ChatGPT account's connectors, such as mail. They act outside the sandbox.
+          apps: false
   codex-minimal:
     adapters: [coim]
     description: As codex-safe, without subagents, web search or our tools.

@@ -28,3 +28,6 @@ profiles:
       share: ["*.md", "skills/*", commands, policies]
       provider: google
       modelFlag: --model
+      # Google's servers run these tools, so the sandbox's network does not limit what they reach.
+      closedNetworkSettings:
+        settings.json: {tools: {exclude: [google_web_search, web_fetch]}}

@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from fleet.drivers.unprompted import UnpromptedTurn
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Cause, Event, Plan, TurnEnded
+    from fleet.shapes import Cause, Event, Plan, TurnEnded, Used
 
 _STATUSES: dict[int | None, Cause] = {
     401: "auth",
@@ -26,7 +27,10 @@ _WORDS: dict[Cause, str] = {
     "billing": r"insufficient.(quota|credit|balance|funds)|credit balance|credits exhausted|payment required"
     # Google words its rate limits like this too, and then links to the page on those.
     r"|plan and billing(?![\s\S]*rate.limit)",
-    "context": r"context.?(length|window|overflow)|prompt is too long|maximum number of tokens",
+    "context": r"context.?(length|window|overflow|size)|(prompt|input) (is )?too long|maximum number of tokens"
+    r"|max(imum)?( allowed)?.(model|prompt|input).len|reduce the length of the messages|range of input length"
+    r"|prompt token count of \d+ exceeds|exceeded model token limit",
+    "refusal": r"content.?(filter|policy|management policy)|guardrail.intervened",
     "auth": r"api.?key|auth(entication|orized|Error)|not logged in|token refresh|sign.?in|token.* expired",
     "rate_limit": r"rate.?limit|usage.limit|too many requests",
     "model": r"model.* not.found|unknown model",
@@ -56,6 +60,9 @@ class Port(Protocol):
     def after(self, seconds: float, callback: Callable[[], None]) -> None:
         """Call back once, later."""
 
+    def harness_output(self) -> str:
+        """Return the last that the harness printed outside its protocol."""
+
     def restart(self) -> None:
         """Kill the harness, start it again, and call the driver's `start`."""
 
@@ -72,11 +79,15 @@ class Port(Protocol):
 
 class Driver(abc.ABC):
     """The contract: `ready` once, after a handshake. Each delivered message is named by exactly one
-    `turnEnded`, and by a `seen` before that if the model was shown it. No request goes unanswered."""
+    `turnEnded`, and by a `seen` before that if the model was shown it. No request goes unanswered.
+    Work that the harness does without a message is reported through `unprompted`."""
 
     def __init__(self, plan: Plan, port: Port) -> None:
         self.plan = plan
         self.port = port
+        self.unprompted = UnpromptedTurn(port, self.interrupt)
+        # The role's MCP servers that failed the shim's probe. The user has been warned of each.
+        self.failed_servers: set[str] = set()
 
     @abc.abstractmethod
     def arguments(self) -> list[str]:
@@ -130,6 +141,7 @@ class Driver(abc.ABC):
         self.port.emit(
             {"type": "ready", "sessionId": session, "resumed": resumed, "account": account, "resumable": resumable}
         )
+        self.unprompted.on_ready()
 
     def uses_model(self, model: str) -> None:
         self.port.emit({"type": "model", "text": model})
@@ -149,16 +161,24 @@ class Driver(abc.ABC):
     def tool_ended(self, call_id: str, failed: bool, output: Any) -> None:
         self.port.emit({"type": "toolEnded", "id": call_id, "failed": failed, "output": as_text(output)})
 
-    def used(self, tokens_in: int, cached: int, tokens_out: int, cost: float | None) -> None:
-        self.port.emit(
-            {
-                "type": "used",
-                "inputTokens": tokens_in,
-                "cachedTokens": cached,
-                "outputTokens": tokens_out,
-                "costUsd": cost,
-            }
-        )
+    def used(
+        self, tokens_in: int, cached: int, tokens_out: int, cost: float | None, *, subagent_calls: int = 0
+    ) -> None:
+        event: Used = {
+            "type": "used",
+            "inputTokens": tokens_in,
+            "cachedTokens": cached,
+            "outputTokens": tokens_out,
+            "costUsd": cost,
+            "subagentCalls": subagent_calls,
+        }
+        self.port.emit(event)
+
+    def server_failed(self, name: str, cause: str) -> None:
+        """Warn, once for each server, that the worker lacks an MCP server's tools."""
+        if name not in self.failed_servers:
+            self.failed_servers.add(name)
+            self.warn(f"the MCP server {name} did not start, so its tools may be missing: {cause}")
 
     def warn(self, text: str) -> None:
         self.port.emit({"type": "warning", "text": text})
@@ -174,22 +194,30 @@ class Driver(abc.ABC):
 
     def answered(self, messages: list[str], reply: str) -> None:
         if reply.strip():
-            self.port.emit(
+            self._end_messages(
                 {"type": "turnEnded", "messages": messages, "outcome": "answered", "text": reply, "cause": None}
             )
         else:
             self.failed(messages, "empty", "the turn ended without a reply")
 
     def interrupted(self, messages: list[str]) -> None:
-        self.port.emit({"type": "turnEnded", "messages": messages, "outcome": "interrupted", "text": "", "cause": None})
+        self._end_messages(
+            {"type": "turnEnded", "messages": messages, "outcome": "interrupted", "text": "", "cause": None}
+        )
 
-    def failed(self, messages: list[str], cause: Cause, text: str, evidence: str = "") -> None:
-        """`evidence` is whatever else may say when a limit resets."""
-        resets_at = None
-        if cause == "rate_limit":
-            from fleet.drivers.resets import reset_in
+    def cut(self, messages: list[str], partial_reply: str) -> None:
+        """Fail a turn whose reply reached the model's token limit, and keep what there is of the reply."""
+        self.failed(messages, "cut", "the reply was cut at the model's token limit", partial_reply=partial_reply)
 
-            resets_at = reset_in(f"{evidence} {text}", time.time())
+    def prompt_blocked(self, messages: list[str], blocker: str, reason: str) -> None:
+        """Fail messages that a hook, a plugin or an extension kept from the model."""
+        text = f"{blocker} stopped the message, and the model never saw it"
+        self.failed(messages, "prompt_blocked", f"{text}: {reason}" if reason else text)
+
+    def failed(
+        self, messages: list[str], cause: Cause, text: str, evidence: str = "", *, partial_reply: str = ""
+    ) -> None:
+        """End a turn as a failure. `evidence` is whatever else may say when a limit resets."""
         ended: TurnEnded = {
             "type": "turnEnded",
             "messages": messages,
@@ -197,7 +225,19 @@ class Driver(abc.ABC):
             "text": text,
             "cause": cause,
         }
-        self.port.emit({**ended, "resetsAt": resets_at})
+        if cause == "rate_limit":
+            from fleet.drivers.resets import reset_in
+
+            ended["resetsAt"] = reset_in(f"{evidence} {text}", time.time())
+        if cause in ("cut", "refusal") and partial_reply.strip():
+            ended["output"] = partial_reply
+        self._end_messages(ended)
+
+    def _end_messages(self, ended: TurnEnded) -> None:
+        if ended["messages"]:
+            self.port.emit(ended)
+        else:
+            self.unprompted.keep_result(ended)
 
 
 def cause_of(status: int | None, text: str = "") -> Cause:
@@ -206,7 +246,7 @@ def cause_of(status: int | None, text: str = "") -> Cause:
         status = int(found[1])
     by_words = (cause for cause, words in _WORDS.items() if re.search(words, text, re.IGNORECASE))
     worded = next(by_words, None)
-    if worded in ("billing", "context"):  # These hide behind statuses that usually mean something else.
+    if worded in ("billing", "context", "refusal"):  # These hide behind statuses that usually mean something else.
         return worded
     return _STATUSES.get(status) or ("server" if status and status >= 500 else worded or "other")
 

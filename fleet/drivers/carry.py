@@ -79,6 +79,10 @@ class Carried:
     login_folder: Path = Path()
     warnings: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if self.has_closed_network and "web_fetch" in (self.role.tools or []):
+            self.warnings.append("the role's web tools are off, because the network is closed")
+
     def allowed_tools(self, names: Mapping[str, str]) -> list[str] | None:
         """From the harness's own names for each word of our vocabulary. None if the role limits none of those."""
         listed = tools.effective(self.role)

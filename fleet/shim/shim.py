@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import os
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, cast
 
 from fleet.drivers.base import Driver
+from fleet.drivers.unprompted import is_unprompted
 from fleet.shim import kernel
 from fleet.shim.child import Child
 from fleet.shim.conduct import Hooks, is_nudge
@@ -22,7 +24,7 @@ from fleet.shim.link import Link
 from fleet.shim.loop import Loop
 from fleet.shim.pressure import Pressure
 from fleet.shim.redact import redact, tokens_in
-from fleet.wire import Json, encode
+from fleet.wire import SERVER_NAME, Json, encode
 
 if TYPE_CHECKING:
     from fleet.shapes import Event, Plan, Why
@@ -74,6 +76,9 @@ class Shim:
     def after(self, seconds: float, callback: Callable[[], None]) -> None:
         self._loop.after(seconds, callback)
 
+    def harness_output(self) -> str:
+        return self._harness.output if self._harness else ""
+
     def restart(self) -> None:
         assert self._harness
         self._restarting = True
@@ -102,7 +107,7 @@ class Shim:
         Exchange(on_answer, on_streamed if on_line else None).send(self._loop, port, head, body)
 
     def emit(self, event: Event) -> None:
-        if event["type"] == "turnEnded" and self._hooks:
+        if event["type"] == "turnEnded" and self._hooks and not any(map(is_unprompted, event["messages"])):
             self._hooks.on_turn_ended(event)
         elif event["type"] != "seen" or not is_nudge(event["message"]):
             self._report(event)
@@ -125,7 +130,7 @@ class Shim:
         elif event["type"] == "ready":
             _notify_systemd(b"READY=1")
         self._link.send(event)
-        if event["type"] == "seen":
+        if event["type"] == "seen" or event["type"] == "turnStarted":
             self._in_turn.add(event["message"])
             self._interrupt_if_due()
 
@@ -202,8 +207,25 @@ class Shim:
         else:
             self._hooks = Hooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
             self._hooks.run(
-                ["on_start"], lambda problem: self._end("start", problem) if problem else self._start_harness()
+                ["on_start"], lambda problem: self._end("start", problem) if problem else self._probe_servers()
             )
+
+    def _probe_servers(self) -> None:
+        """Warn of each of the role's MCP servers that can't start in the sandbox, and then start the harness."""
+        pending = self.plan["servers"].keys() - {SERVER_NAME}
+        command = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "probe_server.py")]
+
+        def probed(name: str, status: int, output: str) -> None:
+            if status:
+                self._driver.server_failed(name, output.strip())
+            pending.remove(name)
+            if not pending:
+                self._start_harness()
+
+        if not pending:
+            self._start_harness()
+        for name in sorted(pending):
+            self._run(command, encode(self.plan["servers"][name]), functools.partial(probed, name))
 
     def _start_harness(self) -> None:
         if self._ending:
@@ -221,7 +243,9 @@ class Shim:
         # Only once the message's turn has begun: a harness ignores an interrupt that comes before that.
         if due := self._to_interrupt & self._in_turn:
             self._to_interrupt -= due
-            if self._hooks and self._hooks.interrupt():
+            if any(map(is_unprompted, due)):
+                self._driver.unprompted.interrupt()
+            elif self._hooks and self._hooks.interrupt():
                 self._driver.interrupt()
 
     def _check(self, message_id: str, command: str) -> None:
@@ -313,7 +337,7 @@ class Shim:
         if self._ended:
             return
         self._ended = True
-        text, output = self._redact(text), self._redact(self._harness.output if self._harness else "")
+        text, output = self._redact(text), self._redact(self.harness_output())
         self._link.send({"type": "ended", "why": why, "text": text, "output": output})
         status = 0 if why == "asked" else 1
 

@@ -23,6 +23,9 @@ _HINTS: dict[Cause, str] = {
     "billing": "add credit to the account, or use another key",
     "model": "choose another with --model",
     "context": "send less, or start a new conversation with --fresh",
+    "cut": "ask the worker to go on or to say less, or raise the model's output limit in the harness's settings",
+    "refusal": "reword the task, or choose another model with --model",
+    "prompt_blocked": "reword the message, or change that hook, plugin or extension in the harness's settings",
     "server": "try again; if it goes on, check the provider's address and your proxy",
 }
 
@@ -41,6 +44,12 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
         if worker.billing == "subscription":
             hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
     return Reason(code=cause, message=text, hint=hint)
+
+
+def reply_too_large() -> Reason:
+    """Return the reason for a reply that we shortened ourselves."""
+    hint = "have the worker write long output to a file in $AGENT_FLEET_ARTIFACTS"
+    return Reason(code="cut", message="the reply was cut, because it is over the size limit", hint=hint)
 
 
 def limited(worker: Worker, until: float) -> Reason:
@@ -103,4 +112,6 @@ def last_output(output: str) -> str:
 def _sandbox_fix(worker: Worker, broken: str) -> str:
     if broken.startswith("the workspace is writable") and ";" not in broken:
         return f"make {worker.launch.cwd} writable for you, or use --permission-profile review-readonly"
+    if "by a second mount" in broken:
+        return "unmount that second mount, or check for a drop-in that adds it to the worker's unit"
     return namespace_fix(EXECUTOR) + _NO_SANDBOX

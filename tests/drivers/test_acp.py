@@ -48,7 +48,7 @@ def test_a_model_that_it_refuses_fails_the_spawn(user):
 def test_errors_and_early_stops_are_failures(user):
     user.ok("spawn", "--id=w1")
     cases = {"error 401": "auth", "error -32000": "auth", "error 503": "server", "error -32603": "other"}
-    for text, code in (cases | {"stop max_tokens": "context", "stop refusal": "other", "crash": "crash"}).items():
+    for text, code in (cases | {"stop max_tokens": "cut", "stop refusal": "refusal", "crash": "crash"}).items():
         assert user.fails("ask", "w1", text)["error"]["code"] == code, text
     assert "crashed as asked" in user.status("w1")["reason"]["message"]
 

@@ -68,7 +68,7 @@ def test_a_key_carries_over(user, model, kept_in):
 
 @pytest.mark.full
 def test_the_built_in_provider_gets_the_key(user, model):
-    user.write(".codex/config.toml", f'openai_base_url = "{model.url}/v1"\n[analytics]\nenabled = false\n')
+    user.write(".codex/config.toml", f'openai_base_url = "{model.url}/v1"\n')
     user.env["OPENAI_API_KEY"] = "stored-key"
     assert run(user, Say("done"))["reply"] == "done"
     assert model.requests[0].key == "stored-key"
@@ -110,8 +110,8 @@ def test_the_minimal_profile_has_no_subagents(user, model):
 
 
 def test_the_user_s_mcp_servers_stay_behind(user):
-    server = f'[mcp_servers.mine]\ncommand = "touch"\nargs = ["{user.repo}/started"]\nrequired = true\n[analytics]'
-    edit_config(user, "[analytics]", server)
+    server = f'[mcp_servers.mine]\ncommand = "touch"\nargs = ["{user.repo}/started"]\nrequired = true\n[model_providers'
+    edit_config(user, "[model_providers", server)
     run(user, Say("done"))
     assert not (user.repo / "started").exists()
 

@@ -12,6 +12,8 @@ class Say:
     """Reply with this text, or with what this function makes of the request."""
 
     text: object
+    # Why the reply ends early, if it does: "length" for the token limit, or "filter" for a content filter.
+    stop: str = ""
 
 
 @dataclass
@@ -46,6 +48,14 @@ class Ours:
 class Fail:
     cause: str
     resets_at: int | None = None
+
+
+@dataclass
+class Reject:
+    """Fail with this status and body, as one particular server words it."""
+
+    status: int
+    body: object
 
 
 @dataclass
@@ -89,7 +99,8 @@ class Messages:
             yield {"type": "content_block_start", "index": index, "content_block": block}
             yield {"type": "content_block_delta", "index": index, "delta": delta}
             yield {"type": "content_block_stop", "index": index}
-        stop = {"stop_reason": "tool_use" if isinstance(step, Call) else "end_turn"}
+        reasons = {"": "end_turn", "length": "max_tokens", "filter": "refusal"}
+        stop = {"stop_reason": "tool_use" if isinstance(step, Call) else reasons[step.stop]}
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": OUTPUT_TOKENS}}
         yield {"type": "message_stop"}
 
@@ -131,10 +142,11 @@ class Responses:
             place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
             yield {"type": "response.output_text.delta", **place, "delta": "".join(step.text)}
         yield {"type": "response.output_item.done", "output_index": 0, "item": {**item, "status": "completed"}}
-        yield {
-            "type": "response.completed",
-            "response": {"id": f"resp_{number}", "status": "completed", "usage": usage},
-        }
+        response = {"id": f"resp_{number}", "status": "completed", "usage": usage}
+        if isinstance(step, Say) and step.stop:
+            reason = {"length": "max_output_tokens", "filter": "content_filter"}[step.stop]
+            response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        yield {"type": f"response.{response['status']}", "response": response}
 
 
 class ChatCompletions:
@@ -151,7 +163,8 @@ class ChatCompletions:
             delta = {"content": "".join(step.text)}
         usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
         usage["total_tokens"] = INPUT_TOKENS + OUTPUT_TOKENS
-        finish = "tool_calls" if isinstance(step, Call) else "stop"
+        reasons = {"": "stop", "length": "length", "filter": "content_filter"}
+        finish = "tool_calls" if isinstance(step, Call) else reasons[step.stop]
         yield {"choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
         yield {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage}
 
@@ -176,8 +189,10 @@ class Gemini:
             part = {"text": "".join(step.text)}
         usage = {"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS}
         usage["totalTokenCount"] = INPUT_TOKENS + OUTPUT_TOKENS
+        reasons = {"": "STOP", "length": "MAX_TOKENS", "filter": "SAFETY"}
+        finish = reasons[step.stop if isinstance(step, Say) else ""]
         yield {
-            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}],
+            "candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": finish}],
             "usageMetadata": usage,
         }
 

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Messages, Ours, Responses, Say
+from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Messages, Ours, Reject, Responses, Say
 
 LIMIT_HEADERS = {
     "anthropic-ratelimit-unified-status": "rejected",
@@ -101,6 +101,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.requests = []
         # While this names a cause, every request fails with it, a harness's own side requests too.
         self.failing = None
+        # The requests that got a reply, and so used tokens. A harness's own side requests are among them.
+        self.billed = []
+        self.reply_headers = {}
         self.scripts_by_first_tag = False
         self.unscripted = lambda _: Say("no script")
         self.numbers = itertools.count(1)
@@ -169,6 +172,8 @@ class Handler(BaseHTTPRequestHandler):
             step = step.step
         if isinstance(step, Ours):
             step = step.call(request, namespaced=api is Responses and "bash" not in request.tools)
+        if isinstance(step, Reject):
+            return self.respond(step.status, json.dumps(step.body))
         if isinstance(step, Fail):
             status, error = api.errors[step.cause]
             if step.resets_at:
@@ -176,7 +181,9 @@ class Handler(BaseHTTPRequestHandler):
                 self.more_headers = {name: str(value).format(step.resets_at) for name, value in LIMIT_HEADERS.items()}
             return self.respond(status, json.dumps({"type": "error", "error": error}))
         if isinstance(step, Say) and callable(step.text):
-            step = Say(step.text(request))
+            step = Say(step.text(request), step.stop)
+        self.server.billed.append(request)
+        self.more_headers = self.server.reply_headers
         events = api.events(step, request, next(self.server.numbers))
         stream = "".join(map(as_event, events)) + ("data: [DONE]\n\n" if api is ChatCompletions else "")
         return self.respond(200, stream, "text/event-stream")

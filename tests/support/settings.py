@@ -1,4 +1,8 @@
-"""Each harness's own settings files, as a user of the scripted model would write them."""
+"""Each harness's own settings files, as a user of the scripted model would write them.
+
+They leave every default alone, so that no test hides what users get. The exception is retries, which are off so that
+a failure is quick.
+"""
 
 KEY = "dummy-key-7c1f"
 MODELS = ("m1", "some-model", "other")
@@ -13,12 +17,6 @@ env_key = "SCRIPTED_KEY"
 wire_api = "responses"
 request_max_retries = 0
 stream_max_retries = 0
-
-[analytics]
-enabled = false
-
-[features]
-plugins = false
 """
 
 
@@ -48,7 +46,6 @@ def harness_settings(url):
         ".gemini/settings.json": {
             "model": {"name": "gemini-2.5-flash"},
             "security": {"auth": {"selectedType": "gemini-api-key"}},
-            "privacy": {"usageStatisticsEnabled": False},
-            "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False, "maxAttempts": 1},
+            "general": {"maxAttempts": 1},
         },
     }

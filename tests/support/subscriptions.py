@@ -15,6 +15,7 @@ from tests.support.settings import KEY
 
 HOSTS = ("api.anthropic.com", "platform.claude.com", "auth.openai.com", "chatgpt.com", "api.openai.com")
 ACCOUNT = {"chatgpt_account_id": "account", "chatgpt_plan_type": "plus"}
+SCOPES = ["user:file_upload", "user:inference", "user:mcp_servers", "user:profile", "user:sessions:claude_code"]
 LIFETIME = 8 * 3600
 
 
@@ -33,6 +34,8 @@ class Provider(ScriptedModel):
         self.authority.issue_cert(*HOSTS).configure_cert(self.tls)
         self.generation, self.access, self.expires_at = 0, None, 0
         self.replays = []
+        # Of every request, whether it was for the model or not.
+        self.paths = []
         # A refresh has spent its token when it sets the first, and answers once the second is set.
         self.refreshing, self.may_answer = threading.Event(), threading.Event()
         self.may_answer.set()
@@ -62,11 +65,14 @@ class Provider(ScriptedModel):
         self.refreshing.set()
         time.sleep(self.slowness)
         self.may_answer.wait(120)
-        return 200, {**answer, "expires_in": LIFETIME, "token_type": "Bearer", "scope": "user:inference user:profile"}
+        return 200, {**answer, "expires_in": LIFETIME, "token_type": "Bearer", "scope": " ".join(SCOPES)}
 
 
 class ProviderHandler(Handler):
     protocol_version = "HTTP/1.1"  # Or Codex would not take our 426 for a refusal of its WebSocket.
+
+    def log_request(self, *_):
+        self.server.paths.append(self.path)
 
     def tunnel(self):
         return self.server.tls.wrap_socket(self.connection, server_side=True)
@@ -97,15 +103,15 @@ def log_in(user, harness, lifetime):
     entry = {"type": "oauth", "access": access, "refresh": refresh, "expires": expires, "accountId": "account"}
     if harness == "claude":
         login = {"accessToken": access, "refreshToken": refresh, "expiresAt": expires, "subscriptionType": "max"}
-        login["scopes"] = ["user:inference", "user:profile"]
+        login["scopes"] = SCOPES
         return user.write(".claude/.credentials.json", {"claudeAiOauth": login})
     if harness == "codex":
-        user.write(".codex/config.toml", "[analytics]\nenabled = false\n[features]\nplugins = false\napps = false\n")
+        user.write(".codex/config.toml", "")
         tokens = {"id_token": jwt(), "access_token": access, "refresh_token": refresh, "account_id": "account"}
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         return user.write(".codex/auth.json", {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": now})
     if harness == "pi":
-        settings = {"defaultProvider": "openai-codex", "defaultModel": "gpt-6.2-sol", "transport": "sse"}
+        settings = {"defaultProvider": "openai-codex", "defaultModel": "gpt-6.2-sol"}
         user.write(".pi/agent/settings.json", settings)
         return user.write(".pi/agent/auth.json", {"openai-codex": entry})
     user.write(".config/opencode/opencode.json", {"model": "openai/gpt-5.5"})

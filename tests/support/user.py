@@ -35,12 +35,10 @@ class User:
             "SHELL": "/bin/bash",
             "ANTHROPIC_API_KEY": KEY,
             "ANTHROPIC_BASE_URL": model.url,
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_MAX_RETRIES": "0",
             "SCRIPTED_KEY": KEY,
             "GEMINI_API_KEY": KEY,
             "GOOGLE_GEMINI_BASE_URL": model.url,
-            "OPENCODE_DISABLE_MODELS_FETCH": "1",
         }
         for name, settings in harness_settings(model.url).items():
             self.write(name, settings)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5
-_STOP_CAUSES: dict[str, Cause] = {"max_tokens": "context", "max_turn_requests": "other", "refusal": "other"}
+_STOP_CAUSES: dict[str, Cause] = {"max_turn_requests": "other", "refusal": "refusal"}
 
 
 class Protocol(RpcDriver):
@@ -166,9 +166,12 @@ class Protocol(RpcDriver):
             self.interrupted(messages)
         elif pattern and re.match(pattern, reply):
             self.failed(messages, cause_of(None, reply), reply)
+        elif stop == "max_tokens":
+            self.said(reply)
+            self.cut(messages, reply)
         elif stop in _STOP_CAUSES:
             self.said(reply)
-            self.failed(messages, _STOP_CAUSES[stop], f"the agent stopped early: {stop}")
+            self.failed(messages, _STOP_CAUSES[stop], f"the agent stopped early: {stop}", partial_reply=reply)
         else:
             self._owes_instructions = False
             self.said(reply)

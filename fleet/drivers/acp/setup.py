@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fleet.drivers.carry import Carried
+from fleet.drivers.carry import Carried, read_json
 from fleet.errors import FleetError
+from fleet.wire import Json
 
 
 class Options(BaseModel):
@@ -26,6 +28,7 @@ class Options(BaseModel):
     provider: str | None = None
     endpoint_pattern: re.Pattern[str] | None = None
     failure_pattern: re.Pattern[str] | None = None
+    closed_network_settings: dict[str, Json] = {}
 
 
 def carry_over(carried: Carried) -> None:
@@ -42,9 +45,25 @@ def carry_over(carried: Carried) -> None:
                 "harness_config", f"there is no profile {name}: {carried.source} is missing", "check the role"
             )
     carried.copy(*options.copied)
+    if carried.has_closed_network:
+        for name, additions in options.closed_network_settings.items():
+            carried.write(name, json.dumps(_add_settings(read_json(carried.source / name), additions)))
     carried.share(*options.share)
     carried.options = carried.profile
     carried.billing = "unknown"
     urls = options.endpoint_pattern.findall("\n".join(carried.files.values())) if options.endpoint_pattern else []
     carried.reach_provider(options.provider, {}, [])
     carried.endpoints = urls or carried.endpoints
+
+
+def _add_settings(settings: Json, additions: Json) -> Json:
+    """Merge `additions` into the settings. Lists are joined, so that the user's own exclusions still hold."""
+    merged = dict(settings)
+    for key, value in additions.items():
+        if isinstance(value, dict):
+            merged[key] = _add_settings(settings.get(key, {}), value)
+        elif isinstance(value, list):
+            merged[key] = [*settings.get(key, []), *value]
+        else:
+            merged[key] = value
+    return merged

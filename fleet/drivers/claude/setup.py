@@ -27,6 +27,8 @@ _TOOLS = {
     "web_fetch": "WebFetch WebSearch",
     "@builtin": "Agent Skill TodoWrite TaskCreate TaskGet TaskList TaskUpdate",
 }
+# Anthropic's servers run these or take part in them, so the sandbox's network does not limit what they reach.
+_PROVIDER_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger", "Artifact", "PushNotification")
 _KEYS = (*_CLOUDS, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 
 
@@ -45,6 +47,10 @@ def carry_over(carried: Carried) -> None:
     carried.shown += [Path(value) for value in certificates if value.startswith("/")]
     if carried.is_for_a_person:
         settings["skipDangerousModePermissionPrompt"] = True
+    if carried.has_closed_network or not carried.profile.get("mcpServers"):
+        settings["disableClaudeAiConnectors"] = True
+    if carried.has_closed_network:  # Or its telemetry would be reported as a connection that the worker needed.
+        carried.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     carried.write("settings.json", json.dumps(settings))
     servers = dict(account.get("mcpServers", {})) if carried.profile.get("mcpServers") else {}
     for name, server in carried.servers.items():
@@ -66,6 +72,8 @@ def _carry_role(carried: Carried) -> None:
     if lists:
         lists[0] = [*lists[0], *(["Skill"] if carried.role.skills else [])]
         flags["tools"] = ",".join(name for name in lists[0] if name in lists[-1])
+    if carried.has_closed_network:
+        flags["disallowedTools"] = ",".join(_PROVIDER_TOOLS)
     if carried.role.has_tool_hooks:
         # On the command line, where the repository's own settings can't turn them off.
         settings = {"disableAllHooks": False, "hooks": carried.command_hooks()}

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
 
 _CAUSES: dict[str, Cause] = {
     "apiKeySpendLimitExceeded": "billing",
+    "bioPolicy": "refusal",
     "contextWindowExceeded": "context",
+    "cyberPolicy": "refusal",
+    "inferenceHookDenied": "prompt_blocked",
     "internalServerError": "server",
+    "misalignmentPolicyViolation": "refusal",
     "modelNotFound": "model",
     "organizationSpendLimitExceeded": "billing",
     "projectSpendLimitExceeded": "billing",
@@ -42,6 +46,7 @@ _TOOLS = {
     "mcpToolCall": ("mcp", "arguments"),
     "webSearch": ("search", "query"),
 }
+_TOKEN_KINDS = ("inputTokens", "cachedInputTokens", "outputTokens")
 _MAX_INPUT_CHARS = 2**20
 # What doesn't fit goes ahead as history. Much more than this would be summarised before the model read it.
 _MAX_OVERFLOW_CHARS = 2**18
@@ -56,7 +61,11 @@ class Protocol(RpcDriver):
         self._accepted_by: dict[str, str] = {}
         self._seen: list[str] = []
         self._reply = ""
-        self._total: Json | None = None
+        self._hook_objection: str | None = None
+        # Both by thread: the tokens that it has used, and the turn that a subagent is running.
+        self._totals: dict[str, Json] = {}
+        self._subagent_turns: dict[str, str] = {}
+        self._interrupted_subagents: set[str] = set()
 
     def arguments(self) -> list[str]:
         return ["app-server"]
@@ -86,6 +95,9 @@ class Protocol(RpcDriver):
 
     def interrupt(self) -> None:
         self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
+        for thread, turn in self._subagent_turns.items():  # A subagent would outlive its parent's turn.
+            self._interrupted_subagents.add(thread)
+            self.request("turn/interrupt", {"threadId": thread, "turnId": turn})
 
     def seconds_to_save(self, most: float) -> float:
         """It saves a turn before it announces its end. After that it would only wait 2 s for its MCP servers."""
@@ -106,16 +118,28 @@ class Protocol(RpcDriver):
 
     def on_notification(self, method: str, params: Json) -> None:
         if params.get("threadId") not in (None, self._thread):
-            return  # A subagent's. The end of its turn is not the end of ours.
+            self._on_subagent_notification(method, params)
+            return
         match method:
             case "turn/started":
                 self._turn = params["turn"]["id"]
+                if not self._unseen:
+                    self.unprompted.begin()
             case "item/started":
                 self._on_item_started(params["item"])
             case "item/completed":
                 self._on_item_completed(params["item"])
             case "thread/tokenUsage/updated":
-                self._on_usage(params["tokenUsage"], params.get("turnId"))
+                self._on_usage(params, self._turn)
+            case "model/rerouted":
+                self.warn(
+                    f"the provider used {params['toModel']} in place of {params['fromModel']} ({params['reason']})"
+                )
+                self.uses_model(params["toModel"])
+            case "hook/completed":
+                self._on_hook_completed(params["run"])
+            case "mcpServer/startupStatus/updated" if params["status"] == "failed":
+                self.server_failed(params["name"], params.get("error") or "Codex gives no cause")
             case "error" if params.get("willRetry"):
                 self.notice(params["error"]["message"])
             case "account/rateLimits/updated":
@@ -126,6 +150,33 @@ class Protocol(RpcDriver):
                 self.notice(params["message"])
             case "turn/completed":
                 self._on_turn_completed(params["turn"])
+
+    def _on_subagent_notification(self, method: str, params: Json) -> None:
+        thread = params["threadId"]
+        match method:
+            case "turn/started":
+                self._subagent_turns[thread] = params["turn"]["id"]
+                if not self._turn:
+                    self.unprompted.begin()
+            case "thread/tokenUsage/updated":
+                self._on_usage(params, self._subagent_turns.get(thread))
+            case "turn/completed":
+                self._subagent_turns.pop(thread, None)
+                self._interrupted_subagents.discard(thread)
+                if params["turn"]["status"] == "interrupted":
+                    self.request("thread/backgroundTerminals/clean", {"threadId": thread})
+                self._pause_if_quiet()
+
+    def _pause_if_quiet(self) -> None:
+        if not self._turn and not self._subagent_turns:
+            self.unprompted.pause()
+
+    def _on_hook_completed(self, run: Json) -> None:
+        words = " ".join(entry["text"] for entry in run["entries"])
+        if run["eventName"] == "userPromptSubmit" and run["status"] in ("blocked", "stopped"):
+            self._hook_objection = words
+        elif run["status"] == "failed":
+            self.warn(f"a {run['eventName']} hook failed: {words}")
 
     def _trust_hooks(self, _: Json) -> None:
         """It skips a hook that is not trusted, and says nothing."""
@@ -173,6 +224,10 @@ class Protocol(RpcDriver):
         settings |= {"sandbox": "danger-full-access", "model": self.plan["model"]}
         settings["developerInstructions"] = self.plan["instructions"] or None
 
+        # A required server that can't start would fail the thread.
+        optional = {name: {"required": False} for name in self.failed_servers & self.plan["servers"].keys()}
+        settings["config"] = {**self.plan["options"]["threadConfig"], "mcp_servers": optional}
+
         def start_thread() -> None:
             self.request("thread/start", settings, lambda result: self._ready(result, False), self.refuse_start)
 
@@ -199,6 +254,8 @@ class Protocol(RpcDriver):
 
     def _ready(self, result: Json, resumed: bool) -> None:
         self._thread = result["thread"]["id"]
+        if not resumed:
+            self._totals[self._thread] = dict.fromkeys(_TOKEN_KINDS, 0)
         self.ready(self._thread, resumed, model=result["model"])
 
     def _inject(self, role: str, text: str, then: Callable[[], None]) -> None:
@@ -245,21 +302,24 @@ class Protocol(RpcDriver):
             output = item.get("aggregatedOutput") or item.get("error") or item.get("result")
             self.tool_ended(item["id"], item.get("status") in ("failed", "declined"), output)
 
-    def _on_usage(self, usage: Json, turn: str | None) -> None:
+    def _on_usage(self, params: Json, running_turn: str | None) -> None:
         # The total spans earlier runs, and is announced again after a resume and after a failed request.
-        before, self._total = self._total, usage["total"]
-        if turn != self._turn:
+        thread, usage = params["threadId"], params["tokenUsage"]
+        before, self._totals[thread] = self._totals.get(thread), usage["total"]
+        if before:
+            counts = [max(0, usage["total"][kind] - before[kind]) for kind in _TOKEN_KINDS]
+        elif params.get("turnId") == running_turn:
+            counts = [usage["last"][kind] for kind in _TOKEN_KINDS]
+        else:
             return
-        used = {key: count - before[key] for key, count in usage["total"].items()} if before else usage["last"]
-        tokens_in, cached, tokens_out = (
-            max(0, used[key]) for key in ("inputTokens", "cachedInputTokens", "outputTokens")
-        )
-        self.used(tokens_in, cached, tokens_out, None)
+        if any(counts):
+            tokens_in, cached, tokens_out = counts
+            self.used(tokens_in, cached, tokens_out, None, subagent_calls=int(thread != self._thread))
 
     def _on_turn_completed(self, turn: Json) -> None:
-        messages, reply = self._seen, self._reply
+        messages, reply, objection = self._seen, self._reply, self._hook_objection
         accepted = [message for message, by in self._accepted_by.items() if by == turn["id"]]
-        self._turn, self._seen, self._reply = None, [], ""
+        self._turn, self._seen, self._reply, self._hook_objection = None, [], "", None
         for message in accepted:
             del self._accepted_by[message]
         dropped = [message for message in accepted if message in self._unseen]
@@ -269,13 +329,21 @@ class Protocol(RpcDriver):
                 del self._unseen[message]
 
         def finish(_: Json) -> None:
-            if turn["status"] == "completed":
+            if messages and self._subagent_turns.keys() - self._interrupted_subagents:
+                self.unprompted.begin()  # First, so that the worker is never shown as idle while they run.
+            error = turn.get("error") or {}
+            if turn["status"] == "completed" and objection is not None and not reply:
+                self.prompt_blocked(messages, "a hook", objection)
+            elif turn["status"] == "completed":
                 self.answered(messages, reply)
             elif turn["status"] == "interrupted":
                 self.interrupted(messages)
+            elif "reason: max_output_tokens" in error.get("message", ""):
+                self.cut(messages, reply)
             else:
-                error = turn.get("error") or {}
-                self.failed(messages, _cause(error), error.get("message") or "the turn failed", self._limit)
+                text = error.get("message") or "the turn failed"
+                self.failed(messages, _cause(error), text, self._limit, partial_reply=reply)
+            self._pause_if_quiet()
             for message in dropped:  # Codex forgets a steer that the model had not yet seen.
                 self._send(message)
 
@@ -287,6 +355,9 @@ class Protocol(RpcDriver):
 
 def _cause(error: Json) -> Cause:
     info, message = error.get("codexErrorInfo"), error.get("message") or ""
+    # Codex knows only OpenAI's own codes for these two.
+    if (worded := cause_of(None, message)) in ("context", "refusal"):
+        return worded
     if isinstance(info, dict):
         status = next(iter(info.values())).get("httpStatusCode")
         return cause_of(status) if status else "server"

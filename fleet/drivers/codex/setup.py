@@ -22,6 +22,8 @@ _WITHOUT: dict[str, Json] = {
     "web_fetch": {"web_search": "disabled"},
     "@builtin": {"agents": {"enabled": False}, "features": {"goals": False}},
 }
+# OpenAI's servers run these tools, so the sandbox's network does not limit what they reach.
+_WITHOUT_PROVIDER_TOOLS: Json = {"web_search": "disabled", "features": {"apps": False, "image_generation": False}}
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
 
 
@@ -44,6 +46,7 @@ def carry_over(carried: Carried) -> None:
     merge(config, carried.profile.get("config", {}))
     _carry_role(carried, config)
     _carry_login(carried, config)
+    _enforce_limits(carried, config)
     if carried.is_for_a_person:  # Its own interface has no protocol to be told these by.
         merge(config, {"projects": {str(carried.workspace): {"trust_level": "trusted"}}})
         # Or it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
@@ -58,6 +61,24 @@ def carry_over(carried: Carried) -> None:
     carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
 
 
+def _enforce_limits(carried: Carried, config: Json) -> None:
+    """Turn off what the launch profile, the role and a closed network rule out.
+
+    The repository's own config overrides config.toml, so the driver also gives these settings to the thread.
+    """
+    profile = carried.profile.get("config", {})
+    limits = merge({}, {key: profile[key] for key in ("agents", "features", "web_search") if key in profile})
+    allowed = carried.allowed_tools({word: word for word in _WITHOUT})
+    for word in [] if allowed is None else _WITHOUT.keys() - set(allowed):
+        merge(limits, _WITHOUT[word])
+    if carried.has_closed_network:
+        merge(limits, _WITHOUT_PROVIDER_TOOLS)
+    if "hookRunner" in carried.options:
+        merge(limits, {"features": {"hooks": True}})
+    merge(config, limits)
+    carried.options["threadConfig"] = limits
+
+
 def _carry_role(carried: Carried, config: Json) -> None:
     # Required, or the first turn would not wait for it.
     patient = {
@@ -70,14 +91,11 @@ def _carry_role(carried: Carried, config: Json) -> None:
         name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | patient
         for name, server in carried.servers.items()
     }
-    allowed = carried.allowed_tools({word: word for word in (*_WITHOUT, "fs_write")})
-    for word in [] if allowed is None else _WITHOUT.keys() - set(allowed):
-        merge(config, _WITHOUT[word])
+    allowed = carried.allowed_tools({"fs_write": "fs_write"})
     # No setting takes its patch tool away, so a hook refuses that.
     if carried.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
         carried.write("hooks.json", json.dumps({"hooks": carried.command_hooks()}))
         carried.options["hookRunner"] = carried.hook_runner[-1]
-        merge(config, {"features": {"hooks": True}})
 
 
 def _carry_login(carried: Carried, config: Json) -> None:
@@ -94,7 +112,7 @@ def _carry_login(carried: Carried, config: Json) -> None:
         auth |= {"command": "cat", "args": [str(carried.fetch_key(command, f"the provider {name!r}", cwd))]}
     elif name == "openai" or provider.get("requires_openai_auth"):
         _carry_openai_login(carried, config, needed=not provider.get("env_key"))
-        carried.options["hasLogin"] = bool(carried.options or carried.env)
+        carried.options["hasLogin"] = bool(carried.options.keys() & {"apiKey", "subscription"} or carried.env)
     elif secrets and not (carried.source / ".env").exists():
         carried.options["hasLogin"] = bool(carried.env)
 

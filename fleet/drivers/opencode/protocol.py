@@ -9,6 +9,7 @@ from __future__ import annotations
 import binascii
 import json
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _LISTENING = "opencode server listening on http://127.0.0.1:"
 # It offers this provider's free models to someone who has no key at all.
 _HOSTED = "opencode"
+# It compacts and tries again for ever, even if its own system prompt is too long for the model.
+_MOST_OVERFLOWS = 3
 
 
 class Protocol(Driver):
@@ -37,10 +40,17 @@ class Protocol(Driver):
         self._last_error = ""
         self._last_id = 0
         self._totals: list[float] = []
+        # All as of the stream of events, which may lag behind the answers to our requests.
+        self._busy_sessions: set[str] = set()
+        self._posted: set[str] = set()
+        self._expects_busy = self._in_our_turn = False
+        self._last_text = ""
+        # The errors of the requests that were too long for the model, since it last called a tool.
+        self._overflows: list[str] = []
 
     def arguments(self) -> list[str]:
         # Port 0 means 4096 or, if that is taken, any other. It prints which.
-        return ["serve", "--hostname", "127.0.0.1", "--port", "0"]
+        return ["serve", "--hostname", "127.0.0.1", "--port", "0", "--print-logs", "--log-level", "ERROR"]
 
     def interactive(self) -> Interactive:
         return Interactive([f"--session={self.plan['sessionId']}"])
@@ -62,10 +72,12 @@ class Protocol(Driver):
         # Neither of these sticks to the session.
         every_time = {"variant": self.plan["effort"], "system": self.plan["instructions"]}
         self._unseen[body["messageID"]] = message_id
+        self._posted.add(body["messageID"])
         self._post_message(message_id, body | {key: value for key, value in every_time.items() if value})
 
     def interrupt(self) -> None:
-        self._call("POST", f"/session/{self._session}/abort", {})
+        for session in {self._session, *self._busy_sessions}:
+            self._call("POST", f"/session/{session}/abort", {})
 
     def describe(self, errand: str) -> None:
         self.described(errand, self._variants, None)  # It lists a provider whether or not it has a key.
@@ -102,9 +114,10 @@ class Protocol(Driver):
 
     def _open_session(self) -> None:
         allowed = self.plan["options"]["tools"]
-        actions = {"*": "deny", **dict.fromkeys([*(allowed or []), "external_directory"], "allow")}
+        actions = {} if allowed is None else {"*": "deny", **dict.fromkeys([*allowed, "external_directory"], "allow")}
+        actions |= dict.fromkeys(self.plan["options"]["deniedTools"], "deny")
         rules = [{"permission": name, "pattern": "*", "action": action} for name, action in actions.items()]
-        limits = {} if allowed is None else {"permission": rules}
+        limits = {"permission": rules} if rules else {}
 
         def create() -> None:
             # With a title, it makes no model request for one.
@@ -133,6 +146,7 @@ class Protocol(Driver):
         def returned(answer: Json) -> None:
             if answer["info"].get("parentID", "") < body["messageID"]:
                 # A steer that the turn ended without. With the same ids, posting it again adds nothing twice.
+                self._expects_busy = True
                 self._post_message(message_id, body)
                 return
             self._mark_seen(body["messageID"])
@@ -142,23 +156,45 @@ class Protocol(Driver):
 
         def refused(status: int, text: str) -> None:
             self._unseen.pop(body["messageID"], None)
-            reason = self._last_error or text
-            self.failed([message_id], cause_of(None, reason), reason)
+            if self._last_error:
+                self.failed([message_id], cause_of(None, self._last_error), self._last_error)
+            else:
+                self._fail_from_log(message_id, text)
 
-        self._last_error = ""
+        self._last_error, self._overflows = "", []
         self._call("POST", f"/session/{self._session}/message", body, returned, refused)
+
+    def _fail_from_log(self, message_id: str, response: str) -> None:
+        """Fail a message that the server threw an error on. Its response has only a reference to a line of its log."""
+        reference = re.search(r"err_\w+", response)
+        lines = self.port.harness_output().splitlines()
+        logged = next((line for line in lines if reference and reference[0] in line), "")
+        found = re.search(r'error="((?:[^"\\]|\\.)*)"', logged)
+        reason = found[1] if found else response
+        if "Plugin.trigger" in logged and "createUserMessage" in logged:
+            self.prompt_blocked([message_id], "a plugin", reason)
+        else:
+            self.failed([message_id], cause_of(None, reason), reason)
 
     def _count(self, session: Json) -> None:
         before = self._totals
         self._totals = list(map(max, _totals(session), before))
-        fresh, cached, output, cost = (now - then for now, then in zip(self._totals, before, strict=True))
-        self.used(int(fresh + cached), int(cached), int(output), cost or None)
+        self._report([now - then for now, then in zip(self._totals, before, strict=True)], subagent_calls=0)
+
+    def _report(self, counts: list[float], *, subagent_calls: int) -> None:
+        fresh, cached, output, cost = counts
+        self.used(int(fresh + cached), int(cached), int(output), cost or None, subagent_calls=subagent_calls)
 
     def _finish(self, message_id: str, answer: Json, session: Json) -> None:
         self._count(session)
         error = answer["info"].get("error")
-        if not error:
-            self.answered([message_id], "".join(part["text"] for part in answer["parts"] if part["type"] == "text"))
+        reply = "".join(part["text"] for part in answer["parts"] if part["type"] == "text")
+        if len(self._overflows) >= _MOST_OVERFLOWS:
+            self.failed([message_id], "context", self._overflows[-1])
+        elif not error and answer["info"].get("finish") == "length":
+            self.cut([message_id], reply)
+        elif not error:
+            self.answered([message_id], reply)
         elif error["name"] == "MessageAbortedError":
             self.interrupted([message_id])
         else:
@@ -169,6 +205,7 @@ class Protocol(Driver):
                 cause_of(data.get("statusCode"), evidence),
                 data.get("message") or error["name"],
                 f"{evidence} {data.get('responseHeaders')}",
+                partial_reply=reply,
             )
 
     def _on_stream_line(self, line: bytes) -> None:
@@ -186,12 +223,49 @@ class Protocol(Driver):
                 self._call("POST", f"/question/{facts['id']}/reject", {})
             case "message.updated" if facts["info"]["sessionID"] == self._session:
                 self._mark_seen(facts["info"].get("parentID", ""))
+                if facts["info"]["id"] in self._posted:
+                    self._posted.remove(facts["info"]["id"])
+                    self._expects_busy = self._session not in self._busy_sessions
             case "message.part.updated":
                 self._on_part(facts["part"])
             case "session.status" if facts["status"]["type"] == "retry":
                 self.notice(f"{facts['status']['message']}; retry {facts['status']['attempt']}")
+            case "session.status" if facts["status"]["type"] == "busy":
+                self._on_busy(facts["sessionID"])
+            case "session.status" if facts["status"]["type"] == "idle":
+                self._on_idle(facts["sessionID"])
+            case "session.error" if facts["error"]["name"] == "ContextOverflowError":
+                self._overflows.append(facts["error"]["data"]["message"])
+                if len(self._overflows) >= _MOST_OVERFLOWS:
+                    self.interrupt()
+            case "session.compacted":
+                self.notice("the conversation was compacted")
             case "session.error" if not self._last_error:
                 self._last_error = as_text(facts["error"].get("data", {}).get("message"))
+
+    def _on_busy(self, session: str) -> None:
+        """Notice a session that starts without a message of ours, as when a plugin prompts it."""
+        if session in self._busy_sessions:
+            return
+        self._busy_sessions.add(session)
+        if session == self._session and self._expects_busy:
+            self._expects_busy, self._in_our_turn = False, True
+        elif not self._in_our_turn:
+            self._last_text = ""
+            self.unprompted.begin()
+
+    def _on_idle(self, session: str) -> None:
+        if session not in self._busy_sessions:
+            return
+        self._busy_sessions.remove(session)
+        if session == self._session and self._in_our_turn:
+            self._in_our_turn = False
+            if self._busy_sessions:
+                self.unprompted.begin()
+        elif session == self._session:
+            self.answered([], self._last_text)
+        if not self._busy_sessions:
+            self.unprompted.pause()
 
     def _on_stream_end(self, status: int, body: bytes) -> None:
         self.crashed(f"closed its stream of events (HTTP {status}) {body[:500].decode(errors='replace')}")
@@ -204,11 +278,15 @@ class Protocol(Driver):
         # Our own prompt comes back as a text part too, but without times.
         if part["type"] == "text" and part.get("time", {}).get("end") and part["sessionID"] == self._session:
             if self._is_news(part["id"]):
+                self._last_text = part["text"]
                 self.said(part["text"])
-        elif (
-            part["type"] == "step-finish" and part.get("reason") == "tool-calls" and part["sessionID"] == self._session
-        ):
-            self._call("GET", f"/session/{self._session}", None, self._count)  # A budget can't wait for the turn's end.
+        elif part["type"] == "step-finish" and self._is_news(part["id"]):
+            if part.get("reason") == "tool-calls":
+                self._overflows = []
+            if part["sessionID"] == self._session:  # A budget can't wait for the turn's end.
+                self._call("GET", f"/session/{self._session}", None, self._count)
+            else:  # The session's totals leave out its subagents.
+                self._report(_totals(part), subagent_calls=1)
         elif part["type"] == "tool" and (state := part["state"])["status"] != "pending":
             if self._is_news(part["id"]):
                 self.tool_started(part["id"], part["tool"], state["input"])

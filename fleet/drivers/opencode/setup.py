@@ -44,6 +44,8 @@ def carry_over(carried: Carried) -> None:
     carried.env |= {name: str(carried.state_folder / name.split("_")[1].lower()) for name in _XDG}
     carried.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
     carried.env |= {"AGENT_FLEET_SHELL": config["shell"]} if config.get("shell") else {}
+    if carried.has_closed_network:  # Or its catalogue would be reported as a host that the worker needed.
+        carried.env["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
     carried.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
     if (catalogue := folders["XDG_CACHE_HOME"] / "models.json").exists():
         carried.env["OPENCODE_MODELS_PATH"] = str(catalogue.resolve())
@@ -63,6 +65,10 @@ def _carry_role(carried: Carried, overrides: Json) -> None:
         # The config's holds for subagents too. The session's is the last word, and covers plugins' tools.
         overrides["permission"] |= {name: "deny" for name in " ".join(_TOOLS.values()).split() if name not in allowed}
     carried.options["tools"] = allowed
+    # Its searches run on a provider's servers, where the sandbox's network does not limit what they reach.
+    denied = _TOOLS["web_fetch"].split() if carried.has_closed_network else []
+    overrides["permission"] |= dict.fromkeys(denied, "deny")
+    carried.options["deniedTools"] = denied
     if carried.role.native_agent:
         overrides["default_agent"] = carried.role.native_agent
     if carried.role.has_tool_hooks:

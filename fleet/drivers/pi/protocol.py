@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 UPGRADE = "npm uninstall -g @mariozechner/pi-coding-agent; npm install -g @earendil-works/pi-coding-agent@latest"
 # Not at the top of its folder, from where it would move the file at the next start.
 _SESSION_FILE = "sessions/worker/session.jsonl"
+# The stop reasons of Anthropic's and Google's APIs. The others say "content filter" in their error.
+_REFUSALS = ("refusal", "SAFETY", "PROHIBITED_CONTENT", "RECITATION")
 
 
 class Protocol(Driver):
@@ -24,6 +26,9 @@ class Protocol(Driver):
         # The turn's latest assistant message, which holds its outcome.
         self._last: Json = {}
         self._taken_back: list[str] = []
+        self._is_running = False
+        # What an extension last told the user. If it takes a message, this is usually its reason.
+        self._notification = ""
 
     def arguments(self) -> list[str]:
         return ["--mode", "rpc", *self.interactive().arguments]
@@ -41,7 +46,7 @@ class Protocol(Driver):
         self.port.write({"type": "get_state"})
 
     def deliver(self, message_id: str, text: str) -> None:
-        self._unseen[message_id] = text
+        self._unseen[message_id], self._notification = text, ""
         # This one form starts a turn when it is idle, and steers when it is not.
         self.port.write({"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
 
@@ -56,10 +61,26 @@ class Protocol(Driver):
         match message.get("type"):
             case "response":
                 self._on_response(message)
+            case "agent_start" if not self._is_running:
+                self._is_running = True
+                if not self._unseen:
+                    self.unprompted.begin()
             case "message_start" if message["message"]["role"] == "user":
                 self._on_user_message(as_text(message["message"]["content"]))
             case "message_end" if message["message"]["role"] == "assistant":
                 self._on_assistant_message(message["message"])
+            case "message_end" if message["message"]["role"] == "toolResult":
+                self._count_side_usage(message["message"])
+            case "entry_appended" if message["entry"]["type"] in ("usage", "compaction", "branch_summary"):
+                self._count_side_usage(message["entry"])
+            case "compaction_end" if message.get("result"):
+                self.notice("the conversation was compacted")
+                self._count_side_usage(message["result"])
+            case "extension_error":
+                self.warn(f"the extension {message['extensionPath']} failed at {message['event']}: {message['error']}")
+            case "extension_ui_request" if message["method"] == "notify":
+                self._notification = message["message"]
+                self.notice(self._notification)
             case "tool_execution_start":
                 self.tool_started(message["toolCallId"], message["toolName"], message["args"])
             case "tool_execution_end":
@@ -85,7 +106,7 @@ class Protocol(Driver):
                 self.crashed(f"is too old for agent-fleet. Upgrade it: {UPGRADE}")
             case "prompt" if data["disposition"] == "handled":
                 del self._unseen[response["id"]]
-                self.failed([response["id"]], "empty", "an extension took the message, and the model never saw it")
+                self.prompt_blocked([response["id"]], "an extension", self._notification)
             case "clear_queue":
                 self._taken_back += data["steering"]
                 if response.get("id") != "before-abort":
@@ -118,21 +139,39 @@ class Protocol(Driver):
             self.seen(message_id)
 
     def _on_assistant_message(self, message: Json) -> None:
-        self._last, usage = message, message["usage"]
+        self._last = message
         self.said(_text(message))
+        self._count(message["usage"], subagent_calls=0)
+
+    def _count_side_usage(self, entry: Json) -> None:
+        """Count the model calls of a tool, an extension or a compaction, if the entry reports any."""
+        if not entry.get("usage"):
+            return
+        if not self._is_running and not self._unseen:
+            self.unprompted.begin()
+            self.unprompted.pause()
+        self._count(entry["usage"], subagent_calls=1)
+
+    def _count(self, usage: Json, *, subagent_calls: int) -> None:
         tokens = usage["input"] + usage["cacheRead"] + usage["cacheWrite"]
         # A model without a price in its catalogue shows a cost of zero.
-        self.used(tokens, usage["cacheRead"], usage["output"], usage["cost"]["total"] or None)
+        cost = usage["cost"]["total"] or None
+        self.used(tokens, usage["cacheRead"], usage["output"], cost, subagent_calls=subagent_calls)
 
     def _on_settled(self, aborted: bool) -> None:
         messages, last = self._seen, self._last
-        self._seen, self._last = [], {}
+        self._seen, self._last, self._is_running = [], {}, False
         if aborted or last.get("stopReason") == "aborted":
             self.interrupted(messages)
         elif last.get("stopReason") == "error":
-            self.failed(messages, cause_of(None, last["errorMessage"]), last["errorMessage"])
+            is_refusal = last.get("rawStopReason") in _REFUSALS
+            cause = "refusal" if is_refusal else cause_of(None, last["errorMessage"])
+            self.failed(messages, cause, last["errorMessage"], partial_reply=_text(last))
+        elif last.get("stopReason") == "length":
+            self.cut(messages, _text(last))
         else:
             self.answered(messages, _text(last))
+        self.unprompted.pause()
         if self._unseen:  # A steer that is still queued would wait there for the next turn.
             self.port.write({"type": "clear_queue"})
 
