@@ -18,6 +18,8 @@ _SETTINGS_ERRORS = ("config", "harness_config", "bad_role", "bad_pipeline")
 
 SettingsLoader = Callable[[Mapping[str, str]], Any]
 settings_loader: ContextVar[SettingsLoader | None] = ContextVar("settings_loader", default=None)
+# How many more times this work may be run again after a process of its own has died.
+_retries: ContextVar[Iterator[int] | None] = ContextVar("retries", default=None)
 
 
 class Postponed(BaseException):
@@ -28,13 +30,21 @@ class Postponed(BaseException):
 
 
 @contextlib.contextmanager
-def accepted_work(loader: SettingsLoader) -> Iterator[None]:
+def accepted_work(loader: SettingsLoader, retries: Iterator[int]) -> Iterator[None]:
     """Mark the current task, and the tasks and threads that it starts, as accepted work."""
-    token = settings_loader.set(loader)
+    loader_token, retries_token = settings_loader.set(loader), _retries.set(retries)
     try:
         yield
     finally:
-        settings_loader.reset(token)
+        settings_loader.reset(loader_token)
+        _retries.reset(retries_token)
+
+
+def retry_if_accepted(reason: str) -> None:
+    """In accepted work that has a retry left, use it up and raise `Postponed`. Otherwise, do nothing."""
+    retries = _retries.get()
+    if retries is not None and next(retries, None) is not None:
+        raise Postponed(reason)
 
 
 @contextlib.contextmanager

@@ -69,8 +69,8 @@ class Manager:
         with contextlib.suppress(Exception):
             await self._bus.wait_for_disconnect()  # type: ignore[no-untyped-call]
 
-    async def watch(self, patterns: Collection[str], changed: Callable[[], None]) -> None:
-        """Call `changed` whenever a unit whose name matches may have changed."""
+    async def watch(self, patterns: Collection[str], changed: Callable[[], None]) -> Callable[[], None]:
+        """Call `changed` whenever a unit whose name matches may have changed. Return a function that ends that."""
 
         def on_message(message: Message) -> None:
             if message.message_type is not MessageType.SIGNAL:
@@ -91,6 +91,7 @@ class Manager:
             await self._send(broker, "/org/freedesktop/DBus", broker, "AddMatch", "s", rule)
         with contextlib.suppress(Refused):  # Already subscribed.
             await self._call("Subscribe")
+        return lambda: self._bus.remove_message_handler(on_message)
 
     async def units(self, *patterns: str) -> dict[str, Unit]:
         [rows] = await self._call("ListUnitsByPatterns", "asas", [], list(patterns))
@@ -157,7 +158,7 @@ class Manager:
     async def until(self, pattern: str, done: Callable[[dict[str, Unit]], bool]) -> dict[str, Unit]:
         """Wait for the matching units to satisfy `done`."""
         changed = asyncio.Event()
-        await self.watch([pattern], changed.set)
+        stop_watching = await self.watch([pattern], changed.set)
         try:
             async with asyncio.timeout(_CALL_TIMEOUT):
                 while not done(units := await self.units(pattern)):
@@ -166,6 +167,8 @@ class Manager:
         except TimeoutError:
             hint = f"see: systemctl --user status '{pattern}'"
             raise FleetError("systemd", f"systemd did not finish its work on {pattern}", hint) from None
+        finally:
+            stop_watching()
         return units
 
     async def stop_and_wait(self, unit: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fleet.accepted import retry_if_accepted
 from fleet.errors import FleetError
 from fleet.routing.route import Wishes
 from fleet.store.records import Message, Reason, Worker
@@ -69,13 +70,19 @@ class Trial:
 
 @contextlib.asynccontextmanager
 async def trial(fleet: Supervisor, wishes: Wishes, env: Mapping[str, str]) -> AsyncIterator[Trial]:
-    """Nothing is left of it afterwards."""
+    """Start a sandbox for errands, and leave nothing of it afterwards. If it is killed, a job runs its step again."""
     spawn_id = os.urandom(6).hex()
     spawn = admission.Spawn(spawn_id, None, None, wishes, True, True, Caller("agent-fleet"), None, env)
     made = Trial(fleet, admission.admit(fleet.ledger, fleet.home, spawn))
     with fleet.caller_present(spawn_id):
         try:
             yield made
+        except FleetError:
+            # A sandbox that was killed says nothing about the work that it was looking at.
+            reason = fleet.ledger.current(made.worker).reason
+            if reason and reason.code in ("crash", "lost"):
+                retry_if_accepted(f"its sandbox ended: {reason.message}")
+            raise
         finally:
             await made.end()
             await disposal.forget(fleet, made.worker)

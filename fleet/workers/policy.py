@@ -33,6 +33,7 @@ _RETRY_SECONDS = 0.5
 # A fault that passes sooner than this is not worth a message.
 _QUIET_SECONDS = 3
 _RECENT_PATHS = 8
+_RETRIES_AFTER_A_CRASH = 5
 
 Result = TypeVar("Result")
 
@@ -107,9 +108,10 @@ class Policy:
         `on_wait` is called once for each reason that lasts more than a moment.
         """
         waiting_since, last_try, told = 0.0, -math.inf, ""
+        retries = iter(range(_RETRIES_AFTER_A_CRASH))
         while True:
             try:
-                with accepted_work(self.settings_for):
+                with accepted_work(self.settings_for, retries):
                     return await work()
             except Postponed as postponed:
                 now, reason = time.monotonic(), str(postponed)

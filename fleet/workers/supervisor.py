@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import itertools
+import os
 import sqlite3
 import sys
 import time
@@ -38,9 +40,15 @@ from fleet.workers.reconcile import reconcile
 # While the database can't be written.
 _RETRY_SECONDS = 2
 # How long a shim may stay away. One that has lost the daemon tries again at least every 30 seconds.
-SHIM_AWAY_SECONDS = 60
+_SHIM_AWAY_SECONDS = 60
+_FEW_FILES = 200
 
 Send = Callable[[Json], None]
+
+
+def _holds_many_files(folder: Path) -> bool:
+    counts = itertools.accumulate(len(folders) + len(files) for _, folders, files in os.walk(folder))
+    return any(count > _FEW_FILES for count in counts)
 
 
 class Supervisor:
@@ -188,7 +196,14 @@ class Supervisor:
         self.ledger.unsettled.set()
 
     def _delete_folders_of(self, run_id: str) -> None:
-        keepsakes.delete_run_folder(self.home.run_folder(run_id))
+        folder = self.home.run_folder(run_id)
+        files = folder / "files"
+        if _holds_many_files(files):
+            # The worker can write there, and deleting what it left must not hold up the daemon.
+            with contextlib.suppress(FleetError, OSError):  # Then it is deleted here after all.
+                disposal.quarantine(self.home, files)
+                self._in_the_background(disposal.empty_quarantine(self.home))
+        keepsakes.delete_run_folder(folder)
         delete_tree(self.home.run_plumbing(self.runtime, run_id))
 
     def _on_units_changed(self) -> None:
@@ -272,7 +287,7 @@ class Supervisor:
             return None
         if worker.sandbox == "namespaces" and not self.home.run_plumbing(self.runtime, worker.run_id).exists():
             return 0  # Its sandbox shows the deleted folder of the socket, and will never show the new one.
-        return self._shim_last_seen.get(worker.run_id, self._started_at) + SHIM_AWAY_SECONDS
+        return self._shim_last_seen.get(worker.run_id, self._started_at) + _SHIM_AWAY_SECONDS
 
     def _obstacle(self, worker: Worker) -> str | None:
         if worker.state not in (State.QUEUED, State.HIBERNATED) or worker.at_terminal:

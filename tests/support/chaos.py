@@ -1,4 +1,7 @@
-"""Many workers and messages, under kills of every part, model errors and an upgrade. Nothing may be lost or left."""
+"""Many workers, messages, tasks and landings, under every fault that passes. Nothing may be lost or left.
+
+The faults are kills of every part, model errors, an upgrade, a config that breaks and mends, and paused readers.
+"""
 
 import argparse
 import collections
@@ -16,6 +19,7 @@ import psutil
 
 from tests.support import install
 from tests.support.apis import Fail, Say, Shell
+from tests.support.chaos_work import BrokenConfig, Landings, PausedReaders
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User, eventually
@@ -29,12 +33,19 @@ EXCUSES = ("server", "crash", "crash_loop", "lost")
 
 
 class Chaos:
-    def __init__(self, seed, workers, messages, pause):
+    def __init__(self, seed, workers, messages, tasks, pause):
         self.user, self.random, self.pause = User(ScriptedModel()), random.Random(seed), pause
         self.workers = {f"w{number}": HARNESSES[number % len(HARNESSES)] for number in range(workers)}
         self.plans = [self._plan(number) for number in range(messages)]
         self.kills, self.callers, self.accepted = collections.Counter(), set(), set()
         self.is_over = threading.Event()
+        # No new command starts while the program is being installed.
+        self.starting = threading.Lock()
+        # Each has its own generator, so that its choices do not depend on the timing of the others.
+        self.kill_random = random.Random(f"{seed} kills")
+        self.landings = Landings(self, random.Random(f"{seed} landings"), tasks)
+        self.config = BrokenConfig(self, random.Random(f"{seed} config"))
+        self.readers = PausedReaders(self, random.Random(f"{seed} readers"))
 
     def _plan(self, number):
         worker, roll, words = self.random.choice(list(self.workers)), self.random.random(), f"answer {number}."
@@ -51,11 +62,12 @@ class Chaos:
         flags = [f"--harness={self.workers[worker]}", f"--permission-profile={profile}", "--restart=failure"]
         return self.call("spawn", f"--id={worker}", *flags)
 
-    def call(self, *words):
-        """The error's code, "killed", or None."""
-        process = self.user.start(*words, "--json")
-        self.callers.add(process)
-        output, complaint = process.communicate(timeout=300)
+    def call(self, *words, **options):
+        """Run a command, and return its error's code, "killed", or None."""
+        with self.starting:
+            process = self.user.start(*words, "--json", **options)
+            self.callers.add(process)
+        output, complaint = process.communicate(timeout=600)
         self.callers.discard(process)
         assert b"Traceback" not in complaint, complaint
         if process.returncode < 0:
@@ -77,11 +89,11 @@ class Chaos:
                     yield process, " ".join(process.cmdline())
 
     def kill_for_a_while(self):
-        while not self.is_over.wait(self.random.expovariate(1 / self.pause)):
-            part = self.random.choice([*PARTS, "harness", "caller"])
+        while not self.is_over.wait(self.kill_random.expovariate(1 / self.pause)):
+            part = self.kill_random.choice([*PARTS, "harness", "caller"])
             with contextlib.suppress(psutil.Error, IndexError):
                 found = [process for process, line in self.ours() if PARTS.get(part, PARTS["shim"]) in line]
-                victim = self.random.choice(list(self.callers) if part == "caller" else found)
+                victim = self.kill_random.choice(list(self.callers) if part == "caller" else found)
                 (victim.children()[0] if part == "harness" else victim).kill()
                 self.kills[part] += 1
 
@@ -92,26 +104,52 @@ class Chaos:
     def run(self):
         user = self.user
         use_tiny(user)
-        configure(user, maxWorkers=len(self.workers), hibernateAfterMinutes=0.1, cleanupTimerEnabled=True)
+        configure(
+            user,
+            maxWorkers=len(self.workers) + Landings.WORKERS + PausedReaders.WORKERS,
+            hibernateAfterMinutes=0.1,
+            cleanupTimerEnabled=True,
+            projects=self.landings.projects,
+        )
         newer = install.wheel(user, "newer", "99.0.0")
         install.install(user, install.wheel(user))
         assert not any(map(self.spawn, self.workers))
-        (killer := threading.Thread(target=self.kill_for_a_while, daemon=True)).start()
+        self.landings.start_drain()
+        self.readers.spawn()
         half = len(self.plans) // 2
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(self.send, range(half)))
-            install.install(user, newer)
-            list(pool.map(self.send, range(half, len(self.plans))))
-        deadline = time.monotonic() + 60 + len(self.plans)
-        while self.rows("SELECT 1 FROM messages WHERE open LIMIT 1") and time.monotonic() < deadline:
+        with ThreadPoolExecutor(6) as background, ThreadPoolExecutor(2) as pool:
+            faults = map(background.submit, (self.kill_for_a_while, self.config.break_and_mend, self.readers.pause))
+            lasting = [*faults, background.submit(self.readers.make_noise)]
+            landings = background.submit(self.landings.land_by_hand)
+            try:
+                list(pool.map(self.send, range(half)))
+                self.upgrade(newer)
+                list(pool.map(self.send, range(half, len(self.plans))))
+                landings.result()
+                self.wait_for_open_work()
+            finally:
+                self.is_over.set()
+            for each in lasting:
+                each.result()
+        checks = (self.stuck, self.lost, self.landings.check, self.readers.check, self.leaked, self.landings.leaked)
+        return [fault for check in checks for fault in check()]
+
+    def upgrade(self, wheel):
+        """Replace the installation under the daemon, the workers and the drain, but between the callers' commands."""
+        with self.starting:
+            eventually(lambda: not self.callers, seconds=600)
+            self.readers.end()
+            install.install(self.user, wheel)
+
+    def wait_for_open_work(self):
+        deadline = time.monotonic() + 60 + len(self.plans) + 30 * self.landings.tasks
+        query = f"SELECT 1 FROM messages WHERE open AND worker != '{PausedReaders.WORKER}' LIMIT 1"
+        while (self.rows(query) or self.landings.is_draining()) and time.monotonic() < deadline:
             time.sleep(0.5)
-        self.is_over.set()
-        killer.join()
-        return [*self.stuck(), *self.lost(), *self.leaked()]
 
     def stuck(self):
         def unsettled():
-            at_rest = ("idle", "hibernated", "failed", "lost")
+            at_rest = ("idle", "hibernated", "stopped", "failed", "lost")
             return [f"{w['id']} is {w['state']}" for w in self.user.ok("list")["workers"] if w["state"] not in at_rest]
 
         with contextlib.suppress(AssertionError):
@@ -154,7 +192,7 @@ class Chaos:
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
-    for name, default in (("seed", 1), ("workers", 20), ("messages", 2000)):
+    for name, default in (("seed", 1), ("workers", 20), ("messages", 2000), ("tasks", 40)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--pause", type=float, default=2, help="the mean of the seconds between kills")
     chaos, start = Chaos(**vars(parser.parse_args())), time.monotonic()
@@ -162,6 +200,9 @@ def main():
     chaos.user.leave()
     print(f"{len(chaos.accepted)} accepted in {time.monotonic() - start:.0f} s: {dict(chaos.outcomes)}")
     print(f"kills: {dict(chaos.kills)}")
+    print(f"landings: {dict(chaos.landings.outcomes)}")
+    print(f"config faults: {dict(chaos.config.faults)}")
+    print(f"readers: {chaos.readers.pauses} pauses; the daemon's peak was {chaos.readers.peak_bytes >> 20} MiB")
     print(*faults[:40], f"{len(faults)} faults", sep="\n")
     sys.exit(bool(faults))
 
