@@ -23,7 +23,7 @@ from fleet.shapes import Plan, Policy
 from fleet.store.records import PORTS_EACH, Billing, Subscription, Worker
 from fleet.systemd.install import launch_command
 from fleet.wire import SERVER_NAME
-from fleet.workers import casting, code
+from fleet.workers import casting, code, fingerprints
 from fleet.workers import launch as launches
 from fleet.workers.confinement import Folders, Needs, Sandbox
 from fleet.workers.keepsakes import known_secrets, saved_environment
@@ -147,6 +147,8 @@ class _Preparation:
         hidden = carried.secrets | known_secrets(self.fleet, self.worker.spawn_id)
         hidden |= secrets.in_variables(env, of_any_name=[*carried.env, *self.role.env.keys() & env])
         hidden |= secrets.in_settings("\n".join(files.values()))
+        if launch.checkout and not launch.is_trial:
+            fingerprints.remember(self.fleet, launch.checkout.id, hidden)
         command = shlex.join([*_PYTHON, str(self.code / "cli/inside.py"), self.gateway])
         if launch.has_tools:
             files |= {f"{self.folders.files}/bin/{name}": f'#!/bin/sh\nexec {command} "$@"\n' for name in _OUR_NAMES}
