@@ -7,14 +7,38 @@ from collections.abc import Callable
 from fleet.cli.text import cell, duration, fields, listing, one_line, table
 from fleet.wire import Json
 
-_tasks = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
+_task_table = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
 _runs = listing("runs", "handle", "pipeline", "state", "manager", "task")
+
+
+def _tasks(document: Json) -> str:
+    calls = [line for task in document["tasks"] for line in _what_it_needs(task)]
+    return "\n".join([_task_table(document), *([""] if calls else []), *calls])
+
+
+def _what_it_needs(task: Json) -> list[str]:
+    """Return the lines that tell a person what a waiting or failed task needs of them."""
+    if question := task.get("question"):
+        return [
+            f"Task {task['id']} waits for your answer: {one_line(question['text'], 300)}",
+            *_how_to_answer(question),
+        ]
+    if reason := task.get("reason"):
+        return [f"Task {task['id']} needs you: {one_line(reason['message'], 300)}"]
+    return []
+
+
+def _how_to_answer(question: Json) -> list[str]:
+    choices = [f"  {number}. {one_line(choice, 200)}" for number, choice in enumerate(question["choices"], 1)]
+    return [*choices, f"  {question['command']}"]
 
 
 def _task(document: Json) -> str:
     task = document["task"]
     keys = ("priority", "needs", "claimedBy", "role", "harness", "pipeline", "pullRequest", "createdBy")
     shown = {key: [cell(task[key])] for key in keys if task[key]} | {"notes": task["notes"]}
+    if question := task.get("question"):
+        shown |= {"question": [question["text"]], "answer": [line.strip() for line in _how_to_answer(question)]}
     return "\n".join([_one_task(document), *fields(shown), *(["", task["body"]] if task["body"] else [])])
 
 
@@ -70,6 +94,8 @@ def _run(document: Json) -> str:
         f": {one_line(run['reason']['message'], 200)}" if run["reason"] else ""
     )
     parts = [run["reply"], "tasks" in document and document["tasks"] and _tasks(document), stages, "\n".join(team)]
+    if "tasks" not in document:  # A drain shows its questions beside its tasks.
+        closing = "\n".join([closing, *(line for each in run.get("questions", []) for line in _how_to_answer(each))])
     return "\n\n".join(part.strip() for part in (*parts, closing, run.get("proof") and run["advisory"]) if part)
 
 
@@ -122,7 +148,9 @@ RENDERERS: dict[str, Callable[[Json], str]] = {
     ),
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
     "schedule add": lambda document: "{name} runs next at {next}".format_map(document["schedule"]),
-    "schedule list": listing("schedules", "name", "calendar", "next", "runs", "lastRun", "lastState", "skipped"),
+    "schedule list": listing(
+        "schedules", "name", "calendar", "next", "runs", "target", "lastRun", "lastState", "skipped"
+    ),
     "schedule remove": lambda document: f"removed {document['name']}",
     "boss doctor": listing("checks", "status", "name", "detail", "fix"),
     "boss setup": _team,

@@ -48,8 +48,8 @@ def setup(
     harness: Annotated[
         list[str] | None, Arg("Of manager, worker, scout or adversary; alone, of all.", "[ROLE=]NAME")
     ] = None,
-    model: Annotated[list[str] | None, Arg("Likewise.", "[ROLE=]MODEL")] = None,
-    effort: Annotated[list[str] | None, Arg("Likewise.", "[ROLE=]EFFORT")] = None,
+    model: Annotated[list[str] | None, Arg("The model of one role; alone, of all.", "[ROLE=]MODEL")] = None,
+    effort: Annotated[list[str] | None, Arg("The effort of one role; alone, of all.", "[ROLE=]EFFORT")] = None,
     apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
 ) -> Json:
     """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
@@ -78,7 +78,8 @@ async def create(
     goal: Annotated[str, Arg("What the team should reach.", from_file=True)],
     *,
     check: landing.MoreChecks = None,
-    base: Annotated[str | None, Arg("The commit to start from.", "REF")] = None,
+    base: pipelines.Base = None,
+    target: pipelines.Target = None,
     mode: landing.Mode = None,
     rounds: Annotated[int, Arg("A budget of the Worker's turns.", "N")] = 8,
     max_cost: pipelines.MaxCost = None,
@@ -89,7 +90,9 @@ async def create(
 
     if not 1 <= rounds <= 50:
         raise FleetError("usage", f"--rounds is {rounds}", "give a number from 1 to 50")
-    options = pipelines.Options(check=check, base=base, mode=mode, max_cost=max_cost, max_minutes=max_minutes)
+    options = pipelines.Options(
+        check=check, base=base, target=target, mode=mode, max_cost=max_cost, max_minutes=max_minutes
+    )
     job_id, handle = boss.names(call.id, call.fleet.policy.config.boss.handle_prefix)
     if (job := call.fleet.ledger.store.jobs.get(job_id)) is None:
         order = boss.order_for(
@@ -98,7 +101,9 @@ async def create(
         for each in (await doctor(call))["checks"]:
             if each["status"] == "warning":
                 call.note({"warning": f"{each['name']}: {each['detail']}"})
-        orders.plan(call.fleet, order, call.env)
+        for warning in orders.warnings_of(orders.plan(call.fleet, order, call.env)):
+            call.note({"warning": warning})
+        order.start = await orders.fix_start(call.fleet, order, call.env)
         job = orders.start(call.fleet, job_id, order, call.caller.name, call.env)
         call.leave_running()
     return _shown(call, job)
@@ -133,8 +138,8 @@ async def proof(
     from fleet.teams import boss
 
     job = _find(call, boss_run_id, "renew the proof of" if renew else None)
-    is_stale = renew and job.state == "waiting" and not (await boss.current_proof(call.fleet, job, call.env))["current"]
-    if is_stale and (job := call.fleet.ledger.store.jobs[job.id]).state == "waiting":
+    is_stale = renew and job.awaits_decision and not (await boss.current_proof(call.fleet, job, call.env))["current"]
+    if is_stale and (job := call.fleet.ledger.store.jobs[job.id]).awaits_decision:
         changes = {"given": {**job.given, "renewals": job.given["renewals"] + 1}, "resumed_at": call.sent_at}
         job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
     if renew:
@@ -186,8 +191,8 @@ async def _decide(call: Call, name: str, decision: str, note: str | None, revisi
         return job
     if not (note or "").strip():
         raise FleetError("usage", "a decision needs a note", "say why with --note")
-    found = await boss.current_proof(call.fleet, job, call.env) if job.state == "waiting" else {}
-    if (now := store.jobs[job.id]).state != "waiting" or now.ended_at != job.ended_at:
+    found = await boss.current_proof(call.fleet, job, call.env) if job.awaits_decision else {}
+    if not (now := store.jobs[job.id]).awaits_decision or now.ended_at != job.ended_at:
         why = "it is still at work" if _state(now) == "active" else f"it is {_state(now)} already"
         raise FleetError("not_ready", f"cannot decide on {name}: {why}", f"see `agent_fleet boss status {name}`")
     if revision not in (None, found["revision"]):
@@ -223,7 +228,7 @@ def _shown(call: Call, job: Job) -> Json:
             **pipelines.view(store, job),
             "bossRunId": job.id,
             "state": _state(job),
-            "awaitsDecision": job.state == "waiting",
+            "awaitsDecision": job.awaits_decision,
             "participants": [views.member(each) for each in store.live_workers() if each.launch.job == job.id],
             "proof": found and {key: found[key] for key in ("revision", "digest")},
             "decision": decision and {key: value for key, value in decision.items() if key != "request"},

@@ -56,12 +56,12 @@ async def reply(
     post, ledger, me = call.fleet.post, call.fleet.ledger, call.caller.worker
     if repeated := ledger.store.mail.letter(call.id):
         return {"to": to or repeated.mailbox}
-    workers = {w.id: w for w in post.team(call.caller) if w.question and not w.question.options and call.manages(w)}
+    workers = {w.id: w for w in post.asking(call.caller) if w.question and not w.question.options and call.manages(w)}
     seen = [each for each in ledger.store.open_messages(me.spawn_id) if each.state != "queued"] if me else []
     unanswered = {m.sender: m for m in seen if m.mailbox and not ledger.store.mail.answer_to(m.id)}
     to = me.manager if me and to == "manager" else to
     asking = [*workers, *(name for name, each in unanswered.items() if each.asked)] or [each.sender for each in seen]
-    if to is None and len(asking) != 1:
+    if not to and len(asking) != 1:
         problem = f"{' and '.join(asking)} have asked" if asking else "nobody has asked you anything"
         raise FleetError("usage", f"cannot tell whom to answer: {problem}", "name them with --to")
     to = to or asking[0]
@@ -147,7 +147,7 @@ async def answer(
 
 
 def _presenting(call: Call) -> list[Worker]:
-    return [worker for worker in call.fleet.post.team(call.caller) if worker.question and worker.question.options]
+    return [worker for worker in call.fleet.post.asking(call.caller) if worker.question and worker.question.options]
 
 
 async def _until_answer(call: Call, question_id: str, timeout: float | None) -> Letter:
@@ -155,7 +155,8 @@ async def _until_answer(call: Call, question_id: str, timeout: float | None) -> 
 
     def answered() -> Letter | None:
         letter, question = ledger.store.mail.answer_to(question_id), ledger.current(me).question
-        if letter is None and (question is None or question.id != question_id):
+        is_superseded = letter.kind == "superseded" if letter else question is None or question.id != question_id
+        if is_superseded:
             raise FleetError("superseded", "your manager sent you a message instead", "end your turn, to get it")
         return letter
 

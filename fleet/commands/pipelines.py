@@ -15,15 +15,17 @@ from fleet.wire import Json
 
 if TYPE_CHECKING:
     from fleet.store.database import Store
-    from fleet.store.jobs import Job, Step
+    from fleet.store.jobs import Job, OpenQuestion, Step
     from fleet.teams.orders import Request
 
 RunId = Annotated[str, Arg("The run's id.", "RUN")]
 Harness = Annotated[str | None, Arg("For each stage that names none.", "NAME")]
 Detach = Annotated[bool, Arg("Return at once. Its result comes as mail.")]
+Base = Annotated[str | None, Arg("The branch or commit to start from. By default, the target.", "REF")]
+Target = Annotated[str | None, Arg("The branch to land on. By default, the base, or the one checked out.", "BRANCH")]
 MaxCost = Annotated[float | None, Arg("A budget in US dollars.", "USD")]
 MaxMinutes = Annotated[float | None, Arg("A budget of time.", "N")]
-_LISTED = 50
+_LISTED, _NOTES_CHARS = 50, 8000
 
 
 class Options(TypedDict, total=False):
@@ -31,7 +33,8 @@ class Options(TypedDict, total=False):
 
     harness: Harness
     worktree: Annotated[bool, Arg("Work in a private workspace, and land the work at the end.")]
-    base: Annotated[str | None, Arg("The commit for --worktree.", "REF")]
+    base: Base
+    target: Target
     mode: landing.Mode
     check: landing.MoreChecks
     flag: Annotated[list[str] | None, Arg("Also run the stages that wait for this flag.", "NAME")]
@@ -67,11 +70,13 @@ async def run(
     if job is None:
         order = orders.order_for(call.fleet, request, job_id, call.env)
         routes = orders.plan(call.fleet, order, call.env)
-        for warning in dict.fromkeys(text for route in routes for text in route["warnings"]):
+        for warning in orders.warnings_of(routes):
             call.note({"warning": warning})
+        if order.worktree:
+            order.start = await orders.fix_start(call.fleet, order, call.env)
         if dry_run:
             return {"routes": routes}
-        same = order.model_dump(include=set(orders.Request.model_fields))
+        same = order.model_dump(include={*orders.Request.model_fields, "start"})
         job = under_way(call, "pipeline", same) or orders.start(call.fleet, job_id, order, call.caller.name, call.env)
         call.leave_running()
     return await follow(call, job, lambda job: {"run": view(store, job)}, detach=detach, timeout=timeout)
@@ -120,23 +125,29 @@ async def resume(
     A loop that had run out of rounds gets as many again, and a budget of time starts afresh.
     """
     from fleet.store.teams import Claim
-    from fleet.teams import board
+    from fleet.teams import board, orders
 
     store, job = call.fleet.ledger.store, find(call, id, "resume")
     if job.kind == "drain" or (job.given["decision"] and job.state == "cancelled"):
         raise FleetError("usage", f"cannot resume {job.id}", "start a new one")
+    if max_cost is not None and max_cost <= 0:
+        raise FleetError("usage", "--max-cost is not above 0", "leave it out to keep the run's budget")
     if job.state in ("failed", "cancelled") and job.ended_at and job.ended_at < call.sent_at:
         given = {**job.given, "max_cost": max_cost or job.given["max_cost"]}
+        if max_cost:  # This refuses a harness that gives no prices.
+            orders.plan(call.fleet, orders.Order.model_validate(given), call.env)
         with store.transaction():
             if task := store.tasks.get(given["board_task"] or ""):
                 task = store.tasks.update(task.id, state="open") if task.state == "failed" else task
                 board.claim(store, task, Claim(by=job.id, job=job.id))
             if loop := job.result.get("loop"):
                 given["extensions"] = {**given["extensions"], loop: given["extensions"].get(loop, 0) + 1}
-            if step := job.result.get("step"):
+            for step in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
                 store.steps.update(f"{job.id} {step}", state="failed")
             changes = {"given": given, "parent": None, "resumed_at": time.time()}
             job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
+    elif max_cost and max_cost != job.given["max_cost"]:
+        call.note({"warning": f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed"})
     return await follow(call, job, lambda job: {"run": view(store, job)}, detach=detach, timeout=timeout)
 
 
@@ -154,18 +165,19 @@ async def give_verdict(
 
     ledger, me = call.fleet.ledger, as_worker(call)
     job = ledger.store.jobs.get(me.launch.job or "")
-    turn = next((m for m in ledger.store.open_messages(me.spawn_id) if m.state != "queued" and not m.from_team), None)
-    if not job or job.kind != "pipeline" or turn is None:
+    turn = [message for message in call.fleet.post.current_turn(me) if not message.from_team]
+    if not job or job.kind != "pipeline" or not turn:
         raise FleetError("usage", "no stage is waiting for your verdict", "just reply")
     if verdict.lower() not in ("pass", "fail"):
         raise unknown("verdict", verdict, ["pass", "fail"])
     known = Order.model_validate(job.given).pipeline.flags
     if wrong := set(flag or []) - set(known):
         raise unknown("flag", min(wrong), known, "" if known else "this pipeline has none")
-    turn.verdict = Verdict(
-        passed=verdict.lower() == "pass", notes=ledger.redact(me, notes or "")[:8000], flags=flag or []
-    )
-    ledger.store.save_message(turn)
+    if len(notes or "") > _NOTES_CHARS:
+        raise FleetError("too_large", f"the notes are over {_NOTES_CHARS:,} characters", "put the rest in your reply")
+    for message in turn:
+        message.verdict = Verdict(passed=verdict.lower() == "pass", notes=notes or "", flags=flag or [])
+        ledger.store.save_message(message)
     return {"verdict": verdict.lower()}
 
 
@@ -206,10 +218,17 @@ def find(call: Call, name: str, verb: str | None = None) -> Job:
 def under_way(call: Call, kind: str, given: Json) -> Job | None:
     """A caller whose client gave up calls again, and must get the first run and not a second."""
     own = (job for job in call.fleet.ledger.store.jobs.open() if (job.kind, job.mailbox) == (kind, call.caller.mailbox))
-    job = next((job for job in own if all(job.given.get(key) == value for key, value in given.items())), None)
+    job = next((job for job in own if _asks_the_same(job, given)), None)
     if job and job.started_at < call.sent_at:
         call.note({"info": f"{job.id} is already doing the same"})
     return job
+
+
+def _asks_the_same(job: Job, given: Json) -> bool:
+    """Compare a request with a job's. One that release 0.1.0 stored has no `start`, and matches any."""
+    starts = [start for start in (job.given.get("start"), given.get("start")) if start]
+    is_same_start = len({(start["base"], start["target"]) for start in starts}) <= 1
+    return is_same_start and all(job.given.get(key) == value for key, value in given.items() if key != "start")
 
 
 async def until_stopped(call: Call, job: Job) -> Job:
@@ -234,9 +253,23 @@ async def follow(call: Call, job: Job, shown: Callable[[Job], Json], *, detach: 
     if detach:
         return shown(job)
 
+    # The runs that have ended, and whose steps need not be read again.
+    reported = set[str]()
+
+    def tell(kind: str, lines: list[str]) -> None:
+        for line in lines:
+            if line not in told:
+                told.add(line)
+                call.note({kind: line})
+
     def at_rest() -> Job | None:
         now = jobs[job.id]
-        for each in jobs.of(job.id) if job.kind == "drain" else [now]:
+        children = jobs.of(job.id)
+        for each in children if job.kind == "drain" else [now]:
+            if each.id in reported:
+                continue
+            if not each.is_open:
+                reported.add(each.id)
             name = each.given.get("handle", each.id)
             news = (
                 step for step in ledger.store.steps.of(each.id) if not step.ended_at or step.ended_at > call.sent_at
@@ -244,10 +277,15 @@ async def follow(call: Call, job: Job, shown: Callable[[Job], Json], *, detach: 
             lines = [f"{name} {_progress(step)}" for step in news]
             attempts = (step.result for child in jobs.of(each.id) for step in ledger.store.steps.of(child.id))
             lines += [f"{name} goes back to its worker: {_problem(tried)}" for tried in attempts if "error" in tried]
-            for line in (line for line in lines if line not in told):
-                call.note({"info": line})
-            told.update(lines)
-        return None if now.state == "active" else now
+            if each.id != job.id and each.reason and (each.ended_at or 0) > call.sent_at:
+                lines.append(f"{name} {each.state}: {' '.join(each.reason.message[:200].split())}")
+            tell("info", lines)
+        notices = (letter for letter in ledger.store.mail.unread(job.mailbox) if letter.kind == "notice")
+        family = {job.id, *(child.id for child in children)}
+        if now.state == "active":  # Such a notice says why the job is held up.
+            tell("warning", [each.text or "" for each in notices if each.sender in family and each.at > call.sent_at])
+        tell("warning", now.warnings)
+        return now if call.fleet.jobs.is_at_rest(now) else None
 
     def late() -> FleetError:
         hint = f"go on waiting: agent_fleet pipeline status {job.id} --wait"
@@ -278,17 +316,29 @@ def brief(job: Job) -> Json:
 
 def view(store: Store, job: Job) -> Json:
     from fleet.store.records import Usage
+    from fleet.workers import job_budgets
 
-    steps = store.steps.of(job.id)
-    every = [*steps, *(step for child in store.jobs.of(job.id) for step in store.steps.of(child.id))]
+    stages = list(map(_stage, store.steps.of(job.id)))
+    for stage in stages if job.questions else []:
+        stage["state"] = "waiting" if stage["state"] == "running" else stage["state"]
+    used = sum((job_budgets.total(store, each) for each in (job, *store.jobs.of(job.id))), Usage())
     row, at_rest = store.workspaces.get(job.given.get("workspace") or ""), job.state != "active"
     return {
         **brief(job),
-        "stages": list(map(_stage, steps)),
-        "usage": views.usage(sum((Usage(**step.result.get("usage", {})) for step in every), Usage())),
+        "stages": stages,
+        "usage": views.usage(used),
+        "target": (job.given.get("start") or {}).get("target"),
+        "questions": list(map(question_view, job.questions)),
+        "warnings": job.warnings,
         "workspace": row and views.workspace(row),
         **{key: job.result.get(key) if at_rest else None for key in ("summary", "reply", "landing")},
     }
+
+
+def question_view(question: OpenQuestion) -> Json:
+    """Show an open question, with the command that answers it."""
+    asked = {"id": question.id, "text": question.text, "choices": question.options}
+    return {**asked, "worker": question.worker, "command": question.command}
 
 
 def _stage(step: Step) -> Json:

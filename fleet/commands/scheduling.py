@@ -30,6 +30,7 @@ async def add(
 ) -> Json:
     """Run a role or a pipeline in this folder, at set times. A time that comes during the last run is skipped.
 
+    Its base and target are fixed now, so switching branches later does not redirect it.
     Your variables, keys among them, are kept for it in a file that only you can read, until it is removed.
     """
     import json
@@ -44,15 +45,24 @@ async def add(
     if bool(role) == bool(pipeline):
         raise FleetError("usage", "give --role or --pipeline, but not both", "see `agent_fleet pipeline list`")
     request = pipelines.request_for(call, pipeline, [role] if role else [], task, options)
-    orders.plan(call.fleet, orders.order_for(call.fleet, request, name, call.env), call.env)
+    order = orders.order_for(call.fleet, request, name, call.env)
+    for warning in orders.warnings_of(orders.plan(call.fleet, order, call.env)):
+        call.note({"warning": warning})
     wanted = Schedule(id=name, calendar=calendar, manager=call.caller.name, request=request.model_dump())
+    start = await orders.fix_start(call.fleet, order, call.env) if order.worktree else None
+    if start and start.target:  # With no branch checked out, it would start from the same commit for ever.
+        wanted.start = start.model_dump(exclude={"warnings"})
     shown = await _view(wanted)
-    if (taken := table.get(name)) and (taken.calendar, taken.request) != (calendar, wanted.request):
+    taken = table.get(name)
+    if taken and (
+        (taken.calendar, orders.Request.model_validate(taken.request)) != (calendar, request)
+        or taken.start not in (None, wanted.start)
+    ):
         raise FleetError(
             "id_taken", f"there is a schedule {name} already", f"first: agent_fleet schedule remove {name}"
         )
     write_atomically(_environment(call, name), json.dumps(dict(call.env)))
-    table.save(taken or wanted)
+    table.save(taken.model_copy(update={"start": wanted.start}) if taken else wanted)
     call.leave_running()
     await call.fleet.keep_schedules()
     return {"schedule": shown}
@@ -85,28 +95,47 @@ async def remove(call: Call, name: Name) -> Json:
 
 @command("schedule-due", hidden=True)
 async def due(call: Call, name: Name) -> Json:
-    """What its timer calls."""
+    """Start a schedule's run. Its timer calls this."""
     import json
 
     from fleet.store.mail import Letter
     from fleet.teams import orders
+    from fleet.workers.jobs import as_fleet_error, token_of
+    from fleet.workspaces.starting import Start
 
     ledger, store, job_id = call.fleet.ledger, call.fleet.ledger.store, f"{name}-{call.id[:8]}"
-    if (found := store.schedules.get(name)) is None or found.last_run == job_id:
+    if (schedule := store.schedules.get(name)) is None or schedule.last_run == job_id:
         return {}
-    if (last := store.jobs.get(found.last_run or "")) and last.is_open:
-        store.schedules.update(name, skipped=found.skipped + 1)
+    if (last := store.jobs.get(schedule.last_run or "")) and last.is_open:
+        store.schedules.update(name, skipped=schedule.skipped + 1)
         return {}
-    env = json.loads(_environment(call, name).read_bytes())
-    try:
-        order = orders.order_for(call.fleet, orders.Request.model_validate(found.request), job_id, env)
+
+    def tell(kind: str, text: str) -> None:
+        letter_id = token_of(call.id, text)
+        ledger.deliver(Letter(letter_id, schedule.manager, f"schedule-{name}", kind, text, None, ledger.now()))
+
+    async def start_run() -> None:
+        env = json.loads(_environment(call, name).read_bytes())
+        order = orders.order_for(call.fleet, orders.Request.model_validate(schedule.request), job_id, env)
         orders.plan(call.fleet, order, env)
-    except FleetError as error:
-        text = f"the schedule {name} cannot run: {error.message}\n{error.hint}"
-        ledger.deliver(Letter(call.id, found.manager, f"schedule-{name}", "failure", text, None, ledger.now()))
-        raise
-    with store.transaction():
-        store.schedules.update(name, last_run=orders.start(call.fleet, job_id, order, found.manager, env).id)
+        if schedule.start:
+            order.start = Start.model_validate(schedule.start)
+        elif order.worktree:
+            order.start = await orders.fix_start(call.fleet, order, env)
+        # It may have been removed, or been due again, while this waited.
+        if (now := store.schedules.get(name)) and now.last_run == schedule.last_run:
+            with store.transaction():
+                store.schedules.update(name, last_run=orders.start(call.fleet, job_id, order, now.manager, env).id)
+
+    def tell_of_wait(reason: str) -> None:
+        tell("notice", f"the schedule {name} waits, and runs once this is mended: {reason}")
+
+    try:
+        await call.fleet.policy.carry_out(start_run, tell_of_wait)
+    except (FleetError, OSError, ValueError) as error:
+        failure = as_fleet_error(error)
+        tell("failure", f"the schedule {name} cannot run: {failure.message}\n{failure.hint}")
+        raise failure from None
     return {}
 
 
@@ -125,6 +154,7 @@ async def _view(schedule: Schedule) -> Json:
         "runs": request["name"] or request["roles"][0],
         "task": request["task"][:200],
         "cwd": request["cwd"],
+        "target": schedule.start and schedule.start["target"],
         "lastRun": schedule.last_run,
         "lastState": None,
         "skipped": schedule.skipped,

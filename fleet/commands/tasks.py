@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from fleet.commands import landing, pipelines, views
-from fleet.commands.common import Timeout, check_command, find_own
+from fleet.commands.common import Timeout, as_worker, check_command, check_timeout, find_own
 from fleet.commands.registry import Arg, Call, command
 from fleet.errors import FleetError
 from fleet.wire import Json
@@ -23,9 +23,9 @@ class Fields(TypedDict, total=False):
     body: Annotated[str | None, Arg("The details.", "TEXT", from_file=True)]
     priority: Annotated[int | None, Arg("From 1, the most urgent, to 5. By default, 3.", "N")]
     needs: Annotated[list[str] | None, Arg("Tasks that must be closed first; or `none`.", "ID")]
-    role: Annotated[str | None, Arg("For a drain. Not a worker's to set.", "NAME")]
-    harness: Annotated[str | None, Arg("Likewise.", "NAME")]
-    pipeline: Annotated[str | None, Arg("Likewise, in place of a role.", "NAME")]
+    role: Annotated[str | None, Arg("The role that a drain gives it to. Not a worker's to set.", "NAME")]
+    harness: Annotated[str | None, Arg("The coding agent that a drain uses for it. Not a worker's to set.", "NAME")]
+    pipeline: Annotated[str | None, Arg("The pipeline that a drain runs for it, in place of a role.", "NAME")]
 
 
 @command("task create", gives="task", scope="worker")
@@ -87,7 +87,7 @@ async def claim(
 ) -> Json:
     """Take a task. A worker's claim lapses when it ends."""
     from fleet.store.teams import Claim
-    from fleet.teams import board
+    from fleet.teams import board, completion
 
     store, holder = call.fleet.ledger.store, find_own(call, worker, "claim for") if worker else call.caller.worker
     if holder:
@@ -98,6 +98,7 @@ async def claim(
     wanted = Claim(
         by=holder.id if holder else call.caller.name, spawn_id=holder.spawn_id if holder else None, request=call.id
     )
+    wanted.landed_before = completion.last_landed_tree(store.workspace_of(holder)) if holder else None
     return _save(call, board.claim(store, task, wanted), {})
 
 
@@ -119,14 +120,25 @@ async def update(
     changes = _changes(call, task, title, options) | ({"needs_approval": False} if approve else {})
     if changes or reopen:
         _check_is_free(call, task)
-    return _save(call, task, changes | ({"state": "open", "claim": None} if reopen else {}), note)
+    if reopen:
+        return _take_from_its_run(call, task, changes | {"state": "open", "claim": None}, note)
+    return _save(call, task, changes, note)
 
 
 @command("task close", gives="task", scope="worker")
 async def close(call: Call, id: TaskId, *, note: Note = None) -> Json:
-    """Close a task, which frees those that need it."""
-    _check_is_free(call, task := _find(call, id))
-    return _save(call, task, {"state": "closed"}, note)
+    """Close a task, which frees those that need it.
+
+    A worker with a private workspace can close the task that it holds only when its work has landed.
+    """
+    task, me = _find(call, id), call.caller.worker
+    is_its_own = me is not None and task.claim is not None and task.claim.spawn_id == me.spawn_id
+    if not (is_its_own and task.state == "closed"):  # Its `complete` has closed that already.
+        _check_is_free(call, task)
+        if is_its_own:
+            await _check_is_done(call, task)
+            _check_is_free(call, task := _find(call, id))
+    return _take_from_its_run(call, task, {"state": "closed"}, note)
 
 
 @command("task drain", gives="run tasks")
@@ -137,6 +149,8 @@ async def drain(
     role: Annotated[str, Arg("For a task that names no role or pipeline.", "NAME")] = "builder",
     pipeline: Annotated[str | None, Arg("For such a task, in place of --role.", "NAME")] = None,
     harness: pipelines.Harness = None,
+    base: pipelines.Base = None,
+    target: pipelines.Target = None,
     mode: landing.Mode = None,
     check: landing.MoreChecks = None,
     detach: pipelines.Detach = False,
@@ -144,34 +158,45 @@ async def drain(
 ) -> Json:
     """Work through the ready tasks, each in a private workspace, and land each one's work.
 
-    A task that needs another sees that one's work only if it was merged, as by --mode direct.
+    A task closes when its work has landed, or when its worker says that no change was needed. A task that needs
+    another sees that task's work only if it was merged into the base, as by --mode direct.
     """
-    from fleet.config.keys import MODES, split_mode
-    from fleet.errors import unknown
     from fleet.store.jobs import Job
-    from fleet.teams import orders
+    from fleet.teams import board, orders
+    from fleet.teams.drain import Order, tasks_of
 
     check_command(check)
     if not 1 <= workers <= 100:
         raise FleetError("usage", f"--workers is {workers}", "give a number from 1 to 100")
-    if mode and split_mode(mode)[0] not in MODES:
-        raise unknown("mode", mode, MODES)
-    store, facts = call.fleet.ledger.store, {"harness": harness, "mode": mode, "check": check}
-    request = orders.Request.model_validate(
-        {"name": pipeline, "roles": [role], "task": "", "cwd": pipelines.folder(call), **facts}
-    )
-    orders.order_for(call.fleet, request, "", call.env)
-    given = {**request.model_dump(), "workers": workers}
-    own = {"manager": call.caller.name, "mailbox": call.caller.mailbox, "repository": call.repository}
-    job = Job.model_validate(
-        {"id": f"drain-{call.id[:8]}", "kind": "drain", "given": given, "started_at": call.sent_at, **own}
-    )
-    job = pipelines.under_way(call, "drain", given) or call.fleet.jobs.start(job, call.env)
+    check_timeout(timeout)
+    fleet, store = call.fleet, call.fleet.ledger.store
+    if (job := store.jobs.get(job_id := f"drain-{call.id[:8]}")) is None:
+        if pipeline and role != "builder":
+            call.note({"warning": "--role has no effect, because --pipeline takes its place"})
+        options = {"harness": harness, "base": base, "target": target, "mode": mode, "check": check}
+        request = orders.Request.model_validate(
+            {"name": pipeline, "roles": [role], "task": "", "cwd": pipelines.folder(call), **options}
+        )
+        default = orders.order_for(fleet, request, "", call.env)
+        ready = (task for task in board.in_order(store, call.repository) if board.state(store, task) == "ready")
+        if plain := next((task for task in ready if not (task.role or task.pipeline or task.harness)), None):
+            # A wrong flag is refused here, where it would otherwise fail every task.
+            orders.plan(fleet, default.model_copy(update={"task": plain.title, "worktree": True}), call.env)
+        start = await orders.fix_start(fleet, request, call.env)
+        given = Order(**dict(request), workers=workers, start=start, default_pipeline=default.pipeline).model_dump()
+        same = {key: value for key, value in given.items() if key not in ("default_pipeline", "newest_task")}
+        if (job := pipelines.under_way(call, "drain", same)) is None:
+            own = {"manager": call.caller.name, "mailbox": call.caller.mailbox, "repository": call.repository}
+            facts = {"id": job_id, "kind": "drain", "given": given, "started_at": call.sent_at}
+            job = fleet.jobs.start(Job.model_validate(facts | own), call.env)
+        elif job.given.get("newest_task"):  # It has waited for an answer, and now takes the newer tasks too.
+            job = store.jobs.update(job.id, given={**job.given, "newest_task": None})
+            job = fleet.jobs.resume(job, call.env) if job.state == "waiting" else job
+            fleet.ledger.wake(board.WATCHED)
     call.leave_running()
 
     def shown(job: Job) -> Json:
-        tasks = [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]
-        return {"run": pipelines.view(store, job), **_listed(call, tasks, _MOST_OPEN)}
+        return {"run": pipelines.view(store, job), **_listed(call, tasks_of(store, job), _MOST_OPEN)}
 
     return await pipelines.follow(call, job, shown, detach=detach, timeout=timeout)
 
@@ -191,8 +216,40 @@ def _check_is_free(call: Call, task: Task) -> None:
     held = board.holder(store, task)
     holder = held and store.worker_of_spawn(held.spawn_id or "")
     is_its_own = (holder.id == me.id or call.manages(holder)) if holder else not held and task.created_by == me.id
+    if held and held.job and held.job == me.launch.job:
+        hint = "end your turn when it is done; otherwise call `complete` with --no-change or --blocked"
+        raise FleetError("not_yours", f"task {task.id} is closed for you once your work has landed", hint)
     if not is_its_own and (held or me.launch.scope == "worker") and task.requests[1] != call.id:
         raise FleetError("not_yours", f"task {task.id} is not yours", "claim it first, or only add a note")
+
+
+async def _check_is_done(call: Call, task: Task) -> None:
+    """Refuse to let a worker close the task that it holds, unless there is evidence that the task is done."""
+    from fleet.teams import board, completion
+    from fleet.workspaces import inside
+
+    store, me = call.fleet.ledger.store, as_worker(call)
+    if question := board.open_question(store, task):
+        raise completion.unanswered(task, question)
+    if me.owns_checkout and me.launch.writes:
+        workspace = (await inside.look(call.fleet, landing.workspace_of(call, me).id, call.env)).row
+        if not completion.has_landed_work_for(task, workspace):
+            hint = "hand it in with `complete`; or say why there is none, with `complete --no-change` or `--blocked`"
+            raise FleetError("not_done", f"cannot close task {task.id}: your work for it has not landed", hint)
+
+
+def _take_from_its_run(call: Call, task: Task, changes: Json, note: str | None) -> Json:
+    """Close or reopen a task. A run that holds it is cancelled, or it would still land its work."""
+    from fleet.teams import board
+
+    store = call.fleet.ledger.store
+    held = board.holder(store, task) if task.requests[1] != call.id else None
+    with store.transaction():
+        shown = _save(call, task, changes, note)
+        if held and held.job:
+            call.fleet.jobs.cancel(store.jobs[held.job], f"{call.caller.name} took its task away")
+            call.note({"warning": f"{held.job} was working on task {task.id}, and is cancelled. Its work is kept"})
+    return shown
 
 
 def _changes(call: Call, task: Task, title: str | None, options: Fields) -> Json:
@@ -218,22 +275,20 @@ def _changes(call: Call, task: Task, title: str | None, options: Fields) -> Json
         if name := changes.get("pipeline"):
             orders.order_for(call.fleet, orders.Request(name=name, task="", cwd=pipelines.folder(call)), "", call.env)
             changes["pipeline"] = pipelines.resolved(call, name)
-    if me and (words := changes.keys() & {"title", "body"}):
-        changes |= {key: ledger.redact(me, changes[key]) for key in words}
-        # Or a reviewer could have a builder do what it may not do itself.
-        if not me.launch.writes or me.launch.network != "open" or task.role or task.pipeline:
-            changes["needs_approval"] = True
+    is_restricted = me is not None and (not me.launch.writes or me.launch.network != "open")
+    if me and changes.keys() & {"title", "body"} and (is_restricted or task.role or task.pipeline):
+        changes["needs_approval"] = True  # Or a reviewer could have a builder do what it may not do itself.
     return changes
 
 
 def _save(call: Call, task: Task, changes: Json, note: str | None = None) -> Json:
     from fleet.teams import board
 
-    ledger, me = call.fleet.ledger, call.caller.worker
+    ledger = call.fleet.ledger
     if len(note or "") > _NOTE_CHARS:
         raise FleetError("too_large", f"a note has at most {_NOTE_CHARS:,} characters", "share more with `scratch add`")
     if task.requests[1] != call.id:
-        notes = board.noted(task, call.caller.name, note and (ledger.redact(me, note) if me else note))
+        notes = board.noted(task, call.caller.name, note)
         task = task.model_copy(update={**changes, "notes": notes, "requests": (task.requests[0], call.id)})
         ledger.store.tasks.save(task)
         ledger.wake(board.WATCHED)
@@ -258,6 +313,8 @@ def _view(call: Call, task: Task) -> Json:
         **task.model_dump(include={"id", "title", "priority", "needs", "role", "harness", "pipeline"}),
         "state": board.state(store, task),
         "claimedBy": (held := board.holder(store, task)) and (held.job or held.by),
+        "question": (question := board.open_question(store, task)) and pipelines.question_view(question),
+        "reason": task.reason.model_dump() if task.reason and task.state == "failed" else None,
         "pullRequest": task.pull_request,
         "createdBy": task.created_by,
         "createdAt": views.moment(task.created_at),

@@ -4,14 +4,29 @@ from __future__ import annotations
 
 from typing import Literal
 
-from fleet.store.records import Reason
+from fleet.store.records import Question, Reason, Usage
 from fleet.store.tables import Row
 from fleet.wire import Json
 
 
+class OpenQuestion(Question):
+    """A question that a job's worker ended its turn on, with no answer."""
+
+    worker: str
+    # The job whose turn it was, if any.
+    job: str | None = None
+
+    @property
+    def command(self) -> str:
+        """The command that answers it."""
+        if self.options:
+            return f"agent_fleet choices answer {self.worker} CHOICE"
+        return f"agent_fleet intercom reply --to {self.worker} TEXT"
+
+
 class Job(Row):
     kind: str
-    # While it is `waiting`, for an approval, nothing of it runs.
+    # While it is `waiting`, for an approval or an answer, nothing of it runs.
     state: Literal["active", "waiting", "done", "failed", "cancelled"] = "active"
     manager: str
     # Its caller's, which is told of its end.
@@ -25,6 +40,16 @@ class Job(Row):
     started_at: float
     resumed_at: float | None = None
     ended_at: float | None = None
+    # While it is `waiting`: the answer to any of these resumes it.
+    questions: list[OpenQuestion] = []
+    warnings: list[str] = []
+    # What each spawn of its workers had used when it was last recorded, by the spawn's id.
+    spending: dict[str, Usage] = {}
+
+    @property
+    def awaits_decision(self) -> bool:
+        """Whether it waits for its creator to approve or reject a proof."""
+        return self.state == "waiting" and not self.questions
 
     @property
     def shelf(self) -> str:

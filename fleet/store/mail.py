@@ -11,7 +11,7 @@ class Letter(NamedTuple):
     id: str
     mailbox: str
     sender: str
-    # reply, failure, interrupted, message, question, choice, answer, handoff or notice.
+    # reply, failure, interrupted, message, question, choice, answer, superseded, handoff or notice.
     kind: str
     # None for a reply, which may be large and is kept with its message.
     text: str | None
@@ -39,6 +39,10 @@ class Mail:
 
     def letter(self, letter_id: str) -> Letter | None:
         return next(iter(self._letters("id = ?", letter_id)), None)
+
+    def is_question(self, letter_id: str) -> bool:
+        """Return whether this letter is a worker's question to its manager or to a person."""
+        return (letter := self.letter(letter_id)) is not None and letter.kind in ("question", "choice")
 
     def answer_to(self, asked: str) -> Letter | None:
         return next(iter(self._letters("about = ? ORDER BY seq LIMIT 1", asked)), None)

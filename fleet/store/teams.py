@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fleet.store.records import Reason
 from fleet.store.tables import Row, Table
 from fleet.wire import Json
 
@@ -18,6 +19,8 @@ class Claim(BaseModel):
     spawn_id: str | None = None
     job: str | None = None
     request: str = ""
+    # The tree that its worker had last landed when it claimed the task. That work is no evidence for this task.
+    landed_before: str | None = None
 
 
 class Task(Row):
@@ -35,6 +38,8 @@ class Task(Row):
     needs_approval: bool = False
     notes: list[str] = []
     pull_request: str | None = None
+    # Why it last failed, and what to do about that.
+    reason: Reason | None = None
     created_by: str
     created_at: float
     # Those that made and last changed it, so that a repeat of either does nothing.
@@ -95,5 +100,7 @@ class Schedule(Row):
     manager: str
     # A pipeline's request, whose file and roles are read anew each time.
     request: Json
+    # The base and the target that were fixed when it was added.
+    start: Json | None = None
     last_run: str | None = None
     skipped: int = 0

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from fleet.errors import FleetError
 from fleet.store.database import Store
-from fleet.store.records import Worker
+from fleet.store.jobs import OpenQuestion
+from fleet.store.records import Reason, Worker
 from fleet.store.teams import Claim, Task
+from fleet.workers.ledger import Ledger
 
 # What to watch for a change to any board.
 WATCHED = "[board]"
-_KEPT_NOTES = 50
+_KEPT_NOTES, _NOTE_CHARS = 50, 4000
 
 
 def find(store: Store, repository: str, task_id: str) -> Task:
@@ -27,6 +29,41 @@ def holder(store: Store, task: Task) -> Claim | None:
     return claim if claim and (not claim.spawn_id or store.is_live(claim.spawn_id)) else None
 
 
+def open_question(store: Store, task: Task) -> OpenQuestion | None:
+    """Return the question that a task's worker waits on, if there is one."""
+    held = holder(store, task)
+    if held and held.job:
+        return next((each for each in store.jobs[held.job].questions if not store.mail.answer_to(each.id)), None)
+    worker = store.worker_of_spawn(held.spawn_id) if held and held.spawn_id else None
+    return OpenQuestion(worker=worker.id, **dict(worker.question)) if worker and worker.question else None
+
+
+def held_by(store: Store, worker: Worker) -> list[Task]:
+    """Return the open tasks that a worker has claimed, or that its manager has claimed for it."""
+    tasks = store.tasks.of(worker.launch.repository, only_open=True)
+    return [task for task in tasks if task.state == "open" and task.claim and task.claim.spawn_id == worker.spawn_id]
+
+
+def held_by_job(store: Store, task_id: str | None, job_id: str) -> Task | None:
+    """Return a job's task, unless it has been closed, failed or given back since the job claimed it."""
+    task = store.tasks.get(task_id or "")
+    return task if task and task.state == "open" and task.claim and task.claim.job == job_id else None
+
+
+def close(ledger: Ledger, task: Task, by: str, note: str) -> None:
+    """Close a task, with a note that gives the evidence."""
+    ledger.store.tasks.update(task.id, state="closed", reason=None, notes=noted(task, by, note[:_NOTE_CHARS]))
+    ledger.wake(WATCHED)
+
+
+def fail(ledger: Ledger, task: Task, by: str, reason: Reason) -> None:
+    """Mark a task as failed, and keep the cause and its fix on it."""
+    reason = reason.model_copy(update={"message": reason.message[:_NOTE_CHARS].strip()})
+    note = f"{reason.message}\n{reason.hint}".strip()
+    ledger.store.tasks.update(task.id, state="failed", reason=reason, notes=noted(task, by, note))
+    ledger.wake(WATCHED)
+
+
 def blockers(store: Store, task: Task) -> list[str]:
     return [other for other in task.needs if store.tasks[other].is_open]
 
@@ -35,7 +72,7 @@ def state(store: Store, task: Task) -> str:
     if task.state != "open":
         return task.state
     if holder(store, task):
-        return "claimed"
+        return "waiting" if open_question(store, task) else "claimed"
     return "proposed" if task.needs_approval else "blocked" if blockers(store, task) else "ready"
 
 
@@ -54,6 +91,10 @@ def claim(store: Store, task: Task, wanted: Claim) -> Task:
     if now != "ready":
         why, hint = {
             "claimed": (f"{held and held.by} has it", "claim another"),
+            "waiting": (
+                f"{held and held.by} has it, and waits for an answer",
+                f"see `agent_fleet task show {task.id}`",
+            ),
             "blocked": (f"it needs {', '.join(blockers(store, task))} first", "claim another"),
             "proposed": ("no manager has approved it", f"agent_fleet task update {task.id} --approve"),
         }.get(now, (f"it is {now}", f"agent_fleet task update {task.id} --reopen"))

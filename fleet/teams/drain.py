@@ -2,58 +2,147 @@
 
 from __future__ import annotations
 
+import asyncio
+import sqlite3
+
+from fleet.accepted import Postponed
 from fleet.errors import FleetError
+from fleet.store.database import Store
+from fleet.store.jobs import Job
+from fleet.store.records import Reason
 from fleet.store.teams import Claim, Task
 from fleet.teams import board, orders
+from fleet.teams.pipelines import Pipeline
 from fleet.wire import Json
-from fleet.workers.jobs import Run, token_of
+from fleet.workers.jobs import Pause, Run, as_fleet_error, token_of
+from fleet.workspaces.starting import Start
+
+
+class Order(orders.Request):
+    """What a drain was asked for. Its task is empty, and its role or pipeline is for tasks that name none."""
+
+    workers: int
+    # These two are fixed when it starts. A drain that release 0.1.0 stored has neither.
+    start: Start | None = None
+    default_pipeline: Pipeline | None = None
+    # Set once it has waited for an answer. Its caller has gone by then, so tasks that are added later are left alone.
+    newest_task: int | None = None
+
+
+def tasks_of(store: Store, job: Job) -> list[Task]:
+    """Return the tasks that a drain has taken."""
+    return [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]
 
 
 async def carry_out(run: Run) -> Json:
-    store, job = run.store, run.job
-
-    def top_up() -> bool | None:
-        while len(store.jobs.of(job.id, only_open=True)) < job.given["workers"]:
-            # One that was cancelled is ready again, but not for this drain.
-            tried = {child.given["board_task"] for child in store.jobs.of(job.id) if child.state == "cancelled"}
-            ready = (
-                t
-                for t in board.in_order(store, job.repository)
-                if t.id not in tried and board.state(store, t) == "ready"
-            )
-            if (task := next(ready, None)) is None:
-                break
-            _begin(run, task)
-        return None if store.jobs.of(job.id, only_open=True) else True
-
-    await run.fleet.ledger.until([job.id, board.WATCHED], top_up)
-    tasks = [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]
-    closed, failed = ([task.id for task in tasks if task.state == state] for state in ("closed", "failed"))
-    left = [task.id for task in board.in_order(store, job.repository) if task.id not in failed]
-    result = {
-        "summary": f"tasks: {len(closed)} done, {len(failed)} failed, {len(left)} left",
-        "tasks": [t.id for t in tasks],
-    }
-    if failed:
-        raise FleetError("tasks_failed", str(result["summary"]), f"see `agent_fleet task show {failed[0]}`", **result)
-    return result
+    """Work through the board. Fail if a task has failed, and wait if one has an open question."""
+    return await _Drain(run).carry_out()
 
 
-def _begin(run: Run, task: Task) -> None:
-    store, given = run.store, run.job.given
-    job_id = f"task-{task.id}-{token_of(run.job.id, task.id, len(store.jobs.of(run.job.id)))[:6]}"
-    name = task.pipeline or (None if task.role else given["name"])
-    text = "\n\n".join(filter(None, [task.title, task.body]))
-    wanted = {"task": text, "name": name, "roles": [task.role] if task.role else given["roles"], "worktree": True}
-    request = orders.Request.model_validate({**given, **wanted, "harness": task.harness or given["harness"]})
-    with store.transaction():
-        task = board.claim(store, task, Claim(by=run.job.id, job=job_id))
+class _Drain:
+    def __init__(self, run: Run) -> None:
+        self.run, self.job, self.store, self.ledger = run, run.job, run.store, run.fleet.ledger
+        self.order = Order.model_validate(run.job.given)
+        # By a task's role and pipeline: the error of a file that it needs, and that can't be read just now.
+        self.postponed: dict[tuple[str | None, str | None], Postponed] = {}
+
+    async def carry_out(self) -> Json:
+        if self.order.start is None:
+            await self._fix_missing_start()
+        while tasks := await self.ledger.until([self.job.id, board.WATCHED], self._tasks_to_start):
+            self._start(tasks[0])
+            await asyncio.sleep(0)  # Other requests are served, even if thousands of tasks fail in a row.
+        for postponed in self.postponed.values():
+            raise postponed
+        return self._outcome()
+
+    async def _fix_missing_start(self) -> None:
+        """Give a drain from release 0.1.0 the target of its first workspace, or else the branch that is checked out."""
+        workspace_ids = (child.given.get("workspace") or "" for child in self.store.jobs.of(self.job.id))
+        first = next(filter(None, map(self.store.workspaces.get, workspace_ids)), None)
+        self.order.target = first.checkout.target if first else None
+        self.order.start = await orders.fix_start(self.run.fleet, self.order, self.run.env)
+        self.store.jobs.update(self.job.id, given=self.order.model_dump())
+
+    def _tasks_to_start(self) -> list[Task] | None:
+        """Return the ready tasks if there is room for one, an empty list if nothing is left, and None to wait."""
+        self.order.newest_task = self.store.jobs[self.job.id].given.get("newest_task")  # A new call lifts it.
+        children = self.store.jobs.of(self.job.id)
+        for child in children:
+            self._take_news_of(child)
+        busy = [child for child in children if child.awaits_decision or not self.run.fleet.jobs.is_at_rest(child)]
+        if len(busy) >= self.order.workers:
+            return None
+        ready = [task for task in board.in_order(self.store, self.job.repository) if self._may_take(task)]
+        return ready if ready or self.postponed or not busy else None
+
+    def _take_news_of(self, child: Job) -> None:
+        """Pass on a pipeline's warnings, and fail its task if it ended before it could do that itself."""
+        for warning in child.warnings:
+            self.run.warn(warning)
+        if child.state != "failed" or child.reason is None:
+            return
+        if task := board.held_by_job(self.store, child.given["board_task"], child.id):
+            board.fail(self.ledger, task, child.id, child.reason)
+
+    def _may_take(self, task: Task) -> bool:
+        # One whose run was cancelled is ready again, but this drain takes it only if it is reopened.
+        was_tried = task.claim is not None and task.claim.by == self.job.id
+        is_too_new = self.order.newest_task is not None and int(task.id) > self.order.newest_task
+        is_postponed = (task.role, task.pipeline) in self.postponed
+        return not (was_tried or is_too_new or is_postponed) and board.state(self.store, task) == "ready"
+
+    def _start(self, task: Task) -> None:
+        """Start a task's pipeline, or fail the task with the cause."""
         try:
-            order = orders.order_for(run.fleet, request, job_id, run.env)
-            order.board_task = task.id
-            orders.plan(run.fleet, order, run.env)
-            orders.start(run.fleet, job_id, order, run.job.manager, run.env, parent=run.job.id)
-        except FleetError as error:
-            store.tasks.update(
-                task.id, state="failed", notes=board.noted(task, run.job.id, f"{error.message} ({error.hint})")
-            )
+            self._claim_and_start(task)
+        except Postponed as postponed:  # Tasks that need other files go first.
+            self.postponed[task.role, task.pipeline] = postponed
+        except sqlite3.Error:  # The whole job is run again.
+            raise
+        except Exception as error:
+            reason = Reason.of(as_fleet_error(error))
+            with self.store.transaction():
+                board.fail(
+                    self.ledger, self.store.tasks.update(task.id, claim=Claim(by=self.job.id)), self.job.id, reason
+                )
+
+    def _claim_and_start(self, task: Task) -> None:
+        run, store = self.run, self.store
+        job_id = f"task-{task.id}-{token_of(self.job.id, task.id, len(store.jobs.of(self.job.id)))[:6]}"
+        order = self._order_for(task, job_id)
+        order.board_task, order.start = task.id, self.order.start
+        for warning in orders.warnings_of(orders.plan(run.fleet, order, run.env)):
+            run.warn(warning)
+        with store.transaction():
+            board.claim(store, task, Claim(by=self.job.id, job=job_id))
+            orders.start(run.fleet, job_id, order, self.job.manager, run.env, parent=self.job.id)
+
+    def _order_for(self, task: Task, job_id: str) -> orders.Order:
+        request = orders.Request.model_validate(self.order.model_dump(include=set(orders.Request.model_fields)))
+        request.task = "\n\n".join(filter(None, [task.title, task.body]))
+        request.harness, request.worktree = task.harness or request.harness, True
+        if task.pipeline or task.role:
+            request.name, request.roles = task.pipeline, [task.role] if task.role else []
+        elif self.order.default_pipeline:
+            return orders.Order(**dict(request), pipeline=self.order.default_pipeline, handle=job_id)
+        return orders.order_for(self.run.fleet, request, job_id, self.run.env)
+
+    def _outcome(self) -> Json:
+        store = self.store
+        tasks = tasks_of(store, self.job)
+        closed = [task for task in tasks if task.state == "closed"]
+        failed = [task for task in tasks if task.state == "failed"]
+        waiting = store.jobs.of(self.job.id, only_open=True)
+        left = store.tasks.count_open(self.job.repository) - len(failed) - len(waiting)
+        counts = [f"{len(closed)} done", f"{len(failed)} failed"]
+        counts += [f"{len(waiting)} waiting"] if waiting else []
+        summary = f"tasks: {', '.join(counts)}, {left} left"
+        if waiting:
+            self.order.newest_task = self.order.newest_task or store.tasks.next_number() - 1
+            store.jobs.update(self.job.id, given=self.order.model_dump())
+            raise Pause(summary, [question for child in waiting for question in child.questions])
+        result: Json = {"summary": summary, "tasks": [task.id for task in tasks]}
+        if failed:
+            raise FleetError("tasks_failed", summary, f"see `agent_fleet task show {failed[0].id}`", **result)
+        return result

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet.errors import FleetError
+import fleet.old_daemon  # noqa: F401
+from fleet.config.keys import MODES, split_mode
+from fleet.errors import FleetError, unknown
 from fleet.paths import user_home
 from fleet.routing.route import Wishes
 from fleet.sandbox.git import find_repository
@@ -19,6 +21,7 @@ from fleet.workers import checkouts
 from fleet.workers.launch import Planned, plan_launch
 from fleet.workers.supervisor import Supervisor
 from fleet.workspaces import making, modes
+from fleet.workspaces.starting import Start
 
 TASK_CHARS = 200_000
 
@@ -33,6 +36,7 @@ class Request(BaseModel):
     harness: str | None = None
     worktree: bool = False
     base: str | None = None
+    target: str | None = None
     mode: str | None = None
     check: str | None = None
     flags: list[str] = []
@@ -44,6 +48,8 @@ class Order(Request):
     pipeline: Pipeline
     # What its workers' ids start with.
     handle: str
+    # Where its workspace starts and lands. A run that release 0.1.0 stored has none.
+    start: Start | None = None
     workspace: str | None = None
     board_task: str | None = None
     is_boss: bool = False
@@ -64,6 +70,8 @@ def order_for(fleet: Supervisor, request: Request, handle: str, env: Mapping[str
         raise FleetError("too_large", f"the task is over {TASK_CHARS:,} characters", "put it in a file, and name that")
     if any(limit is not None and limit <= 0 for limit in (request.max_cost, request.max_minutes)):
         raise FleetError("usage", "a budget is not above 0", "leave it out for no limit")
+    if request.mode and split_mode(request.mode)[0] not in MODES:
+        raise unknown("mode", request.mode, MODES)
     if request.name:
         root = project_root(fleet, request.cwd, env)
         pipeline = pipelines.find(request.name, fleet.home.config, root, Path(request.cwd))
@@ -108,26 +116,41 @@ def plan_stage(fleet: Supervisor, order: Order, stage: Stage, env: Mapping[str, 
 
 def plan(fleet: Supervisor, order: Order, env: Mapping[str, str]) -> list[Json]:
     """Each stage's route. It settles whether the run gets a private workspace."""
-    routes, writers = [], list[Planned]()
+    routes, writers = list[Json](), list[Planned]()
     for stage in order.pipeline.walk():
         about = {"stage": stage.name, "checks": stage.checks, "when": stage.when, "loop": stage.loop, "run": stage.run}
         route: Json = dict.fromkeys(["role", "harness", "model", "effort", "tier", "permissionProfile"]) | {
-            "warnings": []
+            "warnings": stage.unused_keys()
         }
         if stage.role:
             planned = plan_stage(fleet, order, stage, env)
             launch, writers = planned.launch, [*writers, planned] if planned.launch.writes else writers
             route |= launch.model_dump(include={"role", "harness", "model", "effort", "tier"})
-            route |= {"permissionProfile": launch.permission_profile, "warnings": planned.warnings}
+            route |= {"permissionProfile": launch.permission_profile, "warnings": route["warnings"] + planned.warnings}
         routes.append(about | route)
-    needs_one = order.base or order.mode or any(stage.proof for stage in order.pipeline.walk())
+    needs_one = order.base or order.target or order.mode or any(stage.proof for stage in order.pipeline.walk())
     order.worktree = bool(order.worktree or needs_one or (writers and making.wants_one(writers[0])))
     if order.worktree and writers:
         modes.choose(order.mode, order.task, writers[0].role, writers[0].project.integration, is_sandboxed=False)
-    if unknown := set(order.flags) - set(order.pipeline.flags):
+    if order.worktree and not writers and (order.mode or order.target):
+        routes[0]["warnings"].append("no stage can write, so --mode and --target have nothing to land")
+    if wrong := set(order.flags) - set(order.pipeline.flags):
         hint = f"it has: {', '.join(order.pipeline.flags) or 'none'}"
-        raise FleetError("usage", f"no stage of {order.pipeline.name} waits for the flag {min(unknown)}", hint)
+        raise FleetError("usage", f"no stage of {order.pipeline.name} waits for the flag {min(wrong)}", hint)
     return routes
+
+
+def warnings_of(routes: list[Json]) -> list[str]:
+    """Return each distinct warning of the routes that `plan` gave."""
+    return list(dict.fromkeys(text for route in routes for text in route["warnings"]))
+
+
+async def fix_start(fleet: Supervisor, request: Request, env: Mapping[str, str]) -> Start:
+    """Decide where a job's workspaces start and land. Refuse now a mode that would find no branch after the work."""
+    fixed = await making.fix_start(fleet, request.cwd, env, base=request.base, target=request.target)
+    if fixed.target is None and request.mode and split_mode(request.mode)[0] not in ("artifact_only", "none"):
+        raise FleetError("usage", "cannot tell where to land: no branch is checked out", "name one with --target")
+    return fixed
 
 
 def start(

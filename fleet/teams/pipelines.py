@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+from fleet.accepted import reading_settings
 from fleet.config.file import parse_yaml
 from fleet.config.keys import Commands, Effort, Positive
 from fleet.errors import FleetError, did_you_mean, unknown
@@ -17,6 +18,15 @@ from fleet.paths import data_folder, decode_file
 
 _CHECKING_ROLES = ("tester", "reviewer", "reviewer-critical", "security-reviewer")
 _MOST_STAGES, _MOST_BYTES = 100, 2**18
+# The keys that have an effect on each kind of stage, besides `name`, `when` and the kind's own key.
+_KEYS_BY_KIND = {
+    "role": ("prompt", "harness", "model", "effort", "tier", "read_only", "stays", "checks", "optional"),
+    "run": ("checks", "optional", "timeout_secs"),
+    "parallel": (),
+    "loop": ("stages", "optional"),
+    "proof": (),
+    "approval": ("stages",),
+}
 
 
 class Stage(BaseModel):
@@ -52,7 +62,7 @@ class Stage(BaseModel):
 
     @model_validator(mode="after")
     def _complete(self) -> Stage:
-        kinds = [kind for kind in ("role", "run", "parallel", "loop", "proof", "approval") if getattr(self, kind)]
+        kinds = [kind for kind in _KEYS_BY_KIND if getattr(self, kind)]
         if len(kinds) != 1:
             raise ValueError("a stage has exactly one of role, run, parallel, loop, proof and approval")
         if bool(self.stages) != bool(self.loop) and not self.approval:
@@ -61,6 +71,13 @@ class Stage(BaseModel):
         if self.checks is None:
             self.checks = bool(self.run) or (self.role or "").lower() in _CHECKING_ROLES
         return self
+
+    def unused_keys(self) -> list[str]:
+        """Return a warning for each key that is set, but means nothing for this kind of stage."""
+        kind = next(kind for kind in _KEYS_BY_KIND if getattr(self, kind))
+        given = self.model_dump(exclude_defaults=True, exclude={"name", "when", kind, *_KEYS_BY_KIND[kind]})
+        unused = [to_camel(key) for key, value in given.items() if value]
+        return [f"the stage {self.name}: `{key}` has no effect on a `{kind}` stage" for key in unused]
 
     def walk(self) -> Iterator[Stage]:
         yield self
@@ -120,6 +137,7 @@ def find(name: str, config: Path, project: Path, cwd: Path) -> Pipeline:
     return load(known[name])
 
 
+@reading_settings()
 def load(path: Path) -> Pipeline:
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:

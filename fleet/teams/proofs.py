@@ -34,7 +34,7 @@ def latest(store: Store, job_id: str, order: Order) -> Json | None:
     if not made:
         return None
     verdict = next((each for each in results[made[-1] + 1 :] if each["passed"] is not None), None)
-    if verdict is None and store.jobs[job_id].state == "active" and store.steps.of(job_id, only_open=True):
+    if verdict is None and store.jobs[job_id].is_open and store.steps.of(job_id, only_open=True):
         return None
     proof = {
         "revision": len(made),

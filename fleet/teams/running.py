@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import functools
+import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from fleet.errors import FleetError
-from fleet.store.records import Budget, Message, Reason, Usage, Worker
+from fleet.store.records import Reason, Statement, Usage, Worker
 from fleet.store.states import State
-from fleet.teams import board, orders, proofs
+from fleet.teams import board, completion, orders, proofs
 from fleet.teams.orders import Order
 from fleet.teams.pipelines import Stage
 from fleet.wire import Json
 from fleet.workers import escalation, turns
-from fleet.workers.jobs import Pause, Run, token_of
-from fleet.workspaces import inside, landing, making
+from fleet.workers.jobs import Pause, Run, as_fleet_error, token_of
+from fleet.workspaces import inside, keeping, landing, making
 
 _HANDED_CHARS = 80_000
 _VERDICT = (
@@ -27,14 +28,21 @@ _VERDICT = (
 
 
 async def carry_out(run: Run) -> Json:
-    pipeline = _Pipeline(run)
+    """Run a pipeline, and close or fail the task that it is for."""
+    ledger, job_id, task_id = run.fleet.ledger, run.job.id, run.job.given["board_task"]
     try:
-        return await pipeline.carry_out()
-    except FleetError as error:
-        pipeline.tell_board("failed", error.message)
-        if error.hint == "":
-            error.hint = f"see `agent_fleet pipeline status {run.job.id}`, and `pipeline resume`"
+        result = await _Pipeline(run).carry_out()
+    except (Pause, sqlite3.Error):  # The job goes on after these.
         raise
+    except Exception as error:
+        failure = as_fleet_error(error)
+        failure.hint = failure.hint or f"see `agent_fleet pipeline status {job_id}`, and `pipeline resume {job_id}`"
+        if task := board.held_by_job(run.store, task_id, job_id):
+            board.fail(ledger, task, job_id, Reason.of(failure))
+        raise failure from None
+    if task := board.held_by_job(run.store, task_id, job_id):
+        board.close(ledger, task, job_id, result["summary"])
+    return result
 
 
 class _Pipeline:
@@ -52,22 +60,24 @@ class _Pipeline:
         self.approved_tree: str | None = None
 
     async def carry_out(self) -> Json:
-        order = self.order
+        order, landed, evidence = self.order, None, None
         if order.worktree:
             made = await self.run.step("workspace", self._make_workspace)
             self.cwd, order.workspace = made["cwd"], made["id"]
         await self._in_turn(order.pipeline.stages, in_loop=False)
-        landed = await self.run.step("land", self._land) if order.workspace and self.writer else None
-        summary = f"{order.handle} has passed" + (f": {landed['summary']}" if landed else "")
-        self.tell_board("closed", summary)
+        if order.workspace and self.writer:
+            landed = await self.run.step("land", self._land)
+            evidence = landed["summary"]
+        else:
+            if order.check:  # There is no landing to run it.
+                await self._stage(Stage(run=order.check).model_copy(update={"name": "--check"}), in_loop=False)
+            if order.board_task:
+                evidence = self._require_no_change(self._report())
+            if order.workspace:
+                keeping.release_after(self.fleet, self.run.job.id, order.workspace, self.run.env)
+        summary = f"{order.handle} has passed" + (f": {evidence}" if evidence else "")
         reply = next((each["text"] for each in self.results[::-1] if each["worker"]), "")
         return {"summary": summary, "reply": reply, "landing": landed}
-
-    def tell_board(self, state: str, note: str) -> None:
-        task = self.store.tasks.get(self.order.board_task or "")
-        if task and task.state == "open" and task.claim and task.claim.job == self.run.job.id:
-            self.store.tasks.update(task.id, state=state, notes=board.noted(task, self.run.job.id, note[:2000]))
-            self.fleet.ledger.wake(board.WATCHED)
 
     async def _in_turn(self, stages: list[Stage], *, in_loop: bool) -> bool:
         """In a loop, a failed check ends the round. Elsewhere it ends the run."""
@@ -86,8 +96,11 @@ class _Pipeline:
             ends = await asyncio.gather(
                 *(self._stage(s, in_loop=in_loop) for s in stage.parallel), return_exceptions=True
             )
-            if error := next((end for end in ends if isinstance(end, BaseException)), None):
+            pauses = [end for end in ends if isinstance(end, Pause)]
+            if error := next((end for end in ends if isinstance(end, BaseException) and end not in pauses), None):
                 raise error
+            if pauses:
+                raise Pause("\n".join(map(str, pauses)), [each for pause in pauses for each in pause.questions])
             return all(ends)
         if stage.approval:
             return await self._approval(stage)
@@ -100,7 +113,7 @@ class _Pipeline:
         else:
             do = self._ask if stage.role else self._command if stage.run else self._prove
             result = await self.run.step(key, functools.partial(self._within_budget, functools.partial(do, stage)))
-            passed, failure, rounds = self._take(stage, result), {"step": key}, 1
+            passed, failure, rounds = self._take(stage, result | {"step": key}), {"step": key}, 1
         self.flags = self.flags - {f"{stage.name}.passed", f"{stage.name}.failed"}
         self.flags |= {f"{stage.name}.{'passed' if passed else 'failed'}"}
         if passed or stage.optional or in_loop:
@@ -122,57 +135,55 @@ class _Pipeline:
         order = self.order
         since = self.run.job.resumed_at or self.run.job.started_at
         seconds = order.max_minutes and since + 60 * order.max_minutes - self.fleet.ledger.now()
-        if order.max_cost and self._spent() >= order.max_cost:
-            raise FleetError("budget", f"it has used up its budget of ${order.max_cost:g}", "resume it with more")
         blank: Json = {"worker": None, "passed": None, "flags": [], "usage": Usage().model_dump()}
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as limit:
                 return blank | await do(token)
         except TimeoutError:
+            if not limit.expired():
+                raise
             raise FleetError("budget", f"it has used up its budget of {order.max_minutes:g} minutes", "") from None
 
-    def _spent(self) -> float:
-        return sum(step.result.get("usage", {}).get("cost_usd") or 0 for step in self.store.steps.of(self.run.job.id))
-
     async def _ask(self, stage: Stage, token: str) -> Json:
-        order, store = self.order, self.store
+        order = self.order
         first = worker_id = self.successors.get(stage.name) or f"{order.handle}-{stage.name}"
         wishes = orders.wishes(order, stage, self.cwd, self.run.job.id)
-        if (earlier := store.worker(worker_id)) and earlier.conversation.session_id:
-            wishes = replace(wishes, harness=None, model=None, tier=None)  # It keeps its own.
-        if order.max_cost:
-            wishes = replace(wishes, budget=Budget(cost=max(order.max_cost - self._spent(), 1e-6)))
-        told, messages = len(self.results), list[Message]()
+        told, taken = len(self.results), list[turns.Turn]()
 
-        async def turn(text: str) -> str:
-            own = token_of(token, len(messages))
-            messages.append(await turns.take_turn(self.run, own, worker_id, wishes, text, keep=True))
-            return store.reply(own) or ""
+        async def turn(text: str) -> turns.Turn:
+            own = token_of(token, len(taken))
+            taken.append(await turns.take_turn(self.run, own, worker_id, wishes, text, keep=True))
+            return taken[-1]
 
-        reply = await turn(self._prompt(stage, self.told.get(worker_id)))
+        work = await turn(self._prompt(stage, self.told.get(worker_id)))
         while up := escalation.retry(
-            self._worker(worker_id), self._prompt(stage, None), reply, self.fleet.policy.config
+            self._worker(worker_id), self._prompt(stage, None), work.reply, self.fleet.policy.config
         ):
+            for warning in up.warnings:
+                self.run.warn(warning)
             wishes = replace(wishes, harness=self._worker(worker_id).launch.harness, tier=up.tier, model=up.model)
             await self._stop(worker_id)
             worker_id = up.worker_id
-            reply = await turn(up.task)
-        if stage.checks and not messages[-1].verdict and not self._worker(worker_id).launch.one_shot:
+            work = await turn(up.task)
+        if stage.checks and not work.verdict and not self._worker(worker_id).launch.one_shot:
             await turn(f"You gave no verdict. {_VERDICT}")
         if not stage.stays:
             await self._stop(worker_id)
-        verdict, launch = messages[-1].verdict, self._worker(worker_id).launch
+        verdict, launch = taken[-1].verdict, self._worker(worker_id).launch
         notes = verdict.notes if verdict else "It gave no verdict, which counts as a failure." * bool(stage.checks)
+        cut = f"[The reply is cut here. For all of it: agent_fleet logs {worker_id}]"
+        parts = [work.reply[:_HANDED_CHARS], cut if len(work.reply) > _HANDED_CHARS else "", notes]
         return {
             "stage": stage.name,
             "worker": worker_id,
             "first": first,
             "writes": launch.writes,
             "told": told + 1,
-            "text": "\n\n".join(filter(None, [reply[:_HANDED_CHARS], notes])),
+            "text": "\n\n".join(filter(None, parts)),
+            "statement": work.statement and work.statement.model_dump(),
             "passed": bool(verdict and verdict.passed) if stage.checks else None,
-            "flags": [flag for each in messages if each.verdict for flag in each.verdict.flags],
-            "usage": sum((each.usage for each in messages), Usage()).model_dump(),
+            "flags": [flag for each in taken if each.verdict for flag in each.verdict.flags],
+            "usage": sum((each.usage for each in taken), Usage()).model_dump(),
             **launch.model_dump(include={"harness", "model", "tier"}),
         }
 
@@ -226,20 +237,30 @@ class _Pipeline:
             raise FleetError("bad_pipeline", "a private workspace needs a stage with a role", "leave --worktree out")
         owner = next((name for name in plans if plans[name].launch.writes), stages[0].name)
         self.store.jobs.update(self.run.job.id, given={**self.run.job.given, "workspace": token})
-        cwd, _ = await making.make_for(
-            self.fleet, token, f"{order.handle}-{owner}", plans[owner], order.base, self.run.env
+        cwd, warnings = await making.make_for(
+            self.fleet,
+            workspace_id=token,
+            owner=f"{order.handle}-{owner}",
+            planned=plans[owner],
+            base=order.start or order.base,
+            env=self.run.env,
         )
+        for warning in warnings:
+            self.run.warn(warning)
         return {"id": token, "cwd": cwd}
 
     async def _land(self, token: str) -> Json:
-        order = self.order
-        title = order.task.strip().splitlines()[0]
-        report = next((each["text"] for each in self.results[::-1] if each.get("writes")), "")
+        """Land the work, and return the landing's result. Fail unless that shows the task to be done."""
+        order, report = self.order, self._report()
+        await self._check_is_unchanged_if_said(report)
+        last_writer = next(each for each in self.results[::-1] if each.get("writes"))
+        statement = last_writer.get("statement") or {}
+        body = statement["summary"] if statement.get("kind") == "done" else ""
         wanted = landing.Order(
             worker=self.writer or "",
             workspace=order.workspace,
             mode=order.mode or "",
-            summary=f"{title[:72]}\n\n{report[:2000]}",
+            summary=f"{order.task.strip().splitlines()[0][:72]}\n\n{(body or last_writer['text'])[:2000]}",
             check=order.check,
             completes=True,
             task=order.board_task,
@@ -247,10 +268,55 @@ class _Pipeline:
         )
         job = landing.start(self.fleet, token, wanted, self.run.caller, self.run.env, parent=self.run.job.id)
         job = await self.fleet.jobs.until_at_rest(job.id)
+        if job.questions:
+            raise Pause(job.result["summary"], job.questions)
+        for warning in [*job.warnings, *job.result.get("warnings", [])]:
+            self.run.warn(warning)
         if reason := job.reason:
-            hint = f"its work is kept: see `agent_fleet diff {self.writer}`, and `pipeline resume {self.run.job.id}`"
-            raise FleetError(reason.code, f"the landing failed: {reason.message}", hint)
+            kept = f"its work is kept: see `agent_fleet diff {self.writer}`, and `pipeline resume {self.run.job.id}`"
+            by_hand = order.board_task and f"if you land it by hand, then: agent_fleet task close {order.board_task}"
+            hint = "\n".join(filter(None, [reason.hint, kept, by_hand]))
+            # A resume must ask a blocked worker again, or it would land what that worker left unfinished.
+            steps = report.steps if reason.code == "blocked" else []
+            raise FleetError(reason.code, f"the landing failed: {reason.message}", hint, steps=steps)
+        if job.result["outcome"] == "kept":
+            has_changes = completion.has_changes(self.store.workspaces[order.workspace or ""])
+        else:  # The outcome `nothing` has a commit if the target had all of the work already.
+            has_changes = job.result["outcome"] != "nothing" or job.result["commit"] is not None
+        if not has_changes and not order.decision:
+            return job.result | {"summary": self._require_no_change(self._report(after_landing=True))}
+        if order.board_task and job.result["outcome"] == "kept":
+            raise completion.not_landed(report, order.board_task)
         return job.result
+
+    def _report(self, *, after_landing: bool = False) -> completion.Report:
+        """Return the last words of the worker that answers for the task: the first that writes, or else the last."""
+        results = [each for each in self.results if each["worker"]]
+        own = [each for each in results if each["worker"] == self.writer]
+        if not results:
+            raise FleetError("not_done", "no worker has run, because no stage's condition was met", "")
+        result = (own or results)[-1]
+        worker = self._worker(result["worker"])
+        statement = Statement.model_validate(result["statement"]) if result.get("statement") else None
+        if after_landing and (latest := self.store.last_message(worker.spawn_id)):  # The work may have gone back.
+            statement = latest.statement or statement
+        # A resume must repeat the later stages too, since they have seen none of the new work.
+        steps = [each["step"] for each in self.results[self.results.index(result) :]]
+        return completion.Report(worker=worker, reply=result["text"], statement=statement, steps=steps)
+
+    def _require_no_change(self, report: completion.Report) -> str:
+        """Return the evidence that no change was needed, or fail."""
+        if not (report.statement and report.statement.kind == "no_change"):
+            raise completion.changed_nothing(report, self.run.job.id, self.order.board_task)
+        return f"{report.worker.id} says that no change was needed: {report.statement.summary}"
+
+    async def _check_is_unchanged_if_said(self, report: completion.Report) -> None:
+        """Refuse to land changes that no worker stands for, because each said that none was needed."""
+        statements = [each.get("statement") or {} for each in self.results if each.get("writes")]
+        if all(statement.get("kind") == "no_change" for statement in statements) and not self.order.decision:
+            seen = await inside.look(self.fleet, self.order.workspace or "", self.run.env)
+            if completion.has_changes(seen.row):
+                raise completion.changed_after_all(report, self.run.job.id)
 
     def _worker(self, worker_id: str) -> Worker:
         return self.fleet.ledger.find(worker_id)

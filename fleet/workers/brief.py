@@ -10,6 +10,13 @@ _NETWORKS = {
     "allowlist": "The network admits only listed hosts, through the proxy that your variables name.",
     "none": "There is no network.",
 }
+_IN_A_JOB = (
+    "Changes that you make are handed in for you when your turn ends. In two cases you must call the tool `complete` "
+    "first, with your reason in `summary`: with `blocked` if you can't do the task, or only a part of it; and with "
+    "`noChange` if the task is done and needed no file to change. In a shell these are `agent_fleet complete "
+    "--blocked --summary TEXT` and `--no-change`. Words in your reply don't count for either. If a question of yours "
+    "gets no answer in time, don't guess: end your turn, and the answer will come as a message."
+)
 
 
 def brief(worker_id: str, manager: str, launch: Launch, profile: PermissionProfile) -> str:
@@ -38,6 +45,9 @@ def brief(worker_id: str, manager: str, launch: Launch, profile: PermissionProfi
         parts.append(f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}.")
         if launch.has_tools and checkout.owner == worker_id and not launch.job:
             parts[-1] += " When the whole task is done and checked, call `complete`, and mend whatever it reports."
+            parts[-1] += " If you can't do the task, call `complete` with `blocked`, and say why in `summary`."
+    if launch.has_tools and launch.job and "complete" in (launch.manner.commands or ["complete"]):
+        parts.append(_IN_A_JOB)
     return "\n\n".join([*parts, _sandbox(launch, profile)])
 
 

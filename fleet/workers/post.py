@@ -17,6 +17,7 @@ MANAGER = "manager"
 # From one worker to one recipient. Two that answer each other for ever run into it.
 _WINDOW_SECONDS, _TO_A_TEAMMATE, _UP_OR_DOWN = 3600, 30, 120
 _HANDED_CHARS = 20_000
+_KEPT_QUESTIONS = 20
 
 
 class Post:
@@ -61,9 +62,17 @@ class Post:
             steer=steer,
             created_at=time.time(),
         )
-        if not from_team and worker.question and not worker.question.options:
-            worker.question = None  # It will take this message for the answer.
-        return self._ledger.post(worker, message, text)
+        superseded = worker.question if not from_team and worker.question and not worker.question.options else None
+        with self._store.transaction():
+            if superseded:  # The worker will take this message for the answer, and so does a job that waits for one.
+                worker.question = None
+                marker = Letter(
+                    f"{request_id}-superseded", worker.mailbox, caller.name, "superseded", "", superseded.id
+                )
+                self._mail.add(marker._replace(at=time.time(), read_by=request_id))
+            if asks and caller.worker:
+                self._record_question(caller.worker, Question(id=request_id, text="", options=[]))
+            return self._ledger.post(worker, message, text)
 
     def echo_of_task(self, caller: Caller, request_id: str, worker: Worker, text: str) -> Message | None:
         """Some prompts send the task again after the spawn. The model gets it once."""
@@ -89,6 +98,7 @@ class Post:
             return request_id
         last = me.last_question
         if last and (last.text, last.options) == (text, options) and (me.question or self._is_unread_answer(last.id)):
+            self._record_question(me, last)
             return last.id
         if me.tethered and not options:
             message = "your manager is waiting for your reply alone, and can't answer"
@@ -98,11 +108,30 @@ class Post:
         top = [me, *authority.controllers_of(self._store, me)][-1] if options else me
         with self._ledger.changing(me):
             me.question = me.last_question = Question(id=request_id, text=text, options=options)
+            self._record_question(me, me.question)
             self._ledger.write(
                 me, Letter(request_id, top.manager_mailbox, me.id, "choice" if options else "question", shown)
             )
             self._ledger.note(me, "question", "", shown)
         return request_id
+
+    def asking(self, caller: Caller) -> list[Worker]:
+        """Return the workers with an open question that the caller may message.
+
+        A job goes on waiting for an answer after its worker has ended, so such a worker is included.
+        """
+        found = {worker.id: worker for worker in self.team(caller) if worker.question}
+        for question in (each for job in self._store.jobs.open() for each in job.questions):
+            worker = self._store.worker(question.worker)
+            if worker and self._may_message(caller, worker) and not self._mail.answer_to(question.id):
+                worker.question = Question(id=question.id, text=question.text, options=question.options)
+                found.setdefault(worker.id, worker)
+        return list(found.values())
+
+    def current_turn(self, worker: Worker) -> list[Message]:
+        """Return the messages that a worker is answering now. There are several if it was steered."""
+        messages = self._store.open_messages(worker.spawn_id)
+        return [message for message in messages if message.state != "queued" and message.kind == "text"]
 
     def answer_question(self, caller: Caller, request_id: str, worker: Worker, text: str) -> None:
         assert worker.question
@@ -140,6 +169,13 @@ class Post:
     def text_of(self, letter: Letter) -> str:
         return letter.text if letter.text is not None else self._store.reply(letter.id) or ""
 
+    def _record_question(self, asker: Worker, question: Question) -> None:
+        """Note a question on the asker's turn, so that a job does not take that turn's end for the end of the work."""
+        for message in self.current_turn(asker):
+            earlier = [each for each in message.questions if each.id != question.id]
+            message.questions = [*earlier, question][-_KEPT_QUESTIONS:]
+            self._store.save_message(message)
+
     def _start_of(self, letter: Letter) -> str:
         text = self.text_of(letter)
         more = f"\n[Cut. For the rest: agent_fleet inbox read {letter.id} --offset {_HANDED_CHARS}]"
@@ -161,7 +197,10 @@ class Post:
     def _count(self, caller: Caller, recipient: str, limit: int) -> None:
         if (me := caller.worker) is None:
             return
-        now, times = time.time(), self._sent[me.mailbox, recipient]
+        now = self._ledger.tick()
+        for pair in [pair for pair, times in self._sent.items() if not times or times[-1] < now - _WINDOW_SECONDS]:
+            del self._sent[pair]
+        times = self._sent[me.mailbox, recipient]
         while times and times[0] < now - _WINDOW_SECONDS:
             times.popleft()
         if len(times) >= limit:

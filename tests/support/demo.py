@@ -1,6 +1,7 @@
-"""The demo: a builder fixes a test and a reviewer checks it. Then three builders take tasks, and land their work."""
+"""The demo: a builder fixes a test and a reviewer checks it. Then three tasks land, and a fourth cannot be done."""
 
 import argparse
+import json
 import os
 import shlex
 import subprocess
@@ -35,6 +36,8 @@ TASKS = {
     "pi": ("ranks", "largest", "max(numbers)", 3),
 }
 REVIEW = "Review the uncommitted change, run the tests, and give your verdict."
+IMPOSSIBLE = "Copy the figures from ~/survey.csv into a test"
+DEPENDENT = "Describe the survey test in a README"
 
 
 def show(command, repo, env, *, must_fail=False):
@@ -45,7 +48,7 @@ def show(command, repo, env, *, must_fail=False):
 
 
 def play(repo, env, builder, reviewer, tasks):
-    """Each of the last is a text and its flags."""
+    """Run the demo. `builder`, `reviewer` and each task are a text and its flags. The last task cannot be done."""
     repo.mkdir()
     for name, text in SAMPLE.items():
         (repo / name).write_text(text)
@@ -64,12 +67,18 @@ def play(repo, env, builder, reviewer, tasks):
         subprocess.run([*git, "commit", "-qam", "Correct the mean"], cwd=repo, env=env, check=True)
         for task in tasks:
             show([fleet, "task", "create", *task], repo, env)
-        show([fleet, "task", "drain", "--workers", "3", "--mode", "direct", "--check", TEST], repo, env)
+        show([fleet, "task", "create", DEPENDENT, "--needs", str(len(tasks))], repo, env)
+        show([fleet, "task", "drain", "--workers", "3", "--mode", "direct", "--check", TEST], repo, env, must_fail=True)
+        show([fleet, "task", "list"], repo, env)
+        listed = subprocess.run([fleet, "task", "list", "--json"], cwd=repo, env=env, capture_output=True).stdout
+        left = {task["title"]: task["state"] for task in json.loads(listed)["tasks"]}
+        if left != {IMPOSSIBLE: "failed", DEPENDENT: "blocked"}:
+            sys.exit("\nThe demo failed: only the task that cannot be done, and the one that needs it, should be left.")
         show(["git", "--no-pager", "log", "--stat", "--format=%n%s", "-3"], repo, env)
         show(TEST.split(), repo, env)
     finally:
         subprocess.run([fleet, "shutdown"], cwd=repo, env=env, stdout=subprocess.DEVNULL)
-    print("\nThe tests pass, and no process is left.")
+    print("\nThe tests pass, the task that could not be done is still open, and no process is left.")
 
 
 def verdict(request):
@@ -104,11 +113,13 @@ def scripted():
     tasks = [
         [title(*task[:2]), "--body", build(user.model, *task), "--harness", harness] for harness, task in TASKS.items()
     ]
+    gives_up = user.model.script(Shell("cat ~/survey.csv"), Say("I could not do this: there is no ~/survey.csv."))
+    tasks.append([IMPOSSIBLE, "--body", gives_up, "--harness", "claude"])
     play(user.home / "sample", user.env, builder, reviewer, tasks)
 
 
 def real(harness):
-    print("This uses your own harness and key, for five short tasks, in a temporary fleet and repository.")
+    print("This uses your own harness and key, for six short tasks, in a temporary fleet and repository.")
     flags = ["--harness", harness] if harness else []
     with tempfile.TemporaryDirectory(prefix="agent-fleet-demo-") as folder:
         play(
@@ -116,7 +127,7 @@ def real(harness):
             {**os.environ, "AGENT_FLEET_HOME": f"{folder}/fleet"},
             [FIX, *flags],
             [REVIEW, *flags],
-            [[title(*task[:2]), *flags] for task in TASKS.values()],
+            [*([title(*task[:2]), *flags] for task in TASKS.values()), [IMPOSSIBLE, *flags]],
         )
 
 

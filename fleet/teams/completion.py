@@ -1,0 +1,84 @@
+"""Decides whether there is evidence that a task is done, and words the failure when there is none.
+
+A task is done when its work has landed, or when its worker has said through `complete` that no change was needed.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fleet.errors import FleetError
+from fleet.store.jobs import OpenQuestion
+from fleet.store.records import Statement, Worker
+from fleet.store.teams import Task
+from fleet.store.workspaces import Workspace
+
+_QUOTED_CHARS = 2000
+
+
+class Report(NamedTuple):
+    """The last words of the worker that answers for a task."""
+
+    worker: Worker
+    reply: str
+    statement: Statement | None
+    # The keys of the steps that `pipeline resume` must repeat if the task is not done.
+    steps: list[str]
+
+
+def has_changes(workspace: Workspace) -> bool:
+    """Return whether any file differed from the base at the last look. Empty or reverted commits change none."""
+    return workspace.work is not None and workspace.work.files > 0
+
+
+def has_unlanded_changes(workspace: Workspace) -> bool:
+    """Return whether the last look found changed files that no landing has taken."""
+    return workspace.work is not None and has_changes(workspace) and workspace.work.tree not in workspace.landed_trees
+
+
+def last_landed_tree(workspace: Workspace | None) -> str | None:
+    """Return the tree that a workspace's latest landing took."""
+    return workspace.landed_trees[-1] if workspace and workspace.landed_trees else None
+
+
+def has_landed_work_for(task: Task, workspace: Workspace) -> bool:
+    """Return whether all of a workspace's changes have landed, and some of them since the task was claimed."""
+    landed_before = task.claim.landed_before if task.claim else None
+    is_all_landed = has_changes(workspace) and not has_unlanded_changes(workspace)
+    return is_all_landed and last_landed_tree(workspace) != landed_before
+
+
+def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetError:
+    """Return the error for a worker that changed no file, and did not say that none needed to change."""
+    reply = report.reply.strip()[-_QUOTED_CHARS:]
+    message = (
+        f"its worker changed nothing, and said: {reply}" if reply else "its worker changed nothing, and said nothing"
+    )
+    hint = f"have it try again: agent_fleet pipeline resume {job_id}"
+    if task_id:
+        hint += f"\nor, if no change was needed: agent_fleet task close {task_id}"
+    if not report.worker.launch.has_tools:
+        hint += f"\n{report.worker.id} has none of our tools, so it could not say that through `complete`"
+    return FleetError("not_done", message, hint, steps=report.steps)
+
+
+def changed_after_all(report: Report, job_id: str) -> FleetError:
+    """Return the error for a worker that said that no change was needed, but left changed files."""
+    worker_id, summary = report.worker.id, report.statement.summary if report.statement else ""
+    message = f"files were changed, although its worker said that no change was needed: {summary}"
+    hint = (
+        f"nothing was landed: see `agent_fleet diff {worker_id}`, then `land {worker_id}` or `pipeline resume {job_id}`"
+    )
+    return FleetError("not_done", message, hint, steps=report.steps)
+
+
+def unanswered(task: Task, question: OpenQuestion) -> FleetError:
+    """Return the error for a worker that hands in a task while its own question is open."""
+    message = f"task {task.id} waits for the answer to your question: {question.text[:200]}"
+    return FleetError("question", message, "end your turn, and the answer will come as a message")
+
+
+def not_landed(report: Report, task_id: str) -> FleetError:
+    """Return the error for a task whose work the mode `none` has left in its workspace."""
+    hint = f"land it with `agent_fleet land {report.worker.id} --mode MODE`, and then `task close {task_id}`"
+    return FleetError("not_done", "its work has not landed, because the mode is none", hint)

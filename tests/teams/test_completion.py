@@ -1,0 +1,110 @@
+"""A task is done only when its work has landed, or its worker has said that no change was needed."""
+
+from tests.support.apis import Ours, Say
+from tests.support.steps import configure, inside
+from tests.support.work import commit, git, project, run_in, stages, subjects
+
+DRAIN = ("task", "drain", "--role=implementer", "--mode=direct")
+NO_CHANGE = "agent_fleet complete --no-change --summary 'It is so already'"
+BLOCKED = "agent_fleet complete --blocked --summary 'The key is missing'"
+
+
+def create(user, title, command, *flags):
+    return user.ok("task", "create", title, f"--body=shell {command}; echo done", *flags)["task"]["id"]
+
+
+def board(user):
+    return {task["title"]: task for task in user.ok("task", "list", "--all")["tasks"]}
+
+
+def states(user):
+    return {title: task["state"] for title, task in board(user).items()}
+
+
+def test_a_drain_closes_a_task_only_on_evidence(tiny):
+    create(tiny, "Gives up", "echo I could not find the credentials.")
+    create(tiny, "Needs it", commit("never"), "--needs=1")
+    create(tiny, "Needs no change", NO_CHANGE)
+    create(tiny, "Blocked halfway", f"{commit('half')}; {BLOCKED}")
+    create(tiny, "Contradicts itself", f"echo x >stray; {NO_CHANGE}")
+    create(tiny, "Reverts", f"{commit('undone')}; git revert --no-edit HEAD; agent_fleet complete")
+    create(tiny, "Works", f"{commit('a')}; agent_fleet task close 7; agent_fleet complete --summary 'Why I did it'")
+    done = tiny.cli(*DRAIN)
+    assert done.returncode == 1 and "tasks: 2 done, 4 failed, 1 left" in done.stdout
+    assert "Task 1 needs you: its worker changed nothing, and said: I could not find the credentials." in done.stdout
+    tasks = board(tiny)
+    assert {title: task["reason"]["code"] if task["reason"] else task["state"] for title, task in tasks.items()} == {
+        "Gives up": "not_done",
+        "Needs it": "blocked",
+        "Needs no change": "closed",
+        "Blocked halfway": "blocked",
+        "Contradicts itself": "not_done",
+        "Reverts": "not_done",
+        "Works": "closed",
+    }
+    assert subjects(tiny) == ["Works", "Start"] and "Why I did it" in git(tiny, "log", "-1", "--format=%b")
+    assert "no change was needed: It is so already" in tiny.ok("task", "show", "3")["task"]["notes"][0]
+    blocked = tasks["Blocked halfway"]
+    assert blocked["state"] == "failed" and "The key is missing" in blocked["reason"]["message"]
+    assert "half" in tiny.ok("diff", blocked["reason"]["message"].split()[0])["diff"]
+
+
+def test_work_that_the_target_has_already_is_landed_and_work_that_is_only_kept_is_not(tiny):
+    create(tiny, "One", commit("same"))
+    create(tiny, "Same again", commit("same"))
+    assert tiny.ok(*DRAIN)["run"]["summary"] == "tasks: 2 done, 0 failed, 0 left" and len(subjects(tiny)) == 2
+    create(tiny, "Kept", commit("kept"))
+    [task] = tiny.fails(*DRAIN, "--mode=none")["tasks"]
+    assert task["state"] == "failed" and "has not landed" in task["reason"]["message"]
+
+
+def test_a_worker_that_cannot_write_must_say_that_no_change_is_needed(tiny):
+    create(tiny, "Silent", "echo Looks fine")
+    create(tiny, "Says so", NO_CHANGE)
+    tiny.fails("task", "drain", "--role=explorer")
+    assert states(tiny) == {"Silent": "failed", "Says so": "closed"}
+
+
+def test_a_run_that_changed_nothing_fails_and_its_resume_repeats_the_later_stages(tiny):
+    gate = tiny.write("gate/file", "").parent
+    project(tiny, read=[str(gate)])
+    stages(tiny, one=f"test -e {gate}/open && {commit('a')}", two=f"ls; {NO_CHANGE}")
+    failed = tiny.fails("pipeline", "run", "--stages=one,two", "stage", "--mode=direct")
+    assert failed["error"]["code"] == "not_done" and "one has run" in failed["error"]["message"]
+    (gate / "open").touch()
+    run = tiny.ok("pipeline", "resume", failed["run"]["id"])["run"]
+    assert run["landing"]["outcome"] == "merged" and "a" in run["reply"].split()
+
+
+def test_a_worker_that_is_blocked_when_its_work_comes_back_lands_nothing(tiny):
+    stages(tiny, one=f"if [ -e a ]; then touch wanted; {BLOCKED}; else {commit('a')}; fi")
+    failed = tiny.fails("pipeline", "run", "--stages=one", "stage", "--mode=direct", "--check=test -e wanted")
+    assert failed["error"]["code"] == "blocked" and subjects(tiny)[0] == "Script the stages"
+
+
+def test_a_worker_that_claims_tasks_itself_needs_the_same_evidence(tiny):
+    for title in ("Lands", "Unchanged", "Blocked"):
+        tiny.ok("task", "create", title)
+    tiny.ok("spawn", "--id=one", "--worktree")
+    inside(tiny, "one", "task", "claim", "1")
+    run_in(tiny, "one", commit("a"))
+    for words in (["task", "close", "1"], ["complete", "--no-change", "--summary=None"]):
+        assert inside(tiny, "one", *words)["error"]["code"] == "not_done"
+    assert "Task 1 is closed" in inside(tiny, "one", "complete")["landing"]["summary"]
+    assert inside(tiny, "one", "task", "close", "1")["task"]["state"] == "closed"
+
+    inside(tiny, "one", "task", "claim", "2")
+    assert "Task 2 stays open" in inside(tiny, "one", "complete")["landing"]["summary"]
+    assert inside(tiny, "one", "complete", "--no-change")["error"]["code"] == "usage"
+    inside(tiny, "one", "complete", "--no-change", "--summary=The first task covered it")
+
+    inside(tiny, "one", "task", "claim", "3")
+    assert tiny.fails("ask", "one", f"shell {BLOCKED}")["error"]["code"] == "blocked"
+    assert states(tiny) == {"Lands": "closed", "Unchanged": "closed", "Blocked": "failed"}
+
+
+def test_a_real_harness_is_told_of_the_statements_and_has_the_tool(user, model):
+    configure(user, defaultHarness="claude")
+    said = Ours("complete", {"noChange": True, "summary": "It is so already"})
+    user.ok("task", "create", "Check", f"--body={model.script(said, Say('Nothing to do'))}")
+    assert user.ok(*DRAIN)["tasks"][0]["state"] == "closed" and "`noChange`" in model.requests[0].text
