@@ -83,7 +83,9 @@ async def run_checks(
             raise
         checks.append(Check(command="the project's setup", exit_code=1, output=error.message))
     finally:
-        await keeping.delete(fleet, scratch, env)
+        for warning in await keeping.delete(fleet, scratch, env):
+            with fleet.ledger.changing(now := fleet.ledger.find(worker.id)):
+                fleet.ledger.warn(now, warning)
     fleet.ledger.store.workspaces.update(row.id, checks=checks)
     return checks
 

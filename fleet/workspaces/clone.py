@@ -58,8 +58,11 @@ def _fill(
         clone("remote", "add", "--", name, url)
     with open(clone.folder / ".git/info/exclude", "a", errors="surrogateescape") as excluded:
         for pattern in copies:
-            names = list(_copy(pattern, source.folder, clone.folder))
-            warnings += [] if names else [f"nothing to copy into the workspace matches {pattern}"]
+            names, links = _copy(pattern, source.folder, clone.folder)
+            if links:
+                warnings.append(f"`copy: {pattern}` leaves out {len(links)} symbolic link(s), such as {links[0]}")
+            elif not names:
+                warnings.append(f"nothing to copy into the workspace matches {pattern}")
             excluded.writelines("/" + "".join(f"\\{c}" if c in "*?[\\ " else c for c in name) + "\n" for name in names)
     return warnings
 
@@ -135,15 +138,25 @@ def _copy_tags(source: Git, clone: Git, commit: str) -> None:
         clone("pack-objects", "--quiet", ".git/objects/pack/pack", given=annotated)
 
 
-def _copy(pattern: str, source: Path, clone: Path) -> Iterator[str]:
-    """No link is followed on either side, since workers may have made them, and no file is replaced."""
+def _copy(pattern: str, source: Path, clone: Path) -> tuple[list[str], list[str]]:
+    """Copy the files that match a pattern, and return their names and those of the links that were left out.
+
+    No link is followed on either side, since workers may have made them, and no file is replaced.
+    """
+    names, links = [], []
     for found in source.glob(pattern):
-        for path in [found, *found.rglob("*")] if found.resolve() == found else []:
-            target = clone / (name := path.relative_to(source))
-            if path.is_file() and ".git" not in name.parts and (path.resolve(), target.resolve()) == (path, target):
+        for path in [found, *found.rglob("*")] if found.resolve() == found else [found]:
+            name = path.relative_to(source)
+            target = clone / name
+            if ".git" in name.parts:
+                continue
+            if (path.resolve(), target.resolve()) != (path, target):
+                links += [] if os.path.lexists(target) else [str(name)]
+            elif path.is_file():
                 if not target.exists():
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NOFOLLOW)) as file:
                         target.write_bytes(file.read())
                     shutil.copymode(path, target)
-                yield str(name)
+                names.append(str(name))
+    return names, links

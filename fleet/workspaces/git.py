@@ -221,9 +221,10 @@ def _pins(workspace_id: str) -> str:
     return f"refs/agent-fleet/pins/{workspace_id}"
 
 
-def _without_project_folders(path: str, project: Path) -> str:
-    """Drop the folders of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
+def _without_project_folders(path: str, folder: Path) -> str:
+    """Drop the entries of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
+    project = next((each.parent for each in (folder, *folder.parents) if each.name == ".git"), folder)
     if project == Path("/"):
         return path
-    folders = (folder for folder in path.split(":") if folder.startswith("/"))
-    return ":".join(folder for folder in folders if not Path(os.path.realpath(folder)).is_relative_to(project))
+    entries = (entry for entry in path.split(":") if entry.startswith("/"))
+    return ":".join(entry for entry in entries if not Path(os.path.realpath(entry)).is_relative_to(project))

@@ -124,10 +124,10 @@ async def make_for(
     )
     row, warnings = await make(fleet, row, planned.role.git_remotes, planned.project.copy_files, env)
     folder = row.checkout.root / here.relative_to(source.folder)
-    return str(folder if folder.is_dir() and folder.resolve() == folder else row.checkout.root), [
-        *warnings,
-        *start.warnings,
-    ]
+    if not folder.is_dir() or folder.resolve() != folder:
+        warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
+        folder = Path(row.checkout.root)
+    return str(folder), [*warnings, *start.warnings]
 
 
 async def make(

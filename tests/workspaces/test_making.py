@@ -62,7 +62,10 @@ def test_it_is_ready_to_work_in_and_is_torn_down(tiny):
     project(tiny, worktree=True, write=[str(log.parent)], **keys)
     roles.give(tiny, "forked", git_remotes={"fork": "https://example.invalid/fork.git"})
     spawned = tiny.ok("spawn", "--id=one", "--role=forked")
-    assert spawned["warnings"] == ["nothing to copy into the workspace matches absent"]
+    assert spawned["warnings"] == [
+        "`copy: conf/*.local` leaves out 1 symbolic link(s), such as conf/stolen.local",
+        "nothing to copy into the workspace matches absent",
+    ]
     said = run_in(tiny, "one", "cat .env; ls conf; git status -s; git remote")
     assert said == "A=1\na.local\nfork\nstatus 0\n"
     tiny.ok("hibernate", "one")
