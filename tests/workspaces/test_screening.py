@@ -42,7 +42,7 @@ def test_packages_a_huge_file_and_a_secret_wait_for_a_person(tiny):
     project(tiny, integration={"allow": "packages"})
     assert tiny.fails("land", "one", "--allow=large")["error"]["hint"].endswith("--allow secrets")
     assert len(tiny.ok("land", "one", "--mode=direct", "--allow=large", "--allow=secrets")["landing"]["warnings"]) == 3
-    tiny.ok("run", "--id=one", "shell touch later")
+    tiny.ok("run", "--id=one", "shell touch later; echo done")
     assert tiny.ok("land", "one", "--mode=direct")["landing"]["warnings"] == []
 
 
