@@ -56,8 +56,9 @@ class _Answers:
 class _Request:
     """One call, over all of its attempts."""
 
-    def __init__(self, document: Json) -> None:
+    def __init__(self, document: Json, is_open_ended: bool) -> None:
         self.command: str = document["command"]
+        self.is_open_ended = is_open_ended
         self.line = encode(document)
         self.was_accepted = False
         timeout = document["arguments"].get("timeout")
@@ -72,15 +73,6 @@ class _Request:
     def silence_seconds(self) -> float:
         """Return how long to wait for the daemon's next sign of life."""
         return min(_SILENCE_SECONDS, max(_GRACE_SECONDS, self._deadline - time.monotonic()))
-
-    @property
-    def waits_by_design(self) -> bool:
-        """Tell whether the command waits for as long as its user says. Giving up on `run` would stop its worker."""
-        from fleet.commands import COMMANDS
-
-        command = COMMANDS.get(self.command)
-        names = {parameter.name for parameter in command.parameters()} if command else set()
-        return bool(names & {"timeout", "follow"}) or self.command in ("terminal", "feed")
 
 
 class Client:
@@ -108,8 +100,13 @@ class Client:
     def seat(self) -> Seat:
         return locate(self.home, self.env)
 
-    def call(self, command: str, arguments: Json) -> Json | None:
-        """If the daemon dies meanwhile, the request goes to the next one, which picks up where it was."""
+    def call(self, command: str, arguments: Json, *, is_open_ended: bool = False) -> Json | None:
+        """Run a command in the daemon and return its result.
+
+        If the daemon dies meanwhile, the request goes to the next one, which picks up where it was. A call that
+        `is_open_ended` waits for as long as its user says, even for a silent daemon, since giving up on `run` would
+        stop its worker.
+        """
         document = {
             "command": command,
             "arguments": arguments,
@@ -131,7 +128,7 @@ class Client:
                 document["processes"] = {
                     pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
                 }
-        request = _Request(document)
+        request = _Request(document, is_open_ended)
         if len(request.line) > MAX_LINE_BYTES:
             problem = f"the request has {len(request.line):,} bytes; the limit is {MAX_LINE_BYTES:,}"
             raise FleetError("too_large", problem, "put the text in a file in the workspace, and name that file")
@@ -249,7 +246,7 @@ class Client:
             try:
                 answer = answers.read(seconds)
             except TimeoutError:
-                if request.is_overdue or not request.waits_by_design:
+                if request.is_overdue or not request.is_open_ended:
                     raise self._silence_error(request, seconds) from None
                 self._tell_once({"warning": f"the daemon has been silent for {_SILENCE_SECONDS} s; still waiting"})
             else:

@@ -159,7 +159,7 @@ def _attend(client: Client, arguments: Json) -> int:
 
     def hold() -> None:
         try:
-            client.call("terminal", {**arguments, "socket": path.name})
+            client.call("terminal", {**arguments, "socket": path.name}, is_open_ended=True)
         except FleetError as error:
             failures.append(error)
         finally:

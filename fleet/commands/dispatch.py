@@ -47,9 +47,11 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
         result: Json | None = command.function(client, **by_name)
         return result
     if command.around:
-        return command.around(arguments, lambda sent: client.call(command.name, sent) or {})
+        return command.around(
+            arguments, lambda sent: client.call(command.name, sent, is_open_ended=command.is_open_ended) or {}
+        )
     try:
-        return client.call(command.name, arguments)
+        return client.call(command.name, arguments, is_open_ended=command.is_open_ended)
     except FleetError as error:
         if client.gateway or not command.fallback or error.code not in ("daemon", "database", "state_in_use", "system"):
             raise
@@ -64,4 +66,4 @@ def _in_a_temporary_fleet(command: Command, arguments: Json, user: Client) -> Js
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # As when a CI job is cancelled.
     with temporary_fleet(user) as client:
-        return client.call(command.name, arguments)
+        return client.call(command.name, arguments, is_open_ended=command.is_open_ended)

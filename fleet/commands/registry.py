@@ -110,6 +110,11 @@ class Command(NamedTuple):
         """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
         return next((parameter for parameter in self.parameters() if parameter.arg.from_file), None)
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Tell whether the command waits for as long as its user says."""
+        return any(parameter.name in ("timeout", "follow") for parameter in self.parameters())
+
     def annotations(self) -> dict[str, Any]:
         """The annotation of each argument. `**options: Unpack[...]` stands for all the keys of that TypedDict."""
         # Not that of the first parameter, which may name what is not imported.

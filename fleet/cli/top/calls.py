@@ -29,7 +29,7 @@ async def call(like: Client, command: str, arguments: Json, on_entry: Callable[[
 
     def work() -> None:
         try:
-            hand_over(done.set_result, client.call(command, arguments) or {})
+            hand_over(done.set_result, client.call(command, arguments, is_open_ended=on_entry is not None) or {})
         except (FleetError, OSError) as error:
             hand_over(done.set_result, error if isinstance(error, FleetError) else FleetError("system", str(error)))
 
