@@ -15,6 +15,8 @@ from fleet.sandbox.limits import extra_properties
 
 DEFAULT_PERMISSION_PROFILE = "builder-restricted"
 _UNSANDBOXED = "trusted"
+_PATH_FIELDS = {"inaccessible_paths", "readable_paths", "writable_paths"}
+_DECIDING_KEYS = ("extends", "workspace", "git", "network", "allowRegistries", "inaccessiblePaths", "piTools")
 
 
 class PermissionProfile(NamedTuple):
@@ -48,7 +50,9 @@ class _Layer(NamedTuple):
 class Profiles:
     def __init__(self, config_folder: Path, configured: Mapping[str, keys.Permissions], config_path: Path) -> None:
         self._built_in = {path.stem: path for path in data_folder("permissions").glob("*.yaml")}
-        self._files = {path.stem: path for path in sorted((config_folder / "permissions").glob("[!.]*.y*ml"))}
+        self._files: dict[str, list[Path]] = {}
+        for path in sorted((config_folder / "permissions").glob("[!.]*.y*ml")):
+            self._files.setdefault(path.stem, []).append(path)
         self._configured, self._config_path = configured, config_path
         self.names = sorted({*self._built_in, *self._files, *self._configured})
 
@@ -98,12 +102,29 @@ class Profiles:
 
     def _users_layers(self, name: str) -> list[_Layer]:
         layers = []
-        if path := self._files.get(name):
-            plain, _ = config_file.check(config_file.read(path), config_file.ConfigFile(path), keys.Permissions)
-            layers.append(_Layer(keys.Permissions.model_validate(plain), path))
+        if paths := self._files.get(name):
+            if len(paths) > 1:
+                message = f"the permission profile {name} has two files: {paths[0]} and {paths[1]}"
+                raise FleetError("config", message, "keep one of them")
+            layers.append(_Layer(_read(paths[0]), paths[0]))
         if name in self._configured:
             layers.append(_Layer(self._configured[name], self._config_path, f"permissionProfiles.{name}."))
         return layers
+
+
+def _read(path: Path) -> keys.Permissions:
+    """Read a profile's file. A missing value is an error, because the default may give more rights than were meant."""
+    document = config_file.read(path)
+    plain, _ = config_file.check(document, config_file.ConfigFile(path), keys.Permissions)
+    if not path.exists():
+        raise FleetError("config", f"cannot read {path}: it is a link to a missing file", "mend or delete the link")
+    for key in _DECIDING_KEYS:
+        if document.get(key, True) in (None, ""):
+            raise config_file.mistake(path, key, "it has no value", "give it a value, or delete the line")
+    if not plain:
+        hint = "write the profile's settings in it, such as `extends: review-offline`, or delete the file"
+        raise FleetError("config", f"cannot use the permission profile {path}: the file is empty", hint)
+    return keys.Permissions.model_validate(plain)
 
 
 def _check(profile: PermissionProfile, layers: list[_Layer]) -> None:
@@ -126,6 +147,11 @@ def _check(profile: PermissionProfile, layers: list[_Layer]) -> None:
     for key, is_set in needs_a_sandbox.items():
         if is_set and not profile.hardened:
             raise refuse(key, "this cannot be enforced without a sandbox")
+    for layer in layers:
+        for key, paths in layer.given.model_dump(by_alias=True, include=_PATH_FIELDS).items():
+            if pattern := next((path for path in paths if "*" in path), None):
+                problem = f"{pattern!r} is a pattern, and only exact paths are matched"
+                raise config_file.mistake(layer.file, f"{layer.prefix}{key}", problem, "name each path, or its folder")
     try:
         extra_properties(profile.systemd_properties)
     except ValueError as error:

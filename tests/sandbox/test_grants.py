@@ -41,6 +41,12 @@ def test_a_hidden_path_adds_to_ours_and_reaches_a_reviewer_but_a_right_does_not(
         ("systemdProperties: {ExecStartPre: x}", "cannot set ExecStartPre"),
         ("systemdProperties: {PrivateTmp: 'no'}", "can only be turned on"),
         ("- a list", "keys and values"),
+        ("inaccessiblePaths: [/srv/*.key]", "is a pattern"),
+        ("", "the file is empty"),
+        ("---\n# network: none\n", "the file is empty"),
+        ("description:", "the file is empty"),
+        ("description: Offline.\nnetwork:", "network: it has no value"),
+        ("extends: ''", "extends: it has no value"),
         ("network: none\nnetwork: open", "duplicate key"),
     ],
 )
@@ -51,6 +57,16 @@ def test_a_wrong_profile_is_an_error_that_names_its_file_and_leaves_the_others(t
         profiles(tmp_path).get("mine")
     assert "mine.yaml" in caught.value.message and words in caught.value.message + caught.value.hint
     assert profiles(tmp_path).get("review-readonly").workspace == "read-only"
+
+
+def test_a_profile_with_two_files_or_a_dead_link_is_an_error(tmp_path):
+    (tmp_path / "permissions").mkdir()
+    (tmp_path / "permissions/mine.yaml").symlink_to("gone")
+    with pytest.raises(FleetError, match="a link to a missing file"):
+        profiles(tmp_path).get("mine")
+    (tmp_path / "permissions/mine.yml").write_text("network: open")
+    with pytest.raises(FleetError, match="has two files"):
+        profiles(tmp_path).get("mine")
 
 
 def test_flags_and_a_project_s_entry_each_add_to_one_spawn(user):
