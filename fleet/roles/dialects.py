@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections.abc import Collection
 from pathlib import PurePath
 from typing import Any
 
 from pydantic import ValidationError
 
 from fleet.roles import keys, tools
-from fleet.roles.model import PHASES, Role, ToolRule
+from fleet.roles.model import PHASES, McpServer, Role, ToolRule
 from fleet.roles.reading import Document, Entry, broken, is_toml
 from fleet.wire import WORKER_COMMANDS
 
@@ -25,6 +26,8 @@ _PERMISSION_MODES = {
     "dangerfullaccess": "write",
 }
 _CAO_TOOLS = ("handoff", "assign", "send_message", "delete_terminal", "memory_store", "memory_recall", "load_skill")
+_SERVER_KEYS = {"environment": "env", "http_headers": "headers"}
+_HOOK_KEYS = ("type", "command", "timeout", "matcher")
 _LISTS = ("composes", "hook_mixins", "banned_modes", "skills", "pi_extra_config_dirs")
 
 
@@ -64,6 +67,7 @@ class _Translation:
         self._about = Role(warnings=list(document.warnings))
         self._cao_role: str | None = None
         self._has_a_list = False
+        self._set_by_keys: set[str] = set()
 
     def role(self) -> Role:
         for entry in self._document.entries:
@@ -119,6 +123,9 @@ class _Translation:
         value = getattr(Role.model_validate({field: value}), field)
         if field in keys.RESTRICTIONS and self._fields.get(field, value) != value:
             raise ValueError("it is given twice")
+        if field in self._set_by_keys and self._fields[field] != value:
+            self._fault(f"`{field}` is given twice, and only the last value counts")
+        self._set_by_keys.add(field)
         self._fields[field] = value
 
     def _add(self, field: str, values: list[Any]) -> None:
@@ -133,10 +140,27 @@ class _Translation:
         for name in names:
             self._fault(f"the tool {name!r} is unknown")
 
+    def _unknown_keys(self, given: dict[str, Any], known: Collection[str], owner: str) -> None:
+        for key in given:
+            if key not in known:
+                self._fault(f"the key {key!r} of {owner} is unknown, and has no effect")
+
     # One method for each field that is not taken as it is.
 
     def _read_cao_role(self, value: str) -> None:
         self._cao_role = str(value)
+
+    def _read_prompt(self, value: str | None) -> None:
+        """Put a prompt that a key gives ahead of the file's body."""
+        given = Role.model_validate({"prompt": value or ""}).prompt
+        if given.strip() != self._fields["prompt"]:
+            self._fields["prompt"] = "\n\n".join(filter(None, [given, self._fields["prompt"]]))
+
+    def _read_permission_profile(self, value: str | None) -> None:
+        if value in (None, ""):
+            raise ValueError("it has no value")
+        if value not in ("inherit", "auto"):
+            self._set("permission_profile", value)
 
     def _read_harness(self, value: str) -> None:
         if value not in (None, "", "auto"):
@@ -242,17 +266,25 @@ class _Translation:
             for each in listed
             for name, server in (each if isinstance(each, dict) else {each: None}).items()
         }
+        kept = {}
         for name, server in servers.items():
-            if server and isinstance(command := server.get("command"), list):
-                servers[name] = server = {
-                    "env": server.get("environment", {}),
-                    **server,
-                    "command": command[0],
-                    "args": command[1:],
-                }
-            if server is not None and not (server.get("command") or server.get("url")):
-                raise ValueError(f"{name} has neither a command nor a url")
-        self._set("mcp_servers", {n: s for n, s in servers.items() if tools.meaning(f"@{n}") != [tools.OURS]})
+            if server and (server.get("enabled") is False or server.get("disabled") is True):
+                continue
+            if tools.meaning(f"@{name}") != [tools.OURS]:
+                kept[name] = None if server is None else self._server(name, server)
+        self._set("mcp_servers", kept)
+
+    def _server(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        """Translate one MCP server's definition into our keys."""
+        server = {_SERVER_KEYS.get(key, key): value for key, value in given.items()}
+        if not (server.get("command") or server.get("url")):
+            raise ValueError(f"{name} has neither a command nor a url")
+        if isinstance(command := server.get("command"), list):
+            server |= {"command": command[0], "args": [*command[1:], *server.get("args", [])]}
+        if server.get("type") == "sse":
+            self._fault(f"the MCP server {name} has the type sse, but is reached over streamable HTTP")
+        self._unknown_keys(server, [*McpServer.model_fields, "type", "enabled", "disabled"], f"the MCP server {name}")
+        return server
 
     def _read_hooks(self, value: Any) -> None:
         phases = {keys.normal(phase): phase for phase in PHASES} | _CLAUDE_PHASES
@@ -269,8 +301,11 @@ class _Translation:
                 names = [] if matcher in ("*", ".*") else [name.strip() for name in matcher.split("|")]
                 if not all(re.fullmatch(r"[\w-]+", name) for name in names):
                     raise ValueError(f"the matcher {matcher!r} is not a list of exact tool names")
+                if "hooks" in group:
+                    self._unknown_keys(group, ("matcher", "hooks"), f"the hook {written}")
                 for hook in group.get("hooks", [group]):
                     if hook.get("type", "command") != "command":
                         raise ValueError(f"a hook's type is {hook['type']!r}, and the only one is command")
+                    self._unknown_keys(hook, _HOOK_KEYS, f"the hook {written}")
                     found.setdefault(phase, []).append({**hook, "tools": names})
         self._set("hooks", found)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -76,6 +77,8 @@ def parse(raw: bytes, source: str) -> Document:
         ) from None
     if "\0" in text:
         raise broken(source, "it is not text", hint="save it as UTF-8")
+    if not text.strip():
+        raise broken(source, "it is empty, so it would set no limits", hint="write the role in it, or delete it")
     if is_toml(source):
         try:
             return Document([Entry(key, _plain(value), 0) for key, value in tomllib.loads(text).items()], "", [])
@@ -121,10 +124,24 @@ def _entries(text: str, first_line: int) -> list[Entry]:
     if not isinstance(root, yaml.MappingNode):
         raise ValueError("not keys and values")
     loader.flatten_mapping(root)
+    for key, value in root.value:
+        if is_restriction(str(key.value)) and (repeated := _repeated_key(value)):
+            raise _Explodes(f"has the key `{repeated}` twice under `{key.value}`, and one would be lost")
     return [
         Entry(str(key.value), _plain(loader.construct_object(value, deep=True)), first_line + key.start_mark.line)
         for key, value in root.value
     ]
+
+
+def _repeated_key(node: yaml.Node) -> str | None:
+    """Return a key that comes twice in one mapping, at any depth. The parser would keep only the last value."""
+    if isinstance(node, yaml.SequenceNode):
+        return next(filter(None, map(_repeated_key, node.value)), None)
+    if not isinstance(node, yaml.MappingNode):
+        return None
+    counts = Counter(str(key.value) for key, _ in node.value)
+    own = (name for name, count in counts.items() if count > 1)
+    return next(own, None) or next(filter(None, (_repeated_key(value) for _, value in node.value)), None)
 
 
 def _check_nothing_swallowed(head: list[str], first_line: int, entries: list[Entry]) -> None:

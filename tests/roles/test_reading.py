@@ -105,6 +105,38 @@ def test_unknown_keys_are_kept_and_other_hooks_never_run():
     assert role.without_effect == ["shoe_size", "voice"] and len(role.faults) == 3
 
 
+def test_a_missing_or_repeated_restriction_is_refused():
+    assert "it is empty" in refusal(b"") and "it is empty" in refusal(b" \r\n")
+    assert ":2: `permissionProfile`: it has no value" in refusal("permissionProfile:")
+    assert "`bash` twice" in refusal("permission: {bash: deny, bash: allow}")
+    assert "`on_stop` twice" in refusal("hooks:\n  on_stop: [{command: a}]\n  on_stop: [{command: b}]")
+
+
+def test_a_prompt_in_a_key_does_not_replace_the_body():
+    assert read("instructions: Never push.").prompt == f"Never push.\n\n{PROMPT}"
+
+
+@pytest.mark.parametrize(
+    ("head", "fault"),
+    [
+        ("model: a\nmodel: b", "`model` is given twice"),
+        ("mcpServers: {db: {command: x, disabled_tools: [drop]}}", "'disabled_tools' of the MCP server db"),
+        ("mcpServers: {db: {type: sse, url: 'http://localhost/sse'}}", "db has the type sse"),
+        ("hooks: {on_stop: [{command: x, timout: 600}]}", "'timout' of the hook on_stop"),
+        ("hooks: {PreToolUse: [{matchers: Bash, hooks: [{command: x}]}]}", "'matchers' of the hook PreToolUse"),
+    ],
+)
+def test_a_setting_that_is_not_applied_is_named(head, fault):
+    [found] = read(head).faults
+    assert fault in found
+
+
+def test_a_server_that_is_switched_off_stays_off_and_the_others_keep_their_headers():
+    servers = "{a: {command: x, enabled: false}, b: {command: x, disabled: true}, c: {url: u, http_headers: {A: b}}}"
+    role = read(f"mcpServers: {servers}")
+    assert ({name: server.headers for name, server in role.mcp_servers.items()}, role.faults) == ({"c": {"A": "b"}}, [])
+
+
 PIECES = [*"\n\n:\t\"'[]{}&*#|>-!%@`,? ", "description: ", "name: ", "model: ", "  ", "a", "é", "<<: ", "!!binary "]
 NOISE = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 
