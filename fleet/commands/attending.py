@@ -64,8 +64,13 @@ async def terminal(
 
     from fleet.store.states import READY
     from fleet.workers import takeover
+    from fleet.workspaces import restoring
 
     fleet, worker = call.fleet, find_own(call, id, "enter")
+    if worker.ended_at:
+        for warning in await restoring.restore_for(fleet, worker, call.env):
+            call.note({"warning": warning})
+        worker = find_own(call, id, "enter")  # It may have been resumed meanwhile.
     if harness:
         takeover.check_can_open(fleet, worker)
     is_beside = not harness and worker.state in READY and worker.at_terminal != call.id

@@ -28,7 +28,13 @@ def route(place: Place, task: Annotated[str | None, spawning.TASK] = None, **opt
 
     It starts nothing, and needs no systemd.
     """
-    planned = _plan(place, _with_workspace_flags(place, options))
+    options = _with_workspace_flags(place, options)
+    try:
+        planned = _plan(place, options)
+    except FleetError as error:
+        if error.code != "no_folder" or (without_folder := _plan_for_released_workspace(place, options)) is None:
+            raise
+        planned = without_folder
     launch, chosen, resumed, warnings = planned.launch, planned.route, planned.resumes, planned.warnings
     candidates = [
         {
@@ -86,6 +92,37 @@ def _plan(place: Place, options: spawning.Options) -> Planned:
         return admission.plan(place.fleet.ledger, place.home, request)
     earlier = peek_at_worker(place.home.database, worker_id) if worker_id is not None else None
     return plan_launch(wishes, worker_id, earlier, fresh, place.cwd, place.env, place.home, only_asking=True)
+
+
+def _plan_for_released_workspace(place: Place, options: spawning.Options) -> Planned | None:
+    """Plan a resume or a review in a landed workspace whose folder is gone. Return None for any other spawn.
+
+    A spawn makes that folder again. `route` changes nothing, so it plans in the folder that was cloned.
+    """
+    from pathlib import Path
+
+    from fleet.store.database import peek_at_worker, peek_at_workspace
+    from fleet.workers.launch import plan_launch
+
+    database, worker_id, review = place.home.database, options.get("id"), options.get("review")
+    fresh = options.get("fresh", False)
+    worker = peek_at_worker(database, review or worker_id or "")
+    if worker is None or (checkout := worker.launch.checkout) is None or (fresh and not review):
+        return None
+    if (row := peek_at_workspace(database, checkout.id)) is None or not row.may_restore:
+        return None
+    folder = checkout.root if review else worker.launch.cwd
+    in_source = checkout.source / Path(folder).relative_to(checkout.root)
+    cwd = str(in_source) if in_source.is_dir() else checkout.source
+    if review:
+        planned = _plan(place, {**options, "cwd": cwd})
+    else:
+        worker.launch.cwd, worker.launch.checkout = cwd, None
+        wishes = spawning.wishes({**options, "cwd": None})
+        planned = plan_launch(wishes, worker_id, worker, fresh, cwd, place.env, place.home, only_asking=True)
+    planned.launch.cwd = folder
+    planned.warnings.append(f"the work of {checkout.owner} has landed, so spawn would make its workspace again")
+    return planned
 
 
 def _with_workspace_flags(place: Place, options: spawning.Options) -> spawning.Options:

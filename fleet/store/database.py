@@ -62,14 +62,25 @@ def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
 
 
 def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
+    record = _peek(path, "SELECT record FROM workers WHERE id = ?", worker_id)
+    return Worker.model_validate_json(record) if record else None
+
+
+def peek_at_workspace(path: Path, workspace_id: str) -> Workspace | None:
+    record = _peek(path, "SELECT record FROM workspaces WHERE id = ?", workspace_id)
+    return Workspace.model_validate_json(record) if record else None
+
+
+def _peek(path: Path, query: str, row_id: str) -> str | None:
+    """Read one record without the daemon."""
     if not path.exists():
         return None
     try:
         with read_only(path) as database:
-            row = database.execute("SELECT record FROM workers WHERE id = ?", [worker_id]).fetchone()
+            row = database.execute(query, [row_id]).fetchone()
     except sqlite3.Error as error:
         raise database_error(path, error) from error
-    return Worker.model_validate_json(row[0]) if row else None
+    return row[0] if row else None
 
 
 def peek_at_cooldowns(path: Path) -> dict[str, Cooldown]:

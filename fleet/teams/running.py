@@ -18,7 +18,7 @@ from fleet.teams.pipelines import Stage
 from fleet.wire import Json
 from fleet.workers import escalation, turns
 from fleet.workers.jobs import Pause, Run, as_fleet_error, token_of
-from fleet.workspaces import inside, keeping, landing, making
+from fleet.workspaces import inside, keeping, landing, making, restoring
 
 _HANDED_CHARS = 80_000
 _VERDICT = (
@@ -64,6 +64,10 @@ class _Pipeline:
         if order.worktree:
             made = await self.run.step("workspace", self._make_workspace)
             self.cwd, order.workspace = made["cwd"], made["id"]
+            # Before a resume, its work may have been landed by hand.
+            row = self.store.workspaces.get(made["id"])
+            for warning in await restoring.restore_if_released(self.fleet, row, self.run.env):
+                self.run.warn(warning)
         await self._in_turn(order.pipeline.stages, in_loop=False)
         if order.workspace and self.writer:
             landed = await self.run.step("land", self._land)

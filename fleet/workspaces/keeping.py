@@ -118,9 +118,9 @@ def is_due_for_release(fleet: Supervisor, row: Workspace) -> bool:
     if owner is None or owner.ended_at is None or row.at_stake or not is_made(fleet, row):
         return False
     job = store.jobs.get(owner.launch.job or "")
-    # A job that failed can be resumed, and would then expect its workspace.
-    is_finished = job.state == "done" if job and job.kind != "landing" else bool(row.landed_trees)
-    return is_finished and not users(fleet, row)
+    # The workspace of a job that is done may have nothing to land, because no change was needed.
+    is_job_done = job is not None and job.kind != "landing" and job.state == "done"
+    return (is_job_done or bool(row.landed_trees)) and not users(fleet, row)
 
 
 async def release(fleet: Supervisor, workspace_id: str, env: Mapping[str, str]) -> list[str]:

@@ -13,17 +13,14 @@ from fleet.paths import delete_tree, user_home, write_atomically
 from fleet.roles.landing import rules
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
-from fleet.store.records import PORTS_EACH, Checkout, Worker
+from fleet.store.records import Checkout, Worker
 from fleet.store.workspaces import Workspace
 from fleet.workers import admission, authority, checkouts
 from fleet.workers.launch import Planned
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import clone, keeping, restoring, starting
+from fleet.workspaces import clone, keeping, ports, restoring, starting
 from fleet.workspaces.git import Git
 from fleet.workspaces.starting import Start
-
-# Below those that the kernel hands out by itself.
-_PORTS = range(20_000, 32_760, PORTS_EACH)
 
 
 async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None, base: str | None) -> Worker:
@@ -41,7 +38,7 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
     if planned.resumes and (base or (worktree and not planned.launch.checkout)):
         message = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
         raise FleetError("usage", message, "add --fresh, or choose another id")
-    if earlier and not planned.resumes and planned.launch.checkout != earlier.launch.checkout:
+    if earlier and not planned.resumes and _id_of(planned.launch.checkout) != _id_of(earlier.launch.checkout):
         warnings = await keeping.dispose_of(fleet, earlier, spawn.env, discard=False)
         spawn = spawn._replace(warnings=[*spawn.warnings, *warnings])
         planned = admission.plan(ledger, fleet.home, spawn)
@@ -63,6 +60,10 @@ async def admit(fleet: Supervisor, spawn: admission.Spawn, worktree: bool | None
     except FleetError:
         await keeping.delete(fleet, store.workspaces[spawn.spawn_id], spawn.env)
         raise
+
+
+def _id_of(checkout: Checkout | None) -> str | None:
+    return checkout.id if checkout else None
 
 
 def _may_manage(fleet: Supervisor, spawn: admission.Spawn, worker: Worker) -> bool:
@@ -137,9 +138,7 @@ async def make(
     table, checkout, folder = fleet.ledger.store.workspaces, row.checkout, fleet.home.workspaces / row.id
     if (earlier := table.get(row.id)) and checkouts.facts_file(fleet.home, row.id).exists():
         return earlier, []
-    taken = {each.checkout.port for each in table.all() if each.id != row.id}
-    if (port := next((port for port in _PORTS if port not in taken), None)) is None:
-        raise FleetError("too_many_workers", f"there are {len(_PORTS)} private workspaces", "`agent_fleet prune` some")
+    port = ports.first_port([each for each in table.all() if each.id != row.id])
     checkout.port, checkout.root, row.made_at = port, str(folder / Path(checkout.source).name), fleet.ledger.now()
     table.save(row)
     try:

@@ -13,7 +13,7 @@ from fleet.store.records import Worker
 from fleet.store.workspaces import Workspace
 from fleet.workers import casting, checkouts
 from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import clone, source
+from fleet.workspaces import clone, ports, source
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -35,7 +35,12 @@ def is_released(fleet: Supervisor, row: Workspace) -> bool:
 
 async def restore_for(fleet: Supervisor, worker: Worker, env: Mapping[str, str]) -> list[str]:
     """Make sure that a worker which is about to run again has its workspace, and return any warnings."""
-    if (row := fleet.ledger.store.workspace_of(worker)) is None:
+    return await restore_if_released(fleet, fleet.ledger.store.workspace_of(worker), env)
+
+
+async def restore_if_released(fleet: Supervisor, row: Workspace | None, env: Mapping[str, str]) -> list[str]:
+    """Make a workspace's folder again if it was released, or is being released, and return any warnings."""
+    if row is None:
         return []
     source.check_is_there(row.checkout)
     if not row.may_restore and row.id not in fleet.ledger.closed_workspaces:
@@ -56,6 +61,7 @@ async def restore(fleet: Supervisor, workspace_id: str, env: Mapping[str, str]) 
         copies = project_at(Path(checkout.source), fleet.policy.config.projects, user_home(env)).copy_files
         await asyncio.to_thread(delete_tree, fleet.home.workspaces / row.id)
         warnings = await asyncio.to_thread(clone.fill_again, row, remotes, copies, env)
+        checkout.port = ports.first_port([each for each in table.all() if each.id != row.id], checkout.port)
         write_atomically(checkouts.facts_file(fleet.home, row.id), checkout.model_dump_json())
         warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
     table.update(row.id, may_restore=False, checkout=row.checkout)

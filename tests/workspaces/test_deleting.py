@@ -1,7 +1,12 @@
 """A workspace is deleted only when the user's repository is known to have all that it holds."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
+
+from fleet.errors import FleetError
+from fleet.workspaces import ports
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import build, commit, commit_as_user, git, project, stages, subjects
@@ -104,12 +109,49 @@ def test_a_landed_workspace_goes_at_the_next_cleanup_and_comes_back_for_a_resume
     assert sorted(git(tiny, "show", "--format=", "--name-only").split()) == ["a", "b"]
 
 
-def test_a_drain_leaves_no_landed_workspace_behind(tiny):
+def test_a_released_workspace_serves_route_and_shell(tiny):
+    path = Path(build(tiny, "one", commit("a", "landed"), verb="run")["path"])
+    tiny.ok("land", "one")
+    tiny.ok("cleanup", "--execute")
+    resumed, review = (tiny.ok("route", flag) for flag in ("--id=one", "--review=one"))
+    assert resumed["resumed"] and resumed["cwd"] == review["cwd"] == str(path) and not path.exists()
+    visit = tiny.cli("shell", "one", "-c", "cat a")
+    assert visit.stdout.strip() == "landed" and "was made again" in visit.stderr
+
+
+def test_a_failed_run_that_was_landed_by_hand_loses_its_folder_and_can_still_be_resumed(tiny):
+    stages(
+        tiny,
+        one=f"if [ -e a ]; then {commit('b')}; else {commit('a')}; agent_fleet complete --blocked --summary=No; fi",
+    )
+    run = tiny.fails("pipeline", "run", "--stages=one", "stage", "--mode=direct")["run"]
+    tiny.ok("land", run["workspace"]["owner"], "--mode=direct")
+    tiny.ok("cleanup", "--execute")
+    assert not Path(run["workspace"]["path"]).exists()
+    assert tiny.ok("pipeline", "resume", run["id"])["run"]["landing"]["outcome"] == "merged"
+    assert (tiny.repo / "a").exists() and (tiny.repo / "b").exists()
+
+
+def test_released_workspaces_give_their_ports_back():
+    def rows(first_ports, *, released):
+        return [SimpleNamespace(checkout=SimpleNamespace(port=port), may_restore=released) for port in first_ports]
+
+    first, second, *rest = ports.FIRST_PORTS
+    assert ports.first_port(rows([first], released=True)) == second
+    full = rows([first, *rest], released=False) + rows([second], released=True)
+    assert ports.first_port(full) == ports.first_port(full, preferred=first) == second
+    with pytest.raises(FleetError, match="1276 private workspaces"):
+        ports.first_port(rows(ports.FIRST_PORTS, released=False))
+
+
+def test_a_drain_leaves_no_workspace_of_a_closed_task_behind(tiny):
     stages(tiny, builder="echo x >$AGENT_FLEET_WORKER")
-    for _ in range(2):
-        tiny.ok("task", "create", "stage")
+    tiny.ok("task", "create", "stage")
+    no_change = "--body=shell agent_fleet complete --no-change --summary=Fine"
+    for role in ("builder", "explorer"):
+        tiny.ok("task", "create", "Look", no_change, f"--role={role}")
     tiny.ok("task", "drain", "--mode=direct", "--harness=tiny")
-    assert len(subjects(tiny)) == 4
+    assert len(subjects(tiny)) == 3
     eventually(lambda: not list(tiny.fleet.workspaces.iterdir()))
 
 

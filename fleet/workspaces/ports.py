@@ -1,0 +1,25 @@
+"""Gives each private workspace a range of ports of its own."""
+
+from __future__ import annotations
+
+from fleet.errors import FleetError
+from fleet.store.records import PORTS_EACH
+from fleet.store.workspaces import Workspace
+
+# Below those that the kernel hands out by itself.
+FIRST_PORTS = range(20_000, 32_760, PORTS_EACH)
+
+
+def first_port(others: list[Workspace], preferred: int | None = None) -> int:
+    """Return the start of a range that none of the other workspaces is using.
+
+    A workspace whose folder was released keeps its range only until no other is left.
+    """
+    in_use = {row.checkout.port for row in others if not row.may_restore}
+    if preferred is not None and preferred not in in_use:
+        return preferred
+    if not (free := [port for port in FIRST_PORTS if port not in in_use]):
+        message = f"there are {len(FIRST_PORTS)} private workspaces"
+        raise FleetError("too_many_workers", message, "land some, or `agent_fleet prune` some")
+    ever_given = {row.checkout.port for row in others}
+    return next((port for port in free if port not in ever_given), free[0])
