@@ -111,11 +111,17 @@ def harness(name: str, config: Path) -> Harness:
 
 
 def harness_files(config: Path) -> dict[str, Path]:
+    """Return each harness's file. One of the user's replaces a built-in one of the same name."""
     folders = (data_folder("harnesses"), config / "harnesses")
-    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.y*ml"))}
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("[!.]*.y*ml"))}
 
 
 def _read_harness(path: Path) -> Harness:
+    twin = path.with_suffix(".yml" if path.suffix == ".yaml" else ".yaml")
+    if twin.exists():
+        raise FleetError(
+            "harness_config", f"there are two files for one harness: {twin} and {path}", "keep one of them"
+        )
     try:
         return _parse_harness(path, path.stat().st_mtime_ns)
     except ValidationError as error:

@@ -104,7 +104,7 @@ def news(client: Client, *, after: Annotated[int, Arg("The `after` of the last c
         client.hang_up()
 
     threading.Thread(target=leave_with_the_harness, daemon=True).start()
-    return client.call("await-news", {"after": after}) or {}
+    return client.call("await-news", {"after": after}, is_open_ended=True) or {}
 
 
 @command("await-news", hidden=True)

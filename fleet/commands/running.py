@@ -42,6 +42,7 @@ async def run(
         )
         try:
             up = escalation.retry(worker, task, result["reply"] or "", call.fleet.policy.config)
+            limits = _limits_left(worker) if up else {}
         except FleetError as error:
             error.details |= {**result, "escalations": before}
             raise
@@ -57,14 +58,27 @@ async def run(
         own = {"worktree": False, "no_worktree": True, "base": None, "review": None}
         is_free = (taken := store.worker(up.worker_id)) is None or taken.spawn_id == attempt.id
         name = up.worker_id if is_free else f"{up.worker_id[:73]}-{attempt.id[:6]}"
-        options = cast(Options, {**options, **same, **rights, **own, "id": name, "tier": up.tier, "model": up.model})
+        upgrade = {"id": name, "tier": up.tier, "model": up.model}
+        options = cast(Options, {**options, **same, **rights, **own, **limits, **upgrade})
+
+
+def _limits_left(worker: Worker) -> Json:
+    """Return the options that hold the worker which takes over to this one's tools, and to the rest of its budget."""
+    from fleet.workers import budgets, resuming
+
+    choices = resuming.earlier_choices(worker)
+    left = budgets.left_of(choices.budget, worker)
+    if used_up := [name for name, amount in left.items() if amount <= 0]:
+        flag = f"--max-{used_up[0]} {getattr(choices.budget, used_up[0])}"
+        message = f"{worker.id} asks to escalate, but the run has used up its budget of {flag}"
+        raise FleetError("budget", message, "run the task again with a larger budget, or with a higher --tier")
+    return {"tools": choices.tools, **{f"max_{name}": amount for name, amount in left.items()}}
 
 
 async def _run_once(
     call: Call, task: str, options: Options, *, timeout: float | None, check: str | None, is_escalation: bool
 ) -> tuple[Json, Worker]:
     import asyncio
-    import contextlib
     import functools
 
     from fleet.commands.watching import relay_entries
@@ -114,9 +128,11 @@ async def _run_once(
             error.details["worker"] = views.worker(ledger.store, worker)
             raise
     if worker.launch.writes and (row := ledger.store.workspace_of(worker)):
-        with contextlib.suppress(FleetError):
+        try:
             if left := ", ".join((await look(call.fleet, row.id, call.env)).row.at_stake):
                 call.note({"info": f"its workspace has {left}: see `agent_fleet diff {worker.id}`, and `land`"})
+        except FleetError as error:
+            call.note({"warning": f"cannot tell what work {worker.id} left in {worker.launch.cwd}: {error.message}"})
     result = views.outcome(ledger.store, answer, {"worker": views.worker(ledger.store, worker)})
     result |= {"resumed": worker.resumed, "warnings": worker.warnings}
     return _with_check(call, result, checked) if checked else result, worker

@@ -67,6 +67,7 @@ def call(
 
     from fleet.commands import tools
     from fleet.commands.dispatch import use_tool
+    from fleet.config.syntax import without_repeats
     from fleet.paths import decode_file
 
     _check_max_wait(max_wait)
@@ -76,7 +77,7 @@ def call(
             raise unknown("tool", tool, listed)
         return listed[tool]
     try:
-        given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)), object_pairs_hook=_without_repeats)
+        given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)), object_pairs_hook=without_repeats)
         if not isinstance(given, dict):
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
@@ -111,12 +112,3 @@ def setup(
 def _check_max_wait(seconds: float) -> None:
     if seconds < 0:
         raise FleetError("usage", f"--max-wait is {seconds:g}", "give a number of seconds, 0 or more")
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
-    """Make a JSON object, but refuse a key that has two values, since one of them would be lost."""
-    found: Json = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) != value:
-            raise ValueError(f"the key {key!r} is given twice")
-    return found

@@ -46,7 +46,7 @@ def read(path: Path) -> Json:
     try:
         raw = path.read_bytes()
         text = decode_file(raw)
-        document = parse_json(text) if path.suffix == ".json" and _has_content(text) else None
+        document = parse_json(text, refuse_repeats=True) if path.suffix == ".json" and _has_content(text) else None
         if path.suffix != ".json":
             document = parse_yaml(text)
     except FileNotFoundError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fleet.paths import data_folder
@@ -22,23 +22,53 @@ def merge(settings: Json, overrides: Json) -> Json:
     return settings
 
 
-def parse_json(text: str) -> Any:
-    """With comments and trailing commas allowed."""
+def parse_json(text: str, *, refuse_repeats: bool = False) -> Any:
+    """Parse JSON, with comments and trailing commas allowed. Of a repeated key, the last value counts by default."""
+    make_object = without_repeats if refuse_repeats else None
     try:
-        return json.loads(text)
-    except ValueError as error:
+        return json.loads(text, object_pairs_hook=make_object)
+    except json.JSONDecodeError as error:
         import json5
 
         try:
-            return json5.loads(text)
-        except ValueError:
-            raise error from None
+            return json5.loads(text, object_pairs_hook=make_object)
+        except ValueError as lenient_error:
+            if isinstance(lenient_error.__cause__ or lenient_error.__context__, RepeatedKey):
+                raise RepeatedKey(str(lenient_error)) from None
+            # The strict parser's message is the clearer one, unless it only stumbled over a comment.
+            raise (lenient_error if text.startswith("/", error.pos) else error) from None
+
+
+class RepeatedKey(ValueError):
+    """A key has two different values in one map, so one of them would be lost."""
+
+
+def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:
+    """Make a map of these keys and values, and raise `RepeatedKey` if that would lose a value."""
+    found: Json = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise RepeatedKey(f"the key {key!r} is given twice")
+        found[key] = value
+    return found
 
 
 def load_yaml(text: str | bytes) -> Any:
+    """Parse YAML 1.1 quickly. A key that is given twice is an error."""
     import yaml
 
-    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    checked: set[yaml.Node] = set()
+
+    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+        def flatten_mapping(self, node: yaml.MappingNode) -> None:
+            # This adds the keys of each `<<` to the node, and those may be repeated. So only the first call checks.
+            if node not in checked:
+                checked.add(node)
+                keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
+                without_repeats((key.value, key) for key in keys)
+            super().flatten_mapping(node)
+
+    return yaml.load(text, Loader)
 
 
 @functools.cache

@@ -106,7 +106,7 @@ def _values(written: str, cwd: Path) -> dict[str, str]:
     try:
         found = load_yaml(written if written.lstrip().startswith("{") else (cwd / written).read_bytes())
         return {str(name): str(each) for name, each in found.items()}
-    except (OSError, yaml.YAMLError, AttributeError) as error:
+    except (OSError, ValueError, yaml.YAMLError, AttributeError) as error:
         raise FleetError("usage", f"cannot read the values {written!r}: {error}", "write KEY=VALUE") from None
 
 

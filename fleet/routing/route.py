@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -164,9 +164,39 @@ class _Router:
             unchecked=self._unchecked(harness),
             warnings=[
                 *self.warnings,
+                *self._passed_over_harnesses(candidates, winner),
+                *self._passed_over_profiles(harness, profile),
+                *self._unapplied_settings(harness),
                 *([f"subagents are required, but {harness.title} has none"] if lacks_subagents else []),
             ],
         )
+
+    def _passed_over_harnesses(self, candidates: list[Candidate], winner: Candidate) -> Iterator[str]:
+        """Name each harness that the user asked for and did not get. An order of harnesses expects a fallback."""
+        for name, ranked_by, objection in candidates[: candidates.index(winner)]:
+            is_preset = name == self.preset and not self.order
+            is_default = ranked_by == "defaultHarness" and "defaultHarness" in self.settings.given
+            if objection and (is_preset or is_default):
+                asker = f"role {self.role_name}" if is_preset else "defaultHarness"
+                yield f"{asker} asks for {name}, but {winner.harness} is used instead: {objection.message}"
+
+    def _passed_over_profiles(self, harness: Harness, used: Profile) -> Iterator[str]:
+        """Name each launch profile that the role or the config asked for and did not get, or that does not exist."""
+        order = self._profile_order(harness)
+        asked_for = (self.role.profile, self.config.default_profiles.get(harness.name))
+        for name in dict.fromkeys(order[: order.index(used.name)]):
+            try:
+                self._usable(self.settings.profile(name), harness)
+            except FleetError as error:
+                if name in asked_for or name not in self.settings.profiles:
+                    yield f"the launch profile {used.name} is used instead of {name}: {error.message}"
+
+    def _unapplied_settings(self, harness: Harness) -> Iterator[str]:
+        role, wishes = self.role, self.wishes
+        if role.model and not (wishes.model or wishes.tier or wishes.kept_role or self._role_model(harness.name)):
+            yield f"role {self.role_name}: its model, {role.model}, is not used on {harness.name}"
+        if wishes.budget.tokens and harness.capabilities.usage == "partial":
+            yield f"--max-tokens may not hold, because {harness.title} does not report all the tokens that it uses"
 
     def _explicit(self) -> tuple[str, str] | None:
         """The harness that the caller's own choices lead to, and how. It has no fallback."""
@@ -293,12 +323,18 @@ class _Router:
         by_role = self.role.effort if self._role_applies(harness) else None
         return self.wishes.effort or by_role or self.config.default_efforts.get(harness)
 
+    def _role_model(self, harness: str) -> str | None:
+        """Return the role's model as this harness names it, or None if it does not apply to this harness."""
+        role = self.role
+        if not role.model or not self._role_applies(harness):
+            return None
+        if role.provider and self.settings.harness(harness).pass_provider_keys:
+            return role.model if role.model.startswith(f"{role.provider}/") else f"{role.provider}/{role.model}"
+        is_of_another_vendor = role.provider and not self.preset
+        return None if is_of_another_vendor else role.model
+
     def _model(self, harness: str) -> str | None:
-        role, by_role = self.role, self.role.model if self._role_applies(harness) else None
-        if by_role and role.provider and self.settings.harness(harness).pass_provider_keys:
-            by_role = by_role if by_role.startswith(f"{role.provider}/") else f"{role.provider}/{by_role}"
-        elif role.provider and not self.preset:
-            by_role = None  # Another vendor's, which a harness of one vendor can't run.
+        role, by_role = self.role, self._role_model(harness)
         by_tier = self.config.tiers.get(role.tier, {}).get(harness) if role.tier else None
         by_wish = self.wishes.model or next(
             (m.get(harness) for t, m in self.config.tiers.items() if t == self.wishes.tier), None

@@ -14,7 +14,7 @@ from fleet.catalog import Harness, LaunchProfile
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
-from fleet.config.syntax import merge, shipped
+from fleet.config.syntax import RepeatedKey, merge, shipped, without_repeats
 from fleet.errors import FleetError, did_you_mean, unknown
 from fleet.paths import user_home
 from fleet.roles import landing
@@ -125,7 +125,7 @@ def defaults() -> keys.Config:
 def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
     given, warnings = config_file.check(document, file)
     defaults = _defaults()
-    effective = merge(merge({}, defaults), _with_lower_case_roles(given))
+    effective = merge(merge({}, defaults), _with_lower_case_roles(given, file))
     always = defaults["routing"]["explicitOnly"]
     effective["routing"]["explicitOnly"] = list(dict.fromkeys([*always, *effective["routing"]["explicitOnly"]]))
     config = keys.Config.model_validate(effective)
@@ -152,12 +152,16 @@ def _defaults() -> Json:
     return {**shipped("harnesses", "shared/routing"), "limits": shipped("permissions", "shared/limits")}
 
 
-def _with_lower_case_roles(given: Json) -> Json:
+def _with_lower_case_roles(given: Json, file: ConfigFile) -> Json:
     lowered = merge({}, given)
     routing = lowered.get("routing", {})
     for section, key in ((lowered, "roles"), (routing, "roles"), (routing, "roleRequirements")):
         if key in section:
-            section[key] = {name.lower(): value for name, value in section[key].items()}
+            try:
+                section[key] = without_repeats((name.lower(), value) for name, value in section[key].items())
+            except RepeatedKey as error:
+                where = key if section is lowered else f"routing.{key}"
+                raise config_file.mistake(file.path, where, str(error), "role names match in any case") from None
     return lowered
 
 

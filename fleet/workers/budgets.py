@@ -38,11 +38,16 @@ def check(ledger: Ledger, worker: Worker) -> None:
 def for_child(ledger: Ledger, budget: Budget, controller: Worker) -> Budget:
     """Return the budget of a new child, which is at most what its controller has left."""
     controller = ledger.current(controller)
-    used = _total_used(controller)
     # A limit of 0 would mean no limit.
     least = {"cost": 1e-6, "tokens": 1, "turns": 1}
-    left = {name: max(limit - used[name], least[name]) for name, limit in controller.launch.budget if limit}
+    left = {name: max(rest, least[name]) for name, rest in left_of(controller.launch.budget, controller).items()}
     return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
+
+
+def left_of(budget: Budget, worker: Worker) -> dict[str, float]:
+    """Return what a worker and the workers below it have left of each limit that this budget sets."""
+    used = _total_used(worker)
+    return {name: limit - used[name] for name, limit in budget if limit}
 
 
 def _total_used(worker: Worker) -> dict[str, float]:

@@ -51,6 +51,10 @@ def files_beside_config(folder: Path) -> list[Path]:
     return [path for path in found if path.suffix in _SUFFIXES and not path.name.startswith(".")]
 
 
+def is_role_or_pipeline(path: Path, config_folder: Path) -> bool:
+    return any(path.is_relative_to(config_folder / name) for name in ("profiles", "pipelines"))
+
+
 class ConfigWatch:
     def __init__(self, contents: dict[Path, bytes]) -> None:
         # What each file last held, leaving out the changes that do not count yet.

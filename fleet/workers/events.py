@@ -106,9 +106,8 @@ def _on_ready(ledger: Ledger, worker: Worker, event: Ready) -> None:
 
 def _on_warning(ledger: Ledger, worker: Worker, text: str) -> None:
     """Store a warning. One that comes after `spawn` has returned also goes to the manager's inbox."""
-    if text not in worker.warnings and worker.state in READY and not worker.tethered:
+    if ledger.warn(worker, text) and worker.state in READY and not worker.tethered:
         ledger.tell_manager(worker, "notice", f"warning: {text}")
-    ledger.warn(worker, text)
 
 
 def _on_turn_started(ledger: Ledger, worker: Worker, message_id: str) -> None:

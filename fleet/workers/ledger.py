@@ -212,11 +212,13 @@ class Ledger:
             hint = f"resume it: agent_fleet spawn --id {worker.id}"
             raise FleetError("not_running", f"cannot {verb} {worker.id}: it is {worker.state}{why}", hint)
 
-    def warn(self, worker: Worker, text: str) -> None:
-        """Add a warning to a worker's transcript. Its record keeps only the newest, shortened."""
-        if (shortened := shorten(text, _WARNING_CHARS)) not in worker.warnings:
-            worker.warnings = [*worker.warnings, shortened][-_KEPT_WARNINGS:]
-            self.note(worker, "warning", "", text)
+    def warn(self, worker: Worker, text: str) -> bool:
+        """Add a warning to a worker's transcript, and return whether it is new. The record keeps only the newest."""
+        if (shortened := shorten(text, _WARNING_CHARS)) in worker.warnings:
+            return False
+        worker.warnings = [*worker.warnings, shortened][-_KEPT_WARNINGS:]
+        self.note(worker, "warning", "", text)
+        return True
 
     def post(self, worker: Worker, message: Message, body: str) -> Message:
         """Accept a message. A caller that asks again after a crash gets the one that it already posted."""

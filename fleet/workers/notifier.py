@@ -26,15 +26,23 @@ async def notify_for_ever(ledger: Ledger, policy: Policy) -> NoReturn:
             with contextlib.suppress(sqlite3.Error):
                 if event.notable and (command := policy.config.notify_command):
                     store.save_setting("notified", str(done))
-                    await _run(command, event, policy)
+                    if problem := await _run(command, event, policy):
+                        # This event is not notable, or a command that always fails would be run for ever.
+                        text = f"notifyCommand failed for event {event.seq}: {problem}"
+                        print(text, file=sys.stderr, flush=True)
+                        store.journal.add(event.worker, event.manager, "notice", text, False)
+                        ledger.wake(JOURNAL)
                     store.save_setting("notified", str(event.seq))
                 elif event.notable and store.setting("notified"):
                     store.save_setting("notified", "")  # Or a command that is set later would be told of all this.
             done = event.seq
 
 
-async def _run(command: str | list[str], event: Event, policy: Policy) -> None:
-    """A worker's words reach it on standard input alone, so no shell ever reads them."""
+async def _run(command: str | list[str], event: Event, policy: Policy) -> str | None:
+    """Run the command, and return why it failed, if it did.
+
+    A worker's words reach it on standard input alone, so no shell ever reads them.
+    """
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     own = {name: value for name, value in os.environ.items() if not name.startswith("LISTEN_")}
     env = {**own, **policy.env, "AGENT_FLEET_EVENT": event.kind, "AGENT_FLEET_EVENT_WORKER": event.worker}
@@ -47,8 +55,8 @@ async def _run(command: str | list[str], event: Event, policy: Policy) -> None:
             await asyncio.wait_for(process.communicate(json.dumps(told).encode() + b"\n"), _SECONDS)
         except TimeoutError:
             os.killpg(process.pid, signal.SIGKILL)
-        problem = f"exit status {status}" if (status := await process.wait()) else ""
+            await process.wait()
+            return f"it was killed after {_SECONDS} s"
+        return f"exit status {process.returncode}" if process.returncode else None
     except (OSError, ValueError) as error:
-        problem = str(error)
-    if problem:
-        print(f"notifyCommand failed: {problem}", file=sys.stderr, flush=True)
+        return str(error)

@@ -24,7 +24,14 @@ from fleet.routing import settings
 from fleet.store.database import Store
 from fleet.wire import Json
 from fleet.workers import code
-from fleet.workers.config_watch import GONE_SECONDS, SAVE_SECONDS, ConfigWatch, files_beside_config, version_of
+from fleet.workers.config_watch import (
+    GONE_SECONDS,
+    SAVE_SECONDS,
+    ConfigWatch,
+    files_beside_config,
+    is_role_or_pipeline,
+    version_of,
+)
 
 # What finds the user's config and programs, when no caller is there.
 _REMEMBERED = ("HOME", "PATH", "LANG", "PI_CODING_AGENT_DIR")
@@ -122,14 +129,17 @@ class Policy:
             await asyncio.sleep(_RETRY_SECONDS if now - waiting_since < _QUIET_SECONDS else 4 * _RETRY_SECONDS)
             last_try = time.monotonic()
 
-    def settings_for(self, env: Mapping[str, str]) -> settings.Settings:
-        """Return the settings for accepted work, or raise `Postponed` if there are none that it can rely on."""
+    def settings_for(self, env: Mapping[str, str], *, needs_roles: bool = True) -> settings.Settings:
+        """Return the settings for accepted work, or raise `Postponed` if there are none that it can rely on.
+
+        A worker that has been spawned has its own copy of its role, so its runs wait for no role or pipeline.
+        """
         self._look_at_all_files(GONE_SECONDS)
         fault, document, folder = self.fault, self._last_good, self._home.config
         if document is None:
             raise Postponed(fault.message if fault else "the config is being saved")
         for shrunk in self._watch.shrunk.values():
-            if shrunk.path != document.file.path:
+            if shrunk.path != document.file.path and (needs_roles or not is_role_or_pipeline(shrunk.path, folder)):
                 raise Postponed(shrunk.description)
         try:
             if not fault and (file := config_file.find(folder, env)).borrowed and file != document.file:
@@ -161,7 +171,7 @@ class Policy:
             self._read(file)
         if settled := self._watch.settle(gone_seconds):
             for each in settled:
-                if each.is_gone and each.path.parent.name not in ("profiles", "pipelines"):
+                if each.is_gone and not is_role_or_pipeline(each.path, self._home.config):
                     warning = f"{each.path} is now empty or missing, so the settings that it had no longer apply"
                     self._warnings.append(warning)
                     self._store.journal.add("agent-fleet", "", "notice", warning, True)

@@ -43,7 +43,8 @@ class Preparer:
         if worker.run_id in self.postponed and self._still_starting(worker) is None:
             raise FleetError("stopped", "it was stopped before it started")
         try:
-            known = self._policy.settings_for(keepsakes.saved_environment(self._home, worker.spawn_id))
+            env = keepsakes.saved_environment(self._home, worker.spawn_id)
+            known = self._policy.settings_for(env, needs_roles=False)
             if not (worker.became_ready or worker.launch.job or worker.spawn_id in self.may_wait):
                 settings_loader.set(None)  # Its caller is still there, and gets the error.
             return await asyncio.to_thread(

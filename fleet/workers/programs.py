@@ -24,7 +24,7 @@ def locate(worker: Worker, home: Home, policy: Policy) -> str | None:
     except (OSError, ValueError):
         return launch.command  # The start reports that this file is missing or damaged.
     try:
-        command = policy.settings_for(env).profile(launch.profile).command
+        command = policy.settings_for(env, needs_roles=False).profile(launch.profile).command
     except (FleetError, Postponed):
         command = Path(launch.command).name
     folders = ":".join([env.get("PATH", os.defpath), *policy.search_paths]).split(":")

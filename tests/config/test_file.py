@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from fleet import catalog
 from fleet.config.values import seconds
 from fleet.errors import FleetError
 from fleet.routing.settings import load
@@ -44,6 +45,7 @@ def test_an_empty_file_is_the_defaults(tmp_path, name, text):
         ("maxRuntime: 3 fortnights", "maxRuntime: expected a duration"),
         ("routing: {modelRouting: {rules: [{harness: pi, patterns: ['*-mini']}]}}", "one trailing *"),
         ("defaultHarness: pi\ndefaultHarness: codex", "duplicate key"),
+        ("roles: {Docs: {model: a}, docs: {model: b}}", "roles: the key 'docs' is given twice"),
         ("defaultHarness: [pi", "line 1"),
         ("- pi", "keys and values at the top"),
     ],
@@ -53,6 +55,33 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, text, said):
         read(tmp_path, "config.yaml", text)
     assert str(tmp_path / "config.yaml") in caught.value.message
     assert said in f"{caught.value.message} {caught.value.hint}"
+
+
+@pytest.mark.parametrize("comment", ["", "// Mine.\n"])
+def test_a_key_that_json_gives_twice_is_refused(tmp_path, comment):
+    text = '{"permissionProfiles": {"p": {"inaccessiblePaths": ["~/a"], "inaccessiblePaths": ["~/b"]}}}'
+    with pytest.raises(FleetError, match=r"config\.json: the key 'inaccessiblePaths' is given twice"):
+        read(tmp_path, "config.json", comment + text)
+
+
+def test_a_mistake_in_json_with_comments_is_given_its_own_line(tmp_path):
+    with pytest.raises(FleetError, match=":3 Unexpected"):
+        read(tmp_path, "config.json", '// Mine.\n{"maxWorkers": 4,\n"maxRuntime" "2h"}')
+
+
+def test_nothing_in_a_harness_file_is_lost_to_a_second_key_or_a_second_file(tmp_path):
+    (tmp_path / "harnesses").mkdir()
+    file = tmp_path / "harnesses/mine.yaml"
+    text = "title: Mine\ndriver: acp\ncommand: mine\nstateFolder: .mine\ndropEnv: [A]\n"
+    text += "profiles: {a: &a {args: [x]}, b: &b {<<: *a, args: [y]}, c: {<<: *b}}\n"
+    file.write_text(text + "dropEnv: [B]\n")
+    with pytest.raises(FleetError, match="the key 'dropEnv' is given twice"):
+        catalog.harness("mine", tmp_path)
+    file.write_text(text)
+    assert catalog.harness("mine", tmp_path).profiles["c"].args == ["y"]
+    file.with_suffix(".yml").write_text(text)
+    with pytest.raises(FleetError, match="two files for one harness"):
+        catalog.harness("mine", tmp_path)
 
 
 def test_two_files_are_refused(tmp_path):

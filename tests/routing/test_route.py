@@ -6,6 +6,7 @@ from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.routing.route import Wishes, route
 from fleet.routing.settings import from_document
+from fleet.store.records import Budget
 
 ALL = ("pi", "codex", "claude", "opencode", "wrapper")
 OWN_PROFILE = {"profiles": {"mine": {"harness": "codex", "command": "wrapper"}}}
@@ -97,6 +98,43 @@ def test_every_candidate_keeps_its_reason_and_the_permissions_survive_a_fallback
         decide(routing(fallback={"preserveRoleInstructions": False}), ["claude"], role="reviewer").role_instructions
         == ""
     )
+
+
+@pytest.mark.parametrize(
+    ("config", "wishes", "expected"),
+    [
+        (
+            {"roles": {"docs": {"harness": "codex", "model": "gpt-9"}}},
+            {"role": "docs"},
+            ["role docs asks for codex, but pi is used instead: cannot find Codex", "its model, gpt-9, is not used"],
+        ),
+        ({"roles": {"docs": {"harness": "claude", "model": "opus"}}}, {"role": "docs", "harness": "pi"}, ["opus"]),
+        ({"defaultHarness": "codex"}, {}, ["defaultHarness asks for codex, but pi is used instead"]),
+        ({"defaultProfiles": {"claude": "claude-minimle"}}, {"harness": "claude"}, ["instead of claude-minimle"]),
+        (routing(profilePreferences={"pi": ["pi-pear"]}), {}, ["pi-peer is used instead of pi-pear"]),
+        (
+            {"roles": {"docs": {"profile": "mine"}}, "profiles": {"mine": {"harness": "pi", "command": "gone"}}},
+            {"role": "docs"},
+            ["pi-peer is used instead of mine: cannot find gone"],
+        ),
+        # An order of harnesses expects a fallback.
+        ({}, {"role": "builder"}, []),
+        (routing(preference=["codex", "pi"]), {}, []),
+    ],
+)
+def test_a_fallback_from_what_the_user_asked_for_is_named(config, wishes, expected):
+    warnings = decide(config, ["pi", "claude"], **wishes).warnings
+    assert len(warnings) == len(expected), warnings
+    assert all(part in warning for part, warning in zip(expected, warnings, strict=True)), warnings
+
+
+def test_a_token_budget_on_a_harness_that_may_not_count_is_a_warning(tmp_path):
+    (tmp_path / "harnesses").mkdir()
+    fields = "{title: Mine, driver: acp, command: mine, stateFolder: .mine, profiles: {mine: {}}}"
+    (tmp_path / "harnesses/mine.yaml").write_text(fields)
+    settings = from_document(tmp_path, ConfigFile(Path("config.yaml")), {})
+    [warning] = route(Wishes(harness="mine", budget=Budget(tokens=400)), settings, str).warnings
+    assert warning.startswith("--max-tokens may not hold")
 
 
 def test_missing_subagents_on_an_explicit_harness_are_a_warning():

@@ -60,6 +60,16 @@ def test_a_budget_interrupts_a_turn_that_would_never_end(user, model, harness, f
     assert user.fails("send", "api", "go on")["error"]["code"] == "budget"
 
 
+def test_an_escalation_gets_only_the_rest_of_the_budget(tiny):
+    # Each of this agent's turns uses 4 tokens, and it replies with the last line of its prompt.
+    failed = tiny.fails("run", "--id=first", "--tier=flash", "--max-tokens=100", "ESCALATE")
+    assert failed["error"]["code"] == "escalated"
+    assert [tiny.status(f"first-{tier}")["budget"]["tokens"] for tier in ("pro", "max")] == [96, 92]
+    failed = tiny.fails("run", "--id=second", "--max-turns=1", "ESCALATE")
+    assert failed["error"]["code"] == "budget" and failed["reply"] == "ESCALATE"
+    assert tiny.fails("status", "second-max")["error"]["code"] == "unknown_worker"
+
+
 def test_usage_by_worker_role_model_and_day_outlives_the_records(tiny, model):
     tiny.ok("run", "--id=priced", "--harness=claude", "--role=reviewer", model.script(Say("done")))
     for _ in range(2):
@@ -99,3 +109,10 @@ def test_events_are_in_order_and_notify_command_hears_of_what_needs_a_person(tin
     )
     assert list(dict.fromkeys(told.splitlines()[::2])) == ["finished", "question", "failed"]
     assert json.loads(told.splitlines()[1])["text"] == "$(touch ~/injected)" and not (tiny.home / "injected").exists()
+
+
+def test_a_notify_command_that_fails_is_in_the_events(tiny):
+    configure(tiny, notifyCommand="exit 3")
+    tiny.ok("run", "hello")
+    [text] = eventually(lambda: [each["text"] for each in tiny.ok("events")["events"] if each["kind"] == "notice"])
+    assert text.startswith("notifyCommand failed for event") and text.endswith("exit status 3")

@@ -84,6 +84,14 @@ def test_a_wake_waits_for_a_broken_permission_profile_or_harness_file(tiny):
     assert tiny.ok("wait", "sleeper")["workers"][0]["reply"] == "refused\n"
 
 
+def test_a_wake_does_not_wait_for_a_role_that_was_deleted(tiny):
+    role = tiny.write(".config/agent-fleet/profiles/maker.md", "---\nname: maker\n---\nMake it.\n")
+    hibernate(tiny, "sleeper", "--role=maker")
+    role.unlink()
+    assert tiny.ok("ask", "sleeper", "awake")["reply"] == "awake"
+    assert notices(tiny) == ""
+
+
 def test_a_drain_outlasts_a_broken_config_and_role_and_keeps_its_checks(tiny):
     role = tiny.write(".config/agent-fleet/profiles/maker.md", whole_role := "---\nname: maker\n---\nMake it.\n")
     configure(tiny, projects={str(tiny.repo): {"integration": {"checks": ["test ! -e bad"]}}})
