@@ -25,6 +25,8 @@ class _Relay:
     def __init__(self, gateway: str) -> None:
         self._gateway = gateway
         self._waiting: list[_Exchange] = []
+        # The ids of the calls that the harness has cancelled since the queue was last empty.
+        self._cancelled: set[str] = set()
         self._threads = 0
 
     def run(self) -> None:
@@ -33,6 +35,9 @@ class _Relay:
                 continue
             exchange = _Exchange(self._gateway, line.rstrip(b"\r\n"))
             if b'"notifications/cancelled"' in line:  # It must not wait behind the call that it cancels.
+                with _queueing:
+                    if self._waiting and (call_id := _field(line, "params", "requestId")) is not None:
+                        self._cancelled.add(repr(call_id))
                 _thread.start_new_thread(exchange.run, ())
                 continue
             with _queueing:
@@ -48,7 +53,12 @@ class _Relay:
                     self._threads -= 1
                     return
                 exchange = self._waiting.pop(0)
-            exchange.run()
+                # The daemon never saw this call, so it could not act on the cancellation.
+                is_cancelled = bool(self._cancelled) and repr(exchange.call_id()) in self._cancelled
+                if not self._waiting:
+                    self._cancelled.clear()
+            if not is_cancelled:
+                exchange.run()
 
 
 class _Exchange:
@@ -61,10 +71,13 @@ class _Exchange:
         self._started = self._last_heard = time.monotonic()
         self._was_accepted = self._has_given_up = False
 
+    def call_id(self) -> object:
+        return _field(self._line, "id")
+
     def run(self) -> None:
         if len(self._line) > _MAX_BYTES:
             # The daemon would not read as far as the id, and the harness would wait for ever.
-            self._line = _encode({"id": _field(self._line, "id"), "method": "too-large"})
+            self._line = _encode({"id": self.call_id(), "method": "too-large"})
         self._last_heard = time.monotonic()
         while True:
             answer = self._ask().lstrip(b" ")
@@ -117,7 +130,7 @@ class _Exchange:
         return silence >= _SILENCE_SECONDS and not isinstance(timeout, int | float)
 
     def _report_silence(self) -> None:
-        if (message_id := _field(self._line, "id")) is None:  # A notification has no answer.
+        if (message_id := self.call_id()) is None:  # A notification has no answer.
             return
         outcome = "may still be carried out" if self._was_accepted else "was not carried out, and will not be"
         problem = f"the agent-fleet daemon does not answer. The call {outcome}"
