@@ -82,6 +82,25 @@ class Carried:
     def __post_init__(self) -> None:
         if self.has_closed_network and "web_fetch" in (self.role.tools or []):
             self.warnings.append("the role's web tools are off, because the network is closed")
+        for key, driver, value in (
+            ("codexConfig", "codex", self.role.codex_config),
+            ("codexProfile", "codex", self.role.codex_profile),
+            ("hermesProfile", "acp", self.role.hermes_profile),
+            ("pi_extra_config_dirs", "pi", self.role.pi_extra_config_dirs),
+        ):
+            if value and self.driver not in (driver, "none"):
+                self.warn_of_other_harness(key)
+
+    def warn_of_other_harness(self, key: str) -> None:
+        """Warn that a key of the role is meant for another harness than this worker's."""
+        self.warnings.append(f"the role's {key} has no effect, because it is for another harness")
+
+    def check_options(self, *known: str) -> None:
+        """Refuse an option of the launch profile that this driver does not read. It may be a misspelt limit."""
+        if unread := [key for key in self.profile if key not in known]:
+            hint = f"choose from: {', '.join(known)}" if known else f"the driver {self.driver} takes no options"
+            message = f"cannot use the launch profile's options: there is no option {unread[0]!r}"
+            raise FleetError("harness_config", message, hint)
 
     def allowed_tools(self, names: Mapping[str, str]) -> list[str] | None:
         """From the harness's own names for each word of our vocabulary. None if the role limits none of those."""

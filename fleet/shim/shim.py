@@ -214,6 +214,8 @@ class Shim:
         """Warn of each of the role's MCP servers that can't start in the sandbox, and then start the harness."""
         pending = self.plan["servers"].keys() - {SERVER_NAME}
         command = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "probe_server.py")]
+        if self.plan["env"].get("BASH_ENV") in self.plan["files"]:  # A server may need what `shell_rc` sets.
+            command = ["/bin/bash", "--norc", "-c", 'exec "$@"', "bash", *command]
 
         def probed(name: str, status: int, output: str) -> None:
             if status:

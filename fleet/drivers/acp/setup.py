@@ -44,6 +44,8 @@ def carry_over(carried: Carried) -> None:
             raise FleetError(
                 "harness_config", f"there is no profile {name}: {carried.source} is missing", "check the role"
             )
+    elif carried.role.hermes_profile:
+        carried.warn_of_other_harness("hermesProfile")
     carried.copy(*options.copied)
     if carried.has_closed_network:
         for name, additions in options.closed_network_settings.items():

@@ -33,6 +33,7 @@ _KEYS = (*_CLOUDS, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 
 
 def carry_over(carried: Carried) -> None:
+    carried.check_options("mcpServers", "tools")
     settings = read_json(carried.source / "settings.json")
     moved = "CLAUDE_CONFIG_DIR" in carried.caller_env
     account = read_json((carried.source if moved else carried.home) / ".claude.json")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import tomllib
+from collections.abc import Iterator
 
 import tomli_w
 
@@ -25,17 +26,22 @@ _WITHOUT: dict[str, Json] = {
 # OpenAI's servers run these tools, so the sandbox's network does not limit what they reach.
 _WITHOUT_PROVIDER_TOOLS: Json = {"web_search": "disabled", "features": {"apps": False, "image_generation": False}}
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
+# These take effect, but in a form that works in the sandbox.
+_REWRITTEN = (*_PATH_SETTINGS, "model_providers", "shell_environment_policy")
 
 
 def carry_over(carried: Carried) -> None:
+    carried.check_options("config")
     config = read_settings(carried.source / "config.toml", tomllib.loads)
     if name := carried.role.codex_profile:
         file = carried.source / f"{name}.config.toml"
         if not (layer := read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)):
             raise FleetError("harness_config", f"Codex has no profile {name}", f"make {file}")
         merge(config, layer)
+    of_role: Json = {}
     for key, value in carried.role.codex_config.items():
-        merge(config, functools.reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+        merge(of_role, functools.reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+    merge(config, of_role)
     for setting in _LEFT_BEHIND:
         config.pop(setting, None)
     for setting in _PATH_SETTINGS:
@@ -47,6 +53,8 @@ def carry_over(carried: Carried) -> None:
     _carry_role(carried, config)
     _carry_login(carried, config)
     _enforce_limits(carried, config)
+    if lost := list(_overridden({key: of_role[key] for key in of_role if key not in _REWRITTEN}, config)):
+        carried.warnings.append(f"the role's codexConfig cannot set {', '.join(lost)} for this worker")
     if carried.is_for_a_person:  # Its own interface has no protocol to be told these by.
         merge(config, {"projects": {str(carried.workspace): {"trust_level": "trusted"}}})
         # Or it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
@@ -59,6 +67,15 @@ def carry_over(carried: Carried) -> None:
     carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
     carried.show_in_home(".agents/skills", ".agents/skills/*")
     carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
+
+
+def _overridden(wanted: Json, config: Json) -> Iterator[str]:
+    """Yield the dotted name of each wanted setting that has another value in the config, or none."""
+    for key, value in wanted.items():
+        if isinstance(value, dict) and isinstance(config.get(key), dict):
+            yield from (f"{key}.{name}" for name in _overridden(value, config[key]))
+        elif config.get(key) != value:
+            yield key
 
 
 def _enforce_limits(carried: Carried, config: Json) -> None:

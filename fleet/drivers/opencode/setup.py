@@ -33,6 +33,7 @@ exec "${{AGENT_FLEET_SHELL:-bash}}" "$@"
 
 
 def carry_over(carried: Carried) -> None:
+    carried.check_options()
     folders = {name: Path(carried.caller_env.get(name) or carried.home / at, "opencode") for name, at in _XDG.items()}
     carried.hidden += folders.values()
     config = _carry_config(carried)

@@ -21,12 +21,16 @@ _RESOURCES = ("extensions", "packages", "prompts", "skills")
 
 
 def carry_over(carried: Carried) -> None:
+    carried.check_options()
     _check_version(carried)
     settings = read_json(carried.source / "settings.json")
     settings.pop("sessionDir", None)
     settings["cacheWarming"] = "off"  # It spends tokens while the worker is idle.
     for folder in (carried.path(written, carried.home) for written in carried.role.pi_extra_config_dirs):
-        for kind in (kind for kind in _RESOURCES if (folder / kind).is_dir()):
+        kinds = [kind for kind in _RESOURCES if (folder / kind).is_dir()]
+        if not kinds:
+            carried.warnings.append(f"the role's pi_extra_config_dirs names {folder}, which has none of Pi's resources")
+        for kind in kinds:
             settings[kind] = [*settings.get(kind, []), str(folder / kind)]
     for kind in settings.keys() & _RESOURCES:
         settings[kind] = [_carry_resource(carried, entry) for entry in settings[kind]]
