@@ -179,4 +179,7 @@ def _has_effect(key: str) -> bool:
 
 def _warnings(known: Settings) -> list[str]:
     idle = [key for key, _ in _leaves(known.given) if not _has_effect(key)]
+    for name, given in known.config.profiles.items():
+        if known.profiles[name].args[: len(given.args)] != given.args:  # They were meant for an adapter.
+            idle.append(f"profiles.{name}.args")
     return [*known.warnings, *([f"these have no effect: {', '.join(idle)}"] if idle else [])]

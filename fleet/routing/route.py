@@ -357,11 +357,16 @@ def _matches(model: str, pattern: str) -> bool:
     return model.startswith(pattern[:-1]) if pattern.endswith("*") else model == pattern
 
 
+def role_name(written: str | None) -> str | None:
+    """Return the name that a worker's record gives to this role, or to these roles with commas between them."""
+    return ",".join(filter(None, map(chosen, (written or "").lower().split(",")))) or None
+
+
 def _role(wishes: Wishes, library: Library) -> tuple[str | None, Role]:
-    names = list(filter(None, (chosen(name) for name in (wishes.role or "").lower().split(","))))
-    name = ",".join(names) or None
+    name = role_name(wishes.role)
     if wishes.kept_role or name is None:
         return name, (wishes.kept_role or Role()).model_copy(update={"warnings": []})
+    names = name.split(",")
     try:
         return name, library.compose(names).role
     except FleetError as error:

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleet.config.keys import Config
+from pydantic.alias_generators import to_camel
+
+from fleet.config.keys import Config, Declared
 from fleet.errors import FleetError
 from fleet.paths import Home, user_home
-from fleet.routing.route import Wishes
+from fleet.routing.route import Wishes, role_name
 from fleet.store.records import Conversation, Launch, Message, Worker
 from fleet.store.states import State
 from fleet.wire import OPERATOR
@@ -168,16 +170,31 @@ def _task(ledger: Ledger, spawn: Spawn, earlier: Worker | None, warnings: list[s
 def admit_declared(ledger: Ledger, home: Home, config: Config, env: Mapping[str, str]) -> Iterator[str]:
     """Spawn those of the config's `workers` that have no record, with this caller's variables. Yields warnings."""
     for worker_id, given in config.workers.items():
-        if ledger.store.worker(worker_id) is None:
-            wishes = Wishes(**given.model_dump(exclude={"task"}), persistent=True)
-            try:
-                admit(
-                    ledger,
-                    home,
-                    Spawn(os.urandom(6).hex(), worker_id, given.task, wishes, True, False, Caller(OPERATOR), None, env),
-                )
-            except FleetError as error:
-                yield f"workers.{worker_id} in the config cannot start: {error.message}"
+        if worker := ledger.store.worker(worker_id):
+            yield from _unapplied_declaration(worker, given)
+            continue
+        wishes = Wishes(**given.model_dump(exclude={"task"}), persistent=True)
+        spawn = Spawn(os.urandom(6).hex(), worker_id, given.task, wishes, True, False, Caller(OPERATOR), None, env)
+        try:
+            yield from (f"{worker_id}: {warning}" for warning in admit(ledger, home, spawn).warnings)
+        except FleetError as error:
+            yield f"workers.{worker_id} in the config cannot start: {error.message}"
+
+
+def _unapplied_declaration(worker: Worker, given: Declared) -> Iterator[str]:
+    """Warn if the config declares other settings than those that this live worker was spawned with."""
+    launch = worker.launch
+    if worker.ended_at or launch.choices is None:
+        return
+    spawned_with = {**launch.choices.model_dump(), "role": launch.role, "instructions": launch.caller_instructions}
+    declared = given.model_dump(exclude={"task", "cwd"}, exclude_none=True)
+    if "role" in declared:
+        declared["role"] = role_name(given.role)
+    if changed := [to_camel(key) for key, value in declared.items() if value != spawned_with[key]]:
+        yield (
+            f"{worker.id} was spawned with another {' and '.join(changed)} than workers.{worker.id} in the config has. "
+            f"To start it anew: agent_fleet stop {worker.id} && agent_fleet forget {worker.id} --acknowledge"
+        )
 
 
 def new_id(ledger: Ledger, harness: str) -> str:

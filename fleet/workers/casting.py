@@ -22,6 +22,7 @@ from fleet.wire import WORKER_COMMANDS, Json
 
 _LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
 _STOP_HOOK_SECONDS = 5
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 SET_UP_SECONDS = 1800
 SET_UP_BEGUN, _SET_UP = ".git/agent-fleet-setup-begun", ".git/agent-fleet-setup-done"
 _NUDGE = "You have not finished. Go on until this is put right:"
@@ -131,11 +132,22 @@ def conduct(role: Role, worker: Worker, runner: list[str]) -> Conduct:
     )
 
 
+def unset_variables(role: Role, env: Mapping[str, str]) -> list[str]:
+    """Return a warning for each `${NAME}` in the role's MCP servers that has neither a value nor a default."""
+    warnings = (
+        f"the role's MCP server {name} uses ${{{found[1]}}}, which is not set, so it is left empty"
+        for name, server in role.mcp_servers.items()
+        for found in _VARIABLE.finditer(server.model_dump_json() if server else "")
+        if found[1] not in env and found[2] is None
+    )
+    return list(dict.fromkeys(warnings))
+
+
 def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
     """With `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
 
     def filled(text: str) -> str:
-        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", lambda found: env.get(found[1]) or found[2] or "", text)
+        return _VARIABLE.sub(lambda found: env.get(found[1]) or found[2] or "", text)
 
     given = {name: server.model_dump(exclude_defaults=True) for name, server in role.mcp_servers.items() if server}
     return {name: with_each_text(server, filled) for name, server in given.items()}

@@ -84,7 +84,8 @@ class _Preparation:
         self.gateway, self.code = str(fleet.worker_socket(runtime)), code.staged(fleet, runtime)
         self.hook_runner = casting.hook_runner(self.code, self.folders.plumbing)
         self.role = casting.kept_role(fleet, worker)
-        self.servers = casting.servers(self.role, {**self.caller_env, **self.role.env, **self.granted_env})
+        self.role_variables = {**self.caller_env, **self.role.env, **self.granted_env}
+        self.servers = casting.servers(self.role, self.role_variables)
         if launch.has_tools:
             self.servers[SERVER_NAME] = {
                 "command": _PYTHON[0],
@@ -205,7 +206,7 @@ class _Preparation:
         return {self.fleet.proxy_unit(self.worker.run_id): properties}
 
     def _warnings(self) -> list[str]:
-        warnings = list(self.carried.warnings)
+        warnings = [*self.carried.warnings, *casting.unset_variables(self.role, self.role_variables)]
         if self.sandbox and not self.has_namespaces:
             warnings.append(f"this host has no user namespaces, so the sandbox is {fallback.LABEL}")
         if self.sandbox and self.sandbox.policy and self.carried.endpoints == []:

@@ -1,0 +1,30 @@
+"""A setting that a worker does not get is named in a warning."""
+
+from fleet.roles.model import McpServer, Role
+from fleet.workers.casting import unset_variables
+from tests.support.steps import configure
+
+
+def test_a_declaration_that_changed_after_its_worker_was_spawned(tiny):
+    declared = {"cwd": str(tiny.repo), "harness": "tiny", "role": "Nobody", "instructions": "Wait."}
+    configure(tiny, workers={"triage": declared})
+    assert "triage: role nobody: no file defines it" in tiny.cli("list").stderr
+    assert tiny.cli("list").stderr == ""
+
+    configure(tiny, workers={"triage": declared | {"permissionProfile": "review-readonly"}})
+    assert "triage was spawned with another permissionProfile" in tiny.cli("list").stderr
+    tiny.ok("stop", "triage")
+    tiny.ok("forget", "triage", "--acknowledge")
+    assert tiny.status("triage")["permissionProfile"] == "review-readonly"
+
+
+def test_a_variable_that_a_role_s_mcp_server_lacks():
+    server = McpServer(command="db", args=["${HOST}", "${PORT:-5432}", "${QUIET:-}"], env={"KEY": "${KEY}${KEY}"})
+    [warning] = unset_variables(Role(mcp_servers={"db": server}), {"HOST": "here"})
+    assert "db uses ${KEY}, which is not set" in warning
+
+
+def test_the_arguments_of_an_adapter(tiny):
+    adapted = {"harness": "codex", "command": "coi", "args": ["--yolo"]}
+    configure(tiny, profiles={"adapted": adapted, "plain": adapted | {"command": "codex"}})
+    assert tiny.ok("config", "validate")["warnings"] == ["these have no effect: profiles.adapted.args"]
