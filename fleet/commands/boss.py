@@ -119,6 +119,8 @@ async def status(
 ) -> Json:
     """Show a Boss run's stages, participants and latest proof."""
     if boss_run_id is None:
+        if wait:
+            call.note({"warning": "--wait has no effect without a run's id, so this only lists the runs"})
         jobs = [job for job in call.fleet.ledger.store.jobs.of(call.repository) if job.given.get("is_boss")]
         return {"runs": [{**pipelines.brief(job), "state": _state(job)} for job in jobs[-50:]]}
     return await pipelines.follow(

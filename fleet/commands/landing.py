@@ -114,7 +114,7 @@ async def land_and_wait(call: Call, order: Order, timeout: float | None) -> Json
     late = FleetError("timeout", "the landing goes on", "call again to go on waiting; its result also comes as mail")
     job = await within(call, timeout, call.fleet.jobs.until_at_rest(job.id), lambda: late)
     call.dismiss(job.id, "notice", "failure")
-    for warning in job.result.get("warnings", []):
+    for warning in dict.fromkeys([*job.warnings, *job.result.get("warnings", [])]):
         call.note({"warning": warning})
     if reason := job.reason:
         raise FleetError(reason.code, reason.message, reason.hint, landing=job.result)

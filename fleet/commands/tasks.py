@@ -114,6 +114,8 @@ async def update(
     **options: Unpack[Fields],
 ) -> Json:
     """Change a task, add a note, or give it back."""
+    from fleet.teams import board
+
     task = _find(call, id)
     if approve and call.caller.worker:
         raise FleetError("forbidden", "a worker cannot approve a task", "ask your manager")
@@ -122,6 +124,10 @@ async def update(
         _check_is_free(call, task)
     if reopen:
         return _take_from_its_run(call, task, changes | {"state": "open", "claim": None}, note)
+    held = board.holder(call.fleet.ledger.store, task)
+    if held and held.job and changes.keys() - {"priority", "needs_approval"}:
+        warning = f"{held.job} has started on task {task.id}, and does not see this change"
+        call.note({"warning": f"{warning}; to have the task done afresh, add --reopen"})
     return _save(call, task, changes, note)
 
 

@@ -78,6 +78,8 @@ class Workspace(Row):
     landed_trees: list[str] = []
     # By tree: the commit that it became.
     landed_as: dict[str, str] = {}
+    # How many commits the work had at its last landing.
+    landed_commits: int | None = None
     # Whether the last look found that the user's branches no longer have the landed work.
     is_undone: bool = False
     # Whether its folder may be missing because we deleted it, so that it can be made again from `work`.
@@ -110,4 +112,8 @@ class Workspace(Row):
         counted = [f"{count} {what}{'s' * (count > 1)}" for what, count in own.items() if count]
         if work.tree in self.landed_trees:
             counted = ["work that was landed, but is no longer on any of your branches"] if self.is_undone else []
+            later = 0 if self.landed_commits is None else work.commits - self.landed_commits
+            # One commit of exactly the landed files adds nothing. Any other may hold a version that was undone later.
+            if later > (0 if work.uncommitted else 1):
+                counted.append("commits that were made after its landing")
         return [*counted, *(["an unfinished merge or rebase"] if work.unfinished else []), *work.aside]

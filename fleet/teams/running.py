@@ -17,10 +17,12 @@ from fleet.teams.orders import Order
 from fleet.teams.pipelines import Stage
 from fleet.wire import Json
 from fleet.workers import escalation, turns
+from fleet.workers.job_budgets import JobBudget
 from fleet.workers.jobs import Pause, Run, as_fleet_error, token_of
 from fleet.workspaces import inside, keeping, landing, making, restoring
 
 _HANDED_CHARS = 80_000
+_ARCHIVER = "archiver"
 _VERDICT = (
     "This stage is a check. Before you end your turn, call the tool pipeline_verdict with `pass` or `fail` (in a "
     "shell: agent_fleet pipeline verdict pass). Words in your reply don't count, and without that call it has failed."
@@ -136,20 +138,13 @@ class _Pipeline:
         return result["passed"] is not False
 
     async def _within_budget(self, do: Callable[[str], Awaitable[Json]], token: str) -> Json:
-        order = self.order
-        since = self.run.job.resumed_at or self.run.job.started_at
-        seconds = order.max_minutes and since + 60 * order.max_minutes - self.fleet.ledger.now()
         blank: Json = {"worker": None, "passed": None, "flags": [], "usage": Usage().model_dump()}
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                return blank | await do(token)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            raise FleetError("budget", f"it has used up its budget of {order.max_minutes:g} minutes", "") from None
+        async with JobBudget(self.fleet.ledger, self.run.job).time_limit():
+            return blank | await do(token)
 
     async def _ask(self, stage: Stage, token: str) -> Json:
         order = self.order
+        await self._check_has_change_to_describe(stage)
         first = worker_id = self.successors.get(stage.name) or f"{order.handle}-{stage.name}"
         wishes = orders.wishes(order, stage, self.cwd, self.run.job.id)
         told, taken = len(self.results), list[turns.Turn]()
@@ -321,6 +316,16 @@ class _Pipeline:
             seen = await inside.look(self.fleet, self.order.workspace or "", self.run.env)
             if completion.has_changes(seen.row):
                 raise completion.changed_after_all(report, self.run.job.id)
+
+    async def _check_has_change_to_describe(self, stage: Stage) -> None:
+        """Fail before an archiver if the task is not done. Its note about the failure would land as the work."""
+        order = self.order
+        if stage.role != _ARCHIVER or not (order.workspace and self.writer):
+            return
+        if self._worker(self.writer).launch.role != _ARCHIVER:
+            seen = await inside.look(self.fleet, order.workspace, self.run.env)
+            if not (completion.has_changes(seen.row) or seen.row.landed_trees):
+                self._require_no_change(self._report())
 
     def _worker(self, worker_id: str) -> Worker:
         return self.fleet.ledger.find(worker_id)

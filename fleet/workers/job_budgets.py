@@ -1,9 +1,13 @@
-"""Counts what a job's workers spend, and holds them together to the job's `--max-cost`.
+"""Counts what a job's workers spend, and holds them together to the job's `--max-cost` and `--max-minutes`.
 
 The workers share one total. None gets a fixed part of it, so a cheap stage leaves more for a costly one beside it.
 """
 
 from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from fleet.errors import FleetError
 from fleet.store.database import Store
@@ -45,6 +49,23 @@ class JobBudget:
         if self.is_used_up():
             hint = f"give it more: agent_fleet pipeline resume {self._job_id} --max-cost USD"
             raise FleetError("budget", f"it has used up its budget of ${self._limit:g}", hint)
+
+    @contextlib.asynccontextmanager
+    async def time_limit(self) -> AsyncIterator[None]:
+        """Cancel the block, and raise the error `budget`, when the job has used up its minutes."""
+        job = self._store.jobs[self._job_id]
+        minutes, seconds_left = job.given.get("max_minutes"), None
+        if minutes:
+            # The clock of a job that waits stands still, and its landing may get the answer a moment before it does.
+            now = job.ended_at or self._ledger.now()
+            seconds_left = (job.resumed_at or job.started_at) + 60 * minutes - now
+        try:
+            async with asyncio.timeout(seconds_left) as limit:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise FleetError("budget", f"it has used up its budget of {minutes:g} minutes", "") from None
 
     def record(self, spawn_id: str | None = None) -> None:
         """Store what each spawn has used, and start counting `spawn_id`. A resume replaces a worker's own figures."""

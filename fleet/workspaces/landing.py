@@ -21,6 +21,7 @@ from fleet.store.workspaces import UNREADABLE_FIX, Work, Workspace
 from fleet.wire import Json
 from fleet.workers import casting, fingerprints, turns
 from fleet.workers.authority import Caller
+from fleet.workers.job_budgets import JobBudget
 from fleet.workers.jobs import Run, token_of
 from fleet.workers.supervisor import Supervisor
 from fleet.workspaces import (
@@ -144,7 +145,8 @@ class _Landing:
         order, limit = self.order, self.rules.reintegration.auto_rebase_retry_limit
         is_its_own = self.run.job.mailbox == self.worker.mailbox
         if order.workspace:
-            await restoring.restore_for(self.fleet, self.worker, self.env)
+            for warning in await restoring.restore_for(self.fleet, self.worker, self.env):
+                self.run.warn(warning)
         for number in itertools.count():
             tried = await self.run.step(f"attempt {number + 1}", functools.partial(self._attempt, number))
             if "error" not in tried:
@@ -167,7 +169,8 @@ class _Landing:
             f"Your work could not be landed: {error.message}\n\nTo do: {error.hint}. Then reply, and it is tried again."
         )
         wishes = Wishes(cwd=self.worker.launch.cwd, job=self.run.job.id)
-        await turns.take_turn(self.run, token, self.worker.id, wishes, text)
+        async with JobBudget(self.fleet.ledger, self.run.job).time_limit():
+            await turns.take_turn(self.run, token, self.worker.id, wishes, text)
         return {}
 
     async def _attempt(self, number: int, token: str) -> Json:
@@ -385,7 +388,9 @@ class _Landing:
         row = self.row
         trees = [*row.landed_trees[-20:], work.tree]
         commits = {tree: row.landed_as[tree] for tree in trees if tree in row.landed_as} | {work.tree: commit}
-        self.table.update(row.id, landed_trees=trees, landed_as=commits, is_undone=False, **more)
+        self.table.update(
+            row.id, landed_trees=trees, landed_as=commits, landed_commits=work.commits, is_undone=False, **more
+        )
 
     def _outcome(self, outcome: str, summary: str) -> Json:
         ledger, order = self.fleet.ledger, self.order

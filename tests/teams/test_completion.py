@@ -76,6 +76,21 @@ def test_a_run_that_changed_nothing_fails_and_its_resume_repeats_the_later_stage
     assert run["landing"]["outcome"] == "merged" and "a" in run["reply"].split()
 
 
+def test_an_archiver_s_note_is_no_evidence_that_the_task_is_done(tiny):
+    stages(tiny, implementer="echo I could not do this.", archiver="echo Nothing was done >CHANGELOG")
+    failed = tiny.fails("pipeline", "run", "trivial", "stage", "--mode=direct")
+    assert "changed nothing, and said: I could not do this." in failed["error"]["message"]
+    assert subjects(tiny)[0] == "Script the stages"
+
+
+def test_a_stage_whose_reply_is_cut_goes_on_once_and_fails_if_it_is_cut_again(user, model):
+    run = ("pipeline", "run", "--stages=explorer", "--harness=pi")
+    cut = Say("The first half.", stop="length")
+    reply = user.ok(*run, model.script(cut, Say("The second half.")))["run"]["reply"]
+    assert reply == "The first half.\nThe second half."
+    assert user.fails(*run, model.script(cut, cut))["error"]["code"] == "cut"
+
+
 def test_a_worker_that_is_blocked_when_its_work_comes_back_lands_nothing(tiny):
     stages(tiny, one=f"if [ -e a ]; then touch wanted; {BLOCKED}; else {commit('a')}; fi")
     failed = tiny.fails("pipeline", "run", "--stages=one", "stage", "--mode=direct", "--check=test -e wanted")

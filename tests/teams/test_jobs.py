@@ -6,7 +6,7 @@ import yaml
 from tests.support.apis import Say, Shell
 from tests.support.steps import configure
 from tests.support.user import eventually
-from tests.support.work import commit, git, project, subjects
+from tests.support.work import commit, git, project, stages, subjects
 
 DRAIN = ("task", "drain", "--role=implementer", "--mode=direct", "--workers=1")
 
@@ -95,6 +95,21 @@ def test_warnings_reach_the_caller_and_a_check_runs_without_a_workspace(tiny):
     done = tiny.cli("pipeline", "run", str(file), "a task", "--check=false")
     assert "`model` has no effect on a `run` stage" in done.stderr
     assert done.returncode == 1 and "`false` exited with status 1" in done.stderr
+
+
+def test_flags_and_changes_that_a_run_cannot_use_are_named(tiny):
+    run, _ = held_drain(tiny)
+    assert "does not see this change" in tiny.cli("task", "update", "1", "--body=Something else").stderr
+    assert "--wait has no effect" in tiny.cli("boss", "status", "--wait").stderr
+    tiny.ok("pipeline", "cancel", run["id"])
+
+
+def test_a_budget_of_time_covers_the_turn_in_which_a_landing_sends_work_back(tiny):
+    stages(tiny, one=f"if [ -e a ]; then sleep 600; else {commit('a')}; fi")
+    flags = ("--mode=direct", "--check=false", "--max-minutes=0.3")
+    error = tiny.fails("pipeline", "run", "--stages=one", "stage", *flags)["error"]
+    assert error["code"] == "budget" and "0.3 minutes" in error["message"]
+    assert {worker["state"] for worker in tiny.ok("list")["workers"]} == {"stopped"}
 
 
 def test_parallel_stages_and_failed_attempts_share_one_budget(user, model):

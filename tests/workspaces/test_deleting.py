@@ -53,6 +53,16 @@ def test_a_landing_that_the_user_has_undone_proves_nothing(tiny):
     assert (tiny.repo / "a").read_text() == "only copy\n"
 
 
+def test_a_commit_that_was_made_and_reverted_after_a_landing_is_work(tiny):
+    build(tiny, "one", commit("a"), verb="run")
+    tiny.ok("land", "one")
+    tiny.ok("run", "--id=one", f"shell {commit('b', 'only copy')} && git revert --no-edit HEAD")
+    assert "made after its landing" in refusal(tiny)
+    tiny.ok("land", "one")
+    tiny.ok("forget", "one", "--acknowledge")
+    assert git(tiny, "show", "fleet/one~:b") == "only copy"
+
+
 def test_a_branch_that_the_user_has_squashed_by_hand_is_still_landed(tiny):
     commit_as_user(tiny, "list", "".join(f"{number}\n" for number in range(20)))
     build(tiny, "one", "sed -i 1s/0/first/ list", verb="run")
