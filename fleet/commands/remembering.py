@@ -11,6 +11,7 @@ from fleet.paths import read_small_file, user_home
 from fleet.wire import Json
 
 _NOTE_CHARS = 4000
+_QUERY_WORDS = 20
 
 
 @command("memory store", gives="key", scope="worker", served="workers")
@@ -34,7 +35,10 @@ async def recall(
     call: Call, query: Annotated[str | None, Arg("Words to look for. By default, the latest.")] = None
 ) -> Json:
     """Find the notes that workers of your role have kept."""
-    found = call.fleet.ledger.store.notes.find(_shelf(call), (query or "").lower().split())
+    words = (query or "").lower().split()
+    if len(words) > _QUERY_WORDS:
+        call.note({"warning": f"only the first {_QUERY_WORDS} words of the query were looked for"})
+    found = call.fleet.ledger.store.notes.find(_shelf(call), words[:_QUERY_WORDS])
     return {"notes": [{"key": key, "content": content} for key, content in found]}
 
 

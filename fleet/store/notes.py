@@ -19,5 +19,5 @@ class Notes:
     def find(self, shelf: str, words: list[str]) -> list[tuple[str, str]]:
         """Those with the most of the words first, and among those the newest."""
         notes = self._db.execute("SELECT key, content FROM notes WHERE shelf = ? ORDER BY seq DESC", [shelf]).fetchall()
-        scores = {note: sum(word in " ".join(note).lower() for word in words[:20]) for note in notes}
+        scores = {note: sum(word in " ".join(note).lower() for word in words) for note in notes}
         return sorted((note for note in notes if scores[note] or not words), key=lambda note: -scores[note])[:_FOUND]

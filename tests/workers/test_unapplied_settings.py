@@ -28,3 +28,9 @@ def test_the_arguments_of_an_adapter(tiny):
     adapted = {"harness": "codex", "command": "coi", "args": ["--yolo"]}
     configure(tiny, profiles={"adapted": adapted, "plain": adapted | {"command": "codex"}})
     assert tiny.ok("config", "validate")["warnings"] == ["these have no effect: profiles.adapted.args"]
+
+
+def test_the_end_of_a_long_query(tiny):
+    tiny.write(".config/agent-fleet/profiles/keeper.md", "---\nname: keeper\nmemory: project\n---\nKeep notes.\n")
+    reply = tiny.ok("run", "--role=keeper", 'shell agent_fleet memory recall "$(seq 21)" 2>&1')["reply"]
+    assert "only the first 20 words" in reply
