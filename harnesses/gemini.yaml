@@ -28,6 +28,11 @@ profiles:
       share: ["*.md", "skills/*", commands, policies]
       provider: google
       modelFlag: --model
-      # Google's servers run these tools, so the sandbox's network does not limit what they reach.
+      countsThoughtsApart: true
+      omitsSubagentUsage: true
       closedNetworkSettings:
-        settings.json: {tools: {exclude: [google_web_search, web_fetch]}}
+        settings.json:
+          # Google's servers run these tools, so the sandbox's network does not limit what they reach.
+          tools: {exclude: [google_web_search, web_fetch]}
+          # Or its telemetry would be reported as a connection that the worker needed.
+          privacy: {usageStatisticsEnabled: false}

@@ -24,11 +24,14 @@ profiles:
     args: [acp]
     options:
       copy: [config.yaml, .env, SOUL.md]
-      # Its installer puts the program in the second of these.
-      share: ["skills/*", hermes-agent]
+      # Its installer puts the program in the second of these. The third is its command scanner, which each worker
+      # would otherwise download, and go without in a closed network.
+      share: ["skills/*", hermes-agent, bin/tirith]
       endpointPattern: '(?m)^[^#\n]*base_url"?: *["'']?(https?://[^\s"'']+)'
       profilesFolder: profiles
       usageIsCumulative: true
+      omitsUsageIfCut: true
+      omitsSubagentUsage: true
       trimsPrompts: true
       addedAfterTools: "\n\n"
       failurePattern: '(⚠️ No reply|HTTP \d{3}\b|API call failed|Error: |Context length exceeded|Billing or credits exhausted)'

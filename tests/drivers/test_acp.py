@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support import tiny_agent
 from tests.support.user import eventually, finish, is_gone
@@ -51,6 +52,19 @@ def test_errors_and_early_stops_are_failures(user):
     for text, code in (cases | {"stop max_tokens": "cut", "stop refusal": "refusal", "crash": "crash"}).items():
         assert user.fails("ask", "w1", text)["error"]["code"] == code, text
     assert "crashed as asked" in user.status("w1")["reason"]["message"]
+
+
+def test_an_agent_s_own_ways_to_report_usage_and_early_ends(user, definition):
+    fields = yaml.safe_load(DEFINITION)
+    quirks = dict.fromkeys(["omitsUsageIfCut", "omitsSubagentUsage", "countsThoughtsApart"], True)
+    fields["profiles"]["tiny-acp"]["options"] |= quirks
+    definition.write_text(json.dumps(fields))
+    assert "the budget cannot count them" in user.cli("spawn", "--id=w1", "--max-tokens=100").stderr
+    user.ok("ask", "w1", 'answer done {"stopReason": "end_turn", "usage": {"outputTokens": 1, "thoughtTokens": 7}}')
+    assert user.status("w1")["usage"]["outputTokens"] == 8
+    cut = user.fails("ask", "w1", 'answer half {"stopReason": "end_turn"}')
+    assert (cut["error"]["code"], cut["reply"]) == ("cut", "half")
+    assert user.fails("ask", "w1", 'answer {"stopReason": "max_tokens"}')["error"]["code"] == "context"
 
 
 def test_an_agent_that_ignores_a_cancel_is_restarted_with_its_conversation(user):

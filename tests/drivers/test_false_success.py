@@ -69,6 +69,13 @@ def test_a_reply_that_claude_code_finishes_after_a_cut_is_whole(user, model):
     assert user.ok("run", "--harness=claude", task)["reply"] == "The first half, and the second."
 
 
+@pytest.mark.full
+def test_a_reply_that_hermes_cannot_finish_is_cut(user, model):
+    model.unscripted = lambda _: Say("half a reply", stop="length")
+    result = user.fails("run", "--harness=hermes", model.script(Say("half a reply", stop="length")))
+    assert result["error"]["code"] == "cut" and result["reply"].startswith("half a reply")
+
+
 def test_a_cut_run_prints_what_there_is_and_runs_no_check(tiny):
     done = tiny.cli("run", "stop max_tokens", "--check=touch checked")
     assert (done.returncode, done.stdout, "token limit" in done.stderr) == (1, "stop max_tokens\n", True)

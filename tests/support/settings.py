@@ -1,7 +1,7 @@
 """Each harness's own settings files, as a user of the scripted model would write them.
 
-They leave every default alone, so that no test hides what users get. The exception is retries, which are off so that
-a failure is quick.
+They leave every default alone, so that no test hides what users get. There are two exceptions. Retries are off so
+that a failure is quick, and so is the command scanner of Hermes, which it would have to download.
 """
 
 KEY = "dummy-key-7c1f"

@@ -82,6 +82,9 @@ def prompt(text):
     if verb == "hang":
         input()
         return {"stopReason": "cancelled"}
+    if verb == "answer":
+        say(rest.partition("{")[0].strip())
+        return json.loads(rest[rest.index("{") :])
     if verb == "deaf":
         os.system("echo $$ >deaf.tmp; mv deaf.tmp deaf.pid; exec sleep 600")
     say(shell(rest) if verb == "shell" else recalled if verb == "recall" else line)

@@ -85,6 +85,8 @@ class Protocol(RpcDriver):
     # Starting.
 
     def _open(self, agent: Json) -> None:
+        if self.plan["metered"] and self.plan["options"].get("omitsSubagentUsage"):
+            self.warn("the agent does not report what its subagents use, so the budget cannot count them")
         servers = [_server(name, server) for name, server in self.plan["servers"].items()]
         place = {"cwd": self.plan["cwd"], "mcpServers": servers}
 
@@ -166,12 +168,17 @@ class Protocol(RpcDriver):
             self.interrupted(messages)
         elif pattern and re.match(pattern, reply):
             self.failed(messages, cause_of(None, reply), reply)
+        elif stop == "max_tokens" and not reply.strip():  # Gemini CLI says this of a prompt that would not fit.
+            self.failed(messages, "context", f"the agent stopped early: {stop}")
         elif stop == "max_tokens":
             self.said(reply)
             self.cut(messages, reply)
         elif stop in _STOP_CAUSES:
             self.said(reply)
             self.failed(messages, _STOP_CAUSES[stop], f"the agent stopped early: {stop}", partial_reply=reply)
+        elif self.plan["options"].get("omitsUsageIfCut") and not answer.get("usage") and reply.strip():
+            self.said(reply)
+            self.failed(messages, "cut", "the agent gave up before its reply was complete", partial_reply=reply)
         else:
             self._owes_instructions = False
             self.said(reply)
@@ -201,8 +208,10 @@ class Protocol(RpcDriver):
         return messages
 
     def _count(self, usage: Json) -> None:
-        keys = ("inputTokens", "cachedReadTokens", "outputTokens")
-        fresh, cached, output = (max(0, (usage.get(key) or 0) - (self._counted.get(key) or 0)) for key in keys)
+        keys = ("inputTokens", "cachedReadTokens", "outputTokens", "thoughtTokens")
+        fresh, cached, output, thought = (max(0, (usage.get(key) or 0) - (self._counted.get(key) or 0)) for key in keys)
+        if self.plan["options"].get("countsThoughtsApart"):
+            output += thought
         self.used(fresh, cached, output, None)
         if usage and self.plan["options"].get("usageIsCumulative"):
             self._counted = usage

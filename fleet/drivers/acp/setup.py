@@ -28,6 +28,9 @@ class Options(BaseModel):
     provider: str | None = None
     endpoint_pattern: re.Pattern[str] | None = None
     failure_pattern: re.Pattern[str] | None = None
+    omits_usage_if_cut: bool = False
+    omits_subagent_usage: bool = False
+    counts_thoughts_apart: bool = False
     closed_network_settings: dict[str, Json] = {}
 
 
