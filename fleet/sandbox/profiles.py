@@ -118,8 +118,10 @@ def _read(path: Path) -> keys.Permissions:
     plain, _ = config_file.check(document, config_file.ConfigFile(path), keys.Permissions)
     if not path.exists():
         raise FleetError("config", f"cannot read {path}: it is a link to a missing file", "mend or delete the link")
-    for key in _DECIDING_KEYS:
-        if document.get(key, True) in (None, ""):
+    deciding = {key: document[key] for key in _DECIDING_KEYS if key in document}
+    deciding |= {f"limits.{key}": value for key, value in (document.get("limits") or {}).items()}
+    for key, value in deciding.items():
+        if value in (None, ""):
             raise config_file.mistake(path, key, "it has no value", "give it a value, or delete the line")
     if not plain:
         hint = "write the profile's settings in it, such as `extends: review-offline`, or delete the file"

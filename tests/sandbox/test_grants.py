@@ -46,6 +46,7 @@ def test_a_hidden_path_adds_to_ours_and_reaches_a_reviewer_but_a_right_does_not(
         ("---\n# network: none\n", "the file is empty"),
         ("description:", "the file is empty"),
         ("description: Offline.\nnetwork:", "network: it has no value"),
+        ("limits:\n  memory:", "limits.memory: it has no value"),
         ("extends: ''", "extends: it has no value"),
         ("network: none\nnetwork: open", "duplicate key"),
     ],
