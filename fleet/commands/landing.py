@@ -117,5 +117,7 @@ async def land_and_wait(call: Call, order: Order, timeout: float | None) -> Json
     for warning in dict.fromkeys([*job.warnings, *job.result.get("warnings", [])]):
         call.note({"warning": warning})
     if reason := job.reason:
-        raise FleetError(reason.code, reason.message, reason.hint, landing=job.result)
+        may_cancel = job.is_open and not call.caller.worker
+        way_out = f"\nor end the landing: agent_fleet pipeline cancel {job.parent or job.id}" if may_cancel else ""
+        raise FleetError(reason.code, reason.message, reason.hint + way_out, landing=job.result)
     return {"landing": job.result}

@@ -111,7 +111,7 @@ async def status(
 
 @command("pipeline cancel", gives="run", destroys=True)
 async def cancel(call: Call, id: RunId) -> Json:
-    """End a run or a drain, and stop its workers. Their work is kept."""
+    """End a run, a drain or a landing, and stop its workers. Their work is kept."""
     call.fleet.jobs.cancel(job := find(call, id, "cancel"), f"cancelled by {call.caller.name}")
     return {"run": view(call.fleet.ledger.store, await until_stopped(call, job))}
 
@@ -206,7 +206,7 @@ def find(call: Call, name: str, verb: str | None = None) -> Job:
     """By id or by handle. With a verb, only the caller's own."""
     jobs = call.fleet.ledger.store.jobs
     job = jobs.get(name) or next((each for each in jobs.all() if each.given.get("handle") == name), None)
-    if job is None or job.kind == "landing":
+    if job is None or (job.kind == "landing" and (verb != "cancel" or job.parent)):
         known = (each.given.get("handle", each.id) for each in jobs.all() if each.kind != "landing")
         raise unknown("run", name, known, "see `agent_fleet pipeline list`")
     if verb and job.mailbox != call.caller.mailbox and not (call.caller.is_operator and verb == "cancel"):
@@ -305,7 +305,7 @@ def brief(job: Job) -> Json:
         "id": job.id,
         "handle": given.get("handle", job.id),
         "pipeline": given["pipeline"]["name"] if job.kind == "pipeline" else job.kind,
-        "task": given["task"][:200],
+        "task": "" if job.kind == "landing" else given["task"][:200],
         "state": job.state,
         "manager": job.manager,
         "startedAt": views.moment(job.started_at),

@@ -89,7 +89,10 @@ async def dispose(fleet: Supervisor, row: Workspace, env: Mapping[str, str], *, 
     if not discard and not users(fleet, row):
         await check_holds_nothing(fleet, row, env)
     if using := users(fleet, row):
-        raise FleetError("busy", f"the workspace of {row.shelf} is in use by {', '.join(using)}", "stop that first")
+        job = fleet.ledger.store.jobs.get(using[0])
+        command = f"pipeline cancel {job.id}" if job else f"stop {using[0]}"
+        message = f"the workspace of {row.shelf} is in use by {', '.join(using)}"
+        raise FleetError("busy", message, f"first: agent_fleet {command}")
     with fleet.ledger.closing(row.id):
         async with restoring.lock(row.id):
             return await delete(fleet, row, env)

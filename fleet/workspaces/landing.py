@@ -85,6 +85,8 @@ def start(
             if job.mailbox == caller.mailbox and _asks_for_no_more(order, other):
                 return job
             hint = "end your turn, and it goes on" if caller.worker and caller.worker.id == worker.id else "wait for it"
+            if not caller.worker:
+                hint += f", or end it: agent_fleet pipeline cancel {job.parent or job.id}"
             raise FleetError("busy", f"the work of {worker.id} is being landed already ({other.mode})", hint)
     facts = {"manager": caller.name, "mailbox": caller.mailbox, "repository": worker.launch.repository}
     job = Job.model_validate(
@@ -282,14 +284,21 @@ class _Landing:
         known.add(secrets.in_variables(self.env))
         own_message = None if self.mode == "artifact_only" else message
         found, warnings = screening.concerns(git, row, work, message=own_message, secrets=known)
-        again = ["agent_fleet", "land", order.worker, "--mode", order.mode]
-        again += ["--target", order.target] if order.target else []
         try:
-            return [*warnings, *screening.check(found, [*order.allow, *self.settings.allow], shlex.join(again))]
+            return [*warnings, *screening.check(found, [*order.allow, *self.settings.allow], self._command())]
         except FleetError:
             if work.tree not in row.landed_trees:
                 git.unpin(row.id, work.snapshot)  # The user's `git gc` may now drop what was refused.
             raise
+
+    def _command(self) -> str:
+        """Return the command that repeats this landing, with the same checks and all that was allowed so far."""
+        order = self.order
+        # A pipeline's summary holds its worker's whole reply.
+        summary = None if self.run.job.parent else order.summary
+        flags = {"target": order.target, "check": order.check, "summary": summary, "allow": ",".join(order.allow)}
+        given = [f"--{name}={value}" for name, value in flags.items() if value]
+        return shlex.join(["agent_fleet", "land", order.worker, "--mode", order.mode, *given])
 
     async def _rebase_and_check(self, work: Work, token: str) -> Json:
         row, order, git = self.row, self.order, source_git(self.row.checkout, self.env)

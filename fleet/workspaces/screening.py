@@ -97,8 +97,8 @@ def _new_blobs(git: Git, row: Workspace, work: Work, *, with_history: bool) -> l
     changed = list(_changed_blobs(git, work.since, work.tree))
     blobs = changed
     if row.landed_trees:
-        since_landing = {blob.name for blob in _changed_blobs(git, row.landed_trees[-1], work.tree)}
-        blobs = [blob for blob in changed if blob.name in since_landing]
+        since_landing = {blob.path for blob in _changed_blobs(git, row.landed_trees[-1], work.tree)}
+        blobs = [blob for blob in changed if blob.path in since_landing]
     if not with_history:
         return blobs
     listing = ("rev-list", "--objects", "--filter=object:type=blob", work.snapshot, "--not", *_already_there(row), "--")

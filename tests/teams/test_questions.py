@@ -85,6 +85,16 @@ def test_a_question_when_the_work_comes_back_holds_the_landing(tiny):
     assert git(tiny, "show", "HEAD:colour") == "blue"
 
 
+def test_a_landing_that_waits_for_an_answer_can_be_cancelled(tiny):
+    stages(tiny, one=f"if [ -e a ]; then {ASK}; else {commit('a')}; fi")
+    tiny.ok("run", "--id=one", "--worktree", "stage")
+    error = tiny.fails("land", "one", "--check=false")["error"]
+    cancel = error["hint"].rpartition("agent_fleet ")[2]
+    assert error["code"] == "question" and tiny.fails("land", "one", "--mode=direct")["error"]["hint"].endswith(cancel)
+    assert "is cancelled" in tiny.cli(*cancel.split()).stdout
+    assert tiny.ok("land", "one")["landing"]["outcome"] == "fetched"
+
+
 def test_a_stage_waits_for_a_teammate_s_late_answer(tiny):
     configure(tiny, maxWorkers=4)
     tiny.ok("spawn", "--id=expert")

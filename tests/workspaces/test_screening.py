@@ -40,7 +40,8 @@ def test_packages_a_huge_file_and_a_secret_wait_for_a_person(tiny):
     assert not any(SECRET.encode() in path.read_bytes() for path in tiny.fleet.workspaces.glob("*/*.json"))
     tiny.fails("land", "one", "--allow=everything", status=2)
     project(tiny, integration={"allow": "packages"})
-    assert tiny.fails("land", "one", "--allow=large")["error"]["hint"].endswith("--allow secrets")
+    hint = tiny.fails("land", "one", "--allow=large", "--check=make test")["error"]["hint"]
+    assert hint.endswith("'--check=make test' --allow=large --allow secrets")
     assert len(tiny.ok("land", "one", "--mode=direct", "--allow=large", "--allow=secrets")["landing"]["warnings"]) == 3
     tiny.ok("run", "--id=one", "shell touch later; echo done")
     assert tiny.ok("land", "one", "--mode=direct")["landing"]["warnings"] == []
