@@ -108,8 +108,7 @@ def _host(client: Client) -> Iterator[Check]:
         missing = ", ".join(name for name in _CONTROLLERS if name not in present)
         detail = f"not delegated to you: {missing}" if missing else ", ".join(_CONTROLLERS)
         yield Check("cgroup controllers", "warning" if missing else "ok", detail, as_root=_DELEGATE if missing else "")
-    yield _strays(client, units)
-    yield from _cut_off(client, units)
+    yield from _check_units(client, units)
 
 
 async def _ask_systemd(client: Client) -> tuple[str, str, list[str]]:
@@ -130,7 +129,7 @@ def _lingering() -> Check:
     return Check("lingering", "warning", "workers end when you log out", as_root=root, as_user=command)
 
 
-def _strays(client: Client, units: list[str]) -> Check:
+def _check_units(client: Client, units: list[str]) -> Iterator[Check]:
     home, strays = client.home, []
     try:
         for unit in units:
@@ -138,11 +137,15 @@ def _strays(client: Client, units: list[str]) -> Check:
             if worker is None or worker.unit != unit or worker.state in ENDED:
                 strays.append(unit)
     except FleetError:
-        return Check("units", "warning", "unknown while the database cannot be read")
-    if not strays:
-        return Check("units", "ok", f"{len(units)} running, each with a record")
-    hint = "`agent_fleet doctor --fix` rebuilds their records, and stops any that it can't"
-    return Check("units", "warning", f"without a record: {', '.join(strays)}", hint, as_user=_REBUILD)
+        yield Check("units", "warning", "unknown while the database cannot be read")
+    else:
+        if strays:
+            hint = "`agent_fleet doctor --fix` rebuilds their records, and stops any that it can't"
+            yield Check("units", "warning", f"without a record: {', '.join(strays)}", hint, as_user=_REBUILD)
+        else:
+            yield Check("units", "ok", f"{len(units)} running, each with a record")
+    # A unit without a record may never have had files in the runtime folder.
+    yield from _cut_off(client, [unit for unit in units if unit not in strays])
 
 
 def _cut_off(client: Client, units: list[str]) -> Iterator[Check]:

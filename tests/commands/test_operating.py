@@ -64,7 +64,7 @@ def test_offline_the_latest_version_is_unknown_and_an_update_keeps_its_source(us
     )
 
     codex, pi = user.ok("update", "codex", "pi")["updates"]
-    assert codex["commands"] == [f"npm install --prefix {TOOLS}/harnesses @openai/codex@latest"]
+    assert codex["commands"] == [f"npm install --prefix {(TOOLS / 'harnesses').resolve()} @openai/codex@latest"]
     assert (pi["status"], pi["commands"]) == ("refused", [])
     user.ok("update", "claude", "--execute")
     assert (user.home / "ran").read_text() == "9.0.1 update\n"
