@@ -271,7 +271,10 @@ def test_the_user_s_files_are_unchanged_and_no_key_stays_on_disk(user, model, ha
 
     def users_files():
         paths = (path for path in user.home.rglob("*") if not {".local", "project"} & set(path.parts))
-        return {path: path.is_file() and path.read_bytes() for path in paths}
+        # Without a sandbox, Claude Code logs its MCP connections in the user's cache, as it does when they run it.
+        cache = user.home / ".cache"
+        kept = (path for path in paths if path != cache and not path.is_relative_to(cache / "claude-cli-nodejs"))
+        return {path: path.is_file() and path.read_bytes() for path in kept}
 
     before = users_files()
     spawn(user, harness, f"--permission-profile={permission}", model.script(Shell("true"), Say("done")))
@@ -279,7 +282,8 @@ def test_the_user_s_files_are_unchanged_and_no_key_stays_on_disk(user, model, ha
     os.kill(harness_pid(user), signal.SIGKILL)
     eventually(lambda: user.status("w1")["state"] == "failed")
     assert users_files() == before
-    assert [p for p in user.fleet.state.rglob("*") if p.is_file() and KEY.encode() in p.read_bytes()] == []
+    written = [*user.fleet.state.rglob("*"), *user.home.glob(".cache/**/*")]
+    assert [path for path in written if path.is_file() and KEY.encode() in path.read_bytes()] == []
 
 
 def test_the_repository_s_instructions_are_read_from_a_subfolder(user, model, harness):
