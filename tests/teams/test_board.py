@@ -69,7 +69,9 @@ def test_a_drain_follows_dependencies_and_leaves_a_failure_on_the_board(tiny):
     assert done["error"]["message"].endswith("3 done, 1 failed, 1 left")
     assert states(tiny) == [("4", "failed"), ("5", "blocked")]
     assert subjects(tiny)[:3] == ["Third", "Second", "First"] and "a\nb\nc" in git(tiny, "log", "-1", "--format=%b")
-    assert "as asked" in tiny.ok("task", "show", "4")["task"]["notes"][0] and tiny.units() == []
+    assert "as asked" in tiny.ok("task", "show", "4")["task"]["notes"][0]
+    # The landed workspaces are read once more in a sandbox, after the drain has returned.
+    eventually(lambda: tiny.units() == [])
 
 
 def test_a_drain_keeps_to_its_number_and_stopping_it_gives_the_tasks_back(tiny):
