@@ -135,9 +135,10 @@ class Client:
         failures = 0
         while failures < _ATTEMPTS:
             failures += 1
-            accepted_at = None
+            accepted_at = tried_socket = None
             try:
                 with self._connect() as connection:
+                    tried_socket = self._socket_identity()
                     self._connection, answers = connection, _Answers(connection)
                     if self._hung_up:
                         raise ConnectionAbortedError
@@ -145,7 +146,7 @@ class Client:
                     accepted_at = time.monotonic()
                     return self._read_result(connection, answers, request)
             except _Broken:
-                self.set_up(replace=True)
+                self.set_up(replace=True, failed_socket=tried_socket)
             except ConnectionError:
                 if self._hung_up:
                     raise FleetError("interrupted", "the call was cancelled, or made again") from None
@@ -154,7 +155,7 @@ class Client:
                 elif self.gateway:
                     time.sleep(_HEALTHY_SECONDS * failures)
                 elif failures > 1:
-                    self.set_up(replace=True)
+                    self.set_up(replace=True, failed_socket=tried_socket)
         raise self._given_up(request, "the daemon keeps failing")
 
     def hang_up(self, *, waiting: bool = False) -> None:
@@ -280,7 +281,16 @@ class Client:
                     pass
             raise
 
-    def set_up(self, *, replace: bool) -> None:
+    def _socket_identity(self) -> tuple[int, int]:
+        """Return a value that changes whenever the daemon's units are replaced, which makes its socket anew."""
+        try:
+            found = os.stat(self.gateway or self.home.owner_socket(self.seat.runtime))
+        except OSError:
+            return 0, 0  # Another client is replacing it just now.
+        return found.st_ino, found.st_ctime_ns
+
+    def set_up(self, *, replace: bool, failed_socket: tuple[int, int] | None = None) -> None:
+        """Put the daemon's units in place. With `failed_socket`, keep those that have since replaced that socket."""
         import asyncio
 
         from fleet.systemd import install, private
@@ -288,6 +298,8 @@ class Client:
         seat, home = self.seat, self.home
         with open(self.set_up_lock, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Several first commands may come at once.
+            if failed_socket not in (None, self._socket_identity()):
+                replace = False  # Otherwise two clients would go on ending each other's daemons.
             if not replace and _listens(str(home.owner_socket(seat.runtime))):
                 return
             if seat.private and not self.is_set_up():

@@ -12,6 +12,8 @@ import venv
 import psutil
 import pytest
 
+from fleet import client
+from fleet.client import Client
 from fleet.paths import PACKAGE
 from tests.support.apis import Hold, Say
 from tests.support.steps import Gate
@@ -123,3 +125,20 @@ def test_the_daemon_leaves_when_it_has_nothing_to_watch(user):
     user.daemon().wait(120)
     assert not (user.fleet.state / "owner.json").exists()
     assert json.loads(user.cli("list", "--json").stdout) == {"workers": []}
+
+
+def test_a_client_keeps_the_daemon_that_another_has_just_put_in_place(tiny, monkeypatch):
+    tiny.ok("list")
+    send, replacements = Client._send, []
+
+    def outdated_once(*arguments):
+        if replacements:
+            return send(*arguments)
+        Client(tiny.env, lambda _: None).set_up(replace=True)
+        tiny.ok("list")
+        replacements.append(tiny.daemon())
+        raise client._Broken
+
+    monkeypatch.setattr(Client, "_send", outdated_once)
+    assert Client(tiny.env, lambda _: None).call("list", {})["workers"] == []
+    assert [tiny.daemon()] == replacements
