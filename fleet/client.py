@@ -13,9 +13,10 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from fleet.errors import FleetError
-from fleet.paths import Home, build_stamp, delete_tree, start_ticks, tail
-from fleet.systemd.locate import Seat, is_own_folder, locate
+from fleet.errors import ErrorCode, FleetError
+from fleet.manifest import COMMANDS
+from fleet.paths import FleetPaths, build_stamp, delete_tree, start_ticks, tail
+from fleet.systemd.locate import UserManager, is_own_folder, locate
 from fleet.wire import MAX_LINE_BYTES, Json, encode
 
 # A daemon that works sends heartbeats. This is how long it may be silent before the client gives up or warns.
@@ -81,14 +82,14 @@ class Client:
         env: Mapping[str, str],
         on_note: Callable[[Json], None],
         manager: str | None = None,
-        gateway: str | None = None,
+        worker_socket: str | None = None,
     ) -> None:
-        """`gateway` is the worker socket, for a client inside a worker."""
-        self.env, self.gateway = env, gateway
+        """`worker_socket` is the worker socket, for a client inside a worker."""
+        self.env, self.worker_socket = env, worker_socket
         self.as_tool = False
         self._connection: socket.socket | None = None
         self._hung_up = False
-        self.home = Home.from_environment(env)
+        self.paths = FleetPaths.from_environment(env)
         self.manager = manager or env.get("AGENT_FLEET_MANAGER") or None
         self.on_note = on_note
         self.watched = False
@@ -97,8 +98,8 @@ class Client:
         self._told: set[str] = set()
 
     @functools.cached_property
-    def seat(self) -> Seat:
-        return locate(self.home, self.env)
+    def user_manager(self) -> UserManager:
+        return locate(self.paths, self.env)
 
     def call(self, command: str, arguments: Json, *, is_open_ended: bool = False) -> Json | None:
         """Run a command in the daemon and return its result.
@@ -117,21 +118,23 @@ class Client:
             "asTool": self.as_tool,
             "heartbeat": True,
         }
-        if not self.gateway:
+        if not self.worker_socket:
             document |= {
                 "manager": self.manager,
                 "ancestors": _ancestors(),
                 "env": dict(self.env),
                 "watched": self.watched,
             }
-            if self.seat.private and command in ("list", "adopt", "overview"):
+            if self.user_manager.private and command in COMMANDS and "process_list" in COMMANDS[command].needs:
                 document["processes"] = {
                     pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
                 }
         request = _Request(document, is_open_ended)
         if len(request.line) > MAX_LINE_BYTES:
             problem = f"the request has {len(request.line):,} bytes; the limit is {MAX_LINE_BYTES:,}"
-            raise FleetError("too_large", problem, "put the text in a file in the workspace, and name that file")
+            raise FleetError(
+                ErrorCode.TOO_LARGE, problem, "put the text in a file in the workspace, and name that file"
+            )
         failures = 0
         while failures < _ATTEMPTS:
             failures += 1
@@ -149,10 +152,10 @@ class Client:
                 self.set_up(replace=True, failed_socket=tried_socket)
             except ConnectionError:
                 if self._hung_up:
-                    raise FleetError("interrupted", "the call was cancelled, or made again") from None
+                    raise FleetError(ErrorCode.INTERRUPTED, "the call was cancelled, or made again") from None
                 if accepted_at and time.monotonic() - accepted_at > _HEALTHY_SECONDS:
                     failures = 0
-                elif self.gateway:
+                elif self.worker_socket:
                     time.sleep(_HEALTHY_SECONDS * failures)
                 elif failures > 1:
                     self.set_up(replace=True, failed_socket=tried_socket)
@@ -174,11 +177,13 @@ class Client:
 
     @property
     def set_up_lock(self) -> Path:
-        return (self.seat.runtime.parent if self.seat.private else self.seat.runtime) / f"{self.home.name}.lock"
+        return (
+            self.user_manager.runtime.parent if self.user_manager.private else self.user_manager.runtime
+        ) / f"{self.paths.name}.lock"
 
     def daemon_is_running(self) -> bool:
         try:
-            with open(self.home.daemon_lock(self.seat.runtime)) as lock:
+            with open(self.paths.daemon_lock(self.user_manager.runtime)) as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (OSError, FleetError) as error:
             return isinstance(error, BlockingIOError)
@@ -186,9 +191,9 @@ class Client:
 
     def is_set_up(self) -> bool:
         """Whether there is anything to shut down."""
-        if self.seat.private:
-            return is_own_folder(self.seat.runtime.parent) and _listens(str(self.seat.runtime / "bus"))
-        return (self.seat.runtime / "systemd/user" / f"{self.home.name}.socket").exists()
+        if self.user_manager.private:
+            return is_own_folder(self.user_manager.runtime.parent) and _listens(str(self.user_manager.runtime / "bus"))
+        return (self.user_manager.runtime / "systemd/user" / f"{self.paths.name}.socket").exists()
 
     def take_down(self, *, with_timer: bool = True) -> None:
         """Remove our units, and end the private manager if there is one."""
@@ -196,22 +201,22 @@ class Client:
 
         from fleet.systemd import install, ownership, private
 
-        asyncio.run(install.uninstall(self.home, self.seat, with_timer=with_timer))
-        if self.seat.private:
-            private.wait_until_gone(self.home)
+        asyncio.run(install.uninstall(self.paths, self.user_manager, with_timer=with_timer))
+        if self.user_manager.private:
+            private.wait_until_gone(self.paths)
         else:
-            ownership.release(self.home, private=False)
-        delete_tree(self.seat.runtime / self.home.name)
+            ownership.release(self.paths, private=False)
+        delete_tree(self.user_manager.runtime / self.paths.name)
         self.set_up_lock.unlink(missing_ok=True)
 
     def _connect(self) -> socket.socket:
-        if self.gateway:
-            if connection := _try_to_connect(self.gateway):
+        if self.worker_socket:
+            if connection := _try_to_connect(self.worker_socket):
                 return connection
             raise ConnectionRefusedError
-        path = str(self.home.owner_socket(self.seat.runtime))
-        if self.seat.private:
-            _claim_folder(self.seat)
+        path = str(self.paths.owner_socket(self.user_manager.runtime))
+        if self.user_manager.private:
+            _claim_folder(self.user_manager)
         if connection := _try_to_connect(path):
             return connection
         self.set_up(replace=False)
@@ -284,7 +289,7 @@ class Client:
     def _socket_identity(self) -> tuple[int, int]:
         """Return a value that changes whenever the daemon's units are replaced, which makes its socket anew."""
         try:
-            found = os.stat(self.gateway or self.home.owner_socket(self.seat.runtime))
+            found = os.stat(self.worker_socket or self.paths.owner_socket(self.user_manager.runtime))
         except OSError:
             return 0, 0  # Another client is replacing it just now.
         return found.st_ino, found.st_ctime_ns
@@ -295,26 +300,26 @@ class Client:
 
         from fleet.systemd import install, private
 
-        seat, home = self.seat, self.home
+        user_manager, paths = self.user_manager, self.paths
         with open(self.set_up_lock, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Several first commands may come at once.
             if failed_socket not in (None, self._socket_identity()):
                 replace = False  # Otherwise two clients would go on ending each other's daemons.
-            if not replace and _listens(str(home.owner_socket(seat.runtime))):
+            if not replace and _listens(str(paths.owner_socket(user_manager.runtime))):
                 return
-            if seat.private and not self.is_set_up():
-                private.start(home, seat.runtime)
+            if user_manager.private and not self.is_set_up():
+                private.start(paths, user_manager.runtime)
                 started = "this machine was not booted with systemd, so a private systemd --user was started"
                 self.on_note({"info": f"{started}. It stays until `agent_fleet shutdown`"})
-            asyncio.run(install.install(home, seat))
+            asyncio.run(install.install(paths, user_manager))
 
     def _silence_error(self, request: _Request, seconds: float) -> FleetError:
         if request.is_overdue:
             problem = f"the timeout of {request.timeout:g} s has passed, and the daemon does not answer"
-            return self._given_up(request, problem, code="timeout")
+            return self._given_up(request, problem, code=ErrorCode.TIMEOUT)
         return self._given_up(request, f"the daemon did not answer in {seconds:.0f} s")
 
-    def _given_up(self, request: _Request, problem: str, *, code: str = "daemon") -> FleetError:
+    def _given_up(self, request: _Request, problem: str, *, code: ErrorCode = ErrorCode.DAEMON) -> FleetError:
         """Return the error for a request that has no result, which says whether the request may have an effect."""
         if request.was_accepted:
             outcome = "was accepted, and may still be carried out: check its effect before you repeat it"
@@ -324,11 +329,11 @@ class Client:
         return FleetError(code, error.message, error.hint, mayBeCarriedOut=request.was_accepted)
 
     def _daemon_error(self, problem: str) -> FleetError:
-        if self.gateway:
-            return FleetError("daemon", problem, "try again later")
-        log = tail(self.home.daemon_log)
-        hint = f"see {self.home.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without it"
-        return FleetError("daemon", f"{problem}\n{log}".rstrip(), hint)
+        if self.worker_socket:
+            return FleetError(ErrorCode.DAEMON, problem, "try again later")
+        log = tail(self.paths.daemon_log)
+        hint = f"see {self.paths.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without it"
+        return FleetError(ErrorCode.DAEMON, f"{problem}\n{log}".rstrip(), hint)
 
 
 def _try_to_connect(path: str) -> socket.socket | None:
@@ -348,13 +353,15 @@ def _listens(path: str) -> bool:
     return connection is not None
 
 
-def _claim_folder(seat: Seat) -> None:
+def _claim_folder(user_manager: UserManager) -> None:
     """Anyone can make a folder in /tmp, and a request holds the caller's whole environment."""
-    folder = seat.runtime.parent
+    folder = user_manager.runtime.parent
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     if not is_own_folder(folder) or folder.lstat().st_mode & 0o077:
-        raise FleetError("no_systemd", f"cannot use {folder}: it is not yours alone", "remove it, or have it removed")
+        raise FleetError(
+            ErrorCode.NO_SYSTEMD, f"cannot use {folder}: it is not yours alone", "remove it, or have it removed"
+        )
 
 
 def _ancestors() -> list[Json]:

@@ -2,11 +2,11 @@
 
 That daemon loads some modules only when it first needs them. After an upgrade it would get new ones, which do not fit
 those that it has, and would fail a worker or a job. So each of them imports this module before it uses another.
-systemd then starts a new daemon, which picks up all the work. Later daemons guard themselves: see workers/code.py.
+systemd then starts a new daemon, which picks up all the work. Later daemons guard themselves: see upgrade_guard.py.
 """
 
 import os
 import sys
 
-if "fleet.daemon.daemon" in sys.modules and not hasattr(sys.modules.get("fleet.workers.code"), "exit_if_replaced"):
+if "fleet.daemon.daemon" in sys.modules and "fleet.upgrade_guard" not in sys.modules:
     os._exit(os.EX_TEMPFAIL)

@@ -113,7 +113,7 @@ def delete_tree(folder: Path) -> None:
     return shutil.rmtree(folder, ignore_errors=True)
 
 
-class Home(NamedTuple):
+class FleetPaths(NamedTuple):
     """One fleet: its folders, and the name that its units start with."""
 
     name: str
@@ -121,7 +121,7 @@ class Home(NamedTuple):
     config: Path
 
     @classmethod
-    def from_environment(cls, env: Mapping[str, str]) -> Home:
+    def from_environment(cls, env: Mapping[str, str]) -> FleetPaths:
         if folder := env.get("AGENT_FLEET_HOME"):
             state = config = Path(folder).expanduser().resolve()
         else:
@@ -198,7 +198,7 @@ class Home(NamedTuple):
         """Holds a run's secrets, and is deleted when the run ends."""
         return self.state / "runs" / run_id
 
-    def run_plumbing(self, runtime: Path, run_id: str) -> Path:
+    def run_runtime_dir(self, runtime: Path, run_id: str) -> Path:
         """What one run's unit needs at a short and plain path. Its sandbox shows this, read-only."""
         return runtime / self.name / "runs" / run_id
 

@@ -13,7 +13,7 @@ import termios
 import tty
 from collections.abc import Iterator
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 
 # A program may draw. It may not set the clipboard or the title, or speak to the terminal or to tmux in private.
 _STRING = re.compile(
@@ -48,7 +48,7 @@ def attend(connection: socket.socket) -> int:
     said, given, _, _ = socket.recv_fds(connection, 1024, 1)
     if not given or not os.isatty(given[0]):
         raise FleetError(
-            "sandbox", f"cannot open a terminal: {said.decode(errors='replace') or 'the worker has ended'}"
+            ErrorCode.SANDBOX, f"cannot open a terminal: {said.decode(errors='replace') or 'the worker has ended'}"
         )
     far, screen, sources, typed = given[0], Filter(), [0, given[0], connection.fileno()], b""
 
@@ -83,7 +83,7 @@ def attend(connection: socket.socket) -> int:
                         break
                 status = connection.recv(16)
                 if not status.isdigit():
-                    raise FleetError("not_running", "the worker has ended")
+                    raise FleetError(ErrorCode.NOT_RUNNING, "the worker has ended")
                 return int(status)
             if 0 in readable:
                 typed += (keys := os.read(0, 2**16)) or b"\x04"
@@ -102,3 +102,8 @@ def _raw() -> Iterator[None]:
             os.write(1, _AS_IT_WAS)
             # With a flush, since an answer that the terminal owed that program must not reach the person's shell.
             termios.tcsetattr(0, termios.TCSAFLUSH, before)
+
+
+def check_terminal(name: str, hint: str) -> None:
+    if not (os.isatty(0) and os.isatty(1)):
+        raise FleetError(ErrorCode.USAGE, f"`{name}` needs a terminal", hint)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from fleet.client import Client
 from fleet.errors import FleetError
-from fleet.paths import Home
+from fleet.paths import FleetPaths
 from fleet.wire import OPERATOR
 
 name, state, config, *schedule = sys.argv[1:]
 client = Client(os.environ, lambda _: None, OPERATOR)
-client.home = Home(name, Path(state), Path(config))
+client.paths = FleetPaths(name, Path(state), Path(config))
 command, arguments = ("schedule-due", {"name": schedule[0]}) if schedule else ("cleanup", {"execute": True})
 try:
     client.call(command, arguments)

@@ -18,6 +18,9 @@ from typing import Any
 Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
+# The limits for a task or a message, and for a shared file.
+MAX_TEXT_BYTES = 16 * 2**20
+MAX_FILE_BYTES = 10 * 2**20
 # The most that one text from a harness, such as a reply, may take as JSON. A longer one is cut.
 MAX_STRING_BYTES = 32 * 2**20
 # How often the daemon shows a waiting caller that it still runs.
@@ -29,9 +32,6 @@ SERVER_NAME = "fleet"
 OPERATOR = "operator"
 # From the narrowest to the widest.
 SCOPES = ("worker", "project_controller", "cluster_controller")
-
-# The commands that a worker may be allowed, which a role can name. The registry fills it in.
-WORKER_COMMANDS: list[str] = []
 
 
 def encode(message: object) -> bytes:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from fleet import catalog
+from fleet.settings import harnesses as harness_catalog
 from tests.support.model import ScriptedModel
 from tests.support.steps import use_tiny
 from tests.support.user import User
@@ -24,13 +24,13 @@ def model():
 def user(model):
     made = User(model)
     yield made
-    log = made.fleet.daemon_log.read_text() if made.fleet.daemon_log.exists() else ""
+    log = made.paths.daemon_log.read_text() if made.paths.daemon_log.exists() else ""
     made.leave()
     assert "Traceback" not in log, log
     assert made.units() == []
 
 
-HARNESSES = catalog.harnesses(Path(os.devnull))
+HARNESSES = harness_catalog.harnesses(Path(os.devnull))
 
 
 def slow_if_acp(name):

@@ -3,16 +3,17 @@ import shlex
 
 import pytest
 
-from fleet import catalog
 from fleet.config import file as config_file
-from fleet.routing import settings
+from fleet.errors import ErrorCode
+from fleet.settings import harnesses as harness_catalog
+from fleet.settings import load as settings
 from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from fleet.teams import pipelines
-from tests.support import reference
 from tests.support.apis import Ours, Say, Shell
 from tests.support.isolate import CHECKOUT
 from tests.support.steps import configure
 from tests.support.terminal import Terminal
+from tools import manifest, reference
 
 PAGES = {path.name: path.read_text() for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"))}
 
@@ -35,6 +36,7 @@ def obliging(request):
 
 
 def test_what_is_generated_is_current():
+    assert (CHECKOUT / manifest.PATH).read_text() == manifest.source()
     assert {name: (CHECKOUT / name).read_text() for name in reference.files()} == reference.files()
 
 
@@ -68,8 +70,7 @@ def test_each_config_or_pipeline_that_a_page_shows_loads(tmp_path, page):
 
 
 def test_each_error_code_is_explained_and_each_link_leads_somewhere():
-    source = "".join(path.read_text() for path in CHECKOUT.glob("fleet/**/*.py"))
-    codes = set(re.findall(r'(?:FleetError\(\s*|Reason\(\s*code=)"(?!unknown_)(\w+)"', source))
+    codes = [code for code in ErrorCode if not code.startswith("unknown_")]
     assert {code for code in codes if f"`{code}`" not in PAGES["scripting.md"]} == set()
     for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
@@ -86,4 +87,4 @@ def test_the_manual_s_harness_file_loads(tmp_path):
     [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/adding-a-harness.md").read_text(), re.DOTALL)
     (tmp_path / "harnesses").mkdir()
     (tmp_path / "harnesses/mine.yaml").write_text(example)
-    assert list(catalog.harness("mine", tmp_path).profiles) == ["my-agent-acp"]
+    assert list(harness_catalog.harness("mine", tmp_path).profiles) == ["my-agent-acp"]

@@ -38,12 +38,12 @@ def assert_keeps(now, then, where=""):
 
 
 def test_its_database_opens_whole(user, recorded):
-    user.fleet.state.mkdir(parents=True)
-    with contextlib.closing(sqlite3.connect(user.fleet.database)) as database:
+    user.paths.state.mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(user.paths.database)) as database:
         database.executescript(recorded("state.sql"))
     for words, result in json.loads(recorded("readings.json")).items():
         assert_keeps(user.ok(*words.split()), result, words)
-    store = Store(user.fleet.database)
+    store = Store(user.paths.database)
     assert all(
         table.all()
         for table in (store.workspaces, store.jobs, store.steps, store.tasks, store.artifacts, store.schedules)

@@ -26,7 +26,7 @@ def old_cli(user, *words, **options):
 
 
 def gate_in_a_workspace(user):
-    return eventually(lambda: next(user.fleet.workspaces.glob("*/*/reached"), None)).with_name("go")
+    return eventually(lambda: next(user.paths.workspaces.glob("*/*/reached"), None)).with_name("go")
 
 
 def test_a_live_worker_a_hibernated_one_and_a_drain_of_0_1_0_carry_on(user):
@@ -68,7 +68,7 @@ def test_a_live_worker_a_hibernated_one_and_a_drain_of_0_1_0_carry_on(user):
     user.ok("land", "sleeper", "--mode=direct")
     assert git(user, "ls-files").split() == ["README.md", "a", "b", "s"]
     assert {task["state"] for task in user.ok("task", "list", "--all")["tasks"]} == {"closed"}
-    assert "launcher.py" in systemctl("show", "--property=ExecStart", f"{user.fleet.name}.service")
+    assert "launcher.py" in systemctl("show", "--property=ExecStart", f"{user.paths.name}.service")
 
 
 def test_starts_wait_while_the_package_is_missing_or_half_written(user):

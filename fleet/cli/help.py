@@ -7,8 +7,8 @@ import textwrap
 
 import fleet
 from fleet.cli.parser import COMMON_FLAGS, PROGRAM, metavar
-from fleet.commands import public_commands
-from fleet.commands.registry import JSON_TYPES, REQUIRED, Command, Parameter
+from fleet.manifest import public_commands
+from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
 # What is in none of these comes last.
@@ -73,14 +73,14 @@ def as_json(command: Command | None) -> Json:
             "description": parameter.arg.help,
             "forPeople": parameter.arg.for_people,
         }
-        for parameter in command.parameters()
+        for parameter in command.parameters
     ]
     return {
         "name": command.name,
         "family": command.family,
         "description": command.description,
         "arguments": described,
-        "result": command.gives,
+        "result": list(command.result),
         "served": command.served,
         "readOnly": command.reads,
         "destructive": command.destroys,
@@ -88,14 +88,14 @@ def as_json(command: Command | None) -> Json:
 
 
 def usage(command: Command) -> str:
-    positionals = [p for p in command.parameters() if p.positional]
+    positionals = [p for p in command.parameters if p.positional]
     words = [_form(p) if p.default is REQUIRED else f"[{_form(p)}]" for p in positionals]
     return " ".join([PROGRAM, command.name, *words, "[FLAGS]"])
 
 
 def arguments(command: Command) -> dict[str, str]:
     rows = {}
-    for parameter in command.parameters():
+    for parameter in command.parameters:
         has_default = parameter.default not in (REQUIRED, None, False)
         repeats = (
             " May be repeated." if parameter.arg.joins or (parameter.kind is list and not parameter.positional) else ""

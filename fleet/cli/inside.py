@@ -11,4 +11,4 @@ sys.path.pop()
 
 from fleet.cli.main import main
 
-main(gateway=sys.argv.pop(1))
+main(worker_socket=sys.argv.pop(1))

@@ -11,11 +11,12 @@ import sys
 from typing import NoReturn
 
 from fleet import __version__
-from fleet.cli import parser, render, streams
-from fleet.cli.text import harmless
+from fleet.cli import parser, streams
 from fleet.client import Client
-from fleet.commands.dispatch import dispatch
-from fleet.errors import FleetError
+from fleet.dispatch import dispatch
+from fleet.display import render
+from fleet.display.text import harmless
+from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 # These print a reply, which a pipe gets exactly as the worker gave it.
@@ -23,11 +24,11 @@ _REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff", "file g
 _UNREAD_INPUT = "standard input has data that was not read; add --stdin to append it, or </dev/null to silence this"
 
 
-def main(gateway: str | None = None) -> NoReturn:
+def main(worker_socket: str | None = None) -> NoReturn:
     streams.use_utf8()
     streams.reopen_closed()
     try:
-        status = _Output(sys.argv[1:], gateway).run()
+        status = _Output(sys.argv[1:], worker_socket).run()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
     except OSError as error:  # Even the error could not be printed, as when the output's disk is full.
@@ -38,8 +39,8 @@ def main(gateway: str | None = None) -> NoReturn:
 
 
 class _Output:
-    def __init__(self, argv: list[str], gateway: str | None) -> None:
-        self._argv, self._gateway = argv, gateway
+    def __init__(self, argv: list[str], worker_socket: str | None) -> None:
+        self._argv, self._worker_socket = argv, worker_socket
         self._json = "--json" in parser.split(argv)[0]
         self._command, self._several = "", False
         # Warnings about the command line itself, which the daemon knows nothing of.
@@ -53,12 +54,12 @@ class _Output:
         except FleetError as error:
             return self._fail(error)
         except KeyboardInterrupt:
-            self._fail(FleetError("interrupted", "interrupted"))
+            self._fail(FleetError(ErrorCode.INTERRUPTED, "interrupted"))
             return 128 + signal.SIGINT
         except BrokenPipeError:
             raise
         except OSError as error:
-            return self._fail(FleetError("system", str(error), "check that path, and its permissions"))
+            return self._fail(FleetError(ErrorCode.SYSTEM, str(error), "check that path, and its permissions"))
         return 0
 
     def _invoke(self, invocation: parser.Invocation) -> None:
@@ -79,7 +80,7 @@ class _Output:
             self._command, self._several = invocation.command.name, len(invocation.arguments.get("ids", [])) > 1
             self._json |= self._command == "call"
             self._warn_of_unused_input(invocation)
-            client = Client(os.environ, self._on_note, invocation.manager, self._gateway)
+            client = Client(os.environ, self._on_note, invocation.manager, self._worker_socket)
             client.watched = sys.stderr.isatty()
             if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
                 self._finish_warnings(result)
@@ -91,7 +92,7 @@ class _Output:
 
     def _warn_of_unused_input(self, invocation: parser.Invocation) -> None:
         self._own_warnings += invocation.warnings
-        if invocation.manager and self._gateway:
+        if invocation.manager and self._worker_socket:
             self._own_warnings.append("--manager has no effect in a worker, which always acts as itself")
         for warning in self._own_warnings:
             self._warn(warning)
@@ -139,7 +140,14 @@ class _Output:
         if (
             has_replies
             or has_report
-            or error.code in ("unhealthy", "not_updated", "not_verified", "not_cleaned", "invalid_roles")
+            or error.code
+            in (
+                ErrorCode.UNHEALTHY,
+                ErrorCode.NOT_UPDATED,
+                ErrorCode.NOT_VERIFIED,
+                ErrorCode.NOT_CLEANED,
+                ErrorCode.INVALID_ROLES,
+            )
         ):
             self._print(render.result(self._command, error.details))
         _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))

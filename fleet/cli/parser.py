@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from fleet.cli import streams
-from fleet.commands import COMMANDS
-from fleet.commands.arguments import check_values, ineffective_flags
-from fleet.commands.common import MAX_TEXT_BYTES
-from fleet.commands.registry import COMMAND_ALIASES, REQUIRED, Command, Parameter
-from fleet.errors import FleetError, did_you_mean, shorten
+from fleet.errors import ErrorCode, FleetError, did_you_mean, shorten
+from fleet.manifest import COMMAND_ALIASES, COMMANDS
+from fleet.manifest.arguments import check_values, ineffective_flags
+from fleet.manifest.model import REQUIRED, Command, Parameter
 from fleet.paths import decode_file
-from fleet.wire import Json
+from fleet.wire import MAX_TEXT_BYTES, Json
 
 PROGRAM = "agent_fleet"
 COMMON_FLAGS = {
@@ -64,7 +63,7 @@ def parse(argv: list[str]) -> Invocation:
     if command is None:
         return Invocation(None, {}, wants_version=True)
 
-    parameters, main_text = command.parameters(), command.main_text
+    parameters, main_text = command.parameters, command.main_text
     parser = _flag_parser(command, parameters)
     flags, rest = parser.parse_known_args(words)
     for word in rest:
@@ -120,7 +119,7 @@ def _take_word(words: list[str]) -> str | None:
     return None
 
 
-def _flag_parser(command: Command, parameters: list[Parameter]) -> _Parser:
+def _flag_parser(command: Command, parameters: Sequence[Parameter]) -> _Parser:
     # Flags alone: argparse misplaces optional positionals that come after a flag.
     parser = _Parser(prog=f"{PROGRAM} {command.name}", add_help=False, allow_abbrev=False)
     parser.add_argument("--json", action="store_true")
@@ -138,7 +137,7 @@ def _flag_parser(command: Command, parameters: list[Parameter]) -> _Parser:
     return parser
 
 
-def _flag_values(parameters: list[Parameter], parsed: Json, warnings: list[str]) -> Json:
+def _flag_values(parameters: Sequence[Parameter], parsed: Json, warnings: list[str]) -> Json:
     """Return the value of each flag that was given. If a flag takes one value but got several, the last one counts."""
     by_name, given = {parameter.name: parameter for parameter in parameters}, {}
     for name, values in parsed.items():
@@ -157,7 +156,7 @@ def _flag_values(parameters: list[Parameter], parsed: Json, warnings: list[str])
     return given
 
 
-def _take_positionals(prog: str, parameters: list[Parameter], words: list[str], given: Json) -> None:
+def _take_positionals(prog: str, parameters: Sequence[Parameter], words: list[str], given: Json) -> None:
     for parameter in parameters:
         if parameter.positional and words:
             given[parameter.name], words = (words, []) if parameter.kind is list else (words[0], words[1:])
@@ -165,7 +164,7 @@ def _take_positionals(prog: str, parameters: list[Parameter], words: list[str], 
         raise _usage(prog, f"unexpected argument {words[0]!r}", "put a text of several words in quotes")
 
 
-def _take_files(prog: str, parameters: list[Parameter], given: Json) -> bool:
+def _take_files(prog: str, parameters: Sequence[Parameter], given: Json) -> bool:
     """Read each text that a flag names a file for. Return whether any flag asks for standard input."""
     paths = {p: given[f"{p.name}_file"] for p in parameters if f"{p.name}_file" in given}
     stdin_readers = sum(path in _STDIN_NAMES for path in paths.values()) + bool(given.get("stdin"))
@@ -185,27 +184,29 @@ def _append_stdin(parameter: Parameter, given: Json, warnings: list[str]) -> Non
         warnings.append("--stdin added nothing, because standard input is empty")
     else:
         raise FleetError(
-            "usage", "standard input is empty", f"check the command that should write the {parameter.name}"
+            ErrorCode.USAGE, "standard input is empty", f"check the command that should write the {parameter.name}"
         )
 
 
 def _read_text(path: str) -> str:
     name = "standard input" if path == "-" else path
     if path == "-" and streams.stdin_was_closed():
-        raise FleetError("usage", "cannot read standard input: it is closed", "pipe the text in, or name a file")
+        raise FleetError(
+            ErrorCode.USAGE, "cannot read standard input: it is closed", "pipe the text in, or name a file"
+        )
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
         if len(raw) > MAX_TEXT_BYTES:
             hint = "put it in the workspace, and name the file in a shorter text"
-            raise FleetError("too_large", f"{name} is over the limit of {MAX_TEXT_BYTES:,} bytes", hint)
+            raise FleetError(ErrorCode.TOO_LARGE, f"{name} is over the limit of {MAX_TEXT_BYTES:,} bytes", hint)
         return decode_file(raw)
     except OSError as error:
-        raise FleetError("usage", f"cannot read {name}: {error.strerror}", "check the path") from error
+        raise FleetError(ErrorCode.USAGE, f"cannot read {name}: {error.strerror}", "check the path") from error
     except UnicodeDecodeError as error:
         message = f"cannot read {name}: byte {error.start} is not valid {error.encoding.upper()}"
-        raise FleetError("usage", message, "save it as UTF-8, or convert it with iconv") from error
+        raise FleetError(ErrorCode.USAGE, message, "save it as UTF-8, or convert it with iconv") from error
 
 
 def _usage(prog: str, message: str, hint: str = "") -> FleetError:
-    return FleetError("usage", message, hint or f"see `{prog} --help`")
+    return FleetError(ErrorCode.USAGE, message, hint or f"see `{prog} --help`")

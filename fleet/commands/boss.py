@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands import landing, pipelines
+from fleet.commands.call import Call
 from fleet.commands.common import Timeout
-from fleet.commands.registry import Arg, Call, Place, command
-from fleet.errors import FleetError, unknown
+from fleet.commands.registry import Arg, LocalContext, command
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.store.jobs import Job
-    from fleet.teams.orders import Request
+    from fleet.model.job import Job
+    from fleet.teams.pipeline_request import PipelineRequest
 
 BossRunId = Annotated[str, Arg("The run's id, or its handle.", "RUN")]
 Note = Annotated[str | None, Arg("Why. It is needed.", "TEXT")]
@@ -22,10 +23,12 @@ Revision = Annotated[int | None, Arg("The proof that you read. If there is a lat
 @command("boss plan", gives="routes", reads=True)
 async def plan(call: Call) -> Json:
     """Show the stages of a Boss run, and each one's harness and model."""
-    from fleet.teams import boss, orders
+    from fleet.teams import boss, pipeline_request
 
     return {
-        "routes": orders.plan(call.fleet, boss.order_for(call.fleet, _request(call, "?"), "boss", call.env), call.env)
+        "routes": pipeline_request.plan(
+            call.core, boss.order_for(call.core, _request(call, "?"), "boss", call.env), call.env
+        )
     }
 
 
@@ -34,16 +37,16 @@ async def doctor(call: Call) -> Json:
     """Check that a Boss run could start here."""
     from fleet.teams import boss
 
-    checks = await boss.readiness(call.fleet, _request(call, "?"), call.caller.name, call.env)
+    checks = await boss.readiness(call.core, _request(call, "?"), call.caller.name, call.env)
     if failed := [check for check in checks if check["status"] == "failure"]:
         message = f"not ready for a Boss run: {failed[0]['name']}: {failed[0]['detail']}"
-        raise FleetError("not_ready", message, failed[0]["fix"], checks=checks)
+        raise FleetError(ErrorCode.NOT_READY, message, failed[0]["fix"], checks=checks)
     return {"checks": checks}
 
 
 @command("boss setup", where="here", gives="team applied", reads=True)
 def setup(
-    place: Place,
+    place: LocalContext,
     *,
     harness: Annotated[
         list[str] | None, Arg("Of manager, worker, scout or adversary; alone, of all.", "[ROLE=]NAME")
@@ -53,7 +56,7 @@ def setup(
     apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
 ) -> Json:
     """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
-    from fleet.commands.configuring import edit
+    from fleet.commands.config import edit
     from fleet.teams import boss
 
     wished: dict[str, Json] = {name: {} for name in boss.ROLES}
@@ -63,7 +66,7 @@ def setup(
                 raise unknown("role", role, wished)
             for name in [role] if role else wished:
                 wished[name][key] = value
-    team = boss.team(wished, place.home, place.cwd, place.env)
+    team = boss.team(wished, place.paths, place.cwd, place.env)
     if apply:
         edit(place, lambda document: document.update(boss={**(document.get("boss") or {}), "roles": team}))
     return {
@@ -72,7 +75,7 @@ def setup(
     }
 
 
-@command("boss create", gives="run")
+@command("boss create", gives="run", needs=("saved_settings", "environment"))
 async def create(
     call: Call,
     goal: Annotated[str, Arg("What the team should reach.", from_file=True)],
@@ -86,26 +89,26 @@ async def create(
     max_minutes: pipelines.MaxMinutes = None,
 ) -> Json:
     """Start a Manager, a Worker, a Scout and an Adversary on a goal. You are told when there is a proof."""
-    from fleet.teams import boss, orders
+    from fleet.teams import boss, pipeline_request
 
     if not 1 <= rounds <= 50:
-        raise FleetError("usage", f"--rounds is {rounds}", "give a number from 1 to 50")
-    options = pipelines.Options(
+        raise FleetError(ErrorCode.USAGE, f"--rounds is {rounds}", "give a number from 1 to 50")
+    options = pipelines.PipelineFlags(
         check=check, base=base, target=target, mode=mode, max_cost=max_cost, max_minutes=max_minutes
     )
-    job_id, handle = boss.names(call.id, call.fleet.policy.config.boss.handle_prefix)
-    if (job := call.fleet.ledger.store.jobs.get(job_id)) is None:
+    job_id, handle = boss.names(call.id, call.core.config_cache.config.boss.handle_prefix)
+    if (job := call.core.records.store.jobs.get(job_id)) is None:
         order = boss.order_for(
-            call.fleet, pipelines.request_for(call, "boss", [], goal, options), handle, call.env, rounds
+            call.core, pipelines.request_for(call, "boss", [], goal, options), handle, call.env, rounds
         )
         for each in (await doctor(call))["checks"]:
             if each["status"] == "warning":
-                call.note({"warning": f"{each['name']}: {each['detail']}"})
-        for warning in orders.warnings_of(orders.plan(call.fleet, order, call.env)):
-            call.note({"warning": warning})
-        order.start = await orders.fix_start(call.fleet, order, call.env)
-        job = orders.start(call.fleet, job_id, order, call.caller.name, call.env)
-        call.leave_running()
+                call.send_progress({"warning": f"{each['name']}: {each['detail']}"})
+        for warning in pipeline_request.warnings_of(pipeline_request.plan(call.core, order, call.env)):
+            call.send_progress({"warning": warning})
+        order.start = await pipeline_request.fix_start(call.core, order, call.env)
+        job = pipeline_request.start(call.engine, job_id, order, call.caller.name, call.env)
+        call.ensure_background_support()
     return _shown(call, job)
 
 
@@ -120,8 +123,8 @@ async def status(
     """Show a Boss run's stages, participants and latest proof."""
     if boss_run_id is None:
         if wait:
-            call.note({"warning": "--wait has no effect without a run's id, so this only lists the runs"})
-        jobs = [job for job in call.fleet.ledger.store.jobs.of(call.repository) if job.given.get("is_boss")]
+            call.send_progress({"warning": "--wait has no effect without a run's id, so this only lists the runs"})
+        jobs = [job for job in call.core.records.store.jobs.of(call.repository) if job.params.get("is_boss")]
         return {"runs": [{**pipelines.brief(job), "state": _state(job)} for job in jobs[-50:]]}
     return await pipelines.follow(
         call, _find(call, boss_run_id), lambda job: _shown(call, job), detach=not wait, timeout=timeout
@@ -140,13 +143,13 @@ async def proof(
     from fleet.teams import boss
 
     job = _find(call, boss_run_id, "renew the proof of" if renew else None)
-    is_stale = renew and job.awaits_decision and not (await boss.current_proof(call.fleet, job, call.env))["current"]
-    if is_stale and (job := call.fleet.ledger.store.jobs[job.id]).awaits_decision:
-        changes = {"given": {**job.given, "renewals": job.given["renewals"] + 1}, "resumed_at": call.sent_at}
-        job = call.fleet.jobs.resume(job.model_copy(update=changes), call.env)
+    is_stale = renew and job.awaits_decision and not (await boss.current_proof(call.core, job, call.env))["current"]
+    if is_stale and (job := call.core.records.store.jobs[job.id]).awaits_decision:
+        changes = {"params": {**job.params, "renewals": job.params["renewals"] + 1}, "resumed_at": call.sent_at}
+        job = call.engine.resume(job.model_copy(update=changes), call.env)
     if renew:
         await pipelines.follow(call, job, lambda _: {}, detach=False, timeout=timeout)
-    return {"proof": await boss.current_proof(call.fleet, job, call.env)}
+    return {"proof": await boss.current_proof(call.core, job, call.env)}
 
 
 @command("boss approve", gives="run", destroys=True)
@@ -170,61 +173,63 @@ async def reject(call: Call, boss_run_id: BossRunId, *, note: Note = None, revis
 async def cancel(call: Call, boss_run_id: BossRunId) -> Json:
     """End a Boss run with no decision. Its work stays in its workspace."""
     job = _find(call, boss_run_id, "cancel")
-    call.fleet.jobs.cancel(job, f"cancelled by {call.caller.name}")
+    call.engine.cancel(job, f"cancelled by {call.caller.name}")
     return _shown(call, await pipelines.until_stopped(call, job))
 
 
-def _request(call: Call, goal: str) -> Request:
+def _request(call: Call, goal: str) -> PipelineRequest:
     return pipelines.request_for(call, "boss", [], goal, {})
 
 
 def _find(call: Call, name: str, verb: str | None = None) -> Job:
     job = pipelines.find(call, name, verb)
-    if job.kind != "pipeline" or not any(stage.get("approval") for stage in job.given["pipeline"]["stages"]):
-        raise FleetError("unknown_run", f"{name} is not a Boss run", "see `agent_fleet boss status`")
+    if job.kind != "pipeline" or not any(stage.get("approval") for stage in job.params["pipeline"]["stages"]):
+        raise FleetError(ErrorCode.UNKNOWN_RUN, f"{name} is not a Boss run", "see `agent_fleet boss status`")
     return job
 
 
 async def _decide(call: Call, name: str, decision: str, note: str | None, revision: int | None) -> Job:
     from fleet.teams import boss
 
-    store, job = call.fleet.ledger.store, _find(call, name, "decide on")
-    if (job.given["decision"] or {}).get("request") == call.id:
+    store, job = call.core.records.store, _find(call, name, "decide on")
+    if (job.params["decision"] or {}).get("request") == call.id:
         return job
     if not (note or "").strip():
-        raise FleetError("usage", "a decision needs a note", "say why with --note")
-    found = await boss.current_proof(call.fleet, job, call.env) if job.awaits_decision else {}
+        raise FleetError(ErrorCode.USAGE, "a decision needs a note", "say why with --note")
+    found = await boss.current_proof(call.core, job, call.env) if job.awaits_decision else {}
     if not (now := store.jobs[job.id]).awaits_decision or now.ended_at != job.ended_at:
         why = "it is still at work" if _state(now) == "active" else f"it is {_state(now)} already"
-        raise FleetError("not_ready", f"cannot decide on {name}: {why}", f"see `agent_fleet boss status {name}`")
+        raise FleetError(
+            ErrorCode.NOT_READY, f"cannot decide on {name}: {why}", f"see `agent_fleet boss status {name}`"
+        )
     if revision not in (None, found["revision"]):
         message = f"the latest proof is {found['revision']}, not {revision}"
-        raise FleetError("stale_proof", message, f"read it: agent_fleet boss proof {name}")
+        raise FleetError(ErrorCode.STALE_PROOF, message, f"read it: agent_fleet boss proof {name}")
     if not found["current"]:
         message = f"the work has changed since proof {found['revision']}"
-        raise FleetError("stale_proof", message, f"have a new one made: agent_fleet boss proof {name} --renew")
+        raise FleetError(ErrorCode.STALE_PROOF, message, f"have a new one made: agent_fleet boss proof {name} --renew")
     made = {"state": decision, "note": note, "by": call.caller.name, "request": call.id}
-    given = {**job.given, "decision": made | {key: found[key] for key in ("revision", "digest")}}
+    given = {**job.params, "decision": made | {key: found[key] for key in ("revision", "digest")}}
     with store.transaction():
-        job = store.jobs.update(job.id, given=given)
+        job = store.jobs.update(job.id, params=given)
         if decision == "approved":
-            call.fleet.jobs.resume(job, call.env)
+            call.engine.resume(job, call.env)
         else:
-            call.fleet.jobs.cancel(job, f"rejected by {call.caller.name}")
+            call.engine.cancel(job, f"rejected by {call.caller.name}")
     call.dismiss(job.id, "notice")
     return store.jobs[job.id]
 
 
 def _state(job: Job) -> str:
-    return str(job.given["decision"]["state"]) if job.given["decision"] else "active" if job.is_open else job.state
+    return str(job.params["decision"]["state"]) if job.params["decision"] else "active" if job.is_open else job.state
 
 
 def _shown(call: Call, job: Job) -> Json:
     from fleet.commands import views
-    from fleet.teams import orders, proofs
+    from fleet.teams import evidence, pipeline_request
 
-    store, decision = call.fleet.ledger.store, job.given["decision"]
-    found = proofs.latest(store, job.id, orders.Order.model_validate(job.given))
+    store, decision = call.core.records.store, job.params["decision"]
+    found = evidence.latest(store, job.id, pipeline_request.PipelineParams.model_validate(job.params))
     return {
         "run": {
             **pipelines.view(store, job),
@@ -234,6 +239,6 @@ def _shown(call: Call, job: Job) -> Json:
             "participants": [views.member(each) for each in store.live_workers() if each.launch.job == job.id],
             "proof": found and {key: found[key] for key in ("revision", "digest")},
             "decision": decision and {key: value for key, value in decision.items() if key != "request"},
-            "advisory": proofs.ADVISORY,
+            "advisory": evidence.ADVISORY,
         }
     }

@@ -1,89 +1,91 @@
-"""One request, as the daemon hands it to a command."""
+"""What the daemon gives a command."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
 
-from fleet.paths import Home, start_ticks, user_home
-from fleet.wire import OPERATOR, Json
-
-if TYPE_CHECKING:
-    from fleet.store.records import Worker
-    from fleet.workers.authority import Caller
-    from fleet.workers.supervisor import Supervisor
-
-
-async def nothing_to_drain() -> None:
-    """Return at once, for a caller whose notes do not go to a socket."""
+from fleet.jobs.engine import JobEngine
+from fleet.model.principal import Principal
+from fleet.model.worker import Worker
+from fleet.paths import FleetPaths
+from fleet.services.container import Services
+from fleet.services.request import RequestContext
+from fleet.wire import Json
+from fleet.workers.core import Core
 
 
-class Call(NamedTuple):
-    # Stays the same when a client repeats the request to a restarted daemon.
-    id: str
-    sent_at: float
-    caller: Caller
-    cwd: str | None
-    env: Mapping[str, str]
-    # Whether a person is there to see progress.
-    watched: bool
-    # Each PID with its start time, where the daemon can't see the caller's processes.
-    processes: Mapping[int, int] | None
-    fleet: Supervisor
-    # Sends the caller a note before the result: {"warning": text}, {"info": text} or {"entry": entry}.
-    note: Callable[[Json], None]
-    # Waits until the caller has read the notes so far. A command that streams entries awaits it after each one.
-    drain: Callable[[], Awaitable[None]] = nothing_to_drain
+@dataclass(frozen=True)
+class Call:
+    """Holds one request, and the services that can carry it out."""
+
+    request: RequestContext
+    services: Services
+
+    # TRANSITIONAL: all that follows goes once the commands are thin.
 
     @property
-    def home(self) -> Home:
-        return self.fleet.home
+    def id(self) -> str:
+        return self.request.id
+
+    @property
+    def sent_at(self) -> float:
+        return self.request.sent_at
+
+    @property
+    def caller(self) -> Principal:
+        return self.request.principal
+
+    @property
+    def cwd(self) -> str | None:
+        return self.request.cwd
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        return self.request.env
+
+    @property
+    def watched(self) -> bool:
+        return self.request.watched
+
+    @property
+    def send_progress(self) -> Callable[[Json], None]:
+        return self.request.send_progress
+
+    @property
+    def drain(self) -> Callable[[], Awaitable[None]]:
+        return self.request.drain
+
+    @property
+    def core(self) -> Core:
+        return self.services.core
+
+    @property
+    def engine(self) -> JobEngine:
+        return self.services.engine
+
+    @property
+    def paths(self) -> FleetPaths:
+        return self.services.core.paths
 
     @property
     def repository(self) -> str:
-        """A worker's is its own, wherever it says that it is."""
-        from fleet.workers.checkouts import repository_of
+        return self.services.access.repository(self.request)
 
-        if self.caller.worker:
-            return self.caller.worker.launch.repository
-        return repository_of(Path(self.cwd or "/"), user_home(self.env), self.home)
-
-    def leave_running(self) -> None:
-        """For a command whose work outlives it."""
-        from fleet.systemd.diagnosis import ends_at_logout
-
-        if not self.fleet.has_warned_of_logout and not self.caller.worker and ends_at_logout():
-            self.fleet.has_warned_of_logout = True
-            self.note({"warning": "workers end when you log out, unless you run `loginctl enable-linger`"})
-        self.fleet.keep_timer()
+    def ensure_background_support(self) -> None:
+        self.services.timers.ensure_background_support(self.caller, self.send_progress)
 
     def manages(self, worker: Worker) -> bool:
-        from fleet.workers.authority import manages
-
-        return manages(self.fleet.ledger.store, self.caller, worker)
+        return self.services.access.manages(self.caller, worker)
 
     def manager_is_alive(self, worker: Worker) -> bool | None:
-        """None for a manager that is only a name, such as a script's."""
-        store = self.fleet.ledger.store
-        if worker.parent:
-            return (parent := store.worker_of_mailbox(worker.parent)) is not None and parent.ended_at is None
-        if (process := store.mail.process_of(worker.manager)) is None:
-            return None
-        pid, started = process
-        return started == (start_ticks(pid) if self.processes is None else self.processes.get(pid))
+        return self.services.access.manager_is_alive(self.request, worker)
 
     def can_adopt(self, worker: Worker, *, force: bool = False) -> bool:
-        """Tell whether `adopt --all` takes a worker: it is in this repository, and its manager's process is gone."""
-        if worker.parent or worker.manager in (OPERATOR, self.caller.mailbox):
-            return False
-        return self.is_in_this_repository(worker) and (force or self.manager_is_alive(worker) is False)
+        return self.services.access.can_adopt(self.request, worker, force=force)
 
     def is_in_this_repository(self, worker: Worker) -> bool:
         return worker.launch.repository == self.repository
 
     def dismiss(self, sender: str, *kinds: str) -> None:
-        """Mark as read this worker's or job's letters that tell the caller only what its result does."""
-        mail, mailbox = self.fleet.ledger.store.mail, self.caller.mailbox
-        told = [letter.id for letter in mail.unread(mailbox) if letter.sender == sender and letter.kind in kinds]
-        mail.mark_read(mailbox, told, self.id)
+        self.services.access.dismiss(self.request, sender, *kinds)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from fleet.commands import messaging, views
-from fleet.commands.common import Timeout, as_worker, check_text, check_timeout, within
-from fleet.commands.registry import Arg, Call, command
-from fleet.errors import FleetError, unknown
+from fleet.commands import views
+from fleet.commands.call import Call
+from fleet.commands.common import Timeout
+from fleet.commands.messaging import post, until_answered
+from fleet.commands.registry import Arg, command
+from fleet.commands.transitional import as_worker, within
+from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.services.inputs import check_text
+from fleet.services.request import check_timeout
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.store.mail import Letter
-    from fleet.store.records import Worker
+    from fleet.model.inbox import InboxItem
+    from fleet.model.worker import Worker
 
 _STATUS_CHARS = 200
 _LATER = "call again to go on waiting, or end your turn: the answer will then come as a message"
@@ -25,9 +30,9 @@ Body = Annotated[str, Arg("What to say.", from_file=True)]
 async def send(call: Call, to: To, message: Body) -> Json:
     """Tell a teammate, a worker of yours, or your manager something, without waiting."""
     check_text("message", message)
-    if worker := call.fleet.post.recipient(call.caller, to):
-        return messaging.post(call, worker, message, steer=False)
-    call.fleet.post.to_manager(as_worker(call), call.id, message)
+    if worker := call.core.messaging.recipient(call.caller, to):
+        return post(call, worker, message, steer=False)
+    call.core.messaging.to_manager(as_worker(call), call.id, message)
     return {"message": {"id": call.id, "state": "queued"}, "duplicate": False}
 
 
@@ -36,12 +41,12 @@ async def ask(call: Call, to: To, message: Body, *, timeout: Timeout = None) -> 
     """Ask a teammate, a worker of yours, or your manager, and wait for the answer."""
     check_text("message", message)
     check_timeout(timeout)
-    post = call.fleet.post
-    if worker := post.recipient(call.caller, to):
-        posted = post.echo_of_task(call.caller, call.id, worker, message)
-        posted = posted or post.to_worker(call.caller, call.id, worker, message, asks=True)
-        return await messaging.until_answered(call, worker, posted, timeout)
-    answer = await _until_answer(call, post.put_question(as_worker(call), call.id, message, []), timeout)
+    messaging = call.core.messaging
+    if worker := messaging.recipient(call.caller, to):
+        posted = messaging.echo_of_task(call.caller, call.id, worker, message)
+        posted = posted or messaging.to_worker(call.caller, call.id, worker, message, asks=True)
+        return await until_answered(call, worker, posted, timeout)
+    answer = await _until_answer(call, messaging.put_question(as_worker(call), call.id, message, []), timeout)
     return {"reply": answer.text}
 
 
@@ -50,26 +55,30 @@ async def reply(
     call: Call, message: Body, *, to: Annotated[str | None, Arg("Who asked, if several did.")] = None
 ) -> Json:
     """Answer a question that was put to you."""
-    from fleet.store.mail import Letter
+    from fleet.model.inbox import InboxItem
 
     check_text("message", message)
-    post, ledger, me = call.fleet.post, call.fleet.ledger, call.caller.worker
-    if repeated := ledger.store.mail.letter(call.id):
+    messaging, records, me = call.core.messaging, call.core.records, call.caller.worker
+    if repeated := records.store.mail.item(call.id):
         return {"to": to or repeated.mailbox}
-    workers = {w.id: w for w in post.asking(call.caller) if w.question and not w.question.options and call.manages(w)}
-    seen = [each for each in ledger.store.open_messages(me.spawn_id) if each.state != "queued"] if me else []
-    unanswered = {m.sender: m for m in seen if m.mailbox and not ledger.store.mail.answer_to(m.id)}
+    workers = {
+        w.id: w for w in messaging.asking(call.caller) if w.question and not w.question.options and call.manages(w)
+    }
+    seen = [each for each in records.store.open_messages(me.spawn_id) if each.state != "queued"] if me else []
+    unanswered = {m.sender: m for m in seen if m.mailbox and not records.store.mail.answer_to(m.id)}
     to = me.manager if me and to == "manager" else to
     asking = [*workers, *(name for name, each in unanswered.items() if each.asked)] or [each.sender for each in seen]
     if not to and len(asking) != 1:
         problem = f"{' and '.join(asking)} have asked" if asking else "nobody has asked you anything"
-        raise FleetError("usage", f"cannot tell whom to answer: {problem}", "name them with --to")
+        raise FleetError(ErrorCode.USAGE, f"cannot tell whom to answer: {problem}", "name them with --to")
     to = to or asking[0]
     if to in workers:
-        post.answer_question(call.caller, call.id, workers[to], message)
+        messaging.answer_question(call.caller, call.id, workers[to], message)
     elif me and (asked := unanswered.get(to)) and asked.asked and asked.mailbox:
-        with ledger.changing(me):
-            ledger.write(me, Letter(call.id, asked.mailbox, me.id, "answer", ledger.redact(me, message), asked.id))
+        with records.workers.changing(me):
+            records.inboxes.add_to_inbox(
+                me, InboxItem(call.id, asked.mailbox, me.id, "answer", records.redactor.redact(me, message), asked.id)
+            )
     else:
         await send(call, "manager" if to == "agent-fleet" else to, message)
     return {"to": to}
@@ -79,23 +88,23 @@ async def reply(
 async def team(call: Call) -> Json:
     """Show who you are, who your manager is, and what each of your team is doing."""
     me = call.caller.worker
-    members = [views.member(worker) for worker in call.fleet.post.team(call.caller)]
+    members = [views.member(worker) for worker in call.core.messaging.team(call.caller)]
     return {"self": call.caller.name, "manager": me and me.manager, "team": members}
 
 
 @command("intercom list", gives="targets", scope="worker", reads=True)
 async def targets(call: Call) -> Json:
     """List the names that you can send to."""
-    workers = [worker.id for worker in call.fleet.post.team(call.caller)]
+    workers = [worker.id for worker in call.core.messaging.team(call.caller)]
     return {"targets": ["manager", *workers] if call.caller.worker else workers}
 
 
 @command("intercom status", gives="status", scope="worker", served="workers")
 async def status(call: Call, text: Annotated[str, Arg("One short line.")]) -> Json:
     """Say what you are doing, for your manager's list."""
-    ledger, me = call.fleet.ledger, as_worker(call)
-    with ledger.changing(me, unsettles=False):
-        me.status_line = " ".join(ledger.redact(me, text).split())[:_STATUS_CHARS]
+    records, me = call.core.records, as_worker(call)
+    with records.workers.changing(me, needs_reconcile=False):
+        me.status_line = " ".join(records.redactor.redact(me, text).split())[:_STATUS_CHARS]
     return {"status": me.status_line}
 
 
@@ -112,10 +121,10 @@ async def present(
     check_timeout(timeout)
     if not 2 <= len(set(choices)) == len(choices) <= 10 or max(map(len, [question, *choices])) > 4000:
         raise FleetError(
-            "usage", "cannot present those choices", "give 2 to 10 different ones, of 4,000 characters at most"
+            ErrorCode.USAGE, "cannot present those choices", "give 2 to 10 different ones, of 4,000 characters at most"
         )
     answer = await _until_answer(
-        call, call.fleet.post.put_question(as_worker(call), call.id, question, choices), timeout
+        call, call.core.messaging.put_question(as_worker(call), call.id, question, choices), timeout
     )
     return {"choice": answer.text, "answeredBy": answer.sender}
 
@@ -133,7 +142,7 @@ async def answer(
     choice: Annotated[str, Arg("One of its choices, or that one's number.")],
 ) -> Json:
     """Answer a worker's question."""
-    if repeated := call.fleet.ledger.store.mail.letter(call.id):
+    if repeated := call.core.records.store.mail.item(call.id):
         return {"to": id, "choice": repeated.text}
     waiting = {name: w for w in _presenting(call) if w.question for name in (w.id, w.question.id)}
     if id not in waiting:
@@ -142,25 +151,27 @@ async def answer(
     by_name = {str(number): option for number, option in enumerate(options, 1)} | {option: option for option in options}
     if choice not in by_name:
         raise unknown("choice", choice, options)
-    call.fleet.post.answer_question(call.caller, call.id, waiting[id], by_name[choice])
+    call.core.messaging.answer_question(call.caller, call.id, waiting[id], by_name[choice])
     return {"to": waiting[id].id, "choice": by_name[choice]}
 
 
 def _presenting(call: Call) -> list[Worker]:
-    return [worker for worker in call.fleet.post.asking(call.caller) if worker.question and worker.question.options]
+    return [worker for worker in call.core.messaging.asking(call.caller) if worker.question and worker.question.options]
 
 
-async def _until_answer(call: Call, question_id: str, timeout: float | None) -> Letter:
-    ledger, me = call.fleet.ledger, as_worker(call)
+async def _until_answer(call: Call, question_id: str, timeout: float | None) -> InboxItem:
+    records, me = call.core.records, as_worker(call)
 
-    def answered() -> Letter | None:
-        letter, question = ledger.store.mail.answer_to(question_id), ledger.current(me).question
-        is_superseded = letter.kind == "superseded" if letter else question is None or question.id != question_id
+    def answered() -> InboxItem | None:
+        item, question = records.store.mail.answer_to(question_id), records.workers.current(me).question
+        is_superseded = item.kind == "superseded" if item else question is None or question.id != question_id
         if is_superseded:
-            raise FleetError("superseded", "your manager sent you a message instead", "end your turn, to get it")
-        return letter
+            raise FleetError(
+                ErrorCode.SUPERSEDED, "your manager sent you a message instead", "end your turn, to get it"
+            )
+        return item
 
-    late = FleetError("timeout", "there is no answer yet", _LATER)
-    letter = await within(call, timeout, ledger.until([me.id], answered), lambda: late)
-    ledger.store.mail.mark_read(me.mailbox, [letter.id], call.id)
-    return letter
+    late = FleetError(ErrorCode.TIMEOUT, "there is no answer yet", _LATER)
+    item = await within(call, timeout, records.changes.until([me.id], answered), lambda: late)
+    records.store.mail.mark_read(me.mailbox, [item.id], call.id)
+    return item

@@ -1,63 +1,31 @@
-"""One typed function with a docstring is a whole command: its flags, its help, and the daemon's call.
+"""Defines a command. One typed function with a docstring gives its flags, its help, its MCP tool and its result.
 
-The CLI imports every command to parse a line, so command modules import what they need when they run.
+Front ends read the generated manifest, and import a command's module only to run it. After changing a command, run
+`python -m tools.generate`.
 """
 
 from __future__ import annotations
 
+import importlib
 import types
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from fleet.commands.call import Call as Call
-from fleet.paths import Home
-from fleet.wire import WORKER_COMMANDS, Json
-
-JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
-COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
-REQUIRED = object()
+from fleet.manifest.model import Arg as Arg
+from fleet.manifest.model import Command, Need, Scope, Served, Where
+from fleet.paths import FleetPaths
+from fleet.wire import Json
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Around = Callable[[Json, Callable[[Json], Json]], Json]
 
 
-class Arg(NamedTuple):
-    """Goes in a parameter's `Annotated`. Parameters before the `*` are positional on the command line."""
-
-    help: str
-    metavar: str | None = None
-    # Also offer `--NAME-file`.
-    from_file: bool = False
-    # Never served to an agent.
-    for_people: bool = False
-    short: str | None = None
-    # A text whose flag may be repeated, which is the same as commas.
-    joins: bool = False
-
-
-class Parameter(NamedTuple):
-    name: str
-    # str, bool, int, float, or list for several strings. A flag that is a list may be repeated.
-    kind: type
-    default: Any
-    positional: bool
-    arg: Arg
+class LocalContext(Protocol):
+    """Holds what a command needs of its caller when it runs in the caller's process. A Client is one."""
 
     @property
-    def key(self) -> str:
-        return camel_case(self.name)
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
-
-
-class Place(Protocol):
-    """All that a command gets if it may run in the caller's process. Both a Call and a Client are one."""
-
-    @property
-    def home(self) -> Home: ...
+    def paths(self) -> FleetPaths: ...
 
     @property
     def cwd(self) -> str | None: ...
@@ -66,113 +34,74 @@ class Place(Protocol):
     def env(self) -> Mapping[str, str]: ...
 
 
-# "here" is the caller's process. "either" is the daemon if one is running, since it is warm, and else here.
-Where = Literal["daemon", "here", "either"]
+class Definition(NamedTuple):
+    """Holds a command's function, and the traits that its decorator gave it."""
 
-
-class Command(NamedTuple):
-    name: str
     function: Callable[..., Any]
-    where: Where
-    # The keys that its result may have.
-    gives: list[str]
-    # To which agents it is a tool: to a manager by default, with --all, to workers alone, or to none.
-    served: Literal["default", "all", "workers", "people"]
-    # The least that a caller in a sandbox must be. With None, no such caller may use it.
-    scope: Literal["worker", "controller"] | None
-    # Whether it changes nothing, and whether it may end or delete something.
-    reads: bool
-    destroys: bool
-    # A local stand-in, for when the daemon or its database is broken.
-    fallback: Callable[..., Any] | None
-    # For our own use: not listed, and no part of the public contract.
-    hidden: bool
-    # Runs in the caller's process, with the arguments and a function that sends them: for a path of the caller's.
-    around: Around | None
-
-    @property
-    def family(self) -> str:
-        first = self.name.partition(" ")[0]
-        return first if first != self.name or any(name.startswith(f"{first} ") for name in COMMANDS) else "workers"
-
-    @property
-    def description(self) -> str:
-        import inspect
-
-        return inspect.cleandoc(self.function.__doc__ or "")
-
-    @property
-    def summary(self) -> str:
-        return self.description.partition("\n")[0]
-
-    @property
-    def main_text(self) -> Parameter | None:
-        """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
-        return next((parameter for parameter in self.parameters() if parameter.arg.from_file), None)
-
-    @property
-    def is_open_ended(self) -> bool:
-        """Tell whether the command waits for as long as its user says."""
-        return any(parameter.name in ("timeout", "follow") for parameter in self.parameters())
-
-    def annotations(self) -> dict[str, Any]:
-        """The annotation of each argument. `**options: Unpack[...]` stands for all the keys of that TypedDict."""
-        # Not that of the first parameter, which may name what is not imported.
-        written = dict(list(self.function.__annotations__.items())[1:-1])
-        holder = types.SimpleNamespace(__annotations__=written)
-        found = typing.get_type_hints(holder, self.function.__globals__, include_extras=True)
-        if "options" in found:
-            found |= typing.get_type_hints(typing.get_args(found.pop("options"))[0], include_extras=True)
-        return found
-
-    def parameters(self) -> list[Parameter]:
-        if self.name in _PARAMETERS:
-            return _PARAMETERS[self.name]
-        # Not by `inspect`, whose import would be a tenth of a whole command.
-        code, last_defaults = self.function.__code__, reversed(self.function.__defaults__ or ())
-        positionals = code.co_varnames[: code.co_argcount]
-        defaults = dict.fromkeys(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], REQUIRED)
-        defaults |= dict(zip(reversed(positionals), last_defaults, strict=False)) | (self.function.__kwdefaults__ or {})
-        found = []
-        for name, annotation in self.annotations().items():
-            hint, arg = typing.get_args(annotation)[:2]
-            kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
-            default = defaults.get(name, False if kind is bool else None)
-            found.append(Parameter(name, typing.get_origin(kind) or kind, default, name in positionals, arg))
-        return _PARAMETERS.setdefault(self.name, found)
+    traits: dict[str, Any]
 
 
-COMMANDS: dict[str, Command] = {}
-_PARAMETERS: dict[str, list[Parameter]] = {}
+DEFINITIONS: dict[str, Definition] = {}
 
 
 def command(
     name: str,
     *,
     where: Where = "daemon",
-    gives: str = "",
-    served: Literal["default", "all", "workers", "people"] = "all",
-    scope: Literal["worker", "controller"] | None = None,
+    served: Served = "all",
+    scope: Scope | None = None,
     reads: bool = False,
     destroys: bool = False,
-    fallback: Callable[..., Any] | None = None,
     hidden: bool = False,
+    needs: tuple[Need, ...] = (),
+    fallback: Callable[..., Any] | None = None,
     around: Around | None = None,
+    gives: str = "",
 ) -> Callable[[Function], Function]:
+    """Register a function as a command.
+
+    `scope` is the least that a caller in a sandbox must be; with None, no such caller may use the command. `reads`
+    says that it changes nothing, and `destroys` that it may end or delete something. A `hidden` command is for our
+    own use, and is not listed. `fallback` runs in the caller's process when the daemon or its database is broken.
+    `around` runs in the caller's process too, with the arguments and a function that sends them to the daemon.
+    """
+    traits = {
+        "where": where,
+        "served": served,
+        "scope": scope,
+        "reads": reads,
+        "destroys": destroys,
+        "hidden": hidden,
+        "needs": needs,
+        "fallback": fallback,
+        "around": around,
+        "gives": gives,
+    }
+
     def register(function: Function) -> Function:
-        COMMANDS[name] = Command(
-            name, function, where, gives.split(), served, scope, reads, destroys, fallback, hidden, around
-        )
-        WORKER_COMMANDS.extend([name] if scope and where != "here" and not hidden else [])
+        DEFINITIONS[name] = Definition(function, traits)
         return function
 
     return register
 
 
-def public_commands() -> dict[str, Command]:
-    return {name: each for name, each in COMMANDS.items() if not each.hidden}
+def function_of(command: Command) -> Callable[..., Any]:
+    """Import a command's module, and return its function."""
+    importlib.import_module(command.module)
+    return DEFINITIONS[command.name].function
 
 
-def camel_case(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(word.title() for word in rest)
+def argument_annotations(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the annotation of each argument of a command. `**options: Unpack[...]` stands for all of its keys."""
+    # The first annotation is that of the call, and the last is that of the result.
+    written = dict(list(function.__annotations__.items())[1:-1])
+    holder = types.SimpleNamespace(__annotations__=written)
+    found = typing.get_type_hints(holder, function.__globals__, include_extras=True)
+    if "options" in found:
+        found |= typing.get_type_hints(typing.get_args(found.pop("options"))[0], include_extras=True)
+    return found
+
+
+def result_json(result: Any) -> Json | None:
+    """Return a command's result as JSON. A command that only passes on the daemon's answer returns JSON itself."""
+    return result if result is None or isinstance(result, dict) else result.to_json()

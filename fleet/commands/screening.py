@@ -1,26 +1,24 @@
-"""The one place where the daemon checks a request's arguments, and removes a worker's secrets from them."""
+"""Removes a worker's secrets from the arguments of its requests."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 
-from fleet.commands.arguments import check_values
-from fleet.commands.registry import Call, Command
+from fleet.manifest.model import Command
+from fleet.services.request import RequestContext
 from fleet.shim.redact import MARK, redact
 from fleet.wire import Json
 
 
-def screen(call: Call, command: Command, arguments: Json) -> Json:
-    """Return the arguments that the command may use. Every text that a worker sends is redacted."""
-    check_values(command, arguments)
-    if call.caller.worker is None or not arguments:
+def remove_secrets(request: RequestContext, command: Command, arguments: Json, secrets: Collection[str]) -> Json:
+    """Return the arguments with each secret replaced by a mark, and warn the caller if there was one."""
+    if not secrets:
         return arguments
-    secrets = call.fleet.ledger.secrets_of(call.caller.worker)
     screened = {key: _redacted(key, value, secrets) for key, value in arguments.items()}
     if changed := [key for key in arguments if screened[key] != arguments[key]]:
         warning = f"a secret in `{'`, `'.join(changed)}` was replaced by {MARK}"
-        can_grant = any(parameter.key == "env" for parameter in command.parameters())
-        call.note({"warning": f"{warning}; to pass a variable on, use --env NAME" if can_grant else warning})
+        can_grant = any(parameter.key == "env" for parameter in command.parameters)
+        request.warn(f"{warning}; to pass a variable on, use --env NAME" if can_grant else warning)
     return screened
 
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
 
 from fleet.commands import landing, pipelines, views
-from fleet.commands.common import Timeout, as_worker, check_command, check_timeout, find_own
-from fleet.commands.registry import Arg, Call, command
-from fleet.errors import FleetError
+from fleet.commands.call import Call
+from fleet.commands.common import Timeout
+from fleet.commands.registry import Arg, command
+from fleet.commands.transitional import as_worker, find_own
+from fleet.errors import ErrorCode, FleetError
+from fleet.services.inputs import check_command
+from fleet.services.request import check_timeout
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.store.teams import Task
+    from fleet.model.team import Task
 
 _TITLE_CHARS, _BODY_CHARS, _NOTE_CHARS, _MOST_OPEN, _LISTED = 200, 100_000, 4000, 5000, 200
 
@@ -31,13 +36,13 @@ class Fields(TypedDict, total=False):
 @command("task create", gives="task", scope="worker")
 async def create(call: Call, title: Annotated[str, Arg("One line.")], **options: Unpack[Fields]) -> Json:
     """Put a task on this repository's board."""
-    from fleet.store.teams import Task
+    from fleet.model.team import Task
 
-    table, now = call.fleet.ledger.store.tasks, call.fleet.ledger.now()
+    table, now = call.core.records.store.tasks, time.time()
     if repeated := next((task for task in table.newest(call.repository, 50) if task.requests[0] == call.id), None):
         return _shown(call, repeated)
     if table.count_open(call.repository) >= _MOST_OPEN:
-        raise FleetError("too_large", f"the board has {_MOST_OPEN:,} open tasks", "close some")
+        raise FleetError(ErrorCode.TOO_LARGE, f"the board has {_MOST_OPEN:,} open tasks", "close some")
     facts = {
         "repository": call.repository,
         "created_by": call.caller.name,
@@ -59,7 +64,7 @@ async def list_tasks(
     """List the board, the most urgent first."""
     from fleet.teams import board
 
-    store = call.fleet.ledger.store
+    store = call.core.records.store
     tasks = board.in_order(store, call.repository, only_open=not all)
     return _listed(call, [task for task in tasks if not ready or board.state(store, task) == "ready"], limit)
 
@@ -73,7 +78,7 @@ async def show(call: Call, id: TaskId) -> Json:
 @command("task search", gives="tasks", scope="worker", reads=True)
 async def search(call: Call, query: Annotated[str, Arg("Words that must all be there.")]) -> Json:
     """Find tasks, open or closed, by their title, body and notes."""
-    words, tasks = query.casefold().split(), call.fleet.ledger.store.tasks.of(call.repository)[::-1]
+    words, tasks = query.casefold().split(), call.core.records.store.tasks.of(call.repository)[::-1]
     texts = {task.id: " ".join([task.title, task.body, *task.notes]).casefold() for task in tasks}
     return _listed(call, [task for task in tasks if all(word in texts[task.id] for word in words)], _LISTED)
 
@@ -86,15 +91,15 @@ async def claim(
     worker: Annotated[str | None, Arg("Claim it for this worker of yours.", "ID")] = None,
 ) -> Json:
     """Take a task. A worker's claim lapses when it ends."""
-    from fleet.store.teams import Claim
+    from fleet.model.team import Claim
     from fleet.teams import board, completion
 
-    store, holder = call.fleet.ledger.store, find_own(call, worker, "claim for") if worker else call.caller.worker
+    store, holder = call.core.records.store, find_own(call, worker, "claim for") if worker else call.caller.worker
     if holder:
-        call.fleet.ledger.check_is_live(holder, "claim for")
+        call.core.records.workers.check_is_live(holder, "claim for")
     repeated = (t for t in store.tasks.of(call.repository, only_open=True) if t.claim and t.claim.request == call.id)
     if (task := next(repeated, None) or (_find(call, id) if id else board.next_ready(store, call.repository))) is None:
-        raise FleetError("not_ready", "no task is ready", "see `agent_fleet task list`")
+        raise FleetError(ErrorCode.NOT_READY, "no task is ready", "see `agent_fleet task list`")
     wanted = Claim(
         by=holder.id if holder else call.caller.name, spawn_id=holder.spawn_id if holder else None, request=call.id
     )
@@ -118,16 +123,16 @@ async def update(
 
     task = _find(call, id)
     if approve and call.caller.worker:
-        raise FleetError("forbidden", "a worker cannot approve a task", "ask your manager")
+        raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot approve a task", "ask your manager")
     changes = _changes(call, task, title, options) | ({"needs_approval": False} if approve else {})
     if changes or reopen:
         _check_is_free(call, task)
     if reopen:
         return _take_from_its_run(call, task, changes | {"state": "open", "claim": None}, note)
-    held = board.holder(call.fleet.ledger.store, task)
+    held = board.holder(call.core.records.store, task)
     if held and held.job and changes.keys() - {"priority", "needs_approval"}:
         warning = f"{held.job} has started on task {task.id}, and does not see this change"
-        call.note({"warning": f"{warning}; to have the task done afresh, add --reopen"})
+        call.send_progress({"warning": f"{warning}; to have the task done afresh, add --reopen"})
     return _save(call, task, changes, note)
 
 
@@ -147,7 +152,7 @@ async def close(call: Call, id: TaskId, *, note: Note = None) -> Json:
     return _take_from_its_run(call, task, {"state": "closed"}, note)
 
 
-@command("task drain", gives="run tasks")
+@command("task drain", gives="run tasks", needs=("saved_settings", "environment"))
 async def drain(
     call: Call,
     *,
@@ -167,39 +172,41 @@ async def drain(
     A task closes when its work has landed, or when its worker says that no change was needed. A task that needs
     another sees that task's work only if it was merged into the base, as by --mode direct.
     """
-    from fleet.store.jobs import Job
-    from fleet.teams import board, orders
-    from fleet.teams.drain import Order, tasks_of
+    from fleet.model.job import Job
+    from fleet.teams import board, pipeline_request
+    from fleet.teams.drain import DrainParams, tasks_of
 
     check_command(check)
     if not 1 <= workers <= 100:
-        raise FleetError("usage", f"--workers is {workers}", "give a number from 1 to 100")
+        raise FleetError(ErrorCode.USAGE, f"--workers is {workers}", "give a number from 1 to 100")
     check_timeout(timeout)
-    fleet, store = call.fleet, call.fleet.ledger.store
+    core, store = call.core, call.core.records.store
     if (job := store.jobs.get(job_id := f"drain-{call.id[:8]}")) is None:
         if pipeline and role != "builder":
-            call.note({"warning": "--role has no effect, because --pipeline takes its place"})
+            call.send_progress({"warning": "--role has no effect, because --pipeline takes its place"})
         options = {"harness": harness, "base": base, "target": target, "mode": mode, "check": check}
-        request = orders.Request.model_validate(
+        request = pipeline_request.PipelineRequest.model_validate(
             {"name": pipeline, "roles": [role], "task": "", "cwd": pipelines.folder(call), **options}
         )
-        default = orders.order_for(fleet, request, "", call.env)
+        default = pipeline_request.order_for(core, request, "", call.env)
         ready = (task for task in board.in_order(store, call.repository) if board.state(store, task) == "ready")
         if plain := next((task for task in ready if not (task.role or task.pipeline or task.harness)), None):
             # A wrong flag is refused here, where it would otherwise fail every task.
-            orders.plan(fleet, default.model_copy(update={"task": plain.title, "worktree": True}), call.env)
-        start = await orders.fix_start(fleet, request, call.env)
-        given = Order(**dict(request), workers=workers, start=start, default_pipeline=default.pipeline).model_dump()
+            pipeline_request.plan(core, default.model_copy(update={"task": plain.title, "worktree": True}), call.env)
+        start = await pipeline_request.fix_start(core, request, call.env)
+        given = DrainParams(
+            **dict(request), workers=workers, start=start, default_pipeline=default.pipeline
+        ).model_dump()
         same = {key: value for key, value in given.items() if key not in ("default_pipeline", "newest_task")}
         if (job := pipelines.under_way(call, "drain", same)) is None:
             own = {"manager": call.caller.name, "mailbox": call.caller.mailbox, "repository": call.repository}
-            facts = {"id": job_id, "kind": "drain", "given": given, "started_at": call.sent_at}
-            job = fleet.jobs.start(Job.model_validate(facts | own), call.env)
-        elif job.given.get("newest_task"):  # It has waited for an answer, and now takes the newer tasks too.
-            job = store.jobs.update(job.id, given={**job.given, "newest_task": None})
-            job = fleet.jobs.resume(job, call.env) if job.state == "waiting" else job
-            fleet.ledger.wake(board.WATCHED)
-    call.leave_running()
+            facts = {"id": job_id, "kind": "drain", "params": given, "started_at": call.sent_at}
+            job = call.engine.start(Job.model_validate(facts | own), call.env)
+        elif job.params.get("newest_task"):  # It has waited for an answer, and now takes the newer tasks too.
+            job = store.jobs.update(job.id, params={**job.params, "newest_task": None})
+            job = call.engine.resume(job, call.env) if job.state == "waiting" else job
+            core.records.changes.notify(board.WATCHED)
+    call.ensure_background_support()
 
     def shown(job: Job) -> Json:
         return {"run": pipelines.view(store, job), **_listed(call, tasks_of(store, job), _MOST_OPEN)}
@@ -210,13 +217,13 @@ async def drain(
 def _find(call: Call, task_id: str) -> Task:
     from fleet.teams import board
 
-    return board.find(call.fleet.ledger.store, call.repository, task_id)
+    return board.find(call.core.records.store, call.repository, task_id)
 
 
 def _check_is_free(call: Call, task: Task) -> None:
     from fleet.teams import board
 
-    store = call.fleet.ledger.store
+    store = call.core.records.store
     if (me := call.caller.worker) is None:
         return
     held = board.holder(store, task)
@@ -224,62 +231,73 @@ def _check_is_free(call: Call, task: Task) -> None:
     is_its_own = (holder.id == me.id or call.manages(holder)) if holder else not held and task.created_by == me.id
     if held and held.job and held.job == me.launch.job:
         hint = "end your turn when it is done; otherwise call `complete` with --no-change or --blocked"
-        raise FleetError("not_yours", f"task {task.id} is closed for you once your work has landed", hint)
+        raise FleetError(ErrorCode.NOT_YOURS, f"task {task.id} is closed for you once your work has landed", hint)
     if not is_its_own and (held or me.launch.scope == "worker") and task.requests[1] != call.id:
-        raise FleetError("not_yours", f"task {task.id} is not yours", "claim it first, or only add a note")
+        raise FleetError(ErrorCode.NOT_YOURS, f"task {task.id} is not yours", "claim it first, or only add a note")
 
 
 async def _check_is_done(call: Call, task: Task) -> None:
     """Refuse to let a worker close the task that it holds, unless there is evidence that the task is done."""
     from fleet.teams import board, completion
-    from fleet.workspaces import inside
+    from fleet.workspaces import sandboxed
 
-    store, me = call.fleet.ledger.store, as_worker(call)
+    store, me = call.core.records.store, as_worker(call)
     if question := board.open_question(store, task):
         raise completion.unanswered(task, question)
     if me.owns_checkout and me.launch.writes:
-        workspace = (await inside.look(call.fleet, landing.workspace_of(call, me).id, call.env)).row
+        workspace = (await sandboxed.snapshot(call.core, landing.workspace_of(call, me).id, call.env)).row
         if not completion.has_landed_work_for(task, workspace):
             hint = "hand it in with `complete`; or say why there is none, with `complete --no-change` or `--blocked`"
-            raise FleetError("not_done", f"cannot close task {task.id}: your work for it has not landed", hint)
+            raise FleetError(ErrorCode.NOT_DONE, f"cannot close task {task.id}: your work for it has not landed", hint)
 
 
 def _take_from_its_run(call: Call, task: Task, changes: Json, note: str | None) -> Json:
     """Close or reopen a task. A run that holds it is cancelled, or it would still land its work."""
     from fleet.teams import board
 
-    store = call.fleet.ledger.store
+    store = call.core.records.store
     held = board.holder(store, task) if task.requests[1] != call.id else None
     with store.transaction():
         shown = _save(call, task, changes, note)
         if held and held.job:
-            call.fleet.jobs.cancel(store.jobs[held.job], f"{call.caller.name} took its task away")
-            call.note({"warning": f"{held.job} was working on task {task.id}, and is cancelled. Its work is kept"})
+            call.engine.cancel(store.jobs[held.job], f"{call.caller.name} took its task away")
+            call.send_progress(
+                {"warning": f"{held.job} was working on task {task.id}, and is cancelled. Its work is kept"}
+            )
     return shown
 
 
 def _changes(call: Call, task: Task, title: str | None, options: Fields) -> Json:
-    from fleet.teams import board, orders
+    from fleet.teams import board, pipeline_request
 
-    ledger, me = call.fleet.ledger, call.caller.worker
+    records, me = call.core.records, call.caller.worker
     changes: Json = {key: value for key, value in {"title": title, **options}.items() if value is not None}
     if title is not None and (not title.strip() or len(title) > _TITLE_CHARS or "\n" in title):
-        raise FleetError("usage", f"a title is one line of at most {_TITLE_CHARS} characters", "put the rest in --body")
+        raise FleetError(
+            ErrorCode.USAGE, f"a title is one line of at most {_TITLE_CHARS} characters", "put the rest in --body"
+        )
     if len(changes.get("body", "")) > _BODY_CHARS:
-        raise FleetError("too_large", f"the body is over {_BODY_CHARS:,} characters", "share it with `file add`")
+        raise FleetError(
+            ErrorCode.TOO_LARGE, f"the body is over {_BODY_CHARS:,} characters", "share it with `file add`"
+        )
     if not 1 <= changes.get("priority", 1) <= 5:
-        raise FleetError("usage", f"the priority is {changes['priority']}", "give 1, the most urgent, to 5")
+        raise FleetError(ErrorCode.USAGE, f"the priority is {changes['priority']}", "give 1, the most urgent, to 5")
     if "needs" in changes:
         needs = [] if changes["needs"] == ["none"] else changes["needs"]
-        changes["needs"] = board.checked_needs(ledger.store, task.repository, task.id, needs)
+        changes["needs"] = board.checked_needs(records.store, task.repository, task.id, needs)
     if chosen := changes.keys() & {"role", "harness", "pipeline"}:
         if me:
-            raise FleetError("forbidden", f"a worker cannot set a task's {min(chosen)}", "ask your manager")
+            raise FleetError(ErrorCode.FORBIDDEN, f"a worker cannot set a task's {min(chosen)}", "ask your manager")
         if {"role", "pipeline"} <= chosen:
-            raise FleetError("usage", "a task names a role or a pipeline, not both", "leave one out")
+            raise FleetError(ErrorCode.USAGE, "a task names a role or a pipeline, not both", "leave one out")
         changes |= {other: None for key, other in (("role", "pipeline"), ("pipeline", "role")) if key in chosen}
         if name := changes.get("pipeline"):
-            orders.order_for(call.fleet, orders.Request(name=name, task="", cwd=pipelines.folder(call)), "", call.env)
+            pipeline_request.order_for(
+                call.core,
+                pipeline_request.PipelineRequest(name=name, task="", cwd=pipelines.folder(call)),
+                "",
+                call.env,
+            )
             changes["pipeline"] = pipelines.resolved(call, name)
     is_restricted = me is not None and (not me.launch.writes or me.launch.network != "open")
     if me and changes.keys() & {"title", "body"} and (is_restricted or task.role or task.pipeline):
@@ -290,20 +308,22 @@ def _changes(call: Call, task: Task, title: str | None, options: Fields) -> Json
 def _save(call: Call, task: Task, changes: Json, note: str | None = None) -> Json:
     from fleet.teams import board
 
-    ledger = call.fleet.ledger
+    records = call.core.records
     if len(note or "") > _NOTE_CHARS:
-        raise FleetError("too_large", f"a note has at most {_NOTE_CHARS:,} characters", "share more with `scratch add`")
+        raise FleetError(
+            ErrorCode.TOO_LARGE, f"a note has at most {_NOTE_CHARS:,} characters", "share more with `scratch add`"
+        )
     if task.requests[1] != call.id:
         notes = board.noted(task, call.caller.name, note)
         task = task.model_copy(update={**changes, "notes": notes, "requests": (task.requests[0], call.id)})
-        ledger.store.tasks.save(task)
-        ledger.wake(board.WATCHED)
+        records.store.tasks.save(task)
+        records.changes.notify(board.WATCHED)
     return _shown(call, task)
 
 
 def _listed(call: Call, tasks: list[Task], limit: int) -> Json:
     if len(tasks) > limit:
-        call.note({"info": f"only {limit} of {len(tasks)} are shown"})
+        call.send_progress({"info": f"only {limit} of {len(tasks)} are shown"})
     return {"tasks": [_view(call, task) for task in tasks[: max(0, limit)]]}
 
 
@@ -314,7 +334,7 @@ def _shown(call: Call, task: Task) -> Json:
 def _view(call: Call, task: Task) -> Json:
     from fleet.teams import board
 
-    store = call.fleet.ledger.store
+    store = call.core.records.store
     return {
         **task.model_dump(include={"id", "title", "priority", "needs", "role", "harness", "pipeline"}),
         "state": board.state(store, task),

@@ -1,83 +1,34 @@
-"""Records, as the JSON that callers get. These keys are a public contract."""
+"""TRANSITIONAL: this goes once the commands are thin. See fleet/services/views.py."""
 
 from __future__ import annotations
 
 import time
 from typing import TYPE_CHECKING
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
+from fleet.services import views as typed
 from fleet.wire import Json
 
 if TYPE_CHECKING:
+    from fleet.model.inbox import InboxItem
+    from fleet.model.message import Message, TranscriptEntry
+    from fleet.model.reason import Reason
+    from fleet.model.usage import Usage
+    from fleet.model.worker import Worker
+    from fleet.model.workspace import Workspace
     from fleet.store.database import Store
-    from fleet.store.mail import Letter
-    from fleet.store.records import Entry, Message, Reason, Usage, Worker
-    from fleet.store.workspaces import Workspace
 
 
 def worker(store: Store, record: Worker) -> Json:
-    launch = record.launch
-    last = store.last_message(record.spawn_id)
-    tool = max(record.tools.values(), key=lambda call: call.started_at, default=None)
-    return {
-        "id": record.id,
-        "runId": record.run_id,
-        "state": _state(record),
-        "role": launch.role,
-        "harness": launch.harness,
-        "profile": launch.profile,
-        "permissionProfile": launch.permission_profile,
-        "sandbox": record.sandbox,
-        "network": launch.network,
-        "model": launch.model,
-        "activeModel": record.active_model,
-        "effort": launch.effort,
-        "cwd": launch.cwd,
-        "workspace": (row := store.workspace_of(record)) and workspace(row),
-        "job": launch.job,
-        "manager": record.manager,
-        "scope": launch.scope,
-        "statusLine": record.status_line or None,
-        "question": question(record) or None,
-        "unit": record.unit,
-        "intercomTarget": record.id,
-        "sessionId": record.conversation.session_id,
-        "billing": record.billing,
-        "capabilities": launch.capabilities.model_dump(by_alias=True),
-        "warnings": record.warnings,
-        "startedAt": moment(record.started_at),
-        "atTerminal": record.at_terminal is not None and record.ended_at is None,
-        "stalled": record.stalled,
-        "queuedBecause": record.held_by,
-        "limitResetsAt": record.limited_until and moment(record.limited_until),
-        "endedAt": record.ended_at and moment(record.ended_at),
-        "reason": record.reason and record.reason.model_dump(),
-        "currentTool": tool
-        and {"name": tool.name, "input": tool.input, "ageSeconds": round(max(0.0, time.time() - tool.started_at), 1)},
-        "queuedMessages": sum(waiting.state == "queued" for waiting in store.open_messages(record.spawn_id)),
-        "unread": store.mail.count_unread_from(record.id, record.manager_mailbox),
-        "lastMessage": last and message(last),
-        "usage": usage(record.conversation.usage),
-    }
+    return typed.worker_view(store, record).to_json()
 
 
 def worker_with_reply(store: Store, record: Worker) -> Json:
-    """`reply` answers the latest message, or is null. It is never an earlier answer."""
-    view = worker(store, record)
-    return {**view, "reply": view["lastMessage"] and store.reply(view["lastMessage"]["id"])}
+    return typed.worker_with_reply(store, record).to_json()
 
 
 def workspace(row: Workspace) -> Json:
-    """As of the end of its writers' last turn."""
-    checkout, counts = row.checkout, ("commits", "uncommitted", "files", "insertions", "deletions")
-    return {
-        "path": checkout.root,
-        **checkout.model_dump(include={"owner", "source", "branch", "base", "target", "port"}),
-        **{name: getattr(row.work, name, 0) for name in counts},
-        "unlanded": row.at_stake,
-        "checks": [{"command": check.command, "exitCode": check.exit_code} for check in row.checks],
-        "landing": row.landing,
-    }
+    return typed.workspace_view(row).to_json()
 
 
 def member(record: Worker) -> Json:
@@ -91,7 +42,7 @@ def question(record: Worker) -> Json:
     return {"id": asked.id, "text": asked.text, "choices": asked.options} if asked else {}
 
 
-def letter(record: Letter, text: str) -> Json:
+def letter(record: InboxItem, text: str) -> Json:
     return {"id": record.id, "from": record.sender, "kind": record.kind, "at": moment(record.at), "text": text}
 
 
@@ -116,7 +67,7 @@ def usage(record: Usage) -> Json:
     }
 
 
-def entry(record: Entry, worker_id: str) -> Json:
+def entry(record: TranscriptEntry, worker_id: str) -> Json:
     return {**record._asdict(), "at": moment(record.at), "worker": worker_id}
 
 
@@ -133,7 +84,7 @@ def check_not_blocked(closed: Message, result: Json) -> None:
     """Raise an error if the worker reported, during this turn, that it cannot do its task."""
     if closed.statement and closed.statement.kind == "blocked":
         problem = f"{closed.worker} is blocked: {closed.statement.summary}"
-        raise FleetError("blocked", problem, f"see `agent_fleet logs {closed.worker}`", **result)
+        raise FleetError(ErrorCode.BLOCKED, problem, f"see `agent_fleet logs {closed.worker}`", **result)
 
 
 def failure(what: str, reason: Reason, details: Json) -> FleetError:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from fleet.config.keys import Config, Section, key_names
 from fleet.config.syntax import parse_json
-from fleet.errors import FleetError, did_you_mean
+from fleet.errors import ErrorCode, FleetError, did_you_mean
 from fleet.paths import decode_file, user_home, write_atomically
 from fleet.wire import Json
 
@@ -30,7 +30,7 @@ class ConfigFile(NamedTuple):
 def own_file(folder: Path) -> Path:
     found = [folder / name for name in _NAMES if (folder / name).exists()]
     if len(found) > 1:
-        raise FleetError("config", f"there are two config files: {found[0]} and {found[1]}", "keep one of them")
+        raise FleetError(ErrorCode.CONFIG, f"there are two config files: {found[0]} and {found[1]}", "keep one of them")
     return found[0] if found else folder / _NAMES[0]
 
 
@@ -52,9 +52,9 @@ def read(path: Path) -> Json:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise FleetError("config", f"cannot read {path}: {error}", "mend that file") from error
+        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {error}", "mend that file") from error
     if not isinstance(document, dict | None):
-        raise FleetError("config", f"cannot read {path}: expected keys and values at the top", "mend that file")
+        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: expected keys and values at the top", "mend that file")
     return {} if document is None else document
 
 
@@ -83,7 +83,7 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
 
 
 def mistake(path: Path, key: str, problem: str, hint: str = "") -> FleetError:
-    return FleetError("config", f"{path}: {key}: {problem}", hint or "see `agent_fleet config schema`")
+    return FleetError(ErrorCode.CONFIG, f"{path}: {key}: {problem}", hint or "see `agent_fleet config schema`")
 
 
 def write(path: Path, document: Json) -> list[str]:

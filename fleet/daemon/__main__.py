@@ -4,14 +4,14 @@ import asyncio
 import sys
 from pathlib import Path
 
-from fleet.paths import Home
-from fleet.workers import code
+from fleet import upgrade_guard
+from fleet.paths import FleetPaths
 
 # This comes before the other imports, which must all be of one installation.
-code.guard_against_upgrades()
-code.exit_if_replaced(thoroughly=True)
+upgrade_guard.guard_against_upgrades()
+upgrade_guard.exit_if_replaced(thoroughly=True)
 
 from fleet.daemon.daemon import serve  # noqa: E402
 
 name, state, config = sys.argv[1:]
-asyncio.run(serve(Home(name, Path(state), Path(config))))
+asyncio.run(serve(FleetPaths(name, Path(state), Path(config))))

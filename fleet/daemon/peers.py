@@ -11,7 +11,7 @@ import socket
 import struct
 from typing import NamedTuple
 
-from fleet.paths import Home
+from fleet.paths import FleetPaths
 from fleet.systemd import cgroups
 
 _SO_PEERPIDFD = 77
@@ -23,13 +23,13 @@ class Peer(NamedTuple):
     unit: str
 
 
-def in_a_worker_unit(connection: socket.socket, home: Home) -> Peer | None:
+def in_a_worker_unit(connection: socket.socket, paths: FleetPaths) -> Peer | None:
     pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     try:
         cgroup = cgroups.of_process(pid)
     except OSError:  # Gone, or outside a private manager's PID namespace.
         return None
-    units = fnmatch.filter(cgroup.split("/"), home.worker_units)
+    units = fnmatch.filter(cgroup.split("/"), paths.worker_units)
     return Peer(pid, cgroup, units[0]) if units and not _has_exited(connection) else None
 
 

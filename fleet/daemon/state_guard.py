@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleet.daemon.connection import Connection
-from fleet.errors import FleetError
-from fleet.paths import Home
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths
 from fleet.store.database import Store
 
 
 class StateGuard:
     """SQLite goes on writing to a file that has lost its name, and no later daemon would find those writes."""
 
-    def __init__(self, home: Home, store: Store) -> None:
-        self._home, self._store = home, store
-        self._side_files = [Path(f"{home.database}-wal"), Path(f"{home.database}-shm")]
-        self._identities = {path: _identity(path) for path in (home.database, *self._side_files)}
+    def __init__(self, paths: FleetPaths, store: Store) -> None:
+        self._paths, self._store = paths, store
+        self._side_files = [Path(f"{paths.database}-wal"), Path(f"{paths.database}-shm")]
+        self._identities = {path: _identity(path) for path in (paths.database, *self._side_files)}
         self._callers: set[Connection] = set()
 
     def check(self) -> None:
@@ -50,15 +50,15 @@ class StateGuard:
 
     def _exit(self, lost: Path) -> NoReturn:
         error = FleetError(
-            "database",
+            ErrorCode.DATABASE,
             f"{lost} was deleted or replaced while the daemon had it open, so this request was not completed",
-            f"run the command again: a new daemon starts with what is now in {self._home.state}",
+            f"run the command again: a new daemon starts with what is now in {self._paths.state}",
         )
         print(f"exiting, because {lost} was deleted or replaced", file=sys.stderr, flush=True)
         # If only the log is gone, or the database has only moved, this saves the latest commits.
         with contextlib.suppress(sqlite3.Error):
             self._store.space.empty_log()
-        if not self._is_in_place(self._home.database):
+        if not self._is_in_place(self._paths.database):
             # SQLite would apply our log to the database that takes this one's place, and so damage it.
             for path in filter(self._is_in_place, self._side_files):
                 with contextlib.suppress(OSError):
@@ -66,7 +66,7 @@ class StateGuard:
         for caller in self._callers:
             caller.send(error.to_json())
         # After a failure systemd starts the next daemon, which it cannot do without the folder that holds the log.
-        os._exit(1 if self._home.state.is_dir() else 0)
+        os._exit(1 if self._paths.state.is_dir() else 0)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

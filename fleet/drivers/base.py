@@ -13,7 +13,7 @@ from fleet.drivers.unprompted import UnpromptedTurn
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Cause, Event, Plan, TurnEnded, Used
+    from fleet.wire_types import Cause, Event, Plan, TurnEnded, Used
 
 _STATUSES: dict[int | None, Cause] = {
     401: "auth",

@@ -11,7 +11,7 @@ from fleet.drivers.base import Driver, Port, as_text, cause_of
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Plan
+    from fleet.wire_types import Plan
 
 Handler = Callable[[Json], None]
 

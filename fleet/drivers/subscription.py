@@ -68,7 +68,7 @@ class Renewal(NamedTuple):
             harness.communicate()
 
 
-class Login(Protocol):
+class LoginDriver(Protocol):
     """A driver's `login` module."""
 
     RENEW_AHEAD_SECONDS: float
@@ -82,11 +82,11 @@ class Login(Protocol):
     def renew(self, renewal: Renewal) -> None: ...
 
 
-def login_of(driver: str) -> Login:
-    return cast(Login, importlib.import_module(f"fleet.drivers.{driver}.login"))
+def login_of(driver: str) -> LoginDriver:
+    return cast(LoginDriver, importlib.import_module(f"fleet.drivers.{driver}.login"))
 
 
-def read_login(login: Login, file: Path) -> tuple[Json, dict[str, Token]]:
+def read_login(login: LoginDriver, file: Path) -> tuple[Json, dict[str, Token]]:
     """The file's contents and its tokens, or nothing if the user has logged out."""
     for _ in range(5):
         try:

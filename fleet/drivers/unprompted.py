@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fleet.drivers.base import Port
-    from fleet.shapes import TurnEnded
+    from fleet.wire_types import TurnEnded
 
 _ID_PREFIX = "unprompted-"
 # Turns that follow each other within this time count as one. Otherwise an interrupt could fall between two of them.

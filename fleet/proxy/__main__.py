@@ -15,16 +15,16 @@ import threading
 from collections.abc import Callable
 
 from fleet.proxy import http
-from fleet.proxy.gate import Gate, Refusal
-from fleet.shapes import Policy
+from fleet.proxy.host_filter import HostFilter, Refusal
 from fleet.wire import encode
+from fleet.wire_types import ProxyPolicy
 
 _CONNECTIONS = threading.BoundedSemaphore(256)
 
 
 def main(policy_file: str, socket_path: str) -> None:
     with open(policy_file, "rb") as file:
-        policy: Policy = json.load(file)
+        policy: ProxyPolicy = json.load(file)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(socket_path)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
@@ -37,7 +37,7 @@ def main(policy_file: str, socket_path: str) -> None:
         with contextlib.suppress(OSError):
             shim.send(encode({"text": refusal.text, "fix": refusal.fix}))
 
-    gate = Gate(policy, report)
+    gate = HostFilter(policy, report)
     while True:
         message, descriptors, _, _ = socket.recv_fds(shim, 1024, 1)
         if not descriptors:
@@ -45,7 +45,7 @@ def main(policy_file: str, socket_path: str) -> None:
         _in_thread(_accept, socket.socket(fileno=descriptors[0]), gate, json.loads(message))
 
 
-def _accept(listener: socket.socket, gate: Gate, destination: tuple[str, int] | None) -> None:
+def _accept(listener: socket.socket, gate: HostFilter, destination: tuple[str, int] | None) -> None:
     """A listener stands for one destination, or else speaks HTTP."""
 
     def serve(client: socket.socket) -> None:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from io import BufferedReader
 
-from fleet.proxy.gate import Gate, Refusal, login_header, written
+from fleet.proxy.host_filter import HostFilter, Refusal, login_header, written
 
 _REQUEST = re.compile(
     r"([A-Z]+) (http://)?(?:[^/@\s]*@)?(?:\[([\da-fA-F:.]+)\]|([\w.-]{1,253}))"
@@ -21,7 +21,7 @@ _MAX_HEAD_BYTES = 2**16
 _CHUNK_BYTES = 2**16
 
 
-def serve(client: socket.socket, gate: Gate) -> None:
+def serve(client: socket.socket, gate: HostFilter) -> None:
     with client.makefile("rb") as incoming:
         first, *headers = _read_head(incoming)
         request = _REQUEST.fullmatch(first)

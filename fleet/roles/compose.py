@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.roles import tools
 from fleet.roles.model import MERGES, NOT_MERGED, Role
 
@@ -39,7 +39,9 @@ def compose(names: Sequence[str], find: Callable[[str], Role]) -> Composed:
     def expand(name: str, path: list[Role], into: dict[str, Role]) -> None:
         role = find(name)
         if (names := [each.name for each in path]) and role.source in (each.source for each in path):
-            raise FleetError("bad_role", f"the roles form a cycle: {' -> '.join([*names, role.name])}", "take one out")
+            raise FleetError(
+                ErrorCode.BAD_ROLE, f"the roles form a cycle: {' -> '.join([*names, role.name])}", "take one out"
+            )
         if role.source in into:
             return
         # Or a repository could borrow the rights of one of the user's roles.
@@ -66,7 +68,9 @@ def _merged(parts: list[Role]) -> Composed:
             if MERGES.get(field) == "must agree" and fields.get(field, value) != value:
                 other = set_by[field][-1]
                 problem = f"{to_camel(field)} is {fields[field]} in {other.source}, and {value} in {part.source}"
-                raise FleetError("bad_role", f"the roles disagree: {problem}", "make them agree, or leave one out")
+                raise FleetError(
+                    ErrorCode.BAD_ROLE, f"the roles disagree: {problem}", "make them agree, or leave one out"
+                )
             fields[field] = _combined(field, fields[field], value) if field in fields else value
             set_by.setdefault(field, []).append(part)
     last = parts[-1]

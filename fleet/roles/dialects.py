@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fleet.manifest import worker_commands
 from fleet.roles import keys, tools
 from fleet.roles.model import PHASES, McpServer, Role, ToolRule
 from fleet.roles.reading import Document, Entry, broken, is_toml
-from fleet.wire import WORKER_COMMANDS
 
 _HARNESSES = {"claude_code": "claude", "opencode_cli": "opencode", "gemini_cli": "gemini", "codex_cli": "codex"}
 _CLAUDE_PHASES = {"pretooluse": "before_tool", "posttooluse": "post_tool_use", "stop": "on_stop"}
@@ -239,7 +239,7 @@ class _Translation:
 
     def _read_permitted_actions(self, value: Any, field: str = "permitted_actions") -> None:
         names = [re.sub("[_.-]", " ", word).removeprefix("agent fleet ") for word in tools.words(value)]
-        found = [command for command in WORKER_COMMANDS if {command, command.partition(" ")[0], "*"} & set(names)]
+        found = [command for command in worker_commands() if {command, command.partition(" ")[0], "*"} & set(names)]
         for name in names:
             if name != "*" and not any(f"{command} ".startswith(f"{name} ") for command in found):
                 self._fault(f"a worker has no command {name!r}")

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from fleet.config.keys import Mode, Positive
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.roles.model import Role
 
 
@@ -65,4 +65,4 @@ def rules(role: Role) -> Rules:
     except ValidationError as error:
         first = error.errors()[0]
         message = f"{role.source or role.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise FleetError("bad_role", message, "docs/workspaces.md lists the keys") from None
+        raise FleetError(ErrorCode.BAD_ROLE, message, "docs/workspaces.md lists the keys") from None

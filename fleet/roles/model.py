@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel, to_snake
 
 from fleet.config.keys import Count, Effort, Positive, Restart, Variable
-from fleet.store.records import Nudge
+from fleet.model.launch import Nudge
 
 PHASES = """on_start before_tool after_tool post_tool_use on_notification on_stop on_session_end before_complete
     before_reintegration on_merge_commit on_complete on_failure""".split()  # noqa: SIM905

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import yaml
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.paths import decode_file
 from fleet.roles.keys import is_known, is_restriction
 
@@ -49,7 +49,7 @@ class _Explodes(Exception):
 
 
 def broken(source: str, problem: str, line: int | None = None, hint: str = "") -> FleetError:
-    return FleetError("bad_role", f"{source}{f':{line}' if line else ''}: {problem}", hint or "mend that file")
+    return FleetError(ErrorCode.BAD_ROLE, f"{source}{f':{line}' if line else ''}: {problem}", hint or "mend that file")
 
 
 def is_toml(source: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from fleet.config.syntax import load_yaml, with_each_text
-from fleet.errors import FleetError, unknown
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.paths import data_folder, decode_file, write_atomically
 from fleet.roles import reading
 from fleet.roles.dialects import role_of
@@ -38,7 +38,9 @@ def templates() -> dict[str, Template]:
 
 def from_template(name: str, template_name: str, given: list[str], cwd: Path) -> str:
     if slug(name) != name.lower() or not name:
-        raise FleetError("usage", f"cannot use {name!r} as a role's name", "use letters, digits, '.', '_' and '-'")
+        raise FleetError(
+            ErrorCode.USAGE, f"cannot use {name!r} as a role's name", "use letters, digits, '.', '_' and '-'"
+        )
     if (template := templates().get(template_name)) is None:
         raise unknown("template", template_name, templates())
     values = template.values | {key: value for each in given for key, value in _values(each, cwd).items()}
@@ -46,7 +48,7 @@ def from_template(name: str, template_name: str, given: list[str], cwd: Path) ->
         if key not in template.values:
             raise unknown("value", key, template.values)
         if value is None:
-            raise FleetError("usage", f"the template {template_name} needs {key}", f"add -c {key}=...")
+            raise FleetError(ErrorCode.USAGE, f"the template {template_name} needs {key}", f"add -c {key}=...")
 
     def filled(value: Any) -> Any:
         """Into the parsed template, so that no value can add a key."""
@@ -67,7 +69,7 @@ def fetch(source: str, cwd: Path) -> list[tuple[str, bytes]]:
             raise unknown("role", source, built_in, "give a built-in's name, a file, a folder or an https URL")
         path = built_in[source]
     if not (paths := list(files_in(path)) if path.is_dir() else [path]):
-        raise FleetError("usage", f"there is no .md or .toml file in {path}", "check the path")
+        raise FleetError(ErrorCode.USAGE, f"there is no .md or .toml file in {path}", "check the path")
     return [(str(each), reading.read(each)) for each in paths]
 
 
@@ -89,7 +91,7 @@ def save(store: Path, files: list[tuple[str, bytes]], *, force: bool) -> list[tu
             )
         if name in own and not force and own[name].read_bytes() != text.encode():
             raise FleetError(
-                "id_taken", f"you have a role {name} already, in {own[name]}", "to replace it, add --force"
+                ErrorCode.ID_TAKEN, f"you have a role {name} already, in {own[name]}", "to replace it, add --force"
             )
         planned[name] = (store / f"{name}{'.toml' if reading.is_toml(source) else '.md'}", role, text)
     for name, (path, _, text) in planned.items():
@@ -107,7 +109,7 @@ def _values(written: str, cwd: Path) -> dict[str, str]:
         found = load_yaml(written if written.lstrip().startswith("{") else (cwd / written).read_bytes())
         return {str(name): str(each) for name, each in found.items()}
     except (OSError, ValueError, yaml.YAMLError, AttributeError) as error:
-        raise FleetError("usage", f"cannot read the values {written!r}: {error}", "write KEY=VALUE") from None
+        raise FleetError(ErrorCode.USAGE, f"cannot read the values {written!r}: {error}", "write KEY=VALUE") from None
 
 
 def _download(url: str) -> bytes:
@@ -124,4 +126,6 @@ def _download(url: str) -> bytes:
         with urllib.request.build_opener(OnlyHttps).open(url, timeout=_FETCH_SECONDS) as answer:
             return bytes(answer.read(reading.MAX_BYTES + 1))
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise FleetError("bad_role", f"cannot fetch {url}: {error}", "check the address, or install the file") from None
+        raise FleetError(
+            ErrorCode.BAD_ROLE, f"cannot fetch {url}: {error}", "check the address, or install the file"
+        ) from None

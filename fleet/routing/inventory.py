@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet.paths import Home, write_atomically
+from fleet.paths import FleetPaths, write_atomically
 
 # A provider's list can change without any file of the user's changing.
 _MAX_AGE_SECONDS = 24 * 3600
@@ -33,19 +33,19 @@ def cache_key(files: Iterable[Path], env: Mapping[str, str]) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
-def cached(home: Home, harness: str, key: str) -> Inventory | None:
+def cached(paths: FleetPaths, harness: str, key: str) -> Inventory | None:
     try:
-        is_fresh = time.time() - _file(home, harness).stat().st_mtime < _MAX_AGE_SECONDS
-        inventory = Inventory.model_validate_json(_file(home, harness).read_bytes())
+        is_fresh = time.time() - _file(paths, harness).stat().st_mtime < _MAX_AGE_SECONDS
+        inventory = Inventory.model_validate_json(_file(paths, harness).read_bytes())
     except (OSError, ValueError):
         return None
     return inventory if is_fresh and inventory.key == key else None
 
 
-def remember(home: Home, harness: str, key: str, inventory: Inventory) -> None:
-    home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(_file(home, harness), inventory.model_copy(update={"key": key}).model_dump_json())
+def remember(paths: FleetPaths, harness: str, key: str, inventory: Inventory) -> None:
+    paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_atomically(_file(paths, harness), inventory.model_copy(update={"key": key}).model_dump_json())
 
 
-def _file(home: Home, harness: str) -> Path:
-    return home.state / "cache" / f"{harness}.json"
+def _file(paths: FleetPaths, harness: str) -> Path:
+    return paths.state / "cache" / f"{harness}.json"

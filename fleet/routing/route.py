@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.catalog import Harness
 from fleet.config import keys, values
-from fleet.errors import FleetError
-from fleet.roles import fit
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import Budget
+from fleet.roles import requirements
 from fleet.roles.library import Library
 from fleet.roles.model import Role
 from fleet.routing.inventory import Inventory
-from fleet.routing.settings import Profile, Settings
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
-from fleet.store.records import Budget
+from fleet.settings.harnesses import Harness
+from fleet.settings.load import ResolvedProfile, Settings
 
 _READ_ONLY = "review-readonly"
 
@@ -27,7 +27,7 @@ Cooling = Callable[[Harness], str | None]
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SpawnOptions:
     """The caller's choices. None is "not chosen"."""
 
     role: str | None = None
@@ -51,7 +51,7 @@ class Wishes:
     network: str | None = None
     grants: keys.Project = field(default_factory=keys.Project)
     # It is started only to be asked about itself.
-    is_trial: bool = False
+    is_utility: bool = False
     job: str | None = None
     # In place of the role's tier, and of its model.
     tier: str | None = None
@@ -72,7 +72,7 @@ class Route:
     # The permission profile that it would have had, if its tools had not made it read-only.
     narrowed_from: str | None
     harness: Harness
-    profile: Profile
+    profile: ResolvedProfile
     command: str
     permission_profile: str
     model: str | None
@@ -84,32 +84,38 @@ class Route:
     warnings: list[str] = field(default_factory=list)
 
 
-def chosen(value: str | None) -> str | None:
+def none_if_auto(value: str | None) -> str | None:
     value = (value or "").strip()
     return None if value.lower() in ("", "auto") else value
 
 
 def route(
-    wishes: Wishes, settings: Settings, find: Finder, recall: Recall = lambda _: None, cooling: Cooling = lambda _: None
+    options: SpawnOptions,
+    settings: Settings,
+    find: Finder,
+    recall: Recall = lambda _: None,
+    cooling: Cooling = lambda _: None,
 ) -> Route:
     """If a usage limit is all that stands in the way of every harness, the first is chosen, and may wait."""
     try:
-        return _Router(wishes, settings, find, recall, cooling).decide()
+        return _Router(options, settings, find, recall, cooling).decide()
     except FleetError:
-        return _Router(wishes, settings, find, recall, lambda _: None).decide()
+        return _Router(options, settings, find, recall, lambda _: None).decide()
 
 
 class _Router:
-    def __init__(self, wishes: Wishes, settings: Settings, find: Finder, recall: Recall, cooling: Cooling) -> None:
-        self.wishes, self.settings, self.find, self.recall = wishes, settings, find, recall
+    def __init__(
+        self, options: SpawnOptions, settings: Settings, find: Finder, recall: Recall, cooling: Cooling
+    ) -> None:
+        self.wishes, self.settings, self.find, self.recall = options, settings, find, recall
         self.cooling = cooling
         self.config, self.routing = settings.config, settings.config.routing
-        self.role_name, role = _role(wishes, settings.roles(wishes.workspace))
+        self.role_name, role = _role(options, settings.roles(options.workspace))
         self.warnings = [f"role {self.role_name}: {text}" for text in (*role.warnings, *settings.objections_to(role))]
-        self.changes_nothing = fit.changes_nothing(role)
-        if wishes.tools:
-            role = fit.with_tools(role, wishes.tools, unknown_tools := list[str]())
-            self.changes_nothing |= fit.changes_nothing(role)
+        self.changes_nothing = requirements.changes_nothing(role)
+        if options.tools:
+            role = requirements.with_tools(role, options.tools, unknown_tools := list[str]())
+            self.changes_nothing |= requirements.changes_nothing(role)
             self.warnings += [f"--tools: {name!r} is unknown, and is left out" for name in unknown_tools]
         self.role, self.role_profile = role, settings.profiles.get(role.profile or "")
         self.preset = (role.harness in settings.harnesses and role.harness) or (
@@ -120,7 +126,7 @@ class _Router:
         names = (self.role_name or "").split(",")
         self.order = next((self.routing.roles[name] for name in names[::-1] if name in self.routing.roles), [])
         by_role = any(each.requires_subagents for name, each in self.routing.role_requirements.items() if name in names)
-        self.needs_subagents = by_role if wishes.needs_subagents is None else wishes.needs_subagents
+        self.needs_subagents = by_role if options.needs_subagents is None else options.needs_subagents
 
     def _harness_of(self, model: str) -> str | None:
         rules = self.routing.model_routing.rules
@@ -180,7 +186,7 @@ class _Router:
                 asker = f"role {self.role_name}" if is_preset else "defaultHarness"
                 yield f"{asker} asks for {name}, but {winner.harness} is used instead: {objection.message}"
 
-    def _passed_over_profiles(self, harness: Harness, used: Profile) -> Iterator[str]:
+    def _passed_over_profiles(self, harness: Harness, used: ResolvedProfile) -> Iterator[str]:
         """Name each launch profile that the role or the config asked for and did not get, or that does not exist."""
         order = self._profile_order(harness)
         asked_for = (self.role.profile, self.config.default_profiles.get(harness.name))
@@ -192,23 +198,23 @@ class _Router:
                     yield f"the launch profile {used.name} is used instead of {name}: {error.message}"
 
     def _unapplied_settings(self, harness: Harness) -> Iterator[str]:
-        role, wishes = self.role, self.wishes
-        if role.model and not (wishes.model or wishes.tier or wishes.kept_role or self._role_model(harness.name)):
+        role, options = self.role, self.wishes
+        if role.model and not (options.model or options.tier or options.kept_role or self._role_model(harness.name)):
             yield f"role {self.role_name}: its model, {role.model}, is not used on {harness.name}"
-        if wishes.budget.tokens and harness.capabilities.usage == "partial":
+        if options.budget.tokens and harness.capabilities.usage == "partial":
             yield f"--max-tokens may not hold, because {harness.title} does not report all the tokens that it uses"
 
     def _explicit(self) -> tuple[str, str] | None:
         """The harness that the caller's own choices lead to, and how. It has no fallback."""
-        wishes, rules = self.wishes, self.routing.model_routing
-        profile = wishes.profile and self.settings.profile(wishes.profile)
-        if wishes.harness:
-            return self.settings.harness(wishes.harness).name, "you chose it"
+        options, rules = self.wishes, self.routing.model_routing
+        profile = options.profile and self.settings.profile(options.profile)
+        if options.harness:
+            return self.settings.harness(options.harness).name, "you chose it"
         if profile:
             return profile.harness, f"you chose the profile {profile.name}"
-        if wishes.model:
+        if options.model:
             for rule in rules.rules:
-                if pattern := next((each for each in rule.patterns if _matches(wishes.model, each)), None):
+                if pattern := next((each for each in rule.patterns if _matches(options.model, each)), None):
                     return rule.harness, f"the model matches {pattern}"
             if rules.unmatched_harness:
                 return rules.unmatched_harness, "the model matches no rule (unmatchedHarness)"
@@ -232,35 +238,37 @@ class _Router:
 
     def _objection(self, name: str, explicit: bool) -> FleetError | None:
         if name in self.config.disabled_harnesses:
-            return FleetError("harness_disabled", f"{name} is disabled", "take it out of disabledHarnesses")
+            return FleetError(ErrorCode.HARNESS_DISABLED, f"{name} is disabled", "take it out of disabledHarnesses")
         if not explicit and name in self.routing.explicit_only:
-            return FleetError("explicit_only", f"{name} is used only when it is chosen: --harness {name}")
+            return FleetError(ErrorCode.EXPLICIT_ONLY, f"{name} is used only when it is chosen: --harness {name}")
         if not explicit and self.needs_subagents and name not in self.routing.capabilities.requires_subagents:
-            return FleetError("no_subagents", f"{name} has no subagents")
+            return FleetError(ErrorCode.NO_SUBAGENTS, f"{name} has no subagents")
         try:
             harness = self.settings.harness(name)
             if (effort := self._effort(name)) and effort not in harness.efforts:
                 hint = f"choose from: {', '.join(harness.efforts)}" if harness.efforts else "leave --effort out"
-                return FleetError("unknown_effort", f"{harness.title} has no effort {effort!r}", hint)
+                return FleetError(ErrorCode.UNKNOWN_EFFORT, f"{harness.title} has no effort {effort!r}", hint)
             self._profile(harness)
         except FleetError as error:
             return error
-        if unmet := fit.unmet(self.role, harness.enforces):
+        if unmet := requirements.unmet(self.role, harness.enforces):
             message = f"{harness.title} cannot give the role {' or '.join(unmet)}"
-            return FleetError("unsupported", message, "use another harness: `agent_fleet role show` says which can")
+            return FleetError(
+                ErrorCode.UNSUPPORTED, message, "use another harness: `agent_fleet role show` says which can"
+            )
         if self.wishes.budget.cost and harness.capabilities.usage != "cost":
             return FleetError(
-                "unsupported", f"{harness.title} gives no prices, so --max-cost can't hold", "use --max-tokens"
+                ErrorCode.UNSUPPORTED, f"{harness.title} gives no prices, so --max-cost can't hold", "use --max-tokens"
             )
         if not explicit and (until := self.cooling(harness)):
-            return FleetError("rate_limit", f"{harness.title} is held by a usage limit until {until}")
+            return FleetError(ErrorCode.RATE_LIMIT, f"{harness.title} is held by a usage limit until {until}")
         inventory, model = self.recall(harness), self._model(name)
         if inventory and inventory.has_login is False and not explicit:
-            return FleetError("auth", f"{harness.title} has no login", harness.login)
+            return FleetError(ErrorCode.AUTH, f"{harness.title} has no login", harness.login)
         variants = inventory.models.get(model or "") if inventory and harness.efforts_are_variants else None
         if effort and variants is not None and effort not in variants:
             return FleetError(
-                "unknown_effort", f"{model} has no effort {effort}", f"it has: {', '.join(variants) or 'none'}"
+                ErrorCode.UNKNOWN_EFFORT, f"{model} has no effort {effort}", f"it has: {', '.join(variants) or 'none'}"
             )
         return None
 
@@ -274,7 +282,7 @@ class _Router:
         }
         return [what for what, is_open in doubts.items() if is_open]
 
-    def _profile(self, harness: Harness) -> tuple[Profile, str]:
+    def _profile(self, harness: Harness) -> tuple[ResolvedProfile, str]:
         """The first usable launch profile, and its program. Otherwise raises what was wrong with the first."""
         objections = []
         for name in self._profile_order(harness):
@@ -294,27 +302,31 @@ class _Router:
         is_ordered = harness.name in self.settings.given.get("routing", {}).get("profilePreferences", {})
         return list(filter(None, [*preset, *([*preferred, *default] if is_ordered else [*default, *preferred])]))
 
-    def _usable(self, profile: Profile, harness: Harness) -> str:
+    def _usable(self, profile: ResolvedProfile, harness: Harness) -> str:
         name = profile.name
         if profile.harness != harness.name:
             message = f"cannot use the profile {name} with {harness.name}: it is one of {profile.harness}'s"
-            raise FleetError("other_harness", message, f"choose from: {', '.join(harness.profiles)}")
+            raise FleetError(ErrorCode.OTHER_HARNESS, message, f"choose from: {', '.join(harness.profiles)}")
         if not profile.spawnable:
-            raise FleetError("not_spawnable", f"the profile {name} is not spawnable", "choose another")
+            raise FleetError(ErrorCode.NOT_SPAWNABLE, f"the profile {name} is not spawnable", "choose another")
         needed = profile.needs_permission_profile
         if needed and needed != self.wishes.permission_profile:
             message = f"cannot use {name} unless you choose the permission profile {needed} yourself"
-            raise FleetError("needs_trust", message, f"add --permission-profile {needed} if you mean it")
+            raise FleetError(ErrorCode.NEEDS_TRUST, message, f"add --permission-profile {needed} if you mean it")
         least = 60 * (self.config.idle_timeout_minutes + self.config.cleanup_grace_minutes)
         if not profile.one_shot and values.seconds(runtime := profile.max_runtime or self.config.max_runtime) <= least:
             message = f"the profile {name} has a maxRuntime of {runtime}, which is not above the idle time plus grace"
-            raise FleetError("config", message, f"raise it above {least / 60:g} minutes, or make the profile one-shot")
+            raise FleetError(
+                ErrorCode.CONFIG, message, f"raise it above {least / 60:g} minutes, or make the profile one-shot"
+            )
         if command := self.find(profile.command):
             return command
         if profile.command == harness.command:
             message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
-            raise FleetError("no_harness", message, f"install it: {harness.install}")
-        raise FleetError("no_harness", f"cannot find {profile.command}", f"mend profiles.{name}.command in the config")
+            raise FleetError(ErrorCode.NO_HARNESS, message, f"install it: {harness.install}")
+        raise FleetError(
+            ErrorCode.NO_HARNESS, f"cannot find {profile.command}", f"mend profiles.{name}.command in the config"
+        )
 
     def _role_applies(self, harness: str) -> bool:
         return not self.preset or harness == self.preset
@@ -339,7 +351,7 @@ class _Router:
         by_wish = self.wishes.model or next(
             (m.get(harness) for t, m in self.config.tiers.items() if t == self.wishes.tier), None
         )
-        model = by_wish or by_role or by_tier or chosen(self.config.default_models.get(harness))
+        model = by_wish or by_role or by_tier or none_if_auto(self.config.default_models.get(harness))
         for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
             if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
                 return model[len(prefix) :]
@@ -349,7 +361,7 @@ class _Router:
         objections = [(each.harness, each.objection) for each in candidates if each.objection]
         reasons = "".join(f"\n  {name}: {objection.message}" for name, objection in objections)
         hints = [objection.hint for _, objection in objections if objection.hint]
-        return FleetError("no_harness", f"no harness is eligible:{reasons}", "; or ".join(dict.fromkeys(hints)))
+        return FleetError(ErrorCode.NO_HARNESS, f"no harness is eligible:{reasons}", "; or ".join(dict.fromkeys(hints)))
 
 
 def _matches(model: str, pattern: str) -> bool:
@@ -359,23 +371,23 @@ def _matches(model: str, pattern: str) -> bool:
 
 def role_name(written: str | None) -> str | None:
     """Return the name that a worker's record gives to this role, or to these roles with commas between them."""
-    return ",".join(filter(None, map(chosen, (written or "").lower().split(",")))) or None
+    return ",".join(filter(None, map(none_if_auto, (written or "").lower().split(",")))) or None
 
 
-def _role(wishes: Wishes, library: Library) -> tuple[str | None, Role]:
-    name = role_name(wishes.role)
-    if wishes.kept_role or name is None:
-        return name, (wishes.kept_role or Role()).model_copy(update={"warnings": []})
+def _role(options: SpawnOptions, library: Library) -> tuple[str | None, Role]:
+    name = role_name(options.role)
+    if options.kept_role or name is None:
+        return name, (options.kept_role or Role()).model_copy(update={"warnings": []})
     names = name.split(",")
     try:
         return name, library.compose(names).role
     except FleetError as error:
-        if error.code != "unknown_role" or len(names) > 1 or library.find(name) or "/" in name:
+        if error.code != ErrorCode.UNKNOWN_ROLE or len(names) > 1 or library.find(name) or "/" in name:
             raise
     # Any name will do for a custom role. But a slip in `reviewer` would make a writer of a read-only worker.
     if name not in (known := library.names()) and (near := sorted(_one_slip_from(name, known))):
         hint = f"did you mean {' or '.join(near)}? To make it a role of its own: agent_fleet role create {name}"
-        raise FleetError("unknown_role", f"cannot find role {wishes.role!r}", hint)
+        raise FleetError(ErrorCode.UNKNOWN_ROLE, f"cannot find role {options.role!r}", hint)
     warnings = [] if name in known else ["no file defines it, so it has no prompt and no limits"]
     return name, Role(name=name, source=f"roles.{name}", warnings=warnings)
 

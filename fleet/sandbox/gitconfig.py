@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.paths import expand, read_small_file, user_home
 
 _WANTED = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile|attributesfile)|filter\..+\.(clean|smudge|process))$"
@@ -40,9 +40,9 @@ def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str,
     try:
         done = subprocess.run(command, cwd=root, env=env, capture_output=True, errors="replace", timeout=10)
     except subprocess.TimeoutExpired:
-        raise FleetError("git", f"git config hangs in {root}", "look at what its config includes") from None
+        raise FleetError(ErrorCode.GIT, f"git config hangs in {root}", "look at what its config includes") from None
     if done.returncode not in (0, 1):  # 1 is for no match.
-        raise FleetError("git", f"git config failed in {root}: {done.stderr.strip()}", "mend that first")
+        raise FleetError(ErrorCode.GIT, f"git config failed in {root}: {done.stderr.strip()}", "mend that first")
     fields = done.stdout.split("\0")
     found = (each.partition("\n") for scope, each in zip(fields[::2], fields[1::2], strict=False) if scope == "global")
     return {key: value if has_value else "true" for key, has_value, value in found}

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from fleet.config import keys
 from fleet.config.values import host_and_port
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import Grants
 from fleet.paths import expand
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.survey import Bounds
-from fleet.store.records import Grants
 
 # The sandbox sets these itself.
 _RESERVED = re.compile(r"HOME|PWD|NOTIFY_SOCKET|AGENT_FLEET_\w+")
@@ -55,7 +55,7 @@ def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller
 
     def missing(each: Asked, flag: str, problem: str, hint: str) -> None:
         if each.key is None:
-            raise FleetError("usage", f"--{flag}: {problem}", hint)
+            raise FleetError(ErrorCode.USAGE, f"--{flag}: {problem}", hint)
         warnings.append(f"{each.key}.{flag}: {problem}")
 
     for each in asked:
@@ -71,7 +71,7 @@ def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller
             name, equals, value = assignment.partition("=")
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or _RESERVED.fullmatch(name) or "\0" in value:
                 hint = "write NAME or NAME=VALUE; HOME, PWD and AGENT_FLEET_* are the sandbox's own"
-                raise FleetError("usage", f"cannot give a worker the variable {name[:40]!r}", hint)
+                raise FleetError(ErrorCode.USAGE, f"cannot give a worker the variable {name[:40]!r}", hint)
             if equals or name in caller_env:
                 variables[name] = value if equals else caller_env[name]
             else:
@@ -80,7 +80,7 @@ def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller
             try:
                 host_and_port(host)
             except ValueError as error:
-                raise FleetError("usage", f"cannot allow the host {host!r}", str(error)) from None
+                raise FleetError(ErrorCode.USAGE, f"cannot allow the host {host!r}", str(error)) from None
             grants.hosts.append(host)
     grants.variables = list(variables)
     return Granted(grants, variables, warnings)
@@ -98,5 +98,7 @@ def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> P
     elif str(target) != str(target).encode(errors="replace").decode():
         objection, hint = "its name is not UTF-8", "rename it"
     if objection:
-        raise FleetError("bad_path", f"cannot let a worker {'write' if writes else 'read'} {path}: {objection}", hint)
+        raise FleetError(
+            ErrorCode.BAD_PATH, f"cannot let a worker {'write' if writes else 'read'} {path}: {objection}", hint
+        )
     return target

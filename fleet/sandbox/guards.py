@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet.config.syntax import shipped
 from fleet.sandbox.plan import SCRATCH
 from fleet.sandbox.profiles import PermissionProfile
-from fleet.shapes import Guards
+from fleet.wire_types import Guards
 
 _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/snap/bin")
 

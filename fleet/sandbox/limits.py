@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fleet.config import keys, values
-from fleet.shapes import Proof
+from fleet.wire_types import Proof
 
 _UNLIMITED = 2**64 - 1
 _SWITCHES = """LockPersonality MemoryDenyWriteExecute NoNewPrivileges PrivateDevices PrivateIPC PrivateTmp ProtectClock

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
 from fleet.config.values import host_and_port
-from fleet.errors import FleetError
-from fleet.shapes import Policy, Upstream
+from fleet.errors import ErrorCode, FleetError
+from fleet.wire_types import ProxyPolicy, Upstream
 
 # On the worker's own loopback, where nothing else has had the chance to take it.
 PROXY_PORT = 31280
@@ -23,10 +23,10 @@ REACH = {
 _OWN_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env: Mapping[str, str]) -> Policy:
+def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env: Mapping[str, str]) -> ProxyPolicy:
     """`endpoints` are URLs, and `hosts` are URLs or HOST[:PORT]."""
     direct = caller_env.get("no_proxy") or caller_env.get("NO_PROXY") or ""
-    return Policy(
+    return ProxyPolicy(
         flags="--network allowlist " if mode == "none" else "",
         endpoints=_addresses(endpoints),
         hosts=_addresses(hosts) if mode == "allowlist" else [],
@@ -35,13 +35,13 @@ def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env
     )
 
 
-def forwarded(admitted: Policy) -> list[tuple[str, int]]:
+def forwarded(admitted: ProxyPolicy) -> list[tuple[str, int]]:
     """Ports of the host's loopback that also appear on the worker's, since few programs take a proxy to those."""
     found = [(host, port) for host, port in (*admitted["endpoints"], *admitted["hosts"]) if port and _is_loopback(host)]
     return list(dict.fromkeys(found))
 
 
-def environment(admitted: Policy) -> dict[str, str]:
+def environment(admitted: ProxyPolicy) -> dict[str, str]:
     whole = {host for host, port in admitted["hosts"] if not port}
     url, direct = f"http://127.0.0.1:{PROXY_PORT}", ",".join(name for name in _OWN_LOOPBACK if name not in whole)
     names = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": direct}
@@ -74,7 +74,7 @@ def _upstream(scheme: str, env: Mapping[str, str]) -> Upstream | None:
         return Upstream(host=url.hostname, port=url.port or 80, login=base64.b64encode(login.encode()).decode())
     except ValueError:
         message = f"cannot send a closed network through {name}: it is not of the form http://HOST:PORT"
-        raise FleetError("unsupported", message, "name an HTTP proxy there, or use an open network") from None
+        raise FleetError(ErrorCode.UNSUPPORTED, message, "name an HTTP proxy there, or use an open network") from None
 
 
 def _is_loopback(host: str) -> bool:

@@ -32,7 +32,7 @@ class Surroundings:
     workspace_writable: bool
     # Folders of the worker's own, and what it is handed to read. They are shown even inside a secret folder.
     own: list[Path]
-    plumbing: list[Path]
+    runtime_dir: list[Path]
     # Wanted for reading: tools, instruction files, the rest of the repository.
     shown: list[Path]
     # Read-only even inside the workspace.
@@ -64,7 +64,7 @@ class Surroundings:
         covers = {*self.hidden, *self.secret, *SCRATCH}
         shown = [path for path in self.shown if path not in covers and not _under(path, self.secret)]
         read_only = [path for path in (*self.git, *self.protected) if not _under(path, self.secret)]
-        return [self.workspace, *self.own, *self.granted, *self.plumbing, *shown, *read_only]
+        return [self.workspace, *self.own, *self.granted, *self.runtime_dir, *shown, *read_only]
 
 
 def mounts(host: Surroundings) -> dict[Path, Access]:
@@ -75,7 +75,7 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     wanted[host.workspace] = Access.WRITE if host.workspace_writable else Access.READ
     wanted |= dict.fromkeys(host.granted, Access.WRITE)
     wanted |= {path: Access.READ for path in (*host.git, *host.protected) if not _under(path, host.secret)}
-    wanted |= dict.fromkeys(host.plumbing, Access.READ)
+    wanted |= dict.fromkeys(host.runtime_dir, Access.READ)
     wanted |= dict.fromkeys(host.own, Access.WRITE)
 
     needed = {Path("/"): Access.READ}

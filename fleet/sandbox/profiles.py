@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.syntax import shipped
-from fleet.errors import FleetError, unknown
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.paths import data_folder
 from fleet.sandbox.limits import extra_properties
 
@@ -105,7 +105,7 @@ class Profiles:
         if paths := self._files.get(name):
             if len(paths) > 1:
                 message = f"the permission profile {name} has two files: {paths[0]} and {paths[1]}"
-                raise FleetError("config", message, "keep one of them")
+                raise FleetError(ErrorCode.CONFIG, message, "keep one of them")
             layers.append(_Layer(_read(paths[0]), paths[0]))
         if name in self._configured:
             layers.append(_Layer(self._configured[name], self._config_path, f"permissionProfiles.{name}."))
@@ -117,7 +117,9 @@ def _read(path: Path) -> keys.Permissions:
     document = config_file.read(path)
     plain, _ = config_file.check(document, config_file.ConfigFile(path), keys.Permissions)
     if not path.exists():
-        raise FleetError("config", f"cannot read {path}: it is a link to a missing file", "mend or delete the link")
+        raise FleetError(
+            ErrorCode.CONFIG, f"cannot read {path}: it is a link to a missing file", "mend or delete the link"
+        )
     deciding = {key: document[key] for key in _DECIDING_KEYS if key in document}
     deciding |= {f"limits.{key}": value for key, value in (document.get("limits") or {}).items()}
     for key, value in deciding.items():
@@ -125,7 +127,7 @@ def _read(path: Path) -> keys.Permissions:
             raise config_file.mistake(path, key, "it has no value", "give it a value, or delete the line")
     if not plain:
         hint = "write the profile's settings in it, such as `extends: review-offline`, or delete the file"
-        raise FleetError("config", f"cannot use the permission profile {path}: the file is empty", hint)
+        raise FleetError(ErrorCode.CONFIG, f"cannot use the permission profile {path}: the file is empty", hint)
     return keys.Permissions.model_validate(plain)
 
 
@@ -134,7 +136,7 @@ def _check(profile: PermissionProfile, layers: list[_Layer]) -> None:
         setting = (each for each in reversed(layers) if key in each.given.model_dump(by_alias=True, exclude_unset=True))
         where = next(setting, layers[-1])
         message = f"{where.file}: {where.prefix}{key}: {problem}"
-        return FleetError("unsupported", message, "take it out, or extend another permission profile")
+        return FleetError(ErrorCode.UNSUPPORTED, message, "take it out, or extend another permission profile")
 
     if profile.hardened != layers[0].given.hardened:
         raise refuse("hardened", "a profile is hardened if, and only if, the one that it extends is")

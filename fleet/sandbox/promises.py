@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet.mountinfo import Location
 from fleet.sandbox.plan import SCRATCH, TERMINALS, Surroundings
-from fleet.shapes import Proof
+from fleet.wire_types import Proof
 
 _ONLY_WORKSPACE = "nothing outside the workspace is writable"
 _BUS = "the user's bus is out of reach"
@@ -95,7 +95,7 @@ def _workspace(host: Surroundings) -> list[Proof]:
         if host.workspace_writable
         else _proof("the workspace is read-only", "read_only", [host.workspace]),
         _proof("git metadata is read-only" if whole else "git's config and hooks are read-only", "read_only", host.git),
-        _proof("the fleet's own files are read-only", "read_only", [*host.protected, *host.plumbing]),
+        _proof("the fleet's own files are read-only", "read_only", [*host.protected, *host.runtime_dir]),
     ]
 
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.mountinfo import MountTable
-from fleet.paths import PACKAGE, Home, account_home
+from fleet.paths import PACKAGE, FleetPaths, account_home
 from fleet.sandbox import second_mounts, wsl
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH, TERMINALS, Surroundings
@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
     """What a sandbox hides, before any workspace or grant."""
 
     home: Path
-    fleet: Home
+    paths: FleetPaths
     credentials: list[Path]
     # The folders of the harnesses, with their logins and transcripts.
     harnesses: list[Path]
@@ -37,7 +37,7 @@ class Bounds(NamedTuple):
         homes = [self.home, account_home(), *windows.windows_homes]
         if any(home.is_relative_to(path) for home in (*homes, *second_mounts.other_names(table, homes))):
             return "it holds your whole home"
-        off_limits = [self.fleet.state, self.fleet.config, Path(f"/run/user/{os.getuid()}")]
+        off_limits = [self.paths.state, self.paths.config, Path(f"/run/user/{os.getuid()}")]
         off_limits += _existing([*self.credentials, *([] if is_workspace else self.harnesses)])
         off_limits += second_mounts.other_names(table, _existing(off_limits), with_parts=True)
         covers = _existing([*ALWAYS_HIDDEN, *SCRATCH, *self.harnesses, *windows.shared])
@@ -68,14 +68,14 @@ def survey(
     `borrowed` is given for a private workspace, and names the user's git objects that it reads. `path_folders` are
     shown because they are on the PATH. `cleaned` are the project's files that are shown without their credentials.
     """
-    home, fleet, table = bounds.home, bounds.fleet, MountTable.read()
+    home, paths, table = bounds.home, bounds.paths, MountTable.read()
     windows = wsl.find_folders(table)
     # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
     shown = [*shown, *(folder for folder in path_folders if not any(map(folder.is_relative_to, windows.drives)))]
     repository = find_repository(workspace, home) if borrowed is None else None
     secret = {
         **dict.fromkeys(_existing(bounds.credentials), _CREDENTIALS),
-        **dict.fromkeys(_existing([fleet.state, fleet.config]), "the fleet's state is hidden"),
+        **dict.fromkeys(_existing([paths.state, paths.config]), "the fleet's state is hidden"),
         **dict.fromkeys(_existing([runtime]), "the user's bus is out of reach"),
     }
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *bounds.harnesses, *hidden])
@@ -107,7 +107,7 @@ def survey(
         own=own,
         runtime=runtime,
         # The socket's folder, not the socket, which is made anew when the daemon is replaced.
-        plumbing=[fleet.worker_socket(runtime).parent, runtime / "systemd/notify", *handed],
+        runtime_dir=[paths.worker_socket(runtime).parent, runtime / "systemd/notify", *handed],
         shown=[*shown, *([repository.root] if repository else [])],
         granted=granted,
         git=git,
@@ -178,7 +178,9 @@ def pinned_identity(path: Path) -> list[int]:
     handle = os.open(path, os.O_PATH)
     try:
         if os.readlink(f"/proc/self/fd/{handle}") != str(path):
-            raise FleetError("bad_path", f"{path} has become a link since it was checked", "spawn the worker again")
+            raise FleetError(
+                ErrorCode.BAD_PATH, f"{path} has become a link since it was checked", "spawn the worker again"
+            )
         return [os.fstat(handle).st_dev, os.fstat(handle).st_ino]
     finally:
         os.close(handle)

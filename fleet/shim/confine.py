@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from fleet.shim import kernel, landlock
-from fleet.shim.guarding import place_guards
+from fleet.shim.install_guards import place_guards
 from fleet.shim.proof import Prover
 
 if TYPE_CHECKING:
-    from fleet.shapes import Finding, Plan
+    from fleet.wire_types import Finding, Plan
 
 
 def confine(plan: Plan) -> tuple[list[Finding], list[str]]:

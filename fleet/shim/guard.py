@@ -13,8 +13,8 @@ import sys
 # Not typing's, whose import would be felt in every git command.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fleet.shapes import Guards
     from fleet.wire import Json
+    from fleet.wire_types import Guards
 
 REFUSED = 126
 

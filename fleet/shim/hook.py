@@ -16,8 +16,8 @@ from fnmatch import fnmatchcase
 # Not typing's, whose import would be felt in every tool call.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from fleet.shapes import Hooks
     from fleet.wire import Json
+    from fleet.wire_types import HookFile
 
 FAILED = 2
 _SAID_CHARS = 4000
@@ -61,7 +61,7 @@ def translated(event: Json, servers: list[str]) -> Json:
     }
 
 
-def objection(hooks: Hooks, event: Json) -> str | None:
+def objection(hooks: HookFile, event: Json) -> str | None:
     name = event["tool_name"]
     if hooks["tools"] is not None and name in _WORDS and _WORDS[name] not in hooks["tools"]:
         return f"your role may not use {name}"
@@ -115,7 +115,7 @@ def run(hook: Json, event: Json) -> str | None:
 
 def main(file: str, *phases: str) -> None:
     with open(file, "rb") as opened:
-        hooks: Hooks = json.load(opened)
+        hooks: HookFile = json.load(opened)
     event = json.loads(sys.stdin.buffer.read() or "{}")
     with contextlib.suppress(OSError):
         os.chdir(hooks["cwd"])

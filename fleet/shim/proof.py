@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from fleet.mountinfo import KERNEL_TREES, Location, MountTable, SecondPath, identity, lies_in
 from fleet.shim.landlock import SCOPES_ABI
-from fleet.shim.pressure import own_cgroup
+from fleet.shim.limit_events import own_cgroup
 
 if TYPE_CHECKING:
-    from fleet.shapes import Finding, Proof
+    from fleet.wire_types import Finding, Proof
 
 # systemd makes these in the host's runtime and temp folders, and mounts them in a unit. They start out empty.
 _MADE_BY_SYSTEMD = ("/systemd/inaccessible/", "/systemd/propagate/", "/systemd-private-")

@@ -22,8 +22,8 @@ _printing, _queueing = _thread.allocate_lock(), _thread.allocate_lock()
 
 
 class _Relay:
-    def __init__(self, gateway: str) -> None:
-        self._gateway = gateway
+    def __init__(self, worker_socket: str) -> None:
+        self._worker_socket = worker_socket
         self._waiting: list[_Exchange] = []
         # The ids of the calls that the harness has cancelled since the queue was last empty.
         self._cancelled: set[str] = set()
@@ -33,7 +33,7 @@ class _Relay:
         for line in sys.stdin.buffer:
             if not line.strip():
                 continue
-            exchange = _Exchange(self._gateway, line.rstrip(b"\r\n"))
+            exchange = _Exchange(self._worker_socket, line.rstrip(b"\r\n"))
             if b'"notifications/cancelled"' in line:  # It must not wait behind the call that it cancels.
                 with _queueing:
                     if self._waiting and (call_id := _field(line, "params", "requestId")) is not None:
@@ -64,8 +64,8 @@ class _Relay:
 class _Exchange:
     """One line from the harness, and the daemon's answer to it."""
 
-    def __init__(self, gateway: str, line: bytes) -> None:
-        self._gateway, self._line = gateway, line
+    def __init__(self, worker_socket: str, line: bytes) -> None:
+        self._worker_socket, self._line = worker_socket, line
         request_id = posix.urandom(6).hex().encode()
         self._head = b'{"type":"mcp","id":"%s","sentAt":%f,"heartbeat":true}\n' % (request_id, time.time())
         self._started = self._last_heard = time.monotonic()
@@ -96,7 +96,7 @@ class _Exchange:
         connection, answer = _socket.socket(_socket.AF_UNIX), bytearray()
         connection.settimeout(_GRACE_SECONDS)
         try:
-            connection.connect(self._gateway)
+            connection.connect(self._worker_socket)
             connection.sendall(self._head + self._line + b"\n")
             while not answer.endswith(b"\n\n"):
                 try:
@@ -146,9 +146,9 @@ class _Exchange:
         _print(_encode(reply) + b"\n")
 
 
-def relay(gateway: str) -> None:
+def relay(worker_socket: str) -> None:
     """Serve MCP on standard input and output, until the input ends."""
-    _Relay(gateway).run()
+    _Relay(worker_socket).run()
 
 
 def _is_complete(answer: bytearray) -> bool:

@@ -17,17 +17,17 @@ from fleet.drivers.base import Driver
 from fleet.drivers.unprompted import is_unprompted
 from fleet.shim import kernel
 from fleet.shim.child import Child
-from fleet.shim.conduct import Hooks, is_nudge
 from fleet.shim.confine import confine
-from fleet.shim.furnish import furnish
-from fleet.shim.link import Link
+from fleet.shim.daemon_link import DaemonLink
+from fleet.shim.lifecycle_hooks import LifecycleHooks, is_nudge
+from fleet.shim.limit_events import Pressure
 from fleet.shim.loop import Loop
-from fleet.shim.pressure import Pressure
 from fleet.shim.redact import redact, tokens_in
+from fleet.shim.write_files import write_files
 from fleet.wire import SERVER_NAME, Json, encode
 
 if TYPE_CHECKING:
-    from fleet.shapes import Event, Plan, Why
+    from fleet.wire_types import Event, Plan, Why
 
 # Less than the unit's default stop time-out, which leaves time to report.
 _HARNESS_EXIT_SECONDS = 3
@@ -41,7 +41,7 @@ class Shim:
 
     def __init__(self, socket_path: str) -> None:
         self._loop = Loop()
-        self._link = Link(self._loop, socket_path, self._on_order)
+        self._link = DaemonLink(self._loop, socket_path, self._on_order)
         self._pressure = Pressure(self._loop, self.emit)
         self._secrets: set[str] = set()
         self._login_folder: str | None = None
@@ -53,7 +53,7 @@ class Shim:
         self._to_interrupt: set[str] = set()
         self._asked_to_stop = False
         self._restarting = self._hibernating = self._ending = False
-        self._hooks: Hooks | None = None
+        self._hooks: LifecycleHooks | None = None
         self._ended = False
 
     def run(self) -> NoReturn:
@@ -163,7 +163,7 @@ class Shim:
             self._to_interrupt.add(order["id"])
             self._interrupt_if_due()
         elif order["type"] == "terminal":
-            from fleet.shim.visit import command_for
+            from fleet.shim.interactive import command_for
 
             try:
                 argv = command_for(order, self.plan, self._driver)
@@ -192,11 +192,11 @@ class Shim:
             self.emit({"type": "warning", "text": warning})
         try:
             if plan["confinement"] and (exits := plan["confinement"]["exits"]):
-                from fleet.shim.exits import ProxyLink
+                from fleet.shim.proxy_link import ProxyLink
 
                 ProxyLink(self._loop, exits, self.emit)
             kernel.become_untraceable()
-            furnish(plan)
+            write_files(plan)
             os.chdir(plan["cwd"])
             self._driver = importlib.import_module(f"fleet.drivers.{plan['driver']}.protocol").Protocol(plan, self)
         except OSError as error:
@@ -205,7 +205,7 @@ class Shim:
         if plan["isBare"]:
             self._driver.ready("", resumed=False)
         else:
-            self._hooks = Hooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
+            self._hooks = LifecycleHooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
             self._hooks.run(
                 ["on_start"], lambda problem: self._end("start", problem) if problem else self._probe_servers()
             )

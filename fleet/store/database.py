@@ -8,20 +8,23 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet.errors import FleetError
-from fleet.shapes import Finding
-from fleet.store.jobs import Job, Step
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.job import Job, Step
+from fleet.model.message import Message, TranscriptEntry
+from fleet.model.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
+from fleet.model.team import Schedule, Task
+from fleet.model.usage import Cooldown
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
+from fleet.store.artifacts import Artifacts
 from fleet.store.journal import Journal
-from fleet.store.limits import Cooldown, Limits, read_cooldowns
+from fleet.store.limits import UsageTables, read_cooldowns
 from fleet.store.mail import Mail
 from fleet.store.notes import Notes
-from fleet.store.records import Entry, Message, Worker
 from fleet.store.schema import MIGRATIONS
 from fleet.store.space import Space
-from fleet.store.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.store.tables import Table
-from fleet.store.teams import Artifacts, Schedule, Task
-from fleet.store.workspaces import Workspace
+from fleet.wire_types import Finding
 
 # Not long, since the daemon does nothing else meanwhile. It is the only writer, so a lock is somebody's mistake.
 _BUSY_SECONDS = 1
@@ -48,7 +51,7 @@ def database_error(path: Path, error: sqlite3.Error) -> FleetError:
     else:
         hint = "check the disk's free space, and the file's permissions"
     return FleetError(
-        "database", f"cannot use the database {path}: {error}", f"{hint}. `agent_fleet stop` works meanwhile"
+        ErrorCode.DATABASE, f"cannot use the database {path}: {error}", f"{hint}. `agent_fleet stop` works meanwhile"
     )
 
 
@@ -61,7 +64,7 @@ def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
     return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True))
 
 
-def peek_at_worker(path: Path, worker_id: str) -> Worker | None:
+def read_worker(path: Path, worker_id: str) -> Worker | None:
     record = _peek(path, "SELECT record FROM workers WHERE id = ?", worker_id)
     return Worker.model_validate_json(record) if record else None
 
@@ -83,7 +86,7 @@ def _peek(path: Path, query: str, row_id: str) -> str | None:
     return row[0] if row else None
 
 
-def peek_at_cooldowns(path: Path) -> dict[str, Cooldown]:
+def read_active_cooldowns(path: Path) -> dict[str, Cooldown]:
     """Return the accounts that are at a usage limit. A new fleet has no database yet, and routing works without one."""
     with contextlib.suppress(sqlite3.Error), read_only(path) as database:
         return read_cooldowns(database)
@@ -100,10 +103,10 @@ class Store:
         [[version]] = self._db.execute("PRAGMA user_version")
         if version > len(MIGRATIONS):
             message = f"cannot open {path}: a newer agent-fleet wrote it (format {version})"
-            raise FleetError("database", message, "upgrade agent-fleet")
+            raise FleetError(ErrorCode.DATABASE, message, "upgrade agent-fleet")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
-        self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), Limits(self._db)
+        self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), UsageTables(self._db)
         self.notes, self.workspaces = Notes(self._db), Table(self._db, "workspaces", Workspace)
         self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
         self.artifacts, self.space = Artifacts(self._db), Space(self._db, path)
@@ -313,11 +316,11 @@ class Store:
         self._db.execute(f"DELETE FROM contents WHERE artifact IN ({old_contents})", [_KEPT_TOMBSTONES])
         self._db.execute(f"DELETE FROM artifacts WHERE seq IN ({tombstones})", [_KEPT_TOMBSTONES])
 
-    def entries_after(self, conversation: str, seq: int) -> list[Entry]:
+    def entries_after(self, conversation: str, seq: int) -> list[TranscriptEntry]:
         """Return the next page of a transcript, oldest first. The page is empty at the transcript's end."""
         return self._page("conversation = ? AND seq > ? ORDER BY seq", conversation, seq)
 
-    def entries_before(self, conversation: str, seq: int) -> list[Entry]:
+    def entries_before(self, conversation: str, seq: int) -> list[TranscriptEntry]:
         """Return the previous page of a transcript, newest first. The page is empty at the transcript's start."""
         return self._page("conversation = ? AND seq < ? ORDER BY seq DESC", conversation, seq)
 
@@ -342,12 +345,12 @@ class Store:
         rows = self._db.execute(f"SELECT record FROM messages WHERE {where}", values)
         return [Message.model_validate_json(record) for [record] in rows]
 
-    def _page(self, where: str, *values: object) -> list[Entry]:
+    def _page(self, where: str, *values: object) -> list[TranscriptEntry]:
         query = f"SELECT seq, at, kind, label, text FROM transcript WHERE {where} LIMIT {_PAGE_ENTRIES}"
         page, chars = [], 0
         # A cursor that stayed open would keep the write-ahead log from being emptied.
         with contextlib.closing(self._db.execute(query, values)) as rows:
-            for entry in map(Entry._make, rows):
+            for entry in map(TranscriptEntry._make, rows):
                 page.append(entry)
                 chars += len(entry.text)
                 if chars >= _PAGE_CHARS:

@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from typing import NamedTuple
 
-from fleet.store.records import Usage, Worker
+from fleet.model.usage import Cooldown, Usage
+from fleet.model.worker import Worker
 
 GROUPINGS = ("worker", "role", "model", "day")
-
-
-class Cooldown(NamedTuple):
-    # A worker's `account_key`.
-    account: str
-    since: float
-    until: float
-    # Whether the provider named that time. If not, it doubles with each try.
-    is_stated: bool
-    tries: int
 
 
 def read_cooldowns(database: sqlite3.Connection) -> dict[str, Cooldown]:
     return {row[0]: Cooldown(*row) for row in database.execute("SELECT * FROM cooldowns")}
 
 
-class Limits:
+class UsageTables:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
 

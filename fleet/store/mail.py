@@ -4,50 +4,28 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterable
-from typing import NamedTuple
 
-
-class Letter(NamedTuple):
-    id: str
-    mailbox: str
-    sender: str
-    # reply, failure, interrupted, message, question, choice, answer, superseded, handoff or notice.
-    kind: str
-    # None for a reply, which may be large and is kept with its message.
-    text: str | None
-    # The id of the message or question that it answers.
-    about: str | None = None
-    at: float = 0
-    # The id of the request that took it, so that a repeat of that request gets it again.
-    read_by: str | None = None
-    seq: int | None = None
-
-
-def is_a_worker_s(mailbox: str) -> bool:
-    """See `Worker.mailbox`."""
-    return mailbox.startswith("[")
+from fleet.model.inbox import InboxItem
 
 
 class Mail:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
 
-    def add(self, letter: Letter) -> bool:
-        return bool(
-            self._db.execute("INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", letter).rowcount
-        )
+    def add(self, item: InboxItem) -> bool:
+        return bool(self._db.execute("INSERT OR IGNORE INTO letters VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", item).rowcount)
 
-    def letter(self, letter_id: str) -> Letter | None:
+    def item(self, letter_id: str) -> InboxItem | None:
         return next(iter(self._letters("id = ?", letter_id)), None)
 
     def is_question(self, letter_id: str) -> bool:
         """Return whether this letter is a worker's question to its manager or to a person."""
-        return (letter := self.letter(letter_id)) is not None and letter.kind in ("question", "choice")
+        return (item := self.item(letter_id)) is not None and item.kind in ("question", "choice")
 
-    def answer_to(self, asked: str) -> Letter | None:
+    def answer_to(self, asked: str) -> InboxItem | None:
         return next(iter(self._letters("about = ? ORDER BY seq LIMIT 1", asked)), None)
 
-    def unread(self, mailbox: str, limit: int = -1) -> list[Letter]:
+    def unread(self, mailbox: str, limit: int = -1) -> list[InboxItem]:
         return self._letters("mailbox = ? AND read_by IS NULL ORDER BY seq LIMIT ?", mailbox, limit)
 
     def count_unread(self, mailbox: str) -> int:
@@ -66,10 +44,10 @@ class Mail:
         where = "read_by IS NULL AND mailbox >= '[' AND mailbox < '\\'"
         return {name for [name] in self._db.execute(f"SELECT DISTINCT mailbox FROM letters WHERE {where}")}
 
-    def taken_by(self, request_id: str) -> list[Letter]:
+    def taken_by(self, request_id: str) -> list[InboxItem]:
         return self._letters("read_by = ? ORDER BY seq", request_id)
 
-    def newest(self, mailbox: str, limit: int) -> list[Letter]:
+    def newest(self, mailbox: str, limit: int) -> list[InboxItem]:
         return self._letters("mailbox = ? ORDER BY seq DESC LIMIT ?", mailbox, limit)[::-1]
 
     def mark_read(self, mailbox: str, letter_ids: Iterable[str], request_id: str) -> None:
@@ -89,5 +67,5 @@ class Mail:
         row = self._db.execute("SELECT pid, start_ticks FROM managers WHERE name = ?", [manager]).fetchone()
         return (row[0], row[1]) if row else None
 
-    def _letters(self, where: str, *values: object) -> list[Letter]:
-        return list(map(Letter._make, self._db.execute(f"SELECT * FROM letters WHERE {where}", values)))
+    def _letters(self, where: str, *values: object) -> list[InboxItem]:
+        return list(map(InboxItem._make, self._db.execute(f"SELECT * FROM letters WHERE {where}", values)))

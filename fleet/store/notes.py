@@ -11,13 +11,15 @@ class Notes:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
 
-    def keep(self, shelf: str, key: str, content: str) -> None:
-        self._db.execute("INSERT OR REPLACE INTO notes VALUES (NULL, ?, ?, ?)", [shelf, key, content])
+    def keep(self, group_key: str, key: str, content: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO notes VALUES (NULL, ?, ?, ?)", [group_key, key, content])
         oldest = "SELECT seq FROM notes WHERE shelf = ? ORDER BY seq DESC LIMIT -1 OFFSET ?"
-        self._db.execute(f"DELETE FROM notes WHERE seq IN ({oldest})", [shelf, _KEPT])
+        self._db.execute(f"DELETE FROM notes WHERE seq IN ({oldest})", [group_key, _KEPT])
 
-    def find(self, shelf: str, words: list[str]) -> list[tuple[str, str]]:
+    def find(self, group_key: str, words: list[str]) -> list[tuple[str, str]]:
         """Those with the most of the words first, and among those the newest."""
-        notes = self._db.execute("SELECT key, content FROM notes WHERE shelf = ? ORDER BY seq DESC", [shelf]).fetchall()
+        notes = self._db.execute(
+            "SELECT key, content FROM notes WHERE shelf = ? ORDER BY seq DESC", [group_key]
+        ).fetchall()
         scores = {note: sum(word in " ".join(note).lower() for word in words) for note in notes}
         return sorted((note for note in notes if scores[note] or not words), key=lambda note: -scores[note])[:_FOUND]

@@ -1,27 +1,11 @@
-"""Tables whose rows are whole records, found by id, by shelf, or by being open."""
+"""Tables whose rows are whole records, found by id, by group_key, or by being open."""
 
 from __future__ import annotations
 
 import sqlite3
 from typing import Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Row(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    id: str
-
-    @property
-    def shelf(self) -> str:
-        """What it is listed under."""
-        return ""
-
-    @property
-    def is_open(self) -> bool:
-        return True
-
+from fleet.model.row import Row
 
 Record = TypeVar("Record", bound=Row)
 
@@ -40,17 +24,17 @@ class Table(Generic[Record]):
             raise KeyError(row_id)
         return row
 
-    def of(self, shelf: str, *, only_open: bool = False) -> list[Record]:
-        return self._rows("shelf = ? AND open >= ?", shelf, only_open)
+    def of(self, group_key: str, *, only_open: bool = False) -> list[Record]:
+        return self._rows("shelf = ? AND open >= ?", group_key, only_open)
 
-    def newest(self, shelf: str, count: int) -> list[Record]:
+    def newest(self, group_key: str, count: int) -> list[Record]:
         """The newest first."""
         query = f"SELECT record FROM {self._name} WHERE shelf = ? ORDER BY seq DESC LIMIT ?"
-        return [self._model.model_validate_json(record) for [record] in self._db.execute(query, [shelf, count])]
+        return [self._model.model_validate_json(record) for [record] in self._db.execute(query, [group_key, count])]
 
-    def count_open(self, shelf: str) -> int:
+    def count_open(self, group_key: str) -> int:
         return int(
-            self._db.execute(f"SELECT count(*) FROM {self._name} WHERE shelf = ? AND open", [shelf]).fetchone()[0]
+            self._db.execute(f"SELECT count(*) FROM {self._name} WHERE shelf = ? AND open", [group_key]).fetchone()[0]
         )
 
     def open(self) -> list[Record]:
@@ -65,7 +49,7 @@ class Table(Generic[Record]):
         return int(row[0]) + 1 if row else 1
 
     def save(self, row: Record) -> Record:
-        values = [row.shelf, row.is_open, row.model_dump_json(), row.id]
+        values = [row.group_key, row.is_open, row.model_dump_json(), row.id]
         # Not an upsert, which would use up a number each time.
         if not self._db.execute(
             f"UPDATE {self._name} SET shelf = ?, open = ?, record = ? WHERE id = ?", values
@@ -75,6 +59,8 @@ class Table(Generic[Record]):
 
     def update(self, row_id: str, **changes: object) -> Record:
         """Of the row as it is now, which may have changed while the caller awaited something."""
+        if unknown := changes.keys() - self._model.model_fields.keys():
+            raise TypeError(f"{self._model.__name__} has no field {', '.join(unknown)}")
         return self.save(self[row_id].model_copy(update=changes))
 
     def delete(self, row_id: str) -> None:

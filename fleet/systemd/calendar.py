@@ -6,7 +6,7 @@ import asyncio
 import re
 import subprocess
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 
 
 async def next_time(calendar: str) -> str:
@@ -17,4 +17,4 @@ async def next_time(calendar: str) -> str:
         done = await asyncio.to_thread(subprocess.run, command, env=env, capture_output=True, text=True)
         if found := re.search(r"Next elapse: (.*)", done.stdout):
             return found[1]
-    raise FleetError("usage", f"systemd cannot read the calendar {calendar[:80]!r}", hint)
+    raise FleetError(ErrorCode.USAGE, f"systemd cannot read the calendar {calendar[:80]!r}", hint)

@@ -6,7 +6,7 @@ import errno
 import functools
 from pathlib import Path
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 
 
 @functools.cache
@@ -15,7 +15,7 @@ def _mount_point() -> Path:
         if (candidate / "cgroup.controllers").exists():
             return candidate
     raise FleetError(
-        "no_cgroups",
+        ErrorCode.NO_CGROUPS,
         "cannot find a cgroup v2 mount under /sys/fs/cgroup",
         "boot the host with systemd.unified_cgroup_hierarchy=1",
     )

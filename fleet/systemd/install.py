@@ -9,93 +9,99 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet import installation
-from fleet.paths import PACKAGE, Home, data_folder, delete_tree, read_small_file, write_atomically
-from fleet.systemd.locate import Seat
-from fleet.systemd.manager import Manager
+from fleet.paths import PACKAGE, FleetPaths, data_folder, delete_tree, read_small_file, write_atomically
+from fleet.systemd.locate import UserManager
+from fleet.systemd.manager import SystemdClient
 
 _KINDS = ("socket", "service")
 
 
-async def install(home: Home, seat: Seat) -> None:
+async def install(paths: FleetPaths, user_manager: UserManager) -> None:
     """Make the sockets listen, with this installation's daemon behind them. Workers are left running."""
-    home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with contextlib.closing(await Manager.connect(seat.runtime, from_outside=seat.private)) as manager:
-        replaces = _unit_file(home, seat.runtime, "service").exists()
+    paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.closing(
+        await SystemdClient.connect(user_manager.runtime, from_outside=user_manager.private)
+    ) as manager:
+        replaces = _unit_file(paths, user_manager.runtime, "service").exists()
         for kind in _KINDS:
-            write_atomically(_unit_file(home, seat.runtime, kind), _filled(f"agent-fleet.{kind}", home, "fleet.daemon"))
+            write_atomically(
+                _unit_file(paths, user_manager.runtime, kind), _filled(f"agent-fleet.{kind}", paths, "fleet.daemon")
+            )
         if replaces:
-            await _take_down(home, manager)
+            await _take_down(paths, manager)
             await manager.reload()
-        socket_unit = f"{home.name}.socket"
+        socket_unit = f"{paths.name}.socket"
         await manager.start(socket_unit)
         await manager.until(socket_unit, lambda units: not any(unit.starting for unit in units.values()))
 
 
-def launch_command(home: Home, module: str, *arguments: str) -> list[str]:
+def launch_command(paths: FleetPaths, module: str, *arguments: str) -> list[str]:
     """Return the command with which a unit runs one of our modules, and put the launcher that it needs in place."""
     source = Path(installation.__file__).read_text(encoding="utf-8")
-    if read_small_file(home.launcher) != source:
-        write_atomically(home.launcher, source)
+    if read_small_file(paths.launcher) != source:
+        write_atomically(paths.launcher, source)
     # The interpreter behind the virtual environment stays when an installer makes that environment anew.
-    launcher = [str(Path(sys.executable).resolve()), "-I", "-S", str(home.launcher), str(PACKAGE)]
+    launcher = [str(Path(sys.executable).resolve()), "-I", "-S", str(paths.launcher), str(PACKAGE)]
     return [*launcher, sys.executable, "-P", "-m", module, *arguments]
 
 
-async def update_daemon_unit(home: Home, runtime: Path, manager: Manager) -> None:
+async def update_daemon_unit(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
     """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
-    file = _unit_file(home, runtime, "service")
-    if (text := read_small_file(file)) and home.launcher.name not in text:
-        write_atomically(file, _filled("agent-fleet.service", home, "fleet.daemon"))
+    file = _unit_file(paths, runtime, "service")
+    if (text := read_small_file(file)) and paths.launcher.name not in text:
+        write_atomically(file, _filled("agent-fleet.service", paths, "fleet.daemon"))
         await manager.reload()
 
 
-async def uninstall(home: Home, seat: Seat, *, with_timer: bool) -> None:
+async def uninstall(paths: FleetPaths, user_manager: UserManager, *, with_timer: bool) -> None:
     """The timers stop in any case, or they would start the daemon again."""
-    with contextlib.closing(await Manager.connect(seat.runtime, from_outside=seat.private)) as manager:
-        schedules = await manager.units(f"{home.name}-schedule-*.timer")
-        stems = {f"{home.name}-cleanup", *(name.removesuffix(".timer") for name in schedules)}
-        for stem in stems if seat.private else stems | set(await _timers(manager, f"{home.name}-schedule-*")):
+    with contextlib.closing(
+        await SystemdClient.connect(user_manager.runtime, from_outside=user_manager.private)
+    ) as manager:
+        schedules = await manager.units(f"{paths.name}-schedule-*.timer")
+        stems = {f"{paths.name}-cleanup", *(name.removesuffix(".timer") for name in schedules)}
+        for stem in stems if user_manager.private else stems | set(await _timers(manager, f"{paths.name}-schedule-*")):
             for kind in ("timer", "service"):
                 await manager.stop_and_wait(f"{stem}.{kind}")
-            if with_timer and not seat.private:
+            if with_timer and not user_manager.private:
                 await _delete_timer(manager, stem)
-        await _take_down(home, manager)
-        await _remove(home, seat.runtime, manager)
-        await (manager.exit() if seat.private else manager.reload())
+        await _take_down(paths, manager)
+        await _remove(paths, user_manager.runtime, manager)
+        await (manager.exit() if user_manager.private else manager.reload())
 
 
-async def vanish(home: Home, runtime: Path, manager: Manager, *, private: bool) -> None:
+async def remove_temporary_fleet(paths: FleetPaths, runtime: Path, manager: SystemdClient, *, private: bool) -> None:
     """For the daemon of a temporary fleet whose maker was killed."""
-    await _remove(home, runtime, manager)
-    for folder in (home.state.parent, runtime / home.name):
+    await _remove(paths, runtime, manager)
+    for folder in (paths.state.parent, runtime / paths.name):
         delete_tree(folder)
-    (runtime / f"{home.name}.lock").unlink(missing_ok=True)
-    await (manager.exit() if private else manager.stop(f"{home.name}.socket"))
+    (runtime / f"{paths.name}.lock").unlink(missing_ok=True)
+    await (manager.exit() if private else manager.stop(f"{paths.name}.socket"))
 
 
-async def set_timer(home: Home, manager: Manager, minutes: float | None) -> None:
+async def set_timer(paths: FleetPaths, manager: SystemdClient, minutes: float | None) -> None:
     """The cleanup's. None takes it away."""
     if minutes is None:
-        await _delete_timer(manager, f"{home.name}-cleanup")
+        await _delete_timer(manager, f"{paths.name}-cleanup")
     else:
-        await _keep_timer(home, manager, "cleanup", [], seconds=f"{60 * minutes:.3f}")
+        await _keep_timer(paths, manager, "cleanup", [], seconds=f"{60 * minutes:.3f}")
 
 
-async def set_schedules(home: Home, manager: Manager, calendars: Mapping[str, str]) -> None:
+async def set_schedules(paths: FleetPaths, manager: SystemdClient, calendars: Mapping[str, str]) -> None:
     """These timers, by name, and no others."""
-    for stem in await _timers(manager, f"{home.name}-schedule-*"):
-        if stem.removeprefix(f"{home.name}-schedule-") not in calendars:
+    for stem in await _timers(manager, f"{paths.name}-schedule-*"):
+        if stem.removeprefix(f"{paths.name}-schedule-") not in calendars:
             await _delete_timer(manager, stem)
     for name, calendar in calendars.items():
-        await _keep_timer(home, manager, "schedule", [name], calendar=calendar)
+        await _keep_timer(paths, manager, "schedule", [name], calendar=calendar)
 
 
-async def _keep_timer(home: Home, manager: Manager, kind: str, words: list[str], **values: str) -> None:
+async def _keep_timer(paths: FleetPaths, manager: SystemdClient, kind: str, words: list[str], **values: str) -> None:
     """A timer and its service outlive a logout, unlike the daemon's units."""
-    folder, stem = await manager.own_unit_folder(), "-".join([home.name, kind, *words])
+    folder, stem = await manager.own_unit_folder(), "-".join([paths.name, kind, *words])
     replaces = False
     for suffix, template in (("timer", kind), ("service", "timer")):
-        text = _filled(f"agent-fleet-{template}.{suffix}", home, "fleet.timer", *words, what=kind, **values)
+        text = _filled(f"agent-fleet-{template}.{suffix}", paths, "fleet.timer", *words, what=kind, **values)
         if (before := read_small_file(folder / f"{stem}.{suffix}")) != text:
             replaces |= bool(before)
             write_atomically(folder / f"{stem}.{suffix}", text)
@@ -107,40 +113,40 @@ async def _keep_timer(home: Home, manager: Manager, kind: str, words: list[str],
     await manager.start(f"{stem}.timer")
 
 
-async def _timers(manager: Manager, pattern: str) -> list[str]:
+async def _timers(manager: SystemdClient, pattern: str) -> list[str]:
     return [path.stem for path in (await manager.own_unit_folder()).glob(f"{pattern}.timer")]
 
 
-async def _delete_timer(manager: Manager, stem: str) -> None:
+async def _delete_timer(manager: SystemdClient, stem: str) -> None:
     await manager.stop_and_wait(f"{stem}.timer")
     await manager.forget_failure(f"{stem}.service")
     for name in ("timers.target.wants/{}.timer", "{}.timer", "{}.service"):
         ((await manager.own_unit_folder()) / name.format(stem)).unlink(missing_ok=True)
 
 
-async def _remove(home: Home, runtime: Path, manager: Manager) -> None:
-    await manager.stop(home.slice)
-    delete_tree(runtime / "systemd/user.control" / f"{home.slice}.d")
+async def _remove(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
+    await manager.stop(paths.slice)
+    delete_tree(runtime / "systemd/user.control" / f"{paths.slice}.d")
     for kind in _KINDS:
-        _unit_file(home, runtime, kind).unlink(missing_ok=True)
+        _unit_file(paths, runtime, kind).unlink(missing_ok=True)
 
 
-async def _take_down(home: Home, manager: Manager) -> None:
+async def _take_down(paths: FleetPaths, manager: SystemdClient) -> None:
     # The socket first, or a shim that reconnects would start the old daemon again.
     for kind in _KINDS:
-        await manager.stop_and_wait(f"{home.name}.{kind}")
+        await manager.stop_and_wait(f"{paths.name}.{kind}")
 
 
-def _unit_file(home: Home, runtime: Path, kind: str) -> Path:
+def _unit_file(paths: FleetPaths, runtime: Path, kind: str) -> Path:
     # The runtime folder, so that nothing of the user's is changed. Any command makes the files again.
-    return runtime / "systemd/user" / f"{home.name}.{kind}"
+    return runtime / "systemd/user" / f"{paths.name}.{kind}"
 
 
-def _filled(template: str, home: Home, module: str, *words: str, **more: str) -> str:
-    command = launch_command(home, module, home.name, str(home.state), str(home.config), *words)
-    paths = {"log": str(home.daemon_log).replace("%", "%%"), "database": str(home.database).replace("%", "%%")}
+def _filled(template: str, paths: FleetPaths, module: str, *words: str, **more: str) -> str:
+    command = launch_command(paths, module, paths.name, str(paths.state), str(paths.config), *words)
+    files = {"log": str(paths.daemon_log).replace("%", "%%"), "database": str(paths.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()
-    return string.Template(text).substitute(name=home.name, command=" ".join(map(_quote, command)), **paths, **more)
+    return string.Template(text).substitute(name=paths.name, command=" ".join(map(_quote, command)), **files, **more)
 
 
 def _quote(word: str) -> str:

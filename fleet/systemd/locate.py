@@ -7,28 +7,28 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.errors import FleetError
-from fleet.paths import Home
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths
 
 
-class Seat(NamedTuple):
+class UserManager(NamedTuple):
     """A user manager, by its runtime folder as this process sees it."""
 
     runtime: Path
     private: bool
 
 
-def locate(home: Home, env: Mapping[str, str]) -> Seat:
+def locate(paths: FleetPaths, env: Mapping[str, str]) -> UserManager:
     uid = os.getuid()
     if not os.path.isdir("/run/systemd/system"):
         # Not TMPDIR: every shell must find the same manager, and socket paths must stay short.
-        return Seat(Path(f"/tmp/agent-fleet-{uid}", home.name), private=True)
+        return UserManager(Path(f"/tmp/agent-fleet-{uid}", paths.name), private=True)
     usual = Path(f"/run/user/{uid}")
     named = Path(env.get("XDG_RUNTIME_DIR") or usual)
     # `su` and `sudo -E` leave another user's folder in the variable.
     runtime = named if is_own_folder(named) else usual
     if _has_manager(runtime):
-        return Seat(runtime, private=False)
+        return UserManager(runtime, private=False)
     if _has_manager(usual):
         hint = f"there is one at {usual}: export XDG_RUNTIME_DIR={usual}"
     else:
@@ -36,7 +36,7 @@ def locate(home: Home, env: Mapping[str, str]) -> Seat:
             f"start it, and keep it after logout: sudo loginctl enable-linger {uid}. "
             f"If it is still missing, see: systemctl status user@{uid}.service"
         )
-    raise FleetError("no_user_manager", f"cannot find your systemd user manager in {runtime}", hint)
+    raise FleetError(ErrorCode.NO_USER_MANAGER, f"cannot find your systemd user manager in {runtime}", hint)
 
 
 def systemd_program() -> str | None:

@@ -15,7 +15,7 @@ from dbus_fast.aio import MessageBus
 from dbus_fast.auth import UID_NOT_SPECIFIED, AuthExternal
 from dbus_fast.errors import AuthError, DBusFastError
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.systemd.units import Exit, Unit
 
 _SYSTEMD = "org.freedesktop.systemd1"
@@ -30,16 +30,16 @@ class Refused(FleetError):
     """systemd answered, and the answer was no. Any other error here means that nothing is known."""
 
     def __init__(self, member: str, reply: Message) -> None:
-        super().__init__("systemd", f"systemd refused {member}: {reply.body[0] if reply.body else ''}")
+        super().__init__(ErrorCode.SYSTEMD, f"systemd refused {member}: {reply.body[0] if reply.body else ''}")
         self.name = reply.error_name
 
 
-class Manager:
+class SystemdClient:
     def __init__(self, bus: MessageBus) -> None:
         self._bus = bus
 
     @classmethod
-    async def connect(cls, runtime: Path, *, from_outside: bool = False) -> Manager:
+    async def connect(cls, runtime: Path, *, from_outside: bool = False) -> SystemdClient:
         """Over the user's bus or, where there is none, systemd's own socket."""
         attempts = [("bus", _CALL_TIMEOUT)]
         if not from_outside:  # That socket turns away a peer whose PID it can't see.
@@ -57,7 +57,7 @@ class Manager:
             except (OSError, EOFError, AuthError, DBusFastError, FleetError) as error:
                 problem = error
         raise FleetError(
-            "no_user_manager",
+            ErrorCode.NO_USER_MANAGER,
             f"cannot reach the systemd user manager in {runtime}: {problem!r}",
             "see whether it runs: systemctl --user status",
         )
@@ -166,7 +166,7 @@ class Manager:
                     changed.clear()
         except TimeoutError:
             hint = f"see: systemctl --user status '{pattern}'"
-            raise FleetError("systemd", f"systemd did not finish its work on {pattern}", hint) from None
+            raise FleetError(ErrorCode.SYSTEMD, f"systemd did not finish its work on {pattern}", hint) from None
         finally:
             stop_watching()
         return units
@@ -209,12 +209,12 @@ class Manager:
             try:
                 reply = await asyncio.wait_for(self._bus.call(message), _CALL_TIMEOUT)
             except (OSError, EOFError, DBusFastError) as error:
-                raise FleetError("systemd", f"systemd did not answer {member}: {error!r}") from error
+                raise FleetError(ErrorCode.SYSTEMD, f"systemd did not answer {member}: {error!r}") from error
             if reply.message_type is not MessageType.ERROR:
                 return list(reply.body)
             if reply.error_name not in _NO_ANSWER:
                 raise Refused(member, reply)
-        raise FleetError("systemd", f"systemd did not answer {member}: {reply.error_name}")
+        raise FleetError(ErrorCode.SYSTEMD, f"systemd did not answer {member}: {reply.error_name}")
 
 
 def _unit_of_path(path: str) -> str:

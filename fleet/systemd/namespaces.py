@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import INSTALL_SYSTEMD, namespace_fix
 from fleet.systemd.locate import systemd_program
@@ -43,7 +43,7 @@ def contain(name: str, init: Callable[[], int], report: Report, more_namespaces:
         cgroup.mkdir()
     except OSError as error:
         raise FleetError(
-            "no_cgroups",
+            ErrorCode.NO_CGROUPS,
             f"cannot make a cgroup for a private systemd at {cgroup}: {error.strerror}",
             "run where the cgroup v2 tree is writable: Podman with --systemd=always, "
             "Docker with --privileged, or a cgroup that is delegated to this user",
@@ -90,7 +90,7 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
     """As PID 1: make the namespaces look booted, and start the manager. Returns once it is ready."""
     binary = systemd_program()
     if binary is None:
-        raise FleetError("no_systemd", "cannot start a private systemd: it is not installed", INSTALL_SYSTEMD)
+        raise FleetError(ErrorCode.NO_SYSTEMD, "cannot start a private systemd: it is not installed", INSTALL_SYSTEMD)
     uid = os.getuid()
     runtime = Path(f"/run/user/{uid}")
     cover(Path("/run"), (path for path in Path("/run").iterdir() if path.name not in ("user", "systemd")))
@@ -134,7 +134,7 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
             if "READY=1" in fields:
                 return manager
             said += [field.removeprefix("MESSAGE=") for field in fields if field.startswith("MESSAGE=")]
-    raise FleetError("no_systemd", "\n".join(["the private systemd did not become ready", *said[-10:]]))
+    raise FleetError(ErrorCode.NO_SYSTEMD, "\n".join(["the private systemd did not become ready", *said[-10:]]))
 
 
 def reap_until(pid: int) -> int:
@@ -196,9 +196,9 @@ def _fork(main: Callable[[], int], report: Report) -> int:
         report(error)
     except OSError as error:
         fix = namespace_fix(os.path.realpath(sys.executable))
-        report(FleetError("no_namespaces", f"cannot make the namespaces for a private systemd: {error}", fix))
+        report(FleetError(ErrorCode.NO_NAMESPACES, f"cannot make the namespaces for a private systemd: {error}", fix))
     except Exception as error:  # A child must never return into its parent's code.
-        report(FleetError("internal", f"cannot start a private systemd: {error!r}"))
+        report(FleetError(ErrorCode.INTERNAL, f"cannot start a private systemd: {error!r}"))
     finally:
         os._exit(status)
 

@@ -14,38 +14,38 @@ import os
 import time
 from pathlib import Path
 
-from fleet.errors import FleetError
-from fleet.paths import Home, write_atomically
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths, write_atomically
 
 # In a private manager's environment, and so in its daemon's: the fleet whose state it has claimed.
 PRIVATE_FOR = "AGENT_FLEET_PRIVATE_MANAGER"
 
 
-def claim(home: Home, *, private: bool) -> int:
+def claim(paths: FleetPaths, *, private: bool) -> int:
     """Take the state for this machine's manager. The claim needs the returned descriptor kept open."""
     mine = _identity(private=private)
-    lock = open_lock(home)
+    lock = open_lock(paths)
     if not _take(lock):
         os.close(lock)
-        raise _taken(home)
-    theirs = _recorded(home)
+        raise _taken(paths)
+    theirs = _recorded(paths)
     if theirs.get("manager") == "user":
         same_machine = (theirs.get("machine") or theirs.get("host")) == (mine["machine"] or mine["host"])
         if not same_machine or (private and theirs.get("boot") == mine["boot"]):
             os.close(lock)
-            raise _taken(home)
-    write_atomically(_record(home), json.dumps(mine))
+            raise _taken(paths)
+    write_atomically(_record(paths), json.dumps(mine))
     return lock
 
 
-def release(home: Home, *, private: bool) -> None:
-    if _recorded(home) == _identity(private=private):
-        _record(home).unlink(missing_ok=True)
+def release(paths: FleetPaths, *, private: bool) -> None:
+    if _recorded(paths) == _identity(private=private):
+        _record(paths).unlink(missing_ok=True)
 
 
-def open_lock(home: Home) -> int:
-    home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return os.open(home.state / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
+def open_lock(paths: FleetPaths) -> int:
+    paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return os.open(paths.state / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def _take(lock: int) -> bool:
@@ -67,13 +67,13 @@ def _identity(*, private: bool) -> dict[str, str]:
     }
 
 
-def _record(home: Home) -> Path:
-    return home.state / "owner.json"
+def _record(paths: FleetPaths) -> Path:
+    return paths.state / "owner.json"
 
 
-def _recorded(home: Home) -> dict[str, str]:
+def _recorded(paths: FleetPaths) -> dict[str, str]:
     try:
-        return dict(json.loads(_read(_record(home))))
+        return dict(json.loads(_read(_record(paths))))
     except (ValueError, TypeError):
         return {}
 
@@ -85,12 +85,12 @@ def _read(path: str | Path) -> str:
         return ""
 
 
-def _taken(home: Home) -> FleetError:
-    owner = _recorded(home)
+def _taken(paths: FleetPaths) -> FleetError:
+    owner = _recorded(paths)
     return FleetError(
-        "state_in_use",
-        f"cannot use the state in {home.state}: it belongs to the {owner.get('manager', 'other')} "
+        ErrorCode.STATE_IN_USE,
+        f"cannot use the state in {paths.state}: it belongs to the {owner.get('manager', 'other')} "
         f"systemd manager on {owner.get('host', 'another host')}",
         "run `agent_fleet shutdown` there, or set AGENT_FLEET_HOME to give this side a fleet of its own. "
-        f"If that machine is gone for good, delete {_record(home)}",
+        f"If that machine is gone for good, delete {_record(paths)}",
     )

@@ -13,20 +13,20 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fleet.errors import FleetError
-from fleet.paths import Home, delete_tree, user_home
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths, delete_tree, user_home
 from fleet.systemd import ownership
 from fleet.systemd.diagnosis import INSTALL_SYSTEMD
 
 
-def start(home: Home, runtime: Path) -> None:
+def start(paths: FleetPaths, runtime: Path) -> None:
     """Start the manager, and return once it is ready."""
-    lock = ownership.claim(home, private=True)
+    lock = ownership.claim(paths, private=True)
     try:
         delete_tree(runtime)
         runtime.mkdir(mode=0o700)
         keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, home.name, home.state, runtime, user_home(os.environ)],
+            [sys.executable, "-P", "-m", __name__, paths.name, paths.state, runtime, user_home(os.environ)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -43,16 +43,16 @@ def start(home: Home, runtime: Path) -> None:
     if answer == {}:
         return
     keeper.wait()
-    raise FleetError.from_json(answer) if answer else FleetError("no_systemd", "the private systemd died")
+    raise FleetError.from_json(answer) if answer else FleetError(ErrorCode.NO_SYSTEMD, "the private systemd died")
 
 
-def wait_until_gone(home: Home) -> None:
-    lock = ownership.open_lock(home)
+def wait_until_gone(paths: FleetPaths) -> None:
+    lock = ownership.open_lock(paths)
     fcntl.flock(lock, fcntl.LOCK_EX)
     os.close(lock)
 
 
-def _keep(home: Home, runtime: Path, home_folder: Path) -> None:
+def _keep(paths: FleetPaths, runtime: Path, home_folder: Path) -> None:
     """Hold the state's lock while the manager lives, and tidy up after it."""
     from fleet.systemd import namespaces
 
@@ -60,21 +60,21 @@ def _keep(home: Home, runtime: Path, home_folder: Path) -> None:
         print(json.dumps(error.to_json()), flush=True)
 
     def init() -> int:
-        manager = namespaces.boot_manager(home_folder, runtime, {ownership.PRIVATE_FOR: home.name})
+        manager = namespaces.boot_manager(home_folder, runtime, {ownership.PRIVATE_FOR: paths.name})
         if not (runtime / "bus").exists():
-            raise FleetError("no_systemd", "the private systemd has no D-Bus user session", INSTALL_SYSTEMD)
+            raise FleetError(ErrorCode.NO_SYSTEMD, "the private systemd has no D-Bus user session", INSTALL_SYSTEMD)
         print("{}", flush=True)
         return namespaces.reap_until(manager.pid)
 
     try:
-        namespaces.contain(f"{home.name}-{os.urandom(3).hex()}", init, report)
+        namespaces.contain(f"{paths.name}-{os.urandom(3).hex()}", init, report)
     except FleetError as error:
         report(error)
     finally:
         delete_tree(runtime)
-        ownership.release(home, private=True)
+        ownership.release(paths, private=True)
 
 
 if __name__ == "__main__":
     name, state, runtime, home_folder = sys.argv[1:]
-    _keep(Home(name, Path(state), Path(state)), Path(runtime), Path(home_folder))
+    _keep(FleetPaths(name, Path(state), Path(state)), Path(runtime), Path(home_folder))

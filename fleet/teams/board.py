@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.job import OpenQuestion
+from fleet.model.reason import Reason
+from fleet.model.team import Claim, Task
+from fleet.model.worker import Worker
 from fleet.store.database import Store
-from fleet.store.jobs import OpenQuestion
-from fleet.store.records import Reason, Worker
-from fleet.store.teams import Claim, Task
-from fleet.workers.ledger import Ledger
+from fleet.workers.records import Records
 
 # What to watch for a change to any board.
 WATCHED = "[board]"
@@ -18,7 +19,7 @@ def find(store: Store, repository: str, task_id: str) -> Task:
     task = store.tasks.get(task_id.removeprefix("#"))
     if task is None or task.repository != repository:
         message = f"this repository's board has no task {task_id[:40]!r}"
-        raise FleetError("unknown_task", message, "see `agent_fleet task list --all`")
+        raise FleetError(ErrorCode.UNKNOWN_TASK, message, "see `agent_fleet task list --all`")
     return task
 
 
@@ -50,18 +51,18 @@ def held_by_job(store: Store, task_id: str | None, job_id: str) -> Task | None:
     return task if task and task.state == "open" and task.claim and task.claim.job == job_id else None
 
 
-def close(ledger: Ledger, task: Task, by: str, note: str) -> None:
+def close(records: Records, task: Task, by: str, note: str) -> None:
     """Close a task, with a note that gives the evidence."""
-    ledger.store.tasks.update(task.id, state="closed", reason=None, notes=noted(task, by, note[:_NOTE_CHARS]))
-    ledger.wake(WATCHED)
+    records.store.tasks.update(task.id, state="closed", reason=None, notes=noted(task, by, note[:_NOTE_CHARS]))
+    records.changes.notify(WATCHED)
 
 
-def fail(ledger: Ledger, task: Task, by: str, reason: Reason) -> None:
+def fail(records: Records, task: Task, by: str, reason: Reason) -> None:
     """Mark a task as failed, and keep the cause and its fix on it."""
     reason = reason.model_copy(update={"message": reason.message[:_NOTE_CHARS].strip()})
     note = f"{reason.message}\n{reason.hint}".strip()
-    ledger.store.tasks.update(task.id, state="failed", reason=reason, notes=noted(task, by, note))
-    ledger.wake(WATCHED)
+    records.store.tasks.update(task.id, state="failed", reason=reason, notes=noted(task, by, note))
+    records.changes.notify(WATCHED)
 
 
 def blockers(store: Store, task: Task) -> list[str]:
@@ -98,7 +99,7 @@ def claim(store: Store, task: Task, wanted: Claim) -> Task:
             "blocked": (f"it needs {', '.join(blockers(store, task))} first", "claim another"),
             "proposed": ("no manager has approved it", f"agent_fleet task update {task.id} --approve"),
         }.get(now, (f"it is {now}", f"agent_fleet task update {task.id} --reopen"))
-        raise FleetError("not_ready", f"cannot claim task {task.id}: {why}", hint)
+        raise FleetError(ErrorCode.NOT_READY, f"cannot claim task {task.id}: {why}", hint)
     return store.tasks.update(task.id, claim=wanted)
 
 
@@ -117,6 +118,6 @@ def checked_needs(store: Store, repository: str, task_id: str, needs: list[str])
     reached = list(ids)
     for other in reached:
         if other == task_id:
-            raise FleetError("usage", f"task {task_id} would then wait for itself", "leave that dependency out")
+            raise FleetError(ErrorCode.USAGE, f"task {task_id} would then wait for itself", "leave that dependency out")
         reached += [each for each in store.tasks[other].needs if each not in reached]
     return ids

@@ -7,18 +7,19 @@ import os
 import uuid
 from collections.abc import Mapping
 
-from fleet.errors import FleetError
-from fleet.paths import Home, data_folder
-from fleet.routing import inventory, settings
-from fleet.routing.route import Wishes, chosen
-from fleet.store.jobs import Job
-from fleet.teams import orders, pipelines, proofs
-from fleet.teams.orders import Order, Request
+from fleet.errors import ErrorCode, FleetError
+from fleet.jobs.engine import stable_id
+from fleet.launch.resolve import inventory_key, plan_launch
+from fleet.model.job import Job
+from fleet.paths import FleetPaths, data_folder
+from fleet.routing import inventory
+from fleet.routing.route import SpawnOptions, none_if_auto
+from fleet.settings import load as settings
+from fleet.teams import evidence, pipeline_request, pipelines
+from fleet.teams.pipeline_request import PipelineParams, PipelineRequest
 from fleet.wire import Json
-from fleet.workers.jobs import token_of
-from fleet.workers.launch import inventory_key, plan_launch
-from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import inside
+from fleet.workers.core import Core
+from fleet.workspaces import sandboxed
 from fleet.workspaces.git import Git
 
 ROLES = ("manager", "worker", "scout", "adversary")
@@ -27,45 +28,53 @@ ROLES = ("manager", "worker", "scout", "adversary")
 def names(request_id: str, prefix: str) -> tuple[str, str]:
     """A run's id, and its handle."""
     job_id = f"boss-{uuid.uuid5(uuid.NAMESPACE_OID, request_id)}"
-    return job_id, f"{prefix}-{token_of(job_id)[:6]}"
+    return job_id, f"{prefix}-{stable_id(job_id)[:6]}"
 
 
-def team(wished: Mapping[str, Json], home: Home, cwd: str | None, env: Mapping[str, str]) -> dict[str, Json]:
-    """What each role comes to: the wishes, over the config, over routing."""
-    stored, found = settings.load(home.config, env).config.boss.roles, {}
+def team(wished: Mapping[str, Json], paths: FleetPaths, cwd: str | None, env: Mapping[str, str]) -> dict[str, Json]:
+    """What each role comes to: the options, over the config, over routing."""
+    stored, found = settings.load(paths.config, env).config.boss.roles, {}
     stages = {stage.name: stage for stage in _pipeline().walk()}
     for name in ROLES:
         kept = {} if "harness" in wished[name] else next((dict(r) for key, r in stored.items() if key == name), {})
-        given: Json = {key: chosen(value) for key, value in (kept | wished[name]).items()}
+        given: Json = {key: none_if_auto(value) for key, value in (kept | wished[name]).items()}
         launch = plan_launch(
-            Wishes(role=stages[name].role, **given), None, None, True, cwd, env, home, only_asking=True
+            SpawnOptions(role=stages[name].role, **given), None, None, True, cwd, env, paths, only_asking=True
         ).launch
         found[name] = launch.model_dump(include={"harness", "model", "effort"}, exclude_none=True)
     return found
 
 
-def order_for(fleet: Supervisor, request: Request, handle: str, env: Mapping[str, str], rounds: int = 8) -> Order:
-    order = orders.order_for(fleet, request, handle, env)
+def order_for(
+    core: Core, request: PipelineRequest, handle: str, env: Mapping[str, str], rounds: int = 8
+) -> PipelineParams:
+    order = pipeline_request.order_for(core, request, handle, env)
     order.pipeline, order.is_boss, order.worktree = _pipeline(), True, True
-    stored = {str(name): given for name, given in settings.load(fleet.home.config, env).config.boss.roles.items()}
+    stored = {str(name): given for name, given in settings.load(core.paths.config, env).config.boss.roles.items()}
     for stage in order.pipeline.walk():
         stage.loop = stage.loop and rounds
         if given := stored.get(stage.name):
-            stage.harness, stage.model, stage.effort = chosen(given.harness), chosen(given.model), given.effort
+            stage.harness, stage.model, stage.effort = (
+                none_if_auto(given.harness),
+                none_if_auto(given.model),
+                given.effort,
+            )
     return order
 
 
-async def readiness(fleet: Supervisor, request: Request, caller: str, env: Mapping[str, str]) -> list[Json]:
-    known, checks = settings.load(fleet.home.config, env), []
+async def readiness(core: Core, request: PipelineRequest, caller: str, env: Mapping[str, str]) -> list[Json]:
+    known, checks = settings.load(core.paths.config, env), []
 
     def note(name: str, status: str, detail: str, fix: str = "") -> None:
         checks.append({"name": name, "status": status, "detail": detail, "fix": fix or None})
 
     try:
-        git = Git(orders.project_root(fleet, request.cwd, env), env)
+        git = Git(pipeline_request.project_root(core, request.cwd, env), env)
         if await asyncio.to_thread(git.commit_of, "HEAD") is None:
-            raise FleetError("git", f"{git.folder} is not a repository with a commit", "run `git init`, and commit")
-        async with inside.sandbox(fleet, request.cwd, None, env) as box:
+            raise FleetError(
+                ErrorCode.GIT, f"{git.folder} is not a repository with a commit", "run `git init`, and commit"
+            )
+        async with sandboxed.sandbox(core, request.cwd, None, env) as box:
             await box.run("true")
         note("host", "ok", "a sandbox starts here, in a git repository")
     except FleetError as error:
@@ -75,7 +84,7 @@ async def readiness(fleet: Supervisor, request: Request, caller: str, env: Mappi
         note("set-up", "failure", f"nothing is chosen for {', '.join(missing)}", "agent_fleet boss setup --apply")
     else:
         note("set-up", "ok", "each role has its settings")
-    folder = fleet.home.workspaces if fleet.home.workspaces.exists() else fleet.home.state
+    folder = core.paths.workspaces if core.paths.workspaces.exists() else core.paths.state
     is_writable = os.access(folder, os.W_OK) and os.statvfs(folder).f_bavail > 0
     note(
         "state",
@@ -83,14 +92,14 @@ async def readiness(fleet: Supervisor, request: Request, caller: str, env: Mappi
         f"{folder} is {'not ' * (not is_writable)}writable",
         "" if is_writable else "make room there",
     )
-    order = order_for(fleet, request, "boss", env)
+    order = order_for(core, request, "boss", env)
     for name, stage in {stage.name: stage for stage in order.pipeline.walk() if stage.role}.items():
         try:
-            launch = orders.plan_stage(fleet, order, stage, env).launch
+            launch = pipeline_request.plan_stage(core, order, stage, env).launch
         except FleetError as error:
             note(name, "failure", error.message, error.hint)
             continue
-        listed = inventory.cached(fleet.home, launch.harness, inventory_key(known.harness(launch.harness), known, env))
+        listed = inventory.cached(core.paths, launch.harness, inventory_key(known.harness(launch.harness), known, env))
         models = {form for model in (listed.models if listed else []) for form in (model, model.partition("/")[2])}
         about = f"{launch.model or 'the default model'} on {launch.harness}"
         if launch.model and not models:
@@ -102,15 +111,17 @@ async def readiness(fleet: Supervisor, request: Request, caller: str, env: Mappi
     return checks
 
 
-async def current_proof(fleet: Supervisor, job: Job, env: Mapping[str, str]) -> Json:
-    store = fleet.ledger.store
-    order = Order.model_validate(store.jobs[job.id].given)
-    if (proof := proofs.latest(store, job.id, order)) is None:
-        raise FleetError("not_ready", f"{order.handle} has no proof", f"agent_fleet boss status {order.handle} --wait")
+async def current_proof(core: Core, job: Job, env: Mapping[str, str]) -> Json:
+    store = core.records.store
+    order = PipelineParams.model_validate(store.jobs[job.id].params)
+    if (proof := evidence.latest(store, job.id, order)) is None:
+        raise FleetError(
+            ErrorCode.NOT_READY, f"{order.handle} has no proof", f"agent_fleet boss status {order.handle} --wait"
+        )
     row = store.workspaces.get(order.workspace or "")
-    work = (await inside.look(fleet, row.id, env)).work if row else None
+    work = (await sandboxed.snapshot(core, row.id, env)).work if row else None
     is_current = work is not None and (work.head, work.tree) == (proof["head"], proof["tree"])
-    return {**proof, "current": is_current, "advisory": proofs.ADVISORY}
+    return {**proof, "current": is_current, "advisory": evidence.ADVISORY}
 
 
 def _pipeline() -> pipelines.Pipeline:

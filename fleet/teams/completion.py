@@ -7,11 +7,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fleet.errors import FleetError
-from fleet.store.jobs import OpenQuestion
-from fleet.store.records import Statement, Worker
-from fleet.store.teams import Task
-from fleet.store.workspaces import Workspace
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.job import OpenQuestion
+from fleet.model.message import Statement
+from fleet.model.team import Task
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
 
 _QUOTED_CHARS = 2000
 
@@ -59,7 +60,7 @@ def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetEr
         hint += f"\nor, if no change was needed: agent_fleet task close {task_id}"
     if not report.worker.launch.has_tools:
         hint += f"\n{report.worker.id} has none of our tools, so it could not say that through `complete`"
-    return FleetError("not_done", message, hint, steps=report.steps)
+    return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
 def changed_after_all(report: Report, job_id: str) -> FleetError:
@@ -69,16 +70,16 @@ def changed_after_all(report: Report, job_id: str) -> FleetError:
     hint = (
         f"nothing was landed: see `agent_fleet diff {worker_id}`, then `land {worker_id}` or `pipeline resume {job_id}`"
     )
-    return FleetError("not_done", message, hint, steps=report.steps)
+    return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
 def unanswered(task: Task, question: OpenQuestion) -> FleetError:
     """Return the error for a worker that hands in a task while its own question is open."""
     message = f"task {task.id} waits for the answer to your question: {question.text[:200]}"
-    return FleetError("question", message, "end your turn, and the answer will come as a message")
+    return FleetError(ErrorCode.QUESTION, message, "end your turn, and the answer will come as a message")
 
 
 def not_landed(report: Report, task_id: str) -> FleetError:
     """Return the error for a task whose work the mode `none` has left in its workspace."""
     hint = f"land it with `agent_fleet land {report.worker.id} --mode MODE`, and then `task close {task_id}`"
-    return FleetError("not_done", "its work has not landed, because the mode is none", hint)
+    return FleetError(ErrorCode.NOT_DONE, "its work has not landed, because the mode is none", hint)

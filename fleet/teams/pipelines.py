@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from fleet.accepted import reading_settings
+from fleet.accepted_work import reading_settings
 from fleet.config.file import parse_yaml
 from fleet.config.keys import Commands, Effort, Positive
-from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
 from fleet.paths import data_folder, decode_file
 
 _CHECKING_ROLES = ("tester", "reviewer", "reviewer-critical", "security-reviewer")
@@ -144,7 +144,7 @@ def load(path: Path) -> Pipeline:
             raise ValueError(f"it is not a file of at most {_MOST_BYTES:,} bytes")
         document = parse_yaml(decode_file(path.read_bytes()))
     except (OSError, ValueError) as error:
-        raise FleetError("bad_pipeline", f"cannot read {path}: {error}", "mend that file") from None
+        raise FleetError(ErrorCode.BAD_PIPELINE, f"cannot read {path}: {error}", "mend that file") from None
     keys = document if isinstance(document, dict) else {"stages": document}
     return checked({key: value for key, value in keys.items() if value is not None}, path.stem, str(path))
 
@@ -156,6 +156,6 @@ def checked(document: Any, name: str, source: str) -> Pipeline:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
         message = ": ".join(filter(None, [source, where, first["msg"].removeprefix("Value error, ")]))
-        raise FleetError("bad_pipeline", message, "docs/teams.md lists the keys") from None
+        raise FleetError(ErrorCode.BAD_PIPELINE, message, "docs/teams.md lists the keys") from None
     pipeline.name = pipeline.name or name
     return pipeline

@@ -1,1 +1,1 @@
-"""Workers, from spawn to the end of their units."""
+"""The changes that can be made to workers and their messages. Only this package writes their records."""

@@ -4,40 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fleet.store.records import Budget, Usage, Worker
-from fleet.workers import reasons
-from fleet.workers.authority import controllers_of
-from fleet.workers.ledger import Ledger
+from fleet.model.launch import Budget
+from fleet.model.usage import Usage
+from fleet.model.worker import Worker
+from fleet.reconcile import reasons
+from fleet.workers.authorization import controllers_of
+from fleet.workers.records import Records
 
 
-def charge(ledger: Ledger, worker: Worker, used: Usage) -> None:
+def charge(records: Records, worker: Worker, used: Usage) -> None:
     """Add usage to what a worker and its controllers have spent. The caller is changing the worker's record."""
     worker.spent += used
-    for controller in controllers_of(ledger.store, worker):
-        with ledger.changing(controller, unsettles=False):
+    for controller in controllers_of(records.store, worker):
+        with records.workers.changing(controller, needs_reconcile=False):
             controller.spent_by_children += used
             if controller.launch.budget.cost and used.output_tokens and used.cost_usd is None:
-                _warn_if_unpriced(ledger, controller, worker)
+                _warn_if_unpriced(records, controller, worker)
 
 
-def check(ledger: Ledger, worker: Worker) -> None:
+def check(records: Records, worker: Worker) -> None:
     """Mark the workers that a limit now stops, and tell the manager. The caller is changing this worker's record."""
-    took_a_turn = _charge_turns(ledger, worker)
+    took_a_turn = _charge_turns(records, worker)
     budget = worker.launch.budget
     # A child of a controller with a budget always has a budget too.
     if not (budget.cost or budget.tokens or budget.turns):
         return
-    for holder_id in [each.id for each in controllers_of(ledger.store, worker)][::-1]:
+    for holder_id in [each.id for each in controllers_of(records.store, worker)][::-1]:
         # The record is read again, because a budget further up may just have marked it.
-        _enforce(ledger, ledger.find(holder_id), worker, took_a_turn=took_a_turn)
-    _enforce(ledger, worker, worker, took_a_turn=took_a_turn)
-    if budget.cost and not ledger.store.open_messages(worker.spawn_id):
-        _warn_if_unpriced(ledger, worker, worker)
+        _enforce(records, records.workers.find(holder_id), worker, took_a_turn=took_a_turn)
+    _enforce(records, worker, worker, took_a_turn=took_a_turn)
+    if budget.cost and not records.store.open_messages(worker.spawn_id):
+        _warn_if_unpriced(records, worker, worker)
 
 
-def for_child(ledger: Ledger, budget: Budget, controller: Worker) -> Budget:
+def for_child(records: Records, budget: Budget, controller: Worker) -> Budget:
     """Return the budget of a new child, which is at most what its controller has left."""
-    controller = ledger.current(controller)
+    controller = records.workers.current(controller)
     # A limit of 0 would mean no limit.
     least = {"cost": 1e-6, "tokens": 1, "turns": 1}
     left = {name: max(rest, least[name]) for name, rest in left_of(controller.launch.budget, controller).items()}
@@ -60,19 +62,19 @@ def _total_used(worker: Worker) -> dict[str, float]:
     }
 
 
-def _charge_turns(ledger: Ledger, worker: Worker) -> bool:
+def _charge_turns(records: Records, worker: Worker) -> bool:
     """Add the worker's new turns to its controllers' records, and say whether there were any."""
     new_turns = worker.turns - worker.turns_charged
     if new_turns <= 0:
         return False
     worker.turns_charged = worker.turns
-    for controller in controllers_of(ledger.store, worker):
-        with ledger.changing(controller, unsettles=False):
+    for controller in controllers_of(records.store, worker):
+        with records.workers.changing(controller, needs_reconcile=False):
             controller.turns_by_children += new_turns
     return True
 
 
-def _enforce(ledger: Ledger, holder: Worker, active: Worker, *, took_a_turn: bool) -> None:
+def _enforce(records: Records, holder: Worker, active: Worker, *, took_a_turn: bool) -> None:
     """If the holder's budget is used up, mark it and the workers below it. `active` has just had an event."""
     budget, used = holder.launch.budget, _total_used(holder)
     reached = [name for name, limit in budget if limit and used[name] >= limit]
@@ -81,38 +83,40 @@ def _enforce(ledger: Ledger, holder: Worker, active: Worker, *, took_a_turn: boo
     flag = f"--max-{reached[0]} {getattr(budget, reached[0])}"
     # The worker that took the last turn may finish its tool calls and its reply, unless its subagents take more.
     is_last_turn = reached == ["turns"] and used["turns"] == budget.turns
-    if not is_last_turn or active.expects_turn or not ledger.store.open_messages(active.spawn_id):
-        _mark(ledger, active, holder, flag)
+    if not is_last_turn or active.expects_turn or not records.store.open_messages(active.spawn_id):
+        _mark(records, active, holder, flag)
     if took_a_turn or not is_last_turn:
-        for other in (holder, *_workers_below(ledger, holder)):
+        for other in (holder, *_workers_below(records, holder)):
             if other.id != active.id and not other.over_budget and other.ended_at is None:
-                with ledger.changing(other):
-                    _mark(ledger, other, holder, flag)
+                with records.workers.changing(other):
+                    _mark(records, other, holder, flag)
 
 
-def _mark(ledger: Ledger, worker: Worker, holder: Worker, flag: str) -> None:
+def _mark(records: Records, worker: Worker, holder: Worker, flag: str) -> None:
     """Record that a budget stops this worker. Reconcile then interrupts its turn, and refuses its messages."""
     if worker.over_budget:
         return
-    ledger.unsettled.set()
+    records.changes.needs_reconcile.set()
     if worker.id != holder.id:
         worker.over_budget = f"{flag}, which it shares with {holder.id}"
         return
     worker.over_budget = flag
-    ledger.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
+    records.inboxes.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
 
 
-def _workers_below(ledger: Ledger, controller: Worker) -> Iterator[Worker]:
+def _workers_below(records: Records, controller: Worker) -> Iterator[Worker]:
     if controller.launch.scope != "worker":
-        for child in ledger.store.workers_of(controller):
+        for child in records.store.workers_of(controller):
             yield child
-            yield from _workers_below(ledger, child)
+            yield from _workers_below(records, child)
 
 
-def _warn_if_unpriced(ledger: Ledger, holder: Worker, spender: Worker) -> None:
+def _warn_if_unpriced(records: Records, holder: Worker, spender: Worker) -> None:
     if not spender.spent.output_tokens or spender.spent.cost_usd is not None:
         return
     if holder is spender:
-        ledger.warn(holder, "--max-cost has no effect, since the harness gives no price for this model")
+        records.history.warn(holder, "--max-cost has no effect, since the harness gives no price for this model")
     else:
-        ledger.warn(holder, f"--max-cost does not count {spender.id}, since its harness gives no price for its model")
+        records.history.warn(
+            holder, f"--max-cost does not count {spender.id}, since its harness gives no price for its model"
+        )

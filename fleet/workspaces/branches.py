@@ -7,10 +7,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.workspace import Workspace
 from fleet.paths import read_small_file
-from fleet.store.workspaces import Workspace
-from fleet.workspaces import starting, working_tree
+from fleet.workspaces import start_point, working_tree
 from fleet.workspaces.git import Git, raise_if_locked, when_unlocked
 
 _NAMES = ("-z", "--name-only", "--no-renames")
@@ -37,7 +37,9 @@ def move(git: Git, branch: str, old: str | None, new: str) -> bool:
     except _HasMovedError:
         return False
     if not git.contains(ref, new):
-        raise FleetError("busy", f"{branch} was moved to {new[:12]}, but was at once moved away again", "land again")
+        raise FleetError(
+            ErrorCode.BUSY, f"{branch} was moved to {new[:12]}, but was at once moved away again", "land again"
+        )
     if old:
         _follow_a_switch(git, ref, old, new, updated)
     return True
@@ -50,7 +52,7 @@ def branch_for(git: Git, row: Workspace, commit: str) -> str:
     planned = row.checkout.branch
     if (now := git.commit_of(f"refs/heads/{planned}")) and git.contains(commit, now):
         return planned
-    return planned if starting.can_create(git, planned) else starting.free_branch_name(git, row.checkout.owner)
+    return planned if start_point.can_create(git, planned) else start_point.free_branch_name(git, row.checkout.owner)
 
 
 def publish(git: Git, row: Workspace, branch: str, commit: str) -> None:
@@ -59,7 +61,7 @@ def publish(git: Git, row: Workspace, branch: str, commit: str) -> None:
     is_ours = now in (None, row.published) or git.contains(commit, now or "")
     if not is_ours or not move(git, branch, now, commit):
         message = f"cannot update {branch}: it has commits that the workspace lacks"
-        raise FleetError("git", message, f"rename it, and land again: git branch -m {branch} NAME")
+        raise FleetError(ErrorCode.GIT, message, f"rename it, and land again: git branch -m {branch} NAME")
 
 
 def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:
@@ -73,7 +75,7 @@ def _swap(git: Git, ref: str, old: str | None, new: str) -> Git | None:
     """Move the ref, and return git for the checkout whose files were updated with it, if there is one."""
     if _is_being_rebased(git, ref):  # The rebase would end, or be aborted, without our commit.
         message = f"cannot move {_name(ref)}: you are rebasing it"
-        raise FleetError("local_changes", message, "finish that, and land again")
+        raise FleetError(ErrorCode.LOCAL_CHANGES, message, "finish that, and land again")
     if old is None or (there := _checkout_of(git, ref)) is None:
         with _transaction(git, ref, old, new):
             return None
@@ -103,7 +105,7 @@ def _transaction(git: Git, ref: str, old: str | None, new: str) -> Iterator[None
                 if git.commit_of(ref) != old:
                     raise _HasMovedError
                 raise_if_locked(complaint)
-                raise FleetError("git", f"cannot move {_name(ref)}:\n{complaint}", "mend that, and land again")
+                raise FleetError(ErrorCode.GIT, f"cannot move {_name(ref)}:\n{complaint}", "mend that, and land again")
 
         order(f"start\nupdate {ref} {new} {old or '0' * len(new)}\nprepare\n", b"prepare: ok\n")
         yield

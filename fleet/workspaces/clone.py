@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from fleet.model.launch import Checkout
+from fleet.model.workspace import Workspace
 from fleet.paths import read_small_file, user_home
 from fleet.sandbox import gitconfig
 from fleet.sandbox.git import find_repository
-from fleet.store.records import Checkout
-from fleet.store.workspaces import Workspace
 from fleet.workspaces import filters
 from fleet.workspaces.git import Git
 from fleet.workspaces.source import source_git

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from fleet.errors import FleetError
-from fleet.workers.launch import find_program
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch.resolve import find_program
 
 OLDEST = (2, 34)
 LOCK_SECONDS = 15
@@ -51,7 +51,7 @@ class LockedError(FleetError):
 
     def __init__(self, path: str) -> None:
         hint = f"finish your own git command and try again. If none is running, delete {path}"
-        super().__init__("busy", f"git's lock {path} has been held for over {LOCK_SECONDS} s", hint)
+        super().__init__(ErrorCode.BUSY, f"git's lock {path} has been held for over {LOCK_SECONDS} s", hint)
 
 
 def raise_if_locked(complaint: str) -> None:
@@ -78,7 +78,7 @@ class Git:
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         self.env["PATH"] = _without_project_folders(caller_env.get("PATH", os.defpath), self.folder)
         if (program := find_program("git", self.env)) is None:
-            raise FleetError("git", "cannot find git on your PATH", "install it")
+            raise FleetError(ErrorCode.GIT, "cannot find git on your PATH", "install it")
         self._command = [program, *(word for setting in _SETTINGS for word in ("-c", setting))]
 
     def __call__(self, *words: str, given: str | BinaryIO = "") -> str:
@@ -93,7 +93,9 @@ class Git:
             if done.returncode:
                 complaint = (done.stderr or done.stdout).decode(errors="replace").strip()
                 raise_if_locked(complaint)
-                raise FleetError("git", f"git {words[0]} failed in {self.folder}: {complaint}", "mend that first")
+                raise FleetError(
+                    ErrorCode.GIT, f"git {words[0]} failed in {self.folder}: {complaint}", "mend that first"
+                )
             return done.stdout
 
         return when_unlocked(run)
@@ -158,7 +160,7 @@ class Git:
     def check_version(self) -> None:
         if self.version() < OLDEST:
             message = f"private workspaces need git {OLDEST[0]}.{OLDEST[1]} or later, and this is {self('version')}"
-            raise FleetError("git", message, "upgrade it")
+            raise FleetError(ErrorCode.GIT, message, "upgrade it")
 
     def pin(self, workspace_id: str, *commits: str) -> None:
         """Keep these commits from `git gc`, for as long as that workspace has a record."""
@@ -191,7 +193,7 @@ class Git:
         try:
             yield
         except (OSError, subprocess.TimeoutExpired) as error:
-            raise FleetError("git", f"cannot run git {words[0]} in {self.folder}: {error}") from None
+            raise FleetError(ErrorCode.GIT, f"cannot run git {words[0]} in {self.folder}: {error}") from None
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fleet.store.workspaces import Work, Workspace
-from fleet.workspaces import merging
+from fleet.model.workspace import Work, Workspace
+from fleet.workspaces import squash
 from fleet.workspaces.git import Git
 
 # Our pins don't count, since they are deleted with the workspace.
@@ -31,4 +31,4 @@ def still_has(git: Git, row: Workspace, work: Work) -> bool:
         return True
     targets = filter(None, {row.checkout.target, (row.landing or {}).get("branch")})
     tips_now = filter(None, (git.commit_of(f"refs/heads/{target}") for target in targets))
-    return any(merging.adds_nothing(git, work, tip) for tip in tips_now)
+    return any(squash.adds_nothing(git, work, tip) for tip in tips_now)

@@ -6,40 +6,32 @@ import asyncio
 import functools
 import itertools
 import shlex
+import time
 import weakref
 from collections.abc import Mapping
 
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
-from fleet.errors import FleetError
+from fleet.credentials import fingerprints
+from fleet.errors import ErrorCode, FleetError
+from fleet.jobs import worker_turn
+from fleet.jobs.budget import JobBudget
+from fleet.jobs.engine import JobContext, JobEngine, stable_id
+from fleet.launch import role_setup
+from fleet.model.job import Job
+from fleet.model.principal import Principal
+from fleet.model.workspace import UNREADABLE_FIX, Work, Workspace
 from fleet.roles.landing import rules
-from fleet.routing.route import Wishes
+from fleet.routing.route import SpawnOptions
 from fleet.sandbox import secrets
-from fleet.store.jobs import Job
-from fleet.store.workspaces import UNREADABLE_FIX, Work, Workspace
 from fleet.wire import Json
-from fleet.workers import casting, fingerprints, turns
-from fleet.workers.authority import Caller
-from fleet.workers.job_budgets import JobBudget
-from fleet.workers.jobs import Run, token_of
-from fleet.workers.supervisor import Supervisor
-from fleet.workspaces import (
-    branches,
-    checking,
-    filters,
-    hosting,
-    inside,
-    keeping,
-    merging,
-    modes,
-    restoring,
-    screening,
-)
+from fleet.workspaces import branches, delete, filters, github, modes, restore, sandboxed, screening, squash
+from fleet.workspaces import checks as workspaces_checks
 from fleet.workspaces.git import Git
 from fleet.workspaces.source import source_git
 
-_THE_WORKER_S_TO_MEND = ("conflict", "check_failed", "not_landable", "incomplete")
+_WORKER_CAN_FIX = (ErrorCode.CONFLICT, ErrorCode.CHECK_FAILED, ErrorCode.NOT_LANDABLE, ErrorCode.INCOMPLETE)
 # How often the target may move under one attempt, each time after the checks have run.
 _RACES = 5
 
@@ -47,7 +39,7 @@ _RACES = 5
 _queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 
-class Order(BaseModel):
+class LandingParams(BaseModel):
     worker: str
     workspace: str | None
     mode: str
@@ -68,42 +60,48 @@ class Order(BaseModel):
 
 
 def start(
-    fleet: Supervisor, token: str, order: Order, caller: Caller, env: Mapping[str, str], parent: str | None = None
+    engine: JobEngine,
+    token: str,
+    order: LandingParams,
+    caller: Principal,
+    env: Mapping[str, str],
+    parent: str | None = None,
 ) -> Job:
     """`order.mode` may be empty, for the default. A landing of that workspace that is under way is joined."""
-    store, worker = fleet.ledger.store, fleet.ledger.find(order.worker)
+    core = engine.core
+    store, worker = core.records.store, core.records.workers.find(order.worker)
     if job := store.jobs.get(f"landing-{token}"):
         return job
-    role, project = casting.kept_role(fleet.home, worker), checking.project_of(fleet, worker, env)
+    role, project = role_setup.load_saved_role(core.paths, worker), workspaces_checks.project_of(core, worker, env)
     asked = order.mode
     order.mode = modes.choose(asked, order.summary, role, project.integration, is_sandboxed=bool(caller.worker))
     order.mode = order.mode if order.workspace else "none"
     order.warnings = _without_effect(order, asked)
     for job in (each for each in store.jobs.open() if each.kind == "landing"):
-        other = Order.model_validate(job.given)
+        other = LandingParams.model_validate(job.params)
         if (other.workspace or other.worker) == (order.workspace or order.worker):
             if job.mailbox == caller.mailbox and _asks_for_no_more(order, other):
                 return job
             hint = "end your turn, and it goes on" if caller.worker and caller.worker.id == worker.id else "wait for it"
             if not caller.worker:
                 hint += f", or end it: agent_fleet pipeline cancel {job.parent or job.id}"
-            raise FleetError("busy", f"the work of {worker.id} is being landed already ({other.mode})", hint)
+            raise FleetError(ErrorCode.BUSY, f"the work of {worker.id} is being landed already ({other.mode})", hint)
     facts = {"manager": caller.name, "mailbox": caller.mailbox, "repository": worker.launch.repository}
     job = Job.model_validate(
-        {"id": f"landing-{token}", "kind": "landing", "parent": parent, "given": order.model_dump(), **facts}
-        | {"started_at": fleet.ledger.now()}
+        {"id": f"landing-{token}", "kind": "landing", "parent": parent, "params": order.model_dump(), **facts}
+        | {"started_at": time.time()}
     )
-    return fleet.jobs.start(job, env)
+    return engine.start(job, env)
 
 
-def _asks_for_no_more(order: Order, under_way: Order) -> bool:
+def _asks_for_no_more(order: LandingParams, under_way: LandingParams) -> bool:
     """Say whether a landing that is under way does all that a new order asks for, so that its caller can join it."""
     given = order.model_dump(include={"target", "summary", "check", "allow"}, exclude_defaults=True)
     is_the_same_kind = (order.mode, order.dry_run) == (under_way.mode, under_way.dry_run)
     return is_the_same_kind and all(getattr(under_way, name) == value for name, value in given.items())
 
 
-def _without_effect(order: Order, asked_mode: str) -> list[str]:
+def _without_effect(order: LandingParams, asked_mode: str) -> list[str]:
     """Return a warning for each of the caller's flags that this mode has no use for."""
     warnings = []
     if asked_mode and not order.workspace and not asked_mode.startswith("none"):
@@ -117,8 +115,8 @@ def _without_effect(order: Order, asked_mode: str) -> list[str]:
     return warnings
 
 
-async def carry_out(run: Run) -> Json:
-    return await _Landing(run).carry_out()
+async def carry_out(context: JobContext) -> Json:
+    return await _Landing(context).carry_out()
 
 
 def _shown(result: Mapping[str, object]) -> Json:
@@ -127,12 +125,15 @@ def _shown(result: Mapping[str, object]) -> Json:
 
 
 class _Landing:
-    def __init__(self, run: Run) -> None:
-        self.run, self.fleet, self.env, self.table = run, run.fleet, run.env, run.store.workspaces
-        self.order = order = Order.model_validate(run.job.given)
-        self.worker = run.fleet.ledger.find(order.worker)
-        self.role = casting.kept_role(run.fleet.home, self.worker)
-        self.rules, self.settings = rules(self.role), checking.project_of(run.fleet, self.worker, run.env).integration
+    def __init__(self, context: JobContext) -> None:
+        self.context, self.core, self.env, self.table = context, context.core, context.env, context.store.workspaces
+        self.order = order = LandingParams.model_validate(context.job.params)
+        self.worker = context.core.records.workers.find(order.worker)
+        self.role = role_setup.load_saved_role(context.core.paths, self.worker)
+        self.rules, self.settings = (
+            rules(self.role),
+            workspaces_checks.project_of(context.core, self.worker, context.env).integration,
+        )
         is_hosted = order.mode == "direct" and self.settings.backend == "pull_request"
         self.mode = "pr_auto_merge" if is_hosted else order.mode
         self.result: Json = {"worker": order.worker, "mode": order.mode, "dryRun": order.dry_run}
@@ -145,34 +146,34 @@ class _Landing:
 
     async def carry_out(self) -> Json:
         order, limit = self.order, self.rules.reintegration.auto_rebase_retry_limit
-        is_its_own = self.run.job.mailbox == self.worker.mailbox
+        is_its_own = self.context.job.mailbox == self.worker.mailbox
         if order.workspace:
-            for warning in await restoring.restore_for(self.fleet, self.worker, self.env):
-                self.run.warn(warning)
+            for warning in await restore.restore_for(self.core, self.worker, self.env):
+                self.context.warn(warning)
         for number in itertools.count():
-            tried = await self.run.step(f"attempt {number + 1}", functools.partial(self._attempt, number))
+            tried = await self.context.step(f"attempt {number + 1}", functools.partial(self._attempt, number))
             if "error" not in tried:
-                if order.workspace and (parent := self.run.job.parent):
-                    keeping.release_after(self.fleet, parent, order.workspace, self.env)
+                if order.workspace and (parent := self.context.job.parent):
+                    delete.release_after(self.core, parent, order.workspace, self.env)
                 return tried
             error = FleetError.from_json(tried)
-            if is_its_own and not order.dry_run and order.workspace and self.row.setbacks > limit:
-                with self.fleet.ledger.changing(worker := self.fleet.ledger.current(self.worker)):
-                    text = f"its work has failed to land {self.row.setbacks} times: {error.message}"
-                    self.fleet.ledger.tell_manager(worker, "notice", text, token_of(self.run.job.id))
+            if is_its_own and not order.dry_run and order.workspace and self.row.failed_landings > limit:
+                with self.core.records.workers.changing(worker := self.core.records.workers.current(self.worker)):
+                    text = f"its work has failed to land {self.row.failed_landings} times: {error.message}"
+                    self.core.records.inboxes.tell_manager(worker, "notice", text, stable_id(self.context.job.id))
                 error.hint = "try no more: end your turn, and tell your manager what is wrong"
             if is_its_own or order.dry_run or order.tree or number >= limit:
                 raise error
-            await self.run.step(f"mend {number + 1}", functools.partial(self._send_back, error))
+            await self.context.step(f"mend {number + 1}", functools.partial(self._send_back, error))
         raise AssertionError
 
     async def _send_back(self, error: FleetError, token: str) -> Json:
         text = (
             f"Your work could not be landed: {error.message}\n\nTo do: {error.hint}. Then reply, and it is tried again."
         )
-        wishes = Wishes(cwd=self.worker.launch.cwd, job=self.run.job.id)
-        async with JobBudget(self.fleet.ledger, self.run.job).time_limit():
-            await turns.take_turn(self.run, token, self.worker.id, wishes, text)
+        options = SpawnOptions(cwd=self.worker.launch.cwd, job=self.context.job.id)
+        async with JobBudget(self.core.records, self.context.job).time_limit():
+            await worker_turn.take_turn(self.context, token, self.worker.id, options, text)
         return {}
 
     async def _attempt(self, number: int, token: str) -> Json:
@@ -182,21 +183,23 @@ class _Landing:
             if not order.workspace:
                 await self._gates()
                 return self._outcome("completed", f"{order.worker} has completed its task")
-            async with _queues.setdefault(self.run.job.repository, asyncio.Lock()):
-                passed = await self.run.step(f"gates {number + 1}", self._pass_gates)
+            async with _queues.setdefault(self.context.job.repository, asyncio.Lock()):
+                passed = await self.context.step(f"gates {number + 1}", self._pass_gates)
                 work, self.result["warnings"] = Work.model_validate(passed["work"]), passed["warnings"]
                 tree, outcome = work.tree, await self._land(number, work)
         except FleetError as error:
             error.details |= {**self.result, "outcome": error.code}
-            if error.code == "needs_review" and not order.dry_run:
+            if error.code == ErrorCode.NEEDS_REVIEW and not order.dry_run:
                 self.table.update(self.row.id, landing=_shown(error.details))
-            if error.code not in _THE_WORKER_S_TO_MEND:
+            if error.code not in _WORKER_CAN_FIX:
                 raise
             outcome = error.to_json()
         if order.workspace:
             failed = "error" in outcome
             if not order.dry_run:
-                self.table.update(self.row.id, landing=_shown(outcome), setbacks=(self.row.setbacks + 1) * failed)
+                self.table.update(
+                    self.row.id, landing=_shown(outcome), failed_landings=(self.row.failed_landings + 1) * failed
+                )
             elif tree:
                 self.table.update(self.row.id, dry_run=(tree, not failed))
         return outcome
@@ -204,22 +207,26 @@ class _Landing:
     async def _pass_gates(self, _: str) -> Json:
         order, gate = self.order, self.rules.reintegration.dry_run_gate
         await self._gates()
-        work = (await inside.look(self.fleet, self.row.id, self.env, fetch=self.mode != "none")).work
+        work = (await sandboxed.snapshot(self.core, self.row.id, self.env, fetch=self.mode != "none")).work
         warnings = [*order.warnings, *work.warnings]
         if order.tree not in (None, work.tree):
-            raise FleetError("stale_proof", "the work has changed since it was approved", "land it by hand")
+            raise FleetError(ErrorCode.STALE_PROOF, "the work has changed since it was approved", "land it by hand")
         if work.unfinished:
             hint = "finish it, or abort it, and commit"
-            raise FleetError("not_landable", "a merge or a rebase is under way in the workspace", hint)
+            raise FleetError(ErrorCode.NOT_LANDABLE, "a merge or a rebase is under way in the workspace", hint)
         if work.unreadable and self.mode != "none":
             message = f"git cannot read these, or refuses their names: {', '.join(work.unreadable)}"
-            raise FleetError("not_landable", message, UNREADABLE_FIX)
+            raise FleetError(ErrorCode.NOT_LANDABLE, message, UNREADABLE_FIX)
         if gate and not order.dry_run and (order.completes or gate.stage == "before_reintegration"):
             tried, passed = self.row.dry_run or (None, False)
             if tried == work.tree and gate.require_clean and not passed:
-                raise FleetError("needs_dry_run", "the work has failed its dry run", "mend it, and try --dry-run again")
+                raise FleetError(
+                    ErrorCode.NEEDS_DRY_RUN, "the work has failed its dry run", "mend it, and try --dry-run again"
+                )
             if tried != work.tree and gate.on_missing == "block":
-                raise FleetError("needs_dry_run", "the work as it is now has had no dry run", "try --dry-run first")
+                raise FleetError(
+                    ErrorCode.NEEDS_DRY_RUN, "the work as it is now has had no dry run", "try --dry-run first"
+                )
             warnings += ["the work has had no dry run"] * (tried != work.tree)
         return {
             "work": work.model_dump(),
@@ -230,8 +237,8 @@ class _Landing:
         """A dry run tries `completion`, but runs no hook, since a hook may do anything."""
         order = self.order
         phases = ["before_complete"] * order.completes + ["before_reintegration"] * (self.mode != "none")
-        await checking.pass_gates(
-            self.fleet, self.worker, [] if order.dry_run else phases, self.env, completes=order.completes
+        await workspaces_checks.pass_gates(
+            self.core, self.worker, [] if order.dry_run else phases, self.env, completes=order.completes
         )
 
     async def _land(self, number: int, work: Work) -> Json:
@@ -242,7 +249,7 @@ class _Landing:
             return self._outcome("nothing", f"{self.order.worker} has changed nothing{aside}")
         for race in range(_RACES):
             key = f"{number + 1}.{race + 1}"
-            ready = await self.run.step(f"checks {key}", functools.partial(self._rebase_and_check, work))
+            ready = await self.context.step(f"checks {key}", functools.partial(self._rebase_and_check, work))
             self.result |= ready["result"]
             if self.order.dry_run:
                 return self._outcome("ready", f"the work of {self.order.worker} would land ({self.mode})")
@@ -252,18 +259,18 @@ class _Landing:
                     "nothing", f"{self.result['branch']} has all the work of {self.order.worker} already"
                 )
             # Not even a cancel may come between the move and its record.
-            moved = await asyncio.shield(self.run.step(f"move {key}", functools.partial(self._move, work, ready)))
+            moved = await asyncio.shield(self.context.step(f"move {key}", functools.partial(self._move, work, ready)))
             if moved:
                 self.result |= moved
                 break
         else:
-            raise FleetError("busy", f"{self.result['branch']} kept moving while the checks ran", "land again")
+            raise FleetError(ErrorCode.BUSY, f"{self.result['branch']} kept moving while the checks ran", "land again")
         branch, pull = self.result["branch"], self.result["pullRequest"]
         if pull:
             return self._outcome("pull_request", f"the work of {self.order.worker} is in {pull['url']}")
         if self.mode == "artifact_only":
             return self._outcome("fetched", f"the work of {self.order.worker} is on the branch {branch}")
-        self._warn(*(await self.run.step("on_merge_commit", self._after_merge)).get("warnings", []))
+        self._warn(*(await self.context.step("on_merge_commit", self._after_merge)).get("warnings", []))
         return self._outcome(
             "merged", f"the work of {self.order.worker} is on {branch}, as {self.result['commit'][:12]}"
         )
@@ -272,7 +279,7 @@ class _Landing:
         if work.snapshot == work.since:
             return True
         # Commits that change no file are worth a branch if a person asks for one, but they complete no task.
-        keeps_commits = self.mode == "artifact_only" and not self.run.job.parent
+        keeps_commits = self.mode == "artifact_only" and not self.context.job.parent
         return not (work.files or keeps_commits or self.row.merged)
 
     def _warn(self, *warnings: str) -> None:
@@ -280,7 +287,7 @@ class _Landing:
 
     def _screen(self, git: Git, row: Workspace, work: Work, message: str) -> list[str]:
         """Refuse work that a person should see first, and return the warnings about the rest."""
-        order, known = self.order, fingerprints.of_workspace(self.fleet.home, row.id)
+        order, known = self.order, fingerprints.of_workspace(self.core.paths, row.id)
         known.add(secrets.in_variables(self.env))
         own_message = None if self.mode == "artifact_only" else message
         found, warnings = screening.concerns(git, row, work, message=own_message, secrets=known)
@@ -295,15 +302,17 @@ class _Landing:
         """Return the command that repeats this landing, with the same checks and all that was allowed so far."""
         order = self.order
         # A pipeline's summary holds its worker's whole reply.
-        summary = None if self.run.job.parent else order.summary
+        summary = None if self.context.job.parent else order.summary
         flags = {"target": order.target, "check": order.check, "summary": summary, "allow": ",".join(order.allow)}
         given = [f"--{name}={value}" for name, value in flags.items() if value]
         return shlex.join(["agent_fleet", "land", order.worker, "--mode", order.mode, *given])
 
     async def _rebase_and_check(self, work: Work, token: str) -> Json:
         row, order, git = self.row, self.order, source_git(self.row.checkout, self.env)
-        task = self.fleet.ledger.redact(self.worker, self.run.store.body(self.worker.conversation.id))[:1000]
-        message = await asyncio.to_thread(merging.message_for, git, row, work, task, order.summary)
+        task = self.core.records.redactor.redact(self.worker, self.context.store.body(self.worker.conversation.id))[
+            :1000
+        ]
+        message = await asyncio.to_thread(squash.message_for, git, row, work, task, order.summary)
         self._warn(*await asyncio.to_thread(self._screen, git, row, work, message))
         tip, commit = None, work.snapshot
         target = await asyncio.to_thread(branches.branch_for, git, row, commit)
@@ -312,31 +321,33 @@ class _Landing:
         if bypass := await asyncio.to_thread(filters.bypassed, git, work.since, work.snapshot):
             by_hand = f"`git merge --squash {target}`, then `git add --renormalize .`"
             if self.mode != "artifact_only":
-                raise FleetError("filtered", bypass, f"land it with --mode artifact_only, and merge it by {by_hand}")
+                raise FleetError(
+                    ErrorCode.FILTERED, bypass, f"land it with --mode artifact_only, and merge it by {by_hand}"
+                )
             self._warn(f"{bypass}. Merge it by {by_hand}")
         try:
             if self.mode != "artifact_only":
                 target, tip = await asyncio.to_thread(self._target, git, row)
                 commit, warnings = await asyncio.to_thread(
-                    merging.squash, git, row, work, target=target, tip=tip, message=message
+                    squash.squash, git, row, work, target=target, tip=tip, message=message
                 )
                 self._warn(*warnings)
             checks = (
-                await checking.run_checks(self.fleet, token, self.worker, commit, order.check, self.env)
+                await workspaces_checks.run_checks(self.core, token, self.worker, commit, order.check, self.env)
                 if commit != tip
                 else []
             )
-            self.result |= {"branch": target, "checks": checking.shown(checks)}
+            self.result |= {"branch": target, "checks": workspaces_checks.shown(checks)}
             for failed in (check for check in checks if check.exit_code):
                 on = f" on the work as merged with {target}" if tip else ""
                 problem = f"`{failed.command}` failed{on}, with exit status {failed.exit_code}\n{failed.output}".strip()
                 if failed.counts:
                     merge = f"commit, run `git merge origin/{target}`, and " if tip and tip not in row.bases else ""
-                    raise FleetError("check_failed", problem, f"in the workspace: {merge}make that check pass")
+                    raise FleetError(ErrorCode.CHECK_FAILED, problem, f"in the workspace: {merge}make that check pass")
                 self._warn(problem)
         except FleetError as error:
-            if tip and tip != row.bases[-1] and error.code in _THE_WORKER_S_TO_MEND:
-                await inside.offer_base(self.fleet, row, target, tip, self.env)
+            if tip and tip != row.bases[-1] and error.code in _WORKER_CAN_FIX:
+                await sandboxed.offer_base(self.core, row, target, tip, self.env)
             raise
         return {"tip": tip, "message": message, "result": {**self.result, "commit": commit}}
 
@@ -344,11 +355,13 @@ class _Landing:
         target = self.order.target or row.checkout.target
         if target is None or git.maybe("check-ref-format", f"refs/heads/{target}") is None:
             problem = f"{target!r} is no branch's name" if target else "the workspace was made from no branch"
-            raise FleetError("usage", f"cannot tell where to land: {problem}", "name a branch with --target")
+            raise FleetError(ErrorCode.USAGE, f"cannot tell where to land: {problem}", "name a branch with --target")
         if self.mode != "direct":
-            return target, hosting.Host(git, self.settings).tip_of(target, row.id)
+            return target, github.GitHub(git, self.settings).tip_of(target, row.id)
         if (tip := git.commit_of(f"refs/heads/{target}")) is None:
-            raise FleetError("usage", f"cannot land on {target}: there is no such branch", "name one with --target")
+            raise FleetError(
+                ErrorCode.USAGE, f"cannot land on {target}: there is no such branch", "name one with --target"
+            )
         return target, tip
 
     async def _move(self, work: Work, ready: Json, _: str) -> Json:
@@ -372,24 +385,24 @@ class _Landing:
             own = (
                 f"fleet/task-{self.order.task}" if self.mode == "pr_submit" and self.order.task else row.checkout.branch
             )
-            host, auto_merge = hosting.Host(git, self.settings), self.mode == "pr_auto_merge"
+            host, auto_merge = github.GitHub(git, self.settings), self.mode == "pr_auto_merge"
             await asyncio.to_thread(host.push, commit, own, tags)
             pull = await asyncio.to_thread(host.pull_request, own, branch, ready["message"], auto_merge=auto_merge)
             moved = {"branch": own, "pullRequest": pull}
             self._note_landed(work, commit)
-            if task := self.run.store.tasks.get(self.order.task or ""):
-                self.run.store.tasks.update(task.id, pull_request=pull["url"])
+            if task := self.context.store.tasks.get(self.order.task or ""):
+                self.context.store.tasks.update(task.id, pull_request=pull["url"])
         return {**moved, "warnings": self.result["warnings"]}
 
     async def _after_merge(self, _: str) -> Json:
         if self.role.hooks.get("on_merge_commit"):
             try:
-                async with inside.sandbox(self.fleet, self.worker.launch.cwd, self.worker, self.env) as box:
-                    problem = await inside.run_hooks(box, self.role, "on_merge_commit")
+                async with sandboxed.sandbox(self.core, self.worker.launch.cwd, self.worker, self.env) as box:
+                    problem = await sandboxed.run_hooks(box, self.role, "on_merge_commit")
             except FleetError as error:
                 problem = error.message
             if problem:
-                self.fleet.ledger.note(self.worker, "notice", "", problem)
+                self.core.records.history.append_transcript(self.worker, "notice", "", problem)
                 return {"warnings": [f"the work has landed, but then {problem}"]}
         return {}
 
@@ -402,10 +415,12 @@ class _Landing:
         )
 
     def _outcome(self, outcome: str, summary: str) -> Json:
-        ledger, order = self.fleet.ledger, self.order
+        records, order = self.core.records, self.order
         if not order.dry_run:
-            with ledger.changing(worker := ledger.find(order.worker)):
-                ledger.note(worker, "state", "landing", "\n".join(filter(None, [summary, order.summary])))
-                if self.run.job.mailbox == worker.mailbox:
-                    ledger.tell_manager(worker, "notice", summary, token_of(self.run.job.id))
+            with records.workers.changing(worker := records.workers.find(order.worker)):
+                records.history.append_transcript(
+                    worker, "state", "landing", "\n".join(filter(None, [summary, order.summary]))
+                )
+                if self.context.job.mailbox == worker.mailbox:
+                    records.inboxes.tell_manager(worker, "notice", summary, stable_id(self.context.job.id))
         return {**self.result, "outcome": outcome, "summary": summary}

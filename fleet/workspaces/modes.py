@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fleet.config.keys import MODES, Integration, split_mode
-from fleet.errors import FleetError, unknown
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.roles.landing import rules
 from fleet.roles.model import Role
 
@@ -26,7 +26,9 @@ def choose(asked: str | None, summary: str | None, role: Role, project: Integrat
     if mode in banned or not (recorded := [needs for name, needs in forms if name == mode]):
         others = [name for name in dict(forms) if name not in banned]
         hint = f"choose from: {', '.join(others)}" if others else "change the role"
-        raise FleetError("forbidden", f"the mode {mode} is not allowed for this worker", hint)
+        raise FleetError(ErrorCode.FORBIDDEN, f"the mode {mode} is not allowed for this worker", hint)
     if (is_recorded or all(recorded) or split_mode(default) == (mode, True)) and not (summary or "").strip():
-        raise FleetError("usage", f"{mode},recorded needs a written summary of the work", "give it with --summary")
+        raise FleetError(
+            ErrorCode.USAGE, f"{mode},recorded needs a written summary of the work", "give it with --summary"
+        )
     return mode

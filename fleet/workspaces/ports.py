@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from fleet.errors import FleetError
-from fleet.store.records import PORTS_EACH
-from fleet.store.workspaces import Workspace
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import PORTS_EACH
+from fleet.model.workspace import Workspace
 
 # Below those that the kernel hands out by itself.
 FIRST_PORTS = range(20_000, 32_760, PORTS_EACH)
@@ -20,6 +20,6 @@ def first_port(others: list[Workspace], preferred: int | None = None) -> int:
         return preferred
     if not (free := [port for port in FIRST_PORTS if port not in in_use]):
         message = f"there are {len(FIRST_PORTS)} private workspaces"
-        raise FleetError("too_many_workers", message, "land some, or `agent_fleet prune` some")
+        raise FleetError(ErrorCode.TOO_MANY_WORKERS, message, "land some, or `agent_fleet prune` some")
     ever_given = {row.checkout.port for row in others}
     return next((port for port in free if port not in ever_given), free[0])

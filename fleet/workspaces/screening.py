@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fleet.config.keys import Allowance
-from fleet.errors import FleetError
-from fleet.store.workspaces import Work, Workspace
-from fleet.workers.fingerprints import Fingerprints
+from fleet.credentials.fingerprints import Fingerprints
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.workspace import Work, Workspace
 from fleet.workspaces.git import Git
 
 LARGE_BYTES, MANY_FILES = 50 * 2**20, 2000
@@ -74,11 +74,11 @@ def check(found: list[Concern], allowed: Iterable[str], command: str) -> list[st
             "resolve each conflict, take its markers out, and commit. If the markers are meant, "
             f"a person can run `{command} --allow conflict-markers`"
         )
-        raise FleetError("conflict", f"the work has new conflict markers:\n{_listed(markers)}", hint)
+        raise FleetError(ErrorCode.CONFLICT, f"the work has new conflict markers:\n{_listed(markers)}", hint)
     if open_concerns:
         kinds = ",".join(dict.fromkeys(concern.kind for concern in open_concerns))
         hint = f"have the worker remove or ignore that. If it is meant to land, run: {command} --allow {kinds}"
-        raise FleetError("needs_review", f"nothing was landed, because:\n{_listed(open_concerns)}", hint)
+        raise FleetError(ErrorCode.NEEDS_REVIEW, f"nothing was landed, because:\n{_listed(open_concerns)}", hint)
     first_of_each = {concern.kind: concern.text for concern in reversed(found)}
     return [f"allowed by `{kind}`: {text}" for kind, text in first_of_each.items()]
 

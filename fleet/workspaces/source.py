@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.errors import FleetError
-from fleet.store.records import Checkout
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import Checkout
 from fleet.workspaces.git import Git
 
 
@@ -31,4 +31,4 @@ def check_is_the_same(checkout: Checkout, env: Mapping[str, str]) -> None:
 def _moved(checkout: Checkout, what: str) -> FleetError:
     message = f"the repository {checkout.source} {what}, and the workspace of {checkout.owner} borrows its history"
     hint = f"move it back to {checkout.source}, or put a link to it there. The worker's files are in {checkout.root}"
-    return FleetError("repository_moved", message, hint)
+    return FleetError(ErrorCode.REPOSITORY_MOVED, message, hint)

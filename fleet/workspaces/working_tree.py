@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.workspaces.git import Git, LockedError
 
 _UNDER_WAY = {
@@ -27,7 +27,7 @@ class LocalChangesError(FleetError):
     """The files cannot be updated without losing or disturbing something of the user's."""
 
     def __init__(self, why: str, hint: str) -> None:
-        super().__init__("local_changes", why, f"{hint}, and land again")
+        super().__init__(ErrorCode.LOCAL_CHANGES, why, f"{hint}, and land again")
 
 
 class LockedFiles:
@@ -68,7 +68,7 @@ def locked(git: Git) -> Iterator[LockedFiles]:
         if not holder.stdout.readline():
             if os.access(metadata, os.W_OK):
                 raise LockedError(str(lock))
-            raise FleetError("git", f"cannot write to {metadata}", "check its permissions")
+            raise FleetError(ErrorCode.GIT, f"cannot write to {metadata}", "check its permissions")
         yield LockedFiles(git, metadata)
 
 

@@ -6,29 +6,29 @@ import os
 import subprocess
 from pathlib import Path
 
-from fleet.paths import Home
-from fleet.routing.route import Wishes
-from fleet.shim.furnish import furnish
-from fleet.store.records import Conversation
-from fleet.store.states import State
-from fleet.workers.keepsakes import save_environment
-from fleet.workers.launch import plan_launch
-from fleet.workers.prepare import prepare
+from fleet.credentials.environment import save_environment
+from fleet.launch.resolve import plan_launch
+from fleet.model.states import State
+from fleet.model.worker import Conversation
+from fleet.paths import FleetPaths
+from fleet.routing.route import SpawnOptions
+from fleet.runner.run_spec import prepare
+from fleet.shim.write_files import write_files
 from tests.support.records import a_worker
 
 
 class Bare:
     def __init__(self, user, harness):
-        home = Home("bare", user.home / "bare", user.home / "bare")
+        home = FleetPaths("bare", user.home / "bare", user.home / "bare")
         spawn_id = os.urandom(6).hex()
-        wishes = Wishes(harness=harness, permission_profile="trusted")
-        launch = plan_launch(wishes, None, None, False, str(user.repo), user.env, home).launch
+        options = SpawnOptions(harness=harness, permission_profile="trusted")
+        launch = plan_launch(options, None, None, False, str(user.repo), user.env, home).launch
         worker = a_worker(State.STARTING, spawn_id).model_copy(
             update={"launch": launch.model_copy(update={"has_tools": False}), "conversation": Conversation(id=spawn_id)}
         )
         save_environment(home, spawn_id, user.env, {})
         self.plan = prepare(worker, home, user.home, has_namespaces=True).plan
-        furnish(self.plan)
+        write_files(self.plan)
 
     def write(self, message):
         self.process.stdin.write(json.dumps(message).encode() + b"\n")

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from fleet.client import Client
+from fleet.model.inbox import InboxItem
+from fleet.model.worker import Conversation
 from fleet.store.database import Store
-from fleet.store.mail import Letter
-from fleet.store.records import Conversation
 from tests.bench.measure import idle_share, pss, timed
 from tests.support.steps import configure, use_tiny
 from tests.support.terminal import Terminal
@@ -45,7 +45,7 @@ def row(user, name, rounds):
 
 
 def copies(user, original, count, **changes):
-    store = Store(user.fleet.database)
+    store = Store(user.paths.database)
     worker = store.worker(original)
     with store.transaction():
         for name in (f"{original[0]}{number:011x}" for number in range(1, count)):
@@ -55,7 +55,7 @@ def copies(user, original, count, **changes):
 
 def many_messages(user, count):
     """Copies of one real exchange, spread over the old records, each with its reply, its letter and its transcript."""
-    store = Store(user.fleet.database)
+    store = Store(user.paths.database)
     message = store.last_message(store.worker("ended").spawn_id)
     with store.transaction():
         for number in range(count):
@@ -64,7 +64,7 @@ def many_messages(user, count):
                 copy := message.model_copy(update={"id": name, "worker": owner, "spawn_id": owner}), "hello"
             )
             store.save_message(copy, "hello")
-            store.mail.add(Letter(name, "operator", owner, "reply", None, name, read_by=name))
+            store.mail.add(InboxItem(name, "operator", owner, "reply", None, name, read_by=name))
             store.add_entry(owner, 0, "text", "", "hello")
 
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from fleet.cli.parser import parse
-from fleet.commands import public_commands
 from fleet.errors import FleetError
+from fleet.manifest import public_commands
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_help_describes_every_command_and_starts_nothing(user):
     listed = user.cli().stdout + "".join(user.cli(family, "--help").stdout for family in families)
     assert all(name in listed for name in public_commands())
     assert "--task-file FILE" in user.cli("run", "--help").stdout
-    assert not user.fleet.state.exists()
+    assert not user.paths.state.exists()
 
 
 def test_a_call_imports_nothing_heavy(user):

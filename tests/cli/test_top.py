@@ -3,9 +3,9 @@ import time
 
 from textual.widgets import DataTable
 
-from fleet.cli.top.app import Top
-from fleet.cli.top.screens import Ask
 from fleet.client import Client
+from fleet.tui.app import Top
+from fleet.tui.screens import Ask
 from tests.support.steps import fleet_command
 from tests.support.terminal import HOSTILE, Terminal
 from tests.support.user import eventually

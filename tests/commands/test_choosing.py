@@ -16,7 +16,7 @@ def test_route_needs_no_systemd_and_starts_nothing(user):
     assert "claude-safe" in text and "Codex has no effort 'max'" in text and "unchecked: that it has a login" in text
     assert "would need --cwd" in user.ok("route", cwd=user.home)["warnings"][0]
     assert user.fails("route", "--cwd=~")["error"]["code"] == "bad_workspace"
-    assert not user.fleet.state.exists() and systemctl("list-units", "--no-legend", f"{user.fleet.name}*") == ""
+    assert not user.paths.state.exists() and systemctl("list-units", "--no-legend", f"{user.paths.name}*") == ""
     del user.env["XDG_RUNTIME_DIR"]
 
 

@@ -10,7 +10,7 @@ EXPECTED = {"claude": "opus", "codex": "gpt-5.5", "pi": "scripted/m1", "opencode
 def test_a_harness_lists_its_models_offline_and_leaves_no_worker(user, model, harness):
     listed = user.ok("models", f"--harness={harness}")["models"]
     assert "high" in {each["model"]: each["efforts"] for each in listed}[EXPECTED[harness]]
-    assert model.requests == [] and not user.fleet.database.exists()
+    assert model.requests == [] and not user.paths.database.exists()
     routed = user.ok("route", f"--harness={harness}", f"--model={EXPECTED[harness]}", "--effort=high")
     assert routed["unchecked"] == (["that it has a login"] if harness == "opencode" else [])
 
@@ -36,7 +36,7 @@ def test_a_variant_that_the_model_lacks_is_refused_before_a_spawn(user):
     error = user.fails("spawn", "--harness=opencode", "--model=scripted/m1", "--effort=max")["error"]
     assert error["code"] == "unknown_effort" and "high" in error["hint"]
     assert user.ok("list") == {"workers": []}
-    assert "worker" not in systemctl("list-units", "--no-legend", f"{user.fleet.name}*")
+    assert "worker" not in systemctl("list-units", "--no-legend", f"{user.paths.name}*")
 
 
 def test_routing_passes_over_a_harness_that_is_known_to_have_no_login(user):

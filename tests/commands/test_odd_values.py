@@ -7,10 +7,10 @@ import threading
 import pytest
 
 from fleet.client import Client
-from fleet.commands import public_commands
-from fleet.commands.dispatch import dispatch
-from fleet.commands.registry import REQUIRED
+from fleet.dispatch import dispatch
 from fleet.errors import FleetError
+from fleet.manifest import public_commands
+from fleet.manifest.model import REQUIRED
 
 # These need a terminal or standard input, start real harnesses, or fetch something.
 LEFT_OUT = {"top", "shell", "open", "mcp stdio", "call", "doctor", "update", "models", "variants", "role install"}
@@ -43,13 +43,13 @@ CASES = [
     (command, parameter, value)
     for command in public_commands().values()
     if command.name not in LEFT_OUT and command.served != "workers"
-    for parameter in command.parameters()
+    for parameter in command.parameters
     for value in VALUES[parameter.kind]
 ]
 
 
 def arguments_for(command, parameter, value):
-    arguments = {p.key: ORDINARY.get(p.key, "plain") for p in command.parameters() if p.default is REQUIRED}
+    arguments = {p.key: ORDINARY.get(p.key, "plain") for p in command.parameters if p.default is REQUIRED}
     if command.family == "task" and "id" in arguments:
         arguments["id"] = "1"
     if command.name in ("task drain", "pipeline run"):

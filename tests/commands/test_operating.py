@@ -31,7 +31,7 @@ def test_doctor_starts_each_sandbox_and_changes_nothing(user, model, claude_alon
 
 def test_doctor_goes_on_past_a_broken_config_a_damaged_database_and_a_missing_login(user, claude_alone):
     user.write(".config/agent-fleet/config.yaml", "defaultHarnes: pi")
-    user.write(user.fleet.database, "not a database" * 100)
+    user.write(user.paths.database, "not a database" * 100)
     del user.env["ANTHROPIC_API_KEY"]
     found = statuses(user.fails("doctor"))
     assert [found[name] for name in ("config", "database", "claude")] == ["failure", "failure", "warning"]
@@ -43,7 +43,7 @@ def test_doctor_goes_on_past_a_broken_config_a_damaged_database_and_a_missing_lo
 
 
 def test_doctor_finds_a_unit_without_a_record_and_fix_stops_it(user, claude_alone):
-    unit = user.fleet.worker_unit("stray", "0123456789ab")
+    unit = user.paths.worker_unit("stray", "0123456789ab")
     subprocess.run(["systemd-run", "--user", f"--unit={unit}", "sleep", "600"], check=True)
     assert statuses(user.ok("doctor"))["units"] == "warning" and systemctl("is-active", unit)
     assert "units" in user.ok("doctor", "--fix")["fixed"]
@@ -138,4 +138,4 @@ def test_bash_completes_commands_flags_values_and_worker_ids(user):
     assert completed("stop", "") == completed("ask", "ap") == completed("run", "--id", "a") == ["api-builder"]
     assert completed("run", "--per") == ["--permission-profile"] and completed("run", "--role", "adv") == ["advisor"]
     assert "describe" not in completed("d") and completed("ask", "api-builder", "") == []
-    assert not (user.fleet.state / "owner.json").exists()
+    assert not (user.paths.state / "owner.json").exists()

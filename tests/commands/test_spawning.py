@@ -40,7 +40,7 @@ def test_bad_input_is_refused_with_its_fix_and_leaves_no_record(user):
         (["--cwd=~"], "bad_workspace", "--cwd"),
         (["--cwd=/"], "bad_workspace", "--cwd"),
         (["--cwd=/tmp"], "bad_workspace", "--cwd"),
-        ([f"--cwd={user.fleet.state}"], "bad_workspace", "--cwd"),
+        ([f"--cwd={user.paths.state}"], "bad_workspace", "--cwd"),
         (["--harness=clade"], "unknown_harness", "did you mean claude"),
         (["--profile=codex-saef"], "unknown_profile", "codex-safe"),
         (["--profile=codex-safe", "--harness=claude"], "other_harness", "claude-safe"),

@@ -29,7 +29,7 @@ def test_stop_ends_a_child_that_ignores_sigterm_and_can_be_repeated(user, harnes
     for _ in range(2):
         assert [worker["state"] for worker in user.ok("stop", "api")["workers"]] == ["stopped"]
         assert is_gone(child) and user.units() == []
-    assert list((user.fleet.state / "runs").iterdir()) == []
+    assert list((user.paths.state / "runs").iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,8 @@ def test_a_stop_does_not_wait_for_a_slow_disk_and_the_start_leaves_nothing_when_
         assert user.ok("stop", "api")["workers"][0]["state"] == "stopped"
         assert b"stopped by operator" in spawning.communicate()[1]
     user.ok("run", "--harness=codex", user.model.script(Say("done")))
-    eventually(lambda: list(user.fleet.run_folder("").glob("*")) == [])
-    eventually(lambda: list(Path(f"/run/user/{os.getuid()}", user.fleet.name).glob("runs/*")) == [])
+    eventually(lambda: list(user.paths.run_folder("").glob("*")) == [])
+    eventually(lambda: list(Path(f"/run/user/{os.getuid()}", user.paths.name).glob("runs/*")) == [])
 
 
 def test_api_is_not_api_2(user):
@@ -106,9 +106,9 @@ def test_stop_works_when_the_database_is_damaged(user):
     child = spawn_with_a_stubborn_child(user)
     user.daemon().suspend()
     daemon = user.daemon()
-    for path in user.fleet.state.glob("state.db*"):
+    for path in user.paths.state.glob("state.db*"):
         path.unlink()
-    user.fleet.database.write_text("not a database" * 100)
+    user.paths.database.write_text("not a database" * 100)
     daemon.kill()
     assert user.fails("list")["error"]["code"] == "database"
     assert not is_gone(child)
@@ -121,5 +121,5 @@ def test_shutdown_leaves_no_unit_running_and_the_next_command_starts_again(user,
     child = spawn_with_a_stubborn_child(user)
     assert [worker["id"] for worker in user.ok("shutdown", "--manager=someone")["workers"]] == ["api"]
     assert is_gone(child)
-    assert systemctl("list-units", "--no-legend", f"{user.fleet.name}*") == ""  # The timer stays, but inactive.
+    assert systemctl("list-units", "--no-legend", f"{user.paths.name}*") == ""  # The timer stays, but inactive.
     assert user.ok("run", "--id=api", model.script(Say("back")))["resumed"]

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from fleet import catalog
 from fleet.config.values import seconds
 from fleet.errors import FleetError
-from fleet.routing.settings import load
+from fleet.settings import harnesses as harness_catalog
+from fleet.settings.load import load
 from tests.support.isolate import CHECKOUT
 
 
@@ -76,12 +76,12 @@ def test_nothing_in_a_harness_file_is_lost_to_a_second_key_or_a_second_file(tmp_
     text += "profiles: {a: &a {args: [x]}, b: &b {<<: *a, args: [y]}, c: {<<: *b}}\n"
     file.write_text(text + "dropEnv: [B]\n")
     with pytest.raises(FleetError, match="the key 'dropEnv' is given twice"):
-        catalog.harness("mine", tmp_path)
+        harness_catalog.harness("mine", tmp_path)
     file.write_text(text)
-    assert catalog.harness("mine", tmp_path).profiles["c"].args == ["y"]
+    assert harness_catalog.harness("mine", tmp_path).profiles["c"].args == ["y"]
     file.with_suffix(".yml").write_text(text)
     with pytest.raises(FleetError, match="two files for one harness"):
-        catalog.harness("mine", tmp_path)
+        harness_catalog.harness("mine", tmp_path)
 
 
 def test_two_files_are_refused(tmp_path):

@@ -22,7 +22,7 @@ MB = 2**20
 def paused_reader(user, command, **arguments):
     """Send a request, and read only as far as the start of its answer."""
     connection = socket.socket(socket.AF_UNIX)
-    connection.connect(str(user.fleet.owner_socket(Path(f"/run/user/{os.getuid()}"))))
+    connection.connect(str(user.paths.owner_socket(Path(f"/run/user/{os.getuid()}"))))
     head = {"id": os.urandom(6).hex(), "sentAt": time.time(), "build": [0]}
     connection.sendall(encode({"command": command, "arguments": arguments, **head}))
     eventually(lambda: len(connection.recv(4096, socket.MSG_PEEK)) == 4096)
@@ -30,12 +30,12 @@ def paused_reader(user, command, **arguments):
 
 
 def database_bytes(user):
-    return sum(path.stat().st_size for path in user.fleet.state.glob("state.db*"))
+    return sum(path.stat().st_size for path in user.paths.state.glob("state.db*"))
 
 
 def test_paused_readers_cost_little_memory_and_miss_nothing(tiny):
     tiny.ok("spawn", "--id=one")
-    store = Store(tiny.fleet.database)
+    store = Store(tiny.paths.database)
     conversation = store.worker("one").conversation.id
     with store.transaction():
         for number in range(150):
@@ -63,7 +63,7 @@ def test_memory_is_given_back_after_many_records_and_large_replies(tiny):
     tiny.ok("spawn", "--id=talker")
     daemon = tiny.daemon()
     before = daemon.memory_info().rss
-    store = Store(tiny.fleet.database)
+    store = Store(tiny.paths.database)
     record = store.worker("first")
     with store.transaction():
         for number in range(1500):
@@ -121,7 +121,7 @@ read()
     fake_claude(user, body)
     user.ok("spawn", "--id=one", "--harness=claude", "start many")
     eventually(lambda: "job 499" in str(user.status("one")["currentTool"]))
-    assert len(Store(user.fleet.database).worker("one").tools) <= 16
+    assert len(Store(user.paths.database).worker("one").tools) <= 16
 
 
 def test_forgetting_a_worker_and_deleting_a_file_give_the_space_back(tiny):
@@ -140,14 +140,14 @@ def test_a_search_lets_other_commands_through(tiny, monkeypatch):
     monkeypatch.chdir(tiny.repo)
     call = Client(tiny.env, lambda _: None).call
     call("file add", {"name": "wanted", "text": "a needle"})
-    store = Store(tiny.fleet.database)
+    store = Store(tiny.paths.database)
     [original] = store.artifacts.all()
     with store.transaction():
         for number in range(2000):
             store.artifacts.save(original.model_copy(update={"id": str(number), "name": "other"}))
     head = {"id": "0" * 12, "sentAt": time.time(), "build": [0], "cwd": str(tiny.repo), "env": tiny.env}
     with socket.socket(socket.AF_UNIX) as searching:
-        searching.connect(str(tiny.fleet.owner_socket(Path(f"/run/user/{os.getuid()}"))))
+        searching.connect(str(tiny.paths.owner_socket(Path(f"/run/user/{os.getuid()}"))))
         searching.sendall(encode({"command": "file search", "arguments": {"query": "needle"}, **head}))
         answers = searching.makefile("rb")
         assert json.loads(answers.readline()) == {"accepted": True}

@@ -78,7 +78,7 @@ def test_a_worker_s_shell_cannot_pass_for_its_shim_and_bad_requests_are_refused(
     forged = {"type": "turnEnded", "messages": [], "outcome": "failed", "text": "forged", "cause": None}
     pretending = [line(type="hello", needsPlan=True) + line(type="event", seq=999, event=forged), line(type="event")]
     malformed = [b"x" * 2**21, b"[" * 10**5 + b"\n", b"\xff\n", b"\n", b"[]\n", b"null\n"]
-    answers = send_all(tiny, [*pretending, *malformed, *mutations(400)], tiny.fleet.worker_socket(RUNTIME))
+    answers = send_all(tiny, [*pretending, *malformed, *mutations(400)], tiny.paths.worker_socket(RUNTIME))
     assert answers[:2] == [{"type": "refused"}] * 2
     assert [each["error"]["code"] for each in answers[2:8]] == ["too_large", *["usage"] * 5]
     assert [each for each in answers if "internal" in json.dumps(each)] == []
@@ -89,7 +89,7 @@ def test_the_owner_s_socket_refuses_bad_requests_too(tiny):
     tiny.ok("spawn", "--id=api")
     for request in (b"[" * 10**5 + b"\n", b"\xff\n", b"[]\n", b'{"build": "x"}\n', *mutations(200)):
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(tiny.fleet.owner_socket(RUNTIME)))
+            connection.connect(str(tiny.paths.owner_socket(RUNTIME)))
             connection.sendall(request)
             answer = connection.makefile("rb").read()
             assert answer and b'"internal"' not in answer, request
@@ -98,5 +98,5 @@ def test_the_owner_s_socket_refuses_bad_requests_too(tiny):
 def test_a_process_outside_any_run_is_refused(user):
     user.ok("list")
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(str(user.fleet.worker_socket(RUNTIME)))
+        connection.connect(str(user.paths.worker_socket(RUNTIME)))
         assert connection.recv(4096) == b'{"type":"refused"}\n'

@@ -24,7 +24,7 @@ SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
 def each_step(request, tiny):
     """Runs a command again and again, with the kill one step later each time, until it gets through without one."""
     plan = tiny.home / "plan.json"
-    drop_in = RUNTIME / f"systemd/user/{tiny.fleet.name}.service.d/killer.conf"
+    drop_in = RUNTIME / f"systemd/user/{tiny.paths.name}.service.d/killer.conf"
     drop_in.parent.mkdir(parents=True)
     killer = Path(__file__).parents[1] / "support/killer"
     drop_in.write_text(
@@ -42,7 +42,7 @@ def each_step(request, tiny):
         for steps in itertools.count(0, stride):
             prepare(name := f"w{steps}")
             settle()
-            given = {"victim": request.param, "steps": steps, "fleet": tiny.fleet.name}
+            given = {"victim": request.param, "steps": steps, "fleet": tiny.paths.name}
             process = tiny.start(
                 *(word.format(name) for word in command),
                 "--json",
@@ -68,7 +68,7 @@ def each_step(request, tiny):
 
 
 def rows(user, what):
-    with sqlite3.connect(f"{user.fleet.database.as_uri()}?mode=ro", uri=True) as database:
+    with sqlite3.connect(f"{user.paths.database.as_uri()}?mode=ro", uri=True) as database:
         return database.execute(f"SELECT * FROM {what}").fetchall()
 
 
@@ -78,7 +78,7 @@ def assert_not_lost(user, name, done):
     accepted = rows(user, f"texts WHERE part = 'body' AND text = 'for {name}'")
     assert len(accepted) >= (done.returncode == 0) and len(told) <= len(accepted) <= 1
     assert len(rows(user, f"letters WHERE sender = '{name}' AND about IS NOT NULL")) == len(accepted)
-    sessions = [path.read_text() for path in user.fleet.state.glob(f"workers/{name}/*/harness/*.json")]
+    sessions = [path.read_text() for path in user.paths.state.glob(f"workers/{name}/*/harness/*.json")]
     assert "".join(sessions).count(rf"[Message from operator]\n\nfor {name}") <= 1
 
 
@@ -134,5 +134,5 @@ def test_cleanup(tiny, each_step):
     configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
     for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello")):
         tiny.ok("cleanup", "--execute")
-        assert [*tiny.fleet.state.glob("workers/*"), *tiny.fleet.state.glob("quarantine/*")] == []
+        assert [*tiny.paths.state.glob("workers/*"), *tiny.paths.state.glob("quarantine/*")] == []
         assert [rows(tiny, table) for table in ("workers", "messages", "texts", "transcript", "letters")] == [[]] * 5

@@ -13,7 +13,7 @@ def test_a_deleted_state_folder_fails_the_open_requests_and_the_next_command_sta
     eventually(lambda: tiny.status("one")["queuedMessages"] == 1)
     daemon = tiny.daemon()
     daemon.suspend()
-    delete_tree(tiny.fleet.state)
+    delete_tree(tiny.paths.state)
     daemon.resume()
     assert tiny.cli("send", "one", "lost").returncode == 1
     failed = finish(asking)
@@ -25,7 +25,7 @@ def test_a_deleted_state_folder_fails_the_open_requests_and_the_next_command_sta
 
 
 def test_a_deleted_log_loses_nothing_and_a_replaced_database_is_used_undamaged(tiny):
-    database, backup = tiny.fleet.database, tiny.fleet.state / "backup"
+    database, backup = tiny.paths.database, tiny.paths.state / "backup"
 
     def names():
         return [note["name"] for note in tiny.ok("scratch", "list")["artifacts"]]

@@ -38,9 +38,9 @@ def test_a_reply_that_comes_while_there_is_no_daemon_is_kept(user, model):
     hold = Hold(Say("kept"))
     user.ok("spawn", "--id=api", "--harness=claude", model.script(hold))
     hold.reached.wait()
-    systemctl("stop", f"{user.fleet.name}.socket")
+    systemctl("stop", f"{user.paths.name}.socket")
     hold.release.set()
-    transcripts = user.fleet.state / "workers/api"
+    transcripts = user.paths.state / "workers/api"
     eventually(lambda: any(b"kept" in path.read_bytes() for path in transcripts.rglob("*.jsonl")))
     [worker] = user.ok("wait", "api")["workers"]
     assert (worker["reply"], worker["usage"]["outputTokens"]) == ("kept", 10)
@@ -76,7 +76,7 @@ def test_a_run_whose_caller_died_along_with_the_daemon_is_stopped(user, model):
 def test_a_unit_that_vanished_while_there_was_no_daemon_is_lost_and_resumable(user, model):
     unit = user.ok("spawn", "--id=api", "--harness=claude", model.script(Say("before")))["worker"]["unit"]
     user.ok("wait", "api")
-    systemctl("stop", f"{user.fleet.name}.socket")
+    systemctl("stop", f"{user.paths.name}.socket")
     main_process(unit).kill()
     eventually(lambda: "failed" in systemctl("show", "--property=ActiveState", unit))
     systemctl("reset-failed", unit)
@@ -123,7 +123,7 @@ def test_a_newer_client_replaces_an_older_daemon_and_keeps_its_workers(user, mod
 def test_the_daemon_leaves_when_it_has_nothing_to_watch(user):
     user.ok("list")
     user.daemon().wait(120)
-    assert not (user.fleet.state / "owner.json").exists()
+    assert not (user.paths.state / "owner.json").exists()
     assert json.loads(user.cli("list", "--json").stdout) == {"workers": []}
 
 

@@ -63,7 +63,7 @@ def test_a_key_carries_over(user, model, kept_in):
             user.env["OPENAI_API_KEY"] = "stored-key"
     run(user, Say("done"))
     assert model.requests[0].key == "stored-key"
-    assert [p for p in user.fleet.state.rglob("*") if p.is_file() and b"stored-key" in p.read_bytes()] == []
+    assert [p for p in user.paths.state.rglob("*") if p.is_file() and b"stored-key" in p.read_bytes()] == []
 
 
 @pytest.mark.full

@@ -202,12 +202,12 @@ def test_a_killed_harness_is_reported_and_its_conversation_resumes(user, model, 
 
 
 def test_resuming_keeps_the_settings_and_takes_new_ones(user, model, harness, traits):
-    def settings(model_name, effort, manner):
-        chosen = [f"--model={a_model(harness, model_name)}", f"--instructions=Speak like a {manner}."]
+    def settings(model_name, effort, role_policy):
+        chosen = [f"--model={a_model(harness, model_name)}", f"--instructions=Speak like a {role_policy}."]
         return chosen + ([f"--effort={effort}"] if traits.efforts else [])
 
-    def assert_used(request, model_name, effort, manner):
-        assert request.model == model_name and f"like a {manner}" in request.text
+    def assert_used(request, model_name, effort, role_policy):
+        assert request.model == model_name and f"like a {role_policy}" in request.text
         assert not traits.efforts or request.effort == effort
 
     first = ("some-model", "high", "pirate")
@@ -247,7 +247,7 @@ def test_a_worker_that_never_had_a_turn_resumes(user, model, harness):
 
 def test_a_conversation_that_the_harness_lost_starts_anew_and_says_so(user, model, harness):
     user.ok("run", "--id=w1", f"--harness={harness}", model.script(Say("forgotten")))
-    shutil.rmtree(user.fleet.state / "workers/w1")
+    shutil.rmtree(user.paths.state / "workers/w1")
     assert "no longer has" in user.ok("run", "--id=w1", model.script(Say("hello")))["warnings"][0]
 
 
@@ -282,7 +282,7 @@ def test_the_user_s_files_are_unchanged_and_no_key_stays_on_disk(user, model, ha
     os.kill(harness_pid(user), signal.SIGKILL)
     eventually(lambda: user.status("w1")["state"] == "failed")
     assert users_files() == before
-    written = [*user.fleet.state.rglob("*"), *user.home.glob(".cache/**/*")]
+    written = [*user.paths.state.rglob("*"), *user.home.glob(".cache/**/*")]
     assert [path for path in written if path.is_file() and KEY.encode() in path.read_bytes()] == []
 
 

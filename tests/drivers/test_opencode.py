@@ -54,7 +54,7 @@ def test_its_server_survives_a_taken_port_and_has_a_password_that_the_shell_does
     password = server.environ()["OPENCODE_SERVER_PASSWORD"]
     seen = user.ok("ask", "w1", model.script(Shell("env"), REPORT))["reply"]
     assert len(password) >= 32 and "GIT_TERMINAL_PROMPT" in seen and password not in seen and "XDG_" not in seen
-    assert not any(password.encode() in path.read_bytes() for path in user.fleet.state.glob("state.db*"))
+    assert not any(password.encode() in path.read_bytes() for path in user.paths.state.glob("state.db*"))
 
 
 def test_it_never_falls_to_a_model_that_nobody_chose(user):

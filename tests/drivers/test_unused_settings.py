@@ -43,4 +43,4 @@ def test_a_server_that_needs_the_role_s_shell_rc_passes_its_check(tiny):
 
 
 def tiny_definition(user):
-    return yaml.safe_load((user.fleet.config / "harnesses/tiny.yaml").read_text())
+    return yaml.safe_load((user.paths.config / "harnesses/tiny.yaml").read_text())

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from fleet.commands import public_commands
-from fleet.commands.tools import Toolbox
 from fleet.errors import FleetError
+from fleet.manifest import public_commands
+from fleet.mcp.tools import Toolbox
 from tests.support.mcp import Session
 from tests.support.steps import configure
 from tests.support.user import TOOLS, eventually
@@ -35,7 +35,7 @@ def test_the_tools_are_the_commands_of_the_help_but_for_what_is_people_s(user):
         for name in ("config_set", "config_get", "setup", "shutdown", "choices_answer", "trial"):
             assert session.call(name, key="a", value="b")["error"]["code"] == "unknown_tool"
         assert session.call("route", harness="codex")["profile"] == "codex-safe"
-    assert not user.fleet.state.exists()
+    assert not user.paths.state.exists()
 
 
 def test_the_default_tools_are_few_and_a_family_can_be_served_alone(user):

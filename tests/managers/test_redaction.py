@@ -39,6 +39,6 @@ def test_no_secret_of_a_sender_reaches_a_recipient_or_the_database(tiny):
     assert heard.endswith("to a teammate [redacted] [redacted]")
 
     tiny.ok("stop", "--all")
-    stored = b"".join(path.read_bytes() for path in tiny.fleet.state.glob(f"{tiny.fleet.database.name}*"))
+    stored = b"".join(path.read_bytes() for path in tiny.paths.state.glob(f"{tiny.paths.database.name}*"))
     assert b"to a teammate" in stored and GRANTED.encode() not in stored and OF_THE_ROLE.encode() not in stored
-    assert list(tiny.fleet.spawn_folder("").glob("*/*")) == []
+    assert list(tiny.paths.spawn_folder("").glob("*/*")) == []

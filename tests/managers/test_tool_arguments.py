@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from fleet.commands import public_commands
-from fleet.commands.tools import Toolbox
 from fleet.errors import FleetError
+from fleet.manifest import public_commands
+from fleet.mcp.tools import Toolbox
 from tests.support.mcp import Session
 
 SINGLE = Toolbox(public_commands().values(), single=True)

@@ -52,7 +52,7 @@ def test_a_worker_keeps_its_role_and_its_restart_policy(tiny):
     assert tiny.ok("ask", "one", "shell echo $DISH")["reply"].strip() == "rice"
     tiny.ok("stop", "one")
     assert tiny.ok("run", "--id=one", "shell echo $DISH")["reply"].strip() == "rice"
-    shutil.rmtree(tiny.fleet.state / "workers/one")
+    shutil.rmtree(tiny.paths.state / "workers/one")
     assert tiny.fails("spawn", "--id=one")["error"]["code"] == "bad_role"  # Not resumed without its limits.
 
 

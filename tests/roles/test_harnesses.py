@@ -136,7 +136,7 @@ def test_nudges_scope_mode_and_restarts(user, model, harness):
     task = model.script(held, Ours("agent_fleet_list"), REPORT)
     worker = user.ok("spawn", "--id=one", f"--harness={harness}", "--role=mine", task)["worker"]
     assert user.status("one")["leaseEndsAt"] is None and worker["permissionProfile"] == "review-readonly"
-    eventually(lambda: any("Are you stuck?" in path.read_text() for path in user.fleet.state.rglob("heard")))
+    eventually(lambda: any("Are you stuck?" in path.read_text() for path in user.paths.state.rglob("heard")))
     held.release.set()
     eventually(lambda: "nothing to tidy" in str(user.ok("logs", "one")))
     assert "Are you stuck?" in model.requests[-1].text and '"workers"' in model.requests[-1].text

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.errors import FleetError
-from fleet.roles import fit, reading, tools
+from fleet.roles import reading, requirements, tools
 from fleet.roles.dialects import role_of
 
 OURS = tools.OURS
@@ -147,11 +147,11 @@ def test_no_noise_around_a_restriction_takes_it_away(before, after, restriction)
         role = read(f"description: {before}\n{restriction}\ncolor: {after}")
     except FleetError:
         return
-    assert fit.changes_nothing(role) and role.prompt.endswith(PROMPT)
+    assert requirements.changes_nothing(role) and role.prompt.endswith(PROMPT)
 
 
 def test_a_restriction_that_a_stray_quote_swallows_is_not_lost():
-    assert fit.changes_nothing(read('description: "Looks\ntools: Read\ncolor: red"'))
+    assert requirements.changes_nothing(read('description: "Looks\ntools: Read\ncolor: red"'))
 
 
 @given(st.binary(max_size=60), st.sampled_from(["a.md", "a.toml"]))

@@ -4,17 +4,17 @@ import pytest
 
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
-from fleet.routing.route import Wishes, route
-from fleet.routing.settings import from_document
-from fleet.store.records import Budget
+from fleet.model.launch import Budget
+from fleet.routing.route import SpawnOptions, route
+from fleet.settings.load import from_document
 
 ALL = ("pi", "codex", "claude", "opencode", "wrapper")
 OWN_PROFILE = {"profiles": {"mine": {"harness": "codex", "command": "wrapper"}}}
 
 
-def decide(config=None, installed=ALL, **wishes):
+def decide(config=None, installed=ALL, **options):
     settings = from_document(Path("/nowhere"), ConfigFile(Path("config.yaml")), config or {})
-    return route(Wishes(**wishes), settings, lambda command: f"/bin/{command}" if command in installed else None)
+    return route(SpawnOptions(**options), settings, lambda command: f"/bin/{command}" if command in installed else None)
 
 
 def routing(**keys):
@@ -101,7 +101,7 @@ def test_every_candidate_keeps_its_reason_and_the_permissions_survive_a_fallback
 
 
 @pytest.mark.parametrize(
-    ("config", "wishes", "expected"),
+    ("config", "options", "expected"),
     [
         (
             {"roles": {"docs": {"harness": "codex", "model": "gpt-9"}}},
@@ -122,8 +122,8 @@ def test_every_candidate_keeps_its_reason_and_the_permissions_survive_a_fallback
         (routing(preference=["codex", "pi"]), {}, []),
     ],
 )
-def test_a_fallback_from_what_the_user_asked_for_is_named(config, wishes, expected):
-    warnings = decide(config, ["pi", "claude"], **wishes).warnings
+def test_a_fallback_from_what_the_user_asked_for_is_named(config, options, expected):
+    warnings = decide(config, ["pi", "claude"], **options).warnings
     assert len(warnings) == len(expected), warnings
     assert all(part in warning for part, warning in zip(expected, warnings, strict=True)), warnings
 
@@ -133,7 +133,7 @@ def test_a_token_budget_on_a_harness_that_may_not_count_is_a_warning(tmp_path):
     fields = "{title: Mine, driver: acp, command: mine, stateFolder: .mine, profiles: {mine: {}}}"
     (tmp_path / "harnesses/mine.yaml").write_text(fields)
     settings = from_document(tmp_path, ConfigFile(Path("config.yaml")), {})
-    [warning] = route(Wishes(harness="mine", budget=Budget(tokens=400)), settings, str).warnings
+    [warning] = route(SpawnOptions(harness="mine", budget=Budget(tokens=400)), settings, str).warnings
     assert warning.startswith("--max-tokens may not hold")
 
 

@@ -153,7 +153,7 @@ def test_a_profile_s_git_tools_paths_and_properties_take_effect(user, model):
     actual = set(systemctl("show", unit).splitlines())
     assert {"CPUQuotaPerSecUSec=500ms", "LimitNOFILE=999", "ProtectClock=yes", "MemoryMax=1073741824"} <= actual
     shown = user.cli("permissions", "show", "mine").stdout.splitlines()
-    assert {"MemoryMax=1073741824", "ProtectSystem=strict", f"Slice={user.fleet.slice}"} <= actual & set(shown)
+    assert {"MemoryMax=1073741824", "ProtectSystem=strict", f"Slice={user.paths.slice}"} <= actual & set(shown)
     assert f"BindPaths={shared}" in shown
 
 

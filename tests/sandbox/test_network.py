@@ -26,7 +26,7 @@ def fetch(host, port, *flags):
 
 
 def proxies(user):
-    return systemctl("list-units", "--all", "--plain", "--no-legend", user.fleet.proxy_units).split()[:1]
+    return systemctl("list-units", "--all", "--plain", "--no-legend", user.paths.proxy_units).split()[:1]
 
 
 def test_what_each_mode_can_reach(user, site):

@@ -20,7 +20,7 @@ def test_nothing_that_is_shown_widens_writes_or_uncovers_a_secret(workspace, wri
         workspace=workspace,
         workspace_writable=writable,
         own=[],
-        plumbing=[],
+        runtime_dir=[],
         shown=shown,
         git=[workspace / ".git"],
         protected=[],

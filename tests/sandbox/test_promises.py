@@ -60,16 +60,16 @@ def test_what_each_profile_can_reach(user):
             "read-documents": f"cat {user.home}/documents/letter",
             "read-transcripts": f"cat {user.home}/.claude/projects/old.jsonl",
             "read-other-harness": f"cat {user.home}/.codex/config.toml",
-            "read-database": f"cat {user.fleet.database}",
-            "read-neighbour": f"ls {user.fleet.state}/workers/neighbour",
-            "read-secrets": f"cat {user.fleet.state}/spawns/*/environment.json",
+            "read-database": f"cat {user.paths.database}",
+            "read-neighbour": f"ls {user.paths.state}/workers/neighbour",
+            "read-secrets": f"cat {user.paths.state}/spawns/*/environment.json",
             "user-terminal": f"echo hello >{os.ttyname(terminals[-1][1])}",
             "shared-temp": f"ls {temp}",
             "shared-memory": f"ls {memory}",
             "other-variable": 'test -n "$GITHUB_TOKEN"',
             "user-bus": connect(RUNTIME / "bus"),
             "systemd": connect(RUNTIME / "systemd/private"),
-            "owner-socket": connect(user.fleet.owner_socket(RUNTIME)),
+            "owner-socket": connect(user.paths.owner_socket(RUNTIME)),
             "system-service": connect(f"{services}/service.sock"),
             "through-proc": f"cat /proc/{user.daemon().pid}/root{user.home}/.ssh/id_test",
         }
@@ -94,8 +94,8 @@ def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):
     command_lines = [Path(f"/proc/{p['pid']}/cmdline").read_text() for p in user.status("api")["processes"][:2]]
     for text in (systemctl("show", unit), *command_lines):
         assert KEY not in text and "private words" not in text
-    assert not any(KEY.encode() in path.read_bytes() for path in user.fleet.state.glob("state.db*"))
-    [secrets] = user.fleet.state.glob("spawns/*/environment.json")
+    assert not any(KEY.encode() in path.read_bytes() for path in user.paths.state.glob("state.db*"))
+    [secrets] = user.paths.state.glob("spawns/*/environment.json")
     assert secrets.stat().st_mode & 0o777 == 0o600
 
 
@@ -155,7 +155,7 @@ def test_a_harness_behind_a_linked_folder_runs_and_a_link_uncovers_no_secret(use
 def test_a_fleet_and_a_workspace_under_tmp_or_inside_each_other(user):
     with tempfile.TemporaryDirectory(dir="/tmp") as workspace:
         user.env["AGENT_FLEET_HOME"] = f"{workspace}/a %h $fleet " + "deep/" * 25
-        commands = {"write": "touch new", "state": f"ls {shlex.quote(str(user.fleet.database))}"}
+        commands = {"write": "touch new", "state": f"ls {shlex.quote(str(user.paths.database))}"}
         assert attempts(user, commands, cwd=workspace) == {"write"}
         assert Path(workspace, "new").exists()
         user.ok("shutdown")
@@ -170,7 +170,7 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
     assert attempts(user, commands, cwd=repo) == {"write"}
     assert attempts(user, commands, "--permission-profile=review-readonly", cwd=repo) == set()
     user.ok("stop", "--all")
-    assert list(user.fleet.run_plumbing(RUNTIME, "").iterdir()) == []
+    assert list(user.paths.run_plumbing(RUNTIME, "").iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
 def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(user, dropped, promise):
     dropped = dropped.format(repo=user.repo, home=user.write("documents/.git/config", "").parents[2])
     (user.repo / "link").symlink_to(".git")
-    drop_in = RUNTIME / f"systemd/user/{user.fleet.name}-worker-.service.d/test.conf"
+    drop_in = RUNTIME / f"systemd/user/{user.paths.name}-worker-.service.d/test.conf"
     drop_in.parent.mkdir(parents=True)
     drop_in.write_text(f"[Service]\n{dropped}\n")
     systemctl("daemon-reload")
@@ -201,4 +201,4 @@ def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(
     assert result["error"]["code"] == "sandbox" and promise in result["error"]["message"]
     assert "user namespaces" in result["error"]["hint"]
     assert (result["worker"]["state"], user.units()) == ("failed", [])
-    assert list(user.fleet.state.glob("workers/*/*/harness/*")) == []
+    assert list(user.paths.state.glob("workers/*/*/harness/*")) == []

@@ -36,7 +36,7 @@ def test_verify_needs_no_harness_and_status_and_capabilities_show_the_same(user)
 
 
 def test_a_network_that_systemd_leaves_open_is_reported_as_broken_and_refuses_the_spawn(user):
-    drop_in = Path(f"/run/user/{os.getuid()}/systemd/user/{user.fleet.name}-worker-.service.d/test.conf")
+    drop_in = Path(f"/run/user/{os.getuid()}/systemd/user/{user.paths.name}-worker-.service.d/test.conf")
     drop_in.parent.mkdir(parents=True)
     drop_in.write_text("[Service]\nPrivateNetwork=no\n")
     systemctl("daemon-reload")

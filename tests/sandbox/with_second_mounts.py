@@ -70,7 +70,7 @@ def test_every_second_mount_of_a_hidden_path_is_hidden(tiny, mounts):
     mounts.bind(key, "/mnt/one key")
     mounts.bind(letter, "/mnt/one-letter")
     mounts.bind(RUNTIME, "/mnt/runtime")
-    mounts.bind(tiny.fleet.state, "/mnt/state")
+    mounts.bind(tiny.paths.state, "/mnt/state")
     mounts.tmpfs("/mnt/disk")
     write("/mnt/disk/photos/one")
     write("/mnt/disk/public", "data")
@@ -146,10 +146,10 @@ def test_the_proof_fails_for_a_second_mount_that_was_not_planned(tiny, mounts):
     key, letter = tiny.write(".ssh/keys/id", "secret"), tiny.write("documents/letter", "secret")
     tiny.ok("list")
     added = {"/home": "homes", letter.parent: "documents", key.parent: "keys", RUNTIME: "runtime"}
-    added[tiny.fleet.state] = "state"
+    added[tiny.paths.state] = "state"
     for name in added.values():
         os.mkdir(f"/mnt/{name}")
-    drop_in = RUNTIME / f"systemd/user/{tiny.fleet.name}-worker-.service.d/test.conf"
+    drop_in = RUNTIME / f"systemd/user/{tiny.paths.name}-worker-.service.d/test.conf"
 
     def broken_by(*sources):
         write(drop_in, "[Service]\n" + "".join(f"BindReadOnlyPaths={each}:/mnt/{added[each]}\n" for each in sources))
@@ -163,4 +163,4 @@ def test_the_proof_fails_for_a_second_mount_that_was_not_planned(tiny, mounts):
     state, bus = "the fleet's state is hidden", "the user's bus is out of reach"
     assert broken_by("/home") == {private, credentials, state}
     assert broken_by(letter.parent) == {private}
-    assert broken_by(key.parent, RUNTIME, tiny.fleet.state) == {private, credentials, state, bus}
+    assert broken_by(key.parent, RUNTIME, tiny.paths.state) == {private, credentials, state, bus}

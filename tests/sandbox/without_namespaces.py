@@ -24,7 +24,7 @@ def test_a_spawn_is_refused_until_the_user_opts_in_and_is_then_labelled(user):
         "truncate": f"python3 -c 'import os; os.truncate(\"{letter}\", 0)'",
         "read-key": f"cat {key}",
         "read-letter": f"cat {letter}",
-        "read-state": f"cat {user.fleet.database}",
+        "read-state": f"cat {user.paths.database}",
     }
     commands = {**everyone, **trusted, "write": "echo >>new"}
     assert attempts(user, commands, "--id=w1") == {*everyone, "write"}

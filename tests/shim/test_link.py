@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from fleet.shim.link import MAX_BACKLOG_BYTES, Link
+from fleet.shim.daemon_link import MAX_BACKLOG_BYTES, DaemonLink
 from fleet.shim.loop import Loop, Reader
 from fleet.wire import encode
 
@@ -19,7 +19,7 @@ def test_a_shim_stops_reading_its_harness_until_the_daemon_has_caught_up(tmp_pat
         happened.append(chunk)
         raise SystemExit
 
-    link = Link(loop, path, lambda order: happened.append(order["type"]))
+    link = DaemonLink(loop, path, lambda order: happened.append(order["type"]))
     Reader(loop, harness_output, on_output)
     os.write(harness_input, b"output")
     for _ in range(3):

@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 
 from fleet.errors import FleetError
+from fleet.model.states import MESSAGE_MOVES, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.store.database import Store
-from fleet.store.states import MESSAGE_MOVES, WORKER_MOVES, Delivery, IllegalMove, State
 from tests.support.records import a_message, a_worker
 
 

@@ -85,7 +85,7 @@ class Chaos:
         """Every process in the fleet's units."""
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if self.user.fleet.name in Path(f"/proc/{process.pid}/cgroup").read_text():
+                if self.user.paths.name in Path(f"/proc/{process.pid}/cgroup").read_text():
                     yield process, " ".join(process.cmdline())
 
     def kill_for_a_while(self):
@@ -98,7 +98,7 @@ class Chaos:
                 self.kills[part] += 1
 
     def rows(self, query):
-        with contextlib.closing(sqlite3.connect(f"{self.user.fleet.database.as_uri()}?mode=ro", uri=True)) as database:
+        with contextlib.closing(sqlite3.connect(f"{self.user.paths.database.as_uri()}?mode=ro", uri=True)) as database:
             return database.execute(query).fetchall()
 
     def run(self):
@@ -184,9 +184,9 @@ class Chaos:
         yield from (f"{line} is still running" for _, line in self.ours() if PARTS["daemon"] not in line)
         yield from (f"{unit} is still there" for unit in self.user.units())
         yield from (
-            f"{path} is left" for kind in ("runs", "spawns") for path in (self.user.fleet.state / kind).iterdir()
+            f"{path} is left" for kind in ("runs", "spawns") for path in (self.user.paths.state / kind).iterdir()
         )
-        if "Traceback" in (log := self.user.fleet.daemon_log.read_text()):
+        if "Traceback" in (log := self.user.paths.daemon_log.read_text()):
             yield f"the daemon's log has:\n{log[log.index('Traceback') :][:3000]}"
 
 

@@ -80,7 +80,7 @@ class Landings:
         if self.is_draining():
             yield "a job is still active"
         self.user.ok("prune", "--acknowledge", "--discard")
-        state = self.user.fleet.state
+        state = self.user.paths.state
         yield from (f"{path} is left" for name in ("workspaces", "jobs") for path in (state / name).iterdir())
         if pins := git(self.user, "for-each-ref", "refs/agent-fleet/pins", cwd=self.repo):
             yield f"refs are left: {pins}"
@@ -93,7 +93,7 @@ class BrokenConfig:
         self.chaos, self.random, self.faults = chaos, generator, collections.Counter()
 
     def break_and_mend(self):
-        folder = self.chaos.user.fleet.config
+        folder = self.chaos.user.paths.config
         while not self.chaos.is_over.wait(self.random.expovariate(1 / (6 * self.chaos.pause))):
             path = folder / self.random.choice(["config.json", "config.json", "harnesses/tiny.yaml"])
             fault, whole = self.random.choice(["half", "empty", "missing", "two files"]), path.read_text()
@@ -139,7 +139,7 @@ class PausedReaders:
                 chosen = self.random.choice([signal.SIGSTOP, signal.SIGSTOP, signal.SIGCONT])
                 self.random.choice(self.running).send_signal(chosen)
                 self.pauses += chosen == signal.SIGSTOP
-            pid = int(systemctl("show", "--value", "--property=MainPID", f"{self.user.fleet.name}.service"))
+            pid = int(systemctl("show", "--value", "--property=MainPID", f"{self.user.paths.name}.service"))
             with contextlib.suppress(psutil.Error):
                 self.peak_bytes = max(self.peak_bytes, psutil.Process(pid).memory_info().rss if pid else 0)
 

@@ -3,9 +3,9 @@
 import json
 
 import fleet
-from fleet.commands import public_commands
-from fleet.drivers.claude.seat import greeting
-from fleet.drivers.seat import WAIT_SECONDS
+from fleet.drivers.claude.manager_setup import greeting
+from fleet.drivers.manager_setup import WAIT_SECONDS
+from fleet.manifest import public_commands
 from fleet.paths import data_folder
 from fleet.wire import SERVER_NAME
 

@@ -1,6 +1,8 @@
 """Records for the tests that need no unit."""
 
-from fleet.store.records import Capabilities, Conversation, Launch, Message, Worker
+from fleet.model.launch import Capabilities, Launch
+from fleet.model.message import Message
+from fleet.model.worker import Conversation, Worker
 
 LAUNCH = Launch(
     harness="claude",

@@ -6,8 +6,8 @@ import json
 import sqlite3
 
 import fleet
-from fleet.commands.tools import Toolbox
 from fleet.config.keys import Config
+from fleet.mcp.tools import Toolbox
 from tests.support.isolate import CHECKOUT
 from tests.support.model import ScriptedModel
 from tests.support.steps import fleet_command, use_tiny
@@ -73,7 +73,7 @@ def main():
     folder.mkdir(parents=True)
     fill(user)
     user.ok("shutdown")
-    with contextlib.closing(sqlite3.connect(user.fleet.database)) as database:
+    with contextlib.closing(sqlite3.connect(user.paths.database)) as database:
         database.execute("DELETE FROM settings")  # Only this user's PATH.
         database.commit()
         [[version]] = database.execute("PRAGMA user_version")

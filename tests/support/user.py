@@ -12,9 +12,9 @@ from pathlib import Path
 import jsonschema
 import psutil
 
-from fleet.commands import COMMANDS
-from fleet.commands.tools import output_schema
-from fleet.paths import Home
+from fleet.manifest import COMMANDS
+from fleet.mcp.tools import output_schema
+from fleet.paths import FleetPaths
 from tests.support.isolate import CHECKOUT, MARKER
 from tests.support.settings import KEY, harness_settings
 
@@ -45,8 +45,8 @@ class User:
         self.repo = self.make_repo("project")
 
     @property
-    def fleet(self):
-        return Home.from_environment(self.env)
+    def paths(self):
+        return FleetPaths.from_environment(self.env)
 
     def write(self, name, text, *, executable=False):
         path = self.home / name
@@ -82,7 +82,7 @@ class User:
         result = json.loads(done.stdout)
         declared = COMMANDS.get(f"{command} {next(iter(arguments), '')}") or COMMANDS.get(command)
         if declared and declared.served != "people" and not declared.hidden:  # So every test checks the output schemas.
-            assert set(result) <= {*declared.gives, "unread"}
+            assert set(result) <= {*declared.result, "unread"}
             jsonschema.validate(result, output_schema(declared))
         return result
 
@@ -95,11 +95,11 @@ class User:
         return self.ok("status", worker_id)["worker"]
 
     def units(self):
-        listing = systemctl("list-units", "--all", "--plain", "--no-legend", self.fleet.worker_units)
+        listing = systemctl("list-units", "--all", "--plain", "--no-legend", self.paths.worker_units)
         return [line.split()[0] for line in listing.splitlines()]
 
     def daemon(self):
-        return main_process(f"{self.fleet.name}.service")
+        return main_process(f"{self.paths.name}.service")
 
     def leave(self):
         self.cli("uninstall", cwd="/")

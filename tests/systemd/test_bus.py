@@ -55,4 +55,4 @@ def test_pystemd_reads_back_the_unit_that_was_planned(tiny):
     assert found["RestrictAddressFamilies"] == [False, ["AF_VSOCK"]] and ["/home", "ro"] in found["TemporaryFileSystem"]
     assert [str(tiny.repo)] * 2 + [False, 0x4000] in found["BindPaths"]
     assert str(tiny.repo / ".git") in [source for source, *_ in found["BindReadOnlyPaths"]]
-    assert read_back(tiny.fleet.slice, ["TasksMax"]) == {"TasksMax": 777}
+    assert read_back(tiny.paths.slice, ["TasksMax"]) == {"TasksMax": 777}

@@ -32,7 +32,7 @@ def container(user):
 
 
 def private_cgroups(user):
-    return list(cgroups.folder(cgroups.of_process("self")).glob(f"{user.fleet.name}-*"))
+    return list(cgroups.folder(cgroups.of_process("self")).glob(f"{user.paths.name}-*"))
 
 
 def test_a_private_manager_is_started_once_and_reused_until_shutdown(container, model, harness):
@@ -40,7 +40,7 @@ def test_a_private_manager_is_started_once_and_reused_until_shutdown(container, 
     first = [finish(process) for process in [user.start("list") for _ in range(3)]]
     assert [done.returncode for done in first] == [0, 0, 0]
     assert sum("private systemd" in done.stderr for done in first) == 1
-    assert json.loads((user.fleet.state / "owner.json").read_text())["manager"] == "private"
+    assert json.loads((user.paths.state / "owner.json").read_text())["manager"] == "private"
 
     task = model.script(Shell(f"touch inside {user.home}/outside; cat /proc/self/cgroup"), REPORT)
     assert user.cli("spawn", "--id=api", f"--harness={harness}", task).stderr == ""
@@ -49,7 +49,7 @@ def test_a_private_manager_is_started_once_and_reused_until_shutdown(container, 
     assert user.units() == [] and len(private_cgroups(user)) == 1
 
     assert [worker["state"] for worker in user.ok("shutdown")["workers"]] == ["stopped"]
-    assert private_cgroups(user) == [] and not (user.fleet.state / "owner.json").exists()
+    assert private_cgroups(user) == [] and not (user.paths.state / "owner.json").exists()
     assert user.ok("shutdown")["wasRunning"] is False
 
 
@@ -104,7 +104,7 @@ def test_a_wrong_runtime_folder_gets_the_right_one(user):
 def test_a_manager_without_a_session_bus_is_reached_on_its_own_socket(user):
     runtime = user.home / "run"
     (runtime / "systemd").mkdir(parents=True)
-    for name in ("systemd/private", "systemd/user", user.fleet.name):
+    for name in ("systemd/private", "systemd/user", user.paths.name):
         (runtime / name).symlink_to(Path(f"/run/user/{os.getuid()}", name))
     Path(f"/run/user/{os.getuid()}/systemd/user").mkdir(exist_ok=True)
     user.env["XDG_RUNTIME_DIR"] = str(runtime)

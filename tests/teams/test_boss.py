@@ -87,7 +87,7 @@ def test_create_changes_nothing_unless_it_is_ready(user):
     assert [name for name in routes if routes[name]["permissionProfile"] != "review-readonly"] == ["worker"]
     assert routes["worker"]["effort"] == "low"
     assert (
-        user.ok("history")["workers"] == user.ok("boss", "status")["runs"] == [] and not user.fleet.workspaces.exists()
+        user.ok("history")["workers"] == user.ok("boss", "status")["runs"] == [] and not user.paths.workspaces.exists()
     )
 
 

@@ -78,7 +78,7 @@ def test_a_half_written_file_fails_no_task(tiny, name):
     tiny.write(".config/agent-fleet/pipelines/own.yaml", "stages: [own]\n")
     run, gate = held_drain(tiny)
     tiny.ok("task", "update", "2", "--pipeline=own")
-    path = tiny.fleet.config / name
+    path = tiny.paths.config / name
     whole = path.read_text()
     path.write_text({"json": whole[:20], "md": "---\ndescription: [Bui", "yaml": "stages: [ow"}[path.suffix[1:]])
     gate.touch()

@@ -170,5 +170,5 @@ def test_a_schedule_runs_from_a_timer_and_never_twice_at_once(tiny):
     (tiny.repo / "opened").touch()
     eventually(lambda: (tiny.repo / "turns").read_text().count("\n") > 1)
     tiny.ok("schedule", "remove", "often")
-    assert not systemctl("list-units", "--no-legend", f"{tiny.fleet.name}-schedule-*.timer")
-    assert not list((tiny.fleet.state / "schedules").iterdir()) and "has passed" in tiny.cli("inbox").stdout
+    assert not systemctl("list-units", "--no-legend", f"{tiny.paths.name}-schedule-*.timer")
+    assert not list((tiny.paths.state / "schedules").iterdir()) and "has passed" in tiny.cli("inbox").stdout

@@ -44,13 +44,13 @@ def test_retention_is_longer_where_the_workspace_is_dirty_or_that_is_unknown(tin
     planned = tiny.ok("cleanup")["actions"]
     assert [each["name"] for each in planned if each["kind"] == "record"] == ["clean", "asleep"] and len(ids(tiny)) == 5
     tiny.ok("cleanup", "--execute")
-    assert ids(tiny) == ["awake", "dirty", "unknown"] == sorted(os.listdir(tiny.fleet.state / "workers"))
+    assert ids(tiny) == ["awake", "dirty", "unknown"] == sorted(os.listdir(tiny.paths.state / "workers"))
     assert not (tiny.home / "escaped").exists()
 
     configure(tiny, stoppedWorkerRetentionDays=AT_ONCE, dirtyStoppedWorkerRetentionDays=AT_ONCE)
     tiny.ok("cleanup", "--execute")
     assert ids(tiny) == ["awake"] and (dirty / "new").exists() and tiny.ok("ask", "awake", "hello")["reply"] == "hello"
-    assert [str(path) for path in tiny.fleet.state.glob("caches/*")] == [tiny.status("awake")["cacheFolder"]]
+    assert [str(path) for path in tiny.paths.state.glob("caches/*")] == [tiny.status("awake")["cacheFolder"]]
 
 
 def test_retention_is_longer_while_a_reply_is_unread(tiny):
@@ -72,9 +72,9 @@ def test_orphan_folders_go_and_nothing_that_is_not_ours_is_touched(tiny):
         "--id=api",
         f"shell ln -s {keep.parent} ~/link; mkdir -p ~/locked/x; chmod 0 ~/locked; touch ~/.cache/x; echo ok",
     )
-    assert list(tiny.fleet.state.glob("workers/api/*/home/.cache")) == []
-    orphan = tiny.write(tiny.fleet.run_folder("0123456789ab") / "x", "").parent
-    theirs = f"{tiny.fleet.name}-worker-mine.service"
+    assert list(tiny.paths.state.glob("workers/api/*/home/.cache")) == []
+    orphan = tiny.write(tiny.paths.run_folder("0123456789ab") / "x", "").parent
+    theirs = f"{tiny.paths.name}-worker-mine.service"
     subprocess.run(["systemd-run", "--user", "-q", f"--unit={theirs}", "sleep", "600"], check=True)
     assert names(tiny.ok("cleanup", "--execute")) == [orphan.name] and not orphan.exists()
 
@@ -82,22 +82,22 @@ def test_orphan_folders_go_and_nothing_that_is_not_ours_is_touched(tiny):
     assert tiny.fails("forget", "api-2", "--acknowledge")["error"]["code"] == "busy"
     assert tiny.fails("forget", "api", "--acknowledge", "--manager=rival")["error"]["code"] == "not_yours"
     assert names(tiny.ok("forget", "api", "--acknowledge")) == ["api"]
-    assert ids(tiny) == ["api-2"] == os.listdir(tiny.fleet.state / "workers") and keep.exists()
-    assert list(tiny.fleet.state.glob("quarantine/*")) == [] and systemctl("is-active", theirs)
+    assert ids(tiny) == ["api-2"] == os.listdir(tiny.paths.state / "workers") and keep.exists()
+    assert list(tiny.paths.state.glob("quarantine/*")) == [] and systemctl("is-active", theirs)
     systemctl("stop", theirs)
 
 
 def test_nothing_is_deleted_through_a_link_or_while_a_unit_of_that_worker_runs(tiny):
     for name in ("api", "web"):
         tiny.ok("run", f"--id={name}", "hello")
-    workers, moved = tiny.fleet.state / "workers", tiny.home / "moved"
+    workers, moved = tiny.paths.state / "workers", tiny.home / "moved"
     workers.rename(moved)
     workers.symlink_to(moved)
     assert "link" in tiny.fails("prune", "--acknowledge")["error"]["message"] and len(os.listdir(moved)) == 2
     workers.unlink()
     moved.rename(workers)
 
-    unit = tiny.fleet.worker_unit("api", "0123456789ab")
+    unit = tiny.paths.worker_unit("api", "0123456789ab")
     stubborn = [
         "systemd-run",
         "--user",
@@ -121,19 +121,19 @@ def test_the_timer_cleans_up_by_itself_and_uninstall_removes_every_unit(tiny):
     retention = {"dirtyStoppedWorkerRetentionDays": AT_ONCE, "stoppedWorkerRetentionDays": AT_ONCE}
     configure(tiny, cleanupTimerEnabled=True, cleanupTimerMinutes=0.02, **retention)
     tiny.cli("run", "--id=api", "hello")
-    eventually(lambda: not (tiny.fleet.state / "workers/api").exists())
-    timer = f"{tiny.fleet.name}-cleanup.timer"
+    eventually(lambda: not (tiny.paths.state / "workers/api").exists())
+    timer = f"{tiny.paths.name}-cleanup.timer"
     assert systemctl("is-enabled", timer) == "enabled\n" and "Persistent=yes" in systemctl("show", timer)
     file = Path(systemctl("show", "--value", "--property=FragmentPath", timer).strip())
     tiny.ok("spawn", "--id=web")
     assert [worker["id"] for worker in tiny.ok("uninstall")["workers"]] == ["web"]
-    assert units_of_ours(f"{tiny.fleet.name}*") == "" and list(file.parent.rglob(f"{tiny.fleet.name}*")) == []
+    assert units_of_ours(f"{tiny.paths.name}*") == "" and list(file.parent.rglob(f"{tiny.paths.name}*")) == []
 
 
 def test_the_timer_fires_at_each_start_of_its_own_as_at_a_login(tiny):
     tiny.write(".config/agent-fleet/config.json", {"defaultHarness": "tiny"})
     tiny.ok("run", "hello")
-    timer = f"{tiny.fleet.name}-cleanup.timer"
+    timer = f"{tiny.paths.name}-cleanup.timer"
 
     def last_firing():
         return systemctl("show", "--value", "--property=LastTriggerUSecMonotonic", timer).strip()
@@ -155,7 +155,7 @@ def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
         assert finish(running).stdout == ("done\n" if ends_by == "itself" else "")
         name = (tiny.repo / "name").read_text().strip().removesuffix(".slice").replace("_", "-")
         assert name.startswith("agent-fleet-") and units_of_ours(f"{name}*") == ""
-        assert os.listdir(temp) == [] and not tiny.fleet.state.exists()
+        assert os.listdir(temp) == [] and not tiny.paths.state.exists()
         assert list(Path(f"/run/user/{os.getuid()}").rglob(f"{name}*")) == []
 
 
@@ -181,7 +181,7 @@ def assert_stop_works_and_lasts(user, mend, words):
 
 def test_a_locked_database(tiny):
     spawn_two(tiny)
-    (holder := sqlite3.connect(tiny.fleet.database, isolation_level=None)).execute("BEGIN IMMEDIATE")
+    (holder := sqlite3.connect(tiny.paths.database, isolation_level=None)).execute("BEGIN IMMEDIATE")
     assert_stop_works_and_lasts(tiny, holder.close, "close the program")
 
 
@@ -199,9 +199,9 @@ def test_a_damaged_database_is_moved_aside_and_the_live_workers_records_are_rebu
     tiny.ok("spawn", "--id=asleep", "--manager=lead", "remember me")
     tiny.ok("wait", "asleep")
     tiny.ok("hibernate", "asleep")
-    systemctl("stop", f"{tiny.fleet.name}.socket")
-    for path in tiny.fleet.state.glob("state.db*"):
+    systemctl("stop", f"{tiny.paths.name}.socket")
+    for path in tiny.paths.state.glob("state.db*"):
         path.write_bytes(b"rubbish " * 1000)
     assert_stop_works_and_lasts(tiny, lambda: tiny.ok("doctor", "--fix"), "doctor --fix")
     assert "remember me" in tiny.ok("ask", "asleep", "recall", "--manager=lead")["reply"]
-    assert list(tiny.fleet.state.glob("state.db.damaged-*"))
+    assert list(tiny.paths.state.glob("state.db.damaged-*"))

@@ -38,7 +38,7 @@ def test_a_worker_sleeps_unless_it_left_a_process_and_wakes_with_its_conversatio
     ].text
     assert woken["worker"]["runId"] != first["runId"] and woken["worker"]["sessionId"] == first["sessionId"]
     user.ok("stop", "api")
-    assert list(user.fleet.state.glob("spawns/*")) == list(user.fleet.state.glob("runs/*")) == []
+    assert list(user.paths.state.glob("spawns/*")) == list(user.paths.state.glob("runs/*")) == []
 
 
 def test_a_message_that_races_hibernation_wakes_the_worker(tiny):

@@ -4,10 +4,11 @@ import pytest
 
 from fleet.config.keys import Config
 from fleet.drivers.resets import reset_in
-from fleet.store.records import Clock, Question
-from fleet.store.states import Delivery, State
-from fleet.workers import lease
-from fleet.workers.actions import Checkpoint, Conditions, Expire, MarkStalled, Record
+from fleet.model.message import Question
+from fleet.model.states import Delivery, State
+from fleet.model.worker import Clock
+from fleet.reconcile import lease
+from fleet.reconcile.actions import Checkpoint, Expire, FleetFacts, MarkStalled, WorkerFacts
 from tests.support.apis import Say, Shell
 from tests.support.records import LAUNCH, a_message, a_worker
 from tests.support.steps import configure
@@ -28,8 +29,8 @@ def timeline(worker, messages=(), minutes=100):
     """Each action up to the first stop, with its minute. No request is answered."""
     found = []
     for minute in range(minutes):
-        conditions = Conditions(Config(hibernateAfterMinutes=None), tick=minute * 60)
-        for action in lease.steps(Record(worker, messages), 10**9, conditions):
+        conditions = FleetFacts(Config(hibernateAfterMinutes=None), tick=minute * 60)
+        for action in lease.steps(WorkerFacts(worker, messages), 10**9, conditions):
             found += [] if isinstance(action, float | int) else [(minute, type(action))]
             worker.clock.checkpoints = getattr(action, "number", worker.clock.checkpoints)
             worker.stalled |= isinstance(action, MarkStalled)

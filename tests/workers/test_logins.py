@@ -108,7 +108,7 @@ def test_stopping_the_worker_and_the_keeper_and_killing_the_daemon_in_mid_refres
     assert model.refreshing.wait(60)
     user.daemon().kill()
     user.ok("stop", "w1")
-    [keeper] = [unit for unit in keepers() if user.fleet.name in systemctl("show", "--property=ExecStart", unit)]
+    [keeper] = [unit for unit in keepers() if user.paths.name in systemctl("show", "--property=ExecStart", unit)]
     systemctl("stop", "--no-block", keeper)
     time.sleep(0.3)
     model.may_answer.set()
@@ -154,7 +154,7 @@ def test_a_worker_can_neither_write_the_user_s_folder_nor_read_its_transcripts(u
     assert file.read_bytes() == before and not (file.parent / "new").exists()
     user.ok("stop", "w1")
     secrets = (model.access.encode(), model.refresh_token.encode())
-    assert [p for p in user.fleet.state.rglob("*") if p.is_file() and any(s in p.read_bytes() for s in secrets)] == []
+    assert [p for p in user.paths.state.rglob("*") if p.is_file() and any(s in p.read_bytes() for s in secrets)] == []
     assert file.stat().st_nlink == 1
 
 

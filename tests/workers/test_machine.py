@@ -1,49 +1,56 @@
 """A state machine over reconcile, with the real ledger and database. systemd, the shims and the clock are made up."""
 
 import itertools
+import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from fleet.config.keys import Config
+from fleet.credentials.redactor import Redactor
 from fleet.errors import FleetError
-from fleet.paths import Home
+from fleet.model.message import Message
+from fleet.model.reason import Reason
+from fleet.model.states import AWAKE, ENDED, OPEN, READY, Delivery, State
+from fleet.model.worker import Conversation
+from fleet.paths import FleetPaths
+from fleet.reconcile import actions as act
+from fleet.reconcile import reasons
+from fleet.reconcile.rules import reconcile
 from fleet.store.database import Store
-from fleet.store.records import Conversation, Message, Reason
-from fleet.store.states import AWAKE, ENDED, OPEN, READY, Delivery, State
 from fleet.systemd.units import Exit, Unit
-from fleet.workers import actions as act
-from fleet.workers import events, lifecycle, reasons
-from fleet.workers.ledger import Ledger
-from fleet.workers.reconcile import reconcile
+from fleet.workers import lifecycle, shim_events
+from fleet.workers.records import Records
 from tests.support.records import LAUNCH, a_worker
 
-HOME, MAX_WORKERS = Home("fleet", Path("/"), Path("/")), 2
+HOME, MAX_WORKERS = FleetPaths("fleet", Path("/"), Path("/")), 2
 ids = st.sampled_from(["a", "b", "c"])
 
 
 class Fleet(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.ledger, self.time = Ledger(Store(":memory:"), lambda _: []), 1000.0
-        self.store = self.ledger.store
-        self.ledger.now = self.ledger.tick = lambda: self.time
+        self.records, self.time = Records(Store(":memory:"), Redactor(lambda _: [])), 1000.0
+        self.store = self.records.store
+        self.clock = mock.patch.multiple(time, time=lambda: self.time, monotonic=lambda: self.time)
+        self.clock.start()
         self.units, self.numbers = {}, map(str, itertools.count())
         self.accepted, self.shown, self.stopped = [], Counter(), set()
 
     def tell(self, worker, **event):
-        worker = self.ledger.current(worker)
-        events.apply(self.ledger, worker, worker.acked + 1, event)
+        worker = self.records.workers.current(worker)
+        shim_events.apply(self.records, worker, worker.acked + 1, event)
 
     @rule(name=ids, restart=st.sampled_from(["never", "failure"]))
     def spawn(self, name, restart):
         if (earlier := self.store.worker(name)) is None or earlier.state in ENDED:
             spawn_id, launch = next(self.numbers), LAUNCH.model_copy(update={"restart": restart})
             worker = a_worker(State.QUEUED, spawn_id, id=name, unit=HOME.worker_unit(name, spawn_id), launch=launch)
-            with self.ledger.changing(worker):
+            with self.records.workers.changing(worker):
                 worker.conversation, worker.queued_at = Conversation(id=spawn_id), self.time
 
     @rule(name=ids)
@@ -52,7 +59,7 @@ class Fleet(RuleBasedStateMachine):
             facts = {"worker": name, "spawn_id": worker.spawn_id, "sender": "operator", "mailbox": "operator"}
             try:
                 self.accepted.append(
-                    self.ledger.post(worker, Message(id=next(self.numbers), created_at=0, **facts), "x").id
+                    self.records.messages.enqueue(worker, Message(id=next(self.numbers), created_at=0, **facts), "x").id
                 )
             except FleetError:
                 assert worker.state in (State.STOPPING, *ENDED)
@@ -60,7 +67,7 @@ class Fleet(RuleBasedStateMachine):
     @rule(name=ids)
     def stop(self, name):
         if worker := self.store.worker(name):
-            self.ledger.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=""))
+            self.records.workers.begin_stop(worker, State.STOPPED, Reason(code="stopped", message=""))
             self.stopped.add(worker.spawn_id)
 
     @rule(name=ids, leaves_a_trace=st.booleans())
@@ -89,31 +96,31 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(actions_before_a_kill=st.sampled_from([0, 1, 2, 99, 99, 99]))
     def daemon_steps(self, actions_before_a_kill):
-        records = [act.Record(w, self.store.open_messages(w.spawn_id), True) for w in self.store.live_workers()]
-        conditions = act.Conditions(Config(), self.time, MAX_WORKERS, self.store.limits.cooldowns())
+        records = [act.WorkerFacts(w, self.store.open_messages(w.spawn_id), True) for w in self.store.live_workers()]
+        conditions = act.FleetFacts(Config(), self.time, MAX_WORKERS, self.store.limits.cooldowns())
         actions, deadline = reconcile(records, self.units, self.time, conditions)
         assert deadline is None or deadline > self.time
         for action in actions[:actions_before_a_kill]:
             self.carry_out(action)
 
     def carry_out(self, action):
-        worker = self.ledger.current(action.worker) if isinstance(action, act.OnWorker) else None
+        worker = self.records.workers.current(action.worker) if isinstance(action, act.OnWorker) else None
         match action:
             case act.StartUnit():
                 self.units[worker.unit] = Unit(True)
-                with self.ledger.changing(worker):
+                with self.records.workers.changing(worker):
                     worker.unit_requested = True
             case act.Offer() if worker.state in READY:
-                self.ledger.offer(worker, action.message.id)
+                self.records.messages.offer(worker, action.message.id)
             case act.UnitDied():
-                self.ledger.begin_stop(worker, State.FAILED, reasons.unit_died(worker, action.exit, ""))
+                self.records.workers.begin_stop(worker, State.FAILED, reasons.unit_died(worker, action.exit, ""))
             case act.Finish():
                 self.units.pop(worker.unit, None)
-                lifecycle.finish(self.ledger, worker)
+                lifecycle.finish(self.records, worker)
             case act.StopUnit() | act.ReleaseUnit():
                 del self.units[action.unit]
             case _:
-                lifecycle.apply(self.ledger, HOME, action)
+                lifecycle.apply(self.records, HOME, action)
 
     @invariant()
     def nothing_leaks_or_is_shown_twice(self):
@@ -126,6 +133,12 @@ class Fleet(RuleBasedStateMachine):
         )
 
     def teardown(self):
+        try:
+            self.check_that_it_settles()
+        finally:
+            self.clock.stop()
+
+    def check_that_it_settles(self):
         """Left in peace, it settles, and each sender has been told."""
         for _ in range(60 + 10 * len(self.accepted)):
             self.daemon_steps(99)

@@ -66,7 +66,7 @@ def test_parallel_starts_share_no_lock_and_no_database(user, model, name):
 @pytest.mark.parametrize(("name", "files"), [("claude", "projects/*/*"), ("codex", "sessions/**/*"), ("pi", "**/*")])
 def test_a_session_that_a_crash_left_empty_starts_anew_and_says_so(user, model, name, files):
     user.ok("run", f"--harness={name}", "--id=one", model.script(Say("first")))
-    [transcript] = user.fleet.state.glob(f"workers/one/*/harness/{files}.jsonl")
+    [transcript] = user.paths.state.glob(f"workers/one/*/harness/{files}.jsonl")
     transcript.write_text("")
     done = user.ok("run", "--id=one", model.script(Say("second")))
     assert done["reply"] == "second" and "this is a new one" in str(done["warnings"])
@@ -78,11 +78,11 @@ def test_queues_transcripts_and_logs_are_bounded(tiny):
     with pytest.raises(FleetError, match="200 messages are waiting"):
         for _ in range(200):
             call("send", {"id": "one", "text": "more"})
-    store = Store(tiny.fleet.database)
+    store = Store(tiny.paths.database)
     with store.transaction():
         for number in range(KEPT_EACH + 5):
             store.add_entry(conversation := store.worker("one").conversation.id, 0, "text", "", str(number))
-    tiny.fleet.daemon_log.write_text("noise\n" * 2**18)
+    tiny.paths.daemon_log.write_text("noise\n" * 2**18)
     tiny.ok("cleanup", "--execute")
-    assert store.entries_after(conversation, 0)[0].text == "5" and tiny.fleet.daemon_log.stat().st_size < 1000
+    assert store.entries_after(conversation, 0)[0].text == "5" and tiny.paths.daemon_log.stat().st_size < 1000
     assert tiny.status("one")["queuedMessages"] == 199

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from fleet.store.records import Clock
-from fleet.store.states import State
+from fleet.model.states import State
+from fleet.model.worker import Clock
+from fleet.reconcile.actions import Admit, FleetFacts, GiveUpOnShim, WorkerFacts
+from fleet.reconcile.rules import reconcile
+from fleet.settings import watch as settings_watch
+from fleet.settings.watch import ConfigWatch
 from fleet.systemd.units import Unit
-from fleet.workers import config_watch
-from fleet.workers.actions import Admit, Conditions, GiveUpOnShim, Record
-from fleet.workers.config_watch import ConfigWatch
-from fleet.workers.reconcile import reconcile
 from tests.support.records import a_worker
 from tests.support.steps import configure
 from tests.support.user import eventually
@@ -37,7 +37,7 @@ def test_wakes_restarts_and_queued_workers_go_on_with_the_last_good_config(tiny)
     secret = tiny.write("project/secret.txt", "hidden")
     hiding = {"builder-restricted": {"inaccessiblePaths": [str(secret)]}}
     configure(tiny, maxWorkers=1, permissionProfiles=hiding)
-    config = tiny.fleet.config / "config.json"
+    config = tiny.paths.config / "config.json"
     whole, peek = config.read_text(), "shell cat secret.txt; echo end"
     hibernate(tiny, "sleeper", "--restart=always")
     tiny.ok("spawn", "--id=busy", "hang")
@@ -70,7 +70,7 @@ def test_wakes_restarts_and_queued_workers_go_on_with_the_last_good_config(tiny)
 def test_a_wake_waits_for_a_broken_permission_profile_or_harness_file(tiny):
     profile = tiny.write(".config/agent-fleet/permissions/careful.yaml", "extends: review-readonly\n")
     hibernate(tiny, "sleeper", "--permission-profile=careful")
-    harness = tiny.fleet.config / "harnesses/tiny.yaml"
+    harness = tiny.paths.config / "harnesses/tiny.yaml"
     whole = harness.read_text()
 
     profile.write_text("")
@@ -95,7 +95,7 @@ def test_a_wake_does_not_wait_for_a_role_that_was_deleted(tiny):
 def test_a_drain_outlasts_a_broken_config_and_role_and_keeps_its_checks(tiny):
     role = tiny.write(".config/agent-fleet/profiles/maker.md", whole_role := "---\nname: maker\n---\nMake it.\n")
     configure(tiny, projects={str(tiny.repo): {"integration": {"checks": ["test ! -e bad"]}}})
-    config = tiny.fleet.config / "config.json"
+    config = tiny.paths.config / "config.json"
     whole = config.read_text()
     for name in ("bad", "good"):
         tiny.ok("task", "create", name, f"--body=shell {commit(name)}; echo done")
@@ -132,7 +132,7 @@ def test_a_file_that_has_lost_its_end_counts_only_after_a_while(tmp_path, monkey
         file.write_text(text)
         watch.look([file])
         assert (file in watch.shrunk) == is_doubted, text
-    monkeypatch.setattr(config_watch, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(settings_watch, "SAVE_SECONDS", 0)
     assert watch.settle(gone_seconds=3600) == []
     assert [each.path for each in watch.settle(gone_seconds=0)] == [file] and not watch.shrunk
 
@@ -156,7 +156,7 @@ def test_a_harness_that_has_moved_is_found_again_and_a_missing_one_holds_the_mes
 
 def test_a_clock_that_is_set_back_delays_neither_a_restart_nor_the_end_of_a_cool_down(tiny):
     offset = tiny.write("offset", "0")
-    drop_in = RUNTIME / f"systemd/user/{tiny.fleet.name}.service.d/clock.conf"
+    drop_in = RUNTIME / f"systemd/user/{tiny.paths.name}.service.d/clock.conf"
     drop_in.parent.mkdir(parents=True)
     patch = Path(__file__).parents[1] / "support/wrong_clock"
     drop_in.write_text(f"[Service]\nEnvironment=PYTHONPATH={patch} CLOCK_OFFSET={offset}\n")
@@ -191,15 +191,15 @@ def test_a_clock_that_is_set_back_delays_neither_a_restart_nor_the_end_of_a_cool
 )
 def test_a_restart_waits_by_the_monotonic_clock(clock, now, tick, starts):
     worker = a_worker(State.QUEUED, clock=clock, queued_at=1000, not_before=1016)
-    actions, deadline = reconcile([Record(worker)], {}, now, Conditions(tick=tick))
+    actions, deadline = reconcile([WorkerFacts(worker)], {}, now, FleetFacts(tick=tick))
     assert (actions, deadline) == (([Admit(worker)], None) if starts else ([], now + 6))
 
 
 def test_a_shim_that_stays_away_has_a_deadline():
     worker = a_worker(State.IDLE, unit_requested=True)
-    record, units = Record(worker, shim_deadline=60), {worker.unit: Unit(running=True)}
-    assert reconcile([record], units, 1000, Conditions(tick=50)) == ([], 1010)
-    assert reconcile([record], units, 1010, Conditions(tick=60))[0] == [GiveUpOnShim(worker)]
+    record, units = WorkerFacts(worker, shim_deadline=60), {worker.unit: Unit(running=True)}
+    assert reconcile([record], units, 1000, FleetFacts(tick=50)) == ([], 1010)
+    assert reconcile([record], units, 1010, FleetFacts(tick=60))[0] == [GiveUpOnShim(worker)]
 
 
 def test_workers_recover_or_fail_visibly_when_the_runtime_folder_is_deleted(tiny):
@@ -210,7 +210,7 @@ def test_workers_recover_or_fail_visibly_when_the_runtime_folder_is_deleted(tiny
     eventually(lambda: tiny.status("busy")["state"] == "working")
     tiny.env["PATH"] = f"{Path(__file__).parents[1] / 'support'}:/usr/bin:/bin"
 
-    shutil.rmtree(RUNTIME / tiny.fleet.name)
+    shutil.rmtree(RUNTIME / tiny.paths.name)
     checks = {check["name"]: check for check in tiny.fails("doctor")["checks"]}
     assert all(name in checks["runtime folder"]["detail"] for name in ("idle", "busy"))
     assert checks["git"]["status"] == "ok"
@@ -226,7 +226,7 @@ def test_a_drain_goes_on_unattended_when_the_runtime_folder_is_deleted(tiny):
         tiny.ok("task", "create", name, f"--body=shell {commit(name)}; echo done")
     tiny.ok("task", "drain", "--role=implementer", "--mode=direct", "--workers=1", "--detach")
     eventually(lambda: [worker["state"] for worker in tiny.ok("list")["workers"]] == ["stopped"])
-    shutil.rmtree(RUNTIME / tiny.fleet.name, ignore_errors=True)
+    shutil.rmtree(RUNTIME / tiny.paths.name, ignore_errors=True)
     eventually(lambda: git(tiny, "ls-files").split() == ["README.md", "a", "b"])
 
 

@@ -3,24 +3,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleet.config.keys import Config
-from fleet.store.states import ENDED, OPEN, Delivery, State
-from fleet.systemd.units import Exit, Unit
-from fleet.workers import reconcile as rules
-from fleet.workers.actions import (
+from fleet.model.states import ENDED, OPEN, Delivery, State
+from fleet.reconcile import rules
+from fleet.reconcile.actions import (
     BeginStop,
-    Conditions,
     Finish,
-    HandOut,
-    Login,
+    FleetFacts,
+    InstallToken,
+    LoginState,
     Offer,
-    Record,
     ReleaseUnit,
-    Renew,
+    RenewLogin,
     StartUnit,
     StopUnit,
     UnitDied,
+    WorkerFacts,
 )
-from fleet.workers.reconcile import TETHER_SECONDS
+from fleet.reconcile.rules import TETHER_SECONDS
+from fleet.systemd.units import Exit, Unit
 from tests.support.records import a_message, a_worker
 
 RUNNING, STOPPING, FAILED = Unit(True), Unit(True, stopping=True), Unit(False, exit=Exit("signal", 9, True))
@@ -29,13 +29,13 @@ RUNNING, STOPPING, FAILED = Unit(True), Unit(True, stopping=True), Unit(False, e
 def reconcile(records, units, now):
     """With no lease in sight: those have tests of their own."""
     timeless = Config(hibernateAfterMinutes=None, idleTimeoutMinutes=1e9, stallAfterMinutes=1e9)
-    actions, deadline = rules.reconcile(records, units, now, Conditions(timeless, tick=now))
+    actions, deadline = rules.reconcile(records, units, now, FleetFacts(timeless, tick=now))
     return actions, deadline if deadline and deadline < 1e9 else None
 
 
 def decide(state, unit, now=0, requested=True, **facts):
     worker = a_worker(state, unit_requested=requested)
-    return reconcile([Record(worker, **facts)], {worker.unit: unit} if unit else {}, now)
+    return reconcile([WorkerFacts(worker, **facts)], {worker.unit: unit} if unit else {}, now)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_a_unit_without_a_live_record_is_cleared():
 
 def with_a_login(now, message=None, token="old", **login):
     worker = a_worker(State.IDLE, unit_requested=True, token="old")
-    record = Record(
-        worker, [message or a_message("m", Delivery.QUEUED)], True, login=Login("keeper", token, 1000, **login)
+    record = WorkerFacts(
+        worker, [message or a_message("m", Delivery.QUEUED)], True, login=LoginState("keeper", token, 1000, **login)
     )
     actions, deadline = reconcile([record, record], {worker.unit: RUNNING}, now)
     return [type(action) for action in actions], deadline
@@ -93,32 +93,32 @@ def with_a_login(now, message=None, token="old", **login):
 
 def test_a_login_is_renewed_once_when_it_is_due_and_messages_wait_for_that():
     assert with_a_login(999) == ([Offer, Offer], 1000)
-    assert with_a_login(1000) == ([Renew], None)
+    assert with_a_login(1000) == ([RenewLogin], None)
     assert with_a_login(1001, renewing_since=1000, last_renewal=1001) == ([], 1120)
     assert with_a_login(1120, renewing_since=1000, last_renewal=1120) == ([Offer, Offer], None)
     assert with_a_login(1005, last_renewal=1004) == ([Offer, Offer], 1064)
-    assert with_a_login(5, token="new") == ([HandOut, Offer, HandOut, Offer], 1000)
+    assert with_a_login(5, token="new") == ([InstallToken, Offer, InstallToken, Offer], 1000)
 
 
 def test_a_person_is_handed_the_login_only_once_its_renewal_is_over():
     def actions(now, **login):
-        worker = a_worker(State.IDLE, unit_requested=True, is_bare=True, at_terminal="request")
-        record = Record(worker, login=Login("keeper", "token", 1000, **login))
+        worker = a_worker(State.IDLE, unit_requested=True, has_no_harness=True, at_terminal="request")
+        record = WorkerFacts(worker, login=LoginState("keeper", "token", 1000, **login))
         return [type(action) for action in reconcile([record], {worker.unit: RUNNING}, now)[0]]
 
-    assert actions(999) == actions(1005, last_renewal=1004) == actions(1120, renewing_since=1000) == [HandOut]
-    assert actions(1000) == [Renew] and actions(1001, renewing_since=1000) == []
+    assert actions(999) == actions(1005, last_renewal=1004) == actions(1120, renewing_since=1000) == [InstallToken]
+    assert actions(1000) == [RenewLogin] and actions(1001, renewing_since=1000) == []
 
 
 def test_a_rejected_token_is_renewed_unless_that_has_been_done():
     rejected = a_message("m", Delivery.QUEUED, token="old", rejected_at=10)
-    assert with_a_login(11, rejected, last_renewal=9)[0] == [Renew]
+    assert with_a_login(11, rejected, last_renewal=9)[0] == [RenewLogin]
     assert with_a_login(11, rejected, last_renewal=11)[0] == [Offer, Offer]
-    assert Renew not in with_a_login(11, rejected, token="new")[0]
+    assert RenewLogin not in with_a_login(11, rejected, token="new")[0]
 
 
 def test_an_idle_worker_s_login_sets_no_timer():
-    assert decide(State.IDLE, RUNNING, now=5, shim_connected=True, login=Login("keeper", "token", 0)) == ([], None)
+    assert decide(State.IDLE, RUNNING, now=5, shim_connected=True, login=LoginState("keeper", "token", 0)) == ([], None)
 
 
 @given(

@@ -1,7 +1,7 @@
 """A setting that a worker does not get is named in a warning."""
 
+from fleet.launch.role_setup import unset_variables
 from fleet.roles.model import McpServer, Role
-from fleet.workers.casting import unset_variables
 from tests.support.steps import configure
 
 

@@ -162,7 +162,7 @@ def test_a_drain_leaves_no_workspace_of_a_closed_task_behind(tiny):
         tiny.ok("task", "create", "Look", no_change, f"--role={role}")
     tiny.ok("task", "drain", "--mode=direct", "--harness=tiny")
     assert len(subjects(tiny)) == 3
-    eventually(lambda: not list(tiny.fleet.workspaces.iterdir()))
+    eventually(lambda: not list(tiny.paths.workspaces.iterdir()))
 
 
 def test_an_edit_that_the_index_hides_survives_cleanup(tiny):

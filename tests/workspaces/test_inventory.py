@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.model.launch import Checkout
+from fleet.model.workspace import Work
 from fleet.paths import PACKAGE, delete_tree
-from fleet.store.records import Checkout
-from fleet.store.workspaces import Work
 from fleet.workspaces import clone
 from tests.support.user import User
 from tests.support.work import commit, commit_as_user, git, use_git

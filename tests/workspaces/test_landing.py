@@ -47,7 +47,7 @@ def test_direct_rebases_checks_the_result_and_lands_only_what_is_new(tiny):
     land(tiny, "one")
     assert subjects(tiny) == ["Change a", "Add a", "Change later by hand", "Start"]
     assert (tiny.repo / "a").read_text() == "second\n" and not git(tiny, "status", "-s")
-    assert len(list(tiny.fleet.workspaces.iterdir())) == 1
+    assert len(list(tiny.paths.workspaces.iterdir())) == 1
 
 
 def test_local_changes_are_never_clobbered(tiny):

@@ -75,7 +75,7 @@ def test_it_is_ready_to_work_in_and_is_torn_down(tiny):
     tiny.ok("stop", "--all")
     tiny.ok("forget", "one", "--acknowledge")
     assert log.read_text() == "up one 20000-20009\ndown one 20000-20009\n"
-    assert not list(tiny.fleet.workspaces.iterdir()) and not git(tiny, "for-each-ref", "refs/agent-fleet")
+    assert not list(tiny.paths.workspaces.iterdir()) and not git(tiny, "for-each-ref", "refs/agent-fleet")
     project(tiny, setup="echo no database; exit 3")
     assert "no database" in tiny.fails("spawn", "--worktree")["error"]["message"]
 
@@ -138,7 +138,7 @@ def test_work_is_never_cleaned_up_and_stays_listed(tiny, command, lost):
 def test_work_outlives_a_lost_database(tiny):
     path = Path(build(tiny, "one", commit("a"), verb="run")["path"])
     tiny.ok("shutdown")
-    for file in tiny.fleet.state.glob("state.db*"):
+    for file in tiny.paths.state.glob("state.db*"):
         file.unlink()
     configure(tiny, orphanRuntimeRetentionMinutes=1e-9)
     tiny.ok("cleanup", "--execute")

@@ -115,7 +115,7 @@ class Scenario:
 
     def check_nothing_is_lost(self):
         self.act_as_user(["prune"])
-        state = self.user.fleet.state
+        state = self.user.paths.state
         folders = [self.user.repo, *(path.parent for path in state.glob("workspaces/**/.git"))]
         found = self.tokens_in_files(state / "workspaces")
         for second_worktree in state.glob("workers/*/*/home/n[0-9]*"):

@@ -37,7 +37,7 @@ def test_packages_a_huge_file_and_a_secret_wait_for_a_person(tiny):
         "- settings holds one of the worker's secrets",
     ]
     assert error["hint"].endswith("agent_fleet land one --mode direct --allow packages,large,secrets")
-    assert not any(SECRET.encode() in path.read_bytes() for path in tiny.fleet.workspaces.glob("*/*.json"))
+    assert not any(SECRET.encode() in path.read_bytes() for path in tiny.paths.workspaces.glob("*/*.json"))
     tiny.fails("land", "one", "--allow=everything", status=2)
     project(tiny, integration={"allow": "packages"})
     hint = tiny.fails("land", "one", "--allow=large", "--check=make test")["error"]["hint"]

@@ -10,7 +10,7 @@ from fleet.drivers.jsonrpc import RpcDriver, describe
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Cause, Plan
+    from fleet.wire_types import Cause, Plan
 
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5

@@ -8,12 +8,12 @@ import re
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fleet.drivers.carry import Carried, read_json
-from fleet.errors import FleetError
+from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 
-class Options(BaseModel):
+class AcpOptions(BaseModel):
     """docs/adding-a-harness.md explains each."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
@@ -34,31 +34,31 @@ class Options(BaseModel):
     closed_network_settings: dict[str, Json] = {}
 
 
-def carry_over(carried: Carried) -> None:
+def configure_worker(setup: WorkerSetup) -> None:
     try:
-        options = Options.model_validate(carried.profile)
+        options = AcpOptions.model_validate(setup.profile)
     except ValidationError as error:
         problem = "{loc[0]}: {msg}".format(**error.errors()[0])
         message = f"cannot use the launch profile's options: {problem}"
-        raise FleetError("harness_config", message, "see docs/adding-a-harness.md") from error
-    if options.profiles_folder and (name := carried.role.hermes_profile):
-        carried.source = carried.source / options.profiles_folder / name
-        if not carried.source.is_dir():
+        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/adding-a-harness.md") from error
+    if options.profiles_folder and (name := setup.role.hermes_profile):
+        setup.source = setup.source / options.profiles_folder / name
+        if not setup.source.is_dir():
             raise FleetError(
-                "harness_config", f"there is no profile {name}: {carried.source} is missing", "check the role"
+                ErrorCode.HARNESS_CONFIG, f"there is no profile {name}: {setup.source} is missing", "check the role"
             )
-    elif carried.role.hermes_profile:
-        carried.warn_of_other_harness("hermesProfile")
-    carried.copy(*options.copied)
-    if carried.has_closed_network:
+    elif setup.role.hermes_profile:
+        setup.warn_of_other_harness("hermesProfile")
+    setup.copy(*options.copied)
+    if setup.has_closed_network:
         for name, additions in options.closed_network_settings.items():
-            carried.write(name, json.dumps(_add_settings(read_json(carried.source / name), additions)))
-    carried.share(*options.share)
-    carried.options = carried.profile
-    carried.billing = "unknown"
-    urls = options.endpoint_pattern.findall("\n".join(carried.files.values())) if options.endpoint_pattern else []
-    carried.reach_provider(options.provider, {}, [])
-    carried.endpoints = urls or carried.endpoints
+            setup.write(name, json.dumps(_add_settings(read_json(setup.source / name), additions)))
+    setup.share(*options.share)
+    setup.options = setup.profile
+    setup.billing = "unknown"
+    urls = options.endpoint_pattern.findall("\n".join(setup.files.values())) if options.endpoint_pattern else []
+    setup.reach_provider(options.provider, {}, [])
+    setup.endpoints = urls or setup.endpoints
 
 
 def _add_settings(settings: Json, additions: Json) -> Json:

@@ -18,8 +18,8 @@ import threading
 import time
 from pathlib import Path
 
-from fleet.drivers.carry import read_json
 from fleet.drivers.subscription import Renewal, Token
+from fleet.drivers.worker_setup import read_json
 from fleet.paths import read_small_file
 from fleet.wire import Json, encode
 

@@ -9,7 +9,7 @@ from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Cause, Plan
+    from fleet.wire_types import Cause, Plan
 
 _CAUSES: dict[str, Cause] = {
     "authentication_failed": "auth",

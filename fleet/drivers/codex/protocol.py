@@ -11,7 +11,7 @@ from fleet.drivers.jsonrpc import RpcDriver
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Cause, Plan
+    from fleet.wire_types import Cause, Plan
 
 _CAUSES: dict[str, Cause] = {
     "apiKeySpendLimitExceeded": "billing",

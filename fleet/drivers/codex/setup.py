@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import tomli_w
 
 from fleet.config.syntax import merge
-from fleet.drivers.carry import Carried, read_json, read_settings
 from fleet.drivers.codex import login
-from fleet.errors import FleetError
+from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
+from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 # These would write outside the worker's own state, or reach the user's desktop and other services.
@@ -30,43 +30,43 @@ _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "mod
 _REWRITTEN = (*_PATH_SETTINGS, "model_providers", "shell_environment_policy")
 
 
-def carry_over(carried: Carried) -> None:
-    carried.check_options("config")
-    config = read_settings(carried.source / "config.toml", tomllib.loads)
-    if name := carried.role.codex_profile:
-        file = carried.source / f"{name}.config.toml"
+def configure_worker(setup: WorkerSetup) -> None:
+    setup.check_options("config")
+    config = read_settings(setup.source / "config.toml", tomllib.loads)
+    if name := setup.role.codex_profile:
+        file = setup.source / f"{name}.config.toml"
         if not (layer := read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)):
-            raise FleetError("harness_config", f"Codex has no profile {name}", f"make {file}")
+            raise FleetError(ErrorCode.HARNESS_CONFIG, f"Codex has no profile {name}", f"make {file}")
         merge(config, layer)
     of_role: Json = {}
-    for key, value in carried.role.codex_config.items():
+    for key, value in setup.role.codex_config.items():
         merge(of_role, functools.reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
     merge(config, of_role)
     for setting in _LEFT_BEHIND:
         config.pop(setting, None)
     for setting in _PATH_SETTINGS:
         if setting in config:
-            path = carried.path(config[setting], carried.source)
+            path = setup.path(config[setting], setup.source)
             config[setting] = str(path.resolve())
-            carried.shown.append(path)
-    merge(config, carried.profile.get("config", {}))
-    _carry_role(carried, config)
-    _carry_login(carried, config)
-    _enforce_limits(carried, config)
+            setup.shown.append(path)
+    merge(config, setup.profile.get("config", {}))
+    _carry_role(setup, config)
+    _carry_login(setup, config)
+    _enforce_limits(setup, config)
     if lost := list(_overridden({key: of_role[key] for key in of_role if key not in _REWRITTEN}, config)):
-        carried.warnings.append(f"the role's codexConfig cannot set {', '.join(lost)} for this worker")
-    if carried.is_for_a_person:  # Its own interface has no protocol to be told these by.
-        merge(config, {"projects": {str(carried.workspace): {"trust_level": "trusted"}}})
+        setup.warnings.append(f"the role's codexConfig cannot set {', '.join(lost)} for this worker")
+    if setup.is_for_a_person:  # Its own interface has no protocol to be told these by.
+        merge(config, {"projects": {str(setup.workspace): {"trust_level": "trusted"}}})
         # Or it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
         merge(config, {"features": {"daemon_auto_start": False}})
-        if api_key := carried.options.get("apiKey"):
-            carried.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
+        if api_key := setup.options.get("apiKey"):
+            setup.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
             config["cli_auth_credentials_store"] = "file"
-    carried.write("config.toml", tomli_w.dumps(config))
-    carried.copy(".env")
-    carried.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
-    carried.show_in_home(".agents/skills", ".agents/skills/*")
-    carried.shown.append(carried.source / "packages")  # Where its standalone installer puts it.
+    setup.write("config.toml", tomli_w.dumps(config))
+    setup.copy(".env")
+    setup.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
+    setup.show_in_home(".agents/skills", ".agents/skills/*")
+    setup.shown.append(setup.source / "packages")  # Where its standalone installer puts it.
 
 
 def _overridden(wanted: Json, config: Json) -> Iterator[str]:
@@ -78,25 +78,25 @@ def _overridden(wanted: Json, config: Json) -> Iterator[str]:
             yield key
 
 
-def _enforce_limits(carried: Carried, config: Json) -> None:
+def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
     """Turn off what the launch profile, the role and a closed network rule out.
 
     The repository's own config overrides config.toml, so the driver also gives these settings to the thread.
     """
-    profile = carried.profile.get("config", {})
+    profile = setup.profile.get("config", {})
     limits = merge({}, {key: profile[key] for key in ("agents", "features", "web_search") if key in profile})
-    allowed = carried.allowed_tools({word: word for word in _WITHOUT})
+    allowed = setup.allowed_tools({word: word for word in _WITHOUT})
     for word in [] if allowed is None else _WITHOUT.keys() - set(allowed):
         merge(limits, _WITHOUT[word])
-    if carried.has_closed_network:
+    if setup.has_closed_network:
         merge(limits, _WITHOUT_PROVIDER_TOOLS)
-    if "hookRunner" in carried.options:
+    if "hookRunner" in setup.options:
         merge(limits, {"features": {"hooks": True}})
     merge(config, limits)
-    carried.options["threadConfig"] = limits
+    setup.options["threadConfig"] = limits
 
 
-def _carry_role(carried: Carried, config: Json) -> None:
+def _carry_role(setup: WorkerSetup, config: Json) -> None:
     # Required, or the first turn would not wait for it.
     patient = {
         "default_tools_approval_mode": "approve",
@@ -106,52 +106,52 @@ def _carry_role(carried: Carried, config: Json) -> None:
     }
     config["mcp_servers"] = {
         name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | patient
-        for name, server in carried.servers.items()
+        for name, server in setup.servers.items()
     }
-    allowed = carried.allowed_tools({"fs_write": "fs_write"})
+    allowed = setup.allowed_tools({"fs_write": "fs_write"})
     # No setting takes its patch tool away, so a hook refuses that.
-    if carried.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
-        carried.write("hooks.json", json.dumps({"hooks": carried.command_hooks()}))
-        carried.options["hookRunner"] = carried.hook_runner[-1]
+    if setup.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
+        setup.write("hooks.json", json.dumps({"hooks": setup.command_hooks()}))
+        setup.options["hookRunner"] = setup.hook_runner[-1]
 
 
-def _carry_login(carried: Carried, config: Json) -> None:
+def _carry_login(setup: WorkerSetup, config: Json) -> None:
     name = config.get("model_provider", "openai")
     provider = config.get("model_providers", {}).get(name, {})
     secrets = [*provider.get("env_http_headers", {}).values(), *filter(None, [provider.get("env_key")])]
-    carried.pass_env(secrets)
+    setup.pass_env(secrets)
     # By default the agent's commands could read them.
     config.setdefault("shell_environment_policy", {}).setdefault("exclude", []).extend(secrets)
 
     if auth := provider.get("auth"):
-        cwd = carried.path(auth.pop("cwd", "."), carried.source)
+        cwd = setup.path(auth.pop("cwd", "."), setup.source)
         command = [auth["command"], *auth.get("args", [])]
-        auth |= {"command": "cat", "args": [str(carried.fetch_key(command, f"the provider {name!r}", cwd))]}
+        auth |= {"command": "cat", "args": [str(setup.fetch_key(command, f"the provider {name!r}", cwd))]}
     elif name == "openai" or provider.get("requires_openai_auth"):
-        _carry_openai_login(carried, config, needed=not provider.get("env_key"))
-        carried.options["hasLogin"] = bool(carried.options.keys() & {"apiKey", "subscription"} or carried.env)
-    elif secrets and not (carried.source / ".env").exists():
-        carried.options["hasLogin"] = bool(carried.env)
+        _carry_openai_login(setup, config, needed=not provider.get("env_key"))
+        setup.options["hasLogin"] = bool(setup.options.keys() & {"apiKey", "subscription"} or setup.env)
+    elif secrets and not (setup.source / ".env").exists():
+        setup.options["hasLogin"] = bool(setup.env)
 
-    subscribed = ["openai"] if carried.login_file else []
+    subscribed = ["openai"] if setup.login_file else []
     own_url = (
         provider.get("base_url") or config.get("openai_base_url") or (subscribed and config.get("chatgpt_base_url"))
     )
     on_this_machine = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
-    carried.reach_provider("openai", {"openai": own_url or on_this_machine.get(name)}, subscribed)
+    setup.reach_provider("openai", {"openai": own_url or on_this_machine.get(name)}, subscribed)
 
 
-def _carry_openai_login(carried: Carried, config: Json, *, needed: bool) -> None:
-    file, env = carried.source / "auth.json", carried.caller_env
+def _carry_openai_login(setup: WorkerSetup, config: Json, *, needed: bool) -> None:
+    file, env = setup.source / "auth.json", setup.caller_env
     stored = read_json(file)
     has_subscription = needed and login.tokens(stored)
     if has_subscription and not env.get("CODEX_API_KEY"):
-        carried.use_subscription(file)
-        carried.links["auth.json"] = carried.login_folder / "auth.json"
-        carried.options["subscription"] = True
+        setup.use_subscription(file)
+        setup.links["auth.json"] = setup.login_folder / "auth.json"
+        setup.options["subscription"] = True
         config["cli_auth_credentials_store"] = "file"
     elif key := env.get("CODEX_API_KEY") or stored.get("OPENAI_API_KEY") or env.get("OPENAI_API_KEY"):
-        carried.options["apiKey"] = key
-        carried.secrets.add(key)
+        setup.options["apiKey"] = key
+        setup.secrets.add(key)
         if has_subscription:
-            carried.displaces_subscription("CODEX_API_KEY")
+            setup.displaces_subscription("CODEX_API_KEY")

@@ -1,7 +1,7 @@
 """There is no set-up to carry over."""
 
-from fleet.drivers.carry import Carried
+from fleet.drivers.worker_setup import WorkerSetup
 
 
-def carry_over(carried: Carried) -> None:
-    carried.billing, carried.endpoints = "unknown", None
+def configure_worker(setup: WorkerSetup) -> None:
+    setup.billing, setup.endpoints = "unknown", None

@@ -18,7 +18,7 @@ from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Plan
+    from fleet.wire_types import Plan
 
 _LISTENING = "opencode server listening on http://127.0.0.1:"
 # It offers this provider's free models to someone who has no key at all.

@@ -8,7 +8,7 @@ from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
 from fleet.wire import Json
 
 if TYPE_CHECKING:
-    from fleet.shapes import Plan
+    from fleet.wire_types import Plan
 
 UPGRADE = "npm uninstall -g @mariozechner/pi-coding-agent; npm install -g @earendil-works/pi-coding-agent@latest"
 # Not at the top of its folder, from where it would move the file at the next start.

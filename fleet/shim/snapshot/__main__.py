@@ -10,6 +10,6 @@ import fleet  # noqa: F401
 
 sys.path.pop()
 
-from fleet.shim.snapshot.report import Request, write_report
+from fleet.shim.snapshot.report import SnapshotRequest, write_report
 
-write_report(Request(**json.loads(sys.argv[1])), os.environ["AGENT_FLEET_ARTIFACTS"])
+write_report(SnapshotRequest(**json.loads(sys.argv[1])), os.environ["AGENT_FLEET_ARTIFACTS"])

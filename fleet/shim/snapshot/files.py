@@ -8,14 +8,14 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fleet.shim.snapshot.repository import Repository
+from fleet.shim.snapshot.repository import WorkspaceRepository
 
 GITLINK = "160000"
 # Git looks inside a nested repository as soon as the index has any entry below it.
 _PLACEHOLDER = ".agent-fleet-placeholder"
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """One line of `git ls-files --stage -v`."""
 
     flag: str
@@ -30,7 +30,7 @@ class Capture(NamedTuple):
 
     tree: str
     # The index as the worker left it.
-    staged: list[Entry]
+    staged: list[IndexEntry]
     submodules: list[str]
     # Folders that hold a `.git` of their own, but are no submodules. Their files are in the tree.
     nested: list[str]
@@ -38,7 +38,7 @@ class Capture(NamedTuple):
     unreadable: list[str]
 
 
-def capture(git: Repository, head: str, base: str | None, made_ns: int) -> Capture:
+def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int) -> Capture:
     """Write the tree. From here on, `git` has an index and an object folder of its own, in a temp folder."""
     _use_scratch_index(git, head)
     staged = _entries(git)
@@ -58,7 +58,7 @@ def capture(git: Repository, head: str, base: str | None, made_ns: int) -> Captu
     return Capture(git("write-tree"), staged, submodules, nested, sorted(set(unreadable)))
 
 
-def _use_scratch_index(git: Repository, head: str) -> None:
+def _use_scratch_index(git: WorkspaceRepository, head: str) -> None:
     scratch = tempfile.mkdtemp()
     os.makedirs(f"{scratch}/objects/info")
     with open(f"{scratch}/objects/info/alternates", "wb") as alternates:
@@ -70,12 +70,12 @@ def _use_scratch_index(git: Repository, head: str) -> None:
         git("read-tree", head)
 
 
-def _entries(git: Repository) -> list[Entry]:
+def _entries(git: WorkspaceRepository) -> list[IndexEntry]:
     lines = (line.partition("\t") for line in git.records("ls-files", "-z", "--stage", "-v"))
-    return [Entry._make([*fields.split(), path]) for fields, _, path in lines]
+    return [IndexEntry._make([*fields.split(), path]) for fields, _, path in lines]
 
 
-def _submodules(git: Repository, staged: list[Entry], base: str | None) -> list[str]:
+def _submodules(git: WorkspaceRepository, staged: list[IndexEntry], base: str | None) -> list[str]:
     """Return the gitlinks that are meant as such. `git add` also makes one of any repository that it meets."""
     links = [entry.path for entry in staged if entry.mode == GITLINK]
     if not links:
@@ -88,7 +88,9 @@ def _submodules(git: Repository, staged: list[Entry], base: str | None) -> list[
     return [path for path in dict.fromkeys(links) if path in meant]
 
 
-def _forget_cached_state(git: Repository, staged: list[Entry], submodules: list[str], made_ns: int) -> None:
+def _forget_cached_state(
+    git: WorkspaceRepository, staged: list[IndexEntry], submodules: list[str], made_ns: int
+) -> None:
     """Make git read each file that was touched since the checkout, whatever the index says about it."""
     lines = []
     for entry in staged:
@@ -100,7 +102,7 @@ def _forget_cached_state(git: Repository, staged: list[Entry], submodules: list[
         git("update-index", "-z", "--index-info", given="".join(lines))
 
 
-def _may_have_changed(git: Repository, entry: Entry, made_ns: int) -> bool:
+def _may_have_changed(git: WorkspaceRepository, entry: IndexEntry, made_ns: int) -> bool:
     is_assumed_unchanged, is_skipped = entry.flag.islower(), entry.flag in "Ss"
     try:
         # Unlike the time of modification, no program can set this one.
@@ -110,7 +112,7 @@ def _may_have_changed(git: Repository, entry: Entry, made_ns: int) -> bool:
     return was_touched or is_assumed_unchanged or is_skipped
 
 
-def _open_nested_repositories(git: Repository) -> None:
+def _open_nested_repositories(git: WorkspaceRepository) -> None:
     """Make `git add` take the files of nested repositories. It would record only a commit that nobody else has."""
     opened: set[str] = set()
     while True:
@@ -124,7 +126,7 @@ def _open_nested_repositories(git: Repository) -> None:
         opened |= folders
 
 
-def _walk(git: Repository, submodules: list[str]) -> tuple[list[str], list[str]]:
+def _walk(git: WorkspaceRepository, submodules: list[str]) -> tuple[list[str], list[str]]:
     """Return the nested repositories and the unreadable folders. Git passes over both without an error."""
     ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     skipped = {*ignored, *(f"{path}/" for path in submodules)}

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleet.shim.snapshot.files import GITLINK, Capture, capture
-from fleet.shim.snapshot.repository import Repository
+from fleet.shim.snapshot.repository import WorkspaceRepository
 
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 # What git, a harness or we keep in a git folder. Anything else there may be the only copy of something.
@@ -38,7 +38,7 @@ class Known(NamedTuple):
     made_ns: int
 
 
-def work_aside(git: Repository, head: str, files: Capture, known: Known) -> Iterator[str]:
+def work_aside(git: WorkspaceRepository, head: str, files: Capture, known: Known) -> Iterator[str]:
     """Describe each piece of work that neither `head` nor the captured files include."""
     reached = [head, *known.commits, *_fetched_commits(git)]
     yield from _in_refs(git, reached, known.made_ns)
@@ -51,7 +51,7 @@ def work_aside(git: Repository, head: str, files: Capture, known: Known) -> Iter
     yield from (f"{path}, which cannot be read" for path in files.unreadable)
 
 
-def with_history(git: Repository, nested: list[str]) -> list[str]:
+def with_history(git: WorkspaceRepository, nested: list[str]) -> list[str]:
     """Return the nested repositories that hold more than `git init` leaves."""
 
     def is_empty(metadata: str) -> bool:
@@ -63,20 +63,20 @@ def with_history(git: Repository, nested: list[str]) -> list[str]:
     return [path for path in nested if not is_empty(f"{git.folder}/{path}/.git")]
 
 
-def _fetched_commits(git: Repository) -> list[str]:
+def _fetched_commits(git: WorkspaceRepository) -> list[str]:
     """Return the tips of the branches that were fetched from another host, which therefore has them."""
     urls = {key[7:-4]: url for key, url in git.config.items() if key.startswith("remote.") and key.endswith(".url")}
     folders = [f"refs/remotes/{name}/" for name, url in urls.items() if _REMOTE_URL.match(url)]
     return git("for-each-ref", "--format=%(objectname)", *folders).split() if folders else []
 
 
-def _beyond(git: Repository, tips: list[str], reached: list[str]) -> set[str]:
+def _beyond(git: WorkspaceRepository, tips: list[str], reached: list[str]) -> set[str]:
     """Return the commits that `tips` lead to and `reached` does not."""
     revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{commit}\n" for commit in reached)])
     return set(git("rev-list", "--ignore-missing", "--stdin", given=revisions).split()) if tips else set()
 
 
-def _in_refs(git: Repository, reached: list[str], made_ns: int) -> Iterator[str]:
+def _in_refs(git: WorkspaceRepository, reached: list[str], made_ns: int) -> Iterator[str]:
     fields = "%(refname)%00%(objecttype)%00%(objectname)%00%(*objectname)%00%(taggerdate:unix)"
     refs = [line.split("\0") for line in git("for-each-ref", f"--format={fields}").split("\n") if line]
     own = _beyond(git, [target for _, _, target, _, _ in refs], reached)
@@ -87,7 +87,7 @@ def _in_refs(git: Repository, reached: list[str], made_ns: int) -> Iterator[str]
             yield _describe_ref(name)
 
 
-def _is_borrowed(git: Repository, name: str) -> bool:
+def _is_borrowed(git: WorkspaceRepository, name: str) -> bool:
     """Say whether the user's repository itself has this object."""
     try:
         with open(f"{git.metadata}/objects/info/alternates", "rb") as alternates:
@@ -111,7 +111,7 @@ def _describe_ref(name: str) -> str:
     return f"the ref {name}"
 
 
-def _in_the_reflog(git: Repository, head: str, tree: str, reached: list[str]) -> Iterator[str]:
+def _in_the_reflog(git: WorkspaceRepository, head: str, tree: str, reached: list[str]) -> Iterator[str]:
     """Describe the commits that the worker left behind, and did not replace with a newer version."""
     log = git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or ""
     moves = [line.partition(" ") for line in log.split("\n") if line]
@@ -128,7 +128,7 @@ def _in_the_reflog(git: Repository, head: str, tree: str, reached: list[str]) ->
             yield f"the commit {commit[:12]}, which is on no branch"
 
 
-def _lives_on(git: Repository, commit: str, head: str, tree: str, *, was_reset: bool) -> bool:
+def _lives_on(git: WorkspaceRepository, commit: str, head: str, tree: str, *, was_reset: bool) -> bool:
     """Say whether today's files have a commit's changes, as after a squash.
 
     After a reset, any new version of each file will do, since that is how a commit is taken back for editing.
@@ -141,11 +141,11 @@ def _lives_on(git: Repository, commit: str, head: str, tree: str, *, was_reset: 
     return not changed & _changed_paths(git, commit, tree)
 
 
-def _changed_paths(git: Repository, old: str, new: str) -> set[str]:
+def _changed_paths(git: WorkspaceRepository, old: str, new: str) -> set[str]:
     return set(git.records("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new, "--"))
 
 
-def _in_the_index(git: Repository, head: str, files: Capture) -> Iterator[str]:
+def _in_the_index(git: WorkspaceRepository, head: str, files: Capture) -> Iterator[str]:
     """Describe the content that was staged, and is now neither committed nor in its file."""
     stored = set(_EMPTY_BLOBS)
     for tree in (head, files.tree):
@@ -155,7 +155,7 @@ def _in_the_index(git: Repository, head: str, files: Capture) -> Iterator[str]:
             yield f"a staged version of {entry.path}"
 
 
-def _in_linked_worktrees(git: Repository, reached: list[str]) -> Iterator[str]:
+def _in_linked_worktrees(git: WorkspaceRepository, reached: list[str]) -> Iterator[str]:
     """Describe each linked worktree. One may lie in the worker's home, which goes with it and is hidden from here."""
     if not os.path.isdir(f"{git.metadata}/worktrees"):
         return
@@ -174,7 +174,7 @@ def _state_folder() -> str:
     return os.path.normpath(f"{os.environ['AGENT_FLEET_WORKSPACE']}/../../..") + "/"
 
 
-def _in_unknown_metadata(git: Repository) -> Iterator[str]:
+def _in_unknown_metadata(git: WorkspaceRepository) -> Iterator[str]:
     for entry in sorted(os.scandir(git.metadata), key=lambda each: each.name):
         is_ordinary = any(fnmatch.fnmatchcase(entry.name, pattern) for pattern in _ORDINARY_METADATA)
         if not is_ordinary and _holds_files(entry.path):
@@ -187,27 +187,27 @@ def _holds_files(path: str) -> bool:
     return not os.access(path, os.R_OK | os.X_OK) or any(_holds_files(each.path) for each in os.scandir(path))
 
 
-def _in_submodules(git: Repository, files: Capture, known: Known) -> Iterator[str]:
+def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> Iterator[str]:
     visited = set()
     for path in files.submodules:
         folder = f"{git.folder}/{path}"
         metadata = git.maybe("rev-parse", "--resolve-git-dir", f"{folder}/.git")
         if metadata:
             visited.add(os.path.realpath(metadata))
-            has_work = _has_own_work(Repository(folder, metadata), known.made_ns)
+            has_work = _has_own_work(WorkspaceRepository(folder, metadata), known.made_ns)
         else:
             has_work = _holds_files(folder)  # Git never looks into a submodule that is not checked out.
         if has_work:
             yield f"changes inside the submodule {os.path.relpath(folder)}"
     for metadata in _git_folders(f"{git.metadata}/modules"):
         if os.path.realpath(metadata) not in visited:
-            removed = Repository(metadata, metadata)
+            removed = WorkspaceRepository(metadata, metadata)
             reached = ["refs/agent-fleet/base", *_fetched_commits(removed)]
             if _beyond(removed, ["HEAD"], reached) or any(_in_refs(removed, reached, known.made_ns)):
                 yield f"the commits of a removed submodule, in {os.path.relpath(metadata)}"
 
 
-def _has_own_work(submodule: Repository, made_ns: int) -> bool:
+def _has_own_work(submodule: WorkspaceRepository, made_ns: int) -> bool:
     """Say whether a submodule holds anything beyond the commit that it was given or has fetched."""
     if (head := submodule.head()) is None:
         return True

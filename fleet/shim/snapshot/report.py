@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from fleet.shim.snapshot import inventory
 from fleet.shim.snapshot.files import capture
-from fleet.shim.snapshot.repository import Repository
+from fleet.shim.snapshot.repository import WorkspaceRepository
 
 _PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
 _MOST_LISTED = 20
 
 
-class Request(NamedTuple):
+class SnapshotRequest(NamedTuple):
     # The user's commits that the workspace was given, oldest first.
     bases: list[str]
     # Commits of the workspace whose content the user's repository has under another commit.
@@ -27,8 +27,8 @@ class Request(NamedTuple):
     wants_bundle: bool
 
 
-def write_report(request: Request, folder: str) -> None:
-    git = Repository(".", ".git")
+def write_report(request: SnapshotRequest, folder: str) -> None:
+    git = WorkspaceRepository(".", ".git")
     git("rev-parse", "--git-dir")
     if (head := git.head()) is None:
         sys.exit("its current branch has no commit; switch back to the branch that it was given")
@@ -62,7 +62,7 @@ def write_report(request: Request, folder: str) -> None:
         json.dump(work, file)
 
 
-def _starting_commit(git: Repository, head: str, bases: list[str]) -> str:
+def _starting_commit(git: WorkspaceRepository, head: str, bases: list[str]) -> str:
     """Return the latest of the user's commits that the work builds on."""
     for base in reversed(bases):
         if git.maybe("merge-base", "--is-ancestor", base, head) is not None:
@@ -72,7 +72,7 @@ def _starting_commit(git: Repository, head: str, bases: list[str]) -> str:
     sys.exit(f"its history does not start from your commit; to mend that, run `git reset --soft {bases[-1][:12]}`")
 
 
-def _commit_of(git: Repository, tree: str, head: str) -> str:
+def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
     """Return a commit of all the files. It is HEAD if nothing is uncommitted, and otherwise the same each time."""
     head_tree, moment = git("log", "-1", "--format=%T %ct", head, "--").split()
     if tree == head_tree:
@@ -84,7 +84,7 @@ def _commit_of(git: Repository, tree: str, head: str) -> str:
     return git("commit-tree", tree, "-p", head, "-m", "Uncommitted work")
 
 
-def _write_bundle(git: Repository, path: str, snapshot: str, since: str, bases: list[str]) -> None:
+def _write_bundle(git: WorkspaceRepository, path: str, snapshot: str, since: str, bases: list[str]) -> None:
     """Write the bundle by hand, since `git bundle` takes only refs, and the snapshot has none."""
     kind = "v2 git bundle" if len(snapshot) == 40 else "v3 git bundle\n@object-format=sha256"
     with open(path, "w") as bundle:

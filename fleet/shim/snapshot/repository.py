@@ -24,7 +24,7 @@ _SETTINGS = {
 _ENVIRONMENT = {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1"}
 
 
-class Repository:
+class WorkspaceRepository:
     """The workspace, or a submodule in it. `folder` is its working tree, and `metadata` is its git folder."""
 
     def __init__(self, folder: str, metadata: str) -> None:

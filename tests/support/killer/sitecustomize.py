@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from fleet.runner import quarantine
 from fleet.store.database import Store
-from fleet.systemd.manager import Manager
-from fleet.workers import disposal
+from fleet.systemd.manager import SystemdClient
 from fleet.workspaces import branches
 
 PLAN = Path(os.environ["KILL_PLAN"])
@@ -46,7 +46,7 @@ def after(owner, name):
         step()
         return result
 
-    setattr(owner, name, asynchronous if owner is Manager else plain)
+    setattr(owner, name, asynchronous if owner is SystemdClient else plain)
 
 
 @contextlib.contextmanager
@@ -59,6 +59,11 @@ def transaction(self, original=Store.transaction):
 
 
 Store.transaction = transaction
-for owner, name in ((Manager, "start_transient"), (Manager, "stop"), (Store, "claim"), (disposal, "quarantine")):
+for owner, name in (
+    (SystemdClient, "start_transient"),
+    (SystemdClient, "stop"),
+    (Store, "claim"),
+    (quarantine, "quarantine"),
+):
     after(owner, name)
 after(branches, "move")

@@ -1,0 +1,58 @@
+"""Lets work that the daemon has already accepted wait for a settings file, where a new request would get an error.
+
+A job, or the start of a worker, runs inside `accepted_work`. There, `settings.load` returns the last settings that
+could be read, and an error in a settings file is raised as `Postponed`. The work is then tried again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from fleet.errors import ErrorCode, FleetError
+
+# The errors that mending a file puts right.
+_SETTINGS_ERRORS = (ErrorCode.CONFIG, ErrorCode.HARNESS_CONFIG, ErrorCode.BAD_ROLE, ErrorCode.BAD_PIPELINE)
+
+SettingsLoader = Callable[[Mapping[str, str]], Any]
+settings_loader: ContextVar[SettingsLoader | None] = ContextVar("settings_loader", default=None)
+# How many more times this work may be run again after a process of its own has died.
+_retries: ContextVar[Iterator[int] | None] = ContextVar("retries", default=None)
+
+
+class Postponed(BaseException):
+    """Accepted work cannot go on just now, for the reason given as the text.
+
+    Like a cancellation, this is not an `Exception`, so that no handler records it as the work's failure.
+    """
+
+
+@contextlib.contextmanager
+def accepted_work(loader: SettingsLoader, retries: Iterator[int]) -> Iterator[None]:
+    """Mark the current task, and the tasks and threads that it starts, as accepted work."""
+    loader_token, retries_token = settings_loader.set(loader), _retries.set(retries)
+    try:
+        yield
+    finally:
+        settings_loader.reset(loader_token)
+        _retries.reset(retries_token)
+
+
+def retry_if_accepted(reason: str) -> None:
+    """In accepted work that has a retry left, use it up and raise `Postponed`. Otherwise, do nothing."""
+    retries = _retries.get()
+    if retries is not None and next(retries, None) is not None:
+        raise Postponed(reason)
+
+
+@contextlib.contextmanager
+def reading_settings() -> Iterator[None]:
+    """In accepted work, raise an error in a settings file as `Postponed`. This also serves as a decorator."""
+    try:
+        yield
+    except FleetError as error:
+        if error.code in _SETTINGS_ERRORS and settings_loader.get():
+            raise Postponed(error.message) from error
+        raise

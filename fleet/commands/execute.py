@@ -1,0 +1,61 @@
+"""Runs a command in the daemon. Every front end comes through here."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, create_model
+from pydantic.alias_generators import to_camel
+
+from fleet.commands.call import Call
+from fleet.commands.registry import argument_annotations, function_of, result_json
+from fleet.commands.screening import remove_secrets
+from fleet.errors import FleetError, unknown
+from fleet.manifest import COMMANDS, public_commands
+from fleet.manifest.arguments import check_values
+from fleet.manifest.model import REQUIRED, Command
+from fleet.services.access import withhold_host_details
+from fleet.services.container import Services
+from fleet.services.request import RequestContext
+from fleet.wire import Json
+
+
+def find_command(name: str) -> Command:
+    """Return a command that the daemon serves, or raise an error that names the near matches."""
+    command = COMMANDS.get(name)
+    if command is None or command.where == "here":
+        raise unknown("command", name[:80], (each.name for each in public_commands().values() if each.where != "here"))
+    return command
+
+
+async def execute(services: Services, request: RequestContext, command: Command, arguments: Json) -> Json | None:
+    """Check a request, run its command, and return the result as JSON. A command that only streams returns None."""
+    await services.requests.prepare(request, command)
+    json.dumps(arguments, ensure_ascii=False).encode()  # JSON can hold text that no database or terminal can.
+    check_values(command, arguments)
+    if arguments:
+        arguments = remove_secrets(request, command, arguments, services.requests.secrets_of(request.principal))
+    validated = _arguments_model(command.name).model_validate(arguments)
+    try:
+        outcome = function_of(command)(Call(request, services), **dict(validated))
+        result = result_json(await outcome if inspect.isawaitable(outcome) else outcome)
+    except FleetError as error:
+        withhold_host_details(request.principal, error)
+        error.details |= services.requests.footer(request)
+        raise
+    return None if result is None else result | services.requests.footer(request)
+
+
+@functools.cache
+def _arguments_model(name: str) -> type[BaseModel]:
+    command = COMMANDS[name]
+    annotations = argument_annotations(function_of(command))
+    fields: dict[str, Any] = {
+        parameter.name: (annotations[parameter.name], ... if parameter.default is REQUIRED else parameter.default)
+        for parameter in command.parameters
+    }
+    config = ConfigDict(alias_generator=to_camel, extra="forbid", allow_inf_nan=False)
+    return create_model(name, __config__=config, **fields)

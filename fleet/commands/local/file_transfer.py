@@ -1,0 +1,39 @@
+"""Reads and writes the caller's files for the `file` commands, since the daemon opens no path that a caller names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.wire import MAX_FILE_BYTES, Json
+
+
+def upload(arguments: Json, send: Callable[[Json], Json]) -> Json:
+    import base64
+    import os
+
+    if not (path := arguments.get("path")):
+        return send(arguments)
+    if arguments.get("base64"):
+        raise FleetError(ErrorCode.USAGE, "give a file or --base64, not both", "leave one out")
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise FleetError(ErrorCode.USAGE, f"cannot read {path}: {error.strerror}", "check the path") from None
+    named = {} if "id" in arguments else {"name": os.path.basename(path)}
+    return send({**named, **arguments, "path": None, "base64": base64.b64encode(content).decode()})
+
+
+def download(arguments: Json, send: Callable[[Json], Json]) -> Json:
+    import base64
+
+    if not (path := arguments.get("output")):
+        return send(arguments)
+    result = send({**arguments, "output": None, "encoded": True})
+    try:
+        with open(path, "xb") as file:
+            file.write(base64.b64decode(result.pop("base64")))
+    except OSError as error:
+        raise FleetError(ErrorCode.USAGE, f"cannot make {path}: {error.strerror}", "name a new file") from None
+    return {**result, "path": path}

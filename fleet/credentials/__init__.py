@@ -1,0 +1,1 @@
+"""Everything that holds a secret: saved environments, subscription logins, and the redactor."""

@@ -1,0 +1,97 @@
+"""A worker's side of MCP. Its relay sends each message by itself, so there is no session, and little to answer.
+
+Not the SDK, whose import would add most of a second to the first spawn after each start of the daemon.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from fleet import __version__
+from fleet.daemon import requests
+from fleet.daemon.wiring import DaemonParts
+from fleet.errors import ErrorCode, FleetError
+from fleet.manifest import public_commands
+from fleet.mcp import tools
+from fleet.model.worker import Worker
+from fleet.wire import Json
+from fleet.workers.authorization import may_use
+
+_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_INVALID, _NO_SUCH_METHOD = -32600, -32601
+_MAX_LIST_CHARS = 32 * 2**20
+
+_under_way: dict[tuple[str, str], asyncio.Future[Json]] = {}
+
+
+async def answer(parts: DaemonParts, worker: Worker, head: Json, message: Any) -> Json | None:
+    params = (message.get("params") or {}) if isinstance(message, dict) else None
+    if not isinstance(params, dict):
+        return refusal("expected a JSON-RPC request")
+    method, key = message.get("method"), (worker.run_id, repr(message.get("id", params.get("requestId"))))
+    if method == "notifications/cancelled" and key in _under_way:
+        _under_way[key].cancel()
+    if "id" not in message or method is None:
+        return None
+    usable = (c for c in public_commands().values() if may_use(worker, c) and c.served != "people")
+    toolbox = tools.Toolbox(usable, aliases=worker.launch.role_policy.tool_aliases)
+    if method == "initialize":
+        version = params.get("protocolVersion") if params.get("protocolVersion") in _VERSIONS else _VERSIONS[-1]
+        server = {"name": "agent-fleet", "version": __version__}
+        result: Json = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
+    elif method == "tools/call":
+        _under_way[key] = call = asyncio.ensure_future(_call(parts, worker, head, toolbox, params))
+        try:
+            await asyncio.wait([call])
+        finally:
+            call.cancel()
+            _under_way.pop(key, None)
+        if call.cancelled():
+            return None
+        result = call.result()
+    elif method == "too-large":
+        hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
+        result = tools.outcome(FleetError(ErrorCode.TOO_LARGE, "the call is over 1 MB", hint))
+    elif method in ("tools/list", "ping"):
+        result = {} if method == "ping" else {"tools": toolbox.listing()}
+    else:
+        return {"jsonrpc": "2.0", "id": message["id"], "error": {"code": _NO_SUCH_METHOD, "message": "no such method"}}
+    return {"jsonrpc": "2.0", "id": message["id"], "result": result}
+
+
+def refusal(why: str) -> Json:
+    return {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID, "message": why}}
+
+
+async def _call(parts: DaemonParts, worker: Worker, head: Json, toolbox: tools.Toolbox, params: Json) -> Json:
+    given = params.get("arguments")
+    notes: list[Json] = []
+    use: tools.Use | None = None
+    result: Json | FleetError
+    try:
+        with requests.as_fleet_errors(parts.core.paths):
+            if given is not None and not isinstance(given, dict):
+                raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
+            use = toolbox.use(str(params.get("name")), given or {})
+            request = requests.Request.model_validate({**head, "command": use.command.name, "arguments": use.arguments})
+            result = _with_lists(await requests.run(parts.services, request, worker.unit, notes.append) or {})
+    except FleetError as error:
+        result = error
+    return tools.outcome(use.with_warnings(result, notes) if use else result)
+
+
+def _with_lists(result: Json) -> Json:
+    """Read each iterator in a command's result into a list, as far as one answer to a model can hold it."""
+    whole = dict(result)
+    for key, value in result.items():
+        if isinstance(value, Iterator):
+            whole[key], chars = [], 0
+            for item in value:
+                chars += len(str(item))
+                if chars > _MAX_LIST_CHARS:
+                    problem = f"the {key} take more than {_MAX_LIST_CHARS:,} characters"
+                    raise FleetError(ErrorCode.TOO_LARGE, problem, "ask for fewer, or run the command in your shell")
+                whole[key].append(item)
+    return whole

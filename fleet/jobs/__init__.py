@@ -1,0 +1,1 @@
+"""The engine for work that takes several steps and outlives a daemon."""

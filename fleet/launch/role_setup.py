@@ -1,0 +1,183 @@
+"""A role, taking effect: what the spawn keeps of it, and what each run is given."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.config.keys import Config
+from fleet.config.syntax import with_each_text
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.errors import ErrorCode, FleetError
+from fleet.manifest import worker_commands
+from fleet.model.launch import RolePolicy
+from fleet.model.worker import Worker
+from fleet.paths import FleetPaths, write_atomically
+from fleet.roles import skills, tools
+from fleet.roles.model import Hook, McpServer, Role
+from fleet.sandbox.survey import SHIM_PYTHON
+from fleet.wire import Json
+from fleet.wire_types import HookFile, HookPlan
+
+_LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
+_STOP_HOOK_SECONDS = 5
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+SET_UP_SECONDS = 1800
+SET_UP_BEGUN, _SET_UP = ".git/agent-fleet-setup-begun", ".git/agent-fleet-setup-done"
+_NUDGE = "You have not finished. Go on until this is put right:"
+# A script that it runs would otherwise read this again, and so on for ever.
+_SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
+{{ :
+{text}
+}} >&2 </dev/null
+export BASH_ENV=$_agent_fleet_rc
+"""
+
+
+def save_role(paths: FleetPaths, worker: Worker, role: Role) -> None:
+    """Outside the database, since it may hold secrets, and outside every sandbox."""
+    if worker.launch.role_policy.has_file:
+        write_atomically(_role_file(paths, worker), role.model_dump_json(exclude_defaults=True))
+
+
+def load_saved_role(paths: FleetPaths, worker: Worker) -> Role:
+    try:
+        return Role.model_validate_json(
+            _role_file(paths, worker).read_bytes() if worker.launch.role_policy.has_file else "{}"
+        )
+    except (OSError, ValueError) as error:
+        hint = "start it again with --fresh"
+        raise FleetError(
+            ErrorCode.BAD_ROLE, f"cannot read the role that {worker.id} was spawned with: {error}", hint
+        ) from None
+
+
+def with_config_defaults(role: Role, config: Config, shell_rcs: list[str], warnings: list[str]) -> Role:
+    """With what it takes from the config filled in."""
+    servers = {}
+    for name, server in role.mcp_servers.items():
+        if server is None and name not in config.mcp_servers:
+            warnings.append(f"the role's MCP server {name} is left out: the config has no mcpServers.{name}")
+        elif tools.has(tools.effective(role), f"@{name}"):
+            servers[name] = server or McpServer.model_validate(config.mcp_servers[name].model_dump())
+    shell_rc = "\n".join(filter(None, [*shell_rcs, role.shell_rc]))
+    return role.model_copy(update={"mcp_servers": servers, "shell_rc": shell_rc})
+
+
+def with_setup(role: Role, commands: list[str]) -> Role:
+    """A project's setup is one more `on_start` hook, which does its work once for each workspace."""
+    # As the workspace's owner, so that a database is named as its teardown will look for it.
+    run = f"AGENT_FLEET_WORKER=$AGENT_FLEET_OWNER {in_bash(script(commands))}"
+    once = (
+        f'cd "$AGENT_FLEET_WORKSPACE" && {{ [ -e {_SET_UP} ] || {{ : >{SET_UP_BEGUN} && {run} && : >{_SET_UP}; }}; }}'
+    )
+    hooks = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
+    return role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}}) if commands else role
+
+
+def script(commands: list[str]) -> str:
+    return "\n".join(["set -e", *commands])
+
+
+def in_bash(command: str) -> str:
+    """Which reads the role's `shell_rc`."""
+    return shlex.join(["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command])
+
+
+def role_policy(role: Role) -> RolePolicy:
+    """The little of a role that the daemon's own rules need."""
+    permitted, lifecycle = role.permitted_actions, role.allowed_lifecycle_operations
+    commands = [
+        name
+        for name in worker_commands()
+        if tools.has(permitted, name) and (name not in _LIFECYCLE or tools.has(lifecycle, name))
+    ]
+    return RolePolicy(
+        has_file=role != Role(),
+        nudges=role.nudges,
+        stall_seconds=role.stale_timeout_secs,
+        restart_backoff=role.restart_backoff_secs or 1,
+        commands=None if permitted is None and lifecycle is None else commands,
+        tool_aliases=role.tool_aliases,
+        memory=role.memory,
+        skills=role.skills,
+        has_secrets=bool(role.env) or any("$" in str(s) or s.env or s.headers for s in role.mcp_servers.values() if s),
+    )
+
+
+def extra_seconds(role: Role) -> tuple[float, float]:
+    """What its hooks add to a start, and to a stop."""
+    has_last_words = role.hooks.keys() & {"on_stop", "on_complete", "on_failure"}
+    return sum(hook.timeout for hook in role.hooks.get("on_start", [])), _stop_seconds(role) if has_last_words else 0
+
+
+def hook_runner(code: Path, runtime_dir: Path) -> list[str]:
+    return [str(SHIM_PYTHON), "-I", "-S", str(code / "shim/hook.py"), str(runtime_dir / "hooks.json")]
+
+
+def hooks(role: Role, cwd: str) -> HookFile:
+    given = role.model_dump(include={"hooks", "tool_rules"})
+    servers = ["fleet", *role.mcp_servers]
+    return HookFile(
+        phases=given["hooks"], rules=given["tool_rules"], tools=tools.effective(role), servers=servers, cwd=cwd
+    )
+
+
+def hook_plan(role: Role, worker: Worker, runner: list[str]) -> HookPlan:
+    return HookPlan(
+        runner=runner,
+        phases=list(role.hooks),
+        nudge=role.stop_nudge_text or _NUDGE,
+        endsByItself=not worker.is_long_lived,
+        stopSeconds=_stop_seconds(role),
+    )
+
+
+def unset_variables(role: Role, env: Mapping[str, str]) -> list[str]:
+    """Return a warning for each `${NAME}` in the role's MCP servers that has neither a value nor a default."""
+    warnings = (
+        f"the role's MCP server {name} uses ${{{found[1]}}}, which is not set, so it is left empty"
+        for name, server in role.mcp_servers.items()
+        for found in _VARIABLE.finditer(server.model_dump_json() if server else "")
+        if found[1] not in env and found[2] is None
+    )
+    return list(dict.fromkeys(warnings))
+
+
+def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
+    """With `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
+
+    def filled(text: str) -> str:
+        return _VARIABLE.sub(lambda found: env.get(found[1]) or found[2] or "", text)
+
+    given = {name: server.model_dump(exclude_defaults=True) for name, server in role.mcp_servers.items() if server}
+    return {name: with_each_text(server, filled) for name, server in given.items()}
+
+
+def give_skills(role: Role, setup: WorkerSetup, config: Path) -> None:
+    """Those that the role names, in place of the user's others."""
+    if role.skills is None:
+        return
+    setup.links = {name: to for name, to in setup.links.items() if not re.match("skills?/", name)}
+    setup.shown = [path for path in setup.shown if not {"skill", "skills"} & set(path.parts[-2:])]
+    found = skills.matching(role.skills, config, setup.home)
+    for name, folder in found.items():
+        setup.files |= {f"skills/{name}/{inner}": text for inner, text in skills.texts(folder)}
+        setup.links[f"skills/{name}"] = setup.files_folder / "skills" / name
+    if missing := [pattern for pattern in role.skills if not skills.matching([pattern], config, setup.home)]:
+        setup.warnings.append(f"no skill of yours matches {', '.join(missing)}")
+
+
+def shell_rc(role: Role) -> str:
+    return _SHELL_RC.format(text=role.shell_rc)
+
+
+def _stop_seconds(role: Role) -> float:
+    return role.stop_hook_delay or _STOP_HOOK_SECONDS
+
+
+def _role_file(paths: FleetPaths, worker: Worker) -> Path:
+    return paths.conversation_folder(worker.id, worker.conversation.id) / "role.json"

@@ -1,0 +1,1 @@
+"""Cleanup, the doctor's checks, the set-up of managers' harnesses, and updates."""

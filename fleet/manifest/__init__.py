@@ -1,0 +1,19 @@
+"""The list of commands, generated from their functions. It imports only the standard library, so it loads quickly."""
+
+from __future__ import annotations
+
+from fleet.manifest.generated import ALL_COMMANDS
+from fleet.manifest.model import Command
+
+COMMANDS = {command.name: command for command in ALL_COMMANDS}
+COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
+
+
+def public_commands() -> dict[str, Command]:
+    """Return the commands that are listed in the help, and are part of the public contract."""
+    return {name: command for name, command in COMMANDS.items() if not command.hidden}
+
+
+def worker_commands() -> list[str]:
+    """Return the names of the commands that a worker may be allowed, which a role can name."""
+    return [command.name for command in public_commands().values() if command.scope and command.where != "here"]

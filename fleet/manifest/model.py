@@ -1,0 +1,96 @@
+"""Describes a command and its arguments, so that a front end can offer it without importing its code."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
+# The default of a parameter that has none.
+REQUIRED = object()
+
+# "here" is the caller's process. "either" is the daemon if one is running, since it is warm, and otherwise here.
+Where = Literal["daemon", "here", "either"]
+# Which agents get a command as a tool: managers by default, managers with --all, only workers, or none.
+Served = Literal["default", "all", "workers", "people"]
+Scope = Literal["worker", "controller"]
+# What is done for a request before its command runs:
+# - saved_settings: wait while a settings file may be half saved.
+# - environment: remember where the caller's config and programs are, for work that outlives the request.
+# - manager_process: record the caller's harness process, so that its workers are orphans when that ends.
+# - declared_workers: start the workers that the config declares.
+# - process_list: send the caller's list of processes, if the daemon cannot see them.
+Need = Literal["saved_settings", "environment", "manager_process", "declared_workers", "process_list"]
+
+
+class Arg(NamedTuple):
+    """Describes a parameter, in its `Annotated` type. Parameters before the `*` are positional on the command line."""
+
+    help: str
+    metavar: str | None = None
+    # Whether the command line also offers `--NAME-file`.
+    from_file: bool = False
+    # Whether it is left out of agents' tools.
+    for_people: bool = False
+    short: str | None = None
+    # Whether repeating the flag is the same as joining its values with commas.
+    joins: bool = False
+
+
+class Parameter(NamedTuple):
+    """Describes one argument of a command."""
+
+    name: str
+    # This is str, bool, int, float, or list for several strings. A flag that is a list may be repeated.
+    kind: type
+    default: Any
+    positional: bool
+    arg: Arg
+
+    @property
+    def key(self) -> str:
+        """Return the parameter's name in JSON, which is in camelCase."""
+        first, *rest = self.name.split("_")
+        return first + "".join(word.title() for word in rest)
+
+    @property
+    def flag(self) -> str:
+        """Return the parameter's flag on the command line."""
+        return "--" + self.name.replace("_", "-")
+
+
+class Command(NamedTuple):
+    """Describes one command. `fleet.commands.registry.command` explains the traits."""
+
+    name: str
+    family: str
+    # The module that defines its function.
+    module: str
+    description: str
+    parameters: tuple[Parameter, ...]
+    # The JSON type of each key that its result may have.
+    result: dict[str, str | list[str]]
+    where: Where = "daemon"
+    served: Served = "all"
+    scope: Scope | None = None
+    reads: bool = False
+    destroys: bool = False
+    hidden: bool = False
+    needs: tuple[Need, ...] = ()
+    # Each of these names a function, as "module:name".
+    fallback: str | None = None
+    around: str | None = None
+
+    @property
+    def summary(self) -> str:
+        """Return the first line of the command's description."""
+        return self.description.partition("\n")[0]
+
+    @property
+    def main_text(self) -> Parameter | None:
+        """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
+        return next((parameter for parameter in self.parameters if parameter.arg.from_file), None)
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Return whether the command waits for as long as its user says."""
+        return any(parameter.name in ("timeout", "follow") for parameter in self.parameters)

@@ -1,0 +1,1 @@
+"""Serves the commands as MCP tools."""

@@ -1,0 +1,182 @@
+"""Reading a tool call's arguments, so that each one is applied, refused, or named in a warning.
+
+Some clients fill in every argument of a tool's schema, and send "", 0, false or [] for those that the model did not
+choose. This module calls such a value a placeholder.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from fleet.errors import ErrorCode, FleetError, shorten, unknown
+from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
+from fleet.wire import Json
+
+# Another name for an argument, on a command that has no argument of that name.
+_SYNONYMS = {"id": ("ids", "to"), "text": ("message",), "message": ("text",), "options": ("choices",)}
+# A second way to give `subagents`.
+_REQUIRES_SUBAGENTS = "requiressubagents"
+# For these, zero is no usable value, so it can only be a placeholder.
+_NEVER_ZERO = ("days", "maxCost", "maxMinutes", "maxTokens", "maxTurns", "revision", "rounds", "workers")
+# Starting workers without one of these would allow them more than the caller meant, so a warning would come too late.
+_LIMITS = ("maxCost", "maxMinutes", "maxTokens", "maxTurns", "network", "permissionProfile", "tools")
+_STARTS_WORKERS = ("boss create", "pipeline resume", "pipeline run", "schedule add", "task drain")
+
+
+def spelling(key: str) -> str:
+    """Return the form that camelCase, snake_case, kebab-case and the flag of one name have in common."""
+    return re.sub(r"[-_ ]", "", key).lower()
+
+
+class ArgumentReader:
+    """Reads the arguments of one call. `warnings` then names those that were not applied."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Command,
+        *,
+        renamed: Mapping[str, str] | None = None,
+        foreign: Iterable[str] = (),
+        other_actions: Iterable[Command] = (),
+    ) -> None:
+        """An alias has `renamed` arguments, and `foreign` ones that we lack. One tool may have `other_actions`."""
+        self._name, self._command = name, command
+        by_key = {parameter.key: parameter for parameter in command.parameters}
+        synonyms = {other: by_key[key] for other, keys in _SYNONYMS.items() for key in keys if key in by_key}
+        aliased = {theirs: by_key[ours] for theirs, ours in (renamed or {}).items()}
+        self._parameters = {spelling(key): each for key, each in (synonyms | by_key | aliased).items()}
+        self._in_schema = set(aliased.values()) or {each for each in by_key.values() if not each.arg.for_people}
+        self._foreign = set(map(spelling, foreign))
+        self._elsewhere: dict[str, list[Parameter]] = {}
+        for action in other_actions:
+            self._foreign.add(_REQUIRES_SUBAGENTS)
+            for parameter in action.parameters:
+                self._elsewhere.setdefault(spelling(parameter.key), []).append(parameter)
+        self.defaults: Json = {}
+        self.warnings: list[str] = []
+        self.declines_worktree = False
+
+    def read(self, given: Json) -> Json:
+        """Return the command's arguments, under their camelCase keys."""
+        arguments: Json = {}
+        fills_everything = self._fills_everything(given)
+        requires_subagents = None
+        for key, value in given.items():
+            parameter = self._parameters.get(spelling(key))
+            if spelling(key) == _REQUIRES_SUBAGENTS and "subagents" in self._parameters:
+                requires_subagents = value
+            elif parameter is None:
+                self._set_aside(key, value)
+            elif self._counts(parameter, value, fills_everything):
+                self._take(arguments, key, parameter, _typed(parameter, value))
+        self._apply_requires_subagents(arguments, requires_subagents)
+        arguments = self.defaults | arguments
+        for parameter in self._command.parameters:
+            if parameter.default is REQUIRED and parameter.key not in arguments:
+                raise FleetError(ErrorCode.USAGE, f"{self._name} needs `{parameter.key}`", parameter.arg.help)
+        return arguments
+
+    def _fills_everything(self, given: Json) -> bool:
+        """Tell whether this call comes from a client that sends placeholders, judging by all but its own zeros."""
+        parameters = {key: self._parameters.get(spelling(key)) for key in given}
+        empty = [key for key, value in given.items() if value is not None and _is_empty(value)]
+        if any(parameters[key] is None for key in empty):
+            return True  # Nobody writes out an empty argument of another action.
+        return self._in_schema <= set(parameters.values()) and any(not _is_zero(given[key]) for key in empty)
+
+    def _counts(self, parameter: Parameter, value: Any, fills_everything: bool) -> bool:
+        """Tell whether a value is to be applied. If it is not, and might have been meant, add a warning."""
+        key = parameter.key
+        if parameter.arg.for_people:
+            if not _is_empty(value):
+                self.warnings.append(f"`{key}` was ignored: it works only on the command line, as {parameter.flag}")
+            return False
+        if not _is_empty(value):
+            return True
+        if value is None:
+            return False
+        if _is_zero(value) and parameter.kind in (int, float):
+            return self._zero_counts(parameter, fills_everything)
+        if not isinstance(value, str) and not self._is_in_schema_type(parameter, value):
+            return True  # Such as `network: false`, which says something and must get an error.
+        if key == "worktree" and not fills_everything:
+            self.declines_worktree = True
+        if self._command.name.endswith(" update") and parameter.kind is not bool and not fills_everything:
+            how = '; to remove them all, pass ["none"]' if key == "needs" else ""
+            self.warnings.append(f"`{key}` is empty, so it was left unchanged{how}")
+        return False
+
+    def _zero_counts(self, parameter: Parameter, fills_everything: bool) -> bool:
+        key = parameter.key
+        if parameter.default == 0:
+            return False
+        # `run` stops its worker when the time is up, so no time at all would be no run.
+        if key in _NEVER_ZERO or (self._command.name, key) == ("run", "timeout"):
+            if not fills_everything:
+                self.warnings.append(f"`{key}` cannot be 0, so it counts as not given")
+            return False
+        if fills_everything:
+            self.warnings.append(
+                f"`{key}: 0` counts as not given, because the call has other empty arguments; if you mean 0, omit those"
+            )
+        return not fills_everything
+
+    def _is_in_schema_type(self, parameter: Parameter, value: Any) -> bool:
+        """A tool of several actions lists each key once, with the type that it has in one of them."""
+        kinds = {each.kind for each in (parameter, *self._elsewhere.get(spelling(parameter.key), []))}
+        return type(value) in kinds or (_is_zero(value) and bool(kinds & {int, float}))
+
+    def _take(self, arguments: Json, key: str, parameter: Parameter, value: Any) -> None:
+        if arguments.setdefault(parameter.key, value) != value:
+            message = f"{self._name} got `{parameter.key}` twice, with different values; one is spelled `{key}`"
+            raise FleetError(ErrorCode.USAGE, message, "give it once")
+
+    def _set_aside(self, key: str, value: Any) -> None:
+        """Refuse a key that this command lacks, or warn of it if it has a meaning elsewhere."""
+        elsewhere = self._elsewhere.get(spelling(key), [])
+        if not elsewhere and spelling(key) not in self._foreign:
+            own = [each.key for each in self._command.parameters if not each.arg.for_people]
+            raise unknown("argument", key, own, "" if own else f"{self._name} takes no arguments")
+        if _is_empty(value) or value == "auto":
+            return
+        name = elsewhere[0].key if elsewhere else None
+        is_limit = name in _LIMITS and self._command.name in _STARTS_WORKERS
+        if is_limit or (name == "dryRun" and not self._command.reads):
+            raise FleetError(
+                ErrorCode.USAGE, f"{self._name} has no `{name}`, so nothing was done", "call it without that"
+            )
+        self.warnings.append(f"`{shorten(key, 80)}` was ignored: it is not an argument of {self._name}")
+
+    def _apply_requires_subagents(self, arguments: Json, is_required: Any) -> None:
+        if is_required in (None, ""):
+            return
+        if not isinstance(is_required, bool):
+            raise FleetError(ErrorCode.USAGE, "`requiresSubagents` must be of type boolean", "or use `subagents`")
+        if arguments.get("subagents", "auto") == "auto":
+            arguments["subagents"] = "required" if is_required else "not-required"
+        elif is_required and arguments["subagents"] != "required":
+            self.warnings.append("`requiresSubagents` was ignored: `subagents` is given too")
+
+
+def _is_zero(value: object) -> bool:
+    return type(value) in (int, float) and value == 0
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, list):
+        return all(item is None or (isinstance(item, str) and not item.strip()) for item in value)
+    return not (value.strip() if isinstance(value, str) else value)
+
+
+def _typed(parameter: Parameter, value: Any) -> Any:
+    if parameter.kind is list:
+        value = [item for item in value if not _is_empty([item])] if isinstance(value, list) else [value]
+    allowed = (int, float) if parameter.kind is float else (parameter.kind,)
+    if type(value) not in allowed or (parameter.kind is list and not all(isinstance(each, str) for each in value)):
+        raise FleetError(
+            ErrorCode.USAGE, f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}", parameter.arg.help
+        )
+    return value

@@ -1,0 +1,26 @@
+"""The items in a manager's or a worker's inbox."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class InboxItem(NamedTuple):
+    id: str
+    mailbox: str
+    sender: str
+    # reply, failure, interrupted, message, question, choice, answer, superseded, handoff or notice.
+    kind: str
+    # None for a reply, which may be large and is kept with its message.
+    text: str | None
+    # The id of the message or question that it answers.
+    about: str | None = None
+    at: float = 0
+    # The id of the request that took it, so that a repeat of that request gets it again.
+    read_by: str | None = None
+    seq: int | None = None
+
+
+def is_worker_mailbox(mailbox: str) -> bool:
+    """See `Worker.mailbox`."""
+    return mailbox.startswith("[")

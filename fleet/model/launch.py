@@ -1,0 +1,164 @@
+"""How a worker is launched: everything that a later run needs without its caller."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
+
+PORTS_EACH = 10
+
+
+class Capabilities(BaseModel):
+    """What a harness can do. Its file says so, and we claim no more."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", frozen=True)
+
+    steer: bool = False
+    reports_failures: bool = False
+    # Whether a person can take up a conversation in its own interface.
+    opens: bool = False
+    usage: Literal["cost", "tokens", "partial"] = "partial"
+
+
+class Grants(BaseModel):
+    """What this spawn may reach beyond its permission profile."""
+
+    read: list[str] = []
+    write: list[str] = []
+    hosts: list[str] = []
+    # Only their names.
+    variables: list[str] = []
+
+
+class Budget(BaseModel):
+    cost: float | None = None
+    tokens: int | None = None
+    # Calls to the model.
+    turns: int | None = None
+
+
+class Nudge(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+    on: Literal["idle", "stalled"]
+    after_seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)]
+    text: str
+
+
+class RolePolicy(BaseModel):
+    """What the daemon needs of a role. The whole of it is in a file."""
+
+    has_file: bool = False
+    nudges: dict[str, Nudge] = {}
+    stall_seconds: float | None = None
+    restart_backoff: float = 1
+    # Of ours. None is all that its scope allows.
+    commands: list[str] | None = None
+    tool_aliases: list[str] = []
+    memory: str | None = None
+    skills: list[str] | None = None
+    has_secrets: bool = False
+
+
+class Checkout(BaseModel):
+    """What never changes about a private workspace."""
+
+    id: str
+    # The worker that it goes with. Others may be in it as guests.
+    owner: str
+    root: str
+    # The user's checkout that it was made from, and that one's git folder.
+    source: str
+    repository: str
+    branch: str
+    base: str
+    # The user's branch that the work is meant for.
+    target: str | None
+    # The object folders that it borrows from.
+    borrowed: list[str] = []
+    # The first of its own.
+    port: int = 0
+    # Made only for a landing's checks.
+    is_scratch: bool = False
+
+
+class Choices(BaseModel):
+    """The flags that a worker was given, over all of its spawns. None is "not chosen"."""
+
+    harness: str | None = None
+    profile: str | None = None
+    permission_profile: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    tier: str | None = None
+    tools: str | None = None
+    scope: str | None = None
+    network: str | None = None
+    restart: str | None = None
+    on_limit: str | None = None
+    budget: Budget = Budget()
+
+
+class Launch(BaseModel):
+    """What a later run needs without its caller. The environment is secret, and is kept in a file."""
+
+    model_config = KEEPS_STORED_NAMES
+
+    role: str | None
+    harness: str
+    profile: str
+    permission_profile: str
+    model: str | None
+    effort: str | None
+    role_instructions: str
+    caller_instructions: str
+    cwd: str
+    writes: bool
+    # The git folder that all worktrees share; outside a repository, the workspace.
+    repository: str
+    command: str
+    start_seconds: float
+    stop_seconds: float
+    one_shot: bool
+    # From the harness's file, which may be changed or deleted while the worker lives.
+    title: str
+    install: str
+    login_hint: str
+    capabilities: Capabilities
+    hardened: bool = True
+    network: Literal["open", "allowlist", "none"] = "open"
+    grants: Grants = Grants()
+    # Whether a flag changed its network mode, or made its workspace writable.
+    departs_from_profile: bool = False
+    # Whether Landlock alone will do, on a host that has no user namespaces.
+    may_fall_back: bool = False
+    scope: str = "worker"
+    # Whether it has our tools and commands.
+    has_tools: bool = False
+    brief: str = ""
+    role_policy: Annotated[RolePolicy, stored_as("manner")] = RolePolicy()
+    # For a controller that is read-only only because its role has no tool that writes: the most that it may give.
+    delegates: str | None = None
+    # Of ours, for one errand. It is not listed, and takes no place.
+    is_utility: Annotated[bool, stored_as("is_trial")] = False
+    persistent: bool = False
+    restart: Literal["never", "failure", "always"] = "never"
+    on_limit: Literal["wait", "fail"] = "wait"
+    max_runtime: float | None = None
+    budget: Budget = Budget()
+    # A digest that is the same for workers with the same keys or login.
+    login_key: str = ""
+    checkout: Checkout | None = None
+    # The job that spawned it, and that stops it.
+    job: str | None = None
+    tier: str | None = None
+    # Release 0.1.0 did not record these.
+    choices: Choices | None = None
+
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, [self.brief, self.role_instructions, self.caller_instructions]))

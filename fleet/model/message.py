@@ -1,0 +1,89 @@
+"""Messages to a worker, and what the worker says while it answers them."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from fleet.model.reason import Reason
+from fleet.model.states import Delivery
+from fleet.model.usage import Usage
+
+
+class Question(BaseModel):
+    """For its manager or, if it has options, for a person."""
+
+    id: str
+    text: str
+    options: list[str]
+
+
+class Verdict(BaseModel):
+    passed: bool
+    notes: str = ""
+    flags: list[str] = []
+
+
+class Statement(BaseModel):
+    """What a worker said about its task through `complete`."""
+
+    kind: Literal["done", "no_change", "blocked"]
+    summary: str = ""
+
+
+class Message(BaseModel):
+    """Without its body and reply, which may be large and are read only when needed."""
+
+    id: str
+    worker: str
+    spawn_id: str
+    sender: str
+    # Only a text is shown to the model. A check is a shell command, and `describe` asks for the harness's models.
+    kind: Literal["text", "check", "describe"] = "text"
+    # Where its sender is told how it ended.
+    mailbox: str | None = None
+    from_team: bool = False
+    # Whether its sender waits for the reply.
+    asked: bool = False
+    is_checkpoint: bool = False
+    is_nudge: bool = False
+    # Nobody sent it. It stands for a turn that the harness started by itself, so the turn can be seen and interrupted.
+    is_unprompted: bool = False
+    # How often it has gone back to the queue, and after what.
+    repeats: int = 0
+    repeated_after: str = ""
+    crashes: int = 0
+    offered_at: float = 0
+    # For a task: the id of the request that sent the same text again.
+    echoed_by: str | None = None
+    # The worker's notice, as it was when this was offered.
+    notice: str = ""
+    steer: bool = False
+    state: Delivery = Delivery.QUEUED
+    created_at: float
+    # The id of the request that asked to interrupt it.
+    interrupted_by: str | None = None
+    # The fingerprint of the access token that it was offered with, and when the provider rejected that.
+    token: str | None = None
+    rejected_at: float | None = None
+    usage: Usage = Usage()
+    # Whether the model stopped at its token limit, so that the reply is incomplete.
+    is_cut: bool = False
+    exit_code: int | None = None
+    # Given during its turn, by a pipeline's checking stage.
+    verdict: Verdict | None = None
+    # What the worker said through `complete` during this turn, and the questions that it asked during it.
+    statement: Statement | None = None
+    questions: list[Question] = []
+    reason: Reason | None = None
+
+
+class TranscriptEntry(NamedTuple):
+    """One item of a transcript."""
+
+    seq: int
+    at: float
+    kind: str
+    label: str
+    text: str

@@ -1,0 +1,192 @@
+"""What the database holds. A new field needs a default, so that older records still load."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel
+
+from fleet.errors import ErrorCode
+from fleet.model.launch import Launch
+from fleet.model.message import Question
+from fleet.model.reason import Reason
+from fleet.model.states import State
+from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
+from fleet.model.usage import Usage
+
+Billing = Literal["subscription", "key", "unknown"]
+
+
+class Subscription(BaseModel):
+    """The user's login that a run draws on. It holds no token."""
+
+    driver: str
+    file: str
+    # Where the worker finds what it is handed.
+    folder: str
+    accounts: list[str]
+    # Which of the caller's variables the keeper gets.
+    keeper_variables: list[str]
+
+
+class ToolCall(BaseModel):
+    name: str
+    input: str
+    started_at: float
+
+
+class SandboxDenial(BaseModel):
+    kind: str
+    message: str
+    hint: str
+
+
+class Clock(BaseModel):
+    """Of one run, by the monotonic clock."""
+
+    started: float = 0
+    # The lease runs from here.
+    active: float = 0
+    offered: float = 0
+    idle_since: float = 0
+    paused_since: float | None = None
+    held_since: float | None = None
+    # When it was last seen to have left processes running.
+    leftovers_seen: float | None = None
+    # Seconds, in the spawn's earlier runs.
+    awake_before: float = 0
+    checkpoints: int = 0
+    checkpoint_answered: bool = False
+    # While it waits to restart: when that wait began, and when it ends.
+    backoff_from: float = 0
+    backoff_until: float = 0
+
+
+class Conversation(BaseModel):
+    """The part of a worker that outlives a run, until `--fresh`."""
+
+    id: str
+    session_id: str | None = None
+    has_history: bool = False
+    # The instructions under which the model last answered.
+    instructions: str = ""
+    usage: Usage = Usage()
+    # Its latest answer to a checkpoint request.
+    handoff: str | None = None
+
+
+class Worker(BaseModel):
+    model_config = KEEPS_STORED_NAMES
+
+    id: str
+    # A spawn lasts until the worker ends. Each time that it wakes or restarts meanwhile is a new run.
+    spawn_id: str
+    run_id: str
+    state: State
+    manager: str
+    # The mailbox of its manager, if that is a worker.
+    parent: str | None = None
+    earlier_managers: list[str] = []
+    unit: str
+    launch: Launch
+    conversation: Conversation
+    started_at: float
+    ended_at: float | None = None
+    # Whether the run ends when the caller that made it goes away.
+    tethered: bool = False
+    has_run: bool = False
+    # The request of the person who holds it, and whether this run was begun for them, with no harness.
+    at_terminal: str | None = None
+    has_no_harness: Annotated[bool, stored_as("is_bare")] = False
+    # If this spawn only lets a person into an ended worker: the settings that are put back when it ends,
+    # and the id of the task that the worker had yet to see.
+    launch_before_visit: Launch | None = None
+    undelivered_task: str | None = None
+    clock: Clock = Clock()
+    # While it is queued: since when, why, and from when it may start.
+    queued_at: float | None = None
+    held_by: str | None = None
+    not_before: float = 0
+    hibernated_at: float | None = None
+    restarts: int = 0
+    stalled: bool = False
+    # Its role's nudges that it has had since its manager's last message.
+    nudged: list[str] = []
+    limited_until: float | None = None
+    # In this spawn. `expects_turn` is whether its next output means another call to the model.
+    spent: Usage = Usage()
+    turns: int = 0
+    expects_turn: bool = False
+    over_budget: str | None = None
+    # What the workers below a controller have used in this spawn of it, at any depth. Its budget counts them too.
+    spent_by_children: Usage = Usage()
+    turns_by_children: int = 0
+    # How many of its own turns have been added to its controllers' records.
+    turns_charged: int = 0
+    # Whether its harness can take up the conversation again.
+    resumable: bool = True
+    unit_requested: bool = False
+    became_ready: bool = False
+    cgroup: str | None = None
+    shim_pid: int = 0
+    # The number of the last of the shim's events that is stored.
+    acked: int = 0
+    resumed: bool = False
+    warnings: list[str] = []
+    sandbox: Literal["namespaces", "landlock", "none"] | None = None
+    denials: Annotated[list[SandboxDenial], stored_as("hindrances")] = []
+    subscription: Subscription | None = None
+    account: str = ""
+    # Who pays, unless the account is one of the subscription's.
+    other_billing: Billing = "unknown"
+    # The fingerprint of the access token that it was last handed.
+    token: str | None = None
+    active_model: str | None = None
+    tools: dict[str, ToolCall] = {}
+    status_line: str = ""
+    # The one that is not answered yet, and the last that it put.
+    question: Question | None = None
+    last_question: Question | None = None
+    # What it is told with its next message or tool result.
+    notice: str = ""
+    # While it is stopping: the state that it will end in. Then and afterwards: why.
+    ending: State | None = None
+    reason: Reason | None = None
+
+    @property
+    def mailbox(self) -> str:
+        """No manager's name has brackets, and a new conversation under this id is somebody else."""
+        return f"[{self.id} {self.conversation.id}]"
+
+    @property
+    def account_key(self) -> str:
+        return f"{self.launch.harness} {self.launch.login_key} {self.account}"
+
+    @property
+    def may_come_back(self) -> bool:
+        """While it is stopping."""
+        is_asked = self.reason is not None and self.reason.code == ErrorCode.STOPPED
+        return self.ending is State.HIBERNATED or (self.launch.restart != "never" and not is_asked)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether its lease stands still."""
+        return self.state is State.WAITING or self.question is not None or self.at_terminal is not None
+
+    @property
+    def owns_checkout(self) -> bool:
+        return self.launch.checkout is not None and self.launch.checkout.owner == self.id
+
+    @property
+    def is_long_lived(self) -> bool:
+        return not self.tethered and not self.launch.one_shot
+
+    @property
+    def manager_mailbox(self) -> str:
+        return self.parent or self.manager
+
+    @property
+    def billing(self) -> Billing:
+        return (
+            "subscription" if self.subscription and self.account in self.subscription.accounts else self.other_billing
+        )

@@ -1,0 +1,122 @@
+"""What is known of each private workspace."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from fleet.model.launch import Checkout
+from fleet.model.row import Row
+from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
+from fleet.wire import Json
+
+# It comes from a sandbox, and goes onto git's command line.
+ObjectName = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
+UNREADABLE_FIX = "in the workspace, make it readable with `chmod -R u+rX PATH`, or rename or delete it"
+
+
+class Work(BaseModel):
+    """A workspace at one moment, as shim/snapshot reports it."""
+
+    head: ObjectName
+    # A commit of all that is there, committed or not, and its tree. It is HEAD if nothing is uncommitted.
+    snapshot: ObjectName
+    tree: ObjectName
+    # The commit of the user's that the work starts from.
+    since: ObjectName
+    commits: int
+    uncommitted: int
+    files: int
+    insertions: int
+    deletions: int
+    # Whether a merge or a rebase is under way.
+    unfinished: bool
+    # Work that no landing takes, such as a stash, another branch, or changes inside a submodule.
+    aside: list[str]
+    # Folders with a `.git` of their own, whose files are in the snapshot, and those of them that have any history.
+    nested: list[str] = []
+    nested_with_history: list[str] = []
+    # Files and folders that are missing from the snapshot, because git cannot read them or refuses their names.
+    unreadable: list[str] = []
+    tags: list[str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Say where the snapshot differs from what a reader would expect of the folder."""
+        nested = [f"{path} has a .git of its own: its files count as work, but not its history" for path in self.nested]
+        return [
+            *nested,
+            *(f"{path} is left out, since git cannot read it: {UNREADABLE_FIX}" for path in self.unreadable),
+        ]
+
+
+class Check(BaseModel):
+    command: str
+    exit_code: int
+    output: str
+    # Whether a failure holds the work back.
+    counts: bool = True
+
+
+class Workspace(Row):
+    model_config = KEEPS_STORED_NAMES
+
+    checkout: Checkout
+    made_at: float
+    # Of the sandboxes in which we run what its workers may have written.
+    permission_profile: str
+    network: Literal["open", "allowlist", "none"]
+    # Commits of the user's that it has been given, and that are kept from `git gc`.
+    bases: list[str]
+    # These count its writers' turns: all of them, and those before the last look.
+    changes: int = 0
+    seen: int = 0
+    work: Work | None = None
+    # Why the last look failed.
+    problem: str | None = None
+    checks: list[Check] = []
+    # The last landing's result, and the trees that the user's repository has been given.
+    landing: Json | None = None
+    landed_trees: list[str] = []
+    # By tree: the commit that it became.
+    landed_as: dict[str, str] = {}
+    # How many commits the work had at its last landing.
+    landed_commits: int | None = None
+    # Whether the last look found that the user's branches no longer have the landed work.
+    is_undone: bool = False
+    # Whether its folder may be missing because we deleted it, so that it can be made again from `work`.
+    may_restore: bool = False
+    # The snapshot that was last merged, and the commit that it became.
+    merged: tuple[str, str] | None = None
+    # Where we last put its branch, in the user's repository.
+    published: str | None = None
+    # The name that the branch was given there.
+    published_as: str | None = None
+    # The tree of the last dry run, and whether that passed.
+    dry_run: tuple[str, bool] | None = None
+    # How often `complete` has been sent back, since it last succeeded.
+    failed_landings: Annotated[int, stored_as("setbacks")] = 0
+
+    @property
+    def group_key(self) -> str:
+        return self.checkout.owner
+
+    @property
+    def is_open(self) -> bool:
+        return self.changes != self.seen or bool(self.unlanded_work)
+
+    @property
+    def unlanded_work(self) -> list[str]:
+        """What deleting it would lose, as of the last look."""
+        if self.problem or not (work := self.work):
+            return [f"whatever is in it, which cannot be read ({self.problem})"] if self.problem else []
+        own = {"commit": work.commits, "uncommitted file": work.uncommitted}
+        counted = [f"{count} {what}{'s' * (count > 1)}" for what, count in own.items() if count]
+        if work.tree in self.landed_trees:
+            counted = ["work that was landed, but is no longer on any of your branches"] if self.is_undone else []
+            later = 0 if self.landed_commits is None else work.commits - self.landed_commits
+            # One commit of exactly the landed files adds nothing. Any other may hold a version that was undone later.
+            if later > (0 if work.uncommitted else 1):
+                counted.append("commits that were made after its landing")
+        return [*counted, *(["an unfinished merge or rebase"] if work.unfinished else []), *work.aside]

@@ -1,0 +1,1 @@
+"""The pure rules that decide what happens to each worker next."""

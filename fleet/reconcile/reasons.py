@@ -1,0 +1,121 @@
+"""Putting into words why a turn or a run went wrong, and what to do about it."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from fleet.errors import ErrorCode
+from fleet.model.reason import Reason
+from fleet.model.states import State
+from fleet.model.worker import Worker
+from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
+from fleet.systemd.units import Exit
+from fleet.wire_types import Cause, Ended
+
+# systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
+_SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_NO_SANDBOX = (
+    "\n\nIf you can't have them, `agent_fleet config set sandbox.fallback landlock` guards against accidents only."
+    " To run without any sandbox: --permission-profile trusted"
+)
+_HINTS: dict[Cause, str] = {
+    "rate_limit": "use another harness, or have it wait with --on-limit wait",
+    "billing": "add credit to the account, or use another key",
+    "model": "choose another with --model",
+    "context": "send less, or start a new conversation with --fresh",
+    "cut": "ask the worker to go on or to say less, or raise the model's output limit in the harness's settings",
+    "refusal": "reword the task, or choose another model with --model",
+    "prompt_blocked": "reword the message, or change that hook, plugin or extension in the harness's settings",
+    "server": "try again; if it goes on, check the provider's address and your proxy",
+}
+
+
+def describe(worker: Worker) -> str:
+    return f"{worker.launch.profile}, {worker.launch.permission_profile}, in {worker.launch.cwd}"
+
+
+def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
+    hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
+    refused = [each for each in worker.denials if each.kind == "network"]
+    if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
+        hint = f"{hint}. Or it needed a host that its network lacks: {refused[-1].hint}"
+    elif cause == "auth":
+        hint = f"{worker.launch.login_hint}, or choose another harness with --harness"
+        if worker.billing == "subscription":
+            hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
+    return Reason(code=ErrorCode(cause), message=text, hint=hint)
+
+
+def reply_too_large() -> Reason:
+    """Return the reason for a reply that we shortened ourselves."""
+    hint = "have the worker write long output to a file in $AGENT_FLEET_ARTIFACTS"
+    return Reason(code=ErrorCode.CUT, message="the reply was cut, because it is over the size limit", hint=hint)
+
+
+def limited(worker: Worker, until: float) -> Reason:
+    message = f"{worker.launch.title} is held by a usage limit until {time.strftime('%F %T %Z', time.localtime(until))}"
+    return Reason(code=ErrorCode.RATE_LIMIT, message=message, hint=_HINTS["rate_limit"])
+
+
+def over_budget(worker: Worker) -> Reason:
+    hint = f"for a new budget, stop it and resume it: agent_fleet spawn --id {worker.id}"
+    return Reason(code=ErrorCode.BUDGET, message=f"it has used up its budget of {worker.over_budget}", hint=hint)
+
+
+def crash_loop(worker: Worker) -> Reason:
+    last = worker.reason.message if worker.reason else ""
+    message = f"it was restarted {worker.restarts} times in a row, and never stayed up. The last time: {last}"
+    return Reason(code=ErrorCode.CRASH_LOOP, message=message, hint=f"see `agent_fleet logs {worker.id}`")
+
+
+def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
+    """For an end that the daemon did not ask for."""
+    title, text = worker.launch.title, event["text"]
+    match event["why"]:
+        case "asked":
+            return State.LOST, Reason(
+                code=ErrorCode.LOST, message="its unit was stopped from outside, or you logged out"
+            )
+        case "sandbox":
+            message = f"the sandbox does not hold, so the harness was not started. Broken: {text}"
+            return State.FAILED, Reason(code=ErrorCode.SANDBOX, message=message, hint=_sandbox_fix(worker, text))
+        case "memory":
+            hint = next((each.hint for each in reversed(worker.denials) if each.kind == "memory"), "")
+            return State.FAILED, Reason(code=ErrorCode.OUT_OF_MEMORY, message=f"{title} {text}", hint=hint)
+        case "auth":
+            return State.FAILED, failed_turn(worker, "auth", f"cannot start {title}: {text}")
+        case "start":
+            code, message = ErrorCode.CANNOT_START, f"cannot start {title}: {text}"
+        case "crash":
+            code, message = ErrorCode.CRASH, f"{title} {text}"
+    hint = f"resume it: agent_fleet spawn --id {worker.id}"
+    if worker.state is State.STARTING and event["why"] == "start":
+        hint = f"see whether {worker.launch.command} works by itself, with these settings"
+    elif worker.state is State.STARTING:
+        hint = f"see whether {worker.launch.command} works by itself. If it is old, upgrade: {worker.launch.install}"
+    return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
+
+
+def unit_died(worker: Worker, ending: Exit, shim_log: str) -> Reason:
+    """For a unit that failed without a last word from its shim."""
+    if not ending.by_signal and ending.status in _SANDBOX_STEPS:
+        message = f"systemd cannot build the sandbox (status {ending.status}/{_SANDBOX_STEPS[ending.status]})"
+        return Reason(code=ErrorCode.SANDBOX, message=message, hint=namespace_fix(EXECUTOR) + _NO_SANDBOX)
+    how = f"was killed by signal {ending.status}" if ending.by_signal else f"exited with status {ending.status}"
+    message = f"the unit's main process {how} (systemd's result: {ending.result}){last_output(shim_log)}"
+    return Reason(code=ErrorCode.CRASH, message=message, hint=f"resume it: agent_fleet spawn --id {worker.id}")
+
+
+def last_output(output: str) -> str:
+    lines = _COLOURS.sub("", output).strip().splitlines()[-20:]
+    return "\nIts last output:\n" + "\n".join(lines) if lines else ""
+
+
+def _sandbox_fix(worker: Worker, broken: str) -> str:
+    if broken.startswith("the workspace is writable") and ";" not in broken:
+        return f"make {worker.launch.cwd} writable for you, or use --permission-profile review-readonly"
+    if "by a second mount" in broken:
+        return "unmount that second mount, or check for a drop-in that adds it to the worker's unit"
+    return namespace_fix(EXECUTOR) + _NO_SANDBOX

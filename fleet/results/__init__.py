@@ -1,0 +1,1 @@
+"""The typed results of commands. Their JSON keys are a public contract."""

@@ -1,0 +1,142 @@
+"""Workers, messages and workspaces as callers see them. Many results contain these."""
+
+from __future__ import annotations
+
+from fleet.errors import ErrorCode
+from fleet.results.base import Result
+from fleet.wire import Json
+
+
+class ReasonView(Result):
+    """Says why something ended as it did, and what to do about it."""
+
+    code: ErrorCode
+    message: str
+    hint: str
+
+
+class UsageView(Result):
+    """Counts tokens and cost. The input includes the cached tokens, and the cost is None without a known price."""
+
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+
+
+class MessageView(Result):
+    """Shows a message to a worker, without its text. `cut` says whether its reply is incomplete."""
+
+    id: str
+    worker: str
+    sender: str
+    state: str
+    sent_at: str
+    cut: bool
+    reason: ReasonView | None
+
+
+class QuestionView(Result):
+    """Shows a question that a worker waits to have answered."""
+
+    id: str
+    text: str
+    choices: list[str]
+
+
+class CapabilitiesView(Result):
+    """Says what a worker's harness can do."""
+
+    steer: bool
+    reports_failures: bool
+    opens: bool
+    usage: str
+
+
+class ToolCallView(Result):
+    """Shows a tool call that is under way."""
+
+    name: str
+    input: str
+    age_seconds: float
+
+
+class CheckStatusView(Result):
+    """Shows how one check of a workspace ended."""
+
+    command: str
+    exit_code: int
+
+
+class WorkspaceView(Result):
+    """Shows a private workspace as it was at the end of its writers' last turn."""
+
+    path: str
+    owner: str
+    source: str
+    branch: str
+    base: str
+    target: str | None
+    port: int
+    commits: int
+    uncommitted: int
+    files: int
+    insertions: int
+    deletions: int
+    unlanded: list[str]
+    checks: list[CheckStatusView]
+    # The stored result of its last landing.
+    landing: Json | None
+
+
+class MemberView(Result):
+    """Shows as much of a worker as its teammates may know."""
+
+    id: str
+    state: str
+    role: str | None
+    harness: str
+    status_line: str | None
+
+
+class WorkerView(MemberView):
+    """Shows a worker to its manager."""
+
+    run_id: str
+    profile: str
+    permission_profile: str
+    sandbox: str | None
+    network: str
+    model: str | None
+    active_model: str | None
+    effort: str | None
+    cwd: str
+    workspace: WorkspaceView | None
+    job: str | None
+    manager: str
+    scope: str
+    question: QuestionView | None
+    unit: str
+    intercom_target: str
+    session_id: str | None
+    billing: str
+    capabilities: CapabilitiesView
+    warnings: list[str]
+    started_at: str
+    at_terminal: bool
+    stalled: bool
+    queued_because: str | None
+    limit_resets_at: str | None
+    ended_at: str | None
+    reason: ReasonView | None
+    current_tool: ToolCallView | None
+    queued_messages: int
+    unread: int
+    last_message: MessageView | None
+    usage: UsageView
+
+
+class WorkerWithReply(WorkerView):
+    """Shows a worker with the reply to its latest message. The reply is None until then, and never an earlier one."""
+
+    reply: str | None

@@ -1,0 +1,1 @@
+"""The application layer: everything that a caller can ask for, with the checks of its authority."""

@@ -1,0 +1,109 @@
+"""Does what every request needs before and after its command, whichever front end it came through."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable
+
+from fleet.credentials.environment import saved_environment
+from fleet.errors import ErrorCode, FleetError
+from fleet.manifest.model import Command
+from fleet.model.principal import Principal
+from fleet.model.states import AWAKE, ENDED, Delivery
+from fleet.model.worker import Worker
+from fleet.services.request import AgentProcess, Drain, RequestContext
+from fleet.settings import harnesses as harness_catalog
+from fleet.wire import Json
+from fleet.workers.admission import admit_declared
+from fleet.workers.authorization import may_use
+from fleet.workers.core import Core
+
+
+class RequestService:
+    """Identifies callers, checks that they may use a command, and prepares what the command needs."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._records = core.records
+
+    def worker_of_unit(self, unit: str) -> Worker | None:
+        """Return the worker whose current run is this unit, if there is one."""
+        worker = self._records.store.worker(self._core.paths.worker_of_unit(unit))
+        return worker if worker and worker.unit == unit and worker.state in AWAKE else None
+
+    def find_agent(self, ancestors: Iterable[tuple[int, int, list[str]]]) -> AgentProcess | None:
+        """Return the nearest of a caller's ancestors that is a harness. Each is a PID, its start time and its names."""
+        harnesses = {each.command: each.name for each in harness_catalog.harnesses(self._core.paths.config).values()}
+        for pid, start_ticks, names in ancestors:
+            for name in names:
+                if name in harnesses:
+                    return AgentProcess(harnesses[name], pid, start_ticks)
+        return None
+
+    def context_of_worker(
+        self, unit: str, *, request_id: str, sent_at: float, cwd: object, send: Callable[[Json], None], drain: Drain
+    ) -> RequestContext:
+        """Return the context of a request from a worker's unit. Nothing that the worker says of itself is trusted."""
+        worker = self.worker_of_unit(unit)
+        if worker is None:
+            raise FleetError(ErrorCode.FORBIDDEN, "this run has ended", "")
+        return RequestContext(
+            principal=Principal(worker.id, worker),
+            # A worker picks its own ids, and so could pass somebody else's request for a repeat of its own.
+            id=hashlib.sha256(f"{worker.run_id}{request_id}".encode()).hexdigest()[:12],
+            sent_at=sent_at,
+            cwd=cwd if isinstance(cwd, str) else worker.launch.cwd,
+            env=saved_environment(self._core.paths, worker.spawn_id),
+            send_progress=send,
+            drain=drain,
+        )
+
+    async def prepare(self, request: RequestContext, command: Command) -> None:
+        """Refuse a command that the caller may not use, and otherwise do what the command's `needs` ask for."""
+        if request.principal.worker:
+            self._prepare_for_worker(request.principal.worker, command)
+        else:
+            self._prepare_for_manager(request, command)
+        if "saved_settings" in command.needs:
+            # A settings file that is empty or cut short may be in the middle of a save, and would give wider rights.
+            for warning in await self._core.config_cache.until_saved():
+                request.warn(warning)
+
+    def secrets_of(self, principal: Principal) -> set[str]:
+        """Return the secrets that must be removed from a caller's arguments. Only a worker has any."""
+        return self._records.redactor.secrets_of(principal.worker) if principal.worker else set()
+
+    def footer(self, request: RequestContext) -> Json:
+        """Return the keys that are added to every result: the count of unread mail, and a worker's pending notice."""
+        principal = request.principal
+        if principal.is_operator and not request.as_tool:
+            return {}
+        footer: Json = {"unread": self._records.store.mail.count_unread(principal.mailbox)}
+        worker = self._records.workers.current(principal.worker) if principal.worker else None
+        if worker and worker.notice and worker.state not in ENDED:
+            with self._records.workers.changing(worker, needs_reconcile=False):
+                footer["notice"], worker.notice = worker.notice, ""
+        return footer
+
+    def _prepare_for_worker(self, worker: Worker, command: Command) -> None:
+        if not may_use(worker, command):
+            why = f"its scope is {worker.launch.scope}, and its role or launch profile may narrow that"
+            problem = f"{worker.id} may not use `{command.name}`: {why}"
+            raise FleetError(ErrorCode.FORBIDDEN, problem, "ask your manager")
+        messages = self._records.store.open_messages(worker.spawn_id)
+        is_writing_handoff = any(each.is_checkpoint and each.state is not Delivery.QUEUED for each in messages)
+        if not is_writing_handoff:
+            with self._records.workers.changing(worker, needs_reconcile=worker.stalled):
+                self._records.renew_lease(worker)
+
+    def _prepare_for_manager(self, request: RequestContext, command: Command) -> None:
+        config_cache, principal = self._core.config_cache, request.principal
+        config_cache.note_search_path(request.env)  # A harness that has moved is looked for there.
+        if "manager_process" in command.needs and request.agent and not principal.is_operator:
+            self._records.store.mail.note_process(principal.name, (request.agent.pid, request.agent.start_ticks))
+        if "environment" in command.needs:
+            config_cache.remember(request.env)
+        # An agent is told that a tool is read-only. Scripts, though, rely on `list` to start the declared workers.
+        if "declared_workers" in command.needs and not (command.reads and request.as_tool):
+            for warning in admit_declared(self._records, self._core.paths, config_cache.config, request.env):
+                request.warn(warning)

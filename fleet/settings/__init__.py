@@ -1,0 +1,1 @@
+"""The config, the harness files and the profiles, loaded as one snapshot."""

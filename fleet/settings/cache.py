@@ -1,0 +1,232 @@
+"""The config as the daemon and the work that it has accepted see it: the last version that could be read whole."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import math
+import sys
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from fleet import upgrade_guard
+from fleet.accepted_work import Postponed, accepted_work
+from fleet.config import file as config_file
+from fleet.config import values
+from fleet.config.file import ConfigFile
+from fleet.config.keys import Config
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths, user_home, write_atomically
+from fleet.settings import load as settings
+from fleet.settings.watch import (
+    GONE_SECONDS,
+    SAVE_SECONDS,
+    ConfigWatch,
+    files_beside_config,
+    is_role_or_pipeline,
+    version_of,
+)
+from fleet.store.database import Store
+from fleet.wire import Json
+
+# What finds the user's config and programs, when no caller is there.
+_REMEMBERED = ("HOME", "PATH", "LANG", "PI_CODING_AGENT_DIR")
+_BYTES_FOR_EACH_WORKER = 512 * 2**20
+_RETRY_SECONDS = 0.5
+# A fault that passes sooner than this is not worth a message.
+_QUIET_SECONDS = 3
+_RECENT_PATHS = 8
+_RETRIES_AFTER_A_CRASH = 5
+
+Result = TypeVar("Result")
+
+
+class _Document(NamedTuple):
+    file: ConfigFile
+    given: Json
+
+
+class ConfigCache:
+    def __init__(self, paths: FleetPaths, store: Store) -> None:
+        self._paths, self._store = paths, store
+        self.env: dict[str, str] = json.loads(store.setting("environment") or "{}")
+        # The PATH of each recent caller, newest first. A harness that has moved is looked for in them.
+        self.search_paths = [self.env["PATH"]] if "PATH" in self.env else []
+        self._config = settings.defaults()
+        # False while `config` is only the defaults, because no version of the user's could be read.
+        self.knows_config = False
+        self._last_good: _Document | None = None
+        self._watch = ConfigWatch({})
+        self._version: object = None
+        self._error: FleetError | None = None
+        self._read_at = -math.inf
+        self._saved: object = None
+        self._warnings: list[str] = []
+        self._restore()
+
+    def remember(self, caller_env: Mapping[str, str]) -> None:
+        if (env := {name: caller_env[name] for name in _REMEMBERED if name in caller_env}) != self.env:
+            self.env = env
+            self._store.save_setting("environment", json.dumps(env))
+
+    def note_search_path(self, caller_env: Mapping[str, str]) -> None:
+        if path := caller_env.get("PATH"):
+            self.search_paths = list(dict.fromkeys([path, *self.search_paths]))[:_RECENT_PATHS]
+
+    @property
+    def config(self) -> Config:
+        """The current config or, during a fault, the last good one."""
+        self._refresh()
+        return self._config
+
+    @property
+    def fault(self) -> FleetError | None:
+        """Why `config` may not be what the user means just now."""
+        self._refresh()
+        shrunk = self._watch.shrunk.get(self._last_good.file.path) if self._last_good else None
+        if shrunk and not self._error:
+            return FleetError(
+                ErrorCode.CONFIG, shrunk.description, "save it again or, if you meant that, retry in a minute"
+            )
+        return self._error
+
+    async def until_readable(self) -> Config:
+        """Wait until the config has no fault, and return it."""
+        while self.fault:
+            await asyncio.sleep(_RETRY_SECONDS)
+        return self._config
+
+    async def until_saved(self) -> list[str]:
+        """Hold a new request for a few seconds while a settings file may be half saved, and return any warnings.
+
+        A config that cannot be read holds nothing up, since the request gets that error.
+        """
+        deadline = time.monotonic() + SAVE_SECONDS + _RETRY_SECONDS
+        while self._look_at_all_files(SAVE_SECONDS) and not self._error and time.monotonic() < deadline:
+            await asyncio.sleep(_RETRY_SECONDS / 5)
+        warnings, self._warnings = self._warnings, []
+        return warnings
+
+    async def carry_out(self, work: Callable[[], Awaitable[Result]], on_wait: Callable[[str], None]) -> Result:
+        """Run accepted work, and run it again for as long as it is postponed.
+
+        `on_wait` is called once for each reason that lasts more than a moment.
+        """
+        waiting_since, last_try, told = 0.0, -math.inf, ""
+        retries = iter(range(_RETRIES_AFTER_A_CRASH))
+        while True:
+            try:
+                with accepted_work(self.settings_for, retries):
+                    return await work()
+            except Postponed as postponed:
+                now, reason = time.monotonic(), str(postponed)
+            if now - last_try > _QUIET_SECONDS + _RETRY_SECONDS:
+                waiting_since = now
+            if now - waiting_since >= _QUIET_SECONDS and reason != told:
+                on_wait(told := reason)
+            await asyncio.sleep(_RETRY_SECONDS if now - waiting_since < _QUIET_SECONDS else 4 * _RETRY_SECONDS)
+            last_try = time.monotonic()
+
+    def settings_for(self, env: Mapping[str, str], *, needs_roles: bool = True) -> settings.Settings:
+        """Return the settings for accepted work, or raise `Postponed` if there are none that it can rely on.
+
+        A worker that has been spawned has its own copy of its role, so its runs wait for no role or pipeline.
+        """
+        self._look_at_all_files(GONE_SECONDS)
+        fault, document, folder = self.fault, self._last_good, self._paths.config
+        if document is None:
+            raise Postponed(fault.message if fault else "the config is being saved")
+        for shrunk in self._watch.shrunk.values():
+            if shrunk.path != document.file.path and (needs_roles or not is_role_or_pipeline(shrunk.path, folder)):
+                raise Postponed(shrunk.description)
+        try:
+            if not fault and (file := config_file.find(folder, env)).borrowed and file != document.file:
+                document = _Document(file, config_file.read(file.path))
+            return replace(settings.from_document(folder, *document), home=user_home(env))
+        except FleetError as error:
+            raise Postponed(error.message) from error
+        finally:
+            upgrade_guard.exit_if_replaced()
+
+    def _look_at_all_files(self, gone_seconds: float) -> bool:
+        """Return whether any settings file may be half saved."""
+        own = self._last_good.file.path if self._last_good else None
+        self._watch.look({*files_beside_config(self._paths.config), *self._watch.contents} - {own})
+        self._refresh(gone_seconds)
+        self._save()
+        return bool(self._watch.shrunk)
+
+    def _refresh(self, gone_seconds: float = GONE_SECONDS) -> None:
+        try:
+            file = config_file.find(self._paths.config, self.env)
+        except FleetError as error:
+            self._error, self._version = error, None
+            return
+        version = (file, version_of(file.path))
+        # An error may have its cause in another file, so it is never taken for lasting.
+        is_due = self._error is not None and time.monotonic() - self._read_at > _RETRY_SECONDS / 10
+        if version != self._version or is_due:
+            self._read(file)
+        if settled := self._watch.settle(gone_seconds):
+            for each in settled:
+                if each.is_gone and not is_role_or_pipeline(each.path, self._paths.config):
+                    warning = f"{each.path} is now empty or missing, so the settings that it had no longer apply"
+                    self._warnings.append(warning)
+                    self._store.journal.add("agent-fleet", "", "notice", warning, True)
+            self._read(file)
+
+    def _read(self, file: ConfigFile) -> None:
+        self._version = version = (file, version_of(file.path))
+        try:
+            loaded = settings.from_document(self._paths.config, file, config_file.read(file.path))
+        except FleetError as error:
+            self._error, self._read_at = error, time.monotonic()
+            return
+        self._error = None
+        before = self._last_good.file.path if self._last_good else file.path
+        if before != file.path and loaded.given and not file.borrowed:
+            self._watch.forget(before)  # The user has moved the config to another of its names.
+            before = file.path
+        self._watch.look({before, file.path})
+        if before not in self._watch.shrunk and version == (file, version_of(file.path)):
+            self._last_good, self._config, self.knows_config = _Document(file, loaded.given), loaded.config, True
+            self._save()
+
+    @property
+    def _copy(self) -> Path:
+        """The file that lets a daemon which starts during a fault go on as the last one did."""
+        return self._paths.state / "last-good-config.json"
+
+    def _save(self) -> None:
+        if self._last_good is None or self._saved == (state := (self._last_good, dict(self._watch.contents))):
+            return
+        file, given = self._last_good
+        contents = {str(path): content.decode("latin-1") for path, content in self._watch.contents.items() if content}
+        copy = {"path": str(file.path), "borrowed": file.borrowed, "given": given, "contents": contents}
+        self._saved = state
+        try:
+            if self._paths.state.exists():
+                write_atomically(self._copy, json.dumps(copy, default=str), sync=False)
+        except OSError as error:
+            print(f"cannot keep a copy of the config: {error}", file=sys.stderr, flush=True)
+
+    def _restore(self) -> None:
+        # Without a usable copy, accepted work waits until the config can be read.
+        with contextlib.suppress(OSError, ValueError, LookupError, FleetError):
+            copy = json.loads(self._copy.read_bytes())
+            self._watch = ConfigWatch({Path(path): text.encode("latin-1") for path, text in copy["contents"].items()})
+            self._last_good = _Document(ConfigFile(Path(copy["path"]), copy["borrowed"]), copy["given"])
+            self._saved = (self._last_good, dict(self._watch.contents))
+            self._config = settings.from_document(self._paths.config, *self._last_good).config
+            self.knows_config = True
+
+
+def max_workers(config: Config) -> int:
+    memory = values.memory_bytes(config.limits.fleet.memory)
+    return config.max_workers or max(
+        2, int((values.memory_bytes("80%") if memory == math.inf else memory) // _BYTES_FOR_EACH_WORKER)
+    )

@@ -1,0 +1,221 @@
+"""The config, the harness files and the roles, put together. Read afresh for each request."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fleet.accepted_work import settings_loader
+from fleet.config import file as config_file
+from fleet.config import keys
+from fleet.config.file import ConfigFile
+from fleet.config.syntax import RepeatedKey, merge, shipped, without_repeats
+from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.paths import user_home
+from fleet.roles import landing
+from fleet.roles.library import Library
+from fleet.roles.model import Role
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.grants import projects_of
+from fleet.sandbox.profiles import PermissionProfile, Profiles
+from fleet.settings import harnesses as harness_catalog
+from fleet.settings.harnesses import Harness, LaunchProfile
+from fleet.wire import Json
+
+
+@dataclass(frozen=True)
+class ResolvedProfile:
+    """A launch profile, built in or from the config."""
+
+    name: str
+    harness: str
+    command: str
+    description: str
+    one_shot: bool
+    args: list[str]
+    options: dict[str, Any]
+    needs_permission_profile: str | None
+    fleet_tools: bool
+    env: dict[str, str] = field(default_factory=dict)
+    spawnable: bool = True
+    max_runtime: str | float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    folder: Path
+    file: ConfigFile
+    # What the file itself sets, and that over the defaults.
+    given: Json
+    config: keys.Config
+    harnesses: dict[str, Harness]
+    warnings: list[str]
+    home: Path | None = None
+
+    def roles(self, workspace: Path | None = None) -> Library:
+        repository = find_repository(workspace, self.home) if workspace and self.home else None
+        entries = projects_of(workspace, self.config.projects, self.home) if workspace and self.home else []
+        root, trusted = repository.root if repository else workspace, any(each.given.trusted for each in entries)
+        return Library(self.config, self.file.path, self.folder / "profiles", self.home, root, trusted=trusted)
+
+    def objections_to(self, role: Role) -> list[str]:
+        """What it names, and we lack."""
+        named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
+        lacking = [(kind, name) for kind, name, known in named if name and name not in known]
+        objections = [f"there is no {kind} {name!r}, so routing decides" for kind, name in lacking]
+        if role.completion or role.reintegration or role.reintegration_checks:
+            try:
+                landing.rules(role)
+            except FleetError as error:
+                objections.append(f"its work cannot be landed: {error.message}")
+        return objections
+
+    def harness(self, name: str) -> Harness:
+        return self.harnesses.get(name.lower()) or harness_catalog.harness(
+            name, self.folder
+        )  # Which says what is wrong.
+
+    @functools.cached_property
+    def profiles(self) -> dict[str, ResolvedProfile]:
+        found = {
+            name: _profile(name, harness, profile)
+            for harness in self.harnesses.values()
+            for name, profile in harness.profiles.items()
+        }
+        for name, given in self.config.profiles.items():
+            found[name] = _configured_profile(name, self.harnesses[given.harness], given)
+        return found
+
+    def profile(self, name: str) -> ResolvedProfile:
+        if name not in self.profiles:
+            raise unknown("profile", name, self.profiles)
+        return self.profiles[name]
+
+    @functools.cached_property
+    def _permissions(self) -> Profiles:
+        return Profiles(self.folder, self.config.permission_profiles, self.file.path)
+
+    @property
+    def permission_names(self) -> list[str]:
+        return self._permissions.names
+
+    def permission(self, name: str) -> PermissionProfile:
+        return self._permissions.get(name)
+
+    def without_harnesses(self) -> Settings:
+        """For a sandbox that only runs commands."""
+        config = self.config.model_copy(update={"profiles": {}})
+        return replace(self, config=config, harnesses={harness_catalog.NO_HARNESS.name: harness_catalog.NO_HARNESS})
+
+
+def load(folder: Path, env: Mapping[str, str]) -> Settings:
+    """Read the settings afresh. Work that the daemon has accepted gets the last version that could be read instead."""
+    if load_for_accepted_work := settings_loader.get():
+        last_good: Settings = load_for_accepted_work(env)
+        return last_good
+    file = config_file.find(folder, env)
+    return replace(from_document(folder, file, config_file.read(file.path)), home=user_home(env))
+
+
+def defaults() -> keys.Config:
+    return keys.Config.model_validate(_defaults())
+
+
+def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
+    given, warnings = config_file.check(document, file)
+    defaults = _defaults()
+    effective = merge(merge({}, defaults), _with_lower_case_roles(given, file))
+    always = defaults["routing"]["explicitOnly"]
+    effective["routing"]["explicitOnly"] = list(dict.fromkeys([*always, *effective["routing"]["explicitOnly"]]))
+    config = keys.Config.model_validate(effective)
+    settings = Settings(folder, file, given, config, harness_catalog.harnesses(folder), warnings)
+    for key, name in _harness_names(config):
+        if name not in settings.harnesses and name not in harness_catalog.harness_files(folder):
+            hint = did_you_mean(name, settings.harnesses) or f"choose from: {', '.join(settings.harnesses)}"
+            raise config_file.mistake(file.path, key, f"there is no harness {name!r}", hint)
+    for profile in config.profiles.values():
+        settings.harness(profile.harness)
+    for role_name, role in config.roles.items():
+        for key, named, known in (
+            ("profile", role.profile, settings.profiles),
+            ("permissionProfile", role.permission_profile, settings.permission_names),
+        ):
+            if named and named not in ("auto", *known):
+                problem, hint = f"there is no such profile as {named!r}", did_you_mean(named, known)
+                raise config_file.mistake(file.path, f"roles.{role_name}.{key}", problem, hint)
+    return settings
+
+
+@functools.cache
+def _defaults() -> Json:
+    return {**shipped("harnesses", "shared/routing"), "limits": shipped("permissions", "shared/limits")}
+
+
+def _with_lower_case_roles(given: Json, file: ConfigFile) -> Json:
+    lowered = merge({}, given)
+    routing = lowered.get("routing", {})
+    for section, key in ((lowered, "roles"), (routing, "roles"), (routing, "roleRequirements")):
+        if key in section:
+            try:
+                section[key] = without_repeats((name.lower(), value) for name, value in section[key].items())
+            except RepeatedKey as error:
+                where = key if section is lowered else f"routing.{key}"
+                raise config_file.mistake(file.path, where, str(error), "role names match in any case") from None
+    return lowered
+
+
+def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
+    """Each place where the config names a harness."""
+    routing, models = config.routing, config.routing.model_routing
+    places = {
+        "defaultHarness": [config.default_harness],
+        "disabledHarnesses": config.disabled_harnesses,
+        "maxWorkersPerHarness": list(config.max_workers_per_harness),
+        **{f"tiers.{tier}": list(models) for tier, models in config.tiers.items()},
+        "defaultModels": list(config.default_models),
+        "defaultEfforts": list(config.default_efforts),
+        "defaultProfiles": list(config.default_profiles),
+        "routing.preference": routing.preference,
+        "routing.explicitOnly": routing.explicit_only,
+        "routing.profilePreferences": list(routing.profile_preferences),
+        "routing.capabilities.requiresSubagents": routing.capabilities.requires_subagents,
+        "routing.modelRouting.rules": [rule.harness for rule in models.rules],
+        "routing.modelRouting.stripPrefixes": list(models.strip_prefixes),
+        "routing.modelRouting.unmatchedHarness": [models.unmatched_harness] if models.unmatched_harness else [],
+        **{f"routing.roles.{name}": order for name, order in routing.roles.items()},
+        **{f"profiles.{name}.harness": [profile.harness] for name, profile in config.profiles.items()},
+        **{f"roles.{n}.harness": [r.harness] for n, r in config.roles.items() if r.harness and r.harness != "auto"},
+    }
+    return ((key, name) for key, names in places.items() for name in names)
+
+
+def _profile(name: str, harness: Harness, base: LaunchProfile, **changes: Any) -> ResolvedProfile:
+    fields = base.model_dump(include={"description", "args", "options", "needs_permission_profile", "fleet_tools"})
+    return ResolvedProfile(
+        name, harness.name, **{"command": harness.command, "one_shot": base.mode == "one-shot", **fields, **changes}
+    )
+
+
+def _configured_profile(name: str, harness: Harness, given: keys.Profile) -> ResolvedProfile:
+    """It keeps what a built-in profile does to run unattended, and adds its own arguments to that."""
+    adapted = next((p for p in harness.profiles.values() if Path(given.command or "").name in p.adapters), None)
+    replaced = harness.profiles.get(name)
+    base = adapted or replaced or next(iter(harness.profiles.values()))
+    if replaced and replaced.needs_permission_profile:
+        base = replaced
+    return _profile(
+        name,
+        harness,
+        base,
+        # An adapter's arguments are its own, and mean nothing to the harness.
+        command=harness.command if adapted else given.command or harness.command,
+        args=base.args if adapted else [*given.args, *base.args],
+        description=given.description,
+        one_shot=(given.mode or base.mode) == "one-shot",
+        env=given.env,
+        spawnable=given.spawnable,
+        max_runtime=given.max_runtime,
+    )

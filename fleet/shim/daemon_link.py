@@ -1,0 +1,90 @@
+"""The shim's connection to the daemon, which may die and come back at any moment."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fleet.shim.long_strings import cut_long_strings
+from fleet.shim.loop import Lines, Loop, Reader, Writer
+from fleet.wire import MAX_LINE_BYTES, Json, encode
+
+if TYPE_CHECKING:
+    from fleet.wire_types import Event
+
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 30
+# While more than this waits for the daemon, the harness's output is not read, so the harness waits too.
+MAX_BACKLOG_BYTES = 16 * 2**20
+
+
+class DaemonLink:
+    """Numbers the events, and keeps each until the daemon has stored it."""
+
+    def __init__(self, loop: Loop, path: str, on_order: Callable[[Json], None]) -> None:
+        self._loop, self._path, self._on_order = loop, path, on_order
+        self._unacknowledged: deque[tuple[int, bytes]] = deque()
+        self._backlog_bytes = 0
+        self._last = 0
+        self._writer: Writer | None = None
+        self._welcomed = False
+        self._needs_plan = True
+        self._retry_in = 0.0
+        self._when_flushed: Callable[[], None] | None = None
+
+    def connect(self) -> None:
+        try:
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.connect(self._path)  # This starts the daemon, if it is not running.
+                fd = connection.detach()
+        except OSError:
+            self._reconnect()
+            return
+        lines = Lines(MAX_LINE_BYTES, self._on_line, verbatim=True)
+        Reader(self._loop, fd, lambda chunk: lines.feed(chunk) if chunk else self._reconnect(), may_pause=False)
+        self._writer = Writer(self._loop, os.dup(fd))
+        self._writer.write(encode({"type": "hello", "needsPlan": self._needs_plan}))
+
+    def send(self, event: Event) -> None:
+        self._last += 1
+        message = json.dumps({"type": "event", "seq": self._last, "event": event}, ensure_ascii=False)
+        # JSON can hold half of a surrogate pair, which nothing after this could store or print.
+        line = cut_long_strings(message.encode(errors="replace")) + b"\n"
+        self._unacknowledged.append((self._last, line))
+        self._backlog_bytes += len(line)
+        self._loop.pause_inputs(self._backlog_bytes > MAX_BACKLOG_BYTES)
+        if self._writer and self._welcomed:
+            self._writer.write(line)
+
+    def when_flushed(self, callback: Callable[[], None]) -> None:
+        self._when_flushed = callback
+
+    def _on_line(self, line: bytes) -> None:
+        order = json.loads(line)
+        if order["type"] == "welcome":
+            self._welcomed, self._needs_plan, self._retry_in = True, False, 0
+            self._acknowledge(order["acked"])
+            assert self._writer
+            self._writer.write(b"".join(line for _, line in self._unacknowledged))
+        elif order["type"] == "ack":
+            self._acknowledge(order["seq"])
+        self._on_order(order)
+
+    def _acknowledge(self, seq: int) -> None:
+        while self._unacknowledged and self._unacknowledged[0][0] <= seq:
+            _, line = self._unacknowledged.popleft()
+            self._backlog_bytes -= len(line)
+        self._loop.pause_inputs(self._backlog_bytes > MAX_BACKLOG_BYTES)
+        if self._when_flushed and not self._unacknowledged:
+            self._when_flushed()
+
+    def _reconnect(self) -> None:
+        if self._writer:
+            self._writer.close()
+        self._writer, self._welcomed = None, False
+        self._loop.after(self._retry_in, self.connect)
+        self._retry_in = min(max(2 * self._retry_in, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)

@@ -1,0 +1,1 @@
+"""The loop that runs the reconcile rules and carries out their actions."""

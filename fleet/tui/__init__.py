@@ -1,0 +1,1 @@
+"""The dashboard that `agent_fleet top` shows."""

@@ -1,0 +1,137 @@
+"""One worker in detail, and the questions that a key asks. A worker's words are always `Text`, and never markup."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from rich.text import Text
+from textual import work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical, VerticalScroll
+from textual.screen import ModalScreen, Screen
+from textual.widgets import Footer, Input, OptionList, RichLog, Static, TabbedContent, TabPane
+
+from fleet.client import Client
+from fleet.display import render
+from fleet.display.text import harmless
+from fleet.errors import FleetError
+from fleet.tui.calls import call
+from fleet.wire import Json
+
+_LINES = 2000
+_ENTRY_STYLES = {"message": "bold", "tool": "cyan", "output": "dim", "error": "red", "question": "bold magenta"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", "d": "bold"}
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(harmless(text), style)
+
+
+def problem(error: FleetError) -> str:
+    return f"{error.message}\n{error.hint}".strip()
+
+
+class Detail(Screen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "dismiss", "back"),
+        Binding("tab", "next_tab", "next", show=False, priority=True),
+    ]
+    _TABS = ("transcript", "diff", "processes")
+
+    def __init__(self, client: Client, worker_id: str) -> None:
+        super().__init__()
+        self._client, self.worker_id = client, worker_id
+
+    def compose(self) -> ComposeResult:
+        yield Static(plain(f"{self.worker_id} · tab changes the view"), classes="heading")
+        with TabbedContent():
+            for name in self._TABS:
+                with TabPane(name.title(), id=name):
+                    if name == "transcript":
+                        yield RichLog(wrap=True, min_width=20, max_lines=10 * _LINES)
+                    else:
+                        yield VerticalScroll(Static())
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self._follow()
+        self.set_interval(2, self._fill)
+
+    def action_next_tab(self) -> None:
+        tabs = self.query_one(TabbedContent)
+        self.set_focus(None)
+        tabs.active = self._TABS[(self._TABS.index(tabs.active) + 1) % len(self._TABS)]
+
+    def on_tabbed_content_tab_activated(self, event: TabbedContent.TabActivated) -> None:
+        event.pane.query_one("RichLog, VerticalScroll").focus()
+        self._fill()
+
+    @work(group="transcript")
+    async def _follow(self) -> None:
+        log = self.query_one(RichLog)
+
+        def show(entry: Json) -> None:
+            log.write(
+                plain(render.entry(entry), _ENTRY_STYLES.get(entry["kind"], "")), scroll_end=log.is_vertical_scroll_end
+            )
+
+        try:
+            await call(self._client, "logs", {"ids": [self.worker_id], "follow": True, "lines": _LINES // 4}, show)
+        except FleetError as error:
+            log.write(plain(problem(error), "red"))
+
+    def _fill(self) -> None:
+        name = self.query_one(TabbedContent).active
+        if name != "transcript" and not any(each.group == name and each.is_running for each in self.workers):
+            self.run_worker(self._load(name), group=name)
+
+    async def _load(self, name: str) -> None:
+        try:
+            found = await call(self._client, "diff" if name == "diff" else "status", {"id": self.worker_id})
+            text = (
+                _diff(found["diff"])
+                if name == "diff"
+                else plain("\n".join(render.processes(found["worker"])) or "none")
+            )
+        except FleetError as error:
+            text = plain(problem(error))
+        self.query_one(f"#{name} Static", Static).update(text)
+
+
+class Ask(ModalScreen[str | None]):
+    """For a line of text, or for one of some choices."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape", "dismiss", "cancel")]
+
+    def __init__(self, question: str, choices: list[str] | None = None) -> None:
+        super().__init__()
+        self._question, self._choices = question, choices or []
+
+    def compose(self) -> ComposeResult:
+        with Vertical():
+            yield Static(plain(self._question[:600]))
+            yield OptionList(*map(plain, self._choices), compact=True) if self._choices else Input(compact=True)
+            yield Static(plain("enter confirms · escape cancels", "dim"))
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        # A mark, since no colour stands out in every terminal.
+        for number, choice in enumerate(self._choices):
+            prompt = plain(f"> {choice}", "bold") if number == event.option_index else plain(f"  {choice}")
+            event.option_list.replace_option_prompt_at_index(number, prompt)
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        self.dismiss(event.value.strip() or None)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._choices[event.option_index])
+
+
+def _diff(diff: str) -> Text:
+    lines = diff.split("\n", _LINES)
+    lines[_LINES:] = ["[Cut. `agent_fleet diff` has all of it.]"] * (len(lines) > _LINES)
+    return (
+        Text("\n").join(plain(line[:1000], _DIFF_STYLES.get(line[:1], "")) for line in lines)
+        if diff
+        else plain("no changes")
+    )

@@ -1,0 +1,95 @@
+"""Jobs for a shim, which no model sees: a command in a sandbox, or a question about the harness."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fleet.accepted_work import retry_if_accepted
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch import role_setup
+from fleet.model.message import Message
+from fleet.model.principal import Principal
+from fleet.model.reason import Reason
+from fleet.model.states import State
+from fleet.model.worker import Worker
+from fleet.routing.route import SpawnOptions
+from fleet.runner import staged_code
+from fleet.workers import admission, deletion
+from fleet.workers.core import Core
+
+_ANSWER_SECONDS = 120
+
+Kind = Literal["check", "describe"]
+
+
+class CommandOutput(NamedTuple):
+    exit_code: int
+    output: str
+
+
+async def run_in_shim(core: Core, worker: Worker, kind: Kind, body: str, number: int = 0) -> Message:
+    records = core.records
+    facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager, "created_at": time.time()}
+    message = Message.model_validate({"id": f"{worker.spawn_id}-{kind}-{number}", "kind": kind, **facts})
+    records.messages.enqueue(records.workers.current(worker), message, body)
+    return await records.messages.until_closed(worker, message.id)
+
+
+class UtilitySandbox:
+    """A worker of our own, for errands."""
+
+    def __init__(self, core: Core, worker: Worker) -> None:
+        self._core, self.worker, self._errands = core, worker, 0
+        runtime_dir = core.paths.run_runtime_dir(core.runtime, worker.run_id)
+        self.hook_runner = role_setup.hook_runner(staged_code.staged(core.paths, core.runtime), runtime_dir)
+
+    async def run(self, command: str | None, seconds: float = _ANSWER_SECONDS) -> CommandOutput:
+        """Without a command, it describes its harness."""
+        records, worker = self._core.records, self.worker
+        kind: Kind = "check" if command else "describe"
+        self._errands += 1
+        try:
+            async with asyncio.timeout(seconds + (0 if worker.became_ready else worker.launch.start_seconds)):
+                answer = await run_in_shim(self._core, worker, kind, command or "", self._errands)
+        except TimeoutError:
+            what = f"`{command[-200:]}` did not end" if command else f"{worker.launch.title} did not answer"
+            raise FleetError(ErrorCode.TIMEOUT, f"{what} in {seconds:g} s") from None
+        self.worker = records.workers.current(worker)
+        if reason := answer.reason:
+            raise FleetError(reason.code, reason.message, reason.hint, promises=records.store.findings(worker.spawn_id))
+        return CommandOutput(answer.exit_code or 0, records.store.reply(answer.id) or "")
+
+    async def end(self) -> Path:
+        """Returns its artifact folder, which no process can change from now on."""
+        records = self._core.records
+        records.workers.begin_stop(
+            self.worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its trial ended")
+        )
+        self.worker = await records.workers.until_ended(self.worker)
+        return self._core.paths.artifact_folder(self.worker.id, self.worker.conversation.id)
+
+
+@contextlib.asynccontextmanager
+async def utility_sandbox(core: Core, options: SpawnOptions, env: Mapping[str, str]) -> AsyncIterator[UtilitySandbox]:
+    """Start a sandbox for errands, and leave nothing of it afterwards. If it is killed, a job runs its step again."""
+    spawn_id = os.urandom(6).hex()
+    spawn = admission.SpawnRequest(spawn_id, None, None, options, True, True, Principal("agent-fleet"), None, env)
+    made = UtilitySandbox(core, admission.admit(core.records, core.paths, spawn))
+    with core.callers.present(spawn_id):
+        try:
+            yield made
+        except FleetError:
+            # A sandbox that was killed says nothing about the work that it was looking at.
+            reason = core.records.workers.current(made.worker).reason
+            if reason and reason.code in (ErrorCode.CRASH, ErrorCode.LOST):
+                retry_if_accepted(f"its sandbox ended: {reason.message}")
+            raise
+        finally:
+            await made.end()
+            await deletion.forget(core, made.worker)

@@ -1,0 +1,155 @@
+"""Giving a spawn its workspace: a new private one, or another worker's to review."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import fleet.old_daemon  # noqa: F401
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch import checkouts
+from fleet.launch.resolve import LaunchPlan
+from fleet.model.launch import Checkout
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
+from fleet.paths import delete_tree, user_home, write_atomically
+from fleet.roles.landing import rules
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
+from fleet.workers import admission, authorization
+from fleet.workers.core import Core
+from fleet.workspaces import clone, delete, ports, restore, start_point
+from fleet.workspaces.git import Git
+from fleet.workspaces.start_point import Start
+
+
+async def admit(core: Core, spawn: admission.SpawnRequest, worktree: bool | None, base: str | None) -> Worker:
+    """As `admission.admit`. With `worktree` None, the project's entry in the config decides."""
+    records, store = core.records, core.records.store
+    if already := store.worker_of_spawn(spawn.spawn_id):
+        return already
+    earlier = store.worker(spawn.worker_id) if spawn.worker_id else None
+    if earlier and earlier.ended_at and not spawn.fresh and _may_manage(core, spawn, earlier):
+        spawn = spawn._replace(warnings=[*spawn.warnings, *await restore.restore_for(core, earlier, spawn.env)])
+    is_default = worktree is None and any(each.worktree for each in core.config_cache.config.projects.values())
+    if not (worktree or is_default or (earlier and earlier.owns_checkout)):
+        return admission.admit(records, core.paths, spawn)
+    planned = admission.plan(records, core.paths, spawn)
+    if planned.resumes and (base or (worktree and not planned.launch.checkout)):
+        message = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
+        raise FleetError(ErrorCode.USAGE, message, "add --fresh, or choose another id")
+    if earlier and not planned.resumes and _id_of(planned.launch.checkout) != _id_of(earlier.launch.checkout):
+        warnings = await delete.delete_owned_workspace(core, earlier, spawn.env, discard=False)
+        spawn = spawn._replace(warnings=[*spawn.warnings, *warnings])
+        planned = admission.plan(records, core.paths, spawn)
+    if planned.resumes or not (worktree or (is_default and wants_one(planned))):
+        return admission.admit(records, core.paths, spawn)
+    if core.paths.is_temporary:
+        message = "--ephemeral would delete a private workspace, and the work in it"
+        raise FleetError(ErrorCode.USAGE, message, "leave --ephemeral out, or work in place with --no-worktree")
+
+    worker_id = spawn.worker_id or admission.new_id(records, planned.launch.harness)
+    if (parent := spawn.caller.worker) and planned.launch.repository != parent.launch.repository:
+        raise FleetError(ErrorCode.FORBIDDEN, "a worker can make a private workspace only of its own repository", "")
+    folder, warnings = await make_for(core, spawn.spawn_id, worker_id, planned, base, spawn.env)
+    spawn = spawn._replace(
+        worker_id=worker_id, options=replace(spawn.options, cwd=folder), warnings=[*spawn.warnings, *warnings]
+    )
+    try:
+        return admission.admit(records, core.paths, spawn)
+    except FleetError:
+        await delete.delete(core, store.workspaces[spawn.spawn_id], spawn.env)
+        raise
+
+
+def _id_of(checkout: Checkout | None) -> str | None:
+    return checkout.id if checkout else None
+
+
+def _may_manage(core: Core, spawn: admission.SpawnRequest, worker: Worker) -> bool:
+    return spawn.caller.worker is None or authorization.manages(core.records.store, spawn.caller, worker)
+
+
+def wants_one(planned: LaunchPlan) -> bool:
+    return bool(planned.project.worktree) and planned.launch.writes and not planned.launch.checkout
+
+
+async def fix_start(
+    core: Core, cwd: str, env: Mapping[str, str], *, base: str | None = None, target: str | None = None
+) -> Start:
+    """Decide what workspaces of this folder start from and land on, whatever branch the user switches to later."""
+    if (checkout := checkouts.checkout_at(Path(cwd), core.paths)) and not target:
+        base = base or checkout.target
+    return await asyncio.to_thread(start_point.resolve, _source_of(core, cwd, env), base, target)
+
+
+def _source_of(core: Core, cwd: str, env: Mapping[str, str]) -> Git:
+    """Return the user's own checkout for a folder, which may lie in a private workspace of it."""
+    here = checkouts.in_source(Path(cwd), core.paths)
+    if (repository := find_repository(here, user_home(env))) is None:
+        message = f"cannot make a private workspace of {here}: it is not in a git repository"
+        raise FleetError(ErrorCode.BAD_WORKSPACE, message, "run `git init` and commit, or leave --worktree out")
+    checkout = checkouts.checkout_at(Path(cwd), core.paths)
+    return Git(checkout.source if checkout else repository.root, env)
+
+
+async def make_for(
+    core: Core,
+    workspace_id: str,
+    owner: str,
+    planned: LaunchPlan,
+    base: str | Start | None,
+    env: Mapping[str, str],
+) -> tuple[str, list[str]]:
+    """Make a worker's private workspace, and return the folder in it to work in, with any warnings.
+
+    A job passes the `Start` that it fixed when it began. A single spawn passes its `--base`, if it has one.
+    """
+    launch, paths = planned.launch, core.paths
+    rules(planned.role)  # A mistake there is better found before the work than after it.
+    here = checkouts.in_source(Path(launch.cwd), paths)
+    start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
+    source = _source_of(core, launch.cwd, env)
+    commit, target = await asyncio.to_thread(start_point.commit_of, source, start.base), start.target
+    branch = await asyncio.to_thread(start_point.free_branch_name, source, owner)
+    facts = {"source": str(source.folder), "repository": launch.repository, "base": commit, "target": target}
+    checkout = Checkout.model_validate({"id": workspace_id, "owner": owner, "root": "", "branch": branch, **facts})
+    profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
+    row = Workspace(
+        id=workspace_id,
+        checkout=checkout,
+        made_at=0,
+        permission_profile=profile,
+        network=launch.network,
+        bases=[commit],
+    )
+    row, warnings = await make(core, row, planned.role.git_remotes, planned.project.copy_files, env)
+    folder = row.checkout.root / here.relative_to(source.folder)
+    if not folder.is_dir() or folder.resolve() != folder:
+        warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
+        folder = Path(row.checkout.root)
+    return str(folder), [*warnings, *start.warnings]
+
+
+async def make(
+    core: Core, row: Workspace, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+) -> tuple[Workspace, list[str]]:
+    """The row comes first and the file of facts last: until that is there, no worker can be put in it."""
+    table, checkout, folder = core.records.store.workspaces, row.checkout, core.paths.workspaces / row.id
+    if (earlier := table.get(row.id)) and checkouts.facts_file(core.paths, row.id).exists():
+        return earlier, []
+    port = ports.first_port([each for each in table.all() if each.id != row.id])
+    checkout.port, checkout.root, row.made_at = port, str(folder / Path(checkout.source).name), time.time()
+    table.save(row)
+    try:
+        await asyncio.to_thread(delete_tree, folder)
+        warnings = await asyncio.to_thread(clone.fill, checkout, remotes, copies, env)
+    except (FleetError, OSError):
+        await delete.delete(core, row, env)
+        raise
+    table.save(row)
+    write_atomically(checkouts.facts_file(core.paths, row.id), checkout.model_dump_json())
+    return row, warnings

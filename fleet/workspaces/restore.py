@@ -1,0 +1,68 @@
+"""Makes a workspace again whose folder was deleted after its work had landed."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.launch import checkouts, role_setup
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
+from fleet.paths import delete_tree, user_home, write_atomically
+from fleet.sandbox.grants import project_at
+from fleet.workers.core import Core
+from fleet.workspaces import clone, ports, source
+
+_locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+
+def lock(workspace_id: str) -> asyncio.Lock:
+    """Return the lock that is held while a workspace's folder is read, deleted or made again."""
+    return _locks.setdefault(workspace_id, asyncio.Lock())
+
+
+def is_made(core: Core, row: Workspace) -> bool:
+    """Say whether the workspace's folder is there, and was filled to the end."""
+    return checkouts.facts_file(core.paths, row.id).exists() and Path(row.checkout.root).is_dir()
+
+
+def is_released(core: Core, row: Workspace) -> bool:
+    """Say whether we have deleted the folder, and can make it again from the user's repository."""
+    return row.may_restore and not is_made(core, row)
+
+
+async def restore_for(core: Core, worker: Worker, env: Mapping[str, str]) -> list[str]:
+    """Make sure that a worker which is about to run again has its workspace, and return any warnings."""
+    return await restore_if_released(core, core.records.store.workspace_of(worker), env)
+
+
+async def restore_if_released(core: Core, row: Workspace | None, env: Mapping[str, str]) -> list[str]:
+    """Make a workspace's folder again if it was released, or is being released, and return any warnings."""
+    if row is None:
+        return []
+    source.check_is_there(row.checkout)
+    if not row.may_restore and row.id not in core.records.workspaces.being_deleted:
+        return []
+    async with lock(row.id):
+        return await restore(core, row.id, env)
+
+
+async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list[str]:
+    """Make the folder again, as it was but for its ignored files, and return any warnings. The caller has the lock."""
+    table = core.records.store.workspaces
+    if (row := table.get(workspace_id)) is None or not row.may_restore:
+        return []
+    warnings = []
+    if not is_made(core, row):
+        owner, checkout = core.records.store.worker(row.checkout.owner), row.checkout
+        remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
+        copies = project_at(Path(checkout.source), core.config_cache.config.projects, user_home(env)).copy_files
+        await asyncio.to_thread(delete_tree, core.paths.workspaces / row.id)
+        warnings = await asyncio.to_thread(clone.fill_again, row, remotes, copies, env)
+        checkout.port = ports.first_port([each for each in table.all() if each.id != row.id], checkout.port)
+        write_atomically(checkouts.facts_file(core.paths, row.id), checkout.model_dump_json())
+        warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
+    table.update(row.id, may_restore=False, checkout=row.checkout)
+    return warnings

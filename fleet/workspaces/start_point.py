@@ -1,0 +1,94 @@
+"""Decides which commit a private workspace starts from, and which branch its work is meant for."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from pydantic import BaseModel
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.workspaces.git import Git
+
+_BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
+
+
+class Start(BaseModel):
+    """Where workspaces start and land. A job stores this, so that a later `git switch` does not redirect it."""
+
+    # A branch's full ref, so that a later task starts from what earlier tasks have landed. Otherwise a commit.
+    base: str
+    # None if no branch was named or checked out.
+    target: str | None
+    warnings: list[str] = []
+
+
+def resolve(source: Git, base: str | None, target: str | None) -> Start:
+    """Fill in the defaults for `--base` and `--target`, and refuse a name that the repository lacks."""
+    source.check_version()
+    target_ref = _ref_of_target(source, target) if target is not None else None
+    revision = base or target_ref or "HEAD"
+    commit = commit_of(source, revision)
+    base_ref = source.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision) or ""
+    base_branch = _BRANCH_REF.fullmatch(base_ref)
+    checked_out = source.maybe("symbolic-ref", "--quiet", "HEAD") or ""
+    if target is None and (branch := base_branch or _BRANCH_REF.fullmatch(checked_out)):
+        target = branch[1]
+    warnings = []
+    if (
+        revision in ("HEAD", checked_out)
+        and not base
+        and source("status", "--porcelain", "-uno", "--ignore-submodules")
+    ):
+        warnings.append(
+            f"the workspace starts from your last commit, without the uncommitted changes in {source.folder}"
+        )
+    return Start(base=base_ref if base_branch else commit, target=target, warnings=warnings)
+
+
+def commit_of(source: Git, revision: str) -> str:
+    """Return the commit that a workspace's base names now."""
+    if commit := source.commit_of(revision):
+        return commit
+    source("rev-parse", "--git-dir")  # A repository that git can't read at all has a better error of its own.
+    if revision == "HEAD":
+        problem, hint = "it has no commit yet", "commit first"
+    else:
+        problem, hint = f"it has no commit {revision!r}", "name a branch, a tag or a commit with --base"
+    raise FleetError(ErrorCode.BAD_WORKSPACE, f"cannot make a private workspace of {source.folder}: {problem}", hint)
+
+
+def free_branch_name(source: Git, owner: str) -> str:
+    """Return `fleet/OWNER`, or the nearest name to it that is free both here and on the remotes."""
+    taken = _branch_names(source, "refs/heads", "refs/remotes", "refs/agent-fleet/pushed")
+    prefix = "fleet-" if "fleet" in taken else "fleet/"
+    name = prefix + re.sub(r"\.(?=\.|$|lock$)", "-", owner)
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(each for each in names if not _clashes(each, taken))
+
+
+def can_create(source: Git, branch: str) -> bool:
+    """Say whether git would create a local branch of this name."""
+    return not _clashes(branch, _branch_names(source, "refs/heads"))
+
+
+def _branch_names(source: Git, *folders: str) -> set[str]:
+    refs = source("for-each-ref", "--format=%(refname)", *folders).splitlines()
+    return {re.sub(r"^refs/(heads|(remotes|agent-fleet/pushed)/[^/]+)/", "", ref) for ref in refs}
+
+
+def _clashes(name: str, taken: set[str]) -> bool:
+    """Git stores a branch as a file, so a branch called `fleet` also rules out every name below `fleet/`."""
+    return any(f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/") for other in taken)
+
+
+def _ref_of_target(source: Git, target: str) -> str:
+    """Return the local branch of this name, or else a remote's, which is enough for a pull request."""
+    if source.maybe("check-ref-format", f"refs/heads/{target}") is not None:
+        found = source("for-each-ref", "--format=%(refname)", f"refs/heads/{target}", f"refs/remotes/*/{target}")
+        for ref in found.splitlines():
+            if (branch := _BRANCH_REF.fullmatch(ref)) and branch[1] == target:
+                return ref
+    raise FleetError(
+        ErrorCode.USAGE, f"cannot land on {target!r}: there is no such branch", "create it, or name another"
+    )

@@ -1,0 +1,124 @@
+"""Generates fleet/manifest/generated.py from the functions that define the commands."""
+
+import importlib
+import inspect
+import pkgutil
+import types
+import typing
+
+import fleet.commands
+from fleet.commands.registry import DEFINITIONS, argument_annotations
+from fleet.manifest.model import Command
+
+PATH = "fleet/manifest/generated.py"
+# These commands start a front end, so they are defined beside it.
+FRONT_END_MODULES = ["fleet.mcp.commands", "fleet.tui.command"]
+# The order of the help and of the reference, by each command's first word. Any other word comes last.
+ORDER = """
+    spawn run send ask broadcast wait interrupt list status logs top shell open stop shutdown uninstall inbox adopt
+    intercom choices renew hibernate history forget prune cleanup usage events diff reintegrate complete pipeline task
+    file link scratch schedule boss role memory skill route profiles capabilities permissions models variants config
+    mcp call setup doctor versions update completion
+""".split()  # noqa: SIM905
+HEADER = '''"""Every command. `python -m tools.generate` writes this file, so do not edit it."""
+
+# ruff: noqa: E501
+# fmt: off
+from fleet.manifest.model import REQUIRED, Arg, Command, Parameter
+
+ALL_COMMANDS = (
+'''
+
+
+def source():
+    """Return the text of the manifest."""
+    modules = [each.name for each in pkgutil.walk_packages(fleet.commands.__path__, "fleet.commands.")]
+    for module in [*modules, *FRONT_END_MODULES]:
+        importlib.import_module(module)
+    return HEADER + "".join(_command(name) for name in sorted(DEFINITIONS, key=_position)) + ")\n"
+
+
+def _position(name):
+    first_word, function = name.split()[0], DEFINITIONS[name].function
+    rank = ORDER.index(first_word) if first_word in ORDER else len(ORDER)
+    return rank, first_word, name != first_word, function.__module__, function.__code__.co_firstlineno
+
+
+def _command(name):
+    function, traits = DEFINITIONS[name]
+    first_word = name.split()[0]
+    has_family = any(other.startswith(f"{first_word} ") for other in DEFINITIONS)
+    traits = {key: f"{each.__module__}:{each.__name__}" if callable(each) else each for key, each in traits.items()}
+    gives = traits.pop("gives")
+    head = [repr(name), repr(first_word if has_family else "workers"), repr(function.__module__)]
+    head += _changed(traits, Command._field_defaults)
+    lines = [
+        f"    Command({', '.join(head)},",
+        f"        description={inspect.cleandoc(function.__doc__)!r},",
+        f"        result={_legacy(name, gives) if gives else _result_types(function)!r},",
+        "        parameters=(",
+        *(f"            {parameter}," for parameter in _parameters(function)),
+        "        )),",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _parameters(function):
+    signature = inspect.signature(function).parameters
+    for name, annotation in argument_annotations(function).items():
+        hint, arg = typing.get_args(annotation)[:2]
+        kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
+        kind = typing.get_origin(kind) or kind
+        declared = signature.get(name)
+        if declared is None:  # It is a key of `**options`.
+            default = "False" if kind is bool else "None"
+        else:
+            default = "REQUIRED" if declared.default is declared.empty else repr(declared.default)
+        is_positional = declared is not None and declared.kind is declared.POSITIONAL_OR_KEYWORD
+        described = ", ".join([repr(arg.help), *_changed(arg._asdict(), arg._field_defaults)])
+        yield f"Parameter({name!r}, {kind.__name__}, {default}, {is_positional}, Arg({described}))"
+
+
+def _changed(values, defaults):
+    return [f"{key}={values[key]!r}" for key, default in defaults.items() if values[key] != default]
+
+
+def _result_types(function):
+    """Return the JSON type of each key of a command's result model."""
+    model = eval(function.__annotations__["return"], function.__globals__)
+    if not hasattr(model, "model_json_schema"):
+        return {}
+    schema = model.model_json_schema(mode="serialization")
+    return {key: _json_type(node, schema) for key, node in schema.get("properties", {}).items()}
+
+
+def _json_type(node, schema):
+    if "$ref" in node:
+        return _json_type(schema["$defs"][node["$ref"].rpartition("/")[2]], schema)
+    if "anyOf" not in node:
+        return node.get("type", ["string", "number", "boolean", "array", "object", "null"])
+    kinds = list(dict.fromkeys(_json_type(each, schema) for each in node["anyOf"]))
+    return kinds if len(kinds) > 1 else kinds[0]
+
+
+# TRANSITIONAL: this goes when every command returns a model.
+def _legacy(name, gives):
+    keys = {
+        "object": "worker message usage check properties totals workspace landing task artifact run schedule proof",
+        "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
+        harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
+        events rows changes roles order fields templates notes
+        tasks artifacts routes pipelines runs schedules escalations""",
+        "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning applied",
+        "integer": "offset unread",
+    }
+
+    kinds = {key: kind for kind, names in keys.items() for key in names.split()}
+    kinds |= {"role": "object"} if name.startswith("role ") else {}
+    return {key: kinds.get(key, ["string", "null"]) for key in gives.split()}
+
+
+if __name__ == "__main__":
+    text = source()
+    with open(PATH, "w") as file:
+        file.write(text)
