@@ -2,12 +2,12 @@ import subprocess
 import sys
 
 from tests.support.apis import Say, Shell
-from tests.support.demo import FIX, IMPOSSIBLE, REVIEW
 from tests.support.isolate import CHECKOUT
+from tools.demo import FIX, IMPOSSIBLE, REVIEW
 
 
 def demo(*arguments, env=None):
-    command = [sys.executable, "-m", "tests.support.demo", *arguments]
+    command = [sys.executable, "-m", "tools.demo", *arguments]
     return subprocess.run(command, cwd=CHECKOUT, env=env, capture_output=True, text=True)
 
 

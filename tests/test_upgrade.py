@@ -1,8 +1,12 @@
 """Upgrading the installed package under running workers and jobs."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import time
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -16,6 +20,20 @@ from tests.support.work import commit, git
 
 RELEASE_0_1_0 = "8457a00"
 AT_THE_GATE = "touch reached; until [ -e go ]; do sleep 0.05; done; rm reached go"
+# Run in the old source, this imports each named module from the new package, as an old daemon would.
+LOAD_LATE = """
+import importlib, os, sys
+import fleet.daemon.daemon
+for name in sys.argv[2:]:
+    if os.fork() == 0:
+        importlib.import_module(f"fleet.{name}".rpartition(".")[0])
+        for package in [each for key, each in sys.modules.items() if key.split(".")[0] == "fleet"]:
+            if hasattr(package, "__path__"):
+                package.__path__[:] = [os.path.join(sys.argv[1], *package.__name__.split("."))]
+        importlib.import_module(f"fleet.{name}")
+        os._exit(0)
+    print(f"{name}={os.waitstatus_to_exitcode(os.wait()[1])}", flush=True)
+"""
 
 
 def old_cli(user, *words, **options):
@@ -69,6 +87,39 @@ def test_a_live_worker_a_hibernated_one_and_a_drain_of_0_1_0_carry_on(user):
     assert git(user, "ls-files").split() == ["README.md", "a", "b", "s"]
     assert {task["state"] for task in user.ok("task", "list", "--all")["tasks"]} == {"closed"}
     assert "launcher.py" in systemctl("show", "--property=ExecStart", f"{user.paths.name}.service")
+
+
+def test_an_old_worker_may_be_the_first_to_call_after_the_upgrade(user):
+    old_wheel = install.wheel_of_commit(user, RELEASE_0_1_0)
+    install.install(user, old_wheel)
+    old_support = old_wheel.parents[1] / "tests/support"
+    user.write(".config/agent-fleet/harnesses/tiny.yaml", (old_support / "tiny.yaml").read_text())
+    user.env["PATH"] += f":{old_support}"
+    # The old daemon has not loaded the task board yet.
+    calls = "agent_fleet task create 'From an old worker' --json >made.tmp 2>&1; mv made.tmp made"
+    old_cli(user, "spawn", "--id=live", "--harness=tiny", f"shell {AT_THE_GATE}; {calls}")
+    eventually((user.repo / "reached").exists)
+    old_daemon = user.daemon()
+
+    install.upgrade_in_place(user, install.wheel(user))
+    (user.repo / "go").touch()
+
+    eventually((user.repo / "made").exists)
+    assert json.loads((user.repo / "made").read_text())["task"]["title"] == "From an old worker"
+    assert is_gone(old_daemon.pid)
+    assert [task["title"] for task in user.ok("task", "list")["tasks"]] == ["From an old worker"]
+
+
+def test_a_daemon_of_0_1_0_ends_at_each_module_that_it_loads_late(user):
+    old_source = install.wheel_of_commit(user, RELEASE_0_1_0).parents[1]
+    zipfile.ZipFile(install.wheel(user)).extractall(user.home / "new")
+    late = ["upkeep", "teams", "workspaces.making", "workspaces.landing"]
+    late += [f"teams.{name}" for name in ("board", "drain", "orders", "pipelines", "proofs", "running")]
+    late += [f"drivers.{path.parent.name}.setup" for path in old_source.glob("fleet/drivers/*/setup.py")]
+    late += [f"drivers.{path.parent.name}.login" for path in old_source.glob("fleet/drivers/*/login.py")]
+    command = [sys.executable, "-c", LOAD_LATE, user.home / "new", *late]
+    done = subprocess.run(command, cwd=old_source, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == [f"{name}={os.EX_TEMPFAIL}" for name in late], done.stderr
 
 
 def test_starts_wait_while_the_package_is_missing_or_half_written(user):

@@ -8,8 +8,8 @@ from fleet.cli.parser import COMMON_FLAGS
 from fleet.config.keys import Config
 from fleet.manifest import public_commands
 from fleet.settings.load import defaults
-from tests.support import plugins
 from tests.support.isolate import CHECKOUT
+from tools import plugins
 
 
 def table(heading, rows):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fleet.old_daemon  # noqa: F401
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.job import OpenQuestion
 from fleet.model.reason import Reason

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import sqlite3
 
+import fleet.old_daemon  # noqa: F401
 from fleet.accepted_work import Postponed
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-import fleet.old_daemon  # noqa: F401
 from fleet.config.keys import MODES, split_mode
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine

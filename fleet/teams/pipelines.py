@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+import fleet.old_daemon  # noqa: F401
 from fleet.accepted_work import reading_settings
 from fleet.config.file import parse_yaml
 from fleet.config.keys import Commands, Effort, Positive

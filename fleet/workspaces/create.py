@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import fleet.old_daemon  # noqa: F401
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts
 from fleet.launch.resolve import LaunchPlan

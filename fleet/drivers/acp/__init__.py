@@ -1,3 +1,1 @@
 """Any agent that speaks the Agent Client Protocol. Its file in harnesses/ lists its quirks."""
-
-import fleet.old_daemon  # noqa: F401

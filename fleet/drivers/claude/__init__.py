@@ -1,3 +1,1 @@
 """Claude Code."""
-
-import fleet.old_daemon  # noqa: F401

@@ -1,3 +1,1 @@
 """Codex."""
-
-import fleet.old_daemon  # noqa: F401

@@ -8,6 +8,7 @@ import math
 import time
 from pathlib import Path
 
+import fleet.old_daemon  # noqa: F401
 from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import write_atomically
 from fleet.wire import Json

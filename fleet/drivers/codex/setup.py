@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import tomli_w
 
+import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
 from fleet.drivers.codex import login
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings

@@ -1,5 +1,6 @@
 """There is no set-up to carry over."""
 
+import fleet.old_daemon  # noqa: F401
 from fleet.drivers.worker_setup import WorkerSetup
 
 

@@ -1,3 +1,1 @@
 """OpenCode."""
-
-import fleet.old_daemon  # noqa: F401

@@ -7,6 +7,7 @@ import re
 import secrets
 from pathlib import Path
 
+import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers.opencode import login
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings

@@ -1,3 +1,1 @@
 """Pi."""
-
-import fleet.old_daemon  # noqa: F401

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
+import fleet.old_daemon  # noqa: F401
 from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import write_atomically
 from fleet.wire import Json

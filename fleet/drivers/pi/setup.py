@@ -8,6 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
+import fleet.old_daemon  # noqa: F401
 from fleet.drivers.pi import login
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.drivers.worker_setup import WorkerSetup, read_json

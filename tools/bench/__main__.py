@@ -6,13 +6,13 @@ import subprocess
 import sys
 from statistics import median
 
-from tests.bench import growth, ours
-from tests.bench.measure import spread, timed
-from tests.bench.peer import PROVIDERS, Peer
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User
 from tests.support.work import large_repository
+from tools.bench import growth, ours
+from tools.bench.measure import spread, timed
+from tools.bench.peer import PROVIDERS, Peer
 
 # Those that speak over a pipe, which is all that `Bare` can do.
 TITLES = {"claude": "Claude Code", "codex": "Codex", "pi": "Pi"}

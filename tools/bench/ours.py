@@ -3,11 +3,11 @@
 import time
 from collections import defaultdict
 
-from tests.bench.bare import Bare
-from tests.bench.measure import idle_share, pss, timed, to_the_model
 from tests.support.apis import Say
 from tests.support.mcp import Session
 from tests.support.user import main_process
+from tools.bench.bare import Bare
+from tools.bench.measure import idle_share, pss, timed, to_the_model
 
 # For the other one's last turn to settle.
 _PAUSE = 0.2

@@ -11,10 +11,10 @@ from collections import defaultdict
 
 import psutil
 
-from tests.bench.measure import idle_share, pss, timed, to_the_model
 from tests.support.apis import Say
 from tests.support.settings import KEY
 from tests.support.user import TOOLS, User, eventually
+from tools.bench.measure import idle_share, pss, timed, to_the_model
 
 PROVIDERS = {"claude": "claude_code", "codex": "codex"}
 

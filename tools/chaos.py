@@ -19,10 +19,10 @@ import psutil
 
 from tests.support import install
 from tests.support.apis import Fail, Say, Shell
-from tests.support.chaos_work import BrokenConfig, Landings, PausedReaders
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User, eventually
+from tools.chaos_work import BrokenConfig, Landings, PausedReaders
 
 HARNESSES = ("claude", "codex", "pi", "opencode", "tiny")
 # By a word of its command line. The harness is whatever the shim has started.

@@ -10,10 +10,10 @@ from fleet.client import Client
 from fleet.model.inbox import InboxItem
 from fleet.model.worker import Conversation
 from fleet.store.database import Store
-from tests.bench.measure import idle_share, pss, timed
 from tests.support.steps import configure, use_tiny
 from tests.support.terminal import Terminal
 from tests.support.user import User
+from tools.bench.measure import idle_share, pss, timed
 
 COLUMNS = ["Fleet", "`spawn`", "`ask`", "`status`", "`stop`", "`list`", "Listed", "Daemon PSS (MB)", "Its idle CPU (%)"]
 
