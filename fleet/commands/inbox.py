@@ -166,7 +166,7 @@ def _notice(call: Call, letters: list[InboxItem]) -> str:
 
 
 def _take_over(call: Call, worker: Worker) -> None:
-    from fleet.runner import record_backup
+    from fleet.workers import record_backup
 
     records, old, new = call.core.records, worker.manager_mailbox, call.caller.name
     with records.workers.changing(worker):

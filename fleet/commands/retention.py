@@ -47,10 +47,11 @@ async def hibernate(
     """End an idle worker's processes. Its next message wakes it, with its whole conversation."""
     from fleet.model.states import State
     from fleet.reconcile import actions
-    from fleet.runner import processes
     from fleet.workers import lifecycle
 
     records, worker = call.core.records, find_own(call, id, "hibernate")
+    left = [] if force else await call.core.runner.leftover_processes(worker)
+    worker = records.workers.current(worker)
     records.workers.check_is_live(worker, "hibernate")
     if worker.state is not State.HIBERNATED and worker.ending is not State.HIBERNATED:
         if not worker.is_long_lived or not worker.resumable:
@@ -61,7 +62,7 @@ async def hibernate(
             raise FleetError(
                 ErrorCode.BUSY, f"cannot hibernate {worker.id}: it is not idle", f"first: agent_fleet wait {worker.id}"
             )
-        if not force and (left := processes.leftovers(worker)):
+        if left:
             message = f"cannot hibernate {worker.id}: it has left {', '.join(left)} running"
             raise FleetError(ErrorCode.BUSY, message, "to end those too, add --force")
         lifecycle.apply(records, call.paths, actions.Hibernate(worker))

@@ -23,8 +23,8 @@ def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: b
     import asyncio
 
     from fleet.credentials import environment
-    from fleet.runner import record_backup
     from fleet.systemd.manager import SystemdClient
+    from fleet.workers import record_backup
 
     _check_choice(ids, all)
     if all and client.manager not in (None, OPERATOR):

@@ -76,13 +76,10 @@ async def terminal(
             )
         if worker.launch_before_visit and not worker.launch_before_visit.hardened:
             call.send_progress({"warning": f"{worker.id} had no sandbox, but this visit has one"})
-        source = core.runtime / core.paths.name / os.path.basename(socket)
-        inside = core.paths.run_runtime_dir(core.runtime, worker.run_id) / f"{call.id}.sock"
         try:
-            if source.exists():  # If not, this is a repeat, and the two ends have met.
-                if not inside.exists():
-                    os.link(source, inside)
-                order = {"type": "terminal", "socket": str(inside), "harness": harness, "command": command}
+            inside = await core.runner.link_terminal_socket(worker.run_id, socket, call.id)
+            if inside:  # If not, this is a repeat, and the two ends have met.
+                order = {"type": "terminal", "socket": inside, "harness": harness, "command": command}
                 await core.shims.send_to_shim(
                     worker,
                     order
@@ -90,7 +87,7 @@ async def terminal(
                 )
             await core.records.workers.until_ended(worker)
         finally:
-            inside.unlink(missing_ok=True)
+            await core.runner.unlink_terminal_socket(worker.run_id, call.id)
             core.records.workspaces.mark_changed(worker.launch.checkout)
     raise FleetError(ErrorCode.NOT_RUNNING, f"{worker.id} has ended")
 

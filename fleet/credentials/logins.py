@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from fleet.credentials.environment import remember_secrets, saved_environment
 from fleet.drivers.subscription import Token, login_of, read_login
+from fleet.entry_points import UnitModule
 from fleet.model.worker import Subscription, Worker
 from fleet.paths import FleetPaths, write_atomically
 from fleet.reconcile.actions import LoginState
@@ -38,19 +40,22 @@ class Logins:
         self._last_ran = {unit: min(moment, now) for unit, moment in self._last_ran.items()}
         self._running_since = {unit: min(self._running_since.get(unit, now), now) for unit in running}
 
-    def view(self, worker: Worker) -> LoginState | None:
+    async def view(self, worker: Worker) -> LoginState | None:
         subscription = worker.subscription
-        token = subscription and self._current(subscription)[1].get(worker.account)
-        if not subscription or not token:
+        if subscription is None:
+            return None
+        _, tokens = await self._current(subscription)
+        token = tokens.get(worker.account)
+        if token is None:
             return None
         unit = _keeper_unit(subscription)
         renew_at = token.expires_at - login_of(subscription.driver).RENEW_AHEAD_SECONDS
         return LoginState(unit, token.fingerprint, renew_at, self._running_since.get(unit), self._last_ran.get(unit))
 
-    def install_token(self, worker: Worker) -> None:
+    async def install_token(self, worker: Worker) -> None:
         assert worker.subscription
         subscription = worker.subscription
-        stored, _ = self._current(subscription)
+        stored, _ = await self._current(subscription)
         login_of(subscription.driver).hand_out(Path(subscription.file), stored, Path(subscription.folder))
         remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
 
@@ -72,7 +77,7 @@ class Logins:
         write_atomically(job_file, json.dumps(job))
         properties = {
             "Description": f"agent-fleet: renewing the {worker.launch.title} login",
-            "ExecStart": launch_command(self._paths, "fleet.keeper", str(job_file)),
+            "ExecStart": launch_command(self._paths, UnitModule.KEEPER, str(job_file)),
             "CollectMode": "inactive-or-failed",
             "KillMode": "mixed",
             "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,
@@ -82,7 +87,7 @@ class Logins:
         }
         await self._systemd.start_transient(unit, properties)
 
-    def _current(self, subscription: Subscription) -> tuple[Json, dict[str, Token]]:
+    async def _current(self, subscription: Subscription) -> tuple[Json, dict[str, Token]]:
         file = Path(subscription.file)
         try:
             found = file.stat()
@@ -90,7 +95,9 @@ class Logins:
             return {}, {}
         version = (found.st_ino, found.st_mtime_ns, found.st_size)
         if self._read.get(subscription.file, (None,))[0] != version:
-            self._read[subscription.file] = (version, *read_login(login_of(subscription.driver), file))
+            # This waits a moment for a file that is half written.
+            stored, tokens = await asyncio.to_thread(read_login, login_of(subscription.driver), file)
+            self._read[subscription.file] = (version, stored, tokens)
         return self._read[subscription.file][1:]
 
 

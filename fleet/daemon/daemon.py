@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from fleet.background import in_the_background
 from fleet.daemon.owner_socket import OwnerSocket
 from fleet.daemon.state_guard import StateGuard
 from fleet.daemon.wiring import DaemonParts, wire_up
@@ -19,7 +20,6 @@ from fleet.daemon.worker_socket import WorkerSocket
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.states import AWAKE, State
 from fleet.paths import FleetPaths
-from fleet.runner import staged_code
 from fleet.store.database import database_error
 from fleet.supervisor.notify import notify_forever
 from fleet.systemd import install, ownership
@@ -44,6 +44,7 @@ async def serve(paths: FleetPaths) -> NoReturn:
         wired = await wire_up(paths, runtime)
         guard = StateGuard(paths, wired.core.records.store)
         await wired.supervisor.start()
+        in_the_background(install.update_daemon_unit(paths, runtime, wired.systemd))
         wired.engine.pick_up()
         owner.parts = workers.parts = wired
         owner.guard = workers.guard = guard
@@ -68,10 +69,10 @@ async def serve(paths: FleetPaths) -> NoReturn:
         await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)
         _exit(0)
     fcntl.flock(os.open(paths.daemon_lock(runtime), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
-    await _run(owner.parts, owner, private)
+    await _run(owner.parts, owner, runtime=runtime, private=private)
 
 
-async def _run(parts: DaemonParts, owner: OwnerSocket, private: bool) -> NoReturn:
+async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private: bool) -> NoReturn:
     core = parts.core
 
     async def nothing_to_watch() -> None:
@@ -83,17 +84,17 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, private: bool) -> NoRetur
                 await core.records.workers.until_left(awake[0], {State.QUEUED, *AWAKE})
             else:
                 break
-        staged_code.delete_old(core.paths, core.runtime)
+        await core.runner.delete_old_code()
         if not private:
             ownership.release(core.paths, private=False)
         if core.paths.is_temporary:
-            await install.remove_temporary_fleet(core.paths, core.runtime, core.systemd, private=private)
+            await install.remove_temporary_fleet(core.paths, runtime, parts.systemd, private=private)
 
     chores = (notify_forever(core.records, core.config_cache), watch_forever(core))
     # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
     lives = [
         asyncio.create_task(life)
-        for life in (parts.supervisor.run(), core.systemd.closed(), nothing_to_watch(), *chores)
+        for life in (parts.supervisor.run(), parts.systemd.closed(), nothing_to_watch(), *chores)
     ]
     done, _ = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
     if error := done.pop().exception():

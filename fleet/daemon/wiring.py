@@ -10,9 +10,12 @@ from fleet.credentials.environment import known_secrets
 from fleet.credentials.redactor import Redactor
 from fleet.jobs.engine import JobEngine, JobFunction
 from fleet.paths import FleetPaths
+from fleet.runner.local import LocalRunner
 from fleet.services.container import Services
+from fleet.settings.cache import ConfigCache
 from fleet.store.database import Store
 from fleet.supervisor.loop import Supervisor
+from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.timers import Timers
 from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job
@@ -33,13 +36,27 @@ class DaemonParts(NamedTuple):
 
     core: Core
     supervisor: Supervisor
+    preparer: Preparer
     engine: JobEngine
     services: Services
+    # This is only for the daemon's own units. All that concerns a worker goes through `core.runner`.
+    systemd: SystemdClient
 
 
 async def wire_up(paths: FleetPaths, runtime: Path) -> DaemonParts:
     """Open the database, connect to systemd, and build every part. Nothing is started yet."""
     records = Records(Store(paths.database), Redactor(functools.partial(known_secrets, paths)))
-    core = Core(paths, runtime, records, await SystemdClient.connect(runtime))
+    systemd = await SystemdClient.connect(runtime)
+    config_cache = ConfigCache(paths, records.store)
+    runner = LocalRunner(paths, runtime, systemd=systemd, config_cache=config_cache)
+    core = Core(paths, records, config_cache=config_cache, runner=runner)
+    preparer = Preparer(core)
     engine = JobEngine(core, JOB_KINDS)
-    return DaemonParts(core, Supervisor(core), engine, Services(core, engine, Timers(core)))
+    return DaemonParts(
+        core=core,
+        supervisor=Supervisor(core, preparer),
+        preparer=preparer,
+        engine=engine,
+        services=Services(core, engine, Timers(core)),
+        systemd=systemd,
+    )

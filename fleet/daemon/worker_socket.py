@@ -6,24 +6,18 @@ import asyncio
 import contextlib
 import json
 import sqlite3
-import traceback
 from collections import Counter, deque
 
-from fleet.credentials import environment
 from fleet.daemon import memory, requests, worker_mcp
 from fleet.daemon.connection import Connection
 from fleet.daemon.peers import Peer, in_a_worker_unit
 from fleet.daemon.state_guard import StateGuard
 from fleet.daemon.wiring import DaemonParts
-from fleet.errors import ErrorCode, FleetError, shorten
-from fleet.model.reason import Reason
-from fleet.model.states import AWAKE, State
+from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
-from fleet.runner import record_backup, sandbox_reports
-from fleet.shim.long_strings import was_cut
 from fleet.shim.loop import Lines
 from fleet.wire import MAX_LINE_BYTES, Json, encode
-from fleet.workers import shim_events
+from fleet.workers.shim_session import RunIsOver, ShimSession
 
 # For a worker's own commands, which are trusted with nothing.
 _MAX_REQUEST_BYTES, _MAX_UPLOAD_BYTES = 2**20, 14 * 2**20
@@ -31,8 +25,6 @@ _MAX_CONNECTIONS = 32
 _REQUEST_SECONDS = 10
 # A shim that has left this much unread is disconnected. Its messages then wait in the database until it is back.
 _MAX_UNREAD_BYTES = 8 * 2**20
-# For a warning or an error, which the worker's record keeps.
-_MAX_REMARK_CHARS = 20_000
 _MCP_HEARTBEAT = b" "
 _REFUSED = encode({"type": "refused"})
 
@@ -53,8 +45,7 @@ class WorkerSocket:
             peer = in_a_worker_unit(writer.get_extra_info("socket"), parts.core.paths)
             if peer is None or (worker := parts.services.requests.worker_of_unit(peer.unit)) is None:
                 writer.write(_REFUSED)
-            # The main process was there before any other in its unit, so a reused PID can't be mistaken for it.
-            elif await parts.supervisor.main_pid(worker) == peer.pid:
+            elif await parts.core.shims.is_shim(worker, peer.pid):
                 await _serve_shim(parts, worker, peer=peer, reader=reader, connection=connection, guard=guard)
             elif self._connections[peer.unit] >= _MAX_CONNECTIONS:
                 writer.write(
@@ -132,66 +123,27 @@ async def _serve_shim(
             connection.abort()
         connection.send(message)
 
-    def is_over(now: Worker) -> bool:
-        return now.state not in AWAKE or now.run_id != run_id
-
-    records, run_id = parts.core.records, worker.run_id
-    messages, has_caught_up = _ShimMessages(reader), False
+    session = ShimSession(parts.core, worker, parts.preparer.preparation_of)
+    messages = _ShimMessages(reader)
+    has_caught_up = False
     try:
         hello = await messages.read()
         guard.check()
-        if is_over(records.workers.current(worker)):  # Preparing would make its folders again.
-            return
-        prepared = await parts.supervisor.prepared(worker) if hello["needsPlan"] else None
-        if is_over(worker := records.workers.current(worker)):
-            return
-        with records.workers.changing(worker):
-            worker.cgroup, worker.shim_pid, worker.unit_requested = peer.cgroup, peer.pid, True
-            if prepared:
-                worker.subscription, worker.other_billing = prepared.subscription, prepared.other_billing
-                worker.sandbox = prepared.sandbox
-                for warning in prepared.warnings:
-                    records.history.warn(worker, warning)
-        plan = prepared.plan if prepared and worker.state is State.STARTING else None
-        if plan:  # The daemon must redact all that the shim does, such as the output of a key command.
-            environment.remember_secrets(parts.core.paths, worker.spawn_id, plan["secrets"])
-        send({"type": "welcome", "acked": worker.acked, "plan": plan})
+        send(await session.on_hello(hello, cgroup=peer.cgroup, pid=peer.pid))
         with parts.core.shims.connected(worker, send):
             has_caught_up = True
             while True:
-                message = await messages.read()
-                if is_over(worker := records.workers.current(worker)):
-                    return
-                _limit_text(message["event"])
-                shim_events.apply(records, worker, message["seq"], message["event"])
-                if message["event"]["type"] == "proved":
-                    sandbox_reports.remember_run(parts.core.paths, worker, message["event"]["findings"])
-                elif message["event"]["type"] == "ready":
-                    record_backup.save_record(parts.core.paths, worker)
+                # No variable holds the message, which may be large, while the next one may be hours away.
+                acknowledgement = await session.on_event(await messages.read())
                 guard.check()  # The shim forgets an event once it is acknowledged.
-                send({"type": "ack", "seq": message["seq"]})
-                del message  # It may be large, and the next one may be hours away.
+                send(acknowledgement)
                 memory.trim_soon()
-    except ConnectionError:
-        raise
+    except (RunIsOver, ConnectionError):
+        return
     except sqlite3.Error:  # The shim keeps the event, and tries again.
         await asyncio.sleep(1)
-    except FleetError as error:
-        records.workers.begin_stop(worker, State.FAILED, Reason.of(error))
-    except Exception as error:  # It would send the same event again, for ever.
-        traceback.print_exc()
-        records.workers.begin_stop(
-            worker, State.FAILED, Reason(code=ErrorCode.INTERNAL, message=f"cannot store an event: {error!r}")
-        )
-
-
-def _limit_text(event: Json) -> None:
-    """Flag a reply that was cut on its way here, and shorten a warning or an error. The event is changed in place."""
-    if event.get("outcome") == "answered":
-        if was_cut(event["text"]):
-            event["isCut"] = True
-    elif event["type"] in ("warning", "hindered", "turnEnded", "ended") and not event.get("isCut"):
-        event["text"] = shorten(event["text"], _MAX_REMARK_CHARS)
+    except Exception as error:
+        session.on_error(error)
 
 
 class _ShimMessages:

@@ -11,6 +11,7 @@ from pathlib import Path
 from fleet.config.keys import Config
 from fleet.config.syntax import with_each_text
 from fleet.drivers.worker_setup import WorkerSetup
+from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import worker_commands
 from fleet.model.launch import RolePolicy
@@ -18,7 +19,6 @@ from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, write_atomically
 from fleet.roles import skills, tools
 from fleet.roles.model import Hook, McpServer, Role
-from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.wire import Json
 from fleet.wire_types import HookFile, HookPlan
 
@@ -115,7 +115,7 @@ def extra_seconds(role: Role) -> tuple[float, float]:
 
 
 def hook_runner(code: Path, runtime_dir: Path) -> list[str]:
-    return [str(SHIM_PYTHON), "-I", "-S", str(code / "shim/hook.py"), str(runtime_dir / "hooks.json")]
+    return [*script_command(Script.HOOK, code), str(runtime_dir / "hooks.json")]
 
 
 def hooks(role: Role, cwd: str) -> HookFile:

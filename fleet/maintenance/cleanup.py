@@ -16,10 +16,9 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.paths import delete_tree, tail
+from fleet.paths import tail
 from fleet.reconcile import lease
 from fleet.routing.route import SpawnOptions
-from fleet.runner import quarantine, run_spec
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.wire import Json
 from fleet.workers import deletion, utility_sandbox
@@ -60,7 +59,12 @@ async def plan(core: Core, is_mine: Callable[[Worker], bool]) -> list[Item]:
         if len(items) < _AT_ONCE and (why := await _why_it_goes(core, worker, dirt, worker.id in unheard)):
             items.append(Item("record", worker.id, why, functools.partial(_forget, core, worker)))
     items += _landed_workspaces(core, is_mine, {item.name for item in items})
-    return [*items, *[each async for each in _workspaces(core)], *_jobs(core), *_folders(core)][:_AT_ONCE]
+    return [
+        *items,
+        *[each async for each in _workspaces(core)],
+        *_jobs(core),
+        *_folders(core, await core.runner.run_folders()),
+    ][:_AT_ONCE]
 
 
 async def carry_out(core: Core, items: list[Item], *, execute: bool) -> list[Json]:
@@ -75,7 +79,7 @@ async def carry_out(core: Core, items: list[Item], *, execute: bool) -> list[Jso
                 status, why = "unknown" if getattr(error, "code", "") == "systemd" else "failed", str(error)
         report.append({"kind": item.kind, "name": item.name, "status": status, "reason": why, "warnings": warnings})
     if execute:
-        await quarantine.empty_quarantine(core.paths)
+        await core.runner.empty_quarantine()
         await deletion.reclaim_space(core)
     return report
 
@@ -195,7 +199,7 @@ def _jobs(core: Core) -> Iterator[Item]:
             yield Item("job", job.id, f"it ended over {days:g} days ago", functools.partial(delete, job.id))
 
 
-def _folders(core: Core) -> Iterator[Item]:
+def _folders(core: Core, run_folders: list[Path]) -> Iterator[Item]:
     paths, store, config = core.paths, core.records.store, core.config_cache.config
     orphan_seconds = 60 * config.orphan_runtime_retention_minutes
 
@@ -213,18 +217,14 @@ def _folders(core: Core) -> Iterator[Item]:
         if not is_unused(path):
             raise FleetError(ErrorCode.NOT_EMPTY, "it has come into use meanwhile")
         if path.parent == paths.run_folder("") and path.resolve() == path:
-            await asyncio.to_thread(run_spec.delete_run_folder, path)
+            await core.runner.delete_run_folder(path)
         elif path.is_relative_to(paths.state):
-            quarantine.quarantine(paths, path)
+            core.runner.quarantine(path)
             store.delete_transcript(path.name)
         else:  # In the runtime folder, which is another file system.
-            await asyncio.to_thread(delete_tree, path)
+            await core.runner.delete_run_folder(path)
 
-    runs = [
-        *paths.run_folder("").glob("*"),
-        *paths.spawn_folder("").glob("*"),
-        *paths.run_runtime_dir(core.runtime, "").glob("*"),
-    ]
+    runs = [*run_folders, *paths.spawn_folder("").glob("*")]
     conversations = paths.state.glob("workers/*/*") if config.prune_stopped_workers_on_cleanup else []
     for kind, folders, seconds, is_unused, why in (
         ("folder", runs, orphan_seconds, is_unused_run, "its run has no record"),

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.client import Client
+from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
-from fleet.paths import PACKAGE, TEMPORARY, FleetPaths, delete_tree
+from fleet.paths import TEMPORARY, FleetPaths, delete_tree
 from fleet.routing.inventory import Inventory
-from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.wire import OPERATOR, Json
 
@@ -33,7 +33,7 @@ class HarnessProbe:
 
     def verify(self, permission_profile: str, *, with_browser: bool) -> Json:
         """Each promise of a profile, from a real unit. It needs no harness."""
-        browser = shlex.join([str(SHIM_PYTHON), "-I", "-S", str(PACKAGE / "shim/browser.py")])
+        browser = shlex.join(script_command(Script.BROWSER))
         verdict: Json = {"permissionProfile": permission_profile, "sandbox": None, "browser": [], "problem": None}
         try:
             result = self._try(NO_HARNESS.name, permission_profile, browser if with_browser else "echo []")

@@ -98,6 +98,12 @@ class Refuse(OnWorker):
 
 
 @dataclass(frozen=True)
+class RefuseForLimit(OnWorker):
+    message: Message
+    until: float
+
+
+@dataclass(frozen=True)
 class WaitForLimit(OnWorker):
     """For a usage limit."""
 

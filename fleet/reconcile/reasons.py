@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-import time
 
 from fleet.errors import ErrorCode
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
-from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from fleet.systemd.units import Exit
 from fleet.wire_types import Cause, Ended
+
+REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the records could not be written")
 
 # systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
@@ -54,8 +54,18 @@ def reply_too_large() -> Reason:
     return Reason(code=ErrorCode.CUT, message="the reply was cut, because it is over the size limit", hint=hint)
 
 
-def limited(worker: Worker, until: float) -> Reason:
-    message = f"{worker.launch.title} is held by a usage limit until {time.strftime('%F %T %Z', time.localtime(until))}"
+def program_missing(worker: Worker) -> str:
+    """Return why a worker cannot start when its harness is no longer installed."""
+    launch = worker.launch
+    return (
+        f"{launch.title} is no longer at {launch.command}, nor on your PATH. "
+        f"Install it ({launch.install}), and run `agent_fleet list` in a shell that finds it"
+    )
+
+
+def limited(worker: Worker, until: str) -> Reason:
+    """Return the reason for a usage limit. The caller has put the time of its end into words."""
+    message = f"{worker.launch.title} is held by a usage limit until {until}"
     return Reason(code=ErrorCode.RATE_LIMIT, message=message, hint=_HINTS["rate_limit"])
 
 
@@ -70,7 +80,7 @@ def crash_loop(worker: Worker) -> Reason:
     return Reason(code=ErrorCode.CRASH_LOOP, message=message, hint=f"see `agent_fleet logs {worker.id}`")
 
 
-def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
+def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[State, Reason]:
     """For an end that the daemon did not ask for."""
     title, text = worker.launch.title, event["text"]
     match event["why"]:
@@ -80,7 +90,8 @@ def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
             )
         case "sandbox":
             message = f"the sandbox does not hold, so the harness was not started. Broken: {text}"
-            return State.FAILED, Reason(code=ErrorCode.SANDBOX, message=message, hint=_sandbox_fix(worker, text))
+            hint = _sandbox_fix(worker, text, namespace_fix)
+            return State.FAILED, Reason(code=ErrorCode.SANDBOX, message=message, hint=hint)
         case "memory":
             hint = next((each.hint for each in reversed(worker.denials) if each.kind == "memory"), "")
             return State.FAILED, Reason(code=ErrorCode.OUT_OF_MEMORY, message=f"{title} {text}", hint=hint)
@@ -98,11 +109,11 @@ def shim_ended(worker: Worker, event: Ended) -> tuple[State, Reason]:
     return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
 
 
-def unit_died(worker: Worker, ending: Exit, shim_log: str) -> Reason:
+def unit_died(worker: Worker, ending: Exit, shim_log: str, *, namespace_fix: str = "") -> Reason:
     """For a unit that failed without a last word from its shim."""
     if not ending.by_signal and ending.status in _SANDBOX_STEPS:
         message = f"systemd cannot build the sandbox (status {ending.status}/{_SANDBOX_STEPS[ending.status]})"
-        return Reason(code=ErrorCode.SANDBOX, message=message, hint=namespace_fix(EXECUTOR) + _NO_SANDBOX)
+        return Reason(code=ErrorCode.SANDBOX, message=message, hint=namespace_fix + _NO_SANDBOX)
     how = f"was killed by signal {ending.status}" if ending.by_signal else f"exited with status {ending.status}"
     message = f"the unit's main process {how} (systemd's result: {ending.result}){last_output(shim_log)}"
     return Reason(code=ErrorCode.CRASH, message=message, hint=f"resume it: agent_fleet spawn --id {worker.id}")
@@ -113,9 +124,9 @@ def last_output(output: str) -> str:
     return "\nIts last output:\n" + "\n".join(lines) if lines else ""
 
 
-def _sandbox_fix(worker: Worker, broken: str) -> str:
+def _sandbox_fix(worker: Worker, broken: str, namespace_fix: str) -> str:
     if broken.startswith("the workspace is writable") and ";" not in broken:
         return f"make {worker.launch.cwd} writable for you, or use --permission-profile review-readonly"
     if "by a second mount" in broken:
         return "unmount that second mount, or check for a drop-in that adds it to the worker's unit"
-    return namespace_fix(EXECUTOR) + _NO_SANDBOX
+    return namespace_fix + _NO_SANDBOX

@@ -135,7 +135,7 @@ def _offer_or_hold(
         is_probing_limit.add(worker.account_key)
         yield act.Offer(worker, message)
     elif fails:
-        yield act.Refuse(worker, message, reasons.limited(worker, cooldown.until))
+        yield act.RefuseForLimit(worker, message, cooldown.until)
     else:
         yield from [act.WaitForLimit(worker, cooldown.until)] if worker.limited_until != cooldown.until else []
         yield from [min(cooldown.until, now + _LONGEST_SLEEP_SECONDS)] if now < cooldown.until else []

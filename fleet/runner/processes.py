@@ -5,21 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import psutil
 
+from fleet.entry_points import Script
 from fleet.model.worker import Worker
+from fleet.runner.interface import Process
 from fleet.systemd import cgroups
-
-
-class Process(NamedTuple):
-    pid: int
-    parent: int
-    # The name alone: a command line may hold a secret.
-    name: str
-    rss_bytes: int
-    depth: int = 0
 
 
 def tree(cgroup: str) -> list[Process]:
@@ -62,7 +54,7 @@ def leftovers(worker: Worker) -> list[str]:
         with contextlib.suppress(psutil.Error, OSError):
             is_a_helper = process.depth and harness and os.getsid(process.pid) == harness.pid
             if not is_a_helper and not any(
-                word.endswith("/shim/relay.py") for word in psutil.Process(process.pid).cmdline()
+                word.endswith(f"/{Script.RELAY}") for word in psutil.Process(process.pid).cmdline()
             ):
                 names.append(process.name)
     return names

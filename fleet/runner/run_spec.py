@@ -8,20 +8,23 @@ import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from fleet.accepted_work import reading_settings
 from fleet.credentials import fingerprints
 from fleet.credentials.environment import known_secrets, saved_environment
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
+from fleet.entry_points import UnitModule
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import resolve as launches
 from fleet.launch import role_setup
 from fleet.model.launch import PORTS_EACH
-from fleet.model.worker import Billing, Subscription, Worker
-from fleet.paths import FleetPaths, delete_tree, user_home, write_atomically
+from fleet.model.worker import Subscription, Worker
+from fleet.paths import FleetPaths, user_home, write_atomically
 from fleet.runner import staged_code
+from fleet.runner.interface import RunSpec
+from fleet.runner.run_folders import shim_log
 from fleet.runner.sandbox import Folders, Needs, RunSandbox
 from fleet.sandbox import fallback, limits, secrets
 from fleet.sandbox.survey import SHIM_PYTHON
@@ -37,28 +40,12 @@ _PYTHON = (str(SHIM_PYTHON), "-I", "-S")
 _NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_SOCKET", "OLDPWD", "WATCHDOG_*")
 
 
-class RunSpec(NamedTuple):
-    properties: dict[str, Any]
-    # Of the fleet's slice, and of the units that start with this one, by name.
-    slice_properties: dict[str, Any]
-    helpers: dict[str, dict[str, Any]]
-    sandbox: Literal["namespaces", "landlock", "none"]
-    plan: Plan
-    subscription: Subscription | None
-    other_billing: Billing
-    warnings: list[str]
-
-
-def shim_log(paths: FleetPaths, run_id: str) -> Path:
-    return paths.run_folder(run_id) / "shim.log"
-
-
 def prepare(
-    worker: Worker, paths: FleetPaths, runtime: Path, *, has_namespaces: bool, known: Settings | None = None
+    worker: Worker, paths: FleetPaths, runtime: Path, *, has_namespaces: bool, settings: Settings | None = None
 ) -> RunSpec:
     """Work out how to start a run, under the settings given or else those that the user has now."""
     try:
-        known = known or load(paths.config, saved_environment(paths, worker.spawn_id))
+        known = settings or load(paths.config, saved_environment(paths, worker.spawn_id))
         return _Preparation(worker, paths, runtime, known, has_namespaces).finish()
     except OSError as error:
         raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
@@ -202,7 +189,7 @@ class _Preparation:
         write_atomically(file, json.dumps(policy), sync=False)
         properties = {
             "Description": f"agent-fleet network proxy of {self.worker.id}",
-            "ExecStart": launch_command(self.paths, "fleet.proxy", str(file), str(socket)),
+            "ExecStart": launch_command(self.paths, UnitModule.PROXY, str(file), str(socket)),
             "Restart": "on-failure",
             "StopWhenUnneeded": True,
             "CollectMode": "inactive-or-failed",
@@ -355,9 +342,3 @@ def _links(root: Path, targets: Mapping[str, Path]) -> list[list[str]]:
         for name, target in targets.items()
         if not any(str(parent) in targets for parent in Path(name).parents)
     ]
-
-
-def delete_run_folder(folder: Path) -> None:
-    if (login := folder / "login").is_symlink():
-        delete_tree(login.readlink())
-    delete_tree(folder)

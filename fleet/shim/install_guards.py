@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 import shlex
-import sys
 from typing import TYPE_CHECKING
 
+from fleet.entry_points import Script, script_command
 from fleet.shim import kernel
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def place_guards(confinement: Confinement, *, can_mount: bool) -> list[str]:
     os.makedirs(f"{home}/bin")
     with open(rules := f"{home}/rules.json", "w") as file:
         json.dump(guards, file)
-    guard = shlex.join([sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "guard.py"), rules])
+    guard = shlex.join([*script_command(Script.GUARD), rules])
     paths = (f"{folder}/{name}" for folder in confinement["programFolders"] for name in guards["rules"])
     programs = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
     # A mount would keep the worker from reinstalling a program of its own.

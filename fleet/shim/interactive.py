@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver
+from fleet.entry_points import Script, script_command
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def command_for(order: Json, plan: Plan, driver: Driver) -> list[str]:
         program = ["/bin/bash", "-c", order["command"]]
     else:  # The role's `shell_rc`, and not a .bashrc that the worker may have written.
         program = ["/bin/bash", *(["--rcfile", rc] if (rc := plan["env"].get("BASH_ENV")) else ["--norc"])]
-    relay = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "terminal.py"), order["socket"]]
+    relay = [*script_command(Script.TERMINAL), order["socket"]]
     return [*relay, "/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *program]
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, cast
 
 from fleet.drivers.base import Driver
 from fleet.drivers.unprompted import is_unprompted
+from fleet.entry_points import Script, script_command
 from fleet.shim import kernel
 from fleet.shim.child import Child
 from fleet.shim.confine import confine
@@ -213,7 +214,7 @@ class Shim:
     def _probe_servers(self) -> None:
         """Warn of each of the role's MCP servers that can't start in the sandbox, and then start the harness."""
         pending = self.plan["servers"].keys() - {SERVER_NAME}
-        command = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "probe_server.py")]
+        command = script_command(Script.PROBE_SERVER)
         if self.plan["env"].get("BASH_ENV") in self.plan["files"]:  # A server may need what `shell_rc` sets.
             command = ["/bin/bash", "--norc", "-c", 'exec "$@"', "bash", *command]
 

@@ -4,77 +4,80 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import sqlite3
-import time
-from pathlib import Path
 
 from fleet import upgrade_guard
-from fleet.accepted_work import Postponed, settings_loader
-from fleet.credentials import environment
+from fleet.accepted_work import Postponed
+from fleet.background import in_the_background
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.states import State
 from fleet.model.worker import Worker
-from fleet.paths import FleetPaths
-from fleet.runner.run_spec import RunSpec, prepare
-from fleet.settings.cache import ConfigCache
-from fleet.workers.callers import Callers
-from fleet.workers.records import Records
+from fleet.runner.interface import RunSpec
+from fleet.workers import lifecycle
+from fleet.workers.core import Core
 
 
 class Preparer:
-    def __init__(
-        self, paths: FleetPaths, runtime: Path, records: Records, config_cache: ConfigCache, callers: Callers
-    ) -> None:
-        self._paths, self._runtime, self._records, self._config_cache = paths, runtime, records, config_cache
-        self._callers = callers
-        # The runs that are waiting now.
-        self.postponed: set[str] = set()
+    """Prepares each run once, in a task of its own. After a crash, the next daemon prepares the run again."""
 
-    async def prepare(self, worker: Worker, *, has_namespaces: bool) -> RunSpec:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._records = core.records
+        self._tasks_by_run: dict[str, asyncio.Task[RunSpec]] = {}
+        self._postponed_runs: set[str] = set()
+
+    def preparation_of(self, worker: Worker) -> asyncio.Task[RunSpec]:
+        """Return the task that prepares a worker's current run, and start it if there is none yet."""
+        if worker.run_id not in self._tasks_by_run:
+            task = asyncio.create_task(self._prepare(worker))
+            task.add_done_callback(functools.partial(self._on_done, worker.run_id))
+            self._tasks_by_run[worker.run_id] = task
+        return self._tasks_by_run[worker.run_id]
+
+    def is_postponed(self, worker: Worker) -> bool:
+        """Return whether a worker's run is waiting for a settings file."""
+        return worker.run_id in self._postponed_runs
+
+    def forget(self, worker: Worker) -> None:
+        """Drop the preparation of a run that has ended. A task that is still at work cleans up after itself."""
+        self._tasks_by_run.pop(worker.run_id, None)
+
+    def _on_done(self, run_id: str, task: asyncio.Task[RunSpec]) -> None:
+        task.exception()  # If the worker is stopped first, nobody else asks for the error, which asyncio would log.
+        if run_id not in self._tasks_by_run:
+            # A stop does not wait for the task, which may have made the folders again.
+            in_the_background(self._core.runner.delete_run(run_id))
+        self._records.changes.needs_reconcile.set()
+
+    async def _prepare(self, worker: Worker) -> RunSpec:
+        has_namespaces = True
+        if worker.launch.may_fall_back and worker.launch.hardened:
+            # The host is asked. A failed start proves nothing, since a worker might bring that about.
+            has_namespaces = await self._core.runner.has_namespaces(worker.run_id)
         try:
-            return await self._config_cache.carry_out(
-                lambda: self._try_once(worker, has_namespaces), lambda reason: self._tell_of_wait(worker, reason)
+            return await self._core.config_cache.carry_out(
+                functools.partial(self._try_once, worker, has_namespaces), functools.partial(self._on_wait, worker)
             )
         except Exception:
             upgrade_guard.exit_if_replaced(thoroughly=True)
             raise
         finally:
-            if worker.run_id in self.postponed:
-                self.postponed.discard(worker.run_id)
-                self._end_wait(worker)
+            if self.is_postponed(worker):
+                self._postponed_runs.discard(worker.run_id)
+                with contextlib.suppress(sqlite3.Error):
+                    lifecycle.resume_start(self._records, worker)
 
     async def _try_once(self, worker: Worker, has_namespaces: bool) -> RunSpec:
-        if worker.run_id in self.postponed and self._still_starting(worker) is None:
+        if self.is_postponed(worker) and lifecycle.still_starting(self._records, worker) is None:
             raise FleetError(ErrorCode.STOPPED, "it was stopped before it started")
+        # Any other start has a caller that is still there, and that gets the error at once.
+        may_wait = bool(worker.became_ready or worker.launch.job or worker.spawn_id in self._core.callers.may_wait)
         try:
-            env = environment.saved_environment(self._paths, worker.spawn_id)
-            known = self._config_cache.settings_for(env, needs_roles=False)
-            if not (worker.became_ready or worker.launch.job or worker.spawn_id in self._callers.may_wait):
-                settings_loader.set(None)  # Its caller is still there, and gets the error.
-            return await asyncio.to_thread(
-                prepare, worker, self._paths, self._runtime, has_namespaces=has_namespaces, known=known
-            )
+            return await self._core.runner.prepare_run(worker, has_namespaces=has_namespaces, may_wait=may_wait)
         except Postponed:
-            self.postponed.add(worker.run_id)
+            self._postponed_runs.add(worker.run_id)
             raise
-        except OSError as error:
-            raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
 
-    def _still_starting(self, worker: Worker) -> Worker | None:
-        now = self._records.workers.current(worker)
-        return now if now.state is State.STARTING and now.run_id == worker.run_id else None
-
-    def _tell_of_wait(self, worker: Worker, reason: str) -> None:
+    def _on_wait(self, worker: Worker, reason: str) -> None:
         with contextlib.suppress(sqlite3.Error):  # Whoever calls is told of a broken database.
-            if now := self._still_starting(worker):
-                with self._records.workers.changing(now):
-                    now.held_by = reason
-                    text = f"its start waits, and goes on by itself once this is mended: {reason}"
-                    self._records.inboxes.tell_manager(now, "notice", text)
-
-    def _end_wait(self, worker: Worker) -> None:
-        """Give a start that was postponed its full time for the handshake."""
-        with contextlib.suppress(sqlite3.Error):
-            if now := self._still_starting(worker):
-                with self._records.workers.changing(now):
-                    now.held_by, now.clock.started = None, time.monotonic()
+            lifecycle.postpone_start(self._records, worker, reason)

@@ -1,47 +1,66 @@
-"""At the daemon's start: squaring the database with what spawns keep beside it."""
+"""Brings the database and the files beside it back into agreement when the daemon starts."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 
 from fleet.credentials import environment
-from fleet.errors import ErrorCode
 from fleet.launch import checkouts
-from fleet.model.reason import Reason
-from fleet.model.states import ENDED, READY, State
+from fleet.model.states import ENDED, State
 from fleet.model.workspace import Workspace
 from fleet.paths import FleetPaths, delete_tree
-from fleet.runner import record_backup, run_spec
+from fleet.reconcile import reasons
+from fleet.workers import lifecycle, record_backup
+from fleet.workers.core import Core
 from fleet.workers.records import Records
 
-REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the records could not be written")
+
+async def recover(core: Core) -> None:
+    """Rebuild the records that the database has lost, and delete what ended runs have left. Nothing is served yet."""
+    records, paths = core.records, core.paths
+    runs_by_spawn = records.store.live_runs()
+    runs_by_spawn |= _restore_workers(records, paths, runs_by_spawn)
+    _stop_revoked_workers(records, paths, runs_by_spawn)
+    _restore_workspaces(records, paths)
+    await core.runner.delete_runs_except(set(runs_by_spawn.values()))
 
 
-def recover(records: Records, paths: FleetPaths) -> None:
-    live = records.store.live_runs()
+def _restore_workers(records: Records, paths: FleetPaths, live_spawns: Collection[str]) -> dict[str, str]:
+    """Restore each live worker that has a backup but no record, and return their runs by spawn."""
+    restored = {}
     for folder in paths.spawn_folder("").glob("*"):
-        if folder.name in live:
+        if folder.name in live_spawns:
             continue
-        spare = record_backup.saved_record(folder)
-        if spare is None or spare.state in ENDED or records.store.worker(spare.id):
+        backup = record_backup.saved_record(folder)
+        if backup is None or backup.state in ENDED or records.store.worker(backup.id):
             delete_tree(folder)
-            continue
-        # The database has been lost. The shim's events take it from here.
-        spare.state, spare.question = State.IDLE if spare.state in READY else spare.state, None
-        with records.workers.changing(spare):
-            records.history.warn(
-                spare, "its record was rebuilt after the database was lost, without its messages or its log"
-            )
-        live[spare.spawn_id] = spare.run_id
-    for spawn_id in live:
-        if environment.is_revoked(paths, spawn_id) and (worker := records.store.worker_of_spawn(spawn_id)):
-            records.workers.begin_stop(worker, State.STOPPED, REVOKED)
+        else:
+            lifecycle.restore(records, backup)
+            restored[backup.spawn_id] = backup.run_id
+    return restored
+
+
+def _stop_revoked_workers(records: Records, paths: FleetPaths, live_spawns: Collection[str]) -> None:
+    for spawn_id in live_spawns:
+        worker = records.store.worker_of_spawn(spawn_id) if environment.is_revoked(paths, spawn_id) else None
+        if worker:
+            records.workers.begin_stop(worker, State.STOPPED, reasons.REVOKED)
+
+
+def _restore_workspaces(records: Records, paths: FleetPaths) -> None:
+    """Give each private workspace that has no record a new one, which counts as changed and has no network."""
     for folder in paths.workspaces.glob("*"):
-        if not records.store.workspaces.get(folder.name) and (checkout := checkouts.read(paths, folder.name)):
-            facts = {"permission_profile": "builder-restricted", "network": "none", "bases": [checkout.base]}
-            row = {"id": checkout.id, "checkout": checkout, "made_at": time.time(), "changes": 1, **facts}
-            records.store.workspaces.save(Workspace.model_validate(row))
-    runs = set(live.values())
-    for folder in paths.run_folder("").glob("*"):
-        if folder.name not in runs:
-            run_spec.delete_run_folder(folder)
+        checkout = None if records.store.workspaces.get(folder.name) else checkouts.read(paths, folder.name)
+        if checkout is None:
+            continue
+        workspace = Workspace(
+            id=checkout.id,
+            checkout=checkout,
+            made_at=time.time(),
+            changes=1,
+            permission_profile="builder-restricted",
+            network="none",
+            bases=[checkout.base],
+        )
+        records.store.workspaces.save(workspace)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
+from fleet.background import in_the_background
 from fleet.model.principal import Principal
-from fleet.supervisor.background import in_the_background
-from fleet.systemd import install
-from fleet.systemd.diagnosis import ends_at_logout
 from fleet.wire import Json
 from fleet.workers.core import Core
 
@@ -25,7 +23,7 @@ class Timers:
 
     def ensure_background_support(self, caller: Principal, send_progress: Callable[[Json], None]) -> None:
         """Install the cleanup timer, and warn once if a logout would kill workers."""
-        if not self._has_warned_of_logout and not caller.worker and ends_at_logout():
+        if not self._has_warned_of_logout and not caller.worker and self._core.runner.ends_at_logout():
             self._has_warned_of_logout = True
             send_progress({"warning": "workers end when you log out, unless you run `loginctl enable-linger`"})
         self.update_cleanup_timer()
@@ -37,7 +35,7 @@ class Timers:
         minutes = config.cleanup_timer_minutes if config.cleanup_timer_enabled else None
         if minutes != self._cleanup_minutes and not core.paths.is_temporary:
             self._cleanup_minutes = minutes
-            in_the_background(install.set_timer(core.paths, core.systemd, minutes))
+            in_the_background(core.runner.set_cleanup_timer(minutes))
             if core.records.store.schedules.all():  # A shutdown has stopped their timers.
                 in_the_background(self.update_schedule_timers())
 
@@ -45,4 +43,4 @@ class Timers:
         """Give each stored schedule a timer, and remove the timers of deleted schedules."""
         async with self._scheduling:
             calendars = {each.id: each.calendar for each in self._core.records.store.schedules.all()}
-            await install.set_schedules(self._core.paths, self._core.systemd, calendars)
+            await self._core.runner.set_schedule_timers(calendars)

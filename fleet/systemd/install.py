@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet import installation
+from fleet.entry_points import UnitModule
 from fleet.paths import PACKAGE, FleetPaths, data_folder, delete_tree, read_small_file, write_atomically
 from fleet.systemd.locate import UserManager
 from fleet.systemd.manager import SystemdClient
@@ -25,7 +26,7 @@ async def install(paths: FleetPaths, user_manager: UserManager) -> None:
         replaces = _unit_file(paths, user_manager.runtime, "service").exists()
         for kind in _KINDS:
             write_atomically(
-                _unit_file(paths, user_manager.runtime, kind), _filled(f"agent-fleet.{kind}", paths, "fleet.daemon")
+                _unit_file(paths, user_manager.runtime, kind), _filled(f"agent-fleet.{kind}", paths, UnitModule.DAEMON)
             )
         if replaces:
             await _take_down(paths, manager)
@@ -35,21 +36,21 @@ async def install(paths: FleetPaths, user_manager: UserManager) -> None:
         await manager.until(socket_unit, lambda units: not any(unit.starting for unit in units.values()))
 
 
-def launch_command(paths: FleetPaths, module: str, *arguments: str) -> list[str]:
+def launch_command(paths: FleetPaths, module: UnitModule, *arguments: str) -> list[str]:
     """Return the command with which a unit runs one of our modules, and put the launcher that it needs in place."""
     source = Path(installation.__file__).read_text(encoding="utf-8")
     if read_small_file(paths.launcher) != source:
         write_atomically(paths.launcher, source)
     # The interpreter behind the virtual environment stays when an installer makes that environment anew.
     launcher = [str(Path(sys.executable).resolve()), "-I", "-S", str(paths.launcher), str(PACKAGE)]
-    return [*launcher, sys.executable, "-P", "-m", module, *arguments]
+    return [*launcher, sys.executable, "-P", "-m", module.value, *arguments]
 
 
 async def update_daemon_unit(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
     """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
     file = _unit_file(paths, runtime, "service")
     if (text := read_small_file(file)) and paths.launcher.name not in text:
-        write_atomically(file, _filled("agent-fleet.service", paths, "fleet.daemon"))
+        write_atomically(file, _filled("agent-fleet.service", paths, UnitModule.DAEMON))
         await manager.reload()
 
 
@@ -101,7 +102,7 @@ async def _keep_timer(paths: FleetPaths, manager: SystemdClient, kind: str, word
     folder, stem = await manager.own_unit_folder(), "-".join([paths.name, kind, *words])
     replaces = False
     for suffix, template in (("timer", kind), ("service", "timer")):
-        text = _filled(f"agent-fleet-{template}.{suffix}", paths, "fleet.timer", *words, what=kind, **values)
+        text = _filled(f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values)
         if (before := read_small_file(folder / f"{stem}.{suffix}")) != text:
             replaces |= bool(before)
             write_atomically(folder / f"{stem}.{suffix}", text)
@@ -142,7 +143,7 @@ def _unit_file(paths: FleetPaths, runtime: Path, kind: str) -> Path:
     return runtime / "systemd/user" / f"{paths.name}.{kind}"
 
 
-def _filled(template: str, paths: FleetPaths, module: str, *words: str, **more: str) -> str:
+def _filled(template: str, paths: FleetPaths, module: UnitModule, *words: str, **more: str) -> str:
     command = launch_command(paths, module, paths.name, str(paths.state), str(paths.config), *words)
     files = {"log": str(paths.daemon_log).replace("%", "%%"), "database": str(paths.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()

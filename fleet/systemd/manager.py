@@ -16,6 +16,7 @@ from dbus_fast.auth import UID_NOT_SPECIFIED, AuthExternal
 from dbus_fast.errors import AuthError, DBusFastError
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.systemd.errors import Refused
 from fleet.systemd.units import Exit, Unit
 
 _SYSTEMD = "org.freedesktop.systemd1"
@@ -24,14 +25,6 @@ _CALL_TIMEOUT = 25.0
 _RECURSIVE = 0x4000
 _NO_ANSWER = {f"org.freedesktop.DBus.Error.{name}" for name in ("NoReply", "ServiceUnknown", "TimedOut")}
 _NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject")
-
-
-class Refused(FleetError):
-    """systemd answered, and the answer was no. Any other error here means that nothing is known."""
-
-    def __init__(self, member: str, reply: Message) -> None:
-        super().__init__(ErrorCode.SYSTEMD, f"systemd refused {member}: {reply.body[0] if reply.body else ''}")
-        self.name = reply.error_name
 
 
 class SystemdClient:
@@ -213,7 +206,7 @@ class SystemdClient:
             if reply.message_type is not MessageType.ERROR:
                 return list(reply.body)
             if reply.error_name not in _NO_ANSWER:
-                raise Refused(member, reply)
+                raise Refused(member, reply.body[0] if reply.body else "", reply.error_name)
         raise FleetError(ErrorCode.SYSTEMD, f"systemd did not answer {member}: {reply.error_name}")
 
 

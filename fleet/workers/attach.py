@@ -74,10 +74,17 @@ async def _until_harness_stopped(core: Core, worker: Worker, needs_login: bool) 
         now = core.records.workers.current(worker)
         if now.state in ENDED and now.reason:
             raise FleetError(now.reason.code, f"cannot enter {now.id}: {now.reason.message}", now.reason.hint)
-        lacks_login = needs_login and not now.token and core.logins.view(now)
-        return now if now.has_no_harness and now.state in READY and not lacks_login else None
+        return now if now.has_no_harness and now.state in READY else None
 
-    while True:  # A login that is lost in its renewal changes no record, so nothing would wake us.
+    def arrived_with_token() -> Worker | None:
+        now = arrived()
+        return now if now and now.token else None
+
+    while True:
+        now = await core.records.changes.until([worker.id], arrived)
+        if not needs_login or now.token or await core.runner.login_state(now) is None:
+            return now
+        # A login that is lost in its renewal changes no record, so nothing would wake us.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(1):
-                return await core.records.changes.until([worker.id], arrived)
+                return await core.records.changes.until([worker.id], arrived_with_token)

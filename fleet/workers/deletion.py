@@ -1,4 +1,4 @@
-"""Deleting what is ours, behind a fence: claim it, prove that nothing runs there, rename it, and only then delete."""
+"""Deletes an ended worker safely: it claims the record, proves that nothing runs, and only then removes anything."""
 
 from __future__ import annotations
 
@@ -8,24 +8,23 @@ import sys
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
-from fleet.runner.quarantine import empty_quarantine, quarantine
-from fleet.systemd import cgroups
 from fleet.workers.core import Core
 
 
 async def forget(core: Core, worker: Worker) -> None:
-    """If we die half way, the claim stays, and the next cleanup finishes the job."""
+    """Delete an ended worker's record and folders. After a crash half way, its claim lets a cleanup finish the job."""
     records, paths = core.records, core.paths
-    if (now := records.store.worker_of_spawn(worker.spawn_id)) is None or now.state not in ENDED:
+    stored = records.store.worker_of_spawn(worker.spawn_id)
+    if stored is None or stored.state not in ENDED:
         return
     records.store.claim(worker)
     try:
         await prove_gone(core, paths.worker_units_of(worker.id))
+        conversations = {worker.conversation.id, *await core.runner.conversations_of(worker.id)}
+        # Nothing awaits from this check until the record is deleted.
         if not records.store.is_claimed(worker):  # Its id has been spawned again meanwhile.
             return
-        folder = paths.conversation_folder(worker.id, "")
-        conversations = {worker.conversation.id, *(path.name for path in folder.glob("*"))}
-        quarantine(paths, folder)
+        core.runner.quarantine(paths.conversation_folder(worker.id, ""))
     except (FleetError, OSError):
         records.store.claim(worker, release=True)
         raise
@@ -33,7 +32,7 @@ async def forget(core: Core, worker: Worker) -> None:
         records.store.delete_worker(worker, conversations)
         records.history.log_event(worker, "forgotten", "")
     records.changes.notify(worker.id)
-    await empty_quarantine(paths)
+    await core.runner.empty_quarantine()
     await reclaim_space(core)
 
 
@@ -45,10 +44,8 @@ async def reclaim_space(core: Core) -> None:
         print(f"cannot shrink the database: {error}", file=sys.stderr, flush=True)
 
 
-async def prove_gone(core: Core, units: str) -> None:
-    """No answer from systemd is an error too: it means "unknown", not "gone"."""
-    running = [name for name, unit in (await core.systemd.units(units)).items() if unit.running]
-    slice_folder = cgroups.folder(await core.systemd.fact("ControlGroup")) / core.paths.slice
-    populated = [path.name for path in slice_folder.glob(units) if cgroups.folder_is_populated(path)]
-    if left := running or populated:
-        raise FleetError(ErrorCode.NOT_EMPTY, f"{left[0]} still has processes", "try again when it has ended")
+async def prove_gone(core: Core, unit_pattern: str) -> None:
+    """Raise an error if a matching unit still has processes, or if systemd does not say whether one has."""
+    busy_units = await core.runner.busy_units(unit_pattern)
+    if busy_units:
+        raise FleetError(ErrorCode.NOT_EMPTY, f"{busy_units[0]} still has processes", "try again when it has ended")

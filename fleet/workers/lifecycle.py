@@ -13,6 +13,7 @@ from fleet.model.worker import Clock, Worker
 from fleet.paths import FleetPaths
 from fleet.reconcile import actions as act
 from fleet.reconcile import reasons
+from fleet.workers import cooldowns
 from fleet.workers.records import Records
 
 _CHECKPOINT = (
@@ -93,6 +94,80 @@ def finish(records: Records, worker: Worker) -> None:
             _end(records, worker)
 
 
+def keep_stopped(records: Records, worker: Worker) -> None:
+    """Make a stopping worker end as stopped, because it was stopped while the records could not be written."""
+    worker = records.workers.current(worker)
+    with records.workers.changing(worker):
+        if worker.ending is not State.STOPPED:
+            worker.ending = State.STOPPED
+            worker.reason = reasons.REVOKED
+
+
+def restore(records: Records, backup: Worker) -> None:
+    """Store a worker's backup as its record, after the database was lost. Its shim's events bring it up to date."""
+    if backup.state in READY:
+        backup.state = State.IDLE
+    backup.question = None
+    with records.workers.changing(backup):
+        records.history.warn(
+            backup, "its record was rebuilt after the database was lost, without its messages or its log"
+        )
+
+
+def still_starting(records: Records, worker: Worker) -> Worker | None:
+    """Read a worker's record again, and return it if the same run is still starting."""
+    current = records.workers.current(worker)
+    return current if current.state is State.STARTING and current.run_id == worker.run_id else None
+
+
+def postpone_start(records: Records, worker: Worker, reason: str) -> None:
+    """Record why a worker's start has to wait, and tell its manager."""
+    starting = still_starting(records, worker)
+    if starting:
+        with records.workers.changing(starting):
+            starting.held_by = reason
+            text = f"its start waits, and goes on by itself once this is mended: {reason}"
+            records.inboxes.tell_manager(starting, "notice", text)
+
+
+def resume_start(records: Records, worker: Worker) -> None:
+    """Record that a postponed start goes on, and give it the full time for its handshake."""
+    starting = still_starting(records, worker)
+    if starting:
+        with records.workers.changing(starting):
+            starting.held_by = None
+            starting.clock.started = time.monotonic()
+
+
+def note_moved_program(records: Records, worker: Worker, program: str) -> None:
+    """Record the new path of a worker's harness, with a warning."""
+    worker = records.workers.current(worker)
+    with records.workers.changing(worker):
+        records.history.warn(worker, f"{worker.launch.title} has moved from {worker.launch.command} to {program}")
+        worker.launch.command = program
+
+
+def note_unit_requested(records: Records, worker: Worker) -> None:
+    """Record that systemd has accepted a worker's unit. From now on, a missing unit means that the worker is lost."""
+    worker = records.workers.current(worker)
+    with records.workers.changing(worker):
+        worker.unit_requested = True
+
+
+def note_token(records: Records, worker: Worker, fingerprint: str) -> None:
+    """Record which access token a worker has been given."""
+    worker = records.workers.current(worker)
+    with records.workers.changing(worker):
+        worker.token = fingerprint
+
+
+def note_leftovers(records: Records, worker: Worker) -> None:
+    """Record that a worker cannot hibernate just now, because its tool calls have left processes running."""
+    worker = records.workers.current(worker)
+    with records.workers.changing(worker):
+        worker.clock.leftovers_seen = time.monotonic()
+
+
 def _begin_run(records: Records, paths: FleetPaths, worker: Worker) -> None:
     if worker.has_run:
         worker.run_id, worker.resumed = os.urandom(6).hex(), bool(worker.conversation.session_id)
@@ -119,14 +194,14 @@ def _give_up_on_shim(records: Records, worker: Worker) -> None:
 
 def _while_ready(records: Records, worker: Worker, action: act.OnWorker) -> None:
     match action:
-        case act.Refuse(_, message, reason) if (
-            now := records.store.message(message.id)
-        ) and now.state is Delivery.QUEUED:
-            records.messages.close(worker, now, Delivery.FAILED, reason)
+        case act.Refuse(_, message, reason):
+            _refuse(records, worker, message, reason=reason)
+        case act.RefuseForLimit(_, message, until):
+            _refuse(records, worker, message, reason=cooldowns.describe(worker, until))
         case act.WaitForLimit(_, until) if records.store.open_messages(worker.spawn_id):
             if worker.state is not State.WAITING:
                 records.inboxes.tell_manager(
-                    worker, "notice", f"{reasons.limited(worker, until).message}. It goes on by itself"
+                    worker, "notice", f"{cooldowns.describe(worker, until).message}. It goes on by itself"
                 )
             worker.state, worker.limited_until = State.WAITING, until
         case act.MarkStalled(decided_on) if worker.clock.active == decided_on.clock.active:
@@ -144,6 +219,12 @@ def _while_ready(records: Records, worker: Worker, action: act.OnWorker) -> None
         case act.Checkpoint(decided_on, number) if worker.clock.active == decided_on.clock.active:
             worker.clock.checkpoints = number
             _post(records, worker, _CHECKPOINT, is_checkpoint=True)
+
+
+def _refuse(records: Records, worker: Worker, message: Message, *, reason: Reason) -> None:
+    stored = records.store.message(message.id)
+    if stored and stored.state is Delivery.QUEUED:
+        records.messages.close(worker, stored, Delivery.FAILED, reason)
 
 
 def _post(records: Records, worker: Worker, text: str, **fields: object) -> None:

@@ -8,11 +8,11 @@ from fleet.errors import ErrorCode
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
-from fleet.model.usage import Cooldown, Usage
+from fleet.model.usage import Usage
 from fleet.model.worker import SandboxDenial, ToolCall, Worker
 from fleet.reconcile import reasons
 from fleet.wire_types import Ended, Event, Ready, TurnEnded, Used
-from fleet.workers import budgets
+from fleet.workers import budgets, cooldowns
 from fleet.workers.records import Records
 
 _ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used", "hindered")
@@ -20,11 +20,9 @@ _KEPT_HINDRANCES = 20
 # The record is rewritten at every event, so it lists only the newest of the tool calls that are running.
 _KEPT_TOOL_CALLS = 16
 _HANDOFF_CHARS = 20_000
-# Where a provider names no reset, the wait doubles from the first of these to the second.
-_FIRST_COOLDOWN_SECONDS, _LONGEST_COOLDOWN_SECONDS = 15, 1800
 
 
-def apply(records: Records, worker: Worker, seq: int, event: Event) -> None:
+def apply(records: Records, worker: Worker, seq: int, event: Event, *, namespace_fix: str = "") -> None:
     """Store an event together with its number, so that one that is sent again counts once."""
     if seq <= worker.acked:
         return
@@ -36,7 +34,7 @@ def apply(records: Records, worker: Worker, seq: int, event: Event) -> None:
             _on_activity(records, worker, is_the_model_s=event["type"] != "toolEnded")
         elif event.get("subagentCalls"):
             _on_activity(records, worker, is_the_model_s=False)
-        _apply(records, worker, event)
+        _apply(records, worker, event, namespace_fix=namespace_fix)
         budgets.check(records, worker)
 
 
@@ -50,7 +48,7 @@ def _on_activity(records: Records, worker: Worker, *, is_the_model_s: bool) -> N
             records.changes.needs_reconcile.set()
 
 
-def _apply(records: Records, worker: Worker, event: Event) -> None:
+def _apply(records: Records, worker: Worker, event: Event, *, namespace_fix: str) -> None:
     match event["type"]:
         case "ready":
             _on_ready(records, worker, event)
@@ -95,7 +93,7 @@ def _apply(records: Records, worker: Worker, event: Event) -> None:
                 records.messages.close(worker, message, Delivery.ANSWERED, None, event["output"])
             records.history.append_transcript(worker, "output", f"exit {event['exitCode']}", event["output"])
         case "ended":
-            _on_ended(worker, event)
+            _on_ended(worker, event, namespace_fix)
 
 
 def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
@@ -188,7 +186,7 @@ def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
             outcome, reason = Delivery.FAILED, reasons.reply_too_large()
             records.history.append_transcript(worker, "error", reason.code, reason.message)
     if event["cause"] == "rate_limit":
-        _cool_down(records, worker, event.get("resetsAt"))
+        cooldowns.begin(records, worker, event.get("resetsAt"))
     for message in _in_flight(records, worker, event["messages"]):
         may_repeat = not (message.interrupted_by or message.is_checkpoint or message.is_unprompted)
         if event["cause"] == "auth" and message.token and not message.rejected_at and may_repeat:
@@ -210,20 +208,9 @@ def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
     worker.tools = {}
 
 
-def _cool_down(records: Records, worker: Worker, resets_at: float | None) -> None:
-    now, earlier = time.time(), records.store.limits.cooldowns().get(worker.account_key)
-    stated = resets_at if resets_at and resets_at > now else None
-    if earlier and earlier.until > now and not stated:
-        return  # Another worker met the same limit first.
-    tries = earlier.tries + 1 if earlier and now - earlier.until < _LONGEST_COOLDOWN_SECONDS else 0
-    until = stated or now + min(_FIRST_COOLDOWN_SECONDS * 2 ** min(tries, 10), _LONGEST_COOLDOWN_SECONDS)
-    records.store.limits.cool_down(Cooldown(worker.account_key, now, until, stated is not None, tries))
-    records.history.log_event(worker, "limited", reasons.limited(worker, until).message)
-
-
-def _on_ended(worker: Worker, event: Ended) -> None:
+def _on_ended(worker: Worker, event: Ended, namespace_fix: str) -> None:
     if worker.state is not State.STOPPING:
-        worker.ending, worker.reason = reasons.shim_ended(worker, event)
+        worker.ending, worker.reason = reasons.shim_ended(worker, event, namespace_fix=namespace_fix)
         worker.state = State.STOPPING
     elif worker.ending is State.FAILED and worker.reason:
         worker.reason.message += reasons.last_output(event["output"])

@@ -11,6 +11,7 @@ from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import Delivery
 from fleet.model.worker import Worker
+from fleet.runner.interface import Runner
 from fleet.wire import Json
 from fleet.workers.records import Records
 
@@ -20,11 +21,32 @@ Send = Callable[[Json], None]
 class ShimConnections:
     """Holds the connection of each run's shim. None of this needs to survive a crash, since shims connect again."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Records, runner: Runner) -> None:
         self._records = records
+        self._runner = runner
+        # Each of these is keyed by the id of a run.
         self._senders: dict[str, Send] = {}
-        # By run, on the monotonic clock.
-        self.last_seen: dict[str, float] = {}
+        self._main_pids: dict[str, int] = {}
+        self._last_seen: dict[str, float] = {}
+
+    async def is_shim(self, worker: Worker, pid: int) -> bool:
+        """Return whether a process that has just connected from a worker's unit is its shim.
+
+        The shim is the unit's main process. It was there before any other, so a reused PID cannot pass for it.
+        """
+        self._last_seen[worker.run_id] = time.monotonic()
+        main_pid = self._main_pids.get(worker.run_id) or await self._runner.main_pid(worker.unit)
+        self._main_pids[worker.run_id] = main_pid
+        return pid == main_pid
+
+    def last_seen(self, worker: Worker) -> float | None:
+        """Return when a run last reached this daemon or its shim hung up, on the monotonic clock."""
+        return self._last_seen.get(worker.run_id)
+
+    def forget(self, worker: Worker) -> None:
+        """Drop what is known about a run that has ended."""
+        self._main_pids.pop(worker.run_id, None)
+        self._last_seen.pop(worker.run_id, None)
 
     def is_connected(self, worker: Worker) -> bool:
         """Return whether the shim of a worker's current run is connected."""
@@ -48,8 +70,8 @@ class ShimConnections:
         finally:
             if self._senders.get(worker.run_id) is send:
                 del self._senders[worker.run_id]
-                if worker.run_id in self.last_seen:
-                    self.last_seen[worker.run_id] = time.monotonic()
+                if worker.run_id in self._last_seen:
+                    self._last_seen[worker.run_id] = time.monotonic()
                 changes.needs_reconcile.set()
 
     async def send_to_shim(self, worker: Worker, command: Json) -> None:

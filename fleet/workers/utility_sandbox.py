@@ -12,14 +12,12 @@ from typing import Literal, NamedTuple
 
 from fleet.accepted_work import retry_if_accepted
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch import role_setup
 from fleet.model.message import Message
 from fleet.model.principal import Principal
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.routing.route import SpawnOptions
-from fleet.runner import staged_code
 from fleet.workers import admission, deletion
 from fleet.workers.core import Core
 
@@ -46,8 +44,10 @@ class UtilitySandbox:
 
     def __init__(self, core: Core, worker: Worker) -> None:
         self._core, self.worker, self._errands = core, worker, 0
-        runtime_dir = core.paths.run_runtime_dir(core.runtime, worker.run_id)
-        self.hook_runner = role_setup.hook_runner(staged_code.staged(core.paths, core.runtime), runtime_dir)
+
+    async def hook_command(self) -> list[str]:
+        """Return the command that runs the role's hooks in this sandbox. The phase is to be added to it."""
+        return await self._core.runner.hook_command(self.worker.run_id)
 
     async def run(self, command: str | None, seconds: float = _ANSWER_SECONDS) -> CommandOutput:
         """Without a command, it describes its harness."""

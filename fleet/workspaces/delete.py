@@ -16,7 +16,6 @@ from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.paths import user_home
-from fleet.runner import quarantine
 from fleet.sandbox.grants import project_at
 from fleet.workers.changes import JOURNAL, WORKSPACES
 from fleet.workers.core import Core
@@ -105,7 +104,7 @@ async def delete(core: Core, row: Workspace, env: Mapping[str, str]) -> list[str
     """Delete a workspace unconditionally. The record goes last, so that a cleanup finishes what a kill cuts short."""
     checkout = row.checkout
     warnings = await _tear_down(core, row, env)
-    quarantine.quarantine(core.paths, core.paths.workspaces / row.id)
+    core.runner.quarantine(core.paths.workspaces / row.id)
     for store in dict.fromkeys([Path(checkout.repository), *(Path(path).parent for path in checkout.borrowed)]):
         if store.is_relative_to(checkout.repository) and store.is_dir():
             try:
@@ -113,7 +112,7 @@ async def delete(core: Core, row: Workspace, env: Mapping[str, str]) -> list[str
             except FleetError as error:
                 warnings.append(f"the refs under refs/agent-fleet/pins/{row.id} are left: {error.message}")
     core.records.store.workspaces.delete(row.id)
-    await quarantine.empty_quarantine(core.paths)
+    await core.runner.empty_quarantine()
     return warnings
 
 
@@ -142,8 +141,8 @@ async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         with core.records.workspaces.deleting(row.id):
             warnings = await _tear_down(core, row, env)
             table.update(row.id, may_restore=True)
-            quarantine.quarantine(core.paths, core.paths.workspaces / row.id)
-    await quarantine.empty_quarantine(core.paths)
+            core.runner.quarantine(core.paths.workspaces / row.id)
+    await core.runner.empty_quarantine()
     return warnings
 
 

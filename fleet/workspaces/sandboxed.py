@@ -14,15 +14,14 @@ from typing import BinaryIO, NamedTuple
 
 from fleet.config.keys import Project
 from fleet.credentials import environment
+from fleet.entry_points import Script
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts, role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Check, Work, Workspace
 from fleet.roles.model import Role
 from fleet.routing.route import SpawnOptions
-from fleet.runner import staged_code
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
-from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.workers import utility_sandbox
 from fleet.workers.core import Core
@@ -88,7 +87,7 @@ async def run_hooks(box: utility_sandbox.UtilitySandbox, role: Role, phase: str)
     """What went wrong, if anything did."""
     if not (hooks := role.hooks.get(phase)):
         return None
-    command = shlex.join([*box.hook_runner, phase])
+    command = shlex.join([*await box.hook_command(), phase])
     tried = await box.run(command, sum(hook.timeout for hook in hooks) + 10)
     return tried.output.strip() or f"a {phase} hook failed" if tried.exit_code else None
 
@@ -143,8 +142,7 @@ async def _read(
     }
     # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
     async with _reader(core, row, {**env, "PATH": git.env["PATH"]}) as box:
-        script = staged_code.staged(core.paths, core.runtime) / "shim/snapshot/__main__.py"
-        command = shlex.join([str(SHIM_PYTHON), "-I", "-S", str(script), json.dumps(request)])
+        command = shlex.join([*await core.runner.script_command(Script.SNAPSHOT), json.dumps(request)])
         exit_code, output = await box.run(command, _LOOK_SECONDS)
         if exit_code:
             raise FleetError(

@@ -1,0 +1,239 @@
+"""Implements `Runner` for the host that the daemon itself runs on."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fnmatch
+import os
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from fleet.accepted_work import settings_loader
+from fleet.background import in_the_background
+from fleet.credentials.environment import saved_environment
+from fleet.credentials.logins import KEEPER_UNITS, Logins
+from fleet.entry_points import Script, script_command
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch import role_setup
+from fleet.model.worker import Worker
+from fleet.paths import FleetPaths, tail
+from fleet.reconcile.actions import LoginState
+from fleet.runner import processes, programs, quarantine, run_folders, run_spec, sandbox_reports, staged_code
+from fleet.runner.interface import FleetUnits, Process, Runner, RunSpec
+from fleet.sandbox.fallback import namespace_trial
+from fleet.settings.cache import ConfigCache
+from fleet.systemd import cgroups, diagnosis, install
+from fleet.systemd.calendar import next_time
+from fleet.systemd.manager import SystemdClient
+from fleet.systemd.units import Unit
+from fleet.wire import Json
+from fleet.wire_types import Finding
+
+
+class LocalRunner(Runner):
+    """Runs workers under the user's own systemd manager. `Runner` documents each method.
+
+    Work that can take long goes to a thread. A single stat, link or read of a small file costs less than that would.
+    """
+
+    def __init__(self, paths: FleetPaths, runtime: Path, *, systemd: SystemdClient, config_cache: ConfigCache) -> None:
+        self._paths = paths
+        self._runtime = runtime
+        self._systemd = systemd
+        self._config_cache = config_cache
+        self._logins = Logins(paths, runtime, systemd)
+        self._unit_patterns = (paths.worker_units, paths.proxy_units, KEEPER_UNITS)
+        # These are the properties that this daemon last gave the fleet's slice.
+        self._slice_properties: dict[str, Any] = {}
+
+    # Units.
+
+    async def watch_units(self, on_change: Callable[[], None]) -> None:
+        await self._systemd.watch(self._unit_patterns, on_change)
+
+    async def units(self) -> FleetUnits:
+        units = await self._systemd.units(*self._unit_patterns)
+
+        def matching(pattern: str) -> dict[str, Unit]:
+            return {name: units[name] for name in fnmatch.filter(units, pattern)}
+
+        return FleetUnits(
+            workers=matching(self._paths.worker_units),
+            proxies=matching(self._paths.proxy_units),
+            keepers=matching(KEEPER_UNITS),
+        )
+
+    async def main_pid(self, unit: str) -> int:
+        return await self._systemd.main_pid(unit)
+
+    async def stop_unit(self, unit: str) -> None:
+        await self._systemd.stop(unit)
+
+    async def forget_failure(self, unit: str) -> None:
+        await self._systemd.forget_failure(unit)
+
+    async def busy_units(self, pattern: str) -> list[str]:
+        units = await self._systemd.units(pattern)
+        running = [name for name, unit in units.items() if unit.running]
+        slice_folder = cgroups.folder(await self._systemd.fact("ControlGroup")) / self._paths.slice
+        return running or [path.name for path in slice_folder.glob(pattern) if cgroups.folder_is_populated(path)]
+
+    # Starting a run.
+
+    async def find_program(self, worker: Worker) -> str | None:
+        return await programs.locate(worker, self._paths, self._config_cache)
+
+    async def add_to_path(self, worker: Worker, program: str) -> None:
+        # In a thread, this could write the saved environment back just after a stop has deleted it.
+        programs.add_to_path(worker, self._paths, program)
+
+    async def has_namespaces(self, run_id: str) -> bool:
+        with contextlib.closing(await SystemdClient.connect(self._runtime)) as systemd:
+            unit = f"{self._paths.name}-trial-{run_id}.service"
+            return await systemd.succeeds(unit, namespace_trial(self._runtime))
+
+    async def namespace_fix(self) -> str:
+        return diagnosis.namespace_fix(diagnosis.EXECUTOR)
+
+    async def prepare_run(self, worker: Worker, *, has_namespaces: bool, may_wait: bool) -> RunSpec:
+        token = settings_loader.set(self._config_cache.settings_for if may_wait else None)
+        try:
+            env = saved_environment(self._paths, worker.spawn_id)
+            settings = self._config_cache.settings_for(env, needs_roles=False)
+            return await asyncio.to_thread(
+                run_spec.prepare, worker, self._paths, self._runtime, has_namespaces=has_namespaces, settings=settings
+            )
+        except OSError as error:
+            raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
+        finally:
+            settings_loader.reset(token)
+
+    async def repair_worker_socket(self) -> bool:
+        if self._paths.worker_socket(self._runtime).exists() or self._paths.is_temporary:
+            return False
+        await self._systemd.restart(f"{self._paths.name}.socket")
+        return True
+
+    async def start_run(self, unit: str, spec: RunSpec) -> None:
+        if spec.slice_properties != self._slice_properties:
+            await self._systemd.set_properties(self._paths.slice, spec.slice_properties)
+            self._slice_properties = spec.slice_properties
+        await self._systemd.start_transient(unit, spec.properties, spec.helpers)
+
+    # Processes.
+
+    async def is_populated(self, cgroup: str) -> bool:
+        return cgroups.is_populated(cgroup)
+
+    async def process_tree(self, cgroup: str) -> list[Process]:
+        return await asyncio.to_thread(processes.tree, cgroup)
+
+    async def memory_use(self, cgroup_by_name: Mapping[str, str]) -> dict[str, int]:
+        return await asyncio.to_thread(processes.memory, cgroup_by_name)
+
+    async def leftover_processes(self, worker: Worker) -> list[str]:
+        return await asyncio.to_thread(processes.leftovers, worker)
+
+    # Folders.
+
+    async def has_runtime_dir(self, run_id: str) -> bool:
+        return self._runtime_dir(run_id).exists()
+
+    async def shim_log(self, run_id: str) -> str:
+        return tail(run_folders.shim_log(self._paths, run_id))
+
+    async def run_folders(self) -> list[Path]:
+        return run_folders.list_all(self._paths, self._runtime)
+
+    async def delete_run_folder(self, folder: Path) -> None:
+        await asyncio.to_thread(run_folders.delete_folder, folder)
+
+    async def delete_run(self, run_id: str) -> None:
+        has_quarantined = await asyncio.to_thread(run_folders.delete_run, self._paths, self._runtime, run_id)
+        if has_quarantined:
+            in_the_background(self.empty_quarantine())
+
+    async def delete_runs_except(self, run_ids: Collection[str]) -> None:
+        await asyncio.to_thread(run_folders.delete_all_except, self._paths, run_ids)
+
+    async def conversations_of(self, worker_id: str) -> list[str]:
+        return [path.name for path in self._paths.conversation_folder(worker_id, "").glob("*")]
+
+    def quarantine(self, path: Path) -> None:
+        quarantine.quarantine(self._paths, path)
+
+    async def empty_quarantine(self) -> None:
+        await quarantine.empty_quarantine(self._paths)
+
+    async def link_terminal_socket(self, run_id: str, socket: str, request_id: str) -> str | None:
+        source = self._runtime / self._paths.name / os.path.basename(socket)
+        if not source.exists():
+            return None
+        link = self._terminal_link(run_id, request_id)
+        if not link.exists():
+            os.link(source, link)
+        return str(link)
+
+    async def unlink_terminal_socket(self, run_id: str, request_id: str) -> None:
+        self._terminal_link(run_id, request_id).unlink(missing_ok=True)
+
+    # The staged copy of our code.
+
+    async def script_command(self, script: Script) -> list[str]:
+        return script_command(script, await self._staged_code())
+
+    async def hook_command(self, run_id: str) -> list[str]:
+        return role_setup.hook_runner(await self._staged_code(), self._runtime_dir(run_id))
+
+    async def delete_old_code(self) -> None:
+        # The daemon calls this as it exits. If it yielded, the daemon could accept a request that it would not finish.
+        staged_code.delete_old(self._paths, self._runtime)
+
+    # Subscription logins.
+
+    async def login_state(self, worker: Worker) -> LoginState | None:
+        return await self._logins.view(worker)
+
+    async def note_keepers(self, running: Collection[str]) -> None:
+        self._logins.note_keepers(running, time.time())
+
+    async def install_token(self, worker: Worker) -> None:
+        await self._logins.install_token(worker)
+
+    async def renew_login(self, worker: Worker, rejected: str | None) -> None:
+        program = await self.find_program(worker) or worker.launch.command
+        await self._logins.renew(worker, rejected, program)
+
+    # Sandbox reports.
+
+    async def sandbox_report(self, permission_profile: str) -> Json:
+        return sandbox_reports.latest(self._paths, permission_profile)
+
+    async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
+        await asyncio.to_thread(sandbox_reports.remember_run, self._paths, worker, findings)
+
+    # Timers.
+
+    async def set_cleanup_timer(self, minutes: float | None) -> None:
+        await install.set_timer(self._paths, self._systemd, minutes)
+
+    async def set_schedule_timers(self, calendars: Mapping[str, str]) -> None:
+        await install.set_schedules(self._paths, self._systemd, calendars)
+
+    async def next_time(self, calendar: str) -> str:
+        return await next_time(calendar)
+
+    def ends_at_logout(self) -> bool:
+        return diagnosis.ends_at_logout()
+
+    def _runtime_dir(self, run_id: str) -> Path:
+        return self._paths.run_runtime_dir(self._runtime, run_id)
+
+    def _terminal_link(self, run_id: str, request_id: str) -> Path:
+        return self._runtime_dir(run_id) / f"{request_id}.sock"
+
+    async def _staged_code(self) -> Path:
+        return await asyncio.to_thread(staged_code.staged, self._paths, self._runtime)

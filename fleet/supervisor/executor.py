@@ -1,0 +1,194 @@
+"""Carries out the actions that the reconcile rules return."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+from collections.abc import Iterator
+
+from fleet import upgrade_guard
+from fleet.background import in_the_background
+from fleet.credentials import environment
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.message import Message
+from fleet.model.reason import Reason
+from fleet.model.states import ENDED, READY, Delivery, State
+from fleet.model.worker import Worker
+from fleet.paths import delete_tree
+from fleet.reconcile import actions, reasons
+from fleet.supervisor.preparation import Preparer
+from fleet.supervisor.unit_cache import UnitCache
+from fleet.systemd.errors import is_unanswered
+from fleet.systemd.units import Exit
+from fleet.workers import lifecycle, record_backup
+from fleet.workers.core import Core
+
+
+class ActionExecutor:
+    """Does the part of each action that concerns the host or a shim, and leaves the records to `lifecycle`.
+
+    Other tasks run whenever this awaits, so the record in an action may be stale, and is read again before a change.
+    """
+
+    def __init__(self, core: Core, units: UnitCache, preparer: Preparer) -> None:
+        self._core = core
+        self._paths = core.paths
+        self._records = core.records
+        self._runner = core.runner
+        self._units = units
+        self._preparer = preparer
+
+    async def carry_out(self, action: actions.Action) -> None:
+        """Carry out one action, or skip it if it no longer applies."""
+        match action:
+            case actions.Admit():
+                await self._admit(action)
+            case actions.StartUnit(worker):
+                await self._start_unit(worker)
+            case actions.Offer(worker, message):
+                self._offer(worker, message)
+            case actions.DeliverInbox(worker):
+                self._deliver_inbox(worker)
+            case actions.Interrupt(worker, message):
+                self._interrupt(worker, message)
+            case actions.InstallToken(worker, token):
+                await self._install_token(worker, token)
+            case actions.RenewLogin(_, worker, rejected):
+                await self._renew_login(worker, rejected)
+            case actions.Hibernate():
+                await self._hibernate(action)
+            case actions.GiveUpOnShim(worker) if self._core.shims.is_connected(worker):
+                pass  # The shim has come back since this was decided.
+            case actions.Expire(_, reason) if self._may_have_longer_lease(reason):
+                pass
+            case actions.UnitDied(worker, unit_exit):
+                await self._report_dead_unit(worker, unit_exit)
+            case actions.StopUnit(unit):
+                await self._stop_unit(unit)
+            case actions.ReleaseUnit(unit):
+                await self._runner.forget_failure(unit)
+                self._units.invalidate()
+            case actions.Finish(worker):
+                await self._finish(worker)
+            case actions.OnWorker():
+                lifecycle.apply(self._records, self._paths, action)
+
+    async def _admit(self, action: actions.Admit) -> None:
+        worker = self._records.workers.current(action.worker)
+        if environment.is_revoked(self._paths, worker.spawn_id):
+            self._records.workers.begin_stop(worker, State.STOPPED, reasons.REVOKED)
+            return
+        if worker.held_by:
+            self._core.callers.may_wait.add(worker.spawn_id)
+        program = await self._runner.find_program(worker)
+        if program and program != worker.launch.command:
+            with self._failing_only(worker):
+                await self._runner.add_to_path(worker, program)
+                lifecycle.note_moved_program(self._records, worker, program)
+        lifecycle.apply(self._records, self._paths, action)
+
+    async def _start_unit(self, worker: Worker) -> None:
+        if await self._runner.repair_worker_socket():
+            return  # The repair ends this daemon, and the next one starts the worker.
+        if self._records.workers.current(worker).state is not State.STARTING:
+            return
+        preparation = self._preparer.preparation_of(worker)
+        if not preparation.done():
+            return  # Its end asks for another step.
+        with self._failing_only(worker):
+            spec = preparation.result()
+            record_backup.save_record(self._paths, worker)
+            await self._runner.start_run(worker.unit, spec)
+            lifecycle.note_unit_requested(self._records, worker)
+        self._units.invalidate()
+
+    def _offer(self, worker: Worker, message: Message) -> None:
+        worker = self._records.workers.current(worker)
+        stored = self._records.store.message(message.id)
+        if worker.state in READY and stored and stored.state is Delivery.QUEUED:
+            self._core.shims.send_offer(worker, self._records.messages.offer(worker, message.id))
+
+    def _deliver_inbox(self, worker: Worker) -> None:
+        worker = self._records.workers.current(worker)
+        if worker.state is State.IDLE:
+            self._core.messaging.deliver_inbox(worker)
+
+    def _interrupt(self, worker: Worker, message: Message) -> None:
+        stored = self._records.store.message(message.id)
+        if stored and stored.state in (Delivery.OFFERED, Delivery.SEEN):
+            self._core.shims.interrupt(self._records.workers.current(worker), stored, "budget")
+
+    async def _install_token(self, worker: Worker, fingerprint: str) -> None:
+        with self._failing_only(worker):
+            await self._runner.install_token(self._records.workers.current(worker))
+            lifecycle.note_token(self._records, worker, fingerprint)
+
+    async def _renew_login(self, worker: Worker, rejected: str | None) -> None:
+        with self._failing_only(worker):
+            await self._runner.renew_login(worker, rejected)
+        self._units.invalidate()
+
+    async def _hibernate(self, action: actions.Hibernate) -> None:
+        if await self._runner.leftover_processes(action.worker):
+            lifecycle.note_leftovers(self._records, action.worker)
+        else:
+            lifecycle.apply(self._records, self._paths, action)
+
+    def _may_have_longer_lease(self, reason: Reason) -> bool:
+        """Return whether a lease has run out only by the defaults, because the user's config could not be read."""
+        return reason.code == ErrorCode.EXPIRED and not self._core.config_cache.knows_config
+
+    async def _report_dead_unit(self, worker: Worker, unit_exit: Exit) -> None:
+        shim_log = await self._runner.shim_log(worker.run_id)
+        namespace_fix = await self._runner.namespace_fix()
+        reason = reasons.unit_died(worker, unit_exit, shim_log, namespace_fix=namespace_fix)
+        self._records.workers.begin_stop(worker, State.FAILED, reason)
+
+    async def _stop_unit(self, unit: str) -> None:
+        worker = self._records.store.worker(self._paths.worker_of_unit(unit))
+        if worker and worker.ending is State.HIBERNATED:
+            self._core.shims.send_if_connected(worker, {"type": "hibernate"})
+        await self._runner.stop_unit(unit)
+        self._units.invalidate()
+
+    async def _finish(self, worker: Worker) -> None:
+        """End a run that has no processes left. Its folders go first, so whoever waits for the end finds them gone."""
+        await self._runner.forget_failure(worker.unit)
+        self._preparer.forget(worker)
+        await self._runner.delete_run(worker.run_id)
+
+        if environment.is_revoked(self._paths, worker.spawn_id):
+            lifecycle.keep_stopped(self._records, worker)
+        worker = self._records.workers.current(worker)
+        lifecycle.finish(self._records, worker)
+        self._core.shims.forget(worker)
+        self._core.callers.may_wait.discard(worker.spawn_id)
+        self._units.invalidate()
+        if worker.state in ENDED:
+            self._delete_spawn_files(worker)
+        else:
+            record_backup.save_record(self._paths, worker)
+
+    def _delete_spawn_files(self, worker: Worker) -> None:
+        # This folder holds only a few small files, among them secrets that must be gone when the end is reported.
+        delete_tree(self._paths.spawn_folder(worker.spawn_id))
+        if self._core.config_cache.config.prune_runtime_caches_on_stop:
+            cache = self._paths.conversation_folder(worker.id, worker.conversation.id) / "home/.cache"
+            with contextlib.suppress(FleetError, OSError):
+                self._runner.quarantine(cache)
+            in_the_background(self._runner.empty_quarantine())
+
+    @contextlib.contextmanager
+    def _failing_only(self, worker: Worker) -> Iterator[None]:
+        """Fail this worker if the block raises an error, so that the daemon goes on for the others."""
+        try:
+            yield
+        except FleetError as error:
+            if is_unanswered(error):
+                raise  # The unit may exist or not. The next daemon finds out.
+            self._records.workers.begin_stop(worker, State.FAILED, Reason.of(error))
+        except sqlite3.Error:
+            raise
+        except Exception as error:
+            upgrade_guard.exit_if_replaced(thoroughly=True)
+            self._records.workers.begin_stop(worker, State.FAILED, Reason(code=ErrorCode.INTERNAL, message=repr(error)))

@@ -1,0 +1,152 @@
+"""Gathers what the reconcile rules are told, from the records, the connections and the host."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from fleet.model.message import Message
+from fleet.model.states import ENDED, READY, State
+from fleet.model.worker import Worker
+from fleet.reconcile import lease, reasons
+from fleet.reconcile.actions import FleetFacts, WorkerFacts
+from fleet.runner.interface import FleetUnits
+from fleet.settings.cache import max_workers
+from fleet.supervisor.preparation import Preparer
+from fleet.supervisor.unit_cache import UnitCache
+from fleet.systemd.units import Unit
+from fleet.workers import cooldowns
+from fleet.workers.core import Core
+
+# A shim may stay disconnected for this long. One that has lost the daemon tries again at least every 30 seconds.
+_SHIM_AWAY_SECONDS = 60
+
+
+class Facts(NamedTuple):
+    """Holds the arguments of one call of `reconcile`."""
+
+    workers: list[WorkerFacts]
+    units: dict[str, Unit]
+    now: float
+    fleet: FleetFacts
+
+
+class FactGatherer:
+    """Builds the facts for each step of the loop."""
+
+    def __init__(self, core: Core, units: UnitCache, preparer: Preparer) -> None:
+        self._core = core
+        self._units = units
+        self._preparer = preparer
+        self._daemon_started = time.monotonic()
+        # The facts of an idle worker are kept until it or the config changes, so a large fleet costs a step little.
+        self._idle_facts: dict[str, WorkerFacts] = {}
+        self._config_of_idle_facts: object = None
+
+    async def gather(self) -> Facts:
+        """Return the facts as they are now."""
+        core = self._core
+        units = await self._units.current()
+        await core.runner.note_keepers(list(units.keepers))
+        now = time.time()
+        config = core.config_cache.config
+        fleet = FleetFacts(
+            config=config,
+            tick=time.monotonic(),
+            max_workers=max_workers(config),
+            cooldowns=cooldowns.current(core.records, now),
+            awaited={asked for asker, asked in core.messaging.blocked.values() if asker},
+        )
+        return Facts(workers=await self._facts_of_workers(units, fleet), units=units.workers, now=now, fleet=fleet)
+
+    async def _facts_of_workers(self, units: FleetUnits, fleet: FleetFacts) -> list[WorkerFacts]:
+        # All the records are read before the first await, so that they agree with each other.
+        store = self._core.records.store
+        messages_by_spawn: defaultdict[str, list[Message]] = defaultdict(list)
+        for message in store.open_messages():
+            messages_by_spawn[message.spawn_id].append(message)
+        unread_mailboxes = store.mail.workers_with_unread()
+        workers = self._workers_to_consider(messages_by_spawn, unread_mailboxes)
+
+        earlier = self._idle_facts if fleet.config is self._config_of_idle_facts else {}
+        self._idle_facts = {}
+        self._config_of_idle_facts = fleet.config
+        all_facts = []
+        for worker in workers:
+            messages = messages_by_spawn.get(worker.spawn_id, [])
+            has_unread = bool(unread_mailboxes) and worker.mailbox in unread_mailboxes
+            if messages or has_unread or not self._is_simply_idle(worker):
+                all_facts.append(await self._facts_of(worker, messages, has_unread=has_unread, units=units))
+                continue
+            facts = earlier.get(worker.id)
+            if facts is None or facts.worker is not worker:
+                facts = WorkerFacts(worker, quiet_until=lease.quiet_until(WorkerFacts(worker), fleet))
+            self._idle_facts[worker.id] = facts
+            all_facts.append(facts)
+        return all_facts
+
+    def _workers_to_consider(self, spawns_with_messages: Collection[str], mailboxes: Collection[str]) -> list[Worker]:
+        """Return the workers that are awake, and the hibernated ones that have a message or unread mail."""
+        records = self._core.records
+        awake = records.workers.awake()
+        sleeping_spawns = set(spawns_with_messages) - {worker.spawn_id for worker in awake}
+        sleeping_mailboxes = set(mailboxes) - {worker.mailbox for worker in awake} if mailboxes else set()
+        found = [
+            *map(records.store.worker_of_spawn, sleeping_spawns),
+            *map(records.store.worker_of_mailbox, sleeping_mailboxes),
+        ]
+        to_wake = {worker.id: worker for worker in found if worker and worker.state not in ENDED}
+        return [*awake, *to_wake.values()]
+
+    def _is_simply_idle(self, worker: Worker) -> bool:
+        """Return whether a worker is idle, has its shim, and depends on no caller."""
+        needs_caller = worker.tethered or worker.at_terminal
+        return worker.state is State.IDLE and not needs_caller and self._core.shims.is_connected(worker)
+
+    async def _facts_of(
+        self, worker: Worker, messages: Sequence[Message], *, has_unread: bool, units: FleetUnits
+    ) -> WorkerFacts:
+        core = self._core
+        needs_login = bool(messages) or worker.has_no_harness
+        # The time for a handshake does not run while no daemon does, or while the start is postponed.
+        start_counts_from = time.monotonic() if self._preparer.is_postponed(worker) else self._daemon_started
+        return WorkerFacts(
+            worker=worker,
+            open_messages=messages,
+            shim_connected=core.shims.is_connected(worker),
+            alone_since=self._alone_since(worker),
+            cgroup_populated=await self._is_still_populated(worker),
+            has_proxy=core.paths.proxy_unit(worker.run_id) in units.proxies,
+            has_unread=has_unread,
+            login=await core.runner.login_state(worker) if needs_login else None,
+            shim_deadline=await self._shim_deadline(worker),
+            obstacle=await self._obstacle(worker),
+            start_counts_from=start_counts_from,
+        )
+
+    def _alone_since(self, worker: Worker) -> float | None:
+        """Return when this daemon started, if a worker needs a caller and has none. A caller that leaves stops it."""
+        needs_caller = worker.tethered or worker.at_terminal
+        if not needs_caller or self._core.callers.is_present(worker.spawn_id):
+            return None
+        return time.time() - (time.monotonic() - self._daemon_started)
+
+    async def _is_still_populated(self, worker: Worker) -> bool:
+        if worker.state is not State.STOPPING or worker.cgroup is None:
+            return False
+        return await self._core.runner.is_populated(worker.cgroup)
+
+    async def _shim_deadline(self, worker: Worker) -> float | None:
+        shims = self._core.shims
+        if worker.state not in READY or shims.is_connected(worker):
+            return None
+        if worker.sandbox == "namespaces" and not await self._core.runner.has_runtime_dir(worker.run_id):
+            return 0  # Its sandbox shows the deleted folder of the socket, and will never show the new one.
+        return (shims.last_seen(worker) or self._daemon_started) + _SHIM_AWAY_SECONDS
+
+    async def _obstacle(self, worker: Worker) -> str | None:
+        if worker.state not in (State.QUEUED, State.HIBERNATED) or worker.at_terminal:
+            return None
+        return None if await self._core.runner.find_program(worker) else reasons.program_missing(worker)

@@ -1,0 +1,93 @@
+"""Applies what a shim says on one connection to its worker's records, and works out the replies."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Awaitable, Callable
+
+from fleet.credentials import environment
+from fleet.errors import ErrorCode, FleetError, shorten
+from fleet.model.reason import Reason
+from fleet.model.states import AWAKE, State
+from fleet.model.worker import Worker
+from fleet.runner.interface import RunSpec
+from fleet.shim.long_strings import was_cut
+from fleet.wire import Json
+from fleet.workers import record_backup, shim_events
+from fleet.workers.core import Core
+
+# A warning or an error is shortened to this length, because the worker's record keeps it.
+_MAX_REMARK_CHARS = 20_000
+
+
+class RunIsOver(Exception):
+    """Signals that the shim's run has ended, so that nothing more that it says may be stored."""
+
+
+class ShimSession:
+    """Handles the hello and the events of one connection of a shim. It knows nothing of sockets."""
+
+    def __init__(self, core: Core, worker: Worker, prepare: Callable[[Worker], Awaitable[RunSpec]]) -> None:
+        self._core = core
+        self._records = core.records
+        self._worker = worker
+        self._prepare = prepare
+
+    async def on_hello(self, hello: Json, *, cgroup: str, pid: int) -> Json:
+        """Record where the shim runs, and return its welcome. That holds the plan, if the shim is still to start."""
+        worker = self._current_worker()
+        # A run that is stopping gets no plan, and preparing it could make its folders again after their deletion.
+        spec = await self._prepare(worker) if hello["needsPlan"] and worker.state is not State.STOPPING else None
+        worker = self._current_worker()
+        with self._records.workers.changing(worker):
+            worker.cgroup = cgroup
+            worker.shim_pid = pid
+            worker.unit_requested = True
+            if spec:
+                worker.subscription = spec.subscription
+                worker.other_billing = spec.other_billing
+                worker.sandbox = spec.sandbox
+                for warning in spec.warnings:
+                    self._records.history.warn(worker, warning)
+        plan = spec.plan if spec and worker.state is State.STARTING else None
+        if plan:  # The daemon must redact all that the shim does, such as the output of a key command.
+            environment.remember_secrets(self._core.paths, worker.spawn_id, plan["secrets"])
+        return {"type": "welcome", "acked": worker.acked, "plan": plan}
+
+    async def on_event(self, message: Json) -> Json:
+        """Store one numbered event, and return its acknowledgement."""
+        runner, event = self._core.runner, message["event"]
+        _limit_text(event)
+        has_broken_sandbox = event["type"] == "ended" and event["why"] == "sandbox"
+        namespace_fix = await runner.namespace_fix() if has_broken_sandbox else ""
+        worker = self._current_worker()
+        shim_events.apply(self._records, worker, message["seq"], event, namespace_fix=namespace_fix)
+        if event["type"] == "proved":
+            await runner.save_sandbox_report(worker, event["findings"])
+        elif event["type"] == "ready":
+            record_backup.save_record(self._core.paths, worker)
+        return {"type": "ack", "seq": message["seq"]}
+
+    def on_error(self, error: Exception) -> None:
+        """Fail the worker after an error in handling a message, since its shim would send that again for ever."""
+        if isinstance(error, FleetError):
+            reason = Reason.of(error)
+        else:
+            traceback.print_exception(error)
+            reason = Reason(code=ErrorCode.INTERNAL, message=f"cannot store an event: {error!r}")
+        self._records.workers.begin_stop(self._worker, State.FAILED, reason)
+
+    def _current_worker(self) -> Worker:
+        worker = self._records.workers.current(self._worker)
+        if worker.state not in AWAKE or worker.run_id != self._worker.run_id:
+            raise RunIsOver
+        return worker
+
+
+def _limit_text(event: Json) -> None:
+    """Flag a reply that was cut on its way here, and shorten a warning or an error. The event is changed in place."""
+    if event.get("outcome") == "answered":
+        if was_cut(event["text"]):
+            event["isCut"] = True
+    elif event["type"] in ("warning", "hindered", "turnEnded", "ended") and not event.get("isCut"):
+        event["text"] = shorten(event["text"], _MAX_REMARK_CHARS)
