@@ -252,20 +252,20 @@ ALL_COMMANDS = (
             Parameter('id', str, REQUIRED, True, Arg("The question's id, or its worker's.")),
             Parameter('choice', str, REQUIRED, True, Arg("One of its choices, or that one's number.")),
         )),
-    Command('renew', 'workers', 'fleet.commands.retention', scope='controller',
+    Command('renew', 'workers', 'fleet.commands.lifetime', scope='controller',
         description="Start workers' leases afresh.",
         result={'workers': 'array'},
         parameters=(
             Parameter('ids', list, None, True, Arg('By default, all of yours. For the operator, that is every worker.', metavar='ID')),
         )),
-    Command('hibernate', 'workers', 'fleet.commands.retention', scope='controller',
+    Command('hibernate', 'workers', 'fleet.commands.lifetime', scope='controller',
         description="End an idle worker's processes. Its next message wakes it, with its whole conversation.",
         result={'worker': 'object'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
             Parameter('force', bool, False, False, Arg('Even if that ends processes which it left running.')),
         )),
-    Command('history', 'workers', 'fleet.commands.retention', scope='controller', reads=True,
+    Command('history', 'workers', 'fleet.commands.lifetime', scope='controller', reads=True,
         description='List the workers that still have a record, live or ended.',
         result={'workers': 'array'},
         parameters=(
