@@ -74,7 +74,19 @@ def plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan
         check_child(
             records.store, parent, planned.launch, options.grants, planned.settings, user_home(spawn.env), is_new
         )
+    if spawn.caller.is_sandboxed:
+        _withhold_role_warnings(planned)
     return planned
+
+
+def _withhold_role_warnings(planned: LaunchPlan) -> None:
+    """Replace the warnings that may quote a role's file, unless the file is in the repository."""
+    name, role = planned.launch.role, planned.route.definition
+    if role.source.startswith(("roles.", planned.launch.repository.removesuffix(".git").rstrip("/") + "/")):
+        return
+    if quoting := {f"role {name}: {text}" for text in role.warnings}:
+        planned.warnings[:] = [warning for warning in planned.warnings if warning not in quoting]
+        planned.warnings.append(f"role {name} has warnings: ask your manager to run `agent_fleet role validate`")
 
 
 def admit(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> Worker:

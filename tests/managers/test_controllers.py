@@ -54,8 +54,9 @@ def test_a_controller_learns_no_path_or_text_of_the_user_s_settings(tiny):
     sources = {role["name"]: role["source"] for role in printed["role list"]["roles"]}
     assert (sources["mine"], sources["ours"]) == ("other tool", f"{tiny.repo}/.agent-fleet/profiles/ours.md")
     text = json.dumps(printed)
-    assert "private words" not in text and f"{tiny.home}/." not in text
-    assert [printed[each]["error"]["code"] for each in attempts[3:]] == ["bad_role", "config"]
+    assert "private" not in text and f"{tiny.home}/." not in text
+    assert "role validate" in printed["route --role=broken"]["warnings"][0]
+    assert printed["spawn --permission-profile=odd"]["error"]["code"] == "config"
 
 
 def test_a_controller_s_tokens_count_all_below_it_and_stop_them_when_used_up(tiny):

@@ -104,7 +104,7 @@ def test_a_drain_outlasts_a_broken_config_and_role_and_keeps_its_checks(tiny):
     config.write_text("")
     eventually(lambda: "config.json is empty or missing" in notices(tiny))
     config.write_text(whole[:30])
-    role.write_text("---\nname: [\n---\n")
+    role.write_text("---\ndescription: Never closed.\n")
     tiny.daemon().kill()
     eventually(lambda: "cannot read" in notices(tiny))
     config.write_text(whole)
