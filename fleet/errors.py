@@ -1,4 +1,4 @@
-"""The one error that users see: a code for programs, a cause and a next step for people."""
+"""Defines the one error that users see. It has a code for programs, and a cause and a next step for people."""
 
 from __future__ import annotations
 
@@ -158,6 +158,8 @@ _LONGEST_MESSAGE, _LONGEST_HINT, _LONGEST_NAME = 9000, 2000, 200
 
 
 class FleetError(Exception):
+    """Reports a failure to a caller. Keyword arguments become keys of the JSON, beside `error`."""
+
     def __init__(self, code: ErrorCode, message: str, hint: str = "", /, **details: Any) -> None:
         self.code = code
         self.message = shorten(message, _LONGEST_MESSAGE)
@@ -168,13 +170,16 @@ class FleetError(Exception):
 
     @property
     def exit_status(self) -> int:
+        """Return the status with which the command line exits after this error."""
         return _EXIT_STATUS.get(self.code, 1)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the error as the JSON that callers get."""
         return {"error": {"code": self.code, "message": self.message, "hint": self.hint}, **self.details}
 
     @classmethod
     def from_json(cls, document: dict[str, Any]) -> FleetError:
+        """Return the error that `to_json` described."""
         details = {key: value for key, value in document.items() if key != "error"}
         error = document["error"]
         return cls(ErrorCode(error["code"]), error["message"], error["hint"], **details)
@@ -189,7 +194,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> FleetError:
-    """The error for a name that is not among the known ones, with the near matches."""
+    """Return the error for a name that is not among the known ones. Its hint names the near matches."""
     name, names = shorten(name, _LONGEST_NAME), sorted(known)
     return FleetError(
         ErrorCode("unknown_" + kind.replace(" ", "_")),
@@ -199,6 +204,7 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a hint that names up to three near matches, or "" if there is none."""
     import difflib
 
     by_lower = {candidate.lower(): candidate for candidate in known}

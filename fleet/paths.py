@@ -1,4 +1,4 @@
-"""Where a fleet keeps its files, and what it calls its units."""
+"""Says where a fleet keeps its files and what it calls its units, and has the helpers for reading and writing files."""
 
 from __future__ import annotations
 
@@ -16,18 +16,19 @@ PACKAGE = Path(__file__).resolve().parent
 
 
 def data_folder(name: str) -> Path:
-    """One of the folders that a wheel holds inside the package, and a checkout beside it."""
+    """Return a folder of data files, which is inside the package in a wheel and beside it in a checkout."""
     packaged = PACKAGE / "data" / name
     return packaged if packaged.is_dir() else PACKAGE.parent / name
 
 
 def build_stamp() -> list[int]:
-    """Orders two installations. The file time tells apart two builds of one version."""
+    """Return a value that orders two installations. A file's time tells apart two builds of one version."""
     release = [int(part) for part in __version__.split(".")[:3] if part.isdigit()]
     return [*release, int((PACKAGE / "__init__.py").stat().st_mtime)]
 
 
 def account_home() -> Path:
+    """Return the home folder of this process's account, whatever HOME says."""
     try:
         return Path(pwd.getpwuid(os.getuid()).pw_dir)
     except KeyError:  # Containers often run as a uid that has no account.
@@ -35,7 +36,7 @@ def account_home() -> Path:
 
 
 def start_ticks(pid: int) -> int | None:
-    """With its PID, this tells a process from every other. None if it has ended."""
+    """Return when a process started, which with its PID identifies it. Return None if it has ended."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as stat:
             fields = stat.read().rpartition(b")")[2].split()
@@ -45,15 +46,17 @@ def start_ticks(pid: int) -> int | None:
 
 
 def user_home(env: Mapping[str, str]) -> Path:
+    """Return the home folder that an environment names."""
     return Path(env.get("HOME") or account_home()).resolve()
 
 
 def expand(paths: Iterable[str], home: Path) -> list[Path]:
+    """Turn texts into paths, with a leading `~` as this home folder."""
     return [home / path[2:] if f"{path}/".startswith("~/") else Path(path) for path in paths]
 
 
 def read_small_file(path: Path) -> str:
-    """The start of a file that a worker may have made, or "" if it can't be read."""
+    """Return the start of a file that a worker may have made, or "" if it cannot be read."""
     try:
         # Opening a FIFO would hang.
         with open(path, errors="replace", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
@@ -63,12 +66,12 @@ def read_small_file(path: Path) -> str:
 
 
 def decode_file(raw: bytes) -> str:
-    """UTF-8, or UTF-16 where it has the byte-order mark that Windows tools write."""
+    """Decode a file as UTF-8, or as UTF-16 if it has the byte-order mark that Windows tools write."""
     return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 def tail(path: Path, lines: int = 10) -> str:
-    """The end of a log file, for an error message."""
+    """Return the end of a log file, for an error message."""
     try:
         with path.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
@@ -98,7 +101,7 @@ def write_atomically(path: Path, text: str, *, sync: bool = True) -> None:
 
 
 def delete_tree(folder: Path) -> None:
-    """Delete a folder, even where a worker or systemd has taken away our permissions. Follows no link."""
+    """Delete a folder, even where a worker or systemd has taken away our permissions. No link is followed."""
     import contextlib
     import shutil
 
@@ -114,7 +117,7 @@ def delete_tree(folder: Path) -> None:
 
 
 class FleetPaths(NamedTuple):
-    """One fleet: its folders, and the name that its units start with."""
+    """Names the folders, files and units of one fleet."""
 
     name: str
     state: Path
@@ -122,6 +125,7 @@ class FleetPaths(NamedTuple):
 
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> FleetPaths:
+        """Return the paths of the fleet that an environment selects."""
         if folder := env.get("AGENT_FLEET_HOME"):
             state = config = Path(folder).expanduser().resolve()
         else:
@@ -133,83 +137,98 @@ class FleetPaths(NamedTuple):
 
     @property
     def database(self) -> Path:
+        """Return the path of the state database."""
         return self.state / "state.db"
 
     @property
     def daemon_log(self) -> Path:
+        """Return the path of the daemon's log."""
         return self.state / "daemon.log"
 
     @property
     def launcher(self) -> Path:
-        """The script through which our own units start. It waits while an upgrade replaces the package."""
+        """Return the script through which our own units start. It waits while an upgrade replaces the package."""
         return self.state / "launcher.py"
 
     @property
     def worker_units(self) -> str:
+        """Return a pattern that matches the unit of every worker."""
         return self.worker_units_of("*")
 
     def worker_units_of(self, worker_id: str) -> str:
-        """A pattern that is exact about the run's id, so that those of `api` are not those of `api-2`."""
+        """Return a pattern for one worker's units. That of `api` does not match the units of `api-2`."""
         return self.worker_unit(worker_id, "[0-9a-f]" * 12)
 
     def worker_unit(self, worker_id: str, run_id: str) -> str:
+        """Return the name of a run's unit."""
         return f"{self.name}-worker-{worker_id}-{run_id}.service"
 
     @property
     def proxy_units(self) -> str:
+        """Return a pattern that matches the unit of every network proxy."""
         return self.proxy_unit("*")
 
     def proxy_unit(self, run_id: str) -> str:
+        """Return the name of the unit of a run's network proxy."""
         return f"{self.name}-proxy-{run_id}.service"
 
     @property
     def slice(self) -> str:
+        """Return the name of the slice that holds the fleet's workers."""
         # To systemd a dash means "inside", which would put every fleet inside the usual one.
         return f"{self.name.replace('-', '_')}.slice"
 
     def worker_of_unit(self, unit: str) -> str:
+        """Return the id of the worker that a unit belongs to."""
         return unit.removeprefix(f"{self.name}-worker-").rpartition("-")[0]
 
     def conversation_folder(self, worker_id: str, conversation: str) -> Path:
+        """Return the folder that holds a conversation's home, role and artifacts."""
         return self.state / "workers" / worker_id / conversation
 
     def artifact_folder(self, worker_id: str, conversation: str) -> Path:
+        """Return the folder in which a worker can leave files for its manager."""
         return self.conversation_folder(worker_id, conversation) / "artifacts"
 
     def cache_folder(self, repository: str) -> Path:
+        """Return the folder of the package caches that a repository's workers share."""
         import hashlib
 
         return self.state / "caches" / hashlib.sha256(os.fsencode(repository)).hexdigest()[:16]
 
     @property
     def workspaces(self) -> Path:
+        """Return the folder that holds every private workspace."""
         return self.state / "workspaces"
 
     def spawn_folder(self, spawn_id: str) -> Path:
-        """Holds the caller's variables, for each run to come. It is deleted when the worker ends."""
+        """Return the folder that keeps a spawn's variables for its later runs. It is deleted when the worker ends."""
         return self.state / "spawns" / spawn_id
 
     @property
     def is_temporary(self) -> bool:
-        """The mark of a fleet that has the folder above its state to itself, and ends with the command that made it."""
+        """Return whether this fleet is in a folder of its own, and ends with the command that made it."""
         return (self.state / "temporary").exists() and self.state.parent.name.startswith(TEMPORARY)
 
     def run_folder(self, run_id: str) -> Path:
-        """Holds a run's secrets, and is deleted when the run ends."""
+        """Return the folder that holds a run's secrets. It is deleted when the run ends."""
         return self.state / "runs" / run_id
 
     def run_runtime_dir(self, runtime: Path, run_id: str) -> Path:
-        """What one run's unit needs at a short and plain path. Its sandbox shows this, read-only."""
+        """Return the folder for what a run needs at a short and plain path. Its sandbox shows it read-only."""
         return runtime / self.name / "runs" / run_id
 
     def daemon_lock(self, runtime: Path) -> Path:
-        """Held while a daemon is serving. Connecting to its socket would not tell, since that starts one."""
+        """Return the lock that a running daemon holds. Connecting to its socket to find out would start one."""
         return runtime / self.name / "daemon.lock"
 
     def owner_socket(self, runtime: Path) -> Path:
+        """Return the socket on which the daemon serves the user's commands."""
         return runtime / self.name / "owner.sock"
 
     def worker_socket(self, runtime: Path) -> Path:
+        """Return the socket on which the daemon serves shims and workers' commands."""
+        # Live sandboxes have this folder mounted, so its name never changes.
         return runtime / self.name / "gateway" / "worker.sock"
 
 

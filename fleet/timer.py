@@ -1,6 +1,6 @@
-"""What a timer runs, as `python -m fleet.timer NAME STATE CONFIG [SCHEDULE]`. Without a schedule, it cleans up.
+"""Runs a schedule, or the cleanup, for a systemd timer: `python -m fleet.timer NAME STATE CONFIG [SCHEDULE]`.
 
-Like any command it starts the daemon, and so after a login it also brings back the workers that are to come back.
+Like any command it starts the daemon, so after a login it also restarts the workers that are set to restart.
 """
 
 import os

@@ -108,14 +108,14 @@ def _plan_for_released_workspace(place: LocalContext, options: spawn.SpawnFlags)
     from pathlib import Path
 
     from fleet.launch.resolve import plan_launch
-    from fleet.store.database import peek_at_workspace, read_worker
+    from fleet.store.database import read_worker, read_workspace
 
     database, worker_id, review = place.paths.database, options.get("id"), options.get("review")
     fresh = options.get("fresh", False)
     worker = read_worker(database, review or worker_id or "")
     if worker is None or (checkout := worker.launch.checkout) is None or (fresh and not review):
         return None
-    if (row := peek_at_workspace(database, checkout.id)) is None or not row.may_restore:
+    if (row := read_workspace(database, checkout.id)) is None or not row.may_restore:
         return None
     folder = checkout.root if review else worker.launch.cwd
     in_source = checkout.source / Path(folder).relative_to(checkout.root)

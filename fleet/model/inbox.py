@@ -1,4 +1,4 @@
-"""The items in a manager's or a worker's inbox."""
+"""Defines the items in a manager's or a worker's inbox."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class InboxItem(NamedTuple):
+    """Holds one reply, question, notice or other item in an inbox."""
+
     id: str
     mailbox: str
     sender: str
@@ -22,5 +24,5 @@ class InboxItem(NamedTuple):
 
 
 def is_worker_mailbox(mailbox: str) -> bool:
-    """See `Worker.mailbox`."""
+    """Return whether an inbox belongs to a worker. `Worker.mailbox` makes such names."""
     return mailbox.startswith("[")

@@ -1,4 +1,4 @@
-"""How a worker is launched: everything that a later run needs without its caller."""
+"""Describes how a worker is launched, which is everything that a later run needs without its caller."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ PORTS_EACH = 10
 
 
 class Capabilities(BaseModel):
-    """What a harness can do. Its file says so, and we claim no more."""
+    """Says what a harness can do, as its YAML file states."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", frozen=True)
 
@@ -25,23 +25,27 @@ class Capabilities(BaseModel):
 
 
 class Grants(BaseModel):
-    """What this spawn may reach beyond its permission profile."""
+    """Lists what a spawn may reach beyond its permission profile."""
 
     read: list[str] = []
     write: list[str] = []
     hosts: list[str] = []
-    # Only their names.
+    # The names of the variables. Their values are secret.
     variables: list[str] = []
 
 
 class Budget(BaseModel):
+    """Limits what one spawn may use. None means no limit."""
+
     cost: float | None = None
     tokens: int | None = None
-    # Calls to the model.
+    # A turn here is one call to the model.
     turns: int | None = None
 
 
 class Nudge(BaseModel):
+    """Holds a message that a role sends its worker after it has been idle or stalled for a while."""
+
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
 
     on: Literal["idle", "stalled"]
@@ -50,13 +54,13 @@ class Nudge(BaseModel):
 
 
 class RolePolicy(BaseModel):
-    """What the daemon needs of a role. The whole of it is in a file."""
+    """Holds the parts of a role that the daemon's own rules need. The whole role is saved in a file."""
 
     has_file: bool = False
     nudges: dict[str, Nudge] = {}
     stall_seconds: float | None = None
     restart_backoff: float = 1
-    # Of ours. None is all that its scope allows.
+    # The agent-fleet commands that it may use. None means all that its scope allows.
     commands: list[str] | None = None
     tool_aliases: list[str] = []
     memory: str | None = None
@@ -65,13 +69,13 @@ class RolePolicy(BaseModel):
 
 
 class Checkout(BaseModel):
-    """What never changes about a private workspace."""
+    """Holds the facts about a private workspace that never change."""
 
     id: str
-    # The worker that it goes with. Others may be in it as guests.
+    # The worker that owns it. Others, such as a reviewer, may work in it too.
     owner: str
     root: str
-    # The user's checkout that it was made from, and that one's git folder.
+    # The user's checkout that it was made from, and that checkout's git folder.
     source: str
     repository: str
     branch: str
@@ -80,14 +84,14 @@ class Checkout(BaseModel):
     target: str | None
     # The object folders that it borrows from.
     borrowed: list[str] = []
-    # The first of its own.
+    # The first of the ports that are set aside for it.
     port: int = 0
-    # Made only for a landing's checks.
+    # Whether it was made only for a landing's checks.
     is_scratch: bool = False
 
 
 class Choices(BaseModel):
-    """The flags that a worker was given, over all of its spawns. None is "not chosen"."""
+    """Holds the flags that a worker was given, over all of its spawns. None means that a flag was not given."""
 
     harness: str | None = None
     profile: str | None = None
@@ -104,7 +108,7 @@ class Choices(BaseModel):
 
 
 class Launch(BaseModel):
-    """What a later run needs without its caller. The environment is secret, and is kept in a file."""
+    """Holds what a later run needs without its caller. The caller's environment is secret, and is kept in a file."""
 
     model_config = KEEPS_STORED_NAMES
 
@@ -143,7 +147,7 @@ class Launch(BaseModel):
     role_policy: Annotated[RolePolicy, stored_as("manner")] = RolePolicy()
     # For a controller that is read-only only because its role has no tool that writes: the most that it may give.
     delegates: str | None = None
-    # Of ours, for one errand. It is not listed, and takes no place.
+    # Whether this is a sandbox of our own, as for git or a check. It is not listed, and maxWorkers ignores it.
     is_utility: Annotated[bool, stored_as("is_trial")] = False
     persistent: bool = False
     restart: Literal["never", "failure", "always"] = "never"
@@ -161,4 +165,5 @@ class Launch(BaseModel):
 
     @property
     def instructions(self) -> str:
+        """Return all that is added to the harness's system prompt."""
         return "\n\n".join(filter(None, [self.brief, self.role_instructions, self.caller_instructions]))

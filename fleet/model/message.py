@@ -1,4 +1,4 @@
-"""Messages to a worker, and what the worker says while it answers them."""
+"""Defines the messages to a worker, and what the worker says while it answers them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fleet.model.usage import Usage
 
 
 class Question(BaseModel):
-    """For its manager or, if it has options, for a person."""
+    """Holds a worker's question to its manager or, if it has options, to a person."""
 
     id: str
     text: str
@@ -20,20 +20,22 @@ class Question(BaseModel):
 
 
 class Verdict(BaseModel):
+    """Holds what a pipeline's checking stage found."""
+
     passed: bool
     notes: str = ""
     flags: list[str] = []
 
 
 class Statement(BaseModel):
-    """What a worker said about its task through `complete`."""
+    """Holds what a worker said about its task through `complete`."""
 
     kind: Literal["done", "no_change", "blocked"]
     summary: str = ""
 
 
 class Message(BaseModel):
-    """Without its body and reply, which may be large and are read only when needed."""
+    """Holds the state of a message to a worker. Its text and its reply may be large, so they are stored apart."""
 
     id: str
     worker: str
@@ -80,7 +82,7 @@ class Message(BaseModel):
 
 
 class TranscriptEntry(NamedTuple):
-    """One item of a transcript."""
+    """Holds one item of a transcript."""
 
     seq: int
     at: float

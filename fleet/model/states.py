@@ -1,4 +1,4 @@
-"""The states of workers and of messages, and the moves between them. The store refuses any other move."""
+"""Defines the states of workers and of messages, and the moves between them. The store refuses any other move."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class State(StrEnum):
+    """Names the states of a worker."""
+
     QUEUED = "queued"
     STARTING = "starting"
     IDLE = "idle"
@@ -19,6 +21,8 @@ class State(StrEnum):
 
 
 class Delivery(StrEnum):
+    """Names the states of a message."""
+
     QUEUED = "queued"
     OFFERED = "offered"
     SEEN = "seen"
@@ -58,4 +62,4 @@ MESSAGE_MOVES: dict[Delivery, set[Delivery]] = {
 
 
 class IllegalMove(Exception):
-    """Our own mistake, never the user's."""
+    """Reports a change of state that is not allowed. This is always a bug, and never the user's mistake."""

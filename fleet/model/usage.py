@@ -1,4 +1,4 @@
-"""Tokens and cost, as a harness reports them."""
+"""Defines what workers use of a model, and the waits that a usage limit causes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 
 class Usage(BaseModel):
+    """Counts tokens and their cost. The input tokens include the cached ones."""
+
     input_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
@@ -25,6 +27,8 @@ class Usage(BaseModel):
 
 
 class Cooldown(NamedTuple):
+    """Records that an account has reached a usage limit, and when to try it again."""
+
     # A worker's `account_key`.
     account: str
     since: float

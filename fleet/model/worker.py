@@ -1,4 +1,4 @@
-"""What the database holds. A new field needs a default, so that older records still load."""
+"""Defines a worker's record. A new field needs a default, so that older records still load."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ Billing = Literal["subscription", "key", "unknown"]
 
 
 class Subscription(BaseModel):
-    """The user's login that a run draws on. It holds no token."""
+    """Names the user's login that a run uses. It holds no token."""
 
     driver: str
     file: str
-    # Where the worker finds what it is handed.
+    # Where the worker finds its access token.
     folder: str
     accounts: list[str]
     # Which of the caller's variables the keeper gets.
@@ -30,19 +30,23 @@ class Subscription(BaseModel):
 
 
 class ToolCall(BaseModel):
+    """Describes a tool call that is under way."""
+
     name: str
     input: str
     started_at: float
 
 
 class SandboxDenial(BaseModel):
+    """Describes a connection that the sandbox refused, or a limit that the worker reached."""
+
     kind: str
     message: str
     hint: str
 
 
 class Clock(BaseModel):
-    """Of one run, by the monotonic clock."""
+    """Holds the times of one run, on the monotonic clock."""
 
     started: float = 0
     # The lease runs from here.
@@ -53,7 +57,7 @@ class Clock(BaseModel):
     held_since: float | None = None
     # When it was last seen to have left processes running.
     leftovers_seen: float | None = None
-    # Seconds, in the spawn's earlier runs.
+    # How many seconds the spawn's earlier runs were awake.
     awake_before: float = 0
     checkpoints: int = 0
     checkpoint_answered: bool = False
@@ -63,7 +67,7 @@ class Clock(BaseModel):
 
 
 class Conversation(BaseModel):
-    """The part of a worker that outlives a run, until `--fresh`."""
+    """Holds the part of a worker that outlives its runs and spawns, until `--fresh`."""
 
     id: str
     session_id: str | None = None
@@ -76,6 +80,8 @@ class Conversation(BaseModel):
 
 
 class Worker(BaseModel):
+    """Holds all that is stored about a worker: its conversation, its current spawn and its current run."""
+
     model_config = KEEPS_STORED_NAMES
 
     id: str
@@ -113,7 +119,7 @@ class Worker(BaseModel):
     # Its role's nudges that it has had since its manager's last message.
     nudged: list[str] = []
     limited_until: float | None = None
-    # In this spawn. `expects_turn` is whether its next output means another call to the model.
+    # What it has used in this spawn. `expects_turn` is whether its next output means another call to the model.
     spent: Usage = Usage()
     turns: int = 0
     expects_turn: bool = False
@@ -139,12 +145,12 @@ class Worker(BaseModel):
     account: str = ""
     # Who pays, unless the account is one of the subscription's.
     other_billing: Billing = "unknown"
-    # The fingerprint of the access token that it was last handed.
+    # The fingerprint of the access token that it was last given.
     token: str | None = None
     active_model: str | None = None
     tools: dict[str, ToolCall] = {}
     status_line: str = ""
-    # The one that is not answered yet, and the last that it put.
+    # Its question that is not answered yet, and the last one that it asked.
     question: Question | None = None
     last_question: Question | None = None
     # What it is told with its next message or tool result.
@@ -155,38 +161,46 @@ class Worker(BaseModel):
 
     @property
     def mailbox(self) -> str:
-        """No manager's name has brackets, and a new conversation under this id is somebody else."""
+        """Return the name of the worker's inbox.
+
+        No manager's name has brackets, and a new conversation under this id gets a new inbox.
+        """
         return f"[{self.id} {self.conversation.id}]"
 
     @property
     def account_key(self) -> str:
+        """Return a key that is the same for all workers that share a usage limit."""
         return f"{self.launch.harness} {self.launch.login_key} {self.account}"
 
     @property
     def may_come_back(self) -> bool:
-        """While it is stopping."""
+        """Return whether a worker that is stopping will hibernate or may restart."""
         is_asked = self.reason is not None and self.reason.code == ErrorCode.STOPPED
         return self.ending is State.HIBERNATED or (self.launch.restart != "never" and not is_asked)
 
     @property
     def is_paused(self) -> bool:
-        """Whether its lease stands still."""
+        """Return whether the worker's lease is paused."""
         return self.state is State.WAITING or self.question is not None or self.at_terminal is not None
 
     @property
     def owns_checkout(self) -> bool:
+        """Return whether the worker has a private workspace of its own."""
         return self.launch.checkout is not None and self.launch.checkout.owner == self.id
 
     @property
     def is_long_lived(self) -> bool:
+        """Return whether the worker stays after its task, and so can take more messages."""
         return not self.tethered and not self.launch.one_shot
 
     @property
     def manager_mailbox(self) -> str:
+        """Return the name of the inbox that the worker reports to."""
         return self.parent or self.manager
 
     @property
     def billing(self) -> Billing:
+        """Return what pays for the worker's model: a subscription, a key, or something unknown."""
         return (
             "subscription" if self.subscription and self.account in self.subscription.accounts else self.other_billing
         )

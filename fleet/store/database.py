@@ -1,4 +1,4 @@
-"""The SQLite database. The daemon is its only writer."""
+"""Opens the SQLite database, and stores workers, messages and transcripts. The daemon is its only writer."""
 
 from __future__ import annotations
 
@@ -44,6 +44,7 @@ _SETTINGS = f"""
 
 
 def database_error(path: Path, error: sqlite3.Error) -> FleetError:
+    """Return the error to show for a failure of SQLite, with a hint that fits its cause."""
     if is_damage(error):
         hint = "`agent_fleet doctor --fix` moves it aside, and rebuilds the records of live workers"
     elif "locked" in str(error):
@@ -56,25 +57,28 @@ def database_error(path: Path, error: sqlite3.Error) -> FleetError:
 
 
 def is_damage(error: sqlite3.Error) -> bool:
+    """Return whether an error means that the database file is damaged."""
     return type(error) is sqlite3.DatabaseError or "no such table" in str(error)
 
 
 def read_only(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    """For a process that is not the daemon, and so must not write."""
+    """Open the database for a process that is not the daemon, and so must not write."""
     return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True))
 
 
 def read_worker(path: Path, worker_id: str) -> Worker | None:
-    record = _peek(path, "SELECT record FROM workers WHERE id = ?", worker_id)
+    """Return a worker's record without the daemon, if there is one."""
+    record = _read_record(path, "SELECT record FROM workers WHERE id = ?", worker_id)
     return Worker.model_validate_json(record) if record else None
 
 
-def peek_at_workspace(path: Path, workspace_id: str) -> Workspace | None:
-    record = _peek(path, "SELECT record FROM workspaces WHERE id = ?", workspace_id)
+def read_workspace(path: Path, workspace_id: str) -> Workspace | None:
+    """Return a workspace's record without the daemon, if there is one."""
+    record = _read_record(path, "SELECT record FROM workspaces WHERE id = ?", workspace_id)
     return Workspace.model_validate_json(record) if record else None
 
 
-def _peek(path: Path, query: str, row_id: str) -> str | None:
+def _read_record(path: Path, query: str, row_id: str) -> str | None:
     """Read one record without the daemon."""
     if not path.exists():
         return None
@@ -94,6 +98,8 @@ def read_active_cooldowns(path: Path) -> dict[str, Cooldown]:
 
 
 class Store:
+    """Holds the connection to the database, which it creates or migrates first."""
+
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_SECONDS)
         if self._db.execute("PRAGMA page_count").fetchone() == (0,):
@@ -114,6 +120,7 @@ class Store:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commit the block's changes together, or not at all. A nested transaction joins the outer one."""
         if self._db.in_transaction:
             yield
             return
@@ -122,33 +129,40 @@ class Store:
             yield
 
     def worker(self, worker_id: str) -> Worker | None:
+        """Return the worker with this id, in any case of its letters, if there is one."""
         return next(iter(self._workers("id = ?", worker_id)), None)
 
     def worker_of_spawn(self, spawn_id: str) -> Worker | None:
+        """Return the worker whose latest spawn has this id, if there is one."""
         return next(iter(self._workers("spawn_id = ?", spawn_id)), None)
 
     def worker_of_mailbox(self, mailbox: str) -> Worker | None:
+        """Return the worker that owns an inbox, if it still has that conversation."""
         worker = self.worker(mailbox[1:].partition(" ")[0])
         return worker if worker and worker.mailbox == mailbox else None
 
     def workspace_of(self, worker: Worker) -> Workspace | None:
+        """Return the private workspace that a worker is in, if it is in one."""
         return self.workspaces.get(worker.launch.checkout.id) if worker.launch.checkout else None
 
     def changed_workspace(self) -> Workspace | None:
-        """One that has had a turn since it was last looked at."""
+        """Return any workspace in which a turn has ended since its last snapshot."""
         return next((row for row in self.workspaces.open() if row.changes != row.seen), None)
 
     def live_workers(self) -> list[Worker]:
+        """Return the workers that have not ended."""
         return self._workers("ended_at IS NULL")
 
     def awake_workers(self) -> list[Worker]:
-        """And those that are queued."""
+        """Return the workers that are queued, running or held at a terminal."""
         return self._workers("at_rest_since IS NULL")
 
     def awake_worker(self, worker_id: str) -> Worker | None:
+        """Return the worker with this id if it is queued, running or held at a terminal."""
         return next(iter(self._workers("id = ? AND +at_rest_since IS NULL", worker_id)), None)
 
     def workers_of(self, controller: Worker) -> list[Worker]:
+        """Return the live workers that a controller manages directly."""
         return self._workers("parent = ? AND +ended_at IS NULL", controller.mailbox)
 
     def workers_since(self, moment: float, *, also: Iterable[str] = ()) -> Iterator[Worker]:
@@ -161,28 +175,32 @@ class Store:
         return self._each_worker(query, moment, json.dumps(list(also)))
 
     def workers_at_rest_before(self, moment: float) -> list[Worker]:
-        """And those that are claimed."""
+        """Return the workers that ended or hibernated before a time, and those claimed for deletion."""
         return self._workers("at_rest_since < ? OR claimed ORDER BY at_rest_since", moment)
 
     def newest_workers(self) -> Iterator[Worker]:
+        """Yield every worker, newest first."""
         return self._each_worker("SELECT id FROM workers ORDER BY started_at DESC")
 
     def worker_ids(self) -> list[str]:
+        """Return the id of every worker."""
         return [worker_id for [worker_id] in self._db.execute("SELECT id FROM workers")]
 
     def live_runs(self) -> dict[str, str]:
-        """The id of each live spawn, with that of its latest run."""
+        """Return the id of each live spawn, with the id of its latest run."""
         return dict(self._db.execute("SELECT spawn_id, run_id FROM workers WHERE ended_at IS NULL"))
 
     def is_live(self, spawn_or_run: str) -> bool:
+        """Return whether an id is that of a live worker's spawn or run."""
         query = "SELECT 1 FROM workers WHERE ended_at IS NULL AND ? IN (spawn_id, run_id)"
         return self._db.execute(query, [spawn_or_run]).fetchone() is not None
 
     def live_repositories(self) -> list[str]:
+        """Return the repositories that live workers are in."""
         return [path for [path] in self._db.execute("SELECT DISTINCT repository FROM workers WHERE ended_at IS NULL")]
 
     def save_worker(self, worker: Worker) -> State | None:
-        """Returns the state that it was in."""
+        """Store a worker's record, and return the state that it was in before. An illegal move is refused."""
         before = None
         if row := self._db.execute("SELECT spawn_id, run_id, state FROM workers WHERE id = ?", [worker.id]).fetchone():
             is_new_spawn, is_new_run, before = row[0] != worker.spawn_id, row[1] != worker.run_id, State(row[2])
@@ -205,15 +223,17 @@ class Store:
         return before
 
     def claim(self, worker: Worker, *, release: bool = False) -> None:
-        """For deletion. Any later save of the record undoes this."""
+        """Mark a worker's record for deletion, or release it. Any later save of the record releases it too."""
         self._db.execute("UPDATE workers SET claimed = ? WHERE spawn_id = ?", [not release, worker.spawn_id])
 
     def is_claimed(self, worker: Worker) -> bool:
+        """Return whether a worker's record is marked for deletion."""
         return bool(
             self._db.execute("SELECT 1 FROM workers WHERE spawn_id = ? AND claimed", [worker.spawn_id]).fetchone()
         )
 
     def delete_worker(self, worker: Worker, conversations: Iterable[str]) -> None:
+        """Delete a worker's record, messages, inbox items and the transcripts of these conversations."""
         self._db.execute("DELETE FROM letters WHERE mailbox = ?", [worker.mailbox])
         self._db.execute("DELETE FROM letters WHERE sender = ?", [worker.id])
         for table, column in (("workers", "id"), ("messages", "worker"), ("findings", "worker")):
@@ -222,45 +242,51 @@ class Store:
             self.delete_transcript(conversation)
 
     def delete_transcript(self, conversation: str) -> None:
+        """Delete the transcript of a conversation."""
         self._db.execute("DELETE FROM transcript WHERE conversation = ?", [conversation])
 
     def setting(self, name: str) -> str | None:
-        """Something small that the daemon keeps for itself."""
+        """Return a small value that the daemon keeps for itself, if it has been saved."""
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
         return str(row[0]) if row else None
 
     def save_setting(self, name: str, value: str) -> None:
+        """Store a small value that the daemon keeps for itself."""
         self._db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, value])
 
     def message(self, message_id: str) -> Message | None:
+        """Return the message with this id, if there is one."""
         return next(iter(self._messages("id = ?", message_id)), None)
 
     def open_messages(self, spawn_id: str | None = None) -> list[Message]:
-        """Those of one run, or of all, oldest first."""
+        """Return the queued and unanswered messages of one spawn, or of all, oldest first."""
         if spawn_id is None:
             return self._messages("open ORDER BY spawn_id, seq")
         return self._messages("open AND spawn_id = ? ORDER BY seq", spawn_id)
 
     def count_open_messages(self, spawn_id: str) -> int:
+        """Return how many queued and unanswered messages a spawn has."""
         return int(
             self._db.execute("SELECT count(*) FROM messages WHERE open AND spawn_id = ?", [spawn_id]).fetchone()[0]
         )
 
     def last_message(self, spawn_id: str) -> Message | None:
-        """The latest from above. Neither a teammate's nor a checkpoint request takes its place."""
+        """Return a spawn's latest message from a manager. Teammates' messages and our own do not count."""
         where = "json_extract(record, '$.mailbox') IS NOT NULL AND json_extract(record, '$.from_team') IS NOT TRUE"
         return next(iter(self._messages(f"spawn_id = ? AND {where} ORDER BY seq DESC LIMIT 1", spawn_id)), None)
 
     def last_asked(self, spawn_id: str, mailbox: str) -> Message | None:
-        """Among the latest few, which is where one that is still awaited will be."""
+        """Return the latest message whose reply a sender waits for. Only the last few can still be awaited."""
         latest = self._messages("spawn_id = ? ORDER BY seq DESC LIMIT 8", spawn_id)
         return next((message for message in latest if message.asked and message.mailbox == mailbox), None)
 
     def message_interrupted_by(self, spawn_id: str, request_id: str) -> Message | None:
+        """Return the message that a request has interrupted, if there is one."""
         where = "spawn_id = ? AND json_extract(record, '$.interrupted_by') = ?"
         return next(iter(self._messages(where, spawn_id, request_id)), None)
 
     def add_message(self, message: Message, body: str) -> None:
+        """Store a new message with its text."""
         self._db.execute(
             "INSERT INTO messages (id, worker, spawn_id, state, open, record) VALUES (?, ?, ?, ?, 1, ?)",
             [message.id, message.worker, message.spawn_id, message.state, message.model_dump_json()],
@@ -268,6 +294,7 @@ class Store:
         self._db.execute("INSERT INTO texts VALUES (?, 'body', ?)", [message.id, body])
 
     def save_message(self, message: Message, reply: str | None = None) -> None:
+        """Store a message's new state, and its reply if it has one. An illegal move is refused."""
         [[before]] = self._db.execute("SELECT state FROM messages WHERE id = ?", [message.id])
         if message.state not in {before, *MESSAGE_MOVES[Delivery(before)]}:
             raise IllegalMove(f"message {message.id}: {before} to {message.state}")
@@ -279,27 +306,31 @@ class Store:
             self._db.execute("INSERT INTO texts VALUES (?, 'reply', ?)", [message.id, reply])
 
     def body(self, message_id: str) -> str:
+        """Return a message's text."""
         return self._text(message_id, "body") or ""
 
     def reply(self, message_id: str) -> str | None:
+        """Return the reply to a message, or None if it has none."""
         return self._text(message_id, "reply")
 
     def save_findings(self, worker: Worker, findings: list[Finding]) -> None:
-        """Apart from the worker's record, which is read and written far more often."""
+        """Store the results of a sandbox's proof, apart from the worker's record, which is read far more often."""
         self._db.execute(
             "INSERT OR REPLACE INTO findings VALUES (?, ?, ?)", [worker.id, worker.spawn_id, json.dumps(findings)]
         )
 
     def findings(self, spawn_id: str) -> list[Finding]:
+        """Return the results of the latest proof of a spawn's sandbox."""
         row = self._db.execute("SELECT findings FROM findings WHERE spawn_id = ?", [spawn_id]).fetchone()
         return list(json.loads(row[0])) if row else []
 
     def add_entry(self, conversation: str, at: float, kind: str, label: str, text: str) -> None:
+        """Append an entry to a transcript. A very long text is cut."""
         row = [conversation, at, kind, label, text if len(text) <= _ENTRY_CHARS else f"{text[:_ENTRY_CHARS]}\n[Cut.]"]
         self._db.execute("INSERT INTO transcript VALUES (NULL, ?, ?, ?, ?, ?)", row)
 
     def trim(self) -> None:
-        """Bound what a worker that lives for months would pile up."""
+        """Delete the oldest entries, items, messages and tombstones, which would otherwise pile up for months."""
         over = "SELECT {0} FROM {1} GROUP BY {0} HAVING count(*) > ?"
         for table, column, is_done in (
             ("transcript", "conversation", "1"),

@@ -1,8 +1,8 @@
-"""The database's tables."""
+"""Defines the database's tables, as numbered migrations."""
 
 
 def _tables_of_records(*names: str) -> str:
-    """For tables.py."""
+    """Return the SQL that creates tables of the shape that tables.py reads."""
     return "".join(
         f"""
         CREATE TABLE {name} (

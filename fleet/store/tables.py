@@ -1,4 +1,4 @@
-"""Tables whose rows are whole records, found by id, by group_key, or by being open."""
+"""Stores whole records as rows, which are found by id, by group key, or by being open."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ Record = TypeVar("Record", bound=Row)
 
 
 class Table(Generic[Record]):
-    """Lists are in the order of each row's first save."""
+    """Reads and writes one table of records. A list is in the order in which its records were first saved.
+
+    The group key is in the column `shelf`, which keeps the name that it was released with.
+    """
 
     def __init__(self, database: sqlite3.Connection, name: str, model: type[Record]) -> None:
         self._db, self._name, self._model = database, name, model
 
     def get(self, row_id: str) -> Record | None:
+        """Return the record with this id, if there is one."""
         return next(iter(self._rows("id = ?", row_id)), None)
 
     def __getitem__(self, row_id: str) -> Record:
@@ -25,30 +29,35 @@ class Table(Generic[Record]):
         return row
 
     def of(self, group_key: str, *, only_open: bool = False) -> list[Record]:
+        """Return the records of a group."""
         return self._rows("shelf = ? AND open >= ?", group_key, only_open)
 
     def newest(self, group_key: str, count: int) -> list[Record]:
-        """The newest first."""
+        """Return the latest records of a group, newest first."""
         query = f"SELECT record FROM {self._name} WHERE shelf = ? ORDER BY seq DESC LIMIT ?"
         return [self._model.model_validate_json(record) for [record] in self._db.execute(query, [group_key, count])]
 
     def count_open(self, group_key: str) -> int:
+        """Return how many records of a group are open."""
         return int(
             self._db.execute(f"SELECT count(*) FROM {self._name} WHERE shelf = ? AND open", [group_key]).fetchone()[0]
         )
 
     def open(self) -> list[Record]:
+        """Return every open record."""
         return self._rows("open = 1")
 
     def all(self) -> list[Record]:
+        """Return every record."""
         return self._rows("1")
 
     def next_number(self) -> int:
-        """One that no row has ever had."""
+        """Return a number that no row of this table has ever had."""
         row = self._db.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", [self._name]).fetchone()
         return int(row[0]) + 1 if row else 1
 
     def save(self, row: Record) -> Record:
+        """Store a record, in place of any with its id, and return it."""
         values = [row.group_key, row.is_open, row.model_dump_json(), row.id]
         # Not an upsert, which would use up a number each time.
         if not self._db.execute(
@@ -58,12 +67,13 @@ class Table(Generic[Record]):
         return row
 
     def update(self, row_id: str, **changes: object) -> Record:
-        """Of the row as it is now, which may have changed while the caller awaited something."""
+        """Change some fields of a record as it is stored now, which may be newer than the caller's copy."""
         if unknown := changes.keys() - self._model.model_fields.keys():
             raise TypeError(f"{self._model.__name__} has no field {', '.join(unknown)}")
         return self.save(self[row_id].model_copy(update=changes))
 
     def delete(self, row_id: str) -> None:
+        """Delete the record with this id."""
         self._db.execute(f"DELETE FROM {self._name} WHERE id = ?", [row_id])
 
     def _rows(self, where: str, *values: object) -> list[Record]:
