@@ -1,4 +1,6 @@
 import os
+import zlib
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,29 @@ from tests.support.user import User
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# It takes about three times as long to start as the others do.
+SLOWEST_HARNESS = "opencode"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Leave a test that takes `harness` with one harness, unless it is marked `every_harness`. --full runs them all.
+
+    The harness follows from the test's name, so the default run spreads over them and is the same each time.
+    """
+    variants = defaultdict(list)
+    for item in items:
+        takes_harness = hasattr(item, "callspec") and "harness" in item.callspec.params
+        if takes_harness and not item.get_closest_marker("every_harness") and not item.get_closest_marker("full"):
+            variants[item.path, item.originalname].append(item)
+    for (_, name), tests in variants.items():
+        harnesses = sorted({test.callspec.params["harness"] for test in tests})
+        quick = [harness for harness in harnesses if harness != SLOWEST_HARNESS] or harnesses
+        chosen = quick[zlib.crc32(name.encode()) % len(quick)]
+        for test in tests:
+            if test.callspec.params["harness"] != chosen:
+                test.add_marker(pytest.mark.full)
 
 
 @pytest.fixture

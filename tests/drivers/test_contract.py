@@ -31,6 +31,7 @@ def harness_pid(user):
     return user.status("w1")["processes"][1]["pid"]
 
 
+@pytest.mark.every_harness
 def test_a_task_is_done_in_the_workspace_and_answered(user, model, harness):
     result = user.ok("run", f"--harness={harness}", model.script(Shell("echo made >new.txt"), Say("All done.")))
     assert result["reply"] == "All done."
@@ -160,6 +161,7 @@ def test_a_message_during_the_final_reply_is_answered(user, model, harness, trai
     assert user.cli("wait", "w1").stdout == "steered\n"
 
 
+@pytest.mark.every_harness
 def test_an_interrupt_ends_the_command_and_loses_no_message(user, model, harness, traits):
     gate = Gate(user)
     spawn(user, harness)
