@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
-from fleet.commands.landing import DryRun, Mode, land_and_wait, workspace_of
+from fleet.commands.landing import DryRun, Mode
 from fleet.commands.registry import Arg, command
 from fleet.commands.transitional import as_worker
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
+from fleet.workspaces.lookup import require_workspace
 
 if TYPE_CHECKING:
     from fleet.model.message import Statement
@@ -64,7 +65,7 @@ async def complete(
     statement = Statement(kind="blocked" if blocked else "no_change" if no_change else "done", summary=summary or "")
     if only_records:
         return _record_only(call, me, statement)
-    workspace = workspace_of(call, me).id if me.owns_checkout and me.launch.writes else None
+    workspace = require_workspace(call.core.records.store, me).id if me.owns_checkout and me.launch.writes else None
     order = LandingParams(
         worker=me.id, workspace=workspace, mode=mode or "", summary=summary, dry_run=dry_run, completes=True
     )
@@ -116,7 +117,7 @@ async def _hand_in(call: Call, order: LandingParams, statement: Statement, timeo
             raise FleetError(
                 ErrorCode.NOT_DONE, "you say that no change was needed, but your workspace has changes", hint
             )
-    result = await land_and_wait(call, order, timeout)
+    result = (await call.services.landing.land_own(call.request, order, timeout)).to_json()
     if not order.dry_run:
         _record_on_turn(call, me, statement)
         landing = result["landing"]

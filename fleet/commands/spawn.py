@@ -170,12 +170,15 @@ def _after_earlier(
 
 
 async def _for_review(call: Call, worker_id: str, task: str | None, options: SpawnFlags) -> tuple[str, SpawnFlags]:
-    from fleet.commands.landing import workspace_of
     from fleet.settings import load as settings
     from fleet.workspaces import sandboxed
+    from fleet.workspaces.lookup import require_workspace
 
     worker = find_own(call, worker_id, "review") if call.caller.worker else call.core.records.workers.find(worker_id)
-    row, profile = workspace_of(call, worker), options.get("permission_profile") or "review-readonly"
+    row, profile = (
+        require_workspace(call.core.records.store, worker),
+        options.get("permission_profile") or "review-readonly",
+    )
     if settings.load(call.paths.config, call.env).permission(profile).workspace != "read-only":
         raise FleetError(
             ErrorCode.USAGE, f"a reviewer is read-only, and {profile} is not", "leave --permission-profile out"

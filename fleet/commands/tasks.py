@@ -240,12 +240,15 @@ async def _check_is_done(call: Call, task: Task) -> None:
     """Refuse to let a worker close the task that it holds, unless there is evidence that the task is done."""
     from fleet.teams import board, completion
     from fleet.workspaces import sandboxed
+    from fleet.workspaces.lookup import require_workspace
 
     store, me = call.core.records.store, as_worker(call)
     if question := board.open_question(store, task):
         raise completion.unanswered(task, question)
     if me.owns_checkout and me.launch.writes:
-        workspace = (await sandboxed.snapshot(call.core, landing.workspace_of(call, me).id, call.env)).row
+        workspace = (
+            await sandboxed.snapshot(call.core, require_workspace(call.core.records.store, me).id, call.env)
+        ).row
         if not completion.has_landed_work_for(task, workspace):
             hint = "hand it in with `complete`; or say why there is none, with `complete --no-change` or `--blocked`"
             raise FleetError(ErrorCode.NOT_DONE, f"cannot close task {task.id}: your work for it has not landed", hint)

@@ -24,7 +24,7 @@ from fleet.store.database import database_error
 from fleet.supervisor.notify import notify_forever
 from fleet.systemd import install, ownership
 from fleet.wire import MAX_LINE_BYTES
-from fleet.workspaces.delete import watch_forever
+from fleet.workspaces.watch import watch_forever
 
 # How long it stays, with nothing to watch, for the next command to find it warm.
 _LINGER_SECONDS = 60

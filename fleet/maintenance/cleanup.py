@@ -1,4 +1,4 @@
-"""What is due to be cleaned up, and doing it. One failure doesn't stop the rest."""
+"""Works out what is due to be deleted, and deletes it. One failure does not stop the other deletions."""
 
 from __future__ import annotations
 
@@ -7,187 +7,256 @@ import contextlib
 import functools
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.paths import tail
+from fleet.paths import FleetPaths, tail
 from fleet.reconcile import lease
 from fleet.routing.route import SpawnOptions
 from fleet.settings.harnesses import NO_HARNESS
-from fleet.wire import Json
-from fleet.workers import deletion, utility_sandbox
 from fleet.workers.core import Core
-from fleet.workspaces import delete as workspaces_delete
+from fleet.workers.deletion import forget as delete_record
+from fleet.workers.deletion import prove_gone, reclaim_space
+from fleet.workers.utility_sandbox import utility_sandbox
+from fleet.workspaces import delete, release
+from fleet.workspaces.lookup import users_of
 
-_DAY, _LOG_BYTES = 86400, 2**20
-# The rest wait for the next cleanup.
-_AT_ONCE = 500
-# The repository's own settings could hide a change.
+_DAY_SECONDS = 86400
+_MAX_LOG_BYTES = 2**20
+# Any more deletions than this wait for the next cleanup.
+_MAX_DELETIONS = 500
+# The flags are spelled out, because the repository's own settings could hide a change.
 _DIRTY_CHECK = "git status --porcelain --untracked-files=normal --ignore-submodules=none 2>/dev/null"
 
-one_at_a_time = asyncio.Lock()
+Kind = Literal["worker", "record", "workspace", "job", "folder", "cache"]
+WorkerFilter = Callable[[Worker], bool]
 
 
-class Item(NamedTuple):
-    # worker, record, workspace, job, folder or cache.
-    kind: str
+class Deletion(NamedTuple):
+    """Describes one thing that is due to be deleted. `run` deletes it, and may return a list of warnings."""
+
+    kind: Kind
     name: str
-    why: str
-    # It may return a list of warnings.
-    do: Callable[[], Awaitable[object]]
+    reason: str
+    run: Callable[[], Awaitable[object]]
 
 
-async def plan(core: Core, is_mine: Callable[[Worker], bool]) -> list[Item]:
-    config, records = core.config_cache.config, core.records
-    if core.config_cache.fault:  # The retention that the user meant might be longer than the one that we know.
-        raise core.config_cache.fault
-    items = []
-    for worker in filter(is_mine, records.store.awake_workers()):
-        if (end := lease.expiry(worker, config)) is not None and end <= time.monotonic():
-            ended = functools.partial(records.workers.until_ended, worker)  # The daemon is stopping it already.
-            items.append(Item("worker", worker.id, "its lease has run out", ended))
-    shortest = min(config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days)
-    dirt: dict[str, bool | None] = {}
-    unheard = records.store.mail.senders_of_unread()
-    for worker in filter(is_mine, records.store.workers_at_rest_before(time.time() - shortest * _DAY)):
-        if len(items) < _AT_ONCE and (why := await _why_it_goes(core, worker, dirt, worker.id in unheard)):
-            items.append(Item("record", worker.id, why, functools.partial(_forget, core, worker)))
-    items += _landed_workspaces(core, is_mine, {item.name for item in items})
-    return [
-        *items,
-        *[each async for each in _workspaces(core)],
-        *_jobs(core),
-        *_folders(core, await core.runner.run_folders()),
-    ][:_AT_ONCE]
+class Outcome(NamedTuple):
+    """Says what became of a deletion. After a failure, `reason` is its cause and `hint` is its fix."""
+
+    kind: Kind
+    name: str
+    status: Literal["planned", "done", "failed", "unknown"]
+    reason: str
+    warnings: list[str]
+    hint: str = ""
 
 
-async def carry_out(core: Core, items: list[Item], *, execute: bool) -> list[Json]:
-    report = []
-    for item in items:
-        status, why, warnings = "planned", item.why, list[str]()
-        if execute:
-            try:
-                result = await item.do()
-                status, warnings = "done", result if isinstance(result, list) else []
-            except (FleetError, OSError) as error:
-                status, why = "unknown" if getattr(error, "code", "") == "systemd" else "failed", str(error)
-        report.append({"kind": item.kind, "name": item.name, "status": status, "reason": why, "warnings": warnings})
-    if execute:
-        await core.runner.empty_quarantine()
-        await deletion.reclaim_space(core)
-    return report
+class _FolderRule(NamedTuple):
+    """Says when each of some folders is due: once it is unused, and has not changed for `seconds`."""
+
+    kind: Kind
+    folders: Iterable[Path]
+    seconds: float
+    is_unused: Callable[[Path], bool]
+    reason: str
 
 
-def trim(core: Core) -> None:
-    core.records.store.trim()
-    for log in (core.paths.daemon_log, *core.paths.run_folder("").glob("*/shim.log")):
-        with contextlib.suppress(OSError):
-            if log.stat().st_size > _LOG_BYTES:  # In place, since its writer appends to it.
-                log.write_text(tail(log, 50) + "\n")
+async def plan(core: Core, is_mine: WorkerFilter) -> list[Deletion]:
+    """Return all that is due to be deleted. Of the workers, only those that pass `is_mine` are considered."""
+    if fault := core.config_cache.fault:  # The retention that the user meant might be longer than the one we know.
+        raise fault
+    deletions = list(_expired_workers(core, is_mine))
+    deletions += await _old_records(core, is_mine)
+    deletions += _landed_workspaces(core, is_mine, skipped_owners={each.name for each in deletions})
+    deletions += await _orphan_workspaces(core)
+    deletions += _old_jobs(core)
+    deletions += await _unused_folders(core)
+    return deletions[:_MAX_DELETIONS]
 
 
-async def _why_it_goes(core: Core, worker: Worker, dirt: dict[str, bool | None], is_unheard: bool) -> str | None:
-    config, folder = core.config_cache.config, worker.launch.cwd
-    if core.records.store.is_claimed(worker) or worker.launch.is_utility:
-        return "its deletion was cut short"
-    is_standing = worker.id in config.workers or (worker.launch.persistent and worker.ended_at is None)
-    if is_standing or not config.prune_stopped_workers_on_cleanup:
-        return None
-    clean_days, dirty_days = config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days
-    age = (time.time() - (worker.ended_at or worker.hibernated_at or 0)) / _DAY
-    if is_unheard and age < dirty_days:  # Its letters would go with it.
-        return None
-    if worker.launch.checkout:  # A private workspace that holds work keeps its worker's record, however old.
-        row = core.records.store.workspace_of(worker) if worker.owns_checkout else None
-        if age < clean_days or (row and await _is_needed(core, row)):
-            return None
-        dirt[folder] = False
-    if age < max(clean_days, dirty_days) and folder not in dirt:
-        dirt[folder] = await _is_dirty(core, folder)
-    days = clean_days if dirt.get(folder) is False else dirty_days
-    return f"it has been {worker.state} for over {days:g} days" if age >= days else None
-
-
-async def _is_dirty(core: Core, workspace: str) -> bool | None:
-    """In a sandbox, since git runs what the repository's config says, and a worker may have written that."""
-    options = SpawnOptions(
-        harness=NO_HARNESS.name, permission_profile="review-readonly", cwd=workspace, is_utility=True
-    )
-    try:
-        async with utility_sandbox.utility_sandbox(core, options, core.config_cache.env) as trial:
-            tried = await trial.run(_DIRTY_CHECK)
-    except FleetError:
-        return None
-    return bool(tried.output) if tried.exit_code == 0 else None
-
-
-async def _forget(core: Core, worker: Worker) -> list[str]:
-    records = core.records
-    if worker.ended_at is None:
-        now = records.workers.current(worker)
-        if now.hibernated_at != worker.hibernated_at or not records.workers.is_at_rest(now):
-            raise FleetError(ErrorCode.NOT_RUNNING, "it has been woken meanwhile")
-        records.workers.begin_stop(
-            now, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="it hibernated for too long")
-        )
-        await records.workers.until_ended(worker)
-    return await forget(core, worker, core.config_cache.env, discard=False)
+async def carry_out(core: Core, deletions: list[Deletion], *, execute: bool) -> list[Outcome]:
+    """Run each deletion and return what became of it. Without `execute`, each is only reported as planned."""
+    if not execute:
+        return [Outcome(each.kind, each.name, status="planned", reason=each.reason, warnings=[]) for each in deletions]
+    outcomes = [await _run(each) for each in deletions]
+    await core.runner.empty_quarantine()
+    await reclaim_space(core)
+    return outcomes
 
 
 async def forget(core: Core, worker: Worker, env: Mapping[str, str], *, discard: bool) -> list[str]:
     """Delete a worker's private workspace and then its record, and return any warnings."""
-    warnings = await workspaces_delete.delete_owned_workspace(core, worker, env, discard=discard)
-    await deletion.forget(core, worker)
+    warnings = await delete.delete_owned_workspace(core, worker, env, discard=discard)
+    await delete_record(core, worker)
     return warnings
 
 
-async def _is_needed(core: Core, row: Workspace) -> bool:
-    """One that was last seen with work is not looked at again: that would be a sandbox at every cleanup, for ever."""
-    is_kept = workspaces_delete.users(core, row) or (
-        row.unlanded_work and not row.problem and workspaces_delete.may_hold_work(core, row)
-    )
-    return bool(is_kept or await workspaces_delete.unlanded_work(core, row, core.config_cache.env))
+async def trim(core: Core) -> None:
+    """Cut the database's history and the log files back to their limits."""
+    core.records.store.trim()
+    await asyncio.to_thread(_trim_logs, core.paths)
 
 
-def _landed_workspaces(core: Core, is_mine: Callable[[Worker], bool], going: set[str]) -> Iterator[Item]:
-    """Yield the folders of ended workers whose work has landed, but for the workers that are `going` altogether."""
+def _trim_logs(paths: FleetPaths) -> None:
+    for log in (paths.daemon_log, *paths.run_folder("").glob("*/shim.log")):
+        with contextlib.suppress(OSError):
+            if log.stat().st_size > _MAX_LOG_BYTES:
+                log.write_text(tail(log, 50) + "\n")  # The file is not replaced, since its writer has it open.
+
+
+async def _run(deletion: Deletion) -> Outcome:
+    kind, name = deletion.kind, deletion.name
+    try:
+        result = await deletion.run()
+    except FleetError as error:
+        is_unknown = error.code == ErrorCode.SYSTEMD
+        return Outcome(
+            kind, name, status="unknown" if is_unknown else "failed", reason=str(error), warnings=[], hint=error.hint
+        )
+    except OSError as error:
+        return Outcome(kind, name, status="failed", reason=str(error), warnings=[])
+    warnings = result if isinstance(result, list) else []
+    return Outcome(kind, name, status="done", reason=deletion.reason, warnings=warnings)
+
+
+def _expired_workers(core: Core, is_mine: WorkerFilter) -> Iterator[Deletion]:
+    """Yield the workers whose leases have run out. The daemon is stopping them already, so a cleanup only waits."""
+    for worker in filter(is_mine, core.records.store.awake_workers()):
+        expiry = lease.expiry(worker, core.config_cache.config)
+        if expiry is not None and expiry <= time.monotonic():
+            wait = functools.partial(core.records.workers.until_ended, worker)
+            yield Deletion("worker", worker.id, "its lease has run out", run=wait)
+
+
+async def _old_records(core: Core, is_mine: WorkerFilter) -> list[Deletion]:
+    """Return the records of the workers that have been ended or hibernated for longer than their retention."""
+    config, store = core.config_cache.config, core.records.store
+    shortest_days = min(config.stopped_worker_retention_days, config.dirty_stopped_worker_retention_days)
+    dirty_folders: dict[str, bool | None] = {}
+    unread_senders = store.mail.senders_of_unread()
+    deletions: list[Deletion] = []
+    for worker in filter(is_mine, store.workers_at_rest_before(time.time() - shortest_days * _DAY_SECONDS)):
+        if len(deletions) == _MAX_DELETIONS:
+            break
+        reason = await _reason_to_forget(core, worker, dirty_folders, has_unread_mail=worker.id in unread_senders)
+        if reason:
+            deletions.append(
+                Deletion("record", worker.id, reason, run=functools.partial(_stop_and_forget, core, worker))
+            )
+    return deletions
+
+
+async def _reason_to_forget(
+    core: Core, worker: Worker, dirty_folders: dict[str, bool | None], *, has_unread_mail: bool
+) -> str | None:
+    """Return why a worker's record is due, or None if it stays. `dirty_folders` caches the results of `_is_dirty`."""
+    config, store, folder = core.config_cache.config, core.records.store, worker.launch.cwd
+    if store.is_claimed(worker) or worker.launch.is_utility:
+        return "its deletion was cut short"
+    is_permanent = worker.id in config.workers or (worker.launch.persistent and worker.ended_at is None)
+    if is_permanent or not config.prune_stopped_workers_on_cleanup:
+        return None
+    clean_days = config.stopped_worker_retention_days
+    dirty_days = config.dirty_stopped_worker_retention_days
+    age_days = (time.time() - (worker.ended_at or worker.hibernated_at or 0)) / _DAY_SECONDS
+    if has_unread_mail and age_days < dirty_days:  # The mail that it sent would be deleted with it.
+        return None
+    if worker.launch.checkout:  # A private workspace that holds work keeps its worker's record, however old.
+        workspace = store.workspace_of(worker) if worker.owns_checkout else None
+        if age_days < clean_days or (workspace and await _is_needed(core, workspace)):
+            return None
+        dirty_folders[folder] = False
+    if age_days < max(clean_days, dirty_days) and folder not in dirty_folders:
+        dirty_folders[folder] = await _is_dirty(core, folder)
+    days = clean_days if dirty_folders.get(folder) is False else dirty_days
+    return f"it has been {worker.state} for over {days:g} days" if age_days >= days else None
+
+
+async def _is_dirty(core: Core, folder: str) -> bool | None:
+    """Return whether a checkout has uncommitted changes, or None if git cannot tell.
+
+    Git runs in a sandbox, since it obeys the repository's config, and a worker may have written that.
+    """
+    options = SpawnOptions(harness=NO_HARNESS.name, permission_profile="review-readonly", cwd=folder, is_utility=True)
+    try:
+        async with utility_sandbox(core, options, core.config_cache.env) as sandbox:
+            status = await sandbox.run(_DIRTY_CHECK)
+    except FleetError:
+        return None
+    return bool(status.output) if status.exit_code == 0 else None
+
+
+async def _stop_and_forget(core: Core, worker: Worker) -> list[str]:
+    """Forget a worker whose retention is over. A hibernated worker is stopped first."""
+    workers = core.records.workers
+    if worker.ended_at is None:
+        current = workers.current(worker)
+        if current.hibernated_at != worker.hibernated_at or not workers.is_at_rest(current):
+            raise FleetError(ErrorCode.NOT_RUNNING, "it has been woken meanwhile")
+        workers.begin_stop(current, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="it hibernated for too long"))
+        await workers.until_ended(worker)
+    return await forget(core, worker, core.config_cache.env, discard=False)
+
+
+async def _is_needed(core: Core, workspace: Workspace) -> bool:
+    """Return whether a workspace is in use or holds work.
+
+    A workspace whose last snapshot had work is not read again. That would start a sandbox at every cleanup, for ever.
+    """
+    if users_of(core.records.store, workspace):
+        return True
+    if workspace.unlanded_work and not workspace.problem and delete.may_hold_work(core, workspace):
+        return True
+    return bool(await delete.unlanded_work(core, workspace, core.config_cache.env))
+
+
+def _landed_workspaces(core: Core, is_mine: WorkerFilter, *, skipped_owners: set[str]) -> Iterator[Deletion]:
+    """Yield the folders of the ended workers whose work has landed."""
     store = core.records.store
-    for row in store.workspaces.all():
-        owner = store.worker(row.checkout.owner) if workspaces_delete.is_due_for_release(core, row) else None
-        if owner and owner.id not in going and is_mine(owner) and store.workspace_of(owner) == row:
-            release = functools.partial(workspaces_delete.release, core, row.id, core.config_cache.env)
-            yield Item("workspace", row.checkout.root, "its work has landed; a resume makes it again", release)
+    for workspace in store.workspaces.all():
+        owner = store.worker(workspace.checkout.owner) if release.is_due(core, workspace) else None
+        if owner and owner.id not in skipped_owners and is_mine(owner) and store.workspace_of(owner) == workspace:
+            run = functools.partial(release.release, core, workspace.id, core.config_cache.env)
+            reason = "its work has landed; a resume makes it again"
+            yield Deletion("workspace", workspace.checkout.root, reason, run=run)
 
 
-async def _workspaces(core: Core) -> AsyncIterator[Item]:
-    """Those whose spawn or whose checks were cut short."""
-    store, seconds = core.records.store, 60 * core.config_cache.config.orphan_runtime_retention_minutes
-    for row in store.workspaces.all():
-        owner = store.worker(row.checkout.owner)
-        is_owned = owner and owner.launch.checkout and owner.launch.checkout.id == row.id
-        if is_owned or row.made_at > time.time() - seconds:
+async def _orphan_workspaces(core: Core) -> list[Deletion]:
+    """Return the workspaces that no worker owns, because a spawn or a landing's checks were cut short."""
+    store = core.records.store
+    seconds = 60 * core.config_cache.config.orphan_runtime_retention_minutes
+    deletions = []
+    for workspace in store.workspaces.all():
+        checkout = workspace.checkout
+        owner = store.worker(checkout.owner)
+        is_owned = owner and owner.launch.checkout and owner.launch.checkout.id == workspace.id
+        if is_owned or workspace.made_at > time.time() - seconds:
             continue
-        if row.checkout.is_scratch:
+        if checkout.is_scratch:
             is_due = not any(job.kind != "drain" and job.state == "active" for job in store.jobs.open())
         else:
-            is_due = not await _is_needed(core, row)
+            is_due = not await _is_needed(core, workspace)
         if is_due:
-            delete = functools.partial(
-                workspaces_delete.dispose, core, row, core.config_cache.env, discard=row.checkout.is_scratch
+            run = functools.partial(
+                delete.delete_if_safe, core, workspace, core.config_cache.env, discard=checkout.is_scratch
             )
-            yield Item("workspace", row.checkout.root, "no worker has it, and it holds no work", delete)
+            deletions.append(Deletion("workspace", checkout.root, "no worker has it, and it holds no work", run=run))
+    return deletions
 
 
-def _jobs(core: Core) -> Iterator[Item]:
-    store, days = core.records.store, core.config_cache.config.dirty_stopped_worker_retention_days
+def _old_jobs(core: Core) -> Iterator[Deletion]:
+    """Yield the jobs that ended longer ago than the longer retention."""
+    store = core.records.store
+    days = core.config_cache.config.dirty_stopped_worker_retention_days
 
-    async def delete(job_id: str) -> None:
+    async def delete_job(job_id: str) -> None:
         with store.transaction():
             if not store.jobs[job_id].is_open:
                 for step in store.steps.of(job_id):
@@ -195,54 +264,76 @@ def _jobs(core: Core) -> Iterator[Item]:
                 store.jobs.delete(job_id)
 
     for job in store.jobs.all():
-        if not job.is_open and (job.ended_at or 0) < time.time() - days * _DAY:
-            yield Item("job", job.id, f"it ended over {days:g} days ago", functools.partial(delete, job.id))
+        if not job.is_open and (job.ended_at or 0) < time.time() - days * _DAY_SECONDS:
+            yield Deletion("job", job.id, f"it ended over {days:g} days ago", run=functools.partial(delete_job, job.id))
 
 
-def _folders(core: Core, run_folders: list[Path]) -> Iterator[Item]:
+async def _unused_folders(core: Core) -> list[Deletion]:
+    """Return the folders of runs, conversations and package caches that no worker has used for long enough."""
+    deletions = []
+    for rule in await _folder_rules(core):
+        for path in await asyncio.to_thread(_unchanged_for, rule.folders, rule.seconds):
+            if rule.is_unused(path):
+                run = functools.partial(_delete_folder, core, path, rule.is_unused)
+                deletions.append(Deletion(rule.kind, str(path), rule.reason, run=run))
+    return deletions
+
+
+async def _folder_rules(core: Core) -> list[_FolderRule]:
     paths, store, config = core.paths, core.records.store, core.config_cache.config
-    orphan_seconds = 60 * config.orphan_runtime_retention_minutes
 
     def is_unused_run(path: Path) -> bool:
         return not store.is_live(path.name)
 
     def is_unused_conversation(path: Path) -> bool:
-        return (worker := store.worker(path.parent.name)) is None or worker.conversation.id != path.name
+        worker = store.worker(path.parent.name)
+        return worker is None or worker.conversation.id != path.name
 
     def is_unused_cache(path: Path) -> bool:
         return path not in {paths.cache_folder(repository) for repository in store.live_repositories()}
 
-    async def delete(path: Path, is_unused: Callable[[Path], bool]) -> None:
-        await deletion.prove_gone(core, paths.worker_unit("*", path.name))
-        if not is_unused(path):
-            raise FleetError(ErrorCode.NOT_EMPTY, "it has come into use meanwhile")
-        if path.parent == paths.run_folder("") and path.resolve() == path:
-            await core.runner.delete_run_folder(path)
-        elif path.is_relative_to(paths.state):
-            core.runner.quarantine(path)
-            store.delete_transcript(path.name)
-        else:  # In the runtime folder, which is another file system.
-            await core.runner.delete_run_folder(path)
+    runs = _FolderRule(
+        kind="folder",
+        folders=[*await core.runner.run_folders(), *paths.spawn_folder("").glob("*")],
+        seconds=60 * config.orphan_runtime_retention_minutes,
+        is_unused=is_unused_run,
+        reason="its run has no record",
+    )
+    conversations = _FolderRule(
+        kind="folder",
+        folders=paths.state.glob("workers/*/*") if config.prune_stopped_workers_on_cleanup else [],
+        seconds=config.dirty_stopped_worker_retention_days * _DAY_SECONDS,
+        is_unused=is_unused_conversation,
+        reason="no worker has this conversation",
+    )
+    caches = _FolderRule(
+        kind="cache",
+        folders=paths.state.glob("caches/*"),
+        seconds=config.stopped_worker_retention_days * _DAY_SECONDS,
+        is_unused=is_unused_cache,
+        reason="no worker has used it lately",
+    )
+    return [runs, conversations, caches]
 
-    runs = [*run_folders, *paths.spawn_folder("").glob("*")]
-    conversations = paths.state.glob("workers/*/*") if config.prune_stopped_workers_on_cleanup else []
-    for kind, folders, seconds, is_unused, why in (
-        ("folder", runs, orphan_seconds, is_unused_run, "its run has no record"),
-        (
-            "folder",
-            conversations,
-            config.dirty_stopped_worker_retention_days * _DAY,
-            is_unused_conversation,
-            "no worker has this conversation",
-        ),
-        (
-            "cache",
-            paths.state.glob("caches/*"),
-            config.stopped_worker_retention_days * _DAY,
-            is_unused_cache,
-            "no worker has used it lately",
-        ),
-    ):
-        for path in folders:
-            if os.lstat(path).st_mtime < time.time() - seconds and is_unused(path):
-                yield Item(kind, str(path), why, functools.partial(delete, path, is_unused))
+
+def _unchanged_for(folders: Iterable[Path], seconds: float) -> list[Path]:
+    old = []
+    for path in folders:
+        with contextlib.suppress(FileNotFoundError):  # A run may end, and take its folder with it.
+            if os.lstat(path).st_mtime < time.time() - seconds:
+                old.append(path)
+    return old
+
+
+async def _delete_folder(core: Core, path: Path, is_unused: Callable[[Path], bool]) -> None:
+    paths = core.paths
+    await prove_gone(core, paths.worker_unit("*", path.name))
+    if not is_unused(path):
+        raise FleetError(ErrorCode.NOT_EMPTY, "it has come into use meanwhile")
+    is_run_folder = path.parent == paths.run_folder("") and path.resolve() == path
+    # The runtime folder is on another file system than the quarantine.
+    if is_run_folder or not path.is_relative_to(paths.state):
+        await core.runner.delete_run_folder(path)
+    else:
+        core.runner.quarantine(path)
+        core.records.store.delete_transcript(path.name)

@@ -310,7 +310,7 @@ ALL_COMMANDS = (
         )),
     Command('diff', 'workers', 'fleet.commands.landing', scope='controller', reads=True,
         description="Show the work in a worker's private workspace, committed or not.",
-        result={'workspace': 'object', 'diff': ['string', 'null']},
+        result={'workspace': 'object', 'diff': 'string'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
             Parameter('offset', int, 0, False, Arg('Characters to skip.', metavar='N')),

@@ -103,8 +103,13 @@ class Workspace(Row):
         return self.checkout.owner
 
     @property
+    def has_stale_snapshot(self) -> bool:
+        """Say whether a writer has had a turn since the last snapshot began."""
+        return self.changes != self.seen
+
+    @property
     def is_open(self) -> bool:
-        return self.changes != self.seen or bool(self.unlanded_work)
+        return self.has_stale_snapshot or bool(self.unlanded_work)
 
     @property
     def unlanded_work(self) -> list[str]:

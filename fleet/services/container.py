@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from fleet.jobs.engine import JobEngine
 from fleet.services.access import Access
+from fleet.services.landing import LandingService
 from fleet.services.requests import RequestService
+from fleet.services.retention import RetentionService
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
 
@@ -23,6 +25,8 @@ class Services:
         # Messages.
 
         # Workspaces and what they leave behind.
+        self.landing = LandingService(core, engine, access)
+        self.retention = RetentionService(core, access)
 
         # Teams.
 

@@ -24,7 +24,7 @@ from fleet.teams import evidence as teams_evidence
 from fleet.teams.pipeline_request import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.wire import Json
-from fleet.workspaces import create, delete, landing, restore, sandboxed
+from fleet.workspaces import create, landing, release, restore, sandboxed
 
 _HANDED_CHARS = 80_000
 _ARCHIVER = "archiver"
@@ -85,7 +85,7 @@ class _Pipeline:
             if order.board_task:
                 evidence = self._require_no_change(self._report())
             if order.workspace:
-                delete.release_after(self.core, self.context.job.id, order.workspace, self.context.env)
+                release.release_after(self.core, self.context.job.id, order.workspace, self.context.env)
         summary = f"{order.handle} has passed" + (f": {evidence}" if evidence else "")
         reply = next((each["text"] for each in self.results[::-1] if each["worker"]), "")
         return {"summary": summary, "reply": reply, "landing": landed}
@@ -277,7 +277,12 @@ class _Pipeline:
             tree=self.approved_tree,
         )
         job = landing.start(
-            self.context.engine, token, wanted, self.context.caller, self.context.env, parent=self.context.job.id
+            self.context.engine,
+            token,
+            wanted,
+            caller=self.context.caller,
+            env=self.context.env,
+            parent=self.context.job.id,
         )
         job = await self.context.engine.until_at_rest(job.id)
         if job.questions:

@@ -26,7 +26,7 @@ from fleet.roles.landing import rules
 from fleet.routing.route import SpawnOptions
 from fleet.sandbox import secrets
 from fleet.wire import Json
-from fleet.workspaces import branches, delete, filters, github, modes, restore, sandboxed, screening, squash
+from fleet.workspaces import branches, filters, github, modes, release, restore, sandboxed, screening, squash
 from fleet.workspaces import checks as workspaces_checks
 from fleet.workspaces.git import Git
 from fleet.workspaces.source import source_git
@@ -59,10 +59,16 @@ class LandingParams(BaseModel):
     warnings: list[str] = []
 
 
+def job_id(token: str) -> str:
+    """Return the id of the landing that a request or a step starts."""
+    return f"landing-{token}"
+
+
 def start(
     engine: JobEngine,
     token: str,
     order: LandingParams,
+    *,
     caller: Principal,
     env: Mapping[str, str],
     parent: str | None = None,
@@ -70,7 +76,7 @@ def start(
     """`order.mode` may be empty, for the default. A landing of that workspace that is under way is joined."""
     core = engine.core
     store, worker = core.records.store, core.records.workers.find(order.worker)
-    if job := store.jobs.get(f"landing-{token}"):
+    if job := store.jobs.get(job_id(token)):
         return job
     role, project = role_setup.load_saved_role(core.paths, worker), workspaces_checks.project_of(core, worker, env)
     asked = order.mode
@@ -88,7 +94,7 @@ def start(
             raise FleetError(ErrorCode.BUSY, f"the work of {worker.id} is being landed already ({other.mode})", hint)
     facts = {"manager": caller.name, "mailbox": caller.mailbox, "repository": worker.launch.repository}
     job = Job.model_validate(
-        {"id": f"landing-{token}", "kind": "landing", "parent": parent, "params": order.model_dump(), **facts}
+        {"id": job_id(token), "kind": "landing", "parent": parent, "params": order.model_dump(), **facts}
         | {"started_at": time.time()}
     )
     return engine.start(job, env)
@@ -154,7 +160,7 @@ class _Landing:
             tried = await self.context.step(f"attempt {number + 1}", functools.partial(self._attempt, number))
             if "error" not in tried:
                 if order.workspace and (parent := self.context.job.parent):
-                    delete.release_after(self.core, parent, order.workspace, self.env)
+                    release.release_after(self.core, parent, order.workspace, self.env)
                 return tried
             error = FleetError.from_json(tried)
             if is_its_own and not order.dry_run and order.workspace and self.row.failed_landings > limit:

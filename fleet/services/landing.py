@@ -1,0 +1,140 @@
+"""Shows and lands the work in a private workspace."""
+
+from __future__ import annotations
+
+from typing import get_args
+
+from fleet.config.keys import Allowance
+from fleet.errors import ErrorCode, FleetError
+from fleet.jobs.engine import JobEngine
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
+from fleet.results.landing import DiffResult, LandingResult, LandingView
+from fleet.services.access import Access
+from fleet.services.inputs import check_command
+from fleet.services.request import RequestContext, check_timeout
+from fleet.services.views import workspace_view
+from fleet.teams import board
+from fleet.workers.core import Core
+from fleet.workspaces import landing, sandboxed
+from fleet.workspaces.landing import LandingParams
+from fleet.workspaces.lookup import require_workspace
+
+
+class LandingService:
+    """Shows a workspace's work as a diff, starts landings, and waits for them."""
+
+    def __init__(self, core: Core, engine: JobEngine, access: Access) -> None:
+        self._core = core
+        self._store = core.records.store
+        self._engine = engine
+        self._access = access
+
+    async def diff(self, request: RequestContext, worker_id: str, *, offset: int) -> DiffResult:
+        """Return the work in a worker's private workspace, and warn of all that the diff leaves out."""
+        principal = request.principal
+        self._access.require_controller(principal, "read another worker's work")
+        if principal.worker:
+            worker = self._access.find_managed(principal, worker_id, "read the work of")
+        else:
+            worker = self._access.find_visible(principal, worker_id)
+        workspace = require_workspace(self._store, worker)
+        snapshot = await sandboxed.snapshot(self._core, workspace.id, request.env, diff=True)
+        for warning in snapshot.work.warnings:
+            request.warn(warning)
+        for description in snapshot.work.aside:
+            request.warn(f"this is not in the diff: {description}")
+        if len(snapshot.diff.encode()) >= sandboxed.DIFF_BYTES:
+            request.warn(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
+        return DiffResult(workspace=workspace_view(snapshot.row), diff=snapshot.diff[max(0, offset) :])
+
+    async def land(
+        self,
+        request: RequestContext,
+        worker_id: str,
+        *,
+        mode: str | None,
+        dry_run: bool,
+        summary: str | None,
+        target: str | None,
+        check: str | None,
+        allow: str | None,
+        timeout: float | None,
+    ) -> LandingResult:
+        """Land the work of a worker that the caller manages. `allow` is a list of kinds with commas between them."""
+        principal = request.principal
+        self._access.require_controller(principal, "land another worker's work")
+        check_command(check)
+        worker = self._access.find_managed(principal, worker_id, "land the work of")
+        workspace = require_workspace(self._store, worker)
+        if principal.worker and target not in (None, workspace.checkout.target):
+            raise FleetError(ErrorCode.FORBIDDEN, "a worker can land only on the branch that the work came from", "")
+        if principal.worker and allow:
+            raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --allow", "ask your manager to land the work")
+        if not worker.launch.writes:
+            hint = f"agent_fleet land {workspace.checkout.owner}"
+            raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
+        if not dry_run and not self._is_being_landed(request, workspace):
+            self._check_is_at_rest(worker)
+        params = LandingParams(
+            worker=worker.id,
+            workspace=workspace.id,
+            mode=mode or "",
+            dry_run=dry_run,
+            summary=summary,
+            target=target,
+            check=check,
+            allow=_parse_allowances(allow),
+        )
+        return await self._start_and_wait(request, params, timeout)
+
+    async def land_own(self, request: RequestContext, params: LandingParams, timeout: float | None) -> LandingResult:
+        """Land the work of the worker that is calling, as `complete` does."""
+        if self._access.own_worker(request.principal).id != params.worker:
+            raise FleetError(ErrorCode.FORBIDDEN, "a worker can hand in only its own work", "ask your manager")
+        return await self._start_and_wait(request, params, timeout)
+
+    def _is_being_landed(self, request: RequestContext, workspace: Workspace) -> bool:
+        """Return whether this request has started a landing before, or another landing of the workspace is open."""
+        if self._store.jobs.get(landing.job_id(request.id)):
+            return True
+        return any(job.kind == "landing" and job.params["workspace"] == workspace.id for job in self._store.jobs.open())
+
+    def _check_is_at_rest(self, worker: Worker) -> None:
+        if worker.ended_at is None and not self._core.records.workers.is_at_rest(worker):
+            hint = f"first: agent_fleet wait {worker.id}"
+            raise FleetError(ErrorCode.BUSY, f"cannot land {worker.id}: it is {worker.state}", hint)
+
+    async def _start_and_wait(
+        self, request: RequestContext, params: LandingParams, timeout: float | None
+    ) -> LandingResult:
+        """Start a landing, or join the one that is under way, and return its result."""
+        check_timeout(timeout)
+        if worker := self._store.worker(params.worker):
+            task = board.last_claimed_by(self._store, worker)
+            params.task = task.id if task else None
+        job = landing.start(self._engine, request.id, params, caller=request.principal, env=request.env)
+        job = await request.within(timeout, self._engine.until_at_rest(job.id), _still_landing)
+        self._access.dismiss(request, job.id, "notice", "failure")
+        for warning in dict.fromkeys([*job.warnings, *job.result.get("warnings", [])]):
+            request.warn(warning)
+        if reason := job.reason:
+            hint = reason.hint
+            if job.is_open and not request.principal.worker:
+                hint += f"\nor end the landing: agent_fleet pipeline cancel {job.parent or job.id}"
+            raise FleetError(reason.code, reason.message, hint, landing=job.result)
+        return LandingResult(landing=LandingView.from_stored(job.result))
+
+
+def _still_landing() -> FleetError:
+    hint = "call again to go on waiting; its result also comes as mail"
+    return FleetError(ErrorCode.TIMEOUT, "the landing goes on", hint)
+
+
+def _parse_allowances(written: str | None) -> list[str]:
+    """Return the kinds that `--allow` lists, and refuse an unknown one."""
+    kinds = [kind.strip() for kind in (written or "").split(",") if kind.strip()]
+    for kind in kinds:
+        if kind not in get_args(Allowance):
+            raise FleetError(ErrorCode.USAGE, f"--allow is {kind!r}", f"choose from: {', '.join(get_args(Allowance))}")
+    return kinds
