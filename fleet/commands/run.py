@@ -76,7 +76,7 @@ async def run(
 def _limits_left(worker: Worker) -> Json:
     """Return the options that hold the worker which takes over to this one's tools, and to the rest of its budget."""
     from fleet.launch import resuming
-    from fleet.workers import budgets
+    from fleet.reconcile import budgets
 
     choices = resuming.earlier_choices(worker)
     left = budgets.left_of(choices.budget, worker)

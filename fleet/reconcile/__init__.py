@@ -1,1 +1,1 @@
-"""The pure rules that decide what happens to each worker next."""
+"""Decides what happens to each worker next, in pure functions that do no I/O and read no clock."""

@@ -1,4 +1,4 @@
-"""What reconcile is told, and what it may answer."""
+"""Defines the facts that the reconcile rules are told, and the steps that they may return."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from fleet.systemd.units import Exit
 
 @dataclass(frozen=True)
 class LoginState:
-    """The user's subscription login, as it is on disk now."""
+    """Describes the user's subscription login, as it is on disk now."""
 
+    # These are the name of the unit that renews the login, and the fingerprint of its access token.
     keeper: str
     token: str
     renew_at: float
@@ -27,54 +28,73 @@ class LoginState:
 
 @dataclass(frozen=True)
 class WorkerFacts:
-    """A live worker, and what the daemon knows beside the database. One that hibernates in peace is left out."""
+    """Holds a live worker, and what is known beside its record. A hibernated worker with no mail has none of these."""
 
     worker: Worker
     open_messages: Sequence[Message] = ()
     shim_connected: bool = False
-    # When the caller that tethers or holds it was last there, or None while it still is.
+    # A worker that needs a caller has been without one since this time. It is None while the caller is there.
     alone_since: float | None = None
     cgroup_populated: bool = False
-    # systemd stops it by itself, once the worker's unit has gone.
+    # systemd stops the proxy by itself, once the worker's unit has gone.
     has_proxy: bool = False
     has_unread: bool = False
     login: LoginState | None = None
-    # On the monotonic clock: until when no rule of its lease is due, if that is known already.
+    # The next three are on the monotonic clock. No rule of the lease is due before this one, if it is known already.
     quiet_until: float | None = None
-    # On the monotonic clock: when to give up on a shim that is not connected.
+    # A shim that is not connected is given up at this time.
     shim_deadline: float | None = None
-    # On the monotonic clock: the time for its handshake runs from here, if that is after its start.
+    # The time for the handshake runs from here, if that is after the start of the run.
     start_counts_from: float = 0
-    # What keeps it from starting, other than a lack of room.
+    # This says what keeps the worker from starting, other than a lack of room.
     obstacle: str | None = None
 
 
 @dataclass(frozen=True)
 class FleetFacts:
-    """Of the whole fleet."""
+    """Holds the facts that concern the whole fleet."""
 
     config: Config = field(default_factory=Config)
-    # The monotonic clock, at `now`. It stands still while the machine is suspended, and so do leases.
+    # This is the monotonic clock at `now`. It stands still while the machine is suspended, and so do leases.
     tick: float = 0
     max_workers: int = 2**31
     cooldowns: Mapping[str, Cooldown] = field(default_factory=dict)
-    # The ids of the workers that another worker is blocked on.
+    # These are the ids of the workers that another worker is blocked on.
     awaited: Set[str] = frozenset()
 
 
+class Step:
+    """Is the base of all that a rule returns: an action to take now, or a time to run the rules again."""
+
+
 @dataclass(frozen=True)
-class OnWorker:
+class Recheck(Step):
+    """Run the rules again at this time of day, even if nothing has changed."""
+
+    at: float
+
+
+class Action(Step):
+    """Is the base of the steps that the supervisor carries out."""
+
+
+@dataclass(frozen=True)
+class OnWorker(Action):
+    """Is the base of the actions on one worker. It holds the record as it was when the action was decided."""
+
     worker: Worker
 
 
 class Admit(OnWorker):
-    """Begin a run."""
+    """Begin a run of a queued or hibernated worker."""
 
 
 @dataclass(frozen=True)
 class Queue(OnWorker):
+    """Keep a worker waiting, and record why."""
+
     why: str
-    # Whether only a person can put that right, so that its manager must be told.
+    # If only a person can put that right, the worker's manager is told.
     needs_help: bool = False
 
 
@@ -83,45 +103,53 @@ class GiveUpOnShim(OnWorker):
 
 
 class StartUnit(OnWorker):
-    pass
+    """Prepare a starting worker's run, and ask systemd for its unit."""
 
 
 @dataclass(frozen=True)
 class Offer(OnWorker):
+    """Give a queued message to a worker's harness."""
+
     message: Message
 
 
 @dataclass(frozen=True)
 class Refuse(OnWorker):
+    """Fail a queued message without showing it to the model."""
+
     message: Message
     reason: Reason
 
 
 @dataclass(frozen=True)
 class RefuseForLimit(OnWorker):
+    """Fail a queued message, because its worker is not to wait for the end of a usage limit."""
+
     message: Message
     until: float
 
 
 @dataclass(frozen=True)
 class WaitForLimit(OnWorker):
-    """For a usage limit."""
+    """Hold a worker's messages until a usage limit ends."""
 
     until: float
 
 
 class DeliverInbox(OnWorker):
-    """Its unread letters, as a message."""
+    """Send an idle worker its unread inbox as one message."""
 
 
 @dataclass(frozen=True)
 class InstallToken(OnWorker):
+    """Give a worker the access token with this fingerprint."""
+
     token: str
 
 
 @dataclass(frozen=True)
-class RenewLogin:
-    """Equal for all the workers of one login, so that it is done once."""
+class RenewLogin(Action):
+    """Start the keeper of a login. The actions for all the workers of one login are equal, so this is done once."""
 
     keeper: str
     worker: Worker = field(compare=False)
@@ -130,68 +158,77 @@ class RenewLogin:
 
 @dataclass(frozen=True)
 class Interrupt(OnWorker):
+    """End the turn of a worker that is over its budget."""
+
     message: Message
 
 
 @dataclass(frozen=True)
 class Checkpoint(OnWorker):
-    # Counted from the worker's last activity.
+    """Ask a worker for a handoff before its lease runs out."""
+
+    # The requests are counted from the worker's last activity.
     number: int
 
 
 @dataclass(frozen=True)
 class SendNudge(OnWorker):
+    """Send a worker one of the nudges that its role defines."""
+
     name: str
 
 
 class MarkStalled(OnWorker):
-    pass
+    """Record that a worker's turn has been silent for too long, and tell its manager."""
 
 
 class Hibernate(OnWorker):
-    """Unless its tool calls have left processes running."""
+    """End the run of an idle worker, unless its tool calls have left processes running."""
 
 
 class SwitchTerminalMode(OnWorker):
-    """End this run, so that the next one is a person's, or is ours again."""
+    """End this run, so that the next one is for a person at a terminal, or has its harness again."""
 
 
 class LeaveTerminal(OnWorker):
-    """The person who held it has gone."""
+    """Release a worker whose terminal has gone away."""
 
 
 @dataclass(frozen=True)
 class Expire(OnWorker):
-    """Unless it has been active since this was decided."""
+    """Stop a worker whose time is up. A lease that has been renewed since this was decided stands."""
 
     reason: Reason
 
 
 @dataclass(frozen=True)
 class BeginStop(OnWorker):
+    """Record that a worker is to stop, and the state that it will end in."""
+
     ending: State
     reason: Reason
 
 
 @dataclass(frozen=True)
 class UnitDied(OnWorker):
+    """Fail a worker whose unit has failed without a last word from its shim."""
+
     exit: Exit
 
 
 class Finish(OnWorker):
-    pass
+    """Clean up after a run that has no processes left, and move its worker to its next state."""
 
 
 @dataclass(frozen=True)
-class StopUnit:
+class StopUnit(Action):
+    """Ask systemd to stop a unit."""
+
     unit: str
 
 
 @dataclass(frozen=True)
-class ReleaseUnit:
+class ReleaseUnit(Action):
+    """Let systemd drop a failed unit that no worker has."""
+
     unit: str
-
-
-Action = OnWorker | RenewLogin | StopUnit | ReleaseUnit
-# An action, or a time at which to look again.
-Step = Action | float

@@ -1,4 +1,4 @@
-"""The rules of admission: who may start, in what order, and who sleeps to make room. Pure."""
+"""Decides which workers may start, in what order, and which idle ones hibernate to make room for them."""
 
 from __future__ import annotations
 
@@ -6,76 +6,95 @@ from collections.abc import Iterator, Sequence
 
 from fleet.model.states import AWAKE, State
 from fleet.model.worker import Worker
-from fleet.reconcile import lease
-from fleet.reconcile.actions import Admit, FleetFacts, Hibernate, Queue, Step, WorkerFacts
+from fleet.reconcile import lease, restarts
+from fleet.reconcile.actions import Admit, FleetFacts, Hibernate, Queue, Recheck, Step, WorkerFacts
 
 # Nothing tells us of a change to the config, or that a worker's leftover processes have ended.
 _RECHECK_SECONDS = 2
 
 
-def steps(records: Sequence[WorkerFacts], now: float, facts: FleetFacts) -> Iterator[Step]:
-    wanting = []
-    for record in filter(_wants_to_run, records):
-        worker = record.worker
-        if (seconds := _backoff_left(worker, now, facts.tick)) > 0:
-            yield now + seconds
-        elif record.obstacle:
-            if (worker.state, worker.held_by) != (State.QUEUED, record.obstacle):
-                yield Queue(worker, record.obstacle, needs_help=True)
-            yield now + _RECHECK_SECONDS
+def steps(workers: Sequence[WorkerFacts], now: float, fleet: FleetFacts) -> Iterator[Step]:
+    """Yield the steps for all the workers that are waiting to start."""
+    candidates = []
+    for facts in filter(_wants_to_run, workers):
+        worker = facts.worker
+        backoff_seconds = restarts.backoff_left(worker, now, fleet.tick)
+        if backoff_seconds > 0:
+            yield Recheck(now + backoff_seconds)
+        elif facts.obstacle:
+            yield from _keep_queued(worker, facts.obstacle, now, needs_help=True)
         else:
-            wanting.append(worker)
-    if not wanting:
-        return
-    # A time in the future is from before the clock was set back, and so is older than all the others.
-    wanting.sort(key=lambda each: ((each.queued_at or now) <= now, each.queued_at or now))
-    config = facts.config
-    awake = [r.worker for r in records if r.worker.state in AWAKE and not r.worker.launch.is_utility]
-    # Each of these leaves, or can be made to, and so is room for one more. The longest idle goes first.
-    leaving = [worker for worker in awake if worker.state is State.STOPPING]
-    resting = [r.worker for r in records if config.hibernate_after_minutes and lease.may_hibernate(r)]
-    resting = [worker for worker in resting if lease.next_look_at_leftovers(worker, config) <= facts.tick]
-    leaving += sorted(resting, key=lambda worker: worker.clock.idle_since)
+            candidates.append(worker)
+    if candidates:
+        candidates.sort(key=lambda worker: _place_in_queue(worker, now))
+        yield from _admit(candidates, workers, now=now, fleet=fleet)
 
-    for worker in wanting:
+
+def _admit(
+    candidates: Sequence[Worker], workers: Sequence[WorkerFacts], *, now: float, fleet: FleetFacts
+) -> Iterator[Step]:
+    """Admit each candidate that there is room for, make room for it, or else keep it queued."""
+    harness_limits = fleet.config.max_workers_per_harness
+    awake = [each.worker for each in workers if each.worker.state in AWAKE and not each.worker.launch.is_utility]
+    # Each of these leaves, or can be made to, and so is room for one more.
+    leaving = [worker for worker in awake if worker.state is State.STOPPING] + _able_to_hibernate(workers, fleet)
+
+    for worker in candidates:
         harness = worker.launch.harness
-        limit = config.max_workers_per_harness.get(harness, facts.max_workers)
-        harness_is_full = sum(each.launch.harness == harness for each in awake) >= limit
-        if _is_exempt(worker, awake, facts) or not (harness_is_full or len(awake) >= facts.max_workers):
-            awake += [] if worker.launch.is_utility else [worker]
+        harness_limit = harness_limits.get(harness, fleet.max_workers)
+        harness_is_full = sum(each.launch.harness == harness for each in awake) >= harness_limit
+        has_room = not harness_is_full and len(awake) < fleet.max_workers
+        if has_room or _is_exempt(worker, awake, fleet):
+            if not worker.launch.is_utility:
+                awake.append(worker)
             yield Admit(worker)
-        elif other := next((each for each in leaving if not harness_is_full or each.launch.harness == harness), None):
-            leaving.remove(other)
-            yield from [Hibernate(other)] if other.state is State.IDLE else []
+            continue
+        replaced = next((each for each in leaving if not harness_is_full or each.launch.harness == harness), None)
+        if replaced:
+            leaving.remove(replaced)
+            if replaced.state is State.IDLE:
+                yield Hibernate(replaced)
+        elif harness_is_full and harness in harness_limits:
+            yield from _keep_queued(worker, f"maxWorkersPerHarness.{harness} is {harness_limit}", now)
         else:
-            is_own_limit = harness_is_full and harness in config.max_workers_per_harness
-            why = f"maxWorkersPerHarness.{harness} is {limit}" if is_own_limit else f"maxWorkers is {facts.max_workers}"
-            yield from [Queue(worker, why)] if (worker.state, worker.held_by) != (State.QUEUED, why) else []
-            yield now + _RECHECK_SECONDS
+            yield from _keep_queued(worker, f"maxWorkers is {fleet.max_workers}", now)
 
 
-def _wants_to_run(record: WorkerFacts) -> bool:
-    worker = record.worker
-    is_needed = bool(record.open_messages or record.has_unread or worker.at_terminal)
+def _keep_queued(worker: Worker, why: str, now: float, *, needs_help: bool = False) -> Iterator[Step]:
+    if worker.state is not State.QUEUED or worker.held_by != why:
+        yield Queue(worker, why, needs_help)
+    yield Recheck(now + _RECHECK_SECONDS)
+
+
+def _wants_to_run(facts: WorkerFacts) -> bool:
+    worker = facts.worker
+    is_needed = bool(facts.open_messages or facts.has_unread or worker.at_terminal)
     return worker.state is State.QUEUED or (worker.state is State.HIBERNATED and is_needed)
 
 
-def _backoff_left(worker: Worker, now: float, tick: float) -> float:
-    """Return how many seconds a worker must still wait before its restart."""
-    clock = worker.clock
-    if worker.state is not State.QUEUED:
-        return 0
-    if clock.backoff_until:
-        # After a reboot, the monotonic clock has started again.
-        return clock.backoff_until - tick if tick >= clock.backoff_from else 0
-    # Release 0.1.0 stored only the time of day.
-    return worker.not_before - now if now >= (worker.queued_at or 0) else 0
+def _place_in_queue(worker: Worker, now: float) -> tuple[bool, float]:
+    """Sort by the time of queueing. A time in the future is from before the clock was set back, so it goes first."""
+    queued_at = worker.queued_at or now
+    return queued_at <= now, queued_at
 
 
-def _is_exempt(worker: Worker, awake: list[Worker], facts: FleetFacts) -> bool:
-    """Whoever waits for it holds a place meanwhile, and without this might hold it for ever."""
-    is_only_child = worker.parent and not any(each.parent == worker.parent for each in awake)
-    has_its_place = is_only_child and any(
-        each.mailbox == worker.parent and each.state is not State.IDLE for each in awake
-    )
-    return worker.launch.is_utility or worker.id in facts.awaited or bool(has_its_place or worker.at_terminal)
+def _able_to_hibernate(workers: Sequence[WorkerFacts], fleet: FleetFacts) -> list[Worker]:
+    """Return the idle workers that could hibernate now, with the one that has been idle longest first."""
+    if not fleet.config.hibernate_after_minutes:
+        return []
+    able = [
+        facts.worker
+        for facts in workers
+        if lease.may_hibernate(facts) and lease.next_leftover_check(facts.worker, fleet.config) <= fleet.tick
+    ]
+    return sorted(able, key=lambda worker: worker.clock.idle_since)
+
+
+def _is_exempt(worker: Worker, awake: list[Worker], fleet: FleetFacts) -> bool:
+    """Return whether a worker may exceed the limits because something waits for it, which could otherwise deadlock."""
+    if worker.launch.is_utility or worker.at_terminal or worker.id in fleet.awaited:
+        return True
+    # A controller that is busy may be waiting for its children, so one of them can always run.
+    if not worker.parent or any(each.parent == worker.parent for each in awake):
+        return False
+    return any(each.mailbox == worker.parent and each.state is not State.IDLE for each in awake)

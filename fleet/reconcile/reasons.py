@@ -1,4 +1,4 @@
-"""Putting into words why a turn or a run went wrong, and what to do about it."""
+"""Puts into words why a turn or a run went wrong, and what to do about it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fleet.wire_types import Cause, Ended
 
 REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the records could not be written")
 
-# systemd's exit statuses for a sandbox that it could not build: see systemd.exec(5).
+# systemd exits with these statuses when it cannot build a sandbox: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _NO_SANDBOX = (
@@ -33,10 +33,12 @@ _HINTS: dict[Cause, str] = {
 
 
 def describe(worker: Worker) -> str:
+    """Return a worker's profiles and folder, for the first line of its transcript."""
     return f"{worker.launch.profile}, {worker.launch.permission_profile}, in {worker.launch.cwd}"
 
 
 def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
+    """Return the reason for a turn that the harness reported as failed."""
     hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
     refused = [each for each in worker.denials if each.kind == "network"]
     if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
@@ -46,6 +48,15 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
         if worker.billing == "subscription":
             hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
     return Reason(code=ErrorCode(cause), message=text, hint=hint)
+
+
+def no_handshake(worker: Worker) -> Reason:
+    """Return the reason for a harness that took too long to start."""
+    return Reason(
+        code=ErrorCode.NO_HANDSHAKE,
+        message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
+        hint="on a slow machine, raise AGENT_FLEET_START_TIMEOUT",
+    )
 
 
 def reply_too_large() -> Reason:
@@ -70,18 +81,29 @@ def limited(worker: Worker, until: str) -> Reason:
 
 
 def over_budget(worker: Worker) -> Reason:
+    """Return the reason why a worker that has used up a budget takes no more turns."""
     hint = f"for a new budget, stop it and resume it: agent_fleet spawn --id {worker.id}"
     return Reason(code=ErrorCode.BUDGET, message=f"it has used up its budget of {worker.over_budget}", hint=hint)
 
 
+def interrupted(worker: Worker) -> Reason:
+    """Return the reason for an interrupted turn, which is the worker's stop or its budget if either caused it."""
+    if worker.reason:
+        return worker.reason
+    if worker.over_budget:
+        return over_budget(worker)
+    return Reason(code=ErrorCode.INTERRUPTED, message="the turn was interrupted")
+
+
 def crash_loop(worker: Worker) -> Reason:
+    """Return the reason for giving up on a worker that keeps crashing."""
     last = worker.reason.message if worker.reason else ""
     message = f"it was restarted {worker.restarts} times in a row, and never stayed up. The last time: {last}"
     return Reason(code=ErrorCode.CRASH_LOOP, message=message, hint=f"see `agent_fleet logs {worker.id}`")
 
 
 def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[State, Reason]:
-    """For an end that the daemon did not ask for."""
+    """Return the state and the reason for a run whose shim reports an end that the daemon did not ask for."""
     title, text = worker.launch.title, event["text"]
     match event["why"]:
         case "asked":
@@ -109,17 +131,19 @@ def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[Sta
     return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
 
 
-def unit_died(worker: Worker, ending: Exit, shim_log: str, *, namespace_fix: str = "") -> Reason:
-    """For a unit that failed without a last word from its shim."""
-    if not ending.by_signal and ending.status in _SANDBOX_STEPS:
-        message = f"systemd cannot build the sandbox (status {ending.status}/{_SANDBOX_STEPS[ending.status]})"
+def unit_died(worker: Worker, unit_exit: Exit, shim_log: str, *, namespace_fix: str = "") -> Reason:
+    """Return the reason for a unit that failed without a last word from its shim."""
+    if not unit_exit.by_signal and unit_exit.status in _SANDBOX_STEPS:
+        message = f"systemd cannot build the sandbox (status {unit_exit.status}/{_SANDBOX_STEPS[unit_exit.status]})"
         return Reason(code=ErrorCode.SANDBOX, message=message, hint=namespace_fix + _NO_SANDBOX)
-    how = f"was killed by signal {ending.status}" if ending.by_signal else f"exited with status {ending.status}"
-    message = f"the unit's main process {how} (systemd's result: {ending.result}){last_output(shim_log)}"
+    how = "was killed by signal" if unit_exit.by_signal else "exited with status"
+    message = f"the unit's main process {how} {unit_exit.status} (systemd's result: {unit_exit.result})"
+    message += last_output(shim_log)
     return Reason(code=ErrorCode.CRASH, message=message, hint=f"resume it: agent_fleet spawn --id {worker.id}")
 
 
 def last_output(output: str) -> str:
+    """Return the last lines of a program's output as a paragraph to add to a message, or nothing if it had none."""
     lines = _COLOURS.sub("", output).strip().splitlines()[-20:]
     return "\nIts last output:\n" + "\n".join(lines) if lines else ""
 

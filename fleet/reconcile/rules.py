@@ -1,192 +1,184 @@
-"""What to do next, as a pure function of the records, the units and the time."""
+"""Decides what to do next, as a pure function of the records, the units and the time."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from fleet.errors import ErrorCode
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
 from fleet.model.worker import Worker
-from fleet.reconcile import actions as act
-from fleet.reconcile import capacity, lease, reasons
-from fleet.reconcile.actions import Action, FleetFacts, Step, WorkerFacts
+from fleet.reconcile import actions, capacity, lease, logins, reasons
+from fleet.reconcile.actions import Action, FleetFacts, Recheck, Step, WorkerFacts
 from fleet.systemd.units import Unit
 
-# After a restart of the daemon, how long the caller of `run` has to come back.
+# After a restart of the daemon, the caller of `run` has this long to come back.
 TETHER_SECONDS = 10
-# Only while a killed process is stuck in the kernel, when systemd has no more to tell us.
-RECHECK_SECONDS = 1
-# How often to try a login that stays due, and how long messages wait for one keeper.
-RENEW_AGAIN_SECONDS = 60
-RENEWAL_WAIT_SECONDS = 120
+# This matters only while a killed process is stuck in the kernel, when systemd has no more to tell us.
+_RECHECK_SECONDS = 1
 # A timer stands still while the machine is suspended, and a provider's clock does not.
 _LONGEST_SLEEP_SECONDS = 60
 
 
-def reconcile(
-    records: Sequence[WorkerFacts], units: Mapping[str, Unit], now: float, facts: FleetFacts
-) -> tuple[list[Action], float | None]:
-    """Returns the actions, and the time at which to look again if nothing else happens."""
-    # The accounts whose limit has reset, and for which one message is finding out whether that is so.
-    is_probing_limit = {
-        record.worker.account_key
-        for record in records
-        if (cooldown := facts.cooldowns.get(record.worker.account_key))
-        and any(m.state is not Delivery.QUEUED and m.offered_at >= cooldown.until for m in record.open_messages)
-    }
-    steps = [
-        step for each in records for step in _steps(each, units.get(each.worker.unit), now, facts, is_probing_limit)
-    ]
-    steps += capacity.steps(records, now, facts)
-    recorded = {record.worker.unit for record in records}
+class Decision(NamedTuple):
+    """Holds the actions to take now, and the time of day at which to decide again if nothing else happens."""
+
+    actions: list[Action]
+    deadline: float | None
+
+
+def reconcile(workers: Sequence[WorkerFacts], units: Mapping[str, Unit], now: float, fleet: FleetFacts) -> Decision:
+    """Apply every rule to the workers and their units."""
+    rules = _WorkerRules(now, fleet, _accounts_probing_a_limit(workers, fleet))
+    steps = [step for facts in workers for step in rules.steps(facts, units.get(facts.worker.unit))]
+    steps += capacity.steps(workers, now, fleet)
+    steps += _clear_stray_units(workers, units)
+
+    to_take: list[Action] = []
+    for step in steps:
+        is_repeat = isinstance(step, actions.RenewLogin) and step in to_take
+        if isinstance(step, Action) and not is_repeat:
+            to_take.append(step)
+    times = [step.at for step in steps if isinstance(step, Recheck) and step.at < math.inf]
+    return Decision(to_take, min(times, default=None))
+
+
+class _WorkerRules:
+    """Applies the rules that concern one worker at a time, for one call of `reconcile`."""
+
+    def __init__(self, now: float, fleet: FleetFacts, probing_accounts: set[str]) -> None:
+        self._now = now
+        self._fleet = fleet
+        # An account joins this set when one of its messages is offered after a cool-down, and the others then wait.
+        self._probing_accounts = probing_accounts
+
+    def steps(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
+        """Yield the steps for one worker."""
+        worker = facts.worker
+        has_run = worker.state not in (State.QUEUED, State.HIBERNATED)
+        caller_deadline = math.inf if facts.alone_since is None else facts.alone_since + TETHER_SECONDS
+        if worker.state is State.STOPPING:
+            yield from self._while_stopping(facts, unit)
+        elif has_run and unit and unit.exit:
+            yield actions.UnitDied(worker, unit.exit)
+        elif has_run and unit is None and worker.unit_requested:
+            message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
+            yield actions.BeginStop(worker, State.LOST, Reason(code=ErrorCode.LOST, message=message))
+        elif self._now >= caller_deadline:
+            yield actions.LeaveTerminal(worker) if worker.at_terminal else _stop(worker, "its caller went away")
+        else:
+            if facts.alone_since is not None:
+                yield Recheck(caller_deadline)
+            if worker.state is State.STARTING:
+                yield from self._while_starting(facts, unit)
+            elif worker.state in READY:
+                yield from self._while_ready(facts)
+
+    def _while_starting(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
+        worker = facts.worker
+        deadline = max(worker.clock.started, facts.start_counts_from) + worker.launch.start_seconds
+        if self._fleet.tick >= deadline:
+            yield actions.BeginStop(worker, State.FAILED, reasons.no_handshake(worker))
+            return
+        yield self._recheck_at_tick(deadline)
+        if unit is None:
+            yield actions.StartUnit(worker)
+
+    def _while_ready(self, facts: WorkerFacts) -> Iterator[Step]:
+        worker = facts.worker
+        if worker.has_no_harness != bool(worker.at_terminal):
+            yield actions.SwitchTerminalMode(worker)
+        elif worker.has_no_harness:
+            yield from logins.keep_fresh(facts, self._now).steps
+        elif facts.shim_deadline is not None and self._fleet.tick >= facts.shim_deadline:
+            yield actions.GiveUpOnShim(worker)
+        else:
+            if facts.shim_deadline is not None:
+                yield self._recheck_at_tick(facts.shim_deadline)
+            yield from lease.steps(facts, self._now, self._fleet)
+            yield from self._next_work(facts)
+
+    def _next_work(self, facts: WorkerFacts) -> Iterator[Step]:
+        worker = facts.worker
+        texts = [message for message in facts.open_messages if message.kind == "text"]
+        if worker.over_budget and texts:
+            for message in texts:
+                if message.state is Delivery.QUEUED:
+                    yield actions.Refuse(worker, message, reasons.over_budget(worker))
+                elif not message.interrupted_by:
+                    yield actions.Interrupt(worker, message)
+        elif facts.open_messages:
+            yield from self._deliver(facts)
+        elif facts.has_unread and worker.is_long_lived:
+            yield actions.DeliverInbox(worker)
+        elif worker.launch.one_shot and not worker.tethered:
+            yield _stop(worker, "its one task ended")
+
+    def _deliver(self, facts: WorkerFacts) -> Iterator[Step]:
+        """Offer the next message. One is in flight at a time, but a steer may join it."""
+        login = logins.keep_fresh(facts, self._now)
+        yield from login.steps
+        if login.is_renewing or not facts.shim_connected:
+            return
+        queued = [message for message in facts.open_messages if message.state is Delivery.QUEUED]
+        if len(queued) == len(facts.open_messages):
+            yield from self._offer_or_hold(facts.worker, queued[0])
+        elif any(message.state is Delivery.SEEN for message in facts.open_messages):
+            # A steer waits until the turn has begun, or it might start one of its own.
+            yield from (actions.Offer(facts.worker, message) for message in queued if message.steer)
+
+    def _offer_or_hold(self, worker: Worker, message: Message) -> Iterator[Step]:
+        """Offer a message that begins a turn, unless the worker's account is in a cool-down."""
+        cooldown = self._fleet.cooldowns.get(worker.account_key)
+        will_not_wait = worker.launch.on_limit == "fail"
+        # Where the reset is only our guess, a caller that won't wait gets its one try.
+        if cooldown is None or message.kind != "text" or (will_not_wait and not cooldown.is_stated):
+            yield actions.Offer(worker, message)
+        elif self._now >= cooldown.until and (will_not_wait or worker.account_key not in self._probing_accounts):
+            self._probing_accounts.add(worker.account_key)
+            yield actions.Offer(worker, message)
+        elif will_not_wait:
+            yield actions.RefuseForLimit(worker, message, cooldown.until)
+        else:
+            if worker.limited_until != cooldown.until:
+                yield actions.WaitForLimit(worker, cooldown.until)
+            if self._now < cooldown.until:
+                yield Recheck(min(cooldown.until, self._now + _LONGEST_SLEEP_SECONDS))
+
+    def _while_stopping(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
+        if unit and unit.running:
+            if not unit.stopping:
+                yield actions.StopUnit(facts.worker.unit)
+        elif facts.cgroup_populated or facts.has_proxy:
+            yield Recheck(self._now + _RECHECK_SECONDS)
+        else:
+            yield actions.Finish(facts.worker)
+
+    def _recheck_at_tick(self, tick: float) -> Recheck:
+        return Recheck(self._now + (tick - self._fleet.tick))
+
+
+def _accounts_probing_a_limit(workers: Sequence[WorkerFacts], fleet: FleetFacts) -> set[str]:
+    """Return the accounts whose cool-down is over, and for which one message is finding out if the limit is too."""
+    accounts = set()
+    for facts in workers:
+        cooldown = fleet.cooldowns.get(facts.worker.account_key)
+        in_flight = (message for message in facts.open_messages if message.state is not Delivery.QUEUED)
+        if cooldown and any(message.offered_at >= cooldown.until for message in in_flight):
+            accounts.add(facts.worker.account_key)
+    return accounts
+
+
+def _clear_stray_units(workers: Sequence[WorkerFacts], units: Mapping[str, Unit]) -> Iterator[Step]:
+    """Stop or release each unit that belongs to none of the workers."""
+    recorded = {facts.worker.unit for facts in workers}
     for name, unit in units.items():
         if name not in recorded and not unit.stopping:
-            steps.append(act.StopUnit(name) if unit.running else act.ReleaseUnit(name))
-    actions: list[Action] = []
-    for step in steps:
-        if not isinstance(step, float | int) and not (isinstance(step, act.RenewLogin) and step in actions):
-            actions.append(step)
-    return actions, min((step for step in steps if isinstance(step, float | int) and step < math.inf), default=None)
+            yield actions.StopUnit(name) if unit.running else actions.ReleaseUnit(name)
 
 
-def _steps(
-    record: WorkerFacts, unit: Unit | None, now: float, facts: FleetFacts, is_probing_limit: set[str]
-) -> Iterator[Step]:
-    worker = record.worker
-    has_a_run = worker.state not in (State.QUEUED, State.HIBERNATED)
-    if worker.state is State.STOPPING:
-        yield from _while_stopping(record, unit, now)
-    elif has_a_run and unit and unit.exit:
-        yield act.UnitDied(worker, unit.exit)
-    elif has_a_run and unit is None and worker.unit_requested:
-        message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
-        yield act.BeginStop(worker, State.LOST, Reason(code=ErrorCode.LOST, message=message))
-    elif record.alone_since is not None and now >= record.alone_since + TETHER_SECONDS:
-        reason = Reason(code=ErrorCode.STOPPED, message="its caller went away")
-        yield act.LeaveTerminal(worker) if worker.at_terminal else act.BeginStop(worker, State.STOPPED, reason)
-    else:
-        if record.alone_since is not None:
-            yield record.alone_since + TETHER_SECONDS
-        if worker.state is State.STARTING:
-            yield from _while_starting(record, unit, now, facts.tick)
-        elif worker.state in READY and worker.has_no_harness != bool(worker.at_terminal):
-            yield act.SwitchTerminalMode(worker)
-        elif worker.state in READY and worker.has_no_harness:
-            yield from _keep_login_fresh(record, now)
-        elif worker.state in READY and record.shim_deadline is not None and facts.tick >= record.shim_deadline:
-            yield act.GiveUpOnShim(worker)
-        elif worker.state in READY:
-            if record.shim_deadline is not None:
-                yield now + record.shim_deadline - facts.tick
-            yield from lease.steps(record, now, facts)
-            yield from _while_ready(record, now, facts, is_probing_limit)
-
-
-def _while_starting(record: WorkerFacts, unit: Unit | None, now: float, tick: float) -> Iterator[Step]:
-    worker = record.worker
-    left = max(worker.clock.started, record.start_counts_from) + worker.launch.start_seconds - tick
-    if left <= 0:
-        reason = Reason(
-            code=ErrorCode.NO_HANDSHAKE,
-            message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
-            hint="on a slow machine, raise AGENT_FLEET_START_TIMEOUT",
-        )
-        yield act.BeginStop(worker, State.FAILED, reason)
-        return
-    yield now + left
-    if unit is None:
-        yield act.StartUnit(worker)
-
-
-def _while_ready(record: WorkerFacts, now: float, facts: FleetFacts, is_probing_limit: set[str]) -> Iterator[Step]:
-    worker = record.worker
-    if worker.over_budget and (texts := [message for message in record.open_messages if message.kind == "text"]):
-        for message in texts:
-            if message.state is Delivery.QUEUED:
-                yield act.Refuse(worker, message, reasons.over_budget(worker))
-            elif not message.interrupted_by:
-                yield act.Interrupt(worker, message)
-    elif record.open_messages:
-        is_renewing = yield from _keep_login_fresh(record, now)
-        for message in _deliverable(record.open_messages) if record.shim_connected and not is_renewing else []:
-            joins_a_turn = any(each.state is Delivery.SEEN for each in record.open_messages)
-            yield from (
-                [act.Offer(worker, message)]
-                if joins_a_turn
-                else _offer_or_hold(worker, message, now, facts, is_probing_limit)
-            )
-    elif record.has_unread and worker.is_long_lived:
-        yield act.DeliverInbox(worker)
-    elif worker.launch.one_shot and not worker.tethered:
-        yield act.BeginStop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its one task ended"))
-
-
-def _offer_or_hold(
-    worker: Worker, message: Message, now: float, facts: FleetFacts, is_probing_limit: set[str]
-) -> Iterator[Step]:
-    cooldown, fails = facts.cooldowns.get(worker.account_key), worker.launch.on_limit == "fail"
-    # Where the reset is only our guess, a caller that won't wait gets its one try.
-    if cooldown is None or message.kind != "text" or (fails and not cooldown.is_stated):
-        yield act.Offer(worker, message)
-    elif now >= cooldown.until and (fails or worker.account_key not in is_probing_limit):
-        is_probing_limit.add(worker.account_key)
-        yield act.Offer(worker, message)
-    elif fails:
-        yield act.RefuseForLimit(worker, message, cooldown.until)
-    else:
-        yield from [act.WaitForLimit(worker, cooldown.until)] if worker.limited_until != cooldown.until else []
-        yield from [min(cooldown.until, now + _LONGEST_SLEEP_SECONDS)] if now < cooldown.until else []
-
-
-def _keep_login_fresh(record: WorkerFacts, now: float) -> Generator[Step, None, bool]:
-    """Only while it is needed, so an idle worker sets no timer. Returns whether messages must wait."""
-    worker, login = record.worker, record.login
-    if login is None or (worker.limited_until or 0) > now:
-        return False
-    is_renewing = yield from _renew_if_due(record, login, now)
-    # A person is let in by the first token, since an interface may read its login only once.
-    if login.token != worker.token and not (is_renewing and worker.has_no_harness and worker.token is None):
-        yield act.InstallToken(worker, login.token)
-    return is_renewing
-
-
-def _renew_if_due(record: WorkerFacts, login: act.LoginState, now: float) -> Generator[Step, None, bool]:
-    worker = record.worker
-    last = -math.inf if login.last_renewal is None else login.last_renewal
-    due = max(login.renew_at, last + RENEW_AGAIN_SECONDS)
-    rejected = any(
-        # After the clock has been set back, an old rejection must not look newer than every renewal.
-        message.rejected_at and last < message.rejected_at <= now and message.token == login.token
-        for message in record.open_messages
-    )
-    if login.renewing_since is not None:
-        if is_waiting := now < login.renewing_since + RENEWAL_WAIT_SECONDS:
-            yield login.renewing_since + RENEWAL_WAIT_SECONDS
-        return is_waiting
-    yield act.RenewLogin(login.keeper, worker, login.token if rejected else None) if rejected or now >= due else due
-    return rejected or now >= due
-
-
-def _while_stopping(record: WorkerFacts, unit: Unit | None, now: float) -> Iterator[Step]:
-    if unit and unit.running:
-        if not unit.stopping:
-            yield act.StopUnit(record.worker.unit)
-    elif record.cgroup_populated or record.has_proxy:
-        yield now + RECHECK_SECONDS
-    else:
-        yield act.Finish(record.worker)
-
-
-def _deliverable(messages: Sequence[Message]) -> list[Message]:
-    """One message is in flight at a time, but a steer may join it."""
-    queued = [message for message in messages if message.state is Delivery.QUEUED]
-    in_flight = [message for message in messages if message.state is not Delivery.QUEUED]
-    if not in_flight:
-        return queued[:1]
-    # Not before the turn has begun, or the steer might start one of its own.
-    if any(message.state is Delivery.SEEN for message in in_flight):
-        return [message for message in queued if message.steer]
-    return []
+def _stop(worker: Worker, why: str) -> actions.BeginStop:
+    return actions.BeginStop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message=why))

@@ -1,4 +1,4 @@
-"""Counts what workers spend, and holds each to its budget. A controller's budget counts all the workers below it."""
+"""Records what workers spend, and marks the workers that `reconcile.budgets` says a budget stops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fleet.model.launch import Budget
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
-from fleet.reconcile import reasons
+from fleet.reconcile import budgets, reasons
 from fleet.workers.authorization import controllers_of
 from fleet.workers.records import Records
 
@@ -27,9 +27,10 @@ def check(records: Records, worker: Worker) -> None:
     took_a_turn = _charge_turns(records, worker)
     budget = worker.launch.budget
     # A child of a controller with a budget always has a budget too.
-    if not (budget.cost or budget.tokens or budget.turns):
+    if not budgets.has_limits(budget):
         return
-    for holder_id in [each.id for each in controllers_of(records.store, worker)][::-1]:
+    controller_ids = [controller.id for controller in controllers_of(records.store, worker)]
+    for holder_id in reversed(controller_ids):
         # The record is read again, because a budget further up may just have marked it.
         _enforce(records, records.workers.find(holder_id), worker, took_a_turn=took_a_turn)
     _enforce(records, worker, worker, took_a_turn=took_a_turn)
@@ -38,28 +39,8 @@ def check(records: Records, worker: Worker) -> None:
 
 
 def for_child(records: Records, budget: Budget, controller: Worker) -> Budget:
-    """Return the budget of a new child, which is at most what its controller has left."""
-    controller = records.workers.current(controller)
-    # A limit of 0 would mean no limit.
-    least = {"cost": 1e-6, "tokens": 1, "turns": 1}
-    left = {name: max(rest, least[name]) for name, rest in left_of(controller.launch.budget, controller).items()}
-    return budget.model_copy(update={name: min(most, getattr(budget, name) or most) for name, most in left.items()})
-
-
-def left_of(budget: Budget, worker: Worker) -> dict[str, float]:
-    """Return what a worker and the workers below it have left of each limit that this budget sets."""
-    used = _total_used(worker)
-    return {name: limit - used[name] for name, limit in budget if limit}
-
-
-def _total_used(worker: Worker) -> dict[str, float]:
-    """Return what a worker and all the workers below it have used, by the names of a budget's limits."""
-    spent = worker.spent + worker.spent_by_children
-    return {
-        "cost": spent.cost_usd or 0,
-        "tokens": spent.input_tokens + spent.output_tokens,
-        "turns": worker.turns + worker.turns_by_children,
-    }
+    """Return the budget of a new child, which is at most what its controller has left now."""
+    return budgets.for_child(budget, records.workers.current(controller))
 
 
 def _charge_turns(records: Records, worker: Worker) -> bool:
@@ -76,23 +57,20 @@ def _charge_turns(records: Records, worker: Worker) -> bool:
 
 def _enforce(records: Records, holder: Worker, active: Worker, *, took_a_turn: bool) -> None:
     """If the holder's budget is used up, mark it and the workers below it. `active` has just had an event."""
-    budget, used = holder.launch.budget, _total_used(holder)
-    reached = [name for name, limit in budget if limit and used[name] >= limit]
-    if not reached:
+    exhaustion = budgets.exhaustion_of(holder)
+    if exhaustion is None:
         return
-    flag = f"--max-{reached[0]} {getattr(budget, reached[0])}"
-    # The worker that took the last turn may finish its tool calls and its reply, unless its subagents take more.
-    is_last_turn = reached == ["turns"] and used["turns"] == budget.turns
-    if not is_last_turn or active.expects_turn or not records.store.open_messages(active.spawn_id):
-        _mark(records, active, holder, flag)
-    if took_a_turn or not is_last_turn:
+    has_open_messages = bool(records.store.open_messages(active.spawn_id))
+    if exhaustion.stops_active_worker(active, has_open_messages=has_open_messages):
+        _mark(records, active, holder=holder, flag=exhaustion.flag)
+    if exhaustion.stops_other_workers(took_a_turn=took_a_turn):
         for other in (holder, *_workers_below(records, holder)):
             if other.id != active.id and not other.over_budget and other.ended_at is None:
                 with records.workers.changing(other):
-                    _mark(records, other, holder, flag)
+                    _mark(records, other, holder=holder, flag=exhaustion.flag)
 
 
-def _mark(records: Records, worker: Worker, holder: Worker, flag: str) -> None:
+def _mark(records: Records, worker: Worker, *, holder: Worker, flag: str) -> None:
     """Record that a budget stops this worker. Reconcile then interrupts its turn, and refuses its messages."""
     if worker.over_budget:
         return

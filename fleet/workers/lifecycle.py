@@ -1,9 +1,13 @@
-"""The actions of reconcile that change only records. Each takes the worker as it is now, not as it was decided on."""
+"""Moves a worker's record through its life: it applies the reconcile actions, and records what the supervisor did.
+
+An action holds the record as it was when the action was decided, so each function here works on a fresh one.
+"""
 
 from __future__ import annotations
 
 import os
 import time
+from typing import Any
 
 from fleet.errors import ErrorCode
 from fleet.model.message import Message
@@ -11,8 +15,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import ENDED, READY, Delivery, State
 from fleet.model.worker import Clock, Worker
 from fleet.paths import FleetPaths
-from fleet.reconcile import actions as act
-from fleet.reconcile import reasons
+from fleet.reconcile import actions, lease, reasons, restarts
 from fleet.workers import cooldowns
 from fleet.workers.records import Records
 
@@ -20,78 +23,60 @@ _CHECKPOINT = (
     "You have been inactive, and will soon be stopped. Start nothing new. Reply with a handoff for whoever goes on: "
     "the state of your work, which tests you ran and what they said, and what is left."
 )
-# Restarts in a row, none of which stayed up for long, and the wait before each.
-_BACKOFF_SECONDS = (1, 2, 4, 8, 16)
-_HEALTHY_SECONDS = 300
-# Another try would end the same way.
-_FINAL = (
-    ErrorCode.AUTH,
-    ErrorCode.BILLING,
-    ErrorCode.CONFIG,
-    ErrorCode.HARNESS_CONFIG,
-    ErrorCode.HARNESS_TOO_OLD,
-    ErrorCode.SANDBOX,
-    ErrorCode.BAD_PATH,
-)
-# A message that has crashed the harness this often is not shown again.
-_MOST_REPEATS = 2
 
 
-def apply(records: Records, paths: FleetPaths, action: act.OnWorker) -> None:
+def apply(records: Records, paths: FleetPaths, action: actions.OnWorker) -> None:
+    """Carry out an action that changes only records, unless it no longer applies."""
     worker = records.workers.current(action.worker)
     match action:
-        case act.BeginStop(_, ending, reason):
+        case actions.BeginStop(_, ending, reason):
             records.workers.begin_stop(worker, ending, reason)
-        case act.Admit() | act.Queue() if worker.state in (State.QUEUED, State.HIBERNATED):
-            with records.workers.changing(worker):
-                if isinstance(action, act.Queue):
-                    worker.state, worker.held_by = State.QUEUED, action.why
-                    worker.queued_at = worker.queued_at or time.time()
-                    if action.needs_help:
-                        records.inboxes.tell_manager(
-                            worker, "notice", f"it cannot start, and its messages wait: {action.why}"
-                        )
-                else:
-                    _begin_run(records, paths, worker)
-        case act.Expire(decided_on, reason) if worker.state in READY:
+        case actions.Admit() if worker.state in (State.QUEUED, State.HIBERNATED):
+            _begin_run(records, paths, worker)
+        case actions.Queue() if worker.state in (State.QUEUED, State.HIBERNATED):
+            _queue(records, worker, action)
+        case actions.Expire(decided_on, reason) if worker.state in READY:
             # A renewal that came meanwhile wins.
             if reason.code != ErrorCode.EXPIRED or worker.clock.active == decided_on.clock.active:
                 records.workers.begin_stop(worker, State.STOPPED, reason)
-        case act.Hibernate() if records.workers.is_at_rest(worker) and worker.state is State.IDLE:
-            with records.workers.changing(worker):
-                worker.state, worker.ending = State.STOPPING, State.HIBERNATED
-        case act.SwitchTerminalMode() if worker.state in READY and worker.has_no_harness != bool(worker.at_terminal):
-            with records.workers.changing(worker):
-                worker.state, worker.ending = State.STOPPING, State.HIBERNATED
-        case act.GiveUpOnShim() if worker.state in READY:
+        case actions.Hibernate() if records.workers.is_at_rest(worker) and worker.state is State.IDLE:
+            _begin_hibernation(records, worker)
+        case actions.SwitchTerminalMode() if worker.state in READY:
+            if worker.has_no_harness != bool(worker.at_terminal):
+                _begin_hibernation(records, worker)
+        case actions.GiveUpOnShim() if worker.state in READY:
             _give_up_on_shim(records, worker)
-        case act.LeaveTerminal():
+        case actions.LeaveTerminal():
             with records.workers.changing(worker):
                 worker.at_terminal = None
         case _ if worker.state in READY:
             with records.workers.changing(worker):
-                _while_ready(records, worker, action)
+                _apply_to_ready_worker(records, worker, action)
 
 
 def finish(records: Records, worker: Worker) -> None:
-    """The cgroup is empty. The worker sleeps, comes back, or ends with every message that it still held."""
+    """Hibernate, restart or end a stopping worker whose cgroup is empty. The caller has just read its record."""
     assert worker.ending
-    ran_for = time.monotonic() - worker.clock.started if worker.unit_requested else 0
+    seconds_run = time.monotonic() - worker.clock.started if worker.unit_requested else 0
     with records.workers.changing(worker):
-        worker.tools, worker.cgroup, worker.stalled, worker.limited_until = {}, None, False, None
-        worker.unit_requested = False
-        # After a reboot the clock has started again, and says nothing about that run.
-        worker.clock.awake_before += 0 if worker.ending is State.LOST else max(0, ran_for)
-        worker.restarts = worker.restarts if 0 <= ran_for < _HEALTHY_SECONDS else 0
-        if worker.ending is State.HIBERNATED:
-            worker.state, worker.ending, worker.hibernated_at = State.HIBERNATED, None, time.time()
-            records.history.append_transcript(worker, "state", "hibernated", "")
-        elif _comes_back(worker) and worker.restarts < len(_BACKOFF_SECONDS):
-            _queue_restart(records, worker)
-        else:
-            if _comes_back(worker):
-                worker.ending, worker.reason = State.FAILED, reasons.crash_loop(worker)
-            _end(records, worker)
+        _clear_run(worker)
+        if worker.ending is not State.LOST:  # After a reboot the clock has started again, and says nothing of the run.
+            worker.clock.awake_before += max(0, seconds_run)
+        worker.restarts = restarts.restarts_in_a_row(worker, seconds_run)
+        match restarts.outcome_of(worker):
+            case restarts.Outcome.HIBERNATE:
+                worker.state = State.HIBERNATED
+                worker.ending = None
+                worker.hibernated_at = time.time()
+                records.history.append_transcript(worker, "state", "hibernated", "")
+            case restarts.Outcome.RESTART:
+                _queue_restart(records, worker)
+            case restarts.Outcome.CRASH_LOOP:
+                worker.ending = State.FAILED
+                worker.reason = reasons.crash_loop(worker)
+                _end(records, worker)
+            case restarts.Outcome.END:
+                _end(records, worker)
 
 
 def keep_stopped(records: Records, worker: Worker) -> None:
@@ -168,57 +153,91 @@ def note_leftovers(records: Records, worker: Worker) -> None:
         worker.clock.leftovers_seen = time.monotonic()
 
 
+def _queue(records: Records, worker: Worker, action: actions.Queue) -> None:
+    with records.workers.changing(worker):
+        worker.state = State.QUEUED
+        worker.held_by = action.why
+        worker.queued_at = worker.queued_at or time.time()
+        if action.needs_help:
+            records.inboxes.tell_manager(worker, "notice", f"it cannot start, and its messages wait: {action.why}")
+
+
 def _begin_run(records: Records, paths: FleetPaths, worker: Worker) -> None:
-    if worker.has_run:
-        worker.run_id, worker.resumed = os.urandom(6).hex(), bool(worker.conversation.session_id)
-        worker.unit = paths.worker_unit(worker.id, worker.run_id)
-    worker.clock = Clock(started=(tick := time.monotonic()), active=tick, awake_before=worker.clock.awake_before)
-    worker.state, worker.has_run, worker.acked = State.STARTING, True, 0
-    worker.has_no_harness = worker.at_terminal is not None
-    worker.token = worker.reason = worker.held_by = worker.queued_at = worker.hibernated_at = None
-    worker.not_before = 0
+    tick = time.monotonic()
+    with records.workers.changing(worker):
+        if worker.has_run:  # The first run has the id and the unit that the spawn gave it.
+            worker.run_id = os.urandom(6).hex()
+            worker.unit = paths.worker_unit(worker.id, worker.run_id)
+            worker.resumed = bool(worker.conversation.session_id)
+        worker.state = State.STARTING
+        worker.clock = Clock(started=tick, active=tick, awake_before=worker.clock.awake_before)
+        worker.has_run = True
+        worker.has_no_harness = worker.at_terminal is not None
+        worker.acked = 0
+        worker.token = None
+        worker.reason = None
+        worker.held_by = None
+        worker.queued_at = None
+        worker.hibernated_at = None
+        worker.not_before = 0
+
+
+def _clear_run(worker: Worker) -> None:
+    """Reset the fields that describe a run in progress."""
+    worker.tools = {}
+    worker.cgroup = None
+    worker.stalled = False
+    worker.limited_until = None
+    worker.unit_requested = False
+
+
+def _begin_hibernation(records: Records, worker: Worker) -> None:
+    with records.workers.changing(worker):
+        worker.state = State.STOPPING
+        worker.ending = State.HIBERNATED
 
 
 def _give_up_on_shim(records: Records, worker: Worker) -> None:
-    """Between turns, a worker loses nothing by going on in a new run. During a turn, it is lost."""
+    """End a run that has no shim. Between turns the worker can go on in a new run, but during a turn it is lost."""
     problem = "its shim could not reach the daemon, as when the fleet's folder in $XDG_RUNTIME_DIR has been deleted"
     messages = records.store.open_messages(worker.spawn_id)
     if worker.resumable and worker.is_long_lived and all(each.state is Delivery.QUEUED for each in messages):
         with records.workers.changing(worker):
             records.history.warn(worker, f"it was hibernated, because {problem}")
-            worker.state, worker.ending = State.STOPPING, State.HIBERNATED
+            worker.state = State.STOPPING
+            worker.ending = State.HIBERNATED
     else:
         hint = f"resume it: agent_fleet spawn --id {worker.id}"
         records.workers.begin_stop(worker, State.LOST, Reason(code=ErrorCode.LOST, message=problem, hint=hint))
 
 
-def _while_ready(records: Records, worker: Worker, action: act.OnWorker) -> None:
+def _apply_to_ready_worker(records: Records, worker: Worker, action: actions.OnWorker) -> None:
+    has_been_active = worker.clock.active != action.worker.clock.active
     match action:
-        case act.Refuse(_, message, reason):
+        case actions.Refuse(_, message, reason):
             _refuse(records, worker, message, reason=reason)
-        case act.RefuseForLimit(_, message, until):
+        case actions.RefuseForLimit(_, message, until):
             _refuse(records, worker, message, reason=cooldowns.describe(worker, until))
-        case act.WaitForLimit(_, until) if records.store.open_messages(worker.spawn_id):
+        case actions.WaitForLimit(_, until) if records.store.open_messages(worker.spawn_id):
             if worker.state is not State.WAITING:
-                records.inboxes.tell_manager(
-                    worker, "notice", f"{cooldowns.describe(worker, until).message}. It goes on by itself"
-                )
-            worker.state, worker.limited_until = State.WAITING, until
-        case act.MarkStalled(decided_on) if worker.clock.active == decided_on.clock.active:
+                text = f"{cooldowns.describe(worker, until).message}. It goes on by itself"
+                records.inboxes.tell_manager(worker, "notice", text)
+            worker.state = State.WAITING
+            worker.limited_until = until
+        case actions.MarkStalled() if not has_been_active:
             worker.stalled = True
-            minutes = (time.monotonic() - max(worker.clock.active, worker.clock.offered)) / 60
-            records.inboxes.tell_manager(
-                worker, "notice", f"it is stalled: its turn has been silent for {minutes:.3g} minutes"
-            )
-        case act.SendNudge(_, name) if name not in worker.nudged:
+            minutes = (time.monotonic() - lease.silent_since(worker)) / 60
+            text = f"it is stalled: its turn has been silent for {minutes:.3g} minutes"
+            records.inboxes.tell_manager(worker, "notice", text)
+        case actions.SendNudge(_, name) if name not in worker.nudged:
             nudge = worker.launch.role_policy.nudges[name]
             worker.nudged.append(name)
             steers = nudge.on == "stalled" and worker.launch.capabilities.steer
             mailbox = None if steers else worker.manager_mailbox
-            _post(records, worker, nudge.text, is_nudge=True, steer=steers, mailbox=mailbox)
-        case act.Checkpoint(decided_on, number) if worker.clock.active == decided_on.clock.active:
+            _add_own_message(records, worker, nudge.text, is_nudge=True, steer=steers, mailbox=mailbox)
+        case actions.Checkpoint(_, number) if not has_been_active:
             worker.clock.checkpoints = number
-            _post(records, worker, _CHECKPOINT, is_checkpoint=True)
+            _add_own_message(records, worker, _CHECKPOINT, is_checkpoint=True)
 
 
 def _refuse(records: Records, worker: Worker, message: Message, *, reason: Reason) -> None:
@@ -227,57 +246,66 @@ def _refuse(records: Records, worker: Worker, message: Message, *, reason: Reaso
         records.messages.close(worker, stored, Delivery.FAILED, reason)
 
 
-def _post(records: Records, worker: Worker, text: str, **fields: object) -> None:
-    facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": "agent-fleet", "created_at": time.time()}
-    records.store.add_message(Message.model_validate({"id": os.urandom(6).hex(), **facts, **fields}), text)
-
-
-def _comes_back(worker: Worker) -> bool:
-    assert worker.reason
-    if not worker.may_come_back or worker.reason.code in _FINAL or not worker.became_ready:
-        return False
-    return worker.ending is not State.STOPPED or (
-        worker.launch.restart == "always" and worker.reason.code == ErrorCode.MAX_RUNTIME
+def _add_own_message(records: Records, worker: Worker, text: str, **fields: Any) -> None:
+    """Queue a message from agent-fleet itself, without the checks that a caller's message gets."""
+    message = Message(
+        id=os.urandom(6).hex(),
+        worker=worker.id,
+        spawn_id=worker.spawn_id,
+        sender="agent-fleet",
+        created_at=time.time(),
+        **fields,
     )
+    records.store.add_message(message, text)
 
 
 def _queue_restart(records: Records, worker: Worker) -> None:
     assert worker.reason
     for message in records.store.open_messages(worker.spawn_id):
-        is_final = message.interrupted_by or message.is_unprompted or message.crashes >= _MOST_REPEATS
-        if message.state is not Delivery.QUEUED and is_final:
-            records.messages.close(worker, message, Delivery.FAILED, worker.reason)
-        elif message.state is not Delivery.QUEUED:
+        if message.state is Delivery.QUEUED:
+            continue
+        if restarts.is_repeated(message):
             message.crashes += 1
             records.messages.requeue(message, "a restart")
-    if worker.ending is State.STOPPED:
-        worker.clock.awake_before, worker.restarts = 0, 0
-    delay = _BACKOFF_SECONDS[worker.restarts] * worker.launch.role_policy.restart_backoff
-    records.history.append_transcript(
-        worker, "error", "restarting", f"{worker.reason.message}; it starts again in {delay:g} s"
-    )
-    worker.state, worker.ending, worker.restarts = State.QUEUED, None, worker.restarts + 1
-    worker.queued_at, worker.not_before, worker.held_by = time.time(), time.time() + delay, "it is about to restart"
+        else:
+            records.messages.close(worker, message, Delivery.FAILED, worker.reason)
+    if worker.ending is State.STOPPED:  # It has reached its maxRuntime, which is no crash, and starts that anew.
+        worker.clock.awake_before = 0
+        worker.restarts = 0
+    delay = restarts.backoff_seconds(worker)
+    text = f"{worker.reason.message}; it starts again in {delay:g} s"
+    records.history.append_transcript(worker, "error", "restarting", text)
+    worker.state = State.QUEUED
+    worker.ending = None
+    worker.restarts += 1
+    worker.held_by = "it is about to restart"
+    worker.queued_at = time.time()
+    worker.not_before = worker.queued_at + delay
     worker.clock.backoff_from = time.monotonic()
     worker.clock.backoff_until = worker.clock.backoff_from + delay
 
 
 def _end(records: Records, worker: Worker) -> None:
-    assert worker.ending in ENDED and worker.ending and worker.reason
-    ending, reason, messages = worker.ending, worker.reason, records.store.open_messages(worker.spawn_id)
-    if reason.code != ErrorCode.STOPPED and not any(each.mailbox == worker.manager_mailbox for each in messages):
+    """End a worker with every message that it still held, and stop its children."""
+    ending, reason = worker.ending, worker.reason
+    assert ending and ending in ENDED and reason
+    messages = records.store.open_messages(worker.spawn_id)
+    was_stopped = reason.code == ErrorCode.STOPPED
+    # A manager that is waiting for a reply learns of the end from the failure of its message.
+    if not was_stopped and not any(message.mailbox == worker.manager_mailbox for message in messages):
         records.inboxes.tell_manager(worker, "failure", f"it is {ending}: {reason.message}", f"{worker.spawn_id}-ended")
     for message in messages:
         if message.state is Delivery.QUEUED and not message.is_checkpoint:
-            records.history.append_transcript(
-                worker, "undelivered", message.sender, records.messages.shown_body(message)
-            )
-        cut_short = reason.code == ErrorCode.STOPPED and message.state is Delivery.SEEN
-        records.messages.close(worker, message, Delivery.INTERRUPTED if cut_short else Delivery.FAILED, reason)
+            body = records.messages.shown_body(message)
+            records.history.append_transcript(worker, "undelivered", message.sender, body)
+        was_interrupted = was_stopped and message.state is Delivery.SEEN
+        records.messages.close(worker, message, Delivery.INTERRUPTED if was_interrupted else Delivery.FAILED, reason)
     records.inboxes.return_unread(worker)
-    worker.state, worker.ended_at, worker.question, worker.held_by = ending, time.time(), None, None
+    worker.state = ending
+    worker.ended_at = time.time()
+    worker.question = None
+    worker.held_by = None
     records.history.append_transcript(worker, "state" if ending is State.STOPPED else "error", ending, reason.message)
+    manager_ended = Reason(code=ErrorCode.STOPPED, message=f"its manager, {worker.id}, ended")
     for child in records.store.workers_of(worker):
-        records.workers.begin_stop(
-            child, State.STOPPED, Reason(code=ErrorCode.STOPPED, message=f"its manager, {worker.id}, ended")
-        )
+        records.workers.begin_stop(child, State.STOPPED, manager_ended)

@@ -1,8 +1,9 @@
-"""What each of a shim's events does to the records."""
+"""Applies each of a shim's events to the records."""
 
 from __future__ import annotations
 
 import time
+from typing import NamedTuple
 
 from fleet.errors import ErrorCode
 from fleet.model.message import Message
@@ -10,39 +11,43 @@ from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
 from fleet.model.usage import Usage
 from fleet.model.worker import SandboxDenial, ToolCall, Worker
-from fleet.reconcile import reasons
+from fleet.reconcile import reasons, retries
 from fleet.wire_types import Ended, Event, Ready, TurnEnded, Used
 from fleet.workers import budgets, cooldowns
 from fleet.workers.records import Records
 
+# These events change nothing that the reconcile rules decide by.
 _ONLY_FOR_THE_TRANSCRIPT = ("text", "notice", "warning", "model", "toolStarted", "toolEnded", "used", "hindered")
-_KEPT_HINDRANCES = 20
+_KEPT_DENIALS = 20
 # The record is rewritten at every event, so it lists only the newest of the tool calls that are running.
 _KEPT_TOOL_CALLS = 16
 _HANDOFF_CHARS = 20_000
 
 
 def apply(records: Records, worker: Worker, seq: int, event: Event, *, namespace_fix: str = "") -> None:
-    """Store an event together with its number, so that one that is sent again counts once."""
+    """Store an event together with its number, so that an event that is sent again counts once.
+
+    `namespace_fix` is the host's advice, for an event that reports a broken sandbox.
+    """
     if seq <= worker.acked:
         return
-    with records.workers.changing(
-        worker, needs_reconcile=event["type"] not in _ONLY_FOR_THE_TRANSCRIPT or worker.stalled
-    ):
+    needs_reconcile = event["type"] not in _ONLY_FOR_THE_TRANSCRIPT or worker.stalled
+    with records.workers.changing(worker, needs_reconcile=needs_reconcile):
         worker.acked = seq
         if event["type"] in ("text", "toolStarted", "toolEnded") or event.get("outcome") == "answered":
-            _on_activity(records, worker, is_the_model_s=event["type"] != "toolEnded")
+            _on_activity(records, worker, is_model_output=event["type"] != "toolEnded")
         elif event.get("subagentCalls"):
-            _on_activity(records, worker, is_the_model_s=False)
+            _on_activity(records, worker, is_model_output=False)
         _apply(records, worker, event, namespace_fix=namespace_fix)
         budgets.check(records, worker)
 
 
-def _on_activity(records: Records, worker: Worker, *, is_the_model_s: bool) -> None:
-    in_flight = [m for m in records.store.open_messages(worker.spawn_id) if m.state is not Delivery.QUEUED]
+def _on_activity(records: Records, worker: Worker, *, is_model_output: bool) -> None:
+    """Renew a worker's lease, unless it is only writing a handoff, and count a turn when the model has answered."""
+    in_flight = [each for each in records.store.open_messages(worker.spawn_id) if each.state is not Delivery.QUEUED]
     if not in_flight or not all(message.is_checkpoint for message in in_flight):
         records.renew_lease(worker)
-    if is_the_model_s and worker.expects_turn:
+    if is_model_output and worker.expects_turn:
         worker.turns, worker.expects_turn = worker.turns + 1, False
         if in_flight and records.store.limits.end_cooldown(worker.account_key, in_flight[0].offered_at):
             records.changes.needs_reconcile.set()
@@ -56,7 +61,7 @@ def _apply(records: Records, worker: Worker, event: Event, *, namespace_fix: str
             records.store.save_findings(worker, event["findings"])
         case "hindered":
             denial = SandboxDenial(kind=event["kind"], message=event["text"], hint=event["fix"])
-            worker.denials = [*worker.denials[1 - _KEPT_HINDRANCES :], denial]
+            worker.denials = [*worker.denials, denial][-_KEPT_DENIALS:]
             records.history.log_event(worker, "blocked", event["text"])
             records.history.append_transcript(
                 worker, "blocked", event["kind"], f"{event['text']}. To allow it: {event['fix']}"
@@ -98,16 +103,20 @@ def _apply(records: Records, worker: Worker, event: Event, *, namespace_fix: str
 
 def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
     conversation = worker.conversation
-    if worker.has_no_harness:  # No harness has spoken.
-        worker.state = State.IDLE if worker.state is State.STARTING else worker.state
+    if worker.has_no_harness:
+        if worker.state is State.STARTING:
+            worker.state = State.IDLE
         records.history.append_transcript(worker, "state", "opened", "by a person, at a terminal")
         return
-    conversation.session_id, worker.account = event["sessionId"], event["account"]
+    conversation.session_id = event["sessionId"]
+    worker.account = event["account"]
     if conversation.has_history and not event["resumed"]:
         conversation.has_history = worker.resumed = False
         records.history.warn(worker, "the harness no longer has the earlier conversation, so this is a new one")
     if worker.state is State.STARTING:
-        worker.state, worker.became_ready, worker.resumable = State.IDLE, True, event.get("resumable", True)
+        worker.state = State.IDLE
+        worker.became_ready = True
+        worker.resumable = event.get("resumable", True)
         worker.clock.active = worker.clock.idle_since = time.monotonic()
         records.history.append_transcript(
             worker, "state", "resumed" if worker.resumed else "started", reasons.describe(worker)
@@ -127,12 +136,14 @@ def _on_turn_started(records: Records, worker: Worker, message_id: str) -> None:
     title = worker.launch.title
     if worker.over_budget:
         # The first such turn is interrupted. A harness that begins another would go on spending for ever.
-        letter_id = f"{worker.spawn_id}-unprompted"
-        if records.store.mail.item(letter_id):
-            worker.state, worker.ending, worker.reason = State.STOPPING, State.STOPPED, reasons.over_budget(worker)
+        notice_id = f"{worker.spawn_id}-unprompted"
+        if records.store.mail.item(notice_id):
+            worker.state = State.STOPPING
+            worker.ending = State.STOPPED
+            worker.reason = reasons.over_budget(worker)
             return
         text = f"{title} began a turn by itself, over its budget. The worker is stopped if that happens again"
-        records.inboxes.tell_manager(worker, "notice", text, letter_id)
+        records.inboxes.tell_manager(worker, "notice", text, notice_id)
     elif worker.tethered:
         records.history.warn(worker, f"{title} is working without a message, and that work ends when this run does")
     message = Message(
@@ -146,7 +157,9 @@ def _on_turn_started(records: Records, worker: Worker, message_id: str) -> None:
         offered_at=time.time(),
     )
     records.store.add_message(message, f"({title} began this turn by itself)")
-    worker.state, worker.limited_until, worker.clock.offered = State.WORKING, None, time.monotonic()
+    worker.state = State.WORKING
+    worker.limited_until = None
+    worker.clock.offered = time.monotonic()
     worker.conversation.has_history = worker.expects_turn = True
     records.history.append_transcript(worker, "notice", "", f"{title} is working without a message")
 
@@ -170,42 +183,52 @@ def _on_used(records: Records, worker: Worker, event: Used) -> None:
         records.store.save_message(message)
 
 
+class _TurnResult(NamedTuple):
+    outcome: Delivery
+    reason: Reason | None
+    reply: str | None
+
+
 def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
+    result = _record_turn_result(records, worker, event)
+    if event["cause"] == "rate_limit":
+        cooldowns.begin(records, worker, event.get("resetsAt"))
+    text = event["text"][:_HANDOFF_CHARS]
+    for message in _in_flight(records, worker, event["messages"]):
+        retry = retries.retry_of(worker, message, event["cause"])
+        if retry is retries.Retry.AFTER_LOGIN_FAILURE:
+            message.rejected_at = time.time()  # This makes the reconcile rules renew the login first.
+        if retry:
+            records.messages.requeue(message, retry.value)
+        else:
+            message.is_cut = result.reason is not None and result.reason.code == ErrorCode.CUT
+            records.messages.close(worker, message, result.outcome, result.reason, result.reply)
+        if message.is_checkpoint and result.outcome is Delivery.ANSWERED:
+            worker.conversation.handoff = text
+            worker.clock.checkpoint_answered = True
+            records.inboxes.tell_manager(worker, "handoff", text)
+        if message.is_unprompted and text:
+            verb = "failed" if result.reason else "said"
+            records.inboxes.tell_manager(worker, "notice", f"it took a turn by itself, and {verb}: {text}")
+    worker.tools = {}
+
+
+def _record_turn_result(records: Records, worker: Worker, event: TurnEnded) -> _TurnResult:
+    """Add the end of a turn to the transcript, and return how its messages are to be closed."""
     outcome = Delivery(event["outcome"])
-    reason, reply = None, event.get("output")
+    if outcome is Delivery.INTERRUPTED:
+        records.history.append_transcript(worker, "state", "interrupted", "")
+        return _TurnResult(outcome, reasons.interrupted(worker), event.get("output"))
     if outcome is Delivery.FAILED:
         reason = reasons.failed_turn(worker, event["cause"] or "other", event["text"])
         records.history.append_transcript(worker, "error", reason.code, reason.message)
-    elif outcome is Delivery.INTERRUPTED:
-        reason = worker.reason or (reasons.over_budget(worker) if worker.over_budget else None)
-        reason = reason or Reason(code=ErrorCode.INTERRUPTED, message="the turn was interrupted")
-        records.history.append_transcript(worker, "state", "interrupted", "")
-    else:
-        worker.conversation.instructions, reply = worker.launch.instructions, event["text"]
-        if event.get("isCut"):
-            outcome, reason = Delivery.FAILED, reasons.reply_too_large()
-            records.history.append_transcript(worker, "error", reason.code, reason.message)
-    if event["cause"] == "rate_limit":
-        cooldowns.begin(records, worker, event.get("resetsAt"))
-    for message in _in_flight(records, worker, event["messages"]):
-        may_repeat = not (message.interrupted_by or message.is_checkpoint or message.is_unprompted)
-        if event["cause"] == "auth" and message.token and not message.rejected_at and may_repeat:
-            message.rejected_at = time.time()  # Renew once, and try once more.
-            records.messages.requeue(message, "a login failure")
-        elif event["cause"] == "rate_limit" and worker.launch.on_limit == "wait" and may_repeat:
-            records.messages.requeue(message, "a usage limit")
-        else:
-            message.is_cut = reason is not None and reason.code == ErrorCode.CUT
-            records.messages.close(worker, message, outcome, reason, reply)
-        if message.is_checkpoint and outcome is Delivery.ANSWERED:
-            worker.conversation.handoff, worker.clock.checkpoint_answered = event["text"][:_HANDOFF_CHARS], True
-            records.inboxes.tell_manager(worker, "handoff", event["text"][:_HANDOFF_CHARS])
-        if message.is_unprompted and event["text"]:
-            verb = "failed" if reason else "said"
-            records.inboxes.tell_manager(
-                worker, "notice", f"it took a turn by itself, and {verb}: {event['text'][:_HANDOFF_CHARS]}"
-            )
-    worker.tools = {}
+        return _TurnResult(outcome, reason, event.get("output"))
+    worker.conversation.instructions = worker.launch.instructions
+    if event.get("isCut"):
+        reason = reasons.reply_too_large()
+        records.history.append_transcript(worker, "error", reason.code, reason.message)
+        return _TurnResult(Delivery.FAILED, reason, event["text"])
+    return _TurnResult(outcome, None, event["text"])
 
 
 def _on_ended(worker: Worker, event: Ended, namespace_fix: str) -> None:

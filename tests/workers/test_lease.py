@@ -8,7 +8,7 @@ from fleet.model.message import Question
 from fleet.model.states import Delivery, State
 from fleet.model.worker import Clock
 from fleet.reconcile import lease
-from fleet.reconcile.actions import Checkpoint, Expire, FleetFacts, MarkStalled, WorkerFacts
+from fleet.reconcile.actions import Checkpoint, Expire, FleetFacts, MarkStalled, Recheck, WorkerFacts
 from tests.support.apis import Say, Shell
 from tests.support.records import LAUNCH, a_message, a_worker
 from tests.support.steps import configure
@@ -31,7 +31,7 @@ def timeline(worker, messages=(), minutes=100):
     for minute in range(minutes):
         conditions = FleetFacts(Config(hibernateAfterMinutes=None), tick=minute * 60)
         for action in lease.steps(WorkerFacts(worker, messages), 10**9, conditions):
-            found += [] if isinstance(action, float | int) else [(minute, type(action))]
+            found += [] if isinstance(action, Recheck) else [(minute, type(action))]
             worker.clock.checkpoints = getattr(action, "number", worker.clock.checkpoints)
             worker.stalled |= isinstance(action, MarkStalled)
             if isinstance(action, Expire):
