@@ -56,7 +56,7 @@ def setup(
     apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
 ) -> Json:
     """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
-    from fleet.commands.config import edit
+    from fleet.services.config import edit
     from fleet.teams import boss
 
     wished: dict[str, Json] = {name: {} for name in boss.ROLES}

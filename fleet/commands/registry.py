@@ -9,29 +9,16 @@ from __future__ import annotations
 import importlib
 import types
 import typing
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from fleet.manifest.model import Arg as Arg
 from fleet.manifest.model import Command, Need, Scope, Served, Where
-from fleet.paths import FleetPaths
+from fleet.services.local_context import LocalContext as LocalContext  # TRANSITIONAL
 from fleet.wire import Json
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Around = Callable[[Json, Callable[[Json], Json]], Json]
-
-
-class LocalContext(Protocol):
-    """Holds what a command needs of its caller when it runs in the caller's process. A Client is one."""
-
-    @property
-    def paths(self) -> FleetPaths: ...
-
-    @property
-    def cwd(self) -> str | None: ...
-
-    @property
-    def env(self) -> Mapping[str, str]: ...
 
 
 class Definition(NamedTuple):

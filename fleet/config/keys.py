@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from fleet.config import values
+from fleet.model.enumerations import Network as Network
+from fleet.model.enumerations import Restart as Restart
 
 # Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
 WITHOUT_EFFECT = (
@@ -87,9 +89,7 @@ Cores = Annotated[Any, _valid_for(values.cores)]
 Host = Annotated[str, _valid_for(values.host_and_port)]
 FullPath = Annotated[str, Field(pattern=r"^~?/[^\x00]*$")]
 Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
-Restart = Literal["never", "failure", "always"]
 Count = Annotated[int, Field(ge=1)]
-Network = Literal["open", "allowlist", "none"]
 Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 

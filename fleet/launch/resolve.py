@@ -21,6 +21,7 @@ from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch import checkouts, resuming, role_setup
 from fleet.launch.checkouts import repository_of
 from fleet.launch.resuming import START_OVER
+from fleet.model.enumerations import NETWORKS, ON_LIMITS, RESTARTS
 from fleet.model.launch import Budget, Choices, Launch
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
@@ -41,7 +42,6 @@ from fleet.wire import OPERATOR, SCOPES
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,79}")
 _START_SECONDS = 60
-_RESTARTS = ("never", "failure", "always")
 
 
 class LaunchPlan(NamedTuple):
@@ -300,8 +300,8 @@ def bounds(permission: PermissionProfile, env: Mapping[str, str], paths: FleetPa
 
 def _lifetime(options: SpawnOptions, chosen: Route, settings: Settings, kept: Launch | None) -> dict[str, Any]:
     for flag, value, choices in (
-        ("restart", options.restart, _RESTARTS),
-        ("on-limit", options.on_limit, ("wait", "fail")),
+        ("restart", options.restart, RESTARTS),
+        ("on-limit", options.on_limit, ON_LIMITS),
     ):
         if value not in (None, *choices):
             raise FleetError(ErrorCode.USAGE, f"--{flag} is {value!r}", f"choose from: {', '.join(choices)}")
@@ -351,7 +351,7 @@ def _network(
     options: SpawnOptions, permission: PermissionProfile, resumed: Launch | None, warnings: list[str]
 ) -> Network:
     """A network that was closed further stays so on a resume. One that was opened further does not."""
-    modes: tuple[Network, ...] = ("none", "allowlist", "open")
+    modes = NETWORKS
     if options.network not in (None, *modes):
         raise FleetError(ErrorCode.USAGE, f"--network is {options.network!r}", f"choose from: {', '.join(modes)}")
     was_chosen = resumed is not None and resumed.choices is not None and resumed.choices.network == resumed.network

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from fleet.model.enumerations import Network, OnLimit, Restart
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
 
 PORTS_EACH = 10
@@ -134,7 +135,7 @@ class Launch(BaseModel):
     login_hint: str
     capabilities: Capabilities
     hardened: bool = True
-    network: Literal["open", "allowlist", "none"] = "open"
+    network: Network = "open"
     grants: Grants = Grants()
     # Whether a flag changed its network mode, or made its workspace writable.
     departs_from_profile: bool = False
@@ -150,8 +151,8 @@ class Launch(BaseModel):
     # Whether this is a sandbox of our own, as for git or a check. It is not listed, and maxWorkers ignores it.
     is_utility: Annotated[bool, stored_as("is_trial")] = False
     persistent: bool = False
-    restart: Literal["never", "failure", "always"] = "never"
-    on_limit: Literal["wait", "fail"] = "wait"
+    restart: Restart = "never"
+    on_limit: OnLimit = "wait"
     max_runtime: float | None = None
     budget: Budget = Budget()
     # A digest that is the same for workers with the same keys or login.

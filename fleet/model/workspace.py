@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from fleet.model.enumerations import Network
 from fleet.model.launch import Checkout
 from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
@@ -66,7 +67,7 @@ class Workspace(Row):
     made_at: float
     # Of the sandboxes in which we run what its workers may have written.
     permission_profile: str
-    network: Literal["open", "allowlist", "none"]
+    network: Network
     # Commits of the user's that it has been given, and that are kept from `git gc`.
     bases: list[str]
     # These count its writers' turns: all of them, and those before the last look.

@@ -12,6 +12,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch.checkouts import checkout_at
 from fleet.launch.resolve import bounds
 from fleet.manifest.model import Command
+from fleet.model.enumerations import NETWORKS
 from fleet.model.launch import Launch
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
@@ -23,8 +24,6 @@ from fleet.settings import load as settings
 from fleet.settings.load import Settings
 from fleet.store.database import Store
 from fleet.wire import OPERATOR, SCOPES
-
-_NETWORKS = ("none", "allowlist", "open")
 
 
 def may_use(worker: Worker, command: Command) -> bool:
@@ -240,7 +239,7 @@ def _beyond_reach(
             f"{verb} {path}" for path in paths[len(paths) - count :] if not any(map(Path(path).is_relative_to, mine))
         )
     yield from (f"the variable {each.partition('=')[0]}" for each in asked.env if each not in held.grants.variables)
-    if _NETWORKS.index(child.network) > _NETWORKS.index(held.network):
+    if NETWORKS.index(child.network) > NETWORKS.index(held.network):
         yield f"the network mode {child.network}"
     elif child.network == held.network == "allowlist":
         hosts = set(map(host_and_port, (*own.allow_hosts, *held.grants.hosts)))

@@ -1,0 +1,181 @@
+"""Shows, checks and changes the user's settings. It runs in the caller's process, and needs no daemon."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fleet.config import file as config_file
+from fleet.config.keys import WITHOUT_EFFECT
+from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.results.config import (
+    ConfigChangeResult,
+    ConfigResult,
+    ConfigValidationResult,
+    ConfigValueResult,
+    SettingView,
+)
+from fleet.services.local_context import LocalContext
+from fleet.settings.harnesses import harness_files
+from fleet.settings.load import Settings, from_document, load
+from fleet.wire import Json
+
+# A value under one of these keys may be a secret. Agents can list the settings, but only people have `config get`.
+_SECRET_KEYS = {"env", "environment", "headers", "inlineRoles", "shellRc"}
+_PROJECT_KEYS = "read|write|env|allowHosts|shellRc|trusted|worktree|copy|setup|teardown|integration"
+
+
+def show(context: LocalContext) -> ConfigResult:
+    """List each effective setting with its source, and hide the values that may be secrets."""
+    settings = load(context.paths.config, context.env)
+    path = str(settings.file.path)
+    in_file = {key.lower() for key, _ in _leaves(settings.given)}
+    listed = [
+        SettingView(
+            key=key,
+            value="(hidden)" if _SECRET_KEYS.intersection(_split_key(key)) else value,
+            source=path if key.lower() in in_file else "default",
+            in_effect=_has_effect(key),
+        )
+        for key, value in _leaves(_effective(settings))
+    ]
+    return ConfigResult(path=path, settings=listed, warnings=_warnings(settings))
+
+
+def get(context: LocalContext, key: str) -> ConfigValueResult:
+    """Return the effective value of a dotted key."""
+    value: Any = _effective(load(context.paths.config, context.env))
+    for part in _split_key(key):
+        section = value if isinstance(value, dict) else {}
+        if part not in section:
+            raise unknown("key", part, section, "see `agent_fleet config`")
+        value = section[part]
+    return ConfigValueResult(key=key, value=value)
+
+
+def set_value(context: LocalContext, key: str, text: str) -> ConfigChangeResult:
+    """Set a dotted key to a value that is written in YAML."""
+    try:
+        value = config_file.parse_yaml(text)
+    except ValueError as error:
+        hint = "put a text in a second pair of quotes"
+        raise FleetError(ErrorCode.USAGE, f"cannot read that value: {error}", hint) from error
+    # For every other key, a null means the same as leaving the key out.
+    if value is None and (key, text) != ("hibernateAfterMinutes", "null"):
+        hint = f"to go back to the default: agent_fleet config unset {key}"
+        raise FleetError(ErrorCode.USAGE, "the value is empty", hint)
+
+    def change(document: Json) -> None:
+        *parents, last = _split_key(key)
+        section = document
+        for part in parents:
+            if section.get(part) is None:
+                section[part] = {}
+            section = section[part]
+            if not isinstance(section, dict):
+                problem = f"cannot set {key}: {part} has no keys of its own"
+                raise FleetError(ErrorCode.CONFIG, problem, f"set {part} whole")
+        section[last] = value
+
+    return edit(context, change)
+
+
+def unset(context: LocalContext, key: str) -> ConfigChangeResult:
+    """Remove a dotted key from the config file. The key need not be set there, but it must exist."""
+
+    def change(document: Json) -> None:
+        *parents, last = _split_key(key)
+        section: Any = document
+        for part in parents:
+            section = section.get(part) if isinstance(section, dict) else None
+        if isinstance(section, dict) and last in section:
+            del section[last]
+        else:
+            get(context, key)  # This refuses a misspelt key.
+
+    return edit(context, change)
+
+
+def validate(context: LocalContext) -> ConfigValidationResult:
+    """Read the config file and every harness and permission file, and raise the first mistake in them."""
+    settings = load(context.paths.config, context.env)
+    for name in harness_files(settings.folder):
+        settings.harness(name)
+    for name in settings.permission_names:
+        settings.permission(name)
+    return ConfigValidationResult(path=str(settings.file.path), valid=True, warnings=_warnings(settings))
+
+
+def edit(context: LocalContext, change: Callable[[Json], None]) -> ConfigChangeResult:
+    """Let `change` alter the config's document, and save the document if it is still valid.
+
+    A config that was borrowed from another program is imported into our own file.
+    """
+    folder = context.paths.config
+    with _locked(folder):
+        source = config_file.find(folder, context.env)
+        document = config_file.read(source.path)
+        warnings: list[str] = []
+        if source.borrowed:
+            document, warnings = config_file.check(document, source)
+            warnings.append(f"imported {source.path}, which is no longer read")
+        change(document)
+        own_file = config_file.own_file(folder)
+        settings = from_document(folder, config_file.ConfigFile(own_file), document)
+        warnings += config_file.write(own_file, document)
+        return ConfigChangeResult(path=str(own_file), warnings=[*warnings, *_warnings(settings)])
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the config's folder, so that of two simultaneous changes neither is lost."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _split_key(key: str) -> list[str]:
+    """Split a dotted key into its parts. The path of a project is one part, even if it has dots of its own."""
+    of_project = re.fullmatch(rf"(projects)\.(~?/.*?)(?:\.({_PROJECT_KEYS})(?:(?<=integration)\.(\w+))?)?", key)
+    if of_project:
+        return [part for part in of_project.groups() if part]
+    return key.split(".")
+
+
+def _effective(settings: Settings) -> Json:
+    return settings.config.model_dump(by_alias=True, warnings=False)
+
+
+def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the value of each setting that is neither a section nor null."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif value is not None:
+            yield f"{prefix}{name}", value
+
+
+def _has_effect(key: str) -> bool:
+    return not any(f"{key}.".startswith(f"{each}.") for each in WITHOUT_EFFECT)
+
+
+def _warnings(settings: Settings) -> list[str]:
+    """Return the warnings from reading the config, and one that names the keys which have no effect."""
+    without_effect = [key for key, _ in _leaves(settings.given) if not _has_effect(key)]
+    for name, given in settings.config.profiles.items():
+        # A launch profile drops the arguments that were meant for an adapter.
+        if settings.profiles[name].args[: len(given.args)] != given.args:
+            without_effect.append(f"profiles.{name}.args")
+    warnings = list(settings.warnings)
+    if without_effect:
+        warnings.append(f"these have no effect: {', '.join(without_effect)}")
+    return warnings
