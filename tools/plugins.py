@@ -34,6 +34,6 @@ def files():
         "plugins": listed,
     }
     skill = {
-        "plugins/agent-fleet/skills/agent-fleet/SKILL.md": (data_folder("harnesses") / "seat/SKILL.md").read_text()
+        "plugins/agent-fleet/skills/agent-fleet/SKILL.md": (data_folder("harnesses") / "manager/SKILL.md").read_text()
     }
     return {name: json.dumps(document, indent=2) + "\n" for name, document in made.items()} | skill

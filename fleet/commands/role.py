@@ -225,11 +225,12 @@ def _composed(place: LocalContext, library: Library, names: list[str | Found]) -
 
 def _hiding_secrets(role: Json) -> Json:
     """Agents read this too."""
-    from fleet.sandbox.secrets import in_variables
+    from fleet.credentials.detection import secrets_in_variables
 
     for holder in (role, *filter(None, role["mcpServers"].values())):
         for key in holder.keys() & {"env", "headers"}:
             holder[key] = {
-                name: "(hidden)" if in_variables({name: value}) else value for name, value in holder[key].items()
+                name: "(hidden)" if secrets_in_variables({name: value}) else value
+                for name, value in holder[key].items()
             }
     return role

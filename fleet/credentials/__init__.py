@@ -1,1 +1,1 @@
-"""Everything that holds a secret: saved environments, subscription logins, and the redactor."""
+"""Finds, saves and redacts secrets on the daemon's side, and keeps subscription logins fresh."""

@@ -10,24 +10,25 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from fleet.credentials.detection import MIN_SECRET_LENGTH
 from fleet.paths import FleetPaths, write_atomically
-from fleet.sandbox.secrets import SHORTEST
 
-# Enough to find the few places in a file that are worth hashing.
+# This is enough to find the few places in a file that are worth hashing.
 _PREFIX_BYTES = 3
 
-_updating = threading.Lock()
+_update_lock = threading.Lock()
 
 
 class Fingerprints(BaseModel):
-    """For each secret, its first bytes in hexadecimal, its length and its salted hash."""
+    """Holds what identifies each secret without revealing it: its first bytes, its length and a salted hash."""
 
     salt: str = Field(default_factory=lambda: os.urandom(16).hex())
     secrets: set[tuple[str, int, str]] = set()
 
     def add(self, secrets: Iterable[str]) -> None:
+        """Add a fingerprint for each secret that is long enough to be told from ordinary text."""
         for secret in map(os.fsencode, secrets):
-            if len(secret) >= SHORTEST:
+            if len(secret) >= MIN_SECRET_LENGTH:
                 self.secrets.add((secret[:_PREFIX_BYTES].hex(), len(secret), self._hash(secret)))
 
     def find(self, content: bytes) -> Iterator[str]:
@@ -45,18 +46,19 @@ class Fingerprints(BaseModel):
 
 def remember(paths: FleetPaths, workspace_id: str, secrets: Iterable[str]) -> None:
     """Add the secrets of a run to those of the workspace that it works in."""
-    with _updating:
+    with _update_lock:
         known = of_workspace(paths, workspace_id)
         count = len(known.secrets)
         known.add(secrets)
         if len(known.secrets) > count:
-            write_atomically(_file(paths, workspace_id), known.model_dump_json())
+            write_atomically(_fingerprints_file(paths, workspace_id), known.model_dump_json())
 
 
 def of_workspace(paths: FleetPaths, workspace_id: str) -> Fingerprints:
-    file = _file(paths, workspace_id)
+    """Return the fingerprints of all the secrets that a workspace's workers have held."""
+    file = _fingerprints_file(paths, workspace_id)
     return Fingerprints.model_validate_json(file.read_bytes()) if file.exists() else Fingerprints()
 
 
-def _file(paths: FleetPaths, workspace_id: str) -> Path:
+def _fingerprints_file(paths: FleetPaths, workspace_id: str) -> Path:
     return paths.workspaces / workspace_id / "fingerprints.json"

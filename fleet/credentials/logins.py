@@ -1,4 +1,4 @@
-"""Watching the subscription logins that live workers use, and starting their keepers."""
+"""Watches the subscription logins that live workers use, and starts the keepers that renew them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import time
 import zlib
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
-from fleet.credentials.environment import remember_secrets, saved_environment
+from fleet.credentials.environment import saved_environment
+from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.drivers.subscription import Token, login_of, read_login
 from fleet.entry_points import UnitModule
 from fleet.model.worker import Subscription, Worker
@@ -20,32 +22,47 @@ from fleet.systemd.install import launch_command
 from fleet.systemd.manager import SystemdClient
 from fleet.wire import Json
 
-# Not named after the fleet: two fleets of one user share that user's logins.
+# A keeper is not named after the fleet, because two fleets of one user share that user's logins.
 KEEPER_UNITS = "agent-fleet-keeper-*.service"
-# By then no refresh is in flight any more, and the program has hung.
+# After this long no refresh is in flight any more, and the harness has hung.
 _KEEPER_SECONDS = 600
 
 
+class _LoginFile(NamedTuple):
+    """Holds the parsed contents of a login file."""
+
+    # The file's inode, modification time and size, which show whether it must be read again.
+    version: tuple[int, ...]
+    stored: Json
+    tokens: dict[str, Token]
+
+
 class Logins:
+    """Reads login files, passes their tokens on to workers, and tracks the keeper of each file."""
+
     def __init__(self, paths: FleetPaths, runtime: Path, systemd: SystemdClient) -> None:
-        self._paths, self._runtime, self._systemd = paths, runtime, systemd
-        self._read: dict[str, tuple[object, Json, dict[str, Token]]] = {}
-        # By keeper unit. A daemon that forgets these starts one more keeper, which finds nothing to do.
+        self._paths = paths
+        self._runtime = runtime
+        self._systemd = systemd
+        self._files: dict[str, _LoginFile] = {}
+        # Both are by keeper unit. A daemon that forgets them starts one more keeper, which finds nothing to do.
         self._running_since: dict[str, float] = {}
         self._last_ran: dict[str, float] = {}
 
     def note_keepers(self, running: Collection[str], now: float) -> None:
+        """Record which keeper units are running now."""
         self._last_ran |= dict.fromkeys([*self._running_since, *running], now)
         # A time in the future means that the clock has been set back.
         self._last_ran = {unit: min(moment, now) for unit, moment in self._last_ran.items()}
         self._running_since = {unit: min(self._running_since.get(unit, now), now) for unit in running}
 
     async def view(self, worker: Worker) -> LoginState | None:
+        """Return the state of a worker's login and of its keeper, or None if the worker has no subscription token."""
         subscription = worker.subscription
         if subscription is None:
             return None
-        _, tokens = await self._current(subscription)
-        token = tokens.get(worker.account)
+        login_file = await self._read(subscription)
+        token = login_file.tokens.get(worker.account)
         if token is None:
             return None
         unit = _keeper_unit(subscription)
@@ -53,13 +70,15 @@ class Logins:
         return LoginState(unit, token.fingerprint, renew_at, self._running_since.get(unit), self._last_ran.get(unit))
 
     async def install_token(self, worker: Worker) -> None:
+        """Put the current token in a worker's login folder, and add it to the spawn's known secrets."""
         assert worker.subscription
         subscription = worker.subscription
-        stored, _ = await self._current(subscription)
-        login_of(subscription.driver).hand_out(Path(subscription.file), stored, Path(subscription.folder))
+        login_file = await self._read(subscription)
+        login_of(subscription.driver).hand_out(Path(subscription.file), login_file.stored, Path(subscription.folder))
         remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
 
     async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:
+        """Start the keeper of a worker's login. `rejected` is the fingerprint of a token that the provider refused."""
         assert worker.subscription
         unit = _keeper_unit(worker.subscription)
         self._last_ran[unit] = time.time()
@@ -87,19 +106,22 @@ class Logins:
         }
         await self._systemd.start_transient(unit, properties)
 
-    async def _current(self, subscription: Subscription) -> tuple[Json, dict[str, Token]]:
+    async def _read(self, subscription: Subscription) -> _LoginFile:
+        """Return the contents of a login file, which is parsed again only if it has changed."""
         file = Path(subscription.file)
         try:
-            found = file.stat()
+            status = file.stat()
         except OSError:
-            return {}, {}
-        version = (found.st_ino, found.st_mtime_ns, found.st_size)
-        if self._read.get(subscription.file, (None,))[0] != version:
-            # This waits a moment for a file that is half written.
+            return _LoginFile(version=(), stored={}, tokens={})
+        version = (status.st_ino, status.st_mtime_ns, status.st_size)
+        cached = self._files.get(subscription.file)
+        if cached is None or cached.version != version:
+            # This needs a thread, because it waits a moment for a file that is half written.
             stored, tokens = await asyncio.to_thread(read_login, login_of(subscription.driver), file)
-            self._read[subscription.file] = (version, stored, tokens)
-        return self._read[subscription.file][1:]
+            self._files[subscription.file] = _LoginFile(version, stored, tokens)
+        return self._files[subscription.file]
 
 
 def _keeper_unit(subscription: Subscription) -> str:
+    """Return the name of the one keeper unit that a login file may have."""
     return KEEPER_UNITS.replace("*", f"{subscription.driver}-{zlib.crc32(subscription.file.encode()):08x}")

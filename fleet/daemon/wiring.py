@@ -6,8 +6,8 @@ import functools
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.credentials.environment import known_secrets
 from fleet.credentials.redactor import Redactor
+from fleet.credentials.spawn_secrets import known_secrets
 from fleet.jobs.engine import JobEngine, JobFunction
 from fleet.paths import FleetPaths
 from fleet.runner.local import LocalRunner

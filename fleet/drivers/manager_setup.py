@@ -45,5 +45,5 @@ class ManagerSetup(NamedTuple):
         return self.file("skills/agent-fleet/SKILL.md", "SKILL.md")
 
     def file(self, name: str, source: str) -> OwnFile:
-        text = (data_folder("harnesses") / "seat" / source).read_text(encoding="utf-8")
+        text = (data_folder("harnesses") / "manager" / source).read_text(encoding="utf-8")
         return OwnFile(self.folder / name, text.replace("AGENT_FLEET_COMMAND", json.dumps(self.command)))

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from fleet.accepted_work import reading_settings
 from fleet.config import values
 from fleet.config.keys import Network, Project
+from fleet.credentials import detection
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch import checkouts, resuming, role_setup
 from fleet.launch.checkouts import repository_of
@@ -30,7 +31,6 @@ from fleet.roles import tools
 from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.route import Route, SpawnOptions, route
-from fleet.sandbox import secrets
 from fleet.sandbox.grants import Asked, grant, project_at, projects_of
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds
@@ -326,7 +326,9 @@ def _lifetime(options: SpawnOptions, chosen: Route, settings: Settings, kept: La
 
 
 def _login_key(harness: Harness, env: Mapping[str, str]) -> str:
-    keys_given = secrets.in_variables({name: env[name] for name in env if matches(name, harness.passed_variables)})
+    keys_given = detection.secrets_in_variables(
+        {name: env[name] for name in env if matches(name, harness.passed_variables)}
+    )
     return hashlib.sha256(repr([harness_folder(harness, env), sorted(keys_given)]).encode()).hexdigest()[:12]
 
 

@@ -17,7 +17,7 @@ from fleet.drivers.manager_setup import ManagerSetup, OwnFile, Setting
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch.resolve import harness_folder, matches
 from fleet.paths import PACKAGE, decode_file, expand, read_small_file, user_home, write_atomically
-from fleet.sandbox.packages import variable_names
+from fleet.runner.packages import variable_names
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings import load as settings
 from fleet.settings.load import Settings

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fleet.accepted_work import reading_settings
-from fleet.credentials import fingerprints
-from fleet.credentials.environment import known_secrets, saved_environment
+from fleet.credentials.environment import saved_environment
+from fleet.credentials.spawn_secrets import collect_run_secrets
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import UnitModule
@@ -26,7 +26,7 @@ from fleet.runner import staged_code
 from fleet.runner.interface import RunSpec
 from fleet.runner.run_folders import shim_log
 from fleet.runner.sandbox import Folders, Needs, RunSandbox
-from fleet.sandbox import fallback, limits, secrets
+from fleet.sandbox import fallback, limits
 from fleet.sandbox.survey import SHIM_PYTHON
 from fleet.settings import harnesses as harness_catalog
 from fleet.settings.load import Settings, load
@@ -137,11 +137,14 @@ class _Preparation:
         state, suffix, env = self.folders.state, self.harness.state_suffix, self._environment()
         files = {str(self.folders.files / name): text for name, text in setup.files.items()}
         links = _links(state, {os.path.normpath(Path(suffix, name)): to for name, to in setup.links.items()})
-        hidden = setup.secrets | known_secrets(self.paths, self.worker.spawn_id)
-        hidden |= secrets.in_variables(env, of_any_name=[*setup.env, *self.role.env.keys() & env])
-        hidden |= secrets.in_settings("\n".join(files.values()))
-        if launch.checkout and not launch.is_utility:
-            fingerprints.remember(self.paths, launch.checkout.id, hidden)
+        secrets = collect_run_secrets(
+            self.paths,
+            self.worker,
+            env=env,
+            explicit_names=[*setup.env, *self.role.env.keys() & env],
+            files=files,
+            from_driver=setup.secrets,
+        )
         command = shlex.join([*_PYTHON, str(self.code / "cli/inside.py"), self.worker_socket])
         if launch.has_tools:
             files |= {f"{self.folders.files}/bin/{name}": f'#!/bin/sh\nexec {command} "$@"\n' for name in _OUR_NAMES}
@@ -167,7 +170,7 @@ class _Preparation:
             links=links,
             confinement=sandbox.confinement(self.known.config.sandbox.max_landlock_abi) if sandbox else None,
             proofs=sandbox.proofs() if sandbox else [],
-            secrets=[secret for secret in hidden if len(secret) >= secrets.SHORTEST],
+            secrets=secrets,
             loginFolder=str(setup.login_folder) if setup.login_file else None,
             model=launch.model,
             effort=launch.effort,

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
+from fleet.runner.packages import cleaned_in_workspace, packages
 from fleet.sandbox import fallback, gitconfig, guards, network, programs, promises
 from fleet.sandbox import plan as mounting
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
-from fleet.sandbox.packages import cleaned_in_workspace, packages
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds, pinned_identity, survey

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from pydantic.alias_generators import to_camel
 
 from fleet.config.keys import Config, Declared
-from fleet.credentials.environment import remember_secrets, save_environment, saved_environment
+from fleet.credentials.environment import save_environment, saved_environment
+from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import escalation, resuming
 from fleet.launch.resolve import LaunchPlan, plan_launch

@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Awaitable, Callable
 
-from fleet.credentials import environment
+from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.model.reason import Reason
 from fleet.model.states import AWAKE, State
@@ -51,7 +51,7 @@ class ShimSession:
                     self._records.history.warn(worker, warning)
         plan = spec.plan if spec and worker.state is State.STARTING else None
         if plan:  # The daemon must redact all that the shim does, such as the output of a key command.
-            environment.remember_secrets(self._core.paths, worker.spawn_id, plan["secrets"])
+            remember_secrets(self._core.paths, worker.spawn_id, plan["secrets"])
         return {"type": "welcome", "acked": worker.acked, "plan": plan}
 
     async def on_event(self, message: Json) -> Json:

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
-from fleet.credentials import fingerprints
+from fleet.credentials import detection, fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
@@ -24,7 +24,6 @@ from fleet.model.principal import Principal
 from fleet.model.workspace import UNREADABLE_FIX, Work, Workspace
 from fleet.roles.landing import rules
 from fleet.routing.route import SpawnOptions
-from fleet.sandbox import secrets
 from fleet.wire import Json
 from fleet.workspaces import branches, filters, github, modes, release, restore, sandboxed, screening, squash
 from fleet.workspaces import checks as workspaces_checks
@@ -294,7 +293,7 @@ class _Landing:
     def _screen(self, git: Git, row: Workspace, work: Work, message: str) -> list[str]:
         """Refuse work that a person should see first, and return the warnings about the rest."""
         order, known = self.order, fingerprints.of_workspace(self.core.paths, row.id)
-        known.add(secrets.in_variables(self.env))
+        known.add(detection.secrets_in_variables(self.env))
         own_message = None if self.mode == "artifact_only" else message
         found, warnings = screening.concerns(git, row, work, message=own_message, secrets=known)
         try:

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.sandbox import secrets
+from fleet.credentials import detection
 from tests.support.apis import Say, Shell
 from tests.support.settings import KEY
 from tests.support.steps import Gate
@@ -23,7 +23,7 @@ from tests.support.user import systemctl
     ],
 )
 def test_which_values_are_secrets(name, value, hidden):
-    assert secrets.in_variables({name: value}, of_any_name=[name]) == hidden
+    assert detection.secrets_in_variables({name: value}, of_any_name=[name]) == hidden
 
 
 def test_a_secret_that_a_worker_prints_or_is_sent_is_in_no_log_status_or_unit(user, model):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config.syntax import shipped
+from fleet.credentials.detection import without_credentials
 from fleet.paths import read_small_file
-from fleet.sandbox.secrets import without_credentials
 
 _IN_A_WORKSPACE = {".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmrc", ".netrc", ".pypirc"}
 # A bound on what a spawn spends looking for those.
