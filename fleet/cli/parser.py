@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from fleet.cli import streams
 from fleet.errors import ErrorCode, FleetError, did_you_mean, shorten
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
-from fleet.manifest.arguments import check_values, ineffective_flags
+from fleet.manifest.arguments import check_values, empty_flag_error, ineffective_flags, refuse_empty_flags
 from fleet.manifest.model import REQUIRED, Command, Parameter
 from fleet.paths import decode_file
 from fleet.wire import MAX_TEXT_BYTES, Json
@@ -89,9 +89,10 @@ def parse(argv: list[str]) -> Invocation:
             raise _usage(parser.prog, f"{metavar(parameter)} is missing{other_way}", hint)
     arguments = {p.key: given[p.name] for p in parameters if p.name in given}
     check_values(command, arguments)
+    refuse_empty_flags(command, arguments)
     warnings += ineffective_flags(command, arguments)
-    if given.get("manager") == "":
-        warnings.append("--manager is empty")
+    if given.get("manager") == "":  # Without a name, the caller may be taken for the operator.
+        raise empty_flag_error("--manager")
     ignores_stdin = main_text is not None and not reads_stdin
     return Invocation(command, arguments, given.get("manager"), warnings=warnings, ignores_stdin=ignores_stdin)
 

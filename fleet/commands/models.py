@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from fleet.commands import spawn
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, command
 from fleet.errors import FleetError, unknown
+from fleet.launch.flags import Check, SpawnFlags, to_spawn_options
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -46,12 +46,12 @@ def variants(
 
 
 @command("trial", hidden=True)
-async def try_out(call: Call, *, check: spawn.Check = None, **options: Unpack[spawn.SpawnFlags]) -> Json:
+async def try_out(call: Call, *, check: Check = None, **options: Unpack[SpawnFlags]) -> Json:
     """Start a worker, have it run a check or else ask its harness about its models and its login, and stop it."""
     from fleet.workers import utility_sandbox
 
     async with utility_sandbox.utility_sandbox(
-        call.core, spawn.to_spawn_options(options, is_utility=True), call.env
+        call.core, to_spawn_options(options, is_utility=True), call.env
     ) as trial:
         output, findings = (await trial.run(check)).output, call.core.records.store.findings(trial.worker.spawn_id)
         return {"output": output, "sandbox": trial.worker.sandbox, "promises": findings}

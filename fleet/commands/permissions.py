@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from fleet.commands import spawn
 from fleet.commands.registry import Arg, LocalContext, command
 from fleet.commands.sandboxed import is_sandboxed
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.flags import Cwd, to_spawn_options
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def permissions(place: LocalContext) -> Json:
 
 
 @command("permissions show", where="here", gives="permissionProfile properties hosts warnings", reads=True)
-def show(client: Client, profile: Profile, *, cwd: spawn.Cwd = None) -> Json:
+def show(client: Client, profile: Profile, *, cwd: Cwd = None) -> Json:
     """Print the unit properties that a profile gives a worker in this folder. Its harness adds a few paths."""
     from fleet.launch.resolve import bounds, plan_launch
     from fleet.runner.sandbox import Folders, Needs, RunSandbox
@@ -49,9 +49,7 @@ def show(client: Client, profile: Profile, *, cwd: spawn.Cwd = None) -> Json:
     from fleet.settings.harnesses import NO_HARNESS
 
     known, paths, env = settings.load(client.paths.config, client.env), client.paths, client.env
-    options = spawn.to_spawn_options(
-        {"harness": NO_HARNESS.name, "permission_profile": profile, "cwd": cwd}, is_utility=True
-    )
+    options = to_spawn_options({"harness": NO_HARNESS.name, "permission_profile": profile, "cwd": cwd}, is_utility=True)
     planned = plan_launch(options, None, None, True, client.cwd, env, paths)
     launch, granted_env, warnings = planned.launch, planned.granted_env, planned.warnings
     chosen, properties, hosts = known.permission(profile), {}, []

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Annotated, Unpack
 
-from fleet.commands import spawn
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, LocalContext, command
 from fleet.commands.sandboxed import is_sandboxed
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.flags import TASK, SpawnFlags, to_spawn_options
 from fleet.wire import Json
 
 if TYPE_CHECKING:
@@ -24,9 +24,7 @@ if TYPE_CHECKING:
     served="default",
     reads=True,
 )
-def route(
-    place: LocalContext, task: Annotated[str | None, spawn.TASK] = None, **options: Unpack[spawn.SpawnFlags]
-) -> Json:
+def route(place: LocalContext, task: Annotated[str | None, TASK] = None, **options: Unpack[SpawnFlags]) -> Json:
     """Show what spawn would choose, and why, from the same arguments.
 
     It starts nothing, and needs no systemd.
@@ -75,12 +73,12 @@ def route(
     }
 
 
-def _plan(place: LocalContext, options: spawn.SpawnFlags) -> LaunchPlan:
+def _plan(place: LocalContext, options: SpawnFlags) -> LaunchPlan:
     """Plan the spawn. A controller's request goes through all the checks that its spawn would."""
     from fleet.launch.resolve import plan_launch
     from fleet.store.database import read_worker
 
-    spawn_options, worker_id, fresh = spawn.to_spawn_options(options), options.get("id"), options.get("fresh", False)
+    spawn_options, worker_id, fresh = to_spawn_options(options), options.get("id"), options.get("fresh", False)
     if isinstance(place, Call) and place.caller.worker:
         from fleet.workers import admission
 
@@ -100,7 +98,7 @@ def _plan(place: LocalContext, options: spawn.SpawnFlags) -> LaunchPlan:
     return plan_launch(spawn_options, worker_id, earlier, fresh, place.cwd, place.env, place.paths, only_asking=True)
 
 
-def _plan_for_released_workspace(place: LocalContext, options: spawn.SpawnFlags) -> LaunchPlan | None:
+def _plan_for_released_workspace(place: LocalContext, options: SpawnFlags) -> LaunchPlan | None:
     """Plan a resume or a review in a landed workspace whose folder is gone. Return None for any other spawn.
 
     A spawn makes that folder again. `route` changes nothing, so it plans in the folder that was cloned.
@@ -124,14 +122,14 @@ def _plan_for_released_workspace(place: LocalContext, options: spawn.SpawnFlags)
         planned = _plan(place, {**options, "cwd": cwd})
     else:
         worker.launch.cwd, worker.launch.checkout = cwd, None
-        spawn_options = spawn.to_spawn_options({**options, "cwd": None})
+        spawn_options = to_spawn_options({**options, "cwd": None})
         planned = plan_launch(spawn_options, worker_id, worker, fresh, cwd, place.env, place.paths, only_asking=True)
     planned.launch.cwd = folder
     planned.warnings.append(f"the work of {checkout.owner} has landed, so spawn would make its workspace again")
     return planned
 
 
-def _with_workspace_flags(place: LocalContext, options: spawn.SpawnFlags) -> spawn.SpawnFlags:
+def _with_workspace_flags(place: LocalContext, options: SpawnFlags) -> SpawnFlags:
     """Refuse the workspace flags that spawn would refuse, and turn --review into a folder and a permission profile."""
     from fleet.commands.transitional import find_own
     from fleet.settings import load as settings

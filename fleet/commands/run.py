@@ -9,9 +9,10 @@ from fleet.commands import views
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.registry import Arg, command
-from fleet.commands.spawn import TASK, Check, SpawnFlags, admit, until_ready
+from fleet.commands.spawn import admit, until_ready
 from fleet.commands.transitional import within
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.flags import TASK, Check, SpawnFlags
 from fleet.services.inputs import check_command
 from fleet.services.request import check_timeout
 from fleet.wire import Json

@@ -2,59 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, TypedDict, Unpack
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from fleet.commands import views
 from fleet.commands.call import Call
-from fleet.commands.registry import Arg, command
+from fleet.commands.registry import command
 from fleet.commands.transitional import find_own
-from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch.flags import TASK, SpawnFlags, to_spawn_options
 from fleet.services.inputs import check_text
 from fleet.wire import Json
 
 if TYPE_CHECKING:
     from fleet.model.worker import Worker
-    from fleet.routing.route import SpawnOptions
     from fleet.workers.admission import SpawnRequest
-
-TASK = Arg("What the worker should do.", from_file=True)
-Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
-Permission = Annotated[str | None, Arg("What it may touch. By default, builder-restricted.", "NAME")]
-Cwd = Annotated[str | None, Arg("The workspace. By default, the current folder.", "FOLDER")]
-Check = Annotated[str | None, Arg("A shell command to run in the sandbox afterwards. If it fails, so does run.", "CMD")]
-
-
-class SpawnFlags(TypedDict, total=False):
-    """Of run, spawn and route."""
-
-    id: Annotated[str | None, Arg("Its name. That of an ended worker resumes its conversation.")]
-    role: Annotated[str | None, Arg("Such as builder or reviewer. Commas stack several.", "NAME", joins=True)]
-    tools: Annotated[str | None, Arg("In place of the role's, such as fs_read,fs_list.", "LIST")]
-    harness: Harness
-    profile: Annotated[str | None, Arg("The launch profile.", "NAME")]
-    permission_profile: Permission
-    model: Annotated[str | None, Arg("By default, the harness's own.")]
-    effort: Annotated[str | None, Arg("Such as low, medium or high.")]
-    tier: Annotated[str | None, Arg("flash, pro or max: the model that the config's `tiers` names.", for_people=True)]
-    subagents: Annotated[str | None, Arg("auto, required or not-required.", "NEED")]
-    instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
-    cwd: Cwd
-    worktree: Annotated[bool, Arg("Give it a private clone and branch.")]
-    no_worktree: Annotated[bool, Arg("Don't, even if that is the project's default.", for_people=True)]
-    base: Annotated[str | None, Arg("The commit for --worktree.", "REF")]
-    review: Annotated[str | None, Arg("A worker whose private workspace it is to review.", "ID")]
-    fresh: Annotated[bool, Arg("Start anew, even if the id had a conversation.")]
-    scope: Annotated[str | None, Arg("worker; or project_controller or cluster_controller, which may spawn.")]
-    read: Annotated[list[str] | None, Arg("More paths to read.", "PATH")]
-    write: Annotated[list[str] | None, Arg("More paths to write.", "PATH")]
-    env: Annotated[list[str] | None, Arg("Variables to give it: NAME for yours, or NAME=VALUE.", "NAME[=VALUE]")]
-    network: Annotated[str | None, Arg("open, allowlist or none.", "MODE")]
-    allow_host: Annotated[list[str] | None, Arg("More hosts for an allowlist.", "HOST[:PORT]")]
-    restart: Annotated[str | None, Arg("never, failure or always.", "WHEN")]
-    on_limit: Annotated[str | None, Arg("At a usage limit: wait, or fail as run does.", "WHAT")]
-    max_cost: Annotated[float | None, Arg("A budget in US dollars.", "USD")]
-    max_tokens: Annotated[int | None, Arg("A budget of tokens, in and out.", "N")]
-    max_turns: Annotated[int | None, Arg("A budget of calls to the model.", "N")]
 
 
 @command(
@@ -75,43 +36,6 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
     store = call.core.records.store
     view, has_task = views.worker(store, worker), store.message(worker.spawn_id) is not None
     return {"worker": view, "resumed": worker.resumed, "taskDelivered": has_task, "warnings": worker.warnings}
-
-
-def to_spawn_options(options: SpawnFlags, *, is_utility: bool = False) -> SpawnOptions:
-    from fleet.config.keys import TIERS, Project
-    from fleet.model.launch import Budget
-    from fleet.routing.route import SpawnOptions, none_if_auto
-
-    needs = {None: None, "required": True, "not-required": False}
-    if (subagents := none_if_auto(options.get("subagents"))) not in needs:
-        raise FleetError(ErrorCode.USAGE, f"--subagents is {subagents!r}", "choose from: auto, required, not-required")
-    if (tier := none_if_auto(options.get("tier"))) not in (None, *TIERS):
-        raise unknown("tier", tier or "", TIERS)
-    return SpawnOptions(
-        role=none_if_auto(options.get("role")),
-        harness=none_if_auto(options.get("harness")),
-        profile=none_if_auto(options.get("profile")),
-        permission_profile=none_if_auto(options.get("permission_profile")),
-        model=none_if_auto(options.get("model")),
-        effort=none_if_auto(options.get("effort")),
-        tier=tier,
-        needs_subagents=needs[subagents],
-        instructions=options.get("instructions"),
-        cwd=options.get("cwd"),
-        restart=none_if_auto(options.get("restart")),
-        on_limit=none_if_auto(options.get("on_limit")),
-        budget=Budget(cost=options.get("max_cost"), tokens=options.get("max_tokens"), turns=options.get("max_turns")),
-        tools=none_if_auto(options.get("tools")),
-        scope=none_if_auto(options.get("scope")),
-        network=none_if_auto(options.get("network")),
-        grants=Project.model_construct(
-            read=options.get("read") or [],
-            write=options.get("write") or [],
-            env=options.get("env") or [],
-            allow_hosts=options.get("allow_host") or [],
-        ),
-        is_utility=is_utility,
-    )
 
 
 async def admit(call: Call, task: str | None, options: SpawnFlags, *, tethered: bool) -> Worker:

@@ -16,6 +16,11 @@ _LARGEST_INTEGER = 2**53
 _FREE_TEXTS = frozenset(
     "base64 check choice choices command config content env note notes query question text value words".split()  # noqa: SIM905
 )
+# Flags that choose a worker's rights, or what a command acts on. Without one, either may be wider than was meant.
+_NEVER_EMPTY = frozenset(
+    """allow_host base check cwd env harness id mode network permission_profile pipeline profile read review role scope
+    stages target to tools worker write""".split()  # noqa: SIM905
+)
 
 # Each row is a flag, and another flag without which it has no effect. A row holds for every command that has both.
 _NEEDS = (("timeout", "wait"),)
@@ -42,6 +47,28 @@ def check_values(command: Command, arguments: Json) -> None:
                 _check_number(parameter, item)
 
 
+def refuse_empty_flags(command: Command, arguments: Json) -> None:
+    """Refuse an empty value for a flag that chooses rights or a target, since it is usually an unset shell variable.
+
+    This is only for the command line. In a tool call, an empty string is a placeholder for an argument that is not set.
+    """
+    for parameter in command.parameters:
+        value = arguments.get(parameter.key)
+        if value is None or parameter.positional or parameter.name not in _NEVER_EMPTY:
+            continue
+        if value == "" and _clears_with_empty(command):
+            continue
+        items = value.split(",") if parameter.arg.joins else value
+        if not all(item.strip() for item in (items if isinstance(items, list) else [items])):
+            raise empty_flag_error(parameter.flag)
+
+
+def empty_flag_error(flag: str) -> FleetError:
+    """Return the error for a flag that was given an empty value."""
+    hint = "give it a value, or leave the flag out; if the value is a shell variable, check that it is set"
+    return FleetError(ErrorCode.USAGE, f"{flag} is empty", hint)
+
+
 def ineffective_flags(command: Command, arguments: Json) -> list[str]:
     """Return a warning for each given flag that does nothing in this combination."""
     parameters = {parameter.name: parameter for parameter in command.parameters}
@@ -55,10 +82,15 @@ def ineffective_flags(command: Command, arguments: Json) -> list[str]:
         if {name, other} <= given and only_for in (None, command.name):
             warnings.append(f"{parameters[name].flag} has no effect with {parameters[other].flag}")
     for name, parameter in parameters.items():
-        # This is usually an unset shell variable. Only an update gives an empty value a meaning.
-        if values[name] == "" and not parameter.positional and not command.name.endswith(" update"):
+        # This is usually an unset shell variable.
+        if values[name] == "" and not parameter.positional and not _clears_with_empty(command):
             warnings.append(f"{parameter.flag} is empty")
     return warnings
+
+
+def _clears_with_empty(command: Command) -> bool:
+    """Return whether an empty value has a meaning for a command. In an update, it clears the field."""
+    return command.name.endswith(" update")
 
 
 def _check_text(parameter: Parameter, text: str) -> None:

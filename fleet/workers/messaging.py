@@ -105,6 +105,8 @@ class Messaging:
             self._record_question(me, last)
             return last.id
         if me.tethered and not options:
+            # `run` tells its caller of the question, since the reply may be a guess.
+            self._record_question(me, Question(id=request_id, text=text, options=options))
             message = "your manager is waiting for your reply alone, and can't answer"
             raise FleetError(
                 ErrorCode.UNSUPPORTED, message, "decide for yourself, and say in your reply what you assumed"

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from fleet.cli.parser import parse
+from fleet.errors import FleetError
 from tests.support.user import eventually, finish
 
 UNREAD = "add --stdin"
@@ -61,12 +62,32 @@ def test_input_that_comes_late_is_noticed_and_a_silent_pipe_is_not_waited_for(ti
         ("shell api -c one --command two", "--command takes one value"),
         ("inbox --timeout=5", "--timeout has no effect without --wait"),
         ("task drain --detach --timeout=5", "--timeout has no effect with --detach"),
-        ("spawn --permission-profile=", "--permission-profile is empty"),
+        ("spawn --model=", "--model is empty"),
     ],
 )
 def test_a_flag_that_is_not_applied_is_named(line, said):
     [warning] = parse(line.split()).warnings
     assert said in warning
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(["spawn", f"--{flag}="] for flag in ("permission-profile", "role", "network", "review", "cwd", "read", "id")),
+        ["spawn", "--network= "],
+        ["spawn", "--role=builder", "--role="],
+        ["reintegrate", "api", "--mode=direct", "--target="],
+        ["stop", "--all", "--manager="],
+    ],
+)
+def test_an_empty_flag_that_chooses_rights_or_a_target_is_refused(words):
+    with pytest.raises(FleetError, match=f"^{words[-1].partition('=')[0]} is empty"):
+        parse(words)
+
+
+def test_an_empty_flag_of_an_update_clears_the_field():
+    invocation = parse(["task", "update", "1", "--role="])
+    assert (invocation.arguments["role"], invocation.warnings) == ("", [])
 
 
 def test_flags_that_may_be_repeated_are_all_applied():
