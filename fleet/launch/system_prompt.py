@@ -21,7 +21,7 @@ _IN_A_JOB = (
 
 def base_prompt(worker_id: str, manager: str, launch: Launch, profile: PermissionProfile) -> str:
     parts = [
-        f"You are {worker_id}, a worker run by agent-fleet. Your manager is {manager}. No person is watching.",
+        _introduction(worker_id, manager),
         "The last thing that you say in a turn is your report, and goes to whoever asked: say what you did, what you "
         "checked and how, and what is left. Never claim a check that you did not or could not run; say so instead.",
     ]
@@ -49,6 +49,16 @@ def base_prompt(worker_id: str, manager: str, launch: Launch, profile: Permissio
     if launch.has_tools and launch.job and "complete" in (launch.role_policy.commands or ["complete"]):
         parts.append(_IN_A_JOB)
     return "\n\n".join([*parts, _sandbox(launch, profile)])
+
+
+def with_manager(prompt: str, worker_id: str, manager: str) -> str:
+    """Return a base prompt that names another manager. Only its first paragraph names one, so that is written anew."""
+    _, separator, rest = prompt.partition("\n\n")
+    return _introduction(worker_id, manager) + separator + rest if separator else prompt
+
+
+def _introduction(worker_id: str, manager: str) -> str:
+    return f"You are {worker_id}, a worker run by agent-fleet. Your manager is {manager}. No person is watching."
 
 
 def _sandbox(launch: Launch, profile: PermissionProfile) -> str:

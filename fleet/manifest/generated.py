@@ -181,7 +181,7 @@ ALL_COMMANDS = (
         )),
     Command('inbox read', 'inbox', 'fleet.commands.inbox', served='default', scope='worker', reads=True,
         description='Read the rest of a reply or message that was cut.',
-        result={'id': ['string', 'null'], 'text': ['string', 'null'], 'offset': 'integer'},
+        result={'id': 'string', 'text': 'string', 'offset': 'integer'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("A message's id.")),
             Parameter('offset', int, 0, False, Arg('How many characters to skip.', metavar='N')),
@@ -196,14 +196,14 @@ ALL_COMMANDS = (
         )),
     Command('intercom send', 'intercom', 'fleet.commands.intercom', scope='worker',
         description='Tell a teammate, a worker of yours, or your manager something, without waiting.',
-        result={'worker': 'object', 'message': 'object', 'duplicate': 'boolean'},
+        result={'worker': ['object', 'null'], 'message': 'object', 'duplicate': 'boolean'},
         parameters=(
             Parameter('to', str, REQUIRED, True, Arg("A worker's id, or `manager`.")),
             Parameter('message', str, REQUIRED, True, Arg('What to say.', from_file=True)),
         )),
     Command('intercom ask', 'intercom', 'fleet.commands.intercom', scope='worker',
         description='Ask a teammate, a worker of yours, or your manager, and wait for the answer.',
-        result={'worker': 'object', 'message': 'object', 'reply': ['string', 'null'], 'usage': 'object'},
+        result={'worker': ['object', 'null'], 'message': ['object', 'null'], 'reply': ['string', 'null'], 'usage': ['object', 'null']},
         parameters=(
             Parameter('to', str, REQUIRED, True, Arg("A worker's id, or `manager`.")),
             Parameter('message', str, REQUIRED, True, Arg('What to say.', from_file=True)),
@@ -211,14 +211,14 @@ ALL_COMMANDS = (
         )),
     Command('intercom reply', 'intercom', 'fleet.commands.intercom', served='default', scope='worker',
         description='Answer a question that was put to you.',
-        result={'to': ['string', 'null']},
+        result={'to': 'string'},
         parameters=(
             Parameter('message', str, REQUIRED, True, Arg('What to say.', from_file=True)),
             Parameter('to', str, None, False, Arg('Who asked, if several did.')),
         )),
     Command('intercom team', 'intercom', 'fleet.commands.intercom', scope='worker', reads=True,
         description='Show who you are, who your manager is, and what each of your team is doing.',
-        result={'self': ['string', 'null'], 'manager': ['string', 'null'], 'team': 'array'},
+        result={'self': 'string', 'manager': ['string', 'null'], 'team': 'array'},
         parameters=(
         )),
     Command('intercom list', 'intercom', 'fleet.commands.intercom', scope='worker', reads=True,
@@ -228,13 +228,13 @@ ALL_COMMANDS = (
         )),
     Command('intercom status', 'intercom', 'fleet.commands.intercom', served='workers', scope='worker',
         description="Say what you are doing, for your manager's list.",
-        result={'status': ['string', 'null']},
+        result={'status': 'string'},
         parameters=(
             Parameter('text', str, REQUIRED, True, Arg('One short line.')),
         )),
     Command('choices present', 'choices', 'fleet.commands.intercom', served='workers', scope='worker',
         description='Put a question with choices to a person, and wait for the answer.',
-        result={'choice': ['string', 'null'], 'answeredBy': ['string', 'null']},
+        result={'choice': 'string', 'answeredBy': 'string'},
         parameters=(
             Parameter('question', str, REQUIRED, True, Arg('What a person must decide.')),
             Parameter('choices', list, REQUIRED, True, Arg('2 to 10 answers to choose from.', metavar='CHOICE')),
@@ -247,7 +247,7 @@ ALL_COMMANDS = (
         )),
     Command('choices answer', 'choices', 'fleet.commands.intercom', served='people',
         description="Answer a worker's question.",
-        result={'to': ['string', 'null'], 'choice': ['string', 'null']},
+        result={'to': 'string', 'choice': 'string'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The question's id, or its worker's.")),
             Parameter('choice', str, REQUIRED, True, Arg("One of its choices, or that one's number.")),
@@ -768,7 +768,7 @@ ALL_COMMANDS = (
         )),
     Command('memory store', 'memory', 'fleet.commands.memory', served='workers', scope='worker',
         description='Keep a note for later workers of your role.',
-        result={'key': ['string', 'null']},
+        result={'key': 'string'},
         parameters=(
             Parameter('content', str, REQUIRED, True, Arg('One or two sentences.')),
             Parameter('key', str, None, False, Arg('A short name. It replaces the note of that name.')),
@@ -781,7 +781,7 @@ ALL_COMMANDS = (
         )),
     Command('skill', 'workers', 'fleet.commands.memory', served='workers', scope='worker', reads=True,
         description='Read one of your skills.',
-        result={'content': ['string', 'null']},
+        result={'content': 'string'},
         parameters=(
             Parameter('name', str, REQUIRED, True, Arg("The skill's name.")),
         )),
@@ -959,7 +959,7 @@ ALL_COMMANDS = (
         )),
     Command('await-news', 'workers', 'fleet.commands.inbox', hidden=True,
         description='Wait for mail that nothing else takes, and word a notice of it. It stays unread.',
-        result={},
+        result={'after': 'integer', 'text': 'string'},
         parameters=(
             Parameter('after', int, 0, False, Arg('The `after` of the last call.')),
         )),
@@ -974,8 +974,8 @@ ALL_COMMANDS = (
         result={},
         parameters=(
         )),
-    Command('greeting', 'workers', 'fleet.commands.inbox', where='here', hidden=True,
-        description='For a session-start hook: the team and its unread mail. Without a fleet it says nothing, and starts nothing.',
+    Command('greeting', 'workers', 'fleet.commands.local.session_hooks', where='here', hidden=True,
+        description='Describe the team and its unread mail for a session-start hook. Without a fleet, this starts nothing.',
         result={},
         parameters=(
         )),
@@ -984,15 +984,15 @@ ALL_COMMANDS = (
         result={},
         parameters=(
         )),
-    Command('news', 'workers', 'fleet.commands.inbox', where='here', hidden=True,
-        description='For an extension: `await-news`, until its harness closes our standard input, as it does by dying.',
+    Command('news', 'workers', 'fleet.commands.local.session_hooks', where='here', hidden=True,
+        description='Run `await-news` for an extension, until its harness closes our standard input, as it does by dying.',
         result={},
         parameters=(
             Parameter('after', int, 0, False, Arg('The `after` of the last call.')),
         )),
     Command('overview', 'workers', 'fleet.commands.inbox', hidden=True, needs=('process_list',),
-        description='The text of `greeting`. It leaves the mail unread.',
-        result={},
+        description='Return the text that `greeting` prints. The mail stays unread.',
+        result={'text': 'string'},
         parameters=(
         )),
     Command('rebuild', 'workers', 'fleet.commands.doctor', where='here', hidden=True,
@@ -1055,7 +1055,7 @@ ALL_COMMANDS = (
             Parameter('max_turns', int, None, False, Arg('A budget of calls to the model.', metavar='N')),
         )),
     Command('unread', 'workers', 'fleet.commands.inbox', scope='worker', hidden=True,
-        description='Nothing but the count that every result has.',
+        description='Return only the count of unread mail, which is added to every result.',
         result={},
         parameters=(
         )),

@@ -24,13 +24,18 @@ class UsageView(Result):
     cost_usd: float | None
 
 
-class MessageView(Result):
-    """Shows a message to a worker, without its text. `cut` says whether its reply is incomplete."""
+class MessageReceipt(Result):
+    """Identifies a message that was accepted, and says how far it has come."""
 
     id: str
+    state: str
+
+
+class MessageView(MessageReceipt):
+    """Shows a message to a worker, without its text. `cut` says whether its reply is incomplete."""
+
     worker: str
     sender: str
-    state: str
     sent_at: str
     cut: bool
     reason: ReasonView | None

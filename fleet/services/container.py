@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from fleet.jobs.engine import JobEngine
 from fleet.services.access import Access
+from fleet.services.adoption import AdoptionService
+from fleet.services.artifacts import ArtifactService
+from fleet.services.inbox import InboxService
+from fleet.services.intercom import IntercomService
 from fleet.services.landing import LandingService
+from fleet.services.memory import MemoryService
+from fleet.services.messaging import MessageSender, MessagingService
+from fleet.services.questions import QuestionService
 from fleet.services.requests import RequestService
 from fleet.services.retention import RetentionService
+from fleet.services.waiting import WaitingService
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
 
@@ -23,6 +31,17 @@ class Services:
         # Workers.
 
         # Messages.
+        sender = MessageSender(core.records, access, core.messaging)
+        self.messaging = MessagingService(
+            core.records, access, messaging=core.messaging, shims=core.shims, sender=sender
+        )
+        self.waiting = WaitingService(core.records, access, core.messaging)
+        self.questions = QuestionService(core.records, access, core.messaging)
+        self.intercom = IntercomService(
+            core.records, access, messaging=core.messaging, sender=sender, questions=self.questions
+        )
+        self.inbox = InboxService(core.records, access, core.messaging)
+        self.adoption = AdoptionService(core.records, access, core.paths)
 
         # Workspaces and what they leave behind.
         self.landing = LandingService(core, engine, access)
@@ -31,5 +50,7 @@ class Services:
         # Teams.
 
         # What workers share.
+        self.artifacts = ArtifactService(core, access)
+        self.memory = MemoryService(core.records, access, core.paths)
 
         # Routing, roles and the host.

@@ -57,7 +57,7 @@ class FactGatherer:
             tick=time.monotonic(),
             max_workers=max_workers(config),
             cooldowns=cooldowns.current(core.records, now),
-            awaited={asked for asker, asked in core.messaging.blocked.values() if asker},
+            awaited=core.messaging.awaited_workers(),
         )
         return Facts(workers=await self._facts_of_workers(units, fleet), units=units.workers, now=now, fleet=fleet)
 

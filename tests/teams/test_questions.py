@@ -40,6 +40,19 @@ def test_a_task_waits_for_its_answer_across_a_restart_and_then_the_drain_goes_on
     assert states(tiny) == ["closed", "closed", "closed", "ready"] and git(tiny, "show", "HEAD:colour") == "blue"
 
 
+def test_a_broadcast_is_no_answer_but_a_message_to_the_worker_is(tiny):
+    waiting = waiting_drain(tiny)
+    worker = waiting["tasks"][0]["question"]["worker"]
+    assert f"intercom reply --to {worker}" in tiny.cli("broadcast", "shell echo noted").stderr
+    tiny.ok("wait", worker)
+    assert tiny.fails("pipeline", "status", waiting["run"]["id"], "--wait")["error"]["code"] == "question"
+    assert states(tiny)[0] == "waiting" and not (tiny.repo / "colour").exists()
+
+    assert "counts as the answer" in tiny.cli("send", worker, f"shell {commit('colour', 'blue')}; echo done").stderr
+    tiny.ok("pipeline", "status", waiting["run"]["id"], "--wait")
+    assert git(tiny, "show", "HEAD:colour") == "blue"
+
+
 def test_taking_a_waiting_task_away_ends_its_run_and_lands_nothing(tiny):
     waiting = waiting_drain(tiny)
     assert "is cancelled" in tiny.cli("task", "close", "1").stderr

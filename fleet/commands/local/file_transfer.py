@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import os
 from collections.abc import Callable
 
 from fleet.errors import ErrorCode, FleetError
@@ -9,9 +11,7 @@ from fleet.wire import MAX_FILE_BYTES, Json
 
 
 def upload(arguments: Json, send: Callable[[Json], Json]) -> Json:
-    import base64
-    import os
-
+    """Send a request with the content of the file at `path` in place of that path."""
     if not (path := arguments.get("path")):
         return send(arguments)
     if arguments.get("base64"):
@@ -21,13 +21,13 @@ def upload(arguments: Json, send: Callable[[Json], Json]) -> Json:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise FleetError(ErrorCode.USAGE, f"cannot read {path}: {error.strerror}", "check the path") from None
-    named = {} if "id" in arguments else {"name": os.path.basename(path)}
-    return send({**named, **arguments, "path": None, "base64": base64.b64encode(content).decode()})
+    # An update keeps the artifact's name.
+    defaults = {} if "id" in arguments else {"name": os.path.basename(path)}
+    return send({**defaults, **arguments, "path": None, "base64": base64.b64encode(content).decode()})
 
 
 def download(arguments: Json, send: Callable[[Json], Json]) -> Json:
-    import base64
-
+    """Send a request for an artifact's content, and save that as a new file if `output` names one."""
     if not (path := arguments.get("output")):
         return send(arguments)
     result = send({**arguments, "output": None, "encoded": True})

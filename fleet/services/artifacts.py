@@ -1,0 +1,217 @@
+"""Shares files, links and notes among a repository's workers.
+
+The daemon opens no path that a caller names. The caller's own process reads or writes the file.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+from dataclasses import dataclass
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.team import Artifact
+from fleet.results.artifacts import ArtifactContentResult, ArtifactListResult, ArtifactResult, ArtifactView
+from fleet.results.base import timestamp
+from fleet.services.access import Access
+from fleet.services.request import RequestContext
+from fleet.teams.artifacts import ArtifactKind, ArtifactStore, as_text, check_labels, has_words
+from fleet.workers.core import Core
+from fleet.workers.deletion import reclaim_space
+
+_MOST_LISTED = 200
+_MOST_SEARCH_WORDS = 50
+_DEFAULT_NAME_CHARS = 80
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArtifactInput:
+    """Holds what a caller gives for a new or changed artifact. The content is either `text` or `base64`."""
+
+    name: str | None = None
+    tags: list[str] | None = None
+    text: str | None = None
+    base64: str | None = None
+    # A path arrives only from a worker's tool call, which has no process of its own to read the file. It is refused.
+    path: str | None = None
+
+
+class ArtifactService:
+    """Lets any caller read its repository's artifacts. A worker changes only its own, and those of its workers."""
+
+    def __init__(self, core: Core, access: Access) -> None:
+        self._core = core
+        self._store = core.records.store
+        self._redactor = core.records.redactor
+        self._artifacts = ArtifactStore(core.records.store)
+        self._access = access
+
+    def add(self, request: RequestContext, kind: ArtifactKind, given: ArtifactInput) -> ArtifactResult:
+        """Share a new artifact. A link or a note that has no name is named after its first line."""
+        content = _content_of(given)
+        name = given.name
+        if not name and kind != "file":
+            lines = (given.text or "").strip().splitlines()
+            name = lines[0][:_DEFAULT_NAME_CHARS] if lines else None
+        if content is None or not name:
+            missing = "name" if content else "content"
+            raise FleetError(ErrorCode.USAGE, f"there is no {missing}", f"see `agent_fleet {kind} add --help`")
+        # The id is the request's, so a request that is repeated after a crash adds nothing.
+        artifact = self._store.artifacts.get(request.id) or Artifact(
+            id=request.id,
+            kind=kind,
+            repository=self._access.repository(request),
+            name=name,
+            created_by=request.principal.name,
+            mailbox=request.principal.mailbox,
+            updated_at=0,
+        )
+        return self._save(request, artifact, name=name, tags=given.tags, content=content)
+
+    def update(
+        self, request: RequestContext, kind: ArtifactKind, id_or_name: str, given: ArtifactInput
+    ) -> ArtifactResult:
+        """Replace the content, the name or the tags of an artifact."""
+        artifact = self._find_existing(request, kind, id_or_name)
+        self._check_may_change(request, artifact)
+        return self._save(request, artifact, name=given.name, tags=given.tags, content=_content_of(given))
+
+    def get(
+        self,
+        request: RequestContext,
+        kind: ArtifactKind,
+        id_or_name: str,
+        *,
+        output: str | None = None,
+        offset: int = 0,
+        encoded: bool = False,
+    ) -> ArtifactContentResult:
+        """Return an artifact's text from an offset on, or with `encoded` all of its content as base64."""
+        _refuse_path(output)
+        if offset < 0 or (offset and encoded):
+            hint = "give --offset 0 or more, and no --output"
+            raise FleetError(ErrorCode.USAGE, f"cannot skip {offset} characters", hint)
+        artifact = self._find_existing(request, kind, id_or_name)
+        view, content = _view(artifact), self._artifacts.content(artifact)
+        if encoded:
+            return ArtifactContentResult(artifact=view, base64=base64.b64encode(content).decode())
+        text = as_text(content)
+        if text is None:
+            problem = f"{artifact.name} is not text"
+            raise FleetError(ErrorCode.USAGE, problem, "save it with --output PATH", artifact=view.to_json())
+        return ArtifactContentResult(artifact=view, content=text[offset:])
+
+    def list_all(
+        self, request: RequestContext, kind: ArtifactKind, *, tags: list[str] | None, include_deleted: bool = False
+    ) -> ArtifactListResult:
+        """Return the artifacts of one kind that have all of these tags, newest first."""
+        repository = self._access.repository(request)
+        artifacts = self._artifacts.newest_first(repository, kind, include_deleted=include_deleted)
+        wanted_tags = set(tags or [])
+        return _listing(request, [artifact for artifact in artifacts if wanted_tags <= set(artifact.tags)])
+
+    async def search(self, request: RequestContext, kind: ArtifactKind, query: str) -> ArtifactListResult:
+        """Return the artifacts of one kind that have every word of a query in their name, tags or text."""
+        words = set(query.casefold().split())
+        if len(words) > _MOST_SEARCH_WORDS:
+            problem = f"a search has at most {_MOST_SEARCH_WORDS} words"
+            raise FleetError(ErrorCode.TOO_LARGE, problem, "keep the rarest ones")
+        found = []
+        for artifact in self._artifacts.newest_first(self._access.repository(request), kind):
+            if await asyncio.to_thread(has_words, artifact, self._artifacts.content(artifact), words):
+                found.append(artifact)
+        return _listing(request, found)
+
+    async def delete(self, request: RequestContext, kind: ArtifactKind, id_or_name: str) -> ArtifactResult:
+        """Delete an artifact's content, and leave a tombstone. This is safe to repeat."""
+        artifact = self._artifacts.find(self._access.repository(request), kind, id_or_name)
+        self._check_may_change(request, artifact)
+        tombstone = self._artifacts.delete(artifact, request.principal.name)
+        await reclaim_space(self._core)
+        return ArtifactResult(artifact=_view(tombstone))
+
+    def _find_existing(self, request: RequestContext, kind: ArtifactKind, id_or_name: str) -> Artifact:
+        artifact = self._artifacts.find(self._access.repository(request), kind, id_or_name)
+        if artifact.deleted_by:
+            problem = f"{artifact.name} was deleted by {artifact.deleted_by}"
+            raise FleetError(ErrorCode.DELETED, problem, "", artifact=_view(artifact).to_json())
+        return artifact
+
+    def _check_may_change(self, request: RequestContext, artifact: Artifact) -> None:
+        principal = request.principal
+        if principal.worker is None or artifact.mailbox == principal.mailbox:
+            return
+        creator = self._store.worker_of_mailbox(artifact.mailbox)
+        if creator is None or not self._access.manages(principal, creator):
+            raise FleetError(ErrorCode.NOT_YOURS, f"{artifact.name} is {artifact.created_by}'s", "add one of your own")
+
+    def _save(
+        self,
+        request: RequestContext,
+        artifact: Artifact,
+        *,
+        name: str | None,
+        tags: list[str] | None,
+        content: bytes | None,
+    ) -> ArtifactResult:
+        check_labels(name, tags)
+        if content is not None:
+            self._artifacts.check_content(artifact, content)
+            content = self._without_secrets(request, content)
+        saved = self._artifacts.save(artifact, name=name, tags=tags, content=content)
+        return ArtifactResult(artifact=_view(saved))
+
+    def _without_secrets(self, request: RequestContext, content: bytes) -> bytes:
+        """Redact a worker's text. Refuse its binary file if that holds a secret, since a change would damage it."""
+        worker = request.principal.worker
+        if worker is None:
+            return content
+        text = as_text(content)
+        if text is not None:
+            redacted = self._redactor.redact(worker, text)
+            if redacted != text:
+                request.warn("the content held one of your secrets, which was redacted")
+            return redacted.encode()
+        if any(secret.encode(errors="replace") in content for secret in self._redactor.secrets_of(worker)):
+            problem = "the file holds one of your secrets, and is not text"
+            raise FleetError(ErrorCode.FORBIDDEN, problem, "share a copy without it")
+        return content
+
+
+def _content_of(given: ArtifactInput) -> bytes | None:
+    """Return the content that a caller gave, or None if it gave none."""
+    _refuse_path(given.path)
+    if given.base64 is None:
+        return None if given.text is None else given.text.encode()
+    if given.text is not None:
+        raise FleetError(ErrorCode.USAGE, "give a file or a text, not both", "leave one out")
+    try:
+        return base64.b64decode(given.base64, validate=True)
+    except ValueError:
+        raise FleetError(ErrorCode.USAGE, "the content is not base64", "name the file instead") from None
+
+
+def _refuse_path(path: str | None) -> None:
+    if path:
+        hint = "run `agent_fleet file` in your shell, or use text"
+        raise FleetError(ErrorCode.USAGE, "a worker's tool cannot reach a path", hint)
+
+
+def _listing(request: RequestContext, artifacts: list[Artifact]) -> ArtifactListResult:
+    if len(artifacts) > _MOST_LISTED:
+        request.inform(f"only the newest {_MOST_LISTED} of {len(artifacts)} are shown")
+    return ArtifactListResult(artifacts=[_view(artifact) for artifact in artifacts[:_MOST_LISTED]])
+
+
+def _view(artifact: Artifact) -> ArtifactView:
+    return ArtifactView(
+        id=artifact.id,
+        kind=artifact.kind,
+        name=artifact.name,
+        tags=artifact.tags,
+        size=artifact.size,
+        sha256=artifact.sha256,
+        created_by=artifact.created_by,
+        updated_at=timestamp(artifact.updated_at),
+        deleted_by=artifact.deleted_by,
+    )

@@ -1,0 +1,130 @@
+"""Carries the messages of a team: between teammates, and between a worker and its manager."""
+
+from __future__ import annotations
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.message import Message
+from fleet.model.principal import Principal
+from fleet.model.states import Delivery
+from fleet.results.intercom import ReplyResult, StatusLineResult, TargetsResult, TeamResult
+from fleet.results.messaging import IntercomAskResult, IntercomSendResult
+from fleet.results.views import MessageReceipt
+from fleet.services import views
+from fleet.services.access import Access
+from fleet.services.inputs import check_text
+from fleet.services.messaging import MessageSender
+from fleet.services.questions import QuestionService
+from fleet.services.request import RequestContext, check_timeout
+from fleet.workers.messaging import MANAGER, SYSTEM_SENDER, Messaging
+from fleet.workers.records import Records
+
+_STATUS_CHARS = 200
+
+
+class IntercomService:
+    """Lets any caller message its team. `Messaging.recipient` refuses a name that is outside the caller's team."""
+
+    def __init__(
+        self,
+        records: Records,
+        access: Access,
+        *,
+        messaging: Messaging,
+        sender: MessageSender,
+        questions: QuestionService,
+    ) -> None:
+        self._records = records
+        self._store = records.store
+        self._access = access
+        self._messaging = messaging
+        self._sender = sender
+        self._questions = questions
+
+    def send(self, request: RequestContext, to: str, text: str) -> IntercomSendResult:
+        """Send a teammate, one of the caller's workers or its manager a message, without waiting."""
+        check_text("message", text)
+        if worker := self._messaging.recipient(request.principal, to):
+            return IntercomSendResult(**dict(self._sender.send(request, worker, text)))
+        self._messaging.to_manager(self._access.own_worker(request.principal), request.id, text)
+        return IntercomSendResult(message=MessageReceipt(id=request.id, state=Delivery.QUEUED), duplicate=False)
+
+    async def ask(
+        self, request: RequestContext, to: str, text: str, *, timeout: float | None = None
+    ) -> IntercomAskResult:
+        """Ask a teammate, one of the caller's workers or its manager, and wait for the answer."""
+        check_text("message", text)
+        check_timeout(timeout)
+        worker = self._messaging.recipient(request.principal, to)
+        if worker is None:
+            return await self._questions.ask_manager(request, text, timeout=timeout)
+        task = self._messaging.repeated_task(request.principal, request.id, worker, text)
+        message = task or self._sender.post(request, worker, text, asks=True)
+        answered = await self._sender.until_answered(request, worker, message, timeout)
+        return IntercomAskResult(**dict(answered))
+
+    def reply(self, request: RequestContext, text: str, *, to: str | None = None) -> ReplyResult:
+        """Answer a question that was put to the caller. For a recipient that asked nothing, this is a plain message."""
+        check_text("message", text)
+        if repeated := self._store.mail.item(request.id):
+            return ReplyResult(to=to or repeated.mailbox)
+        principal, caller = request.principal, request.principal.worker
+        asking_workers = {
+            worker.id: worker
+            for worker in self._messaging.asking(principal)
+            if worker.question and not worker.question.options and self._access.manages(principal, worker)
+        }
+        received = self._received(principal)
+        unanswered = {each.sender: each for each in received if each.mailbox and not self._is_answered(each)}
+        waiting_senders = {sender: message for sender, message in unanswered.items() if message.asked}
+        if caller and to == MANAGER:
+            to = caller.manager
+        if not to:
+            to = _only_candidate([*asking_workers, *waiting_senders] or [each.sender for each in received])
+
+        if to in asking_workers:
+            self._messaging.answer_question(principal, request.id, asking_workers[to], text)
+        elif caller and to in waiting_senders:
+            self._messaging.answer_message(caller, request.id, waiting_senders[to], text)
+        else:
+            self.send(request, MANAGER if to == SYSTEM_SENDER else to, text)
+        return ReplyResult(to=to)
+
+    def team(self, request: RequestContext) -> TeamResult:
+        """Return who the caller is, who its manager is, and what each member of its team is doing."""
+        principal = request.principal
+        return TeamResult(
+            caller=principal.name,
+            manager=principal.worker.manager if principal.worker else None,
+            team=[views.member_view(worker) for worker in self._messaging.team(principal)],
+        )
+
+    def targets(self, request: RequestContext) -> TargetsResult:
+        """Return the names that the caller can send to."""
+        worker_ids = [worker.id for worker in self._messaging.team(request.principal)]
+        return TargetsResult(targets=[MANAGER, *worker_ids] if request.principal.worker else worker_ids)
+
+    def set_status_line(self, request: RequestContext, text: str) -> StatusLineResult:
+        """Store what the calling worker says that it is doing, as one short line."""
+        worker = self._access.own_worker(request.principal)
+        words = self._records.redactor.redact(worker, text).split()
+        with self._records.workers.changing(worker, needs_reconcile=False):
+            worker.status_line = " ".join(words)[:_STATUS_CHARS]
+        return StatusLineResult(status=worker.status_line)
+
+    def _received(self, principal: Principal) -> list[Message]:
+        """Return the open messages that the caller's harness has been given. Only a worker has any."""
+        if principal.worker is None:
+            return []
+        messages = self._store.open_messages(principal.worker.spawn_id)
+        return [message for message in messages if message.state is not Delivery.QUEUED]
+
+    def _is_answered(self, message: Message) -> bool:
+        return self._store.mail.answer_to(message.id) is not None
+
+
+def _only_candidate(names: list[str]) -> str:
+    """Return the one name that a reply without a recipient can be meant for."""
+    if len(names) != 1:
+        problem = f"{' and '.join(names)} have asked" if names else "nobody has asked you anything"
+        raise FleetError(ErrorCode.USAGE, f"cannot tell whom to answer: {problem}", "name them with --to")
+    return names[0]

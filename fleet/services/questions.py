@@ -1,0 +1,106 @@
+"""Puts a worker's questions to its manager or to a person, and takes a person's answers."""
+
+from __future__ import annotations
+
+from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.model.inbox import InboxItem
+from fleet.model.message import Question
+from fleet.model.principal import Principal
+from fleet.model.worker import Worker
+from fleet.results.intercom import ChoiceAnswerResult, ChoiceResult, OpenChoicesResult, OpenChoiceView
+from fleet.results.messaging import IntercomAskResult
+from fleet.services.access import Access
+from fleet.services.inputs import check_text
+from fleet.services.request import RequestContext, check_timeout
+from fleet.workers.messaging import Messaging
+from fleet.workers.records import Records
+
+_FEWEST_CHOICES, _MOST_CHOICES = 2, 10
+_CHOICE_CHARS = 4000
+
+
+class QuestionService:
+    """Lets a worker wait for an answer from above. A question with choices is for a person."""
+
+    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
+        self._records = records
+        self._mail = records.store.mail
+        self._access = access
+        self._messaging = messaging
+
+    async def ask_manager(self, request: RequestContext, text: str, *, timeout: float | None) -> IntercomAskResult:
+        """Put the calling worker's question to its manager, and wait for the answer."""
+        answer = await self._ask(request, text, choices=[], timeout=timeout)
+        return IntercomAskResult(reply=answer.text)
+
+    async def present(
+        self, request: RequestContext, text: str, choices: list[str], *, timeout: float | None = None
+    ) -> ChoiceResult:
+        """Put the calling worker's question to a person, and wait until one of the choices is picked."""
+        check_text("question", text)
+        check_timeout(timeout)
+        are_distinct = len(set(choices)) == len(choices)
+        are_short = all(len(each) <= _CHOICE_CHARS for each in (text, *choices))
+        if not (are_distinct and are_short and _FEWEST_CHOICES <= len(choices) <= _MOST_CHOICES):
+            hint = f"give {_FEWEST_CHOICES} to {_MOST_CHOICES} different ones, of {_CHOICE_CHARS:,} characters at most"
+            raise FleetError(ErrorCode.USAGE, "cannot present those choices", hint)
+        answer = await self._ask(request, text, choices=choices, timeout=timeout)
+        return ChoiceResult(choice=answer.text or "", answered_by=answer.sender)
+
+    def open_choices(self, request: RequestContext) -> OpenChoicesResult:
+        """Return the questions of the caller's workers that wait for a person."""
+        self._access.require_user(request.principal, "list the questions for a person")
+        return OpenChoicesResult(
+            questions=[
+                OpenChoiceView(worker=worker.id, id=question.id, text=question.text, choices=question.options)
+                for worker, question in self._with_choices(request.principal)
+            ]
+        )
+
+    def answer(self, request: RequestContext, question_or_worker: str, choice: str) -> ChoiceAnswerResult:
+        """Answer a question, named by its id or its worker's, with one of its choices or that choice's number."""
+        self._access.require_user(request.principal, "answer a question for a person")
+        if repeated := self._mail.item(request.id):
+            return ChoiceAnswerResult(to=question_or_worker, choice=repeated.text or "")
+        waiting = {
+            name: (worker, question)
+            for worker, question in self._with_choices(request.principal)
+            for name in (worker.id, question.id)
+        }
+        if question_or_worker not in waiting:
+            raise unknown("question", question_or_worker, waiting, "see `agent_fleet choices list`")
+        worker, question = waiting[question_or_worker]
+        by_number = {str(number): option for number, option in enumerate(question.options, 1)}
+        chosen = choice if choice in question.options else by_number.get(choice)
+        if chosen is None:
+            raise unknown("choice", choice, question.options)
+        self._messaging.answer_question(request.principal, request.id, worker, chosen)
+        return ChoiceAnswerResult(to=worker.id, choice=chosen)
+
+    def _with_choices(self, principal: Principal) -> list[tuple[Worker, Question]]:
+        asking = self._messaging.asking(principal)
+        return [(worker, worker.question) for worker in asking if worker.question and worker.question.options]
+
+    async def _ask(self, request: RequestContext, text: str, *, choices: list[str], timeout: float | None) -> InboxItem:
+        worker = self._access.own_worker(request.principal)
+        question_id = self._messaging.put_question(worker, request.id, text, choices)
+
+        def find_answer() -> InboxItem | None:
+            answer = self._mail.answer_to(question_id)
+            if answer:
+                is_superseded = answer.kind == "superseded"
+            else:
+                question = self._records.workers.current(worker).question
+                is_superseded = question is None or question.id != question_id
+            if is_superseded:
+                problem = "your manager sent you a message instead"
+                raise FleetError(ErrorCode.SUPERSEDED, problem, "end your turn, to get it")
+            return answer
+
+        def timed_out() -> FleetError:
+            hint = "call again to go on waiting, or end your turn: the answer will then come as a message"
+            return FleetError(ErrorCode.TIMEOUT, "there is no answer yet", hint)
+
+        answer = await request.within(timeout, self._records.changes.until([worker.id], find_answer), timed_out)
+        self._mail.mark_read(worker.mailbox, [answer.id], request.id)
+        return answer

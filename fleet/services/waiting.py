@@ -1,0 +1,101 @@
+"""Waits until workers have finished their turns."""
+
+from __future__ import annotations
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.states import ENDED, State
+from fleet.model.worker import Worker
+from fleet.results.messaging import WaitResult
+from fleet.services import views
+from fleet.services.access import Access
+from fleet.services.request import RequestContext, check_timeout
+from fleet.workers.messaging import Messaging
+from fleet.workers.records import Records
+
+
+class WaitingService:
+    """Gives a manager its workers' latest replies, once the workers are done or ask something."""
+
+    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
+        self._records = records
+        self._store = records.store
+        self._access = access
+        self._messaging = messaging
+
+    async def wait(
+        self, request: RequestContext, ids: list[str] | None, *, any_one: bool = False, timeout: float | None = None
+    ) -> WaitResult:
+        """Wait for the named workers, or for all of the caller's that are busy or have news.
+
+        This returns early if a worker asks something, and raises an error that carries the result if one has failed.
+        """
+        self._access.require_controller(request.principal, "wait for workers")
+        check_timeout(timeout)
+        found = [self._access.find_visible(request.principal, each) for each in ids] if ids else self._awaited(request)
+        workers = {worker.id: worker for worker in found}
+
+        def current() -> list[Worker]:
+            return [self._records.workers.current(worker) for worker in workers.values()]
+
+        def find_done() -> list[Worker] | None:
+            now = current()
+            asking = {each.id for each in now if self._messaging.unseen_question(request.principal, request.id, each)}
+            done = [each for each in now if self._is_done(each) or each.id in asking]
+            is_enough = len(done) == len(workers) or (any_one and done) or asking
+            return done if is_enough else None
+
+        waiting = self._records.changes.until(workers, find_done)
+        done = await request.within(timeout, waiting, lambda: self._timeout_error(current(), timeout))
+        for worker in done:
+            for warning in worker.warnings:
+                request.warn(f"{worker.id}: {warning}")
+        result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in done])
+        shown = [item_id for worker in done for item_id in self._shown_items(worker)]
+        self._store.mail.mark_read(request.principal.mailbox, shown, request.id)
+        for worker in done:
+            self._check_succeeded(worker, result)
+        return result
+
+    def _awaited(self, request: RequestContext) -> list[Worker]:
+        """Return the caller's workers that are busy, and the workers that it has unread news of."""
+        mail, mailbox = self._store.mail, request.principal.mailbox
+        awaited = [
+            worker
+            for worker in self._store.live_workers()
+            if worker.manager_mailbox == mailbox and not self._records.workers.is_at_rest(worker)
+        ]
+        senders = {item.id: item.sender for item in (*mail.unread(mailbox), *mail.taken_by(request.id))}
+        for sender in set(senders.values()):
+            worker = self._store.worker(sender)
+            # Only the news that a wait shows counts, or a loop of waits would spin on the rest.
+            if worker and senders.keys() & self._shown_items(worker):
+                awaited.append(worker)
+        return awaited
+
+    def _shown_items(self, worker: Worker) -> list[str]:
+        """Return the ids of the inbox items that say no more of a worker than the result of a wait does."""
+        item_ids = [f"{worker.spawn_id}-ended"]
+        if last_message := self._store.last_message(worker.spawn_id):
+            item_ids.append(last_message.id)
+        if worker.question:
+            item_ids.append(worker.question.id)
+        return item_ids
+
+    def _is_done(self, worker: Worker) -> bool:
+        return worker.state in ENDED or self._records.workers.is_at_rest(worker)
+
+    def _check_succeeded(self, worker: Worker, result: WaitResult) -> None:
+        if last_message := self._store.last_message(worker.spawn_id):
+            views.check_answered(last_message, result)
+        if worker.state in (State.FAILED, State.LOST) and worker.reason:
+            raise views.failure(f"{worker.id} has ended", worker.reason, result)
+
+    def _timeout_error(self, workers: list[Worker], timeout: float | None) -> FleetError:
+        result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in workers])
+        held = [f"{each.id} until {each.limit_resets_at}" for each in result.workers if each.limit_resets_at]
+        if held:
+            problem = f"held by a usage limit: {', '.join(held)}"
+            return FleetError(ErrorCode.RATE_LIMIT, problem, "wait again", **result.to_json())
+        busy = ", ".join(worker.id for worker in workers if not self._is_done(worker))
+        problem = f"still busy after {timeout:g} s: {busy}"
+        return FleetError(ErrorCode.TIMEOUT, problem, "wait again", **result.to_json())
