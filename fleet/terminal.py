@@ -43,7 +43,7 @@ class Filter:
         return _STRING.sub(lambda found: judged(found) or (b"" if self._held else b"\x18"), text)
 
 
-def attend(connection: socket.socket) -> int:
+def relay_terminal(connection: socket.socket) -> int:
     """Until the program at the other end exits. Returns its status."""
     said, given, _, _ = socket.recv_fds(connection, 1024, 1)
     if not given or not os.isatty(given[0]):

@@ -86,6 +86,8 @@ def _changed(values, defaults):
 def _result_types(function):
     """Return the JSON type of each key of a command's result model."""
     model = eval(function.__annotations__["return"], function.__globals__)
+    if isinstance(model, types.UnionType):  # A command that can stream has no result when it does.
+        model = typing.get_args(model)[0]
     if not hasattr(model, "model_json_schema"):
         return {}
     schema = model.model_json_schema(mode="serialization")

@@ -7,7 +7,6 @@ from typing import Annotated
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.registry import Arg, command
-from fleet.commands.status import list_workers, recent_workers
 from fleet.results.base import Result
 from fleet.results.inbox import AdoptResult, InboxResult, InboxTextResult, NewsResult, OverviewResult
 
@@ -44,7 +43,7 @@ async def adopt(
     force: Annotated[bool, Arg("Even from a manager that is alive.")] = False,
 ) -> AdoptResult:
     """Take over other managers' workers, with their unread messages."""
-    return call.services.adoption.adopt(call.request, ids, all_orphans=all, force=force, recent=recent_workers(call))
+    return call.services.adoption.adopt(call.request, ids, all_orphans=all, force=force)
 
 
 @command("await-news", hidden=True)
@@ -56,7 +55,7 @@ async def await_news(call: Call, *, after: Annotated[int, Arg("The `after` of th
 @command("overview", hidden=True, needs=("process_list",))
 async def overview(call: Call) -> OverviewResult:
     """Return the text that `greeting` prints. The mail stays unread."""
-    return call.services.inbox.overview(call.request, (await list_workers(call))["workers"])
+    return await call.services.inbox.overview(call.request)
 
 
 @command("unread", hidden=True, scope="worker")

@@ -103,7 +103,7 @@ class _Exchange:
         self.sent.append(message_id)
         if self.store.message(message_id) is None:
             await self._until_reachable()
-            self._post(message_id, text)
+            await self._post(message_id, text)
         return message_id
 
     async def _until_reachable(self) -> None:
@@ -113,7 +113,7 @@ class _Exchange:
         elif worker:
             await self.records.workers.until_left(worker, [State.STOPPING])
 
-    def _post(self, message_id: str, text: str) -> None:
+    async def _post(self, message_id: str, text: str) -> None:
         context, spawn_options = self.context, self.wishes
         self.budget.check()
         worker = self.store.worker(self.worker_id)
@@ -137,7 +137,7 @@ class _Exchange:
             caller_cwd=spawn_options.cwd,
             env=context.env,
         )
-        admission.admit(self.records, context.core.paths, spawn)
+        await admission.admit(self.records, context.core.paths, spawn)
 
     async def _until_closed(self, message_id: str) -> Message:
         message = await self.budget.until_closed(message_id, self.worker_id)

@@ -35,6 +35,12 @@ def tier_above(launch: Launch, config: Config) -> str | None:
     return next(iter(TIERS[reached + 1 :]), None)
 
 
+def has_stronger_model(launch: Launch, config: Config) -> bool:
+    """Return whether the config names a model of the worker's harness for the next tier."""
+    above = tier_above(launch, config)
+    return any(launch.harness in models for tier, models in config.tiers.items() if tier == above)
+
+
 def retry(worker: Worker, task: str, reply: str, config: Config) -> Retry | None:
     if not asks_to_escalate(reply):
         return None

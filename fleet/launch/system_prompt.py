@@ -19,7 +19,7 @@ _IN_A_JOB = (
 )
 
 
-def base_prompt(worker_id: str, manager: str, launch: Launch, profile: PermissionProfile) -> str:
+def base_prompt(launch: Launch, profile: PermissionProfile, *, worker_id: str, manager: str) -> str:
     parts = [
         _introduction(worker_id, manager),
         "The last thing that you say in a turn is your report, and goes to whoever asked: say what you did, what you "

@@ -41,7 +41,7 @@ ALL_COMMANDS = (
         )),
     Command('run', 'workers', 'fleet.commands.run', scope='controller', needs=('saved_settings', 'environment', 'manager_process'),
         description='Do one task in a new worker, print its reply, and stop it.\n\nIf this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the\ntask goes to a new worker one tier up, with that reply.',
-        result={'worker': 'object', 'message': 'object', 'reply': ['string', 'null'], 'usage': 'object', 'resumed': 'boolean', 'warnings': 'array', 'check': 'object', 'escalations': 'array'},
+        result={'worker': 'object', 'message': 'object', 'reply': ['string', 'null'], 'usage': 'object', 'resumed': 'boolean', 'warnings': 'array', 'check': ['object', 'null'], 'escalations': 'array'},
         parameters=(
             Parameter('task', str, REQUIRED, True, Arg('What the worker should do.', from_file=True)),
             Parameter('timeout', float, None, False, Arg('Give up after this many seconds.', metavar='SECONDS')),
@@ -128,7 +128,7 @@ ALL_COMMANDS = (
         )),
     Command('logs', 'workers', 'fleet.commands.status', served='default', scope='controller', reads=True,
         description="Print workers' transcripts: messages, tool calls and errors.",
-        result={'id': ['string', 'null'], 'entries': 'array'},
+        result={'id': 'string', 'entries': 'array'},
         parameters=(
             Parameter('ids', list, REQUIRED, True, Arg('Several are interleaved.', metavar='ID')),
             Parameter('lines', int, None, False, Arg('How many of the last lines. By default, 80.', metavar='N')),
@@ -141,34 +141,34 @@ ALL_COMMANDS = (
         result={},
         parameters=(
         )),
-    Command('shell', 'workers', 'fleet.commands.terminal', where='here', served='people',
+    Command('shell', 'workers', 'fleet.commands.local.terminal', where='here', served='people',
         description="Open a shell in a worker's sandbox, with its environment and workspace.\n\nA worker that is awake goes on beside you. For any other, the sandbox is started without its harness.",
         result={},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
             Parameter('command', str, None, False, Arg('Run only this.', metavar='CMD', short='-c')),
         )),
-    Command('open', 'workers', 'fleet.commands.terminal', where='here', served='people',
+    Command('open', 'workers', 'fleet.commands.local.terminal', where='here', served='people',
         description="Take over a worker's conversation, in its harness's own interface and the same sandbox.\n\nIts mail waits until you exit. It then goes on, and knows all that was said.",
         result={},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
         )),
-    Command('stop', 'workers', 'fleet.commands.stop', served='default', scope='controller', destroys=True, fallback='fleet.commands.stop:stop_through_systemd',
+    Command('stop', 'workers', 'fleet.commands.stop', served='default', scope='controller', destroys=True, fallback='fleet.commands.local.stop_fallback:stop_through_systemd',
         description='Stop workers, and all that they started.\n\nIt checks that nothing is left, and is safe to repeat. Spawning the id again resumes the conversation.',
         result={'workers': 'array'},
         parameters=(
             Parameter('ids', list, None, True, Arg("The workers' ids.", metavar='ID')),
             Parameter('all', bool, False, False, Arg('All of yours; for the operator, all.')),
         )),
-    Command('shutdown', 'workers', 'fleet.commands.stop', where='here', served='people', destroys=True,
+    Command('shutdown', 'workers', 'fleet.commands.local.shutdown', where='here', served='people', destroys=True,
         description='Stop every worker, the daemon and the timer, and the private systemd if this fleet has one.\n\nConversations are kept. The next command starts what it needs again.',
         result={'workers': 'array', 'wasRunning': 'boolean'},
         parameters=(
         )),
-    Command('uninstall', 'workers', 'fleet.commands.stop', where='here', served='people', destroys=True,
+    Command('uninstall', 'workers', 'fleet.commands.local.shutdown', where='here', served='people', destroys=True,
         description='Shut down, and remove every unit of ours. Your config and the state folder are kept.',
-        result={'workers': 'array', 'wasRunning': 'boolean', 'state': ['string', 'null']},
+        result={'workers': 'array', 'wasRunning': 'boolean', 'state': 'string'},
         parameters=(
         )),
     Command('inbox', 'inbox', 'fleet.commands.inbox', served='default', scope='controller',
@@ -296,7 +296,7 @@ ALL_COMMANDS = (
         )),
     Command('usage', 'workers', 'fleet.commands.usage', reads=True,
         description="Report the whole fleet's tokens and cost. Tokens that their harness gave no price for are counted apart.",
-        result={'by': ['string', 'null'], 'rows': 'array', 'totals': 'object'},
+        result={'by': 'string', 'rows': 'array', 'totals': 'object'},
         parameters=(
             Parameter('by', str, 'worker', False, Arg('worker, role, model or day.', metavar='WHAT')),
             Parameter('days', int, 30, False, Arg('How many of the last days to count.', metavar='N')),
@@ -970,7 +970,7 @@ ALL_COMMANDS = (
             Parameter('words', list, REQUIRED, True, Arg('The line so far.')),
         )),
     Command('feed', 'workers', 'fleet.commands.terminal', hidden=True,
-        description='For `top`: every worker, and then those that change, a few times a second at most.',
+        description='Stream every worker to `top`, and then those that change, a few times a second at most.',
         result={},
         parameters=(
         )),
@@ -980,8 +980,8 @@ ALL_COMMANDS = (
         parameters=(
         )),
     Command('manager-leaves', 'workers', 'fleet.commands.stop', hidden=True,
-        description="Stop its workers, if the config says so. The operator's workers are everyone's, and so stay.",
-        result={},
+        description="Stop a departing manager's workers if the config says so. The operator's workers are shared, so they stay.",
+        result={'workers': 'array'},
         parameters=(
         )),
     Command('news', 'workers', 'fleet.commands.local.session_hooks', where='here', hidden=True,
@@ -1006,8 +1006,8 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('name', str, REQUIRED, True, Arg("The schedule's name.")),
         )),
-    Command('session-ended', 'workers', 'fleet.commands.stop', where='here', hidden=True,
-        description="A manager's session is ending. With no daemon it has no worker, and none is started to find that out.",
+    Command('session-ended', 'workers', 'fleet.commands.local.session', where='here', hidden=True,
+        description="Tell the daemon that a manager's session is ending. Without a daemon it has no worker, so none is started.",
         result={},
         parameters=(
         )),
@@ -1060,8 +1060,8 @@ ALL_COMMANDS = (
         parameters=(
         )),
     Command('wind-down', 'workers', 'fleet.commands.stop', hidden=True,
-        description='After `stop --all`: let the last looks at workspaces finish, and then stop our own workers too.',
-        result={},
+        description='After `stop --all`, let the last snapshots of workspaces finish, and then stop the utility sandboxes too.',
+        result={'workers': 'array'},
         parameters=(
         )),
 )

@@ -35,7 +35,7 @@ def mcp_stdio(
     import contextlib
     import signal
 
-    from fleet.commands.stop import session_ended
+    from fleet.commands.local.session import session_ended
     from fleet.mcp.server import serve
     from fleet.mcp.tools import Toolbox
 

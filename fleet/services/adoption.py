@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
@@ -11,6 +9,8 @@ from fleet.results.inbox import AdoptResult
 from fleet.services import views
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.status import recent_workers
+from fleet.settings.cache import ConfigCache
 from fleet.workers.adoption import change_manager
 from fleet.workers.records import Records
 
@@ -18,29 +18,22 @@ from fleet.workers.records import Records
 class AdoptionService:
     """Decides which workers a manager may adopt, and hands them over."""
 
-    def __init__(self, records: Records, access: Access, paths: FleetPaths) -> None:
+    def __init__(self, records: Records, access: Access, *, paths: FleetPaths, config_cache: ConfigCache) -> None:
         self._records = records
         self._store = records.store
         self._access = access
         self._paths = paths
+        self._config_cache = config_cache
 
     def adopt(
-        self,
-        request: RequestContext,
-        ids: list[str] | None,
-        *,
-        all_orphans: bool = False,
-        force: bool = False,
-        recent: Iterable[Worker] = (),
+        self, request: RequestContext, ids: list[str] | None, *, all_orphans: bool = False, force: bool = False
     ) -> AdoptResult:
         """Take over the named workers, or this repository's orphans. A live manager's workers need `force`."""
         self._access.require_user(request.principal, "adopt workers")
         if bool(ids) == all_orphans:
             problem = "name the workers to adopt, or give --all, but not both"
             raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet list`")
-        found = (
-            [self._records.workers.find(each) for each in ids] if ids else self._orphans(request, recent, force=force)
-        )
+        found = [self._records.workers.find(each) for each in ids] if ids else self._orphans(request, force=force)
         workers = list({worker.id: worker for worker in found}.values())
         if not force:
             for worker in workers:
@@ -50,8 +43,9 @@ class AdoptionService:
                 change_manager(self._records, self._paths, worker, request.principal.name)
         return AdoptResult(workers=[views.worker_view(self._store, worker) for worker in workers])
 
-    def _orphans(self, request: RequestContext, recent: Iterable[Worker], *, force: bool) -> list[Worker]:
+    def _orphans(self, request: RequestContext, *, force: bool) -> list[Worker]:
         """Return the workers that `--all` takes, and warn of any whose manager cannot be checked."""
+        recent = recent_workers(self._store, self._config_cache.config)
         candidates = [worker for worker in recent if self._access.can_adopt(request, worker, force=True)]
         if force:
             return candidates

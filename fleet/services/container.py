@@ -6,14 +6,24 @@ from fleet.jobs.engine import JobEngine
 from fleet.services.access import Access
 from fleet.services.adoption import AdoptionService
 from fleet.services.artifacts import ArtifactService
+from fleet.services.events import EventService
+from fleet.services.feed import FeedService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
 from fleet.services.landing import LandingService
+from fleet.services.lifetime import LifetimeService
 from fleet.services.memory import MemoryService
 from fleet.services.messaging import MessageSender, MessagingService
 from fleet.services.questions import QuestionService
 from fleet.services.requests import RequestService
 from fleet.services.retention import RetentionService
+from fleet.services.running import RunService
+from fleet.services.spawning import SpawningService
+from fleet.services.status import StatusService
+from fleet.services.stopping import StoppingService
+from fleet.services.terminals import TerminalService
+from fleet.services.transcripts import TranscriptService
+from fleet.services.usage import UsageService
 from fleet.services.waiting import WaitingService
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
@@ -29,6 +39,16 @@ class Services:
         self.requests = RequestService(core)
 
         # Workers.
+        self.spawning = SpawningService(core, access, timers)
+        self.transcripts = TranscriptService(core.records, access)
+        self.running = RunService(core, access, spawning=self.spawning, transcripts=self.transcripts)
+        self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)
+        self.lifetime = LifetimeService(core, access)
+        self.status = StatusService(core, access)
+        self.feed = FeedService(core, access)
+        self.terminals = TerminalService(core, access)
+        self.usage = UsageService(core.records.store, access)
+        self.events = EventService(core.records, access)
 
         # Messages.
         sender = MessageSender(core.records, access, core.messaging)
@@ -40,8 +60,8 @@ class Services:
         self.intercom = IntercomService(
             core.records, access, messaging=core.messaging, sender=sender, questions=self.questions
         )
-        self.inbox = InboxService(core.records, access, core.messaging)
-        self.adoption = AdoptionService(core.records, access, core.paths)
+        self.inbox = InboxService(core.records, access, messaging=core.messaging, status=self.status)
+        self.adoption = AdoptionService(core.records, access, paths=core.paths, config_cache=core.config_cache)
 
         # Workspaces and what they leave behind.
         self.landing = LandingService(core, engine, access)

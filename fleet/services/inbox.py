@@ -8,9 +8,10 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.inbox import InboxItem
 from fleet.results.base import timestamp
 from fleet.results.inbox import InboxItemView, InboxResult, InboxTextResult, NewsResult, OverviewResult
+from fleet.results.status import ListedWorker
 from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout
-from fleet.wire import Json
+from fleet.services.status import StatusService
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
 
@@ -23,12 +24,13 @@ _SETTLE_SECONDS = 0.2
 class InboxService:
     """Gives callers the replies, messages and questions that were sent to them."""
 
-    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
+    def __init__(self, records: Records, access: Access, *, messaging: Messaging, status: StatusService) -> None:
         self._changes = records.changes
         self._store = records.store
         self._mail = records.store.mail
         self._access = access
         self._messaging = messaging
+        self._status = status
 
     async def take(
         self, request: RequestContext, *, wait: bool = False, timeout: float | None = None, include_read: bool = False
@@ -83,9 +85,11 @@ class InboxService:
             if items := find_news():
                 return NewsResult(after=items[-1].seq or 0, text=self._notice(items))
 
-    def overview(self, request: RequestContext, workers: list[Json]) -> OverviewResult:
+    async def overview(self, request: RequestContext) -> OverviewResult:
         """Describe the caller's workers and its unread mail, for the start of a session. The mail stays unread."""
         self._access.require_user(request.principal, "get an overview")
+        listed = await self._status.list_workers(request)
+        workers = [worker for worker in listed.workers if isinstance(worker, ListedWorker)]
         sections = []
         if workers:
             sections.append("\n".join(["Workers of agent-fleet:", *map(_worker_line, workers)]))
@@ -105,6 +109,6 @@ class InboxService:
         return "\n".join(lines)
 
 
-def _worker_line(worker: Json) -> str:
-    line = f"- {worker['id']}: {worker['state']}"
-    return f"{line}, orphaned, with {worker['unread']} unread; `adopt` takes it over" if worker["orphaned"] else line
+def _worker_line(worker: ListedWorker) -> str:
+    line = f"- {worker.id}: {worker.state}"
+    return f"{line}, orphaned, with {worker.unread} unread; `adopt` takes it over" if worker.orphaned else line

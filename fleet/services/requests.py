@@ -14,9 +14,9 @@ from fleet.model.worker import Worker
 from fleet.services.request import AgentProcess, Drain, RequestContext
 from fleet.settings import harnesses as harness_catalog
 from fleet.wire import Json
-from fleet.workers.admission import admit_declared
 from fleet.workers.authorization import may_use
 from fleet.workers.core import Core
+from fleet.workers.declared import admit_declared
 
 
 class RequestService:
@@ -63,7 +63,7 @@ class RequestService:
         if request.principal.worker:
             self._prepare_for_worker(request.principal.worker, command)
         else:
-            self._prepare_for_manager(request, command)
+            await self._prepare_for_manager(request, command)
         if "saved_settings" in command.needs:
             # A settings file that is empty or cut short may be in the middle of a save, and would give wider rights.
             for warning in await self._core.config_cache.until_saved():
@@ -96,7 +96,7 @@ class RequestService:
             with self._records.workers.changing(worker, needs_reconcile=worker.stalled):
                 self._records.renew_lease(worker)
 
-    def _prepare_for_manager(self, request: RequestContext, command: Command) -> None:
+    async def _prepare_for_manager(self, request: RequestContext, command: Command) -> None:
         config_cache, principal = self._core.config_cache, request.principal
         config_cache.note_search_path(request.env)  # A harness that has moved is looked for there.
         if "manager_process" in command.needs and request.agent and not principal.is_operator:
@@ -105,5 +105,5 @@ class RequestService:
             config_cache.remember(request.env)
         # An agent is told that a tool is read-only. Scripts, though, rely on `list` to start the declared workers.
         if "declared_workers" in command.needs and not (command.reads and request.as_tool):
-            for warning in admit_declared(self._records, self._core.paths, config_cache.config, request.env):
+            for warning in await admit_declared(self._records, self._core.paths, config_cache.config, request.env):
                 request.warn(warning)

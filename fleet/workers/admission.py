@@ -1,80 +1,158 @@
-"""Accepting a spawn. Nothing here awaits, so of two spawns of one id exactly one wins."""
+"""Accepts a spawn: checks it, plans its launch, and records the new worker with its task.
+
+Planning reads the config, the roles and PATH, so it runs in a thread. The records are then checked again and changed
+without awaiting, so of two spawns of one id exactly one wins. Only the daemon's loop touches the store.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pydantic.alias_generators import to_camel
-
-from fleet.config.keys import Config, Declared
+from fleet.accepted_work import settings_loader
 from fleet.credentials.environment import save_environment, saved_environment
 from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch import escalation, resuming
+from fleet.launch import checkouts, escalation, resuming
 from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.launch.role_setup import save_role
 from fleet.launch.system_prompt import base_prompt
 from fleet.model.launch import Launch
 from fleet.model.message import Message
 from fleet.model.principal import Principal
-from fleet.model.states import State
+from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import FleetPaths, user_home
-from fleet.routing.route import SpawnOptions, role_name
-from fleet.wire import OPERATOR
-from fleet.workers import budgets
-from fleet.workers.authorization import check_child, check_manages, check_request, manages
+from fleet.routing.route import SpawnOptions
+from fleet.workers import authorization, budgets
 from fleet.workers.records import Records
+
+_MOST_NAMED_WRITERS = 5
 
 
 class SpawnRequest(NamedTuple):
-    # Chosen by the caller, so that a request repeated after a crash finds its own run. Also the task's id.
+    """Holds all that a caller asks of one spawn, and who that caller is."""
+
+    # The caller chooses this, so that a request repeated after a crash finds its own worker. It is also the task's id.
     spawn_id: str
+    # None has an id made up.
     worker_id: str | None
     task: str | None
     options: SpawnOptions
+    # Whether to ignore the conversation and the settings of an earlier worker of this id.
     fresh: bool
+    # Whether the worker is stopped when its caller goes away.
     tethered: bool
     caller: Principal
     caller_cwd: str | None
     env: Mapping[str, str]
     warnings: Sequence[str] = ()
+    # Whether the spawn only lets a person into an ended worker's sandbox.
     at_terminal: bool = False
     # Whether an earlier worker of this id that never started is to get another workspace than it had.
     leaves_workspace: bool = False
+    # These ask for a private workspace, its first commit, or the workspace of a worker to review. `SpawnPlacement`
+    # turns them into a folder before the spawn is admitted. With `worktree` None, the project's config decides.
+    worktree: bool | None = None
+    base: str | None = None
+    review: str | None = None
+
+    def with_warnings(self, warnings: Iterable[str]) -> SpawnRequest:
+        """Return this request with more warnings for the new worker's record."""
+        return self._replace(warnings=[*self.warnings, *warnings])
+
+
+async def admit(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> Worker:
+    """Record the intent to run a worker, with its task. A repeated request gets the worker that it made before."""
+    while (worker := records.store.worker_of_spawn(spawn.spawn_id)) is None:
+        planned = await _try_to_plan(records, paths, spawn)
+        if planned and records.store.worker_of_spawn(spawn.spawn_id) is None:
+            return _commit(records, paths, spawn, planned)
+    return worker
+
+
+async def plan_in_thread(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan:
+    """Return the plan that `admit` would follow, or raise the error that it would. This changes nothing."""
+    while (planned := await _try_to_plan(records, paths, spawn)) is None:
+        pass
+    return planned
 
 
 def plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan:
-    """It refuses all that `admit` would, and changes nothing."""
-    earlier = records.store.worker(spawn.worker_id) if spawn.worker_id else None
-    parent, options = spawn.caller.worker, spawn.options
-    if parent and earlier:
-        check_manages(records.store, spawn.caller, earlier, "take the id")
-    if parent:  # Planning looks at the host, and its errors must not tell a sandboxed caller what is there.
-        check_request(records.store, parent, options, spawn.caller_cwd, spawn.env, paths)
+    """Do what `plan_in_thread` does, on the caller's own thread."""
+    earlier = earlier_worker(records, spawn)
+    _check_request(records, paths, spawn, earlier)
+    planned = _plan_launch(paths, spawn, earlier)
+    _check_plan(records, spawn, planned)
+    return planned
+
+
+def earlier_worker(records: Records, spawn: SpawnRequest) -> Worker | None:
+    """Return the worker that last had the id which a spawn asks for, if there is one."""
+    return records.store.worker(spawn.worker_id) if spawn.worker_id else None
+
+
+def new_id(records: Records, harness: str) -> str:
+    """Return a random id that no worker has."""
+    while True:
+        worker_id = f"{harness}-{os.urandom(3).hex()}"
+        if records.store.worker(worker_id) is None:
+            return worker_id
+
+
+async def _try_to_plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan | None:
+    """Plan a spawn in a thread. Return None if the id's record or the workspace has changed meanwhile."""
+    earlier = earlier_worker(records, spawn)
+    _check_request(records, paths, spawn, earlier)
+    # Accepted work gets its settings from the config cache, which uses the store, and so must be asked here.
+    load_last_good = settings_loader.get()
+    last_good = load_last_good(spawn.env) if load_last_good else None
+
+    def plan_here() -> LaunchPlan:
+        if last_good:
+            settings_loader.set(lambda _env: last_good)  # The thread has its own copy of this variable.
+        return _plan_launch(paths, spawn, earlier)
+
+    planned = await asyncio.to_thread(plan_here)
+    checkout = planned.launch.checkout
+    if earlier_worker(records, spawn) != earlier or (checkout and checkouts.read(paths, checkout.id) is None):
+        return None
+    _check_plan(records, spawn, planned)
+    return planned
+
+
+def _check_request(records: Records, paths: FleetPaths, spawn: SpawnRequest, earlier: Worker | None) -> None:
+    """Refuse a controller what it may not ask. The errors of planning would tell it what is on the host."""
+    parent = spawn.caller.worker
+    if parent is None:
+        return
+    if earlier:
+        authorization.check_manages(records.store, spawn.caller, earlier, "take the id")
+    authorization.check_request(
+        records.store, parent, spawn.options, caller_cwd=spawn.caller_cwd, env=spawn.env, paths=paths
+    )
+
+
+def _plan_launch(paths: FleetPaths, spawn: SpawnRequest, earlier: Worker | None) -> LaunchPlan:
+    """Plan the launch. This reads files but no record, so it may run in a thread."""
+    parent, grants = spawn.caller.worker, spawn.options.grants
     # A controller's own variables were never its manager's, and may be passed on by name.
     held = saved_environment(paths, parent.spawn_id, "granted") if parent else {}
-    passed_on = [f"{each}={held[each]}" if each in held else each for each in options.grants.env]
-    wished = replace(options, grants=options.grants.model_copy(update={"env": passed_on}))
+    variables = [f"{name}={held[name]}" if name in held else name for name in grants.env]
     planned = plan_launch(
-        wished,
-        spawn.worker_id,
-        earlier,
-        spawn.fresh,
-        spawn.caller_cwd,
-        spawn.env,
-        paths,
+        replace(spawn.options, grants=grants.model_copy(update={"env": variables})),
+        worker_id=spawn.worker_id,
+        earlier=earlier,
+        fresh=spawn.fresh,
+        caller_cwd=spawn.caller_cwd,
+        env=spawn.env,
+        paths=paths,
         leaves_workspace=spawn.leaves_workspace,
     )
-    if parent:
-        is_new = planned.launch.checkout is not None and planned.launch.checkout.id == spawn.spawn_id
-        check_child(
-            records.store, parent, planned.launch, options.grants, planned.settings, user_home(spawn.env), is_new
-        )
     if spawn.caller.is_sandboxed:
         _withhold_role_warnings(planned)
     return planned
@@ -90,45 +168,33 @@ def _withhold_role_warnings(planned: LaunchPlan) -> None:
         planned.warnings.append(f"role {name} has warnings: ask your manager to run `agent_fleet role validate`")
 
 
-def admit(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> Worker:
-    """Record the intent to run a worker, with its task."""
-    if already := records.store.worker_of_spawn(spawn.spawn_id):
-        return already
-    earlier = records.store.worker(spawn.worker_id) if spawn.worker_id else None
-    parent, options = spawn.caller.worker, spawn.options
-    launch, chosen, known, role, granted_env, resumes, warnings, _ = plan(records, paths, spawn)
-    if launch.checkout and launch.checkout.id in records.workspaces.being_deleted and not launch.is_utility:
-        raise FleetError(
-            ErrorCode.NO_FOLDER, f"cannot work in {launch.cwd}: it is being deleted", "start again with --fresh"
-        )
-    continued = None if spawn.fresh else earlier
-    task = _task(records, spawn, continued, warnings)
-    if launch.one_shot and task is None and not spawn.options.is_utility and not spawn.at_terminal:
-        raise FleetError(
-            ErrorCode.USAGE, f"{launch.profile} does one task and stops, so it needs a task", "give it one"
-        )
-    if spawn.tethered and options.restart not in (None, "never"):
-        warnings.append("--restart has no effect on `run`, whose worker ends with its task; `spawn` applies it")
-    if continued and continued.manager != spawn.caller.name and not launch.job:
-        warnings.append(f"{continued.id} was managed by {continued.manager}, and is now yours")
-    if spawn.tethered:
-        launch.restart, launch.on_limit = "never", "wait" if options.on_limit == "wait" else "fail"
-    if parent:
-        launch.budget = budgets.for_child(records, launch.budget, parent)
-    warnings += [*spawn.warnings, *([] if launch.job else _other_writers(records, launch, spawn.caller))]
+def _check_plan(records: Records, spawn: SpawnRequest, planned: LaunchPlan) -> None:
+    """Refuse a plan that exceeds the rights or the limits of the controller that asks for it."""
+    parent, checkout = spawn.caller.worker, planned.launch.checkout
+    if parent is None:
+        return
+    if records.workers.current(parent).state in ENDED:
+        raise FleetError(ErrorCode.FORBIDDEN, "this run has ended", "")
+    authorization.check_child(
+        records.store,
+        parent,
+        planned.launch,
+        asked=spawn.options.grants,
+        settings=planned.settings,
+        home=user_home(spawn.env),
+        has_new_checkout=checkout is not None and checkout.id == spawn.spawn_id,
+    )
 
+
+def _commit(records: Records, paths: FleetPaths, spawn: SpawnRequest, planned: LaunchPlan) -> Worker:
+    """Save the new worker. Nothing may await between the last check of its plan and the end of this."""
+    launch, earlier = planned.launch, earlier_worker(records, spawn)
+    task, task_warnings = _choose_task(records, spawn, earlier)
+    _check_can_start(records, spawn, launch, task)
     worker_id = spawn.worker_id or new_id(records, launch.harness)
-    if role.include_caco_instructions is not False:
-        launch.brief = base_prompt(worker_id, spawn.caller.name, launch, known.permission(launch.permission_profile))
-        above = escalation.tier_above(launch, known.config)
-        if (
-            (spawn.tethered or launch.job)
-            and not spawn.at_terminal
-            and any(launch.harness in m for t, m in known.config.tiers.items() if t == above)
-        ):
-            launch.brief += f"\n\n{escalation.INVITATION}"
-    # Until a worker has started, its transcript and its first task belong together.
-    is_same_start = continued and spawn.task is None and continued.launch.harness == launch.harness
+    _apply_callers_limits(records, spawn, launch)
+    if planned.role.include_caco_instructions is not False:
+        launch.brief = _system_prompt(spawn, planned, worker_id)
     worker = Worker(
         id=worker_id,
         spawn_id=spawn.spawn_id,
@@ -136,112 +202,140 @@ def admit(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> Worker:
         state=State.QUEUED,
         queued_at=time.time(),
         manager=spawn.caller.name,
-        parent=parent.mailbox if parent else None,
+        parent=spawn.caller.worker.mailbox if spawn.caller.worker else None,
         unit=paths.worker_unit(worker_id, spawn.spawn_id),
         launch=launch,
-        conversation=earlier.conversation
-        if earlier and (resumes or is_same_start)
-        else Conversation(id=spawn.spawn_id),
+        conversation=_conversation(spawn, planned, earlier),
         started_at=time.time(),
         tethered=spawn.tethered,
         at_terminal=spawn.spawn_id if spawn.at_terminal else None,
-        resumed=resumes,
-        account=earlier.account if earlier and spawn.at_terminal else "",
-        warnings=warnings,
+        resumed=planned.resumes,
+        warnings=[*planned.warnings, *task_warnings, *_warnings(records, spawn, launch, earlier)],
     )
     if earlier and spawn.at_terminal:
-        worker.parent, worker.earlier_managers = earlier.parent, earlier.earlier_managers
-        worker.launch_before_visit = earlier.launch.model_copy(update={"choices": resuming.earlier_choices(earlier)})
-        worker.undelivered_task = resuming.undelivered_task(records.store, earlier)
-    save_environment(paths, worker.spawn_id, {**spawn.env, **chosen.profile.env}, granted_env)
-    if parent:
-        # A secret that a controller passes on stays a secret, whatever the child's variable is called.
-        values = "\n".join(granted_env.values())
-        remember_secrets(
-            paths, worker.spawn_id, [secret for secret in records.redactor.secrets_of(parent) if secret in values]
-        )
-    save_role(paths, worker, role)
+        _keep_for_after_visit(records, worker, earlier)
+    _save_secrets(records, paths, spawn, planned)
+    save_role(paths, worker, planned.role)
+    initial_prompt = None if planned.resumes or spawn.at_terminal else planned.role.initial_prompt
     with records.workers.changing(worker):
-        if role.initial_prompt and not resumes and not spawn.at_terminal:
-            facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager}
-            first = Message.model_validate({"id": f"{worker.spawn_id}-first", "created_at": time.time(), **facts})
-            records.store.add_message(first, role.initial_prompt)
+        if initial_prompt:
+            records.store.add_message(_message(worker, f"{worker.spawn_id}-first", mailbox=None), initial_prompt)
         if task is not None:
-            message = Message(
-                id=worker.spawn_id,
-                worker=worker.id,
-                spawn_id=worker.spawn_id,
-                sender=worker.manager,
-                mailbox=spawn.caller.mailbox,
-                created_at=time.time(),
-            )
-            records.store.add_message(message, task)
+            records.store.add_message(_message(worker, worker.spawn_id, mailbox=spawn.caller.mailbox), task)
     return worker
 
 
-def _task(records: Records, spawn: SpawnRequest, earlier: Worker | None, warnings: list[str]) -> str | None:
-    """Return the spawn's own task, or else the one that the earlier worker of this id never saw."""
-    if earlier is None or spawn.at_terminal or (task_id := resuming.undelivered_task(records.store, earlier)) is None:
-        return spawn.task
+def _choose_task(records: Records, spawn: SpawnRequest, earlier: Worker | None) -> tuple[str | None, list[str]]:
+    """Return the spawn's own task, or else the one that the earlier worker of this id never saw, with warnings."""
+    if earlier is None or spawn.fresh or spawn.at_terminal:
+        return spawn.task, []
+    task_id = resuming.undelivered_task(records.store, earlier)
+    if task_id is None:
+        return spawn.task, []
     undelivered = records.store.body(task_id)
     if spawn.task is None:
-        warnings.append(f"{earlier.id} ended before it saw its task, so it gets that task now")
-        return undelivered
+        return undelivered, [f"{earlier.id} ended before it saw its task, so it gets that task now"]
     if spawn.task != undelivered:
-        warnings.append(f"{earlier.id} never saw its earlier task, and gets this one instead")
-    return spawn.task
+        return spawn.task, [f"{earlier.id} never saw its earlier task, and gets this one instead"]
+    return spawn.task, []
 
 
-def admit_declared(records: Records, paths: FleetPaths, config: Config, env: Mapping[str, str]) -> Iterator[str]:
-    """Spawn those of the config's `workers` that have no record, with this caller's variables. Yields warnings."""
-    for worker_id, given in config.workers.items():
-        if worker := records.store.worker(worker_id):
-            yield from _unapplied_declaration(worker, given)
-            continue
-        options = SpawnOptions(**given.model_dump(exclude={"task"}), persistent=True)
-        spawn = SpawnRequest(
-            os.urandom(6).hex(), worker_id, given.task, options, True, False, Principal(OPERATOR), None, env
-        )
-        try:
-            yield from (f"{worker_id}: {warning}" for warning in admit(records, paths, spawn).warnings)
-        except FleetError as error:
-            yield f"workers.{worker_id} in the config cannot start: {error.message}"
-
-
-def _unapplied_declaration(worker: Worker, given: Declared) -> Iterator[str]:
-    """Warn if the config declares other settings than those that this live worker was spawned with."""
-    launch = worker.launch
-    if worker.ended_at or launch.choices is None:
+def _check_can_start(records: Records, spawn: SpawnRequest, launch: Launch, task: str | None) -> None:
+    if launch.is_utility:
         return
-    spawned_with = {**launch.choices.model_dump(), "role": launch.role, "instructions": launch.caller_instructions}
-    declared = given.model_dump(exclude={"task", "cwd"}, exclude_none=True)
-    if "role" in declared:
-        declared["role"] = role_name(given.role)
-    if changed := [to_camel(key) for key, value in declared.items() if value != spawned_with[key]]:
-        yield (
-            f"{worker.id} was spawned with another {' and '.join(changed)} than workers.{worker.id} in the config has. "
-            f"To start it anew: agent_fleet stop {worker.id} && agent_fleet forget {worker.id} --acknowledge"
-        )
+    if launch.checkout and launch.checkout.id in records.workspaces.being_deleted:
+        problem = f"cannot work in {launch.cwd}: it is being deleted"
+        raise FleetError(ErrorCode.NO_FOLDER, problem, "start again with --fresh")
+    if launch.one_shot and task is None and not spawn.at_terminal:
+        problem = f"{launch.profile} does one task and stops, so it needs a task"
+        raise FleetError(ErrorCode.USAGE, problem, "give it one")
 
 
-def new_id(records: Records, harness: str) -> str:
-    while records.store.worker(worker_id := f"{harness}-{os.urandom(3).hex()}"):
-        pass
-    return worker_id
+def _apply_callers_limits(records: Records, spawn: SpawnRequest, launch: Launch) -> None:
+    """Keep a tethered worker from outliving its task, and a controller's worker within the controller's budget."""
+    if spawn.tethered:
+        launch.restart = "never"
+        launch.on_limit = "wait" if spawn.options.on_limit == "wait" else "fail"
+    if spawn.caller.worker:
+        launch.budget = budgets.for_child(records, launch.budget, spawn.caller.worker)
+
+
+def _system_prompt(spawn: SpawnRequest, planned: LaunchPlan, worker_id: str) -> str:
+    """Return the base prompt. It invites the worker to escalate if `run` or a job has a stronger model to turn to."""
+    launch, settings = planned.launch, planned.settings
+    permission = settings.permission(launch.permission_profile)
+    prompt = base_prompt(launch, permission, worker_id=worker_id, manager=spawn.caller.name)
+    can_be_replaced = (spawn.tethered or launch.job) and not spawn.at_terminal
+    if can_be_replaced and escalation.has_stronger_model(launch, settings.config):
+        return f"{prompt}\n\n{escalation.INVITATION}"
+    return prompt
+
+
+def _conversation(spawn: SpawnRequest, planned: LaunchPlan, earlier: Worker | None) -> Conversation:
+    if earlier and not spawn.fresh:
+        # Until a worker has started, its transcript and its first task belong together.
+        is_same_start = spawn.task is None and earlier.launch.harness == planned.launch.harness
+        if planned.resumes or is_same_start:
+            return earlier.conversation
+    return Conversation(id=spawn.spawn_id)
+
+
+def _warnings(records: Records, spawn: SpawnRequest, launch: Launch, earlier: Worker | None) -> list[str]:
+    warnings = []
+    if spawn.tethered and spawn.options.restart not in (None, "never"):
+        warnings.append("--restart has no effect on `run`, whose worker ends with its task; `spawn` applies it")
+    if earlier and not spawn.fresh and earlier.manager != spawn.caller.name and not launch.job:
+        warnings.append(f"{earlier.id} was managed by {earlier.manager}, and is now yours")
+    warnings += spawn.warnings
+    if launch.writes and not launch.job:
+        warnings += _other_writers(records, launch, spawn.caller)
+    return warnings
 
 
 def _other_writers(records: Records, launch: Launch, caller: Principal) -> list[str]:
     """Warn of the workers that can write to the same folder. A controller learns only the names of its own."""
 
-    def overlaps(other: Launch) -> bool:
+    def writes_there(other: Launch) -> bool:
         is_nested = f"{launch.cwd}/".startswith(f"{other.cwd}/") or f"{other.cwd}/".startswith(f"{launch.cwd}/")
-        return is_nested and not other.is_utility
+        return is_nested and other.writes and not other.is_utility
 
     def may_name(worker: Worker) -> bool:
-        return caller.worker is None or worker.id == caller.worker.id or manages(records.store, caller, worker)
+        if caller.worker is None or worker.id == caller.worker.id:
+            return True
+        return authorization.manages(records.store, caller, worker)
 
-    writers = [w for w in records.workers.awake() if launch.writes and w.launch.writes and overlaps(w.launch)]
-    others = [worker.id for worker in writers if may_name(worker)][:5]
-    if unnamed := len(writers) - len(others):
-        others.append(f"{unnamed} other worker{'' if unnamed == 1 else 's'}")
-    return [f"{', '.join(others)} can also write to {launch.cwd}, so their edits may collide"] if others else []
+    writers = [worker for worker in records.workers.awake() if writes_there(worker.launch)]
+    names = [worker.id for worker in writers if may_name(worker)][:_MOST_NAMED_WRITERS]
+    if unnamed := len(writers) - len(names):
+        names.append("1 other worker" if unnamed == 1 else f"{unnamed} other workers")
+    return [f"{', '.join(names)} can also write to {launch.cwd}, so their edits may collide"] if names else []
+
+
+def _keep_for_after_visit(records: Records, worker: Worker, earlier: Worker) -> None:
+    """Copy what an ended worker must still have when a person's visit to its sandbox is over."""
+    worker.account = earlier.account
+    worker.parent = earlier.parent
+    worker.earlier_managers = earlier.earlier_managers
+    worker.launch_before_visit = earlier.launch.model_copy(update={"choices": resuming.earlier_choices(earlier)})
+    worker.undelivered_task = resuming.undelivered_task(records.store, earlier)
+
+
+def _save_secrets(records: Records, paths: FleetPaths, spawn: SpawnRequest, planned: LaunchPlan) -> None:
+    """Save the variables that the worker's runs will need, which are kept outside the database."""
+    save_environment(paths, spawn.spawn_id, {**spawn.env, **planned.route.profile.env}, planned.granted_env)
+    if parent := spawn.caller.worker:
+        # A secret that a controller passes on stays a secret, whatever the child's variable is called.
+        values = "\n".join(planned.granted_env.values())
+        passed_on = [secret for secret in records.redactor.secrets_of(parent) if secret in values]
+        remember_secrets(paths, spawn.spawn_id, passed_on)
+
+
+def _message(worker: Worker, message_id: str, *, mailbox: str | None) -> Message:
+    return Message(
+        id=message_id,
+        worker=worker.id,
+        spawn_id=worker.spawn_id,
+        sender=worker.manager,
+        mailbox=mailbox,
+        created_at=time.time(),
+    )

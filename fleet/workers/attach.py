@@ -42,7 +42,7 @@ async def held(
     if worker.at_terminal not in (None, request_id) and worker.state not in ENDED:
         raise FleetError(ErrorCode.BUSY, f"{worker.id} is open in another terminal", "leave it there first")
     if worker.state in ENDED:
-        worker = _revive(core, worker, request_id, env)
+        worker = await _revive(core, worker, request_id, env)
     with records.workers.changing(worker):
         worker.at_terminal = request_id
     with core.callers.present(worker.spawn_id):
@@ -59,14 +59,14 @@ async def held(
                 await records.workers.until_ended(worker)
 
 
-def _revive(core: Core, worker: Worker, request_id: str, env: Mapping[str, str]) -> Worker:
+async def _revive(core: Core, worker: Worker, request_id: str, env: Mapping[str, str]) -> Worker:
     """Spawn an ended worker for one visit, under its own manager. Its settings are put back when the visit ends."""
     launch = worker.launch
     options = SpawnOptions(harness=launch.harness, network=launch.network, cwd=launch.cwd)
     spawn = admission.SpawnRequest(
         request_id, worker.id, None, options, False, True, Principal(worker.manager), launch.cwd, env
     )
-    return admission.admit(core.records, core.paths, spawn._replace(at_terminal=True))
+    return await admission.admit(core.records, core.paths, spawn._replace(at_terminal=True))
 
 
 async def _until_harness_stopped(core: Core, worker: Worker, needs_login: bool) -> Worker:

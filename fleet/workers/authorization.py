@@ -152,12 +152,12 @@ def check_child(
     parent: Worker,
     child: Launch,
     asked: keys.Project,
-    known: Settings,
+    settings: Settings,
     home: Path,
     has_new_checkout: bool,
 ) -> None:
     """No one can grant more than they hold. What the user's own config gives a project is no grant of theirs."""
-    limits, held = known.config.controllers, parent.launch
+    limits, held = settings.config.controllers, parent.launch
     if len(list(controllers_of(store, parent))) + 1 > limits.max_depth:
         message = f"cannot spawn: controllers may be nested only {limits.max_depth} deep"
         raise FleetError(ErrorCode.TOO_MANY_WORKERS, message, "do this part yourself")
@@ -179,7 +179,7 @@ def check_child(
     if held.hardened:
         if child.role_policy.has_secrets and child.role != held.role:
             excess.append(f"the variables of the role {child.role}")
-        own, wanted = known.permission(held.permission_profile), known.permission(child.permission_profile)
+        own, wanted = settings.permission(held.permission_profile), settings.permission(child.permission_profile)
         excess += [*_beyond_profile(own, wanted), *_beyond_reach(held, own, child, wanted, asked, home)]
     if excess:
         hint = f"give it at most what you have: --permission-profile {held.permission_profile} --network {held.network}"

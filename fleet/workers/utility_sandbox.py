@@ -80,7 +80,7 @@ async def utility_sandbox(core: Core, options: SpawnOptions, env: Mapping[str, s
     """Start a sandbox for errands, and leave nothing of it afterwards. If it is killed, a job runs its step again."""
     spawn_id = os.urandom(6).hex()
     spawn = admission.SpawnRequest(spawn_id, None, None, options, True, True, Principal("agent-fleet"), None, env)
-    made = UtilitySandbox(core, admission.admit(core.records, core.paths, spawn))
+    made = UtilitySandbox(core, await admission.admit(core.records, core.paths, spawn))
     with core.callers.present(spawn_id):
         try:
             yield made

@@ -5,71 +5,21 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts
 from fleet.launch.resolve import LaunchPlan
 from fleet.model.launch import Checkout
-from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.paths import delete_tree, user_home, write_atomically
 from fleet.roles.landing import rules
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
-from fleet.workers import admission, authorization
 from fleet.workers.core import Core
-from fleet.workspaces import clone, delete, ports, restore, start_point
+from fleet.workspaces import clone, delete, ports, start_point
 from fleet.workspaces.git import Git
 from fleet.workspaces.start_point import Start
-
-
-async def admit(core: Core, spawn: admission.SpawnRequest, worktree: bool | None, base: str | None) -> Worker:
-    """As `admission.admit`. With `worktree` None, the project's entry in the config decides."""
-    records, store = core.records, core.records.store
-    if already := store.worker_of_spawn(spawn.spawn_id):
-        return already
-    earlier = store.worker(spawn.worker_id) if spawn.worker_id else None
-    if earlier and earlier.ended_at and not spawn.fresh and _may_manage(core, spawn, earlier):
-        spawn = spawn._replace(warnings=[*spawn.warnings, *await restore.restore_for(core, earlier, spawn.env)])
-    is_default = worktree is None and any(each.worktree for each in core.config_cache.config.projects.values())
-    if not (worktree or is_default or (earlier and earlier.owns_checkout)):
-        return admission.admit(records, core.paths, spawn)
-    planned = admission.plan(records, core.paths, spawn)
-    if planned.resumes and (base or (worktree and not planned.launch.checkout)):
-        message = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
-        raise FleetError(ErrorCode.USAGE, message, "add --fresh, or choose another id")
-    if earlier and not planned.resumes and _id_of(planned.launch.checkout) != _id_of(earlier.launch.checkout):
-        warnings = await delete.delete_owned_workspace(core, earlier, spawn.env, discard=False)
-        spawn = spawn._replace(warnings=[*spawn.warnings, *warnings])
-        planned = admission.plan(records, core.paths, spawn)
-    if planned.resumes or not (worktree or (is_default and wants_one(planned))):
-        return admission.admit(records, core.paths, spawn)
-    if core.paths.is_temporary:
-        message = "--ephemeral would delete a private workspace, and the work in it"
-        raise FleetError(ErrorCode.USAGE, message, "leave --ephemeral out, or work in place with --no-worktree")
-
-    worker_id = spawn.worker_id or admission.new_id(records, planned.launch.harness)
-    if (parent := spawn.caller.worker) and planned.launch.repository != parent.launch.repository:
-        raise FleetError(ErrorCode.FORBIDDEN, "a worker can make a private workspace only of its own repository", "")
-    folder, warnings = await make_for(core, spawn.spawn_id, worker_id, planned, base, spawn.env)
-    spawn = spawn._replace(
-        worker_id=worker_id, options=replace(spawn.options, cwd=folder), warnings=[*spawn.warnings, *warnings]
-    )
-    try:
-        return admission.admit(records, core.paths, spawn)
-    except FleetError:
-        await delete.delete(core, store.workspaces[spawn.spawn_id], spawn.env)
-        raise
-
-
-def _id_of(checkout: Checkout | None) -> str | None:
-    return checkout.id if checkout else None
-
-
-def _may_manage(core: Core, spawn: admission.SpawnRequest, worker: Worker) -> bool:
-    return spawn.caller.worker is None or authorization.manages(core.records.store, spawn.caller, worker)
 
 
 def wants_one(planned: LaunchPlan) -> bool:

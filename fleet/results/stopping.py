@@ -1,0 +1,46 @@
+"""The results of `stop`, `shutdown` and `uninstall`."""
+
+from __future__ import annotations
+
+from fleet.results.base import Result
+from fleet.results.views import WorkerView
+from fleet.wire import Json
+
+
+class StopResult(Result):
+    """Shows the workers that were stopped."""
+
+    workers: list[WorkerView]
+
+
+class OptionalStopResult(Result):
+    """Shows the workers that were stopped, or is empty if there was no reason to stop any."""
+
+    workers: list[WorkerView] = []
+
+
+class StoppedUnitView(Result):
+    """Shows as much of a stopped worker as is known without the database."""
+
+    id: str
+    unit: str
+    state: str
+
+
+class StoppedUnitsResult(Result):
+    """Shows the workers that were stopped through systemd alone."""
+
+    workers: list[StoppedUnitView]
+
+
+class ShutdownResult(Result):
+    """Says whether the fleet was running, and passes on the workers from the result of `stop --all`."""
+
+    workers: list[Json]
+    was_running: bool
+
+
+class UninstallResult(ShutdownResult):
+    """Shows a shutdown, and the path of the state folder that was kept."""
+
+    state: str

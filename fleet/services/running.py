@@ -1,0 +1,225 @@
+"""Carries out `run`: one task from spawn to stop, and again on a higher tier if the worker escalates."""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import functools
+from typing import NamedTuple
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.jobs.engine import stable_id
+from fleet.launch import escalation, resuming
+from fleet.launch.flags import SpawnFlags
+from fleet.model.launch import Budget
+from fleet.model.message import Message
+from fleet.model.reason import Reason
+from fleet.model.states import State
+from fleet.model.worker import Worker
+from fleet.reconcile import budgets
+from fleet.results.spawning import EscalationView, RunCheckView, RunResult
+from fleet.services.access import Access
+from fleet.services.inputs import check_command
+from fleet.services.request import RequestContext, check_timeout
+from fleet.services.spawning import SpawningService
+from fleet.services.transcripts import TranscriptService
+from fleet.services.views import check_answered, failure, message_view, usage_view, worker_view
+from fleet.workers.core import Core
+from fleet.workers.utility_sandbox import run_in_shim
+from fleet.workspaces import sandboxed
+
+_QUOTED_QUESTION_CHARS = 500
+
+
+class _Outcome(NamedTuple):
+    """Holds the closed message of a task, and that of its check if one was run."""
+
+    answer: Message
+    check: Message | None
+
+
+class RunService:
+    """Gives one task to a worker that lives only as long as its caller waits."""
+
+    def __init__(
+        self, core: Core, access: Access, *, spawning: SpawningService, transcripts: TranscriptService
+    ) -> None:
+        self._core = core
+        self._records = core.records
+        self._store = core.records.store
+        self._access = access
+        self._spawning = spawning
+        self._transcripts = transcripts
+
+    async def run(
+        self, request: RequestContext, task: str, flags: SpawnFlags, *, timeout: float | None, check: str | None
+    ) -> RunResult:
+        """Return the reply to a task. Each worker that escalates is followed by a new one, a tier higher."""
+        self._access.require_controller(request.principal, "run tasks")
+        check_timeout(timeout)
+        check_command(check)
+        escalations: list[EscalationView] = []
+        attempt = request
+        worker = await self._spawning.admit(attempt, task, flags, tethered=True)
+        while True:
+            worker, outcome = await self._work_and_stop(attempt, worker, timeout=timeout, check=check)
+            await self._report_unlanded_work(attempt, worker)
+            result = self._result(worker, outcome)
+            result.escalations = list(escalations)
+            try:
+                retry = escalation.retry(worker, task, result.reply or "", self._core.config_cache.config)
+                if retry is None:
+                    return result
+                # The id follows from the request's, so that a repeated request finds the same workers.
+                attempt = dataclasses.replace(request, id=stable_id(request.id, retry.tier))
+                flags = flags | self._successor_flags(worker, retry, attempt.id)
+            except FleetError as error:
+                error.details |= result.to_json()
+                raise
+            escalations.append(EscalationView(worker=worker.id, tier=worker.launch.tier, usage=result.usage))
+            request.inform(f"{worker.id} escalates, so {retry.worker_id} takes over")
+            for warning in retry.warnings:
+                request.warn(warning)
+            worker = await self._admit_successor(attempt, retry.task, flags)
+
+    def _successor_flags(self, worker: Worker, retry: escalation.Retry, spawn_id: str) -> SpawnFlags:
+        """Return the flags that put a worker's successor in its folder, with its rights and the rest of its budget."""
+        launch, budget = worker.launch, _budget_left(worker)
+        holder_of_id = self._store.worker(retry.worker_id)
+        is_id_free = holder_of_id is None or holder_of_id.spawn_id == spawn_id
+        return SpawnFlags(
+            id=retry.worker_id if is_id_free else f"{retry.worker_id[:73]}-{spawn_id[:6]}",
+            fresh=True,
+            tier=retry.tier,
+            model=retry.model,
+            harness=launch.harness,
+            role=launch.role,
+            tools=resuming.earlier_choices(worker).tools,
+            permission_profile=launch.permission_profile,
+            network=launch.network,
+            cwd=launch.cwd,
+            worktree=False,
+            no_worktree=True,
+            base=None,
+            review=None,
+            max_cost=budget.cost,
+            max_tokens=budget.tokens,
+            max_turns=budget.turns,
+        )
+
+    async def _admit_successor(self, request: RequestContext, task: str, flags: SpawnFlags) -> Worker:
+        """Admit the next worker. The task was accepted long ago, so this waits while a settings file is broken."""
+        admit = functools.partial(self._spawning.admit, request, task, flags, tethered=True)
+        return await self._core.config_cache.carry_out(admit, lambda why: request.inform(f"waiting: {why}"))
+
+    async def _work_and_stop(
+        self, request: RequestContext, worker: Worker, *, timeout: float | None, check: str | None
+    ) -> tuple[Worker, _Outcome]:
+        """Wait for a worker's reply and its check, and stop it whatever happens. Return the ended worker too."""
+        stop_reason = "its caller went away"
+
+        def timeout_error() -> FleetError:
+            nonlocal stop_reason
+            stop_reason = "it ran out of time"
+            problem = f"{worker.id} did not finish in {timeout:g} s, and was stopped"
+            hint = f"go on from there: agent_fleet run --id {worker.id} continue"
+            return FleetError(ErrorCode.TIMEOUT, problem, hint)
+
+        progress = asyncio.create_task(self._transcripts.follow_spawn(request, worker)) if request.watched else None
+        with self._core.callers.present(worker.spawn_id):
+            try:
+                try:
+                    outcome = await request.within(timeout, self._work(request, worker, check), timeout_error)
+                    stop_reason = "its task ended"
+                finally:
+                    if progress:
+                        progress.cancel()
+                    worker = await self._stop(request, worker, stop_reason)
+            except FleetError as error:
+                error.details["worker"] = worker_view(self._store, worker).to_json()
+                raise
+        return worker, outcome
+
+    async def _work(self, request: RequestContext, worker: Worker, check: str | None) -> _Outcome:
+        await self._spawning.until_ready(request, worker)
+        answer = await self._records.messages.until_closed(worker, request.id)
+        if check and self._is_done(answer):
+            return _Outcome(answer, await run_in_shim(self._core, worker, "check", check))
+        return _Outcome(answer, None)
+
+    def _is_done(self, answer: Message) -> bool:
+        if answer.reason or (answer.statement and answer.statement.kind == "blocked"):
+            return False
+        return not escalation.asks_to_escalate(self._store.reply(answer.id) or "")
+
+    async def _stop(self, request: RequestContext, worker: Worker, reason: str) -> Worker:
+        """Stop a worker, and pass its warnings on. The result reports its end, so no mail about that is left."""
+        self._records.workers.begin_stop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message=reason))
+        worker = await self._records.workers.until_ended(worker)
+        self._spawning.dismiss_outcome(request)
+        self._access.dismiss(request, worker.id, "notice")
+        worker = worker.model_copy(update={"warnings": [*worker.warnings, *self._unanswered_questions(worker)]})
+        for warning in worker.warnings:  # The client drops those that it has shown.
+            request.warn(warning)
+        return worker
+
+    def _unanswered_questions(self, worker: Worker) -> list[str]:
+        """Return a warning for each question that a worker asked during its task, and got no answer to."""
+        task = self._store.message(worker.spawn_id)
+        questions = task.questions if task else []
+        texts = [question.text for question in questions if not self._store.mail.answer_to(question.id)]
+        return [
+            f"{worker.id} got no answer to its question, so its reply may be a guess: {text[:_QUOTED_QUESTION_CHARS]}"
+            for text in dict.fromkeys(texts)
+        ]
+
+    async def _report_unlanded_work(self, request: RequestContext, worker: Worker) -> None:
+        workspace = self._store.workspace_of(worker) if worker.launch.writes else None
+        if workspace is None:
+            return
+        try:
+            snapshot = await sandboxed.snapshot(self._core, workspace.id, request.env)
+        except FleetError as error:
+            request.warn(f"cannot tell what work {worker.id} left in {worker.launch.cwd}: {error.message}")
+            return
+        if unlanded := ", ".join(snapshot.row.unlanded_work):
+            request.inform(f"its workspace has {unlanded}: see `agent_fleet diff {worker.id}`, and `land`")
+
+    def _result(self, worker: Worker, outcome: _Outcome) -> RunResult:
+        """Return one worker's result, or raise an error that carries it if the task or the check has failed."""
+        answer = outcome.answer
+        result = RunResult(
+            worker=worker_view(self._store, worker),
+            message=message_view(answer),
+            reply=self._store.reply(answer.id),
+            usage=usage_view(answer.usage),
+        )
+        check_answered(answer, result)
+        result.resumed = worker.resumed
+        result.warnings = worker.warnings
+        if outcome.check:
+            self._add_check(result, outcome.check)
+        return result
+
+    def _add_check(self, result: RunResult, check: Message) -> None:
+        if check.reason:
+            raise failure("the check did not finish", check.reason, result)
+        output = self._store.reply(check.id) or ""
+        result.check = RunCheckView(command=self._store.body(check.id), exit_code=check.exit_code, output=output)
+        if check.exit_code:
+            problem = f"the check failed with exit status {check.exit_code}\n{output}".rstrip()
+            hint = f"have it try again: agent_fleet run --id {check.worker} 'the check still fails'"
+            raise FleetError(ErrorCode.CHECK_FAILED, problem, hint, **result.to_json())
+
+
+def _budget_left(worker: Worker) -> Budget:
+    """Return what a worker has left of the budget that its flags set. Refuse to escalate if that is used up."""
+    budget = resuming.earlier_choices(worker).budget
+    left = budgets.left_of(budget, worker)
+    for name, amount in left.items():
+        if amount <= 0:
+            flag = f"--max-{name} {getattr(budget, name)}"
+            problem = f"{worker.id} asks to escalate, but the run has used up its budget of {flag}"
+            hint = "run the task again with a larger budget, or with a higher --tier"
+            raise FleetError(ErrorCode.BUDGET, problem, hint)
+    return Budget.model_validate(left)

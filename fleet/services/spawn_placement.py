@@ -1,0 +1,118 @@
+"""Decides where a new worker works: in the caller's folder, or in a private workspace of its own or of another's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch.checkouts import checkout_at
+from fleet.launch.resolve import LaunchPlan
+from fleet.model.launch import Launch
+from fleet.model.worker import Worker
+from fleet.services.access import Access
+from fleet.settings import load as settings
+from fleet.workers import admission
+from fleet.workers.admission import SpawnRequest
+from fleet.workers.core import Core
+from fleet.workspaces import create, delete, restore, sandboxed
+from fleet.workspaces.lookup import require_workspace
+
+
+class SpawnPlacement:
+    """Gives a spawn its workspace, and then admits it. This is a part of `SpawningService`."""
+
+    def __init__(self, core: Core, access: Access) -> None:
+        self._core = core
+        self._records = core.records
+        self._store = core.records.store
+        self._access = access
+
+    async def admit(self, spawn: SpawnRequest) -> Worker:
+        """Make, restore or find the workspace that a spawn asks for, and record its worker."""
+        if already := self._store.worker_of_spawn(spawn.spawn_id):
+            return already
+        if spawn.review:
+            spawn = await self._as_review(spawn, spawn.review)
+        earlier = admission.earlier_worker(self._records, spawn)
+        if earlier and earlier.ended_at and not spawn.fresh:
+            spawn = self._for_used_id(spawn, earlier)
+            if spawn.caller.worker is None or self._access.manages(spawn.caller, earlier):
+                spawn = spawn.with_warnings(await restore.restore_for(self._core, earlier, spawn.env))
+        projects = self._core.config_cache.config.projects.values()
+        project_decides = spawn.worktree is None and any(project.worktree for project in projects)
+        if not (spawn.worktree or project_decides or (earlier and earlier.owns_checkout)):
+            return await admission.admit(self._records, self._core.paths, spawn)
+
+        planned = await admission.plan_in_thread(self._records, self._core.paths, spawn)
+        _check_resume_keeps_workspace(spawn, planned)
+        if earlier and not planned.resumes and _workspace_id(planned.launch) != _workspace_id(earlier.launch):
+            warnings = await delete.delete_owned_workspace(self._core, earlier, spawn.env, discard=False)
+            spawn = spawn.with_warnings(warnings)
+            planned = await admission.plan_in_thread(self._records, self._core.paths, spawn)
+        if not planned.resumes and (spawn.worktree or (project_decides and create.wants_one(planned))):
+            return await self._admit_in_new_workspace(spawn, planned)
+        return await admission.admit(self._records, self._core.paths, spawn)
+
+    async def _as_review(self, spawn: SpawnRequest, reviewed_id: str) -> SpawnRequest:
+        """Put a spawn read-only in another worker's workspace, and add that worker's task and diff to its task."""
+        if spawn.caller.worker:
+            reviewed = self._access.find_managed(spawn.caller, reviewed_id, "review")
+        else:
+            reviewed = self._records.workers.find(reviewed_id)
+        workspace = require_workspace(self._store, reviewed)
+        profile = spawn.options.permission_profile or "review-readonly"
+        if settings.load(self._core.paths.config, spawn.env).permission(profile).workspace != "read-only":
+            problem = f"a reviewer is read-only, and {profile} is not"
+            raise FleetError(ErrorCode.USAGE, problem, "leave --permission-profile out")
+        snapshot = await sandboxed.snapshot(self._core, workspace.id, spawn.env, diff=True)
+        parts = [
+            spawn.task or f"Review the work of {reviewed.id}. You are in its checkout, which you can only read.",
+            f"## The task of {reviewed.id}\n\n{self._store.body(reviewed.conversation.id) or '(none)'}",
+            f"## Its work\n\n{self._records.redactor.redact(reviewed, sandboxed.excerpt(snapshot))}",
+        ]
+        options = replace(spawn.options, cwd=workspace.checkout.root, permission_profile=profile)
+        return spawn._replace(task="\n\n".join(parts), options=options)
+
+    def _for_used_id(self, spawn: SpawnRequest, earlier: Worker) -> SpawnRequest:
+        """Decide what the workspace flags mean for the id of a worker that has ended."""
+        if earlier.conversation.session_id:
+            if spawn.worktree is False and not spawn.review and earlier.owns_checkout:
+                warning = f"--no-worktree has no effect: {earlier.id} resumes in its private workspace"
+                return spawn.with_warnings([warning])
+            return spawn
+        if spawn.worktree is None:
+            return spawn
+        has_workspace = earlier.owns_checkout and checkout_at(Path(earlier.launch.cwd), self._core.paths) is not None
+        if spawn.worktree and has_workspace and not spawn.base:
+            return spawn._replace(worktree=None)  # It never started, and the workspace that was made for it serves.
+        return spawn._replace(leaves_workspace=earlier.launch.checkout is not None)
+
+    async def _admit_in_new_workspace(self, spawn: SpawnRequest, planned: LaunchPlan) -> Worker:
+        core, parent = self._core, spawn.caller.worker
+        if core.paths.is_temporary:
+            problem = "--ephemeral would delete a private workspace, and the work in it"
+            raise FleetError(ErrorCode.USAGE, problem, "leave --ephemeral out, or work in place with --no-worktree")
+        if parent and planned.launch.repository != parent.launch.repository:
+            problem = "a worker can make a private workspace only of its own repository"
+            raise FleetError(ErrorCode.FORBIDDEN, problem, "")
+        worker_id = spawn.worker_id or admission.new_id(self._records, planned.launch.harness)
+        folder, warnings = await create.make_for(
+            core, spawn.spawn_id, owner=worker_id, planned=planned, base=spawn.base, env=spawn.env
+        )
+        spawn = spawn._replace(worker_id=worker_id, options=replace(spawn.options, cwd=folder))
+        try:
+            return await admission.admit(self._records, core.paths, spawn.with_warnings(warnings))
+        except FleetError:
+            await delete.delete(core, self._store.workspaces[spawn.spawn_id], spawn.env)
+            raise
+
+
+def _check_resume_keeps_workspace(spawn: SpawnRequest, planned: LaunchPlan) -> None:
+    if planned.resumes and (spawn.base or (spawn.worktree and not planned.launch.checkout)):
+        problem = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
+        raise FleetError(ErrorCode.USAGE, problem, "add --fresh, or choose another id")
+
+
+def _workspace_id(launch: Launch) -> str | None:
+    return launch.checkout.id if launch.checkout else None

@@ -1,0 +1,100 @@
+"""Starts workers for callers."""
+
+from __future__ import annotations
+
+from fleet.launch.flags import SpawnFlags, to_spawn_options, wants_worktree
+from fleet.model.states import State
+from fleet.model.worker import Worker
+from fleet.results.spawning import SpawnResult, WorkerResult
+from fleet.services.access import Access
+from fleet.services.inputs import check_text
+from fleet.services.request import RequestContext
+from fleet.services.spawn_placement import SpawnPlacement
+from fleet.services.views import failure, worker_view
+from fleet.supervisor.timers import Timers
+from fleet.workers.admission import SpawnRequest
+from fleet.workers.core import Core
+
+
+class SpawningService:
+    """Admits a new worker, and waits until its harness is ready."""
+
+    def __init__(self, core: Core, access: Access, timers: Timers) -> None:
+        self._records = core.records
+        self._store = core.records.store
+        self._access = access
+        self._timers = timers
+        self._placement = SpawnPlacement(core, access)
+
+    async def spawn(self, request: RequestContext, task: str | None, flags: SpawnFlags) -> SpawnResult:
+        """Start a worker that outlives the request, and return once it is ready or queued."""
+        worker = await self.admit(request, task, flags, tethered=False)
+        worker = await self.until_ready(request, worker)
+        return SpawnResult(
+            worker=worker_view(self._store, worker),
+            resumed=worker.resumed,
+            task_delivered=self._store.message(worker.spawn_id) is not None,
+            warnings=worker.warnings,
+        )
+
+    async def admit(self, request: RequestContext, task: str | None, flags: SpawnFlags, *, tethered: bool) -> Worker:
+        """Record a new worker with its workspace and its task, without waiting for it to start.
+
+        A tethered worker is stopped once it has no caller, so the caller must register as present before it awaits.
+        """
+        self._access.require_controller(request.principal, "spawn workers")
+        if task is not None:
+            check_text("task", task)
+        spawn = SpawnRequest(
+            spawn_id=request.id,
+            worker_id=flags.get("id"),
+            task=task,
+            worktree=wants_worktree(flags),
+            base=flags.get("base"),
+            review=flags.get("review"),
+            options=to_spawn_options(flags),
+            fresh=flags.get("fresh", False),
+            tethered=tethered,
+            caller=request.principal,
+            caller_cwd=request.cwd,
+            env=request.env,
+        )
+        worker = await self._placement.admit(spawn)
+        if tethered:
+            self._timers.update_cleanup_timer()
+        else:
+            self._timers.ensure_background_support(request.principal, request.send_progress)
+        return worker
+
+    async def until_ready(self, request: RequestContext, worker: Worker) -> Worker:
+        """Wait for the handshake of a worker that this request admitted. One that is not tethered may stay queued."""
+        workers = self._records.workers
+        worker = await self._until_started_or_held(worker)
+        if worker.state is State.QUEUED:
+            request.inform(f"{worker.id} is queued: {worker.held_by}")
+            if not worker.tethered:
+                return worker
+            worker = await workers.until_left(worker, [State.QUEUED, State.STARTING])
+        if not worker.became_ready:
+            worker = await workers.until_ended(worker)
+            assert worker.reason
+            self.dismiss_outcome(request)
+            result = WorkerResult(worker=worker_view(self._store, worker))
+            raise failure(f"{worker.id} did not start", worker.reason, result)
+        for warning in worker.warnings:
+            request.warn(warning)
+        if worker.resumed:
+            request.inform(f"resumed the earlier conversation of {worker.id}; --fresh starts a new one")
+        return worker
+
+    def dismiss_outcome(self, request: RequestContext) -> None:
+        """Mark as read the caller's mail about this request's task and worker, which its result reports anyway."""
+        self._store.mail.mark_read(request.principal.mailbox, [request.id, f"{request.id}-ended"], request.id)
+
+    async def _until_started_or_held(self, worker: Worker) -> Worker:
+        def find_started_or_held() -> Worker | None:
+            current = self._records.workers.current(worker)
+            is_about_to_start = current.state is State.QUEUED and not current.held_by
+            return None if is_about_to_start or current.state is State.STARTING else current
+
+        return await self._records.changes.until([worker.id], find_started_or_held)

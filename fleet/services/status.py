@@ -1,0 +1,146 @@
+"""Shows callers which workers there are, and what each is doing."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+
+from fleet.config.keys import Config
+from fleet.model.states import Delivery
+from fleet.model.worker import Worker
+from fleet.reconcile import lease
+from fleet.results.base import timestamp
+from fleet.results.status import (
+    BudgetView,
+    ChildrenUsageView,
+    DenialView,
+    GrantsView,
+    ListedWorker,
+    ListResult,
+    ProcessView,
+    QueuedMessageView,
+    StatusResult,
+    WorkerDetails,
+    WorkersResult,
+)
+from fleet.results.views import MemberView
+from fleet.services.access import Access
+from fleet.services.request import RequestContext
+from fleet.services.views import member_view, message_view, worker_view, worker_with_reply
+from fleet.store.database import Store
+from fleet.workers.core import Core
+
+_PREVIEW_CHARS = 200
+# Other work gets a turn after this many workers have been read.
+_WORKERS_AT_ONCE = 50
+
+
+class StatusService:
+    """Lists workers, and describes one in detail. It changes nothing."""
+
+    def __init__(self, core: Core, access: Access) -> None:
+        self._core = core
+        self._store = core.records.store
+        self._access = access
+
+    async def list_workers(self, request: RequestContext, *, everyone: bool = False) -> ListResult:
+        """List the caller's recent workers and the orphans that it could adopt or, with `everyone`, all of them."""
+        self._access.require_controller(request.principal, "list workers")
+        listed: list[ListedWorker | MemberView] = []
+        for count, worker in enumerate(recent_workers(self._store, self._core.config_cache.config), 1):
+            if count % _WORKERS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+            if view := self._listed(request, worker, everyone=everyone):
+                listed.append(view)
+        return ListResult(workers=listed)
+
+    def history(self, request: RequestContext, *, everyone: bool, limit: int) -> WorkersResult:
+        """List the latest workers that have a record, oldest first. A controller sees only those that it manages."""
+        principal = request.principal
+        self._access.require_controller(principal, "list workers")
+        sees_all = everyone and not principal.worker
+        shown = (
+            worker
+            for worker in self._store.newest_workers()
+            if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker))
+        )
+        latest = [worker_view(self._store, worker) for worker in itertools.islice(shown, max(0, limit))]
+        return WorkersResult(workers=latest[::-1])
+
+    async def status(self, request: RequestContext, worker_id: str) -> StatusResult:
+        """Describe a worker with its queue, its limits, its sandbox and its processes."""
+        self._access.require_controller(request.principal, "read a worker's status")
+        worker = self._access.find_visible(request.principal, worker_id)
+        launch, paths = worker.launch, self._core.paths
+        processes = await self._processes(worker)
+        sandbox_report = await self._core.runner.sandbox_report(launch.permission_profile)
+        lease_ends = lease_end(worker, self._core.config_cache.config)
+        details = WorkerDetails(
+            **dict(worker_with_reply(self._store, worker)),
+            lease_ends_at=timestamp(lease_ends) if lease_ends else None,
+            handoff=worker.conversation.handoff,
+            restart=launch.restart,
+            budget=BudgetView(**dict(launch.budget)),
+            children_usage=ChildrenUsageView(**dict(worker.spent_by_children), turns=worker.turns_by_children),
+            queue=self._queue(worker),
+            processes=processes,
+            rss_bytes=sum(process.rss_bytes for process in processes),
+            artifact_folder=str(paths.artifact_folder(worker.id, worker.conversation.id)),
+            cache_folder=str(paths.cache_folder(launch.repository)) if launch.hardened else None,
+            grants=GrantsView(**dict(launch.grants)),
+            blocked=[DenialView(**dict(denial)) for denial in worker.denials],
+            promises=[dict(finding) for finding in self._store.findings(worker.spawn_id)],
+            browser=sandbox_report["browser"],
+        )
+        return StatusResult(worker=details)
+
+    def _listed(self, request: RequestContext, worker: Worker, *, everyone: bool) -> ListedWorker | MemberView | None:
+        """Return as much of a worker as `list` shows this caller, or None if it is left out."""
+        controller = request.principal.worker
+        is_managed = self._access.manages(request.principal, worker)
+        if controller and not is_managed:
+            own = controller.launch
+            is_in_reach = own.scope == "cluster_controller" or worker.launch.repository == own.repository
+            return member_view(worker) if everyone and is_in_reach else None
+        is_adoptable = not is_managed and self._access.can_adopt(request, worker)
+        if not (everyone or is_managed or is_adoptable):
+            return None
+        is_orphan = not worker.parent and self._access.manager_is_alive(request, worker) is False
+        return ListedWorker(**dict(worker_view(self._store, worker)), orphaned=is_orphan or is_adoptable)
+
+    def _queue(self, worker: Worker) -> list[QueuedMessageView]:
+        messages = self._core.records.messages
+        return [
+            QueuedMessageView(**dict(message_view(message)), text=messages.shown_body(message)[:_PREVIEW_CHARS])
+            for message in self._store.open_messages(worker.spawn_id)
+            if message.state is Delivery.QUEUED
+        ]
+
+    async def _processes(self, worker: Worker) -> list[ProcessView]:
+        if not worker.cgroup or worker.ended_at:
+            return []
+        return [
+            ProcessView(
+                pid=process.pid,
+                parent_pid=process.parent,
+                depth=process.depth,
+                name=process.name,
+                rss_bytes=process.rss_bytes,
+            )
+            for process in await self._core.runner.process_tree(worker.cgroup)
+        ]
+
+
+def recent_workers(store: Store, config: Config) -> Iterator[Worker]:
+    """Yield the workers that are live, ended lately, or have unread replies or unlanded work, oldest first."""
+    since = time.time() - 3600 * config.recent_stopped_worker_hours
+    wanted = store.mail.senders_of_unread() | {workspace.checkout.owner for workspace in store.workspaces.open()}
+    return (worker for worker in store.workers_since(since, also=wanted) if not worker.launch.is_utility)
+
+
+def lease_end(worker: Worker, config: Config) -> float | None:
+    """Return the Unix time at which a worker's lease ends, or None if it has no lease that is running."""
+    expiry = lease.expiry(worker, config)
+    return time.time() + expiry - time.monotonic() if expiry else None
