@@ -1,54 +1,78 @@
-"""Finding, reading and rewriting the config file."""
+"""Finding, reading, checking and rewriting the config file."""
 
 from __future__ import annotations
 
+import fnmatch
 import functools
-import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from fleet.config import yaml_editor
 from fleet.config.keys import Config, Section, key_names
-from fleet.config.syntax import parse_json
+from fleet.config.syntax import parse_json, shipped
+from fleet.config.yaml_reader import YamlSyntaxError, load_yaml
 from fleet.errors import ErrorCode, FleetError, did_you_mean
 from fleet.paths import decode_file, user_home, write_atomically
 from fleet.wire import Json
 
-_NAMES = ("config.yaml", "config.yml", "config.json")
+FILE_NAMES = ("config.yaml", "config.yml", "config.json")
+# The keys of a permission profile whose defaults may give more rights than the user meant.
+RESTRICTING_PROFILE_KEYS = (
+    *("extends", "workspace", "git", "network", "allowRegistries", "inaccessiblePaths", "piTools"),
+    *("limits.*", "systemdProperties.*"),
+)
+# The same for the config as a whole.
+_RESTRICTING_KEYS = (
+    *(f"permissionProfiles.*.{key}" for key in RESTRICTING_PROFILE_KEYS),
+    *("roles.*.permissionProfile", "workers.*.permissionProfile", "workers.*.role", "limits.*.*", "controllers.*"),
+    *("projects.*.worktree", "projects.*.integration.checks", "projects.*.integration.defaultIntent"),
+)
 
 
 class ConfigFile(NamedTuple):
+    """The config file in use, which need not exist."""
+
     path: Path
-    # Agent Intercom Orchestrator's, which is read while we have none, and never written.
+    # Whether it is Agent Intercom Orchestrator's file, which is read while we have none, and is never written.
     borrowed: bool = False
 
 
 def own_file(folder: Path) -> Path:
-    found = [folder / name for name in _NAMES if (folder / name).exists()]
+    """Return our config file in this folder, or the path for a new one."""
+    found = [folder / name for name in FILE_NAMES if (folder / name).exists()]
     if len(found) > 1:
         raise FleetError(ErrorCode.CONFIG, f"there are two config files: {found[0]} and {found[1]}", "keep one of them")
-    return found[0] if found else folder / _NAMES[0]
+    return found[0] if found else folder / FILE_NAMES[0]
 
 
 def find(folder: Path, env: Mapping[str, str]) -> ConfigFile:
+    """Return our config file or, if there is none, that of Agent Intercom Orchestrator."""
     own = own_file(folder)
-    agent_folder = Path(env.get("PI_CODING_AGENT_DIR") or user_home(env) / ".pi/agent")
-    theirs = agent_folder / "intercom/orchestrator/config.json"
-    return ConfigFile(theirs, borrowed=True) if theirs.exists() and not own.exists() else ConfigFile(own)
+    if own.exists():
+        return ConfigFile(own)
+    location = shipped("harnesses", "shared/orchestrator")
+    theirs = Path(env.get(location["variable"]) or user_home(env) / location["folder"], location["file"])
+    return ConfigFile(theirs, borrowed=True) if theirs.exists() else ConfigFile(own)
+
+
+def borrowed_folder_variable() -> str:
+    """Return the name of the variable that moves the folder in which `find` looks for a borrowed config."""
+    return str(shipped("harnesses", "shared/orchestrator")["variable"])
 
 
 def read(path: Path) -> Json:
-    """The document as it is written. YAML keeps its comments, so that `write` can put them back."""
+    """Parse a YAML or JSON settings file, without checking its keys. A missing file gives no keys."""
     try:
-        raw = path.read_bytes()
-        text = decode_file(raw)
-        document = parse_json(text, refuse_repeats=True) if path.suffix == ".json" and _has_content(text) else None
+        text = decode_file(path.read_bytes())
         if path.suffix != ".json":
             document = parse_yaml(text)
+        else:
+            document = parse_json(text, refuse_repeats=True) if _has_content(text) else None
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
@@ -59,11 +83,15 @@ def read(path: Path) -> Json:
 
 
 def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tuple[Json, list[str]]:
-    """The document as plain values, without its nulls and, in a borrowed file, its unknown keys. Also warnings."""
-    plain, warnings = _without_nulls(document), []
+    """Validate a document, and return it without its nulls, together with any warnings.
+
+    An unknown key is an error. In a borrowed file, it is left out with a warning instead.
+    """
+    plain = _without_nulls(document)
+    warnings = []
     if isinstance(plain.get("profiles"), list):
         plain["inlineRoles"] = [*plain.get("inlineRoles", []), *plain.pop("profiles")]
-    if document.get("hibernateAfterMinutes", 1) is None:  # The one null that means something: never.
+    if document.get("hibernateAfterMinutes", 1) is None:  # This is the one null that means something: never.
         plain["hibernateAfterMinutes"] = None
     try:
         form.model_validate(plain)
@@ -77,55 +105,87 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
                 raise mistake(file.path, key, "it is missing" if problem["type"] == "missing" else wrong) from None
             if not file.borrowed:
                 raise mistake(file.path, key, "there is no such key", did_you_mean(str(last), key_names())) from None
-            del functools.reduce(lambda section, name: section[name], parents, plain)[last]
+            section = functools.reduce(lambda outer, name: outer[name], parents, plain)
+            del section[last]
             warnings.append(f"{file.path}: the unknown key {key} is ignored")
+    for key in keys_without_value(document, _RESTRICTING_KEYS):
+        warnings.append(f"{file.path}: {key} has no value, so it restricts nothing; give it one, or delete the line")
+    for name, profile in (document.get("permissionProfiles") or {}).items():
+        if not profile:
+            warnings.append(f"{file.path}: permissionProfiles.{name} is empty, so it restricts nothing")
     return plain, warnings
 
 
+def keys_without_value(section: Json, patterns: tuple[str, ...], prefix: str = "") -> Iterator[str]:
+    """Yield each dotted key that matches one of the patterns, and whose value is null or empty text."""
+    for name, value in section.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict):
+            yield from keys_without_value(value, patterns, f"{key}.")
+        elif value in (None, "") and any(fnmatch.fnmatchcase(key, pattern) for pattern in patterns):
+            yield key
+
+
 def mistake(path: Path, key: str, problem: str, hint: str = "") -> FleetError:
+    """Make the error for a wrong setting, which names the file and the key."""
     return FleetError(ErrorCode.CONFIG, f"{path}: {key}: {problem}", hint or "see `agent_fleet config schema`")
 
 
 def write(path: Path, document: Json) -> list[str]:
-    """Through a link, if it is one. Returns any warnings."""
-    before = path.read_text(errors="replace") if path.exists() else ""
+    """Replace the file's settings with the document, and return any warnings.
+
+    A YAML file keeps its comments. If the path is a link, its target is written.
+    """
+    before = decode_file(path.read_bytes()) if path.exists() else ""
     warnings = []
     if path.suffix == ".json":
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
         if re.search(r"(^|\s)(//|/\*)", before):
-            write_atomically(backup := path.with_name(f"{path.name}.bak"), before)
+            backup = path.with_name(f"{path.name}.bak")
+            write_atomically(backup, before)
             warnings.append(f"JSON is written without its comments; the earlier text is in {backup}")
     else:
-        _yaml().dump(document, stream := io.StringIO())
-        # A file of comments alone has no document to keep them in.
-        text = stream.getvalue() if _has_content(before) else "\n".join([*before.splitlines(), stream.getvalue()])
+        text = _as_yaml(path, before, document)
     write_atomically(path.resolve(), text)
     return warnings
 
 
-def parse_yaml(text: str) -> Any:
-    """YAML 1.2, in which the effort `off` is a word and not false. A key that is given twice is an error."""
-    from ruamel.yaml.error import YAMLError
-
+def _as_yaml(path: Path, before: str, document: Json) -> str:
+    """Return the file's earlier text, changed to hold the document."""
+    hint = "make the change in an editor"
     try:
-        return _yaml().load(text)
-    except YAMLError as error:
-        raise ValueError(str(error).partition("\n\nTo suppress")[0].strip()) from error
+        if _has_content(before):
+            text = yaml_editor.with_values(before, document)
+        else:  # A file of comments alone has no document to keep them in.
+            text = "\n".join([*before.splitlines(), yaml_editor.with_values("", document)])
+        reads_back = _without_nulls(parse_yaml(text)) == _without_nulls(document)
+    except ValueError as error:
+        raise FleetError(ErrorCode.CONFIG, f"cannot rewrite {path}: {error}", hint) from error
+    if not reads_back:
+        message = f"cannot rewrite {path} without changing another setting, such as one that a YAML anchor shares"
+        raise FleetError(ErrorCode.CONFIG, message, hint)
+    return text
 
 
-def _yaml() -> Any:
-    from ruamel.yaml import YAML
-
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    return yaml
+def parse_yaml(text: str) -> Any:
+    """Parse YAML that the user or `config set` has written, or raise a ValueError."""
+    try:
+        return load_yaml(text)
+    except YamlSyntaxError as error:
+        # The editor accepts, and writes, a few forms that the reader lacks, such as the unquoted address in `[::1]`.
+        try:
+            return yaml_editor.parse(text)
+        except ValueError:
+            raise error from None
 
 
 def _has_content(text: str) -> bool:
+    """Say whether a text has anything but comments and white space."""
     return bool(re.sub(r"(?m)^\s*(#|//).*$|^---\s*$", "", text).strip("\ufeff \t\r\n"))
 
 
 def _without_nulls(value: Any) -> Any:
+    """Return a copy of a value in built-in types, with text for keys, and without the keys whose value is null."""
     if isinstance(value, dict):
         return {str(key): _without_nulls(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):

@@ -1,4 +1,7 @@
-"""The config's keys, and the values that each may have."""
+"""The config's keys, and the values that each may have.
+
+Users see the name and the docstring of each section in `agent_fleet config schema`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from fleet.config import values
 from fleet.model.enumerations import Network as Network
 from fleet.model.enumerations import Restart as Restart
 
-# Accepted, so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
+# These keys are accepted so that one file serves Agent Intercom Orchestrator too. Each is reported as having no effect.
 WITHOUT_EFFECT = (
     "leaseMinutes",
     "heartbeatSeconds",
@@ -27,7 +30,7 @@ MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "
 
 
 def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
-    """Keeps a value as it was written, if it can be parsed."""
+    """Make a validator that accepts what `parse` accepts, and keeps the value as it was written."""
 
     def check(value: Any) -> Any:
         if value is not None:
@@ -54,7 +57,7 @@ def _check_pattern(pattern: str) -> str:
 
 
 def split_mode(written: str) -> tuple[str, bool]:
-    """A landing mode, and whether it has the suffix `,recorded`."""
+    """Return the landing mode in its standard spelling, and whether it has the suffix `,recorded`."""
     mode = written.replace(" ", "").replace("-", "_").lower()
     return mode.removesuffix(",recorded"), mode.endswith(",recorded")
 
@@ -94,10 +97,14 @@ Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Section(BaseModel):
+    """The base of each part of the config. Keys are in camel case, and an unknown key is an error."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 class Profile(Section):
+    """A launch profile: the command, arguments and variables with which a harness is started."""
+
     harness: str
     command: str | None = None
     args: list[str] = []
@@ -109,6 +116,8 @@ class Profile(Section):
 
 
 class Role(Section):
+    """Settings that override those of the role's file. If no file has this name, they define a new role."""
+
     description: str = ""
     harness: str | None = None
     profile: str | None = None
@@ -122,7 +131,7 @@ class Role(Section):
 
 
 class Declared(Section):
-    """A worker that is always there."""
+    """A permanent worker, which agent-fleet starts and keeps running."""
 
     cwd: FullPath
     task: str | None = None
@@ -138,18 +147,22 @@ class Declared(Section):
 
 
 class Limits(Section):
+    """Limits on memory, on processes and threads, and on CPU."""
+
     memory: Size = None
     tasks: Annotated[int, Field(ge=32)] | None = None
     cpu: Cores = None
 
 
 class FleetLimits(Section):
+    """The resource limits of each worker, and of all workers together."""
+
     worker: Limits = Field(default_factory=Limits)
     fleet: Limits = Field(default_factory=Limits)
 
 
 class Permissions(Section):
-    """A permission profile, as a file or the config writes one. docs/sandbox.md explains each key."""
+    """A permission profile: what a worker may read, write and reach. docs/permissions.md explains each key."""
 
     description: str | None = None
     extends: str | None = None
@@ -166,29 +179,34 @@ class Permissions(Section):
     path_env: list[str] = []
     environment: dict[Variable, str] = {}
     limits: Limits = Field(default_factory=Limits)
-    pi_tools: list[str] = []
+    # The only tools that a worker gets, by its harness's own names. It applies where the driver reads it.
+    native_tools: Annotated[list[str], Field(alias="piTools")] = []
     systemd_properties: dict[str, str | int | bool] = {}
 
 
 class Integration(Section):
+    """How a worker's work is checked and landed in this project."""
+
     default_intent: Mode | None = None
     backend: Literal["local", "pull_request"] = "local"
     remote: str = "origin"
-    # HOST/OWNER/NAME, where the remote's URL doesn't say.
+    # The repository as HOST/OWNER/NAME, for a remote whose URL does not show that.
     repository: str | None = None
     checks: Commands = []
-    # What a landing would otherwise stop and ask about.
+    # The findings that a landing accepts, instead of stopping to ask.
     allow: Annotated[list[Allowance], BeforeValidator(_as_list)] = []
 
 
 class Project(Section):
+    """Settings that apply to workers in one folder, its subfolders and its linked worktrees."""
+
     read: list[str] = []
     write: list[str] = []
-    # NAME or NAME=VALUE, or a map from names to values.
+    # Each item is NAME or NAME=VALUE. A map from names to values is accepted too.
     env: Annotated[list[str], BeforeValidator(_as_assignments)] = []
     allow_hosts: list[Host] = []
     shell_rc: str = ""
-    # Whether its own roles may set all that yours may.
+    # Whether the repository's roles may set everything that the user's roles may.
     trusted: bool = False
     worktree: bool = False
     copy_files: Annotated[list[Annotated[str, AfterValidator(_check_inside)]], Field(alias="copy")] = []
@@ -198,6 +216,8 @@ class Project(Section):
 
 
 class McpServer(Section):
+    """An MCP server that roles can use by name. It has either a command or a URL."""
+
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
@@ -206,39 +226,55 @@ class McpServer(Section):
 
 
 class Sandbox(Section):
+    """What to do on a host that lacks a feature of the full sandbox."""
+
     fallback: Literal["none", "landlock"] = "none"
     max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
 
 
 class Controllers(Section):
+    """Limits on workers that spawn other workers."""
+
     max_depth: Count = 2
     max_workers: Count = 8
 
 
 class ModelRule(Section):
+    """A rule that sends the models which match these patterns to one harness."""
+
     harness: str
     patterns: list[Annotated[str, AfterValidator(_check_pattern)]]
 
 
 class ModelRouting(Section):
+    """How a model's name chooses the harness."""
+
     rules: list[ModelRule] = []
     strip_prefixes: dict[str, list[str]] = {}
     unmatched_harness: str | None = None
 
 
 class Requirements(Section):
+    """What a role needs of its harness."""
+
     requires_subagents: bool = False
 
 
 class Capabilities(Section):
+    """The harnesses that meet each requirement."""
+
     requires_subagents: list[str] = []
 
 
 class Fallback(Section):
+    """What happens when a role runs on another harness than the one that it prefers."""
+
     preserve_role_instructions: bool = True
 
 
 class Routing(Section):
+    """How a harness and a launch profile are chosen when the caller names none."""
+
     preference: list[str] = []
     explicit_only: list[str] = []
     roles: dict[str, list[str]] = {}
@@ -252,12 +288,16 @@ class Routing(Section):
 
 
 class BossRole(Section):
+    """The harness, model and effort of one member of a Boss run."""
+
     harness: str | None = None
     model: str | None = None
     effort: Effort | None = None
 
 
 class Boss(Section):
+    """Settings for Boss runs."""
+
     roles: dict[Literal["manager", "worker", "scout", "adversary"], BossRole] = {}
     handle_prefix: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$")] = "boss"
     worktree_root: str | None = None
@@ -266,6 +306,8 @@ class Boss(Section):
 
 
 class Config(Section):
+    """The config file of agent-fleet. docs/configuration.md explains the keys."""
+
     default_harness: str = ""
     disabled_harnesses: list[str] = []
     default_models: dict[str, str] = {}
@@ -273,7 +315,7 @@ class Config(Section):
     default_profiles: dict[str, str] = {}
     profiles: dict[str, Profile] = {}
     roles: dict[str, Role] = {}
-    # Also `profiles`, when that is a list.
+    # When `profiles` is a list, its items are added here.
     inline_roles: list[Annotated[dict[str, Any], AfterValidator(_check_named)]] = []
     profile_dirs: list[FullPath] = []
     tiers: dict[Literal["flash", "pro", "max"], dict[str, str]] = {}
@@ -314,4 +356,5 @@ class Config(Section):
 
 
 def key_names() -> list[str]:
+    """Return the keys of all sections, to suggest one in place of a misspelt key."""
     return [field.alias or name for section in Section.__subclasses__() for name, field in section.model_fields.items()]

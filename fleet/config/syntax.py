@@ -1,4 +1,4 @@
-"""Settings as people save them, whatever their keys."""
+"""Parsing and merging settings as plain values, whatever their keys."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from fleet.config.yaml_reader import load_yaml
 from fleet.paths import data_folder
 from fleet.wire import Json
 
 
 def merge(settings: Json, overrides: Json) -> Json:
-    """Into `settings`, which is also returned. Maps merge by key; anything else is replaced whole."""
+    """Merge `overrides` into `settings`, and return it. Maps merge by key, and any other value is replaced whole."""
     for key, value in copy.deepcopy(overrides).items():
         if isinstance(value, dict) and isinstance(settings.get(key), dict):
             merge(settings[key], value)
@@ -28,7 +29,7 @@ def parse_json(text: str, *, refuse_repeats: bool = False) -> Any:
     try:
         return json.loads(text, object_pairs_hook=make_object)
     except json.JSONDecodeError as error:
-        import json5
+        import json5  # Few files need it, so it stays out of the start-up time.
 
         try:
             return json5.loads(text, object_pairs_hook=make_object)
@@ -53,32 +54,14 @@ def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:
     return found
 
 
-def load_yaml(text: str | bytes) -> Any:
-    """Parse YAML 1.1 quickly. A key that is given twice is an error."""
-    import yaml
-
-    checked: set[yaml.Node] = set()
-
-    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-        def flatten_mapping(self, node: yaml.MappingNode) -> None:
-            # This adds the keys of each `<<` to the node, and those may be repeated. So only the first call checks.
-            if node not in checked:
-                checked.add(node)
-                keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode) and key.value != "<<"]
-                without_repeats((key.value, key) for key in keys)
-            super().flatten_mapping(node)
-
-    return yaml.load(text, Loader)
-
-
 @functools.cache
 def shipped(folder: str, name: str) -> Any:
-    """One of our own YAML files. Every caller gets the same object, so none may change it."""
+    """Load a YAML file of this package. Every caller gets the same object, so none may change it."""
     return load_yaml((data_folder(folder) / f"{name}.yaml").read_bytes())
 
 
 def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
-    """At any depth. Keys stay as they are."""
+    """Return a copy of a value with `change` applied to each string in it, at any depth. Keys stay as they are."""
     if isinstance(value, dict):
         return {key: with_each_text(each, change) for key, each in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""Values that people write as text. Each function raises a ValueError that says what it expected."""
+"""Parsers for durations, sizes and hosts. For a wrong value, each raises a ValueError that says what it expected."""
 
 from __future__ import annotations
 
@@ -20,10 +20,14 @@ _UNITS = {
 }
 _SECONDS = {name: seconds for names, seconds in _UNITS.items() for name in names.split(" ")}
 _SPAN = r"\s*(\d+(?:\.\d+)?)(?![\d.])\s*([a-zA-Z]*)"
+_BYTES = {None: 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+_HOST_AND_PORT = re.compile(
+    r"(?:\[(?P<ipv6>[\da-f:.]+)\]|(?P<name>(?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?)(?::(?P<port>[1-9]\d{0,4}))?", re.ASCII
+)
 
 
 def seconds(duration: str | float) -> float:
-    """A time span as systemd writes one: see systemd.time(7)."""
+    """Return the seconds in a time span that is written as systemd.time(7) describes."""
     text = str(duration).strip()
     if text == "infinity":
         return float("inf")
@@ -34,31 +38,37 @@ def seconds(duration: str | float) -> float:
 
 
 def memory_bytes(size: str | int) -> float:
-    """Bytes, a size such as 512M or 8G, or a share of this machine's memory."""
+    """Return the bytes in a size such as 512M or 8G, or in a percentage of this machine's memory."""
     text = str(size).strip()
     if text == "infinity":
         return math.inf
     if found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(?:i?B)?|(%))?", text):
+        number, prefix, percent = found.groups()
         page = os.sysconf("SC_PAGE_SIZE")
-        unit = os.sysconf("SC_PHYS_PAGES") * page / 100 if found[3] else 1024 ** " KMGT".index(found[2] or " ")
-        if 2**24 <= (count := float(found[1]) * unit) < 2**60:
+        unit = os.sysconf("SC_PHYS_PAGES") * page / 100 if percent else _BYTES[prefix]
+        count = float(number) * unit
+        if 2**24 <= count < 2**60:
             return int(count) // page * page
     raise ValueError("expected a size of 16M or more, such as 512M, 8G or 50%")
 
 
 def cores(share: str | float) -> float:
-    """A number of cores, or a percentage of one."""
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)(%?)", str(share).strip())
-    if not found or (count := float(found[1]) / (100 if found[2] else 1)) < 0.01:
-        raise ValueError("expected a number of cores, such as 2 or 0.5, or a percentage of one, such as 200%")
-    return count
+    """Return the cores in a CPU limit, which is a number of cores or a percentage of one core."""
+    if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)(%?)", str(share).strip()):
+        number, percent = found.groups()
+        count = float(number) / 100 if percent else float(number)
+        if count >= 0.01:
+            return count
+    raise ValueError("expected a number of cores, such as 2 or 0.5, or a percentage of one, such as 200%")
 
 
 def host_and_port(written: str) -> tuple[str, int]:
-    """The port is 0 where none is written, which means any."""
+    """Split HOST or HOST:PORT. The port is 0 where none is written, which means any port."""
     text = written.strip().lower()
-    text = f"[{text}]" if text.count(":") > 1 and not text.startswith("[") else text
-    found = re.fullmatch(r"(?:\[([\da-f:.]+)\]|((?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?)(?::([1-9]\d{0,4}))?", text, re.ASCII)
-    if not found or int(found[3] or 0) > 65535:
+    if text.count(":") > 1 and not text.startswith("["):
+        text = f"[{text}]"
+    found = _HOST_AND_PORT.fullmatch(text)
+    port = int(found["port"] or 0) if found else 0
+    if not found or port > 65535:
         raise ValueError("expected HOST or HOST:PORT, such as example.org, *.example.org:443 or 127.0.0.1:5432")
-    return str(ipaddress.IPv6Address(found[1])) if found[1] else found[2], int(found[3] or 0)
+    return str(ipaddress.IPv6Address(found["ipv6"])) if found["ipv6"] else found["name"], port

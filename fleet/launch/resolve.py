@@ -31,6 +31,7 @@ from fleet.roles import tools
 from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.route import Route, SpawnOptions, route
+from fleet.sandbox import gaps
 from fleet.sandbox.grants import Asked, grant, project_at, projects_of
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds
@@ -136,6 +137,9 @@ def plan_launch(
             f"it is read-only itself, but its workers may write; --permission-profile {permission.name} forbids that"
         )
     network = _network(options, permission, earlier.launch if earlier else None, warnings)
+    if not options.is_utility:
+        warnings += gaps.in_profile(permission, network, home)
+        warnings += gaps.in_repository(permission, in_source, home, project.copy_files if checkout else [])
     launch = Launch(
         role=chosen.role,
         harness=chosen.harness.name,

@@ -165,7 +165,8 @@ def give_skills(role: Role, setup: WorkerSetup, config: Path) -> None:
     setup.shown = [path for path in setup.shown if not {"skill", "skills"} & set(path.parts[-2:])]
     found = skills.matching(role.skills, config, setup.home)
     for name, folder in found.items():
-        setup.files |= {f"skills/{name}/{inner}": text for inner, text in skills.texts(folder)}
+        texts = skills.texts(folder, setup.warnings)
+        setup.files |= {f"skills/{name}/{inner}": text for inner, text in texts.items()}
         setup.links[f"skills/{name}"] = setup.files_folder / "skills" / name
     if missing := [pattern for pattern in role.skills if not skills.matching([pattern], config, setup.home)]:
         setup.warnings.append(f"no skill of yours matches {', '.join(missing)}")

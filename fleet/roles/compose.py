@@ -1,14 +1,15 @@
-"""Several roles as one. Pure: each is found through a function that is passed in."""
+"""Merges several roles into one. This reads no file: the caller passes in the function that finds each role."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.roles import tools
+from fleet.roles import keys, lookalikes, tools
 from fleet.roles.model import MERGES, NOT_MERGED, Role
 
 # All that a repository's role may set, unless the config trusts that repository.
@@ -22,30 +23,43 @@ _NARROWING = {
     "permission_profile": ["review-readonly", "review-offline"],
     "scope": ["worker"],
 }
+# These values of `permission_profile` and `permission_mode` take no right away.
+_NOT_NARROWING = ("builder-restricted", "trusted", "write")
 
 
 class Composed(NamedTuple):
+    """A merged role, and the roles that it was made from."""
+
     role: Role
-    # Dependencies first.
+    # Each role comes after those that it composes.
     parts: list[Role]
-    # By field: the names of those that set it.
+    # For each field, the names of the roles that set it.
     set_by: dict[str, list[str]]
 
 
 def compose(names: Sequence[str], find: Callable[[str], Role]) -> Composed:
+    """Merge these roles in order, each after the roles that it composes. No role is taken twice."""
+    composed = _merged(_expanded(names, find))
+    for part in composed.parts:
+        _check_parents(part, composed, find)
+    return composed
+
+
+def _expanded(names: Sequence[str], find: Callable[[str], Role]) -> list[Role]:
+    """Return the roles to merge, in order: the hooks of each mixin, and then each role after its dependencies."""
     parts: dict[str, Role] = {}
     mixins: dict[str, Role] = {}
 
     def expand(name: str, path: list[Role], into: dict[str, Role]) -> None:
         role = find(name)
-        if (names := [each.name for each in path]) and role.source in (each.source for each in path):
-            raise FleetError(
-                ErrorCode.BAD_ROLE, f"the roles form a cycle: {' -> '.join([*names, role.name])}", "take one out"
-            )
+        if any(role.source == each.source for each in path):
+            cycle = " -> ".join(each.name for each in (*path, role))
+            raise FleetError(ErrorCode.BAD_ROLE, f"the roles form a cycle: {cycle}", "take one out")
         if role.source in into:
             return
-        # Or a repository could borrow the rights of one of the user's roles.
-        role = _limited(role) if any(each.untrusted for each in (*path, role)) else role
+        # The roles that it composes are limited too, or a repository could borrow the rights of the user's roles.
+        if any(each.untrusted for each in (*path, role)):
+            role = _limited(role)
         for other in role.composes:
             expand(other, [*path, role], into)
         for other in role.hook_mixins:
@@ -55,10 +69,37 @@ def compose(names: Sequence[str], find: Callable[[str], Role]) -> Composed:
     for name in names:
         expand(name, [], parts)
     only_hooks = [Role(name=each.name, hooks=each.hooks) for source, each in mixins.items() if source not in parts]
-    return _merged([*only_hooks, *parts.values()])
+    return [*only_hooks, *parts.values()]
+
+
+def _check_parents(part: Role, composed: Composed, find: Callable[[str], Role]) -> None:
+    """Refuse a role that would lack the restrictions of a role which it names under a key such as `extends`.
+
+    The key is not read as `composes`, because a guess must never give a role the other role's rights.
+    """
+    for key, value in part.unknown.items():
+        if not lookalikes.names_a_parent(key):
+            continue
+        for name in re.findall(r"[\w.-]+", str(value)):
+            try:
+                parent = _merged(_expanded([name], find)).role
+            except FleetError:
+                continue  # It may mean something else to another product, and it has its warning as an unknown key.
+            is_composed = any(each.source == parent.source for each in composed.parts)
+            if not is_composed and _lacks_restrictions(composed.role, parent):
+                problem = f"`{key}` has no effect, so the role would lack the restrictions of {name}"
+                raise FleetError(ErrorCode.BAD_ROLE, f"{part.source}: {problem}", f"write `composes: [{name}]` instead")
+
+
+def _lacks_restrictions(role: Role, parent: Role) -> bool:
+    """Say whether the parent has a restriction for which the role has no value of its own."""
+    own = {field for field, value in _given(role).items() if value not in _NOT_NARROWING}
+    missing = (field for field in _given(parent) if field in keys.RESTRICTIONS and field not in own)
+    return any(getattr(parent, field) not in _NOT_NARROWING for field in missing)
 
 
 def _merged(parts: list[Role]) -> Composed:
+    """Merge the roles field by field, by the rules in `MERGES`."""
     fields: dict[str, Any] = {}
     set_by: dict[str, list[Role]] = {}
     has_headings = sum(bool(part.prompt) for part in parts) > 1
@@ -68,21 +109,20 @@ def _merged(parts: list[Role]) -> Composed:
             if MERGES.get(field) == "must agree" and fields.get(field, value) != value:
                 other = set_by[field][-1]
                 problem = f"{to_camel(field)} is {fields[field]} in {other.source}, and {value} in {part.source}"
-                raise FleetError(
-                    ErrorCode.BAD_ROLE, f"the roles disagree: {problem}", "make them agree, or leave one out"
-                )
+                hint = "make them agree, or leave one out"
+                raise FleetError(ErrorCode.BAD_ROLE, f"the roles disagree: {problem}", hint)
             fields[field] = _combined(field, fields[field], value) if field in fields else value
             set_by.setdefault(field, []).append(part)
-    last = parts[-1]
     for notes in ("warnings", "faults"):
         fields[notes] = [
             f"{part.name}: {text}" if len(parts) > 1 else text for part in parts for text in getattr(part, notes)
         ]
-    role = last.model_copy(update={**fields, "composes": [], "hook_mixins": []})
+    role = parts[-1].model_copy(update={**fields, "composes": [], "hook_mixins": []})
     return Composed(role, parts, {field: [part.name for part in setters] for field, setters in set_by.items()})
 
 
 def _combined(field: str, earlier: Any, later: Any) -> Any:
+    """Return the value of a field that two roles set."""
     match MERGES.get(field):
         case "intersection":
             return tools.both(earlier, later)
@@ -100,13 +140,20 @@ def _combined(field: str, earlier: Any, later: Any) -> Any:
 
 
 def _given(role: Role) -> dict[str, Any]:
+    """Return the fields that take part in a merge, and that the role has changed from their defaults."""
     return {name: value for name, value in role if name not in NOT_MERGED and value != Role.model_fields[name].default}
 
 
 def _limited(role: Role) -> Role:
-    beyond = [
-        n for n, value in _given(role).items() if n not in _FOR_ANY_REPOSITORY and value not in _NARROWING.get(n, [])
+    """Return the role without the fields that an untrusted repository may not set, and with a warning about them."""
+    forbidden = [
+        name
+        for name, value in _given(role).items()
+        if name not in _FOR_ANY_REPOSITORY and value not in _NARROWING.get(name, [])
     ]
-    told = f"a repository's role may not set {', '.join(map(to_camel, beyond))}, unless projects.PATH.trusted is true"
-    dropped = {name: Role.model_fields[name].default for name in beyond}
-    return role.model_copy(update={**dropped, "warnings": [*role.warnings, *([told] if beyond else [])]})
+    if not forbidden:
+        return role
+    listed = ", ".join(map(to_camel, forbidden))
+    warning = f"a repository's role may not set {listed}, unless projects.PATH.trusted is true"
+    defaults = {name: Role.model_fields[name].default for name in forbidden}
+    return role.model_copy(update={**defaults, "warnings": [*role.warnings, warning]})

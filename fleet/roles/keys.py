@@ -1,4 +1,4 @@
-"""The keys of each dialect, and the field that each stands for. Case, dashes and underscores don't matter."""
+"""The keys that all role dialects share, and the field that each sets. Case, dashes and underscores do not matter."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import difflib
 import functools
 import re
 
-# In every dialect. A field's own name needs no row, and None is a key that is known and has no effect.
+# The other names of fields. None marks a key that is known, and has no effect.
 _RENAMED: dict[str, str | None] = {
     **dict.fromkeys(["allowed_tools", "toolsets"], "tools"),
     **dict.fromkeys(["denied_tools", "exclude_tools", "blocked_tools", "forbidden_tools"], "disallowed_tools"),
@@ -24,24 +24,13 @@ _RENAMED: dict[str, str | None] = {
         """.split()  # noqa: SIM905
     ),
 }
-# What differs.
-DIALECTS: dict[str, dict[str, str]] = {
-    "agent-fleet": {},
-    "cacophony": {"type": "harness"},
-    "cao": {"provider": "harness", "role": "cao_role"},
-    "claude": {},
-    "codex": {},
-    "hermes": {},
-    "opencode": {},
-    "pi": {},
-}
 FIELDS = """name description prompt composes harness profile model provider effort tier permission_profile
-    permission_mode
-    memory persistent restart restart_backoff_secs authorization scope tools disallowed_tools permission
+    permission_mode memory persistent restart restart_backoff_secs authorization scope tools disallowed_tools permission
     permitted_actions allowed_lifecycle_operations banned_modes skills mcp_servers args hook_mixins pi_extra_config_dirs
     env git_remotes nudges codex_config shell_rc hooks initial_prompt stop_nudge_text stop_hook_delay stale_timeout_secs
     completion reintegration reintegration_checks include_caco_instructions native_agent codex_profile hermes_profile
     max_turns""".split()  # noqa: SIM905
+# A role that lost one of these fields would have more rights.
 RESTRICTIONS = {
     *("tools", "disallowed_tools", "permission", "permission_profile", "permission_mode", "permitted_actions"),
     *("allowed_lifecycle_operations", "banned_modes", "hooks", "composes"),
@@ -50,27 +39,38 @@ RESTRICTIONS = {
 
 
 def normal(key: str) -> str:
+    """Return a key in lower case, without dashes or underscores."""
     return re.sub("[-_]", "", key).lower()
 
 
-_TABLE = {normal(key): field for key, field in (dict(zip(FIELDS, FIELDS, strict=True)) | _RENAMED).items()}
+_FIELD_BY_KEY = {normal(field): field for field in FIELDS} | {normal(key): field for key, field in _RENAMED.items()}
+_RESTRICTING_KEYS = frozenset(key for key, field in _FIELD_BY_KEY.items() if field in RESTRICTIONS)
 
 
-def field_of(key: str, dialect: str = "claude") -> str | None:
-    return DIALECTS[dialect].get(normal(key)) or _TABLE.get(normal(key))
+def field_of(key: str) -> str | None:
+    """Return the field that a key sets, or None if the key is unknown or has no effect."""
+    return _FIELD_BY_KEY.get(normal(key))
 
 
 @functools.lru_cache(1024)
+def misspelt(key: str, candidates: frozenset[str]) -> str | None:
+    """Return the candidate that an unknown key was probably meant to be."""
+    if normal(key) in _FIELD_BY_KEY:
+        return None
+    return next(iter(difflib.get_close_matches(normal(key)[:50], candidates, 1, 0.8)), None)
+
+
 def misspelt_restriction(key: str) -> str | None:
-    """The field that an unknown key was probably meant to be, if leaving it out would give the role more rights."""
-    spellings = [name for name, field in _TABLE.items() if field in RESTRICTIONS]
-    near = [] if normal(key) in _TABLE else difflib.get_close_matches(normal(key)[:50], spellings, 1, 0.8)
-    return _TABLE[near[0]] if near else None
+    """Return the field that an unknown key was probably meant to set, if that field is a restriction."""
+    meant = misspelt(key, _RESTRICTING_KEYS)
+    return _FIELD_BY_KEY[meant] if meant else None
 
 
 def is_known(key: str) -> bool:
-    return normal(key) in _TABLE or misspelt_restriction(key) is not None
+    """Say whether a dialect has this key, or it is a misspelt restriction."""
+    return normal(key) in _FIELD_BY_KEY or misspelt_restriction(key) is not None
 
 
 def is_restriction(key: str) -> bool:
+    """Say whether a key, which may be misspelt, sets a field that takes rights away."""
     return (field_of(key) or misspelt_restriction(key)) in RESTRICTIONS

@@ -1,4 +1,4 @@
-"""The user's skills that a role names, from the folders of whichever harness."""
+"""Finds and copies the user's skills that a role names, from the folders of every harness."""
 
 from __future__ import annotations
 
@@ -7,30 +7,55 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-_FOLDERS = (
-    *(".agents/skills", ".claude/skills", ".codex/skills", ".pi/agent/skills", ".config/opencode/skills"),
-    *(".config/opencode/skill", ".hermes/skills", ".aws/cli-agent-orchestrator/skills"),
-)
+from fleet.roles.dialects import SKILL_FOLDERS
+
 _MAX_FILE_BYTES = 2**20
+_GENERATED_FOLDERS = (".git", "node_modules", ".venv", "__pycache__")
+_MOST_NAMED = 5
 
 
 def matching(patterns: Iterable[str], config: Path, home: Path) -> dict[str, Path]:
+    """Return the folder of each skill whose name matches a pattern. Our own skill for managers is never one."""
     found: dict[str, Path] = {}
-    for folder in (config / "skills", *(home / name for name in _FOLDERS)):
+    for folder in (config / "skills", *(home / name for name in SKILL_FOLDERS)):
         for skill in sorted(path.parent for path in folder.glob("*/SKILL.md")):
             if any(fnmatch.fnmatchcase(skill.name, pattern) for pattern in patterns) and skill.name != "agent-fleet":
                 found.setdefault(skill.name, skill)
     return found
 
 
-def texts(skill: Path) -> Iterator[tuple[str, str]]:
-    """Each of its files, to be copied: a sandbox hides some of those folders whole."""
+def texts(skill: Path, warnings: list[str]) -> dict[str, str]:
+    """Return a skill's files by their paths in it, and add a warning that names any that are left out.
+
+    A worker gets copies, because its sandbox hides some of the folders that hold skills.
+    """
+    files = {}
+    left_out = []
+    for path in _entries(skill):
+        name = str(path.relative_to(skill))
+        if reason := _why_left_out(path, skill):
+            left_out.append(f"{name} ({reason})")
+        else:
+            files[name] = path.read_bytes().decode(errors="surrogateescape")
+    if left_out:
+        more = f", and {len(left_out) - _MOST_NAMED} more" if len(left_out) > _MOST_NAMED else ""
+        warnings.append(f"the worker gets the skill {skill.name} without {', '.join(left_out[:_MOST_NAMED])}{more}")
+    return files
+
+
+def _entries(skill: Path) -> Iterator[Path]:
+    """Yield each file and each link in a skill."""
     for parent, folders, names in os.walk(skill):
-        folders[:] = [name for name in folders if name not in (".git", "node_modules", ".venv", "__pycache__")]
-        for path in (Path(parent, name) for name in names):
-            if (
-                path.is_file()
-                and path.resolve().is_relative_to(skill.resolve())
-                and path.stat().st_size <= _MAX_FILE_BYTES
-            ):
-                yield str(path.relative_to(skill)), path.read_bytes().decode(errors="surrogateescape")
+        folders[:] = sorted(name for name in folders if name not in _GENERATED_FOLDERS)
+        yield from (Path(parent, name) for name in sorted(names))
+        yield from (Path(parent, name) for name in folders if Path(parent, name).is_symlink())
+
+
+def _why_left_out(path: Path, skill: Path) -> str | None:
+    if not Path(os.path.realpath(path)).is_relative_to(skill.resolve()):
+        return "a link out of the skill"
+    if not os.path.isfile(path):
+        return "a link to a folder" if os.path.isdir(path) else "not a file"
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        return "over 1 MB"
+    return None

@@ -219,7 +219,7 @@ class _Preparation:
             command=Path(self.worker.launch.command),
             model=self.worker.launch.model,
             instructions=self.worker.launch.instructions,
-            pi_tools=self.permission.pi_tools,
+            pi_tools=self.permission.native_tools,
             role=self.role,
             is_for_a_person=self.worker.has_no_harness,
             servers=self.servers,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,10 +17,13 @@ from fleet.sandbox.limits import extra_properties
 DEFAULT_PERMISSION_PROFILE = "builder-restricted"
 _UNSANDBOXED = "trusted"
 _PATH_FIELDS = {"inaccessible_paths", "readable_paths", "writable_paths"}
-_DECIDING_KEYS = ("extends", "workspace", "git", "network", "allowRegistries", "inaccessiblePaths", "piTools")
+# How alike two names must be for one to count as a misspelling of the other.
+_SIMILARITY = 0.8
 
 
 class PermissionProfile(NamedTuple):
+    """A permission profile, merged with all those that it extends. docs/permissions.md explains each field."""
+
     name: str
     description: str
     hardened: bool
@@ -34,13 +38,15 @@ class PermissionProfile(NamedTuple):
     pass_env: list[str]
     path_env: list[str]
     environment: dict[str, str]
-    # Only those that it sets.
+    # This has only the limits that the profile sets.
     limits: dict[str, Any]
-    pi_tools: list[str]
+    native_tools: list[str]
     systemd_properties: dict[str, str | int | bool]
 
 
 class _Layer(NamedTuple):
+    """The settings that one file, or one entry in the config, adds to a profile."""
+
     given: keys.Permissions
     file: Path
     # What comes before a key's name, in that file.
@@ -48,18 +54,23 @@ class _Layer(NamedTuple):
 
 
 class Profiles:
+    """Finds permission profiles by name. A profile is checked in full only when it is asked for."""
+
     def __init__(self, config_folder: Path, configured: Mapping[str, keys.Permissions], config_path: Path) -> None:
         self._built_in = {path.stem: path for path in data_folder("permissions").glob("*.yaml")}
         self._files: dict[str, list[Path]] = {}
         for path in sorted((config_folder / "permissions").glob("[!.]*.y*ml")):
             self._files.setdefault(path.stem, []).append(path)
-        self._configured, self._config_path = configured, config_path
+        self._configured = configured
+        self._config_path = config_path
         self.names = sorted({*self._built_in, *self._files, *self._configured})
 
     def get(self, name: str) -> PermissionProfile:
+        """Return a profile with its layers merged. Lists and maps add up, and any other later value wins."""
         if name not in self.names:
             raise unknown("permission profile", name, self.names)
-        layers, fields = self._layers(name, []), dict[str, Any]()
+        layers = self._layers(name, [])
+        fields: dict[str, Any] = {}
         for layer in layers:
             for key, value in layer.given:
                 value = value.model_dump(exclude_none=True) if key == "limits" else value
@@ -74,8 +85,23 @@ class Profiles:
         _check(profile, layers)
         return profile
 
-    def _layers(self, name: str, below: list[str]) -> list[_Layer]:
-        """From the first that applies to the last."""
+    def misspelt_names(self) -> Iterator[str]:
+        """Warn of each new profile that has nearly a built-in's name, and so may be meant to change that built-in."""
+        for name in sorted(set(self.names) - set(self._built_in)):
+            near = difflib.get_close_matches(name.lower(), self._built_in, 1, _SIMILARITY)
+            try:
+                layers = self._users_layers(name) if near else []
+            except FleetError as error:
+                yield error.message  # Nobody may ever ask for this name, and so get the error.
+                continue
+            if layers and not any(layer.given.extends for layer in layers):
+                yield (
+                    f"{layers[-1].file}: the permission profile {name} does not change {near[0]}; "
+                    "correct the name or, if you mean another profile, give it `extends`"
+                )
+
+    def _layers(self, name: str, children: list[str]) -> list[_Layer]:
+        """Return a profile's layers in the order in which they apply. `children` are the profiles that led here."""
         own = self._users_layers(name)
         parent = next((layer.given.extends for layer in reversed(own) if layer.given.extends), None)
         if any(layer.given.hardened is False for layer in own) and name != _UNSANDBOXED:
@@ -83,14 +109,17 @@ class Profiles:
         if name in self._built_in and parent in (None, name):
             return [*self._built_in_layers(name), *own]
         parent = parent or DEFAULT_PERMISSION_PROFILE
-        if parent not in self.names or parent in (*below, name):
+        if parent not in self.names or parent in (*children, name):
             problem = "leads back to itself" if parent in self.names else "does not exist"
-            where, hint = own[-1], unknown("profile", parent, set(self.names) - {name}).hint
-            raise config_file.mistake(where.file, f"{where.prefix}extends", f"{parent!r} {problem}", hint)
-        return [*self._layers(parent, [*below, name]), *own]
+            hint = unknown("profile", parent, set(self.names) - {name}).hint
+            raise config_file.mistake(own[-1].file, f"{own[-1].prefix}extends", f"{parent!r} {problem}", hint)
+        return [*self._layers(parent, [*children, name]), *own]
 
     def _built_in_layers(self, name: str) -> list[_Layer]:
-        """Of the user's changes to its parent it takes the hidden paths alone, so that a reviewer gains no rights."""
+        """Return a built-in profile's layers.
+
+        It takes only the hidden paths from the user's changes to its parent, so that a reviewer gains no rights.
+        """
         layer = _Layer(keys.Permissions.model_validate(shipped("permissions", name)), self._built_in[name])
         if (parent := layer.given.extends) is None:
             return [layer]
@@ -101,6 +130,7 @@ class Profiles:
         return [*self._built_in_layers(parent), *hidden, layer]
 
     def _users_layers(self, name: str) -> list[_Layer]:
+        """Return what the user has written under this name: the profile's file, and then its entry in the config."""
         layers = []
         if paths := self._files.get(name):
             if len(paths) > 1:
@@ -117,14 +147,10 @@ def _read(path: Path) -> keys.Permissions:
     document = config_file.read(path)
     plain, _ = config_file.check(document, config_file.ConfigFile(path), keys.Permissions)
     if not path.exists():
-        raise FleetError(
-            ErrorCode.CONFIG, f"cannot read {path}: it is a link to a missing file", "mend or delete the link"
-        )
-    deciding = {key: document[key] for key in _DECIDING_KEYS if key in document}
-    deciding |= {f"limits.{key}": value for key, value in (document.get("limits") or {}).items()}
-    for key, value in deciding.items():
-        if value in (None, ""):
-            raise config_file.mistake(path, key, "it has no value", "give it a value, or delete the line")
+        message = f"cannot read {path}: it is a link to a missing file"
+        raise FleetError(ErrorCode.CONFIG, message, "mend or delete the link")
+    if blank := list(config_file.keys_without_value(document, config_file.RESTRICTING_PROFILE_KEYS)):
+        raise config_file.mistake(path, blank[0], "it has no value", "give it a value, or delete the line")
     if not plain:
         hint = "write the profile's settings in it, such as `extends: review-offline`, or delete the file"
         raise FleetError(ErrorCode.CONFIG, f"cannot use the permission profile {path}: the file is empty", hint)
@@ -132,6 +158,8 @@ def _read(path: Path) -> keys.Permissions:
 
 
 def _check(profile: PermissionProfile, layers: list[_Layer]) -> None:
+    """Refuse a profile with a setting that cannot be enforced, and name the file that sets it."""
+
     def refuse(key: str, problem: str) -> FleetError:
         setting = (each for each in reversed(layers) if key in each.given.model_dump(by_alias=True, exclude_unset=True))
         where = next(setting, layers[-1])

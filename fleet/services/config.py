@@ -13,6 +13,7 @@ from typing import Any
 from fleet.config import file as config_file
 from fleet.config.keys import WITHOUT_EFFECT
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.paths import user_home
 from fleet.results.config import (
     ConfigChangeResult,
     ConfigResult,
@@ -20,6 +21,7 @@ from fleet.results.config import (
     ConfigValueResult,
     SettingView,
 )
+from fleet.sandbox import gaps
 from fleet.services.local_context import LocalContext
 from fleet.settings.harnesses import harness_files
 from fleet.settings.load import Settings, from_document, load
@@ -106,9 +108,11 @@ def validate(context: LocalContext) -> ConfigValidationResult:
     settings = load(context.paths.config, context.env)
     for name in harness_files(settings.folder):
         settings.harness(name)
+    warnings = _warnings(settings)
     for name in settings.permission_names:
-        settings.permission(name)
-    return ConfigValidationResult(path=str(settings.file.path), valid=True, warnings=_warnings(settings))
+        profile = settings.permission(name)
+        warnings += gaps.in_profile(profile, profile.network, user_home(context.env))
+    return ConfigValidationResult(path=str(settings.file.path), valid=True, warnings=warnings)
 
 
 def edit(context: LocalContext, change: Callable[[Json], None]) -> ConfigChangeResult:

@@ -33,8 +33,8 @@ from fleet.settings.watch import (
 from fleet.store.database import Store
 from fleet.wire import Json
 
-# What finds the user's config and programs, when no caller is there.
-_REMEMBERED = ("HOME", "PATH", "LANG", "PI_CODING_AGENT_DIR")
+# The daemon finds the user's config and programs through these variables when no caller is there.
+_REMEMBERED = ("HOME", "PATH", "LANG")
 _BYTES_FOR_EACH_WORKER = 512 * 2**20
 _RETRY_SECONDS = 0.5
 # A fault that passes sooner than this is not worth a message.
@@ -46,13 +46,18 @@ Result = TypeVar("Result")
 
 
 class _Document(NamedTuple):
+    """A config file, and the settings that it held."""
+
     file: ConfigFile
     given: Json
 
 
 class ConfigCache:
+    """Keeps the last good config, and holds work back while a settings file is broken or half saved."""
+
     def __init__(self, paths: FleetPaths, store: Store) -> None:
-        self._paths, self._store = paths, store
+        self._paths = paths
+        self._store = store
         self.env: dict[str, str] = json.loads(store.setting("environment") or "{}")
         # The PATH of each recent caller, newest first. A harness that has moved is looked for in them.
         self.search_paths = [self.env["PATH"]] if "PATH" in self.env else []
@@ -69,29 +74,32 @@ class ConfigCache:
         self._restore()
 
     def remember(self, caller_env: Mapping[str, str]) -> None:
-        if (env := {name: caller_env[name] for name in _REMEMBERED if name in caller_env}) != self.env:
+        """Store those of a caller's variables that the daemon needs for work that it starts by itself."""
+        names = (*_REMEMBERED, config_file.borrowed_folder_variable())
+        env = {name: caller_env[name] for name in names if name in caller_env}
+        if env != self.env:
             self.env = env
             self._store.save_setting("environment", json.dumps(env))
 
     def note_search_path(self, caller_env: Mapping[str, str]) -> None:
+        """Put a caller's PATH first among those in which a harness that has moved is looked for."""
         if path := caller_env.get("PATH"):
             self.search_paths = list(dict.fromkeys([path, *self.search_paths]))[:_RECENT_PATHS]
 
     @property
     def config(self) -> Config:
-        """The current config or, during a fault, the last good one."""
+        """Return the current config or, during a fault, the last good one."""
         self._refresh()
         return self._config
 
     @property
     def fault(self) -> FleetError | None:
-        """Why `config` may not be what the user means just now."""
+        """Return the reason, if any, why `config` may not be what the user means just now."""
         self._refresh()
         shrunk = self._watch.shrunk.get(self._last_good.file.path) if self._last_good else None
         if shrunk and not self._error:
-            return FleetError(
-                ErrorCode.CONFIG, shrunk.description, "save it again or, if you meant that, retry in a minute"
-            )
+            hint = "save it again or, if you meant that, retry in a minute"
+            return FleetError(ErrorCode.CONFIG, shrunk.description, hint)
         return self._error
 
     async def until_readable(self) -> Config:
@@ -106,7 +114,7 @@ class ConfigCache:
         A config that cannot be read holds nothing up, since the request gets that error.
         """
         deadline = time.monotonic() + SAVE_SECONDS + _RETRY_SECONDS
-        while self._look_at_all_files(SAVE_SECONDS) and not self._error and time.monotonic() < deadline:
+        while self._scan_all_files(SAVE_SECONDS) and not self._error and time.monotonic() < deadline:
             await asyncio.sleep(_RETRY_SECONDS / 5)
         warnings, self._warnings = self._warnings, []
         return warnings
@@ -116,18 +124,22 @@ class ConfigCache:
 
         `on_wait` is called once for each reason that lasts more than a moment.
         """
-        waiting_since, last_try, told = 0.0, -math.inf, ""
+        waiting_since = 0.0
+        last_try = -math.inf
+        reported_reason = ""
         retries = iter(range(_RETRIES_AFTER_A_CRASH))
         while True:
             try:
                 with accepted_work(self.settings_for, retries):
                     return await work()
             except Postponed as postponed:
-                now, reason = time.monotonic(), str(postponed)
+                reason = str(postponed)
+            now = time.monotonic()
             if now - last_try > _QUIET_SECONDS + _RETRY_SECONDS:
                 waiting_since = now
-            if now - waiting_since >= _QUIET_SECONDS and reason != told:
-                on_wait(told := reason)
+            if now - waiting_since >= _QUIET_SECONDS and reason != reported_reason:
+                reported_reason = reason
+                on_wait(reason)
             await asyncio.sleep(_RETRY_SECONDS if now - waiting_since < _QUIET_SECONDS else 4 * _RETRY_SECONDS)
             last_try = time.monotonic()
 
@@ -136,15 +148,18 @@ class ConfigCache:
 
         A worker that has been spawned has its own copy of its role, so its runs wait for no role or pipeline.
         """
-        self._look_at_all_files(GONE_SECONDS)
-        fault, document, folder = self.fault, self._last_good, self._paths.config
+        self._scan_all_files(GONE_SECONDS)
+        fault = self.fault  # This may read the config again, so it comes before `_last_good`.
+        document = self._last_good
+        folder = self._paths.config
         if document is None:
             raise Postponed(fault.message if fault else "the config is being saved")
         for shrunk in self._watch.shrunk.values():
             if shrunk.path != document.file.path and (needs_roles or not is_role_or_pipeline(shrunk.path, folder)):
                 raise Postponed(shrunk.description)
         try:
-            if not fault and (file := config_file.find(folder, env)).borrowed and file != document.file:
+            file = document.file if fault else config_file.find(folder, env)
+            if file.borrowed and file != document.file:
                 document = _Document(file, config_file.read(file.path))
             return replace(settings.from_document(folder, *document), home=user_home(env))
         except FleetError as error:
@@ -152,19 +167,21 @@ class ConfigCache:
         finally:
             upgrade_guard.exit_if_replaced()
 
-    def _look_at_all_files(self, gone_seconds: float) -> bool:
-        """Return whether any settings file may be half saved."""
+    def _scan_all_files(self, gone_seconds: float) -> bool:
+        """Scan every settings file, and return whether any of them may be half saved."""
         own = self._last_good.file.path if self._last_good else None
-        self._watch.look({*files_beside_config(self._paths.config), *self._watch.contents} - {own})
+        self._watch.scan({*files_beside_config(self._paths.config), *self._watch.contents} - {own})
         self._refresh(gone_seconds)
         self._save()
         return bool(self._watch.shrunk)
 
     def _refresh(self, gone_seconds: float = GONE_SECONDS) -> None:
+        """Read the config again if it has changed, or if a file has stayed shrunk for long enough to count."""
         try:
             file = config_file.find(self._paths.config, self.env)
         except FleetError as error:
-            self._error, self._version = error, None
+            self._error = error
+            self._version = None
             return
         version = (file, version_of(file.path))
         # An error may have its cause in another file, so it is never taken for lasting.
@@ -180,29 +197,35 @@ class ConfigCache:
             self._read(file)
 
     def _read(self, file: ConfigFile) -> None:
+        """Read the config, and keep it as the last good one unless it is broken or half saved."""
         self._version = version = (file, version_of(file.path))
         try:
             loaded = settings.from_document(self._paths.config, file, config_file.read(file.path))
         except FleetError as error:
-            self._error, self._read_at = error, time.monotonic()
+            self._error = error
+            self._read_at = time.monotonic()
             return
         self._error = None
         before = self._last_good.file.path if self._last_good else file.path
         if before != file.path and loaded.given and not file.borrowed:
             self._watch.forget(before)  # The user has moved the config to another of its names.
             before = file.path
-        self._watch.look({before, file.path})
+        self._watch.scan({before, file.path})
         if before not in self._watch.shrunk and version == (file, version_of(file.path)):
-            self._last_good, self._config, self.knows_config = _Document(file, loaded.given), loaded.config, True
+            self._last_good = _Document(file, loaded.given)
+            self._config = loaded.config
+            self.knows_config = True
             self._save()
 
     @property
     def _copy(self) -> Path:
-        """The file that lets a daemon which starts during a fault go on as the last one did."""
+        """Return the file that lets a daemon which starts during a fault go on as the last one did."""
         return self._paths.state / "last-good-config.json"
 
     def _save(self) -> None:
-        if self._last_good is None or self._saved == (state := (self._last_good, dict(self._watch.contents))):
+        """Write the last good settings to disk, if they have changed."""
+        state = (self._last_good, dict(self._watch.contents))
+        if self._last_good is None or self._saved == state:
             return
         file, given = self._last_good
         contents = {str(path): content.decode("latin-1") for path, content in self._watch.contents.items() if content}
@@ -215,7 +238,7 @@ class ConfigCache:
             print(f"cannot keep a copy of the config: {error}", file=sys.stderr, flush=True)
 
     def _restore(self) -> None:
-        # Without a usable copy, accepted work waits until the config can be read.
+        """Load what the last daemon saved. Without a usable copy, accepted work waits until the config can be read."""
         with contextlib.suppress(OSError, ValueError, LookupError, FleetError):
             copy = json.loads(self._copy.read_bytes())
             self._watch = ConfigWatch({Path(path): text.encode("latin-1") for path, text in copy["contents"].items()})
@@ -226,7 +249,10 @@ class ConfigCache:
 
 
 def max_workers(config: Config) -> int:
+    """Return how many workers may run at once: `maxWorkers`, or else as many as the fleet's memory allows."""
+    if config.max_workers:
+        return config.max_workers
     memory = values.memory_bytes(config.limits.fleet.memory)
-    return config.max_workers or max(
-        2, int((values.memory_bytes("80%") if memory == math.inf else memory) // _BYTES_FOR_EACH_WORKER)
-    )
+    if memory == math.inf:
+        memory = values.memory_bytes("80%")
+    return max(2, int(memory // _BYTES_FOR_EACH_WORKER))

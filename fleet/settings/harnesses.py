@@ -1,4 +1,4 @@
-"""The harnesses, which are data. The user's config folder may add more."""
+"""The harness catalog. Each harness is one YAML file, in this package or in the user's config folder."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import functools
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from fleet.config.syntax import load_yaml, shipped
+from fleet.config.syntax import shipped
+from fleet.config.yaml_reader import load_yaml
 from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
 from fleet.model.launch import Capabilities
 from fleet.paths import PACKAGE, data_folder
@@ -20,10 +20,14 @@ Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
 
 
 class _Data(BaseModel):
+    """The base of each part of a harness file."""
+
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class LaunchProfile(_Data):
+    """One way to start a harness, as its file describes it."""
+
     description: str = ""
     mode: Literal["persistent", "one-shot"] = "persistent"
     args: list[str] = []
@@ -32,17 +36,21 @@ class LaunchProfile(_Data):
     fleet_tools: bool = True
     # Commands of Agent Intercom Orchestrator. A configured profile that names one gets this profile instead.
     adapters: list[str] = []
-    # Read by the harness's driver alone.
+    # Only the harness's driver reads these.
     options: dict[str, Any] = {}
 
 
 class NativeInstaller(_Data):
-    # Under the home.
+    """Where a harness's own installer puts it, and the arguments with which it updates itself."""
+
+    # This is relative to the user's home.
     folder: str
     update: list[str]
 
 
 class Harness(_Data):
+    """The facts about one coding agent. docs/adding-a-harness.md explains each key."""
+
     name: Name
     title: str
     driver: Name
@@ -54,7 +62,7 @@ class Harness(_Data):
     python_package: str | None = None
     native_installer: NativeInstaller | None = None
     efforts: list[str] = []
-    # It has no effort but those that a model lists, and can't take the nearest.
+    # Whether the harness accepts only the efforts that the model lists, and cannot use the nearest one instead.
     efforts_are_variants: bool = False
     # Files that decide its models and its login, under its folder or `~/`.
     settings_files: list[str] = []
@@ -65,7 +73,7 @@ class Harness(_Data):
     state_suffix: str = ""
     # Whether a conversation can be resumed in another folder than it began in.
     resumes_elsewhere: bool = False
-    # What it can hold a role to: see roles/fit.py.
+    # The parts of a role that it can enforce. roles/requirements.py describes each.
     enforces: list[Literal["toolLimits", "readWithoutShell", "toolHooks", "skills", "mcpServers", "nativeAgent"]] = []
     instruction_files: list[str] = []
     pass_env: list[str] = []
@@ -77,11 +85,12 @@ class Harness(_Data):
 
     @property
     def passed_variables(self) -> list[str]:
+        """Return patterns for the caller's variables that a restricted worker of this harness gets."""
         providers = shipped("harnesses", "shared/providers").values() if self.pass_provider_keys else []
         return [*self.pass_env, *(name for provider in providers for name in provider.get("variables", []))]
 
 
-# For a sandbox that only runs commands. It is never listed, and never routed to.
+# This stands in for a harness in a sandbox that only runs commands. It is never listed, and never routed to.
 NO_HARNESS = Harness.model_validate(
     {
         "name": "none",
@@ -95,7 +104,7 @@ NO_HARNESS = Harness.model_validate(
 
 
 def harnesses(config: Path) -> dict[str, Harness]:
-    """A broken file is left out here, and is an error when its harness is asked for."""
+    """Return all harnesses by name. A broken file is left out here, and is an error when its harness is asked for."""
     found = []
     for path in harness_files(config).values():
         with contextlib.suppress(FleetError):
@@ -104,6 +113,7 @@ def harnesses(config: Path) -> dict[str, Harness]:
 
 
 def harness(name: str, config: Path) -> Harness:
+    """Return one harness, or raise an error that says why it is unknown or its file is broken."""
     files = harness_files(config)
     if name not in files:
         raise unknown("harness", name, files)
@@ -117,6 +127,7 @@ def harness_files(config: Path) -> dict[str, Path]:
 
 
 def _read_harness(path: Path) -> Harness:
+    """Read a harness file, and turn any fault into an error that names the file."""
     twin = path.with_suffix(".yml" if path.suffix == ".yaml" else ".yaml")
     if twin.exists():
         raise FleetError(
@@ -131,17 +142,21 @@ def _read_harness(path: Path) -> Harness:
         known = [to_camel(name) for model in (Harness, LaunchProfile, Capabilities) for name in model.model_fields]
         problem = f"there is no key {misspelt[0]!r}" if misspelt else f"{key}: {first['msg']}"
         hint = did_you_mean(misspelt[0], known) if misspelt else ""
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        problem, hint = str(error), ""
+    except (OSError, ValueError) as error:
+        problem = str(error)
+        hint = ""
     raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {problem}", hint or "see docs/adding-a-harness.md")
 
 
 @functools.lru_cache
 def _parse_harness(path: Path, _modified: int) -> Harness:
-    fields = load_yaml(path.read_bytes())
+    """Parse and check a harness file. The time of its last change is an argument so that it is in the cache's key."""
+    # A launch profile's options have no schema, and users' files rely on `no` and `off` being false there.
+    fields = load_yaml(path.read_bytes(), as_yaml_1_1=True)
     harness = Harness.model_validate({**fields, "name": path.stem} if isinstance(fields, dict) else fields)
     if not (PACKAGE / "drivers" / harness.driver / "protocol.py").exists():
         raise ValueError(f"there is no driver {harness.driver!r}")
-    if harness.driver == "acp" and harness.capabilities.steer:
-        raise ValueError("capabilities.steer must be false: the protocol has no way to steer")
+    for capability, reason in shipped("harnesses", "shared/drivers").get(harness.driver, {}).items():
+        if getattr(harness.capabilities, capability):
+            raise ValueError(f"capabilities.{to_camel(capability)} must be false: {reason}")
     return harness

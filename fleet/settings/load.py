@@ -1,4 +1,4 @@
-"""The config, the harness files and the roles, put together. Read afresh for each request."""
+"""Loads the config, the harness files and the profiles as one `Settings`, which is read afresh for each request."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import projects_of
 from fleet.sandbox.profiles import PermissionProfile, Profiles
 from fleet.settings import harnesses as harness_catalog
+from fleet.settings import mistakes
 from fleet.settings.harnesses import Harness, LaunchProfile
 from fleet.wire import Json
 
@@ -46,23 +47,48 @@ class ResolvedProfile:
 
 @dataclass(frozen=True)
 class Settings:
+    """One snapshot of everything that the user has configured."""
+
     folder: Path
     file: ConfigFile
-    # What the file itself sets, and that over the defaults.
+    # What the file itself sets.
     given: Json
+    # The same, merged over the defaults.
     config: keys.Config
     harnesses: dict[str, Harness]
-    warnings: list[str]
+    file_warnings: list[str]
     home: Path | None = None
 
+    @functools.cached_property
+    def warnings(self) -> list[str]:
+        """Return a warning for each setting that is ignored, or that probably misses its aim."""
+        return [
+            *self.file_warnings,
+            *mistakes.unread_files(self.folder),
+            *self._permissions.misspelt_names(),
+            *mistakes.misspelt_roles(self.config, self.file.path, self.roles()),
+            *mistakes.unmatched_projects(self.config, self.file.path, self.home),
+        ]
+
     def roles(self, workspace: Path | None = None) -> Library:
-        repository = find_repository(workspace, self.home) if workspace and self.home else None
-        entries = projects_of(workspace, self.config.projects, self.home) if workspace and self.home else []
-        root, trusted = repository.root if repository else workspace, any(each.given.trusted for each in entries)
-        return Library(self.config, self.file.path, self.folder / "profiles", self.home, root, trusted=trusted)
+        """Return the roles that can be used in a workspace. Without one, no repository's roles are included."""
+        root = workspace
+        trusted = False
+        if workspace and self.home:
+            repository = find_repository(workspace, self.home)
+            root = repository.root if repository else workspace
+            trusted = any(each.given.trusted for each in projects_of(workspace, self.config.projects, self.home))
+        return Library(
+            self.config,
+            self.file.path,
+            store=self.folder / "profiles",
+            home=self.home,
+            repository=root,
+            trusted=trusted,
+        )
 
     def objections_to(self, role: Role) -> list[str]:
-        """What it names, and we lack."""
+        """Name each harness or launch profile that a role asks for and we lack, and any fault in its landing rules."""
         named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
         lacking = [(kind, name) for kind, name, known in named if name and name not in known]
         objections = [f"there is no {kind} {name!r}, so routing decides" for kind, name in lacking]
@@ -74,12 +100,12 @@ class Settings:
         return objections
 
     def harness(self, name: str) -> Harness:
-        return self.harnesses.get(name.lower()) or harness_catalog.harness(
-            name, self.folder
-        )  # Which says what is wrong.
+        """Return a harness. For one that is missing here, the catalog raises an error that says why."""
+        return self.harnesses.get(name.lower()) or harness_catalog.harness(name, self.folder)
 
     @functools.cached_property
     def profiles(self) -> dict[str, ResolvedProfile]:
+        """Return all launch profiles by name. One in the config replaces a harness's own of the same name."""
         found = {
             name: _profile(name, harness, profile)
             for harness in self.harnesses.values()
@@ -90,6 +116,7 @@ class Settings:
         return found
 
     def profile(self, name: str) -> ResolvedProfile:
+        """Return one launch profile, or raise an error with the near matches."""
         if name not in self.profiles:
             raise unknown("profile", name, self.profiles)
         return self.profiles[name]
@@ -100,13 +127,15 @@ class Settings:
 
     @property
     def permission_names(self) -> list[str]:
+        """Return the names of all permission profiles."""
         return self._permissions.names
 
     def permission(self, name: str) -> PermissionProfile:
+        """Return a permission profile, merged with those that it extends."""
         return self._permissions.get(name)
 
     def without_harnesses(self) -> Settings:
-        """For a sandbox that only runs commands."""
+        """Return the settings for a sandbox that only runs commands, in which a stand-in is the only harness."""
         config = self.config.model_copy(update={"profiles": {}})
         return replace(self, config=config, harnesses={harness_catalog.NO_HARNESS.name: harness_catalog.NO_HARNESS})
 
@@ -121,32 +150,51 @@ def load(folder: Path, env: Mapping[str, str]) -> Settings:
 
 
 def defaults() -> keys.Config:
+    """Return the config of a user who has no config file."""
     return keys.Config.model_validate(_defaults())
 
 
 def from_document(folder: Path, file: ConfigFile, document: Json) -> Settings:
+    """Check a parsed config file, and build the settings from it."""
     given, warnings = config_file.check(document, file)
     defaults = _defaults()
     effective = merge(merge({}, defaults), _with_lower_case_roles(given, file))
     always = defaults["routing"]["explicitOnly"]
     effective["routing"]["explicitOnly"] = list(dict.fromkeys([*always, *effective["routing"]["explicitOnly"]]))
-    config = keys.Config.model_validate(effective)
-    settings = Settings(folder, file, given, config, harness_catalog.harnesses(folder), warnings)
-    for key, name in _harness_names(config):
-        if name not in settings.harnesses and name not in harness_catalog.harness_files(folder):
+    settings = Settings(
+        folder=folder,
+        file=file,
+        given=given,
+        config=keys.Config.model_validate(effective),
+        harnesses=harness_catalog.harnesses(folder),
+        file_warnings=warnings,
+    )
+    _check_harnesses_exist(settings)
+    _check_profiles_exist(settings)
+    return settings
+
+
+def _check_harnesses_exist(settings: Settings) -> None:
+    """Refuse a config that names an unknown harness, or that has a launch profile for a broken one."""
+    for key, name in _harness_names(settings.config):
+        if name not in settings.harnesses and name not in harness_catalog.harness_files(settings.folder):
             hint = did_you_mean(name, settings.harnesses) or f"choose from: {', '.join(settings.harnesses)}"
-            raise config_file.mistake(file.path, key, f"there is no harness {name!r}", hint)
-    for profile in config.profiles.values():
+            raise config_file.mistake(settings.file.path, key, f"there is no harness {name!r}", hint)
+    for profile in settings.config.profiles.values():
         settings.harness(profile.harness)
-    for role_name, role in config.roles.items():
+
+
+def _check_profiles_exist(settings: Settings) -> None:
+    """Refuse a config whose roles name an unknown launch profile or permission profile."""
+    for role_name, role in settings.config.roles.items():
         for key, named, known in (
             ("profile", role.profile, settings.profiles),
             ("permissionProfile", role.permission_profile, settings.permission_names),
         ):
             if named and named not in ("auto", *known):
-                problem, hint = f"there is no such profile as {named!r}", did_you_mean(named, known)
-                raise config_file.mistake(file.path, f"roles.{role_name}.{key}", problem, hint)
-    return settings
+                problem = f"there is no such profile as {named!r}"
+                hint = did_you_mean(named, known)
+                raise config_file.mistake(settings.file.path, f"roles.{role_name}.{key}", problem, hint)
 
 
 @functools.cache
@@ -155,6 +203,7 @@ def _defaults() -> Json:
 
 
 def _with_lower_case_roles(given: Json, file: ConfigFile) -> Json:
+    """Return a copy of the settings with each role's name in lower case."""
     lowered = merge({}, given)
     routing = lowered.get("routing", {})
     for section, key in ((lowered, "roles"), (routing, "roles"), (routing, "roleRequirements")):
@@ -168,8 +217,10 @@ def _with_lower_case_roles(given: Json, file: ConfigFile) -> Json:
 
 
 def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
-    """Each place where the config names a harness."""
-    routing, models = config.routing, config.routing.model_routing
+    """Yield each harness name in the config, after the key that it is under."""
+    routing = config.routing
+    models = routing.model_routing
+    of_roles = {name: role.harness for name, role in config.roles.items() if role.harness and role.harness != "auto"}
     places = {
         "defaultHarness": [config.default_harness],
         "disabledHarnesses": config.disabled_harnesses,
@@ -187,21 +238,22 @@ def _harness_names(config: keys.Config) -> Iterator[tuple[str, str]]:
         "routing.modelRouting.unmatchedHarness": [models.unmatched_harness] if models.unmatched_harness else [],
         **{f"routing.roles.{name}": order for name, order in routing.roles.items()},
         **{f"profiles.{name}.harness": [profile.harness] for name, profile in config.profiles.items()},
-        **{f"roles.{n}.harness": [r.harness] for n, r in config.roles.items() if r.harness and r.harness != "auto"},
+        **{f"roles.{name}.harness": [harness] for name, harness in of_roles.items()},
     }
     return ((key, name) for key, names in places.items() for name in names)
 
 
 def _profile(name: str, harness: Harness, base: LaunchProfile, **changes: Any) -> ResolvedProfile:
+    """Resolve one of a harness's own launch profiles, with these fields changed."""
     fields = base.model_dump(include={"description", "args", "options", "needs_permission_profile", "fleet_tools"})
-    return ResolvedProfile(
-        name, harness.name, **{"command": harness.command, "one_shot": base.mode == "one-shot", **fields, **changes}
-    )
+    fields |= {"command": harness.command, "one_shot": base.mode == "one-shot", **changes}
+    return ResolvedProfile(name, harness.name, **fields)
 
 
 def _configured_profile(name: str, harness: Harness, given: keys.Profile) -> ResolvedProfile:
-    """It keeps what a built-in profile does to run unattended, and adds its own arguments to that."""
-    adapted = next((p for p in harness.profiles.values() if Path(given.command or "").name in p.adapters), None)
+    """Resolve a launch profile from the config. It keeps the arguments that make a built-in one run unattended."""
+    program = Path(given.command or "").name
+    adapted = next((profile for profile in harness.profiles.values() if program in profile.adapters), None)
     replaced = harness.profiles.get(name)
     base = adapted or replaced or next(iter(harness.profiles.values()))
     if replaced and replaced.needs_permission_profile:

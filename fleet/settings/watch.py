@@ -26,14 +26,14 @@ class Shrunk(NamedTuple):
 
     path: Path
     is_gone: bool
-    # On the monotonic clock.
+    # When the file changed, on the monotonic clock.
     since: float
 
     @property
     def description(self) -> str:
-        return (
-            f"{self.path} {'is empty or missing' if self.is_gone else 'has lost its end'}, as while it is being saved"
-        )
+        """Say what has happened to the file, for a message."""
+        state = "is empty or missing" if self.is_gone else "has lost its end"
+        return f"{self.path} {state}, as while it is being saved"
 
 
 def version_of(path: Path) -> tuple[int, ...] | None:
@@ -52,18 +52,21 @@ def files_beside_config(folder: Path) -> list[Path]:
 
 
 def is_role_or_pipeline(path: Path, config_folder: Path) -> bool:
+    """Say whether a settings file is one that only new work needs."""
     return any(path.is_relative_to(config_folder / name) for name in ("profiles", "pipelines"))
 
 
 class ConfigWatch:
+    """Remembers what each settings file held, and which of them have shrunk since."""
+
     def __init__(self, contents: dict[Path, bytes]) -> None:
         # What each file last held, leaving out the changes that do not count yet.
         self.contents = contents
         self.shrunk: dict[Path, Shrunk] = {}
         self._versions: dict[Path, object] = {}
 
-    def look(self, paths: Iterable[Path]) -> None:
-        """Read those of these files that have changed since the last look."""
+    def scan(self, paths: Iterable[Path]) -> None:
+        """Read those of these files that have changed since the last scan."""
         for path in paths:
             version = version_of(path)
             if path not in self._versions or self._versions[path] != version:
@@ -75,19 +78,27 @@ class ConfigWatch:
     def settle(self, gone_seconds: float) -> list[Shrunk]:
         """Let the changes count that have lasted long enough, and return them."""
         now = time.monotonic()
-        settled = [s for s in self.shrunk.values() if now - s.since >= (gone_seconds if s.is_gone else SAVE_SECONDS)]
+        settled = [
+            file
+            for file in self.shrunk.values()
+            if now - file.since >= (gone_seconds if file.is_gone else SAVE_SECONDS)
+        ]
         for each in settled:
             self.forget(each.path)
-        self.look(each.path for each in settled)
+        self.scan(each.path for each in settled)
         return settled
 
     def forget(self, path: Path) -> None:
+        """Drop all that is known of a file, so that its next content counts at once."""
         for known in (self.contents, self.shrunk, self._versions):
             known.pop(path, None)
 
     def _note(self, path: Path, content: bytes) -> None:
-        before, is_gone = self.contents.get(path, b""), not content.strip()
-        if before.strip() and (is_gone or (before.startswith(content) and before[len(content) :].strip())):
+        """Accept a file's new content, unless the file has shrunk."""
+        before = self.contents.get(path, b"")
+        is_gone = not content.strip()
+        is_cut_short = before.startswith(content) and bool(before[len(content) :].strip())
+        if before.strip() and (is_gone or is_cut_short):
             self.shrunk[path] = Shrunk(path, is_gone, time.monotonic() - _seconds_since_change(path))
         else:
             self.shrunk.pop(path, None)
@@ -95,7 +106,7 @@ class ConfigWatch:
 
 
 def _seconds_since_change(path: Path) -> float:
-    """Of a missing file, the nearest folder above it tells when it went, at the latest."""
+    """Return how long ago a file changed. For a missing file, the nearest folder above it gives a lower bound."""
     for each in (path, *path.parents):
         with contextlib.suppress(OSError):
             return max(0, time.time() - os.stat(each).st_ctime)

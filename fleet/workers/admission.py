@@ -155,7 +155,15 @@ def _plan_launch(paths: FleetPaths, spawn: SpawnRequest, earlier: Worker | None)
     )
     if spawn.caller.is_sandboxed:
         _withhold_role_warnings(planned)
+        _withhold_config_warnings(planned)
     return planned
+
+
+def _withhold_config_warnings(planned: LaunchPlan) -> None:
+    """Replace the warnings about the user's config, which name the user's files and projects."""
+    if of_config := planned.settings.warnings:
+        planned.warnings[:] = [warning for warning in planned.warnings if warning not in of_config]
+        planned.warnings.append("the config has warnings: ask your manager to run `agent_fleet config validate`")
 
 
 def _withhold_role_warnings(planned: LaunchPlan) -> None:

@@ -42,7 +42,7 @@ gh:
   aliases: {-X: --method}
   rules:
     - {refuse: .*, with: [--web], instead: leave --web out}
-    - &no-graphql {refuse: api /?(\S+/)?graphql, instead: use the REST API with GET}
+    - &no-graphql {refuse: 'api /?(\S+/)?graphql', instead: use the REST API with GET}
     - &api-get {allow: api, with: [--method=GET, --method=HEAD]}
     - &api-plain {allow: api, without: [--method, -f, --raw-field, -F, --field, --input, --form, -d, --data]}
     - {allow: auth status, without: [-t, --show-token]}
@@ -111,7 +111,7 @@ az:
   valued: [-g, --resource-group, -n, --name, -o, --output, --query, --subscription]
   rules:
     - *no-write-verbs
-    - {<<: *no-secrets, refuse: (\S+ )*(keys?|secret|credentials?|appsettings|connection-string)}
+    - {<<: *no-secrets, refuse: '(\S+ )*(keys?|secret|credentials?|appsettings|connection-string)'}
     - allow: version|find|(\S+ )+(list|show|exists)
 
 kubectl:
@@ -129,7 +129,7 @@ wrangler:
   valued: [-c, --config, -e, --env, --name, --cwd]
   rules:
     - {allow: deploy, with: [--dry-run, --dry-run=true], without: [--dry-run=false]}
-    - {allow: (pages )?dev, without: [--remote, -r]}
+    - {allow: '(pages )?dev', without: [--remote, -r]}
     - *no-write-verbs
     - allow: whoami|types|tail|(\S+ )+(list|info|view|status)
 

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from fleet.config import file as config_file
 from fleet.config.values import seconds
 from fleet.errors import FleetError
 from fleet.settings import harnesses as harness_catalog
@@ -44,7 +45,10 @@ def test_an_empty_file_is_the_defaults(tmp_path, name, text):
         ("idleTimeoutMinutes: -1", "greater than 0"),
         ("maxRuntime: 3 fortnights", "maxRuntime: expected a duration"),
         ("routing: {modelRouting: {rules: [{harness: pi, patterns: ['*-mini']}]}}", "one trailing *"),
-        ("defaultHarness: pi\ndefaultHarness: codex", "duplicate key"),
+        (
+            "defaultHarness: pi\ndefaultHarness: codex",
+            "the key 'defaultHarness' is given twice, the second time on line 2",
+        ),
         ("roles: {Docs: {model: a}, docs: {model: b}}", "roles: the key 'docs' is given twice"),
         ("defaultHarness: [pi", "line 1"),
         ("- pi", "keys and values at the top"),
@@ -97,3 +101,47 @@ def test_durations_are_systemd_s():
 def test_the_manual_s_example_loads(tmp_path):
     [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/configuration.md").read_text(), re.DOTALL)
     assert read(tmp_path, "config.yaml", example).config.roles["docs"].effort == "low"
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[off, no, on, true, False, ~]", ["off", "no", "on", True, False, None]),
+        ("[010, 0o10, 0x10, 1_000, 1e3, .5, 1:30, 2020-01-01]", [10, 8, 16, 1000, 1000.0, 0.5, "1:30", "2020-01-01"]),
+        ("[localhost, ::1]", ["localhost", "::1"]),
+    ],
+)
+def test_yaml_is_read_as_version_1_2(text, value):
+    assert config_file.parse_yaml(text) == value
+
+
+@pytest.mark.parametrize("text", ["[" * 100_000, "- " * 100_000, "a: &a [*a]"], ids=["brackets", "dashes", "loop"])
+def test_yaml_without_an_end_is_refused(text):
+    with pytest.raises(ValueError, match=r"too (deeply|large)"):
+        config_file.parse_yaml(text)
+
+
+def test_no_is_false_in_a_harness_file(tmp_path):
+    (tmp_path / "harnesses").mkdir()
+    text = "title: Mine\ndriver: acp\ncommand: mine\nstateFolder: .mine\nprofiles: {a: {options: {trimsPrompts: no}}}\n"
+    (tmp_path / "harnesses/mine.yaml").write_text(text)
+    assert harness_catalog.harness("mine", tmp_path).profiles["a"].options == {"trimsPrompts": False}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_rewrite_keeps_comments_quotes_and_anchors(tmp_path, encoding):
+    path = tmp_path / "config.yaml"
+    text = "# Mine.\nroles:\n  a: &a {model: 'x', effort: off}  # Cheap.\n  b:\n    <<: *a\nmaxWorkers: 2\n"
+    path.write_text(text + "shellRc: x\n", encoding)
+    document = config_file.read(path) | {"maxWorkers": 3}
+    del document["shellRc"]
+    config_file.write(path, document)
+    assert path.read_text() == text.replace("maxWorkers: 2", "maxWorkers: 3")
+
+
+def test_a_rewrite_that_would_change_another_setting_is_refused(tmp_path):
+    path = tmp_path / "config.yaml"
+    path.write_text(text := "roles:\n  a: &a {model: x}\n  b: {<<: *a}\n")
+    with pytest.raises(FleetError, match="cannot rewrite"):
+        config_file.write(path, {"roles": {"a": {"model": "x"}, "b": {}}})
+    assert path.read_text() == text

@@ -3,7 +3,7 @@ import pytest
 from fleet.errors import FleetError
 from fleet.roles import reading, tools
 from fleet.roles.compose import compose
-from fleet.roles.dialects import role_of
+from fleet.roles.translation import role_of
 from tests.support.roles import hook, text_of
 
 

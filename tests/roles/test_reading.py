@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fleet.errors import FleetError
 from fleet.roles import reading, requirements, tools
-from fleet.roles.dialects import role_of
+from fleet.roles.translation import role_of
 
 OURS = tools.OURS
 PROMPT = "First: a line.\n\n---\n\ntools: not a key\nÜber."
@@ -107,9 +107,41 @@ def test_unknown_keys_are_kept_and_other_hooks_never_run():
 
 def test_a_missing_or_repeated_restriction_is_refused():
     assert "it is empty" in refusal(b"") and "it is empty" in refusal(b" \r\n")
+    assert "it is empty" in refusal(b"---\n---\n")
     assert ":2: `permissionProfile`: it has no value" in refusal("permissionProfile:")
     assert "`bash` twice" in refusal("permission: {bash: deny, bash: allow}")
     assert "`on_stop` twice" in refusal("hooks:\n  on_stop: [{command: a}]\n  on_stop: [{command: b}]")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *("readonly: true", "read_only: yes", "readonyl: true", "writable: false", "sandbox: read-only", "mode: plan"),
+        *("workspace: Read Only", "profile: review-readonly", "sandbox: {readonly: true}"),
+        *("readonly: true\npermissionMode: default", "description: a: b\nreadonly: true"),
+        'description: "Looks\nreadonly: true\ncolor: red"',
+    ],
+)
+def test_a_wrong_key_for_read_only_is_applied(head):
+    role = read(head)
+    assert role.permission_mode == "read-only" and role.faults
+
+
+@pytest.mark.parametrize("head", ["network: none", "offline: true", "sandbox: {network: off}", "allowHosts: [a.org]"])
+def test_a_wrong_key_for_the_network_is_refused_unless_a_profile_may_close_it(head):
+    assert ":2: a role cannot set" in refusal(head)
+    assert read(f"{head}\npermissionProfile: builder-sealed").permission_profile == "builder-sealed"
+
+
+@pytest.mark.parametrize("head", ["readonly: false", "network: open", "sandbox: docker", "database: read-only"])
+def test_a_key_that_asks_for_no_restriction_is_only_a_warning(head):
+    role = read(head)
+    assert role.permission_mode is None and "has no effect" in role.faults[0]
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("---yaml", "..."), ("  ---- ", "-----\t")])
+def test_other_delimiters_of_frontmatter(opening, closing):
+    assert read(f"{opening}\ntools: Read\n{closing}\n{PROMPT}".encode()) == read("tools: Read")
 
 
 def test_a_prompt_in_a_key_does_not_replace_the_body():

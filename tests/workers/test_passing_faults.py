@@ -130,7 +130,7 @@ def test_a_file_that_has_lost_its_end_counts_only_after_a_while(tmp_path, monkey
     file, watch = tmp_path / "config.yaml", ConfigWatch({})
     for text, is_doubted in (("a: 1\nb: 2\n", False), ("a: 1\n", True), ("a: 1\nb: 3\n", False), ("\n", True)):
         file.write_text(text)
-        watch.look([file])
+        watch.scan([file])
         assert (file in watch.shrunk) == is_doubted, text
     monkeypatch.setattr(settings_watch, "SAVE_SECONDS", 0)
     assert watch.settle(gone_seconds=3600) == []

@@ -7,7 +7,7 @@ import json
 import tomllib
 from collections.abc import Iterator
 
-import tomli_w
+import tomlkit
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
@@ -63,7 +63,7 @@ def configure_worker(setup: WorkerSetup) -> None:
         if api_key := setup.options.get("apiKey"):
             setup.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
             config["cli_auth_credentials_store"] = "file"
-    setup.write("config.toml", tomli_w.dumps(config))
+    setup.write("config.toml", tomlkit.dumps(config))
     setup.copy(".env")
     setup.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
     setup.show_in_home(".agents/skills", ".agents/skills/*")
