@@ -1,1 +1,1 @@
-"""The socket-activated daemon."""
+"""Wires the services together, and serves them on two sockets that systemd listens on."""

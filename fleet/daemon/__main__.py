@@ -1,4 +1,4 @@
-"""Started by its socket, as `python -m fleet.daemon NAME STATE CONFIG`."""
+"""Starts the daemon. systemd runs this as `python -m fleet.daemon NAME STATE CONFIG` when a socket is used."""
 
 import asyncio
 import sys

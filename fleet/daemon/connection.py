@@ -1,4 +1,4 @@
-"""Writing to one caller or shim, without buffering more than it reads."""
+"""Writes to one caller or shim, without buffering more than the peer reads."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from fleet.wire import HEARTBEAT_SECONDS, Json, encode
 
+READ_BYTES = 2**18
 # A large result is encoded and written in pieces of about this many characters.
 _PIECE_CHARS = 2**16
 _SHORT_LIST_ITEMS = 50
@@ -17,6 +18,8 @@ _PROGRESS_BACKLOG_BYTES = 2**18
 
 
 class Connection:
+    """Sends messages to one peer, as lines of JSON."""
+
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self._is_inside_a_line = False
@@ -24,6 +27,7 @@ class Connection:
 
     @property
     def unsent_bytes(self) -> int:
+        """Return how much has been written that the peer has not taken yet."""
         return self._writer.transport.get_write_buffer_size()
 
     def write(self, data: bytes) -> bool:
@@ -74,7 +78,8 @@ class Connection:
                 return
             self._is_inside_a_line = True
             self._writer.write("".join(batch).encode())
-            batch, batch_chars = [], 0
+            batch = []
+            batch_chars = 0
             try:
                 async with asyncio.timeout(stall_seconds):
                     await self.drain()
@@ -129,7 +134,8 @@ def _encode_in_pieces(value: object) -> Iterator[str]:
     elif isinstance(value, dict):
         yield "{"
         for number, (key, item) in enumerate(value.items()):
-            yield f"{',' if number else ''}{json.dumps(str(key))}:"
+            separator = "," if number else ""
+            yield f"{separator}{json.dumps(str(key))}:"
             yield from _encode_in_pieces(item)
         yield "}"
     elif isinstance(value, list | Iterator):

@@ -1,4 +1,4 @@
-"""The daemon's life. It is crash-only: it has no shutdown, and starting is the same as recovering."""
+"""Starts the daemon, and runs it until it has nothing to do. It has no shutdown, so every start is a recovery."""
 
 from __future__ import annotations
 
@@ -26,41 +26,35 @@ from fleet.systemd import install, ownership
 from fleet.wire import MAX_LINE_BYTES
 from fleet.workspaces.watch import watch_forever
 
-# How long it stays, with nothing to watch, for the next command to find it warm.
+# With nothing to watch, the daemon stays this long, so that the next command need not start it again.
 _LINGER_SECONDS = 60
 _FIRST_SOCKET_FD = 3
 
 
 async def serve(paths: FleetPaths) -> NoReturn:
+    """Recover the fleet's state, and serve the sockets that systemd has passed."""
     private = os.environ.get(ownership.PRIVATE_FOR) == paths.name
     runtime = Path(os.environ["XDG_RUNTIME_DIR"])
-    passed = [socket.socket(fileno=_FIRST_SOCKET_FD + n) for n in range(int(os.environ["LISTEN_FDS"]))]
-    sockets = {Path(listener.getsockname()): listener for listener in passed}
-    owner, workers = OwnerSocket(paths), WorkerSocket()
-
-    async def open_fleet() -> None:
-        if not private:  # A private manager holds the claim itself.
-            ownership.claim(paths, private=False)
-        wired = await wire_up(paths, runtime)
-        guard = StateGuard(paths, wired.core.records.store)
-        await wired.supervisor.start()
-        in_the_background(install.update_daemon_unit(paths, runtime, wired.systemd))
-        wired.engine.pick_up()
-        owner.parts = workers.parts = wired
-        owner.guard = workers.guard = guard
+    listeners = _passed_sockets()
+    owner = OwnerSocket(paths)
+    workers = WorkerSocket()
 
     # A fault is served to callers as an error. Exiting would only have systemd start us again, in a loop.
     try:
-        await open_fleet()
+        parts, guard = await _open_fleet(paths, runtime, private=private)
     except FleetError as error:
         owner.fault = error
     except sqlite3.Error as error:
         owner.fault = database_error(paths.database, error)
     except OSError as error:
-        owner.fault = FleetError(
-            ErrorCode.DATABASE, f"cannot use {paths.state}: {error}", "check the disk's free space"
-        )
-    owner_socket, worker_socket = sockets[paths.owner_socket(runtime)], sockets[paths.worker_socket(runtime)]
+        problem = f"cannot use {paths.state}: {error}"
+        owner.fault = FleetError(ErrorCode.DATABASE, problem, "check the disk's free space")
+    else:
+        owner.parts = workers.parts = parts
+        owner.guard = workers.guard = guard
+
+    owner_socket = listeners[paths.owner_socket(runtime)]
+    worker_socket = listeners[paths.worker_socket(runtime)]
     await asyncio.start_unix_server(owner.serve, sock=owner_socket, limit=MAX_LINE_BYTES, backlog=socket.SOMAXCONN)
     # This one keeps the default limit, which also bounds how far the daemon reads ahead of a busy shim.
     await asyncio.start_unix_server(workers.serve, sock=worker_socket, backlog=socket.SOMAXCONN)
@@ -72,37 +66,66 @@ async def serve(paths: FleetPaths) -> NoReturn:
     await _run(owner.parts, owner, runtime=runtime, private=private)
 
 
+def _passed_sockets() -> dict[Path, socket.socket]:
+    count = int(os.environ["LISTEN_FDS"])
+    listeners = [socket.socket(fileno=_FIRST_SOCKET_FD + number) for number in range(count)]
+    return {Path(listener.getsockname()): listener for listener in listeners}
+
+
+async def _open_fleet(paths: FleetPaths, runtime: Path, *, private: bool) -> tuple[DaemonParts, StateGuard]:
+    """Claim the state folder, build the daemon's parts, and take up the workers and jobs that are in the records."""
+    if not private:  # A private manager holds the claim itself.
+        ownership.claim(paths, private=False)
+    parts = await wire_up(paths, runtime)
+    guard = StateGuard(paths, parts.core.records.store)
+    await parts.supervisor.start()
+    in_the_background(install.update_daemon_unit(paths, runtime, parts.systemd))
+    parts.engine.pick_up()
+    return parts, guard
+
+
 async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private: bool) -> NoReturn:
+    """Run the daemon's lasting tasks, and exit as soon as one of them ends."""
     core = parts.core
 
-    async def nothing_to_watch() -> None:
-        while True:
-            await owner.until_quiet_for(_LINGER_SECONDS)
-            if parts.engine.running:
-                await asyncio.wait(parts.engine.running.values())
-            elif awake := core.records.store.awake_workers():
-                await core.records.workers.until_left(awake[0], {State.QUEUED, *AWAKE})
-            else:
-                break
+    async def tidy_up_when_idle() -> None:
+        await _until_nothing_to_watch(parts, owner)
         await core.runner.delete_old_code()
         if not private:
             ownership.release(core.paths, private=False)
         if core.paths.is_temporary:
             await install.remove_temporary_fleet(core.paths, runtime, parts.systemd, private=private)
 
-    chores = (notify_forever(core.records, core.config_cache), watch_forever(core))
-    # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
-    lives = [
-        asyncio.create_task(life)
-        for life in (parts.supervisor.run(), parts.systemd.closed(), nothing_to_watch(), *chores)
-    ]
-    done, _ = await asyncio.wait(lives, return_when=asyncio.FIRST_COMPLETED)
-    if error := done.pop().exception():
+    coroutines = (
+        parts.supervisor.run(),
+        # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
+        parts.systemd.closed(),
+        tidy_up_when_idle(),
+        notify_forever(core.records, core.config_cache),
+        watch_forever(core),
+    )
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    error = done.pop().exception()
+    if error:
         traceback.print_exception(error)
     _exit(1 if error or parts.engine.running else 0)  # After a failure, systemd starts the next one itself.
 
 
+async def _until_nothing_to_watch(parts: DaemonParts, owner: OwnerSocket) -> None:
+    """Wait until there has been no caller for a while, no job is running, and no worker is awake."""
+    records = parts.core.records
+    while True:
+        await owner.until_quiet_for(_LINGER_SECONDS)
+        if parts.engine.running:
+            await asyncio.wait(parts.engine.running.values())
+        elif awake := records.store.awake_workers():
+            await records.workers.until_left(awake[0], {State.QUEUED, *AWAKE})
+        else:
+            return
+
+
 def _exit(status: int) -> NoReturn:
-    """Without unwinding: a cancelled `run` would take that for its caller's death, and stop its worker."""
+    """Exit without unwinding, since a cancelled `run` would take that for its caller's death, and stop its worker."""
     sys.stderr.flush()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""Returning freed memory to the system after a large request or reply.
+"""Returns freed memory to the system after a large request or reply.
 
 The C library keeps freed memory for later use, so without this the daemon would stay as large as it has ever been.
 """
@@ -17,6 +17,8 @@ _GROWTH_BYTES = 8 * 2**20
 
 
 class _Trimmer:
+    """Collects garbage and trims the heap, at most once a second."""
+
     def __init__(self) -> None:
         self._is_due = False
         self._collected_at_bytes = psutil.Process().memory_info().rss

@@ -1,4 +1,4 @@
-"""The owner's socket: one request on each connection, answered by notes and then a result or an error."""
+"""Serves the owner's socket. Each connection carries one request, and gets notes and then a result or an error."""
 
 from __future__ import annotations
 
@@ -16,9 +16,11 @@ from fleet.wire import MAX_LINE_BYTES
 
 
 class OwnerSocket:
+    """Answers the requests of the user and their managers, and knows how long it has had none."""
+
     def __init__(self, paths: FleetPaths) -> None:
         self._paths = paths
-        # One of the two is set before the first connection.
+        # Before the first connection, either `fault` is set, or `parts` and `guard` are.
         self.parts: DaemonParts | None = None
         self.fault: FleetError | None = None
         self.guard: StateGuard | None = None
@@ -27,6 +29,7 @@ class OwnerSocket:
         self._hung_up = asyncio.Event()
 
     async def until_quiet_for(self, seconds: float, *, or_after_first: bool = False) -> None:
+        """Wait until no caller has been connected for this long or, with `or_after_first`, until the callers leave."""
         while True:
             self._hung_up.clear()
             try:
@@ -38,6 +41,7 @@ class OwnerSocket:
                 return
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Serve one connection to its end."""
         connection = Connection(writer)
         # A trusted worker can reach this socket too, and is still a worker.
         peer = in_a_worker_unit(writer.get_extra_info("socket"), self._paths)

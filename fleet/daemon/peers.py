@@ -1,4 +1,4 @@
-"""Who is at the other end of a socket. A worker is known by its cgroup, never by what it says."""
+"""Finds out who is at the other end of a socket. A worker is known by its cgroup, never by what it says."""
 
 from __future__ import annotations
 
@@ -18,23 +18,26 @@ _SO_PEERPIDFD = 77
 
 
 class Peer(NamedTuple):
+    """Describes a connected process that runs in a worker's unit."""
+
     pid: int
     cgroup: str
     unit: str
 
 
 def in_a_worker_unit(connection: socket.socket, paths: FleetPaths) -> Peer | None:
+    """Return the process at the other end, or None if it is not in the unit of one of this fleet's workers."""
     pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     try:
         cgroup = cgroups.of_process(pid)
-    except OSError:  # Gone, or outside a private manager's PID namespace.
+    except OSError:  # The process is gone, or is outside a private manager's PID namespace.
         return None
     units = fnmatch.filter(cgroup.split("/"), paths.worker_units)
     return Peer(pid, cgroup, units[0]) if units and not _has_exited(connection) else None
 
 
 def _has_exited(connection: socket.socket) -> bool:
-    """Its PID could then be another worker's by now. Before Linux 6.5 there is no way to tell."""
+    """Return whether the peer has exited, so that its PID may have been reused. Linux before 6.5 cannot tell."""
     try:
         handle = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
     except OSError as error:

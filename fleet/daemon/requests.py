@@ -1,4 +1,4 @@
-"""Running one request, from either socket, as whoever made it."""
+"""Runs one request, from either socket, as whoever made it."""
 
 from __future__ import annotations
 
@@ -28,8 +28,9 @@ from fleet.wire import OPERATOR, Json, encode
 
 Send = Callable[[Json], None]
 
-_ACCEPTED, _HEARTBEAT = encode({"accepted": True}), encode({"alive": True})
-# How long a large result is kept for a caller that does not read it, if the command can be repeated without effect.
+_ACCEPTED = encode({"accepted": True})
+_HEARTBEAT = encode({"alive": True})
+# A large result is kept this long for a caller that does not read it, if the command only reads.
 _STALL_SECONDS = 60
 
 
@@ -38,36 +39,43 @@ class _Wire(BaseModel):
 
 
 class Ancestor(_Wire):
+    """Describes one of the processes above a client, which may be a harness that acts as a manager."""
+
     pid: int
     start_ticks: int
     names: list[Any]
 
 
 class Stamped(_Wire):
+    """Holds the client's build, which is read first, since a newer client's request may have another form."""
+
     build: list[int]
 
 
 class Request(_Wire):
+    """Holds a request as a client sends it."""
+
     command: str
     arguments: dict[str, Any]
     id: Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
     sent_at: float
-    # It heads each message that a model reads, so it is one plain line.
+    # This name heads each message that a model reads, so it is one plain line.
     manager: Annotated[str, Field(pattern=r"^[^\x00-\x1f\x7f\[\]]{1,200}$")] | None = None
     ancestors: list[Ancestor] = []
-    # From outside a private manager, whose daemon can't see them: each PID, with its start time.
+    # The daemon of a private manager can't see the host's processes, so the client sends each PID's start time.
     processes: dict[int, int] | None = None
-    # Any, because neither a path nor a variable has to be valid Unicode.
+    # These have no type, because neither a path nor a variable has to be valid Unicode.
     cwd: Any = None
     env: dict[Any, Any] = {}
     watched: bool = False
-    # Whether even the operator wants the count of unread mail.
+    # A request that is made as an MCP tool gets the count of unread mail, even for the operator.
     as_tool: bool = False
-    # Whether the client understands heartbeats. Those of release 0.1.0 do not.
+    # A client sets this if it understands heartbeats. Those of release 0.1.0 do not.
     heartbeat: bool = False
 
 
 def parse(line: bytes) -> Any:
+    """Return the JSON value on a line."""
     try:
         return json.loads(line)
     except (ValueError, RecursionError):
@@ -97,19 +105,19 @@ async def run(
             unit, request_id=request.id, sent_at=request.sent_at, cwd=request.cwd, send=send, drain=drain
         )
     else:
-        context = _managers_context(services, request, send, drain)
+        context = _context_of_manager(services, request, send=send, drain=drain)
     return await execute(services, context, command, request.arguments)
 
 
 @contextlib.contextmanager
 def as_fleet_errors(paths: FleetPaths) -> Iterator[None]:
+    """Raise any error in the block as a `FleetError`, which a caller can be told."""
     try:
         yield
     except FleetError:
         raise
     except ValidationError as error:
-        problems = "; ".join(f"{'.'.join(map(str, e['loc']))[:80]}: {e['msg']}" for e in error.errors()[:5])
-        raise FleetError(ErrorCode.USAGE, f"bad value for {problems}", "see --help") from None
+        raise FleetError(ErrorCode.USAGE, f"bad value for {_describe_problems(error)}", "see --help") from None
     except UnicodeEncodeError:
         raise FleetError(ErrorCode.USAGE, "a text is not valid Unicode", "it holds half of a surrogate pair") from None
     except sqlite3.Error as error:
@@ -141,7 +149,15 @@ async def until_hang_up(work: Awaitable[None], reader: asyncio.StreamReader) -> 
     watching.cancel()
 
 
-def _managers_context(services: Services, request: Request, send: Send, drain: Drain) -> RequestContext:
+def _describe_problems(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors()[:5]:
+        location = ".".join(map(str, problem["loc"]))
+        problems.append(f"{location[:80]}: {problem['msg']}")
+    return "; ".join(problems)
+
+
+def _context_of_manager(services: Services, request: Request, *, send: Send, drain: Drain) -> RequestContext:
     agent = services.requests.find_agent((each.pid, each.start_ticks, each.names) for each in request.ancestors)
     return RequestContext(
         principal=Principal(request.manager or (agent.name if agent else OPERATOR)),

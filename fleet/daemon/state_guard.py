@@ -1,4 +1,4 @@
-"""Noticing that the database was deleted, moved or replaced while the daemon has it open."""
+"""Notices that the database was deleted, moved or replaced while the daemon has it open."""
 
 from __future__ import annotations
 
@@ -17,10 +17,14 @@ from fleet.store.database import Store
 
 
 class StateGuard:
-    """SQLite goes on writing to a file that has lost its name, and no later daemon would find those writes."""
+    """Ends the daemon when its database is no longer in place.
+
+    SQLite goes on writing to a file that has lost its name, and no later daemon would find those writes.
+    """
 
     def __init__(self, paths: FleetPaths, store: Store) -> None:
-        self._paths, self._store = paths, store
+        self._paths = paths
+        self._store = store
         self._side_files = [Path(f"{paths.database}-wal"), Path(f"{paths.database}-shm")]
         self._identities = {path: _identity(path) for path in (paths.database, *self._side_files)}
         self._callers: set[Connection] = set()

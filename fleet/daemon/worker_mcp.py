@@ -1,6 +1,6 @@
-"""A worker's side of MCP. Its relay sends each message by itself, so there is no session, and little to answer.
+"""Answers a worker's MCP messages. Its relay sends each on a connection of its own, so there is no session.
 
-Not the SDK, whose import would add most of a second to the first spawn after each start of the daemon.
+The SDK is not used, because importing it would add most of a second to the first spawn after each start of the daemon.
 """
 
 from __future__ import annotations
@@ -20,29 +20,35 @@ from fleet.wire import Json
 from fleet.workers.authorization import may_use
 
 _VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
-_INVALID, _NO_SUCH_METHOD = -32600, -32601
+_INVALID_REQUEST = -32600
+_NO_SUCH_METHOD = -32601
 _MAX_LIST_CHARS = 32 * 2**20
 
+# These are the tool calls that can be cancelled, by the id of the run and that of the JSON-RPC request.
 _under_way: dict[tuple[str, str], asyncio.Future[Json]] = {}
 
 
-async def answer(parts: DaemonParts, worker: Worker, head: Json, message: Any) -> Json | None:
+async def answer(parts: DaemonParts, worker: Worker, header: Json, message: Any) -> Json | None:
+    """Return the reply to a JSON-RPC message, or None for a notification or a cancelled call."""
     params = (message.get("params") or {}) if isinstance(message, dict) else None
     if not isinstance(params, dict):
         return refusal("expected a JSON-RPC request")
-    method, key = message.get("method"), (worker.run_id, repr(message.get("id", params.get("requestId"))))
+    method = message.get("method")
+    key = (worker.run_id, repr(message.get("id", params.get("requestId"))))
     if method == "notifications/cancelled" and key in _under_way:
         _under_way[key].cancel()
     if "id" not in message or method is None:
         return None
-    usable = (c for c in public_commands().values() if may_use(worker, c) and c.served != "people")
+    usable = (each for each in public_commands().values() if may_use(worker, each) and each.served != "people")
     toolbox = tools.Toolbox(usable, aliases=worker.launch.role_policy.tool_aliases)
     if method == "initialize":
         version = params.get("protocolVersion") if params.get("protocolVersion") in _VERSIONS else _VERSIONS[-1]
         server = {"name": "agent-fleet", "version": __version__}
         result: Json = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
     elif method == "tools/call":
-        _under_way[key] = call = asyncio.ensure_future(_call(parts, worker, head, toolbox, params))
+        _under_way[key] = call = asyncio.ensure_future(
+            _call_tool(parts, worker, header=header, toolbox=toolbox, params=params)
+        )
         try:
             await asyncio.wait([call])
         finally:
@@ -54,28 +60,33 @@ async def answer(parts: DaemonParts, worker: Worker, head: Json, message: Any) -
     elif method == "too-large":
         hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
         result = tools.outcome(FleetError(ErrorCode.TOO_LARGE, "the call is over 1 MB", hint))
-    elif method in ("tools/list", "ping"):
-        result = {} if method == "ping" else {"tools": toolbox.listing()}
+    elif method == "tools/list":
+        result = {"tools": toolbox.listing()}
+    elif method == "ping":
+        result = {}
     else:
         return {"jsonrpc": "2.0", "id": message["id"], "error": {"code": _NO_SUCH_METHOD, "message": "no such method"}}
     return {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
 
 def refusal(why: str) -> Json:
-    return {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID, "message": why}}
+    """Return the JSON-RPC error for a message that could not be read."""
+    return {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID_REQUEST, "message": why}}
 
 
-async def _call(parts: DaemonParts, worker: Worker, head: Json, toolbox: tools.Toolbox, params: Json) -> Json:
-    given = params.get("arguments")
+async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbox: tools.Toolbox, params: Json) -> Json:
+    arguments = params.get("arguments")
     notes: list[Json] = []
     use: tools.Use | None = None
     result: Json | FleetError
     try:
         with requests.as_fleet_errors(parts.core.paths):
-            if given is not None and not isinstance(given, dict):
+            if arguments is not None and not isinstance(arguments, dict):
                 raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
-            use = toolbox.use(str(params.get("name")), given or {})
-            request = requests.Request.model_validate({**head, "command": use.command.name, "arguments": use.arguments})
+            use = toolbox.use(str(params.get("name")), arguments or {})
+            request = requests.Request.model_validate(
+                {**header, "command": use.command.name, "arguments": use.arguments}
+            )
             result = _with_lists(await requests.run(parts.services, request, worker.unit, notes.append) or {})
     except FleetError as error:
         result = error
@@ -87,7 +98,8 @@ def _with_lists(result: Json) -> Json:
     whole = dict(result)
     for key, value in result.items():
         if isinstance(value, Iterator):
-            whole[key], chars = [], 0
+            whole[key] = []
+            chars = 0
             for item in value:
                 chars += len(str(item))
                 if chars > _MAX_LIST_CHARS:

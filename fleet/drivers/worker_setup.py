@@ -38,8 +38,8 @@ class WorkerSetup:
     instructions: str
     role: Role
     is_for_a_person: bool
-    # The permission profile's.
-    pi_tools: list[str]
+    # The permission profile allows only these of the harness's own tools. An empty list allows all.
+    native_tools: list[str]
     # The MCP servers that it gets, ours among them. Each has a command, args and env, or a url and headers.
     servers: dict[str, Json]
     # The command that takes a tool call through the role's hooks.

@@ -70,6 +70,11 @@ def add_implied_by_prompt(fields: Fields) -> None:
         fields.setdefault("memory", "project")
 
 
+def dialect_variables(dialect_name: str, worker_id: str) -> dict[str, str]:
+    """Return the variables that the prompts and scripts of a dialect expect a worker to have."""
+    return {"CAO_TERMINAL_ID": worker_id} if dialect_name == "cao" else {}
+
+
 def _shows_cao(given: Fields) -> object:
     return (
         re.fullmatch("[a-z_]+", str(given.get("role", "")))

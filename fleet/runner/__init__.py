@@ -1,1 +1,1 @@
-"""Everything that reads or changes the host on which workers run."""
+"""Reads and changes the host on which workers run. The daemon reaches all of it through `interface.Runner`."""

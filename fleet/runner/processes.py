@@ -1,4 +1,4 @@
-"""The processes in a worker's cgroup, as a tree."""
+"""Reads the processes in a worker's cgroup. This walks /proc, so the daemon does it in a thread."""
 
 from __future__ import annotations
 
@@ -15,46 +15,53 @@ from fleet.systemd import cgroups
 
 
 def tree(cgroup: str) -> list[Process]:
-    """Each process, followed by its descendants."""
+    """Return the processes in a cgroup, each followed by its descendants."""
     found = {}
     for pid in cgroups.pids(cgroup):
         with contextlib.suppress(psutil.Error):  # It has just exited.
             process = psutil.Process(pid)
-            found[pid] = Process(pid, process.ppid(), process.name(), process.memory_info().rss)
+            rss_bytes = process.memory_info().rss
+            found[pid] = Process(pid=pid, parent=process.ppid(), name=process.name(), rss_bytes=rss_bytes)
 
     def below(parent: int | None, depth: int) -> Iterator[Process]:
         for pid, process in sorted(found.items()):
-            if (process.parent if process.parent in found else None) == parent:
+            parent_in_cgroup = process.parent if process.parent in found else None
+            if parent_in_cgroup == parent:
                 yield process._replace(depth=depth)
                 yield from below(pid, depth + 1)
 
     return list(below(None, 0))
 
 
-def memory(groups: Mapping[str, str]) -> dict[str, int]:
-    """The resident bytes in each of these cgroups. The kernel's own count is missing on many hosts."""
-
-    def resident(pid: int) -> int:
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as counts:
-            return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return 0
-
-    return {name: sum(map(resident, cgroups.pids(cgroup))) for name, cgroup in groups.items()}
+def memory(cgroup_by_name: Mapping[str, str]) -> dict[str, int]:
+    """Add up the resident bytes in each cgroup, since the kernel's own count is missing on many hosts."""
+    return {name: sum(map(_resident_bytes, cgroups.pids(cgroup))) for name, cgroup in cgroup_by_name.items()}
 
 
 def leftovers(worker: Worker) -> list[str]:
-    """The names of what its tool calls left running.
+    """Return the names of the processes that a worker's tool calls have left running.
 
-    A harness runs a command in a session of its own, or else what outlives the command is an orphan. Its own
-    helpers are neither, but for some harnesses' MCP servers.
+    A harness runs a command in a session of its own, or else what outlives the command is an orphan. The harness's
+    own helpers are neither. Our MCP relay may be in its own session, and is known by its command line.
     """
-    found, names = tree(worker.cgroup) if worker.cgroup else [], []
-    harness = next((process for process in found if process.parent == worker.shim_pid), None)
-    for process in (each for each in found if each.pid != worker.shim_pid):
+    processes = tree(worker.cgroup) if worker.cgroup else []
+    harness = next((process for process in processes if process.parent == worker.shim_pid), None)
+    names = []
+    for process in processes:
+        if process.pid == worker.shim_pid:
+            continue
         with contextlib.suppress(psutil.Error, OSError):
-            is_a_helper = process.depth and harness and os.getsid(process.pid) == harness.pid
-            if not is_a_helper and not any(
-                word.endswith(f"/{Script.RELAY}") for word in psutil.Process(process.pid).cmdline()
-            ):
+            is_helper = process.depth > 0 and harness is not None and os.getsid(process.pid) == harness.pid
+            if not is_helper and not _is_relay(process.pid):
                 names.append(process.name)
     return names
+
+
+def _is_relay(pid: int) -> bool:
+    return any(word.endswith(f"/{Script.RELAY}") for word in psutil.Process(pid).cmdline())
+
+
+def _resident_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm") as counts:
+        return int(counts.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 0

@@ -11,7 +11,7 @@ from fleet.paths import FleetPaths, delete_tree
 
 
 def quarantine(paths: FleetPaths, path: Path) -> None:
-    """A link is moved as a link. One on the way there could lead anywhere, and is refused."""
+    """Move a path into the quarantine. A link is moved as a link, and a path that leads through one is refused."""
     aside = paths.state / "quarantine"
     for folder in (path.parent, aside):
         if folder.resolve() != folder:
@@ -26,6 +26,9 @@ def quarantine(paths: FleetPaths, path: Path) -> None:
 
 
 async def empty_quarantine(paths: FleetPaths) -> None:
+    """Delete all that is in the quarantine, in a thread."""
     aside = paths.state / "quarantine"
-    for path in [] if aside.is_symlink() else list(aside.glob("*")):
+    if aside.is_symlink():
+        return
+    for path in list(aside.glob("*")):
         await asyncio.to_thread(delete_tree, path)

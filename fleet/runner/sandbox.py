@@ -1,4 +1,4 @@
-"""From a permission profile and a spawn's grants, to the sandbox of one run."""
+"""Works out the sandbox of one run, from its permission profile and its spawn's grants."""
 
 from __future__ import annotations
 
@@ -11,28 +11,27 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
 from fleet.runner.packages import cleaned_in_workspace, packages
-from fleet.sandbox import fallback, gitconfig, guards, network, programs, promises
-from fleet.sandbox import plan as mounting
+from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds, pinned_identity, survey
-from fleet.wire_types import Confinement, Exits, Proof
+from fleet.wire_types import Confinement, Exits, Proof, ProxyPolicy
 
 # Debian's /etc/profile resets PATH, and some harnesses run every command in a login shell.
 _LOGIN_SCRIPT = 'export PATH="$AGENT_FLEET_PATH"\n'
 
 
 class Folders(NamedTuple):
-    """Each is a mount of its own in the sandbox, so a worker can't swap one for a link."""
+    """Holds a worker's own folders. Each is a separate mount in the sandbox, so a worker can't swap one for a link."""
 
     home: Path
     state: Path
     artifacts: Path
     cache: Path
-    # These two go when the run ends. The worker can only read the second.
+    # These two are deleted when the run ends. The worker can only read the second.
     files: Path
     runtime_dir: Path
 
@@ -40,25 +39,32 @@ class Folders(NamedTuple):
     def of(
         cls, paths: FleetPaths, runtime: Path, worker_id: str, conversation: str, run_id: str, project: str
     ) -> Folders:
-        own, artifacts = (
-            paths.conversation_folder(worker_id, conversation),
-            paths.artifact_folder(worker_id, conversation),
+        """Return the folders of one run, without making them."""
+        conversation_folder = paths.conversation_folder(worker_id, conversation)
+        return cls(
+            home=conversation_folder / "home",
+            state=conversation_folder / "harness",
+            artifacts=paths.artifact_folder(worker_id, conversation),
+            cache=paths.cache_folder(project),
+            files=paths.run_folder(run_id) / "files",
+            runtime_dir=paths.run_runtime_dir(runtime, run_id),
         )
-        of_run = (paths.run_folder(run_id) / "files", paths.run_runtime_dir(runtime, run_id))
-        return cls(own / "home", own / "harness", artifacts, paths.cache_folder(project), *of_run)
 
 
 class Needs(NamedTuple):
-    """What the harness asks of its sandbox."""
+    """Holds what a harness asks of its sandbox."""
 
     path: str
     shown: list[Path]
     hidden: list[Path]
+    # These are readable even inside a hidden folder.
     handed: list[Path]
     endpoints: list[str]
 
 
 class RunSandbox:
+    """Surveys the host once, and derives from that the unit's mounts, the shim's confinement and the proofs."""
+
     def __init__(
         self,
         launch: Launch,
@@ -71,7 +77,10 @@ class RunSandbox:
         *,
         has_namespaces: bool,
     ) -> None:
-        self._launch, self._profile, self._bounds, self._folders = launch, profile, bounds, folders
+        self._launch = launch
+        self._profile = profile
+        self._bounds = bounds
+        self._folders = folders
         self._workspace = Path(launch.checkout.root if launch.checkout else launch.cwd)
         self._has_namespaces = has_namespaces
         if not has_namespaces and launch.network != "open":
@@ -84,36 +93,35 @@ class RunSandbox:
         commits_here = repository is not None and profile.git == "full"
         self._git_files = gitconfig.files_for_home(self._root, self._path, caller_env) if commits_here else {}
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.certificates]
-        self._read = self._checked(launch.grants.read, writes=False)
+        self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.runtime_dir / "tmp"]
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
         self._host = self._survey(runtime, needs)
         self._copies = {path: folders.runtime_dir / f"cleaned-{number}" for number, path in enumerate(self._cleaned)}
-        self._mounts = mounting.mounts(self._host)
+        self._mounts = plan.mounts(self._host)
         self._aliases = name_aliases([*self._mounts, *self._cleaned], folders.runtime_dir)
-        hosts = [
-            *profile.allow_hosts,
-            *launch.grants.hosts,
-            *(self._packages.registries * bool(profile.allow_registries)),
-        ]
-        self.policy = (
-            None if launch.network == "open" else network.policy(launch.network, needs.endpoints, hosts, caller_env)
-        )
+        self.policy: ProxyPolicy | None = None
+        if launch.network != "open":
+            registries = self._packages.registries if profile.allow_registries else []
+            hosts = [*profile.allow_hosts, *launch.grants.hosts, *registries]
+            self.policy = network.policy(launch.network, needs.endpoints, hosts, caller_env)
 
     def properties(self) -> dict[str, Any]:
+        """Return the systemd properties that build this sandbox."""
         if not self._has_namespaces:
             return dict(fallback.UNIT_PROPERTIES)
-        return mounting.unit_properties(
+        return plan.unit_properties(
             self._host, self._mounts, self._aliases, self._copies, closed_network=bool(self.policy)
         )
 
     def proofs(self) -> list[Proof]:
+        """Return what the shim must prove from inside before it starts the harness."""
         if not self._has_namespaces:
             return promises.with_landlock(self._host, self._cleaned)
         cleaned = {path: pinned_identity(path) for path in self._cleaned}
-        planned = [path for path, access in self._mounts.items() if access is not mounting.Access.HIDDEN]
-        projects = [self._root, *self._host.granted, *self._read]
+        planned = [path for path, access in self._mounts.items() if access is not plan.Access.HIDDEN]
+        projects = [self._root, *self._host.granted, *self._read_grants]
         pinned = {path: pinned_identity(path) for path in planned if any(map(path.is_relative_to, projects))}
         host_network = os.stat("/proc/self/ns/net")
         return [
@@ -124,50 +132,57 @@ class RunSandbox:
         ]
 
     def confinement(self, landlock_abi: int | None) -> Confinement:
+        """Return the restrictions that the shim applies itself: Landlock, command guards and the ways out."""
         folders, launch = self._folders, self._launch
         is_private = launch.checkout is not None and (launch.writes or launch.is_utility)
+        exits = None
+        if self.policy:
+            socket = str(folders.runtime_dir / "proxy.sock")
+            exits = Exits(socket=socket, proxyPort=network.PROXY_PORT, forwarded=network.forwarded(self.policy))
         return Confinement(
             landlockAbi=landlock_abi,
             landlockPaths=None if self._has_namespaces else fallback.allowed_paths(self._host),
             guards=guards.guards(self._profile, self._root, self._host.own, is_private=is_private),
             guardFolder=str(folders.files / "guards"),
             programFolders=guards.folders_to_guard(self._path),
-            exits=self.policy
-            and Exits(
-                socket=str(folders.runtime_dir / "proxy.sock"),
-                proxyPort=network.PROXY_PORT,
-                forwarded=network.forwarded(self.policy),
-            ),
+            exits=exits,
         )
 
     def default_environment(self) -> dict[str, str]:
+        """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
         return {**self._packages.env, **temp, "AGENT_FLEET_CACHE": str(self._folders.cache)}
 
     def fixed_environment(self) -> dict[str, str]:
+        """Return the variables that nothing may override, since the sandbox depends on them."""
         path = f"{self._folders.files}/guards/bin:{self._path}"
         proxy = network.environment(self.policy) if self.policy else {}
         return {"HOME": str(self._folders.home), "PATH": path, "AGENT_FLEET_PATH": path, **proxy}
 
     def home_contents(self) -> tuple[dict[str, str], dict[str, Path]]:
-        """Files to make, by path, and links for the worker's home, so that `~/...` still finds what is shown."""
+        """Return the files to make for the worker's home, and the links by which `~/...` still finds what is shown."""
         scripts = {
             ".profile": _LOGIN_SCRIPT,
             ".zprofile": _LOGIN_SCRIPT,
             ".zshenv": '[ -z "$BASH_ENV" ] || . "$BASH_ENV"\n',
         }
-        home, texts = self._bounds.home, {**scripts, **self._packages.files, **self._git_files}
-        shown = [*self._readable, *self._read, *self._host.granted]
-        links = {str(p.relative_to(home)): p.resolve() for p in shown if home in p.parents and os.path.exists(p)}
+        home = self._bounds.home
+        texts = {**scripts, **self._packages.files, **self._git_files}
+        shown = [*self._readable, *self._read_grants, *self._host.granted]
+        links = {
+            str(path.relative_to(home)): path.resolve()
+            for path in shown
+            if home in path.parents and os.path.exists(path)
+        }
         made = {name: self._folders.files / "home" / name for name in texts}
         return {str(made[name]): text for name, text in texts.items()}, links | self._packages.links | made
 
     def cache_folders(self) -> list[str]:
-        """For the shim to make, since a worker may have left links in the cache."""
+        """Return the cache's folders for the shim to make, since a worker may have left links there."""
         return [str(path.parent if path.suffix else path) for path in self._packages.links.values()]
 
-    def lay_plumbing(self) -> None:
-        """The only step that writes anything: what must be there before the unit starts."""
+    def write_runtime_files(self) -> None:
+        """Make the folders, links and cleaned copies that the unit needs. No other method writes anything."""
         for folder in self._temp:
             folder.mkdir(exist_ok=True)
         for path, alias in self._aliases.items():
@@ -181,7 +196,7 @@ class RunSandbox:
         folders, launch = self._folders, self._launch
         by_profile = filter(os.path.exists, expand(self._profile.writable_paths, self._bounds.home))
         granted = [reachable(path, self._workspace, self._bounds, writes=True) for path in by_profile]
-        granted += self._checked(launch.grants.write, writes=True)
+        granted += self._checked_grants(launch.grants.write, writes=True)
         resolver = map(Path, network.RESOLVER_PATHS if launch.network == "open" else ())
         return survey(
             self._bounds,
@@ -191,7 +206,7 @@ class RunSandbox:
             granted=granted,
             runtime=runtime,
             own=[folders.home, folders.state, folders.artifacts, folders.cache, folders.files, *self._temp],
-            shown=[*self._readable, *self._read, *resolver, *self._harness_files()],
+            shown=[*self._readable, *self._read_grants, *resolver, *self._harness_files()],
             hidden=needs.hidden,
             handed=[*needs.handed, folders.runtime_dir],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
@@ -199,8 +214,8 @@ class RunSandbox:
             cleaned=self._cleaned,
         )
 
-    def _checked(self, granted: Iterable[str], *, writes: bool) -> list[Path]:
-        """The spawn resolved them, so a link there now is a later one, and may be a worker's."""
+    def _checked_grants(self, granted: Iterable[str], *, writes: bool) -> list[Path]:
+        """Return the granted paths that exist. The spawn resolved them, so a link there now may be a worker's."""
         paths = [path for path in map(Path, granted) if os.path.exists(path)]
         for path in paths:
             if reachable(path, self._workspace, self._bounds, writes=writes) != path:

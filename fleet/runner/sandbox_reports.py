@@ -1,4 +1,4 @@
-"""What each permission profile was last proved to hold on this host, by a spawn or by `permissions verify`."""
+"""Keeps what each permission profile was last proved to hold on this host, by a spawn or by `permissions verify`."""
 
 from __future__ import annotations
 
@@ -14,24 +14,26 @@ from fleet.wire_types import Finding
 
 
 def latest(paths: FleetPaths, profile: str) -> Json:
-    untried: Json = {"permissionProfile": profile, "sandbox": None, "promises": [], "browser": [], "problem": None}
+    """Return a profile's report, or an empty one if it has never been proved."""
+    empty: Json = {"permissionProfile": profile, "sandbox": None, "promises": [], "browser": [], "problem": None}
     with contextlib.suppress(OSError, ValueError, TypeError):
-        return {**untried, **json.loads(_file(paths, profile).read_bytes())}
-    return untried
+        return {**empty, **json.loads(_file(paths, profile).read_bytes())}
+    return empty
 
 
-def remember(paths: FleetPaths, verdict: Json) -> None:
-    with contextlib.suppress(OSError):  # It is only a report.
-        if verdict != latest(paths, verdict["permissionProfile"]):
+def remember(paths: FleetPaths, report: Json) -> None:
+    """Store a report as the latest of its profile."""
+    with contextlib.suppress(OSError):  # A report that cannot be kept must not fail a spawn.
+        if report != latest(paths, report["permissionProfile"]):
             paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(_file(paths, verdict["permissionProfile"]), json.dumps(verdict))
+            write_atomically(_file(paths, report["permissionProfile"]), json.dumps(report))
 
 
 def remember_run(paths: FleetPaths, worker: Worker, findings: list[Finding]) -> None:
-    """Unless its flags made its sandbox another than the profile's."""
+    """Store what a run has proved, unless its flags gave it another sandbox than its profile's."""
     if not worker.launch.departs_from_profile:
-        known = latest(paths, worker.launch.permission_profile)
-        remember(paths, known | {"sandbox": worker.sandbox, "promises": findings, "problem": None})
+        earlier = latest(paths, worker.launch.permission_profile)
+        remember(paths, earlier | {"sandbox": worker.sandbox, "promises": findings, "problem": None})
 
 
 def _file(paths: FleetPaths, profile: str) -> Path:

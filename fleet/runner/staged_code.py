@@ -1,4 +1,4 @@
-"""Keeps an upgrade from taking our code from under the daemon and the sandboxes.
+"""Keeps an upgrade from replacing our code while the sandboxes are running it.
 
 Sandboxes run a copy of the package in the runtime folder. The daemon runs the installed one, and gives way to a new
 daemon rather than mix the files of two installations.
@@ -25,7 +25,8 @@ def staged(paths: FleetPaths, runtime: Path) -> Path:
     folder = _copies(paths, runtime) / _stamp()
     with _copying:
         if not folder.exists():
-            delete_tree(draft := folder.with_suffix(".draft"))
+            draft = folder.with_suffix(".draft")
+            delete_tree(draft)
             try:
                 shutil.copytree(PACKAGE, draft / "fleet", ignore=shutil.ignore_patterns("data"))
             finally:
@@ -39,7 +40,7 @@ def staged(paths: FleetPaths, runtime: Path) -> Path:
 
 @functools.cache
 def _stamp() -> str:
-    """A daemon keeps to the copy that it first made, and daemons of one build share it."""
+    """Return the name of this build's copy. A daemon keeps to the first name, and daemons of one build share it."""
     try:
         times = [(path, path.stat().st_mtime_ns) for path in sorted(PACKAGE.rglob("*.py"))]
     finally:
@@ -48,7 +49,7 @@ def _stamp() -> str:
 
 
 def delete_old(paths: FleetPaths, runtime: Path) -> None:
-    """Delete the copies, for when no worker is awake. The newest stays, since the next daemon may want it."""
+    """Delete all copies but the newest, which the next daemon may want. No worker may be awake."""
     for folder in sorted(_copies(paths, runtime).glob("*"), key=lambda each: each.stat().st_ctime_ns)[:-1]:
         delete_tree(folder)
 

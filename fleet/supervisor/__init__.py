@@ -1,1 +1,1 @@
-"""The loop that runs the reconcile rules and carries out their actions."""
+"""Runs the reconcile rules in a loop, and carries out their actions."""

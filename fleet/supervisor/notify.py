@@ -1,4 +1,4 @@
-"""Running the user's `notifyCommand`: once for each notable event, in order, and again if we die meanwhile."""
+"""Runs the user's `notifyCommand` once for each notable event, in order, and again if the daemon dies meanwhile."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import os
 import signal
 import sqlite3
 import sys
+from collections.abc import Sequence
 from typing import NoReturn
 
 from fleet.settings.cache import ConfigCache
@@ -16,27 +17,44 @@ from fleet.store.journal import Event
 from fleet.workers.changes import JOURNAL
 from fleet.workers.records import Records
 
-_SECONDS = 30
+_COMMAND_SECONDS = 30
+_EVENTS_AT_ONCE = 100
+# While a command is set, this setting holds the number of the last event that it was run for.
+_PROGRESS_SETTING = "notified"
 
 
 async def notify_forever(records: Records, config_cache: ConfigCache) -> NoReturn:
+    """Follow the journal, and run the command for each notable event."""
     store = records.store
-    done = int(store.setting("notified") or store.journal.last())
+    last_handled = int(store.setting(_PROGRESS_SETTING) or store.journal.last())
+
+    def find_new_events() -> Sequence[Event] | None:
+        return store.journal.after(last_handled, _EVENTS_AT_ONCE) or None
+
     while True:
-        for event in await records.changes.until([JOURNAL], lambda: store.journal.after(done, 100) or None):  # noqa: B023
-            with contextlib.suppress(sqlite3.Error):
-                if event.notable and (command := config_cache.config.notify_command):
-                    store.save_setting("notified", str(done))
-                    if problem := await _run(command, event, config_cache):
-                        # This event is not notable, or a command that always fails would be run for ever.
-                        text = f"notifyCommand failed for event {event.seq}: {problem}"
-                        print(text, file=sys.stderr, flush=True)
-                        store.journal.add(event.worker, event.manager, "notice", text, False)
-                        records.changes.notify(JOURNAL)
-                    store.save_setting("notified", str(event.seq))
-                elif event.notable and store.setting("notified"):
-                    store.save_setting("notified", "")  # Or a command that is set later would be told of all this.
-            done = event.seq
+        for event in await records.changes.until([JOURNAL], find_new_events):
+            if event.notable:
+                with contextlib.suppress(sqlite3.Error):
+                    await _notify(records, config_cache, event, previous_seq=last_handled)
+            last_handled = event.seq
+
+
+async def _notify(records: Records, config_cache: ConfigCache, event: Event, *, previous_seq: int) -> None:
+    store = records.store
+    command = config_cache.config.notify_command
+    if not command:
+        if store.setting(_PROGRESS_SETTING):  # A command that is set later must not be told of all this.
+            store.save_setting(_PROGRESS_SETTING, "")
+        return
+    store.save_setting(_PROGRESS_SETTING, str(previous_seq))
+    problem = await _run(command, event, config_cache)
+    if problem:
+        text = f"notifyCommand failed for event {event.seq}: {problem}"
+        print(text, file=sys.stderr, flush=True)
+        # This event is not notable, or a command that always fails would be run for ever.
+        store.journal.add(event.worker, event.manager, "notice", text, False)
+        records.changes.notify(JOURNAL)
+    store.save_setting(_PROGRESS_SETTING, str(event.seq))
 
 
 async def _run(command: str | list[str], event: Event, config_cache: ConfigCache) -> str | None:
@@ -45,19 +63,19 @@ async def _run(command: str | list[str], event: Event, config_cache: ConfigCache
     A worker's words reach it on standard input alone, so no shell ever reads them.
     """
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    own = {name: value for name, value in os.environ.items() if not name.startswith("LISTEN_")}
-    env = {**own, **config_cache.env, "AGENT_FLEET_EVENT": event.kind, "AGENT_FLEET_EVENT_WORKER": event.worker}
-    told = {"seq": event.seq, "kind": event.kind, "worker": event.worker, "manager": event.manager, "text": event.text}
+    daemon_env = {name: value for name, value in os.environ.items() if not name.startswith("LISTEN_")}
+    env = {**daemon_env, **config_cache.env, "AGENT_FLEET_EVENT": event.kind, "AGENT_FLEET_EVENT_WORKER": event.worker}
+    data = {"seq": event.seq, "kind": event.kind, "worker": event.worker, "manager": event.manager, "text": event.text}
     try:
         process = await asyncio.create_subprocess_exec(
             *words, env=env, stdin=asyncio.subprocess.PIPE, start_new_session=True
         )
         try:
-            await asyncio.wait_for(process.communicate(json.dumps(told).encode() + b"\n"), _SECONDS)
+            await asyncio.wait_for(process.communicate(json.dumps(data).encode() + b"\n"), _COMMAND_SECONDS)
         except TimeoutError:
             os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
-            return f"it was killed after {_SECONDS} s"
+            return f"it was killed after {_COMMAND_SECONDS} s"
         return f"exit status {process.returncode}" if process.returncode else None
     except (OSError, ValueError) as error:
         return str(error)

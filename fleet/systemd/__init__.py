@@ -1,1 +1,1 @@
-"""Everything that talks to systemd, or starts it."""
+"""Holds everything that talks to systemd, or starts it."""

@@ -1,4 +1,4 @@
-"""Asking systemd what a calendar expression means."""
+"""Asks systemd what a calendar expression means."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 
 
 async def next_time(calendar: str) -> str:
-    """In systemd's words. It also makes sure that the expression is safe to put in a unit's file."""
+    """Return when an expression is next due, in systemd's words. One that passes is safe to put in a unit's file."""
     hint = "write it as for OnCalendar, such as daily, hourly, or 'Mon..Fri 02:00'; see `man systemd.time`"
     if re.fullmatch(r"[\w*][\w *:,./~+-]{0,200}", calendar, re.ASCII):
         command, env = ["systemd-analyze", "calendar", "--", calendar], {"PATH": "/usr/bin:/bin", "LC_ALL": "C"}

@@ -1,4 +1,4 @@
-"""Why a host refuses user namespaces, and what changes that."""
+"""Finds out why a host refuses user namespaces or ends workers at a logout, and what would change that."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ sudo rm /{_MACHINE_WIDE_PROFILE}"""
 
 
 def namespace_fix(program: str, sysctls: Path = Path("/proc/sys")) -> str:
-    """The fix for `program` having failed to use a user namespace."""
+    """Return the fix for a host on which `program` has failed to use a user namespace."""
 
     def setting(name: str) -> str:
         try:
@@ -92,7 +92,7 @@ def machine_wide_profile_warning(root: Path = Path("/")) -> str | None:
 
 
 def ends_at_logout(root: Path = Path("/")) -> bool:
-    """Whether logind knows this user, and would stop their manager after their last session."""
+    """Return whether logind knows this user, and would stop their manager after their last session."""
     with contextlib.suppress(KeyError):
         lingers = (root / "var/lib/systemd/linger" / pwd.getpwuid(os.getuid()).pw_name).exists()
         return (root / f"run/systemd/users/{os.getuid()}").exists() and not lingers

@@ -1,4 +1,4 @@
-"""Putting our units in place, and taking them away."""
+"""Installs and removes the units of the daemon and of its timers."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fleet.paths import PACKAGE, FleetPaths, data_folder, delete_tree, read_smal
 from fleet.systemd.locate import UserManager
 from fleet.systemd.manager import SystemdClient
 
-_KINDS = ("socket", "service")
+_DAEMON_UNIT_TYPES = ("socket", "service")
 
 
 async def install(paths: FleetPaths, user_manager: UserManager) -> None:
@@ -24,12 +24,13 @@ async def install(paths: FleetPaths, user_manager: UserManager) -> None:
         await SystemdClient.connect(user_manager.runtime, from_outside=user_manager.private)
     ) as manager:
         replaces = _unit_file(paths, user_manager.runtime, "service").exists()
-        for kind in _KINDS:
+        for kind in _DAEMON_UNIT_TYPES:
             write_atomically(
-                _unit_file(paths, user_manager.runtime, kind), _filled(f"agent-fleet.{kind}", paths, UnitModule.DAEMON)
+                _unit_file(paths, user_manager.runtime, kind),
+                _unit_text(f"agent-fleet.{kind}", paths, UnitModule.DAEMON),
             )
         if replaces:
-            await _take_down(paths, manager)
+            await _stop_daemon(paths, manager)
             await manager.reload()
         socket_unit = f"{paths.name}.socket"
         await manager.start(socket_unit)
@@ -50,30 +51,35 @@ async def update_daemon_unit(paths: FleetPaths, runtime: Path, manager: SystemdC
     """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
     file = _unit_file(paths, runtime, "service")
     if (text := read_small_file(file)) and paths.launcher.name not in text:
-        write_atomically(file, _filled("agent-fleet.service", paths, UnitModule.DAEMON))
+        write_atomically(file, _unit_text("agent-fleet.service", paths, UnitModule.DAEMON))
         await manager.reload()
 
 
 async def uninstall(paths: FleetPaths, user_manager: UserManager, *, with_timer: bool) -> None:
-    """The timers stop in any case, or they would start the daemon again."""
+    """Stop the daemon, and remove its units. The timers stop in any case, or they would start the daemon again.
+
+    With `with_timer`, their files are deleted too.
+    """
     with contextlib.closing(
         await SystemdClient.connect(user_manager.runtime, from_outside=user_manager.private)
     ) as manager:
         schedules = await manager.units(f"{paths.name}-schedule-*.timer")
         stems = {f"{paths.name}-cleanup", *(name.removesuffix(".timer") for name in schedules)}
-        for stem in stems if user_manager.private else stems | set(await _timers(manager, f"{paths.name}-schedule-*")):
+        if not user_manager.private:
+            stems.update(await _installed_timers(manager, f"{paths.name}-schedule-*"))
+        for stem in stems:
             for kind in ("timer", "service"):
                 await manager.stop_and_wait(f"{stem}.{kind}")
             if with_timer and not user_manager.private:
                 await _delete_timer(manager, stem)
-        await _take_down(paths, manager)
-        await _remove(paths, user_manager.runtime, manager)
+        await _stop_daemon(paths, manager)
+        await _remove_daemon_units(paths, user_manager.runtime, manager)
         await (manager.exit() if user_manager.private else manager.reload())
 
 
 async def remove_temporary_fleet(paths: FleetPaths, runtime: Path, manager: SystemdClient, *, private: bool) -> None:
-    """For the daemon of a temporary fleet whose maker was killed."""
-    await _remove(paths, runtime, manager)
+    """Remove the units and folders of a temporary fleet. Its daemon does this if the command that made it is killed."""
+    await _remove_daemon_units(paths, runtime, manager)
     for folder in (paths.state.parent, runtime / paths.name):
         delete_tree(folder)
     (runtime / f"{paths.name}.lock").unlink(missing_ok=True)
@@ -81,32 +87,35 @@ async def remove_temporary_fleet(paths: FleetPaths, runtime: Path, manager: Syst
 
 
 async def set_timer(paths: FleetPaths, manager: SystemdClient, minutes: float | None) -> None:
-    """The cleanup's. None takes it away."""
+    """Have the cleanup run at this interval, or with None, remove its timer."""
     if minutes is None:
         await _delete_timer(manager, f"{paths.name}-cleanup")
     else:
-        await _keep_timer(paths, manager, "cleanup", [], seconds=f"{60 * minutes:.3f}")
+        await _install_timer(paths, manager, "cleanup", [], seconds=f"{60 * minutes:.3f}")
 
 
 async def set_schedules(paths: FleetPaths, manager: SystemdClient, calendars: Mapping[str, str]) -> None:
-    """These timers, by name, and no others."""
-    for stem in await _timers(manager, f"{paths.name}-schedule-*"):
+    """Give each of these schedules a timer, and remove the timers of all others."""
+    for stem in await _installed_timers(manager, f"{paths.name}-schedule-*"):
         if stem.removeprefix(f"{paths.name}-schedule-") not in calendars:
             await _delete_timer(manager, stem)
     for name, calendar in calendars.items():
-        await _keep_timer(paths, manager, "schedule", [name], calendar=calendar)
+        await _install_timer(paths, manager, "schedule", [name], calendar=calendar)
 
 
-async def _keep_timer(paths: FleetPaths, manager: SystemdClient, kind: str, words: list[str], **values: str) -> None:
-    """A timer and its service outlive a logout, unlike the daemon's units."""
-    folder, stem = await manager.own_unit_folder(), "-".join([paths.name, kind, *words])
+async def _install_timer(paths: FleetPaths, manager: SystemdClient, kind: str, words: list[str], **values: str) -> None:
+    """Install or update a timer and its service, which outlive a logout, unlike the daemon's units."""
+    folder = await manager.own_unit_folder()
+    stem = "-".join([paths.name, kind, *words])
     replaces = False
     for suffix, template in (("timer", kind), ("service", "timer")):
-        text = _filled(f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values)
-        if (before := read_small_file(folder / f"{stem}.{suffix}")) != text:
+        text = _unit_text(f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values)
+        before = read_small_file(folder / f"{stem}.{suffix}")
+        if before != text:
             replaces |= bool(before)
             write_atomically(folder / f"{stem}.{suffix}", text)
-    (wanted := folder / "timers.target.wants" / f"{stem}.timer").parent.mkdir(exist_ok=True)
+    wanted = folder / "timers.target.wants" / f"{stem}.timer"
+    wanted.parent.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         wanted.symlink_to(f"../{stem}.timer")
     if replaces:
@@ -114,36 +123,38 @@ async def _keep_timer(paths: FleetPaths, manager: SystemdClient, kind: str, word
     await manager.start(f"{stem}.timer")
 
 
-async def _timers(manager: SystemdClient, pattern: str) -> list[str]:
+async def _installed_timers(manager: SystemdClient, pattern: str) -> list[str]:
     return [path.stem for path in (await manager.own_unit_folder()).glob(f"{pattern}.timer")]
 
 
 async def _delete_timer(manager: SystemdClient, stem: str) -> None:
     await manager.stop_and_wait(f"{stem}.timer")
     await manager.forget_failure(f"{stem}.service")
-    for name in ("timers.target.wants/{}.timer", "{}.timer", "{}.service"):
-        ((await manager.own_unit_folder()) / name.format(stem)).unlink(missing_ok=True)
+    folder = await manager.own_unit_folder()
+    for name in (f"timers.target.wants/{stem}.timer", f"{stem}.timer", f"{stem}.service"):
+        (folder / name).unlink(missing_ok=True)
 
 
-async def _remove(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
+async def _remove_daemon_units(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
     await manager.stop(paths.slice)
     delete_tree(runtime / "systemd/user.control" / f"{paths.slice}.d")
-    for kind in _KINDS:
+    for kind in _DAEMON_UNIT_TYPES:
         _unit_file(paths, runtime, kind).unlink(missing_ok=True)
 
 
-async def _take_down(paths: FleetPaths, manager: SystemdClient) -> None:
-    # The socket first, or a shim that reconnects would start the old daemon again.
-    for kind in _KINDS:
+async def _stop_daemon(paths: FleetPaths, manager: SystemdClient) -> None:
+    # The socket stops first, or a shim that reconnects would start the old daemon again.
+    for kind in _DAEMON_UNIT_TYPES:
         await manager.stop_and_wait(f"{paths.name}.{kind}")
 
 
 def _unit_file(paths: FleetPaths, runtime: Path, kind: str) -> Path:
-    # The runtime folder, so that nothing of the user's is changed. Any command makes the files again.
+    # These are in the runtime folder, so that nothing of the user's is changed. Any command makes them again.
     return runtime / "systemd/user" / f"{paths.name}.{kind}"
 
 
-def _filled(template: str, paths: FleetPaths, module: UnitModule, *words: str, **more: str) -> str:
+def _unit_text(template: str, paths: FleetPaths, module: UnitModule, *words: str, **more: str) -> str:
+    """Return the text of a unit file, from a template, for a unit that runs one of our modules."""
     command = launch_command(paths, module, paths.name, str(paths.state), str(paths.config), *words)
     files = {"log": str(paths.daemon_log).replace("%", "%%"), "database": str(paths.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()
@@ -151,6 +162,6 @@ def _filled(template: str, paths: FleetPaths, module: UnitModule, *words: str, *
 
 
 def _quote(word: str) -> str:
-    """One word of an ExecStart line that starts with `:`, which turns off the expansion of `$`."""
-    escaped = "".join(f"\\x{ord(c):02x}" if c in '"\\' or c < " " else c for c in word)
+    """Quote one word for an ExecStart line that starts with `:`, which turns off the expansion of `$`."""
+    escaped = "".join(f"\\x{ord(char):02x}" if char in '"\\' or char < " " else char for char in word)
     return '"' + escaped.replace("%", "%%") + '"'

@@ -1,4 +1,4 @@
-"""Finding the systemd user manager that a fleet runs under."""
+"""Finds the systemd user manager that a fleet runs under."""
 
 from __future__ import annotations
 
@@ -12,16 +12,17 @@ from fleet.paths import FleetPaths
 
 
 class UserManager(NamedTuple):
-    """A user manager, by its runtime folder as this process sees it."""
+    """Identifies a user manager by its runtime folder, as this process sees that."""
 
     runtime: Path
     private: bool
 
 
 def locate(paths: FleetPaths, env: Mapping[str, str]) -> UserManager:
+    """Return the user's own manager or, on a host that was not booted with systemd, the fleet's private one."""
     uid = os.getuid()
     if not os.path.isdir("/run/systemd/system"):
-        # Not TMPDIR: every shell must find the same manager, and socket paths must stay short.
+        # TMPDIR is ignored, because every shell must find the same manager, and socket paths must stay short.
         return UserManager(Path(f"/tmp/agent-fleet-{uid}", paths.name), private=True)
     usual = Path(f"/run/user/{uid}")
     named = Path(env.get("XDG_RUNTIME_DIR") or usual)
@@ -40,10 +41,12 @@ def locate(paths: FleetPaths, env: Mapping[str, str]) -> UserManager:
 
 
 def systemd_program() -> str | None:
+    """Return the path of systemd's program, or None if it is not installed."""
     return next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
 
 
 def is_own_folder(path: Path) -> bool:
+    """Return whether a path is a folder that this user owns."""
     return os.path.isdir(path) and path.lstat().st_uid == os.getuid()
 
 

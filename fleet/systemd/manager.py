@@ -1,4 +1,4 @@
-"""The calls to systemd, over D-Bus. No other module makes any."""
+"""Makes the calls to systemd, over D-Bus. No other module makes any."""
 
 from __future__ import annotations
 
@@ -28,23 +28,25 @@ _NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownOb
 
 
 class SystemdClient:
+    """Holds one connection to a systemd user manager."""
+
     def __init__(self, bus: MessageBus) -> None:
         self._bus = bus
 
     @classmethod
     async def connect(cls, runtime: Path, *, from_outside: bool = False) -> SystemdClient:
-        """Over the user's bus or, where there is none, systemd's own socket."""
+        """Connect over the user's bus or, where there is none, over systemd's own socket."""
         attempts = [("bus", _CALL_TIMEOUT)]
         if not from_outside:  # That socket turns away a peer whose PID it can't see.
             # A busy systemd may read our first message along with the log-in, and then never answers it.
-            attempts += [("systemd/private", 0.1 * 1.5**n) for n in range(12)]
+            attempts += [("systemd/private", 0.1 * 1.5**attempt) for attempt in range(12)]
         problem: Exception | None = None
-        for name, patience in attempts:
+        for name, timeout in attempts:
             address = "unix:path=" + "".join(f"%{byte:02x}" for byte in bytes(runtime / name))
             try:
                 # Naming no uid lets the kernel's word count, which holds across user namespaces too.
                 bus = MessageBus(bus_address=address, auth=AuthExternal(UID_NOT_SPECIFIED))
-                manager = cls(await asyncio.wait_for(bus.connect(), patience))
+                manager = cls(await asyncio.wait_for(bus.connect(), timeout))
                 await manager._send(_SYSTEMD, _ROOT, "org.freedesktop.DBus.Peer", "Ping", "")
                 return manager
             except (OSError, EOFError, AuthError, DBusFastError, FleetError) as error:
@@ -56,9 +58,11 @@ class SystemdClient:
         )
 
     def close(self) -> None:
+        """Disconnect from the manager."""
         self._bus.disconnect()
 
     async def closed(self) -> None:
+        """Wait until the connection has ended, for whatever reason."""
         with contextlib.suppress(Exception):
             await self._bus.wait_for_disconnect()  # type: ignore[no-untyped-call]
 
@@ -82,11 +86,12 @@ class SystemdClient:
         broker = "org.freedesktop.DBus"
         with contextlib.suppress(Refused):  # On systemd's own socket there is no broker, and no need.
             await self._send(broker, "/org/freedesktop/DBus", broker, "AddMatch", "s", rule)
-        with contextlib.suppress(Refused):  # Already subscribed.
+        with contextlib.suppress(Refused):  # This connection is subscribed already.
             await self._call("Subscribe")
         return lambda: self._bus.remove_message_handler(on_message)
 
     async def units(self, *patterns: str) -> dict[str, Unit]:
+        """Return the matching units that are running, are about to, or have failed."""
         [rows] = await self._call("ListUnitsByPatterns", "asas", [], list(patterns))
         units = {}
         for name, _, _, state, _, _, _, _, job, _ in rows:
@@ -98,58 +103,65 @@ class SystemdClient:
         return units
 
     async def fact(self, name: str) -> Any:
-        """A property of the manager itself."""
+        """Return a property of the manager itself."""
         properties, interface = "org.freedesktop.DBus.Properties", f"{_SYSTEMD}.Manager"
         [value] = await self._send(_SYSTEMD, _ROOT, properties, "Get", "ss", interface, name)
         return value.value
 
     async def own_unit_folder(self) -> Path:
-        """Where this manager reads the user's lasting units: ~/.config/systemd/user, unless it was told otherwise."""
+        """Return the folder of the user's lasting units, which is usually ~/.config/systemd/user."""
         return Path((await self.fact("UnitPath"))[0].removesuffix(".control"))
 
     async def main_pid(self, unit: str) -> int:
+        """Return the PID of a unit's main process, or 0 if it has none."""
         return int(await self._service_property(unit, "MainPID"))
 
     async def start_transient(
         self, unit: str, properties: Mapping[str, Any], helpers: Mapping[str, Mapping[str, Any]] | None = None
     ) -> None:
-        """`helpers` are more units to make with it, which it may want."""
+        """Make and start a unit, unless it exists. `helpers` are more units to make with it, which it may want."""
         others = [[name, _encode_all(each)] for name, each in (helpers or {}).items()]
         arguments = ("ssa(sv)a(sa(sv))", unit, "fail", _encode_all(properties), others)
         await self._call_allowing([f"{_SYSTEMD}.UnitExists"], "StartTransientUnit", *arguments)
 
     async def succeeds(self, unit: str, properties: Mapping[str, Any]) -> bool:
-        """Run a transient unit to its end."""
+        """Run a transient unit to its end, and return whether it succeeded."""
         await self.start_transient(unit, properties)
         failed = await self.until(unit, lambda units: not any(found.running for found in units.values()))
         await self.forget_failure(unit)
         return not failed
 
     async def set_properties(self, unit: str, properties: Mapping[str, Any]) -> None:
-        """Until the manager exits."""
+        """Change a unit's properties until the manager exits."""
         await self._call("SetUnitProperties", "sba(sv)", unit, True, _encode_all(properties))
 
     async def start(self, unit: str) -> None:
+        """Queue the start of a unit that has a file."""
         await self._call("StartUnit", "ss", unit, "replace")
 
     async def restart(self, unit: str) -> None:
+        """Queue the restart of a unit."""
         await self._call("RestartUnit", "ss", unit, "replace")
 
     async def stop(self, unit: str) -> None:
+        """Queue the stop of a unit. A unit that does not exist is no error."""
         await self._call_allowing(_NO_SUCH_UNIT, "StopUnit", "ss", unit, "replace")
 
     async def forget_failure(self, unit: str) -> None:
+        """Let systemd drop a unit that has failed."""
         await self._call_allowing(_NO_SUCH_UNIT, "ResetFailedUnit", "s", unit)
 
     async def reload(self) -> None:
+        """Have the manager read its unit files again."""
         await self._call("Reload")
 
     async def exit(self) -> None:
+        """Have the manager stop all its units, and exit."""
         with contextlib.suppress(FleetError):  # The bus may go down before the answer is out.
             await self._call("Exit")
 
     async def until(self, pattern: str, done: Callable[[dict[str, Unit]], bool]) -> dict[str, Unit]:
-        """Wait for the matching units to satisfy `done`."""
+        """Wait until the matching units satisfy `done`, and return them."""
         changed = asyncio.Event()
         stop_watching = await self.watch([pattern], changed.set)
         try:
@@ -165,6 +177,7 @@ class SystemdClient:
         return units
 
     async def stop_and_wait(self, unit: str) -> None:
+        """Stop a unit, wait until it has ended, and forget any failure."""
         await self.stop(unit)
         await self.until(unit, lambda units: not any(found.running for found in units.values()))
         await self.forget_failure(unit)
@@ -195,10 +208,12 @@ class SystemdClient:
     async def _call(self, member: str, signature: str = "", *body: Any) -> list[Any]:
         return await self._send(_SYSTEMD, _ROOT, f"{_SYSTEMD}.Manager", member, signature, *body)
 
-    async def _send(self, to: str, path: str, interface: str, member: str, sig: str, *body: Any) -> list[Any]:
+    async def _send(
+        self, destination: str, path: str, interface: str, member: str, signature: str, *body: Any
+    ) -> list[Any]:
         # A systemd that is being re-executed drops the calls that it holds. Each of ours is safe to repeat.
         for _ in range(3):
-            message = Message(to, path, interface, member, signature=sig, body=list(body))
+            message = Message(destination, path, interface, member, signature=signature, body=list(body))
             try:
                 reply = await asyncio.wait_for(self._bus.call(message), _CALL_TIMEOUT)
             except (OSError, EOFError, DBusFastError) as error:
@@ -219,14 +234,14 @@ def _encode_all(properties: Mapping[str, Any]) -> list[list[Any]]:
 
 
 def _encode(name: str, value: Any) -> list[Any]:
-    """A unit property as D-Bus wants it. Values travel as data, in which systemd expands no specifier."""
+    """Return a unit property as D-Bus wants it. Values travel as data, in which systemd expands no specifier."""
     if name == "ExecStart":
-        # Not ExecStartEx and its no-env-expand: systemd 252 can't load such a unit again after a reload.
+        # ExecStartEx could turn off the expansion of `$`, but systemd 252 can't load such a unit after a reload.
         return [name, Variant("a(sasb)", [[value[0], [word.replace("$", "$$") for word in value], False]])]
     if name in ("BindPaths", "BindReadOnlyPaths"):
         pairs = (each if isinstance(each, tuple) else (each, each) for each in value)
         return [name, Variant("a(ssbt)", [[source, target, False, _RECURSIVE] for source, target in pairs])]
-    if name == "RestrictAddressFamilies":  # Those that are denied.
+    if name == "RestrictAddressFamilies":  # The value lists the families that are denied.
         return [name, Variant("(bas)", [False, [family.removeprefix("~") for family in value]])]
     if name == "TemporaryFileSystem":
         return [name, Variant("a(ss)", [list(mount) for mount in value])]

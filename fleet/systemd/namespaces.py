@@ -1,4 +1,4 @@
-"""Booting a real `systemd --user` on a machine that has none.
+"""Boots a real `systemd --user` on a machine that has none.
 
 The manager runs without capabilities, in user, PID, mount and cgroup namespaces of its own, so that
 nothing it does can act on the machine. When PID 1 of those namespaces exits, all in them ends.
@@ -37,7 +37,7 @@ Report = Callable[[FleetError], None]
 
 
 def contain(name: str, init: Callable[[], int], report: Report, more_namespaces: int = 0) -> int:
-    """Run `init` as PID 1 of new namespaces, in a new cgroup. Returns its status once all is gone."""
+    """Run `init` as PID 1 of new namespaces, in a new cgroup, and return its status once all in them has ended."""
     cgroup = cgroups.folder(cgroups.of_process("self")) / name
     try:
         cgroup.mkdir()
@@ -87,7 +87,7 @@ def cover(folder: Path, keep: Iterable[Path]) -> None:
 
 
 def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    """As PID 1: make the namespaces look booted, and start the manager. Returns once it is ready."""
+    """Make the namespaces look booted, and start the manager. This runs as PID 1, and returns once that is ready."""
     binary = systemd_program()
     if binary is None:
         raise FleetError(ErrorCode.NO_SYSTEMD, "cannot start a private systemd: it is not installed", INSTALL_SYSTEMD)
@@ -106,9 +106,9 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
     for device in filter(Path.exists, (Path("/dev/console"), Path("/dev/kmsg"))):
         bind(Path(os.devnull), device)
 
-    said = []
+    logged = []
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notify:
-        # Until it is ready this is its journal too, so that a failure has its words.
+        # Until it is ready this is its journal too, so that a failure can quote its log.
         notify.bind("/run/systemd/journal/socket")
         manager = subprocess.Popen(
             [binary, "--user", "--log-target=journal"],
@@ -133,12 +133,12 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
             fields = notify.recv(2**16).decode(errors="replace").splitlines()
             if "READY=1" in fields:
                 return manager
-            said += [field.removeprefix("MESSAGE=") for field in fields if field.startswith("MESSAGE=")]
-    raise FleetError(ErrorCode.NO_SYSTEMD, "\n".join(["the private systemd did not become ready", *said[-10:]]))
+            logged += [field.removeprefix("MESSAGE=") for field in fields if field.startswith("MESSAGE=")]
+    raise FleetError(ErrorCode.NO_SYSTEMD, "\n".join(["the private systemd did not become ready", *logged[-10:]]))
 
 
 def reap_until(pid: int) -> int:
-    """As PID 1: collect orphans until this child exits, and return its status."""
+    """Collect orphans, as PID 1 must, until this child exits, and return its status."""
     while True:
         exited, status = os.wait()
         if exited == pid:
@@ -146,7 +146,7 @@ def reap_until(pid: int) -> int:
 
 
 def _ensure_account(uid: int, home: Path) -> None:
-    """D-Bus and many tools refuse a uid that has no account."""
+    """Give this uid an account with this home, since D-Bus and many tools refuse a uid that has none."""
     accounts = Path("/etc/passwd").read_text().splitlines()
     others = [line for line in accounts if line.split(":")[2:3] != [str(uid)]]
     stand_in = Path("/run/systemd/passwd")
@@ -173,6 +173,7 @@ def _join(cgroup: Path) -> None:
 
 
 def bind(source: Path, target: Path) -> None:
+    """Mount a file or a folder at another path too, and make that path if it is missing."""
     if source.is_dir():
         target.mkdir(parents=True, exist_ok=True)
     elif not target.exists():
@@ -181,12 +182,14 @@ def bind(source: Path, target: Path) -> None:
 
 
 def mount(source: str, target: str | Path, kind: str | None, flags: int = 0, options: str = "") -> None:
+    """Call mount(2), and raise its error."""
     kind_bytes = kind.encode() if kind else None
     if _libc.mount(os.fsencode(source), os.fsencode(target), kind_bytes, flags, options.encode() or None):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"mount {target}")
 
 
 def _fork(main: Callable[[], int], report: Report) -> int:
+    """Run `main` in a child process, which reports any error, and return the PID of that child."""
     if pid := os.fork():
         return pid
     status = 1

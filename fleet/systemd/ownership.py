@@ -1,7 +1,7 @@
-"""Which systemd manager owns a state folder.
+"""Records which systemd manager owns a state folder.
 
-Two must never share one, as a host and its container would with a shared home: each would take the
-other's workers for lost. A private manager holds a lock for as long as it lives. A host's manager can't,
+Two managers must never share a folder, as a host and its container would with a shared home: each would take
+the other's workers for lost. A private manager holds a lock for as long as it lives. A host's manager can't,
 so its claim is the record alone, which stands until its last worker ends or its machine reboots.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import FleetPaths, write_atomically
 
-# In a private manager's environment, and so in its daemon's: the fleet whose state it has claimed.
+# A private manager and its daemon have this variable. It names the fleet whose state the manager has claimed.
 PRIVATE_FOR = "AGENT_FLEET_PRIVATE_MANAGER"
 
 
@@ -39,17 +39,19 @@ def claim(paths: FleetPaths, *, private: bool) -> int:
 
 
 def release(paths: FleetPaths, *, private: bool) -> None:
+    """Give up this manager's claim. Another's is left alone."""
     if _recorded(paths) == _identity(private=private):
         _record(paths).unlink(missing_ok=True)
 
 
 def open_lock(paths: FleetPaths) -> int:
+    """Open the state folder's lock file, and return its descriptor."""
     paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     return os.open(paths.state / "owner.lock", os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def _take(lock: int) -> bool:
-    """An owner that has just ended may need a moment to tidy up, and flock has no time-out."""
+    """Try for a second to take the lock, since an owner that has just ended may need a moment to tidy up."""
     for _ in range(20):
         with contextlib.suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

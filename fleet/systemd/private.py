@@ -1,4 +1,4 @@
-"""The private manager that a fleet gets on a machine that was not booted with systemd.
+"""Starts the private manager that a fleet gets on a machine that was not booted with systemd.
 
 It keeps the host's network and the user's home, and outlives the command that started it. Its runtime
 folder is visible on both sides, so later commands reach its sockets from outside.
@@ -25,7 +25,7 @@ def start(paths: FleetPaths, runtime: Path) -> None:
     try:
         delete_tree(runtime)
         runtime.mkdir(mode=0o700)
-        keeper = subprocess.Popen(
+        holder = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, paths.name, paths.state, runtime, user_home(os.environ)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -37,23 +37,25 @@ def start(paths: FleetPaths, runtime: Path) -> None:
         )
     finally:
         os.close(lock)
-    assert keeper.stdout
-    with keeper.stdout:
-        answer = json.loads(keeper.stdout.readline() or "null")
+    assert holder.stdout
+    with holder.stdout:
+        answer = json.loads(holder.stdout.readline() or "null")
     if answer == {}:
         return
-    keeper.wait()
+    holder.wait()
     raise FleetError.from_json(answer) if answer else FleetError(ErrorCode.NO_SYSTEMD, "the private systemd died")
 
 
 def wait_until_gone(paths: FleetPaths) -> None:
+    """Block until the private manager has ended and tidied up."""
     lock = ownership.open_lock(paths)
     fcntl.flock(lock, fcntl.LOCK_EX)
     os.close(lock)
 
 
-def _keep(paths: FleetPaths, runtime: Path, home_folder: Path) -> None:
+def _hold_manager(paths: FleetPaths, runtime: Path, home_folder: Path) -> None:
     """Hold the state's lock while the manager lives, and tidy up after it."""
+    # Only this process needs ctypes, and the CLI would start more slowly with it.
     from fleet.systemd import namespaces
 
     def report(error: FleetError) -> None:
@@ -77,4 +79,4 @@ def _keep(paths: FleetPaths, runtime: Path, home_folder: Path) -> None:
 
 if __name__ == "__main__":
     name, state, runtime, home_folder = sys.argv[1:]
-    _keep(FleetPaths(name, Path(state), Path(state)), Path(runtime), Path(home_folder))
+    _hold_manager(FleetPaths(name, Path(state), Path(state)), Path(runtime), Path(home_folder))

@@ -1,4 +1,4 @@
-"""Jobs for a shim, which no model sees: a command in a sandbox, or a question about the harness."""
+"""Runs our own commands in a worker's kind of sandbox, and asks a harness about itself. No model sees any of it."""
 
 from __future__ import annotations
 
@@ -27,36 +27,51 @@ Kind = Literal["check", "describe"]
 
 
 class CommandOutput(NamedTuple):
+    """Holds how a command in a sandbox ended, and what it printed."""
+
     exit_code: int
     output: str
 
 
 async def run_in_shim(core: Core, worker: Worker, kind: Kind, body: str, number: int = 0) -> Message:
+    """Have a worker's shim run a command or describe its harness, and return the closed message.
+
+    Repeating a call with the same `kind` and `number` returns the first result, and runs nothing again.
+    """
     records = core.records
-    facts = {"worker": worker.id, "spawn_id": worker.spawn_id, "sender": worker.manager, "created_at": time.time()}
-    message = Message.model_validate({"id": f"{worker.spawn_id}-{kind}-{number}", "kind": kind, **facts})
+    message = Message(
+        id=f"{worker.spawn_id}-{kind}-{number}",
+        kind=kind,
+        worker=worker.id,
+        spawn_id=worker.spawn_id,
+        sender=worker.manager,
+        created_at=time.time(),
+    )
     records.messages.enqueue(records.workers.current(worker), message, body)
     return await records.messages.until_closed(worker, message.id)
 
 
 class UtilitySandbox:
-    """A worker of our own, for errands."""
+    """Runs commands in a worker of our own, which is not listed and does not count against `maxWorkers`."""
 
     def __init__(self, core: Core, worker: Worker) -> None:
-        self._core, self.worker, self._errands = core, worker, 0
+        self._core = core
+        self.worker = worker
+        self._request_count = 0
 
     async def hook_command(self) -> list[str]:
         """Return the command that runs the role's hooks in this sandbox. The phase is to be added to it."""
         return await self._core.runner.hook_command(self.worker.run_id)
 
     async def run(self, command: str | None, seconds: float = _ANSWER_SECONDS) -> CommandOutput:
-        """Without a command, it describes its harness."""
+        """Run a shell command, and return its status and output. With None, have the harness describe itself."""
         records, worker = self._core.records, self.worker
         kind: Kind = "check" if command else "describe"
-        self._errands += 1
+        self._request_count += 1
+        start_seconds = 0 if worker.became_ready else worker.launch.start_seconds
         try:
-            async with asyncio.timeout(seconds + (0 if worker.became_ready else worker.launch.start_seconds)):
-                answer = await run_in_shim(self._core, worker, kind, command or "", self._errands)
+            async with asyncio.timeout(seconds + start_seconds):
+                answer = await run_in_shim(self._core, worker, kind, command or "", self._request_count)
         except TimeoutError:
             what = f"`{command[-200:]}` did not end" if command else f"{worker.launch.title} did not answer"
             raise FleetError(ErrorCode.TIMEOUT, f"{what} in {seconds:g} s") from None
@@ -66,7 +81,7 @@ class UtilitySandbox:
         return CommandOutput(answer.exit_code or 0, records.store.reply(answer.id) or "")
 
     async def end(self) -> Path:
-        """Returns its artifact folder, which no process can change from now on."""
+        """Stop the sandbox, and return its artifact folder, which no process can change from now on."""
         records = self._core.records
         records.workers.begin_stop(
             self.worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its trial ended")
@@ -77,19 +92,29 @@ class UtilitySandbox:
 
 @contextlib.asynccontextmanager
 async def utility_sandbox(core: Core, options: SpawnOptions, env: Mapping[str, str]) -> AsyncIterator[UtilitySandbox]:
-    """Start a sandbox for errands, and leave nothing of it afterwards. If it is killed, a job runs its step again."""
+    """Start a utility sandbox, and leave nothing of it afterwards. If it is killed, a job runs its step again."""
     spawn_id = os.urandom(6).hex()
-    spawn = admission.SpawnRequest(spawn_id, None, None, options, True, True, Principal("agent-fleet"), None, env)
-    made = UtilitySandbox(core, await admission.admit(core.records, core.paths, spawn))
+    spawn = admission.SpawnRequest(
+        spawn_id=spawn_id,
+        worker_id=None,
+        task=None,
+        options=options,
+        fresh=True,
+        tethered=True,
+        caller=Principal("agent-fleet"),
+        caller_cwd=None,
+        env=env,
+    )
+    sandbox = UtilitySandbox(core, await admission.admit(core.records, core.paths, spawn))
     with core.callers.present(spawn_id):
         try:
-            yield made
+            yield sandbox
         except FleetError:
             # A sandbox that was killed says nothing about the work that it was looking at.
-            reason = core.records.workers.current(made.worker).reason
+            reason = core.records.workers.current(sandbox.worker).reason
             if reason and reason.code in (ErrorCode.CRASH, ErrorCode.LOST):
                 retry_if_accepted(f"its sandbox ended: {reason.message}")
             raise
         finally:
-            await made.end()
-            await deletion.forget(core, made.worker)
+            await sandbox.end()
+            await deletion.forget(core, sandbox.worker)

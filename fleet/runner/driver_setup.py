@@ -1,0 +1,78 @@
+"""Has a harness's driver work out what a run gets of the user's own set-up and login."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from pathlib import Path
+
+from fleet.accepted_work import reading_settings
+from fleet.drivers.subscription import login_of, read_login
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch.resolve import harness_folder, matches
+from fleet.model.worker import Subscription
+from fleet.runner.run_environment import NEVER_INHERITED
+from fleet.runner.run_inputs import RunInputs
+
+
+@reading_settings()
+def configure(inputs: RunInputs) -> WorkerSetup:
+    """Return the files, variables and paths that the driver gives this run."""
+    launch, harness = inputs.launch, inputs.harness
+    source = harness_folder(harness, inputs.caller_env)
+    setup = WorkerSetup(
+        driver=harness.driver,
+        command=Path(launch.command),
+        model=launch.model,
+        instructions=launch.instructions,
+        native_tools=inputs.permission.native_tools,
+        role=inputs.role,
+        is_for_a_person=inputs.worker.has_no_harness,
+        servers=inputs.servers,
+        hook_runner=inputs.hook_runner,
+        workspace=inputs.workspace,
+        home=inputs.user_home,
+        source=source,
+        caller_env=inputs.caller_env,
+        profile=inputs.launch_profile.options,
+        files_folder=inputs.folders.files,
+        state_folder=inputs.folders.state,
+        make_login_folder=functools.partial(_make_login_folder, inputs),
+        has_closed_network=launch.network != "open",
+    )
+    try:
+        importlib.import_module(f"fleet.drivers.{harness.driver}.setup").configure_worker(setup)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        problem = f"cannot understand the settings in {source}: a value has the wrong form ({error})"
+        raise FleetError(ErrorCode.HARNESS_CONFIG, problem, f"run `{harness.command}` itself to see which") from error
+    return setup
+
+
+def subscription_of(inputs: RunInputs, setup: WorkerSetup) -> Subscription | None:
+    """Describe the subscription login that the driver has chosen for this run, if it has chosen one."""
+    if setup.login_file is None:
+        return None
+    harness = inputs.harness
+    # The keeper runs as the user would, so it gets all of the caller's variables but those of the caller's session.
+    left_out = [*NEVER_INHERITED, *harness.drop_env]
+    always_kept = [harness.state_variable or "", *harness.pass_env]
+    variables = [name for name in inputs.caller_env if matches(name, always_kept) or not matches(name, left_out)]
+    _, tokens = read_login(login_of(harness.driver), setup.login_file)
+    return Subscription(
+        driver=harness.driver,
+        file=str(setup.login_file),
+        folder=str(setup.login_folder),
+        accounts=list(tokens),
+        keeper_variables=variables,
+    )
+
+
+def _make_login_folder(inputs: RunInputs, login_file: Path) -> Path:
+    """Make the folder in which a run finds its login. A hard link needs that on the login's own file system."""
+    run_id = inputs.worker.run_id
+    folder = inputs.paths.run_folder(run_id) / "login"
+    if folder.parent.stat().st_dev != login_file.stat().st_dev and not folder.is_symlink():
+        folder.symlink_to(inputs.user_home / ".cache/agent-fleet" / run_id)
+    folder.resolve().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder.resolve()

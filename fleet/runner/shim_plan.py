@@ -1,0 +1,90 @@
+"""Builds the plan from which a shim sets up its sandbox and starts its harness."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.credentials.spawn_secrets import collect_run_secrets
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.entry_points import Script
+from fleet.launch import role_setup
+from fleet.runner.run_environment import environment_of
+from fleet.runner.run_inputs import RunInputs
+from fleet.runner.sandbox import RunSandbox
+from fleet.wire_types import Plan
+
+_OUR_COMMANDS = ("agent_fleet", "agent-fleet")
+# This shell reads the role's `shell_rc`, and then becomes the harness.
+_THROUGH_BASH = ("/bin/bash", "--norc", "-c", 'exec "$@"', "bash")
+
+
+def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -> Plan:
+    """Return the shim's plan. For a private workspace, this also records the fingerprints of the run's secrets."""
+    launch, harness, folders = inputs.launch, inputs.harness, inputs.folders
+    conversation = inputs.worker.conversation
+    env = environment_of(inputs, setup, sandbox)
+    command = [launch.command, *inputs.launch_profile.args, *inputs.role.args]
+    files = {str(folders.files / name): text for name, text in setup.files.items()}
+    in_state = {os.path.normpath(Path(harness.state_suffix, name)): target for name, target in setup.links.items()}
+    links = _links(folders.state, in_state)
+
+    secrets = collect_run_secrets(
+        inputs.paths,
+        inputs.worker,
+        env=env,
+        explicit_names=[*setup.env, *inputs.role.env.keys() & env],
+        files=files,
+        from_driver=setup.secrets,
+    )
+
+    if launch.has_tools:
+        script = f'#!/bin/sh\nexec {shlex.join(inputs.client_command(Script.SANDBOXED_CLI))} "$@"\n'
+        files |= {f"{folders.files}/bin/{name}": script for name in _OUR_COMMANDS}
+        env["PATH"] = env["AGENT_FLEET_PATH"] = f"{folders.files}/bin:{env['PATH']}"
+    if inputs.role.shell_rc:
+        rc_file = f"{folders.files}/shell.rc"
+        files[rc_file] = role_setup.shell_rc(inputs.role)
+        # An outermost bash would not read the file if its input were a socket, as it is under some harnesses.
+        env |= {"BASH_ENV": rc_file, "SHLVL": "2"}
+        command = [*_THROUGH_BASH, *command]
+    if sandbox:
+        home_files, in_home = sandbox.home_contents()
+        files |= home_files
+        links += _links(folders.home, {**in_home, harness.state_folder: folders.state / harness.state_suffix})
+
+    return Plan(
+        driver=harness.driver,
+        command=command,
+        cwd=launch.cwd,
+        env=env,
+        stateFolder=str(folders.state),
+        folders=sandbox.cache_folders() if sandbox else [],
+        files=files,
+        links=links,
+        confinement=sandbox.confinement(inputs.config.sandbox.max_landlock_abi) if sandbox else None,
+        proofs=sandbox.proofs() if sandbox else [],
+        secrets=secrets,
+        loginFolder=str(setup.login_folder) if setup.login_file else None,
+        model=launch.model,
+        effort=launch.effort,
+        metered=bool(launch.budget.cost or launch.budget.tokens),
+        instructions=launch.instructions,
+        instructionsChanged=launch.instructions != conversation.instructions,
+        sessionId=conversation.session_id,
+        servers=inputs.servers,
+        conduct=role_setup.hook_plan(inputs.role, inputs.worker, inputs.hook_runner),
+        isBare=inputs.worker.has_no_harness,
+        options=setup.options,
+    )
+
+
+def _links(root: Path, targets: Mapping[str, Path]) -> list[list[str]]:
+    """Return links in the plan's form, without any whose name lies behind another of them."""
+    return [
+        [str(root), name, str(target)]
+        for name, target in targets.items()
+        if not any(str(parent) in targets for parent in Path(name).parents)
+    ]
