@@ -50,11 +50,7 @@ def configure_worker(setup: WorkerSetup) -> None:
 
 
 def _carry_role(setup: WorkerSetup) -> None:
-    lists = [
-        each
-        for each in (setup.allowed_tools(_TOOLS), setup.native_tools or None)
-        if each is not None
-    ]
+    lists = [each for each in (setup.allowed_tools(_TOOLS), setup.native_tools or None) if each is not None]
     if lists:
         setup.options["tools"] = ",".join([*(name for name in lists[0] if name in lists[-1]), "mcp__*"])
     servers = {name: {**server, "exposure": "direct", "timeout": 86400} for name, server in setup.servers.items()}
