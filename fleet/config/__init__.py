@@ -1,1 +1,1 @@
-"""The user's config file: its keys, and reading and writing it."""
+"""Defines the keys of the user's config file, and reads and writes that file."""

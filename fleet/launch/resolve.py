@@ -32,7 +32,7 @@ from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.route import Route, SpawnOptions, route
 from fleet.sandbox import gaps
-from fleet.sandbox.grants import Asked, grant, project_at, projects_of
+from fleet.sandbox.grants import GrantRequest, grant, project_at, projects_of
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds
 from fleet.settings import harnesses as harness_catalog
@@ -110,7 +110,10 @@ def plan_launch(
         if options.cwd or not only_asking:
             raise FleetError(ErrorCode.BAD_WORKSPACE, message, "go to the project's own folder, or name it with --cwd")
         warnings.append(f"from here, spawn would need --cwd: {message}")
-    asked = [*projects_of(in_source, settings.config.projects, home), Asked(options.grants, Path(caller_cwd or "/"))]
+    asked = [
+        *projects_of(in_source, settings.config.projects, home),
+        GrantRequest(options.grants, Path(caller_cwd or "/")),
+    ]
     granted, role = grant(asked, workspace, hides, env), chosen.definition
     if not kept and not options.is_utility:
         role = role_setup.with_config_defaults(

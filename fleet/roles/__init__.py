@@ -1,1 +1,1 @@
-"""Roles: reading agent files of several dialects into one model, finding them, and composing them."""
+"""Reads agent files of several dialects into one model of a role, finds roles by name, and merges them."""

@@ -1,4 +1,4 @@
-"""What a role says about finishing and landing its work."""
+"""Reads what a role says about finishing and landing its work. docs/workspaces.md explains each key."""
 
 from __future__ import annotations
 
@@ -13,22 +13,30 @@ from fleet.roles.model import Role
 
 
 class _Part(BaseModel):
+    """The base of each section of the rules. An unknown key is an error."""
+
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", defer_build=True)
 
 
 class Completion(_Part):
+    """The files that must exist, and the command that must pass, before the work counts as complete."""
+
     files: list[str] = []
     command: str | None = None
     exit_status: int = 0
 
 
 class Gate(_Part):
+    """Requires the work to have had a dry run before it lands."""
+
     require_clean: bool = True
     stage: Literal["before_reintegration", "before_complete"] = "before_reintegration"
     on_missing: Literal["block", "warn"] = "block"
 
 
 class Reintegration(_Part):
+    """How the work is landed, and which landing modes the worker may ask for."""
+
     mode: Mode | None = None
     allowed_modes: list[Mode] | None = None
     push_tags: bool = False
@@ -37,6 +45,8 @@ class Reintegration(_Part):
 
 
 class Checks(_Part):
+    """The commands that test the work before it lands."""
+
     # The work is always rebased, so only a command adds anything.
     rebase_check: bool | str = True
     test_command: str | None = None
@@ -46,18 +56,21 @@ class Checks(_Part):
 
     @property
     def commands(self) -> list[str]:
+        """Return the check commands that are set, in the order in which they run."""
         given = (self.rebase_check, self.check_command, self.test_command)
         return [command for command in given if isinstance(command, str) and command.strip()]
 
 
 class Rules(_Part):
+    """All of a role's rules for completing and landing its work."""
+
     completion: Completion
     reintegration: Reintegration
     reintegration_checks: Checks
 
 
 def rules(role: Role) -> Rules:
-    """A key that we don't know is an error, since it may have been meant to hold work back."""
+    """Validate a role's landing rules. An unknown key is an error, since it may have been meant to hold work back."""
     completion = {"command": role.completion} if isinstance(role.completion, str) else role.completion or {}
     given = {"completion": completion, **role.model_dump(include={"reintegration", "reintegration_checks"})}
     try:

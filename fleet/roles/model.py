@@ -29,20 +29,24 @@ Keys = Annotated[dict[str, Any], AfterValidator(lambda given: {to_snake(key): gi
 
 
 class _Model(BaseModel):
+    """The base of a role and its parts. A field is accepted by its own name and in camel case."""
+
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True, defer_build=True
     )
 
 
 class Hook(_Model):
+    """A command that runs in the sandbox at one phase of a worker's life."""
+
     command: str
     timeout: Annotated[Positive, Field(le=3600)] = 60
-    # Exact names, in Claude Code's spelling. With none, it always runs.
+    # The tools whose calls trigger it, by the exact names that a matcher uses. If this is empty, every call does.
     tools: list[str] = []
 
 
 class ToolRule(_Model):
-    """Patterns over a tool's name, and over its command or path. In a list of these, the last that matches decides."""
+    """Allows or denies the calls whose tool, and command or path, match. In a list, the last match decides."""
 
     tool: str
     given: str = "*"
@@ -50,6 +54,8 @@ class ToolRule(_Model):
 
 
 class McpServer(_Model):
+    """An MCP server, which is either started with a command or reached at a URL."""
+
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
@@ -58,6 +64,8 @@ class McpServer(_Model):
 
 
 class Role(_Model):
+    """A worker's prompt, preferences and restrictions, from a file in any dialect or from several merged roles."""
+
     name: str = ""
     description: str = ""
     prompt: str = ""
@@ -85,7 +93,7 @@ class Role(_Model):
     disallowed_tools: list[str] = []
     # A call must pass each of these lists.
     tool_rules: list[list[ToolRule]] = []
-    # Other products' names for our tools, that it uses.
+    # The other products' names for our tools that the role's prompt may use.
     tool_aliases: list[str] = []
     permitted_actions: list[str] | None = None
     allowed_lifecycle_operations: list[str] | None = None
@@ -111,18 +119,18 @@ class Role(_Model):
     reintegration: Keys = {}
     reintegration_checks: Keys = {}
 
-    # Each is for one harness's driver.
+    # Each of these comes from one dialect, and only that harness's driver reads it.
     native_agent: str | None = None
     codex_profile: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
     codex_config: dict[str, Any] = {}
     hermes_profile: Annotated[str, Field(pattern=r"^\w[\w.-]*$")] | None = None
     pi_extra_config_dirs: list[str] = []
 
-    # Of the file, and not merged.
+    # These describe the role's file, and are not merged.
     dialect: str = "agent-fleet"
     source: str = ""
     warnings: list[str] = []
-    # Those of the warnings that `--strict` fails on.
+    # The warnings that make `role validate --strict` fail.
     faults: list[str] = []
     unknown: dict[str, Any] = {}
     without_effect: list[str] = []
@@ -131,6 +139,7 @@ class Role(_Model):
 
     @property
     def has_tool_hooks(self) -> bool:
+        """Say whether each tool call must pass through the role's rules or hooks."""
         return bool(self.tool_rules) or any(self.hooks.get(phase) for phase in TOOL_PHASES)
 
 

@@ -1,4 +1,4 @@
-"""One vocabulary for tools, and each product's names in it."""
+"""Translates the tool names of every role dialect into one vocabulary, whose terms are called words here."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from fleet.roles.model import Role, ToolRule
 
 OURS = "@cao-mcp-server"
-# Every MCP server.
+# This stands for every MCP server.
 ANY_SERVER = "@*"
 BASIC = ("fs_read", "fs_list", "fs_write", "execute_bash", "web_fetch", "@builtin")
 _NAMES = {
@@ -39,7 +39,7 @@ _CALLED = {
 
 
 def words(value: object) -> list[str]:
-    """From a list, or from text with commas or spaces."""
+    """Split a list, or a text with commas or spaces, into names. A pattern in brackets stays with its name."""
     if isinstance(value, list):
         return [word for item in value for word in words(item)]
     if not isinstance(value, str | None):
@@ -48,32 +48,42 @@ def words(value: object) -> list[str]:
 
 
 def meaning(name: str) -> list[str]:
-    """Empty for a name that we don't know."""
+    """Return the words of our vocabulary that a tool's name stands for. An unknown name has none."""
     plain = re.sub("[-_]", "", name.partition("(")[0]).lower()
     if found := re.fullmatch(r"mcp__([\w-]+?)(?:__.*)?|([\w-]+)/.+", name):
         return meaning(f"@{found[1] or found[2]}")
     known = [word for word, names in _NAMES.items() if plain in names.split()] or fnmatch.filter(BASIC, name.lower())
-    return known or ([name.partition("/")[0]] if re.fullmatch(r"@([\w-]+(/.*)?|\*)", name) else [])
+    if not known and re.fullmatch(r"@([\w-]+(/.*)?|\*)", name):
+        return [name.partition("/")[0]]
+    return known
 
 
 def allowed(names: list[str], unknown: list[str]) -> tuple[list[str] | None, list[ToolRule]]:
-    """The list in our words, and the rules for what they can't say: `Bash(git *)`, or one tool of a server."""
+    """Translate an allow-list into our words, or into None if it allows everything.
+
+    Also return rules for what the words cannot say, such as `Bash(git *)` or one tool of a server. Each name that
+    means nothing to us is added to `unknown`.
+    """
     if {"*", "all"} & set(names):
         return None, []
     unknown += [name for name in names if not meaning(name)]
     narrowed = {name: _narrowing(name) for name in names if meaning(name)}
     whole = {word for name, rules in narrowed.items() if not rules for word in meaning(name)}
     partial = [rule for name, rules in narrowed.items() if not whole.issuperset(meaning(name)) for rule in rules]
-    denials = [ToolRule(tool=re.sub(r"^(mcp__.+?__).*", r"\1*", rule.tool), allow=False) for rule in partial]
-    return _unique(word for name in narrowed for word in meaning(name)), [
-        *{r.tool: r for r in denials}.values(),
-        *partial,
-    ]
+    # A tool or a server that is allowed only in part is first denied whole.
+    partly_allowed = _unique(re.sub(r"^(mcp__.+?__).*", r"\1*", rule.tool) for rule in partial)
+    denials = [ToolRule(tool=tool, allow=False) for tool in partly_allowed]
+    return _unique(word for name in narrowed for word in meaning(name)), [*denials, *partial]
 
 
 def denied(names: list[str], unknown: list[str]) -> tuple[list[str], list[ToolRule]]:
+    """Translate a deny-list into our words, and into rules for the tools that are denied only in part.
+
+    An unknown name is added to `unknown`, and the nearest known tool is denied in its place.
+    """
     spellings = [*BASIC, *" ".join(_NAMES.values()).split()]
-    found, rules = [], []
+    found = []
+    rules = []
     for name in names:
         if not meaning(name):
             unknown.append(name)
@@ -86,21 +96,24 @@ def denied(names: list[str], unknown: list[str]) -> tuple[list[str], list[ToolRu
 
 
 def rules_for(word: str, patterns: Iterable[tuple[str, bool]]) -> list[ToolRule]:
+    """Make a rule from each pattern and verdict, for each tool of a word that takes a command or a path."""
     return [
         ToolRule(tool=tool, given=given, allow=allow) for given, allow in patterns for tool in _CALLED.get(word, [])
     ]
 
 
 def both(one: list[str], other: list[str]) -> list[str]:
+    """Return the words that both lists allow."""
     return _unique(word for word in (*one, *other) if has(one, word) and has(other, word))
 
 
 def has(listed: list[str] | None, word: str) -> bool:
+    """Say whether a list covers a word. None covers every word."""
     return listed is None or word in listed or (ANY_SERVER in listed and word not in BASIC)
 
 
 def effective(role: Role) -> list[str] | None:
-    """None is unrestricted."""
+    """Return the words that a role allows and does not deny, or None if its tools are unrestricted."""
     if role.tools is None and not role.disallowed_tools:
         return None
     servers = [OURS, *(f"@{name}" for name in role.mcp_servers)]
@@ -110,10 +123,11 @@ def effective(role: Role) -> list[str] | None:
 
 
 def _narrowing(name: str) -> list[ToolRule]:
+    """Return the rules for a name that covers only part of its word. A name that covers all of it has none."""
     if re.fullmatch(r"mcp__.+__[^*].*", name) and meaning(name) != [OURS]:
         return [ToolRule(tool=name, allow=True)]
     pattern = name.partition("(")[2].removesuffix(")")
-    # `git:*` is Claude Code's older way to write a prefix.
+    # `git:*` is an older way to write a prefix.
     forms = [pattern[:-2], f"{pattern[:-2]} *"] if pattern.endswith((":*", " *")) else [pattern]
     return [] if pattern in ("", "*") else rules_for(meaning(name)[0], ((form, True) for form in forms))
 

@@ -23,7 +23,7 @@ from fleet.paths import FleetPaths, tail
 from fleet.reconcile.actions import LoginState
 from fleet.runner import processes, programs, quarantine, run_folders, run_spec, sandbox_reports, staged_code
 from fleet.runner.interface import FleetUnits, Process, Runner, RunSpec
-from fleet.sandbox.fallback import namespace_trial
+from fleet.sandbox.fallback import namespace_probe
 from fleet.settings.cache import ConfigCache
 from fleet.systemd import cgroups, diagnosis, install
 from fleet.systemd.calendar import next_time
@@ -93,7 +93,7 @@ class LocalRunner(Runner):
     async def has_namespaces(self, run_id: str) -> bool:
         with contextlib.closing(await SystemdClient.connect(self._runtime)) as systemd:
             unit = f"{self._paths.name}-trial-{run_id}.service"
-            return await systemd.succeeds(unit, namespace_trial(self._runtime))
+            return await systemd.succeeds(unit, namespace_probe(self._runtime))
 
     async def namespace_fix(self) -> str:
         return diagnosis.namespace_fix(diagnosis.EXECUTOR)

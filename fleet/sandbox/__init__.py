@@ -1,1 +1,1 @@
-"""What a worker may see and touch."""
+"""Plans what a worker may see and touch, and the proofs that its sandbox does so."""

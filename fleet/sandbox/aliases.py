@@ -1,4 +1,4 @@
-"""Keeping awkward paths out of unit properties.
+"""Keeps paths with unusual characters out of unit properties.
 
 systemd writes a unit's mounts down as text and reads them back: at a reload and, since version 255, at
 every start. Quotes and the like don't survive that. It does follow links, so it gets a plain link instead.
@@ -14,6 +14,6 @@ _PLAIN = re.compile(r"[A-Za-z0-9_./@+-]+")
 
 
 def name_aliases(paths: Iterable[Path], folder: Path) -> dict[Path, Path]:
-    """Links in `folder` for the paths that need one. They sort as their paths do, and so mount in that order."""
+    """Name a link in `folder` for each path that needs one. The links sort, and so mount, in their paths' order."""
     awkward = sorted(path for path in paths if not _PLAIN.fullmatch(str(path)))
     return {path: folder / f"{number:05}" for number, path in enumerate(awkward)}

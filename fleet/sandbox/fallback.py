@@ -1,4 +1,4 @@
-"""Landlock alone, for a host that has no user namespaces. It guards against accidents only."""
+"""Plans a sandbox of Landlock alone, for a host that has no user namespaces. It guards against accidents only."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ UNIT_PROPERTIES: dict[str, Any] = {"NoNewPrivileges": True, "RestrictSUIDSGID": 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
 
 
-def namespace_trial(runtime: Path) -> dict[str, Any]:
-    """A unit that succeeds only if systemd can really build a sandbox here."""
+def namespace_probe(runtime: Path) -> dict[str, Any]:
+    """Return the properties of a unit that succeeds only if systemd can really build a sandbox here."""
     return {
         "Type": "oneshot",
         "ExecStart": ["/bin/sh", "-c", '! test -e "$0"', str(runtime / "systemd")],
@@ -28,14 +28,14 @@ def namespace_trial(runtime: Path) -> dict[str, Any]:
 
 
 def allowed_paths(host: Surroundings) -> tuple[list[str], list[str]]:
-    """Those to read, and those to write."""
+    """Return the paths that Landlock lets the worker read, and those that it lets the worker write."""
     planned = {Path("/"): Access.READ, **mounts(host), TERMINALS: Access.HIDDEN}
     hidden = [path for path, access in planned.items() if access is Access.HIDDEN]
     # A rule holds for an inode, so one on a second mount of a hidden folder's parent would open that folder too.
     above_hidden = [identity(str(parent)) for parent in {parent for path in hidden for parent in path.parents}]
 
     def around_hidden(path: Path) -> Iterator[Path]:
-        """Landlock has no rule that denies, so a folder with something hidden in it is allowed entry by entry."""
+        """Yield a path or, if something in it is hidden, its other entries. Landlock has no rule that denies."""
         if identity(str(path)) not in above_hidden:
             yield path
             return

@@ -1,4 +1,4 @@
-"""Finding a folder's repository and its metadata.
+"""Finds a folder's repository and its metadata.
 
 Git itself is not run: a worker may have written the config that git would obey.
 """
@@ -13,13 +13,17 @@ from fleet.paths import read_small_file
 
 
 class Repository(NamedTuple):
+    """A git checkout, and where its metadata is."""
+
     root: Path
-    # The folder that all of its worktrees share.
+    # The git folder that all of its worktrees share.
     common: Path
+    # Each `.git` folder or file that a worker must not change, including those of submodules.
     metadata: list[Path]
 
 
 def find_repository(folder: Path, home: Path) -> Repository | None:
+    """Return the repository that holds a folder, unless that repository holds the whole home."""
     for root in (folder, *folder.parents):
         if home.is_relative_to(root):
             return None  # A repository of dotfiles doesn't make the home a project.
@@ -32,16 +36,12 @@ def find_repository(folder: Path, home: Path) -> Repository | None:
 
 
 def _linked(root: Path, marker: Path) -> Repository:
-    """A worktree or a submodule, whose `.git` points to the real folder."""
-    own = (
-        (root / read_small_file(marker).removeprefix("gitdir:").strip()).resolve()
-        if marker.is_file()
-        else marker.resolve()
-    )
+    """Describe a worktree or a submodule, whose `.git` points to the real git folder."""
+    pointer = read_small_file(marker).removeprefix("gitdir:").strip() if marker.is_file() else marker
+    own = (root / pointer).resolve()
     # A worker could have written that pointer, so the other end must point back, or lie in this project.
-    points_back = (own / read_small_file(own / "gitdir").strip()).resolve() == marker or any(
-        (own / worktree).resolve() == root for worktree in _values("worktree", own / "config")
-    )
+    names_marker = (own / read_small_file(own / "gitdir").strip()).resolve() == marker
+    points_back = names_marker or any((own / path).resolve() == root for path in _values("worktree", own / "config"))
     markers = [*([] if marker.is_symlink() else [marker]), *_submodule_markers(root)]
     if not (own / "HEAD").is_file() or not (points_back or own.is_relative_to(root)):
         return Repository(root, marker, markers)
@@ -50,6 +50,7 @@ def _linked(root: Path, marker: Path) -> Repository:
 
 
 def _submodule_markers(root: Path) -> list[Path]:
+    """Return the `.git` of each submodule that is checked out, at any depth."""
     markers = []
     for name in _values("path", root / ".gitmodules"):
         submodule = (root / name).resolve()
@@ -60,4 +61,5 @@ def _submodule_markers(root: Path) -> list[Path]:
 
 
 def _values(key: str, config: Path) -> list[str]:
+    """Return every value of a key in a file of git's config format, whatever its section."""
     return re.findall(rf'^\s*{key}\s*=\s*"?(.+?)"?\s*$', read_small_file(config), re.MULTILINE)

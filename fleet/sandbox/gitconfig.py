@@ -1,4 +1,4 @@
-"""Those of the user's global git settings that decide what a commit holds. The rest may have credentials."""
+"""Copies those of the user's global git settings that decide what a commit holds. The rest may have credentials."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Return git's config, ignore and attributes files for a worker, by their paths in its home."""
     settings = _global_settings(root, path, env)
     files = {name: read_list(name, settings.pop(key, None), env) for name, key in _LISTS.items()}
     cleaners = [key for key, value in settings.items() if value and key.endswith((".clean", ".process"))]
@@ -27,13 +28,16 @@ def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, s
 
 
 def read_list(name: str, configured: str | None, env: Mapping[str, str]) -> str:
-    """The user's `ignore` or `attributes` file, from where git would read it."""
+    """Read the user's global `ignore` or `attributes` file, from where git would read it."""
     usual = f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/git/{name}"
     return read_small_file(expand([configured or usual], user_home(env))[0])
 
 
 def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Asked in the repository, for the sake of `includeIf`. `git config` runs nothing that a config names."""
+    """Ask git for the wanted global settings.
+
+    This runs in the repository, so that `includeIf` applies. `git config` runs nothing that a config names.
+    """
     if (git := shutil.which("git", path=path)) is None:
         return {}
     command = [git, "config", "-z", "--show-scope", "--get-regexp", _WANTED]
@@ -49,6 +53,7 @@ def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str,
 
 
 def _setting(key: str, value: str) -> str:
+    """Format one setting as a section of a git config file."""
     group, _, name = key.rpartition(".")
     section, _, part = group.partition(".")
     heading = f'{section} "{part.translate(_ESCAPES)}"' if part else section

@@ -1,4 +1,4 @@
-"""What one spawn, or the config's entry for its project, adds to a permission profile."""
+"""Checks the paths, variables and hosts that a spawn's flags, or its project's entry, add to a permission profile."""
 
 from __future__ import annotations
 
@@ -21,39 +21,57 @@ _RESERVED = re.compile(r"HOME|PWD|NOTIFY_SOCKET|AGENT_FLEET_\w+")
 
 
 class Granted(NamedTuple):
+    """The grants that passed the checks, with a warning for each that was skipped."""
+
     grants: Grants
-    # Secret, and so not in the record.
+    # The values may be secret, so they stay out of the worker's record.
     variables: dict[str, str]
     warnings: list[str]
 
 
-class Asked(NamedTuple):
+class GrantRequest(NamedTuple):
+    """The grants that one project's entry in the config, or one spawn's flags, ask for."""
+
     given: keys.Project
-    # What its relative paths start from.
+    # The folder that its relative paths start from.
     base: Path
-    # Its key in the config. What the config names need not exist on every day, but what a flag names must.
+    # Its key in the config, or None for flags. A missing path is a warning in the config, and an error in a flag.
     key: str | None = None
 
 
-def projects_of(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> list[Asked]:
-    """A repository's entry holds in its subfolders and its linked worktrees too. The outermost comes first."""
+def projects_of(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> list[GrantRequest]:
+    """Return the config's entries that apply to a workspace, from the outermost to the innermost.
+
+    An entry holds in its folder's subfolders, and in its repository's linked worktrees.
+    """
     repository = find_repository(workspace, home)
     places = [workspace, *([repository.common] if repository else [])]
-    found = [Asked(given, expand([key], home)[0].resolve(), f"projects.{key}") for key, given in projects.items()]
-    return sorted((each for each in found if any(p.is_relative_to(each.base) for p in places)), key=lambda a: a.base)
+    found = [
+        GrantRequest(given, expand([key], home)[0].resolve(), f"projects.{key}") for key, given in projects.items()
+    ]
+    applying = [each for each in found if any(place.is_relative_to(each.base) for place in places)]
+    return sorted(applying, key=lambda each: each.base)
 
 
 def project_at(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> keys.Project:
-    """Each key from the innermost entry that sets it. For the keys that don't add up, as grants do."""
+    """Return a workspace's project settings, with each key from the innermost entry that sets it.
+
+    Grants add up across the entries instead, so read those through `projects_of`.
+    """
     entries = [each.given for each in projects_of(workspace, projects, home)] if projects else []
-    return keys.Project().model_copy(update={key: getattr(e, key) for e in entries for key in e.model_fields_set})
+    innermost = {key: getattr(entry, key) for entry in entries for key in entry.model_fields_set}
+    return keys.Project().model_copy(update=innermost)
 
 
-def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller_env: Mapping[str, str]) -> Granted:
-    """Without `bounds` there is no sandbox, and every path is within reach already."""
-    grants, variables, warnings = Grants(), {}, []
+def grant(
+    asked: Iterable[GrantRequest], workspace: Path, bounds: Bounds | None, caller_env: Mapping[str, str]
+) -> Granted:
+    """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting."""
+    grants = Grants()
+    variables = {}
+    warnings = []
 
-    def missing(each: Asked, flag: str, problem: str, hint: str) -> None:
+    def missing(each: GrantRequest, flag: str, problem: str, hint: str) -> None:
         if each.key is None:
             raise FleetError(ErrorCode.USAGE, f"--{flag}: {problem}", hint)
         warnings.append(f"{each.key}.{flag}: {problem}")
@@ -87,18 +105,22 @@ def grant(asked: Iterable[Asked], workspace: Path, bounds: Bounds | None, caller
 
 
 def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> Path:
-    """Where a path leads, unless reaching that would cost a promise."""
-    target, repository = path.resolve(), find_repository(workspace, bounds.home)
+    """Resolve a path that a worker is to get, or raise an error if granting it would undo the sandbox."""
+    target = path.resolve()
+    repository = find_repository(workspace, bounds.home)
     root = repository.root if repository else workspace
-    objection, hint = bounds.objection(target), "name a narrower path, pass a value with --env, or use trusted"
+    objection = bounds.objection(target)
+    hint = "name a narrower path, pass a value with --env, or use trusted"
     if path.is_relative_to(root) and not target.is_relative_to(root):
-        objection, hint = "it is a link out of the project, which a worker may have made", f"name {target} itself"
+        objection = "it is a link out of the project, which a worker may have made"
+        hint = f"name {target} itself"
     elif writes and (".git" in target.parts or ".agent-fleet" in target.parts):
-        objection, hint = "it must stay read-only", "for git metadata, use a permission profile with `git: full`"
+        objection = "it must stay read-only"
+        hint = "for git metadata, use a permission profile with `git: full`"
     elif str(target) != str(target).encode(errors="replace").decode():
-        objection, hint = "its name is not UTF-8", "rename it"
+        objection = "its name is not UTF-8"
+        hint = "rename it"
     if objection:
-        raise FleetError(
-            ErrorCode.BAD_PATH, f"cannot let a worker {'write' if writes else 'read'} {path}: {objection}", hint
-        )
+        verb = "write" if writes else "read"
+        raise FleetError(ErrorCode.BAD_PATH, f"cannot let a worker {verb} {path}: {objection}", hint)
     return target

@@ -1,4 +1,4 @@
-"""Which programs get a command guard, and with what rules."""
+"""Decides which programs get a command guard, and with what rules."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/snap/bin")
 
 
 def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path], *, is_private: bool = False) -> Guards:
+    """Return the guard rules for the shim. `own` has the worker's own folders, in which it may write to git."""
     return Guards(
         profile=profile.name,
         rules=shipped("permissions", "shared/guards") if profile.hardened else {},
@@ -25,4 +26,5 @@ def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path], *,
 
 
 def folders_to_guard(path: str) -> list[str]:
+    """Return the folders in which a guarded program may be found: those on the PATH, and the usual ones."""
     return list(dict.fromkeys([*filter(None, path.split(":")), *map(os.path.realpath, _USUAL_FOLDERS)]))

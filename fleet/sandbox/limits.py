@@ -1,4 +1,4 @@
-"""Memory, task and CPU limits, as unit properties. Pure but for the size of the machine."""
+"""Turns memory, task and CPU limits into unit properties. It reads nothing but the size of the machine."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ _SWITCHES = """LockPersonality MemoryDenyWriteExecute NoNewPrivileges PrivateDev
 def of_worker(
     configured: keys.FleetLimits, of_profile: Mapping[str, Any], extra: Mapping[str, str | int | bool]
 ) -> dict[str, Any]:
-    # Or one process that is killed for memory would end the whole unit.
+    """Return a worker's unit properties. A profile's limits, and then its extra properties, override the config's."""
     return {
+        # By default, one process that is killed for memory would end the whole unit.
         "OOMPolicy": "continue",
         **_properties(dict(configured.worker) | dict(of_profile)),
         **extra_properties(extra),
@@ -27,6 +28,7 @@ def of_worker(
 
 
 def of_fleet(configured: keys.FleetLimits) -> dict[str, Any]:
+    """Return the properties of the slice that all workers share."""
     return _properties(dict(configured.fleet))
 
 
@@ -34,7 +36,7 @@ def _properties(limits: Mapping[str, Any]) -> dict[str, Any]:
     memory = _size(limits["memory"])
     return {
         "MemoryMax": memory,
-        # Or on a machine with swap, a worker at its limit would thrash for ever instead of losing a process.
+        # With unlimited swap, a worker at its limit would thrash for ever instead of losing a process.
         "MemorySwapMax": memory if memory == _UNLIMITED else memory // 4,
         "TasksMax": limits["tasks"],
         "CPUQuotaPerSecUSec": _quota(limits.get("cpu") or os.cpu_count() or 1),
@@ -42,7 +44,7 @@ def _properties(limits: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def extra_properties(given: Mapping[str, str | int | bool]) -> dict[str, Any]:
-    """A profile's `systemdProperties`. None of them can weaken the sandbox."""
+    """Parse a profile's `systemdProperties`, or raise a ValueError. None that is accepted can weaken the sandbox."""
     parsers: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(["MemoryMax", "MemoryHigh"], _size),
         "MemorySwapMax": lambda value: 0 if str(value) == "0" else _size(value),
@@ -62,16 +64,16 @@ def extra_properties(given: Mapping[str, str | int | bool]) -> dict[str, Any]:
 
 
 def proofs(worker: Mapping[str, Any], fleet: Mapping[str, Any]) -> list[Proof]:
-    """From the properties of a worker's unit, and of the fleet's slice."""
+    """Return a proof for each limit that is set on a worker's unit, or on the fleet's slice."""
     found: list[Proof] = []
     for whose, folder, unit in (("its", ".", worker), ("the fleet's", "..", fleet)):
+        memory = unit["MemoryMax"]
+        tasks = unit["TasksMax"]
+        cpu = unit["CPUQuotaPerSecUSec"]
         limits = {
-            "memory.max": (unit["MemoryMax"], f"memory is limited to {unit['MemoryMax'] / 2**20:,.0f} MiB"),
-            "pids.max": (unit["TasksMax"], f"tasks are limited to {unit['TasksMax']:,}"),
-            "cpu.max": (
-                unit["CPUQuotaPerSecUSec"],
-                f"CPU is limited to {unit['CPUQuotaPerSecUSec'] / 1e4:g}% of a core",
-            ),
+            "memory.max": (memory, f"memory is limited to {memory / 2**20:,.0f} MiB"),
+            "pids.max": (tasks, f"tasks are limited to {tasks:,}"),
+            "cpu.max": (cpu, f"CPU is limited to {cpu / 1e4:g}% of a core"),
         }
         found += [
             {"promise": f"{whose} {words}", "test": "limited", "paths": [f"{folder}/{file}"], "required": False}

@@ -1,4 +1,4 @@
-"""A closed network: what the proxy admits, and how the worker finds it. Pure."""
+"""Plans a closed network: what the proxy admits, and how the worker finds the proxy. It does no I/O."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fleet.config.values import host_and_port
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire_types import ProxyPolicy, Upstream
 
-# On the worker's own loopback, where nothing else has had the chance to take it.
+# The port is on the worker's own loopback, where nothing else has had the chance to take it.
 PROXY_PORT = 31280
 # Names resolve through these. A closed network leaves them out, since a question to the DNS can carry data.
 RESOLVER_PATHS = ("/etc/resolv.conf", "/run/nscd", "/run/systemd/resolve")
@@ -24,31 +24,35 @@ _OWN_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env: Mapping[str, str]) -> ProxyPolicy:
-    """`endpoints` are URLs, and `hosts` are URLs or HOST[:PORT]."""
+    """Return the proxy's rules. `endpoints` are the model's URLs, and `hosts` are URLs or HOST[:PORT]."""
     direct = caller_env.get("no_proxy") or caller_env.get("NO_PROXY") or ""
+    upstreams = {scheme: _upstream(scheme, caller_env) for scheme in ("http", "https")}
     return ProxyPolicy(
         flags="--network allowlist " if mode == "none" else "",
         endpoints=_addresses(endpoints),
         hosts=_addresses(hosts) if mode == "allowlist" else [],
-        upstreams={scheme: found for scheme in ("http", "https") if (found := _upstream(scheme, caller_env))},
+        upstreams={scheme: upstream for scheme, upstream in upstreams.items() if upstream},
         direct=direct.lower().replace(",", " ").split(),
     )
 
 
 def forwarded(admitted: ProxyPolicy) -> list[tuple[str, int]]:
-    """Ports of the host's loopback that also appear on the worker's, since few programs take a proxy to those."""
+    """Return the host's loopback ports that also appear on the worker's, since few programs use a proxy for those."""
     found = [(host, port) for host, port in (*admitted["endpoints"], *admitted["hosts"]) if port and _is_loopback(host)]
     return list(dict.fromkeys(found))
 
 
 def environment(admitted: ProxyPolicy) -> dict[str, str]:
+    """Return the variables that send a worker's programs to the proxy."""
     whole = {host for host, port in admitted["hosts"] if not port}
-    url, direct = f"http://127.0.0.1:{PROXY_PORT}", ",".join(name for name in _OWN_LOOPBACK if name not in whole)
+    url = f"http://127.0.0.1:{PROXY_PORT}"
+    direct = ",".join(name for name in _OWN_LOOPBACK if name not in whole)
     names = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": direct}
     return {**names, **{name.lower(): value for name, value in names.items()}}
 
 
 def _addresses(written: Iterable[str]) -> list[tuple[str, int]]:
+    """Return the host and port of each URL or HOST[:PORT]. A port of 0 means any."""
     found = []
     for each in written:
         try:
@@ -58,13 +62,15 @@ def _addresses(written: Iterable[str]) -> list[tuple[str, int]]:
             elif url.hostname:
                 found.append((url.hostname, url.port or (80 if url.scheme in ("http", "ws") else 443)))
         except ValueError:
-            continue  # In another program's settings, and of no more use to that program.
+            continue  # It comes from another program's settings, and that program cannot use it either.
     return list(dict.fromkeys(found))
 
 
 def _upstream(scheme: str, env: Mapping[str, str]) -> Upstream | None:
+    """Return the user's own proxy for a scheme, if the variables name one."""
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    if (name := next(filter(env.get, names), None)) is None:
+    name = next(filter(env.get, names), None)
+    if name is None:
         return None
     try:
         url = urlsplit(env[name] if "://" in env[name] else f"http://{env[name]}")

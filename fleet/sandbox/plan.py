@@ -1,4 +1,4 @@
-"""From what a worker may see, to the unit's mounts. Pure."""
+"""Turns what a worker may see into the mounts of its unit. It does no I/O."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from typing import Any
 
 from fleet.mountinfo import Location
 
-# Hidden from every restricted worker: all homes, and every service's socket.
+# These are hidden from every restricted worker, since they hold all homes and every service's socket.
 ALWAYS_HIDDEN = (Path("/home"), Path("/root"), Path("/run"))
-# Writable, but the unit's own.
+# These are writable, but each unit has its own.
 SCRATCH = (Path("/tmp"), Path("/var/tmp"), Path("/dev/shm"))
 # Whoever can open one of these can read what the user types there.
 TERMINALS = Path("/dev/pts")
 
 
 class Access(Enum):
+    """What a worker may do with a path."""
+
     HIDDEN = "hidden"
     READ = "read"
     WRITE = "write"
@@ -33,22 +35,22 @@ class Surroundings:
     # Folders of the worker's own, and what it is handed to read. They are shown even inside a secret folder.
     own: list[Path]
     runtime_dir: list[Path]
-    # Wanted for reading: tools, instruction files, the rest of the repository.
+    # What the worker needs to read: tools, instruction files, the rest of the repository.
     shown: list[Path]
-    # Read-only even inside the workspace.
+    # These two are read-only even inside the workspace.
     git: list[Path]
     protected: list[Path]
-    # Hidden, though parts may be shown.
+    # These are hidden, though parts of them may be shown.
     hidden: list[Path]
-    # Hidden whole, each with the promise that this keeps.
+    # These are hidden whole, each with the promise that this keeps.
     secret: Mapping[Path, str]
     # The device and inode of each hidden or secret path, and those of them that are not folders.
     identities: Mapping[Path, list[int]]
     files: frozenset[Path]
-    # The user is root, or stands in for it, and so could write to /proc/sys.
+    # Whether the user is root, or stands in for it, and so could write to /proc/sys.
     owns_kernel: bool
     runtime: Path
-    # Writable besides the workspace.
+    # What the worker may write besides the workspace.
     granted: list[Path]
     # Where the hidden paths lie in their file systems, and the secret ones by promise, for the proof.
     hidden_locations: list[Location] = field(default_factory=list)
@@ -56,6 +58,7 @@ class Surroundings:
 
     @property
     def writable(self) -> list[Path]:
+        """Return every folder of the host that the worker may write."""
         return [*self.own, *self.granted, *([self.workspace] if self.workspace_writable else [])]
 
     @property
@@ -68,7 +71,7 @@ class Surroundings:
 
 
 def mounts(host: Surroundings) -> dict[Path, Access]:
-    """The access to each path. A deeper path overrides the ones above it."""
+    """Return the mounts that give each path its access. A deeper path overrides the ones above it."""
     covers = {*host.hidden, *host.secret, *SCRATCH}
     wanted = dict.fromkeys(covers, Access.HIDDEN)
     wanted |= {path: Access.READ for path in host.shown if path not in covers and not _under(path, host.secret)}
@@ -98,14 +101,17 @@ def unit_properties(
     *,
     closed_network: bool,
 ) -> dict[str, Any]:
-    """`aliases` has the links that stand for some paths, and `replaced` the files that are shown in others' place."""
+    """Return the systemd properties that build the sandbox.
+
+    `aliases` has the links that stand for some paths, and `replaced` has the files that are shown in others' place.
+    """
 
     def paths(access: Access, *, files: bool = False) -> list[str]:
         wanted = (path for path in planned if planned[path] is access and (path in host.files) == files)
         return [str(aliases.get(path, path)) for path in wanted if path not in SCRATCH]
 
     return {
-        # Always named: without it, systemd may start the unit with none of the rest.
+        # This is always set, because without it systemd may start the unit with none of the rest.
         "PrivateUsers": True,
         "ProtectSystem": "strict",
         "PrivateTmp": True,
@@ -113,14 +119,14 @@ def unit_properties(
         "PrivateIPC": True,
         "ProtectControlGroups": True,
         "ProtectKernelModules": True,
-        # Only where it is needed, because it breaks a tool's own sandbox.
+        # This is set only where it is needed, because it breaks a tool's own sandbox.
         "ProtectKernelTunables": host.owns_kernel,
         "NoNewPrivileges": True,
         "CapabilityBoundingSet": 0,
         "RestrictSUIDSGID": True,
         "LockPersonality": True,
         "PrivateNetwork": closed_network,
-        # It reaches a virtual machine's host, whatever the network namespace.
+        # A vsock reaches a virtual machine's host, whatever the network namespace.
         "RestrictAddressFamilies": ["~AF_VSOCK"],
         "TemporaryFileSystem": [
             *((path, "ro") for path in paths(Access.HIDDEN)),

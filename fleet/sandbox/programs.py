@@ -1,4 +1,4 @@
-"""What must be visible for a program to run, wherever it was installed."""
+"""Finds what must be visible for a program to run, wherever it was installed."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _SIGNS_OF_A_PREFIX = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "include/n
 
 
 def search_path(path: str, workspace: Path) -> str:
-    """The caller's PATH with each folder resolved, since the sandbox may hide a link on the way to it.
+    """Return the caller's PATH with each folder resolved, since the sandbox may hide a link on the way to it.
 
     Links in the workspace are not followed, because a worker may have made them.
     """
@@ -21,10 +21,11 @@ def search_path(path: str, workspace: Path) -> str:
 
 
 def needed_by(program: Path, path: str, home: Path) -> list[Path]:
-    """The folders that hold a program, the links that lead to it, and its interpreter."""
+    """Return the folders that hold a program, the links that lead to it, and its interpreter."""
     folders = []
     for _ in range(_MAX_HOPS):
-        written, program = program.parent, program.parent.resolve() / program.name
+        written = program.parent
+        program = written.resolve() / program.name
         folders += [written, installation(written, home), installation(program.parent, home)]
         if program.is_symlink():
             program = program.parent / program.readlink()
@@ -36,7 +37,7 @@ def needed_by(program: Path, path: str, home: Path) -> list[Path]:
 
 
 def installation(folder: Path, home: Path) -> Path:
-    """The tree that the programs in a folder load their libraries from."""
+    """Return the tree from which the programs in a folder load their libraries."""
     if "node_modules" in folder.parts:
         return Path(*folder.parts[: folder.parts.index("node_modules") + 1])
     prefix = folder.parent
@@ -46,6 +47,7 @@ def installation(folder: Path, home: Path) -> Path:
 
 
 def _interpreter(script: Path, path: str) -> Path | None:
+    """Return the program that a script's `#!` line names, if there is one."""
     try:
         with script.open("rb") as file:
             first_line = file.readline(256)

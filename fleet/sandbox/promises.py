@@ -1,4 +1,4 @@
-"""What a sandbox promises, as proofs for the shim to carry out. Pure."""
+"""States each promise of a sandbox as a proof for the shim to carry out. It does no I/O."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _BUS = "the user's bus is out of reach"
 def with_namespaces(
     host: Surroundings, cleaned: dict[Path, list[int]], network: str, namespace: list[int]
 ) -> list[Proof]:
-    """`cleaned` has the project's own credential files, and `namespace` is the host's network, by identity."""
+    """Return the proofs for a full sandbox.
+
+    `cleaned` has the device and inode of each of the project's credential files, and `namespace` has those of the
+    host's network namespace.
+    """
 
     def hidden(promise: str, paths: Iterable[Path]) -> Proof:
         known = {path: identities[path] for path in paths if path in identities}
@@ -55,31 +59,33 @@ def with_namespaces(
 
 
 def only_planned(host: Surroundings, planned: list[Path], pinned: dict[Path, list[int]]) -> Proof:
-    """systemd follows links, and another worker could swap a folder for one just as the unit starts."""
+    """Return the proof that the sandbox shows only the planned paths.
+
+    systemd follows links, and another worker could swap a folder for a link just as the unit starts.
+    """
     covers = [str(path) for path in (*host.hidden, *SCRATCH)]
-    proof = _proof(
-        "it is shown only what was planned", "only_planned", [*pinned, *(p for p in planned if p not in pinned)]
-    )
+    unpinned = [path for path in planned if path not in pinned]
+    proof = _proof("it is shown only what was planned", "only_planned", [*pinned, *unpinned])
     return {**proof, "identities": list(pinned.values()), "covers": covers}
 
 
 def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
-    """Landlock only allows, so it can't protect what lies in an allowed folder. Nor does it see socket files."""
+    """Return the proofs for a sandbox of Landlock alone, of which only those about the workspace are required.
+
+    Landlock only allows, so it cannot protect what lies in an allowed folder. Nor does it see socket files.
+    """
     # A rule holds for an inode under each of its names, so a second mount of the workspace is rightly writable.
     first_names = {Path(location.path) for location in host.hidden_locations}
     outside = [*(path for path in host.hidden if path in first_names), *SCRATCH[:2], *host.workspace.parents]
     outside = [path for path in outside if not any(map(path.is_relative_to, host.writable))]
     credentials = [path for path in host.secret if host.secret[path] == "credentials are hidden"]
+    state = [path for path in host.secret if path not in (*credentials, host.runtime)]
     proofs = [
         _proof(_ONLY_WORKSPACE, "read_only", filter(host.identities.get, outside)),
         *_workspace(host),
         _proof("the home and temp folders are private", "unlistable", host.hidden),
         _proof("credentials are hidden", "unreadable", [*credentials, *cleaned]),
-        _proof(
-            "the fleet's state is hidden",
-            "unreadable",
-            (p for p in host.secret if p not in (*credentials, host.runtime)),
-        ),
+        _proof("the fleet's state is hidden", "unreadable", state),
         _proof(_BUS, "unreachable", [host.runtime / "bus", host.runtime / "systemd/private"]),
         *_beyond_files([]),
     ]
@@ -89,6 +95,7 @@ def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
 
 
 def _workspace(host: Surroundings) -> list[Proof]:
+    """Return the proofs about the workspace, its git metadata and the fleet's own files."""
     whole = not any(path.name == "config" for path in host.git)
     return [
         _proof("the workspace is writable", "writable", [host.workspace, *host.own])
@@ -100,10 +107,12 @@ def _workspace(host: Surroundings) -> list[Proof]:
 
 
 def _secrets(host: Surroundings) -> list[str]:
+    """Return the promise for each group of secret paths."""
     return list(dict.fromkeys(["credentials are hidden", *host.secret.values()]))
 
 
 def _beyond_files(networks: list[list[int]]) -> list[Proof]:
+    """Return the optional proofs about signals, other processes, abstract sockets and command guards."""
     return [
         _proof("it cannot signal processes outside its unit", "no_signals", [], required=False),
         _proof("it cannot read their memory or environment", "no_inspection", [], required=False),

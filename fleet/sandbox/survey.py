@@ -1,4 +1,4 @@
-"""Looking at the host, for the facts that a sandbox is planned from."""
+"""Examines the host for the facts from which a sandbox is planned."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ class Bounds(NamedTuple):
     harnesses: list[Path]
 
     def objection(self, path: Path, *, is_workspace: bool = False) -> str | None:
-        """Why showing this path would undo the sandbox. A harness may keep worktrees in its folder."""
+        """Return the reason, if any, why showing this path would undo the sandbox.
+
+        A workspace may lie inside a harness's folder, because a harness may keep its worktrees there.
+        """
         table = MountTable.read()
         windows = wsl.find_folders(table)
         homes = [self.home, account_home(), *windows.windows_homes]
@@ -68,7 +71,9 @@ def survey(
     `borrowed` is given for a private workspace, and names the user's git objects that it reads. `path_folders` are
     shown because they are on the PATH. `cleaned` are the project's files that are shown without their credentials.
     """
-    home, paths, table = bounds.home, bounds.paths, MountTable.read()
+    home = bounds.home
+    paths = bounds.paths
+    table = MountTable.read()
     windows = wsl.find_folders(table)
     # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
     shown = [*shown, *(folder for folder in path_folders if not any(map(folder.is_relative_to, windows.drives)))]
@@ -83,7 +88,9 @@ def survey(
     # A link where workers write may be a worker's own, made to have its target shown to the next run.
     for folder in (workspace, *granted):
         out_of_its_reach = [each for each in hidden if each.is_relative_to(folder)]
-        shown = [p for p in shown if not p.is_relative_to(folder) or any(map(p.is_relative_to, out_of_its_reach))]
+        shown = [
+            path for path in shown if not path.is_relative_to(folder) or any(map(path.is_relative_to, out_of_its_reach))
+        ]
     shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH)], list(secret))]
     # The daemon runs this code outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
@@ -91,15 +98,14 @@ def survey(
     project_settings = (repository.root if repository else workspace) / ".agent-fleet"
     if borrowed is None and project_settings.is_dir() and not project_settings.is_symlink():
         protected.append(project_settings)
-    git, granted = repository.metadata if repository else _existing(borrowed or []), list(granted)
+    git = repository.metadata if repository else _existing(borrowed or [])
     if git_is_writable and repository and repository.common.is_dir():
         # These two decide what the user's own git will run.
-        git, granted = (
-            _existing([repository.common / "config", repository.common / "hooks"]),
-            [*granted, repository.common],
-        )
+        git = _existing([repository.common / "config", repository.common / "hooks"])
+        granted = [*granted, repository.common]
     for folder in granted:
-        if (other := find_repository(folder, home)) and other.root == folder and other != repository:
+        other = find_repository(folder, home)
+        if other and other.root == folder and other != repository:
             git = [*git, *other.metadata]
     host = Surroundings(
         workspace=workspace,
@@ -157,6 +163,7 @@ def _with_second_mounts(
 
 
 def _with_identities(host: Surroundings) -> Surroundings:
+    """Add the device and inode of each hidden path, by which the shim proves that it is covered."""
     covered = [*host.hidden, *host.secret]
     stats = {path: path.stat() for path in (*covered, *_existing([*SCRATCH, TERMINALS]))}
     identities = {path: [stat.st_dev, stat.st_ino] for path, stat in stats.items()}
@@ -164,9 +171,10 @@ def _with_identities(host: Surroundings) -> Surroundings:
 
 
 def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: list[Path]) -> Iterator[Path]:
-    """A link in a hidden folder is hidden too, so its target is also mounted under the link's own name."""
+    """Yield the paths that must also be mounted under a link's name, since a link in a hidden folder is hidden too."""
     for path in (Path(os.path.normpath(path)) for path in paths):
-        if os.path.exists(path) and (target := path.resolve()) != path:
+        target = path.resolve() if os.path.exists(path) else path
+        if target != path:
             # Under that second name, nothing would cover what is hidden inside it.
             holds_hidden = any(each.is_relative_to(target) for each in (*hidden, *secret))
             if not holds_hidden and not any(map(target.is_relative_to, secret)):
@@ -174,17 +182,17 @@ def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: li
 
 
 def pinned_identity(path: Path) -> list[int]:
-    """Of a path that had no link in it when it was checked, and that a worker may have changed since."""
+    """Return the device and inode of a checked path, or raise an error if a link has appeared in it since."""
     handle = os.open(path, os.O_PATH)
     try:
         if os.readlink(f"/proc/self/fd/{handle}") != str(path):
-            raise FleetError(
-                ErrorCode.BAD_PATH, f"{path} has become a link since it was checked", "spawn the worker again"
-            )
+            message = f"{path} has become a link since it was checked"
+            raise FleetError(ErrorCode.BAD_PATH, message, "spawn the worker again")
         return [os.fstat(handle).st_dev, os.fstat(handle).st_ino]
     finally:
         os.close(handle)
 
 
 def _existing(paths: Iterable[Path]) -> list[Path]:
+    """Return those of the paths that exist, resolved and without repeats."""
     return list(dict.fromkeys(path.resolve() for path in paths if os.path.exists(path)))

@@ -21,6 +21,8 @@ _SHARED_FOLDERS = ("wsl", "wslg")
 
 
 class WslFolders(NamedTuple):
+    """The folders through which WSL shows Windows and the other distributions."""
+
     shared: list[Path]
     drives: list[Path]
     # Each drive's `Users` folder, and the homes in it.

@@ -1,1 +1,1 @@
-"""The config, the harness files and the profiles, loaded as one snapshot."""
+"""Loads the config, the harness files and the profiles as one snapshot."""
