@@ -112,7 +112,7 @@ async def _hand_in(call: Call, order: LandingParams, statement: Statement, timeo
             raise completion.unanswered(task, question)
     if statement.kind == "no_change" and order.workspace:
         seen = await sandboxed.snapshot(call.core, order.workspace, call.env)
-        if completion.has_unlanded_changes(seen.row):
+        if completion.has_unlanded_changes(seen.workspace):
             hint = "undo the changes, or hand them in with a plain `complete`"
             raise FleetError(
                 ErrorCode.NOT_DONE, "you say that no change was needed, but your workspace has changes", hint

@@ -248,7 +248,7 @@ async def _check_is_done(call: Call, task: Task) -> None:
     if me.owns_checkout and me.launch.writes:
         workspace = (
             await sandboxed.snapshot(call.core, require_workspace(call.core.records.store, me).id, call.env)
-        ).row
+        ).workspace
         if not completion.has_landed_work_for(task, workspace):
             hint = "hand it in with `complete`; or say why there is none, with `complete --no-change` or `--blocked`"
             raise FleetError(ErrorCode.NOT_DONE, f"cannot close task {task.id}: your work for it has not landed", hint)

@@ -21,11 +21,11 @@ from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job
 from fleet.workers.core import Core
 from fleet.workers.records import Records
-from fleet.workspaces import landing
+from fleet.workspaces import landing_job
 
 # A job's record names its kind, so these names never change.
 JOB_KINDS: dict[str, JobFunction] = {
-    "landing": landing.carry_out,
+    "landing": landing_job.carry_out,
     "pipeline": pipeline_job.carry_out,
     "drain": drain.carry_out,
 }

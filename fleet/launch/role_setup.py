@@ -27,6 +27,21 @@ _STOP_HOOK_SECONDS = 5
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 SET_UP_SECONDS = 1800
 SET_UP_BEGUN, _SET_UP = ".git/agent-fleet-setup-begun", ".git/agent-fleet-setup-done"
+# Two indexes record the files before and after the setup, so that a snapshot can tell its output from a worker's.
+_SET_UP_ONCE = """cd "$AGENT_FLEET_WORKSPACE" || exit
+[ -e {done} ] && exit
+record() {{
+  cp .git/index "$1" && git ls-files -z --modified --others --exclude-standard |
+    GIT_INDEX_FILE="$1" git update-index -z --add --remove --replace --info-only --stdin
+}}
+: >{begun} && indexes=$(mktemp -d "$PWD/.git/agent-fleet-setup-XXXXXX") || exit
+record "$indexes/before" 2>/dev/null || rm -f "$indexes/before"
+{run}
+status=$?
+record "$indexes/after" 2>/dev/null
+[ $status = 0 ] && : >{done}
+exit $status
+"""
 _NUDGE = "You have not finished. Go on until this is put right:"
 # A script that it runs would otherwise read this again, and so on for ever.
 _SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
@@ -71,9 +86,7 @@ def with_setup(role: Role, commands: list[str]) -> Role:
     """A project's setup is one more `on_start` hook, which does its work once for each workspace."""
     # As the workspace's owner, so that a database is named as its teardown will look for it.
     run = f"AGENT_FLEET_WORKER=$AGENT_FLEET_OWNER {in_bash(script(commands))}"
-    once = (
-        f'cd "$AGENT_FLEET_WORKSPACE" && {{ [ -e {_SET_UP} ] || {{ : >{SET_UP_BEGUN} && {run} && : >{_SET_UP}; }}; }}'
-    )
+    once = _SET_UP_ONCE.format(run=run, begun=SET_UP_BEGUN, done=_SET_UP)
     hooks = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
     return role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}}) if commands else role
 

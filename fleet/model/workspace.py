@@ -41,15 +41,27 @@ class Work(BaseModel):
     # Files and folders that are missing from the snapshot, because git cannot read them or refuses their names.
     unreadable: list[str] = []
     tags: list[str]
+    # Files whose changes are not in the snapshot, because the project's `setup` made them.
+    left_to_setup: list[str] = []
+    # Whether files have changed, but only as `setup` changed them.
+    is_only_setup_output: bool = False
+    # Files from the project's `copy` that have changed, and that the user's rules ignore.
+    changed_ignored_copies: list[str] = []
+    # Whether the diff that was made with this snapshot starts from the last landing.
+    is_diff_since_landing: bool = False
 
     @property
     def warnings(self) -> list[str]:
         """Say where the snapshot differs from what a reader would expect of the folder."""
-        nested = [f"{path} has a .git of its own: its files count as work, but not its history" for path in self.nested]
-        return [
-            *nested,
-            *(f"{path} is left out, since git cannot read it: {UNREADABLE_FIX}" for path in self.unreadable),
+        warnings = [
+            f"{path} has a .git of its own: its files count as work, but not its history" for path in self.nested
         ]
+        warnings += [f"{path} is left out, since git cannot read it: {UNREADABLE_FIX}" for path in self.unreadable]
+        if self.left_to_setup:
+            warnings.append(f"what the project's setup wrote is left out: {', '.join(self.left_to_setup)}")
+        for path in self.changed_ignored_copies:
+            warnings.append(f"the copied file {path} has changed, but it is ignored, so the change is not kept")
+        return warnings
 
 
 class Check(BaseModel):

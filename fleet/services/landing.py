@@ -44,9 +44,11 @@ class LandingService:
             request.warn(warning)
         for description in snapshot.work.aside:
             request.warn(f"this is not in the diff: {description}")
+        if snapshot.work.is_diff_since_landing:
+            request.warn("its earlier work has landed, so the diff shows only the changes since then")
         if len(snapshot.diff.encode()) >= sandboxed.DIFF_BYTES:
             request.warn(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
-        return DiffResult(workspace=workspace_view(snapshot.row), diff=snapshot.diff[max(0, offset) :])
+        return DiffResult(workspace=workspace_view(snapshot.workspace), diff=snapshot.diff[max(0, offset) :])
 
     async def land(
         self,

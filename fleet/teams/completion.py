@@ -29,7 +29,7 @@ class Report(NamedTuple):
 
 def has_changes(workspace: Workspace) -> bool:
     """Return whether any file differed from the base at the last look. Empty or reverted commits change none."""
-    return workspace.work is not None and workspace.work.files > 0
+    return workspace.work is not None and workspace.work.files > 0 and not workspace.work.is_only_setup_output
 
 
 def has_unlanded_changes(workspace: Workspace) -> bool:

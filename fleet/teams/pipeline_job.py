@@ -334,7 +334,7 @@ class _Pipeline:
         statements = [each.get("statement") or {} for each in self.results if each.get("writes")]
         if all(statement.get("kind") == "no_change" for statement in statements) and not self.order.decision:
             seen = await sandboxed.snapshot(self.core, self.order.workspace or "", self.context.env)
-            if completion.has_changes(seen.row):
+            if completion.has_changes(seen.workspace):
                 raise completion.changed_after_all(report, self.context.job.id)
 
     async def _check_has_change_to_describe(self, stage: Stage) -> None:
@@ -344,7 +344,7 @@ class _Pipeline:
             return
         if self._worker(self.writer).launch.role != _ARCHIVER:
             seen = await sandboxed.snapshot(self.core, order.workspace, self.context.env)
-            if not (completion.has_changes(seen.row) or seen.row.landed_trees):
+            if not (completion.has_changes(seen.workspace) or seen.workspace.landed_trees):
                 self._require_no_change(self._report())
 
     def _worker(self, worker_id: str) -> Worker:

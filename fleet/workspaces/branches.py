@@ -19,7 +19,7 @@ _SWITCH_SECONDS = 0.15
 
 
 class _HasMovedError(Exception):
-    """The branch is no longer where the landing found it."""
+    """Says that the branch is no longer where the landing found it."""
 
 
 def move(git: Git, branch: str, old: str | None, new: str) -> bool:
@@ -28,12 +28,13 @@ def move(git: Git, branch: str, old: str | None, new: str) -> bool:
     Where the branch is checked out, the files follow, or else nothing changes.
     """
     ref = f"refs/heads/{branch}"
-    if (now := git.commit_of(ref)) and git.contains(now, new):
+    now = git.commit_of(ref)
+    if now and git.contains(now, new):
         return True
     if now != old:
         return False
     try:
-        updated = when_unlocked(lambda: _swap(git, ref, old, new))
+        updated = when_unlocked(lambda: _swap(git, ref, old=old, new=new))
     except _HasMovedError:
         return False
     if not git.contains(ref, new):
@@ -41,24 +42,27 @@ def move(git: Git, branch: str, old: str | None, new: str) -> bool:
             ErrorCode.BUSY, f"{branch} was moved to {new[:12]}, but was at once moved away again", "land again"
         )
     if old:
-        _follow_a_switch(git, ref, old, new, updated)
+        _follow_a_switch(git, ref, old=old, new=new, updated=updated)
     return True
 
 
-def branch_for(git: Git, row: Workspace, commit: str) -> str:
+def branch_for(git: Git, workspace: Workspace, commit: str) -> str:
     """Return the branch that a workspace's commits become. It is a new name if the planned one has been taken."""
-    if row.published:
-        return row.published_as or row.checkout.branch
-    planned = row.checkout.branch
-    if (now := git.commit_of(f"refs/heads/{planned}")) and git.contains(commit, now):
+    if workspace.published:
+        return workspace.published_as or workspace.checkout.branch
+    planned = workspace.checkout.branch
+    now = git.commit_of(f"refs/heads/{planned}")
+    if now and git.contains(commit, now):
         return planned
-    return planned if start_point.can_create(git, planned) else start_point.free_branch_name(git, row.checkout.owner)
+    return (
+        planned if start_point.can_create(git, planned) else start_point.free_branch_name(git, workspace.checkout.owner)
+    )
 
 
-def publish(git: Git, row: Workspace, branch: str, commit: str) -> None:
-    """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put there."""
+def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None:
+    """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put checkout."""
     now = git.commit_of(f"refs/heads/{branch}")
-    is_ours = now in (None, row.published) or git.contains(commit, now or "")
+    is_ours = now in (None, workspace.published) or git.contains(commit, now or "")
     if not is_ours or not move(git, branch, now, commit):
         message = f"cannot update {branch}: it has commits that the workspace lacks"
         raise FleetError(ErrorCode.GIT, message, f"rename it, and land again: git branch -m {branch} NAME")
@@ -71,32 +75,33 @@ def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:
     return [tag for tag in tags if git.commit_of(f"refs/tags/{tag}") == commit]
 
 
-def _swap(git: Git, ref: str, old: str | None, new: str) -> Git | None:
+def _swap(git: Git, ref: str, *, old: str | None, new: str) -> Git | None:
     """Move the ref, and return git for the checkout whose files were updated with it, if there is one."""
     if _is_being_rebased(git, ref):  # The rebase would end, or be aborted, without our commit.
         message = f"cannot move {_name(ref)}: you are rebasing it"
         raise FleetError(ErrorCode.LOCAL_CHANGES, message, "finish that, and land again")
-    if old is None or (there := _checkout_of(git, ref)) is None:
-        with _transaction(git, ref, old, new):
+    checkout = _checkout_of(git, ref) if old else None
+    if old is None or checkout is None:
+        with _transaction(git, ref, old=old, new=new):
             return None
     # With the index and HEAD both locked, neither a switch nor a commit can come between the files and the ref.
-    with working_tree.locked(there) as files, _transaction(there, ref, old, new):
-        if not _is_on(there, ref):
+    with working_tree.locked(checkout) as files, _transaction(checkout, ref, old=old, new=new):
+        if not _is_on(checkout, ref):
             return None
         try:
             files.update(old, new)
         except working_tree.LocalChangesError as error:
-            message = f"cannot move {_name(ref)}, which is checked out in {there.folder}:\n{error.message}"
+            message = f"cannot move {_name(ref)}, which is checked out in {checkout.folder}:\n{error.message}"
             raise FleetError(error.code, message, error.hint) from None
-    return there
+    return checkout
 
 
 @contextlib.contextmanager
-def _transaction(git: Git, ref: str, old: str | None, new: str) -> Iterator[None]:
+def _transaction(git: Git, ref: str, *, old: str | None, new: str) -> Iterator[None]:
     """Hold the ref's lock at its old value, and move it at the end. An error or our death leaves it where it was."""
     with git.start("update-ref", "-m", "agent-fleet", "--stdin") as process:
 
-        def order(lines: str, expected: bytes) -> None:
+        def send(lines: str, expected: bytes) -> None:
             assert process.stdin and process.stdout and process.stderr
             with contextlib.suppress(BrokenPipeError):
                 os.write(process.stdin.fileno(), lines.encode())
@@ -107,38 +112,38 @@ def _transaction(git: Git, ref: str, old: str | None, new: str) -> Iterator[None
                 raise_if_locked(complaint)
                 raise FleetError(ErrorCode.GIT, f"cannot move {_name(ref)}:\n{complaint}", "mend that, and land again")
 
-        order(f"start\nupdate {ref} {new} {old or '0' * len(new)}\nprepare\n", b"prepare: ok\n")
+        send(f"start\nupdate {ref} {new} {old or '0' * len(new)}\nprepare\n", b"prepare: ok\n")
         yield
-        order("commit\n", b"commit: ok\n")
+        send("commit\n", b"commit: ok\n")
 
 
-def _follow_a_switch(git: Git, ref: str, old: str, new: str, updated: Git | None) -> None:
+def _follow_a_switch(git: Git, ref: str, *, old: str, new: str, updated: Git | None) -> None:
     """Put the files right if the user switched to the branch, or away from it, just as it moved.
 
     `git switch` releases the index before it changes HEAD, so no lock of ours can rule that out.
     """
 
-    def has_left(there: Git) -> bool:
-        head = None if _is_on(there, ref) else there.commit_of("HEAD")
-        return head is not None and not changed & set(there.records("diff-tree", "-r", *_NAMES, old, head))
+    def has_left(checkout: Git) -> bool:
+        head = None if _is_on(checkout, ref) else checkout.commit_of("HEAD")
+        return head is not None and not changed & checkout.changed_paths(old, head)
 
-    def has_arrived(there: Git) -> bool:
-        return _is_on(there, ref) and there.commit_of("HEAD") == new
+    def has_arrived(checkout: Git) -> bool:
+        return _is_on(checkout, ref) and checkout.commit_of("HEAD") == new
 
-    def mend(there: Git, is_needed: Callable[[Git], bool], before: str, after: str) -> None:
-        if is_needed(there) and changed & set(there.records("diff-index", "--cached", *_NAMES, after, "--")):
-            with working_tree.locked(there) as files:
-                if is_needed(there):
+    def repair(checkout: Git, is_needed: Callable[[Git], bool], *, before: str, after: str) -> None:
+        if is_needed(checkout) and changed & set(checkout.records("diff-index", "--cached", *_NAMES, after, "--")):
+            with working_tree.locked(checkout) as files:
+                if is_needed(checkout):
                     files.update(before, after)
 
     time.sleep(_SWITCH_SECONDS)
-    changed = set(git.records("diff-tree", "-r", *_NAMES, old, new))
+    changed = git.changed_paths(old, new)
     # A refusal means that the user has changed those files since, so they are the user's to keep.
     with contextlib.suppress(working_tree.LocalChangesError):
         if updated:
-            when_unlocked(lambda: mend(updated, has_left, new, old))
+            when_unlocked(lambda: repair(updated, has_left, before=new, after=old))
         if current := _checkout_of(git, ref):
-            when_unlocked(lambda: mend(current, has_arrived, old, new))
+            when_unlocked(lambda: repair(current, has_arrived, before=old, after=new))
 
 
 def _name(ref: str) -> str:
@@ -151,10 +156,9 @@ def _is_on(git: Git, ref: str) -> bool:
 
 def _is_being_rebased(git: Git, ref: str) -> bool:
     common = git.folder / git("rev-parse", "--git-common-dir")
-    names = ("head-name", "update-refs")
-    files = (
-        file for own in (common, *common.glob("worktrees/*")) for name in names for file in own.glob(f"rebase-*/{name}")
-    )
+    git_folders = (common, *common.glob("worktrees/*"))
+    patterns = ("rebase-*/head-name", "rebase-*/update-refs")
+    files = (file for folder in git_folders for pattern in patterns for file in folder.glob(pattern))
     return any(ref in read_small_file(file).splitlines() for file in files)
 
 

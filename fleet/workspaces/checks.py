@@ -1,4 +1,4 @@
-"""What work must pass before it lands: its role's gates in its own workspace, and the checks in a new one."""
+"""Runs what work must pass before it lands: its role's gates in its own workspace, and the checks in a new one."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from fleet.sandbox.grants import project_at
 from fleet.wire import Json
 from fleet.workers.core import Core
 from fleet.workspaces import create, delete, sandboxed
+from fleet.workspaces.lookup import require_workspace
 
 
 def project_of(core: Core, worker: Worker, env: Mapping[str, str]) -> Project:
+    """Return the config's entry for a worker's project, and refuse while the config has a mistake."""
     config = core.config_cache.config
     with reading_settings():
         if fault := core.config_cache.fault:  # The last config that could be read may lack a check.
@@ -28,65 +30,81 @@ def project_of(core: Core, worker: Worker, env: Mapping[str, str]) -> Project:
     return project_at(checkouts.in_source(Path(worker.launch.cwd), core.paths), config.projects, user_home(env))
 
 
-async def pass_gates(core: Core, worker: Worker, phases: list[str], env: Mapping[str, str], *, completes: bool) -> None:
-    """The role's `completion` if it `completes`, and then its hooks of these phases."""
+async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapping[str, str], completes: bool) -> None:
+    """Check the role's `completion` if the worker `completes` its task, and then run its hooks of these phases."""
     role = role_setup.load_saved_role(core.paths, worker)
-    asked = rules(role)
-    needs, phases = asked.completion if completes else Completion(), list(filter(role.hooks.get, phases))
-    if not (phases or needs.files or needs.command):
+    role_rules = rules(role)
+    completion = role_rules.completion if completes else Completion()
+    phases = [phase for phase in phases if role.hooks.get(phase)]
+    if not (phases or completion.files or completion.command):
         return
-    async with sandboxed.sandbox(core, worker.launch.cwd, worker, env) as box:
-        for name in needs.files:
-            if (await box.run(shlex.join(["test", "-e", name]))).exit_code:
+    async with sandboxed.sandbox(core, worker.launch.cwd, worker, env) as sandbox:
+        for name in completion.files:
+            if (await sandbox.run(shlex.join(["test", "-e", name]))).exit_code:
                 raise FleetError(ErrorCode.INCOMPLETE, f"the work is not complete: {name} does not exist", "make it")
-        if needs.command:
-            done = await sandboxed.check(box, needs.command, asked.reintegration_checks.timeout_secs)
-            if done.exit_code != needs.exit_status:
-                message = f"the work is not complete: `{done.command}` exited with {done.exit_code}\n{done.output}"
+        if completion.command:
+            ran = await sandboxed.check(sandbox, completion.command, role_rules.reintegration_checks.timeout_secs)
+            if ran.exit_code != completion.exit_status:
+                message = f"the work is not complete: `{ran.command}` exited with {ran.exit_code}\n{ran.output}"
                 raise FleetError(ErrorCode.INCOMPLETE, message.strip(), "put that right")
         for phase in phases:
-            if problem := await sandboxed.run_hooks(box, role, phase):
+            if problem := await sandboxed.run_hooks(sandbox, role, phase):
                 raise FleetError(ErrorCode.INCOMPLETE, problem, "put that right")
 
 
 async def run_checks(
-    core: Core, token: str, worker: Worker, commit: str, more: str | None, env: Mapping[str, str]
+    core: Core, token: str, worker: Worker, commit: str, extra_check: str | None, env: Mapping[str, str]
 ) -> list[Check]:
-    """In a new checkout of that commit, set up as a worker's is. It stops at the first failure that counts."""
-    row, project = core.records.store.workspace_of(worker), project_of(core, worker, env)
-    assert row
-    of_role = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
-    # A role, which may be a repository's, can make light only of its own checks.
-    counts = dict.fromkeys(of_role.commands, of_role.abort_on_failure)
-    counts |= dict.fromkeys(filter(None, [*project.integration.checks, more]), True)
-    if left := core.records.store.workspaces.get(token):  # By a daemon that died. Its checks may have changed it.
-        await delete.delete(core, left, env)
-    if not counts:
+    """Run the checks in a new workspace of a commit, and return their results up to the first failure that counts."""
+    table = core.records.store.workspaces
+    workspace = require_workspace(core.records.store, worker)
+    project = project_of(core, worker, env)
+    role_checks = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
+    # A role may come from a repository, so it can excuse a failure only of its own checks.
+    failure_counts = dict.fromkeys(role_checks.commands, role_checks.abort_on_failure)
+    failure_counts |= dict.fromkeys(filter(None, [*project.integration.checks, extra_check]), True)
+    if leftover := table.get(token):  # A daemon died while it ran the checks, which may have changed the files.
+        await delete.delete(core, leftover, env)
+    if not failure_counts:
         return []
-    own = {"id": token, "owner": f"{row.checkout.owner}-check", "base": commit, "borrowed": [], "is_scratch": True}
-    fresh = Workspace.model_validate(
-        row.model_dump(include={"made_at", "permission_profile", "network"})
-        | {"id": token, "checkout": row.checkout.model_copy(update=own), "bases": [commit]}
-    )
-    scratch, checks = (await create.make(core, fresh, {}, project.copy_files, env))[0], []
+    planned = _scratch_workspace(workspace, token, commit)
+    scratch, _ = await create.make(core, planned, remotes={}, copies=project.copy_files, env=env)
+    results = []
     try:
-        async with sandboxed.sandbox(core, scratch.checkout.root, worker, env) as box:
-            for command in counts:
-                checks.append(done := await sandboxed.check(box, command, of_role.timeout_secs))
-                done.counts = counts[command]
-                if done.exit_code and done.counts:
+        async with sandboxed.sandbox(core, scratch.checkout.root, worker, env) as sandbox:
+            for command, counts in failure_counts.items():
+                result = await sandboxed.check(sandbox, command, role_checks.timeout_secs)
+                result.counts = counts
+                results.append(result)
+                if result.exit_code and counts:
                     break
     except FleetError as error:
         if error.code != ErrorCode.CANNOT_START:
             raise
-        checks.append(Check(command="the project's setup", exit_code=1, output=error.message))
+        results.append(Check(command="the project's setup", exit_code=1, output=error.message))
     finally:
         for warning in await delete.delete(core, scratch, env):
-            with core.records.workers.changing(now := core.records.workers.find(worker.id)):
-                core.records.history.warn(now, warning)
-    core.records.store.workspaces.update(row.id, checks=checks)
-    return checks
+            current = core.records.workers.find(worker.id)
+            with core.records.workers.changing(current):
+                core.records.history.warn(current, warning)
+    table.update(workspace.id, checks=results)
+    return results
 
 
 def shown(checks: list[Check]) -> list[Json]:
+    """Return checks as a job's stored result lists them."""
     return [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks]
+
+
+def _scratch_workspace(original: Workspace, workspace_id: str, commit: str) -> Workspace:
+    """Return the record of a workspace that is like another, and is only for checking a commit."""
+    owner = f"{original.checkout.owner}-check"
+    changes = {"id": workspace_id, "owner": owner, "base": commit, "borrowed": [], "is_scratch": True}
+    return Workspace(
+        id=workspace_id,
+        checkout=original.checkout.model_copy(update=changes),
+        made_at=original.made_at,
+        permission_profile=original.permission_profile,
+        network=original.network,
+        bases=[commit],
+    )

@@ -1,8 +1,11 @@
-"""Making a clone that borrows its objects. Hard links would be quicker still, but a worker could write through them."""
+"""Makes a clone that borrows its objects. Hard links would be quicker still, but a worker could write through them."""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,11 +15,11 @@ from fleet.model.workspace import Workspace
 from fleet.paths import read_small_file, user_home
 from fleet.sandbox import gitconfig
 from fleet.sandbox.git import find_repository
+from fleet.shim.snapshot.ignored import BASELINE_FILE, Baseline
 from fleet.workspaces import filters
-from fleet.workspaces.git import Git
+from fleet.workspaces.git import GITLINK, Git
 from fleet.workspaces.source import source_git
 
-_GITLINK = "160000"
 # A sandbox has none of the user's settings. Files that were checked out under them would look changed there.
 _NO_SETTINGS = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -26,66 +29,64 @@ _NO_SETTINGS = {
 }
 
 
-def fill(checkout: Checkout, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
+def fill(checkout: Checkout, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
     """Make the clone at its base, and return any warnings. This sets `checkout.borrowed`."""
     return _fill(checkout, checkout.base, remotes=remotes, copies=copies, env=env)
 
 
-def fill_again(row: Workspace, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
+def fill_again(
+    workspace: Workspace, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+) -> list[str]:
     """Make the clone as its last snapshot shows it, with the same commits and the same uncommitted files."""
-    assert row.work
-    warnings = _fill(row.checkout, row.work.snapshot, remotes=remotes, copies=copies, env=env)
-    clone = _clone_git(row.checkout, env)
-    clone("reset", "--quiet", row.work.head)
-    clone("update-ref", "refs/agent-fleet/base", row.checkout.base)
+    assert workspace.work
+    warnings = _fill(workspace.checkout, workspace.work.snapshot, remotes=remotes, copies=copies, env=env)
+    clone = _clone_git(workspace.checkout, env)
+    clone("reset", "--quiet", workspace.work.head)
+    clone("update-ref", "refs/agent-fleet/base", workspace.checkout.base)
     # The reflog would show the snapshot as a commit that the worker had left behind.
     clone("reflog", "expire", "--expire=all", "--all")
-    if row.checkout.target:
-        clone("update-ref", f"refs/remotes/origin/{row.checkout.target}", row.bases[-1])
+    if workspace.checkout.target:
+        clone("update-ref", f"refs/remotes/origin/{workspace.checkout.target}", workspace.bases[-1])
     return warnings
 
 
 def _fill(
     checkout: Checkout, commit: str, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
 ) -> list[str]:
-    source, clone = source_git(checkout, env), _clone_git(checkout, env)
+    source = source_git(checkout, env)
+    clone = _clone_git(checkout, env)
     checkout.borrowed = []
-    warnings = _borrow(checkout, source, Path(checkout.repository), clone, commit)
+    warnings = _borrow(checkout, source=source, git_folder=Path(checkout.repository), clone=clone, commit=commit)
     clone("switch", "--quiet", "--create", checkout.branch)
     if checkout.target:
         clone("update-ref", f"refs/remotes/origin/{checkout.target}", checkout.base)
     for name, url in remotes.items():
         clone("remote", "add", "--", name, url)
-    with open(clone.folder / ".git/info/exclude", "a", errors="surrogateescape") as excluded:
-        for pattern in copies:
-            names, links = _copy(pattern, source.folder, clone.folder)
-            if links:
-                warnings.append(f"`copy: {pattern}` leaves out {len(links)} symbolic link(s), such as {links[0]}")
-            elif not names:
-                warnings.append(f"nothing to copy into the workspace matches {pattern}")
-            excluded.writelines("/" + "".join(f"\\{c}" if c in "*?[\\ " else c for c in name) + "\n" for name in names)
-    return warnings
+    return [*warnings, *_copy_files(copies, source=source.folder, clone=clone.folder)]
 
 
 def _clone_git(checkout: Checkout, env: Mapping[str, str]) -> Git:
-    # By way of the user's repository, which leaves the project's own folders out of the PATH.
+    # The variables come from git for the user's repository, which leaves the project's own folders out of the PATH.
     return Git(checkout.root, {**source_git(checkout, env).env, **_NO_SETTINGS})
 
 
 def submodules(source: Git, commit: str) -> Iterator[tuple[str, str]]:
-    """Each one's path, and the commit that it is to be at."""
+    """Yield the path of each submodule of a commit, and the commit that the submodule is to be at."""
     if source.maybe("cat-file", "-e", f"{commit}:.gitmodules") is not None:
-        entries = (entry.partition("\t") for entry in source("ls-tree", "-r", "-z", "--full-tree", commit).split("\0"))
-        yield from ((path, about.split()[2]) for about, _, path in entries if about.startswith(_GITLINK))
+        for entry in source("ls-tree", "-r", "-z", "--full-tree", commit).split("\0"):
+            fields, _, path = entry.partition("\t")
+            if fields.startswith(GITLINK):
+                yield path, fields.split()[2]
 
 
-def store_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) -> Path | None:
-    """Only one that git keeps inside the repository's own metadata. Any other may be a worker's."""
+def git_folder_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) -> Path | None:
+    """Return a submodule's git folder if it lies inside its parent's, `common`. Any other may be a worker's."""
     found = find_repository(folder, user_home(env))
     return found.common if found and found.root == folder and common in found.common.parents else None
 
 
-def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: str) -> list[str]:
+def _borrow(checkout: Checkout, *, source: Git, git_folder: Path, clone: Git, commit: str) -> list[str]:
+    """Check a commit out in a new repository that borrows from `git_folder`, and do the same for its submodules."""
     source.pin(checkout.id, commit)
     warnings = []
     if source.is_partial():
@@ -93,26 +94,34 @@ def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: st
         warnings.append(f"{source.folder} is a partial clone, so the workspace may lack older versions of files")
     clone.folder.mkdir(parents=True, exist_ok=True)
     clone("init", "--quiet", "--template=", f"--object-format={'sha1' if len(commit) == 40 else 'sha256'}")
-    own = clone.folder / ".git"
-    (own / "info").mkdir()
-    (own / "objects/info/alternates").write_text(f"{store / 'objects'}\n")
-    checkout.borrowed += map(str, _with_alternates(store / "objects"))
-    if (store / "shallow").is_file():
-        shutil.copyfile(store / "shallow", own / "shallow")
-    ignored = gitconfig.read_list("ignore", source.maybe("config", "--type=path", "core.excludesFile"), source.env)
-    (own / "info/exclude").write_text(f"{read_small_file(store / 'info/exclude')}\n{ignored}\n")
+    metadata = clone.folder / ".git"
+    (metadata / "info").mkdir()
+    (metadata / "objects/info/alternates").write_text(f"{git_folder / 'objects'}\n")
+    checkout.borrowed += map(str, _with_alternates(git_folder / "objects"))
+    if (git_folder / "shallow").is_file():
+        shutil.copyfile(git_folder / "shallow", metadata / "shallow")
+    excludes_file = source.maybe("config", "--type=path", "core.excludesFile")
+    global_rules = gitconfig.read_list("ignore", excludes_file, source.env)
+    ignore_rules = f"{read_small_file(git_folder / 'info/exclude')}\n{global_rules}\n"
+    (metadata / "info/exclude").write_text(ignore_rules)
+    _save_baseline(clone.folder, Baseline(ignore_rules, copies={}))
     for key, value in (source.identity() | source.settings(r"^core\.(autocrlf|eol)$")).items():
         clone("config", key, value)
-    filters.turn_off(clone, names := filters.configured(source))
+    filter_names = filters.configured(source)
+    filters.turn_off(clone, filter_names)
     _copy_tags(source, clone, commit)
     clone("update-ref", "refs/agent-fleet/base", commit)
     clone("-c", "checkout.workers=0", "checkout", "--quiet", "--no-recurse-submodules", "--detach", commit)
-    for name in filters.in_use(clone, names):
+    for name in filters.in_use(clone, filter_names):
         warnings.append(f"git's filter {name} is off in the workspace, so its files are there as git stores them")
     for path, wanted in submodules(source, commit):
-        inner = store_of_submodule(source.folder / path, Path(checkout.repository), source.env)
-        if inner and (theirs := Git(source.folder / path, source.env)).commit_of(wanted):
-            warnings += _borrow(checkout, theirs, inner, Git(clone.folder / path, clone.env), wanted)
+        inner_folder = git_folder_of_submodule(source.folder / path, Path(checkout.repository), source.env)
+        inner_source = Git(source.folder / path, source.env)
+        if inner_folder and inner_source.commit_of(wanted):
+            inner_clone = Git(clone.folder / path, clone.env)
+            warnings += _borrow(
+                checkout, source=inner_source, git_folder=inner_folder, clone=inner_clone, commit=wanted
+            )
             # This fails for a gitlink that .gitmodules does not list, which is checked out all the same.
             clone.attempt("submodule", "--quiet", "init", "--", path)
         else:
@@ -123,25 +132,51 @@ def _borrow(checkout: Checkout, source: Git, store: Path, clone: Git, commit: st
 def _with_alternates(objects: Path, depth: int = 5) -> Iterator[Path]:
     yield objects
     for line in read_small_file(objects / "info/alternates").splitlines() if depth else []:
-        if ((other := (objects / line).resolve()) / "pack").is_dir():
+        other = (objects / line).resolve()
+        if (other / "pack").is_dir():
             yield from _with_alternates(other, depth - 1)
 
 
 def _copy_tags(source: Git, clone: Git, commit: str) -> None:
-    """For `git describe`. An annotated tag's own object is copied, since the user may delete that tag."""
+    """Copy the tags of a commit's history, for `git describe`.
+
+    An annotated tag's own object is copied, since the user may delete that tag.
+    """
     listed = source(
         "for-each-ref", f"--merged={commit}", "--format=%(objecttype) %(objectname) %(refname)", "refs/tags"
     )
     if tags := [line.split() for line in listed.splitlines()]:
         (clone.folder / ".git/packed-refs").write_text("".join(f"{name} {ref}\n" for _, name, ref in tags))
     if annotated := "".join(f"{name}\n" for kind, name, _ in tags if kind == "tag"):
-        clone("pack-objects", "--quiet", ".git/objects/pack/pack", given=annotated)
+        clone("pack-objects", "--quiet", ".git/objects/pack/pack", stdin=annotated)
 
 
-def _copy(pattern: str, source: Path, clone: Path) -> tuple[list[str], list[str]]:
-    """Copy the files that match a pattern, and return their names and those of the links that were left out.
+def _copy_files(patterns: list[str], *, source: Path, clone: Path) -> list[str]:
+    """Copy the files that the project's `copy` names, keep them out of git, and return any warnings."""
+    warnings, digests = [], {}
+    exclude = clone / ".git/info/exclude"
+    user_rules = exclude.read_text()
+    for pattern in patterns:
+        names, links = _find_copies(pattern, source=source, clone=clone)
+        if links:
+            warnings.append(f"`copy: {pattern}` leaves out {len(links)} symbolic link(s), such as {links[0]}")
+        elif not names:
+            warnings.append(f"nothing to copy into the workspace matches {pattern}")
+        for name in names:
+            if not (clone / name).exists():
+                digests[name] = _copy_file(source / name, clone / name)
+    with open(exclude, "a", errors="surrogateescape") as rules:
+        for name in digests:
+            escaped = re.sub(r"[*?[\\ ]", r"\\\g<0>", name)
+            rules.write(f"/{escaped}\n")
+    _save_baseline(clone, Baseline(user_rules, copies=digests))
+    return warnings
 
-    No link is followed on either side, since workers may have made them, and no file is replaced.
+
+def _find_copies(pattern: str, *, source: Path, clone: Path) -> tuple[list[str], list[str]]:
+    """Return the names of the files that match a pattern, and those of the links that are left out.
+
+    No link is followed on either side, since workers may have made them.
     """
     names, links = [], []
     for found in source.glob(pattern):
@@ -150,13 +185,24 @@ def _copy(pattern: str, source: Path, clone: Path) -> tuple[list[str], list[str]
             target = clone / name
             if ".git" in name.parts:
                 continue
-            if (path.resolve(), target.resolve()) != (path, target):
-                links += [] if os.path.lexists(target) else [str(name)]
-            elif path.is_file():
-                if not target.exists():
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    with open(path, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NOFOLLOW)) as file:
-                        target.write_bytes(file.read())
-                    shutil.copymode(path, target)
-                names.append(str(name))
+            if path.resolve() == path and target.resolve() == target:
+                if path.is_file():
+                    names.append(str(name))
+            elif not os.path.lexists(target):
+                links.append(str(name))
     return names, links
+
+
+def _copy_file(path: Path, target: Path) -> str:
+    """Copy one file with its mode, and return the SHA-256 of its content."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW)) as file:
+        content = file.read()
+    target.write_bytes(content)
+    shutil.copymode(path, target)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _save_baseline(clone: Path, baseline: Baseline) -> None:
+    """Record what a clone was given, so that a snapshot can tell that from what a worker adds."""
+    (clone / ".git" / BASELINE_FILE).write_text(json.dumps(baseline._asdict()))

@@ -67,7 +67,7 @@ async def make_for(
     facts = {"source": str(source.folder), "repository": launch.repository, "base": commit, "target": target}
     checkout = Checkout.model_validate({"id": workspace_id, "owner": owner, "root": "", "branch": branch, **facts})
     profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
-    row = Workspace(
+    workspace = Workspace(
         id=workspace_id,
         checkout=checkout,
         made_at=0,
@@ -75,30 +75,32 @@ async def make_for(
         network=launch.network,
         bases=[commit],
     )
-    row, warnings = await make(core, row, planned.role.git_remotes, planned.project.copy_files, env)
-    folder = row.checkout.root / here.relative_to(source.folder)
+    workspace, warnings = await make(
+        core, workspace, remotes=planned.role.git_remotes, copies=planned.project.copy_files, env=env
+    )
+    folder = workspace.checkout.root / here.relative_to(source.folder)
     if not folder.is_dir() or folder.resolve() != folder:
         warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
-        folder = Path(row.checkout.root)
+        folder = Path(workspace.checkout.root)
     return str(folder), [*warnings, *start.warnings]
 
 
 async def make(
-    core: Core, row: Workspace, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+    core: Core, workspace: Workspace, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
 ) -> tuple[Workspace, list[str]]:
-    """The row comes first and the file of facts last: until that is there, no worker can be put in it."""
-    table, checkout, folder = core.records.store.workspaces, row.checkout, core.paths.workspaces / row.id
-    if (earlier := table.get(row.id)) and checkouts.facts_file(core.paths, row.id).exists():
+    """The workspace comes first and the file of facts last: until that is there, no worker can be put in it."""
+    table, checkout, folder = core.records.store.workspaces, workspace.checkout, core.paths.workspaces / workspace.id
+    if (earlier := table.get(workspace.id)) and checkouts.facts_file(core.paths, workspace.id).exists():
         return earlier, []
-    port = ports.first_port([each for each in table.all() if each.id != row.id])
-    checkout.port, checkout.root, row.made_at = port, str(folder / Path(checkout.source).name), time.time()
-    table.save(row)
+    port = ports.first_port([each for each in table.all() if each.id != workspace.id])
+    checkout.port, checkout.root, workspace.made_at = port, str(folder / Path(checkout.source).name), time.time()
+    table.save(workspace)
     try:
         await asyncio.to_thread(delete_tree, folder)
-        warnings = await asyncio.to_thread(clone.fill, checkout, remotes, copies, env)
+        warnings = await asyncio.to_thread(clone.fill, checkout, remotes=remotes, copies=copies, env=env)
     except (FleetError, OSError):
-        await delete.delete(core, row, env)
+        await delete.delete(core, workspace, env)
         raise
-    table.save(row)
-    write_atomically(checkouts.facts_file(core.paths, row.id), checkout.model_dump_json())
-    return row, warnings
+    table.save(workspace)
+    write_atomically(checkouts.facts_file(core.paths, workspace.id), checkout.model_dump_json())
+    return workspace, warnings

@@ -23,7 +23,7 @@ async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]
     if not may_hold_work(core, workspace):
         return []
     try:
-        return (await sandboxed.snapshot(core, workspace.id, env)).row.unlanded_work
+        return (await sandboxed.snapshot(core, workspace.id, env)).workspace.unlanded_work
     except FleetError as error:
         if core.records.store.workspaces.get(workspace.id) is None:
             return []
@@ -65,9 +65,17 @@ async def delete_if_safe(core: Core, workspace: Workspace, env: Mapping[str, str
     if users := users_of(store, workspace):
         message = f"the workspace of {workspace.checkout.owner} is in use by {', '.join(users)}"
         raise FleetError(ErrorCode.BUSY, message, _how_to_free(core, users[0]))
+    warnings = lost_copy_warnings(store.workspaces.get(workspace.id) or workspace)
     with core.records.workspaces.deleting(workspace.id):
         async with restore.lock(workspace.id):
-            return await delete(core, workspace, env)
+            return [*warnings, *await delete(core, workspace, env)]
+
+
+def lost_copy_warnings(workspace: Workspace) -> list[str]:
+    """Return a warning for each ignored file from the project's `copy` whose changes go with the folder."""
+    paths = workspace.work.changed_ignored_copies if workspace.work and not workspace.may_restore else []
+    owner = workspace.checkout.owner
+    return [f"the workspace of {owner} is deleted with its changes to the ignored file {path}" for path in paths]
 
 
 async def delete(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:

@@ -38,5 +38,5 @@ def bypassed(source: Git, old: str, new: str) -> str | None:
 
 
 def _of_files(git: Git, names: list[str], paths: str) -> dict[str, str]:
-    fields = git("check-attr", "--cached", "-z", "--stdin", "filter", given=paths).split("\0")
+    fields = git("check-attr", "--cached", "-z", "--stdin", "filter", stdin=paths).split("\0")
     return {path: name for path, name in zip(fields[::3], fields[2::3], strict=False) if name in names}

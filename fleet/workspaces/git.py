@@ -11,16 +11,20 @@ import os
 import re
 import signal
 import subprocess
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, TypeVar
+
+import tenacity
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.resolve import find_program
 
 OLDEST = (2, 34)
 LOCK_SECONDS = 15
+# The modes that git gives a submodule, and a file that one side of a diff lacks.
+GITLINK = "160000"
+NO_FILE = "000000"
 # What a merge prints on standard error for each file whose own merge driver was passed over.
 DRIVER_MARK = "agent-fleet-merge-driver "
 _SECONDS = 600
@@ -43,11 +47,11 @@ _OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|P
 _HELD_LOCK = re.compile(r"Unable to create '(.+\.lock)': File exists")
 _NOBODY = {"user.name": "agent-fleet", "user.email": "agent-fleet@localhost"}
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
 class LockedError(FleetError):
-    """Another git process holds a lock that the command needs."""
+    """Says that another git process holds a lock that the command needs."""
 
     def __init__(self, path: str) -> None:
         hint = f"finish your own git command and try again. If none is running, delete {path}"
@@ -55,18 +59,20 @@ class LockedError(FleetError):
 
 
 def raise_if_locked(complaint: str) -> None:
+    """Raise `LockedError` if git's error output says that a lock is taken."""
     if held := _HELD_LOCK.search(complaint):
         raise LockedError(held[1])
 
 
-def when_unlocked(action: Callable[[], Result]) -> Result:
+def when_unlocked(action: Callable[[], Outcome]) -> Outcome:
     """Repeat an action while it meets one of git's locks, for a bounded time. Editors take them for a moment."""
-    deadline = time.monotonic() + LOCK_SECONDS
-    while time.monotonic() < deadline:
-        with contextlib.suppress(LockedError):
-            return action()
-        time.sleep(0.2)
-    return action()
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(LockedError),
+        stop=tenacity.stop_after_delay(LOCK_SECONDS),
+        wait=tenacity.wait_fixed(0.2),
+        reraise=True,
+    )
+    return retrying(action)
 
 
 class Git:
@@ -77,19 +83,20 @@ class Git:
         self.env = {name: value for name, value in caller_env.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         self.env["PATH"] = _without_project_folders(caller_env.get("PATH", os.defpath), self.folder)
-        if (program := find_program("git", self.env)) is None:
+        program = find_program("git", self.env)
+        if program is None:
             raise FleetError(ErrorCode.GIT, "cannot find git on your PATH", "install it")
         self._command = [program, *(word for setting in _SETTINGS for word in ("-c", setting))]
 
-    def __call__(self, *words: str, given: str | BinaryIO = "") -> str:
+    def __call__(self, *words: str, stdin: str | BinaryIO = "") -> str:
         """Return the output of a command that must succeed."""
-        return self.raw(*words, given=given).decode(errors="replace").removesuffix("\n")
+        return self.raw(*words, stdin=stdin).decode(errors="replace").removesuffix("\n")
 
-    def raw(self, *words: str, given: str | BinaryIO = "") -> bytes:
+    def raw(self, *words: str, stdin: str | BinaryIO = "") -> bytes:
         """Return the output of a command that must succeed, as bytes."""
 
         def run() -> bytes:
-            done = self._run(words, given)
+            done = self._run(words, stdin)
             if done.returncode:
                 complaint = (done.stderr or done.stdout).decode(errors="replace").strip()
                 raise_if_locked(complaint)
@@ -104,9 +111,9 @@ class Git:
         """Return the NUL-separated records that a command prints. They can be used as paths, whatever their bytes."""
         return os.fsdecode(self.raw(*words)).split("\0")[:-1]
 
-    def attempt(self, *words: str, given: str | BinaryIO = "") -> tuple[int, str, str]:
+    def attempt(self, *words: str, stdin: str | BinaryIO = "") -> tuple[int, str, str]:
         """Return a command's exit status, output and complaint."""
-        done = self._run(words, given)
+        done = self._run(words, stdin)
         output, complaint = (each.decode(errors="replace").removesuffix("\n") for each in (done.stdout, done.stderr))
         return done.returncode, output, complaint
 
@@ -130,9 +137,19 @@ class Git:
             )
 
     def commit_of(self, revision: str) -> str | None:
+        """Return the commit that a revision names, or None if it names none."""
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
 
+    def tree_of(self, commit: str) -> str:
+        """Return the tree of a commit."""
+        return self("rev-parse", f"{commit}^{{tree}}")
+
+    def changed_paths(self, old: str, new: str) -> set[str]:
+        """Return the paths of the files that differ between two commits or trees."""
+        return set(self.records("diff-tree", "-r", "-z", "--name-only", "--no-renames", old, new))
+
     def contains(self, commit: str, ancestor: str) -> bool:
+        """Say whether `ancestor` is `commit`, or is in its history."""
         return self.maybe("merge-base", "--is-ancestor", ancestor, commit) is not None
 
     def settings(self, pattern: str) -> dict[str, str]:
@@ -143,43 +160,48 @@ class Git:
         return {key: value for key, value in last.items() if value}
 
     def identity(self) -> dict[str, str]:
+        """Return the user's name and email as git settings, with ours for any that is not set."""
         return _NOBODY | self.settings(r"^user\.(name|email)$")
 
     def is_partial(self) -> bool:
+        """Say whether this is a partial clone, which fetches its files on demand."""
         return bool(self.settings(r"^(remote\..+\.promisor|extensions\.partialclone)$"))
 
     def fetch_files_of(self, commit: str) -> None:
         """Fetch a commit's files into a partial clone. A workspace that borrows from it cannot fetch them later."""
         if "\n?" in self("rev-list", "--objects", "--no-object-names", "--missing=print", "--no-walk", commit):
-            nothing = self("hash-object", "-t", "tree", "--stdin")
-            self("diff-tree", "-r", "--shortstat", nothing, commit)  # Which asks for them all at once.
+            empty_tree = self("hash-object", "-t", "tree", "--stdin")
+            self("diff-tree", "-r", "--shortstat", empty_tree, commit)  # This fetches all the files in one request.
 
     def version(self) -> tuple[int, ...]:
+        """Return git's major and minor version."""
         return tuple(map(int, re.findall(r"\d+", self("version"))[:2]))
 
     def check_version(self) -> None:
+        """Refuse a git that is too old for private workspaces."""
         if self.version() < OLDEST:
             message = f"private workspaces need git {OLDEST[0]}.{OLDEST[1]} or later, and this is {self('version')}"
             raise FleetError(ErrorCode.GIT, message, "upgrade it")
 
     def pin(self, workspace_id: str, *commits: str) -> None:
         """Keep these commits from `git gc`, for as long as that workspace has a record."""
-        self("update-ref", "--stdin", given="".join(f"update {_pins(workspace_id)}/{c} {c}\n" for c in set(commits)))
+        updates = "".join(f"update {_pins(workspace_id)}/{commit} {commit}\n" for commit in set(commits))
+        self("update-ref", "--stdin", stdin=updates)
 
     def unpin(self, workspace_id: str, commit: str = "") -> None:
         """Let `git gc` have one pinned commit of a workspace, or by default all of them."""
-        if orders := self("for-each-ref", "--format=delete %(refname)", f"{_pins(workspace_id)}/{commit}"):
-            self("update-ref", "--stdin", given=f"{orders}\n")
+        if deletions := self("for-each-ref", "--format=delete %(refname)", f"{_pins(workspace_id)}/{commit}"):
+            self("update-ref", "--stdin", stdin=f"{deletions}\n")
 
-    def _run(self, words: tuple[str, ...], given: str | BinaryIO) -> subprocess.CompletedProcess[bytes]:
+    def _run(self, words: tuple[str, ...], stdin: str | BinaryIO) -> subprocess.CompletedProcess[bytes]:
         env = self._environment(words)
         with self._running(words):
             return subprocess.run(
                 [*self._command, *words],
                 cwd=self.folder,
                 env=env,
-                input=os.fsencode(given) if isinstance(given, str) else None,
-                stdin=None if isinstance(given, str) else given,
+                input=os.fsencode(stdin) if isinstance(stdin, str) else None,
+                stdin=None if isinstance(stdin, str) else stdin,
                 capture_output=True,
                 timeout=_SECONDS,
                 start_new_session=True,
@@ -213,7 +235,8 @@ class Git:
                 overrides[key] = ""
             elif value not in ("true", "false"):
                 overrides[key] = f"echo {DRIVER_MARK}%P >&2; git merge-file --marker-size=%L %A %O %B"
-        env, first = dict(self.env), int(self.env.get("GIT_CONFIG_COUNT") or 0)
+        env = dict(self.env)
+        first = int(env.get("GIT_CONFIG_COUNT") or 0)
         for number, (key, value) in enumerate(overrides.items(), first):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         return env | {"GIT_CONFIG_COUNT": str(first + len(overrides))}

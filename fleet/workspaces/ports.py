@@ -15,11 +15,11 @@ def first_port(others: list[Workspace], preferred: int | None = None) -> int:
 
     A workspace whose folder was released keeps its range only until no other is left.
     """
-    in_use = {row.checkout.port for row in others if not row.may_restore}
+    in_use = {workspace.checkout.port for workspace in others if not workspace.may_restore}
     if preferred is not None and preferred not in in_use:
         return preferred
     if not (free := [port for port in FIRST_PORTS if port not in in_use]):
         message = f"there are {len(FIRST_PORTS)} private workspaces"
         raise FleetError(ErrorCode.TOO_MANY_WORKERS, message, "land some, or `agent_fleet prune` some")
-    ever_given = {row.checkout.port for row in others}
+    ever_given = {workspace.checkout.port for workspace in others}
     return next((port for port in free if port not in ever_given), free[0])

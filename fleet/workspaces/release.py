@@ -38,12 +38,12 @@ async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         workspace = store.workspaces.get(workspace_id)
         if workspace is None or not restore.is_made(core, workspace):
             return []
-        workspace = (await sandboxed.snapshot_under_lock(core, workspace_id, env, fetch=True)).row
+        workspace = (await sandboxed.snapshot_under_lock(core, workspace_id, env, fetch=True)).workspace
         if workspace.has_stale_snapshot or not is_due(core, workspace):
             cause = ", ".join(workspace.unlanded_work or users_of(store, workspace)) or "a new change"
             return [f"the workspace of {workspace.checkout.owner} stays after all, because of {cause}"]
         with core.records.workspaces.deleting(workspace_id):
-            warnings = await delete.tear_down(core, workspace, env)
+            warnings = [*delete.lost_copy_warnings(workspace), *await delete.tear_down(core, workspace, env)]
             store.workspaces.update(workspace_id, may_restore=True)
             core.runner.quarantine(core.paths.workspaces / workspace_id)
     await core.runner.empty_quarantine()

@@ -23,14 +23,14 @@ def lock(workspace_id: str) -> asyncio.Lock:
     return _locks.setdefault(workspace_id, asyncio.Lock())
 
 
-def is_made(core: Core, row: Workspace) -> bool:
+def is_made(core: Core, workspace: Workspace) -> bool:
     """Say whether the workspace's folder is there, and was filled to the end."""
-    return checkouts.facts_file(core.paths, row.id).exists() and Path(row.checkout.root).is_dir()
+    return checkouts.facts_file(core.paths, workspace.id).exists() and Path(workspace.checkout.root).is_dir()
 
 
-def is_released(core: Core, row: Workspace) -> bool:
+def is_released(core: Core, workspace: Workspace) -> bool:
     """Say whether we have deleted the folder, and can make it again from the user's repository."""
-    return row.may_restore and not is_made(core, row)
+    return workspace.may_restore and not is_made(core, workspace)
 
 
 async def restore_for(core: Core, worker: Worker, env: Mapping[str, str]) -> list[str]:
@@ -38,31 +38,34 @@ async def restore_for(core: Core, worker: Worker, env: Mapping[str, str]) -> lis
     return await restore_if_released(core, core.records.store.workspace_of(worker), env)
 
 
-async def restore_if_released(core: Core, row: Workspace | None, env: Mapping[str, str]) -> list[str]:
+async def restore_if_released(core: Core, workspace: Workspace | None, env: Mapping[str, str]) -> list[str]:
     """Make a workspace's folder again if it was released, or is being released, and return any warnings."""
-    if row is None:
+    if workspace is None:
         return []
-    source.check_is_there(row.checkout)
-    if not row.may_restore and row.id not in core.records.workspaces.being_deleted:
+    source.check_is_there(workspace.checkout)
+    if not workspace.may_restore and workspace.id not in core.records.workspaces.being_deleted:
         return []
-    async with lock(row.id):
-        return await restore(core, row.id, env)
+    async with lock(workspace.id):
+        return await restore(core, workspace.id, env)
 
 
 async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list[str]:
     """Make the folder again, as it was but for its ignored files, and return any warnings. The caller has the lock."""
     table = core.records.store.workspaces
-    if (row := table.get(workspace_id)) is None or not row.may_restore:
+    workspace = table.get(workspace_id)
+    if workspace is None or not workspace.may_restore:
         return []
     warnings = []
-    if not is_made(core, row):
-        owner, checkout = core.records.store.worker(row.checkout.owner), row.checkout
+    if not is_made(core, workspace):
+        checkout = workspace.checkout
+        owner = core.records.store.worker(checkout.owner)
         remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
         copies = project_at(Path(checkout.source), core.config_cache.config.projects, user_home(env)).copy_files
-        await asyncio.to_thread(delete_tree, core.paths.workspaces / row.id)
-        warnings = await asyncio.to_thread(clone.fill_again, row, remotes, copies, env)
-        checkout.port = ports.first_port([each for each in table.all() if each.id != row.id], checkout.port)
-        write_atomically(checkouts.facts_file(core.paths, row.id), checkout.model_dump_json())
+        await asyncio.to_thread(delete_tree, core.paths.workspaces / workspace.id)
+        warnings = await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
+        others = [each for each in table.all() if each.id != workspace.id]
+        checkout.port = ports.first_port(others, checkout.port)
+        write_atomically(checkouts.facts_file(core.paths, workspace.id), checkout.model_dump_json())
         warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
-    table.update(row.id, may_restore=False, checkout=row.checkout)
+    table.update(workspace.id, may_restore=False, checkout=workspace.checkout)
     return warnings

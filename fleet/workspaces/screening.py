@@ -43,10 +43,10 @@ class Blob(NamedTuple):
 
 
 def concerns(
-    git: Git, row: Workspace, work: Work, *, message: str | None, secrets: Fingerprints
+    git: Git, workspace: Workspace, work: Work, *, message: str | None, secrets: Fingerprints
 ) -> tuple[list[Concern], list[str]]:
     """Return the concerns about a landing, and its warnings. `message` is None if the worker's commits land as such."""
-    blobs = _new_blobs(git, row, work, with_history=message is None)
+    blobs = _new_blobs(git, workspace, work, with_history=message is None)
     sizes = _sizes(git, blobs)
     found = [Concern("nested-repositories", f"{path} is a repository of its own") for path in work.nested_with_history]
     packages = _package_folders(git, work, blobs)
@@ -59,7 +59,7 @@ def concerns(
         found.append(Concern("large", f"the work adds {len(added):,} files"))
     found += _in_contents(git, work, [blob for blob in blobs if sizes[blob.name] <= LARGE_BYTES], secrets)
     if message is None:
-        message = git("log", "--format=%B", work.snapshot, "--not", *_already_there(row), "--")
+        message = git("log", "--format=%B", work.snapshot, "--not", *_already_there(workspace), "--")
     if _has_new_secret(git, work, message.encode(), secrets):
         found.append(Concern("secrets", "a commit message holds one of the worker's secrets"))
     compiled = next((blob for blob in added if "__pycache__" in PurePosixPath(blob.path).parts), None)
@@ -88,20 +88,28 @@ def _listed(found: list[Concern]) -> str:
     return "\n".join([*lines, f"- and {len(found) - _MOST_NAMED} more"] if len(found) > _MOST_NAMED else lines)
 
 
-def _already_there(row: Workspace) -> list[str]:
-    return [*row.bases, *([row.published] if row.published else [])]
+def _already_there(workspace: Workspace) -> list[str]:
+    return [*workspace.bases, *([workspace.published] if workspace.published else [])]
 
 
-def _new_blobs(git: Git, row: Workspace, work: Work, *, with_history: bool) -> list[Blob]:
+def _new_blobs(git: Git, workspace: Workspace, work: Work, *, with_history: bool) -> list[Blob]:
     """Return the files that the work adds or changes, leaving out those that its last landing already had."""
     changed = list(_changed_blobs(git, work.since, work.tree))
     blobs = changed
-    if row.landed_trees:
-        since_landing = {blob.path for blob in _changed_blobs(git, row.landed_trees[-1], work.tree)}
+    if workspace.landed_trees:
+        since_landing = {blob.path for blob in _changed_blobs(git, workspace.landed_trees[-1], work.tree)}
         blobs = [blob for blob in changed if blob.path in since_landing]
     if not with_history:
         return blobs
-    listing = ("rev-list", "--objects", "--filter=object:type=blob", work.snapshot, "--not", *_already_there(row), "--")
+    listing = (
+        "rev-list",
+        "--objects",
+        "--filter=object:type=blob",
+        work.snapshot,
+        "--not",
+        *_already_there(workspace),
+        "--",
+    )
     objects = (line.partition(" ") for line in os.fsdecode(git.raw(*listing)).split("\n"))
     current = {blob.name for blob in changed}
     return blobs + [Blob(path, name, is_history=True) for name, _, path in objects if path and name not in current]
@@ -119,7 +127,7 @@ def _changed_blobs(git: Git, old: str, new: str) -> Iterator[Blob]:
 
 
 def _sizes(git: Git, blobs: list[Blob]) -> dict[str, int]:
-    lines = git("cat-file", "--batch-check", given="".join(f"{blob.name}\n" for blob in blobs)).splitlines()
+    lines = git("cat-file", "--batch-check", stdin="".join(f"{blob.name}\n" for blob in blobs)).splitlines()
     return {name: int(size) for name, _, size in map(str.split, lines)}
 
 
@@ -161,7 +169,7 @@ def _has_new_markers(git: Git, blob: Blob, content: bytes) -> bool:
 def _has_new_secret(git: Git, work: Work, content: bytes, secrets: Fingerprints) -> bool:
     """Say whether the content has a secret. A value that the project has committed itself, as a sample, is none."""
     for secret in secrets.find(content):
-        status, _, _ = git.attempt("grep", "--quiet", "--fixed-strings", "-f", "-", work.since, "--", given=secret)
+        status, _, _ = git.attempt("grep", "--quiet", "--fixed-strings", "-f", "-", work.since, "--", stdin=secret)
         if status or "\n" in secret:
             return True
     return False

@@ -1,12 +1,16 @@
 """Each place where git can hold work. The snapshot program is run directly, on a workspace that the product made."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
 
+from fleet.launch import role_setup
+from fleet.roles.model import Role
 from fleet.model.launch import Checkout
 from fleet.model.workspace import Work
 from fleet.paths import PACKAGE, delete_tree
@@ -19,11 +23,16 @@ AS_WORKER = "git config user.name W; git config user.email w@example.invalid"
 NO_ROUTE = "https://example.invalid/fork.git"
 
 
-def work_after(user, command):
+def work_after(user, command, copies=()):
     """Return the report on a new workspace in which this command has run, and its diff."""
     root, base = user.home / "state/workspaces/one/project", git(user, "rev-parse", "HEAD")
     facts = {"source": str(user.repo), "repository": str(user.repo / ".git"), "base": base, "target": "main"}
-    clone.fill(Checkout(id="one", owner="one", root=str(root), branch="fleet/one", **facts), {}, [], user.env)
+    clone.fill(
+        Checkout(id="one", owner="one", root=str(root), branch="fleet/one", **facts),
+        remotes={},
+        copies=copies,
+        env=user.env,
+    )
     (marker := root.with_name("made")).touch()
     subprocess.run(["sh", "-ec", command], cwd=root, env=user.env, check=True, capture_output=True)
     request = {"bases": [base], "landed": [], "made_ns": marker.stat().st_mtime_ns}
@@ -91,6 +100,14 @@ def test_no_setting_or_flag_hides_a_file_from_the_snapshot(user, command):
         ("echo first >a; git add a; echo second >a", "a staged version of a"),
         ("git worktree add -q ~/second; echo x >~/second/a", "the linked worktree"),
         ("echo x >.git/notes.txt", ".git/notes.txt"),
+        ("mkdir .git/hooks; echo x >.git/hooks/pre-commit", ".git/hooks/pre-commit"),
+        ("echo x >.git/info/notes.txt", ".git/info/notes.txt"),
+        ("echo x >.git/objects/notes.txt", ".git/objects/notes.txt"),
+        ("echo :a >>.git/info/exclude; echo x >:a", ":a, which is ignored by a rule that no diff shows"),
+        ("echo d >>.git/info/exclude; mkdir -p d/e; echo x >d/e/a", "d/e/a, which is ignored"),
+        ("echo a >../rules; git config core.excludesFile ../rules; echo x >a", "a, which is ignored"),
+        (f"echo app >.gitignore; {NESTED}; {commit('a')}", "the history of the nested repository app"),
+        (f"echo d/ >.gitignore; mkdir d; cd d; {NESTED}; {commit('a')}", "the nested repository d/app"),
         ("mkdir -p .git/lfs/objects; echo x >.git/lfs/objects/a", ".git/lfs"),
         (f"{NESTED}; {commit('a')}", "the history of the nested repository app"),
         (f"mkdir app; {commit('app/a')}; cd app; git init -q; {AS_WORKER}; {commit('b')}", "nested repository app"),
@@ -116,15 +133,55 @@ def test_work_that_no_landing_takes_is_named(user, command, described):
         f"{commit('a')}; git tag light; git gc -q",
         "echo x >a; git stash -qu; git stash pop -q",
         "echo x >a; git add -N a",
-        f"echo app >.gitignore; {NESTED}; {commit('a')}",
+        f"mkdir vendor; cd vendor; {NESTED}; {commit('a')}",
+        "mkdir logs; echo x >logs/a.log; echo x >b.tmp; echo more >>.git/info/exclude",
+        "echo build/ >.gitignore; mkdir -p build/deep; echo x >build/deep/a",
+        "mkdir cache; echo '*' >cache/.gitignore; touch cache/CACHEDIR.TAG cache/a",
+        "git init -q",
         f"{NESTED}; echo x >a",
         "mkfifo pipe; mkdir empty; ln -s /nowhere link",
         f"git remote add fork {NO_ROUTE}; git update-ref refs/remotes/fork/x $(git commit-tree -m T HEAD^{{tree}})",
     ],
 )
 def test_ordinary_use_of_git_leaves_nothing_aside(user, command):
+    commit_as_user(user, ".gitignore", "vendor/\n*.log\n")
+    user.write("project/.git/info/exclude", "*.tmp\n")
     user.git("tag", "-am", "The user's own", "v1")
     assert work_after(user, command)[0].aside == []
+
+
+def test_a_folder_that_ignores_itself_is_work(user):
+    aside = work_after(user, "mkdir d; echo '*' >d/.gitignore; echo x >d/a")[0].aside
+    assert [each.split(",")[0] for each in aside] == ["d/.gitignore", "d/a"]
+
+
+def test_a_copied_file_that_has_changed_is_work_unless_the_user_ignores_it(user):
+    commit_as_user(user, ".gitignore", ".env\n")
+    copies = ["notes [1].md", "same.md", ".env"]
+    for name in copies:
+        user.write(f"project/{name}", "mine\n")
+    work, diff = work_after(user, "echo x | tee -a notes* >>.env; touch same.md", ["*.md", ".env"])
+    assert work.aside == ["changes to the copied file notes [1].md"] and not diff
+    assert work.changed_ignored_copies == [".env"] and ".env has changed" in work.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("command", "changed", "is_only_setup_output"),
+    [
+        ("true", [], False),
+        ("echo gen >lock", [], False),
+        ("echo x >a", ["a"], False),
+        ("echo more >>lock", ["lock"], False),
+        ("git add -A; git commit -qm All", ["README.md", "lock"], True),
+        ("echo x >a; git add -A; git commit -qm All", ["README.md", "a", "lock"], False),
+    ],
+)
+def test_what_setup_wrote_is_not_the_worker_s_work(user, command, changed, is_only_setup_output):
+    setup = ["echo gen >lock", "rm README.md", "mkdir .git/hooks", "echo x >.git/hooks/pre-push"]
+    [hook] = role_setup.with_setup(Role(), setup).hooks["on_start"]
+    work, diff = work_after(user, f"AGENT_FLEET_WORKSPACE=$PWD sh -c {shlex.quote(hook.command)}; {command}")
+    assert re.findall(r"(?m)^diff --git a/(\S+)", diff) == changed
+    assert work.is_only_setup_output == is_only_setup_output and work.aside == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Run by path, under `python -I -S`, with a JSON request as its argument."""
+"""Starts the snapshot program. It is run by path, under `python -I -S`, with a JSON request as its argument."""
 
 import json
 import os

@@ -8,7 +8,9 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from fleet.shim.snapshot.ignored import IgnoredWork, find_ignored_work
 from fleet.shim.snapshot.repository import WorkspaceRepository
+from fleet.shim.snapshot.setup_output import SetupOutput
 
 GITLINK = "160000"
 # Git looks inside a nested repository as soon as the index has any entry below it.
@@ -16,7 +18,7 @@ _PLACEHOLDER = ".agent-fleet-placeholder"
 
 
 class IndexEntry(NamedTuple):
-    """One line of `git ls-files --stage -v`."""
+    """Holds one line of `git ls-files --stage -v`."""
 
     flag: str
     mode: str
@@ -26,7 +28,7 @@ class IndexEntry(NamedTuple):
 
 
 class Capture(NamedTuple):
-    """The tree of a working tree's files, and what is not in that tree."""
+    """Holds the tree of a working tree's files, and what is not in that tree."""
 
     tree: str
     # The index as the worker left it.
@@ -36,6 +38,10 @@ class Capture(NamedTuple):
     nested: list[str]
     # Files and folders that git could not read, or whose names it refuses.
     unreadable: list[str]
+    ignored: IgnoredWork
+    setup: SetupOutput
+    # Files whose changes are not in the tree, because `setup` made them and the worker has not staged them.
+    left_to_setup: list[str]
 
 
 def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int) -> Capture:
@@ -45,7 +51,8 @@ def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int)
     submodules = _submodules(git, staged, base)
     _forget_cached_state(git, staged, submodules, made_ns)
     _open_nested_repositories(git)
-    nested, unreadable = _walk(git, submodules)
+    ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    nested, unreadable = _walk(git, skipped={*ignored, *(f"{path}/" for path in submodules)})
     excluded = (f":(exclude,literal){folder}" for folder in unreadable)
     added = git.attempt("add", "--all", "--ignore-errors", "--", ".", *excluded)
     if added.returncode:
@@ -55,7 +62,36 @@ def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int)
             sys.exit(f"git add failed: {added.stderr.decode(errors='replace').strip()}")
         folders = tuple(unreadable)
         unreadable += [path for path in left_out if not path.startswith(folders)]
-    return Capture(git("write-tree"), staged, submodules, nested, sorted(set(unreadable)))
+    setup = SetupOutput(git)
+    left_to_setup = _leave_out_setup_output(git, staged, setup)
+    tree = git("write-tree")
+    return Capture(
+        tree=tree,
+        staged=staged,
+        submodules=submodules,
+        nested=nested,
+        unreadable=sorted(set(unreadable)),
+        ignored=find_ignored_work(git, ignored, base=base, tree=tree, setup=setup, made_ns=made_ns),
+        setup=setup,
+        left_to_setup=left_to_setup,
+    )
+
+
+def _leave_out_setup_output(git: WorkspaceRepository, staged: list[IndexEntry], setup: SetupOutput) -> list[str]:
+    """Undo each change of `setup` in the scratch index, unless the worker has staged or changed that file since."""
+    if not setup.changes:
+        return []
+    current = git.versions_in_index(git.env["GIT_INDEX_FILE"])
+    by_worker = {entry.path: (entry.mode, entry.blob) for entry in staged}
+    undone, lines = [], []
+    for path, (before, after) in sorted(setup.changes.items()):
+        if before != after and current.get(path) == after and by_worker.get(path) == before:
+            mode, blob = before or ("0", current[path][1])  # The mode 0 removes an entry.
+            lines.append(f"{mode} {blob} 0\t{path}\0")
+            undone.append(path)
+    if lines:
+        git("update-index", "-z", "--index-info", stdin="".join(lines))
+    return undone
 
 
 def _use_scratch_index(git: WorkspaceRepository, head: str) -> None:
@@ -99,13 +135,14 @@ def _forget_cached_state(
         elif entry.stage == "0" and _may_have_changed(git, entry, made_ns):
             lines.append(f"{entry.mode} {entry.blob} 0\t{entry.path}\0")
     if lines:
-        git("update-index", "-z", "--index-info", given="".join(lines))
+        git("update-index", "-z", "--index-info", stdin="".join(lines))
 
 
 def _may_have_changed(git: WorkspaceRepository, entry: IndexEntry, made_ns: int) -> bool:
-    is_assumed_unchanged, is_skipped = entry.flag.islower(), entry.flag in "Ss"
+    is_assumed_unchanged = entry.flag.islower()
+    is_skipped = entry.flag in "Ss"
     try:
-        # Unlike the time of modification, no program can set this one.
+        # Unlike the mtime, the ctime cannot be set by a program.
         was_touched = os.lstat(f"{git.folder}/{entry.path}").st_ctime_ns >= made_ns
     except OSError:
         return is_assumed_unchanged and not is_skipped  # A file outside a sparse checkout has not been deleted.
@@ -122,15 +159,14 @@ def _open_nested_repositories(git: WorkspaceRepository) -> None:
             return
         empty = git("hash-object", "-w", "--stdin")
         lines = (f"100644 {empty} 0\t{folder}{_PLACEHOLDER}\0" for folder in folders)
-        git("update-index", "-z", "--index-info", given="".join(lines))
+        git("update-index", "-z", "--index-info", stdin="".join(lines))
         opened |= folders
 
 
-def _walk(git: WorkspaceRepository, submodules: list[str]) -> tuple[list[str], list[str]]:
+def _walk(git: WorkspaceRepository, *, skipped: set[str]) -> tuple[list[str], list[str]]:
     """Return the nested repositories and the unreadable folders. Git passes over both without an error."""
-    ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    skipped = {*ignored, *(f"{path}/" for path in submodules)}
-    nested, unreadable, pending = [], [], [""]
+    nested, unreadable = [], []
+    pending = [""]
     while pending:
         folder = pending.pop()
         try:

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fleet.shim.snapshot.files import GITLINK, Capture, capture
+from fleet.shim.snapshot.ignored import BASELINE_FILE
 from fleet.shim.snapshot.repository import WorkspaceRepository
+from fleet.shim.snapshot.setup_output import SetupOutput
 
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 # What git, a harness or we keep in a git folder. Anything else there may be the only copy of something.
@@ -19,8 +21,16 @@ _ORDINARY_METADATA = (
     *("HEAD", "*_HEAD", "*_MSG", "*_EDITMSG", "MERGE_*", "AUTO_MERGE", "BISECT_*", "*.lock", "gc.*", "sharedindex.*"),
     *("branches", "config", "config.worktree", "description", "hooks", "index", "info", "logs", "modules", "objects"),
     *("packed-refs", "refs", "reftable", "rr-cache", "sequencer", "shallow", "worktrees", "fsmonitor--daemon*"),
-    *("agent-fleet-setup-*", "opencode"),
+    *("agent-fleet-setup-*", BASELINE_FILE, "opencode"),
 )
+# What git keeps in those of its folders in which a worker may also leave a file.
+_ORDINARY_CONTENTS = {
+    "branches": (),
+    "hooks": ("*.sample",),
+    "info": ("attributes", "exclude", "refs", "sparse-checkout"),
+    "logs": ("HEAD", "refs"),
+    "objects": ("[0-9a-f][0-9a-f]", "info", "pack", "*.lock", "tmp_*", "bitmap-ref-tips*"),
+}
 _REMOTE_URL = re.compile(r"(?!file:)\w+://|[^/]+:(?!//)")
 # These replace a commit with a new version of itself.
 _REWRITES = re.compile(r"commit \(amend\)|rebase|pull\b.*\((start|pick|finish)\)|filter-branch")
@@ -31,7 +41,7 @@ _EMPTY_BLOBS = (
 
 
 class Known(NamedTuple):
-    """What the user's repository is known to have."""
+    """Lists what the user's repository is known to have."""
 
     commits: list[str]
     # When the workspace was made. A tag that is older than this is not the worker's.
@@ -45,9 +55,12 @@ def work_aside(git: WorkspaceRepository, head: str, files: Capture, known: Known
     yield from _in_the_reflog(git, head, files.tree, reached)
     yield from _in_the_index(git, head, files)
     yield from _in_linked_worktrees(git, reached)
-    yield from _in_unknown_metadata(git)
+    yield from _in_unknown_metadata(git, files.setup)
     yield from _in_submodules(git, files, known)
-    yield from (f"the history of the nested repository {path}" for path in with_history(git, files.nested))
+    nested = with_history(git, [*files.nested, *files.ignored.nested])
+    yield from (f"the history of the nested repository {path}" for path in nested)
+    yield from (f"changes to the copied file {path}" for path in files.ignored.changed_copies)
+    yield from (f"{path}, which is ignored by a rule that no diff shows" for path in files.ignored.hidden)
     yield from (f"{path}, which cannot be read" for path in files.unreadable)
 
 
@@ -65,15 +78,18 @@ def with_history(git: WorkspaceRepository, nested: list[str]) -> list[str]:
 
 def _fetched_commits(git: WorkspaceRepository) -> list[str]:
     """Return the tips of the branches that were fetched from another host, which therefore has them."""
-    urls = {key[7:-4]: url for key, url in git.config.items() if key.startswith("remote.") and key.endswith(".url")}
-    folders = [f"refs/remotes/{name}/" for name, url in urls.items() if _REMOTE_URL.match(url)]
+    folders = []
+    for key, url in git.config.items():
+        remote = re.fullmatch(r"remote\.(.+)\.url", key)
+        if remote and _REMOTE_URL.match(url):
+            folders.append(f"refs/remotes/{remote[1]}/")
     return git("for-each-ref", "--format=%(objectname)", *folders).split() if folders else []
 
 
 def _beyond(git: WorkspaceRepository, tips: list[str], reached: list[str]) -> set[str]:
     """Return the commits that `tips` lead to and `reached` does not."""
     revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{commit}\n" for commit in reached)])
-    return set(git("rev-list", "--ignore-missing", "--stdin", given=revisions).split()) if tips else set()
+    return set(git("rev-list", "--ignore-missing", "--stdin", stdin=revisions).split()) if tips else set()
 
 
 def _in_refs(git: WorkspaceRepository, reached: list[str], made_ns: int) -> Iterator[str]:
@@ -94,12 +110,8 @@ def _is_borrowed(git: WorkspaceRepository, name: str) -> bool:
             store = os.fsdecode(alternates.readline().strip())
     except OSError:
         return False
-    own = git.env
-    git.env = {**own, "GIT_OBJECT_DIRECTORY": store}
-    try:
+    with git.using(GIT_OBJECT_DIRECTORY=store):
         return git.maybe("cat-file", "-e", name) is not None
-    finally:
-        git.env = own
 
 
 def _describe_ref(name: str) -> str:
@@ -133,15 +145,17 @@ def _lives_on(git: WorkspaceRepository, commit: str, head: str, tree: str, *, wa
 
     After a reset, any new version of each file will do, since that is how a commit is taken back for editing.
     """
-    if (fork := git.maybe("merge-base", commit, head)) is None:
+    fork = git.maybe("merge-base", commit, head)
+    if fork is None:
         return False
-    changed = _changed_paths(git, fork, commit)
+    changed = changed_paths(git, fork, commit)
     if was_reset:
-        return changed <= _changed_paths(git, fork, tree)
-    return not changed & _changed_paths(git, commit, tree)
+        return changed <= changed_paths(git, fork, tree)
+    return not changed & changed_paths(git, commit, tree)
 
 
-def _changed_paths(git: WorkspaceRepository, old: str, new: str) -> set[str]:
+def changed_paths(git: WorkspaceRepository, old: str, new: str) -> set[str]:
+    """Return the paths of the files that differ between two trees or commits."""
     return set(git.records("diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new, "--"))
 
 
@@ -149,7 +163,7 @@ def _in_the_index(git: WorkspaceRepository, head: str, files: Capture) -> Iterat
     """Describe the content that was staged, and is now neither committed nor in its file."""
     stored = set(_EMPTY_BLOBS)
     for tree in (head, files.tree):
-        stored |= {line.split(maxsplit=3)[2] for line in git.records("ls-tree", "-r", "-z", tree)}
+        stored |= {blob for _, blob in git.versions_in_tree(tree).values()}
     for entry in files.staged:
         if entry.stage == "0" and entry.mode != GITLINK and entry.blob not in stored:
             yield f"a staged version of {entry.path}"
@@ -174,11 +188,16 @@ def _state_folder() -> str:
     return os.path.normpath(f"{os.environ['AGENT_FLEET_WORKSPACE']}/../../..") + "/"
 
 
-def _in_unknown_metadata(git: WorkspaceRepository) -> Iterator[str]:
-    for entry in sorted(os.scandir(git.metadata), key=lambda each: each.name):
-        is_ordinary = any(fnmatch.fnmatchcase(entry.name, pattern) for pattern in _ORDINARY_METADATA)
-        if not is_ordinary and _holds_files(entry.path):
-            yield f"{os.path.relpath(entry.path)}, which is not one of git's usual files"
+def _in_unknown_metadata(git: WorkspaceRepository, setup: SetupOutput) -> Iterator[str]:
+    """Describe the files in the git folder that are not git's own, such as a hook that the worker wrote."""
+    for folder, ordinary in {"": _ORDINARY_METADATA, **_ORDINARY_CONTENTS}.items():
+        if not os.path.isdir(f"{git.metadata}/{folder}"):
+            continue
+        for entry in sorted(os.scandir(os.path.join(git.metadata, folder)), key=lambda each: each.name):
+            is_ordinary = any(fnmatch.fnmatchcase(entry.name, pattern) for pattern in ordinary)
+            is_from_setup = not entry.is_dir() and setup.wrote_last(entry.path)
+            if not (is_ordinary or is_from_setup) and _holds_files(entry.path):
+                yield f"{os.path.relpath(entry.path)}, which is not one of git's usual files"
 
 
 def _holds_files(path: str) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fleet.shim.snapshot import inventory
-from fleet.shim.snapshot.files import capture
+from fleet.shim.snapshot.files import Capture, capture
 from fleet.shim.snapshot.repository import WorkspaceRepository
 
 _PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
@@ -18,6 +18,8 @@ _MOST_LISTED = 20
 
 
 class SnapshotRequest(NamedTuple):
+    """Says what the daemon knows of the workspace, and which files it wants."""
+
     # The user's commits that the workspace was given, oldest first.
     bases: list[str]
     # Commits of the workspace whose content the user's repository has under another commit.
@@ -25,9 +27,14 @@ class SnapshotRequest(NamedTuple):
     made_ns: int
     wants_diff: bool
     wants_bundle: bool
+    # The snapshot that the target has merged already, and the commit that it became. The diff starts from there.
+    merged: tuple[str, str] | None = None
+    # Whether the target still has every change of that snapshot.
+    is_merge_intact: bool = False
 
 
 def write_report(request: SnapshotRequest, folder: str) -> None:
+    """Read the workspace in the current folder, and write the report's files into `folder`."""
     git = WorkspaceRepository(".", ".git")
     git("rev-parse", "--git-dir")
     if (head := git.head()) is None:
@@ -39,6 +46,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
     is_under_way = any(os.path.exists(f".git/{name}") for name in inventory.UNDER_WAY)
     summary = git("diff", *_PLAIN, "--shortstat", since, snapshot, "--")
     counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
+    diff_start = _diff_start(git, request, head=head, since=since, tree=files.tree)
     work = {
         "head": head,
         "snapshot": snapshot,
@@ -51,11 +59,15 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
         "nested": _listed(files.nested),
         "nested_with_history": _listed(inventory.with_history(git, files.nested)),
         "unreadable": _listed(files.unreadable),
+        "left_to_setup": _listed(files.left_to_setup),
+        "is_only_setup_output": _is_only_setup_output(git, since, files),
+        "changed_ignored_copies": _listed(files.ignored.changed_ignored_copies),
+        "is_diff_since_landing": diff_start != since,
         "tags": git("for-each-ref", "--format=%(refname:strip=2)", "--points-at=HEAD", "refs/tags").split()[:50],
         **{f"{what}s": counts.get(what, 0) for what in ("file", "insertion", "deletion")},
     }
     if request.wants_diff:
-        git("diff", *_PLAIN, "--src-prefix=a/", "--dst-prefix=b/", since, snapshot, "--", into=f"{folder}/diff")
+        git("diff", *_PLAIN, "--src-prefix=a/", "--dst-prefix=b/", diff_start, snapshot, "--", into=f"{folder}/diff")
     if request.wants_bundle and snapshot != since:
         _write_bundle(git, f"{folder}/bundle", snapshot, since, request.bases)
     with open(f"{folder}/work.json", "w") as file:
@@ -70,6 +82,27 @@ def _starting_commit(git: WorkspaceRepository, head: str, bases: list[str]) -> s
     if fork := git.maybe("merge-base", head, *bases):
         return fork
     sys.exit(f"its history does not start from your commit; to mend that, run `git reset --soft {bases[-1][:12]}`")
+
+
+def _diff_start(git: WorkspaceRepository, request: SnapshotRequest, *, head: str, since: str, tree: str) -> str:
+    """Return the commit that the diff starts from, so that it shows what a landing would change."""
+    if request.merged is None:
+        return since
+    snapshot, commit = request.merged
+    if git.maybe("merge-base", "--is-ancestor", commit, head) is not None:
+        return since  # The worker has merged its own landing.
+    if request.is_merge_intact and git("rev-parse", f"{snapshot}^{{tree}}") == tree:
+        return since  # Nothing is left to land, and a reader wants to see the work that has landed.
+    return snapshot
+
+
+def _is_only_setup_output(git: WorkspaceRepository, since: str, files: Capture) -> bool:
+    """Say whether files have changed, but only as `setup` changed them. The worker may have committed those."""
+    changed = inventory.changed_paths(git, since, files.tree) if files.setup.has_run else set()
+    versions = git.versions_in_tree(files.tree) if changed else {}
+    return bool(changed) and all(
+        files.setup.wrote_version(path, versions.get(path)) or files.setup.wrote_last(path) for path in changed
+    )
 
 
 def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
@@ -90,7 +123,7 @@ def _write_bundle(git: WorkspaceRepository, path: str, snapshot: str, since: str
     with open(path, "w") as bundle:
         bundle.write(f"# {kind}\n-{since}\n{snapshot} HEAD\n\n")
     revisions = "".join(f"{line}\n" for line in (snapshot, "--not", *bases))
-    git("pack-objects", "--quiet", "--revs", "--stdout", into=path, given=revisions)
+    git("pack-objects", "--quiet", "--revs", "--stdout", into=path, stdin=revisions)
 
 
 def _listed(items: Iterable[str]) -> list[str]:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+
+# A file's mode and the name of its blob.
+Version = tuple[str, str]
 
 _SETTINGS = {
     "commit.gpgSign": "false",
@@ -25,10 +30,11 @@ _ENVIRONMENT = {"LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1"}
 
 
 class WorkspaceRepository:
-    """The workspace, or a submodule in it. `folder` is its working tree, and `metadata` is its git folder."""
+    """Runs git in a workspace, or a submodule of it. `folder` is the working tree, and `metadata` the git folder."""
 
     def __init__(self, folder: str, metadata: str) -> None:
-        self.folder, self.metadata = os.path.abspath(folder), os.path.abspath(metadata)
+        self.folder = os.path.abspath(folder)
+        self.metadata = os.path.abspath(metadata)
         self.env = {**os.environ, **_ENVIRONMENT, "GIT_DIR": self.metadata, "GIT_WORK_TREE": self.folder}
         self.config: dict[str, str] = {}
         for entry in self.records("config", "--includes", "-z", "--list"):
@@ -41,21 +47,21 @@ class WorkspaceRepository:
         for number, (key, value) in enumerate(settings.items()):
             self.env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
 
-    def attempt(self, *words: str, given: str = "", into: str | None = None) -> subprocess.CompletedProcess[bytes]:
+    def attempt(self, *words: str, stdin: str = "", into: str | None = None) -> subprocess.CompletedProcess[bytes]:
         """Run git and return its result. With `into`, its output is appended to that file."""
         with open(into or os.devnull, "ab") as file:
             return subprocess.run(
                 ["git", *words],
                 cwd=self.folder,
                 env=self.env,
-                input=os.fsencode(given),
+                input=os.fsencode(stdin),
                 stdout=file if into else subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
 
-    def __call__(self, *words: str, given: str = "", into: str | None = None) -> str:
+    def __call__(self, *words: str, stdin: str = "", into: str | None = None) -> str:
         """Run git and return its output. A failure ends the program, since a partial report would mislead."""
-        done = self.attempt(*words, given=given, into=into)
+        done = self.attempt(*words, stdin=stdin, into=into)
         if done.returncode:
             sys.exit(f"git {words[0]} failed: {done.stderr.decode(errors='replace').strip()}")
         return os.fsdecode(done.stdout or b"").removesuffix("\n")
@@ -68,6 +74,36 @@ class WorkspaceRepository:
     def records(self, *words: str) -> list[str]:
         """Return the NUL-separated records that git prints."""
         return self(*words).split("\0")[:-1]
+
+    def versions_in_tree(self, tree: str) -> dict[str, Version]:
+        """Return the version of each file in a tree or a commit, by its path."""
+        versions = {}
+        for record in self.records("ls-tree", "-r", "-z", tree):
+            fields, _, path = record.partition("\t")
+            mode, _, blob = fields.split()
+            versions[path] = (mode, blob)
+        return versions
+
+    def versions_in_index(self, index_file: str) -> dict[str, Version]:
+        """Return the version of each file in an index, by its path. A damaged index has none."""
+        with self.using(GIT_INDEX_FILE=index_file):
+            listed = self.maybe("ls-files", "-z", "--stage") or ""
+        versions = {}
+        for record in listed.split("\0")[:-1]:
+            fields, _, path = record.partition("\t")
+            mode, blob, _ = fields.split()
+            versions[path] = (mode, blob)
+        return versions
+
+    @contextlib.contextmanager
+    def using(self, **variables: str) -> Iterator[None]:
+        """Give git some more environment variables for a while."""
+        original = self.env
+        self.env = {**original, **variables}
+        try:
+            yield
+        finally:
+            self.env = original
 
     def head(self) -> str | None:
         """Return the commit that is checked out, or None if the current branch has no commit."""

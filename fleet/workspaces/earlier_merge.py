@@ -1,0 +1,67 @@
+"""Decides whether a workspace's last merge still counts. `diff` and a landing both start from it if it does."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fleet.model.workspace import Work, Workspace
+from fleet.workspaces import merge
+from fleet.workspaces.git import Git
+
+_MOST_NAMED = 10
+
+
+class EarlierMerge(NamedTuple):
+    """Describes a snapshot that a branch has merged, and has not wholly undone since."""
+
+    snapshot: str
+    # The commit that the snapshot became.
+    commit: str
+    # Whether the branch still has every change of the snapshot.
+    is_intact: bool
+
+
+def find(git: Git, workspace: Workspace, tip: str) -> EarlierMerge | None:
+    """Return the workspace's last merge, unless `tip` lacks its commit or has reverted all of its changes."""
+    if workspace.merged is None:
+        return None
+    snapshot, commit = workspace.merged
+    if not git.contains(tip, commit):
+        return None
+    base = git("merge-base", snapshot, *workspace.bases)
+    if merge.has_changes(git, tip, old=base, new=snapshot):
+        return EarlierMerge(snapshot, commit, is_intact=True)
+    if merge.has_changes(git, tip, old=snapshot, new=base):
+        return None
+    return EarlierMerge(snapshot, commit, is_intact=False)
+
+
+def find_on_own_target(git: Git, workspace: Workspace) -> EarlierMerge | None:
+    """Return the merge that counts on the branch that the workspace came from. `diff` starts from that one."""
+    target = workspace.checkout.target
+    tip = git.commit_of(f"refs/heads/{target}") if target and workspace.merged else None
+    return find(git, workspace, tip) if tip else None
+
+
+def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: str) -> list[str]:
+    """Return a warning for each way in which an earlier merge makes this landing differ from what one would expect."""
+    if workspace.merged is None or git.contains(work.snapshot, workspace.merged[1]):
+        return []
+    earlier, found = find(git, workspace, tip), []
+    is_in_diff = find_on_own_target(git, workspace) is not None
+    if earlier is None:
+        if git.contains(tip, workspace.merged[1]):
+            found.append(f"{target} had reverted the work that landed earlier, so that work lands again")
+        elif is_in_diff:
+            found.append(f"{target} lacks the earlier landing, so all of the work lands, and not only the latest diff")
+        return found
+    if not is_in_diff:
+        found.append(f"{target} has an earlier landing, so only the changes since then land, and not the whole diff")
+    if not earlier.is_intact:
+        found.append(f"{target} has changed or reverted some of the work that landed earlier, and that stays so")
+    still_changed = git.changed_paths(work.since, work.tree)
+    if taken_back := sorted(git.changed_paths(earlier.snapshot, work.tree) - still_changed):
+        names = ", ".join(ascii(path)[1:-1] for path in taken_back[:_MOST_NAMED])
+        more = ", and more" if len(taken_back) > _MOST_NAMED else ""
+        found.append(f"the worker has taken back its landed changes to {names}{more}, so this landing does too")
+    return found

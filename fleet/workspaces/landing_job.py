@@ -1,0 +1,179 @@
+"""Runs a landing as a job. A fault in the work goes back to its worker, and then the landing is tried again."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import weakref
+from collections.abc import Mapping
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.jobs import worker_turn
+from fleet.jobs.budget import JobBudget
+from fleet.jobs.engine import JobContext, stable_id
+from fleet.model.workspace import Work
+from fleet.routing.route import SpawnOptions
+from fleet.wire import Json
+from fleet.workspaces import landing_steps, merge, release, restore
+from fleet.workspaces.landing_state import Landing
+
+# How often the target may move under one attempt, each time after the checks have run.
+_MAX_RACES = 5
+
+# Each repository has one queue. A lock is fair, and a new daemon starts the jobs in their order.
+_queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+
+async def carry_out(context: JobContext) -> Json:
+    """Land a worker's work, and return the landing's result."""
+    landing = Landing(context)
+    core, params = landing.core, landing.params
+    retry_limit = landing.rules.reintegration.auto_rebase_retry_limit
+    if params.workspace:
+        for warning in await restore.restore_for(core, landing.worker, landing.env):
+            context.warn(warning)
+    number = 1
+    while True:
+        result = await context.step(f"attempt {number}", functools.partial(_attempt, landing, number))
+        if "error" not in result:
+            if params.workspace and context.job.parent:
+                release.release_after(core, context.job.parent, params.workspace, landing.env)
+            return result
+        error = FleetError.from_json(result)
+        if _is_called_by_its_worker(landing):
+            if not params.dry_run and params.workspace and landing.workspace.failed_landings > retry_limit:
+                _tell_manager_of_failures(landing, error)
+                error.hint = "try no more: end your turn, and tell your manager what is wrong"
+            raise error
+        if params.dry_run or params.tree or number > retry_limit:
+            raise error
+        await context.step(f"mend {number}", functools.partial(_send_back, landing, error))
+        number += 1
+
+
+def _is_called_by_its_worker(landing: Landing) -> bool:
+    return landing.context.job.mailbox == landing.worker.mailbox
+
+
+def _tell_manager_of_failures(landing: Landing, error: FleetError) -> None:
+    records = landing.core.records
+    worker = records.workers.current(landing.worker)
+    text = f"its work has failed to land {landing.workspace.failed_landings} times: {error.message}"
+    with records.workers.changing(worker):
+        records.inboxes.tell_manager(worker, "notice", text, stable_id(landing.context.job.id))
+
+
+async def _send_back(landing: Landing, error: FleetError, token: str) -> Json:
+    """Give the worker a turn in which to fix what held its work back."""
+    context, worker = landing.context, landing.worker
+    text = f"Your work could not be landed: {error.message}\n\nTo do: {error.hint}. Then reply, and it is tried again."
+    options = SpawnOptions(cwd=worker.launch.cwd, job=context.job.id)
+    async with JobBudget(landing.core.records, context.job).time_limit():
+        await worker_turn.take_turn(context, token, worker.id, options, text)
+    return {}
+
+
+async def _attempt(landing: Landing, number: int, _token: str) -> Json:
+    """Try the landing once. An error that the worker can fix is the step's result, and any other fails the job."""
+    context, params, tree = landing.context, landing.params, None
+    try:
+        if not params.workspace:
+            await landing_steps.pass_role_gates(landing)
+            return _finish(landing, "completed", f"{params.worker} has completed its task")
+        async with _queues.setdefault(context.job.repository, asyncio.Lock()):
+            passed = await context.step(f"gates {number}", functools.partial(landing_steps.pass_gates, landing))
+            work = Work.model_validate(passed["work"])
+            landing.result["warnings"] = passed["warnings"]
+            tree = work.tree
+            result = await _land(landing, number, work)
+    except FleetError as error:
+        error.details |= {**landing.result, "outcome": error.code}
+        if error.code == ErrorCode.NEEDS_REVIEW and not params.dry_run:
+            landing.update_workspace(landing=_for_status(error.details))
+        if error.code not in landing_steps.WORKER_CAN_FIX:
+            raise
+        result = error.to_json()
+    has_failed = "error" in result
+    if params.workspace and not params.dry_run:
+        failures = landing.workspace.failed_landings + 1 if has_failed else 0
+        landing.update_workspace(landing=_for_status(result), failed_landings=failures)
+    elif tree:
+        landing.update_workspace(dry_run=(tree, not has_failed))
+    return result
+
+
+def _for_status(result: Mapping[str, object]) -> Json:
+    """Return the part of a landing's result that its workspace keeps, for `status`."""
+    return {key: result[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
+
+
+async def _land(landing: Landing, number: int, work: Work) -> Json:
+    """Merge, check and move, and do so again if the target has moved meanwhile."""
+    context, worker_id = landing.context, landing.params.worker
+    if landing.mode == "none":
+        return _finish(landing, "kept", f"the work of {worker_id} stays in its workspace")
+    if _has_nothing_to_land(landing, work):
+        aside = f" on its current branch, but its workspace holds {', '.join(work.aside)}" if work.aside else ""
+        return _finish(landing, "nothing", f"{worker_id} has changed nothing{aside}")
+    for race in range(1, _MAX_RACES + 1):
+        key = f"{number}.{race}"
+        checked = await context.step(f"checks {key}", functools.partial(landing_steps.merge_and_check, landing, work))
+        landing.result |= checked["result"]
+        if landing.params.dry_run:
+            return _finish(landing, "ready", f"the work of {worker_id} would land ({landing.mode})")
+        if checked["tip"] == landing.result["commit"]:
+            return await _finish_unmoved(landing, work, checked["tip"])
+        move = functools.partial(landing_steps.move, landing, work, checked)
+        # Not even a cancel may come between the move and its record.
+        if moved := await asyncio.shield(context.step(f"move {key}", move)):
+            landing.result |= moved
+            return await _finish_moved(landing)
+    raise FleetError(ErrorCode.BUSY, f"{landing.result['branch']} kept moving while the checks ran", "land again")
+
+
+def _has_nothing_to_land(landing: Landing, work: Work) -> bool:
+    if landing.workspace.merged and landing.mode != "artifact_only":
+        return False  # Even with no change left, the work may take back what it has landed before.
+    if work.snapshot == work.since:
+        return True
+    has_parent = bool(landing.context.job.parent)
+    if work.is_only_setup_output and (has_parent or landing.params.completes):
+        return True
+    # Commits that change no file are worth a branch if a person asks for one, but they complete no task.
+    keeps_commits = landing.mode == "artifact_only" and not has_parent
+    return not (work.files or keeps_commits or landing.workspace.merged)
+
+
+async def _finish_unmoved(landing: Landing, work: Work, tip: str) -> Json:
+    """End a landing that would add nothing to its target."""
+    target, worker_id = landing.result["branch"], landing.params.worker
+    has_all = await asyncio.to_thread(merge.has_changes, landing.source_git(), tip, old=work.since, new=work.tree)
+    landing.record_landed(work, tip, merged=(work.snapshot, tip))
+    if has_all:
+        return _finish(landing, "nothing", f"{target} has all the work of {worker_id} already")
+    return _finish(landing, "nothing", f"{worker_id} has nothing new for {target} since its last landing")
+
+
+async def _finish_moved(landing: Landing) -> Json:
+    """End a landing that has put the work on a branch."""
+    work_of, branch = f"the work of {landing.params.worker}", landing.result["branch"]
+    if pull_request := landing.result["pullRequest"]:
+        return _finish(landing, "pull_request", f"{work_of} is in {pull_request['url']}")
+    if landing.mode == "artifact_only":
+        return _finish(landing, "fetched", f"{work_of} is on the branch {branch}")
+    hooks = await landing.context.step("on_merge_commit", functools.partial(landing_steps.run_merge_hooks, landing))
+    landing.warn(*hooks.get("warnings", []))
+    return _finish(landing, "merged", f"{work_of} is on {branch}, as {landing.result['commit'][:12]}")
+
+
+def _finish(landing: Landing, outcome: str, summary: str) -> Json:
+    """Log the outcome in the worker's transcript, and return the landing's result."""
+    records, params, job = landing.core.records, landing.params, landing.context.job
+    if not params.dry_run:
+        worker = records.workers.find(params.worker)
+        text = f"{summary}\n{params.summary}" if params.summary else summary
+        with records.workers.changing(worker):
+            records.history.append_transcript(worker, "state", "landing", text)
+            if job.mailbox == worker.mailbox:
+                records.inboxes.tell_manager(worker, "notice", summary, stable_id(job.id))
+    return {**landing.result, "outcome": outcome, "summary": summary}
