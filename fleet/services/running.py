@@ -182,7 +182,7 @@ class RunService:
         except FleetError as error:
             request.warn(f"cannot tell what work {worker.id} left in {worker.launch.cwd}: {error.message}")
             return
-        if unlanded := ", ".join(snapshot.row.unlanded_work):
+        if unlanded := ", ".join(snapshot.workspace.unlanded_work):
             request.inform(f"its workspace has {unlanded}: see `agent_fleet diff {worker.id}`, and `land`")
 
     def _result(self, worker: Worker, outcome: _Outcome) -> RunResult:

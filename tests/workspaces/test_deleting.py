@@ -171,3 +171,23 @@ def test_an_edit_that_the_index_hides_survives_cleanup(tiny):
     configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
     tiny.ok("cleanup", "--execute")
     assert path.exists() and "1 uncommitted file" in refusal(tiny)
+
+
+def test_the_output_of_setup_completes_no_task(tiny):
+    project(tiny, setup="echo gen >package-lock.json")
+    tiny.ok("task", "create", "Leave it", "--body=shell echo I could not do this")
+    tiny.ok("task", "create", "Commit it", "--body=shell git add -A; git commit -qm Nothing")
+    tiny.fails("task", "drain", "--mode=direct", "--harness=tiny")
+    assert [task["state"] for task in tiny.ok("task", "list")["tasks"]] == ["failed", "failed"]
+    assert subjects(tiny) == ["Start"]
+
+
+def test_each_refusal_to_forget_names_a_command_that_works(tiny):
+    project(tiny, copy=[".env"])
+    commit_as_user(tiny, ".gitignore", ".env\n")
+    tiny.write("project/.env", "A=1\n")
+    build(tiny, "one", f"{commit('a')}; git revert --no-commit HEAD; echo B=2 >>.env", verb="run")
+    hint = tiny.fails("forget", "one", "--acknowledge")["error"]["hint"]
+    assert "agent_fleet shell one" in hint and "agent_fleet land" not in hint
+    forgotten = tiny.ok(*hint.rpartition("`agent_fleet ")[2].removesuffix("`").split())
+    assert "changes to the ignored file .env" in forgotten["actions"][0]["warnings"][0]

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from fleet.launch import role_setup
-from fleet.roles.model import Role
 from fleet.model.launch import Checkout
 from fleet.model.workspace import Work
 from fleet.paths import PACKAGE, delete_tree
+from fleet.roles.model import Role
 from fleet.workspaces import clone
 from tests.support.user import User
 from tests.support.work import commit, commit_as_user, git, use_git

@@ -91,7 +91,8 @@ def test_no_git_of_ours_obeys_the_worker_outside_a_sandbox(tiny):
     assert ".gitattributes" in tiny.ok("diff", "one")["diff"]
     assert tiny.ok("land", "one", "--mode=direct")["landing"]["outcome"] == "merged"
     tiny.ok("stop", "one")
-    tiny.ok("forget", "one", "--acknowledge")
+    assert ".git/hooks/post-merge" in tiny.fails("forget", "one", "--acknowledge")["error"]["message"]
+    tiny.ok("forget", "one", "--discard")
     assert not list(tiny.home.rglob("escaped"))
 
 

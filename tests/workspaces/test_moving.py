@@ -1,5 +1,6 @@
 """A landing moves the branch that it names and no other, whatever the user's git and its config are doing."""
 
+import re
 import subprocess
 import threading
 import time
@@ -71,6 +72,53 @@ def test_a_merge_of_the_user_s_that_is_under_way_holds_the_landing(user):
     user.git("merge", "--no-ff", "--no-commit", next_commit(user, "b")[2])
     with pytest.raises(FleetError, match="in the middle of a merge"):
         branches.move(Git(user.repo, user.env), branch, old, new)
+
+
+def test_a_move_that_cannot_write_every_file_changes_none(user):
+    user.write("project/locked/file", "old")
+    commit_as_user(user, "locked/file", "old")
+    branch, old = git(user, "branch", "--show-current"), git(user, "rev-parse", "HEAD")
+    user.write("project/folder/new", "x")
+    for name in ("folder/new", "README.md", "locked/file"):
+        commit_as_user(user, name, "new")
+    new = git(user, "rev-parse", "HEAD")
+    blob = git(user, "rev-parse", "HEAD:README.md")
+    user.git("update-index", "--add", "--cacheinfo", f"100644,{blob},{'z' * 300}")
+    with_long_name = git(user, "commit-tree", git(user, "write-tree"), "-p", old, "-m", "Too long")
+    user.git("read-tree", new)
+    user.git("reset", "-q", "--hard", old)
+
+    def hint_for(commit):
+        with pytest.raises(FleetError) as raised:
+            branches.move(Git(user.repo, user.env), branch, old, commit)
+        assert git(user, "rev-parse", "HEAD") == old and not git(user, "status", "-s")
+        assert not (user.repo / "folder").exists()
+        return raised.value.hint
+
+    assert "stash" not in hint_for(with_long_name)
+    (user.repo / "locked").chmod(0o555)
+    assert "chmod" in hint_for(new)
+
+
+def test_diff_shows_what_a_second_landing_changes(tiny):
+    def land():
+        return tiny.ok("land", "one", "--mode=direct")["landing"]
+
+    def diff():
+        return re.findall(r"(?m)^[-+]\w+$", tiny.ok("diff", "one")["diff"])
+
+    build(tiny, "one", commit("a", "first"))
+    land()
+    tiny.git("revert", "--no-edit", "HEAD")
+    assert diff() == ["+first"] and "lands again" in land()["warnings"][0] and (tiny.repo / "a").exists()
+    run_in(tiny, "one", commit("b", "second"))
+    assert diff() == ["+second"] and land()["warnings"] == []
+    tiny.git("revert", "--no-edit", "HEAD")
+    partly_reverted = land()
+    assert diff() == [] and "nothing new" in partly_reverted["summary"] and "stays so" in partly_reverted["warnings"][0]
+    run_in(tiny, "one", "git rm -q a")
+    assert diff() == ["-first"] and "taken back its landed changes to a" in land()["warnings"][-1]
+    assert git(tiny, "ls-files") == "README.md"
 
 
 def test_no_program_that_the_user_s_config_names_runs_a_worker_s_script(tiny):

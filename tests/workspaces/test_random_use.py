@@ -42,6 +42,7 @@ ASIDE = [
     "git tag -am {token} {name}",
     "git notes append -m {token}",
     "echo {token} >.git/{name}",
+    "mkdir -p .git/hooks && echo {token} >.git/hooks/{name}",
     f"git init -q {{name}} && git -C {{name}} {IDENTITY} commit -q --allow-empty -m {{token}}",
     "git worktree add -q --detach ~/{name} && echo {token} >~/{name}/file",
 ]

@@ -89,7 +89,7 @@ def find_ignored_work(
     user_rules = _Rules(git, base, baseline, ignored)
     hidden: set[str] = set()
     nested: set[str] = set()
-    if paths := user_rules.not_ignored(ignored):
+    if paths := user_rules.not_ignored(_outermost(ignored)):
         hidden, nested = _search(git.folder, paths, user_rules, _Rules(git, tree, baseline, paths))
     changed = _changed_copies(git, baseline, tree, made_ns)
 
@@ -102,6 +102,15 @@ def find_ignored_work(
         changed_ignored_copies=not_from_setup(changed - hidden),
         nested=sorted(nested),
     )
+
+
+def _outermost(paths: list[str]) -> list[str]:
+    """Leave out each path that lies in one of the listed folders. Git lists both if only the files are ignored."""
+    kept: list[str] = []
+    for path in sorted(paths):
+        if not (kept and kept[-1].endswith("/") and path.startswith(kept[-1])):
+            kept.append(path)
+    return kept
 
 
 def _read_baseline(git: WorkspaceRepository, made_ns: int) -> Baseline:
