@@ -19,22 +19,34 @@ from fleet.drivers.subscription import Renewal, login_of, read_login
 
 
 def main(job_file: Path) -> None:
-    # A handler, not SIG_IGN, which the harness would inherit. systemd signals this process alone, and waits.
+    """Renew the token that the job names, if it is still due or rejected. The job holds secrets, so it is deleted."""
+    # This is a handler because the harness would inherit SIG_IGN. systemd signals this process alone, and waits.
     signal.signal(signal.SIGTERM, lambda *_: None)
     job = json.loads(job_file.read_bytes())
     job_file.unlink()
-    login, file = login_of(job["driver"]), Path(job["file"])
+    login = login_of(job["driver"])
+    file = Path(job["file"])
 
-    # The unit's name keeps out a second keeper under this systemd, and this lock one under any other.
+    # The unit's name keeps out a second keeper under this systemd, and this lock keeps out one under any other.
     fcntl.flock(os.open(file.parent, os.O_RDONLY), fcntl.LOCK_EX)
-    token = read_login(login, file)[1].get(job["account"])
+    _, tokens = read_login(login, file)
+    token = tokens.get(job["account"])
     if token is None:
         return
     rejected = token.fingerprint == job["rejected"]
     if rejected or time.time() >= token.expires_at - login.RENEW_AHEAD_SECONDS:
         with tempfile.TemporaryDirectory() as scratch:
-            facts = (job["command"], job["env"], file, job["account"], job["model"])
-            login.renew(Renewal(*facts, token, rejected, Path(scratch)))
+            renewal = Renewal(
+                command=job["command"],
+                env=job["env"],
+                file=file,
+                account=job["account"],
+                model=job["model"],
+                token=token,
+                rejected=rejected,
+                scratch=Path(scratch),
+            )
+            login.renew(renewal)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,5 @@
-"""One folder per protocol: `protocol` runs in the shim, `setup` in the daemon, and `login` in the keeper too."""
+"""Has one folder for each protocol that a harness speaks.
+
+In each, `protocol` runs in the shim, `setup` in the daemon, `login` in the daemon and the keeper, and `manager_setup`
+in the CLI.
+"""

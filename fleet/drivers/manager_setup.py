@@ -1,4 +1,7 @@
-"""What `setup` puts in a user's own harness, so that it can manage workers. Each driver's `seat.edits` lists it."""
+"""Describes what `setup` puts in a user's own harness, so that the harness can manage workers.
+
+Each driver's `manager_setup.edits` lists the files and settings for its harness.
+"""
 
 from __future__ import annotations
 
@@ -9,17 +12,19 @@ from typing import Any, NamedTuple
 
 from fleet.paths import data_folder
 
-# How long a call may wait, where we can tell the client to wait longer still.
+# A call may wait this long, in a harness whose own timeout we can set higher.
 WAIT_SECONDS = 1500
 
 
 class OwnFile(NamedTuple):
+    """Describes a file that is wholly ours, in the harness's folder."""
+
     path: Path
     text: str
 
 
 class Setting(NamedTuple):
-    """In a JSON or TOML file of the user's."""
+    """Describes one value to set in a JSON or TOML file of the user's."""
 
     path: Path
     keys: tuple[str, ...]
@@ -29,21 +34,26 @@ class Setting(NamedTuple):
 
 
 class ManagerSetup(NamedTuple):
+    """Holds what a driver needs to know to list its edits."""
+
     # The harness's own folder.
     folder: Path
     home: Path
     env: Mapping[str, str]
-    # How to run this installation.
+    # The command that runs this installation of agent-fleet.
     command: list[str]
     # The names of the variables that workers may need.
     variables: list[str]
 
     def server(self) -> list[str]:
+        """Return the command that starts our MCP server."""
         return [*self.command, "mcp", "stdio", f"--max-wait={WAIT_SECONDS}"]
 
     def skill(self) -> OwnFile:
+        """Return the skill that teaches a manager to run a team."""
         return self.file("skills/agent-fleet/SKILL.md", "SKILL.md")
 
     def file(self, name: str, source: str) -> OwnFile:
+        """Return a template from harnesses/manager/ as a file of this name, with our command filled in."""
         text = (data_folder("harnesses") / "manager" / source).read_text(encoding="utf-8")
         return OwnFile(self.folder / name, text.replace("AGENT_FLEET_COMMAND", json.dumps(self.command)))

@@ -1,7 +1,7 @@
-"""What a driver's `login` module works with.
+"""Defines what a driver's `login` module must offer, and what it works with.
 
-A subscription's refresh token works once, so workers never refresh. The keeper does: the harness's own
-program, outside the sandbox, on the user's own login. Workers are handed what comes of that.
+A subscription's refresh token works only once, so workers never refresh. The keeper does: it runs the harness's own
+program, outside the sandbox, on the user's own login. Workers are then given the new access token.
 """
 
 from __future__ import annotations
@@ -20,17 +20,22 @@ from fleet.wire import Json, encode
 
 
 class Token(NamedTuple):
+    """Holds an access token and the time at which it expires."""
+
     access: str
-    # Infinite for one that never expires.
+    # This is infinite for a token that never expires.
     expires_at: float
 
     @property
     def fingerprint(self) -> str:
-        """Tells tokens apart, and is no secret."""
+        """Return a short hash that tells tokens apart and is no secret."""
         return hashlib.sha256(self.access.encode()).hexdigest()[:16]
 
 
 class Renewal(NamedTuple):
+    """Holds what a driver needs to renew one account's token."""
+
+    # The harness's program.
     command: str
     env: Mapping[str, str]
     file: Path
@@ -39,17 +44,23 @@ class Renewal(NamedTuple):
     token: Token
     # The provider has rejected this token, though it may not have expired.
     rejected: bool
+    # An empty folder, which is deleted afterwards.
     scratch: Path
 
     def run(
         self,
         arguments: Sequence[str],
         env: Mapping[str, str],
+        *,
         messages: Sequence[Json] = (),
         until: Callable[[Json], bool] | None = None,
         before_closing: Callable[[], None] = lambda: None,
     ) -> None:
-        """Run the harness to its own end. A signal in mid-refresh would lose the login, so there is no time-out."""
+        """Run the harness until it exits. There is no timeout, because a signal in mid-refresh would lose the login.
+
+        The harness is sent `messages`. Its input is closed once it has printed a message that satisfies `until`, and
+        `before_closing` has returned.
+        """
         with subprocess.Popen(
             [self.command, *arguments],
             env={**self.env, **env},
@@ -60,34 +71,38 @@ class Renewal(NamedTuple):
             assert harness.stdin and harness.stdout
             harness.stdin.write(b"".join(map(encode, messages)))
             harness.stdin.flush()
-            for line in harness.stdout if until else ():
-                with contextlib.suppress(ValueError):
-                    if until and until(json.loads(line)):
-                        break
+            if until:
+                for line in harness.stdout:
+                    with contextlib.suppress(ValueError):
+                        if until(json.loads(line)):
+                            break
             before_closing()
             harness.communicate()
 
 
 class LoginDriver(Protocol):
-    """A driver's `login` module."""
+    """Describes a driver's `login` module."""
 
+    # How long before a token expires the keeper is started.
     RENEW_AHEAD_SECONDS: float
 
     def tokens(self, stored: Json) -> dict[str, Token]:
-        """The subscriptions in a login file, by account. A harness with one provider has the account ""."""
+        """Return the tokens in a login file, by account. A harness with one provider has only the account ""."""
 
     def hand_out(self, file: Path, stored: Json, folder: Path) -> None:
-        """Put what a worker needs in a folder that it can only read. Replace files whole."""
+        """Put what a worker needs of the login in a folder that it can only read. Files must be replaced whole."""
 
-    def renew(self, renewal: Renewal) -> None: ...
+    def renew(self, renewal: Renewal) -> None:
+        """Make the harness refresh the token, and save the new one in the user's login file."""
 
 
 def login_of(driver: str) -> LoginDriver:
+    """Return a driver's `login` module."""
     return cast(LoginDriver, importlib.import_module(f"fleet.drivers.{driver}.login"))
 
 
 def read_login(login: LoginDriver, file: Path) -> tuple[Json, dict[str, Token]]:
-    """The file's contents and its tokens, or nothing if the user has logged out."""
+    """Return a login file's contents and its tokens. Both are empty if the user has logged out."""
     for _ in range(5):
         try:
             stored = json.loads(file.read_bytes())

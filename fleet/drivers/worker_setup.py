@@ -1,11 +1,10 @@
-"""Carrying a user's own harness set-up into a worker, whose state is private.
+"""Works out what a worker, whose state is private, gets of the user's own settings for a harness.
 
 Each driver's `setup.configure_worker` runs outside the sandbox before every run. It only ever reads the user's files.
 """
 
 from __future__ import annotations
 
-import fnmatch
 import json
 import os
 import re
@@ -15,12 +14,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fleet.config.syntax import parse_json, shipped
+from fleet.config.syntax import parse_json
+from fleet.drivers.endpoints import ModelEndpoint
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Billing
 from fleet.paths import data_folder
 from fleet.roles import tools
+from fleet.roles.harness_keys import harness_specific_keys
 from fleet.roles.model import Role
 from fleet.wire import Json
 
@@ -30,50 +31,58 @@ _IMPORT = re.compile(r"(?<!\S)@(\S+)")
 
 @dataclass
 class WorkerSetup:
-    """What a worker gets of the user's set-up, and what a driver needs to work that out."""
+    """Holds what a driver needs to know about a worker, and collects what the driver gives that worker."""
+
+    # The inputs, which the runner supplies.
 
     driver: str
     command: Path
     model: str | None
     instructions: str
     role: Role
+    # Whether a person will use the harness's own interface, so that no driver talks to it.
     is_for_a_person: bool
     # The permission profile allows only these of the harness's own tools. An empty list allows all.
     native_tools: list[str]
-    # The MCP servers that it gets, ours among them. Each has a command, args and env, or a url and headers.
+    # The worker's MCP servers, ours among them. Each has a command, args and env, or a url and headers.
     servers: dict[str, Json]
     # The command that takes a tool call through the role's hooks.
     hook_runner: list[str]
     workspace: Path
     home: Path
-    # The user's own folder for this harness, and the caller's whole environment.
+    # The user's own folder for this harness.
     source: Path
     caller_env: Mapping[str, str]
     # The launch profile's options.
     profile: Json
-    # Where `files` will be. It is deleted when the run ends, so they may hold secrets.
+    # The folder that `files` will be written to. It is deleted when the run ends, so they may hold secrets.
     files_folder: Path
-    # The worker's own state, which its harness's variable names.
+    # The worker's private state folder, which the harness's state variable points to.
     state_folder: Path
-    # Makes the folder in which the worker finds the subscription in this file. It can only read there.
+    # Given a login file, this makes the read-only folder in which the worker finds that subscription.
     make_login_folder: Callable[[Path], Path]
     # Whether the worker's network is `none` or `allowlist`. Tools that the provider runs would lead around it.
     has_closed_network: bool = False
 
+    # The results, which the driver fills in.
+
+    # The text of each file, by its name in `files_folder`.
     files: dict[str, str] = field(default_factory=dict)
     # Names in the worker's state folder, and what each points to.
     links: dict[str, Path] = field(default_factory=dict)
-    # Paths of the user's that the sandbox must show, read-only.
+    # The user's paths that the sandbox must show read-only, and those that it must hide.
     shown: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    # The URLs of its model, for a closed network. None if it needs none.
-    endpoints: list[str] | None = field(default_factory=list)
+    # Where the worker calls its model. The list is empty if that is unknown, and None if it calls no model.
+    endpoints: list[ModelEndpoint] | None = field(default_factory=list)
+    # The proxy variables that the user has set in the harness's settings.
     proxy_variables: dict[str, str] = field(default_factory=dict)
+    # Secrets that could not be recognised in `env` or `files`, such as the output of a key command.
     secrets: set[str] = field(default_factory=set)
-    # For the driver's protocol half.
+    # The driver's `protocol` module finds these in the plan's `options`.
     options: Json = field(default_factory=dict)
-    # Who pays, where the worker's account has no subscription in `login_file`.
+    # Who pays, unless the worker's account has a subscription in `login_file`.
     billing: Billing = "key"
     login_file: Path | None = None
     login_folder: Path = Path()
@@ -82,18 +91,12 @@ class WorkerSetup:
     def __post_init__(self) -> None:
         if self.has_closed_network and "web_fetch" in (self.role.tools or []):
             self.warnings.append("the role's web tools are off, because the network is closed")
-        for key, driver, value in (
-            ("codexConfig", "codex", self.role.codex_config),
-            ("codexProfile", "codex", self.role.codex_profile),
-            ("hermesProfile", "acp", self.role.hermes_profile),
-            ("pi_extra_config_dirs", "pi", self.role.pi_extra_config_dirs),
-        ):
-            if value and self.driver not in (driver, "none"):
-                self.warn_of_other_harness(key)
 
-    def warn_of_other_harness(self, key: str) -> None:
-        """Warn that a key of the role is meant for another harness than this worker's."""
-        self.warnings.append(f"the role's {key} has no effect, because it is for another harness")
+    def check_role_keys(self, *understood: str) -> None:
+        """Warn of each key of the role that is meant for one harness, and that this driver does not understand."""
+        for key in harness_specific_keys(self.role):
+            if key not in understood:
+                self.warnings.append(f"the role's {key} has no effect, because it is for another harness")
 
     def check_options(self, *known: str) -> None:
         """Refuse an option of the launch profile that this driver does not read. It may be a misspelt limit."""
@@ -103,34 +106,37 @@ class WorkerSetup:
             raise FleetError(ErrorCode.HARNESS_CONFIG, message, hint)
 
     def allowed_tools(self, names: Mapping[str, str]) -> list[str] | None:
-        """From the harness's own names for each word of our vocabulary. None if the role limits none of those."""
+        """Return the harness's tools that the role allows, or None if the role does not limit the basic tools.
+
+        `names` maps each word of our tool vocabulary to the harness's own names for it, separated by spaces.
+        """
         listed = tools.effective(self.role)
-        is_limited = not all(tools.has(listed, word) for word in tools.BASIC)
-        return (
-            [name for word in names if tools.has(listed, word) for name in names[word].split()] if is_limited else None
-        )
+        if all(tools.has(listed, word) for word in tools.BASIC):
+            return None
+        return [name for word in names if tools.has(listed, word) for name in names[word].split()]
 
     def command_hooks(self) -> Json:
-        """In the form that Claude Code and Codex share. To them any status but 2 would let the call through."""
+        """Return the role's tool hooks as `PreToolUse` and `PostToolUse` settings, which several harnesses read."""
 
         def entry(*phases: str) -> list[Json]:
             seconds = 30 + sum(hook.timeout for phase in phases for hook in self.role.hooks.get(phase, []))
+            # These harnesses let the call through on any status but 2.
             command = f"{shlex.join([*self.hook_runner, *phases])} || exit 2"
             return [{"hooks": [{"type": "command", "command": command, "timeout": int(seconds)}]}]
 
-        after = entry("after_tool", "post_tool_use")
-        return {
-            "PreToolUse": entry("before_tool"),
-            **({"PostToolUse": after} if self.role.hooks.keys() & {"after_tool", "post_tool_use"} else {}),
-        }
+        hooks = {"PreToolUse": entry("before_tool")}
+        if self.role.hooks.keys() & {"after_tool", "post_tool_use"}:
+            hooks["PostToolUse"] = entry("after_tool", "post_tool_use")
+        return hooks
 
     def hook_script(self) -> Path:
+        """Give the worker a JavaScript plugin that runs the role's tool hooks, and return its path."""
         folder = data_folder("harnesses") / "hooks"
         text = "".join((folder / f"{name}.js").read_text(encoding="utf-8") for name in ("run", self.driver))
         return self.write("fleet-hooks.mjs", text.replace("AGENT_FLEET_COMMAND", json.dumps(self.hook_runner)))
 
     def write(self, name: str, text: str) -> Path:
-        """Give the worker a file of its own under this name."""
+        """Give the worker a file of its own, linked under this name in its state folder, and return the file's path."""
         self.files[name] = text
         self.links[name] = self.files_folder / name
         return self.links[name]
@@ -142,23 +148,28 @@ class WorkerSetup:
                 self.write(name, (self.source / name).read_text(errors="surrogateescape"))
 
     def show_in_home(self, *patterns: str) -> None:
+        """Let the worker read the paths in the user's home that match these patterns."""
         self.shown += [path for pattern in patterns for path in self.home.glob(pattern)]
 
     def use_subscription(self, file: Path) -> None:
+        """Give the worker the subscription in this login file, in a form that it cannot refresh."""
         if self.command.resolve().is_relative_to(self.workspace) or self.command.is_relative_to(self.workspace):
             message = f"cannot renew your login with {self.command}: the worker could change that program"
             raise FleetError(ErrorCode.AUTH, message, "install the harness outside the workspace, or use an API key")
         login = login_of(self.driver)
-        self.login_file, self.login_folder = file, self.make_login_folder(file)
-        login.hand_out(file, read_login(login, file)[0], self.login_folder)
+        self.login_file = file
+        self.login_folder = self.make_login_folder(file)
+        stored, _ = read_login(login, file)
+        login.hand_out(file, stored, self.login_folder)
 
     def displaces_subscription(self, key: str) -> None:
+        """Warn that this key takes precedence over the user's subscription."""
         self.warnings.append(f"{key} is set, so this worker is billed by key and not to your subscription")
 
     def share(self, *patterns: str) -> None:
-        """Let the worker read the user's files and folders that match."""
+        """Let the worker read what matches these patterns in the user's folder, under the same names in its own."""
         for path in (path for pattern in patterns for path in sorted(self.source.glob(pattern))):
-            if path.exists() and not path.name.startswith((".", "agent-fleet")):  # Ours are for managers.
+            if path.exists() and not path.name.startswith((".", "agent-fleet")):  # Our own files are for managers.
                 self.links[str(path.relative_to(self.source))] = path.resolve()
                 self.shown.append(path)
 
@@ -174,27 +185,17 @@ class WorkerSetup:
                     self.links[str(path.relative_to(self.source))] = path.resolve()
                 self.share_imports(path, depth - 1)
 
-    def reach_provider(
-        self, chosen: str | None, configured: Mapping[str, str | None], subscribed: Iterable[str]
-    ) -> None:
-        """`configured` has those that the user set up, each with any URL of its own. If `chosen` is none, all count."""
-        known, env = shipped("harnesses", "shared/providers"), self.caller_env
-        with_key = [n for n, each in known.items() if any(fnmatch.filter(env, p) for p in each.get("variables", []))]
-        self.endpoints = []
-        for name in [chosen] if chosen and chosen in (*known, *configured) else [*configured, *subscribed, *with_key]:
-            provider = known.get(name, {})
-            hosts = provider.get("subscriptionHosts" if name in subscribed else "hosts", provider.get("hosts", []))
-            own = configured.get(name) or env.get(provider.get("urlVariable", ""))
-            self.endpoints += [own] if own else [f"https://{host}" for host in hosts]
-
     def pass_env(self, names: Iterable[str]) -> None:
+        """Give the worker these variables of the caller's, where they are set."""
         self.env |= {name: self.caller_env[name] for name in names if name in self.caller_env}
 
     def path(self, written: str, base: Path) -> Path:
-        return Path(os.path.normpath(self.home / written[2:] if written.startswith("~/") else base / written))
+        """Return the absolute form of a path from a setting, which may start with `~/` or be relative to `base`."""
+        path = self.home / written[2:] if written.startswith("~/") else base / written
+        return Path(os.path.normpath(path))
 
     def fetch_key(self, command: Sequence[str], setting: str, cwd: Path | None = None) -> Path:
-        """Run the user's key command here, where it can reach their secrets, and save what it prints."""
+        """Run the user's key command outside the sandbox, and return the worker's file that holds its output."""
         try:
             done = subprocess.run(
                 command,
@@ -221,10 +222,12 @@ class WorkerSetup:
 
 
 def read_json(path: Path) -> Json:
+    """Read a harness's JSON settings, which may have comments. A missing file gives no settings."""
     return read_settings(path, parse_json)
 
 
 def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
+    """Read a harness's settings with this parser. A missing file gives none, and a broken one is an error."""
     if not path.exists():
         return {}
     try:

@@ -77,7 +77,7 @@ def _sandbox_of(inputs: RunInputs, setup: WorkerSetup, has_namespaces: bool) -> 
         shown=[*setup.shown, *_paths_in_variables(inputs), *_instruction_files(inputs)],
         hidden=setup.hidden,
         handed=[inputs.staged_root, *login_folders],
-        endpoints=setup.endpoints or [],
+        endpoints=[endpoint.url for endpoint in setup.endpoints or []],
     )
     return RunSandbox(
         launch=inputs.launch,

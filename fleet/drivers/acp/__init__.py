@@ -1,1 +1,1 @@
-"""Any agent that speaks the Agent Client Protocol. Its file in harnesses/ lists its quirks."""
+"""Drives any agent that speaks the Agent Client Protocol. Each agent's file in harnesses/ lists its quirks."""

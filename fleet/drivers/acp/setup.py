@@ -1,4 +1,4 @@
-"""What a worker gets of the user's set-up for an ACP agent: what its launch profile lists."""
+"""Configures a worker for an ACP agent, from the options of its launch profile."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 
 class AcpOptions(BaseModel):
-    """docs/adding-a-harness.md explains each."""
+    """Describes one agent's files and quirks. docs/adding-a-harness.md explains each option."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
 
@@ -36,20 +37,13 @@ class AcpOptions(BaseModel):
 
 
 def configure_worker(setup: WorkerSetup) -> None:
-    try:
-        options = AcpOptions.model_validate(setup.profile)
-    except ValidationError as error:
-        problem = "{loc[0]}: {msg}".format(**error.errors()[0])
-        message = f"cannot use the launch profile's options: {problem}"
-        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/adding-a-harness.md") from error
-    if options.profiles_folder and (name := setup.role.hermes_profile):
-        setup.source = setup.source / options.profiles_folder / name
-        if not setup.source.is_dir():
-            raise FleetError(
-                ErrorCode.HARNESS_CONFIG, f"there is no profile {name}: {setup.source} is missing", "check the role"
-            )
-    elif setup.role.hermes_profile:
-        setup.warn_of_other_harness("hermesProfile")
+    """Give the worker the files that its launch profile lists, and find its model's endpoints."""
+    options = _read_options(setup)
+    if options.profiles_folder:
+        setup.check_role_keys("hermesProfile")
+        _choose_agent_profile(setup, options.profiles_folder)
+    else:
+        setup.check_role_keys()
     setup.copy(*options.copied)
     if setup.has_closed_network:
         for name, additions in options.closed_network_settings.items():
@@ -57,9 +51,34 @@ def configure_worker(setup: WorkerSetup) -> None:
     setup.share(*options.share)
     setup.options = setup.profile
     setup.billing = "unknown"
-    urls = options.endpoint_pattern.findall("\n".join(setup.files.values())) if options.endpoint_pattern else []
-    setup.reach_provider(options.provider, {}, [])
-    setup.endpoints = urls or setup.endpoints
+    setup.endpoints = _endpoints(setup, options)
+
+
+def _read_options(setup: WorkerSetup) -> AcpOptions:
+    try:
+        return AcpOptions.model_validate(setup.profile)
+    except ValidationError as error:
+        problem = "{loc[0]}: {msg}".format(**error.errors()[0])
+        message = f"cannot use the launch profile's options: {problem}"
+        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/adding-a-harness.md") from error
+
+
+def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
+    """Take the settings from the agent's own profile that the role names, if it names one."""
+    if name := setup.role.hermes_profile:
+        setup.source = setup.source / profiles_folder / name
+        if not setup.source.is_dir():
+            message = f"there is no profile {name}: {setup.source} is missing"
+            raise FleetError(ErrorCode.HARNESS_CONFIG, message, "check the role")
+
+
+def _endpoints(setup: WorkerSetup, options: AcpOptions) -> list[ModelEndpoint]:
+    """Return the URLs that `endpointPattern` finds in the copied files, or else those of the agent's provider."""
+    if options.endpoint_pattern:
+        urls = options.endpoint_pattern.findall("\n".join(setup.files.values()))
+        if urls:
+            return [ModelEndpoint(options.provider or "", url, UNKNOWN_CREDENTIAL) for url in urls]
+    return find_endpoints(setup.caller_env, chosen=options.provider, configured={}, credentials={})
 
 
 def _add_settings(settings: Json, additions: Json) -> Json:

@@ -1,1 +1,1 @@
-"""Claude Code."""
+"""Drives Claude Code."""

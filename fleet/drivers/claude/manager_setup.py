@@ -1,4 +1,4 @@
-"""Claude Code as a manager."""
+"""Sets up Claude Code as a manager."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from fleet.wire import SERVER_NAME, Json
 
 
 def edits(setup: ManagerSetup) -> list[OwnFile | Setting]:
+    """Return our MCP server, a hook that describes the team when a session starts, and the skill."""
     account = (setup.folder if "CLAUDE_CONFIG_DIR" in setup.env else setup.home) / ".claude.json"
     program, *arguments = setup.server()
     return [
@@ -21,6 +22,6 @@ def edits(setup: ManagerSetup) -> list[OwnFile | Setting]:
 
 
 def greeting(command: list[str]) -> Json:
-    """Workers get the user's hooks too, and have no team to be told of."""
+    """Return the hook that tells a new session about its team. It skips workers, which get the user's hooks too."""
     line = f'[ -n "$AGENT_FLEET_WORKER" ] || {shlex.join([*command, "greeting"])}'
     return {"hooks": [{"type": "command", "command": line}]}

@@ -1,4 +1,4 @@
-"""What a worker gets of the user's Claude Code set-up."""
+"""Configures a Claude Code worker from the user's own settings."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
 from fleet.drivers.claude import login
+from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
-_CLOUDS = {
+# Each variable selects a cloud, whose SDK reads the variables with these prefixes.
+_CLOUD_VARIABLES = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_", "VERTEX_", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT"),
     "CLAUDE_CODE_USE_FOUNDRY": (),
@@ -30,96 +32,140 @@ _TOOLS = {
 }
 # Anthropic's servers run these or take part in them, so the sandbox's network does not limit what they reach.
 _PROVIDER_TOOLS = ("WebSearch", "WebFetch", "RemoteTrigger", "Artifact", "PushNotification")
-_KEYS = (*_CLOUDS, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+# These take precedence over a subscription, in the order in which Claude Code prefers them.
+_KEY_VARIABLES = (*_CLOUD_VARIABLES, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
 
 
 def configure_worker(setup: WorkerSetup) -> None:
+    """Give the worker the user's settings, login, instructions, skills and plugins, within the role's limits."""
     setup.check_options("mcpServers", "tools")
+    setup.check_role_keys()
     settings = read_json(setup.source / "settings.json")
-    moved = "CLAUDE_CONFIG_DIR" in setup.caller_env
-    account = read_json((setup.source if moved else setup.home) / ".claude.json")
-    _carry_login(setup, settings, account)
-    setup.endpoints = [_endpoint({**setup.caller_env, **settings.get("env", {})})]
-    for variable in ("CLAUDE_CONFIG_DIR", login.FOLDER_VARIABLE):
-        settings.get("env", {}).pop(variable, None)
-    # The sandbox decides which proxy the worker uses. These still count, as the user's own.
-    proxies = [name for name in settings.get("env", {}) if name.lower().endswith("_proxy")]
-    setup.proxy_variables = {name: str(settings["env"].pop(name)) for name in proxies}
-    certificates = (value for name, value in settings.get("env", {}).items() if "_CERT" in name or "CLIENT_KEY" in name)
+    account_folder = setup.source if "CLAUDE_CONFIG_DIR" in setup.caller_env else setup.home
+    account_file = account_folder / ".claude.json"
+    account = read_json(account_file)
+    credential = _carry_login(setup, settings, account, account_file)
+    setup.endpoints = [_endpoint({**setup.caller_env, **settings.get("env", {})}, credential)]
+    _carry_settings(setup, settings)
+    _carry_role(setup)
+    _carry_servers(setup, account)
+    setup.share("*.md", "*.sh", "rules", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
+    setup.share_imports(setup.source / "CLAUDE.md")
+    _carry_plugins(setup)
+    if os.getuid() == 0:  # Claude Code refuses to run unattended as root without this.
+        setup.env["IS_SANDBOX"] = "1"
+
+
+def _carry_settings(setup: WorkerSetup, settings: Json) -> None:
+    """Write the worker's settings.json, without the variables that would lead out of its sandbox."""
+    variables = settings.get("env", {})
+    for name in ("CLAUDE_CONFIG_DIR", login.FOLDER_VARIABLE):
+        variables.pop(name, None)
+    # The sandbox decides which proxy the worker uses. These still count, as the user's own proxy.
+    proxies = [name for name in variables if name.lower().endswith("_proxy")]
+    setup.proxy_variables = {name: str(variables.pop(name)) for name in proxies}
+    certificates = (value for name, value in variables.items() if "_CERT" in name or "CLIENT_KEY" in name)
     setup.shown += [Path(value) for value in certificates if value.startswith("/")]
     if setup.is_for_a_person:
         settings["skipDangerousModePermissionPrompt"] = True
     if setup.has_closed_network or not setup.profile.get("mcpServers"):
         settings["disableClaudeAiConnectors"] = True
-    if setup.has_closed_network:  # Or its telemetry would be reported as a connection that the worker needed.
+    if setup.has_closed_network:  # Otherwise its telemetry would be reported as a connection that the worker needed.
         setup.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     setup.write("settings.json", json.dumps(settings))
+
+
+def _carry_servers(setup: WorkerSetup, account: Json) -> None:
+    """Give the worker its own MCP servers, and the user's too if the launch profile asks for them."""
     servers = dict(account.get("mcpServers", {})) if setup.profile.get("mcpServers") else {}
     for name, server in setup.servers.items():
         servers[name] = {"type": "http" if "url" in server else "stdio", **server, "alwaysLoad": True}
-    _carry_role(setup)
     if servers:
         setup.options["mcpConfig"] = str(setup.write("mcp.json", json.dumps({"mcpServers": servers})))
 
-    setup.share("*.md", "*.sh", "rules", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
-    setup.share_imports(setup.source / "CLAUDE.md")
-    _carry_plugins(setup)
-    if os.getuid() == 0:  # It refuses to run unattended as root without this.
-        setup.env["IS_SANDBOX"] = "1"
-
 
 def _carry_role(setup: WorkerSetup) -> None:
-    lists = [each for each in (setup.allowed_tools(_TOOLS), setup.profile.get("tools")) if each is not None]
+    """Turn the role's agent, tool limits and hooks into command-line flags."""
     flags = {"agent": setup.role.native_agent} if setup.role.native_agent else {}
-    if lists:
-        lists[0] = [*lists[0], *(["Skill"] if setup.role.skills else [])]
-        flags["tools"] = ",".join(name for name in lists[0] if name in lists[-1])
+    allowed = _allowed_tools(setup)
+    if allowed is not None:
+        flags["tools"] = ",".join(allowed)
     if setup.has_closed_network:
         flags["disallowedTools"] = ",".join(_PROVIDER_TOOLS)
     if setup.role.has_tool_hooks:
-        # On the command line, where the repository's own settings can't turn them off.
+        # These go on the command line, where the repository's own settings can't turn them off.
         settings = {"disableAllHooks": False, "hooks": setup.command_hooks()}
         flags["settings"] = str(setup.write("fleet-hooks.json", json.dumps(settings)))
     setup.options["flags"] = flags
 
 
-def _endpoint(env: Mapping[str, str]) -> str:
-    region = env.get("CLOUD_ML_REGION", "global")
-    usual = {
-        "BEDROCK": f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com",
-        "VERTEX": f"{region}-aiplatform.googleapis.com".removeprefix("global-"),
-        "FOUNDRY": f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com",
+def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
+    """Return the tools that both the role and the launch profile allow, or None if neither limits them."""
+    of_role = setup.allowed_tools(_TOOLS)
+    of_profile = setup.profile.get("tools")
+    for_skills = ["Skill"] if setup.role.skills else []
+    if of_role is None:
+        return None if of_profile is None else [*of_profile, *for_skills]
+    return [name for name in (*of_role, *for_skills) if of_profile is None or name in of_profile]
+
+
+def _endpoint(env: Mapping[str, str], credential: CredentialSource) -> ModelEndpoint:
+    """Return the endpoint of the cloud that the variables select, or else Anthropic's own."""
+    vertex_region = env.get("CLOUD_ML_REGION", "global")
+    clouds = {
+        "BEDROCK": ("amazon-bedrock", f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com"),
+        "VERTEX": ("google-vertex", f"{vertex_region}-aiplatform.googleapis.com".removeprefix("global-")),
+        "FOUNDRY": ("azure", f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"),
     }
-    for cloud, host in usual.items():
+    for cloud, (provider, host) in clouds.items():
         if env.get(f"CLAUDE_CODE_USE_{cloud}"):
-            return env.get(f"ANTHROPIC_{cloud}_BASE_URL") or f"https://{host}"
-    return env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com"
+            return ModelEndpoint(provider, env.get(f"ANTHROPIC_{cloud}_BASE_URL") or f"https://{host}", credential)
+    return ModelEndpoint("anthropic", env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com", credential)
 
 
-def _carry_login(setup: WorkerSetup, settings: Json, account: Json) -> None:
+def _carry_login(setup: WorkerSetup, settings: Json, account: Json, account_file: Path) -> CredentialSource:
+    """Give the worker the key or the subscription that Claude Code would choose, and return its source."""
     env = {**setup.caller_env, **settings.get("env", {})}
-    for switch, prefixes in _CLOUDS.items():
+    for switch, prefixes in _CLOUD_VARIABLES.items():
         if env.get(switch):
             setup.pass_env(name for name in env if name.startswith(prefixes))
-    file = Path(env.get(login.FOLDER_VARIABLE) or setup.source, login.FILE_NAME)
-    has_subscription = login.tokens(read_json(file))
-    # In the order in which Claude Code itself prefers them.
-    key_source = next((name for name in _KEYS if env.get(name)), None)
+    login_file = Path(env.get(login.FOLDER_VARIABLE) or setup.source, login.FILE_NAME)
+    has_subscription = bool(login.tokens(read_json(login_file)))
+    key_name = next((name for name in _KEY_VARIABLES if env.get(name)), None)
     if helper := settings.get("apiKeyHelper"):
         key_file = setup.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
-        settings["apiKeyHelper"], key_source = shlex.join(["cat", str(key_file)]), key_source or "apiKeyHelper"
-    if key_source:
+        settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
+        key_name = key_name or "apiKeyHelper"
+    if key_name:
         if has_subscription or env.get("CLAUDE_CODE_OAUTH_TOKEN"):
-            setup.displaces_subscription(key_source)
-    elif env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+            setup.displaces_subscription(key_name)
+        return _source_of(key_name, setup, settings)
+    if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
         setup.billing = "subscription"
-    elif has_subscription:
-        _carry_subscription(setup, file)
-    elif key := account.get("primaryApiKey"):
+        return _source_of("CLAUDE_CODE_OAUTH_TOKEN", setup, settings)
+    if has_subscription:
+        _carry_subscription(setup, login_file)
+        return CredentialSource("subscription", file=login_file)
+    if key := account.get("primaryApiKey"):
         setup.env["ANTHROPIC_API_KEY"] = key
+        return CredentialSource("file", "primaryApiKey", account_file)
+    return UNKNOWN_CREDENTIAL
+
+
+def _source_of(name: str, setup: WorkerSetup, settings: Json) -> CredentialSource:
+    """Return the source of the key that this variable or setting gives. settings.json overrides the caller."""
+    settings_file = setup.source / "settings.json"
+    if name in _CLOUD_VARIABLES:
+        return UNKNOWN_CREDENTIAL  # The cloud's SDK finds its own.
+    if name == "apiKeyHelper":
+        return CredentialSource("command", name, settings_file)
+    if name in settings.get("env", {}):
+        return CredentialSource("file", f"env.{name}", settings_file)
+    return CredentialSource("variable", name)
 
 
 def _carry_subscription(setup: WorkerSetup, file: Path) -> None:
+    """Share the user's subscription, or refuse if this worker could spend the refresh token."""
     try:
         setup.use_subscription(file)
         if os.getuid() == 0:
@@ -135,7 +181,7 @@ def _carry_subscription(setup: WorkerSetup, file: Path) -> None:
 
 
 def _carry_plugins(setup: WorkerSetup) -> None:
-    """Plugins hold skills too. Their indexes get rewritten, so those are copies that name the user's folders."""
+    """Show the user's plugins, which hold skills too. Claude Code rewrites their indexes, so those are copied."""
     if not (installed := read_json(setup.source / "plugins/installed_plugins.json")):
         return
     marketplaces = read_json(setup.source / "plugins/known_marketplaces.json")

@@ -1,1 +1,1 @@
-"""Codex."""
+"""Drives Codex."""

@@ -1,4 +1,4 @@
-"""Codex's ChatGPT login. A worker has a copy of it without the refresh token."""
+"""Shares and renews Codex's ChatGPT login. A worker gets a copy of it without the refresh token."""
 
 from __future__ import annotations
 
@@ -13,22 +13,25 @@ from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import write_atomically
 from fleet.wire import Json
 
-# Well ahead of the five minutes at which the user's own Codex renews: the two share no lock.
+# This is well ahead of the five minutes at which the user's own Codex renews, because the two share no lock.
 RENEW_AHEAD_SECONDS = 1800
 
 
 def tokens(stored: Json) -> dict[str, Token]:
+    """Return the ChatGPT token, unless the user has none or has chosen an API key."""
     access = (stored.get("tokens") or {}).get("access_token")
     return {"": Token(access, _expiry(access))} if access and stored.get("auth_mode") != "apikey" else {}
 
 
 def hand_out(file: Path, stored: Json, folder: Path) -> None:
+    """Write the worker's auth.json, with an empty refresh token."""
     copy = {key: stored[key] for key in ("auth_mode", "last_refresh") if key in stored}
     write_atomically(folder / "auth.json", json.dumps({**copy, "tokens": {**stored["tokens"], "refresh_token": ""}}))
 
 
 def renew(renewal: Renewal) -> None:
-    # In a token's last minutes it refreshes unasked, and would do so twice.
+    """Ask Codex's app server to refresh the user's login."""
+    # In a token's last minutes Codex refreshes unasked, and would do so twice.
     must_be_told = renewal.token.expires_at - time.time() > 240
     messages: list[Json] = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "agent-fleet", "version": "0"}}},
@@ -36,11 +39,14 @@ def renew(renewal: Renewal) -> None:
         {"id": 2, "method": "account/read", "params": {"refreshToken": must_be_told}},
     ]
     env = {"CODEX_HOME": str(renewal.file.parent)}
-    renewal.run(["app-server", "--disable", "plugins"], env, messages, lambda answer: answer.get("id") == 2)
+    renewal.run(
+        ["app-server", "--disable", "plugins"], env, messages=messages, until=lambda answer: answer.get("id") == 2
+    )
 
 
 def _expiry(jwt: str) -> float:
     try:
-        return float(json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))["exp"])
+        claims = json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
+        return float(claims["exp"])
     except (IndexError, KeyError, ValueError):
         return math.inf

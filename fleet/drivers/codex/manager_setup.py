@@ -1,4 +1,4 @@
-"""Codex as a manager."""
+"""Sets up Codex as a manager."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from fleet.wire import SERVER_NAME
 
 
 def edits(setup: ManagerSetup) -> list[OwnFile | Setting]:
+    """Return our MCP server and the skill."""
     program, *arguments = setup.server()
     server = {
         "command": program,
         "args": arguments,
-        # It passes a server little but HOME and PATH.
+        # Codex passes a server little but HOME and PATH.
         "env_vars": setup.variables,
-        # Or the first turn would not wait for it, and would have none of our tools.
+        # Otherwise the first turn would not wait for the server, and would have none of our tools.
         "required": True,
         "startup_timeout_sec": 60,
         "tool_timeout_sec": 2 * WAIT_SECONDS,

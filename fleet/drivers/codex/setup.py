@@ -1,8 +1,7 @@
-"""What a worker gets of the user's Codex set-up."""
+"""Configures a Codex worker from the user's own settings."""
 
 from __future__ import annotations
 
-import functools
 import json
 import tomllib
 from collections.abc import Iterator
@@ -12,38 +11,36 @@ import tomlkit
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
 from fleet.drivers.codex import login
+from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 # These would write outside the worker's own state, or reach the user's desktop and other services.
-_LEFT_BEHIND = ("log_dir", "mcp_servers", "notify", "sqlite_home")
-_WITHOUT: dict[str, Json] = {
+_DROPPED_SETTINGS = ("log_dir", "mcp_servers", "notify", "sqlite_home")
+# For each word of our tool vocabulary, these are the settings that turn its tools off.
+_TOOL_OFF_SETTINGS: dict[str, Json] = {
     "execute_bash": {"features": {"shell_tool": False}},
     "fs_read": {"features": {"view_image": False}},
     "web_fetch": {"web_search": "disabled"},
     "@builtin": {"agents": {"enabled": False}, "features": {"goals": False}},
 }
 # OpenAI's servers run these tools, so the sandbox's network does not limit what they reach.
-_WITHOUT_PROVIDER_TOOLS: Json = {"web_search": "disabled", "features": {"apps": False, "image_generation": False}}
+_PROVIDER_TOOLS_OFF: Json = {"web_search": "disabled", "features": {"apps": False, "image_generation": False}}
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
 # These take effect, but in a form that works in the sandbox.
-_REWRITTEN = (*_PATH_SETTINGS, "model_providers", "shell_environment_policy")
+_REWRITTEN_SETTINGS = (*_PATH_SETTINGS, "model_providers", "shell_environment_policy")
+_LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 
 
 def configure_worker(setup: WorkerSetup) -> None:
+    """Give the worker the user's config, login, instructions and skills, within the role's limits."""
     setup.check_options("config")
-    config = read_settings(setup.source / "config.toml", tomllib.loads)
-    if name := setup.role.codex_profile:
-        file = setup.source / f"{name}.config.toml"
-        if not (layer := read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)):
-            raise FleetError(ErrorCode.HARNESS_CONFIG, f"Codex has no profile {name}", f"make {file}")
-        merge(config, layer)
-    of_role: Json = {}
-    for key, value in setup.role.codex_config.items():
-        merge(of_role, functools.reduce(lambda inner, part: {part: inner}, reversed(key.split(".")), value))
+    setup.check_role_keys("codexConfig", "codexProfile")
+    config = _read_config(setup)
+    of_role = _nested(setup.role.codex_config)
     merge(config, of_role)
-    for setting in _LEFT_BEHIND:
+    for setting in _DROPPED_SETTINGS:
         config.pop(setting, None)
     for setting in _PATH_SETTINGS:
         if setting in config:
@@ -52,22 +49,51 @@ def configure_worker(setup: WorkerSetup) -> None:
             setup.shown.append(path)
     merge(config, setup.profile.get("config", {}))
     _carry_role(setup, config)
-    _carry_login(setup, config)
+    credential = _carry_login(setup, config)
+    setup.endpoints = _endpoints(setup, config, credential)
     _enforce_limits(setup, config)
-    if lost := list(_overridden({key: of_role[key] for key in of_role if key not in _REWRITTEN}, config)):
+    wanted = {key: value for key, value in of_role.items() if key not in _REWRITTEN_SETTINGS}
+    if lost := list(_overridden(wanted, config)):
         setup.warnings.append(f"the role's codexConfig cannot set {', '.join(lost)} for this worker")
-    if setup.is_for_a_person:  # Its own interface has no protocol to be told these by.
-        merge(config, {"projects": {str(setup.workspace): {"trust_level": "trusted"}}})
-        # Or it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
-        merge(config, {"features": {"daemon_auto_start": False}})
-        if api_key := setup.options.get("apiKey"):
-            setup.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
-            config["cli_auth_credentials_store"] = "file"
+    if setup.is_for_a_person:
+        _prepare_own_interface(setup, config)
     setup.write("config.toml", tomlkit.dumps(config))
     setup.copy(".env")
     setup.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
     setup.show_in_home(".agents/skills", ".agents/skills/*")
-    setup.shown.append(setup.source / "packages")  # Where its standalone installer puts it.
+    setup.shown.append(setup.source / "packages")  # Codex's standalone installer puts the program there.
+
+
+def _read_config(setup: WorkerSetup) -> Json:
+    """Read the user's config.toml, and apply the Codex profile that the role names."""
+    config = read_settings(setup.source / "config.toml", tomllib.loads)
+    if name := setup.role.codex_profile:
+        file = setup.source / f"{name}.config.toml"
+        layer = read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)
+        if not layer:
+            raise FleetError(ErrorCode.HARNESS_CONFIG, f"Codex has no profile {name}", f"make {file}")
+        merge(config, layer)
+    return config
+
+
+def _nested(dotted: Json) -> Json:
+    """Turn settings with dotted keys, such as `features.goals`, into nested tables."""
+    tables: Json = {}
+    for key, value in dotted.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        merge(tables, value)
+    return tables
+
+
+def _prepare_own_interface(setup: WorkerSetup, config: Json) -> None:
+    """Put in files what the driver would otherwise say over the protocol, which Codex's own interface lacks."""
+    merge(config, {"projects": {str(setup.workspace): {"trust_level": "trusted"}}})
+    # Otherwise it would install a second Codex in the worker's state, as a server that Landlock keeps from starting.
+    merge(config, {"features": {"daemon_auto_start": False}})
+    if api_key := setup.options.get("apiKey"):
+        setup.write("auth.json", json.dumps({"OPENAI_API_KEY": api_key}))
+        config["cli_auth_credentials_store"] = "file"
 
 
 def _overridden(wanted: Json, config: Json) -> Iterator[str]:
@@ -86,11 +112,12 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
     """
     profile = setup.profile.get("config", {})
     limits = merge({}, {key: profile[key] for key in ("agents", "features", "web_search") if key in profile})
-    allowed = setup.allowed_tools({word: word for word in _WITHOUT})
-    for word in [] if allowed is None else _WITHOUT.keys() - set(allowed):
-        merge(limits, _WITHOUT[word])
+    allowed = setup.allowed_tools({word: word for word in _TOOL_OFF_SETTINGS})
+    if allowed is not None:
+        for word in _TOOL_OFF_SETTINGS.keys() - set(allowed):
+            merge(limits, _TOOL_OFF_SETTINGS[word])
     if setup.has_closed_network:
-        merge(limits, _WITHOUT_PROVIDER_TOOLS)
+        merge(limits, _PROVIDER_TOOLS_OFF)
     if "hookRunner" in setup.options:
         merge(limits, {"features": {"hooks": True}})
     merge(config, limits)
@@ -98,15 +125,16 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
 
 
 def _carry_role(setup: WorkerSetup, config: Json) -> None:
-    # Required, or the first turn would not wait for it.
-    patient = {
+    """Give the worker its MCP servers, and the hooks that the role needs."""
+    # The first turn would not wait for a server that is not required.
+    server_settings = {
         "default_tools_approval_mode": "approve",
         "required": True,
         "startup_timeout_sec": 60,
         "tool_timeout_sec": 86400,
     }
     config["mcp_servers"] = {
-        name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | patient
+        name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | server_settings
         for name, server in setup.servers.items()
     }
     allowed = setup.allowed_tools({"fs_write": "fs_write"})
@@ -116,43 +144,75 @@ def _carry_role(setup: WorkerSetup, config: Json) -> None:
         setup.options["hookRunner"] = setup.hook_runner[-1]
 
 
-def _carry_login(setup: WorkerSetup, config: Json) -> None:
+def _provider(config: Json) -> tuple[str, Json]:
+    """Return the name of the provider in use, and its table in the config."""
     name = config.get("model_provider", "openai")
-    provider = config.get("model_providers", {}).get(name, {})
-    secrets = [*provider.get("env_http_headers", {}).values(), *filter(None, [provider.get("env_key")])]
-    setup.pass_env(secrets)
-    # By default the agent's commands could read them.
-    config.setdefault("shell_environment_policy", {}).setdefault("exclude", []).extend(secrets)
+    return name, config.get("model_providers", {}).get(name, {})
 
+
+def _carry_login(setup: WorkerSetup, config: Json) -> CredentialSource:
+    """Give the worker its provider's key or the user's ChatGPT login, and return the credential's source."""
+    name, provider = _provider(config)
+    key_variable = provider.get("env_key")
+    secret_variables = list(provider.get("env_http_headers", {}).values())
+    if key_variable:
+        secret_variables.append(key_variable)
+    setup.pass_env(secret_variables)
+    # By default the agent's commands could read them.
+    config.setdefault("shell_environment_policy", {}).setdefault("exclude", []).extend(secret_variables)
+
+    config_file = setup.source / "config.toml"
     if auth := provider.get("auth"):
         cwd = setup.path(auth.pop("cwd", "."), setup.source)
-        command = [auth["command"], *auth.get("args", [])]
-        auth |= {"command": "cat", "args": [str(setup.fetch_key(command, f"the provider {name!r}", cwd))]}
-    elif name == "openai" or provider.get("requires_openai_auth"):
-        _carry_openai_login(setup, config, needed=not provider.get("env_key"))
+        key_file = setup.fetch_key([auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
+        auth |= {"command": "cat", "args": [str(key_file)]}
+        return CredentialSource("command", f"model_providers.{name}.auth", config_file)
+    credential = UNKNOWN_CREDENTIAL
+    if name == "openai" or provider.get("requires_openai_auth"):
+        credential = _carry_openai_login(setup, config, may_use_subscription=not key_variable)
         setup.options["hasLogin"] = bool(setup.options.keys() & {"apiKey", "subscription"} or setup.env)
-    elif secrets and not (setup.source / ".env").exists():
+    elif secret_variables and not (setup.source / ".env").exists():
         setup.options["hasLogin"] = bool(setup.env)
-
-    subscribed = ["openai"] if setup.login_file else []
-    own_url = (
-        provider.get("base_url") or config.get("openai_base_url") or (subscribed and config.get("chatgpt_base_url"))
-    )
-    on_this_machine = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
-    setup.reach_provider("openai", {"openai": own_url or on_this_machine.get(name)}, subscribed)
+    # A variable that the caller lacks may be set in Codex's own .env file, which we don't parse.
+    if key_variable:
+        return CredentialSource("variable", key_variable) if key_variable in setup.caller_env else UNKNOWN_CREDENTIAL
+    return credential
 
 
-def _carry_openai_login(setup: WorkerSetup, config: Json, *, needed: bool) -> None:
-    file, env = setup.source / "auth.json", setup.caller_env
+def _carry_openai_login(setup: WorkerSetup, config: Json, *, may_use_subscription: bool) -> CredentialSource:
+    """Give the worker the ChatGPT login or the OpenAI key that Codex would choose, and return its source."""
+    file = setup.source / "auth.json"
+    env = setup.caller_env
     stored = read_json(file)
-    has_subscription = needed and login.tokens(stored)
+    has_subscription = may_use_subscription and bool(login.tokens(stored))
     if has_subscription and not env.get("CODEX_API_KEY"):
         setup.use_subscription(file)
         setup.links["auth.json"] = setup.login_folder / "auth.json"
         setup.options["subscription"] = True
         config["cli_auth_credentials_store"] = "file"
-    elif key := env.get("CODEX_API_KEY") or stored.get("OPENAI_API_KEY") or env.get("OPENAI_API_KEY"):
-        setup.options["apiKey"] = key
-        setup.secrets.add(key)
-        if has_subscription:
-            setup.displaces_subscription("CODEX_API_KEY")
+        return CredentialSource("subscription", file=file)
+    candidates = [
+        (env.get("CODEX_API_KEY"), CredentialSource("variable", "CODEX_API_KEY")),
+        (stored.get("OPENAI_API_KEY"), CredentialSource("file", "OPENAI_API_KEY", file)),
+        (env.get("OPENAI_API_KEY"), CredentialSource("variable", "OPENAI_API_KEY")),
+    ]
+    for key, source in candidates:
+        if key:
+            setup.options["apiKey"] = key
+            setup.secrets.add(key)
+            if has_subscription:
+                setup.displaces_subscription("CODEX_API_KEY")
+            return source
+    return UNKNOWN_CREDENTIAL
+
+
+def _endpoints(setup: WorkerSetup, config: Json, credential: CredentialSource) -> list[ModelEndpoint]:
+    """Return the endpoints of the provider in use. A provider that has no URL of its own uses OpenAI's."""
+    name, provider = _provider(config)
+    is_subscription = setup.login_file is not None
+    own_url = provider.get("base_url") or config.get("openai_base_url")
+    if is_subscription:
+        own_url = own_url or config.get("chatgpt_base_url")
+    own_url = own_url or _LOCAL_PROVIDERS.get(name)
+    urls = provider_urls("openai", setup.caller_env, own_url=own_url, is_subscription=is_subscription)
+    return [ModelEndpoint(name, url, credential) for url in urls]

@@ -1,1 +1,1 @@
-"""No harness at all: a sandbox that only runs commands."""
+"""Stands in for a harness in a sandbox that only runs commands."""

@@ -1,8 +1,10 @@
-"""There is no set-up to carry over."""
+"""Configures a sandbox that has no harness."""
 
 import fleet.old_daemon  # noqa: F401
 from fleet.drivers.worker_setup import WorkerSetup
 
 
 def configure_worker(setup: WorkerSetup) -> None:
-    setup.billing, setup.endpoints = "unknown", None
+    """Record that the worker calls no model."""
+    setup.billing = "unknown"
+    setup.endpoints = None

@@ -1,1 +1,1 @@
-"""OpenCode."""
+"""Drives OpenCode."""

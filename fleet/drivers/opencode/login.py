@@ -1,4 +1,4 @@
-"""OpenCode's subscriptions. A worker has a copy of its auth.json without the refresh tokens."""
+"""Shares and renews OpenCode's subscriptions. A worker gets a copy of its auth.json without the refresh tokens."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import write_atomically
 from fleet.wire import Json
 
-# It refreshes only a token that has expired.
+# OpenCode refreshes only a token that has expired.
 RENEW_AHEAD_SECONDS = 0
 
 
 def tokens(stored: Json) -> dict[str, Token]:
+    """Return the token of each provider that the user has logged in to. An expiry of 0 means that it never expires."""
     logins = {provider: entry for provider, entry in stored.items() if entry.get("type") == "oauth"}
     return {name: Token(entry["access"], entry["expires"] / 1000 or math.inf) for name, entry in logins.items()}
 
 
 def hand_out(file: Path, stored: Json, folder: Path) -> None:
+    """Write the worker's auth.json, with empty refresh tokens."""
     # GitHub Copilot keeps its one lasting token under both names, and sends the one called `refresh`.
     emptied = {
         provider: {**stored[provider], "refresh": ""}
@@ -31,7 +33,7 @@ def hand_out(file: Path, stored: Json, folder: Path) -> None:
 
 
 def renew(renewal: Renewal) -> None:
-    # It has no command that refreshes, so it gets one small prompt, with no tools and a database of its own.
+    """Send one small prompt, with no tools and a database of its own, since OpenCode has no command that refreshes."""
     env = {
         "OPENCODE_DB": str(renewal.scratch / "opencode.db"),
         "OPENCODE_DISABLE_AUTOUPDATE": "1",

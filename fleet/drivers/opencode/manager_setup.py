@@ -1,4 +1,4 @@
-"""OpenCode as a manager."""
+"""Sets up OpenCode as a manager."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ from fleet.wire import SERVER_NAME
 
 
 def edits(setup: ManagerSetup) -> list[OwnFile | Setting]:
-    # It merges these. One with comments would lose them if we wrote it.
+    """Return our MCP server, a plugin that announces workers' news, and the skill."""
+    # OpenCode merges these files. We choose one without comments, since writing a file would drop them.
     files = [setup.folder / name for name in ("opencode.json", "config.json", "opencode.jsonc")]
+    config_file = next(filter(_is_plain_json, files), files[0])
     server = {"type": "local", "command": setup.server(), "timeout": 2000 * WAIT_SECONDS}
     return [
-        Setting(next(filter(_is_plain, files), files[0]), ("mcp", SERVER_NAME), server),
+        Setting(config_file, ("mcp", SERVER_NAME), server),
         setup.file("plugins/agent-fleet.js", "opencode-plugin.js"),
         setup.skill(),
     ]
 
 
-def _is_plain(path: Path) -> bool:
+def _is_plain_json(path: Path) -> bool:
     try:
         json.loads(path.read_bytes() if path.exists() else "{}")
     except ValueError:

@@ -1,20 +1,29 @@
-"""What a worker gets of the user's OpenCode set-up."""
+"""Configures an OpenCode worker from the user's own settings."""
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import secrets
 from pathlib import Path
+from typing import Any
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge, parse_json
+from fleet.drivers.endpoints import CredentialSource, find_endpoints, subscription_sources
 from fleet.drivers.opencode import login
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
 from fleet.wire import Json
 
-_XDG = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
-_OURS = ("OPENCODE_CONFIG_CONTENT", "OPENCODE_MODELS_PATH", "OPENCODE_SERVER_PASSWORD", "XDG_CONFIG_HOME", *_XDG)
+_XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
+_OWN_VARIABLES = (
+    "OPENCODE_CONFIG_CONTENT",
+    "OPENCODE_MODELS_PATH",
+    "OPENCODE_SERVER_PASSWORD",
+    "XDG_CONFIG_HOME",
+    *_XDG_FOLDERS,
+)
 
 _TOOLS = {
     "fs_read": "read",
@@ -25,34 +34,40 @@ _TOOLS = {
     "@builtin": "task todowrite skill lsp",
 }
 
-# Its commands would inherit the server's password, and folders that redirect git and others too. A plugin
+# The agent's commands would inherit the server's password, and folders that redirect git and others too. A plugin
 # could clear them, but any plugin makes each start wait for npm.
-_SHELL = f"""#!/bin/sh
-unset {" ".join(_OURS)}
+_SHELL_SCRIPT = f"""#!/bin/sh
+unset {" ".join(_OWN_VARIABLES)}
 exec "${{AGENT_FLEET_SHELL:-bash}}" "$@"
 """
 
 
 def configure_worker(setup: WorkerSetup) -> None:
+    """Give the worker the user's config, logins, instructions, skills and plugins, within the role's limits."""
     setup.check_options()
-    folders = {name: Path(setup.caller_env.get(name) or setup.home / at, "opencode") for name, at in _XDG.items()}
+    setup.check_role_keys()
+    folders = {
+        name: Path(setup.caller_env.get(name) or setup.home / default, "opencode")
+        for name, default in _XDG_FOLDERS.items()
+    }
     setup.hidden += folders.values()
-    config = _carry_config(setup)
+    config, configured_keys = _carry_config(setup)
     setup.write("opencode.json", json.dumps(config))
 
-    shell = str(setup.write("shell/bash", _SHELL))
+    shell = str(setup.write("shell/bash", _SHELL_SCRIPT))
     overrides: Json = {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}}
     _carry_role(setup, overrides)
-    setup.env |= {name: str(setup.state_folder / name.split("_")[1].lower()) for name in _XDG}
+    setup.env |= {name: str(setup.state_folder / name.split("_")[1].lower()) for name in _XDG_FOLDERS}
     setup.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
-    setup.env |= {"AGENT_FLEET_SHELL": config["shell"]} if config.get("shell") else {}
-    if setup.has_closed_network:  # Or its catalogue would be reported as a host that the worker needed.
+    if config.get("shell"):
+        setup.env["AGENT_FLEET_SHELL"] = config["shell"]
+    if setup.has_closed_network:  # Otherwise its catalogue would be reported as a host that the worker needed.
         setup.env["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
     setup.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
     if (catalogue := folders["XDG_CACHE_HOME"] / "models.json").exists():
         setup.env["OPENCODE_MODELS_PATH"] = str(catalogue.resolve())
         setup.shown.append(catalogue)
-    _carry_login(setup, folders["XDG_DATA_HOME"] / "auth.json", config)
+    _carry_login(setup, folders["XDG_DATA_HOME"] / "auth.json", config, configured_keys)
 
     setup.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*/*", "tool*", "skill/*", "skills/*")
     setup.show_in_home(".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*")
@@ -60,10 +75,15 @@ def configure_worker(setup: WorkerSetup) -> None:
 
 
 def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
-    if (allowed := setup.allowed_tools(_TOOLS)) is not None:
-        allowed += [*(f"{name}_*" for name in setup.servers), *(["skill"] if setup.role.skills else [])]
-        # The config's holds for subagents too. The session's is the last word, and covers plugins' tools.
-        overrides["permission"] |= {name: "deny" for name in " ".join(_TOOLS.values()).split() if name not in allowed}
+    """Add the role's tool limits, agent and hooks to the settings that override the user's config."""
+    allowed = setup.allowed_tools(_TOOLS)
+    if allowed is not None:
+        allowed += [f"{name}_*" for name in setup.servers]
+        if setup.role.skills:
+            allowed.append("skill")
+        # The config's rules hold for subagents too. The session's rules override them, and cover plugins' tools.
+        all_tools = " ".join(_TOOLS.values()).split()
+        overrides["permission"] |= {name: "deny" for name in all_tools if name not in allowed}
     setup.options["tools"] = allowed
     # Its searches run on a provider's servers, where the sandbox's network does not limit what they reach.
     denied = _TOOLS["web_fetch"].split() if setup.has_closed_network else []
@@ -75,7 +95,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
         overrides["plugin"] = [setup.hook_script().as_uri()]
 
 
-def _server(server: Json) -> Json:
+def _server_settings(server: Json) -> Json:
     if "url" in server:
         return {"type": "remote", "url": server["url"], "headers": server.get("headers", {})}
     return {
@@ -85,43 +105,67 @@ def _server(server: Json) -> Json:
     }
 
 
-def _carry_config(setup: WorkerSetup) -> Json:
+def _carry_config(setup: WorkerSetup) -> tuple[Json, dict[str, CredentialSource]]:
+    """Merge the user's config files as OpenCode does. Also return where each provider's key is set in them."""
     paths = [setup.source / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
-    paths += [Path(named)] if (named := setup.caller_env.get("OPENCODE_CONFIG")) else []
+    if extra_file := setup.caller_env.get("OPENCODE_CONFIG"):
+        paths.append(Path(extra_file))
     config: Json = {}
+    keys = {}
     for path in paths:
-        part = read_settings(path, lambda text: parse_json(_substitute(setup, text, path.parent)))  # noqa: B023
-        merge(config, part)
+        layer = read_settings(path, functools.partial(_parse_config, setup, path.parent))
+        merge(config, layer)
+        for provider in _providers_with_key(layer):
+            keys[provider] = CredentialSource("file", f"provider.{provider}.options.apiKey", path)
     if inline := setup.caller_env.get("OPENCODE_CONFIG_CONTENT"):
-        merge(config, parse_json(_substitute(setup, inline, setup.home)))
-    config["mcp"] = {name: {**_server(server), "timeout": 86_400_000} for name, server in setup.servers.items()}
-    for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
-        if written.startswith(("/", "~/")):  # Others are looked for in the repository, or are addresses.
-            setup.shown += Path("/").glob(str(setup.path(written, setup.home)).lstrip("/"))
-    return config
-
-
-def _substitute(setup: WorkerSetup, text: str, folder: Path) -> str:
-    """Fill in `{env:NAME}` and `{file:PATH}` here, where they can be read."""
-
-    def value(match: re.Match[str]) -> str:
-        if match.string[: match.start()].rpartition("\n")[2].lstrip().startswith("//"):
-            return match[0]
-        if match[1] == "env":
-            return json.dumps(setup.caller_env.get(match[2], ""))[1:-1]
-        return json.dumps(setup.path(match[2], folder).read_text().strip())[1:-1]
-
-    return re.sub(r"\{(env|file):([^}]+)\}", value, text)
-
-
-def _carry_login(setup: WorkerSetup, file: Path, config: Json) -> None:
-    stored = read_json(file)
-    urls = {
-        n: each.get("options", {}).get("baseURL") or each.get("api") for n, each in config.get("provider", {}).items()
+        layer = _parse_config(setup, setup.home, inline)
+        merge(config, layer)
+        keys |= dict.fromkeys(_providers_with_key(layer), CredentialSource("variable", "OPENCODE_CONFIG_CONTENT"))
+    config["mcp"] = {
+        name: {**_server_settings(server), "timeout": 86_400_000} for name, server in setup.servers.items()
     }
-    chosen = (setup.model or config.get("model", "")).partition("/")[0]
-    setup.reach_provider(chosen, dict.fromkeys(stored) | urls, login.tokens(stored))
-    if login.tokens(stored):
+    for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
+        if written.startswith(("/", "~/")):  # Any other is a URL, or is relative to the repository.
+            pattern = str(setup.path(written, setup.home)).lstrip("/")
+            setup.shown += Path("/").glob(pattern)
+    return config, keys
+
+
+def _providers_with_key(config: Json) -> list[str]:
+    return [name for name, provider in config.get("provider", {}).items() if provider.get("options", {}).get("apiKey")]
+
+
+def _parse_config(setup: WorkerSetup, folder: Path, text: str) -> Any:
+    """Parse a config, and fill in its `{env:NAME}` and `{file:PATH}`, which could not be read in the sandbox."""
+
+    def fill_in(match: re.Match[str]) -> str:
+        line_so_far = text[: match.start()].rpartition("\n")[2]
+        if line_so_far.lstrip().startswith("//"):
+            return match[0]
+        kind, name = match.groups()
+        value = setup.caller_env.get(name, "") if kind == "env" else setup.path(name, folder).read_text().strip()
+        return json.dumps(value)[1:-1]
+
+    return parse_json(re.sub(r"\{(env|file):([^}]+)\}", fill_in, text))
+
+
+def _carry_login(setup: WorkerSetup, file: Path, config: Json, configured_keys: dict[str, CredentialSource]) -> None:
+    """Give the worker the keys and subscriptions in the user's auth.json, and find its model's endpoints."""
+    stored = read_json(file)
+    subscriptions = subscription_sources(file, login.tokens(stored))
+    stored_keys = {name: CredentialSource("file", name, file) for name in stored}
+    urls = {
+        name: provider.get("options", {}).get("baseURL") or provider.get("api")
+        for name, provider in config.get("provider", {}).items()
+    }
+    model = setup.model or config.get("model", "")
+    setup.endpoints = find_endpoints(
+        setup.caller_env,
+        chosen=model.partition("/")[0],
+        configured=dict.fromkeys(stored) | urls,
+        credentials=stored_keys | configured_keys | subscriptions,
+    )
+    if subscriptions:
         setup.use_subscription(file)
         target = setup.login_folder / "auth.json"
     else:
@@ -130,7 +174,7 @@ def _carry_login(setup: WorkerSetup, file: Path, config: Json) -> None:
 
 
 def _carry_packages(setup: WorkerSetup) -> None:
-    """Unless its plugin library seems to be installed, each new worker would fetch it from npm."""
+    """Make OpenCode's plugin library seem installed, so that each new worker does not fetch it from npm."""
     if (setup.source / "node_modules").is_dir():
         setup.share("node_modules")
         setup.copy("package.json", "package-lock.json")

@@ -1,4 +1,4 @@
-"""Pi as a manager: the extension has the single tool, and MCP the intercom tools beside it."""
+"""Sets up Pi as a manager."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from fleet.wire import SERVER_NAME
 
 
 def edits(setup: ManagerSetup) -> list[OwnFile | Setting]:
-    program, *arguments = setup.server()  # Our progress notes keep it waiting.
+    """Return the extension that has our single tool, an MCP server for the intercom tools, and the skill."""
+    program, *arguments = setup.server()  # Pi needs no longer timeout, as our progress notes keep it waiting.
     server = {"command": program, "args": [*arguments, "--single", "--family=intercom"], "exposure": "direct"}
     return [
         setup.file("extensions/agent-fleet.js", "pi-extension.js"),

@@ -1,4 +1,4 @@
-"""What a worker gets of the user's Pi set-up."""
+"""Configures a Pi worker from the user's own settings."""
 
 from __future__ import annotations
 
@@ -9,24 +9,27 @@ import shlex
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers.endpoints import CredentialSource, find_endpoints, subscription_sources
 from fleet.drivers.pi import login
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
-_OLDEST = [1, 1]
+_OLDEST_VERSION = [1, 1]
 _COMPILE_CACHE = Path("/tmp/node-compile-cache")
 _TOOLS = {"fs_read": "read", "fs_list": "grep find ls", "fs_write": "edit write", "execute_bash": "bash"}
 _RESOURCES = ("extensions", "packages", "prompts", "skills")
 
 
 def configure_worker(setup: WorkerSetup) -> None:
+    """Give the worker the user's settings, logins, instructions, skills and extensions, within the role's limits."""
     setup.check_options()
+    setup.check_role_keys("pi_extra_config_dirs")
     _check_version(setup)
     settings = read_json(setup.source / "settings.json")
     settings.pop("sessionDir", None)
-    settings["cacheWarming"] = "off"  # It spends tokens while the worker is idle.
+    settings["cacheWarming"] = "off"  # Warming spends tokens while the worker is idle.
     for folder in (setup.path(written, setup.home) for written in setup.role.pi_extra_config_dirs):
         kinds = [kind for kind in _RESOURCES if (folder / kind).is_dir()]
         if not kinds:
@@ -37,7 +40,8 @@ def configure_worker(setup: WorkerSetup) -> None:
         settings[kind] = [_carry_resource(setup, entry) for entry in settings[kind]]
     setup.options["defaultModel"] = settings.get("defaultModel")
     setup.write("settings.json", json.dumps(settings))
-    _carry_providers(setup, setup.model.partition("/")[0] if setup.model else settings.get("defaultProvider"))
+    provider = setup.model.partition("/")[0] if setup.model else settings.get("defaultProvider")
+    _carry_providers(setup, provider)
     _carry_role(setup)
     if setup.instructions:
         setup.options["instructionsFile"] = str(setup.write("fleet-instructions.txt", setup.instructions))
@@ -50,28 +54,40 @@ def configure_worker(setup: WorkerSetup) -> None:
 
 
 def _carry_role(setup: WorkerSetup) -> None:
-    lists = [each for each in (setup.allowed_tools(_TOOLS), setup.native_tools or None) if each is not None]
-    if lists:
-        setup.options["tools"] = ",".join([*(name for name in lists[0] if name in lists[-1]), "mcp__*"])
+    """Give the worker the role's tool limits, MCP servers and hooks."""
+    allowed = _allowed_tools(setup)
+    if allowed is not None:
+        setup.options["tools"] = ",".join([*allowed, "mcp__*"])
     servers = {name: {**server, "exposure": "direct", "timeout": 86400} for name, server in setup.servers.items()}
     setup.write("mcp.json", json.dumps({"mcpServers": servers}))
     if setup.role.has_tool_hooks:
         setup.options["hooks"] = str(setup.hook_script())
 
 
+def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
+    """Return the tools that both the role and the permission profile allow, or None if neither limits them."""
+    of_role = setup.allowed_tools(_TOOLS)
+    if of_role is None:
+        return setup.native_tools or None
+    return [name for name in of_role if not setup.native_tools or name in setup.native_tools]
+
+
 def _check_version(setup: WorkerSetup) -> None:
-    """From its package, because `pi --version` takes as long as starting it."""
+    """Refuse a Pi that is too old. This reads its package.json, because `pi --version` takes as long as a start."""
     for folder in setup.command.resolve().parents[:3]:
         package = read_json(folder / "package.json")
         if package.get("name", "").endswith("/pi-coding-agent"):
-            if [int(number) for number in re.findall(r"\d+", package["version"])[:2]] < _OLDEST:
-                message = f"cannot drive Pi {package['version']}: it is older than {'.'.join(map(str, _OLDEST))}"
+            version = [int(number) for number in re.findall(r"\d+", package["version"])[:2]]
+            if version < _OLDEST_VERSION:
+                message = (
+                    f"cannot drive Pi {package['version']}: it is older than {'.'.join(map(str, _OLDEST_VERSION))}"
+                )
                 raise FleetError(ErrorCode.HARNESS_TOO_OLD, message, f"upgrade it: {UPGRADE}")
             return
 
 
 def _carry_resource(setup: WorkerSetup, entry: str | Json) -> str | Json:
-    """A path in the settings is relative to the user's folder, which the worker's is not."""
+    """Show a resource that the settings name, and make its path absolute, since the worker's folder is another."""
     if isinstance(entry, dict):
         return {**entry, "source": _carry_resource(setup, entry["source"])}
     sign = entry[:1] if entry[:1] in "!+-" else ""
@@ -83,14 +99,30 @@ def _carry_resource(setup: WorkerSetup, entry: str | Json) -> str | Json:
 
 
 def _carry_providers(setup: WorkerSetup, chosen: str | None) -> None:
-    models = read_json(setup.source / "models.json")
-    stored = read_json(setup.source / "auth.json")
+    """Give the worker the user's keys, subscriptions and own providers, and find its model's endpoints."""
+    models_file = setup.source / "models.json"
+    auth_file = setup.source / "auth.json"
+    models = read_json(models_file)
+    stored = read_json(auth_file)
     keys = {provider: entry for provider, entry in stored.items() if entry.get("type") != "oauth"}
-    models, keys = _resolve(setup, models), _resolve(setup, keys)
-    if subscriptions := login.tokens(stored):
-        setup.use_subscription(setup.source / "auth.json")
-    urls = {name: provider.get("baseUrl") for name, provider in models.get("providers", {}).items()}
-    setup.reach_provider(chosen, dict.fromkeys(keys) | urls, subscriptions)
+    subscriptions = subscription_sources(auth_file, login.tokens(stored))
+
+    providers = models.get("providers", {})
+    urls = {name: provider.get("baseUrl") for name, provider in providers.items()}
+    credentials = {
+        name: _key_source(provider["apiKey"], f"providers.{name}.apiKey", models_file)
+        for name, provider in providers.items()
+        if provider.get("apiKey")
+    }
+    credentials |= {name: _key_source(entry.get("key"), f"{name}.key", auth_file) for name, entry in keys.items()}
+    setup.endpoints = find_endpoints(
+        setup.caller_env, chosen=chosen, configured=dict.fromkeys(keys) | urls, credentials=credentials | subscriptions
+    )
+
+    models = _carry_keys(setup, models)
+    keys = _carry_keys(setup, keys)
+    if subscriptions:
+        setup.use_subscription(auth_file)
     for provider in subscriptions:
         command = shlex.join(["cat", str(login.token_file(setup.login_folder, provider))])
         models.setdefault("providers", {}).setdefault(provider, {})["apiKey"] = f"!{command}"
@@ -99,14 +131,23 @@ def _carry_providers(setup: WorkerSetup, chosen: str | None) -> None:
         setup.write("models.json", json.dumps(models))
 
 
-def _resolve(setup: WorkerSetup, settings: Json, *, all_are_keys: bool = False) -> Json:
-    """Make keys and headers that name a variable or a command work in the sandbox."""
+def _key_source(value: object, setting: str, file: Path) -> CredentialSource:
+    """Return the source of a key that a setting gives as `!COMMAND`, as `$VARIABLE` or literally."""
+    if str(value).startswith("!"):
+        return CredentialSource("command", setting, file)
+    if variable := re.fullmatch(r"\$\{?(\w+)\}?", str(value)):
+        return CredentialSource("variable", variable[1])
+    return CredentialSource("file", setting, file)
+
+
+def _carry_keys(setup: WorkerSetup, settings: Json, *, all_are_keys: bool = False) -> Json:
+    """Return the settings in a form in which keys and headers that name a variable or a command work in the sandbox."""
     resolved = dict(settings)
     for name, value in settings.items():
         if isinstance(value, dict):
-            resolved[name] = _resolve(setup, value, all_are_keys=name == "headers")
+            resolved[name] = _carry_keys(setup, value, all_are_keys=name == "headers")
         elif isinstance(value, list):
-            resolved[name] = [_resolve(setup, item) if isinstance(item, dict) else item for item in value]
+            resolved[name] = [_carry_keys(setup, item) if isinstance(item, dict) else item for item in value]
         elif isinstance(value, str) and (all_are_keys or name in ("apiKey", "key")):
             if value.startswith("!"):
                 path = setup.fetch_key(["/bin/sh", "-c", value[1:]], f"a key command in {setup.source}")

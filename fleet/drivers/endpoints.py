@@ -1,0 +1,99 @@
+"""Describes where a worker calls its model, and where the credential for those calls comes from."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from fleet.config.syntax import shipped
+from fleet.wire import Json
+
+
+class CredentialSource(NamedTuple):
+    """Says where a key or a login comes from. It never holds the secret, so it is safe to store and to show.
+
+    - `variable`: the key is in the caller's variable `name`.
+    - `file`: the setting `name` in `file` gives the key.
+    - `command`: the key is what the command in the setting `name` of `file` prints.
+    - `subscription`: the login is in `file`, under the account `name` if the file can hold several.
+    - `unknown`: the harness finds a credential by itself, as a cloud's SDK does, or it needs none.
+    """
+
+    kind: Literal["variable", "file", "command", "subscription", "unknown"]
+    name: str = ""
+    file: Path | None = None
+
+
+UNKNOWN_CREDENTIAL = CredentialSource("unknown")
+
+
+class ModelEndpoint(NamedTuple):
+    """Names one URL at which a worker may call a model, and the credential that it uses there."""
+
+    # This is an id from harnesses/shared/providers.yaml, the user's own name for a provider, or "" if it is unknown.
+    provider: str
+    # The host may start with `*.`, for a provider that has one host for each kind of account.
+    url: str
+    credential: CredentialSource
+
+
+def find_endpoints(
+    env: Mapping[str, str],
+    *,
+    chosen: str | None,
+    configured: Mapping[str, str | None],
+    credentials: Mapping[str, CredentialSource],
+) -> list[ModelEndpoint]:
+    """Return the endpoints of a harness that can use several providers.
+
+    `configured` has the providers in the user's settings, each with its own URL or None. `credentials` has those
+    whose key or login the harness has stored; for any other, the caller's variables are searched. If `chosen` names
+    no provider, the harness may use any that is configured or has a credential, so all of those are returned.
+    """
+    if chosen and (chosen in _providers() or chosen in configured):
+        names = [chosen]
+    else:
+        with_variables = [name for name in _providers() if _variables_of(name, env)]
+        names = list(dict.fromkeys([*configured, *credentials, *with_variables]))
+    endpoints = []
+    for name in names:
+        credential = credentials.get(name) or _key_variable(name, env)
+        urls = provider_urls(name, env, own_url=configured.get(name), is_subscription=credential.kind == "subscription")
+        endpoints += [ModelEndpoint(name, url, credential) for url in urls]
+    return endpoints
+
+
+def provider_urls(name: str, env: Mapping[str, str], *, own_url: str | None, is_subscription: bool) -> list[str]:
+    """Return a provider's URLs: the one in the user's settings, the one in its URL variable, or else its usual ones."""
+    provider = _providers().get(name, {})
+    if url := own_url or env.get(provider.get("urlVariable", "")):
+        return [url]
+    hosts = provider.get("hosts", [])
+    if is_subscription:
+        hosts = provider.get("subscriptionHosts", hosts)
+    return [f"https://{host}" for host in hosts]
+
+
+def subscription_sources(file: Path, providers: Iterable[str]) -> dict[str, CredentialSource]:
+    """Return the source of each provider's subscription, for a login file that keeps them by provider."""
+    return {provider: CredentialSource("subscription", provider, file) for provider in providers}
+
+
+def _key_variable(provider: str, env: Mapping[str, str]) -> CredentialSource:
+    """Find the variable that holds a provider's key. Its other variables hold settings, such as a URL or a region."""
+    for name in _variables_of(provider, env):
+        if env[name] and (name.endswith(("_KEY", "_TOKEN")) or "_BEARER_TOKEN_" in name):
+            return CredentialSource("variable", name)
+    return UNKNOWN_CREDENTIAL
+
+
+def _variables_of(provider: str, env: Mapping[str, str]) -> list[str]:
+    patterns = _providers().get(provider, {}).get("variables", [])
+    return [name for pattern in patterns for name in sorted(fnmatch.filter(env, pattern))]
+
+
+def _providers() -> dict[str, Json]:
+    providers: dict[str, Json] = shipped("harnesses", "shared/providers")
+    return providers
