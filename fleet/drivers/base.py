@@ -1,97 +1,46 @@
-"""What every driver is: a translator between one machine protocol and our events. It does no I/O."""
+"""Defines the base class of the drivers, each of which translates between one harness's protocol and our events."""
 
 from __future__ import annotations
 
 import abc
 import json
-import re
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fleet.drivers.shim_api import ShimApi
 from fleet.drivers.unprompted import UnpromptedTurn
 from fleet.wire import Json
 
-if TYPE_CHECKING:
-    from fleet.wire_types import Cause, Event, Plan, TurnEnded, Used
-
-_STATUSES: dict[int | None, Cause] = {
-    401: "auth",
-    402: "billing",
-    403: "auth",
-    404: "model",
-    413: "context",
-    429: "rate_limit",
-}
-_WORDS: dict[Cause, str] = {
-    "billing": r"insufficient.(quota|credit|balance|funds)|credit balance|credits exhausted|payment required"
-    # Google words its rate limits like this too, and then links to the page on those.
-    r"|plan and billing(?![\s\S]*rate.limit)",
-    "context": r"context.?(length|window|overflow|size)|(prompt|input) (is )?too long|maximum number of tokens"
-    r"|max(imum)?( allowed)?.(model|prompt|input).len|reduce the length of the messages|range of input length"
-    r"|prompt token count of \d+ exceeds|exceeded model token limit",
-    "refusal": r"content.?(filter|policy|management policy)|guardrail.intervened",
-    "auth": r"api.?key|auth(entication|orized|Error)|not logged in|token refresh|sign.?in|token.* expired",
-    "rate_limit": r"rate.?limit|usage.limit|too many requests",
-    "model": r"model.* not.found|unknown model",
-    "empty": r"no reply|empty (content|response)",
-    "server": r"connect|fetch failed|timed? ?out|overloaded|server error",
-}
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
+    from fleet.wire_types import Cause, Plan, TurnEnded, Used
 
 
 class Interactive(NamedTuple):
+    """Says how to open a conversation in the harness's own interface."""
+
     arguments: list[str]
-    # By a JSON file in its state folder: the keys to set there, so that it asks nothing that is settled already.
+    # The keys to set in each JSON file of the state folder, so that the harness asks nothing that is already decided.
     settings: dict[str, Json] = {}
 
 
-class Port(Protocol):
-    """What the shim does for a driver."""
-
-    def write(self, message: Json) -> None:
-        """Send one message to the harness."""
-
-    def emit(self, event: Event) -> None:
-        """Report an event to the daemon."""
-
-    def has_state(self, pattern: str) -> bool:
-        """Whether a file in the harness's private state folder matches this glob."""
-
-    def after(self, seconds: float, callback: Callable[[], None]) -> None:
-        """Call back once, later."""
-
-    def harness_output(self) -> str:
-        """Return the last that the harness printed outside its protocol."""
-
-    def restart(self) -> None:
-        """Kill the harness, start it again, and call the driver's `start`."""
-
-    def http(
-        self,
-        port: int,
-        head: str,
-        body: Json | None,
-        done: Callable[[int, bytes], None],
-        on_line: Callable[[bytes], None] | None,
-    ) -> None:
-        """Make a request on loopback. `head` is its first line and headers. With `on_line`, the answer is a stream."""
-
-
 class Driver(abc.ABC):
-    """The contract: `ready` once, after a handshake. Each delivered message is named by exactly one
-    `turnEnded`, and by a `seen` before that if the model was shown it. No request goes unanswered.
-    Work that the harness does without a message is reported through `unprompted`."""
+    """Translates between a harness and the daemon. It does all its I/O through `shim`.
 
-    def __init__(self, plan: Plan, port: Port) -> None:
+    A driver reports that it is ready once, after the handshake. Each delivered message is named by exactly one
+    `turnEnded` event, and before that by a `seen` event if the model was shown it. No request of the harness goes
+    unanswered. Work that the harness does without a message is reported through `unprompted`.
+    """
+
+    def __init__(self, plan: Plan, shim: ShimApi) -> None:
         self.plan = plan
-        self.port = port
-        self.unprompted = UnpromptedTurn(port, self.interrupt)
+        self.shim = shim
+        self.unprompted = UnpromptedTurn(shim, self.interrupt)
         # The role's MCP servers that failed the shim's probe. The user has been warned of each.
         self.failed_servers: set[str] = set()
 
     @abc.abstractmethod
     def arguments(self) -> list[str]:
-        """What follows the launch profile's command."""
+        """Return the arguments that follow the launch profile's command."""
 
     @abc.abstractmethod
     def start(self) -> None:
@@ -99,7 +48,7 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def receive(self, message: Json) -> None:
-        """Take one message from the harness. Kinds that the driver doesn't know are ignored."""
+        """Handle one JSON message from the harness. Kinds that the driver doesn't know are ignored."""
 
     @abc.abstractmethod
     def deliver(self, message_id: str, text: str) -> None:
@@ -110,60 +59,72 @@ class Driver(abc.ABC):
         """End the turn that is under way, and the commands that it is running."""
 
     @abc.abstractmethod
-    def describe(self, errand: str) -> None:
-        """Find out the harness's models without calling one, and pass them to `described`."""
+    def list_models(self, request_id: str) -> None:
+        """Find out the harness's models without calling one, and pass them to `report_models`."""
 
     def interactive(self) -> Interactive:
-        """How to take up this session in the harness's own interface, if its file says that it `opens`."""
+        """Return how to open this conversation in the harness's own interface, for a harness that `opens`."""
         raise ValueError("this harness has no interface to open")
 
-    def starts_again(self, output: str) -> bool:
-        """The harness has exited, with these last words. Whether it is worth one more start."""
+    def should_restart(self, output: str) -> bool:
+        """Return whether to start the harness once more, after it has exited with this output."""
         return False
 
     def seconds_to_save(self, most: float) -> float:
-        """How long the harness gets to exit after SIGTERM, before it is killed."""
+        """Return how long the harness gets to exit after SIGTERM, up to `most`, before it is killed."""
         return most
 
-    def described(self, errand: str, models: dict[str, list[str]], has_login: bool | None) -> None:
-        """`models` has each model's efforts."""
-        output = json.dumps({"models": models, "has_login": has_login})
-        self.port.emit({"type": "checked", "message": errand, "exitCode": 0, "output": output})
-
     def receive_text(self, line: str) -> None:  # noqa: B027
-        """Take a line of its output that is not a JSON object."""
+        """Handle a line of the harness's output that is not a JSON object."""
 
-    def ready(
+    # A driver reports through the methods below.
+
+    def report_models(self, request_id: str, models: dict[str, list[str]], has_login: bool | None) -> None:
+        """Answer `list_models`. `models` has each model's efforts, and `has_login` is None if that is unknown."""
+        output = json.dumps({"models": models, "has_login": has_login})
+        self.shim.emit({"type": "checked", "message": request_id, "exitCode": 0, "output": output})
+
+    def report_ready(
         self, session: str, resumed: bool, *, model: str | None = None, account: str = "", resumable: bool = True
     ) -> None:
+        """Report that the handshake has ended, and that the harness can take messages."""
         if model:
-            self.uses_model(model)
-        self.port.emit(
+            self.report_model(model)
+        self.shim.emit(
             {"type": "ready", "sessionId": session, "resumed": resumed, "account": account, "resumable": resumable}
         )
         self.unprompted.on_ready()
 
-    def uses_model(self, model: str) -> None:
-        self.port.emit({"type": "model", "text": model})
+    def report_model(self, model: str) -> None:
+        """Report which model is in use."""
+        self.shim.emit({"type": "model", "text": model})
 
-    def seen(self, message_id: str) -> None:
-        self.port.emit({"type": "seen", "message": message_id})
+    def report_seen(self, message_id: str) -> None:
+        """Report that a message has been shown to the model."""
+        self.shim.emit({"type": "seen", "message": message_id})
 
-    def said(self, text: str) -> None:
+    def report_text(self, text: str) -> None:
+        """Report something that the model has said, unless it is empty."""
         if text:
-            self.port.emit({"type": "text", "text": text})
+            self.shim.emit({"type": "text", "text": text})
 
-    def tool_started(self, call_id: str, name: str, given: Any) -> None:
-        if isinstance(given, dict):
-            given = next(filter(None, map(given.get, ("command", "file_path", "filePath", "path"))), given)
-        self.port.emit({"type": "toolStarted", "id": call_id, "name": name, "input": as_text(given)})
+    def report_tool_start(self, call_id: str, name: str, tool_input: Any) -> None:
+        """Report that a tool call has begun. If its input has a command or a path, only that is shown."""
+        if isinstance(tool_input, dict):
+            main_values = (
+                tool_input[key] for key in ("command", "file_path", "filePath", "path") if tool_input.get(key)
+            )
+            tool_input = next(main_values, tool_input)
+        self.shim.emit({"type": "toolStarted", "id": call_id, "name": name, "input": as_text(tool_input)})
 
-    def tool_ended(self, call_id: str, failed: bool, output: Any) -> None:
-        self.port.emit({"type": "toolEnded", "id": call_id, "failed": failed, "output": as_text(output)})
+    def report_tool_end(self, call_id: str, failed: bool, output: Any) -> None:
+        """Report the result of a tool call."""
+        self.shim.emit({"type": "toolEnded", "id": call_id, "failed": failed, "output": as_text(output)})
 
-    def used(
-        self, tokens_in: int, cached: int, tokens_out: int, cost: float | None, *, subagent_calls: int = 0
+    def report_usage(
+        self, tokens_in: int, cached: int, tokens_out: int, *, cost: float | None = None, subagent_calls: int = 0
     ) -> None:
+        """Report what has been used since the last report. `tokens_in` includes the `cached` tokens."""
         event: Used = {
             "type": "used",
             "inputTokens": tokens_in,
@@ -172,52 +133,60 @@ class Driver(abc.ABC):
             "costUsd": cost,
             "subagentCalls": subagent_calls,
         }
-        self.port.emit(event)
+        self.shim.emit(event)
 
-    def server_failed(self, name: str, cause: str) -> None:
+    def report_server_failure(self, name: str, cause: str) -> None:
         """Warn, once for each server, that the worker lacks an MCP server's tools."""
         if name not in self.failed_servers:
             self.failed_servers.add(name)
-            self.warn(f"the MCP server {name} did not start, so its tools may be missing: {cause}")
+            self.report_warning(f"the MCP server {name} did not start, so its tools may be missing: {cause}")
 
-    def warn(self, text: str) -> None:
-        self.port.emit({"type": "warning", "text": text})
+    def report_warning(self, text: str) -> None:
+        """Send a warning to whoever manages the worker."""
+        self.shim.emit({"type": "warning", "text": text})
 
-    def crashed(self, what_it_did: str) -> None:
-        self.port.emit({"type": "ended", "why": "crash", "text": what_it_did, "output": ""})
+    def report_crash(self, what_it_did: str) -> None:
+        """End the run as a crash. The text continues a sentence whose subject is the harness."""
+        self.shim.emit({"type": "ended", "why": "crash", "text": what_it_did, "output": ""})
 
-    def notice(self, text: str) -> None:
-        self.port.emit({"type": "notice", "text": text})
+    def report_notice(self, text: str) -> None:
+        """Add a remark of the harness's own to the transcript."""
+        self.shim.emit({"type": "notice", "text": text})
 
-    def cannot_start(self, reason: str, *, needs_login: bool = False) -> None:
-        self.port.emit({"type": "ended", "why": "auth" if needs_login else "start", "text": reason, "output": ""})
+    def report_start_failure(self, reason: str, *, needs_login: bool = False) -> None:
+        """End the run because the harness cannot get ready."""
+        self.shim.emit({"type": "ended", "why": "auth" if needs_login else "start", "text": reason, "output": ""})
 
-    def answered(self, messages: list[str], reply: str) -> None:
+    def report_answer(self, messages: list[str], reply: str) -> None:
+        """End the turn of these messages with a reply. An empty reply is a failure."""
         if reply.strip():
             self._end_messages(
                 {"type": "turnEnded", "messages": messages, "outcome": "answered", "text": reply, "cause": None}
             )
         else:
-            self.failed(messages, "empty", "the turn ended without a reply")
+            self.report_failure(messages, "empty", "the turn ended without a reply")
 
-    def interrupted(self, messages: list[str]) -> None:
+    def report_interrupt(self, messages: list[str]) -> None:
+        """End the turn of these messages as interrupted."""
         self._end_messages(
             {"type": "turnEnded", "messages": messages, "outcome": "interrupted", "text": "", "cause": None}
         )
 
-    def cut(self, messages: list[str], partial_reply: str) -> None:
+    def report_cut_reply(self, messages: list[str], partial_reply: str) -> None:
         """Fail a turn whose reply reached the model's token limit, and keep what there is of the reply."""
-        self.failed(messages, "cut", "the reply was cut at the model's token limit", partial_reply=partial_reply)
+        self.report_failure(
+            messages, "cut", "the reply was cut at the model's token limit", partial_reply=partial_reply
+        )
 
-    def prompt_blocked(self, messages: list[str], blocker: str, reason: str) -> None:
+    def report_blocked_prompt(self, messages: list[str], blocker: str, reason: str) -> None:
         """Fail messages that a hook, a plugin or an extension kept from the model."""
         text = f"{blocker} stopped the message, and the model never saw it"
-        self.failed(messages, "prompt_blocked", f"{text}: {reason}" if reason else text)
+        self.report_failure(messages, "prompt_blocked", f"{text}: {reason}" if reason else text)
 
-    def failed(
-        self, messages: list[str], cause: Cause, text: str, evidence: str = "", *, partial_reply: str = ""
+    def report_failure(
+        self, messages: list[str], cause: Cause, text: str, *, evidence: str = "", partial_reply: str = ""
     ) -> None:
-        """End a turn as a failure. `evidence` is whatever else may say when a limit resets."""
+        """End the turn of these messages as a failure. `evidence` is other text that may say when a limit resets."""
         ended: TurnEnded = {
             "type": "turnEnded",
             "messages": messages,
@@ -226,6 +195,7 @@ class Driver(abc.ABC):
             "cause": cause,
         }
         if cause == "rate_limit":
+            # This is imported late, because most shims never need it.
             from fleet.drivers.resets import reset_in
 
             ended["resetsAt"] = reset_in(f"{evidence} {text}", time.time())
@@ -234,25 +204,15 @@ class Driver(abc.ABC):
         self._end_messages(ended)
 
     def _end_messages(self, ended: TurnEnded) -> None:
+        """Report the end of a turn. If it answers no message, the result belongs to the unprompted turn."""
         if ended["messages"]:
-            self.port.emit(ended)
+            self.shim.emit(ended)
         else:
             self.unprompted.keep_result(ended)
 
 
-def cause_of(status: int | None, text: str = "") -> Cause:
-    """The cause behind an HTTP status and an error's words, for when the harness names none."""
-    if status is None and (found := re.search(r"(?:^|HTTP |status |code: )([45]\d\d)\b", text)):
-        status = int(found[1])
-    by_words = (cause for cause, words in _WORDS.items() if re.search(words, text, re.IGNORECASE))
-    worded = next(by_words, None)
-    if worded in ("billing", "context", "refusal"):  # These hide behind statuses that usually mean something else.
-        return worded
-    return _STATUSES.get(status) or ("server" if status and status >= 500 else worded or "other")
-
-
 def as_text(value: Any) -> str:
-    """A tool's input or output, which may be a string, a list of content blocks, or any JSON."""
+    """Return a tool's input or output as text. It may be a string, a list of content blocks, or any JSON."""
     if isinstance(value, str):
         return value
     if isinstance(value, list):

@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from fleet.drivers.base import Port
+from fleet.drivers.shim_api import ShimApi
+
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import TurnEnded
 
 _ID_PREFIX = "unprompted-"
 # Turns that follow each other within this time count as one. Otherwise an interrupt could fall between two of them.
 _QUIET_SECONDS = 1
-_MOST_INTERRUPTS = 5
+_MAX_INTERRUPTS = 5
 
 
 def is_unprompted(message_id: str) -> bool:
@@ -27,8 +28,9 @@ class UnpromptedTurn:
     A driver calls `begin` when such activity starts, and `pause` whenever the harness has nothing left running.
     """
 
-    def __init__(self, port: Port, interrupt: Callable[[], None]) -> None:
-        self._port, self._interrupt_harness = port, interrupt
+    def __init__(self, shim: ShimApi, interrupt: Callable[[], None]) -> None:
+        self._shim = shim
+        self._interrupt_harness = interrupt
         self._id: str | None = None
         self._result: TurnEnded | None = None
         self._interrupts = 0
@@ -38,9 +40,10 @@ class UnpromptedTurn:
 
     def on_ready(self) -> None:
         """Announce a turn that began before the handshake had ended."""
-        was_ready, self._is_ready = self._is_ready, True
+        was_ready = self._is_ready
+        self._is_ready = True
         if self._id and not was_ready:
-            self._port.emit({"type": "turnStarted", "message": self._id})
+            self._shim.emit({"type": "turnStarted", "message": self._id})
 
     def begin(self) -> None:
         """Open the turn, or keep it open. If it has been interrupted, interrupt the new activity too."""
@@ -48,7 +51,7 @@ class UnpromptedTurn:
         if self._id is None:
             self._id = _ID_PREFIX + os.urandom(6).hex()
             if self._is_ready:
-                self._port.emit({"type": "turnStarted", "message": self._id})
+                self._shim.emit({"type": "turnStarted", "message": self._id})
         elif self._interrupts:
             self.interrupt()
 
@@ -61,17 +64,22 @@ class UnpromptedTurn:
         """End the turn, unless the harness starts again within a moment."""
         self._generation += 1
         generation = self._generation
+
+        def end_if_still_quiet() -> None:
+            if generation == self._generation:
+                self._end()
+
         if self._id:
-            self._port.after(_QUIET_SECONDS, lambda: self._end() if generation == self._generation else None)
+            self._shim.after(_QUIET_SECONDS, end_if_still_quiet)
 
     def interrupt(self) -> None:
         """Interrupt the harness, or end the run if interrupts do not stop it."""
         self._interrupts += 1
-        if self._interrupts <= _MOST_INTERRUPTS:
+        if self._interrupts <= _MAX_INTERRUPTS:
             self._interrupt_harness()
         else:
             text = "kept starting turns by itself after it was interrupted. Check its hooks, plugins and extensions"
-            self._port.emit({"type": "ended", "why": "crash", "text": text, "output": ""})
+            self._shim.emit({"type": "ended", "why": "crash", "text": text, "output": ""})
 
     def _end(self) -> None:
         assert self._id
@@ -81,6 +89,8 @@ class UnpromptedTurn:
         elif self._result and self._result["cause"] != "empty":  # Nobody waits for a reply, so none is needed.
             ended = self._result
         ended["messages"] = [self._id]
-        self._id, self._result, self._interrupts = None, None, 0
+        self._id = None
+        self._result = None
+        self._interrupts = 0
         if self._is_ready:
-            self._port.emit(ended)
+            self._shim.emit(ended)

@@ -90,6 +90,7 @@ class Shim:
         port: int,
         head: str,
         body: Json | None,
+        *,
         done: Callable[[int, bytes], None],
         on_line: Callable[[bytes], None] | None,
     ) -> None:
@@ -155,7 +156,7 @@ class Shim:
             if order["kind"] == "check":
                 self._check(order["id"], order["text"])
             elif order["kind"] == "describe":
-                self._driver.describe(order["id"])
+                self._driver.list_models(order["id"])
             else:
                 if self._hooks:
                     self._hooks.on_message(order["text"])
@@ -204,7 +205,7 @@ class Shim:
             self._end("start", str(error))
             return
         if plan["isBare"]:
-            self._driver.ready("", resumed=False)
+            self._driver.report_ready("", resumed=False)
         else:
             self._hooks = LifecycleHooks(plan["conduct"], self._run_hook, self._report, self._driver.deliver)
             self._hooks.run(
@@ -220,7 +221,7 @@ class Shim:
 
         def probed(name: str, status: int, output: str) -> None:
             if status:
-                self._driver.server_failed(name, output.strip())
+                self._driver.report_server_failure(name, output.strip())
             pending.remove(name)
             if not pending:
                 self._start_harness()
@@ -293,7 +294,7 @@ class Shim:
             take()
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             if line:
-                self._driver.notice(f"cannot understand a message from the harness ({error!r}): {line[:300]!r}")
+                self._driver.report_notice(f"cannot understand a message from the harness ({error!r}): {line[:300]!r}")
             else:
                 self._end("crash", f"gave an answer that agent-fleet cannot understand ({error!r})")
 
@@ -305,7 +306,7 @@ class Shim:
     def _on_harness_exit(self, status: int) -> None:
         if self._asked_to_stop:
             self._end("asked", "")
-        elif self._restarting or (self._harness and self._driver.starts_again(self._harness.output)):
+        elif self._restarting or (self._harness and self._driver.should_restart(self._harness.output)):
             self._restarting = False
             self._start_harness()
         elif status == -signal.SIGKILL and self._pressure.has_just_killed():

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fleet.drivers.base import cause_of
+from fleet.drivers.causes import cause_of
 from tests.support.apis import INPUT_TOKENS, Ours, Reject, Say
 from tests.support.roles import give
 from tests.support.steps import REPORT, Gate

@@ -1,15 +1,16 @@
-"""The Agent Client Protocol, version 1."""
+"""Speaks version 1 of the Agent Client Protocol."""
 
 from __future__ import annotations
 
 import re
 from typing import TYPE_CHECKING
 
-from fleet.drivers.base import Port, cause_of
-from fleet.drivers.jsonrpc import RpcDriver, describe
+from fleet.drivers.causes import cause_of
+from fleet.drivers.jsonrpc import RpcDriver, error_text
+from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Cause, Plan
 
 _AUTH_REQUIRED = -32000
@@ -18,128 +19,156 @@ _STOP_CAUSES: dict[str, Cause] = {"max_turn_requests": "other", "refusal": "refu
 
 
 class Protocol(RpcDriver):
-    """One prompt is in flight at a time: on a second one, agents steer, queue or cancel, each as it likes."""
+    """Drives an ACP agent with one prompt at a time, because agents differ in what they do with a second one."""
 
-    def __init__(self, plan: Plan, port: Port) -> None:
-        super().__init__(plan, port)
+    def __init__(self, plan: Plan, shim: ShimApi) -> None:
+        super().__init__(plan, shim)
+        self._options = plan["options"]
         self._session = plan["sessionId"] or ""
-        self._owes_instructions = plan["instructionsChanged"]
-        self._replayed = False
-        self._message: str | None = None
-        self._cancelling = self._can_load = False
-        self._chunks: list[str] = []
-        self._tools: set[str] = set()
-        self._counted: Json = {}
+        self._must_send_instructions = plan["instructionsChanged"]
+        self._has_replayed = False
+        self._message_id: str | None = None
+        self._is_cancelling = False
+        self._can_load = False
+        self._reply_chunks: list[str] = []
+        self._tool_calls: set[str] = set()
+        self._usage_so_far: Json = {}
         self._models: list[str] = []
-        # Interrupted, and reported as such once the agent has been restarted.
-        self._cut_short: list[str] = []
+        # These messages are reported as interrupted once the agent has been restarted.
+        self._interrupted_by_restart: list[str] = []
 
     def arguments(self) -> list[str]:
-        flag = self.plan["options"].get("modelFlag")
+        """Return the flag that chooses the model, for an agent that cannot be told over the protocol."""
+        flag = self._options.get("modelFlag")
         return [flag, self.plan["model"]] if flag and self.plan["model"] else []
 
     def start(self) -> None:
-        self._counted, self._replayed = {}, False
+        """Send `initialize`. This also runs after a restart."""
+        self._usage_so_far = {}
+        self._has_replayed = False
         # With no capabilities of ours, the agent runs its commands itself, in the sandbox.
-        self.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._open, self.refuse_start)
+        self.request(
+            "initialize",
+            {"protocolVersion": 1, "clientCapabilities": {}},
+            self._open_session,
+            refused=self.on_start_error,
+        )
 
     def deliver(self, message_id: str, text: str) -> None:
-        self._message, self._chunks = message_id, []
-        if self._owes_instructions and self.plan["instructions"]:  # The protocol has no system prompt.
+        """Start a turn, with the standing instructions in front if the agent does not have them yet."""
+        self._message_id = message_id
+        self._reply_chunks = []
+        if self._must_send_instructions and self.plan["instructions"]:  # The protocol has no system prompt.
             text = f"[Standing instructions, in place of any earlier ones]\n\n{self.plan['instructions']}\n\n{text}"
-        if self.plan["options"].get("trimsPrompts") and text != text.rstrip():
+        if self._options.get("trimsPrompts") and text != text.rstrip():
             text += "\n[End of message]"
         prompt = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
-        self.request("session/prompt", prompt, self._on_answer, self._on_error)
-        self.seen(message_id)
+        self.request("session/prompt", prompt, self._on_answer, refused=self._on_error)
+        self.report_seen(message_id)
 
     def interrupt(self) -> None:
-        message = self._message
-        self._cancelling = True
-        self.notify("session/cancel", {"sessionId": self._session})
-        self.port.after(_CANCEL_SECONDS, lambda: self._restart() if self._message == message else None)
+        """Cancel the prompt, and restart the agent if it has not ended the turn in time."""
+        message_id = self._message_id
 
-    def describe(self, errand: str) -> None:
-        self.described(errand, {model: [] for model in self._models}, None)
+        def restart_if_stuck() -> None:
+            if self._message_id == message_id:
+                self._restart()
+
+        self._is_cancelling = True
+        self.notify("session/cancel", {"sessionId": self._session})
+        self.shim.after(_CANCEL_SECONDS, restart_if_stuck)
+
+    def list_models(self, request_id: str) -> None:
+        """Report the models that the agent listed when its session opened."""
+        self.report_models(request_id, {model: [] for model in self._models}, None)
 
     def on_request(self, method: str, params: Json) -> Json | None:
+        """Grant a tool call's request for permission, since the sandbox decides what is allowed."""
         if method != "session/request_permission":
             return None
         self._on_tool(params["toolCall"])
-        allowing = sorted((o for o in params["options"] if o["kind"].startswith("allow")), key=lambda o: o["kind"])
-        if self._cancelling or not allowing:
+        allowing = [option for option in params["options"] if option["kind"].startswith("allow")]
+        if self._is_cancelling or not allowing:
             return {"outcome": {"outcome": "cancelled"}}
-        return {"outcome": {"outcome": "selected", "optionId": allowing[-1]["optionId"]}}  # "allow_once" sorts last.
+        allowing.sort(key=lambda option: option["kind"])  # This puts "allow_once" last.
+        return {"outcome": {"outcome": "selected", "optionId": allowing[-1]["optionId"]}}
 
     def on_notification(self, method: str, params: Json) -> None:
+        """Collect the reply and the tool calls from the session's updates."""
         if method != "session/update" or params["sessionId"] != self._session:
             return
         update = params["update"]
-        if self._message is None:  # Loading a session replays its history.
-            self._replayed |= update["sessionUpdate"].endswith("message_chunk")
+        if self._message_id is None:  # Loading a session replays its history.
+            self._has_replayed |= update["sessionUpdate"].endswith("message_chunk")
         elif update["sessionUpdate"] == "agent_message_chunk":
-            self._chunks.append(update["content"].get("text", ""))
+            self._reply_chunks.append(update["content"].get("text", ""))
         elif update["sessionUpdate"] in ("tool_call", "tool_call_update"):
             self._on_tool(update)
 
     # Starting.
 
-    def _open(self, agent: Json) -> None:
-        if self.plan["metered"] and self.plan["options"].get("omitsSubagentUsage"):
-            self.warn("the agent does not report what its subagents use, so the budget cannot count them")
-        servers = [_server(name, server) for name, server in self.plan["servers"].items()]
-        place = {"cwd": self.plan["cwd"], "mcpServers": servers}
+    def _open_session(self, agent: Json) -> None:
+        """Load the earlier session if the agent can, and otherwise create a new one."""
+        if self.plan["metered"] and self._options.get("omitsSubagentUsage"):
+            self.report_warning("the agent does not report what its subagents use, so the budget cannot count them")
+        servers = [_server_settings(name, server) for name, server in self.plan["servers"].items()]
+        settings = {"cwd": self.plan["cwd"], "mcpServers": servers}
 
         def create(_: Json) -> None:
-            self._owes_instructions = True
-            self.request("session/new", place, lambda session: self._configure(session, False), self.refuse_start)
+            self._must_send_instructions = True
+            self.request(
+                "session/new",
+                settings,
+                lambda session: self._configure(session, resumed=False),
+                refused=self.on_start_error,
+            )
 
         def loaded(session: Json) -> None:
             # Some agents answer the load of an unknown session with an empty success.
-            if session or self._replayed:
-                self._configure(session, True)
+            if session or self._has_replayed:
+                self._configure(session, resumed=True)
             else:
                 create(session)
 
         self._can_load = bool(agent.get("agentCapabilities", {}).get("loadSession"))
         if self._session and self._can_load:
-            self.request("session/load", {**place, "sessionId": self._session}, loaded, create)
+            self.request("session/load", {**settings, "sessionId": self._session}, loaded, refused=create)
         else:
             create({})
 
-    def _configure(self, session: Json, resumed: bool) -> None:
-        """Set the model and the effort, in whichever way this agent offers."""
+    def _configure(self, session: Json, *, resumed: bool) -> None:
+        """Set the model and the effort in whichever way this agent offers, and then report that it is ready."""
         self._session = session.get("sessionId", self._session)
         options = {option.get("category"): option for option in session.get("configOptions") or []}
         listed = session.get("models") or {}
-        model, effort = self.plan["model"], self.plan["effort"]
+        model = self.plan["model"]
         calls: list[tuple[str, Json]] = []
-        for category, value in (("model", model), ("thought_level", effort)):
-            if not value or (category == "model" and self.plan["options"].get("modelFlag")):
+        for category, value in (("model", model), ("thought_level", self.plan["effort"])):
+            if not value or (category == "model" and self._options.get("modelFlag")):
                 continue
             if category in options:
                 calls.append(("session/set_config_option", {"configId": options[category]["id"], "value": value}))
             elif category == "model" and listed:
                 calls.append(("session/set_model", {"modelId": value}))
             else:
-                self.cannot_start(f"it offers no way to choose {value}")
+                self.report_start_failure(f"it offers no way to choose {value}")
                 return
         known = [each["modelId"] for each in listed.get("availableModels", [])]
         choices = options.get("model", {}).get("options", [])
         self._models = known or [choice["value"] for choice in choices if "value" in choice]
         if model and known and not any(name == model or name.endswith(f":{model}") for name in known):
-            self.warn(f"the agent does not list the model {model}, and may use another")
+            self.report_warning(f"the agent does not list the model {model}, and may use another")
         model = model or listed.get("currentModelId") or options.get("model", {}).get("currentValue")
 
         def next_call(_: Json) -> None:
             if calls:
                 method, params = calls.pop(0)
-                self.request(method, {"sessionId": self._session, **params}, next_call, self.refuse_start)
+                self.request(method, {"sessionId": self._session, **params}, next_call, refused=self.on_start_error)
             else:
-                self.ready(self._session, resumed, model=model, resumable=self._can_load)
-                if self._cut_short:
-                    self.interrupted(self._cut_short)
-                    self._cut_short = []
+                self.report_ready(self._session, resumed, model=model, resumable=self._can_load)
+                if self._interrupted_by_restart:
+                    self.report_interrupt(self._interrupted_by_restart)
+                    self._interrupted_by_restart = []
 
         next_call({})
 
@@ -147,77 +176,90 @@ class Protocol(RpcDriver):
 
     def _on_tool(self, call: Json) -> None:
         tool = call["toolCallId"]
-        if tool not in self._tools:
-            self._tools.add(tool)
-            self.said("".join(self._chunks))  # Commentary: the reply is what follows the last tool call.
-            self._chunks = []
-            self.tool_started(tool, call.get("kind") or "tool", call.get("rawInput") or call.get("title"))
+        if tool not in self._tool_calls:
+            self._tool_calls.add(tool)
+            # The text so far was commentary. The reply is what follows the last tool call.
+            self.report_text("".join(self._reply_chunks))
+            self._reply_chunks = []
+            self.report_tool_start(tool, call.get("kind") or "tool", call.get("rawInput") or call.get("title"))
         if call.get("status") in ("completed", "failed"):
             output = [part.get("content", part) for part in call.get("content") or []]
-            self.tool_ended(tool, call["status"] == "failed", output or call.get("rawOutput"))
+            self.report_tool_end(tool, call["status"] == "failed", output or call.get("rawOutput"))
 
     def _on_answer(self, answer: Json) -> None:
-        self._count(answer.get("usage") or {})
-        stop, reply = answer.get("stopReason", ""), "".join(self._chunks)
-        if self._tools:
-            reply = reply.removeprefix(self.plan["options"].get("addedAfterTools", ""))
-        pattern = self.plan["options"].get("failurePattern")
-        interrupted = self._cancelling or stop == "cancelled"
+        """End the turn, and tell a real reply from a failure that the agent presents as one."""
+        self._count_usage(answer.get("usage") or {})
+        stop = answer.get("stopReason", "")
+        reply = "".join(self._reply_chunks)
+        if self._tool_calls:
+            reply = reply.removeprefix(self._options.get("addedAfterTools", ""))
+        pattern = self._options.get("failurePattern")
+        interrupted = self._is_cancelling or stop == "cancelled"
         messages = self._end_turn()
         if interrupted:
-            self.interrupted(messages)
+            self.report_interrupt(messages)
         elif pattern and re.match(pattern, reply):
-            self.failed(messages, cause_of(None, reply), reply)
-        elif stop == "max_tokens" and not reply.strip():  # Gemini CLI says this of a prompt that would not fit.
-            self.failed(messages, "context", f"the agent stopped early: {stop}")
+            self.report_failure(messages, cause_of(None, reply), reply)
+        elif stop == "max_tokens" and not reply.strip():  # Some agents say this of a prompt that would not fit.
+            self.report_failure(messages, "context", f"the agent stopped early: {stop}")
         elif stop == "max_tokens":
-            self.said(reply)
-            self.cut(messages, reply)
+            self.report_text(reply)
+            self.report_cut_reply(messages, reply)
         elif stop in _STOP_CAUSES:
-            self.said(reply)
-            self.failed(messages, _STOP_CAUSES[stop], f"the agent stopped early: {stop}", partial_reply=reply)
-        elif self.plan["options"].get("omitsUsageIfCut") and not answer.get("usage") and reply.strip():
-            self.said(reply)
-            self.failed(messages, "cut", "the agent gave up before its reply was complete", partial_reply=reply)
+            self.report_text(reply)
+            self.report_failure(messages, _STOP_CAUSES[stop], f"the agent stopped early: {stop}", partial_reply=reply)
+        elif self._options.get("omitsUsageIfCut") and not answer.get("usage") and reply.strip():
+            self.report_text(reply)
+            self.report_failure(messages, "cut", "the agent gave up before its reply was complete", partial_reply=reply)
         else:
-            self._owes_instructions = False
-            self.said(reply)
-            self.answered(messages, reply)
+            self._must_send_instructions = False
+            self.report_text(reply)
+            self.report_answer(messages, reply)
 
     def _on_error(self, error: Json) -> None:
-        if self._cancelling:
+        if self._is_cancelling:
             self._restart()
             return
-        # Some put an HTTP status in the code, and 500 where they have none.
-        code, text = error.get("code", 0), describe(error)
+        text = error_text(error)
+        # Some agents put an HTTP status in the code, and 500 where they have none.
+        code = error.get("code", 0)
         cause = cause_of(code if 400 <= code < 500 else None, text)
         if cause == "other":
             cause = "auth" if code == _AUTH_REQUIRED else cause_of(code)
-        self.failed(self._end_turn(), cause, text)
+        self.report_failure(self._end_turn(), cause, text)
 
     def _restart(self) -> None:
-        """An agent that fumbles a cancel may never run another prompt."""
-        self._cut_short = self._end_turn()
-        self.notice("the agent did not end its turn cleanly, so it is being restarted")
+        """Restart an agent that has mishandled a cancellation, since it may never run another prompt."""
+        self._interrupted_by_restart = self._end_turn()
+        self.report_notice("the agent did not end its turn cleanly, so it is being restarted")
         self.forget_requests()
-        self.port.restart()
+        self.shim.restart()
 
     def _end_turn(self) -> list[str]:
-        messages = [self._message] if self._message else []
-        self._message, self._cancelling, self._tools = None, False, set()
+        """Forget the turn, and return the id of its message as a list."""
+        messages = [self._message_id] if self._message_id else []
+        self._message_id = None
+        self._is_cancelling = False
+        self._tool_calls = set()
         return messages
 
-    def _count(self, usage: Json) -> None:
-        keys = ("inputTokens", "cachedReadTokens", "outputTokens", "thoughtTokens")
-        fresh, cached, output, thought = (max(0, (usage.get(key) or 0) - (self._counted.get(key) or 0)) for key in keys)
-        if self.plan["options"].get("countsThoughtsApart"):
-            output += thought
-        self.used(fresh, cached, output, None)
-        if usage and self.plan["options"].get("usageIsCumulative"):
-            self._counted = usage
+    def _count_usage(self, usage: Json) -> None:
+        """Report a turn's usage. If the agent gives running totals, the earlier turns are subtracted."""
+
+        def added(key: str) -> int:
+            return max(0, (usage.get(key) or 0) - (self._usage_so_far.get(key) or 0))
+
+        tokens_out = added("outputTokens")
+        if self._options.get("countsThoughtsApart"):
+            tokens_out += added("thoughtTokens")
+        self.report_usage(added("inputTokens"), added("cachedReadTokens"), tokens_out)
+        if usage and self._options.get("usageIsCumulative"):
+            self._usage_so_far = usage
 
 
-def _server(name: str, server: Json) -> Json:
+def _server_settings(name: str, server: Json) -> Json:
+    """Return an MCP server in the form that `session/new` takes."""
+
     def pairs(key: str) -> list[Json]:
         return [{"name": each, "value": value} for each, value in server.get(key, {}).items()]
 

@@ -1,4 +1,4 @@
-"""Codex's app-server protocol."""
+"""Speaks Codex's app-server protocol."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fleet import __version__
-from fleet.drivers.base import Interactive, Port, as_text, cause_of
+from fleet.drivers.base import Interactive, as_text
+from fleet.drivers.causes import cause_of
 from fleet.drivers.jsonrpc import RpcDriver
+from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Cause, Plan
 
 _CAUSES: dict[str, Cause] = {
@@ -53,70 +55,86 @@ _MAX_OVERFLOW_CHARS = 2**18
 
 
 class Protocol(RpcDriver):
-    def __init__(self, plan: Plan, port: Port) -> None:
-        super().__init__(plan, port)
-        self._thread = self._limit = ""
+    """Drives `codex app-server`. The conversation is one thread, and each subagent has a thread of its own."""
+
+    def __init__(self, plan: Plan, shim: ShimApi) -> None:
+        super().__init__(plan, shim)
+        self._thread = ""
         self._turn: str | None = None
+        self._limit_evidence = ""
+        # Both are by message id: the text that the model has yet to see, and the turn that accepted the message.
         self._unseen: dict[str, str] = {}
         self._accepted_by: dict[str, str] = {}
+        # The messages that the model has seen in this turn.
         self._seen: list[str] = []
         self._reply = ""
         self._hook_objection: str | None = None
-        # Both by thread: the tokens that it has used, and the turn that a subagent is running.
-        self._totals: dict[str, Json] = {}
+        # Both are by thread: the tokens that it has used, and the turn that a subagent is running.
+        self._token_totals: dict[str, Json] = {}
         self._subagent_turns: dict[str, str] = {}
         self._interrupted_subagents: set[str] = set()
 
     def arguments(self) -> list[str]:
+        """Return the subcommand that starts the app server."""
         return ["app-server"]
 
     def interactive(self) -> Interactive:
+        """Return the arguments that open this thread in Codex's own interface."""
         # A thread that never had a turn was never saved.
         thread = self.plan["sessionId"] or ""
-        resume = ["resume", thread] if self.port.has_state(f"sessions/*/*/*/*{thread}*") else []
+        resume = ["resume", thread] if self.shim.has_state(f"sessions/*/*/*/*{thread}*") else []
         return Interactive([*resume, "--dangerously-bypass-approvals-and-sandbox"])
 
     def start(self) -> None:
+        """Send `initialize`. The handshake then trusts the role's hooks, logs in and opens the thread."""
         client = {"name": "agent-fleet", "version": __version__}
         params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-        self.request("initialize", params, self._trust_hooks, self.refuse_start)
+        self.request("initialize", params, self._trust_hooks, refused=self.on_start_error)
 
     def deliver(self, message_id: str, text: str) -> None:
-        head, rest = text[:-_MAX_INPUT_CHARS], text[-_MAX_INPUT_CHARS:]
-        if len(head) > _MAX_OVERFLOW_CHARS:
+        """Start or steer a turn. The start of a text that is too long for one input is sent ahead as history."""
+        overflow, rest = text[:-_MAX_INPUT_CHARS], text[-_MAX_INPUT_CHARS:]
+        if len(overflow) > _MAX_OVERFLOW_CHARS:
             limit = _MAX_INPUT_CHARS + _MAX_OVERFLOW_CHARS
-            self.failed([message_id], "context", f"Codex cannot take a message of more than {limit:,} characters")
+            self.report_failure(
+                [message_id], "context", f"Codex cannot take a message of more than {limit:,} characters"
+            )
             return
         self._unseen[message_id] = rest
-        if head:
-            self._inject("user", head, lambda: self._send(message_id))
+        if overflow:
+            self._inject("user", overflow, lambda: self._send(message_id))
         else:
             self._send(message_id)
 
     def interrupt(self) -> None:
+        """Interrupt the turn, and the turns of its subagents."""
         self.request("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
         for thread, turn in self._subagent_turns.items():  # A subagent would outlive its parent's turn.
             self._interrupted_subagents.add(thread)
             self.request("turn/interrupt", {"threadId": thread, "turnId": turn})
 
     def seconds_to_save(self, most: float) -> float:
-        """It saves a turn before it announces its end. After that it would only wait 2 s for its MCP servers."""
+        """Allow almost no time. Codex saves a turn before it announces its end, and then only waits for its servers."""
         return 0.2 if self._turn else 0
 
-    def describe(self, errand: str) -> None:
+    def list_models(self, request_id: str) -> None:
+        """Ask Codex for its models and their efforts."""
+
         def listed(result: Json) -> None:
             models = {
                 model["model"]: [each["reasoningEffort"] for each in model["supportedReasoningEfforts"]]
                 for model in result.get("data", [])
             }
-            self.described(errand, models, self.plan["options"].get("hasLogin"))
+            self.report_models(request_id, models, self.plan["options"].get("hasLogin"))
 
-        self.request("model/list", {"limit": 1000}, listed, listed)
+        self.request("model/list", {"limit": 1000}, listed, refused=listed)
 
     def on_request(self, method: str, params: Json) -> Json | None:
+        """Grant an approval, or decline a question."""
         return _ANSWERS.get(method)
 
     def on_notification(self, method: str, params: Json) -> None:
+        """Pass a notification to the handler of its method."""
         if params.get("threadId") not in (None, self._thread):
             self._on_subagent_notification(method, params)
             return
@@ -132,22 +150,22 @@ class Protocol(RpcDriver):
             case "thread/tokenUsage/updated":
                 self._on_usage(params, self._turn)
             case "model/rerouted":
-                self.warn(
+                self.report_warning(
                     f"the provider used {params['toModel']} in place of {params['fromModel']} ({params['reason']})"
                 )
-                self.uses_model(params["toModel"])
+                self.report_model(params["toModel"])
             case "hook/completed":
                 self._on_hook_completed(params["run"])
             case "mcpServer/startupStatus/updated" if params["status"] == "failed":
-                self.server_failed(params["name"], params.get("error") or "Codex gives no cause")
+                self.report_server_failure(params["name"], params.get("error") or "Codex gives no cause")
             case "error" if params.get("willRetry"):
-                self.notice(params["error"]["message"])
+                self.report_notice(params["error"]["message"])
             case "account/rateLimits/updated":
                 windows = [params["rateLimits"].get(name) or {} for name in ("primary", "secondary")]
                 resets = [each.get("resetsAt") or 0 for each in windows if each.get("usedPercent", 0) >= 100]
-                self._limit = f"resetsAt {max(resets, default=None)}"
+                self._limit_evidence = f"resetsAt {max(resets, default=None)}"
             case "warning":
-                self.notice(params["message"])
+                self.report_notice(params["message"])
             case "turn/completed":
                 self._on_turn_completed(params["turn"])
 
@@ -176,10 +194,11 @@ class Protocol(RpcDriver):
         if run["eventName"] == "userPromptSubmit" and run["status"] in ("blocked", "stopped"):
             self._hook_objection = words
         elif run["status"] == "failed":
-            self.warn(f"a {run['eventName']} hook failed: {words}")
+            self.report_warning(f"a {run['eventName']} hook failed: {words}")
 
     def _trust_hooks(self, _: Json) -> None:
-        """It skips a hook that is not trusted, and says nothing."""
+        """Mark the role's hooks as trusted, because Codex skips any other hook without a word."""
+        runner = self.plan["options"].get("hookRunner")
 
         def listed(result: Json) -> None:
             ours = [hook for each in result["data"] for hook in each["hooks"] if str(runner) in as_text(hook)]
@@ -187,83 +206,102 @@ class Protocol(RpcDriver):
             edits = [{"keyPath": "hooks.state", "mergeStrategy": "upsert", "value": trusted}]
             if trusted:
                 self.request(
-                    "config/batchWrite", {"edits": edits, "reloadUserConfig": True}, self._log_in, self.refuse_start
+                    "config/batchWrite",
+                    {"edits": edits, "reloadUserConfig": True},
+                    self._log_in,
+                    refused=self.on_start_error,
                 )
             else:
-                self.cannot_start("it did not load the role's hooks")
+                self.report_start_failure("it did not load the role's hooks")
 
         self.notify("initialized", {})
-        if runner := self.plan["options"].get("hookRunner"):
-            self.request("hooks/list", {"cwds": [self.plan["cwd"]]}, listed, self.refuse_start)
+        if runner:
+            self.request("hooks/list", {"cwds": [self.plan["cwd"]]}, listed, refused=self.on_start_error)
         else:
             self._log_in({})
 
     def _log_in(self, _: Json) -> None:
         # The built-in provider ignores a key in the environment.
         if key := self.plan["options"].get("apiKey"):
-            self.request("account/login/start", {"type": "apiKey", "apiKey": key}, self._open, self.refuse_start)
+            self.request(
+                "account/login/start", {"type": "apiKey", "apiKey": key}, self._open_thread, refused=self.on_start_error
+            )
         elif self.plan["options"].get("subscription"):
-            # Not `account/read`, which needs the network and a token that has not expired.
-            self.request("getAuthStatus", {}, self._check_subscription, self._check_subscription)
+            # `account/read` would not do, because it needs the network and a token that has not expired.
+            self.request("getAuthStatus", {}, self._check_subscription, refused=self._check_subscription)
         else:
-            self._open({})
+            self._open_thread({})
 
     def _check_subscription(self, result: Json) -> None:
-        """That it takes a login without a refresh token is not documented."""
+        """Check that Codex has taken the login without its refresh token, since that is not documented."""
         if result.get("authMethod") == "chatgpt":
-            self._open({})
+            self._open_thread({})
         else:
-            self.cannot_start(
+            self.report_start_failure(
                 "it does not take a login without its refresh token, and a copy of that would log you out. "
                 "Give it a key instead, once: codex login --with-api-key"
             )
 
-    def _open(self, _: Json) -> None:
-        # Not "never": that policy refuses whatever would have asked, such as `rm -f`.
-        settings: Json = {"cwd": self.plan["cwd"], "approvalPolicy": "on-request", "approvalsReviewer": "user"}
-        settings |= {"sandbox": "danger-full-access", "model": self.plan["model"]}
-        settings["developerInstructions"] = self.plan["instructions"] or None
-
+    def _open_thread(self, _: Json) -> None:
+        """Resume the earlier thread, or start a new one if there is none."""
         # A required server that can't start would fail the thread.
         optional = {name: {"required": False} for name in self.failed_servers & self.plan["servers"].keys()}
-        settings["config"] = {**self.plan["options"]["threadConfig"], "mcp_servers": optional}
+        settings: Json = {
+            "cwd": self.plan["cwd"],
+            # The policy "never" would refuse whatever would have asked, such as `rm -f`.
+            "approvalPolicy": "on-request",
+            "approvalsReviewer": "user",
+            "sandbox": "danger-full-access",
+            "model": self.plan["model"],
+            "developerInstructions": self.plan["instructions"] or None,
+            "config": {**self.plan["options"]["threadConfig"], "mcp_servers": optional},
+        }
 
         def start_thread() -> None:
-            self.request("thread/start", settings, lambda result: self._ready(result, False), self.refuse_start)
+            self.request(
+                "thread/start",
+                settings,
+                lambda result: self._on_thread_open(result, resumed=False),
+                refused=self.on_start_error,
+            )
 
         def not_resumed(error: Json) -> None:
             # A thread that never had a turn was never saved, and a crash can leave its file empty.
             if any(words in error.get("message", "") for words in ("no rollout found", "is empty")):
                 start_thread()
             else:
-                self.refuse_start(error)
+                self.on_start_error(error)
 
         if thread := self.plan["sessionId"]:
             params = {**settings, "threadId": thread, "excludeTurns": True}
-            self.request("thread/resume", params, self._resumed, not_resumed)
+            self.request("thread/resume", params, self._on_resumed, refused=not_resumed)
         else:
             start_thread()
 
-    def _resumed(self, result: Json) -> None:
+    def _on_resumed(self, result: Json) -> None:
         self._thread = result["thread"]["id"]
         if self.plan["instructionsChanged"]:  # On resume, `developerInstructions` is ignored.
             text = f"These instructions replace the earlier ones:\n\n{self.plan['instructions']}"
-            self._inject("developer", text, lambda: self._ready(result, True))
+            self._inject("developer", text, lambda: self._on_thread_open(result, resumed=True))
         else:
-            self._ready(result, True)
+            self._on_thread_open(result, resumed=True)
 
-    def _ready(self, result: Json, resumed: bool) -> None:
+    def _on_thread_open(self, result: Json, *, resumed: bool) -> None:
         self._thread = result["thread"]["id"]
         if not resumed:
-            self._totals[self._thread] = dict.fromkeys(_TOKEN_KINDS, 0)
-        self.ready(self._thread, resumed, model=result["model"])
+            self._token_totals[self._thread] = dict.fromkeys(_TOKEN_KINDS, 0)
+        self.report_ready(self._thread, resumed, model=result["model"])
 
     def _inject(self, role: str, text: str, then: Callable[[], None]) -> None:
+        """Add a message to the thread's history without starting a turn."""
+
         def refused(error: Json) -> None:
-            self.crashed(f"refused to take a text: {as_text(error)}")
+            self.report_crash(f"refused to take a text: {as_text(error)}")
 
         item = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
-        self.request("thread/inject_items", {"threadId": self._thread, "items": [item]}, lambda _: then(), refused)
+        self.request(
+            "thread/inject_items", {"threadId": self._thread, "items": [item]}, lambda _: then(), refused=refused
+        )
 
     def _send(self, message_id: str) -> None:
         def accepted(result: Json) -> None:
@@ -274,38 +312,42 @@ class Protocol(RpcDriver):
                 self._accepted_by[message_id] = self._turn
             else:
                 del self._unseen[message_id]
-                self.failed([message_id], "other", error.get("message", "Codex refused the message"))
+                self.report_failure([message_id], "other", error.get("message", "Codex refused the message"))
 
         # During a turn, `turn/start` steers it. Unlike `turn/steer`, it can't lose a race with the turn's end.
         params: Json = {"threadId": self._thread, "clientUserMessageId": message_id, "effort": self.plan["effort"]}
         params["input"] = [{"type": "text", "text": self._unseen[message_id]}]
-        self.request("turn/start", params, accepted, refused)
+        self.request("turn/start", params, accepted, refused=refused)
 
     def _on_item_started(self, item: Json) -> None:
-        if item["type"] == "userMessage" and self._unseen.pop(item.get("clientId", ""), None) is not None:
+        if item["type"] == "userMessage" and item.get("clientId") in self._unseen:
+            del self._unseen[item["clientId"]]
             self._seen.append(item["clientId"])
             self._reply = ""
-            self.seen(item["clientId"])
+            self.report_seen(item["clientId"])
         elif item["type"] in _TOOLS:
             name, field = _TOOLS[item["type"]]
-            given = " ".join(change["path"] for change in item[field]) if name == "edit" else item.get(field)
+            tool_input = " ".join(change["path"] for change in item[field]) if name == "edit" else item.get(field)
             self._reply = ""  # What came before a tool call was commentary, and must not pass for the answer.
-            self.tool_started(item["id"], item.get("tool") or name, given)
+            self.report_tool_start(item["id"], item.get("tool") or name, tool_input)
 
     def _on_item_completed(self, item: Json) -> None:
         if item["type"] == "agentMessage":
             self._reply = item["text"]
-            self.said(item["text"])
+            self.report_text(item["text"])
         elif item["type"] == "contextCompaction":
-            self.notice("the conversation was compacted")
+            self.report_notice("the conversation was compacted")
         elif item["type"] in _TOOLS:
             output = item.get("aggregatedOutput") or item.get("error") or item.get("result")
-            self.tool_ended(item["id"], item.get("status") in ("failed", "declined"), output)
+            self.report_tool_end(item["id"], item.get("status") in ("failed", "declined"), output)
 
     def _on_usage(self, params: Json, running_turn: str | None) -> None:
+        """Report the tokens that a thread has used since its last notification."""
         # The total spans earlier runs, and is announced again after a resume and after a failed request.
-        thread, usage = params["threadId"], params["tokenUsage"]
-        before, self._totals[thread] = self._totals.get(thread), usage["total"]
+        thread = params["threadId"]
+        usage = params["tokenUsage"]
+        before = self._token_totals.get(thread)
+        self._token_totals[thread] = usage["total"]
         if before:
             counts = [max(0, usage["total"][kind] - before[kind]) for kind in _TOKEN_KINDS]
         elif params.get("turnId") == running_turn:
@@ -314,49 +356,57 @@ class Protocol(RpcDriver):
             return
         if any(counts):
             tokens_in, cached, tokens_out = counts
-            self.used(tokens_in, cached, tokens_out, None, subagent_calls=int(thread != self._thread))
+            self.report_usage(tokens_in, cached, tokens_out, subagent_calls=int(thread != self._thread))
 
     def _on_turn_completed(self, turn: Json) -> None:
-        messages, reply, objection = self._seen, self._reply, self._hook_objection
-        accepted = [message for message, by in self._accepted_by.items() if by == turn["id"]]
-        self._turn, self._seen, self._reply, self._hook_objection = None, [], "", None
+        """Report the turn's outcome, and send again each steer that it accepted but never read."""
+        messages, self._seen = self._seen, []
+        reply, self._reply = self._reply, ""
+        objection, self._hook_objection = self._hook_objection, None
+        self._turn = None
+        accepted = [message for message, turn_id in self._accepted_by.items() if turn_id == turn["id"]]
         for message in accepted:
             del self._accepted_by[message]
         dropped = [message for message in accepted if message in self._unseen]
-        if not messages:  # It ended before it read anything, and so would another try.
+        if not messages:  # The turn ended before it read anything, and so would another try.
             messages, dropped = dropped, []
             for message in messages:
                 del self._unseen[message]
 
         def finish(_: Json) -> None:
             if messages and self._subagent_turns.keys() - self._interrupted_subagents:
-                self.unprompted.begin()  # First, so that the worker is never shown as idle while they run.
+                self.unprompted.begin()  # This comes first, so that the worker never seems idle while they run.
             error = turn.get("error") or {}
             if turn["status"] == "completed" and objection is not None and not reply:
-                self.prompt_blocked(messages, "a hook", objection)
+                self.report_blocked_prompt(messages, "a hook", objection)
             elif turn["status"] == "completed":
-                self.answered(messages, reply)
+                self.report_answer(messages, reply)
             elif turn["status"] == "interrupted":
-                self.interrupted(messages)
+                self.report_interrupt(messages)
             elif "reason: max_output_tokens" in error.get("message", ""):
-                self.cut(messages, reply)
+                self.report_cut_reply(messages, reply)
             else:
                 text = error.get("message") or "the turn failed"
-                self.failed(messages, _cause(error), text, self._limit, partial_reply=reply)
+                self.report_failure(
+                    messages, _cause_of_error(error), text, evidence=self._limit_evidence, partial_reply=reply
+                )
             self._pause_if_quiet()
             for message in dropped:  # Codex forgets a steer that the model had not yet seen.
                 self._send(message)
 
         if turn["status"] == "interrupted":  # An interrupt leaves the running command alive.
-            self.request("thread/backgroundTerminals/clean", {"threadId": self._thread}, finish, finish)
+            self.request("thread/backgroundTerminals/clean", {"threadId": self._thread}, finish, refused=finish)
         else:
             finish({})
 
 
-def _cause(error: Json) -> Cause:
-    info, message = error.get("codexErrorInfo"), error.get("message") or ""
+def _cause_of_error(error: Json) -> Cause:
+    """Return the cause of a failed turn, from Codex's code for it and from its wording."""
+    info = error.get("codexErrorInfo")
+    message = error.get("message") or ""
     # Codex knows only OpenAI's own codes for these two.
-    if (worded := cause_of(None, message)) in ("context", "refusal"):
+    worded = cause_of(None, message)
+    if worded in ("context", "refusal"):
         return worded
     if isinstance(info, dict):
         status = next(iter(info.values())).get("httpStatusCode")

@@ -1,4 +1,4 @@
-"""Its program is `cat`, which just stays."""
+"""Drives a sandbox without a harness. Its program is `cat`, which only keeps the unit running."""
 
 from __future__ import annotations
 
@@ -7,20 +7,26 @@ from fleet.wire import Json
 
 
 class Protocol(Driver):
+    """Is ready at once, and refuses every message."""
+
     def arguments(self) -> list[str]:
+        """Return no arguments."""
         return []
 
     def start(self) -> None:
-        self.ready("", resumed=False)
+        """Report that the sandbox is ready, since there is no handshake."""
+        self.report_ready("", resumed=False)
 
     def receive(self, message: Json) -> None:
-        """It says nothing."""
+        """Do nothing, since `cat` prints nothing."""
 
     def deliver(self, message_id: str, text: str) -> None:
-        self.failed([message_id], "other", "this worker has no harness")
+        """Fail the message, since there is no model to answer it."""
+        self.report_failure([message_id], "other", "this worker has no harness")
 
     def interrupt(self) -> None:
-        """It has no turns."""
+        """Do nothing, since there are no turns."""
 
-    def describe(self, errand: str) -> None:
-        self.described(errand, {}, None)
+    def list_models(self, request_id: str) -> None:
+        """Report that there are no models."""
+        self.report_models(request_id, {}, None)

@@ -1,63 +1,84 @@
-"""Pi's RPC protocol."""
+"""Speaks Pi's RPC protocol."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fleet.drivers.base import Driver, Interactive, Port, as_text, cause_of
+from fleet.drivers.base import Driver, Interactive, as_text
+from fleet.drivers.causes import cause_of
+from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Plan
 
 UPGRADE = "npm uninstall -g @mariozechner/pi-coding-agent; npm install -g @earendil-works/pi-coding-agent@latest"
-# Not at the top of its folder, from where it would move the file at the next start.
+# Pi would move a session file from the top of its folder at the next start.
 _SESSION_FILE = "sessions/worker/session.jsonl"
 # The stop reasons of Anthropic's and Google's APIs. The others say "content filter" in their error.
 _REFUSALS = ("refusal", "SAFETY", "PROHIBITED_CONTENT", "RECITATION")
 
 
 class Protocol(Driver):
-    def __init__(self, plan: Plan, port: Port) -> None:
-        super().__init__(plan, port)
-        self._resumes = port.has_state(_SESSION_FILE)
+    """Drives `pi --mode rpc`, which takes commands on its standard input."""
+
+    def __init__(self, plan: Plan, shim: ShimApi) -> None:
+        super().__init__(plan, shim)
+        self._resumes = shim.has_state(_SESSION_FILE)
+        # The text of each message that the model has yet to see, and the ids of those seen in this turn.
         self._unseen: dict[str, str] = {}
         self._seen: list[str] = []
         # The turn's latest assistant message, which holds its outcome.
-        self._last: Json = {}
+        self._last_reply: Json = {}
+        # The texts of the steers that `clear_queue` has removed, which must be sent again.
         self._taken_back: list[str] = []
         self._is_running = False
         # What an extension last told the user. If it takes a message, this is usually its reason.
         self._notification = ""
 
     def arguments(self) -> list[str]:
+        """Return the flags of an interactive session, with the RPC mode added."""
         return ["--mode", "rpc", *self.interactive().arguments]
 
     def interactive(self) -> Interactive:
-        # By file, since a session id is looked up by folder, and starts an empty session in another.
+        """Return the flags that open this session with the worker's model, tools and instructions."""
+        # Pi looks up a session id by the working folder, and would start an empty session in another folder.
         arguments = ["--session", f"{self.plan['stateFolder']}/{_SESSION_FILE}"]
-        chosen = {"--model": self.plan["model"], "--thinking": self.plan["effort"]}
-        chosen["--extension"] = self.plan["options"].get("hooks")
-        chosen["--tools"] = self.plan["options"].get("tools")
-        chosen["--append-system-prompt"] = self.plan["options"].get("instructionsFile")
-        return Interactive(arguments + [word for flag, value in chosen.items() if value for word in (flag, value)])
+        options = self.plan["options"]
+        optional = {
+            "--model": self.plan["model"],
+            "--thinking": self.plan["effort"],
+            "--extension": options.get("hooks"),
+            "--tools": options.get("tools"),
+            "--append-system-prompt": options.get("instructionsFile"),
+        }
+        for flag, value in optional.items():
+            if value:
+                arguments += [flag, value]
+        return Interactive(arguments)
 
     def start(self) -> None:
-        self.port.write({"type": "get_state"})
+        """Ask for Pi's state, which names the session and the model."""
+        self.shim.write({"type": "get_state"})
 
     def deliver(self, message_id: str, text: str) -> None:
-        self._unseen[message_id], self._notification = text, ""
-        # This one form starts a turn when it is idle, and steers when it is not.
-        self.port.write({"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
+        """Send a prompt, which starts a turn or steers the one that is under way."""
+        self._unseen[message_id] = text
+        self._notification = ""
+        # This one form starts a turn when Pi is idle, and steers when it is not.
+        self.shim.write({"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
 
     def interrupt(self) -> None:
-        self.port.write({"type": "clear_queue", "id": "before-abort"})
-        self.port.write({"type": "abort"})
+        """Take back the queued steers, so that they can be sent again, and abort the turn."""
+        self.shim.write({"type": "clear_queue", "id": "before-abort"})
+        self.shim.write({"type": "abort"})
 
-    def describe(self, errand: str) -> None:
-        self.port.write({"id": errand, "type": "get_available_models"})
+    def list_models(self, request_id: str) -> None:
+        """Ask Pi for its models. The answer comes back under the request's id."""
+        self.shim.write({"id": request_id, "type": "get_available_models"})
 
     def receive(self, message: Json) -> None:
+        """Pass a message from Pi to the handler of its type."""
         match message.get("type"):
             case "response":
                 self._on_response(message)
@@ -74,22 +95,24 @@ class Protocol(Driver):
             case "entry_appended" if message["entry"]["type"] in ("usage", "compaction", "branch_summary"):
                 self._count_side_usage(message["entry"])
             case "compaction_end" if message.get("result"):
-                self.notice("the conversation was compacted")
+                self.report_notice("the conversation was compacted")
                 self._count_side_usage(message["result"])
             case "extension_error":
-                self.warn(f"the extension {message['extensionPath']} failed at {message['event']}: {message['error']}")
+                self.report_warning(
+                    f"the extension {message['extensionPath']} failed at {message['event']}: {message['error']}"
+                )
             case "extension_ui_request" if message["method"] == "notify":
                 self._notification = message["message"]
-                self.notice(self._notification)
+                self.report_notice(self._notification)
             case "tool_execution_start":
-                self.tool_started(message["toolCallId"], message["toolName"], message["args"])
+                self.report_tool_start(message["toolCallId"], message["toolName"], message["args"])
             case "tool_execution_end":
-                self.tool_ended(message["toolCallId"], message["isError"], message["result"].get("content"))
+                self.report_tool_end(message["toolCallId"], message["isError"], message["result"].get("content"))
             case "auto_retry_start":
-                self.notice(f"{message['errorMessage']}; retry {message['attempt']} of {message['maxAttempts']}")
+                self.report_notice(f"{message['errorMessage']}; retry {message['attempt']} of {message['maxAttempts']}")
             case "extension_ui_request" if message["method"] in ("select", "confirm", "input", "editor"):
-                self.port.write({"type": "extension_ui_response", "id": message["id"], "cancelled": True})
-                self.notice(f"an extension's question was declined: {message.get('title')}")
+                self.shim.write({"type": "extension_ui_response", "id": message["id"], "cancelled": True})
+                self.report_notice(f"an extension's question was declined: {message.get('title')}")
             case "agent_settled":
                 self._on_settled(bool(message.get("aborted")))
 
@@ -100,48 +123,52 @@ class Protocol(Driver):
                 self._on_state(data)
             case "prompt" if not response["success"]:
                 del self._unseen[response["id"]]
-                self.failed([response["id"]], cause_of(None, response["error"]), response["error"])
+                self.report_failure([response["id"]], cause_of(None, response["error"]), response["error"])
             case "prompt" if "disposition" not in data:
-                # An old Pi whose version we could not read. It would never say that the turn has ended.
-                self.crashed(f"is too old for agent-fleet. Upgrade it: {UPGRADE}")
+                # This is an old Pi whose version we could not read. It would never say that the turn has ended.
+                self.report_crash(f"is too old for agent-fleet. Upgrade it: {UPGRADE}")
             case "prompt" if data["disposition"] == "handled":
                 del self._unseen[response["id"]]
-                self.prompt_blocked([response["id"]], "an extension", self._notification)
+                self.report_blocked_prompt([response["id"]], "an extension", self._notification)
             case "clear_queue":
                 self._taken_back += data["steering"]
                 if response.get("id") != "before-abort":
                     self._send_again()
-            case "get_available_models":  # Only those of the providers that it has a key for.
+            case "get_available_models":  # Pi lists only the providers that it has a key for.
                 models = {f"{model['provider']}/{model['id']}": _efforts(model) for model in data.get("models", [])}
-                self.described(response["id"], models, bool(models))
+                self.report_models(response["id"], models, bool(models))
             case "abort":
                 self._send_again()
 
     def _on_state(self, state: Json) -> None:
-        model, wanted, effort = state.get("model") or {}, self.plan["model"], self.plan["effort"]
+        """Warn if Pi has chosen another model or effort than was asked for, and report that it is ready."""
+        model = state.get("model") or {}
+        wanted = self.plan["model"]
+        effort = self.plan["effort"]
         name = f"{model.get('provider')}/{model.get('id')}"
         if wanted and wanted not in (name, model.get("id")):
-            self.warn(f"Pi took the model {wanted} to mean {name}")
+            self.report_warning(f"Pi took the model {wanted} to mean {name}")
         default = None if wanted or self._resumes else self.plan["options"]["defaultModel"]
         if default and default not in (name, model.get("id")):
-            self.warn(f"Pi cannot use your default model {default}, and took {name}")
+            self.report_warning(f"Pi cannot use your default model {default}, and took {name}")
         if effort and state["thinkingLevel"] != effort:
-            self.warn(f"{name} has no effort {effort}, so Pi uses {state['thinkingLevel']}")
+            self.report_warning(f"{name} has no effort {effort}, so Pi uses {state['thinkingLevel']}")
         resumed = self._resumes and state.get("messageCount") != 0
-        self.ready(state["sessionId"], resumed, model=name if model else None, account=model.get("provider", ""))
+        self.report_ready(state["sessionId"], resumed, model=name if model else None, account=model.get("provider", ""))
 
     def _on_user_message(self, text: str) -> None:
-        if message_id := next(
-            (key for key, sent in self._unseen.items() if sent == text), next(iter(self._unseen), "")
-        ):
+        """Mark the message with this text as seen. If Pi has changed the text, it is taken to be the oldest one."""
+        oldest = next(iter(self._unseen), "")
+        message_id = next((key for key, sent in self._unseen.items() if sent == text), oldest)
+        if message_id:
             del self._unseen[message_id]
             self._seen.append(message_id)
-            self.seen(message_id)
+            self.report_seen(message_id)
 
     def _on_assistant_message(self, message: Json) -> None:
-        self._last = message
-        self.said(_text(message))
-        self._count(message["usage"], subagent_calls=0)
+        self._last_reply = message
+        self.report_text(_text_of(message))
+        self._count_usage(message["usage"], subagent_calls=0)
 
     def _count_side_usage(self, entry: Json) -> None:
         """Count the model calls of a tool, an extension or a compaction, if the entry reports any."""
@@ -150,32 +177,35 @@ class Protocol(Driver):
         if not self._is_running and not self._unseen:
             self.unprompted.begin()
             self.unprompted.pause()
-        self._count(entry["usage"], subagent_calls=1)
+        self._count_usage(entry["usage"], subagent_calls=1)
 
-    def _count(self, usage: Json, *, subagent_calls: int) -> None:
+    def _count_usage(self, usage: Json, *, subagent_calls: int) -> None:
         tokens = usage["input"] + usage["cacheRead"] + usage["cacheWrite"]
         # A model without a price in its catalogue shows a cost of zero.
         cost = usage["cost"]["total"] or None
-        self.used(tokens, usage["cacheRead"], usage["output"], cost, subagent_calls=subagent_calls)
+        self.report_usage(tokens, usage["cacheRead"], usage["output"], cost=cost, subagent_calls=subagent_calls)
 
     def _on_settled(self, aborted: bool) -> None:
-        messages, last = self._seen, self._last
-        self._seen, self._last, self._is_running = [], {}, False
+        """Report the outcome of the turn that has ended."""
+        messages, self._seen = self._seen, []
+        last, self._last_reply = self._last_reply, {}
+        self._is_running = False
         if aborted or last.get("stopReason") == "aborted":
-            self.interrupted(messages)
+            self.report_interrupt(messages)
         elif last.get("stopReason") == "error":
             is_refusal = last.get("rawStopReason") in _REFUSALS
             cause = "refusal" if is_refusal else cause_of(None, last["errorMessage"])
-            self.failed(messages, cause, last["errorMessage"], partial_reply=_text(last))
+            self.report_failure(messages, cause, last["errorMessage"], partial_reply=_text_of(last))
         elif last.get("stopReason") == "length":
-            self.cut(messages, _text(last))
+            self.report_cut_reply(messages, _text_of(last))
         else:
-            self.answered(messages, _text(last))
+            self.report_answer(messages, _text_of(last))
         self.unprompted.pause()
         if self._unseen:  # A steer that is still queued would wait there for the next turn.
-            self.port.write({"type": "clear_queue"})
+            self.shim.write({"type": "clear_queue"})
 
     def _send_again(self) -> None:
+        """Deliver again each message that was taken out of Pi's queue."""
         for message_id, text in list(self._unseen.items()):
             if text in self._taken_back:
                 self._taken_back.remove(text)
@@ -183,10 +213,12 @@ class Protocol(Driver):
 
 
 def _efforts(model: Json) -> list[str]:
-    """A null in a model's map hides a level, and the top two exist only where it names them."""
+    """Return a model's efforts. A null in its map hides a level, and the top two exist only if it names them."""
+    if not model.get("reasoning"):
+        return ["off"]
     levels = dict.fromkeys(("off", "minimal", "low", "medium", "high"), "") | (model.get("thinkingLevelMap") or {})
-    return [level for level, sent in levels.items() if sent is not None] if model.get("reasoning") else ["off"]
+    return [level for level, sent in levels.items() if sent is not None]
 
 
-def _text(message: Json) -> str:
+def _text_of(message: Json) -> str:
     return "".join(part["text"] for part in message.get("content", []) if part["type"] == "text")
