@@ -1,4 +1,4 @@
-"""Package managers: the user's registries without their credentials, and caches that are the fleet's own."""
+"""Gives a sandbox the user's package registries without their credentials, and caches that are the fleet's own."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ from fleet.config.syntax import shipped
 from fleet.credentials.detection import without_credentials
 from fleet.paths import read_small_file
 
-_IN_A_WORKSPACE = {".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmrc", ".netrc", ".pypirc"}
-# A bound on what a spawn spends looking for those.
-_DEPTH, _FOLDERS = 3, 1000
+_PROJECT_SETTINGS_FILES = {".npmrc", ".yarnrc", ".yarnrc.yml", ".pnpmrc", ".netrc", ".pypirc"}
+# These bound the time that a spawn spends looking for those files.
+_MAX_DEPTH = 3
+_MAX_FOLDERS = 1000
 # The user's proxy and folders may be out of a worker's reach. It has its own.
-_NOT_CARRIED = re.compile(r"^\s*[\"']?(\w*-?proxy|prefix|cache|(cache|store|target)-?(dir|folder))\b(?<!GOPROXY)", re.I)
+_LEFT_OUT = re.compile(r"^\s*[\"']?(\w*-?proxy|prefix|cache|(cache|store|target)-?(dir|folder))\b(?<!GOPROXY)", re.I)
 _CERTIFICATE = re.compile(r"^\s*(?:cafile|cert|cainfo)\s*=\s*\"?(/[^\"\n]+)", re.M)
 
 
 class Packages(NamedTuple):
+    """Holds what a sandbox needs for its package managers to work."""
+
     env: dict[str, str]
-    # By their names in the worker's home.
+    # The files and links are keyed by their names in the worker's home.
     files: dict[str, str]
     links: dict[str, Path]
     certificates: list[Path]
@@ -30,11 +33,14 @@ class Packages(NamedTuple):
 
 
 def packages(home: Path, caller_env: Mapping[str, str], cache: Path) -> Packages:
-    found = Packages({}, {}, {}, [], [])
+    """Read the user's settings for each package manager, and return what a worker gets of them."""
+    found = Packages(env={}, files={}, links={}, certificates=[], registries=[])
     for manager in shipped("permissions", "shared/packages").values():
         variables = {n: without_credentials(caller_env[n]) for n in manager.get("variables", []) if n in caller_env}
-        files = {name: _carried(home / name) for name in manager.get("files", []) if (home / name).is_file()}
-        system = [_carried(Path(name)) for name in manager.get("systemFiles", [])]
+        files = {
+            name: _settings_for_worker(home / name) for name in manager.get("files", []) if (home / name).is_file()
+        }
+        system = [_settings_for_worker(Path(name)) for name in manager.get("systemFiles", [])]
         settings = "\n".join([*files.values(), *system, *(f"{name}={value}" for name, value in variables.items())])
         if not re.search(manager.get("replacedBy", "(?!)"), settings, re.I | re.M):
             found.registries.extend(f"https://{host}" for host in manager["hosts"])
@@ -59,15 +65,19 @@ def packages(home: Path, caller_env: Mapping[str, str], cache: Path) -> Packages
 
 
 def variable_names() -> list[str]:
+    """Return the names of the variables that configure a package manager."""
     return [
         name for manager in shipped("permissions", "shared/packages").values() for name in manager.get("variables", [])
     ]
 
 
 def cleaned_in_workspace(workspace: Path, repository: Path) -> dict[Path, str]:
-    """Each of the project's own settings files that holds a credential, and its text without that."""
+    """Return each of the project's settings files that holds a credential, with its text without that."""
     above = [
-        folder / name for folder in workspace.parents if folder.is_relative_to(repository) for name in _IN_A_WORKSPACE
+        folder / name
+        for folder in workspace.parents
+        if folder.is_relative_to(repository)
+        for name in _PROJECT_SETTINGS_FILES
     ]
     cleaned = {}
     for path in (Path(os.path.realpath(path)) for path in (*above, *_settings_files(workspace))):
@@ -76,9 +86,9 @@ def cleaned_in_workspace(workspace: Path, repository: Path) -> dict[Path, str]:
     return cleaned
 
 
-def _carried(path: Path) -> str:
+def _settings_for_worker(path: Path) -> str:
     lines = without_credentials(read_small_file(path)).splitlines()
-    return "".join(f"{line}\n" for line in lines if not _NOT_CARRIED.match(line) and not re.match(r"\s*[#;]", line))
+    return "".join(f"{line}\n" for line in lines if not _LEFT_OUT.match(line) and not re.match(r"\s*[#;]", line))
 
 
 def _settings_files(workspace: Path) -> Iterator[Path]:
@@ -90,7 +100,9 @@ def _settings_files(workspace: Path) -> Iterator[Path]:
             continue
         for entry in entries:
             is_source = not entry.name.startswith(".") and entry.name != "node_modules"
-            if entry.name in _IN_A_WORKSPACE:
+            if entry.name in _PROJECT_SETTINGS_FILES:
                 yield Path(entry.path)
-            elif is_source and depth < _DEPTH and len(folders) < _FOLDERS and entry.is_dir(follow_symlinks=False):
+            elif (
+                is_source and depth < _MAX_DEPTH and len(folders) < _MAX_FOLDERS and entry.is_dir(follow_symlinks=False)
+            ):
                 folders.append((entry.path, depth + 1))

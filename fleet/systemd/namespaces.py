@@ -28,7 +28,7 @@ _RECURSIVE_BIND = 0x4000 | 0x1000
 _RECURSIVE_PRIVATE = 0x4000 | 0x40000
 _NO_SUID_DEV_EXEC = 0x2 | 0x4 | 0x8
 _PR_SET_PDEATHSIG = 1
-# Root appears as this user inside: Claude Code and others refuse to work unattended as uid 0.
+# Root appears as this user inside, because some harnesses refuse to work unattended as uid 0.
 _STAND_IN_FOR_ROOT = 1000
 
 _libc = ctypes.CDLL(None, use_errno=True)
