@@ -64,7 +64,7 @@ def test_each_command_that_a_page_shows_runs(user, model, page):
 def test_each_config_or_pipeline_that_a_page_shows_loads(tmp_path, page):
     [document] = map(config_file.parse_yaml, shown(page, "yaml"))
     if page == "teams.md":
-        assert pipelines.checked(document, "shown", page).flags == ["security"]
+        assert pipelines.validate(document, name="shown", source=page).flags == ["security"]
     else:
         assert settings.from_document(tmp_path, config_file.ConfigFile(tmp_path / "config.yaml"), document).given
 

@@ -1,1 +1,1 @@
-"""The engine for work that takes several steps and outlives a daemon."""
+"""Runs work that takes several steps and outlives a daemon."""

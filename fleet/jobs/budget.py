@@ -10,6 +10,8 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
+from pydantic import BaseModel
+
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.job import Job
 from fleet.model.message import Message
@@ -27,20 +29,30 @@ def total(store: Store, job: Job) -> Usage:
     return sum(_by_spawn(store, job).values(), Usage())
 
 
+class _Limits(BaseModel):
+    """Holds the part of any job's parameters that sets its budget."""
+
+    max_cost: float | None = None
+    max_minutes: float | None = None
+
+
 class JobBudget:
-    """The budget that a job's turns count against. A pipeline's landing uses the pipeline's."""
+    """Holds a job's turns to its budget. A pipeline's landing uses the pipeline's budget."""
 
     def __init__(self, records: Records, job: Job) -> None:
-        self._records, self._store = records, records.store
+        self._records = records
+        self._store = records.store
         payer = self._store.jobs[job.parent] if job.kind == "landing" and job.parent else job
+        limits = _Limits.model_validate(payer.params)
         self._job_id = payer.id
-        self._limit: float | None = payer.params.get("max_cost")
+        self._max_cost = limits.max_cost
+        self._max_minutes = limits.max_minutes
 
     def left(self) -> float | None:
         """Return the dollars that are left, or None if there is no limit."""
-        if self._limit is None:
+        if self._max_cost is None:
             return None
-        return self._limit - (total(self._store, self._store.jobs[self._job_id]).cost_usd or 0)
+        return self._max_cost - (total(self._store, self._store.jobs[self._job_id]).cost_usd or 0)
 
     def is_used_up(self) -> bool:
         """Return whether the job has a limit, and has reached it."""
@@ -51,13 +63,14 @@ class JobBudget:
         """Raise the error `budget` if nothing is left."""
         if self.is_used_up():
             hint = f"give it more: agent_fleet pipeline resume {self._job_id} --max-cost USD"
-            raise FleetError(ErrorCode.BUDGET, f"it has used up its budget of ${self._limit:g}", hint)
+            raise FleetError(ErrorCode.BUDGET, f"it has used up its budget of ${self._max_cost:g}", hint)
 
     @contextlib.asynccontextmanager
     async def time_limit(self) -> AsyncIterator[None]:
         """Cancel the block, and raise the error `budget`, when the job has used up its minutes."""
         job = self._store.jobs[self._job_id]
-        minutes, seconds_left = job.params.get("max_minutes"), None
+        minutes = self._max_minutes
+        seconds_left = None
         if minutes:
             # The clock of a job that waits stands still, and its landing may get the answer a moment before it does.
             now = job.ended_at or time.time()
@@ -102,10 +115,11 @@ class JobBudget:
         for worker in self._live_workers():
             if not worker.over_budget:
                 with self._records.workers.changing(worker):
-                    worker.over_budget = f"--max-cost {self._limit:g}"
+                    worker.over_budget = f"--max-cost {self._max_cost:g}"
 
 
 def _by_spawn(store: Store, job: Job) -> dict[str, Usage]:
+    """Return what each of a job's spawns has used. The figure is the latest one while the worker has a record."""
     spending = dict(job.spending)
     for worker in filter(None, map(store.worker_of_spawn, job.spending)):
         spending[worker.spawn_id] = worker.spent + worker.spent_by_children

@@ -1,7 +1,7 @@
 """Gives a worker a turn on behalf of a job, and follows it until the worker has really finished.
 
 A turn may take several messages: the answer to a question starts another, and so does a reply that was cut.
-Each message's id follows from the step's token or from the answer, so a job that runs again finds the same ones.
+Each message's id follows from the step's attempt or from the answer, so a job that runs again finds the same ones.
 """
 
 from __future__ import annotations
@@ -23,10 +23,11 @@ from fleet.routing.route import SpawnOptions
 from fleet.workers import admission
 
 _GO_ON = "Your reply was cut at the token limit. Go on from where it stopped, and be brief."
+_QUOTED_CHARS = 2000
 
 
 class Turn(NamedTuple):
-    """What a worker said in the end. Whatever it said before an answer reached it was a guess, and is left out."""
+    """Holds what a worker said in the end. What it said before an answer reached it was a guess, and is left out."""
 
     reply: str
     statement: Statement | None
@@ -35,42 +36,52 @@ class Turn(NamedTuple):
 
 
 async def take_turn(
-    context: JobContext, token: str, worker_id: str, spawn_options: SpawnOptions, text: str, *, keep: bool = False
+    context: JobContext, attempt_id: str, worker_id: str, spawn_options: SpawnOptions, text: str, *, keep: bool = False
 ) -> Turn:
     """Send a worker a text, and return its outcome.
 
     A worker that isn't live is spawned or resumed for it and, unless it is to be kept, stopped afterwards.
-    This raises `Pause` while the worker's question has no answer, and `FleetError` if it fails or is blocked.
+    This raises `Pause` while the worker's question has no answer. It raises `FleetError` if the worker fails, is
+    blocked, or has ended its turn after a refused `complete`.
     """
     exchange = _Exchange(context, worker_id, spawn_options)
-    turn = await exchange.finish(token, text)
+    turn = await exchange.finish(attempt_id, text)
     worker = context.core.records.workers.find(worker_id)
     for warning in worker.warnings if worker.launch.job else []:
         context.warn(warning)
     if worker.spawn_id in exchange.sent and not keep:
-        context.core.records.workers.begin_stop(
-            worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its task ended")
-        )
+        reason = Reason(code=ErrorCode.STOPPED, message="its task ended")
+        context.core.records.workers.begin_stop(worker, State.STOPPED, reason)
         await context.core.records.workers.until_ended(worker)
     if turn.statement and turn.statement.kind == "blocked":
         raise FleetError(ErrorCode.BLOCKED, f"{worker_id} is blocked, and said: {turn.statement.summary}", "")
+    if turn.statement and turn.statement.kind == "refused":
+        problem = f"{worker_id} may be blocked: its last call of `complete` was refused ({turn.statement.summary})"
+        reply = turn.reply.strip()[-_QUOTED_CHARS:]
+        raise FleetError(ErrorCode.BLOCKED, f"{problem}, and it said: {reply}" if reply else problem, "")
     return turn
 
 
 class _Exchange:
+    """Follows the messages that make up one turn."""
+
     def __init__(self, context: JobContext, worker_id: str, spawn_options: SpawnOptions) -> None:
-        self.context, self.worker_id, self.wishes = context, worker_id, spawn_options
-        self.records, self.store = context.core.records, context.store
+        self.context = context
+        self.worker_id = worker_id
+        self.spawn_options = spawn_options
+        self.records = context.core.records
+        self.store = context.store
         self.budget = JobBudget(self.records, context.job)
         # The ids of the messages that the job has sent itself.
         self.sent: list[str] = []
 
-    async def finish(self, token: str, text: str) -> Turn:
+    async def finish(self, attempt_id: str, text: str) -> Turn:
         """Send the first message, and follow each one that it leads to."""
-        usage, seen = Usage(), set[str]()
+        usage = Usage()
+        seen: set[str] = set()
         questions: list[Question] = []
         cut: Message | None = None
-        next_id: str | None = await self._send(token, text)
+        next_id: str | None = await self._send(attempt_id, text)
         while next_id:
             message = await self._until_closed(next_id)
             usage += message.usage
@@ -108,13 +119,16 @@ class _Exchange:
 
     async def _until_reachable(self) -> None:
         """Wait until the worker can take a message, or has ended and can be resumed."""
-        if (worker := self.store.worker(self.worker_id)) and worker.launch.one_shot:
+        worker = self.store.worker(self.worker_id)
+        if worker and worker.launch.one_shot:
             await self.records.workers.until_ended(worker)
         elif worker:
             await self.records.workers.until_left(worker, [State.STOPPING])
 
     async def _post(self, message_id: str, text: str) -> None:
-        context, spawn_options = self.context, self.wishes
+        """Queue a message for the worker if it is live, and otherwise spawn or resume the worker with it."""
+        context = self.context
+        spawn_options = self.spawn_options
         self.budget.check()
         worker = self.store.worker(self.worker_id)
         if worker and worker.ended_at is None:
@@ -140,16 +154,19 @@ class _Exchange:
         await admission.admit(self.records, context.core.paths, spawn)
 
     async def _until_closed(self, message_id: str) -> Message:
+        """Wait for a message to be answered or to fail, and record what it cost."""
         message = await self.budget.until_closed(message_id, self.worker_id)
         self.budget.record(message.spawn_id)
         # The job reports the outcome itself. Only the reply to a manager's own message stays in the inbox.
         if message.id in self.sent or message.sender == "agent-fleet":
-            letters = [message.id, f"{message.spawn_id}-ended", f"{message.spawn_id}-budget"]
-            self.store.mail.mark_read(message.mailbox or "", letters, message.id)
+            item_ids = [message.id, f"{message.spawn_id}-ended", f"{message.spawn_id}-budget"]
+            self.store.mail.mark_read(message.mailbox or "", item_ids, message.id)
         return message
 
     def _check_answered(self, message: Message) -> None:
-        if (reason := message.reason) is None:
+        """Raise an error if a message has failed."""
+        reason = message.reason
+        if reason is None:
             return
         if reason.code == ErrorCode.BUDGET:
             self.budget.check()
@@ -157,7 +174,7 @@ class _Exchange:
         raise FleetError(reason.code, problem, reason.hint)
 
     def _questions_of(self, message: Message) -> list[Question]:
-        """Return a turn's questions. One that release 0.1.0 took is only on the worker, so it is copied here."""
+        """Return a turn's questions. Release 0.1.0 stored a question only on the worker, so that is copied here."""
         worker = self.store.worker_of_spawn(message.spawn_id)
         if worker and worker.question and not message.questions and not self.store.open_messages(worker.spawn_id):
             latest = self.store.last_message(worker.spawn_id)
@@ -176,13 +193,15 @@ class _Exchange:
         """Return the id of the message that brings the worker its answer, or None if it read that during a turn."""
         mail = self.store.mail
         if mail.answer_to(question.id) is None:
-            if (to_teammate := self.store.message(question.id)) is None:
+            to_teammate = self.store.message(question.id)
+            if to_teammate is None:
                 waiting = OpenQuestion(worker=self.worker_id, job=self.context.job.id, **dict(question))
                 raise Pause(f"{self.worker_id} waits for an answer to: {question.text[:2000]}", [waiting])
             # A teammate's turn ends without a person, in a reply or a failure.
             await self.budget.until_closed(to_teammate.id, to_teammate.worker)
         await self._until_reachable()
-        if (answer := mail.answer_to(question.id)) is None:
+        answer = mail.answer_to(question.id)
+        if answer is None:
             return None
         own_id = stable_id(question.id, "answer")
         if answer.read_by in (None, own_id):

@@ -341,7 +341,7 @@ ALL_COMMANDS = (
         )),
     Command('pipeline run', 'pipeline', 'fleet.commands.pipelines', needs=('saved_settings', 'environment'),
         description="Run a task through a pipeline of roles, and report each stage's time and cost.\n\nThe run goes on if this command is interrupted, or if the daemon is killed.",
-        result={'run': 'object', 'routes': 'array'},
+        result={'run': ['object', 'null'], 'routes': ['array', 'null']},
         parameters=(
             Parameter('name', str, None, True, Arg("A pipeline's name, or its file.", metavar='NAME|FILE')),
             Parameter('task', str, None, True, Arg('What it should do.', from_file=True)),
@@ -389,7 +389,7 @@ ALL_COMMANDS = (
         )),
     Command('pipeline verdict', 'pipeline', 'fleet.commands.pipelines', served='workers', scope='worker',
         description='Give the verdict of your checking stage.',
-        result={'verdict': ['string', 'null']},
+        result={'verdict': 'string'},
         parameters=(
             Parameter('verdict', str, REQUIRED, True, Arg('pass or fail.')),
             Parameter('notes', str, None, False, Arg('Why, for the next stage.', metavar='TEXT')),
@@ -637,7 +637,7 @@ ALL_COMMANDS = (
         )),
     Command('schedule remove', 'schedule', 'fleet.commands.schedule', destroys=True,
         description='Remove a schedule. A run that is under way goes on.',
-        result={'name': ['string', 'null']},
+        result={'name': 'string'},
         parameters=(
             Parameter('name', str, REQUIRED, True, Arg("The schedule's name.")),
         )),
@@ -650,15 +650,6 @@ ALL_COMMANDS = (
         description='Check that a Boss run could start here.',
         result={'checks': 'array'},
         parameters=(
-        )),
-    Command('boss setup', 'boss', 'fleet.commands.boss', where='here', reads=True,
-        description='Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out.',
-        result={'team': 'array', 'applied': 'boolean'},
-        parameters=(
-            Parameter('harness', list, None, False, Arg('Of manager, worker, scout or adversary; alone, of all.', metavar='[ROLE=]NAME')),
-            Parameter('model', list, None, False, Arg('The model of one role; alone, of all.', metavar='[ROLE=]MODEL')),
-            Parameter('effort', list, None, False, Arg('The effort of one role; alone, of all.', metavar='[ROLE=]EFFORT')),
-            Parameter('apply', bool, False, False, Arg('Save it in the config, instead of only showing it.', for_people=True)),
         )),
     Command('boss create', 'boss', 'fleet.commands.boss', needs=('saved_settings', 'environment'),
         description='Start a Manager, a Worker, a Scout and an Adversary on a goal. You are told when there is a proof.',
@@ -675,7 +666,7 @@ ALL_COMMANDS = (
         )),
     Command('boss status', 'boss', 'fleet.commands.boss', reads=True,
         description="Show a Boss run's stages, participants and latest proof.",
-        result={'run': 'object', 'runs': 'array'},
+        result={'run': ['object', 'null'], 'runs': ['array', 'null']},
         parameters=(
             Parameter('boss_run_id', str, None, True, Arg("By default, it lists this repository's.", metavar='RUN')),
             Parameter('wait', bool, False, False, Arg('Wait until it has a proof, or ends.')),
@@ -711,6 +702,15 @@ ALL_COMMANDS = (
         result={'run': 'object'},
         parameters=(
             Parameter('boss_run_id', str, REQUIRED, True, Arg("The run's id, or its handle.", metavar='RUN')),
+        )),
+    Command('boss setup', 'boss', 'fleet.commands.local.boss_setup', where='here', reads=True,
+        description='Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out.',
+        result={'team': 'array', 'applied': 'boolean', 'warnings': 'array'},
+        parameters=(
+            Parameter('harness', list, None, False, Arg('Of manager, worker, scout or adversary; alone, of all.', metavar='[ROLE=]NAME')),
+            Parameter('model', list, None, False, Arg('The model of one role; alone, of all.', metavar='[ROLE=]MODEL')),
+            Parameter('effort', list, None, False, Arg('The effort of one role; alone, of all.', metavar='[ROLE=]EFFORT')),
+            Parameter('apply', bool, False, False, Arg('Save it in the config, instead of only showing it.', for_people=True)),
         )),
     Command('role list', 'role', 'fleet.commands.role', where='either', served='default', scope='controller', reads=True,
         description='List the roles that a worker can have.',
@@ -962,6 +962,12 @@ ALL_COMMANDS = (
         result={'after': 'integer', 'text': 'string'},
         parameters=(
             Parameter('after', int, 0, False, Arg('The `after` of the last call.')),
+        )),
+    Command('complete-refused', 'workers', 'fleet.commands.complete', scope='worker', hidden=True,
+        description="Record that a front end has refused the arguments of a worker's `complete`.",
+        result={'hint': 'string'},
+        parameters=(
+            Parameter('problem', str, REQUIRED, True, Arg('The error.', metavar='TEXT')),
         )),
     Command('complete-word', 'workers', 'fleet.commands.doctor', where='here', hidden=True,
         description='What the last word could become. It starts no daemon.',

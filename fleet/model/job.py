@@ -1,4 +1,4 @@
-"""Work that takes several steps and outlives a daemon: a landing, a pipeline, a drain."""
+"""Defines the records of a job, which is work of several steps that outlives a daemon, such as a landing."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fleet.wire import Json
 
 
 class OpenQuestion(Question):
-    """A question that a job's worker ended its turn on, with no answer."""
+    """Holds a question that had no answer when its worker ended its turn."""
 
     worker: str
     # The job whose turn it was, if any.
@@ -21,24 +21,27 @@ class OpenQuestion(Question):
 
     @property
     def command(self) -> str:
-        """The command that answers it."""
+        """Return the command that answers the question."""
         if self.options:
             return f"agent_fleet choices answer {self.worker} CHOICE"
         return f"agent_fleet intercom reply --to {self.worker} TEXT"
 
 
 class Job(Row):
+    """Records a landing, a pipeline's run or a drain."""
+
     model_config = KEEPS_STORED_NAMES
 
     kind: str
     # While it is `waiting`, for an approval or an answer, nothing of it runs.
     state: Literal["active", "waiting", "done", "failed", "cancelled"] = "active"
     manager: str
-    # Its caller's, which is told of its end.
+    # The mailbox of its caller, who is told when the job ends or waits.
     mailbox: str
-    # The job that started it, which is told instead.
+    # The job that started this one. A job with a parent mails nobody.
     parent: str | None = None
     repository: str
+    # Each kind of job has a model for these, through which they are read and changed.
     params: Annotated[Json, stored_as("given")]
     result: Json = {}
     reason: Reason | None = None
@@ -53,32 +56,43 @@ class Job(Row):
 
     @property
     def awaits_decision(self) -> bool:
-        """Whether it waits for its creator to approve or reject a proof."""
+        """Return whether the job waits for its creator to approve or reject a proof."""
         return self.state == "waiting" and not self.questions
 
     @property
     def group_key(self) -> str:
+        """Return the parent's id, or the repository for a job that has no parent."""
         return self.parent or self.repository
 
     @property
     def is_open(self) -> bool:
+        """Return whether the job has yet to end."""
         return self.state in ("active", "waiting")
 
 
 class Step(Row):
+    """Records one step of a job, with its result once it has finished."""
+
     job: str
     key: str
     state: Literal["running", "done", "failed"] = "running"
-    # A step that failed starts afresh when its job is resumed. One that was running is picked up.
+    # A step that failed starts afresh when its job is resumed. A step that was running keeps its attempt.
     attempt: int = 0
     result: Json = {}
     started_at: float
     ended_at: float | None = None
 
+    @staticmethod
+    def id_for(job_id: str, key: str) -> str:
+        """Return the id under which a job's step is stored."""
+        return f"{job_id} {key}"
+
     @property
     def group_key(self) -> str:
+        """Return the id of the step's job."""
         return self.job
 
     @property
     def is_open(self) -> bool:
+        """Return whether the step is running."""
         return self.state == "running"

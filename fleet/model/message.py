@@ -30,7 +30,8 @@ class Verdict(BaseModel):
 class Statement(BaseModel):
     """Holds what a worker said about its task through `complete`."""
 
-    kind: Literal["done", "no_change", "blocked"]
+    # `refused` stands for a call that was not valid, and its summary is the error. The worker may have meant `blocked`.
+    kind: Literal["done", "no_change", "blocked", "refused"]
     summary: str = ""
 
 

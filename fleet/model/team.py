@@ -1,4 +1,4 @@
-"""What a repository's workers share: tasks, artifacts, and schedules."""
+"""Defines the records of tasks, shared artifacts and schedules."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ from fleet.wire import Json
 
 
 class Claim(BaseModel):
-    """It holds for as long as its spawn or its job lasts. One with neither holds until it is released."""
+    """Says who has taken a task. A claim lapses when its spawn or its job ends, and otherwise lasts until released."""
 
     by: str
     spawn_id: str | None = None
     job: str | None = None
+    # The id of the request that made the claim, so that a repeat of the request gets the same task.
     request: str = ""
     # The tree that its worker had last landed when it claimed the task. That work is no evidence for this task.
     landed_before: str | None = None
 
 
 class Task(Row):
+    """Records a task on a repository's board."""
+
     repository: str
     title: str
     body: str = ""
@@ -33,7 +36,7 @@ class Task(Row):
     pipeline: str | None = None
     state: Literal["open", "failed", "closed"] = "open"
     claim: Claim | None = None
-    # Its words are those of a worker with fewer rights than the one that a drain would give it to.
+    # Set when its author is a worker with fewer rights than the worker that a drain would give the task to.
     needs_approval: bool = False
     notes: list[str] = []
     pull_request: str | None = None
@@ -41,19 +44,38 @@ class Task(Row):
     reason: Reason | None = None
     created_by: str
     created_at: float
-    # Those that made and last changed it, so that a repeat of either does nothing.
+    # The ids of the requests that created it and last changed it, so that a repeat of either does nothing.
     requests: tuple[str, str]
 
     @property
+    def created_in(self) -> str:
+        """Return the id of the request that created the task."""
+        return self.requests[0]
+
+    @property
+    def last_changed_in(self) -> str:
+        """Return the id of the request that last changed the task."""
+        return self.requests[1]
+
+    @property
+    def text(self) -> str:
+        """Return the title and the body, as a drain gives them to a worker."""
+        return "\n\n".join(filter(None, [self.title, self.body]))
+
+    @property
     def group_key(self) -> str:
+        """Return the repository whose board has the task."""
         return self.repository
 
     @property
     def is_open(self) -> bool:
+        """Return whether the task is still to be done, which a failed task is too."""
         return self.state != "closed"
 
 
 class Artifact(Row):
+    """Records a file, a link or a note that a repository's workers share."""
+
     kind: str
     repository: str
     name: str
@@ -61,25 +83,29 @@ class Artifact(Row):
     size: int = 0
     sha256: str = ""
     created_by: str
-    # Its maker's.
+    # The mailbox of its creator.
     mailbox: str
     updated_at: float
-    # A deleted one keeps its row, without its content, so that whoever was told of it learns what became of it.
+    # A deleted artifact keeps its record, without its content, so that whoever looks for it learns what happened.
     deleted_by: str | None = None
 
     @property
     def group_key(self) -> str:
+        """Return the repository in which the artifact is shared."""
         return self.repository
 
     @property
     def is_open(self) -> bool:
+        """Return whether the artifact still exists."""
         return self.deleted_by is None
 
 
 class Schedule(Row):
+    """Records a pipeline or a role that runs at set times."""
+
     calendar: str
     manager: str
-    # A pipeline's request, whose file and roles are read anew each time.
+    # A `PipelineRequest`. The pipeline's file and its roles are read again for each run.
     request: Json
     # The base and the target that were fixed when it was added.
     start: Json | None = None

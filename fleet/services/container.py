@@ -6,21 +6,28 @@ from fleet.jobs.engine import JobEngine
 from fleet.services.access import Access
 from fleet.services.adoption import AdoptionService
 from fleet.services.artifacts import ArtifactService
+from fleet.services.boss import BossService
+from fleet.services.drains import DrainService
 from fleet.services.events import EventService
 from fleet.services.feed import FeedService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
+from fleet.services.job_tracker import JobTracker
 from fleet.services.landing import LandingService
 from fleet.services.lifetime import LifetimeService
 from fleet.services.memory import MemoryService
 from fleet.services.messaging import MessageSender, MessagingService
+from fleet.services.pipelines import PipelineService
 from fleet.services.questions import QuestionService
 from fleet.services.requests import RequestService
 from fleet.services.retention import RetentionService
 from fleet.services.running import RunService
+from fleet.services.schedules import ScheduleService
 from fleet.services.spawning import SpawningService
 from fleet.services.status import StatusService
 from fleet.services.stopping import StoppingService
+from fleet.services.task_completion import TaskCompletionService
+from fleet.services.tasks import TaskService
 from fleet.services.terminals import TerminalService
 from fleet.services.transcripts import TranscriptService
 from fleet.services.usage import UsageService
@@ -68,6 +75,13 @@ class Services:
         self.retention = RetentionService(core, access)
 
         # Teams.
+        tracker = JobTracker(core.records, engine, access)
+        self.tasks = TaskService(core, engine, access)
+        self.task_completion = TaskCompletionService(core, access, self.landing)
+        self.drains = DrainService(core, engine, access=access, tracker=tracker, timers=timers)
+        self.pipelines = PipelineService(core, engine, access=access, tracker=tracker, timers=timers)
+        self.boss = BossService(core, engine, access=access, tracker=tracker, timers=timers)
+        self.schedules = ScheduleService(core, engine, access=access, timers=timers)
 
         # What workers share.
         self.artifacts = ArtifactService(core, access)

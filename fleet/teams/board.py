@@ -1,4 +1,4 @@
-"""The task board's rules. Nothing here awaits, so of two claims exactly one wins."""
+"""Holds the rules of the task board. Nothing here awaits, so of two claims exactly one wins."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from fleet.model.worker import Worker
 from fleet.store.database import Store
 from fleet.workers.records import Records
 
-# What to watch for a change to any board.
+# The topic under which a change to any board is published.
 WATCHED = "[board]"
-_KEPT_NOTES, _NOTE_CHARS = 50, 4000
+MOST_OPEN_TASKS = 5000
+NOTE_CHARS = 4000
+_KEPT_NOTES = 50
 
 
 def find(store: Store, repository: str, task_id: str) -> Task:
+    """Return a task on a repository's board, by its number with or without `#`."""
     task = store.tasks.get(task_id.removeprefix("#"))
     if task is None or task.repository != repository:
         message = f"this repository's board has no task {task_id[:40]!r}"
@@ -25,9 +28,11 @@ def find(store: Store, repository: str, task_id: str) -> Task:
 
 
 def holder(store: Store, task: Task) -> Claim | None:
+    """Return the claim on an open task, unless the claim has lapsed with its job or its worker."""
     claim = task.claim if task.state == "open" else None
     if claim and claim.job:
-        return claim if (job := store.jobs.get(claim.job)) and job.is_open else None
+        job = store.jobs.get(claim.job)
+        return claim if job and job.is_open else None
     return claim if claim and (not claim.spawn_id or store.is_live(claim.spawn_id)) else None
 
 
@@ -52,73 +57,93 @@ def held_by_job(store: Store, task_id: str | None, job_id: str) -> Task | None:
     return task if task and task.state == "open" and task.claim and task.claim.job == job_id else None
 
 
-def close(records: Records, task: Task, by: str, note: str) -> None:
+def close(records: Records, task: Task, *, by: str, note: str) -> None:
     """Close a task, with a note that gives the evidence."""
-    records.store.tasks.update(task.id, state="closed", reason=None, notes=noted(task, by, note[:_NOTE_CHARS]))
+    records.store.tasks.update(task.id, state="closed", reason=None, notes=notes_with(task, by, note[:NOTE_CHARS]))
     records.changes.notify(WATCHED)
 
 
-def fail(records: Records, task: Task, by: str, reason: Reason) -> None:
+def fail(records: Records, task: Task, *, by: str, reason: Reason) -> None:
     """Mark a task as failed, and keep the cause and its fix on it."""
-    reason = reason.model_copy(update={"message": reason.message[:_NOTE_CHARS].strip()})
+    reason = reason.model_copy(update={"message": reason.message[:NOTE_CHARS].strip()})
     note = f"{reason.message}\n{reason.hint}".strip()
-    records.store.tasks.update(task.id, state="failed", reason=reason, notes=noted(task, by, note))
+    records.store.tasks.update(task.id, state="failed", reason=reason, notes=notes_with(task, by, note))
     records.changes.notify(WATCHED)
 
 
 def blockers(store: Store, task: Task) -> list[str]:
+    """Return the ids of the tasks that a task needs, and that are not closed."""
     return [other for other in task.needs if store.tasks[other].is_open]
 
 
 def state(store: Store, task: Task) -> str:
+    """Return a task's state as users see it, which also depends on its claim and on the tasks that it needs."""
     if task.state != "open":
         return task.state
     if holder(store, task):
         return "waiting" if open_question(store, task) else "claimed"
-    return "proposed" if task.needs_approval else "blocked" if blockers(store, task) else "ready"
+    if task.needs_approval:
+        return "proposed"
+    return "blocked" if blockers(store, task) else "ready"
 
 
-def in_order(store: Store, repository: str, *, only_open: bool = True) -> list[Task]:
+def by_priority(store: Store, repository: str, *, only_open: bool = True) -> list[Task]:
+    """Return a board's tasks, the most urgent first, and among equals the oldest first."""
     return sorted(store.tasks.of(repository, only_open=only_open), key=lambda task: task.priority)
 
 
 def next_ready(store: Store, repository: str) -> Task | None:
-    return next((task for task in in_order(store, repository) if state(store, task) == "ready"), None)
+    """Return the most urgent task that can be claimed, if there is one."""
+    return next((task for task in by_priority(store, repository) if state(store, task) == "ready"), None)
 
 
 def claim(store: Store, task: Task, wanted: Claim) -> Task:
-    held, now = holder(store, task), state(store, task)
-    if held and (held.by, held.spawn_id) == (wanted.by, wanted.spawn_id):
+    """Put a claim on a task that is ready, or raise an error that says why it is not. A holder may claim it again."""
+    held = holder(store, task)
+    if held and held.by == wanted.by and held.spawn_id == wanted.spawn_id:
         return task
-    if now != "ready":
-        why, hint = {
-            "claimed": (f"{held and held.by} has it", "claim another"),
-            "waiting": (
-                f"{held and held.by} has it, and waits for an answer",
-                f"see `agent_fleet task show {task.id}`",
-            ),
-            "blocked": (f"it needs {', '.join(blockers(store, task))} first", "claim another"),
-            "proposed": ("no manager has approved it", f"agent_fleet task update {task.id} --approve"),
-        }.get(now, (f"it is {now}", f"agent_fleet task update {task.id} --reopen"))
-        raise FleetError(ErrorCode.NOT_READY, f"cannot claim task {task.id}: {why}", hint)
-    return store.tasks.update(task.id, claim=wanted)
+    current = state(store, task)
+    if current == "ready":
+        return store.tasks.update(task.id, claim=wanted)
+    if held and current == "waiting":
+        why = f"{held.by} has it, and waits for an answer"
+        hint = f"see `agent_fleet task show {task.id}`"
+    elif held:
+        why = f"{held.by} has it"
+        hint = "claim another"
+    elif current == "blocked":
+        why = f"it needs {', '.join(blockers(store, task))} first"
+        hint = "claim another"
+    elif current == "proposed":
+        why = "no manager has approved it"
+        hint = f"agent_fleet task update {task.id} --approve"
+    else:
+        why = f"it is {current}"
+        hint = f"agent_fleet task update {task.id} --reopen"
+    raise FleetError(ErrorCode.NOT_READY, f"cannot claim task {task.id}: {why}", hint)
 
 
 def last_claimed_by(store: Store, worker: Worker) -> Task | None:
-    """Even if it has closed it, or has ended since."""
+    """Return the newest task that a worker has claimed, even if the task is closed or the worker has ended."""
     tasks = store.tasks.newest(worker.launch.repository, 1000)
     return next((task for task in tasks if task.claim and task.claim.spawn_id == worker.spawn_id), None)
 
 
-def noted(task: Task, by: str, note: str | None) -> list[str]:
+def notes_with(task: Task, by: str, note: str | None) -> list[str]:
+    """Return a task's notes with one more, if there is one. The oldest are dropped when there are too many."""
     return [*task.notes, f"{by}: {note}"][-_KEPT_NOTES:] if note else task.notes
 
 
-def checked_needs(store: Store, repository: str, task_id: str, needs: list[str]) -> list[str]:
-    ids = list(dict.fromkeys(find(store, repository, each.strip()).id for one in needs for each in one.split(",")))
+def resolve_needs(store: Store, task: Task, needs: list[str]) -> list[str]:
+    """Return the ids of the tasks that a task is to need. Refuse an unknown task, and a cycle.
+
+    Each item of `needs` is a task's number, or several with commas between them.
+    """
+    numbers = [number.strip() for item in needs for number in item.split(",")]
+    ids = list(dict.fromkeys(find(store, task.repository, number).id for number in numbers))
     reached = list(ids)
     for other in reached:
-        if other == task_id:
-            raise FleetError(ErrorCode.USAGE, f"task {task_id} would then wait for itself", "leave that dependency out")
+        if other == task.id:
+            raise FleetError(ErrorCode.USAGE, f"task {task.id} would then wait for itself", "leave that dependency out")
         reached += [each for each in store.tasks[other].needs if each not in reached]
     return ids

@@ -8,17 +8,18 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.job import OpenQuestion
 from fleet.model.message import Statement
 from fleet.model.team import Task
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
+from fleet.store.database import Store
+from fleet.teams import board
 
 _QUOTED_CHARS = 2000
 
 
 class Report(NamedTuple):
-    """The last words of the worker that answers for a task."""
+    """Holds the last words of the worker that answers for a task."""
 
     worker: Worker
     reply: str
@@ -28,13 +29,18 @@ class Report(NamedTuple):
 
 
 def has_changes(workspace: Workspace) -> bool:
-    """Return whether any file differed from the base at the last look. Empty or reverted commits change none."""
+    """Return whether any file differed from the base at the last snapshot. Empty or reverted commits change none."""
     return workspace.work is not None and workspace.work.files > 0 and not workspace.work.is_only_setup_output
 
 
 def has_unlanded_changes(workspace: Workspace) -> bool:
-    """Return whether the last look found changed files that no landing has taken."""
+    """Return whether the last snapshot had changed files that no landing has taken."""
     return workspace.work is not None and has_changes(workspace) and workspace.work.tree not in workspace.landed_trees
+
+
+def work_aside(workspace: Workspace) -> str:
+    """Name the work in a workspace that no landing takes, such as another branch or a stash. Return "" for none."""
+    return ", ".join(workspace.work.aside) if workspace.work else ""
 
 
 def last_landed_tree(workspace: Workspace | None) -> str | None:
@@ -52,9 +58,9 @@ def has_landed_work_for(task: Task, workspace: Workspace) -> bool:
 def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetError:
     """Return the error for a worker that changed no file, and did not say that none needed to change."""
     reply = report.reply.strip()[-_QUOTED_CHARS:]
-    message = (
-        f"its worker changed nothing, and said: {reply}" if reply else "its worker changed nothing, and said nothing"
-    )
+    message = f"its worker changed nothing, and said: {reply}"
+    if not reply:
+        message = "its worker changed nothing, and said nothing"
     hint = f"have it try again: agent_fleet pipeline resume {job_id}"
     if task_id:
         hint += f"\nor, if no change was needed: agent_fleet task close {task_id}"
@@ -65,18 +71,30 @@ def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetEr
 
 def changed_after_all(report: Report, job_id: str) -> FleetError:
     """Return the error for a worker that said that no change was needed, but left changed files."""
-    worker_id, summary = report.worker.id, report.statement.summary if report.statement else ""
+    worker_id = report.worker.id
+    summary = report.statement.summary if report.statement else ""
     message = f"files were changed, although its worker said that no change was needed: {summary}"
-    hint = (
-        f"nothing was landed: see `agent_fleet diff {worker_id}`, then `land {worker_id}` or `pipeline resume {job_id}`"
-    )
+    next_steps = f"`land {worker_id}` or `pipeline resume {job_id}`"
+    hint = f"nothing was landed: see `agent_fleet diff {worker_id}`, then {next_steps}"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
-def unanswered(task: Task, question: OpenQuestion) -> FleetError:
-    """Return the error for a worker that hands in a task while its own question is open."""
-    message = f"task {task.id} waits for the answer to your question: {question.text[:200]}"
-    return FleetError(ErrorCode.QUESTION, message, "end your turn, and the answer will come as a message")
+def left_work_aside(report: Report, workspace: Workspace, job_id: str) -> FleetError:
+    """Return the error for a worker whose only work is where no landing takes it, whatever the worker said."""
+    aside = work_aside(workspace)
+    message = f"its worker changed nothing on its current branch, but left work that cannot land: {aside}"
+    hint = f"it is kept in {workspace.checkout.root}. Have the worker try again: agent_fleet pipeline resume {job_id}"
+    return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
+
+
+def check_may_finish(store: Store, task: Task) -> None:
+    """Refuse to let a worker finish a task while its question is open, or while the task needs another first."""
+    if question := board.open_question(store, task):
+        message = f"task {task.id} waits for the answer to your question: {question.text[:200]}"
+        raise FleetError(ErrorCode.QUESTION, message, "end your turn, and the answer will come as a message")
+    if blockers := board.blockers(store, task):
+        message = f"task {task.id} now needs {', '.join(blockers)} first"
+        raise FleetError(ErrorCode.NOT_READY, message, "end your turn, and tell your manager")
 
 
 def not_landed(report: Report, task_id: str) -> FleetError:

@@ -1,4 +1,4 @@
-"""A drain, as a job: it starts a pipeline for each ready task, a few at a time, until none is left."""
+"""Runs a drain as a job. It starts a pipeline for each ready task, a few at a time, until no task is left."""
 
 from __future__ import annotations
 
@@ -13,68 +13,78 @@ from fleet.model.job import Job
 from fleet.model.reason import Reason
 from fleet.model.team import Claim, Task
 from fleet.store.database import Store
-from fleet.teams import board, pipeline_request
-from fleet.teams.pipelines import Pipeline
+from fleet.teams import board, planning
+from fleet.teams.job_params import DrainParams, PipelineParams
 from fleet.wire import Json
-from fleet.workspaces.start_point import Start
-
-
-class DrainParams(pipeline_request.PipelineRequest):
-    """What a drain was asked for. Its task is empty, and its role or pipeline is for tasks that name none."""
-
-    workers: int
-    # These two are fixed when it starts. A drain that release 0.1.0 stored has neither.
-    start: Start | None = None
-    default_pipeline: Pipeline | None = None
-    # Set once it has waited for an answer. Its caller has gone by then, so tasks that are added later are left alone.
-    newest_task: int | None = None
 
 
 def tasks_of(store: Store, job: Job) -> list[Task]:
-    """Return the tasks that a drain has taken."""
-    return [task for task in store.tasks.of(job.repository) if task.claim and task.claim.by == job.id]
+    """Return the tasks that a drain answers for: those that it took and, once it is at rest, any that need a person."""
+    return [
+        task
+        for task in store.tasks.of(job.repository)
+        if _was_taken_by(task, job) or (job.state != "active" and _needs_a_person(store, task))
+    ]
 
 
 async def carry_out(context: JobContext) -> Json:
-    """Work through the board. Fail if a task has failed, and wait if one has an open question."""
+    """Work through the board. Wait while one of its own tasks has an open question.
+
+    The drain fails if any task on the board has failed or waits, whoever tried that task.
+    """
     return await _Drain(context).carry_out()
 
 
+def _was_taken_by(task: Task, drain: Job) -> bool:
+    return task.claim is not None and task.claim.by == drain.id
+
+
+def _needs_a_person(store: Store, task: Task) -> bool:
+    return task.state == "failed" or board.open_question(store, task) is not None
+
+
 class _Drain:
+    """Holds a drain while it runs. Everything that must outlive the daemon is in the store."""
+
     def __init__(self, context: JobContext) -> None:
-        self.context, self.job, self.store, self.records = context, context.job, context.store, context.core.records
-        self.order = DrainParams.model_validate(context.job.params)
+        self.context = context
+        self.job = context.job
+        self.store = context.store
+        self.records = context.core.records
+        self.params = DrainParams.of(context.job)
         # By a task's role and pipeline: the error of a file that it needs, and that can't be read just now.
         self.postponed: dict[tuple[str | None, str | None], Postponed] = {}
 
     async def carry_out(self) -> Json:
-        if self.order.start is None:
+        """Start tasks until none is left, and return the drain's result."""
+        if self.params.start is None:
             await self._fix_missing_start()
         while tasks := await self.records.changes.until([self.job.id, board.WATCHED], self._tasks_to_start):
             self._start(tasks[0])
             await asyncio.sleep(0)  # Other requests are served, even if thousands of tasks fail in a row.
-        for postponed in self.postponed.values():
-            raise postponed
+        if self.postponed:
+            raise next(iter(self.postponed.values()))
         return self._outcome()
 
     async def _fix_missing_start(self) -> None:
         """Give a drain from release 0.1.0 the target of its first workspace, or else the branch that is checked out."""
-        workspace_ids = (child.params.get("workspace") or "" for child in self.store.jobs.of(self.job.id))
+        workspace_ids = (PipelineParams.of(child).workspace or "" for child in self.store.jobs.of(self.job.id))
         first = next(filter(None, map(self.store.workspaces.get, workspace_ids)), None)
-        self.order.target = first.checkout.target if first else None
-        self.order.start = await pipeline_request.fix_start(self.context.core, self.order, self.context.env)
-        self.store.jobs.update(self.job.id, params=self.order.model_dump())
+        self.params.target = first.checkout.target if first else None
+        self.params.start = await planning.fix_start(self.context.core, self.params, self.context.env)
+        self.store.jobs.update(self.job.id, params=self.params.model_dump())
 
     def _tasks_to_start(self) -> list[Task] | None:
         """Return the ready tasks if there is room for one, an empty list if nothing is left, and None to wait."""
-        self.order.newest_task = self.store.jobs[self.job.id].params.get("newest_task")  # A new call lifts it.
+        # A new `task drain` with the same flags lifts this limit.
+        self.params.newest_task = DrainParams.of(self.store.jobs[self.job.id]).newest_task
         children = self.store.jobs.of(self.job.id)
         for child in children:
             self._take_news_of(child)
         busy = [child for child in children if child.awaits_decision or not self.context.engine.is_at_rest(child)]
-        if len(busy) >= self.order.workers:
+        if len(busy) >= self.params.workers:
             return None
-        ready = [task for task in board.in_order(self.store, self.job.repository) if self._may_take(task)]
+        ready = [task for task in board.by_priority(self.store, self.job.repository) if self._may_take(task)]
         return ready if ready or self.postponed or not busy else None
 
     def _take_news_of(self, child: Job) -> None:
@@ -83,13 +93,13 @@ class _Drain:
             self.context.warn(warning)
         if child.state != "failed" or child.reason is None:
             return
-        if task := board.held_by_job(self.store, child.params["board_task"], child.id):
-            board.fail(self.records, task, child.id, child.reason)
+        if task := board.held_by_job(self.store, PipelineParams.of(child).board_task, child.id):
+            board.fail(self.records, task, by=child.id, reason=child.reason)
 
     def _may_take(self, task: Task) -> bool:
-        # One whose run was cancelled is ready again, but this drain takes it only if it is reopened.
-        was_tried = task.claim is not None and task.claim.by == self.job.id
-        is_too_new = self.order.newest_task is not None and int(task.id) > self.order.newest_task
+        # A task whose run was cancelled is ready again, but this drain takes it only if it is reopened.
+        was_tried = _was_taken_by(task, self.job)
+        is_too_new = self.params.newest_task is not None and int(task.id) > self.params.newest_task
         is_postponed = (task.role, task.pipeline) in self.postponed
         return not (was_tried or is_too_new or is_postponed) and board.state(self.store, task) == "ready"
 
@@ -104,48 +114,64 @@ class _Drain:
         except Exception as error:
             reason = Reason.of(as_fleet_error(error))
             with self.store.transaction():
-                board.fail(
-                    self.records, self.store.tasks.update(task.id, claim=Claim(by=self.job.id)), self.job.id, reason
-                )
+                claimed = self.store.tasks.update(task.id, claim=Claim(by=self.job.id))
+                board.fail(self.records, claimed, by=self.job.id, reason=reason)
 
     def _claim_and_start(self, task: Task) -> None:
-        context, store = self.context, self.store
-        job_id = f"task-{task.id}-{stable_id(self.job.id, task.id, len(store.jobs.of(self.job.id)))[:6]}"
-        order = self._order_for(task, job_id)
-        order.board_task, order.start = task.id, self.order.start
-        for warning in pipeline_request.warnings_of(pipeline_request.plan(context.core, order, context.env)):
+        context = self.context
+        runs_so_far = len(self.store.jobs.of(self.job.id))
+        job_id = f"task-{task.id}-{stable_id(self.job.id, task.id, runs_so_far)[:6]}"
+        params = self._params_for(task, job_id)
+        params.board_task = task.id
+        params.start = self.params.start
+        for warning in planning.warnings_of(planning.plan(context.core, params, context.env)):
             context.warn(warning)
-        with store.transaction():
-            board.claim(store, task, Claim(by=self.job.id, job=job_id))
-            pipeline_request.start(context.engine, job_id, order, self.job.manager, context.env, parent=self.job.id)
+        with self.store.transaction():
+            board.claim(self.store, task, Claim(by=self.job.id, job=job_id))
+            planning.start_run(
+                context.engine, job_id, params, manager=self.job.manager, env=context.env, parent=self.job.id
+            )
 
-    def _order_for(self, task: Task, job_id: str) -> pipeline_request.PipelineParams:
-        request = pipeline_request.PipelineRequest.model_validate(
-            self.order.model_dump(include=set(pipeline_request.PipelineRequest.model_fields))
-        )
-        request.task = "\n\n".join(filter(None, [task.title, task.body]))
-        request.harness, request.worktree = task.harness or request.harness, True
+    def _params_for(self, task: Task, job_id: str) -> PipelineParams:
+        """Return the parameters of a task's run. The task's own role, pipeline and harness replace the drain's."""
+        request = self.params.request()
+        request.task = task.text
+        request.harness = task.harness or request.harness
+        request.worktree = True
         if task.pipeline or task.role:
-            request.name, request.roles = task.pipeline, [task.role] if task.role else []
-        elif self.order.default_pipeline:
-            return pipeline_request.PipelineParams(**dict(request), pipeline=self.order.default_pipeline, handle=job_id)
-        return pipeline_request.order_for(self.context.core, request, job_id, self.context.env)
+            request.name = task.pipeline
+            request.roles = [task.role] if task.role else []
+        elif self.params.default_pipeline:
+            return PipelineParams(**dict(request), pipeline=self.params.default_pipeline, handle=job_id)
+        return planning.params_for(self.context.core, request, handle=job_id, env=self.context.env)
 
     def _outcome(self) -> Json:
+        """Return the result of a drain that has nothing more to start, or raise `Pause` or its error."""
         store = self.store
-        tasks = tasks_of(store, self.job)
-        closed = [task for task in tasks if task.state == "closed"]
-        failed = [task for task in tasks if task.state == "failed"]
-        waiting = store.jobs.of(self.job.id, only_open=True)
-        left = store.tasks.count_open(self.job.repository) - len(failed) - len(waiting)
-        counts = [f"{len(closed)} done", f"{len(failed)} failed"]
-        counts += [f"{len(waiting)} waiting"] if waiting else []
-        summary = f"tasks: {', '.join(counts)}, {left} left"
-        if waiting:
-            self.order.newest_task = self.order.newest_task or store.tasks.next_number() - 1
-            store.jobs.update(self.job.id, params=self.order.model_dump())
-            raise Pause(summary, [question for child in waiting for question in child.questions])
-        result: Json = {"summary": summary, "tasks": [task.id for task in tasks]}
+        on_board = store.tasks.of(self.job.repository)
+        taken = [task for task in on_board if _was_taken_by(task, self.job)]
+        failed = [task for task in on_board if task.state == "failed"]
+        waiting_runs = store.jobs.of(self.job.id, only_open=True)
+        asked = (board.open_question(store, task) for task in on_board if not _was_taken_by(task, self.job))
+        other_questions = [question for question in asked if question]
+        waiting_count = len(waiting_runs) + len(other_questions)
+
+        counts = [f"{sum(task.state == 'closed' for task in taken)} done", f"{len(failed)} failed"]
+        if waiting_count:
+            counts.append(f"{waiting_count} waiting")
+        counts.append(f"{sum(task.is_open for task in on_board) - len(failed) - waiting_count} left")
+        summary = f"tasks: {', '.join(counts)}"
+
+        if waiting_runs:
+            self.params.newest_task = self.params.newest_task or store.tasks.next_number() - 1
+            store.jobs.update(self.job.id, params=self.params.model_dump())
+            raise Pause(summary, [question for run in waiting_runs for question in run.questions])
+        result: Json = {"summary": summary, "tasks": [task.id for task in taken]}
         if failed:
-            raise FleetError(ErrorCode.TASKS_FAILED, summary, f"see `agent_fleet task show {failed[0].id}`", **result)
+            first = next((task for task in failed if _was_taken_by(task, self.job)), failed[0])
+            hint = f"see `agent_fleet task show {first.id}`; `task update {first.id} --reopen` has it tried again"
+            raise FleetError(ErrorCode.TASKS_FAILED, summary, hint, **result)
+        if other_questions:
+            hint = f"a task that this drain did not start waits for an answer: {other_questions[0].command}"
+            raise FleetError(ErrorCode.QUESTION, summary, hint, **result)
         return result

@@ -1,4 +1,4 @@
-"""A proof: the work at one moment, its checks, and the verdicts on it, under one digest."""
+"""Makes and reads a run's proofs. A proof is the work at one moment, its checks and a verdict, under one digest."""
 
 from __future__ import annotations
 
@@ -7,43 +7,52 @@ import json
 
 from fleet.jobs.engine import JobContext
 from fleet.model.worker import Worker
+from fleet.results.pipelines import Proof
 from fleet.store.database import Store
-from fleet.teams.pipeline_request import PipelineParams
-from fleet.wire import Json
-from fleet.workspaces import checks as workspaces_checks
+from fleet.teams.job_params import PipelineParams
+from fleet.teams.stage_result import StageResult
 from fleet.workspaces import sandboxed
+from fleet.workspaces.checks import run_checks
 
 ADVISORY = "This evidence is advisory: agents made the work and the verdicts. Read the diff before you rely on it."
 # The digest binds the whole tree, so a longer diff is only cut for showing.
 _DIFF_CHARS = 2**20
 
 
-async def gather(context: JobContext, token: str, writer: Worker, order: PipelineParams) -> tuple[Json, str]:
-    """The evidence, and the same for a prompt."""
-    seen = await sandboxed.snapshot(context.core, order.workspace or "", context.env, diff=True, fetch=True)
-    checks = await workspaces_checks.run_checks(
-        context.core, token, writer, seen.work.snapshot, order.check, context.env
-    )
-    evidence = {"head": seen.work.head, "tree": seen.work.tree, "diff": seen.diff[:_DIFF_CHARS]}
-    said = [f"`{check.command}` exited with status {check.exit_code}.\n{check.output}" for check in checks]
-    text = "\n\n".join([*(said or ["No checks are configured."]), "The diff:", sandboxed.excerpt(seen)])
-    return evidence | {"checks": workspaces_checks.shown(checks)}, text
+async def gather(
+    context: JobContext, attempt_id: str, *, stage: str, writer: Worker, params: PipelineParams
+) -> StageResult:
+    """Take a snapshot of the work and run the checks on it. Return that evidence as the result of a proof stage."""
+    seen = await sandboxed.snapshot(context.core, params.workspace or "", context.env, diff=True, fetch=True)
+    checks = await run_checks(context.core, attempt_id, writer, seen.work.snapshot, params.check, context.env)
+    evidence = {
+        "head": seen.work.head,
+        "tree": seen.work.tree,
+        "diff": seen.diff[:_DIFF_CHARS],
+        "checks": [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks],
+    }
+    reports = [f"`{check.command}` exited with status {check.exit_code}.\n{check.output}" for check in checks]
+    paragraphs = [*(reports or ["No checks are configured."]), "The diff:", sandboxed.excerpt(seen)]
+    return StageResult(stage=stage, text="\n\n".join(paragraphs), evidence=evidence)
 
 
-def latest(store: Store, job_id: str, order: PipelineParams) -> Json | None:
-    """None until the check that follows its evidence has given its verdict."""
-    results = [step.result for step in store.steps.of(job_id) if step.state == "done" and "stage" in step.result]
-    made = [number for number, result in enumerate(results) if "evidence" in result]
-    if not made:
+def latest_proof(store: Store, job_id: str, params: PipelineParams) -> Proof | None:
+    """Return a run's latest proof. Return None if it has none, or if a stage has yet to judge the latest."""
+    finished = (StageResult.model_validate(step.result) for step in store.steps.of(job_id) if step.state == "done")
+    results = [result for result in finished if result.stage]
+    positions = [position for position, result in enumerate(results) if result.evidence]
+    if not positions:
         return None
-    verdict = next((each for each in results[made[-1] + 1 :] if each["passed"] is not None), None)
+    latest = positions[-1]
+    verdict = next((each for each in results[latest + 1 :] if each.passed is not None), None)
     if verdict is None and store.jobs[job_id].is_open and store.steps.of(job_id, only_open=True):
         return None
-    proof = {
-        "revision": len(made),
-        "goal": order.task,
-        "assignments": [each["text"] for each in results[: made[-1]] if each["stage"] == "manager"],
-        **results[made[-1]]["evidence"],
-        "adversary": verdict and {"passed": verdict["passed"], "text": verdict["text"]},
+    content = {
+        "revision": len(positions),
+        "goal": params.task,
+        "assignments": [each.text for each in results[:latest] if each.stage == "manager"],
+        **(results[latest].evidence or {}),
+        "adversary": {"passed": verdict.passed, "text": verdict.text} if verdict else None,
     }
-    return proof | {"digest": hashlib.sha256(json.dumps(proof, sort_keys=True).encode()).hexdigest()}
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return Proof.model_validate({**content, "digest": digest})

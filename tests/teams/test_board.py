@@ -28,7 +28,13 @@ def test_priorities_dependencies_and_search(tiny):
     assert "operator: It has set" in tiny.cli("task", "show", "1").stdout
     assert tiny.ok("task", "update", "2", "--reopen")["task"]["state"] == "ready"
     assert tiny.ok("task", "list", cwd=tiny.make_repo("other"))["tasks"] == []
-    for wrong in (["x", "--priority=0"], ["a\nb"], ["x", "--needs=9"], ["x", "--pipeline=nope"]):
+    for wrong in (
+        ["x", "--priority=0"],
+        ["a\nb"],
+        ["x", "--needs=9"],
+        ["x", "--pipeline=nope"],
+        ["x", "--harness=nope"],
+    ):
         assert tiny.cli("task", "create", *wrong).returncode
     assert create(tiny, "Next") == "4"
 

@@ -49,6 +49,36 @@ def test_a_drain_closes_a_task_only_on_evidence(tiny):
     assert "half" in tiny.ok("diff", blocked["reason"]["message"].split()[0])["diff"]
 
 
+def test_a_refused_complete_holds_the_landing_until_a_valid_one_follows(tiny):
+    refused = ["--blocked", "--blocked --dry-run --summary x", "--mode none --summary 'Do not land'"]
+    for flags in refused:
+        create(tiny, f"Says {flags}", f"echo half >half; agent_fleet complete {flags}")
+    create(tiny, "Tries again", f"{commit('a')}; agent_fleet complete --dry-run; agent_fleet complete")
+    *held, landed = tiny.fails(*DRAIN)["tasks"]
+    assert [task["reason"]["code"] for task in held] == ["blocked"] * len(refused)
+    assert landed["state"] == "closed" and subjects(tiny) == ["Tries again", "Start"]
+
+
+def test_work_on_another_branch_closes_no_task_and_is_named_with_its_task(tiny):
+    on_a_side_branch = f"git switch -qc side; {commit('aside')}; git switch -q -"
+    create(tiny, "Only aside", f"{on_a_side_branch}; {NO_CHANGE}")
+    create(tiny, "Also aside", f"{on_a_side_branch}; {commit('a')}")
+    drained = tiny.fails(*DRAIN)
+    only, also = drained["tasks"]
+    assert only["state"] == "failed" and "the branch side" in only["reason"]["message"]
+    assert also["state"] == "closed" and "the branch side" in tiny.ok("task", "show", "2")["task"]["notes"][0]
+    assert any(each.startswith("task 2: ") and "the branch side" in each for each in drained["run"]["warnings"])
+
+
+def test_a_task_that_failed_earlier_fails_a_drain_and_its_run_cannot_close_it_once_rewritten(tiny):
+    create(tiny, "Gives up", "true")
+    tiny.fails(*DRAIN)
+    again = tiny.fails(*DRAIN)
+    assert again["run"]["summary"] == "tasks: 0 done, 1 failed, 0 left" and again["tasks"][0]["state"] == "failed"
+    run_id = tiny.ok("task", "update", "1", "--body=Something else")["task"]["notes"][0].partition(":")[0]
+    assert "has been rewritten" in tiny.fails("pipeline", "resume", run_id)["error"]["message"]
+
+
 def test_work_that_the_target_has_already_is_landed_and_work_that_is_only_kept_is_not(tiny):
     create(tiny, "One", commit("same"))
     create(tiny, "Same again", commit("same"))

@@ -99,7 +99,9 @@ def test_warnings_reach_the_caller_and_a_check_runs_without_a_workspace(tiny):
 
 def test_flags_and_changes_that_a_run_cannot_use_are_named(tiny):
     run, _ = held_drain(tiny)
-    assert "does not see this change" in tiny.cli("task", "update", "1", "--body=Something else").stderr
+    for change in ("--body=Something else", "--needs=2"):
+        assert "does not see this change" in tiny.fails("task", "update", "1", change)["error"]["message"]
+    assert tiny.ok("task", "update", "1", "--priority=1", "--note=Hurry")["task"]["needs"] == []
     assert "--wait has no effect" in tiny.cli("boss", "status", "--wait").stderr
     tiny.ok("pipeline", "cancel", run["id"])
 

@@ -141,7 +141,7 @@ def test_a_dry_run_shows_each_route_and_starts_nothing(user):
 )
 def test_a_mistake_in_a_pipeline_is_named(stage, problem):
     with pytest.raises(FleetError, match=problem):
-        pipelines.checked({"stages": [stage]}, "mine", "mine.yaml")
+        pipelines.validate({"stages": [stage]}, name="mine", source="mine.yaml")
 
 
 @pytest.mark.parametrize("words", [["run", "--role=tester"], ["pipeline", "run", "--stages=explorer"]])

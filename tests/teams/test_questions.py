@@ -31,6 +31,8 @@ def test_a_task_waits_for_its_answer_across_a_restart_and_then_the_drain_goes_on
         shown = tiny.cli("task", *words).stdout
         assert "Which colour?" in shown and f"agent_fleet intercom reply --to {question['worker']}" in shown
     assert tiny.fails(*DRAIN)["run"]["id"] == waiting["run"]["id"]
+    with_other_flags = tiny.fails(*DRAIN, "--check=true")
+    assert with_other_flags["error"]["code"] == "question" and with_other_flags["tasks"][0]["state"] == "waiting"
     tiny.ok("task", "create", "Added later", f"--body=shell {commit('later')}")
 
     tiny.ok("hibernate", question["worker"])

@@ -1,0 +1,33 @@
+"""Defines `boss setup`, which edits the config and so runs in the caller's process."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fleet.commands.registry import Arg, LocalContext, command
+from fleet.results.pipelines import BossSetupResult
+from fleet.services.config import edit
+from fleet.teams import boss_team
+
+
+@command("boss setup", where="here", reads=True)
+def setup(
+    context: LocalContext,
+    *,
+    harness: Annotated[
+        list[str] | None, Arg("Of manager, worker, scout or adversary; alone, of all.", "[ROLE=]NAME")
+    ] = None,
+    model: Annotated[list[str] | None, Arg("The model of one role; alone, of all.", "[ROLE=]MODEL")] = None,
+    effort: Annotated[list[str] | None, Arg("The effort of one role; alone, of all.", "[ROLE=]EFFORT")] = None,
+    apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
+) -> BossSetupResult:
+    """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
+    choices = boss_team.parse_choices(harness=harness, model=model, effort=effort)
+    team = boss_team.resolve(choices, paths=context.paths, cwd=context.cwd, env=context.env)
+    result = BossSetupResult(team=team, applied=apply)
+    if apply:
+        roles = {member.role: member.model_dump(exclude={"role"}, exclude_none=True) for member in team}
+        saved = edit(context, lambda document: document.update(boss={**(document.get("boss") or {}), "roles": roles}))
+        if saved.warnings:
+            result.warnings = saved.warnings
+    return result

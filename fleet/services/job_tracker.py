@@ -1,0 +1,178 @@
+"""Finds and follows the jobs that callers know as runs. The pipeline, drain and Boss services share this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.jobs.engine import JobEngine
+from fleet.model.job import Job, Step
+from fleet.model.principal import Principal
+from fleet.results.base import Result
+from fleet.services.access import Access
+from fleet.services.request import RequestContext, check_timeout
+from fleet.services.team_views import stage_view
+from fleet.store.database import Store
+from fleet.teams.job_params import RunParams, handle_of
+from fleet.workers.changes import JOBS
+from fleet.workers.records import Records
+
+Shown = TypeVar("Shown", bound=Result)
+
+
+class JobTracker:
+    """Looks up runs for a caller, and waits for them. The services that use it check the caller's scope."""
+
+    def __init__(self, records: Records, engine: JobEngine, access: Access) -> None:
+        self._records = records
+        self._store = records.store
+        self._engine = engine
+        self._access = access
+
+    def find(self, name: str) -> Job:
+        """Return the pipeline's run or the drain that has this id or handle."""
+        jobs = self._store.jobs
+        job = jobs.get(name) or next((each for each in jobs.all() if handle_of(each) == name), None)
+        if job is None or job.kind == "landing":
+            known = (handle_of(each) for each in jobs.all() if each.kind != "landing")
+            raise unknown("run", name, known, "see `agent_fleet pipeline list`")
+        return job
+
+    def find_own(self, principal: Principal, name: str, verb: str) -> Job:
+        """Return a run that the principal started. `verb` names the refused action in the error."""
+        job = self.find(name)
+        _check_started_by(principal, job, f"{verb} {name}")
+        return job
+
+    def find_to_cancel(self, principal: Principal, name: str) -> Job:
+        """Return a run, or a landing that is no part of a run, if the principal started it or is the operator."""
+        job = self._store.jobs.get(name)
+        if job is None or job.parent:
+            job = self.find(name)
+        if not principal.is_operator:
+            _check_started_by(principal, job, f"cancel {name}")
+        return job
+
+    def find_same(self, request: RequestContext, kind: str, params: RunParams) -> Job | None:
+        """Return the caller's open job that does what `params` ask for.
+
+        A caller whose client gave up calls again, and must get the first run and not a second.
+        """
+        for job in self._store.jobs.open():
+            is_candidate = job.kind == kind and job.mailbox == request.principal.mailbox
+            if is_candidate and params.asks_the_same_as(type(params).of(job)):
+                if job.started_at < request.sent_at:
+                    request.inform(f"{job.id} is already doing the same")
+                return job
+        return None
+
+    async def cancel(self, request: RequestContext, job: Job) -> Job:
+        """Cancel a job, and return it once its workers have ended."""
+        self._engine.cancel(job, f"cancelled by {request.principal.name}")
+        return await self.until_stopped(request, job)
+
+    async def until_stopped(self, request: RequestContext, job: Job) -> Job:
+        """Wait until the workers of a job that has ended have ended too, and return the job's latest record."""
+        job_ids = {job.id}
+        for _ in range(2):  # A drain's pipelines, and their landings.
+            job_ids |= {child.id for parent in job_ids for child in self._store.jobs.of(parent)}
+        for worker in [each for each in self._store.live_workers() if each.launch.job in job_ids]:
+            await self._records.workers.until_ended(worker)
+            self._access.dismiss(request, worker.id, "interrupted", "failure")
+        return self._store.jobs[job.id]
+
+    async def follow(
+        self, request: RequestContext, job: Job, show: Callable[[Job], Shown], *, detach: bool, timeout: float | None
+    ) -> Shown:
+        """Wait until a job has ended or waits, with a line of progress for each change, and return `show(job)`.
+
+        If the job failed, waits for an answer or outlasts the timeout, raise an error that carries that result.
+        With `detach`, return at once.
+        """
+        check_timeout(timeout)
+        if detach:
+            return show(job)
+        job_id = job.id
+        progress = _Progress(self._store, request)
+
+        def job_at_rest() -> Job | None:
+            current = self._store.jobs[job_id]
+            progress.report(current)
+            return current if self._engine.is_at_rest(current) else None
+
+        def timed_out() -> FleetError:
+            hint = f"go on waiting: agent_fleet pipeline status {job_id} --wait"
+            return FleetError(ErrorCode.TIMEOUT, f"{job_id} goes on", hint, **show(self._store.jobs[job_id]).to_json())
+
+        job = await request.within(timeout, self._records.changes.until([JOBS], job_at_rest), timed_out)
+        self._access.dismiss(request, job.id, "notice", "failure")
+        if not job.is_open:
+            job = await self.until_stopped(request, job)
+        if reason := job.reason:
+            raise FleetError(reason.code, f"{job.id}: {reason.message}", reason.hint, **show(job).to_json())
+        return show(job)
+
+
+class _Progress:
+    """Tells a caller what has happened in a job since its request was sent, each line once."""
+
+    def __init__(self, store: Store, request: RequestContext) -> None:
+        self._store = store
+        self._request = request
+        self._sent: set[str] = set()
+        # The runs that have ended, and whose steps need not be read again.
+        self._finished_runs: set[str] = set()
+
+    def report(self, job: Job) -> None:
+        """Send the lines and the warnings that are new."""
+        children = self._store.jobs.of(job.id)
+        for run in children if job.kind == "drain" else [job]:
+            if run.id not in self._finished_runs:
+                self._send_new(self._request.inform, self._lines_about(run, with_reason=run.id != job.id))
+            if not run.is_open:
+                self._finished_runs.add(run.id)
+        if job.state == "active":  # A notice from an active job says why it is held up.
+            senders = {job.id, *(child.id for child in children)}
+            notices = [
+                item.text or ""
+                for item in self._store.mail.unread(job.mailbox)
+                if item.kind == "notice" and item.sender in senders and item.at > self._request.sent_at
+            ]
+            self._send_new(self._request.warn, notices)
+        self._send_new(self._request.warn, job.warnings)
+
+    def _lines_about(self, run: Job, *, with_reason: bool) -> list[str]:
+        store = self._store
+        since = self._request.sent_at
+        recent_steps = (step for step in store.steps.of(run.id) if not step.ended_at or step.ended_at > since)
+        lines = [_step_line(step) for step in recent_steps]
+        for landing in store.jobs.of(run.id):
+            errors = (step.result["error"] for step in store.steps.of(landing.id) if "error" in step.result)
+            lines += [f"goes back to its worker: {_one_line(error['message'])}" for error in errors]
+        if with_reason and run.reason and (run.ended_at or 0) > since:
+            lines.append(f"{run.state}: {_one_line(run.reason.message)}")
+        handle = handle_of(run)
+        return [f"{handle} {line}" for line in lines]
+
+    def _send_new(self, send: Callable[[str], None], lines: list[str]) -> None:
+        for line in lines:
+            if line not in self._sent:
+                self._sent.add(line)
+                send(line)
+
+
+def _check_started_by(principal: Principal, job: Job, action: str) -> None:
+    if job.mailbox != principal.mailbox:
+        hint = f"if you are sure, act as it: --manager {job.manager}"
+        raise FleetError(ErrorCode.NOT_YOURS, f"cannot {action}: it was started by {job.manager}", hint)
+
+
+def _step_line(step: Step) -> str:
+    stage = stage_view(step)
+    line = f"{stage.name}: {stage.state}"
+    return f"{line} in {stage.seconds} s" if step.ended_at else line
+
+
+def _one_line(message: str) -> str:
+    return " ".join(message[:200].split())

@@ -1,0 +1,62 @@
+"""Turns a caller's flags into the request for a pipeline's run."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.services.inputs import check_command, check_text
+from fleet.services.request import RequestContext
+from fleet.teams import pipelines
+from fleet.teams.job_params import PipelineRequest
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineOptions:
+    """Holds the flags that pipelines, drains, schedules and Boss runs share. Each field has its flag's name."""
+
+    harness: str | None = None
+    worktree: bool = False
+    base: str | None = None
+    target: str | None = None
+    mode: str | None = None
+    check: str | None = None
+    flag: list[str] | None = None
+    max_cost: float | None = None
+    max_minutes: float | None = None
+
+    def to_request(
+        self, request: RequestContext, *, pipeline: str | None, roles: list[str], task: str | None
+    ) -> PipelineRequest:
+        """Return the request to run a pipeline, or else some roles, in the caller's folder. A drain has no task."""
+        if task is not None:
+            check_text("task", task)
+        check_command(self.check)
+        return PipelineRequest(
+            name=lasting_name(request, pipeline) if pipeline else None,
+            roles=roles,
+            task=task or "",
+            cwd=caller_folder(request),
+            harness=self.harness,
+            worktree=self.worktree,
+            base=self.base,
+            target=self.target,
+            mode=self.mode,
+            check=self.check,
+            flags=self.flag or [],
+            max_cost=self.max_cost,
+            max_minutes=self.max_minutes,
+        )
+
+
+def lasting_name(request: RequestContext, pipeline: str) -> str:
+    """Return a pipeline's name, or the absolute path of its file, so that it means the same from any folder."""
+    return os.path.join(caller_folder(request), pipeline) if pipelines.is_path(pipeline) else pipeline
+
+
+def caller_folder(request: RequestContext) -> str:
+    """Return the caller's current folder, and refuse a caller whose folder has been deleted."""
+    if request.cwd is None:
+        raise FleetError(ErrorCode.NO_FOLDER, "the current folder no longer exists", "go to another")
+    return request.cwd

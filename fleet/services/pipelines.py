@@ -1,0 +1,175 @@
+"""Starts, shows, cancels and resumes the runs of pipelines, and takes the verdicts of their stages."""
+
+from __future__ import annotations
+
+import time
+
+from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.jobs.engine import JobEngine
+from fleet.model.job import Job, Step
+from fleet.model.message import Verdict
+from fleet.model.team import Claim, Task
+from fleet.results.pipelines import PipelineListResult, PipelineRunResult, PipelineView, RunStatusResult, VerdictResult
+from fleet.services.access import Access
+from fleet.services.job_tracker import JobTracker
+from fleet.services.pipeline_options import PipelineOptions, caller_folder
+from fleet.services.request import RequestContext, check_timeout
+from fleet.services.team_views import run_summary, run_view
+from fleet.supervisor.timers import Timers
+from fleet.teams import board, pipelines, planning
+from fleet.teams.job_params import PipelineParams
+from fleet.workers.core import Core
+
+_LISTED_RUNS = 50
+_NOTES_CHARS = 8000
+
+
+class PipelineService:
+    """Runs pipelines for callers outside a sandbox. A worker can only give its own stage's verdict."""
+
+    def __init__(self, core: Core, engine: JobEngine, *, access: Access, tracker: JobTracker, timers: Timers) -> None:
+        self._core = core
+        self._store = core.records.store
+        self._engine = engine
+        self._access = access
+        self._tracker = tracker
+        self._timers = timers
+
+    async def run(
+        self,
+        request: RequestContext,
+        name: str | None,
+        task: str | None,
+        *,
+        stages: str | None,
+        options: PipelineOptions,
+        dry_run: bool,
+        detach: bool,
+        timeout: float | None,
+    ) -> PipelineRunResult:
+        """Run a task through the pipeline `name`, or through `stages`, which lists roles with commas between them."""
+        self._access.require_user(request.principal, "run a pipeline")
+        check_timeout(timeout)
+        if stages and name and task is None:  # With stages there is no pipeline to name, so the one word is the task.
+            name, task = None, name
+        if bool(name) == bool(stages) or (task is None and not dry_run):
+            problem = "give a pipeline or --stages, and a task"
+            raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet pipeline list`")
+        roles = [role.strip() for role in (stages or "").split(",") if role.strip()]
+        # A dry run needs no task. A real run's empty task is refused.
+        wanted = options.to_request(request, pipeline=name, roles=roles, task=(task or "?") if dry_run else task)
+        job_id = f"run-{request.id[:8]}"
+        job = self._store.jobs.get(job_id)
+        if job is None:
+            params = planning.params_for(self._core, wanted, handle=job_id, env=request.env)
+            routes = planning.plan(self._core, params, request.env)
+            for warning in planning.warnings_of(routes):
+                request.warn(warning)
+            if params.worktree:
+                params.start = await planning.fix_start(self._core, params, request.env)
+            if dry_run:
+                return PipelineRunResult(routes=routes)
+            job = self._tracker.find_same(request, "pipeline", params) or planning.start_run(
+                self._engine, job_id, params, manager=request.principal.name, env=request.env
+            )
+            self._timers.ensure_background_support(request.principal, request.send_progress)
+        result = await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
+        return PipelineRunResult(run=result.run)
+
+    def list_all(self, request: RequestContext) -> PipelineListResult:
+        """List the pipelines, with the error of any that cannot be read, and the repository's latest runs."""
+        self._access.require_user(request.principal, "list pipelines")
+        project = planning.project_root(self._core, caller_folder(request), request.env)
+        listed = []
+        for name, path in pipelines.files(self._core.paths.config, project).items():
+            try:
+                description = pipelines.load(path).description
+            except FleetError as error:
+                description = f"BROKEN: {error.message}"
+            listed.append(PipelineView(name=name, source=str(path), description=description))
+        newest = self._store.jobs.newest(self._access.repository(request), 10 * _LISTED_RUNS)
+        runs = [job for job in newest if job.kind != "landing"][:_LISTED_RUNS]
+        return PipelineListResult(pipelines=listed, runs=[run_summary(job) for job in reversed(runs)])
+
+    async def status(self, request: RequestContext, name: str, *, wait: bool, timeout: float | None) -> RunStatusResult:
+        """Return a run or a drain. With `wait`, follow it until it has ended or waits."""
+        self._access.require_user(request.principal, "see a run")
+        return await self._tracker.follow(
+            request, self._tracker.find(name), self._show, detach=not wait, timeout=timeout
+        )
+
+    async def cancel(self, request: RequestContext, name: str) -> RunStatusResult:
+        """End a run, a drain or a landing, and wait until its workers have stopped."""
+        self._access.require_user(request.principal, "cancel a run")
+        job = self._tracker.find_to_cancel(request.principal, name)
+        return self._show(await self._tracker.cancel(request, job))
+
+    async def resume(
+        self, request: RequestContext, name: str, *, max_cost: float | None, detach: bool, timeout: float | None
+    ) -> RunStatusResult:
+        """Go on with a run that failed or was cancelled. Any other run is only followed."""
+        self._access.require_user(request.principal, "resume a run")
+        check_timeout(timeout)
+        job = self._tracker.find_own(request.principal, name, "resume")
+        params = PipelineParams.of(job) if job.kind == "pipeline" else None
+        if params is None or (params.decision and job.state == "cancelled"):
+            raise FleetError(ErrorCode.USAGE, f"cannot resume {job.id}", "start a new one")
+        if max_cost is not None and max_cost <= 0:
+            raise FleetError(ErrorCode.USAGE, "--max-cost is not above 0", "leave it out to keep the run's budget")
+        # If it ended after the request was sent, then this is a repeat of the request that resumed it.
+        if job.state in ("failed", "cancelled") and job.ended_at and job.ended_at < request.sent_at:
+            if max_cost:
+                params.max_cost = max_cost
+                # This refuses a harness that gives no prices.
+                planning.plan(self._core, params.model_copy(), request.env)
+            job = self._restart(request, job, params)
+        elif max_cost and max_cost != params.max_cost:
+            request.warn(f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed")
+        return await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
+
+    def give_verdict(self, request: RequestContext, verdict: str, *, notes: str, flags: list[str]) -> VerdictResult:
+        """Record `pass` or `fail` on the turn that the calling worker has as a stage."""
+        worker = self._access.own_worker(request.principal)
+        job = self._store.jobs.get(worker.launch.job or "")
+        turn = [message for message in self._core.messaging.current_turn(worker) if not message.from_team]
+        if not job or job.kind != "pipeline" or not turn:
+            raise FleetError(ErrorCode.USAGE, "no stage is waiting for your verdict", "just reply")
+        if verdict.lower() not in ("pass", "fail"):
+            raise unknown("verdict", verdict, ["pass", "fail"])
+        known_flags = PipelineParams.of(job).pipeline.flags
+        if wrong := set(flags) - set(known_flags):
+            raise unknown("flag", min(wrong), known_flags, "" if known_flags else "this pipeline has none")
+        if len(notes) > _NOTES_CHARS:
+            problem = f"the notes are over {_NOTES_CHARS:,} characters"
+            raise FleetError(ErrorCode.TOO_LARGE, problem, "put the rest in your reply")
+        for message in turn:
+            message.verdict = Verdict(passed=verdict.lower() == "pass", notes=notes, flags=flags)
+            self._store.save_message(message)
+        return VerdictResult(verdict=verdict.lower())
+
+    def _restart(self, request: RequestContext, job: Job, params: PipelineParams) -> Job:
+        """Run an ended job again, apart from its drain. Its failure's details say which steps are to be repeated."""
+        with self._store.transaction():
+            if task := self._store.tasks.get(params.board_task or ""):
+                self._claim_again(task, job, params)
+            if loop := job.result.get("loop"):
+                params.extensions[loop] = params.extensions.get(loop, 0) + 1
+            for key in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
+                self._store.steps.update(Step.id_for(job.id, key), state="failed")
+            job.params = params.model_dump()
+            job.parent = None
+            job.resumed_at = time.time()
+            return self._engine.resume(job, request.env)
+
+    def _claim_again(self, task: Task, job: Job, params: PipelineParams) -> None:
+        """Give a run its task back, unless the run's work would then close a task that asks for something else."""
+        if task.is_open and task.text != params.task:
+            problem = f"cannot resume {job.id}: task {task.id} has been rewritten, and the run has the old text"
+            hint = f"have it done afresh: agent_fleet task update {task.id} --reopen"
+            raise FleetError(ErrorCode.NOT_READY, problem, hint)
+        if task.state == "failed":
+            task = self._store.tasks.update(task.id, state="open")
+        board.claim(self._store, task, Claim(by=job.id, job=job.id))
+
+    def _show(self, job: Job) -> RunStatusResult:
+        return RunStatusResult(run=run_view(self._store, job))

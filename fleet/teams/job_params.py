@@ -1,0 +1,97 @@
+"""Defines the parameters of pipeline runs and of drains. They are stored with each job, so no field can be renamed."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from fleet.model.job import Job
+from fleet.teams.pipelines import Pipeline
+from fleet.workspaces.start_point import Start
+
+
+class PipelineRequest(BaseModel):
+    """Holds what a caller asked a pipeline to do. Either `name` or `roles` says which stages to run."""
+
+    name: str | None = None
+    roles: list[str] = []
+    task: str
+    cwd: str
+    harness: str | None = None
+    worktree: bool = False
+    base: str | None = None
+    target: str | None = None
+    mode: str | None = None
+    check: str | None = None
+    flags: list[str] = []
+    max_cost: float | None = None
+    max_minutes: float | None = None
+
+
+class RunParams(PipelineRequest):
+    """Holds the parameters that a pipeline's run and a drain both have."""
+
+    # Where its workspaces start and land. A job that release 0.1.0 stored has none.
+    start: Start | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        """Return the parameters that are stored with a job. Changing them does not change the job."""
+        return cls.model_validate(job.params)
+
+    def request(self) -> PipelineRequest:
+        """Return a copy of the part that the caller asked for."""
+        return PipelineRequest.model_validate(self.model_dump(include=set(PipelineRequest.model_fields)))
+
+    def asks_the_same_as(self, other: Self) -> bool:
+        """Return whether two jobs would do the same. A job with no `start` matches any start."""
+        starts = {(each.base, each.target) for each in (self.start, other.start) if each}
+        return len(starts) <= 1 and self.request() == other.request()
+
+
+class Decision(BaseModel):
+    """Records that a run's creator approved or rejected a proof."""
+
+    state: Literal["approved", "rejected"]
+    note: str
+    by: str
+    # The id of the request, so that a repeat of it is not taken for a second decision.
+    request: str
+    revision: int
+    digest: str
+
+
+class PipelineParams(RunParams):
+    """Holds the parameters of a pipeline's run."""
+
+    pipeline: Pipeline
+    # The run's short name, with which the ids of its workers start.
+    handle: str
+    workspace: str | None = None
+    board_task: str | None = None
+    is_boss: bool = False
+    # How often each loop has been given its rounds again, by the key of the loop's step.
+    extensions: dict[str, int] = {}
+    # How often a new proof was asked for, while an approval stage waited.
+    renewals: int = 0
+    decision: Decision | None = None
+
+
+class DrainParams(RunParams):
+    """Holds the parameters of a drain. Its task is empty, and its role or pipeline is for tasks that name none."""
+
+    workers: int
+    # This is fixed when the drain starts. A drain that release 0.1.0 stored has none.
+    default_pipeline: Pipeline | None = None
+    # Set once it has waited for an answer. Its caller has gone by then, so tasks that are added later are left alone.
+    newest_task: int | None = None
+
+    def asks_the_same_as(self, other: Self) -> bool:
+        """Return whether two drains have the same flags."""
+        return self.workers == other.workers and super().asks_the_same_as(other)
+
+
+def handle_of(job: Job) -> str:
+    """Return a job's short name. Only a pipeline's run can have one that differs from its id."""
+    return PipelineParams.of(job).handle if job.kind == "pipeline" else job.id
