@@ -1,4 +1,7 @@
-"""Calling the daemon. Only a first call, or a repair, needs more than a socket."""
+"""Calls the daemon over its socket, and puts the daemon's units in place when it is missing or out of date.
+
+Only that set-up needs asyncio and D-Bus. They are imported where it happens, so that other calls start quickly.
+"""
 
 from __future__ import annotations
 
@@ -21,18 +24,18 @@ from fleet.wire import MAX_LINE_BYTES, Json, encode
 
 # A daemon that works sends heartbeats. This is how long it may be silent before the client gives up or warns.
 _SILENCE_SECONDS = 20
-# The same, once the command's own --timeout has passed.
+# This is how long it may be silent once the command's own --timeout has passed.
 _GRACE_SECONDS = 5
 _ATTEMPTS = 4
 # A daemon that held our request for this long was working, so its death doesn't count as a failed attempt.
 _HEALTHY_SECONDS = 0.5
 
 
-class _Broken(Exception):
-    """The daemon must be put in place again before another try."""
+class _DaemonOutdated(Exception):
+    """Says that the daemon runs another build, and must be replaced before the next attempt."""
 
 
-class _Answers:
+class _AnswerReader:
     """Reads the daemon's messages. Unlike a buffered file, it can be read again after a timeout."""
 
     def __init__(self, connection: socket.socket) -> None:
@@ -55,7 +58,7 @@ class _Answers:
 
 
 class _Request:
-    """One call, over all of its attempts."""
+    """Holds the state of one call, over all of its attempts."""
 
     def __init__(self, document: Json, is_open_ended: bool) -> None:
         self.command: str = document["command"]
@@ -68,6 +71,7 @@ class _Request:
 
     @property
     def is_overdue(self) -> bool:
+        """Return whether the command's own timeout has passed."""
         return time.monotonic() >= self._deadline
 
     @property
@@ -77,6 +81,8 @@ class _Request:
 
 
 class Client:
+    """Makes calls to the daemon for one caller, and passes on the notes that come before each result."""
+
     def __init__(
         self,
         env: Mapping[str, str],
@@ -84,21 +90,25 @@ class Client:
         manager: str | None = None,
         worker_socket: str | None = None,
     ) -> None:
-        """`worker_socket` is the worker socket, for a client inside a worker."""
-        self.env, self.worker_socket = env, worker_socket
+        """Make a client that acts as `manager` or, inside a worker, reaches the daemon at `worker_socket`."""
+        self.env = env
+        self.worker_socket = worker_socket
+        # Whether its calls are an agent's tool calls.
         self.as_tool = False
         self._connection: socket.socket | None = None
         self._hung_up = False
         self.paths = FleetPaths.from_environment(env)
         self.manager = manager or env.get("AGENT_FLEET_MANAGER") or None
         self.on_note = on_note
+        # Whether a person is there to see progress.
         self.watched = False
-        # A request that is repeated gets its notes again.
-        self._last_entry = 0
-        self._told: set[str] = set()
+        # A request that is repeated gets its notes again, and these tell which have been passed on.
+        self._last_entry_seq = 0
+        self._seen_notes: set[str] = set()
 
     @functools.cached_property
     def user_manager(self) -> UserManager:
+        """Return the systemd user manager that this fleet runs under."""
         return locate(self.paths, self.env)
 
     def call(self, command: str, arguments: Json, *, is_open_ended: bool = False) -> Json | None:
@@ -108,6 +118,94 @@ class Client:
         `is_open_ended` waits for as long as its user says, even for a silent daemon, since giving up on `run` would
         stop its worker.
         """
+        request = _Request(self._request_document(command, arguments), is_open_ended)
+        if len(request.line) > MAX_LINE_BYTES:
+            problem = f"the request has {len(request.line):,} bytes; the limit is {MAX_LINE_BYTES:,}"
+            hint = "put the text in a file in the workspace, and name that file"
+            raise FleetError(ErrorCode.TOO_LARGE, problem, hint)
+        failures = 0
+        while failures < _ATTEMPTS:
+            failures += 1
+            accepted_at = tried_socket = None
+            try:
+                with self._connect() as connection:
+                    tried_socket = self._socket_identity()
+                    self._connection = connection
+                    answers = _AnswerReader(connection)
+                    if self._hung_up:
+                        raise ConnectionAbortedError
+                    self._send(connection, answers, request)
+                    accepted_at = time.monotonic()
+                    return self._read_result(connection, answers, request)
+            except _DaemonOutdated:
+                self.set_up(replace=True, failed_socket=tried_socket)
+            except ConnectionError:
+                if self._hung_up:
+                    raise FleetError(ErrorCode.INTERRUPTED, "the call was cancelled, or made again") from None
+                if accepted_at and time.monotonic() - accepted_at > _HEALTHY_SECONDS:
+                    failures = 0
+                elif self.worker_socket:
+                    time.sleep(_HEALTHY_SECONDS * failures)
+                elif failures > 1:
+                    self.set_up(replace=True, failed_socket=tried_socket)
+        raise self._no_result_error(request, "the daemon keeps failing")
+
+    def hang_up(self, *, waiting: bool = False) -> None:
+        """End the current call from another thread. The daemon then undoes whatever was tied to the call.
+
+        With `waiting`, the call lasts until the daemon has done so.
+        """
+        self._hung_up = True
+        with contextlib.suppress(OSError):
+            if self._connection:
+                self._connection.shutdown(socket.SHUT_WR if waiting else socket.SHUT_RDWR)
+
+    @property
+    def cwd(self) -> str | None:
+        """Return the caller's working folder, or None if it has been deleted."""
+        try:
+            return os.getcwd()
+        except FileNotFoundError:
+            return None
+
+    @property
+    def set_up_lock(self) -> Path:
+        """Return the file that a client locks while it puts the daemon's units in place."""
+        runtime = self.user_manager.runtime
+        folder = runtime.parent if self.user_manager.private else runtime
+        return folder / f"{self.paths.name}.lock"
+
+    def daemon_is_running(self) -> bool:
+        """Return whether a daemon holds its lock. This does not start one."""
+        try:
+            with open(self.paths.daemon_lock(self.user_manager.runtime)) as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (OSError, FleetError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def is_set_up(self) -> bool:
+        """Return whether there is anything to shut down."""
+        if self.user_manager.private:
+            return is_own_folder(self.user_manager.runtime.parent) and _listens(str(self.user_manager.runtime / "bus"))
+        return (self.user_manager.runtime / "systemd/user" / f"{self.paths.name}.socket").exists()
+
+    def take_down(self, *, with_timer: bool = True) -> None:
+        """Remove our units, and end the private manager if there is one."""
+        import asyncio
+
+        from fleet.systemd import install, ownership, private
+
+        asyncio.run(install.uninstall(self.paths, self.user_manager, with_timer=with_timer))
+        if self.user_manager.private:
+            private.wait_until_gone(self.paths)
+        else:
+            ownership.release(self.paths, private=False)
+        delete_tree(self.user_manager.runtime / self.paths.name)
+        self.set_up_lock.unlink(missing_ok=True)
+
+    def _request_document(self, command: str, arguments: Json) -> Json:
+        """Return a new request. A worker says nothing of itself, since the daemon knows it by its cgroup."""
         document = {
             "command": command,
             "arguments": arguments,
@@ -129,85 +227,7 @@ class Client:
                 document["processes"] = {
                     pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
                 }
-        request = _Request(document, is_open_ended)
-        if len(request.line) > MAX_LINE_BYTES:
-            problem = f"the request has {len(request.line):,} bytes; the limit is {MAX_LINE_BYTES:,}"
-            raise FleetError(
-                ErrorCode.TOO_LARGE, problem, "put the text in a file in the workspace, and name that file"
-            )
-        failures = 0
-        while failures < _ATTEMPTS:
-            failures += 1
-            accepted_at = tried_socket = None
-            try:
-                with self._connect() as connection:
-                    tried_socket = self._socket_identity()
-                    self._connection, answers = connection, _Answers(connection)
-                    if self._hung_up:
-                        raise ConnectionAbortedError
-                    self._send(connection, answers, request)
-                    accepted_at = time.monotonic()
-                    return self._read_result(connection, answers, request)
-            except _Broken:
-                self.set_up(replace=True, failed_socket=tried_socket)
-            except ConnectionError:
-                if self._hung_up:
-                    raise FleetError(ErrorCode.INTERRUPTED, "the call was cancelled, or made again") from None
-                if accepted_at and time.monotonic() - accepted_at > _HEALTHY_SECONDS:
-                    failures = 0
-                elif self.worker_socket:
-                    time.sleep(_HEALTHY_SECONDS * failures)
-                elif failures > 1:
-                    self.set_up(replace=True, failed_socket=tried_socket)
-        raise self._given_up(request, "the daemon keeps failing")
-
-    def hang_up(self, *, waiting: bool = False) -> None:
-        """From another thread. The daemon undoes what was tied to the call, which with `waiting` lasts until then."""
-        self._hung_up = True
-        with contextlib.suppress(OSError):
-            if self._connection:
-                self._connection.shutdown(socket.SHUT_WR if waiting else socket.SHUT_RDWR)
-
-    @property
-    def cwd(self) -> str | None:
-        try:
-            return os.getcwd()
-        except FileNotFoundError:
-            return None
-
-    @property
-    def set_up_lock(self) -> Path:
-        return (
-            self.user_manager.runtime.parent if self.user_manager.private else self.user_manager.runtime
-        ) / f"{self.paths.name}.lock"
-
-    def daemon_is_running(self) -> bool:
-        try:
-            with open(self.paths.daemon_lock(self.user_manager.runtime)) as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except (OSError, FleetError) as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    def is_set_up(self) -> bool:
-        """Whether there is anything to shut down."""
-        if self.user_manager.private:
-            return is_own_folder(self.user_manager.runtime.parent) and _listens(str(self.user_manager.runtime / "bus"))
-        return (self.user_manager.runtime / "systemd/user" / f"{self.paths.name}.socket").exists()
-
-    def take_down(self, *, with_timer: bool = True) -> None:
-        """Remove our units, and end the private manager if there is one."""
-        import asyncio
-
-        from fleet.systemd import install, ownership, private
-
-        asyncio.run(install.uninstall(self.paths, self.user_manager, with_timer=with_timer))
-        if self.user_manager.private:
-            private.wait_until_gone(self.paths)
-        else:
-            ownership.release(self.paths, private=False)
-        delete_tree(self.user_manager.runtime / self.paths.name)
-        self.set_up_lock.unlink(missing_ok=True)
+        return document
 
     def _connect(self) -> socket.socket:
         if self.worker_socket:
@@ -224,7 +244,7 @@ class Client:
             return connection
         raise self._daemon_error(f"cannot connect to the daemon at {path}")
 
-    def _send(self, connection: socket.socket, answers: _Answers, request: _Request) -> None:
+    def _send(self, connection: socket.socket, answers: _AnswerReader, request: _Request) -> None:
         """Send a request, and return once the daemon has accepted it."""
         seconds = request.silence_seconds
         try:
@@ -240,12 +260,12 @@ class Client:
                 request.was_accepted |= "accepted" in answers.read(0)
             raise self._silence_error(request, seconds) from None
         if "outdated" in answer:
-            raise _Broken
+            raise _DaemonOutdated
         if "error" in answer:
             raise FleetError.from_json(answer)
         request.was_accepted = True
 
-    def _next_answer(self, answers: _Answers, request: _Request) -> Json:
+    def _next_answer(self, answers: _AnswerReader, request: _Request) -> Json:
         """Return the daemon's next message that is not a heartbeat, or give up if the daemon stays silent."""
         while True:
             seconds = request.silence_seconds
@@ -254,17 +274,19 @@ class Client:
             except TimeoutError:
                 if request.is_overdue or not request.is_open_ended:
                     raise self._silence_error(request, seconds) from None
-                self._tell_once({"warning": f"the daemon has been silent for {_SILENCE_SECONDS} s; still waiting"})
+                self._note_once({"warning": f"the daemon has been silent for {_SILENCE_SECONDS} s; still waiting"})
             else:
                 if "alive" not in answer:
                     return answer
 
-    def _tell_once(self, note: Json) -> None:
-        if (key := json.dumps(note)) not in self._told:
-            self._told.add(key)
+    def _note_once(self, note: Json) -> None:
+        key = json.dumps(note)
+        if key not in self._seen_notes:
+            self._seen_notes.add(key)
             self.on_note(note)
 
-    def _read_result(self, connection: socket.socket, answers: _Answers, request: _Request) -> Json | None:
+    def _read_result(self, connection: socket.socket, answers: _AnswerReader, request: _Request) -> Json | None:
+        """Pass on the daemon's notes, without those that an earlier attempt got, and return its result."""
         try:
             while True:
                 answer = self._next_answer(answers, request)
@@ -273,9 +295,9 @@ class Client:
                 if "result" in answer:
                     return answer["result"]  # type: ignore[no-any-return]
                 if "entry" not in answer:
-                    self._tell_once(answer)
-                elif answer["entry"]["seq"] > self._last_entry:
-                    self._last_entry = answer["entry"]["seq"]
+                    self._note_once(answer)
+                elif answer["entry"]["seq"] > self._last_entry_seq:
+                    self._last_entry_seq = answer["entry"]["seq"]
                     self.on_note(answer)
         except KeyboardInterrupt:
             # Hang up, and stay until the daemon has undone what was tied to us. A second Ctrl-C leaves at once.
@@ -316,10 +338,10 @@ class Client:
     def _silence_error(self, request: _Request, seconds: float) -> FleetError:
         if request.is_overdue:
             problem = f"the timeout of {request.timeout:g} s has passed, and the daemon does not answer"
-            return self._given_up(request, problem, code=ErrorCode.TIMEOUT)
-        return self._given_up(request, f"the daemon did not answer in {seconds:.0f} s")
+            return self._no_result_error(request, problem, code=ErrorCode.TIMEOUT)
+        return self._no_result_error(request, f"the daemon did not answer in {seconds:.0f} s")
 
-    def _given_up(self, request: _Request, problem: str, *, code: ErrorCode = ErrorCode.DAEMON) -> FleetError:
+    def _no_result_error(self, request: _Request, problem: str, *, code: ErrorCode = ErrorCode.DAEMON) -> FleetError:
         """Return the error for a request that has no result, which says whether the request may have an effect."""
         if request.was_accepted:
             outcome = "was accepted, and may still be carried out: check its effect before you repeat it"
@@ -354,7 +376,10 @@ def _listens(path: str) -> bool:
 
 
 def _claim_folder(user_manager: UserManager) -> None:
-    """Anyone can make a folder in /tmp, and a request holds the caller's whole environment."""
+    """Make the private manager's folder, and refuse it if another user could reach into it.
+
+    Anyone can make a folder in /tmp, and a request holds the caller's whole environment.
+    """
     folder = user_manager.runtime.parent
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
@@ -365,7 +390,7 @@ def _claim_folder(user_manager: UserManager) -> None:
 
 
 def _ancestors() -> list[Json]:
-    """This process's ancestors, nearest first. The daemon knows which of the names are harnesses."""
+    """Return this process's ancestors, nearest first. The daemon knows which of their names are harnesses."""
     ancestors = []
     pid = os.getppid()
     with contextlib.suppress(OSError):
@@ -373,7 +398,8 @@ def _ancestors() -> list[Json]:
             with open(f"/proc/{pid}/stat", errors="replace") as stat, open(f"/proc/{pid}/cmdline", "rb") as cmdline:
                 name, _, fields = stat.read().partition("(")[2].rpartition(")")
                 program, script, *_ = map(os.path.basename, os.fsdecode(cmdline.read(8192) + b"\0").split("\0"))
-            names = [name, program, *([script] if program.startswith(("node", "bun", "python")) else [])]
+            is_interpreter = program.startswith(("node", "bun", "python"))
+            names = [name, program, script] if is_interpreter else [name, program]
             ancestors.append({"pid": pid, "startTicks": int(fields.split()[19]), "names": names})
             pid = int(fields.split()[1])
     return ancestors

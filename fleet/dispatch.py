@@ -1,8 +1,9 @@
-"""Running a command for a front end: here, or in the daemon."""
+"""Runs a command for a front end, either in the caller's process or in the daemon."""
 
 from __future__ import annotations
 
 import importlib
+import signal
 from typing import Any
 
 from fleet.client import Client
@@ -14,41 +15,42 @@ from fleet.wire import Json
 
 
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
-    """`arguments` has camelCase keys. A command that only streams has no result."""
+    """Run a command where it belongs. `arguments` has camelCase keys. A command that only streams has no result."""
     check_values(command, arguments)
-    by_name = {p.name: arguments[p.key] for p in command.parameters if p.key in arguments}
-    if client.worker_socket and command.where == "here" and not command.scope:
+    in_worker = bool(client.worker_socket)
+    if in_worker and command.where == "here" and not command.scope:
         raise FleetError(ErrorCode.FORBIDDEN, f"a worker may not use `{command.name}`", "ask your manager")
-    if arguments.get("ephemeral") and not client.worker_socket:
+    if arguments.get("ephemeral") and not in_worker:
         return _in_a_temporary_fleet(command, arguments, client)
-    if command.where == "here" or (
-        command.where == "either" and not client.worker_socket and not client.daemon_is_running()
-    ):
-        return result_json(function_of(command)(client, **by_name))
+    keywords = {each.name: arguments[each.key] for each in command.parameters if each.key in arguments}
+    if command.where == "here" or (command.where == "either" and not in_worker and not client.daemon_is_running()):
+        return result_json(function_of(command)(client, **keywords))
     if command.around:
         around: Around = _load(command.around)
-        return around(
-            arguments, lambda sent: client.call(command.name, sent, is_open_ended=command.is_open_ended) or {}
-        )
+        return around(arguments, lambda sent: _call_daemon(command, sent, client) or {})
     try:
-        return client.call(command.name, arguments, is_open_ended=command.is_open_ended)
+        return _call_daemon(command, arguments, client)
     except FleetError as error:
-        if client.worker_socket or not command.fallback or error.code not in DAEMON_FAULTS:
+        if in_worker or not command.fallback or error.code not in DAEMON_FAULTS:
             raise
         client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
-        return result_json(_load(command.fallback)(client, **by_name))
+        return result_json(_load(command.fallback)(client, **keywords))
+
+
+def _call_daemon(command: Command, arguments: Json, client: Client) -> Json | None:
+    return client.call(command.name, arguments, is_open_ended=command.is_open_ended)
 
 
 def _load(reference: str) -> Any:
+    """Import and return the function that the manifest names as "module:name"."""
     module, _, name = reference.partition(":")
     return getattr(importlib.import_module(module), name)
 
 
 def _in_a_temporary_fleet(command: Command, arguments: Json, user: Client) -> Json | None:
-    import signal
+    from fleet.maintenance.probe import temporary_fleet  # This imports much that no other command line needs.
 
-    from fleet.maintenance.probe import temporary_fleet
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # As when a CI job is cancelled.
+    # The fleet must be removed after a SIGTERM too, as when a CI job is cancelled.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with temporary_fleet(user) as client:
-        return client.call(command.name, arguments, is_open_ended=command.is_open_ended)
+        return _call_daemon(command, arguments, client)

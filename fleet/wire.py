@@ -13,6 +13,7 @@ A shim outlives the daemon that started it, and so an upgrade. Add fields; never
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 Json = dict[str, Any]
@@ -36,3 +37,17 @@ SCOPES = ("worker", "project_controller", "cluster_controller")
 
 def encode(message: object) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+class RepeatedKey(ValueError):
+    """A key has two different values in one map, so one of them would be lost."""
+
+
+def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:
+    """Make a map of these keys and values, and raise `RepeatedKey` if that would lose a value."""
+    found: Json = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise RepeatedKey(f"the key {key!r} is given twice")
+        found[key] = value
+    return found

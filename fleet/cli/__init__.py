@@ -1,1 +1,1 @@
-"""The command line: it parses, calls and prints."""
+"""The command line, which parses its words, calls a command and prints the result."""

@@ -1,4 +1,4 @@
-"""Help, for people and as JSON, from the registry."""
+"""Writes the help from the manifest, as text for people and as JSON."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fleet.manifest import public_commands
 from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
-# What is in none of these comes last.
+# The commands that are in none of these groups come last, under "Setting up".
 _GROUPS = {
     "Everyday": "run spawn send ask wait list top status logs interrupt stop",
     "Their work": "diff reintegrate shell open",
@@ -23,11 +23,13 @@ _GROUPS = {
 
 
 def text(command: Command | None) -> str:
+    """Return the help of one command, or without a command the list of them all."""
     if command:
         description = "\n\n".join(textwrap.fill(part, _width()) for part in command.description.split("\n\n"))
-        family = {name: each.summary for name, each in public_commands().items() if name.startswith(f"{command.name} ")}
         parts = [f"usage: {usage(command)}", description, _columns(arguments(command) | COMMON_FLAGS)]
-        return "\n\n".join([*parts, *([_columns(family)] if family else [])])
+        if members := _family_summaries(command.name):
+            parts.append(_columns(members))
+        return "\n\n".join(parts)
     return "\n\n".join(
         [
             f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
@@ -39,26 +41,37 @@ def text(command: Command | None) -> str:
 
 
 def of_family(family: str) -> str:
-    members = {name: each.summary for name, each in public_commands().items() if name.startswith(f"{family} ")}
-    return f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]\n\n{_columns(members)}"
+    """Return the help of a family that is no command by itself, which lists its commands."""
+    return f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]\n\n{_columns(_family_summaries(family))}"
+
+
+def _family_summaries(family: str) -> dict[str, str]:
+    return {name: command.summary for name, command in public_commands().items() if name.startswith(f"{family} ")}
 
 
 def _groups() -> list[str]:
-    left = _first_words()
-    groups = {title: {name: left.pop(name) for name in names.split()} for title, names in _GROUPS.items()}
-    indent = max(len(name) for group in groups.values() for name in group)
-    return [f"{title}:\n{_columns(rows, indent)}" for title, rows in {**groups, "Setting up": left}.items()]
+    ungrouped = _first_words()
+    groups = {title: {name: ungrouped.pop(name) for name in names.split()} for title, names in _GROUPS.items()}
+    name_width = max(len(name) for group in groups.values() for name in group)
+    groups["Setting up"] = ungrouped
+    return [f"{title}:\n{_columns(rows, name_width)}" for title, rows in groups.items()]
 
 
 def _first_words() -> dict[str, str]:
-    members: dict[str, list[str]] = {}
-    for first, _, rest in (name.partition(" ") for name in public_commands()):
-        members.setdefault(first, []).append(rest)
+    """Return each word that a command line can start with, beside its summary or else its family's second words."""
     commands = public_commands()
-    return {name: commands[name].summary if name in commands else " | ".join(rest) for name, rest in members.items()}
+    second_words: dict[str, list[str]] = {}
+    for name in commands:
+        first, _, second = name.partition(" ")
+        second_words.setdefault(first, []).append(second)
+    return {
+        first: commands[first].summary if first in commands else " | ".join(seconds)
+        for first, seconds in second_words.items()
+    }
 
 
 def as_json(command: Command | None) -> Json:
+    """Describe one command for a script, or without a command the version and every command."""
     if command is None:
         return {"version": fleet.__version__, "commands": [as_json(each) for each in public_commands().values()]}
     described = [
@@ -88,21 +101,22 @@ def as_json(command: Command | None) -> Json:
 
 
 def usage(command: Command) -> str:
-    positionals = [p for p in command.parameters if p.positional]
-    words = [_form(p) if p.default is REQUIRED else f"[{_form(p)}]" for p in positionals]
+    """Return a command's usage line."""
+    positionals = [parameter for parameter in command.parameters if parameter.positional]
+    words = [_form(each) if each.default is REQUIRED else f"[{_form(each)}]" for each in positionals]
     return " ".join([PROGRAM, command.name, *words, "[FLAGS]"])
 
 
 def arguments(command: Command) -> dict[str, str]:
+    """Return the description of each of a command's arguments, under the form in which it is typed."""
     rows = {}
     for parameter in command.parameters:
-        has_default = parameter.default not in (REQUIRED, None, False)
-        repeats = (
-            " May be repeated." if parameter.arg.joins or (parameter.kind is list and not parameter.positional) else ""
-        )
-        rows[_form(parameter)] = (
-            parameter.arg.help + repeats + (f" Default: {parameter.default}." if has_default else "")
-        )
+        description = parameter.arg.help
+        if parameter.arg.joins or (parameter.kind is list and not parameter.positional):
+            description += " May be repeated."
+        if parameter.default not in (REQUIRED, None, False):
+            description += f" Default: {parameter.default}."
+        rows[_form(parameter)] = description
         if parameter.arg.from_file:
             rows[f"{parameter.flag}-file FILE"] = f"Read the {parameter.name} from a file; - is standard input."
         if parameter is command.main_text:
@@ -117,8 +131,8 @@ def _form(parameter: Parameter) -> str:
     return flag if parameter.kind is bool else f"{flag} {metavar(parameter)}"
 
 
-def _columns(rows: dict[str, str], least: int = 0) -> str:
-    indent = max(least, *map(len, rows)) + 4
+def _columns(rows: dict[str, str], name_width: int = 0) -> str:
+    indent = max(name_width, *map(len, rows)) + 4
     return "\n".join(
         textwrap.fill(about, _width(), initial_indent=f"  {name}".ljust(indent), subsequent_indent=" " * indent)
         for name, about in rows.items()

@@ -1,4 +1,4 @@
-"""`agent_fleet` as a worker has it: run by path, under `python -I -S`, with the worker socket as its first argument."""
+"""Starts `agent_fleet` inside a worker, by path and under `python -I -S`. Its first argument is the worker socket."""
 
 import os
 import sys

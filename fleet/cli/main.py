@@ -1,9 +1,8 @@
-"""One command line, from its words to its output and exit status."""
+"""Runs one command line, from its words to its output and exit status."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import os
 import signal
@@ -14,41 +13,47 @@ from fleet import __version__
 from fleet.cli import parser, streams
 from fleet.client import Client
 from fleet.dispatch import dispatch
-from fleet.display import render
+from fleet.display import render, render_workers
 from fleet.display.text import harmless
 from fleet.errors import ErrorCode, FleetError
+from fleet.manifest.model import Command
 from fleet.wire import Json
 
-# These print a reply, which a pipe gets exactly as the worker gave it.
-_REPLYING = ("run", "ask", "wait", "intercom ask", "inbox read", "diff", "file get", "scratch get")
 _UNREAD_INPUT = "standard input has data that was not read; add --stdin to append it, or </dev/null to silence this"
 
 
 def main(worker_socket: str | None = None) -> NoReturn:
+    """Run the process's command line, and exit. Inside a worker, the daemon is reached at `worker_socket`."""
     streams.use_utf8()
     streams.reopen_closed()
     try:
-        status = _Output(sys.argv[1:], worker_socket).run()
+        status = _CommandLine(sys.argv[1:], worker_socket).run()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
     except OSError as error:  # Even the error could not be printed, as when the output's disk is full.
         status = 1
         with contextlib.suppress(OSError):
-            _tell(f"error: cannot write the output: {error.strerror}")
+            _print_to_stderr(f"error: cannot write the output: {error.strerror}")
     os._exit(status)  # All is flushed, and taking the interpreter down in order costs several milliseconds.
 
 
-class _Output:
+class _CommandLine:
+    """Runs one command. Its result goes to standard output, and its warnings and progress to standard error."""
+
     def __init__(self, argv: list[str], worker_socket: str | None) -> None:
-        self._argv, self._worker_socket = argv, worker_socket
-        self._json = "--json" in parser.split(argv)[0]
-        self._command, self._several = "", False
-        # Warnings about the command line itself, which the daemon knows nothing of.
+        self._argv = argv
+        self._worker_socket = worker_socket
+        self._prints_json = "--json" in parser.split(argv)[0]
+        self._prints_verbatim = False
+        self._command_name = ""
+        self._has_several_workers = False
+        # These are about the command line itself, which the daemon knows nothing of.
         self._own_warnings: list[str] = []
-        self._told: set[str] = set()
+        self._printed_warnings: set[str] = set()
         self._ignores_stdin = False
 
     def run(self) -> int:
+        """Parse and run the command, print its result or its error, and return the exit status."""
         try:
             self._invoke(parser.parse(self._argv))
         except FleetError as error:
@@ -64,31 +69,41 @@ class _Output:
 
     def _invoke(self, invocation: parser.Invocation) -> None:
         if invocation.wants_help:
-            from fleet.cli import help
-
-            command, family = invocation.command, invocation.family
-            self._print(
-                json.dumps(help.as_json(command))
-                if self._json
-                else help.of_family(family)
-                if family
-                else help.text(command)
-            )
+            self._print_help(invocation)
         elif invocation.command is None:
-            self._print(json.dumps({"version": __version__}) if self._json else f"agent-fleet {__version__}")
+            self._print(json.dumps({"version": __version__}) if self._prints_json else f"agent-fleet {__version__}")
         else:
-            self._command, self._several = invocation.command.name, len(invocation.arguments.get("ids", [])) > 1
-            self._json |= self._command == "call"
-            self._warn_of_unused_input(invocation)
-            client = Client(os.environ, self._on_note, invocation.manager, self._worker_socket)
-            client.watched = sys.stderr.isatty()
-            if (result := dispatch(invocation.command, invocation.arguments, client)) is not None:
-                self._finish_warnings(result)
-                self._print(json.dumps(result) if self._json else render.result(self._command, result))
-                if not self._json and (notice := result.get("notice")):
-                    _tell(notice)
-                if not self._json and result.get("unread") and self._command != "greeting":
-                    _tell(f"{result['unread']} unread: agent_fleet inbox")
+            self._run_command(invocation.command, invocation)
+
+    def _print_help(self, invocation: parser.Invocation) -> None:
+        from fleet.cli import help  # Its imports would slow the start of every other command.
+
+        if self._prints_json:
+            self._print(json.dumps(help.as_json(invocation.command)))
+        elif invocation.family:
+            self._print(help.of_family(invocation.family))
+        else:
+            self._print(help.text(invocation.command))
+
+    def _run_command(self, command: Command, invocation: parser.Invocation) -> None:
+        self._command_name = command.name
+        self._has_several_workers = len(invocation.arguments.get("ids", [])) > 1
+        self._prints_json |= command.prints == "json"
+        self._prints_verbatim = command.prints == "verbatim"
+        self._warn_of_unused_input(invocation)
+        client = Client(os.environ, self._on_note, manager=invocation.manager, worker_socket=self._worker_socket)
+        client.watched = sys.stderr.isatty()
+        result = dispatch(command, invocation.arguments, client)
+        if result is None:
+            return
+        self._finish_warnings(result)
+        if self._prints_json:
+            self._print(json.dumps(result))
+            return
+        self._print(render.result(command.name, result))
+        for notice in (result.get("notice"), render.unread_notice(command.name, result)):
+            if notice:
+                _print_to_stderr(notice)
 
     def _warn_of_unused_input(self, invocation: parser.Invocation) -> None:
         self._own_warnings += invocation.warnings
@@ -101,7 +116,7 @@ class _Output:
             streams.watch_for_input(lambda: self._warn(_UNREAD_INPUT))
 
     def _finish_warnings(self, result: Json) -> None:
-        """Tell the result's warnings that are still untold, and add those of the command line to the result."""
+        """Print the result's warnings that have not been printed, and add those of the command line to the result."""
         if self._ignores_stdin and streams.has_waiting_input():
             self._own_warnings.append(_UNREAD_INPUT)
         if "warnings" in result:
@@ -110,58 +125,43 @@ class _Output:
             self._warn(warning)
 
     def _warn(self, warning: str) -> None:
-        if warning not in self._told:
-            self._told.add(warning)
-            _tell(f"warning: {warning}")
+        if warning not in self._printed_warnings:
+            self._printed_warnings.add(warning)
+            _print_to_stderr(f"warning: {warning}")
 
     def _on_note(self, note: Json) -> None:
         if "warning" in note:
             self._warn(note["warning"])
         elif "info" in note:
-            _tell(note["info"])
-        elif "entry" in note and self._command in ("logs", "events"):
-            line = (
-                render.event
-                if self._command == "events"
-                else functools.partial(render.entry, with_worker=self._several)
-            )
-            self._print(json.dumps(note["entry"]) if self._json else line(note["entry"]))
-        elif "entry" in note and (progress := render.progress(note["entry"], _terminal_width())):
-            _tell(progress)
+            _print_to_stderr(note["info"])
+        elif "entry" in note:
+            self._on_entry(note["entry"])
+
+    def _on_entry(self, entry: Json) -> None:
+        output = render.streamed_entry(self._command_name, entry, with_worker=self._has_several_workers)
+        if output is not None:
+            self._print(json.dumps(entry) if self._prints_json else output)
+        elif progress := render_workers.progress(entry, _terminal_width()):
+            _print_to_stderr(progress)
 
     def _fail(self, error: FleetError) -> int:
         self._finish_warnings(error.details)
-        if self._json:
+        if self._prints_json:
             self._print(json.dumps(error.to_json()))
-            return error.exit_status
-        # A failed check, or one failed worker among several, doesn't void the replies that did come.
-        has_replies = any(each.get("reply") for each in error.details.get("workers", [error.details]))
-        has_report = error.details.keys() & {"run"} or (self._command == "boss doctor" and "checks" in error.details)
-        if (
-            has_replies
-            or has_report
-            or error.code
-            in (
-                ErrorCode.UNHEALTHY,
-                ErrorCode.NOT_UPDATED,
-                ErrorCode.NOT_VERIFIED,
-                ErrorCode.NOT_CLEANED,
-                ErrorCode.INVALID_ROLES,
-            )
-        ):
-            self._print(render.result(self._command, error.details))
-        _tell(f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else ""))
+        else:
+            self._print(render.partial_result(self._command_name, error))
+            _print_to_stderr(f"error: {error.message}\nhint: {error.hint}" if error.hint else f"error: {error.message}")
         return error.exit_status
 
     def _print(self, text: str) -> None:
-        if sys.stdout.isatty() or self._command not in _REPLYING:
+        if sys.stdout.isatty() or not self._prints_verbatim:
             text = harmless(text)
         if text:
             sys.stdout.buffer.write(text.encode(errors="replace") + (b"" if text.endswith("\n") else b"\n"))
             sys.stdout.buffer.flush()
 
 
-def _tell(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     print(harmless(text), file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""From a command line to a command and its arguments, by way of the registry."""
+"""Turns a command line into a command of the manifest and its arguments."""
 
 from __future__ import annotations
 
@@ -23,60 +23,72 @@ _STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
 
 
 class Invocation(NamedTuple):
+    """Says what a command line asks for. Without a command or `wants_help`, it asks for the version."""
+
     command: Command | None
     arguments: Json
     manager: str | None = None
     wants_help: bool = False
-    wants_version: bool = False
-    # A family that is no command by itself.
+    # This is set if help is wanted for a family that is no command by itself.
     family: str | None = None
-    # About flags that were not applied.
+    # These name the flags that were not applied.
     warnings: Sequence[str] = ()
     # Whether the command takes a text, but no flag asked for standard input.
     ignores_stdin: bool = False
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a mistake as one of our errors, where argparse would print it and exit."""
+
     def error(self, message: str) -> NoReturn:
+        """Raise a usage error."""
         raise _usage(self.prog, message)
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
-    """The words before `--`, and those after it, which are never flags."""
+    """Return the words before `--`, and the words after it, which are never flags."""
     cut = argv.index("--") if "--" in argv else len(argv)
     return argv[:cut], argv[cut + 1 :]
 
 
 def parse(argv: list[str]) -> Invocation:
-    words, literal = split(argv)
-    first = next((n for n, word in enumerate(words) if word not in ("help", "--json")), None)
-    if first is not None:
-        words[first] = COMMAND_ALIASES.get(words[first], words[first])
-    if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
-        words = ["mcp", "stdio", f"--family={words[0]}", *words[3:]]
+    """Parse a command line. This also reads any text that it asks for from a file or from standard input."""
+    words, literal_words = split(argv)
+    words = _without_aliases(words)
     names = [word for word in words if word not in ("help", "--help", "-h", "--json")]
-    if len(names) == 1 and names[0] not in COMMANDS and any(name.startswith(f"{names[0]} ") for name in COMMANDS):
+    if len(names) == 1 and names[0] not in COMMANDS and _is_family(names[0]):
         return Invocation(None, {}, wants_help=True, family=names[0])
     command = _take_command(words)
     if "--help" in words or "-h" in words or (command is None and "--version" not in words):
         return Invocation(command, {}, wants_help=True)
     if command is None:
-        return Invocation(None, {}, wants_version=True)
+        return Invocation(None, {})
+    return _parse_arguments(command, words, literal_words)
 
+
+def _without_aliases(words: list[str]) -> list[str]:
+    """Return the words with a command's alias replaced, and `FAMILY mcp stdio` written with `--family`."""
+    words = list(words)
+    first = next((index for index, word in enumerate(words) if word not in ("help", "--json")), None)
+    if first is not None:
+        words[first] = COMMAND_ALIASES.get(words[first], words[first])
+    if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
+        return ["mcp", "stdio", f"--family={words[0]}", *words[3:]]
+    return words
+
+
+def _is_family(word: str) -> bool:
+    return any(name.startswith(f"{word} ") for name in COMMANDS)
+
+
+def _parse_arguments(command: Command, words: list[str], literal_words: list[str]) -> Invocation:
     parameters, main_text = command.parameters, command.main_text
-    parser = _flag_parser(command, parameters)
+    parser = _flag_parser(command)
     flags, rest = parser.parse_known_args(words)
-    for word in rest:
-        if word.startswith("-") and len(word.split()) == 1:
-            known = [p.flag for p in parameters if not p.positional] + [
-                f"{p.flag}-file" for p in parameters if p.arg.from_file
-            ]
-            known += ["--stdin"] if main_text else []
-            hint = did_you_mean(word.partition("=")[0], [*known, "--json", "--manager"])
-            raise _usage(parser.prog, f"there is no flag {word}", hint or "put -- before a text that starts with -")
+    _refuse_unknown_flags(parser.prog, command, rest)
     warnings: list[str] = []
     given = _flag_values(parameters, vars(flags), warnings)
-    _take_positionals(parser.prog, parameters, rest + literal, given)
+    _take_positionals(parser.prog, parameters, rest + literal_words, given)
     if given.get("stages") and given.get("stdin") and "task" not in given and "name" in given:
         given["task"] = given.pop("name")  # With --stages there is no pipeline to name, so the one word is the task.
     reads_stdin = _take_files(parser.prog, parameters, given)
@@ -87,7 +99,7 @@ def parse(argv: list[str]) -> Invocation:
             other_way = f", or give {parameter.flag}-file" if parameter.arg.from_file else ""
             hint = "to read it from standard input, add --stdin" if parameter is main_text else ""
             raise _usage(parser.prog, f"{metavar(parameter)} is missing{other_way}", hint)
-    arguments = {p.key: given[p.name] for p in parameters if p.name in given}
+    arguments = {parameter.key: given[parameter.name] for parameter in parameters if parameter.name in given}
     check_values(command, arguments)
     refuse_empty_flags(command, arguments)
     warnings += ineffective_flags(command, arguments)
@@ -98,15 +110,28 @@ def parse(argv: list[str]) -> Invocation:
 
 
 def metavar(parameter: Parameter) -> str:
+    """Return the word that stands for a parameter's value in the help."""
     return parameter.arg.metavar or parameter.name.upper()
 
 
+def _refuse_unknown_flags(prog: str, command: Command, words: list[str]) -> None:
+    """Refuse a leftover word that looks like a flag. A text of several words may start with a dash."""
+    for word in words:
+        if word.startswith("-") and len(word.split()) == 1:
+            known = [parameter.flag for parameter in command.parameters if not parameter.positional]
+            known += [f"{parameter.flag}-file" for parameter in command.parameters if parameter.arg.from_file]
+            known += ["--stdin"] if command.main_text else []
+            hint = did_you_mean(word.partition("=")[0], [*known, "--json", "--manager"])
+            raise _usage(prog, f"there is no flag {word}", hint or "put -- before a text that starts with -")
+
+
 def _take_command(words: list[str]) -> Command | None:
+    """Remove a command's name from the words, and return the command. The word `help` becomes `--help`."""
     name = _take_word(words)
     if name == "help":
         words.append("--help")
         return _take_command(words)
-    if name is not None and any(other.startswith(f"{name} ") for other in COMMANDS) and (member := _take_word(words)):
+    if name is not None and _is_family(name) and (member := _take_word(words)):
         name = f"{name} {member}"
     if name is not None and name not in COMMANDS:
         raise _usage(PROGRAM, f"there is no command {name!r}", did_you_mean(name, COMMANDS))
@@ -114,20 +139,21 @@ def _take_command(words: list[str]) -> Command | None:
 
 
 def _take_word(words: list[str]) -> str | None:
+    """Remove and return the first word that is neither a flag nor the value of `--manager`."""
     for index, word in enumerate(words):
         if not word.startswith("-") and words[index - 1 : index] != ["--manager"]:
             return words.pop(index)
     return None
 
 
-def _flag_parser(command: Command, parameters: Sequence[Parameter]) -> _Parser:
-    # Flags alone: argparse misplaces optional positionals that come after a flag.
+def _flag_parser(command: Command) -> _Parser:
+    """Return a parser for a command's flags alone, because argparse misplaces an optional positional after a flag."""
     parser = _Parser(prog=f"{PROGRAM} {command.name}", add_help=False, allow_abbrev=False)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--manager", action="append")
     if command.main_text:
         parser.add_argument("--stdin", action="store_true")
-    for parameter in parameters:
+    for parameter in command.parameters:
         if parameter.arg.from_file:
             parser.add_argument(f"{parameter.flag}-file", action="append")
         flags = [parameter.flag, *filter(None, [parameter.arg.short])]
@@ -140,7 +166,8 @@ def _flag_parser(command: Command, parameters: Sequence[Parameter]) -> _Parser:
 
 def _flag_values(parameters: Sequence[Parameter], parsed: Json, warnings: list[str]) -> Json:
     """Return the value of each flag that was given. If a flag takes one value but got several, the last one counts."""
-    by_name, given = {parameter.name: parameter for parameter in parameters}, {}
+    by_name = {parameter.name: parameter for parameter in parameters}
+    given: Json = {}
     for name, values in parsed.items():
         parameter = by_name.get(name)
         if values is None:
@@ -159,15 +186,19 @@ def _flag_values(parameters: Sequence[Parameter], parsed: Json, warnings: list[s
 
 def _take_positionals(prog: str, parameters: Sequence[Parameter], words: list[str], given: Json) -> None:
     for parameter in parameters:
-        if parameter.positional and words:
-            given[parameter.name], words = (words, []) if parameter.kind is list else (words[0], words[1:])
+        if not parameter.positional or not words:
+            continue
+        if parameter.kind is list:
+            given[parameter.name] = words
+            return
+        given[parameter.name], *words = words
     if words:
         raise _usage(prog, f"unexpected argument {words[0]!r}", "put a text of several words in quotes")
 
 
 def _take_files(prog: str, parameters: Sequence[Parameter], given: Json) -> bool:
     """Read each text that a flag names a file for. Return whether any flag asks for standard input."""
-    paths = {p: given[f"{p.name}_file"] for p in parameters if f"{p.name}_file" in given}
+    paths = {each: given[f"{each.name}_file"] for each in parameters if f"{each.name}_file" in given}
     stdin_readers = sum(path in _STDIN_NAMES for path in paths.values()) + bool(given.get("stdin"))
     if stdin_readers > 1:
         raise _usage(prog, "only one text can come from standard input")

@@ -1,7 +1,8 @@
-"""The standard streams: making them safe to use, and noticing piped input that no command will read."""
+"""Makes the standard streams safe to use, and notices piped input that no command will read."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import stat
@@ -25,18 +26,18 @@ def reopen_closed() -> None:
 
 
 def stdin_was_closed() -> bool:
+    """Return whether the process was started without a standard input."""
     return sys.__stdin__ is None
 
 
 def has_waiting_input() -> bool:
-    """Tell whether a file or a pipe on standard input has unread data. This never blocks, and consumes nothing."""
+    """Return whether a file or a pipe on standard input has unread data. This never blocks, and consumes nothing."""
     status = os.fstat(0)
     if stat.S_ISREG(status.st_mode):
         return status.st_size > os.lseek(0, 0, os.SEEK_CUR)
     if not _is_pipe(status):
         return False
-    import fcntl
-    import termios
+    import termios  # Most commands never get here, and should not wait for this import.
 
     try:
         return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
@@ -55,7 +56,7 @@ def watch_for_input(on_input: Callable[[], None]) -> None:
     if has_waiting_input():
         on_input()
     elif _is_pipe(os.fstat(0)):
-        import threading
+        import threading  # Most commands never get here either.
 
         threading.Thread(target=wait, daemon=True).start()
 

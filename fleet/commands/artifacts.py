@@ -48,7 +48,7 @@ async def update_file(
     return call.services.artifacts.update(call.request, "file", id, given)
 
 
-@command("file get", scope="worker", around=download)
+@command("file get", scope="worker", around=download, prints="verbatim")
 async def get_file(
     call: Call, id: Id, *, output: Output = None, offset: Offset = 0, encoded: Encoded = False
 ) -> ArtifactContentResult:
@@ -124,7 +124,7 @@ async def update_note(call: Call, id: Id, text: Text = None, *, name: Name = Non
     return call.services.artifacts.update(call.request, "scratch", id, ArtifactInput(name=name, tags=tag, text=text))
 
 
-@command("scratch get", scope="worker", around=download)
+@command("scratch get", scope="worker", around=download, prints="verbatim")
 async def get_note(
     call: Call, id: Id, *, output: Output = None, offset: Offset = 0, encoded: Encoded = False
 ) -> ArtifactContentResult:

@@ -23,7 +23,7 @@ async def inbox(
     return await call.services.inbox.take(call.request, wait=wait, timeout=timeout, include_read=all)
 
 
-@command("inbox read", scope="worker", served="default", reads=True)
+@command("inbox read", scope="worker", served="default", reads=True, prints="verbatim")
 async def read(
     call: Call,
     id: Annotated[str, Arg("A message's id.")],

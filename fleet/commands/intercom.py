@@ -28,7 +28,7 @@ async def send(call: Call, to: To, message: Body) -> IntercomSendResult:
     return call.services.intercom.send(call.request, to, message)
 
 
-@command("intercom ask", scope="worker")
+@command("intercom ask", scope="worker", prints="verbatim")
 async def ask(call: Call, to: To, message: Body, *, timeout: Timeout = None) -> IntercomAskResult:
     """Ask a teammate, a worker of yours, or your manager, and wait for the answer."""
     return await call.services.intercom.ask(call.request, to, message, timeout=timeout)

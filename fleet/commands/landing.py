@@ -23,7 +23,7 @@ Allow = Annotated[
 ]
 
 
-@command("diff", scope="controller", reads=True)
+@command("diff", scope="controller", reads=True, prints="verbatim")
 async def diff(call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Characters to skip.", "N")] = 0) -> DiffResult:
     """Show the work in a worker's private workspace, committed or not."""
     return await call.services.landing.diff(call.request, id, offset=offset)

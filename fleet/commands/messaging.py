@@ -22,7 +22,7 @@ async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False) ->
     return call.services.messaging.send(call.request, id, text, steer=steer)
 
 
-@command("ask", scope="controller", served="default", needs=("manager_process", "declared_workers"))
+@command("ask", scope="controller", served="default", needs=("manager_process", "declared_workers"), prints="verbatim")
 async def ask(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, timeout: Timeout = None) -> AskResult:
     """Send a worker a message, and wait for its reply.
 
@@ -40,7 +40,7 @@ async def broadcast(call: Call, text: Text, *, steer: Steer = False) -> Broadcas
     return call.services.messaging.broadcast(call.request, text, steer=steer)
 
 
-@command("wait", scope="controller", served="default", reads=True, needs=("declared_workers",))
+@command("wait", scope="controller", served="default", reads=True, needs=("declared_workers",), prints="verbatim")
 async def wait(
     call: Call,
     ids: Annotated[list[str] | None, Arg("By default, all of yours that are busy or have news.", "ID")] = None,

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from fleet.manifest.model import Arg as Arg
-from fleet.manifest.model import Command, Need, Scope, Served, Where
+from fleet.manifest.model import Command, Need, Prints, Scope, Served, Where
 from fleet.services.local_context import LocalContext as LocalContext  # TRANSITIONAL
 from fleet.wire import Json
 
@@ -41,6 +41,8 @@ def command(
     destroys: bool = False,
     hidden: bool = False,
     needs: tuple[Need, ...] = (),
+    prints: Prints = "text",
+    timeout_stops: bool = False,
     fallback: Callable[..., Any] | None = None,
     around: Around | None = None,
     gives: str = "",
@@ -51,6 +53,7 @@ def command(
     says that it changes nothing, and `destroys` that it may end or delete something. A `hidden` command is for our
     own use, and is not listed. `fallback` runs in the caller's process when the daemon or its database is broken.
     `around` runs in the caller's process too, with the arguments and a function that sends them to the daemon.
+    `timeout_stops` says that its timeout stops the work, and not only the wait for it.
     """
     traits = {
         "where": where,
@@ -60,6 +63,8 @@ def command(
         "destroys": destroys,
         "hidden": hidden,
         "needs": needs,
+        "prints": prints,
+        "timeout_stops": timeout_stops,
         "fallback": fallback,
         "around": around,
         "gives": gives,

@@ -15,6 +15,8 @@ from fleet.results.spawning import RunResult
     "run",
     scope="controller",
     needs=("saved_settings", "environment", "manager_process"),
+    prints="verbatim",
+    timeout_stops=True,
 )
 async def run(
     call: Call,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from fleet.config.yaml_reader import load_yaml
 from fleet.paths import data_folder
-from fleet.wire import Json
+from fleet.wire import Json, RepeatedKey, without_repeats
 
 
 def merge(settings: Json, overrides: Json) -> Json:
@@ -40,18 +40,6 @@ def parse_json(text: str, *, refuse_repeats: bool = False) -> Any:
             raise (lenient_error if text.startswith("/", error.pos) else error) from None
 
 
-class RepeatedKey(ValueError):
-    """A key has two different values in one map, so one of them would be lost."""
-
-
-def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:
-    """Make a map of these keys and values, and raise `RepeatedKey` if that would lose a value."""
-    found: Json = {}
-    for key, value in pairs:
-        if key in found and found[key] != value:
-            raise RepeatedKey(f"the key {key!r} is given twice")
-        found[key] = value
-    return found
 
 
 @functools.cache

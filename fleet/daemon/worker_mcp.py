@@ -15,6 +15,7 @@ from fleet.daemon.wiring import DaemonParts
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import public_commands
 from fleet.mcp import tools
+from fleet.mcp.tool_results import tool_result
 from fleet.model.worker import Worker
 from fleet.wire import Json
 from fleet.workers.authorization import may_use
@@ -59,7 +60,7 @@ async def answer(parts: DaemonParts, worker: Worker, header: Json, message: Any)
         result = call.result()
     elif method == "too-large":
         hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
-        result = tools.outcome(FleetError(ErrorCode.TOO_LARGE, "the call is over 1 MB", hint))
+        result = tool_result(FleetError(ErrorCode.TOO_LARGE, "the call is over 1 MB", hint))
     elif method == "tools/list":
         result = {"tools": toolbox.listing()}
     elif method == "ping":
@@ -77,20 +78,20 @@ def refusal(why: str) -> Json:
 async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbox: tools.Toolbox, params: Json) -> Json:
     arguments = params.get("arguments")
     notes: list[Json] = []
-    use: tools.Use | None = None
+    tool_call: tools.ToolCall | None = None
     result: Json | FleetError
     try:
         with requests.as_fleet_errors(parts.core.paths):
             if arguments is not None and not isinstance(arguments, dict):
                 raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
-            use = toolbox.use(str(params.get("name")), arguments or {})
+            tool_call = toolbox.read_call(str(params.get("name")), arguments or {})
             request = requests.Request.model_validate(
-                {**header, "command": use.command.name, "arguments": use.arguments}
+                {**header, "command": tool_call.command.name, "arguments": tool_call.arguments}
             )
             result = _with_lists(await requests.run(parts.services, request, worker.unit, notes.append) or {})
     except FleetError as error:
         result = error
-    return tools.outcome(use.with_warnings(result, notes) if use else result)
+    return tool_result(tool_call.with_warnings(result, notes) if tool_call else result)
 
 
 def _with_lists(result: Json) -> Json:

@@ -1,80 +1,96 @@
-"""The results of the role commands, as text for people."""
+"""Shows roles, and their notes and skills, as text for people."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 
-from fleet.display.text import cell, fields, listing, one_line, table, value
+from fleet.display.text import Renderer, cell, fields, listing, one_line, setting, table
 from fleet.wire import Json
 
-_SHOWN_APART = ("name", "prompt", "holds", "tools", "unknown")
+# `role show` prints these keys in places of their own, or not at all.
+_NOT_AMONG_THE_FIELDS = ("name", "prompt", "holds", "tools", "unknown")
+_STATUS_WIDTH = 9
 
 
-def _listed(document: Json) -> str:
-    def about(role: Json) -> str:
-        shadows = f" (shadows {', '.join(role['shadows'])})" if role["shadows"] else ""
-        return f"BROKEN: {role['error']}" if role["broken"] else one_line(role["description"], 70) + shadows
-
-    rows = [[r["name"], r["origin"] if r["origin"] == "built-in" else r["source"], about(r)] for r in document["roles"]]
+def _role_table(document: Json) -> str:
+    rows = []
+    for role in document["roles"]:
+        source = "built-in" if role["origin"] == "built-in" else role["source"]
+        rows.append([role["name"], source, _description(role)])
     return table([["NAME", "SOURCE", "DESCRIPTION"], *rows])
 
 
-def _shown(document: Json) -> str:
+def _description(role: Json) -> str:
+    if role["broken"]:
+        return f"BROKEN: {role['error']}"
+    shadows = f" (shadows {', '.join(role['shadows'])})" if role["shadows"] else ""
+    return one_line(role["description"], 70) + shadows
+
+
+def _role(document: Json) -> str:
     role = document["role"]
-    set_fields = {
-        key: each if key == "warnings" else [value(each)]
-        for key, each in role.items()
-        if each and key not in _SHOWN_APART
-    }
     tools = "unrestricted" if role["tools"] is None else ", ".join(role["tools"]) or "none"
-    needs = list(next(iter(role["holds"].values()), {}))
-    rows = [[need, *(cell(holds[need]) for holds in role["holds"].values())] for need in needs]
-    holds = table(
-        [["HOLDS ON", *role["holds"]], *rows, ["all else" if rows else "everything", *["yes"] * len(role["holds"])]]
-    )
-    return "\n\n".join(["\n".join([role["name"], *fields({"tools": [tools], **set_fields})]), holds, role["prompt"]])
+    shown = {"tools": [tools]}
+    for key, value in role.items():
+        if value and key not in _NOT_AMONG_THE_FIELDS:
+            shown[key] = value if key == "warnings" else [setting(value)]
+    settings = "\n".join([role["name"], *fields(shown)])
+    return "\n\n".join([settings, _support_table(role["holds"]), role["prompt"]])
+
+
+def _support_table(by_harness: Json) -> str:
+    """Show which of a role's requirements each harness can meet."""
+    requirements: Json = next(iter(by_harness.values()), {})
+    rows = [[name, *(cell(holds[name]) for holds in by_harness.values())] for name in requirements]
+    rows.append(["all else" if rows else "everything", *("yes" for _ in by_harness)])
+    return table([["HOLDS ON", *by_harness], *rows])
 
 
 def _validated(document: Json) -> str:
     lines = []
     for role in document["roles"]:
-        lines += [
-            f"{'invalid' if role['error'] else 'valid':<9}{role['name']}",
-            *(f"         {text}" for text in role["warnings"]),
-        ]
-        lines += [f"         {role['error']}"] if role["error"] and len(document["roles"]) > 1 else []
+        status = "invalid" if role["error"] else "valid"
+        # The error of a single role is the command's own error, and is printed as that.
+        errors = [role["error"]] if role["error"] and len(document["roles"]) > 1 else []
+        lines.append(f"{status:<{_STATUS_WIDTH}}{role['name']}")
+        lines += [" " * _STATUS_WIDTH + text for text in (*role["warnings"], *errors)]
     return "\n".join(lines)
 
 
 def _composed(document: Json) -> str:
-    rows = [[f["field"], one_line(value(f["value"]), 60), ", ".join(f["setBy"]), f["rule"]] for f in document["fields"]]
+    rows = [
+        [field["field"], one_line(setting(field["value"]), 60), ", ".join(field["setBy"]), field["rule"]]
+        for field in document["fields"]
+    ]
     parts = [
         f"in order: {', '.join(document['order'])}",
         table([["FIELD", "VALUE", "SET BY", "RULE"], *rows]) if rows else "",
+        document["prompt"],
     ]
-    return "\n\n".join(filter(None, [*parts, document["prompt"]]))
+    return "\n\n".join(filter(None, parts))
 
 
 def _installed(document: Json) -> str:
+    """Show each installed role with whatever it would run or be allowed, so that the user can review that."""
     blocks = []
     for role in document["installed"]:
-        servers = ((name, server or {}) for name, server in role["mcpServers"].items())
-        would = {
+        powers = {
             "hook": [f"{phase}: {hook['command']}" for phase, hooks in role["hooks"].items() for hook in hooks],
-            "MCP server": [
-                f"{n}: {s.get('url') or json.dumps([s.get('command'), *s.get('args', [])])}" for n, s in servers
-            ],
-            **{key: [value(role[key])] for key in ("shellRc", "args", "permissionProfile", "scope") if role[key]},
+            "MCP server": [f"{name}: {_server(server or {})}" for name, server in role["mcpServers"].items()],
+            **{key: [setting(role[key])] for key in ("shellRc", "args", "permissionProfile", "scope") if role[key]},
             "warning": role["warnings"],
         }
-        blocks.append("\n".join([f"installed {role['name']} as {role['path']}", *fields(would)]))
+        blocks.append("\n".join([f"installed {role['name']} as {role['path']}", *fields(powers)]))
     return "\n".join(blocks)
 
 
-RENDERERS: dict[str, Callable[[Json], str]] = {
-    "role list": _listed,
-    "role show": _shown,
+def _server(server: Json) -> str:
+    return server.get("url") or json.dumps([server.get("command"), *server.get("args", [])])
+
+
+RENDERERS: dict[str, Renderer] = {
+    "role list": _role_table,
+    "role show": _role,
     "role validate": _validated,
     "role compose": _composed,
     "role templates": listing("templates", "name", "values", "description"),

@@ -1,19 +1,21 @@
-"""Tasks, artifacts, runs and schedules, as text for people."""
+"""Shows tasks, artifacts, runs and schedules as text for people."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from fleet.display.text import cell, duration, fields, listing, one_line, table
+from fleet.display.text import Renderer, cell, duration, fields, listing, one_line, table
 from fleet.wire import Json
 
 _task_table = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
-_runs = listing("runs", "handle", "pipeline", "state", "manager", "task")
+_run_table = listing("runs", "handle", "pipeline", "state", "manager", "task")
 
 
 def _tasks(document: Json) -> str:
-    calls = [line for task in document["tasks"] for line in _what_it_needs(task)]
-    return "\n".join([_task_table(document), *([""] if calls else []), *calls])
+    needs = [line for task in document["tasks"] for line in _what_it_needs(task)]
+    return "\n".join([_task_table(document), "", *needs]) if needs else _task_table(document)
+
+
+def _task_list(document: Json) -> str:
+    return _tasks(document) if document["tasks"] else "no tasks"
 
 
 def _what_it_needs(task: Json) -> list[str]:
@@ -39,113 +41,153 @@ def _task(document: Json) -> str:
     shown = {key: [cell(task[key])] for key in keys if task[key]} | {"notes": task["notes"]}
     if question := task.get("question"):
         shown |= {"question": [question["text"]], "answer": [line.strip() for line in _how_to_answer(question)]}
-    return "\n".join([_one_task(document), *fields(shown), *(["", task["body"]] if task["body"] else [])])
+    body = ["", task["body"]] if task["body"] else []
+    return "\n".join([_task_line(document), *fields(shown), *body])
 
 
-def _one_task(document: Json) -> str:
+def _task_line(document: Json) -> str:
     return "task {id} is {state}: {title}".format_map(document["task"])
 
 
 def _artifacts(document: Json) -> str:
-    columns = [
-        "id",
-        "name",
-        "size",
-        "tags",
-        "createdBy",
-        *["deletedBy"] * any(a["deletedBy"] for a in document["artifacts"]),
-    ]
-    return listing("artifacts", *columns)(document) if document["artifacts"] else "none"
+    if not document["artifacts"]:
+        return "none"
+    columns = ["id", "name", "size", "tags", "createdBy"]
+    if any(artifact["deletedBy"] for artifact in document["artifacts"]):
+        columns.append("deletedBy")
+    return listing("artifacts", *columns)(document)
 
 
 def _artifact(document: Json) -> str:
-    found = document["artifact"]
-    return f"{found['id']} {found['name']}: " + ("deleted" if found["deletedBy"] else f"{found['size']:,} bytes")
+    artifact = document["artifact"]
+    state = "deleted" if artifact["deletedBy"] else f"{artifact['size']:,} bytes"
+    return f"{artifact['id']} {artifact['name']}: {state}"
+
+
+def _artifact_content(document: Json) -> str:
+    if "path" in document:
+        return f"saved {document['path']}"
+    return str(document["content"] if "content" in document else document["base64"])
 
 
 def _routes(document: Json) -> str:
-    def about(stage: Json) -> str:
-        loop = stage["loop"] and f"at most {stage['loop']} rounds"
-        when = stage["when"] and f"when {' or '.join(stage['when'])}"
-        return ", ".join(filter(None, [stage["checks"] and "checks", loop, when, stage["run"]]))
-
     keys = ("stage", "role", "harness", "model", "effort", "permissionProfile")
-    rows = [[*(cell(stage[key]) for key in keys), about(stage)] for stage in document["routes"]]
-    return table([["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", ""], *rows], ["ROLE", "EFFORT"])
+    rows = [[*(cell(stage[key]) for key in keys), _stage_conditions(stage)] for stage in document["routes"]]
+    headings = ["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", ""]
+    return table([headings, *rows], optional=["ROLE", "EFFORT"])
+
+
+def _stage_conditions(stage: Json) -> str:
+    parts = [
+        "checks" if stage["checks"] else None,
+        f"at most {stage['loop']} rounds" if stage["loop"] else None,
+        f"when {' or '.join(stage['when'])}" if stage["when"] else None,
+        stage["run"],
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _run_or_plan(document: Json) -> str:
+    """Show whichever a command about runs has returned: one run, the plan of a dry run, or a list of runs."""
+    if "run" in document:
+        return _run(document)
+    if "routes" in document:
+        return _routes(document)
+    return _run_table(document) if document["runs"] else "no runs"
 
 
 def _run(document: Json) -> str:
-    def figures(part: Json) -> list[str]:
-        used, seconds = part["usage"], part["seconds"]
-        tokens = used["inputTokens"] + used["outputTokens"]
-        cost = f"${used['costUsd']:.4f}" if used["costUsd"] is not None else "unknown" if tokens else "-"
-        return [f"{seconds}s" if seconds < 120 else duration(seconds), f"{tokens:,}", cost]
-
-    if "run" not in document:
-        return _routes(document) if "routes" in document else _runs(document) if document["runs"] else "no runs"
     run = document["run"]
-    rows = [
-        [s["name"], s["state"], " ".join(filter(None, [s["harness"], s["model"]])), *figures(s)] for s in run["stages"]
-    ]
-    rows = [["STAGE", "STATE", "ON", "TIME", "TOKENS", "COST"], *rows, ["total", run["state"], "", *figures(run)]]
-    stages = table(rows) if run["stages"] else "time {}, tokens {}, cost {}".format(*figures(run))
-    team = [f"{each['id']}: {each['state']}" for each in run.get("participants", [])]
-    closing = run["summary"] or f"{run['handle']} is {run['state']}" + (
-        f": {one_line(run['reason']['message'], 200)}" if run["reason"] else ""
-    )
-    parts = [run["reply"], "tasks" in document and document["tasks"] and _tasks(document), stages, "\n".join(team)]
+    outcome = [_run_summary(run)]
     if "tasks" not in document:  # A drain shows its questions beside its tasks.
-        closing = "\n".join([closing, *(line for each in run.get("questions", []) for line in _how_to_answer(each))])
-    return "\n\n".join(part.strip() for part in (*parts, closing, run.get("proof") and run["advisory"]) if part)
+        outcome += [line for question in run.get("questions", []) for line in _how_to_answer(question)]
+    parts = [
+        run["reply"],
+        _tasks(document) if document.get("tasks") else None,
+        _stages(run),
+        "\n".join(f"{each['id']}: {each['state']}" for each in run.get("participants", [])),
+        "\n".join(outcome),
+        run["advisory"] if run.get("proof") else None,
+    ]
+    return "\n\n".join(part.strip() for part in parts if part)
+
+
+def _run_summary(run: Json) -> str:
+    if run["summary"]:
+        return str(run["summary"])
+    reason = f": {one_line(run['reason']['message'], 200)}" if run["reason"] else ""
+    return f"{run['handle']} is {run['state']}{reason}"
+
+
+def _stages(run: Json) -> str:
+    if not run["stages"]:
+        return "time {}, tokens {}, cost {}".format(*_time_tokens_and_cost(run))
+    rows = [["STAGE", "STATE", "ON", "TIME", "TOKENS", "COST"]]
+    for stage in run["stages"]:
+        harness_and_model = " ".join(filter(None, [stage["harness"], stage["model"]]))
+        rows.append([stage["name"], stage["state"], harness_and_model, *_time_tokens_and_cost(stage)])
+    rows.append(["total", run["state"], "", *_time_tokens_and_cost(run)])
+    return table(rows)
+
+
+def _time_tokens_and_cost(run_or_stage: Json) -> list[str]:
+    used, seconds = run_or_stage["usage"], run_or_stage["seconds"]
+    tokens = used["inputTokens"] + used["outputTokens"]
+    without_price = "unknown" if tokens else "-"
+    cost = without_price if used["costUsd"] is None else f"${used['costUsd']:.4f}"
+    return [f"{seconds}s" if seconds < 120 else duration(seconds), f"{tokens:,}", cost]
+
+
+def _pipelines(document: Json) -> str:
+    pipelines = listing("pipelines", "name", "description")(document)
+    return f"{pipelines}\n\n{_run_table(document)}" if document["runs"] else pipelines
 
 
 def _proof(document: Json) -> str:
-    proof, verdict = document["proof"], document["proof"]["adversary"]
-    heading = f"proof {proof['revision']}, digest {proof['digest']}" + "\nThe work has CHANGED since." * (
-        not proof["current"]
-    )
+    proof = document["proof"]
+    heading = f"proof {proof['revision']}, digest {proof['digest']}"
+    if not proof["current"]:
+        heading += "\nThe work has CHANGED since."
     checks = [f"$ {each['command']}\n{each['output']}exit status {each['exitCode']}" for each in proof["checks"]]
-    said = (
-        f"The Adversary {'passes' if verdict['passed'] else 'FAILS'} it:\n{verdict['text']}"
-        if verdict
-        else "No verdict."
-    )
     parts = [
         heading,
         proof["diff"] or "Nothing is changed.",
         *(checks or ["No checks were run."]),
-        said,
+        _adversary_verdict(proof["adversary"]),
         proof["advisory"],
     ]
     return "\n\n".join(part.rstrip() for part in parts)
 
 
-def _team(document: Json) -> str:
+def _adversary_verdict(verdict: Json | None) -> str:
+    if not verdict:
+        return "No verdict."
+    return f"The Adversary {'passes' if verdict['passed'] else 'FAILS'} it:\n{verdict['text']}"
+
+
+def _boss_team(document: Json) -> str:
     closing = "Saved." if document["applied"] else "Nothing is saved yet: add --apply."
     return f"{listing('team', 'role', 'harness', 'model', 'effort')(document)}\n{closing}"
 
 
-RENDERERS: dict[str, Callable[[Json], str]] = {
-    **dict.fromkeys(["task create", "task update", "task close"], _one_task),
-    **dict.fromkeys(["task show", "task claim"], _task),
-    **dict.fromkeys(
-        ["task list", "task search"], lambda document: _tasks(document) if document["tasks"] else "no tasks"
-    ),
-    **{
-        f"{kind} {name}": render
-        for kind in ("file", "link", "scratch")
-        for name, render in {
-            **dict.fromkeys(["add", "update", "delete"], _artifact),
-            **dict.fromkeys(["list", "search"], _artifacts),
-            "get": lambda got: f"saved {got['path']}" if "path" in got else got.get("content", got.get("base64")),
-        }.items()
-    },
-    **dict.fromkeys([f"pipeline {name}" for name in ("run", "status", "cancel", "resume")], _run),
-    **dict.fromkeys([f"boss {name}" for name in ("plan", "create", "status", "approve", "reject", "cancel")], _run),
-    "task drain": _run,
-    "pipeline list": lambda document: "\n\n".join(
-        [listing("pipelines", "name", "description")(document), *([_runs(document)] if document["runs"] else [])]
-    ),
+_ARTIFACT_RENDERERS = {
+    "add": _artifact,
+    "update": _artifact,
+    "get": _artifact_content,
+    "list": _artifacts,
+    "search": _artifacts,
+    "delete": _artifact,
+}
+
+RENDERERS: dict[str, Renderer] = {
+    **{f"task {verb}": _task_line for verb in ("create", "update", "close")},
+    **{f"task {verb}": _task for verb in ("show", "claim")},
+    **{f"task {verb}": _task_list for verb in ("list", "search")},
+    **{f"{kind} {verb}": each for kind in ("file", "link", "scratch") for verb, each in _ARTIFACT_RENDERERS.items()},
+    **{f"pipeline {verb}": _run_or_plan for verb in ("run", "status", "cancel", "resume")},
+    **{f"boss {verb}": _run_or_plan for verb in ("plan", "create", "status", "approve", "reject", "cancel")},
+    "task drain": _run_or_plan,
+    "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
     "schedule add": lambda document: "{name} runs next at {next}".format_map(document["schedule"]),
     "schedule list": listing(
@@ -153,6 +195,6 @@ RENDERERS: dict[str, Callable[[Json], str]] = {
     ),
     "schedule remove": lambda document: f"removed {document['name']}",
     "boss doctor": listing("checks", "status", "name", "detail", "fix"),
-    "boss setup": _team,
+    "boss setup": _boss_team,
     "boss proof": _proof,
 }

@@ -1,21 +1,23 @@
-"""Workspaces and landings, as text for people."""
+"""Shows workspaces and landings as text for people."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from fleet.display.text import Renderer, counted
 from fleet.wire import Json
 
 
-def workspace(shown: Json) -> str:
-    parts = [shown["branch"]]
-    if shown["files"]:
-        parts.append(f"{shown['files']} file{'s' * (shown['files'] > 1)} +{shown['insertions']} -{shown['deletions']}")
-    if checks := shown["checks"]:
+def workspace(view: Json) -> str:
+    """Return one line on a workspace: its branch, the size of its work, its checks, and whether the work has landed."""
+    parts = [view["branch"]]
+    if view["files"]:
+        parts.append(f"{counted(view['files'], 'file')} +{view['insertions']} -{view['deletions']}")
+    if checks := view["checks"]:
         parts.append("checks failed" if any(check["exitCode"] for check in checks) else "checks passed")
-    landing = shown["landing"] and shown["landing"]["outcome"].replace("_", " ")
-    if shown["unlanded"] or landing:
-        parts.append("unlanded" + " (conflict)" * (landing == "conflict") if shown["unlanded"] else landing)
+    outcome = view["landing"]["outcome"] if view["landing"] else None
+    if view["unlanded"]:
+        parts.append("unlanded (conflict)" if outcome == "conflict" else "unlanded")
+    elif outcome:
+        parts.append(outcome.replace("_", " "))
     return ", ".join(parts)
 
 
@@ -25,7 +27,7 @@ def _landed(document: Json) -> str:
     return "\n".join([*checks, landing["summary"]])
 
 
-RENDERERS: dict[str, Callable[[Json], str]] = {
+RENDERERS: dict[str, Renderer] = {
     "diff": lambda document: document["diff"],
     "reintegrate": _landed,
     "complete": _landed,

@@ -1,4 +1,4 @@
-"""Pieces of text for people."""
+"""Formats the small pieces that results are shown with: safe text, times, tables and labelled fields."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-import textwrap
 import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -14,81 +13,120 @@ from itertools import zip_longest
 
 from fleet.wire import Json
 
-# Control characters but for tab and line feed, and the marks that reorder text.
+# A renderer turns a command's result into text.
+Renderer = Callable[[Json], str]
+
+# This matches each control character except tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_NARROWEST = 20
+_NARROWEST_COLUMN = 20
+_COLUMN_GAP = "  "
+_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
+# A time that is further ahead than this is shown with its date.
+_NEAR_SECONDS = 12 * 3600
 
 
 def harmless(text: str) -> str:
-    """Text that can't move the cursor, set a title or hide anything."""
+    """Escape whatever in a text could move a terminal's cursor, set its title or hide something."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int) -> str:
+    """Return a text as one harmless line of at most this many characters."""
     line = " ".join(harmless(text[: width * 4]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def listing(key: str, *columns: str) -> Callable[[Json], str]:
+def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 file" or "2 files"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def cell(value: object) -> str:
+    """Return a JSON value as a table shows it. An object is shown as its keys."""
+    if isinstance(value, list | dict):
+        return ", ".join(value) or "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else str(value)
+
+
+def setting(value: object) -> str:
+    """Return a setting's value as a person would type it: a string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def duration(seconds: float) -> str:
+    """Return a length of time in its largest whole unit, such as "3h"."""
+    for unit, size in _UNITS:
+        if seconds >= size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{int(max(0, seconds))}s"  # It is negative if the wall clock has gone back.
+
+
+def clock(timestamp: str) -> str:
+    """Return an ISO 8601 timestamp as a local time of day, with its date if it is far ahead."""
+    seconds = seconds_of(timestamp)
+    is_near = seconds < time.time() + _NEAR_SECONDS
+    return time.strftime("%H:%M:%S" if is_near else "%F %H:%M", time.localtime(seconds))
+
+
+def seconds_of(timestamp: str) -> float:
+    """Return an ISO 8601 timestamp as Unix time."""
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def listing(key: str, *columns: str) -> Renderer:
+    """Return a renderer that shows the list under one key of a result as a table, with these keys as its columns."""
+
     def render(document: Json) -> str:
-        rows = [[one_line(cell(row[column]), 100) for column in columns] for row in document[key]]
-        return table([[re.sub("([A-Z])", r" \1", column).upper() for column in columns], *rows])
+        headings = [re.sub("([A-Z])", r" \1", column).upper() for column in columns]
+        rows = [[one_line(cell(item[column]), 100) for column in columns] for item in document[key]]
+        return table([headings, *rows])
 
     return render
 
 
-def cell(value: object) -> str:
-    if isinstance(value, list | dict):
-        return ", ".join(value) or "-"
-    return (
-        {None: "-", True: "yes", False: "no"}.get(value, str(value)) if isinstance(value, bool | None) else str(value)
-    )
+def table(rows: Sequence[Sequence[str]], optional: Sequence[str] = ()) -> str:
+    """Lay rows out in columns. A pipe gets one line for each row.
 
-
-def value(given: object) -> str:
-    return given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-
-
-def duration(seconds: float) -> str:
-    seconds = max(0, seconds)  # The wall clock may have gone back.
-    size, unit = next(((n, u) for n, u in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= n), (1, "s"))
-    return f"{int(seconds // size)}{unit}"
-
-
-def clock(moment: str) -> str:
-    seconds = seconds_of(moment)
-    return time.strftime("%H:%M:%S" if seconds < time.time() + 43200 else "%F %H:%M", time.localtime(seconds))
-
-
-def seconds_of(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
-
-
-def table(rows: Sequence[Sequence[str]], spare: Sequence[str] = ()) -> str:
-    """A pipe gets one line for each row. In a narrow terminal the widest columns wrap; then those go whose headings
-    are in `spare`; and at last the rows are stacked."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    In a narrow terminal the widest columns wrap first. Then the columns whose headings are in `optional` are left out,
+    in that order. If the table is still too wide, each row becomes a paragraph.
+    """
     room = (os.get_terminal_size(1).columns or math.inf) if os.isatty(1) else math.inf
-    while sum(widths) + 2 * (len(widths) - 1) > room and max(widths[1:], default=0) > _NARROWEST:
-        widths[widths.index(max(widths[1:]), 1)] -= 1
-    if sum(widths) + 2 * (len(widths) - 1) > room and spare:
-        left_out = rows[0].index(spare[0])
-        return table([[*row[:left_out], *row[left_out + 1 :]] for row in rows], spare[1:])
-    if sum(widths) + 2 * (len(widths) - 1) > room:
-        return "\n".join(
-            textwrap.fill(" · ".join(filter(None, row)), int(room), subsequent_indent="  ") for row in rows
-        )
-    wrapped = (
-        zip_longest(
-            *([c] if len(c) <= w else textwrap.wrap(c, w) for c, w in zip(row, widths, strict=True)), fillvalue=""
-        )
-        for row in rows
-    )
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for lines in wrapped for line in lines)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+    def is_too_wide() -> bool:
+        return sum(widths) + len(_COLUMN_GAP) * (len(widths) - 1) > room
+
+    # The first column names the row, so it never wraps.
+    while is_too_wide() and max(widths[1:], default=0) > _NARROWEST_COLUMN:
+        widest = widths.index(max(widths[1:]), 1)
+        widths[widest] -= 1
+    if not is_too_wide():
+        return "\n".join(line for row in rows for line in _lines_of_row(row, widths))
+    if optional:
+        left_out = rows[0].index(optional[0])
+        return table([[*row[:left_out], *row[left_out + 1 :]] for row in rows], optional[1:])
+    return "\n".join("\n".join(_wrap(" · ".join(filter(None, row)), int(room), indent="  ")) for row in rows)
 
 
-def fields(shown: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each name once, beside the lines of its values."""
-    width = max([12, *(len(name) for name in shown if shown[name])]) + 2
-    named = ((name, "\n".join(values).splitlines()) for name, values in shown.items())
-    return [f"  {'' if index else name:<{width}}{line}" for name, lines in named for index, line in enumerate(lines)]
+def fields(values_by_name: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return indented lines that show each name once, beside the lines of its values. An empty field is left out."""
+    width = max([12, *(len(name) for name, values in values_by_name.items() if values)]) + 2
+    lines = []
+    for name, values in values_by_name.items():
+        for number, line in enumerate("\n".join(values).splitlines()):
+            label = "" if number else name
+            lines.append(f"  {label:<{width}}{line}")
+    return lines
+
+
+def _lines_of_row(row: Sequence[str], widths: list[int]) -> list[str]:
+    columns = [[text] if len(text) <= width else _wrap(text, width) for text, width in zip(row, widths, strict=True)]
+    return [_COLUMN_GAP.join(map(str.ljust, line, widths)).rstrip() for line in zip_longest(*columns, fillvalue="")]
+
+
+def _wrap(text: str, width: int, *, indent: str = "") -> list[str]:
+    import textwrap  # Only a narrow terminal needs this, and importing it would slow the start of every command.
+
+    return textwrap.wrap(text, width, subsequent_indent=indent)

@@ -13,6 +13,9 @@ Where = Literal["daemon", "here", "either"]
 # Which agents get a command as a tool: managers by default, managers with --all, only workers, or none.
 Served = Literal["default", "all", "workers", "people"]
 Scope = Literal["worker", "controller"]
+# How the command line prints a result: as text that is safe for a terminal, as text that a pipe gets unchanged because
+# it is a worker's reply or a file's content, or as JSON even without --json.
+Prints = Literal["text", "verbatim", "json"]
 # What is done for a request before its command runs:
 # - saved_settings: wait while a settings file may be half saved.
 # - environment: remember where the caller's config and programs are, for work that outlives the request.
@@ -76,6 +79,8 @@ class Command(NamedTuple):
     destroys: bool = False
     hidden: bool = False
     needs: tuple[Need, ...] = ()
+    prints: Prints = "text"
+    timeout_stops: bool = False
     # Each of these names a function, as "module:name".
     fallback: str | None = None
     around: str | None = None
@@ -89,6 +94,11 @@ class Command(NamedTuple):
     def main_text(self) -> Parameter | None:
         """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
         return next((parameter for parameter in self.parameters if parameter.arg.from_file), None)
+
+    @property
+    def can_wait_again(self) -> bool:
+        """Return whether the command has a timeout that ends only the wait, so that a caller may repeat the call."""
+        return not self.timeout_stops and any(parameter.name == "timeout" for parameter in self.parameters)
 
     @property
     def is_open_ended(self) -> bool:

@@ -7,16 +7,17 @@ import contextlib
 from fleet.client import Client
 from fleet.dispatch import dispatch
 from fleet.errors import ErrorCode, FleetError
-from fleet.mcp.tools import Use
+from fleet.mcp.tools import ToolCall
 from fleet.wire import Json
 
 
-def use_tool(client: Client, use: Use) -> Json | FleetError:
+def run_tool_call(client: Client, tool_call: ToolCall) -> Json | FleetError:
     """Run a tool call. Its result or error includes every warning, and the count of unread mail."""
     notes: list[Json] = []
-    client.as_tool, client.on_note = True, notes.append
+    client.as_tool = True
+    client.on_note = notes.append
     try:
-        outcome: Json | FleetError = dispatch(use.command, use.arguments, client) or {}
+        outcome: Json | FleetError = dispatch(tool_call.command, tool_call.arguments, client) or {}
     except FleetError as error:
         outcome = error
     except OSError as error:
@@ -28,4 +29,4 @@ def use_tool(client: Client, use: Use) -> Json | FleetError:
         if client.paths.database.exists() and "mayBeCarriedOut" not in document:
             with contextlib.suppress(FleetError):  # The count is an extra, and must not hide the call's own result.
                 document |= client.call("unread", {}) or {}
-    return use.with_warnings(outcome, notes)
+    return tool_call.with_warnings(outcome, notes)

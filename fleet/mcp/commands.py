@@ -1,15 +1,22 @@
-"""The commands that serve the other commands to an agent: `mcp stdio` and `call`."""
+"""The commands that serve the other commands to an agent: `mcp stdio` and `call`.
+
+Both also run inside sandboxes, which have only the standard library, and `call` runs once for each tool call.
+"""
 
 from __future__ import annotations
 
-import os
+import json
 import sys
 from typing import Annotated
 
 from fleet.client import Client
 from fleet.commands.registry import Arg, command
 from fleet.errors import ErrorCode, FleetError, unknown
-from fleet.wire import MAX_TEXT_BYTES, Json
+from fleet.mcp.calling import run_tool_call
+from fleet.mcp.tool_results import cut_long_texts
+from fleet.mcp.tools import Toolbox
+from fleet.paths import decode_file
+from fleet.wire import MAX_TEXT_BYTES, Json, without_repeats
 
 MaxWait = Annotated[float, Arg("How long a call waits if it names no timeout. Keep it under the client's.", "SECONDS")]
 
@@ -28,30 +35,17 @@ def mcp_stdio(
     if client.worker_socket:
         if all or single or family:
             client.on_note({"warning": "--all, --single and --family have no effect in a worker, whose scope decides"})
-        from fleet.shim.relay import relay
+        from fleet.shim.relay import relay  # `call` should not pay for this import.
 
-        return relay(client.worker_socket)
-    import asyncio
-    import contextlib
-    import signal
+        relay(client.worker_socket)
+    else:
+        toolbox = Toolbox.of_manager(family=family, everything=all, single=single, wait_seconds=max_wait)
+        from fleet.mcp.server import serve_until_closed  # The MCP SDK is slow to import, and no sandbox has it.
 
-    from fleet.commands.local.session import session_ended
-    from fleet.mcp.server import serve
-    from fleet.mcp.tools import Toolbox
-
-    def leave(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        with contextlib.suppress(FleetError):
-            session_ended(client)
-        os._exit(0)
-
-    toolbox = Toolbox.of_manager(family=family, everything=all, single=single, wait_seconds=max_wait)
-    signal.signal(signal.SIGTERM, leave)
-    asyncio.new_event_loop().run_until_complete(serve(client, toolbox))
-    return leave()
+        serve_until_closed(client, toolbox)
 
 
-@command("call", where="here", served="people", scope="worker")
+@command("call", where="here", served="people", scope="worker", prints="json")
 def call(
     client: Client,
     *,
@@ -60,30 +54,17 @@ def call(
     max_wait: MaxWait = 3600,
 ) -> Json:
     """Run one action of the single tool, from a JSON object on standard input, and print JSON."""
-    import json
-
-    from fleet.mcp import tools
-    from fleet.mcp.calling import use_tool
-    from fleet.paths import decode_file
-
     _check_max_wait(max_wait)
-    toolbox = tools.Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
+    toolbox = Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
     if schema:
-        if tool not in (listed := {each["name"]: each for each in toolbox.listing()}):
+        listed = {each["name"]: each for each in toolbox.listing()}
+        if tool not in listed:
             raise unknown("tool", tool, listed)
         return listed[tool]
-    try:
-        given = json.loads(decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES)), object_pairs_hook=_without_repeats)
-        if not isinstance(given, dict):
-            raise ValueError("it is not an object")
-    except (ValueError, RecursionError) as error:
-        raise FleetError(
-            ErrorCode.USAGE, f"cannot read standard input: {error}", 'send one like {"action": "list"}'
-        ) from None
-    result = use_tool(client, toolbox.use(tool, given))
-    if isinstance(result, FleetError):
-        raise FleetError.from_json(tools.cut(result.to_json()))
-    return dict(tools.cut(result))
+    outcome = run_tool_call(client, toolbox.read_call(tool, _read_object()))
+    if isinstance(outcome, FleetError):
+        raise FleetError.from_json(cut_long_texts(outcome.to_json()))
+    return dict(cut_long_texts(outcome))
 
 
 def _check_max_wait(seconds: float) -> None:
@@ -91,10 +72,14 @@ def _check_max_wait(seconds: float) -> None:
         raise FleetError(ErrorCode.USAGE, f"--max-wait is {seconds:g}", "give a number of seconds, 0 or more")
 
 
-def _without_repeats(pairs: list[tuple[str, object]]) -> Json:
-    """Make a JSON object, but refuse a key that has two values, since one of them would be lost."""
-    found: Json = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) != value:
-            raise ValueError(f"the key {key!r} is given twice")
-    return found
+def _read_object() -> Json:
+    """Read one JSON object from standard input."""
+    try:
+        text = decode_file(sys.stdin.buffer.read(2 * MAX_TEXT_BYTES))
+        given = json.loads(text, object_pairs_hook=without_repeats)
+        if not isinstance(given, dict):
+            raise ValueError("it is not an object")
+    except (ValueError, RecursionError) as error:
+        hint = 'send one like {"action": "list"}'
+        raise FleetError(ErrorCode.USAGE, f"cannot read standard input: {error}", hint) from None
+    return given

@@ -1,13 +1,14 @@
-"""A manager's MCP server, on the official SDK. Each call is one call to the daemon, as from the command line."""
+"""Serves a manager's tools with the official MCP SDK. Each tool call is one call to the daemon."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 import json
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
 import mcp_types as types
 from mcp.server.context import ServerRequestContext
@@ -16,55 +17,94 @@ from mcp.server.stdio import stdio_server
 
 from fleet import __version__
 from fleet.client import Client
+from fleet.commands.local.session import session_ended
 from fleet.errors import FleetError
-from fleet.mcp import tools
-from fleet.mcp.calling import use_tool
+from fleet.mcp.calling import run_tool_call
+from fleet.mcp.tool_results import tool_result
+from fleet.mcp.tools import Toolbox, ToolCall
+from fleet.wire import Json
 
 _PROGRESS_SECONDS = 2
+# A waiting call holds a thread, and must not keep `stop` from getting one.
+_THREADS = 256
 _INSTRUCTIONS = (
     "Runs coding agents as sandboxed workers. Route first. Give each writer files of its own. Wait or read the inbox; "
     "don't poll. After a timeout, repeat the call. Stop a worker that has finished. `unread` counts your inbox."
 )
 
 
-async def serve(client: Client, toolbox: tools.Toolbox) -> None:
-    under_way: dict[str, Client] = {}
+def serve_until_closed(client: Client, toolbox: Toolbox) -> NoReturn:
+    """Serve tools on standard input and output. When the manager's session ends, tell the daemon, and exit."""
 
-    async def list_tools(*_: object) -> types.ListToolsResult:
-        return types.ListToolsResult.model_validate({"tools": toolbox.listing()})
+    def end_session(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        with contextlib.suppress(FleetError):
+            session_ended(client)
+        os._exit(0)  # An orderly exit would wait for the threads of the calls that are still under way.
 
-    async def call_tool(
-        context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    signal.signal(signal.SIGTERM, end_session)
+    asyncio.new_event_loop().run_until_complete(_ToolServer(client, toolbox).serve())
+    end_session()
+
+
+class _ToolServer:
+    """Answers one manager's MCP requests. Each tool call has a thread and a client of its own."""
+
+    def __init__(self, client: Client, toolbox: Toolbox) -> None:
+        self._client = client
+        self._toolbox = toolbox
+        # The client of each call that is waiting, by the call's name and arguments.
+        self._waiting: dict[str, Client] = {}
+
+    async def serve(self) -> None:
+        """Answer requests until standard input closes."""
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        server = Server(
+            "agent-fleet",
+            version=__version__,
+            instructions=_INSTRUCTIONS,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+        with contextlib.suppress(BrokenPipeError):
+            async with stdio_server() as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
+
+    async def _list_tools(self, *_: object) -> types.ListToolsResult:
+        return types.ListToolsResult.model_validate({"tools": self._toolbox.listing()})
+
+    async def _call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        own, key = Client(client.env, lambda _: None, client.manager), json.dumps([params.name, params.arguments])
         try:
-            use = toolbox.use(params.name, params.arguments or {})
+            tool_call = self._toolbox.read_call(params.name, params.arguments or {})
         except FleetError as error:
-            return types.CallToolResult.model_validate(tools.outcome(error))
-        if "timeout" in use.arguments and use.command.name != "run":
-            # A client that gave up without telling us calls again, and the mail must not go to the first call.
-            if earlier := under_way.get(key):
+            return types.CallToolResult.model_validate(tool_result(error))
+        client = Client(self._client.env, lambda _: None, self._client.manager)
+        key = json.dumps([params.name, params.arguments])
+        if tool_call.command.can_wait_again:
+            # An agent that gave up without telling us calls again, and the mail must not go to the first call.
+            if earlier := self._waiting.get(key):
                 earlier.hang_up()
-            under_way[key] = own
-        work = asyncio.ensure_future(asyncio.to_thread(use_tool, own, use))
+            self._waiting[key] = client
         try:
-            for beat in itertools.count(1):
-                if (await asyncio.wait([work], timeout=_PROGRESS_SECONDS))[0]:
-                    break
-                await context.session.report_progress(
-                    beat * _PROGRESS_SECONDS, None, f"{use.command.name} is under way"
-                )
-            return types.CallToolResult.model_validate(tools.outcome(work.result()))
+            outcome = await _run_with_progress(context, client, tool_call)
+            return types.CallToolResult.model_validate(tool_result(outcome))
         finally:
-            own.hang_up()
-            if under_way.get(key) is own:
-                del under_way[key]
+            client.hang_up()
+            if self._waiting.get(key) is client:
+                del self._waiting[key]
 
-    # A waiting call holds a thread, and must not keep `stop` from getting one.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(256))
-    server = Server(
-        "agent-fleet", version=__version__, instructions=_INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
-    )
-    with contextlib.suppress(BrokenPipeError):
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+
+async def _run_with_progress(
+    context: ServerRequestContext[Any], client: Client, tool_call: ToolCall
+) -> Json | FleetError:
+    """Run a tool call in a thread, and report progress meanwhile, so that the agent does not give up on it."""
+    work = asyncio.ensure_future(asyncio.to_thread(run_tool_call, client, tool_call))
+    seconds = 0
+    while True:
+        await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
+        if work.done():
+            return work.result()
+        seconds += _PROGRESS_SECONDS
+        await context.session.report_progress(seconds, None, f"{tool_call.command.name} is under way")

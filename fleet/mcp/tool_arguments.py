@@ -1,4 +1,4 @@
-"""Reading a tool call's arguments, so that each one is applied, refused, or named in a warning.
+"""Reads a tool call's arguments, so that each one is applied, refused, or named in a warning.
 
 Some clients fill in every argument of a tool's schema, and send "", 0, false or [] for those that the model did not
 choose. This module calls such a value a placeholder.
@@ -14,15 +14,18 @@ from fleet.errors import ErrorCode, FleetError, shorten, unknown
 from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
-# Another name for an argument, on a command that has no argument of that name.
+# Each key is accepted for the arguments beside it, on a command that has no argument of that name.
 _SYNONYMS = {"id": ("ids", "to"), "text": ("message",), "message": ("text",), "options": ("choices",)}
-# A second way to give `subagents`.
+# This is a second way to give `subagents`.
 _REQUIRES_SUBAGENTS = "requiressubagents"
 # For these, zero is no usable value, so it can only be a placeholder.
 _NEVER_ZERO = ("days", "maxCost", "maxMinutes", "maxTokens", "maxTurns", "revision", "rounds", "workers")
 # Starting workers without one of these would allow them more than the caller meant, so a warning would come too late.
 _LIMITS = ("maxCost", "maxMinutes", "maxTokens", "maxTurns", "network", "permissionProfile", "tools")
 _STARTS_WORKERS = ("boss create", "pipeline resume", "pipeline run", "schedule add", "task drain")
+# These keys name what a command is to act on. The commands after them take no such key, and act on all that there is.
+_TARGETS = ("id", "ids", "name", "to", "worker")
+_ACTS_ON_ALL = ("broadcast", "task drain")
 
 
 def spelling(key: str) -> str:
@@ -42,14 +45,20 @@ class ArgumentReader:
         foreign: Iterable[str] = (),
         other_actions: Iterable[Command] = (),
     ) -> None:
-        """An alias has `renamed` arguments, and `foreign` ones that we lack. One tool may have `other_actions`."""
-        self._name, self._command = name, command
+        """Prepare to read a call of the tool or action `name`, which runs a command.
+
+        An alias has `renamed` arguments, and `foreign` ones that we lack. A tool with several actions has the
+        arguments of its `other_actions` in its schema too.
+        """
+        self._name = name
+        self._command = command
         by_key = {parameter.key: parameter for parameter in command.parameters}
         synonyms = {other: by_key[key] for other, keys in _SYNONYMS.items() for key in keys if key in by_key}
         aliased = {theirs: by_key[ours] for theirs, ours in (renamed or {}).items()}
         self._parameters = {spelling(key): each for key, each in (synonyms | by_key | aliased).items()}
         self._in_schema = set(aliased.values()) or {each for each in by_key.values() if not each.arg.for_people}
         self._foreign = set(map(spelling, foreign))
+        # The parameters of the other actions, by their spelling.
         self._elsewhere: dict[str, list[Parameter]] = {}
         for action in other_actions:
             self._foreign.add(_REQUIRES_SUBAGENTS)
@@ -70,25 +79,48 @@ class ArgumentReader:
                 requires_subagents = value
             elif parameter is None:
                 self._set_aside(key, value)
-            elif self._counts(parameter, value, fills_everything):
+            elif self._applies(parameter, value, fills_everything):
                 self._take(arguments, key, parameter, _typed(parameter, value))
         self._apply_requires_subagents(arguments, requires_subagents)
         arguments = self.defaults | arguments
         for parameter in self._command.parameters:
             if parameter.default is REQUIRED and parameter.key not in arguments:
                 raise FleetError(ErrorCode.USAGE, f"{self._name} needs `{parameter.key}`", parameter.arg.help)
+        if self._command.destroys:
+            self._check_target_is_meant(given, arguments)
         return arguments
 
+    def _check_target_is_meant(self, given: Json, arguments: Json) -> None:
+        """Refuse a destructive call that names no target, if a key that was not applied may have been meant as one."""
+        targets = [parameter for parameter in self._command.parameters if parameter.positional]
+        if any(target.key in arguments for target in targets):
+            return
+        # Without `all`, only the missing target says "everything", and an empty key may be an unset variable.
+        has_implicit_target = bool(targets) and not arguments.get("all")
+        for key, value in given.items():
+            parameter = self._parameters.get(spelling(key))
+            if parameter is not None and not parameter.positional:
+                continue
+            if has_implicit_target or not _is_placeholder(key, value):
+                raise self._unclear_target_error(key, is_own_key=parameter is not None)
+
+    def _unclear_target_error(self, key: str, *, is_own_key: bool) -> FleetError:
+        fault = "is empty" if is_own_key else f"is not an argument of {self._name}"
+        problem = f"`{shorten(key, 80)}` {fault}, so nothing was done: {self._name} might act on more than you meant"
+        lists = [each.key for each in self._command.parameters if each.positional and each.kind is list]
+        hint = f"name each target in `{lists[0]}`, or call it without that key" if lists else "call it without that key"
+        return FleetError(ErrorCode.USAGE, problem, hint)
+
     def _fills_everything(self, given: Json) -> bool:
-        """Tell whether this call comes from a client that sends placeholders, judging by all but its own zeros."""
+        """Return whether this call comes from a client that sends placeholders, judging by all but its own zeros."""
         parameters = {key: self._parameters.get(spelling(key)) for key in given}
         empty = [key for key, value in given.items() if value is not None and _is_empty(value)]
         if any(parameters[key] is None for key in empty):
             return True  # Nobody writes out an empty argument of another action.
         return self._in_schema <= set(parameters.values()) and any(not _is_zero(given[key]) for key in empty)
 
-    def _counts(self, parameter: Parameter, value: Any, fills_everything: bool) -> bool:
-        """Tell whether a value is to be applied. If it is not, and might have been meant, add a warning."""
+    def _applies(self, parameter: Parameter, value: Any, fills_everything: bool) -> bool:
+        """Return whether a value is to be applied. If it is not, and might have been meant, add a warning."""
         key = parameter.key
         if parameter.arg.for_people:
             if not _is_empty(value):
@@ -99,7 +131,7 @@ class ArgumentReader:
         if value is None:
             return False
         if _is_zero(value) and parameter.kind in (int, float):
-            return self._zero_counts(parameter, fills_everything)
+            return self._zero_applies(parameter, fills_everything)
         if not isinstance(value, str) and not self._is_in_schema_type(parameter, value):
             return True  # Such as `network: false`, which says something and must get an error.
         if key == "worktree" and not fills_everything:
@@ -109,12 +141,13 @@ class ArgumentReader:
             self.warnings.append(f"`{key}` is empty, so it was left unchanged{how}")
         return False
 
-    def _zero_counts(self, parameter: Parameter, fills_everything: bool) -> bool:
+    def _zero_applies(self, parameter: Parameter, fills_everything: bool) -> bool:
+        """Return whether a 0 is to be applied. If it is not, and might have been meant, add a warning."""
         key = parameter.key
         if parameter.default == 0:
             return False
-        # `run` stops its worker when the time is up, so no time at all would be no run.
-        if key in _NEVER_ZERO or (self._command.name, key) == ("run", "timeout"):
+        # If a timeout stops the work, then no time at all would mean no work.
+        if key in _NEVER_ZERO or (key == "timeout" and self._command.timeout_stops):
             if not fills_everything:
                 self.warnings.append(f"`{key}` cannot be 0, so it counts as not given")
             return False
@@ -125,7 +158,7 @@ class ArgumentReader:
         return not fills_everything
 
     def _is_in_schema_type(self, parameter: Parameter, value: Any) -> bool:
-        """A tool of several actions lists each key once, with the type that it has in one of them."""
+        """Return whether a value has its key's type in any action, since the schema lists only one of those types."""
         kinds = {each.kind for each in (parameter, *self._elsewhere.get(spelling(parameter.key), []))}
         return type(value) in kinds or (_is_zero(value) and bool(kinds & {int, float}))
 
@@ -140,14 +173,15 @@ class ArgumentReader:
         if not elsewhere and spelling(key) not in self._foreign:
             own = [each.key for each in self._command.parameters if not each.arg.for_people]
             raise unknown("argument", key, own, "" if own else f"{self._name} takes no arguments")
-        if _is_empty(value) or value == "auto":
+        if _is_placeholder(key, value):
             return
         name = elsewhere[0].key if elsewhere else None
+        if name in _TARGETS and self._command.name in _ACTS_ON_ALL:
+            raise self._unclear_target_error(key, is_own_key=False)
         is_limit = name in _LIMITS and self._command.name in _STARTS_WORKERS
         if is_limit or (name == "dryRun" and not self._command.reads):
-            raise FleetError(
-                ErrorCode.USAGE, f"{self._name} has no `{name}`, so nothing was done", "call it without that"
-            )
+            problem = f"{self._name} has no `{name}`, so nothing was done"
+            raise FleetError(ErrorCode.USAGE, problem, "call it without that")
         self.warnings.append(f"`{shorten(key, 80)}` was ignored: it is not an argument of {self._name}")
 
     def _apply_requires_subagents(self, arguments: Json, is_required: Any) -> None:
@@ -161,6 +195,11 @@ class ArgumentReader:
             self.warnings.append("`requiresSubagents` was ignored: `subagents` is given too")
 
 
+def _is_placeholder(key: str, value: object) -> bool:
+    """Return whether the value of another action's key says nothing. A worker, though, can be named "auto"."""
+    return _is_empty(value) or (value == "auto" and spelling(key) not in _TARGETS)
+
+
 def _is_zero(value: object) -> bool:
     return type(value) in (int, float) and value == 0
 
@@ -172,11 +211,13 @@ def _is_empty(value: object) -> bool:
 
 
 def _typed(parameter: Parameter, value: Any) -> Any:
+    """Return a value as its parameter takes it, or refuse its type. One string stands for a list of one."""
     if parameter.kind is list:
         value = [item for item in value if not _is_empty([item])] if isinstance(value, list) else [value]
-    allowed = (int, float) if parameter.kind is float else (parameter.kind,)
-    if type(value) not in allowed or (parameter.kind is list and not all(isinstance(each, str) for each in value)):
-        raise FleetError(
-            ErrorCode.USAGE, f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}", parameter.arg.help
-        )
+        is_valid = all(isinstance(item, str) for item in value)
+    else:
+        is_valid = type(value) in ((int, float) if parameter.kind is float else (parameter.kind,))
+    if not is_valid:
+        problem = f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}"
+        raise FleetError(ErrorCode.USAGE, problem, parameter.arg.help)
     return value

@@ -23,6 +23,9 @@ class Result(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _report_as_bug(cls, fields: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(fields, Result):
+            # This is a field of another result, which reports the fault. A union must be able to try its next member.
+            return validate(fields)
         # The daemon reports a ValidationError as the caller's mistake, and a wrong result never is one.
         try:
             return validate(fields)

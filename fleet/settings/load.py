@@ -12,7 +12,7 @@ from fleet.accepted_work import settings_loader
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
-from fleet.config.syntax import RepeatedKey, merge, shipped, without_repeats
+from fleet.config.syntax import merge, shipped
 from fleet.errors import FleetError, did_you_mean, unknown
 from fleet.paths import user_home
 from fleet.roles import landing
@@ -24,7 +24,7 @@ from fleet.sandbox.profiles import PermissionProfile, Profiles
 from fleet.settings import harnesses as harness_catalog
 from fleet.settings import mistakes
 from fleet.settings.harnesses import Harness, LaunchProfile
-from fleet.wire import Json
+from fleet.wire import Json, RepeatedKey, without_repeats
 
 
 @dataclass(frozen=True)

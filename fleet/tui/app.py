@@ -1,4 +1,4 @@
-"""The table of workers, and its keys. Each key is one command."""
+"""Shows the table of workers, and runs a command for each key that is pressed."""
 
 from __future__ import annotations
 
@@ -18,20 +18,24 @@ from fleet.display.text import harmless
 from fleet.errors import ErrorCode, FleetError
 from fleet.tui import rows
 from fleet.tui.calls import call
-from fleet.tui.screens import Ask, Detail, plain, problem
+from fleet.tui.screens import Ask, Detail, error_text, plain
 from fleet.wire import Json
 
-# But for the first and the last, which share the rest.
-_WIDTHS = (10, 5, 6, 6, 4)
-_MODES = ["as configured", "artifact_only", "direct", "pr_review", "pr_auto_merge", "pr_submit"]
+# These are the widths of the middle columns. The first and the last column share the rest of the screen.
+_MIDDLE_WIDTHS = (10, 5, 6, 6, 4)
+_LANDING_MODES = ["as configured", "artifact_only", "direct", "pr_review", "pr_auto_merge", "pr_submit"]
 _KEYS = {"s": "send", "t": "steer", "i": "interrupt", "x": "stop", "a": "adopt", "l": "land", "c": "answer"}
 
 
 class _Table(DataTable[Text]):
+    """Shows the workers, and opens the details of one with the enter key."""
+
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "select_cursor", "look")]
 
 
 class Top(App[None]):
+    """Runs the dashboard. `known` has each worker by its id, and `shown` has the rows that are on the screen."""
+
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key, f"do('{name}')", name) for key, name in _KEYS.items()),
@@ -74,60 +78,73 @@ class Top(App[None]):
         self._widths: list[int] = []
 
     def compose(self) -> ComposeResult:
+        """Lay out the heading, the table and the footer."""
         yield self._heading
         yield self._table
         yield Footer(compact=True, show_command_palette=False)
 
     def on_mount(self) -> None:
-        self._listen()
+        """Start to follow the daemon's feed."""
+        self._follow_feed()
 
     def on_resize(self) -> None:
+        """Fit the columns to the new size."""
         self.call_after_refresh(self._draw)
 
     def on_data_table_row_selected(self) -> None:
-        if worker := self._chosen():
+        """Open the details of the selected worker."""
+        if worker := self._selected_worker():
             self.push_screen(Detail(self._client, worker["id"]))
 
-    def take(self, news: Json) -> None:
-        kept = {} if news["isAll"] else {name: each for name, each in self.known.items() if name not in news["gone"]}
-        self.known = kept | {worker["id"]: worker for worker in news["workers"]}
-        for tool in filter(None, (worker["currentTool"] for worker in news["workers"])):
-            tool["startedAt"] = time.time() - tool["ageSeconds"]
-        self._memory, self._awaiting = news.get("memory", self._memory), news["awaiting"]
+    def take(self, update: Json) -> None:
+        """Apply one update from the feed, which has either all of the workers or only those that have changed."""
+        if update["isAll"]:
+            self.known = {}
+        for worker_id in update.get("gone", []):
+            self.known.pop(worker_id, None)
+        for worker in update["workers"]:
+            self.known[worker["id"]] = worker
+            if tool := worker["currentTool"]:  # Its age must go on growing between updates.
+                tool["startedAt"] = time.time() - tool["ageSeconds"]
+        self._memory = update.get("memory", self._memory)
+        self._awaiting = update["awaiting"]
         self._draw()
 
     @work(group="keys")
     async def action_do(self, name: str) -> None:
-        if isinstance(self.screen, Ask) or (worker := self._chosen()) is None:
+        """Carry out a key's action on the selected worker, and show the first paragraph of the result."""
+        worker = None if isinstance(self.screen, Ask) else self._selected_worker()
+        if worker is None:
             return
         try:
             if request := await self._request(name, worker):
-                self._tell(
-                    render.result(request[0], await call(self._client, *request)).partition("\n\n")[0], "information"
-                )
+                command, arguments = request
+                result = await call(self._client, command, arguments)
+                self._toast(render.result(command, result).partition("\n\n")[0])
         except FleetError as error:
-            self._tell(problem(error), "error")
+            self._toast(error_text(error), is_error=True)
 
     async def _request(self, name: str, worker: Json) -> tuple[str, Json] | None:
+        """Prompt for whatever an action needs, and return its command and arguments, or None if it is cancelled."""
         worker_id, question = worker["id"], worker["question"]
 
         async def ask(text: str, choices: list[str] | None = None) -> str | None:
             return await self.push_screen_wait(Ask(text, choices))
 
+        async def confirm(text: str) -> bool:
+            return await ask(text, [name, "leave it"]) == name
+
         if name in ("send", "steer") and (text := await ask(f"{name.title()} {worker_id}:")):
             return "send", {"id": worker_id, "text": text, "steer": name == "steer"}
         if name == "interrupt":
             return "interrupt", {"id": worker_id}
-        if name == "stop" and await ask(f"Stop {worker_id}, and all that it started?", ["stop", "leave it"]) == "stop":
+        if name == "stop" and await confirm(f"Stop {worker_id}, and all that it started?"):
             return "stop", {"ids": [worker_id]}
-        if (
-            name == "adopt"
-            and await ask(f"Take {worker_id} from {worker['manager']}?", ["adopt", "leave it"]) == "adopt"
-        ):
+        if name == "adopt" and await confirm(f"Take {worker_id} from {worker['manager']}?"):
             return "adopt", {"ids": [worker_id], "force": True}
-        if name == "land" and (mode := await ask(f"Land the work of {worker_id}:", _MODES)):
-            self._tell(f"landing {worker_id}", "information")
-            return "reintegrate", {"id": worker_id, "mode": None if mode == _MODES[0] else mode}
+        if name == "land" and (mode := await ask(f"Land the work of {worker_id}:", _LANDING_MODES)):
+            self._toast(f"landing {worker_id}")
+            return "reintegrate", {"id": worker_id, "mode": None if mode == _LANDING_MODES[0] else mode}
         if name == "answer" and not question:
             raise FleetError(ErrorCode.USAGE, f"{worker_id} has asked nothing")
         if name == "answer" and (answer := await ask(f"{worker_id} asks: {question['text']}", question["choices"])):
@@ -137,7 +154,7 @@ class Top(App[None]):
         return None
 
     @work(group="feed")
-    async def _listen(self) -> None:
+    async def _follow_feed(self) -> None:
         while True:
             try:
                 await call(self._client, "feed", {}, self.take)
@@ -145,39 +162,57 @@ class Top(App[None]):
                 self._heading.update(plain(f"not live: {error.message}".splitlines()[0]))
                 await asyncio.sleep(2)
 
-    def _tell(self, text: str, severity: str) -> None:
-        self.notify(harmless(text[:500]), severity="error" if severity == "error" else "information", markup=False)
+    def _toast(self, text: str, *, is_error: bool = False) -> None:
+        self.notify(harmless(text[:500]), severity="error" if is_error else "information", markup=False)
 
-    def _chosen(self) -> Json | None:
+    def _selected_worker(self) -> Json | None:
         if detail := next((screen for screen in self.screen_stack if isinstance(screen, Detail)), None):
             return self.known.get(detail.worker_id)
         return self.known.get(self.shown[self._table.cursor_row].key) if self.shown else None
 
     def _draw(self) -> None:
-        """Only the cells that differ. The cursor stays with its worker, so that a key never hits another."""
-        table, before = self._table, self.shown
-        at = before[table.cursor_row].key if before else None
-        now = rows.rows(self.known.values(), self._memory, self._awaiting, time.time())
-        self._heading.update(plain(rows.summary(self.known.values())))
-        room = self.size.width - 1 - sum(_WIDTHS) - len(_WIDTHS)
-        first = min(max([8, *(len(row.cells[0]) + 1 for row in now)]), max(12, room * 2 // 5))
-        if (widths := [first, *(width + 1 for width in _WIDTHS), max(4, room - first)]) != self._widths:
-            table.clear(columns=True)
-            self._widths, self.shown = widths, []
-            for number, (heading, width) in enumerate(zip(rows.HEADINGS, widths, strict=True)):
-                table.add_column(heading, width=width, key=str(number))
-        for number, row in enumerate(now):
-            old = self.shown[number] if number < len(self.shown) else None
-            if old is None:
-                table.add_row(*self._cells(row), key=str(number))
-            for column, text in enumerate(self._cells(row)) if old and old != row else []:
-                table.update_cell(str(number), str(column), text)
-        for number in range(len(self.shown) - 1, len(now) - 1, -1):
-            table.remove_row(str(number))
-        self.shown = now
-        place = next((number for number, row in enumerate(now) if row.key == at and at in self.known), None)
-        if now and (place is not None or not before) and table.cursor_row != (place or 1):
-            table.move_cursor(row=place or 1)
+        """Bring the screen up to date. The cursor stays with its worker, so that a key never hits another."""
+        selected_key = self.shown[self._table.cursor_row].key if self.shown else None
+        workers = self.known.values()
+        new_rows = rows.table_rows(workers, memory=self._memory, awaiting=self._awaiting, now=time.time())
+        self._heading.update(plain(rows.summary(workers)))
+        self._fit_columns(new_rows)
+        self._update_cells(new_rows)
+        if selected_key in self.known:
+            wanted_row = [row.key for row in new_rows].index(selected_key)
+        elif selected_key is None and new_rows:
+            wanted_row = 1  # The first row is a group's heading.
+        else:
+            return
+        if self._table.cursor_row != wanted_row:
+            self._table.move_cursor(row=wanted_row)
+
+    def _fit_columns(self, new_rows: list[rows.TableRow]) -> None:
+        """Empty the table and make its columns anew, if their widths have to change."""
+        middle = [width + 1 for width in _MIDDLE_WIDTHS]
+        room = self.size.width - 1 - sum(middle)
+        longest_name = max([8, *(len(row.cells[0]) + 1 for row in new_rows)])
+        first = min(longest_name, max(12, room * 2 // 5))
+        widths = [first, *middle, max(4, room - first)]
+        if widths == self._widths:
+            return
+        self._table.clear(columns=True)
+        self._widths = widths
+        self.shown = []
+        for number, (heading, width) in enumerate(zip(rows.HEADINGS, widths, strict=True)):
+            self._table.add_column(heading, width=width, key=str(number))
+
+    def _update_cells(self, new_rows: list[rows.TableRow]) -> None:
+        """Change only the rows that differ from those on the screen, since a table may have hundreds."""
+        for number, row in enumerate(new_rows):
+            if number >= len(self.shown):
+                self._table.add_row(*self._cells(row), key=str(number))
+            elif row != self.shown[number]:
+                for column, text in enumerate(self._cells(row)):
+                    self._table.update_cell(str(number), str(column), text)
+        for number in reversed(range(len(new_rows), len(self.shown))):
+            self._table.remove_row(str(number))
+        self.shown = new_rows
 
     def _cells(self, row: rows.TableRow) -> list[Text]:
         cells = [plain(cell, row.style) for cell in row.cells]

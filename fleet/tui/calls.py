@@ -1,4 +1,4 @@
-"""Calls to the daemon, off the interface's thread."""
+"""Calls the daemon from the dashboard, without blocking its event loop."""
 
 from __future__ import annotations
 
@@ -12,28 +12,32 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 
-async def call(like: Client, command: str, arguments: Json, on_entry: Callable[[Json], None] | None = None) -> Json:
-    """Cancelling it hangs up. A thread of its own, since the loop's would keep a long call from letting us quit."""
+async def call(caller: Client, command: str, arguments: Json, on_entry: Callable[[Json], None] | None = None) -> Json:
+    """Run a command as `caller`, and pass each entry that it streams to `on_entry`. Cancelling this hangs up.
+
+    The call has a thread of its own, because a long call in one of the loop's threads would keep us from quitting.
+    """
     loop = asyncio.get_running_loop()
     done: asyncio.Future[Json | FleetError] = loop.create_future()
 
-    def hand_over(function: Callable[..., object], value: object) -> None:
+    def call_in_loop(function: Callable[..., object], value: object) -> None:
         with contextlib.suppress(RuntimeError):  # The dashboard has closed.
             loop.call_soon_threadsafe(lambda: done.done() or function(value))
 
-    client = Client(
-        like.env,
-        lambda note: hand_over(on_entry, note["entry"]) if on_entry and "entry" in note else None,
-        like.manager,
-    )
+    def on_note(note: Json) -> None:
+        if on_entry and "entry" in note:
+            call_in_loop(on_entry, note["entry"])
+
+    client = Client(caller.env, on_note, caller.manager)
 
     def work() -> None:
         try:
-            hand_over(done.set_result, client.call(command, arguments, is_open_ended=on_entry is not None) or {})
-        except (FleetError, OSError) as error:
-            hand_over(
-                done.set_result, error if isinstance(error, FleetError) else FleetError(ErrorCode.SYSTEM, str(error))
-            )
+            outcome: Json | FleetError = client.call(command, arguments, is_open_ended=on_entry is not None) or {}
+        except FleetError as error:
+            outcome = error
+        except OSError as error:
+            outcome = FleetError(ErrorCode.SYSTEM, str(error))
+        call_in_loop(done.set_result, outcome)
 
     threading.Thread(target=work, daemon=True).start()
     try:

@@ -11,7 +11,7 @@ from fleet.terminal import check_terminal
 def top(client: Client) -> None:
     """Watch every worker live, and steer them by key."""
     check_terminal("top", "`agent_fleet list` and `agent_fleet events --follow` work in a pipe")
-    from fleet.tui.app import Top
+    from fleet.tui.app import Top  # Textual is slow to import, so the check above comes first.
 
-    client.call("unread", {})  # So that a fault is told in plain text.
+    client.call("unread", {})  # A broken daemon is then reported as plain text, before the screen is taken.
     Top(client).run()

@@ -49,7 +49,7 @@ def test_the_default_tools_are_few_and_a_family_can_be_served_alone(user):
 
 
 def use(**given):
-    return Toolbox(public_commands().values(), single=True).use("agent_fleet", given).arguments
+    return Toolbox(public_commands().values(), single=True).read_call("agent_fleet", given).arguments
 
 
 def test_the_single_tool_s_arguments():

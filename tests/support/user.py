@@ -13,7 +13,7 @@ import jsonschema
 import psutil
 
 from fleet.manifest import COMMANDS
-from fleet.mcp.tools import output_schema
+from fleet.mcp.schemas import output_schema
 from fleet.paths import FleetPaths
 from tests.support.isolate import CHECKOUT, MARKER
 from tests.support.settings import KEY, harness_settings

@@ -1,0 +1,78 @@
+"""Shows messages, replies and questions as text for people."""
+
+from __future__ import annotations
+
+from fleet.display.render_workers import activity, question
+from fleet.display.text import Renderer, listing
+from fleet.wire import Json
+
+
+def _reply(document: Json) -> str:
+    return document.get("reply") or ""
+
+
+def _sent(document: Json) -> str:
+    recipient = document["worker"]["id"] if "worker" in document else "your manager"
+    return f"{recipient} already has this as its task" if document["duplicate"] else f"accepted for {recipient}"
+
+
+def _broadcast(document: Json) -> str:
+    sent = f"accepted for {', '.join(document['sent'])}" if document["sent"] else "sent to nobody"
+    return "\n".join([sent, *(each["reason"] for each in document["skipped"])])
+
+
+def _waited(document: Json) -> str:
+    workers = document["workers"]
+    if len(workers) == 1 and workers[0]["reply"] and not workers[0]["question"]:
+        return _reply(workers[0])
+    blocks = []
+    for worker in workers:
+        # A question is the worker's activity, and has a block of its own below.
+        news = worker["reply"] or ("" if worker["question"] else activity(worker))
+        blocks.append(f"{worker['id']}: {worker['state']}\n{news}".rstrip())
+    blocks += [question(worker["id"], worker["question"]) for worker in workers if worker["question"]]
+    return "\n\n".join(blocks) or "none of your workers is busy, or has news"
+
+
+def _interrupted(document: Json) -> str:
+    worker_id = document["worker"]["id"]
+    return f"interrupted {worker_id}" if document["interrupted"] else f"{worker_id} had no turn to interrupt"
+
+
+def _inbox(document: Json) -> str:
+    items = (f"{item['kind']} from {item['from']} ({item['id']}):\n{item['text']}" for item in document["messages"])
+    return "\n\n".join(items) or "nothing new"
+
+
+def _team(document: Json) -> str:
+    heading = f"You are {document['self']}."
+    if document["manager"]:
+        heading += f" Your manager is {document['manager']}."
+    members = listing("team", "id", "state", "role", "harness", "statusLine")(document)
+    return f"{heading}\n\n{members}"
+
+
+def _open_choices(document: Json) -> str:
+    return "\n\n".join(question(each["worker"], each) for each in document["questions"]) or "none"
+
+
+RENDERERS: dict[str, Renderer] = {
+    "run": _reply,
+    "send": _sent,
+    "ask": _reply,
+    "broadcast": _broadcast,
+    "wait": _waited,
+    "interrupt": _interrupted,
+    "inbox": _inbox,
+    "inbox read": lambda document: document["text"],
+    "greeting": lambda document: document["text"],
+    "intercom send": _sent,
+    "intercom ask": _reply,
+    "intercom reply": lambda document: f"answered {document['to']}",
+    "intercom team": _team,
+    "intercom list": lambda document: "\n".join(document["targets"]),
+    "intercom status": lambda document: document["status"],
+    "choices present": lambda document: document["choice"],
+    "choices list": _open_choices,
+    "choices answer": lambda document: f"answered {document['to']}: {document['choice']}",
+}

@@ -1,0 +1,55 @@
+"""Turns a command's result or error into the result of an MCP tool, which must fit a model's context."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from fleet.errors import FleetError
+from fleet.wire import Json
+
+_TEXT_CHARS = 12_000
+_FEWEST_CHARS_IN_A_LIST = 1000
+
+
+def tool_result(outcome: Json | FleetError) -> Json:
+    """Return the MCP result of a tool call, which has the command's JSON both as text and as structured content."""
+    document = cut_long_texts(outcome.to_json() if isinstance(outcome, FleetError) else outcome)
+    compact = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    text = compact.encode(errors="replace").decode()  # A lone surrogate cannot be sent as UTF-8.
+    return {
+        "content": [{"type": "text", "text": text}],
+        "structuredContent": json.loads(text),
+        "isError": isinstance(outcome, FleetError),
+    }
+
+
+def cut_long_texts(value: Any, limit: int = _TEXT_CHARS) -> Any:
+    """Shorten the long texts in a result, and say how to read the rest. The items of a list share one limit."""
+    if isinstance(value, list):
+        return [cut_long_texts(item, max(_FEWEST_CHARS_IN_A_LIST, limit // len(value))) for item in value]
+    if not isinstance(value, dict):
+        return value
+    shortened = {}
+    for key, item in value.items():
+        if isinstance(item, str) and len(item) > limit and _may_be_cut(key, value):
+            advice = _how_to_read_the_rest(key, value, limit)
+            shortened[key] = f"{item[:limit]}\n[{len(item) - limit:,} more characters{advice}]"
+        else:
+            shortened[key] = cut_long_texts(item, limit)
+    return shortened
+
+
+def _may_be_cut(key: str, document: Json) -> bool:
+    return key in ("reply", "text", "diff") or (key == "content" and "artifact" in document)
+
+
+def _how_to_read_the_rest(key: str, document: Json, limit: int) -> str:
+    """Return the words that follow the count of omitted characters. There are none if the rest cannot be read."""
+    if key in ("diff", "content"):
+        is_boss_proof = "digest" in document
+        return "; see the tool diff" if is_boss_proof else f"; for them, add {limit} to offset"
+    message = document.get("message") or document.get("lastMessage") or document
+    if not message.get("id"):
+        return ""
+    return f"; for them, call inbox_read with id {message['id']} and offset {document.get('offset', 0) + limit}"
