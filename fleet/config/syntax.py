@@ -40,8 +40,6 @@ def parse_json(text: str, *, refuse_repeats: bool = False) -> Any:
             raise (lenient_error if text.startswith("/", error.pos) else error) from None
 
 
-
-
 @functools.cache
 def shipped(folder: str, name: str) -> Any:
     """Load a YAML file of this package. Every caller gets the same object, so none may change it."""

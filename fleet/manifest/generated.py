@@ -39,7 +39,7 @@ ALL_COMMANDS = (
             Parameter('max_tokens', int, None, False, Arg('A budget of tokens, in and out.', metavar='N')),
             Parameter('max_turns', int, None, False, Arg('A budget of calls to the model.', metavar='N')),
         )),
-    Command('run', 'workers', 'fleet.commands.run', scope='controller', needs=('saved_settings', 'environment', 'manager_process'),
+    Command('run', 'workers', 'fleet.commands.run', scope='controller', needs=('saved_settings', 'environment', 'manager_process'), prints='verbatim', timeout_stops=True,
         description='Do one task in a new worker, print its reply, and stop it.\n\nIf this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the\ntask goes to a new worker one tier up, with that reply.',
         result={'worker': 'object', 'message': 'object', 'reply': ['string', 'null'], 'usage': 'object', 'resumed': 'boolean', 'warnings': 'array', 'check': ['object', 'null'], 'escalations': 'array'},
         parameters=(
@@ -84,7 +84,7 @@ ALL_COMMANDS = (
             Parameter('text', str, REQUIRED, True, Arg('The message.', from_file=True)),
             Parameter('steer', bool, False, False, Arg('Reach a busy worker during its turn.')),
         )),
-    Command('ask', 'workers', 'fleet.commands.messaging', served='default', scope='controller', needs=('manager_process', 'declared_workers'),
+    Command('ask', 'workers', 'fleet.commands.messaging', served='default', scope='controller', needs=('manager_process', 'declared_workers'), prints='verbatim',
         description='Send a worker a message, and wait for its reply.\n\nAfter a time-out, asking the same again goes on waiting for that reply.',
         result={'worker': 'object', 'message': 'object', 'reply': ['string', 'null'], 'usage': 'object'},
         parameters=(
@@ -100,7 +100,7 @@ ALL_COMMANDS = (
             Parameter('text', str, REQUIRED, True, Arg('The message.', from_file=True)),
             Parameter('steer', bool, False, False, Arg('Reach a busy worker during its turn.')),
         )),
-    Command('wait', 'workers', 'fleet.commands.messaging', served='default', scope='controller', reads=True, needs=('declared_workers',),
+    Command('wait', 'workers', 'fleet.commands.messaging', served='default', scope='controller', reads=True, needs=('declared_workers',), prints='verbatim',
         description='Wait until workers are done or ask something, and get their latest replies.\n\nIt fails if one of them failed, or did not answer its latest message.',
         result={'workers': 'array'},
         parameters=(
@@ -179,7 +179,7 @@ ALL_COMMANDS = (
             Parameter('timeout', float, None, False, Arg('Give up after this many seconds.', metavar='SECONDS')),
             Parameter('all', bool, False, False, Arg('The latest, read or not.')),
         )),
-    Command('inbox read', 'inbox', 'fleet.commands.inbox', served='default', scope='worker', reads=True,
+    Command('inbox read', 'inbox', 'fleet.commands.inbox', served='default', scope='worker', reads=True, prints='verbatim',
         description='Read the rest of a reply or message that was cut.',
         result={'id': 'string', 'text': 'string', 'offset': 'integer'},
         parameters=(
@@ -201,7 +201,7 @@ ALL_COMMANDS = (
             Parameter('to', str, REQUIRED, True, Arg("A worker's id, or `manager`.")),
             Parameter('message', str, REQUIRED, True, Arg('What to say.', from_file=True)),
         )),
-    Command('intercom ask', 'intercom', 'fleet.commands.intercom', scope='worker',
+    Command('intercom ask', 'intercom', 'fleet.commands.intercom', scope='worker', prints='verbatim',
         description='Ask a teammate, a worker of yours, or your manager, and wait for the answer.',
         result={'worker': ['object', 'null'], 'message': ['object', 'null'], 'reply': ['string', 'null'], 'usage': ['object', 'null']},
         parameters=(
@@ -308,7 +308,7 @@ ALL_COMMANDS = (
             Parameter('since', int, None, False, Arg('The 1,000 after this number. By default, the last 100.', metavar='N')),
             Parameter('follow', bool, False, False, Arg('Go on printing.', for_people=True)),
         )),
-    Command('diff', 'workers', 'fleet.commands.landing', scope='controller', reads=True,
+    Command('diff', 'workers', 'fleet.commands.landing', scope='controller', reads=True, prints='verbatim',
         description="Show the work in a worker's private workspace, committed or not.",
         result={'workspace': 'object', 'diff': 'string'},
         parameters=(
@@ -493,7 +493,7 @@ ALL_COMMANDS = (
             Parameter('base64', str, None, False, Arg('The content, encoded.', for_people=True)),
             Parameter('tag', list, None, False, Arg('Labels.', metavar='TAG')),
         )),
-    Command('file get', 'file', 'fleet.commands.artifacts', scope='worker', around='fleet.commands.local.file_transfer:download',
+    Command('file get', 'file', 'fleet.commands.artifacts', scope='worker', prints='verbatim', around='fleet.commands.local.file_transfer:download',
         description='Read a file.',
         result={'artifact': 'object', 'content': ['string', 'null'], 'base64': ['string', 'null'], 'path': ['string', 'null']},
         parameters=(
@@ -583,7 +583,7 @@ ALL_COMMANDS = (
             Parameter('name', str, None, False, Arg('What to call it.')),
             Parameter('tag', list, None, False, Arg('Labels.', metavar='TAG')),
         )),
-    Command('scratch get', 'scratch', 'fleet.commands.artifacts', scope='worker', around='fleet.commands.local.file_transfer:download',
+    Command('scratch get', 'scratch', 'fleet.commands.artifacts', scope='worker', prints='verbatim', around='fleet.commands.local.file_transfer:download',
         description='Read a note.',
         result={'artifact': 'object', 'content': ['string', 'null'], 'base64': ['string', 'null'], 'path': ['string', 'null']},
         parameters=(
@@ -917,7 +917,7 @@ ALL_COMMANDS = (
             Parameter('family', str, None, False, Arg('Serve one family. Also: agent_fleet FAMILY mcp stdio.', metavar='NAME')),
             Parameter('max_wait', float, 50, False, Arg("How long a call waits if it names no timeout. Keep it under the client's.", metavar='SECONDS')),
         )),
-    Command('call', 'workers', 'fleet.mcp.commands', where='here', served='people', scope='worker',
+    Command('call', 'workers', 'fleet.mcp.commands', where='here', served='people', scope='worker', prints='json',
         description='Run one action of the single tool, from a JSON object on standard input, and print JSON.',
         result={},
         parameters=(
