@@ -1,6 +1,6 @@
-"""What travels between the daemon and a shim: one JSON object a line.
+"""Defines what travels between the daemon and a shim, which is one JSON object on each line.
 
-A shim outlives the daemon that started it, and so an upgrade. Add fields; never change or drop one.
+A shim outlives the daemon that started it, even across an upgrade. Add fields; never change or drop one.
 
     shim    {"type": "hello", "needsPlan": bool}
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
@@ -27,15 +27,16 @@ MAX_STRING_BYTES = 32 * 2**20
 # How often the daemon shows a waiting caller that it still runs.
 HEARTBEAT_SECONDS = 2
 
-# Of our MCP server, in a harness's settings.
+# The name of our MCP server in a harness's settings.
 SERVER_NAME = "fleet"
-# The caller who is no agent.
+# The name of a caller who is a person, and not an agent.
 OPERATOR = "operator"
-# From the narrowest to the widest.
+# The scopes that a worker can have, from the narrowest to the widest.
 SCOPES = ("worker", "project_controller", "cluster_controller")
 
 
 def encode(message: object) -> bytes:
+    """Return a message as one line of JSON."""
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 

@@ -1,4 +1,4 @@
-"""The objects that wire.py's messages carry. As there: add fields; never change or drop one.
+"""Defines the objects that the messages of wire.py carry. Add fields; never change or drop one.
 
 Making these classes takes 5 ms, so a shim imports them only for the type checker.
 """
@@ -9,7 +9,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from fleet.wire import Json
 
+# Why a run has ended.
 Why = Literal["asked", "crash", "start", "auth", "sandbox", "memory"]
+# Why a turn has failed.
 Cause = Literal[
     "auth",
     "rate_limit",
@@ -27,7 +29,7 @@ Cause = Literal[
 
 
 class Proof(TypedDict):
-    """One thing that the shim tests from inside the sandbox. Its `test` is a function in shim/proof.py."""
+    """Describes one promise that the shim tests from inside the sandbox. `test` names a test in shim/proof.py."""
 
     promise: str
     test: str
@@ -46,14 +48,18 @@ class Proof(TypedDict):
 
 
 class Finding(TypedDict):
+    """Gives the result of one proof."""
+
     promise: str
     status: Literal["held", "broken", "unavailable"]
     detail: str
 
 
 class Guards(TypedDict):
+    """Holds what shim/guard.py needs to decide whether a command may run."""
+
     profile: str
-    # As in permissions/shared/guards.yaml.
+    # The rules for each program, as in permissions/shared/guards.yaml.
     rules: Json
     gitIsWritable: bool
     repository: str
@@ -62,7 +68,7 @@ class Guards(TypedDict):
 
 
 class Upstream(TypedDict):
-    """The user's own proxy. `login` is as its header has it, or empty."""
+    """Names the user's own proxy. `login` is encoded for a Basic header, or is empty."""
 
     host: str
     port: int
@@ -70,9 +76,9 @@ class Upstream(TypedDict):
 
 
 class ProxyPolicy(TypedDict):
-    """What a worker's proxy admits. Port 0 is any."""
+    """Lists the destinations that a worker's proxy admits. Port 0 stands for any port."""
 
-    # The model's. They are admitted whatever they resolve to.
+    # The model's hosts, which are admitted whatever they resolve to.
     endpoints: list[tuple[str, int]]
     hosts: list[tuple[str, int]]
     # What a refusal must advise, besides --allow-host.
@@ -83,7 +89,7 @@ class ProxyPolicy(TypedDict):
 
 
 class Exits(TypedDict):
-    """The ways out of a closed network: ports on its loopback, which the proxy at `socket` serves."""
+    """Lists the ways out of a closed network: ports on its loopback, which the proxy at `socket` serves."""
 
     socket: str
     proxyPort: int
@@ -91,41 +97,55 @@ class Exits(TypedDict):
 
 
 class Confinement(TypedDict):
-    """What the shim adds to systemd's part of the sandbox."""
+    """Describes what the shim adds to systemd's part of the sandbox."""
 
     landlockAbi: int | None
-    # Where there are no namespaces: the paths that Landlock lets it read, and write.
+    # Where there are no namespaces: the paths that Landlock lets the worker read, and those it may write.
     landlockPaths: tuple[list[str], list[str]] | None
     guards: Guards
-    # Where it puts the guards, and where it looks for programs that need one.
+    # Where the shim puts the guards, and where it searches for programs that need one.
     guardFolder: str
     programFolders: list[str]
     exits: Exits | None
 
 
-class HookFile(TypedDict):
-    """The file that shim/hook.py reads."""
+class HookConventions(TypedDict):
+    """Says how harnesses name their tools and those tools' inputs. See harnesses/shared/hooks.yaml."""
 
+    toolNames: dict[str, str]
+    pathKeys: list[str]
+    patchKeys: list[str]
+    folderVariables: list[str]
+
+
+class HookFile(TypedDict):
+    """Holds a role's hooks and tool limits, in the file that shim/hook.py reads."""
+
+    # The hooks of each phase.
     phases: dict[str, list[Json]]
     rules: list[list[Json]]
+    # The words for the tools that the role allows, or None if it allows all.
     tools: list[str] | None
     servers: list[str]
+    conventions: HookConventions
     cwd: str
 
 
 class HookPlan(TypedDict):
-    """The shim's part in a role's hooks."""
+    """Holds what the shim needs to run the hooks that are not about a tool."""
 
     runner: list[str]
-    # Those that have any hook.
+    # The phases that have any hook.
     phases: list[str]
+    # The message that sends a worker back to work when a stop hook fails.
     nudge: str
+    # Whether the worker ends after its task, so that the end of a turn is also the end of the session.
     endsByItself: bool
     stopSeconds: float
 
 
 class Plan(TypedDict):
-    """All that a shim needs to start its harness. It holds secrets, so it is never written down."""
+    """Holds all that a shim needs to start its harness. It has secrets in it, so it is never written to disk."""
 
     driver: str
     command: list[str]
@@ -138,25 +158,28 @@ class Plan(TypedDict):
     links: list[list[str]]
     confinement: Confinement | None
     proofs: list[Proof]
-    # Never to appear in an event: these, and the tokens that are in this folder at the time.
+    # No event may hold these secrets, or the tokens that are in the login folder at the time.
     secrets: list[str]
     loginFolder: str | None
     model: str | None
     effort: str | None
-    # Whether it has a budget, and so usage is wanted during a turn, even if that takes asking.
+    # Whether the worker has a budget, so that usage must be reported during a turn, even if that takes asking.
     metered: bool
     instructions: str
     instructionsChanged: bool
     sessionId: str | None
-    # By name, ours among them. Each has a command, args and env, or a url and headers.
+    # The MCP servers by name, ours among them. Each has a command, args and env, or a url and headers.
     servers: dict[str, Json]
     conduct: HookPlan
-    # For a person: the sandbox alone, with no harness and no hooks.
+    # Whether to start the sandbox alone, for a person, with no harness and no hooks.
     isBare: bool
+    # What the driver's `setup` module passes to its `protocol` module.
     options: Json
 
 
 class Ready(TypedDict):
+    """Reports that the harness has finished its handshake, and can take messages."""
+
     type: Literal["ready"]
     sessionId: str
     resumed: bool
@@ -167,12 +190,14 @@ class Ready(TypedDict):
 
 
 class Proved(TypedDict):
+    """Reports the results of the sandbox's proofs."""
+
     type: Literal["proved"]
     findings: list[Finding]
 
 
-class Hindered(TypedDict):
-    """The sandbox stopped something: a connection, or a process that was over a limit."""
+class Denied(TypedDict):
+    """Reports that the sandbox has stopped something: a connection, or a process that was over a limit."""
 
     type: Literal["hindered"]
     kind: Literal["network", "memory", "tasks"]
@@ -181,25 +206,31 @@ class Hindered(TypedDict):
 
 
 class Seen(TypedDict):
+    """Reports that the model has been shown a message."""
+
     type: Literal["seen"]
     message: str
 
 
 class TurnStarted(TypedDict):
-    """The harness began to work without a message from us. `message` is a new id, which a `turnEnded` will name."""
+    """Reports that the harness began to work unasked. `message` is a new id, which a `turnEnded` will name."""
 
     type: Literal["turnStarted"]
     message: str
 
 
 class Said(TypedDict):
-    """`text` is the model's, `notice` the harness's, `warning` is for the caller, and `model` names the one in use."""
+    """Carries a text: the model's (`text`), the harness's (`notice`), one for the caller (`warning`), or a model's
+    name.
+    """
 
     type: Literal["text", "notice", "warning", "model"]
     text: str
 
 
 class ToolStarted(TypedDict):
+    """Reports that a tool call has begun."""
+
     type: Literal["toolStarted"]
     id: str
     name: str
@@ -207,6 +238,8 @@ class ToolStarted(TypedDict):
 
 
 class ToolEnded(TypedDict):
+    """Reports the result of a tool call."""
+
     type: Literal["toolEnded"]
     id: str
     failed: bool
@@ -214,7 +247,7 @@ class ToolEnded(TypedDict):
 
 
 class Used(TypedDict):
-    """What was used since the last such event. `inputTokens` includes `cachedTokens`."""
+    """Reports what was used since the last such event. `inputTokens` includes `cachedTokens`."""
 
     type: Literal["used"]
     inputTokens: int
@@ -226,14 +259,14 @@ class Used(TypedDict):
 
 
 class TurnEnded(TypedDict):
-    """`text` is the reply, or what went wrong."""
+    """Reports the outcome of the turn that took these messages. `text` is the reply, or says what went wrong."""
 
     type: Literal["turnEnded"]
     messages: list[str]
     outcome: Literal["answered", "interrupted", "failed"]
     text: str
     cause: Cause | None
-    # For a usage limit, where the provider says.
+    # For a usage limit: when it resets, if the provider says.
     resetsAt: NotRequired[float | None]
     # For a failure: what the model had replied before it was stopped.
     output: NotRequired[str]
@@ -242,6 +275,8 @@ class TurnEnded(TypedDict):
 
 
 class Checked(TypedDict):
+    """Answers an offer that is not for the model: a check's command, or a request for the list of models."""
+
     type: Literal["checked"]
     message: str
     exitCode: int
@@ -249,7 +284,7 @@ class Checked(TypedDict):
 
 
 class Ended(TypedDict):
-    """The shim's last event. `output` is the last that the harness printed outside its protocol."""
+    """Reports the end of the run. `output` is the end of what the harness printed outside its protocol."""
 
     type: Literal["ended"]
     why: Why
@@ -258,5 +293,5 @@ class Ended(TypedDict):
 
 
 Event = (
-    Ready | Proved | Hindered | Seen | TurnStarted | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended
+    Ready | Proved | Denied | Seen | TurnStarted | Said | ToolStarted | ToolEnded | Used | TurnEnded | Checked | Ended
 )

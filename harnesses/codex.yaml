@@ -30,7 +30,7 @@ profiles:
         # The key arrives over the protocol, and stays off the disk.
         cli_auth_credentials_store: ephemeral
         features:
-          # Or it retries a refused connection for ever.
+          # Otherwise it retries a refused connection for ever.
           unbounded_connection_retries: false
           # A worker's state is new, so each start would download the plugin catalogue again.
           plugins: false

@@ -15,7 +15,7 @@ stateFolder: .gemini
 passEnv: [GEMINI_API_KEY*, GEMINI_MODEL, GOOGLE_API_KEY, GOOGLE_CLOUD_LOCATION, GOOGLE_CLOUD_PROJECT, GOOGLE_GE*]
 dropEnv: [GEMINI_CLI*]
 env:
-  # One process instead of two.
+  # This makes it run as one process instead of two.
   GEMINI_CLI_NO_RELAUNCH: "true"
   GEMINI_CLI_TRUST_WORKSPACE: "true"
 
@@ -34,5 +34,5 @@ profiles:
         settings.json:
           # Google's servers run these tools, so the sandbox's network does not limit what they reach.
           tools: {exclude: [google_web_search, web_fetch]}
-          # Or its telemetry would be reported as a connection that the worker needed.
+          # Otherwise its telemetry would be reported as a connection that the worker needed.
           privacy: {usageStatisticsEnabled: false}

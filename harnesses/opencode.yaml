@@ -26,7 +26,7 @@ env:
 profiles:
   opencode-peer:
     description: Your settings, instructions, skills and plugins, without your MCP servers.
-  # Through the server too: `opencode run` takes its task as an argument, and adds quotes to it.
+  # This profile uses the server too, because `opencode run` takes its task as an argument, and adds quotes to it.
   opencode-run:
     description: As opencode-peer, but it does one task and then stops.
     mode: one-shot

@@ -17,7 +17,7 @@ passEnv: [PI_CACHE_RETENTION, PI_PACKAGE_DIR]
 passProviderKeys: true
 dropEnv: [PI_*]
 env:
-  # No version check or catalogue refresh: the worker has a copy of the user's catalogue.
+  # This skips the version check and the catalogue refresh. The worker has a copy of the user's catalogue.
   PI_OFFLINE: "1"
 
 profiles:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.config.keys import Config
-from fleet.config.syntax import with_each_text
+from fleet.config.syntax import shipped, with_each_text
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
@@ -135,7 +135,12 @@ def hooks(role: Role, cwd: str) -> HookFile:
     given = role.model_dump(include={"hooks", "tool_rules"})
     servers = ["fleet", *role.mcp_servers]
     return HookFile(
-        phases=given["hooks"], rules=given["tool_rules"], tools=tools.effective(role), servers=servers, cwd=cwd
+        phases=given["hooks"],
+        rules=given["tool_rules"],
+        tools=tools.effective(role),
+        servers=servers,
+        conventions=shipped("harnesses", "shared/hooks"),
+        cwd=cwd,
     )
 
 

@@ -1,1 +1,1 @@
-"""The only way out of a closed network. One unit for each such worker, on the standard library alone."""
+"""Serves the only way out of a closed network. Each such worker has its own proxy, which uses the standard library."""

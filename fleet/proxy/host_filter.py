@@ -1,4 +1,4 @@
-"""Which destinations a worker may reach, and the way there."""
+"""Decides which destinations a worker may reach, and connects to them."""
 
 from __future__ import annotations
 
@@ -16,55 +16,72 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Refusal(Exception):
+    """Says why a connection was refused, and which flags would allow it."""
+
     def __init__(self, text: str, fix: str) -> None:
         super().__init__(f"{text}. To allow it: {fix}")
-        self.text, self.fix = text, fix
+        self.text = text
+        self.fix = fix
 
 
 class HostFilter:
-    def __init__(self, policy: ProxyPolicy, report: Callable[[Refusal], None]) -> None:
-        self._policy, self._report = policy, report
+    """Opens the connections that a policy admits, and reports and refuses all others."""
 
-    def connect(self, host: str, port: int) -> socket.socket:
-        """A stream to the destination, through the user's proxy if there is one."""
-        connection, upstream = self.reach(host, port, "https")
+    def __init__(self, policy: ProxyPolicy, report: Callable[[Refusal], None]) -> None:
+        self._policy = policy
+        self._report = report
+
+    def open_tunnel(self, host: str, port: int) -> socket.socket:
+        """Return a stream to the destination, tunnelled through the user's own proxy if there is one."""
+        connection, upstream = self.open_connection(host, port, "https")
         if upstream:
-            name = written(host, port)
+            name = format_address(host, port)
             connection.sendall(f"CONNECT {name} HTTP/1.1\r\nHost: {name}\r\n{login_header(upstream)}\r\n".encode())
             answer = b""
-            # Byte by byte, since what follows the answer is the destination's.
-            while not answer.endswith(b"\r\n\r\n") and len(answer) < 2**16 and (byte := connection.recv(1)):
+            # The answer is read byte by byte, since what follows it comes from the destination.
+            while not answer.endswith(b"\r\n\r\n") and len(answer) < 2**16:
+                byte = connection.recv(1)
+                if not byte:
+                    break
                 answer += byte
             if answer.split()[1:2] != [b"200"]:
                 connection.close()
                 raise ConnectionError(f"your own proxy answered {answer.splitlines()[:1]}")
         return connection
 
-    def reach(self, host: str, port: int, scheme: str) -> tuple[socket.socket, Upstream | None]:
-        """A connection to the destination, or else to the user's proxy, which is then returned too."""
+    def open_connection(self, host: str, port: int, scheme: str) -> tuple[socket.socket, Upstream | None]:
+        """Connect to the destination, or else to the user's own proxy, which is then returned too.
+
+        Raise `Refusal` if the destination is not listed, or resolves to a private address that is not listed.
+        """
         host = host.lower().removesuffix(".")
         is_model = _is_listed(host, port, self._policy["endpoints"])
-        # Before any question to the DNS, which could carry data itself.
+        # This comes before any DNS query, since a query could itself carry data out.
         if not is_model and not _is_listed(host, port, self._policy["hosts"]):
-            raise self._refuse(f"the connection to {written(host, port)} was refused: it is not listed", host, port)
+            raise self._refuse(
+                f"the connection to {format_address(host, port)} was refused: it is not listed", host, port
+            )
         addresses = _resolve(host, port)
-        admitted = [
-            a for a in addresses if is_model or _is_public(a) or _is_listed(str(a), port, self._policy["hosts"])
-        ]
+        admitted = [address for address in addresses if is_model or self._admits_address(address, port)]
         upstream = self._policy["upstreams"].get(scheme)
-        if upstream and (self._is_direct(host, port, addresses) or any(each.is_loopback for each in addresses)):
+        if upstream and (self._bypasses_upstream(host, port, addresses) or any(each.is_loopback for each in addresses)):
             upstream = None
         # The user's proxy picks an address by itself, so there each one must be admitted.
         if admitted != addresses and (upstream or not admitted):
             private = next(str(each) for each in addresses if each not in admitted)
-            text = f"the connection to {written(host, port)} was refused: it resolves to {private}, which is not public"
+            destination = format_address(host, port)
+            text = f"the connection to {destination} was refused: it resolves to {private}, which is not public"
             raise self._refuse(text, private, port)
         if upstream:
-            return _dial([upstream["host"]], upstream["port"]), upstream
-        # To the addresses that were checked: a second look-up could give others.
-        return _dial(map(str, admitted), port), None
+            return _connect_to_any([upstream["host"]], upstream["port"]), upstream
+        # Connect to the addresses that were checked, since a second lookup could give others.
+        return _connect_to_any(map(str, admitted), port), None
 
-    def _is_direct(self, host: str, port: int, addresses: list[Address]) -> bool:
+    def _admits_address(self, address: Address, port: int) -> bool:
+        return _is_public(address) or _is_listed(str(address), port, self._policy["hosts"])
+
+    def _bypasses_upstream(self, host: str, port: int, addresses: list[Address]) -> bool:
+        """Return whether the user's NO_PROXY matches this destination."""
         for entry in self._policy["direct"]:
             name = entry.removesuffix(f":{port}").lstrip("*.")
             with contextlib.suppress(ValueError):
@@ -75,26 +92,33 @@ class HostFilter:
         return False
 
     def _refuse(self, text: str, host: str, port: int) -> Refusal:
-        self._report(refusal := Refusal(text, f"{self._policy['flags']}--allow-host {written(host, port)}"))
+        """Report a refusal, and return it for the caller to raise."""
+        refusal = Refusal(text, f"{self._policy['flags']}--allow-host {format_address(host, port)}")
+        self._report(refusal)
         return refusal
 
 
-def written(host: str, port: int) -> str:
+def format_address(host: str, port: int) -> str:
+    """Return HOST:PORT, with an IPv6 address in brackets."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def login_header(upstream: Upstream) -> str:
+    """Return the header line that logs in to the user's own proxy, or "" if it needs no login."""
     return f"Proxy-Authorization: Basic {upstream['login']}\r\n" if upstream["login"] else ""
 
 
 def _is_listed(host: str, port: int, listed: Iterable[tuple[str, int]]) -> bool:
-    return any(
-        each_port in (0, port) and (host == each or (each.startswith("*.") and host.endswith(each[1:])))
-        for each, each_port in listed
-    )
+    """Return whether a list admits this destination. In the list, port 0 is any port, and `*.` is any subdomain."""
+    for listed_host, listed_port in listed:
+        is_subdomain = listed_host.startswith("*.") and host.endswith(listed_host[1:])
+        if listed_port in (0, port) and (host == listed_host or is_subdomain):
+            return True
+    return False
 
 
 def _is_public(address: Address) -> bool:
+    """Return whether an address is on the internet. An IPv6 address that wraps an IPv4 one is judged by that."""
     if isinstance(address, ipaddress.IPv6Address):
         inner = ipaddress.IPv4Address(address.packed[-4:]) if address in _NAT64 else None
         address = inner or address.ipv4_mapped or address.sixtofour or address
@@ -104,12 +128,12 @@ def _is_public(address: Address) -> bool:
 def _resolve(host: str, port: int) -> list[Address]:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):  # Behind a proxy, it is often the proxy alone that can.
+    except (OSError, UnicodeError):  # Behind the user's proxy, often only that proxy can resolve names.
         return []
     return list(dict.fromkeys(ipaddress.ip_address(address[0]) for *_, address in found))
 
 
-def _dial(hosts: Iterable[str], port: int) -> socket.socket:
+def _connect_to_any(hosts: Iterable[str], port: int) -> socket.socket:
     problem: OSError = ConnectionError("its name does not resolve")
     for host in hosts:
         try:

@@ -1,4 +1,4 @@
-"""The little HTTP that a proxy needs: CONNECT, and one plain request to a connection."""
+"""Speaks the little HTTP that a proxy needs: CONNECT, and one plain request on each connection."""
 
 from __future__ import annotations
 
@@ -8,56 +8,101 @@ import socket
 import threading
 from collections.abc import Callable
 from io import BufferedReader
+from typing import NamedTuple
 
-from fleet.proxy.host_filter import HostFilter, Refusal, login_header, written
+from fleet.proxy.host_filter import HostFilter, Refusal, format_address, login_header
+from fleet.wire_types import Upstream
 
-_REQUEST = re.compile(
-    r"([A-Z]+) (http://)?(?:[^/@\s]*@)?(?:\[([\da-fA-F:.]+)\]|([\w.-]{1,253}))"
-    r"(?::(\d{1,5}))?([/?][!-\xff]*)? HTTP/1\.[01]",
+_REQUEST_LINE = re.compile(
+    r"(?P<method>[A-Z]+) (?P<scheme>http://)?(?:[^/@\s]*@)?(?:\[(?P<ipv6>[\da-fA-F:.]+)\]|(?P<name>[\w.-]{1,253}))"
+    r"(?::(?P<port>\d{1,5}))?(?P<path>[/?][!-\xff]*)? HTTP/1\.[01]",
     re.ASCII,
 )
+_HEADER_START = re.compile(r"[\w!#$%&'*+.^`|~-]+:")
 _NOT_PASSED_ON = ("connection", "host", "keep-alive", "proxy-authorization", "proxy-connection")
 _MAX_HEAD_BYTES = 2**16
 _CHUNK_BYTES = 2**16
 
 
-def serve(client: socket.socket, gate: HostFilter) -> None:
+class _Request(NamedTuple):
+    """Holds the head of a request to the proxy."""
+
+    method: str
+    host: str
+    port: int
+    path: str
+    headers: list[str]
+
+
+def serve(client: socket.socket, host_filter: HostFilter) -> None:
+    """Serve the one request on a connection: open a tunnel for CONNECT, and forward any other."""
     with client.makefile("rb") as incoming:
-        first, *headers = _read_head(incoming)
-        request = _REQUEST.fullmatch(first)
-        if not request or bool(request[2]) == (request[1] == "CONNECT") or int(request[5] or 0) > 65535:
-            return _answer(client, "400 Bad Request", "this is a proxy: send CONNECT, or a full http:// address")
-        method, host, port = request[1], request[3] or request[4], int(request[5] or 80)
+        request = _read_request(incoming)
+        if request is None:
+            _send_error(client, "400 Bad Request", "this is a proxy: send CONNECT, or a full http:// address")
+            return
         try:
-            server, upstream = (
-                (gate.connect(host, port), None) if method == "CONNECT" else gate.reach(host, port, "http")
-            )
+            if request.method == "CONNECT":
+                server, upstream = host_filter.open_tunnel(request.host, request.port), None
+            else:
+                server, upstream = host_filter.open_connection(request.host, request.port, "http")
         except Refusal as refusal:
-            return _answer(client, "403 Forbidden", str(refusal))
+            _send_error(client, "403 Forbidden", str(refusal))
+            return
         except OSError as error:
-            return _answer(client, "502 Bad Gateway", f"cannot reach {written(host, port)}: {error}")
+            _send_error(
+                client, "502 Bad Gateway", f"cannot reach {format_address(request.host, request.port)}: {error}"
+            )
+            return
         with server:
-            if method == "CONNECT":
+            if request.method == "CONNECT":
                 client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                return splice(client, incoming, server)
-            name, path = written(host, port).removesuffix(":80"), "/" + (request[6] or "").removeprefix("/")
-            kept = "".join(f"{line}\r\n" for line in headers if _name(line) not in _NOT_PASSED_ON)
-            target, login = (f"http://{name}{path}", login_header(upstream)) if upstream else (path, "")
-            head = f"{method} {target} HTTP/1.1\r\nHost: {name}\r\n{kept}{login}Connection: close\r\n\r\n"
-            server.sendall(head.encode("latin-1"))
-            return _both_ways(lambda: _copy_body(headers, incoming, server), client, server)
+                splice(client, incoming, server)
+            else:
+                server.sendall(_forwarded_head(request, upstream))
+                _copy_both_ways(lambda: _copy_body(request.headers, incoming, server), client, server)
+
+
+def _read_request(incoming: BufferedReader) -> _Request | None:
+    """Read a request's head. Return None unless it is CONNECT to a host, or another method with an http:// URL."""
+    lines = _read_head(incoming)
+    parts = _REQUEST_LINE.fullmatch(lines[0]) if lines else None
+    if parts is None:
+        return None
+    needs_scheme = parts["method"] != "CONNECT"
+    port = int(parts["port"] or 80)
+    if bool(parts["scheme"]) != needs_scheme or port > 65535:
+        return None
+    path = "/" + (parts["path"] or "").removeprefix("/")
+    return _Request(
+        method=parts["method"], host=parts["ipv6"] or parts["name"], port=port, path=path, headers=lines[1:]
+    )
+
+
+def _forwarded_head(request: _Request, upstream: Upstream | None) -> bytes:
+    """Return the head to send on, to the destination or to the user's own proxy. Its Host is the one we checked."""
+    host = format_address(request.host, request.port).removesuffix(":80")
+    target = f"http://{host}{request.path}" if upstream else request.path
+    login = login_header(upstream) if upstream else ""
+    kept = "".join(f"{line}\r\n" for line in request.headers if _header_name(line) not in _NOT_PASSED_ON)
+    head = f"{request.method} {target} HTTP/1.1\r\nHost: {host}\r\n{kept}{login}Connection: close\r\n\r\n"
+    return head.encode("latin-1")
 
 
 def splice(client: socket.socket, incoming: BufferedReader, server: socket.socket) -> None:
+    """Copy bytes in both directions until the server hangs up. `incoming` is the client's side, with its buffer."""
+
     def upload() -> None:
         while chunk := incoming.read1(_CHUNK_BYTES):
             server.sendall(chunk)
         server.shutdown(socket.SHUT_WR)
 
-    _both_ways(upload, client, server)
+    _copy_both_ways(upload, client, server)
 
 
-def _both_ways(upload: Callable[[], None], client: socket.socket, server: socket.socket) -> None:
+def _copy_both_ways(upload: Callable[[], None], client: socket.socket, server: socket.socket) -> None:
+    """Run `upload` in a thread, and meanwhile copy all that the server sends to the client."""
+
     def hang_up(*ends: socket.socket) -> None:
         for end in ends:
             with contextlib.suppress(OSError):
@@ -71,7 +116,8 @@ def _both_ways(upload: Callable[[], None], client: socket.socket, server: socket
 
     for end in (client, server):
         end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    (thread := threading.Thread(target=uploading, daemon=True)).start()
+    thread = threading.Thread(target=uploading, daemon=True)
+    thread.start()
     with contextlib.suppress(OSError):
         while chunk := server.recv(_CHUNK_BYTES):
             client.sendall(chunk)
@@ -80,15 +126,15 @@ def _both_ways(upload: Callable[[], None], client: socket.socket, server: socket
 
 
 def _copy_body(headers: list[str], incoming: BufferedReader, server: socket.socket) -> None:
-    """And no more than the body: the user's proxy would take what follows for a request that we had admitted."""
+    """Copy the request's body and no more. The user's proxy would take what follows for a request that we admitted."""
 
     def copy(count: int) -> None:
         while count > 0 and (chunk := incoming.read1(min(count, _CHUNK_BYTES))):
             server.sendall(chunk)
             count -= len(chunk)
 
-    framing = [(_name(h), h.partition(":")[2].strip()) for h in headers]
-    framing = [(name, value) for name, value in framing if name in ("content-length", "transfer-encoding")]
+    fields = [(_header_name(header), header.partition(":")[2].strip()) for header in headers]
+    framing = [(name, value) for name, value in fields if name in ("content-length", "transfer-encoding")]
     if framing == [("transfer-encoding", "chunked")]:
         while (size := int(incoming.readline(1024).partition(b";")[0], 16)) > 0:
             server.sendall(b"%x\r\n" % size)
@@ -103,20 +149,25 @@ def _copy_body(headers: list[str], incoming: BufferedReader, server: socket.sock
 
 
 def _read_head(incoming: BufferedReader) -> list[str]:
+    """Return the request line and the headers, or no lines if they are malformed, too long or cut short."""
     lines: list[str] = []
-    left = _MAX_HEAD_BYTES
-    while line := (raw := incoming.readline(left)).decode("latin-1").rstrip("\r\n"):
-        left -= len(raw)
-        if not raw.endswith(b"\n") or "\r" in line or (lines and not re.match(r"[\w!#$%&'*+.^`|~-]+:", line)):
-            return [""]
+    bytes_left = _MAX_HEAD_BYTES
+    while True:
+        raw = incoming.readline(bytes_left)
+        line = raw.decode("latin-1").rstrip("\r\n")
+        if not line:
+            return lines if raw else []
+        is_bad_header = bool(lines) and not _HEADER_START.match(line)
+        if not raw.endswith(b"\n") or "\r" in line or is_bad_header:
+            return []
+        bytes_left -= len(raw)
         lines.append(line)
-    return lines if raw and lines else [""]
 
 
-def _name(header: str) -> str:
+def _header_name(header: str) -> str:
     return header.partition(":")[0].lower()
 
 
-def _answer(client: socket.socket, status: str, text: str) -> None:
+def _send_error(client: socket.socket, status: str, text: str) -> None:
     body = f"agent-fleet: {text}\n".encode()
     client.sendall(f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)

@@ -1,1 +1,1 @@
-"""The main process of a worker's unit. There is one per worker, so it keeps to a few standard modules."""
+"""Runs as the main process of a worker's unit. There is one for each worker, so it imports few standard modules."""

@@ -1,4 +1,4 @@
-"""Run by path, under `python -I -S`, with the worker socket as its argument."""
+"""Starts the shim. It is run by its path, under `python -I -S`, with the worker socket as its argument."""
 
 import os
 import sys

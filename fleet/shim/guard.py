@@ -1,6 +1,6 @@
-"""A command guard. As a program: `guard.py RULES NAME ARGUMENT...` exits with 0 if that may run.
+"""Decides whether a guarded command may run. As a program, `guard.py RULES NAME ARGUMENT...` exits with 0 if it may.
 
-Guards give an agent a clear answer. What protects the user is the mounts, and that credentials are hidden.
+Guards only give an agent a clear answer. What protects the user is the mounts, and that credentials are hidden.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import os
 import re
 import sys
 
-# Not typing's, whose import would be felt in every git command.
+# Importing `typing` for this would slow every git command.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from fleet.wire import Json
@@ -20,42 +20,57 @@ REFUSED = 126
 
 
 def refusal(guards: Guards, argv: list[str], cwd: str) -> str | None:
-    """The line that refuses this command, or None if it may run."""
-    name, arguments = os.path.basename(argv[0]), argv[1:]
-    if (program := guards["rules"].get(name)) is None or _asks_for_help(arguments):
+    """Return the message that refuses this command, or None if it may run."""
+    name = os.path.basename(argv[0])
+    arguments = argv[1:]
+    program = guards["rules"].get(name)
+    if program is None or _asks_for_help(arguments):
         return None
-    words, flags = _split(arguments, program)
+    words, flags = _split_arguments(arguments, program)
     if not words and ("bare" not in program or flags <= set(program["bare"])):
         return None
     line = " ".join(re.sub(r"\s", "_", word) for word in words)
-    for rule in [*program["rules"], {"refuse": ".*"}]:
-        if (
-            ("with" not in rule or flags & set(map(_normal, rule["with"])))
-            and not flags & set(map(_normal, rule.get("without", [])))
-            and re.match(f"(?:{rule.get('allow') or rule['refuse']})( |$)", line)
-            and ("whereGitIsWritable" not in rule or _git_is_writable(guards, arguments, words, cwd))
-        ):
-            break
+
+    def applies(rule: Json) -> bool:
+        if "with" in rule and flags.isdisjoint(map(_normalise_flag, rule["with"])):
+            return False
+        if not flags.isdisjoint(map(_normalise_flag, rule.get("without", []))):
+            return False
+        if not re.match(f"(?:{rule.get('allow') or rule['refuse']})( |$)", line):
+            return False
+        return "whereGitIsWritable" not in rule or _git_is_writable(guards, arguments, words=words, cwd=cwd)
+
+    # The first rule that applies decides, and a command that none applies to is refused.
+    rule: Json = next(filter(applies, program["rules"]), {})
     if "allow" in rule:
         return None
-    command = " ".join([name, *line.split()[: 1 if name in ("git", "npm") else 2]])[:80]
-    return f"agent-fleet: `{command}` is refused under {guards['profile']}. Instead, {(program | rule)['instead']}."
+    words_shown = 1 if name in ("git", "npm") else 2
+    command = " ".join([name, *line.split()[:words_shown]])[:80]
+    alternative = (program | rule)["instead"]
+    return f"agent-fleet: `{command}` is refused under {guards['profile']}. Instead, {alternative}."
 
 
 def _asks_for_help(arguments: list[str]) -> bool:
-    """Not after another flag, whose value it may be. And -h may take a value itself, unless it comes last."""
+    """Return whether a command only asks for its help text.
+
+    A help flag does not count after another flag, whose value it may be. `-h` counts only at the end, since it may take
+    a value itself.
+    """
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    return any(
-        not before.startswith("-") and (word == "--help" or (word == "-h" and index == len(own) - 1))
-        for index, (before, word) in enumerate(zip(["", *own], own, strict=False))
-    )
+    for index, word in enumerate(own):
+        follows_flag = index > 0 and own[index - 1].startswith("-")
+        is_last = index == len(own) - 1
+        if not follows_flag and (word == "--help" or (word == "-h" and is_last)):
+            return True
+    return False
 
 
-def _split(arguments: list[str], program: Json) -> tuple[list[str], set[str]]:
-    """The words, and the flags. A flag with a value is there both as FLAG and as FLAG=VALUE."""
+def _split_arguments(arguments: list[str], program: Json) -> tuple[list[str], set[str]]:
+    """Return a command's words and its flags. A flag with a value is there both as FLAG and as FLAG=VALUE."""
     words: list[str] = []
     values = {}
-    valued, rest = program.get("valued", []), iter(arguments)
+    valued = program.get("valued", [])
+    rest = iter(arguments)
     for argument in rest:
         if argument == "--":
             words += rest
@@ -63,24 +78,28 @@ def _split(arguments: list[str], program: Json) -> tuple[list[str], set[str]]:
             flag, equals, value = argument.partition("=")
             values[flag] = next(rest, "") if flag in valued and not equals else value
         elif argument.startswith("-") and len(argument) > 1:
-            for index, letter in enumerate(argument[1:], 2):
-                flag = program.get("aliases", {}).get(f"-{letter}", f"-{letter}")
+            for index, character in enumerate(argument[1:], 2):
+                flag = program.get("aliases", {}).get(f"-{character}", f"-{character}")
                 values[flag] = ""
-                if f"-{letter}" in valued:
+                if f"-{character}" in valued:
                     values[flag] = argument[index:].removeprefix("=") or next(rest, "")
                     break
         else:
             words.append(argument)
-    return words, {*values, *(_normal(f"{flag}={value}") for flag, value in values.items() if value)}
+    return words, {*values, *(_normalise_flag(f"{flag}={value}") for flag, value in values.items() if value)}
 
 
-def _normal(flag: str) -> str:
+def _normalise_flag(flag: str) -> str:
     name, equals, value = flag.partition("=")
     return name + equals + value.lower()
 
 
-def _git_is_writable(guards: Guards, arguments: list[str], words: list[str], cwd: str) -> bool:
-    """Package managers and test suites make repositories of their own, in caches and temp folders."""
+def _git_is_writable(guards: Guards, arguments: list[str], *, words: list[str], cwd: str) -> bool:
+    """Return whether the worker may change the repository that this git command acts on.
+
+    It may always do so in caches and temp folders, where package managers and test suites make repositories of their
+    own.
+    """
     folder = cwd
     before = arguments[: arguments.index(words[0])]
     for flag, value in zip(before, [*before[1:], ""], strict=False):
@@ -96,6 +115,7 @@ def _git_is_writable(guards: Guards, arguments: list[str], words: list[str], cwd
 
 
 def main(rules_file: str, name: str, *arguments: str) -> None:
+    """Exit with a message if the rules in this file refuse the command."""
     with open(rules_file, "rb") as file:
         guards = json.load(file)
     if line := refusal(guards, [name, *arguments], os.readlink("/proc/self/cwd")):

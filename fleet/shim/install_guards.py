@@ -1,4 +1,4 @@
-"""Putting the command guards in place: first on the PATH and, where we can mount, over the programs themselves."""
+"""Puts the command guards in place: first on the PATH and, where we can mount, over the programs themselves."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fleet.entry_points import Script, script_command
 from fleet.shim import kernel
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Confinement
 
 _SCRIPT = """#!/bin/sh
@@ -28,12 +28,14 @@ exec {beside}/{name} "$@"
 
 
 def place_guards(confinement: Confinement, *, can_mount: bool) -> list[str]:
-    """Returns the programs that are guarded on the PATH alone."""
-    home, guards = confinement["guardFolder"], confinement["guards"]
-    os.makedirs(f"{home}/bin")
-    with open(rules := f"{home}/rules.json", "w") as file:
+    """Write a guard script for each guarded program, and return the programs that are guarded on the PATH alone."""
+    guard_folder = confinement["guardFolder"]
+    guards = confinement["guards"]
+    os.makedirs(f"{guard_folder}/bin")
+    rules_file = f"{guard_folder}/rules.json"
+    with open(rules_file, "w") as file:
         json.dump(guards, file)
-    guard = shlex.join([*script_command(Script.GUARD), rules])
+    guard = shlex.join([*script_command(Script.GUARD), rules_file])
     paths = (f"{folder}/{name}" for folder in confinement["programFolders"] for name in guards["rules"])
     programs = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
     # A mount would keep the worker from reinstalling a program of its own.
@@ -42,30 +44,41 @@ def place_guards(confinement: Confinement, *, can_mount: bool) -> list[str]:
     scripts = {}
     for number, program in enumerate(programs):
         folder, name = os.path.split(program)
-        beside = _second_way_to(program, covered, f"{home}/{number}") if program in covered else folder
-        quick = "|".join(f"'{words} '*" for words in guards["rules"][name].get("quick", ["--version"]))
-        valued = "|".join(guards["rules"][name].get("valued", ["''"]))
-        scripts[program] = f"{home}/{number}.sh"
-        with open(scripts[program], "w", errors="surrogateescape", opener=lambda p, f: os.open(p, f, 0o700)) as file:
-            file.write(_SCRIPT.format(name=name, beside=shlex.quote(beside), quick=quick, valued=valued, guard=guard))
-        if not os.path.lexists(on_path := f"{home}/bin/{name}"):
+        beside = _keep_reachable(program, covered, f"{guard_folder}/{number}") if program in covered else folder
+        rules = guards["rules"][name]
+        text = _SCRIPT.format(
+            name=name,
+            beside=shlex.quote(beside),
+            quick="|".join(f"'{words} '*" for words in rules.get("quick", ["--version"])),
+            valued="|".join(rules.get("valued", ["''"])),
+            guard=guard,
+        )
+        scripts[program] = f"{guard_folder}/{number}.sh"
+        with open(scripts[program], "w", errors="surrogateescape", opener=_open_executable) as file:
+            file.write(text)
+        on_path = f"{guard_folder}/bin/{name}"
+        if not os.path.lexists(on_path):
             os.symlink(scripts[program], on_path)
     if can_mount:
-        os.chmod(home, 0o111)  # Or a search through the worker's folders would go on into all of /usr.
-        kernel.make_read_only(home)
+        os.chmod(guard_folder, 0o111)  # Otherwise a search of the worker's folders would enter all of /usr.
+        kernel.make_read_only(guard_folder)
     for program in covered:
         kernel.bind(scripts[program], program)
     return [] if can_mount else programs
 
 
-def _second_way_to(program: str, covered: list[str], spare: str) -> str:
-    """A folder in which the program can still be found under its own name, once it is covered."""
-    os.mkdir(spare)
+def _open_executable(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o700)
+
+
+def _keep_reachable(program: str, covered: list[str], spare_folder: str) -> str:
+    """Return a folder in which the real program can still be found under its own name once its guard covers it."""
+    os.mkdir(spare_folder)
     target = os.path.realpath(program)
     if target != program and target not in covered:
-        os.symlink(target, f"{spare}/{os.path.basename(program)}")
-        return spare
-    # With its whole prefix, since many a program finds its libraries from its own path.
+        os.symlink(target, f"{spare_folder}/{os.path.basename(program)}")
+        return spare_folder
+    # The whole prefix is mounted, since many programs find their libraries from their own path.
     prefix = os.path.dirname(os.path.dirname(target))
-    kernel.bind(prefix, spare)
-    return os.path.join(spare, os.path.relpath(os.path.dirname(target), prefix))
+    kernel.bind(prefix, spare_folder)
+    return os.path.join(spare_folder, os.path.relpath(os.path.dirname(target), prefix))

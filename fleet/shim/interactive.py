@@ -1,4 +1,4 @@
-"""What the shim starts for a person: a shell, or the harness's own interface."""
+"""Builds the command that the shim starts for a person: a shell, or the harness's own interface."""
 
 from __future__ import annotations
 
@@ -11,29 +11,38 @@ from fleet.drivers.base import Driver
 from fleet.entry_points import Script, script_command
 from fleet.wire import Json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Plan
 
 
-def command_for(order: Json, plan: Plan, driver: Driver) -> list[str]:
-    # Not PS1 itself, which the system's bashrc sets.
-    env = {**order["env"], "PROMPT_COMMAND": r"PS1='($AGENT_FLEET_WORKER) \W\$ '"}
-    if order["harness"]:
-        arguments, settings = driver.interactive()
-        program = [*plan["command"], *arguments]
-        for name, keys in settings.items():
-            _set(os.path.join(plan["stateFolder"], name), keys)
-    elif not os.path.exists("/bin/bash"):
-        program = ["/bin/sh", *(["-c", order["command"]] if order["command"] else [])]
-    elif order["command"]:
-        program = ["/bin/bash", "-c", order["command"]]
-    else:  # The role's `shell_rc`, and not a .bashrc that the worker may have written.
-        program = ["/bin/bash", *(["--rcfile", rc] if (rc := plan["env"].get("BASH_ENV")) else ["--norc"])]
-    relay = [*script_command(Script.TERMINAL), order["socket"]]
-    return [*relay, "/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *program]
+def command_for(request: Json, plan: Plan, driver: Driver) -> list[str]:
+    """Return the command that runs what a `terminal` message asks for, on a terminal of the sandbox's own."""
+    # Setting PS1 itself would not do, because the system's bashrc replaces it.
+    env = {**request["env"], "PROMPT_COMMAND": r"PS1='($AGENT_FLEET_WORKER) \W\$ '"}
+    program = _prepare_harness(plan, driver) if request["harness"] else _shell(plan, request["command"])
+    terminal = [*script_command(Script.TERMINAL), request["socket"]]
+    return [*terminal, "/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *program]
 
 
-def _set(path: str, keys: Json) -> None:
+def _prepare_harness(plan: Plan, driver: Driver) -> list[str]:
+    """Write the settings that the harness's own interface needs, and return the command that opens it."""
+    arguments, settings = driver.interactive()
+    for name, keys in settings.items():
+        _update_json_file(os.path.join(plan["stateFolder"], name), keys)
+    return [*plan["command"], *arguments]
+
+
+def _shell(plan: Plan, command: str | None) -> list[str]:
+    if not os.path.exists("/bin/bash"):
+        return ["/bin/sh", "-c", command] if command else ["/bin/sh"]
+    if command:
+        return ["/bin/bash", "-c", command]
+    # The shell reads the role's `shell_rc`, and never a .bashrc that the worker may have written.
+    rc_file = plan["env"].get("BASH_ENV")
+    return ["/bin/bash", "--rcfile", rc_file] if rc_file else ["/bin/bash", "--norc"]
+
+
+def _update_json_file(path: str, keys: Json) -> None:
     before = {}
     with contextlib.suppress(OSError, ValueError, TypeError), open(path, "rb") as file:
         before = dict(json.load(file))

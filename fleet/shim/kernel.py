@@ -1,4 +1,4 @@
-"""What the shim asks of the kernel, and the standard library has no call for."""
+"""Makes the system calls that the shim needs and the standard library lacks."""
 
 from __future__ import annotations
 
@@ -15,13 +15,18 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def become_untraceable() -> None:
-    """The agent has our uid. This keeps it from tracing us, and from our memory, descriptors and log."""
+    """Keep the agent, which has our uid, from tracing the shim and from reading its memory, descriptors and log."""
     _check(_libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0))
 
 
-def gain_the_right_to_mount() -> None:
-    """The mounts that the new namespace inherits are locked, and our children lose its capabilities when they exec."""
-    uid, gid = os.getuid(), os.getgid()
+def enter_mount_namespace() -> None:
+    """Enter new user and mount namespaces, in which the shim may mount.
+
+    This does not weaken the sandbox: the inherited mounts are locked, and children lose the capabilities when they
+    exec.
+    """
+    uid = os.getuid()
+    gid = os.getgid()
     if uid == 0:
         raise PermissionError("root would keep the capabilities")
     _check(_libc.unshare(_NEW_USER_AND_MOUNT_NAMESPACES))
@@ -41,7 +46,7 @@ def make_private_terminals() -> None:
 
 
 def bind(source: str, target: str) -> None:
-    """If the target is a link, this covers the link itself, and not what it leads to."""
+    """Mount `source` over `target`. If the target is a link, this covers the link itself, and not what it leads to."""
     handle = os.open(target, os.O_PATH | os.O_NOFOLLOW)
     try:
         _check(_libc.mount(os.fsencode(source), b"/proc/self/fd/%d" % handle, None, _RECURSIVE_BIND, None))
@@ -50,13 +55,17 @@ def bind(source: str, target: str) -> None:
 
 
 def make_read_only(folder: str) -> None:
+    """Mount a folder over itself, read-only."""
     bind(folder, folder)
+    # The kernel refuses a remount that would clear one of these flags.
     locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
     _check(_libc.mount(None, os.fsencode(folder), None, _REMOUNT_BIND_READ_ONLY | locked, None))
 
 
 def system_call(*arguments: object) -> int:
-    return _check(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)))
+    """Make a system call, whose number is the first argument. Raise `OSError` if it fails."""
+    converted = [ctypes.c_long(each) if isinstance(each, int) else each for each in arguments]
+    return _check(_libc.syscall(*converted))
 
 
 def _check(result: int) -> int:

@@ -1,4 +1,4 @@
-"""A role's hooks that are not about a tool: at the start, at each message, at the end of a turn, and at the end."""
+"""Runs the hooks of a role that are not about a tool: at the start, at each message, after a turn, and at the end."""
 
 from __future__ import annotations
 
@@ -7,83 +7,106 @@ from typing import TYPE_CHECKING
 
 from fleet.wire import Json
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Event, HookPlan, TurnEnded
 
-# Runs a command with this input, and calls back with what went wrong, or with "".
-Run = Callable[[list[str], Json, Callable[[str], None]], None]
+# Such a function runs a command with this input, and calls back with what went wrong, or with "".
+RunCommand = Callable[[list[str], Json, Callable[[str], None]], None]
 
-_MOST_NUDGES = 3
+_MAX_NUDGES = 3
+_MAX_EVENT_CHARS = 100_000
+_NUDGE_PREFIX = "nudge-"
 
 
 class LifecycleHooks:
+    """Runs the hooks, and holds back the end of each turn until the stop hooks have accepted its reply.
+
+    If a stop hook fails, the worker is sent a nudge: a message of our own that sends it back to work.
+    """
+
     def __init__(
-        self, conduct: HookPlan, run: Run, emit: Callable[[Event], None], deliver: Callable[[str, str], None]
+        self, plan: HookPlan, *, run: RunCommand, emit: Callable[[Event], None], deliver: Callable[[str, str], None]
     ) -> None:
-        self._conduct, self._run, self._emit, self._deliver = conduct, run, emit, deliver
+        self._plan = plan
+        self._run_command = run
+        self._emit = emit
+        self._deliver = deliver
         # The end of a turn that the daemon has not been told of, because the worker may be sent back to work.
         self._held: TurnEnded | None = None
-        self._is_judging = False
+        self._is_checking_reply = False
         self._nudges = 0
-        self._has_failed = False
+        self._last_turn_failed = False
 
     def run(self, phases: list[str], then: Callable[[str], None], **event: object) -> None:
-        if wanted := [phase for phase in phases if phase in self._conduct["phases"]]:
-            self._run([*self._conduct["runner"], *wanted], event, then)
+        """Run the hooks of these phases, if there are any, and call back with what went wrong, or with ""."""
+        if with_hooks := [phase for phase in phases if phase in self._plan["phases"]]:
+            self._run_command([*self._plan["runner"], *with_hooks], event, then)
         else:
             then("")
 
     def on_message(self, text: str) -> None:
-        if self._is_judging:
-            self.release()
+        """Run the notification hooks for a new message. A reply that is still being checked is let through."""
+        if self._is_checking_reply:
+            self._release()
         self._nudges = 0
-        self.run(["on_notification"], self._log, message=text[:100_000])
+        self.run(["on_notification"], self._log, message=text[:_MAX_EVENT_CHARS])
 
     def on_turn_ended(self, ended: TurnEnded) -> None:
-        own = [*(self._held["messages"] if self._held else []), *ended["messages"]]
-        held: TurnEnded = {**ended, "messages": [each for each in own if not is_nudge(each)]}
+        """Hold the end of a turn while the stop hooks check its reply, and then report it or nudge the worker."""
+        earlier = self._held["messages"] if self._held else []
+        messages = [message_id for message_id in (*earlier, *ended["messages"]) if not is_nudge(message_id)]
+        held: TurnEnded = {**ended, "messages": messages}
         self._held = held
-        self._has_failed, self._is_judging = ended["outcome"] == "failed", True
+        self._last_turn_failed = ended["outcome"] == "failed"
+        self._is_checking_reply = True
 
-        def judged(problem: str) -> None:
+        def on_checked(problem: str) -> None:
             if self._held is not held:
-                return None
+                return  # A message or an interrupt has let the reply through meanwhile.
             self._log(problem)
-            if not problem or self._nudges >= _MOST_NUDGES:
-                return self.release()
-            self._nudges, self._is_judging = self._nudges + 1, False
-            self.run(["on_notification"], self._log, message=self._conduct["nudge"])
-            return self._deliver(
-                f"nudge-{held['messages'][0]}-{self._nudges}",
-                f"[Message from agent-fleet]\n\n{self._conduct['nudge']}\n\n{problem}",
-            )
+            if problem and self._nudges < _MAX_NUDGES:
+                self._nudge(messages[0], problem)
+            else:
+                self._release()
 
-        if ended["outcome"] != "answered" or not held["messages"]:
-            return self.release()
-        return self.run(
-            ["on_stop", *["on_session_end"] * self._conduct["endsByItself"]], judged, reply=ended["text"][:100_000]
-        )
+        if ended["outcome"] == "answered" and messages:
+            phases = ["on_stop", "on_session_end"] if self._plan["endsByItself"] else ["on_stop"]
+            self.run(phases, on_checked, reply=ended["text"][:_MAX_EVENT_CHARS])
+        else:
+            self._release()
 
-    def interrupt(self) -> bool:
-        """Whether there is a turn to interrupt. While the hooks judge, the reply is simply let through."""
-        if is_judging := self._is_judging:
-            self.release()
-        return not is_judging
+    def skip_check(self) -> bool:
+        """Let through a reply that the stop hooks are still checking, and return whether there was one."""
+        was_checking = self._is_checking_reply
+        if was_checking:
+            self._release()
+        return was_checking
 
-    def release(self) -> None:
-        held, self._held, self._is_judging = self._held, None, False
-        if held:
-            self._emit(held)
-
-    def at_the_end(self, *, was_asked: bool, then: Callable[[], None]) -> None:
-        self.interrupt()
-        last = "on_complete" if was_asked and not self._has_failed else "on_failure"
+    def on_run_ending(self, *, was_asked: bool, then: Callable[[], None]) -> None:
+        """Run the last hooks of a run. `was_asked` is False if the run ends because something has failed."""
+        self.skip_check()
+        phases = ["on_stop"] if was_asked else []
+        phases.append("on_complete" if was_asked and not self._last_turn_failed else "on_failure")
 
         def done(problem: str) -> None:
             self._log(problem)
             then()
 
-        self.run([*["on_stop"] * was_asked, last], done, stopping=True)
+        self.run(phases, done, stopping=True)
+
+    def _nudge(self, message_id: str, problem: str) -> None:
+        self._nudges += 1
+        self._is_checking_reply = False
+        self.run(["on_notification"], self._log, message=self._plan["nudge"])
+        text = f"[Message from agent-fleet]\n\n{self._plan['nudge']}\n\n{problem}"
+        self._deliver(f"{_NUDGE_PREFIX}{message_id}-{self._nudges}", text)
+
+    def _release(self) -> None:
+        """Report the end of the turn that has been held back, if there is one."""
+        held, self._held = self._held, None
+        self._is_checking_reply = False
+        if held:
+            self._emit(held)
 
     def _log(self, problem: str) -> None:
         if problem:
@@ -91,4 +114,5 @@ class LifecycleHooks:
 
 
 def is_nudge(message_id: str) -> bool:
-    return message_id.startswith("nudge-")
+    """Return whether this id names a nudge, which the daemon does not know of."""
+    return message_id.startswith(_NUDGE_PREFIX)

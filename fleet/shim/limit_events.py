@@ -1,4 +1,4 @@
-"""Noticing that the unit has run into its memory or task limit. The kernel's counts go when the unit does."""
+"""Notices when the unit runs into its memory or task limit. The daemon cannot, as the counts vanish with the unit."""
 
 from __future__ import annotations
 
@@ -12,23 +12,28 @@ from typing import TYPE_CHECKING
 
 from fleet.shim.loop import Loop
 
-if TYPE_CHECKING:
-    from fleet.wire_types import Hindered
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
+    from fleet.wire_types import Denied
 
-_JUST_SECONDS = 10
+_RECENT_SECONDS = 10
 
 
 def own_cgroup() -> str:
+    """Return the folder of this process's cgroup."""
     with open("/proc/self/cgroup") as file:
         path = next(line[3:].rstrip("\n") for line in file if line.startswith("0::"))
-    return "/sys/fs/cgroup" + ("" if os.path.exists("/sys/fs/cgroup/cgroup.controllers") else "/unified") + path
+    # A host that also has cgroup v1 mounts version 2 in a folder below.
+    root = "/sys/fs/cgroup" if os.path.exists("/sys/fs/cgroup/cgroup.controllers") else "/sys/fs/cgroup/unified"
+    return root + path
 
 
-class Pressure:
-    def __init__(self, loop: Loop, report: Callable[[Hindered], None]) -> None:
+class LimitWatcher:
+    """Watches the event counts of the unit's cgroup, and reports when a limit has stopped something."""
+
+    def __init__(self, loop: Loop, report: Callable[[Denied], None]) -> None:
         self._report = report
         self._counts: dict[bytes, int] = {}
-        self._killed_at = -float(_JUST_SECONDS)
+        self._killed_at = -float(_RECENT_SECONDS)
         self._files: list[int] = []
         # A change shows as a priority event, which the loop can wait for only through a poller of its own.
         self._poller = select.epoll()
@@ -36,26 +41,29 @@ class Pressure:
             with contextlib.suppress(OSError):  # The host lacks that controller.
                 self._files.append(os.open(f"{own_cgroup()}/{name}", os.O_RDONLY))
                 self._poller.register(self._files[-1], select.EPOLLPRI)
-        loop.watch(self._poller.fileno(), selectors.EVENT_READ, self.look)
+        loop.watch(self._poller.fileno(), selectors.EVENT_READ, self.check)
 
-    def has_just_killed(self) -> bool:
-        return time.monotonic() - self._killed_at < _JUST_SECONDS
+    def had_recent_oom_kill(self) -> bool:
+        """Return whether the kernel has killed one of the unit's processes for want of memory in the last seconds."""
+        return time.monotonic() - self._killed_at < _RECENT_SECONDS
 
-    def look(self) -> None:
-        before, words = dict(self._counts), [os.pread(file, 4096, 0).split() for file in self._files]
-        for pairs in words:
-            found = dict(zip(pairs[::2], map(int, pairs[1::2]), strict=True))
-            self._counts |= {b"forks": found[b"max"]} if len(found) == 1 else found
-        if (kills := self._counts.get(b"oom_kill", 0)) > before.get(b"oom_kill", 0):
+    def check(self) -> None:
+        """Read the kernel's counts, and report a new kill for want of memory, or the first refused fork."""
+        before = dict(self._counts)
+        for file in self._files:
+            words = os.pread(file, 4096, 0).split()
+            counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+            # pids.events has only the count `max`, and memory.events has another of that name.
+            self._counts |= {b"forks": counts[b"max"]} if len(counts) == 1 else counts
+        kills = self._counts.get(b"oom_kill", 0)
+        if kills > before.get(b"oom_kill", 0):
             self._killed_at = time.monotonic()
-            own = self._counts[b"oom"] > 0
-            whose = "this worker's limit" if own else "the fleet's limit, or the machine's"
+            is_own_limit = self._counts[b"oom"] > 0
+            whose = "this worker's limit" if is_own_limit else "the fleet's limit, or the machine's"
             text = f"a process was killed for want of memory, at {whose} (kill {kills} of this run)"
-            fix = f"raise limits.{'worker' if own else 'fleet'}.memory in the config, or run less at once"
+            fix = f"raise limits.{'worker' if is_own_limit else 'fleet'}.memory in the config, or run less at once"
             self._report({"type": "hindered", "kind": "memory", "text": text, "fix": fix})
         if self._counts.get(b"forks") and not before.get(b"forks"):
-            text, fix = (
-                "a process or thread could not start, at the task limit",
-                "raise limits.worker.tasks in the config",
-            )
+            text = "a process or thread could not start, at the task limit"
+            fix = "raise limits.worker.tasks in the config"
             self._report({"type": "hindered", "kind": "tasks", "text": text, "fix": fix})

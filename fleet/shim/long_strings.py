@@ -1,4 +1,4 @@
-"""Cutting the very long strings in a line of JSON, so that the line stays valid and fits in memory."""
+"""Cuts the very long strings in a line of JSON, so that the line stays valid and fits in memory."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ class StringCutter:
         self._held = b""
 
     def feed(self, chunk: bytes) -> None:
-        data, self._held = self._held + chunk, b""
+        """Take the next chunk of the line."""
+        data = self._held + chunk
+        self._held = b""
         position = 0
         while position < len(data):
             if self._string_start is None:
@@ -41,7 +43,8 @@ class StringCutter:
         end = len(data) if quote < 0 else quote + 1
         self.line += data[position:end]
         if quote >= 0:
-            self._string_start, self._is_cut = len(self.line), False
+            self._string_start = len(self.line)
+            self._is_cut = False
         return end
 
     def _take_string(self, data: bytes, position: int, start: int) -> int:
@@ -80,6 +83,7 @@ class StringCutter:
 
 
 def cut_long_strings(line: bytes) -> bytes:
+    """Return a whole line of JSON with each overlong string cut and marked."""
     if len(line) <= MAX_STRING_BYTES:
         return line
     cutter = StringCutter()
@@ -88,5 +92,8 @@ def cut_long_strings(line: bytes) -> bytes:
 
 
 def was_cut(text: str) -> bool:
-    """Tell a text that was cut from one that only quotes the mark. JSON takes at most 12 bytes for a character."""
+    """Return whether a text was cut, and does not merely quote the mark.
+
+    A text that was cut is still long, since JSON takes at most 12 bytes for a character.
+    """
     return len(text) > MAX_STRING_BYTES // 16 and CUT_MARK in text

@@ -1,4 +1,4 @@
-"""A small event loop. With nothing due it sleeps without a time-out, so an idle worker costs no CPU."""
+"""Runs the shim's event loop. With nothing due it sleeps without a timeout, so an idle worker costs no CPU."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Callback = Callable[[], None]
 
 
 class Loop:
+    """Calls back when a descriptor is ready, a timer is due or a signal has arrived."""
+
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._watched: dict[int, dict[int, Callback]] = {}
@@ -55,18 +57,23 @@ class Loop:
                 self.watch(fd, selectors.EVENT_READ, None if paused else callback)
 
     def after(self, seconds: float, callback: Callback) -> None:
+        """Call back once, after this many seconds. A callback that is already waiting gets the new time."""
         self._timers[callback] = time.monotonic() + seconds
 
     def on_signal(self, number: int, callback: Callback) -> None:
+        """Call back from the loop, and not from a signal handler, whenever this signal has arrived."""
         self._signals[number] = callback
         signal.signal(number, lambda *_: None)
 
     def run(self) -> NoReturn:
+        """Run the callbacks until one of them ends the process."""
         while True:
             timeout = max(0, min(self._timers.values()) - time.monotonic()) if self._timers else None
             for key, ready in self._selector.select(timeout):
                 for event in (selectors.EVENT_READ, selectors.EVENT_WRITE):
-                    if ready & event and (callback := self._watched.get(key.fd, {}).get(event)):
+                    # An earlier callback may have stopped watching this descriptor.
+                    callback = self._watched.get(key.fd, {}).get(event)
+                    if ready & event and callback:
                         callback()
             for due in [callback for callback, at in self._timers.items() if at <= time.monotonic()]:
                 del self._timers[due]
@@ -78,10 +85,12 @@ class Loop:
 
 
 class Reader:
-    """Hands on what arrives at a descriptor. An empty chunk is the end."""
+    """Passes on what arrives at a descriptor, which it owns. An empty chunk marks the end."""
 
     def __init__(self, loop: Loop, fd: int, on_chunk: Callable[[bytes], None], *, may_pause: bool = True) -> None:
-        self._loop, self._fd, self._on_chunk = loop, fd, on_chunk
+        self._loop = loop
+        self._fd = fd
+        self._on_chunk = on_chunk
         self._open = True
         os.set_blocking(fd, False)
         if may_pause:
@@ -90,13 +99,14 @@ class Reader:
             loop.watch(fd, selectors.EVENT_READ, self._on_readable)
 
     def drain(self) -> None:
-        """Take what is there now, and stop. A grandchild may keep the pipe open, and keep writing."""
+        """Read what is there now, and close. The end may never come, as a grandchild may keep the pipe open."""
         for _ in range(32):
             if not self._read():
                 break
         self.close()
 
     def close(self) -> None:
+        """Close the descriptor, and pass on the empty chunk."""
         if self._open:
             self._open = False
             self._loop.watch_input(self._fd, None)
@@ -107,6 +117,7 @@ class Reader:
         self._read()
 
     def _read(self) -> bool:
+        """Read one chunk, and return whether there was one."""
         if not self._open:
             return False
         try:
@@ -123,22 +134,25 @@ class Reader:
 
 
 class Writer:
-    """Never blocks, so a large message can't deadlock with a peer that is itself busy writing."""
+    """Writes to a descriptor without blocking, so a large message cannot deadlock with a peer that writes."""
 
     def __init__(self, loop: Loop, fd: int) -> None:
-        self._loop, self._fd = loop, fd
+        self._loop = loop
+        self._fd = fd
         self._unsent = bytearray()
         self._closing = False
         self._open = True
         os.set_blocking(fd, False)
 
     def write(self, data: bytes, *, then_close: bool = False) -> None:
+        """Queue the data, and write as much as fits. With `then_close`, close the descriptor afterwards."""
         if self._open:
             self._closing = then_close
             self._unsent += data
             self._flush()
 
     def close(self) -> None:
+        """Close the descriptor, and drop whatever has not been written."""
         if self._open:
             self._open = False
             self._loop.watch(self._fd, selectors.EVENT_WRITE, None)
@@ -146,7 +160,8 @@ class Writer:
 
     def _flush(self) -> None:
         try:
-            del self._unsent[: os.write(self._fd, self._unsent)]
+            written = os.write(self._fd, self._unsent)
+            del self._unsent[:written]
         except BlockingIOError:
             pass
         except ConnectionError:  # The reading side reports that the peer is gone.
@@ -164,18 +179,21 @@ class Lines:
     """
 
     def __init__(self, limit: int, on_line: Callable[[bytes], None], *, verbatim: bool = False) -> None:
-        self._limit, self._on_line, self._verbatim = limit, on_line, verbatim
+        self._limit = limit
+        self._on_line = on_line
+        self._verbatim = verbatim
         self._partial = bytearray()
         self._cutter: StringCutter | None = None
 
     def feed(self, chunk: bytes) -> None:
+        """Pass on each line that this chunk completes. An empty chunk is the end, and completes the last line."""
         *ends, rest = chunk.split(b"\n")
         for end in ends:
             self._add(end)
-            self._hand_on()
+            self._pass_line_on()
         self._add(rest)
         if not chunk or len(self._partial) > self._limit:
-            self._hand_on()
+            self._pass_line_on()
 
     def _add(self, piece: bytes) -> None:
         if self._cutter:
@@ -188,7 +206,9 @@ class Lines:
             self._cutter.feed(bytes(self._partial))
             self._partial = self._cutter.line
 
-    def _hand_on(self) -> None:
-        line, self._partial, self._cutter = bytes(self._partial), bytearray(), None
+    def _pass_line_on(self) -> None:
+        line = bytes(self._partial)
+        self._partial = bytearray()
+        self._cutter = None
         if line:
             self._on_line(line)

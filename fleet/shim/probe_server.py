@@ -24,7 +24,7 @@ _INITIALIZE = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "pa
 
 
 class NoAnswer(Exception):
-    """The server took too long."""
+    """Is raised by the alarm when the server takes too long."""
 
 
 def main() -> None:

@@ -1,7 +1,4 @@
-"""Testing the sandbox's promises from inside it, because systemd can drop a setting without a word.
-
-Each test yields the ways in which its promise is broken.
-"""
+"""Tests the sandbox's promises from inside it, because systemd can drop a setting without a word."""
 
 from __future__ import annotations
 
@@ -9,14 +6,14 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fleet.mountinfo import KERNEL_TREES, Location, MountTable, SecondPath, identity, lies_in
 from fleet.shim.landlock import SCOPES_ABI
 from fleet.shim.limit_events import own_cgroup
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Finding, Proof
 
 # systemd makes these in the host's runtime and temp folders, and mounts them in a unit. They start out empty.
@@ -24,117 +21,136 @@ _MADE_BY_SYSTEMD = ("/systemd/inaccessible/", "/systemd/propagate/", "/systemd-p
 
 
 class _Unavailable(Exception):
-    pass
+    """Says that this host cannot keep a promise, and why."""
 
 
 class Prover:
-    """Make it before the shim confines itself, so that its socket is one of the outside world."""
+    """Runs the proofs of a plan. Each test yields the ways in which its promise is broken.
+
+    Create the prover before the shim confines itself, so that its socket belongs to the world outside the sandbox.
+    """
 
     def __init__(self) -> None:
         self.landlock_abi = 0
-        # The paths that Landlock lets it read and write, where Landlock is all that there is.
+        # Where the sandbox is Landlock alone, these are the paths that the worker may read or write.
         self.landlock_paths: list[str] = []
+        # These programs are guarded on the PATH alone.
         self.unguarded: list[str] = []
-        self._outside = socket.socket(socket.AF_UNIX)
-        self._outside.bind("")
-        self._outside.listen()
+        self._outside_socket = socket.socket(socket.AF_UNIX)
+        self._outside_socket.bind("")
+        self._outside_socket.listen()
 
     @functools.cached_property
-    def _table(self) -> MountTable:
+    def _mount_table(self) -> MountTable:
         """Read the mounts at the first proof, by which time the shim has added its own."""
         return MountTable.read()
 
     def findings(self, proofs: list[Proof]) -> list[Finding]:
-        with self._outside:
+        """Run these proofs, and return a finding for each, in the same order."""
+        with self._outside_socket:
             return list(map(self._finding, proofs))
 
     def _finding(self, proof: Proof) -> Finding:
         try:
-            breach = next(getattr(self, proof["test"])(proof), "")
+            breach = next(_TESTS[proof["test"]](self, proof), "")
         except _Unavailable as why:
             return {"promise": proof["promise"], "status": "unavailable", "detail": str(why)}
         if breach and self.landlock_paths and not proof["required"]:
             return {"promise": proof["promise"], "status": "unavailable", "detail": breach}
         return {"promise": proof["promise"], "status": "broken" if breach else "held", "detail": breach}
 
-    def hidden(self, proof: Proof) -> Iterator[str]:
+    def test_hidden(self, proof: Proof) -> Iterator[str]:
+        """Test that no path leads to what it leads to outside, and that no second mount does either."""
         for path, outside in zip(proof["paths"], proof["identities"], strict=True):
             if identity(path) == outside:
                 yield f"{path} is visible"
         # The search uses this unit's own mount table, so it also finds what the daemon did not know of.
         for location in proof.get("locations", []):
-            for found in self._table.second_paths(Location(*location)):
+            for found in self._mount_table.second_paths(Location(*location)):
                 if not _is_meant_to_be_shown(found, proof):
                     yield f"{found.original} can be reached by a second mount, at {found.path}"
 
-    def only_planned(self, proof: Proof) -> Iterator[str]:
+    def test_only_planned(self, proof: Proof) -> Iterator[str]:
+        """Test that the paths are the ones that were planned, and that the hidden folders show nothing else."""
         for path, outside in zip(proof["paths"], proof["identities"], strict=False):
             if identity(path) != outside:
                 yield f"{path} is not what it was"
-        # The table still lists the host's mounts that are covered.
-        harmless = {found[0] for cover in proof["covers"] if (found := identity(cover))}
-        for mount in (each.point for each in self._table.mounts):
+        # The table still lists the host's mounts that are covered. Their paths now lead to the cover's own device.
+        cover_devices = {found[0] for found in map(identity, proof["covers"]) if found}
+        for mount in (each.point for each in self._mount_table.mounts):
             is_unplanned = lies_in(mount, proof["covers"]) and not lies_in(mount, proof["paths"])
-            if is_unplanned and (found := identity(mount)) and found[0] not in harmless:
+            found = identity(mount) if is_unplanned else None
+            if found and found[0] not in cover_devices:
                 yield f"{mount} is shown"
 
-    def unlistable(self, proof: Proof) -> Iterator[str]:
+    def test_unlistable(self, proof: Proof) -> Iterator[str]:
+        """Test that none of the folders can be listed."""
         yield from (f"the names in {path} can be listed" for path in proof["paths"] if _opens(path, os.O_RDONLY))
 
-    def unreadable(self, proof: Proof) -> Iterator[str]:
+    def test_unreadable(self, proof: Proof) -> Iterator[str]:
+        """Test that none of the files can be read. In a folder, one file is tried."""
         for path in proof["paths"]:
             files = (f"{folder}/{name}" for folder, _, names in os.walk(path) for name in names)
             hidden = (file for file in files if not lies_in(file, self.landlock_paths) and not os.path.islink(file))
-            if os.path.isfile(sample := next(hidden, path)) and _opens(sample, os.O_RDONLY):
+            sample = next(hidden, path)
+            if os.path.isfile(sample) and _opens(sample, os.O_RDONLY):
                 yield f"{sample} is readable"
 
-    def read_only(self, proof: Proof) -> Iterator[str]:
+    def test_read_only(self, proof: Proof) -> Iterator[str]:
+        """Test that each path exists and cannot be written."""
         for path in proof["paths"]:
             if not os.path.exists(path):
                 yield f"{path} is missing"
-            elif _opens(path, os.O_WRONLY | os.path.isdir(path) * os.O_TMPFILE) or (
-                not self.landlock_paths and _is_on_writable_mount(path)
-            ):
+            elif _opens_for_writing(path) or (not self.landlock_paths and _is_on_writable_mount(path)):
                 yield f"{path} is writable"
 
-    def writable(self, proof: Proof) -> Iterator[str]:
+    def test_writable(self, proof: Proof) -> Iterator[str]:
+        """Test that each path can be written."""
         yield from (f"{path} is not writable" for path in proof["paths"] if not os.access(path, os.W_OK))
 
-    def writes_only(self, proof: Proof) -> Iterator[str]:
-        for mount in (each.point for each in self._table.mounts if each.is_writable):
+    def test_writes_only(self, proof: Proof) -> Iterator[str]:
+        """Test that no mount outside these paths is writable."""
+        for mount in (each.point for each in self._mount_table.mounts if each.is_writable):
             if not lies_in(mount, [*proof["paths"], *KERNEL_TREES]) and _is_on_writable_mount(mount):
                 yield f"{mount} is writable"
 
-    def unreachable(self, proof: Proof) -> Iterator[str]:
+    def test_unreachable(self, proof: Proof) -> Iterator[str]:
+        """Test that none of the sockets takes a connection."""
         yield from (f"{path} takes connections" for path in proof["paths"] if _connects(path))
 
-    def own_network(self, proof: Proof) -> Iterator[str]:
+    def test_own_network(self, proof: Proof) -> Iterator[str]:
+        """Test that the worker is not in the host's network namespace."""
         if identity("/proc/self/ns/net") in (None, *proof["identities"]):
             yield "it has the host's network"
 
-    def no_signals(self, proof: Proof) -> Iterator[str]:
-        self._needs_scopes()
+    def test_no_signals(self, proof: Proof) -> Iterator[str]:
+        """Test that the worker cannot signal systemd, which stands for any process outside its unit."""
+        self._require_landlock_scopes()
         with contextlib.suppress(PermissionError):
             os.kill(os.getppid(), 0)
             yield "it can signal systemd"
 
-    def no_inspection(self, proof: Proof) -> Iterator[str]:
+    def test_no_inspection(self, proof: Proof) -> Iterator[str]:
+        """Test that the worker cannot read systemd's environment."""
         if _opens(f"/proc/{os.getppid()}/environ", os.O_RDONLY):
             yield "it can read systemd's environment"
 
-    def no_abstract_sockets(self, proof: Proof) -> Iterator[str]:
-        if proof["identities"] and not any(self.own_network(proof)):
-            return  # They belong to a network.
-        self._needs_scopes()
-        if _connects(self._outside.getsockname()):
+    def test_no_abstract_sockets(self, proof: Proof) -> Iterator[str]:
+        """Test that the worker cannot connect to an abstract socket outside the sandbox."""
+        if proof["identities"] and not any(self.test_own_network(proof)):
+            return  # Abstract sockets belong to a network, and the worker has its own.
+        self._require_landlock_scopes()
+        if _connects(self._outside_socket.getsockname()):
             yield "one took a connection"
 
-    def guarded(self, proof: Proof) -> Iterator[str]:
+    def test_guarded(self, proof: Proof) -> Iterator[str]:
+        """Test that the guards cover the programs themselves, and not only the PATH."""
         if self.unguarded:
             raise _Unavailable(f"it cannot mount here, so only the PATH is guarded, and not {self.unguarded[0]}")
         yield from ()
 
-    def limited(self, proof: Proof) -> Iterator[str]:
+    def test_limited(self, proof: Proof) -> Iterator[str]:
+        """Test that the cgroup file that the proof names holds a limit."""
         [name] = proof["paths"]
         try:
             with open(os.path.join(own_cgroup(), name)) as file:
@@ -144,16 +160,35 @@ class Prover:
             controller = os.path.basename(name).partition(".")[0]
             raise _Unavailable(f"not enforced: your systemd has no {controller} controller") from None
 
-    def _needs_scopes(self) -> None:
+    def _require_landlock_scopes(self) -> None:
         if self.landlock_abi < SCOPES_ABI:
             raise _Unavailable(f"it needs Landlock ABI {SCOPES_ABI} (Linux 6.12); this is {self.landlock_abi}")
+
+
+# A proof names its test by one of these keys.
+_TESTS: dict[str, Callable[[Prover, Proof], Iterator[str]]] = {
+    "hidden": Prover.test_hidden,
+    "only_planned": Prover.test_only_planned,
+    "unlistable": Prover.test_unlistable,
+    "unreadable": Prover.test_unreadable,
+    "read_only": Prover.test_read_only,
+    "writable": Prover.test_writable,
+    "writes_only": Prover.test_writes_only,
+    "unreachable": Prover.test_unreachable,
+    "own_network": Prover.test_own_network,
+    "no_signals": Prover.test_no_signals,
+    "no_inspection": Prover.test_no_inspection,
+    "no_abstract_sockets": Prover.test_no_abstract_sockets,
+    "guarded": Prover.test_guarded,
+    "limited": Prover.test_limited,
+}
 
 
 def _is_meant_to_be_shown(found: SecondPath, proof: Proof) -> bool:
     if found.is_intended(proof["shownFolders"]):
         return True
-    is_systemd_s = any(part in found.original for part in _MADE_BY_SYSTEMD)
-    return not found.is_whole and (is_systemd_s or lies_in(found.original, proof["shownSources"]))
+    is_made_by_systemd = any(part in found.original for part in _MADE_BY_SYSTEMD)
+    return not found.is_whole and (is_made_by_systemd or lies_in(found.original, proof["shownSources"]))
 
 
 def _opens(path: str, flags: int) -> bool:
@@ -164,6 +199,11 @@ def _opens(path: str, flags: int) -> bool:
     return True
 
 
+def _opens_for_writing(path: str) -> bool:
+    """Return whether a file can be written, or a folder can take a new file, without changing either."""
+    return _opens(path, os.O_WRONLY | os.O_TMPFILE if os.path.isdir(path) else os.O_WRONLY)
+
+
 def _connects(address: str | bytes) -> bool:
     with socket.socket(socket.AF_UNIX) as connection:
         return connection.connect_ex(address) == 0
@@ -172,5 +212,5 @@ def _connects(address: str | bytes) -> bool:
 def _is_on_writable_mount(path: str) -> bool:
     try:
         return not os.statvfs(path).f_flag & os.ST_RDONLY
-    except OSError:  # Under another mount, or not ours to enter.
+    except OSError:  # The path is under another mount, or is not ours to enter.
         return False

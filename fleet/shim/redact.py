@@ -1,4 +1,4 @@
-"""Keeping a run's secrets out of all that it reports."""
+"""Replaces secrets in a text with a mark. The shim uses this directly, and the daemon through `fleet.credentials`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 
 MARK = "[redacted]"
+# This matches a token in a JSON file, or the whole of a file that holds nothing but a token.
 _TOKEN = re.compile(r'"(?:\w*token|access|refresh|key)" *: *"([^"\\]{8,})"|\A\s*([^\s{]{8,})\s*\Z', re.I)
 
 

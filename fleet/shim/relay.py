@@ -1,8 +1,8 @@
-"""A worker's MCP server: it takes each line to the daemon on a connection of its own, and prints what comes back.
+"""Serves MCP to a worker: it takes each line to the daemon on a connection of its own, and prints what comes back.
 
 The daemon sends a space when it accepts a line, more spaces while it works, then its answer and an empty line. If the
 daemon dies before that, the next one is asked under the same id, and picks up from there.
-There is one relay for each worker, so it starts with nothing that is not built in: not even json.
+There is one relay for each worker, so it starts with built-in modules alone, and imports json only when it must.
 """
 
 import _socket
@@ -13,15 +13,20 @@ import time
 
 _RETRY_SECONDS = 0.2
 _MAX_BYTES = 10**6
-# Under the daemon's limit for one worker, which leaves room for cancellations and for the worker's shell.
+# This is under the daemon's limit for one worker, which leaves room for cancellations and for the worker's shell.
 _MAX_THREADS = 24
 # How long the daemon may be silent: once a call's own timeout has passed, before it accepts, and after it has accepted.
-_GRACE_SECONDS, _ACCEPT_SECONDS, _SILENCE_SECONDS = 5, 20, 50
+_GRACE_SECONDS = 5
+_ACCEPT_SECONDS = 20
+_SILENCE_SECONDS = 50
 
-_printing, _queueing = _thread.allocate_lock(), _thread.allocate_lock()
+_print_lock = _thread.allocate_lock()
+_queue_lock = _thread.allocate_lock()
 
 
 class _Relay:
+    """Queues the harness's lines, and runs a limited number of exchanges at a time."""
+
     def __init__(self, worker_socket: str) -> None:
         self._worker_socket = worker_socket
         self._waiting: list[_Exchange] = []
@@ -30,25 +35,28 @@ class _Relay:
         self._threads = 0
 
     def run(self) -> None:
+        """Start an exchange for each line of standard input, until the input ends."""
         for line in sys.stdin.buffer:
             if not line.strip():
                 continue
             exchange = _Exchange(self._worker_socket, line.rstrip(b"\r\n"))
             if b'"notifications/cancelled"' in line:  # It must not wait behind the call that it cancels.
-                with _queueing:
-                    if self._waiting and (call_id := _field(line, "params", "requestId")) is not None:
+                with _queue_lock:
+                    call_id = _field(line, "params", "requestId") if self._waiting else None
+                    if call_id is not None:
                         self._cancelled.add(repr(call_id))
                 _thread.start_new_thread(exchange.run, ())
                 continue
-            with _queueing:
+            with _queue_lock:
                 self._waiting.append(exchange)
                 if self._threads < _MAX_THREADS:
                     self._threads += 1
                     _thread.start_new_thread(self._work, ())
 
     def _work(self) -> None:
+        """Run queued exchanges in this thread until the queue is empty."""
         while True:
-            with _queueing:
+            with _queue_lock:
                 if not self._waiting:
                     self._threads -= 1
                     return
@@ -62,19 +70,23 @@ class _Relay:
 
 
 class _Exchange:
-    """One line from the harness, and the daemon's answer to it."""
+    """Takes one line from the harness to the daemon, and prints the daemon's answer."""
 
     def __init__(self, worker_socket: str, line: bytes) -> None:
-        self._worker_socket, self._line = worker_socket, line
+        self._worker_socket = worker_socket
+        self._line = line
         request_id = posix.urandom(6).hex().encode()
         self._head = b'{"type":"mcp","id":"%s","sentAt":%f,"heartbeat":true}\n' % (request_id, time.time())
         self._started = self._last_heard = time.monotonic()
-        self._was_accepted = self._has_given_up = False
+        self._was_accepted = False
+        self._has_given_up = False
 
     def call_id(self) -> object:
+        """Return the JSON-RPC id of the line, or None if it is a notification."""
         return _field(self._line, "id")
 
     def run(self) -> None:
+        """Ask until a daemon has answered in full, or else tell the harness that none does."""
         if len(self._line) > _MAX_BYTES:
             # The daemon would not read as far as the id, and the harness would wait for ever.
             self._line = _encode({"id": self.call_id(), "method": "too-large"})
@@ -93,7 +105,8 @@ class _Exchange:
 
     def _ask(self) -> bytearray:
         """Return what the daemon sent until it finished, hung up or had been silent for too long."""
-        connection, answer = _socket.socket(_socket.AF_UNIX), bytearray()
+        answer = bytearray()
+        connection = _socket.socket(_socket.AF_UNIX)
         connection.settimeout(_GRACE_SECONDS)
         try:
             connection.connect(self._worker_socket)
@@ -118,6 +131,7 @@ class _Exchange:
         return answer
 
     def _is_overdue(self) -> bool:
+        """Return whether the daemon has been silent for so long that the call should fail."""
         now = time.monotonic()
         silence = now - self._last_heard
         if silence < _GRACE_SECONDS:
@@ -130,7 +144,9 @@ class _Exchange:
         return silence >= _SILENCE_SECONDS and not isinstance(timeout, int | float)
 
     def _report_silence(self) -> None:
-        if (message_id := self.call_id()) is None:  # A notification has no answer.
+        """Answer the harness with an error that says whether the call may still be carried out."""
+        message_id = self.call_id()
+        if message_id is None:  # A notification has no answer.
             return
         outcome = "may still be carried out" if self._was_accepted else "was not carried out, and will not be"
         problem = f"the agent-fleet daemon does not answer. The call {outcome}"
@@ -175,7 +191,7 @@ def _encode(message: object) -> bytes:
 
 
 def _print(data: bytes | bytearray) -> None:
-    with _printing:
+    with _print_lock:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 

@@ -1,6 +1,7 @@
-"""Runs a program on a terminal of the sandbox's own: `terminal.py SOCKET PROGRAM ARGUMENT...`.
+"""Runs a program on a terminal of the sandbox's own, as `terminal.py SOCKET PROGRAM ARGUMENT...`.
 
-The caller at the socket gets that terminal's other end, and then the exit status. Its own never enters the sandbox.
+The caller at the socket gets the other end of that terminal, and later the exit status. The caller's own terminal never
+enters the sandbox.
 """
 
 import contextlib
@@ -11,25 +12,28 @@ import sys
 import threading
 
 
-def main(path: str, *argv: str) -> None:
+def main(socket_path: str, *argv: str) -> None:
+    """Run the program, and kill it if the caller goes away."""
     with socket.socket(socket.AF_UNIX) as caller:
-        caller.connect(path)
+        caller.connect(socket_path)
         try:
-            theirs, ours = os.openpty()
+            caller_end, program_end = os.openpty()
         except OSError as error:
-            return caller.sendall(f"this sandbox has no terminals ({error})".encode())
-        socket.send_fds(caller, [b"\0"], [theirs])
-        os.close(theirs)
-        caller.recv(1)  # It has set the size.
-        if (pid := os.fork()) == 0:
-            os.login_tty(ours)
+            caller.sendall(f"this sandbox has no terminals ({error})".encode())
+            return
+        socket.send_fds(caller, [b"\0"], [caller_end])
+        os.close(caller_end)
+        caller.recv(1)  # The caller sends a byte once it has set the terminal's size.
+        pid = os.fork()
+        if pid == 0:
+            os.login_tty(program_end)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             try:
                 os.execvp(argv[0], argv)
             except OSError as error:
                 print(f"cannot run {argv[0]}: {error.strerror}", flush=True)
                 os._exit(127)
-        os.close(ours)
+        os.close(program_end)
 
         def end_with_the_caller() -> None:
             with contextlib.suppress(OSError):
@@ -38,10 +42,10 @@ def main(path: str, *argv: str) -> None:
             os.killpg(pid, signal.SIGKILL)
 
         threading.Thread(target=end_with_the_caller, daemon=True).start()
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        _, wait_status = os.waitpid(pid, 0)
+        status = os.waitstatus_to_exitcode(wait_status)
         with contextlib.suppress(OSError):
             caller.sendall(b"%d" % (status if status >= 0 else 128 - status))
-    return None
 
 
 if __name__ == "__main__":

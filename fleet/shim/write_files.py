@@ -1,4 +1,4 @@
-"""Making a run's files and links.
+"""Makes a run's files and links.
 
 The shim does it, not the daemon, because these folders are the worker's: an earlier run may have left
 symlinks in them that lead to the user's own files.
@@ -10,11 +10,12 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Plan
 
 
 def write_files(plan: Plan) -> None:
+    """Make the plan's folders, files and links. A file that starts with `#!` is made executable."""
     for folder in plan["folders"]:
         with contextlib.suppress(OSError):  # Another worker has put something else there, and only its tool will mind.
             os.makedirs(folder, exist_ok=True)
@@ -24,17 +25,23 @@ def write_files(plan: Plan) -> None:
             file.write(text)
         os.chmod(path, 0o700 if text.startswith("#!") else 0o600)
     for root, name, target in plan["links"]:
-        *folders, last = name.split("/")
-        for folder in folders:
-            root = os.path.join(root, folder)
-            if os.path.islink(root) or os.path.isfile(root):
-                os.unlink(root)
-            os.makedirs(root, exist_ok=True)
-        link = os.path.join(root, last)
-        try:
-            os.unlink(link)
-        except FileNotFoundError:
-            pass
-        except IsADirectoryError:
-            continue  # The worker made this one, and it stays the worker's.
-        os.symlink(target, link)
+        _make_link(root, name, target)
+
+
+def _make_link(root: str, name: str, target: str) -> None:
+    """Make a link under `root`, and replace any file or link that stands in its way."""
+    *folders, last = name.split("/")
+    parent = root
+    for folder in folders:
+        parent = os.path.join(parent, folder)
+        if os.path.islink(parent) or os.path.isfile(parent):
+            os.unlink(parent)
+        os.makedirs(parent, exist_ok=True)
+    link = os.path.join(parent, last)
+    try:
+        os.unlink(link)
+    except FileNotFoundError:
+        pass
+    except IsADirectoryError:
+        return  # The worker made this folder, and it stays the worker's.
+    os.symlink(target, link)

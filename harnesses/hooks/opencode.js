@@ -1,4 +1,4 @@
-// It follows run.js, in one file.
+// Passes each tool call to the role's hooks. The driver appends this file to run.js, which defines `run`.
 export const AgentFleetHooks = async () => ({
   "tool.execute.before": async ({ tool }, { args }) => {
     const reason = await run(["before_tool"], { tool_name: tool, tool_input: args });

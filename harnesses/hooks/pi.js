@@ -1,4 +1,4 @@
-// It follows run.js, in one file.
+// Passes each tool call to the role's hooks. The driver appends this file to run.js, which defines `run`.
 export default function (pi) {
   pi.on("tool_call", async ({ toolName, input }) => {
     const reason = await run(["before_tool"], { tool_name: toolName, tool_input: input });

@@ -1,4 +1,4 @@
-// A worker's tool calls, through its role's hooks. Anything but exit status 0 is a failure.
+// Runs a role's hooks on a worker's tool call. `run` gives their objection, or null if they exit with status 0.
 import { execFile } from "node:child_process";
 
 const [PROGRAM, ...PREFIX] = AGENT_FLEET_COMMAND;

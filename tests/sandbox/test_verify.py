@@ -61,7 +61,7 @@ def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that
             assert attempts(user, commands, "--permission-profile=trusted") == {*commands}
             for cap in (landlock.SCOPES_ABI, 4):
                 user.write(".config/agent-fleet/config.json", {"sandbox": {"maxLandlockAbi": cap}})
-                has_scopes = landlock.abi(cap) >= landlock.SCOPES_ABI
+                has_scopes = landlock.abi_version(cap) >= landlock.SCOPES_ABI
                 expected = {"own-child"} if has_scopes else {"own-child", "signal", "abstract"}
                 assert attempts(user, commands, "--id=w1") == expected
                 found = statuses(user.status("w1"))
