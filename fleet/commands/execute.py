@@ -37,7 +37,7 @@ async def execute(services: Services, request: RequestContext, command: Command,
     json.dumps(arguments, ensure_ascii=False).encode()  # JSON can hold text that no database or terminal can.
     check_values(command, arguments)
     if arguments:
-        arguments = remove_secrets(request, command, arguments, services.requests.secrets_of(request.principal))
+        arguments = remove_secrets(services.requests, request, command=command, arguments=arguments)
     validated = _arguments_model(command.name).model_validate(arguments)
     try:
         outcome = function_of(command)(Call(request, services), **dict(validated))

@@ -172,7 +172,7 @@ class ArtifactService:
             if redacted != text:
                 request.warn("the content held one of your secrets, which was redacted")
             return redacted.encode()
-        if any(secret.encode(errors="replace") in content for secret in self._redactor.secrets_of(worker)):
+        if self._redactor.find(worker, content):
             problem = "the file holds one of your secrets, and is not text"
             raise FleetError(ErrorCode.FORBIDDEN, problem, "share a copy without it")
         return content

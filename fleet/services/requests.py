@@ -69,9 +69,9 @@ class RequestService:
             for warning in await self._core.config_cache.until_saved():
                 request.warn(warning)
 
-    def secrets_of(self, principal: Principal) -> set[str]:
-        """Return the secrets that must be removed from a caller's arguments. Only a worker has any."""
-        return self._records.redactor.secrets_of(principal.worker) if principal.worker else set()
+    def redact(self, principal: Principal, fields: Json) -> Json:
+        """Return these fields of a request with the caller's secrets replaced by a mark. Only a worker has any."""
+        return self._records.redactor.redact_fields(principal.worker, fields) if principal.worker else fields
 
     def footer(self, request: RequestContext) -> Json:
         """Return the keys that are added to every result: the count of unread mail, and a worker's pending notice."""

@@ -333,8 +333,7 @@ def _save_secrets(records: Records, paths: FleetPaths, spawn: SpawnRequest, plan
     save_environment(paths, spawn.spawn_id, {**spawn.env, **planned.route.profile.env}, planned.granted_env)
     if parent := spawn.caller.worker:
         # A secret that a controller passes on stays a secret, whatever the child's variable is called.
-        values = "\n".join(planned.granted_env.values())
-        passed_on = [secret for secret in records.redactor.secrets_of(parent) if secret in values]
+        passed_on = records.redactor.find(parent, "\n".join(planned.granted_env.values()))
         remember_secrets(paths, spawn.spawn_id, passed_on)
 
 
