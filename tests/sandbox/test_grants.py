@@ -48,7 +48,7 @@ def test_a_hidden_path_adds_to_ours_and_reaches_a_reviewer_but_a_right_does_not(
         ("description: Offline.\nnetwork:", "network: it has no value"),
         ("limits:\n  memory:", "limits.memory: it has no value"),
         ("extends: ''", "extends: it has no value"),
-        ("network: none\nnetwork: open", "duplicate key"),
+        ("network: none\nnetwork: open", "'network' is given twice"),
     ],
 )
 def test_a_wrong_profile_is_an_error_that_names_its_file_and_leaves_the_others(tmp_path, text, words):
