@@ -1,4 +1,4 @@
-"""The person's end of `shell` and `open`: it carries keys one way and the screen the other."""
+"""Carries a person's keys into a sandbox and the program's output back, for `shell` and `open`."""
 
 from __future__ import annotations
 
@@ -15,83 +15,115 @@ from collections.abc import Iterator
 
 from fleet.errors import ErrorCode, FleetError
 
-# A program may draw. It may not set the clipboard or the title, or speak to the terminal or to tmux in private.
-_STRING = re.compile(
+# This matches control strings, with which a program could set the clipboard or the title, or talk to tmux.
+_CONTROL_STRING = re.compile(
     rb"(?:\x1b[\]PX^_k]|\xc2[\x90\x98\x9d-\x9f])[^\x07\x1b]*(\x07|\x1b\\|(?=\x1b[^\\])|\x1b?\Z)|[\x1b\xc2]\Z"
 )
 _COLOUR_QUESTION = re.compile(rb"\x1b\](1[01]|4;\d+);\?(\x07|\x1b\\)")
-# A terminal skips these inside a sequence, so they could hide the start of one.
+# A terminal skips control characters inside a sequence, so they could hide the start of a control string.
 _SPLIT_ESCAPE = re.compile(rb"\x1b[\x00-\x1f\x7f]*(?=[^\x00-\x1f\x7f]|\Z)")
 _HELD_BYTES = 4096
-# Mouse reports, bracketed paste and focus reports off, and the cursor and plain colours on.
-_AS_IT_WAS = b"\x1b[?1000;1002;1003;1004;1006;2004l\x1b[?25h\x1b[0m"
+_CANCEL = b"\x18"
+_END_OF_INPUT = b"\x04"
+_CHUNK_BYTES = 2**16
+# A process that is left running could write for ever, so only this much output is shown after the program exits.
+_LAST_CHUNKS = 64
+# This turns off mouse reports, bracketed paste and focus reports, shows the cursor, and resets the colours.
+_RESET = b"\x1b[?1000;1002;1003;1004;1006;2004l\x1b[?25h\x1b[0m"
 
 
 class Filter:
+    """Removes control strings from a program's output. The program may still draw, and ask for the colours."""
+
     def __init__(self) -> None:
+        # The start of a control string that the last chunk left unfinished.
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        def judged(found: re.Match[bytes]) -> bytes:
-            is_unfinished = found.end() == len(text) and found[1] not in (b"\x07", b"\x1b\\")
-            if is_unfinished and len(found[0]) < _HELD_BYTES:
-                self._held = found[0]
-            return found[0] if _COLOUR_QUESTION.fullmatch(found[0]) else b""
+        """Return the part of a chunk of output that is safe to show now."""
+        text = _SPLIT_ESCAPE.sub(b"\x1b", self._held + chunk)
+        self._held = b""
+        return _CONTROL_STRING.sub(self._replacement, text)
 
-        text, self._held = _SPLIT_ESCAPE.sub(b"\x1b", self._held + chunk), b""
-        # Or taking one out could join what is around it into another.
-        return _STRING.sub(lambda found: judged(found) or (b"" if self._held else b"\x18"), text)
+    def _replacement(self, found: re.Match[bytes]) -> bytes:
+        is_unfinished = found.end() == len(found.string) and found[1] not in (b"\x07", b"\x1b\\")
+        if is_unfinished and len(found[0]) < _HELD_BYTES:
+            self._held = found[0]
+            return b""
+        # Without a character in its place, the bytes around a control string could join into another.
+        return found[0] if _COLOUR_QUESTION.fullmatch(found[0]) else _CANCEL
 
 
 def relay_terminal(connection: socket.socket) -> int:
-    """Until the program at the other end exits. Returns its status."""
-    said, given, _, _ = socket.recv_fds(connection, 1024, 1)
-    if not given or not os.isatty(given[0]):
-        raise FleetError(
-            ErrorCode.SANDBOX, f"cannot open a terminal: {said.decode(errors='replace') or 'the worker has ended'}"
-        )
-    far, screen, sources, typed = given[0], Filter(), [0, given[0], connection.fileno()], b""
+    """Relay keys and output until the program in the sandbox exits, and return its exit status.
 
-    def resize(*_: object) -> None:
-        with contextlib.suppress(OSError):
-            fcntl.ioctl(far, termios.TIOCSWINSZ, fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
-
-    def show() -> bool:
-        try:
-            chunk = os.read(far, 2**16)
-        except OSError:  # Its last user has closed it, or it has no more just now.
-            return False
-        with open(1, "wb", closefd=False) as output:
-            output.write(screen.feed(chunk))
-        return bool(chunk)
-
-    resize()
-    signal.signal(signal.SIGWINCH, resize)
-    os.set_blocking(far, False)
-    connection.sendall(b"\0")
-    with _raw(), contextlib.closing(open(far, "rb", buffering=0)):
+    Over `connection`, the shim first passes the program's pseudo-terminal, and in the end sends that status.
+    """
+    pty = _receive_pty(connection)
+    screen = Filter()
+    _copy_size(pty)
+    signal.signal(signal.SIGWINCH, lambda *_: _copy_size(pty))
+    os.set_blocking(pty, False)
+    connection.sendall(b"\0")  # The size is set, so the program may start.
+    sources = [0, pty, connection.fileno()]
+    typed = b""
+    with _raw_mode(), contextlib.closing(open(pty, "rb", buffering=0)):
         while True:
-            readable, writable, _ = select.select(sources, [far] if typed else [], [])
+            readable, writable, _ = select.select(sources, [pty] if typed else [], [])
             if writable:
                 with contextlib.suppress(BlockingIOError):
-                    typed = typed[os.write(far, typed) :]
-            if far in readable and not show():
-                sources.remove(far)
+                    written = os.write(pty, typed)
+                    typed = typed[written:]
+            if pty in readable and not _show_output(pty, screen):
+                sources.remove(pty)
             if connection.fileno() in readable:
-                for _ in range(64):
-                    if not show():
-                        break
-                status = connection.recv(16)
-                if not status.isdigit():
-                    raise FleetError(ErrorCode.NOT_RUNNING, "the worker has ended")
-                return int(status)
+                return _finish(connection, pty, screen)
             if 0 in readable:
-                typed += (keys := os.read(0, 2**16)) or b"\x04"
-                sources = sources if keys else sources[1:]
+                keys = os.read(0, _CHUNK_BYTES)
+                typed += keys or _END_OF_INPUT
+                if not keys:
+                    sources.remove(0)
+
+
+def _receive_pty(connection: socket.socket) -> int:
+    message, descriptors, _, _ = socket.recv_fds(connection, 1024, 1)
+    if not descriptors or not os.isatty(descriptors[0]):
+        why = message.decode(errors="replace") or "the worker has ended"
+        raise FleetError(ErrorCode.SANDBOX, f"cannot open a terminal: {why}")
+    return descriptors[0]
+
+
+def _copy_size(pty: int) -> None:
+    with contextlib.suppress(OSError):
+        size = fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8))
+        fcntl.ioctl(pty, termios.TIOCSWINSZ, size)
+
+
+def _show_output(pty: int, screen: Filter) -> bool:
+    """Print one chunk of the program's output, and return whether there was any."""
+    try:
+        chunk = os.read(pty, _CHUNK_BYTES)
+    except OSError:  # The last process has closed the terminal, or there is no more output just now.
+        return False
+    with open(1, "wb", closefd=False) as output:
+        output.write(screen.feed(chunk))
+    return bool(chunk)
+
+
+def _finish(connection: socket.socket, pty: int, screen: Filter) -> int:
+    """Print the program's last output, and return its exit status."""
+    for _ in range(_LAST_CHUNKS):
+        if not _show_output(pty, screen):
+            break
+    status = connection.recv(16)
+    if not status.isdigit():
+        raise FleetError(ErrorCode.NOT_RUNNING, "the worker has ended")
+    return int(status)
 
 
 @contextlib.contextmanager
-def _raw() -> Iterator[None]:
+def _raw_mode() -> Iterator[None]:
+    """Put the terminal in raw mode for the block, if standard input is one, and reset it afterwards."""
     before = termios.tcgetattr(0) if os.isatty(0) else None
     if before:
         tty.setraw(0, termios.TCSANOW)
@@ -99,11 +131,12 @@ def _raw() -> Iterator[None]:
         yield
     finally:
         if before:
-            os.write(1, _AS_IT_WAS)
-            # With a flush, since an answer that the terminal owed that program must not reach the person's shell.
+            os.write(1, _RESET)
+            # The flush keeps an answer that the terminal still owes the program from reaching the person's shell.
             termios.tcsetattr(0, termios.TCSAFLUSH, before)
 
 
 def check_terminal(name: str, hint: str) -> None:
+    """Refuse to run the command `name` unless standard input and output are both terminals."""
     if not (os.isatty(0) and os.isatty(1)):
         raise FleetError(ErrorCode.USAGE, f"`{name}` needs a terminal", hint)

@@ -46,7 +46,7 @@ def doctor(
     """
     import subprocess
 
-    from fleet.launch.resolve import find_program
+    from fleet.launch.caller_setup import find_program
     from fleet.maintenance.doctor import examine
 
     checks = examine(client)
@@ -209,7 +209,7 @@ def _values(parameter: str, place: LocalContext) -> list[str]:
 
 def _installations(place: LocalContext) -> dict[str, Installation]:
     from fleet import __version__
-    from fleet.launch.resolve import find_program
+    from fleet.launch.caller_setup import find_program
     from fleet.maintenance.installations import Installation, Sources
     from fleet.paths import PACKAGE
     from fleet.settings import harnesses as harness_catalog

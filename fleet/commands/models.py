@@ -58,7 +58,7 @@ async def try_out(call: Call, *, check: Check = None, **options: Unpack[SpawnFla
 
 
 def _inventories(client: Client, only: str | None, refresh: bool) -> tuple[dict[str, Inventory], list[str]]:
-    from fleet.launch.resolve import find_program, inventory_key
+    from fleet.launch.caller_setup import find_program, inventory_key
     from fleet.maintenance.probe import probe_harness
     from fleet.routing import inventory
     from fleet.routing.route import none_if_auto

@@ -42,7 +42,8 @@ def permissions(place: LocalContext) -> Json:
 @command("permissions show", where="here", gives="permissionProfile properties hosts warnings", reads=True)
 def show(client: Client, profile: Profile, *, cwd: Cwd = None) -> Json:
     """Print the unit properties that a profile gives a worker in this folder. Its harness adds a few paths."""
-    from fleet.launch.resolve import bounds, plan_launch
+    from fleet.launch.caller_setup import bounds
+    from fleet.launch.resolve import plan_launch
     from fleet.runner.sandbox import Folders, Needs, RunSandbox
     from fleet.sandbox import limits
     from fleet.settings import load as settings

@@ -166,7 +166,7 @@ def profiles(
     place: LocalContext, *, harness: Annotated[str | None, Arg("Only this harness's.", "NAME")] = None
 ) -> Json:
     """List the launch profiles: the ways to start each harness."""
-    from fleet.launch.resolve import find_program
+    from fleet.launch.caller_setup import find_program
     from fleet.routing.route import none_if_auto
     from fleet.settings import load as settings
 
@@ -195,7 +195,7 @@ def profiles(
 @command("capabilities", where="either", gives="harnesses sandboxes", reads=True)
 def capabilities(place: LocalContext) -> Json:
     """List the harnesses and what each can do, and what each sandbox was last proved to hold."""
-    from fleet.launch.resolve import find_program
+    from fleet.launch.caller_setup import find_program
     from fleet.runner import sandbox_reports
     from fleet.settings import load as settings
 

@@ -15,6 +15,6 @@ def check_current_folder(place: LocalContext) -> None:
     """Refuse a folder in which a sandboxed controller could not spawn. A worker can claim any current folder."""
     if isinstance(place, Call) and place.caller.worker:
         from fleet.routing.route import SpawnOptions
-        from fleet.workers.authorization import check_request
+        from fleet.workers.delegation import check_request
 
         check_request(place.core.records.store, place.caller.worker, SpawnOptions(), place.cwd, place.env, place.paths)

@@ -1,4 +1,4 @@
-"""Telling which private workspace a folder lies in. Its facts are in a file beside it, which no worker can reach."""
+"""Finds the private workspace that a folder lies in, from a file beside the workspace that no worker can reach."""
 
 from __future__ import annotations
 
@@ -11,29 +11,33 @@ from fleet.sandbox.git import find_repository
 
 
 def facts_file(paths: FleetPaths, workspace_id: str) -> Path:
+    """Return the file that describes a workspace. It exists only once the workspace is complete."""
     return paths.workspaces / workspace_id / "checkout.json"
 
 
 def read(paths: FleetPaths, workspace_id: str) -> Checkout | None:
+    """Return the description of a workspace, or None if its file is missing or damaged."""
     with contextlib.suppress(OSError, ValueError):
         return Checkout.model_validate_json(facts_file(paths, workspace_id).read_bytes())
     return None
 
 
 def checkout_at(folder: Path, paths: FleetPaths) -> Checkout | None:
-    checkout = (
-        read(paths, folder.relative_to(paths.workspaces).parts[0]) if paths.workspaces in folder.parents else None
-    )
+    """Return the private workspace that a folder lies in, or None if it lies in none."""
+    if paths.workspaces not in folder.parents:
+        return None
+    checkout = read(paths, folder.relative_to(paths.workspaces).parts[0])
     return checkout if checkout and folder.is_relative_to(checkout.root) else None
 
 
 def in_source(folder: Path, paths: FleetPaths) -> Path:
-    """The user's own folder that this one is a copy of, or else itself. Roles and settings come from there."""
+    """Return the user's folder that this one is a copy of, or else the folder itself. Settings come from there."""
     checkout = checkout_at(folder, paths)
     return checkout.source / folder.relative_to(checkout.root) if checkout else folder
 
 
 def repository_of(folder: Path, home: Path, paths: FleetPaths) -> str:
+    """Return the git folder of the user's repository for a folder. Outside a repository, return the folder itself."""
     if checkout := checkout_at(folder, paths):
         return checkout.repository
     repository = find_repository(folder, home)

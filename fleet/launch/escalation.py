@@ -1,4 +1,4 @@
-"""A worker that finds its task too hard hands it one tier up. Pure."""
+"""Decides how a task goes to a stronger model when its worker finds it too hard. These functions are pure."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ from fleet.model.worker import Worker
 
 INVITATION = "If the task is beyond you, start a line of your reply with ESCALATE, and add notes for a stronger model."
 _NOTES_CHARS = 20_000
+_TIER_SUFFIX = re.compile(rf"-({'|'.join(TIERS)})$")
 
 
 class Retry(NamedTuple):
+    """Describes the worker that takes over. Its task includes the notes of the worker before it."""
+
     worker_id: str
     tier: str
     model: str | None
@@ -23,33 +26,47 @@ class Retry(NamedTuple):
 
 
 def asks_to_escalate(reply: str) -> bool:
+    """Return whether a line of a reply starts with ESCALATE."""
     return re.search(r"(?m)^ESCALATE\b", reply) is not None
 
 
+def model_of_tier(config: Config, tier: str | None, harness: str) -> str | None:
+    """Return the model that the config names for a harness at a tier, if it names one."""
+    return next((models.get(harness) for name, models in config.tiers.items() if name == tier), None)
+
+
 def tier_above(launch: Launch, config: Config) -> str | None:
-    """A worker of no known tier counts as `pro`."""
-    of_model = (
-        tier for tier, models in config.tiers.items() if launch.model and models.get(launch.harness) == launch.model
-    )
-    reached = max([TIERS.index(tier) for tier in (*of_model, launch.tier) if tier] or [TIERS.index("pro")])
-    return next(iter(TIERS[reached + 1 :]), None)
+    """Return the tier above a worker's, or None if it is at the top. A worker of no known tier counts as `pro`."""
+    reached = [
+        rank
+        for rank, tier in enumerate(TIERS)
+        if tier == launch.tier or (launch.model and model_of_tier(config, tier, launch.harness) == launch.model)
+    ]
+    next_rank = max(reached, default=TIERS.index("pro")) + 1
+    return TIERS[next_rank] if next_rank < len(TIERS) else None
 
 
 def has_stronger_model(launch: Launch, config: Config) -> bool:
     """Return whether the config names a model of the worker's harness for the next tier."""
-    above = tier_above(launch, config)
-    return any(launch.harness in models for tier, models in config.tiers.items() if tier == above)
+    return model_of_tier(config, tier_above(launch, config), launch.harness) is not None
 
 
 def retry(worker: Worker, task: str, reply: str, config: Config) -> Retry | None:
+    """Return who takes over a task, or None if the reply does not ask for that. At the top tier, raise an error."""
     if not asks_to_escalate(reply):
         return None
     launch = worker.launch
-    if (tier := tier_above(launch, config)) is None:
-        message = f"{worker.id} asks to escalate, but is at the top tier:\n{reply[:2000]}"
-        raise FleetError(ErrorCode.ESCALATED, message, "split the task, or say more about it", reply=reply)
-    model = next((models.get(launch.harness) for name, models in config.tiers.items() if name == tier), None)
-    warnings = [] if model else [f"the config has no tiers.{tier}.{launch.harness}, so the same model tries again"]
+    tier = tier_above(launch, config)
+    if tier is None:
+        problem = f"{worker.id} asks to escalate, but is at the top tier:\n{reply[:2000]}"
+        raise FleetError(ErrorCode.ESCALATED, problem, "split the task, or say more about it", reply=reply)
+    model = model_of_tier(config, tier, launch.harness)
     notes = f"## Notes of {worker.id}, who found this too hard. Its changes are still there\n\n{reply[:_NOTES_CHARS]}"
-    stem = re.sub(rf"-({'|'.join(TIERS)})$", "", worker.id)
-    return Retry(f"{stem[:70]}-{tier}", tier, model or launch.model, f"{task}\n\n{notes}", warnings)
+    stem = _TIER_SUFFIX.sub("", worker.id)
+    return Retry(
+        worker_id=f"{stem[:70]}-{tier}",
+        tier=tier,
+        model=model or launch.model,
+        task=f"{task}\n\n{notes}",
+        warnings=[] if model else [f"the config has no tiers.{tier}.{launch.harness}, so the same model tries again"],
+    )

@@ -7,10 +7,9 @@ from typing import Annotated, TypedDict
 from fleet.config.keys import TIERS, Project
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.manifest.model import Arg
+from fleet.model.enumerations import SUBAGENT_NEEDS
 from fleet.model.launch import Budget
 from fleet.routing.route import SpawnOptions, none_if_auto
-
-_NEEDS_SUBAGENTS = {None: None, "required": True, "not-required": False}
 
 TASK = Arg("What the worker should do.", from_file=True)
 Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
@@ -54,9 +53,9 @@ class SpawnFlags(TypedDict, total=False):
 
 def to_spawn_options(flags: SpawnFlags, *, is_utility: bool = False) -> SpawnOptions:
     """Return the choices that the flags make. The value `auto` leaves a choice to routing."""
-    subagents = none_if_auto(flags.get("subagents"))
-    if subagents not in _NEEDS_SUBAGENTS:
-        raise FleetError(ErrorCode.USAGE, f"--subagents is {subagents!r}", "choose from: auto, required, not-required")
+    subagents = none_if_auto(flags.get("subagents")) or "auto"
+    if subagents not in SUBAGENT_NEEDS:
+        raise FleetError(ErrorCode.USAGE, f"--subagents is {subagents!r}", f"choose from: {', '.join(SUBAGENT_NEEDS)}")
     tier = none_if_auto(flags.get("tier"))
     if tier is not None and tier not in TIERS:
         raise unknown("tier", tier, TIERS)
@@ -68,7 +67,7 @@ def to_spawn_options(flags: SpawnFlags, *, is_utility: bool = False) -> SpawnOpt
         model=none_if_auto(flags.get("model")),
         effort=none_if_auto(flags.get("effort")),
         tier=tier,
-        needs_subagents=_NEEDS_SUBAGENTS[subagents],
+        needs_subagents=SUBAGENT_NEEDS[subagents],
         instructions=flags.get("instructions"),
         cwd=flags.get("cwd"),
         restart=none_if_auto(flags.get("restart")),

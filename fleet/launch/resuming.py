@@ -1,4 +1,4 @@
-"""What a spawn takes over from the ended worker that had its id.
+"""Decides what a spawn takes over from the ended worker that had its id.
 
 A worker that has a conversation is resumed with the settings that it ran with. One that ended before its first
 handshake is planned again from the same flags, so that a fix to its role or to the config takes effect.
@@ -7,12 +7,13 @@ handshake is planned again from the same flags, so that a fix to its role or to 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.launch import Budget, Choices, Launch
+from fleet.model.launch import Budget, Choices, EarlierSandbox, Launch
 from fleet.model.worker import Worker
 from fleet.routing.route import SpawnOptions
-from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
+from fleet.sandbox.profiles import PermissionProfile
 from fleet.settings.load import Settings
 from fleet.store.database import Store
 
@@ -21,8 +22,27 @@ START_OVER = "add --fresh to start a new conversation under this id, or choose a
 _COMPARED = ("permission_profile", "network", "scope", "profile", "model", "effort", "restart")
 
 
+class Inherited(NamedTuple):
+    """Holds a spawn's flags combined with the settings of the earlier worker."""
+
+    options: SpawnOptions
+    # The flags to record, for the next spawn of this id.
+    choices: Choices
+    # The earlier permission profile, if it does not carry over because it has no sandbox.
+    dropped_profile: str | None = None
+
+
+def inherit(flags: SpawnOptions, earlier: Worker | None, settings: Settings) -> Inherited:
+    """Fill in what the flags leave open from the earlier worker of this id, if there is one."""
+    if earlier is None:
+        return Inherited(flags, _choices_after(flags, Choices()))
+    if earlier.conversation.session_id:
+        return _for_resume(flags, earlier, settings)
+    return _for_retry(flags, earlier, settings)
+
+
 def keeps_role(options: SpawnOptions, earlier: Worker) -> bool:
-    """Tell whether the spawn names no role, or the one that the worker had."""
+    """Return whether the spawn names no role, or the one that the worker had."""
     return (options.role or "").lower() in ("", earlier.launch.role)
 
 
@@ -36,71 +56,39 @@ def earlier_choices(earlier: Worker) -> Choices:
     return choices.model_copy(update={"restart": None, "on_limit": None}) if earlier.tethered else choices
 
 
-def choices_after(options: SpawnOptions, before: Choices) -> Choices:
-    """Return the earlier flags with this spawn's flags on top."""
-    given = {name: value for name in Choices.model_fields if (value := getattr(options, name)) is not None}
-    limits = before.budget.model_dump() | options.budget.model_dump(exclude_none=True)
-    return before.model_copy(update=given | {"budget": Budget(**limits)})
+def budget_after(given: Budget, before: Budget) -> Budget:
+    """Return an earlier budget with the limits that are given now on top."""
+    return Budget(**(before.model_dump() | given.model_dump(exclude_none=True)))
 
 
-def resumed_options(options: SpawnOptions, earlier: Worker, settings: Settings, warnings: list[str]) -> SpawnOptions:
-    """Return the options for a worker that has a conversation: its earlier settings, under the new flags."""
-    launch, choices = earlier.launch, choices_after(options, earlier_choices(earlier))
-    if _changes_harness(options, launch, settings):
-        message = f"cannot resume {earlier.id} on another harness: its conversation is in {launch.title}"
-        raise FleetError(ErrorCode.OTHER_HARNESS, message, START_OVER)
-    options = replace(
-        options, harness=launch.harness, restart=choices.restart, on_limit=choices.on_limit, budget=choices.budget
-    )
-    if not keeps_role(options, earlier):
-        return options  # A new role brings its own model, tools and permissions.
-    return replace(
-        options,
-        role=launch.role,
-        profile=options.profile or _kept_profile(launch.profile, settings),
-        permission_profile=options.permission_profile
-        or _kept_permission(launch.permission_profile, earlier, settings, warnings),
-        effort=options.effort or launch.effort,
-    )
+def last_sandbox(launch: Launch) -> EarlierSandbox | None:
+    """Return the sandbox of a launch or, if it had none, the one that its worker had before."""
+    if not launch.hardened:
+        return launch.earlier_sandbox
+    return EarlierSandbox(role=launch.role, permission_profile=launch.permission_profile, network=launch.network)
 
 
-def retried_options(options: SpawnOptions, earlier: Worker, settings: Settings, warnings: list[str]) -> SpawnOptions:
-    """Return the options for a worker that never started: its earlier flags, under the new ones."""
-    launch, before = earlier.launch, earlier_choices(earlier)
-    if _changes_harness(options, launch, settings):
-        before = before.model_copy(update=dict.fromkeys(("harness", "profile", "model", "effort")))
-    if options.tier:
-        before = before.model_copy(update={"model": None})
-    if options.permission_profile:
-        before = before.model_copy(update={"network": None})  # A network that a flag closed stays closed anyway.
-    choices = choices_after(options, before)
-    # A role that has since been edited or deleted must not turn a reviewer into a writer.
-    is_same_role = keeps_role(options, earlier)
-    permission = launch.permission_profile if is_same_role and not launch.delegates else before.permission_profile
-    return replace(
-        replace(options, **dict(choices)),
-        role=options.role or launch.role,
-        profile=options.profile or (choices.profile and _kept_profile(choices.profile, settings)),
-        permission_profile=options.permission_profile
-        or (permission and _kept_permission(permission, earlier, settings, warnings)),
-    )
+def kept_network(earlier: Launch, permission: PermissionProfile) -> str | None:
+    """Return the earlier network mode if it still applies: under the same profile, or because a flag chose it."""
+    sandbox = last_sandbox(earlier)
+    if sandbox is None:
+        return None
+    was_chosen = earlier.choices is not None and earlier.choices.network == sandbox.network
+    applies = sandbox.permission_profile == permission.name or (was_chosen and permission.hardened)
+    return sandbox.network if applies else None
 
 
 def changed_settings(options: SpawnOptions, earlier: Worker, launch: Launch) -> list[str]:
     """Return warnings about the settings that this spawn changes although none of its flags asked for that."""
-    before, warnings = earlier.launch, []
-    asked = {name for name in _COMPARED if getattr(options, name)}
-    asked |= {"model"} if options.tier and launch.model else set()
-    asked |= {"profile", "model", "effort"} if launch.harness != before.harness else set()
-    asked |= {"restart"} if earlier.tethered else set()
-    asked |= {"permission_profile", "profile"} if not before.hardened else set()  # These have a warning of their own.
+    before = earlier.launch
+    expected = _expected_changes(options, earlier, launch)
     changes = []
     for name in _COMPARED:
-        old, new = getattr(before, name) or "unset", getattr(launch, name) or "unset"
-        if name not in asked and old != new:
+        old = getattr(before, name) or "unset"
+        new = getattr(launch, name) or "unset"
+        if name not in expected and old != new:
             changes.append(f"--{name.replace('_', '-')} was {old} and is now {new}")
-    if changes:
-        warnings.append(f"some settings of {earlier.id} did not carry over: {'; '.join(changes)}")
+    warnings = [f"some settings of {earlier.id} did not carry over: {'; '.join(changes)}"] if changes else []
     if any(set(granted) - set(getattr(launch.grants, kind)) for kind, granted in before.grants):
         warnings.append("--read, --write, --env and --allow-host hold for one spawn, so the earlier ones are gone")
     return warnings
@@ -114,20 +102,94 @@ def undelivered_task(store: Store, earlier: Worker) -> str | None:
     return task.id if task and not task.interrupted_by else None
 
 
+def _for_resume(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inherited:
+    """Give a worker that has a conversation its earlier settings, under the new flags."""
+    launch = earlier.launch
+    if _changes_harness(flags, launch, settings):
+        problem = f"cannot resume {earlier.id} on another harness: its conversation is in {launch.title}"
+        raise FleetError(ErrorCode.OTHER_HARNESS, problem, START_OVER)
+    choices = _choices_after(flags, earlier_choices(earlier))
+    options = replace(
+        flags, harness=launch.harness, restart=choices.restart, on_limit=choices.on_limit, budget=choices.budget
+    )
+    if not keeps_role(flags, earlier):
+        return Inherited(options, choices)  # A new role brings its own model, tools and permissions.
+    permission, dropped = _permission_after(flags, launch.permission_profile, earlier, settings)
+    options = replace(
+        options,
+        role=launch.role,
+        profile=flags.profile or _kept_profile(launch.profile, settings),
+        permission_profile=permission,
+        effort=flags.effort or launch.effort,
+    )
+    return Inherited(options, choices, dropped)
+
+
+def _for_retry(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inherited:
+    """Give a worker that never started its earlier flags, under the new ones."""
+    launch, before = earlier.launch, earlier_choices(earlier)
+    if _changes_harness(flags, launch, settings):
+        before = before.model_copy(update=dict.fromkeys(("harness", "profile", "model", "effort")))
+    if flags.tier:
+        before = before.model_copy(update={"model": None})
+    if flags.permission_profile:
+        before = before.model_copy(update={"network": None})  # A network that a flag closed stays closed anyway.
+    choices = _choices_after(flags, before)
+    # A role that has since been edited or deleted must not turn a reviewer into a writer.
+    keeps_permission = keeps_role(flags, earlier) and not launch.delegates
+    earlier_permission = launch.permission_profile if keeps_permission else before.permission_profile
+    permission, dropped = _permission_after(flags, earlier_permission, earlier, settings)
+    options = replace(
+        replace(flags, **dict(choices)),
+        role=flags.role or launch.role,
+        profile=flags.profile or _kept_profile(choices.profile, settings),
+        permission_profile=permission,
+    )
+    return Inherited(options, _choices_after(options, Choices()), dropped)
+
+
+def _permission_after(
+    flags: SpawnOptions, before: str | None, earlier: Worker, settings: Settings
+) -> tuple[str | None, str | None]:
+    """Return the permission profile to ask for, and the earlier one if that is dropped for having no sandbox.
+
+    The worker then gets back the sandbox that it last had in this role. If it had none, its role decides.
+    """
+    if flags.permission_profile or before is None or settings.permission(before).hardened:
+        return flags.permission_profile or before, None
+    sandbox = earlier.launch.earlier_sandbox
+    if sandbox and sandbox.role == earlier.launch.role and keeps_role(flags, earlier):
+        return sandbox.permission_profile, before
+    return None, before
+
+
+def _choices_after(options: SpawnOptions, before: Choices) -> Choices:
+    """Return the earlier flags with this spawn's flags on top."""
+    given = {name: getattr(options, name) for name in Choices.model_fields if getattr(options, name) is not None}
+    return before.model_copy(update=given | {"budget": budget_after(options.budget, before.budget)})
+
+
+def _expected_changes(options: SpawnOptions, earlier: Worker, launch: Launch) -> set[str]:
+    """Return the settings whose change needs no warning, because a flag causes it or it has a warning of its own."""
+    expected = {name for name in _COMPARED if getattr(options, name)}
+    if options.tier and launch.model:
+        expected.add("model")
+    if launch.harness != earlier.launch.harness:
+        expected |= {"profile", "model", "effort"}
+    if earlier.tethered:
+        expected.add("restart")
+    if not earlier.launch.hardened:
+        expected |= {"permission_profile", "profile"}
+    return expected
+
+
 def _changes_harness(options: SpawnOptions, earlier: Launch, settings: Settings) -> bool:
     if options.harness:
         return settings.harness(options.harness).name != earlier.harness
     return options.profile is not None and settings.profile(options.profile).harness != earlier.harness
 
 
-def _kept_profile(name: str, settings: Settings) -> str | None:
-    """A launch profile carries over unless it is gone, or needs a permission profile that must be chosen each time."""
-    profile = settings.profiles.get(name)
+def _kept_profile(name: str | None, settings: Settings) -> str | None:
+    """Return an earlier launch profile, unless it is gone or needs a permission profile that is chosen each time."""
+    profile = settings.profiles.get(name or "")
     return name if profile and not profile.needs_permission_profile else None
-
-
-def _kept_permission(name: str, earlier: Worker, settings: Settings, warnings: list[str]) -> str:
-    if settings.permission(name).hardened:
-        return name
-    warnings.append(f"{name} never carries over, so {earlier.id} is now {DEFAULT_PERMISSION_PROFILE}")
-    return DEFAULT_PERMISSION_PROFILE

@@ -1,4 +1,4 @@
-"""A role, taking effect: what the spawn keeps of it, and what each run is given."""
+"""Applies a role: saves it with a spawn, and gives each run the role's hooks, MCP servers and skills."""
 
 from __future__ import annotations
 
@@ -26,7 +26,9 @@ _LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget
 _STOP_HOOK_SECONDS = 5
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 SET_UP_SECONDS = 1800
-SET_UP_BEGUN, _SET_UP = ".git/agent-fleet-setup-begun", ".git/agent-fleet-setup-done"
+# These files in a private workspace mark how far its project's setup has got.
+SET_UP_BEGUN = ".git/agent-fleet-setup-begun"
+_SET_UP_DONE = ".git/agent-fleet-setup-done"
 # Two indexes record the files before and after the setup, so that a snapshot can tell its output from a worker's.
 _SET_UP_ONCE = """cd "$AGENT_FLEET_WORKSPACE" || exit
 [ -e {done} ] && exit
@@ -43,7 +45,7 @@ record "$indexes/after" 2>/dev/null
 exit $status
 """
 _NUDGE = "You have not finished. Go on until this is put right:"
-# A script that it runs would otherwise read this again, and so on for ever.
+# BASH_ENV is unset meanwhile, or a script that the shell_rc runs would read it again, and so on for ever.
 _SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
 {{ :
 {text}
@@ -53,25 +55,24 @@ export BASH_ENV=$_agent_fleet_rc
 
 
 def save_role(paths: FleetPaths, worker: Worker, role: Role) -> None:
-    """Outside the database, since it may hold secrets, and outside every sandbox."""
+    """Save a worker's role in a file. It may hold secrets, so it stays outside the database and every sandbox."""
     if worker.launch.role_policy.has_file:
         write_atomically(_role_file(paths, worker), role.model_dump_json(exclude_defaults=True))
 
 
 def load_saved_role(paths: FleetPaths, worker: Worker) -> Role:
+    """Return a worker's role as it was at the spawn, whatever has happened to the role's own file since."""
+    if not worker.launch.role_policy.has_file:
+        return Role()
     try:
-        return Role.model_validate_json(
-            _role_file(paths, worker).read_bytes() if worker.launch.role_policy.has_file else "{}"
-        )
+        return Role.model_validate_json(_role_file(paths, worker).read_bytes())
     except (OSError, ValueError) as error:
-        hint = "start it again with --fresh"
-        raise FleetError(
-            ErrorCode.BAD_ROLE, f"cannot read the role that {worker.id} was spawned with: {error}", hint
-        ) from None
+        problem = f"cannot read the role that {worker.id} was spawned with: {error}"
+        raise FleetError(ErrorCode.BAD_ROLE, problem, "start it again with --fresh") from None
 
 
 def with_config_defaults(role: Role, config: Config, shell_rcs: list[str], warnings: list[str]) -> Role:
-    """With what it takes from the config filled in."""
+    """Return a role with the config's MCP servers and shell_rc texts filled in. Problems go into `warnings`."""
     servers = {}
     for name, server in role.mcp_servers.items():
         if server is None and name not in config.mcp_servers:
@@ -83,26 +84,30 @@ def with_config_defaults(role: Role, config: Config, shell_rcs: list[str], warni
 
 
 def with_setup(role: Role, commands: list[str]) -> Role:
-    """A project's setup is one more `on_start` hook, which does its work once for each workspace."""
-    # As the workspace's owner, so that a database is named as its teardown will look for it.
+    """Return a role with a project's setup commands as its first `on_start` hook, which runs once per workspace."""
+    if not commands:
+        return role
+    # It runs as the workspace's owner, so that a database gets the name that the teardown will look for.
     run = f"AGENT_FLEET_WORKER=$AGENT_FLEET_OWNER {in_bash(script(commands))}"
-    once = _SET_UP_ONCE.format(run=run, begun=SET_UP_BEGUN, done=_SET_UP)
-    hooks = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
-    return role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}}) if commands else role
+    once = _SET_UP_ONCE.format(run=run, begun=SET_UP_BEGUN, done=_SET_UP_DONE)
+    on_start = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
+    return role.model_copy(update={"hooks": {**role.hooks, "on_start": on_start}})
 
 
 def script(commands: list[str]) -> str:
+    """Join shell commands into a script that stops at the first failure."""
     return "\n".join(["set -e", *commands])
 
 
 def in_bash(command: str) -> str:
-    """Which reads the role's `shell_rc`."""
+    """Wrap a command in `bash -c`, so that the role's shell_rc is loaded. Without bash, use sh."""
     return shlex.join(["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command])
 
 
 def role_policy(role: Role) -> RolePolicy:
-    """The little of a role that the daemon's own rules need."""
-    permitted, lifecycle = role.permitted_actions, role.allowed_lifecycle_operations
+    """Return the parts of a role that the daemon's own rules need, to be kept in the launch record."""
+    permitted = role.permitted_actions
+    lifecycle = role.allowed_lifecycle_operations
     commands = [
         name
         for name in worker_commands()
@@ -117,21 +122,34 @@ def role_policy(role: Role) -> RolePolicy:
         tool_aliases=role.tool_aliases,
         memory=role.memory,
         skills=role.skills,
-        has_secrets=bool(role.env) or any("$" in str(s) or s.env or s.headers for s in role.mcp_servers.values() if s),
+        has_secrets=_has_secrets(role),
     )
 
 
-def extra_seconds(role: Role) -> tuple[float, float]:
-    """What its hooks add to a start, and to a stop."""
-    has_last_words = role.hooks.keys() & {"on_stop", "on_complete", "on_failure"}
-    return sum(hook.timeout for hook in role.hooks.get("on_start", [])), _stop_seconds(role) if has_last_words else 0
+def _has_secrets(role: Role) -> bool:
+    """Return whether a role sets variables, or has an MCP server with variables or headers."""
+    configured = [server for server in role.mcp_servers.values() if server]
+    return bool(role.env) or any("$" in str(server) or server.env or server.headers for server in configured)
+
+
+def start_hook_seconds(role: Role) -> float:
+    """Return how much time a role's hooks may add to a start."""
+    return sum(hook.timeout for hook in role.hooks.get("on_start", []))
+
+
+def stop_hook_seconds(role: Role) -> float:
+    """Return how much time a role's hooks may add to a stop."""
+    has_stop_hooks = role.hooks.keys() & {"on_stop", "on_complete", "on_failure"}
+    return _stop_seconds(role) if has_stop_hooks else 0
 
 
 def hook_runner(code: Path, runtime_dir: Path) -> list[str]:
+    """Return the command that runs a role's hooks in a sandbox. The phase is to be added to it."""
     return [*script_command(Script.HOOK, code), str(runtime_dir / "hooks.json")]
 
 
 def hooks(role: Role, cwd: str) -> HookFile:
+    """Return the contents of hooks.json, from which the hook runner reads a role's hooks and tool rules."""
     given = role.model_dump(include={"hooks", "tool_rules"})
     servers = ["fleet", *role.mcp_servers]
     return HookFile(
@@ -145,6 +163,7 @@ def hooks(role: Role, cwd: str) -> HookFile:
 
 
 def hook_plan(role: Role, worker: Worker, runner: list[str]) -> HookPlan:
+    """Return what the shim needs to know to run a role's hooks at the right moments."""
     return HookPlan(
         runner=runner,
         phases=list(role.hooks),
@@ -166,7 +185,7 @@ def unset_variables(role: Role, env: Mapping[str, str]) -> list[str]:
 
 
 def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
-    """With `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
+    """Return a role's MCP servers, with `${NAME}` and `${NAME:-default}` filled in from the caller's variables."""
 
     def filled(text: str) -> str:
         return _VARIABLE.sub(lambda found: env.get(found[1]) or found[2] or "", text)
@@ -176,7 +195,7 @@ def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
 
 
 def give_skills(role: Role, setup: WorkerSetup, config: Path) -> None:
-    """Those that the role names, in place of the user's others."""
+    """Put the skills that a role names in a worker's setup, in place of all the user's other skills."""
     if role.skills is None:
         return
     setup.links = {name: to for name, to in setup.links.items() if not re.match("skills?/", name)}
@@ -191,6 +210,7 @@ def give_skills(role: Role, setup: WorkerSetup, config: Path) -> None:
 
 
 def shell_rc(role: Role) -> str:
+    """Return the text of the file that BASH_ENV names, which runs the role's shell_rc in every shell."""
     return _SHELL_RC.format(text=role.shell_rc)
 
 

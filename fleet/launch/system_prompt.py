@@ -1,8 +1,8 @@
-"""What every worker is told, before its role and its task. Nothing in it differs between two runs."""
+"""Writes what every worker is told before its role and its task. The text is the same in each run of a spawn."""
 
 from __future__ import annotations
 
-from fleet.model.launch import Launch
+from fleet.model.launch import Checkout, Launch
 from fleet.sandbox.profiles import PermissionProfile
 
 _NETWORKS = {
@@ -20,6 +20,7 @@ _IN_A_JOB = (
 
 
 def base_prompt(launch: Launch, profile: PermissionProfile, *, worker_id: str, manager: str) -> str:
+    """Return the start of a worker's system prompt: who it is, how it reports, and what its sandbox allows."""
     parts = [
         _introduction(worker_id, manager),
         "The last thing that you say in a turn is your report, and goes to whoever asked: say what you did, what you "
@@ -40,12 +41,8 @@ def base_prompt(launch: Launch, profile: PermissionProfile, *, worker_id: str, m
         parts.append(
             "Your role has notes that outlive you: read them with memory_recall, and add to them with memory_store."
         )
-    if (checkout := launch.checkout) and launch.writes:
-        origin = f", which started from origin/{checkout.target}" if checkout.target else ""
-        parts.append(f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}.")
-        if launch.has_tools and checkout.owner == worker_id and not launch.job:
-            parts[-1] += " When the whole task is done and checked, call `complete`, and mend whatever it reports."
-            parts[-1] += " If you can't do the task, call `complete` with `blocked`, and say why in `summary`."
+    if launch.checkout and launch.writes:
+        parts.append(_private_workspace(launch, launch.checkout, worker_id))
     if launch.has_tools and launch.job and "complete" in (launch.role_policy.commands or ["complete"]):
         parts.append(_IN_A_JOB)
     return "\n\n".join([*parts, _sandbox(launch, profile)])
@@ -61,15 +58,25 @@ def _introduction(worker_id: str, manager: str) -> str:
     return f"You are {worker_id}, a worker run by agent-fleet. Your manager is {manager}. No person is watching."
 
 
+def _private_workspace(launch: Launch, checkout: Checkout, worker_id: str) -> str:
+    origin = f", which started from origin/{checkout.target}" if checkout.target else ""
+    text = f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}."
+    if launch.has_tools and checkout.owner == worker_id and not launch.job:
+        text += " When the whole task is done and checked, call `complete`, and mend whatever it reports."
+        text += " If you can't do the task, call `complete` with `blocked`, and say why in `summary`."
+    return text
+
+
 def _sandbox(launch: Launch, profile: PermissionProfile) -> str:
     artifacts = "Put files for your manager in $AGENT_FLEET_ARTIFACTS."
     if not launch.hardened:
         return f"You have no sandbox, so take care. {artifacts}"
-    writable = [*(["your workspace"] if launch.writes else []), *launch.grants.write, *profile.writable_paths]
-    commits = profile.git == "full" or (launch.checkout and launch.writes)
-    git = "You can commit, but not push." if commits else "Git is read-only: don't commit or push."
+    workspace = ["your workspace"] if launch.writes else []
+    writable = ", ".join([*workspace, *launch.grants.write, *profile.writable_paths, "your home and temp folder"])
+    read_only = "" if launch.writes else "; the workspace is read-only"
+    can_commit = profile.git == "full" or (launch.checkout and launch.writes)
+    git = "You can commit, but not push." if can_commit else "Git is read-only: don't commit or push."
     return (
-        f"You are in a sandbox. You can write only {', '.join([*writable, 'your home and temp folder'])}"
-        f"{'' if launch.writes else '; the workspace is read-only'}. {git} The user's own files are hidden. "
+        f"You are in a sandbox. You can write only {writable}{read_only}. {git} The user's own files are hidden. "
         f"{_NETWORKS[launch.network]} If the sandbox refuses something, report that; don't work around it. {artifacts}"
     )

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from fleet.client import Client
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.maintenance.installations import Sources
 from fleet.maintenance.probe import HarnessProbe, probe_harness
 from fleet.model.states import ENDED

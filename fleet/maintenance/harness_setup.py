@@ -15,7 +15,7 @@ import tomlkit
 
 from fleet.drivers.manager_setup import ManagerSetup, OwnFile, Setting
 from fleet.errors import ErrorCode, FleetError, unknown
-from fleet.launch.resolve import harness_folder, matches
+from fleet.launch.caller_setup import harness_folder, matches
 from fleet.paths import PACKAGE, decode_file, expand, read_small_file, user_home, write_atomically
 from fleet.runner.packages import variable_names
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE

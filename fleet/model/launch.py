@@ -108,6 +108,14 @@ class Choices(BaseModel):
     budget: Budget = Budget()
 
 
+class EarlierSandbox(BaseModel):
+    """Holds the sandbox that a worker had, and the role that it had then."""
+
+    role: str | None
+    permission_profile: str
+    network: Network
+
+
 class Launch(BaseModel):
     """Holds what a later run needs without its caller. The caller's environment is secret, and is kept in a file."""
 
@@ -163,6 +171,8 @@ class Launch(BaseModel):
     tier: str | None = None
     # Release 0.1.0 did not record these.
     choices: Choices | None = None
+    # For a launch without a sandbox, this is the sandbox that the next resume goes back to.
+    earlier_sandbox: EarlierSandbox | None = None
 
     @property
     def instructions(self) -> str:

@@ -10,7 +10,7 @@ from fleet.accepted_work import reading_settings
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.resolve import harness_folder, matches
+from fleet.launch.caller_setup import harness_folder, matches
 from fleet.model.worker import Subscription
 from fleet.runner.run_environment import NEVER_INHERITED
 from fleet.runner.run_inputs import RunInputs

@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet.accepted_work import Postponed
 from fleet.credentials import environment
 from fleet.errors import FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.model.launch import Launch
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from fleet.drivers.worker_setup import WorkerSetup
-from fleet.launch.resolve import allowed_environment, matches
+from fleet.launch.caller_setup import allowed_environment, matches
 from fleet.model.launch import PORTS_EACH
 from fleet.model.worker import Worker
 from fleet.roles.dialects import dialect_variables

@@ -9,7 +9,7 @@ from fleet.credentials.environment import saved_environment
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
-from fleet.launch.resolve import allowed_environment, bounds, matches
+from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.runner import driver_setup, shim_plan, unit_properties

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import stable_id
-from fleet.launch.resolve import inventory_key
+from fleet.launch.caller_setup import inventory_key
 from fleet.model.job import Job
 from fleet.paths import FleetPaths
 from fleet.results.pipelines import CheckStatus, ProofView, ReadinessCheck

@@ -28,7 +28,7 @@ from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import FleetPaths, user_home
 from fleet.routing.route import SpawnOptions
-from fleet.workers import authorization, budgets
+from fleet.workers import authorization, budgets, delegation
 from fleet.workers.records import Records
 
 _MOST_NAMED_WRITERS = 5
@@ -132,7 +132,7 @@ def _check_request(records: Records, paths: FleetPaths, spawn: SpawnRequest, ear
         return
     if earlier:
         authorization.check_manages(records.store, spawn.caller, earlier, "take the id")
-    authorization.check_request(
+    delegation.check_request(
         records.store, parent, spawn.options, caller_cwd=spawn.caller_cwd, env=spawn.env, paths=paths
     )
 
@@ -183,7 +183,7 @@ def _check_plan(records: Records, spawn: SpawnRequest, planned: LaunchPlan) -> N
         return
     if records.workers.current(parent).state in ENDED:
         raise FleetError(ErrorCode.FORBIDDEN, "this run has ended", "")
-    authorization.check_child(
+    delegation.check_child(
         records.store,
         parent,
         planned.launch,

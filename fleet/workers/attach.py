@@ -1,4 +1,4 @@
-"""Letting a person into a worker's sandbox. While they hold it, its run has no harness of ours, and its mail waits."""
+"""Holds a worker for a person at a terminal. Meanwhile its run has no harness of ours, and its mail waits."""
 
 from __future__ import annotations
 
@@ -17,74 +17,96 @@ from fleet.workers.core import Core
 
 
 def check_can_open(core: Core, worker: Worker) -> None:
-    launch, shell = worker.launch, f"`agent_fleet shell {worker.id}` still works"
-    if not launch.capabilities.opens:
-        raise FleetError(
-            ErrorCode.UNSUPPORTED, f"{launch.title} cannot take up this conversation in an interface of its own", shell
-        )
+    """Refuse `open` for a worker whose conversation cannot be handed to its harness's own interface just now."""
+    shell_hint = f"`agent_fleet shell {worker.id}` still works"
+    if not worker.launch.capabilities.opens:
+        problem = f"{worker.launch.title} cannot take up this conversation in an interface of its own"
+        raise FleetError(ErrorCode.UNSUPPORTED, problem, shell_hint)
     if not worker.conversation.session_id:
-        raise FleetError(ErrorCode.UNSUPPORTED, f"{worker.id} has no conversation yet", shell)
+        raise FleetError(ErrorCode.UNSUPPORTED, f"{worker.id} has no conversation yet", shell_hint)
     if worker.ended_at is None and not worker.is_long_lived and not worker.at_terminal:
-        raise FleetError(
-            ErrorCode.BUSY, f"{worker.id} does one task, and then stops", f"open it when it has ended; {shell}"
-        )
+        problem = f"{worker.id} does one task, and then stops"
+        raise FleetError(ErrorCode.BUSY, problem, f"open it when it has ended; {shell_hint}")
     if any(message.state is not Delivery.QUEUED for message in core.records.store.open_messages(worker.spawn_id)):
         raise FleetError(ErrorCode.BUSY, f"{worker.id} is in a turn", f"first: agent_fleet interrupt {worker.id}")
 
 
 @contextlib.asynccontextmanager
 async def held(
-    core: Core, worker: Worker, request_id: str, env: Mapping[str, str], *, needs_login: bool
+    core: Core, worker: Worker, *, request_id: str, env: Mapping[str, str], needs_login: bool
 ) -> AsyncIterator[Worker]:
+    """Hold a worker for the block, and yield it once its sandbox runs without a harness.
+
+    An ended worker is spawned for the visit. With `needs_login`, this also waits for its subscription's token.
+    """
     records = core.records
     if worker.state is State.STOPPING and not worker.may_come_back:
         worker = await records.workers.until_ended(worker)
     if worker.at_terminal not in (None, request_id) and worker.state not in ENDED:
         raise FleetError(ErrorCode.BUSY, f"{worker.id} is open in another terminal", "leave it there first")
     if worker.state in ENDED:
-        worker = await _revive(core, worker, request_id, env)
+        worker = await _spawn_for_visit(core, worker, request_id=request_id, env=env)
     with records.workers.changing(worker):
         worker.at_terminal = request_id
     with core.callers.present(worker.spawn_id):
         try:
             yield await _until_harness_stopped(core, worker, needs_login)
         finally:
-            if records.store.is_live(worker.spawn_id):
-                with records.workers.changing(now := records.workers.current(worker)):
-                    now.at_terminal = None
-            if worker.tethered:
-                records.workers.begin_stop(
-                    worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its terminal was closed")
-                )
-                await records.workers.until_ended(worker)
+            await _release(core, worker)
 
 
-async def _revive(core: Core, worker: Worker, request_id: str, env: Mapping[str, str]) -> Worker:
+async def _release(core: Core, worker: Worker) -> None:
+    """Give a worker back to its harness, or stop it if it was spawned only for this visit."""
+    workers = core.records.workers
+    if core.records.store.is_live(worker.spawn_id):
+        current = workers.current(worker)
+        with workers.changing(current):
+            current.at_terminal = None
+    if worker.tethered:
+        workers.begin_stop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its terminal was closed"))
+        await workers.until_ended(worker)
+
+
+async def _spawn_for_visit(core: Core, worker: Worker, *, request_id: str, env: Mapping[str, str]) -> Worker:
     """Spawn an ended worker for one visit, under its own manager. Its settings are put back when the visit ends."""
     launch = worker.launch
-    options = SpawnOptions(harness=launch.harness, network=launch.network, cwd=launch.cwd)
+    # A visit always has a sandbox. For a worker that had none, the network is left to the rules of a resume.
+    network = launch.network if launch.hardened else None
     spawn = admission.SpawnRequest(
-        request_id, worker.id, None, options, False, True, Principal(worker.manager), launch.cwd, env
+        spawn_id=request_id,
+        worker_id=worker.id,
+        task=None,
+        options=SpawnOptions(harness=launch.harness, network=network, cwd=launch.cwd),
+        fresh=False,
+        tethered=True,
+        caller=Principal(worker.manager),
+        caller_cwd=launch.cwd,
+        env=env,
+        at_terminal=True,
     )
-    return await admission.admit(core.records, core.paths, spawn._replace(at_terminal=True))
+    return await admission.admit(core.records, core.paths, spawn)
 
 
 async def _until_harness_stopped(core: Core, worker: Worker, needs_login: bool) -> Worker:
-    def arrived() -> Worker | None:
-        now = core.records.workers.current(worker)
-        if now.state in ENDED and now.reason:
-            raise FleetError(now.reason.code, f"cannot enter {now.id}: {now.reason.message}", now.reason.hint)
-        return now if now.has_no_harness and now.state in READY else None
+    """Wait until a worker's sandbox is ready without its harness, and has its access token if that is needed."""
 
-    def arrived_with_token() -> Worker | None:
-        now = arrived()
-        return now if now and now.token else None
+    def find_ready() -> Worker | None:
+        current = core.records.workers.current(worker)
+        if current.state in ENDED and current.reason:
+            raise FleetError(
+                current.reason.code, f"cannot enter {current.id}: {current.reason.message}", current.reason.hint
+            )
+        return current if current.has_no_harness and current.state in READY else None
+
+    def find_with_token() -> Worker | None:
+        current = find_ready()
+        return current if current and current.token else None
 
     while True:
-        now = await core.records.changes.until([worker.id], arrived)
-        if not needs_login or now.token or await core.runner.login_state(now) is None:
-            return now
+        current = await core.records.changes.until([worker.id], find_ready)
+        if not needs_login or current.token or await core.runner.login_state(current) is None:
+            return current
         # A login that is lost in its renewal changes no record, so nothing would wake us.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(1):
-                return await core.records.changes.until([worker.id], arrived_with_token)
+                return await core.records.changes.until([worker.id], find_with_token)

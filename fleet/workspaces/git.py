@@ -18,7 +18,7 @@ from typing import BinaryIO, TypeVar
 import tenacity
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 
 OLDEST = (2, 34)
 LOCK_SECONDS = 15

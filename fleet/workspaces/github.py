@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from fleet.config.keys import Integration
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.wire import Json
 from fleet.workspaces.git import Git
 

@@ -195,3 +195,9 @@ def test_on_a_terminal_run_shows_progress_and_no_escapes(user, model):
         screen += os.read(controller, 4096)
     assert running.wait() == 0 and b"\x1b" not in screen
     os.close(controller)
+
+
+def test_a_run_names_the_question_that_its_worker_got_no_answer_to(tiny):
+    result = tiny.ok("run", "shell agent_fleet intercom ask manager 'Which colour?' --timeout 0.1; echo guess")
+    [warning] = result["warnings"]
+    assert "may be a guess" in warning and warning.endswith("Which colour?")
