@@ -1,4 +1,4 @@
-"""What is known of each private workspace."""
+"""Defines the record of a private workspace, and of the work in it."""
 
 from __future__ import annotations
 
@@ -12,20 +12,21 @@ from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
 from fleet.wire import Json
 
-# It comes from a sandbox, and goes onto git's command line.
+# An object's name is checked, since it comes from a sandbox and goes onto git's command line.
 ObjectName = Annotated[str, Field(pattern="^[0-9a-f]{40,64}$")]
 UNREADABLE_FIX = "in the workspace, make it readable with `chmod -R u+rX PATH`, or rename or delete it"
 
 
 class Work(BaseModel):
-    """A workspace at one moment, as shim/snapshot reports it."""
+    """Describes the work in a workspace at one moment, as the snapshot program reports it."""
 
     head: ObjectName
     # A commit of all that is there, committed or not, and its tree. It is HEAD if nothing is uncommitted.
     snapshot: ObjectName
     tree: ObjectName
-    # The commit of the user's that the work starts from.
+    # The user's commit that the work starts from.
     since: ObjectName
+    # These count all the work since that commit, whether or not some of it has landed.
     commits: int
     uncommitted: int
     files: int
@@ -40,6 +41,7 @@ class Work(BaseModel):
     nested_with_history: list[str] = []
     # Files and folders that are missing from the snapshot, because git cannot read them or refuses their names.
     unreadable: list[str] = []
+    # The tags that point at HEAD.
     tags: list[str]
     # Files whose changes are not in the snapshot, because the project's `setup` made them.
     left_to_setup: list[str] = []
@@ -65,6 +67,8 @@ class Work(BaseModel):
 
 
 class Check(BaseModel):
+    """Holds the result of a shell command that was run as a check."""
+
     command: str
     exit_code: int
     output: str
@@ -73,30 +77,32 @@ class Check(BaseModel):
 
 
 class Workspace(Row):
+    """Records a private workspace, its last snapshot, and what has been landed from it."""
+
     model_config = KEEPS_STORED_NAMES
 
     checkout: Checkout
     made_at: float
-    # Of the sandboxes in which we run what its workers may have written.
+    # The rights of the sandboxes in which we run what its workers may have written.
     permission_profile: str
     network: Network
-    # Commits of the user's that it has been given, and that are kept from `git gc`.
+    # The user's commits that it has been given, oldest first. They are kept from `git gc`.
     bases: list[str]
-    # These count its writers' turns: all of them, and those before the last look.
+    # These count its writers' turns: all of them, and those before the last snapshot.
     changes: int = 0
     seen: int = 0
     work: Work | None = None
-    # Why the last look failed.
+    # Why the last snapshot failed.
     problem: str | None = None
     checks: list[Check] = []
     # The last landing's result, and the trees that the user's repository has been given.
     landing: Json | None = None
     landed_trees: list[str] = []
-    # By tree: the commit that it became.
+    # The commit that each landed tree became.
     landed_as: dict[str, str] = {}
     # How many commits the work had at its last landing.
     landed_commits: int | None = None
-    # Whether the last look found that the user's branches no longer have the landed work.
+    # Whether the last snapshot found that the user's branches no longer have the landed work.
     is_undone: bool = False
     # Whether its folder may be missing because we deleted it, so that it can be made again from `work`.
     may_restore: bool = False
@@ -113,6 +119,7 @@ class Workspace(Row):
 
     @property
     def group_key(self) -> str:
+        """Return the owner's id, by which the store groups workspaces."""
         return self.checkout.owner
 
     @property
@@ -122,19 +129,32 @@ class Workspace(Row):
 
     @property
     def is_open(self) -> bool:
+        """Say whether the workspace holds unlanded work, or may do so."""
         return self.has_stale_snapshot or bool(self.unlanded_work)
 
     @property
     def unlanded_work(self) -> list[str]:
-        """What deleting it would lose, as of the last look."""
-        if self.problem or not (work := self.work):
-            return [f"whatever is in it, which cannot be read ({self.problem})"] if self.problem else []
-        own = {"commit": work.commits, "uncommitted file": work.uncommitted}
-        counted = [f"{count} {what}{'s' * (count > 1)}" for what, count in own.items() if count]
+        """Return what deleting the workspace would lose, as of its last snapshot."""
+        if self.problem:
+            return [f"whatever is in it, which cannot be read ({self.problem})"]
+        work = self.work
+        if work is None:
+            return []
         if work.tree in self.landed_trees:
-            counted = ["work that was landed, but is no longer on any of your branches"] if self.is_undone else []
-            later = 0 if self.landed_commits is None else work.commits - self.landed_commits
-            # One commit of exactly the landed files adds nothing. Any other may hold a version that was undone later.
-            if later > (0 if work.uncommitted else 1):
-                counted.append("commits that were made after its landing")
-        return [*counted, *(["an unfinished merge or rebase"] if work.unfinished else []), *work.aside]
+            lost = self._unlanded_after_landing(work)
+        else:
+            counts = {"commit": work.commits, "uncommitted file": work.uncommitted}
+            lost = [f"{count} {what}s" if count > 1 else f"1 {what}" for what, count in counts.items() if count]
+        if work.unfinished:
+            lost.append("an unfinished merge or rebase")
+        return [*lost, *work.aside]
+
+    def _unlanded_after_landing(self, work: Work) -> list[str]:
+        """Return what would be lost although the files are those of a landing."""
+        lost = ["work that was landed, but is no longer on any of your branches"] if self.is_undone else []
+        later_commits = 0 if self.landed_commits is None else work.commits - self.landed_commits
+        # One commit of exactly the landed files adds nothing. Any other may hold a version that was undone later.
+        harmless_commits = 0 if work.uncommitted else 1
+        if later_commits > harmless_commits:
+            lost.append("commits that were made after its landing")
+        return lost

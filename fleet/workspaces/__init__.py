@@ -1,1 +1,1 @@
-"""Private workspaces, and landing their work."""
+"""Makes private workspaces, lands their work, and deletes them."""

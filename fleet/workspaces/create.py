@@ -1,4 +1,4 @@
-"""Giving a spawn its workspace: a new private one, or another worker's to review."""
+"""Makes a new private workspace, with its record."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from fleet.workspaces.start_point import Start
 
 
 def wants_one(planned: LaunchPlan) -> bool:
+    """Say whether a worker gets a private workspace because its project has `worktree: true`."""
     return bool(planned.project.worktree) and planned.launch.writes and not planned.launch.checkout
 
 
@@ -30,15 +31,18 @@ async def fix_start(
     core: Core, cwd: str, env: Mapping[str, str], *, base: str | None = None, target: str | None = None
 ) -> Start:
     """Decide what workspaces of this folder start from and land on, whatever branch the user switches to later."""
-    if (checkout := checkouts.checkout_at(Path(cwd), core.paths)) and not target:
+    checkout = checkouts.checkout_at(Path(cwd), core.paths)
+    if checkout and not target:
         base = base or checkout.target
-    return await asyncio.to_thread(start_point.resolve, _source_of(core, cwd, env), base, target)
+    source = await asyncio.to_thread(_source_of, core, cwd, env)
+    return await asyncio.to_thread(start_point.resolve, source, base, target)
 
 
 def _source_of(core: Core, cwd: str, env: Mapping[str, str]) -> Git:
     """Return the user's own checkout for a folder, which may lie in a private workspace of it."""
     here = checkouts.in_source(Path(cwd), core.paths)
-    if (repository := find_repository(here, user_home(env))) is None:
+    repository = find_repository(here, user_home(env))
+    if repository is None:
         message = f"cannot make a private workspace of {here}: it is not in a git repository"
         raise FleetError(ErrorCode.BAD_WORKSPACE, message, "run `git init` and commit, or leave --worktree out")
     checkout = checkouts.checkout_at(Path(cwd), core.paths)
@@ -57,15 +61,22 @@ async def make_for(
 
     A job passes the `Start` that it fixed when it began. A single spawn passes its `--base`, if it has one.
     """
-    launch, paths = planned.launch, core.paths
-    rules(planned.role)  # A mistake there is better found before the work than after it.
-    here = checkouts.in_source(Path(launch.cwd), paths)
+    launch = planned.launch
+    rules(planned.role)  # A mistake in the role's landing rules is better found before the work than after it.
+    here = checkouts.in_source(Path(launch.cwd), core.paths)
     start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
-    source = _source_of(core, launch.cwd, env)
-    commit, target = await asyncio.to_thread(start_point.commit_of, source, start.base), start.target
-    branch = await asyncio.to_thread(start_point.free_branch_name, source, owner)
-    facts = {"source": str(source.folder), "repository": launch.repository, "base": commit, "target": target}
-    checkout = Checkout.model_validate({"id": workspace_id, "owner": owner, "root": "", "branch": branch, **facts})
+    source = await asyncio.to_thread(_source_of, core, launch.cwd, env)
+    commit = await asyncio.to_thread(start_point.commit_of, source, start.base)
+    checkout = Checkout(
+        id=workspace_id,
+        owner=owner,
+        root="",
+        source=str(source.folder),
+        repository=launch.repository,
+        branch=await asyncio.to_thread(start_point.free_branch_name, source, owner),
+        base=commit,
+        target=start.target,
+    )
     profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
     workspace = Workspace(
         id=workspace_id,
@@ -88,12 +99,20 @@ async def make_for(
 async def make(
     core: Core, workspace: Workspace, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
 ) -> tuple[Workspace, list[str]]:
-    """The workspace comes first and the file of facts last: until that is there, no worker can be put in it."""
-    table, checkout, folder = core.records.store.workspaces, workspace.checkout, core.paths.workspaces / workspace.id
-    if (earlier := table.get(workspace.id)) and checkouts.facts_file(core.paths, workspace.id).exists():
+    """Give a planned workspace its folder and its ports, and return it with any warnings.
+
+    The record is saved first, so that a cleanup finds a half-made folder. The file of facts is written last, since no
+    worker can be put in the workspace until that file is there.
+    """
+    table = core.records.store.workspaces
+    earlier = table.get(workspace.id)
+    if earlier and checkouts.facts_file(core.paths, workspace.id).exists():
         return earlier, []
-    port = ports.first_port([each for each in table.all() if each.id != workspace.id])
-    checkout.port, checkout.root, workspace.made_at = port, str(folder / Path(checkout.source).name), time.time()
+    checkout = workspace.checkout
+    folder = core.paths.workspaces / workspace.id
+    checkout.port = ports.first_port([each for each in table.all() if each.id != workspace.id])
+    checkout.root = str(folder / Path(checkout.source).name)
+    workspace.made_at = time.time()
     table.save(workspace)
     try:
         await asyncio.to_thread(delete_tree, folder)

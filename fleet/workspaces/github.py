@@ -1,4 +1,4 @@
-"""Pull requests, through the user's own git and gh. Each of these is safe to repeat."""
+"""Opens pull requests through the user's own git and gh."""
 
 from __future__ import annotations
 
@@ -18,58 +18,58 @@ _SECONDS = 120
 _AUTO_MERGE = """mutation($id: ID!) {
   enablePullRequestAutoMerge(input: {pullRequestId: $id, mergeMethod: SQUASH}) { clientMutationId }
 }"""
+_REPOSITORY_URL = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
 
 class GitHub:
+    """Works on the hosted repository behind a project's remote. Each method blocks, and is safe to repeat."""
+
     def __init__(self, git: Git, settings: Integration) -> None:
-        self._git, self._remote = git, settings.remote
-        if (url := git.maybe("config", f"remote.{self._remote}.url")) is None:
-            hint = "add it, or name another in the project's integration.remote"
+        self._git = git
+        self._remote = settings.remote
+        url = git.maybe("config", f"remote.{self._remote}.url")
+        if url is None:
+            problem = f"cannot open a pull request: {git.folder} has no remote {self._remote}"
             raise FleetError(
-                ErrorCode.NO_REMOTE, f"cannot open a pull request: {git.folder} has no remote {self._remote}", hint
+                ErrorCode.NO_REMOTE, problem, "add it, or name another in the project's integration.remote"
             )
-        named = re.fullmatch(
-            r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?", settings.repository or url
-        )
-        if named is None:
-            hint = "set the project's integration.repository to HOST/OWNER/NAME"
+        parsed = _REPOSITORY_URL.fullmatch(settings.repository or url)
+        if parsed is None:
+            problem = f"cannot tell which hosted repository the remote {self._remote} is"
             raise FleetError(
-                ErrorCode.NO_REMOTE, f"cannot tell which hosted repository the remote {self._remote} is", hint
+                ErrorCode.NO_REMOTE, problem, "set the project's integration.repository to HOST/OWNER/NAME"
             )
-        if (program := find_program("gh", git.env)) is None:
-            raise FleetError(
-                ErrorCode.NO_REMOTE, "cannot open a pull request: there is no `gh` on your PATH", "install it"
-            )
-        self._program, self._host, self._name = program, named[1], named[2]
+        program = find_program("gh", git.env)
+        if program is None:
+            problem = "cannot open a pull request: there is no `gh` on your PATH"
+            raise FleetError(ErrorCode.NO_REMOTE, problem, "install it")
+        self._program = program
+        self._host, self._name = parsed.groups()
 
     def tip_of(self, branch: str, workspace_id: str) -> str:
+        """Fetch a branch of the remote, pin it for a workspace, and return its tip."""
         fetched = f"refs/agent-fleet/pins/{workspace_id}/target"
         quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
         self._git("fetch", *quiet, "--", self._remote, f"+refs/heads/{branch}:{fetched}")
         return self._git("rev-parse", fetched)
 
     def push(self, commit: str, branch: str, tags: list[str]) -> None:
-        """It replaces only what we pushed there ourselves."""
-        git, ref, noted = self._git, f"refs/heads/{branch}", f"refs/agent-fleet/pushed/{self._remote}/{branch}"
-        there = git("ls-remote", "--", self._remote, ref).partition("\t")[0]
-        if there not in ("", commit, git.commit_of(noted)):
+        """Push a commit to a branch of the remote, with these tags. This replaces only what we pushed there before."""
+        git = self._git
+        ref = f"refs/heads/{branch}"
+        last_pushed = f"refs/agent-fleet/pushed/{self._remote}/{branch}"
+        remote_tip = git("ls-remote", "--", self._remote, ref).partition("\t")[0]
+        if remote_tip not in ("", commit, git.commit_of(last_pushed)):
             message = f"cannot push {branch}: on {self._remote} it has commits that we did not push"
             raise FleetError(ErrorCode.GIT, message, "delete or rename that branch, and land again")
-        more = [f"refs/tags/{tag}" for tag in tags]
-        git(
-            "push",
-            "--quiet",
-            "--no-follow-tags",
-            f"--force-with-lease={ref}:{there}",
-            "--",
-            self._remote,
-            f"{commit}:{ref}",
-            *more,
-        )
-        git("update-ref", noted, commit)
+        flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{remote_tip}")
+        git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
+        git("update-ref", last_pushed, commit)
 
     def pull_request(self, branch: str, target: str, message: str, *, auto_merge: bool) -> Json:
-        pulls, (title, _, body) = f"repos/{self._name}/pulls", message.partition("\n")
+        """Find or open the pull request from a branch to its target, and return it as a landing's result lists it."""
+        pulls = f"repos/{self._name}/pulls"
+        title, _, body = message.partition("\n")
         query = urlencode({"state": "open", "head": f"{self._name.partition('/')[0]}:{branch}", "base": target})
         new = {"title": title[:250], "body": body.strip()[:60_000], "head": branch, "base": target, "draft": False}
         pull = next(iter(self._api("GET", f"{pulls}?{query}")), None) or self._api("POST", pulls, new)

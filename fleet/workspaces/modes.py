@@ -1,4 +1,4 @@
-"""Which way a worker's work lands. Pure."""
+"""Chooses the mode in which a worker's work lands."""
 
 from __future__ import annotations
 
@@ -12,23 +12,29 @@ _HARMLESS = ("artifact_only", "none")
 
 
 def choose(asked: str | None, summary: str | None, role: Role, project: Integration, *, is_sandboxed: bool) -> str:
-    """A caller in a sandbox has only the choices that the user's role or config gives."""
-    given = rules(role).reintegration
-    default = given.mode or project.default_intent or "artifact_only"
+    """Return the mode that was asked for, or else the default, and refuse one that is not allowed.
+
+    A caller in a sandbox has only the choices that the user's role or config gives.
+    """
+    role_rules = rules(role).reintegration
+    configured = role_rules.mode or project.default_intent
+    default = configured or "artifact_only"
     mode, is_recorded = split_mode(asked or default)
     if mode not in MODES:
         raise unknown("mode", mode, MODES)
-    listed = given.allowed_modes or ([default, *_HARMLESS] if is_sandboxed else list(MODES))
-    forms = [
-        split_mode(each) for each in (listed if asked or given.mode or project.default_intent else [*listed, default])
-    ]
+    listed = role_rules.allowed_modes or ([default, *_HARMLESS] if is_sandboxed else list(MODES))
+    if not (asked or configured):
+        listed = [*listed, default]
+    allowed = [split_mode(each) for each in listed]
     banned = [split_mode(each)[0] for each in role.banned_modes]
-    if mode in banned or not (recorded := [needs for name, needs in forms if name == mode]):
-        others = [name for name in dict(forms) if name not in banned]
+    # A mode may be listed twice: with `,recorded`, and without.
+    recorded_flags = [flag for name, flag in allowed if name == mode]
+    if mode in banned or not recorded_flags:
+        others = [name for name in dict(allowed) if name not in banned]
         hint = f"choose from: {', '.join(others)}" if others else "change the role"
         raise FleetError(ErrorCode.FORBIDDEN, f"the mode {mode} is not allowed for this worker", hint)
-    if (is_recorded or all(recorded) or split_mode(default) == (mode, True)) and not (summary or "").strip():
-        raise FleetError(
-            ErrorCode.USAGE, f"{mode},recorded needs a written summary of the work", "give it with --summary"
-        )
+    needs_summary = is_recorded or all(recorded_flags) or split_mode(default) == (mode, True)
+    if needs_summary and not (summary or "").strip():
+        problem = f"{mode},recorded needs a written summary of the work"
+        raise FleetError(ErrorCode.USAGE, problem, "give it with --summary")
     return mode

@@ -6,7 +6,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import PORTS_EACH
 from fleet.model.workspace import Workspace
 
-# Below those that the kernel hands out by itself.
+# These lie below the ports that the kernel hands out by itself.
 FIRST_PORTS = range(20_000, 32_760, PORTS_EACH)
 
 
@@ -18,7 +18,8 @@ def first_port(others: list[Workspace], preferred: int | None = None) -> int:
     in_use = {workspace.checkout.port for workspace in others if not workspace.may_restore}
     if preferred is not None and preferred not in in_use:
         return preferred
-    if not (free := [port for port in FIRST_PORTS if port not in in_use]):
+    free = [port for port in FIRST_PORTS if port not in in_use]
+    if not free:
         message = f"there are {len(FIRST_PORTS)} private workspaces"
         raise FleetError(ErrorCode.TOO_MANY_WORKERS, message, "land some, or `agent_fleet prune` some")
     ever_given = {workspace.checkout.port for workspace in others}

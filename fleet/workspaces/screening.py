@@ -12,9 +12,10 @@ from fleet.config.keys import Allowance
 from fleet.credentials.fingerprints import Fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces.git import Git
+from fleet.workspaces.git import GITLINK, NO_FILE, Git
 
-LARGE_BYTES, MANY_FILES = 50 * 2**20, 2000
+LARGE_BYTES = 50 * 2**20
+MANY_FILES = 2000
 _PACKAGE_FOLDERS = {"node_modules", "bower_components", "site-packages", ".venv", ".tox", ".gradle", ".terraform"}
 # Python's virtual environments and Cargo's `target` can have any name, but each holds one of these files.
 _PACKAGE_MARKERS = {"pyvenv.cfg", "CACHEDIR.TAG"}
@@ -23,16 +24,18 @@ _MOST_NAMED = 10
 
 
 class Concern(NamedTuple):
+    """Describes one reason to hold a landing back. `--allow` takes its kind."""
+
     kind: Allowance
     text: str
 
 
 class Blob(NamedTuple):
-    """A version of a file that the landing would give to the user's repository."""
+    """Describes a version of a file that the landing would give to the user's repository."""
 
     path: str
     name: str
-    # What it replaces, or None for a new file.
+    # The blob that it replaces, or None for a new file.
     earlier: str | None = None
     # Whether only an earlier commit of the worker's has it.
     is_history: bool = False
@@ -57,13 +60,14 @@ def concerns(
     added = [blob for blob in blobs if not blob.earlier and not blob.is_history and not blob.path.startswith(packages)]
     if len(added) > MANY_FILES:
         found.append(Concern("large", f"the work adds {len(added):,} files"))
-    found += _in_contents(git, work, [blob for blob in blobs if sizes[blob.name] <= LARGE_BYTES], secrets)
+    found += _in_contents(git, work, [blob for blob in blobs if sizes[blob.name] <= LARGE_BYTES], secrets=secrets)
     if message is None:
         message = git("log", "--format=%B", work.snapshot, "--not", *_already_there(workspace), "--")
-    if _has_new_secret(git, work, message.encode(), secrets):
+    if _has_new_secret(git, work, message.encode(), secrets=secrets):
         found.append(Concern("secrets", "a commit message holds one of the worker's secrets"))
     compiled = next((blob for blob in added if "__pycache__" in PurePosixPath(blob.path).parts), None)
-    return found, [f"the work has compiled files that no .gitignore covers, such as {compiled}"] if compiled else []
+    warnings = [f"the work has compiled files that no .gitignore covers, such as {compiled}"] if compiled else []
+    return found, warnings
 
 
 def check(found: list[Concern], allowed: Iterable[str], command: str) -> list[str]:
@@ -122,8 +126,8 @@ def _changed_blobs(git: Git, old: str, new: str) -> Iterator[Blob]:
         path = next(fields)
         if status.startswith("R"):
             path = next(fields)
-        if mode != "160000" and name != earlier:
-            yield Blob(path, name, None if old_mode in ("000000", "160000") else earlier)
+        if mode != GITLINK and name != earlier:
+            yield Blob(path, name, None if old_mode in (NO_FILE, GITLINK) else earlier)
 
 
 def _sizes(git: Git, blobs: list[Blob]) -> dict[str, int]:
@@ -146,7 +150,7 @@ def _package_folders(git: Git, work: Work, blobs: list[Blob]) -> tuple[str, ...]
     return tuple(os.fsencode(folder).decode(errors="replace") for folder in new)
 
 
-def _in_contents(git: Git, work: Work, blobs: list[Blob], secrets: Fingerprints) -> Iterator[Concern]:
+def _in_contents(git: Git, work: Work, blobs: list[Blob], *, secrets: Fingerprints) -> Iterator[Concern]:
     with git.start("cat-file", "--batch") as reader:
         assert reader.stdin and reader.stdout
         for blob in blobs:
@@ -154,19 +158,21 @@ def _in_contents(git: Git, work: Work, blobs: list[Blob], secrets: Fingerprints)
             reader.stdin.flush()
             size = int(reader.stdout.readline().split()[2])
             content = reader.stdout.read(size + 1)[:size]
-            if _has_new_secret(git, work, content, secrets):
+            if _has_new_secret(git, work, content, secrets=secrets):
                 yield Concern("secrets", f"{blob} holds one of the worker's secrets")
             if not blob.is_history and _has_new_markers(git, blob, content):
                 yield Concern("conflict-markers", str(blob))
 
 
 def _has_new_markers(git: Git, blob: Blob, content: bytes) -> bool:
-    if b"\0" in content[:8000] or not (count := len(_CONFLICT_MARKER.findall(content))):
+    is_binary = b"\0" in content[:8000]
+    count = 0 if is_binary else len(_CONFLICT_MARKER.findall(content))
+    if not count:
         return False
     return not blob.earlier or count > len(_CONFLICT_MARKER.findall(git.raw("cat-file", "blob", blob.earlier)))
 
 
-def _has_new_secret(git: Git, work: Work, content: bytes, secrets: Fingerprints) -> bool:
+def _has_new_secret(git: Git, work: Work, content: bytes, *, secrets: Fingerprints) -> bool:
     """Say whether the content has a secret. A value that the project has committed itself, as a sample, is none."""
     for secret in secrets.find(content):
         status, _, _ = git.attempt("grep", "--quiet", "--fixed-strings", "-f", "-", work.since, "--", stdin=secret)

@@ -18,6 +18,7 @@ def source_git(checkout: Checkout, env: Mapping[str, str]) -> Git:
 
 
 def check_is_there(checkout: Checkout) -> None:
+    """Refuse a workspace whose repository is no longer where it was."""
     if not (Path(checkout.repository) / "objects").is_dir():
         raise _moved(checkout, "has been moved or deleted")
 

@@ -14,11 +14,11 @@ _BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
 
 
 class Start(BaseModel):
-    """Where workspaces start and land. A job stores this, so that a later `git switch` does not redirect it."""
+    """Says where workspaces start and land. A job stores this, so that a later `git switch` does not redirect it."""
 
-    # A branch's full ref, so that a later task starts from what earlier tasks have landed. Otherwise a commit.
+    # This is a commit, or a branch's full ref so that a later task starts from what earlier tasks have landed.
     base: str
-    # None if no branch was named or checked out.
+    # This is None if no branch was named or checked out.
     target: str | None
     warnings: list[str] = []
 
@@ -32,14 +32,12 @@ def resolve(source: Git, base: str | None, target: str | None) -> Start:
     base_ref = source.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", revision) or ""
     base_branch = _BRANCH_REF.fullmatch(base_ref)
     checked_out = source.maybe("symbolic-ref", "--quiet", "HEAD") or ""
-    if target is None and (branch := base_branch or _BRANCH_REF.fullmatch(checked_out)):
+    branch = base_branch or _BRANCH_REF.fullmatch(checked_out)
+    if target is None and branch:
         target = branch[1]
     warnings = []
-    if (
-        revision in ("HEAD", checked_out)
-        and not base
-        and source("status", "--porcelain", "-uno", "--ignore-submodules")
-    ):
+    starts_from_checkout = not base and revision in ("HEAD", checked_out)
+    if starts_from_checkout and source("status", "--porcelain", "-uno", "--ignore-submodules"):
         warnings.append(
             f"the workspace starts from your last commit, without the uncommitted changes in {source.folder}"
         )
@@ -78,7 +76,7 @@ def _branch_names(source: Git, *folders: str) -> set[str]:
 
 
 def _clashes(name: str, taken: set[str]) -> bool:
-    """Git stores a branch as a file, so a branch called `fleet` also rules out every name below `fleet/`."""
+    """Say whether a name is taken. Git stores a branch as a file, so `fleet` also takes every name below `fleet/`."""
     return any(f"{other}/".startswith(f"{name}/") or name.startswith(f"{other}/") for other in taken)
 
 
@@ -87,7 +85,8 @@ def _ref_of_target(source: Git, target: str) -> str:
     if source.maybe("check-ref-format", f"refs/heads/{target}") is not None:
         found = source("for-each-ref", "--format=%(refname)", f"refs/heads/{target}", f"refs/remotes/*/{target}")
         for ref in found.splitlines():
-            if (branch := _BRANCH_REF.fullmatch(ref)) and branch[1] == target:
+            branch = _BRANCH_REF.fullmatch(ref)
+            if branch and branch[1] == target:
                 return ref
     raise FleetError(
         ErrorCode.USAGE, f"cannot land on {target!r}: there is no such branch", "create it, or name another"

@@ -55,6 +55,15 @@ def test_a_broadcast_is_no_answer_but_a_message_to_the_worker_is(tiny):
     assert git(tiny, "show", "HEAD:colour") == "blue"
 
 
+def test_a_refusal_to_forget_a_waiting_task_s_worker_says_how_to_end_the_run(tiny):
+    worker = waiting_drain(tiny)["tasks"][0]["question"]["worker"]
+    tiny.ok("stop", worker)
+    assert "pipeline cancel" in tiny.fails("forget", worker, "--acknowledge")["error"]["hint"]
+    hint = tiny.fails("forget", worker, "--discard")["error"]["hint"]
+    tiny.ok(*hint.partition("agent_fleet ")[2].split())
+    tiny.ok("forget", worker, "--discard")
+
+
 def test_taking_a_waiting_task_away_ends_its_run_and_lands_nothing(tiny):
     waiting = waiting_drain(tiny)
     assert "is cancelled" in tiny.cli("task", "close", "1").stderr

@@ -143,15 +143,15 @@ def test_a_failed_run_that_was_landed_by_hand_loses_its_folder_and_can_still_be_
 
 
 def test_released_workspaces_give_their_ports_back():
-    def rows(first_ports, *, released):
+    def workspaces(first_ports, *, released):
         return [SimpleNamespace(checkout=SimpleNamespace(port=port), may_restore=released) for port in first_ports]
 
     first, second, *rest = ports.FIRST_PORTS
-    assert ports.first_port(rows([first], released=True)) == second
-    full = rows([first, *rest], released=False) + rows([second], released=True)
+    assert ports.first_port(workspaces([first], released=True)) == second
+    full = workspaces([first, *rest], released=False) + workspaces([second], released=True)
     assert ports.first_port(full) == ports.first_port(full, preferred=first) == second
     with pytest.raises(FleetError, match="1276 private workspaces"):
-        ports.first_port(rows(ports.FIRST_PORTS, released=False))
+        ports.first_port(workspaces(ports.FIRST_PORTS, released=False))
 
 
 def test_a_drain_leaves_no_workspace_of_a_closed_task_behind(tiny):

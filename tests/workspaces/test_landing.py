@@ -153,6 +153,8 @@ def test_a_dry_run_gate_and_what_no_work_may_change(tiny):
     roles.give(tiny, "gated", reintegration={"dry_run_gate": {"on_missing": "block"}, "auto_rebase_retry_limit": 0})
     build(tiny, "one", commit("a"), "--role=gated")
     assert tiny.fails("land", "one")["error"]["code"] == "needs_dry_run"
+    tiny.fails("land", "one", "--dry-run", "--check=false")
+    assert "has failed its dry run" in tiny.fails("land", "one")["error"]["message"]
     land(tiny, "one", "--dry-run")
     assert land(tiny, "one")["outcome"] == "fetched"
     run_in(tiny, "one", "mkdir .agent-fleet; touch .agent-fleet/x")
