@@ -11,6 +11,7 @@ from fleet.commands.registry import Around, function_of, result_json
 from fleet.errors import DAEMON_FAULTS, ErrorCode, FleetError
 from fleet.manifest.arguments import check_values
 from fleet.manifest.model import Command
+from fleet.services.local_context import CallerContext
 from fleet.wire import Json
 
 
@@ -23,8 +24,11 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     if arguments.get("ephemeral") and not in_worker:
         return _in_a_temporary_fleet(command, arguments, client)
     keywords = {each.name: arguments[each.key] for each in command.parameters if each.key in arguments}
-    if command.where == "here" or (command.where == "either" and not in_worker and not client.daemon_is_running()):
+    if command.where == "here":
         return result_json(function_of(command)(client, **keywords))
+    if command.where == "either" and not in_worker and not client.daemon_is_running():
+        caller = CallerContext(paths=client.paths, cwd=client.cwd, env=client.env, worker=None)
+        return result_json(function_of(command)(caller, **keywords))
     if command.around:
         around: Around = _load(command.around)
         return around(arguments, lambda sent: _call_daemon(command, sent, client) or {})
@@ -48,7 +52,7 @@ def _load(reference: str) -> Any:
 
 
 def _in_a_temporary_fleet(command: Command, arguments: Json, user: Client) -> Json | None:
-    from fleet.maintenance.probe import temporary_fleet  # This imports much that no other command line needs.
+    from fleet.maintenance.temporary_fleet import temporary_fleet  # No other command line needs its imports.
 
     # The fleet must be removed after a SIGTERM too, as when a CI job is cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

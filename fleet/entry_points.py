@@ -8,6 +8,8 @@ import sys
 from enum import StrEnum
 
 _PACKAGE = os.path.dirname(os.path.realpath(__file__))
+# This runs our own installation, whatever is on the PATH or in the current folder.
+OUR_COMMAND = (sys.executable, "-P", "-m", "fleet")
 
 
 class Script(StrEnum):

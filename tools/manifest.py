@@ -8,7 +8,7 @@ import typing
 
 import fleet.commands
 from fleet.commands.registry import DEFINITIONS, argument_annotations
-from fleet.manifest.model import Command
+from fleet.manifest.model import JSON_TYPES, Command
 
 PATH = "fleet/manifest/generated.py"
 # These commands start a front end, so they are defined beside it.
@@ -88,6 +88,8 @@ def _result_types(function):
     model = eval(function.__annotations__["return"], function.__globals__)
     if isinstance(model, types.UnionType):  # A command that can stream has no result when it does.
         model = typing.get_args(model)[0]
+    if typing.is_typeddict(model):  # A command that must start without pydantic returns one of these.
+        return {key: JSON_TYPES[typing.get_origin(kind) or kind] for key, kind in typing.get_type_hints(model).items()}
     if not hasattr(model, "model_json_schema"):
         return {}
     schema = model.model_json_schema(mode="serialization")

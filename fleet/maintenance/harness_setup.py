@@ -1,4 +1,4 @@
-"""Planning and making the changes of `setup`. Every file is read before any is written."""
+"""Plans and makes the changes of `setup`. Every file is read before any is written."""
 
 from __future__ import annotations
 
@@ -13,52 +13,68 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
+from fleet.config.syntax import shipped
 from fleet.drivers.manager_setup import ManagerSetup, OwnFile, Setting
+from fleet.entry_points import OUR_COMMAND
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch.caller_setup import harness_folder, matches
 from fleet.paths import PACKAGE, decode_file, expand, read_small_file, user_home, write_atomically
 from fleet.runner.packages import variable_names
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
-from fleet.settings import load as settings
-from fleet.settings.load import Settings
+from fleet.settings.load import Settings, load
 
-_OURS = ("AGENT_FLEET_HOME", "AGENT_FLEET_MANAGER", "AGENT_FLEET_START_TIMEOUT", "XDG_RUNTIME_DIR")
-_XDG = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+_OUR_VARIABLES = ("AGENT_FLEET_HOME", "AGENT_FLEET_MANAGER", "AGENT_FLEET_START_TIMEOUT", "XDG_RUNTIME_DIR")
+_XDG_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+# This matches the ways in which a harness's settings refer to an environment variable.
+_VARIABLE_REFERENCE = re.compile(r"""(?:env_key *= *["']|\$\{?|\{env:)([A-Z][A-Z0-9_]+)""")
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
+    """Describes a change to one file."""
+
     path: Path
     action: str
-    # Only what is ours, since the rest of the file may hold keys.
+    # This shows only our own part, since the rest of the file may hold keys.
     summary: str
-    # None deletes the file.
+    # The file's new text, or None to delete the file.
     text: str | None
 
 
-def plan(harness_name: str, config: Path, env: Mapping[str, str], *, remove: bool) -> list[Change]:
-    known = settings.load(config, env)
-    seated = {
-        n: each
-        for n, each in known.harnesses.items()
-        if (PACKAGE / "drivers" / each.driver / "manager_setup.py").exists()
+def plan(harness_name: str, config: Path, env: Mapping[str, str], *, remove: bool) -> list[FileChange]:
+    """Return the changes that make a harness a manager, or with `remove` undo that. Nothing is written."""
+    settings = load(config, env)
+    supported = {
+        name: harness
+        for name, harness in settings.harnesses.items()
+        if (PACKAGE / "drivers" / harness.driver / "manager_setup.py").exists()
     }
-    if (harness := seated.get(harness_name.lower())) is None:
-        raise unknown("harness", harness_name, seated)
+    harness = supported.get(harness_name.lower())
+    if harness is None:
+        raise unknown("harness", harness_name, supported)
     script = Path(sys.executable).with_name("agent_fleet")
-    command = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "fleet"]
-    setup = ManagerSetup(harness_folder(harness, env), user_home(env), env, command, _variables(known, env))
-    edits = importlib.import_module(f"fleet.drivers.{harness.driver}.manager_setup").edits(setup)
-    changes = (_file(edit, remove) if isinstance(edit, OwnFile) else _setting(edit, remove) for edit in edits)
+    setup = ManagerSetup(
+        folder=harness_folder(harness, env),
+        home=user_home(env),
+        env=env,
+        command=[str(script)] if script.exists() else list(OUR_COMMAND),
+        variables=_variables_to_forward(settings, env),
+    )
+    driver = importlib.import_module(f"fleet.drivers.{harness.driver}.manager_setup")
+    changes = [
+        _plan_own_file(edit, remove=remove) if isinstance(edit, OwnFile) else _plan_setting(edit, remove=remove)
+        for edit in driver.edits(setup)
+    ]
     return [change for change in changes if change]
 
 
-def apply(changes: list[Change]) -> None:
+def apply(changes: list[FileChange]) -> None:
+    """Write or delete each file. A file keeps its mode, and a link to it stays a link."""
     for change in changes:
-        path = change.path.resolve()  # Through a link, as dotfiles often are.
+        path = change.path.resolve()
         if change.text is None:
             path.unlink()
-            with contextlib.suppress(OSError):
-                if path.parent.name == "agent-fleet":
+            if path.parent.name == "agent-fleet":
+                with contextlib.suppress(OSError):  # The folder may still hold other files.
                     path.parent.rmdir()
         else:
             mode = path.stat().st_mode if path.exists() else 0o600
@@ -66,29 +82,29 @@ def apply(changes: list[Change]) -> None:
             path.chmod(mode)
 
 
-def _file(edit: OwnFile, remove: bool) -> Change | None:
+def _plan_own_file(file: OwnFile, *, remove: bool) -> FileChange | None:
+    """Return the change that writes or deletes a file that is wholly ours, or None if none is needed."""
     if remove:
-        return Change(edit.path, "delete", "", None) if edit.path.exists() else None
-    summary = f"{len(edit.text.splitlines())} lines of ours"
-    return None if read_small_file(edit.path) == edit.text else Change(edit.path, "write", summary, edit.text)
+        return FileChange(path=file.path, action="delete", summary="", text=None) if file.path.exists() else None
+    if read_small_file(file.path) == file.text:
+        return None
+    summary = f"{len(file.text.splitlines())} lines of ours"
+    return FileChange(path=file.path, action="write", summary=summary, text=file.text)
 
 
-def _setting(edit: Setting, remove: bool) -> Change | None:
-    is_toml, (section_name, name) = edit.path.suffix == ".toml", edit.keys
+def _plan_setting(setting: Setting, *, remove: bool) -> FileChange | None:
+    """Return the change that adds or removes our setting in a file of the user's, or None if none is needed."""
+    is_toml = setting.path.suffix == ".toml"
+    section_name, name = setting.keys
     try:
-        before = decode_file(edit.path.read_bytes()) if edit.path.exists() else ""
-        document: Any = tomlkit.parse(before) if is_toml else json.loads(before.strip() or "{}")
+        old_text = decode_file(setting.path.read_bytes()) if setting.path.exists() else ""
+        document: Any = tomlkit.parse(old_text) if is_toml else json.loads(old_text.strip() or "{}")
         section = document.get(section_name, {})
         current = section.get(name)
-        wanted = None if remove else edit.value
-        if edit.marked_by:
-            others = [item for item in current or [] if edit.marked_by not in json.dumps(item)]
-            wanted = [*others, *([] if remove else [edit.value])] or None
-        elif current is not None and not re.search(r"agent.fleet|'fleet'", str(current)):
-            raise ValueError(f"{section_name}.{name} is already another program's")
+        wanted = _wanted_value(setting, current, remove=remove)
     except (ValueError, AttributeError, TypeError, tomlkit.exceptions.TOMLKitError) as error:
         hint = "nothing was changed. Mend that file, or take out its comments, and try again"
-        raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot change {edit.path}: {error}", hint) from error
+        raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot change {setting.path}: {error}", hint) from error
     if wanted == current:
         return None
     if wanted is None:
@@ -98,21 +114,51 @@ def _setting(edit: Setting, remove: bool) -> Change | None:
     else:
         document.setdefault(section_name, tomlkit.table(is_super_table=True) if is_toml else {})
         document[section_name][name] = wanted
-    indent = found[0] if (found := re.search(r"(?m)^[ \t]+(?=\S)", before)) else 2
-    text = tomlkit.dumps(document) if is_toml else json.dumps(document, indent=indent, ensure_ascii=False) + "\n"
-    summary = f"{section_name}.{name}" + ("" if remove else f": {json.dumps(edit.value)}")
-    return Change(edit.path, "remove from" if remove else "add to", summary, text if text.strip("{}\n ") else None)
+    new_text = tomlkit.dumps(document) if is_toml else _json_indented_like(old_text, document)
+    is_empty = not new_text.strip("{}\n ")
+    key = f"{section_name}.{name}"
+    return FileChange(
+        path=setting.path,
+        action="remove from" if remove else "add to",
+        summary=key if remove else f"{key}: {json.dumps(setting.value)}",
+        text=None if is_empty else new_text,
+    )
 
 
-def _variables(known: Settings, env: Mapping[str, str]) -> list[str]:
-    """A pattern can't be forwarded, so it stands for the variables that are set now."""
-    patterns = [*_OURS, *_XDG, *known.permission(DEFAULT_PERMISSION_PROFILE).pass_env, *variable_names()]
-    patterns += [name for project in known.config.projects.values() for name in project.env if "=" not in name]
-    for harness in known.harnesses.values():
-        patterns += [*harness.passed_variables, *filter(None, [harness.state_variable])]
-        # Its settings may name a key of any name.
+def _wanted_value(setting: Setting, current: Any, *, remove: bool) -> Any:
+    """Return the value that a setting should have, or None if it should go. Other programs' values are kept."""
+    if setting.marked_by:
+        items = [item for item in current or [] if setting.marked_by not in json.dumps(item)]
+        if not remove:
+            items.append(setting.value)
+        return items or None
+    if current is not None and not re.search(r"agent.fleet|'fleet'", str(current)):
+        raise ValueError(f"{'.'.join(setting.keys)} is already another program's")
+    return None if remove else setting.value
+
+
+def _json_indented_like(old_text: str, document: Any) -> str:
+    first_indent = re.search(r"(?m)^[ \t]+(?=\S)", old_text)
+    return json.dumps(document, indent=first_indent[0] if first_indent else 2, ensure_ascii=False) + "\n"
+
+
+def _variables_to_forward(settings: Settings, env: Mapping[str, str]) -> list[str]:
+    """Return the names of the variables that a manager must pass on to us, because workers may need them.
+
+    A harness can forward only exact names, so a pattern stands for the matching variables that are set now.
+    """
+    patterns = [*_OUR_VARIABLES, *_XDG_VARIABLES, *variable_names()]
+    patterns += shipped("harnesses", "shared/forwarded")["variables"]
+    patterns += settings.permission(DEFAULT_PERMISSION_PROFILE).pass_env
+    for project in settings.config.projects.values():
+        patterns += [name for name in project.env if "=" not in name]
+    for harness in settings.harnesses.values():
+        patterns += harness.passed_variables
+        if harness.state_variable:
+            patterns.append(harness.state_variable)
+        # A harness's settings may take a key from a variable of any name.
         for path in expand(harness.settings_files, user_home(env)):
-            text = read_small_file(harness_folder(harness, env) / path)
-            patterns += re.findall(r"""(?:env_key *= *["']|\$\{?|\{env:)([A-Z][A-Z0-9_]+)""", text)
-    usual = ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "CODEX_API_KEY"]
-    return sorted({*usual, *(name for name in patterns if "*" not in name), *(n for n in env if matches(n, patterns))})
+            patterns += _VARIABLE_REFERENCE.findall(read_small_file(harness_folder(harness, env) / path))
+    exact_names = {name for name in patterns if "*" not in name}
+    set_now = {name for name in env if matches(name, patterns)}
+    return sorted(exact_names | set_now)

@@ -1,1 +1,1 @@
-"""Choosing the harness, launch profile, model, effort and permission profile, and saying why."""
+"""Chooses the harness, launch profile, model, effort and permission profile of a spawn, and says why."""

@@ -1,4 +1,4 @@
-"""What each harness last said of its models and its login. It stands while the program and its settings do."""
+"""Caches what each harness last said about its models and its login, until its program or its settings change."""
 
 from __future__ import annotations
 
@@ -12,40 +12,49 @@ from pydantic import BaseModel
 
 from fleet.paths import FleetPaths, write_atomically
 
-# A provider's list can change without any file of the user's changing.
+# A provider's list of models can change without any file of the user's changing.
 _MAX_AGE_SECONDS = 24 * 3600
 
 
 class Inventory(BaseModel):
-    # Each model's efforts.
+    """Holds a harness's own account of its models and its login."""
+
+    # The efforts that each model takes.
     models: dict[str, list[str]]
-    # None where the harness can't say.
+    # This is None if the harness cannot say.
     has_login: bool | None
+    # The `cache_key` under which it was saved.
     key: str = ""
 
 
 def cache_key(files: Iterable[Path], env: Mapping[str, str]) -> str:
-    """`files` are the program and its settings. `env` is hashed, since it holds keys."""
+    """Return a hash that changes with a harness's files or variables. It does not reveal the keys in `env`."""
     facts: list[object] = [sorted(env.items())]
     for path in files:
-        found = path.stat() if os.path.exists(path) else None
-        facts.append((os.path.realpath(path), found and (found.st_ino, found.st_mtime_ns, found.st_size)))
+        version = None
+        if os.path.exists(path):
+            stat = path.stat()
+            version = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+        facts.append((os.path.realpath(path), version))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def cached(paths: FleetPaths, harness: str, key: str) -> Inventory | None:
+    """Return a harness's saved inventory, or None if it is missing, too old, or was saved under another key."""
+    file = _cache_file(paths, harness)
     try:
-        is_fresh = time.time() - _file(paths, harness).stat().st_mtime < _MAX_AGE_SECONDS
-        inventory = Inventory.model_validate_json(_file(paths, harness).read_bytes())
+        is_fresh = time.time() - file.stat().st_mtime < _MAX_AGE_SECONDS
+        inventory = Inventory.model_validate_json(file.read_bytes())
     except (OSError, ValueError):
         return None
     return inventory if is_fresh and inventory.key == key else None
 
 
 def remember(paths: FleetPaths, harness: str, key: str, inventory: Inventory) -> None:
+    """Save a harness's inventory under a key from `cache_key`."""
     paths.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_atomically(_file(paths, harness), inventory.model_copy(update={"key": key}).model_dump_json())
+    write_atomically(_cache_file(paths, harness), inventory.model_copy(update={"key": key}).model_dump_json())
 
 
-def _file(paths: FleetPaths, harness: str) -> Path:
+def _cache_file(paths: FleetPaths, harness: str) -> Path:
     return paths.state / "cache" / f"{harness}.json"

@@ -18,7 +18,7 @@ from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import Harness
 from fleet.settings.load import ResolvedProfile, Settings
 
-_READ_ONLY = "review-readonly"
+READ_ONLY_PROFILE = "review-readonly"
 
 Finder = Callable[[str], str | None]
 Recall = Callable[[Harness], Inventory | None]
@@ -137,9 +137,9 @@ class _Router:
         named = self.wishes.permission_profile or role.permission_profile
         if self.wishes.permission_profile is None and role.permission_mode == "read-only":
             is_a_reader = named and self.settings.permission(named).workspace == "read-only"
-            named = named if is_a_reader else _READ_ONLY
+            named = named if is_a_reader else READ_ONLY_PROFILE
         if named is None and self.changes_nothing:  # So that the kernel backs the role's limits.
-            return _READ_ONLY, DEFAULT_PERMISSION_PROFILE
+            return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
         return self.settings.permission(named or DEFAULT_PERMISSION_PROFILE).name, None
 
     def decide(self) -> Route:

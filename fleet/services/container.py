@@ -18,6 +18,7 @@ from fleet.services.lifetime import LifetimeService
 from fleet.services.memory import MemoryService
 from fleet.services.messaging import MessageSender, MessagingService
 from fleet.services.pipelines import PipelineService
+from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
 from fleet.services.requests import RequestService
 from fleet.services.retention import RetentionService
@@ -32,6 +33,7 @@ from fleet.services.terminals import TerminalService
 from fleet.services.transcripts import TranscriptService
 from fleet.services.usage import UsageService
 from fleet.services.waiting import WaitingService
+from fleet.services.worker_authority import CallerContexts
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
 
@@ -88,3 +90,5 @@ class Services:
         self.memory = MemoryService(core.records, access, core.paths)
 
         # Routing, roles and the host.
+        self.caller_contexts = CallerContexts(core.records, core.paths, access)
+        self.probes = ProbeService(core, access)

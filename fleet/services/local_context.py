@@ -6,6 +6,7 @@ Every command line imports this module, also in a sandbox, so it may load nothin
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from fleet.paths import FleetPaths
@@ -77,3 +78,8 @@ class CallerContext(NamedTuple):
         """Refuse a caller that is a worker, unless it is a controller."""
         if self.worker:
             self.worker.require_controller(action)
+
+
+def current_folder(context: LocalContext) -> Path:
+    """Return the caller's current folder, or the root folder if that has been deleted."""
+    return Path(context.cwd or "/")

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.isolate import CHECKOUT
-from tests.support.user import HARNESS_BIN, TOOLS, eventually, systemctl
+from tests.support.user import HARNESS_BIN, TOOLS, eventually, is_gone, systemctl
 
 
 @pytest.fixture
@@ -113,7 +113,14 @@ def test_an_update_from_a_local_source(user, kind):
         user.git("checkout", "README.md", cwd=clone)
     user.ok("update")
     assert "The first release." in user.cli("--help").stdout
-    user.ok("update", "--execute")
+    if kind == "wheel":
+        user.ok("list")
+        old_daemon = user.daemon().pid
+    assert "warning" not in user.cli("update", "--execute").stderr
+    if kind == "wheel":
+        assert is_gone(old_daemon) and user.daemon().pid != old_daemon
+    else:
+        assert not user.paths.state.exists()
     assert "The second release." in user.cli("--help").stdout
 
     if kind == "checkout":

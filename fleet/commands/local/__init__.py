@@ -1,1 +1,1 @@
-"""The commands that run in the caller's own process, and not in the daemon."""
+"""The commands that can run in the caller's own process. Their modules never import the daemon's parts."""

@@ -1,0 +1,28 @@
+"""The `doctor` command, and the repair that it runs in a process of its own."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fleet.client import Client
+from fleet.commands.registry import Arg, command
+from fleet.results.maintenance import DoctorResult
+from fleet.services import doctor
+from fleet.wire import Json
+
+
+@command("doctor", where="here", reads=True)
+def check_machine(
+    client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need no root.", for_people=True)] = False
+) -> DoctorResult:
+    """Check this machine, by starting each harness and each sandbox for real.
+
+    It changes nothing, and calls no model. The exit status is 1 if any check fails.
+    """
+    return doctor.check_machine(client, fix=fix)
+
+
+@command("rebuild", where="here", hidden=True)
+def rebuild(client: Client) -> Json:
+    """Move a damaged database aside, and start a new daemon, which rebuilds the records of live workers."""
+    return doctor.rebuild(client)

@@ -1,0 +1,34 @@
+"""The `models` and `variants` commands, which ask the harnesses themselves."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fleet.client import Client
+from fleet.commands.registry import Arg, command
+from fleet.results.routing import ModelsResult, VariantsResult
+from fleet.services.models import list_models, list_variants
+
+OnlyHarness = Annotated[str | None, Arg("Ask only this harness.", "NAME")]
+
+
+@command("models", where="here", reads=True)
+def models(
+    client: Client,
+    *,
+    harness: OnlyHarness = None,
+    refresh: Annotated[bool, Arg("Ask again, even if the answer is cached.")] = False,
+) -> ModelsResult:
+    """List the models that each installed harness offers, with their efforts.
+
+    The answer is cached for a day, or until the harness or its settings change. No model is called.
+    """
+    return list_models(client, harness, refresh=refresh)
+
+
+@command("variants", where="here", reads=True)
+def variants(
+    client: Client, model: Annotated[str, Arg("A model, as `models` lists it.")], *, harness: OnlyHarness = None
+) -> VariantsResult:
+    """List the efforts that a model takes, on each harness that has it."""
+    return list_variants(client, model, harness)

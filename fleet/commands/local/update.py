@@ -1,0 +1,36 @@
+"""The `versions` and `update` commands."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fleet.client import Client
+from fleet.commands.registry import Arg, command
+from fleet.results.maintenance import UpdateResult, VersionsResult
+from fleet.services import updates
+from fleet.services.local_context import LocalContext
+from fleet.wire import Json
+
+
+@command("versions", where="here", reads=True)
+def versions(context: LocalContext) -> VersionsResult:
+    """Show our version and each harness's, how it was installed, and the latest there."""
+    return updates.versions(context)
+
+
+@command("update", where="here", reads=True)
+def update(
+    client: Client,
+    names: Annotated[list[str] | None, Arg("agent-fleet, or harnesses. By default, all.", "NAME")] = None,
+    *,
+    execute: Annotated[bool, Arg("Run the commands, instead of only showing them.", for_people=True)] = False,
+) -> UpdateResult:
+    """Show the commands that update agent-fleet and each harness, from where each was installed."""
+    return updates.update(client, names, execute=execute)
+
+
+# The `update` of an earlier release runs this in the release that it has installed, so the name must not change.
+@command("replace-daemon", where="here", hidden=True)
+def replace_daemon(client: Client) -> Json:
+    """Replace the daemon with one that runs this installation. Workers and jobs carry on."""
+    return updates.replace_daemon(client)

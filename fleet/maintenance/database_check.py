@@ -1,0 +1,53 @@
+"""Checks the state database from outside the daemon, and moves a damaged one aside."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from pathlib import Path
+
+from fleet.maintenance.diagnostic import REBUILD, Diagnostic
+from fleet.store.database import database_error, is_damage, read_only
+from fleet.store.schema import MIGRATIONS
+
+
+def check_database(path: Path) -> Diagnostic:
+    """Check that the database is intact, and that this release knows its schema."""
+    if not path.exists():
+        return Diagnostic("database", "ok", "none yet")
+    try:
+        version = _checked_schema_version(path)
+    except sqlite3.Error as error:
+        failure = Diagnostic.failed("database", database_error(path, error))
+        return failure._replace(as_user=REBUILD) if is_damage(error) else failure
+    if version > len(MIGRATIONS):
+        return Diagnostic("database", "failure", "a newer agent-fleet wrote it", hint="agent_fleet update")
+    return Diagnostic("database", "ok", str(path))
+
+
+def move_aside_if_damaged(path: Path) -> None:
+    """Rename a damaged database and its journal files, so that the next daemon starts a new one."""
+    if not _is_damaged(path):
+        return
+    new_name = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+    for suffix in ("", "-wal", "-shm"):
+        file = Path(f"{path}{suffix}")
+        if file.exists():
+            file.rename(f"{new_name}{suffix}")
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        _checked_schema_version(path)
+    except sqlite3.Error as error:
+        return is_damage(error)
+    return False
+
+
+def _checked_schema_version(path: Path) -> int:
+    """Return the version of the database's schema, or raise if the database fails SQLite's quick check."""
+    with read_only(path) as database:
+        [[verdict]] = database.execute("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise sqlite3.DatabaseError(verdict)
+        return int(database.execute("PRAGMA user_version").fetchone()[0])

@@ -1,0 +1,44 @@
+"""Makes a fleet that is thrown away afterwards, so that the user's own is untouched."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet.client import Client
+from fleet.errors import FleetError
+from fleet.paths import TEMPORARY, FleetPaths, delete_tree
+from fleet.wire import OPERATOR
+
+
+@contextlib.contextmanager
+def temporary_fleet(user: Client) -> Iterator[Client]:
+    """Yield a client of a new fleet that shares the user's config, and remove that fleet afterwards.
+
+    If this process is killed, the fleet's own daemon removes it.
+    """
+    folder = Path(tempfile.mkdtemp(prefix=TEMPORARY)).resolve()
+    paths = FleetPaths.from_environment({"AGENT_FLEET_HOME": str(folder / "state")})
+    client = Client(user.env, user.on_note, user.manager)
+    client.watched = user.watched
+    client.paths = paths._replace(config=user.paths.config)
+    try:
+        client.paths.state.mkdir(mode=0o700)
+        (client.paths.state / "temporary").touch()
+        yield client
+    finally:
+        with contextlib.suppress(FleetError):
+            _shut_down(client)
+        delete_tree(folder)
+
+
+def _shut_down(client: Client) -> None:
+    if not client.is_set_up():
+        return
+    client.manager = OPERATOR
+    with contextlib.suppress(FleetError):  # The units are removed even if the daemon is broken.
+        client.call("stop", {"all": True})
+        client.call("wind-down", {})
+    client.take_down()
