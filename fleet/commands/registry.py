@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from fleet.manifest.model import Arg as Arg
 from fleet.manifest.model import Command, Need, Prints, Scope, Served, Where
-from fleet.services.local_context import LocalContext as LocalContext  # TRANSITIONAL
 from fleet.wire import Json
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -9,7 +9,7 @@ from pathlib import Path
 from fleet.client import Client
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.maintenance.database_check import check_database
 from fleet.maintenance.diagnostic import Diagnostic
 from fleet.maintenance.host_checks import RUNTIME_FOLDER_CHECK, check_apparmor, check_systemd

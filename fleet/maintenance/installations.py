@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 from fleet import __version__
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.paths import PACKAGE, user_home
 from fleet.settings.harnesses import Harness, harnesses
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleet.launch.resolve import LaunchPlan, bounds
+from fleet.launch.caller_setup import bounds
+from fleet.launch.resolve import LaunchPlan
 from fleet.paths import FleetPaths
 from fleet.runner.sandbox import Folders, Needs, RunSandbox
 from fleet.sandbox import limits

@@ -1,8 +1,8 @@
-"""The choice itself. Pure: what is installed, and what is cached, are asked through functions that are passed in."""
+"""Makes the choices of a spawn. The caller passes in the functions that say what is installed and what is cached."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,15 +20,17 @@ from fleet.settings.load import ResolvedProfile, Settings
 
 READ_ONLY_PROFILE = "review-readonly"
 
-Finder = Callable[[str], str | None]
-Recall = Callable[[Harness], Inventory | None]
-# Until when a harness is held by a usage limit, in words.
-Cooling = Callable[[Harness], str | None]
+# Returns the path of a command, or None if it is not installed.
+ProgramFinder = Callable[[str], str | None]
+# Returns what a harness last said about its models and its login, if that is cached.
+InventoryFinder = Callable[[Harness], Inventory | None]
+# Returns, in words, until when a harness is held by a usage limit, or None if it is not.
+CooldownFinder = Callable[[Harness], str | None]
 
 
 @dataclass(frozen=True)
 class SpawnOptions:
-    """The caller's choices. None is "not chosen"."""
+    """Holds the caller's choices for a spawn. None means that the caller did not choose."""
 
     role: str | None = None
     harness: str | None = None
@@ -40,8 +42,9 @@ class SpawnOptions:
     instructions: str | None = None
     cwd: str | None = None
     tools: str | None = None
-    # Where the repository's roles are looked for, and on a resume the role that it has already.
+    # The folder whose repository is searched for roles.
     workspace: Path | None = None
+    # The role that a resumed worker has already.
     kept_role: Role | None = None
     scope: str | None = None
     persistent: bool = False
@@ -50,26 +53,30 @@ class SpawnOptions:
     budget: Budget = field(default_factory=Budget)
     network: str | None = None
     grants: keys.Project = field(default_factory=keys.Project)
-    # It is started only to be asked about itself.
+    # Whether this is a utility sandbox, which runs our own commands and calls no model.
     is_utility: bool = False
     job: str | None = None
-    # In place of the role's tier, and of its model.
+    # This replaces the role's tier and the role's model.
     tier: str | None = None
 
 
 class Candidate(NamedTuple):
+    """Describes one harness that routing considered."""
+
     harness: str
-    # What put it at this rank.
+    # The flag or setting that gave it its rank.
     ranked_by: str
-    # Why it can't be used, if it can't.
+    # Why it cannot be used, if that is so.
     objection: FleetError | None
 
 
 @dataclass(frozen=True)
 class Route:
+    """Holds all that routing chose for a spawn, and the reasons."""
+
     role: str | None
     definition: Role
-    # The permission profile that it would have had, if its tools had not made it read-only.
+    # The permission profile that the worker would have had, if its role's tools had not made it read-only.
     narrowed_from: str | None
     harness: Harness
     profile: ResolvedProfile
@@ -79,82 +86,93 @@ class Route:
     effort: str | None
     role_instructions: str
     candidates: list[Candidate]
-    # What only starting it can tell.
+    # The things that only starting the worker can tell.
     unchecked: list[str]
     warnings: list[str] = field(default_factory=list)
 
 
 def none_if_auto(value: str | None) -> str | None:
+    """Return a flag's value without surrounding space, or None if it is empty or `auto`."""
     value = (value or "").strip()
     return None if value.lower() in ("", "auto") else value
+
+
+def role_name(written: str | None) -> str | None:
+    """Return the name that a worker's record gives to this role, or to these roles with commas between them."""
+    names = [none_if_auto(name) for name in (written or "").lower().split(",")]
+    return ",".join(name for name in names if name) or None
 
 
 def route(
     options: SpawnOptions,
     settings: Settings,
-    find: Finder,
-    recall: Recall = lambda _: None,
-    cooling: Cooling = lambda _: None,
+    find_program: ProgramFinder,
+    find_inventory: InventoryFinder = lambda _: None,
+    find_cooldown: CooldownFinder = lambda _: None,
 ) -> Route:
-    """If a usage limit is all that stands in the way of every harness, the first is chosen, and may wait."""
+    """Choose the harness, launch profile, model, effort and permission profile of a spawn.
+
+    A harness that is held by a usage limit is passed over. If every usable harness is held, the first one is chosen
+    anyway, and the worker may wait.
+    """
+    router = _Router(options, settings, find_program=find_program, find_inventory=find_inventory)
     try:
-        return _Router(options, settings, find, recall, cooling).decide()
+        return router.decide(find_cooldown)
     except FleetError:
-        return _Router(options, settings, find, recall, lambda _: None).decide()
+        return router.decide(lambda _: None)
 
 
 class _Router:
+    """Makes the choices of one spawn."""
+
     def __init__(
-        self, options: SpawnOptions, settings: Settings, find: Finder, recall: Recall, cooling: Cooling
+        self, options: SpawnOptions, settings: Settings, *, find_program: ProgramFinder, find_inventory: InventoryFinder
     ) -> None:
-        self.wishes, self.settings, self.find, self.recall = options, settings, find, recall
-        self.cooling = cooling
-        self.config, self.routing = settings.config, settings.config.routing
-        self.role_name, role = _role(options, settings.roles(options.workspace))
+        self.options = options
+        self.settings = settings
+        self.config = settings.config
+        self.routing = settings.config.routing
+        self.find_program = find_program
+        self.find_inventory = find_inventory
+
+        self.role_name = role_name(options.role)
+        role = _find_role(options, settings.roles(options.workspace))
         self.warnings = [f"role {self.role_name}: {text}" for text in (*role.warnings, *settings.objections_to(role))]
         self.changes_nothing = requirements.changes_nothing(role)
         if options.tools:
-            role = requirements.with_tools(role, options.tools, unknown_tools := list[str]())
+            unknown_tools: list[str] = []
+            role = requirements.with_tools(role, options.tools, unknown_tools)
             self.changes_nothing |= requirements.changes_nothing(role)
             self.warnings += [f"--tools: {name!r} is unknown, and is left out" for name in unknown_tools]
-        self.role, self.role_profile = role, settings.profiles.get(role.profile or "")
-        self.preset = (role.harness in settings.harnesses and role.harness) or (
-            self.role_profile and self.role_profile.harness
-        )
-        if not self.preset and role.model and not role.source.startswith("roles."):
-            self.preset = self._harness_of(f"{role.provider}/{role.model}" if role.provider else role.model)
+        self.role = role
+        self.role_profile = settings.profiles.get(role.profile or "")
+        self.role_harness = self._harness_of_role()
+
         names = (self.role_name or "").split(",")
-        self.order = next((self.routing.roles[name] for name in names[::-1] if name in self.routing.roles), [])
+        # This is the list in `routing.roles`. In a stack of roles, the last role that has one decides.
+        self.role_preference = next(
+            (self.routing.roles[name] for name in names[::-1] if name in self.routing.roles), []
+        )
         by_role = any(each.requires_subagents for name, each in self.routing.role_requirements.items() if name in names)
         self.needs_subagents = by_role if options.needs_subagents is None else options.needs_subagents
 
-    def _harness_of(self, model: str) -> str | None:
-        rules = self.routing.model_routing.rules
-        return next((rule.harness for rule in rules if any(_matches(model, each) for each in rule.patterns)), None)
-
-    def _permission(self) -> tuple[str, str | None]:
-        role = self.role
-        named = self.wishes.permission_profile or role.permission_profile
-        if self.wishes.permission_profile is None and role.permission_mode == "read-only":
-            is_a_reader = named and self.settings.permission(named).workspace == "read-only"
-            named = named if is_a_reader else READ_ONLY_PROFILE
-        if named is None and self.changes_nothing:  # So that the kernel backs the role's limits.
-            return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
-        return self.settings.permission(named or DEFAULT_PERMISSION_PROFILE).name, None
-
-    def decide(self) -> Route:
-        permission, narrowed_from = self._permission()
-        explicit = self._explicit()
-        ranking = dict([explicit]) if explicit else self._ranking()
-        candidates = [Candidate(name, why, self._objection(name, bool(explicit))) for name, why in ranking.items()]
+    def decide(self, find_cooldown: CooldownFinder) -> Route:
+        """Choose the first harness against which there is no objection, and all that follows from it."""
+        permission_profile, narrowed_from = self._permission_profile()
+        explicit = self._explicit_harness()
+        candidates = [
+            Candidate(name, ranked_by, self._objection(name, is_explicit=bool(explicit), find_cooldown=find_cooldown))
+            for name, ranked_by in (explicit or self._ranking()).items()
+        ]
         winner = next((candidate for candidate in candidates if not candidate.objection), None)
         if winner is None:
-            raise candidates[0].objection if explicit and candidates[0].objection else self._nobody(candidates)
+            if explicit and candidates[0].objection:
+                raise candidates[0].objection
+            raise _no_eligible_harness(candidates)
 
         harness = self.settings.harness(winner.harness)
-        profile, command = self._profile(harness)
+        profile, command = self._launch_profile(harness)
         keeps_instructions = self._role_applies(harness.name) or self.routing.fallback.preserve_role_instructions
-        lacks_subagents = self.needs_subagents and harness.name not in self.routing.capabilities.requires_subagents
         return Route(
             role=self.role_name,
             definition=self.role,
@@ -162,7 +180,7 @@ class _Router:
             harness=harness,
             profile=profile,
             command=command,
-            permission_profile=permission,
+            permission_profile=permission_profile,
             model=self._model(harness.name),
             effort=self._effort(harness.name),
             role_instructions=self.role.prompt if keeps_instructions else "",
@@ -173,136 +191,145 @@ class _Router:
                 *self._passed_over_harnesses(candidates, winner),
                 *self._passed_over_profiles(harness, profile),
                 *self._unapplied_settings(harness),
-                *([f"subagents are required, but {harness.title} has none"] if lacks_subagents else []),
             ],
         )
 
-    def _passed_over_harnesses(self, candidates: list[Candidate], winner: Candidate) -> Iterator[str]:
-        """Name each harness that the user asked for and did not get. An order of harnesses expects a fallback."""
-        for name, ranked_by, objection in candidates[: candidates.index(winner)]:
-            is_preset = name == self.preset and not self.order
-            is_default = ranked_by == "defaultHarness" and "defaultHarness" in self.settings.given
-            if objection and (is_preset or is_default):
-                asker = f"role {self.role_name}" if is_preset else "defaultHarness"
-                yield f"{asker} asks for {name}, but {winner.harness} is used instead: {objection.message}"
+    def _permission_profile(self) -> tuple[str, str | None]:
+        """Return the permission profile, and the one that it replaces if the role's tools made it read-only."""
+        name = self.options.permission_profile or self.role.permission_profile
+        if self.options.permission_profile is None and self.role.permission_mode == "read-only":
+            is_read_only = name and self.settings.permission(name).workspace == "read-only"
+            name = name if is_read_only else READ_ONLY_PROFILE
+        if name is None and self.changes_nothing:  # The kernel then backs the role's limits.
+            return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
+        return self.settings.permission(name or DEFAULT_PERMISSION_PROFILE).name, None
 
-    def _passed_over_profiles(self, harness: Harness, used: ResolvedProfile) -> Iterator[str]:
-        """Name each launch profile that the role or the config asked for and did not get, or that does not exist."""
-        order = self._profile_order(harness)
-        asked_for = (self.role.profile, self.config.default_profiles.get(harness.name))
-        for name in dict.fromkeys(order[: order.index(used.name)]):
-            try:
-                self._usable(self.settings.profile(name), harness)
-            except FleetError as error:
-                if name in asked_for or name not in self.settings.profiles:
-                    yield f"the launch profile {used.name} is used instead of {name}: {error.message}"
-
-    def _unapplied_settings(self, harness: Harness) -> Iterator[str]:
-        role, options = self.role, self.wishes
-        if role.model and not (options.model or options.tier or options.kept_role or self._role_model(harness.name)):
-            yield f"role {self.role_name}: its model, {role.model}, is not used on {harness.name}"
-        if options.budget.tokens and harness.capabilities.usage == "partial":
-            yield f"--max-tokens may not hold, because {harness.title} does not report all the tokens that it uses"
-
-    def _explicit(self) -> tuple[str, str] | None:
-        """The harness that the caller's own choices lead to, and how. It has no fallback."""
-        options, rules = self.wishes, self.routing.model_routing
-        profile = options.profile and self.settings.profile(options.profile)
-        if options.harness:
-            return self.settings.harness(options.harness).name, "you chose it"
-        if profile:
-            return profile.harness, f"you chose the profile {profile.name}"
-        if options.model:
-            for rule in rules.rules:
-                if pattern := next((each for each in rule.patterns if _matches(options.model, each)), None):
-                    return rule.harness, f"the model matches {pattern}"
-            if rules.unmatched_harness:
-                return rules.unmatched_harness, "the model matches no rule (unmatchedHarness)"
+    def _harness_of_role(self) -> str | None:
+        """Return the harness that the role asks for: by name, by its launch profile, or by its model."""
+        role = self.role
+        if role.harness in self.settings.harnesses:
+            return role.harness
+        if self.role_profile:
+            return self.role_profile.harness
+        # The model of a role that only the config defines does not choose a harness.
+        if role.model and not role.source.startswith("roles."):
+            match = self._match_model(f"{role.provider}/{role.model}" if role.provider else role.model)
+            return match[0] if match else None
         return None
 
+    def _match_model(self, model: str) -> tuple[str, str] | None:
+        """Return the harness and the pattern of the first routing rule that a model matches."""
+        for rule in self.routing.model_routing.rules:
+            for pattern in rule.patterns:
+                if _matches(model, pattern):
+                    return rule.harness, pattern
+        return None
+
+    def _explicit_harness(self) -> dict[str, str]:
+        """Return the one harness that the caller's flags lead to, with the reason, or nothing. It has no fallback."""
+        options = self.options
+        profile = self.settings.profile(options.profile) if options.profile else None
+        if options.harness:
+            return {self.settings.harness(options.harness).name: "you chose it"}
+        if profile:
+            return {profile.harness: f"you chose the profile {profile.name}"}
+        if options.model:
+            if match := self._match_model(options.model):
+                harness, pattern = match
+                return {harness: f"the model matches {pattern}"}
+            if unmatched := self.routing.model_routing.unmatched_harness:
+                return {unmatched: "the model matches no rule (unmatchedHarness)"}
+        return {}
+
     def _ranking(self) -> dict[str, str]:
+        """Return the harnesses to try in order, each with the setting that gave it its rank."""
         given = self.settings.given
+        # The user's own default harness goes before our built-in preference, but not before the user's.
         default_leads = "defaultHarness" in given and "preference" not in given.get("routing", {})
-        orders = [
-            ("the role's preset", [self.preset] if self.preset else []),
-            (f"routing.roles.{self.role_name}", self.order),
+        preferences = [
+            ("the role's preset", [self.role_harness] if self.role_harness else []),
+            (f"routing.roles.{self.role_name}", self.role_preference),
             ("defaultHarness", [self.config.default_harness] if default_leads else []),
             ("routing.preference", self.routing.preference),
             ("defaultHarness", [self.config.default_harness]),
         ]
         ranking: dict[str, str] = {}
-        for why, names in orders:
+        for ranked_by, names in preferences:
             for name in names:
-                ranking.setdefault(name, why)
+                ranking.setdefault(name, ranked_by)
         return ranking
 
-    def _objection(self, name: str, explicit: bool) -> FleetError | None:
+    def _objection(self, name: str, *, is_explicit: bool, find_cooldown: CooldownFinder) -> FleetError | None:
+        """Return the first reason why a harness cannot be used. Some do not apply to one that the caller chose."""
         if name in self.config.disabled_harnesses:
             return FleetError(ErrorCode.HARNESS_DISABLED, f"{name} is disabled", "take it out of disabledHarnesses")
-        if not explicit and name in self.routing.explicit_only:
+        if not is_explicit and name in self.routing.explicit_only:
             return FleetError(ErrorCode.EXPLICIT_ONLY, f"{name} is used only when it is chosen: --harness {name}")
-        if not explicit and self.needs_subagents and name not in self.routing.capabilities.requires_subagents:
+        if not is_explicit and self._lacks_subagents(name):
             return FleetError(ErrorCode.NO_SUBAGENTS, f"{name} has no subagents")
+        effort = self._effort(name)
         try:
             harness = self.settings.harness(name)
-            if (effort := self._effort(name)) and effort not in harness.efforts:
+            if effort and effort not in harness.efforts:
                 hint = f"choose from: {', '.join(harness.efforts)}" if harness.efforts else "leave --effort out"
                 return FleetError(ErrorCode.UNKNOWN_EFFORT, f"{harness.title} has no effort {effort!r}", hint)
-            self._profile(harness)
+            self._launch_profile(harness)
         except FleetError as error:
             return error
         if unmet := requirements.unmet(self.role, harness.enforces):
             message = f"{harness.title} cannot give the role {' or '.join(unmet)}"
-            return FleetError(
-                ErrorCode.UNSUPPORTED, message, "use another harness: `agent_fleet role show` says which can"
-            )
-        if self.wishes.budget.cost and harness.capabilities.usage != "cost":
-            return FleetError(
-                ErrorCode.UNSUPPORTED, f"{harness.title} gives no prices, so --max-cost can't hold", "use --max-tokens"
-            )
-        if not explicit and (until := self.cooling(harness)):
+            hint = "use another harness: `agent_fleet role show` says which can"
+            return FleetError(ErrorCode.UNSUPPORTED, message, hint)
+        if self.options.budget.cost and harness.capabilities.usage != "cost":
+            message = f"{harness.title} gives no prices, so --max-cost can't hold"
+            return FleetError(ErrorCode.UNSUPPORTED, message, "use --max-tokens")
+        if not is_explicit and (until := find_cooldown(harness)):
             return FleetError(ErrorCode.RATE_LIMIT, f"{harness.title} is held by a usage limit until {until}")
-        inventory, model = self.recall(harness), self._model(name)
-        if inventory and inventory.has_login is False and not explicit:
+        return self._objection_from_inventory(harness, is_explicit=is_explicit)
+
+    def _objection_from_inventory(self, harness: Harness, *, is_explicit: bool) -> FleetError | None:
+        """Return an objection if the harness is known to lack a login, or its model to lack the effort."""
+        inventory = self.find_inventory(harness)
+        if inventory is None:
+            return None
+        if inventory.has_login is False and not is_explicit:
             return FleetError(ErrorCode.AUTH, f"{harness.title} has no login", harness.login)
-        variants = inventory.models.get(model or "") if inventory and harness.efforts_are_variants else None
+        model = self._model(harness.name)
+        effort = self._effort(harness.name)
+        variants = inventory.models.get(model or "") if harness.efforts_are_variants else None
         if effort and variants is not None and effort not in variants:
-            return FleetError(
-                ErrorCode.UNKNOWN_EFFORT, f"{model} has no effort {effort}", f"it has: {', '.join(variants) or 'none'}"
-            )
+            hint = f"it has: {', '.join(variants) or 'none'}"
+            return FleetError(ErrorCode.UNKNOWN_EFFORT, f"{model} has no effort {effort}", hint)
         return None
 
-    def _unchecked(self, harness: Harness) -> list[str]:
-        inventory = self.recall(harness) or Inventory(models={}, has_login=None)
-        model, effort = self._model(harness.name), self._effort(harness.name)
-        doubts = {
-            "that it has a login": not inventory.has_login,
-            "that it has this model": model and model not in inventory.models,
-            "that the model takes this effort": effort and effort not in inventory.models.get(model or "", []),
-        }
-        return [what for what, is_open in doubts.items() if is_open]
+    def _lacks_subagents(self, harness: str) -> bool:
+        return self.needs_subagents and harness not in self.routing.capabilities.requires_subagents
 
-    def _profile(self, harness: Harness) -> tuple[ResolvedProfile, str]:
-        """The first usable launch profile, and its program. Otherwise raises what was wrong with the first."""
+    def _launch_profile(self, harness: Harness) -> tuple[ResolvedProfile, str]:
+        """Return the first usable launch profile and its program, or raise what is wrong with the first profile."""
         objections = []
-        for name in self._profile_order(harness):
+        for name in self._profile_ranking(harness):
             try:
                 profile = self.settings.profile(name)
-                return profile, self._usable(profile, harness)
+                return profile, self._program_if_usable(profile, harness)
             except FleetError as error:
                 objections.append(error)
         raise objections[0]
 
-    def _profile_order(self, harness: Harness) -> list[str]:
-        if self.wishes.profile:
-            return [self.wishes.profile]
-        preset = [self.role_profile.name] if self.role_profile and harness.name == self.preset else []
-        default = [self.config.default_profiles.get(harness.name) or next(iter(harness.profiles))]
+    def _profile_ranking(self, harness: Harness) -> list[str]:
+        """Return the names of the launch profiles to try, in order."""
+        if self.options.profile:
+            return [self.options.profile]
+        of_role = [self.role_profile.name] if self.role_profile and harness.name == self.role_harness else []
+        default = self.config.default_profiles.get(harness.name) or next(iter(harness.profiles))
         preferred = self.routing.profile_preferences.get(harness.name, [])
-        is_ordered = harness.name in self.settings.given.get("routing", {}).get("profilePreferences", {})
-        return list(filter(None, [*preset, *([*preferred, *default] if is_ordered else [*default, *preferred])]))
+        # The user's own preferences go before the default profile, and our built-in ones go after it.
+        is_users_own = harness.name in self.settings.given.get("routing", {}).get("profilePreferences", {})
+        others = [*preferred, default] if is_users_own else [default, *preferred]
+        return [name for name in (*of_role, *others) if name]
 
-    def _usable(self, profile: ResolvedProfile, harness: Harness) -> str:
+    def _program_if_usable(self, profile: ResolvedProfile, harness: Harness) -> str:
+        """Return the path of a launch profile's program, or raise the reason why this spawn cannot use the profile."""
         name = profile.name
         if profile.harness != harness.name:
             message = f"cannot use the profile {name} with {harness.name}: it is one of {profile.harness}'s"
@@ -310,30 +337,49 @@ class _Router:
         if not profile.spawnable:
             raise FleetError(ErrorCode.NOT_SPAWNABLE, f"the profile {name} is not spawnable", "choose another")
         needed = profile.needs_permission_profile
-        if needed and needed != self.wishes.permission_profile:
+        if needed and needed != self.options.permission_profile:
             message = f"cannot use {name} unless you choose the permission profile {needed} yourself"
             raise FleetError(ErrorCode.NEEDS_TRUST, message, f"add --permission-profile {needed} if you mean it")
-        least = 60 * (self.config.idle_timeout_minutes + self.config.cleanup_grace_minutes)
-        if not profile.one_shot and values.seconds(runtime := profile.max_runtime or self.config.max_runtime) <= least:
-            message = f"the profile {name} has a maxRuntime of {runtime}, which is not above the idle time plus grace"
-            raise FleetError(
-                ErrorCode.CONFIG, message, f"raise it above {least / 60:g} minutes, or make the profile one-shot"
+        idle_minutes = self.config.idle_timeout_minutes + self.config.cleanup_grace_minutes
+        max_runtime = profile.max_runtime or self.config.max_runtime
+        if not profile.one_shot and values.seconds(max_runtime) <= 60 * idle_minutes:
+            message = (
+                f"the profile {name} has a maxRuntime of {max_runtime}, which is not above the idle time plus grace"
             )
-        if command := self.find(profile.command):
-            return command
+            hint = f"raise it above {idle_minutes:g} minutes, or make the profile one-shot"
+            raise FleetError(ErrorCode.CONFIG, message, hint)
+        if program := self.find_program(profile.command):
+            return program
         if profile.command == harness.command:
             message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
             raise FleetError(ErrorCode.NO_HARNESS, message, f"install it: {harness.install}")
-        raise FleetError(
-            ErrorCode.NO_HARNESS, f"cannot find {profile.command}", f"mend profiles.{name}.command in the config"
-        )
+        hint = f"mend profiles.{name}.command in the config"
+        raise FleetError(ErrorCode.NO_HARNESS, f"cannot find {profile.command}", hint)
 
     def _role_applies(self, harness: str) -> bool:
-        return not self.preset or harness == self.preset
+        """Return whether the role's model and effort are meant for this harness."""
+        return not self.role_harness or harness == self.role_harness
 
     def _effort(self, harness: str) -> str | None:
         by_role = self.role.effort if self._role_applies(harness) else None
-        return self.wishes.effort or by_role or self.config.default_efforts.get(harness)
+        return self.options.effort or by_role or self.config.default_efforts.get(harness)
+
+    def _model(self, harness: str) -> str | None:
+        """Return the model as this harness names it. The caller's flags go first, then the role, then the config."""
+        model = (
+            self.options.model
+            or self._tier_model(self.options.tier, harness)
+            or self._role_model(harness)
+            or self._tier_model(self.role.tier, harness)
+            or none_if_auto(self.config.default_models.get(harness))
+        )
+        for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
+            if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
+                return model[len(prefix) :]
+        return model
+
+    def _tier_model(self, tier: str | None, harness: str) -> str | None:
+        return next((models.get(harness) for name, models in self.config.tiers.items() if name == tier), None)
 
     def _role_model(self, harness: str) -> str | None:
         """Return the role's model as this harness names it, or None if it does not apply to this harness."""
@@ -342,64 +388,99 @@ class _Router:
             return None
         if role.provider and self.settings.harness(harness).pass_provider_keys:
             return role.model if role.model.startswith(f"{role.provider}/") else f"{role.provider}/{role.model}"
-        is_of_another_vendor = role.provider and not self.preset
+        is_of_another_vendor = role.provider and not self.role_harness
         return None if is_of_another_vendor else role.model
 
-    def _model(self, harness: str) -> str | None:
-        role, by_role = self.role, self._role_model(harness)
-        by_tier = self.config.tiers.get(role.tier, {}).get(harness) if role.tier else None
-        by_wish = self.wishes.model or next(
-            (m.get(harness) for t, m in self.config.tiers.items() if t == self.wishes.tier), None
-        )
-        model = by_wish or by_role or by_tier or none_if_auto(self.config.default_models.get(harness))
-        for prefix in self.routing.model_routing.strip_prefixes.get(harness, []):
-            if model and model.lower().startswith(prefix.lower()) and len(model) > len(prefix):
-                return model[len(prefix) :]
-        return model
+    def _unchecked(self, harness: Harness) -> list[str]:
+        """List what the cached inventory does not confirm, so that only starting the worker can tell."""
+        inventory = self.find_inventory(harness) or Inventory(models={}, has_login=None)
+        model = self._model(harness.name)
+        effort = self._effort(harness.name)
+        unchecked = []
+        if not inventory.has_login:
+            unchecked.append("that it has a login")
+        if model and model not in inventory.models:
+            unchecked.append("that it has this model")
+        if effort and effort not in inventory.models.get(model or "", []):
+            unchecked.append("that the model takes this effort")
+        return unchecked
 
-    def _nobody(self, candidates: list[Candidate]) -> FleetError:
-        objections = [(each.harness, each.objection) for each in candidates if each.objection]
-        reasons = "".join(f"\n  {name}: {objection.message}" for name, objection in objections)
-        hints = [objection.hint for _, objection in objections if objection.hint]
-        return FleetError(ErrorCode.NO_HARNESS, f"no harness is eligible:{reasons}", "; or ".join(dict.fromkeys(hints)))
+    def _passed_over_harnesses(self, candidates: list[Candidate], winner: Candidate) -> Iterator[str]:
+        """Warn of each harness that the user asked for and did not get. A list of harnesses expects a fallback."""
+        for name, ranked_by, objection in candidates[: candidates.index(winner)]:
+            is_of_role = name == self.role_harness and not self.role_preference
+            is_default = ranked_by == "defaultHarness" and "defaultHarness" in self.settings.given
+            if objection and (is_of_role or is_default):
+                asker = f"role {self.role_name}" if is_of_role else "defaultHarness"
+                yield f"{asker} asks for {name}, but {winner.harness} is used instead: {objection.message}"
+
+    def _passed_over_profiles(self, harness: Harness, used: ResolvedProfile) -> Iterator[str]:
+        """Warn of each launch profile that the role or the config asked for and did not get, or that is unknown."""
+        ranking = self._profile_ranking(harness)
+        asked_for = (self.role.profile, self.config.default_profiles.get(harness.name))
+        for name in dict.fromkeys(ranking[: ranking.index(used.name)]):
+            try:
+                self._program_if_usable(self.settings.profile(name), harness)
+            except FleetError as error:
+                if name in asked_for or name not in self.settings.profiles:
+                    yield f"the launch profile {used.name} is used instead of {name}: {error.message}"
+
+    def _unapplied_settings(self, harness: Harness) -> Iterator[str]:
+        """Warn of each setting that does not take effect on the chosen harness."""
+        options = self.options
+        is_overridden = options.model or options.tier or options.kept_role
+        if self.role.model and not is_overridden and not self._role_model(harness.name):
+            yield f"role {self.role_name}: its model, {self.role.model}, is not used on {harness.name}"
+        if options.budget.tokens and harness.capabilities.usage == "partial":
+            yield f"--max-tokens may not hold, because {harness.title} does not report all the tokens that it uses"
+        if self._lacks_subagents(harness.name):
+            yield f"subagents are required, but {harness.title} has none"
+
+
+def _no_eligible_harness(candidates: list[Candidate]) -> FleetError:
+    """Return the error that lists the objection to each candidate."""
+    objections = {each.harness: each.objection for each in candidates if each.objection}
+    reasons = "".join(f"\n  {name}: {objection.message}" for name, objection in objections.items())
+    hints = dict.fromkeys(objection.hint for objection in objections.values() if objection.hint)
+    return FleetError(ErrorCode.NO_HARNESS, f"no harness is eligible:{reasons}", "; or ".join(hints))
 
 
 def _matches(model: str, pattern: str) -> bool:
-    model, pattern = model.lower(), pattern.lower()
-    return model.startswith(pattern[:-1]) if pattern.endswith("*") else model == pattern
+    """Return whether a model matches a name, or a prefix that ends in `*`, in any case."""
+    if pattern.endswith("*"):
+        return model.lower().startswith(pattern[:-1].lower())
+    return model.lower() == pattern.lower()
 
 
-def role_name(written: str | None) -> str | None:
-    """Return the name that a worker's record gives to this role, or to these roles with commas between them."""
-    return ",".join(filter(None, map(none_if_auto, (written or "").lower().split(",")))) or None
-
-
-def _role(options: SpawnOptions, library: Library) -> tuple[str | None, Role]:
+def _find_role(options: SpawnOptions, library: Library) -> Role:
+    """Return the role of a spawn. A single name that no file defines gives an empty role, unless it is a typo."""
     name = role_name(options.role)
     if options.kept_role or name is None:
-        return name, (options.kept_role or Role()).model_copy(update={"warnings": []})
+        return (options.kept_role or Role()).model_copy(update={"warnings": []})
     names = name.split(",")
     try:
-        return name, library.compose(names).role
+        return library.compose(names).role
     except FleetError as error:
         if error.code != ErrorCode.UNKNOWN_ROLE or len(names) > 1 or library.find(name) or "/" in name:
             raise
-    # Any name will do for a custom role. But a slip in `reviewer` would make a writer of a read-only worker.
-    if name not in (known := library.names()) and (near := sorted(_one_slip_from(name, known))):
+    known = library.names()
+    if name in known:
+        return Role(name=name, source=f"roles.{name}", warnings=[])
+    # A typo in `reviewer` would otherwise give a worker that was meant to be read-only the right to write.
+    if near := sorted(other for other in known if _differ_by_one_typo(name, other)):
         hint = f"did you mean {' or '.join(near)}? To make it a role of its own: agent_fleet role create {name}"
         raise FleetError(ErrorCode.UNKNOWN_ROLE, f"cannot find role {options.role!r}", hint)
-    warnings = [] if name in known else ["no file defines it, so it has no prompt and no limits"]
-    return name, Role(name=name, source=f"roles.{name}", warnings=warnings)
+    return Role(name=name, source=f"roles.{name}", warnings=["no file defines it, so it has no prompt and no limits"])
 
 
-def _one_slip_from(name: str, known: Iterable[str]) -> list[str]:
-    """A letter added, dropped or changed, or two neighbours swapped."""
-
-    def is_slip(other: str) -> bool:
-        at = next((n for n, (ours, theirs) in enumerate(zip(name, other, strict=False)) if ours != theirs), None)
-        if at is None:
-            return abs(len(name) - len(other)) == 1
-        ours, theirs = name[at:], other[at:]
-        return theirs in (ours[1:], ours[1::-1] + ours[2:]) or theirs[1:] in (ours, ours[1:])
-
-    return list(filter(is_slip, known))
+def _differ_by_one_typo(typed: str, meant: str) -> bool:
+    """Return whether two names differ by one added, dropped or changed character, or by two swapped neighbours."""
+    while typed and meant and typed[0] == meant[0]:
+        typed, meant = typed[1:], meant[1:]
+    if not typed or not meant:
+        return len(typed + meant) == 1
+    was_added = typed[1:] == meant
+    was_dropped = typed == meant[1:]
+    was_changed = typed[1:] == meant[1:]
+    were_swapped = typed[:2][::-1] + typed[2:] == meant
+    return was_added or was_dropped or was_changed or were_swapped

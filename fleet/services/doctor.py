@@ -7,7 +7,7 @@ import subprocess
 
 from fleet.client import Client
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.maintenance.database_check import move_aside_if_damaged
 from fleet.maintenance.diagnostic import Diagnostic
 from fleet.maintenance.doctor import examine

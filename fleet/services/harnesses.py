@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from fleet.launch.resolve import find_program
+from fleet.launch.caller_setup import find_program
 from fleet.maintenance.verification import latest_report
 from fleet.results.routing import CapabilitiesResult, HarnessView, LaunchProfileView, ProfilesResult
 from fleet.routing.route import none_if_auto

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fleet.client import Client
 from fleet.errors import FleetError, unknown
-from fleet.launch.resolve import find_program, inventory_key
+from fleet.launch.caller_setup import find_program, inventory_key
 from fleet.maintenance.probe import probe_harness
 from fleet.results.routing import ModelsResult, ModelView, VariantsResult
 from fleet.routing import inventory

@@ -8,7 +8,7 @@ from fleet.routing.route import SpawnOptions
 from fleet.services.access import Access
 from fleet.services.local_context import CallerContext
 from fleet.services.request import RequestContext
-from fleet.workers import admission, authorization
+from fleet.workers import admission, delegation
 from fleet.workers.records import Records
 
 
@@ -49,7 +49,7 @@ class _CallingWorker:
         self._access.require_controller(self._principal, action)
 
     def check_current_folder(self) -> None:
-        authorization.check_request(
+        delegation.check_request(
             self._records.store,
             self._access.own_worker(self._principal),
             SpawnOptions(),

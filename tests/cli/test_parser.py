@@ -75,3 +75,21 @@ def test_a_call_imports_nothing_heavy(user):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "fleet.client" in imported
     assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}
+
+
+@pytest.mark.parametrize(
+    ("words", "unwanted"),
+    [
+        ("completion bash", "pydantic"),
+        ("complete-word -- spawn --network o", "pydantic"),
+        ("complete-word -- stop w", "pydantic"),
+        ("route", "fleet.workers.core"),
+        ("role list", "fleet.workers.core"),
+        ("permissions", "fleet.workers.core"),
+    ],
+)
+def test_a_local_command_imports_only_what_it_needs(user, words, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "fleet", *words.split()]
+    report = subprocess.run(command, env=user.env, cwd=user.repo, capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "fleet.services.local_context" in imported and unwanted not in imported

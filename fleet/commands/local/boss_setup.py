@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fleet.commands.registry import Arg, LocalContext, command
+from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import BossSetupResult
 from fleet.services.config import edit
+from fleet.services.local_context import LocalContext
 from fleet.teams import boss_team
 
 
