@@ -74,3 +74,11 @@ def test_an_unknown_id_gets_the_near_matches(user):
     ):
         error = user.fails(*command)["error"]
         assert (error["code"], error["hint"]) == ("unknown_worker", "did you mean api-builder?")
+
+
+def test_an_interrupt_says_whether_there_was_a_turn_and_a_pipe_gets_a_reply_unchanged(tiny):
+    tiny.ok("spawn", "--id=api", "hang")
+    assert tiny.ok("interrupt", "api")["interrupted"] is True
+    assert tiny.ok("interrupt", "api")["interrupted"] is False
+    assert tiny.cli("ask", "api", "\x1b[1mbold").stdout == "\x1b[1mbold\n"
+    assert "\x1b" not in tiny.cli("logs", "api").stdout
