@@ -173,6 +173,10 @@ class FleetError(Exception):
         """Return the status with which the command line exits after this error."""
         return _EXIT_STATUS.get(self.code, 1)
 
+    def add_hint(self, line: str) -> None:
+        """Add a line to the hint. An empty line changes nothing."""
+        self.hint = f"{self.hint}\n{line}".strip()
+
     def to_json(self) -> dict[str, Any]:
         """Return the error as the JSON that callers get."""
         return {"error": {"code": self.code, "message": self.message, "hint": self.hint}, **self.details}

@@ -16,6 +16,7 @@ from fleet.dispatch import dispatch
 from fleet.display import render, render_workers
 from fleet.display.text import harmless
 from fleet.errors import ErrorCode, FleetError
+from fleet.manifest import COMMANDS
 from fleet.manifest.model import Command
 from fleet.wire import Json
 
@@ -55,7 +56,7 @@ class _CommandLine:
     def run(self) -> int:
         """Parse and run the command, print its result or its error, and return the exit status."""
         try:
-            self._invoke(parser.parse(self._argv))
+            self._invoke(self._parse())
         except FleetError as error:
             return self._fail(error)
         except KeyboardInterrupt:
@@ -66,6 +67,18 @@ class _CommandLine:
         except OSError as error:
             return self._fail(FleetError(ErrorCode.SYSTEM, str(error), "check that path, and its permissions"))
         return 0
+
+    def _parse(self) -> parser.Invocation:
+        """Parse the command line. If a worker's line is refused, tell the daemon where the command asks for that."""
+        try:
+            return parser.parse(self._argv)
+        except FleetError as error:
+            command = parser.command_named(self._argv) if self._worker_socket else None
+            if command and command.on_refusal:
+                client = Client(os.environ, self._on_note, worker_socket=self._worker_socket)
+                answer = dispatch(COMMANDS[command.on_refusal], {"problem": error.message}, client) or {}
+                error.add_hint(answer["hint"])
+            raise
 
     def _invoke(self, invocation: parser.Invocation) -> None:
         if invocation.wants_help:

@@ -109,6 +109,14 @@ def _parse_arguments(command: Command, words: list[str], literal_words: list[str
     return Invocation(command, arguments, given.get("manager"), warnings=warnings, ignores_stdin=ignores_stdin)
 
 
+def command_named(argv: list[str]) -> Command | None:
+    """Return the command that a line names, if there is one, whatever is wrong with its arguments."""
+    try:
+        return _take_command(split(argv)[0])
+    except FleetError:
+        return None
+
+
 def metavar(parameter: Parameter) -> str:
     """Return the word that stands for a parameter's value in the help."""
     return parameter.arg.metavar or parameter.name.upper()

@@ -12,7 +12,7 @@ from fleet.results.landing import LandingResult
 from fleet.results.tasks import RefusalResult
 
 
-@command("complete", scope="worker", served="workers")
+@command("complete", scope="worker", served="workers", on_refusal="complete-refused")
 async def complete(
     call: Call,
     *,

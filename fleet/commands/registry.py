@@ -44,6 +44,7 @@ def command(
     timeout_stops: bool = False,
     fallback: Callable[..., Any] | None = None,
     around: Around | None = None,
+    on_refusal: str | None = None,
     gives: str = "",
 ) -> Callable[[Function], Function]:
     """Register a function as a command.
@@ -53,6 +54,8 @@ def command(
     own use, and is not listed. `fallback` runs in the caller's process when the daemon or its database is broken.
     `around` runs in the caller's process too, with the arguments and a function that sends them to the daemon.
     `timeout_stops` says that its timeout stops the work, and not only the wait for it.
+    `on_refusal` names a hidden command that a front end calls when it refuses a worker's arguments itself. That
+    command takes the error's message as `problem`, and returns a `hint` to add to the error.
     """
     traits = {
         "where": where,
@@ -66,6 +69,7 @@ def command(
         "timeout_stops": timeout_stops,
         "fallback": fallback,
         "around": around,
+        "on_refusal": on_refusal,
         "gives": gives,
     }
 

@@ -76,22 +76,35 @@ def refusal(why: str) -> Json:
 
 
 async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbox: tools.Toolbox, params: Json) -> Json:
-    arguments = params.get("arguments")
+    tool = str(params.get("name"))
     notes: list[Json] = []
     tool_call: tools.ToolCall | None = None
     result: Json | FleetError
+
+    async def run(command: str, given: Json) -> Json:
+        request = requests.Request.model_validate({**header, "command": command, "arguments": given})
+        return await requests.run(parts.services, request, worker.unit, notes.append) or {}
+
     try:
         with requests.as_fleet_errors(parts.core.paths):
-            if arguments is not None and not isinstance(arguments, dict):
-                raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
-            tool_call = toolbox.read_call(str(params.get("name")), arguments or {})
-            request = requests.Request.model_validate(
-                {**header, "command": tool_call.command.name, "arguments": tool_call.arguments}
-            )
-            result = _with_lists(await requests.run(parts.services, request, worker.unit, notes.append) or {})
+            try:
+                tool_call = _read_call(toolbox, tool, params.get("arguments"))
+            except FleetError as error:
+                command = toolbox.command_of(tool)
+                if command and command.on_refusal:
+                    answer = await run(command.on_refusal, {"problem": error.message})
+                    error.add_hint(answer["hint"])
+                raise
+            result = _with_lists(await run(tool_call.command.name, tool_call.arguments))
     except FleetError as error:
         result = error
     return tool_result(tool_call.with_warnings(result, notes) if tool_call else result)
+
+
+def _read_call(toolbox: tools.Toolbox, tool: str, arguments: object) -> tools.ToolCall:
+    if arguments is not None and not isinstance(arguments, dict):
+        raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
+    return toolbox.read_call(tool, arguments or {})
 
 
 def _with_lists(result: Json) -> Json:

@@ -328,7 +328,7 @@ ALL_COMMANDS = (
             Parameter('allow', str, None, False, Arg('What to land without asking: conflict-markers, large, nested-repositories, packages, secrets.', metavar='KIND', joins=True)),
             Parameter('timeout', float, None, False, Arg('Give up after this many seconds.', metavar='SECONDS')),
         )),
-    Command('complete', 'workers', 'fleet.commands.complete', served='workers', scope='worker',
+    Command('complete', 'workers', 'fleet.commands.complete', served='workers', scope='worker', on_refusal='complete-refused',
         description='Hand in your finished work, or say that no change was needed, or that you are blocked.\n\nThe work is checked, and landed if you have a private workspace. That closes the task that you have claimed.\nIn a drain or a pipeline, this only records what you say: the work is landed after your turn.',
         result={'landing': 'object'},
         parameters=(

@@ -84,6 +84,8 @@ class Command(NamedTuple):
     # Each of these names a function, as "module:name".
     fallback: str | None = None
     around: str | None = None
+    # This names a command.
+    on_refusal: str | None = None
 
     @property
     def summary(self) -> str:

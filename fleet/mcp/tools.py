@@ -139,6 +139,11 @@ class Toolbox:
             arguments.setdefault("timeout", self._wait_seconds)
         return ToolCall(command, arguments, warnings=warnings, declines_worktree=reader.declines_worktree)
 
+    def command_of(self, tool: str) -> Command | None:
+        """Return the command that a tool stands for, or None for an unknown tool and for one with several actions."""
+        name = self._aliases[tool][0] if tool in self._aliases else tool.removeprefix(f"{SINGLE}_")
+        return self._commands.get(COMMAND_ALIASES.get(name, name).replace("_", " "))
+
     def _find(self, kind: str, name: str) -> Command:
         command = self._commands.get(name.replace("_", " "))
         if command is None:

@@ -14,6 +14,7 @@ from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.services.status import lease_end, recent_workers
 from fleet.services.views import worker_view
+from fleet.teams.job_params import PipelineParams
 from fleet.workers.core import Core
 
 # The least time between two updates, and between two measurements of memory.
@@ -69,5 +70,5 @@ class FeedService:
         return FeedWorker(
             **dict(worker_view(self._store, worker)),
             lease_ends=lease_end(worker, self._core.config_cache.config),
-            group=job.params.get("handle") if job else None,
+            group=PipelineParams.of(job).handle if job and job.kind == "pipeline" else None,
         )

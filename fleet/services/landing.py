@@ -100,7 +100,8 @@ class LandingService:
         """Return whether this request has started a landing before, or another landing of the workspace is open."""
         if self._store.jobs.get(landing.job_id(request.id)):
             return True
-        return any(job.kind == "landing" and job.params["workspace"] == workspace.id for job in self._store.jobs.open())
+        landings = (job for job in self._store.jobs.open() if job.kind == "landing")
+        return any(LandingParams.model_validate(job.params).workspace == workspace.id for job in landings)
 
     def _check_is_at_rest(self, worker: Worker) -> None:
         if worker.ended_at is None and not self._core.records.workers.is_at_rest(worker):

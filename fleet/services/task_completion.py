@@ -54,7 +54,7 @@ class TaskCompletionService:
             if mode or dry_run:
                 _check_lands_own_work(worker, statement)
         except FleetError as error:
-            error.hint = f"{error.hint}\n{self.note_refusal(request, error.message).hint}".strip()
+            error.add_hint(self.note_refusal(request, error.message).hint)
             raise
         if blocked or worker.launch.job:
             return self._record_only(request, worker, statement)

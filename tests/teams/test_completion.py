@@ -1,6 +1,6 @@
 """A task is done only when its work has landed, or its worker has said that no change was needed."""
 
-from tests.support.apis import Ours, Say
+from tests.support.apis import Ours, Say, Shell
 from tests.support.steps import configure, inside
 from tests.support.work import commit, git, project, run_in, stages, subjects
 
@@ -50,7 +50,8 @@ def test_a_drain_closes_a_task_only_on_evidence(tiny):
 
 
 def test_a_refused_complete_holds_the_landing_until_a_valid_one_follows(tiny):
-    refused = ["--blocked", "--blocked --dry-run --summary x", "--mode none --summary 'Do not land'"]
+    # The daemon refuses the first two, and the command line's parser refuses the last.
+    refused = ["--blocked", "--mode none --summary 'Do not land'", "--blocked 'The key is missing'"]
     for flags in refused:
         create(tiny, f"Says {flags}", f"echo half >half; agent_fleet complete {flags}")
     create(tiny, "Tries again", f"{commit('a')}; agent_fleet complete --dry-run; agent_fleet complete")
@@ -153,3 +154,10 @@ def test_a_real_harness_is_told_of_the_statements_and_has_the_tool(user, model):
     said = Ours("complete", {"noChange": True, "summary": "It is so already"})
     user.ok("task", "create", "Check", f"--body={model.script(said, Say('Nothing to do'))}")
     assert user.ok(*DRAIN)["tasks"][0]["state"] == "closed" and "`noChange`" in model.requests[0].text
+
+
+def test_a_tool_call_with_a_wrong_argument_holds_the_landing_too(user, model):
+    configure(user, defaultHarness="claude")
+    script = model.script(Shell("echo half >half"), Ours("complete", {"blocked": True, "why": "No key"}), Say("Sorry"))
+    user.ok("task", "create", "Try", f"--body={script}")
+    assert user.fails(*DRAIN)["tasks"][0]["reason"]["code"] == "blocked" and subjects(user) == ["Start"]
