@@ -1,4 +1,5 @@
 import os
+import shutil
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 from fleet.settings import harnesses as harness_catalog
 from tests.support.model import ScriptedModel
+from tests.support.services import LocalServices
 from tests.support.steps import use_tiny
 from tests.support.user import User
 
@@ -78,3 +80,14 @@ def tiny(user):
     """The user, with an agent that needs no model and starts at once."""
     use_tiny(user)
     return user
+
+
+@pytest.fixture
+def services(model):
+    """The services alone, for a test of rules that needs no daemon and no unit."""
+    user = User(model)
+    use_tiny(user)
+    made = LocalServices(user)
+    yield made
+    made.close()
+    shutil.rmtree(user.home)
