@@ -49,13 +49,12 @@ def _command(name):
     first_word = name.split()[0]
     has_family = any(other.startswith(f"{first_word} ") for other in DEFINITIONS)
     traits = {key: f"{each.__module__}:{each.__name__}" if callable(each) else each for key, each in traits.items()}
-    gives = traits.pop("gives")
     head = [repr(name), repr(first_word if has_family else "workers"), repr(function.__module__)]
     head += _changed(traits, Command._field_defaults)
     lines = [
         f"    Command({', '.join(head)},",
         f"        description={inspect.cleandoc(function.__doc__)!r},",
-        f"        result={_legacy(name, gives) if gives else _result_types(function)!r},",
+        f"        result={_result_types(function)!r},",
         "        parameters=(",
         *(f"            {parameter}," for parameter in _parameters(function)),
         "        )),",
@@ -103,23 +102,6 @@ def _json_type(node, schema):
         return node.get("type", ["string", "number", "boolean", "array", "object", "null"])
     kinds = list(dict.fromkeys(_json_type(each, schema) for each in node["anyOf"]))
     return kinds if len(kinds) > 1 else kinds[0]
-
-
-# TRANSITIONAL: this goes when every command returns a model.
-def _legacy(name, gives):
-    keys = {
-        "object": "worker message usage check properties totals workspace landing task artifact run schedule proof",
-        "array": """workers warnings messages entries sent skipped team targets questions candidates unchecked profiles
-        harnesses sandboxes permissions models variants checks fixed versions updates settings hosts command actions
-        events rows changes roles order fields templates notes
-        tasks artifacts routes pipelines runs schedules escalations""",
-        "boolean": "resumed taskDelivered duplicate interrupted allowed executed exists valid wasRunning applied",
-        "integer": "offset unread",
-    }
-
-    kinds = {key: kind for kind, names in keys.items() for key in names.split()}
-    kinds |= {"role": "object"} if name.startswith("role ") else {}
-    return {key: kinds.get(key, ["string", "null"]) for key in gives.split()}
 
 
 if __name__ == "__main__":

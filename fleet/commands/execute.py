@@ -39,16 +39,19 @@ async def execute(services: Services, request: RequestContext, command: Command,
     if arguments:
         arguments = remove_secrets(services.requests, request, command=command, arguments=arguments)
     validated = _arguments_model(command.name).model_validate(arguments)
-    # A command that can also run without the daemon never sees the daemon's services.
-    context = services.caller_contexts.of(request) if command.where == "either" else Call(request, services)
     try:
-        outcome = function_of(command)(context, **dict(validated))
+        outcome = function_of(command)(first_argument(services, request, command), **dict(validated))
         result = result_json(await outcome if inspect.isawaitable(outcome) else outcome)
     except FleetError as error:
         withhold_host_details(request.principal, error)
         error.details |= services.requests.footer(request)
         raise
     return None if result is None else result | services.requests.footer(request)
+
+
+def first_argument(services: Services, request: RequestContext, command: Command) -> object:
+    """Return what a command's function takes first. One that can run without the daemon never gets its services."""
+    return services.caller_contexts.of(request) if command.where == "either" else Call(request, services)
 
 
 @functools.cache

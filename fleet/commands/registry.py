@@ -45,7 +45,6 @@ def command(
     fallback: Callable[..., Any] | None = None,
     around: Around | None = None,
     on_refusal: str | None = None,
-    gives: str = "",
 ) -> Callable[[Function], Function]:
     """Register a function as a command.
 
@@ -70,7 +69,6 @@ def command(
         "fallback": fallback,
         "around": around,
         "on_refusal": on_refusal,
-        "gives": gives,
     }
 
     def register(function: Function) -> Function:

@@ -42,9 +42,7 @@ class Services:
     """Holds the daemon's services. A front end does everything through these."""
 
     def __init__(self, core: Core, engine: JobEngine, timers: Timers) -> None:
-        self.core, self.engine, self.timers = core, engine, timers
         access = Access(core.records, core.paths)
-        self.access = access
         self.requests = RequestService(core)
 
         # Workers.

@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 
 from fleet.cli.parser import parse
-from fleet.commands.call import Call
-from fleet.commands.execute import execute
+from fleet.commands.execute import execute, first_argument
 from fleet.commands.registry import function_of
 from fleet.credentials.environment import save_environment
 from fleet.daemon.wiring import wire_up
@@ -60,7 +59,9 @@ class LocalServices:
         """Call a command's function as a front end that checks nothing would."""
 
         async def call():
-            outcome = function_of(command)(Call(self._request(caller), self._parts.services), **arguments)
+            outcome = function_of(command)(
+                first_argument(self._parts.services, self._request(caller), command), **arguments
+            )
             return await asyncio.wait_for(outcome, 60) if asyncio.iscoroutine(outcome) else outcome
 
         return self._runner.run(call())
