@@ -58,13 +58,13 @@ class LaunchPlan(NamedTuple):
 @reading_settings()
 def plan_launch(
     options: SpawnOptions,
+    *,
     worker_id: str | None,
     earlier: Worker | None,
     fresh: bool,
     caller_cwd: str | None,
     env: Mapping[str, str],
     paths: FleetPaths,
-    *,
     only_asking: bool = False,
     leaves_workspace: bool = False,
 ) -> LaunchPlan:

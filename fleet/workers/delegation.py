@@ -37,6 +37,7 @@ def check_request(
     store: Store,
     parent: Worker,
     options: SpawnOptions,
+    *,
     caller_cwd: str | None,
     env: Mapping[str, str],
     paths: FleetPaths,

@@ -22,7 +22,9 @@ class Bare:
         home = FleetPaths("bare", user.home / "bare", user.home / "bare")
         spawn_id = os.urandom(6).hex()
         options = SpawnOptions(harness=harness, permission_profile="trusted")
-        launch = plan_launch(options, None, None, False, str(user.repo), user.env, home).launch
+        launch = plan_launch(
+            options, worker_id=None, earlier=None, fresh=False, caller_cwd=str(user.repo), env=user.env, paths=home
+        ).launch
         worker = a_worker(State.STARTING, spawn_id).model_copy(
             update={"launch": launch.model_copy(update={"has_tools": False}), "conversation": Conversation(id=spawn_id)}
         )
