@@ -19,6 +19,7 @@ from fleet.settings.harnesses import Harness
 from fleet.settings.load import ResolvedProfile, Settings
 
 READ_ONLY_PROFILE = "review-readonly"
+_OFFLINE_PROFILE = "review-offline"
 
 # Returns the path of a command, or None if it is not installed.
 ProgramFinder = Callable[[str], str | None]
@@ -198,11 +199,22 @@ class _Router:
         """Return the permission profile, and the one that it replaces if the role's tools made it read-only."""
         name = self.options.permission_profile or self.role.permission_profile
         if self.options.permission_profile is None and self.role.permission_mode == "read-only":
-            is_read_only = name and self.settings.permission(name).workspace == "read-only"
-            name = name if is_read_only else READ_ONLY_PROFILE
+            name = self._read_only_profile(name) if name else READ_ONLY_PROFILE
         if name is None and self.changes_nothing:  # The kernel then backs the role's limits.
             return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
         return self.settings.permission(name or DEFAULT_PERMISSION_PROFILE).name, None
+
+    def _read_only_profile(self, name: str) -> str:
+        """Return this permission profile if it is read-only, or else a read-only one whose network is no wider."""
+        named = self.settings.permission(name)
+        if named.workspace == "read-only":
+            return name
+        replacement = READ_ONLY_PROFILE if named.network == "open" else _OFFLINE_PROFILE
+        # Any other restriction of the named profile, such as a hidden path, is lost. `decide` may run twice.
+        warning = f"role {self.role_name} is read-only, so it gets {replacement} instead of {name}"
+        if named.hardened and name != DEFAULT_PERMISSION_PROFILE and warning not in self.warnings:
+            self.warnings.append(warning)
+        return replacement
 
     def _harness_of_role(self) -> str | None:
         """Return the harness that the role asks for: by name, by its launch profile, or by its model."""

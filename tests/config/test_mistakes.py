@@ -6,6 +6,7 @@ import pytest
 
 from fleet.errors import FleetError
 from fleet.roles import skills
+from fleet.routing.route import SpawnOptions, route
 from fleet.sandbox import gaps
 from fleet.settings.load import load
 
@@ -100,3 +101,10 @@ def test_extends_is_refused_where_it_would_lose_a_restriction(tmp_path, parent):
 def test_a_harmless_extends_is_only_a_warning(tmp_path, parent):
     library = settings_with(tmp_path, {"profiles/mine.md": f"---\nextends: {parent}\n---\nBuild."}).roles()
     assert library.compose(["mine"]).role.warnings == ["the key 'extends' is unknown, and has no effect"]
+
+
+@pytest.mark.parametrize(("named", "given"), [("builder-sealed", "review-offline"), ("trusted", "review-readonly")])
+def test_a_read_only_mode_does_not_open_a_closed_network(tmp_path, named, given):
+    role = f"---\npermissionProfile: {named}\npermissionMode: plan\n---\nLook."
+    settings = settings_with(tmp_path, {"profiles/mine.md": role})
+    assert route(SpawnOptions(role="mine"), settings, lambda command: f"/bin/{command}").permission_profile == given
