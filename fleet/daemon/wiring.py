@@ -10,7 +10,7 @@ from fleet.credentials.redactor import Redactor
 from fleet.credentials.spawn_secrets import known_secrets
 from fleet.jobs.engine import JobEngine, JobFunction
 from fleet.paths import FleetPaths
-from fleet.runner.local import LocalRunner
+from fleet.runner.local.runner import LocalRunner
 from fleet.services.container import Services
 from fleet.settings.cache import ConfigCache
 from fleet.store.database import Store

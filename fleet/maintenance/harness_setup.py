@@ -19,7 +19,7 @@ from fleet.entry_points import OUR_COMMAND
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch.caller_setup import harness_folder, matches
 from fleet.paths import PACKAGE, decode_file, expand, read_small_file, user_home, write_atomically
-from fleet.runner.packages import variable_names
+from fleet.runner.local.packages import variable_names
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.load import Settings, load
 

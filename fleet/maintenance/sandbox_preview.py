@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fleet.launch.caller_setup import bounds
 from fleet.launch.resolve import LaunchPlan
 from fleet.paths import FleetPaths
-from fleet.runner.sandbox import Folders, Needs, RunSandbox
+from fleet.runner.local.sandbox import Folders, Needs, RunSandbox
 from fleet.sandbox import limits
 from fleet.sandbox.profiles import PermissionProfile
 

@@ -6,7 +6,7 @@ from fleet.client import Client
 from fleet.maintenance.probe import probe_harness
 from fleet.paths import FleetPaths
 from fleet.results.permissions import SandboxReport
-from fleet.runner import sandbox_reports
+from fleet.runner.local import sandbox_reports
 
 
 def verify_profiles(client: Client, names: list[str]) -> list[SandboxReport]:

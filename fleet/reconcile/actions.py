@@ -9,9 +9,9 @@ from fleet.config.keys import Config
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import State
+from fleet.model.unit import Exit
 from fleet.model.usage import Cooldown
 from fleet.model.worker import Worker
-from fleet.systemd.units import Exit
 
 
 @dataclass(frozen=True)

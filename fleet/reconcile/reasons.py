@@ -7,8 +7,8 @@ import re
 from fleet.errors import ErrorCode
 from fleet.model.reason import Reason
 from fleet.model.states import State
+from fleet.model.unit import Exit
 from fleet.model.worker import Worker
-from fleet.systemd.units import Exit
 from fleet.wire_types import Cause, Ended
 
 REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the records could not be written")

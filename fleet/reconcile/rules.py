@@ -10,10 +10,10 @@ from fleet.errors import ErrorCode
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
+from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.reconcile import actions, capacity, lease, logins, reasons
 from fleet.reconcile.actions import Action, FleetFacts, Recheck, Step, WorkerFacts
-from fleet.systemd.units import Unit
 
 # After a restart of the daemon, the caller of `run` has this long to come back.
 TETHER_SECONDS = 10

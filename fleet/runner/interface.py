@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from fleet.entry_points import Script
+from fleet.model.unit import Unit
 from fleet.model.worker import Billing, Subscription, Worker
 from fleet.reconcile.actions import LoginState
-from fleet.systemd.units import Unit
 from fleet.wire import Json
 from fleet.wire_types import Finding, Plan
 

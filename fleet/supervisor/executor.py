@@ -13,13 +13,13 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import ENDED, READY, Delivery, State
+from fleet.model.unit import Exit
+from fleet.model.unit_errors import is_unanswered
 from fleet.model.worker import Worker
 from fleet.paths import delete_tree
 from fleet.reconcile import actions, reasons
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
-from fleet.systemd.errors import is_unanswered
-from fleet.systemd.units import Exit
 from fleet.workers import lifecycle, record_backup
 from fleet.workers.core import Core
 

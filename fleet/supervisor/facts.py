@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fleet.model.message import Message
 from fleet.model.states import ENDED, READY, State
+from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.reconcile import lease, reasons
 from fleet.reconcile.actions import FleetFacts, WorkerFacts
@@ -16,7 +17,6 @@ from fleet.runner.interface import FleetUnits
 from fleet.settings.cache import max_workers
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
-from fleet.systemd.units import Unit
 from fleet.workers import cooldowns
 from fleet.workers.core import Core
 

@@ -16,8 +16,8 @@ from dbus_fast.auth import UID_NOT_SPECIFIED, AuthExternal
 from dbus_fast.errors import AuthError, DBusFastError
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.systemd.errors import Refused
-from fleet.systemd.units import Exit, Unit
+from fleet.model.unit import Exit, Unit
+from fleet.model.unit_errors import Refused
 
 _SYSTEMD = "org.freedesktop.systemd1"
 _ROOT = "/org/freedesktop/systemd1"

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from fleet.config.keys import Config
 from fleet.model.states import ENDED, OPEN, Delivery, State
+from fleet.model.unit import Exit, Unit
 from fleet.reconcile import rules
 from fleet.reconcile.actions import (
     BeginStop,
@@ -20,7 +21,6 @@ from fleet.reconcile.actions import (
     WorkerFacts,
 )
 from fleet.reconcile.rules import TETHER_SECONDS
-from fleet.systemd.units import Exit, Unit
 from tests.support.records import a_message, a_worker
 
 RUNNING, STOPPING, FAILED = Unit(True), Unit(True, stopping=True), Unit(False, exit=Exit("signal", 9, True))

@@ -16,13 +16,13 @@ from fleet.errors import FleetError
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import AWAKE, ENDED, OPEN, READY, Delivery, State
+from fleet.model.unit import Exit, Unit
 from fleet.model.worker import Conversation
 from fleet.paths import FleetPaths
 from fleet.reconcile import actions as act
 from fleet.reconcile import reasons
 from fleet.reconcile.rules import reconcile
 from fleet.store.database import Store
-from fleet.systemd.units import Exit, Unit
 from fleet.workers import lifecycle, shim_events
 from fleet.workers.records import Records
 from tests.support.records import LAUNCH, a_worker

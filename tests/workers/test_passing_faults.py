@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from fleet.model.states import State
+from fleet.model.unit import Unit
 from fleet.model.worker import Clock
 from fleet.reconcile.actions import Admit, FleetFacts, GiveUpOnShim, WorkerFacts
 from fleet.reconcile.rules import reconcile
 from fleet.settings import watch as settings_watch
 from fleet.settings.watch import ConfigWatch
-from fleet.systemd.units import Unit
 from tests.support.records import a_worker
 from tests.support.steps import configure
 from tests.support.user import eventually

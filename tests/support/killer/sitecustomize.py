@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from fleet.runner import quarantine
+from fleet.runner.local import quarantine
 from fleet.store.database import Store
 from fleet.systemd.manager import SystemdClient
 from fleet.workspaces import branches

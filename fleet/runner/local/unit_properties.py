@@ -8,9 +8,9 @@ from typing import Any
 
 from fleet.entry_points import Script, UnitModule
 from fleet.paths import write_atomically
-from fleet.runner.run_folders import shim_log
-from fleet.runner.run_inputs import RunInputs
-from fleet.runner.sandbox import RunSandbox
+from fleet.runner.local.run_folders import shim_log
+from fleet.runner.local.run_inputs import RunInputs
+from fleet.runner.local.sandbox import RunSandbox
 from fleet.sandbox import limits
 from fleet.systemd.install import launch_command
 from fleet.wire_types import ProxyPolicy

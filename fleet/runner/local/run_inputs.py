@@ -13,8 +13,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
-from fleet.runner import staged_code
-from fleet.runner.sandbox import Folders
+from fleet.runner.local import staged_code
+from fleet.runner.local.sandbox import Folders
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.settings.load import Settings
 from fleet.wire import SERVER_NAME

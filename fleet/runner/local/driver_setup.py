@@ -12,8 +12,8 @@ from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.caller_setup import harness_folder, matches
 from fleet.model.worker import Subscription
-from fleet.runner.run_environment import NEVER_INHERITED
-from fleet.runner.run_inputs import RunInputs
+from fleet.runner.local.run_environment import NEVER_INHERITED
+from fleet.runner.local.run_inputs import RunInputs
 
 
 @reading_settings()

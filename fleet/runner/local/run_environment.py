@@ -10,8 +10,8 @@ from fleet.launch.caller_setup import allowed_environment, matches
 from fleet.model.launch import PORTS_EACH
 from fleet.model.worker import Worker
 from fleet.roles.dialects import dialect_variables
-from fleet.runner.run_inputs import RunInputs
-from fleet.runner.sandbox import RunSandbox
+from fleet.runner.local.run_inputs import RunInputs
+from fleet.runner.local.sandbox import RunSandbox
 
 # These would tell a worker that it is someone else, or let it speak to systemd for the caller's own unit.
 NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_SOCKET", "OLDPWD", "WATCHDOG_*")

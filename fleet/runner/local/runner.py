@@ -18,17 +18,17 @@ from fleet.credentials.logins import KEEPER_UNITS, Logins
 from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
+from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, tail
 from fleet.reconcile.actions import LoginState
-from fleet.runner import processes, programs, quarantine, run_folders, run_spec, sandbox_reports, staged_code
 from fleet.runner.interface import FleetUnits, Process, Runner, RunSpec
+from fleet.runner.local import processes, programs, quarantine, run_folders, run_spec, sandbox_reports, staged_code
 from fleet.sandbox.fallback import namespace_probe
 from fleet.settings.cache import ConfigCache
 from fleet.systemd import cgroups, diagnosis, install
 from fleet.systemd.calendar import next_time
 from fleet.systemd.manager import SystemdClient
-from fleet.systemd.units import Unit
 from fleet.wire import Json
 from fleet.wire_types import Finding
 

@@ -12,10 +12,10 @@ from fleet.launch import role_setup
 from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
-from fleet.runner import driver_setup, shim_plan, unit_properties
 from fleet.runner.interface import RunSpec, SandboxKind
-from fleet.runner.run_inputs import RunInputs
-from fleet.runner.sandbox import Needs, RunSandbox
+from fleet.runner.local import driver_setup, shim_plan, unit_properties
+from fleet.runner.local.run_inputs import RunInputs
+from fleet.runner.local.sandbox import Needs, RunSandbox
 from fleet.sandbox import fallback, limits
 from fleet.settings.load import Settings, load
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
-from fleet.runner.packages import cleaned_in_workspace, packages
+from fleet.runner.local.packages import cleaned_in_workspace, packages
 from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository

@@ -11,9 +11,9 @@ from fleet.credentials.spawn_secrets import collect_run_secrets
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script
 from fleet.launch import role_setup
-from fleet.runner.run_environment import environment_of
-from fleet.runner.run_inputs import RunInputs
-from fleet.runner.sandbox import RunSandbox
+from fleet.runner.local.run_environment import environment_of
+from fleet.runner.local.run_inputs import RunInputs
+from fleet.runner.local.sandbox import RunSandbox
 from fleet.wire_types import Plan
 
 _OUR_COMMANDS = ("agent_fleet", "agent-fleet")

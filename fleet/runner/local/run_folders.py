@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleet.errors import FleetError
 from fleet.paths import FleetPaths, delete_tree
-from fleet.runner import quarantine
+from fleet.runner.local import quarantine
 
 _FEW_FILES = 200
 

@@ -1,0 +1,1 @@
+"""Implements `Runner` for the machine that the daemon runs on."""
