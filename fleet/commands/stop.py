@@ -6,8 +6,8 @@ from typing import Annotated
 
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, command
+from fleet.maintenance.stop_fallback import stop_through_systemd
 from fleet.results.stopping import OptionalStopResult, StopResult
-from fleet.services.stop_fallback import stop_through_systemd
 
 
 @command("stop", scope="controller", served="default", destroys=True, fallback=stop_through_systemd)

@@ -154,7 +154,7 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
         )),
-    Command('stop', 'workers', 'fleet.commands.stop', served='default', scope='controller', destroys=True, fallback='fleet.services.stop_fallback:stop_through_systemd',
+    Command('stop', 'workers', 'fleet.commands.stop', served='default', scope='controller', destroys=True, fallback='fleet.maintenance.stop_fallback:stop_through_systemd',
         description='Stop workers, and all that they started.\n\nIt checks that nothing is left, and is safe to repeat. Spawning the id again resumes the conversation.',
         result={'workers': 'array'},
         parameters=(

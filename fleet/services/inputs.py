@@ -22,10 +22,3 @@ def check_command(command: str | None) -> None:
     """Refuse a shell command that cannot be run as a check."""
     if command is not None and (not command.strip() or "\0" in command or len(command.encode()) > _MAX_COMMAND_BYTES):
         raise FleetError(ErrorCode.USAGE, "cannot run that check", "give --check a shell command of at most 100 kB")
-
-
-def check_stop_targets(ids: list[str] | None, *, everyone: bool) -> None:
-    """Refuse a stop that names no worker, or that names some and also asks for all."""
-    if bool(ids) == everyone:
-        problem = "name the workers to stop, or give --all, but not both"
-        raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet list`")

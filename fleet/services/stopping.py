@@ -14,12 +14,12 @@ from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.results.stopping import OptionalStopResult, StopResult
 from fleet.services.access import Access
-from fleet.services.inputs import check_stop_targets
 from fleet.services.request import RequestContext
 from fleet.services.views import worker_view
 from fleet.settings import load as settings
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.records import Records
+from fleet.workers.stop_targets import check_stop_targets
 
 _STOP_SECONDS = 60
 _SNAPSHOT_SECONDS = 10

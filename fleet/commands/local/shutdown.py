@@ -47,7 +47,7 @@ def _stop_all(client: Client) -> Json | None:
         if error.code not in DAEMON_FAULTS:
             raise
         # The D-Bus client is slow to import, and a working daemon makes it needless.
-        from fleet.services.stop_fallback import stop_through_systemd
+        from fleet.maintenance.stop_fallback import stop_through_systemd
 
         client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
         return stop_through_systemd(client, all=True).to_json()

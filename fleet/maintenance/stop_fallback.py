@@ -9,10 +9,10 @@ from fleet.client import Client
 from fleet.credentials import environment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.results.stopping import StoppedUnitsResult, StoppedUnitView
-from fleet.services.inputs import check_stop_targets
 from fleet.systemd.manager import SystemdClient
 from fleet.wire import OPERATOR
 from fleet.workers import record_backup
+from fleet.workers.stop_targets import check_stop_targets
 
 
 def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: bool = False) -> StoppedUnitsResult:
