@@ -1,9 +1,10 @@
-"""The entry point of `agent_fleet`."""
+"""Starts `agent_fleet`."""
 
 import gc
 
 
 def main() -> None:
+    """Run the command line."""
     gc.disable()  # Imports leave no garbage, and looking for it would be a tenth of a whole command.
     from fleet.cli import main
 

@@ -22,6 +22,8 @@ _SYSTEM_FOLDERS = ("/", "/opt", "/var", "/var/lib")
 
 
 class Mount(NamedTuple):
+    """Holds one line of /proc/self/mountinfo."""
+
     id: str
     parent_id: str
     # The same for all mounts of one file system. Unlike st_dev, it is also the same for all btrfs subvolumes.
@@ -36,7 +38,7 @@ class Mount(NamedTuple):
 
 
 class Location(NamedTuple):
-    """Where a hidden path lies in its file system. This is the same in every mount namespace."""
+    """Says where a hidden path lies in its file system. This is the same in every mount namespace."""
 
     path: str
     device: str
@@ -50,7 +52,7 @@ class Location(NamedTuple):
 
 
 class SecondPath(NamedTuple):
-    """A path that leads to a hidden location, or to something inside it."""
+    """Describes a path that leads to a hidden location, or to something inside it."""
 
     path: str
     # The usual name of what it leads to.
@@ -79,7 +81,7 @@ class SecondPath(NamedTuple):
 
 
 class MountTable:
-    """The mounts of one namespace."""
+    """Describes the mounts of one namespace."""
 
     def __init__(self, text: bytes) -> None:
         self.mounts = [_parse(line) for line in text.split(b"\n") if line]
@@ -94,6 +96,7 @@ class MountTable:
 
     @classmethod
     def read(cls) -> MountTable:
+        """Return the mounts of this process's namespace."""
         with open("/proc/self/mountinfo", "rb") as table:
             return cls(table.read())
 
@@ -140,6 +143,7 @@ class MountTable:
 
 
 def is_system_path(path: str) -> bool:
+    """Return whether a path belongs to the system or the kernel, and not to a user."""
     return path in _SYSTEM_FOLDERS or lies_in(path, (*_SYSTEM_TREES, *KERNEL_TREES))
 
 

@@ -41,7 +41,7 @@ def encode(message: object) -> bytes:
 
 
 class RepeatedKey(ValueError):
-    """A key has two different values in one map, so one of them would be lost."""
+    """Reports that a key has two different values in one map, so one of them would be lost."""
 
 
 def without_repeats(pairs: Iterable[tuple[str, Any]]) -> Json:

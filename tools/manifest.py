@@ -20,7 +20,7 @@ ORDER = """
     file link scratch schedule boss role memory skill route profiles capabilities permissions models variants config
     mcp call setup doctor versions update completion
 """.split()  # noqa: SIM905
-HEADER = '''"""Every command. `python -m tools.generate` writes this file, so do not edit it."""
+HEADER = '''"""Lists every command. `python -m tools.generate` writes this file, so do not edit it."""
 
 # ruff: noqa: E501
 # fmt: off

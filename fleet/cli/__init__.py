@@ -1,1 +1,1 @@
-"""The command line, which parses its words, calls a command and prints the result."""
+"""Parses a command line, calls the command and prints the result."""

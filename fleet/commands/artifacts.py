@@ -1,4 +1,4 @@
-"""The `file`, `link` and `scratch` commands, which share the three kinds of artifact."""
+"""Defines the `file`, `link` and `scratch` commands, which share the three kinds of artifact."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the daemon gives a command."""
+"""Defines what the daemon gives a command."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands that read an inbox, and `adopt`, which takes over workers with their mail."""
+"""Defines the commands that read an inbox, and `adopt`, which takes over workers with their mail."""
 
 from __future__ import annotations
 

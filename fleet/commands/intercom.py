@@ -1,4 +1,4 @@
-"""The `intercom` and `choices` commands, with which workers talk to each other, their manager and a person."""
+"""Defines the `intercom` and `choices` commands, with which workers talk to each other, their manager and a person."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands that show and land the work in a private workspace: diff and reintegrate."""
+"""Defines the commands that show and land the work in a private workspace: diff and reintegrate."""
 
 from __future__ import annotations
 

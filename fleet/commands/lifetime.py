@@ -1,4 +1,4 @@
-"""The commands `renew`, `hibernate` and `history`."""
+"""Defines the commands `renew`, `hibernate` and `history`."""
 
 from __future__ import annotations
 

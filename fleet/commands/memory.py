@@ -1,4 +1,4 @@
-"""The `memory` and `skill` commands, which a role can give its workers."""
+"""Defines the `memory` and `skill` commands, which a role can give its workers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands that message workers: send, ask, broadcast, wait and interrupt."""
+"""Defines the commands that message workers: send, ask, broadcast, wait and interrupt."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The hidden command through which `doctor`, `models` and `permissions verify` start a sandbox."""
+"""Defines the hidden command through which `doctor`, `models` and `permissions verify` start a sandbox."""
 
 from __future__ import annotations
 

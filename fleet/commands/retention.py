@@ -1,4 +1,4 @@
-"""The commands that delete what ended workers leave behind: forget, prune and cleanup."""
+"""Defines the commands that delete what ended workers leave behind: forget, prune and cleanup."""
 
 from __future__ import annotations
 

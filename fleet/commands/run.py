@@ -1,4 +1,4 @@
-"""The command `run`, which takes one task from spawn to stop."""
+"""Defines the command `run`, which takes one task from spawn to stop."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command `spawn`. Its flags are in fleet/launch/flags.py, since `run` and `route` share them."""
+"""Defines the command `spawn`. Its flags are in fleet/launch/flags.py, since `run` and `route` share them."""
 
 from __future__ import annotations
 

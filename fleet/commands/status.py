@@ -1,4 +1,4 @@
-"""The commands `list`, `status` and `logs`."""
+"""Defines the commands `list`, `status` and `logs`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command `stop`, and the hidden commands through which a shutdown and a session's end stop workers."""
+"""Defines the command `stop`, and the hidden commands through which a shutdown and a session's end stop workers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The hidden commands that serve `shell`, `open` and `top` in the daemon."""
+"""Defines the hidden commands that serve `shell`, `open` and `top` in the daemon."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands `usage` and `events`."""
+"""Defines the commands `usage` and `events`."""
 
 from __future__ import annotations
 

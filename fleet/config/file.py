@@ -1,4 +1,4 @@
-"""Finding, reading, checking and rewriting the config file."""
+"""Finds, reads, checks and rewrites the config file."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _RESTRICTING_KEYS = (
 
 
 class ConfigFile(NamedTuple):
-    """The config file in use, which need not exist."""
+    """Describes the config file in use, which need not exist."""
 
     path: Path
     # Whether it is Agent Intercom Orchestrator's file, which is read while we have none, and is never written.

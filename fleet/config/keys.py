@@ -1,4 +1,4 @@
-"""The config's keys, and the values that each may have.
+"""Defines the config's keys, and the values that each may have.
 
 Users see the name and the docstring of each section in `agent_fleet config schema`.
 """
@@ -97,13 +97,13 @@ Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Section(BaseModel):
-    """The base of each part of the config. Keys are in camel case, and an unknown key is an error."""
+    """Serves as the base of each part of the config. Keys are in camel case, and an unknown key is an error."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 class Profile(Section):
-    """A launch profile: the command, arguments and variables with which a harness is started."""
+    """Describes a launch profile: the command, arguments and variables with which a harness is started."""
 
     harness: str
     command: str | None = None
@@ -131,7 +131,7 @@ class Role(Section):
 
 
 class Declared(Section):
-    """A permanent worker, which agent-fleet starts and keeps running."""
+    """Describes a permanent worker, which agent-fleet starts and keeps running."""
 
     cwd: FullPath
     task: str | None = None
@@ -155,14 +155,17 @@ class Limits(Section):
 
 
 class FleetLimits(Section):
-    """The resource limits of each worker, and of all workers together."""
+    """Describes the resource limits of each worker, and of all workers together."""
 
     worker: Limits = Field(default_factory=Limits)
     fleet: Limits = Field(default_factory=Limits)
 
 
 class Permissions(Section):
-    """A permission profile: what a worker may read, write and reach. docs/permissions.md explains each key."""
+    """Describes a permission profile: what a worker may read, write and reach.
+
+    docs/permissions.md explains each key.
+    """
 
     description: str | None = None
     extends: str | None = None
@@ -185,7 +188,7 @@ class Permissions(Section):
 
 
 class Integration(Section):
-    """How a worker's work is checked and landed in this project."""
+    """Says how a worker's work is checked and landed in this project."""
 
     default_intent: Mode | None = None
     backend: Literal["local", "pull_request"] = "local"
@@ -216,7 +219,7 @@ class Project(Section):
 
 
 class McpServer(Section):
-    """An MCP server that roles can use by name. It has either a command or a URL."""
+    """Describes an MCP server that roles can use by name. It has either a command or a URL."""
 
     command: str | None = None
     args: list[str] = []
@@ -226,7 +229,7 @@ class McpServer(Section):
 
 
 class Sandbox(Section):
-    """What to do on a host that lacks a feature of the full sandbox."""
+    """Says what to do on a host that lacks a feature of the full sandbox."""
 
     fallback: Literal["none", "landlock"] = "none"
     max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
@@ -240,14 +243,14 @@ class Controllers(Section):
 
 
 class ModelRule(Section):
-    """A rule that sends the models which match these patterns to one harness."""
+    """Describes a rule that sends the models which match these patterns to one harness."""
 
     harness: str
     patterns: list[Annotated[str, AfterValidator(_check_pattern)]]
 
 
 class ModelRouting(Section):
-    """How a model's name chooses the harness."""
+    """Says how a model's name chooses the harness."""
 
     rules: list[ModelRule] = []
     strip_prefixes: dict[str, list[str]] = {}
@@ -255,25 +258,25 @@ class ModelRouting(Section):
 
 
 class Requirements(Section):
-    """What a role needs of its harness."""
+    """Says what a role needs of its harness."""
 
     requires_subagents: bool = False
 
 
 class Capabilities(Section):
-    """The harnesses that meet each requirement."""
+    """Describes the harnesses that meet each requirement."""
 
     requires_subagents: list[str] = []
 
 
 class Fallback(Section):
-    """What happens when a role runs on another harness than the one that it prefers."""
+    """Says what happens when a role runs on another harness than the one that it prefers."""
 
     preserve_role_instructions: bool = True
 
 
 class Routing(Section):
-    """How a harness and a launch profile are chosen when the caller names none."""
+    """Says how a harness and a launch profile are chosen when the caller names none."""
 
     preference: list[str] = []
     explicit_only: list[str] = []
@@ -288,7 +291,7 @@ class Routing(Section):
 
 
 class BossRole(Section):
-    """The harness, model and effort of one member of a Boss run."""
+    """Describes the harness, model and effort of one member of a Boss run."""
 
     harness: str | None = None
     model: str | None = None
@@ -306,7 +309,7 @@ class Boss(Section):
 
 
 class Config(Section):
-    """The config file of agent-fleet. docs/configuration.md explains the keys."""
+    """Describes the config file of agent-fleet. docs/configuration.md explains the keys."""
 
     default_harness: str = ""
     disabled_harnesses: list[str] = []

@@ -1,4 +1,4 @@
-"""Parsing and merging settings as plain values, whatever their keys."""
+"""Parses and merges settings as plain values, whatever their keys."""
 
 from __future__ import annotations
 

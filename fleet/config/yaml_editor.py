@@ -1,4 +1,4 @@
-"""Changing the values in a YAML text while keeping its comments, order and quotes."""
+"""Changes the values in a YAML text, and keeps its comments, order and quotes."""
 
 from __future__ import annotations
 

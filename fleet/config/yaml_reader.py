@@ -1,4 +1,4 @@
-"""The one YAML reader, for the config, profiles, harness files, pipelines and roles.
+"""Reads YAML for the config, profiles, harness files, pipelines and roles.
 
 It is PyYAML's safe loader with the scalars of YAML 1.2, in which the effort `off` is a word and not false.
 """
@@ -29,11 +29,11 @@ _CHARACTERS_PER_NODE = 1000
 
 
 class TooLarge(Exception):
-    """A document is nested too deeply, or its aliases make it too large to build."""
+    """Reports that a document is nested too deeply, or its aliases make it too large to build."""
 
 
 class YamlSyntaxError(ValueError):
-    """A text is not YAML that the parser understands."""
+    """Reports that a text is not YAML that the parser understands."""
 
 
 def _resolvers() -> dict[str, list[tuple[str, re.Pattern[str]]]]:

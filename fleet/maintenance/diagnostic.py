@@ -1,4 +1,4 @@
-"""The outcome of one of the doctor's checks."""
+"""Defines the outcome of one of the doctor's checks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The doctor's checks of systemd, of the running units and of AppArmor."""
+"""Makes the doctor's checks of systemd, of the running units and of AppArmor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The list of commands, generated from their functions. It imports only the standard library, so it loads quickly."""
+"""Lists the commands, generated from their functions. It imports only the standard library, so it loads quickly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Every command. `python -m tools.generate` writes this file, so do not edit it."""
+"""Lists every command. `python -m tools.generate` writes this file, so do not edit it."""
 
 # ruff: noqa: E501
 # fmt: off

@@ -1,4 +1,4 @@
-"""The commands that serve the other commands to an agent: `mcp stdio` and `call`.
+"""Defines the commands that serve the other commands to an agent: `mcp stdio` and `call`.
 
 Both also run inside sandboxes, which have only the standard library, and `call` runs once for each tool call.
 """

@@ -1,1 +1,1 @@
-"""The records that agent-fleet stores, and their states. Nothing here does any I/O."""
+"""Defines the records that agent-fleet stores, and their states. Nothing here does any I/O."""

@@ -1,4 +1,7 @@
-"""The values that a flag or a setting may take. Shell completion reads these, so this module imports no pydantic."""
+"""Defines the values that a flag or a setting may take.
+
+Shell completion reads these, so this module imports no pydantic.
+"""
 
 from __future__ import annotations
 

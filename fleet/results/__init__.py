@@ -1,1 +1,1 @@
-"""The typed results of commands. Their JSON keys are a public contract."""
+"""Defines the typed results of commands. Their JSON keys are a public contract."""

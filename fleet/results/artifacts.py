@@ -1,4 +1,4 @@
-"""The results of the commands that share files, links and notes."""
+"""Defines the results of the commands that share files, links and notes."""
 
 from __future__ import annotations
 

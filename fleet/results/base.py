@@ -1,4 +1,4 @@
-"""The base class of every result, and of the parts that results are made of."""
+"""Defines the base class of every result, and of the parts that results are made of."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of the `config` commands."""
+"""Defines the results of the `config` commands."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of reading an inbox, and of adopting workers."""
+"""Defines the results of reading an inbox, and of adopting workers."""
 
 from __future__ import annotations
 

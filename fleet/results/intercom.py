@@ -1,4 +1,4 @@
-"""The results of answering questions, and of looking at one's team."""
+"""Defines the results of answering questions, and of looking at one's team."""
 
 from __future__ import annotations
 

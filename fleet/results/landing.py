@@ -1,4 +1,4 @@
-"""The results of `diff` and of a landing."""
+"""Defines the results of `diff` and of a landing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of `doctor`, `versions`, `update` and `setup`."""
+"""Defines the results of `doctor`, `versions`, `update` and `setup`."""
 
 from __future__ import annotations
 

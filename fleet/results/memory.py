@@ -1,4 +1,4 @@
-"""The results of using a role's notes and skills."""
+"""Defines the results of using a role's notes and skills."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of sending messages to workers, and of waiting for their replies."""
+"""Defines the results of sending messages to workers, and of waiting for their replies."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of the `permissions` commands."""
+"""Defines the results of the `permissions` commands."""
 
 from __future__ import annotations
 

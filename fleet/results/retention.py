@@ -1,4 +1,4 @@
-"""The results of `forget`, `prune` and `cleanup`."""
+"""Defines the results of `forget`, `prune` and `cleanup`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of the `role` commands."""
+"""Defines the results of the `role` commands."""
 
 from __future__ import annotations
 

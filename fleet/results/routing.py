@@ -1,4 +1,4 @@
-"""The results of `route`, and of the commands that list what routing chooses from."""
+"""Defines the results of `route`, and of the commands that list what routing chooses from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of `spawn` and `run`."""
+"""Defines the results of `spawn` and `run`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of the commands that show workers: `list`, `history`, `status`, `logs`, and the feed of `top`."""
+"""Defines the results of the commands that show workers: `list`, `history`, `status`, `logs`, and the feed of `top`."""
 
 from __future__ import annotations
 

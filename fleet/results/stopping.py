@@ -1,4 +1,4 @@
-"""The results of `stop`, `shutdown` and `uninstall`."""
+"""Defines the results of `stop`, `shutdown` and `uninstall`."""
 
 from __future__ import annotations
 

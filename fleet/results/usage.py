@@ -1,4 +1,4 @@
-"""The results of `usage` and `events`."""
+"""Defines the results of `usage` and `events`."""
 
 from __future__ import annotations
 

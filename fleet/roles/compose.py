@@ -28,7 +28,7 @@ _NOT_NARROWING = ("builder-restricted", "trusted", "write")
 
 
 class Composed(NamedTuple):
-    """A merged role, and the roles that it was made from."""
+    """Describes a merged role, and the roles that it was made from."""
 
     role: Role
     # Each role comes after those that it composes.

@@ -1,4 +1,4 @@
-"""What differs between the products whose agent files load as roles: their folders, their keys and their habits."""
+"""Lists what differs between the products whose agent files load as roles, such as their folders and their keys."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ Fields = dict[str, Any]
 
 
 class Dialect(NamedTuple):
-    """One product's way of writing an agent file."""
+    """Describes one product's way of writing an agent file."""
 
     name: str
     # Whether a file's keys, in their normal spelling, show that it is in this dialect.

@@ -1,4 +1,7 @@
-"""The keys that all role dialects share, and the field that each sets. Case, dashes and underscores do not matter."""
+"""Defines the keys that all role dialects share, and the field that each sets.
+
+Case, dashes and underscores do not matter.
+"""
 
 from __future__ import annotations
 

@@ -13,13 +13,13 @@ from fleet.roles.model import Role
 
 
 class _Part(BaseModel):
-    """The base of each section of the rules. An unknown key is an error."""
+    """Serves as the base of each section of the rules. An unknown key is an error."""
 
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="forbid", defer_build=True)
 
 
 class Completion(_Part):
-    """The files that must exist, and the command that must pass, before the work counts as complete."""
+    """Describes the files that must exist, and the command that must pass, before the work counts as complete."""
 
     files: list[str] = []
     command: str | None = None
@@ -35,7 +35,7 @@ class Gate(_Part):
 
 
 class Reintegration(_Part):
-    """How the work is landed, and which landing modes the worker may ask for."""
+    """Says how the work is landed, and which landing modes the worker may ask for."""
 
     mode: Mode | None = None
     allowed_modes: list[Mode] | None = None
@@ -45,7 +45,7 @@ class Reintegration(_Part):
 
 
 class Checks(_Part):
-    """The commands that test the work before it lands."""
+    """Describes the commands that test the work before it lands."""
 
     # The work is always rebased, so only a command adds anything.
     rebase_check: bool | str = True
@@ -62,7 +62,7 @@ class Checks(_Part):
 
 
 class Rules(_Part):
-    """All of a role's rules for completing and landing its work."""
+    """Describes all of a role's rules for completing and landing its work."""
 
     completion: Completion
     reintegration: Reintegration

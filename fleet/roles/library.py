@@ -23,7 +23,7 @@ _NO_ROLES = ("readme", "license", "changelog", "contributing", "skill", "sources
 
 
 class Found(NamedTuple):
-    """A role in the library, or the error that its file gave."""
+    """Describes a role in the library, or the error that its file gave."""
 
     # The role's own name comes first, and then its file's name.
     names: tuple[str, ...]
@@ -61,7 +61,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 class Library:
-    """All the roles that a user has in one repository. `store` is the folder of the user's own roles."""
+    """Describes all the roles that a user has in one repository. `store` is the folder of the user's own roles."""
 
     def __init__(
         self,

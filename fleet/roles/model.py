@@ -1,4 +1,4 @@
-"""The one model of a role. docs/roles.md explains each field; `MERGES` says how two roles' values combine."""
+"""Defines the one model of a role. docs/roles.md explains each field; `MERGES` says how two roles' values combine."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ Keys = Annotated[dict[str, Any], AfterValidator(lambda given: {to_snake(key): gi
 
 
 class _Model(BaseModel):
-    """The base of a role and its parts. A field is accepted by its own name and in camel case."""
+    """Serves as the base of a role and its parts. A field is accepted by its own name and in camel case."""
 
     model_config = ConfigDict(
         alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True, defer_build=True
@@ -37,7 +37,7 @@ class _Model(BaseModel):
 
 
 class Hook(_Model):
-    """A command that runs in the sandbox at one phase of a worker's life."""
+    """Describes a command that runs in the sandbox at one phase of a worker's life."""
 
     command: str
     timeout: Annotated[Positive, Field(le=3600)] = 60
@@ -54,7 +54,7 @@ class ToolRule(_Model):
 
 
 class McpServer(_Model):
-    """An MCP server, which is either started with a command or reached at a URL."""
+    """Describes an MCP server, which is either started with a command or reached at a URL."""
 
     command: str | None = None
     args: list[str] = []
@@ -64,7 +64,7 @@ class McpServer(_Model):
 
 
 class Role(_Model):
-    """A worker's prompt, preferences and restrictions, from a file in any dialect or from several merged roles."""
+    """Holds a worker's prompt, preferences and restrictions, from one role file or from several merged roles."""
 
     name: str = ""
     description: str = ""

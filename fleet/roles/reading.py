@@ -33,7 +33,7 @@ _FRONTMATTER = YAMLHandler(re.compile(r"\A\s*-{3,}(?:yaml)?[^\S\n]*$|(?<=\n)(?:-
 
 
 class Entry(NamedTuple):
-    """One key of a role file, with its value and the number of its line. The number is 0 if it is unknown."""
+    """Describes one key of a role file, with its value and the number of its line. The number is 0 if it is unknown."""
 
     key: str
     value: Any
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 
 class Document(NamedTuple):
-    """A parsed role file, whose keys have not been interpreted yet."""
+    """Describes a parsed role file, whose keys have not been interpreted yet."""
 
     # These are in the file's order, and a key may come twice.
     entries: list[Entry]
@@ -51,7 +51,10 @@ class Document(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    """The lines of broken frontmatter that belong to one key. The lines before the first key have an empty one."""
+    """Describes the lines of broken frontmatter that belong to one key.
+
+    The lines before the first key have an empty one.
+    """
 
     key: str
     first_line: int
@@ -59,7 +62,7 @@ class _Chunk(NamedTuple):
 
 
 class _RepeatedKey(Exception):
-    """A key comes twice inside a restriction, which no recovery can put right."""
+    """Reports that a key comes twice inside a restriction, which no recovery can put right."""
 
 
 def broken(source: str, problem: str, line: int | None = None, hint: str = "") -> FleetError:

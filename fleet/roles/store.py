@@ -21,7 +21,7 @@ _FETCH_SECONDS = 30
 
 
 class Template(NamedTuple):
-    """A built-in role with placeholders, from which `role create` makes a role."""
+    """Describes a built-in role with placeholders, from which `role create` makes a role."""
 
     about: str
     # Each placeholder with its default, or with None if it must be given.

@@ -13,7 +13,7 @@ from fleet.paths import read_small_file
 
 
 class Repository(NamedTuple):
-    """A git checkout, and where its metadata is."""
+    """Describes a git checkout, and where its metadata is."""
 
     root: Path
     # The git folder that all of its worktrees share.

@@ -21,7 +21,7 @@ _RESERVED = re.compile(r"HOME|PWD|NOTIFY_SOCKET|AGENT_FLEET_\w+")
 
 
 class Granted(NamedTuple):
-    """The grants that passed the checks, with a warning for each that was skipped."""
+    """Describes the grants that passed the checks, with a warning for each that was skipped."""
 
     grants: Grants
     # The values may be secret, so they stay out of the worker's record.
@@ -30,7 +30,7 @@ class Granted(NamedTuple):
 
 
 class GrantRequest(NamedTuple):
-    """The grants that one project's entry in the config, or one spawn's flags, ask for."""
+    """Describes the grants that one project's entry in the config, or one spawn's flags, ask for."""
 
     given: keys.Project
     # The folder that its relative paths start from.

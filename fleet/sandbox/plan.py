@@ -19,7 +19,7 @@ TERMINALS = Path("/dev/pts")
 
 
 class Access(Enum):
-    """What a worker may do with a path."""
+    """Says what a worker may do with a path."""
 
     HIDDEN = "hidden"
     READ = "read"
@@ -28,7 +28,10 @@ class Access(Enum):
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The host, as it matters to one worker. Every path exists, and only those in `shown` may have a link in them."""
+    """Describes the host, as it matters to one worker.
+
+    Every path exists, and only those in `shown` may have a link in them.
+    """
 
     workspace: Path
     workspace_writable: bool

@@ -22,7 +22,10 @@ _SIMILARITY = 0.8
 
 
 class PermissionProfile(NamedTuple):
-    """A permission profile, merged with all those that it extends. docs/permissions.md explains each field."""
+    """Describes a permission profile, merged with all those that it extends.
+
+    docs/permissions.md explains each field.
+    """
 
     name: str
     description: str
@@ -45,7 +48,7 @@ class PermissionProfile(NamedTuple):
 
 
 class _Layer(NamedTuple):
-    """The settings that one file, or one entry in the config, adds to a profile."""
+    """Describes the settings that one file, or one entry in the config, adds to a profile."""
 
     given: keys.Permissions
     file: Path

@@ -22,7 +22,7 @@ _CREDENTIALS = "credentials are hidden"
 
 
 class Bounds(NamedTuple):
-    """What a sandbox hides, before any workspace or grant."""
+    """Says what a sandbox hides, before any workspace or grant."""
 
     home: Path
     paths: FleetPaths

@@ -21,7 +21,7 @@ _SHARED_FOLDERS = ("wsl", "wslg")
 
 
 class WslFolders(NamedTuple):
-    """The folders through which WSL shows Windows and the other distributions."""
+    """Describes the folders through which WSL shows Windows and the other distributions."""
 
     shared: list[Path]
     drives: list[Path]

@@ -1,1 +1,1 @@
-"""The application layer: everything that a caller can ask for, with the checks of its authority."""
+"""Defines the application layer: everything that a caller can ask for, with the checks of its authority."""

@@ -1,4 +1,4 @@
-"""What a service is told about its caller when it can run without the daemon.
+"""Defines what a service is told about its caller when it can run without the daemon.
 
 Every command line imports this module, also in a sandbox, so it may load nothing but the standard library.
 """

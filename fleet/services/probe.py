@@ -1,4 +1,4 @@
-"""The daemon's side of `maintenance.probe`: starts a sandbox, asks it one thing, and removes it."""
+"""Serves `maintenance.probe` in the daemon: starts a sandbox, asks it one thing, and removes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a service is told about a request, whichever front end it came through."""
+"""Defines what a service is told about a request, whichever front end it came through."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The config as the daemon and the work that it has accepted see it: the last version that could be read whole."""
+"""Keeps the last version of the config that could be read whole, for the daemon and the work that it has accepted."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ Result = TypeVar("Result")
 
 
 class _Document(NamedTuple):
-    """A config file, and the settings that it held."""
+    """Describes a config file, and the settings that it held."""
 
     file: ConfigFile
     given: Json

@@ -1,4 +1,4 @@
-"""The harness catalog. Each harness is one YAML file, in this package or in the user's config folder."""
+"""Loads the harness catalog. Each harness is one YAML file, in this package or in the user's config folder."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,39}$")]
 
 
 class _Data(BaseModel):
-    """The base of each part of a harness file."""
+    """Serves as the base of each part of a harness file."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class LaunchProfile(_Data):
-    """One way to start a harness, as its file describes it."""
+    """Describes one way to start a harness, as its file describes it."""
 
     description: str = ""
     mode: Literal["persistent", "one-shot"] = "persistent"
@@ -41,7 +41,7 @@ class LaunchProfile(_Data):
 
 
 class NativeInstaller(_Data):
-    """Where a harness's own installer puts it, and the arguments with which it updates itself."""
+    """Says where a harness's own installer puts it, and the arguments with which it updates itself."""
 
     # This is relative to the user's home.
     folder: str
@@ -49,7 +49,7 @@ class NativeInstaller(_Data):
 
 
 class Harness(_Data):
-    """The facts about one coding agent. docs/adding-a-harness.md explains each key."""
+    """Describes the facts about one coding agent. docs/adding-a-harness.md explains each key."""
 
     name: Name
     title: str

@@ -29,7 +29,7 @@ from fleet.wire import Json, RepeatedKey, without_repeats
 
 @dataclass(frozen=True)
 class ResolvedProfile:
-    """A launch profile, built in or from the config."""
+    """Describes a launch profile, built in or from the config."""
 
     name: str
     harness: str
@@ -47,7 +47,7 @@ class ResolvedProfile:
 
 @dataclass(frozen=True)
 class Settings:
-    """One snapshot of everything that the user has configured."""
+    """Describes one snapshot of everything that the user has configured."""
 
     folder: Path
     file: ConfigFile

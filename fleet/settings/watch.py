@@ -22,7 +22,7 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".md", ".toml")
 
 
 class Shrunk(NamedTuple):
-    """A file that has lost its end, or all that it held."""
+    """Describes a file that has lost its end, or all that it held."""
 
     path: Path
     is_gone: bool

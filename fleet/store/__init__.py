@@ -1,1 +1,1 @@
-"""The state database."""
+"""Reads and writes the state database."""

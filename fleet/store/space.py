@@ -1,4 +1,4 @@
-"""Giving the database's unused space back to the file system, in steps that leave the daemon free to work."""
+"""Gives the database's unused space back to the file system, in steps that leave the daemon free to work."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _REWRITE_WAIT_MILLISECONDS = 60_000
 
 
 class Space:
+    """Shrinks the database file and its write-ahead log."""
+
     def __init__(self, database: sqlite3.Connection, path: Path) -> None:
         self._db, self._path = database, path
         self._lock = asyncio.Lock()

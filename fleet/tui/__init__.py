@@ -1,1 +1,1 @@
-"""The dashboard that `agent_fleet top` shows."""
+"""Implements the dashboard that `agent_fleet top` shows."""

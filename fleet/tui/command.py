@@ -1,4 +1,4 @@
-"""The command that starts the dashboard."""
+"""Defines the command that starts the dashboard."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The dashboard's other screens: one worker in detail, and the prompt that a key opens.
+"""Defines the dashboard's other screens: one worker in detail, and the prompt that a key opens.
 
 A worker's words are always shown as `Text`, so that they are never read as markup.
 """

@@ -1,1 +1,1 @@
-"""The changes that can be made to workers and their messages. Only this package writes their records."""
+"""Changes workers and their messages. Only this package writes their records."""

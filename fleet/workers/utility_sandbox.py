@@ -84,7 +84,7 @@ class UtilitySandbox:
         """Stop the sandbox, and return its artifact folder, which no process can change from now on."""
         records = self._core.records
         records.workers.begin_stop(
-            self.worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its trial ended")
+            self.worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its work was done")
         )
         self.worker = await records.workers.until_ended(self.worker)
         return self._core.paths.artifact_folder(self.worker.id, self.worker.conversation.id)

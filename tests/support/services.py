@@ -11,6 +11,7 @@ from fleet.commands.execute import execute, first_argument
 from fleet.commands.registry import function_of
 from fleet.credentials.environment import save_environment
 from fleet.daemon.wiring import wire_up
+from fleet.display import render
 from fleet.errors import FleetError
 from fleet.model.principal import Principal
 from fleet.model.states import State
@@ -46,6 +47,10 @@ class LocalServices:
         request = self._request(caller or Principal(invocation.manager or OPERATOR), cwd=cwd, as_tool=as_tool)
         result = self._runner.run(execute(self._parts.services, request, invocation.command, invocation.arguments))
         return json.loads(json.dumps(result, default=list))
+
+    def shown(self, *words):
+        """Run a command line, and return the text that the CLI would print."""
+        return render.result(parse(list(words)).command.name, self.ok(*words))
 
     def fails(self, *words, **options):
         """Run a command line that must fail, and return its error."""

@@ -13,24 +13,25 @@ from tests.support.steps import REPORT, inside
     ("kind", "first", "second"),
     [("scratch", "A note\nof two lines", "Another"), ("link", "https://a.test/x", "https://b.test")],
 )
-def test_the_life_of_a_note_and_a_link(user, kind, first, second):
-    made = user.ok(kind, "add", first, "--name=it", "--tag=one", "--tag=two")["artifact"]
-    user.ok(kind, "add", second)
+def test_the_life_of_a_note_and_a_link(services, kind, first, second):
+    made = services.ok(kind, "add", first, "--name=it", "--tag=one", "--tag=two")["artifact"]
+    services.ok(kind, "add", second)
+    assert made["sha256"] == hashlib.sha256(first.encode()).hexdigest() and services.shown(kind, "get", "it") == first
     assert (
-        made["sha256"] == hashlib.sha256(first.encode()).hexdigest()
-        and user.cli(kind, "get", "it").stdout == f"{first}\n"
-    )
-    assert (
-        user.ok(kind, "list", "--tag=two")["artifacts"]
-        == user.ok(kind, "search", f"ONE {first[-3:]}")["artifacts"]
+        services.ok(kind, "list", "--tag=two")["artifacts"]
+        == services.ok(kind, "search", f"ONE {first[-3:]}")["artifacts"]
         == [made]
     )
-    assert user.ok(kind, "update", made["id"], second)["artifact"]["tags"] == ["one", "two"]
-    assert user.ok(kind, "get", "it", "--offset=2")["content"] == second[2:]
-    user.ok(kind, "delete", "it")
-    assert user.fails(kind, "get", made["id"])["error"]["message"] == "it was deleted by operator"
-    assert [len(user.ok(kind, "list", *flags)["artifacts"]) for flags in ([], ["--deleted"])] == [1, 2]
-    assert user.ok("file", "list")["artifacts"] == user.ok(kind, "list", cwd=user.make_repo("other"))["artifacts"] == []
+    assert services.ok(kind, "update", made["id"], second)["artifact"]["tags"] == ["one", "two"]
+    assert services.ok(kind, "get", "it", "--offset=2")["content"] == second[2:]
+    services.ok(kind, "delete", "it")
+    assert services.fails(kind, "get", made["id"]).message == "it was deleted by operator"
+    assert [len(services.ok(kind, "list", *flags)["artifacts"]) for flags in ([], ["--deleted"])] == [1, 2]
+    assert (
+        services.ok("file", "list")["artifacts"]
+        == services.ok(kind, "list", cwd=services.user.make_repo("other"))["artifacts"]
+        == []
+    )
 
 
 def test_a_screenshot_goes_from_one_sandbox_to_another_and_to_the_user(tiny):

@@ -14,20 +14,21 @@ def states(user, *flags):
     return [(task["id"], task["state"]) for task in user.ok("task", "list", *flags)["tasks"]]
 
 
-def test_priorities_dependencies_and_search(tiny):
-    create(tiny, "Lay the base", "--body=With CONCRETE")
-    create(tiny, "Build on it", "--needs=1", "--priority=1")
-    create(tiny, "Paint", "--priority=2")
-    assert states(tiny) == [("2", "blocked"), ("3", "ready"), ("1", "ready")]
-    assert states(tiny, "--ready") == [("3", "ready"), ("1", "ready")]
-    assert "needs 1 first" in tiny.fails("task", "claim", "2")["error"]["message"]
-    assert "wait for itself" in tiny.fails("task", "update", "1", "--needs=2", status=2)["error"]["message"]
-    tiny.ok("task", "close", "#1", "--note=It has set")
-    assert tiny.ok("task", "claim")["task"]["id"] == "2" and len(states(tiny, "--all")) == 3
-    assert [task["id"] for task in tiny.ok("task", "search", "concrete set")["tasks"]] == ["1"]
-    assert "operator: It has set" in tiny.cli("task", "show", "1").stdout
-    assert tiny.ok("task", "update", "2", "--reopen")["task"]["state"] == "ready"
-    assert tiny.ok("task", "list", cwd=tiny.make_repo("other"))["tasks"] == []
+def test_priorities_dependencies_and_search(services):
+    create(services, "Lay the base", "--body=With CONCRETE")
+    create(services, "Build on it", "--needs=1", "--priority=1")
+    create(services, "Paint", "--priority=2")
+    assert states(services) == [("2", "blocked"), ("3", "ready"), ("1", "ready")]
+    assert states(services, "--ready") == [("3", "ready"), ("1", "ready")]
+    assert "needs 1 first" in services.fails("task", "claim", "2").message
+    cycle = services.fails("task", "update", "1", "--needs=2")
+    assert "wait for itself" in cycle.message and cycle.exit_status == 2
+    services.ok("task", "close", "#1", "--note=It has set")
+    assert services.ok("task", "claim")["task"]["id"] == "2" and len(states(services, "--all")) == 3
+    assert [task["id"] for task in services.ok("task", "search", "concrete set")["tasks"]] == ["1"]
+    assert "operator: It has set" in services.shown("task", "show", "1")
+    assert services.ok("task", "update", "2", "--reopen")["task"]["state"] == "ready"
+    assert services.ok("task", "list", cwd=services.user.make_repo("other"))["tasks"] == []
     for wrong in (
         ["x", "--priority=0"],
         ["a\nb"],
@@ -35,8 +36,8 @@ def test_priorities_dependencies_and_search(tiny):
         ["x", "--pipeline=nope"],
         ["x", "--harness=nope"],
     ):
-        assert tiny.cli("task", "create", *wrong).returncode
-    assert create(tiny, "Next") == "4"
+        assert services.fails("task", "create", *wrong).hint
+    assert create(services, "Next") == "4"
 
 
 def test_a_claim_is_atomic_and_lapses_with_its_worker(tiny):

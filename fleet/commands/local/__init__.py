@@ -1,1 +1,1 @@
-"""The commands that can run in the caller's own process. Their modules never import the daemon's parts."""
+"""Defines the commands that can run in the caller's own process. Their modules never import the daemon's parts."""

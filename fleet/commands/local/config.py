@@ -1,4 +1,4 @@
-"""The `config` commands that read the settings. None of them needs a daemon, or starts one."""
+"""Defines the `config` commands that read the settings. None of them needs a daemon, or starts one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `config` commands that do not read the settings. They have their own module so that they start sooner."""
+"""Defines the `config` commands that do not read the settings. They have their own module so that they start sooner."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `doctor` command, and the repair that it runs in a process of its own."""
+"""Defines the `doctor` command, and the repair that it runs in a process of its own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `models` and `variants` commands, which ask the harnesses themselves."""
+"""Defines the `models` and `variants` commands, which ask the harnesses themselves."""
 
 from __future__ import annotations
 

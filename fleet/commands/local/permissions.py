@@ -1,4 +1,4 @@
-"""The `permissions` commands that only read the profiles. They work without a daemon."""
+"""Defines the `permissions` commands that only read the profiles. They work without a daemon."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `permissions` commands that look at this host."""
+"""Defines the `permissions` commands that look at this host."""
 
 from __future__ import annotations
 

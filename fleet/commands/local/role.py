@@ -1,4 +1,4 @@
-"""The `role` commands that read roles. None of them needs a daemon, or runs anything that a role says."""
+"""Defines the `role` commands that read roles. None of them needs a daemon, or runs anything that a role says."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `role` commands that add roles. They read no settings, so they have their own module and start sooner."""
+"""Defines the `role` commands that add roles. They read no settings, so they have their own module and start sooner."""
 
 from __future__ import annotations
 

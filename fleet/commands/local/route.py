@@ -1,4 +1,4 @@
-"""The `route` command, and the commands that list what it chooses from. They work without a daemon."""
+"""Defines the `route` command, and the commands that list what it chooses from. They work without a daemon."""
 
 from __future__ import annotations
 

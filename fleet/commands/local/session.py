@@ -1,4 +1,4 @@
-"""The command that a manager's harness runs when its session ends."""
+"""Defines the command that a manager's harness runs when its session ends."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands that a manager's harness runs from its hooks and extensions: `news` and `greeting`."""
+"""Defines the commands that a manager's harness runs from its hooks and extensions: `news` and `greeting`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The `setup` command, which makes one of the user's own harnesses a manager."""
+"""Defines the `setup` command, which makes one of the user's own harnesses a manager."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands `shutdown` and `uninstall`. They end the daemon, so they cannot run in it."""
+"""Defines the commands `shutdown` and `uninstall`. They end the daemon, so they cannot run in it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The commands `shell` and `open`, which put a person's terminal in a worker's sandbox."""
+"""Defines the commands `shell` and `open`, which put a person's terminal in a worker's sandbox."""
 
 from __future__ import annotations
 

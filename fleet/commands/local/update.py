@@ -1,4 +1,4 @@
-"""The `versions` and `update` commands."""
+"""Defines the `versions` and `update` commands."""
 
 from __future__ import annotations
 
