@@ -50,7 +50,7 @@ class SpawnPlacement:
             warnings = await delete.delete_owned_workspace(self._core, earlier, spawn.env, discard=False)
             spawn = spawn.with_warnings(warnings)
             planned = await admission.plan_in_thread(self._records, self._core.paths, spawn)
-        if not planned.resumes and (spawn.worktree or (project_decides and create.wants_one(planned))):
+        if not planned.resumes and (spawn.worktree or (project_decides and create.gets_workspace_by_default(planned))):
             return await self._admit_in_new_workspace(spawn, planned)
         return await admission.admit(self._records, self._core.paths, spawn)
 

@@ -24,7 +24,9 @@ async def gather(
 ) -> StageResult:
     """Take a snapshot of the work and run the checks on it. Return that evidence as the result of a proof stage."""
     seen = await sandboxed.snapshot(context.core, params.workspace or "", context.env, diff=True, fetch=True)
-    checks = await run_checks(context.core, attempt_id, writer, seen.work.snapshot, params.check, context.env)
+    checks = await run_checks(
+        context.core, attempt_id, writer, commit=seen.work.snapshot, extra_check=params.check, env=context.env
+    )
     evidence = {
         "head": seen.work.head,
         "tree": seen.work.tree,

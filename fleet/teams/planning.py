@@ -105,7 +105,9 @@ def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> list[Sta
             first_writer = planned
         routes.append(_route(stage, planned))
     needs_workspace = params.base or params.target or params.mode or any(each.proof for each in params.pipeline.walk())
-    params.worktree = bool(params.worktree or needs_workspace or (first_writer and create.wants_one(first_writer)))
+    params.worktree = bool(
+        params.worktree or needs_workspace or (first_writer and create.gets_workspace_by_default(first_writer))
+    )
     if params.worktree and first_writer:
         # This refuses now a mode that the landing would refuse.
         modes.choose(params.mode, params.task, first_writer.role, first_writer.project.integration, is_sandboxed=False)

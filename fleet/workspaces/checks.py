@@ -53,7 +53,7 @@ async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapp
 
 
 async def run_checks(
-    core: Core, token: str, worker: Worker, commit: str, extra_check: str | None, env: Mapping[str, str]
+    core: Core, token: str, worker: Worker, *, commit: str, extra_check: str | None, env: Mapping[str, str]
 ) -> list[Check]:
     """Run the checks in a new workspace of a commit, and return their results up to the first failure that counts."""
     table = core.records.store.workspaces

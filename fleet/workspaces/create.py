@@ -22,7 +22,7 @@ from fleet.workspaces.git import Git
 from fleet.workspaces.start_point import Start
 
 
-def wants_one(planned: LaunchPlan) -> bool:
+def gets_workspace_by_default(planned: LaunchPlan) -> bool:
     """Say whether a worker gets a private workspace because its project has `worktree: true`."""
     return bool(planned.project.worktree) and planned.launch.writes and not planned.launch.checkout
 
