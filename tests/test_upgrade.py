@@ -68,16 +68,15 @@ def test_a_live_worker_a_hibernated_one_and_a_drain_of_0_1_0_carry_on(user):
 
     install.upgrade_in_place(user, new_wheel)
 
-    # No new client has called yet. The landing makes the old daemon load a module, which is now a new one.
+    # No new client has called yet, so the job and the old worker's own command meet the old daemon.
     first_gate.touch()
     eventually(lambda: "a" in git(user, "ls-files").split())
-    assert is_gone(old_daemon.pid)
-    # The old worker's own command is the first request that the new daemon gets.
     (other / "go").touch()
     eventually((other / "sent").exists)
 
     assert user.ok("--version")["version"] == fleet.__version__ != "0.1.0"
     assert user.ok("wait", "live")["workers"][0]["reply"] == "called\n"
+    assert is_gone(old_daemon.pid)
     assert "an old worker calls" in [letter["text"] for letter in user.ok("inbox", "--all")["messages"]]
     assert user.ok("ask", "live", "after the upgrade")["worker"]["runId"] == live["runId"]
     gate_in_a_workspace(user).touch()
