@@ -1,6 +1,7 @@
 """Starts the daemon. systemd runs this as `python -m fleet.daemon NAME STATE CONFIG` when a socket is used."""
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -11,7 +12,11 @@ from fleet.paths import FleetPaths
 upgrade_guard.guard_against_upgrades()
 upgrade_guard.exit_if_replaced(thoroughly=True)
 
+gc.disable()  # Imports leave little garbage, and looking for it would slow the first command.
 from fleet.daemon.daemon import serve  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 name, state, config = sys.argv[1:]
 asyncio.run(serve(FleetPaths(name, Path(state), Path(config))))

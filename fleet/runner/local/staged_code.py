@@ -32,7 +32,7 @@ def staged(paths: FleetPaths, runtime: Path) -> Path:
             finally:
                 exit_if_replaced(thoroughly=True)  # The copy might hold half a package.
             # A sandbox can't write bytecode, and each shim would compile its own.
-            for part in ("shim", "drivers", "cli", "commands", "manifest", "display"):
+            for part in ("shim", "drivers", "cli", "commands", "manifest", "display", "mcp"):
                 compileall.compile_dir(draft / "fleet" / part, ddir=folder / "fleet" / part, quiet=2)
             os.rename(draft, folder)
     return folder / "fleet"
