@@ -22,6 +22,9 @@ from fleet.services.container import Services
 from fleet.services.request import RequestContext
 from fleet.wire import Json
 
+# A front end makes these calls by itself, and shows only their hint.
+_REFUSAL_COMMANDS = {command.on_refusal for command in COMMANDS.values() if command.on_refusal}
+
 
 def find_command(name: str) -> Command:
     """Return a command that the daemon serves, or raise an error that names the near matches."""
@@ -46,7 +49,9 @@ async def execute(services: Services, request: RequestContext, command: Command,
         withhold_host_details(request.principal, error)
         error.details |= services.requests.footer(request)
         raise
-    return None if result is None else result | services.requests.footer(request)
+    if result is None or command.name in _REFUSAL_COMMANDS:
+        return result  # Nobody would see a footer, and a worker's notice is given only once.
+    return result | services.requests.footer(request)
 
 
 def first_argument(services: Services, request: RequestContext, command: Command) -> object:

@@ -55,3 +55,11 @@ def test_a_read_only_tool_changes_no_record_and_starts_no_declared_worker(servic
             answered.add(command.name)
         assert list(services.store._db.iterdump()) == before, command.name
     assert {"list", "status", "wait", "task list", "scratch list"} <= answered
+
+
+def test_recording_a_refusal_leaves_a_notice_for_the_next_result(services):
+    caller = services.add_worker("plain")
+    services.ok("adopt", "plain", "--manager", "lead")
+    caller = caller._replace(worker=services.store.worker("plain"))
+    assert services.ok("complete-refused", "a flag is unknown", caller=caller) == {"hint": ""}
+    assert services.ok("intercom", "list", caller=caller)["notice"] == "Your manager is now lead."
