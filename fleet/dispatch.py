@@ -51,10 +51,10 @@ def _load(reference: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _in_a_temporary_fleet(command: Command, arguments: Json, user: Client) -> Json | None:
+def _in_a_temporary_fleet(command: Command, arguments: Json, own_fleet: Client) -> Json | None:
     from fleet.maintenance.temporary_fleet import temporary_fleet  # No other command line needs its imports.
 
     # The fleet must be removed after a SIGTERM too, as when a CI job is cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with temporary_fleet(user) as client:
+    with temporary_fleet(own_fleet) as client:
         return _call_daemon(command, arguments, client)

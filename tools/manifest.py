@@ -20,6 +20,7 @@ ORDER = """
     file link scratch schedule boss role memory skill route profiles capabilities permissions models variants config
     mcp call setup doctor versions update completion
 """.split()  # noqa: SIM905
+RESERVED_FLAGS = ("help", "json", "manager", "stdin")
 HEADER = '''"""Lists every command. `python -m tools.generate` writes this file, so do not edit it."""
 
 # ruff: noqa: E501
@@ -64,7 +65,11 @@ def _command(name):
 
 def _parameters(function):
     signature = inspect.signature(function).parameters
-    for name, annotation in argument_annotations(function).items():
+    annotations = argument_annotations(function)
+    for name in list(signature)[1:]:
+        if name != "options" and typing.get_origin(annotations.get(name)) is not typing.Annotated:
+            raise TypeError(f"{function.__name__}: annotate {name} as Annotated[TYPE, Arg(...)]")
+    for name, annotation in annotations.items():
         hint, arg = typing.get_args(annotation)[:2]
         kind = typing.get_args(hint)[0] if isinstance(hint, types.UnionType) else hint
         kind = typing.get_origin(kind) or kind
@@ -73,6 +78,10 @@ def _parameters(function):
             default = "False" if kind is bool else "None"
         else:
             default = "REQUIRED" if declared.default is declared.empty else repr(declared.default)
+        if name in RESERVED_FLAGS:
+            raise TypeError(f"{function.__name__}: the command line has its own --{name}")
+        if kind is bool and default == "True":
+            raise TypeError(f"{function.__name__}: a flag cannot be turned off, so {name} must default to False")
         is_positional = declared is not None and declared.kind is declared.POSITIONAL_OR_KEYWORD
         described = ", ".join([repr(arg.help), *_changed(arg._asdict(), arg._field_defaults)])
         yield f"Parameter({name!r}, {kind.__name__}, {default}, {is_positional}, Arg({described}))"

@@ -72,6 +72,8 @@ def command(
     }
 
     def register(function: Function) -> Function:
+        if name in DEFINITIONS:
+            raise ValueError(f"{DEFINITIONS[name].function.__module__} already defines the command {name!r}")
         DEFINITIONS[name] = Definition(function, traits)
         return function
 
@@ -86,8 +88,8 @@ def function_of(command: Command) -> Callable[..., Any]:
 
 def argument_annotations(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the annotation of each argument of a command. `**options: Unpack[...]` stands for all of its keys."""
-    # The first annotation is that of the call, and the last is that of the result.
-    written = dict(list(function.__annotations__.items())[1:-1])
+    not_arguments = (function.__code__.co_varnames[0], "return")  # The first parameter takes the call.
+    written = {name: annotation for name, annotation in function.__annotations__.items() if name not in not_arguments}
     holder = types.SimpleNamespace(__annotations__=written)
     found = typing.get_type_hints(holder, function.__globals__, include_extras=True)
     if "options" in found:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from fleet.credentials.redactor import MARK
 from fleet.manifest.model import Command
 from fleet.services.request import RequestContext
-from fleet.services.requests import RequestService
+from fleet.services.request_handling import RequestService
 from fleet.wire import Json
 
 _NOT_REDACTED = (

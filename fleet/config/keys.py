@@ -116,7 +116,7 @@ class Profile(Section):
 
 
 class Role(Section):
-    """Settings that override those of the role's file. If no file has this name, they define a new role."""
+    """Overrides the settings in a role's file. If no file has this name, it defines a new role."""
 
     description: str = ""
     harness: str | None = None
@@ -147,7 +147,7 @@ class Declared(Section):
 
 
 class Limits(Section):
-    """Limits on memory, on processes and threads, and on CPU."""
+    """Limits memory, processes and threads, and CPU."""
 
     memory: Size = None
     tasks: Annotated[int, Field(ge=32)] | None = None
@@ -201,7 +201,7 @@ class Integration(Section):
 
 
 class Project(Section):
-    """Settings that apply to workers in one folder, its subfolders and its linked worktrees."""
+    """Holds the settings for workers in one folder, its subfolders and its linked worktrees."""
 
     read: list[str] = []
     write: list[str] = []
@@ -236,7 +236,7 @@ class Sandbox(Section):
 
 
 class Controllers(Section):
-    """Limits on workers that spawn other workers."""
+    """Limits the workers that spawn other workers."""
 
     max_depth: Count = 2
     max_workers: Count = 8
@@ -299,7 +299,7 @@ class BossRole(Section):
 
 
 class Boss(Section):
-    """Settings for Boss runs."""
+    """Holds the settings for Boss runs."""
 
     roles: dict[Literal["manager", "worker", "scout", "adversary"], BossRole] = {}
     handle_prefix: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?$")] = "boss"

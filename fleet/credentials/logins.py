@@ -74,7 +74,9 @@ class Logins:
         assert worker.subscription
         subscription = worker.subscription
         login_file = await self._read(subscription)
-        login_of(subscription.driver).hand_out(Path(subscription.file), login_file.stored, Path(subscription.folder))
+        login_of(subscription.driver).install_token(
+            Path(subscription.file), login_file.stored, Path(subscription.folder)
+        )
         remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
 
     async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:

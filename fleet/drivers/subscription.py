@@ -89,7 +89,7 @@ class LoginDriver(Protocol):
     def tokens(self, stored: Json) -> dict[str, Token]:
         """Return the tokens in a login file, by account. A harness with one provider has only the account ""."""
 
-    def hand_out(self, file: Path, stored: Json, folder: Path) -> None:
+    def install_token(self, file: Path, stored: Json, folder: Path) -> None:
         """Put what a worker needs of the login in a folder that it can only read. Files must be replaced whole."""
 
     def renew(self, renewal: Renewal) -> None:

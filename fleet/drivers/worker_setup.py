@@ -160,7 +160,7 @@ class WorkerSetup:
         self.login_file = file
         self.login_folder = self.make_login_folder(file)
         stored, _ = read_login(login, file)
-        login.hand_out(file, stored, self.login_folder)
+        login.install_token(file, stored, self.login_folder)
 
     def displaces_subscription(self, key: str) -> None:
         """Warn that this key takes precedence over the user's subscription."""

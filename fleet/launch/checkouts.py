@@ -10,7 +10,7 @@ from fleet.paths import FleetPaths
 from fleet.sandbox.git import find_repository
 
 
-def facts_file(paths: FleetPaths, workspace_id: str) -> Path:
+def checkout_file(paths: FleetPaths, workspace_id: str) -> Path:
     """Return the file that describes a workspace. It exists only once the workspace is complete."""
     return paths.workspaces / workspace_id / "checkout.json"
 
@@ -18,7 +18,7 @@ def facts_file(paths: FleetPaths, workspace_id: str) -> Path:
 def read(paths: FleetPaths, workspace_id: str) -> Checkout | None:
     """Return the description of a workspace, or None if its file is missing or damaged."""
     with contextlib.suppress(OSError, ValueError):
-        return Checkout.model_validate_json(facts_file(paths, workspace_id).read_bytes())
+        return Checkout.model_validate_json(checkout_file(paths, workspace_id).read_bytes())
     return None
 
 

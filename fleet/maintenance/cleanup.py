@@ -25,7 +25,7 @@ from fleet.workers.deletion import forget as delete_record
 from fleet.workers.deletion import prove_gone, reclaim_space
 from fleet.workers.utility_sandbox import utility_sandbox
 from fleet.workspaces import delete, release
-from fleet.workspaces.lookup import users_of
+from fleet.workspaces.lookup import occupants_of
 
 _DAY_SECONDS = 86400
 _MAX_LOG_BYTES = 2**20
@@ -210,7 +210,7 @@ async def _is_needed(core: Core, workspace: Workspace) -> bool:
 
     A workspace whose last snapshot had work is not read again. That would start a sandbox at every cleanup, for ever.
     """
-    if users_of(core.records.store, workspace):
+    if occupants_of(core.records.store, workspace):
         return True
     if workspace.unlanded_work and not workspace.problem and delete.may_hold_work(core, workspace):
         return True

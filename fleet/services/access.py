@@ -86,7 +86,7 @@ class Access:
         return force or self.manager_is_alive(request, worker) is False
 
     def dismiss(self, request: RequestContext, sender: str, *kinds: str) -> None:
-        """Mark as read the items from a worker or a job that tell the caller only what the request's result does."""
+        """Mark a worker's or a job's inbox items of these kinds as read, because the request's result repeats them."""
         mail, mailbox = self._store.mail, request.principal.mailbox
         told = [item.id for item in mail.unread(mailbox) if item.sender == sender and item.kind in kinds]
         mail.mark_read(mailbox, told, request.id)

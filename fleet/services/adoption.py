@@ -30,7 +30,7 @@ class AdoptionService:
     ) -> AdoptResult:
         """Take over the named workers, or this repository's orphans. A live manager's workers need `force`."""
         self._access.require_user(request.principal, "adopt workers")
-        if bool(ids) == all_orphans:
+        if (ids and all_orphans) or not (ids or all_orphans):
             problem = "name the workers to adopt, or give --all, but not both"
             raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet list`")
         found = [self._records.workers.find(each) for each in ids] if ids else self._orphans(request, force=force)

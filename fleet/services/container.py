@@ -20,7 +20,7 @@ from fleet.services.messaging import MessageSender, MessagingService
 from fleet.services.pipelines import PipelineService
 from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
-from fleet.services.requests import RequestService
+from fleet.services.request_handling import RequestService
 from fleet.services.retention import RetentionService
 from fleet.services.running import RunService
 from fleet.services.schedules import ScheduleService

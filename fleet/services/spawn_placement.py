@@ -1,4 +1,4 @@
-"""Decides where a new worker works: in the caller's folder, or in a private workspace of its own or of another's."""
+"""Decides where a new worker works: in the caller's folder, in a new private workspace, or in another worker's."""
 
 from __future__ import annotations
 

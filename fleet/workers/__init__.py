@@ -1,1 +1,1 @@
-"""Changes workers and their messages. Only this package writes their records."""
+"""Changes workers and their messages. Every write of their records goes through `Records`."""

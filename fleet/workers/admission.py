@@ -83,7 +83,7 @@ async def plan_in_thread(records: Records, paths: FleetPaths, spawn: SpawnReques
 
 
 def plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan:
-    """Do what `plan_in_thread` does, on the caller's own thread."""
+    """Check a spawn and plan its launch, without changing anything. This blocks while it reads the settings."""
     earlier = earlier_worker(records, spawn)
     _check_request(records, paths, spawn, earlier)
     planned = _plan_launch(paths, spawn, earlier)

@@ -106,7 +106,7 @@ async def make(
     """
     table = core.records.store.workspaces
     earlier = table.get(workspace.id)
-    if earlier and checkouts.facts_file(core.paths, workspace.id).exists():
+    if earlier and checkouts.checkout_file(core.paths, workspace.id).exists():
         return earlier, []
     checkout = workspace.checkout
     folder = core.paths.workspaces / workspace.id
@@ -121,5 +121,5 @@ async def make(
         await delete.delete(core, workspace, env)
         raise
     table.save(workspace)
-    write_atomically(checkouts.facts_file(core.paths, workspace.id), checkout.model_dump_json())
+    write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
     return workspace, warnings

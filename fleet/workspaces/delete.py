@@ -15,7 +15,7 @@ from fleet.sandbox.grants import project_at
 from fleet.workers.core import Core
 from fleet.workspaces import restore, sandboxed
 from fleet.workspaces.git import Git
-from fleet.workspaces.lookup import users_of
+from fleet.workspaces.lookup import occupants_of
 
 
 async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
@@ -42,12 +42,15 @@ async def check_can_be_deleted(core: Core, workspace: Workspace, env: Mapping[st
     store, owner = core.records.store, workspace.checkout.owner
     lost = await unlanded_work(core, workspace, env)
     current = store.workspaces.get(workspace.id)
-    if current is None or not (lost or (current.has_stale_snapshot and restore.is_made(core, current))):
+    if current is None:
+        return
+    has_changed_meanwhile = current.has_stale_snapshot and restore.is_made(core, current)
+    if not lost and not has_changed_meanwhile:
         return
     message = f"the workspace of {owner} holds work that would be lost: {', '.join(lost) or 'a new change'}"
     hint = f"{_how_to_keep(current)}, or lose it with `agent_fleet forget {owner} --discard`"
-    if users := users_of(store, current):
-        hint = f"{_how_to_free(core, users[0])}. Then {hint}"
+    if occupants := occupants_of(store, current):
+        hint = f"{_how_to_free(core, occupants[0])}. Then {hint}"
     raise FleetError(ErrorCode.UNLANDED_WORK, message, hint)
 
 
@@ -60,19 +63,20 @@ async def delete_owned_workspace(core: Core, worker: Worker, env: Mapping[str, s
 async def delete_if_safe(core: Core, workspace: Workspace, env: Mapping[str, str], *, discard: bool) -> list[str]:
     """Delete a workspace, and return any warnings. Refuse if it is in use or, without `discard`, if it holds work."""
     store = core.records.store
-    if not discard and not users_of(store, workspace):
+    if not discard and not occupants_of(store, workspace):
         await check_can_be_deleted(core, workspace, env)
-    if users := users_of(store, workspace):
-        message = f"the workspace of {workspace.checkout.owner} is in use by {', '.join(users)}"
-        raise FleetError(ErrorCode.BUSY, message, _how_to_free(core, users[0]))
+    if occupants := occupants_of(store, workspace):
+        message = f"the workspace of {workspace.checkout.owner} is in use by {', '.join(occupants)}"
+        raise FleetError(ErrorCode.BUSY, message, _how_to_free(core, occupants[0]))
     warnings = lost_copy_warnings(store.workspaces.get(workspace.id) or workspace)
     with core.records.workspaces.deleting(workspace.id):
         async with restore.lock(workspace.id):
-            return [*warnings, *await delete(core, workspace, env)]
+            warnings += await delete(core, workspace, env)
+    return warnings
 
 
 def lost_copy_warnings(workspace: Workspace) -> list[str]:
-    """Return a warning for each ignored file from the project's `copy` whose changes go with the folder."""
+    """Return a warning for each ignored file that `copy` brought in and the worker has changed."""
     paths = workspace.work.changed_ignored_copies if workspace.work and not workspace.may_restore else []
     owner = workspace.checkout.owner
     return [f"the workspace of {owner} is deleted with its changes to the ignored file {path}" for path in paths]
@@ -126,11 +130,11 @@ def _how_to_keep(workspace: Workspace) -> str:
     return f"keep it with `agent_fleet land {owner}`"
 
 
-def _how_to_free(core: Core, user_id: str) -> str:
+def _how_to_free(core: Core, occupant_id: str) -> str:
     """Return the advice for ending the worker or the job that is using a workspace."""
-    job = core.records.store.jobs.get(user_id)
+    job = core.records.store.jobs.get(occupant_id)
     if job is None:
-        return f"first: agent_fleet stop {user_id}"
+        return f"first: agent_fleet stop {occupant_id}"
     # A pipeline's landing is a part of that pipeline. A drain's pipeline is one task, and can be cancelled alone.
     cancelled = job.parent if job.kind == "landing" and job.parent else job.id
     return f"first: agent_fleet pipeline cancel {cancelled}"

@@ -19,7 +19,7 @@ def require_workspace(store: Store, worker: Worker) -> Workspace:
     return workspace
 
 
-def users_of(store: Store, workspace: Workspace) -> list[str]:
+def occupants_of(store: Store, workspace: Workspace) -> list[str]:
     """Return the ids of the live workers and the open jobs that are using a workspace."""
     workers = [
         worker.id

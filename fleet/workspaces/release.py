@@ -13,7 +13,7 @@ from fleet.model.workspace import Workspace
 from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
 from fleet.workspaces import delete, restore, sandboxed
-from fleet.workspaces.lookup import users_of
+from fleet.workspaces.lookup import occupants_of
 
 # The event loop keeps only weak references to its tasks.
 _pending: set[asyncio.Task[None]] = set()
@@ -28,7 +28,7 @@ def is_due(core: Core, workspace: Workspace) -> bool:
     job = store.jobs.get(owner.launch.job or "")
     # The workspace of a job that is done may have nothing to land, because no change was needed.
     is_job_done = job is not None and job.kind != "landing" and job.state == "done"
-    return (is_job_done or bool(workspace.landed_trees)) and not users_of(store, workspace)
+    return (is_job_done or bool(workspace.landed_trees)) and not occupants_of(store, workspace)
 
 
 async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list[str]:
@@ -40,7 +40,7 @@ async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
             return []
         workspace = (await sandboxed.snapshot_under_lock(core, workspace_id, env, fetch=True)).workspace
         if workspace.has_stale_snapshot or not is_due(core, workspace):
-            cause = ", ".join(workspace.unlanded_work or users_of(store, workspace)) or "a new change"
+            cause = ", ".join(workspace.unlanded_work or occupants_of(store, workspace)) or "a new change"
             return [f"the workspace of {workspace.checkout.owner} stays after all, because of {cause}"]
         with core.records.workspaces.deleting(workspace_id):
             warnings = [*delete.lost_copy_warnings(workspace), *await delete.tear_down(core, workspace, env)]

@@ -25,7 +25,7 @@ def lock(workspace_id: str) -> asyncio.Lock:
 
 def is_made(core: Core, workspace: Workspace) -> bool:
     """Say whether the workspace's folder is there, and was filled to the end."""
-    return checkouts.facts_file(core.paths, workspace.id).exists() and Path(workspace.checkout.root).is_dir()
+    return checkouts.checkout_file(core.paths, workspace.id).exists() and Path(workspace.checkout.root).is_dir()
 
 
 def is_released(core: Core, workspace: Workspace) -> bool:
@@ -65,7 +65,7 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         warnings = await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
         others = [each for each in table.all() if each.id != workspace.id]
         checkout.port = ports.first_port(others, checkout.port)
-        write_atomically(checkouts.facts_file(core.paths, workspace.id), checkout.model_dump_json())
+        write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
         warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
     table.update(workspace.id, may_restore=False, checkout=workspace.checkout)
     return warnings

@@ -175,7 +175,7 @@ def _snapshot_request(core: Core, workspace: Workspace, git: Git, *, diff: bool,
     return SnapshotRequest(
         bases=workspace.bases,
         landed=[merged[0]] if merged and landed.is_on_a_branch(git, merged[1]) else [],
-        made_ns=checkouts.facts_file(core.paths, workspace.id).stat().st_mtime_ns,
+        made_ns=checkouts.checkout_file(core.paths, workspace.id).stat().st_mtime_ns,
         wants_diff=diff,
         wants_bundle=fetch,
         merged=(earlier.snapshot, earlier.commit) if earlier else None,

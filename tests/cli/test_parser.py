@@ -5,6 +5,9 @@ import sys
 import pytest
 
 from fleet.cli.parser import parse
+from fleet.commands import registry
+from fleet.commands.registry import function_of
+from fleet.display import render
 from fleet.errors import FleetError
 from fleet.manifest import public_commands
 
@@ -93,3 +96,14 @@ def test_a_local_command_imports_only_what_it_needs(user, words, unwanted):
     report = subprocess.run(command, env=user.env, cwd=user.repo, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "fleet.services.local_context" in imported and unwanted not in imported
+
+
+def test_every_command_with_a_result_has_a_text_form():
+    with_results = {name for name, command in public_commands().items() if command.result}
+    assert with_results - render._RENDERERS.keys() == set()
+
+
+def test_a_second_command_cannot_take_a_name():
+    function_of(public_commands()["stop"])
+    with pytest.raises(ValueError, match="already defines the command 'stop'"):
+        registry.command("stop")(lambda call: None)

@@ -50,7 +50,7 @@ def tokens(stored: Json) -> dict[str, Token]:
     return {"": Token(login["accessToken"], expiry)} if login.get("accessToken") else {}
 
 
-def hand_out(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path) -> None:
     """Link the user's login file into the worker's read-only folder."""
     draft = folder / "draft"
     folder.chmod(0o700)
@@ -122,7 +122,7 @@ def _probe(command: Path, path: str, _modified: int) -> str | None:
         login.write_text(json.dumps({"claudeAiOauth": {**made_up, "scopes": ["user:inference", "user:profile"]}}))
         folder = Path(scratch, "login")
         folder.mkdir()
-        hand_out(login, {}, folder)
+        install_token(login, {}, folder)
         env = {"HOME": scratch, "PATH": path, "HTTPS_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}", **_QUIET_ENV}
         try:
             answer = subprocess.run(

@@ -15,15 +15,18 @@ from fleet.wire import Json
 
 # This is well ahead of the five minutes at which the user's own Codex renews, because the two share no lock.
 RENEW_AHEAD_SECONDS = 1800
+# With less than this left, Codex is certain to be within those five minutes.
+_UNASKED_REFRESH_SECONDS = 240
 
 
 def tokens(stored: Json) -> dict[str, Token]:
     """Return the ChatGPT token, unless the user has none or has chosen an API key."""
     access = (stored.get("tokens") or {}).get("access_token")
+    # Codex has one account, so it needs no name.
     return {"": Token(access, _expiry(access))} if access and stored.get("auth_mode") != "apikey" else {}
 
 
-def hand_out(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path) -> None:
     """Write the worker's auth.json, with an empty refresh token."""
     copy = {key: stored[key] for key in ("auth_mode", "last_refresh") if key in stored}
     write_atomically(folder / "auth.json", json.dumps({**copy, "tokens": {**stored["tokens"], "refresh_token": ""}}))
@@ -32,7 +35,7 @@ def hand_out(file: Path, stored: Json, folder: Path) -> None:
 def renew(renewal: Renewal) -> None:
     """Ask Codex's app server to refresh the user's login."""
     # In a token's last minutes Codex refreshes unasked, and would do so twice.
-    must_be_told = renewal.token.expires_at - time.time() > 240
+    must_be_told = renewal.token.expires_at - time.time() > _UNASKED_REFRESH_SECONDS
     messages: list[Json] = [
         {"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "agent-fleet", "version": "0"}}},
         {"method": "initialized"},

@@ -21,7 +21,7 @@ def tokens(stored: Json) -> dict[str, Token]:
     return {name: Token(entry["access"], entry["expires"] / 1000 or math.inf) for name, entry in logins.items()}
 
 
-def hand_out(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path) -> None:
     """Write the worker's auth.json, with empty refresh tokens."""
     # GitHub Copilot keeps its one lasting token under both names, and sends the one called `refresh`.
     emptied = {

@@ -28,7 +28,7 @@ def token_file(folder: Path, provider: str) -> Path:
     return folder / f"{quote(provider, safe='')}.token"
 
 
-def hand_out(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path) -> None:
     """Write each provider's access token to a file of its own."""
     for provider, token in tokens(stored).items():
         write_atomically(token_file(folder, provider), token.access)

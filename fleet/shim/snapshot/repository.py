@@ -1,4 +1,4 @@
-"""Runs git on a repository that a worker has had, with the settings that could hide a change overridden."""
+"""Runs git on a repository that a worker could write to, and overrides the settings that could hide a change."""
 
 from __future__ import annotations
 
