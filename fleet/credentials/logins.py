@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import time
 import zlib
@@ -10,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.background import in_reserved_thread
 from fleet.credentials.environment import saved_environment
 from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.drivers.subscription import Token, login_of, read_login
@@ -119,7 +119,7 @@ class Logins:
         cached = self._files.get(subscription.file)
         if cached is None or cached.version != version:
             # This needs a thread, because it waits a moment for a file that is half written.
-            stored, tokens = await asyncio.to_thread(read_login, login_of(subscription.driver), file)
+            stored, tokens = await in_reserved_thread(read_login, login_of(subscription.driver), file)
             self._files[subscription.file] = _LoginFile(version, stored, tokens)
         return self._files[subscription.file]
 

@@ -6,7 +6,6 @@ without awaiting, so of two spawns of one id exactly one wins. Only the daemon's
 
 from __future__ import annotations
 
-import asyncio
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleet.accepted_work import settings_loader
+from fleet.background import in_reserved_thread
 from fleet.credentials.environment import save_environment, saved_environment
 from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError
@@ -117,7 +117,7 @@ async def _try_to_plan(records: Records, paths: FleetPaths, spawn: SpawnRequest)
             settings_loader.set(lambda _env: last_good)  # The thread has its own copy of this variable.
         return _plan_launch(paths, spawn, earlier)
 
-    planned = await asyncio.to_thread(plan_here)
+    planned = await in_reserved_thread(plan_here)
     checkout = planned.launch.checkout
     if earlier_worker(records, spawn) != earlier or (checkout and checkouts.read(paths, checkout.id) is None):
         return None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fleet.accepted_work import Postponed
+from fleet.background import in_reserved_thread
 from fleet.credentials import environment
 from fleet.errors import FleetError
 from fleet.launch.caller_setup import find_program
@@ -31,7 +31,7 @@ async def locate(worker: Worker, paths: FleetPaths, config_cache: ConfigCache) -
     except (FleetError, Postponed):
         command = Path(launch.command).name
     search_paths = [env.get("PATH", os.defpath), *config_cache.search_paths]
-    return await asyncio.to_thread(_search, command, search_paths, env=env, writable=_writable_folders(launch, paths))
+    return await in_reserved_thread(_search, command, search_paths, env=env, writable=_writable_folders(launch, paths))
 
 
 def add_to_path(worker: Worker, paths: FleetPaths, program: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.accepted_work import settings_loader
-from fleet.background import in_the_background
+from fleet.background import in_reserved_thread, in_the_background
 from fleet.credentials.environment import saved_environment
 from fleet.credentials.logins import KEEPER_UNITS, Logins
 from fleet.entry_points import Script, script_command
@@ -37,6 +37,7 @@ class LocalRunner(Runner):
     """Runs workers under the user's own systemd manager. `Runner` documents each method.
 
     Work that can take long goes to a thread. A single stat, link or read of a small file costs less than that would.
+    What the supervisor's loop, a shim or a status waits for goes to a reserved thread.
     """
 
     def __init__(self, paths: FleetPaths, runtime: Path, *, systemd: SystemdClient, config_cache: ConfigCache) -> None:
@@ -129,13 +130,13 @@ class LocalRunner(Runner):
         return cgroups.is_populated(cgroup)
 
     async def process_tree(self, cgroup: str) -> list[Process]:
-        return await asyncio.to_thread(processes.tree, cgroup)
+        return await in_reserved_thread(processes.tree, cgroup)
 
     async def memory_use(self, cgroup_by_name: Mapping[str, str]) -> dict[str, int]:
-        return await asyncio.to_thread(processes.memory, cgroup_by_name)
+        return await in_reserved_thread(processes.memory, cgroup_by_name)
 
     async def leftover_processes(self, worker: Worker) -> list[str]:
-        return await asyncio.to_thread(processes.leftovers, worker)
+        return await in_reserved_thread(processes.leftovers, worker)
 
     # Folders.
 
@@ -152,7 +153,7 @@ class LocalRunner(Runner):
         await asyncio.to_thread(run_folders.delete_folder, folder)
 
     async def delete_run(self, run_id: str) -> None:
-        has_quarantined = await asyncio.to_thread(run_folders.delete_run, self._paths, self._runtime, run_id)
+        has_quarantined = await in_reserved_thread(run_folders.delete_run, self._paths, self._runtime, run_id)
         if has_quarantined:
             in_the_background(self.empty_quarantine())
 
@@ -213,7 +214,7 @@ class LocalRunner(Runner):
         return sandbox_reports.latest(self._paths, permission_profile)
 
     async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
-        await asyncio.to_thread(sandbox_reports.remember_run, self._paths, worker, findings)
+        await in_reserved_thread(sandbox_reports.remember_run, self._paths, worker, findings)
 
     # Timers.
 
