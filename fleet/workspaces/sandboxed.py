@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from fleet.config.keys import Project
+from fleet.config.syntax import shipped
 from fleet.credentials import environment
 from fleet.entry_points import Script
 from fleet.errors import ErrorCode, FleetError
@@ -180,6 +181,7 @@ def _snapshot_request(core: Core, workspace: Workspace, git: Git, *, diff: bool,
         wants_bundle=fetch,
         merged=(earlier.snapshot, earlier.commit) if earlier else None,
         is_merge_intact=bool(earlier and earlier.is_intact),
+        harness_files=shipped("harnesses", "shared/git-files"),
     )
 
 

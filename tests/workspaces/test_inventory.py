@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.config.syntax import shipped
 from fleet.launch import role_setup
 from fleet.model.launch import Checkout
 from fleet.model.workspace import Work
@@ -36,7 +37,7 @@ def work_after(user, command, copies=()):
     (marker := root.with_name("made")).touch()
     subprocess.run(["sh", "-ec", command], cwd=root, env=user.env, check=True, capture_output=True)
     request = {"bases": [base], "landed": [], "made_ns": marker.stat().st_mtime_ns}
-    request |= {"wants_diff": True, "wants_bundle": False}
+    request |= {"wants_diff": True, "wants_bundle": False, "harness_files": shipped("harnesses", "shared/git-files")}
     env = {**user.env, "AGENT_FLEET_ARTIFACTS": str(user.home), "AGENT_FLEET_WORKSPACE": str(root)}
     script = [sys.executable, "-I", "-S", PACKAGE / "shim/snapshot/__main__.py", json.dumps(request)]
     subprocess.run(script, cwd=root, env=env, check=True)
@@ -133,6 +134,7 @@ def test_work_that_no_landing_takes_is_named(user, command, described):
         f"{commit('a')}; git tag light; git gc -q",
         "echo x >a; git stash -qu; git stash pop -q",
         "echo x >a; git add -N a",
+        "echo x >.git/opencode",
         f"mkdir vendor; cd vendor; {NESTED}; {commit('a')}",
         "mkdir logs; echo x >logs/a.log; echo x >b.tmp; echo more >>.git/info/exclude",
         "echo build/ >.gitignore; mkdir -p build/deep; echo x >build/deep/a",

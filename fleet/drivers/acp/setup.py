@@ -12,6 +12,7 @@ import fleet.old_daemon  # noqa: F401
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
+from fleet.roles.harness_keys import AGENT_PROFILE_KEY, agent_profile
 from fleet.wire import Json
 
 
@@ -40,7 +41,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the files that its launch profile lists, and find its model's endpoints."""
     options = _read_options(setup)
     if options.profiles_folder:
-        setup.check_role_keys("hermesProfile")
+        setup.check_role_keys(AGENT_PROFILE_KEY)
         _choose_agent_profile(setup, options.profiles_folder)
     else:
         setup.check_role_keys()
@@ -65,7 +66,7 @@ def _read_options(setup: WorkerSetup) -> AcpOptions:
 
 def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
     """Take the settings from the agent's own profile that the role names, if it names one."""
-    if name := setup.role.hermes_profile:
+    if name := agent_profile(setup.role):
         setup.source = setup.source / profiles_folder / name
         if not setup.source.is_dir():
             message = f"there is no profile {name}: {setup.source} is missing"

@@ -6,7 +6,7 @@ import fnmatch
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fleet.shim.snapshot.files import GITLINK, Capture, capture
@@ -15,13 +15,13 @@ from fleet.shim.snapshot.repository import WorkspaceRepository
 from fleet.shim.snapshot.setup_output import SetupOutput
 
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-# What git, a harness or we keep in a git folder. Anything else there may be the only copy of something.
+# What git or we keep in a git folder. Anything else there, but for a harness's own files, may be the only copy.
 _ORDINARY_METADATA = (
     *UNDER_WAY,
     *("HEAD", "*_HEAD", "*_MSG", "*_EDITMSG", "MERGE_*", "AUTO_MERGE", "BISECT_*", "*.lock", "gc.*", "sharedindex.*"),
     *("branches", "config", "config.worktree", "description", "hooks", "index", "info", "logs", "modules", "objects"),
     *("packed-refs", "refs", "reftable", "rr-cache", "sequencer", "shallow", "worktrees", "fsmonitor--daemon*"),
-    *("agent-fleet-setup-*", BASELINE_FILE, "opencode"),
+    *("agent-fleet-setup-*", BASELINE_FILE),
 )
 # What git keeps in those of its folders in which a worker may also leave a file.
 _ORDINARY_CONTENTS = {
@@ -41,11 +41,13 @@ _EMPTY_BLOBS = (
 
 
 class Known(NamedTuple):
-    """Lists what the user's repository is known to have."""
+    """Lists what is known not to be the worker's work, such as the commits that the user's repository has."""
 
     commits: list[str]
     # When the workspace was made. A tag that is older than this is not the worker's.
     made_ns: int
+    # Patterns for the files that harnesses keep in a git folder.
+    harness_files: Sequence[str]
 
 
 def work_aside(git: WorkspaceRepository, head: str, files: Capture, known: Known) -> Iterator[str]:
@@ -55,7 +57,7 @@ def work_aside(git: WorkspaceRepository, head: str, files: Capture, known: Known
     yield from _in_the_reflog(git, head, files.tree, reached)
     yield from _in_the_index(git, head, files)
     yield from _in_linked_worktrees(git, reached)
-    yield from _in_unknown_metadata(git, files.setup)
+    yield from _in_unknown_metadata(git, files.setup, known.harness_files)
     yield from _in_submodules(git, files, known)
     nested = with_history(git, [*files.nested, *files.ignored.nested])
     yield from (f"the history of the nested repository {path}" for path in nested)
@@ -188,9 +190,9 @@ def _state_folder() -> str:
     return os.path.normpath(f"{os.environ['AGENT_FLEET_WORKSPACE']}/../../..") + "/"
 
 
-def _in_unknown_metadata(git: WorkspaceRepository, setup: SetupOutput) -> Iterator[str]:
+def _in_unknown_metadata(git: WorkspaceRepository, setup: SetupOutput, harness_files: Sequence[str]) -> Iterator[str]:
     """Describe the files in the git folder that are not git's own, such as a hook that the worker wrote."""
-    for folder, ordinary in {"": _ORDINARY_METADATA, **_ORDINARY_CONTENTS}.items():
+    for folder, ordinary in {"": (*_ORDINARY_METADATA, *harness_files), **_ORDINARY_CONTENTS}.items():
         if not os.path.isdir(f"{git.metadata}/{folder}"):
             continue
         for entry in sorted(os.scandir(os.path.join(git.metadata, folder)), key=lambda each: each.name):
@@ -213,7 +215,7 @@ def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> It
         metadata = git.maybe("rev-parse", "--resolve-git-dir", f"{folder}/.git")
         if metadata:
             visited.add(os.path.realpath(metadata))
-            has_work = _has_own_work(WorkspaceRepository(folder, metadata), known.made_ns)
+            has_work = _has_own_work(WorkspaceRepository(folder, metadata), known)
         else:
             has_work = _holds_files(folder)  # Git never looks into a submodule that is not checked out.
         if has_work:
@@ -226,13 +228,13 @@ def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> It
                 yield f"the commits of a removed submodule, in {os.path.relpath(metadata)}"
 
 
-def _has_own_work(submodule: WorkspaceRepository, made_ns: int) -> bool:
+def _has_own_work(submodule: WorkspaceRepository, known_to_parent: Known) -> bool:
     """Say whether a submodule holds anything beyond the commit that it was given or has fetched."""
     if (head := submodule.head()) is None:
         return True
     base = submodule.maybe("rev-parse", "--quiet", "--verify", "refs/agent-fleet/base")
-    known = Known([base] if base else [], made_ns)
-    files = capture(submodule, head, base, made_ns)
+    known = known_to_parent._replace(commits=[base] if base else [])
+    files = capture(submodule, head, base, known.made_ns)
     return bool(
         files.tree != submodule("rev-parse", f"{head}^{{tree}}")
         or _beyond(submodule, [head], [*known.commits, *_fetched_commits(submodule)])

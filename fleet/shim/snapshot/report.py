@@ -6,7 +6,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from fleet.shim.snapshot import inventory
@@ -31,6 +31,8 @@ class SnapshotRequest(NamedTuple):
     merged: tuple[str, str] | None = None
     # Whether the target still has every change of that snapshot.
     is_merge_intact: bool = False
+    # Patterns for the files that harnesses keep in a git folder, which are not work.
+    harness_files: Sequence[str] = ()
 
 
 def write_report(request: SnapshotRequest, folder: str) -> None:
@@ -42,7 +44,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
     since = _starting_commit(git, head, request.bases)
     files = capture(git, head, since, request.made_ns)
     snapshot = _commit_of(git, files.tree, head)
-    known = inventory.Known([*request.bases, *request.landed], request.made_ns)
+    known = inventory.Known([*request.bases, *request.landed], request.made_ns, request.harness_files)
     is_under_way = any(os.path.exists(f".git/{name}") for name in inventory.UNDER_WAY)
     summary = git("diff", *_PLAIN, "--shortstat", since, snapshot, "--")
     counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
