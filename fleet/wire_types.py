@@ -38,6 +38,8 @@ class Proof(TypedDict):
     required: bool
     # The device and inode that each path has outside, as far as they matter.
     identities: NotRequired[list[list[int]]]
+    # Whether a read-only path may be missing, as long as the worker cannot make it.
+    mayBeMissing: NotRequired[bool]
     # The hidden folders in which the paths are all that may be shown.
     covers: NotRequired[list[str]]
     # Where the hidden paths lie in their file systems, so that a second mount of one can be found: see mountinfo.py.

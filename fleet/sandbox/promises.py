@@ -102,7 +102,11 @@ def _workspace(host: Surroundings) -> list[Proof]:
         if host.workspace_writable
         else _proof("the workspace is read-only", "read_only", [host.workspace]),
         _proof("git metadata is read-only" if whole else "git's config and hooks are read-only", "read_only", host.git),
-        _proof("the fleet's own files are read-only", "read_only", [*host.protected, *host.runtime_dir]),
+        {
+            **_proof("the fleet's own files are read-only", "read_only", [*host.protected, *host.runtime_dir]),
+            # An upgrade may remove the package for a moment, just as the unit starts.
+            "mayBeMissing": True,
+        },
     ]
 
 

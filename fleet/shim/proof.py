@@ -99,6 +99,8 @@ class Prover:
     def test_read_only(self, proof: Proof) -> Iterator[str]:
         """Test that each path exists and cannot be written."""
         for path in proof["paths"]:
+            while proof.get("mayBeMissing") and not os.path.exists(path):
+                path = os.path.dirname(path)  # It must not be possible to make the path either.
             if not os.path.exists(path):
                 yield f"{path} is missing"
             elif _opens_for_writing(path) or (not self.landlock_paths and _is_on_writable_mount(path)):
