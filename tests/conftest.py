@@ -1,5 +1,4 @@
 import os
-import shutil
 import zlib
 from collections import defaultdict
 from pathlib import Path
@@ -83,11 +82,15 @@ def tiny(user):
 
 
 @pytest.fixture
-def services(model):
-    """The services alone, for a test of rules that needs no daemon and no unit."""
-    user = User(model)
-    use_tiny(user)
-    made = LocalServices(user)
+def bare_services(model):
+    """A user with no config, whose commands run in this process, for a test of rules that needs no unit."""
+    made = LocalServices(model)
     yield made
-    made.close()
-    shutil.rmtree(user.home)
+    made.leave()
+
+
+@pytest.fixture
+def services(bare_services):
+    """The same, with a config that makes the tiny agent the default."""
+    use_tiny(bare_services)
+    return bare_services

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fleet.terminal import Filter
 from tests.support import roles
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.terminal import HOSTILE, INTERFACES, Terminal
 from tests.support.user import eventually
 
@@ -47,7 +48,7 @@ def test_a_shell_for_a_worker_that_sleeps_has_ended_or_never_started(tiny):
         assert terminal.ends() == 1 and "cannot take up this conversation" in terminal.text
 
 
-@pytest.mark.parametrize("name", INTERFACES)
+@pytest.mark.parametrize("name", ["claude", *only_in_full(*(name for name in INTERFACES if name != "claude"))])
 def test_open_hands_the_conversation_over_and_takes_it_back(user, model, name):
     ready, leave = INTERFACES[name]
     user.ok("spawn", f"--harness={name}", "--id=one", model.script(Say("the first reply")))

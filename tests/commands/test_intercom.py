@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.apis import Ours, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import REPORT, fleet_command, inside
 from tests.support.user import eventually, finish
 
@@ -36,7 +37,7 @@ def test_each_harness_has_the_brief_and_our_tools_and_asks_its_manager(user, mod
     assert "agent_fleet_spawn" not in offered and (harness == "codex" or "agent_fleet_intercom_send" in offered)
 
 
-@pytest.mark.parametrize("profile", ["claude-minimal", "codex-minimal"])
+@pytest.mark.parametrize("profile", ["claude-minimal", *only_in_full("codex-minimal")])
 def test_a_minimal_worker_has_no_tools_and_its_final_reply_is_relayed(tiny, model, profile):
     task = model.script(Shell("command -v agent_fleet || echo no command"), REPORT)
     tiny.ok("spawn", "--id=small", f"--profile={profile}", *LEAD, task)
@@ -94,6 +95,7 @@ def test_two_that_ask_each_other_both_get_their_answers(tiny):
     assert (refused, "reply", f"for {refused}") in replies  # The answer came as a message, which it repeats.
 
 
+@pytest.mark.full
 def test_two_that_answer_each_other_for_ever_hit_the_rate_limit(tiny):
     tiny.write(
         "project/volley", 'agent_fleet intercom send $1 "shell sh volley $AGENT_FLEET_WORKER" 2>>refusals; echo ok'
@@ -104,6 +106,15 @@ def test_two_that_answer_each_other_for_ever_hit_the_rate_limit(tiny):
     assert kind == "notice" and "30 messages" in text
     tiny.ok("wait", "api", "web", *LEAD)
     assert (tiny.repo / "refusals").read_text().count("rate limit") == 1
+
+
+def test_a_teammate_is_refused_past_the_rate_limit_and_its_manager_is_told(services):
+    spawn(services, "api", "web")
+    for _ in range(30):
+        services.ok("intercom", "send", "web", "again", worker="api")
+    assert "rate limit" in services.cli("intercom", "send", "web", "again", worker="api").stderr
+    [(_, kind, text)] = letters(services)
+    assert kind == "notice" and "30 messages" in text
 
 
 def test_a_manager_s_ask_gives_way_to_its_worker_s_question(tiny):

@@ -65,14 +65,14 @@ def test_stop_fails_the_messages_that_it_races_and_tells_their_senders(user, mod
     hold.release.set()
 
 
-def test_an_unknown_id_gets_the_near_matches(user):
-    spawn(user, "api-builder")
+def test_an_unknown_id_gets_the_near_matches(bare_services):
+    spawn(bare_services, "api-builder")
     for command in (
         ["send", "api-bulder", "x"],
         ["ask", "api", "x"],
         *([name, "api-bilder"] for name in ("wait", "status", "logs", "stop", "interrupt")),
     ):
-        error = user.fails(*command)["error"]
+        error = bare_services.fails(*command)["error"]
         assert (error["code"], error["hint"]) == ("unknown_worker", "did you mean api-builder?")
 
 

@@ -65,26 +65,26 @@ def test_a_broken_config_stops_a_spawn_but_neither_list_nor_stop(user):
     assert user.ok("list")["workers"] and user.ok("stop", "w1")["workers"]
 
 
-def test_set_keeps_comments_and_a_link_and_saves_nothing_invalid(user):
-    real = user.write("dotfiles/fleet.yaml", "# Mine.\ndefaultHarness: claude  # For now.\n")
-    (user.home / CONFIG).parent.mkdir(parents=True)
-    (user.home / CONFIG).symlink_to(real)
-    user.ok("config", "set", "defaultEfforts.pi", "off")
+def test_set_keeps_comments_and_a_link_and_saves_nothing_invalid(bare_services):
+    real = bare_services.write("dotfiles/fleet.yaml", "# Mine.\ndefaultHarness: claude  # For now.\n")
+    (bare_services.home / CONFIG).parent.mkdir(parents=True)
+    (bare_services.home / CONFIG).symlink_to(real)
+    bare_services.ok("config", "set", "defaultEfforts.pi", "off")
     before = real.read_text()
     assert (
         "# Mine." in before
         and "# For now." in before
-        and user.cli("config", "get", "defaultEfforts.pi").stdout == "off\n"
+        and bare_services.cli("config", "get", "defaultEfforts.pi").stdout == "off\n"
     )
     for key, value in (("defaultHarness", "clade"), ("routing.preferense", "[pi]"), ("stopTimeoutSeconds", "0")):
-        assert key in user.fails("config", "set", key, value)["error"]["message"]
-    assert user.fails("config", "unset", "defaultHarnes")["error"]["code"] == "unknown_key"
+        assert key in bare_services.fails("config", "set", key, value)["error"]["message"]
+    assert bare_services.fails("config", "unset", "defaultHarnes")["error"]["code"] == "unknown_key"
     assert real.read_text() == before
 
-    sources = {row["key"]: row["source"] for row in user.ok("config")["settings"]}
-    assert (sources["defaultHarness"], sources["routing.preference"]) == (str(user.home / CONFIG), "default")
-    user.ok("config", "unset", "defaultHarness")
-    assert user.ok("config", "get", "defaultHarness")["value"] == "pi"
+    sources = {row["key"]: row["source"] for row in bare_services.ok("config")["settings"]}
+    assert (sources["defaultHarness"], sources["routing.preference"]) == (str(bare_services.home / CONFIG), "default")
+    bare_services.ok("config", "unset", "defaultHarness")
+    assert bare_services.ok("config", "get", "defaultHarness")["value"] == "pi"
 
 
 def test_changes_at_the_same_time_are_all_kept(user):

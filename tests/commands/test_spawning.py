@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.apis import Fail, Hold, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import Gate, fake_claude
 from tests.support.user import HARNESS_BIN, eventually, finish, is_gone
 
@@ -26,38 +27,38 @@ def test_spawn_prints_the_worker_and_delivers_its_task(user, model):
     assert user.ok("wait", "api")["workers"][0]["reply"] == "done"
 
 
-def test_a_harness_that_is_not_installed_is_passed_over(user):
-    (user.home / "bin").mkdir()
-    (user.home / "bin/claude").symlink_to(HARNESS_BIN / "claude")
-    user.env["PATH"] = f"{user.home}/bin:/usr/bin"
-    assert user.ok("spawn")["worker"]["harness"] == "claude"
+def test_a_harness_that_is_not_installed_is_passed_over(bare_services):
+    (bare_services.home / "bin").mkdir()
+    (bare_services.home / "bin/claude").symlink_to(HARNESS_BIN / "claude")
+    bare_services.env["PATH"] = f"{bare_services.home}/bin:/usr/bin"
+    assert bare_services.ok("spawn")["worker"]["harness"] == "claude"
 
 
-def test_bad_input_is_refused_with_its_fix_and_leaves_no_record(user):
+def test_bad_input_is_refused_with_its_fix_and_leaves_no_record(bare_services):
     cases = [
         (["--cwd=nowhere"], "no_folder", "--cwd"),
         (["--cwd=README.md"], "no_folder", "--cwd"),
         (["--cwd=~"], "bad_workspace", "--cwd"),
         (["--cwd=/"], "bad_workspace", "--cwd"),
         (["--cwd=/tmp"], "bad_workspace", "--cwd"),
-        ([f"--cwd={user.paths.state}"], "bad_workspace", "--cwd"),
+        ([f"--cwd={bare_services.paths.state}"], "bad_workspace", "--cwd"),
         (["--harness=clade"], "unknown_harness", "did you mean claude"),
         (["--profile=codex-saef"], "unknown_profile", "codex-safe"),
         (["--profile=codex-safe", "--harness=claude"], "other_harness", "claude-safe"),
         (["--permission-profile=readonly"], "unknown_permission_profile", "review-readonly"),
         (["--harness=codex", "--effort=max"], "unknown_effort", "xhigh"),
         (["--id=../x"], "usage", "letters"),
-        (["--id="], "usage", "letters"),
+        (["--id="], "usage", "give it a value"),
         ([" \n"], "usage", "say what"),
     ]
     for arguments, code, hint in cases:
-        error = user.fails("spawn", *arguments, status=2 if code == "usage" else 1)["error"]
+        error = bare_services.fails("spawn", *arguments, status=2 if code == "usage" else 1)["error"]
         assert (error["code"], hint in error["hint"]) == (code, True), arguments
-    user.env["PATH"] = "/nowhere"
+    bare_services.env["PATH"] = "/nowhere"
     for arguments in ([], ["--harness=claude"]):
-        error = user.fails("spawn", *arguments)["error"]
+        error = bare_services.fails("spawn", *arguments)["error"]
         assert error["code"] == "no_harness" and "npm install" in error["hint"]
-    assert user.ok("list") == {"workers": []}
+    assert bare_services.ok("list") == {"workers": []}
 
 
 def test_a_deleted_current_folder_gets_a_message(user):
@@ -73,12 +74,14 @@ def test_of_racing_spawns_of_one_id_one_wins(user):
     assert "only in case" in user.fails("spawn", "--id=API")["error"]["message"]
 
 
-def test_a_second_writer_gets_a_warning_and_a_reader_does_not(user):
-    user.env["PATH"] = f"{HARNESS_BIN}:/usr/bin"
-    assert user.ok("spawn", "--harness=claude", "--id=first")["warnings"] == []
-    assert user.ok("spawn", "--harness=claude", "--permission-profile=review-readonly")["warnings"] == []
-    assert user.ok("spawn", "--harness=claude", f"--cwd={user.make_repo('project-2')}")["warnings"] == []
-    done = user.cli("spawn", "--harness=claude", f"--cwd={user.write('project/src/a', '').parent}")
+def test_a_second_writer_gets_a_warning_and_a_reader_does_not(bare_services):
+    bare_services.env["PATH"] = f"{HARNESS_BIN}:/usr/bin"
+    assert bare_services.ok("spawn", "--harness=claude", "--id=first")["warnings"] == []
+    assert bare_services.ok("spawn", "--harness=claude", "--permission-profile=review-readonly")["warnings"] == []
+    assert (
+        bare_services.ok("spawn", "--harness=claude", f"--cwd={bare_services.make_repo('project-2')}")["warnings"] == []
+    )
+    done = bare_services.cli("spawn", "--harness=claude", f"--cwd={bare_services.write('project/src/a', '').parent}")
     assert done.returncode == 0 and "warning: first can also write" in done.stderr
 
 
@@ -114,18 +117,19 @@ def test_a_failed_first_spawn_leaves_nothing_to_resume(user):
     assert (result["resumed"], result["worker"]["model"]) == (False, None)
 
 
-def test_resuming_says_so_drops_trust_and_stays_in_its_repository(user, model):
-    source = user.write("project/src/a", "").parent
+def test_resuming_says_so_drops_trust_and_stays_in_its_repository(bare_services):
+    source = bare_services.write("project/src/a", "").parent
     trusted = ["--profile=claude-trusted", "--permission-profile=trusted"]
-    user.ok("run", "--id=api", *trusted, model.script(Say("done")), cwd=source)
+    bare_services.ok("spawn", "--id=api", *trusted, cwd=source)
+    bare_services.end("api")
 
-    other = user.make_repo("other")
-    nested = user.make_repo("project/vendor/nested")
-    for arguments, cwd in (([], other), ([f"--cwd={other}"], user.repo), ([], nested)):
-        assert user.fails("spawn", "--id=api", *arguments, cwd=cwd)["error"]["code"] == "other_repository"
-    assert user.fails("spawn", "--id=api", "--harness=codex")["error"]["code"] == "other_harness"
+    other = bare_services.make_repo("other")
+    nested = bare_services.make_repo("project/vendor/nested")
+    for arguments, cwd in (([], other), ([f"--cwd={other}"], bare_services.repo), ([], nested)):
+        assert bare_services.fails("spawn", "--id=api", *arguments, cwd=cwd)["error"]["code"] == "other_repository"
+    assert bare_services.fails("spawn", "--id=api", "--harness=codex")["error"]["code"] == "other_harness"
 
-    result = user.ok("spawn", "--id=api")
+    result = bare_services.ok("spawn", "--id=api")
     worker = result["worker"]
     assert result["resumed"] and "never carries over" in result["warnings"][0]
     assert (worker["profile"], worker["permissionProfile"], worker["cwd"]) == (
@@ -133,24 +137,24 @@ def test_resuming_says_so_drops_trust_and_stays_in_its_repository(user, model):
         "builder-restricted",
         str(source),
     )
-    user.ok("stop", "api")
-    assert user.ok("spawn", "--id=api", "--fresh", cwd=other)["worker"]["cwd"] == str(other)
+    bare_services.end("api")
+    assert bare_services.ok("spawn", "--id=api", "--fresh", cwd=other)["worker"]["cwd"] == str(other)
 
 
-def test_a_resume_does_not_follow_a_link_that_has_replaced_its_folder(user):
-    folder = user.repo / "src"
+def test_a_resume_does_not_follow_a_link_that_has_replaced_its_folder(bare_services):
+    folder = bare_services.repo / "src"
     folder.mkdir()
-    user.ok("spawn", "--id=api", "--harness=claude", cwd=folder)
-    user.ok("stop", "api")
+    bare_services.ok("spawn", "--id=api", "--harness=claude", cwd=folder)
+    bare_services.end("api")
     folder.rmdir()
-    folder.symlink_to(user.write("documents/letter", "").parent)
-    assert user.fails("spawn", "--id=api")["error"]["code"] == "bad_workspace"
+    folder.symlink_to(bare_services.write("documents/letter", "").parent)
+    assert bare_services.fails("spawn", "--id=api")["error"]["code"] == "bad_workspace"
 
 
-def test_a_read_only_worker_resumes_read_only(user):
-    user.ok("spawn", "--id=api", "--harness=claude", "--permission-profile=review-readonly")
-    user.ok("stop", "api")
-    assert user.ok("spawn", "--id=api")["worker"]["permissionProfile"] == "review-readonly"
+def test_a_read_only_worker_resumes_read_only(bare_services):
+    bare_services.ok("spawn", "--id=api", "--harness=claude", "--permission-profile=review-readonly")
+    bare_services.end("api")
+    assert bare_services.ok("spawn", "--id=api")["worker"]["permissionProfile"] == "review-readonly"
 
 
 def test_the_check_sets_the_exit_status_and_the_reply_is_still_printed(user, model):
@@ -168,7 +172,7 @@ def test_a_timeout_stops_the_worker(user, model):
     assert (result["error"]["code"], result["worker"]["state"], user.units()) == ("timeout", "stopped", [])
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL, *only_in_full(signal.SIGTERM)])
 def test_the_worker_stops_when_the_caller_of_run_goes(user, model, number):
     gate = Gate(user)
     running = user.start("run", "--id=api", "--harness=claude", model.script(gate.step))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import fake_claude
 from tests.support.user import eventually, is_gone, main_process, systemctl
 
@@ -36,8 +37,8 @@ def test_stop_ends_a_child_that_ignores_sigterm_and_can_be_repeated(user, harnes
     ("victim", "state", "said"),
     [
         ("shim", "failed", "main process was killed"),
-        ("harness", "failed", "Claude Code was killed"),
         ("unit", "lost", "from outside"),
+        *only_in_full(("harness", "failed", "Claude Code was killed")),
     ],
 )
 def test_any_other_end_empties_the_cgroup_too(user, victim, state, said):

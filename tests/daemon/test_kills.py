@@ -18,6 +18,8 @@ pytestmark = pytest.mark.timeout(3600)
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
+# By default the kill comes at every third step, and under --full at each.
+with_strides = pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.full)])
 
 
 @pytest.fixture(params=["daemon", *(pytest.param(name, marks=pytest.mark.full) for name in ("cli", "shim", "harness"))])
@@ -38,7 +40,7 @@ def each_step(request, tiny):
             )
         )
 
-    def run(command, prepare, stride=1):
+    def run(command, prepare, stride):
         for steps in itertools.count(0, stride):
             prepare(name := f"w{steps}")
             settle()
@@ -82,29 +84,35 @@ def assert_not_lost(user, name, done):
     assert "".join(sessions).count(rf"[Message from operator]\n\nfor {name}") <= 1
 
 
-def test_spawn(tiny, each_step):
-    for name, done in each_step(["spawn", "--id={}", "for {}"], lambda _: None):
+@with_strides
+def test_spawn(tiny, each_step, stride):
+    for name, done in each_step(["spawn", "--id={}", "for {}"], lambda _: None, stride):
         assert_not_lost(tiny, name, done)
 
 
 @pytest.mark.parametrize("state", ["idle", pytest.param("hibernated", marks=pytest.mark.full)])
-def test_send(tiny, each_step, state):
+@with_strides
+def test_send(tiny, each_step, state, stride):
     def prepare(name):
         tiny.ok("spawn", f"--id={name}", "--restart=failure")
         if state == "hibernated":
             tiny.ok("hibernate", name)
 
-    for name, done in each_step(["send", "{}", "for {}"], prepare):
+    for name, done in each_step(["send", "{}", "for {}"], prepare, stride):
         assert_not_lost(tiny, name, done)
         assert tiny.status(name)["reply"] == f"for {name}" or done.returncode
 
 
-def test_stop(tiny, each_step):
-    for name, _ in each_step(["stop", "{}"], lambda name: tiny.ok("spawn", f"--id={name}", "--restart=always")):
+@with_strides
+def test_stop(tiny, each_step, stride):
+    def prepare(name):
+        tiny.ok("spawn", f"--id={name}", "--restart=always")
+
+    for name, _ in each_step(["stop", "{}"], prepare, stride):
         assert tiny.status(name)["state"] == "stopped"
 
 
-@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.full)])
 def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
     def prepare(name):
         build(tiny, name, commit(name), verb="run")
@@ -130,9 +138,10 @@ def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
         assert list(dict.fromkeys(ran)) in (["one", "two"], ["one"], [])
 
 
-def test_cleanup(tiny, each_step):
+@with_strides
+def test_cleanup(tiny, each_step, stride):
     configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
-    for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello")):
+    for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello"), stride):
         tiny.ok("cleanup", "--execute")
         assert [*tiny.paths.state.glob("workers/*"), *tiny.paths.state.glob("quarantine/*")] == []
         assert [rows(tiny, table) for table in ("workers", "messages", "texts", "transcript", "letters")] == [[]] * 5

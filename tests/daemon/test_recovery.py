@@ -16,6 +16,7 @@ from fleet import client
 from fleet.client import Client
 from fleet.paths import PACKAGE
 from tests.support.apis import Hold, Say
+from tests.support.marks import only_in_full
 from tests.support.steps import Gate
 from tests.support.user import eventually, finish, main_process, systemctl
 
@@ -85,7 +86,7 @@ def test_a_unit_that_vanished_while_there_was_no_daemon_is_lost_and_resumable(us
     assert "before" in model.requests[-1].text
 
 
-@pytest.mark.parametrize("verb", ["daemon-reload", "daemon-reexec"])
+@pytest.mark.parametrize("verb", ["daemon-reexec", *only_in_full("daemon-reload")])
 def test_workers_survive_a_reload_of_systemd(user, model, verb):
     user.ok("spawn", "--id=api", "--harness=claude", cwd=user.make_repo("a %h $X 'b' \"c\" d:e\\"))
     systemctl(verb)

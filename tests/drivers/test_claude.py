@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.apis import Call, Fail, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import REPORT, SKILL, fake_claude
 from tests.support.user import HARNESS_BIN
 
@@ -77,7 +78,10 @@ def test_a_moved_folder_carries_over_and_its_transcripts_stay_hidden(user, model
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [(".claude/settings.json", {"apiKeyHelper": "cat ~/.ssh/key"}), (".claude.json", {"primaryApiKey": "stored-key"})],
+    [
+        (".claude/settings.json", {"apiKeyHelper": "cat ~/.ssh/key"}),
+        *only_in_full((".claude.json", {"primaryApiKey": "stored-key"})),
+    ],
 )
 def test_a_key_that_is_not_in_the_environment_carries_over(user, model, name, content):
     del user.env["ANTHROPIC_API_KEY"]

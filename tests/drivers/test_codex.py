@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.support.apis import Call, Fail, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.settings import KEY
 from tests.support.steps import REPORT, SKILL
 from tests.support.user import TOOLS
@@ -47,7 +48,7 @@ def test_it_is_found_and_runs_under_nvm(user):
     assert result["worker"]["harness"] == "codex" and f"{prefix}/bin/node" in result["reply"]
 
 
-@pytest.mark.parametrize("kept_in", ["auth.json", "the environment", ".env", "a command"])
+@pytest.mark.parametrize("kept_in", ["auth.json", *only_in_full("the environment", ".env", "a command")])
 def test_a_key_carries_over(user, model, kept_in):
     del user.env["SCRIPTED_KEY"]
     if kept_in == ".env":

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import commit, git, project, stages, subjects
@@ -72,7 +73,7 @@ def test_a_task_that_meets_a_system_error_fails_once_with_the_cause(tiny):
     assert len(tiny.ok("task", "show", "1")["task"]["notes"]) == 1
 
 
-@pytest.mark.parametrize("name", ["config.json", "profiles/own.md", "pipelines/own.yaml"])
+@pytest.mark.parametrize("name", ["config.json", *only_in_full("profiles/own.md", "pipelines/own.yaml")])
 def test_a_half_written_file_fails_no_task(tiny, name):
     tiny.write(".config/agent-fleet/profiles/own.md", "---\ndescription: Builds.\n---\nBuild it.\n")
     tiny.write(".config/agent-fleet/pipelines/own.yaml", "stages: [own]\n")

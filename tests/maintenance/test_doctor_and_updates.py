@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.isolate import CHECKOUT
+from tests.support.marks import only_in_full
 from tests.support.user import HARNESS_BIN, TOOLS, eventually, is_gone, systemctl
 
 
@@ -70,7 +71,7 @@ def test_offline_the_latest_version_is_unknown_and_an_update_keeps_its_source(us
     assert (user.home / "ran").read_text() == "9.0.1 update\n"
 
 
-@pytest.mark.parametrize("kind", ["git address", "checkout", "wheel"])
+@pytest.mark.parametrize("kind", ["git address", *only_in_full("checkout", "wheel")])
 def test_an_update_from_a_local_source(user, kind):
     origin, clone, venv = user.home / "origin", user.home / "clone", user.home / "venv"
     shutil.copytree(CHECKOUT, origin, ignore=shutil.ignore_patterns(".*", "__pycache__"))

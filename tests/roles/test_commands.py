@@ -14,79 +14,95 @@ def listed(user):
     return {role["name"]: role for role in user.ok("role", "list")["roles"]}
 
 
-def test_the_first_match_wins_and_shadows_the_rest(tiny):
-    configure(tiny, profileDirs=["~/more"], profiles=[{"name": "inline", "prompt": "In the config.", "tools": "Read"}])
+def test_the_first_match_wins_and_shadows_the_rest(services):
+    configure(
+        services, profileDirs=["~/more"], profiles=[{"name": "inline", "prompt": "In the config.", "tools": "Read"}]
+    )
     folders = [REPOSITORY, ".config/agent-fleet/profiles", "more", ".claude/agents", ".config/opencode/agent"]
-    paths = [give(tiny, "scout", folder, folder) for folder in folders]
-    give(tiny, "reviewer", "Theirs.", ".claude/agents")
-    roles = listed(tiny)
+    paths = [give(services, "scout", folder, folder) for folder in folders]
+    give(services, "reviewer", "Theirs.", ".claude/agents")
+    roles = listed(services)
     assert [roles["scout"]["source"], *roles["scout"]["shadows"]] == list(map(str, paths))
     assert roles["reviewer"]["origin"] == "built-in" and len(roles["reviewer"]["shadows"]) == 1
-    shown = tiny.ok("profile", "show", "inline")["role"]
+    shown = services.ok("profile", "show", "inline")["role"]
     assert (shown["prompt"], shown["tools"]) == ("In the config.", ["fs_read"])
 
 
-def test_a_broken_file_is_listed_and_nothing_takes_its_place(user):
-    user.write(".config/agent-fleet/profiles/mine.md", "---\nname: builder\ndescription: a: b\npermission: {x\n---\n")
-    assert listed(user)["builder"]["broken"] and "BROKEN" in user.cli("role", "list").stdout
-    assert "mine.md:4" in user.fails("route", "--role=builder")["error"]["message"]
-    assert user.ok("route", "--role=reviewer")["permissionProfile"] == "review-readonly"
-    invalid = [Path(role["name"]).stem for role in user.fails("role", "validate")["roles"] if role["error"]]
+def test_a_broken_file_is_listed_and_nothing_takes_its_place(bare_services):
+    bare_services.write(
+        ".config/agent-fleet/profiles/mine.md", "---\nname: builder\ndescription: a: b\npermission: {x\n---\n"
+    )
+    assert listed(bare_services)["builder"]["broken"] and "BROKEN" in bare_services.cli("role", "list").stdout
+    assert "mine.md:4" in bare_services.fails("route", "--role=builder")["error"]["message"]
+    assert bare_services.ok("route", "--role=reviewer")["permissionProfile"] == "review-readonly"
+    invalid = [Path(role["name"]).stem for role in bare_services.fails("role", "validate")["roles"] if role["error"]]
     assert invalid == ["mine", "developer"]  # The second is built on builder.
 
 
-def test_a_repository_has_limits_until_it_is_trusted(tiny):
-    give(tiny, "reviewer", "Theirs.", REPOSITORY)
-    give(tiny, "bold", folder=REPOSITORY, permissionProfile="trusted")
-    assert tiny.ok("role", "show", "reviewer")["role"]["prompt"] != "Theirs."
-    assert tiny.ok("route", "--role=bold")["permissionProfile"] == "builder-restricted"
-    configure(tiny, projects={str(tiny.repo): {"trusted": True}})
-    assert tiny.ok("role", "show", "reviewer")["role"]["prompt"] == "Theirs."
-    assert tiny.ok("route", "--role=bold")["permissionProfile"] == "trusted"
+def test_a_repository_has_limits_until_it_is_trusted(services):
+    give(services, "reviewer", "Theirs.", REPOSITORY)
+    give(services, "bold", folder=REPOSITORY, permissionProfile="trusted")
+    assert services.ok("role", "show", "reviewer")["role"]["prompt"] != "Theirs."
+    assert services.ok("route", "--role=bold")["permissionProfile"] == "builder-restricted"
+    configure(services, projects={str(services.repo): {"trusted": True}})
+    assert services.ok("role", "show", "reviewer")["role"]["prompt"] == "Theirs."
+    assert services.ok("route", "--role=bold")["permissionProfile"] == "trusted"
 
 
-def test_validate_and_show_take_a_path(user):
-    assert len(user.ok("role", "validate", "--strict")["roles"]) >= 15
-    give(user, "odd", folder="project", tools="Read Teleport", provider="kiro_cli", env={"MY_TOKEN": "s3cret-value"})
-    assert len(user.ok("role", "validate", "odd.md")["roles"][0]["warnings"]) == 2
-    assert "Teleport" in user.fails("role", "validate", "--strict", "odd.md")["error"]["message"]
-    role = user.ok("role", "show", "./odd.md")["role"]
+def test_validate_and_show_take_a_path(bare_services):
+    assert len(bare_services.ok("role", "validate", "--strict")["roles"]) >= 15
+    give(
+        bare_services,
+        "odd",
+        folder="project",
+        tools="Read Teleport",
+        provider="kiro_cli",
+        env={"MY_TOKEN": "s3cret-value"},
+    )
+    assert len(bare_services.ok("role", "validate", "odd.md")["roles"][0]["warnings"]) == 2
+    assert "Teleport" in bare_services.fails("role", "validate", "--strict", "odd.md")["error"]["message"]
+    role = bare_services.ok("role", "show", "./odd.md")["role"]
     assert (role["tools"], role["dialect"], role["env"]) == (["fs_read"], "cao", {"MY_TOKEN": "(hidden)"})
     assert role["holds"]["claude"]["readWithoutShell"] and not role["holds"]["codex"]["readWithoutShell"]
-    assert "HOLDS ON" in user.cli("role", "show", "odd.md").stdout
+    assert "HOLDS ON" in bare_services.cli("role", "show", "odd.md").stdout
 
 
-def test_compose_says_who_set_what(user):
-    give(user, "a", "Alpha.", effort="low")
-    give(user, "b", "Beta.", effort="high")
-    result = user.ok("role", "compose", "--dry-run", "a", "b", "--show-prompt")
+def test_compose_says_who_set_what(bare_services):
+    give(bare_services, "a", "Alpha.", effort="low")
+    give(bare_services, "b", "Beta.", effort="high")
+    result = bare_services.ok("role", "compose", "--dry-run", "a", "b", "--show-prompt")
     assert {"field": "effort", "value": "high", "setBy": ["a", "b"], "rule": "last wins"} in result["fields"]
-    assert "Alpha." in result["prompt"] and not user.ok("role", "compose", "a", "--summary-only")["fields"]
-    assert user.ok("route", "--role=b", "--role=a")["effort"] == "low"
+    assert "Alpha." in result["prompt"] and not bare_services.ok("role", "compose", "a", "--summary-only")["fields"]
+    assert bare_services.ok("route", "--role=b", "--role=a")["effort"] == "low"
 
 
-def test_create_and_remove(user):
-    assert "-c check=" in user.fails("role", "create", "a", "-t", "checked-builder", status=2)["error"]["hint"]
-    for template in user.ok("role", "templates")["templates"]:
+def test_create_and_remove(bare_services):
+    assert "-c check=" in bare_services.fails("role", "create", "a", "-t", "checked-builder", status=2)["error"]["hint"]
+    for template in bare_services.ok("role", "templates")["templates"]:
         values = [f"-c{key}=x: $y\ntools: '*'" for key in template["values"]]
-        user.ok("role", "create", template["name"], "-t", template["name"], *values)
-    user.ok("role", "validate", "--strict")
-    assert user.ok("role", "show", "plain")["role"]["description"] == "x: $y\ntools: '*'"
-    assert "--force" in user.fails("role", "create", "plain")["error"]["hint"]
-    user.ok("role", "remove", "plain")
-    assert "plain" not in listed(user) and user.fails("role", "remove", "builder")["error"]["code"] == "unsupported"
+        bare_services.ok("role", "create", template["name"], "-t", template["name"], *values)
+    bare_services.ok("role", "validate", "--strict")
+    assert bare_services.ok("role", "show", "plain")["role"]["description"] == "x: $y\ntools: '*'"
+    assert "--force" in bare_services.fails("role", "create", "plain")["error"]["hint"]
+    bare_services.ok("role", "remove", "plain")
+    assert (
+        "plain" not in listed(bare_services)
+        and bare_services.fails("role", "remove", "builder")["error"]["code"] == "unsupported"
+    )
 
 
-def test_install_checks_all_first_and_runs_nothing(user):
+def test_install_checks_all_first_and_runs_nothing(bare_services):
     servers = {"docs": {"command": "touch", "args": ["ran"]}}
-    give(user, "a", folder="project/in", hooks={"on_start": [hook("touch ran")]}, mcpServers=servers)
-    bad = user.write("project/in/b.md", "---\nname: b\n")
-    assert "b.md" in user.fails("role", "install", "in")["error"]["message"] and "a" not in listed(user)
+    give(bare_services, "a", folder="project/in", hooks={"on_start": [hook("touch ran")]}, mcpServers=servers)
+    bad = bare_services.write("project/in/b.md", "---\nname: b\n")
+    assert "b.md" in bare_services.fails("role", "install", "in")["error"]["message"] and "a" not in listed(
+        bare_services
+    )
     bad.unlink()
-    said = user.cli("role", "install", "in").stdout
-    assert "on_start: touch ran" in said and '["touch", "ran"]' in said and not (user.repo / "ran").exists()
-    user.ok("role", "install", "tester")
-    assert listed(user)["a"]["origin"] == listed(user)["tester"]["origin"] == "user"
+    said = bare_services.cli("role", "install", "in").stdout
+    assert "on_start: touch ran" in said and '["touch", "ran"]' in said and not (bare_services.repo / "ran").exists()
+    bare_services.ok("role", "install", "tester")
+    assert listed(bare_services)["a"]["origin"] == listed(bare_services)["tester"]["origin"] == "user"
 
 
 def test_install_from_the_web(user):
@@ -103,15 +119,15 @@ def test_install_from_the_web(user):
     assert user.ok("role", "show", "far")["role"]["prompt"] == "From afar."
 
 
-def test_routing_by_what_a_role_needs(user):
-    give(user, "reader", tools="Read", harness="codex")
-    give(user, "modelled", model="sonnet")
-    route = user.ok("route", "--role=reader")
+def test_routing_by_what_a_role_needs(bare_services):
+    give(bare_services, "reader", tools="Read", harness="codex")
+    give(bare_services, "modelled", model="sonnet")
+    route = bare_services.ok("route", "--role=reader")
     assert route["harness"] != "codex" and route["permissionProfile"] == "review-readonly"
     assert "without a shell" in str(route["candidates"])
-    assert "without a shell" in user.fails("spawn", "--role=reader", "--harness=codex")["error"]["message"]
-    assert user.ok("route", "--role=reader", "--tools=Bash")["harness"] == "codex"
-    assert user.ok("route", "--role=modelled")["harness"] == "claude"
-    assert user.ok("route", "--role=explorer", "--harness=claude")["model"] is None
-    user.write(".config/agent-fleet/config.json", {"tiers": {"flash": {"claude": "haiku"}}})
-    assert user.ok("route", "--role=explorer", "--harness=claude")["model"] == "haiku"
+    assert "without a shell" in bare_services.fails("spawn", "--role=reader", "--harness=codex")["error"]["message"]
+    assert bare_services.ok("route", "--role=reader", "--tools=Bash")["harness"] == "codex"
+    assert bare_services.ok("route", "--role=modelled")["harness"] == "claude"
+    assert bare_services.ok("route", "--role=explorer", "--harness=claude")["model"] is None
+    bare_services.write(".config/agent-fleet/config.json", {"tiers": {"flash": {"claude": "haiku"}}})
+    assert bare_services.ok("route", "--role=explorer", "--harness=claude")["model"] == "haiku"

@@ -4,7 +4,7 @@ import shutil
 
 from tests.support.apis import Ours, Say
 from tests.support.roles import give, hook
-from tests.support.steps import REPORT, inside
+from tests.support.steps import REPORT
 from tests.support.user import eventually, is_gone, main_process
 
 
@@ -65,12 +65,12 @@ def test_an_idle_worker_is_nudged_once(tiny):
     assert (tiny.repo / "nudged").read_text() == "\n"
 
 
-def test_a_role_s_scope_and_its_list_of_commands(tiny):
-    give(tiny, "mine", authorization={"scope": "project_controller"}, allowed_lifecycle_operations=["spawn"])
-    tiny.ok("spawn", "--id=boss", "--role=mine")
-    assert inside(tiny, "boss", "spawn", "--id=helper")["worker"]["id"] == "helper"
-    assert inside(tiny, "boss", "stop", "helper")["error"]["code"] == "forbidden"
-    assert inside(tiny, "boss", "memory", "recall")["error"]["code"] == "forbidden"
+def test_a_role_s_scope_and_its_list_of_commands(services):
+    give(services, "mine", authorization={"scope": "project_controller"}, allowed_lifecycle_operations=["spawn"])
+    services.ok("spawn", "--id=boss", "--role=mine")
+    assert services.inside("boss", "spawn", "--id=helper")["worker"]["id"] == "helper"
+    assert services.inside("boss", "stop", "helper")["error"]["code"] == "forbidden"
+    assert services.inside("boss", "memory", "recall")["error"]["code"] == "forbidden"
 
 
 def test_cao_s_and_hermes_s_ways_to_delegate(tiny, model):

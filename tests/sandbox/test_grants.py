@@ -104,11 +104,11 @@ def test_flags_and_a_project_s_entry_each_add_to_one_spawn(user):
     assert user.ok("config", "get", "projects")["value"]["/srv/my.site"]["read"] == ["/srv/data"]
 
 
-def test_a_grant_that_would_cost_a_promise_is_refused(user):
-    user.write(".ssh/key", "")
-    user.write(CONFIG, "")
-    (user.repo / "planted").symlink_to(user.write("documents/letter", "").parent)
-    (user.home / "innocent").symlink_to(".ssh")
+def test_a_grant_that_would_cost_a_promise_is_refused(bare_services):
+    bare_services.write(".ssh/key", "")
+    bare_services.write(CONFIG, "")
+    (bare_services.repo / "planted").symlink_to(bare_services.write("documents/letter", "").parent)
+    (bare_services.home / "innocent").symlink_to(".ssh")
     reads = [
         "~",
         "/",
@@ -121,9 +121,9 @@ def test_a_grant_that_would_cost_a_promise_is_refused(user):
         "planted",
     ]
     for flag in (*(f"--read={path}" for path in reads), "--write=.git/hooks", "--write=/proc"):
-        assert user.fails("route", flag)["error"]["code"] == "bad_path", flag
+        assert bare_services.fails("route", flag)["error"]["code"] == "bad_path", flag
     for flag in ("--read=missing", "--read=", "--env=UNSET", "--env=HOME=/", "--env=a b=c"):
-        assert user.fails("route", flag, status=2)["error"]["code"] == "usage", flag
+        assert bare_services.fails("route", flag, status=2)["error"]["code"] == "usage", flag
 
 
 def test_a_folder_that_is_shown_keeps_its_credentials_hidden(user):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleet.paths import PACKAGE
+from tests.support.marks import only_in_full
 from tests.support.settings import KEY
 from tests.support.steps import attempts, shell
 from tests.support.user import HARNESS_BIN, systemctl
@@ -178,16 +179,18 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
     [
         ("ProtectSystem=no", "nothing outside the workspace is writable"),
         ("TemporaryFileSystem=", "the fleet's state is hidden"),
-        ("TemporaryFileSystem=", "the user's bus is out of reach"),
-        (
-            "PrivateTmp=no\nReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=",
-            "git metadata is read-only",
+        *only_in_full(
+            ("TemporaryFileSystem=", "the user's bus is out of reach"),
+            (
+                "PrivateTmp=no\nReadWritePaths={repo}/.git\nBindPaths=\nBindPaths={repo}\nTemporaryFileSystem=",
+                "git metadata is read-only",
+            ),
+            # As if another worker had swapped a folder for a link, just as the unit started.
+            ("BindReadOnlyPaths={home}/documents", "documents is shown"),
+            # Through a link, since of two mounts on one path systemd keeps either.
+            ("BindReadOnlyPaths={home}/documents/.git:{repo}/link", "is not what it was"),
+            ("BindPaths=/no/such/folder", "226/NAMESPACE"),
         ),
-        # As if another worker had swapped a folder for a link, just as the unit started.
-        ("BindReadOnlyPaths={home}/documents", "documents is shown"),
-        # Through a link, since of two mounts on one path systemd keeps either.
-        ("BindReadOnlyPaths={home}/documents/.git:{repo}/link", "is not what it was"),
-        ("BindPaths=/no/such/folder", "226/NAMESPACE"),
     ],
 )
 def test_a_sandbox_that_does_not_hold_fails_the_spawn_before_the_harness_starts(user, dropped, promise):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.marks import only_in_full
 from tests.support.servers import Site
 from tests.support.steps import attempts, shell
 from tests.support.user import TOOLS, eventually
@@ -67,7 +68,7 @@ def test_uv_sync_and_pytest_from_the_user_s_registry_and_then_from_the_cache(use
     assert registry.downloads() == downloads and not (user.home / ".cache/uv").exists()
 
 
-@pytest.mark.parametrize("install", ["pnpm install", "npm install --no-audit"])
+@pytest.mark.parametrize("install", ["npm install --no-audit", *only_in_full("pnpm install")])
 def test_a_node_project_installs_and_tests_and_then_comes_from_the_cache(user, registry, install):
     registry.add_npm_package("answer", "module.exports = 42")
     user.write(".npmrc", f"registry={registry.url}/\n//127.0.0.1:{registry.port}/:_authToken=t0ken-of-mine\n")

@@ -1,7 +1,5 @@
 """What must hold for every command that the daemon serves."""
 
-import contextlib
-
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
 from fleet.manifest.model import REQUIRED
@@ -41,7 +39,7 @@ def test_a_service_refuses_a_controller_what_is_for_the_user(services):
 
 
 def test_a_read_only_tool_changes_no_record_and_starts_no_declared_worker(services):
-    configure(services.user, workers={"declared": {"cwd": str(services.user.repo)}})
+    configure(services, workers={"declared": {"cwd": str(services.repo)}})
     services.add_worker("other")
     services.ok("task", "create", "other")
     services.ok("scratch", "add", "--name=other", "A note")
@@ -50,16 +48,15 @@ def test_a_read_only_tool_changes_no_record_and_starts_no_declared_worker(servic
     # `boss doctor` starts each harness in a sandbox of our own, which needs the supervisor.
     for command in (each for each in SERVED if each.reads and each.name != "boss doctor"):
         waits = ["--timeout=0"] if any(each.name == "timeout" for each in command.parameters) else []
-        with contextlib.suppress(FleetError):  # No run or schedule has that name.
-            services.ok(*command.name.split(), *["other" for _ in required_arguments(command)], *waits, as_tool=True)
+        words = [*command.name.split(), *["other" for _ in required_arguments(command)], *waits]
+        if services.cli(*words, as_tool=True).returncode == 0:  # Some fail, since no run or schedule has that name.
             answered.add(command.name)
         assert list(services.store._db.iterdump()) == before, command.name
     assert {"list", "status", "wait", "task list", "scratch list"} <= answered
 
 
 def test_recording_a_refusal_leaves_a_notice_for_the_next_result(services):
-    caller = services.add_worker("plain")
+    services.add_worker("plain")
     services.ok("adopt", "plain", "--manager", "lead")
-    caller = caller._replace(worker=services.store.worker("plain"))
-    assert services.ok("complete-refused", "a flag is unknown", caller=caller) == {"hint": ""}
-    assert services.ok("intercom", "list", caller=caller)["notice"] == "Your manager is now lead."
+    assert services.ok("complete-refused", "a flag is unknown", worker="plain") == {"hint": ""}
+    assert services.inside("plain", "intercom", "list")["notice"] == "Your manager is now lead."

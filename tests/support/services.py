@@ -1,83 +1,186 @@
-"""The daemon's services in the test's own process. No supervisor runs, so no worker ever gets a unit."""
+"""A user whose command lines run in the test's own process, against the daemon's real services.
+
+No supervisor runs, so no worker gets a unit. A spawn is admitted as usual, and its worker is then recorded as idle.
+A command that waits for a harness or a sandbox, such as `run`, `ask` or `stop`, can only be tested for its refusals.
+"""
 
 import asyncio
+import contextlib
+import functools
+import io
 import json
 import os
+import shutil
+import subprocess
 import time
 from pathlib import Path
+from unittest import mock
 
-from fleet.cli.parser import parse
-from fleet.commands.execute import execute, first_argument
+from fleet.cli import main as cli
+from fleet.client import Client
+from fleet.commands.execute import first_argument
 from fleet.commands.registry import function_of
 from fleet.credentials.environment import save_environment
+from fleet.daemon import requests
 from fleet.daemon.wiring import wire_up
-from fleet.display import render
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.model.principal import Principal
+from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.services.request import RequestContext
-from fleet.wire import OPERATOR
+from fleet.wire import OPERATOR, encode
 from tests.support.records import LAUNCH, a_worker
+from tests.support.user import User
+
+# This only keeps a test from hanging when its command waits for the supervisor.
+_LONGEST_CALL_SECONDS = 30
 
 
-class LocalServices:
-    def __init__(self, user):
-        self.user = user
+class _DirectClient(Client):
+    """Hands each request to the services, in place of a socket."""
+
+    def __init__(self, services, worker, as_tool, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._services = services
+        self._worker = worker
+        self.as_tool = as_tool
+
+    def call(self, command, arguments, *, is_open_ended=False):
+        document = {"command": command, "arguments": arguments, "id": os.urandom(6).hex(), "sentAt": time.time()}
+        document |= {"cwd": self.cwd, "env": dict(self.env), "manager": self.manager, "asTool": self.as_tool}
+        return self._services.answer(encode(document), self._worker, self.on_note)
+
+    def daemon_is_running(self):
+        return self._services.has_started
+
+    def set_up(self, **_):
+        raise AssertionError("this command needs a real daemon: use the `user` or `tiny` fixture")
+
+
+class LocalServices(User):
+    """Has a `User`'s `cli`, `ok` and `fails`, which also take the calling `worker`'s id, and `as_tool`."""
+
+    def __init__(self, model):
+        super().__init__(model)
         self._runner = asyncio.Runner()
-        user.paths.state.mkdir(parents=True)
-        self._parts = self._runner.run(wire_up(user.paths, Path(os.environ["XDG_RUNTIME_DIR"])))
-        self.store = self._parts.core.records.store
+        self._own_environment = dict(os.environ)
 
-    def close(self):
-        self._parts.systemd.close()
+    @functools.cached_property
+    def _parts(self):
+        """Build the services at their first use, which is when a daemon would start and read the config."""
+        self.paths.state.mkdir(parents=True, exist_ok=True)
+        parts = self._runner.run(wire_up(self.paths, Path(self._own_environment["XDG_RUNTIME_DIR"])))
+        spawning = parts.services.spawning
+        spawning.until_ready = functools.partial(self._ready_at_once, spawning.until_ready)
+        spawning._timers.ensure_background_support = lambda *_: None  # It would install a timer's units.
+        return parts
+
+    @property
+    def has_started(self):
+        return "_parts" in vars(self)
+
+    @property
+    def store(self):
+        return self._parts.core.records.store
+
+    def leave(self):
+        if self.has_started:
+            self._parts.systemd.close()
         self._runner.close()
+        shutil.rmtree(self.home)
+
+    def start(self, *arguments, **options):
+        raise AssertionError("a process would start a real daemon: use the `user` or `tiny` fixture")
+
+    def cli(self, *arguments, cwd=None, worker=None, as_tool=False):
+        """Run a command line with the user's environment and folder, and return its status and output."""
+        caller = self.store.worker(worker) if worker else None
+        stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="", write_through=True) for _ in range(2))
+        with (
+            _process_in(cwd or (caller.launch.cwd if caller else self.repo), self.env),
+            mock.patch.object(cli, "Client", functools.partial(_DirectClient, self, caller, as_tool)),
+            contextlib.redirect_stdout(stdout),
+            contextlib.redirect_stderr(stderr),
+        ):
+            status = cli._CommandLine(list(map(str, arguments)), "unused.sock" if caller else None).run()
+        output, errors = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
+        assert "Traceback" not in errors, errors
+        return subprocess.CompletedProcess(arguments, status, output, errors)
+
+    def inside(self, worker, *words, **options):
+        """Run a command line as a worker, and return its JSON, whether that is a result or an error."""
+        return json.loads(self.cli(*words, "--json", worker=worker, **options).stdout)
+
+    def answer(self, line, worker, send_note):
+        """Answer a request's line as the daemon does, which has neither the caller's folder nor its variables."""
+
+        async def run(services):
+            with requests.as_fleet_errors(self.paths):
+                request = requests.Request.model_validate(requests.parse(line))
+                return await requests.run(services, request, worker.unit if worker else None, send_note)
+
+        with _process_in("/", self._own_environment):
+            try:
+                return json.loads(json.dumps(self._finish(run(self._parts.services)), default=list))
+            except FleetError as error:
+                raise FleetError.from_json(json.loads(encode(error.to_json()))) from None
 
     def add_worker(self, worker_id, *, manager=OPERATOR, **launch):
         """Store an idle worker in the user's repository, and return the principal that it calls as."""
-        place = {"cwd": str(self.user.repo), "repository": str(self.user.repo / ".git"), "has_tools": True}
+        place = {"cwd": str(self.repo), "repository": str(self.repo / ".git"), "has_tools": True}
         launch = LAUNCH.model_copy(update=place | launch)
-        worker = a_worker(State.IDLE, os.urandom(6).hex(), id=worker_id, manager=manager, launch=launch)
-        save_environment(self.user.paths, worker.spawn_id, self.user.env, {})
+        spawn_id = os.urandom(6).hex()
+        unit = self.paths.worker_unit(worker_id, spawn_id)
+        worker = a_worker(State.IDLE, spawn_id, id=worker_id, manager=manager, unit=unit, launch=launch)
         self.store.save_worker(worker)
+        save_environment(self.paths, spawn_id, self.env, {})
         return Principal(worker_id, worker)
 
-    def ok(self, *words, caller=None, cwd=None, as_tool=False):
-        """Run a command line as a front end would, and return its JSON."""
-        invocation = parse(list(words))
-        request = self._request(caller or Principal(invocation.manager or OPERATOR), cwd=cwd, as_tool=as_tool)
-        result = self._runner.run(execute(self._parts.services, request, invocation.command, invocation.arguments))
-        return json.loads(json.dumps(result, default=list))
-
-    def shown(self, *words):
-        """Run a command line, and return the text that the CLI would print."""
-        return render.result(parse(list(words)).command.name, self.ok(*words))
-
-    def fails(self, *words, **options):
-        """Run a command line that must fail, and return its error."""
-        try:
-            result = self.ok(*words, **options)
-        except FleetError as error:
-            return error
-        raise AssertionError(result)
+    def end(self, worker_id):
+        """Record a worker as stopped, with a conversation that a spawn can resume."""
+        workers = self._parts.core.records.workers
+        reason = Reason(code=ErrorCode.STOPPED, message="the test stopped it")
+        workers.begin_stop(workers.find(worker_id), State.STOPPED, reason)
+        worker = workers.find(worker_id)
+        with workers.changing(worker):
+            worker.conversation.session_id = "session"
+            worker.state = State.STOPPED
+            worker.ended_at = time.time()
 
     def call_unchecked(self, command, caller, arguments):
         """Call a command's function as a front end that checks nothing would."""
-
-        async def call():
-            outcome = function_of(command)(
-                first_argument(self._parts.services, self._request(caller), command), **arguments
-            )
-            return await asyncio.wait_for(outcome, 60) if asyncio.iscoroutine(outcome) else outcome
-
-        return self._runner.run(call())
-
-    def _request(self, principal, *, cwd=None, as_tool=False):
-        return RequestContext(
-            principal=principal,
+        request = RequestContext(
+            principal=caller,
             id=os.urandom(6).hex(),
             sent_at=time.time(),
-            cwd=str(cwd or self.user.repo),
-            env=self.user.env,
-            as_tool=as_tool,
+            cwd=str(self.repo),
+            env=self.env,
             send_progress=lambda _: None,
         )
+
+        async def call(services):
+            outcome = function_of(command)(first_argument(services, request, command), **arguments)
+            return await outcome if asyncio.iscoroutine(outcome) else outcome
+
+        return self._finish(call(self._parts.services))
+
+    def _finish(self, work):
+        try:
+            return self._runner.run(asyncio.wait_for(work, _LONGEST_CALL_SECONDS))
+        except TimeoutError:
+            raise AssertionError("this command waits for the supervisor: use the `user` or `tiny` fixture") from None
+
+    async def _ready_at_once(self, until_ready, request, worker):
+        workers = self._parts.core.records.workers
+        worker = workers.current(worker)
+        for state in (State.STARTING, State.IDLE):
+            with workers.changing(worker):
+                worker.state = state
+                worker.became_ready = state is State.IDLE
+        return await until_ready(request, worker)
+
+
+@contextlib.contextmanager
+def _process_in(folder, environment):
+    with contextlib.chdir(folder), mock.patch.dict(os.environ, environment, clear=True):
+        yield

@@ -16,7 +16,10 @@ from tests.support.steps import REPORT, inside
 def test_the_life_of_a_note_and_a_link(services, kind, first, second):
     made = services.ok(kind, "add", first, "--name=it", "--tag=one", "--tag=two")["artifact"]
     services.ok(kind, "add", second)
-    assert made["sha256"] == hashlib.sha256(first.encode()).hexdigest() and services.shown(kind, "get", "it") == first
+    assert (
+        made["sha256"] == hashlib.sha256(first.encode()).hexdigest()
+        and services.cli(kind, "get", "it").stdout == first + "\n"
+    )
     assert (
         services.ok(kind, "list", "--tag=two")["artifacts"]
         == services.ok(kind, "search", f"ONE {first[-3:]}")["artifacts"]
@@ -25,11 +28,11 @@ def test_the_life_of_a_note_and_a_link(services, kind, first, second):
     assert services.ok(kind, "update", made["id"], second)["artifact"]["tags"] == ["one", "two"]
     assert services.ok(kind, "get", "it", "--offset=2")["content"] == second[2:]
     services.ok(kind, "delete", "it")
-    assert services.fails(kind, "get", made["id"]).message == "it was deleted by operator"
+    assert services.fails(kind, "get", made["id"])["error"]["message"] == "it was deleted by operator"
     assert [len(services.ok(kind, "list", *flags)["artifacts"]) for flags in ([], ["--deleted"])] == [1, 2]
     assert (
         services.ok("file", "list")["artifacts"]
-        == services.ok(kind, "list", cwd=services.user.make_repo("other"))["artifacts"]
+        == services.ok(kind, "list", cwd=services.make_repo("other"))["artifacts"]
         == []
     )
 
@@ -52,12 +55,13 @@ def test_a_screenshot_goes_from_one_sandbox_to_another_and_to_the_user(tiny):
     assert tiny.ok("file", "update", made["id"], "README.md")["artifact"]["size"] == len("A sample.\n")
 
 
-def test_limits_and_bad_input(user):
-    (user.repo / "big").write_bytes(bytes(10 * 2**20 + 1))
-    assert user.fails("file", "add", "big")["error"]["code"] == "too_large"
-    assert user.fails("scratch", "add", "--text-file=-", stdin="x" * 2**19)["error"]["code"] == "too_large"
+def test_limits_and_bad_input(bare_services):
+    (bare_services.repo / "big").write_bytes(bytes(10 * 2**20 + 1))
+    assert bare_services.fails("file", "add", "big")["error"]["code"] == "too_large"
+    (bare_services.repo / "long").write_text("x" * 2**19)
+    assert bare_services.fails("scratch", "add", "--text-file=long")["error"]["code"] == "too_large"
     for wrong in (["link", "add", "not a url"], ["file", "add", "absent"], ["file", "add"], ["scratch", "add"]):
-        user.fails(*wrong, status=2)
+        bare_services.fails(*wrong, status=2)
 
 
 def test_a_worker_s_tool_reaches_no_path_and_shares_no_secret(user, model):

@@ -20,15 +20,15 @@ def test_priorities_dependencies_and_search(services):
     create(services, "Paint", "--priority=2")
     assert states(services) == [("2", "blocked"), ("3", "ready"), ("1", "ready")]
     assert states(services, "--ready") == [("3", "ready"), ("1", "ready")]
-    assert "needs 1 first" in services.fails("task", "claim", "2").message
-    cycle = services.fails("task", "update", "1", "--needs=2")
-    assert "wait for itself" in cycle.message and cycle.exit_status == 2
+    assert "needs 1 first" in services.fails("task", "claim", "2")["error"]["message"]
+    cycle = services.fails("task", "update", "1", "--needs=2", status=2)
+    assert "wait for itself" in cycle["error"]["message"]
     services.ok("task", "close", "#1", "--note=It has set")
     assert services.ok("task", "claim")["task"]["id"] == "2" and len(states(services, "--all")) == 3
     assert [task["id"] for task in services.ok("task", "search", "concrete set")["tasks"]] == ["1"]
-    assert "operator: It has set" in services.shown("task", "show", "1")
+    assert "operator: It has set" in services.cli("task", "show", "1").stdout
     assert services.ok("task", "update", "2", "--reopen")["task"]["state"] == "ready"
-    assert services.ok("task", "list", cwd=services.user.make_repo("other"))["tasks"] == []
+    assert services.ok("task", "list", cwd=services.make_repo("other"))["tasks"] == []
     for wrong in (
         ["x", "--priority=0"],
         ["a\nb"],
@@ -36,7 +36,7 @@ def test_priorities_dependencies_and_search(services):
         ["x", "--pipeline=nope"],
         ["x", "--harness=nope"],
     ):
-        assert services.fails("task", "create", *wrong).hint
+        assert json.loads(services.cli("task", "create", "--json", *wrong).stdout)["error"]["hint"]
     assert create(services, "Next") == "4"
 
 
@@ -55,14 +55,14 @@ def test_a_claim_is_atomic_and_lapses_with_its_worker(tiny):
     assert states(tiny) == [("1", "ready")]
 
 
-def test_a_worker_cannot_gain_rights_through_the_board(tiny):
-    tiny.ok("spawn", "--id=reader", "--permission-profile=review-readonly")
-    assert inside(tiny, "reader", "task", "create", "x", "--role=builder")["error"]["code"] == "forbidden"
-    assert inside(tiny, "reader", "task", "create", "Write something")["task"]["state"] == "proposed"
+def test_a_worker_cannot_gain_rights_through_the_board(services):
+    services.ok("spawn", "--id=reader", "--permission-profile=review-readonly")
+    assert services.inside("reader", "task", "create", "x", "--role=builder")["error"]["code"] == "forbidden"
+    assert services.inside("reader", "task", "create", "Write something")["task"]["state"] == "proposed"
     for words in (["update", "1", "--approve"], ["drain"]):
-        assert inside(tiny, "reader", "task", *words)["error"]["code"] == "forbidden"
-    assert tiny.ok("task", "drain")["tasks"] == []
-    assert tiny.ok("task", "update", "1", "--approve")["task"]["state"] == "ready"
+        assert services.inside("reader", "task", *words)["error"]["code"] == "forbidden"
+    assert services.ok("task", "drain")["tasks"] == []
+    assert services.ok("task", "update", "1", "--approve")["task"]["state"] == "ready"
 
 
 def test_a_drain_follows_dependencies_and_leaves_a_failure_on_the_board(tiny):

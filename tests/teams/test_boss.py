@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.apis import Ours, Say, Shell
 from tests.support.mcp import Session
-from tests.support.steps import configure, inside
+from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import FAIL, PASS, git, stages
 
@@ -106,6 +106,6 @@ def test_one_tool_runs_a_team_of_four_harnesses_none_of_which_can_spawn(user, mo
         assert session.call("boss", action="approve", bossRunId=run, note="Fine")["run"]["state"] == "approved"
 
 
-def test_only_a_stage_can_give_a_verdict(tiny):
-    tiny.ok("spawn", "--id=one")
-    assert inside(tiny, "one", "pipeline", "verdict", "pass")["error"]["code"] == "forbidden"
+def test_only_a_stage_can_give_a_verdict(services):
+    services.ok("spawn", "--id=one")
+    assert services.inside("one", "pipeline", "verdict", "pass")["error"]["code"] == "forbidden"

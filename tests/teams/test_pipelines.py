@@ -4,6 +4,7 @@ import yaml
 from fleet.errors import FleetError
 from fleet.teams import pipelines
 from tests.support.apis import Ours, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.mcp import Session
 from tests.support.steps import configure
 from tests.support.user import eventually, systemctl
@@ -43,7 +44,9 @@ def test_moderate_on_a_real_harness_hands_results_on_and_loops_until_its_tester_
     assert (user.repo / "a").read_text() == "2\n" and not user.ok("inbox")["messages"]
 
 
-@pytest.mark.parametrize(("flag", "extra"), [("", []), ("--flag=security", ["security-reviewer: passed"])])
+@pytest.mark.parametrize(
+    ("flag", "extra"), [("--flag=security", ["security-reviewer: passed"]), *only_in_full(("", []))]
+)
 def test_complex_runs_the_reviews_that_are_flagged(tiny, flag, extra):
     configure(tiny, roles={"reviewer": {"harness": "tiny", "profile": "tiny-acp"}})
     quiet = dict.fromkeys(["planner", "explorer", "implementer", "archiver"], "")
@@ -116,16 +119,21 @@ def test_a_budget_of_time_ends_a_run_and_keeps_its_work(tiny):
     assert not git(tiny, "branch", "--list", "fleet/*")
 
 
-def test_a_dry_run_shows_each_route_and_starts_nothing(user):
-    configure(user, defaultHarness="claude", tiers={"flash": {"claude": "haiku"}, "max": {"claude": "opus"}})
-    routes = {each["stage"]: each for each in user.ok("pipeline", "run", "complex", "--dry-run")["routes"]}
+def test_a_dry_run_shows_each_route_and_starts_nothing(bare_services):
+    configure(bare_services, defaultHarness="claude", tiers={"flash": {"claude": "haiku"}, "max": {"claude": "opus"}})
+    routes = {each["stage"]: each for each in bare_services.ok("pipeline", "run", "complex", "--dry-run")["routes"]}
     assert [routes[name]["model"] for name in ("planner", "explorer")] == ["opus", "haiku"]
     assert routes["reviewer-critical"]["when"] == ["critical"] and routes["loop"]["loop"] == 3
-    assert user.ok("list")["workers"] == user.ok("pipeline", "list")["runs"] == []
-    user.write("project/.agent-fleet/pipelines/trivial.yaml", "[tester]")
-    user.write("project/.agent-fleet/pipelines/own.yml", "[tester]")
-    assert [len(user.ok("pipeline", "run", name, "--dry-run")["routes"]) for name in ("trivial", "own")] == [2, 1]
-    assert "did you mean tester" in user.fails("pipeline", "run", "--stages=explorer,testr", "x")["error"]["hint"]
+    assert bare_services.ok("list")["workers"] == bare_services.ok("pipeline", "list")["runs"] == []
+    bare_services.write("project/.agent-fleet/pipelines/trivial.yaml", "[tester]")
+    bare_services.write("project/.agent-fleet/pipelines/own.yml", "[tester]")
+    assert [len(bare_services.ok("pipeline", "run", name, "--dry-run")["routes"]) for name in ("trivial", "own")] == [
+        2,
+        1,
+    ]
+    assert (
+        "did you mean tester" in bare_services.fails("pipeline", "run", "--stages=explorer,testr", "x")["error"]["hint"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -162,8 +170,6 @@ def test_escalation_goes_up_once_for_each_tier_with_the_notes(user, model, words
 
 def test_a_schedule_runs_from_a_timer_and_never_twice_at_once(tiny):
     task = "shell echo >>turns; until [ -e opened ]; do sleep 0.05; done; echo done"
-    assert "OnCalendar" in tiny.fails("schedule", "add", "bad", "often", task, "--role=one", status=2)["error"]["hint"]
-    tiny.fails("schedule", "add", "bad", "daily\nExecStart=x", task, "--role=one", status=2)
     tiny.ok("schedule", "add", "often", "*:*:*", task, "--role=one")
     eventually(lambda: (tiny.repo / "turns").exists() and tiny.ok("schedule", "list")["schedules"][0]["skipped"] > 1)
     assert (tiny.repo / "turns").read_text() == "\n"
@@ -172,3 +178,11 @@ def test_a_schedule_runs_from_a_timer_and_never_twice_at_once(tiny):
     tiny.ok("schedule", "remove", "often")
     assert not systemctl("list-units", "--no-legend", f"{tiny.paths.name}-schedule-*.timer")
     assert not list((tiny.paths.state / "schedules").iterdir()) and "has passed" in tiny.cli("inbox").stdout
+
+
+def test_a_schedule_with_a_bad_calendar_is_refused(services):
+    assert (
+        "OnCalendar"
+        in services.fails("schedule", "add", "bad", "often", "hello", "--role=one", status=2)["error"]["hint"]
+    )
+    services.fails("schedule", "add", "bad", "daily\nExecStart=x", "hello", "--role=one", status=2)

@@ -1,7 +1,7 @@
 import json
 import subprocess
 
-from tests.support.steps import configure, fleet_command, inside
+from tests.support.steps import configure, inside
 from tests.support.user import eventually
 
 CONTROLLER = "--scope=project_controller"
@@ -19,8 +19,13 @@ def codes(user, worker, attempts):
     return dict(zip(attempts, (code(json.loads(line)) for line in lines), strict=True))
 
 
-def test_only_its_manager_or_the_operator_acts_on_a_worker(tiny):
-    tiny.ok("spawn", "--id=api", "--manager=lead")
+def service_codes(services, worker, attempts):
+    """Return the error code, or None, that a worker gets from the services for each of these command lines."""
+    return {each: code(services.inside(worker, *each.split())) for each in attempts}
+
+
+def test_only_its_manager_or_the_operator_acts_on_a_worker(services):
+    services.ok("spawn", "--id=api", "--manager=lead")
     for words in (
         ["send", "api", "x"],
         ["ask", "api", "x"],
@@ -28,8 +33,16 @@ def test_only_its_manager_or_the_operator_acts_on_a_worker(tiny):
         ["stop", "api"],
         ["intercom", "send", "api", "x"],
     ):
-        assert code(tiny.fails(*words, "--manager=rival")) == "not_yours"
-    assert tiny.ok("stop", "--all", "--manager=rival")["workers"] == tiny.ok("list", "--manager=rival")["workers"] == []
+        assert code(services.fails(*words, "--manager=rival")) == "not_yours"
+    assert (
+        services.ok("stop", "--all", "--manager=rival")["workers"]
+        == services.ok("list", "--manager=rival")["workers"]
+        == []
+    )
+
+
+def test_the_operator_asks_a_manager_s_worker_and_that_manager_stops_it(tiny):
+    tiny.ok("spawn", "--id=api", "--manager=lead")
     assert tiny.ok("ask", "api", "hello")["reply"] == "hello"
     assert tiny.ok("stop", "api", "--manager=lead")["workers"][0]["state"] == "stopped"
 
@@ -117,36 +130,49 @@ def test_a_controller_runs_a_team_of_its_own_which_ends_with_it(tiny):
     eventually(lambda: tiny.status("child")["state"] == "stopped")
 
 
-def test_no_controller_grants_more_than_it_holds(tiny):
+def test_no_controller_grants_more_than_it_holds(services):
     other, data, secret = (
-        tiny.make_repo("other"),
-        tiny.write("data/sub/x", "").parents[1],
-        tiny.write("own/x", "").parent,
+        services.make_repo("other"),
+        services.write("data/sub/x", "").parents[1],
+        services.write("own/x", "").parent,
     )
-    configure(tiny, permissionProfiles={"wide": {"extends": "review-offline", "readablePaths": [str(secret)]}})
-    tiny.env |= {"HELD": "1", "NOT_HELD": "1"}
+    configure(services, permissionProfiles={"wide": {"extends": "review-offline", "readablePaths": [str(secret)]}})
+    services.env |= {"HELD": "1", "NOT_HELD": "1"}
     held = ["--permission-profile=review-readonly", "--network=allowlist", "--allow-host=a.test", "--env=GIVEN=2"]
-    tiny.ok("spawn", "--id=lead", CONTROLLER, *held, f"--read={data}", "--env=HELD")
+    services.ok("spawn", "--id=lead", CONTROLLER, *held, f"--read={data}", "--env=HELD")
     same = "spawn --permission-profile=review-offline"
     wider = [f"spawn --permission-profile={name}" for name in ("builder-sealed", "trusted", "wide", "review-readonly")]
     wider += [f"{same} {flag}" for flag in (f"--read={secret}", f"--write={data}", "--write=.", f"--cwd={other}")]
     wider += [f"{same} {flag}" for flag in ("--env=NOT_HELD", "--env=HELD=x", "--env=PATH=/", "--network=open")]
     wider += [f"{same} --network=allowlist --allow-host=b.test", f"{same} --scope=cluster_controller"]
     within = f"{same} --id=child --read={data}/sub --env=HELD --env=GIVEN --network=allowlist --allow-host=a.test:443"
-    assert codes(tiny, "lead", [*wider, within]) == {**dict.fromkeys(wider, "forbidden"), within: None}
+    assert service_codes(services, "lead", [*wider, within]) == {**dict.fromkeys(wider, "forbidden"), within: None}
+
+    services.ok("spawn", "--id=narrow", CONTROLLER, f"--cwd={services.write('project/src/x', '').parent}")
+    assert service_codes(services, "narrow", ["spawn --cwd=..", "spawn"]) == {
+        "spawn --cwd=..": "forbidden",
+        "spawn": None,
+    }
+    services.ok("spawn", "--id=wide", "--scope=cluster_controller")
+    places = {other: None, secret: "forbidden", services.make_repo(".tool"): "forbidden"}
+    assert list(service_codes(services, "wide", [f"spawn --cwd={place}" for place in places]).values()) == list(
+        places.values()
+    )
+
+
+def test_a_controller_hands_on_the_variables_that_it_holds_and_no_others(tiny):
+    tiny.env |= {"HELD": "1", "NOT_HELD": "1"}
+    tiny.ok("spawn", "--id=lead", CONTROLLER, "--permission-profile=review-readonly", "--env=HELD", "--env=GIVEN=2")
+    within = "spawn --permission-profile=review-offline --id=child --env=HELD --env=GIVEN"
+    wider = "spawn --permission-profile=review-offline --env=NOT_HELD"
+    assert codes(tiny, "lead", [wider, within]) == {wider: "forbidden", within: None}
     assert tiny.ok("ask", "child", "shell echo $HELD $GIVEN $NOT_HELD")["reply"] == "1 2\n"
 
-    tiny.ok("spawn", "--id=narrow", CONTROLLER, f"--cwd={tiny.write('project/src/x', '').parent}")
-    assert codes(tiny, "narrow", ["spawn --cwd=..", "spawn"]) == {"spawn --cwd=..": "forbidden", "spawn": None}
-    tiny.ok("spawn", "--id=wide", "--scope=cluster_controller")
-    places = {other: None, secret: "forbidden", tiny.make_repo(".tool"): "forbidden"}
-    assert list(codes(tiny, "wide", [f"spawn --cwd={place}" for place in places]).values()) == list(places.values())
 
-
-def test_depth_and_fan_out_are_bounded(tiny):
-    configure(tiny, controllers={"maxDepth": 2, "maxWorkers": 2})
-    tiny.ok("spawn", "--id=top", CONTROLLER)
+def test_depth_and_fan_out_are_bounded(services):
+    configure(services, controllers={"maxDepth": 2, "maxWorkers": 2})
+    services.ok("spawn", "--id=top", CONTROLLER)
     attempts = [f"spawn --id=mid {CONTROLLER}", "spawn --id=second", "spawn --id=third"]
-    assert list(codes(tiny, "top", attempts).values()) == [None, None, "too_many_workers"]
-    assert code(inside(tiny, "mid", "spawn", "--id=low", CONTROLLER)) is None
-    assert code(json.loads(tiny.ok("ask", "low", fleet_command("spawn"))["reply"])) == "too_many_workers"
+    assert list(service_codes(services, "top", attempts).values()) == [None, None, "too_many_workers"]
+    assert code(services.inside("mid", "spawn", "--id=low", CONTROLLER)) is None
+    assert code(services.inside("low", "spawn")) == "too_many_workers"

@@ -10,25 +10,24 @@ from tests.support.user import eventually
 CONTROLLER = "--scope=project_controller"
 
 
-def results(user, worker, attempts):
-    """Run each of these command lines in one turn of a worker, and return what each printed."""
-    script = user.write("project/attempts", "".join(f"agent_fleet {each} --json\n" for each in attempts))
-    lines = user.ok("ask", worker, f"shell sh {script}")["reply"].splitlines()
-    return dict(zip(attempts, map(json.loads, lines), strict=True))
+def results(services, worker, attempts):
+    """Run each of these command lines as a worker, and return what each printed."""
+    return {each: services.inside(worker, *each.split()) for each in attempts}
 
 
-def test_a_controller_s_errors_are_the_same_for_what_exists_on_the_host_and_what_does_not(tiny):
-    tiny.make_repo("there")
-    tiny.write("there/.agent-fleet/profiles/unannounced.md", "---\ndescription: A plan.\n---\n")
-    (tiny.repo / "link").symlink_to(tiny.home / "there")
-    tiny.env["there"] = "1"
-    tiny.ok("run", "--id=peer", "--manager=rival", "--model=large", "--harness=tiny", "hello")
-    tiny.ok("spawn", "--id=lead", CONTROLLER)
-    flags = ["--cwd=../{}", "--cwd=../{}/README.md", "--read=../{}", f"--write={tiny.home}/{{}}", "--env={}"]
+def test_a_controller_s_errors_are_the_same_for_what_exists_on_the_host_and_what_does_not(services):
+    services.make_repo("there")
+    services.write("there/.agent-fleet/profiles/unannounced.md", "---\ndescription: A plan.\n---\n")
+    (services.repo / "link").symlink_to(services.home / "there")
+    services.env["there"] = "1"
+    services.ok("spawn", "--id=peer", "--manager=rival", "--model=large", "--harness=tiny")
+    services.end("peer")
+    services.ok("spawn", "--id=lead", CONTROLLER)
+    flags = ["--cwd=../{}", "--cwd=../{}/README.md", "--read=../{}", f"--write={services.home}/{{}}", "--env={}"]
     forms = [f"{command} {flag}" for command in ("route", "spawn") for flag in flags]
     others = ["route --id=peer", "route --review=peer", "route --cwd=link", "route --permission-profile=trusted"]
     attempts = [form.format(name) for form in forms for name in ("there", "absent")]
-    printed = results(tiny, "lead", [*attempts, *others, "route"])
+    printed = results(services, "lead", [*attempts, *others, "route"])
 
     for form in forms:
         error = printed[form.format("there")]["error"]
@@ -36,25 +35,28 @@ def test_a_controller_s_errors_are_the_same_for_what_exists_on_the_host_and_what
         assert json.dumps(error).replace("there", "absent") == json.dumps(printed[form.format("absent")]["error"])
     assert [printed[each]["error"]["code"] for each in others] == ["not_yours", "not_yours", "forbidden", "forbidden"]
     assert not any(word in json.dumps([printed[each] for each in others]) for word in ("rival", "large", "/there"))
-    assert printed["route"]["cwd"] == str(tiny.repo)
+    assert printed["route"]["cwd"] == str(services.repo)
 
-    # The daemon must not believe a worker about its current folder. Only this one's parent exists in the sandbox.
+
+def test_the_daemon_does_not_believe_a_controller_about_its_current_folder(tiny):
+    tiny.ok("spawn", "--id=lead", CONTROLLER)
+    # Of the folders outside its workspace, only the parent exists in the sandbox.
     listing = json.loads(tiny.ok("ask", "lead", "shell cd ..; agent_fleet role list --json")["reply"])
     assert listing["error"]["code"] == "forbidden"
 
 
-def test_a_controller_learns_no_path_or_text_of_the_user_s_settings(tiny):
-    tiny.write(".claude/agents/mine.md", "---\ndescription: Mine.\n---\n")
-    tiny.write(".config/agent-fleet/profiles/broken.md", "---\npermissionMode: [private words\n---\n")
-    tiny.write(".config/agent-fleet/permissions/odd.yaml", "network: private words\n")
-    tiny.write("project/.agent-fleet/profiles/ours.md", "---\ndescription: Ours.\n---\n")
-    tiny.ok("spawn", "--id=lead", CONTROLLER)
+def test_a_controller_learns_no_path_or_text_of_the_user_s_settings(services):
+    services.write(".claude/agents/mine.md", "---\ndescription: Mine.\n---\n")
+    services.write(".config/agent-fleet/profiles/broken.md", "---\npermissionMode: [private words\n---\n")
+    services.write(".config/agent-fleet/permissions/odd.yaml", "network: private words\n")
+    services.write("project/.agent-fleet/profiles/ours.md", "---\ndescription: Ours.\n---\n")
+    services.ok("spawn", "--id=lead", CONTROLLER)
     attempts = ["role list", "permissions", "profiles", "route --role=broken", "spawn --permission-profile=odd"]
-    printed = results(tiny, "lead", attempts)
+    printed = results(services, "lead", attempts)
     sources = {role["name"]: role["source"] for role in printed["role list"]["roles"]}
-    assert (sources["mine"], sources["ours"]) == ("other tool", f"{tiny.repo}/.agent-fleet/profiles/ours.md")
+    assert (sources["mine"], sources["ours"]) == ("other tool", f"{services.repo}/.agent-fleet/profiles/ours.md")
     text = json.dumps(printed)
-    assert "private" not in text and f"{tiny.home}/." not in text
+    assert "private" not in text and f"{services.home}/." not in text
     assert "role validate" in printed["route --role=broken"]["warnings"][0]
     assert printed["spawn --permission-profile=odd"]["error"]["code"] == "config"
 

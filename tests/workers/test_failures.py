@@ -11,6 +11,7 @@ from fleet.client import Client
 from fleet.errors import FleetError
 from fleet.store.database import KEPT_EACH, Store
 from tests.support.apis import Say
+from tests.support.marks import only_in_full
 from tests.support.steps import configure, fake_claude
 from tests.support.user import finish, is_gone
 
@@ -57,13 +58,15 @@ def test_a_pipeline_does_not_advance_past_a_harness_that_exits_well_with_no_answ
     assert "permission refused" in failed["error"]["message"] and len(failed["run"]["stages"]) == 1
 
 
-@pytest.mark.parametrize("name", ["pi", "opencode"])
+@pytest.mark.parametrize("name", ["pi", *only_in_full("opencode")])
 def test_parallel_starts_share_no_lock_and_no_database(user, model, name):
     started = [user.start("run", "--json", f"--harness={name}", model.script(Say("done"))) for _ in range(4)]
     assert [json.loads(finish(process).stdout).get("reply") for process in started] == ["done"] * 4
 
 
-@pytest.mark.parametrize(("name", "files"), [("claude", "projects/*/*"), ("codex", "sessions/**/*"), ("pi", "**/*")])
+@pytest.mark.parametrize(
+    ("name", "files"), [("claude", "projects/*/*"), *only_in_full(("codex", "sessions/**/*"), ("pi", "**/*"))]
+)
 def test_a_session_that_a_crash_left_empty_starts_anew_and_says_so(user, model, name, files):
     user.ok("run", f"--harness={name}", "--id=one", model.script(Say("first")))
     [transcript] = user.paths.state.glob(f"workers/one/*/harness/{files}.jsonl")

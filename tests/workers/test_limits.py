@@ -7,6 +7,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.apis import Fail, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.user import eventually, finish
 
@@ -47,7 +48,7 @@ def tries(user):
     return list(map(float, (user.repo / "tries").read_text().split()))
 
 
-@pytest.mark.parametrize("flag", ["--max-tokens=300", "--max-turns=3", "--max-cost=0.001"])
+@pytest.mark.parametrize("flag", ["--max-tokens=300", "--max-cost=0.001", *only_in_full("--max-turns=3")])
 @pytest.mark.parametrize("harness", ["claude", "codex", pytest.param("opencode", marks=pytest.mark.full), "pi"])
 def test_a_budget_interrupts_a_turn_that_would_never_end(user, model, harness, flag):
     task = model.script(Shell("sleep 0.3"))

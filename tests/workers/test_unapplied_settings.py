@@ -24,10 +24,10 @@ def test_a_variable_that_a_role_s_mcp_server_lacks():
     assert "db uses ${KEY}, which is not set" in warning
 
 
-def test_the_arguments_of_an_adapter(tiny):
+def test_the_arguments_of_an_adapter(services):
     adapted = {"harness": "codex", "command": "coi", "args": ["--yolo"]}
-    configure(tiny, profiles={"adapted": adapted, "plain": adapted | {"command": "codex"}})
-    assert tiny.ok("config", "validate")["warnings"] == ["these have no effect: profiles.adapted.args"]
+    configure(services, profiles={"adapted": adapted, "plain": adapted | {"command": "codex"}})
+    assert services.ok("config", "validate")["warnings"] == ["these have no effect: profiles.adapted.args"]
 
 
 def test_the_end_of_a_long_query(tiny):

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import roles
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import REPORT, configure, inside
 from tests.support.user import eventually, finish
 from tests.support.work import build, commit, commit_as_user, git, large_repository, project, run_in, subjects
@@ -115,11 +116,13 @@ def test_diff_and_review_show_committed_and_uncommitted_work(tiny):
     ("command", "lost"),
     [
         ("echo x >untracked", "1 uncommitted file"),
-        ("touch .git/index.lock; echo x >>README.md; git commit -am x; true", "1 uncommitted file"),
         (commit("a"), "1 commit"),
-        ("echo x >>README.md; git stash", "a stash"),
-        (f"git switch -qc side; {commit('a')}; git switch -q -", "the branch side"),
-        ("rm -rf .git", "whatever is in it"),
+        *only_in_full(
+            ("touch .git/index.lock; echo x >>README.md; git commit -am x; true", "1 uncommitted file"),
+            ("echo x >>README.md; git stash", "a stash"),
+            (f"git switch -qc side; {commit('a')}; git switch -q -", "the branch side"),
+            ("rm -rf .git", "whatever is in it"),
+        ),
     ],
 )
 def test_work_is_never_cleaned_up_and_stays_listed(tiny, command, lost):

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.support.marks import only_in_full
 from tests.support.user import TOOLS
 from tests.support.work import build, commit, commit_as_user, git, run_in, subjects
 
@@ -13,7 +14,7 @@ def landed_files(user, worker_id="one"):
     return git(user, "show", "--format=", "--name-only").split()
 
 
-@pytest.mark.parametrize("kind", ["--depth=1", "--filter=blob:none", "--filter=tree:0"])
+@pytest.mark.parametrize("kind", ["--depth=1", "--filter=blob:none", *only_in_full("--filter=tree:0")])
 def test_a_clone_that_lacks_objects_gives_a_whole_workspace(tiny, kind):
     tiny.write("project/outside/file", "far")
     tiny.git("add", ".")
