@@ -94,7 +94,9 @@ class JobContext:
     async def step(self, key: str, do: Callable[[str], Awaitable[Json]]) -> Json:
         """Run a step and store its result, or return the stored result if the step has finished before.
 
-        `do` gets the id of this attempt, which stays the same when a new daemon picks the step up.
+        `do` gets the id of this attempt, which stays the same when a new daemon picks the step up. The result
+        is always returned as it was stored, so a tuple is a list even the first time. Each step of a job needs its
+        own `key`: a key that is used again returns the first result, and the second `do` never runs.
         """
         history = self.core.records.history
         step_id = Step.id_for(self.job.id, key)
@@ -111,10 +113,10 @@ class JobContext:
         with self.store.transaction():
             self.store.steps.update(step.id, state="done", result=result, ended_at=time.time())
             history.log_job_event(self.job, "step", f"{key}: done")
-        return result
+        return self.store.steps[step.id].result
 
 
-# Runs one kind of job. The `summary` in its result is for the caller's inbox.
+# Runs one kind of job. If its result has a `summary`, that is what the caller's inbox gets.
 JobFunction = Callable[[JobContext], Awaitable[Json]]
 
 
@@ -133,6 +135,9 @@ class JobEngine:
 
     def start(self, job: Job, env: Mapping[str, str]) -> Job:
         """Store a new job and run it. A repeated request gets the job that it started before."""
+        if job.kind not in self._kinds:
+            problem = f"there is no kind of job {job.kind!r}, only {', '.join(self._kinds)}"
+            raise FleetError(ErrorCode.INTERNAL, problem, "this is a bug in agent-fleet: add the kind to JOB_KINDS")
         return self._store.jobs.get(job.id) or self.resume(job, env)
 
     def resume(self, job: Job, env: Mapping[str, str]) -> Job:
@@ -292,7 +297,8 @@ class JobEngine:
 
     def _announce(self, job: Job) -> None:
         """Log that a job has ended or waits, and mail its caller unless another job started it."""
-        text = f"{job.reason.message}\n{job.reason.hint}".strip() if job.reason else job.result["summary"]
+        summary = job.result.get("summary", f"{job.id} is {job.state}")
+        text = f"{job.reason.message}\n{job.reason.hint}".strip() if job.reason else summary
         is_news = not job.parent and job.state != "cancelled"
         is_notable = is_news and not is_worker_mailbox(job.mailbox)
         self._records.history.log_job_event(job, "state", f"{job.state}: {text}", notable=is_notable)

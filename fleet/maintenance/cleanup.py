@@ -240,7 +240,8 @@ async def _orphan_workspaces(core: Core) -> list[Deletion]:
         if is_owned or workspace.made_at > time.time() - seconds:
             continue
         if checkout.is_scratch:
-            is_due = not any(job.kind != "drain" and job.state == "active" for job in store.jobs.open())
+            # These are the kinds of job that run checks in a scratch workspace.
+            is_due = not any(job.kind in ("landing", "pipeline") and job.state == "active" for job in store.jobs.open())
         else:
             is_due = not await _is_needed(core, workspace)
         if is_due:

@@ -55,6 +55,11 @@ class Job(Row):
     spending: dict[str, Usage] = {}
 
     @property
+    def is_pipeline_or_drain(self) -> bool:
+        """Return whether the job is of a kind that the `pipeline` commands list and show."""
+        return self.kind in ("pipeline", "drain")
+
+    @property
     def awaits_decision(self) -> bool:
         """Return whether the job waits for its creator to approve or reject a proof."""
         return self.state == "waiting" and not self.questions

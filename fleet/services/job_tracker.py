@@ -34,8 +34,8 @@ class JobTracker:
         """Return the pipeline's run or the drain that has this id or handle."""
         jobs = self._store.jobs
         job = jobs.get(name) or next((each for each in jobs.all() if handle_of(each) == name), None)
-        if job is None or job.kind == "landing":
-            known = (handle_of(each) for each in jobs.all() if each.kind != "landing")
+        if job is None or not job.is_pipeline_or_drain:
+            known = (handle_of(each) for each in jobs.all() if each.is_pipeline_or_drain)
             raise unknown("run", name, known, "see `agent_fleet pipeline list`")
         return job
 

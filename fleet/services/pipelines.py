@@ -88,7 +88,7 @@ class PipelineService:
                 description = f"BROKEN: {error.message}"
             listed.append(PipelineView(name=name, source=str(path), description=description))
         newest = self._store.jobs.newest(self._access.repository(request), 10 * _LISTED_RUNS)
-        runs = [job for job in newest if job.kind != "landing"][:_LISTED_RUNS]
+        runs = [job for job in newest if job.is_pipeline_or_drain][:_LISTED_RUNS]
         return PipelineListResult(pipelines=listed, runs=[run_summary(job) for job in reversed(runs)])
 
     async def status(self, request: RequestContext, name: str, *, wait: bool, timeout: float | None) -> RunStatusResult:

@@ -45,7 +45,7 @@ def run_view(store: Store, job: Job) -> RunView:
         if job.questions and stage.state == "running":
             stage.state = "waiting"
     used = sum((budget.total(store, each) for each in (job, *store.jobs.of(job.id))), Usage())
-    start = None if job.kind == "landing" else RunParams.of(job).start
+    start = RunParams.of(job).start if job.is_pipeline_or_drain else None
     workspace = store.workspaces.get(_workspace_id(job) or "")
     # While a job is active, its stored result is that of its last pause or failure.
     result = {} if job.state == "active" else job.result

@@ -53,7 +53,7 @@ async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapp
 
 
 async def run_checks(
-    core: Core, token: str, worker: Worker, *, commit: str, extra_check: str | None, env: Mapping[str, str]
+    core: Core, attempt_id: str, worker: Worker, *, commit: str, extra_check: str | None, env: Mapping[str, str]
 ) -> list[Check]:
     """Run the checks in a new workspace of a commit, and return their results up to the first failure that counts."""
     table = core.records.store.workspaces
@@ -63,11 +63,11 @@ async def run_checks(
     # A role may come from a repository, so it can excuse a failure only of its own checks.
     failure_counts = dict.fromkeys(role_checks.commands, role_checks.abort_on_failure)
     failure_counts |= dict.fromkeys(filter(None, [*project.integration.checks, extra_check]), True)
-    if leftover := table.get(token):  # A daemon died while it ran the checks, which may have changed the files.
+    if leftover := table.get(attempt_id):  # A daemon died while it ran the checks, which may have changed the files.
         await delete.delete(core, leftover, env)
     if not failure_counts:
         return []
-    planned = _scratch_workspace(workspace, token, commit)
+    planned = _scratch_workspace(workspace, attempt_id, commit)
     scratch, _ = await create.make(core, planned, remotes={}, copies=project.copy_files, env=env)
     results = []
     try:

@@ -40,14 +40,14 @@ class LandingParams(BaseModel):
     warnings: list[str] = []
 
 
-def job_id(token: str) -> str:
+def job_id(origin_id: str) -> str:
     """Return the id of the landing that a request or a step starts."""
-    return f"landing-{token}"
+    return f"landing-{origin_id}"
 
 
 def start(
     engine: JobEngine,
-    token: str,
+    origin_id: str,
     params: LandingParams,
     *,
     caller: Principal,
@@ -58,7 +58,7 @@ def start(
     core = engine.core
     store = core.records.store
     worker = core.records.workers.find(params.worker)
-    if job := store.jobs.get(job_id(token)):
+    if job := store.jobs.get(job_id(origin_id)):
         return job
     role = role_setup.load_saved_role(core.paths, worker)
     integration = checks.project_of(core, worker, env).integration
@@ -74,7 +74,7 @@ def start(
             problem = f"the work of {worker.id} is being landed already ({under_way.mode})"
             raise FleetError(ErrorCode.BUSY, problem, _hint_while_busy(job, worker, caller))
     job = Job(
-        id=job_id(token),
+        id=job_id(origin_id),
         kind="landing",
         parent=parent,
         params=params.model_dump(),

@@ -63,17 +63,17 @@ def _tell_manager_of_failures(landing: Landing, error: FleetError) -> None:
         records.inboxes.tell_manager(worker, "notice", text, stable_id(landing.context.job.id))
 
 
-async def _send_back(landing: Landing, error: FleetError, token: str) -> Json:
+async def _send_back(landing: Landing, error: FleetError, attempt_id: str) -> Json:
     """Give the worker a turn in which to fix what held its work back."""
     context, worker = landing.context, landing.worker
     text = f"Your work could not be landed: {error.message}\n\nTo do: {error.hint}. Then reply, and it is tried again."
     options = SpawnOptions(cwd=worker.launch.cwd, job=context.job.id)
     async with JobBudget(landing.core.records, context.job).time_limit():
-        await worker_turn.take_turn(context, token, worker.id, options, text)
+        await worker_turn.take_turn(context, attempt_id, worker.id, options, text)
     return {}
 
 
-async def _attempt(landing: Landing, number: int, _token: str) -> Json:
+async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
     """Try the landing once. An error that the worker can fix is the step's result, and any other fails the job."""
     context, params, tree = landing.context, landing.params, None
     try:

@@ -1,6 +1,6 @@
 """Defines the steps of a landing: passing the gates, merging and checking, moving the branch, and the last hook.
 
-Each step takes its token last, and returns the JSON that the job stores for it. Those keys must not change, since a job
+Each step takes its id last, and returns the JSON that the job stores for it. Those keys must not change, since a job
 that an older release began is finished by a newer one.
 """
 
@@ -32,7 +32,7 @@ async def pass_role_gates(landing: Landing) -> None:
     await checks.pass_gates(landing.core, landing.worker, phases, env=landing.env, completes=params.completes)
 
 
-async def pass_gates(landing: Landing, _token: str) -> Json:
+async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
     """Pass the role's gates, take a snapshot, and refuse work that cannot land. Return the work and its warnings."""
     await pass_role_gates(landing)
     lands_files = landing.mode != "none"
@@ -66,7 +66,7 @@ def _pass_dry_run_gate(landing: Landing, work: Work) -> list[str]:
     return ["the work has had no dry run"]
 
 
-async def merge_and_check(landing: Landing, work: Work, token: str) -> Json:
+async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json:
     """Make the commit that is to land, and check it. Return the target's tip, the message and the result."""
     core, workspace, git = landing.core, landing.workspace, landing.source_git()
     task = core.records.redactor.redact(landing.worker, core.records.store.body(landing.worker.conversation.id))
@@ -87,7 +87,7 @@ async def merge_and_check(landing: Landing, work: Work, token: str) -> Json:
         results: list[Check] = []
         if commit != tip:
             results = await checks.run_checks(
-                core, token, landing.worker, commit=commit, extra_check=landing.params.check, env=landing.env
+                core, attempt_id, landing.worker, commit=commit, extra_check=landing.params.check, env=landing.env
             )
         landing.result |= {"branch": branch, "checks": checks.shown(results)}
         _report_failed_checks(landing, results, target=branch, tip=tip)
@@ -164,7 +164,7 @@ def _report_failed_checks(landing: Landing, results: list[Check], *, target: str
         landing.warn(problem)
 
 
-async def move(landing: Landing, work: Work, checked: Json, _token: str) -> Json:
+async def move(landing: Landing, work: Work, checked: Json, _attempt_id: str) -> Json:
     """Put the checked commit on its branch. Return the keys to add to the result, or none if the target has moved."""
     git = landing.source_git()
     commit, branch = landing.result["commit"], landing.result["branch"]
@@ -207,7 +207,7 @@ async def _open_pull_request(landing: Landing, git: Git, *, work: Work, tags: li
     return {"branch": branch, "pullRequest": pull_request}
 
 
-async def run_merge_hooks(landing: Landing, _token: str) -> Json:
+async def run_merge_hooks(landing: Landing, _attempt_id: str) -> Json:
     """Run the role's `on_merge_commit` hooks. The work has landed by then, so a failure is only a warning."""
     core, worker = landing.core, landing.worker
     if not landing.role.hooks.get("on_merge_commit"):

@@ -27,7 +27,7 @@ def is_due(core: Core, workspace: Workspace) -> bool:
         return False
     job = store.jobs.get(owner.launch.job or "")
     # The workspace of a job that is done may have nothing to land, because no change was needed.
-    is_job_done = job is not None and job.kind != "landing" and job.state == "done"
+    is_job_done = job is not None and job.kind == "pipeline" and job.state == "done"
     return (is_job_done or bool(workspace.landed_trees)) and not occupants_of(store, workspace)
 
 
