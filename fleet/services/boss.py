@@ -27,7 +27,7 @@ from fleet.services.team_views import run_summary, run_view
 from fleet.services.views import member_view
 from fleet.supervisor.timers import Timers
 from fleet.teams import boss, evidence, planning
-from fleet.teams.job_params import Decision, PipelineParams, PipelineRequest
+from fleet.teams.job_params import ProofDecision, PipelineParams, PipelineRequest
 from fleet.workers.core import Core
 
 _LISTED_RUNS = 50
@@ -172,7 +172,7 @@ class BossService:
         if not proof.current:
             hint = f"have a new one made: agent_fleet boss proof {name} --renew"
             raise FleetError(ErrorCode.STALE_PROOF, f"the work has changed since proof {proof.revision}", hint)
-        params.decision = Decision(
+        params.decision = ProofDecision(
             state=state, note=note, by=caller.name, request=request.id, revision=proof.revision, digest=proof.digest
         )
         with self._store.transaction():

@@ -14,7 +14,7 @@ from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import stage_view
 from fleet.store.database import Store
-from fleet.teams.job_params import RunParams, handle_of
+from fleet.teams.job_params import TeamJobParams, handle_of
 from fleet.workers.changes import JOBS
 from fleet.workers.records import Records
 
@@ -54,7 +54,7 @@ class JobTracker:
             _check_started_by(principal, job, f"cancel {name}")
         return job
 
-    def find_same(self, request: RequestContext, kind: str, params: RunParams) -> Job | None:
+    def find_same(self, request: RequestContext, kind: str, params: TeamJobParams) -> Job | None:
         """Return the caller's open job that does what `params` ask for.
 
         A caller whose client gave up calls again, and must get the first run and not a second.

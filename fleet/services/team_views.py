@@ -14,7 +14,7 @@ from fleet.results.tasks import TaskSummary, TaskView
 from fleet.services.views import reason_view, usage_view, workspace_view
 from fleet.store.database import Store
 from fleet.teams import board
-from fleet.teams.job_params import PipelineParams, RunParams
+from fleet.teams.job_params import PipelineParams, TeamJobParams
 from fleet.teams.stage_result import StageResult
 from fleet.workspaces.landing import LandingParams
 
@@ -45,7 +45,7 @@ def run_view(store: Store, job: Job) -> RunView:
         if job.questions and stage.state == "running":
             stage.state = "waiting"
     used = sum((budget.total(store, each) for each in (job, *store.jobs.of(job.id))), Usage())
-    start = RunParams.of(job).start if job.is_pipeline_or_drain else None
+    start = TeamJobParams.of(job).start if job.is_pipeline_or_drain else None
     workspace = store.workspaces.get(_workspace_id(job) or "")
     # While a job is active, its stored result is that of its last pause or failure.
     result = {} if job.state == "active" else job.result

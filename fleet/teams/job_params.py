@@ -29,7 +29,7 @@ class PipelineRequest(BaseModel):
     max_minutes: float | None = None
 
 
-class RunParams(PipelineRequest):
+class TeamJobParams(PipelineRequest):
     """Holds the parameters that a pipeline's run and a drain both have."""
 
     # Where its workspaces start and land. A job that release 0.1.0 stored has none.
@@ -50,7 +50,7 @@ class RunParams(PipelineRequest):
         return len(starts) <= 1 and self.request() == other.request()
 
 
-class Decision(BaseModel):
+class ProofDecision(BaseModel):
     """Records that a run's creator approved or rejected a proof."""
 
     state: Literal["approved", "rejected"]
@@ -62,7 +62,7 @@ class Decision(BaseModel):
     digest: str
 
 
-class PipelineParams(RunParams):
+class PipelineParams(TeamJobParams):
     """Holds the parameters of a pipeline's run."""
 
     pipeline: Pipeline
@@ -75,10 +75,10 @@ class PipelineParams(RunParams):
     extensions: dict[str, int] = {}
     # How often a new proof was asked for, while an approval stage waited.
     renewals: int = 0
-    decision: Decision | None = None
+    decision: ProofDecision | None = None
 
 
-class DrainParams(RunParams):
+class DrainParams(TeamJobParams):
     """Holds the parameters of a drain. Its task is empty, and its role or pipeline is for tasks that name none."""
 
     workers: int
