@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from fleet.errors import ErrorCode, FleetError
 
 # The errors that mending a file puts right.
 _SETTINGS_ERRORS = (ErrorCode.CONFIG, ErrorCode.HARNESS_CONFIG, ErrorCode.BAD_ROLE, ErrorCode.BAD_PIPELINE)
 
+Result = TypeVar("Result")
 SettingsLoader = Callable[[Mapping[str, str]], Any]
 settings_loader: ContextVar[SettingsLoader | None] = ContextVar("settings_loader", default=None)
 # How many more times this work may be run again after a process of its own has died.
@@ -38,6 +39,23 @@ def accepted_work(loader: SettingsLoader, retries: Iterator[int]) -> Iterator[No
     finally:
         settings_loader.reset(loader_token)
         _retries.reset(retries_token)
+
+
+def for_thread(work: Callable[[], Result], env: Mapping[str, str]) -> Callable[[], Result]:
+    """Return `work`, which loads the settings, in a form that `in_reserved_thread` may run.
+
+    Accepted work gets its settings from the config cache, which uses the store, and so is asked now, on the loop.
+    """
+    load_last_good = settings_loader.get()
+    if load_last_good is None:
+        return work
+    last_good = load_last_good(env)
+
+    def work_with_last_good() -> Result:
+        settings_loader.set(lambda _env: last_good)  # The thread has its own copy of this variable.
+        return work()
+
+    return work_with_last_good
 
 
 def retry_if_accepted(reason: str) -> None:

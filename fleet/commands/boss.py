@@ -26,7 +26,7 @@ Revision = Annotated[int | None, Arg("The proof that you read. If there is a lat
 @command("boss plan", reads=True)
 async def plan(call: Call) -> RoutesResult:
     """Show the stages of a Boss run, and each one's harness and model."""
-    return call.services.boss.plan(call.request)
+    return await call.services.boss.plan(call.request)
 
 
 @command("boss doctor", reads=True)

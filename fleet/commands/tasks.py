@@ -31,7 +31,7 @@ class Fields(TypedDict, total=False):
 @command("task create", scope="worker")
 async def create(call: Call, title: Annotated[str, Arg("One line.")], **options: Unpack[Fields]) -> TaskResult:
     """Put a task on this repository's board."""
-    return call.services.tasks.create(call.request, TaskEdit(title=title, **options))
+    return await call.services.tasks.create(call.request, TaskEdit(title=title, **options))
 
 
 @command("task list", scope="worker", reads=True)
@@ -82,7 +82,7 @@ async def update(
 ) -> TaskResult:
     """Change a task, add a note, or give it back."""
     edit = TaskEdit(title=title, **options)
-    return call.services.tasks.update(call.request, id, edit, note=note, reopen=reopen, approve=approve)
+    return await call.services.tasks.update(call.request, id, edit, note=note, reopen=reopen, approve=approve)
 
 
 @command("task close", scope="worker")

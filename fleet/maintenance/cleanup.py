@@ -240,7 +240,7 @@ async def _orphan_workspaces(core: Core) -> list[Deletion]:
         if is_owned or workspace.made_at > time.time() - seconds:
             continue
         if checkout.is_scratch:
-            # These are the kinds of job that run checks in a scratch workspace.
+            # A landing, alone or as part of a pipeline, runs its checks in a scratch workspace.
             is_due = not any(job.kind in ("landing", "pipeline") and job.state == "active" for job in store.jobs.open())
         else:
             is_due = not await _is_needed(core, workspace)

@@ -27,7 +27,7 @@ from fleet.services.team_views import run_summary, run_view
 from fleet.services.views import member_view
 from fleet.supervisor.timers import Timers
 from fleet.teams import boss, evidence, planning
-from fleet.teams.job_params import ProofDecision, PipelineParams, PipelineRequest
+from fleet.teams.job_params import PipelineParams, PipelineRequest, ProofDecision
 from fleet.workers.core import Core
 
 _LISTED_RUNS = 50
@@ -45,11 +45,11 @@ class BossService:
         self._tracker = tracker
         self._timers = timers
 
-    def plan(self, request: RequestContext) -> RoutesResult:
+    async def plan(self, request: RequestContext) -> RoutesResult:
         """Return the route that each stage of a Boss run would have."""
         self._access.require_user(request.principal, "plan a Boss run")
         params = boss.params_for(self._core, _without_goal(request), handle="boss", env=request.env)
-        return RoutesResult(routes=planning.plan(self._core, params, request.env))
+        return RoutesResult(routes=await planning.plan(self._core, params, request.env))
 
     async def check_readiness(self, request: RequestContext) -> ReadinessResult:
         """Return the checks of whether a Boss run could start. If one fails, raise an error that carries them all."""
@@ -77,7 +77,7 @@ class BossService:
         for check in (await self.check_readiness(request)).checks:
             if check.status == "warning":
                 request.warn(f"{check.name}: {check.detail}")
-        for warning in planning.warnings_of(planning.plan(self._core, params, request.env)):
+        for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):
             request.warn(warning)
         params.start = await planning.fix_start(self._core, params, request.env)
         job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=request.env)

@@ -75,7 +75,7 @@ class DrainService:
             if uses_defaults and board.state(self._store, task) == "ready":
                 default.task = task.title
                 default.worktree = True
-                planning.plan(self._core, default, request.env)
+                await planning.plan(self._core, default, request.env)
                 break
         start = await planning.fix_start(self._core, wanted, request.env)
         return DrainParams(**dict(wanted), workers=workers, start=start, default_pipeline=default.pipeline)

@@ -62,16 +62,17 @@ class PipelineService:
         job = self._store.jobs.get(job_id)
         if job is None:
             params = planning.params_for(self._core, wanted, handle=job_id, env=request.env)
-            routes = planning.plan(self._core, params, request.env)
+            routes = await planning.plan(self._core, params, request.env)
             for warning in planning.warnings_of(routes):
                 request.warn(warning)
             if params.worktree:
                 params.start = await planning.fix_start(self._core, params, request.env)
             if dry_run:
                 return PipelineRunResult(routes=routes)
-            job = self._tracker.find_same(request, "pipeline", params) or planning.start_run(
-                self._engine, job_id, params, manager=request.principal.name, env=request.env
-            )
+            # A repeat of this request, or another for the same work, may have started a run during the planning.
+            job = self._store.jobs.get(job_id) or self._tracker.find_same(request, "pipeline", params)
+            if job is None:
+                job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=request.env)
             self._timers.ensure_background_support(request.principal, request.send_progress)
         result = await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
         return PipelineRunResult(run=result.run)
@@ -111,17 +112,16 @@ class PipelineService:
         self._access.require_user(request.principal, "resume a run")
         check_timeout(timeout)
         job = self._tracker.find_own(request.principal, name, "resume")
-        params = PipelineParams.of(job) if job.kind == "pipeline" else None
-        if params is None or (params.decision and job.state == "cancelled"):
-            raise FleetError(ErrorCode.USAGE, f"cannot resume {job.id}", "start a new one")
+        params = _params_to_resume(job)
         if max_cost is not None and max_cost <= 0:
             raise FleetError(ErrorCode.USAGE, "--max-cost is not above 0", "leave it out to keep the run's budget")
-        # If it ended after the request was sent, then this is a repeat of the request that resumed it.
-        if job.state in ("failed", "cancelled") and job.ended_at and job.ended_at < request.sent_at:
-            if max_cost:
-                params.max_cost = max_cost
-                # This refuses a harness that gives no prices.
-                planning.plan(self._core, params.model_copy(), request.env)
+        if max_cost and _needs_restart(request, job):
+            params.max_cost = max_cost
+            await planning.plan(self._core, params, request.env)  # This refuses a harness that gives no prices.
+            job = self._tracker.find(job.id)  # Another request may have resumed it meanwhile.
+            params = _params_to_resume(job)
+        if _needs_restart(request, job):
+            params.max_cost = max_cost or params.max_cost
             job = self._restart(request, job, params)
         elif max_cost and max_cost != params.max_cost:
             request.warn(f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed")
@@ -173,3 +173,19 @@ class PipelineService:
 
     def _show(self, job: Job) -> RunStatusResult:
         return RunStatusResult(run=run_view(self._store, job))
+
+
+def _params_to_resume(job: Job) -> PipelineParams:
+    """Return a run's parameters. Refuse any other kind of job, and a run that was cancelled after its decision."""
+    params = PipelineParams.of(job) if job.kind == "pipeline" else None
+    if params is None or (params.decision and job.state == "cancelled"):
+        raise FleetError(ErrorCode.USAGE, f"cannot resume {job.id}", "start a new one")
+    return params
+
+
+def _needs_restart(request: RequestContext, job: Job) -> bool:
+    """Return whether a run failed or was cancelled before a request to resume it was sent.
+
+    If it ended later, then the request is a repeat of the one that resumed it.
+    """
+    return job.state in ("failed", "cancelled") and job.ended_at is not None and job.ended_at < request.sent_at

@@ -63,7 +63,7 @@ class ScheduleService:
             raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet pipeline list`")
         wanted = options.to_request(request, pipeline=pipeline, roles=[role] if role else [], task=task)
         params = planning.params_for(self._core, wanted, handle=name, env=request.env)
-        for warning in planning.warnings_of(planning.plan(self._core, params, request.env)):
+        for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):
             request.warn(warning)
         schedule = Schedule(id=name, calendar=calendar, manager=request.principal.name, request=wanted.model_dump())
         start = await planning.fix_start(self._core, params, request.env) if params.worktree else None
@@ -107,8 +107,7 @@ class ScheduleService:
         schedule = self._store.schedules.get(name)
         if schedule is None or schedule.last_run == job_id:
             return ScheduleDueResult()
-        last_run = self._store.jobs.get(schedule.last_run or "")
-        if last_run and last_run.is_open:
+        if self._has_open_run(schedule):
             self._store.schedules.update(name, skipped=schedule.skipped + 1)
             return ScheduleDueResult()
 
@@ -138,17 +137,25 @@ class ScheduleService:
         env = self._environments.load(schedule.id)
         wanted = PipelineRequest.model_validate(schedule.request)
         params = planning.params_for(self._core, wanted, handle=job_id, env=env)
-        planning.plan(self._core, params, env)
+        await planning.plan(self._core, params, env)
         if schedule.start:
             params.start = Start.model_validate(schedule.start)
         elif params.worktree:
             params.start = await planning.fix_start(self._core, params, env)
-        # It may have been removed, or been due again, while this waited.
+        # It may have been removed, replaced or due again while this waited.
         current = self._store.schedules.get(schedule.id)
-        if current and current.last_run == schedule.last_run:
-            with self._store.transaction():
-                planning.start_run(self._engine, job_id, params, manager=current.manager, env=env)
-                self._store.schedules.update(schedule.id, last_run=job_id)
+        if current is None or current.request != schedule.request or current.last_run == job_id:
+            return
+        if current.last_run != schedule.last_run or self._has_open_run(current):
+            self._store.schedules.update(schedule.id, skipped=current.skipped + 1)
+            return
+        with self._store.transaction():
+            planning.start_run(self._engine, job_id, params, manager=current.manager, env=env)
+            self._store.schedules.update(schedule.id, last_run=job_id)
+
+    def _has_open_run(self, schedule: Schedule) -> bool:
+        last_run = self._store.jobs.get(schedule.last_run or "")
+        return last_run is not None and last_run.is_open
 
     async def _view(self, schedule: Schedule) -> ScheduleView:
         wanted = PipelineRequest.model_validate(schedule.request)

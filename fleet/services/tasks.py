@@ -56,8 +56,10 @@ class TaskService:
         self._engine = engine
         self._access = access
 
-    def create(self, request: RequestContext, edit: TaskEdit) -> TaskResult:
+    async def create(self, request: RequestContext, edit: TaskEdit) -> TaskResult:
         """Put a new task on the board. A repeated request gets the task that it created."""
+        _check_sizes(edit)
+        await self._check_routing(request, edit)
         tasks = self._store.tasks
         repository = self._access.repository(request)
         for recent in tasks.newest(repository, 50):
@@ -107,13 +109,16 @@ class TaskService:
             wanted = Claim(by=worker.id, spawn_id=worker.spawn_id, request=request.id, landed_before=landed_before)
         return self._save(request, board.claim(self._store, self._task_to_claim(request, task_id), wanted))
 
-    def update(
+    async def update(
         self, request: RequestContext, task_id: str, edit: TaskEdit, *, note: str | None, reopen: bool, approve: bool
     ) -> TaskResult:
         """Change a task, add a note to it, approve it, or put it back on the board. Anyone may add a note."""
-        task = self._find(request, task_id)
+        self._find(request, task_id)
         if approve and request.principal.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot approve a task", "ask your manager")
+        _check_sizes(edit)
+        await self._check_routing(request, edit)
+        task = self._find(request, task_id)  # It may have changed during the planning.
         edited = self._edited(request, task, edit)
         if approve:
             edited.needs_approval = False
@@ -206,12 +211,10 @@ class TaskService:
                 request.warn(f"{warning}; to make it wait: agent_fleet task update {other.id} --reopen")
 
     def _edited(self, request: RequestContext, task: Task, edit: TaskEdit) -> Task:
-        """Check an edit, and return a copy of the task with the edit applied."""
-        _check_sizes(edit)
+        """Return a copy of the task with an edit applied. Refuse a dependency that cannot be met."""
         edited = task.model_copy(update={name: value for name, value in vars(edit).items() if value is not None})
         if edit.needs is not None:
             edited.needs = [] if edit.needs == ["none"] else board.resolve_needs(self._store, task, edit.needs)
-        self._check_routing(request, edit)
         if edit.role is not None:
             edited.pipeline = None
         if edit.pipeline is not None:
@@ -224,7 +227,7 @@ class TaskService:
                 edited.needs_approval = True  # Otherwise a reviewer could have a builder do what it may not do itself.
         return edited
 
-    def _check_routing(self, request: RequestContext, edit: TaskEdit) -> None:
+    async def _check_routing(self, request: RequestContext, edit: TaskEdit) -> None:
         """Check a task's role, harness and pipeline now, so that a mistake in one does not wait for a drain."""
         chosen = [name for name in ("harness", "pipeline", "role") if getattr(edit, name) is not None]
         if chosen and request.principal.worker:
@@ -241,7 +244,7 @@ class TaskService:
         wanted.task = edit.title or "?"
         params = planning.params_for(self._core, wanted, handle="", env=request.env)
         try:
-            for warning in planning.warnings_of(planning.plan(self._core, params, request.env)):
+            for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):
                 request.warn(warning)
         except FleetError as error:  # The drain's own flags may put this right, as may an installation before then.
             request.warn(f"a drain may be unable to start this task: {error.message}")

@@ -63,7 +63,7 @@ async def readiness(
     params = params_for(core, request, handle="boss", env=env)
     # Stages of the same name are one worker.
     stages = {stage.name: stage for stage in params.pipeline.walk() if stage.role}
-    return checks + [_check_role(core, params, stage, env=env) for stage in stages.values()]
+    return checks + [await _check_role(core, params, stage, env=env) for stage in stages.values()]
 
 
 async def current_proof(core: Core, job: Job, env: Mapping[str, str]) -> ProofView:
@@ -109,10 +109,10 @@ def _check_state_folder(paths: FleetPaths) -> ReadinessCheck:
     return _result("state", "failure", f"{folder} is not writable", fix="make room there")
 
 
-def _check_role(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> ReadinessCheck:
+async def _check_role(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> ReadinessCheck:
     """Check that a stage's worker can be launched, and that its harness lists its model."""
     try:
-        launch = planning.plan_stage(core, params, stage, env=env).launch
+        launch = (await planning.plan_stage(core, params, stage, env=env)).launch
     except FleetError as error:
         return _result(stage.name, "failure", error.message, fix=error.hint)
     known = settings.load(core.paths.config, env)

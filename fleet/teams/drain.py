@@ -60,7 +60,7 @@ class _Drain:
         if self.params.start is None:
             await self._fix_missing_start()
         while tasks := await self.records.changes.until([self.job.id, board.WATCHED], self._tasks_to_start):
-            self._start(tasks[0])
+            await self._start(tasks[0])
             await asyncio.sleep(0)  # Other requests are served, even if thousands of tasks fail in a row.
         if self.postponed:
             raise next(iter(self.postponed.values()))
@@ -78,14 +78,18 @@ class _Drain:
         """Return the ready tasks if there is room for one, an empty list if nothing is left, and None to wait."""
         # A new `task drain` with the same flags lifts this limit.
         self.params.newest_task = DrainParams.of(self.store.jobs[self.job.id]).newest_task
-        children = self.store.jobs.of(self.job.id)
-        for child in children:
+        for child in self.store.jobs.of(self.job.id):
             self._take_news_of(child)
-        busy = [child for child in children if child.awaits_decision or not self.context.engine.is_at_rest(child)]
+        busy = self._busy_runs()
         if len(busy) >= self.params.workers:
             return None
         ready = [task for task in board.by_priority(self.store, self.job.repository) if self._may_take(task)]
         return ready if ready or self.postponed or not busy else None
+
+    def _busy_runs(self) -> list[Job]:
+        """Return the runs that count against `--workers`. A run that waits for an answer does not."""
+        open_runs = self.store.jobs.of(self.job.id, only_open=True)
+        return [run for run in open_runs if run.awaits_decision or not self.context.engine.is_at_rest(run)]
 
     def _take_news_of(self, child: Job) -> None:
         """Pass on a pipeline's warnings, and fail its task if it ended before it could do that itself."""
@@ -103,28 +107,38 @@ class _Drain:
         is_postponed = (task.role, task.pipeline) in self.postponed
         return not (was_tried or is_too_new or is_postponed) and board.state(self.store, task) == "ready"
 
-    def _start(self, task: Task) -> None:
-        """Start a task's pipeline, or fail the task with the cause."""
+    def _may_still_take(self, task: Task) -> bool:
+        """Return whether a task is as it was before its planning, and is still ready with room to start it."""
+        is_unchanged = self.store.tasks.get(task.id) == task
+        return is_unchanged and self._may_take(task) and len(self._busy_runs()) < self.params.workers
+
+    async def _start(self, task: Task) -> None:
+        """Start a task's pipeline, or fail the task with the cause. A task that changes meanwhile is left as it is."""
         try:
-            self._claim_and_start(task)
+            await self._claim_and_start(task)
         except Postponed as postponed:  # Tasks that need other files go first.
             self.postponed[task.role, task.pipeline] = postponed
         except sqlite3.Error:  # The whole job is run again.
             raise
         except Exception as error:
             reason = Reason.of(as_fleet_error(error))
+            if not self._may_still_take(task):
+                return
             with self.store.transaction():
                 claimed = self.store.tasks.update(task.id, claim=Claim(by=self.job.id))
                 board.fail(self.records, claimed, by=self.job.id, reason=reason)
 
-    def _claim_and_start(self, task: Task) -> None:
+    async def _claim_and_start(self, task: Task) -> None:
         context = self.context
         runs_so_far = len(self.store.jobs.of(self.job.id))
         job_id = f"task-{task.id}-{stable_id(self.job.id, task.id, runs_so_far)[:6]}"
         params = self._params_for(task, job_id)
         params.board_task = task.id
         params.start = self.params.start
-        for warning in planning.warnings_of(planning.plan(context.core, params, context.env)):
+        routes = await planning.plan(context.core, params, context.env)
+        if not self._may_still_take(task):
+            return
+        for warning in planning.warnings_of(routes):
             context.warn(warning)
         with self.store.transaction():
             board.claim(self.store, task, Claim(by=self.job.id, job=job_id))

@@ -107,7 +107,9 @@ class _Pipeline:
         if not stages:
             problem = "a private workspace needs a stage with a role"
             raise FleetError(ErrorCode.BAD_PIPELINE, problem, "leave --worktree out")
-        plans = {stage.name: planning.plan_stage(self.core, params, stage, env=self.context.env) for stage in stages}
+        plans = {
+            stage.name: await planning.plan_stage(self.core, params, stage, env=self.context.env) for stage in stages
+        }
         owner = next((name for name in plans if plans[name].launch.writes), stages[0].name)
         params.workspace = attempt_id
         self.store.jobs.update(self.job_id, params=params.model_dump())

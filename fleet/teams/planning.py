@@ -1,4 +1,8 @@
-"""Turns a request for a pipeline into a job. Whatever cannot work is refused here, before any stage runs."""
+"""Turns a request for a pipeline into a job. Whatever cannot work is refused here, before any stage runs.
+
+A launch is planned in a thread, and other requests are served meanwhile. So whoever awaits a plan must check the
+records afterwards, and must not await between that check and its write.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from fleet.accepted_work import for_thread
+from fleet.background import in_reserved_thread
 from fleet.config.keys import MODES, split_mode
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
@@ -73,13 +79,17 @@ def spawn_options(params: PipelineParams, stage: Stage, *, cwd: str, job: str | 
     )
 
 
-def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> LaunchPlan:
+async def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> LaunchPlan:
     """Plan the launch of a stage's worker. Refuse a worker that could not give its verdict, or keep to the budget."""
     options = spawn_options(params, stage, cwd=params.cwd)
-    try:
-        planned = plan_launch(
+
+    def plan_worker() -> LaunchPlan:
+        return plan_launch(
             options, worker_id=None, earlier=None, fresh=True, caller_cwd=params.cwd, env=env, paths=core.paths
         )
+
+    try:
+        planned = await in_reserved_thread(for_thread(plan_worker, env))
     except FleetError as error:
         raise FleetError(error.code, f"the stage {stage.name}: {error.message}", error.hint) from None
     launch = planned.launch
@@ -95,12 +105,12 @@ def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping
     return planned
 
 
-def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> list[StageRoute]:
+async def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> list[StageRoute]:
     """Return each stage's route, and set `params.worktree` to whether the run gets a private workspace."""
     routes: list[StageRoute] = []
     first_writer: LaunchPlan | None = None
     for stage in params.pipeline.walk():
-        planned = plan_stage(core, params, stage, env=env) if stage.role else None
+        planned = await plan_stage(core, params, stage, env=env) if stage.role else None
         if planned and planned.launch.writes and first_writer is None:
             first_writer = planned
         routes.append(_route(stage, planned))

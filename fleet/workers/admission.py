@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleet.accepted_work import settings_loader
+from fleet.accepted_work import for_thread
 from fleet.background import in_reserved_thread
 from fleet.credentials.environment import save_environment, saved_environment
 from fleet.credentials.spawn_secrets import remember_secrets
@@ -108,16 +108,7 @@ async def _try_to_plan(records: Records, paths: FleetPaths, spawn: SpawnRequest)
     """Plan a spawn in a thread. Return None if the id's record or the workspace has changed meanwhile."""
     earlier = earlier_worker(records, spawn)
     _check_request(records, paths, spawn, earlier)
-    # Accepted work gets its settings from the config cache, which uses the store, and so must be asked here.
-    load_last_good = settings_loader.get()
-    last_good = load_last_good(spawn.env) if load_last_good else None
-
-    def plan_here() -> LaunchPlan:
-        if last_good:
-            settings_loader.set(lambda _env: last_good)  # The thread has its own copy of this variable.
-        return _plan_launch(paths, spawn, earlier)
-
-    planned = await in_reserved_thread(plan_here)
+    planned = await in_reserved_thread(for_thread(lambda: _plan_launch(paths, spawn, earlier), spawn.env))
     checkout = planned.launch.checkout
     if earlier_worker(records, spawn) != earlier or (checkout and checkouts.read(paths, checkout.id) is None):
         return None

@@ -80,6 +80,10 @@ class LocalServices(User):
         return "_parts" in vars(self)
 
     @property
+    def core(self):
+        return self._parts.core
+
+    @property
     def store(self):
         return self._parts.core.records.store
 
@@ -124,6 +128,10 @@ class LocalServices(User):
                 return json.loads(json.dumps(self._finish(run(self._parts.services)), default=list))
             except FleetError as error:
                 raise FleetError.from_json(json.loads(encode(error.to_json()))) from None
+
+    def run(self, coroutine):
+        """Run a coroutine on the services' loop, and return its result."""
+        return self._finish(coroutine)
 
     def add_worker(self, worker_id, *, manager=OPERATOR, **launch):
         """Store an idle worker in the user's repository, and return the principal that it calls as."""
