@@ -57,7 +57,7 @@ def test_a_new_kind_needs_no_summary_and_is_not_taken_for_a_pipeline(services):
     assert run_job(services, do_nothing).state == "done"
     assert [item.text for item in services.store.mail.unread("operator")] == ["new is done"]
     assert services.ok("pipeline", "list")["runs"] == []
-    assert services.fails("pipeline", "status", "new")["code"] == "unknown_run"
+    assert services.fails("pipeline", "status", "new")["error"]["code"] == "unknown_run"
 
 
 def test_a_step_returns_the_same_when_it_runs_and_when_it_is_replayed(services):
