@@ -17,14 +17,12 @@ from fleet.results.status import ListResult, LogsResult, StatusResult
     reads=True,
     needs=("declared_workers", "process_list"),
 )
-async def list_workers(
-    call: Call, *, all: Annotated[bool, Arg("Every manager's, not only yours.")] = False
-) -> ListResult:
+def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's, not only yours.")] = False) -> ListResult:
     """List your workers, and this repository's orphans.
 
     It shows those that are live, ended in the last 6 hours, or have unread replies or work that has not landed.
     """
-    return await call.services.status.list_workers(call.request, everyone=all)
+    return call.services.status.list_workers(call.request, everyone=all)
 
 
 @command("status", scope="controller", served="default", reads=True, needs=("declared_workers",))

@@ -13,7 +13,7 @@ import psutil
 
 _DELAY_SECONDS = 1
 # A garbage collection takes tens of milliseconds, so it waits for this much growth.
-_GROWTH_BYTES = 8 * 2**20
+_GROWTH_BYTES = 4 * 2**20
 
 
 class _Trimmer:

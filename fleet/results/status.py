@@ -24,7 +24,7 @@ class ListedWorker(WorkerView):
 class ListResult(Result):
     """Lists workers. A controller sees only a teammate's view of the workers that it does not manage."""
 
-    workers: list[ListedWorker | MemberView]
+    workers: Iterable[ListedWorker | MemberView]
 
 
 class BudgetView(Result):

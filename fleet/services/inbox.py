@@ -88,7 +88,7 @@ class InboxService:
     async def overview(self, request: RequestContext) -> OverviewResult:
         """Describe the caller's workers and its unread mail, for the start of a session. The mail stays unread."""
         self._access.require_user(request.principal, "get an overview")
-        listed = await self._status.list_workers(request)
+        listed = self._status.list_workers(request)
         workers = [worker for worker in listed.workers if isinstance(worker, ListedWorker)]
         sections = []
         if workers:

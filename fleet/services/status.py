@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import itertools
 import time
 from collections.abc import Iterator
@@ -33,8 +32,6 @@ from fleet.store.database import Store
 from fleet.workers.core import Core
 
 _PREVIEW_CHARS = 200
-# Other work gets a turn after this many workers have been read.
-_WORKERS_AT_ONCE = 50
 
 
 class StatusService:
@@ -45,16 +42,15 @@ class StatusService:
         self._store = core.records.store
         self._access = access
 
-    async def list_workers(self, request: RequestContext, *, everyone: bool = False) -> ListResult:
-        """List the caller's recent workers and the orphans that it could adopt or, with `everyone`, all of them."""
+    def list_workers(self, request: RequestContext, *, everyone: bool = False) -> ListResult:
+        """List the caller's recent workers and the orphans that it could adopt or, with `everyone`, all of them.
+
+        Each worker is read only as the result is sent, so a long list takes little memory and lets other work run.
+        """
         self._access.require_controller(request.principal, "list workers")
-        listed: list[ListedWorker | MemberView] = []
-        for count, worker in enumerate(recent_workers(self._store, self._core.config_cache.config), 1):
-            if count % _WORKERS_AT_ONCE == 0:
-                await asyncio.sleep(0)
-            if view := self._listed(request, worker, everyone=everyone):
-                listed.append(view)
-        return ListResult(workers=listed)
+        workers = recent_workers(self._store, self._core.config_cache.config)
+        views = (self._listed(request, worker, everyone=everyone) for worker in workers)
+        return ListResult(workers=(view for view in views if view))
 
     def history(self, request: RequestContext, *, everyone: bool, limit: int) -> WorkersResult:
         """List the latest workers that have a record, oldest first. A controller sees only those that it manages."""

@@ -138,7 +138,7 @@ def test_a_client_keeps_the_daemon_that_another_has_just_put_in_place(tiny, monk
         Client(tiny.env, lambda _: None).set_up(replace=True)
         tiny.ok("list")
         replacements.append(tiny.daemon())
-        raise client._Broken
+        raise client._DaemonOutdated
 
     monkeypatch.setattr(Client, "_send", outdated_once)
     assert Client(tiny.env, lambda _: None).call("list", {})["workers"] == []

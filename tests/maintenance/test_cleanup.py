@@ -156,7 +156,9 @@ def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
         name = (tiny.repo / "name").read_text().strip().removesuffix(".slice").replace("_", "-")
         assert name.startswith("agent-fleet-") and units_of_ours(f"{name}*") == ""
         assert os.listdir(temp) == [] and not tiny.paths.state.exists()
-        assert list(Path(f"/run/user/{os.getuid()}").rglob(f"{name}*")) == []
+        # Other tests delete their folders meanwhile, which os.walk passes over.
+        left = [each for _, folders, files in os.walk(f"/run/user/{os.getuid()}") for each in (*folders, *files)]
+        assert [each for each in left if each.startswith(name)] == []
 
 
 def test_an_ephemeral_run_gets_no_workspace_since_the_work_would_go_with_it(tiny):

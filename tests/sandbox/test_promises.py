@@ -171,7 +171,7 @@ def test_an_awkward_folder_name_stays_out_of_the_unit_and_the_sandbox_holds(user
     assert attempts(user, commands, cwd=repo) == {"write"}
     assert attempts(user, commands, "--permission-profile=review-readonly", cwd=repo) == set()
     user.ok("stop", "--all")
-    assert list(user.paths.run_plumbing(RUNTIME, "").iterdir()) == []
+    assert list(user.paths.run_runtime_dir(RUNTIME, "").iterdir()) == []
 
 
 @pytest.mark.parametrize(
