@@ -11,6 +11,7 @@ from fleet.systemd.diagnosis import EXECUTOR, namespace_fix
 from fleet.teams import pipelines
 from tests.support.apis import Ours, Say, Shell
 from tests.support.isolate import CHECKOUT
+from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.terminal import Terminal
 from tools import manifest, reference
@@ -40,7 +41,7 @@ def test_what_is_generated_is_current():
     assert {name: (CHECKOUT / name).read_text() for name in reference.files()} == reference.files()
 
 
-@pytest.mark.parametrize("page", sorted(filter(commands_in, PAGES)))
+@pytest.mark.parametrize("page", [*sorted(set(filter(commands_in, PAGES)) - {"teams.md"}), *only_in_full("teams.md")])
 def test_each_command_that_a_page_shows_runs(user, model, page):
     model.unscripted = obliging
     configure(user, defaultHarness="claude", disabledHarnesses=["pi", "codex"])

@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from fleet import upgrade_guard
 from fleet.background import in_the_background
 from fleet.daemon.owner_socket import OwnerSocket
 from fleet.daemon.state_guard import StateGuard
@@ -108,6 +109,7 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     error = done.pop().exception()
     if error:
+        upgrade_guard.exit_if_replaced(thoroughly=True)  # A file that an upgrade has taken away is no bug.
         traceback.print_exception(error)
     _exit(1 if error or parts.engine.running else 0)  # After a failure, systemd starts the next one itself.
 

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
 from tools.demo import FIX, IMPOSSIBLE, REVIEW
@@ -20,6 +22,7 @@ def test_the_scripted_demo():
     assert "Ran 4 tests" in done.stderr
 
 
+@pytest.mark.full
 def test_the_real_demo_uses_the_caller_s_own_harness_and_fails_if_the_test_does(user, model):
     assert demo("--real", "--harness=claude", env=user.env).returncode == 1
 
