@@ -8,7 +8,7 @@ from typing import Any
 
 
 class ErrorCode(StrEnum):
-    """Names each kind of failure, for programs. docs/scripting.md says what each means."""
+    """Names each kind of failure, for programs. docs/reference/scripting.md says what each means."""
 
     AUTH = "auth"
     BAD_PATH = "bad_path"

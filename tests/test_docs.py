@@ -16,7 +16,8 @@ from tests.support.steps import configure
 from tests.support.terminal import Terminal
 from tools import manifest, reference
 
-PAGES = {path.name: path.read_text() for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md"))}
+PATHS = [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/**/*.md")]
+PAGES = {path.name: path.read_text() for path in PATHS}
 
 
 def shown(page, language):
@@ -73,7 +74,7 @@ def test_each_config_or_pipeline_that_a_page_shows_loads(tmp_path, page):
 def test_each_error_code_is_explained_and_each_link_leads_somewhere():
     codes = [code for code in ErrorCode if not code.startswith("unknown_")]
     assert {code for code in codes if f"`{code}`" not in PAGES["scripting.md"]} == set()
-    for path in (*CHECKOUT.glob("*.md"), *CHECKOUT.glob("docs/*.md")):
+    for path in PATHS:
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", path.read_text()):
             assert (path.parent / target).exists(), f"{path.name}: {target}"
 
@@ -81,11 +82,11 @@ def test_each_error_code_is_explained_and_each_link_leads_somewhere():
 def test_the_manual_has_the_apparmor_fix_that_is_printed(tmp_path):
     (tmp_path / "kernel").mkdir()
     (tmp_path / "kernel/apparmor_restrict_unprivileged_userns").write_text("1")
-    assert namespace_fix(EXECUTOR, tmp_path).partition("\n\n")[2] in (CHECKOUT / "docs/hosts.md").read_text()
+    assert namespace_fix(EXECUTOR, tmp_path).partition("\n\n")[2] in (CHECKOUT / "docs/guides/hosts.md").read_text()
 
 
 def test_the_manual_s_harness_file_loads(tmp_path):
-    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/adding-a-harness.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/guides/adding-a-harness.md").read_text(), re.DOTALL)
     (tmp_path / "harnesses").mkdir()
     (tmp_path / "harnesses/mine.yaml").write_text(example)
     assert list(harness_catalog.harness("mine", tmp_path).profiles) == ["my-agent-acp"]

@@ -57,7 +57,7 @@ def config_keys():
 
 
 def files():
-    return {"docs/commands.md": commands(), "docs/config-keys.md": config_keys(), **plugins.files()}
+    return {"docs/reference/commands.md": commands(), "docs/reference/config-keys.md": config_keys(), **plugins.files()}
 
 
 if __name__ == "__main__":

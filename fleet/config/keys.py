@@ -164,7 +164,7 @@ class FleetLimits(Section):
 class Permissions(Section):
     """Describes a permission profile: what a worker may read, write and reach.
 
-    docs/permissions.md explains each key.
+    docs/reference/permissions.md explains each key.
     """
 
     description: str | None = None
@@ -309,7 +309,7 @@ class Boss(Section):
 
 
 class Config(Section):
-    """Describes the config file of agent-fleet. docs/configuration.md explains the keys."""
+    """Describes the config file of agent-fleet. docs/reference/configuration.md explains the keys."""
 
     default_harness: str = ""
     disabled_harnesses: list[str] = []

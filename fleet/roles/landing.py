@@ -1,4 +1,4 @@
-"""Reads what a role says about finishing and landing its work. docs/workspaces.md explains each key."""
+"""Reads what a role says about finishing and landing its work. docs/reference/workspaces.md explains each key."""
 
 from __future__ import annotations
 
@@ -78,4 +78,4 @@ def rules(role: Role) -> Rules:
     except ValidationError as error:
         first = error.errors()[0]
         message = f"{role.source or role.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise FleetError(ErrorCode.BAD_ROLE, message, "docs/workspaces.md lists the keys") from None
+        raise FleetError(ErrorCode.BAD_ROLE, message, "docs/reference/workspaces.md lists the keys") from None

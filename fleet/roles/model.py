@@ -1,4 +1,7 @@
-"""Defines the one model of a role. docs/roles.md explains each field; `MERGES` says how two roles' values combine."""
+"""Defines the one model of a role, and in `MERGES` how the values of two roles combine.
+
+docs/reference/roles.md explains each field.
+"""
 
 from __future__ import annotations
 

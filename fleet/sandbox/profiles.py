@@ -24,7 +24,7 @@ _SIMILARITY = 0.8
 class PermissionProfile(NamedTuple):
     """Describes a permission profile, merged with all those that it extends.
 
-    docs/permissions.md explains each field.
+    docs/reference/permissions.md explains each field.
     """
 
     name: str

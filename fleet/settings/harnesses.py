@@ -49,7 +49,7 @@ class NativeInstaller(_Data):
 
 
 class Harness(_Data):
-    """Describes the facts about one coding agent. docs/adding-a-harness.md explains each key."""
+    """Describes the facts about one coding agent. docs/guides/adding-a-harness.md explains each key."""
 
     name: Name
     title: str
@@ -145,7 +145,9 @@ def _read_harness(path: Path) -> Harness:
     except (OSError, ValueError) as error:
         problem = str(error)
         hint = ""
-    raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {problem}", hint or "see docs/adding-a-harness.md")
+    raise FleetError(
+        ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {problem}", hint or "see docs/guides/adding-a-harness.md"
+    )
 
 
 @functools.lru_cache

@@ -1,4 +1,4 @@
-"""Defines pipelines, and finds and reads their files. docs/teams.md explains each key."""
+"""Defines pipelines, and finds and reads their files. docs/reference/teams.md explains each key."""
 
 from __future__ import annotations
 
@@ -184,6 +184,6 @@ def validate(document: Any, *, name: str, source: str) -> Pipeline:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
         message = ": ".join(filter(None, [source, where, first["msg"].removeprefix("Value error, ")]))
-        raise FleetError(ErrorCode.BAD_PIPELINE, message, "docs/teams.md lists the keys") from None
+        raise FleetError(ErrorCode.BAD_PIPELINE, message, "docs/reference/teams.md lists the keys") from None
     pipeline.name = pipeline.name or name
     return pipeline

@@ -99,7 +99,7 @@ def test_durations_are_systemd_s():
 
 
 def test_the_manual_s_example_loads(tmp_path):
-    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/configuration.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/reference/configuration.md").read_text(), re.DOTALL)
     assert read(tmp_path, "config.yaml", example).config.roles["docs"].effort == "low"
 
 

@@ -17,7 +17,7 @@ from fleet.wire import Json
 
 
 class AcpOptions(BaseModel):
-    """Describes one agent's files and quirks. docs/adding-a-harness.md explains each option."""
+    """Describes one agent's files and quirks. docs/guides/adding-a-harness.md explains each option."""
 
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
 
@@ -61,7 +61,7 @@ def _read_options(setup: WorkerSetup) -> AcpOptions:
     except ValidationError as error:
         problem = "{loc[0]}: {msg}".format(**error.errors()[0])
         message = f"cannot use the launch profile's options: {problem}"
-        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/adding-a-harness.md") from error
+        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/guides/adding-a-harness.md") from error
 
 
 def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
