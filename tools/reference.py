@@ -24,7 +24,7 @@ def commands():
     parts = ["# Commands", "Generated from the code. `agent-fleet` is the same program. Every command takes:"]
     parts.append(arguments(COMMON_FLAGS))
     for command in public_commands().values():
-        parts += [f"## {command.name}", f"`{help.usage(command)}`", command.description]
+        parts += [f"## {command.cli_name}", f"`{help.usage(command)}`", command.description]
         parts += [arguments(rows)] if (rows := help.arguments(command)) else []
     return "\n\n".join(parts) + "\n"
 

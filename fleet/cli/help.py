@@ -14,7 +14,7 @@ from fleet.wire import Json
 # The commands that are in none of these groups come last, under "Setting up".
 _GROUPS = {
     "Everyday": "run spawn send ask wait list top status logs interrupt stop",
-    "Their work": "diff reintegrate shell open",
+    "Their work": "diff land shell open",
     "Teams": "task pipeline boss schedule inbox broadcast intercom choices file link scratch adopt",
     "Choosing": "route role profiles permissions capabilities models variants",
     "Records": "history usage events renew hibernate forget prune cleanup",
@@ -59,7 +59,7 @@ def _groups() -> list[str]:
 
 def _first_words() -> dict[str, str]:
     """Return each word that a command line can start with, beside its summary or else its family's second words."""
-    commands = public_commands()
+    commands = {command.cli_name: command for command in public_commands().values()}
     second_words: dict[str, list[str]] = {}
     for name in commands:
         first, _, second = name.partition(" ")
@@ -104,7 +104,7 @@ def usage(command: Command) -> str:
     """Return a command's usage line."""
     positionals = [parameter for parameter in command.parameters if parameter.positional]
     words = [_form(each) if each.default is REQUIRED else f"[{_form(each)}]" for each in positionals]
-    return " ".join([PROGRAM, command.name, *words, "[FLAGS]"])
+    return " ".join([PROGRAM, command.cli_name, *words, "[FLAGS]"])
 
 
 def arguments(command: Command) -> dict[str, str]:

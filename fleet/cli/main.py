@@ -113,7 +113,7 @@ class _CommandLine:
         if self._prints_json:
             self._print(json.dumps(result))
             return
-        self._print(render.result(command.name, result))
+        self._print(render.result(command.name, result, invocation.arguments))
         for notice in (result.get("notice"), render.unread_notice(command.name, result)):
             if notice:
                 _print_to_stderr(notice)

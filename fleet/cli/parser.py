@@ -156,7 +156,7 @@ def _take_word(words: list[str]) -> str | None:
 
 def _flag_parser(command: Command) -> _Parser:
     """Return a parser for a command's flags alone, because argparse misplaces an optional positional after a flag."""
-    parser = _Parser(prog=f"{PROGRAM} {command.name}", add_help=False, allow_abbrev=False)
+    parser = _Parser(prog=f"{PROGRAM} {command.cli_name}", add_help=False, allow_abbrev=False)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--manager", action="append")
     if command.main_text:

@@ -1,4 +1,4 @@
-"""Defines the commands that show and land the work in a private workspace: diff and reintegrate."""
+"""Defines the commands that show and land the work in a private workspace: `diff` and `land`."""
 
 from __future__ import annotations
 
@@ -42,10 +42,11 @@ async def reintegrate(
     allow: Allow = None,
     timeout: Timeout = None,
 ) -> LandingResult:
-    """Land the work in a worker's private workspace. Also: land.
+    """Land the work in a worker's private workspace.
 
     By default it only becomes the branch fleet/ID. A conflict or a failed check goes back to the worker, which is
-    resumed for that if it has ended. The landing goes on if this command is interrupted.
+    resumed for that if it has ended. The landing goes on if this command is interrupted. `land` and `reintegrate`
+    are two names for this command.
     """
     return await call.services.landing.land(
         call.request,

@@ -26,7 +26,15 @@ def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's, not o
 
 
 @command("status", scope="controller", served="default", reads=True, needs=("declared_workers",))
-async def status(call: Call, id: WorkerId) -> StatusResult:
+async def status(
+    call: Call,
+    id: WorkerId,
+    *,
+    # Only the command line's text output reads this flag, because the result always has every detail.
+    verbose: Annotated[
+        bool, Arg("Show every detail of the sandbox. The JSON output always has them all.", for_people=True)
+    ] = False,
+) -> StatusResult:
     """Show a worker's activity, latest reply, cost, sandbox and processes."""
     return await call.services.status.status(call.request, id)
 

@@ -27,7 +27,7 @@ _CODES_WITH_A_REPORT = (
 )
 
 
-def result(command: str, document: Json) -> str:
+def result(command: str, document: Json, arguments: Json | None = None) -> str:
     """Return a command's result as text. A command without a renderer is shown as JSON."""
     return _RENDERERS.get(command, json.dumps)(document)
 

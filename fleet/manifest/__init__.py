@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from fleet.manifest.generated import ALL_COMMANDS
-from fleet.manifest.model import Command
+from fleet.manifest.model import CLI_NAMES, Command
 
 COMMANDS = {command.name: command for command in ALL_COMMANDS}
-COMMAND_ALIASES = {"profile": "role", "land": "reintegrate"}
+COMMAND_ALIASES = {"profile": "role", **{cli_name: name for name, cli_name in CLI_NAMES.items()}}
 
 
 def public_commands() -> dict[str, Command]:

@@ -125,6 +125,7 @@ ALL_COMMANDS = (
         result={'worker': 'object'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),
+            Parameter('verbose', bool, False, False, Arg('Show every detail of the sandbox. The JSON output always has them all.', for_people=True)),
         )),
     Command('logs', 'workers', 'fleet.commands.status', served='default', scope='controller', reads=True,
         description="Print workers' transcripts: messages, tool calls and errors.",
@@ -316,7 +317,7 @@ ALL_COMMANDS = (
             Parameter('offset', int, 0, False, Arg('Characters to skip.', metavar='N')),
         )),
     Command('reintegrate', 'workers', 'fleet.commands.landing', scope='controller', destroys=True, needs=('saved_settings',),
-        description="Land the work in a worker's private workspace. Also: land.\n\nBy default it only becomes the branch fleet/ID. A conflict or a failed check goes back to the worker, which is\nresumed for that if it has ended. The landing goes on if this command is interrupted.",
+        description="Land the work in a worker's private workspace.\n\nBy default it only becomes the branch fleet/ID. A conflict or a failed check goes back to the worker, which is\nresumed for that if it has ended. The landing goes on if this command is interrupted. `land` and `reintegrate`\nare two names for this command.",
         result={'landing': 'object'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg("The worker's id.")),

@@ -24,6 +24,9 @@ Prints = Literal["text", "verbatim", "json"]
 # - process_list: send the caller's list of processes, if the daemon cannot see them.
 Need = Literal["saved_settings", "environment", "manager_process", "declared_workers", "process_list"]
 
+# A command's name is fixed by its MCP tool, roles and the wire. These commands have another name on the command line.
+CLI_NAMES = {"reintegrate": "land"}
+
 
 class Arg(NamedTuple):
     """Describes a parameter, in its `Annotated` type. Parameters before the `*` are positional on the command line."""
@@ -86,6 +89,11 @@ class Command(NamedTuple):
     around: str | None = None
     # This names a command.
     on_refusal: str | None = None
+
+    @property
+    def cli_name(self) -> str:
+        """Return the name under which the help, the reference and error messages show the command."""
+        return CLI_NAMES.get(self.name, self.name)
 
     @property
     def summary(self) -> str:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from fleet.cli import help
 from fleet.cli.parser import parse
 from fleet.commands import registry
 from fleet.commands.registry import function_of
@@ -66,7 +67,7 @@ def test_help_describes_every_command_and_starts_nothing(user):
     )
     families = {name.split()[0] for name in public_commands() if " " in name}
     listed = user.cli().stdout + "".join(user.cli(family, "--help").stdout for family in families)
-    assert all(name in listed for name in public_commands())
+    assert all(command.cli_name in listed for command in public_commands().values())
     assert "--task-file FILE" in user.cli("run", "--help").stdout
     assert not user.paths.state.exists()
 
@@ -107,3 +108,10 @@ def test_a_second_command_cannot_take_a_name():
     function_of(public_commands()["stop"])
     with pytest.raises(ValueError, match="already defines the command 'stop'"):
         registry.command("stop")(lambda call: None)
+
+
+@pytest.mark.parametrize("name", ["land", "reintegrate"])
+def test_land_is_the_name_in_the_help_and_reintegrate_is_the_name_for_scripts(name):
+    command = parse([name, "api"]).command
+    assert help.text(command).startswith("usage: agent_fleet land ID")
+    assert help.as_json(command)["name"] == "reintegrate"
