@@ -8,7 +8,7 @@ from fleet.commands.call import Call
 from fleet.commands.common import WorkerId
 from fleet.commands.registry import Arg, command
 from fleet.results.spawning import WorkerResult
-from fleet.results.status import WorkersResult
+from fleet.results.status import HistoryResult, WorkersResult
 
 Ids = Annotated[list[str] | None, Arg("By default, all of yours. For the operator, that is every worker.", "ID")]
 
@@ -36,6 +36,6 @@ def history(
     *,
     all: Annotated[bool, Arg("Every manager's, not only yours.")] = False,
     limit: Annotated[int, Arg("How many of the latest to show.", "N")] = 200,
-) -> WorkersResult:
+) -> HistoryResult:
     """List the workers that still have a record, live or ended."""
     return call.services.status.history(call.request, everyone=all, limit=limit)

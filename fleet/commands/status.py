@@ -17,7 +17,16 @@ from fleet.results.status import ListResult, LogsResult, StatusResult
     reads=True,
     needs=("declared_workers", "process_list"),
 )
-def list_workers(call: Call, *, all: Annotated[bool, Arg("Every manager's, not only yours.")] = False) -> ListResult:
+def list_workers(
+    call: Call,
+    *,
+    all: Annotated[bool, Arg("Every manager's, not only yours.")] = False,
+    # Only the command line's text output reads this flag.
+    finished: Annotated[
+        bool,
+        Arg("Also show the one-shot workers that have finished. The JSON output always has them.", for_people=True),
+    ] = False,
+) -> ListResult:
     """List your workers, and this repository's orphans.
 
     It shows those that are live, ended in the last 6 hours, or have unread replies or work that has not landed.

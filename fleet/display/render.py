@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import json
 
-from fleet.display import render_messages, render_roles, render_setup, render_teams, render_work, render_workers
+from fleet.display import (
+    render_messages,
+    render_roles,
+    render_setup,
+    render_status,
+    render_teams,
+    render_work,
+    render_workers,
+)
 from fleet.display.text import Renderer
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
@@ -13,6 +21,7 @@ _RENDERERS: dict[str, Renderer] = {
     **render_messages.RENDERERS,
     **render_roles.RENDERERS,
     **render_setup.RENDERERS,
+    **render_status.RENDERERS,
     **render_teams.RENDERERS,
     **render_work.RENDERERS,
     **render_workers.RENDERERS,
@@ -29,6 +38,11 @@ _CODES_WITH_A_REPORT = (
 
 def result(command: str, document: Json, arguments: Json | None = None) -> str:
     """Return a command's result as text. A command without a renderer is shown as JSON."""
+    flags = arguments or {}
+    if command == "status" and flags.get("verbose"):
+        return render_status.status(document, verbose=True)
+    if command == "list" and flags.get("finished"):
+        return render_workers.worker_table(document)
     return _RENDERERS.get(command, json.dumps)(document)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fleet.display.render_workers import activity, question
-from fleet.display.text import Renderer, listing
+from fleet.display.text import Renderer, clock, listing
 from fleet.wire import Json
 
 
@@ -13,11 +13,11 @@ def _reply(document: Json) -> str:
 
 def _sent(document: Json) -> str:
     recipient = document["worker"]["id"] if "worker" in document else "your manager"
-    return f"{recipient} already has this as its task" if document["duplicate"] else f"accepted for {recipient}"
+    return f"{recipient} already has this as its task" if document["duplicate"] else f"message accepted for {recipient}"
 
 
 def _broadcast(document: Json) -> str:
-    sent = f"accepted for {', '.join(document['sent'])}" if document["sent"] else "sent to nobody"
+    sent = f"message accepted for {', '.join(document['sent'])}" if document["sent"] else "sent to nobody"
     return "\n".join([sent, *(each["reason"] for each in document["skipped"])])
 
 
@@ -31,7 +31,7 @@ def _waited(document: Json) -> str:
         news = worker["reply"] or ("" if worker["question"] else activity(worker))
         blocks.append(f"{worker['id']}: {worker['state']}\n{news}".rstrip())
     blocks += [question(worker["id"], worker["question"]) for worker in workers if worker["question"]]
-    return "\n\n".join(blocks) or "none of your workers is busy, or has news"
+    return "\n\n".join(blocks) or "none of your workers is busy or has an unread reply"
 
 
 def _interrupted(document: Json) -> str:
@@ -40,20 +40,25 @@ def _interrupted(document: Json) -> str:
 
 
 def _inbox(document: Json) -> str:
-    items = (f"{item['kind']} from {item['from']} ({item['id']}):\n{item['text']}" for item in document["messages"])
-    return "\n\n".join(items) or "nothing new"
+    return "\n\n".join(map(_inbox_item, document["messages"])) or "nothing new"
+
+
+def _inbox_item(item: Json) -> str:
+    return f"{item['kind']} from {item['from']} at {clock(item['at'])} (id {item['id']}):\n{item['text'].rstrip()}"
 
 
 def _team(document: Json) -> str:
     heading = f"You are {document['self']}."
     if document["manager"]:
         heading += f" Your manager is {document['manager']}."
-    members = listing("team", "id", "state", "role", "harness", "statusLine")(document)
+    members = listing("team", "id", "state", "role", "harness", "statusLine", if_empty="Your team has no workers.")(
+        document
+    )
     return f"{heading}\n\n{members}"
 
 
 def _open_choices(document: Json) -> str:
-    return "\n\n".join(question(each["worker"], each) for each in document["questions"]) or "none"
+    return "\n\n".join(question(each["worker"], each) for each in document["questions"]) or "no open questions"
 
 
 RENDERERS: dict[str, Renderer] = {

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 
-from fleet.display.text import Renderer, cell, fields, listing, one_line, setting, table
+from fleet.display.text import Renderer, cell, fields, listing, one_line, setting, table, words
 from fleet.wire import Json
 
 # `role show` prints these keys in places of their own, or not at all.
 _NOT_AMONG_THE_FIELDS = ("name", "prompt", "holds", "tools", "unknown")
+_FIELD_NAMES = {"profile": "launch profile"}
 _STATUS_WIDTH = 9
 
 
@@ -33,7 +34,7 @@ def _role(document: Json) -> str:
     shown = {"tools": [tools]}
     for key, value in role.items():
         if value and key not in _NOT_AMONG_THE_FIELDS:
-            shown[key] = value if key == "warnings" else [setting(value)]
+            shown[_FIELD_NAMES.get(key, words(key))] = value if key == "warnings" else [setting(value)]
     settings = "\n".join([role["name"], *fields(shown)])
     return "\n\n".join([settings, _support_table(role["holds"]), role["prompt"]])
 
@@ -42,8 +43,8 @@ def _support_table(by_harness: Json) -> str:
     """Show which of a role's requirements each harness can meet."""
     requirements: Json = next(iter(by_harness.values()), {})
     rows = [[name, *(cell(holds[name]) for holds in by_harness.values())] for name in requirements]
-    rows.append(["all else" if rows else "everything", *("yes" for _ in by_harness)])
-    return table([["HOLDS ON", *by_harness], *rows])
+    rows.append(["its other settings" if rows else "all its settings", *("yes" for _ in by_harness)])
+    return table([["SUPPORTED BY", *by_harness], *rows])
 
 
 def _validated(document: Json) -> str:
@@ -63,7 +64,7 @@ def _composed(document: Json) -> str:
         for field in document["fields"]
     ]
     parts = [
-        f"in order: {', '.join(document['order'])}",
+        f"The roles are applied in this order: {', '.join(document['order'])}",
         table([["FIELD", "VALUE", "SET BY", "RULE"], *rows]) if rows else "",
         document["prompt"],
     ]
@@ -94,10 +95,10 @@ RENDERERS: dict[str, Renderer] = {
     "role validate": _validated,
     "role compose": _composed,
     "role templates": listing("templates", "name", "values", "description"),
-    "role create": lambda document: f"made {document['path']}",
+    "role create": lambda document: f"created {document['path']}",
     "role install": _installed,
     "role remove": lambda document: f"removed {document['path']}",
-    "memory store": lambda document: f"kept as {document['key']}",
+    "memory store": lambda document: f"stored the note under the key {document['key']}",
     "memory recall": lambda document: "\n".join(f"{note['key']}: {note['content']}" for note in document["notes"]),
     "skill": lambda document: document["content"],
 }

@@ -8,7 +8,7 @@ from fleet.display.text import Renderer, cell, listing, one_line, setting, table
 from fleet.wire import Json
 
 SANDBOX_NAMES = {
-    "namespaces": "namespaces",
+    "namespaces": "Linux namespaces",
     "landlock": "Landlock alone, which guards against accidents only",
     "none": "no sandbox",
     None: "not started",
@@ -19,9 +19,14 @@ _STATUS_WIDTH = 9
 
 def launch_settings(worker: Json) -> str:
     """Return the role, launch profile, model, effort and permission profile of a worker or a route, as one line."""
-    model = worker.get("activeModel") or worker["model"]
-    effort = f"{worker['effort']} effort" if worker["effort"] else None
-    return ", ".join(filter(None, [worker["role"], worker["profile"], model, effort, permission_profile(worker)]))
+    settings = {
+        "role": worker["role"],
+        "launch profile": worker["profile"],
+        "model": worker.get("activeModel") or worker["model"],
+        "effort": worker["effort"],
+        "permission profile": permission_profile(worker),
+    }
+    return ", ".join(f"{name} {value}" for name, value in settings.items() if value)
 
 
 def permission_profile(worker: Json) -> str:
@@ -49,7 +54,9 @@ def _sandbox_reports(document: Json, *, brief: bool = False) -> str:
         name = report["permissionProfile"]
         was_tried = report["promises"] or report["problem"]
         state = (
-            SANDBOX_NAMES[report["sandbox"]] if was_tried else f"not tried yet: agent_fleet permissions verify {name}"
+            SANDBOX_NAMES[report["sandbox"]]
+            if was_tried
+            else f"not tried yet. To try it: agent_fleet permissions verify {name}"
         )
         blocks.append("\n  ".join([f"{name}: {state}", *promise_lines(report, brief=brief)]))
     separator = "\n" if brief else "\n\n"
@@ -58,13 +65,16 @@ def _sandbox_reports(document: Json, *, brief: bool = False) -> str:
 
 def _capabilities(document: Json) -> str:
     harnesses = listing("harnesses", "name", "steer", "subagents", "reportsFailures", "usage", "program")
-    return f"{harnesses(document)}\n\n{_sandbox_reports(document, brief=True)}"
+    sandboxes = _sandbox_reports(document, brief=True)
+    return f"{harnesses(document)}\n\nThe sandbox of each permission profile, when it last started here:\n{sandboxes}"
 
 
 def _permissions(document: Json) -> str:
     shown = listing("permissions", "name", "workspace", "git", "network", "description")(document)
     reach = {each["network"]: each["reaches"] for each in document["permissions"]}
-    return "\n".join([shown, "", *(f"Network {mode} reaches {what}." for mode, what in reach.items())])
+    return "\n".join(
+        [shown, "", *(f"With the network mode `{mode}`, a worker reaches {what}." for mode, what in reach.items())]
+    )
 
 
 def _unit_properties(document: Json) -> str:
@@ -81,8 +91,12 @@ def _route(document: Json) -> str:
         [str(each["rank"]), each["harness"], "chosen" if each["chosen"] else "passed over", each["reason"]]
         for each in document["candidates"]
     ]
-    unchecked = "; ".join(document["unchecked"]) or "nothing"
-    return f"{launch_settings(document)}\n\n{table(rows)}\n\nunchecked: {unchecked}"
+    parts = [
+        f"A worker would use {launch_settings(document)}.",
+        table([["RANK", "HARNESS", "RESULT", "WHY"], *rows]) if rows else "",
+        f"Routing did not check {'; '.join(document['unchecked'])}." if document["unchecked"] else "",
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def _setup_changes(document: Json) -> str:
@@ -106,7 +120,7 @@ def _doctor(document: Json) -> str:
     if document["fixed"]:
         lines.append(f"\nfixed: {', '.join(document['fixed'])}")
     if document["rootCommands"]:
-        lines.append(f"\nThese need root:\n\n{document['rootCommands']}")
+        lines.append(f"\nTo fix the problems above that need root, run:\n\n{document['rootCommands']}")
     return "\n".join(lines)
 
 
@@ -115,7 +129,7 @@ def _updates(document: Json) -> str:
     for step in document["updates"]:
         lines += [f"# {step['name']} ({step['source']}): {step['reason'] or step['status']}", *step["commands"]]
     if not document["executed"]:
-        lines.append("# --execute runs these")
+        lines.append("# Nothing is updated yet. Add --execute to run these commands.")
     return "\n".join(lines)
 
 
@@ -135,7 +149,7 @@ RENDERERS: dict[str, Renderer] = {
     "permissions verify": _sandbox_reports,
     "permissions check": lambda document: "allowed" if document["allowed"] else f"refused\n{document['refusal']}",
     "capabilities": _capabilities,
-    "models": listing("models", "harness", "model", "efforts"),
+    "models": listing("models", "harness", "model", "efforts", if_empty="no harness has reported any models"),
     "variants": listing("variants", "harness", "model", "efforts"),
     "setup": _setup_changes,
     "doctor": _doctor,

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from fleet.display.text import Renderer, cell, duration, fields, listing, one_line, table
+import time
+
+from fleet.display.render_work import how_to_merge
+from fleet.display.text import Renderer, cell, clock, fields, listing, one_line, table, words
+from fleet.results.times import duration
 from fleet.wire import Json
 
 _task_table = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
-_run_table = listing("runs", "handle", "pipeline", "state", "manager", "task")
 
 
 def _tasks(document: Json) -> str:
@@ -19,14 +22,19 @@ def _task_list(document: Json) -> str:
 
 
 def _what_it_needs(task: Json) -> list[str]:
-    """Return the lines that tell a person what a waiting or failed task needs of them."""
+    """Return the lines that tell a person what a waiting, failed or proposed task needs of them."""
     if question := task.get("question"):
         return [
             f"Task {task['id']} waits for your answer: {one_line(question['text'], 300)}",
             *_how_to_answer(question),
         ]
     if reason := task.get("reason"):
-        return [f"Task {task['id']} needs you: {one_line(reason['message'], 300)}"]
+        advice = reason["hint"].splitlines() or [f"see `agent_fleet task show {task['id']}`"]
+        return [f"Task {task['id']} needs you: {one_line(reason['message'], 300)}", *(f"  {line}" for line in advice)]
+    if task["state"] == "failed":  # Release 0.1.0 kept the reason only in the notes.
+        return [f"Task {task['id']} has failed. Its notes say why: agent_fleet task show {task['id']}"]
+    if task["state"] == "proposed":
+        return [f"Task {task['id']} waits for your approval: agent_fleet task update {task['id']} --approve"]
     return []
 
 
@@ -38,7 +46,8 @@ def _how_to_answer(question: Json) -> list[str]:
 def _task(document: Json) -> str:
     task = document["task"]
     keys = ("priority", "needs", "claimedBy", "role", "harness", "pipeline", "pullRequest", "createdBy")
-    shown = {key: [cell(task[key])] for key in keys if task[key]} | {"notes": task["notes"]}
+    shown = {words(key): [cell(task[key])] for key in keys if task[key]}
+    shown |= {"created at": [clock(task["createdAt"])], "notes": task["notes"]}
     if question := task.get("question"):
         shown |= {"question": [question["text"]], "answer": [line.strip() for line in _how_to_answer(question)]}
     body = ["", task["body"]] if task["body"] else []
@@ -46,12 +55,14 @@ def _task(document: Json) -> str:
 
 
 def _task_line(document: Json) -> str:
-    return "task {id} is {state}: {title}".format_map(document["task"])
+    task = document["task"]
+    state = "has failed" if task["state"] == "failed" else f"is {task['state']}"
+    return f"task {task['id']} {state}: {task['title']}"
 
 
 def _artifacts(document: Json) -> str:
     if not document["artifacts"]:
-        return "none"
+        return "nothing found"
     columns = ["id", "name", "size", "tags", "createdBy"]
     if any(artifact["deletedBy"] for artifact in document["artifacts"]):
         columns.append("deletedBy")
@@ -61,7 +72,7 @@ def _artifacts(document: Json) -> str:
 def _artifact(document: Json) -> str:
     artifact = document["artifact"]
     state = "deleted" if artifact["deletedBy"] else f"{artifact['size']:,} bytes"
-    return f"{artifact['id']} {artifact['name']}: {state}"
+    return f"{artifact['name']} (id {artifact['id']}): {state}"
 
 
 def _artifact_content(document: Json) -> str:
@@ -73,13 +84,13 @@ def _artifact_content(document: Json) -> str:
 def _routes(document: Json) -> str:
     keys = ("stage", "role", "harness", "model", "effort", "permissionProfile")
     rows = [[*(cell(stage[key]) for key in keys), _stage_conditions(stage)] for stage in document["routes"]]
-    headings = ["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", ""]
+    headings = ["STAGE", "ROLE", "HARNESS", "MODEL", "EFFORT", "PERMISSIONS", "NOTES"]
     return table([headings, *rows], optional=["ROLE", "EFFORT"])
 
 
 def _stage_conditions(stage: Json) -> str:
     parts = [
-        "checks" if stage["checks"] else None,
+        "gives a verdict" if stage["checks"] else None,
         f"at most {stage['loop']} rounds" if stage["loop"] else None,
         f"when {' or '.join(stage['when'])}" if stage["when"] else None,
         stage["run"],
@@ -96,9 +107,29 @@ def _run_or_plan(document: Json) -> str:
     return _run_table(document) if document["runs"] else "no runs"
 
 
+def _run_table(document: Json) -> str:
+    """Show a list of runs, followed by the reason for each failure."""
+    runs = document["runs"]
+    rows = [
+        [
+            run["handle"],
+            run["pipeline"],
+            run["state"],
+            clock(run["startedAt"]),
+            run["manager"],
+            one_line(run["task"], 60),
+        ]
+        for run in runs
+    ]
+    shown = table([["RUN", "PIPELINE", "STATE", "STARTED", "MANAGER", "TASK"], *rows], optional=["MANAGER", "STARTED"])
+    failed = [run for run in runs if run["state"] == "failed" and run["reason"]]
+    reasons = [f"{run['handle']} failed: {one_line(run['reason']['message'], 200)}" for run in failed]
+    return "\n".join([shown, "", *reasons]) if reasons else shown
+
+
 def _run(document: Json) -> str:
     run = document["run"]
-    outcome = [_run_summary(run)]
+    outcome = [_run_summary(run), *how_to_merge(run["landing"] or {})]
     if "tasks" not in document:  # A drain shows its questions beside its tasks.
         outcome += [line for question in run.get("questions", []) for line in _how_to_answer(question)]
     parts = [
@@ -121,8 +152,8 @@ def _run_summary(run: Json) -> str:
 
 def _stages(run: Json) -> str:
     if not run["stages"]:
-        return "time {}, tokens {}, cost {}".format(*_time_tokens_and_cost(run))
-    rows = [["STAGE", "STATE", "ON", "TIME", "TOKENS", "COST"]]
+        return "Time: {}. Tokens: {}. Cost: {}.".format(*_time_tokens_and_cost(run))
+    rows = [["STAGE", "STATE", "HARNESS AND MODEL", "TIME", "TOKENS", "COST"]]
     for stage in run["stages"]:
         harness_and_model = " ".join(filter(None, [stage["harness"], stage["model"]]))
         rows.append([stage["name"], stage["state"], harness_and_model, *_time_tokens_and_cost(stage)])
@@ -135,7 +166,7 @@ def _time_tokens_and_cost(run_or_stage: Json) -> list[str]:
     tokens = used["inputTokens"] + used["outputTokens"]
     without_price = "unknown" if tokens else "-"
     cost = without_price if used["costUsd"] is None else f"${used['costUsd']:.4f}"
-    return [f"{seconds}s" if seconds < 120 else duration(seconds), f"{tokens:,}", cost]
+    return [duration(seconds), f"{tokens:,}", cost]
 
 
 def _pipelines(document: Json) -> str:
@@ -170,6 +201,43 @@ def _boss_team(document: Json) -> str:
     return f"{listing('team', 'role', 'harness', 'model', 'effort')(document)}\n{closing}"
 
 
+def _schedule_added(document: Json) -> str:
+    schedule = document["schedule"]
+    return f"{schedule['name']} runs next at {_next_time(schedule)}"
+
+
+def _schedules(document: Json) -> str:
+    if not document["schedules"]:
+        return "no schedules"
+    headings = ["NAME", "CALENDAR", "NEXT RUN", "ROLE OR PIPELINE", "TASK", "TARGET BRANCH", "LAST RUN", "SKIPPED"]
+    rows = [
+        [
+            each["name"],
+            each["calendar"],
+            _next_time(each),
+            each["runs"],
+            one_line(each["task"], 40),
+            cell(each["target"]),
+            f"{each['lastRun']} ({each['lastState']})" if each["lastState"] else cell(each["lastRun"]),
+            str(each["skipped"]),
+        ]
+        for each in document["schedules"]
+    ]
+    return table([headings, *rows], optional=["TARGET BRANCH", "TASK"])
+
+
+def _next_time(schedule: Json) -> str:
+    """Return a schedule's next time in our own format. systemd writes it as "Thu 2030-01-31 02:00:00 CET"."""
+    parts = schedule["next"].split()
+    if len(parts) != 4:  # It is "never".
+        return str(schedule["next"])
+    _, day, time_of_day, zone = parts
+    if zone == "UTC":
+        return clock(f"{day}T{time_of_day}Z")
+    # The caller's TZ may differ from the machine's, and an abbreviation is too ambiguous to convert.
+    return f"{day} {time_of_day}" if zone in time.tzname else f"{day} {time_of_day} {zone}"
+
+
 _ARTIFACT_RENDERERS = {
     "add": _artifact,
     "update": _artifact,
@@ -189,10 +257,8 @@ RENDERERS: dict[str, Renderer] = {
     "task drain": _run_or_plan,
     "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
-    "schedule add": lambda document: "{name} runs next at {next}".format_map(document["schedule"]),
-    "schedule list": listing(
-        "schedules", "name", "calendar", "next", "runs", "target", "lastRun", "lastState", "skipped"
-    ),
+    "schedule add": _schedule_added,
+    "schedule list": _schedules,
     "schedule remove": lambda document: f"removed {document['name']}",
     "boss doctor": listing("checks", "status", "name", "detail", "fix"),
     "boss setup": _boss_team,

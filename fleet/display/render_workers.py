@@ -5,12 +5,15 @@ from __future__ import annotations
 import time
 
 from fleet.display import render_work
-from fleet.display.render_setup import SANDBOX_NAMES, launch_settings, permission_profile, promise_lines
-from fleet.display.text import Renderer, clock, duration, fields, listing, one_line, seconds_of, table
+from fleet.display.render_setup import launch_settings, permission_profile
+from fleet.display.text import Renderer, clock, counted, listing, one_line, seconds_of, short_path, table
+from fleet.errors import ErrorCode
+from fleet.results.times import duration
 from fleet.wire import Json
 
 _ENTRY_LABELS = {"text": "agent", "message": "from", "undelivered": "undelivered, from", "state": "worker"}
-_ENTRY_INDENT = " " * 11
+_ENTRY_INDENT = " " * 4
+_TASK_WIDTH = 50
 _PROGRESS_KINDS = ("tool", "notice", "check", "blocked", "question")
 
 
@@ -24,7 +27,8 @@ def transcript_entry(entry: Json, *, with_worker: bool = False) -> str:
 
 def event(item: Json) -> str:
     """Return one event of the journal as a line."""
-    return f"{item['seq']} {clock(item['at'])} {item['worker']} {item['kind']} {one_line(item['text'], 200)}".rstrip()
+    heading = f"{item['seq']} {clock(item['at'])} [{item['worker']}] {item['kind']}"
+    return f"{heading}: {one_line(item['text'], 200)}" if item["text"] else heading
 
 
 def progress(entry: Json, width: int) -> str | None:
@@ -45,8 +49,13 @@ def activity(worker: Json) -> str:
     if worker["statusLine"] and not worker["reason"]:
         return str(worker["statusLine"])
     if worker["currentTool"]:
-        return _tool_call(worker["currentTool"], 40)
-    reason = worker["reason"] or (worker["lastMessage"] or {}).get("reason")
+        return tool_call(worker["currentTool"], 40)
+    reason, message = worker["reason"], worker["lastMessage"]
+    # That the worker of a failed `run` was then stopped says less than the failure does.
+    was_only_stopped = reason is None or reason["code"] == ErrorCode.STOPPED
+    if was_only_stopped and message and message["reason"] and message["reason"]["code"] != ErrorCode.STOPPED:
+        return f"{message['state']}: {message['reason']['message']}"
+    reason = reason or (message or {}).get("reason")
     return reason["message"] if reason else ""
 
 
@@ -74,40 +83,84 @@ def _spawned(document: Json) -> str:
         advice = f"It has its task. Next: agent_fleet wait {worker['id']}"
     else:
         advice = f"It is idle. Next: agent_fleet ask {worker['id']} TEXT"
-    return f"{worker['id']} {verb}: {launch_settings(worker)}, in {worker['cwd']}\n{advice}"
+    workspace = worker["workspace"]
+    place = f"a private workspace, on the branch {workspace['branch']}" if workspace else worker["cwd"]
+    return f"{worker['id']} {verb} in {place}\nIt uses {launch_settings(worker)}.\n{advice}"
 
 
-def _worker_table(document: Json) -> str:
+def _recent_workers(document: Json) -> str:
+    """Return the table of `list`. Finished one-shot workers are only counted below it."""
+    left_out = [worker for worker in document["workers"] if _is_finished_one_shot(worker)]
+    if not left_out:
+        return worker_table(document)
+    others = [worker for worker in document["workers"] if not _is_finished_one_shot(worker)]
+    failures = sum(map(_has_failed, left_out))
+    note = f"Not shown: {counted(len(left_out), 'finished one-shot worker')}"
+    if failures:
+        note += f", of which {failures} failed"
+    note += ". To include them, add --finished."
+    return f"{worker_table({'workers': others})}\n\n{note}" if others else f"No workers are live.\n{note}"
+
+
+def _is_finished_one_shot(worker: Json) -> bool:
+    """Return whether a worker was started for one task or one job, has ended, and has left nothing to read or land."""
+    if not worker.get("endedAt") or not (worker.get("oneShot") or worker["job"]):
+        return False
+    workspace = worker["workspace"]
+    has_unlanded_work = workspace and workspace["unlanded"] and workspace["owner"] == worker["id"]
+    return not (worker["unread"] or has_unlanded_work)
+
+
+def _has_failed(worker: Json) -> bool:
+    return worker["state"] in ("failed", "lost") or (worker["lastMessage"] or {}).get("state") == "failed"
+
+
+def worker_table(document: Json) -> str:
+    """Return a table with a row for each worker of a result."""
     if not document["workers"]:
         return "no workers"
-    headings = ["ID", "STATE", "HARNESS", "PERMISSIONS", "AGE", "FOLDER", "NOW"]
+    headings = ["ID", "STATE", "TASK", "HARNESS", "PERMISSIONS", "AGE", "WHERE", "NOW"]
     rows = [_worker_row(worker) for worker in document["workers"]]
-    return table([headings, *rows], optional=["AGE", "PERMISSIONS", "HARNESS", "FOLDER"])
+    return table([headings, *rows], optional=["AGE", "PERMISSIONS", "HARNESS", "WHERE"])
 
 
 def _worker_row(worker: Json) -> list[str]:
     if "cwd" not in worker:  # A controller sees only this much of a worker that it does not manage.
-        return [worker["id"], worker["state"], worker["harness"], "", "", "", worker["statusLine"] or ""]
+        status_line = one_line(worker["statusLine"] or "", 60)
+        return [worker["id"], worker["state"], _purpose(worker), worker["harness"], "", "", "", status_line]
     return [
         worker["id"],
-        _state_with_marks(worker),
+        state_with_marks(worker),
+        _purpose(worker),
         worker["harness"],
         permission_profile(worker),
-        _age(worker),
+        age(worker),
         _folder_or_workspace(worker),
         one_line(activity(worker), 60),
     ]
 
 
+def _purpose(worker: Json) -> str:
+    """Return what a worker is for: its role, if it has one, and the first line of its task."""
+    first_line = (worker.get("task") or "").strip().partition("\n")[0]
+    return one_line(": ".join(filter(None, [worker["role"], first_line])), _TASK_WIDTH) or "-"
+
+
+def _renewed(document: Json) -> str:
+    return "\n".join(f"renewed the lease of {worker['id']}" for worker in document["workers"]) or "no workers to renew"
+
+
 def _adopted(document: Json) -> str:
-    return _worker_table(document) if document["workers"] else "no orphans in this repository"
+    adopted = (f"adopted {worker['id']}: {state_with_marks(worker)}" for worker in document["workers"])
+    return "\n".join(adopted) or "no orphans in this repository"
 
 
 def _folder_or_workspace(worker: Json) -> str:
-    return render_work.workspace(worker["workspace"]) if worker["workspace"] else str(worker["cwd"])
+    return render_work.workspace(worker["workspace"]) if worker["workspace"] else short_path(worker["cwd"])
 
 
-def _state_with_marks(worker: Json) -> str:
+def state_with_marks(worker: Json) -> str:
+    """Return a worker's state, followed by whatever else its manager should notice, such as unread replies."""
     marks = {
         "stalled": worker["stalled"],
         "at a terminal": worker["atTerminal"],
@@ -117,62 +170,13 @@ def _state_with_marks(worker: Json) -> str:
     return ", ".join([worker["state"], *(mark for mark, applies in marks.items() if applies)])
 
 
-def _status(document: Json) -> str:
-    worker = document["worker"]
-    reason, usage, workspace = worker["reason"], worker["usage"], worker["workspace"]
-    cost = "cost unknown" if usage["costUsd"] is None else f"${usage['costUsd']:.4f}"
-    sandbox = f"{SANDBOX_NAMES[worker['sandbox']]}; network {worker['network']}"
-    shown = {
-        "why": [reason["message"]] if reason else [],
-        "fix": [reason["hint"]] if reason and reason["hint"] else [],
-        "held by": [activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
-        "handoff": [worker["handoff"] or ""],
-        "lease": [f"stopped at {clock(worker['leaseEndsAt'])} unless it is active"] if worker["leaseEndsAt"] else [],
-        "budget": [f"{limit} {name}" for name, limit in worker["budget"].items() if limit],
-        "says": [worker["statusLine"] or ""],
-        "question": [question(worker["id"], worker["question"])] if worker["question"] else [],
-        "running": [_tool_call(worker["currentTool"], 100)] if worker["currentTool"] else [],
-        "last message": [_message_state(worker["lastMessage"])] if worker["lastMessage"] else [],
-        "queued": [f"from {message['sender']}: {one_line(message['text'], 80)}" for message in worker["queue"]],
-        "launch": [launch_settings(worker)],
-        "billed to": [worker["billing"]],
-        "warning": worker["warnings"],
-        "limits": _harness_limits(worker["capabilities"]),
-        "blocked": [f"{each['message']}. To allow it: {each['hint']}" for each in worker["blocked"]],
-        "sandbox": [sandbox, *promise_lines(worker, brief=True)],
-        "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
-        "folder": [worker["cwd"]],
-        "work": [render_work.workspace(workspace), *workspace["unlanded"]] if workspace else [],
-        "artifacts": [worker["artifactFolder"]],
-        "cache": [worker["cacheFolder"] or ""],
-        "manager": [worker["manager"]],
-        "scope": [worker["scope"]] if worker["scope"] != "worker" else [],
-        "unit": [worker["unit"]],
-        "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
-        "processes": processes(worker),
-    }
-    heading = f"{worker['id']}: {_state_with_marks(worker)}, started {_age(worker)} ago"
-    return "\n".join([heading, *fields(shown)])
-
-
-def _message_state(message: Json) -> str:
-    return f"{message['state']}: {message['reason']['message']}" if message["reason"] else str(message["state"])
-
-
-def _harness_limits(capabilities: Json) -> list[str]:
-    limits = {
-        "cannot report a failure, so a reply may be the text of an error": not capabilities["reportsFailures"],
-        "cannot be steered during a turn": not capabilities["steer"],
-        "does not report all the tokens that it uses": capabilities["usage"] == "partial",
-    }
-    return [f"this harness {limit}" for limit, applies in limits.items() if applies]
-
-
-def _tool_call(tool: Json, width: int) -> str:
+def tool_call(tool: Json, width: int) -> str:
+    """Return the name of a tool call that is under way, how long it has run, and the start of its input."""
     return f"{tool['name']} for {duration(tool['ageSeconds'])}: {one_line(tool['input'], width)}"
 
 
-def _age(worker: Json) -> str:
+def age(worker: Json) -> str:
+    """Return how long ago a worker was started."""
     return duration(time.time() - seconds_of(worker["startedAt"]))
 
 
@@ -200,7 +204,13 @@ def _deletions(document: Json) -> str:
 def _usage(document: Json) -> str:
     grouping = document["by"]
     rows = [_usage_row(each[grouping] or "-", each) for each in document["rows"]]
-    return table([[grouping.upper(), "IN", "CACHED", "OUT", "COST"], *rows, _usage_row("total", document["totals"])])
+    return table(
+        [
+            [grouping.upper(), "TOKENS IN", "OF THOSE CACHED", "TOKENS OUT", "COST"],
+            *rows,
+            _usage_row("total", document["totals"]),
+        ]
+    )
 
 
 def _usage_row(name: str, used: Json) -> list[str]:
@@ -212,16 +222,15 @@ def _usage_row(name: str, used: Json) -> list[str]:
 
 RENDERERS: dict[str, Renderer] = {
     "spawn": _spawned,
-    "list": _worker_table,
-    "status": _status,
+    "list": _recent_workers,
     "logs": _logs,
     "stop": _stopped,
     "shutdown": _shut_down,
     "uninstall": lambda document: f"Every unit is removed. The state is still in {document['state']}",
     "adopt": _adopted,
-    "renew": _worker_table,
+    "renew": _renewed,
     "hibernate": lambda document: f"{document['worker']['id']}: {document['worker']['state']}",
-    "history": _worker_table,
+    "history": worker_table,
     "forget": _deletions,
     "prune": _deletions,
     "cleanup": _deletions,

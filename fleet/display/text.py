@@ -6,11 +6,11 @@ import json
 import math
 import os
 import re
-import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from itertools import zip_longest
 
+from fleet.results.times import local_time
 from fleet.wire import Json
 
 # A renderer turns a command's result into text.
@@ -20,9 +20,6 @@ Renderer = Callable[[Json], str]
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NARROWEST_COLUMN = 20
 _COLUMN_GAP = "  "
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
-# A time that is further ahead than this is shown with its date.
-_NEAR_SECONDS = 12 * 3600
 
 
 def harmless(text: str) -> str:
@@ -34,6 +31,17 @@ def one_line(text: str, width: int) -> str:
     """Return a text as one harmless line of at most this many characters."""
     line = " ".join(harmless(text[: width * 4]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def short_path(path: str) -> str:
+    """Return a path with `~` in place of the home folder."""
+    home = os.environ.get("HOME", "").rstrip("/")
+    return f"~{path.removeprefix(home)}" if home and f"{path}/".startswith(f"{home}/") else path
+
+
+def words(key: str) -> str:
+    """Return a camelCase key as lower-case words, such as "created by"."""
+    return re.sub("([A-Z])", r" \1", key).lower()
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,19 +63,9 @@ def setting(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def duration(seconds: float) -> str:
-    """Return a length of time in its largest whole unit, such as "3h"."""
-    for unit, size in _UNITS:
-        if seconds >= size:
-            return f"{int(seconds // size)}{unit}"
-    return f"{int(max(0, seconds))}s"  # It is negative if the wall clock has gone back.
-
-
 def clock(timestamp: str) -> str:
-    """Return an ISO 8601 timestamp as a local time of day, with its date if it is far ahead."""
-    seconds = seconds_of(timestamp)
-    is_near = seconds < time.time() + _NEAR_SECONDS
-    return time.strftime("%H:%M:%S" if is_near else "%F %H:%M", time.localtime(seconds))
+    """Return an ISO 8601 timestamp as a local date and time."""
+    return local_time(seconds_of(timestamp))
 
 
 def seconds_of(timestamp: str) -> float:
@@ -75,11 +73,13 @@ def seconds_of(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp).timestamp()
 
 
-def listing(key: str, *columns: str) -> Renderer:
+def listing(key: str, *columns: str, if_empty: str = "") -> Renderer:
     """Return a renderer that shows the list under one key of a result as a table, with these keys as its columns."""
 
     def render(document: Json) -> str:
-        headings = [re.sub("([A-Z])", r" \1", column).upper() for column in columns]
+        if not document[key]:
+            return if_empty or f"no {key}"
+        headings = [words(column).upper() for column in columns]
         rows = [[one_line(cell(item[column]), 100) for column in columns] for item in document[key]]
         return table([headings, *rows])
 

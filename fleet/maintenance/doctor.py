@@ -15,6 +15,7 @@ from fleet.maintenance.diagnostic import Diagnostic
 from fleet.maintenance.host_checks import RUNTIME_FOLDER_CHECK, check_apparmor, check_systemd
 from fleet.maintenance.installations import InstallationFinder
 from fleet.maintenance.probe import HarnessProbe, probe_harness
+from fleet.results.permissions import SandboxReport
 from fleet.sandbox import fallback
 from fleet.settings.harnesses import Harness, harness_files
 from fleet.settings.load import Settings, from_document, load
@@ -78,7 +79,7 @@ def _check_harness(harness: Harness, program: Path, *, version: str | None, prob
     name = harness.name
     detail = f"{version or 'an unknown version'} at {program}"
     if probe is None:
-        return Diagnostic(name, "warning", f"{detail}; not started, for want of systemd")
+        return Diagnostic(name, "warning", f"{detail}; it was not started, because systemd is not working")
     try:
         has_login = probe.inventory(name).has_login
     except FleetError as error:
@@ -102,8 +103,17 @@ def _check_permission_profile(name: str, probe: HarnessProbe) -> Diagnostic:
         return Diagnostic(title, "failure", report.problem.message, hint=report.problem.hint)
     if report.sandbox == "landlock":
         return Diagnostic(title, "warning", f"its sandbox is {fallback.LABEL}", hint=namespace_fix(EXECUTOR))
-    held = [each for each in report.promises if each.status == "held"]
-    detail = f"started for real, and {len(held)} of {len(report.promises)} promises hold"
-    if len(held) < len(report.promises):
-        detail += f"; see `agent_fleet permissions verify {name}`"
-    return Diagnostic(title, "ok", detail)
+    return Diagnostic(title, "ok", _describe_sandbox(name, report))
+
+
+def _describe_sandbox(name: str, report: SandboxReport) -> str:
+    """Describe a permission profile that has started, which proves that each of its required promises holds."""
+    if report.sandbox == "none":
+        return "a worker starts with it, and has no sandbox, as this permission profile intends"
+    missing = sum(each.status != "held" for each in report.promises)
+    if not missing:
+        return f"its sandbox starts, and all {len(report.promises)} promises hold"
+    return (
+        "its sandbox starts, and every required promise holds\n"
+        f"this machine lacks {missing} of the optional ones: see `agent_fleet permissions verify {name}`"
+    )

@@ -119,6 +119,7 @@ ALL_COMMANDS = (
         result={'workers': 'array'},
         parameters=(
             Parameter('all', bool, False, False, Arg("Every manager's, not only yours.")),
+            Parameter('finished', bool, False, False, Arg('Also show the one-shot workers that have finished. The JSON output always has them.', for_people=True)),
         )),
     Command('status', 'workers', 'fleet.commands.status', served='default', scope='controller', reads=True, needs=('declared_workers',),
         description="Show a worker's activity, latest reply, cost, sandbox and processes.",

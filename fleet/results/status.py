@@ -15,10 +15,24 @@ class WorkersResult(Result):
     workers: list[WorkerView]
 
 
-class ListedWorker(WorkerView):
+class WorkerWithTask(WorkerView):
+    """Shows a worker with the start of its task, which is the first message of its conversation."""
+
+    task: str | None
+
+
+class HistoryResult(Result):
+    """Lists the workers that still have a record."""
+
+    workers: list[WorkerWithTask]
+
+
+class ListedWorker(WorkerWithTask):
     """Shows a worker in `list`. It is orphaned if its manager's process has ended."""
 
     orphaned: bool
+    # Whether it ends with its task, as the worker of `run` does.
+    one_shot: bool
 
 
 class ListResult(Result):
@@ -77,6 +91,8 @@ class DenialView(Result):
 class WorkerDetails(WorkerWithReply):
     """Shows all that `status` knows of a worker."""
 
+    # The start of the first message of its conversation.
+    task: str | None
     lease_ends_at: str | None
     handoff: str | None
     restart: str

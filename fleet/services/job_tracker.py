@@ -10,6 +10,8 @@ from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job, Step
 from fleet.model.principal import Principal
 from fleet.results.base import Result
+from fleet.results.times import duration
+from fleet.services import landing_progress
 from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import stage_view
@@ -148,8 +150,11 @@ class _Progress:
         recent_steps = (step for step in store.steps.of(run.id) if not step.ended_at or step.ended_at > since)
         lines = [_step_line(step) for step in recent_steps]
         for landing in store.jobs.of(run.id):
-            errors = (step.result["error"] for step in store.steps.of(landing.id) if "error" in step.result)
-            lines += [f"goes back to its worker: {_one_line(error['message'])}" for error in errors]
+            reasons = landing_progress.send_backs(store.steps.of(landing.id)).values()
+            for number, reason in enumerate(reasons, 1):
+                # The number keeps a repeat for the same reason from being taken for a line that was already sent.
+                again = f" (time {number})" if number > 1 else ""
+                lines.append(f"land: the work goes back to its worker{again}: {reason}")
         if with_reason and run.reason and (run.ended_at or 0) > since:
             lines.append(f"{run.state}: {_one_line(run.reason.message)}")
         handle = handle_of(run)
@@ -171,7 +176,7 @@ def _check_started_by(principal: Principal, job: Job, action: str) -> None:
 def _step_line(step: Step) -> str:
     stage = stage_view(step)
     line = f"{stage.name}: {stage.state}"
-    return f"{line} in {stage.seconds} s" if step.ended_at else line
+    return f"{line} in {duration(stage.seconds)}" if step.ended_at else line
 
 
 def _one_line(message: str) -> str:

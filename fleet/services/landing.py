@@ -7,9 +7,11 @@ from typing import get_args
 from fleet.config.keys import Allowance
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
+from fleet.model.job import Job
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.results.landing import DiffResult, LandingResult, LandingView
+from fleet.services import landing_progress
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
@@ -88,13 +90,14 @@ class LandingService:
             check=check,
             allow=_parse_allowances(allow),
         )
-        return await self._start_and_wait(request, params, timeout)
+        # A tool's result would get each line of progress as a warning.
+        return await self._start_and_wait(request, params, timeout, shows_progress=not request.as_tool)
 
     async def land_own(self, request: RequestContext, params: LandingParams, timeout: float | None) -> LandingResult:
         """Land the work of the worker that is calling, as `complete` does."""
         if self._access.own_worker(request.principal).id != params.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker can hand in only its own work", "ask your manager")
-        return await self._start_and_wait(request, params, timeout)
+        return await self._start_and_wait(request, params, timeout, shows_progress=False)
 
     def _is_being_landed(self, request: RequestContext, workspace: Workspace) -> bool:
         """Return whether this request has started a landing before, or another landing of the workspace is open."""
@@ -109,7 +112,7 @@ class LandingService:
             raise FleetError(ErrorCode.BUSY, f"cannot land {worker.id}: it is {worker.state}", hint)
 
     async def _start_and_wait(
-        self, request: RequestContext, params: LandingParams, timeout: float | None
+        self, request: RequestContext, params: LandingParams, timeout: float | None, *, shows_progress: bool
     ) -> LandingResult:
         """Start a landing, or join the one that is under way, and return its result."""
         check_timeout(timeout)
@@ -117,7 +120,8 @@ class LandingService:
             task = board.last_claimed_by(self._store, worker)
             params.task = task.id if task else None
         job = landing.start(self._engine, request.id, params, caller=request.principal, env=request.env)
-        job = await request.within(timeout, self._engine.until_at_rest(job.id), _still_landing)
+        waiting = self._follow(request, job.id) if shows_progress else self._engine.until_at_rest(job.id)
+        job = await request.within(timeout, waiting, _still_landing)
         self._access.dismiss(request, job.id, "notice", "failure")
         for warning in dict.fromkeys([*job.warnings, *job.result.get("warnings", [])]):
             request.warn(warning)
@@ -128,9 +132,23 @@ class LandingService:
             raise FleetError(reason.code, reason.message, hint, landing=job.result)
         return LandingResult(landing=LandingView.from_stored(job.result))
 
+    async def _follow(self, request: RequestContext, job_id: str) -> Job:
+        """Wait until a landing has ended or waits for a person, and tell the caller of each step as it begins."""
+        reported: set[str] = set()
+
+        def job_at_rest() -> Job | None:
+            job = self._store.jobs[job_id]
+            for line in landing_progress.lines_so_far(self._store, job):
+                if line not in reported:
+                    reported.add(line)
+                    request.inform(line)
+            return job if self._engine.is_at_rest(job) else None
+
+        return await self._core.records.changes.until([job_id], job_at_rest)
+
 
 def _still_landing() -> FleetError:
-    hint = "call again to go on waiting; its result also comes as mail"
+    hint = "run the same command again to go on waiting, or read the result later with `agent_fleet inbox`"
     return FleetError(ErrorCode.TIMEOUT, "the landing goes on", hint)
 
 

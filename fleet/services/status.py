@@ -16,13 +16,14 @@ from fleet.results.status import (
     ChildrenUsageView,
     DenialView,
     GrantsView,
+    HistoryResult,
     ListedWorker,
     ListResult,
     ProcessView,
     QueuedMessageView,
     StatusResult,
     WorkerDetails,
-    WorkersResult,
+    WorkerWithTask,
 )
 from fleet.results.views import MemberView
 from fleet.services.access import Access
@@ -32,6 +33,10 @@ from fleet.store.database import Store
 from fleet.workers.core import Core
 
 _PREVIEW_CHARS = 200
+_TASK_CHARS = 2000
+# A pipeline puts its own instructions between these two, before the task.
+_STAGE_PROMPT_START = "You are the stage "
+_STAGE_TASK_HEADING = "\n\n## The task\n\n"
 
 
 class StatusService:
@@ -52,7 +57,7 @@ class StatusService:
         views = (self._listed(request, worker, everyone=everyone) for worker in workers)
         return ListResult(workers=(view for view in views if view))
 
-    def history(self, request: RequestContext, *, everyone: bool, limit: int) -> WorkersResult:
+    def history(self, request: RequestContext, *, everyone: bool, limit: int) -> HistoryResult:
         """List the latest workers that have a record, oldest first. A controller sees only those that it manages."""
         principal = request.principal
         self._access.require_controller(principal, "list workers")
@@ -62,8 +67,11 @@ class StatusService:
             for worker in self._store.newest_workers()
             if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker))
         )
-        latest = [worker_view(self._store, worker) for worker in itertools.islice(shown, max(0, limit))]
-        return WorkersResult(workers=latest[::-1])
+        latest = [
+            WorkerWithTask(**dict(worker_view(self._store, worker)), task=self._task(worker, _PREVIEW_CHARS))
+            for worker in itertools.islice(shown, max(0, limit))
+        ]
+        return HistoryResult(workers=latest[::-1])
 
     async def status(self, request: RequestContext, worker_id: str) -> StatusResult:
         """Describe a worker with its queue, its limits, its sandbox and its processes."""
@@ -75,6 +83,7 @@ class StatusService:
         lease_ends = lease_end(worker, self._core.config_cache.config)
         details = WorkerDetails(
             **dict(worker_with_reply(self._store, worker)),
+            task=self._task(worker, _TASK_CHARS),
             lease_ends_at=timestamp(lease_ends) if lease_ends else None,
             handoff=worker.conversation.handoff,
             restart=launch.restart,
@@ -104,7 +113,37 @@ class StatusService:
         if not (everyone or is_managed or is_adoptable):
             return None
         is_orphan = not worker.parent and self._access.manager_is_alive(request, worker) is False
-        return ListedWorker(**dict(worker_view(self._store, worker)), orphaned=is_orphan or is_adoptable)
+        return ListedWorker(
+            **dict(worker_view(self._store, worker)),
+            task=self._task(worker, _PREVIEW_CHARS),
+            orphaned=is_orphan or is_adoptable,
+            one_shot=not worker.is_long_lived,
+        )
+
+    def _task(self, worker: Worker, most_chars: int) -> str | None:
+        """Return the start of the first message of a worker's conversation, or None if it has had no message."""
+        texts = self._first_messages(worker)
+        text = next(texts, None)
+        if self._store.message(f"{worker.conversation.id}-first"):  # The role's `initialPrompt` precedes the task.
+            text = next(texts, text)
+        if text is None:
+            return None
+        if text.startswith(_STAGE_PROMPT_START):
+            text = text.partition(_STAGE_TASK_HEADING)[2] or text
+        return text if len(text) <= most_chars else f"{text[: most_chars - 1]}…"
+
+    def _first_messages(self, worker: Worker) -> Iterator[str]:
+        """Yield the texts at the start of a worker's conversation, and then the queued ones, without secrets.
+
+        The stored text of a message has its secrets, which are known only while the worker is live. The transcript's
+        copy has had them removed already.
+        """
+        for entry in self._store.entries_after(worker.conversation.id, 0):
+            if entry.kind in ("message", "undelivered"):
+                yield entry.text
+        for message in self._store.open_messages(worker.spawn_id):
+            if message.state is Delivery.QUEUED and message.kind == "text":
+                yield self._core.records.messages.shown_body(message)
 
     def _queue(self, worker: Worker) -> list[QueuedMessageView]:
         messages = self._core.records.messages

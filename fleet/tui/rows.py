@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from fleet.display import render_work
 from fleet.display.render_workers import activity
-from fleet.display.text import counted, duration, one_line
+from fleet.display.text import counted, one_line
+from fleet.results.times import duration
 from fleet.wire import OPERATOR, Json
 
 HEADINGS = ("WORKER", "STATE", "LEASE", "TOKENS", "COST", "MEM", "NOW")
@@ -86,7 +87,7 @@ def _worker_row(worker: Json, memory: int | None, now: float) -> TableRow:
     cells = (
         f" {name}",
         f"! {need}" if need else state,
-        _time_left(worker["leaseEnds"] - now) if worker["leaseEnds"] else "-",
+        duration(worker["leaseEnds"] - now) if worker["leaseEnds"] else "-",
         _abbreviated(tokens, 1000, ("", "k", "M", "G")) if tokens else "-",
         "-" if used["costUsd"] is None else f"${used['costUsd']:.2f}",
         _abbreviated(memory, 1024, ("", "K", "M", "G")) if memory and not worker["endedAt"] else "-",
@@ -104,10 +105,6 @@ def _activity_or_work(worker: Json, need: str | None, now: float) -> str:
     if tool := worker["currentTool"]:
         worker = {**worker, "currentTool": {**tool, "ageSeconds": now - tool["startedAt"]}}
     return activity(worker) or work
-
-
-def _time_left(seconds: float) -> str:
-    return f"{int(seconds // 60)}m" if 60 <= seconds < 10_000 else duration(seconds)
 
 
 def _abbreviated(number: float, step: int, units: tuple[str, ...]) -> str:

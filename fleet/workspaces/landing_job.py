@@ -11,6 +11,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
 from fleet.jobs.engine import JobContext, stable_id
+from fleet.model.inbox import is_worker_mailbox
 from fleet.model.workspace import Work
 from fleet.routing.route import SpawnOptions
 from fleet.wire import Json
@@ -46,6 +47,7 @@ async def carry_out(context: JobContext) -> Json:
                 error.hint = "try no more: end your turn, and tell your manager what is wrong"
             raise error
         if params.dry_run or params.tree or number > retry_limit:
+            error.hint = _hint_for_caller(landing, error.hint)
             raise error
         await context.step(f"mend {number}", functools.partial(_send_back, landing, error))
         number += 1
@@ -53,6 +55,29 @@ async def carry_out(context: JobContext) -> Json:
 
 def _is_called_by_its_worker(landing: Landing) -> bool:
     return landing.context.job.mailbox == landing.worker.mailbox
+
+
+def _hint_for_caller(landing: Landing, hint_for_worker: str) -> str:
+    """Turn the steps that a worker would take into advice for whoever asked for the landing.
+
+    A person must not follow those steps from outside the sandbox, because the worker controls the config and the
+    hooks of its clone.
+    """
+    job = landing.context.job
+    worker = landing.core.records.workers.current(landing.worker)
+    steps = hint_for_worker.removeprefix("in the workspace: ").removeprefix("in the workspace, ")
+    # A worker that a job has started ends with that job.
+    stays_live = worker.ended_at is None and worker.is_long_lived and not worker.launch.job
+    ask = f"agent_fleet ask {worker.id} TEXT" if stays_live else f"agent_fleet run --id {worker.id} TEXT"
+    if is_worker_mailbox(job.mailbox):
+        return f"use `{ask}` to tell the worker to do this: {steps}"
+    lines = [
+        f"tell the worker how to fix it: {ask}",
+        f"or enter its sandbox with `agent_fleet shell {worker.id}`, and do this there: {steps}",
+    ]
+    if not job.parent:  # A pipeline adds its own way to go on.
+        lines.append("then run this command again")
+    return "\n".join(lines)
 
 
 def _tell_manager_of_failures(landing: Landing, error: FleetError) -> None:

@@ -64,7 +64,7 @@ def test_validate_and_show_take_a_path(bare_services):
     role = bare_services.ok("role", "show", "./odd.md")["role"]
     assert (role["tools"], role["dialect"], role["env"]) == (["fs_read"], "cao", {"MY_TOKEN": "(hidden)"})
     assert role["holds"]["claude"]["readWithoutShell"] and not role["holds"]["codex"]["readWithoutShell"]
-    assert "HOLDS ON" in bare_services.cli("role", "show", "odd.md").stdout
+    assert "SUPPORTED BY" in bare_services.cli("role", "show", "odd.md").stdout
 
 
 def test_compose_says_who_set_what(bare_services):

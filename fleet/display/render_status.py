@@ -1,0 +1,130 @@
+"""Shows one worker in detail, as text for people."""
+
+from __future__ import annotations
+
+from fleet.display import render_work
+from fleet.display.render_setup import SANDBOX_NAMES, launch_settings, promise_lines
+from fleet.display.render_workers import activity, age, processes, question, state_with_marks, tool_call
+from fleet.display.text import Renderer, clock, counted, fields, one_line
+from fleet.errors import ErrorCode
+from fleet.wire import Json
+
+# This repeats fleet.model.launch.PORTS_EACH, because importing that module would slow the start of every command.
+PORTS_EACH = 10
+_EXCERPT_LINES = 8
+_EXCERPT_CHARS = 800
+_BILLING = {"subscription": "your subscription", "key": "your API key"}
+
+
+def status(document: Json, *, verbose: bool = False) -> str:
+    """Return a worker's state, its task and its reply, followed by its work and how it was launched."""
+    worker = document["worker"]
+    shown = {
+        **_conversation(worker, verbose=verbose),
+        **_work(worker),
+        **_launch(worker, verbose=verbose),
+    }
+    heading = f"{worker['id']}: {state_with_marks(worker)}, started {age(worker)} ago"
+    return "\n".join([heading, *fields(shown)])
+
+
+def _conversation(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
+    reason, message = worker["reason"], worker["lastMessage"]
+    task, reply = worker.get("task") or "", worker["reply"] or ""
+    # A reply shows by itself that the last message was answered.
+    has_plain_reply = reply and message["state"] == "answered" and not message["reason"]
+    return {
+        "why": [reason["message"]] if reason else [],
+        "fix": [reason["hint"]] if reason and reason["hint"] else [],
+        "waits for": [activity(worker)] if worker["limitResetsAt"] or worker["queuedBecause"] else [],
+        "task": [task.strip() if verbose else _excerpt(task)],
+        "status line": [worker["statusLine"] or ""],
+        "question": [question(worker["id"], worker["question"])] if worker["question"] else [],
+        "running": [tool_call(worker["currentTool"], 100)] if worker["currentTool"] else [],
+        "last message": [_message_state(message)] if message and not has_plain_reply else [],
+        "latest reply": [reply.strip() if verbose else _excerpt(reply)],
+        "queued": [f"from {each['sender']}: {one_line(each['text'], 80)}" for each in worker["queue"]],
+        "handoff": [worker["handoff"] or ""],
+        "warning": worker["warnings"],
+        "blocked": [f"{each['message']}. To allow it: {each['hint']}" for each in worker["blocked"]],
+    }
+
+
+def _work(worker: Json) -> dict[str, list[str]]:
+    workspace = worker["workspace"]
+    if not workspace:
+        return {"folder": [worker["cwd"]]}
+    first_port = workspace["port"]
+    return {
+        "work": [render_work.workspace(workspace)],
+        "not landed": workspace["unlanded"],
+        "pull request": [render_work.pull_request_url(workspace)],
+        "workspace": [worker["cwd"]],
+        "ports": [f"{first_port} to {first_port + PORTS_EACH - 1}"] if first_port else [],
+    }
+
+
+def _launch(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
+    usage, lease_ends_at = worker["usage"], worker["leaseEndsAt"]
+    cost = "cost unknown" if usage["costUsd"] is None else f"${usage['costUsd']:.4f}"
+    return {
+        "launched with": [launch_settings(worker)],
+        "harness": _harness_limits(worker["capabilities"]),
+        "sandbox": _sandbox(worker, verbose=verbose),
+        "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
+        "manager": [worker["manager"]],
+        "scope": [worker["scope"]] if worker["scope"] != "worker" else [],
+        "lease": [f"it will be stopped at {clock(lease_ends_at)}, unless it is active"] if lease_ends_at else [],
+        "budget": _budget(worker["budget"]),
+        "usage": [f"{usage['inputTokens']:,} tokens in, {usage['outputTokens']:,} out, {cost}"],
+        "billed to": [_BILLING.get(worker["billing"], "")],
+        "artifacts": [worker["artifactFolder"]],
+        "cache": [worker["cacheFolder"] or ""] if verbose else [],
+        "unit": [worker["unit"]],
+        "processes": processes(worker),
+    }
+
+
+def _excerpt(text: str) -> str:
+    """Return the start of a text, and say how to see more if there is more."""
+    whole = text.strip()
+    start = "\n".join(whole[:_EXCERPT_CHARS].split("\n")[:_EXCERPT_LINES])
+    return whole if start == whole else f"{start}\n[This is only the start. Add --verbose for more.]"
+
+
+def _sandbox(worker: Json, *, verbose: bool) -> list[str]:
+    """Describe a worker's sandbox in one line, and add the promises if they were asked for or have stopped it."""
+    line = f"{SANDBOX_NAMES[worker['sandbox']]}; network {worker['network']}"
+    if verbose:
+        return [line, *promise_lines(worker)]
+    # The shim ends a run for this reason if a required promise does not hold.
+    if worker["reason"] and worker["reason"]["code"] == ErrorCode.SANDBOX:
+        return [line, *promise_lines(worker, brief=True)]
+    if worker["promises"] and worker["sandbox"] in ("namespaces", "landlock"):
+        missing = sum(each["status"] != "held" for each in worker["promises"])
+        if missing:
+            line += f"; every required promise holds, but not {counted(missing, 'optional one')} (see --verbose)"
+        else:
+            line += f"; all {len(worker['promises'])} promises hold"
+    return [line]
+
+
+def _message_state(message: Json) -> str:
+    return f"{message['state']}: {message['reason']['message']}" if message["reason"] else str(message["state"])
+
+
+def _budget(budget: Json) -> list[str]:
+    formats = {"cost": "at most ${:g}", "tokens": "at most {:,} tokens", "turns": "at most {:,} calls to the model"}
+    return [text.format(budget[name]) for name, text in formats.items() if budget[name]]
+
+
+def _harness_limits(capabilities: Json) -> list[str]:
+    limits = {
+        "cannot report a failure, so a reply may be the text of an error": not capabilities["reportsFailures"],
+        "cannot be steered during a turn": not capabilities["steer"],
+        "does not report all the tokens that it uses": capabilities["usage"] == "partial",
+    }
+    return [limit for limit, applies in limits.items() if applies]
+
+
+RENDERERS: dict[str, Renderer] = {"status": status}
