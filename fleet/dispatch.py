@@ -52,9 +52,14 @@ def _load(reference: str) -> Any:
 
 
 def _in_a_temporary_fleet(command: Command, arguments: Json, own_fleet: Client) -> Json | None:
-    from fleet.maintenance.temporary_fleet import temporary_fleet  # No other command line needs its imports.
+    # No other command line needs this module's imports.
+    from fleet.maintenance.temporary_fleet import correct_hint, temporary_fleet
 
     # The fleet must be removed after a SIGTERM too, as when a CI job is cancelled.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with temporary_fleet(own_fleet) as client:
-        return _call_daemon(command, arguments, client)
+        try:
+            return _call_daemon(command, arguments, client)
+        except FleetError as error:
+            correct_hint(error)
+            raise

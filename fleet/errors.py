@@ -209,9 +209,15 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a hint that names up to three near matches, or "" if there is none."""
+    near = near_matches(name, known)
+    return f"did you mean {' or '.join(near)}?" if near else ""
+
+
+def near_matches(name: str, known: Iterable[str]) -> list[str]:
+    """Return up to three known names that are spelt nearly like this one or start with it, the closest first."""
     import difflib
 
     by_lower = {candidate.lower(): candidate for candidate in known}
     near = difflib.get_close_matches(name.lower(), by_lower)
     near += [lower for lower in by_lower if lower.startswith(name.lower()) and lower not in near]
-    return f"did you mean {' or '.join(by_lower[lower] for lower in near[:3])}?" if near else ""
+    return [by_lower[lower] for lower in near[:3]]

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fleet.config import yaml_editor
-from fleet.config.keys import Config, Section, key_names
+from fleet.config import suggestions, yaml_editor
+from fleet.config.keys import Config, Section
 from fleet.config.syntax import parse_json, shipped
 from fleet.config.yaml_reader import YamlSyntaxError, load_yaml
-from fleet.errors import ErrorCode, FleetError, did_you_mean
+from fleet.errors import ErrorCode, FleetError
 from fleet.paths import decode_file, user_home, write_atomically
 from fleet.wire import Json
 
@@ -99,12 +99,17 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
         # A misspelt key may be why a required one is missing, so those come first.
         for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
             *parents, last = problem["loc"]
-            key = ".".join(str(part) for part in problem["loc"] if not str(part).startswith("literal["))
+            parts = [str(part) for part in problem["loc"] if not str(part).startswith(("literal[", "[key]"))]
+            key = ".".join(parts)
+            if problem["type"] == "missing":
+                raise mistake(file.path, key, "it is missing") from None
             if problem["type"] != "extra_forbidden":
                 wrong = f"{problem['msg'].removeprefix('Value error, ')}; it is {problem['input']!r}"
-                raise mistake(file.path, key, "it is missing" if problem["type"] == "missing" else wrong) from None
+                raise mistake(file.path, key, wrong, suggestions.for_missing_name(form, parts)) from None
             if not file.borrowed:
-                raise mistake(file.path, key, "there is no such key", did_you_mean(str(last), key_names())) from None
+                raise mistake(
+                    file.path, key, "there is no such key", suggestions.for_unknown_key(form, parts)
+                ) from None
             section = functools.reduce(lambda outer, name: outer[name], parents, plain)
             del section[last]
             warnings.append(f"{file.path}: the unknown key {key} is ignored")

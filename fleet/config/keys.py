@@ -356,8 +356,3 @@ class Config(Section):
     lease_minutes: Positive | None = None
     heartbeat_seconds: Positive | None = None
     cleanup_expired_on_start: bool | None = None
-
-
-def key_names() -> list[str]:
-    """Return the keys of all sections, to suggest one in place of a misspelt key."""
-    return [field.alias or name for section in Section.__subclasses__() for name, field in section.model_fields.items()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,19 @@ def temporary_fleet(user: Client) -> Iterator[Client]:
         with contextlib.suppress(FleetError):
             _shut_down(client)
         delete_tree(folder)
+
+
+def correct_hint(error: FleetError) -> None:
+    """Replace each line of a hint that has a command for the failed worker, whose record goes with its fleet."""
+    if "worker" not in error.details:
+        return
+    worker_id = error.details["worker"]["id"]
+    command_for_worker = re.compile(rf"agent_fleet\s\w+ (--id )?{re.escape(worker_id)}(?![\w-])")
+    lines = error.hint.splitlines()
+    kept = [line for line in lines if not command_for_worker.search(line)]
+    if kept != lines:
+        error.hint = "\n".join(kept)
+        error.add_hint("--ephemeral keeps no log and no conversation; to keep them, run the task again without it")
 
 
 def _shut_down(client: Client) -> None:

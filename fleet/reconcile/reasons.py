@@ -16,6 +16,8 @@ REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the recor
 # systemd exits with these statuses when it cannot build a sandbox: see systemd.exec(5).
 _SANDBOX_STEPS = {217: "USER", 218: "CAPABILITIES", 226: "NAMESPACE", 228: "SECCOMP"}
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+# The shim reports a failed hook as a failed start, in the words of shim/hook.py. An older shim writes "a" for "an".
+_START_HOOK_FAILED = re.compile(r"an? on_start hook failed")
 _NO_SANDBOX = (
     "\n\nIf you can't have them, `agent_fleet config set sandbox.fallback landlock` guards against accidents only."
     " To run without any sandbox: --permission-profile trusted"
@@ -42,7 +44,7 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
     hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
     refused = [each for each in worker.denials if each.kind == "network"]
     if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
-        hint = f"{hint}. Or it needed a host that its network lacks: {refused[-1].hint}"
+        hint = f"{hint}\nthe cause may instead be a host that the sandbox refused. To allow it: {refused[-1].hint}"
     elif cause == "auth":
         hint = f"{worker.launch.login_hint}, or choose another harness with --harness"
         if worker.billing == "subscription":
@@ -119,6 +121,8 @@ def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[Sta
             return State.FAILED, Reason(code=ErrorCode.OUT_OF_MEMORY, message=f"{title} {text}", hint=hint)
         case "auth":
             return State.FAILED, failed_turn(worker, "auth", f"cannot start {title}: {text}")
+        case "start" if _START_HOOK_FAILED.match(text):
+            return State.FAILED, Reason(code=ErrorCode.CANNOT_START, message=text, hint=_start_hook_fix(worker))
         case "start":
             code, message = ErrorCode.CANNOT_START, f"cannot start {title}: {text}"
         case "crash":
@@ -146,6 +150,16 @@ def last_output(output: str) -> str:
     """Return the last lines of a program's output as a paragraph to add to a message, or nothing if it had none."""
     lines = _COLOURS.sub("", output).strip().splitlines()[-20:]
     return "\nIts last output:\n" + "\n".join(lines) if lines else ""
+
+
+def _start_hook_fix(worker: Worker) -> str:
+    """Return where to correct an `on_start` hook, which comes from the role or from the project's `setup`."""
+    lines = ["correct the hook, and start the worker again"]
+    if worker.launch.role:
+        lines.append(f"to see the role's hooks: agent_fleet role show {worker.launch.role}")
+    if worker.launch.checkout:
+        lines.append("the commands in the config's projects.PATH.setup also run as an on_start hook")
+    return "\n".join(lines)
 
 
 def _sandbox_fix(worker: Worker, broken: str, namespace_fix: str) -> str:

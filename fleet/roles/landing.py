@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from fleet.config import suggestions
 from fleet.config.keys import Mode, Positive
 from fleet.errors import ErrorCode, FleetError
 from fleet.roles.model import Role
@@ -78,4 +79,5 @@ def rules(role: Role) -> Rules:
     except ValidationError as error:
         first = error.errors()[0]
         message = f"{role.source or role.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        raise FleetError(ErrorCode.BAD_ROLE, message, "docs/reference/workspaces.md lists the keys") from None
+        hint = suggestions.for_error(Rules, error) or "docs/reference/workspaces.md lists the keys"
+        raise FleetError(ErrorCode.BAD_ROLE, message, hint) from None

@@ -30,9 +30,12 @@ class AdoptionService:
     ) -> AdoptResult:
         """Take over the named workers, or this repository's orphans. A live manager's workers need `force`."""
         self._access.require_user(request.principal, "adopt workers")
-        if (ids and all_orphans) or not (ids or all_orphans):
+        if ids and all_orphans:
             problem = "name the workers to adopt, or give --all, but not both"
-            raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet list`")
+            raise FleetError(ErrorCode.USAGE, problem, "leave out the names or --all")
+        if not ids and not all_orphans:
+            hint = "name the workers to adopt, or give --all; `agent_fleet list` shows their names"
+            raise FleetError(ErrorCode.USAGE, "no worker was named", hint)
         found = [self._records.workers.find(each) for each in ids] if ids else self._orphans(request, force=force)
         workers = list({worker.id: worker for worker in found}.values())
         if not force:

@@ -193,7 +193,9 @@ def _content_of(given: ArtifactInput) -> bytes | None:
 
 def _refuse_path(path: str | None) -> None:
     if path:
-        hint = "run `agent_fleet file` in your shell, or use text"
+        hint = (
+            "give the content as text, or run `agent_fleet file add PATH` or `file get ID --output PATH` in your shell"
+        )
         raise FleetError(ErrorCode.USAGE, "a worker's tool cannot reach a path", hint)
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from fleet.config import file as config_file
-from fleet.config.keys import WITHOUT_EFFECT
+from fleet.config import suggestions
+from fleet.config.keys import WITHOUT_EFFECT, Config
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.paths import user_home
 from fleet.results.config import (
@@ -52,10 +53,13 @@ def show(context: LocalContext) -> ConfigResult:
 def get(context: LocalContext, key: str) -> ConfigValueResult:
     """Return the effective value of a dotted key."""
     value: Any = _effective(load(context.paths.config, context.env))
-    for part in _split_key(key):
+    parts = _split_key(key)
+    for depth, part in enumerate(parts, start=1):
         section = value if isinstance(value, dict) else {}
         if part not in section:
-            raise unknown("key", part, section, "see `agent_fleet config`")
+            error = unknown("key", part, section, "see `agent_fleet config`")
+            error.hint = suggestions.for_unknown_key(Config, parts[:depth]) or error.hint
+            raise error
         value = section[part]
     return ConfigValueResult(key=key, value=value)
 
@@ -74,6 +78,10 @@ def set_value(context: LocalContext, key: str, text: str) -> ConfigChangeResult:
 
     def change(document: Json) -> None:
         *parents, last = _split_key(key)
+        if parents == ["projects"] and not isinstance(value, dict) and "." in os.path.basename(last):
+            # Only a map can be a whole project, so the end of this path was meant as one of the project's keys.
+            path, _, last = last.rpartition(".")
+            parents.append(path)
         section = document
         for part in parents:
             if section.get(part) is None:

@@ -58,9 +58,14 @@ class ScheduleService:
         if not _NAME.fullmatch(name):
             hint = "use up to 30 letters, digits, '_' or '-'"
             raise FleetError(ErrorCode.USAGE, f"cannot call a schedule {name[:40]!r}", hint)
-        if bool(role) == bool(pipeline):
-            problem = "give --role or --pipeline, but not both"
-            raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet pipeline list`")
+        if role and pipeline:
+            problem = "a schedule runs a role or a pipeline, but not both"
+            raise FleetError(ErrorCode.USAGE, problem, "leave out --role or --pipeline")
+        if not role and not pipeline:
+            hint = (
+                "add --role NAME or --pipeline NAME; `agent_fleet role list` and `agent_fleet pipeline list` name them"
+            )
+            raise FleetError(ErrorCode.USAGE, "a schedule needs a role or a pipeline to run its task", hint)
         wanted = options.to_request(request, pipeline=pipeline, roles=[role] if role else [], task=task)
         params = planning.params_for(self._core, wanted, handle=name, env=request.env)
         for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):

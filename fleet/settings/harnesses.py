@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from fleet.config import suggestions
 from fleet.config.syntax import shipped
 from fleet.config.yaml_reader import load_yaml
-from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.model.launch import Capabilities
 from fleet.paths import PACKAGE, data_folder
 
@@ -139,9 +140,8 @@ def _read_harness(path: Path) -> Harness:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"])) or "the top"
         misspelt = [str(each["loc"][-1]) for each in error.errors() if each["type"] == "extra_forbidden"]
-        known = [to_camel(name) for model in (Harness, LaunchProfile, Capabilities) for name in model.model_fields]
         problem = f"there is no key {misspelt[0]!r}" if misspelt else f"{key}: {first['msg']}"
-        hint = did_you_mean(misspelt[0], known) if misspelt else ""
+        hint = suggestions.for_error(Harness, error)
     except (OSError, ValueError) as error:
         problem = str(error)
         hint = ""

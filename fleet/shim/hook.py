@@ -136,14 +136,15 @@ def _run_hook(hooks: HookFile, hook: Json, event: Json) -> str | None:
             problem = f"exit status {status}" if status else ""
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            problem = f"no end in {hook['timeout']:g} s"
+            problem = f"it did not finish in {hook['timeout']:g} s"
         size = output_file.seek(0, os.SEEK_END)
         output_file.seek(max(0, size - _OUTPUT_BYTES))
         output = output_file.read().decode(errors="replace").strip()
     # A hook may also refuse by printing a decision as JSON, and exit with 0.
     if not problem and re.search(r'"(permissionDecision|decision)" *: *"(deny|block|ask)"', output):
         problem = "it refused"
-    return f"a {phase} hook failed ({problem}): {output}" if problem else None
+    article = "an" if phase.startswith(("on_", "after_")) else "a"
+    return f"{article} {phase} hook failed ({problem}): {output}" if problem else None
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel
 
 import fleet.old_daemon  # noqa: F401
 from fleet.accepted_work import reading_settings
+from fleet.config import suggestions
 from fleet.config.file import parse_yaml
 from fleet.config.keys import Commands, Effort, Positive
 from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
@@ -184,6 +185,7 @@ def validate(document: Any, *, name: str, source: str) -> Pipeline:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
         message = ": ".join(filter(None, [source, where, first["msg"].removeprefix("Value error, ")]))
-        raise FleetError(ErrorCode.BAD_PIPELINE, message, "docs/reference/teams.md lists the keys") from None
+        hint = suggestions.for_error(Pipeline, error) or "docs/reference/teams.md lists the keys"
+        raise FleetError(ErrorCode.BAD_PIPELINE, message, hint) from None
     pipeline.name = pipeline.name or name
     return pipeline

@@ -161,6 +161,11 @@ def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
         assert [each for each in left if each.startswith(name)] == []
 
 
+def test_a_failed_ephemeral_run_does_not_offer_to_resume_its_worker(tiny):
+    error = tiny.fails("run", "--ephemeral", "--id=once", "--check=false", "hello")["error"]
+    assert error["code"] == "check_failed" and "once" not in error["hint"] and "--ephemeral" in error["hint"]
+
+
 def test_an_ephemeral_run_gets_no_workspace_since_the_work_would_go_with_it(tiny):
     error = tiny.fails("run", "--ephemeral", "--worktree", "hello", status=2)["error"]
     assert error["code"] == "usage" and "--no-worktree" in error["hint"]

@@ -11,8 +11,13 @@ from tests.support.user import eventually, is_gone, main_process
 def test_a_start_hook_that_fails_or_overruns_fails_the_spawn(tiny):
     give(tiny, "fails", hooks={"on_start": [hook("echo No database; exit 3")]})
     give(tiny, "slow", hooks={"on_start": [hook("sleep 600 & echo $! >pid; wait", timeout=0.5)]})
-    assert "No database" in tiny.fails("spawn", "--role=fails")["error"]["message"]
-    assert "no end in 0.5 s" in tiny.fails("spawn", "--role=slow")["error"]["message"]
+    error = tiny.fails("spawn", "--role=fails")["error"]
+    assert (
+        error["code"] == "cannot_start" and "an on_start hook failed (exit status 3): No database" in error["message"]
+    )
+    assert "cannot start" not in error["message"] and "agent_fleet role show fails" in error["hint"]
+    assert "No database" in tiny.cli("role", "show", "fails").stdout
+    assert "did not finish in 0.5 s" in tiny.fails("spawn", "--role=slow")["error"]["message"]
     assert is_gone(int((tiny.repo / "pid").read_text()))
 
 

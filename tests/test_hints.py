@@ -1,0 +1,116 @@
+"""The commands, flags and config keys that messages name exist, and a hint fits the mistake that it answers."""
+
+import ast
+import functools
+import re
+
+import pytest
+
+from fleet.cli.parser import COMMON_FLAGS
+from fleet.config.keys import Config
+from fleet.config.suggestions import key_paths
+from fleet.manifest import COMMAND_ALIASES, COMMANDS, public_commands
+from tests.support.isolate import CHECKOUT
+
+# This stands for a value that an f-string fills in.
+VALUE = "\N{HORIZONTAL ELLIPSIS}"
+# A command ends at a closing backtick, at the end of its line or clause, or where the next command starts.
+# In "agent_fleet or boss", the name is that of an MCP tool.
+COMMAND_LINE = re.compile(r"(?<![\w./-])agent_fleet (?!or )((?:(?!agent_fleet|[,.:] )[^`\n;&|)])+)")
+CONFIG_KEY = re.compile(
+    rf"(?<![\w./-])(?:projects|integration|limits|sandbox|routing|tiers|profiles|permissionProfiles|mcpServers|"
+    rf"controllers|roles|workers|boss)(?:\.[\w{VALUE}]+)+"
+)
+# These hold shell scripts that name the program without running it, and a copy of other files' strings.
+NOT_MESSAGES = ("fleet/services/completion.py", "fleet/manifest/generated.py")
+
+
+def strings_in(node):
+    """Yield the line number and the text of each string under a node, apart from docstrings."""
+    if isinstance(node, ast.JoinedStr):
+        yield node.lineno, "".join(part.value if isinstance(part, ast.Constant) else VALUE for part in node.values)
+        for part in node.values:
+            if isinstance(part, ast.FormattedValue):
+                yield from strings_in(part.value)
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.lineno, node.value
+    elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        for child in ast.iter_child_nodes(node):
+            yield from strings_in(child)
+
+
+def fault_in(command_line):
+    """Return why a user could not run this command line, or None. The line lacks the program's name."""
+    words = command_line.rstrip(".").split()
+    words[0] = COMMAND_ALIASES.get(words[0], words[0])
+    if VALUE in words[0] or words[0].isupper() or words[0].startswith("--"):
+        return None
+    command = COMMANDS.get(" ".join(words[:2])) or COMMANDS.get(words[0])
+    if command is None:
+        is_family = any(name.startswith(f"{words[0]} ") for name in public_commands())
+        is_left_open = len(words) > 1 and (words[1] in (VALUE, "--help") or words[1].isupper())
+        return None if is_family and is_left_open else "there is no such command"
+    if command.hidden:
+        return "the command is hidden"
+    known = {"--help", *(flag.split()[0] for flag in COMMON_FLAGS), *(["--stdin"] if command.main_text else [])}
+    known |= {each.flag for each in command.parameters if not each.positional}
+    known |= {f"{each.flag}-file" for each in command.parameters if each.arg.from_file}
+    flags = [word.partition("=")[0] for word in words if re.match(r"--\w", word) and VALUE not in word]
+    return next((f"there is no flag {flag}" for flag in flags if flag not in known), None)
+
+
+@functools.cache
+def messages():
+    """Return the place and the text of each string in the source that has several words."""
+    found = []
+    for path in sorted((CHECKOUT / "fleet").rglob("*.py")):
+        source, name = path.read_text(), str(path.relative_to(CHECKOUT))
+        if name not in NOT_MESSAGES and ("agent_fleet " in source or CONFIG_KEY.search(source)):
+            found += [(f"{name}:{number}", text) for number, text in strings_in(ast.parse(source)) if " " in text]
+    return found
+
+
+def matches_of(pattern):
+    return [(place, match) for place, text in messages() for match in pattern.findall(text) if match.strip()]
+
+
+def is_config_key(key):
+    """Say whether a dotted key exists. A message may leave out the project before `integration`."""
+    parts = re.sub(r"^integration", "projects.PATH.integration", key).split(".")
+    return any(
+        len(path) == len(parts)
+        and all(part in (known, VALUE) or known.isupper() for part, known in zip(parts, path, strict=True))
+        for path in key_paths(Config, len(parts))
+    )
+
+
+def test_each_command_that_a_message_names_can_be_run():
+    assert len(matches_of(COMMAND_LINE)) > 100
+    faults = [
+        f"{place}: agent_fleet {line}: {fault}" for place, line in matches_of(COMMAND_LINE) if (fault := fault_in(line))
+    ]
+    assert not faults, "\n".join(faults)
+
+
+def test_each_config_key_that_a_message_names_exists():
+    assert len(matches_of(CONFIG_KEY)) > 10 and not is_config_key("projects.PATH.checks")
+    assert [(place, key) for place, key in matches_of(CONFIG_KEY) if not is_config_key(key)] == []
+
+
+@pytest.mark.parametrize("line", ["rebuild", "lst", "task finish 1", "ask api --fresh", "task"])
+def test_the_check_finds_a_wrong_command(line):
+    assert fault_in(line)
+
+
+@pytest.mark.parametrize(
+    ("words", "one_choice", "other_choice"),
+    [
+        (["schedule", "add", "nightly", "daily", "tidy up"], "--role=builder", "--pipeline=review"),
+        (["stop"], "api", "--all"),
+        (["adopt"], "api", "--all"),
+    ],
+)
+def test_only_a_caller_who_gave_both_choices_is_told_not_both(services, words, one_choice, other_choice):
+    neither = services.fails(*words, status=2)["error"]
+    assert "not both" not in neither["message"] and other_choice.partition("=")[0] in neither["hint"]
+    assert "not both" in services.fails(*words, one_choice, other_choice, status=2)["error"]["message"]
