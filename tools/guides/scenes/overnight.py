@@ -1,7 +1,5 @@
 """Scripts a night's backlog: two tasks land, one fails for want of a file, and one waits for the failed one."""
 
-import time
-
 from tests.support.apis import Fail, Ours, Say, Shell
 from tests.support.user import eventually
 from tools.guides.scene import Busy, Failing, Scene, append, commit
@@ -23,8 +21,8 @@ def busy(step):
 
 
 def wait_for_the_morning(user):
-    [drain] = {run["id"] for run in user.ok("pipeline", "list")["runs"] if run["id"].startswith("drain-")}
-    user.cli("pipeline", "status", drain, "--wait")
+    """Wait for the drain to end. `pipeline status --wait` would take its result out of the inbox."""
+    eventually(lambda: all(run["state"] != "active" for run in user.ok("pipeline", "list")["runs"]), seconds=240)
 
 
 def wait_for_the_limit(user):
@@ -51,6 +49,6 @@ SCENE = Scene(
             commit("Explain VAT"),
             Say("The README explains VAT."),
         ],
-        "Round the totals": Fail("plan_limit", resets_at=int(time.time()) + 2 * 3600),
+        "Round the totals": Fail("rate_limit"),
     },
 )
