@@ -1,4 +1,4 @@
-"""The Claude plugin marketplace, from the registry."""
+"""Generates the Claude plugin marketplace from the manifest."""
 
 import json
 
@@ -15,9 +15,17 @@ def files():
     for command in public_commands().values():
         if command.served in ("default", "all"):
             families.setdefault(command.family, []).append(command.name)
-    plugins = {"agent-fleet": ([], f"{fleet.__doc__} What a manager needs, with a skill and a session-start hook.")}
+    plugins = {
+        "agent-fleet": (
+            [],
+            f"{fleet.__doc__} This plugin has the tools that a manager needs, a skill and a session-start hook.",
+        )
+    }
     for family, names in families.items():
-        plugins[f"agent-fleet-{family}"] = ([family], f"One family of agent-fleet's tools: {', '.join(names)}.")
+        plugins[f"agent-fleet-{family}"] = (
+            [family],
+            f"This plugin has one family of agent-fleet's tools: {', '.join(names)}.",
+        )
     author = {"name": "agent-fleet"}
     made = {"plugins/agent-fleet/hooks/hooks.json": {"hooks": {"SessionStart": [greeting(["agent_fleet"])]}}}
     for name, (words, description) in plugins.items():

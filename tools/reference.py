@@ -4,9 +4,7 @@ import json
 import shutil
 
 from fleet.cli import help
-from fleet.cli.parser import COMMON_FLAGS
 from fleet.config.keys import Config
-from fleet.manifest import public_commands
 from fleet.settings.load import defaults
 from tests.support.isolate import CHECKOUT
 from tools import plugins
@@ -17,16 +15,37 @@ def table(heading, rows):
     return "\n".join("| " + " | ".join(row) + " |" for row in (heading, ["---"] * len(heading), *cells))
 
 
-def commands():
-    def arguments(rows):
-        return table(["Argument", "Meaning"], ([f"`{name}`", about] for name, about in rows.items()))
+COMMANDS_INTRODUCTION = """# Commands
 
-    parts = ["# Commands", "Generated from the code. `agent-fleet` is the same program. Every command takes:"]
-    parts.append(arguments(COMMON_FLAGS))
-    for command in public_commands().values():
-        parts += [f"## {command.cli_name}", f"`{help.usage(command)}`", command.description]
-        parts += [arguments(rows)] if (rows := help.arguments(command)) else []
+This page lists every command, with its examples and flags. `agent_fleet COMMAND --help` prints the same text, and
+`agent-fleet` is another name for the same program. The page is generated from the code, so do not edit it."""
+
+
+def commands():
+    """Return the reference page of the commands."""
+    groups = help.command_groups()
+    index = ([heading, ", ".join(map(_link, members))] for heading, members in groups.items())
+    parts = [COMMANDS_INTRODUCTION, table(["What you want to do", "Commands"], index)]
+    parts.append(_arguments("Flags of every command", help.COMMON_FLAGS))
+    for members in groups.values():
+        parts += map(_command, members)
     return "\n\n".join(parts) + "\n"
+
+
+def _link(command):
+    return f"[`{command.cli_name}`](#{command.cli_name.replace(' ', '-')})"
+
+
+def _command(command):
+    # The manual's test runs each `sh` block, and these examples name workers and tasks that it does not have.
+    examples = "\n".join(["```shell", *help.examples(command), "```"])
+    parts = [f"## {command.cli_name}", f"`{help.usage(command)}`", command.description, examples]
+    parts += [_arguments(heading, rows) for heading, rows in help.argument_groups(command).items()]
+    return "\n\n".join(parts)
+
+
+def _arguments(heading, rows):
+    return table([heading, "Meaning"], ([f"`{name}`", about] for name, about in rows.items()))
 
 
 def config_keys():

@@ -6,68 +6,57 @@ import shutil
 import textwrap
 
 import fleet
-from fleet.cli.parser import COMMON_FLAGS, PROGRAM, metavar
+from fleet.cli.examples import EXAMPLES
+from fleet.cli.help_groups import COMMAND_GROUPS, EVERYDAY, FLAG_GROUPS
 from fleet.manifest import public_commands
-from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
+from fleet.manifest.model import JSON_TYPES, PROGRAM, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
-# The commands that are in none of these groups come last, under "Setting up".
-_GROUPS = {
-    "Everyday": "run spawn send ask wait list top status logs interrupt stop",
-    "Their work": "diff land shell open",
-    "Teams": "task pipeline boss schedule inbox broadcast intercom choices file link scratch adopt",
-    "Choosing": "route role profiles permissions capabilities models variants",
-    "Records": "history usage events renew hibernate forget prune cleanup",
-    "Inside a worker": "complete memory skill",
+# Each row is something that can be typed, with its explanation.
+Rows = dict[str, str]
+
+COMMON_FLAGS = {
+    "--json": "Print the result as JSON.",
+    "--manager NAME": "Act as the manager with this name. The variable AGENT_FLEET_MANAGER does the same.",
 }
+# A longer name gets a line of its own, so that it does not narrow every explanation.
+_WIDEST_NAME = 24
 
 
-def text(command: Command | None) -> str:
-    """Return the help of one command, or without a command the list of them all."""
-    if command:
-        description = "\n\n".join(textwrap.fill(part, _width()) for part in command.description.split("\n\n"))
-        parts = [f"usage: {usage(command)}", description, _columns(arguments(command) | COMMON_FLAGS)]
-        if members := _family_summaries(command.name):
-            parts.append(_columns(members))
-        return "\n\n".join(parts)
-    return "\n\n".join(
-        [
-            f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]",
-            fleet.__doc__ or "",
-            *_groups(),
-            f'Start with: {PROGRAM} run "fix the failing test"\nMore:       {PROGRAM} COMMAND --help',
-        ]
-    )
+def overview(*, everything: bool = False) -> str:
+    """Return the list of the everyday commands, or with `everything` the list of them all."""
+    next_steps = {f"{PROGRAM} COMMAND --help": "Show a command's flags and examples."}
+    if everything:
+        sections = {heading: _summaries(commands) for heading, commands in command_groups().items()}
+    else:
+        sections = EVERYDAY
+        next_steps[f"{PROGRAM} --help --all"] = "List every command."
+    footer = [f'To start, try: {PROGRAM} run "fix the failing test"']
+    footer += [f"{line:<28}{about}" for line, about in next_steps.items()]
+    heading = f"usage: {PROGRAM} COMMAND [ARGUMENTS] [--json]"
+    return "\n\n".join([heading, fleet.__doc__ or "", *_sections(sections), "\n".join(footer)])
+
+
+def text(command: Command) -> str:
+    """Return the help of one command."""
+    paragraphs = [_fill(part) for part in command.description.split("\n\n")]
+    sections = {**argument_groups(command), "Flags of every command": COMMON_FLAGS}
+    if members := _members(command.name):
+        sections["Related commands"] = _summaries(members)
+    return "\n\n".join([f"usage: {usage(command)}", *paragraphs, _examples(examples(command)), *_sections(sections)])
 
 
 def of_family(family: str) -> str:
-    """Return the help of a family that is no command by itself, which lists its commands."""
-    return f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]\n\n{_columns(_family_summaries(family))}"
-
-
-def _family_summaries(family: str) -> dict[str, str]:
-    return {name: command.summary for name, command in public_commands().items() if name.startswith(f"{family} ")}
-
-
-def _groups() -> list[str]:
-    ungrouped = _first_words()
-    groups = {title: {name: ungrouped.pop(name) for name in names.split()} for title, names in _GROUPS.items()}
-    name_width = max(len(name) for group in groups.values() for name in group)
-    groups["Setting up"] = ungrouped
-    return [f"{title}:\n{_columns(rows, name_width)}" for title, rows in groups.items()]
-
-
-def _first_words() -> dict[str, str]:
-    """Return each word that a command line can start with, beside its summary or else its family's second words."""
-    commands = {command.cli_name: command for command in public_commands().values()}
-    second_words: dict[str, list[str]] = {}
-    for name in commands:
-        first, _, second = name.partition(" ")
-        second_words.setdefault(first, []).append(second)
-    return {
-        first: commands[first].summary if first in commands else " | ".join(seconds)
-        for first, seconds in second_words.items()
-    }
+    """Return the help of a family that is no command by itself, which lists its commands with an example of each."""
+    members = _members(family)
+    return "\n\n".join(
+        [
+            f"usage: {PROGRAM} {family} COMMAND [ARGUMENTS] [--json]",
+            *_sections({"Commands": _summaries(members)}),
+            _examples([examples(command)[0] for command in members]),
+            f"To see a command's flags, run: {PROGRAM} {family} COMMAND --help",
+        ]
+    )
 
 
 def as_json(command: Command | None) -> Json:
@@ -83,7 +72,7 @@ def as_json(command: Command | None) -> Json:
             "type": JSON_TYPES[parameter.kind],
             "required": parameter.default is REQUIRED,
             "default": None if parameter.default is REQUIRED else parameter.default,
-            "description": parameter.arg.help,
+            "description": parameter.arg.full_help,
             "forPeople": parameter.arg.for_people,
         }
         for parameter in command.parameters
@@ -107,37 +96,87 @@ def usage(command: Command) -> str:
     return " ".join([PROGRAM, command.cli_name, *words, "[FLAGS]"])
 
 
-def arguments(command: Command) -> dict[str, str]:
-    """Return the description of each of a command's arguments, under the form in which it is typed."""
+def examples(command: Command) -> list[str]:
+    """Return a command's examples, as lines for a shell."""
+    return EXAMPLES[command.cli_name]
+
+
+def command_groups() -> dict[str, list[Command]]:
+    """Return every public command, under the heading of its group."""
+    commands = public_commands().values()
+    return {
+        heading: [each for word in words.split() for each in commands if each.cli_name.split()[0] == word]
+        for heading, words in COMMAND_GROUPS.items()
+    }
+
+
+def argument_groups(command: Command) -> dict[str, Rows]:
+    """Return the explanations of a command's arguments and flags, under their headings."""
+    flags = {parameter.name: parameter for parameter in command.parameters if not parameter.positional}
+    groups = {"Arguments": [parameter for parameter in command.parameters if parameter.positional]}
+    for heading, names in FLAG_GROUPS.get(command.cli_name, {}).items():
+        groups[heading] = [flags.pop(name) for name in names.split()]
+    groups["Flags"] = list(flags.values())
+    return {heading: _explanations(command, parameters) for heading, parameters in groups.items() if parameters}
+
+
+def _explanations(command: Command, parameters: list[Parameter]) -> Rows:
     rows = {}
-    for parameter in command.parameters:
-        description = parameter.arg.help
+    for parameter in parameters:
+        explanation = parameter.arg.full_help
         if parameter.arg.joins or (parameter.kind is list and not parameter.positional):
-            description += " May be repeated."
+            explanation += " You can repeat this flag."
         if parameter.default not in (REQUIRED, None, False):
-            description += f" Default: {parameter.default}."
-        rows[_form(parameter)] = description
+            explanation += f" The default is {parameter.default}."
+        rows[_form(parameter)] = explanation
         if parameter.arg.from_file:
-            rows[f"{parameter.flag}-file FILE"] = f"Read the {parameter.name} from a file; - is standard input."
+            from_file = f"Read the {parameter.name} from this file, or from standard input if FILE is `-`."
+            rows[f"{parameter.flag}-file FILE"] = from_file
         if parameter is command.main_text:
             rows["--stdin"] = f"Append standard input to the {parameter.name}."
     return rows
 
 
 def _form(parameter: Parameter) -> str:
+    """Return a parameter in the form in which it is typed, such as `-c, --command CMD`."""
     if parameter.positional:
-        return metavar(parameter) + ("..." if parameter.kind is list else "")
+        return parameter.metavar + ("..." if parameter.kind is list else "")
     flag = ", ".join(filter(None, [parameter.arg.short, parameter.flag]))
-    return flag if parameter.kind is bool else f"{flag} {metavar(parameter)}"
+    return flag if parameter.kind is bool else f"{flag} {parameter.metavar}"
 
 
-def _columns(rows: dict[str, str], name_width: int = 0) -> str:
-    indent = max(name_width, *map(len, rows)) + 4
-    return "\n".join(
-        textwrap.fill(about, _width(), initial_indent=f"  {name}".ljust(indent), subsequent_indent=" " * indent)
-        for name, about in rows.items()
+def _members(family: str) -> list[Command]:
+    return [command for name, command in public_commands().items() if name.startswith(f"{family} ")]
+
+
+def _summaries(commands: list[Command]) -> Rows:
+    return {command.cli_name: command.summary for command in commands}
+
+
+def _examples(lines: list[str]) -> str:
+    # An example is never wrapped, so that it can be pasted into a shell.
+    return "\n".join(["Examples:" if len(lines) > 1 else "Example:", *(f"  {line}" for line in lines)])
+
+
+def _sections(sections: dict[str, Rows]) -> list[str]:
+    """Lay out each heading with its rows. The explanations of all the sections start in the same column."""
+    name_width = max(len(name) for rows in sections.values() for name in rows if len(name) <= _WIDEST_NAME)
+    return [
+        "\n".join([f"{heading}:", *(_row(name, about, name_width) for name, about in rows.items())])
+        for heading, rows in sections.items()
+    ]
+
+
+def _row(name: str, explanation: str, name_width: int) -> str:
+    indent = " " * (name_width + 4)
+    if len(name) > name_width:
+        return f"  {name}\n{_fill(explanation, indent, indent)}"
+    return _fill(explanation, f"  {name}".ljust(len(indent)), indent)
+
+
+def _fill(paragraph: str, first_indent: str = "", indent: str = "") -> str:
+    width = max(60, min(shutil.get_terminal_size().columns, 110))
+    # A break at a hyphen would split the name of a flag.
+    return textwrap.fill(
+        paragraph, width, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False
     )
-
-
-def _width() -> int:
-    return max(60, min(shutil.get_terminal_size().columns, 110))

@@ -95,8 +95,10 @@ class _CommandLine:
             self._print(json.dumps(help.as_json(invocation.command)))
         elif invocation.family:
             self._print(help.of_family(invocation.family))
-        else:
+        elif invocation.command:
             self._print(help.text(invocation.command))
+        else:
+            self._print(help.overview(everything=invocation.wants_all))
 
     def _run_command(self, command: Command, invocation: parser.Invocation) -> None:
         self._command_name = command.name

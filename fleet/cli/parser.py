@@ -6,19 +6,14 @@ import argparse
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
-from fleet.cli import streams
-from fleet.errors import ErrorCode, FleetError, did_you_mean, shorten
+from fleet.cli import hints, streams
+from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.manifest.arguments import check_values, empty_flag_error, ineffective_flags, refuse_empty_flags
-from fleet.manifest.model import REQUIRED, Command, Parameter
+from fleet.manifest.model import PROGRAM, REQUIRED, Command, Parameter
 from fleet.paths import decode_file
 from fleet.wire import MAX_TEXT_BYTES, Json
 
-PROGRAM = "agent_fleet"
-COMMON_FLAGS = {
-    "--json": "Print one JSON object.",
-    "--manager NAME": "Act as this manager. Also AGENT_FLEET_MANAGER.",
-}
 _STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
 
 
@@ -29,6 +24,8 @@ class Invocation(NamedTuple):
     arguments: Json
     manager: str | None = None
     wants_help: bool = False
+    # Whether `--all` asks the help to list every command.
+    wants_all: bool = False
     # This is set if help is wanted for a family that is no command by itself.
     family: str | None = None
     # These name the flags that were not applied.
@@ -40,9 +37,13 @@ class Invocation(NamedTuple):
 class _Parser(argparse.ArgumentParser):
     """Reports a mistake as one of our errors, where argparse would print it and exit."""
 
+    def __init__(self, command: Command) -> None:
+        super().__init__(prog=PROGRAM, add_help=False, allow_abbrev=False)
+        self._command = command
+
     def error(self, message: str) -> NoReturn:
         """Raise a usage error."""
-        raise _usage(self.prog, message)
+        raise hints.refused_flag(self._command, message)
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
@@ -55,12 +56,14 @@ def parse(argv: list[str]) -> Invocation:
     """Parse a command line. This also reads any text that it asks for from a file or from standard input."""
     words, literal_words = split(argv)
     words = _without_aliases(words)
-    names = [word for word in words if word not in ("help", "--help", "-h", "--json")]
-    if len(names) == 1 and names[0] not in COMMANDS and _is_family(names[0]):
+    names = [word for word in words if word not in ("help", "--help", "-h", "--json", "--all")]
+    asks_for_help = not {"help", "--help", "-h"}.isdisjoint(words)
+    is_bare_family = len(names) == 1 and names[0] not in COMMANDS and _is_family(names[0])
+    if is_bare_family and (asks_for_help or "--all" not in words):
         return Invocation(None, {}, wants_help=True, family=names[0])
     command = _take_command(words)
     if "--help" in words or "-h" in words or (command is None and "--version" not in words):
-        return Invocation(command, {}, wants_help=True)
+        return Invocation(command, {}, wants_help=True, wants_all="--all" in words)
     if command is None:
         return Invocation(None, {})
     return _parse_arguments(command, words, literal_words)
@@ -69,7 +72,7 @@ def parse(argv: list[str]) -> Invocation:
 def _without_aliases(words: list[str]) -> list[str]:
     """Return the words with a command's alias replaced, and `FAMILY mcp stdio` written with `--family`."""
     words = list(words)
-    first = next((index for index, word in enumerate(words) if word not in ("help", "--json")), None)
+    first = next((index for index in _name_positions(words) if words[index] != "help"), None)
     if first is not None:
         words[first] = COMMAND_ALIASES.get(words[first], words[first])
     if words[1:3] == ["mcp", "stdio"] and words[0] != "help" and not words[0].startswith("-"):
@@ -83,22 +86,19 @@ def _is_family(word: str) -> bool:
 
 def _parse_arguments(command: Command, words: list[str], literal_words: list[str]) -> Invocation:
     parameters, main_text = command.parameters, command.main_text
-    parser = _flag_parser(command)
-    flags, rest = parser.parse_known_args(words)
-    _refuse_unknown_flags(parser.prog, command, rest)
+    flags, rest = _flag_parser(command).parse_known_args(words)
+    _refuse_unknown_flags(command, rest, literal_words)
     warnings: list[str] = []
     given = _flag_values(parameters, vars(flags), warnings)
-    _take_positionals(parser.prog, parameters, rest + literal_words, given)
+    _take_positionals(command, rest + literal_words, given)
     if given.get("stages") and given.get("stdin") and "task" not in given and "name" in given:
         given["task"] = given.pop("name")  # With --stages there is no pipeline to name, so the one word is the task.
-    reads_stdin = _take_files(parser.prog, parameters, given)
+    reads_stdin = _take_files(command, given)
     if main_text and given.get("stdin"):
         _append_stdin(main_text, given, warnings)
     for parameter in parameters:
         if parameter.default is REQUIRED and parameter.name not in given:
-            other_way = f", or give {parameter.flag}-file" if parameter.arg.from_file else ""
-            hint = "to read it from standard input, add --stdin" if parameter is main_text else ""
-            raise _usage(parser.prog, f"{metavar(parameter)} is missing{other_way}", hint)
+            raise hints.missing_argument(command, parameter)
     arguments = {parameter.key: given[parameter.name] for parameter in parameters if parameter.name in given}
     check_values(command, arguments)
     refuse_empty_flags(command, arguments)
@@ -112,25 +112,19 @@ def _parse_arguments(command: Command, words: list[str], literal_words: list[str
 def command_named(argv: list[str]) -> Command | None:
     """Return the command that a line names, if there is one, whatever is wrong with its arguments."""
     try:
-        return _take_command(split(argv)[0])
+        return _take_command(_without_aliases(split(argv)[0]))
     except FleetError:
         return None
 
 
-def metavar(parameter: Parameter) -> str:
-    """Return the word that stands for a parameter's value in the help."""
-    return parameter.arg.metavar or parameter.name.upper()
-
-
-def _refuse_unknown_flags(prog: str, command: Command, words: list[str]) -> None:
+def _refuse_unknown_flags(command: Command, words: list[str], literal_words: list[str]) -> None:
     """Refuse a leftover word that looks like a flag. A text of several words may start with a dash."""
-    for word in words:
-        if word.startswith("-") and len(word.split()) == 1:
-            known = [parameter.flag for parameter in command.parameters if not parameter.positional]
-            known += [f"{parameter.flag}-file" for parameter in command.parameters if parameter.arg.from_file]
-            known += ["--stdin"] if command.main_text else []
-            hint = did_you_mean(word.partition("=")[0], [*known, "--json", "--manager"])
-            raise _usage(prog, f"there is no flag {word}", hint or "put -- before a text that starts with -")
+    positionals = words + literal_words
+    for index, word in enumerate(words):
+        # `--name="two words"` could be a text too, but only if the command has an argument left for it.
+        flag = word if hints.has_room_for(command, positionals) else word.partition("=")[0]
+        if flag.startswith("-") and len(flag.split()) == 1:
+            raise hints.unknown_flag(command, positionals, index)
 
 
 def _take_command(words: list[str]) -> Command | None:
@@ -139,24 +133,39 @@ def _take_command(words: list[str]) -> Command | None:
     if name == "help":
         words.append("--help")
         return _take_command(words)
-    if name is not None and _is_family(name) and (member := _take_word(words)):
-        name = f"{name} {member}"
-    if name is not None and name not in COMMANDS:
-        raise _usage(PROGRAM, f"there is no command {name!r}", did_you_mean(name, COMMANDS))
-    return None if name is None else COMMANDS[name]
+    if name is None:
+        return None
+    if _is_family(name):
+        member = _take_word(words, _flags_with_values(name))
+        family, name = name, f"{name} {member}" if member else name
+        if name not in COMMANDS:
+            raise hints.unknown_member(family, member)
+    if name not in COMMANDS:
+        raise hints.unknown_command(name)
+    return COMMANDS[name]
 
 
-def _take_word(words: list[str]) -> str | None:
-    """Remove and return the first word that is neither a flag nor the value of `--manager`."""
-    for index, word in enumerate(words):
-        if not word.startswith("-") and words[index - 1 : index] != ["--manager"]:
-            return words.pop(index)
-    return None
+def _flags_with_values(family: str) -> list[str]:
+    """Return the flags that take a value in a family that is also a command, as in `inbox --timeout 60`."""
+    parameters = COMMANDS[family].parameters if family in COMMANDS else ()
+    return [parameter.flag for parameter in parameters if parameter.kind is not bool]
+
+
+def _take_word(words: list[str], flags_with_values: Sequence[str] = ()) -> str | None:
+    """Remove and return the first word that could be part of a command's name."""
+    positions = _name_positions(words, flags_with_values)
+    return words.pop(positions[0]) if positions else None
+
+
+def _name_positions(words: list[str], flags_with_values: Sequence[str] = ()) -> list[int]:
+    """Return the index of each word that is neither a flag nor the value of `--manager` or of one of these flags."""
+    values = {index + 1 for index, word in enumerate(words) if word == "--manager" or word in flags_with_values}
+    return [index for index, word in enumerate(words) if not word.startswith("-") and index not in values]
 
 
 def _flag_parser(command: Command) -> _Parser:
     """Return a parser for a command's flags alone, because argparse misplaces an optional positional after a flag."""
-    parser = _Parser(prog=f"{PROGRAM} {command.cli_name}", add_help=False, allow_abbrev=False)
+    parser = _Parser(command)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--manager", action="append")
     if command.main_text:
@@ -192,8 +201,8 @@ def _flag_values(parameters: Sequence[Parameter], parsed: Json, warnings: list[s
     return given
 
 
-def _take_positionals(prog: str, parameters: Sequence[Parameter], words: list[str], given: Json) -> None:
-    for parameter in parameters:
+def _take_positionals(command: Command, words: list[str], given: Json) -> None:
+    for parameter in command.parameters:
         if not parameter.positional or not words:
             continue
         if parameter.kind is list:
@@ -201,18 +210,20 @@ def _take_positionals(prog: str, parameters: Sequence[Parameter], words: list[st
             return
         given[parameter.name], *words = words
     if words:
-        raise _usage(prog, f"unexpected argument {words[0]!r}", "put a text of several words in quotes")
+        raise hints.unexpected_argument(command, words[0], given=set(given))
 
 
-def _take_files(prog: str, parameters: Sequence[Parameter], given: Json) -> bool:
+def _take_files(command: Command, given: Json) -> bool:
     """Read each text that a flag names a file for. Return whether any flag asks for standard input."""
-    paths = {each: given[f"{each.name}_file"] for each in parameters if f"{each.name}_file" in given}
+    paths = {each: given[f"{each.name}_file"] for each in command.parameters if f"{each.name}_file" in given}
     stdin_readers = sum(path in _STDIN_NAMES for path in paths.values()) + bool(given.get("stdin"))
     if stdin_readers > 1:
-        raise _usage(prog, "only one text can come from standard input")
+        raise hints.usage_error(command, "only one text can come from standard input", "name a file for the other text")
     for parameter, path in paths.items():
         if parameter.name in given:
-            raise _usage(prog, f"give the {parameter.name} itself or {parameter.flag}-file, not both")
+            raise hints.usage_error(
+                command, f"give the {parameter.name} itself or {parameter.flag}-file, not both", "leave one of them out"
+            )
         given[parameter.name] = _read_text(path)
     return stdin_readers > 0 or given.get("path") in _STDIN_NAMES
 
@@ -238,7 +249,7 @@ def _read_text(path: str) -> str:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
         if len(raw) > MAX_TEXT_BYTES:
-            hint = "put it in the workspace, and name the file in a shorter text"
+            hint = "save it in a file that the worker can read, and give a shorter text that names that file"
             raise FleetError(ErrorCode.TOO_LARGE, f"{name} is over the limit of {MAX_TEXT_BYTES:,} bytes", hint)
         return decode_file(raw)
     except OSError as error:
@@ -246,7 +257,3 @@ def _read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         message = f"cannot read {name}: byte {error.start} is not valid {error.encoding.upper()}"
         raise FleetError(ErrorCode.USAGE, message, "save it as UTF-8, or convert it with iconv") from error
-
-
-def _usage(prog: str, message: str, hint: str = "") -> FleetError:
-    return FleetError(ErrorCode.USAGE, message, hint or f"see `{prog} --help`")

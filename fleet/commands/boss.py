@@ -18,37 +18,48 @@ from fleet.results.pipelines import (
 )
 from fleet.services.pipeline_options import PipelineOptions
 
-BossRunId = Annotated[str, Arg("The run's id, or its handle.", "RUN")]
-Note = Annotated[str | None, Arg("Why. It is needed.", "TEXT")]
-Revision = Annotated[int | None, Arg("The proof that you read. If there is a later one, nothing is decided.", "N")]
+BossRunId = Annotated[str, Arg("The id of the Boss run, or its short name.", "RUN")]
+Note = Annotated[str | None, Arg("Give the reason for your decision. A decision without a note is refused.", "TEXT")]
+Revision = Annotated[
+    int | None,
+    Arg(
+        "Decide only if the latest proof has this revision number, so that you never decide on a proof that "
+        "you have not read.",
+        "N",
+    ),
+]
 
 
 @command("boss plan", reads=True)
 async def plan(call: Call) -> RoutesResult:
-    """Show the stages of a Boss run, and each one's harness and model."""
+    """Show the stages of a Boss run, with the harness and model of each."""
     return await call.services.boss.plan(call.request)
 
 
 @command("boss doctor", reads=True)
 async def doctor(call: Call) -> ReadinessResult:
-    """Check that a Boss run could start here."""
+    """Check that a Boss run could start in this folder."""
     return await call.services.boss.check_readiness(call.request)
 
 
 @command("boss create", needs=("saved_settings", "environment"))
 async def create(
     call: Call,
-    goal: Annotated[str, Arg("What the team should reach.", from_file=True)],
+    goal: Annotated[str, Arg("The goal that the team should reach.", from_file=True)],
     *,
     check: MoreChecks = None,
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
-    rounds: Annotated[int, Arg("A budget of the Worker's turns.", "N")] = 8,
+    rounds: Annotated[int, Arg("Give the team's Worker at most this many turns.", "N")] = 8,
     max_cost: MaxCost = None,
     max_minutes: MaxMinutes = None,
 ) -> BossRunResult:
-    """Start a Manager, a Worker, a Scout and an Adversary on a goal. You are told when there is a proof."""
+    """Start a Boss run, in which a team of four works on a goal.
+
+    The team is a Manager, a Worker, a Scout and an Adversary. It ends with a proof, which is a record of the work and
+    its checks for you to approve or reject. You are told when the proof is ready.
+    """
     options = PipelineOptions(
         check=check, base=base, target=target, mode=mode, max_cost=max_cost, max_minutes=max_minutes
     )
@@ -58,9 +69,11 @@ async def create(
 @command("boss status", reads=True)
 async def status(
     call: Call,
-    boss_run_id: Annotated[str | None, Arg("By default, it lists this repository's.", "RUN")] = None,
+    boss_run_id: Annotated[
+        str | None, Arg("The id or short name of a Boss run. Without one, this repository's runs are listed.", "RUN")
+    ] = None,
     *,
-    wait: Annotated[bool, Arg("Wait until it has a proof, or ends.")] = False,
+    wait: Annotated[bool, Arg("Wait until the run has a proof or ends.")] = False,
     timeout: Timeout = None,
 ) -> BossStatusResult:
     """Show a Boss run's stages, participants and latest proof."""
@@ -72,10 +85,10 @@ async def proof(
     call: Call,
     boss_run_id: BossRunId,
     *,
-    renew: Annotated[bool, Arg("If the work has changed since, have a new one made.")] = False,
+    renew: Annotated[bool, Arg("Have a new proof made, if the work has changed since the latest one.")] = False,
     timeout: Timeout = None,
 ) -> ProofResult:
-    """Show the latest proof: the diff, the checks' output and the Adversary's verdict."""
+    """Show a run's latest proof, with the diff, the checks' output and the Adversary's verdict."""
     return await call.services.boss.proof(call.request, boss_run_id, renew=renew, timeout=timeout)
 
 
@@ -83,17 +96,20 @@ async def proof(
 async def approve(
     call: Call, boss_run_id: BossRunId, *, note: Note = None, revision: Revision = None, timeout: Timeout = None
 ) -> BossRunResult:
-    """Accept the latest proof, if the work has not changed since. The team stops, and the work is landed."""
+    """Accept the latest proof, stop the team, and land its work.
+
+    The approval is refused if the work has changed since the proof was made. In that case, run `boss proof --renew`.
+    """
     return await call.services.boss.approve(call.request, boss_run_id, note=note, revision=revision, timeout=timeout)
 
 
 @command("boss reject", destroys=True)
 async def reject(call: Call, boss_run_id: BossRunId, *, note: Note = None, revision: Revision = None) -> BossRunResult:
-    """Turn the latest proof down. The team stops, and its work stays in its workspace."""
+    """Reject the latest proof, and stop the team. The work stays in its workspace."""
     return await call.services.boss.reject(call.request, boss_run_id, note=note, revision=revision)
 
 
 @command("boss cancel", destroys=True)
 async def cancel(call: Call, boss_run_id: BossRunId) -> BossRunResult:
-    """End a Boss run with no decision. Its work stays in its workspace."""
+    """End a Boss run without a decision. The work stays in its workspace."""
     return await call.services.boss.cancel(call.request, boss_run_id)

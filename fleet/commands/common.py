@@ -6,5 +6,8 @@ from typing import Annotated
 
 from fleet.commands.registry import Arg
 
-WorkerId = Annotated[str, Arg("The worker's id.")]
-Timeout = Annotated[float | None, Arg("Give up after this many seconds.", "SECONDS")]
+WorkerId = Annotated[str, Arg("The id of the worker.")]
+Timeout = Annotated[
+    float | None,
+    Arg("Stop waiting after this many seconds.", "SECONDS", details="Only the wait ends, and any work goes on."),
+]

@@ -17,18 +17,24 @@ async def complete(
     call: Call,
     *,
     summary: Annotated[
-        str | None, Arg("The commit's message; or why you are blocked, or changed nothing.", "TEXT", from_file=True)
+        str | None,
+        Arg("Give the commit message, or the reason why you are blocked or changed nothing.", "TEXT", from_file=True),
     ] = None,
-    no_change: Annotated[bool, Arg("The task is done, and no file had to change. Say why in the summary.")] = False,
-    blocked: Annotated[bool, Arg("You can't do the task, so nothing is landed. Say why in the summary.")] = False,
+    no_change: Annotated[
+        bool, Arg("Report that the task is done and no file had to change. Say why in the summary.")
+    ] = False,
+    blocked: Annotated[
+        bool, Arg("Report that you cannot do the task, so that nothing lands. Say why in the summary.")
+    ] = False,
     mode: Mode = None,
     dry_run: DryRun = False,
     timeout: Timeout = None,
 ) -> LandingResult:
     """Hand in your finished work, or say that no change was needed, or that you are blocked.
 
-    The work is checked, and landed if you have a private workspace. That closes the task that you have claimed.
-    In a drain or a pipeline, this only records what you say: the work is landed after your turn.
+    A worker runs this command. Its work is checked, and is landed if it has a private workspace. The task that the
+    worker has claimed is then closed. In a drain or a pipeline, the command only records the outcome, and the work is
+    landed after the worker's turn.
     """
     return await call.services.task_completion.complete(
         call.request, summary=summary, no_change=no_change, blocked=blocked, mode=mode, dry_run=dry_run, timeout=timeout
@@ -36,6 +42,8 @@ async def complete(
 
 
 @command("complete-refused", scope="worker", hidden=True)
-async def complete_refused(call: Call, problem: Annotated[str, Arg("The error.", "TEXT")]) -> RefusalResult:
+async def complete_refused(
+    call: Call, problem: Annotated[str, Arg("The message of the error.", "TEXT")]
+) -> RefusalResult:
     """Record that a front end has refused the arguments of a worker's `complete`."""
     return call.services.task_completion.note_refusal(call.request, problem)

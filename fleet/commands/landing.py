@@ -9,23 +9,44 @@ from fleet.commands.common import Timeout, WorkerId
 from fleet.commands.registry import Arg, command
 from fleet.results.landing import DiffResult, LandingResult
 
-Mode = Annotated[str | None, Arg("direct, pr_auto_merge, pr_review, pr_submit, artifact_only or none.")]
-Summary = Annotated[str | None, Arg("The commit's message. MODE,recorded needs one.", "TEXT", from_file=True)]
-DryRun = Annotated[bool, Arg("Rebase and check, but move nothing.")]
-MoreChecks = Annotated[str | None, Arg("A shell command that must pass, besides the role's and the project's.", "CMD")]
+Mode = Annotated[
+    str | None,
+    Arg(
+        "Land the work in this mode: `artifact_only`, `direct`, `pr_review`, `pr_auto_merge`, `pr_submit` or `none`.",
+        details="The first makes a branch, `direct` makes one commit on the target, the `pr_` modes open a pull "
+        "request, and `none` lands nothing. By default, the role or the project chooses, or else the mode is "
+        "`artifact_only`.",
+    ),
+]
+Summary = Annotated[
+    str | None,
+    Arg(
+        "Use this text as the commit message.",
+        "TEXT",
+        from_file=True,
+        details="A mode that ends in `,recorded` requires a summary.",
+    ),
+]
+DryRun = Annotated[bool, Arg("Try the landing and run its checks, but do not change any branch.")]
+MoreChecks = Annotated[
+    str | None, Arg("Require this shell command to pass, in addition to the role's and the project's checks.", "CMD")
+]
 Allow = Annotated[
     str | None,
     Arg(
-        "What to land without asking: conflict-markers, large, nested-repositories, packages, secrets.",
+        "Let these kinds of content land: `conflict-markers`, `large`, `nested-repositories`, `packages` or `secrets`.",
         "KIND",
         joins=True,
+        details="Without this flag, such content stops the landing. Put commas between the kinds.",
     ),
 ]
 
 
 @command("diff", scope="controller", reads=True, prints="verbatim")
-async def diff(call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Characters to skip.", "N")] = 0) -> DiffResult:
-    """Show the work in a worker's private workspace, committed or not."""
+async def diff(
+    call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Skip this many characters.", "N")] = 0
+) -> DiffResult:
+    """Show the changes in a worker's private workspace, whether or not they are committed."""
     return await call.services.landing.diff(call.request, id, offset=offset)
 
 
@@ -37,16 +58,25 @@ async def reintegrate(
     mode: Mode = None,
     dry_run: DryRun = False,
     summary: Summary = None,
-    target: Annotated[str | None, Arg("The branch to land on. By default, the one it came from.", "BRANCH")] = None,
+    target: Annotated[
+        str | None,
+        Arg(
+            "Land the work on this branch. By default, the target is the branch that the workspace came from.", "BRANCH"
+        ),
+    ] = None,
     check: MoreChecks = None,
     allow: Allow = None,
     timeout: Timeout = None,
 ) -> LandingResult:
-    """Land the work in a worker's private workspace.
+    """Bring the work in a worker's private workspace into your repository.
 
-    By default it only becomes the branch fleet/ID. A conflict or a failed check goes back to the worker, which is
-    resumed for that if it has ended. The landing goes on if this command is interrupted. `land` and `reintegrate`
-    are two names for this command.
+    Unless the role or the project sets another mode, the work only becomes the branch `fleet/ID`, and nothing is
+    merged. Use `--mode` to merge it or to open a pull request.
+
+    If there is a conflict or a check fails, the work goes back to the worker to be fixed. A worker that has ended is
+    resumed for that. The landing goes on even if this command is interrupted.
+
+    `reintegrate` is an alias of `land`. It is also the command's name in MCP tools, in roles and in JSON.
     """
     return await call.services.landing.land(
         call.request,

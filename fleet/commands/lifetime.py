@@ -10,12 +10,19 @@ from fleet.commands.registry import Arg, command
 from fleet.results.spawning import WorkerResult
 from fleet.results.status import HistoryResult, WorkersResult
 
-Ids = Annotated[list[str] | None, Arg("By default, all of yours. For the operator, that is every worker.", "ID")]
+Ids = Annotated[
+    list[str] | None,
+    Arg(
+        "The workers whose leases to renew. By default, these are all of yours.",
+        "ID",
+        details="For the operator, that means every worker.",
+    ),
+]
 
 
 @command("renew", scope="controller")
 def renew(call: Call, ids: Ids = None) -> WorkersResult:
-    """Start workers' leases afresh."""
+    """Renew workers' leases, so that they are not stopped for being inactive."""
     return call.services.lifetime.renew(call.request, ids)
 
 
@@ -24,9 +31,12 @@ async def hibernate(
     call: Call,
     id: WorkerId,
     *,
-    force: Annotated[bool, Arg("Even if that ends processes which it left running.")] = False,
+    force: Annotated[bool, Arg("Hibernate the worker even if that ends processes which it left running.")] = False,
 ) -> WorkerResult:
-    """End an idle worker's processes. Its next message wakes it, with its whole conversation."""
+    """End an idle worker's processes until it is needed again.
+
+    The next message wakes the worker, with its whole conversation.
+    """
     return await call.services.lifetime.hibernate(call.request, id, force=force)
 
 
@@ -34,8 +44,8 @@ async def hibernate(
 def history(
     call: Call,
     *,
-    all: Annotated[bool, Arg("Every manager's, not only yours.")] = False,
-    limit: Annotated[int, Arg("How many of the latest to show.", "N")] = 200,
+    all: Annotated[bool, Arg("List the workers of every manager, and not only yours.")] = False,
+    limit: Annotated[int, Arg("Show this many of the latest workers.", "N")] = 200,
 ) -> HistoryResult:
-    """List the workers that still have a record, live or ended."""
+    """List every worker that still has a record, whether it is live or has ended."""
     return call.services.status.history(call.request, everyone=all, limit=limit)

@@ -12,23 +12,26 @@ from fleet.results.memory import RecallResult, SkillResult, StoredNoteResult
 @command("memory store", scope="worker", served="workers")
 async def store(
     call: Call,
-    content: Annotated[str, Arg("One or two sentences.")],
+    content: Annotated[str, Arg("The note, in one or two sentences.")],
     *,
-    key: Annotated[str | None, Arg("A short name. It replaces the note of that name.")] = None,
+    key: Annotated[
+        str | None, Arg("Store the note under this short name, and replace any note that has that name.")
+    ] = None,
 ) -> StoredNoteResult:
-    """Keep a note for later workers of your role."""
+    """Save a note for later workers that have your role."""
     return call.services.memory.store(call.request, content, key=key)
 
 
 @command("memory recall", scope="worker", served="workers", reads=True)
 async def recall(
-    call: Call, query: Annotated[str | None, Arg("Words to look for. By default, the latest.")] = None
+    call: Call,
+    query: Annotated[str | None, Arg("The words to look for. Without them, you get the latest notes.")] = None,
 ) -> RecallResult:
-    """Find the notes that workers of your role have kept."""
+    """Find the notes that workers with your role have saved."""
     return call.services.memory.recall(call.request, query)
 
 
 @command("skill", scope="worker", served="workers", reads=True)
-async def skill(call: Call, name: Annotated[str, Arg("The skill's name.")]) -> SkillResult:
-    """Read one of your skills."""
+async def skill(call: Call, name: Annotated[str, Arg("The name of the skill.")]) -> SkillResult:
+    """Read one of the skills that your role gives you."""
     return call.services.memory.read_skill(call.request, name)

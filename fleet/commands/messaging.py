@@ -9,15 +9,21 @@ from fleet.commands.common import Timeout, WorkerId
 from fleet.commands.registry import Arg, command
 from fleet.results.messaging import AskResult, BroadcastResult, InterruptResult, SendResult, WaitResult
 
-Text = Annotated[str, Arg("The message.", from_file=True)]
-Steer = Annotated[bool, Arg("Reach a busy worker during its turn.")]
+Text = Annotated[str, Arg("The text of the message.", from_file=True)]
+Steer = Annotated[
+    bool,
+    Arg(
+        "Deliver the message during a busy worker's turn.",
+        details="Without this flag, the message waits until the turn ends.",
+    ),
+]
 
 
 @command("send", scope="controller", served="default", needs=("manager_process", "declared_workers"))
 async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False) -> SendResult:
     """Send a worker a message. Its reply goes to your inbox.
 
-    The message is stored before this returns. A busy worker gets it after its turn.
+    The message is stored before the command returns. A busy worker gets the message after its current turn.
     """
     return call.services.messaging.send(call.request, id, text, steer=steer)
 
@@ -26,16 +32,17 @@ async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False) ->
 async def ask(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, timeout: Timeout = None) -> AskResult:
     """Send a worker a message, and wait for its reply.
 
-    After a time-out, asking the same again goes on waiting for that reply.
+    If the wait times out, run the same command again to go on waiting. The worker does not get the message twice.
     """
     return await call.services.messaging.ask(call.request, id, text, steer=steer, timeout=timeout)
 
 
 @command("broadcast", scope="controller", served="default")
 async def broadcast(call: Call, text: Text, *, steer: Steer = False) -> BroadcastResult:
-    """Send each of your live workers a message.
+    """Send a message to each of your live workers.
 
-    One that can't be steered gets it after its turn. For the operator, it is the workers that have no other manager.
+    When the operator runs this command, the message goes to the workers that have no other manager. A worker whose
+    harness does not support `--steer` gets the message after its current turn.
     """
     return call.services.messaging.broadcast(call.request, text, steer=steer)
 
@@ -43,14 +50,17 @@ async def broadcast(call: Call, text: Text, *, steer: Steer = False) -> Broadcas
 @command("wait", scope="controller", served="default", reads=True, needs=("declared_workers",), prints="verbatim")
 async def wait(
     call: Call,
-    ids: Annotated[list[str] | None, Arg("By default, all of yours that are busy or have news.", "ID")] = None,
+    ids: Annotated[
+        list[str] | None,
+        Arg("The workers to wait for. By default, these are all of yours that are busy or have news.", "ID"),
+    ] = None,
     *,
-    any: Annotated[bool, Arg("Return as soon as one is done.")] = False,
+    any: Annotated[bool, Arg("Return as soon as any one worker is done.")] = False,
     timeout: Timeout = None,
 ) -> WaitResult:
-    """Wait until workers are done or ask something, and get their latest replies.
+    """Wait until workers are done or ask a question, and get their latest replies.
 
-    It fails if one of them failed, or did not answer its latest message.
+    The command fails if one of the workers has failed, or did not answer its latest message.
     """
     return await call.services.waiting.wait(call.request, ids, any_one=any, timeout=timeout)
 
@@ -59,6 +69,6 @@ async def wait(
 async def interrupt(call: Call, id: WorkerId) -> InterruptResult:
     """End a worker's current turn and the commands that it is running.
 
-    The worker stays, and goes on to its next queued message.
+    The worker keeps running, and goes on to its next queued message.
     """
     return await call.services.messaging.interrupt(call.request, id)

@@ -7,12 +7,26 @@ from typing import Annotated, TypedDict
 from fleet.commands.landing import Mode, MoreChecks
 from fleet.commands.registry import Arg
 
-Harness = Annotated[str | None, Arg("For each stage that names none.", "NAME")]
-Detach = Annotated[bool, Arg("Return at once. Its result comes as mail.")]
-Base = Annotated[str | None, Arg("The branch or commit to start from. By default, the target.", "REF")]
-Target = Annotated[str | None, Arg("The branch to land on. By default, the base, or the one checked out.", "BRANCH")]
-MaxCost = Annotated[float | None, Arg("A budget in US dollars.", "USD")]
-MaxMinutes = Annotated[float | None, Arg("A budget of time.", "N")]
+Harness = Annotated[
+    str | None,
+    Arg("Use this coding agent for each stage that does not name its own. By default, routing chooses.", "NAME"),
+]
+Detach = Annotated[bool, Arg("Return at once, and let the run go on. Its result comes to your inbox.")]
+Base = Annotated[
+    str | None, Arg("Start the work from this branch or commit. By default, it starts from the target.", "REF")
+]
+Target = Annotated[
+    str | None,
+    Arg(
+        "Land the work on this branch. By default, the target is the base, or else the branch that is checked out.",
+        "BRANCH",
+    ),
+]
+MaxCost = Annotated[float | None, Arg("Limit the cost of the whole run to this many US dollars.", "USD")]
+MaxMinutes = Annotated[
+    float | None,
+    Arg("Limit the run to this many minutes.", "N", details="Time spent waiting for an answer does not count."),
+]
 
 
 class PipelineFlags(TypedDict, total=False):
@@ -24,6 +38,8 @@ class PipelineFlags(TypedDict, total=False):
     target: Target
     mode: Mode
     check: MoreChecks
-    flag: Annotated[list[str] | None, Arg("Also run the stages that wait for this flag.", "NAME")]
+    flag: Annotated[
+        list[str] | None, Arg("Set this flag for the run, so that the stages whose `when` names it run too.", "NAME")
+    ]
     max_cost: MaxCost
     max_minutes: MaxMinutes

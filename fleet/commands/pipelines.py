@@ -16,24 +16,29 @@ from fleet.results.pipelines import (
 )
 from fleet.services.pipeline_options import PipelineOptions
 
-RunId = Annotated[str, Arg("The run's id.", "RUN")]
+RunId = Annotated[str, Arg("The id of the run.", "RUN")]
 
 
 @command("pipeline run", needs=("saved_settings", "environment"))
 async def run(
     call: Call,
-    name: Annotated[str | None, Arg("A pipeline's name, or its file.", "NAME|FILE")] = None,
-    task: Annotated[str | None, Arg("What it should do.", from_file=True)] = None,
+    name: Annotated[
+        str | None,
+        Arg("The name of a pipeline, or the path of its file. Leave it out if you give stages.", "NAME|FILE"),
+    ] = None,
+    task: Annotated[str | None, Arg("The task that the pipeline should do.", from_file=True)] = None,
     *,
-    stages: Annotated[str | None, Arg("Roles to run in turn, in place of NAME.", "ROLE,ROLE")] = None,
-    dry_run: Annotated[bool, Arg("Only show each stage's route.")] = False,
+    stages: Annotated[
+        str | None, Arg("Run these roles one after another, instead of a named pipeline.", "ROLE,ROLE")
+    ] = None,
+    dry_run: Annotated[bool, Arg("Show the harness and model that each stage would get, and start nothing.")] = False,
     detach: Detach = False,
     timeout: Timeout = None,
     **options: Unpack[PipelineFlags],
 ) -> PipelineRunResult:
-    """Run a task through a pipeline of roles, and report each stage's time and cost.
+    """Take a task through a pipeline of roles, and report each stage's time and cost.
 
-    The run goes on if this command is interrupted, or if the daemon is killed.
+    The run goes on even if this command is interrupted or the daemon is killed.
     """
     return await call.services.pipelines.run(
         call.request,
@@ -55,7 +60,7 @@ async def list_pipelines(call: Call) -> PipelineListResult:
 
 @command("pipeline status", reads=True)
 async def status(
-    call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until it ends.")] = False, timeout: Timeout = None
+    call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until the run ends.")] = False, timeout: Timeout = None
 ) -> RunStatusResult:
     """Show a run's stages, with their verdicts, time and cost."""
     return await call.services.pipelines.status(call.request, id, wait=wait, timeout=timeout)
@@ -63,7 +68,7 @@ async def status(
 
 @command("pipeline cancel", destroys=True)
 async def cancel(call: Call, id: RunId) -> RunStatusResult:
-    """End a run, a drain or a landing, and stop its workers. Their work is kept."""
+    """Cancel a run, a drain or a landing, and stop its workers. Their work is kept."""
     return await call.services.pipelines.cancel(call.request, id)
 
 
@@ -71,9 +76,9 @@ async def cancel(call: Call, id: RunId) -> RunStatusResult:
 async def resume(
     call: Call, id: RunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
 ) -> RunStatusResult:
-    """Go on with a run that failed or was cancelled, from the stage that did not finish.
+    """Continue a failed or cancelled run from the stage that did not finish.
 
-    A loop that had run out of rounds gets as many again, and a budget of time starts afresh.
+    A loop that had used all of its rounds gets the same number again, and the limit of `--max-minutes` starts again.
     """
     return await call.services.pipelines.resume(call.request, id, max_cost=max_cost, detach=detach, timeout=timeout)
 
@@ -81,10 +86,16 @@ async def resume(
 @command("pipeline verdict", scope="worker", served="workers")
 async def give_verdict(
     call: Call,
-    verdict: Annotated[str, Arg("pass or fail.")],
+    verdict: Annotated[str, Arg("The verdict, which is `pass` or `fail`.")],
     *,
-    notes: Annotated[str | None, Arg("Why, for the next stage.", "TEXT")] = None,
-    flag: Annotated[list[str] | None, Arg("Flags that your task names.", "NAME")] = None,
+    notes: Annotated[str | None, Arg("Explain the verdict to the next stage.", "TEXT")] = None,
+    flag: Annotated[
+        list[str] | None,
+        Arg(
+            "Set these flags, which decide whether later stages run. Your task names the flags that you can set.",
+            "NAME",
+        ),
+    ] = None,
 ) -> VerdictResult:
-    """Give the verdict of your checking stage."""
+    """Say whether the work passes, when you are the worker of a checking stage."""
     return call.services.pipelines.give_verdict(call.request, verdict, notes=notes or "", flags=flag or [])

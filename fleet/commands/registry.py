@@ -1,7 +1,8 @@
 """Defines a command. One typed function with a docstring gives its flags, its help, its MCP tool and its result.
 
 Front ends read the generated manifest, and import a command's module only to run it. After changing a command, run
-`python -m tools.generate`.
+`python -m tools.generate`. A new command also needs an example in fleet/cli/examples.py, and a place in
+fleet/cli/help_groups.py.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ def command(
     fallback: Callable[..., Any] | None = None,
     around: Around | None = None,
     on_refusal: str | None = None,
+    advice: str = "",
 ) -> Callable[[Function], Function]:
     """Register a function as a command.
 
@@ -55,6 +57,7 @@ def command(
     `timeout_stops` says that its timeout stops the work, and not only the wait for it.
     `on_refusal` names a hidden command that a front end calls when it refuses a worker's arguments itself. That
     command takes the error's message as `problem`, and returns a `hint` to add to the error.
+    `advice` is for a model. It follows the docstring's first line in the MCP tool, and is never shown in the help.
     """
     traits = {
         "where": where,
@@ -69,6 +72,7 @@ def command(
         "fallback": fallback,
         "around": around,
         "on_refusal": on_refusal,
+        "advice": advice,
     }
 
     def register(function: Function) -> Function:

@@ -9,18 +9,24 @@ from fleet.commands.common import WorkerId
 from fleet.commands.registry import Arg, command
 from fleet.results.retention import CleanupResult, PruneResult
 
-Acknowledge = Annotated[bool, Arg("Yes: delete the conversation, log, messages and artifacts for good.")]
-Discard = Annotated[bool, Arg("Also delete work in its private workspace that has not landed.")]
-Ids = Annotated[list[str] | None, Arg("By default, all of yours. For the operator, that is every worker.", "ID")]
+Acknowledge = Annotated[
+    bool, Arg("Confirm that the worker's conversation, log, messages and artifacts are to be deleted permanently.")
+]
+Discard = Annotated[bool, Arg("Delete the worker's private workspace even if it holds work that has not landed.")]
+Ids = Annotated[
+    list[str] | None, Arg("The workers to forget. By default, these are all of yours that have ended.", "ID")
+]
 
 
 @command("forget", scope="controller", destroys=True)
 async def forget(
     call: Call, id: WorkerId, *, acknowledge: Acknowledge = False, discard: Discard = False
 ) -> PruneResult:
-    """Delete an ended worker's record, and all that it kept.
+    """Delete an ended worker's record, and everything that was kept for it.
 
-    A folder of yours is not touched. A private workspace goes too, but not while it holds work, unless you say so.
+    The command needs `--acknowledge` or `--discard`. It never touches a folder of your own in which the worker worked.
+    It does delete the worker's private workspace, but refuses to do so while that holds work that has not landed,
+    unless you give `--discard`.
     """
     return await call.services.retention.forget(call.request, id, acknowledge=acknowledge, discard=discard)
 
@@ -29,20 +35,21 @@ async def forget(
 async def prune(
     call: Call, ids: Ids = None, *, acknowledge: Acknowledge = False, discard: Discard = False
 ) -> PruneResult:
-    """Forget ended workers now, without waiting for their retention.
+    """Forget ended workers now, instead of when their retention period is over.
 
-    Without ids, a manager forgets all of its own workers, and the operator forgets those of every manager.
-    Without --acknowledge, it only lists what would go.
+    Without ids, a manager forgets all of its own ended workers, and the operator forgets those of every manager.
+    Without `--acknowledge`, the command only lists what it would delete.
     """
     return await call.services.retention.prune(call.request, ids, acknowledge=acknowledge, discard=discard)
 
 
 @command("cleanup", destroys=True, needs=("saved_settings",))
 async def clean_up(
-    call: Call, *, execute: Annotated[bool, Arg("Do it, instead of only showing it.")] = False
+    call: Call, *, execute: Annotated[bool, Arg("Carry out the cleanup. Without this flag, it is only shown.")] = False
 ) -> CleanupResult:
-    """Show what is due to go: expired workers, old records, landed workspaces, orphan folders and caches.
+    """Show or remove what has expired.
 
-    A timer does this too.
+    This covers expired workers, old records, workspaces whose work has landed, folders that have no record, and unused
+    caches. A timer also runs the cleanup regularly.
     """
     return await call.services.retention.clean_up(call.request, execute=execute)

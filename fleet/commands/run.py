@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated, Unpack
 
 from fleet.commands.call import Call
-from fleet.commands.common import Timeout
 from fleet.commands.registry import Arg, command
 from fleet.launch.flags import TASK, Check, SpawnFlags
 from fleet.results.spawning import RunResult
@@ -22,14 +21,22 @@ async def run(
     call: Call,
     task: Annotated[str, TASK],
     *,
-    timeout: Timeout = None,
+    timeout: Annotated[
+        float | None, Arg("Give up after this many seconds.", "SECONDS", details="The worker is then stopped.")
+    ] = None,
     check: Check = None,
-    ephemeral: Annotated[bool, Arg("Leave no unit, record or cache behind, as for CI.", for_people=True)] = False,
+    ephemeral: Annotated[
+        bool,
+        Arg(
+            "Leave no unit, record or cache behind, which suits CI. This cannot be used with a private workspace.",
+            for_people=True,
+        ),
+    ] = False,
     **options: Unpack[SpawnFlags],
 ) -> RunResult:
-    """Do one task in a new worker, print its reply, and stop it.
+    """Do one task in a new worker, print its reply, and stop the worker.
 
     If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the
-    task goes to a new worker one tier up, with that reply.
+    task and that reply go to a new worker whose model is one tier higher.
     """
     return await call.services.running.run(call.request, task, options, timeout=timeout, check=check)

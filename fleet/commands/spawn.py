@@ -15,12 +15,15 @@ from fleet.results.spawning import SpawnResult
     scope="controller",
     served="default",
     needs=("saved_settings", "environment", "manager_process", "declared_workers"),
+    advice="The task is delivered, so do not send it again.",
 )
 async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options: Unpack[SpawnFlags]) -> SpawnResult:
-    """Start a worker and give it its task. Don't send the task again.
+    """Start a worker, and give it a task.
 
-    It returns once the harness is ready. Without a task, the worker idles. Spawning the id of an ended worker resumes
-    its conversation with its earlier settings, except that the trusted permission profile never carries over. A worker
-    that ended before it was ready also keeps its task.
+    The command returns as soon as the harness is ready, and the worker goes on in the background. Use `wait` to get its
+    reply. Without a task, the worker stays idle until you send it a message.
+
+    If you give the id of a worker that has ended, its conversation resumes with its earlier settings, except that the
+    `trusted` permission profile is never carried over. A worker that ended before it was ready also keeps its task.
     """
     return await call.services.spawning.spawn(call.request, task, options)

@@ -20,16 +20,17 @@ from fleet.results.status import ListResult, LogsResult, StatusResult
 def list_workers(
     call: Call,
     *,
-    all: Annotated[bool, Arg("Every manager's, not only yours.")] = False,
+    all: Annotated[bool, Arg("List the workers of every manager, and not only yours.")] = False,
     # Only the command line's text output reads this flag.
     finished: Annotated[
         bool,
         Arg("Also show the one-shot workers that have finished. The JSON output always has them.", for_people=True),
     ] = False,
 ) -> ListResult:
-    """List your workers, and this repository's orphans.
+    """List your workers, and this repository's orphans, whose manager has ended.
 
-    It shows those that are live, ended in the last 6 hours, or have unread replies or work that has not landed.
+    The list has the workers that are live, that ended in the last 6 hours, or that have unread replies or work that has
+    not landed. Use `history` to see older workers.
     """
     return call.services.status.list_workers(call.request, everyone=all)
 
@@ -51,14 +52,17 @@ async def status(
 @command("logs", scope="controller", served="default", reads=True)
 async def logs(
     call: Call,
-    ids: Annotated[list[str], Arg("Several are interleaved.", "ID")],
+    ids: Annotated[
+        list[str], Arg("The ids of the workers.", "ID", details="The transcripts of several workers are interleaved.")
+    ],
     *,
-    lines: Annotated[int | None, Arg("How many of the last lines. By default, 80.", "N")] = None,
+    lines: Annotated[int | None, Arg("Show this many of the last lines. The default is 80.", "N")] = None,
     since: Annotated[
-        str | None, Arg("All from then on: 10m, 14:30 or 2030-01-31T14:30.", "WHEN", for_people=True)
+        str | None,
+        Arg("Show everything since this time, such as `10m`, `14:30` or `2030-01-31T14:30`.", "WHEN", for_people=True),
     ] = None,
-    full: Annotated[bool, Arg("The whole transcript.", for_people=True)] = False,
-    follow: Annotated[bool, Arg("Go on printing until the workers end.", for_people=True)] = False,
+    full: Annotated[bool, Arg("Show the whole transcript.", for_people=True)] = False,
+    follow: Annotated[bool, Arg("Keep printing new lines until the workers end.", for_people=True)] = False,
 ) -> LogsResult | None:
-    """Print workers' transcripts: messages, tool calls and errors."""
+    """Print workers' transcripts, with their messages, tool calls and errors."""
     return await call.services.transcripts.logs(call.request, ids, lines=lines, since=since, full=full, follow=follow)

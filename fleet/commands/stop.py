@@ -13,13 +13,19 @@ from fleet.results.stopping import OptionalStopResult, StopResult
 @command("stop", scope="controller", served="default", destroys=True, fallback=stop_through_systemd)
 async def stop(
     call: Call,
-    ids: Annotated[list[str] | None, Arg("The workers' ids.", "ID")] = None,
+    ids: Annotated[list[str] | None, Arg("The ids of the workers to stop.", "ID")] = None,
     *,
-    all: Annotated[bool, Arg("All of yours; for the operator, all.")] = False,
+    all: Annotated[
+        bool,
+        Arg(
+            "Stop all of your workers.", details="When the operator gives this flag, the workers of every manager stop."
+        ),
+    ] = False,
 ) -> StopResult:
-    """Stop workers, and all that they started.
+    """Stop workers, and every process that they started.
 
-    It checks that nothing is left, and is safe to repeat. Spawning the id again resumes the conversation.
+    The command checks that no process is left, and it is safe to repeat. To resume a stopped worker's conversation,
+    spawn its id again.
     """
     return await call.services.stopping.stop(call.request, ids, everyone=all)
 

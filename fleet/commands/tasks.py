@@ -7,30 +7,46 @@ from typing import Annotated, TypedDict, Unpack
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.landing import Mode, MoreChecks
-from fleet.commands.pipeline_flags import Base, Detach, Harness, Target
+from fleet.commands.pipeline_flags import Base, Detach, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.tasks import DrainResult, TaskListResult, TaskResult
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.tasks import LISTED_TASKS, TaskEdit
 
-TaskId = Annotated[str, Arg("The task's number.")]
-Note = Annotated[str | None, Arg("Added to its notes.", "TEXT")]
+TaskId = Annotated[str, Arg("The number of the task.")]
+Note = Annotated[str | None, Arg("Add this text to the task's notes.", "TEXT")]
 
 
 class Fields(TypedDict, total=False):
     """Lists the flags that `task create` and `task update` both take."""
 
-    body: Annotated[str | None, Arg("The details.", "TEXT", from_file=True)]
-    priority: Annotated[int | None, Arg("From 1, the most urgent, to 5. By default, 3.", "N")]
-    needs: Annotated[list[str] | None, Arg("Tasks that must be closed first; or `none`.", "ID")]
-    role: Annotated[str | None, Arg("The role that a drain gives it to. Not a worker's to set.", "NAME")]
-    harness: Annotated[str | None, Arg("The coding agent that a drain uses for it. Not a worker's to set.", "NAME")]
-    pipeline: Annotated[str | None, Arg("The pipeline that a drain runs for it, in place of a role.", "NAME")]
+    body: Annotated[str | None, Arg("Describe the task in detail with this text.", "TEXT", from_file=True)]
+    priority: Annotated[
+        int | None, Arg("Set the priority, from 1 (the most urgent) to 5. A new task has priority 3 by default.", "N")
+    ]
+    needs: Annotated[
+        list[str] | None,
+        Arg("Block the task until the tasks with these numbers are closed. The value `none` clears the list.", "ID"),
+    ]
+    role: Annotated[str | None, Arg("Have a drain give the task to this role. A worker cannot set the role.", "NAME")]
+    harness: Annotated[
+        str | None, Arg("Have a drain use this coding agent for the task. A worker cannot set the harness.", "NAME")
+    ]
+    pipeline: Annotated[
+        str | None,
+        Arg(
+            "Have a drain take the task through this pipeline, instead of giving it to one role. A worker cannot "
+            "set the pipeline.",
+            "NAME",
+        ),
+    ]
 
 
 @command("task create", scope="worker")
-async def create(call: Call, title: Annotated[str, Arg("One line.")], **options: Unpack[Fields]) -> TaskResult:
-    """Put a task on this repository's board."""
+async def create(
+    call: Call, title: Annotated[str, Arg("The title of the task, in one line.")], **options: Unpack[Fields]
+) -> TaskResult:
+    """Add a task to this repository's board."""
     return await call.services.tasks.create(call.request, TaskEdit(title=title, **options))
 
 
@@ -38,11 +54,11 @@ async def create(call: Call, title: Annotated[str, Arg("One line.")], **options:
 async def list_tasks(
     call: Call,
     *,
-    ready: Annotated[bool, Arg("Only those that can be claimed.")] = False,
-    all: Annotated[bool, Arg("Closed ones too.")] = False,
-    limit: Annotated[int, Arg("The most to show.", "N")] = LISTED_TASKS,
+    ready: Annotated[bool, Arg("List only the tasks that can be claimed.")] = False,
+    all: Annotated[bool, Arg("Also list the closed tasks.")] = False,
+    limit: Annotated[int, Arg("List at most this many tasks.", "N")] = LISTED_TASKS,
 ) -> TaskListResult:
-    """List the board, the most urgent first."""
+    """List the tasks on the board, with the most urgent first."""
     return call.services.tasks.list_tasks(call.request, only_ready=ready, with_closed=all, limit=limit)
 
 
@@ -53,19 +69,26 @@ async def show(call: Call, id: TaskId) -> TaskResult:
 
 
 @command("task search", scope="worker", reads=True)
-async def search(call: Call, query: Annotated[str, Arg("Words that must all be there.")]) -> TaskListResult:
-    """Find tasks, open or closed, by their title, body and notes."""
+async def search(
+    call: Call, query: Annotated[str, Arg("The words to look for. A task matches if it has all of them.")]
+) -> TaskListResult:
+    """Find open or closed tasks by the words in their title, body and notes."""
     return call.services.tasks.search(call.request, query)
 
 
 @command("task claim", scope="worker")
 async def claim(
     call: Call,
-    id: Annotated[str | None, Arg("By default, the most urgent that is ready.")] = None,
+    id: Annotated[
+        str | None, Arg("The number of the task. By default, you get the most urgent task that is ready.")
+    ] = None,
     *,
-    worker: Annotated[str | None, Arg("Claim it for this worker of yours.", "ID")] = None,
+    worker: Annotated[str | None, Arg("Claim the task for this worker, which must be one of yours.", "ID")] = None,
 ) -> TaskResult:
-    """Take a task. A worker's claim lapses when it ends."""
+    """Claim a task, so that nobody else takes it.
+
+    A worker's claim lapses when the worker ends.
+    """
     return call.services.tasks.claim(call.request, id, for_worker=worker)
 
 
@@ -74,22 +97,28 @@ async def update(
     call: Call,
     id: TaskId,
     *,
-    title: Annotated[str | None, Arg("One line.")] = None,
+    title: Annotated[str | None, Arg("Replace the task's title with this line.")] = None,
     note: Note = None,
-    reopen: Annotated[bool, Arg("Put it back on the board, with no claim.")] = False,
-    approve: Annotated[bool, Arg("Make a proposed task ready. Not a worker's to do.")] = False,
+    reopen: Annotated[bool, Arg("Put the task back on the board, and remove any claim on it.")] = False,
+    approve: Annotated[
+        bool,
+        Arg(
+            "Approve a task that a restricted worker proposed, so that it can be claimed. A worker cannot approve"
+            " a task."
+        ),
+    ] = False,
     **options: Unpack[Fields],
 ) -> TaskResult:
-    """Change a task, add a note, or give it back."""
+    """Change a task, add a note to it, or put it back on the board."""
     edit = TaskEdit(title=title, **options)
     return await call.services.tasks.update(call.request, id, edit, note=note, reopen=reopen, approve=approve)
 
 
 @command("task close", scope="worker")
 async def close(call: Call, id: TaskId, *, note: Note = None) -> TaskResult:
-    """Close a task, which frees those that need it.
+    """Close a task, which unblocks the tasks that need it.
 
-    A worker with a private workspace can close the task that it holds only when its work has landed.
+    A worker that has a private workspace can close the task that it holds only after its work has landed.
     """
     return await call.services.tasks.close(call.request, id, note=note)
 
@@ -98,10 +127,18 @@ async def close(call: Call, id: TaskId, *, note: Note = None) -> TaskResult:
 async def drain(
     call: Call,
     *,
-    workers: Annotated[int, Arg("How many tasks at once.", "N")] = 2,
-    role: Annotated[str, Arg("For a task that names no role or pipeline.", "NAME")] = "builder",
-    pipeline: Annotated[str | None, Arg("For such a task, in place of --role.", "NAME")] = None,
-    harness: Harness = None,
+    workers: Annotated[int, Arg("Work on this many tasks at the same time.", "N")] = 2,
+    role: Annotated[
+        str, Arg("Use this role for each task that names no role or pipeline of its own.", "NAME")
+    ] = "builder",
+    pipeline: Annotated[
+        str | None,
+        Arg("Use this pipeline, instead of a role, for each task that names no role or pipeline of its own.", "NAME"),
+    ] = None,
+    harness: Annotated[
+        str | None,
+        Arg("Use this coding agent for each task that does not name its own. By default, routing chooses.", "NAME"),
+    ] = None,
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
@@ -109,10 +146,10 @@ async def drain(
     detach: Detach = False,
     timeout: Timeout = None,
 ) -> DrainResult:
-    """Work through the ready tasks, each in a private workspace, and land each one's work.
+    """Have workers do the ready tasks, each in a private workspace, and land their work.
 
-    A task closes when its work has landed, or when its worker says that no change was needed. A task that needs
-    another sees that task's work only if it was merged into the base, as by --mode direct.
+    A task closes when its work has landed, or when its worker says that no change was needed. A task sees the work of
+    an earlier task only if that work was merged into the base, as `--mode direct` does.
     """
     options = PipelineOptions(harness=harness, base=base, target=target, mode=mode, check=check)
     return await call.services.drains.drain(

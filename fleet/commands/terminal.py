@@ -14,9 +14,9 @@ async def terminal(
     call: Call,
     id: WorkerId,
     *,
-    socket: Annotated[str, Arg("Its name, in the fleet's runtime folder.")],
-    harness: Annotated[bool, Arg("The harness's interface, and not a shell.")] = False,
-    command: Annotated[str | None, Arg("For the shell.")] = None,
+    socket: Annotated[str, Arg("Connect to the socket with this name in the fleet's runtime folder.")],
+    harness: Annotated[bool, Arg("Start the harness's own interface instead of a shell.")] = False,
+    command: Annotated[str | None, Arg("Have the shell run this command.")] = None,
 ) -> None:
     """Have the worker's shim connect to the caller's socket. The worker is held until the caller hangs up."""
     await call.services.terminals.connect(call.request, id, socket=socket, harness=harness, command=command)

@@ -13,10 +13,13 @@ from fleet.results.usage import EventsResult, UsageResult
 def usage(
     call: Call,
     *,
-    by: Annotated[str, Arg("worker, role, model or day.", "WHAT")] = "worker",
-    days: Annotated[int, Arg("How many of the last days to count.", "N")] = 30,
+    by: Annotated[str, Arg("Group the totals by `worker`, `role`, `model` or `day`.", "WHAT")] = "worker",
+    days: Annotated[int, Arg("Count this many of the last days, including today.", "N")] = 30,
 ) -> UsageResult:
-    """Report the whole fleet's tokens and cost. Tokens that their harness gave no price for are counted apart."""
+    """Report the tokens and cost of all workers.
+
+    Tokens for which the harness reported no price are counted separately.
+    """
     return call.services.usage.report(call.request, by=by, days=days)
 
 
@@ -24,8 +27,11 @@ def usage(
 async def events(
     call: Call,
     *,
-    since: Annotated[int | None, Arg("The 1,000 after this number. By default, the last 100.", "N")] = None,
-    follow: Annotated[bool, Arg("Go on printing.", for_people=True)] = False,
+    since: Annotated[
+        int | None,
+        Arg("Show up to 1,000 events that follow the event with this number. By default, the last 100 are shown.", "N"),
+    ] = None,
+    follow: Annotated[bool, Arg("Keep printing new events as they happen.", for_people=True)] = False,
 ) -> EventsResult:
-    """Print the one ordered log of all that happened in the fleet."""
+    """Print the log of everything that happened in the fleet, in order."""
     return await call.services.events.read(call.request, since=since, follow=follow)

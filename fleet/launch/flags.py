@@ -11,44 +11,129 @@ from fleet.model.enumerations import SUBAGENT_NEEDS
 from fleet.model.launch import Budget
 from fleet.routing.route import SpawnOptions, none_if_auto
 
-TASK = Arg("What the worker should do.", from_file=True)
-Harness = Annotated[str | None, Arg("The coding agent to run. By default, routing chooses.", "NAME")]
-Permission = Annotated[str | None, Arg("What it may touch. By default, builder-restricted.", "NAME")]
-Cwd = Annotated[str | None, Arg("The workspace. By default, the current folder.", "FOLDER")]
-Check = Annotated[str | None, Arg("A shell command to run in the sandbox afterwards. If it fails, so does run.", "CMD")]
+TASK = Arg("The task that the worker should do.", from_file=True)
+Harness = Annotated[
+    str | None,
+    Arg(
+        "Run this coding agent. By default, routing chooses.",
+        "NAME",
+        details="Examples are `claude`, `codex`, `pi` and `opencode`.",
+    ),
+]
+Permission = Annotated[
+    str | None,
+    Arg(
+        "Use this permission profile, which says what the sandbox allows.",
+        "NAME",
+        details="By default, the role decides, and a worker without a role gets `builder-restricted`.",
+    ),
+]
+Cwd = Annotated[str | None, Arg("Work in this folder, instead of the current one.", "FOLDER")]
+Check = Annotated[
+    str | None,
+    Arg("Run this shell command in the sandbox after the task. If the command fails, `run` fails too.", "CMD"),
+]
 
 
 class SpawnFlags(TypedDict, total=False):
     """Holds the flags that were given to `spawn`, `run` or `route`."""
 
-    id: Annotated[str | None, Arg("Its name. That of an ended worker resumes its conversation.")]
-    role: Annotated[str | None, Arg("Such as builder or reviewer. Commas stack several.", "NAME", joins=True)]
-    tools: Annotated[str | None, Arg("In place of the role's, such as fs_read,fs_list.", "LIST")]
+    id: Annotated[str | None, Arg("Give the worker this id. An ended worker's id resumes its conversation.")]
+    role: Annotated[
+        str | None, Arg("Use this role, such as `builder` or `reviewer`. Commas combine roles.", "NAME", joins=True)
+    ]
+    tools: Annotated[str | None, Arg("Replace the role's tools with these, such as `fs_read,fs_list`.", "LIST")]
     harness: Harness
-    profile: Annotated[str | None, Arg("The launch profile.", "NAME")]
+    profile: Annotated[
+        str | None,
+        Arg("Start the harness with this launch profile.", "NAME", details="`agent_fleet profiles` lists them."),
+    ]
     permission_profile: Permission
-    model: Annotated[str | None, Arg("By default, the harness's own.")]
-    effort: Annotated[str | None, Arg("Such as low, medium or high.")]
-    tier: Annotated[str | None, Arg("flash, pro or max: the model that the config's `tiers` names.", for_people=True)]
-    subagents: Annotated[str | None, Arg("auto, required or not-required.", "NEED")]
-    instructions: Annotated[str | None, Arg("Added to the system prompt.", "TEXT", from_file=True)]
+    model: Annotated[
+        str | None,
+        Arg("Have the harness use this model.", details="By default, the role, the config or the harness chooses it."),
+    ]
+    effort: Annotated[str | None, Arg("Set the reasoning effort, such as `low`, `medium` or `high`.")]
+    tier: Annotated[
+        str | None,
+        Arg(
+            "Use the model that the config's `tiers` names for this tier, which is `flash`, `pro` or `max`.",
+            for_people=True,
+        ),
+    ]
+    subagents: Annotated[
+        str | None,
+        Arg(
+            "Say if the harness needs subagents: `auto`, `required` or `not-required`.",
+            "NEED",
+            details="With `auto`, the need depends on the role.",
+        ),
+    ]
+    instructions: Annotated[str | None, Arg("Add this text to the system prompt.", "TEXT", from_file=True)]
     cwd: Cwd
-    worktree: Annotated[bool, Arg("Give it a private clone and branch.")]
-    no_worktree: Annotated[bool, Arg("Don't, even if that is the project's default.", for_people=True)]
-    base: Annotated[str | None, Arg("The commit for --worktree.", "REF")]
-    review: Annotated[str | None, Arg("A worker whose private workspace it is to review.", "ID")]
-    fresh: Annotated[bool, Arg("Start anew, even if the id had a conversation.")]
-    scope: Annotated[str | None, Arg("worker; or project_controller or cluster_controller, which may spawn.")]
-    read: Annotated[list[str] | None, Arg("More paths to read.", "PATH")]
-    write: Annotated[list[str] | None, Arg("More paths to write.", "PATH")]
-    env: Annotated[list[str] | None, Arg("Variables to give it: NAME for yours, or NAME=VALUE.", "NAME[=VALUE]")]
-    network: Annotated[str | None, Arg("open, allowlist or none.", "MODE")]
-    allow_host: Annotated[list[str] | None, Arg("More hosts for an allowlist.", "HOST[:PORT]")]
-    restart: Annotated[str | None, Arg("never, failure or always.", "WHEN")]
-    on_limit: Annotated[str | None, Arg("At a usage limit: wait, or fail as run does.", "WHAT")]
-    max_cost: Annotated[float | None, Arg("A budget in US dollars.", "USD")]
-    max_tokens: Annotated[int | None, Arg("A budget of tokens, in and out.", "N")]
-    max_turns: Annotated[int | None, Arg("A budget of calls to the model.", "N")]
+    worktree: Annotated[
+        bool,
+        Arg(
+            "Give the worker a workspace, which is a private clone with its own branch.",
+            details="It is not a git worktree. Use `diff` to see the work, and `land` to bring it back.",
+        ),
+    ]
+    no_worktree: Annotated[
+        bool,
+        Arg("Work in the current checkout, even if the project uses private workspaces by default.", for_people=True),
+    ]
+    base: Annotated[
+        str | None,
+        Arg(
+            "Start a private workspace from this branch or commit.",
+            "REF",
+            details="This implies `--worktree`. By default, a workspace starts from your last commit.",
+        ),
+    ]
+    review: Annotated[
+        str | None,
+        Arg("Review the private workspace of the worker with this id.", "ID", details="The reviewer cannot change it."),
+    ]
+    fresh: Annotated[bool, Arg("Start a new conversation, even if the id has an earlier one.")]
+    scope: Annotated[
+        str | None,
+        Arg(
+            "Use `project_controller` or `cluster_controller` to let the worker spawn others.",
+            details="The first can spawn them in its own repository, and the second in other repositories too. "
+            "The usual scope, `worker`, cannot spawn any.",
+        ),
+    ]
+    read: Annotated[list[str] | None, Arg("Also let the worker read these paths.", "PATH")]
+    write: Annotated[list[str] | None, Arg("Also let the worker write to these paths.", "PATH")]
+    env: Annotated[list[str] | None, Arg("Pass on your variable NAME, or set one with NAME=VALUE.", "NAME[=VALUE]")]
+    network: Annotated[
+        str | None,
+        Arg(
+            "Set network access to `open`, `allowlist` or `none`.",
+            "MODE",
+            details="With `allowlist`, the worker can reach only the allowed hosts.",
+        ),
+    ]
+    allow_host: Annotated[list[str] | None, Arg("Add these hosts to the network's allowlist.", "HOST[:PORT]")]
+    restart: Annotated[
+        str | None,
+        Arg(
+            "Set when the worker restarts: `never`, `failure` or `always`.",
+            "WHEN",
+            details="With `always`, it restarts after a failure and also at its limit on running time.",
+        ),
+    ]
+    on_limit: Annotated[
+        str | None,
+        Arg(
+            "Choose whether to `wait` or `fail` at a provider's usage limit.",
+            "WHAT",
+            details="By default, `spawn` waits and `run` fails.",
+        ),
+    ]
+    max_cost: Annotated[float | None, Arg("Limit the worker's cost to this many US dollars.", "USD")]
+    max_tokens: Annotated[int | None, Arg("Limit the worker to this many input and output tokens.", "N")]
+    max_turns: Annotated[int | None, Arg("Limit the worker to this many calls to the model.", "N")]
 
 
 def to_spawn_options(flags: SpawnFlags, *, is_utility: bool = False) -> SpawnOptions:

@@ -14,6 +14,11 @@ def public_commands() -> dict[str, Command]:
     return {name: command for name, command in COMMANDS.items() if not command.hidden}
 
 
+def first_words() -> set[str]:
+    """Return the words that a command line can start with, as the help shows them."""
+    return {command.cli_name.split()[0] for command in public_commands().values()}
+
+
 def worker_commands() -> list[str]:
     """Return the names of the commands that a worker may be allowed, which a role can name."""
     return [command.name for command in public_commands().values() if command.scope and command.where != "here"]

@@ -118,4 +118,4 @@ def _check_number(parameter: Parameter, number: float) -> None:
 
 
 def _label(parameter: Parameter) -> str:
-    return parameter.name.upper() if parameter.positional else parameter.flag
+    return parameter.metavar if parameter.positional else parameter.flag

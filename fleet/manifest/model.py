@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+PROGRAM = "agent_fleet"
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 # The default of a parameter that has none.
 REQUIRED = object()
@@ -40,6 +41,13 @@ class Arg(NamedTuple):
     short: str | None = None
     # Whether repeating the flag is the same as joining its values with commas.
     joins: bool = False
+    # These sentences follow `help` on the command line. Tools leave them out, because a model pays for each word.
+    details: str = ""
+
+    @property
+    def full_help(self) -> str:
+        """Return the whole explanation, as a person gets it."""
+        return f"{self.help} {self.details}".strip()
 
 
 class Parameter(NamedTuple):
@@ -62,6 +70,11 @@ class Parameter(NamedTuple):
     def flag(self) -> str:
         """Return the parameter's flag on the command line."""
         return "--" + self.name.replace("_", "-")
+
+    @property
+    def metavar(self) -> str:
+        """Return the word that stands for the parameter's value in the help and in error messages."""
+        return self.arg.metavar or self.name.upper()
 
 
 class Command(NamedTuple):
@@ -89,6 +102,7 @@ class Command(NamedTuple):
     around: str | None = None
     # This names a command.
     on_refusal: str | None = None
+    advice: str = ""
 
     @property
     def cli_name(self) -> str:
@@ -99,6 +113,11 @@ class Command(NamedTuple):
     def summary(self) -> str:
         """Return the first line of the command's description."""
         return self.description.partition("\n")[0]
+
+    @property
+    def tool_description(self) -> str:
+        """Return what a model is told about the command: its summary, and any advice that is only for models."""
+        return f"{self.summary} {self.advice}".strip()
 
     @property
     def main_text(self) -> Parameter | None:

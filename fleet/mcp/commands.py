@@ -18,16 +18,33 @@ from fleet.mcp.tools import Toolbox
 from fleet.paths import decode_file
 from fleet.wire import MAX_TEXT_BYTES, Json, without_repeats
 
-MaxWait = Annotated[float, Arg("How long a call waits if it names no timeout. Keep it under the client's.", "SECONDS")]
+MaxWait = Annotated[
+    float,
+    Arg(
+        "Let a call wait this many seconds if it gives no timeout of its own. Keep this below the client's "
+        "own timeout.",
+        "SECONDS",
+    ),
+]
 
 
 @command("mcp stdio", where="here", served="people", scope="worker")
 def mcp_stdio(
     client: Client,
     *,
-    all: Annotated[bool, Arg("Serve every command that an agent may use, not only what a manager needs.")] = False,
-    single: Annotated[bool, Arg("Serve one tool, agent_fleet, with the intercom tools beside it.")] = False,
-    family: Annotated[str | None, Arg("Serve one family. Also: agent_fleet FAMILY mcp stdio.", "NAME")] = None,
+    all: Annotated[
+        bool, Arg("Serve every command that an agent may use, and not only those that a manager needs.")
+    ] = False,
+    single: Annotated[
+        bool,
+        Arg("Serve the commands as actions of one tool, `agent_fleet`. The `intercom` and `boss` tools stay separate."),
+    ] = False,
+    family: Annotated[
+        str | None,
+        Arg(
+            "Serve only this family of commands, such as `task`. `agent_fleet FAMILY mcp stdio` does the same.", "NAME"
+        ),
+    ] = None,
     max_wait: MaxWait = 50,
 ) -> None:
     """Serve the commands as MCP tools, on standard input and output."""
@@ -49,11 +66,14 @@ def mcp_stdio(
 def call(
     client: Client,
     *,
-    schema: Annotated[bool, Arg("Print the tool's description and schema instead.")] = False,
-    tool: Annotated[str, Arg("agent_fleet or boss.", "NAME")] = "agent_fleet",
+    schema: Annotated[bool, Arg("Print the tool's description and schema, instead of making a call.")] = False,
+    tool: Annotated[str, Arg("Call this tool, which is `agent_fleet` or `boss`.", "NAME")] = "agent_fleet",
     max_wait: MaxWait = 3600,
 ) -> Json:
-    """Run one action of the single tool, from a JSON object on standard input, and print JSON."""
+    """Make one tool call without an MCP server, and print the result as JSON.
+
+    The call is a JSON object on standard input. Its `action` names the command, and its other keys are the arguments.
+    """
     _check_max_wait(max_wait)
     toolbox = Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
     if schema:

@@ -19,7 +19,7 @@ def command_tool(command: Command, prefix: str = "") -> Json:
         input_schema["required"] = required
     return {
         "name": prefix + command.name.replace(" ", "_"),
-        "description": command.summary,
+        "description": command.tool_description,
         "inputSchema": input_schema,
         "outputSchema": output_schema(command),
         "annotations": {"readOnlyHint": True} if command.reads else {"destructiveHint": command.destroys},
@@ -43,7 +43,7 @@ def action_tool(name: str, summary: str, commands: list[Command]) -> Json:
             properties.setdefault(key, schema)
     if "subagents" in properties:
         properties["requiresSubagents"] = {"type": "boolean", "description": "Counts only where subagents is auto."}
-    lines = [f"{action}({_signature(command)}): {command.summary}" for action, command in actions.items()]
+    lines = [f"{action}({_signature(command)}): {command.tool_description}" for action, command in actions.items()]
     return {
         "name": name,
         "description": "\n".join([f"{summary} The actions:", *lines]),

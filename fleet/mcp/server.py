@@ -28,8 +28,9 @@ _PROGRESS_SECONDS = 2
 # A waiting call holds a thread, and must not keep `stop` from getting one.
 _THREADS = 256
 _INSTRUCTIONS = (
-    "Runs coding agents as sandboxed workers. Route first. Give each writer files of its own. Wait or read the inbox; "
-    "don't poll. After a timeout, repeat the call. Stop a worker that has finished. `unread` counts your inbox."
+    "These tools run coding agents as sandboxed workers. Call `route` before `spawn`. Give each worker that writes its "
+    "own files. Use `wait` or `inbox` instead of polling, and repeat a call that times out. Stop a worker that has "
+    "finished. In each result, `unread` is the number of unread items in your inbox."
 )
 
 

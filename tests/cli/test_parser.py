@@ -1,10 +1,8 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
-from fleet.cli import help
 from fleet.cli.parser import parse
 from fleet.commands import registry
 from fleet.commands.registry import function_of
@@ -19,6 +17,7 @@ from fleet.manifest import public_commands
         (["send", "api", "--steer", "hello"], {"id": "api", "text": "hello", "steer": True}),
         (["--json", "--manager", "lead", "spawn", "--permission-profile", "x"], {"permissionProfile": "x"}),
         (["run", "- a list\n- of things"], {"task": "- a list\n- of things"}),
+        (["inbox", "--wait", "--timeout", "60"], {"wait": True, "timeout": 60}),
         (["run", "--", "--help"], {"task": "--help"}),
         (["wait", "a1", "--timeout", "1.5", "b2"], {"ids": ["a1", "b2"], "timeout": 1.5}),
     ],
@@ -31,7 +30,7 @@ def test_a_line_becomes_arguments(argv, arguments):
     ("argv", "said"),
     [
         (["spwan"], "did you mean spawn?"),
-        (["run"], "TASK is missing, or give --task-file"),
+        (["run"], "name a file with --task-file"),
         (["run", "fix", "it"], "in quotes"),
         (["run", "x", "--modle=y"], "did you mean --model"),
         (["run", "x", "--timeout=soon"], "--timeout"),
@@ -61,17 +60,6 @@ def test_a_file_in_another_encoding_or_without_end_is_refused(tmp_path):
         parse(["run", "--task-file=/dev/zero"])
 
 
-def test_help_describes_every_command_and_starts_nothing(user):
-    assert [command["name"] for command in json.loads(user.cli("--help", "--json").stdout)["commands"]] == list(
-        public_commands()
-    )
-    families = {name.split()[0] for name in public_commands() if " " in name}
-    listed = user.cli().stdout + "".join(user.cli(family, "--help").stdout for family in families)
-    assert all(command.cli_name in listed for command in public_commands().values())
-    assert "--task-file FILE" in user.cli("run", "--help").stdout
-    assert not user.paths.state.exists()
-
-
 def test_a_call_imports_nothing_heavy(user):
     user.ok("list")
     command = [sys.executable, "-X", "importtime", "-m", "fleet", "list"]
@@ -79,6 +67,7 @@ def test_a_call_imports_nothing_heavy(user):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "fleet.client" in imported
     assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}
+    assert not imported & {"fleet.cli.examples", "fleet.cli.help", "fleet.cli.help_groups"}
 
 
 @pytest.mark.parametrize(
@@ -108,10 +97,3 @@ def test_a_second_command_cannot_take_a_name():
     function_of(public_commands()["stop"])
     with pytest.raises(ValueError, match="already defines the command 'stop'"):
         registry.command("stop")(lambda call: None)
-
-
-@pytest.mark.parametrize("name", ["land", "reintegrate"])
-def test_land_is_the_name_in_the_help_and_reintegrate_is_the_name_for_scripts(name):
-    command = parse([name, "api"]).command
-    assert help.text(command).startswith("usage: agent_fleet land ID")
-    assert help.as_json(command)["name"] == "reintegrate"

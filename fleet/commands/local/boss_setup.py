@@ -16,13 +16,28 @@ def setup(
     context: LocalContext,
     *,
     harness: Annotated[
-        list[str] | None, Arg("Of manager, worker, scout or adversary; alone, of all.", "[ROLE=]NAME")
+        list[str] | None,
+        Arg(
+            "Use this harness for one ROLE (`manager`, `worker`, `scout` or `adversary`), or without `ROLE=` for "
+            "all four.",
+            "[ROLE=]NAME",
+        ),
     ] = None,
-    model: Annotated[list[str] | None, Arg("The model of one role; alone, of all.", "[ROLE=]MODEL")] = None,
-    effort: Annotated[list[str] | None, Arg("The effort of one role; alone, of all.", "[ROLE=]EFFORT")] = None,
-    apply: Annotated[bool, Arg("Save it in the config, instead of only showing it.", for_people=True)] = False,
+    model: Annotated[
+        list[str] | None, Arg("Use this model for one ROLE, or without `ROLE=` for all four.", "[ROLE=]MODEL")
+    ] = None,
+    effort: Annotated[
+        list[str] | None,
+        Arg("Use this reasoning effort for one ROLE, or without `ROLE=` for all four.", "[ROLE=]EFFORT"),
+    ] = None,
+    apply: Annotated[
+        bool, Arg("Save the choices in the config. Without this flag, they are only shown.", for_people=True)
+    ] = False,
 ) -> BossSetupResult:
-    """Choose the harness, model and effort of each of the four roles. Routing chooses what you leave out."""
+    """Choose the harness, model and effort for each of the four roles in a Boss run.
+
+    Routing chooses whatever you leave out.
+    """
     choices = boss_team.parse_choices(harness=harness, model=model, effort=effort)
     team = boss_team.resolve(choices, paths=context.paths, cwd=context.cwd, env=context.env)
     result = BossSetupResult(team=team, applied=apply)

@@ -1,25 +1,34 @@
-"""Shell completion. These commands run very often, so they import no more than they need."""
+"""Defines the commands for shell completion. They run very often, so they import no more than they need."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 from fleet.commands.registry import Arg, command
+from fleet.manifest import COMMAND_ALIASES, first_words
 from fleet.services import completion
 from fleet.services.completion import Completions, CompletionScript
 from fleet.services.local_context import LocalContext
 
 
 @command("completion", where="here", served="people", reads=True)
-def print_script(context: LocalContext, shell: Annotated[str, Arg("bash, zsh or fish.")]) -> CompletionScript:
-    """Print the script that completes commands, flags and worker ids.
+def print_script(
+    context: LocalContext,
+    shell: Annotated[str, Arg("The shell to write the script for, which is `bash`, `zsh` or `fish`.")],
+) -> CompletionScript:
+    """Print a script with which your shell completes commands, flags and worker ids.
 
-    In your shell's start-up file: eval "$(agent_fleet completion bash)"
+    To turn completion on, put the line from the example in your shell's start-up file.
     """
     return completion.script_for(shell)
 
 
 @command("complete-word", where="here", hidden=True)
-def complete_word(context: LocalContext, words: Annotated[list[str], Arg("The line so far.")]) -> Completions:
+def complete_word(
+    context: LocalContext, words: Annotated[list[str], Arg("The words of the command line so far.")]
+) -> Completions:
     """List what the last word could become. It starts no daemon."""
-    return completion.complete(context, words)
+    first, *rest = words
+    if not rest:
+        return {"words": sorted(word for word in first_words() if word.startswith(first))}
+    return completion.complete(context, [COMMAND_ALIASES.get(first, first), *rest])

@@ -11,11 +11,11 @@ from fleet.wire import Json
 
 @command("config path", where="here", reads=True)
 def path(context: LocalContext) -> ConfigPathResult:
-    """Print the path of the config file in use, which need not exist."""
+    """Print the path of the config file, even if the file does not exist yet."""
     return config_file.locate(context)
 
 
 @command("config schema", where="here", served="people", reads=True)
 def schema(context: LocalContext) -> Json:
-    """Print the config's JSON Schema."""
+    """Print the JSON Schema of the config file."""
     return config_file.schema()

@@ -13,11 +13,11 @@ from fleet.wire import Json
 
 @command("doctor", where="here", reads=True)
 def check_machine(
-    client: Client, *, fix: Annotated[bool, Arg("Do the fixes that need no root.", for_people=True)] = False
+    client: Client, *, fix: Annotated[bool, Arg("Apply the fixes that do not need root.", for_people=True)] = False
 ) -> DoctorResult:
-    """Check this machine, by starting each harness and each sandbox for real.
+    """Check that this machine can run workers, by starting each harness and each sandbox.
 
-    It changes nothing, and calls no model. The exit status is 1 if any check fails.
+    The checks call no model, and change nothing unless you give `--fix`. The exit status is 1 if any check fails.
     """
     return doctor.check_machine(client, fix=fix)
 

@@ -17,18 +17,21 @@ def models(
     client: Client,
     *,
     harness: OnlyHarness = None,
-    refresh: Annotated[bool, Arg("Ask again, even if the answer is cached.")] = False,
+    refresh: Annotated[bool, Arg("Ask the harnesses again, even if their answers are cached.")] = False,
 ) -> ModelsResult:
-    """List the models that each installed harness offers, with their efforts.
+    """List the models that each installed harness offers, with their reasoning efforts.
 
-    The answer is cached for a day, or until the harness or its settings change. No model is called.
+    A harness's answer is cached for a day, or until the harness or its settings change. No model is called.
     """
     return list_models(client, harness, refresh=refresh)
 
 
 @command("variants", where="here", reads=True)
 def variants(
-    client: Client, model: Annotated[str, Arg("A model, as `models` lists it.")], *, harness: OnlyHarness = None
+    client: Client,
+    model: Annotated[str, Arg("The name of a model, as `models` lists it.")],
+    *,
+    harness: OnlyHarness = None,
 ) -> VariantsResult:
-    """List the efforts that a model takes, on each harness that has it."""
+    """List the reasoning efforts that a model accepts, on each harness that offers it."""
     return list_variants(client, model, harness)

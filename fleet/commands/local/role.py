@@ -19,37 +19,48 @@ def list_roles(caller: CallerContext) -> RoleListResult:
 
 @command("role show", where="here", reads=True)
 def show(
-    context: LocalContext, name: Annotated[str, Arg("A role's name, or the path of its file.", "NAME")]
+    context: LocalContext, name: Annotated[str, Arg("The name of a role, or the path of its file.", "NAME")]
 ) -> RoleShowResult:
-    """Show a role as a worker would get it, and what of it holds on which harness."""
+    """Show a role as a worker would get it, and which parts each harness can enforce."""
     return RoleService(context).show(name)
 
 
 @command("role validate", where="here", reads=True)
 def validate(
     context: LocalContext,
-    names: Annotated[list[str] | None, Arg("Names, files or folders. By default, every role.", "NAME")] = None,
+    names: Annotated[
+        list[str] | None,
+        Arg("The roles to check, as names, files or folders. By default, every role is checked.", "NAME"),
+    ] = None,
     *,
-    strict: Annotated[bool, Arg("Also fail on an unknown key or value.")] = False,
+    strict: Annotated[bool, Arg("Also fail if a role has an unknown key or value.")] = False,
 ) -> RoleValidationResult:
-    """Check roles. The exit status is 1 if one is broken."""
+    """Check roles for mistakes.
+
+    The exit status is 1 if a role is broken.
+    """
     return RoleService(context).validate(names, strict=strict)
 
 
 @command("role compose", where="here", reads=True)
 def compose(
     context: LocalContext,
-    names: Annotated[list[str], Arg("The roles to stack, in order.", "NAME")],
+    names: Annotated[list[str], Arg("The roles to combine, in order.", "NAME")],
     *,
-    dry_run: Annotated[bool, Arg("Accepted for clarity: this never changes anything.")] = False,
-    show_prompt: Annotated[bool, Arg("Include the whole prompt.")] = False,
-    summary_only: Annotated[bool, Arg("Leave the fields out.")] = False,
+    dry_run: Annotated[bool, Arg("This flag has no effect, because the command never changes anything.")] = False,
+    show_prompt: Annotated[bool, Arg("Also show the whole prompt.")] = False,
+    summary_only: Annotated[bool, Arg("Show only the summary, without the individual fields.")] = False,
 ) -> RoleComposeResult:
-    """Show what a stack of roles comes to: each field, who set it, and by which rule."""
+    """Show the result of combining roles, with the role and the rule that set each field."""
     return RoleService(context).compose(names, show_prompt=show_prompt, summary_only=summary_only)
 
 
 @command("role remove", where="here", served="people", destroys=True)
-def remove(context: LocalContext, name: Annotated[str, Arg("A role in your own store.")]) -> RoleFileResult:
-    """Delete a role from your own store. Workers that have it keep it."""
+def remove(
+    context: LocalContext, name: Annotated[str, Arg("The name of a role that you have installed or created.")]
+) -> RoleFileResult:
+    """Delete a role that you have installed or created.
+
+    Workers that already have the role keep it.
+    """
     return RoleService(context).remove(name)

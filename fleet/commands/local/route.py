@@ -16,22 +16,25 @@ from fleet.services.route import preview_spawn
 def route(
     caller: CallerContext, task: Annotated[str | None, TASK] = None, **options: Unpack[SpawnFlags]
 ) -> RouteResult:
-    """Show what spawn would choose, and why, from the same arguments.
+    """Show what `spawn` would choose with the same arguments, and why.
 
-    It starts nothing, and needs no systemd.
+    The command shows the harness, launch profile, model, effort and permission profile. It starts nothing, and does not
+    need systemd.
     """
     return preview_spawn(caller, options)
 
 
 @command("profiles", where="either", scope="controller", reads=True)
 def profiles(
-    caller: CallerContext, *, harness: Annotated[str | None, Arg("Only this harness's.", "NAME")] = None
+    caller: CallerContext,
+    *,
+    harness: Annotated[str | None, Arg("List only the launch profiles of this harness.", "NAME")] = None,
 ) -> ProfilesResult:
-    """List the launch profiles: the ways to start each harness."""
+    """List the launch profiles, which say how each harness is started."""
     return harnesses.launch_profiles(caller, harness)
 
 
 @command("capabilities", where="either", reads=True)
 def capabilities(caller: CallerContext) -> CapabilitiesResult:
-    """List the harnesses and what each can do, and what each sandbox was last proved to hold."""
+    """List what each harness can do, and which promises each sandbox held when it was last tested."""
     return harnesses.capabilities(caller)

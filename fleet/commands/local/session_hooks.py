@@ -12,7 +12,9 @@ from fleet.wire import Json
 
 
 @command("news", where="here", hidden=True)
-def news(client: Client, *, after: Annotated[int, Arg("The `after` of the last call.")] = 0) -> Json:
+def news(
+    client: Client, *, after: Annotated[int, Arg("Continue from the `after` that the last call returned.")] = 0
+) -> Json:
     """Run `await-news` for an extension, until its harness closes our standard input, as it does by dying."""
 
     def hang_up_with_the_harness() -> None:

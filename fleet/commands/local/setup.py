@@ -13,13 +13,14 @@ from fleet.services.setup import set_up
 @command("setup", where="here", served="people")
 def setup(
     context: LocalContext,
-    harness: Annotated[str, Arg("claude, codex, pi or opencode.")],
+    harness: Annotated[str, Arg("The coding agent to set up, which is `claude`, `codex`, `pi` or `opencode`.")],
     *,
-    execute: Annotated[bool, Arg("Make the changes, instead of only showing them.")] = False,
-    remove: Annotated[bool, Arg("Undo an earlier setup. This too needs --execute.")] = False,
+    execute: Annotated[bool, Arg("Make the changes. Without this flag, they are only shown.")] = False,
+    remove: Annotated[bool, Arg("Undo an earlier setup. Without `--execute`, the changes are only shown.")] = False,
 ) -> SetupResult:
-    """Let a harness of yours manage workers: give it our tools, a skill, and word of finished workers.
+    """Set up your own coding agent to manage workers.
 
+    The agent gets agent-fleet's MCP tools, a skill that explains them, and a way to learn that a worker has finished.
     Your other settings are kept.
     """
     return set_up(context, harness, execute=execute, remove=remove)

@@ -13,16 +13,20 @@ from fleet.wire import OPERATOR, Json
 
 @command("shutdown", where="here", served="people", destroys=True)
 def shutdown(client: Client) -> ShutdownResult:
-    """Stop every worker, the daemon and the timer, and the private systemd if this fleet has one.
+    """Stop every worker, the daemon and the cleanup timer.
 
-    Conversations are kept. The next command starts what it needs again.
+    If this fleet has a private systemd, that stops too. Conversations are kept, and the next command starts whatever it
+    needs again.
     """
     return _take_down(client, with_timer=False)
 
 
 @command("uninstall", where="here", served="people", destroys=True)
 def uninstall(client: Client) -> UninstallResult:
-    """Shut down, and remove every unit of ours. Your config and the state folder are kept."""
+    """Shut down, and remove all of agent-fleet's systemd units.
+
+    Your config and the state folder are kept.
+    """
     return UninstallResult(**dict(_take_down(client, with_timer=True)), state=str(client.paths.state))
 
 

@@ -20,11 +20,17 @@ _HANG_UP_SECONDS = 20
 
 @command("shell", where="here", served="people")
 def shell(
-    client: Client, id: WorkerId, *, command: Annotated[str | None, Arg("Run only this.", "CMD", short="-c")] = None
+    client: Client,
+    id: WorkerId,
+    *,
+    command: Annotated[
+        str | None, Arg("Run this command and exit, instead of opening an interactive shell.", "CMD", short="-c")
+    ] = None,
 ) -> None:
-    """Open a shell in a worker's sandbox, with its environment and workspace.
+    """Open a shell in a worker's sandbox, with the worker's environment and files.
 
-    A worker that is awake goes on beside you. For any other, the sandbox is started without its harness.
+    If the worker is awake, it keeps working while you use the shell. Otherwise the sandbox is started without the
+    harness.
     """
     status = _attach(client, {"id": id, "command": command})
     if status and command:
@@ -33,9 +39,10 @@ def shell(
 
 @command("open", where="here", served="people")
 def open_worker(client: Client, id: WorkerId) -> None:
-    """Take over a worker's conversation, in its harness's own interface and the same sandbox.
+    """Take over a worker's conversation in its harness's own interface.
 
-    Its mail waits until you exit. It then goes on, and knows all that was said.
+    The harness runs in the worker's sandbox. Messages to the worker wait until you exit. The worker then goes on, and
+    knows everything that was said.
     """
     check_terminal("open", f"to send it a message: agent_fleet ask {id} TEXT")
     _attach(client, {"id": id, "harness": True})

@@ -14,18 +14,32 @@ from fleet.wire import Json
 
 @command("versions", where="here", reads=True)
 def versions(context: LocalContext) -> VersionsResult:
-    """Show our version and each harness's, how it was installed, and the latest there."""
+    """Show the installed and the latest version of agent-fleet and of each harness.
+
+    The command also shows how each program was installed, and looks for the latest version in the same place.
+    """
     return updates.versions(context)
 
 
 @command("update", where="here", reads=True)
 def update(
     client: Client,
-    names: Annotated[list[str] | None, Arg("agent-fleet, or harnesses. By default, all.", "NAME")] = None,
+    names: Annotated[
+        list[str] | None,
+        Arg(
+            "The programs to update, which are `agent-fleet` or harnesses. By default, all of them are included.",
+            "NAME",
+        ),
+    ] = None,
     *,
-    execute: Annotated[bool, Arg("Run the commands, instead of only showing them.", for_people=True)] = False,
+    execute: Annotated[
+        bool, Arg("Run the update commands. Without this flag, they are only shown.", for_people=True)
+    ] = False,
 ) -> UpdateResult:
-    """Show the commands that update agent-fleet and each harness, from where each was installed."""
+    """Show or run the commands that update agent-fleet and each harness.
+
+    Each program is updated from the place that it was installed from.
+    """
     return updates.update(client, names, execute=execute)
 
 

@@ -1,0 +1,83 @@
+"""Says under which heading the help shows each command and each flag."""
+
+from __future__ import annotations
+
+# This is all that a plain `--help` lists. Each text fits on one line of the narrowest terminal.
+EVERYDAY = {
+    "Give work to agents": {
+        "run": "Do one task, and print the reply.",
+        "spawn": "Start a worker that stays for more messages.",
+        "send": "Send a worker a message.",
+        "ask": "Send a message, and wait for the reply.",
+        "wait": "Wait until workers are done.",
+        "interrupt": "End a worker's current turn.",
+        "stop": "Stop workers.",
+    },
+    "See what they are doing": {
+        "list": "List your workers.",
+        "top": "Watch every worker in a live dashboard.",
+        "status": "Show one worker in detail.",
+        "logs": "Print a worker's transcript.",
+        "inbox": "Read your unread replies and questions.",
+    },
+    "Review and keep their work": {
+        "diff": "Show the changes in a worker's workspace.",
+        "land": "Bring those changes into your repository.",
+        "shell": "Open a shell in a worker's sandbox.",
+    },
+    "Run a team": {
+        "task": "Keep a backlog, and have workers do it.",
+        "pipeline": "Take one task through several roles.",
+    },
+    "Set up": {
+        "doctor": "Check that this machine can run workers.",
+        "config": "Show or change the settings.",
+        "setup": "Let your own coding agent manage workers.",
+    },
+}
+
+# `--help --all` and the reference group every command by its first word.
+COMMAND_GROUPS = {
+    "Give work to agents": "run spawn send ask broadcast wait interrupt stop",
+    "See what they are doing": "list top status logs inbox history usage events",
+    "Review and keep their work": "diff land shell open",
+    "Run a team": "task pipeline schedule boss",
+    "Talk within a team": "intercom choices adopt",
+    "Share files, links and notes": "file link scratch",
+    "Choose roles, harnesses and permissions": "route role profiles permissions capabilities models variants",
+    "Keep or delete workers": "renew hibernate forget prune cleanup",
+    "Use inside a worker": "complete memory skill",
+    "Connect your own coding agent": "setup mcp call",
+    "Set up and maintain": "doctor config completion versions update shutdown uninstall",
+}
+
+_WAITING = "Waiting"
+_LANDING = "Workspace and landing"
+_NEW_WORKER = {
+    "Name and role": "id fresh role instructions tools scope",
+    "Harness and model": "harness profile model effort tier subagents",
+    "Where it works": "cwd worktree no_worktree base review",
+    "Sandbox": "permission_profile read write env network allow_host",
+    "Budgets and failures": "max_cost max_tokens max_turns on_limit restart",
+}
+_PIPELINE = {_LANDING: "worktree base target mode check", "Budgets": "max_cost max_minutes"}
+_DRAIN_CHOICES = {"Who does it in a drain": "role pipeline harness"}
+
+# The headings of each command that has more than a few flags, with the names of the parameters under each.
+FLAG_GROUPS = {
+    "spawn": _NEW_WORKER,
+    "route": _NEW_WORKER,
+    "run": {"This run": "check timeout ephemeral", **_NEW_WORKER},
+    "land": {"What lands, and where": "mode target summary", "Checks": "check allow dry_run", _WAITING: "timeout"},
+    "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},
+    "pipeline run": {"What to run": "stages harness flag dry_run", **_PIPELINE, _WAITING: "detach timeout"},
+    "schedule add": {"What to run": "role pipeline harness flag", **_PIPELINE},
+    "boss create": {_LANDING: "base target mode check", "Budgets": "rounds max_cost max_minutes"},
+    "task create": {"The task": "body priority needs", **_DRAIN_CHOICES},
+    "task update": {"The task": "title body priority needs note", "Its state": "reopen approve", **_DRAIN_CHOICES},
+    "task drain": {
+        "Who does the tasks": "workers role pipeline harness",
+        _LANDING: "base target mode check",
+        _WAITING: "detach timeout",
+    },
+}
