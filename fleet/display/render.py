@@ -13,7 +13,7 @@ from fleet.display import (
     render_work,
     render_workers,
 )
-from fleet.display.text import Renderer
+from fleet.display.text import Renderer, counted
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
@@ -65,7 +65,7 @@ def streamed_entry(command: str, entry: Json, *, with_worker: bool) -> str | Non
 
 
 def unread_notice(command: str, document: Json) -> str | None:
-    """Return the line that tells a caller of its unread mail, unless it has none or the result has said so."""
+    """Return the line that tells a caller of its unread inbox items, unless it has none or the result has said so."""
     if not document.get("unread") or command == "greeting":
         return None
-    return f"{document['unread']} unread: agent_fleet inbox"
+    return f"Your inbox has {counted(document['unread'], 'unread item')}: agent_fleet inbox"

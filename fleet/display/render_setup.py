@@ -91,10 +91,11 @@ def _route(document: Json) -> str:
         [str(each["rank"]), each["harness"], "chosen" if each["chosen"] else "passed over", each["reason"]]
         for each in document["candidates"]
     ]
+    unchecked = ", and ".join(document["unchecked"])
     parts = [
         f"A worker would use {launch_settings(document)}.",
         table([["RANK", "HARNESS", "RESULT", "WHY"], *rows]) if rows else "",
-        f"Routing did not check {'; '.join(document['unchecked'])}." if document["unchecked"] else "",
+        f"Only starting the worker can confirm {unchecked}." if unchecked else "",
     ]
     return "\n\n".join(filter(None, parts))
 

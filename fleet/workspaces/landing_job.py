@@ -76,7 +76,7 @@ def _hint_for_caller(landing: Landing, hint_for_worker: str) -> str:
         f"or enter its sandbox with `agent_fleet shell {worker.id}`, and do this there: {steps}",
     ]
     if not job.parent:  # A pipeline adds its own way to go on.
-        lines.append("then run this command again")
+        lines.append("then repeat the `land` command")
     return "\n".join(lines)
 
 

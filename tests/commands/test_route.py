@@ -13,7 +13,7 @@ def test_route_needs_no_systemd_and_starts_nothing(user):
     for command in (["route"], ["profiles"], ["permissions"], ["capabilities"], ["config"], ["config", "schema"]):
         assert user.ok(*command) and user.cli(*command).stdout
     text = user.cli("route", "--role=builder", "--effort=max").stdout
-    assert "claude-safe" in text and "Codex has no effort 'max'" in text and "unchecked: that it has a login" in text
+    assert "claude-safe" in text and "Codex has no effort 'max'" in text and "confirm that it has a login" in text
     assert "would need --cwd" in user.ok("route", cwd=user.home)["warnings"][0]
     assert user.fails("route", "--cwd=~")["error"]["code"] == "bad_workspace"
     assert not user.paths.state.exists() and systemctl("list-units", "--no-legend", f"{user.paths.name}*") == ""

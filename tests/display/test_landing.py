@@ -4,6 +4,7 @@ import shlex
 
 from fleet.display import render_teams, render_work
 from tests.support import roles
+from tests.support.mcp import Session
 from tests.support.work import build, commit, commit_as_user, subjects
 
 
@@ -28,7 +29,7 @@ def test_land_reports_each_time_that_it_sends_a_conflict_back_and_its_hint_resol
     assert len(sent_back) == 2 and all("Merge conflict in README.md" in line for line in sent_back)
     hint = json.loads(done.stdout)["error"]["hint"]
     assert "agent_fleet ask one" in hint and "in the workspace" not in hint
-    shell, merge = re.findall("`(.*?)`", hint)
+    shell, merge, _ = re.findall("`(.*?)`", hint)
     tiny.cli(*shell.split()[1:], "-c", f"{merge}; {commit('README.md', 'both')}")
     assert tiny.ok("land", "one")["landing"]["outcome"] == "merged"
     assert (tiny.repo / "README.md").read_text() == "both\n"
@@ -46,3 +47,10 @@ def test_task_list_says_why_a_task_failed_and_what_to_do():
     text = render_teams.RENDERERS["task list"]({"tasks": [task | {"reason": reason}, task | {"id": "2"}]})
     assert "Task 1 needs you: there is no key\n  first this\n  or that\n" in text
     assert text.endswith("Its notes say why: agent_fleet task show 2")
+
+
+def test_a_tool_s_result_has_no_progress_among_its_warnings(tiny):
+    build(tiny, "one", commit("a"))
+    with Session(tiny, "mcp", "stdio", "--all", manager="operator") as session:
+        result = session.call("reintegrate", id="one")
+    assert result["landing"]["outcome"] == "fetched" and "warnings" not in result

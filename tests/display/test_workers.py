@@ -69,7 +69,7 @@ def test_status_lists_the_promises_only_if_asked_or_if_one_has_ended_the_worker(
     assert "the first promise" in render_status.status({"worker": worker}, verbose=True)
     worker["reason"] = {"code": "sandbox", "message": "it is not safe", "hint": ""}
     failed = render_status.status({"worker": worker})
-    assert "BROKEN  the second promise (why)" in failed and "every required" not in failed
+    assert "BROKEN  the second promise (why)" in failed and "required promises" not in failed
 
 
 def test_status_says_that_it_has_cut_a_long_task(worker):
