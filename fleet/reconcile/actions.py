@@ -1,4 +1,4 @@
-"""Defines the facts that the reconcile rules are told, and the steps that they may return."""
+"""Defines the facts that the reconcile rules are told, and the directives that they may return."""
 
 from __future__ import annotations
 
@@ -63,19 +63,19 @@ class FleetFacts:
     awaited: Set[str] = frozenset()
 
 
-class Step:
+class Directive:
     """Is the base of all that a rule returns: an action to take now, or a time to run the rules again."""
 
 
 @dataclass(frozen=True)
-class Recheck(Step):
+class Recheck(Directive):
     """Run the rules again at this time of day, even if nothing has changed."""
 
     at: float
 
 
-class Action(Step):
-    """Is the base of the steps that the supervisor carries out."""
+class Action(Directive):
+    """Is the base of the directives that the supervisor carries out."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class OnWorker(Action):
     worker: Worker
 
 
-class Admit(OnWorker):
+class BeginRun(OnWorker):
     """Begin a run of a queued or hibernated worker."""
 
 

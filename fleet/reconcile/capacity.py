@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from fleet.model.states import AWAKE, State
 from fleet.model.worker import Worker
 from fleet.reconcile import lease, restarts
-from fleet.reconcile.actions import Admit, FleetFacts, Hibernate, Queue, Recheck, Step, WorkerFacts
+from fleet.reconcile.actions import BeginRun, Directive, FleetFacts, Hibernate, Queue, Recheck, WorkerFacts
 
 # Nothing tells us of a change to the config, or that a worker's leftover processes have ended.
 _RECHECK_SECONDS = 2
 
 
-def steps(workers: Sequence[WorkerFacts], now: float, fleet: FleetFacts) -> Iterator[Step]:
-    """Yield the steps for all the workers that are waiting to start."""
+def directives(workers: Sequence[WorkerFacts], now: float, fleet: FleetFacts) -> Iterator[Directive]:
+    """Yield the directives for all the workers that are waiting to start."""
     candidates = []
     for facts in filter(_wants_to_run, workers):
         worker = facts.worker
@@ -27,13 +27,13 @@ def steps(workers: Sequence[WorkerFacts], now: float, fleet: FleetFacts) -> Iter
             candidates.append(worker)
     if candidates:
         candidates.sort(key=lambda worker: _place_in_queue(worker, now))
-        yield from _admit(candidates, workers, now=now, fleet=fleet)
+        yield from _begin_runs(candidates, workers, now=now, fleet=fleet)
 
 
-def _admit(
+def _begin_runs(
     candidates: Sequence[Worker], workers: Sequence[WorkerFacts], *, now: float, fleet: FleetFacts
-) -> Iterator[Step]:
-    """Admit each candidate that there is room for, make room for it, or else keep it queued."""
+) -> Iterator[Directive]:
+    """Begin a run of each candidate if there is room. Otherwise make room for it, or keep it queued."""
     harness_limits = fleet.config.max_workers_per_harness
     awake = [each.worker for each in workers if each.worker.state in AWAKE and not each.worker.launch.is_utility]
     # Each of these leaves, or can be made to, and so is room for one more.
@@ -47,7 +47,7 @@ def _admit(
         if has_room or _is_exempt(worker, awake, fleet):
             if not worker.launch.is_utility:
                 awake.append(worker)
-            yield Admit(worker)
+            yield BeginRun(worker)
             continue
         replaced = next((each for each in leaving if not harness_is_full or each.launch.harness == harness), None)
         if replaced:
@@ -60,7 +60,7 @@ def _admit(
             yield from _keep_queued(worker, f"maxWorkers is {fleet.max_workers}", now)
 
 
-def _keep_queued(worker: Worker, why: str, now: float, *, needs_help: bool = False) -> Iterator[Step]:
+def _keep_queued(worker: Worker, why: str, now: float, *, needs_help: bool = False) -> Iterator[Directive]:
     if worker.state is not State.QUEUED or worker.held_by != why:
         yield Queue(worker, why, needs_help)
     yield Recheck(now + _RECHECK_SECONDS)

@@ -18,13 +18,13 @@ from fleet.model.worker import Worker
 from fleet.reconcile.actions import (
     Action,
     Checkpoint,
+    Directive,
     Expire,
     FleetFacts,
     Hibernate,
     MarkStalled,
     Recheck,
     SendNudge,
-    Step,
     WorkerFacts,
 )
 
@@ -37,7 +37,7 @@ class _Scheduled(NamedTuple):
     action: Action
 
 
-def steps(facts: WorkerFacts, now: float, fleet: FleetFacts) -> Iterator[Step]:
+def directives(facts: WorkerFacts, now: float, fleet: FleetFacts) -> Iterator[Directive]:
     """Yield each action that is due, and a recheck for each that is not due yet."""
     if facts.quiet_until is not None and fleet.tick < facts.quiet_until:
         yield Recheck(now + facts.quiet_until - fleet.tick)

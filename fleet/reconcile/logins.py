@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fleet.reconcile.actions import InstallToken, LoginState, Recheck, RenewLogin, Step, WorkerFacts
+from fleet.reconcile.actions import Directive, InstallToken, LoginState, Recheck, RenewLogin, WorkerFacts
 
 # A login that stays due is renewed again this often.
 RENEW_AGAIN_SECONDS = 60
@@ -13,32 +13,32 @@ RENEW_AGAIN_SECONDS = 60
 RENEWAL_WAIT_SECONDS = 120
 
 
-class LoginSteps(NamedTuple):
-    """Holds the steps for one worker's login, and says whether its messages must wait for a renewal."""
+class LoginDirectives(NamedTuple):
+    """Holds the directives for one worker's login, and says whether its messages must wait for a renewal."""
 
-    steps: list[Step]
+    directives: list[Directive]
     is_renewing: bool
 
 
-def keep_fresh(facts: WorkerFacts, now: float) -> LoginSteps:
-    """Return the steps for a worker that needs its login now. An idle worker does not, and so sets no timer."""
+def keep_fresh(facts: WorkerFacts, now: float) -> LoginDirectives:
+    """Return the directives for a worker that needs its login now. An idle worker does not, and so sets no timer."""
     worker, login = facts.worker, facts.login
     if login is None or (worker.limited_until or 0) > now:
-        return LoginSteps([], is_renewing=False)
-    steps, is_renewing = _renew_if_due(facts, login, now)
+        return LoginDirectives([], is_renewing=False)
+    directives, is_renewing = _renew_if_due(facts, login, now)
     # The first token lets a person in, and an interface may read its login only once, so that token must be fresh.
     person_waits = is_renewing and worker.has_no_harness and worker.token is None
     if login.token != worker.token and not person_waits:
-        steps.append(InstallToken(worker, login.token))
-    return LoginSteps(steps, is_renewing)
+        directives.append(InstallToken(worker, login.token))
+    return LoginDirectives(directives, is_renewing)
 
 
-def _renew_if_due(facts: WorkerFacts, login: LoginState, now: float) -> LoginSteps:
+def _renew_if_due(facts: WorkerFacts, login: LoginState, now: float) -> LoginDirectives:
     if login.renewing_since is not None:
         end_of_wait = login.renewing_since + RENEWAL_WAIT_SECONDS
         if now < end_of_wait:
-            return LoginSteps([Recheck(end_of_wait)], is_renewing=True)
-        return LoginSteps([], is_renewing=False)
+            return LoginDirectives([Recheck(end_of_wait)], is_renewing=True)
+        return LoginDirectives([], is_renewing=False)
     last_renewal = -math.inf if login.last_renewal is None else login.last_renewal
     is_rejected = any(
         # After the clock has been set back, an old rejection must not look newer than every renewal.
@@ -48,5 +48,5 @@ def _renew_if_due(facts: WorkerFacts, login: LoginState, now: float) -> LoginSte
     due = max(login.renew_at, last_renewal + RENEW_AGAIN_SECONDS)
     if is_rejected or now >= due:
         renewal = RenewLogin(login.keeper, facts.worker, login.token if is_rejected else None)
-        return LoginSteps([renewal], is_renewing=True)
-    return LoginSteps([Recheck(due)], is_renewing=False)
+        return LoginDirectives([renewal], is_renewing=True)
+    return LoginDirectives([Recheck(due)], is_renewing=False)

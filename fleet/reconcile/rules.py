@@ -13,7 +13,7 @@ from fleet.model.states import READY, Delivery, State
 from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.reconcile import actions, capacity, lease, logins, reasons
-from fleet.reconcile.actions import Action, FleetFacts, Recheck, Step, WorkerFacts
+from fleet.reconcile.actions import Action, Directive, FleetFacts, Recheck, WorkerFacts
 
 # After a restart of the daemon, the caller of `run` has this long to come back.
 TETHER_SECONDS = 10
@@ -33,16 +33,16 @@ class Decision(NamedTuple):
 def reconcile(workers: Sequence[WorkerFacts], units: Mapping[str, Unit], now: float, fleet: FleetFacts) -> Decision:
     """Apply every rule to the workers and their units."""
     rules = _WorkerRules(now, fleet, _accounts_probing_a_limit(workers, fleet))
-    steps = [step for facts in workers for step in rules.steps(facts, units.get(facts.worker.unit))]
-    steps += capacity.steps(workers, now, fleet)
-    steps += _clear_stray_units(workers, units)
+    directives = [directive for facts in workers for directive in rules.directives(facts, units.get(facts.worker.unit))]
+    directives += capacity.directives(workers, now, fleet)
+    directives += _clear_stray_units(workers, units)
 
     to_take: list[Action] = []
-    for step in steps:
-        is_repeat = isinstance(step, actions.RenewLogin) and step in to_take
-        if isinstance(step, Action) and not is_repeat:
-            to_take.append(step)
-    times = [step.at for step in steps if isinstance(step, Recheck) and step.at < math.inf]
+    for directive in directives:
+        is_repeat = isinstance(directive, actions.RenewLogin) and directive in to_take
+        if isinstance(directive, Action) and not is_repeat:
+            to_take.append(directive)
+    times = [directive.at for directive in directives if isinstance(directive, Recheck) and directive.at < math.inf]
     return Decision(to_take, min(times, default=None))
 
 
@@ -55,8 +55,8 @@ class _WorkerRules:
         # An account joins this set when one of its messages is offered after a cool-down, and the others then wait.
         self._probing_accounts = probing_accounts
 
-    def steps(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
-        """Yield the steps for one worker."""
+    def directives(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Directive]:
+        """Yield the directives for one worker."""
         worker = facts.worker
         has_run = worker.state not in (State.QUEUED, State.HIBERNATED)
         caller_deadline = math.inf if facts.alone_since is None else facts.alone_since + TETHER_SECONDS
@@ -77,7 +77,7 @@ class _WorkerRules:
             elif worker.state in READY:
                 yield from self._while_ready(facts)
 
-    def _while_starting(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
+    def _while_starting(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Directive]:
         worker = facts.worker
         deadline = max(worker.clock.started, facts.start_counts_from) + worker.launch.start_seconds
         if self._fleet.tick >= deadline:
@@ -87,21 +87,21 @@ class _WorkerRules:
         if unit is None:
             yield actions.StartUnit(worker)
 
-    def _while_ready(self, facts: WorkerFacts) -> Iterator[Step]:
+    def _while_ready(self, facts: WorkerFacts) -> Iterator[Directive]:
         worker = facts.worker
         if worker.has_no_harness != bool(worker.at_terminal):
             yield actions.SwitchTerminalMode(worker)
         elif worker.has_no_harness:
-            yield from logins.keep_fresh(facts, self._now).steps
+            yield from logins.keep_fresh(facts, self._now).directives
         elif facts.shim_deadline is not None and self._fleet.tick >= facts.shim_deadline:
             yield actions.GiveUpOnShim(worker)
         else:
             if facts.shim_deadline is not None:
                 yield self._recheck_at_tick(facts.shim_deadline)
-            yield from lease.steps(facts, self._now, self._fleet)
+            yield from lease.directives(facts, self._now, self._fleet)
             yield from self._next_work(facts)
 
-    def _next_work(self, facts: WorkerFacts) -> Iterator[Step]:
+    def _next_work(self, facts: WorkerFacts) -> Iterator[Directive]:
         worker = facts.worker
         texts = [message for message in facts.open_messages if message.kind == "text"]
         if worker.over_budget and texts:
@@ -117,10 +117,10 @@ class _WorkerRules:
         elif worker.launch.one_shot and not worker.tethered:
             yield _stop(worker, "its one task ended")
 
-    def _deliver(self, facts: WorkerFacts) -> Iterator[Step]:
+    def _deliver(self, facts: WorkerFacts) -> Iterator[Directive]:
         """Offer the next message. One is in flight at a time, but a steer may join it."""
         login = logins.keep_fresh(facts, self._now)
-        yield from login.steps
+        yield from login.directives
         if login.is_renewing or not facts.shim_connected:
             return
         queued = [message for message in facts.open_messages if message.state is Delivery.QUEUED]
@@ -130,7 +130,7 @@ class _WorkerRules:
             # A steer waits until the turn has begun, or it might start one of its own.
             yield from (actions.Offer(facts.worker, message) for message in queued if message.steer)
 
-    def _offer_or_hold(self, worker: Worker, message: Message) -> Iterator[Step]:
+    def _offer_or_hold(self, worker: Worker, message: Message) -> Iterator[Directive]:
         """Offer a message that begins a turn, unless the worker's account is in a cool-down."""
         cooldown = self._fleet.cooldowns.get(worker.account_key)
         will_not_wait = worker.launch.on_limit == "fail"
@@ -148,7 +148,7 @@ class _WorkerRules:
             if self._now < cooldown.until:
                 yield Recheck(min(cooldown.until, self._now + _LONGEST_SLEEP_SECONDS))
 
-    def _while_stopping(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Step]:
+    def _while_stopping(self, facts: WorkerFacts, unit: Unit | None) -> Iterator[Directive]:
         if unit and unit.running:
             if not unit.stopping:
                 yield actions.StopUnit(facts.worker.unit)
@@ -172,7 +172,7 @@ def _accounts_probing_a_limit(workers: Sequence[WorkerFacts], fleet: FleetFacts)
     return accounts
 
 
-def _clear_stray_units(workers: Sequence[WorkerFacts], units: Mapping[str, Unit]) -> Iterator[Step]:
+def _clear_stray_units(workers: Sequence[WorkerFacts], units: Mapping[str, Unit]) -> Iterator[Directive]:
     """Stop or release each unit that belongs to none of the workers."""
     recorded = {facts.worker.unit for facts in workers}
     for name, unit in units.items():

@@ -41,8 +41,8 @@ class ActionExecutor:
     async def carry_out(self, action: actions.Action) -> None:
         """Carry out one action, or skip it if it no longer applies."""
         match action:
-            case actions.Admit():
-                await self._admit(action)
+            case actions.BeginRun():
+                await self._begin_run(action)
             case actions.StartUnit(worker):
                 await self._start_unit(worker)
             case actions.Offer(worker, message):
@@ -73,7 +73,7 @@ class ActionExecutor:
             case actions.OnWorker():
                 lifecycle.apply(self._records, self._paths, action)
 
-    async def _admit(self, action: actions.Admit) -> None:
+    async def _begin_run(self, action: actions.BeginRun) -> None:
         worker = self._records.workers.current(action.worker)
         if environment.is_revoked(self._paths, worker.spawn_id):
             self._records.workers.begin_stop(worker, State.STOPPED, reasons.REVOKED)
@@ -94,7 +94,7 @@ class ActionExecutor:
             return
         preparation = self._preparer.preparation_of(worker)
         if not preparation.done():
-            return  # Its end asks for another step.
+            return  # Its end asks for another pass of the loop.
         with self._failing_only(worker):
             spec = preparation.result()
             record_backup.save_record(self._paths, worker)

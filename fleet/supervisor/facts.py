@@ -34,14 +34,14 @@ class Facts(NamedTuple):
 
 
 class FactGatherer:
-    """Builds the facts for each step of the loop."""
+    """Builds the facts for each pass of the loop."""
 
     def __init__(self, core: Core, units: UnitCache, preparer: Preparer) -> None:
         self._core = core
         self._units = units
         self._preparer = preparer
         self._daemon_started = time.monotonic()
-        # The facts of an idle worker are kept until it or the config changes, so a large fleet costs a step little.
+        # The facts of an idle worker are kept until it or the config changes, so a large fleet costs a pass little.
         self._idle_facts: dict[str, WorkerFacts] = {}
         self._config_of_idle_facts: object = None
 

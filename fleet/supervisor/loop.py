@@ -16,12 +16,12 @@ from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
 from fleet.workers.core import Core
 
-# The loop waits this long after a step that could not write the database.
+# The loop waits this long after a pass that could not write the database.
 _RETRY_SECONDS = 2
 
 
 class Supervisor:
-    """Repeats one step for as long as the daemon lives: gather the facts, decide, and act."""
+    """Loops for as long as the daemon lives. Each pass gathers the facts, decides, and acts."""
 
     def __init__(self, core: Core, preparer: Preparer) -> None:
         self._core = core
@@ -29,7 +29,7 @@ class Supervisor:
         self._units = UnitCache(core.runner, self._needs_reconcile.set)
         self._gatherer = FactGatherer(core, self._units, preparer)
         self._executor = ActionExecutor(core, self._units, preparer)
-        # The next step is due at this time on the monotonic clock, even if nothing changes.
+        # The next pass is due at this time on the monotonic clock, even if nothing changes.
         self._deadline: float | None = None
 
     async def start(self) -> None:
@@ -38,22 +38,22 @@ class Supervisor:
         await recovery.recover(self._core)
         self._needs_reconcile.set()
         while self._needs_reconcile.is_set():
-            await self._step()
+            await self._make_pass()
 
     async def run(self) -> NoReturn:
-        """Take a step after each change, and at each deadline."""
+        """Make a pass after each change, and at each deadline."""
         while True:
             seconds_left = None if self._deadline is None else self._deadline - time.monotonic()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds_left):
                     await self._needs_reconcile.wait()
             try:
-                await self._step()
+                await self._make_pass()
             except sqlite3.Error:  # Whoever calls meanwhile is told. The shims keep their events.
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._deadline = time.monotonic()
 
-    async def _step(self) -> None:
+    async def _make_pass(self) -> None:
         self._needs_reconcile.clear()
         facts = await self._gatherer.gather()
         actions, deadline = reconcile(facts.workers, facts.units, facts.now, facts.fleet)

@@ -1,4 +1,4 @@
-"""Remembers the states of the fleet's units, so that a step asks systemd only after a change."""
+"""Remembers the states of the fleet's units, so that the loop asks systemd only after a change."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class UnitCache:
         await self._runner.watch_units(self.invalidate)
 
     def invalidate(self) -> None:
-        """Drop the list, and ask for another step."""
+        """Drop the list, and ask for another pass of the loop."""
         self._units = None
         self._change_count += 1
         self._on_change()

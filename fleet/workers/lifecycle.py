@@ -31,7 +31,7 @@ def apply(records: Records, paths: FleetPaths, action: actions.OnWorker) -> None
     match action:
         case actions.BeginStop(_, ending, reason):
             records.workers.begin_stop(worker, ending, reason)
-        case actions.Admit() if worker.state in (State.QUEUED, State.HIBERNATED):
+        case actions.BeginRun() if worker.state in (State.QUEUED, State.HIBERNATED):
             _begin_run(records, paths, worker)
         case actions.Queue() if worker.state in (State.QUEUED, State.HIBERNATED):
             _queue(records, worker, action)

@@ -30,7 +30,7 @@ def timeline(worker, messages=(), minutes=100):
     found = []
     for minute in range(minutes):
         conditions = FleetFacts(Config(hibernateAfterMinutes=None), tick=minute * 60)
-        for action in lease.steps(WorkerFacts(worker, messages), 10**9, conditions):
+        for action in lease.directives(WorkerFacts(worker, messages), 10**9, conditions):
             found += [] if isinstance(action, Recheck) else [(minute, type(action))]
             worker.clock.checkpoints = getattr(action, "number", worker.clock.checkpoints)
             worker.stalled |= isinstance(action, MarkStalled)
