@@ -13,6 +13,7 @@ from fleet import __version__
 
 TEMPORARY = "agent-fleet-temporary-"
 PACKAGE = Path(__file__).resolve().parent
+_MAX_LOG_BYTES = 2**20
 
 
 def data_folder(name: str) -> Path:
@@ -78,6 +79,15 @@ def tail(path: Path, lines: int = 10) -> str:
             return "\n".join(log.read().decode(errors="replace").splitlines()[-lines:])
     except OSError:
         return ""
+
+
+def trim_log(log: Path) -> None:
+    """Cut a log file that has grown past its limit back to its last lines."""
+    try:
+        if log.stat().st_size > _MAX_LOG_BYTES:
+            log.write_text(tail(log, 50) + "\n")  # The file is not replaced, since its writer has it open.
+    except OSError:
+        pass  # The log may have gone with its run.
 
 
 def write_atomically(path: Path, text: str, *, sync: bool = True) -> None:

@@ -43,20 +43,23 @@ async def execute(services: Services, request: RequestContext, command: Command,
         arguments = remove_secrets(services.requests, request, command=command, arguments=arguments)
     validated = _arguments_model(command.name).model_validate(arguments)
     try:
-        outcome = function_of(command)(first_argument(services, request, command), **dict(validated))
-        result = result_json(await outcome if inspect.isawaitable(outcome) else outcome)
+        result = result_json(await call_function(services, request, command, dict(validated)))
     except FleetError as error:
         withhold_host_details(request.principal, error)
-        error.details |= services.requests.footer(request)
+        error.details |= services.requests.footer(request).to_json()
         raise
     if result is None or command.name in _REFUSAL_COMMANDS:
         return result  # Nobody would see a footer, and a worker's notice is given only once.
-    return result | services.requests.footer(request)
+    return result | services.requests.footer(request).to_json()
 
 
-def first_argument(services: Services, request: RequestContext, command: Command) -> object:
-    """Return what a command's function takes first. One that can run without the daemon never gets its services."""
-    return services.caller_contexts.of(request) if command.where == "either" else Call(request, services)
+async def call_function(services: Services, request: RequestContext, command: Command, arguments: Json) -> Any:
+    """Call a command's function with checked arguments. One that can run without the daemon never gets its services."""
+    function = functools.partial(function_of(command), **arguments)
+    if command.where == "either":
+        return await services.local_commands.run(request, function)
+    outcome = function(Call(request, services))
+    return await outcome if inspect.isawaitable(outcome) else outcome
 
 
 @functools.cache

@@ -41,11 +41,11 @@ async def hibernate(
 
 
 @command("history", scope="controller", reads=True)
-def history(
+async def history(
     call: Call,
     *,
     all: Annotated[bool, Arg("List the workers of every manager, and not only yours.")] = False,
     limit: Annotated[int, Arg("Show this many of the latest workers.", "N")] = 200,
 ) -> HistoryResult:
     """List every worker that still has a record, whether it is live or has ended."""
-    return call.services.status.history(call.request, everyone=all, limit=limit)
+    return await call.services.status.history(call.request, everyone=all, limit=limit)

@@ -151,7 +151,7 @@ class _Exchange:
             caller_cwd=spawn_options.cwd,
             env=context.env,
         )
-        await admission.admit(self.records, context.core.paths, spawn)
+        await admission.admit(context.core, spawn)
 
     async def _until_closed(self, message_id: str) -> Message:
         """Wait for a message to be answered or to fail, and record what it cost."""

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,9 +14,10 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.paths import FleetPaths, tail
+from fleet.paths import trim_log
 from fleet.reconcile import lease
 from fleet.routing.route import SpawnOptions
+from fleet.runner.interface import FolderKind
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.workers.core import Core
 from fleet.workers.deletion import forget as delete_record
@@ -28,7 +27,6 @@ from fleet.workspaces import delete, release
 from fleet.workspaces.lookup import occupants_of
 
 _DAY_SECONDS = 86400
-_MAX_LOG_BYTES = 2**20
 # Any more deletions than this wait for the next cleanup.
 _MAX_DELETIONS = 500
 # The flags are spelled out, because the repository's own settings could hide a change.
@@ -62,7 +60,7 @@ class _FolderRule(NamedTuple):
     """Says when each of some folders is due: once it is unused, and has not changed for `seconds`."""
 
     kind: Kind
-    folders: Iterable[Path]
+    folders: FolderKind
     seconds: float
     is_unused: Callable[[Path], bool]
     reason: str
@@ -101,14 +99,8 @@ async def forget(core: Core, worker: Worker, env: Mapping[str, str], *, discard:
 async def trim(core: Core) -> None:
     """Cut the database's history and the log files back to their limits."""
     core.records.store.trim()
-    await asyncio.to_thread(_trim_logs, core.paths)
-
-
-def _trim_logs(paths: FleetPaths) -> None:
-    for log in (paths.daemon_log, *paths.run_folder("").glob("*/shim.log")):
-        with contextlib.suppress(OSError):
-            if log.stat().st_size > _MAX_LOG_BYTES:
-                log.write_text(tail(log, 50) + "\n")  # The file is not replaced, since its writer has it open.
+    await asyncio.to_thread(trim_log, core.paths.daemon_log)
+    await core.runner.trim_shim_logs()
 
 
 async def _run(deletion: Deletion) -> Outcome:
@@ -272,15 +264,15 @@ def _old_jobs(core: Core) -> Iterator[Deletion]:
 async def _unused_folders(core: Core) -> list[Deletion]:
     """Return the folders of runs, conversations and package caches that no worker has used for long enough."""
     deletions = []
-    for rule in await _folder_rules(core):
-        for path in await asyncio.to_thread(_unchanged_for, rule.folders, rule.seconds):
+    for rule in _folder_rules(core):
+        for path in await core.runner.old_folders(rule.folders, rule.seconds):
             if rule.is_unused(path):
                 run = functools.partial(_delete_folder, core, path, rule.is_unused)
                 deletions.append(Deletion(rule.kind, str(path), rule.reason, run=run))
     return deletions
 
 
-async def _folder_rules(core: Core) -> list[_FolderRule]:
+def _folder_rules(core: Core) -> list[_FolderRule]:
     paths, store, config = core.paths, core.records.store, core.config_cache.config
 
     def is_unused_run(path: Path) -> bool:
@@ -295,35 +287,26 @@ async def _folder_rules(core: Core) -> list[_FolderRule]:
 
     runs = _FolderRule(
         kind="folder",
-        folders=[*await core.runner.run_folders(), *paths.spawn_folder("").glob("*")],
+        folders="run",
         seconds=60 * config.orphan_runtime_retention_minutes,
         is_unused=is_unused_run,
         reason="its run has no record",
     )
     conversations = _FolderRule(
         kind="folder",
-        folders=paths.state.glob("workers/*/*") if config.prune_stopped_workers_on_cleanup else [],
+        folders="conversation",
         seconds=config.dirty_stopped_worker_retention_days * _DAY_SECONDS,
         is_unused=is_unused_conversation,
         reason="no worker has this conversation",
     )
     caches = _FolderRule(
         kind="cache",
-        folders=paths.state.glob("caches/*"),
+        folders="cache",
         seconds=config.stopped_worker_retention_days * _DAY_SECONDS,
         is_unused=is_unused_cache,
         reason="no worker has used it lately",
     )
-    return [runs, conversations, caches]
-
-
-def _unchanged_for(folders: Iterable[Path], seconds: float) -> list[Path]:
-    old = []
-    for path in folders:
-        with contextlib.suppress(FileNotFoundError):  # A run may end, and take its folder with it.
-            if os.lstat(path).st_mtime < time.time() - seconds:
-                old.append(path)
-    return old
+    return [runs, conversations, caches] if config.prune_stopped_workers_on_cleanup else [runs, caches]
 
 
 async def _delete_folder(core: Core, path: Path, is_unused: Callable[[Path], bool]) -> None:

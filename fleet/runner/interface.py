@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from fleet.entry_points import Script
+from fleet.launch.resolve import LaunchPlan
 from fleet.model.unit import Unit
 from fleet.model.worker import Billing, Subscription, Worker
 from fleet.reconcile.actions import LoginState
+from fleet.routing.route import SpawnOptions
 from fleet.wire import Json
 from fleet.wire_types import Finding, Plan
 
 SandboxKind = Literal["namespaces", "landlock", "none"]
+FolderKind = Literal["run", "conversation", "cache"]
 
 
 class RunSpec(NamedTuple):
@@ -80,6 +83,19 @@ class Runner(Protocol):
 
     # Starting a run.
 
+    async def plan_launch(
+        self,
+        options: SpawnOptions,
+        *,
+        worker_id: str | None,
+        earlier: Worker | None,
+        fresh: bool,
+        caller_cwd: str | None,
+        env: Mapping[str, str],
+        leaves_workspace: bool,
+    ) -> LaunchPlan:
+        """Plan a launch from the host's settings, programs and folders. `launch/resolve.py` explains the arguments."""
+
     async def find_program(self, worker: Worker) -> str | None:
         """Return where the program of a worker's harness is now, or None if it is no longer installed."""
 
@@ -127,11 +143,17 @@ class Runner(Protocol):
     async def shim_log(self, run_id: str) -> str:
         """Return the last lines that a run's shim and proxy have logged."""
 
-    async def run_folders(self) -> list[Path]:
-        """Return every folder that a run has, or has left behind. Each is named by the id of its run."""
+    async def trim_shim_logs(self) -> None:
+        """Cut the log of each run's shim back to its limit."""
+
+    async def old_folders(self, kind: FolderKind, seconds: float) -> list[Path]:
+        """Return the folders of one kind that have not changed for this long, whether or not they are in use.
+
+        The folder of a run or a conversation is named by its id, and a conversation's is inside its worker's.
+        """
 
     async def delete_run_folder(self, folder: Path) -> None:
-        """Delete one of the folders that `run_folders` returns."""
+        """Delete one of the folders of runs that `old_folders` returns."""
 
     async def delete_run(self, run_id: str) -> None:
         """Delete all the folders of a run that has no processes left."""

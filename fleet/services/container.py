@@ -15,6 +15,7 @@ from fleet.services.intercom import IntercomService
 from fleet.services.job_tracker import JobTracker
 from fleet.services.landing import LandingService
 from fleet.services.lifetime import LifetimeService
+from fleet.services.local_commands import LocalCommands
 from fleet.services.memory import MemoryService
 from fleet.services.messaging import MessageSender, MessagingService
 from fleet.services.pipelines import PipelineService
@@ -33,7 +34,6 @@ from fleet.services.terminals import TerminalService
 from fleet.services.transcripts import TranscriptService
 from fleet.services.usage import UsageService
 from fleet.services.waiting import WaitingService
-from fleet.services.worker_authority import CallerContexts
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
 
@@ -88,5 +88,5 @@ class Services:
         self.memory = MemoryService(core.records, access, core.paths)
 
         # Routing, roles and the host.
-        self.caller_contexts = CallerContexts(core.records, core.paths, access)
+        self.local_commands = LocalCommands(core, access)
         self.probes = ProbeService(core, access)

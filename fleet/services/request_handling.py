@@ -11,6 +11,7 @@ from fleet.manifest.model import Command
 from fleet.model.principal import Principal
 from fleet.model.states import AWAKE, ENDED, Delivery
 from fleet.model.worker import Worker
+from fleet.results.footer import Footer
 from fleet.services.request import AgentProcess, Drain, RequestContext
 from fleet.settings import harnesses as harness_catalog
 from fleet.wire import Json
@@ -73,16 +74,16 @@ class RequestService:
         """Return these fields of a request with the caller's secrets replaced by a mark. Only a worker has any."""
         return self._records.redactor.redact_fields(principal.worker, fields) if principal.worker else fields
 
-    def footer(self, request: RequestContext) -> Json:
+    def footer(self, request: RequestContext) -> Footer:
         """Return the keys that are added to every result: the count of unread mail, and a worker's pending notice."""
         principal = request.principal
         if principal.is_operator and not request.as_tool:
-            return {}
-        footer: Json = {"unread": self._records.store.mail.count_unread(principal.mailbox)}
+            return Footer()
+        footer = Footer(unread=self._records.store.mail.count_unread(principal.mailbox))
         worker = self._records.workers.current(principal.worker) if principal.worker else None
         if worker and worker.notice and worker.state not in ENDED:
             with self._records.workers.changing(worker, needs_reconcile=False):
-                footer["notice"], worker.notice = worker.notice, ""
+                footer.notice, worker.notice = worker.notice, ""
         return footer
 
     def _prepare_for_worker(self, worker: Worker, command: Command) -> None:
@@ -105,5 +106,5 @@ class RequestService:
             config_cache.remember(request.env)
         # An agent is told that a tool is read-only. Scripts, though, rely on `list` to start the declared workers.
         if "declared_workers" in command.needs and not (command.reads and request.as_tool):
-            for warning in await admit_declared(self._records, self._core.paths, config_cache.config, request.env):
+            for warning in await admit_declared(self._core, request.env):
                 request.warn(warning)

@@ -42,17 +42,17 @@ class SpawnPlacement:
         projects = self._core.config_cache.config.projects.values()
         project_decides = spawn.worktree is None and any(project.worktree for project in projects)
         if not (spawn.worktree or project_decides or (earlier and earlier.owns_checkout)):
-            return await admission.admit(self._records, self._core.paths, spawn)
+            return await admission.admit(self._core, spawn)
 
-        planned = await admission.plan_in_thread(self._records, self._core.paths, spawn)
+        planned = await admission.plan(self._core, spawn)
         _check_resume_keeps_workspace(spawn, planned)
         if earlier and not planned.resumes and _workspace_id(planned.launch) != _workspace_id(earlier.launch):
             warnings = await delete.delete_owned_workspace(self._core, earlier, spawn.env, discard=False)
             spawn = spawn.with_warnings(warnings)
-            planned = await admission.plan_in_thread(self._records, self._core.paths, spawn)
+            planned = await admission.plan(self._core, spawn)
         if not planned.resumes and (spawn.worktree or (project_decides and create.gets_workspace_by_default(planned))):
             return await self._admit_in_new_workspace(spawn, planned)
-        return await admission.admit(self._records, self._core.paths, spawn)
+        return await admission.admit(self._core, spawn)
 
     async def _as_review(self, spawn: SpawnRequest, reviewed_id: str) -> SpawnRequest:
         """Put a spawn read-only in another worker's workspace, and add that worker's task and diff to its task."""
@@ -102,7 +102,7 @@ class SpawnPlacement:
         )
         spawn = spawn._replace(worker_id=worker_id, options=replace(spawn.options, cwd=folder))
         try:
-            return await admission.admit(self._records, core.paths, spawn.with_warnings(warnings))
+            return await admission.admit(core, spawn.with_warnings(warnings))
         except FleetError:
             await delete.delete(core, self._store.workspaces[spawn.spawn_id], spawn.env)
             raise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+import asyncio
 import time
 from collections.abc import Iterator
 
@@ -57,20 +57,19 @@ class StatusService:
         views = (self._listed(request, worker, everyone=everyone) for worker in workers)
         return ListResult(workers=(view for view in views if view))
 
-    def history(self, request: RequestContext, *, everyone: bool, limit: int) -> HistoryResult:
+    async def history(self, request: RequestContext, *, everyone: bool, limit: int) -> HistoryResult:
         """List the latest workers that have a record, oldest first. A controller sees only those that it manages."""
         principal = request.principal
         self._access.require_controller(principal, "list workers")
         sees_all = everyone and not principal.worker
-        shown = (
-            worker
-            for worker in self._store.newest_workers()
-            if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker))
-        )
-        latest = [
-            WorkerWithTask(**dict(worker_view(self._store, worker)), task=self._task(worker, _PREVIEW_CHARS))
-            for worker in itertools.islice(shown, max(0, limit))
-        ]
+        latest: list[WorkerWithTask] = []
+        for worker in self._store.newest_workers():
+            if len(latest) >= limit:
+                break
+            if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker)):
+                view = worker_view(self._store, worker)
+                latest.append(WorkerWithTask(**dict(view), task=self._task(worker, _PREVIEW_CHARS)))
+            await asyncio.sleep(0)  # There may be thousands of records to read, so other work goes on meanwhile.
         return HistoryResult(workers=latest[::-1])
 
     async def status(self, request: RequestContext, worker_id: str) -> StatusResult:

@@ -1,6 +1,6 @@
 """Accepts a spawn: checks it, plans its launch, and records the new worker with its task.
 
-Planning reads the config, the roles and PATH, so it runs in a thread. The records are then checked again and changed
+Planning reads the config, the roles and PATH, so the runner does it. The records are then checked again and changed
 without awaiting, so of two spawns of one id exactly one wins. Only the daemon's loop touches the store.
 """
 
@@ -12,13 +12,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleet.accepted_work import for_thread
-from fleet.background import in_reserved_thread
 from fleet.credentials.environment import save_environment, saved_environment
 from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts, escalation, resuming
-from fleet.launch.resolve import LaunchPlan, plan_launch
+from fleet.launch.resolve import LaunchPlan
 from fleet.launch.role_setup import save_role
 from fleet.launch.system_prompt import base_prompt
 from fleet.model.launch import Launch
@@ -29,6 +27,7 @@ from fleet.model.worker import Conversation, Worker
 from fleet.paths import FleetPaths, user_home
 from fleet.routing.route import SpawnOptions
 from fleet.workers import authorization, budgets, delegation
+from fleet.workers.core import Core
 from fleet.workers.records import Records
 
 _MOST_NAMED_WRITERS = 5
@@ -66,28 +65,20 @@ class SpawnRequest(NamedTuple):
         return self._replace(warnings=[*self.warnings, *warnings])
 
 
-async def admit(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> Worker:
+async def admit(core: Core, spawn: SpawnRequest) -> Worker:
     """Record the intent to run a worker, with its task. A repeated request gets the worker that it made before."""
-    while (worker := records.store.worker_of_spawn(spawn.spawn_id)) is None:
-        planned = await _try_to_plan(records, paths, spawn)
-        if planned and records.store.worker_of_spawn(spawn.spawn_id) is None:
-            return _commit(records, paths, spawn, planned)
+    store = core.records.store
+    while (worker := store.worker_of_spawn(spawn.spawn_id)) is None:
+        planned = await _try_to_plan(core, spawn)
+        if planned and store.worker_of_spawn(spawn.spawn_id) is None:
+            return _commit(core.records, core.paths, spawn, planned)
     return worker
 
 
-async def plan_in_thread(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan:
+async def plan(core: Core, spawn: SpawnRequest) -> LaunchPlan:
     """Return the plan that `admit` would follow, or raise the error that it would. This changes nothing."""
-    while (planned := await _try_to_plan(records, paths, spawn)) is None:
+    while (planned := await _try_to_plan(core, spawn)) is None:
         pass
-    return planned
-
-
-def plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan:
-    """Check a spawn and plan its launch, without changing anything. This blocks while it reads the settings."""
-    earlier = earlier_worker(records, spawn)
-    _check_request(records, paths, spawn, earlier)
-    planned = _plan_launch(paths, spawn, earlier)
-    _check_plan(records, spawn, planned)
     return planned
 
 
@@ -104,44 +95,43 @@ def new_id(records: Records, harness: str) -> str:
             return worker_id
 
 
-async def _try_to_plan(records: Records, paths: FleetPaths, spawn: SpawnRequest) -> LaunchPlan | None:
-    """Plan a spawn in a thread. Return None if the id's record or the workspace has changed meanwhile."""
-    earlier = earlier_worker(records, spawn)
-    _check_request(records, paths, spawn, earlier)
-    planned = await in_reserved_thread(for_thread(lambda: _plan_launch(paths, spawn, earlier), spawn.env))
+async def _try_to_plan(core: Core, spawn: SpawnRequest) -> LaunchPlan | None:
+    """Plan a spawn. Return None if the id's record or the workspace has changed meanwhile."""
+    earlier = earlier_worker(core.records, spawn)
+    await _check_request(core, spawn, earlier)
+    planned = await _plan_launch(core, spawn, earlier)
     checkout = planned.launch.checkout
-    if earlier_worker(records, spawn) != earlier or (checkout and checkouts.read(paths, checkout.id) is None):
+    if earlier_worker(core.records, spawn) != earlier or (checkout and checkouts.read(core.paths, checkout.id) is None):
         return None
-    _check_plan(records, spawn, planned)
+    _check_plan(core.records, spawn, planned)
     return planned
 
 
-def _check_request(records: Records, paths: FleetPaths, spawn: SpawnRequest, earlier: Worker | None) -> None:
+async def _check_request(core: Core, spawn: SpawnRequest, earlier: Worker | None) -> None:
     """Refuse a controller what it may not ask. The errors of planning would tell it what is on the host."""
-    parent = spawn.caller.worker
+    parent, store = spawn.caller.worker, core.records.store
     if parent is None:
         return
     if earlier:
-        authorization.check_manages(records.store, spawn.caller, earlier, "take the id")
-    delegation.check_request(
-        records.store, parent, spawn.options, caller_cwd=spawn.caller_cwd, env=spawn.env, paths=paths
+        authorization.check_manages(store, spawn.caller, earlier, "take the id")
+    await delegation.check_request(
+        store, parent, spawn.options, caller_cwd=spawn.caller_cwd, env=spawn.env, paths=core.paths
     )
 
 
-def _plan_launch(paths: FleetPaths, spawn: SpawnRequest, earlier: Worker | None) -> LaunchPlan:
-    """Plan the launch. This reads files but no record, so it may run in a thread."""
+async def _plan_launch(core: Core, spawn: SpawnRequest, earlier: Worker | None) -> LaunchPlan:
+    """Have the runner plan the launch, and keep from a sandboxed caller the warnings that it may not see."""
     parent, grants = spawn.caller.worker, spawn.options.grants
     # A controller's own variables were never its manager's, and may be passed on by name.
-    held = saved_environment(paths, parent.spawn_id, "granted") if parent else {}
+    held = saved_environment(core.paths, parent.spawn_id, "granted") if parent else {}
     variables = [f"{name}={held[name]}" if name in held else name for name in grants.env]
-    planned = plan_launch(
+    planned = await core.runner.plan_launch(
         replace(spawn.options, grants=grants.model_copy(update={"env": variables})),
         worker_id=spawn.worker_id,
         earlier=earlier,
         fresh=spawn.fresh,
         caller_cwd=spawn.caller_cwd,
         env=spawn.env,
-        paths=paths,
         leaves_workspace=spawn.leaves_workspace,
     )
     if spawn.caller.is_sandboxed:

@@ -84,7 +84,7 @@ async def _spawn_for_visit(core: Core, worker: Worker, *, request_id: str, env: 
         env=env,
         at_terminal=True,
     )
-    return await admission.admit(core.records, core.paths, spawn)
+    return await admission.admit(core, spawn)
 
 
 async def _until_harness_stopped(core: Core, worker: Worker, needs_login: bool) -> Worker:

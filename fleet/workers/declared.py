@@ -7,22 +7,21 @@ from collections.abc import Mapping
 
 from pydantic.alias_generators import to_camel
 
-from fleet.config.keys import Config, Declared
+from fleet.config.keys import Declared
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
-from fleet.paths import FleetPaths
 from fleet.routing.route import SpawnOptions, role_name
 from fleet.wire import OPERATOR
 from fleet.workers import admission
-from fleet.workers.records import Records
+from fleet.workers.core import Core
 
 
-async def admit_declared(records: Records, paths: FleetPaths, config: Config, env: Mapping[str, str]) -> list[str]:
+async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
     """Spawn each declared worker that has no record, with this caller's variables, and return any warnings."""
     warnings: list[str] = []
-    for worker_id, declared in config.workers.items():
-        if worker := records.store.worker(worker_id):
+    for worker_id, declared in core.config_cache.config.workers.items():
+        if worker := core.records.store.worker(worker_id):
             warnings += _unapplied_settings(worker, declared)
             continue
         spawn = admission.SpawnRequest(
@@ -37,7 +36,7 @@ async def admit_declared(records: Records, paths: FleetPaths, config: Config, en
             env=env,
         )
         try:
-            worker = await admission.admit(records, paths, spawn)
+            worker = await admission.admit(core, spawn)
         except FleetError as error:
             if error.code != ErrorCode.ID_TAKEN:  # Another request has started it while this one planned.
                 warnings.append(f"workers.{worker_id} in the config cannot start: {error.message}")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.accepted_work import for_thread
+from fleet.background import in_reserved_thread
 from fleet.config import keys
 from fleet.config.values import host_and_port
 from fleet.errors import ErrorCode, FleetError
@@ -33,7 +35,16 @@ class _Rights(NamedTuple):
     profile: PermissionProfile
 
 
-def check_request(
+class _AskedPaths(NamedTuple):
+    """Says which of the paths in a sandboxed controller's request it can reach itself."""
+
+    may_use_folder: bool
+    # If the folder is another worker's private workspace, this is that worker's id, and the records decide.
+    workspace_owner: str | None
+    excess_grants: list[str]
+
+
+async def check_request(
     store: Store,
     parent: Worker,
     options: SpawnOptions,
@@ -49,10 +60,18 @@ def check_request(
     held = parent.launch
     if not held.hardened:
         return
-    reach = _Reach(store, parent, caller_cwd=caller_cwd, env=env, paths=paths)
-    excess = [] if reach.may_work_in(options.cwd or ".") else [f"reading {options.cwd or caller_cwd}"]
-    for verb, granted in (("reading", options.grants.read), ("writing", options.grants.write)):
-        excess += [f"{verb} {path}" for path in granted if not reach.may_read(path)]
+
+    def look_at_paths() -> _AskedPaths:
+        return _Reach(held, caller_cwd=caller_cwd, env=env, paths=paths).look_at(options)
+
+    asked = await in_reserved_thread(for_thread(look_at_paths, env))
+    may_work_there = asked.may_use_folder
+    if asked.workspace_owner:
+        owner = store.worker(asked.workspace_owner)
+        # A workspace that has just been made for the new worker has no owner yet. `check_child` tells which it is.
+        may_work_there = owner is None or manages(store, Principal(parent.id, parent), owner)
+    excess = [] if may_work_there else [f"reading {options.cwd or caller_cwd}"]
+    excess += asked.excess_grants
     excess += _excess_variables(held, options.grants)
     if excess:
         raise _refusal(excess, f"name only your own variables, and paths that you can read, such as {held.cwd}")
@@ -98,14 +117,10 @@ def check_child(
 
 
 class _Reach:
-    """Knows which of the host's folders a sandboxed controller may ask about."""
+    """Knows which of the host's folders a sandboxed controller may ask about. It reads files, but no record."""
 
-    def __init__(
-        self, store: Store, controller: Worker, *, caller_cwd: str | None, env: Mapping[str, str], paths: FleetPaths
-    ) -> None:
-        held = controller.launch
-        self._store = store
-        self._controller = controller
+    def __init__(self, held: Launch, *, caller_cwd: str | None, env: Mapping[str, str], paths: FleetPaths) -> None:
+        self._scope = held.scope
         self._paths = paths
         self._home = user_home(env)
         self._cwd = caller_cwd or held.cwd
@@ -113,7 +128,21 @@ class _Reach:
         self._bounds = bounds(profile, env, paths)
         self._readable = [_root_of(held.cwd, self._home), *map(Path, held.grants.read), *map(Path, held.grants.write)]
 
-    def may_read(self, written: str) -> bool:
+    def look_at(self, options: SpawnOptions) -> _AskedPaths:
+        """Check the folder and the granted paths of a request."""
+        folder = options.cwd or "."
+        grants = (("reading", options.grants.read), ("writing", options.grants.write))
+        excess = [f"{verb} {path}" for verb, granted in grants for path in granted if not self._may_read(path)]
+        if self._may_read(folder):
+            return _AskedPaths(may_use_folder=True, workspace_owner=None, excess_grants=excess)
+        path = self._resolved(folder)
+        if checkout := checkout_at(path, self._paths):
+            return _AskedPaths(may_use_folder=False, workspace_owner=checkout.owner, excess_grants=excess)
+        is_a_project = self._scope == "cluster_controller" and _is_in_a_project(path, self._home)
+        may_use = is_a_project and not self._bounds.objection(path, is_workspace=True)
+        return _AskedPaths(may_use_folder=may_use, workspace_owner=None, excess_grants=excess)
+
+    def _may_read(self, written: str) -> bool:
         """Return whether the controller can read a path itself."""
         path = self._resolved(written)
         is_private_workspace = checkout_at(path, self._paths) is not None
@@ -121,18 +150,6 @@ class _Reach:
             return False
         # A folder that it can read may have hidden ones inside it.
         return is_private_workspace or not self._bounds.objection(path, is_workspace=True)
-
-    def may_work_in(self, written: str) -> bool:
-        """Return whether the controller may name a folder as the workspace of a new worker."""
-        if self.may_read(written):
-            return True
-        path, controller = self._resolved(written), self._controller
-        if checkout := checkout_at(path, self._paths):
-            owner = self._store.worker(checkout.owner)
-            # A workspace that has just been made for the new worker has no owner yet. `check_child` tells which it is.
-            return owner is None or manages(self._store, Principal(controller.id, controller), owner)
-        is_a_project = controller.launch.scope == "cluster_controller" and _is_in_a_project(path, self._home)
-        return is_a_project and not self._bounds.objection(path, is_workspace=True)
 
     def _resolved(self, written: str) -> Path:
         if "\0" in written or "\0" in self._cwd:

@@ -105,7 +105,7 @@ async def utility_sandbox(core: Core, options: SpawnOptions, env: Mapping[str, s
         caller_cwd=None,
         env=env,
     )
-    sandbox = UtilitySandbox(core, await admission.admit(core.records, core.paths, spawn))
+    sandbox = UtilitySandbox(core, await admission.admit(core, spawn))
     with core.callers.present(spawn_id):
         try:
             yield sandbox

@@ -18,8 +18,7 @@ from unittest import mock
 
 from fleet.cli import main as cli
 from fleet.client import Client
-from fleet.commands.execute import first_argument
-from fleet.commands.registry import function_of
+from fleet.commands.execute import call_function
 from fleet.credentials.environment import save_environment
 from fleet.daemon import requests
 from fleet.daemon.wiring import wire_up
@@ -165,12 +164,7 @@ class LocalServices(User):
             env=self.env,
             send_progress=lambda _: None,
         )
-
-        async def call(services):
-            outcome = function_of(command)(first_argument(services, request, command), **arguments)
-            return await outcome if asyncio.iscoroutine(outcome) else outcome
-
-        return self._finish(call(self._parts.services))
+        return self._finish(call_function(self._parts.services, request, command, arguments))
 
     def _finish(self, work):
         try:

@@ -13,9 +13,11 @@ from fleet.launch.flags import to_spawn_options
 from fleet.model.principal import Principal
 from fleet.model.states import State
 from fleet.paths import FleetPaths
+from fleet.runner.local.runner import LocalRunner
 from fleet.settings.load import load
 from fleet.store.database import Store
 from fleet.workers import admission
+from fleet.workers.core import Core
 from fleet.workers.records import Records
 
 
@@ -30,6 +32,8 @@ class Fleet:
         self.env = {"HOME": str(home), "PATH": str(home / "bin")}
         self.paths = FleetPaths("test", home / ".state", home / ".config")
         self.records = Records(Store(":memory:"), Redactor(lambda _: []))
+        runner = LocalRunner(self.paths, home / ".runtime", systemd=None, config_cache=None)
+        self.core = Core(self.paths, self.records, config_cache=None, runner=runner)
 
     async def admit(self, spawn_id=None, **flags):
         request = admission.SpawnRequest(
@@ -43,7 +47,7 @@ class Fleet:
             caller_cwd=str(self.project),
             env=self.env,
         )
-        return await admission.admit(self.records, self.paths, request)
+        return await admission.admit(self.core, request)
 
     def spawn_and_end(self, *, has_conversation, **flags):
         worker = asyncio.run(self.admit(**flags))

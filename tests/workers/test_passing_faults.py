@@ -11,7 +11,7 @@ import pytest
 from fleet.model.states import State
 from fleet.model.unit import Unit
 from fleet.model.worker import Clock
-from fleet.reconcile.actions import Admit, FleetFacts, GiveUpOnShim, WorkerFacts
+from fleet.reconcile.actions import BeginRun, FleetFacts, GiveUpOnShim, WorkerFacts
 from fleet.reconcile.rules import reconcile
 from fleet.settings import watch as settings_watch
 from fleet.settings.watch import ConfigWatch
@@ -192,7 +192,7 @@ def test_a_clock_that_is_set_back_delays_neither_a_restart_nor_the_end_of_a_cool
 def test_a_restart_waits_by_the_monotonic_clock(clock, now, tick, starts):
     worker = a_worker(State.QUEUED, clock=clock, queued_at=1000, not_before=1016)
     actions, deadline = reconcile([WorkerFacts(worker)], {}, now, FleetFacts(tick=tick))
-    assert (actions, deadline) == (([Admit(worker)], None) if starts else ([], now + 6))
+    assert (actions, deadline) == (([BeginRun(worker)], None) if starts else ([], now + 6))
 
 
 def test_a_shim_that_stays_away_has_a_deadline():

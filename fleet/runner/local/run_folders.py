@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fleet.errors import FleetError
-from fleet.paths import FleetPaths, delete_tree
+from fleet.paths import FleetPaths, delete_tree, trim_log
 from fleet.runner.local import quarantine
 
 _FEW_FILES = 200
@@ -20,9 +20,10 @@ def shim_log(paths: FleetPaths, run_id: str) -> Path:
     return paths.run_folder(run_id) / "shim.log"
 
 
-def list_all(paths: FleetPaths, runtime: Path) -> list[Path]:
-    """Return the folders of all runs, both in the state folder and in the runtime folder."""
-    return [*paths.run_folder("").glob("*"), *paths.run_runtime_dir(runtime, "").glob("*")]
+def trim_shim_logs(paths: FleetPaths) -> None:
+    """Cut the log of each run's shim back to its limit."""
+    for folder in paths.run_folder("").glob("*"):
+        trim_log(shim_log(paths, folder.name))
 
 
 def delete_folder(folder: Path) -> None:

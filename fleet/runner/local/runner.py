@@ -5,25 +5,37 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import fnmatch
+import functools
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from fleet.accepted_work import settings_loader
+from fleet.accepted_work import for_thread, settings_loader
 from fleet.background import in_reserved_thread, in_the_background
 from fleet.credentials.environment import saved_environment
 from fleet.credentials.logins import KEEPER_UNITS, Logins
 from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
+from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, tail
 from fleet.reconcile.actions import LoginState
-from fleet.runner.interface import FleetUnits, Process, Runner, RunSpec
-from fleet.runner.local import processes, programs, quarantine, run_folders, run_spec, sandbox_reports, staged_code
+from fleet.routing.route import SpawnOptions
+from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
+from fleet.runner.local import (
+    old_folders,
+    processes,
+    programs,
+    quarantine,
+    run_folders,
+    run_spec,
+    sandbox_reports,
+    staged_code,
+)
 from fleet.sandbox.fallback import namespace_probe
 from fleet.settings.cache import ConfigCache
 from fleet.systemd import cgroups, diagnosis, install
@@ -83,6 +95,30 @@ class LocalRunner(Runner):
         return running or [path.name for path in slice_folder.glob(pattern) if cgroups.folder_is_populated(path)]
 
     # Starting a run.
+
+    async def plan_launch(
+        self,
+        options: SpawnOptions,
+        *,
+        worker_id: str | None,
+        earlier: Worker | None,
+        fresh: bool,
+        caller_cwd: str | None,
+        env: Mapping[str, str],
+        leaves_workspace: bool,
+    ) -> LaunchPlan:
+        plan = functools.partial(
+            plan_launch,
+            options,
+            worker_id=worker_id,
+            earlier=earlier,
+            fresh=fresh,
+            caller_cwd=caller_cwd,
+            env=env,
+            paths=self._paths,
+            leaves_workspace=leaves_workspace,
+        )
+        return await in_reserved_thread(for_thread(plan, env))
 
     async def find_program(self, worker: Worker) -> str | None:
         return await programs.locate(worker, self._paths, self._config_cache)
@@ -146,8 +182,11 @@ class LocalRunner(Runner):
     async def shim_log(self, run_id: str) -> str:
         return tail(run_folders.shim_log(self._paths, run_id))
 
-    async def run_folders(self) -> list[Path]:
-        return run_folders.list_all(self._paths, self._runtime)
+    async def trim_shim_logs(self) -> None:
+        await asyncio.to_thread(run_folders.trim_shim_logs, self._paths)
+
+    async def old_folders(self, kind: FolderKind, seconds: float) -> list[Path]:
+        return await asyncio.to_thread(old_folders.find, self._paths, self._runtime, kind=kind, seconds=seconds)
 
     async def delete_run_folder(self, folder: Path) -> None:
         await asyncio.to_thread(run_folders.delete_folder, folder)
