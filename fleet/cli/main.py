@@ -21,6 +21,11 @@ from fleet.manifest.model import Command
 from fleet.wire import Json
 
 _UNREAD_INPUT = "standard input has data that was not read; add --stdin to append it, or </dev/null to silence this"
+# A file that comes from a path has no text that --stdin could append to.
+_UNREAD_INPUT_OF_FILE = (
+    "standard input has data that was not read; to share it, write --stdin and --name in place of the path, "
+    "or add </dev/null to silence this"
+)
 
 
 def main(worker_socket: str | None = None) -> NoReturn:
@@ -52,6 +57,7 @@ class _CommandLine:
         self._own_warnings: list[str] = []
         self._printed_warnings: set[str] = set()
         self._ignores_stdin = False
+        self._unread_input_warning = _UNREAD_INPUT
 
     def run(self) -> int:
         """Parse and run the command, print its result or its error, and return the exit status."""
@@ -127,13 +133,15 @@ class _CommandLine:
         for warning in self._own_warnings:
             self._warn(warning)
         self._ignores_stdin = invocation.ignores_stdin
+        if "path" in invocation.arguments:
+            self._unread_input_warning = _UNREAD_INPUT_OF_FILE
         if self._ignores_stdin:
-            streams.watch_for_input(lambda: self._warn(_UNREAD_INPUT))
+            streams.watch_for_input(lambda: self._warn(self._unread_input_warning))
 
     def _finish_warnings(self, result: Json) -> None:
         """Print the result's warnings that have not been printed, and add those of the command line to the result."""
         if self._ignores_stdin and streams.has_waiting_input():
-            self._own_warnings.append(_UNREAD_INPUT)
+            self._own_warnings.append(self._unread_input_warning)
         if "warnings" in result:
             result["warnings"] = [*self._own_warnings, *result["warnings"]]
         for warning in result.get("warnings", self._own_warnings):

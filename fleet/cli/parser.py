@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from types import ModuleType
 from typing import NamedTuple, NoReturn
 
-from fleet.cli import hints, streams
+from fleet.cli import streams
 from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.manifest.arguments import check_values, empty_flag_error, ineffective_flags, refuse_empty_flags
@@ -43,7 +44,7 @@ class _Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         """Raise a usage error."""
-        raise hints.refused_flag(self._command, message)
+        raise _hints().refused_flag(self._command, message)
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
@@ -87,8 +88,7 @@ def _is_family(word: str) -> bool:
 def _parse_arguments(command: Command, words: list[str], literal_words: list[str]) -> Invocation:
     parameters, main_text = command.parameters, command.main_text
     flags, rest = _flag_parser(command).parse_known_args(words)
-    _refuse_unknown_flags(command, rest, literal_words)
-    warnings: list[str] = []
+    warnings = _check_unknown_flags(command, rest, literal_words)
     given = _flag_values(parameters, vars(flags), warnings)
     _take_positionals(command, rest + literal_words, given)
     if given.get("stages") and given.get("stdin") and "task" not in given and "name" in given:
@@ -98,7 +98,7 @@ def _parse_arguments(command: Command, words: list[str], literal_words: list[str
         _append_stdin(main_text, given, warnings)
     for parameter in parameters:
         if parameter.default is REQUIRED and parameter.name not in given:
-            raise hints.missing_argument(command, parameter)
+            raise _hints().missing_argument(command, parameter)
     arguments = {parameter.key: given[parameter.name] for parameter in parameters if parameter.name in given}
     check_values(command, arguments)
     refuse_empty_flags(command, arguments)
@@ -117,14 +117,23 @@ def command_named(argv: list[str]) -> Command | None:
         return None
 
 
-def _refuse_unknown_flags(command: Command, words: list[str], literal_words: list[str]) -> None:
-    """Refuse a leftover word that looks like a flag. A text of several words may start with a dash."""
+def _check_unknown_flags(command: Command, words: list[str], literal_words: list[str]) -> list[str]:
+    """Refuse a leftover word that looks like a flag. A text of several words may start with a dash.
+
+    A word such as `--name=two words` could be either. It is taken as a text if the command has an argument left for
+    it, and this returns a warning that says so.
+    """
     positionals = words + literal_words
+    warnings = []
     for index, word in enumerate(words):
-        # `--name="two words"` could be a text too, but only if the command has an argument left for it.
-        flag = word if hints.has_room_for(command, positionals) else word.partition("=")[0]
-        if flag.startswith("-") and len(flag.split()) == 1:
-            raise hints.unknown_flag(command, positionals, index)
+        flag = word.partition("=")[0]
+        if not flag.startswith("-") or len(flag.split()) > 1:
+            continue
+        if len(word.split()) == 1 or not _hints().has_room_for(command, positionals):
+            raise _hints().unknown_flag(command, positionals, index)
+        if "=" in word:
+            warnings.append(f"there is no flag {flag}, so {shorten(word, 80)!r} is taken as an argument")
+    return warnings
 
 
 def _take_command(words: list[str]) -> Command | None:
@@ -139,9 +148,9 @@ def _take_command(words: list[str]) -> Command | None:
         member = _take_word(words, _flags_with_values(name))
         family, name = name, f"{name} {member}" if member else name
         if name not in COMMANDS:
-            raise hints.unknown_member(family, member)
+            raise _hints().unknown_member(family, member)
     if name not in COMMANDS:
-        raise hints.unknown_command(name)
+        raise _hints().unknown_command(name)
     return COMMANDS[name]
 
 
@@ -210,7 +219,7 @@ def _take_positionals(command: Command, words: list[str], given: Json) -> None:
             return
         given[parameter.name], *words = words
     if words:
-        raise hints.unexpected_argument(command, words[0], given=set(given))
+        raise _hints().unexpected_argument(command, words[0], given=set(given))
 
 
 def _take_files(command: Command, given: Json) -> bool:
@@ -218,10 +227,12 @@ def _take_files(command: Command, given: Json) -> bool:
     paths = {each: given[f"{each.name}_file"] for each in command.parameters if f"{each.name}_file" in given}
     stdin_readers = sum(path in _STDIN_NAMES for path in paths.values()) + bool(given.get("stdin"))
     if stdin_readers > 1:
-        raise hints.usage_error(command, "only one text can come from standard input", "name a file for the other text")
+        raise _hints().usage_error(
+            command, "only one text can come from standard input", "name a file for the other text"
+        )
     for parameter, path in paths.items():
         if parameter.name in given:
-            raise hints.usage_error(
+            raise _hints().usage_error(
                 command, f"give the {parameter.name} itself or {parameter.flag}-file, not both", "leave one of them out"
             )
         given[parameter.name] = _read_text(path)
@@ -257,3 +268,10 @@ def _read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         message = f"cannot read {name}: byte {error.start} is not valid {error.encoding.upper()}"
         raise FleetError(ErrorCode.USAGE, message, "save it as UTF-8, or convert it with iconv") from error
+
+
+def _hints() -> ModuleType:
+    """Return the module that explains mistakes. It is imported here so that a correct line does not wait for it."""
+    from fleet.cli import hints
+
+    return hints

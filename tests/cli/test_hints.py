@@ -62,6 +62,17 @@ def test_a_lone_dash_is_told_how_to_read_standard_input():
     assert "write --stdin in place of the -" in refusal("run -")
 
 
+def test_a_misspelt_flag_that_is_taken_for_the_task_gets_a_warning():
+    [warning] = parse(["spawn", "--instruction=be brief"]).warnings
+    assert warning == "there is no flag --instruction, so '--instruction=be brief' is taken as an argument"
+    assert parse(["spawn", "--", "--instruction=be brief"]).warnings == parse(["spawn", "- set x=1"]).warnings == []
+
+
+def test_unread_input_beside_a_path_gets_a_hint_that_works(user):
+    assert "--stdin and --name in place of the path" in user.cli("file", "add", "README.md", stdin="a log").stderr
+    assert user.ok("file", "add", "--stdin", "--name=log", stdin="a log")["artifact"]["size"] == 5
+
+
 @pytest.mark.parametrize("name", HIDDEN)
 def test_a_hidden_command_is_neither_suggested_nor_completed(name):
     assert name not in refusal(f"{name}x").partition(": ")[2]

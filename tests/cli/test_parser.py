@@ -67,7 +67,7 @@ def test_a_call_imports_nothing_heavy(user):
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
     assert "fleet.client" in imported
     assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}
-    assert not imported & {"fleet.cli.examples", "fleet.cli.help", "fleet.cli.help_groups"}
+    assert not imported & {"fleet.cli.examples", "fleet.cli.help", "fleet.cli.help_groups", "fleet.cli.hints"}
 
 
 @pytest.mark.parametrize(
