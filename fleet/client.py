@@ -141,7 +141,9 @@ class Client:
                 self.set_up(replace=True, failed_socket=tried_socket)
             except ConnectionError:
                 if self._hung_up:
-                    raise FleetError(ErrorCode.INTERRUPTED, "the call was cancelled, or made again") from None
+                    raise FleetError(
+                        ErrorCode.INTERRUPTED, "the call was cancelled, or a repeat of it took its place"
+                    ) from None
                 if accepted_at and time.monotonic() - accepted_at > _HEALTHY_SECONDS:
                     failures = 0
                 elif self.worker_socket:
@@ -354,7 +356,7 @@ class Client:
         if self.worker_socket:
             return FleetError(ErrorCode.DAEMON, problem, "try again later")
         log = tail(self.paths.daemon_log)
-        hint = f"see {self.paths.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without it"
+        hint = f"see {self.paths.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without a daemon"
         return FleetError(ErrorCode.DAEMON, f"{problem}\n{log}".rstrip(), hint)
 
 

@@ -37,7 +37,7 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
     except FleetError as error:
         if in_worker or not command.fallback or error.code not in DAEMON_FAULTS:
             raise
-        client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
+        client.on_note({"warning": f"{error.message}\nThe command asks systemd directly instead."})
         return result_json(_load(command.fallback)(client, **keywords))
 
 

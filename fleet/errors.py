@@ -153,6 +153,8 @@ class ErrorCode(StrEnum):
 # The errors that mean that the daemon cannot serve any request.
 DAEMON_FAULTS = (ErrorCode.DAEMON, ErrorCode.DATABASE, ErrorCode.STATE_IN_USE, ErrorCode.SYSTEM)
 _EXIT_STATUS = {ErrorCode.USAGE: 2, ErrorCode.RATE_LIMIT: 75, ErrorCode.TIMEOUT: 124}
+# These kinds of name are shorter in an error's code than in its message.
+_NOUNS = {"profile": "launch profile", "scratch": "scratch note"}
 # An error may quote its input, which can be of any size. The end of a failed check's output still fits.
 _LONGEST_MESSAGE, _LONGEST_HINT, _LONGEST_NAME = 9000, 2000, 200
 
@@ -202,7 +204,7 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
     name, names = shorten(name, _LONGEST_NAME), sorted(known)
     return FleetError(
         ErrorCode("unknown_" + kind.replace(" ", "_")),
-        f"cannot find {kind} {name!r}",
+        f"cannot find {_NOUNS.get(kind, kind)} {name!r}",
         did_you_mean(name, names) or otherwise or f"choose from: {', '.join(names)}",
     )
 

@@ -3,10 +3,11 @@
 import ast
 import functools
 import re
+import shlex
 
 import pytest
 
-from fleet.cli.parser import COMMON_FLAGS
+from fleet.cli.help import COMMON_FLAGS
 from fleet.config.keys import Config
 from fleet.config.suggestions import key_paths
 from fleet.manifest import COMMAND_ALIASES, COMMANDS, public_commands
@@ -41,7 +42,8 @@ def strings_in(node):
 
 def fault_in(command_line):
     """Return why a user could not run this command line, or None. The line lacks the program's name."""
-    words = command_line.rstrip(".").split()
+    # Quoted words, and those after `--`, are a text or another program's command line.
+    words = re.sub(r'"[^"]*"| -- .*', "", command_line).rstrip(".").split()
     words[0] = COMMAND_ALIASES.get(words[0], words[0])
     if VALUE in words[0] or words[0].isupper() or words[0].startswith("--"):
         return None
@@ -114,3 +116,43 @@ def test_only_a_caller_who_gave_both_choices_is_told_not_both(services, words, o
     neither = services.fails(*words, status=2)["error"]
     assert "not both" not in neither["message"] and other_choice.partition("=")[0] in neither["hint"]
     assert "not both" in services.fails(*words, one_choice, other_choice, status=2)["error"]["message"]
+
+
+def follow(user, hint):
+    """Run each command that a hint names, as it is written, and require it to succeed."""
+    lines = COMMAND_LINE.findall(hint)
+    assert lines, hint
+    for line in lines:
+        user.ok(*shlex.split(line))
+
+
+def test_the_hint_for_a_schedule_whose_name_is_taken_frees_the_name(tiny):
+    add = ("schedule", "add", "nightly", "yearly", "--role=builder")
+    tiny.ok(*add, "tidy up")
+    follow(tiny, tiny.fails(*add, "something else")["error"]["hint"])
+    tiny.ok(*add, "something else")
+
+
+def test_the_hint_for_a_used_up_budget_lets_the_worker_go_on(tiny):
+    tiny.ok("spawn", "--id=api", "--max-turns=1")
+    tiny.ok("ask", "api", "first")
+    follow(tiny, tiny.fails("ask", "api", "second")["error"]["hint"])
+    assert tiny.ok("ask", "api", "second")["reply"] == "second"
+
+
+def test_the_hint_for_unlanded_work_discards_it_in_one_step(tiny):
+    tiny.ok("run", "--id=api", "--worktree", "shell touch new; echo done")
+    follow(tiny, tiny.fails("forget", "api")["error"]["hint"].partition("or lose it")[2])
+    assert tiny.fails("status", "api")["error"]["code"] == "unknown_worker"
+
+
+def test_a_conflict_is_resolved_in_the_sandbox_that_its_hint_names(tiny):
+    tiny.ok("run", "--id=api", "--worktree", "shell echo theirs >README.md; echo done")
+    (tiny.repo / "README.md").write_text("mine\n")
+    tiny.git("commit", "-qam", "Change the same line")
+    hint = tiny.fails("land", "api", "--mode=direct", "--dry-run")["error"]["hint"]
+    [merge] = re.findall(r"`agent_fleet shell api`.*`(git merge \S+)`", hint)
+    resolve = f"git commit -qam Work; {merge}; echo both >README.md; git commit -qam Merge"
+    assert tiny.cli("shell", "api", "--command", resolve).returncode == 0
+    tiny.ok("land", "api", "--mode=direct")
+    assert (tiny.repo / "README.md").read_text() == "both\n"

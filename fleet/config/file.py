@@ -76,9 +76,11 @@ def read(path: Path) -> Json:
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
-        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {error}", "mend that file") from error
+        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {error}", "correct that file") from error
     if not isinstance(document, dict | None):
-        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: expected keys and values at the top", "mend that file")
+        raise FleetError(
+            ErrorCode.CONFIG, f"cannot read {path}: expected keys and values at the top", "correct that file"
+        )
     return {} if document is None else document
 
 

@@ -236,6 +236,6 @@ def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
         if not isinstance(settings, dict):
             raise ValueError("expected an object at the top")
     except (OSError, ValueError) as error:
-        hint = "mend that file; without its settings the worker might use another provider"
+        hint = "correct that file; without its settings the worker might use another provider"
         raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {error}", hint) from error
     return settings

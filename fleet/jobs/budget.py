@@ -62,7 +62,7 @@ class JobBudget:
     def check(self) -> None:
         """Raise the error `budget` if nothing is left."""
         if self.is_used_up():
-            hint = f"give it more: agent_fleet pipeline resume {self._job_id} --max-cost USD"
+            hint = f"to go on with a larger budget: agent_fleet pipeline resume {self._job_id} --max-cost USD"
             raise FleetError(ErrorCode.BUDGET, f"it has used up its budget of ${self._max_cost:g}", hint)
 
     @contextlib.asynccontextmanager

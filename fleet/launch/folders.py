@@ -17,7 +17,7 @@ def resolve_folder(named: str | None, caller_cwd: str | None, home: Path) -> Pat
     """Return the real path of the folder that `--cwd` names, or of the caller's own. Refuse one that is unusable."""
     folder = expand([named or "."], home)[0]
     if not folder.is_absolute() and caller_cwd is None:
-        hint = "go to another, or name one with --cwd"
+        hint = "change to another folder, or name one with --cwd"
         raise FleetError(ErrorCode.NO_FOLDER, "the current folder no longer exists", hint)
     folder = Path(os.path.realpath(Path(caller_cwd or "/", folder)))
     if not os.path.isdir(folder):
@@ -43,7 +43,7 @@ def resumed_folder(
         is_named = False  # The folder only names the repository, as it did at the first spawn.
     if repository_of(here, home, paths) != earlier.repository and not here.is_relative_to(earlier.repository):
         problem = f"cannot resume {worker.id} from {here}: its conversation belongs to {earlier.cwd}"
-        raise FleetError(ErrorCode.OTHER_REPOSITORY, problem, f"run this there, or {START_OVER}")
+        raise FleetError(ErrorCode.OTHER_REPOSITORY, problem, f"run this command in that folder, or {START_OVER}")
     if not is_named:
         return _earlier_folder(worker, home)
     if str(here) != earlier.cwd and not settings.harness(earlier.harness).resumes_elsewhere:

@@ -170,7 +170,9 @@ class _Planner:
         if dropped and self._earlier:
             if not self._settings.permission(chosen.permission_profile).hardened:  # Its role names such a profile.
                 chosen = self._route_for(replace(options, permission_profile=DEFAULT_PERMISSION_PROFILE))
-            warning = f"{dropped} never carries over, so {self._earlier.id} is now {chosen.permission_profile}"
+            warning = (
+                f"{dropped} never carries over to a new spawn, so {self._earlier.id} is now {chosen.permission_profile}"
+            )
             self._warnings.append(warning)
         return chosen
 
@@ -280,8 +282,14 @@ class _Planner:
         if scope != "worker" and not has_tools:
             profile = self._route.profile
             who = f"the role {self._route.role}" if profile.fleet_tools else profile.name
-            hint = f"add {tools.OURS} to its tools" if profile.fleet_tools else "choose another with --profile"
-            raise FleetError(ErrorCode.UNSUPPORTED, f"{who} has no tools of ours, so it can't be a {scope}", hint)
+            hint = (
+                f"add {tools.OURS} to its tools"
+                if profile.fleet_tools
+                else "choose another launch profile with --profile"
+            )
+            raise FleetError(
+                ErrorCode.UNSUPPORTED, f"{who} lacks agent-fleet's tools, so it cannot have the scope {scope}", hint
+            )
         return scope
 
     def _delegates(self, scope: str) -> str | None:
@@ -292,7 +300,7 @@ class _Planner:
         delegates = self._route.narrowed_from or kept
         if delegates:
             flag = f"--permission-profile {self._permission.name}"
-            self._warnings.append(f"it is read-only itself, but its workers may write; {flag} forbids that")
+            self._warnings.append(f"this worker is read-only, but its workers may write; to forbid that, add {flag}")
         return delegates
 
     def _network(self) -> Network:
@@ -300,13 +308,15 @@ class _Planner:
         options, permission = self._options, self._permission
         if options.network not in (None, *NETWORKS):
             hint = f"choose from: {', '.join(NETWORKS)}"
-            raise FleetError(ErrorCode.USAGE, f"--network is {options.network!r}", hint)
+            raise FleetError(ErrorCode.USAGE, f"--network cannot be {options.network!r}", hint)
         kept = resuming.kept_network(self._earlier.launch, permission) if self._earlier else None
         candidates = [options.network] if options.network else [permission.network, kept]
         mode = next(mode for mode in NETWORKS if mode in candidates)  # The narrowest comes first.
         if mode != "open" and not permission.hardened:
             problem = f"{permission.name} has no sandbox, so its network is open"
-            raise FleetError(ErrorCode.UNSUPPORTED, problem, "use builder-sealed")
+            raise FleetError(
+                ErrorCode.UNSUPPORTED, problem, "choose a sandbox, as with --permission-profile builder-sealed"
+            )
         if options.grants.allow_hosts and mode == "none":
             problem = "--allow-host would open a network that admits only the model"
             raise FleetError(ErrorCode.USAGE, problem, "add --network allowlist")
@@ -354,24 +364,30 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
         hint = "an id is 2 to 80 letters, digits, '.', '_' or '-', and starts with a letter or digit"
         raise FleetError(ErrorCode.USAGE, f"cannot use {worker_id!r} as an id", hint)
     if worker_id.lower() in _RESERVED_IDS:
-        problem = f"cannot use {worker_id!r} as an id: messages have a use for that name"
-        raise FleetError(ErrorCode.USAGE, problem, "choose another")
+        problem = f"cannot use {worker_id!r} as an id: that name is reserved as an address for messages"
+        raise FleetError(ErrorCode.USAGE, problem, "choose another id")
     if earlier and earlier.id != worker_id:
         problem = f"cannot use the id {worker_id}: it differs from {earlier.id} only in case"
-        raise FleetError(ErrorCode.ID_TAKEN, problem, f"write it as {earlier.id}, or choose another")
+        raise FleetError(ErrorCode.ID_TAKEN, problem, f"write it as {earlier.id}, or choose another id")
     if earlier and earlier.state not in ENDED:
-        problem = f"cannot spawn {worker_id}: a worker of that id is {earlier.state}, under {earlier.manager}"
-        hint = f"give it work with `agent_fleet send {worker_id}`, stop it first, or choose another id"
+        problem = (
+            f"cannot spawn {worker_id}: a worker with that id is {earlier.state}, and {earlier.manager} manages it"
+        )
+        hint = f"choose another id, or give that worker the task: agent_fleet send {worker_id} TEXT"
         raise FleetError(ErrorCode.ID_TAKEN, problem, hint)
 
 
 def _check_lifetime_flags(options: SpawnOptions) -> None:
     for flag, value, allowed in (("--restart", options.restart, RESTARTS), ("--on-limit", options.on_limit, ON_LIMITS)):
         if value not in (None, *allowed):
-            raise FleetError(ErrorCode.USAGE, f"{flag} is {value!r}", f"choose from: {', '.join(allowed)}")
+            raise FleetError(ErrorCode.USAGE, f"{flag} cannot be {value!r}", f"choose from: {', '.join(allowed)}")
     for name, limit in options.budget:
         if limit is not None and limit <= 0:
-            raise FleetError(ErrorCode.USAGE, f"--max-{name} is not above 0", "leave it out for no limit")
+            raise FleetError(
+                ErrorCode.USAGE,
+                f"--max-{name} is not above 0",
+                "give a larger number, or leave the flag out for no limit",
+            )
 
 
 def _cooling_until(harness: Harness, env: Mapping[str, str], paths: FleetPaths) -> str | None:
@@ -392,4 +408,4 @@ def _start_seconds(env: Mapping[str, str]) -> float:
         if 0 < float(written) < math.inf:
             return float(written)
     hint = "set it to a number of seconds above 0"
-    raise FleetError(ErrorCode.USAGE, f"AGENT_FLEET_START_TIMEOUT is {written!r}", hint)
+    raise FleetError(ErrorCode.USAGE, f"AGENT_FLEET_START_TIMEOUT cannot be {written!r}", hint)

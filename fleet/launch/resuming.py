@@ -90,7 +90,7 @@ def changed_settings(options: SpawnOptions, earlier: Worker, launch: Launch) -> 
             changes.append(f"--{name.replace('_', '-')} was {old} and is now {new}")
     warnings = [f"some settings of {earlier.id} did not carry over: {'; '.join(changes)}"] if changes else []
     if any(set(granted) - set(getattr(launch.grants, kind)) for kind, granted in before.grants):
-        warnings.append("--read, --write, --env and --allow-host hold for one spawn, so the earlier ones are gone")
+        warnings.append("--read, --write, --env and --allow-host hold for one spawn; give them again to keep them")
     return warnings
 
 

@@ -62,7 +62,7 @@ def _private_workspace(launch: Launch, checkout: Checkout, worker_id: str) -> st
     origin = f", which started from origin/{checkout.target}" if checkout.target else ""
     text = f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}."
     if launch.has_tools and checkout.owner == worker_id and not launch.job:
-        text += " When the whole task is done and checked, call `complete`, and mend whatever it reports."
+        text += " When the whole task is done and checked, call `complete`, and fix whatever it reports."
         text += " If you can't do the task, call `complete` with `blocked`, and say why in `summary`."
     return text
 

@@ -21,7 +21,7 @@ def check_database(path: Path) -> Diagnostic:
         failure = Diagnostic.failed("database", database_error(path, error))
         return failure._replace(as_user=REBUILD) if is_damage(error) else failure
     if version > len(MIGRATIONS):
-        return Diagnostic("database", "failure", "a newer agent-fleet wrote it", hint="agent_fleet update")
+        return Diagnostic("database", "failure", "a newer agent-fleet wrote it", hint="agent_fleet update --execute")
     return Diagnostic("database", "ok", str(path))
 
 

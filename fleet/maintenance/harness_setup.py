@@ -88,7 +88,7 @@ def _plan_own_file(file: OwnFile, *, remove: bool) -> FileChange | None:
         return FileChange(path=file.path, action="delete", summary="", text=None) if file.path.exists() else None
     if read_small_file(file.path) == file.text:
         return None
-    summary = f"{len(file.text.splitlines())} lines of ours"
+    summary = f"{len(file.text.splitlines())} lines that agent-fleet manages"
     return FileChange(path=file.path, action="write", summary=summary, text=file.text)
 
 
@@ -103,7 +103,7 @@ def _plan_setting(setting: Setting, *, remove: bool) -> FileChange | None:
         current = section.get(name)
         wanted = _wanted_value(setting, current, remove=remove)
     except (ValueError, AttributeError, TypeError, tomlkit.exceptions.TOMLKitError) as error:
-        hint = "nothing was changed. Mend that file, or take out its comments, and try again"
+        hint = "nothing was changed. Correct that file, or take out its comments, and try again"
         raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot change {setting.path}: {error}", hint) from error
     if wanted == current:
         return None

@@ -19,7 +19,11 @@ def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: b
     """Stop workers' units, with the arguments of `stop`. The records catch up when the daemon next runs."""
     check_stop_targets(ids, everyone=all)
     if all and client.manager not in (None, OPERATOR):
-        raise FleetError(ErrorCode.DAEMON, "cannot tell which workers are yours without the records", "name them")
+        raise FleetError(
+            ErrorCode.DAEMON,
+            "cannot tell which workers are yours without the records",
+            "name each worker: agent_fleet stop ID",
+        )
     paths = client.paths
     recorded = [worker for worker in record_backup.saved_records(paths) if _is_chosen(worker.id, ids)]
     for worker in recorded:

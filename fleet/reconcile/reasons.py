@@ -19,18 +19,18 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 # The shim reports a failed hook as a failed start, in the words of shim/hook.py. An older shim writes "a" for "an".
 _START_HOOK_FAILED = re.compile(r"an? on_start hook failed")
 _NO_SANDBOX = (
-    "\n\nIf you can't have them, `agent_fleet config set sandbox.fallback landlock` guards against accidents only."
-    " To run without any sandbox: --permission-profile trusted"
+    "\n\nIf this host cannot allow user namespaces, `agent_fleet config set sandbox.fallback landlock` chooses a"
+    " weaker sandbox, which guards against accidents only. To run without any sandbox: --permission-profile trusted"
 )
 _HINTS: dict[Cause, str] = {
-    "rate_limit": "use another harness, or have it wait with --on-limit wait",
+    "rate_limit": "start the worker on another harness with --harness, or with --on-limit wait to let it wait",
     "billing": "add credit to the account, or use another key",
-    "model": "choose another with --model",
-    "context": "send less, or start a new conversation with --fresh",
+    "model": "start the worker with another --model; `agent_fleet models` lists the models",
+    "context": "send a shorter message, or start the worker again with --fresh for a new conversation",
     "cut": "ask the worker to go on or to say less, or raise the model's output limit in the harness's settings",
-    "refusal": "reword the task, or choose another model with --model",
+    "refusal": "reword the task, or start the worker with another --model",
     "prompt_blocked": "reword the message, or change that hook, plugin or extension in the harness's settings",
-    "server": "try again; if it goes on, check the provider's address and your proxy",
+    "server": "try again; if it keeps failing, check the provider's address and your proxy",
 }
 
 
@@ -57,7 +57,7 @@ def no_handshake(worker: Worker) -> Reason:
     return Reason(
         code=ErrorCode.NO_HANDSHAKE,
         message=f"the harness did not answer its handshake in {worker.launch.start_seconds:g} s",
-        hint="on a slow machine, raise AGENT_FLEET_START_TIMEOUT",
+        hint="on a slow machine, set the variable AGENT_FLEET_START_TIMEOUT to a larger number of seconds",
     )
 
 
@@ -84,7 +84,7 @@ def limited(worker: Worker, until: str) -> Reason:
 
 def over_budget(worker: Worker) -> Reason:
     """Return the reason why a worker that has used up a budget takes no more turns."""
-    hint = f"for a new budget, stop it and resume it: agent_fleet spawn --id {worker.id}"
+    hint = f"to give it a new budget: agent_fleet stop {worker.id} && agent_fleet spawn --id {worker.id}"
     return Reason(code=ErrorCode.BUDGET, message=f"it has used up its budget of {worker.over_budget}", hint=hint)
 
 
@@ -129,7 +129,7 @@ def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[Sta
             code, message = ErrorCode.CRASH, f"{title} {text}"
     hint = f"resume it: agent_fleet spawn --id {worker.id}"
     if worker.state is State.STARTING and event["why"] == "start":
-        hint = f"see whether {worker.launch.command} works by itself, with these settings"
+        hint = f"run {worker.launch.command} yourself with the same settings, to see whether it works by itself"
     elif worker.state is State.STARTING:
         hint = f"see whether {worker.launch.command} works by itself. If it is old, upgrade: {worker.launch.install}"
     return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)

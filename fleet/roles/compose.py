@@ -54,7 +54,9 @@ def _expanded(names: Sequence[str], find: Callable[[str], Role]) -> list[Role]:
         role = find(name)
         if any(role.source == each.source for each in path):
             cycle = " -> ".join(each.name for each in (*path, role))
-            raise FleetError(ErrorCode.BAD_ROLE, f"the roles form a cycle: {cycle}", "take one out")
+            raise FleetError(
+                ErrorCode.BAD_ROLE, f"the roles form a cycle: {cycle}", "remove one of these roles from `composes`"
+            )
         if role.source in into:
             return
         # The roles that it composes are limited too, or a repository could borrow the rights of the user's roles.
@@ -109,7 +111,7 @@ def _merged(parts: list[Role]) -> Composed:
             if MERGES.get(field) == "must agree" and fields.get(field, value) != value:
                 other = set_by[field][-1]
                 problem = f"{to_camel(field)} is {fields[field]} in {other.source}, and {value} in {part.source}"
-                hint = "make them agree, or leave one out"
+                hint = "give the key the same value in both roles, or remove it from one"
                 raise FleetError(ErrorCode.BAD_ROLE, f"the roles disagree: {problem}", hint)
             fields[field] = _combined(field, fields[field], value) if field in fields else value
             set_by.setdefault(field, []).append(part)

@@ -68,7 +68,7 @@ class _RepeatedKey(Exception):
 def broken(source: str, problem: str, line: int | None = None, hint: str = "") -> FleetError:
     """Make the error for a role file that cannot be used."""
     place = f"{source}:{line}" if line else source
-    return FleetError(ErrorCode.BAD_ROLE, f"{place}: {problem}", hint or "mend that file")
+    return FleetError(ErrorCode.BAD_ROLE, f"{place}: {problem}", hint or "correct that file")
 
 
 def is_toml(source: str) -> bool:
@@ -152,7 +152,9 @@ def _parse_markdown(text: str, source: str) -> Document:
             warning = f"line {faulty_line} is not valid YAML, so the frontmatter was read key by key"
             return Document(_recovered(lines, first_line, source), body.strip(), [warning], is_recovered=True)
     except (TooLarge, _RepeatedKey) as error:
-        raise broken(source, f"its YAML {error}", hint="write it out plainly") from None
+        raise broken(
+            source, f"its YAML {error}", hint="simplify the frontmatter, and write it without YAML aliases"
+        ) from None
 
 
 def _first_line_with_text(text: str) -> int:

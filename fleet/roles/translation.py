@@ -171,7 +171,7 @@ class _Translation:
     def _read_model(self, value: str) -> None:
         name = str(value or "").strip()
         if re.search(r"\s", name):
-            raise ValueError(f"{name!r} is a title, and no model's id")
+            raise ValueError(f"{name!r} is a model's title, and not its id")
         if name not in ("", "inherit", "auto"):
             self._set("model", name)
 
@@ -227,7 +227,7 @@ class _Translation:
         """Read a map from tools to `allow`, `ask`, `deny` or patterns. Nobody is there to ask, so `ask` denies."""
         given = value if isinstance(value, dict) else {"*": value}
         if "ask" in str(given.values()):
-            self._notes.warnings.append("nobody is there to ask, so a permission of `ask` denies")
+            self._notes.warnings.append("a worker has nobody to ask, so a permission of `ask` denies")
         if given.get("*", "allow") != "allow":
             allowed = [name for name, verdict in given.items() if verdict == "allow" or isinstance(verdict, dict)]
             self._read_tools([name for name in allowed if name != "*"])
@@ -306,7 +306,7 @@ class _Translation:
             if not phase and (near := difflib.get_close_matches(keys.normal(written), phases, 1, 0.85)):
                 raise ValueError(f"there is no phase {written!r}; did you mean {phases[near[0]]}?")
             if not phase or not isinstance(groups, list) or not all(isinstance(group, dict) for group in groups):
-                self._fault(f"the hook {written!r} has a shape that we don't know, and is never run")
+                self._fault(f"the hook {written!r} has a form that agent-fleet does not know, and is never run")
                 continue
             for group in groups:
                 for hook in self._hooks_of_group(group, owner=f"the hook {written}"):

@@ -244,7 +244,7 @@ class _Router:
         if options.harness:
             return {self.settings.harness(options.harness).name: "you chose it"}
         if profile:
-            return {profile.harness: f"you chose the profile {profile.name}"}
+            return {profile.harness: f"you chose the launch profile {profile.name}"}
         if options.model:
             if match := self._match_model(options.model):
                 harness, pattern = match
@@ -274,7 +274,9 @@ class _Router:
     def _objection(self, name: str, *, is_explicit: bool, find_cooldown: CooldownFinder) -> FleetError | None:
         """Return the first reason why a harness cannot be used. Some do not apply to one that the caller chose."""
         if name in self.config.disabled_harnesses:
-            return FleetError(ErrorCode.HARNESS_DISABLED, f"{name} is disabled", "take it out of disabledHarnesses")
+            return FleetError(
+                ErrorCode.HARNESS_DISABLED, f"{name} is disabled", "remove it from disabledHarnesses in the config"
+            )
         if not is_explicit and name in self.routing.explicit_only:
             return FleetError(ErrorCode.EXPLICIT_ONLY, f"{name} is used only when it is chosen: --harness {name}")
         if not is_explicit and self._lacks_subagents(name):
@@ -290,11 +292,11 @@ class _Router:
             return error
         if unmet := requirements.unmet(self.role, harness.enforces):
             message = f"{harness.title} cannot give the role {' or '.join(unmet)}"
-            hint = "use another harness: `agent_fleet role show` says which can"
+            hint = f"choose another harness with --harness; `agent_fleet role show {self.role_name}` says which can"
             return FleetError(ErrorCode.UNSUPPORTED, message, hint)
         if self.options.budget.cost and harness.capabilities.usage != "cost":
-            message = f"{harness.title} gives no prices, so --max-cost can't hold"
-            return FleetError(ErrorCode.UNSUPPORTED, message, "use --max-tokens")
+            message = f"{harness.title} gives no prices, so --max-cost cannot be enforced"
+            return FleetError(ErrorCode.UNSUPPORTED, message, "limit the worker with --max-tokens instead")
         if not is_explicit and (until := find_cooldown(harness)):
             return FleetError(ErrorCode.RATE_LIMIT, f"{harness.title} is held by a usage limit until {until}")
         return self._objection_from_inventory(harness, is_explicit=is_explicit)
@@ -310,7 +312,7 @@ class _Router:
         effort = self._effort(harness.name)
         variants = inventory.models.get(model or "") if harness.efforts_are_variants else None
         if effort and variants is not None and effort not in variants:
-            hint = f"it has: {', '.join(variants) or 'none'}"
+            hint = f"choose from: {', '.join(variants)}" if variants else "leave --effort out"
             return FleetError(ErrorCode.UNKNOWN_EFFORT, f"{model} has no effort {effort}", hint)
         return None
 
@@ -344,10 +346,14 @@ class _Router:
         """Return the path of a launch profile's program, or raise the reason why this spawn cannot use the profile."""
         name = profile.name
         if profile.harness != harness.name:
-            message = f"cannot use the profile {name} with {harness.name}: it is one of {profile.harness}'s"
+            message = f"cannot use the launch profile {name} with {harness.name}: it belongs to {profile.harness}"
             raise FleetError(ErrorCode.OTHER_HARNESS, message, f"choose from: {', '.join(harness.profiles)}")
         if not profile.spawnable:
-            raise FleetError(ErrorCode.NOT_SPAWNABLE, f"the profile {name} is not spawnable", "choose another")
+            raise FleetError(
+                ErrorCode.NOT_SPAWNABLE,
+                f"the launch profile {name} is not spawnable",
+                "choose another with --profile; `agent_fleet profiles` lists them",
+            )
         needed = profile.needs_permission_profile
         if needed and needed != self.options.permission_profile:
             message = f"cannot use {name} unless you choose the permission profile {needed} yourself"
@@ -356,16 +362,17 @@ class _Router:
         max_runtime = profile.max_runtime or self.config.max_runtime
         if not profile.one_shot and values.seconds(max_runtime) <= 60 * idle_minutes:
             message = (
-                f"the profile {name} has a maxRuntime of {max_runtime}, which is not above the idle time plus grace"
+                f"the launch profile {name} has a maxRuntime of {max_runtime}, "
+                "which is not above idleTimeoutMinutes plus cleanupGraceMinutes"
             )
-            hint = f"raise it above {idle_minutes:g} minutes, or make the profile one-shot"
+            hint = f"raise maxRuntime above {idle_minutes:g} minutes, or lower those two settings"
             raise FleetError(ErrorCode.CONFIG, message, hint)
         if program := self.find_program(profile.command):
             return program
         if profile.command == harness.command:
             message = f"cannot find {harness.title}: there is no `{harness.command}` on your PATH"
             raise FleetError(ErrorCode.NO_HARNESS, message, f"install it: {harness.install}")
-        hint = f"mend profiles.{name}.command in the config"
+        hint = f"correct profiles.{name}.command in the config"
         raise FleetError(ErrorCode.NO_HARNESS, f"cannot find {profile.command}", hint)
 
     def _role_applies(self, harness: str) -> bool:

@@ -46,7 +46,9 @@ def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str,
     except subprocess.TimeoutExpired:
         raise FleetError(ErrorCode.GIT, f"git config hangs in {root}", "look at what its config includes") from None
     if done.returncode not in (0, 1):  # 1 is for no match.
-        raise FleetError(ErrorCode.GIT, f"git config failed in {root}: {done.stderr.strip()}", "mend that first")
+        raise FleetError(
+            ErrorCode.GIT, f"git config failed in {root}: {done.stderr.strip()}", "fix what git reports, and try again"
+        )
     fields = done.stdout.split("\0")
     found = (each.partition("\n") for scope, each in zip(fields[::2], fields[1::2], strict=False) if scope == "global")
     return {key: value if has_value else "true" for key, has_value, value in found}

@@ -84,7 +84,7 @@ def grant(
                 if written and os.path.exists(path):
                     kept.append(str(reachable(path, workspace, bounds, writes=flag == "write")))
                 else:
-                    missing(each, flag, f"{written!r} does not exist", "make it first, or check its spelling")
+                    missing(each, flag, f"{written!r} does not exist", "create it first, or check its spelling")
         for assignment in each.given.env:
             name, equals, value = assignment.partition("=")
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or _RESERVED.fullmatch(name) or "\0" in value:
@@ -110,7 +110,7 @@ def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> P
     repository = find_repository(workspace, bounds.home)
     root = repository.root if repository else workspace
     objection = bounds.objection(target)
-    hint = "name a narrower path, pass a value with --env, or use trusted"
+    hint = "name a narrower path, pass a value with --env, or go without a sandbox: --permission-profile trusted"
     if path.is_relative_to(root) and not target.is_relative_to(root):
         objection = "it is a link out of the project, which a worker may have made"
         hint = f"name {target} itself"

@@ -100,7 +100,7 @@ class Profiles:
             if layers and not any(layer.given.extends for layer in layers):
                 yield (
                     f"{layers[-1].file}: the permission profile {name} does not change {near[0]}; "
-                    "correct the name or, if you mean another profile, give it `extends`"
+                    "correct the name or, if you mean another permission profile, give it `extends`"
                 )
 
     def _layers(self, name: str, children: list[str]) -> list[_Layer]:
@@ -151,11 +151,11 @@ def _read(path: Path) -> keys.Permissions:
     plain, _ = config_file.check(document, config_file.ConfigFile(path), keys.Permissions)
     if not path.exists():
         message = f"cannot read {path}: it is a link to a missing file"
-        raise FleetError(ErrorCode.CONFIG, message, "mend or delete the link")
+        raise FleetError(ErrorCode.CONFIG, message, "correct or delete the link")
     if blank := list(config_file.keys_without_value(document, config_file.RESTRICTING_PROFILE_KEYS)):
         raise config_file.mistake(path, blank[0], "it has no value", "give it a value, or delete the line")
     if not plain:
-        hint = "write the profile's settings in it, such as `extends: review-offline`, or delete the file"
+        hint = "write its settings in it, such as `extends: review-offline`, or delete the file"
         raise FleetError(ErrorCode.CONFIG, f"cannot use the permission profile {path}: the file is empty", hint)
     return keys.Permissions.model_validate(plain)
 
@@ -170,9 +170,9 @@ def _check(profile: PermissionProfile, layers: list[_Layer]) -> None:
         return FleetError(ErrorCode.UNSUPPORTED, message, "take it out, or extend another permission profile")
 
     if profile.hardened != layers[0].given.hardened:
-        raise refuse("hardened", "a profile is hardened if, and only if, the one that it extends is")
+        raise refuse("hardened", "this must be the same as in the permission profile that it extends")
     if profile.hardened and profile.workspace == "host":
-        raise refuse("workspace", "only a profile with `hardened: false` can write the whole host")
+        raise refuse("workspace", "only a permission profile with `hardened: false` can write the whole host")
     needs_a_sandbox = {
         "workspace": profile.workspace == "read-only",
         "git": profile.git == "read-only",

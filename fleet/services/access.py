@@ -57,7 +57,9 @@ class Access:
     def own_worker(self, principal: Principal) -> Worker:
         """Return the current record of a principal that is a worker, and refuse any other principal."""
         if principal.worker is None:
-            raise FleetError(ErrorCode.USAGE, "only a worker can do this", "run it from inside one")
+            raise FleetError(
+                ErrorCode.USAGE, "only a worker can do this", "have a worker run this command in its own shell"
+            )
         return self._records.workers.current(principal.worker)
 
     def repository(self, request: RequestContext) -> str:

@@ -55,7 +55,7 @@ class ArtifactService:
             name = lines[0][:_DEFAULT_NAME_CHARS] if lines else None
         if content is None or not name:
             missing = "name" if content else "content"
-            raise FleetError(ErrorCode.USAGE, f"there is no {missing}", f"see `agent_fleet {kind} add --help`")
+            raise FleetError(ErrorCode.USAGE, f"the {kind} has no {missing}", f"see `agent_fleet {kind} add --help`")
         # The id is the request's, so a request that is repeated after a crash adds nothing.
         artifact = self._store.artifacts.get(request.id) or Artifact(
             id=request.id,
@@ -115,7 +115,7 @@ class ArtifactService:
         words = set(query.casefold().split())
         if len(words) > _MOST_SEARCH_WORDS:
             problem = f"a search has at most {_MOST_SEARCH_WORDS} words"
-            raise FleetError(ErrorCode.TOO_LARGE, problem, "keep the rarest ones")
+            raise FleetError(ErrorCode.TOO_LARGE, problem, "search for only the most distinctive words")
         found = []
         for artifact in self._artifacts.newest_first(self._access.repository(request), kind):
             if await asyncio.to_thread(has_words, artifact, self._artifacts.content(artifact), words):

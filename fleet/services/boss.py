@@ -68,7 +68,7 @@ class BossService:
         """Start a Boss run if it is ready to start, and return at once."""
         self._access.require_user(request.principal, "start a Boss run")
         if not 1 <= rounds <= _MOST_ROUNDS:
-            raise FleetError(ErrorCode.USAGE, f"--rounds is {rounds}", f"give a number from 1 to {_MOST_ROUNDS}")
+            raise FleetError(ErrorCode.USAGE, f"--rounds cannot be {rounds}", f"give a number from 1 to {_MOST_ROUNDS}")
         job_id, handle = boss.id_and_handle(request.id, self._core.config_cache.config.boss.handle_prefix)
         if repeated := self._store.jobs.get(job_id):
             return self._show(repeated)
@@ -170,7 +170,7 @@ class BossService:
             problem = f"the latest proof is {proof.revision}, not {revision}"
             raise FleetError(ErrorCode.STALE_PROOF, problem, f"read it: agent_fleet boss proof {name}")
         if not proof.current:
-            hint = f"have a new one made: agent_fleet boss proof {name} --renew"
+            hint = f"to get a new proof: agent_fleet boss proof {name} --renew"
             raise FleetError(ErrorCode.STALE_PROOF, f"the work has changed since proof {proof.revision}", hint)
         params.decision = ProofDecision(
             state=state, note=note, by=caller.name, request=request.id, revision=proof.revision, digest=proof.digest

@@ -69,7 +69,7 @@ def set_value(context: LocalContext, key: str, text: str) -> ConfigChangeResult:
     try:
         value = config_file.parse_yaml(text)
     except ValueError as error:
-        hint = "put a text in a second pair of quotes"
+        hint = "the value is read as YAML; to give plain text, quote it twice, as in \"'a: b: c'\""
         raise FleetError(ErrorCode.USAGE, f"cannot read that value: {error}", hint) from error
     # For every other key, a null means the same as leaving the key out.
     if value is None and (key, text) != ("hibernateAfterMinutes", "null"):
@@ -89,7 +89,7 @@ def set_value(context: LocalContext, key: str, text: str) -> ConfigChangeResult:
             section = section[part]
             if not isinstance(section, dict):
                 problem = f"cannot set {key}: {part} has no keys of its own"
-                raise FleetError(ErrorCode.CONFIG, problem, f"set {part} whole")
+                raise FleetError(ErrorCode.CONFIG, problem, f"set {part} to its whole new value instead")
         section[last] = value
 
     return edit(context, change)
@@ -189,5 +189,5 @@ def _warnings(settings: Settings) -> list[str]:
             without_effect.append(f"profiles.{name}.args")
     warnings = list(settings.warnings)
     if without_effect:
-        warnings.append(f"these have no effect: {', '.join(without_effect)}")
+        warnings.append(f"these settings have no effect: {', '.join(without_effect)}")
     return warnings

@@ -46,7 +46,9 @@ class DrainService:
         """Work through the ready tasks, `workers` at a time. `role` and `pipeline` are for tasks that name neither."""
         self._access.require_user(request.principal, "drain the board")
         if not 1 <= workers <= _MOST_WORKERS:
-            raise FleetError(ErrorCode.USAGE, f"--workers is {workers}", f"give a number from 1 to {_MOST_WORKERS}")
+            raise FleetError(
+                ErrorCode.USAGE, f"--workers cannot be {workers}", f"give a number from 1 to {_MOST_WORKERS}"
+            )
         check_timeout(timeout)
         job_id = f"drain-{request.id[:8]}"
         job = self._store.jobs.get(job_id)

@@ -49,7 +49,9 @@ class InboxService:
             return items if items or not wait else None
 
         def timed_out() -> FleetError:
-            return FleetError(ErrorCode.TIMEOUT, "nothing has come yet", "wait again")
+            return FleetError(
+                ErrorCode.TIMEOUT, "nothing has come to the inbox yet", "to go on waiting: agent_fleet inbox --wait"
+            )
 
         items = await request.within(timeout, self._changes.until([mailbox], take_items), timed_out)
         return InboxResult(messages=[self._view(item) for item in items])
@@ -57,7 +59,7 @@ class InboxService:
     def read(self, request: RequestContext, message_id: str, *, offset: int = 0) -> InboxTextResult:
         """Return the text of an item or a reply. A worker may read only its own mail and its own workers' replies."""
         if offset < 0:
-            raise FleetError(ErrorCode.USAGE, f"the offset is {offset}", "give 0 or more")
+            raise FleetError(ErrorCode.USAGE, f"--offset cannot be {offset}", "give 0 or more")
         principal = request.principal
         item = self._mail.item(message_id)
         message = self._store.message(message_id)

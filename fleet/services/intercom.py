@@ -126,5 +126,5 @@ def _only_candidate(names: list[str]) -> str:
     """Return the one name that a reply without a recipient can be meant for."""
     if len(names) != 1:
         problem = f"{' and '.join(names)} have asked" if names else "nobody has asked you anything"
-        raise FleetError(ErrorCode.USAGE, f"cannot tell whom to answer: {problem}", "name them with --to")
+        raise FleetError(ErrorCode.USAGE, f"cannot tell whom to answer: {problem}", "name the recipient with --to")
     return names[0]

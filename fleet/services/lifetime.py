@@ -55,9 +55,17 @@ class LifetimeService:
     def _check_can_hibernate(self, worker: Worker, leftovers: list[str]) -> None:
         refusal = f"cannot hibernate {worker.id}"
         if not worker.is_long_lived or not worker.resumable:
-            raise FleetError(ErrorCode.UNSUPPORTED, f"{refusal}: it could not be woken", "stop it instead")
+            raise FleetError(
+                ErrorCode.UNSUPPORTED,
+                f"{refusal}: it could not be woken",
+                f"stop it instead: agent_fleet stop {worker.id}",
+            )
         if not self._records.workers.is_at_rest(worker):
-            raise FleetError(ErrorCode.BUSY, f"{refusal}: it is not idle", f"first: agent_fleet wait {worker.id}")
+            raise FleetError(
+                ErrorCode.BUSY,
+                f"{refusal}: it is not idle",
+                f"wait for its turn to end first: agent_fleet wait {worker.id}",
+            )
         if leftovers:
             problem = f"{refusal}: it has left {', '.join(leftovers)} running"
-            raise FleetError(ErrorCode.BUSY, problem, "to end those too, add --force")
+            raise FleetError(ErrorCode.BUSY, problem, "to end those processes too, add --force")

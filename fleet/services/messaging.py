@@ -194,8 +194,8 @@ class MessageSender:
         if principal.worker:
             otherwise = "end your turn, and the answer will come as a message"
         else:
-            otherwise = f"`agent_fleet wait {worker.id}`"
-        hint = f"the message still stands: ask the same again, or {otherwise}"
+            otherwise = f"run `agent_fleet wait {worker.id}`"
+        hint = f"the message still stands; to go on waiting, ask the same again, or {otherwise}"
         shown = self._view(principal, self._records.workers.current(worker)).to_json()
         if limit_resets_at := shown.get("limitResetsAt"):
             problem = f"{worker.id} is held by a usage limit until {limit_resets_at}"

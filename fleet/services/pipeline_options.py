@@ -58,5 +58,5 @@ def lasting_name(request: RequestContext, pipeline: str) -> str:
 def caller_folder(request: RequestContext) -> str:
     """Return the caller's current folder, and refuse a caller whose folder has been deleted."""
     if request.cwd is None:
-        raise FleetError(ErrorCode.NO_FOLDER, "the current folder no longer exists", "go to another")
+        raise FleetError(ErrorCode.NO_FOLDER, "the current folder no longer exists", "change to another folder")
     return request.cwd

@@ -53,7 +53,7 @@ class PipelineService:
         if stages and name and task is None:  # With stages there is no pipeline to name, so the one word is the task.
             name, task = None, name
         if bool(name) == bool(stages) or (task is None and not dry_run):
-            problem = "give a pipeline or --stages, and a task"
+            problem = "a run needs a task, and either a pipeline's name or --stages"
             raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet pipeline list`")
         roles = [role.strip() for role in (stages or "").split(",") if role.strip()]
         # A dry run needs no task. A real run's empty task is refused.
@@ -133,7 +133,9 @@ class PipelineService:
         job = self._store.jobs.get(worker.launch.job or "")
         turn = [message for message in self._core.messaging.current_turn(worker) if not message.from_team]
         if not job or job.kind != "pipeline" or not turn:
-            raise FleetError(ErrorCode.USAGE, "no stage is waiting for your verdict", "just reply")
+            raise FleetError(
+                ErrorCode.USAGE, "no stage is waiting for your verdict", "end your turn with your reply instead"
+            )
         if verdict.lower() not in ("pass", "fail"):
             raise unknown("verdict", verdict, ["pass", "fail"])
         known_flags = PipelineParams.of(job).pipeline.flags
@@ -165,7 +167,7 @@ class PipelineService:
         """Give a run its task back, unless the run's work would then close a task that asks for something else."""
         if task.is_open and task.text != params.task:
             problem = f"cannot resume {job.id}: task {task.id} has been rewritten, and the run has the old text"
-            hint = f"have it done afresh: agent_fleet task update {task.id} --reopen"
+            hint = f"to start the task again with its new text: agent_fleet task update {task.id} --reopen"
             raise FleetError(ErrorCode.NOT_READY, problem, hint)
         if task.state == "failed":
             task = self._store.tasks.update(task.id, state="open")
@@ -179,7 +181,10 @@ def _params_to_resume(job: Job) -> PipelineParams:
     """Return a run's parameters. Refuse any other kind of job, and a run that was cancelled after its decision."""
     params = PipelineParams.of(job) if job.kind == "pipeline" else None
     if params is None or (params.decision and job.state == "cancelled"):
-        raise FleetError(ErrorCode.USAGE, f"cannot resume {job.id}", "start a new one")
+        why = "it was cancelled after a decision on its proof" if params else f"it is a {job.kind}, and not a pipeline"
+        raise FleetError(
+            ErrorCode.USAGE, f"cannot resume {job.id}: {why}", "start it again with the command that first started it"
+        )
     return params
 
 

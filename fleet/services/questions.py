@@ -42,7 +42,7 @@ class QuestionService:
         are_distinct = len(set(choices)) == len(choices)
         are_short = all(len(each) <= _CHOICE_CHARS for each in (text, *choices))
         if not (are_distinct and are_short and _FEWEST_CHOICES <= len(choices) <= _MOST_CHOICES):
-            hint = f"give {_FEWEST_CHOICES} to {_MOST_CHOICES} different ones, of {_CHOICE_CHARS:,} characters at most"
+            hint = f"give {_FEWEST_CHOICES} to {_MOST_CHOICES} different choices, of up to {_CHOICE_CHARS:,} characters"
             raise FleetError(ErrorCode.USAGE, "cannot present those choices", hint)
         answer = await self._ask(request, text, choices=choices, timeout=timeout)
         return ChoiceResult(choice=answer.text or "", answered_by=answer.sender)
@@ -94,7 +94,7 @@ class QuestionService:
                 is_superseded = question is None or question.id != question_id
             if is_superseded:
                 problem = "your manager sent you a message instead"
-                raise FleetError(ErrorCode.SUPERSEDED, problem, "end your turn, to get it")
+                raise FleetError(ErrorCode.SUPERSEDED, problem, "end your turn, and you will receive that message")
             return answer
 
         def timed_out() -> FleetError:

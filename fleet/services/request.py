@@ -81,4 +81,4 @@ class RequestContext:
 def check_timeout(timeout: float | None) -> None:
     """Refuse a negative timeout."""
     if timeout is not None and timeout < 0:
-        raise FleetError(ErrorCode.USAGE, f"the timeout is {timeout:g}", "give a number of seconds, 0 or more")
+        raise FleetError(ErrorCode.USAGE, f"the timeout cannot be {timeout:g}", "give a number of seconds, 0 or more")

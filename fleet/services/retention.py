@@ -75,7 +75,7 @@ class RetentionService:
         workers = [self._access.find_managed(principal, each, "forget") for each in left]
         for worker in workers:
             if worker.ended_at is None:
-                hint = f"first: agent_fleet stop {worker.id}"
+                hint = f"stop it first: agent_fleet stop {worker.id}"
                 raise FleetError(ErrorCode.BUSY, f"cannot forget {worker.id}: it has not ended", hint)
         return workers
 
@@ -107,4 +107,6 @@ def _report(request: RequestContext, outcomes: list[cleanup.Outcome], result: Pr
     if failures:
         first = failures[0]
         message = f"{len(failures)} of {len(outcomes)} could not be deleted; {first.name}: {first.reason}"
-        raise FleetError(ErrorCode.NOT_CLEANED, message, first.hint or "mend that, and try again", **result.to_json())
+        raise FleetError(
+            ErrorCode.NOT_CLEANED, message, first.hint or "fix that cause, and try again", **result.to_json()
+        )

@@ -83,7 +83,7 @@ def _flags_for_review(caller: CallerContext, flags: SpawnFlags, reviewed_id: str
         raise FleetError(ErrorCode.NO_WORKSPACE, problem, "name its folder with --cwd")
     profile = flags.get("permission_profile") or READ_ONLY_PROFILE
     if load(caller.paths.config, caller.env).permission(profile).workspace != "read-only":
-        problem = f"a reviewer is read-only, and {profile} is not"
+        problem = f"a reviewer is read-only, but the permission profile {profile} can write"
         raise FleetError(ErrorCode.USAGE, problem, "leave --permission-profile out")
     return {**flags, "cwd": reviewed.launch.checkout.root, "permission_profile": profile}
 

@@ -183,7 +183,8 @@ class RunService:
             request.warn(f"cannot tell what work {worker.id} left in {worker.launch.cwd}: {error.message}")
             return
         if unlanded := ", ".join(snapshot.workspace.unlanded_work):
-            request.inform(f"its workspace has {unlanded}: see `agent_fleet diff {worker.id}`, and `land`")
+            next_steps = f"read the work with `agent_fleet diff {worker.id}`, then run `agent_fleet land {worker.id}`"
+            request.inform(f"its workspace has {unlanded}: {next_steps}")
 
     def _result(self, worker: Worker, outcome: _Outcome) -> RunResult:
         """Return one worker's result, or raise an error that carries it if the task or the check has failed."""

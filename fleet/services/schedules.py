@@ -57,7 +57,7 @@ class ScheduleService:
         self._access.require_user(request.principal, "add a schedule")
         if not _NAME.fullmatch(name):
             hint = "use up to 30 letters, digits, '_' or '-'"
-            raise FleetError(ErrorCode.USAGE, f"cannot call a schedule {name[:40]!r}", hint)
+            raise FleetError(ErrorCode.USAGE, f"cannot use {name[:40]!r} as a schedule's name", hint)
         if role and pipeline:
             problem = "a schedule runs a role or a pipeline, but not both"
             raise FleetError(ErrorCode.USAGE, problem, "leave out --role or --pipeline")
@@ -128,7 +128,7 @@ class ScheduleService:
             self._core.records.inboxes.add_system_notice(item)
 
         def tell_of_wait(reason: str) -> None:
-            tell_manager("notice", f"the schedule {name} waits, and runs once this is mended: {reason}")
+            tell_manager("notice", f"the schedule {name} waits, and runs once this is fixed: {reason}")
 
         try:
             await self._core.config_cache.carry_out(lambda: self._start_run(schedule, job_id), tell_of_wait)
@@ -183,5 +183,5 @@ def _check_is_the_same(existing: Schedule, new: Schedule) -> None:
     """Refuse a name that another schedule has. A schedule from release 0.1.0 has no start, and matches any."""
     has_same_request = PipelineRequest.model_validate(existing.request) == PipelineRequest.model_validate(new.request)
     if not (has_same_request and existing.calendar == new.calendar and existing.start in (None, new.start)):
-        hint = f"first: agent_fleet schedule remove {new.id}"
+        hint = f"choose another name, or remove that schedule first: agent_fleet schedule remove {new.id}"
         raise FleetError(ErrorCode.ID_TAKEN, f"there is a schedule {new.id} already", hint)

@@ -63,7 +63,7 @@ class SpawnPlacement:
         workspace = require_workspace(self._store, reviewed)
         profile = spawn.options.permission_profile or "review-readonly"
         if settings.load(self._core.paths.config, spawn.env).permission(profile).workspace != "read-only":
-            problem = f"a reviewer is read-only, and {profile} is not"
+            problem = f"a reviewer is read-only, but the permission profile {profile} can write"
             raise FleetError(ErrorCode.USAGE, problem, "leave --permission-profile out")
         snapshot = await sandboxed.snapshot(self._core, workspace.id, spawn.env, diff=True)
         parts = [

@@ -102,7 +102,9 @@ class TaskCompletionService:
     def _record_only(self, request: RequestContext, worker: Worker, statement: Statement) -> LandingResult:
         """Store a statement for the job to act on, and land nothing."""
         if worker.launch.job and all(message.from_team for message in self._core.messaging.current_turn(worker)):
-            raise FleetError(ErrorCode.USAGE, "no stage is waiting for your work just now", "just reply")
+            raise FleetError(
+                ErrorCode.USAGE, "no stage is waiting for your work just now", "end your turn with your reply instead"
+            )
         with self._records.workers.changing(worker):
             self._record_on_turn(worker, statement)
             if statement.kind == "blocked":
@@ -125,7 +127,7 @@ class TaskCompletionService:
         """Fail the tasks that a blocked worker has claimed, and tell its manager unless a job will do that."""
         text = f"{worker.id} is blocked, and said: {statement.summary}"
         for task in board.held_by(self._store, worker):
-            hint = f"when that is put right: agent_fleet task update {task.id} --reopen"
+            hint = f"when that is fixed, reopen the task: agent_fleet task update {task.id} --reopen"
             board.fail(
                 self._records, task, by=worker.id, reason=Reason(code=ErrorCode.BLOCKED, message=text, hint=hint)
             )

@@ -66,7 +66,11 @@ class TaskService:
             if recent.created_in == request.id:
                 return self._show(recent)
         if tasks.count_open(repository) >= board.MOST_OPEN_TASKS:
-            raise FleetError(ErrorCode.TOO_LARGE, f"the board has {board.MOST_OPEN_TASKS:,} open tasks", "close some")
+            raise FleetError(
+                ErrorCode.TOO_LARGE,
+                f"the board has {board.MOST_OPEN_TASKS:,} open tasks, which is the limit",
+                "close some with `agent_fleet task close ID`",
+            )
         blank = Task(
             id=str(tasks.next_number()),
             title="",
@@ -202,7 +206,9 @@ class TaskService:
             hint = "add --reopen, which cancels that run and has the task done afresh"
             raise FleetError(ErrorCode.BUSY, f"cannot change the {changed} of task {task.id}: {why}", hint)
         if held.spawn_id and held.by != request.principal.name:
-            request.warn(f"{held.by} holds task {task.id}, and is not told of this: agent_fleet send {held.by} TEXT")
+            request.warn(
+                f"{held.by} holds task {task.id}, and is not told of this. To tell it: agent_fleet send {held.by} TEXT"
+            )
 
     def _warn_of_started_dependants(self, request: RequestContext, task: Task) -> None:
         for other in self._store.tasks.of(task.repository, only_open=True):
@@ -233,7 +239,9 @@ class TaskService:
         if chosen and request.principal.worker:
             raise FleetError(ErrorCode.FORBIDDEN, f"a worker cannot set a task's {chosen[0]}", "ask your manager")
         if edit.role is not None and edit.pipeline is not None:
-            raise FleetError(ErrorCode.USAGE, "a task names a role or a pipeline, not both", "leave one out")
+            raise FleetError(
+                ErrorCode.USAGE, "a task names a role or a pipeline, not both", "leave out --role or --pipeline"
+            )
         planning.check_harness(self._core, edit.harness, request.env)
         if not (edit.role or edit.pipeline):
             return
@@ -265,7 +273,7 @@ class TaskService:
         """Store a changed task with a note, unless this request has changed it before."""
         if len(note or "") > board.NOTE_CHARS:
             problem = f"a note has at most {board.NOTE_CHARS:,} characters"
-            raise FleetError(ErrorCode.TOO_LARGE, problem, "share more with `scratch add`")
+            raise FleetError(ErrorCode.TOO_LARGE, problem, "share a longer text with `agent_fleet scratch add`")
         if edited.last_changed_in == request.id:
             return self._show(self._store.tasks[edited.id])
         edited.notes = board.notes_with(edited, request.principal.name, note)
@@ -288,6 +296,8 @@ def _check_sizes(edit: TaskEdit) -> None:
         raise FleetError(ErrorCode.USAGE, problem, "put the rest in --body")
     if len(edit.body or "") > _BODY_CHARS:
         problem = f"the body is over {_BODY_CHARS:,} characters"
-        raise FleetError(ErrorCode.TOO_LARGE, problem, "share it with `file add`")
+        raise FleetError(ErrorCode.TOO_LARGE, problem, "share the text with `agent_fleet file add`")
     if edit.priority is not None and not 1 <= edit.priority <= 5:
-        raise FleetError(ErrorCode.USAGE, f"the priority is {edit.priority}", "give 1, the most urgent, to 5")
+        raise FleetError(
+            ErrorCode.USAGE, f"the priority cannot be {edit.priority}", "give a number from 1, the most urgent, to 5"
+        )

@@ -94,8 +94,10 @@ class WaitingService:
         result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in workers])
         held = [f"{each.id} until {each.limit_resets_at}" for each in result.workers if each.limit_resets_at]
         if held:
-            problem = f"held by a usage limit: {', '.join(held)}"
-            return FleetError(ErrorCode.RATE_LIMIT, problem, "wait again", **result.to_json())
+            problem = f"these workers are held by a usage limit: {', '.join(held)}"
+            return FleetError(
+                ErrorCode.RATE_LIMIT, problem, "run the same command again to go on waiting", **result.to_json()
+            )
         busy = ", ".join(worker.id for worker in workers if not self._is_done(worker))
-        problem = f"still busy after {timeout:g} s: {busy}"
-        return FleetError(ErrorCode.TIMEOUT, problem, "wait again", **result.to_json())
+        problem = f"these workers are still busy after {timeout:g} s: {busy}"
+        return FleetError(ErrorCode.TIMEOUT, problem, "run the same command again to go on waiting", **result.to_json())

@@ -187,13 +187,13 @@ def _check_harnesses_exist(settings: Settings) -> None:
 def _check_profiles_exist(settings: Settings) -> None:
     """Refuse a config whose roles name an unknown launch profile or permission profile."""
     for role_name, role in settings.config.roles.items():
-        for key, named, known in (
-            ("profile", role.profile, settings.profiles),
-            ("permissionProfile", role.permission_profile, settings.permission_names),
+        for key, kind, named, known in (
+            ("profile", "launch profile", role.profile, settings.profiles),
+            ("permissionProfile", "permission profile", role.permission_profile, settings.permission_names),
         ):
             if named and named not in ("auto", *known):
-                problem = f"there is no such profile as {named!r}"
-                hint = did_you_mean(named, known)
+                problem = f"there is no {kind} {named!r}"
+                hint = did_you_mean(named, known) or f"choose from: {', '.join(sorted(known))}"
                 raise config_file.mistake(settings.file.path, f"roles.{role_name}.{key}", problem, hint)
 
 

@@ -60,7 +60,7 @@ class LimitWatcher:
             self._killed_at = time.monotonic()
             is_own_limit = self._counts[b"oom"] > 0
             whose = "this worker's limit" if is_own_limit else "the fleet's limit, or the machine's"
-            text = f"a process was killed for want of memory, at {whose} (kill {kills} of this run)"
+            text = f"a process was killed because memory ran out, at {whose} (kill {kills} of this run)"
             fix = f"raise limits.{'worker' if is_own_limit else 'fleet'}.memory in the config, or run less at once"
             self._report({"type": "hindered", "kind": "memory", "text": text, "fix": fix})
         if self._counts.get(b"forks") and not before.get(b"forks"):

@@ -371,7 +371,7 @@ class Shim:
             self._restarting = False
             self._start_harness()
         elif status == -signal.SIGKILL and self._limits.had_recent_oom_kill():
-            self._end("memory", "was killed for want of memory")
+            self._end("memory", "was killed because memory ran out")
         elif status < 0:
             self._end("crash", f"was killed by signal {-status} ({signal.strsignal(-status)})")
         else:

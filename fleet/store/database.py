@@ -109,7 +109,7 @@ class Store:
         [[version]] = self._db.execute("PRAGMA user_version")
         if version > len(MIGRATIONS):
             message = f"cannot open {path}: a newer agent-fleet wrote it (format {version})"
-            raise FleetError(ErrorCode.DATABASE, message, "upgrade agent-fleet")
+            raise FleetError(ErrorCode.DATABASE, message, "upgrade agent-fleet: agent_fleet update --execute")
         for number, migration in enumerate(MIGRATIONS[version:], version + 1):
             self._db.executescript(f"BEGIN; {migration}; PRAGMA user_version = {number}; COMMIT")
         self.mail, self.journal, self.limits = Mail(self._db), Journal(self._db), UsageTables(self._db)

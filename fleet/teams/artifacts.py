@@ -64,8 +64,8 @@ class ArtifactStore:
         else:
             count += 1
         if size + len(content) > _REPOSITORY_BYTES or count > _REPOSITORY_COUNT:
-            problem = f"a repository shares at most {_REPOSITORY_COUNT:,} things, of {_REPOSITORY_BYTES:,} bytes in all"
-            raise FleetError(ErrorCode.TOO_LARGE, problem, "delete some")
+            problem = f"a repository shares at most {_REPOSITORY_COUNT:,} items, of {_REPOSITORY_BYTES:,} bytes in all"
+            raise FleetError(ErrorCode.TOO_LARGE, problem, f"delete some with `agent_fleet {artifact.kind} delete ID`")
         if artifact.kind == "link" and not _URL.fullmatch(as_text(content) or ""):
             raise FleetError(ErrorCode.USAGE, "that is not a URL", "write it whole, such as https://example.com/page")
 

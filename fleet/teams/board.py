@@ -110,16 +110,16 @@ def claim(store: Store, task: Task, wanted: Claim) -> Task:
         hint = f"see `agent_fleet task show {task.id}`"
     elif held:
         why = f"{held.by} has it"
-        hint = "claim another"
+        hint = "claim another task; `agent_fleet task list --ready` shows those that are ready"
     elif current == "blocked":
         why = f"it needs {', '.join(blockers(store, task))} first"
-        hint = "claim another"
+        hint = "claim another task; `agent_fleet task list --ready` shows those that are ready"
     elif current == "proposed":
         why = "no manager has approved it"
-        hint = f"agent_fleet task update {task.id} --approve"
+        hint = f"a manager can approve it: agent_fleet task update {task.id} --approve"
     else:
         why = f"it is {current}"
-        hint = f"agent_fleet task update {task.id} --reopen"
+        hint = f"reopen it first: agent_fleet task update {task.id} --reopen"
     raise FleetError(ErrorCode.NOT_READY, f"cannot claim task {task.id}: {why}", hint)
 
 

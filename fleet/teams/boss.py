@@ -106,7 +106,9 @@ def _check_state_folder(paths: FleetPaths) -> ReadinessCheck:
     folder = paths.workspaces if paths.workspaces.exists() else paths.state
     if os.access(folder, os.W_OK) and os.statvfs(folder).f_bavail > 0:
         return _result("state", "ok", f"{folder} is writable")
-    return _result("state", "failure", f"{folder} is not writable", fix="make room there")
+    return _result(
+        "state", "failure", f"{folder} is not writable", fix="check the folder's permissions, and the disk's free space"
+    )
 
 
 async def _check_role(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> ReadinessCheck:

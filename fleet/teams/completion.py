@@ -65,7 +65,7 @@ def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetEr
     if task_id:
         hint += f"\nor, if no change was needed: agent_fleet task close {task_id}"
     if not report.worker.launch.has_tools:
-        hint += f"\n{report.worker.id} has none of our tools, so it could not say that through `complete`"
+        hint += f"\n{report.worker.id} lacks agent-fleet's tools, so it could not say that through `complete`"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
@@ -74,7 +74,7 @@ def changed_after_all(report: Report, job_id: str) -> FleetError:
     worker_id = report.worker.id
     summary = report.statement.summary if report.statement else ""
     message = f"files were changed, although its worker said that no change was needed: {summary}"
-    next_steps = f"`land {worker_id}` or `pipeline resume {job_id}`"
+    next_steps = f"run `agent_fleet land {worker_id}` or `agent_fleet pipeline resume {job_id}`"
     hint = f"nothing was landed: see `agent_fleet diff {worker_id}`, then {next_steps}"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
@@ -99,5 +99,5 @@ def check_may_finish(store: Store, task: Task) -> None:
 
 def not_landed(report: Report, task_id: str) -> FleetError:
     """Return the error for a task whose work the mode `none` has left in its workspace."""
-    hint = f"land it with `agent_fleet land {report.worker.id} --mode MODE`, and then `task close {task_id}`"
+    hint = f"run `agent_fleet land {report.worker.id} --mode MODE`, and then `agent_fleet task close {task_id}`"
     return FleetError(ErrorCode.NOT_DONE, "its work has not landed, because the mode is none", hint)

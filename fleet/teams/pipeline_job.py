@@ -41,7 +41,8 @@ async def carry_out(context: JobContext) -> Json:
         raise
     except Exception as error:
         failure = as_fleet_error(error)
-        failure.hint = failure.hint or f"see `agent_fleet pipeline status {job_id}`, and `pipeline resume {job_id}`"
+        next_steps = f"see `agent_fleet pipeline status {job_id}`; to try again: agent_fleet pipeline resume {job_id}"
+        failure.hint = failure.hint or next_steps
         if task := board.held_by_job(context.store, params.board_task, job_id):
             board.fail(records, task, by=job_id, reason=Reason.of(failure))
         raise failure from None
@@ -278,7 +279,9 @@ class _Pipeline:
 
     async def _make_proof(self, stage: Stage, attempt_id: str) -> StageResult:
         if not self.writer or not self.params.workspace:
-            raise FleetError(ErrorCode.BAD_PIPELINE, "a proof needs a stage before it that writes", "add one")
+            raise FleetError(
+                ErrorCode.BAD_PIPELINE, "a proof needs a stage before it that writes", "add one before the proof"
+            )
         writer = self._worker(self.writer)
         return await evidence.gather(self.context, attempt_id, stage=stage.name, writer=writer, params=self.params)
 
@@ -361,7 +364,8 @@ class _Pipeline:
 
     def _landing_failure(self, reason: Reason, report: completion.Report) -> FleetError:
         hints = [reason.hint] if reason.hint else []
-        hints.append(f"its work is kept: see `agent_fleet diff {self.writer}`, and `pipeline resume {self.job_id}`")
+        hints.append(f"its work is kept: see `agent_fleet diff {self.writer}`")
+        hints.append(f"to try again: agent_fleet pipeline resume {self.job_id}")
         if self.params.board_task:
             hints.append(f"if you land it by hand, then: agent_fleet task close {self.params.board_task}")
         # A resume must ask a blocked worker again, or it would land what that worker left unfinished.

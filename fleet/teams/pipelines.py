@@ -171,7 +171,7 @@ def load(path: Path) -> Pipeline:
             raise ValueError(f"it is not a file of at most {_MOST_BYTES:,} bytes")
         document = parse_yaml(decode_file(path.read_bytes()))
     except (OSError, ValueError) as error:
-        raise FleetError(ErrorCode.BAD_PIPELINE, f"cannot read {path}: {error}", "mend that file") from None
+        raise FleetError(ErrorCode.BAD_PIPELINE, f"cannot read {path}: {error}", "correct that file") from None
     keys = document if isinstance(document, dict) else {"stages": document}
     given = {key: value for key, value in keys.items() if value is not None}
     return validate(given, name=path.stem, source=str(path))

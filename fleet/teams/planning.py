@@ -44,9 +44,13 @@ def params_for(core: Core, request: PipelineRequest, *, handle: str, env: Mappin
     """Check a request, read the pipeline that it names, and return the parameters of its run."""
     if len(request.task) > _TASK_CHARS:
         problem = f"the task is over {_TASK_CHARS:,} characters"
-        raise FleetError(ErrorCode.TOO_LARGE, problem, "put it in a file, and name that")
+        raise FleetError(
+            ErrorCode.TOO_LARGE, problem, "put the text in a file in the repository, and name that file in the task"
+        )
     if any(limit is not None and limit <= 0 for limit in (request.max_cost, request.max_minutes)):
-        raise FleetError(ErrorCode.USAGE, "a budget is not above 0", "leave it out for no limit")
+        raise FleetError(
+            ErrorCode.USAGE, "--max-cost and --max-minutes must be above 0", "leave the flag out for no limit"
+        )
     if request.mode and split_mode(request.mode)[0] not in MODES:
         raise unknown("mode", request.mode, MODES)
     if request.name:
@@ -98,9 +102,11 @@ async def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: M
     if stage.checks and not can_give_verdict:
         worker = f"{launch.profile} as {stage.role}"
         problem = f"the stage {stage.name} checks, but {worker} has no tool to give a verdict with"
-        raise FleetError(ErrorCode.UNSUPPORTED, problem, "give its role our tools, or check with a `run` stage")
+        raise FleetError(
+            ErrorCode.UNSUPPORTED, problem, "give its role agent-fleet's tools, or check with a `run` stage"
+        )
     if params.max_cost and launch.capabilities.usage != "cost":
-        problem = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost can't hold"
+        problem = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost cannot be enforced"
         raise FleetError(ErrorCode.UNSUPPORTED, problem, "use --max-minutes, or another harness")
     return planned
 
@@ -125,7 +131,9 @@ async def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> li
         routes[0].warnings.append("no stage can write, so --mode and --target have nothing to land")
     if unknown_flags := set(params.flags) - set(params.pipeline.flags):
         problem = f"no stage of {params.pipeline.name} waits for the flag {min(unknown_flags)}"
-        raise FleetError(ErrorCode.USAGE, problem, f"it has: {', '.join(params.pipeline.flags) or 'none'}")
+        raise FleetError(
+            ErrorCode.USAGE, problem, f"the pipeline's flags are: {', '.join(params.pipeline.flags) or 'none'}"
+        )
     return routes
 
 
@@ -140,7 +148,7 @@ async def fix_start(core: Core, request: PipelineRequest, env: Mapping[str, str]
     needs_target = request.mode and split_mode(request.mode)[0] not in ("artifact_only", "none")
     if needs_target and fixed.target is None:
         problem = "cannot tell where to land: no branch is checked out"
-        raise FleetError(ErrorCode.USAGE, problem, "name one with --target")
+        raise FleetError(ErrorCode.USAGE, problem, "name a branch with --target")
     return fixed
 
 

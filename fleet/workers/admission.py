@@ -237,7 +237,7 @@ def _check_can_start(records: Records, spawn: SpawnRequest, launch: Launch, task
         raise FleetError(ErrorCode.NO_FOLDER, problem, "start again with --fresh")
     if launch.one_shot and task is None and not spawn.at_terminal:
         problem = f"{launch.profile} does one task and stops, so it needs a task"
-        raise FleetError(ErrorCode.USAGE, problem, "give it one")
+        raise FleetError(ErrorCode.USAGE, problem, "add the task to the command")
 
 
 def _apply_callers_limits(records: Records, spawn: SpawnRequest, launch: Launch) -> None:

@@ -20,7 +20,7 @@ def check_can_open(core: Core, worker: Worker) -> None:
     """Refuse `open` for a worker whose conversation cannot be handed to its harness's own interface just now."""
     shell_hint = f"`agent_fleet shell {worker.id}` still works"
     if not worker.launch.capabilities.opens:
-        problem = f"{worker.launch.title} cannot take up this conversation in an interface of its own"
+        problem = f"{worker.launch.title} cannot continue this conversation in an interface of its own"
         raise FleetError(ErrorCode.UNSUPPORTED, problem, shell_hint)
     if not worker.conversation.session_id:
         raise FleetError(ErrorCode.UNSUPPORTED, f"{worker.id} has no conversation yet", shell_hint)
@@ -28,7 +28,11 @@ def check_can_open(core: Core, worker: Worker) -> None:
         problem = f"{worker.id} does one task, and then stops"
         raise FleetError(ErrorCode.BUSY, problem, f"open it when it has ended; {shell_hint}")
     if any(message.state is not Delivery.QUEUED for message in core.records.store.open_messages(worker.spawn_id)):
-        raise FleetError(ErrorCode.BUSY, f"{worker.id} is in a turn", f"first: agent_fleet interrupt {worker.id}")
+        raise FleetError(
+            ErrorCode.BUSY,
+            f"{worker.id} is in a turn",
+            f"wait for the turn to end, or end it first: agent_fleet interrupt {worker.id}",
+        )
 
 
 @contextlib.asynccontextmanager
@@ -43,7 +47,7 @@ async def held(
     if worker.state is State.STOPPING and not worker.may_come_back:
         worker = await records.workers.until_ended(worker)
     if worker.at_terminal not in (None, request_id) and worker.state not in ENDED:
-        raise FleetError(ErrorCode.BUSY, f"{worker.id} is open in another terminal", "leave it there first")
+        raise FleetError(ErrorCode.BUSY, f"{worker.id} is open in another terminal", "close it in that terminal first")
     if worker.state in ENDED:
         worker = await _spawn_for_visit(core, worker, request_id=request_id, env=env)
     with records.workers.changing(worker):

@@ -61,5 +61,5 @@ def check_manages(store: Store, caller: Principal, worker: Worker, verb: str) ->
         return
     if caller.worker:  # It may not learn who the other managers are.
         raise FleetError(ErrorCode.NOT_YOURS, f"cannot {verb} {worker.id}: you are not its manager", "ask your manager")
-    hint = f"take it over first: agent_fleet adopt {worker.id}"
+    hint = f"take it over first: agent_fleet adopt {worker.id} (add --force if its manager is still running)"
     raise FleetError(ErrorCode.NOT_YOURS, f"cannot {verb} {worker.id}: its manager is {worker.manager}", hint)

@@ -59,5 +59,6 @@ def _unapplied_settings(worker: Worker, declared: Declared) -> list[str]:
         return []
     return [
         f"{worker.id} was spawned with another {' and '.join(changed)} than workers.{worker.id} in the config has. "
-        f"To start it anew: agent_fleet stop {worker.id} && agent_fleet forget {worker.id} --acknowledge"
+        f"To replace it, and lose its conversation: "
+        f"agent_fleet stop {worker.id} && agent_fleet forget {worker.id} --acknowledge"
     ]

@@ -111,7 +111,7 @@ def postpone_start(records: Records, worker: Worker, reason: str) -> None:
     if starting:
         with records.workers.changing(starting):
             starting.held_by = reason
-            text = f"its start waits, and goes on by itself once this is mended: {reason}"
+            text = f"its start waits, and goes on by itself once this is fixed: {reason}"
             records.inboxes.tell_manager(starting, "notice", text)
 
 

@@ -79,7 +79,7 @@ def _swap(git: Git, ref: str, *, old: str | None, new: str) -> Git | None:
     """Move the ref, and return git for the checkout whose files were updated with it, if there is one."""
     if _is_being_rebased(git, ref):  # The rebase would end, or be aborted, without our commit.
         message = f"cannot move {_name(ref)}: you are rebasing it"
-        raise FleetError(ErrorCode.LOCAL_CHANGES, message, "finish that, and land again")
+        raise FleetError(ErrorCode.LOCAL_CHANGES, message, "finish or abort the rebase, and land again")
     checkout = _checkout_of(git, ref) if old else None
     if old is None or checkout is None:
         with _transaction(git, ref, old=old, new=new):
@@ -110,7 +110,9 @@ def _transaction(git: Git, ref: str, *, old: str | None, new: str) -> Iterator[N
                 if git.commit_of(ref) != old:
                     raise _HasMovedError
                 raise_if_locked(complaint)
-                raise FleetError(ErrorCode.GIT, f"cannot move {_name(ref)}:\n{complaint}", "mend that, and land again")
+                raise FleetError(
+                    ErrorCode.GIT, f"cannot move {_name(ref)}:\n{complaint}", "fix what git reports, and land again"
+                )
 
         send(f"start\nupdate {ref} {new} {old or '0' * len(new)}\nprepare\n", b"prepare: ok\n")
         yield

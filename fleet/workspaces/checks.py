@@ -41,15 +41,17 @@ async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapp
     async with sandboxed.sandbox(core, worker.launch.cwd, worker, env) as sandbox:
         for name in completion.files:
             if (await sandbox.run(shlex.join(["test", "-e", name]))).exit_code:
-                raise FleetError(ErrorCode.INCOMPLETE, f"the work is not complete: {name} does not exist", "make it")
+                raise FleetError(
+                    ErrorCode.INCOMPLETE, f"the work is not complete: {name} does not exist", f"create {name}"
+                )
         if completion.command:
             ran = await sandboxed.check(sandbox, completion.command, role_rules.reintegration_checks.timeout_secs)
             if ran.exit_code != completion.exit_status:
                 message = f"the work is not complete: `{ran.command}` exited with {ran.exit_code}\n{ran.output}"
-                raise FleetError(ErrorCode.INCOMPLETE, message.strip(), "put that right")
+                raise FleetError(ErrorCode.INCOMPLETE, message.strip(), "make that command pass")
         for phase in phases:
             if problem := await sandboxed.run_hooks(sandbox, role, phase):
-                raise FleetError(ErrorCode.INCOMPLETE, problem, "put that right")
+                raise FleetError(ErrorCode.INCOMPLETE, problem, "fix what the hook reports")
 
 
 async def run_checks(

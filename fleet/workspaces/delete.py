@@ -134,7 +134,7 @@ def _how_to_free(core: Core, occupant_id: str) -> str:
     """Return the advice for ending the worker or the job that is using a workspace."""
     job = core.records.store.jobs.get(occupant_id)
     if job is None:
-        return f"first: agent_fleet stop {occupant_id}"
+        return f"stop the worker first: agent_fleet stop {occupant_id}"
     # A pipeline's landing is a part of that pipeline. A drain's pipeline is one task, and can be cancelled alone.
     cancelled = job.parent if job.kind == "landing" and job.parent else job.id
-    return f"first: agent_fleet pipeline cancel {cancelled}"
+    return f"cancel the run first: agent_fleet pipeline cancel {cancelled}"

@@ -101,7 +101,9 @@ class Git:
                 complaint = (done.stderr or done.stdout).decode(errors="replace").strip()
                 raise_if_locked(complaint)
                 raise FleetError(
-                    ErrorCode.GIT, f"git {words[0]} failed in {self.folder}: {complaint}", "mend that first"
+                    ErrorCode.GIT,
+                    f"git {words[0]} failed in {self.folder}: {complaint}",
+                    "fix what git reports, and try again",
                 )
             return done.stdout
 

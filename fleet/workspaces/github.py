@@ -60,7 +60,7 @@ class GitHub:
         last_pushed = f"refs/agent-fleet/pushed/{self._remote}/{branch}"
         remote_tip = git("ls-remote", "--", self._remote, ref).partition("\t")[0]
         if remote_tip not in ("", commit, git.commit_of(last_pushed)):
-            message = f"cannot push {branch}: on {self._remote} it has commits that we did not push"
+            message = f"cannot push {branch}: on {self._remote} it has commits that agent-fleet did not push"
             raise FleetError(ErrorCode.GIT, message, "delete or rename that branch, and land again")
         flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{remote_tip}")
         git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
@@ -78,7 +78,7 @@ class GitHub:
                 self._api("POST", "graphql", {"query": _AUTO_MERGE, "variables": {"id": pull["node_id"]}})
             except FleetError as error:
                 if "clean status" not in error.message:
-                    hint = "allow auto-merge in the repository's settings, or use pr_review"
+                    hint = "allow auto-merge in the repository's settings, or land with --mode pr_review"
                     raise FleetError(error.code, f"{pull['html_url']} is open, but {error.message}", hint) from None
                 # GitHub won't arm a merge that has nothing to wait for.
                 exact = {"merge_method": "squash", "sha": pull["head"]["sha"]}

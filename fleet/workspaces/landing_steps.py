@@ -38,9 +38,13 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
     lands_files = landing.mode != "none"
     work = (await sandboxed.snapshot(landing.core, landing.workspace.id, landing.env, fetch=lands_files)).work
     if landing.params.tree not in (None, work.tree):
-        raise FleetError(ErrorCode.STALE_PROOF, "the work has changed since it was approved", "land it by hand")
+        raise FleetError(
+            ErrorCode.STALE_PROOF,
+            "the work has changed since it was approved",
+            f"read the work again, and land it yourself: agent_fleet land {landing.params.worker}",
+        )
     if work.unfinished:
-        hint = "finish it, or abort it, and commit"
+        hint = "finish or abort the merge or the rebase, and commit"
         raise FleetError(ErrorCode.NOT_LANDABLE, "a merge or a rebase is under way in the workspace", hint)
     if work.unreadable and lands_files:
         message = f"git cannot read these, or refuses their names: {', '.join(work.unreadable)}"
@@ -58,7 +62,7 @@ def _pass_dry_run_gate(landing: Landing, work: Work) -> list[str]:
     tried_tree, has_passed = landing.workspace.dry_run or (None, False)
     if tried_tree == work.tree:
         if gate.require_clean and not has_passed:
-            hint = "mend it, and try --dry-run again"
+            hint = "fix what the dry run reported, and try --dry-run again"
             raise FleetError(ErrorCode.NEEDS_DRY_RUN, "the work has failed its dry run", hint)
         return []
     if gate.on_missing == "block":
@@ -142,13 +146,17 @@ def _find_target(landing: Landing, git: Git, workspace: Workspace) -> tuple[str,
     """Return the branch to land on, and its tip. For a pull request, that is the remote's tip."""
     target = landing.params.target or workspace.checkout.target
     if target is None or git.maybe("check-ref-format", f"refs/heads/{target}") is None:
-        problem = f"{target!r} is no branch's name" if target else "the workspace was made from no branch"
+        problem = f"{target!r} is not a valid name for a branch" if target else "the workspace was made from no branch"
         raise FleetError(ErrorCode.USAGE, f"cannot tell where to land: {problem}", "name a branch with --target")
     if landing.mode != "direct":
         return target, GitHub(git, landing.integration).tip_of(target, workspace.id)
     tip = git.commit_of(f"refs/heads/{target}")
     if tip is None:
-        raise FleetError(ErrorCode.USAGE, f"cannot land on {target}: there is no such branch", "name one with --target")
+        raise FleetError(
+            ErrorCode.USAGE,
+            f"cannot land on {target}: there is no such branch",
+            "name an existing branch with --target",
+        )
     return target, tip
 
 

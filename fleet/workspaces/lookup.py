@@ -11,7 +11,7 @@ from fleet.store.database import Store
 def require_workspace(store: Store, worker: Worker) -> Workspace:
     """Return the private workspace that a worker is in, and refuse a worker that has none."""
     if worker.launch.checkout is None:
-        hint = f"its changes are in {worker.launch.cwd}. Spawn with --worktree for one"
+        hint = f"its changes are in {worker.launch.cwd}. To give a worker a private workspace, start it with --worktree"
         raise FleetError(ErrorCode.NO_WORKSPACE, f"{worker.id} has no private workspace", hint)
     workspace = store.workspace_of(worker)
     if workspace is None:

@@ -20,7 +20,11 @@ def first_port(others: list[Workspace], preferred: int | None = None) -> int:
         return preferred
     free = [port for port in FIRST_PORTS if port not in in_use]
     if not free:
-        message = f"there are {len(FIRST_PORTS)} private workspaces"
-        raise FleetError(ErrorCode.TOO_MANY_WORKERS, message, "land some, or `agent_fleet prune` some")
+        message = f"there are {len(FIRST_PORTS)} private workspaces, which is the limit"
+        raise FleetError(
+            ErrorCode.TOO_MANY_WORKERS,
+            message,
+            "land the work of finished workers, and delete them with `agent_fleet prune`",
+        )
     ever_given = {workspace.checkout.port for workspace in others}
     return next((port for port in free if port not in ever_given), free[0])

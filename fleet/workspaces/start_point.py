@@ -89,5 +89,7 @@ def _ref_of_target(source: Git, target: str) -> str:
             if branch and branch[1] == target:
                 return ref
     raise FleetError(
-        ErrorCode.USAGE, f"cannot land on {target!r}: there is no such branch", "create it, or name another"
+        ErrorCode.USAGE,
+        f"cannot land on {target!r}: there is no such branch",
+        "create that branch, or name another with --target",
     )

@@ -46,7 +46,7 @@ class LockedFiles:
         index = self._metadata / "index"
         for name, what in _UNDER_WAY.items():
             if (self._metadata / name).exists():
-                raise LocalChangesError(f"you are in the middle of a {what}", "finish that")
+                raise LocalChangesError(f"you are in the middle of a {what}", f"finish or abort the {what}")
         if in_the_way := _untracked_in_the_way(git, old, new):
             problem = f"these untracked files would be overwritten: {_listed(in_the_way)}"
             raise LocalChangesError(problem, "move them away")
@@ -69,9 +69,10 @@ class LockedFiles:
             touched = [path for path, stamp in stamps.items() if _stamp(git.folder / path) != stamp]
             if left := _roll_back(on_copy, touched, old=old, new=new):
                 problem = f"{complaint}\nThese files could not be put back as they were: {_listed(left)}"
-                raise LocalChangesError(problem, "mend the cause, see `git status`")
+                raise LocalChangesError(problem, "fix the cause, which `git status` may show")
         is_users_change = _USERS_CHANGE.search(complaint)
-        raise LocalChangesError(complaint, "commit or stash your changes there" if is_users_change else "mend that")
+        hint = "commit or stash your changes there" if is_users_change else "fix what git reports"
+        raise LocalChangesError(complaint, hint)
 
 
 @contextlib.contextmanager

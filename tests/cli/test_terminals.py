@@ -45,7 +45,7 @@ def test_a_shell_for_a_worker_that_sleeps_has_ended_or_never_started(tiny):
     assert failed.returncode == 1 and "Read-only" in failed.stdout
     assert "needs a terminal" in tiny.cli("open", "one").stderr and "needs a terminal" in tiny.cli("top").stderr
     with Terminal(tiny, "open", "one") as terminal:
-        assert terminal.ends() == 1 and "cannot take up this conversation" in terminal.text
+        assert terminal.ends() == 1 and "cannot continue this conversation" in terminal.text
 
 
 @pytest.mark.parametrize("name", ["claude", *only_in_full(*(name for name in INTERFACES if name != "claude"))])

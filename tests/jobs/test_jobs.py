@@ -83,7 +83,7 @@ def test_a_half_written_file_fails_no_task(tiny, name):
     whole = path.read_text()
     path.write_text({"json": whole[:20], "md": "---\ndescription: [Bui", "yaml": "stages: [ow"}[path.suffix[1:]])
     gate.touch()
-    eventually(lambda: "once this is mended" in tiny.cli("inbox").stdout or len(subjects(tiny)) == 3)
+    eventually(lambda: "goes on by itself" in tiny.cli("inbox").stdout or len(subjects(tiny)) == 3)
     path.write_text(whole)
     assert tiny.ok("pipeline", "status", run["id"], "--wait")["run"]["summary"] == "tasks: 2 done, 0 failed, 0 left"
 

@@ -127,9 +127,9 @@ def test_a_client_gets_the_warnings_and_short_errors(tiny):
     assert "twice" in tiny.cli("call", stdin='{"action": "list", "action": "config"}').stdout
     with Session(tiny, "mcp", "stdio", "--all") as session:
         session.call("spawn", id="api", task="hang")
-        assert session.call("wait", timeout=0)["error"]["message"].startswith("still busy after 0 s")
+        assert session.call("wait", timeout=0)["error"]["message"].startswith("these workers are still busy after 0 s")
         assert session.call("events", since=0)["events"][0]["seq"] == 1
-        assert "the priority is 0" in session.call("task_create", title="x", priority=0)["error"]["message"]
+        assert "the priority cannot be 0" in session.call("task_create", title="x", priority=0)["error"]["message"]
         assert "NUL" in session.call("file_add", path="a\0b")["error"]["message"]
         long = "x" * 140_000
         for arguments in ({"role": long}, {long: "x"}, {"env": [f"-{long}"]}):

@@ -73,7 +73,10 @@ def test_a_profile_of_hermes(user, model):
     run(user, "hermes", Say("done"))
     assert "The chef's own words." in model.requests[-1].text
     give(user, "mine", hermesProfile="absent")
-    assert "no profile absent" in user.fails("spawn", "--harness=hermes", "--role=mine")["error"]["message"]
+    assert (
+        "no profile of its own named absent"
+        in user.fails("spawn", "--harness=hermes", "--role=mine")["error"]["message"]
+    )
 
 
 def test_a_role_s_own_measure_of_a_stall(tiny):

@@ -91,7 +91,7 @@ def test_flags_and_a_project_s_entry_each_add_to_one_spawn(user):
     assert attempts(user, granted | never, *reviewer, *flags) == {*granted}
     assert user.status("w1")["grants"]["write"] == [str(other), str(build)]
     assert attempts(user, granted | never, *reviewer) == set()
-    assert "the earlier ones are gone" in user.status("w1")["warnings"][0]
+    assert "give them again to keep them" in user.status("w1")["warnings"][0]
 
     user.git("worktree", "add", user.home / "tree")
     entry = {"read": ["~/my data", "missing"], "write": [str(other), "build"], "env": ["PASSED", "SET=a=b"]}

@@ -111,7 +111,7 @@ def test_after_a_trusted_spawn_a_worker_gets_its_sandbox_back(fleet, first_flags
         assert not trusted.launch.hardened
     worker = fleet.spawn_and_end(has_conversation=has_conversation)
     assert (worker.launch.permission_profile, worker.launch.network) == expected
-    assert f"trusted never carries over, so api is now {expected[0]}" in worker.warnings
+    assert f"trusted never carries over to a new spawn, so api is now {expected[0]}" in worker.warnings
 
 
 def test_a_role_without_a_sandbox_does_not_keep_that_on_a_resume(fleet):

@@ -27,7 +27,7 @@ def test_a_variable_that_a_role_s_mcp_server_lacks():
 def test_the_arguments_of_an_adapter(services):
     adapted = {"harness": "codex", "command": "coi", "args": ["--yolo"]}
     configure(services, profiles={"adapted": adapted, "plain": adapted | {"command": "codex"}})
-    assert services.ok("config", "validate")["warnings"] == ["these have no effect: profiles.adapted.args"]
+    assert services.ok("config", "validate")["warnings"] == ["these settings have no effect: profiles.adapted.args"]
 
 
 def test_the_end_of_a_long_query(tiny):

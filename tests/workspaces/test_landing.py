@@ -211,6 +211,6 @@ def test_pull_requests_go_through_gh_and_a_repeat_opens_no_second(tiny):
     assert [land(tiny, "two", "--mode=pr_auto_merge")["commit"]] == hub.merged
 
     tiny.git("update-ref", "refs/heads/fleet/one", target, cwd=hub.remote)
-    assert "commits that we did not push" in tiny.fails("land", "one", "--mode=pr_review")["error"]["message"]
+    assert "commits that agent-fleet did not push" in tiny.fails("land", "one", "--mode=pr_review")["error"]["message"]
     tiny.env["GH_TOKEN"] = "wrong"
     assert "Bad credentials" in tiny.fails("land", "two", "--mode=pr_review")["error"]["message"]

@@ -69,8 +69,8 @@ def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
     if name := agent_profile(setup.role):
         setup.source = setup.source / profiles_folder / name
         if not setup.source.is_dir():
-            message = f"there is no profile {name}: {setup.source} is missing"
-            raise FleetError(ErrorCode.HARNESS_CONFIG, message, "check the role")
+            message = f"the harness has no profile of its own named {name}: {setup.source} is missing"
+            raise FleetError(ErrorCode.HARNESS_CONFIG, message, "create that folder, or correct the name in the role")
 
 
 def _endpoints(setup: WorkerSetup, options: AcpOptions) -> list[ModelEndpoint]:

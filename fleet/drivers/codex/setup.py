@@ -71,7 +71,11 @@ def _read_config(setup: WorkerSetup) -> Json:
         file = setup.source / f"{name}.config.toml"
         layer = read_settings(file, tomllib.loads) or config.get("profiles", {}).get(name)
         if not layer:
-            raise FleetError(ErrorCode.HARNESS_CONFIG, f"Codex has no profile {name}", f"make {file}")
+            raise FleetError(
+                ErrorCode.HARNESS_CONFIG,
+                f"Codex has no profile {name}",
+                f"create {file}, or correct the role's codexProfile",
+            )
         merge(config, layer)
     return config
 

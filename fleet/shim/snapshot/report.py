@@ -83,7 +83,8 @@ def _starting_commit(git: WorkspaceRepository, head: str, bases: list[str]) -> s
             return base
     if fork := git.maybe("merge-base", head, *bases):
         return fork
-    sys.exit(f"its history does not start from your commit; to mend that, run `git reset --soft {bases[-1][:12]}`")
+    fix = f"run this in the worker's sandbox: `git reset --soft {bases[-1][:12]}`"
+    sys.exit(f"its history does not start from your commit; to fix that, {fix}")
 
 
 def _diff_start(git: WorkspaceRepository, request: SnapshotRequest, *, head: str, since: str, tree: str) -> str:
