@@ -169,7 +169,7 @@ def test_pi_hears_of_a_finished_worker_and_has_the_slash_commands(tiny, model):
             "/agents all": "tiny-",
             "/agents history": "tiny-",
             "/agents-config get defaultHarness": "tiny",
-            "/agents-models tiny": "HARNESS",
+            "/agents-models tiny": "no harness has reported any models",
             "/agents-cleanup": "nothing to clean up",
             "/boss": "no runs",
             "/boss create a goal": "boss setup --apply",
