@@ -11,7 +11,7 @@ from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import (
     PipelineListResult,
     PipelineRunResult,
-    RunStatusResult,
+    PipelineRunStatusResult,
     VerdictResult,
 )
 from fleet.services.pipeline_options import PipelineOptions
@@ -61,13 +61,13 @@ async def list_pipelines(call: Call) -> PipelineListResult:
 @command("pipeline status", reads=True)
 async def status(
     call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until the run ends.")] = False, timeout: Timeout = None
-) -> RunStatusResult:
+) -> PipelineRunStatusResult:
     """Show a run's stages, with their verdicts, time and cost."""
     return await call.services.pipelines.status(call.request, id, wait=wait, timeout=timeout)
 
 
 @command("pipeline cancel", destroys=True)
-async def cancel(call: Call, id: RunId) -> RunStatusResult:
+async def cancel(call: Call, id: RunId) -> PipelineRunStatusResult:
     """Cancel a run, a drain or a landing, and stop its workers. Their work is kept."""
     return await call.services.pipelines.cancel(call.request, id)
 
@@ -75,7 +75,7 @@ async def cancel(call: Call, id: RunId) -> RunStatusResult:
 @command("pipeline resume", needs=("saved_settings",))
 async def resume(
     call: Call, id: RunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
-) -> RunStatusResult:
+) -> PipelineRunStatusResult:
     """Continue a failed or cancelled run from the stage that did not finish.
 
     A loop that had used all of its rounds gets the same number again, and the limit of `--max-minutes` starts again.

@@ -22,6 +22,7 @@ from fleet.model.launch import Budget, Launch
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
+from fleet.results.times import local_time
 from fleet.roles import tools
 from fleet.roles.model import Role
 from fleet.routing import inventory
@@ -398,7 +399,7 @@ def _cooling_until(harness: Harness, env: Mapping[str, str], paths: FleetPaths) 
     cooldowns = read_active_cooldowns(paths.database).values()
     ends = [each.until for each in cooldowns if each.account.startswith(f"{harness.name} {login_key(harness, env)} ")]
     until = max(ends, default=0)
-    return time.strftime("%F %T %Z", time.localtime(until)) if until > time.time() else None
+    return local_time(until) if until > time.time() else None
 
 
 def _start_seconds(env: Mapping[str, str]) -> float:

@@ -139,7 +139,7 @@ ALL_COMMANDS = (
             Parameter('follow', bool, False, False, Arg('Keep printing new lines until the workers end.', for_people=True)),
         )),
     Command('top', 'workers', 'fleet.tui.command', where='here', served='people',
-        description='Watch every worker live, and steer them by key.',
+        description='Watch every worker in a live dashboard, and control the workers from the keyboard.',
         result={},
         parameters=(
         )),

@@ -48,7 +48,7 @@ class StageView(Result):
     usage: UsageView
 
 
-class RunSummary(Result):
+class PipelineRunSummary(Result):
     """Shows a run in a list."""
 
     id: str
@@ -62,7 +62,7 @@ class RunSummary(Result):
     reason: ReasonView | None
 
 
-class RunView(RunSummary):
+class PipelineRunView(PipelineRunSummary):
     """Shows a run in full. Its summary, reply and landing are None while it is active."""
 
     stages: list[StageView]
@@ -77,16 +77,16 @@ class RunView(RunSummary):
     landing: Json | None
 
 
-class RunStatusResult(Result):
+class PipelineRunStatusResult(Result):
     """Holds one run."""
 
-    run: RunView
+    run: PipelineRunView
 
 
 class PipelineRunResult(Result):
     """Holds the run that `pipeline run` started or, after a dry run, the route of each stage."""
 
-    run: RunView | None = None
+    run: PipelineRunView | None = None
     routes: list[StageRoute] | None = None
 
 
@@ -102,7 +102,7 @@ class PipelineListResult(Result):
     """Lists the pipelines, and a repository's latest runs."""
 
     pipelines: list[PipelineView]
-    runs: list[RunSummary]
+    runs: list[PipelineRunSummary]
 
 
 class VerdictResult(Result):
@@ -205,7 +205,7 @@ class DecisionView(ProofId):
     by: str
 
 
-class BossRunView(RunView):
+class BossRunView(PipelineRunView):
     """Shows a Boss run, with its team, its latest proof and the decision on that proof."""
 
     boss_run_id: str
@@ -226,7 +226,7 @@ class BossStatusResult(Result):
     """Holds the Boss run that was named or, if none was, the repository's latest Boss runs."""
 
     run: BossRunView | None = None
-    runs: list[RunSummary] | None = None
+    runs: list[PipelineRunSummary] | None = None
 
 
 class ScheduleView(Result):

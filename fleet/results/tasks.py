@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fleet.results.base import Result
-from fleet.results.pipelines import OpenQuestionView, RunView
+from fleet.results.pipelines import OpenQuestionView, PipelineRunView
 from fleet.results.views import ReasonView
 
 
@@ -48,7 +48,7 @@ class TaskListResult(Result):
 class DrainResult(Result):
     """Holds a drain, the tasks that it took, and any others that had failed or were waiting when it ended."""
 
-    run: RunView
+    run: PipelineRunView
     tasks: list[TaskSummary]
 
 

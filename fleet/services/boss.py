@@ -12,18 +12,18 @@ from fleet.results.pipelines import (
     BossRunView,
     BossStatusResult,
     DecisionView,
+    PipelineRunSummary,
     ProofId,
     ProofResult,
     ProofView,
     ReadinessResult,
     RoutesResult,
-    RunSummary,
 )
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.request import RequestContext, check_timeout
-from fleet.services.team_views import run_summary, run_view
+from fleet.services.team_views import pipeline_run_summary, pipeline_run_view
 from fleet.services.views import member_view
 from fleet.supervisor.timers import Timers
 from fleet.teams import boss, evidence, planning
@@ -132,10 +132,12 @@ class BossService:
         job = _require_approval_stage(self._tracker.find_to_cancel(request.principal, name), name)
         return self._show(await self._tracker.cancel(request, job))
 
-    def _latest_runs(self, request: RequestContext) -> list[RunSummary]:
+    def _latest_runs(self, request: RequestContext) -> list[PipelineRunSummary]:
         jobs = self._store.jobs.of(self._access.repository(request))
         boss_runs = [job for job in jobs if job.kind == "pipeline" and PipelineParams.of(job).is_boss]
-        return [run_summary(job).model_copy(update={"state": _state(job)}) for job in boss_runs[-_LISTED_RUNS:]]
+        return [
+            pipeline_run_summary(job).model_copy(update={"state": _state(job)}) for job in boss_runs[-_LISTED_RUNS:]
+        ]
 
     async def _renew_if_stale(self, request: RequestContext, job: Job) -> None:
         if not job.awaits_decision or (await boss.current_proof(self._core, job, request.env)).current:
@@ -199,7 +201,7 @@ class BossService:
         params = PipelineParams.of(job)
         proof = evidence.latest_proof(self._store, job.id, params)
         decision = params.decision
-        run = run_view(self._store, job)
+        run = pipeline_run_view(self._store, job)
         run.state = _state(job)
         view = BossRunView(
             **dict(run),

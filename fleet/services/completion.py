@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from fleet.errors import unknown
-from fleet.manifest import public_commands
+from fleet.manifest import COMMAND_ALIASES, first_words, public_commands
 from fleet.manifest.model import Command
 from fleet.model.enumerations import NETWORKS, ON_LIMITS, RESTARTS, SUBAGENT_NEEDS
 from fleet.services.local_context import LocalContext, current_folder
@@ -64,6 +64,9 @@ def script_for(shell: str) -> CompletionScript:
 def complete(context: LocalContext, words: list[str]) -> Completions:
     """Return the commands, flags or values that start with the last of a command line's words."""
     *before, current = words
+    if not before:
+        return {"words": sorted(word for word in first_words() if word.startswith(current))}
+    before[0] = COMMAND_ALIASES.get(before[0], before[0])
     commands = public_commands()
     command = commands.get(" ".join(before[:2])) or commands.get(" ".join(before[:1]))
     if command and current.startswith("-"):

@@ -11,7 +11,7 @@ from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.tasks import limited
-from fleet.services.team_views import run_view, task_summary
+from fleet.services.team_views import pipeline_run_view, task_summary
 from fleet.supervisor.timers import Timers
 from fleet.teams import board, drain, planning
 from fleet.teams.job_params import DrainParams, PipelineRequest
@@ -64,7 +64,7 @@ class DrainService:
         def show(job: Job) -> DrainResult:
             tasks = limited(request, drain.tasks_of(self._store, job), board.MOST_OPEN_TASKS)
             summaries = [task_summary(self._store, task) for task in tasks]
-            return DrainResult(run=run_view(self._store, job), tasks=summaries)
+            return DrainResult(run=pipeline_run_view(self._store, job), tasks=summaries)
 
         return await self._tracker.follow(request, job, show, detach=detach, timeout=timeout)
 

@@ -9,12 +9,18 @@ from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job, Step
 from fleet.model.message import Verdict
 from fleet.model.team import Claim, Task
-from fleet.results.pipelines import PipelineListResult, PipelineRunResult, PipelineView, RunStatusResult, VerdictResult
+from fleet.results.pipelines import (
+    PipelineListResult,
+    PipelineRunResult,
+    PipelineRunStatusResult,
+    PipelineView,
+    VerdictResult,
+)
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import PipelineOptions, caller_folder
 from fleet.services.request import RequestContext, check_timeout
-from fleet.services.team_views import run_summary, run_view
+from fleet.services.team_views import pipeline_run_summary, pipeline_run_view
 from fleet.supervisor.timers import Timers
 from fleet.teams import board, pipelines, planning
 from fleet.teams.job_params import PipelineParams
@@ -90,16 +96,18 @@ class PipelineService:
             listed.append(PipelineView(name=name, source=str(path), description=description))
         newest = self._store.jobs.newest(self._access.repository(request), 10 * _LISTED_RUNS)
         runs = [job for job in newest if job.is_pipeline_or_drain][:_LISTED_RUNS]
-        return PipelineListResult(pipelines=listed, runs=[run_summary(job) for job in reversed(runs)])
+        return PipelineListResult(pipelines=listed, runs=[pipeline_run_summary(job) for job in reversed(runs)])
 
-    async def status(self, request: RequestContext, name: str, *, wait: bool, timeout: float | None) -> RunStatusResult:
+    async def status(
+        self, request: RequestContext, name: str, *, wait: bool, timeout: float | None
+    ) -> PipelineRunStatusResult:
         """Return a run or a drain. With `wait`, follow it until it has ended or waits."""
         self._access.require_user(request.principal, "see a run")
         return await self._tracker.follow(
             request, self._tracker.find(name), self._show, detach=not wait, timeout=timeout
         )
 
-    async def cancel(self, request: RequestContext, name: str) -> RunStatusResult:
+    async def cancel(self, request: RequestContext, name: str) -> PipelineRunStatusResult:
         """End a run, a drain or a landing, and wait until its workers have stopped."""
         self._access.require_user(request.principal, "cancel a run")
         job = self._tracker.find_to_cancel(request.principal, name)
@@ -107,7 +115,7 @@ class PipelineService:
 
     async def resume(
         self, request: RequestContext, name: str, *, max_cost: float | None, detach: bool, timeout: float | None
-    ) -> RunStatusResult:
+    ) -> PipelineRunStatusResult:
         """Go on with a run that failed or was cancelled. Any other run is only followed."""
         self._access.require_user(request.principal, "resume a run")
         check_timeout(timeout)
@@ -173,8 +181,8 @@ class PipelineService:
             task = self._store.tasks.update(task.id, state="open")
         board.claim(self._store, task, Claim(by=job.id, job=job.id))
 
-    def _show(self, job: Job) -> RunStatusResult:
-        return RunStatusResult(run=run_view(self._store, job))
+    def _show(self, job: Job) -> PipelineRunStatusResult:
+        return PipelineRunStatusResult(run=pipeline_run_view(self._store, job))
 
 
 def _params_to_resume(job: Job) -> PipelineParams:

@@ -137,9 +137,7 @@ class StatusService:
         The stored text of a message has its secrets, which are known only while the worker is live. The transcript's
         copy has had them removed already.
         """
-        for entry in self._store.entries_after(worker.conversation.id, 0):
-            if entry.kind in ("message", "undelivered"):
-                yield entry.text
+        yield from self._store.first_messages(worker.conversation.id, 2)
         for message in self._store.open_messages(worker.spawn_id):
             if message.state is Delivery.QUEUED and message.kind == "text":
                 yield self._core.records.messages.shown_body(message)

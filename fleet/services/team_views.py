@@ -9,7 +9,7 @@ from fleet.model.job import Job, OpenQuestion, Step
 from fleet.model.team import Task
 from fleet.model.usage import Usage
 from fleet.results.base import timestamp
-from fleet.results.pipelines import OpenQuestionView, RunSummary, RunView, StageView
+from fleet.results.pipelines import OpenQuestionView, PipelineRunSummary, PipelineRunView, StageView
 from fleet.results.tasks import TaskSummary, TaskView
 from fleet.services.views import reason_view, usage_view, workspace_view
 from fleet.store.database import Store
@@ -22,10 +22,10 @@ from fleet.workspaces.landing import LandingParams
 SHOWN_TASK_CHARS = 200
 
 
-def run_summary(job: Job) -> RunSummary:
+def pipeline_run_summary(job: Job) -> PipelineRunSummary:
     """Return a pipeline's run, a drain or a landing as a list shows it. Only a pipeline's run has a task."""
     params = PipelineParams.of(job) if job.kind == "pipeline" else None
-    return RunSummary(
+    return PipelineRunSummary(
         id=job.id,
         handle=params.handle if params else job.id,
         pipeline=params.pipeline.name if params else job.kind,
@@ -38,7 +38,7 @@ def run_summary(job: Job) -> RunSummary:
     )
 
 
-def run_view(store: Store, job: Job) -> RunView:
+def pipeline_run_view(store: Store, job: Job) -> PipelineRunView:
     """Return a job in full. Its usage includes that of the jobs that it started."""
     stages = [stage_view(step) for step in store.steps.of(job.id)]
     for stage in stages:
@@ -49,8 +49,8 @@ def run_view(store: Store, job: Job) -> RunView:
     workspace = store.workspaces.get(_workspace_id(job) or "")
     # While a job is active, its stored result is that of its last pause or failure.
     result = {} if job.state == "active" else job.result
-    return RunView(
-        **dict(run_summary(job)),
+    return PipelineRunView(
+        **dict(pipeline_run_summary(job)),
         stages=stages,
         usage=usage_view(used),
         target=start.target if start else None,

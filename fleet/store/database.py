@@ -351,6 +351,14 @@ class Store:
         """Return the next page of a transcript, oldest first. The page is empty at the transcript's end."""
         return self._page("conversation = ? AND seq > ? ORDER BY seq", conversation, seq)
 
+    def first_messages(self, conversation: str, count: int) -> list[str]:
+        """Return the texts of the first messages that a transcript holds."""
+        where = "conversation = ? AND kind IN ('message', 'undelivered')"
+        rows = self._db.execute(
+            f"SELECT text FROM transcript WHERE {where} ORDER BY seq LIMIT ?", [conversation, count]
+        )
+        return [text for [text] in rows]
+
     def entries_before(self, conversation: str, seq: int) -> list[TranscriptEntry]:
         """Return the previous page of a transcript, newest first. The page is empty at the transcript's start."""
         return self._page("conversation = ? AND seq < ? ORDER BY seq DESC", conversation, seq)

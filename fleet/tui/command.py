@@ -9,7 +9,7 @@ from fleet.terminal import check_terminal
 
 @command("top", where="here", served="people")
 def top(client: Client) -> None:
-    """Watch every worker live, and steer them by key."""
+    """Watch every worker in a live dashboard, and control the workers from the keyboard."""
     check_terminal("top", "`agent_fleet list` and `agent_fleet events --follow` work in a pipe")
     from fleet.tui.app import Top  # Textual is slow to import, so the check above comes first.
 

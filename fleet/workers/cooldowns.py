@@ -8,6 +8,7 @@ from fleet.model.reason import Reason
 from fleet.model.usage import Cooldown
 from fleet.model.worker import Worker
 from fleet.reconcile import reasons, retries
+from fleet.results.times import local_time
 from fleet.workers.records import Records
 
 
@@ -34,4 +35,4 @@ def current(records: Records, now: float) -> dict[str, Cooldown]:
 
 def describe(worker: Worker, until: float) -> Reason:
     """Return the reason that tells of a usage limit, with its end in local time."""
-    return reasons.limited(worker, time.strftime("%F %T %Z", time.localtime(until)))
+    return reasons.limited(worker, local_time(until))

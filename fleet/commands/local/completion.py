@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated
 
 from fleet.commands.registry import Arg, command
-from fleet.manifest import COMMAND_ALIASES, first_words
 from fleet.services import completion
 from fleet.services.completion import Completions, CompletionScript
 from fleet.services.local_context import LocalContext
@@ -28,7 +27,4 @@ def complete_word(
     context: LocalContext, words: Annotated[list[str], Arg("The words of the command line so far.")]
 ) -> Completions:
     """List what the last word could become. It starts no daemon."""
-    first, *rest = words
-    if not rest:
-        return {"words": sorted(word for word in first_words() if word.startswith(first))}
-    return completion.complete(context, [COMMAND_ALIASES.get(first, first), *rest])
+    return completion.complete(context, words)
