@@ -31,6 +31,7 @@ def test_the_answer_is_cached_until_the_settings_change(user):
     assert "scripted/other" not in names()
 
 
+@pytest.mark.full
 def test_a_variant_that_the_model_lacks_is_refused_before_a_spawn(user):
     user.ok("models", "--harness=opencode")
     error = user.fails("spawn", "--harness=opencode", "--model=scripted/m1", "--effort=max")["error"]

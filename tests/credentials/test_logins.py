@@ -56,6 +56,7 @@ def assert_answered(*asking):
         assert done.stdout == "a reply\n", done.stderr
 
 
+@pytest.mark.full
 def test_four_workers_and_the_user_s_own_copy_across_two_renewals(user, model, harness):
     file = log_in(user, harness, LIFETIME)
     names = ["w1", "w2", "w3", "w4"]

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.timeout(3600)
 
 RUNTIME = Path(f"/run/user/{os.getuid()}")
 SETTLED = {"idle", "hibernated", "stopped", "failed", "lost"}
-# By default the kill comes at every third step, and under --full at each.
-with_strides = pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.full)])
+# By default the kill comes at every fifth step, and under --full at each.
+with_strides = pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.full)])
 
 
 @pytest.fixture(params=["daemon", *(pytest.param(name, marks=pytest.mark.full) for name in ("cli", "shim", "harness"))])
@@ -112,7 +112,7 @@ def test_stop(tiny, each_step, stride):
         assert tiny.status(name)["state"] == "stopped"
 
 
-@pytest.mark.parametrize("stride", [17, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("stride", [41, pytest.param(1, marks=pytest.mark.full)])
 def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
     def prepare(name):
         build(tiny, name, commit(name), verb="run")
@@ -125,7 +125,7 @@ def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
         tiny.ok("forget", name, "--acknowledge")
 
 
-@pytest.mark.parametrize("stride", [9, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("stride", [19, pytest.param(1, marks=pytest.mark.full)])
 def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
     for name, _ in each_step(
         ["pipeline", "run", "--stages=one,two", "shell echo $AGENT_FLEET_WORKER >>{}; echo done"],

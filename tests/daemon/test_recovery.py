@@ -47,6 +47,7 @@ def test_a_reply_that_comes_while_there_is_no_daemon_is_kept(user, model):
     assert (worker["reply"], worker["usage"]["outputTokens"]) == ("kept", 10)
 
 
+@pytest.mark.full
 def test_under_random_kills_each_message_reaches_the_model_once(user, model):
     chance = random.Random(1)
     user.ok("list")

@@ -161,7 +161,6 @@ def test_a_message_during_the_final_reply_is_answered(user, model, harness, trai
     assert user.cli("wait", "w1").stdout == "steered\n"
 
 
-@pytest.mark.every_harness
 def test_an_interrupt_ends_the_command_and_loses_no_message(user, model, harness, traits):
     gate = Gate(user)
     spawn(user, harness)

@@ -57,6 +57,7 @@ def test_its_server_survives_a_taken_port_and_has_a_password_that_the_shell_does
     assert not any(password.encode() in path.read_bytes() for path in user.paths.state.glob("state.db*"))
 
 
+@pytest.mark.full
 def test_it_never_falls_to_a_model_that_nobody_chose(user):
     assert (
         "Did you mean scripted/m1"
@@ -70,6 +71,7 @@ def test_it_never_falls_to_a_model_that_nobody_chose(user):
     assert "no provider set up" in user.fails("spawn", "--harness=opencode")["error"]["message"]
 
 
+@pytest.mark.full
 def test_the_model_last_used_is_the_default_and_a_stored_key_carries_over(user, model):
     settings = config(user)
     del settings["model"], settings["provider"]["scripted"]["options"]["apiKey"]
@@ -80,6 +82,7 @@ def test_the_model_last_used_is_the_default_and_a_stored_key_carries_over(user, 
     assert (model.requests[0].model, model.requests[0].key) == ("other", "stored-key")
 
 
+@pytest.mark.full
 def test_a_subagent_s_permission_request_is_answered_and_a_question_does_not_block(user, model):
     user.write(CONFIG, config(user) | {"permission": {"bash": "ask"}})
     child = model.script(Shell("touch by-the-subagent"), Say("the subagent's reply"))
@@ -89,6 +92,7 @@ def test_a_subagent_s_permission_request_is_answered_and_a_question_does_not_blo
     assert (user.repo / "by-the-subagent").exists() and "question" not in model.requests[0].tools
 
 
+@pytest.mark.full
 def test_the_one_shot_profile_needs_a_task_and_stops_after_it(user, model):
     assert "needs a task" in user.fails("spawn", "--profile=opencode-run", status=2)["error"]["message"]
     user.ok("spawn", "--id=w1", "--profile=opencode-run", model.script(Shell("sleep 1"), Say("only reply")))

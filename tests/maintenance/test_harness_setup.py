@@ -179,6 +179,7 @@ def test_pi_hears_of_a_finished_worker_and_has_the_slash_commands(tiny, model):
             assert words in shown(), command
 
 
+@pytest.mark.full
 def test_opencode_hears_of_a_finished_worker(tiny, model):
     set_up(tiny, "opencode")
     script = model.script(tool("opencode", "spawn", task="shell sleep 1; echo the worker s result"), Say("started"))

@@ -70,7 +70,6 @@ def test_what_each_mode_can_reach(user, site):
     assert proxies(user) == []
 
 
-@pytest.mark.every_harness
 def test_each_harness_reaches_a_named_model_and_its_shell_is_confined(user, model, harness, site):
     url = f"http://loopback.test:{model.server_port}"
     user.env |= {"ANTHROPIC_BASE_URL": url, "GOOGLE_GEMINI_BASE_URL": url}

@@ -39,7 +39,7 @@ def test_a_spawn_is_refused_until_the_user_opts_in_and_is_then_labelled(user):
         "it cannot signal processes outside its unit",
     )
     assert {statuses[promise] for promise in lost} == {"unavailable"}
-    for command in ("status w1", "list", "logs w1", "capabilities", "permissions verify review-readonly"):
+    for command in ("status w1", "list --finished", "logs w1", "capabilities", "permissions verify review-readonly"):
         assert "accidents only" in user.cli(*command.split()).stdout, command
     assert "cannot close the network" in user.fails("spawn", "--permission-profile=review-offline")["error"]["message"]
 

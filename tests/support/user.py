@@ -1,5 +1,6 @@
 """A made-up user: a fresh home with a repository, and harnesses that are set up for the scripted model."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -12,6 +13,9 @@ from pathlib import Path
 import jsonschema
 import psutil
 
+from fleet.client import Client
+from fleet.commands.local.shutdown import uninstall
+from fleet.errors import FleetError
 from fleet.manifest import COMMANDS
 from fleet.mcp.schemas import output_schema
 from fleet.paths import FleetPaths
@@ -20,6 +24,7 @@ from tests.support.settings import KEY, harness_settings
 
 TOOLS = CHECKOUT / ".tools"
 HARNESS_BIN = TOOLS / "harnesses/node_modules/.bin"
+OUR_PROGRAM = str(Path(sys.executable).with_name("agent_fleet"))
 
 
 class User:
@@ -27,7 +32,7 @@ class User:
         assert os.environ.get(MARKER), "this must run under tests.support.isolate: use the commands in scripts/"
         self.model = model
         self.home = Path(tempfile.mkdtemp(prefix="user-", dir="/home"))
-        self.program = [str(Path(sys.executable).with_name("agent_fleet"))]
+        self.program = [OUR_PROGRAM]
         self.env = {
             "HOME": str(self.home),
             "PATH": f"{HARNESS_BIN}:{TOOLS}/more/node_modules/.bin:{TOOLS}/node/bin:/usr/bin:/bin",
@@ -102,8 +107,17 @@ class User:
         return main_process(f"{self.paths.name}.service")
 
     def leave(self):
-        self.cli("uninstall", cwd="/")
+        self._uninstall()
         shutil.rmtree(self.home, ignore_errors=True)
+
+    def _uninstall(self):
+        """Run `uninstall` in this process where that is the same, since a new one spends most of its time importing."""
+        with contextlib.suppress(FleetError, OSError):
+            client = Client(self.env, lambda _note: None)
+            if self.program == [OUR_PROGRAM] and not client.user_manager.private:
+                uninstall(client)
+                return
+        self.cli("uninstall", cwd="/")
 
 
 def finish(process, stdin=None):

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import install
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.work import run_in
 
 
@@ -17,7 +18,7 @@ def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it
     assert tiny.status("one")["runId"] == before
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", *only_in_full("git")])
 def test_an_installed_copy_runs_a_task(user, model, source):
     if source == "wheel":
         requirement = install.wheel(user)

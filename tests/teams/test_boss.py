@@ -91,6 +91,7 @@ def test_create_changes_nothing_unless_it_is_ready(user):
     )
 
 
+@pytest.mark.full
 def test_one_tool_runs_a_team_of_four_harnesses_none_of_which_can_spawn(user, model):
     harnesses = {"scout": "pi", "manager": "claude", "worker": "codex", "adversary": "opencode"}
     user.ok("boss", "setup", "--apply", *(f"--harness={role}={name}" for role, name in harnesses.items()))

@@ -41,6 +41,7 @@ def test_the_user_s_repository_is_out_of_its_reach_and_a_gc_there_harms_nothing(
     assert "status 126" in run_in(tiny, "one", "git push origin HEAD")
 
 
+@pytest.mark.full
 def test_sixteen_at_once_do_not_collide(tiny):
     configure(tiny, maxWorkers=20)
     task = f"shell {commit('$AGENT_FLEET_WORKER')}; echo $AGENT_FLEET_PORT"
@@ -183,6 +184,7 @@ def test_a_controller_gives_workspaces_of_its_own_repository_and_lands_only_as_t
         assert inside(tiny, "lead", *words)["error"]["code"] in ("forbidden", "not_yours")
 
 
+@pytest.mark.full
 def test_a_large_repository_with_a_submodule(tiny):
     tiny.repo = large_repository(tiny, files=3000)
     build(
