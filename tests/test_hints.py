@@ -11,7 +11,9 @@ from fleet.cli.help import COMMON_FLAGS
 from fleet.config.keys import Config
 from fleet.config.suggestions import key_paths
 from fleet.manifest import COMMAND_ALIASES, COMMANDS, public_commands
+from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
+from tests.support.steps import fleet_command
 
 # This stands for a value that an f-string fills in.
 VALUE = "\N{HORIZONTAL ELLIPSIS}"
@@ -156,3 +158,26 @@ def test_a_conflict_is_resolved_in_the_sandbox_that_its_hint_names(tiny):
     assert tiny.cli("shell", "api", "--command", resolve).returncode == 0
     tiny.ok("land", "api", "--mode=direct")
     assert (tiny.repo / "README.md").read_text() == "both\n"
+
+
+def test_a_task_whose_worker_ran_out_of_budget_is_resumed_as_a_pipeline(user, model):
+    user.write(".config/agent-fleet/profiles/brief.md", "---\nmaxTurns: 2\n---\nDo it.\n")
+    user.ok("task", "create", model.script(Shell("echo a >a"), Shell("true"), Shell("true"), Say("done")))
+    user.fails("task", "drain", "--role=brief", "--harness=claude")
+    listed = user.cli("task", "list").stdout
+    assert "budget" in listed and "spawn --id" not in listed
+    model.unscripted = lambda _: Say("done")
+    user.ok(*re.search(r"agent_fleet (pipeline resume \S+)", listed)[1].split())
+    assert user.ok("task", "show", "1")["task"]["state"] == "closed"
+
+
+def test_a_reply_to_a_question_with_choices_names_the_command_that_picks_one(tiny):
+    tiny.ok("spawn", "--id=api", fleet_command("choices", "present", "Which?", "red", "blue"))
+    tiny.ok("wait", "api")
+    hint = tiny.fails("intercom", "reply", "blue", status=2)["error"]["hint"]
+    assert tiny.ok(*hint.partition("agent_fleet ")[2].replace("NUMBER", "2").split())["choice"] == "blue"
+
+
+def test_a_max_runtime_that_stops_every_spawn_is_warned_of_when_it_is_set(bare_services):
+    assert "raise it above 75 minutes" in bare_services.cli("config", "set", "maxRuntime", "1h").stderr
+    assert bare_services.cli("config", "set", "maxRuntime", "76m").stderr == ""

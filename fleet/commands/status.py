@@ -42,7 +42,7 @@ async def status(
     *,
     # Only the command line's text output reads this flag, because the result always has every detail.
     verbose: Annotated[
-        bool, Arg("Show every detail of the sandbox. The JSON output always has them all.", for_people=True)
+        bool, Arg("Show more of the task and the reply, and every detail of the sandbox.", for_people=True)
     ] = False,
 ) -> StatusResult:
     """Show a worker's activity, latest reply, cost, sandbox and processes."""

@@ -103,7 +103,7 @@ def _sandbox(worker: Json, *, verbose: bool) -> list[str]:
     if worker["promises"] and worker["sandbox"] in ("namespaces", "landlock"):
         missing = sum(each["status"] != "held" for each in worker["promises"])
         if missing:
-            line += f"; the required promises hold, but not {counted(missing, 'optional one')} (see --verbose)"
+            line += f"; the required promises hold; this host lacks {counted(missing, 'optional one')} (see --verbose)"
         else:
             line += f"; all {len(worker['promises'])} promises hold"
     return [line]

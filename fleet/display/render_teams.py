@@ -146,11 +146,19 @@ def _run(document: Json) -> str:
 def _run_summary(run: Json) -> str:
     if run["summary"]:
         return str(run["summary"])
-    reason = f": {one_line(run['reason']['message'], 200)}" if run["reason"] else ""
-    return f"{run['handle']} is {run['state']}{reason}"
+    handle = run["handle"]
+    if run["state"] == "active":
+        follow, cancel = f"agent_fleet pipeline status {handle} --wait", f"agent_fleet pipeline cancel {handle}"
+        return f"{handle} is active\nTo follow it: {follow}\nTo end it: {cancel}"
+    reason = one_line(run["reason"]["message"], 200) if run["reason"] else ""
+    if reason.startswith(run["state"]):
+        return f"{handle} is {reason}"
+    return f"{handle} is {run['state']}: {reason}" if reason else f"{handle} is {run['state']}"
 
 
 def _stages(run: Json) -> str:
+    if not run["stages"] and run["state"] == "active" and not run["usage"]["inputTokens"]:
+        return ""  # It has only just started, and has used nothing.
     if not run["stages"]:
         return "Time: {}. Tokens: {}. Cost: {}.".format(*_time_tokens_and_cost(run))
     rows = [["STAGE", "STATE", "HARNESS AND MODEL", "TIME", "TOKENS", "COST"]]

@@ -171,7 +171,10 @@ class _Exchange:
         if reason.code == ErrorCode.BUDGET:
             self.budget.check()
         problem = f"{self.worker_id} did not answer ({reason.code}): {reason.message}"
-        raise FleetError(reason.code, problem, reason.hint)
+        worker = self.store.worker(self.worker_id)
+        # These hints say to spawn the worker again, which would take it out of its job. The job gives its own hint.
+        has_wrong_hint = worker and worker.launch.job and "agent_fleet spawn --id" in reason.hint
+        raise FleetError(reason.code, problem, "" if has_wrong_hint else reason.hint)
 
     def _questions_of(self, message: Message) -> list[Question]:
         """Return a turn's questions. Release 0.1.0 stored a question only on the worker, so that is copied here."""

@@ -126,7 +126,7 @@ ALL_COMMANDS = (
         result={'worker': 'object'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
-            Parameter('verbose', bool, False, False, Arg('Show every detail of the sandbox. The JSON output always has them all.', for_people=True)),
+            Parameter('verbose', bool, False, False, Arg('Show more of the task and the reply, and every detail of the sandbox.', for_people=True)),
         )),
     Command('logs', 'workers', 'fleet.commands.status', served='default', scope='controller', reads=True,
         description="Print workers' transcripts, with their messages, tool calls and errors.",

@@ -78,6 +78,8 @@ class IntercomService:
         waiting_senders = {sender: message for sender, message in unanswered.items() if message.asked}
         if caller and to == MANAGER:
             to = caller.manager
+        if not to and not asking_workers and not received:
+            self._refuse_if_a_choice_is_open(principal)
         if not to:
             to = _only_candidate([*asking_workers, *waiting_senders] or [each.sender for each in received])
 
@@ -117,6 +119,15 @@ class IntercomService:
             return []
         messages = self._store.open_messages(principal.worker.spawn_id)
         return [message for message in messages if message.state is not Delivery.QUEUED]
+
+    def _refuse_if_a_choice_is_open(self, principal: Principal) -> None:
+        """Point a caller to `choices answer` if one of its workers has asked it to choose."""
+        for worker in self._messaging.asking(principal):
+            if worker.question and worker.question.options and self._access.manages(principal, worker):
+                problem = f"{worker.id} has asked you to pick one of its choices, and not for a text"
+                raise FleetError(
+                    ErrorCode.USAGE, problem, f"answer with: agent_fleet choices answer {worker.id} NUMBER"
+                )
 
     def _is_answered(self, message: Message) -> bool:
         return self._store.mail.answer_to(message.id) is not None

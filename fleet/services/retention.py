@@ -45,7 +45,9 @@ class RetentionService:
             raise FleetError(ErrorCode.USAGE, message, "if you mean it, add --acknowledge")
         forget = functools.partial(cleanup.forget, self._core, env=request.env, discard=discard)
         deletions = [
-            cleanup.Deletion("record", worker.id, f"as asked; {losses[worker.id]}", functools.partial(forget, worker))
+            cleanup.Deletion(
+                "record", worker.id, f"you asked for it; {losses[worker.id]}", functools.partial(forget, worker)
+            )
             for worker in workers
         ]
         outcomes = await cleanup.carry_out(self._core, deletions, execute=True)

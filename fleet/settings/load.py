@@ -67,6 +67,7 @@ class Settings:
             *mistakes.unread_files(self.folder),
             *self._permissions.misspelt_names(),
             *mistakes.misspelt_roles(self.config, self.file.path, self.roles()),
+            *mistakes.short_max_runtime(self.config, self.file.path),
             *mistakes.unmatched_projects(self.config, self.file.path, self.home),
         ]
 

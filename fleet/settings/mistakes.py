@@ -1,6 +1,6 @@
-"""Warnings for settings that are valid, but that probably do not apply where the user meant them to.
+"""Warns of settings that are valid, but that probably do not do what the user meant.
 
-Each of these would leave a worker with the default rights, which may be wider than the intended ones.
+Most of these would leave a worker with the default rights, which may be wider than the intended ones.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.config import values
 from fleet.config.file import FILE_NAMES
 from fleet.config.keys import Config
 from fleet.paths import expand
@@ -53,6 +54,16 @@ def unmatched_projects(config: Config, config_path: Path, home: Path | None) -> 
             is_pattern = any(character in key for character in "*?[")
             reason = "a pattern is not expanded, so name a folder" if is_pattern else "there is no such folder"
             yield f"{config_path}: projects.{key} applies to nothing: {reason}"
+
+
+def short_max_runtime(config: Config, config_path: Path) -> Iterator[str]:
+    """Warn of a `maxRuntime` for which routing refuses every launch profile that keeps its worker running."""
+    idle_minutes = config.idle_timeout_minutes + config.cleanup_grace_minutes
+    if config.max_runtime and values.seconds(config.max_runtime) <= 60 * idle_minutes:
+        yield (
+            f"{config_path}: maxRuntime is {config.max_runtime}, so most workers cannot start; raise it above "
+            f"{idle_minutes:g} minutes, or lower idleTimeoutMinutes and cleanupGraceMinutes"
+        )
 
 
 def _visible_files(folder: Path) -> Iterator[Path]:

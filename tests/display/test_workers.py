@@ -65,7 +65,7 @@ def worker(services):
 
 def test_status_lists_the_promises_only_if_asked_or_if_one_has_ended_the_worker(worker):
     brief = render_status.status({"worker": worker})
-    assert "but not 1 optional one" in line_of(brief, "sandbox") and "the second promise" not in brief
+    assert "lacks 1 optional one" in line_of(brief, "sandbox") and "the second promise" not in brief
     assert "the first promise" in render_status.status({"worker": worker}, verbose=True)
     worker["reason"] = {"code": "sandbox", "message": "it is not safe", "hint": ""}
     failed = render_status.status({"worker": worker})
