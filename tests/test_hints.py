@@ -4,6 +4,7 @@ import ast
 import functools
 import re
 import shlex
+import signal
 
 import pytest
 
@@ -13,7 +14,9 @@ from fleet.config.suggestions import key_paths
 from fleet.manifest import COMMAND_ALIASES, COMMANDS, public_commands
 from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
-from tests.support.steps import fleet_command
+from tests.support.steps import fake_claude, fleet_command
+from tests.support.user import finish
+from tests.support.work import build, commit, subjects
 
 # This stands for a value that an f-string fills in.
 VALUE = "\N{HORIZONTAL ELLIPSIS}"
@@ -181,3 +184,56 @@ def test_a_reply_to_a_question_with_choices_names_the_command_that_picks_one(tin
 def test_a_max_runtime_that_stops_every_spawn_is_warned_of_when_it_is_set(bare_services):
     assert "raise it above 75 minutes" in bare_services.cli("config", "set", "maxRuntime", "1h").stderr
     assert bare_services.cli("config", "set", "maxRuntime", "76m").stderr == ""
+
+
+def test_an_interrupted_land_says_that_the_landing_goes_on_and_how_to_end_it(tiny):
+    build(tiny, "api", commit("one"))
+    landing = tiny.start("land", "api", "--mode=direct", "--check=sleep 600")
+    while b"any checks" not in landing.stderr.readline():
+        assert landing.poll() is None
+    landing.send_signal(signal.SIGINT)
+    done = finish(landing)
+    assert done.returncode == 130 and "goes on in the background" in done.stderr
+    cancel = re.search(r"agent_fleet (pipeline cancel \S+)", done.stderr)[1]
+    assert tiny.ok(*cancel.split())["run"]["state"] == "cancelled"
+    assert subjects(tiny) == ["Start"]
+
+
+def test_wait_counts_the_last_turn_s_changes_and_land_says_that_no_check_ran(tiny):
+    tiny.ok("spawn", "--id=api", "--worktree", "shell echo a | tee a")
+    [worker] = tiny.ok("wait", "api")["workers"]
+    assert worker["workspace"]["unlanded"] == ["1 uncommitted file"]
+    assert "no check was run" in tiny.cli("land", "api", "--mode=direct").stdout
+
+
+def test_a_run_that_times_out_before_it_has_its_task_is_not_told_to_continue(user):
+    fake_claude(user, "time.sleep(600)")
+    hint = user.fails("run", "--harness=claude", "--timeout=1", "Do it.", status=124)["error"]["hint"]
+    assert "longer --timeout" in hint
+
+
+def test_config_set_warns_of_a_misspelt_project_in_the_home(bare_services):
+    assert "no such folder" in bare_services.cli("config", "set", "projects.~/projetc.worktree", "true").stderr
+    assert "~/project " not in bare_services.cli("config", "set", "projects.~/project.worktree", "true").stderr
+
+
+def test_a_word_in_the_wrong_place_gets_the_flag_that_takes_it(services):
+    assert "--id" in services.fails("spawn", "api", "do something", status=2)["error"]["hint"]
+    assert "--to" in services.fails("intercom", "reply", "api", "English", status=2)["error"]["hint"]
+    assert "--permission-profile review-offline" in services.cli("route", "--profile=review-offline").stderr
+
+
+def test_a_drain_warns_of_its_role_and_of_unmerged_dependencies_before_it_detaches(tiny):
+    tiny.write(".config/agent-fleet/profiles/late.md", "---\nmaxturn: 6\n---\nDo it.\n")
+    tiny.ok("task", "create", "hang")
+    tiny.ok("task", "create", "second", "--needs=1")
+    warnings = tiny.cli("task", "drain", "--role=late", "--detach").stderr
+    assert "maxturn" in warnings and "only becomes a branch" in warnings
+    assert "only becomes a branch" not in tiny.cli("task", "drain", "--role=late", "--mode=direct", "--detach").stderr
+
+
+def test_a_reply_to_the_wrong_worker_names_the_one_that_still_waits(tiny):
+    tiny.ok("spawn", "--id=quiet")
+    tiny.ok("spawn", "--id=api", fleet_command("intercom", "ask", "manager", "Which language?"))
+    tiny.ok("wait", "api")
+    assert "You have not answered api" in tiny.cli("intercom", "reply", "--to=quiet", "English").stderr

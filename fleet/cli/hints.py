@@ -51,7 +51,11 @@ def unexpected_argument(command: Command, word: str, given: set[str]) -> FleetEr
     """Return the error for a word that no argument is left for. `given` names the parameters that have a value."""
     positionals = [parameter.metavar for parameter in command.parameters if parameter.positional]
     limit = f"this command takes only {' '.join(positionals) or 'flags'}"
-    if any(_is_text(parameter) and parameter.name in given for parameter in command.parameters):
+    has_text = any(_is_text(parameter) and parameter.name in given for parameter in command.parameters)
+    id_flags = [each.flag for each in command.parameters if each.name in ("id", "to") and not each.positional]
+    if has_text and id_flags:
+        hint = f"{limit}, so put a text of several words in quotes, and put {id_flags[0]} before a worker's id"
+    elif has_text:
         hint = f"{limit}, so put a text of several words in quotes"
     elif command.main_text and not command.main_text.positional:
         hint = f"{limit}; to give the {command.main_text.name}, put {command.main_text.flag} before it"

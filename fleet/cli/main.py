@@ -57,6 +57,8 @@ class _CommandLine:
         self._own_warnings: list[str] = []
         self._printed_warnings: set[str] = set()
         self._ignores_stdin = False
+        # This is the id of the job that the command waits for, which outlives the command.
+        self._job_id: str | None = None
         self._unread_input_warning = _UNREAD_INPUT
 
     def run(self) -> int:
@@ -66,13 +68,20 @@ class _CommandLine:
         except FleetError as error:
             return self._fail(error)
         except KeyboardInterrupt:
-            self._fail(FleetError(ErrorCode.INTERRUPTED, "interrupted"))
+            self._fail(self._interruption())
             return 128 + signal.SIGINT
         except BrokenPipeError:
             raise
         except OSError as error:
             return self._fail(FleetError(ErrorCode.SYSTEM, str(error), "check that path, and its permissions"))
         return 0
+
+    def _interruption(self) -> FleetError:
+        """Return the error for Ctrl-C, which says so if the work goes on."""
+        if self._job_id is None:
+            return FleetError(ErrorCode.INTERRUPTED, "interrupted")
+        hint = f"to end it: agent_fleet pipeline cancel {self._job_id}\notherwise, its result comes to your inbox"
+        return FleetError(ErrorCode.INTERRUPTED, f"interrupted, but {self._job_id} goes on in the background", hint)
 
     def _parse(self) -> parser.Invocation:
         """Parse the command line. If a worker's line is refused, tell the daemon where the command asks for that."""
@@ -157,6 +166,8 @@ class _CommandLine:
             self._warn(note["warning"])
         elif "info" in note:
             _print_to_stderr(note["info"])
+        elif "job" in note:
+            self._job_id = note["job"]
         elif "entry" in note:
             self._on_entry(note["entry"])
 

@@ -51,7 +51,10 @@ def _completed(document: Json) -> str:
 
 
 def _landed(document: Json) -> str:
-    return "\n".join([_completed(document), *how_to_merge(document["landing"])])
+    landing = document["landing"]
+    is_unchecked = landing["outcome"] == "merged" and not landing["checks"]
+    no_checks = ["no check was run, because none is set for this project"] if is_unchecked else []
+    return "\n".join([*no_checks, _completed(document), *how_to_merge(landing)])
 
 
 RENDERERS: dict[str, Renderer] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fcntl
 import os
 import re
@@ -139,6 +140,7 @@ def edit(context: LocalContext, change: Callable[[Json], None]) -> ConfigChangeR
         change(document)
         own_file = config_file.own_file(folder)
         settings = from_document(folder, config_file.ConfigFile(own_file), document)
+        settings = dataclasses.replace(settings, home=user_home(context.env))
         warnings += config_file.write(own_file, document)
         return ConfigChangeResult(path=str(own_file), warnings=[*warnings, *_warnings(settings)])
 

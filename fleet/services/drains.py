@@ -19,6 +19,10 @@ from fleet.workers.core import Core
 
 _DEFAULT_ROLE = "builder"
 _MOST_WORKERS = 100
+_UNMERGED_DEPENDENCIES = (
+    "each task's work only becomes a branch, so a task does not start from the work of the tasks that it needs. "
+    "With --mode direct, it does"
+)
 
 
 class DrainService:
@@ -72,12 +76,18 @@ class DrainService:
         """Return a drain's parameters. A wrong flag is refused here, where it would otherwise fail every task."""
         default = planning.params_for(self._core, wanted, handle="", env=request.env)
         planning.check_harness(self._core, wanted.harness, request.env)
-        for task in board.by_priority(self._store, self._access.repository(request)):
+        tasks = list(board.by_priority(self._store, self._access.repository(request)))
+        for task in tasks:
             uses_defaults = not (task.role or task.pipeline or task.harness)
             if uses_defaults and board.state(self._store, task) == "ready":
                 default.task = task.title
                 default.worktree = True
-                await planning.plan(self._core, default, request.env)
+                # A caller that detaches would otherwise see these only when the work is over.
+                for warning in planning.warnings_of(await planning.plan(self._core, default, request.env)):
+                    request.warn(warning)
+                has_dependencies = any(each.needs and each.is_open for each in tasks)
+                if has_dependencies and await planning.lands_only_as_branch(self._core, default, request.env):
+                    request.warn(_UNMERGED_DEPENDENCIES)
                 break
         start = await planning.fix_start(self._core, wanted, request.env)
         return DrainParams(**dict(wanted), workers=workers, start=start, default_pipeline=default.pipeline)

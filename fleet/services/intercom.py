@@ -89,6 +89,9 @@ class IntercomService:
             self._messaging.answer_message(caller, request.id, waiting_senders[to], text)
         else:
             self.send(request, MANAGER if to == SYSTEM_SENDER else to, text)
+            if not caller and asking_workers:
+                others = " and ".join(asking_workers)
+                request.warn(f"{to} has asked nothing, so it got a plain message. You have not answered {others}")
         return ReplyResult(to=to)
 
     def team(self, request: RequestContext) -> TeamResult:

@@ -96,6 +96,7 @@ class JobTracker:
         if detach:
             return show(job)
         job_id = job.id
+        request.note_job(job_id)
         progress = _Progress(self._store, request)
 
         def job_at_rest() -> Job | None:

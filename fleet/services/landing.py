@@ -120,6 +120,7 @@ class LandingService:
             task = board.last_claimed_by(self._store, worker)
             params.task = task.id if task else None
         job = landing.start(self._engine, request.id, params, caller=request.principal, env=request.env)
+        request.note_job(job.parent or job.id)
         waiting = self._follow(request, job.id) if shows_progress else self._engine.until_at_rest(job.id)
         job = await request.within(timeout, waiting, _still_landing)
         self._access.dismiss(request, job.id, "notice", "failure")

@@ -50,7 +50,7 @@ class RequestContext:
     agent: AgentProcess | None = None
     # Each PID with its start time, where the daemon can't see the caller's processes.
     processes: Mapping[int, int] | None = None
-    # Sends the caller {"warning": text}, {"info": text} or {"entry": entry} before the result.
+    # Sends the caller {"warning": text}, {"info": text}, {"entry": entry} or {"job": id} before the result.
     send_progress: Callable[[Json], None]
     # Waits until the caller has read the progress so far. A service that streams entries awaits it after each one.
     drain: Drain = nothing_to_drain
@@ -62,6 +62,11 @@ class RequestContext:
     def inform(self, text: str) -> None:
         """Send the caller a line of progress before the result."""
         self.send_progress({"info": text})
+
+    def note_job(self, job_id: str) -> None:
+        """Tell the caller which job it waits for. That job goes on if the caller is interrupted."""
+        if not (self.as_tool or self.principal.worker):
+            self.send_progress({"job": job_id})
 
     async def within(
         self, timeout: float | None, work: Awaitable[Outcome], on_timeout: Callable[[], FleetError]

@@ -122,7 +122,10 @@ class RunService:
             nonlocal stop_reason
             stop_reason = "it ran out of time"
             problem = f"{worker.id} did not finish in {timeout:g} s, and was stopped"
-            hint = f"go on from there: agent_fleet run --id {worker.id} continue"
+            if self._records.workers.current(worker).became_ready:
+                hint = f"go on from there: agent_fleet run --id {worker.id} continue"
+            else:
+                hint = "it had not yet seen its task, so run the same command with a longer --timeout"
             return FleetError(ErrorCode.TIMEOUT, problem, hint)
 
         progress = asyncio.create_task(self._transcripts.follow_spawn(request, worker)) if request.watched else None

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import time
+
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.states import ENDED, State
 from fleet.model.worker import Worker
@@ -9,8 +13,11 @@ from fleet.results.messaging import WaitResult
 from fleet.services import views
 from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout
+from fleet.workers.changes import WORKSPACES
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
+
+_SNAPSHOT_SECONDS = 10
 
 
 class WaitingService:
@@ -44,8 +51,16 @@ class WaitingService:
             is_enough = len(done) == len(workers) or (any_one and done) or asking
             return done if is_enough else None
 
-        waiting = self._records.changes.until(workers, find_done)
-        done = await request.within(timeout, waiting, lambda: self._timeout_error(current(), timeout))
+        async def until_done() -> list[Worker]:
+            waiting = self._records.changes.until(workers, find_done)
+            return await request.within(timeout, waiting, lambda: self._timeout_error(current(), timeout))
+
+        done = await until_done()
+        if self._uncounted(done):
+            await self._until_work_is_counted(request, done, timeout)
+            done = await until_done()  # Somebody else may have started another turn meanwhile.
+        for worker_id in self._uncounted(done):
+            request.warn(f"the changes of {worker_id} are not counted yet; to see them: agent_fleet diff {worker_id}")
         for worker in done:
             for warning in worker.warnings:
                 request.warn(f"{worker.id}: {warning}")
@@ -55,6 +70,18 @@ class WaitingService:
         for worker in done:
             self._check_succeeded(worker, result)
         return result
+
+    def _uncounted(self, workers: list[Worker]) -> list[str]:
+        """Return the ids of the workers whose workspaces have had no snapshot since their last turn."""
+        found = ((worker.id, self._store.workspace_of(worker)) for worker in workers if worker.launch.writes)
+        return [worker_id for worker_id, workspace in found if workspace and workspace.has_stale_snapshot]
+
+    async def _until_work_is_counted(self, request: RequestContext, done: list[Worker], timeout: float | None) -> None:
+        """Wait briefly for the snapshots of the workers' last turns. The result would otherwise show no changes."""
+        seconds_left = _SNAPSHOT_SECONDS if timeout is None else request.sent_at + timeout - time.time()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(_SNAPSHOT_SECONDS, seconds_left)):
+                await self._records.changes.until([WORKSPACES], lambda: None if self._uncounted(done) else True)
 
     def _awaited(self, request: RequestContext) -> list[Worker]:
         """Return the caller's workers that are busy, and the workers that it has unread news of."""

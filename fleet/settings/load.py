@@ -119,7 +119,10 @@ class Settings:
     def profile(self, name: str) -> ResolvedProfile:
         """Return one launch profile, or raise an error with the near matches."""
         if name not in self.profiles:
-            raise unknown("profile", name, self.profiles)
+            error = unknown("profile", name, self.profiles)
+            if name in self.permission_names:
+                error.hint = f"that is a permission profile: write --permission-profile {name}"
+            raise error
         return self.profiles[name]
 
     @functools.cached_property

@@ -183,7 +183,10 @@ class _Drain:
         result: Json = {"summary": summary, "tasks": [task.id for task in taken]}
         if failed:
             first = next((task for task in failed if _was_taken_by(task, self.job)), failed[0])
-            hint = f"see `agent_fleet task show {first.id}`; to retry: agent_fleet task update {first.id} --reopen"
+            hint = (
+                f"`agent_fleet task show {first.id}` says why it failed, and how to go on with its work\n"
+                f"to do it again from the start: agent_fleet task update {first.id} --reopen"
+            )
             raise FleetError(ErrorCode.TASKS_FAILED, summary, hint, **result)
         if other_questions:
             hint = f"a task that this drain did not start waits for an answer: {other_questions[0].command}"

@@ -137,6 +137,16 @@ async def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> li
     return routes
 
 
+async def lands_only_as_branch(core: Core, params: PipelineParams, env: Mapping[str, str]) -> bool:
+    """Return whether a run's work would only become a branch, which later runs do not start from."""
+    for stage in params.pipeline.walk():
+        planned = await plan_stage(core, params, stage, env=env) if stage.role else None
+        if planned and planned.launch.writes:
+            mode = modes.choose(params.mode, params.task, planned.role, planned.project.integration, is_sandboxed=False)
+            return split_mode(mode)[0] == "artifact_only"
+    return False
+
+
 def warnings_of(routes: list[StageRoute]) -> list[str]:
     """Return each distinct warning of the routes that `plan` gave."""
     return list(dict.fromkeys(text for route in routes for text in route.warnings))

@@ -47,7 +47,7 @@ async def carry_out(context: JobContext) -> Json:
                 error.hint = "try no more: end your turn, and tell your manager what is wrong"
             raise error
         if params.dry_run or params.tree or number > retry_limit:
-            error.hint = _hint_for_caller(landing, error.hint)
+            error.hint = _hint_for_caller(landing, error)
             raise error
         await context.step(f"mend {number}", functools.partial(_send_back, landing, error))
         number += 1
@@ -57,7 +57,7 @@ def _is_called_by_its_worker(landing: Landing) -> bool:
     return landing.context.job.mailbox == landing.worker.mailbox
 
 
-def _hint_for_caller(landing: Landing, hint_for_worker: str) -> str:
+def _hint_for_caller(landing: Landing, error: FleetError) -> str:
     """Turn the steps that a worker would take into advice for whoever asked for the landing.
 
     A person must not follow those steps from outside the sandbox, because the worker controls the config and the
@@ -65,7 +65,7 @@ def _hint_for_caller(landing: Landing, hint_for_worker: str) -> str:
     """
     job = landing.context.job
     worker = landing.core.records.workers.current(landing.worker)
-    steps = hint_for_worker.removeprefix("in the workspace: ").removeprefix("in the workspace, ")
+    steps = error.hint.removeprefix("in the workspace: ").removeprefix("in the workspace, ")
     # A worker that a job has started ends with that job.
     stays_live = worker.ended_at is None and worker.is_long_lived and not worker.launch.job
     ask = f"agent_fleet ask {worker.id} TEXT" if stays_live else f"agent_fleet run --id {worker.id} TEXT"
@@ -75,6 +75,8 @@ def _hint_for_caller(landing: Landing, hint_for_worker: str) -> str:
         f"tell the worker how to fix it: {ask}",
         f"or enter its sandbox with `agent_fleet shell {worker.id}`, and do this there: {steps}",
     ]
+    if error.code == ErrorCode.CHECK_FAILED:
+        lines.append("or, if the check itself is wrong, correct it in --check, the role or `integration.checks`")
     if not job.parent:  # A pipeline adds its own way to go on.
         lines.append("then repeat the `land` command")
     return "\n".join(lines)

@@ -9,9 +9,15 @@ REVIEW = """\
 set -uo pipefail
 trap 'agent_fleet shutdown' EXIT
 
-git diff "$1"...HEAD | agent_fleet run --json --stdin --harness claude \\
+git diff "$1"...HEAD >change.diff || exit
+if [ ! -s change.diff ]; then
+  echo "There is no change to review." >&2
+  exit 1
+fi
+
+agent_fleet run --json --stdin --harness claude \\
   --permission-profile review-offline --timeout 600 --max-cost 2 \\
-  "Review this diff. End with a line that says only PASS or FAIL." >review.json
+  "Review this diff. End with a line that says only PASS or FAIL." <change.diff >review.json
 status=$?
 if [ "$status" != 0 ]; then
   jq -r '.error.message // empty' review.json >&2
@@ -19,7 +25,7 @@ if [ "$status" != 0 ]; then
 fi
 
 jq -r .reply review.json
-test "$(jq -r .reply review.json | tail -n 1)" = PASS
+test "$(jq -r .reply review.json | grep . | tail -n 1)" = PASS
 """
 VERDICT = "cart.py:2: total() skips the first price, so test_total fails.\nFAIL"
 

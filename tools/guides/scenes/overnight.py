@@ -10,7 +10,7 @@ description: Works on one task of the backlog, with nobody watching.
 maxTurns: 60
 ---
 Make the change that the task asks for, add a test, and run ./run-tests.
-Nobody can answer questions tonight. If you cannot do the task, say why with `complete --blocked`.
+Nobody can answer questions tonight. If you cannot do the task, use `complete --blocked --summary REASON`.
 """
 COUNT = "\n\ndef count(prices):\n    return len(prices)\n"
 AVERAGE = "\n\ndef average(prices):\n    return total(prices) / count(prices)\n"
