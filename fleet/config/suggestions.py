@@ -59,6 +59,12 @@ def for_error(form: type[BaseModel], error: ValidationError) -> str:
     return ""
 
 
+def first_problem(error: ValidationError) -> str:
+    """Return what is wrong with the first value that a validation refused, in words for the file's author."""
+    first = error.errors()[0]
+    return "there is no such key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+
+
 def key_paths(annotation: Any, max_depth: int, path: KeyPath = ()) -> Iterator[KeyPath]:
     """Yield the path of each key that a value of this type may have, down to `max_depth` parts."""
     if len(path) >= max_depth:

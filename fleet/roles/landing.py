@@ -77,7 +77,17 @@ def rules(role: Role) -> Rules:
     try:
         return Rules.model_validate(given)
     except ValidationError as error:
-        first = error.errors()[0]
-        message = f"{role.source or role.name}: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        message = f"{role.source or role.name}: {key}: {suggestions.first_problem(error)}"
         hint = suggestions.for_error(Rules, error) or "docs/reference/workspaces.md lists the keys"
         raise FleetError(ErrorCode.BAD_ROLE, message, hint) from None
+
+
+def warnings_of(role: Role) -> list[str]:
+    """Return a warning if a role's landing rules have a mistake. The role can still do work that is not landed."""
+    if role.completion or role.reintegration or role.reintegration_checks:
+        try:
+            rules(role)
+        except FleetError as error:
+            return [f"its work cannot be landed: {error.message}; {error.hint}"]
+    return []

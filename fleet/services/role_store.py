@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fleet.credentials.detection import secrets_in_variables
 from fleet.results.roles import InstalledRole, RoleFileResult, RoleInstallResult, RoleTemplatesResult, TemplateView
-from fleet.roles import store
+from fleet.roles import landing, store
 from fleet.roles.model import Role
 from fleet.services.local_context import LocalContext, current_folder
 from fleet.wire import Json
@@ -63,5 +63,5 @@ def _installed(path: Path, role: Role) -> InstalledRole:
         args=role.args,
         permission_profile=role.permission_profile,
         scope=role.scope,
-        warnings=role.warnings,
+        warnings=[*role.warnings, *landing.warnings_of(role)],
     )

@@ -13,7 +13,7 @@ from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.config.file import ConfigFile
 from fleet.config.syntax import merge, shipped
-from fleet.errors import FleetError, did_you_mean, unknown
+from fleet.errors import did_you_mean, unknown
 from fleet.paths import user_home
 from fleet.roles import landing
 from fleet.roles.library import Library
@@ -93,12 +93,7 @@ class Settings:
         named = (("harness", role.harness, self.harnesses), ("launch profile", role.profile, self.profiles))
         lacking = [(kind, name) for kind, name, known in named if name and name not in known]
         objections = [f"there is no {kind} {name!r}, so routing decides" for kind, name in lacking]
-        if role.completion or role.reintegration or role.reintegration_checks:
-            try:
-                landing.rules(role)
-            except FleetError as error:
-                objections.append(f"its work cannot be landed: {error.message}")
-        return objections
+        return [*objections, *landing.warnings_of(role)]
 
     def harness(self, name: str) -> Harness:
         """Return a harness. For one that is missing here, the catalog raises an error that says why."""

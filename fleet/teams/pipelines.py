@@ -184,7 +184,7 @@ def validate(document: Any, *, name: str, source: str) -> Pipeline:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
-        message = ": ".join(filter(None, [source, where, first["msg"].removeprefix("Value error, ")]))
+        message = ": ".join(filter(None, [source, where, suggestions.first_problem(error)]))
         hint = suggestions.for_error(Pipeline, error) or "docs/reference/teams.md lists the keys"
         raise FleetError(ErrorCode.BAD_PIPELINE, message, hint) from None
     pipeline.name = pipeline.name or name

@@ -152,7 +152,7 @@ def _withhold_role_warnings(planned: LaunchPlan) -> None:
     name, role = planned.launch.role, planned.route.definition
     if role.source.startswith(("roles.", planned.launch.repository.removesuffix(".git").rstrip("/") + "/")):
         return
-    if quoting := {f"role {name}: {text}" for text in role.warnings}:
+    if quoting := {f"role {name}: {text}" for text in (*role.warnings, *planned.settings.objections_to(role))}:
         planned.warnings[:] = [warning for warning in planned.warnings if warning not in quoting]
         planned.warnings.append(f"role {name} has warnings: ask your manager to run `agent_fleet role validate`")
 

@@ -131,3 +131,14 @@ def test_routing_by_what_a_role_needs(bare_services):
     assert bare_services.ok("route", "--role=explorer", "--harness=claude")["model"] is None
     bare_services.write(".config/agent-fleet/config.json", {"tiers": {"flash": {"claude": "haiku"}}})
     assert bare_services.ok("route", "--role=explorer", "--harness=claude")["model"] == "haiku"
+
+
+def test_a_mistake_in_the_landing_rules_is_a_warning_that_a_sandboxed_controller_cannot_read(services):
+    services.write("project/in/a.md", "---\nname: a\nreintegration: {pushTag: true}\n---\nWork.")
+    said = "reintegration.push_tag: there is no such key; did you mean pushTags?"
+    installed = services.cli("role", "install", "in")
+    assert installed.returncode == 0 and said in installed.stdout + installed.stderr
+    assert said in services.cli("route", "--role=a").stderr
+    services.add_worker("lead", scope="project_controller")
+    [warning] = services.inside("lead", "route", "--role=a")["warnings"]
+    assert warning.startswith("role a has warnings: ask your manager")
