@@ -117,7 +117,8 @@ def as_fleet_errors(paths: FleetPaths) -> Iterator[None]:
     except FleetError:
         raise
     except ValidationError as error:
-        raise FleetError(ErrorCode.USAGE, f"bad value for {_describe_problems(error)}", "see --help") from None
+        hint = "to see the values that a command takes: agent_fleet COMMAND --help"
+        raise FleetError(ErrorCode.USAGE, f"bad value for {_describe_problems(error)}", hint) from None
     except UnicodeEncodeError:
         raise FleetError(ErrorCode.USAGE, "a text is not valid Unicode", "it holds half of a surrogate pair") from None
     except sqlite3.Error as error:

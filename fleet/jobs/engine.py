@@ -233,7 +233,7 @@ class JobEngine:
         """Run a job until it ends or waits. Running it again after a passing fault is safe."""
 
         def tell_of_wait(reason: str) -> None:
-            text = f"it waits, and goes on by itself once this is mended: {reason}"
+            text = f"it waits, and goes on by itself once this problem is fixed: {reason}"
             item_id = stable_id(job.parent or job.id, text)  # A drain's tasks share one notice.
             item = InboxItem(id=item_id, mailbox=job.mailbox, sender=job.id, kind="notice", text=text, at=time.time())
             with self._store.transaction():

@@ -180,9 +180,11 @@ def wants_worktree(flags: SpawnFlags) -> bool | None:
     is_declined = flags.get("no_worktree") or flags.get("review")
     if is_asked_for and is_declined:
         problem = "--worktree and --base don't go with --review or --no-worktree"
-        raise FleetError(ErrorCode.USAGE, problem, "leave one out")
+        hint = "keep --worktree and --base only if the worker should get a new private workspace"
+        raise FleetError(ErrorCode.USAGE, problem, hint)
     if flags.get("review") and flags.get("cwd"):
-        raise FleetError(ErrorCode.USAGE, "--cwd doesn't go with --review, which names the workspace", "leave one out")
+        problem = "--cwd doesn't go with --review, which names the workspace"
+        raise FleetError(ErrorCode.USAGE, problem, "leave out --cwd")
     if is_asked_for:
         return True
     return False if is_declined else None

@@ -89,7 +89,8 @@ def _check_harness(harness: Harness, program: Path, *, version: str | None, prob
         return Diagnostic(name, "warning", f"{detail}, but has no login", hint=harness.login)
     detail += ", and has a login" if has_login else "; it cannot say whether it has a login"
     if harness.tested and not f"{version}.".startswith(f"{harness.tested}."):
-        return Diagnostic(name, "warning", f"{detail}; but {harness.tested}.x is what is tested", hint=harness.install)
+        detail += f"; agent-fleet is tested only with version {harness.tested}.x"
+        return Diagnostic(name, "warning", detail, hint=harness.install)
     return Diagnostic(name, "ok", detail)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 
 from fleet.errors import ErrorCode
 from fleet.model.reason import Reason
@@ -156,7 +157,7 @@ def _start_hook_fix(worker: Worker) -> str:
     """Return where to correct an `on_start` hook, which comes from the role or from the project's `setup`."""
     lines = ["correct the hook, and start the worker again"]
     if worker.launch.role:
-        lines.append(f"to see the role's hooks: agent_fleet role show {worker.launch.role}")
+        lines.append(f"to see the role's hooks: agent_fleet role show {shlex.quote(worker.launch.role)}")
     if worker.launch.checkout:
         lines.append("the commands in the config's projects.PATH.setup also run as an on_start hook")
     return "\n".join(lines)

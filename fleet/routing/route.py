@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -292,7 +293,8 @@ class _Router:
             return error
         if unmet := requirements.unmet(self.role, harness.enforces):
             message = f"{harness.title} cannot give the role {' or '.join(unmet)}"
-            hint = f"choose another harness with --harness; `agent_fleet role show {self.role_name}` says which can"
+            role = shlex.quote(self.role_name or "ROLE")
+            hint = f"choose another harness with --harness; `agent_fleet role show {role}` says which can"
             return FleetError(ErrorCode.UNSUPPORTED, message, hint)
         if self.options.budget.cost and harness.capabilities.usage != "cost":
             message = f"{harness.title} gives no prices, so --max-cost cannot be enforced"

@@ -184,7 +184,7 @@ def _content_of(given: ArtifactInput) -> bytes | None:
     if given.base64 is None:
         return None if given.text is None else given.text.encode()
     if given.text is not None:
-        raise FleetError(ErrorCode.USAGE, "give a file or a text, not both", "leave one out")
+        raise FleetError(ErrorCode.USAGE, "give a file or a text, not both", "leave out the file or the text")
     try:
         return base64.b64decode(given.base64, validate=True)
     except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -170,7 +171,7 @@ class _Progress:
 
 def _check_started_by(principal: Principal, job: Job, action: str) -> None:
     if job.mailbox != principal.mailbox:
-        hint = f"if you are sure, act as it: --manager {job.manager}"
+        hint = f"to act as that manager, repeat the command with --manager {shlex.quote(job.manager)}"
         raise FleetError(ErrorCode.NOT_YOURS, f"cannot {action}: it was started by {job.manager}", hint)
 
 

@@ -76,7 +76,7 @@ class LandingService:
         if principal.worker and allow:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --allow", "ask your manager to land the work")
         if not worker.launch.writes:
-            hint = f"agent_fleet land {workspace.checkout.owner}"
+            hint = f"name the worker that owns the workspace: agent_fleet land {workspace.checkout.owner}"
             raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
         if not dry_run and not self._is_being_landed(request, workspace):
             self._check_is_at_rest(worker)
@@ -108,7 +108,7 @@ class LandingService:
 
     def _check_is_at_rest(self, worker: Worker) -> None:
         if worker.ended_at is None and not self._core.records.workers.is_at_rest(worker):
-            hint = f"first: agent_fleet wait {worker.id}"
+            hint = f"wait for its turn to end first: agent_fleet wait {worker.id}"
             raise FleetError(ErrorCode.BUSY, f"cannot land {worker.id}: it is {worker.state}", hint)
 
     async def _start_and_wait(

@@ -28,7 +28,7 @@ def lines_so_far(store: Store, job: Job) -> list[str]:
         elif kind == "checks":
             line = _checking(params, race=int(race))
         elif kind == "move":
-            line = f"the work is ready, so updating {_destination(params, steps)}"
+            line = f"the work is ready, and goes to {_destination(params, steps)}"
         elif kind == "mend":
             line = f"sending the work back to the worker, because {reasons[step.key]}"
         else:
@@ -51,7 +51,7 @@ def send_backs(steps: list[Step]) -> dict[str, str]:
 
 def _checking(params: LandingParams, *, race: int) -> str:
     if race > 1:
-        return f"the target branch has moved meanwhile, so merging and checking again (round {race})"
+        return f"merging and checking again, because the target branch has moved (round {race})"
     if params.mode == "artifact_only":
         return "running any checks"
     return "merging it with the target branch, and running any checks on the result"

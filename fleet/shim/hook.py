@@ -143,8 +143,11 @@ def _run_hook(hooks: HookFile, hook: Json, event: Json) -> str | None:
     # A hook may also refuse by printing a decision as JSON, and exit with 0.
     if not problem and re.search(r'"(permissionDecision|decision)" *: *"(deny|block|ask)"', output):
         problem = "it refused"
+    if not problem:
+        return None
     article = "an" if phase.startswith(("on_", "after_")) else "a"
-    return f"{article} {phase} hook failed ({problem}): {output}" if problem else None
+    failure = f"{article} {phase} hook failed ({problem})"
+    return f"{failure}: {output}" if output else failure
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ _UNDER_WAY = {
     "REVERT_HEAD": "revert",
     "rebase-apply": "patch",
 }
+_MOST_LISTED = 10
 _USERS_CHANGE = re.compile(r"not uptodate|would be overwritten|would be removed|would lose|resolve your current index")
 # A process of its own holds the lock until its input ends, so that a daemon which is killed leaves no lock behind.
 _HOLD_LOCK = '''trap '' TERM HUP INT PIPE; set -C; true >"$1" || exit; echo held; read -r _; exec rm -f -- "$1"'''
@@ -70,9 +71,13 @@ class LockedFiles:
             if left := _roll_back(on_copy, touched, old=old, new=new):
                 problem = f"{complaint}\nThese files could not be put back as they were: {_listed(left)}"
                 raise LocalChangesError(problem, "fix the cause, which `git status` may show")
-        is_users_change = _USERS_CHANGE.search(complaint)
-        hint = "commit or stash your changes there" if is_users_change else "fix what git reports"
-        raise LocalChangesError(complaint, hint)
+            if not _USERS_CHANGE.search(complaint):
+                raise LocalChangesError(complaint, "fix what git reports")
+            # Git's complaint names only the first such file.
+            uncommitted = on_copy.records("diff-index", "-z", "--name-only", "--no-renames", old, "--")
+        if edited := sorted(changed.intersection(uncommitted)):
+            complaint = f"the landing would overwrite your uncommitted changes in: {_listed(edited)}"
+        raise LocalChangesError(complaint, "commit or stash your changes there")
 
 
 @contextlib.contextmanager
@@ -151,4 +156,5 @@ def _roll_back(git: Git, touched: list[str], *, old: str, new: str) -> list[str]
 
 
 def _listed(paths: list[str]) -> str:
-    return os.fsencode(", ".join(paths[:10])).decode(errors="replace")
+    names = os.fsencode(", ".join(paths[:_MOST_LISTED])).decode(errors="replace")
+    return f"{names}, and {len(paths) - _MOST_LISTED} more" if len(paths) > _MOST_LISTED else names

@@ -14,7 +14,7 @@ def test_land_shows_its_steps_and_the_merge_that_it_suggests_works(tiny):
     assert done.stderr.splitlines() == [
         "one: reading its work",
         "one: running any checks",
-        "one: the work is ready, so updating the branch fleet/one",
+        "one: the work is ready, and goes to the branch fleet/one",
     ]
     tiny.git(*shlex.split(done.stdout.rpartition(": git ")[2]))
     assert subjects(tiny) == ["Add a", "Start"]
@@ -54,3 +54,16 @@ def test_a_tool_s_result_has_no_progress_among_its_warnings(tiny):
     with Session(tiny, "mcp", "stdio", "--all", manager="operator") as session:
         result = session.call("reintegrate", id="one")
     assert result["landing"]["outcome"] == "fetched" and "warnings" not in result
+
+
+def test_land_names_each_file_whose_uncommitted_changes_are_in_the_way(tiny):
+    for name in ("staged", "unrelated"):
+        commit_as_user(tiny, name, "old")
+    build(tiny, "one", f"{commit('README.md')}; {commit('staged')}; {commit('new')}")
+    for name in ("README.md", "staged", "unrelated"):
+        tiny.write(f"project/{name}", "mine")
+    tiny.git("add", "staged")
+    error = tiny.fails("land", "one", "--mode=direct")["error"]
+    assert error["message"].endswith(":\nthe landing would overwrite your uncommitted changes in: README.md, staged")
+    tiny.git("stash")
+    assert tiny.ok("land", "one", "--mode=direct")["landing"]["outcome"] == "merged"

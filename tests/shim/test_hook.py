@@ -49,3 +49,8 @@ def test_a_hook_gets_its_folder_and_the_first_refusal_stops_the_rest(tmp_path):
     hooks = ['echo "$CLAUDE_PROJECT_DIR"; exit 3', "echo second; exit 4"]
     expected = (2, f"a before_tool hook failed (exit status 3): {tmp_path}")
     assert before_tool(tmp_path, "read", {"path": "a"}, hooks=hooks) == expected
+
+
+def test_a_hook_that_fails_without_output_is_reported_without_a_colon(tmp_path):
+    expected = (2, "a before_tool hook failed (exit status 3)")
+    assert before_tool(tmp_path, "read", {"path": "a"}, hooks=["exit 3"]) == expected

@@ -15,7 +15,7 @@ def upload(arguments: Json, send: Callable[[Json], Json]) -> Json:
     if not (path := arguments.get("path")):
         return send(arguments)
     if arguments.get("base64"):
-        raise FleetError(ErrorCode.USAGE, "give a file or --base64, not both", "leave one out")
+        raise FleetError(ErrorCode.USAGE, "give a file or --base64, not both", "leave out the file or --base64")
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)

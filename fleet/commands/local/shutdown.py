@@ -53,5 +53,5 @@ def _stop_all(client: Client) -> Json | None:
         # The D-Bus client is slow to import, and a working daemon makes it needless.
         from fleet.maintenance.stop_fallback import stop_through_systemd
 
-        client.on_note({"warning": f"{error.message}\nGoing straight to systemd."})
+        client.on_note({"warning": f"{error.message}\nThe command asks systemd directly instead."})
         return stop_through_systemd(client, all=True).to_json()
