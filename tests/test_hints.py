@@ -12,8 +12,11 @@ from fleet.cli.help import COMMON_FLAGS
 from fleet.config.keys import Config
 from fleet.config.suggestions import key_paths
 from fleet.manifest import COMMAND_ALIASES, COMMANDS, public_commands
+from fleet.model.states import State
+from fleet.reconcile import reasons
 from tests.support.apis import Say, Shell
 from tests.support.isolate import CHECKOUT
+from tests.support.records import LAUNCH, a_worker
 from tests.support.steps import fake_claude, fleet_command
 from tests.support.user import finish
 from tests.support.work import build, commit, subjects
@@ -237,3 +240,9 @@ def test_a_reply_to_the_wrong_worker_names_the_one_that_still_waits(tiny):
     tiny.ok("spawn", "--id=api", fleet_command("intercom", "ask", "manager", "Which language?"))
     tiny.ok("wait", "api")
     assert "You have not answered api" in tiny.cli("intercom", "reply", "--to=quiet", "English").stderr
+
+
+def test_a_role_s_name_is_quoted_in_a_command_that_a_hint_gives():
+    worker = a_worker(State.STARTING, launch=LAUNCH.model_copy(update={"role": "my role; true"}))
+    command = reasons._start_hook_fix(worker).rpartition(": ")[2]
+    assert shlex.split(command) == ["agent_fleet", "role", "show", "my role; true"]

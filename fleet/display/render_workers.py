@@ -50,6 +50,8 @@ def activity(worker: Json) -> str:
         return str(worker["statusLine"])
     if worker["currentTool"]:
         return tool_call(worker["currentTool"], 40)
+    if worker.get("checkFailed"):
+        return "its check failed"
     reason, message = worker["reason"], worker["lastMessage"]
     # That the worker of a failed `run` was then stopped says less than the failure does.
     was_only_stopped = reason is None or reason["code"] == ErrorCode.STOPPED
@@ -95,9 +97,12 @@ def _recent_workers(document: Json) -> str:
         return worker_table(document)
     others = [worker for worker in document["workers"] if not _is_finished_one_shot(worker)]
     failures = sum(map(_has_failed, left_out))
+    interruptions = sum(_last_message_state(worker) == "interrupted" for worker in left_out if not _has_failed(worker))
+    outcomes = [f"{failures} failed"] if failures else []
+    outcomes += [f"{interruptions} ended early"] if interruptions else []
     note = f"Not shown: {counted(len(left_out), 'finished one-shot worker')}"
-    if failures:
-        note += f", of which {failures} failed"
+    if outcomes:
+        note += f", of which {' and '.join(outcomes)}"
     note += ". To include them, add --finished."
     return f"{worker_table({'workers': others})}\n\n{note}" if others else f"No workers are live.\n{note}"
 
@@ -112,7 +117,12 @@ def _is_finished_one_shot(worker: Json) -> bool:
 
 
 def _has_failed(worker: Json) -> bool:
-    return worker["state"] in ("failed", "lost") or (worker["lastMessage"] or {}).get("state") == "failed"
+    has_failed_task = _last_message_state(worker) == "failed" or worker.get("checkFailed", False)
+    return worker["state"] in ("failed", "lost") or has_failed_task
+
+
+def _last_message_state(worker: Json) -> str | None:
+    return worker["lastMessage"]["state"] if worker["lastMessage"] else None
 
 
 def worker_table(document: Json) -> str:

@@ -33,6 +33,8 @@ class ListedWorker(WorkerWithTask):
     orphaned: bool
     # Whether it ends with its task, as the worker of `run` does.
     one_shot: bool
+    # Whether the command of `run --check` failed or did not finish.
+    check_failed: bool
 
 
 class ListResult(Result):

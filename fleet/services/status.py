@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import time
 from collections.abc import Iterator
 
@@ -112,32 +113,34 @@ class StatusService:
         if not (everyone or is_managed or is_adoptable):
             return None
         is_orphan = not worker.parent and self._access.manager_is_alive(request, worker) is False
+        check = self._store.last_check(worker.spawn_id) if worker.ended_at else None
         return ListedWorker(
             **dict(worker_view(self._store, worker)),
             task=self._task(worker, _PREVIEW_CHARS),
             orphaned=is_orphan or is_adoptable,
             one_shot=not worker.is_long_lived,
+            check_failed=bool(check and (check.exit_code or check.reason)),
         )
 
     def _task(self, worker: Worker, most_chars: int) -> str | None:
         """Return the start of the first message of a worker's conversation, or None if it has had no message."""
-        texts = self._first_messages(worker)
-        text = next(texts, None)
-        if self._store.message(f"{worker.conversation.id}-first"):  # The role's `initialPrompt` precedes the task.
-            text = next(texts, text)
-        if text is None:
+        # The role's `initialPrompt` precedes the task. A search for one message too many would read a whole transcript.
+        count = 2 if self._store.message(f"{worker.conversation.id}-first") else 1
+        texts = list(itertools.islice(self._first_messages(worker, count), count))
+        if not texts:
             return None
+        text = texts[-1]
         if text.startswith(_STAGE_PROMPT_START):
             text = text.partition(_STAGE_TASK_HEADING)[2] or text
         return text if len(text) <= most_chars else f"{text[: most_chars - 1]}…"
 
-    def _first_messages(self, worker: Worker) -> Iterator[str]:
+    def _first_messages(self, worker: Worker, count: int) -> Iterator[str]:
         """Yield the texts at the start of a worker's conversation, and then the queued ones, without secrets.
 
         The stored text of a message has its secrets, which are known only while the worker is live. The transcript's
         copy has had them removed already.
         """
-        yield from self._store.first_messages(worker.conversation.id, 2)
+        yield from self._store.first_messages(worker.conversation.id, count)
         for message in self._store.open_messages(worker.spawn_id):
             if message.state is Delivery.QUEUED and message.kind == "text":
                 yield self._core.records.messages.shown_body(message)

@@ -275,6 +275,11 @@ class Store:
         where = "json_extract(record, '$.mailbox') IS NOT NULL AND json_extract(record, '$.from_team') IS NOT TRUE"
         return next(iter(self._messages(f"spawn_id = ? AND {where} ORDER BY seq DESC LIMIT 1", spawn_id)), None)
 
+    def last_check(self, spawn_id: str) -> Message | None:
+        """Return the latest check command that a spawn was given, such as that of `run --check`."""
+        where = "spawn_id = ? AND json_extract(record, '$.kind') = 'check' ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._messages(where, spawn_id)), None)
+
     def last_asked(self, spawn_id: str, mailbox: str) -> Message | None:
         """Return the latest message whose reply a sender waits for. Only the last few can still be awaited."""
         latest = self._messages("spawn_id = ? ORDER BY seq DESC LIMIT 8", spawn_id)

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fleet.display import render_status
+from fleet.display import render, render_status
 from fleet.maintenance import doctor
 from fleet.model import launch
 from fleet.results.permissions import PromiseView, SandboxReport
@@ -51,6 +51,16 @@ def test_list_counts_finished_one_shot_workers_and_still_hides_the_secrets_in_th
     assert line_of(status, "latest reply").endswith("use [redacted]")
     assert "credentials are hidden" not in status
     assert "credentials are hidden" in tiny.cli("status", "good", "--verbose").stdout
+
+
+def test_list_does_not_count_a_failed_check_or_a_timeout_as_a_success(tiny):
+    tiny.ok("run", "--id=good", "--check=true", "hello")
+    tiny.fails("run", "--id=checked", "--check=false", "hello")
+    good, checked = tiny.ok("list")["workers"]
+    timed_out = good | {"lastMessage": {"state": "interrupted"}}
+    text = render.result("list", {"workers": [good, checked, timed_out]})
+    assert "3 finished one-shot workers, of which 1 failed and 1 ended early." in text
+    assert line_of(tiny.cli("list", "--finished").stdout, "checked").endswith("its check failed")
 
 
 @pytest.fixture
