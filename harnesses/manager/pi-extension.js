@@ -59,8 +59,8 @@ export default function (pi) {
       description,
       handler: async (line, ctx) => show(ctx, await fleet(argsOf(line.split(/\s+/).filter(Boolean)), { cwd: ctx.cwd })),
     });
-  const views = { history: ["history"], all: ["list", "--all"] };
-  command("agents", "List your workers: /agents [history | all]", ([view]) => views[view] ?? ["list"]);
+  const views = { history: ["history"], all: ["list", "--all"], "--finished": ["list", "--finished"] };
+  command("agents", "List your workers: /agents [history | all | --finished]", ([view]) => views[view] ?? ["list"]);
   command("agents-config", "Show or change the config: /agents-config [set KEY VALUE]", (args) => ["config", ...args]);
   command("agents-models", "List models: /agents-models [HARNESS]", (args) => ["models", ...args.map((a) => `--harness=${a}`)]);
   command("agents-cleanup", "Preview a cleanup: /agents-cleanup [--execute]", (args) => ["cleanup", ...args]);

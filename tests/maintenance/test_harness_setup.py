@@ -168,6 +168,7 @@ def test_pi_hears_of_a_finished_worker_and_has_the_slash_commands(tiny, model):
             "/agents": "tiny-",
             "/agents all": "tiny-",
             "/agents history": "tiny-",
+            "/agents --finished": "tiny-",
             "/agents-config get defaultHarness": "tiny",
             "/agents-models tiny": "no harness has reported any models",
             "/agents-cleanup": "nothing to clean up",
