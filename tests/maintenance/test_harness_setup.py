@@ -22,8 +22,14 @@ STREAMS = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": sub
 
 
 @pytest.fixture(params=ONE_TASK)
-def manager(request):
+def harness(request):
+    """Only these harnesses can be set up as a manager."""
     return request.param
+
+
+@pytest.fixture
+def manager(harness):
+    return harness
 
 
 def set_up(user, manager):
@@ -71,6 +77,7 @@ def test_a_harness_spawns_a_worker_on_another_gets_its_result_and_stops_it(user,
     assert (user.repo / "new.txt").exists()
 
 
+@pytest.mark.every_harness
 def test_setup_previews_keeps_other_settings_and_is_undone(user, manager):
     user.write(".claude.json", {"mcpServers": {"mine": {"command": "x", "env": {"KEY": "s3cret"}}}})
     user.write(".claude/settings.json", {"hooks": {"SessionStart": [{"hooks": []}]}, "model": "opus"})
