@@ -74,7 +74,7 @@ def test_what_is_generated_is_current():
     assert {name: (CHECKOUT / name).read_text() for name in reference.files()} == reference.files()
 
 
-@pytest.mark.parametrize("page", [*sorted(set(filter(commands_in, PAGES)) - {TEAMS}), *only_in_full(TEAMS)])
+@pytest.mark.parametrize("page", ["README.md", *only_in_full(*sorted(set(filter(commands_in, PAGES)) - {"README.md"}))])
 def test_each_command_that_a_page_shows_runs(user, model, page):
     model.unscripted = obliging
     configure(user, defaultHarness="claude", disabledHarnesses=["pi", "codex"])
