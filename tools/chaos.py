@@ -150,15 +150,15 @@ class Chaos:
     def stuck(self):
         def unsettled():
             at_rest = ("idle", "hibernated", "stopped", "failed", "lost")
-            return [f"{w['id']} is {w['state']}" for w in self.user.ok("list")["workers"] if w["state"] not in at_rest]
+            busy = [f"{w['id']} is {w['state']}" for w in self.user.ok("list")["workers"] if w["state"] not in at_rest]
+            # `list` leaves out the utility sandboxes, and a snapshot or a cleanup may be using one just now.
+            messages = self.rows("SELECT worker, state FROM messages WHERE open")
+            return [*busy, *(f"a message to {worker} is still {state}" for worker, state in messages)]
 
-        with contextlib.suppress(AssertionError):
+        try:
             eventually(lambda: not unsettled())
-        yield from unsettled()
-        yield from (
-            f"a message to {w} is still {state}"
-            for w, state in self.rows("SELECT worker, state FROM messages WHERE open")
-        )
+        except AssertionError:
+            yield from unsettled()
         if self.user.ok("--version")["version"] != "99.0.0":
             yield "the upgrade did not take"
 
