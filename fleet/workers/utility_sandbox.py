@@ -110,9 +110,10 @@ async def utility_sandbox(core: Core, options: SpawnOptions, env: Mapping[str, s
         try:
             yield sandbox
         except FleetError:
-            # A sandbox that was killed says nothing about the work that it was looking at.
+            # A sandbox that was killed says nothing about the work that it was looking at. Nor does one that could
+            # not be built, as when an upgrade or an editor removes a path between the plan and the unit's start.
             reason = core.records.workers.current(sandbox.worker).reason
-            if reason and reason.code in (ErrorCode.CRASH, ErrorCode.LOST):
+            if reason and reason.code in (ErrorCode.CRASH, ErrorCode.LOST, ErrorCode.SANDBOX):
                 retry_if_accepted(f"its sandbox ended: {reason.message}")
             raise
         finally:

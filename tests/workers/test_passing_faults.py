@@ -17,8 +17,8 @@ from fleet.settings import watch as settings_watch
 from fleet.settings.watch import ConfigWatch
 from tests.support.records import a_worker
 from tests.support.steps import configure
-from tests.support.user import eventually
-from tests.support.work import commit, git
+from tests.support.user import eventually, systemctl
+from tests.support.work import build, commit, git, subjects
 
 RUNTIME = Path(os.environ.get("XDG_RUNTIME_DIR", ""))
 
@@ -235,3 +235,17 @@ def test_the_doctor_finds_a_git_that_is_too_old(tiny):
     tiny.env["PATH"] = f"{old.parent}:{Path(__file__).parents[1] / 'support'}:/usr/bin:/bin"
     [check] = [check for check in tiny.fails("doctor")["checks"] if check["name"] == "git"]
     assert check["status"] == "failure" and "2.30.2" in check["detail"]
+
+
+def test_a_landing_outlasts_a_path_that_is_missing_as_its_sandbox_is_built(tiny):
+    build(tiny, "api", commit("one"), verb="run")
+    folder = tiny.home / "comes-back"
+    drop_in = RUNTIME / f"systemd/user/{tiny.paths.name}-worker-none-.service.d/test.conf"
+    drop_in.parent.mkdir(parents=True)
+    # The first unit fails for want of the folder. Its failure starts a unit that links the path to a harmless one.
+    maker = drop_in.parents[1] / f"make-{tiny.home.name}.service"
+    maker.write_text(f"[Service]\nType=oneshot\nExecStart=/bin/ln -sfn /usr/share {folder}\n")
+    drop_in.write_text(f"[Unit]\nOnFailure={maker.name}\n[Service]\nBindReadOnlyPaths={folder}:/mnt\n")
+    systemctl("daemon-reload")
+    tiny.ok("land", "api", "--mode=direct")
+    assert folder.is_dir() and subjects(tiny) == ["Add one", "Start"]
