@@ -181,13 +181,20 @@ class Chaos:
 
     def leaked(self):
         self.user.ok("stop", "--all")
+        # `stop --all` leaves a utility sandbox to finish its snapshot, so only what stays has leaked.
+        try:
+            eventually(lambda: not list(self._left_over()))
+        except AssertionError:
+            yield from self._left_over()
+        if "Traceback" in (log := self.user.paths.daemon_log.read_text()):
+            yield f"the daemon's log has:\n{log[log.index('Traceback') :][:3000]}"
+
+    def _left_over(self):
         yield from (f"{line} is still running" for _, line in self.ours() if PARTS["daemon"] not in line)
         yield from (f"{unit} is still there" for unit in self.user.units())
         yield from (
             f"{path} is left" for kind in ("runs", "spawns") for path in (self.user.paths.state / kind).iterdir()
         )
-        if "Traceback" in (log := self.user.paths.daemon_log.read_text()):
-            yield f"the daemon's log has:\n{log[log.index('Traceback') :][:3000]}"
 
 
 def main():

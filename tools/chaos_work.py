@@ -42,7 +42,9 @@ class Landings:
 
     def land_by_hand(self):
         for worker, name in self.by_hand.items():
-            self._until_it_works("spawn", f"--id={worker}", "--worktree", "--restart=failure", done="id_taken")
+            # The harness is named, because the config that makes it the default may be missing just now.
+            flags = ["--harness=tiny", "--worktree", "--restart=failure"]
+            self._until_it_works("spawn", f"--id={worker}", *flags, done="id_taken")
             while self.chaos.call("ask", worker, f"shell echo x >{name}; ls") and not self.chaos.is_over.is_set():
                 self.chaos.call("spawn", f"--id={worker}", cwd=self.repo)  # In case that it was given up.
             self.reported[worker] = self._until_it_works("land", worker, "--mode=direct", done="check_failed")
