@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from fleet import upgrade_guard
 from fleet.config.yaml_reader import load_yaml
 from fleet.paths import data_folder
 from fleet.wire import Json, RepeatedKey, without_repeats
@@ -43,7 +44,12 @@ def parse_json(text: str, *, refuse_repeats: bool = False) -> Any:
 @functools.cache
 def shipped(folder: str, name: str) -> Any:
     """Load a YAML file of this package. Every caller gets the same object, so none may change it."""
-    return load_yaml((data_folder(folder) / f"{name}.yaml").read_bytes())
+    try:
+        return load_yaml((data_folder(folder) / f"{name}.yaml").read_bytes())
+    except OSError:
+        # Otherwise a caller could record this as a fault of the work that needed the file.
+        upgrade_guard.exit_if_replaced(thoroughly=True)
+        raise
 
 
 def with_each_text(value: Any, change: Callable[[str], str]) -> Any:

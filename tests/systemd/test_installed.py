@@ -7,7 +7,8 @@ import pytest
 from tests.support import install
 from tests.support.apis import Say, Shell
 from tests.support.marks import only_in_full
-from tests.support.work import run_in
+from tests.support.user import eventually, finish, is_gone, systemctl
+from tests.support.work import build, commit, run_in, subjects
 
 
 def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it(tiny):
@@ -16,6 +17,23 @@ def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it
     install.install(tiny, install.wheel(tiny, "newer", "99.0.0"))
     assert run_in(tiny, "one", "git log --format=%s && agent_fleet intercom list") == "Start\nmanager\nstatus 0\n"
     assert tiny.status("one")["runId"] == before
+
+
+def test_a_landing_waits_for_a_data_file_that_an_upgrade_has_taken_away(tiny):
+    install.install(tiny, install.wheel(tiny))
+    build(tiny, "api", commit("one"), verb="run")
+    # The daemon reads this file once, for its first snapshot, so a new daemon is needed.
+    systemctl("restart", f"{tiny.paths.name}.service")
+    tiny.ok("list")
+    daemon = tiny.daemon().pid
+    file = install.package_folder(tiny) / "data/harnesses/shared/git-files.yaml"
+    set_aside = file.rename(tiny.home / file.name)
+    landing = tiny.start("land", "api", "--mode=direct")
+    eventually(lambda: is_gone(daemon) or landing.poll() is not None)
+    set_aside.rename(file)
+    done = finish(landing)
+    assert done.returncode == 0, done.stderr
+    assert subjects(tiny) == ["Add one", "Start"]
 
 
 @pytest.mark.parametrize("source", ["wheel", *only_in_full("git")])
