@@ -19,7 +19,7 @@ from fleet.model.message import Message, Question, Statement, Verdict
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.usage import Usage
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.workers import admission
 
 _GO_ON = "Your reply was cut at the token limit. Go on from where it stopped, and be brief."

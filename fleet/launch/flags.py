@@ -9,7 +9,7 @@ from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.manifest.model import Arg
 from fleet.model.enumerations import SUBAGENT_NEEDS
 from fleet.model.launch import Budget
-from fleet.routing.route import SpawnOptions, none_if_auto
+from fleet.routing.options import SpawnOptions, none_if_auto
 
 TASK = Arg("The task that the worker should do.", from_file=True)
 Harness = Annotated[

@@ -26,7 +26,8 @@ from fleet.results.times import local_time
 from fleet.roles import tools
 from fleet.roles.model import Role
 from fleet.routing import inventory
-from fleet.routing.route import Route, SpawnOptions, route
+from fleet.routing.options import SpawnOptions
+from fleet.routing.route import Route, route
 from fleet.sandbox import gaps
 from fleet.sandbox.grants import Granted, GrantRequest, grant, project_at, projects_of
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE

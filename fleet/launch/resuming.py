@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Budget, Choices, EarlierSandbox, Launch
 from fleet.model.worker import Worker
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.settings.load import Settings
 from fleet.store.database import Store

@@ -16,7 +16,7 @@ from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.paths import trim_log
 from fleet.reconcile import lease
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FolderKind
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.workers.core import Core

@@ -5,16 +5,15 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
-from fleet.config import keys, values
+from fleet.config import values
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.launch import Budget
 from fleet.roles import requirements
-from fleet.roles.library import Library
 from fleet.roles.model import Role
 from fleet.routing.inventory import Inventory
+from fleet.routing.options import SpawnOptions, none_if_auto, role_name
+from fleet.routing.role_lookup import find_role
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import Harness
 from fleet.settings.load import ResolvedProfile, Settings
@@ -28,38 +27,6 @@ ProgramFinder = Callable[[str], str | None]
 InventoryFinder = Callable[[Harness], Inventory | None]
 # Returns, in words, until when a harness is held by a usage limit, or None if it is not.
 CooldownFinder = Callable[[Harness], str | None]
-
-
-@dataclass(frozen=True)
-class SpawnOptions:
-    """Holds the caller's choices for a spawn. None means that the caller did not choose."""
-
-    role: str | None = None
-    harness: str | None = None
-    profile: str | None = None
-    permission_profile: str | None = None
-    model: str | None = None
-    effort: str | None = None
-    needs_subagents: bool | None = None
-    instructions: str | None = None
-    cwd: str | None = None
-    tools: str | None = None
-    # The folder whose repository is searched for roles.
-    workspace: Path | None = None
-    # The role that a resumed worker has already.
-    kept_role: Role | None = None
-    scope: str | None = None
-    persistent: bool = False
-    restart: str | None = None
-    on_limit: str | None = None
-    budget: Budget = field(default_factory=Budget)
-    network: str | None = None
-    grants: keys.Project = field(default_factory=keys.Project)
-    # Whether this is a utility sandbox, which runs our own commands and calls no model.
-    is_utility: bool = False
-    job: str | None = None
-    # This replaces the role's tier and the role's model.
-    tier: str | None = None
 
 
 class Candidate(NamedTuple):
@@ -91,18 +58,6 @@ class Route:
     # The things that only starting the worker can tell.
     unchecked: list[str]
     warnings: list[str] = field(default_factory=list)
-
-
-def none_if_auto(value: str | None) -> str | None:
-    """Return a flag's value without surrounding space, or None if it is empty or `auto`."""
-    value = (value or "").strip()
-    return None if value.lower() in ("", "auto") else value
-
-
-def role_name(written: str | None) -> str | None:
-    """Return the name that a worker's record gives to this role, or to these roles with commas between them."""
-    names = [none_if_auto(name) for name in (written or "").lower().split(",")]
-    return ",".join(name for name in names if name) or None
 
 
 def route(
@@ -138,7 +93,7 @@ class _Router:
         self.find_inventory = find_inventory
 
         self.role_name = role_name(options.role)
-        role = _find_role(options, settings.roles(options.workspace))
+        role = find_role(options, settings.roles(options.workspace))
         self.warnings = [f"role {self.role_name}: {text}" for text in (*role.warnings, *settings.objections_to(role))]
         self.changes_nothing = requirements.changes_nothing(role)
         if options.tools:
@@ -471,37 +426,3 @@ def _matches(model: str, pattern: str) -> bool:
     if pattern.endswith("*"):
         return model.lower().startswith(pattern[:-1].lower())
     return model.lower() == pattern.lower()
-
-
-def _find_role(options: SpawnOptions, library: Library) -> Role:
-    """Return the role of a spawn. A single name that no file defines gives an empty role, unless it is a typo."""
-    name = role_name(options.role)
-    if options.kept_role or name is None:
-        return (options.kept_role or Role()).model_copy(update={"warnings": []})
-    names = name.split(",")
-    try:
-        return library.compose(names).role
-    except FleetError as error:
-        if error.code != ErrorCode.UNKNOWN_ROLE or len(names) > 1 or library.find(name) or "/" in name:
-            raise
-    known = library.names()
-    if name in known:
-        return Role(name=name, source=f"roles.{name}", warnings=[])
-    # A typo in `reviewer` would otherwise give a worker that was meant to be read-only the right to write.
-    if near := sorted(other for other in known if _differ_by_one_typo(name, other)):
-        hint = f"did you mean {' or '.join(near)}? To make it a role of its own: agent_fleet role create {name}"
-        raise FleetError(ErrorCode.UNKNOWN_ROLE, f"cannot find role {options.role!r}", hint)
-    return Role(name=name, source=f"roles.{name}", warnings=["no file defines it, so it has no prompt and no limits"])
-
-
-def _differ_by_one_typo(typed: str, meant: str) -> bool:
-    """Return whether two names differ by one added, dropped or changed character, or by two swapped neighbours."""
-    while typed and meant and typed[0] == meant[0]:
-        typed, meant = typed[1:], meant[1:]
-    if not typed or not meant:
-        return len(typed + meant) == 1
-    was_added = typed[1:] == meant
-    was_dropped = typed == meant[1:]
-    was_changed = typed[1:] == meant[1:]
-    were_swapped = typed[:2][::-1] + typed[2:] == meant
-    return was_added or was_dropped or was_changed or were_swapped

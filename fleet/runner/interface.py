@@ -11,7 +11,7 @@ from fleet.launch.resolve import LaunchPlan
 from fleet.model.unit import Unit
 from fleet.model.worker import Billing, Subscription, Worker
 from fleet.reconcile.actions import LoginState
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
 from fleet.wire_types import Finding, Plan
 

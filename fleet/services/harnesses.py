@@ -7,7 +7,7 @@ import os
 from fleet.launch.caller_setup import find_program
 from fleet.maintenance.verification import latest_report
 from fleet.results.routing import CapabilitiesResult, HarnessView, LaunchProfileView, ProfilesResult
-from fleet.routing.route import none_if_auto
+from fleet.routing.options import none_if_auto
 from fleet.services.local_context import CallerContext
 from fleet.settings.load import ResolvedProfile, load
 

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fleet.launch.resolve import LaunchPlan
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.services.access import Access
 from fleet.services.local_context import CallerContext
 from fleet.services.request import RequestContext

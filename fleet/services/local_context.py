@@ -13,7 +13,7 @@ from fleet.paths import FleetPaths
 
 if TYPE_CHECKING:  # These modules need pydantic.
     from fleet.launch.resolve import LaunchPlan
-    from fleet.routing.route import SpawnOptions
+    from fleet.routing.options import SpawnOptions
 
 
 class LocalContext(Protocol):

@@ -8,7 +8,7 @@ from fleet.launch.caller_setup import find_program, inventory_key
 from fleet.maintenance.probe import probe_harness
 from fleet.results.routing import ModelsResult, ModelView, VariantsResult
 from fleet.routing import inventory
-from fleet.routing.route import none_if_auto
+from fleet.routing.options import none_if_auto
 from fleet.settings.harnesses import Harness
 from fleet.settings.load import Settings, load
 

@@ -14,7 +14,7 @@ from fleet.model.job import Job
 from fleet.paths import FleetPaths
 from fleet.results.pipelines import CheckStatus, ProofView, ReadinessCheck
 from fleet.routing import inventory
-from fleet.routing.route import none_if_auto
+from fleet.routing.options import none_if_auto
 from fleet.settings import load as settings
 from fleet.teams import boss_team, evidence, planning
 from fleet.teams.job_params import PipelineParams, PipelineRequest

@@ -8,7 +8,7 @@ from fleet.errors import unknown
 from fleet.launch.resolve import plan_launch
 from fleet.paths import FleetPaths, data_folder
 from fleet.results.pipelines import BossRoleView
-from fleet.routing.route import SpawnOptions, none_if_auto
+from fleet.routing.options import SpawnOptions, none_if_auto
 from fleet.settings import load as settings
 from fleet.teams import pipelines
 

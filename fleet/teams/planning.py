@@ -20,7 +20,7 @@ from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.model.job import Job
 from fleet.paths import user_home
 from fleet.results.pipelines import StageRoute
-from fleet.routing.route import SpawnOptions, none_if_auto
+from fleet.routing.options import SpawnOptions, none_if_auto
 from fleet.sandbox.git import find_repository
 from fleet.settings import load as settings
 from fleet.teams import pipelines

@@ -25,7 +25,7 @@ from fleet.model.principal import Principal
 from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import FleetPaths, user_home
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.workers import authorization, budgets, delegation
 from fleet.workers.core import Core
 from fleet.workers.records import Records

@@ -11,7 +11,7 @@ from fleet.model.principal import Principal
 from fleet.model.reason import Reason
 from fleet.model.states import ENDED, READY, Delivery, State
 from fleet.model.worker import Worker
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.workers import admission
 from fleet.workers.core import Core
 

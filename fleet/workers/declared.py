@@ -11,7 +11,7 @@ from fleet.config.keys import Declared
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
-from fleet.routing.route import SpawnOptions, role_name
+from fleet.routing.options import SpawnOptions, role_name
 from fleet.wire import OPERATOR
 from fleet.workers import admission
 from fleet.workers.core import Core

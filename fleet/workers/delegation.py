@@ -19,7 +19,7 @@ from fleet.model.launch import Checkout, Launch
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, expand, user_home
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.settings.load import Settings, load

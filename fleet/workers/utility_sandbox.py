@@ -17,7 +17,7 @@ from fleet.model.principal import Principal
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.workers import admission, deletion
 from fleet.workers.core import Core
 

@@ -13,7 +13,7 @@ from fleet.jobs.budget import JobBudget
 from fleet.jobs.engine import JobContext, stable_id
 from fleet.model.inbox import is_worker_mailbox
 from fleet.model.workspace import Work
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
 from fleet.workspaces import landing_steps, merge, release, restore
 from fleet.workspaces.landing_state import Landing

@@ -24,7 +24,7 @@ from fleet.launch import checkouts, role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Check, Work, Workspace
 from fleet.roles.model import Role
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.shim.snapshot.report import SnapshotRequest

@@ -6,7 +6,8 @@ import pytest
 
 from fleet.errors import FleetError
 from fleet.roles import skills
-from fleet.routing.route import SpawnOptions, route
+from fleet.routing.options import SpawnOptions
+from fleet.routing.route import route
 from fleet.sandbox import gaps
 from fleet.settings.load import load
 

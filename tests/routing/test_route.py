@@ -5,7 +5,8 @@ import pytest
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.model.launch import Budget
-from fleet.routing.route import SpawnOptions, route
+from fleet.routing.options import SpawnOptions
+from fleet.routing.route import route
 from fleet.settings.load import from_document
 
 ALL = ("pi", "codex", "claude", "opencode", "wrapper")

@@ -11,7 +11,7 @@ from fleet.launch.resolve import plan_launch
 from fleet.model.states import State
 from fleet.model.worker import Conversation
 from fleet.paths import FleetPaths
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.runner.local.run_spec import prepare
 from fleet.shim.write_files import write_files
 from tests.support.records import a_worker

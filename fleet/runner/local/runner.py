@@ -24,7 +24,7 @@ from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, tail
 from fleet.reconcile.actions import LoginState
-from fleet.routing.route import SpawnOptions
+from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
 from fleet.runner.local import (
     old_folders,
