@@ -11,7 +11,9 @@ from pathlib import Path
 from fleet.client import Client
 from fleet.errors import FleetError
 from fleet.paths import TEMPORARY, FleetPaths, delete_tree
-from fleet.wire import OPERATOR
+from fleet.wire import OPERATOR, Json
+
+_NOTHING_IS_KEPT = "--ephemeral keeps no log and no conversation; to keep them, run the task again without it"
 
 
 @contextlib.contextmanager
@@ -41,11 +43,22 @@ def correct_hint(error: FleetError) -> None:
         return
     worker_id = error.details["worker"]["id"]
     command_for_worker = re.compile(rf"agent_fleet\s\w+ (--id )?{re.escape(worker_id)}(?![\w-])")
-    lines = error.hint.splitlines()
-    kept = [line for line in lines if not command_for_worker.search(line)]
-    if kept != lines:
-        error.hint = "\n".join(kept)
-        error.add_hint("--ephemeral keeps no log and no conversation; to keep them, run the task again without it")
+
+    def corrected(hint: str) -> str:
+        lines = hint.splitlines()
+        kept = [line for line in lines if not command_for_worker.search(line)]
+        return hint if kept == lines else "\n".join([*kept, _NOTHING_IS_KEPT])
+
+    error.hint = corrected(error.hint)
+    for reason in _reasons_in(error.details):
+        reason["hint"] = corrected(reason["hint"])
+
+
+def _reasons_in(document: Json) -> Iterator[Json]:
+    """Yield the reasons of the worker and of its messages, which the JSON repeats beside the error."""
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from [value] if key == "reason" else _reasons_in(value)
 
 
 def _shut_down(client: Client) -> None:

@@ -79,7 +79,9 @@ def rules(role: Role) -> Rules:
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         message = f"{role.source or role.name}: {key}: {suggestions.first_problem(error)}"
-        hint = suggestions.for_error(Rules, error) or "docs/reference/workspaces.md lists the keys"
+        hint = (
+            suggestions.for_error(Rules, error) or "docs/reference/workspaces.md in agent-fleet's source lists the keys"
+        )
         raise FleetError(ErrorCode.BAD_ROLE, message, hint) from None
 
 

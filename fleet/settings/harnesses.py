@@ -145,9 +145,8 @@ def _read_harness(path: Path) -> Harness:
     except (OSError, ValueError) as error:
         problem = str(error)
         hint = ""
-    raise FleetError(
-        ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {problem}", hint or "see docs/guides/adding-a-harness.md"
-    )
+    hint = hint or "see docs/guides/adding-a-harness.md in agent-fleet's source"
+    raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {problem}", hint)
 
 
 @functools.lru_cache

@@ -185,7 +185,9 @@ def validate(document: Any, *, name: str, source: str) -> Pipeline:
         first = error.errors()[0]
         where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
         message = ": ".join(filter(None, [source, where, suggestions.first_problem(error)]))
-        hint = suggestions.for_error(Pipeline, error) or "docs/reference/teams.md lists the keys"
+        hint = (
+            suggestions.for_error(Pipeline, error) or "docs/reference/teams.md in agent-fleet's source lists the keys"
+        )
         raise FleetError(ErrorCode.BAD_PIPELINE, message, hint) from None
     pipeline.name = pipeline.name or name
     return pipeline

@@ -166,6 +166,13 @@ def test_a_failed_ephemeral_run_does_not_offer_to_resume_its_worker(tiny):
     assert error["code"] == "check_failed" and "once" not in error["hint"] and "--ephemeral" in error["hint"]
 
 
+def test_no_hint_in_the_json_of_a_crashed_ephemeral_run_names_its_worker(tiny):
+    failure = tiny.fails("run", "--ephemeral", "--id=once", "crash")
+    worker = failure["worker"]
+    for each in (failure["error"], worker["reason"], worker["lastMessage"]["reason"], failure["message"]["reason"]):
+        assert "once" not in each["hint"] and "--ephemeral" in each["hint"]
+
+
 def test_an_ephemeral_run_gets_no_workspace_since_the_work_would_go_with_it(tiny):
     error = tiny.fails("run", "--ephemeral", "--worktree", "hello", status=2)["error"]
     assert error["code"] == "usage" and "--no-worktree" in error["hint"]

@@ -61,7 +61,8 @@ def _read_options(setup: WorkerSetup) -> AcpOptions:
     except ValidationError as error:
         problem = "{loc[0]}: {msg}".format(**error.errors()[0])
         message = f"cannot use the launch profile's options: {problem}"
-        raise FleetError(ErrorCode.HARNESS_CONFIG, message, "see docs/guides/adding-a-harness.md") from error
+        hint = "see docs/guides/adding-a-harness.md in agent-fleet's source"
+        raise FleetError(ErrorCode.HARNESS_CONFIG, message, hint) from error
 
 
 def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
