@@ -47,9 +47,9 @@ class Pause(Exception):
 
 def as_fleet_error(error: Exception) -> FleetError:
     """Return the error to report for any exception that ends a job. An unexpected exception is also logged."""
-    upgrade_guard.exit_if_replaced(thoroughly=True)  # If an upgrade is the cause, the next daemon runs the job again.
     if isinstance(error, FleetError):
         return error
+    upgrade_guard.exit_if_replaced(thoroughly=True)  # If an upgrade is the cause, the next daemon runs the job again.
     if isinstance(error, OSError):
         return FleetError(ErrorCode.SYSTEM, str(error), "check that path, its permissions and the disk's space")
     traceback.print_exception(error)
