@@ -24,7 +24,7 @@ _NO_SANDBOX = (
     " weaker sandbox, which guards against accidents only. To run without any sandbox: --permission-profile trusted"
 )
 _HINTS: dict[Cause, str] = {
-    "rate_limit": "start the worker on another harness with --harness, or with --on-limit wait to let it wait",
+    "rate_limit": "start the worker with --on-limit wait, or a new worker on another harness with --harness",
     "billing": "add credit to the account, or use another key",
     "model": "start the worker with another --model; `agent_fleet models` lists the models",
     "context": "send a shorter message, or start the worker again with --fresh for a new conversation",
@@ -47,7 +47,7 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
     if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
         hint = f"{hint}\nthe cause may instead be a host that the sandbox refused. To allow it: {refused[-1].hint}"
     elif cause == "auth":
-        hint = f"{worker.launch.login_hint}, or choose another harness with --harness"
+        hint = f"{worker.launch.login_hint}, or start a new worker on another harness with --harness"
         if worker.billing == "subscription":
             hint = f"the login could not be renewed: run {worker.launch.title} yourself, and log in again"
     return Reason(code=ErrorCode(cause), message=text, hint=hint)
@@ -140,7 +140,10 @@ def unit_died(worker: Worker, unit_exit: Exit, shim_log: str, *, namespace_fix: 
     """Return the reason for a unit that failed without a last word from its shim."""
     if not unit_exit.by_signal and unit_exit.status in _SANDBOX_STEPS:
         message = f"systemd cannot build the sandbox (status {unit_exit.status}/{_SANDBOX_STEPS[unit_exit.status]})"
-        return Reason(code=ErrorCode.SANDBOX, message=message, hint=namespace_fix + _NO_SANDBOX)
+        hint = namespace_fix + _NO_SANDBOX
+        if _SANDBOX_STEPS[unit_exit.status] == "NAMESPACE":
+            hint = f"if other workers start here, a path was probably missing just then, so try again. If not:\n{hint}"
+        return Reason(code=ErrorCode.SANDBOX, message=message, hint=hint)
     how = "was killed by signal" if unit_exit.by_signal else "exited with status"
     message = f"the unit's main process {how} {unit_exit.status} (systemd's result: {unit_exit.result})"
     message += last_output(shim_log)

@@ -36,6 +36,15 @@ def test_a_landing_waits_for_a_data_file_that_an_upgrade_has_taken_away(tiny):
     assert subjects(tiny) == ["Add one", "Start"]
 
 
+def test_a_failed_check_is_reported_although_an_unrelated_file_of_the_package_has_gone(tiny):
+    install.install(tiny, install.wheel(tiny))
+    build(tiny, "api", commit("one"), verb="run")
+    daemon = tiny.daemon().pid
+    (install.package_folder(tiny) / "data/profiles/templates/checked-builder.md").unlink()
+    assert tiny.fails("land", "api", "--check=false")["error"]["code"] == "check_failed"
+    assert tiny.daemon().pid == daemon
+
+
 @pytest.mark.parametrize("source", ["wheel", *only_in_full("git")])
 def test_an_installed_copy_runs_a_task(user, model, source):
     if source == "wheel":
