@@ -1,0 +1,100 @@
+"""Finds the paths that a command may have failed on, in its text and its output. It does no I/O.
+
+The text is a worker's, so every pattern here takes linear time, and the number of results is limited.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_TEXT_CHARS = 20_000
+_LINE_CHARS = 1000
+_PATHS_PER_COMMAND = 40
+_READ_ONLY = r"read-?only file ?system|EROFS|os error 30|readonly database"
+_ERROR = re.compile(
+    rf"{_READ_ONLY}|no such file|not found|n[o']t exist|nonexistent|not a directory|permission denied|not permitted"
+    r"|ENOENT|EACCES|NoSuchFile|FileNotFound|(?:cannot|can't|could not|couldn't|unable to|failed to) \w",
+    re.IGNORECASE,
+)
+_IS_READ_ONLY = re.compile(_READ_ONLY, re.IGNORECASE)
+_WRITE_ERROR = re.compile(
+    rf"{_READ_ONLY}|(?:cannot|can't|not|couldn't|to) (?:create|touch|write|make dir)|for writing|\bmkdir\b",
+    re.IGNORECASE,
+)
+_QUOTES = "'\"`\u2018\u2019\u201c\u201d\u201e\u00ab\u00bb"
+# A path with a space in it is in quotes, or is one of the fields in `PROGRAM: PATH: ERROR`.
+_QUOTED = re.compile(rf"(?<!\w)[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]")
+_WORD = re.compile(rf"[^\s{_QUOTES}()\[\]<>,;:=|&]+")
+_REDIRECTED = re.compile(rf""">\s?(?:"([^"]+)"|'([^']+)'|({_WORD.pattern}))""")
+_HOME_VARIABLE = re.compile(r"""(?:\$HOME|\$\{HOME\})"?(?=/)""")
+_WEB_ADDRESS = re.compile(r"\bhttps?://\S+")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+
+
+class Attempt(NamedTuple):
+    """Holds a command or a tool call of a worker, and what came of it."""
+
+    # This is empty if only the output is known.
+    command: str
+    output: str
+    # Whether it is known to have failed. A script or a pipeline can succeed although one of its commands has not.
+    failed: bool
+
+
+class FailedPath(NamedTuple):
+    """Holds a path as the worker wrote it or was told it. It may be relative, or begin with `~/`."""
+
+    written: str
+    # Whether the command was trying to write there.
+    writes: bool
+
+
+def failed_paths(attempt: Attempt) -> list[FailedPath]:
+    """Return the paths that a command may have failed on, with the likeliest first."""
+    if not attempt.failed and not _ERROR.search(attempt.output[-_TEXT_CHARS:]):
+        return []
+    return list(dict.fromkeys(itertools.islice(_candidates(attempt), _PATHS_PER_COMMAND)))
+
+
+def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
+    lines = _lines(attempt.output)
+    commands = _lines(attempt.command)
+    errors = [line for line in lines if _ERROR.search(line)]
+    # A shell reports a missing folder in the same words, whether it was to read or to write there.
+    redirected = {"".join(groups) for line in commands for groups in _REDIRECTED.findall(line)}
+
+    def is_redirected(path: str) -> bool:
+        return any(path == target or (target.startswith("~/") and path.endswith(target[1:])) for target in redirected)
+
+    for line in errors:
+        writes = bool(_WRITE_ERROR.search(line))
+        for path in _paths_in(line, with_bare_names=True):
+            yield FailedPath(path, writes or is_redirected(path))
+    # Some errors name no path, some name it on another line, and some are not in English.
+    pathless = [line for line in errors if "/" not in line]
+    if attempt.failed or pathless:
+        is_read_only = any(map(_IS_READ_ONLY.search, pathless))
+        for line in (*commands, *(reversed(lines) if attempt.failed else ())):
+            for path in () if line in errors else _paths_in(line, with_bare_names=False):
+                yield FailedPath(path, is_read_only or is_redirected(path))
+
+
+def _lines(text: str) -> list[str]:
+    """Return the last lines of a text, without colours and web addresses, and with `~` for `$HOME`."""
+    plain = _WEB_ADDRESS.sub("", _COLOUR.sub("", text[-_TEXT_CHARS:]))
+    return [line[:_LINE_CHARS] for line in _HOME_VARIABLE.sub("~", plain).splitlines()]
+
+
+def _paths_in(line: str, *, with_bare_names: bool) -> Iterator[str]:
+    """Yield whatever could be a path in a line. A name with no slash counts only where an error would put a path."""
+    fields = line.split(": ")
+    whole = [*_QUOTED.findall(line), *fields[1:-1][-1:]]
+    spaced = [text for text in (*whole, *fields) if " " in text and text.startswith(("/", "~/", "./", "../"))]
+    names = [text for text in whole if with_bare_names and _WORD.fullmatch(text) and not text.isdigit()]
+    words = [word.rstrip(".") for word in _WORD.findall(line) if "/" in word and not any(word in s for s in spaced)]
+    for path in dict.fromkeys([*spaced, *names, *words]):
+        if path.strip("/") and path.isprintable():
+            yield re.sub("^/+", "/", path)  # `unix:///run/x` and `file:///x` leave three slashes.

@@ -1,0 +1,140 @@
+"""Keeps what a worker's latest sandbox showed, and works out which flag would give it a path that it failed on.
+
+The answers tell which of the user's files exist, so they must never reach a sandbox.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.model.worker import SandboxDenial
+from fleet.paths import FleetPaths
+from fleet.sandbox.failed_paths import Attempt, FailedPath, failed_paths
+from fleet.sandbox.grants import reachable
+from fleet.sandbox.plan import Access, Surroundings
+from fleet.sandbox.survey import Bounds
+
+# It is in the conversation's folder, beside the worker's home, where the worker cannot reach it.
+_FILE = "visibility.json"
+_MOST_PATHS_TRIED = 2000
+_MOST_DENIALS = 10
+
+
+def save(worker_home: Path, mounts: Mapping[Path, Access], host: Surroundings, bounds: Bounds) -> None:
+    """Record a run's mounts. The environment that they were planned from is deleted when the worker ends."""
+    facts = {
+        "mounts": {str(path): access.value for path, access in mounts.items()},
+        "protected": [*host.git, *host.protected],
+        "workerHome": worker_home,
+        "home": bounds.home,
+        "credentials": bounds.credentials,
+        "harnesses": bounds.harnesses,
+    }
+    (worker_home.parent / _FILE).write_text(json.dumps(facts, default=str))
+
+
+def explain(paths: FleetPaths, conversation: Path, cwd: Path, attempts: Iterable[Attempt]) -> list[SandboxDenial]:
+    """Return a denial, with the flag that lifts it, for each path that the sandbox kept from these commands.
+
+    `conversation` is the folder of the worker's conversation. A path that no flag can grant is left out.
+    """
+    try:
+        sandbox = _Sandbox(paths, conversation, cwd)
+    except (OSError, ValueError, KeyError):  # The worker has had no run yet, or an earlier release started it.
+        return []
+    candidates = (failed for attempt in attempts for failed in failed_paths(attempt))
+    denials: dict[str, SandboxDenial] = {}
+    for failed in itertools.islice(dict.fromkeys(candidates), _MOST_PATHS_TRIED):
+        with contextlib.suppress(FleetError, OSError, ValueError):
+            if denial := sandbox.denial_of(failed):
+                denials.setdefault(denial.hint, denial)
+        if len(denials) == _MOST_DENIALS:
+            break
+    return list(denials.values())
+
+
+class _Sandbox:
+    """Compares the paths of the host with what one run was shown."""
+
+    def __init__(self, paths: FleetPaths, conversation: Path, cwd: Path) -> None:
+        facts = json.loads((conversation / _FILE).read_bytes())
+        self._cwd = cwd
+        self._mounts = {Path(path): Access(access) for path, access in facts["mounts"].items()}
+        self._protected = list(map(Path, facts["protected"]))
+        self._worker_home = Path(facts["workerHome"])
+        self._bounds = Bounds(
+            home=Path(facts["home"]),
+            paths=paths,
+            credentials=list(map(Path, facts["credentials"])),
+            harnesses=list(map(Path, facts["harnesses"])),
+        )
+
+    def denial_of(self, failed: FailedPath) -> SandboxDenial | None:
+        """Return the denial of one path, or None if the sandbox was not the cause. Raise if no flag can grant it."""
+        path, is_lost_with_home = self._on_host(failed.written)
+        if failed.writes and not os.path.exists(path):
+            path = self._folder_to_make_it_in(path)
+        if not os.access(path, os.W_OK if failed.writes else os.R_OK):
+            return None  # The user's own command would have failed too.
+        target = path.resolve()
+        is_hidden = is_lost_with_home or self._access(target) is Access.HIDDEN
+        if is_hidden and target.is_socket():
+            return self._socket_denial(target)
+        if failed.writes:
+            is_denied = is_hidden or self._access(target) is Access.READ
+            if not is_denied or not self._could_be_writable(target):
+                return None
+        elif not is_hidden or (not is_lost_with_home and self._leads_to_a_mount(target)):
+            return None
+        reachable(target, self._cwd, self._bounds, writes=failed.writes)
+        named = path if path == target else f"{path} (which leads to {target})"
+        if is_lost_with_home:
+            cause = "is not in the worker's own home"
+        else:
+            cause = "the sandbox hides" if is_hidden else "is read-only in the sandbox"
+        flag = "--write" if failed.writes else "--read"
+        return _denial(f"a command failed on {named}, which {cause}", flag, target)
+
+    def _socket_denial(self, target: Path) -> SandboxDenial | None:
+        reachable(target, self._cwd, self._bounds, writes=False)
+        return _denial(f"a command failed on the socket {target}, which the sandbox hides", "--socket", target)
+
+    def _on_host(self, written: str) -> tuple[Path, bool]:
+        """Return the user's path that a worker's path stands for, and whether the worker's own home lacks it."""
+        path = self._worker_home / written[2:] if written.startswith("~/") else self._cwd / written
+        path = Path(os.path.normpath(path))
+        if not path.is_relative_to(self._worker_home):
+            return path, False
+        users = self._bounds.home / path.relative_to(self._worker_home)
+        # What the sandbox shows of the user's home has a link in the worker's.
+        if not path.resolve().is_relative_to(self._worker_home.resolve()):
+            return path.resolve(), False
+        return (path, False) if os.path.lexists(path) else (users, True)
+
+    def _folder_to_make_it_in(self, path: Path) -> Path:
+        """Return the nearest folder above a new path that exists."""
+        return next(folder for folder in path.parents if os.path.isdir(folder))
+
+    def _access(self, path: Path) -> Access:
+        return next((self._mounts[each] for each in (path, *path.parents) if each in self._mounts), Access.READ)
+
+    def _leads_to_a_mount(self, folder: Path) -> bool:
+        """Return whether a hidden folder is there in the sandbox all the same, because something in it is shown."""
+        return any(path.is_relative_to(folder) for path, access in self._mounts.items() if access is not Access.HIDDEN)
+
+    def _could_be_writable(self, path: Path) -> bool:
+        is_plain = path.is_dir() or path.is_file()
+        return is_plain and not any(map(path.is_relative_to, self._protected))
+
+
+def _denial(message: str, flag: str, path: Path) -> SandboxDenial | None:
+    """Return a denial, unless a link has led to a name that could not be shown or pasted safely."""
+    hint = f"{flag} {shlex.quote(str(path))}"
+    return SandboxDenial(kind="path", message=message, hint=hint) if (message + hint).isprintable() else None
