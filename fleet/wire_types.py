@@ -170,6 +170,8 @@ class Plan(TypedDict):
     instructions: str
     instructionsChanged: bool
     sessionId: str | None
+    # The dollars that have been counted for this conversation in earlier runs.
+    costSoFar: NotRequired[float]
     # The MCP servers by name, ours among them. Each has a command, args and env, or a url and headers.
     servers: dict[str, Json]
     conduct: HookPlan

@@ -32,6 +32,7 @@ profiles:
       usageIsCumulative: true
       omitsUsageIfCut: true
       omitsSubagentUsage: true
+      takesHttpServers: true
       trimsPrompts: true
       addedAfterTools: "\n\n"
       failurePattern: '(⚠️ No reply|HTTP \d{3}\b|API call failed|Error: |Context length exceeded|Billing or credits exhausted)'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from fleet.wire import Json
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Cause, Plan
 
+_VERSION = 1
 _AUTH_REQUIRED = -32000
 _CANCEL_SECONDS = 5
 _STOP_CAUSES: dict[str, Cause] = {"max_turn_requests": "other", "refusal": "refusal"}
@@ -29,10 +31,13 @@ class Protocol(RpcDriver):
         self._has_replayed = False
         self._message_id: str | None = None
         self._is_cancelling = False
-        self._can_load = False
+        self._can_resume = False
         self._reply_chunks: list[str] = []
         self._tool_calls: set[str] = set()
         self._usage_so_far: Json = {}
+        self._cost_so_far = plan.get("costSoFar", 0.0)
+        self._other_currency = ""
+        self._is_open = False
         self._models: list[str] = []
         # These messages are reported as interrupted once the agent has been restarted.
         self._interrupted_by_restart: list[str] = []
@@ -46,10 +51,11 @@ class Protocol(RpcDriver):
         """Send `initialize`. This also runs after a restart."""
         self._usage_so_far = {}
         self._has_replayed = False
+        self._is_open = False
         # With no capabilities of ours, the agent runs its commands itself, in the sandbox.
         self.request(
             "initialize",
-            {"protocolVersion": 1, "clientCapabilities": {}},
+            {"protocolVersion": _VERSION, "clientCapabilities": {}},
             self._open_session,
             refused=self.on_start_error,
         )
@@ -94,11 +100,13 @@ class Protocol(RpcDriver):
         return {"outcome": {"outcome": "selected", "optionId": allowing[-1]["optionId"]}}
 
     def on_notification(self, method: str, params: Json) -> None:
-        """Collect the reply and the tool calls from the session's updates."""
+        """Collect the reply, the tool calls and the cost from the session's updates."""
         if method != "session/update" or params["sessionId"] != self._session:
             return
         update = params["update"]
-        if self._message_id is None:  # Loading a session replays its history.
+        if update["sessionUpdate"] == "usage_update":
+            self._count_cost(update.get("cost"))
+        elif self._message_id is None:  # Loading a session replays its history.
             self._has_replayed |= update["sessionUpdate"].endswith("message_chunk")
         elif update["sessionUpdate"] == "agent_message_chunk":
             self._reply_chunks.append(update["content"].get("text", ""))
@@ -108,14 +116,22 @@ class Protocol(RpcDriver):
     # Starting.
 
     def _open_session(self, agent: Json) -> None:
-        """Load the earlier session if the agent can, and otherwise create a new one."""
+        """Take up the earlier session if the agent can, and otherwise create a new one."""
+        version = agent.get("protocolVersion", _VERSION)
+        if version != _VERSION:
+            self.report_start_failure(
+                f"it speaks version {version} of the Agent Client Protocol, and agent-fleet speaks version {_VERSION}."
+                f" Install a release of the agent that speaks version {_VERSION}"
+            )
+            return
+        capabilities = agent.get("agentCapabilities") or {}
         if self.plan["metered"] and self._options.get("omitsSubagentUsage"):
             self.report_warning("the agent does not report what its subagents use, so the budget cannot count them")
-        servers = [_server_settings(name, server) for name, server in self.plan["servers"].items()]
-        settings = {"cwd": self.plan["cwd"], "mcpServers": servers}
+        settings = {"cwd": self.plan["cwd"], "mcpServers": self._usable_servers(capabilities)}
 
         def create(_: Json) -> None:
             self._must_send_instructions = True
+            self._cost_so_far = 0.0
             self.request(
                 "session/new",
                 settings,
@@ -130,11 +146,33 @@ class Protocol(RpcDriver):
             else:
                 create(session)
 
-        self._can_load = bool(agent.get("agentCapabilities", {}).get("loadSession"))
-        if self._session and self._can_load:
-            self.request("session/load", {**settings, "sessionId": self._session}, loaded, refused=create)
+        can_load = bool(capabilities.get("loadSession"))
+        # An empty object declares this capability.
+        has_resume = (capabilities.get("sessionCapabilities") or {}).get("resume") is not None
+        self._can_resume = can_load or has_resume
+        earlier = {**settings, "sessionId": self._session}
+        if self._session and can_load:  # Loading comes first, because its replay shows that the history is there.
+            self.request("session/load", earlier, loaded, refused=create)
+        elif self._session and has_resume:
+            self.request("session/resume", earlier, functools.partial(self._configure, resumed=True), refused=create)
         else:
             create({})
+
+    def _usable_servers(self, capabilities: Json) -> list[Json]:
+        """Return the MCP servers whose transport the agent supports, and warn of the others."""
+        transports = {"stdio", *(name for name, has in (capabilities.get("mcpCapabilities") or {}).items() if has)}
+        if self._options.get("takesHttpServers"):
+            transports.add("http")
+        usable = []
+        for name, server in self.plan["servers"].items():
+            settings = _server_settings(name, server)
+            transport = settings.get("type", "stdio")
+            if transport in transports:
+                usable.append(settings)
+            else:
+                cause = f"the agent does not support MCP over {transport.upper()}. Give the server a command instead"
+                self.report_server_failure(name, f"{cause}, or choose another harness")
+        return usable
 
     def _configure(self, session: Json, *, resumed: bool) -> None:
         """Set the model and the effort in whichever way this agent offers, and then report that it is ready."""
@@ -150,12 +188,15 @@ class Protocol(RpcDriver):
                 calls.append(("session/set_config_option", {"configId": options[category]["id"], "value": value}))
             elif category == "model" and listed:
                 calls.append(("session/set_model", {"modelId": value}))
+            elif resumed and not options:  # The protocol lets an agent leave its options out of this answer.
+                self.report_warning(f"the agent resumed without offering a way to choose {value}, and may use another")
             else:
                 self.report_start_failure(f"it offers no way to choose {value}")
                 return
         known = [each["modelId"] for each in listed.get("availableModels", [])]
         choices = options.get("model", {}).get("options", [])
-        self._models = known or [choice["value"] for choice in choices if "value" in choice]
+        # A choice may be a group of choices.
+        self._models = known or [each["value"] for choice in choices for each in choice.get("options", [choice])]
         if model and known and not any(name == model or name.endswith(f":{model}") for name in known):
             self.report_warning(f"the agent does not list the model {model}, and may use another")
         model = model or listed.get("currentModelId") or options.get("model", {}).get("currentValue")
@@ -165,7 +206,8 @@ class Protocol(RpcDriver):
                 method, params = calls.pop(0)
                 self.request(method, {"sessionId": self._session, **params}, next_call, refused=self.on_start_error)
             else:
-                self.report_ready(self._session, resumed, model=model, resumable=self._can_load)
+                self._is_open = True
+                self.report_ready(self._session, resumed, model=model, resumable=self._can_resume)
                 if self._interrupted_by_restart:
                     self.report_interrupt(self._interrupted_by_restart)
                     self._interrupted_by_restart = []
@@ -256,6 +298,22 @@ class Protocol(RpcDriver):
         if usage and self._options.get("usageIsCumulative"):
             self._usage_so_far = usage
 
+    def _count_cost(self, cost: Json | None) -> None:
+        """Report how much the session's total cost has grown."""
+        if not cost:
+            return
+        if cost["currency"].upper() != "USD":
+            if cost["currency"] != self._other_currency:
+                self._other_currency = cost["currency"]
+                self.report_warning(f"the agent reports its cost in {cost['currency']}, and only dollars are counted")
+            return
+        total = cost["amount"]
+        # A total that falls is from an agent that counts anew in each process.
+        added = total - self._cost_so_far if total >= self._cost_so_far else total
+        self._cost_so_far = total
+        if added and self._is_open:  # A total that arrives while the session loads is from earlier runs.
+            self.report_usage(0, 0, 0, cost=added)
+
 
 def _server_settings(name: str, server: Json) -> Json:
     """Return an MCP server in the form that `session/new` takes."""
@@ -264,5 +322,6 @@ def _server_settings(name: str, server: Json) -> Json:
         return [{"name": each, "value": value} for each, value in server.get(key, {}).items()]
 
     if "url" in server:
-        return {"type": "http", "name": name, "url": server["url"], "headers": pairs("headers")}
+        transport = "sse" if server.get("type") == "sse" else "http"
+        return {"type": transport, "name": name, "url": server["url"], "headers": pairs("headers")}
     return {"name": name, "command": server["command"], "args": server.get("args", []), "env": pairs("env")}

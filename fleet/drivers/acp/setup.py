@@ -34,6 +34,7 @@ class AcpOptions(BaseModel):
     omits_usage_if_cut: bool = False
     omits_subagent_usage: bool = False
     counts_thoughts_apart: bool = False
+    takes_http_servers: bool = False
     closed_network_settings: dict[str, Json] = {}
 
 
