@@ -15,7 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.config.syntax import parse_json
+from fleet.drivers import command_paths, linked_paths
 from fleet.drivers.endpoints import ModelEndpoint
+from fleet.drivers.project_folders import ProjectFolders
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Billing
@@ -63,6 +65,12 @@ class WorkerSetup:
     make_login_folder: Callable[[Path], Path]
     # Whether the worker's network is `none` or `allowlist`. Tools that the provider runs would lead around it.
     has_closed_network: bool = False
+    # The worker's checkout and the user's. Outside a repository, both are the workspace.
+    checkouts: ProjectFolders | None = None
+    # What the spawn's flags and the project's settings grant: folders to write, variables, and MCP servers by name.
+    granted_folders: list[Path] = field(default_factory=list)
+    granted_env: Mapping[str, str] = field(default_factory=dict)
+    wanted_servers: list[str] = field(default_factory=list)
 
     # The results, which the driver fills in.
 
@@ -73,6 +81,14 @@ class WorkerSetup:
     # The user's paths that the sandbox must show read-only, and those that it must hide.
     shown: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
+    # The shown programs, whose interpreters and installations the sandbox must show too.
+    programs: list[Path] = field(default_factory=list)
+    # The paths that the settings rely on, each with what goes wrong if the sandbox hides it.
+    expected: dict[Path, str] = field(default_factory=dict)
+    # What the worker does not get of the user's set-up, each with the flag that would bring it.
+    left_behind: dict[str, str] = field(default_factory=dict)
+    # The names of the MCP servers that `--mcp` can choose from.
+    offered_servers: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     # Where the worker calls its model. The list is empty if that is unknown, and None if it calls no model.
     endpoints: list[ModelEndpoint] | None = field(default_factory=list)
@@ -91,6 +107,58 @@ class WorkerSetup:
     def __post_init__(self) -> None:
         if self.has_closed_network and "web_fetch" in (self.role.tools or []):
             self.warnings.append("the role's web tools are off, because the network is closed")
+
+    @property
+    def project(self) -> ProjectFolders:
+        """Return the worker's checkout and the user's."""
+        return self.checkouts or ProjectFolders(self.workspace, self.workspace)
+
+    @property
+    def untrusted_folders(self) -> list[Path]:
+        """Return the folders in which a worker may have written the files and made the links."""
+        # Only a worker without a sandbox can work in the home itself.
+        return [folder for folder in (*self.project, *self.granted_folders) if not self.home.is_relative_to(folder)]
+
+    def leave_behind(self, what: str, fix: str = "") -> None:
+        """Record a part of the user's set-up that the worker does not get, and the flag that would bring it.
+
+        The user is told once for each project and harness. Use `lose_guard` for a deny rule or a hook.
+        """
+        self.left_behind[what] = fix
+
+    def lose_guard(self, guard: str, why: str) -> None:
+        """Warn, at every spawn, that a deny rule or a hook of the user's does not hold in this worker."""
+        self.warnings.append(f"{guard} does not hold in this worker: {why}")
+
+    def expect_shown(self, path: Path, consequence: str = "") -> None:
+        """Have the flag named that would show a path, if it turns out that the sandbox hides it. This shows nothing.
+
+        With a `consequence`, such as "the hook X cannot run", every spawn warns. Otherwise the path stays behind.
+        """
+        self.expected[path] = self.expected.get(path) or consequence
+
+    def show(self, path: Path) -> None:
+        """Let the worker read a path that the user's own settings name, and what its links lead to at any depth.
+
+        Credentials stay hidden. A link in a folder that workers write is not followed.
+        """
+        untrusted = self.untrusted_folders
+        names = linked_paths.with_link_targets(path, untrusted, self.home)
+        self.shown += names
+        for name in names:
+            if self.source in name.parents:  # The worker's own folder stands in for the user's.
+                self.links.setdefault(str(name.relative_to(self.source)), name.resolve())
+
+    def show_program(self, path: Path) -> None:
+        """Show a program or a script that the user's own settings name, with its interpreter and what it loads."""
+        names = linked_paths.hops(path, self.untrusted_folders)
+        if not names or not names[-1].is_file():
+            return
+        self.show(path)
+        if not linked_paths.is_within(names[-1], self.untrusted_folders):
+            self.programs.append(path)
+            for used in command_paths.used_by(path, self.home):
+                self.show(used)
 
     def check_role_keys(self, *understood: str) -> None:
         """Warn of each key of the role that is meant for one harness, and that this driver does not understand."""
@@ -149,7 +217,8 @@ class WorkerSetup:
 
     def show_in_home(self, *patterns: str) -> None:
         """Let the worker read the paths in the user's home that match these patterns."""
-        self.shown += [path for pattern in patterns for path in self.home.glob(pattern)]
+        for path in (path for pattern in patterns for path in self.home.glob(pattern)):
+            self.show(path)
 
     def use_subscription(self, file: Path) -> None:
         """Give the worker the subscription in this login file, in a form that it cannot refresh."""
@@ -171,18 +240,20 @@ class WorkerSetup:
         for path in (path for pattern in patterns for path in sorted(self.source.glob(pattern))):
             if path.exists() and not path.name.startswith((".", "agent-fleet")):  # Our own files are for managers.
                 self.links[str(path.relative_to(self.source))] = path.resolve()
-                self.shown.append(path)
+                self.show(path)
 
     def share_imports(self, instructions: Path, depth: int = 5) -> None:
         """Show the files that an instruction file pulls in with `@path`."""
         if depth == 0 or not instructions.is_file():
             return
+        names = linked_paths.hops(instructions, self.untrusted_folders)
+        is_trusted = bool(names) and not linked_paths.is_within(names[-1], self.untrusted_folders)
         for name in _IMPORT.findall(instructions.read_text(errors="replace")):
             path = self.path(name, instructions.resolve().parent)
-            if path.is_file():
-                self.shown.append(path)
-                if path.is_relative_to(self.source):
-                    self.links[str(path.relative_to(self.source))] = path.resolve()
+            if not is_trusted:
+                self.expect_shown(path)
+            elif os.path.isfile(path):
+                self.show(path)
                 self.share_imports(path, depth - 1)
 
     def pass_env(self, names: Iterable[str]) -> None:

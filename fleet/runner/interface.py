@@ -115,6 +115,9 @@ class Runner(Protocol):
         that mending a settings file would put right.
         """
 
+    async def note_handshake(self, worker: Worker) -> None:
+        """Note that a run has started, so that its caller has been shown the warnings that are given only once."""
+
     async def repair_worker_socket(self) -> bool:
         """Make the shims' socket again if it has been deleted, and return whether it was. That restarts the daemon."""
 

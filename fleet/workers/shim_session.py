@@ -66,6 +66,7 @@ class ShimSession:
             await runner.save_sandbox_report(worker, event["findings"])
         elif event["type"] == "ready":
             record_backup.save_record(self._core.paths, worker)
+            await runner.note_handshake(worker)
         return {"type": "ack", "seq": message["seq"]}
 
     def on_error(self, error: Exception) -> None:

@@ -7,13 +7,18 @@ import importlib
 from pathlib import Path
 
 from fleet.accepted_work import reading_settings
+from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.project_folders import ProjectFolders
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
-from fleet.errors import ErrorCode, FleetError
+from fleet.errors import ErrorCode, FleetError, did_you_mean
 from fleet.launch.caller_setup import harness_folder, matches
 from fleet.model.worker import Subscription
+from fleet.paths import expand
 from fleet.runner.local.run_environment import NEVER_INHERITED
 from fleet.runner.local.run_inputs import RunInputs
+from fleet.sandbox.git import find_repository
+from fleet.wire import SERVER_NAME
 
 
 @reading_settings()
@@ -40,13 +45,42 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         state_folder=inputs.folders.state,
         make_login_folder=functools.partial(_make_login_folder, inputs),
         has_closed_network=launch.network != "open",
+        checkouts=_project_folders(inputs),
+        granted_folders=[*map(Path, launch.grants.write), *expand(inputs.permission.writable_paths, inputs.user_home)],
+        granted_env=inputs.granted_env,
+        wanted_servers=inputs.wanted_servers,
     )
+    # The config's servers are there for roles to name, so they do not count as left behind.
+    configured = inputs.config.mcp_servers
+    wanted = {name: configured[name].model_dump() for name in inputs.wanted_servers if name in configured}
+    offer_servers(setup, wanted, origin="the config")
     try:
         importlib.import_module(f"fleet.drivers.{harness.driver}.setup").configure_worker(setup)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         problem = f"cannot understand the settings in {source}: a value has the wrong form ({error})"
         raise FleetError(ErrorCode.HARNESS_CONFIG, problem, f"run `{harness.command}` itself to see which") from error
+    _check_wanted_servers(inputs, setup)
     return setup
+
+
+def _project_folders(inputs: RunInputs) -> ProjectFolders:
+    if checkout := inputs.launch.checkout:
+        return ProjectFolders(Path(checkout.root), Path(checkout.source))
+    repository = find_repository(inputs.workspace, inputs.user_home)
+    root = repository.root if repository else inputs.workspace
+    return ProjectFolders(root, root)
+
+
+def _check_wanted_servers(inputs: RunInputs, setup: WorkerSetup) -> None:
+    """Refuse a spawn whose `--mcp` names a server that nobody has defined. A later run only gets a warning."""
+    known = sorted({*setup.offered_servers, *setup.servers, *inputs.config.mcp_servers} - {SERVER_NAME})
+    for name in (name for name in inputs.wanted_servers if name not in known):
+        problem = f"there is no MCP server {name!r} in the settings of {inputs.launch.title}, or in the config"
+        if inputs.worker.became_ready or inputs.launch.is_utility:
+            setup.warnings.append(problem)
+            continue
+        listed = f"choose from: {', '.join(known)}" if known else f"define it as mcpServers.{name} in the config"
+        raise FleetError(ErrorCode.HARNESS_CONFIG, problem, did_you_mean(name, known) or listed)
 
 
 def subscription_of(inputs: RunInputs, setup: WorkerSetup) -> Subscription | None:

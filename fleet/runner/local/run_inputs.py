@@ -49,7 +49,10 @@ class RunInputs:
         self._code = staged_code.staged(paths, runtime)
         self.staged_root = self._code.parent
 
-        self.role = role_setup.load_saved_role(paths, worker)
+        role = role_setup.load_saved_role(paths, worker)
+        self.wanted_servers = [] if launch.harness == NO_HARNESS.name else list(getattr(launch.grants, "mcp", []))
+        # A role's `@*` and its hooks cover the servers that it lists, so those of `--mcp` are listed with no definition.
+        self.role = role.model_copy(update={"mcp_servers": dict.fromkeys(self.wanted_servers) | role.mcp_servers})
         self.role_variables = {**self.caller_env, **self.role.env, **self.granted_env}
         self.servers = role_setup.servers(self.role, self.role_variables)
         if launch.has_tools:

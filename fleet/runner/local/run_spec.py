@@ -13,7 +13,7 @@ from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
-from fleet.runner.local import driver_setup, shim_plan, unit_properties
+from fleet.runner.local import driver_setup, left_behind, named_paths, shim_plan, unit_properties
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import Needs, RunSandbox
 from fleet.sandbox import fallback, limits
@@ -56,15 +56,19 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
         plan=plan,
         subscription=driver_setup.subscription_of(inputs, setup),
         other_billing=setup.billing,
-        warnings=_warnings(inputs, setup, kind=kind, has_proxy=bool(helpers)),
+        warnings=_warnings(inputs, setup, sandbox, kind=kind),
     )
 
 
-def _warnings(inputs: RunInputs, setup: WorkerSetup, *, kind: SandboxKind, has_proxy: bool) -> list[str]:
+def _warnings(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None, *, kind: SandboxKind) -> list[str]:
     warnings = [*setup.warnings, *role_setup.unset_variables(inputs.role, inputs.role_variables)]
+    if sandbox and setup.expected:
+        hidden = bounds(inputs.permission, inputs.caller_env, inputs.paths)
+        warnings += named_paths.unmet_expectations(setup, sandbox, hidden)
+    warnings += left_behind.warnings_for(inputs.paths, inputs.worker, setup.left_behind)
     if kind == "landlock":
         warnings.append(f"this host has no user namespaces, so the sandbox is {fallback.LABEL}")
-    if has_proxy and setup.endpoints == []:
+    if sandbox and sandbox.policy and setup.endpoints == []:
         warnings.append("its model's address is unknown; if a turn fails, `status` shows which host to allow")
     return warnings
 
@@ -72,9 +76,12 @@ def _warnings(inputs: RunInputs, setup: WorkerSetup, *, kind: SandboxKind, has_p
 def _sandbox_of(inputs: RunInputs, setup: WorkerSetup, has_namespaces: bool) -> RunSandbox:
     by_precedence = (inputs.granted_env, inputs.role.env, inputs.permission.environment, inputs.caller_env)
     login_folders = [setup.login_folder] if setup.login_file else []
+    path = next((env["PATH"] for env in by_precedence if env.get("PATH")), os.defpath)
+    named = [*setup.shown, *named_paths.program_files(setup, path)]
+    setup.hidden += named_paths.exposed_logins(inputs, named, setup.project.root) if named else []
     needs = Needs(
-        path=next((env["PATH"] for env in by_precedence if env.get("PATH")), os.defpath),
-        shown=[*setup.shown, *_paths_in_variables(inputs), *_instruction_files(inputs)],
+        path=path,
+        shown=[*named, *_paths_in_variables(inputs), *_instruction_files(inputs)],
         hidden=setup.hidden,
         handed=[inputs.staged_root, *login_folders],
         endpoints=[endpoint.url for endpoint in setup.endpoints or []],

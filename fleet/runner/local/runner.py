@@ -27,6 +27,7 @@ from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
 from fleet.runner.local import (
+    left_behind,
     old_folders,
     processes,
     programs,
@@ -147,6 +148,9 @@ class LocalRunner(Runner):
             raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
         finally:
             settings_loader.reset(token)
+
+    async def note_handshake(self, worker: Worker) -> None:
+        left_behind.record_as_told(self._paths, worker)
 
     async def repair_worker_socket(self) -> bool:
         if self._paths.worker_socket(self._runtime).exists() or self._paths.is_temporary:

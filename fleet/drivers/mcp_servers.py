@@ -1,0 +1,100 @@
+"""Gives a worker the MCP servers that `--mcp` names, out of those that the user or the repository has defined."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.config.syntax import with_each_text
+from fleet.drivers.linked_paths import is_within
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.roles import tools
+from fleet.wire import SERVER_NAME, Json
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_PACKAGE_FILES = ("package.json", "pyproject.toml")
+
+
+def offer_servers(
+    setup: WorkerSetup, servers: Mapping[str, Json], *, origin: Path | str, of_repository: bool = False
+) -> list[str]:
+    """Add to `setup.servers` each of these servers that `--mcp` names, and record that the others stay behind.
+
+    A server has a `command` with `args`, `env` and `cwd`, or a `url` with `headers`. Other keys are dropped. `${NAME}`
+    and `${NAME:-DEFAULT}` are filled in. The first offer of a name counts. Return the names that were added.
+
+    A worker can edit the repository's servers, so those get only the granted variables, and no path is shown for them.
+    """
+    added = []
+    for name, server in servers.items():
+        if name == SERVER_NAME or name in setup.offered_servers or name in setup.servers:
+            continue
+        setup.offered_servers.append(name)
+        if name not in setup.wanted_servers:
+            setup.leave_behind(f"the MCP server {name}", f"--mcp {shlex.quote(name)}")
+        elif not tools.has(tools.effective(setup.role), f"@{name}"):
+            fix = f"add @{name} to the role's tools, or to --tools"
+            setup.warnings.append(f"the MCP server {name} is left out, because the role's tools exclude it: {fix}")
+        elif not isinstance(server, dict) or not (server.get("command") or server.get("url")):
+            setup.warnings.append(f"the MCP server {name} is left out: {origin} gives it no command and no url")
+        else:
+            setup.servers[name] = _prepare(setup, name, server, of_repository=of_repository)
+            added.append(name)
+    return added
+
+
+def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool) -> Json:
+    """Return a server with its variables filled in, and show the files that it needs."""
+    variables = {"HOME": str(setup.home), **({} if of_repository else setup.caller_env), **setup.granted_env}
+
+    def value(found: re.Match[str]) -> str:
+        if found[1] not in variables and found[2] is None:
+            fix = f"add --env {found[1]}" if found[1] in setup.caller_env else "it is not set"
+            setup.warnings.append(f"the MCP server {name} uses ${{{found[1]}}}, which is left empty: {fix}")
+        return variables.get(found[1]) or found[2] or ""
+
+    keys = ("command", "args", "env", "cwd") if server.get("command") else ("url", "headers")
+    given = {key: server[key] for key in keys if server.get(key)}
+    prepared: Json = with_each_text(given, lambda text: _VARIABLE.sub(value, text))
+    if "url" in prepared:
+        return prepared
+
+    def located(word: object) -> str:
+        """Return a word with a path in the user's checkout moved to the worker's, if the worker's has that path."""
+        moved = setup.project.for_worker(Path(str(word)))
+        return str(moved) if moved != Path(str(word)) and moved.exists() else str(word)
+
+    cwd = setup.path(located(prepared.pop("cwd", ".")), setup.workspace)
+    words = [located(word) for word in (prepared["command"], *prepared.get("args", []))]
+    env = {variable: str(text) for variable, text in prepared.get("env", {}).items()}
+    for path in _paths_in([*words, *env.values()], setup, cwd):
+        if of_repository:
+            setup.expect_shown(path, f"the MCP server {name} may not work")
+        else:
+            _show(setup, path, is_program=path == setup.path(words[0], cwd))
+    if cwd != setup.workspace:  # Not every harness can start a server in another folder.
+        if of_repository:
+            setup.expect_shown(cwd, f"the MCP server {name} may not work")
+        else:
+            setup.show(cwd)
+        words = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(cwd), *words]
+    return {"command": words[0], "args": words[1:], "env": env}
+
+
+def _paths_in(words: list[str], setup: WorkerSetup, cwd: Path) -> list[Path]:
+    values = (word.partition("=")[2] if word.startswith("-") else word for word in words)
+    return [setup.path(value, cwd) for value in values if "/" in value and "://" not in value]
+
+
+def _show(setup: WorkerSetup, path: Path, *, is_program: bool) -> None:
+    """Show a file or a folder that a server's definition names. A script comes with the package that it is part of."""
+    if is_program or path.suffix in (".js", ".mjs", ".cjs", ".ts", ".py"):
+        setup.show_program(path)
+        folders = (folder for folder in path.parents[:3] if not is_within(setup.home, [folder]))
+        package = next((each for each in folders if any((each / name).is_file() for name in _PACKAGE_FILES)), None)
+        if package and not is_within(package, setup.untrusted_folders):
+            setup.show(package)
+    else:
+        setup.show(path)

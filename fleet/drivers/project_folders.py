@@ -1,0 +1,60 @@
+"""Relates a worker's workspace to the user's own checkout, and reads the files in either with care.
+
+Workers write in both, so nothing that is found there may widen a sandbox.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.paths import decode_file
+
+_MAX_FILE_BYTES = 2**22
+
+
+class ProjectFolders(NamedTuple):
+    """Names the top of the worker's checkout and of the user's. They differ only in a private workspace."""
+
+    root: Path
+    users_root: Path
+
+    @property
+    def is_private(self) -> bool:
+        """Return whether the worker has a clone of its own, which lacks the user's ignored and uncommitted files."""
+        return self.root != self.users_root
+
+    def for_user(self, path: Path) -> Path:
+        """Return the path in the user's checkout that corresponds to one in the worker's. Others stay as they are."""
+        return self.users_root / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    def for_worker(self, path: Path) -> Path:
+        """Return the path in the worker's checkout that corresponds to one in the user's. Others stay as they are."""
+        is_users = path.is_relative_to(self.users_root) and not path.is_relative_to(self.root)
+        return self.root / path.relative_to(self.users_root) if is_users else path
+
+    def folders_down_to(self, folder: Path) -> list[Path]:
+        """Return the folders from the top of the worker's checkout down to one inside it."""
+        return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.root)]
+
+    def read(self, path: Path) -> str | None:
+        """Return the text of a file in either checkout, or None if it is missing or a link leads out of both."""
+        return read_regular_file(path, within=[self.root, self.users_root])
+
+
+def read_regular_file(path: Path, *, within: list[Path]) -> str | None:
+    """Return the text of a regular file that really lies in one of these folders, or else None."""
+    try:
+        # Opening a FIFO would hang.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            opened = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
+            if not os.path.isfile(file.fileno()) or not any(map(opened.is_relative_to, within)):
+                return None
+            raw = file.read(_MAX_FILE_BYTES)
+    except OSError:
+        return None
+    try:
+        return decode_file(raw)
+    except UnicodeDecodeError:
+        return raw.decode(errors="replace")

@@ -1,0 +1,51 @@
+"""Names what a worker does not get of the user's set-up, once for each project and harness."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.model.worker import Worker
+from fleet.paths import FleetPaths, write_atomically
+
+_PENDING = "left-behind.json"
+
+
+def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str]) -> list[str]:
+    """Return the warning that lists what stays behind, unless the user has been told of every item.
+
+    `fixes` maps each item to what would bring it. A utility sandbox always gets the warning, so `doctor` can show it.
+    """
+    if not fixes:
+        return []
+    if not worker.launch.is_utility:
+        # Nobody reads the warnings of a later run, and those of a worker's own workers do not reach the user.
+        if worker.became_ready or worker.parent or fixes.keys() <= _read(_told_file(paths, worker)):
+            return []
+        write_atomically(paths.run_folder(worker.run_id) / _PENDING, json.dumps(list(fixes)), sync=False)
+    items = "; ".join(f"{what} ({fix})" if fix else what for what, fix in fixes.items())
+    return [f"{worker.launch.title} workers here do not get: {items}"]
+
+
+def record_as_told(paths: FleetPaths, worker: Worker) -> None:
+    """Remember what a run's warning named. This waits for the handshake, since a failed spawn shows no warnings."""
+    if named := _read(paths.run_folder(worker.run_id) / _PENDING):
+        file = _told_file(paths, worker)
+        with contextlib.suppress(OSError):  # The user is then told again.
+            write_atomically(file, json.dumps(sorted(named | _read(file))), sync=False)
+
+
+def _told_file(paths: FleetPaths, worker: Worker) -> Path:
+    key = os.fsencode(f"{worker.launch.harness} {worker.launch.repository}")
+    return paths.state / "left-behind" / hashlib.sha256(key).hexdigest()[:16]
+
+
+def _read(file: Path) -> set[str]:
+    try:
+        return set(json.loads(file.read_bytes()))
+    except (OSError, ValueError):
+        return set()
