@@ -113,7 +113,8 @@ def _expand(word: str, variables: Mapping[str, str]) -> str:
         return variables.get(found[1] or found[2] or found[3]) or found[4] or found[0]
 
     pieces = (
-        single + escaped + _VARIABLE.sub(value, double + bare) for single, double, escaped, bare in _QUOTED.findall(word)
+        single + escaped + _VARIABLE.sub(value, double + bare)
+        for single, double, escaped, bare in _QUOTED.findall(word)
     )
     return _with_home("".join(pieces), variables)
 
