@@ -57,7 +57,7 @@ _NEW_WORKER = {
     "Name and role": "id fresh role instructions tools scope",
     "Harness and model": "harness profile model effort tier subagents",
     "Where it works": "cwd worktree no_worktree base review",
-    "Sandbox": "permission_profile read write env network allow_host",
+    "Sandbox": "permission_profile read write socket env mcp network allow_host",
     "Budgets and failures": "max_cost max_tokens max_turns on_limit restart",
 }
 _PIPELINE = {_LANDING: "worktree base target mode check", "Budgets": "max_cost max_minutes"}

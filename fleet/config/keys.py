@@ -27,6 +27,8 @@ WITHOUT_EFFECT = (
 )
 TIERS = ("flash", "pro", "max")
 MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "none")
+# These move nothing of the user's, so anyone may choose them.
+HARMLESS_MODES = ("artifact_only", "none")
 
 
 def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
@@ -200,22 +202,30 @@ class Integration(Section):
     allow: Annotated[list[Allowance], BeforeValidator(_as_list)] = []
 
 
-class Project(Section):
-    """Holds the settings for workers in one folder, its subfolders and its linked worktrees."""
+class ProjectFile(Section):
+    """Holds the settings that a repository may commit in `.agent-fleet/config.yaml`."""
 
     read: list[str] = []
     write: list[str] = []
     # Each item is NAME or NAME=VALUE. A map from names to values is accepted too.
     env: Annotated[list[str], BeforeValidator(_as_assignments)] = []
     allow_hosts: list[Host] = []
+    sockets: Annotated[list[str], BeforeValidator(_as_list)] = []
+    # The names of those of the user's or the repository's MCP servers that workers get.
+    mcp: Annotated[list[str], BeforeValidator(_as_list)] = []
     shell_rc: str = ""
-    # Whether the repository's roles may set everything that the user's roles may.
-    trusted: bool = False
     worktree: bool = False
     copy_files: Annotated[list[Annotated[str, AfterValidator(_check_inside)]], Field(alias="copy")] = []
     setup: Commands = []
     teardown: Commands = []
     integration: Integration = Field(default_factory=Integration)
+
+
+class Project(ProjectFile):
+    """Holds the settings for workers in one folder, its subfolders and its linked worktrees."""
+
+    # Whether the repository's roles may set everything that the user's roles may.
+    trusted: bool = False
 
 
 class McpServer(Section):

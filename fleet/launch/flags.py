@@ -106,6 +106,22 @@ class SpawnFlags(TypedDict, total=False):
     read: Annotated[list[str] | None, Arg("Also let the worker read these paths.", "PATH")]
     write: Annotated[list[str] | None, Arg("Also let the worker write to these paths.", "PATH")]
     env: Annotated[list[str] | None, Arg("Pass on your variable NAME, or set one with NAME=VALUE.", "NAME[=VALUE]")]
+    socket: Annotated[
+        list[str] | None,
+        Arg(
+            "Let the worker connect to these Unix sockets, such as a database's.",
+            "PATH",
+            details="The sandbox does not limit what the socket's server does for the worker.",
+        ),
+    ]
+    mcp: Annotated[
+        list[str] | None,
+        Arg(
+            "Give the worker these MCP servers of yours or of the repository's.",
+            "NAME",
+            details="They run in the sandbox.",
+        ),
+    ]
     network: Annotated[
         str | None,
         Arg(
@@ -166,6 +182,8 @@ def to_spawn_options(flags: SpawnFlags, *, is_utility: bool = False) -> SpawnOpt
             write=flags.get("write") or [],
             env=flags.get("env") or [],
             allow_hosts=flags.get("allow_host") or [],
+            sockets=flags.get("socket") or [],
+            mcp=[name.strip() for names in flags.get("mcp") or [] for name in names.split(",")],
         ),
         is_utility=is_utility,
     )

@@ -22,6 +22,7 @@ from fleet.model.launch import Budget, Launch
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
+from fleet.projects.effective import ProjectSettings
 from fleet.results.times import local_time
 from fleet.roles import tools
 from fleet.roles.model import Role
@@ -29,7 +30,7 @@ from fleet.routing import inventory
 from fleet.routing.options import SpawnOptions
 from fleet.routing.route import Route, route
 from fleet.sandbox import gaps
-from fleet.sandbox.grants import Granted, GrantRequest, grant, project_at, projects_of
+from fleet.sandbox.grants import Granted, GrantRequest, grant
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import NO_HARNESS, Harness
 from fleet.settings.load import Settings, load
@@ -127,10 +128,12 @@ class _Planner:
 
     def plan(self, *, only_asking: bool) -> LaunchPlan:
         """Take the remaining steps, and return the plan."""
-        projects = self._settings.config.projects
-        project = project_at(self._source_folder, projects, self._home)
+        of_project = self._project_settings()
+        project = of_project.merged(is_sandboxed=self._permission.hardened)
+        if not self._options.is_utility:
+            self._warnings += of_project.warnings(is_sandboxed=self._permission.hardened or not self._checkout)
         asked_by_flags = GrantRequest(self._options.grants, Path(self._caller_cwd or "/"))
-        asked = [*projects_of(self._source_folder, projects, self._home), asked_by_flags]
+        asked = [*of_project.grant_requests, asked_by_flags]
         granted = self._grant(asked, only_asking=only_asking)
         role = self._complete_role(asked, project)
         launch = self._launch(role, granted)
@@ -147,6 +150,13 @@ class _Planner:
             resumes=self._resumed is not None,
             warnings=[*self._warnings, *granted.warnings, *self._route.warnings],
             project=project,
+        )
+
+    def _project_settings(self) -> ProjectSettings:
+        """Return the project's settings. A mistake in its file must not keep a worker's work from being read."""
+        needs_file = not self._options.is_utility or (self._checkout is not None and self._checkout.is_scratch)
+        return ProjectSettings(
+            self._source_folder, self._settings.config, self._paths.config, self._home, needs_file=needs_file
         )
 
     def _choose_folder(self, *, leaves_workspace: bool) -> Path:

@@ -18,6 +18,7 @@ from fleet.settings.load import Settings
 from fleet.store.database import Store
 
 START_OVER = "add --fresh to start a new conversation under this id, or choose another id"
+GRANT_FLAGS = "--read, --write, --socket, --env, --mcp and --allow-host"
 # The settings that are compared after a resume. Each is a field of SpawnOptions and Launch, and the name of a flag.
 _COMPARED = ("permission_profile", "network", "scope", "profile", "model", "effort", "restart")
 
@@ -90,7 +91,7 @@ def changed_settings(options: SpawnOptions, earlier: Worker, launch: Launch) -> 
             changes.append(f"--{name.replace('_', '-')} was {old} and is now {new}")
     warnings = [f"some settings of {earlier.id} did not carry over: {'; '.join(changes)}"] if changes else []
     if any(set(granted) - set(getattr(launch.grants, kind)) for kind, granted in before.grants):
-        warnings.append("--read, --write, --env and --allow-host hold for one spawn; give them again to keep them")
+        warnings.append(f"{GRANT_FLAGS} hold for one spawn; give them again to keep them")
     return warnings
 
 

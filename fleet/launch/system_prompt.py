@@ -76,7 +76,9 @@ def _sandbox(launch: Launch, profile: PermissionProfile) -> str:
     read_only = "" if launch.writes else "; the workspace is read-only"
     can_commit = profile.git == "full" or (launch.checkout and launch.writes)
     git = "You can commit, but not push." if can_commit else "Git is read-only: don't commit or push."
+    sockets = f"You can connect to {', '.join(launch.grants.sockets)}. " if launch.grants.sockets else ""
     return (
         f"You are in a sandbox. You can write only {writable}{read_only}. {git} The user's own files are hidden. "
+        f"{sockets}"
         f"{_NETWORKS[launch.network]} If the sandbox refuses something, report that; don't work around it. {artifacts}"
     )

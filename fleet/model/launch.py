@@ -33,6 +33,9 @@ class Grants(BaseModel):
     hosts: list[str] = []
     # The names of the variables. Their values are secret.
     variables: list[str] = []
+    sockets: list[str] = []
+    # The names of those of the user's or the repository's MCP servers that it gets.
+    mcp: list[str] = []
 
 
 class Budget(BaseModel):

@@ -80,6 +80,8 @@ class GrantsView(Result):
     write: list[str]
     hosts: list[str]
     variables: list[str]
+    sockets: list[str]
+    mcp: list[str]
 
 
 class DenialView(Result):

@@ -6,13 +6,36 @@ import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import Launch
 from fleet.paths import expand, read_small_file, user_home
+from fleet.sandbox.git import Repository
+from fleet.sandbox.profiles import PermissionProfile
 
 _WANTED = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile|attributesfile)|filter\..+\.(clean|smudge|process))$"
 _LISTS = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+class GitSetup(NamedTuple):
+    """Holds what a sandbox needs for git to behave as it does for the user."""
+
+    # The text of each file, by its path in the worker's home.
+    files: dict[str, str]
+    env: dict[str, str]
+    # The user's paths that the sandbox must show read-only.
+    shown: list[Path]
+
+
+def for_sandbox(
+    launch: Launch, profile: PermissionProfile, repository: Repository | None, *, path: str, env: Mapping[str, str]
+) -> GitSetup:
+    """Return git's set-up for one run. `repository` is the user's own, if the worker works in it."""
+    commits_in_place = repository is not None and launch.checkout is None and profile.git == "full"
+    files = files_for_home(repository.root, path, env) if repository and commits_in_place else {}
+    return GitSetup(files, env={}, shown=[])
 
 
 def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Checks the paths, variables and hosts that a spawn's flags, or its project's entry, add to a permission profile."""
+"""Checks what a spawn's flags, or its project's settings, add to a permission profile."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from fleet.config.values import host_and_port
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Grants
 from fleet.paths import expand
+from fleet.sandbox import sockets
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.survey import Bounds
 
@@ -30,78 +31,93 @@ class Granted(NamedTuple):
 
 
 class GrantRequest(NamedTuple):
-    """Describes the grants that one project's entry in the config, or one spawn's flags, ask for."""
+    """Describes the grants that an entry in the config, a project's file, or a spawn's flags ask for."""
 
-    given: keys.Project
+    given: keys.ProjectFile
     # The folder that its relative paths start from.
     base: Path
-    # Its key in the config, or None for flags. A missing path is a warning in the config, and an error in a flag.
-    key: str | None = None
-
-
-def projects_of(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> list[GrantRequest]:
-    """Return the config's entries that apply to a workspace, from the outermost to the innermost.
-
-    An entry holds in its folder's subfolders, and in its repository's linked worktrees.
-    """
-    repository = find_repository(workspace, home)
-    places = [workspace, *([repository.common] if repository else [])]
-    found = [
-        GrantRequest(given, expand([key], home)[0].resolve(), f"projects.{key}") for key, given in projects.items()
-    ]
-    applying = [each for each in found if any(place.is_relative_to(each.base) for place in places)]
-    return sorted(applying, key=lambda each: each.base)
-
-
-def project_at(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> keys.Project:
-    """Return a workspace's project settings, with each key from the innermost entry that sets it.
-
-    Grants add up across the entries instead, so read those through `projects_of`.
-    """
-    entries = [each.given for each in projects_of(workspace, projects, home)] if projects else []
-    innermost = {key: getattr(entry, key) for entry in entries for key in entry.model_fields_set}
-    return keys.Project().model_copy(update=innermost)
+    # What comes before a key's name in a message, or None for flags. A missing path is an error only in a flag.
+    prefix: str | None = None
 
 
 def grant(
     asked: Iterable[GrantRequest], workspace: Path, bounds: Bounds | None, caller_env: Mapping[str, str]
 ) -> Granted:
     """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting."""
-    grants = Grants()
-    variables = {}
-    warnings = []
+    granted = Granted(Grants(), variables={}, warnings=[])
+    for request in asked:
+        if bounds:
+            _add_paths(granted, request, workspace, bounds)
+            _add_sockets(granted, request, workspace, bounds)
+        _add_variables(granted, request, caller_env)
+        _add_hosts(granted, request)
+        granted.grants.mcp += [name for name in dict.fromkeys(request.given.mcp) if name not in granted.grants.mcp]
+    for socket in map(Path, granted.grants.sockets):
+        for name, value in sockets.variables_that_name(socket, caller_env).items():
+            granted.variables.setdefault(name, value)
+    granted.grants.variables = list(granted.variables)
+    return granted
 
-    def missing(each: GrantRequest, flag: str, problem: str, hint: str) -> None:
-        if each.key is None:
-            raise FleetError(ErrorCode.USAGE, f"--{flag}: {problem}", hint)
-        warnings.append(f"{each.key}.{flag}: {problem}")
 
-    for each in asked:
-        for flag, paths, kept in (("read", each.given.read, grants.read), ("write", each.given.write, grants.write)):
-            for written in paths if bounds else []:
-                assert bounds
-                path = Path(os.path.abspath(each.base / expand([written], bounds.home)[0]))
-                if written and os.path.exists(path):
-                    kept.append(str(reachable(path, workspace, bounds, writes=flag == "write")))
-                else:
-                    missing(each, flag, f"{written!r} does not exist", "create it first, or check its spelling")
-        for assignment in each.given.env:
-            name, equals, value = assignment.partition("=")
-            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or _RESERVED.fullmatch(name) or "\0" in value:
-                hint = "write NAME or NAME=VALUE; HOME, PWD and AGENT_FLEET_* are the sandbox's own"
-                raise FleetError(ErrorCode.USAGE, f"cannot give a worker the variable {name[:40]!r}", hint)
-            if equals or name in caller_env:
-                variables[name] = value if equals else caller_env[name]
-            else:
-                missing(each, "env", f"{name} is not set", f"export it, or write {name}=VALUE")
-        for host in each.given.allow_hosts:
-            try:
-                host_and_port(host)
-            except ValueError as error:
-                raise FleetError(ErrorCode.USAGE, f"cannot allow the host {host!r}", str(error)) from None
-            grants.hosts.append(host)
-    grants.variables = list(variables)
-    return Granted(grants, variables, warnings)
+def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds: Bounds) -> None:
+    given, grants = request.given, granted.grants
+    for key, paths, kept in (("read", given.read, grants.read), ("write", given.write, grants.write)):
+        for written in paths:
+            path = _full_path(written, request, bounds)
+            if not written or not os.path.exists(path):
+                problem = f"{written!r} does not exist"
+                _report_missing(granted, request, key, problem=problem, hint="create it first, or check its spelling")
+                continue
+            target = reachable(path, workspace, bounds, writes=key == "write")
+            kept.append(str(target))
+            if target.is_socket():  # A socket that can be seen can be used.
+                granted.warnings.append(sockets.what_it_opens(target))
+
+
+def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bounds: Bounds) -> None:
+    for written in request.given.sockets:
+        path = _full_path(written.removeprefix("unix://"), request, bounds)
+        if not written or not os.path.exists(path):
+            hint = "start its server, or check its spelling"
+            _report_missing(granted, request, "sockets", problem=f"{written!r} does not exist", hint=hint)
+            continue
+        socket = sockets.grantable(path, workspace, bounds)
+        if str(socket) not in granted.grants.sockets:
+            granted.grants.sockets.append(str(socket))
+            granted.warnings.append(sockets.what_it_opens(socket))
+
+
+def _add_variables(granted: Granted, request: GrantRequest, caller_env: Mapping[str, str]) -> None:
+    for assignment in request.given.env:
+        name, equals, value = assignment.partition("=")
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or _RESERVED.fullmatch(name) or "\0" in value:
+            hint = "write NAME or NAME=VALUE; HOME, PWD and AGENT_FLEET_* are the sandbox's own"
+            raise FleetError(ErrorCode.USAGE, f"cannot give a worker the variable {name[:40]!r}", hint)
+        if equals or name in caller_env:
+            granted.variables[name] = value if equals else caller_env[name]
+        else:
+            hint = f"export it, or write {name}=VALUE"
+            _report_missing(granted, request, "env", problem=f"{name} is not set", hint=hint)
+
+
+def _add_hosts(granted: Granted, request: GrantRequest) -> None:
+    for host in request.given.allow_hosts:
+        try:
+            host_and_port(host)
+        except ValueError as error:
+            raise FleetError(ErrorCode.USAGE, f"cannot allow the host {host!r}", str(error)) from None
+        granted.grants.hosts.append(host)
+
+
+def _full_path(written: str, request: GrantRequest, bounds: Bounds) -> Path:
+    return Path(os.path.abspath(request.base / expand([written], bounds.home)[0]))
+
+
+def _report_missing(granted: Granted, request: GrantRequest, key: str, *, problem: str, hint: str) -> None:
+    """Raise an error if a flag named what is missing, and add a warning if a settings file did."""
+    if request.prefix is None:
+        raise FleetError(ErrorCode.USAGE, f"--{key.removesuffix('s')}: {problem}", hint)
+    granted.warnings.append(f"{request.prefix}{key}: {problem}")
 
 
 def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> Path:

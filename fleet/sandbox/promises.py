@@ -69,6 +69,12 @@ def only_planned(host: Surroundings, planned: list[Path], pinned: dict[Path, lis
     return {**proof, "identities": list(pinned.values()), "covers": covers}
 
 
+def socket_is_open(path: Path) -> Proof:
+    """Return the proof that reports a granted socket. It is optional, because the socket's server may be down."""
+    promise = f"the socket {path} is open to it, and no other promise covers what its server does"
+    return _proof(promise, "reachable", [path], required=False)
+
+
 def with_landlock(host: Surroundings, cleaned: Iterable[Path]) -> list[Proof]:
     """Return the proofs for a sandbox of Landlock alone, of which only those about the workspace are required.
 

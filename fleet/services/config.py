@@ -31,7 +31,7 @@ from fleet.wire import Json
 
 # A value under one of these keys may be a secret. Agents can list the settings, but only people have `config get`.
 _SECRET_KEYS = {"env", "environment", "headers", "inlineRoles", "shellRc"}
-_PROJECT_KEYS = "read|write|env|allowHosts|shellRc|trusted|worktree|copy|setup|teardown|integration"
+_PROJECT_KEYS = "read|write|env|allowHosts|sockets|mcp|shellRc|trusted|worktree|copy|setup|teardown|integration"
 
 
 def show(context: LocalContext) -> ConfigResult:

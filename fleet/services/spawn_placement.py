@@ -5,11 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from fleet.background import in_reserved_thread
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.checkouts import checkout_at
+from fleet.launch.checkouts import checkout_at, in_source
+from fleet.launch.folders import resolve_folder
 from fleet.launch.resolve import LaunchPlan
 from fleet.model.launch import Launch
 from fleet.model.worker import Worker
+from fleet.paths import user_home
+from fleet.projects import file as project_file
 from fleet.services.access import Access
 from fleet.settings import load as settings
 from fleet.workers import admission
@@ -39,8 +43,7 @@ class SpawnPlacement:
             spawn = self._for_used_id(spawn, earlier)
             if spawn.caller.worker is None or self._access.manages(spawn.caller, earlier):
                 spawn = spawn.with_warnings(await restore.restore_for(self._core, earlier, spawn.env))
-        projects = self._core.config_cache.config.projects.values()
-        project_decides = spawn.worktree is None and any(project.worktree for project in projects)
+        project_decides = spawn.worktree is None and await self._project_may_want_workspace(spawn)
         if not (spawn.worktree or project_decides or (earlier and earlier.owns_checkout)):
             return await admission.admit(self._core, spawn)
 
@@ -53,6 +56,21 @@ class SpawnPlacement:
         if not planned.resumes and (spawn.worktree or (project_decides and create.gets_workspace_by_default(planned))):
             return await self._admit_in_new_workspace(spawn, planned)
         return await admission.admit(self._core, spawn)
+
+    async def _project_may_want_workspace(self, spawn: SpawnRequest) -> bool:
+        """Say whether any setting could give the spawn a private workspace. If none could, it is planned only once."""
+        if any(project.worktree for project in self._core.config_cache.config.projects.values()):
+            return True
+
+        def has_project_file() -> bool:
+            home = user_home(spawn.env)
+            try:
+                folder = resolve_folder(spawn.options.cwd, spawn.caller_cwd, home)
+                return project_file.find(in_source(folder, self._core.paths), home) is not None
+            except (FleetError, OSError, ValueError):
+                return False  # Planning reports this, after it has checked what the caller may know.
+
+        return await in_reserved_thread(has_project_file)
 
     async def _as_review(self, spawn: SpawnRequest, reviewed_id: str) -> SpawnRequest:
         """Put a spawn read-only in another worker's workspace, and add that worker's task and diff to its task."""

@@ -6,6 +6,7 @@ import contextlib
 from typing import NoReturn
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.resuming import GRANT_FLAGS
 from fleet.model.states import READY
 from fleet.model.worker import Worker
 from fleet.services.access import Access
@@ -76,6 +77,6 @@ def _warn_of_changed_sandbox(request: RequestContext, worker: Worker) -> None:
     """Warn if a visit to an ended worker has another sandbox than the worker had."""
     before = worker.launch_before_visit
     if before and before.grants != worker.launch.grants:
-        request.warn(f"{worker.id} has ended, so this visit lacks its --read, --write, --env and --allow-host")
+        request.warn(f"{worker.id} has ended, so this visit lacks its {GRANT_FLAGS}")
     if before and not before.hardened:
         request.warn(f"{worker.id} had no sandbox, but this visit has one")

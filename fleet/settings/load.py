@@ -19,11 +19,11 @@ from fleet.roles import landing
 from fleet.roles.library import Library
 from fleet.roles.model import Role
 from fleet.sandbox.git import find_repository
-from fleet.sandbox.grants import projects_of
 from fleet.sandbox.profiles import PermissionProfile, Profiles
 from fleet.settings import harnesses as harness_catalog
 from fleet.settings import mistakes
 from fleet.settings.harnesses import Harness, LaunchProfile
+from fleet.settings.project_entries import entries_for
 from fleet.wire import Json, RepeatedKey, without_repeats
 
 
@@ -78,7 +78,7 @@ class Settings:
         if workspace and self.home:
             repository = find_repository(workspace, self.home)
             root = repository.root if repository else workspace
-            trusted = any(each.given.trusted for each in projects_of(workspace, self.config.projects, self.home))
+            trusted = any(each.given.trusted for each in entries_for(workspace, self.config.projects, self.home))
         return Library(
             self.config,
             self.file.path,

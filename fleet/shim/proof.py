@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import socket
@@ -120,6 +121,13 @@ class Prover:
         """Test that none of the sockets takes a connection."""
         yield from (f"{path} takes connections" for path in proof["paths"] if _connects(path))
 
+    def test_reachable(self, proof: Proof) -> Iterator[str]:
+        """Test that a granted socket takes a connection. One that does not is no breach of the sandbox."""
+        [path] = proof["paths"]
+        if not _connects(path):
+            raise _Unavailable("it took no connection when this run started; is its server running?")
+        yield from ()
+
     def test_own_network(self, proof: Proof) -> Iterator[str]:
         """Test that the worker is not in the host's network namespace."""
         if identity("/proc/self/ns/net") in (None, *proof["identities"]):
@@ -177,6 +185,7 @@ _TESTS: dict[str, Callable[[Prover, Proof], Iterator[str]]] = {
     "writable": Prover.test_writable,
     "writes_only": Prover.test_writes_only,
     "unreachable": Prover.test_unreachable,
+    "reachable": Prover.test_reachable,
     "own_network": Prover.test_own_network,
     "no_signals": Prover.test_no_signals,
     "no_inspection": Prover.test_no_inspection,
@@ -208,7 +217,13 @@ def _opens_for_writing(path: str) -> bool:
 
 def _connects(address: str | bytes) -> bool:
     with socket.socket(socket.AF_UNIX) as connection:
-        return connection.connect_ex(address) == 0
+        connection.setblocking(False)  # A server that has stopped accepting must not hold up the start.
+        try:
+            connection.connect(address)
+        except OSError as error:
+            # The first means that the server's queue is full, and the second that it takes datagrams.
+            return error.errno in (errno.EAGAIN, errno.EPROTOTYPE)
+        return True
 
 
 def _is_on_writable_mount(path: str) -> bool:

@@ -73,6 +73,7 @@ async def check_request(
     excess = [] if may_work_there else [f"reading {options.cwd or caller_cwd}"]
     excess += asked.excess_grants
     excess += _excess_variables(held, options.grants)
+    excess += [f"the MCP server {name}" for name in options.grants.mcp if name not in held.grants.mcp]
     if excess:
         raise _refusal(excess, f"name only your own variables, and paths that you can read, such as {held.cwd}")
 
@@ -121,6 +122,7 @@ class _Reach:
 
     def __init__(self, held: Launch, *, caller_cwd: str | None, env: Mapping[str, str], paths: FleetPaths) -> None:
         self._scope = held.scope
+        self._sockets = held.grants.sockets
         self._paths = paths
         self._home = user_home(env)
         self._cwd = caller_cwd or held.cwd
@@ -133,6 +135,9 @@ class _Reach:
         folder = options.cwd or "."
         grants = (("reading", options.grants.read), ("writing", options.grants.write))
         excess = [f"{verb} {path}" for verb, granted in grants for path in granted if not self._may_read(path)]
+        # A link is not followed here, since the controller could change it before the spawn resolves it again.
+        asked_sockets = (written.removeprefix("unix://") for written in options.grants.sockets)
+        excess += [f"the socket {path}" for path in asked_sockets if path not in self._sockets]
         if self._may_read(folder):
             return _AskedPaths(may_use_folder=True, workspace_owner=None, excess_grants=excess)
         path = self._resolved(folder)

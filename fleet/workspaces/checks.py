@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import shlex
 from collections.abc import Mapping
-from pathlib import Path
 
-from fleet.accepted_work import reading_settings
-from fleet.config.keys import Project
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch import checkouts, role_setup
+from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Check, Workspace
-from fleet.paths import user_home
 from fleet.roles.landing import Completion, rules
-from fleet.sandbox.grants import project_at
 from fleet.wire import Json
 from fleet.workers.core import Core
-from fleet.workspaces import create, delete, sandboxed
+from fleet.workspaces import create, delete, project_settings, sandboxed
 from fleet.workspaces.lookup import require_workspace
-
-
-def project_of(core: Core, worker: Worker, env: Mapping[str, str]) -> Project:
-    """Return the config's entry for a worker's project, and refuse while the config has a mistake."""
-    config = core.config_cache.config
-    with reading_settings():
-        if fault := core.config_cache.fault:  # The last config that could be read may lack a check.
-            raise fault
-    return project_at(checkouts.in_source(Path(worker.launch.cwd), core.paths), config.projects, user_home(env))
 
 
 async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapping[str, str], completes: bool) -> None:
@@ -60,7 +47,7 @@ async def run_checks(
     """Run the checks in a new workspace of a commit, and return their results up to the first failure that counts."""
     table = core.records.store.workspaces
     workspace = require_workspace(core.records.store, worker)
-    project = project_of(core, worker, env)
+    project = await asyncio.to_thread(project_settings.for_landing(core, worker, env).merged)
     role_checks = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
     # A role may come from a repository, so it can excuse a failure only of its own checks.
     failure_counts = dict.fromkeys(role_checks.commands, role_checks.abort_on_failure)

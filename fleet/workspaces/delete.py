@@ -10,10 +10,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.paths import user_home
-from fleet.sandbox.grants import project_at
 from fleet.workers.core import Core
-from fleet.workspaces import restore, sandboxed
+from fleet.workspaces import project_settings, restore, sandboxed
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import occupants_of
 
@@ -95,16 +93,18 @@ async def delete(core: Core, workspace: Workspace, env: Mapping[str, str]) -> li
 async def tear_down(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
     """Run the project's `teardown` in a workspace whose `setup` has run, and return a warning if it fails."""
     checkout = workspace.checkout
-    teardown = project_at(Path(checkout.source), core.config_cache.config.projects, user_home(env)).teardown
-    if not (teardown and restore.is_made(core, workspace) and Path(checkout.root, role_setup.SET_UP_BEGUN).exists()):
+    if not (restore.is_made(core, workspace) and Path(checkout.root, role_setup.SET_UP_BEGUN).exists()):
         return []
+    project, warnings = await project_settings.for_upkeep(core, checkout, env)
+    if not project.teardown:
+        return warnings
     try:
         async with sandboxed.sandbox(core, checkout.root, workspace, env) as sandbox:
-            ran = await sandboxed.check(sandbox, role_setup.script(teardown), role_setup.SET_UP_SECONDS)
+            ran = await sandboxed.check(sandbox, role_setup.script(project.teardown), role_setup.SET_UP_SECONDS)
         problem = f"exit status {ran.exit_code}\n{ran.output}".strip() if ran.exit_code else ""
     except FleetError as error:
         problem = error.message
-    return [f"the teardown of {checkout.owner} failed: {problem}"] if problem else []
+    return [*warnings, f"the teardown of {checkout.owner} failed: {problem}"] if problem else warnings
 
 
 def _unpin(workspace: Workspace, env: Mapping[str, str]) -> list[str]:

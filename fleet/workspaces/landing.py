@@ -14,7 +14,7 @@ from fleet.launch import role_setup
 from fleet.model.job import Job
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
-from fleet.workspaces import checks, modes
+from fleet.workspaces import modes, project_settings
 
 
 class LandingParams(BaseModel):
@@ -61,11 +61,11 @@ def start(
     if job := store.jobs.get(job_id(origin_id)):
         return job
     role = role_setup.load_saved_role(core.paths, worker)
-    integration = checks.project_of(core, worker, env).integration
+    project = project_settings.for_landing(core, worker, env)
     asked_mode = params.mode
-    mode = modes.choose(asked_mode, params.summary, role, integration, is_sandboxed=bool(caller.worker))
+    mode = modes.choose(asked_mode, params.summary, role, project.integration, is_sandboxed=bool(caller.worker))
     params.mode = mode if params.workspace else "none"
-    params.warnings = _flags_without_effect(params, asked_mode)
+    params.warnings = [*_flags_without_effect(params, asked_mode), *project.landing_warnings()]
     for job in (each for each in store.jobs.open() if each.kind == "landing"):
         under_way = LandingParams.model_validate(job.params)
         if (under_way.workspace or under_way.worker) == (params.workspace or params.worker):

@@ -7,7 +7,7 @@ from fleet.launch import role_setup
 from fleet.model.workspace import Work, Workspace
 from fleet.roles.landing import rules
 from fleet.wire import Json
-from fleet.workspaces import checks
+from fleet.workspaces import project_settings
 from fleet.workspaces.git import Git
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.source import source_git
@@ -26,7 +26,7 @@ class Landing:
         self.worker = self.core.records.workers.find(self.params.worker)
         self.role = role_setup.load_saved_role(self.core.paths, self.worker)
         self.rules = rules(self.role)
-        self.integration = checks.project_of(self.core, self.worker, self.env).integration
+        self.integration = project_settings.for_landing(self.core, self.worker, self.env).integration
         is_hosted = self.params.mode == "direct" and self.integration.backend == "pull_request"
         # The mode that takes effect. The result reports the one that was asked for.
         self.mode = "pr_auto_merge" if is_hosted else self.params.mode

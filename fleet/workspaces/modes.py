@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from fleet.config.keys import MODES, Integration, split_mode
+from fleet.config.keys import HARMLESS_MODES, MODES, Integration, split_mode
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.roles.landing import rules
 from fleet.roles.model import Role
-
-# These move nothing of the user's, so anyone may choose them.
-_HARMLESS = ("artifact_only", "none")
 
 
 def choose(asked: str | None, summary: str | None, role: Role, project: Integration, *, is_sandboxed: bool) -> str:
@@ -22,7 +19,7 @@ def choose(asked: str | None, summary: str | None, role: Role, project: Integrat
     mode, is_recorded = split_mode(asked or default)
     if mode not in MODES:
         raise unknown("mode", mode, MODES)
-    listed = role_rules.allowed_modes or ([default, *_HARMLESS] if is_sandboxed else list(MODES))
+    listed = role_rules.allowed_modes or ([default, *HARMLESS_MODES] if is_sandboxed else list(MODES))
     if not (asked or configured):
         listed = [*listed, default]
     allowed = [split_mode(each) for each in listed]

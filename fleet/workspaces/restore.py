@@ -10,10 +10,9 @@ from pathlib import Path
 from fleet.launch import checkouts, role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.paths import delete_tree, user_home, write_atomically
-from fleet.sandbox.grants import project_at
+from fleet.paths import delete_tree, write_atomically
 from fleet.workers.core import Core
-from fleet.workspaces import clone, ports, source
+from fleet.workspaces import clone, ports, project_settings, source
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -55,14 +54,15 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
     workspace = table.get(workspace_id)
     if workspace is None or not workspace.may_restore:
         return []
-    warnings = []
+    warnings: list[str] = []
     if not is_made(core, workspace):
         checkout = workspace.checkout
         owner = core.records.store.worker(checkout.owner)
         remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
-        copies = project_at(Path(checkout.source), core.config_cache.config.projects, user_home(env)).copy_files
+        project, warnings = await project_settings.for_upkeep(core, checkout, env)
+        copies = project.copy_files
         await asyncio.to_thread(delete_tree, core.paths.workspaces / workspace.id)
-        warnings = await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
+        warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
         others = [each for each in table.all() if each.id != workspace.id]
         checkout.port = ports.first_port(others, checkout.port)
         write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())

@@ -78,13 +78,14 @@ def sandbox(
 
 
 def _grants_of(core: Core, worker: Worker) -> Project:
-    """Return the paths, variables and hosts that a worker was granted, as far as they still exist."""
+    """Return the paths, sockets, variables and hosts that a worker was granted, as far as they still exist."""
     launch, variables = worker.launch, {}
     with contextlib.suppress(OSError):  # The variables are deleted when the worker ends.
         variables = environment.saved_environment(core.paths, worker.spawn_id, "granted")
     return Project.model_construct(
         read=list(filter(os.path.exists, launch.grants.read)),
         write=[path for path in launch.grants.write if os.path.exists(path) and path != launch.cwd],
+        sockets=list(filter(os.path.exists, launch.grants.sockets)),
         env=[f"{name}={value}" for name, value in variables.items()],
         allow_hosts=launch.grants.hosts if launch.network == "allowlist" else [],
     )

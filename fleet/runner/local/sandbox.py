@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleet.credentials.project_files import cleaned_in_workspace
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
-from fleet.runner.local.packages import cleaned_in_workspace, packages
-from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises
+from fleet.runner.local.packages import packages
+from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises, sockets
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
@@ -90,9 +91,10 @@ class RunSandbox:
         self._root = repository.root if repository else self._workspace
         self._packages = packages(bounds.home, caller_env, folders.cache)
         self._path = programs.search_path(needs.path, self._workspace)
-        commits_here = repository is not None and profile.git == "full"
-        self._git_files = gitconfig.files_for_home(self._root, self._path, caller_env) if commits_here else {}
+        self._git = gitconfig.for_sandbox(launch, profile, repository, path=self._path, env=caller_env)
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.certificates]
+        self._readable += self._git.shown
+        self._sockets = sockets.still_there(launch.grants.sockets)
         self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.runtime_dir / "tmp"]
         # A private workspace has only what is committed, and what the user has asked to be copied.
@@ -118,10 +120,10 @@ class RunSandbox:
     def proofs(self) -> list[Proof]:
         """Return what the shim must prove from inside before it starts the harness."""
         if not self._has_namespaces:
-            return promises.with_landlock(self._host, self._cleaned)
+            return [*promises.with_landlock(self._host, self._cleaned), *self._socket_proofs()]
         cleaned = {path: pinned_identity(path) for path in self._cleaned}
         planned = [path for path, access in self._mounts.items() if access is not plan.Access.HIDDEN]
-        projects = [self._root, *self._host.granted, *self._read_grants]
+        projects = [self._root, *self._host.granted, *self._read_grants, *self._sockets]
         pinned = {path: pinned_identity(path) for path in planned if any(map(path.is_relative_to, projects))}
         host_network = os.stat("/proc/self/ns/net")
         return [
@@ -129,6 +131,7 @@ class RunSandbox:
                 self._host, cleaned, self._launch.network, [host_network.st_dev, host_network.st_ino]
             ),
             promises.only_planned(self._host, planned, pinned),
+            *self._socket_proofs(),
         ]
 
     def confinement(self, landlock_abi: int | None) -> Confinement:
@@ -151,7 +154,7 @@ class RunSandbox:
     def default_environment(self) -> dict[str, str]:
         """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
-        return {**self._packages.env, **temp, "AGENT_FLEET_CACHE": str(self._folders.cache)}
+        return {**self._packages.env, **self._git.env, **temp, "AGENT_FLEET_CACHE": str(self._folders.cache)}
 
     def fixed_environment(self) -> dict[str, str]:
         """Return the variables that nothing may override, since the sandbox depends on them."""
@@ -167,8 +170,8 @@ class RunSandbox:
             ".zshenv": '[ -z "$BASH_ENV" ] || . "$BASH_ENV"\n',
         }
         home = self._bounds.home
-        texts = {**scripts, **self._packages.files, **self._git_files}
-        shown = [*self._readable, *self._read_grants, *self._host.granted]
+        texts = {**scripts, **self._packages.files, **self._git.files}
+        shown = [*self._readable, *self._read_grants, *self._host.granted, *self._sockets]
         links = {
             str(path.relative_to(home)): path.resolve()
             for path in shown
@@ -208,11 +211,14 @@ class RunSandbox:
             own=[folders.home, folders.state, folders.artifacts, folders.cache, folders.files, *self._temp],
             shown=[*self._readable, *self._read_grants, *resolver, *self._harness_files()],
             hidden=needs.hidden,
-            handed=[*needs.handed, folders.runtime_dir],
+            handed=[*needs.handed, folders.runtime_dir, *self._sockets],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
             path_folders=self._path_folders(),
             cleaned=self._cleaned,
         )
+
+    def _socket_proofs(self) -> list[Proof]:
+        return [promises.socket_is_open(Path(path)) for path in self._launch.grants.sockets]
 
     def _checked_grants(self, granted: Iterable[str], *, writes: bool) -> list[Path]:
         """Return the granted paths that exist. The spawn resolved them, so a link there now may be a worker's."""

@@ -1,0 +1,77 @@
+"""Tells which settings in a project's file widen a worker's rights, and keeps the ones that the user has trusted.
+
+The user trusts values and not a file, so the trust lapses when one of those values changes. The record is in the
+config folder, which no sandbox shows, and which a temporary fleet shares.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from pathlib import Path
+
+from fleet.config.keys import HARMLESS_MODES, split_mode
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import write_atomically
+from fleet.projects.file import CommittedSettings, Location
+from fleet.wire import Json
+
+# Every other key needs trust, so that a new one is safe until it is listed here. `shellRc` is not listed, because
+# every shell reads it, also those that run the user's hooks.
+_KEYS_WITHOUT_TRUST = ("worktree", "copy", "setup", "teardown", "integration.checks")
+
+
+def by_dotted_key(given: Json) -> Json:
+    """Return a file's settings without sections, so that `integration.checks` is one key."""
+    of_landing = {f"integration.{key}": value for key, value in given.get("integration", {}).items()}
+    return {key: value for key, value in given.items() if key != "integration"} | of_landing
+
+
+def widening(given: Json) -> Json:
+    """Return those of a file's settings that apply only after `agent_fleet trust`, by their dotted keys."""
+    return {key: value for key, value in by_dotted_key(given).items() if value and _widens(key, value)}
+
+
+def trusted_settings(config_folder: Path, location: Location) -> Json | None:
+    """Return a project's settings as they were when the user trusted them, or None if the user has not."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        settings = json.loads(_record(config_folder, location).read_bytes())["settings"]
+        if isinstance(settings, dict):
+            return settings
+    return None
+
+
+def save(config_folder: Path, committed: CommittedSettings) -> None:
+    """Record that the user trusts these settings."""
+    record = _record(config_folder, committed.location)
+    document = {"project": str(committed.location.identity), "settings": committed.given}
+    try:
+        record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(record, json.dumps(document, indent=2) + "\n")
+    except OSError as error:
+        hint = f"make {config_folder} writable, or put these settings under `projects` in your own config"
+        raise FleetError(ErrorCode.CONFIG, f"cannot record your trust: {error}", hint) from error
+
+
+def revoke(config_folder: Path, location: Location) -> bool:
+    """Delete the record of the user's trust in a project, and return whether there was one."""
+    try:
+        _record(config_folder, location).unlink()
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise FleetError(ErrorCode.CONFIG, f"cannot revoke your trust: {error}", "delete that file") from error
+    return True
+
+
+def _widens(key: str, value: object) -> bool:
+    if key == "integration.defaultIntent":
+        return split_mode(str(value))[0] not in HARMLESS_MODES
+    is_default = (key, value) in (("integration.backend", "local"), ("integration.remote", "origin"))
+    return key not in _KEYS_WITHOUT_TRUST and not is_default
+
+
+def _record(config_folder: Path, location: Location) -> Path:
+    digest = hashlib.sha256(bytes(location.identity)).hexdigest()[:24]
+    return config_folder / "trusted-projects" / f"{digest}.json"

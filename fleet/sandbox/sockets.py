@@ -1,0 +1,79 @@
+"""Checks a Unix socket that a worker is to be granted, and says what the grant opens."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from fleet.config.syntax import shipped
+from fleet.errors import ErrorCode, FleetError
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.survey import Bounds
+from fleet.wire import Json
+
+
+def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
+    """Resolve a socket's path, or raise an error if it is not a socket that a worker may be given."""
+    target = path.resolve()
+    repository = find_repository(workspace, bounds.home)
+    root = repository.root if repository else workspace
+    hidden = [each.resolve() for each in (*bounds.credentials, bounds.paths.state, bounds.paths.config)]
+    without_sandbox = "a worker with that socket would have no sandbox, so say so: --permission-profile trusted"
+    if path.is_relative_to(root) and not target.is_relative_to(root):
+        objection = "it is a link out of the project, which a worker may have made"
+        hint = f"name {target} itself"
+    elif not target.is_socket():
+        objection = "it is not a socket"
+        inside = _sockets_in(target)
+        hint = f"name one socket, such as {inside[0]}" if inside else "to show a file or a folder, use --read"
+    elif _matches(target, _known()["refused"]):
+        objection = "whoever can use it can start programs outside the sandbox"
+        hint = without_sandbox
+    elif any(map(target.is_relative_to, hidden)):
+        objection = "the permission profile hides it"
+        hint = "use a server that runs without root, and keeps its socket elsewhere; or --permission-profile trusted"
+    else:
+        return target
+    raise FleetError(ErrorCode.BAD_PATH, f"cannot let a worker connect to {path}: {objection}", hint)
+
+
+def what_it_opens(socket: Path) -> str:
+    """Return the warning that goes with the grant of a socket."""
+    effect = next(kind["opens"] for kind in _known()["kinds"] if _matches(socket, kind["paths"]))
+    return f"the worker can connect to {socket}: {effect}"
+
+
+def variables_that_name(socket: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the caller's variables by which clients find this socket, with the links in them resolved."""
+    found = {}
+    for name in _known()["variables"]:
+        scheme = "unix://" if env.get(name, "").startswith("unix://") else ""
+        written = env.get(name, "").removeprefix(scheme)
+        if written.startswith("/") and Path(written).resolve() in (socket, socket.parent):
+            found[name] = f"{scheme}{Path(written).resolve()}"
+    return found
+
+
+def still_there(granted: Iterable[str]) -> list[Path]:
+    """Return the granted paths that are still sockets. The spawn resolved them, so a link there now is refused."""
+    paths = [path for path in map(Path, granted) if os.path.exists(path)]
+    for path in paths:
+        if path.resolve() != path or not path.is_socket():
+            message = f"{path} is no longer the socket that was granted"
+            raise FleetError(ErrorCode.BAD_PATH, message, "spawn the worker again")
+    return paths
+
+
+def _known() -> Json:
+    known: Json = shipped("permissions", "shared/sockets")
+    return known
+
+
+def _matches(socket: Path, patterns: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(str(socket), pattern) for pattern in patterns)
+
+
+def _sockets_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if path.is_socket())

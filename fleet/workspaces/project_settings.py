@@ -1,0 +1,42 @@
+"""Looks up the settings of the project that a worker or a workspace belongs to.
+
+They are read from the user's own checkout, so that a worker cannot change the checks that its work must pass.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.accepted_work import reading_settings
+from fleet.config.keys import Project
+from fleet.launch import checkouts
+from fleet.model.launch import Checkout
+from fleet.model.worker import Worker
+from fleet.paths import user_home
+from fleet.projects.effective import ProjectSettings
+from fleet.workers.core import Core
+
+
+def for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> ProjectSettings:
+    """Return the settings of a worker's project, and refuse while the config or the project's file has a mistake."""
+    config = core.config_cache.config
+    with reading_settings():
+        if fault := core.config_cache.fault:  # The last config that could be read may lack a check.
+            raise fault
+        folder = checkouts.in_source(Path(worker.launch.cwd), core.paths)
+        return ProjectSettings(folder, config, core.paths.config, user_home(env))
+
+
+async def for_upkeep(core: Core, checkout: Checkout, env: Mapping[str, str]) -> tuple[Project, list[str]]:
+    """Return the settings with which a workspace is made again or deleted, and a warning if its file is broken."""
+    config = core.config_cache.config
+
+    def read() -> tuple[Project, list[str]]:
+        settings = ProjectSettings(Path(checkout.source), config, core.paths.config, user_home(env), needs_file=False)
+        error = settings.file_error
+        warnings = [f"the project's own copy and teardown were passed over: {error.message}"] if error else []
+        return settings.merged(), warnings
+
+    return await asyncio.to_thread(read)
