@@ -77,7 +77,8 @@ async def status(
     timeout: Timeout = None,
 ) -> BossStatusResult:
     """Show a Boss run's stages, participants and latest proof."""
-    return await call.services.boss.status(call.request, boss_run_id, wait=wait, timeout=timeout)
+    reading = await call.services.boss.status(call.request, boss_run_id, wait=wait, timeout=timeout)
+    return call.services.requests.acknowledge(call.request, reading)
 
 
 @command("boss proof")

@@ -62,7 +62,8 @@ async def wait(
 
     The command fails if one of the workers has failed, or did not answer its latest message.
     """
-    return await call.services.waiting.wait(call.request, ids, any_one=any, timeout=timeout)
+    reading = await call.services.waiting.wait(call.request, ids, any_one=any, timeout=timeout)
+    return call.services.requests.acknowledge(call.request, reading)
 
 
 @command("interrupt", scope="controller", served="default", destroys=True)

@@ -63,7 +63,8 @@ async def status(
     call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until the run ends.")] = False, timeout: Timeout = None
 ) -> PipelineRunStatusResult:
     """Show a run's stages, with their verdicts, time and cost."""
-    return await call.services.pipelines.status(call.request, id, wait=wait, timeout=timeout)
+    reading = await call.services.pipelines.status(call.request, id, wait=wait, timeout=timeout)
+    return call.services.requests.acknowledge(call.request, reading)
 
 
 @command("pipeline cancel", destroys=True)

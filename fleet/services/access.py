@@ -87,11 +87,15 @@ class Access:
             return False
         return force or self.manager_is_alive(request, worker) is False
 
+    def unread_from(self, principal: Principal, sender: str, *kinds: str) -> list[str]:
+        """Return the ids of the principal's unread inbox items of these kinds from a worker or a job."""
+        unread = self._store.mail.unread(principal.mailbox)
+        return [item.id for item in unread if item.sender == sender and item.kind in kinds]
+
     def dismiss(self, request: RequestContext, sender: str, *kinds: str) -> None:
         """Mark a worker's or a job's inbox items of these kinds as read, because the request's result repeats them."""
-        mail, mailbox = self._store.mail, request.principal.mailbox
-        told = [item.id for item in mail.unread(mailbox) if item.sender == sender and item.kind in kinds]
-        mail.mark_read(mailbox, told, request.id)
+        told = self.unread_from(request.principal, sender, *kinds)
+        self._store.mail.mark_read(request.principal.mailbox, told, request.id)
 
 
 def withhold_host_details(caller: Principal, error: FleetError) -> None:

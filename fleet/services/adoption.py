@@ -29,7 +29,7 @@ class AdoptionService:
         self, request: RequestContext, ids: list[str] | None, *, all_orphans: bool = False, force: bool = False
     ) -> AdoptResult:
         """Take over the named workers, or this repository's orphans. A live manager's workers need `force`."""
-        self._access.require_user(request.principal, "adopt workers")
+        request.require_command("adopt")
         if ids and all_orphans:
             problem = "name the workers to adopt, or give --all, but not both"
             raise FleetError(ErrorCode.USAGE, problem, "leave out the names or --all")

@@ -48,6 +48,7 @@ class ArtifactService:
 
     def add(self, request: RequestContext, kind: ArtifactKind, given: ArtifactInput) -> ArtifactResult:
         """Share a new artifact. A link or a note that has no name is named after its first line."""
+        request.require_command(f"{kind} add")
         content = _content_of(given)
         name = given.name
         if not name and kind != "file":
@@ -72,6 +73,7 @@ class ArtifactService:
         self, request: RequestContext, kind: ArtifactKind, id_or_name: str, given: ArtifactInput
     ) -> ArtifactResult:
         """Replace the content, the name or the tags of an artifact."""
+        request.require_command(f"{kind} update")
         artifact = self._find_existing(request, kind, id_or_name)
         self._check_may_change(request, artifact)
         return self._save(request, artifact, name=given.name, tags=given.tags, content=_content_of(given))
@@ -87,6 +89,7 @@ class ArtifactService:
         encoded: bool = False,
     ) -> ArtifactContentResult:
         """Return an artifact's text from an offset on, or with `encoded` all of its content as base64."""
+        request.require_command(f"{kind} get")
         _refuse_path(output)
         if offset < 0 or (offset and encoded):
             hint = "give --offset 0 or more, and no --output"
@@ -105,6 +108,7 @@ class ArtifactService:
         self, request: RequestContext, kind: ArtifactKind, *, tags: list[str] | None, include_deleted: bool = False
     ) -> ArtifactListResult:
         """Return the artifacts of one kind that have all of these tags, newest first."""
+        request.require_command(f"{kind} list")
         repository = self._access.repository(request)
         artifacts = self._artifacts.newest_first(repository, kind, include_deleted=include_deleted)
         wanted_tags = set(tags or [])
@@ -112,6 +116,7 @@ class ArtifactService:
 
     async def search(self, request: RequestContext, kind: ArtifactKind, query: str) -> ArtifactListResult:
         """Return the artifacts of one kind that have every word of a query in their name, tags or text."""
+        request.require_command(f"{kind} search")
         words = set(query.casefold().split())
         if len(words) > _MOST_SEARCH_WORDS:
             problem = f"a search has at most {_MOST_SEARCH_WORDS} words"
@@ -124,6 +129,7 @@ class ArtifactService:
 
     async def delete(self, request: RequestContext, kind: ArtifactKind, id_or_name: str) -> ArtifactResult:
         """Delete an artifact's content, and leave a tombstone. This is safe to repeat."""
+        request.require_command(f"{kind} delete")
         artifact = self._artifacts.find(self._access.repository(request), kind, id_or_name)
         self._check_may_change(request, artifact)
         tombstone = self._artifacts.delete(artifact, request.principal.name)

@@ -22,6 +22,7 @@ from fleet.results.pipelines import (
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import PipelineOptions
+from fleet.services.reading import Reading
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import pipeline_run_summary, pipeline_run_view
 from fleet.services.views import member_view
@@ -47,13 +48,13 @@ class BossService:
 
     async def plan(self, request: RequestContext) -> RoutesResult:
         """Return the route that each stage of a Boss run would have."""
-        self._access.require_user(request.principal, "plan a Boss run")
+        request.require_command("boss plan")
         params = boss.params_for(self._core, _without_goal(request), handle="boss", env=request.env)
         return RoutesResult(routes=await planning.plan(self._core, params, request.env))
 
     async def check_readiness(self, request: RequestContext) -> ReadinessResult:
         """Return the checks of whether a Boss run could start. If one fails, raise an error that carries them all."""
-        self._access.require_user(request.principal, "check for a Boss run")
+        request.require_command("boss doctor")
         caller = request.principal.name
         checks = await boss.readiness(self._core, _without_goal(request), caller=caller, env=request.env)
         result = ReadinessResult(checks=checks)
@@ -66,7 +67,7 @@ class BossService:
         self, request: RequestContext, goal: str, *, rounds: int, options: PipelineOptions
     ) -> BossRunResult:
         """Start a Boss run if it is ready to start, and return at once."""
-        self._access.require_user(request.principal, "start a Boss run")
+        request.require_command("boss create")
         if not 1 <= rounds <= _MOST_ROUNDS:
             raise FleetError(ErrorCode.USAGE, f"--rounds cannot be {rounds}", f"give a number from 1 to {_MOST_ROUNDS}")
         job_id, handle = boss.id_and_handle(request.id, self._core.config_cache.config.boss.handle_prefix)
@@ -86,20 +87,23 @@ class BossService:
 
     async def status(
         self, request: RequestContext, name: str | None, *, wait: bool, timeout: float | None
-    ) -> BossStatusResult:
+    ) -> Reading[BossStatusResult]:
         """Return one Boss run or, with no name, list the repository's latest."""
-        self._access.require_user(request.principal, "see a Boss run")
+        request.require_command("boss status")
         if name is None:
             if wait:
                 request.warn("--wait has no effect without a run's id, so this only lists the runs")
-            return BossStatusResult(runs=self._latest_runs(request))
+            return Reading(BossStatusResult(runs=self._latest_runs(request)))
         job = _require_approval_stage(self._tracker.find(name), name)
-        result = await self._tracker.follow(request, job, self._show, detach=not wait, timeout=timeout)
-        return BossStatusResult(run=result.run)
+
+        def show(job: Job) -> BossStatusResult:
+            return BossStatusResult(run=self._show(job).run)
+
+        return await self._tracker.watch(request, job, show, detach=not wait, timeout=timeout)
 
     async def proof(self, request: RequestContext, name: str, *, renew: bool, timeout: float | None) -> ProofResult:
         """Return a run's latest proof. With `renew`, first have a new one made if the work has changed."""
-        self._access.require_user(request.principal, "read a proof")
+        request.require_command("boss proof")
         job = (
             self._tracker.find_own(request.principal, name, "renew the proof of") if renew else self._tracker.find(name)
         )
@@ -113,7 +117,7 @@ class BossService:
         self, request: RequestContext, name: str, *, note: str | None, revision: int | None, timeout: float | None
     ) -> BossRunResult:
         """Accept the latest proof, and follow the run while it lands the work."""
-        self._access.require_user(request.principal, "approve a proof")
+        request.require_command("boss approve")
         check_timeout(timeout)
         job = await self._decide(request, name, "approved", note=note, revision=revision)
         return await self._tracker.follow(request, job, self._show, detach=False, timeout=timeout)
@@ -122,13 +126,13 @@ class BossService:
         self, request: RequestContext, name: str, *, note: str | None, revision: int | None
     ) -> BossRunResult:
         """Turn the latest proof down, and wait until the team has stopped."""
-        self._access.require_user(request.principal, "reject a proof")
+        request.require_command("boss reject")
         job = await self._decide(request, name, "rejected", note=note, revision=revision)
         return self._show(await self._tracker.until_stopped(request, job))
 
     async def cancel(self, request: RequestContext, name: str) -> BossRunResult:
         """End a Boss run with no decision, and wait until the team has stopped."""
-        self._access.require_user(request.principal, "cancel a Boss run")
+        request.require_command("boss cancel")
         job = _require_approval_stage(self._tracker.find_to_cancel(request.principal, name), name)
         return self._show(await self._tracker.cancel(request, job))
 

@@ -48,7 +48,7 @@ class DrainService:
         timeout: float | None,
     ) -> DrainResult:
         """Work through the ready tasks, `workers` at a time. `role` and `pipeline` are for tasks that name neither."""
-        self._access.require_user(request.principal, "drain the board")
+        request.require_command("task drain")
         if not 1 <= workers <= _MOST_WORKERS:
             raise FleetError(
                 ErrorCode.USAGE, f"--workers cannot be {workers}", f"give a number from 1 to {_MOST_WORKERS}"

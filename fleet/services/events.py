@@ -29,7 +29,7 @@ class EventService:
 
     async def read(self, request: RequestContext, *, since: int | None, follow: bool) -> EventsResult:
         """Return a page of the events after the number `since`, or the latest. With `follow`, stream without end."""
-        self._access.require_user(request.principal, "read the fleet's events")
+        request.require_command("events")
         if since is None:
             last_seq = self._journal.last_before(request.sent_at) - _LATEST_EVENTS
         elif since < 0:

@@ -33,7 +33,7 @@ class FeedService:
 
     async def follow(self, request: RequestContext) -> NoReturn:
         """Send updates, a few times a second at most, until the caller hangs up."""
-        self._access.require_user(request.principal, "watch the whole fleet")
+        request.require_command("feed")
         measured_at = 0.0
         with self._records.changes.listening() as (changed_topics, has_changes):
             update = self._update(recent_workers(self._store, self._core.config_cache.config), gone=[], is_all=True)

@@ -14,7 +14,7 @@ from fleet.settings.load import ResolvedProfile, load
 
 def launch_profiles(caller: CallerContext, harness: str | None) -> ProfilesResult:
     """List the launch profiles of one harness, or of all."""
-    caller.require_controller("list launch profiles")
+    caller.require_command("profiles")
     settings = load(caller.paths.config, caller.env)
     profiles = list(settings.profiles.values())
     if name := none_if_auto(harness):
@@ -25,7 +25,7 @@ def launch_profiles(caller: CallerContext, harness: str | None) -> ProfilesResul
 
 def capabilities(caller: CallerContext) -> CapabilitiesResult:
     """List what each harness can do, and what each permission profile's sandbox was last proved to hold."""
-    caller.require_user("list the harnesses' capabilities")
+    caller.require_command("capabilities")
     settings = load(caller.paths.config, caller.env)
     routing = settings.config.routing
     harnesses = [

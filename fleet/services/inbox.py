@@ -36,7 +36,7 @@ class InboxService:
         self, request: RequestContext, *, wait: bool = False, timeout: float | None = None, include_read: bool = False
     ) -> InboxResult:
         """Return the caller's oldest unread items, or with `include_read` its latest items, and mark them as read."""
-        self._access.require_controller(request.principal, "use `inbox`")
+        request.require_command("inbox")
         check_timeout(timeout)
         mailbox = request.principal.mailbox
 
@@ -58,6 +58,7 @@ class InboxService:
 
     def read(self, request: RequestContext, message_id: str, *, offset: int = 0) -> InboxTextResult:
         """Return the text of an item or a reply. A worker may read only its own mail and its own workers' replies."""
+        request.require_command("inbox read")
         if offset < 0:
             raise FleetError(ErrorCode.USAGE, f"--offset cannot be {offset}", "give 0 or more")
         principal = request.principal
@@ -75,7 +76,7 @@ class InboxService:
 
     async def await_news(self, request: RequestContext, *, after: int = 0) -> NewsResult:
         """Wait for mail that is newer than `after` and that no other call takes, and announce it. It stays unread."""
-        self._access.require_user(request.principal, "wait for news")
+        request.require_command("await-news")
         mailbox = request.principal.mailbox
 
         def find_news() -> list[InboxItem] | None:
@@ -89,7 +90,7 @@ class InboxService:
 
     async def overview(self, request: RequestContext) -> OverviewResult:
         """Describe the caller's workers and its unread mail, for the start of a session. The mail stays unread."""
-        self._access.require_user(request.principal, "get an overview")
+        request.require_command("overview")
         listed = self._status.list_workers(request)
         workers = [worker for worker in listed.workers if isinstance(worker, ListedWorker)]
         sections = []

@@ -42,16 +42,15 @@ class IntercomService:
 
     def send(self, request: RequestContext, to: str, text: str) -> IntercomSendResult:
         """Send a teammate, one of the caller's workers or its manager a message, without waiting."""
+        request.require_command("intercom send")
         check_text("message", text)
-        if worker := self._messaging.recipient(request.principal, to):
-            return IntercomSendResult(**dict(self._sender.send(request, worker, text)))
-        self._messaging.to_manager(self._access.own_worker(request.principal), request.id, text)
-        return IntercomSendResult(message=MessageReceipt(id=request.id, state=Delivery.QUEUED), duplicate=False)
+        return self._send(request, to, text)
 
     async def ask(
         self, request: RequestContext, to: str, text: str, *, timeout: float | None = None
     ) -> IntercomAskResult:
         """Ask a teammate, one of the caller's workers or its manager, and wait for the answer."""
+        request.require_command("intercom ask")
         check_text("message", text)
         check_timeout(timeout)
         worker = self._messaging.recipient(request.principal, to)
@@ -64,6 +63,7 @@ class IntercomService:
 
     def reply(self, request: RequestContext, text: str, *, to: str | None = None) -> ReplyResult:
         """Answer a question that was put to the caller. For a recipient that asked nothing, this is a plain message."""
+        request.require_command("intercom reply")
         check_text("message", text)
         if repeated := self._store.mail.item(request.id):
             return ReplyResult(to=to or repeated.mailbox)
@@ -88,7 +88,7 @@ class IntercomService:
         elif caller and to in waiting_senders:
             self._messaging.answer_message(caller, request.id, waiting_senders[to], text)
         else:
-            self.send(request, MANAGER if to == SYSTEM_SENDER else to, text)
+            self._send(request, MANAGER if to == SYSTEM_SENDER else to, text)
             if not caller and asking_workers:
                 others = " and ".join(asking_workers)
                 request.warn(f"{to} has asked nothing, so it got a plain message. You have not answered {others}")
@@ -96,6 +96,7 @@ class IntercomService:
 
     def team(self, request: RequestContext) -> TeamResult:
         """Return who the caller is, who its manager is, and what each member of its team is doing."""
+        request.require_command("intercom team")
         principal = request.principal
         return TeamResult(
             caller=principal.name,
@@ -105,16 +106,24 @@ class IntercomService:
 
     def targets(self, request: RequestContext) -> TargetsResult:
         """Return the names that the caller can send to."""
+        request.require_command("intercom list")
         worker_ids = [worker.id for worker in self._messaging.team(request.principal)]
         return TargetsResult(targets=[MANAGER, *worker_ids] if request.principal.worker else worker_ids)
 
     def set_status_line(self, request: RequestContext, text: str) -> StatusLineResult:
         """Store what the calling worker says that it is doing, as one short line."""
+        request.require_command("intercom status")
         worker = self._access.own_worker(request.principal)
         words = self._records.redactor.redact(worker, text).split()
         with self._records.workers.changing(worker, needs_reconcile=False):
             worker.status_line = " ".join(words)[:_STATUS_CHARS]
         return StatusLineResult(status=worker.status_line)
+
+    def _send(self, request: RequestContext, to: str, text: str) -> IntercomSendResult:
+        if worker := self._messaging.recipient(request.principal, to):
+            return IntercomSendResult(**dict(self._sender.send(request, worker, text)))
+        self._messaging.to_manager(self._access.own_worker(request.principal), request.id, text)
+        return IntercomSendResult(message=MessageReceipt(id=request.id, state=Delivery.QUEUED), duplicate=False)
 
     def _received(self, principal: Principal) -> list[Message]:
         """Return the open messages that the caller's harness has been given. Only a worker has any."""

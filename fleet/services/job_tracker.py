@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
-from typing import TypeVar
 
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job, Step
 from fleet.model.principal import Principal
-from fleet.results.base import Result
 from fleet.results.times import duration
 from fleet.services import landing_progress
 from fleet.services.access import Access
+from fleet.services.reading import Reading, Shown
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import stage_view
 from fleet.store.database import Store
 from fleet.teams.job_params import TeamJobParams, handle_of
 from fleet.workers.changes import JOBS
 from fleet.workers.records import Records
-
-Shown = TypeVar("Shown", bound=Result)
 
 
 class JobTracker:
@@ -77,25 +74,28 @@ class JobTracker:
 
     async def until_stopped(self, request: RequestContext, job: Job) -> Job:
         """Wait until the workers of a job that has ended have ended too, and return the job's latest record."""
-        job_ids = {job.id}
-        for _ in range(2):  # A drain's pipelines, and their landings.
-            job_ids |= {child.id for parent in job_ids for child in self._store.jobs.of(parent)}
-        for worker in [each for each in self._store.live_workers() if each.launch.job in job_ids]:
-            await self._records.workers.until_ended(worker)
-            self._access.dismiss(request, worker.id, "interrupted", "failure")
+        notices = await self._until_workers_ended(request, job)
+        self._store.mail.mark_read(request.principal.mailbox, notices, request.id)
         return self._store.jobs[job.id]
 
     async def follow(
         self, request: RequestContext, job: Job, show: Callable[[Job], Shown], *, detach: bool, timeout: float | None
     ) -> Shown:
-        """Wait until a job has ended or waits, with a line of progress for each change, and return `show(job)`.
+        """Watch a job, mark the caller's mail about it as read, and return the result or raise the job's failure."""
+        reading = await self.watch(request, job, show, detach=detach, timeout=timeout)
+        return reading.acknowledge(self._store, request)
 
-        If the job failed, waits for an answer or outlasts the timeout, raise an error that carries that result.
-        With `detach`, return at once.
+    async def watch(
+        self, request: RequestContext, job: Job, show: Callable[[Job], Shown], *, detach: bool, timeout: float | None
+    ) -> Reading[Shown]:
+        """Wait until a job has ended or waits, with a line of progress for each change. This changes nothing.
+
+        The reading's result is `show(job)`, and it has a failure if the job failed or waits for an answer. If the job
+        outlasts the timeout, raise an error that carries the result. With `detach`, return at once.
         """
         check_timeout(timeout)
         if detach:
-            return show(job)
+            return Reading(show(job))
         job_id = job.id
         request.note_job(job_id)
         progress = _Progress(self._store, request)
@@ -110,12 +110,26 @@ class JobTracker:
             return FleetError(ErrorCode.TIMEOUT, f"{job_id} goes on", hint, **show(self._store.jobs[job_id]).to_json())
 
         job = await request.within(timeout, self._records.changes.until([JOBS], job_at_rest), timed_out)
-        self._access.dismiss(request, job.id, "notice", "failure")
+        notices = self._access.unread_from(request.principal, job.id, "notice", "failure")
         if not job.is_open:
-            job = await self.until_stopped(request, job)
+            notices += await self._until_workers_ended(request, job)
+            job = self._store.jobs[job_id]
+        result = show(job)
         if reason := job.reason:
-            raise FleetError(reason.code, f"{job.id}: {reason.message}", reason.hint, **show(job).to_json())
-        return show(job)
+            failure = FleetError(reason.code, f"{job.id}: {reason.message}", reason.hint, **result.to_json())
+            return Reading(result, notices, failure)
+        return Reading(result, notices)
+
+    async def _until_workers_ended(self, request: RequestContext, job: Job) -> list[str]:
+        """Wait until a job's workers have ended, and return the ids of the caller's inbox items that only say so."""
+        job_ids = {job.id}
+        for _ in range(2):  # A drain's pipelines, and their landings.
+            job_ids |= {child.id for parent in job_ids for child in self._store.jobs.of(parent)}
+        notices = []
+        for worker in [each for each in self._store.live_workers() if each.launch.job in job_ids]:
+            await self._records.workers.until_ended(worker)
+            notices += self._access.unread_from(request.principal, worker.id, "interrupted", "failure")
+        return notices
 
 
 class _Progress:

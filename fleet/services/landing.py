@@ -34,8 +34,8 @@ class LandingService:
 
     async def diff(self, request: RequestContext, worker_id: str, *, offset: int) -> DiffResult:
         """Return the work in a worker's private workspace, and warn of all that the diff leaves out."""
+        request.require_command("diff")
         principal = request.principal
-        self._access.require_controller(principal, "read another worker's work")
         if principal.worker:
             worker = self._access.find_managed(principal, worker_id, "read the work of")
         else:
@@ -66,8 +66,8 @@ class LandingService:
         timeout: float | None,
     ) -> LandingResult:
         """Land the work of a worker that the caller manages. `allow` is a list of kinds with commas between them."""
+        request.require_command("reintegrate")
         principal = request.principal
-        self._access.require_controller(principal, "land another worker's work")
         check_command(check)
         worker = self._access.find_managed(principal, worker_id, "land the work of")
         workspace = require_workspace(self._store, worker)
@@ -95,6 +95,7 @@ class LandingService:
 
     async def land_own(self, request: RequestContext, params: LandingParams, timeout: float | None) -> LandingResult:
         """Land the work of the worker that is calling, as `complete` does."""
+        request.require_command("complete")
         if self._access.own_worker(request.principal).id != params.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker can hand in only its own work", "ask your manager")
         return await self._start_and_wait(request, params, timeout, shows_progress=False)

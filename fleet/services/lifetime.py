@@ -26,8 +26,8 @@ class LifetimeService:
 
     def renew(self, request: RequestContext, ids: list[str] | None) -> WorkersResult:
         """Restart the leases of the named workers, or of all the caller's. If one has ended, none is renewed."""
+        request.require_command("renew")
         principal = request.principal
-        self._access.require_controller(principal, "renew leases")
         if ids:
             workers = [self._access.find_managed(principal, worker_id, "renew") for worker_id in ids]
         else:
@@ -41,7 +41,7 @@ class LifetimeService:
 
     async def hibernate(self, request: RequestContext, worker_id: str, *, force: bool) -> WorkerResult:
         """End an idle worker's run. Only with `force` does that end processes which its tool calls left running."""
-        self._access.require_controller(request.principal, "hibernate workers")
+        request.require_command("hibernate")
         worker = self._access.find_managed(request.principal, worker_id, "hibernate")
         leftovers = [] if force else await self._core.runner.leftover_processes(worker)
         worker = self._records.workers.current(worker)

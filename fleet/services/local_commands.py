@@ -56,11 +56,8 @@ class _CallingWorker:
     def is_sandboxed(self) -> bool:
         return self._principal.is_sandboxed
 
-    def require_user(self, action: str) -> None:
-        self._access.require_user(self._principal, action)
-
-    def require_controller(self, action: str) -> None:
-        self._access.require_controller(self._principal, action)
+    def require_command(self, name: str) -> None:
+        self._request.require_command(name)
 
     def check_current_folder(self) -> None:
         async def check() -> None:

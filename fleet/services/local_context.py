@@ -39,11 +39,8 @@ class WorkerAuthority(Protocol):
     def is_sandboxed(self) -> bool:
         """Return whether the host's folders are hidden from the worker."""
 
-    def require_user(self, action: str) -> None:
-        """Refuse the worker. `action` completes the sentence "a worker may not"."""
-
-    def require_controller(self, action: str) -> None:
-        """Refuse the worker unless it is a controller. `action` completes the sentence "it may not"."""
+    def require_command(self, name: str) -> None:
+        """Refuse the worker unless it may use this command."""
 
     def check_current_folder(self) -> None:
         """Refuse a current folder in which the worker could not spawn, since a worker can claim any folder."""
@@ -69,15 +66,10 @@ class CallerContext(NamedTuple):
         """Return whether the caller is a worker from which the host's folders are hidden."""
         return self.worker is not None and self.worker.is_sandboxed
 
-    def require_user(self, action: str) -> None:
-        """Refuse a caller that is a worker."""
+    def require_command(self, name: str) -> None:
+        """Refuse a caller that is a worker, unless it may use this command."""
         if self.worker:
-            self.worker.require_user(action)
-
-    def require_controller(self, action: str) -> None:
-        """Refuse a caller that is a worker, unless it is a controller."""
-        if self.worker:
-            self.worker.require_controller(action)
+            self.worker.require_command(name)
 
 
 def current_folder(context: LocalContext) -> Path:

@@ -27,18 +27,20 @@ class MemoryService:
 
     def store(self, request: RequestContext, content: str, *, key: str | None = None) -> StoredNoteResult:
         """Keep a note for later workers of the caller's role. It replaces any note with the same key."""
+        request.require_command("memory store")
         check_text("note", content)
         if len(content) + len(key or "") > _NOTE_CHARS:
             problem = f"a note has at most {_NOTE_CHARS:,} characters"
             raise FleetError(ErrorCode.TOO_LARGE, problem, "keep only the conclusion")
-        worker = self._worker_with_memory(request)
+        worker = self._access.own_worker(request.principal)
         key = key or request.id
         self._notes.keep(_group_key(worker), key, self._redactor.redact(worker, content))
         return StoredNoteResult(key=key)
 
     def recall(self, request: RequestContext, query: str | None = None) -> RecallResult:
         """Return the role's notes that have the most of a query's words, or without a query its latest notes."""
-        worker = self._worker_with_memory(request)
+        request.require_command("memory recall")
+        worker = self._access.own_worker(request.principal)
         words = (query or "").lower().split()
         if len(words) > _QUERY_WORDS:
             request.warn(f"only the first {_QUERY_WORDS} words of the query were looked for")
@@ -47,20 +49,13 @@ class MemoryService:
 
     def read_skill(self, request: RequestContext, name: str) -> SkillResult:
         """Return the text of a skill that the caller's role allows."""
+        request.require_command("skill")
         role_policy = self._access.own_worker(request.principal).launch.role_policy
-        if "load_skill" not in role_policy.tool_aliases:
-            raise FleetError(ErrorCode.FORBIDDEN, "your role does not load skills", "ask your manager")
         patterns = ["*"] if role_policy.skills is None else role_policy.skills
         found = skills.matching(patterns, self._paths.config, user_home(request.env))
         if name not in found:
             raise unknown("skill", name, found, "" if found else "you have none")
         return SkillResult(content=read_small_file(found[name] / "SKILL.md"))
-
-    def _worker_with_memory(self, request: RequestContext) -> Worker:
-        worker = self._access.own_worker(request.principal)
-        if not worker.launch.role_policy.memory:
-            raise FleetError(ErrorCode.FORBIDDEN, "your role has no memory", "ask your manager")
-        return worker
 
 
 def _group_key(worker: Worker) -> str:

@@ -36,7 +36,7 @@ class MessagingService:
 
     def send(self, request: RequestContext, worker_id: str, text: str, *, steer: bool = False) -> SendResult:
         """Queue a message for a worker. Its reply goes to the caller's inbox."""
-        self._access.require_controller(request.principal, "use `send`")
+        request.require_command("send")
         check_text("message", text)
         worker = self._access.find_managed(request.principal, worker_id, "message")
         return self._sender.send(request, worker, text, steer=steer)
@@ -45,7 +45,7 @@ class MessagingService:
         self, request: RequestContext, worker_id: str, text: str, *, steer: bool = False, timeout: float | None = None
     ) -> AskResult:
         """Queue a message for a worker, and wait for its reply."""
-        self._access.require_controller(request.principal, "use `ask`")
+        request.require_command("ask")
         check_text("message", text)
         check_timeout(timeout)
         worker = self._access.find_managed(request.principal, worker_id, "message")
@@ -54,8 +54,8 @@ class MessagingService:
 
     def broadcast(self, request: RequestContext, text: str, *, steer: bool = False) -> BroadcastResult:
         """Queue a message for each live worker that the caller manages directly. It answers nobody's question."""
+        request.require_command("broadcast")
         principal = request.principal
-        self._access.require_controller(principal, "broadcast")
         check_text("message", text)
         sent, skipped = [], []
         for worker in self._store.live_workers():
@@ -76,7 +76,7 @@ class MessagingService:
 
     async def interrupt(self, request: RequestContext, worker_id: str) -> InterruptResult:
         """End a worker's current turn, and wait until it has ended."""
-        self._access.require_controller(request.principal, "interrupt a worker")
+        request.require_command("interrupt")
         worker = self._access.find_managed(request.principal, worker_id, "interrupt")
         # A request that is repeated after a crash must not hit the next turn.
         target = self._store.message_interrupted_by(worker.spawn_id, request.id)

@@ -15,7 +15,7 @@ from fleet.shim import guard
 
 def list_profiles(caller: CallerContext) -> PermissionsResult:
     """List the permission profiles, with a warning in place of each broken one."""
-    caller.require_controller("list permission profiles")
+    caller.require_command("permissions")
     settings = load(caller.paths.config, caller.env)
     listed = []
     warnings = []
@@ -42,7 +42,7 @@ def list_profiles(caller: CallerContext) -> PermissionsResult:
 
 def check_guards(caller: CallerContext, profile_name: str, command: list[str]) -> GuardCheckResult:
     """Say whether a profile's command guards would let a command run in the caller's current folder."""
-    caller.require_user("check a permission profile's guards")
+    caller.require_command("permissions check")
     if not command:
         raise FleetError(ErrorCode.USAGE, "the command is empty", "give one, such as: git push")
     profile = load(caller.paths.config, caller.env).permission(profile_name)

@@ -19,6 +19,7 @@ from fleet.results.pipelines import (
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import PipelineOptions, caller_folder
+from fleet.services.reading import Reading
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import pipeline_run_summary, pipeline_run_view
 from fleet.supervisor.timers import Timers
@@ -54,7 +55,7 @@ class PipelineService:
         timeout: float | None,
     ) -> PipelineRunResult:
         """Run a task through the pipeline `name`, or through `stages`, which lists roles with commas between them."""
-        self._access.require_user(request.principal, "run a pipeline")
+        request.require_command("pipeline run")
         check_timeout(timeout)
         if stages and name and task is None:  # With stages there is no pipeline to name, so the one word is the task.
             name, task = None, name
@@ -85,7 +86,7 @@ class PipelineService:
 
     def list_all(self, request: RequestContext) -> PipelineListResult:
         """List the pipelines, with the error of any that cannot be read, and the repository's latest runs."""
-        self._access.require_user(request.principal, "list pipelines")
+        request.require_command("pipeline list")
         project = planning.project_root(self._core, caller_folder(request), request.env)
         listed = []
         for name, path in pipelines.files(self._core.paths.config, project).items():
@@ -100,16 +101,16 @@ class PipelineService:
 
     async def status(
         self, request: RequestContext, name: str, *, wait: bool, timeout: float | None
-    ) -> PipelineRunStatusResult:
-        """Return a run or a drain. With `wait`, follow it until it has ended or waits."""
-        self._access.require_user(request.principal, "see a run")
-        return await self._tracker.follow(
+    ) -> Reading[PipelineRunStatusResult]:
+        """Return a pipeline run or a drain. With `wait`, watch it until it has ended or waits."""
+        request.require_command("pipeline status")
+        return await self._tracker.watch(
             request, self._tracker.find(name), self._show, detach=not wait, timeout=timeout
         )
 
     async def cancel(self, request: RequestContext, name: str) -> PipelineRunStatusResult:
         """End a run, a drain or a landing, and wait until its workers have stopped."""
-        self._access.require_user(request.principal, "cancel a run")
+        request.require_command("pipeline cancel")
         job = self._tracker.find_to_cancel(request.principal, name)
         return self._show(await self._tracker.cancel(request, job))
 
@@ -117,7 +118,7 @@ class PipelineService:
         self, request: RequestContext, name: str, *, max_cost: float | None, detach: bool, timeout: float | None
     ) -> PipelineRunStatusResult:
         """Go on with a run that failed or was cancelled. Any other run is only followed."""
-        self._access.require_user(request.principal, "resume a run")
+        request.require_command("pipeline resume")
         check_timeout(timeout)
         job = self._tracker.find_own(request.principal, name, "resume")
         params = _params_to_resume(job)
@@ -137,6 +138,7 @@ class PipelineService:
 
     def give_verdict(self, request: RequestContext, verdict: str, *, notes: str, flags: list[str]) -> VerdictResult:
         """Record `pass` or `fail` on the turn that the calling worker has as a stage."""
+        request.require_command("pipeline verdict")
         worker = self._access.own_worker(request.principal)
         job = self._store.jobs.get(worker.launch.job or "")
         turn = [message for message in self._core.messaging.current_turn(worker) if not message.from_team]

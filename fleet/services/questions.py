@@ -30,6 +30,7 @@ class QuestionService:
 
     async def ask_manager(self, request: RequestContext, text: str, *, timeout: float | None) -> IntercomAskResult:
         """Put the calling worker's question to its manager, and wait for the answer."""
+        request.require_command("intercom ask")
         answer = await self._ask(request, text, choices=[], timeout=timeout)
         return IntercomAskResult(reply=answer.text)
 
@@ -37,6 +38,7 @@ class QuestionService:
         self, request: RequestContext, text: str, choices: list[str], *, timeout: float | None = None
     ) -> ChoiceResult:
         """Put the calling worker's question to a person, and wait until one of the choices is picked."""
+        request.require_command("choices present")
         check_text("question", text)
         check_timeout(timeout)
         are_distinct = len(set(choices)) == len(choices)
@@ -49,7 +51,7 @@ class QuestionService:
 
     def open_choices(self, request: RequestContext) -> OpenChoicesResult:
         """Return the questions of the caller's workers that wait for a person."""
-        self._access.require_user(request.principal, "list the questions for a person")
+        request.require_command("choices list")
         return OpenChoicesResult(
             questions=[
                 OpenChoiceView(worker=worker.id, id=question.id, text=question.text, choices=question.options)
@@ -59,7 +61,7 @@ class QuestionService:
 
     def answer(self, request: RequestContext, question_or_worker: str, choice: str) -> ChoiceAnswerResult:
         """Answer a question, named by its id or its worker's, with one of its choices or that choice's number."""
-        self._access.require_user(request.principal, "answer a question for a person")
+        request.require_command("choices answer")
         if repeated := self._mail.item(request.id):
             return ChoiceAnswerResult(to=question_or_worker, choice=repeated.text or "")
         waiting = {

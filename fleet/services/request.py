@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.manifest import COMMANDS
 from fleet.model.principal import Principal
 from fleet.wire import Json
+from fleet.workers.authorization import check_may_use
 
 Outcome = TypeVar("Outcome")
 Drain = Callable[[], Awaitable[None]]
@@ -54,6 +56,10 @@ class RequestContext:
     send_progress: Callable[[Json], None]
     # Waits until the caller has read the progress so far. A service that streams entries awaits it after each one.
     drain: Drain = nothing_to_drain
+
+    def require_command(self, name: str) -> None:
+        """Refuse the caller unless it may use this command. Every service method starts with this check."""
+        check_may_use(self.principal, COMMANDS[name])
 
     def warn(self, text: str) -> None:
         """Send the caller a warning before the result."""

@@ -12,16 +12,16 @@ from fleet.model.principal import Principal
 from fleet.model.states import AWAKE, ENDED, Delivery
 from fleet.model.worker import Worker
 from fleet.results.footer import Footer
+from fleet.services.reading import Reading, Shown
 from fleet.services.request import AgentProcess, Drain, RequestContext
 from fleet.settings import harnesses as harness_catalog
 from fleet.wire import Json
-from fleet.workers.authorization import may_use
 from fleet.workers.core import Core
 from fleet.workers.declared import admit_declared
 
 
 class RequestService:
-    """Identifies callers, checks that they may use a command, and prepares what the command needs."""
+    """Identifies callers, and makes the changes that go with a request but are no part of its command."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -60,15 +60,23 @@ class RequestService:
         )
 
     async def prepare(self, request: RequestContext, command: Command) -> None:
-        """Refuse a command that the caller may not use, and otherwise do what the command's `needs` ask for."""
+        """Renew a calling worker's lease, and do what the command's `needs` ask for.
+
+        These are the side effects that a command which only reads may have. A front end that wants none skips this.
+        """
+        request.require_command(command.name)
         if request.principal.worker:
-            self._prepare_for_worker(request.principal.worker, command)
+            self._renew_lease(request.principal.worker)
         else:
             await self._prepare_for_manager(request, command)
         if "saved_settings" in command.needs:
             # A settings file that is empty or cut short may be in the middle of a save, and would give wider rights.
             for warning in await self._core.config_cache.until_saved():
                 request.warn(warning)
+
+    def acknowledge(self, request: RequestContext, reading: Reading[Shown]) -> Shown:
+        """Mark as read the caller's mail that a reading repeats. Then return its result, or raise its failure."""
+        return reading.acknowledge(self._records.store, request)
 
     def redact(self, principal: Principal, fields: Json) -> Json:
         """Return these fields of a request with the caller's secrets replaced by a mark. Only a worker has any."""
@@ -86,11 +94,7 @@ class RequestService:
                 footer.notice, worker.notice = worker.notice, ""
         return footer
 
-    def _prepare_for_worker(self, worker: Worker, command: Command) -> None:
-        if not may_use(worker, command):
-            why = f"its scope is {worker.launch.scope}, and its role or launch profile may narrow that"
-            problem = f"{worker.id} may not use `{command.name}`: {why}"
-            raise FleetError(ErrorCode.FORBIDDEN, problem, "ask your manager")
+    def _renew_lease(self, worker: Worker) -> None:
         messages = self._records.store.open_messages(worker.spawn_id)
         is_writing_handoff = any(each.is_checkpoint and each.state is not Delivery.QUEUED for each in messages)
         if not is_writing_handoff:

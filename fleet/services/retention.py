@@ -26,13 +26,31 @@ class RetentionService:
 
     async def forget(self, request: RequestContext, worker_id: str, *, acknowledge: bool, discard: bool) -> PruneResult:
         """Delete one ended worker's record and its workspace. Naming it with `discard` counts as acknowledging."""
-        return await self.prune(request, [worker_id], acknowledge=acknowledge or discard, discard=discard)
+        request.require_command("forget")
+        return await self._forget(request, [worker_id], acknowledge=acknowledge or discard, discard=discard)
 
     async def prune(
         self, request: RequestContext, ids: list[str] | None, *, acknowledge: bool, discard: bool
     ) -> PruneResult:
         """Delete the records of these ended workers or, if `ids` is None, of all that the caller manages."""
-        self._access.require_controller(request.principal, "forget workers")
+        request.require_command("prune")
+        return await self._forget(request, ids, acknowledge=acknowledge, discard=discard)
+
+    async def clean_up(self, request: RequestContext, *, execute: bool) -> CleanupResult:
+        """List what is due to be deleted, and with `execute`, delete it."""
+        request.require_command("cleanup")
+        async with self._cleanup_lock:
+            if execute:
+                await cleanup.trim(self._core)
+            deletions = await cleanup.plan(self._core, functools.partial(self._access.manages, request.principal))
+            outcomes = await cleanup.carry_out(self._core, deletions, execute=execute)
+        result = CleanupResult(actions=_action_views(outcomes), executed=execute)
+        _report(request, outcomes, result)
+        return result
+
+    async def _forget(
+        self, request: RequestContext, ids: list[str] | None, *, acknowledge: bool, discard: bool
+    ) -> PruneResult:
         workers = self._ended_workers(request, ids)
         if ids and not discard:
             for worker in workers:
@@ -52,18 +70,6 @@ class RetentionService:
         ]
         outcomes = await cleanup.carry_out(self._core, deletions, execute=True)
         result = PruneResult(actions=_action_views(outcomes))
-        _report(request, outcomes, result)
-        return result
-
-    async def clean_up(self, request: RequestContext, *, execute: bool) -> CleanupResult:
-        """List what is due to be deleted, and with `execute`, delete it."""
-        self._access.require_user(request.principal, "run the cleanup")
-        async with self._cleanup_lock:
-            if execute:
-                await cleanup.trim(self._core)
-            deletions = await cleanup.plan(self._core, functools.partial(self._access.manages, request.principal))
-            outcomes = await cleanup.carry_out(self._core, deletions, execute=execute)
-        result = CleanupResult(actions=_action_views(outcomes), executed=execute)
         _report(request, outcomes, result)
         return result
 

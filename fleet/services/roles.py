@@ -33,7 +33,7 @@ _DESCRIPTION_CHARS = 200
 
 def list_roles(caller: CallerContext) -> RoleListResult:
     """List each role that a name would find, and each broken one."""
-    caller.require_controller("list roles")
+    caller.require_command("role list")
     if caller.worker:
         caller.worker.check_current_folder()
     listed = []

@@ -17,7 +17,7 @@ from fleet.store.database import read_worker, read_workspace
 
 def preview_spawn(caller: CallerContext, flags: SpawnFlags) -> RouteResult:
     """Return the choices that a spawn with these flags would make, or raise the error that it would give."""
-    caller.require_controller("route a spawn")
+    caller.require_command("route")
     asks_for_workspace = wants_worktree(flags)
     if reviewed_id := flags.get("review"):
         flags = _flags_for_review(caller, flags, reviewed_id)

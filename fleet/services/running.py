@@ -21,7 +21,7 @@ from fleet.results.spawning import EscalationView, RunCheckView, RunResult
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
-from fleet.services.spawning import SpawningService
+from fleet.services.spawning import SpawningService, dismiss_outcome
 from fleet.services.transcripts import TranscriptService
 from fleet.services.views import check_answered, failure, message_view, usage_view, worker_view
 from fleet.workers.core import Core
@@ -55,7 +55,7 @@ class RunService:
         self, request: RequestContext, task: str, flags: SpawnFlags, *, timeout: float | None, check: str | None
     ) -> RunResult:
         """Return the reply to a task. Each worker that escalates is followed by a new one, a tier higher."""
-        self._access.require_controller(request.principal, "run tasks")
+        request.require_command("run")
         check_timeout(timeout)
         check_command(check)
         escalations: list[EscalationView] = []
@@ -159,7 +159,7 @@ class RunService:
         """Stop a worker, and pass its warnings on. The result reports its end, so no mail about that is left."""
         self._records.workers.begin_stop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message=reason))
         worker = await self._records.workers.until_ended(worker)
-        self._spawning.dismiss_outcome(request)
+        dismiss_outcome(self._store, request)
         self._access.dismiss(request, worker.id, "notice")
         worker = worker.model_copy(update={"warnings": [*worker.warnings, *self._unanswered_questions(worker)]})
         for warning in worker.warnings:  # The client drops those that it has shown.

@@ -54,7 +54,7 @@ class ScheduleService:
         options: PipelineOptions,
     ) -> ScheduleResult:
         """Store a schedule, and start its timer. Adding the same schedule again only renews its saved environment."""
-        self._access.require_user(request.principal, "add a schedule")
+        request.require_command("schedule add")
         if not _NAME.fullmatch(name):
             hint = "use up to 30 letters, digits, '_' or '-'"
             raise FleetError(ErrorCode.USAGE, f"cannot use {name[:40]!r} as a schedule's name", hint)
@@ -86,13 +86,13 @@ class ScheduleService:
 
     async def list_all(self, request: RequestContext) -> ScheduleListResult:
         """List the schedules, with each one's next and last run."""
-        self._access.require_user(request.principal, "list schedules")
+        request.require_command("schedule list")
         return ScheduleListResult(schedules=[await self._view(schedule) for schedule in self._store.schedules.all()])
 
     async def remove(self, request: RequestContext, name: str) -> ScheduleRemovedResult:
         """Delete a schedule, its saved environment and its timer, if the caller added it or is the operator."""
+        request.require_command("schedule remove")
         principal = request.principal
-        self._access.require_user(principal, "remove a schedule")
         schedule = self._store.schedules.get(name)
         if schedule is None:
             known = (each.id for each in self._store.schedules.all())
@@ -107,7 +107,7 @@ class ScheduleService:
 
     async def start_due_run(self, request: RequestContext, name: str) -> ScheduleDueResult:
         """Start a schedule's run, unless its last run is still open. Its manager is mailed if it cannot start."""
-        self._access.require_user(request.principal, "start a schedule's run")
+        request.require_command("schedule-due")
         job_id = f"{name}-{request.id[:8]}"
         schedule = self._store.schedules.get(name)
         if schedule is None or schedule.last_run == job_id:

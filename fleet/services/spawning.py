@@ -11,6 +11,7 @@ from fleet.services.inputs import check_text
 from fleet.services.request import RequestContext
 from fleet.services.spawn_placement import SpawnPlacement
 from fleet.services.views import failure, worker_view
+from fleet.store.database import Store
 from fleet.supervisor.timers import Timers
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
@@ -22,12 +23,12 @@ class SpawningService:
     def __init__(self, core: Core, access: Access, timers: Timers) -> None:
         self._records = core.records
         self._store = core.records.store
-        self._access = access
         self._timers = timers
         self._placement = SpawnPlacement(core, access)
 
     async def spawn(self, request: RequestContext, task: str | None, flags: SpawnFlags) -> SpawnResult:
         """Start a worker that outlives the request, and return once it is ready or queued."""
+        request.require_command("spawn")
         worker = await self.admit(request, task, flags, tethered=False)
         worker = await self.until_ready(request, worker)
         return SpawnResult(
@@ -42,7 +43,7 @@ class SpawningService:
 
         A tethered worker is stopped once it has no caller, so the caller must register as present before it awaits.
         """
-        self._access.require_controller(request.principal, "spawn workers")
+        request.require_command("run" if tethered else "spawn")
         if task is not None:
             check_text("task", task)
         spawn = SpawnRequest(
@@ -68,6 +69,7 @@ class SpawningService:
 
     async def until_ready(self, request: RequestContext, worker: Worker) -> Worker:
         """Wait for the handshake of a worker that this request admitted. One that is not tethered may stay queued."""
+        request.require_command("run" if worker.tethered else "spawn")
         workers = self._records.workers
         worker = await self._until_started_or_held(worker)
         if worker.state is State.QUEUED:
@@ -78,7 +80,7 @@ class SpawningService:
         if not worker.became_ready:
             worker = await workers.until_ended(worker)
             assert worker.reason
-            self.dismiss_outcome(request)
+            dismiss_outcome(self._store, request)
             result = WorkerResult(worker=worker_view(self._store, worker))
             raise failure(f"{worker.id} did not start", worker.reason, result)
         for warning in worker.warnings:
@@ -87,10 +89,6 @@ class SpawningService:
             request.inform(f"resumed the earlier conversation of {worker.id}; --fresh starts a new one")
         return worker
 
-    def dismiss_outcome(self, request: RequestContext) -> None:
-        """Mark as read the caller's mail about this request's task and worker, which its result reports anyway."""
-        self._store.mail.mark_read(request.principal.mailbox, [request.id, f"{request.id}-ended"], request.id)
-
     async def _until_started_or_held(self, worker: Worker) -> Worker:
         def find_started_or_held() -> Worker | None:
             current = self._records.workers.current(worker)
@@ -98,3 +96,8 @@ class SpawningService:
             return None if is_about_to_start or current.state is State.STARTING else current
 
         return await self._records.changes.until([worker.id], find_started_or_held)
+
+
+def dismiss_outcome(store: Store, request: RequestContext) -> None:
+    """Mark as read the caller's mail about this request's task and worker, which its result reports anyway."""
+    store.mail.mark_read(request.principal.mailbox, [request.id, f"{request.id}-ended"], request.id)

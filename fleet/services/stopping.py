@@ -37,8 +37,8 @@ class StoppingService:
 
     async def stop(self, request: RequestContext, ids: list[str] | None, *, everyone: bool = False) -> StopResult:
         """Stop the named workers or, with `everyone`, all of the caller's workers and active jobs."""
+        request.require_command("stop")
         principal = request.principal
-        self._access.require_controller(principal, "stop workers")
         check_stop_targets(ids, everyone=everyone)
         workers = self._with_descendants(self._chosen(principal, ids))
         reason = Reason(code=ErrorCode.STOPPED, message=f"stopped by {principal.name}")
@@ -52,7 +52,7 @@ class StoppingService:
 
     async def wind_down(self, request: RequestContext) -> OptionalStopResult:
         """After `stop --all`, let the last snapshots of workspaces finish, and then stop the utility sandboxes too."""
-        self._access.require_user(request.principal, "shut the fleet down")
+        request.require_command("wind-down")
 
         def find_all_saved() -> bool | None:
             return None if self._store.changed_workspace() else True
@@ -68,7 +68,7 @@ class StoppingService:
 
     async def end_session(self, request: RequestContext) -> OptionalStopResult:
         """Stop a departing manager's workers if the config says so. The operator's workers are shared, so they stay."""
-        self._access.require_user(request.principal, "end a manager's session")
+        request.require_command("manager-leaves")
         config = settings.load(self._paths.config, request.env).config
         if not config.cleanup_on_shutdown or request.principal.is_operator:
             return OptionalStopResult()

@@ -48,6 +48,7 @@ class TaskCompletionService:
         timeout: float | None,
     ) -> LandingResult:
         """Record the calling worker's statement and, unless it is blocked or works for a job, hand in its work."""
+        request.require_command("complete")
         worker = self._access.own_worker(request.principal)
         try:
             statement = _statement(worker, summary or "", no_change=no_change, blocked=blocked)
@@ -81,6 +82,7 @@ class TaskCompletionService:
 
         The worker may have tried to say that it is blocked, so a job lands nothing until a valid call follows.
         """
+        request.require_command("complete-refused")
         worker = self._access.own_worker(request.principal)
         for message in self._core.messaging.current_turn(worker):
             if not (message.statement and message.statement.kind == "blocked"):

@@ -58,6 +58,7 @@ class TaskService:
 
     async def create(self, request: RequestContext, edit: TaskEdit) -> TaskResult:
         """Put a new task on the board. A repeated request gets the task that it created."""
+        request.require_command("task create")
         _check_sizes(edit)
         await self._check_routing(request, edit)
         tasks = self._store.tasks
@@ -83,6 +84,7 @@ class TaskService:
 
     def list_tasks(self, request: RequestContext, *, only_ready: bool, with_closed: bool, limit: int) -> TaskListResult:
         """List the board, the most urgent first."""
+        request.require_command("task list")
         tasks = board.by_priority(self._store, self._access.repository(request), only_open=not with_closed)
         if only_ready:
             tasks = [task for task in tasks if board.state(self._store, task) == "ready"]
@@ -90,10 +92,12 @@ class TaskService:
 
     def show(self, request: RequestContext, task_id: str) -> TaskResult:
         """Return a task with its body and its notes."""
+        request.require_command("task show")
         return self._show(self._find(request, task_id))
 
     def search(self, request: RequestContext, query: str) -> TaskListResult:
         """List the tasks whose title, body and notes together have every word of the query, the newest first."""
+        request.require_command("task search")
         words = query.casefold().split()
         found = []
         for task in reversed(self._store.tasks.of(self._access.repository(request))):
@@ -104,6 +108,7 @@ class TaskService:
 
     def claim(self, request: RequestContext, task_id: str | None, *, for_worker: str | None) -> TaskResult:
         """Claim a task, or else the most urgent that is ready, for the caller or for a worker that it manages."""
+        request.require_command("task claim")
         principal = request.principal
         worker = self._access.find_managed(principal, for_worker, "claim for") if for_worker else principal.worker
         wanted = Claim(by=principal.name, request=request.id)
@@ -117,6 +122,7 @@ class TaskService:
         self, request: RequestContext, task_id: str, edit: TaskEdit, *, note: str | None, reopen: bool, approve: bool
     ) -> TaskResult:
         """Change a task, add a note to it, approve it, or put it back on the board. Anyone may add a note."""
+        request.require_command("task update")
         self._find(request, task_id)
         if approve and request.principal.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot approve a task", "ask your manager")
@@ -139,6 +145,7 @@ class TaskService:
 
     async def close(self, request: RequestContext, task_id: str, *, note: str | None) -> TaskResult:
         """Close a task. A worker that holds the task needs the evidence that it is done."""
+        request.require_command("task close")
         task = self._find(request, task_id)
         worker = request.principal.worker
         is_holder = worker is not None and task.claim is not None and task.claim.spawn_id == worker.spawn_id

@@ -32,7 +32,7 @@ class TerminalService:
 
         Hanging up cancels this call. If the worker ends first, it raises an error.
         """
-        self._access.require_user(request.principal, "open a terminal")
+        request.require_command("terminal")
         worker = await self._find_with_workspace(request, worker_id)
         if harness:
             attach.check_can_open(self._core, worker)

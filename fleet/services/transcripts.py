@@ -50,7 +50,7 @@ class TranscriptService:
         self, request: RequestContext, ids: list[str], *, lines: int | None, since: str | None, full: bool, follow: bool
     ) -> LogsResult | None:
         """Return the end of the transcripts. With `follow`, stream it and all that comes later, and return None."""
-        self._access.require_controller(request.principal, "read transcripts")
+        request.require_command("logs")
         if (lines or 0) < 0 or not ids or (full and lines is not None):
             hint = "name a worker, and give --lines 0 or more, or else --full"
             raise FleetError(ErrorCode.USAGE, "cannot tell what to show", hint)
@@ -68,6 +68,7 @@ class TranscriptService:
 
     async def follow_spawn(self, request: RequestContext, worker: Worker) -> None:
         """Stream the entries of a worker that this request has spawned, from its start until it ends."""
+        request.require_command("run")
         start = await self._find_start([worker], lines=0, all_since=worker.started_at)
         await self._stream(request, [worker], start)
 

@@ -24,7 +24,7 @@ class UsageService:
 
     def report(self, request: RequestContext, *, by: str, days: int) -> UsageResult:
         """Return the usage of the last days, including today, for each worker, role, model or day."""
-        self._access.require_user(request.principal, "read the fleet's usage")
+        request.require_command("usage")
         if by not in GROUPINGS:
             raise unknown("grouping", by, GROUPINGS)
         if days < 1:

@@ -12,6 +12,7 @@ from fleet.model.worker import Worker
 from fleet.results.messaging import WaitResult
 from fleet.services import views
 from fleet.services.access import Access
+from fleet.services.reading import Reading
 from fleet.services.request import RequestContext, check_timeout
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.messaging import Messaging
@@ -31,12 +32,12 @@ class WaitingService:
 
     async def wait(
         self, request: RequestContext, ids: list[str] | None, *, any_one: bool = False, timeout: float | None = None
-    ) -> WaitResult:
+    ) -> Reading[WaitResult]:
         """Wait for the named workers, or for all of the caller's that are busy or have news.
 
-        This returns early if a worker asks something, and raises an error that carries the result if one has failed.
+        This returns early if a worker asks something. It changes nothing, so the replies stay unread.
         """
-        self._access.require_controller(request.principal, "wait for workers")
+        request.require_command("wait")
         check_timeout(timeout)
         found = [self._access.find_visible(request.principal, each) for each in ids] if ids else self._awaited(request)
         workers = {worker.id: worker for worker in found}
@@ -66,10 +67,12 @@ class WaitingService:
                 request.warn(f"{worker.id}: {warning}")
         result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in done])
         shown = [item_id for worker in done for item_id in self._shown_items(worker)]
-        self._store.mail.mark_read(request.principal.mailbox, shown, request.id)
-        for worker in done:
-            self._check_succeeded(worker, result)
-        return result
+        try:
+            for worker in done:
+                self._check_succeeded(worker, result)
+        except FleetError as failure:
+            return Reading(result, shown, failure)
+        return Reading(result, shown)
 
     def _uncounted(self, workers: list[Worker]) -> list[str]:
         """Return the ids of the workers whose workspaces have had no snapshot since their last turn."""

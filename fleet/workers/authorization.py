@@ -30,6 +30,14 @@ def may_use(worker: Worker, command: Command) -> bool:
     return given.get(command.name.split()[0], True)
 
 
+def check_may_use(caller: Principal, command: Command) -> None:
+    """Refuse a worker a command that it may not use. The user and the managers may use every command."""
+    worker = caller.worker
+    if worker and not may_use(worker, command):
+        why = f"its scope is {worker.launch.scope}, and its role or launch profile may narrow that"
+        raise FleetError(ErrorCode.FORBIDDEN, f"{worker.id} may not use `{command.name}`: {why}", "ask your manager")
+
+
 def controllers_of(store: Store, worker: Worker) -> Iterator[Worker]:
     """Yield the controllers above a worker, starting with its own manager if that is a worker."""
     seen = {worker.mailbox}

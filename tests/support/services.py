@@ -79,6 +79,10 @@ class LocalServices(User):
         return "_parts" in vars(self)
 
     @property
+    def all(self):
+        return self._parts.services
+
+    @property
     def core(self):
         return self._parts.core
 
@@ -154,9 +158,9 @@ class LocalServices(User):
             worker.state = State.STOPPED
             worker.ended_at = time.time()
 
-    def call_unchecked(self, command, caller, arguments):
-        """Call a command's function as a front end that checks nothing would."""
-        request = RequestContext(
+    def request_of(self, caller):
+        """Return the context of a new request, as a front end would make it."""
+        return RequestContext(
             principal=caller,
             id=os.urandom(6).hex(),
             sent_at=time.time(),
@@ -164,7 +168,10 @@ class LocalServices(User):
             env=self.env,
             send_progress=lambda _: None,
         )
-        return self._finish(call_function(self._parts.services, request, command, arguments))
+
+    def call_unchecked(self, command, caller, arguments):
+        """Call a command's function as a front end that checks nothing would."""
+        return self._finish(call_function(self.all, self.request_of(caller), command, arguments))
 
     def _finish(self, work):
         try:
