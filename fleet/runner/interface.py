@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 from fleet.entry_points import Script
 from fleet.launch.resolve import LaunchPlan
 from fleet.model.unit import Unit
-from fleet.model.worker import Billing, Subscription, Worker
+from fleet.model.worker import Billing, SandboxDenial, Subscription, Worker
 from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
+from fleet.sandbox.failed_paths import Attempt
 from fleet.wire import Json
 from fleet.wire_types import Finding, Plan
 
@@ -214,6 +215,9 @@ class Runner(Protocol):
 
     async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
         """Keep what a run's shim has proved as the report of its permission profile."""
+
+    async def explain_paths(self, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
+        """Return the paths that a worker's latest sandbox kept from these commands, and that a flag can grant."""
 
     # Timers.
 

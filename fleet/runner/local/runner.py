@@ -9,6 +9,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.model.unit import Unit
-from fleet.model.worker import Worker
+from fleet.model.worker import SandboxDenial, Worker
 from fleet.paths import FleetPaths, tail
 from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
@@ -37,6 +38,8 @@ from fleet.runner.local import (
     sandbox_reports,
     staged_code,
 )
+from fleet.sandbox import visibility
+from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.fallback import namespace_probe
 from fleet.settings.cache import ConfigCache
 from fleet.systemd import cgroups, diagnosis, install
@@ -44,6 +47,8 @@ from fleet.systemd.calendar import next_time
 from fleet.systemd.manager import SystemdClient
 from fleet.wire import Json
 from fleet.wire_types import Finding
+
+_EXPLAIN_SECONDS = 10
 
 
 class LocalRunner(Runner):
@@ -62,6 +67,8 @@ class LocalRunner(Runner):
         self._unit_patterns = (paths.worker_units, paths.proxy_units, KEEPER_UNITS)
         # These are the properties that this daemon last gave the fleet's slice.
         self._slice_properties: dict[str, Any] = {}
+        # A path that a worker has named may be on a network mount that hangs, and must then hold up nothing else.
+        self._explaining_thread = ThreadPoolExecutor(1, thread_name_prefix="explaining")
 
     # Units.
 
@@ -258,6 +265,14 @@ class LocalRunner(Runner):
 
     async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
         await in_reserved_thread(sandbox_reports.remember_run, self._paths, worker, findings)
+
+    async def explain_paths(self, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
+        conversation = self._paths.conversation_folder(worker.id, worker.conversation.id)
+        explain = functools.partial(visibility.explain, self._paths, conversation, Path(worker.launch.cwd), attempts)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EXPLAIN_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._explaining_thread, explain)
+        return []
 
     # Timers.
 
