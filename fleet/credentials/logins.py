@@ -74,9 +74,9 @@ class Logins:
         assert worker.subscription
         subscription = worker.subscription
         login_file = await self._read(subscription)
-        login_of(subscription.driver).install_token(
-            Path(subscription.file), login_file.stored, Path(subscription.folder)
-        )
+        # The supervisor waits for this, so it cannot delete the login folder meanwhile.
+        install = login_of(subscription.driver).install_token
+        await in_reserved_thread(install, Path(subscription.file), login_file.stored, Path(subscription.folder))
         remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
 
     async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:
@@ -95,7 +95,7 @@ class Logins:
             "rejected": rejected,
         }
         job_file = self._runtime / self._paths.name / f"{unit}.json"
-        write_atomically(job_file, json.dumps(job))
+        write_atomically(job_file, json.dumps(job), sync=False)
         properties = {
             "Description": f"agent-fleet: renewing the {worker.launch.title} login",
             "ExecStart": launch_command(self._paths, UnitModule.KEEPER, str(job_file)),

@@ -5,11 +5,28 @@ The variables may hold keys, so they are kept outside the database, in files tha
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from pathlib import Path
 
-from fleet.paths import FleetPaths, write_atomically
+from fleet.credentials.drafts import Draft, synced_draft
+from fleet.paths import FleetPaths
+
+
+class SyncedEnvironment(dict[str, str]):
+    """Holds variables that are on disk already, so that they can be saved once without waiting."""
+
+    def __init__(self, env: Mapping[str, str], draft: Draft) -> None:
+        super().__init__(env)
+        self.draft = draft
+
+
+@contextlib.asynccontextmanager
+async def synced_environment(paths: FleetPaths, env: Mapping[str, str]) -> AsyncIterator[SyncedEnvironment]:
+    """Get variables ready to be saved in the block. Entering it awaits, so check the records inside it."""
+    async with synced_draft(paths, json.dumps(dict(env))) as draft:
+        yield SyncedEnvironment(env, draft)
 
 
 class SavedEnvironments:
@@ -28,9 +45,9 @@ class SavedEnvironments:
         """Return the environments of the schedules, which have the schedules' names."""
         return cls(paths.state / "schedules")
 
-    def save(self, name: str, env: Mapping[str, str]) -> None:
+    def save(self, name: str, env: SyncedEnvironment) -> None:
         """Store an environment, in place of any earlier one of that name."""
-        write_atomically(self._file(name), json.dumps(dict(env)))
+        env.draft.move_to(self._file(name))
 
     def load(self, name: str) -> dict[str, str]:
         """Return a stored environment. This raises `OSError` or `ValueError` if its file is missing or damaged."""

@@ -17,7 +17,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 import tenacity
 
 from fleet import upgrade_guard
-from fleet.credentials.saved_environments import SavedEnvironments
+from fleet.credentials.saved_environments import SavedEnvironments, SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.inbox import InboxItem, is_worker_mailbox
 from fleet.model.job import Job, OpenQuestion, Step
@@ -133,14 +133,14 @@ class JobEngine:
         # These are apart from `running`, because the daemon need not stay for a job that waits for an answer.
         self._awaiting_answers: set[asyncio.Task[None]] = set()
 
-    def start(self, job: Job, env: Mapping[str, str]) -> Job:
+    def start(self, job: Job, env: SyncedEnvironment) -> Job:
         """Store a new job and run it. A repeated request gets the job that it started before."""
         if job.kind not in self._kinds:
             problem = f"there is no kind of job {job.kind!r}, only {', '.join(self._kinds)}"
             raise FleetError(ErrorCode.INTERNAL, problem, "this is a bug in agent-fleet: add the kind to JOB_KINDS")
         return self._store.jobs.get(job.id) or self.resume(job, env)
 
-    def resume(self, job: Job, env: Mapping[str, str]) -> Job:
+    def resume(self, job: Job, env: SyncedEnvironment) -> Job:
         """Store a job as active, and run it with these variables. Its finished steps are not repeated."""
         self._environments.save(job.id, env)
         job = job.model_copy(update={"state": "active", "reason": None, "ended_at": None, "questions": []})

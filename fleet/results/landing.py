@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from fleet.results.base import Result
-from fleet.results.views import CheckStatusView, WorkspaceView
+from fleet.results.views import CheckStatusView, PullRequestView, WorkspaceView
 from fleet.wire import Json
 
 
@@ -13,14 +13,6 @@ class CheckView(CheckStatusView):
     """Shows how one check of a landing ended, with its output."""
 
     output: str
-
-
-class PullRequestView(Result):
-    """Shows the pull request that a landing opened or updated."""
-
-    number: int
-    url: str
-    auto_merge: bool
 
 
 class LandingView(Result):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Literal
 
 from fleet.results.base import Result
+from fleet.results.landing import LandingView
 from fleet.results.views import MemberView, QuestionView, ReasonView, UsageView, WorkspaceView
-from fleet.wire import Json
 
 CheckStatus = Literal["ok", "warning", "failure"]
 
@@ -73,8 +73,7 @@ class PipelineRunView(PipelineRunSummary):
     workspace: WorkspaceView | None
     summary: str | None
     reply: str | None
-    # The stored result of its landing.
-    landing: Json | None
+    landing: LandingView | None
 
 
 class PipelineRunStatusResult(Result):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from fleet.results.base import Result
 from fleet.results.views import WorkerView
-from fleet.wire import Json
 
 
 class StopResult(Result):
@@ -34,9 +33,9 @@ class StoppedUnitsResult(Result):
 
 
 class ShutdownResult(Result):
-    """Says whether the fleet was running, and passes on the workers from the result of `stop --all`."""
+    """Says whether the fleet was running, and shows the workers that were stopped."""
 
-    workers: list[Json]
+    workers: list[WorkerView] | list[StoppedUnitView]
     was_running: bool
 
 

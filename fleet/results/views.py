@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from fleet.errors import ErrorCode
 from fleet.results.base import Result
-from fleet.wire import Json
 
 
 class ReasonView(Result):
@@ -73,6 +72,24 @@ class CheckStatusView(Result):
     exit_code: int
 
 
+class PullRequestView(Result):
+    """Shows the pull request that a landing opened or updated."""
+
+    number: int
+    url: str
+    auto_merge: bool
+
+
+class LastLandingView(Result):
+    """Shows how a workspace's last landing went. The outcome of one that failed is its error's code."""
+
+    mode: str
+    outcome: str
+    branch: str | None
+    commit: str | None
+    pull_request: PullRequestView | None
+
+
 class WorkspaceView(Result):
     """Shows a private workspace as it was at the end of its writers' last turn."""
 
@@ -90,8 +107,7 @@ class WorkspaceView(Result):
     deletions: int
     unlanded: list[str]
     checks: list[CheckStatusView]
-    # The stored result of its last landing.
-    landing: Json | None
+    landing: LastLandingView | None
 
 
 class MemberView(Result):

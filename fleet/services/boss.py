@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
@@ -81,7 +82,8 @@ class BossService:
         for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):
             request.warn(warning)
         params.start = await planning.fix_start(self._core, params, request.env)
-        job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=request.env)
+        async with synced_environment(self._core.paths, request.env) as env:
+            job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=env)
         self._timers.ensure_background_support(request.principal, request.send_progress)
         return self._show(job)
 
@@ -119,7 +121,8 @@ class BossService:
         """Accept the latest proof, and follow the run while it lands the work."""
         request.require_command("boss approve")
         check_timeout(timeout)
-        job = await self._decide(request, name, "approved", note=note, revision=revision)
+        async with synced_environment(self._core.paths, request.env) as env:
+            job = await self._decide(request, name, "approved", env=env, note=note, revision=revision)
         return await self._tracker.follow(request, job, self._show, detach=False, timeout=timeout)
 
     async def reject(
@@ -127,7 +130,8 @@ class BossService:
     ) -> BossRunResult:
         """Turn the latest proof down, and wait until the team has stopped."""
         request.require_command("boss reject")
-        job = await self._decide(request, name, "rejected", note=note, revision=revision)
+        async with synced_environment(self._core.paths, request.env) as env:
+            job = await self._decide(request, name, "rejected", env=env, note=note, revision=revision)
         return self._show(await self._tracker.until_stopped(request, job))
 
     async def cancel(self, request: RequestContext, name: str) -> BossRunResult:
@@ -146,13 +150,14 @@ class BossService:
     async def _renew_if_stale(self, request: RequestContext, job: Job) -> None:
         if not job.awaits_decision or (await boss.current_proof(self._core, job, request.env)).current:
             return
-        job = self._store.jobs[job.id]  # Another request may have decided or renewed during the snapshot.
-        if job.awaits_decision:
-            params = PipelineParams.of(job)
-            params.renewals += 1
-            job.params = params.model_dump()
-            job.resumed_at = request.sent_at
-            self._engine.resume(job, request.env)
+        async with synced_environment(self._core.paths, request.env) as env:
+            job = self._store.jobs[job.id]  # Another request may have decided or renewed meanwhile.
+            if job.awaits_decision:
+                params = PipelineParams.of(job)
+                params.renewals += 1
+                job.params = params.model_dump()
+                job.resumed_at = request.sent_at
+                self._engine.resume(job, env)
 
     async def _decide(
         self,
@@ -160,6 +165,7 @@ class BossService:
         name: str,
         state: Literal["approved", "rejected"],
         *,
+        env: SyncedEnvironment,
         note: str | None,
         revision: int | None,
     ) -> Job:
@@ -184,7 +190,7 @@ class BossService:
         with self._store.transaction():
             job = self._store.jobs.update(job.id, params=params.model_dump())
             if state == "approved":
-                self._engine.resume(job, request.env)
+                self._engine.resume(job, env)
             else:
                 self._engine.cancel(job, f"rejected by {caller.name}")
         self._access.dismiss(request, job.id, "notice")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
@@ -61,8 +62,9 @@ class DrainService:
                 request.warn("--role has no effect, because --pipeline takes its place")
             wanted = options.to_request(request, pipeline=pipeline, roles=[role], task=None)
             params = await self._params_for(request, wanted, workers)
-            same = self._tracker.find_same(request, "drain", params)
-            job = self._join(request, same) if same else self._start(request, job_id, params)
+            async with synced_environment(self._core.paths, request.env) as env:
+                same = self._tracker.find_same(request, "drain", params)
+                job = self._join(same, env) if same else self._start(request, job_id, params, env)
         self._timers.ensure_background_support(request.principal, request.send_progress)
 
         def show(job: Job) -> DrainResult:
@@ -92,7 +94,7 @@ class DrainService:
         start = await planning.fix_start(self._core, wanted, request.env)
         return DrainParams(**dict(wanted), workers=workers, start=start, default_pipeline=default.pipeline)
 
-    def _start(self, request: RequestContext, job_id: str, params: DrainParams) -> Job:
+    def _start(self, request: RequestContext, job_id: str, params: DrainParams, env: SyncedEnvironment) -> Job:
         job = Job(
             id=job_id,
             kind="drain",
@@ -102,15 +104,15 @@ class DrainService:
             params=params.model_dump(),
             started_at=request.sent_at,
         )
-        return self._engine.start(job, request.env)
+        return self._engine.start(job, env)
 
-    def _join(self, request: RequestContext, job: Job) -> Job:
+    def _join(self, job: Job, env: SyncedEnvironment) -> Job:
         """Return a drain that is under way. If it has waited for an answer, it now takes the newer tasks too."""
         params = DrainParams.of(job)
         if params.newest_task:
             params.newest_task = None
             job = self._store.jobs.update(job.id, params=params.model_dump())
             if job.state == "waiting":
-                job = self._engine.resume(job, request.env)
+                job = self._engine.resume(job, env)
             self._core.records.changes.notify(board.WATCHED)
         return job

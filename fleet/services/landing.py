@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import get_args
 
 from fleet.config.keys import Allowance
+from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
@@ -117,10 +118,11 @@ class LandingService:
     ) -> LandingResult:
         """Start a landing, or join the one that is under way, and return its result."""
         check_timeout(timeout)
-        if worker := self._store.worker(params.worker):
-            task = board.last_claimed_by(self._store, worker)
-            params.task = task.id if task else None
-        job = landing.start(self._engine, request.id, params, caller=request.principal, env=request.env)
+        async with synced_environment(self._core.paths, request.env) as env:
+            if worker := self._store.worker(params.worker):
+                task = board.last_claimed_by(self._store, worker)
+                params.task = task.id if task else None
+            job = landing.start(self._engine, request.id, params, caller=request.principal, env=env)
         request.note_job(job.parent or job.id)
         waiting = self._follow(request, job.id) if shows_progress else self._engine.until_at_rest(job.id)
         job = await request.within(timeout, waiting, _still_landing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job, Step
@@ -76,10 +77,11 @@ class PipelineService:
                 params.start = await planning.fix_start(self._core, params, request.env)
             if dry_run:
                 return PipelineRunResult(routes=routes)
-            # A repeat of this request, or another for the same work, may have started a run during the planning.
-            job = self._store.jobs.get(job_id) or self._tracker.find_same(request, "pipeline", params)
-            if job is None:
-                job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=request.env)
+            async with synced_environment(self._core.paths, request.env) as env:
+                # A repeat of this request, or another for the same work, may have started a run during the planning.
+                job = self._store.jobs.get(job_id) or self._tracker.find_same(request, "pipeline", params)
+                if job is None:
+                    job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=env)
             self._timers.ensure_background_support(request.principal, request.send_progress)
         result = await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
         return PipelineRunResult(run=result.run)
@@ -127,13 +129,14 @@ class PipelineService:
         if max_cost and _needs_restart(request, job):
             params.max_cost = max_cost
             await planning.plan(self._core, params, request.env)  # This refuses a harness that gives no prices.
+        async with synced_environment(self._core.paths, request.env) as env:
             job = self._tracker.find(job.id)  # Another request may have resumed it meanwhile.
             params = _params_to_resume(job)
-        if _needs_restart(request, job):
-            params.max_cost = max_cost or params.max_cost
-            job = self._restart(request, job, params)
-        elif max_cost and max_cost != params.max_cost:
-            request.warn(f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed")
+            if _needs_restart(request, job):
+                params.max_cost = max_cost or params.max_cost
+                job = self._restart(job, params, env)
+            elif max_cost and max_cost != params.max_cost:
+                request.warn(f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed")
         return await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
 
     def give_verdict(self, request: RequestContext, verdict: str, *, notes: str, flags: list[str]) -> VerdictResult:
@@ -159,7 +162,7 @@ class PipelineService:
             self._store.save_message(message)
         return VerdictResult(verdict=verdict.lower())
 
-    def _restart(self, request: RequestContext, job: Job, params: PipelineParams) -> Job:
+    def _restart(self, job: Job, params: PipelineParams, env: SyncedEnvironment) -> Job:
         """Run an ended job again, apart from its drain. Its failure's details say which steps are to be repeated."""
         with self._store.transaction():
             if task := self._store.tasks.get(params.board_task or ""):
@@ -171,7 +174,7 @@ class PipelineService:
             job.params = params.model_dump()
             job.parent = None
             job.resumed_at = time.time()
-            return self._engine.resume(job, request.env)
+            return self._engine.resume(job, env)
 
     def _claim_again(self, task: Task, job: Job, params: PipelineParams) -> None:
         """Give a run its task back, unless the run's work would then close a task that asks for something else."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 
-from fleet.credentials.saved_environments import SavedEnvironments
+from fleet.credentials.saved_environments import SavedEnvironments, synced_environment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine, as_fleet_error, stable_id
 from fleet.model.inbox import InboxItem
@@ -75,11 +75,12 @@ class ScheduleService:
         if start and start.target:  # With no branch checked out, it would start from the same commit for ever.
             schedule.start = start.model_dump(exclude={"warnings"})
         view = await self._view(schedule)  # This refuses a calendar that systemd cannot read.
-        if existing := self._store.schedules.get(name):
-            _check_is_the_same(existing, schedule)
-            schedule = existing.model_copy(update={"start": schedule.start})
-        self._environments.save(name, request.env)
-        self._store.schedules.save(schedule)
+        async with synced_environment(self._core.paths, request.env) as env:
+            if existing := self._store.schedules.get(name):
+                _check_is_the_same(existing, schedule)
+                schedule = existing.model_copy(update={"start": schedule.start})
+            self._environments.save(name, env)
+            self._store.schedules.save(schedule)
         self._timers.ensure_background_support(request.principal, request.send_progress)
         await self._timers.update_schedule_timers()
         return ScheduleResult(schedule=view)
@@ -147,16 +148,17 @@ class ScheduleService:
             params.start = Start.model_validate(schedule.start)
         elif params.worktree:
             params.start = await planning.fix_start(self._core, params, env)
-        # It may have been removed, replaced or due again while this waited.
-        current = self._store.schedules.get(schedule.id)
-        if current is None or current.request != schedule.request or current.last_run == job_id:
-            return
-        if current.last_run != schedule.last_run or self._has_open_run(current):
-            self._store.schedules.update(schedule.id, skipped=current.skipped + 1)
-            return
-        with self._store.transaction():
-            planning.start_run(self._engine, job_id, params, manager=current.manager, env=env)
-            self._store.schedules.update(schedule.id, last_run=job_id)
+        async with synced_environment(self._core.paths, env) as synced:
+            # It may have been removed, replaced or due again while this waited.
+            current = self._store.schedules.get(schedule.id)
+            if current is None or current.request != schedule.request or current.last_run == job_id:
+                return
+            if current.last_run != schedule.last_run or self._has_open_run(current):
+                self._store.schedules.update(schedule.id, skipped=current.skipped + 1)
+                return
+            with self._store.transaction():
+                planning.start_run(self._engine, job_id, params, manager=current.manager, env=synced)
+                self._store.schedules.update(schedule.id, last_run=job_id)
 
     def _has_open_run(self, schedule: Schedule) -> bool:
         last_run = self._store.jobs.get(schedule.last_run or "")

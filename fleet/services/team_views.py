@@ -9,6 +9,7 @@ from fleet.model.job import Job, OpenQuestion, Step
 from fleet.model.team import Task
 from fleet.model.usage import Usage
 from fleet.results.base import timestamp
+from fleet.results.landing import LandingView
 from fleet.results.pipelines import OpenQuestionView, PipelineRunSummary, PipelineRunView, StageView
 from fleet.results.tasks import TaskSummary, TaskView
 from fleet.services.views import reason_view, usage_view, workspace_view
@@ -59,7 +60,7 @@ def pipeline_run_view(store: Store, job: Job) -> PipelineRunView:
         workspace=workspace_view(workspace) if workspace else None,
         summary=result.get("summary"),
         reply=result.get("reply"),
-        landing=result.get("landing"),
+        landing=LandingView.from_stored(result["landing"]) if result.get("landing") else None,
     )
 
 

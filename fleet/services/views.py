@@ -15,6 +15,7 @@ from fleet.results.base import Result, timestamp
 from fleet.results.views import (
     CapabilitiesView,
     CheckStatusView,
+    LastLandingView,
     MemberView,
     MessageView,
     QuestionView,
@@ -109,7 +110,7 @@ def workspace_view(workspace: Workspace) -> WorkspaceView:
         deletions=work.deletions if work else 0,
         unlanded=workspace.unlanded_work,
         checks=[CheckStatusView(command=check.command, exit_code=check.exit_code) for check in workspace.checks],
-        landing=workspace.landing,
+        landing=LastLandingView.model_validate(workspace.landing) if workspace.landing else None,
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection
 
-from fleet.credentials import environment
+from fleet.credentials import drafts, environment
 from fleet.launch import checkouts
 from fleet.model.states import ENDED, State
 from fleet.model.workspace import Workspace
@@ -19,6 +19,7 @@ from fleet.workers.records import Records
 async def recover(core: Core) -> None:
     """Rebuild the records that the database has lost, and delete what ended runs have left. Nothing is served yet."""
     records, paths = core.records, core.paths
+    drafts.delete_drafts(paths)
     runs_by_spawn = records.store.live_runs()
     runs_by_spawn |= _restore_workers(records, paths, runs_by_spawn)
     _stop_revoked_workers(records, paths, runs_by_spawn)

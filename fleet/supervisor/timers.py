@@ -16,7 +16,7 @@ class Timers:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._scheduling = asyncio.Lock()
+        self._installing = asyncio.Lock()
         # No config has this value, so the first call always sets the timer.
         self._cleanup_minutes: float | None = 0
         self._has_warned_of_logout = False
@@ -35,12 +35,16 @@ class Timers:
         minutes = config.cleanup_timer_minutes if config.cleanup_timer_enabled else None
         if minutes != self._cleanup_minutes and not core.paths.is_temporary:
             self._cleanup_minutes = minutes
-            in_the_background(core.runner.set_cleanup_timer(minutes))
+            in_the_background(self._set_cleanup_timer(minutes))
             if core.records.store.schedules.all():  # A shutdown has stopped their timers.
                 in_the_background(self.update_schedule_timers())
 
     async def update_schedule_timers(self) -> None:
         """Give each stored schedule a timer, and remove the timers of deleted schedules."""
-        async with self._scheduling:
+        async with self._installing:
             calendars = {each.id: each.calendar for each in self._core.records.store.schedules.all()}
             await self._core.runner.set_schedule_timers(calendars)
+
+    async def _set_cleanup_timer(self, minutes: float | None) -> None:
+        async with self._installing:  # Two changes of the config must reach the timer's files in order.
+            await self._core.runner.set_cleanup_timer(minutes)

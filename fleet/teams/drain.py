@@ -7,6 +7,7 @@ import sqlite3
 
 import fleet.old_daemon  # noqa: F401
 from fleet.accepted_work import Postponed
+from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
 from fleet.model.job import Job
@@ -136,15 +137,16 @@ class _Drain:
         params.board_task = task.id
         params.start = self.params.start
         routes = await planning.plan(context.core, params, context.env)
-        if not self._may_still_take(task):
-            return
-        for warning in planning.warnings_of(routes):
-            context.warn(warning)
-        with self.store.transaction():
-            board.claim(self.store, task, Claim(by=self.job.id, job=job_id))
-            planning.start_run(
-                context.engine, job_id, params, manager=self.job.manager, env=context.env, parent=self.job.id
-            )
+        async with synced_environment(context.core.paths, context.env) as env:
+            if not self._may_still_take(task):
+                return
+            for warning in planning.warnings_of(routes):
+                context.warn(warning)
+            with self.store.transaction():
+                board.claim(self.store, task, Claim(by=self.job.id, job=job_id))
+                planning.start_run(
+                    context.engine, job_id, params, manager=self.job.manager, env=env, parent=self.job.id
+                )
 
     def _params_for(self, task: Task, job_id: str) -> PipelineParams:
         """Return the parameters of a task's run. The task's own role, pipeline and harness replace the drain's."""

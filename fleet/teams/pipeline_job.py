@@ -8,6 +8,7 @@ import sqlite3
 from collections import Counter
 from dataclasses import replace
 
+from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
@@ -342,9 +343,8 @@ class _Pipeline:
             task=params.board_task,
             tree=self.approved_tree,
         )
-        job = landing.start(
-            context.engine, attempt_id, wanted, caller=context.caller, env=context.env, parent=self.job_id
-        )
+        async with synced_environment(context.core.paths, context.env) as env:
+            job = landing.start(context.engine, attempt_id, wanted, caller=context.caller, env=env, parent=self.job_id)
         job = await context.engine.until_at_rest(job.id)
         if job.questions:
             raise Pause(job.result["summary"], job.questions)

@@ -13,6 +13,7 @@ from pathlib import Path
 from fleet.accepted_work import for_thread
 from fleet.background import in_reserved_thread
 from fleet.config.keys import MODES, split_mode
+from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
 from fleet.launch import checkouts
@@ -168,7 +169,7 @@ def start_run(
     params: PipelineParams,
     *,
     manager: str,
-    env: Mapping[str, str],
+    env: SyncedEnvironment,
     parent: str | None = None,
 ) -> Job:
     """Start the job that runs a pipeline. `parent` is the id of the drain that it works for, if there is one."""

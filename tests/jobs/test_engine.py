@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
@@ -24,7 +25,8 @@ def run_job(services, function):
     engine = JobEngine(services.core, {"own": function})
 
     async def run():
-        engine.start(a_job(services, "own"), services.env)
+        async with synced_environment(services.paths, services.env) as env:
+            engine.start(a_job(services, "own"), env)
         return await engine.until_at_rest("new")
 
     return services.run(run())

@@ -7,8 +7,9 @@ import contextlib
 from fleet.client import Client
 from fleet.commands.registry import command
 from fleet.errors import DAEMON_FAULTS, FleetError
-from fleet.results.stopping import ShutdownResult, UninstallResult
-from fleet.wire import OPERATOR, Json
+from fleet.results.stopping import ShutdownResult, StoppedUnitView, UninstallResult
+from fleet.results.views import WorkerView
+from fleet.wire import OPERATOR
 
 
 @command("shutdown", where="here", served="people", destroys=True)
@@ -35,18 +36,18 @@ def _take_down(client: Client, *, with_timer: bool) -> ShutdownResult:
     client.manager = OPERATOR
     # A hibernated worker needs nothing to be running.
     has_workers = was_running or any(client.paths.spawn_folder("").glob("*"))
-    stopped = _stop_all(client) if has_workers else None
+    stopped = _stop_all(client) if has_workers else []
     with contextlib.suppress(FleetError):
         if client.daemon_is_running():
             client.call("wind-down", {})
     if has_workers or (with_timer and not client.user_manager.private):
         client.take_down(with_timer=with_timer)
-    return ShutdownResult(workers=stopped["workers"] if stopped else [], was_running=was_running)
+    return ShutdownResult(workers=stopped, was_running=was_running)
 
 
-def _stop_all(client: Client) -> Json | None:
+def _stop_all(client: Client) -> list[WorkerView] | list[StoppedUnitView]:
     try:
-        return client.call("stop", {"all": True})
+        answer = client.call("stop", {"all": True})
     except FleetError as error:
         if error.code not in DAEMON_FAULTS:
             raise
@@ -54,4 +55,9 @@ def _stop_all(client: Client) -> Json | None:
         from fleet.maintenance.stop_fallback import stop_through_systemd
 
         client.on_note({"warning": f"{error.message}\nThe command asks systemd directly instead."})
-        return stop_through_systemd(client, all=True).to_json()
+        return stop_through_systemd(client, all=True).workers
+    workers = answer["workers"] if answer else []
+    try:
+        return [WorkerView.model_validate(worker) for worker in workers]
+    except TypeError:  # A daemon of a later release may show more, and that must not keep the fleet from ending.
+        return [StoppedUnitView(id=each["id"], unit=each["unit"], state=each["state"]) for each in workers]
