@@ -12,7 +12,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
 from fleet.runner.local.packages import packages
-from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises, sockets
+from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises, sockets, visibility
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
@@ -151,6 +151,12 @@ class RunSandbox:
             exits=exits,
         )
 
+    def shows(self, path: Path) -> bool:
+        """Return whether the worker can read what a path of the host leads to."""
+        target = path.resolve()
+        nearest = next((each for each in (target, *target.parents) if each in self._mounts), None)
+        return nearest is None or self._mounts[nearest] is not plan.Access.HIDDEN
+
     def default_environment(self) -> dict[str, str]:
         """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
@@ -194,6 +200,7 @@ class RunSandbox:
                 alias.symlink_to(path)
         for path, copy in self._copies.items():
             copy.write_text(self._cleaned[path])
+        visibility.save(self._folders.home, self._mounts, self._host, self._bounds)
 
     def _survey(self, runtime: Path, needs: Needs) -> Surroundings:
         folders, launch = self._folders, self._launch
