@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import fnmatch
+import re
+import string
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fleet.config.syntax import shipped
 from fleet.wire import Json
+
+_KEY_NAME = re.compile(r"(KEY|_TOKEN|_PAT|_CREDENTIALS)(_|$)")
 
 
 class CredentialSource(NamedTuple):
@@ -52,11 +56,10 @@ def find_endpoints(
     whose key or login the harness has stored; for any other, the caller's variables are searched. If `chosen` names
     no provider, the harness may use any that is configured or has a credential, so all of those are returned.
     """
-    if chosen and (chosen in _providers() or chosen in configured):
+    if chosen and (chosen in known_providers() or chosen in configured):
         names = [chosen]
     else:
-        with_variables = [name for name in _providers() if _variables_of(name, env)]
-        names = list(dict.fromkeys([*configured, *credentials, *with_variables]))
+        names = list(dict.fromkeys([*configured, *credentials, *providers_set_up_in(env)]))
     endpoints = []
     for name in names:
         credential = credentials.get(name) or _key_variable(name, env)
@@ -67,13 +70,15 @@ def find_endpoints(
 
 def provider_urls(name: str, env: Mapping[str, str], *, own_url: str | None, is_subscription: bool) -> list[str]:
     """Return a provider's URLs: the one in the user's settings, the one in its URL variable, or else its usual ones."""
-    provider = _providers().get(name, {})
+    provider = known_providers().get(name, {})
     if url := own_url or env.get(provider.get("urlVariable", "")):
         return [url]
     hosts = provider.get("hosts", [])
     if is_subscription:
         hosts = provider.get("subscriptionHosts", hosts)
-    return [f"https://{host}" for host in hosts]
+    templates = (string.Template(host) for host in hosts)
+    filled = (each.substitute(env) for each in templates if all(map(env.get, each.get_identifiers())))
+    return list(dict.fromkeys(host if "://" in host else f"https://{host}" for host in filled))
 
 
 def subscription_sources(file: Path, providers: Iterable[str]) -> dict[str, CredentialSource]:
@@ -81,19 +86,33 @@ def subscription_sources(file: Path, providers: Iterable[str]) -> dict[str, Cred
     return {provider: CredentialSource("subscription", provider, file) for provider in providers}
 
 
-def _key_variable(provider: str, env: Mapping[str, str]) -> CredentialSource:
-    """Find the variable that holds a provider's key. Its other variables hold settings, such as a URL or a region."""
-    for name in _variables_of(provider, env):
-        if env[name] and (name.endswith(("_KEY", "_TOKEN")) or "_BEARER_TOKEN_" in name):
-            return CredentialSource("variable", name)
-    return UNKNOWN_CREDENTIAL
-
-
-def _variables_of(provider: str, env: Mapping[str, str]) -> list[str]:
-    patterns = _providers().get(provider, {}).get("variables", [])
-    return [name for pattern in patterns for name in sorted(fnmatch.filter(env, pattern))]
-
-
-def _providers() -> dict[str, Json]:
+def known_providers() -> dict[str, Json]:
+    """Return the entries of harnesses/shared/providers.yaml."""
     providers: dict[str, Json] = shipped("harnesses", "shared/providers")
     return providers
+
+
+def providers_set_up_in(env: Mapping[str, str]) -> list[str]:
+    """Return the providers whose key or URL is in one of the variables that every worker gets."""
+    return [
+        name
+        for name, provider in known_providers().items()
+        if any(is_key(each) or each == provider.get("urlVariable") for each in variables_of(name, env, "variables"))
+    ]
+
+
+def variables_of(provider: str, env: Mapping[str, str], group: Literal["variables", "variablesInUse"]) -> list[str]:
+    """Return the names of the variables that are set, out of one of a provider's two groups."""
+    patterns = known_providers().get(provider, {}).get(group, [])
+    names = (name for pattern in patterns for name in (fnmatch.filter(env, pattern) if "*" in pattern else [pattern]))
+    return [name for name in names if env.get(name)]
+
+
+def is_key(variable: str) -> bool:
+    """Return whether a provider's variable gives access. The others hold settings, such as a URL or a region."""
+    return bool(_KEY_NAME.search(variable))
+
+
+def _key_variable(provider: str, env: Mapping[str, str]) -> CredentialSource:
+    names = [*sorted(variables_of(provider, env, "variables")), *variables_of(provider, env, "variablesInUse")]
+    return next((CredentialSource("variable", name) for name in names if is_key(name)), UNKNOWN_CREDENTIAL)

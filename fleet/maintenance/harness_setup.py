@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from fleet.config.syntax import shipped
+from fleet.drivers.endpoints import known_providers, variables_of
 from fleet.drivers.manager_setup import ManagerSetup, OwnFile, Setting
 from fleet.entry_points import OUR_COMMAND
 from fleet.errors import ErrorCode, FleetError, unknown
@@ -160,5 +161,7 @@ def _variables_to_forward(settings: Settings, env: Mapping[str, str]) -> list[st
         for path in expand(harness.settings_files, user_home(env)):
             patterns += _VARIABLE_REFERENCE.findall(read_small_file(harness_folder(harness, env) / path))
     exact_names = {name for name in patterns if "*" not in name}
+    # There are hundreds of these, so only those that are set are forwarded.
+    patterns += [name for provider in known_providers() for name in variables_of(provider, env, "variablesInUse")]
     set_now = {name for name in env if matches(name, patterns)}
     return sorted(exact_names | set_now)

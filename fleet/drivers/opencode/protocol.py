@@ -55,7 +55,7 @@ class Protocol(Driver):
 
     def arguments(self) -> list[str]:
         """Return the arguments that start the server on loopback."""
-        # ShimApi 0 means 4096 or, if that is taken, any other. OpenCode prints which.
+        # Port 0 means 4096 or, if that is taken, any other. OpenCode prints which.
         return ["serve", "--hostname", "127.0.0.1", "--port", "0", "--print-logs", "--log-level", "ERROR"]
 
     def interactive(self) -> Interactive:
@@ -350,7 +350,8 @@ class Protocol(Driver):
             if self._is_new(part["id"]):
                 self.report_tool_start(part["id"], part["tool"], state["input"])
             if state["status"] != "running" and self._is_new(f"{part['id']} ended"):
-                self.report_tool_end(part["id"], state["status"] == "error", state.get("output") or state.get("error"))
+                failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
+                self.report_tool_end(part["id"], failed, state.get("output") or state.get("error"))
 
     def _is_new(self, key: str) -> bool:
         """Return whether this key is seen for the first time, and remember it."""

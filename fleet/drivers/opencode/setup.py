@@ -11,8 +11,9 @@ from typing import Any
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge, parse_json
-from fleet.drivers.endpoints import CredentialSource, find_endpoints, subscription_sources
+from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.opencode import login
+from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
 from fleet.wire import Json
 
@@ -24,6 +25,14 @@ _OWN_VARIABLES = (
     "XDG_CONFIG_HOME",
     *_XDG_FOLDERS,
 )
+
+# The option that decides a provider's host, and the variable that does the same.
+_HOST_OPTIONS = {
+    "amazon-bedrock": ("region", "AWS_REGION"),
+    "azure": ("resourceName", "AZURE_RESOURCE_NAME"),
+    "google-vertex": ("location", "GOOGLE_VERTEX_LOCATION"),
+    "google-vertex-anthropic": ("location", "VERTEX_LOCATION"),
+}
 
 _TOOLS = {
     "fs_read": "read",
@@ -154,23 +163,43 @@ def _carry_login(setup: WorkerSetup, file: Path, config: Json, configured_keys: 
     stored = read_json(file)
     subscriptions = subscription_sources(file, login.tokens(stored))
     stored_keys = {name: CredentialSource("file", name, file) for name in stored}
-    urls = {
-        name: provider.get("options", {}).get("baseURL") or provider.get("api")
-        for name, provider in config.get("provider", {}).items()
-    }
-    model = setup.model or config.get("model", "")
-    setup.endpoints = find_endpoints(
-        setup.caller_env,
-        chosen=model.partition("/")[0],
-        configured=dict.fromkeys(stored) | urls,
-        credentials=stored_keys | configured_keys | subscriptions,
-    )
+    credentials = stored_keys | configured_keys | subscriptions
+    use_providers(setup, _provider_settings(setup, config, stored, credentials))
     if subscriptions:
         setup.use_subscription(file)
         target = setup.login_folder / "auth.json"
     else:
         target = setup.write("stored-keys.json", json.dumps(stored))
     setup.links["../data/opencode/auth.json"] = target
+
+
+def _provider_settings(
+    setup: WorkerSetup, config: Json, stored: Json, credentials: dict[str, CredentialSource]
+) -> ProviderSettings:
+    """Describe the providers that the user's config and stored keys name."""
+    providers = config.get("provider", {})
+    urls = dict.fromkeys(stored)
+    variables = {}
+    for name in (*stored, *providers):
+        options = {**stored.get(name, {}).get("metadata", {}), **providers.get(name, {}).get("options", {})}
+        urls[name] = options.get("endpoint") or options.get("baseURL") or providers.get(name, {}).get("api")
+        if name in _HOST_OPTIONS and (value := options.get(_HOST_OPTIONS[name][0])):
+            variables[_HOST_OPTIONS[name][1]] = value
+    agents = config.get("agent", {})
+    main_agent = agents.get(setup.role.native_agent or config.get("default_agent", "build"), {})
+    default = (main_agent.get("model") or config.get("model", "")).partition("/")[0]
+    subagents = (agent for agent in agents.values() if agent is not main_agent and agent.get("mode") != "primary")
+    other_models = [agent["model"] for agent in subagents if agent.get("model")]
+    recent = [model["providerID"] for model in setup.options["recentModels"]]
+    return ProviderSettings(
+        default=default or None,
+        configured=urls,
+        credentials=credentials,
+        also_used=[model.partition("/")[0] for model in other_models],
+        likely=recent[:1],
+        variables=variables,
+        key_variables={name: provider.get("env", []) for name, provider in providers.items()},
+    )
 
 
 def _carry_packages(setup: WorkerSetup) -> None:

@@ -9,9 +9,10 @@ import shlex
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers.endpoints import CredentialSource, find_endpoints, subscription_sources
+from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.pi import login
 from fleet.drivers.pi.protocol import UPGRADE
+from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
@@ -40,8 +41,7 @@ def configure_worker(setup: WorkerSetup) -> None:
         settings[kind] = [_carry_resource(setup, entry) for entry in settings[kind]]
     setup.options["defaultModel"] = settings.get("defaultModel")
     setup.write("settings.json", json.dumps(settings))
-    provider = setup.model.partition("/")[0] if setup.model else settings.get("defaultProvider")
-    _carry_providers(setup, provider)
+    _carry_providers(setup, settings.get("defaultProvider"))
     _carry_role(setup)
     if setup.instructions:
         setup.options["instructionsFile"] = str(setup.write("fleet-instructions.txt", setup.instructions))
@@ -98,7 +98,7 @@ def _carry_resource(setup: WorkerSetup, entry: str | Json) -> str | Json:
     return f"{sign}{path.resolve()}"
 
 
-def _carry_providers(setup: WorkerSetup, chosen: str | None) -> None:
+def _carry_providers(setup: WorkerSetup, default: str | None) -> None:
     """Give the worker the user's keys, subscriptions and own providers, and find its model's endpoints."""
     models_file = setup.source / "models.json"
     auth_file = setup.source / "auth.json"
@@ -114,9 +114,18 @@ def _carry_providers(setup: WorkerSetup, chosen: str | None) -> None:
         for name, provider in providers.items()
         if provider.get("apiKey")
     }
-    credentials |= {name: _key_source(entry.get("key"), f"{name}.key", auth_file) for name, entry in keys.items()}
-    setup.endpoints = find_endpoints(
-        setup.caller_env, chosen=chosen, configured=dict.fromkeys(keys) | urls, credentials=credentials | subscriptions
+    credentials |= {
+        name: _key_source(entry["key"], f"{name}.key", auth_file) for name, entry in keys.items() if entry.get("key")
+    }
+    stored_variables = {name: value for entry in keys.values() for name, value in entry.get("env", {}).items()}
+    use_providers(
+        setup,
+        ProviderSettings(
+            default=default,
+            configured=dict.fromkeys(keys) | urls,
+            credentials=credentials | subscriptions,
+            variables=stored_variables,
+        ),
     )
 
     models = _carry_keys(setup, models)

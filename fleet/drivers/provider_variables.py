@@ -1,0 +1,106 @@
+"""Gives a worker the variables of the providers that its model needs, and of no others."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.drivers.endpoints import (
+    CredentialSource,
+    find_endpoints,
+    is_key,
+    known_providers,
+    providers_set_up_in,
+    variables_of,
+)
+from fleet.drivers.worker_setup import WorkerSetup
+
+
+class ProviderSettings(NamedTuple):
+    """Holds what the user's own settings for a harness say about providers."""
+
+    # The provider of the model that the harness uses when the spawn names none.
+    default: str | None = None
+    # The providers in the settings, each with its own URL or None.
+    configured: Mapping[str, str | None] = {}
+    # The providers whose key or login the harness has stored.
+    credentials: Mapping[str, CredentialSource] = {}
+    # The providers that are used beside the main one, as by subagents.
+    also_used: Sequence[str] = ()
+    # The providers that the harness tries first if there is no default.
+    likely: Sequence[str] = ()
+    # Settings that stand in for a variable in a provider's hosts, such as a region.
+    variables: Mapping[str, str] = {}
+    # By provider, the further variables from which the settings take its key.
+    key_variables: Mapping[str, Sequence[str]] = {}
+
+
+def use_providers(setup: WorkerSetup, settings: ProviderSettings) -> None:
+    """Set the worker's endpoints, and pass it the variables of the providers that are in use."""
+    known = {*known_providers(), *settings.configured}
+    requested = setup.model.partition("/")[0] if setup.model else settings.default
+    if requested in known:
+        in_use, reachable = [requested], [requested]
+    else:  # The harness will choose among the providers for which it has a key.
+        in_use = [name for name in (settings.default, *settings.likely, *settings.configured) if name in known]
+        with_keys = [*settings.credentials, *providers_set_up_in(setup.caller_env)]
+        in_use = in_use if in_use or with_keys else _guess_providers(setup)
+        reachable = [*in_use, *with_keys]
+    also_used = [name for name in settings.also_used if name in known]
+
+    env = {**setup.caller_env, **settings.variables}
+    setup.endpoints = []
+    for name in dict.fromkeys([*reachable, *also_used]):
+        setup.endpoints += find_endpoints(
+            env, chosen=name, configured={name: settings.configured.get(name)}, credentials=settings.credentials
+        )
+    for name in dict.fromkeys([*in_use, *also_used]):
+        _pass_variables(setup, name, settings)
+
+
+def _guess_providers(setup: WorkerSetup) -> list[str]:
+    """Return the providers that a harness with no other key would find in the caller's variables, and say so."""
+    keys = {
+        name: list(filter(is_key, variables_of(name, setup.caller_env, "variablesInUse")))
+        for name, provider in known_providers().items()
+        if not provider.get("mustBeNamed")
+    }
+    if names := sorted({name for of_provider in keys.values() for name in of_provider}):
+        setup.warnings.append(
+            f"no provider is chosen, so the worker gets {', '.join(names)}: choose one with --model PROVIDER/MODEL"
+        )
+    return [provider for provider in keys if keys[provider]]
+
+
+def _pass_variables(setup: WorkerSetup, provider: str, settings: ProviderSettings) -> None:
+    """Pass one provider's variables. Its keys are left out if it has another, since they may open a whole account."""
+    entry = known_providers().get(provider, {})
+    names = variables_of(provider, setup.caller_env, "variablesInUse")
+    keys = list(filter(is_key, names))
+    usual_variables = variables_of(provider, setup.caller_env, "variables")
+    granted = variables_of(provider, setup.granted_env, "variablesInUse")
+    if provider in settings.credentials or any(map(is_key, [*usual_variables, *granted])):
+        names = [name for name in names if name not in keys]
+    elif keys and not _is_users_choice(setup, provider, settings):
+        flags = " ".join(f"--env {name}" for name in keys)
+        setup.warnings.append(f"your own settings do not name the provider {provider}, so its key needs {flags}")
+        names = [name for name in names if name not in keys]
+    elif not keys and "loginFolder" in entry:
+        problem = f"the provider {provider} has no key in your variables, and cannot use your login"
+        setup.expect_shown(setup.home / entry["loginFolder"], problem)
+    names += settings.key_variables.get(provider, [])
+    names = [name for name in names if name not in setup.granted_env and name not in setup.role.env]
+    setup.pass_env(names)
+    for name in names:
+        if name.endswith(("_FILE", "_CREDENTIALS")) and setup.env.get(name, "").startswith("/"):
+            setup.show(Path(setup.env[name]))
+            setup.expect_shown(Path(setup.env[name]), f"the provider {provider} cannot read {name}")
+
+
+def _is_users_choice(setup: WorkerSetup, provider: str, settings: ProviderSettings) -> bool:
+    """Return whether the user has chosen a provider. A worker could choose one only to have its keys handed over."""
+    if provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
+        return True
+    is_from_repository = setup.role.untrusted and bool(setup.role.model or setup.role.provider)
+    return not (is_from_repository or known_providers()[provider].get("mustBeNamed"))
