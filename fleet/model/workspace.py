@@ -51,6 +51,8 @@ class Work(BaseModel):
     changed_ignored_copies: list[str] = []
     # Whether the diff that was made with this snapshot starts from the last landing.
     is_diff_since_landing: bool = False
+    # Whether the workspace is still the sparse checkout that it was given, and every change lies inside that.
+    is_within_sparse_checkout: bool = False
 
     @property
     def warnings(self) -> list[str]:
@@ -76,6 +78,14 @@ class Check(BaseModel):
     counts: bool = True
 
 
+class SparseCheckout(BaseModel):
+    """Says which files of a commit are checked out."""
+
+    # The text of git's `info/sparse-checkout`.
+    patterns: str
+    is_cone: bool
+
+
 class Workspace(Row):
     """Records a private workspace, its last snapshot, and what has been landed from it."""
 
@@ -88,6 +98,8 @@ class Workspace(Row):
     network: Network
     # The user's commits that it has been given, oldest first. They are kept from `git gc`.
     bases: list[str]
+    # The sparse checkout that the user had when it was made.
+    sparse: SparseCheckout | None = None
     # These count its writers' turns: all of them, and those before the last snapshot.
     changes: int = 0
     seen: int = 0
@@ -121,6 +133,11 @@ class Workspace(Row):
     def group_key(self) -> str:
         """Return the owner's id, by which the store groups workspaces."""
         return self.checkout.owner
+
+    @property
+    def sparse_for_work(self) -> SparseCheckout | None:
+        """Return the sparse checkout in which its work can be checked or restored, or None if it needs every file."""
+        return self.sparse if self.work and self.work.is_within_sparse_checkout else None
 
     @property
     def has_stale_snapshot(self) -> bool:

@@ -5,11 +5,14 @@ Git itself is not run: a worker may have written the config that git would obey.
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.paths import read_small_file
+
+_BARE_METADATA = ("HEAD", "config", "hooks", "info", "modules", "objects", "packed-refs", "refs", "worktrees")
 
 
 class Repository(NamedTuple):
@@ -24,15 +27,35 @@ class Repository(NamedTuple):
 
 def find_repository(folder: Path, home: Path) -> Repository | None:
     """Return the repository that holds a folder, unless that repository holds the whole home."""
-    for root in (folder, *folder.parents):
-        if home.is_relative_to(root):
-            return None  # A repository of dotfiles doesn't make the home a project.
+    # A repository of dotfiles doesn't make the home a project.
+    roots = [root for root in (folder, *folder.parents) if not home.is_relative_to(root)]
+    for root in roots:
         marker = root / ".git"
         if marker.is_dir() and not marker.is_symlink():
-            return Repository(root, marker, [marker, *_submodule_markers(root)])
+            return Repository(root, marker, [marker, *_submodule_markers(root), *_worktree_markers(root, marker)])
         if marker.exists():
             return _linked(root, marker)
-    return None
+    # This comes last, since a bare repository inside a checkout is only a part of that checkout's files.
+    return next((_bare(root) for root in roots if _is_git_folder(root)), None)
+
+
+def _is_git_folder(folder: Path) -> bool:
+    return os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects") and os.path.isdir(folder / "refs")
+
+
+def _bare(root: Path) -> Repository:
+    """Describe a bare repository. Its worktrees may lie inside it, so only git's own entries count as metadata."""
+    entries = [root / name for name in _BARE_METADATA]
+    metadata = [path for path in entries if path.exists() and not path.is_symlink()]
+    return Repository(root, root, [*metadata, *_worktree_markers(root, root)])
+
+
+def _worktree_markers(root: Path, common: Path) -> list[Path]:
+    """Return the `.git` file of each linked worktree that lies inside `root`."""
+    named = (file.parent / read_small_file(file).strip() for file in common.glob("worktrees/*/gitdir"))
+    markers = (Path(os.path.normpath(marker)) for marker in named)
+    inside = (marker for marker in markers if marker.name == ".git" and root in marker.parent.parents)
+    return [marker for marker in inside if os.path.isfile(marker) and marker.resolve() == marker]
 
 
 def _linked(root: Path, marker: Path) -> Repository:
@@ -46,7 +69,7 @@ def _linked(root: Path, marker: Path) -> Repository:
     if not (own / "HEAD").is_file() or not (points_back or own.is_relative_to(root)):
         return Repository(root, marker, markers)
     common = own.parent.parent if (own / "commondir").is_file() and own.parent.name == "worktrees" else own
-    return Repository(root, common, [*markers, common])
+    return Repository(root, common, [*markers, common, *_worktree_markers(root, common)])
 
 
 def _submodule_markers(root: Path) -> list[Path]:

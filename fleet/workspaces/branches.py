@@ -166,7 +166,4 @@ def _is_being_rebased(git: Git, ref: str) -> bool:
 
 def _checkout_of(git: Git, ref: str) -> Git | None:
     """Return git for the working tree in which this branch is checked out."""
-    if _is_on(git, ref) and git("rev-parse", "--is-inside-work-tree") == "true":
-        return git
-    folder = os.fsdecode(git.raw("for-each-ref", "--format=%(worktreepath)", ref)).removesuffix("\n")
-    return Git(folder, git.env) if folder and os.path.lexists(f"{folder}/.git") else None
+    return git if _is_on(git, ref) and git.has_working_tree() else git.worktree_of(ref)

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from fleet.model.launch import Checkout
-from fleet.model.workspace import Workspace
+from fleet.model.workspace import SparseCheckout, Workspace
 from fleet.paths import read_small_file, user_home
 from fleet.sandbox import gitconfig
 from fleet.sandbox.git import find_repository
 from fleet.shim.snapshot.ignored import BASELINE_FILE, Baseline
-from fleet.workspaces import filters
+from fleet.workspaces import filters, sparse
+from fleet.workspaces.copying import Copier
 from fleet.workspaces.git import GITLINK, Git
 from fleet.workspaces.source import source_git
 
@@ -29,9 +28,16 @@ _NO_SETTINGS = {
 }
 
 
-def fill(checkout: Checkout, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]) -> list[str]:
-    """Make the clone at its base, and return any warnings. This sets `checkout.borrowed`."""
-    return _fill(checkout, checkout.base, remotes=remotes, copies=copies, env=env)
+def fill(
+    checkout: Checkout,
+    *,
+    remotes: Mapping[str, str],
+    copies: list[str],
+    env: Mapping[str, str],
+    part: SparseCheckout | None = None,
+) -> list[str]:
+    """Make the clone at its base, or only that `part` of it, and return any warnings. This sets `checkout.borrowed`."""
+    return _fill(checkout, checkout.base, part=part, remotes=remotes, copies=copies, env=env)
 
 
 def fill_again(
@@ -39,7 +45,8 @@ def fill_again(
 ) -> list[str]:
     """Make the clone as its last snapshot shows it, with the same commits and the same uncommitted files."""
     assert workspace.work
-    warnings = _fill(workspace.checkout, workspace.work.snapshot, remotes=remotes, copies=copies, env=env)
+    part = workspace.sparse_for_work
+    warnings = _fill(workspace.checkout, workspace.work.snapshot, part=part, remotes=remotes, copies=copies, env=env)
     clone = _clone_git(workspace.checkout, env)
     clone("reset", "--quiet", workspace.work.head)
     clone("update-ref", "refs/agent-fleet/base", workspace.checkout.base)
@@ -51,18 +58,25 @@ def fill_again(
 
 
 def _fill(
-    checkout: Checkout, commit: str, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+    checkout: Checkout,
+    commit: str,
+    *,
+    part: SparseCheckout | None,
+    remotes: Mapping[str, str],
+    copies: list[str],
+    env: Mapping[str, str],
 ) -> list[str]:
     source = source_git(checkout, env)
     clone = _clone_git(checkout, env)
     checkout.borrowed = []
-    warnings = _borrow(checkout, source=source, git_folder=Path(checkout.repository), clone=clone, commit=commit)
+    git_folder = Path(checkout.repository)
+    warnings = _borrow(checkout, source=source, git_folder=git_folder, clone=clone, commit=commit, part=part)
     clone("switch", "--quiet", "--create", checkout.branch)
     if checkout.target:
         clone("update-ref", f"refs/remotes/origin/{checkout.target}", checkout.base)
     for name, url in remotes.items():
         clone("remote", "add", "--", name, url)
-    return [*warnings, *_copy_files(copies, source=source.folder, clone=clone.folder)]
+    return [*warnings, *_copy_files(copies, source=source.folder, clone=clone)]
 
 
 def _clone_git(checkout: Checkout, env: Mapping[str, str]) -> Git:
@@ -85,7 +99,9 @@ def git_folder_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) 
     return found.common if found and found.root == folder and common in found.common.parents else None
 
 
-def _borrow(checkout: Checkout, *, source: Git, git_folder: Path, clone: Git, commit: str) -> list[str]:
+def _borrow(
+    checkout: Checkout, *, source: Git, git_folder: Path, clone: Git, commit: str, part: SparseCheckout | None
+) -> list[str]:
     """Check a commit out in a new repository that borrows from `git_folder`, and do the same for its submodules."""
     source.pin(checkout.id, commit)
     warnings = []
@@ -109,18 +125,22 @@ def _borrow(checkout: Checkout, *, source: Git, git_folder: Path, clone: Git, co
         clone("config", key, value)
     filter_names = filters.configured(source)
     filters.turn_off(clone, filter_names)
+    if part:
+        sparse.turn_on(clone, part)
     _copy_tags(source, clone, commit)
     clone("update-ref", "refs/agent-fleet/base", commit)
     clone("-c", "checkout.workers=0", "checkout", "--quiet", "--no-recurse-submodules", "--detach", commit)
     for name in filters.in_use(clone, filter_names):
         warnings.append(f"git's filter {name} is off in the workspace, so its files are there as git stores them")
     for path, wanted in submodules(source, commit):
+        if part and not (clone.folder / path).exists():
+            continue
         inner_folder = git_folder_of_submodule(source.folder / path, Path(checkout.repository), source.env)
         inner_source = Git(source.folder / path, source.env)
         if inner_folder and inner_source.commit_of(wanted):
             inner_clone = Git(clone.folder / path, clone.env)
             warnings += _borrow(
-                checkout, source=inner_source, git_folder=inner_folder, clone=inner_clone, commit=wanted
+                checkout, source=inner_source, git_folder=inner_folder, clone=inner_clone, commit=wanted, part=None
             )
             # This fails for a gitlink that .gitmodules does not list, which is checked out all the same.
             clone.attempt("submodule", "--quiet", "init", "--", path)
@@ -151,56 +171,13 @@ def _copy_tags(source: Git, clone: Git, commit: str) -> None:
         clone("pack-objects", "--quiet", ".git/objects/pack/pack", stdin=annotated)
 
 
-def _copy_files(patterns: list[str], *, source: Path, clone: Path) -> list[str]:
-    """Copy the files that the project's `copy` names, keep them out of git, and return any warnings."""
-    warnings, digests = [], {}
-    exclude = clone / ".git/info/exclude"
-    user_rules = exclude.read_text()
-    for pattern in patterns:
-        names, links = _find_copies(pattern, source=source, clone=clone)
-        if links:
-            warnings.append(f"`copy: {pattern}` leaves out {len(links)} symbolic link(s), such as {links[0]}")
-        elif not names:
-            warnings.append(f"nothing to copy into the workspace matches {pattern}")
-        for name in names:
-            if not (clone / name).exists():
-                digests[name] = _copy_file(source / name, clone / name)
-    with open(exclude, "a", errors="surrogateescape") as rules:
-        for name in digests:
-            escaped = re.sub(r"[*?[\\ ]", r"\\\g<0>", name)
-            rules.write(f"/{escaped}\n")
-    _save_baseline(clone, Baseline(user_rules, copies=digests))
+def _copy_files(patterns: list[str], *, source: Path, clone: Git) -> list[str]:
+    """Copy the files that the project's `copy` names, and return any warnings."""
+    user_rules = (clone.folder / ".git/info/exclude").read_text()
+    copier = Copier(source, clone)
+    warnings = copier.copy(patterns)
+    _save_baseline(clone.folder, Baseline(user_rules, copies=copier.digests))
     return warnings
-
-
-def _find_copies(pattern: str, *, source: Path, clone: Path) -> tuple[list[str], list[str]]:
-    """Return the names of the files that match a pattern, and those of the links that are left out.
-
-    No link is followed on either side, since workers may have made them.
-    """
-    names, links = [], []
-    for found in source.glob(pattern):
-        for path in [found, *found.rglob("*")] if found.resolve() == found else [found]:
-            name = path.relative_to(source)
-            target = clone / name
-            if ".git" in name.parts:
-                continue
-            if path.resolve() == path and target.resolve() == target:
-                if path.is_file():
-                    names.append(str(name))
-            elif not os.path.lexists(target):
-                links.append(str(name))
-    return names, links
-
-
-def _copy_file(path: Path, target: Path) -> str:
-    """Copy one file with its mode, and return the SHA-256 of its content."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW)) as file:
-        content = file.read()
-    target.write_bytes(content)
-    shutil.copymode(path, target)
-    return hashlib.sha256(content).hexdigest()
 
 
 def _save_baseline(clone: Path, baseline: Baseline) -> None:

@@ -17,7 +17,7 @@ from fleet.roles.landing import rules
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
-from fleet.workspaces import clone, delete, ports, start_point
+from fleet.workspaces import bare, clone, delete, ports, sparse, start_point
 from fleet.workspaces.git import Git
 from fleet.workspaces.start_point import Start
 
@@ -66,6 +66,10 @@ async def make_for(
     here = checkouts.in_source(Path(launch.cwd), core.paths)
     start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
     source = await asyncio.to_thread(_source_of, core, launch.cwd, env)
+    if not await asyncio.to_thread(source.has_working_tree):
+        source = await asyncio.to_thread(bare.checkout_for, source, f"refs/heads/{start.target}")
+        here = source.folder
+    subfolder = here.relative_to(source.folder)
     commit = await asyncio.to_thread(start_point.commit_of, source, start.base)
     checkout = Checkout(
         id=workspace_id,
@@ -85,11 +89,12 @@ async def make_for(
         permission_profile=profile,
         network=launch.network,
         bases=[commit],
+        sparse=await asyncio.to_thread(sparse.of_checkout, source),
     )
     workspace, warnings = await make(
         core, workspace, remotes=planned.role.git_remotes, copies=planned.project.copy_files, env=env
     )
-    folder = workspace.checkout.root / here.relative_to(source.folder)
+    folder = workspace.checkout.root / subfolder
     if not folder.is_dir() or folder.resolve() != folder:
         warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
         folder = Path(workspace.checkout.root)
@@ -111,15 +116,17 @@ async def make(
     checkout = workspace.checkout
     folder = core.paths.workspaces / workspace.id
     checkout.port = ports.first_port([each for each in table.all() if each.id != workspace.id])
-    checkout.root = str(folder / Path(checkout.source).name)
+    checkout.root = str(folder / (Path(checkout.source).name.removesuffix(".git") or "repository"))
     workspace.made_at = time.time()
     table.save(workspace)
     try:
         await asyncio.to_thread(delete_tree, folder)
-        warnings = await asyncio.to_thread(clone.fill, checkout, remotes=remotes, copies=copies, env=env)
-    except (FleetError, OSError):
+        warnings = await asyncio.to_thread(
+            clone.fill, checkout, remotes=remotes, copies=copies, env=env, part=workspace.sparse
+        )
+        table.save(workspace)
+        write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
+    except Exception:
         await delete.delete(core, workspace, env)
         raise
-    table.save(workspace)
-    write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
     return workspace, warnings

@@ -37,6 +37,8 @@ _SETTINGS = (
     "submodule.recurse=false",
     "gc.auto=0",
     "maintenance.auto=false",
+    # We name each repository ourselves, and never take a bare one that lies inside a project.
+    "safe.bareRepository=all",
 )
 # These neither change a ref nor touch a file of the working tree, so they start no program of the config's.
 _ONLY_READ = frozenset(
@@ -141,6 +143,17 @@ class Git:
     def commit_of(self, revision: str) -> str | None:
         """Return the commit that a revision names, or None if it names none."""
         return self.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+
+    def has_working_tree(self) -> bool:
+        """Say whether this is a checkout. A bare repository is none, and nor is a folder whose `.git` is bare."""
+        return self("rev-parse", "--is-inside-work-tree") == "true"
+
+    def worktree_of(self, ref: str) -> Git | None:
+        """Return git for the working tree in which a branch is checked out, if there is one."""
+        folder = os.fsdecode(self.raw("for-each-ref", "--format=%(worktreepath)", ref)).removesuffix("\n")
+        worktree = Git(folder, self.env) if folder and os.path.lexists(f"{folder}/.git") else None
+        # Git names a bare repository as the worktree of its default branch.
+        return worktree if worktree and worktree.has_working_tree() else None
 
     def tree_of(self, commit: str) -> str:
         """Return the tree of a commit."""

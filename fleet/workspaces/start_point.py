@@ -8,6 +8,7 @@ import re
 from pydantic import BaseModel
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.workspaces import bare
 from fleet.workspaces.git import Git
 
 _BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
@@ -36,12 +37,16 @@ def resolve(source: Git, base: str | None, target: str | None) -> Start:
     if target is None and branch:
         target = branch[1]
     warnings = []
-    starts_from_checkout = not base and revision in ("HEAD", checked_out)
-    if starts_from_checkout and source("status", "--porcelain", "-uno", "--ignore-submodules"):
-        warnings.append(
-            f"the workspace starts from your last commit, without the uncommitted changes in {source.folder}"
-        )
+    if not base and revision in ("HEAD", checked_out):
+        warnings = _warn_of_uncommitted_changes(source, checked_out)
     return Start(base=base_ref if base_branch else commit, target=target, warnings=warnings)
+
+
+def _warn_of_uncommitted_changes(source: Git, checked_out: str) -> list[str]:
+    checkout = source if source.has_working_tree() else bare.checkout_for(source, checked_out)
+    if checkout.has_working_tree() and checkout("status", "--porcelain", "-uno", "--ignore-submodules"):
+        return [f"the workspace starts from your last commit, without the uncommitted changes in {checkout.folder}"]
+    return []
 
 
 def commit_of(source: Git, revision: str) -> str:
@@ -49,7 +54,10 @@ def commit_of(source: Git, revision: str) -> str:
     if commit := source.commit_of(revision):
         return commit
     source("rev-parse", "--git-dir")  # A repository that git can't read at all has a better error of its own.
-    if revision == "HEAD":
+    branch = source("for-each-ref", "--count=1", "--sort=-committerdate", "--format=%(refname:strip=2)", "refs/heads")
+    if revision == "HEAD" and branch:
+        problem, hint = "its current branch has no commit", f"start from another branch, as with --base {branch}"
+    elif revision == "HEAD":
         problem, hint = "it has no commit yet", "commit first"
     else:
         problem, hint = f"it has no commit {revision!r}", "name a branch, a tag or a commit with --base"

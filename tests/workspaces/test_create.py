@@ -65,8 +65,9 @@ def test_it_is_ready_to_work_in_and_is_torn_down(tiny):
     roles.give(tiny, "forked", git_remotes={"fork": "https://example.invalid/fork.git"})
     spawned = tiny.ok("spawn", "--id=one", "--role=forked")
     assert spawned["warnings"] == [
-        "`copy: conf/*.local` leaves out 1 symbolic link(s), such as conf/stolen.local",
         "nothing to copy into the workspace matches absent",
+        "`copy: conf/*.local` leaves out 1 symbolic link(s), such as conf/stolen.local, which leads out of the "
+        "repository; have `setup` make the link, and show its target with --read",
     ]
     said = run_in(tiny, "one", "cat .env; ls conf; git status -s; git remote")
     assert said == "A=1\na.local\nfork\nstatus 0\n"

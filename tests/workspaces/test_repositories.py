@@ -22,7 +22,7 @@ def test_a_clone_that_lacks_objects_gives_a_whole_workspace(tiny, kind):
     tiny.git("config", "uploadpack.allowFilter", "true")
     tiny.git("clone", "-q", "--sparse", kind, tiny.repo.as_uri(), tiny.home / "thin")
     tiny.repo = tiny.home / "thin"
-    build(tiny, "one", f"grep far outside/file && {commit('b')}")
+    build(tiny, "one", f"git sparse-checkout add outside && grep far outside/file && {commit('b')}")
     assert landed_files(tiny) == ["b"]
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from fleet.shim.snapshot import sparse
 from fleet.shim.snapshot.ignored import IgnoredWork, find_ignored_work
 from fleet.shim.snapshot.repository import WorkspaceRepository
 from fleet.shim.snapshot.setup_output import SetupOutput
@@ -50,6 +51,7 @@ def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int)
     staged = _entries(git)
     submodules = _submodules(git, staged, base)
     _forget_cached_state(git, staged, submodules, made_ns)
+    _keep_files_outside_sparse_checkout(git, staged)
     _open_nested_repositories(git)
     ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     nested, unreadable = _walk(git, skipped={*ignored, *(f"{path}/" for path in submodules)})
@@ -147,6 +149,16 @@ def _may_have_changed(git: WorkspaceRepository, entry: IndexEntry, made_ns: int)
     except OSError:
         return is_assumed_unchanged and not is_skipped  # A file outside a sparse checkout has not been deleted.
     return was_touched or is_assumed_unchanged or is_skipped
+
+
+def _keep_files_outside_sparse_checkout(git: WorkspaceRepository, staged: list[IndexEntry]) -> None:
+    """Mark the files that the sparse checkout leaves out, where a command such as `read-tree` has dropped the mark."""
+    if not sparse.is_on(git):
+        return
+    unmarked = (entry.path for entry in staged if entry.stage == "0" and entry.flag not in "Ss")
+    absent = [path for path in unmarked if not os.path.lexists(f"{git.folder}/{path}")]
+    if paths := sparse.left_out(git, absent):
+        git("update-index", "-z", "--skip-worktree", "--stdin", stdin="".join(f"{path}\0" for path in paths))
 
 
 def _open_nested_repositories(git: WorkspaceRepository) -> None:

@@ -28,7 +28,7 @@ class Baseline(NamedTuple):
 
     # The user's global ignore file and `info/exclude`.
     ignore_rules: str
-    # The SHA-256 of each file that the project's `copy` brought in, by its path.
+    # The SHA-256 of each file and link that the project's `copy` brought in, by its path.
     copies: dict[str, str]
 
 
@@ -171,13 +171,21 @@ def _changed_copies(git: WorkspaceRepository, baseline: Baseline, tree: str, mad
     for path, digest in baseline.copies.items():
         file = f"{git.folder}/{path}"
         try:
-            if os.path.isfile(file) and os.stat(file).st_ctime_ns >= made_ns and _digest_of(file) != digest:
+            is_there = os.path.islink(file) or os.path.isfile(file)
+            if is_there and os.lstat(file).st_ctime_ns >= made_ns and _digest_of(file) != digest:
                 changed.add(path)
         except OSError:
             changed.add(path)
     return changed - git.versions_in_tree(tree).keys() if changed else changed
 
 
+def digest_of_link(path: str) -> str:
+    """Return what stands for a symbolic link among the baseline's copies."""
+    return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
+
+
 def _digest_of(path: str) -> str:
+    if os.path.islink(path):
+        return digest_of_link(path)
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

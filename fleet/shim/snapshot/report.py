@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fleet.shim.snapshot import inventory
+from fleet.shim.snapshot import inventory, sparse
 from fleet.shim.snapshot.files import Capture, capture
 from fleet.shim.snapshot.repository import WorkspaceRepository
 
@@ -65,6 +65,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
         "is_only_setup_output": _is_only_setup_output(git, since, files),
         "changed_ignored_copies": _listed(files.ignored.changed_ignored_copies),
         "is_diff_since_landing": diff_start != since,
+        "is_within_sparse_checkout": _is_within_sparse_checkout(git, [since, head], files.tree, request.made_ns),
         "tags": git("for-each-ref", "--format=%(refname:strip=2)", "--points-at=HEAD", "refs/tags").split()[:50],
         **{f"{what}s": counts.get(what, 0) for what in ("file", "insertion", "deletion")},
     }
@@ -106,6 +107,13 @@ def _is_only_setup_output(git: WorkspaceRepository, since: str, files: Capture) 
     return bool(changed) and all(
         files.setup.wrote_version(path, versions.get(path)) or files.setup.wrote_last(path) for path in changed
     )
+
+
+def _is_within_sparse_checkout(git: WorkspaceRepository, commits: list[str], tree: str, made_ns: int) -> bool:
+    """Say whether the files differ from these commits only inside the sparse checkout that the workspace was given."""
+    if not sparse.is_as_given(git, made_ns):
+        return False
+    return not any(sparse.left_out(git, inventory.changed_paths(git, commit, tree)) for commit in set(commits))
 
 
 def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
