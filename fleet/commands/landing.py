@@ -29,7 +29,10 @@ Summary = Annotated[
 ]
 DryRun = Annotated[bool, Arg("Try the landing and run its checks, but do not change any branch.")]
 MoreChecks = Annotated[
-    str | None, Arg("Require this shell command to pass, in addition to the role's and the project's checks.", "CMD")
+    str | None,
+    Arg(
+        "Require this shell command to pass in the worker's folder, besides the role's and the project's checks.", "CMD"
+    ),
 ]
 Allow = Annotated[
     str | None,

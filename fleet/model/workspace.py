@@ -98,6 +98,8 @@ class Workspace(Row):
     network: Network
     # The user's commits that it has been given, oldest first. They are kept from `git gc`.
     bases: list[str]
+    # The folder that it was made to work in, from its top. The config may have an entry for that folder alone.
+    subfolder: str = "."
     # The sparse checkout that the user had when it was made.
     sparse: SparseCheckout | None = None
     # These count its writers' turns: all of them, and those before the last snapshot.

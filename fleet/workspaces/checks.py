@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import shlex
 from collections.abc import Mapping
+from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
@@ -14,7 +16,7 @@ from fleet.roles.landing import Completion, rules
 from fleet.wire import Json
 from fleet.workers.core import Core
 from fleet.workspaces import create, delete, project_settings, sandboxed
-from fleet.workspaces.lookup import require_workspace
+from fleet.workspaces.lookup import require_workspace, working_folder
 
 
 async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapping[str, str], completes: bool) -> None:
@@ -49,20 +51,29 @@ async def run_checks(
     workspace = require_workspace(core.records.store, worker)
     project = await asyncio.to_thread(project_settings.for_landing(core, worker, env).merged)
     role_checks = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
+    subfolder = os.path.relpath(worker.launch.cwd, workspace.checkout.root)
+    # Each key is a command and its folder. The project's commands are written for its top, whoever runs them.
     # A role may come from a repository, so it can excuse a failure only of its own checks.
-    failure_counts = dict.fromkeys(role_checks.commands, role_checks.abort_on_failure)
-    failure_counts |= dict.fromkeys(filter(None, [*project.integration.checks, extra_check]), True)
+    failure_counts = {(command, subfolder): role_checks.abort_on_failure for command in role_checks.commands}
+    failure_counts |= {(command, "."): True for command in project.integration.checks if command}
+    if extra_check:
+        failure_counts[extra_check, subfolder] = True
     if leftover := table.get(attempt_id):  # A daemon died while it ran the checks, which may have changed the files.
         await delete.delete(core, leftover, env)
     if not failure_counts:
         return []
-    planned = _scratch_workspace(workspace, attempt_id, commit)
+    planned = _scratch_workspace(workspace, attempt_id, commit=commit, subfolder=subfolder)
     scratch, _ = await create.make(core, planned, remotes={}, copies=project.copy_files, env=env)
     results = []
     try:
-        async with sandboxed.sandbox(core, scratch.checkout.root, worker, env) as sandbox:
-            for command, counts in failure_counts.items():
-                result = await sandboxed.check(sandbox, command, role_checks.timeout_secs)
+        async with sandboxed.sandbox(core, working_folder(scratch), worker, env) as sandbox:
+            for (command, folder), counts in failure_counts.items():
+                path = Path(scratch.checkout.root, folder)
+                if os.path.isdir(path):
+                    result = await sandboxed.check(sandbox, command, role_checks.timeout_secs, folder=str(path))
+                else:
+                    problem = f"it is to run in the worker's folder, {folder}, which the work no longer has"
+                    result = Check(command=command, exit_code=1, output=problem)
                 result.counts = counts
                 results.append(result)
                 if result.exit_code and counts:
@@ -85,7 +96,7 @@ def shown(checks: list[Check]) -> list[Json]:
     return [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks]
 
 
-def _scratch_workspace(original: Workspace, workspace_id: str, commit: str) -> Workspace:
+def _scratch_workspace(original: Workspace, workspace_id: str, *, commit: str, subfolder: str) -> Workspace:
     """Return the record of a workspace that is like another, and is only for checking a commit."""
     owner = f"{original.checkout.owner}-check"
     changes = {"id": workspace_id, "owner": owner, "base": commit, "borrowed": [], "is_scratch": True}
@@ -96,4 +107,6 @@ def _scratch_workspace(original: Workspace, workspace_id: str, commit: str) -> W
         permission_profile=original.permission_profile,
         network=original.network,
         bases=[commit],
+        subfolder=subfolder,
+        sparse=original.sparse_for_work,
     )

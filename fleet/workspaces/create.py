@@ -17,8 +17,9 @@ from fleet.roles.landing import rules
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
-from fleet.workspaces import bare, clone, delete, ports, sparse, start_point
+from fleet.workspaces import bare, clone, delete, ports, project_settings, sparse, start_point
 from fleet.workspaces.git import Git
+from fleet.workspaces.lookup import working_folder
 from fleet.workspaces.start_point import Start
 
 
@@ -56,6 +57,8 @@ async def make_for(
     planned: LaunchPlan,
     base: str | Start | None,
     env: Mapping[str, str],
+    *,
+    is_scratch: bool = False,
 ) -> tuple[str, list[str]]:
     """Make a worker's private workspace, and return the folder in it to work in, with any warnings.
 
@@ -66,10 +69,11 @@ async def make_for(
     here = checkouts.in_source(Path(launch.cwd), core.paths)
     start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
     source = await asyncio.to_thread(_source_of, core, launch.cwd, env)
+    project = planned.project
     if not await asyncio.to_thread(source.has_working_tree):
         source = await asyncio.to_thread(bare.checkout_for, source, f"refs/heads/{start.target}")
         here = source.folder
-    subfolder = here.relative_to(source.folder)
+        project = await asyncio.to_thread(project_settings.for_new_workspace, core, here, env)
     commit = await asyncio.to_thread(start_point.commit_of, source, start.base)
     checkout = Checkout(
         id=workspace_id,
@@ -80,6 +84,7 @@ async def make_for(
         branch=await asyncio.to_thread(start_point.free_branch_name, source, owner),
         base=commit,
         target=start.target,
+        is_scratch=is_scratch,
     )
     profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
     workspace = Workspace(
@@ -89,16 +94,16 @@ async def make_for(
         permission_profile=profile,
         network=launch.network,
         bases=[commit],
+        subfolder=str(here.relative_to(source.folder)),
         sparse=await asyncio.to_thread(sparse.of_checkout, source),
     )
     workspace, warnings = await make(
-        core, workspace, remotes=planned.role.git_remotes, copies=planned.project.copy_files, env=env
+        core, workspace, remotes=planned.role.git_remotes, copies=project.copy_files, env=env
     )
-    folder = workspace.checkout.root / subfolder
-    if not folder.is_dir() or folder.resolve() != folder:
+    folder = working_folder(workspace)
+    if Path(folder) != Path(workspace.checkout.root, workspace.subfolder):
         warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
-        folder = Path(workspace.checkout.root)
-    return str(folder), [*warnings, *start.warnings]
+    return folder, [*warnings, *start.warnings]
 
 
 async def make(

@@ -13,7 +13,7 @@ from fleet.model.workspace import Workspace
 from fleet.workers.core import Core
 from fleet.workspaces import project_settings, restore, sandboxed
 from fleet.workspaces.git import Git
-from fleet.workspaces.lookup import occupants_of
+from fleet.workspaces.lookup import occupants_of, working_folder
 
 
 async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
@@ -95,12 +95,13 @@ async def tear_down(core: Core, workspace: Workspace, env: Mapping[str, str]) ->
     checkout = workspace.checkout
     if not (restore.is_made(core, workspace) and Path(checkout.root, role_setup.SET_UP_BEGUN).exists()):
         return []
-    project, warnings = await project_settings.for_upkeep(core, checkout, env)
+    project, warnings = await project_settings.for_upkeep(core, workspace, env)
     if not project.teardown:
         return warnings
     try:
-        async with sandboxed.sandbox(core, checkout.root, workspace, env) as sandbox:
-            ran = await sandboxed.check(sandbox, role_setup.script(project.teardown), role_setup.SET_UP_SECONDS)
+        async with sandboxed.sandbox(core, working_folder(workspace), workspace, env) as sandbox:
+            script = role_setup.script(project.teardown)
+            ran = await sandboxed.check(sandbox, script, role_setup.SET_UP_SECONDS, folder=checkout.root)
         problem = f"exit status {ran.exit_code}\n{ran.output}".strip() if ran.exit_code else ""
     except FleetError as error:
         problem = error.message

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
@@ -28,3 +30,9 @@ def occupants_of(store: Store, workspace: Workspace) -> list[str]:
     ]
     jobs = [job.id for job in store.jobs.open() if job.params.get("workspace") == workspace.id]
     return [*workers, *jobs]
+
+
+def working_folder(workspace: Workspace) -> str:
+    """Return the folder that a workspace was made to work in, or its top if that is missing or has become a link."""
+    folder = Path(workspace.checkout.root, workspace.subfolder)
+    return str(folder) if folder.is_dir() and folder.resolve() == folder else workspace.checkout.root

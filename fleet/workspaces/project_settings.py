@@ -12,8 +12,8 @@ from pathlib import Path
 from fleet.accepted_work import reading_settings
 from fleet.config.keys import Project
 from fleet.launch import checkouts
-from fleet.model.launch import Checkout
 from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
 from fleet.paths import user_home
 from fleet.projects.effective import ProjectSettings
 from fleet.workers.core import Core
@@ -29,12 +29,19 @@ def for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> ProjectSe
         return ProjectSettings(folder, config, core.paths.config, user_home(env))
 
 
-async def for_upkeep(core: Core, checkout: Checkout, env: Mapping[str, str]) -> tuple[Project, list[str]]:
+def for_new_workspace(core: Core, folder: Path, env: Mapping[str, str]) -> Project:
+    """Return the settings that apply in a folder of the user's. This blocks, so the daemon calls it in a thread."""
+    with reading_settings():
+        return ProjectSettings(folder, core.config_cache.config, core.paths.config, user_home(env)).merged()
+
+
+async def for_upkeep(core: Core, workspace: Workspace, env: Mapping[str, str]) -> tuple[Project, list[str]]:
     """Return the settings with which a workspace is made again or deleted, and a warning if its file is broken."""
     config = core.config_cache.config
 
     def read() -> tuple[Project, list[str]]:
-        settings = ProjectSettings(Path(checkout.source), config, core.paths.config, user_home(env), needs_file=False)
+        folder = Path(workspace.checkout.source, workspace.subfolder)
+        settings = ProjectSettings(folder, config, core.paths.config, user_home(env), needs_file=False)
         error = settings.file_error
         warnings = [f"the project's own copy and teardown were passed over: {error.message}"] if error else []
         return settings.merged(), warnings

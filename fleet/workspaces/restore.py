@@ -59,7 +59,7 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         checkout = workspace.checkout
         owner = core.records.store.worker(checkout.owner)
         remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
-        project, warnings = await project_settings.for_upkeep(core, checkout, env)
+        project, warnings = await project_settings.for_upkeep(core, workspace, env)
         copies = project.copy_files
         await asyncio.to_thread(delete_tree, core.paths.workspaces / workspace.id)
         warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)

@@ -91,10 +91,13 @@ def _grants_of(core: Core, worker: Worker) -> Project:
     )
 
 
-async def check(utility: utility_sandbox.UtilitySandbox, command: str, seconds: float) -> Check:
-    """Run a shell command as a check. A command that takes too long gets the exit status 124."""
+async def check(
+    utility: utility_sandbox.UtilitySandbox, command: str, seconds: float, *, folder: str | None = None
+) -> Check:
+    """Run a shell command as a check, by default in the sandbox's folder. One that takes too long gets status 124."""
+    change_folder = f"cd {shlex.quote(folder)} && " if folder else ""
     try:
-        exit_code, output = await utility.run(role_setup.in_bash(command), seconds)
+        exit_code, output = await utility.run(change_folder + role_setup.in_bash(command), seconds)
     except FleetError as error:
         if error.code != ErrorCode.TIMEOUT:
             raise
