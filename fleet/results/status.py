@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fleet.results.base import Result
+from fleet.results.permissions import PromiseView
 from fleet.results.views import MemberView, MessageView, UsageView, WorkerView, WorkerWithReply
-from fleet.wire import Json
 
 
 class WorkersResult(Result):
@@ -109,9 +109,8 @@ class WorkerDetails(WorkerWithReply):
     cache_folder: str | None
     grants: GrantsView
     blocked: list[DenialView]
-    # These two are stored as a program in the sandbox reported them.
-    promises: list[Json]
-    browser: list[Json]
+    promises: list[PromiseView]
+    browser: list[PromiseView]
 
 
 class StatusResult(Result):

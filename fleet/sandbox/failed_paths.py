@@ -74,12 +74,11 @@ def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
         for path in _paths_in(line, with_bare_names=True):
             yield FailedPath(path, writes or is_redirected(path))
     # Some errors name no path, some name it on another line, and some are not in English.
-    pathless = [line for line in errors if "/" not in line]
-    if attempt.failed or pathless:
-        is_read_only = any(map(_IS_READ_ONLY.search, pathless))
-        for line in (*commands, *(reversed(lines) if attempt.failed else ())):
-            for path in () if line in errors else _paths_in(line, with_bare_names=False):
-                yield FailedPath(path, is_read_only or is_redirected(path))
+    is_read_only = any(_IS_READ_ONLY.search(line) and "/" not in line for line in errors)
+    others = [line for line in reversed(lines) if attempt.failed and not _ERROR.search(line)]
+    for line in (*commands, *others):
+        for path in _paths_in(line, with_bare_names=False):
+            yield FailedPath(path, is_read_only or is_redirected(path))
 
 
 def _lines(text: str) -> list[str]:

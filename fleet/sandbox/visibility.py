@@ -16,6 +16,7 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.model.worker import SandboxDenial
 from fleet.paths import FleetPaths
+from fleet.sandbox import sockets
 from fleet.sandbox.failed_paths import Attempt, FailedPath, failed_paths
 from fleet.sandbox.grants import reachable
 from fleet.sandbox.plan import Access, Surroundings
@@ -52,12 +53,15 @@ def explain(paths: FleetPaths, conversation: Path, cwd: Path, attempts: Iterable
     candidates = (failed for attempt in attempts for failed in failed_paths(attempt))
     denials: dict[str, SandboxDenial] = {}
     for failed in itertools.islice(dict.fromkeys(candidates), _MOST_PATHS_TRIED):
-        with contextlib.suppress(FleetError, OSError, ValueError):
+        # A loop of links gives a RuntimeError.
+        with contextlib.suppress(FleetError, OSError, RuntimeError, ValueError):
             if denial := sandbox.denial_of(failed):
                 denials.setdefault(denial.hint, denial)
         if len(denials) == _MOST_DENIALS:
             break
-    return list(denials.values())
+    # What a worker may write it may also read.
+    written = {hint.replace("--write", "--read", 1) for hint in denials if hint.startswith("--write")}
+    return [denial for hint, denial in denials.items() if hint not in written]
 
 
 class _Sandbox:
@@ -103,13 +107,17 @@ class _Sandbox:
         return _denial(f"a command failed on {named}, which {cause}", flag, target)
 
     def _socket_denial(self, target: Path) -> SandboxDenial | None:
-        reachable(target, self._cwd, self._bounds, writes=False)
+        sockets.grantable(target, self._cwd, self._bounds)
         return _denial(f"a command failed on the socket {target}, which the sandbox hides", "--socket", target)
 
     def _on_host(self, written: str) -> tuple[Path, bool]:
         """Return the user's path that a worker's path stands for, and whether the worker's own home lacks it."""
         path = self._worker_home / written[2:] if written.startswith("~/") else self._cwd / written
         path = Path(os.path.normpath(path))
+        # A landing's checks run in a sandbox that is like the worker's, and has a home of its own.
+        depth = len(self._worker_home.parts)
+        if path.is_relative_to(self._worker_home.parents[2]) and path.parts[depth - 1 : depth] == ("home",):
+            path = self._worker_home.joinpath(*path.parts[depth:])
         if not path.is_relative_to(self._worker_home):
             return path, False
         users = self._bounds.home / path.relative_to(self._worker_home)

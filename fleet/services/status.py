@@ -12,6 +12,7 @@ from fleet.model.states import Delivery
 from fleet.model.worker import Worker
 from fleet.reconcile import lease
 from fleet.results.base import timestamp
+from fleet.results.permissions import PromiseView
 from fleet.results.status import (
     BudgetView,
     ChildrenUsageView,
@@ -31,6 +32,7 @@ from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.services.views import member_view, message_view, worker_view, worker_with_reply
 from fleet.store.database import Store
+from fleet.workers import hidden_paths
 from fleet.workers.core import Core
 
 _PREVIEW_CHARS = 200
@@ -53,7 +55,7 @@ class StatusService:
 
         Each worker is read only as the result is sent, so a long list takes little memory and lets other work run.
         """
-        self._access.require_controller(request.principal, "list workers")
+        request.require_command("list")
         workers = recent_workers(self._store, self._core.config_cache.config)
         views = (self._listed(request, worker, everyone=everyone) for worker in workers)
         return ListResult(workers=(view for view in views if view))
@@ -61,7 +63,7 @@ class StatusService:
     async def history(self, request: RequestContext, *, everyone: bool, limit: int) -> HistoryResult:
         """List the latest workers that have a record, oldest first. A controller sees only those that it manages."""
         principal = request.principal
-        self._access.require_controller(principal, "list workers")
+        request.require_command("history")
         sees_all = everyone and not principal.worker
         latest: list[WorkerWithTask] = []
         for worker in self._store.newest_workers():
@@ -75,11 +77,12 @@ class StatusService:
 
     async def status(self, request: RequestContext, worker_id: str) -> StatusResult:
         """Describe a worker with its queue, its limits, its sandbox and its processes."""
-        self._access.require_controller(request.principal, "read a worker's status")
+        request.require_command("status")
         worker = self._access.find_visible(request.principal, worker_id)
         launch, paths = worker.launch, self._core.paths
         processes = await self._processes(worker)
         sandbox_report = await self._core.runner.sandbox_report(launch.permission_profile)
+        denials = [*worker.denials, *await hidden_paths.of_worker(self._core, request.principal, worker)]
         lease_ends = lease_end(worker, self._core.config_cache.config)
         details = WorkerDetails(
             **dict(worker_with_reply(self._store, worker)),
@@ -95,9 +98,9 @@ class StatusService:
             artifact_folder=str(paths.artifact_folder(worker.id, worker.conversation.id)),
             cache_folder=str(paths.cache_folder(launch.repository)) if launch.hardened else None,
             grants=GrantsView(**dict(launch.grants)),
-            blocked=[DenialView(**dict(denial)) for denial in worker.denials],
-            promises=[dict(finding) for finding in self._store.findings(worker.spawn_id)],
-            browser=sandbox_report["browser"],
+            blocked=[DenialView(**dict(denial)) for denial in denials],
+            promises=[PromiseView.model_validate(finding) for finding in self._store.findings(worker.spawn_id)],
+            browser=[PromiseView.model_validate(finding) for finding in sandbox_report["browser"]],
         )
         return StatusResult(worker=details)
 

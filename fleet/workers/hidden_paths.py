@@ -1,0 +1,92 @@
+"""Explains the failures of a worker's commands that are due to paths which its sandbox hides.
+
+An explanation tells which of the user's files exist. It is therefore worked out only when someone outside a sandbox
+asks, and is never stored: a record, a transcript or a landing's result may be read by a worker.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+
+from fleet.errors import FleetError
+from fleet.model.message import TranscriptEntry
+from fleet.model.principal import Principal
+from fleet.model.worker import SandboxDenial, Worker
+from fleet.sandbox.failed_paths import Attempt
+from fleet.workers.core import Core
+
+# A page of a transcript has up to 200 entries.
+_PAGES = 10
+
+
+async def explain(core: Core, worker: Worker, output: str, *, command: str = "") -> list[SandboxDenial]:
+    """Return the paths that a failed command's output shows to be out of a worker's reach, each with its flag.
+
+    The worker may have ended, but must not have been forgotten. The result must not reach a sandbox.
+    """
+    return await _explain(core, worker, [Attempt(command, output, failed=True)])
+
+
+async def add_to_hint(core: Core, caller: Principal, worker: Worker, error: FleetError, *, command: str = "") -> None:
+    """Put the flags that would mend a failed setup or check at the start of its error's hint."""
+    if not caller.is_sandboxed:
+        denials = await explain(core, worker, error.message, command=command)
+        advice = [f"{each.message}. To allow it: {each.hint}" for each in denials]
+        error.hint = "\n".join(filter(None, [*advice, error.hint]))
+
+
+async def of_worker(core: Core, caller: Principal, worker: Worker) -> list[SandboxDenial]:
+    """Explain the latest failures of a worker's start, of its landing's checks and of its own commands."""
+    if caller.is_sandboxed or not worker.launch.hardened:
+        return []
+    attempts = []
+    if worker.reason and not worker.became_ready:
+        attempts.append(Attempt("", worker.reason.message, failed=True))
+    workspace = core.records.store.workspace_of(worker)
+    for check in workspace.checks if workspace else []:
+        attempts.append(Attempt(check.command, check.output, failed=check.exit_code != 0))
+    run_check = core.records.store.last_check(worker.spawn_id)
+    if run_check and run_check.exit_code:
+        output = core.records.store.reply(run_check.id) or ""
+        attempts.append(Attempt(core.records.messages.shown_body(run_check), output, failed=True))
+    attempts += _attempts_in(await _latest_entries(core, worker))
+    return await _explain(core, worker, attempts)
+
+
+async def _explain(core: Core, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
+    return await core.runner.explain_paths(worker, attempts) if attempts and worker.launch.hardened else []
+
+
+async def _latest_entries(core: Core, worker: Worker) -> list[TranscriptEntry]:
+    """Return the end of what a worker's current spawn has added to its transcript, oldest first."""
+    entries: list[TranscriptEntry] = []
+    before = sys.maxsize
+    for _ in range(_PAGES):
+        page = core.records.store.entries_before(worker.conversation.id, before)
+        entries += [entry for entry in page if entry.at >= worker.started_at]
+        if not page or page[-1].at < worker.started_at:
+            break
+        before = page[-1].seq
+        await asyncio.sleep(0)
+    return entries[::-1]
+
+
+def _attempts_in(entries: list[TranscriptEntry]) -> list[Attempt]:
+    """Pair each tool's output with its input, and return the pairs with the newest first."""
+    attempts = []
+    # A transcript does not say which of several running calls an output belongs to, so it gets the inputs of all.
+    inputs: list[str] = []
+    running = 0
+    for entry in entries:
+        if entry.kind == "tool":
+            inputs = [*(inputs[-7:] if running else []), entry.text]
+            running += 1
+        elif entry.kind == "output":
+            attempts.append(Attempt("\n".join(inputs) if running else "", entry.text, failed=entry.label == "failed"))
+            running = max(running - 1, 0)
+        elif entry.kind == "notice":  # A hook that fails is reported in this way.
+            attempts.append(Attempt("", entry.text, failed=False))
+        elif entry.kind in ("message", "state"):
+            running = 0
+    return attempts[::-1]
