@@ -61,7 +61,7 @@ def _expanded(names: Sequence[str], find: Callable[[str], Role]) -> list[Role]:
             return
         # The roles that it composes are limited too, or a repository could borrow the rights of the user's roles.
         if any(each.untrusted for each in (*path, role)):
-            role = _limited(role)
+            role = _limited(role, by_agent_file=any(each.is_agent_file for each in (*path, role)))
         for other in role.composes:
             expand(other, [*path, role], into)
         for other in role.hook_mixins:
@@ -146,7 +146,7 @@ def _given(role: Role) -> dict[str, Any]:
     return {name: value for name, value in role if name not in NOT_MERGED and value != Role.model_fields[name].default}
 
 
-def _limited(role: Role) -> Role:
+def _limited(role: Role, *, by_agent_file: bool) -> Role:
     """Return the role without the fields that an untrusted repository may not set, and with a warning about them."""
     forbidden = [
         name
@@ -155,7 +155,13 @@ def _limited(role: Role) -> Role:
     ]
     if not forbidden:
         return role
-    listed = ", ".join(map(to_camel, forbidden))
-    warning = f"a repository's role may not set {listed}, unless projects.PATH.trusted is true"
     defaults = {name: Role.model_fields[name].default for name in forbidden}
+    # A permission mode that is not read-only changes nothing, and most of Codex's agent files have one.
+    listed = ", ".join(to_camel(name) for name in forbidden if name != "permission_mode")
+    if not listed:
+        return role.model_copy(update=defaults)
+    if by_agent_file:
+        warning = f"a repository's agent file may not set {listed}, unless you copy it with `agent_fleet role install`"
+    else:
+        warning = f"a repository's role may not set {listed}, unless projects.PATH.trusted is true"
     return role.model_copy(update={**defaults, "warnings": [*role.warnings, warning]})

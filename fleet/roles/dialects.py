@@ -10,16 +10,17 @@ from fleet.roles import tools
 from fleet.roles.reading import is_toml
 
 # Where the other products keep agent files and skills, under the home. The first folder that has a name wins.
-ROLE_FOLDERS = (
-    ".claude/agents",
-    ".config/opencode/agent",
-    ".config/opencode/agents",
-    ".aws/cli-agent-orchestrator/agent-store",
-    ".aws/cli-agent-orchestrator/agent-context",
-    ".hermes/agents",
-    ".pi/agent/agents",
-    ".codex/agents",
-)
+# Each folder of agent files has the word that selects it in a role's name, as in `cao:reviewer`.
+ROLE_FOLDERS = {
+    ".claude/agents": "claude",
+    ".config/opencode/agent": "opencode",
+    ".config/opencode/agents": "opencode",
+    ".aws/cli-agent-orchestrator/agent-store": "cao",
+    ".aws/cli-agent-orchestrator/agent-context": "cao",
+    ".hermes/agents": "hermes",
+    ".pi/agent/agents": "pi",
+    ".codex/agents": "codex",
+}
 SKILL_FOLDERS = (
     ".agents/skills",
     ".claude/skills",
@@ -29,6 +30,15 @@ SKILL_FOLDERS = (
     ".config/opencode/skill",
     ".hermes/skills",
     ".aws/cli-agent-orchestrator/skills",
+)
+# Where they keep a project's own agent files.
+REPOSITORY_FOLDERS = (
+    ".claude/agents",
+    ".opencode/agent",
+    ".opencode/agents",
+    ".hermes/agents",
+    ".pi/agents",
+    ".codex/agents",
 )
 # The other products' names for our harnesses, and for our hook phases.
 HARNESS_NAMES = {"claude_code": "claude", "opencode_cli": "opencode", "gemini_cli": "gemini", "codex_cli": "codex"}
@@ -131,6 +141,6 @@ _DIALECTS = (
     ),
     Dialect("agent-fleet", lambda given: given.keys() & {"harness", "permissionprofile", "tier"}),
     Dialect("cacophony", _shows_cacophony, own_keys={"type": "harness"}, add_implied=_add_cacophony_restart),
-    Dialect("opencode", _shows_opencode, path_part=".config/opencode"),
+    Dialect("opencode", _shows_opencode, path_part="opencode/agent"),
     Dialect("pi", _shows_pi, path_part=".pi/"),
 )

@@ -1,25 +1,27 @@
-"""Finds roles by name. The first match wins, and a file is read again as soon as it has changed."""
+"""Finds roles by name. The first match wins, unless the name begins with a place, as `cao:reviewer` does."""
 
 from __future__ import annotations
 
-import functools
-import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config import keys
-from fleet.errors import FleetError, unknown
+from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.paths import data_folder, expand
 from fleet.roles import reading
 from fleet.roles.compose import Composed, compose
 from fleet.roles.dialects import ROLE_FOLDERS
+from fleet.roles.files import files_in as files_in
+from fleet.roles.files import may_be_named, read_role
+from fleet.roles.files import slug as slug
 from fleet.roles.model import Role
+from fleet.roles.repository import AgentFolders
 from fleet.roles.translation import role_of
 
-# Files with these names describe a folder of roles, and are not roles themselves.
-_NO_ROLES = ("readme", "license", "changelog", "contributing", "skill", "sources")
+PLACES = ("repository", "user", "config", "profiledirs", "built-in", *dict.fromkeys(ROLE_FOLDERS.values()))
+# An entry in the config's `roles` that sets only these keys adjusts a role, and does not define one.
+_PREFERENCES = {"harness", "model", "effort", "tier"}
 
 
 class Found(NamedTuple):
@@ -31,37 +33,38 @@ class Found(NamedTuple):
     # This is one of: repository, user, config, profileDirs, built-in, other tool.
     origin: str
     role: Role | FleetError
+    # This is the one of `PLACES` that selects it.
+    place: str = ""
+    # Whether it is a file that a repository keeps for another tool.
+    is_agent_file: bool = False
 
 
-def slug(name: str) -> str:
-    """Return the form in which role names are compared: lower case, with dashes between the words."""
-    return re.sub(r"[^\w.]+", "-", name.strip().lower()).strip("-.")
-
-
-def load(path: Path, origin: str = "file") -> Found:
+def load(path: Path, origin: str = "file", place: str = "") -> Found:
     """Read one role file. A fault in it is returned in place of the role, and not raised."""
-    try:
-        status = path.stat()
-        role = _parsed(path, status.st_mtime_ns, status.st_size, status.st_ino)
-    except OSError as error:
-        role = reading.broken(str(path), f"cannot read it: {error.strerror}", hint="check the path")
+    role = read_role(path)
     # A broken file keeps its name too, or a later role of that name, with more rights, would take its place.
     name = role.name if isinstance(role, Role) else role.details.get("name", "")
     names = tuple(dict.fromkeys(filter(None, [slug(name), slug(path.stem)])))
-    return Found(names=names or ("-",), source=str(path), origin=origin, role=role)
+    return Found(names=names or ("-",), source=str(path), origin=origin, role=role, place=place or origin.lower())
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    """Yield the role files in a folder and its subfolders, apart from hidden ones and templates."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "templates")
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if path.suffix.lower() in (".md", ".toml") and path.stem.lower() not in _NO_ROLES:
-                yield path
+def split_place(name: str) -> tuple[str | None, str]:
+    """Return the place that a role's name begins with, or None, and the rest of the name."""
+    place, colon, rest = name.strip().lower().partition(":")
+    return (place, rest) if colon and place in PLACES else (None, name)
+
+
+def plain_name(name: str) -> str:
+    """Return a role's name without the place or the folders that select its file."""
+    place, rest = split_place(name)
+    return slug(Path(rest).stem) if place and "/" in rest else rest
 
 
 class Library:
-    """Describes all the roles that a user has in one repository. `store` is the folder of the user's own roles."""
+    """Describes all the roles that a user has in one folder. `store` is the folder of the user's own roles.
+
+    `repository` is the top of the checkout that `folder` lies in. `main_checkout` is given for a linked worktree.
+    """
 
     def __init__(
         self,
@@ -71,40 +74,55 @@ class Library:
         store: Path,
         home: Path | None,
         repository: Path | None = None,
+        folder: Path | None = None,
+        main_checkout: Path | None = None,
         trusted: bool = False,
     ) -> None:
-        self._config = config
+        self.config = config
         self._config_path = config_path
         self._store = store
         self._home = home
         self._repository = repository
         self._trusted = trusted
         self._profile_dirs = expand(config.profile_dirs, home or Path("/"))
+        self._agent_folders = None
+        if repository:
+            self._agent_folders = AgentFolders(repository, folder or repository, home=home, main_checkout=main_checkout)
 
     def everything(self) -> Iterator[Found]:
         """Yield every role in order of precedence. This is lazy, since other tools may have hundreds of files."""
-        yield from self._of_repository()
-        yield from _in([self._store], "user")
-        yield from self._of_config()
-        yield from _in(self._profile_dirs, "profileDirs")
-        yield from _in([data_folder("profiles")], "built-in")
-        if self._home:
-            yield from _in([self._home / name for name in ROLE_FOLDERS], "other tool")
+        return map(self._unless_refused, self._roles(None))
 
     def names(self) -> set[str]:
         """Return the name of every role, and every role name that the config mentions."""
-        routing = self._config.routing
+        routing = self.config.routing
         found = (each.names[0] for each in self.everything())
-        return {*found, *self._config.roles, *routing.roles, *routing.role_requirements}
+        return {*found, *self.config.roles, *routing.roles, *routing.role_requirements}
 
     def file_names(self) -> set[str]:
         """Return the names of the built-in and the user's role files, without reading any of them."""
         folders = (self._store, *self._profile_dirs, data_folder("profiles"))
         return {slug(path.stem) for folder in folders for path in files_in(folder)}
 
+    def folders_not_read(self) -> list[Path]:
+        """Return the repository's folders of agent files that are links out of it."""
+        return self._agent_folders.not_read() if self._agent_folders else []
+
+    def all_named(self, name: str) -> Iterator[Found]:
+        """Yield each role that has this plain name, or whose file has it, in order of precedence."""
+        return (found for found in self._roles(slug(name)) if slug(name) in found.names)
+
     def find(self, name: str) -> Found | None:
-        """Return the first role that has this name, or whose file has it."""
-        return next((found for found in self.everything() if slug(name) in found.names), None)
+        """Return the role that a name selects, if a file or the config's `profiles` has it."""
+        place, rest = split_place(name)
+        if place:
+            return self._find_in(place, rest) or self._find_with_colon(name)
+        entry = self.config.roles.get(name.lower())
+        is_defined_by_config = entry is not None and not entry.model_fields_set <= _PREFERENCES
+        for found in map(self._unless_refused, self.all_named(name)):
+            if slug(name) in found.names and not (found.is_agent_file and is_defined_by_config):
+                return found
+        return None
 
     def get(self, name: str) -> Role:
         """Return a role with the config's `roles.NAME` applied over it."""
@@ -112,7 +130,7 @@ class Library:
         override = self._override(name, found)
         if found is None:
             if override is None:
-                raise unknown("role", name, self.names(), "see `agent_fleet role list`")
+                raise self.unknown_role(name, plain_name(name))
             role = Role(name=name.lower(), source=f"roles.{name.lower()}")
         elif isinstance(found.role, FleetError):
             raise FleetError(found.role.code, found.role.message, found.role.hint)
@@ -128,60 +146,114 @@ class Library:
         """Merge these roles, and those that they compose, into one."""
         return compose(names, self.get)
 
+    def selector(self, found: Found) -> str | None:
+        """Return the shortest name that selects this role although others have its name, if there is such a name."""
+        parts = Path(found.source).parts
+        endings = ("/".join(parts[-count:]).lower() for count in range(2, len(parts)))
+        for rest in (*found.names, *endings):
+            selected = self._find_in(found.place, rest)
+            if selected and selected.source == found.source and "," not in rest:
+                return f"{found.place}:{rest}"
+        return None
+
+    def unknown_role(self, name: str, plain: str) -> FleetError:
+        """Return the error for a name that selects nothing. If some roles have the `plain` name, it lists those."""
+        selectors = ", ".join(filter(None, map(self.selector, self.all_named(plain))))
+        if selectors:
+            return FleetError(ErrorCode.UNKNOWN_ROLE, f"cannot find role {name!r}", f"choose from: {selectors}")
+        return unknown("role", name, self.names(), "see `agent_fleet role list`")
+
+    def _find_in(self, place: str, rest: str) -> Found | None:
+        """Return the first role in a place that has this name or, if it has a slash, whose path ends in this way."""
+        there = (found for found in self.all_named(plain_name(f"{place}:{rest}")) if found.place == place)
+        return next((found for found in there if "/" not in rest or found.source.lower().endswith(f"/{rest}")), None)
+
+    def _find_with_colon(self, name: str) -> Found | None:
+        """Return a role of the user's whose own name only looks as if it began with a place."""
+        for found in self.all_named(name):
+            if (
+                found.origin != "repository"
+                and isinstance(found.role, Role)
+                and found.role.name.lower() == name.lower()
+            ):
+                return found
+        return None
+
     def _override(self, name: str, found: Found | None) -> keys.Role | None:
         """Return the config's entry for a role. It holds under whichever of the role's names the caller uses."""
-        if name.lower() in self._config.roles or found is None:
-            return self._config.roles.get(name.lower())
-        for key, override in self._config.roles.items():
-            other = self.find(key) if slug(key) in found.names else None
+        if name.lower() in self.config.roles or found is None:
+            return self.config.roles.get(name.lower())
+        for key, override in self.config.roles.items():
+            other = self.find(key) if slug(plain_name(key)) in found.names else None
             if other and other.source == found.source:
                 return override
         return None
 
+    def _roles(self, name: str | None) -> Iterator[Found]:
+        """Yield the roles in order of precedence. With a name, most of the files that lack it are not parsed."""
+        yield from self._of_repository(name)
+        yield from _in([self._store], name, "user")
+        yield from self._of_config()
+        yield from _in(self._profile_dirs, name, "profileDirs")
+        yield from _in([data_folder("profiles")], name, "built-in")
+        if self._home:
+            for folder, place in ROLE_FOLDERS.items():
+                yield from _in([self._home / folder], name, "other tool", place)
+        # These come last, so that cloning a repository never changes a role that the user has already.
+        yield from self._agent_files(name)
+
     def _of_config(self) -> Iterator[Found]:
         """Yield the roles that are written out in the config."""
-        for number, given in enumerate(self._config.inline_roles):
+        for number, given in enumerate(self.config.inline_roles):
             entries = [reading.Entry(key, value, 0) for key, value in given.items()]
             source = f"{self._config_path} (profiles.{number})"
             try:
                 role: Role | FleetError = role_of(reading.Document(entries, "", []), source)
             except FleetError as error:
                 role = error
-            yield Found(names=(slug(str(given["name"])),), source=source, origin="config", role=role)
+            yield Found(names=(slug(str(given["name"])),), source=source, origin="config", role=role, place="config")
 
-    def _of_repository(self) -> Iterator[Found]:
-        """Yield the repository's roles. Unless it is trusted, they are marked, and may not replace a built-in."""
+    def _of_repository(self, name: str | None) -> Iterator[Found]:
+        """Yield the roles in the repository's own folder for them. Unless it is trusted, they are marked."""
         if self._repository is None:
             return
-        built_in = {name for found in _in([data_folder("profiles")], "built-in") for name in found.names}
         for path in files_in(self._repository / ".agent-fleet/profiles"):
             if not path.resolve().is_relative_to(self._repository):
-                error = reading.broken(str(path), "it is a link out of the repository")
-                yield Found(names=(slug(path.stem),), source=str(path), origin="repository", role=error)
-                continue
-            found = load(path, "repository")
-            if not self._trusted and built_in & set(found.names):
-                problem = "a repository may not replace a built-in role"
-                error = reading.broken(str(path), problem, hint="rename it, or set projects.PATH.trusted in the config")
-                yield found._replace(names=(f"{found.names[0]} (refused)",), role=error)
-            elif not self._trusted and isinstance(found.role, Role):
-                yield found._replace(role=found.role.model_copy(update={"untrusted": True}))
-            else:
-                yield found
+                yield _not_read(path, "it is a link out of the repository")
+            elif name is None or may_be_named(path, name):
+                found = load(path, "repository")
+                yield found if self._trusted else _marked(found, untrusted=True)
+
+    def _agent_files(self, name: str | None) -> Iterator[Found]:
+        """Yield the repository's files for other tools. Workers can write these, so they are never trusted."""
+        for path, objection in self._agent_folders.files() if self._agent_folders else ():
+            if objection:
+                yield _not_read(path, objection)._replace(is_agent_file=True)
+            elif name is None or may_be_named(path, name):
+                found = _marked(load(path, "repository"), untrusted=True, is_agent_file=True)
+                yield found._replace(is_agent_file=True)
+
+    def _unless_refused(self, found: Found) -> Found:
+        """Return a role, or an error under another name if an untrusted repository's role would replace a built-in."""
+        if found.origin != "repository" or found.is_agent_file or self._trusted:
+            return found
+        built_in = {slug(path.stem) for path in files_in(data_folder("profiles"))}
+        if built_in.isdisjoint(found.names):
+            return found
+        problem = "a repository may not replace a built-in role"
+        error = reading.broken(found.source, problem, hint="rename it, or set projects.PATH.trusted in the config")
+        return found._replace(names=(f"{found.names[0]} (refused)",), role=error)
 
 
-def _in(folders: Iterable[Path], origin: str) -> Iterator[Found]:
-    return (load(path, origin) for folder in folders for path in files_in(folder))
+def _in(folders: Iterable[Path], name: str | None, origin: str, place: str = "") -> Iterator[Found]:
+    paths = (path for folder in folders for path in files_in(folder))
+    return (load(path, origin, place) for path in paths if name is None or may_be_named(path, name))
 
 
-@functools.lru_cache(4096)
-def _parsed(path: Path, *_version: int) -> Role | FleetError:
-    """Read a role once for each version of its file. An error carries the name that the file seems to give."""
-    raw = b""
-    try:
-        raw = reading.read(path)
-        return role_of(reading.parse(raw, str(path)), str(path))
-    except FleetError as error:
-        named = re.search(rb"""(?m)^name *[:=] *["']?([^"'#\r\n]+)""", raw[:4096].replace(b"\0", b""))
-        error.details["name"] = named[1].decode(errors="replace") if named else ""
-        return error
+def _marked(found: Found, **marks: bool) -> Found:
+    return found._replace(role=found.role.model_copy(update=marks)) if isinstance(found.role, Role) else found
+
+
+def _not_read(path: Path, problem: str) -> Found:
+    error = reading.broken(str(path), problem)
+    return Found(names=(slug(path.stem),), source=str(path), origin="repository", role=error, place="repository")

@@ -139,6 +139,8 @@ class Role(_Model):
     without_effect: list[str] = []
     # Whether it comes from a repository that the config doesn't trust.
     untrusted: bool = False
+    # Whether a repository keeps it for another tool. No config makes such a file trusted.
+    is_agent_file: bool = False
 
     @property
     def has_tool_hooks(self) -> bool:
@@ -156,4 +158,5 @@ NOT_MERGED = {
     "unknown",
     "without_effect",
     "untrusted",
+    "is_agent_file",
 }

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleet.config import values
 from fleet.errors import ErrorCode, FleetError
 from fleet.roles import requirements
+from fleet.roles.library import plain_name
 from fleet.roles.model import Role
 from fleet.routing.inventory import Inventory
 from fleet.routing.options import SpawnOptions, none_if_auto, role_name
@@ -58,6 +59,8 @@ class Route:
     # The things that only starting the worker can tell.
     unchecked: list[str]
     warnings: list[str] = field(default_factory=list)
+    # Those of the warnings that name other files of the role's name.
+    role_notes: list[str] = field(default_factory=list)
 
 
 def route(
@@ -93,7 +96,7 @@ class _Router:
         self.find_inventory = find_inventory
 
         self.role_name = role_name(options.role)
-        role = find_role(options, settings.roles(options.workspace))
+        role, self.role_notes = find_role(options, settings.roles(options.workspace))
         self.warnings = [f"role {self.role_name}: {text}" for text in (*role.warnings, *settings.objections_to(role))]
         self.changes_nothing = requirements.changes_nothing(role)
         if options.tools:
@@ -105,7 +108,7 @@ class _Router:
         self.role_profile = settings.profiles.get(role.profile or "")
         self.role_harness = self._harness_of_role()
 
-        names = (self.role_name or "").split(",")
+        names = [plain_name(name) for name in (self.role_name or "").split(",")]
         # This is the list in `routing.roles`. In a stack of roles, the last role that has one decides.
         self.role_preference = next(
             (self.routing.roles[name] for name in names[::-1] if name in self.routing.roles), []
@@ -144,11 +147,13 @@ class _Router:
             candidates=candidates,
             unchecked=self._unchecked(harness),
             warnings=[
+                *self.role_notes,
                 *self.warnings,
                 *self._passed_over_harnesses(candidates, winner),
                 *self._passed_over_profiles(harness, profile),
                 *self._unapplied_settings(harness),
             ],
+            role_notes=self.role_notes,
         )
 
     def _permission_profile(self) -> tuple[str, str | None]:

@@ -136,6 +136,7 @@ async def _plan_launch(core: Core, spawn: SpawnRequest, earlier: Worker | None) 
     )
     if spawn.caller.is_sandboxed:
         _withhold_role_warnings(planned)
+        _withhold_role_notes(planned)
         _withhold_config_warnings(planned)
     return planned
 
@@ -145,6 +146,14 @@ def _withhold_config_warnings(planned: LaunchPlan) -> None:
     if of_config := planned.settings.warnings:
         planned.warnings[:] = [warning for warning in planned.warnings if warning not in of_config]
         planned.warnings.append("the config has warnings: ask your manager to run `agent_fleet config validate`")
+
+
+def _withhold_role_notes(planned: LaunchPlan) -> None:
+    """Replace the warnings that name the other files which have the role's name."""
+    if notes := planned.route.role_notes:
+        planned.warnings[:] = [warning for warning in planned.warnings if warning not in notes]
+        name = planned.launch.role
+        planned.warnings.append(f"role {name} may mean another file: ask your manager to run `agent_fleet role list`")
 
 
 def _withhold_role_warnings(planned: LaunchPlan) -> None:
