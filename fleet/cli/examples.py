@@ -134,7 +134,9 @@ EXAMPLES = {
     "setup": ["agent_fleet setup claude", "agent_fleet setup claude --execute"],
     "mcp stdio": ["agent_fleet mcp stdio", "agent_fleet mcp stdio --family task"],
     "call": ['echo \'{"action": "list"}\' | agent_fleet call'],
-    "doctor": ["agent_fleet doctor"],
+    "doctor": ["agent_fleet doctor", "agent_fleet doctor --project"],
+    "init": ["agent_fleet init", "agent_fleet init --execute"],
+    "trust": ["agent_fleet trust --dry-run", "agent_fleet trust"],
     "config": ["agent_fleet config"],
     "config get": ["agent_fleet config get routing.preference"],
     "config set": [

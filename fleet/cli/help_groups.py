@@ -31,6 +31,7 @@ EVERYDAY = {
     },
     "Set up": {
         "doctor": "Check that this machine can run workers.",
+        "init": "Propose a project's setup and checks.",
         "config": "Show or change the settings.",
         "setup": "Let your own coding agent manage workers.",
     },
@@ -48,7 +49,7 @@ COMMAND_GROUPS = {
     "Keep or delete workers": "renew hibernate forget prune cleanup",
     "Use inside a worker": "complete memory skill",
     "Connect your own coding agent": "setup mcp call",
-    "Set up and maintain": "doctor config completion versions update shutdown uninstall",
+    "Set up and maintain": "doctor init trust config completion versions update shutdown uninstall",
 }
 
 _WAITING = "Waiting"

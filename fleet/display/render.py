@@ -6,6 +6,7 @@ import json
 
 from fleet.display import (
     render_messages,
+    render_projects,
     render_roles,
     render_setup,
     render_status,
@@ -19,6 +20,7 @@ from fleet.wire import Json
 
 _RENDERERS: dict[str, Renderer] = {
     **render_messages.RENDERERS,
+    **render_projects.RENDERERS,
     **render_roles.RENDERERS,
     **render_setup.RENDERERS,
     **render_status.RENDERERS,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from fleet.entry_points import OUR_COMMAND
 from fleet.errors import FleetError
+from fleet.results.maintenance import DiagnosticView
 
 # This repair starts a new daemon, which rebuilds the records of live workers.
 REBUILD = (*OUR_COMMAND, "rebuild")
@@ -28,3 +29,8 @@ class Diagnostic(NamedTuple):
     def failed(cls, name: str, error: FleetError) -> Diagnostic:
         """Return the outcome of a check that raised an error."""
         return cls(name, "failure", error.message, hint=error.hint)
+
+    def view(self) -> DiagnosticView:
+        """Return the outcome as a result shows it."""
+        fix = self.as_root or self.hint or None
+        return DiagnosticView(name=self.name, status=self.status, detail=self.detail, fix=fix)

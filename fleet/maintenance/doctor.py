@@ -10,11 +10,14 @@ from fleet.client import Client
 from fleet.config.file import ConfigFile
 from fleet.errors import FleetError
 from fleet.launch.caller_setup import find_program
+from fleet.launch.checkouts import in_source
 from fleet.maintenance.database_check import check_database
 from fleet.maintenance.diagnostic import Diagnostic
 from fleet.maintenance.host_checks import RUNTIME_FOLDER_CHECK, check_apparmor, check_systemd
 from fleet.maintenance.installations import InstallationFinder
 from fleet.maintenance.probe import HarnessProbe, probe_harness
+from fleet.paths import user_home
+from fleet.projects.effective import ProjectSettings
 from fleet.results.permissions import SandboxReport
 from fleet.sandbox import fallback
 from fleet.settings.harnesses import Harness, harness_files
@@ -29,7 +32,12 @@ def examine(client: Client) -> list[Diagnostic]:
     # The probes run in a temporary fleet, which has a runtime folder of its own.
     can_start_units = not any(check.status == "failure" and check.name != RUNTIME_FOLDER_CHECK for check in checks)
     config_check, settings = _check_config(client)
-    checks += [config_check, check_database(client.paths.database), _check_git(client)]
+    checks += [
+        config_check,
+        *_check_project_file(client, settings),
+        check_database(client.paths.database),
+        _check_git(client),
+    ]
     with probe_harness(client, with_config=config_check.status != "failure") as probe:
         checks += _check_harnesses(client, settings, probe if can_start_units else None)
         names = settings.permission_names if can_start_units else []
@@ -52,6 +60,22 @@ def _check_config(client: Client) -> tuple[Diagnostic, Settings]:
     return Diagnostic("config", "ok", "valid"), settings
 
 
+def _check_project_file(client: Client, settings: Settings) -> Iterator[Diagnostic]:
+    """Check the settings file of the project in the current folder, if there is anything to say of one."""
+    if client.cwd is None:
+        return
+    folder = in_source(Path(client.cwd), client.paths)
+    try:
+        project = ProjectSettings(folder, settings.config, client.paths.config, user_home(client.env))
+    except FleetError as error:
+        yield Diagnostic.failed("project", error)
+        return
+    if warnings := project.warnings():
+        yield Diagnostic("project", "warning", "\n".join(warnings))
+    elif project.file:
+        yield Diagnostic("project", "ok", f"{project.file.path} is valid; `doctor --project` runs its commands")
+
+
 def _check_git(client: Client) -> Diagnostic:
     try:
         git = Git("/", client.env)
@@ -69,21 +93,28 @@ def _check_harnesses(client: Client, settings: Settings, probe: HarnessProbe | N
         if program and harness.name not in settings.config.disabled_harnesses:
             found_any = True
             version = InstallationFinder(client.env).of_harness(harness, Path(program)).version
-            yield _check_harness(harness, Path(program), version=version, probe=probe)
+            detail = f"{version or 'an unknown version'} at {program}"
+            if probe is None:
+                yield Diagnostic(
+                    harness.name, "warning", f"{detail}; it was not started, because systemd is not working"
+                )
+                continue
+            try:
+                report = probe.start_in(harness.name, client.cwd)
+            except FleetError as error:
+                yield Diagnostic(harness.name, "failure", f"{detail}: {error.message}", hint=error.hint)
+                continue
+            yield _describe_harness(harness, detail, version=version, has_login=report.inventory.has_login)
+            if report.warnings:
+                yield Diagnostic(f"{harness.name} settings", "warning", "\n".join(report.warnings))
     if not found_any:
         hint = "; or ".join(settings.harnesses[name].install for name in settings.config.routing.preference)
         yield Diagnostic("harnesses", "failure", "none is on your PATH", hint=hint)
 
 
-def _check_harness(harness: Harness, program: Path, *, version: str | None, probe: HarnessProbe | None) -> Diagnostic:
+def _describe_harness(harness: Harness, detail: str, *, version: str | None, has_login: bool | None) -> Diagnostic:
+    """Describe a harness that has started."""
     name = harness.name
-    detail = f"{version or 'an unknown version'} at {program}"
-    if probe is None:
-        return Diagnostic(name, "warning", f"{detail}; it was not started, because systemd is not working")
-    try:
-        has_login = probe.inventory(name).has_login
-    except FleetError as error:
-        return Diagnostic(name, "failure", f"{detail}: {error.message}", hint=error.hint)
     detail += "; it starts in a unit"
     if has_login is False:
         return Diagnostic(name, "warning", f"{detail}, but has no login", hint=harness.login)

@@ -7,6 +7,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.client import Client
 from fleet.entry_points import Script, script_command
@@ -19,6 +20,13 @@ from fleet.routing.route import READ_ONLY_PROFILE
 from fleet.settings.harnesses import NO_HARNESS
 
 
+class HarnessReport(NamedTuple):
+    """Holds what a harness says of itself, and the warnings about the user's settings for it."""
+
+    inventory: Inventory
+    warnings: list[str]
+
+
 class HarnessProbe:
     """Asks harnesses and sandboxes about themselves, each in a new unit. No model is called."""
 
@@ -28,18 +36,22 @@ class HarnessProbe:
 
     def inventory(self, harness: str) -> Inventory:
         """Start a harness, and ask it for its models and whether it has a login."""
+        return self._describe(harness, self._workspace).inventory
+
+    def start_in(self, harness: str, folder: str | None) -> HarnessReport:
+        """Start a harness read-only in a folder of the user's or, if that cannot be a workspace, in an empty one."""
         try:
-            return Inventory.model_validate_json(self._run(harness, READ_ONLY_PROFILE, check=None).output)
+            return self._describe(harness, Path(folder) if folder else self._workspace)
         except FleetError as error:
-            if error.code == ErrorCode.AUTH and "no provider" in error.message:
-                return Inventory(models={}, has_login=False)
-            raise
+            if error.code not in (ErrorCode.BAD_WORKSPACE, ErrorCode.NO_FOLDER):
+                raise
+            return self._describe(harness, self._workspace)
 
     def verify(self, permission_profile: str, *, with_browser: bool) -> SandboxReport:
         """Start a permission profile's sandbox without a harness, and report on each of its promises."""
         check = shlex.join(script_command(Script.BROWSER)) if with_browser else "echo []"
         try:
-            result = self._run(NO_HARNESS.name, permission_profile, check=check)
+            result = self._run(NO_HARNESS.name, permission_profile, self._workspace, check=check)
         except FleetError as error:
             if error.code != ErrorCode.SANDBOX:
                 raise
@@ -58,16 +70,25 @@ class HarnessProbe:
             problem=None,
         )
 
-    def _run(self, harness: str, permission_profile: str, *, check: str | None) -> ProbeResult:
+    def _describe(self, harness: str, folder: Path) -> HarnessReport:
+        try:
+            result = self._run(harness, READ_ONLY_PROFILE, folder, check=None)
+        except FleetError as error:
+            if error.code == ErrorCode.AUTH and "no provider" in error.message:
+                return HarnessReport(Inventory(models={}, has_login=False), warnings=[])
+            raise
+        return HarnessReport(Inventory.model_validate_json(result.output), result.warnings)
+
+    def _run(self, harness: str, permission_profile: str, folder: Path, *, check: str | None) -> ProbeResult:
         arguments = {
             "harness": harness,
             "permissionProfile": permission_profile,
-            "cwd": str(self._workspace),
+            "cwd": str(folder),
             "check": check,
         }
         answer = self._client.call("trial", arguments) or {}
         # The daemon may add other keys to a result, such as the count of unread mail.
-        return ProbeResult(output=answer["output"], sandbox=answer["sandbox"], promises=answer["promises"])
+        return ProbeResult(**{key: answer[key] for key in ProbeResult.model_fields})
 
 
 @contextlib.contextmanager

@@ -74,3 +74,5 @@ class ProbeResult(Result):
     output: str
     sandbox: str | None
     promises: list[PromiseView]
+    # What the harness's driver has to say of the user's settings.
+    warnings: list[str]

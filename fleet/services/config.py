@@ -15,7 +15,9 @@ from fleet.config import file as config_file
 from fleet.config import suggestions
 from fleet.config.keys import WITHOUT_EFFECT, Config
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.launch.checkouts import in_source
 from fleet.paths import user_home
+from fleet.projects.effective import ProjectSettings
 from fleet.results.config import (
     ConfigChangeResult,
     ConfigResult,
@@ -113,7 +115,7 @@ def unset(context: LocalContext, key: str) -> ConfigChangeResult:
 
 
 def validate(context: LocalContext) -> ConfigValidationResult:
-    """Read the config file and every harness and permission file, and raise the first mistake in them."""
+    """Read the config, every harness and permission file and the project's file, and raise the first mistake."""
     settings = load(context.paths.config, context.env)
     for name in harness_files(settings.folder):
         settings.harness(name)
@@ -121,6 +123,9 @@ def validate(context: LocalContext) -> ConfigValidationResult:
     for name in settings.permission_names:
         profile = settings.permission(name)
         warnings += gaps.in_profile(profile, profile.network, user_home(context.env))
+    if context.cwd:
+        folder = in_source(Path(context.cwd), context.paths)
+        warnings += ProjectSettings(folder, settings.config, context.paths.config, user_home(context.env)).warnings()
     return ConfigValidationResult(path=str(settings.file.path), valid=True, warnings=warnings)
 
 

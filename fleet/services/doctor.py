@@ -11,7 +11,7 @@ from fleet.launch.caller_setup import find_program
 from fleet.maintenance.database_check import move_aside_if_damaged
 from fleet.maintenance.diagnostic import Diagnostic
 from fleet.maintenance.doctor import examine
-from fleet.results.maintenance import DiagnosticView, DoctorResult
+from fleet.results.maintenance import DoctorResult
 from fleet.wire import Json
 
 
@@ -25,9 +25,19 @@ def check_machine(client: Client, *, fix: bool) -> DoctorResult:
         checks = examine(client)
     root_commands = dict.fromkeys(check.as_root for check in checks if check.as_root)
     result = DoctorResult(
-        checks=[_view(check) for check in checks], fixed=fixed, root_commands="\n".join(root_commands)
+        checks=[check.view() for check in checks], fixed=fixed, root_commands="\n".join(root_commands)
     )
-    failed = [check.name for check in checks if check.status == "failure"]
+    return _unless_failed(result)
+
+
+def check_project(client: Client) -> DoctorResult:
+    """Have the daemon run the current project's setup and checks, and raise if one fails."""
+    answer = client.call("check-project", {}, is_open_ended=True) or {}
+    return _unless_failed(DoctorResult(checks=answer["checks"], fixed=[], root_commands=""))
+
+
+def _unless_failed(result: DoctorResult) -> DoctorResult:
+    failed = [check.name for check in result.checks if check.status == "failure"]
     if failed:
         raise FleetError(ErrorCode.UNHEALTHY, f"these checks failed: {', '.join(failed)}", "", **result.to_json())
     return result
@@ -53,8 +63,3 @@ def _repair(client: Client, check: Diagnostic) -> bool:
         output = finished.stderr.decode(errors="replace").strip()
         client.on_note({"warning": f"cannot fix {check.name}: `{shlex.join(check.as_user)}` failed: {output}"})
     return finished.returncode == 0
-
-
-def _view(check: Diagnostic) -> DiagnosticView:
-    fix = check.as_root or check.hint or None
-    return DiagnosticView(name=check.name, status=check.status, detail=check.detail, fix=fix)

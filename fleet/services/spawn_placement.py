@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from fleet.model.launch import Launch
 from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.projects import file as project_file
+from fleet.projects import recipes
 from fleet.services.access import Access
 from fleet.settings import load as settings
 from fleet.workers import admission
@@ -119,11 +121,27 @@ class SpawnPlacement:
             core, spawn.spawn_id, owner=worker_id, planned=planned, base=spawn.base, env=spawn.env
         )
         spawn = spawn._replace(worker_id=worker_id, options=replace(spawn.options, cwd=folder))
+        warnings += await self._point_to_init(spawn, planned)
         try:
             return await admission.admit(core, spawn.with_warnings(warnings))
         except FleetError:
             await delete.delete(core, self._store.workspaces[spawn.spawn_id], spawn.env)
             raise
+
+    async def _point_to_init(self, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
+        """Return the advice to run `init`, the first time that a project with dependencies has nothing to set it up."""
+        told = f"pointed to init in {planned.launch.repository}"
+        if planned.project.setup or spawn.caller.worker or self._store.setting(told):
+            return []
+        source = Path(self._store.workspaces[spawn.spawn_id].checkout.source)
+        lock_file = await asyncio.to_thread(recipes.lock_file_in, [source, Path(planned.launch.cwd)])
+        if lock_file is None:
+            return []
+        self._store.save_setting(told, "yes")
+        return [
+            f"this project has {lock_file.name} but no `setup`, so its workspaces start without their dependencies; "
+            "`agent_fleet init` proposes one"
+        ]
 
 
 def _check_resume_keeps_workspace(spawn: SpawnRequest, planned: LaunchPlan) -> None:

@@ -48,5 +48,5 @@ def unset(context: LocalContext, key: Key) -> ConfigChangeResult:
 
 @command("config validate", where="here", reads=True)
 def validate(context: LocalContext) -> ConfigValidationResult:
-    """Check the config file, your harness files and your permission profiles."""
+    """Check the config file, your harness files, your permission profiles and the current project's file."""
     return config.validate(context)
