@@ -21,7 +21,7 @@ class ProbeService:
 
     async def probe(self, request: RequestContext, flags: SpawnFlags, check: str | None) -> ProbeResult:
         """Run a shell command in a new sandbox. Without a command, ask its harness about its models and its login."""
-        self._access.require_user(request.principal, "probe a harness")
+        request.require_command("trial")
         options = to_spawn_options(flags, is_utility=True)
         async with utility_sandbox(self._core, options, request.env) as sandbox:
             of_plan = list(sandbox.worker.warnings)
