@@ -95,9 +95,8 @@ def _check_harnesses(client: Client, settings: Settings, probe: HarnessProbe | N
             version = InstallationFinder(client.env).of_harness(harness, Path(program)).version
             detail = f"{version or 'an unknown version'} at {program}"
             if probe is None:
-                yield Diagnostic(
-                    harness.name, "warning", f"{detail}; it was not started, because systemd is not working"
-                )
+                detail += "; it was not started, because systemd is not working"
+                yield Diagnostic(harness.name, "warning", detail)
                 continue
             try:
                 report = probe.start_in(harness.name, client.cwd)

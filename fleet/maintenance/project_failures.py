@@ -60,7 +60,7 @@ def _missing_files(text: str, source: Path, env: Mapping[str, str]) -> Iterator[
         if os.path.basename(path) in _INSTALLED:
             yield f"git ignores {path}, so a private workspace has it only if `setup` makes it"
         else:
-            yield f"git ignores {path}, so a private workspace has it only with `copy: [{path}]`, or if `setup` makes it"
+            yield f"git ignores {path}, so a private workspace lacks it: add `copy: [{path}]`, or have `setup` make it"
     for path in filter(is_mentioned, _listed(source, env, "--modified")):
         yield f"your changes to {path} are not committed, so a private workspace lacks them"
 

@@ -72,10 +72,8 @@ def javascript(folder: Path, names: Collection[str]) -> Recipe | None:
     declared = str(manifest.get("packageManager", "")).partition("@")[0]
     locks = [name for name in _JAVASCRIPT_LOCKS if name in names]
     lock = next((name for name in locks if _JAVASCRIPT_LOCKS[name] == declared), locks[0] if locks else None)
-    if lock:
-        manager = _JAVASCRIPT_LOCKS[lock]
-    else:
-        manager = declared if declared in _JAVASCRIPT_LOCKS.values() else "npm"
+    without_lock = declared if declared in _JAVASCRIPT_LOCKS.values() else "npm"
+    manager = _JAVASCRIPT_LOCKS[lock] if lock else without_lock
     checks = []
     for name in _CHECKING_SCRIPTS:
         script = str(_table(manifest, "scripts").get(name, ""))

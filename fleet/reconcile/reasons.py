@@ -162,7 +162,7 @@ def _start_hook_fix(worker: Worker) -> str:
     if worker.launch.role:
         lines.append(f"to see the role's hooks: agent_fleet role show {shlex.quote(worker.launch.role)}")
     if worker.launch.checkout:
-        lines.append("the commands in the config's projects.PATH.setup also run as an on_start hook")
+        lines.append("a project's `setup` also runs as an on_start hook; to try it: agent_fleet doctor --project")
     return "\n".join(lines)
 
 

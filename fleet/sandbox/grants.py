@@ -70,6 +70,8 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
                 continue
             target = reachable(path, workspace, bounds, writes=key == "write")
             kept.append(str(target))
+            if target != path and path.is_relative_to(bounds.home) and not path.is_relative_to(workspace):
+                granted.warnings.append(f"{path} leads through a link, so the worker finds it only as {target}")
             if target.is_socket():  # A socket that can be seen can be used.
                 granted.warnings.append(sockets.what_it_opens(target))
 

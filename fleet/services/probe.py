@@ -35,6 +35,6 @@ class ProbeService:
 
     async def check_project(self, request: RequestContext) -> DoctorResult:
         """Run the setup and the checks of the caller's project in a new private workspace, and report on each."""
-        self._access.require_user(request.principal, "check a project")
+        request.require_command("check-project")
         checks = [outcome.view() async for outcome in ProjectCheck(self._core, request).steps()]
         return DoctorResult(checks=checks, fixed=[], root_commands="")

@@ -19,6 +19,7 @@ from fleet.sandbox.grants import GrantRequest, grant
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.services.local_context import LocalContext
 from fleet.settings.load import load
+from fleet.wire import Json
 
 _EFFECTS = {
     "read": "Workers can read these paths.",
@@ -75,7 +76,7 @@ def _expected_file(folder: Path, home: Path) -> Path:
     return project_file.Location.of(folder, home).root / project_file.FOLDER / FILE_NAMES[0]
 
 
-def _concerned(given: dict[str, object]) -> list[TrustedSettingView]:
+def _concerned(given: Json) -> list[TrustedSettingView]:
     """List the settings that have more effect once they are trusted."""
     settings = trust.widening(given) | {key: given[key] for key in ("setup", "copy") if given.get(key)}
     return [TrustedSettingView(key=key, value=value, effect=_EFFECTS[key]) for key, value in settings.items()]
