@@ -42,7 +42,7 @@ TYPESCRIPT_FILES = {
 GO_FILES = {
     "go.mod": "module example.invalid/words\n\ngo 1.21\n\nrequire github.com/google/go-cmp v0.5.9\n",
     "words.go": 'package words\n\nimport "strings"\n\n'
-    'func Split(text string) []string { return strings.Fields(text) }\n',
+    "func Split(text string) []string { return strings.Fields(text) }\n",
     "words_test.go": 'package words\n\nimport (\n\t"testing"\n\n\t"github.com/google/go-cmp/cmp"\n)\n\n'
     'func TestSplit(t *testing.T) {\n\tif d := cmp.Diff([]string{"a", "b"}, Split(" a b")); d != "" {\n'
     "\t\tt.Fatal(d)\n\t}\n}\n",
