@@ -902,7 +902,7 @@ ALL_COMMANDS = (
             Parameter('key', str, REQUIRED, True, Arg('The key of the setting, with dots between its parts, such as `routing.preference`.')),
         )),
     Command('config validate', 'config', 'fleet.commands.local.config', where='here', reads=True,
-        description='Check the config file, your harness files and your permission profiles.',
+        description="Check the config file, your harness files, your permission profiles and the current project's file.",
         result={'path': 'string', 'valid': 'boolean', 'warnings': 'array'},
         parameters=(
         )),
@@ -942,10 +942,11 @@ ALL_COMMANDS = (
             Parameter('remove', bool, False, False, Arg('Undo an earlier setup. Without `--execute`, the changes are only shown.')),
         )),
     Command('doctor', 'workers', 'fleet.commands.local.doctor', where='here', reads=True,
-        description='Check that this machine can run workers, by starting each harness and each sandbox.\n\nThe checks call no model, and change nothing unless you give `--fix`. The exit status is 1 if any check fails.',
+        description='Check that this machine can run workers, by starting each harness in this folder, and each sandbox.\n\nThe checks call no model, and change nothing unless you give `--fix`. The exit status is 1 if any check fails.',
         result={'checks': 'array', 'fixed': 'array', 'rootCommands': 'string'},
         parameters=(
             Parameter('fix', bool, False, False, Arg('Apply the fixes that do not need root.', for_people=True)),
+            Parameter('project', bool, False, False, Arg('Check the current project instead: run its setup and its checks in a new private workspace.', for_people=True, details='They run in the sandbox of the default permission profile, and the workspace is then deleted.')),
         )),
     Command('versions', 'workers', 'fleet.commands.local.update', where='here', reads=True,
         description='Show the installed and the latest version of agent-fleet and of each harness.\n\nThe command also shows how each program was installed, and looks for the latest version in the same place.',
@@ -971,6 +972,11 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('after', int, 0, False, Arg('Continue from the `after` that the last call returned.')),
         )),
+    Command('check-project', 'workers', 'fleet.commands.probe', hidden=True,
+        description='Run the setup and the checks of the current project in a new private workspace.',
+        result={'checks': 'array', 'fixed': 'array', 'rootCommands': 'string'},
+        parameters=(
+        )),
     Command('complete-refused', 'workers', 'fleet.commands.complete', scope='worker', hidden=True,
         description="Record that a front end has refused the arguments of a worker's `complete`.",
         result={'hint': 'string'},
@@ -992,6 +998,13 @@ ALL_COMMANDS = (
         description='Describe the team and its unread mail for a session-start hook. Without a fleet, this starts nothing.',
         result={},
         parameters=(
+        )),
+    Command('init', 'workers', 'fleet.commands.local.project', where='here', served='people',
+        description='Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it.\n\nThe commands follow from the lock files of uv, pip, Poetry, npm, pnpm, Yarn, Bun, Cargo, Go, Maven and Gradle. None\nof them is run, and an existing file is never replaced.',
+        result={'path': 'string', 'text': 'string', 'toolchains': 'array', 'exists': 'boolean', 'executed': 'boolean', 'warnings': 'array'},
+        parameters=(
+            Parameter('execute', bool, False, False, Arg('Write the file, instead of only showing it.')),
+            Parameter('cwd', str, None, False, Arg('Use the project in this folder, instead of the current one.', metavar='FOLDER')),
         )),
     Command('manager-leaves', 'workers', 'fleet.commands.stop', hidden=True,
         description="Stop a departing manager's workers if the config says so. The operator's workers are shared, so they stay.",
@@ -1041,7 +1054,7 @@ ALL_COMMANDS = (
         )),
     Command('trial', 'workers', 'fleet.commands.probe', hidden=True,
         description='Start a worker, have it run a check or else ask its harness about its models and its login, and stop it.',
-        result={'output': 'string', 'sandbox': ['string', 'null'], 'promises': 'array'},
+        result={'output': 'string', 'sandbox': ['string', 'null'], 'promises': 'array', 'warnings': 'array'},
         parameters=(
             Parameter('check', str, None, False, Arg('Run this shell command in the sandbox after the task. If the command fails, `run` fails too.', metavar='CMD')),
             Parameter('id', str, None, False, Arg("Give the worker this id. An ended worker's id resumes its conversation.")),
@@ -1074,6 +1087,14 @@ ALL_COMMANDS = (
             Parameter('max_cost', float, None, False, Arg("Limit the worker's cost to this many US dollars.", metavar='USD')),
             Parameter('max_tokens', int, None, False, Arg('Limit the worker to this many input and output tokens.', metavar='N')),
             Parameter('max_turns', int, None, False, Arg('Limit the worker to this many calls to the model.', metavar='N')),
+        )),
+    Command('trust', 'workers', 'fleet.commands.local.project', where='here', served='people',
+        description="Let this project's `.agent-fleet/config.yaml` widen the sandbox, and choose how work lands.\n\nIts paths, variables, hosts, sockets and landing preferences apply only after this. Your trust lapses when one of\nthem changes.",
+        result={'path': 'string', 'trusted': 'boolean', 'settings': 'array', 'warnings': 'array'},
+        parameters=(
+            Parameter('dry_run', bool, False, False, Arg('Only list what the file would allow.')),
+            Parameter('revoke', bool, False, False, Arg('Take your trust back.')),
+            Parameter('cwd', str, None, False, Arg('Use the project in this folder, instead of the current one.', metavar='FOLDER')),
         )),
     Command('unread', 'workers', 'fleet.commands.inbox', scope='worker', hidden=True,
         description='Return only the number of unread inbox items, which is added to every result.',
