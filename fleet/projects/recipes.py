@@ -160,7 +160,8 @@ def _javascript_install(manager: str, lock: Path | None) -> str:
 
 def _python_tests(folder: Path, interpreter: str, *dependency_files: str) -> list[str]:
     """Return the command for pytest if the project installs that, and else for Django's or Python's own runner."""
-    as_a_requirement = re.compile(r"""(^|["'])pytest\b(?!\.)""", re.MULTILINE)
+    # The first line may begin with a byte-order mark.
+    as_a_requirement = re.compile(r"""(^[\ufeff\ufffd]*|["'])pytest\b(?!\.)""", re.MULTILINE)
     if any(as_a_requirement.search(read_small_file(folder / name)) for name in dependency_files):
         return [f"{interpreter} -m pytest"]
     if os.path.isfile(folder / "manage.py"):

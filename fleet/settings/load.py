@@ -74,10 +74,13 @@ class Settings:
     def roles(self, workspace: Path | None = None) -> Library:
         """Return the roles that can be used in a workspace. Without one, no repository's roles are included."""
         root = workspace
+        main_checkout = None
         trusted = False
         if workspace and self.home:
             repository = find_repository(workspace, self.home)
             root = repository.root if repository else workspace
+            if repository and repository.common.name == ".git" and repository.common.is_dir():
+                main_checkout = repository.common.parent
             trusted = any(each.given.trusted for each in entries_for(workspace, self.config.projects, self.home))
         return Library(
             self.config,
@@ -85,6 +88,8 @@ class Settings:
             store=self.folder / "profiles",
             home=self.home,
             repository=root,
+            folder=workspace,
+            main_checkout=main_checkout,
             trusted=trusted,
         )
 

@@ -15,6 +15,7 @@ def assert_nothing_is_left(user):
     assert list(user.paths.workspaces.iterdir()) == [] and user.ok("list", "--all")["workers"] == []
 
 
+@pytest.mark.full
 def test_each_failed_check_is_explained_and_nothing_is_left(tiny):
     data = tiny.write("data/seed.sql", "")
     add_files(tiny, {".gitignore": ".env\n", ".env": "A=1"})
@@ -39,7 +40,6 @@ def test_each_failed_check_is_explained_and_nothing_is_left(tiny):
     assert_nothing_is_left(tiny)
 
 
-@pytest.mark.full
 def test_a_failed_setup_is_shown_with_its_output_and_no_check_runs(tiny):
     tool = tiny.write("tools/prepare.sh", "")
     settings(tiny, setup=["echo installing", f"sh {tool}"], integration={"checks": "true"})

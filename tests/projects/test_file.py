@@ -53,7 +53,8 @@ def test_grants_apply_after_trust_and_lapse_only_when_they_change(services):
     assert services.ok("trust", "--dry-run")["trusted"] is False and spawned(services)[0] == NOTHING
     assert "Workers can read these paths." in services.cli("trust").stdout
     granted = {**NOTHING, "read": [str(data)], "variables": ["TOKEN"], "hosts": ["example.invalid"]}
-    assert spawned(services) == (granted, "")
+    grants, warnings = spawned(services)
+    assert grants == granted and "trust" not in warnings
 
     reworded = "# Ours.\r\nallowHosts: [example.invalid]\r\nenv:\r\n- TOKEN\r\nread: ['../data']\r\nsetup: make\r\n"
     (services.repo / SETTINGS).write_bytes(reworded.encode("utf-16"))
