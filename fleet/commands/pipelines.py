@@ -16,7 +16,7 @@ from fleet.results.pipelines import (
 )
 from fleet.services.pipeline_options import PipelineOptions
 
-RunId = Annotated[str, Arg("The id of the run.", "RUN")]
+PipelineRunId = Annotated[str, Arg("The id of the run.", "RUN")]
 
 
 @command("pipeline run", needs=("saved_settings", "environment"))
@@ -60,7 +60,11 @@ async def list_pipelines(call: Call) -> PipelineListResult:
 
 @command("pipeline status", reads=True)
 async def status(
-    call: Call, id: RunId, *, wait: Annotated[bool, Arg("Wait until the run ends.")] = False, timeout: Timeout = None
+    call: Call,
+    id: PipelineRunId,
+    *,
+    wait: Annotated[bool, Arg("Wait until the run ends.")] = False,
+    timeout: Timeout = None,
 ) -> PipelineRunStatusResult:
     """Show a run's stages, with their verdicts, time and cost."""
     reading = await call.services.pipelines.status(call.request, id, wait=wait, timeout=timeout)
@@ -68,14 +72,14 @@ async def status(
 
 
 @command("pipeline cancel", destroys=True)
-async def cancel(call: Call, id: RunId) -> PipelineRunStatusResult:
+async def cancel(call: Call, id: PipelineRunId) -> PipelineRunStatusResult:
     """Cancel a run, a drain or a landing, and stop its workers. Their work is kept."""
     return await call.services.pipelines.cancel(call.request, id)
 
 
 @command("pipeline resume", needs=("saved_settings",))
 async def resume(
-    call: Call, id: RunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
+    call: Call, id: PipelineRunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
 ) -> PipelineRunStatusResult:
     """Continue a failed or cancelled run from the stage that did not finish.
 

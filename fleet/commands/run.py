@@ -7,7 +7,7 @@ from typing import Annotated, Unpack
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, command
 from fleet.launch.flags import TASK, Check, SpawnFlags
-from fleet.results.spawning import RunResult
+from fleet.results.spawning import RunCommandResult
 
 
 @command(
@@ -33,7 +33,7 @@ async def run(
         ),
     ] = False,
     **options: Unpack[SpawnFlags],
-) -> RunResult:
+) -> RunCommandResult:
     """Do one task in a new worker, print its reply, and stop the worker.
 
     If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the

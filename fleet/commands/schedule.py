@@ -70,4 +70,4 @@ async def remove(call: Call, name: Name) -> ScheduleRemovedResult:
 @command("schedule-due", hidden=True)
 async def due(call: Call, name: Name) -> ScheduleDueResult:
     """Start a schedule's run. The schedule's timer calls this command."""
-    return await call.services.schedules.start_due_run(call.request, name)
+    return await call.services.schedules.start_due_pipeline(call.request, name)

@@ -98,79 +98,84 @@ def _stage_conditions(stage: Json) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _run_or_plan(document: Json) -> str:
+def _pipeline_run_or_plan(document: Json) -> str:
     """Show whichever a command about runs has returned: one run, the plan of a dry run, or a list of runs."""
     if "run" in document:
-        return _run(document)
+        return _pipeline_run(document)
     if "routes" in document:
         return _routes(document)
-    return _run_table(document) if document["runs"] else "no runs"
+    return _pipeline_run_table(document) if document["runs"] else "no runs"
 
 
-def _run_table(document: Json) -> str:
+def _pipeline_run_table(document: Json) -> str:
     """Show a list of runs, followed by the reason for each failure."""
-    runs = document["runs"]
+    pipeline_runs = document["runs"]
     rows = [
         [
-            run["handle"],
-            run["pipeline"],
-            run["state"],
-            clock(run["startedAt"]),
-            run["manager"],
-            one_line(run["task"], 60),
+            pipeline_run["handle"],
+            pipeline_run["pipeline"],
+            pipeline_run["state"],
+            clock(pipeline_run["startedAt"]),
+            pipeline_run["manager"],
+            one_line(pipeline_run["task"], 60),
         ]
-        for run in runs
+        for pipeline_run in pipeline_runs
     ]
     shown = table([["RUN", "PIPELINE", "STATE", "STARTED", "MANAGER", "TASK"], *rows], optional=["MANAGER", "STARTED"])
-    failed = [run for run in runs if run["state"] == "failed" and run["reason"]]
-    reasons = [f"{run['handle']} failed: {one_line(run['reason']['message'], 200)}" for run in failed]
+    failed = [
+        pipeline_run for pipeline_run in pipeline_runs if pipeline_run["state"] == "failed" and pipeline_run["reason"]
+    ]
+    reasons = [
+        f"{pipeline_run['handle']} failed: {one_line(pipeline_run['reason']['message'], 200)}"
+        for pipeline_run in failed
+    ]
     return "\n".join([shown, "", *reasons]) if reasons else shown
 
 
-def _run(document: Json) -> str:
-    run = document["run"]
-    outcome = [_run_summary(run), *how_to_merge(run["landing"] or {})]
+def _pipeline_run(document: Json) -> str:
+    pipeline_run = document["run"]
+    outcome = [_pipeline_run_summary(pipeline_run), *how_to_merge(pipeline_run["landing"] or {})]
     if "tasks" not in document:  # A drain shows its questions beside its tasks.
-        outcome += [line for question in run.get("questions", []) for line in _how_to_answer(question)]
+        outcome += [line for question in pipeline_run.get("questions", []) for line in _how_to_answer(question)]
     parts = [
-        run["reply"],
+        pipeline_run["reply"],
         _tasks(document) if document.get("tasks") else None,
-        _stages(run),
-        "\n".join(f"{each['id']}: {each['state']}" for each in run.get("participants", [])),
+        _stages(pipeline_run),
+        "\n".join(f"{each['id']}: {each['state']}" for each in pipeline_run.get("participants", [])),
         "\n".join(outcome),
-        run["advisory"] if run.get("proof") else None,
+        pipeline_run["advisory"] if pipeline_run.get("proof") else None,
     ]
     return "\n\n".join(part.strip() for part in parts if part)
 
 
-def _run_summary(run: Json) -> str:
-    if run["summary"]:
-        return str(run["summary"])
-    handle = run["handle"]
-    if run["state"] == "active":
+def _pipeline_run_summary(pipeline_run: Json) -> str:
+    if pipeline_run["summary"]:
+        return str(pipeline_run["summary"])
+    handle = pipeline_run["handle"]
+    if pipeline_run["state"] == "active":
         follow, cancel = f"agent_fleet pipeline status {handle} --wait", f"agent_fleet pipeline cancel {handle}"
         return f"{handle} is active\nTo follow it: {follow}\nTo end it: {cancel}"
-    reason = one_line(run["reason"]["message"], 200) if run["reason"] else ""
-    if reason.startswith(run["state"]):
+    reason = one_line(pipeline_run["reason"]["message"], 200) if pipeline_run["reason"] else ""
+    if reason.startswith(pipeline_run["state"]):
         return f"{handle} is {reason}"
-    return f"{handle} is {run['state']}: {reason}" if reason else f"{handle} is {run['state']}"
+    return f"{handle} is {pipeline_run['state']}: {reason}" if reason else f"{handle} is {pipeline_run['state']}"
 
 
-def _stages(run: Json) -> str:
-    if not run["stages"] and run["state"] == "active" and not run["usage"]["inputTokens"]:
+def _stages(pipeline_run: Json) -> str:
+    if not pipeline_run["stages"] and pipeline_run["state"] == "active" and not pipeline_run["usage"]["inputTokens"]:
         return ""  # It has only just started, and has used nothing.
-    if not run["stages"]:
-        return "Time: {}. Tokens: {}. Cost: {}.".format(*_time_tokens_and_cost(run))
+    if not pipeline_run["stages"]:
+        return "Time: {}. Tokens: {}. Cost: {}.".format(*_time_tokens_and_cost(pipeline_run))
     rows = [["STAGE", "STATE", "HARNESS AND MODEL", "TIME", "TOKENS", "COST"]]
-    for stage in run["stages"]:
+    for stage in pipeline_run["stages"]:
         harness_and_model = " ".join(filter(None, [stage["harness"], stage["model"]]))
         rows.append([stage["name"], stage["state"], harness_and_model, *_time_tokens_and_cost(stage)])
-    rows.append(["total", run["state"], "", *_time_tokens_and_cost(run)])
+    rows.append(["total", pipeline_run["state"], "", *_time_tokens_and_cost(pipeline_run)])
     return table(rows)
 
 
-def _time_tokens_and_cost(run_or_stage: Json) -> list[str]:
-    used, seconds = run_or_stage["usage"], run_or_stage["seconds"]
+def _time_tokens_and_cost(pipeline_run_or_stage: Json) -> list[str]:
+    used, seconds = pipeline_run_or_stage["usage"], pipeline_run_or_stage["seconds"]
     tokens = used["inputTokens"] + used["outputTokens"]
     without_price = "unknown" if tokens else "-"
     cost = without_price if used["costUsd"] is None else f"${used['costUsd']:.4f}"
@@ -179,7 +184,7 @@ def _time_tokens_and_cost(run_or_stage: Json) -> list[str]:
 
 def _pipelines(document: Json) -> str:
     pipelines = listing("pipelines", "name", "description")(document)
-    return f"{pipelines}\n\n{_run_table(document)}" if document["runs"] else pipelines
+    return f"{pipelines}\n\n{_pipeline_run_table(document)}" if document["runs"] else pipelines
 
 
 def _proof(document: Json) -> str:
@@ -260,9 +265,9 @@ RENDERERS: dict[str, Renderer] = {
     **{f"task {verb}": _task for verb in ("show", "claim")},
     **{f"task {verb}": _task_list for verb in ("list", "search")},
     **{f"{kind} {verb}": each for kind in ("file", "link", "scratch") for verb, each in _ARTIFACT_RENDERERS.items()},
-    **{f"pipeline {verb}": _run_or_plan for verb in ("run", "status", "cancel", "resume")},
-    **{f"boss {verb}": _run_or_plan for verb in ("plan", "create", "status", "approve", "reject", "cancel")},
-    "task drain": _run_or_plan,
+    **{f"pipeline {verb}": _pipeline_run_or_plan for verb in ("run", "status", "cancel", "resume")},
+    **{f"boss {verb}": _pipeline_run_or_plan for verb in ("plan", "create", "status", "approve", "reject", "cancel")},
+    "task drain": _pipeline_run_or_plan,
     "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
     "schedule add": _schedule_added,

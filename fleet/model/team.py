@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
 from fleet.model.reason import Reason
 from fleet.model.row import Row
+from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
 from fleet.wire import Json
 
 
@@ -103,11 +104,13 @@ class Artifact(Row):
 class Schedule(Row):
     """Records a pipeline or a role that runs at set times."""
 
+    model_config = KEEPS_STORED_NAMES
+
     calendar: str
     manager: str
     # A `PipelineRequest`. The pipeline's file and its roles are read again for each run.
     request: Json
     # The base and the target that were fixed when it was added.
     start: Json | None = None
-    last_run: str | None = None
+    last_job: Annotated[str | None, stored_as("last_run")] = None
     skipped: int = 0

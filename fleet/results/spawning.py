@@ -20,7 +20,7 @@ class SpawnResult(WorkerResult):
     warnings: list[str]
 
 
-class RunCheckView(Result):
+class RunCommandCheckView(Result):
     """Shows how the command of `run --check` ended."""
 
     command: str
@@ -36,7 +36,7 @@ class EscalationView(Result):
     usage: UsageView
 
 
-class RunResult(WorkerResult):
+class RunCommandResult(WorkerResult):
     """Shows the reply of a run's last worker. In an error, it has only the fields that were known by then."""
 
     message: MessageView
@@ -44,5 +44,5 @@ class RunResult(WorkerResult):
     usage: UsageView
     resumed: bool = False
     warnings: list[str] = []
-    check: RunCheckView | None = None
+    check: RunCommandCheckView | None = None
     escalations: list[EscalationView] = []

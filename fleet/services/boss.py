@@ -32,7 +32,7 @@ from fleet.teams import boss, evidence, planning
 from fleet.teams.job_params import PipelineParams, PipelineRequest, ProofDecision
 from fleet.workers.core import Core
 
-_LISTED_RUNS = 50
+_LISTED_JOBS = 50
 _MOST_ROUNDS = 50
 
 
@@ -83,7 +83,7 @@ class BossService:
             request.warn(warning)
         params.start = await planning.fix_start(self._core, params, request.env)
         async with synced_environment(self._core.paths, request.env) as env:
-            job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=env)
+            job = planning.start_pipeline(self._engine, job_id, params, manager=request.principal.name, env=env)
         self._timers.ensure_background_support(request.principal, request.send_progress)
         return self._show(job)
 
@@ -95,7 +95,7 @@ class BossService:
         if name is None:
             if wait:
                 request.warn("--wait has no effect without a run's id, so this only lists the runs")
-            return Reading(BossStatusResult(runs=self._latest_runs(request)))
+            return Reading(BossStatusResult(runs=self._latest_boss_runs(request)))
         job = _require_approval_stage(self._tracker.find(name), name)
 
         def show(job: Job) -> BossStatusResult:
@@ -140,11 +140,11 @@ class BossService:
         job = _require_approval_stage(self._tracker.find_to_cancel(request.principal, name), name)
         return self._show(await self._tracker.cancel(request, job))
 
-    def _latest_runs(self, request: RequestContext) -> list[PipelineRunSummary]:
+    def _latest_boss_runs(self, request: RequestContext) -> list[PipelineRunSummary]:
         jobs = self._store.jobs.of(self._access.repository(request))
         boss_runs = [job for job in jobs if job.kind == "pipeline" and PipelineParams.of(job).is_boss]
         return [
-            pipeline_run_summary(job).model_copy(update={"state": _state(job)}) for job in boss_runs[-_LISTED_RUNS:]
+            pipeline_run_summary(job).model_copy(update={"state": _state(job)}) for job in boss_runs[-_LISTED_JOBS:]
         ]
 
     async def _renew_if_stale(self, request: RequestContext, job: Job) -> None:
@@ -211,10 +211,10 @@ class BossService:
         params = PipelineParams.of(job)
         proof = evidence.latest_proof(self._store, job.id, params)
         decision = params.decision
-        run = pipeline_run_view(self._store, job)
-        run.state = _state(job)
+        pipeline_run = pipeline_run_view(self._store, job)
+        pipeline_run.state = _state(job)
         view = BossRunView(
-            **dict(run),
+            **dict(pipeline_run),
             boss_run_id=job.id,
             awaits_decision=job.awaits_decision,
             participants=[member_view(each) for each in self._store.live_workers() if each.launch.job == job.id],

@@ -140,16 +140,18 @@ class _Progress:
         self._request = request
         self._sent: set[str] = set()
         # The runs that have ended, and whose steps need not be read again.
-        self._finished_runs: set[str] = set()
+        self._finished_jobs: set[str] = set()
 
     def report(self, job: Job) -> None:
         """Send the lines and the warnings that are new."""
         children = self._store.jobs.of(job.id)
-        for run in children if job.kind == "drain" else [job]:
-            if run.id not in self._finished_runs:
-                self._send_new(self._request.inform, self._lines_about(run, with_reason=run.id != job.id))
-            if not run.is_open:
-                self._finished_runs.add(run.id)
+        for pipeline_run in children if job.kind == "drain" else [job]:
+            if pipeline_run.id not in self._finished_jobs:
+                self._send_new(
+                    self._request.inform, self._lines_about(pipeline_run, with_reason=pipeline_run.id != job.id)
+                )
+            if not pipeline_run.is_open:
+                self._finished_jobs.add(pipeline_run.id)
         if job.state == "active":  # A notice from an active job says why it is held up.
             senders = {job.id, *(child.id for child in children)}
             notices = [
@@ -160,20 +162,20 @@ class _Progress:
             self._send_new(self._request.warn, notices)
         self._send_new(self._request.warn, job.warnings)
 
-    def _lines_about(self, run: Job, *, with_reason: bool) -> list[str]:
+    def _lines_about(self, pipeline_run: Job, *, with_reason: bool) -> list[str]:
         store = self._store
         since = self._request.sent_at
-        recent_steps = (step for step in store.steps.of(run.id) if not step.ended_at or step.ended_at > since)
+        recent_steps = (step for step in store.steps.of(pipeline_run.id) if not step.ended_at or step.ended_at > since)
         lines = [_step_line(step) for step in recent_steps]
-        for landing in store.jobs.of(run.id):
+        for landing in store.jobs.of(pipeline_run.id):
             reasons = landing_progress.send_backs(store.steps.of(landing.id)).values()
             for number, reason in enumerate(reasons, 1):
                 # The number keeps a repeat for the same reason from being taken for a line that was already sent.
                 again = f" (time {number})" if number > 1 else ""
                 lines.append(f"land: the work goes back to its worker{again}: {reason}")
-        if with_reason and run.reason and (run.ended_at or 0) > since:
-            lines.append(f"{run.state}: {_one_line(run.reason.message)}")
-        handle = handle_of(run)
+        if with_reason and pipeline_run.reason and (pipeline_run.ended_at or 0) > since:
+            lines.append(f"{pipeline_run.state}: {_one_line(pipeline_run.reason.message)}")
+        handle = handle_of(pipeline_run)
         return [f"{handle} {line}" for line in lines]
 
     def _send_new(self, send: Callable[[str], None], lines: list[str]) -> None:

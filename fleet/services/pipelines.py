@@ -28,7 +28,7 @@ from fleet.teams import board, pipelines, planning
 from fleet.teams.job_params import PipelineParams
 from fleet.workers.core import Core
 
-_LISTED_RUNS = 50
+_LISTED_JOBS = 50
 _NOTES_CHARS = 8000
 
 
@@ -81,7 +81,7 @@ class PipelineService:
                 # A repeat of this request, or another for the same work, may have started a run during the planning.
                 job = self._store.jobs.get(job_id) or self._tracker.find_same(request, "pipeline", params)
                 if job is None:
-                    job = planning.start_run(self._engine, job_id, params, manager=request.principal.name, env=env)
+                    job = planning.start_pipeline(self._engine, job_id, params, manager=request.principal.name, env=env)
             self._timers.ensure_background_support(request.principal, request.send_progress)
         result = await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
         return PipelineRunResult(run=result.run)
@@ -97,9 +97,9 @@ class PipelineService:
             except FleetError as error:
                 description = f"BROKEN: {error.message}"
             listed.append(PipelineView(name=name, source=str(path), description=description))
-        newest = self._store.jobs.newest(self._access.repository(request), 10 * _LISTED_RUNS)
-        runs = [job for job in newest if job.is_pipeline_or_drain][:_LISTED_RUNS]
-        return PipelineListResult(pipelines=listed, runs=[pipeline_run_summary(job) for job in reversed(runs)])
+        newest = self._store.jobs.newest(self._access.repository(request), 10 * _LISTED_JOBS)
+        jobs = [job for job in newest if job.is_pipeline_or_drain][:_LISTED_JOBS]
+        return PipelineListResult(pipelines=listed, runs=[pipeline_run_summary(job) for job in reversed(jobs)])
 
     async def status(
         self, request: RequestContext, name: str, *, wait: bool, timeout: float | None

@@ -17,7 +17,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.reconcile import budgets
-from fleet.results.spawning import EscalationView, RunCheckView, RunResult
+from fleet.results.spawning import EscalationView, RunCommandCheckView, RunCommandResult
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
@@ -53,7 +53,7 @@ class RunService:
 
     async def run(
         self, request: RequestContext, task: str, flags: SpawnFlags, *, timeout: float | None, check: str | None
-    ) -> RunResult:
+    ) -> RunCommandResult:
         """Return the reply to a task. Each worker that escalates is followed by a new one, a tier higher."""
         request.require_command("run")
         check_timeout(timeout)
@@ -189,10 +189,10 @@ class RunService:
             next_steps = f"read the work with `agent_fleet diff {worker.id}`, then run `agent_fleet land {worker.id}`"
             request.inform(f"its workspace has {unlanded}: {next_steps}")
 
-    def _result(self, worker: Worker, outcome: _Outcome) -> RunResult:
+    def _result(self, worker: Worker, outcome: _Outcome) -> RunCommandResult:
         """Return one worker's result, or raise an error that carries it if the task or the check has failed."""
         answer = outcome.answer
-        result = RunResult(
+        result = RunCommandResult(
             worker=worker_view(self._store, worker),
             message=message_view(answer),
             reply=self._store.reply(answer.id),
@@ -205,11 +205,11 @@ class RunService:
             self._add_check(result, outcome.check)
         return result
 
-    def _add_check(self, result: RunResult, check: Message) -> None:
+    def _add_check(self, result: RunCommandResult, check: Message) -> None:
         if check.reason:
             raise failure("the check did not finish", check.reason, result)
         output = self._store.reply(check.id) or ""
-        result.check = RunCheckView(command=self._store.body(check.id), exit_code=check.exit_code, output=output)
+        result.check = RunCommandCheckView(command=self._store.body(check.id), exit_code=check.exit_code, output=output)
         if check.exit_code:
             problem = f"the check failed with exit status {check.exit_code}\n{output}".rstrip()
             hint = f"have it try again: agent_fleet run --id {check.worker} 'the check still fails'"

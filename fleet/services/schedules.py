@@ -106,14 +106,14 @@ class ScheduleService:
         await self._timers.update_schedule_timers()
         return ScheduleRemovedResult(name=name)
 
-    async def start_due_run(self, request: RequestContext, name: str) -> ScheduleDueResult:
+    async def start_due_pipeline(self, request: RequestContext, name: str) -> ScheduleDueResult:
         """Start a schedule's run, unless its last run is still open. Its manager is mailed if it cannot start."""
         request.require_command("schedule-due")
         job_id = f"{name}-{request.id[:8]}"
         schedule = self._store.schedules.get(name)
-        if schedule is None or schedule.last_run == job_id:
+        if schedule is None or schedule.last_job == job_id:
             return ScheduleDueResult()
-        if self._has_open_run(schedule):
+        if self._has_open_job(schedule):
             self._store.schedules.update(name, skipped=schedule.skipped + 1)
             return ScheduleDueResult()
 
@@ -132,14 +132,14 @@ class ScheduleService:
             tell_manager("notice", f"the schedule {name} waits, and runs once this is fixed: {reason}")
 
         try:
-            await self._core.config_cache.carry_out(lambda: self._start_run(schedule, job_id), tell_of_wait)
+            await self._core.config_cache.carry_out(lambda: self._start_pipeline(schedule, job_id), tell_of_wait)
         except (FleetError, OSError, ValueError) as error:
             failure = as_fleet_error(error)
             tell_manager("failure", f"the schedule {name} cannot run: {failure.message}\n{failure.hint}")
             raise failure from None
         return ScheduleDueResult()
 
-    async def _start_run(self, schedule: Schedule, job_id: str) -> None:
+    async def _start_pipeline(self, schedule: Schedule, job_id: str) -> None:
         env = self._environments.load(schedule.id)
         wanted = PipelineRequest.model_validate(schedule.request)
         params = planning.params_for(self._core, wanted, handle=job_id, env=env)
@@ -151,22 +151,22 @@ class ScheduleService:
         async with synced_environment(self._core.paths, env) as synced:
             # It may have been removed, replaced or due again while this waited.
             current = self._store.schedules.get(schedule.id)
-            if current is None or current.request != schedule.request or current.last_run == job_id:
+            if current is None or current.request != schedule.request or current.last_job == job_id:
                 return
-            if current.last_run != schedule.last_run or self._has_open_run(current):
+            if current.last_job != schedule.last_job or self._has_open_job(current):
                 self._store.schedules.update(schedule.id, skipped=current.skipped + 1)
                 return
             with self._store.transaction():
-                planning.start_run(self._engine, job_id, params, manager=current.manager, env=synced)
-                self._store.schedules.update(schedule.id, last_run=job_id)
+                planning.start_pipeline(self._engine, job_id, params, manager=current.manager, env=synced)
+                self._store.schedules.update(schedule.id, last_job=job_id)
 
-    def _has_open_run(self, schedule: Schedule) -> bool:
-        last_run = self._store.jobs.get(schedule.last_run or "")
-        return last_run is not None and last_run.is_open
+    def _has_open_job(self, schedule: Schedule) -> bool:
+        last_job = self._store.jobs.get(schedule.last_job or "")
+        return last_job is not None and last_job.is_open
 
     async def _view(self, schedule: Schedule) -> ScheduleView:
         wanted = PipelineRequest.model_validate(schedule.request)
-        last_run = self._store.jobs.get(schedule.last_run or "")
+        last_job = self._store.jobs.get(schedule.last_job or "")
         return ScheduleView(
             name=schedule.id,
             calendar=schedule.calendar,
@@ -175,8 +175,8 @@ class ScheduleService:
             task=wanted.task[:SHOWN_TASK_CHARS],
             cwd=wanted.cwd,
             target=Start.model_validate(schedule.start).target if schedule.start else None,
-            last_run=schedule.last_run,
-            last_state=last_run.state if last_run else None,
+            last_run=schedule.last_job,
+            last_state=last_job.state if last_job else None,
             skipped=schedule.skipped,
         )
 

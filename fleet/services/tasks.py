@@ -141,7 +141,7 @@ class TaskService:
         edited.claim = None
         if task.state == "closed":
             self._warn_of_started_dependants(request, task)
-        return self._save_and_cancel_run(request, task, edited, note=note)
+        return self._save_and_cancel_job(request, task, edited, note=note)
 
     async def close(self, request: RequestContext, task_id: str, *, note: str | None) -> TaskResult:
         """Close a task. A worker that holds the task needs the evidence that it is done."""
@@ -156,7 +156,7 @@ class TaskService:
             await self._check_is_done(request, task)
             task = self._find(request, task_id)  # It may have changed during the snapshot.
             self._check_may_change(request, task)
-        return self._save_and_cancel_run(request, task, task.model_copy(update={"state": "closed"}), note=note)
+        return self._save_and_cancel_job(request, task, task.model_copy(update={"state": "closed"}), note=note)
 
     def _find(self, request: RequestContext, task_id: str) -> Task:
         return board.find(self._store, self._access.repository(request), task_id)
@@ -264,7 +264,7 @@ class TaskService:
         except FleetError as error:  # The drain's own flags may put this right, as may an installation before then.
             request.warn(f"a drain may be unable to start this task: {error.message}")
 
-    def _save_and_cancel_run(
+    def _save_and_cancel_job(
         self, request: RequestContext, task: Task, edited: Task, *, note: str | None
     ) -> TaskResult:
         """Save a task that is closed or reopened. A run that holds it is cancelled, or it would still land its work."""

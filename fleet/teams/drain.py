@@ -81,16 +81,16 @@ class _Drain:
         self.params.newest_task = DrainParams.of(self.store.jobs[self.job.id]).newest_task
         for child in self.store.jobs.of(self.job.id):
             self._take_news_of(child)
-        busy = self._busy_runs()
+        busy = self._busy_children()
         if len(busy) >= self.params.workers:
             return None
         ready = [task for task in board.by_priority(self.store, self.job.repository) if self._may_take(task)]
         return ready if ready or self.postponed or not busy else None
 
-    def _busy_runs(self) -> list[Job]:
+    def _busy_children(self) -> list[Job]:
         """Return the runs that count against `--workers`. A run that waits for an answer does not."""
-        open_runs = self.store.jobs.of(self.job.id, only_open=True)
-        return [run for run in open_runs if run.awaits_decision or not self.context.engine.is_at_rest(run)]
+        open_children = self.store.jobs.of(self.job.id, only_open=True)
+        return [child for child in open_children if child.awaits_decision or not self.context.engine.is_at_rest(child)]
 
     def _take_news_of(self, child: Job) -> None:
         """Pass on a pipeline's warnings, and fail its task if it ended before it could do that itself."""
@@ -111,7 +111,7 @@ class _Drain:
     def _may_still_take(self, task: Task) -> bool:
         """Return whether a task is as it was before its planning, and is still ready with room to start it."""
         is_unchanged = self.store.tasks.get(task.id) == task
-        return is_unchanged and self._may_take(task) and len(self._busy_runs()) < self.params.workers
+        return is_unchanged and self._may_take(task) and len(self._busy_children()) < self.params.workers
 
     async def _start(self, task: Task) -> None:
         """Start a task's pipeline, or fail the task with the cause. A task that changes meanwhile is left as it is."""
@@ -131,8 +131,8 @@ class _Drain:
 
     async def _claim_and_start(self, task: Task) -> None:
         context = self.context
-        runs_so_far = len(self.store.jobs.of(self.job.id))
-        job_id = f"task-{task.id}-{stable_id(self.job.id, task.id, runs_so_far)[:6]}"
+        children_so_far = len(self.store.jobs.of(self.job.id))
+        job_id = f"task-{task.id}-{stable_id(self.job.id, task.id, children_so_far)[:6]}"
         params = self._params_for(task, job_id)
         params.board_task = task.id
         params.start = self.params.start
@@ -144,7 +144,7 @@ class _Drain:
                 context.warn(warning)
             with self.store.transaction():
                 board.claim(self.store, task, Claim(by=self.job.id, job=job_id))
-                planning.start_run(
+                planning.start_pipeline(
                     context.engine, job_id, params, manager=self.job.manager, env=env, parent=self.job.id
                 )
 
@@ -167,10 +167,10 @@ class _Drain:
         on_board = store.tasks.of(self.job.repository)
         taken = [task for task in on_board if _was_taken_by(task, self.job)]
         failed = [task for task in on_board if task.state == "failed"]
-        waiting_runs = store.jobs.of(self.job.id, only_open=True)
+        waiting_children = store.jobs.of(self.job.id, only_open=True)
         asked = (board.open_question(store, task) for task in on_board if not _was_taken_by(task, self.job))
         other_questions = [question for question in asked if question]
-        waiting_count = len(waiting_runs) + len(other_questions)
+        waiting_count = len(waiting_children) + len(other_questions)
 
         counts = [f"{sum(task.state == 'closed' for task in taken)} done", f"{len(failed)} failed"]
         if waiting_count:
@@ -178,10 +178,10 @@ class _Drain:
         counts.append(f"{sum(task.is_open for task in on_board) - len(failed) - waiting_count} left")
         summary = f"tasks: {', '.join(counts)}"
 
-        if waiting_runs:
+        if waiting_children:
             self.params.newest_task = self.params.newest_task or store.tasks.next_number() - 1
             store.jobs.update(self.job.id, params=self.params.model_dump())
-            raise Pause(summary, [question for run in waiting_runs for question in run.questions])
+            raise Pause(summary, [question for child in waiting_children for question in child.questions])
         result: Json = {"summary": summary, "tasks": [task.id for task in taken]}
         if failed:
             first = next((task for task in failed if _was_taken_by(task, self.job)), failed[0])

@@ -163,7 +163,7 @@ async def fix_start(core: Core, request: PipelineRequest, env: Mapping[str, str]
     return fixed
 
 
-def start_run(
+def start_pipeline(
     engine: JobEngine,
     job_id: str,
     params: PipelineParams,

@@ -35,9 +35,9 @@ def table_rows(
         groups.setdefault((worker["manager"], worker["group"] or ""), []).append(worker)
     awaiting_groups = {key for key, members in groups.items() if members[0]["job"] in awaiting}
     rows = []
-    for manager, run in sorted(groups, key=lambda key: key not in awaiting_groups):
-        rows.append(_heading_row(manager, run, is_awaiting=(manager, run) in awaiting_groups))
-        rows += [_worker_row(worker, memory.get(worker["id"]), now) for worker in groups[manager, run]]
+    for manager, pipeline_run in sorted(groups, key=lambda key: key not in awaiting_groups):
+        rows.append(_heading_row(manager, pipeline_run, is_awaiting=(manager, pipeline_run) in awaiting_groups))
+        rows += [_worker_row(worker, memory.get(worker["id"]), now) for worker in groups[manager, pipeline_run]]
     return rows
 
 
@@ -72,10 +72,10 @@ def _urgency(worker: Json) -> tuple[int, bool, str]:
     return rank, worker["state"] in ("hibernated", "stopped"), worker["startedAt"]
 
 
-def _heading_row(manager: str, run: str, *, is_awaiting: bool) -> TableRow:
-    about = " · ".join(filter(None, [run, "awaits your decision" if is_awaiting else None]))
+def _heading_row(manager: str, pipeline_run: str, *, is_awaiting: bool) -> TableRow:
+    about = " · ".join(filter(None, [pipeline_run, "awaits your decision" if is_awaiting else None]))
     return TableRow(
-        f"[{manager} {run}]", (manager, "", "", "", "", "", about), _URGENT_STYLE if is_awaiting else "bold"
+        f"[{manager} {pipeline_run}]", (manager, "", "", "", "", "", about), _URGENT_STYLE if is_awaiting else "bold"
     )
 
 
