@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fleet.results.base import Result
-from fleet.wire import Json
+from fleet.roles.model import McpServer, Role
 
 
 class RoleListing(Result):
@@ -27,11 +27,17 @@ class RoleListResult(Result):
     roles: list[RoleListing]
 
 
+class RoleView(Role):
+    """Shows a role's fields, with its secrets hidden."""
+
+    # For each harness, this says which of the role's needs that harness enforces.
+    holds: dict[str, dict[str, bool]]
+
+
 class RoleShowResult(Result):
     """Shows one role as a worker would get it."""
 
-    # These are the stored fields of `roles.model.Role`, and `holds`, which says what each harness enforces of them.
-    role: Json
+    role: RoleView
 
 
 class RoleValidation(Result):
@@ -53,6 +59,7 @@ class ComposedField(Result):
     """Shows one field of a stack of roles, the roles that set it, and the rule that merged their values."""
 
     field: str
+    # Its type is that of the role's field.
     value: Any
     set_by: list[str]
     rule: str
@@ -73,7 +80,7 @@ class TemplateView(Result):
     name: str
     description: str
     # The default of each value that the template takes, or None for a value that must be given.
-    values: Json
+    values: dict[str, str | None]
 
 
 class RoleTemplatesResult(Result):
@@ -88,13 +95,21 @@ class RoleFileResult(Result):
     path: str
 
 
+class HookView(Result):
+    """Shows a command that a role runs at one phase."""
+
+    command: str
+    timeout: int | float
+    tools: list[str]
+
+
 class InstalledRole(Result):
     """Shows the fields of an installed role that run commands or give rights, so that the user can review them."""
 
     path: str
     name: str
-    hooks: Json
-    mcp_servers: Json
+    hooks: dict[str, list[HookView]]
+    mcp_servers: dict[str, McpServer | None]
     shell_rc: str
     args: list[str]
     permission_profile: str | None

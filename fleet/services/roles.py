@@ -19,6 +19,7 @@ from fleet.results.roles import (
     RoleShowResult,
     RoleValidation,
     RoleValidationResult,
+    RoleView,
 )
 from fleet.roles import library, requirements, tools
 from fleet.roles.compose import Composed, compose
@@ -70,7 +71,8 @@ class RoleService:
             for harness in self._settings.harnesses.values()
         }
         fields["warnings"] = [*role.warnings, *self._settings.objections_to(role)]
-        return RoleShowResult(role=fields)
+        # The fields were checked when the role was read, and a second check would convert some of their values.
+        return RoleShowResult(role=RoleView.model_construct(**fields))
 
     def validate(self, names: list[str] | None, *, strict: bool) -> RoleValidationResult:
         """Check the roles with these names, files or folders, or else every role. Raise if one is not valid."""
