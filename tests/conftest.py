@@ -48,7 +48,7 @@ def model():
 
 @pytest.fixture
 def user(model):
-    made = User(model)
+    made = User(model, saves_processes=True)
     yield made
     log = made.paths.daemon_log.read_text() if made.paths.daemon_log.exists() else ""
     made.leave()

@@ -5,13 +5,10 @@ A command that waits for a harness or a sandbox, such as `run`, `ask` or `stop`,
 """
 
 import asyncio
-import contextlib
 import functools
-import io
 import json
 import os
 import shutil
-import subprocess
 import time
 from pathlib import Path
 from unittest import mock
@@ -28,6 +25,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.services.request import RequestContext
 from fleet.wire import OPERATOR, encode
+from tests.support.in_process import command_line, process_in
 from tests.support.records import LAUNCH, a_worker
 from tests.support.user import User
 
@@ -102,17 +100,9 @@ class LocalServices(User):
     def cli(self, *arguments, cwd=None, worker=None, as_tool=False):
         """Run a command line with the user's environment and folder, and return its status and output."""
         caller = self.store.worker(worker) if worker else None
-        stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="", write_through=True) for _ in range(2))
-        with (
-            _process_in(cwd or (caller.launch.cwd if caller else self.repo), self.env),
-            mock.patch.object(cli, "Client", functools.partial(_DirectClient, self, caller, as_tool)),
-            contextlib.redirect_stdout(stdout),
-            contextlib.redirect_stderr(stderr),
-        ):
-            status = cli._CommandLine(list(map(str, arguments)), "unused.sock" if caller else None).run()
-        output, errors = (stream.buffer.getvalue().decode() for stream in (stdout, stderr))
-        assert "Traceback" not in errors, errors
-        return subprocess.CompletedProcess(arguments, status, output, errors)
+        folder = cwd or (caller.launch.cwd if caller else self.repo)
+        with mock.patch.object(cli, "Client", functools.partial(_DirectClient, self, caller, as_tool)):
+            return command_line(arguments, cwd=folder, env=self.env, worker_socket="unused.sock" if caller else None)
 
     def inside(self, worker, *words, **options):
         """Run a command line as a worker, and return its JSON, whether that is a result or an error."""
@@ -126,7 +116,7 @@ class LocalServices(User):
                 request = requests.Request.model_validate(requests.parse(line))
                 return await requests.run(services, request, worker.unit if worker else None, send_note)
 
-        with _process_in("/", self._own_environment):
+        with process_in("/", self._own_environment):
             try:
                 return json.loads(json.dumps(self._finish(run(self._parts.services)), default=list))
             except FleetError as error:
@@ -187,9 +177,3 @@ class LocalServices(User):
                 worker.state = state
                 worker.became_ready = state is State.IDLE
         return await until_ready(request, worker)
-
-
-@contextlib.contextmanager
-def _process_in(folder, environment):
-    with contextlib.chdir(folder), mock.patch.dict(os.environ, environment, clear=True):
-        yield

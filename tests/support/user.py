@@ -1,5 +1,6 @@
 """A made-up user: a fresh home with a repository, and harnesses that are set up for the scripted model."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -16,9 +18,10 @@ import psutil
 from fleet.client import Client
 from fleet.commands.local.shutdown import uninstall
 from fleet.errors import FleetError
-from fleet.manifest import COMMANDS
+from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.mcp.schemas import output_schema
 from fleet.paths import FleetPaths
+from tests.support.in_process import command_line
 from tests.support.isolate import CHECKOUT, MARKER
 from tests.support.settings import KEY, harness_settings
 
@@ -28,9 +31,11 @@ OUR_PROGRAM = str(Path(sys.executable).with_name("agent_fleet"))
 
 
 class User:
-    def __init__(self, model):
+    def __init__(self, model, *, saves_processes=False):
+        """With `saves_processes`, `ok` and `fails` send the daemon's commands from this process where they can."""
         assert os.environ.get(MARKER), "this must run under tests.support.isolate: use the commands in scripts/"
         self.model = model
+        self._saves_processes = saves_processes
         self.home = Path(tempfile.mkdtemp(prefix="user-", dir="/home"))
         self.program = [OUR_PROGRAM]
         self.env = {
@@ -82,19 +87,41 @@ class User:
         return finish(process, stdin.encode())
 
     def ok(self, command, *arguments, **options):
-        done = self.cli(command, "--json", *arguments, **options)
+        done = self._as_json(command, *arguments, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         result = json.loads(done.stdout)
-        declared = COMMANDS.get(f"{command} {next(iter(arguments), '')}") or COMMANDS.get(command)
+        declared = _declared(command, arguments)
         if declared and declared.served != "people" and not declared.hidden:  # So every test checks the output schemas.
             assert set(result) <= {*declared.result, "unread"}
             jsonschema.validate(result, output_schema(declared))
         return result
 
     def fails(self, command, *arguments, status=1, **options):
-        done = self.cli(command, "--json", *arguments, **options)
+        done = self._as_json(command, *arguments, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return json.loads(done.stdout)
+
+    def _as_json(self, command, *arguments, **options):
+        words = [command, "--json", *arguments]
+        if options.keys() <= {"cwd"} and self._needs_no_process(_declared(command, arguments), arguments):
+            return command_line(words, cwd=options.get("cwd") or self.repo, env=self.env)
+        return self.cli(*words, **options)
+
+    def _needs_no_process(self, declared, arguments):
+        """Return whether a command only talks to the real daemon, and would do just the same from this process."""
+        if not (self._saves_processes and declared and declared.where == "daemon" and self.program == [OUR_PROGRAM]):
+            return False
+        # The folder and the environment belong to the whole process, and setting a daemon up needs a loop of its own.
+        if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
+            return False
+        if any(str(word) in ("--ephemeral", "--stdin", "-") for word in arguments):
+            return False
+        return self._has_shared_manager()
+
+    def _has_shared_manager(self):
+        with contextlib.suppress(FleetError, OSError):
+            return not Client(self.env, lambda _note: None).user_manager.private
+        return False
 
     def status(self, worker_id):
         return self.ok("status", worker_id)["worker"]
@@ -113,11 +140,14 @@ class User:
     def _uninstall(self):
         """Run `uninstall` in this process where that is the same, since a new one spends most of its time importing."""
         with contextlib.suppress(FleetError, OSError):
-            client = Client(self.env, lambda _note: None)
-            if self.program == [OUR_PROGRAM] and not client.user_manager.private:
-                uninstall(client)
+            if self.program == [OUR_PROGRAM] and self._has_shared_manager():
+                uninstall(Client(self.env, lambda _note: None))
                 return
         self.cli("uninstall", cwd="/")
+
+
+def _declared(command, arguments):
+    return COMMANDS.get(f"{command} {next(iter(arguments), '')}") or COMMANDS.get(COMMAND_ALIASES.get(command, command))
 
 
 def finish(process, stdin=None):
