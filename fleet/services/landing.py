@@ -18,6 +18,7 @@ from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.views import workspace_view
 from fleet.teams import board
+from fleet.workers import hidden_paths
 from fleet.workers.core import Core
 from fleet.workspaces import landing, sandboxed
 from fleet.workspaces.landing import LandingParams
@@ -133,7 +134,10 @@ class LandingService:
             hint = reason.hint
             if job.is_open and not request.principal.worker:
                 hint += f"\nor end the landing: agent_fleet pipeline cancel {job.parent or job.id}"
-            raise FleetError(reason.code, reason.message, hint, landing=job.result)
+            error = FleetError(reason.code, reason.message, hint, landing=job.result)
+            if worker and reason.code == ErrorCode.CHECK_FAILED:
+                await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
+            raise error
         return LandingResult(landing=LandingView.from_stored(job.result))
 
     async def _follow(self, request: RequestContext, job_id: str) -> Job:

@@ -154,7 +154,8 @@ class RoleService:
         return compose(names, lambda name: self._role_named(name, files))
 
     def _read_if_path(self, argument: str) -> Found | None:
-        if "/" not in argument and not argument.lower().endswith((".md", ".toml")):
+        is_like_a_path = "/" in argument or argument.lower().endswith((".md", ".toml"))
+        if not is_like_a_path or library.split_place(argument)[0]:
             return None
         [path] = expand([argument], user_home(self._context.env))
         return library.load(self._folder / path)

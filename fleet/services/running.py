@@ -24,6 +24,7 @@ from fleet.services.request import RequestContext, check_timeout
 from fleet.services.spawning import SpawningService, dismiss_outcome
 from fleet.services.transcripts import TranscriptService
 from fleet.services.views import check_answered, failure, message_view, usage_view, worker_view
+from fleet.workers import hidden_paths
 from fleet.workers.core import Core
 from fleet.workers.utility_sandbox import run_in_shim
 from fleet.workspaces import sandboxed
@@ -64,7 +65,7 @@ class RunService:
         while True:
             worker, outcome = await self._work_and_stop(attempt, worker, timeout=timeout, check=check)
             await self._report_unlanded_work(attempt, worker)
-            result = self._result(worker, outcome)
+            result = await self._explained_result(attempt, worker, outcome)
             result.escalations = list(escalations)
             try:
                 retry = escalation.retry(worker, task, result.reply or "", self._core.config_cache.config)
@@ -188,6 +189,15 @@ class RunService:
         if unlanded := ", ".join(snapshot.workspace.unlanded_work):
             next_steps = f"read the work with `agent_fleet diff {worker.id}`, then run `agent_fleet land {worker.id}`"
             request.inform(f"its workspace has {unlanded}: {next_steps}")
+
+    async def _explained_result(self, request: RequestContext, worker: Worker, outcome: _Outcome) -> RunCommandResult:
+        """Do as `_result` does. The error of a check that failed on a hidden path also names the flag for that path."""
+        try:
+            return self._result(worker, outcome)
+        except FleetError as error:
+            if error.code == ErrorCode.CHECK_FAILED:
+                await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
+            raise
 
     def _result(self, worker: Worker, outcome: _Outcome) -> RunCommandResult:
         """Return one worker's result, or raise an error that carries it if the task or the check has failed."""

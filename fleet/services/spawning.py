@@ -13,6 +13,7 @@ from fleet.services.spawn_placement import SpawnPlacement
 from fleet.services.views import failure, worker_view
 from fleet.store.database import Store
 from fleet.supervisor.timers import Timers
+from fleet.workers import hidden_paths
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
 
@@ -21,6 +22,7 @@ class SpawningService:
     """Admits a new worker, and waits until its harness is ready."""
 
     def __init__(self, core: Core, access: Access, timers: Timers) -> None:
+        self._core = core
         self._records = core.records
         self._store = core.records.store
         self._timers = timers
@@ -82,7 +84,9 @@ class SpawningService:
             assert worker.reason
             dismiss_outcome(self._store, request)
             result = WorkerResult(worker=worker_view(self._store, worker))
-            raise failure(f"{worker.id} did not start", worker.reason, result)
+            error = failure(f"{worker.id} did not start", worker.reason, result)
+            await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
+            raise error
         for warning in worker.warnings:
             request.warn(warning)
         if worker.resumed:

@@ -17,6 +17,7 @@ from fleet.config.file import parse_yaml
 from fleet.config.keys import Commands, Effort, Positive
 from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
 from fleet.paths import data_folder, decode_file
+from fleet.roles.library import plain_name
 
 _CHECKING_ROLES = ("tester", "reviewer", "reviewer-critical", "security-reviewer")
 _MOST_STAGES = 100
@@ -76,7 +77,7 @@ class Stage(BaseModel):
             raise ValueError("`loop` needs `stages`, and `stages` needs `loop`")
         self.name = self.name or re.sub(r"[^A-Za-z0-9]+", "-", self.role or kinds[0]).strip("-")[:30] or "stage"
         if self.checks is None:
-            self.checks = bool(self.run) or (self.role or "").lower() in _CHECKING_ROLES
+            self.checks = bool(self.run) or plain_name(self.role or "").lower() in _CHECKING_ROLES
         return self
 
     def unused_keys(self) -> list[str]:
