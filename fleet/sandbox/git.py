@@ -1,17 +1,19 @@
-"""Finds a folder's repository and its metadata.
+"""Finds a folder's repository and its metadata, and the variables with which git can safely run there.
 
-Git itself is not run: a worker may have written the config that git would obey.
+Git itself is not run here: a worker may have written the config that git would obey.
 """
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from fleet.paths import read_small_file
 
+_OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+)")
 _BARE_METADATA = ("HEAD", "config", "hooks", "info", "modules", "objects", "packed-refs", "refs", "worktrees")
 
 
@@ -37,6 +39,29 @@ def find_repository(folder: Path, home: Path) -> Repository | None:
             return _linked(root, marker)
     # This comes last, since a bare repository inside a checkout is only a part of that checkout's files.
     return next((_bare(root) for root in roots if _is_git_folder(root)), None)
+
+
+def environment_in(folder: Path, caller_env: Mapping[str, str]) -> dict[str, str]:
+    """Return the caller's variables for a git that runs outside a sandbox, on the repository of this folder."""
+    env = {name: value for name, value in caller_env.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
+    env.pop("GIT_CONFIG", None)  # It would make `git config` use that file alone.
+    return env | {"PATH": without_project_folders(caller_env.get("PATH", os.defpath), folder)}
+
+
+def without_project_folders(path: str, folder: Path) -> str:
+    """Drop the entries of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
+    project = next((each.parent for each in (folder, *folder.parents) if each.name == ".git"), folder)
+    entries = [entry for entry in path.split(":") if entry.startswith("/")]
+    return ":".join(entry for entry in entries if project == Path("/") or not is_inside(Path(entry), project))
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Say whether a path, or any folder on the way to it, really lies in this folder."""
+    if path.is_relative_to(folder):
+        return True
+    if os.path.realpath(path) == str(path):
+        return False
+    return any(Path(os.path.realpath(each)).is_relative_to(folder) for each in (path, *path.parents))
 
 
 def _is_git_folder(folder: Path) -> bool:

@@ -1,22 +1,35 @@
-"""Copies those of the user's global git settings that decide what a commit holds. The rest may have credentials."""
+"""Sets git up in a sandbox so that it behaves as it does for the user, but without the user's credentials."""
 
 from __future__ import annotations
 
-import shutil
-import subprocess
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.errors import ErrorCode, FleetError
+from fleet.errors import FleetError
 from fleet.model.launch import Launch
-from fleet.paths import expand, read_small_file, user_home
-from fleet.sandbox.git import Repository
+from fleet.sandbox import git_lists, git_settings
+from fleet.sandbox.git import Repository, without_project_folders
+from fleet.sandbox.git_certificates import Certificates, holds_only_certificates
+from fleet.sandbox.git_settings import Setting
+from fleet.sandbox.network import PROXY_PORT
 from fleet.sandbox.profiles import PermissionProfile
 
-_WANTED = r"^(user\.(name|email)|core\.(autocrlf|eol|excludesfile|attributesfile)|filter\..+\.(clean|smudge|process))$"
-_LISTS = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+# The shim includes this file in the worker's `~/.gitconfig`, which is the worker's own and outlasts a run.
+_CONFIG_FILE = ".gitconfig-of-user"
+# Each of these variables overrides every setting of that name.
+_AUTHORITY_VARIABLES = {
+    "GIT_SSL_CAINFO": "sslcainfo",
+    "GIT_SSL_CAPATH": "sslcapath",
+    "GIT_PROXY_SSL_CAINFO": "proxysslcainfo",
+}
+_PASSED_VARIABLES = (
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+    *("GIT_SSL_NO_VERIFY", "GIT_SSL_VERSION", "GIT_SSL_CIPHER_LIST", "GIT_ALLOW_PROTOCOL", "GIT_LFS_SKIP_SMUDGE"),
+)
+# A private workspace has these in its own config, as they were when its files were checked out.
+_FIXED_IN_WORKSPACE = ("core.autocrlf", "core.eol")
 
 
 class GitSetup(NamedTuple):
@@ -27,59 +40,133 @@ class GitSetup(NamedTuple):
     env: dict[str, str]
     # The user's paths that the sandbox must show read-only.
     shown: list[Path]
+    warnings: list[str]
 
 
 def for_sandbox(
-    launch: Launch, profile: PermissionProfile, repository: Repository | None, *, path: str, env: Mapping[str, str]
+    launch: Launch,
+    profile: PermissionProfile,
+    repository: Repository | None,
+    *,
+    path: str = "",
+    env: Mapping[str, str],
+    home: Path = Path("~"),
 ) -> GitSetup:
-    """Return git's set-up for one run. `repository` is the user's own, if the worker works in it."""
-    commits_in_place = repository is not None and launch.checkout is None and profile.git == "full"
-    files = files_for_home(repository.root, path, env) if repository and commits_in_place else {}
-    return GitSetup(files, env={}, shown=[])
+    """Return git's set-up for one run. `repository` is the user's own, if the worker works in it.
+
+    `home` is the worker's home, and `env` has the caller's variables and those that the worker was granted.
+    """
+    commits_in_place = repository is not None and profile.git == "full"
+    return _Planner(launch, repository, env=env, home=home).plan(commits_in_place=commits_in_place)
 
 
-def files_for_home(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Return git's config, ignore and attributes files for a worker, by their paths in its home."""
-    settings = _global_settings(root, path, env)
-    files = {name: read_list(name, settings.pop(key, None), env) for name, key in _LISTS.items()}
-    cleaners = [key for key, value in settings.items() if value and key.endswith((".clean", ".process"))]
+class _Planner:
+    """Turns the user's settings into those of one sandbox."""
+
+    def __init__(self, launch: Launch, repository: Repository | None, *, env: Mapping[str, str], home: Path) -> None:
+        self._launch = launch
+        self._repository = repository
+        # A controller may have chosen the granted values, and git runs with these variables outside any sandbox.
+        self._env = {name: value for name, value in env.items() if name not in launch.grants.variables}
+        self._granted = {name: value for name, value in env.items() if name in launch.grants.variables}
+        self._home = home
+        self._folder = repository.root if repository else Path(launch.cwd)
+        if checkout := launch.checkout:
+            self._folder = Path(next(filter(os.path.isdir, [checkout.source, checkout.repository]), "/"))
+            self._env["PATH"] = without_project_folders(self._env.get("PATH", os.defpath), Path(checkout.root))
+        self._certificates = Certificates(home)
+        self._warnings: list[str] = []
+
+    def plan(self, *, commits_in_place: bool) -> GitSetup:
+        """Read the user's settings, and return the set-up."""
+        try:
+            of_user = git_settings.read(self._folder, self._env)
+        except FleetError as error:
+            if commits_in_place:
+                raise
+            self._warnings.append(f"the worker has none of your git settings, because {error.message}")
+            of_user = []
+        self._warn_of_proxies(of_user)
+        lists = self._lists(of_user)
+        settings = [each for setting in git_settings.without_logins(of_user) for each in self._adapted(setting)]
+        settings += _required_filters(of_user) if commits_in_place else []
+        settings += (Setting(key, f"{self._home}/.config/git/{name}") for name, key in git_lists.KEYS.items())
+        variables = self._variables(of_user, settings)
+        files = {f".config/git/{name}": text for name, text in lists.items()}
+        files |= {_CONFIG_FILE: git_settings.as_file(settings), **self._certificates.files}
+        warnings = [*self._warnings, *self._certificates.warnings]
+        return GitSetup(files, variables, self._granted_bundles(), list(dict.fromkeys(warnings)))
+
+    def _adapted(self, setting: Setting) -> Iterator[Setting]:
+        """Yield what stands for one of the user's settings in the sandbox, if anything does."""
+        key, value = setting.key, setting.value
+        if key.startswith("filter.") or key in git_lists.KEYS.values():
+            return
+        if key in _FIXED_IN_WORKSPACE and self._launch.checkout:
+            return
+        if setting.name in _AUTHORITY_VARIABLES.values() and value:
+            value = self._certificates.path_in_sandbox(git_settings.path_of(value, self._folder, self._env))
+        elif setting.name == "proxy" and self._launch.network != "open":
+            value = f"http://127.0.0.1:{PROXY_PORT}"
+        elif key == "safe.directory" and value.startswith(("/", "~")):
+            value = str(git_settings.path_of(value, self._folder, self._env))
+            # Git compares real paths, and the sandbox may hide a link on the way.
+            yield setting._replace(value=os.path.realpath(value))
+        yield setting._replace(value=value)
+
+    def _lists(self, of_user: list[Setting]) -> dict[str, str]:
+        """Return the texts of the worker's global `ignore` and `attributes` files."""
+        if self._launch.checkout:  # A private workspace has the rules in its git folder, as they were when it was made.
+            return dict.fromkeys(git_lists.KEYS, "")
+        lists = {
+            name: git_lists.of_user(name, of_user, self._folder, env=self._env, warnings=self._warnings)
+            for name in git_lists.KEYS
+        }
+        for name, file in {"ignore": "info/exclude", "attributes": "info/attributes"}.items():
+            path = self._repository.common / file if self._repository else None
+            if path and os.path.realpath(path) != str(path):  # The sandbox may hide the link's target.
+                lists[name] += git_lists.of_repository(path, self._warnings)
+        return lists
+
+    def _variables(self, of_user: list[Setting], settings: list[Setting]) -> dict[str, str]:
+        env = self._env
+        variables = {name: env[name] for name in _PASSED_VARIABLES if name in env}
+        for name in filter(env.get, _AUTHORITY_VARIABLES):
+            variables[name] = self._certificates.path_in_sandbox(self._folder / env[name])
+        # The repository's own config overrides the worker's global one, and may name what the sandbox cannot reach.
+        local_keys = {each.key for each in of_user if each.is_local and self._repository}
+        overrides = {each.key: each for each in settings if each.key in local_keys and self._names_a_place(each)}
+        if overrides:
+            variables["GIT_CONFIG_PARAMETERS"] = git_settings.as_parameters(overrides.values())
+        return variables
+
+    def _names_a_place(self, setting: Setting) -> bool:
+        if setting.name == "proxy":
+            return self._launch.network != "open"
+        return setting.name in _AUTHORITY_VARIABLES.values() or setting.key in git_lists.KEYS.values()
+
+    def _granted_bundles(self) -> list[Path]:
+        """Return the bundles that `--env` names. Such a variable keeps its value, so a copy would not be found."""
+        named = (Path(value) for name, value in self._granted.items() if name in _AUTHORITY_VARIABLES)
+        return [path for path in named if path.is_absolute() and holds_only_certificates(path)]
+
+    def _warn_of_proxies(self, of_user: list[Setting]) -> None:
+        proxies = [setting.value for setting in of_user if setting.name == "proxy" and setting.value]
+        has_variable = any(name.lower() in ("https_proxy", "all_proxy") for name in (*self._env, *self._granted))
+        if proxies and self._launch.network == "allowlist" and not has_variable:
+            self._warnings.append("a closed network does not use git's http.proxy; name that proxy in HTTPS_PROXY")
+        elif self._launch.network == "open" and any("@" in proxy for proxy in proxies):
+            self._warnings.append(
+                "the worker's git has your http.proxy without its login; if the proxy needs that, remove the setting "
+                "and name the proxy in HTTPS_PROXY, which workers do get"
+            )
+
+
+def _required_filters(of_user: list[Setting]) -> list[Setting]:
+    """Return the user's global content filters, for a worker that commits in the user's own repository."""
+    filters = {each.key: each.value for each in of_user if each.key.startswith("filter.") and not each.is_local}
+    cleaners = [key for key, value in filters.items() if value and key.endswith((".clean", ".process"))]
     for group in (key.rpartition(".")[0] for key in cleaners):
         # Git would pass over one whose program the sandbox hides. One that is required must work both ways.
-        settings |= {f"{group}.required": "true", f"{group}.smudge": settings.get(f"{group}.smudge") or "cat"}
-    files["config"] = "".join(_setting(key, value) for key, value in settings.items())
-    return {f".config/git/{name}": text for name, text in files.items()}
-
-
-def read_list(name: str, configured: str | None, env: Mapping[str, str]) -> str:
-    """Read the user's global `ignore` or `attributes` file, from where git would read it."""
-    usual = f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/git/{name}"
-    return read_small_file(expand([configured or usual], user_home(env))[0])
-
-
-def _global_settings(root: Path, path: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Ask git for the wanted global settings.
-
-    This runs in the repository, so that `includeIf` applies. `git config` runs nothing that a config names.
-    """
-    if (git := shutil.which("git", path=path)) is None:
-        return {}
-    command = [git, "config", "-z", "--show-scope", "--get-regexp", _WANTED]
-    try:
-        done = subprocess.run(command, cwd=root, env=env, capture_output=True, errors="replace", timeout=10)
-    except subprocess.TimeoutExpired:
-        raise FleetError(ErrorCode.GIT, f"git config hangs in {root}", "look at what its config includes") from None
-    if done.returncode not in (0, 1):  # 1 is for no match.
-        raise FleetError(
-            ErrorCode.GIT, f"git config failed in {root}: {done.stderr.strip()}", "fix what git reports, and try again"
-        )
-    fields = done.stdout.split("\0")
-    found = (each.partition("\n") for scope, each in zip(fields[::2], fields[1::2], strict=False) if scope == "global")
-    return {key: value if has_value else "true" for key, has_value, value in found}
-
-
-def _setting(key: str, value: str) -> str:
-    """Format one setting as a section of a git config file."""
-    group, _, name = key.rpartition(".")
-    section, _, part = group.partition(".")
-    heading = f'{section} "{part.translate(_ESCAPES)}"' if part else section
-    return f'[{heading}]\n\t{name} = "{value.translate(_ESCAPES)}"\n'
+        filters |= {f"{group}.required": "true", f"{group}.smudge": filters.get(f"{group}.smudge") or "cat"}
+    return [Setting(key, value) for key, value in filters.items()]

@@ -13,6 +13,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Plan
 
+# The file in a sandbox's home that has the user's git settings. `sandbox/gitconfig.py` writes its text.
+_GIT_SETTINGS = ".gitconfig-of-user"
+
 
 def write_files(plan: Plan) -> None:
     """Make the plan's folders, files and links. A file that starts with `#!` is made executable."""
@@ -26,6 +29,29 @@ def write_files(plan: Plan) -> None:
         os.chmod(path, 0o700 if text.startswith("#!") else 0o600)
     for root, name, target in plan["links"]:
         _make_link(root, name, target)
+        if name == _GIT_SETTINGS:
+            _include_in_git_config(root)
+
+
+def _include_in_git_config(home: str) -> None:
+    """Start the worker's `~/.gitconfig` with the user's settings, and keep what the worker has added to it."""
+    path = os.path.join(home, ".gitconfig")
+    include = f"[include]\n\tpath = ~/{_GIT_SETTINGS}\n"
+    own = ""
+    # The worker may have left anything there, and then only its own git will mind.
+    with contextlib.suppress(OSError):
+        if os.path.islink(path):
+            if os.path.exists(path):
+                return  # The sandbox shows the user's own file.
+            os.unlink(path)
+        if os.path.lexists(path):
+            if not os.path.isfile(path):
+                return
+            with open(path, encoding="utf-8", errors="surrogateescape") as file:
+                own = file.read()
+        if include not in own:
+            with open(path, "w", encoding="utf-8", errors="surrogateescape") as file:
+                file.write(include + own)
 
 
 def _make_link(root: str, name: str, target: str) -> None:

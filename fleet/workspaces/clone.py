@@ -11,18 +11,19 @@ from pathlib import Path
 from fleet.model.launch import Checkout
 from fleet.model.workspace import SparseCheckout, Workspace
 from fleet.paths import read_small_file, user_home
-from fleet.sandbox import gitconfig
+from fleet.sandbox import git_lists, git_settings
 from fleet.sandbox.git import find_repository
 from fleet.shim.snapshot.ignored import BASELINE_FILE, Baseline
+from fleet.shim.snapshot.inventory import GLOBAL_ATTRIBUTES_FILE
 from fleet.workspaces import filters, sparse
 from fleet.workspaces.copying import Copier
 from fleet.workspaces.git import GITLINK, Git
 from fleet.workspaces.source import source_git
 
-# A sandbox has none of the user's settings. Files that were checked out under them would look changed there.
+# A sandbox lacks most of the user's settings. Files that were checked out under them would look changed there.
 _NO_SETTINGS = {
     "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_PARAMETERS": "'core.attributesFile=/dev/null'",
+    "GIT_CONFIG_PARAMETERS": "",
     "GIT_CONFIG_COUNT": "0",
     "GIT_DEFAULT_REF_FORMAT": "files",
 }
@@ -116,11 +117,7 @@ def _borrow(
     checkout.borrowed += map(str, _with_alternates(git_folder / "objects"))
     if (git_folder / "shallow").is_file():
         shutil.copyfile(git_folder / "shallow", metadata / "shallow")
-    excludes_file = source.maybe("config", "--type=path", "core.excludesFile")
-    global_rules = gitconfig.read_list("ignore", excludes_file, source.env)
-    ignore_rules = f"{read_small_file(git_folder / 'info/exclude')}\n{global_rules}\n"
-    (metadata / "info/exclude").write_text(ignore_rules)
-    _save_baseline(clone.folder, Baseline(ignore_rules, copies={}))
+    warnings += _copy_lists(source, git_folder, clone)
     for key, value in (source.identity() | source.settings(r"^core\.(autocrlf|eol)$")).items():
         clone("config", key, value)
     filter_names = filters.configured(source)
@@ -146,6 +143,27 @@ def _borrow(
             clone.attempt("submodule", "--quiet", "init", "--", path)
         else:
             warnings.append(f"the submodule {path} is empty: in {source.folder}, run `git submodule update --init`")
+    return warnings
+
+
+def _copy_lists(source: Git, git_folder: Path, clone: Git) -> list[str]:
+    """Give a clone the ignore rules and the attributes that are not in the commit, and return any warnings."""
+    warnings: list[str] = []
+    settings = git_settings.read(source.folder, source.env)
+    of_user = {
+        name: git_lists.of_user(name, settings, source.folder, env=source.env, warnings=warnings)
+        for name in git_lists.KEYS
+    }
+    info = clone.folder / ".git/info"
+    # The last rule that matches decides, and the repository's rules override the global ones.
+    ignore_rules = of_user["ignore"] + git_lists.of_repository(git_folder / "info/exclude", warnings)
+    (info / "exclude").write_text(ignore_rules)
+    _save_baseline(clone.folder, Baseline(ignore_rules, copies={}))
+    if attributes := git_lists.of_repository(git_folder / "info/attributes", warnings):
+        (info / "attributes").write_text(attributes)
+    if of_user["attributes"]:
+        (info / GLOBAL_ATTRIBUTES_FILE).write_text(of_user["attributes"])
+    clone("config", "core.attributesFile", str(info / GLOBAL_ATTRIBUTES_FILE))
     return warnings
 
 

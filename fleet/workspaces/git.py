@@ -19,6 +19,7 @@ import tenacity
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.caller_setup import find_program
+from fleet.sandbox.git import environment_in
 
 OLDEST = (2, 34)
 LOCK_SECONDS = 15
@@ -45,7 +46,6 @@ _ONLY_READ = frozenset(
     "cat-file check-attr check-ref-format commit-tree config for-each-ref log ls-tree merge-base rev-list rev-parse "  # noqa: SIM905
     "symbolic-ref version".split()
 )
-_OF_ANOTHER_REPOSITORY = re.compile(r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|\w*OBJECT_DIRECTOR\w+)")
 _HELD_LOCK = re.compile(r"Unable to create '(.+\.lock)': File exists")
 _NOBODY = {"user.name": "agent-fleet", "user.email": "agent-fleet@localhost"}
 
@@ -82,9 +82,8 @@ class Git:
 
     def __init__(self, folder: str | Path, caller_env: Mapping[str, str]) -> None:
         self.folder = Path(folder)
-        self.env = {name: value for name, value in caller_env.items() if not _OF_ANOTHER_REPOSITORY.fullmatch(name)}
+        self.env = environment_in(self.folder, caller_env)
         self.env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-        self.env["PATH"] = _without_project_folders(caller_env.get("PATH", os.defpath), self.folder)
         program = find_program("git", self.env)
         if program is None:
             raise FleetError(ErrorCode.GIT, "cannot find git on your PATH", "install it")
@@ -259,12 +258,3 @@ class Git:
 
 def _pins(workspace_id: str) -> str:
     return f"refs/agent-fleet/pins/{workspace_id}"
-
-
-def _without_project_folders(path: str, folder: Path) -> str:
-    """Drop the entries of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
-    project = next((each.parent for each in (folder, *folder.parents) if each.name == ".git"), folder)
-    if project == Path("/"):
-        return path
-    entries = (entry for entry in path.split(":") if entry.startswith("/"))
-    return ":".join(entry for entry in entries if not Path(os.path.realpath(entry)).is_relative_to(project))

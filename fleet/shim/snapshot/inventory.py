@@ -14,6 +14,8 @@ from fleet.shim.snapshot.ignored import BASELINE_FILE
 from fleet.shim.snapshot.repository import WorkspaceRepository
 from fleet.shim.snapshot.setup_output import SetupOutput
 
+# This file in a clone's `.git/info` has the user's global attributes.
+GLOBAL_ATTRIBUTES_FILE = "agent-fleet-attributes"
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 # What git or we keep in a git folder. Anything else there, but for a harness's own files, may be the only copy.
 _ORDINARY_METADATA = (
@@ -27,7 +29,7 @@ _ORDINARY_METADATA = (
 _ORDINARY_CONTENTS = {
     "branches": (),
     "hooks": ("*.sample",),
-    "info": ("attributes", "exclude", "refs", "sparse-checkout"),
+    "info": ("attributes", "exclude", "refs", "sparse-checkout", GLOBAL_ATTRIBUTES_FILE),
     "logs": ("HEAD", "refs"),
     "objects": ("[0-9a-f][0-9a-f]", "info", "pack", "*.lock", "tmp_*", "bitmap-ref-tips*"),
 }
