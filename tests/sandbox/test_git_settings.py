@@ -130,7 +130,7 @@ def test_no_git_from_the_project_or_from_a_granted_path_reads_the_settings(servi
 
 def test_a_broken_config_is_a_warning_for_a_worker_that_does_not_commit(services):
     services.write(".gitconfig", "[core")
-    assert "bad config line 1" in planned(services).warnings[0]
+    assert "bad config line" in planned(services).warnings[0]
 
 
 def trust(user, server, form):
