@@ -4,7 +4,8 @@ workspace: read-write
 git: read-only
 network: open
 
-# The only variables that come from the caller, besides those that the harness's own file lists.
+# The only variables that come from the caller, besides those that the harness's own file and
+# shared/toolchains.yaml list.
 passEnv:
   - ALL_PROXY
   - HTTPS_PROXY
@@ -26,47 +27,16 @@ passEnv:
   - SHELL
   - TZ
   - USER
-  - GOROOT
-  - JAVA_HOME
-  - NVM_DIR
-  - PYENV_ROOT
-  - PYENV_VERSION
-  - RUSTUP_HOME
-  - VIRTUAL_ENV
-  - VOLTA_HOME
 # Where one of these is passed, the sandbox shows the file or folder that it names.
 pathEnv: ["*_CA_*", "*_CERT", "*_CERT_*", "*_CLIENT_KEY", "*_HOME", "*_ROOT", GOROOT, NVM_DIR, VIRTUAL_ENV]
 environment:
   GIT_OPTIONAL_LOCKS: "0"
   GIT_TERMINAL_PROMPT: "0"
 
-# The home is hidden, but for these and the folders on the caller's PATH. All are read-only.
+# The home is hidden, but for these, the toolchains in shared/toolchains.yaml, and what the programs on the caller's
+# PATH need. All are read-only.
 readablePaths:
-  - ~/.asdf
-  - ~/.bun/bin
-  - ~/.bun/install/global
-  - ~/.cache/ms-playwright
-  - ~/.cache/puppeteer
-  - ~/.cargo/bin
   - ~/.config/git/ignore
-  - ~/.config/mise
-  - ~/.local/bin
-  - ~/.local/lib
-  - ~/.local/share/fnm
-  - ~/.local/share/mise
-  - ~/.local/share/pipx/venvs
-  - ~/.local/share/pnpm/.tools
-  - ~/.local/share/pnpm/global
-  - ~/.local/share/uv/python
-  - ~/.local/share/uv/tools
-  - ~/.nvm
-  - ~/.pyenv
-  - ~/.rbenv
-  - ~/.rustup
-  - ~/.tool-versions
-  - ~/.volta
-  # /run is hidden too, and NixOS keeps its programs there.
-  - /run/current-system
 
 # Never shown, whatever link, PATH entry or --read leads there.
 inaccessiblePaths:
@@ -93,17 +63,25 @@ inaccessiblePaths:
   - ~/.config/google-chrome
   - ~/.config/keepassxc
   - ~/.config/microsoft-edge
+  - ~/.config/mise/age.txt
+  - ~/.config/mise/github_tokens.toml
   - ~/.config/mozilla
+  - ~/.config/pypoetry/auth.toml
+  - ~/.config/sops
   - ~/.config/tea
   - ~/.config/wrangler
   - ~/.docker
+  - ~/.gem/credentials
   - ~/.git-credentials
   - ~/.gnupg
+  - ~/.gradle/gradle.properties
   - ~/.kube
   - ~/.local/share/fish
   - ~/.local/share/keyrings
   - ~/.local/share/kwalletd
   - ~/.local/share/uv/credentials
+  - ~/.m2/settings-security.xml
+  - ~/.m2/settings.xml
   - ~/.mozilla
   - ~/.netrc
   - ~/.node_repl_history

@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from fleet import system_programs
 from fleet.config.syntax import shipped
 from fleet.sandbox.plan import SCRATCH
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.wire_types import Guards
 
-_USUAL_FOLDERS = ("/usr/local/bin", "/usr/bin", "/bin", "/snap/bin")
+_USUAL_FOLDERS = (*system_programs.FOLDERS, "/snap/bin")
 
 
 def guards(profile: PermissionProfile, repository: Path, own: Iterable[Path], *, is_private: bool = False) -> Guards:

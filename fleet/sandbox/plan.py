@@ -85,10 +85,10 @@ def mounts(host: Surroundings) -> dict[Path, Access]:
     wanted |= dict.fromkeys(host.own, Access.WRITE)
 
     needed = {Path("/"): Access.READ}
+    only_shown = set(host.shown) - {host.workspace, *host.granted, *host.git, *host.protected}
     for path in sorted(wanted):
         above = next(needed[parent] for parent in (path, *path.parents) if parent in needed)
-        only_shown = path in host.shown and path not in (host.workspace, *host.granted, *host.git, *host.protected)
-        if only_shown and above is Access.WRITE:
+        if path in only_shown and above is Access.WRITE:
             continue
         if wanted[path] is not above or path in host.own:
             needed[path] = wanted[path]

@@ -1,60 +1,290 @@
-"""Finds what must be visible for a program to run, wherever it was installed."""
+"""Finds what must be visible for a program to run, wherever it was installed. No program is run to find out."""
 
 from __future__ import annotations
 
+import glob
 import os
+import re
 import shutil
+import stat
+from collections.abc import Iterable
 from pathlib import Path
 
-_MAX_HOPS = 10
-_SIGNS_OF_A_PREFIX = ("pyvenv.cfg", "conda-meta", "lib/node_modules", "include/node", "pkg/tool")
+from fleet.config.syntax import shipped
+from fleet.paths import account_home, expand, read_small_file
+from fleet.sandbox import elf, python_environments, scripts
+from fleet.sandbox.links import LinkFollower
+from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH
+
+# The system's packages need nothing from a hidden folder, so their files are not read.
+_SYSTEM = ("/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/share/")
+# These cannot even be made to link to one.
+_IMMUTABLE = ("/nix/store/", "/gnu/store/", "/snap/")
+_PROGRAM_FOLDERS = ("bin", "sbin", "libexec")
+# These hold the files of every application, and so are never shown for one program.
+_SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
+_CODE = re.compile(r".*\.(jar|[cm]?js|ts|pyz?|rb|pl|phar|dll|exe|so(\.\d+)*|sh|bash)")
+_LIBRARY_FOLDER = re.compile(r"s?bin|libs?(32|64|exec)?|.*-linux-\w+|site-packages|node_modules|perl5")
+_SCRIPT_BYTES = 2**15
 
 
-def search_path(path: str, workspace: Path) -> str:
+def search_path(path: str, workspace: Path, home: Path, writable: Iterable[Path] = ()) -> str:
     """Return the caller's PATH with each folder resolved, since the sandbox may hide a link on the way to it.
 
-    Links in the workspace are not followed, because a worker may have made them.
+    A link that leads out of the workspace or a `writable` folder is not followed, because a worker may have made it.
+    Relative entries start from the workspace, and go last.
     """
-    folders = (Path(entry) for entry in path.split(":") if entry.startswith("/"))
-    resolved = (str(folder) if folder.is_relative_to(workspace) else os.path.realpath(folder) for folder in folders)
-    return ":".join(dict.fromkeys(resolved))
+    follower = LinkFollower([workspace, *writable])
+    entries = expand(filter(None, path.split(":")), home)
+    absolute = [str(entry) for entry in entries if entry.is_absolute()]
+    folders = [entry if follower.is_writable(entry) else (follower.names(entry) or [entry])[-1] for entry in absolute]
+    relative = [str(workspace / entry) for entry in entries if not entry.is_absolute() and ".." not in entry.parts]
+    return ":".join(dict.fromkeys([*folders, *(entry for entry in relative if ":" not in entry)]))
 
 
 def needed_by(program: Path, path: str, home: Path) -> list[Path]:
-    """Return the folders that hold a program, the links that lead to it, and its interpreter."""
-    folders = []
-    for _ in range(_MAX_HOPS):
-        written = program.parent
-        program = written.resolve() / program.name
-        folders += [written, installation(written, home), installation(program.parent, home)]
-        if program.is_symlink():
-            program = program.parent / program.readlink()
-        elif interpreter := _interpreter(program, path):
-            program = interpreter
+    """Return a program with the links that lead to it, its interpreter and its libraries."""
+    finder = ProgramFinder(path, home)
+    finder.add_program(str(program))
+    return finder.needed()
+
+
+class ProgramFinder:
+    """Collects the paths in hidden folders that programs need.
+
+    A worker may have written anything in a `writable` folder, so no file there is read, and no link is followed out.
+    """
+
+    def __init__(self, path: str, home: Path, writable: Iterable[Path] = ()) -> None:
+        self._path = path
+        self._home = str(home)
+        self._data = shipped("permissions", "shared/toolchains")
+        writable = list(writable)
+        self._links = LinkFollower(writable)
+        homes = [home, account_home()]
+        self._hidden = tuple(f"{folder}/" for folder in (*ALWAYS_HIDDEN, *SCRATCH, *homes))
+        too_wide = [*writable, *(each / name for each in homes for name in _SHARED_IN_HOME)]
+        self._too_wide = {str(folder) for each in too_wide for folder in (each, *each.parents)}
+        self._too_wide |= {os.path.realpath(home / name) for name in _SHARED_IN_HOME}
+        self._shown: set[str] = set()
+        self._seen_files: set[str] = set()
+        self._seen_folders: set[str] = set()
+        self._is_installation: dict[str, bool] = {}
+        # These installations need nothing from outside, so the programs in them are not read.
+        self._complete: tuple[str, ...] = ()
+        # These are the files of installations that may hold a credential.
+        self.settings: list[Path] = []
+        # A script may reach these paths through $HOME, which is another folder in a sandbox.
+        self.named_by_scripts: list[Path] = []
+
+    def needed(self) -> list[Path]:
+        """Return all that was found, without the paths that lie in another of them."""
+        outermost: list[str] = []
+        for path in sorted(f"{each}/" for each in self._shown):
+            # What lies behind a link is kept, because the link's own name may turn out not to be shown.
+            if not outermost or not path.startswith(outermost[-1]) or os.path.islink(outermost[-1][:-1]):
+                outermost.append(path)
+        return list(map(Path, outermost))
+
+    def refused_programs(self) -> list[Path]:
+        """Return the links to programs that were not followed, because a worker may have made them."""
+        return [Path(path) for path in dict.fromkeys(self._links.refused) if _is_executable(path)]
+
+    def add_path(self, path: str) -> None:
+        """Add a file or a folder under each of its names, unless it holds far more than one program's files."""
+        names = self._links.names(path)
+        if names and names[-1] not in self._too_wide and os.path.exists(path):
+            self._shown.update(name for name in names if name.startswith(self._hidden))
+
+    def add_folder(self, folder: str) -> None:
+        """Add a folder that is on the PATH, and all that its programs need."""
+        names = self._links.names(folder)
+        if not names or f"{names[-1]}/".startswith(_IMMUTABLE):
+            return
+        self.add_path(folder)
+        self._add_surroundings(names[-1])
+        is_system = f"{names[-1]}/".startswith(_SYSTEM)
+        try:
+            entries = list(os.scandir(names[-1]))
+        except OSError:
+            return
+        for entry in entries:
+            if not is_system or (entry.is_symlink() and _has_absolute_target(entry.path)):
+                self.add_program(entry.path)
+
+    def add_program(self, path: str) -> None:
+        """Add a program with the links that lead to it, its interpreter and its libraries. Skip any other file."""
+        names = self._links.names(path)
+        if not names or (len(names) == 1 and names[0].startswith(self._complete)):
+            return
+        if not all(name.startswith((*self._complete, *_SYSTEM)) for name in names) and _is_executable(path):
+            self._add_code(names)
+
+    def _add_code(self, names: list[str]) -> None:
+        """Add a file of code, given its names."""
+        self._shown.update(name for name in names if name.startswith(self._hidden))
+        for name in names:
+            self._add_surroundings(os.path.dirname(name))
+        file = names[-1]
+        is_known = file in self._seen_files or file.startswith((*self._complete, *_SYSTEM, *_IMMUTABLE))
+        if is_known or self._links.is_writable(file):
+            return
+        self._seen_files.add(file)
+        try:
+            handle = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return
+        with open(handle, "rb", buffering=0) as opened:
+            start = opened.read(len(elf.MAGIC))
+            linkage = elf.linkage(handle) if start == elf.MAGIC else None
+            text = "" if linkage else os.fsdecode(start + opened.read(_SCRIPT_BYTES)).replace("\0", "")
+        if linkage:
+            self._add_libraries(os.path.dirname(file), linkage)
         else:
-            return [*folders, program]
-    return folders
+            self._add_what_script_names(file, text)
+
+    def _add_surroundings(self, folder: str) -> None:
+        """Add the tree from which the programs in a folder load their libraries."""
+        if folder in self._seen_folders or f"{folder}/".startswith((*self._complete, *_SYSTEM, *_IMMUTABLE)):
+            return
+        self._seen_folders.add(folder)
+        for layout in self._data["layouts"].values():
+            prefix, found, _ = folder.partition(f"/{layout.get('packagesIn')}/")
+            if found and "packagesIn" in layout and self._add_installation(prefix):
+                return
+        parent, name = os.path.split(folder)
+        outside, modules, _ = f"{folder}/".partition("/node_modules/")
+        if modules:
+            self.add_path(f"{outside}/node_modules")
+        elif name in _PROGRAM_FOLDERS:
+            self.add_path(folder)
+            self._add_prefix(parent)
+        elif not self._add_installation(folder):
+            self._add_parts(folder, self._data["besideProgram"] if folder not in self._too_wide else [])
+            if name in ("dist", "build", "out", "lib", "src"):
+                self._add_installation(parent)
+
+    def _add_prefix(self, prefix: str) -> None:
+        """Add the libraries of a folder that has programs in its `bin`."""
+        if prefix == self._home or prefix.endswith("/.local"):
+            self._add_parts(prefix, self._data["personalPrefixParts"])
+        elif not self._add_installation(prefix):
+            self._add_parts(prefix, self._data["prefixParts"])
+
+    def _add_installation(self, folder: str) -> bool:
+        """Add a folder that has a known layout, and return whether it has one."""
+        if folder in self._is_installation:
+            return self._is_installation[folder]
+        layouts = [] if folder in self._too_wide else self._data["layouts"].values()
+        layout = next((each for each in layouts if any(os.path.exists(f"{folder}/{s}") for s in each["signs"])), None)
+        self._is_installation[folder] = layout is not None
+        if layout is None:
+            return False
+        if "parts" in layout:
+            self._add_parts(folder, layout["parts"])
+        else:
+            self.add_path(folder)
+        if self._links.is_writable(folder):
+            return True
+        if layout.get("selfContained"):
+            self._complete += (f"{folder}/",)
+        if folder.startswith(self._hidden):
+            self.settings += [Path(folder, name) for name in layout.get("settings", [])]
+        self._add_python_environment(Path(folder))
+        return True
+
+    def _add_python_environment(self, prefix: Path) -> None:
+        """Add the Python that a virtual environment was made from, and the checkouts that are installed in it."""
+        self.add_program(f"{prefix}/bin/python")
+        for path in python_environments.editable_paths(python_environments.site_packages(prefix)):
+            if not self._links.is_writable(os.path.realpath(path)):
+                for module in python_environments.modules_at(path):
+                    if module.suffix == ".py":
+                        self._add_if_code(str(module))
+                    else:
+                        self.add_path(str(module))
+
+    def _add_parts(self, folder: str, patterns: list[str]) -> None:
+        for pattern in patterns:
+            for name in glob.glob(pattern, root_dir=folder) if "*" in pattern else [pattern]:
+                self.add_path(f"{folder}/{name}")
+
+    def _add_libraries(self, origin: str, linkage: elf.Linkage) -> None:
+        """Add a compiled program's loader, and what it can load from the folders of its RUNPATH."""
+        if linkage.loader and linkage.loader.startswith(self._hidden):
+            self._add_if_code(linkage.loader)
+        for written in linkage.folders:
+            folder = written.replace("$ORIGIN", origin).replace("${ORIGIN}", origin)
+            if folder.startswith("/") and not folder.startswith(_SYSTEM):
+                if _LIBRARY_FOLDER.fullmatch(os.path.basename(os.path.normpath(folder))):
+                    self.add_path(folder)
+                for library in linkage.libraries:
+                    self._add_if_code(f"{folder}/{library}")
+
+    def _add_what_script_names(self, script: str, text: str) -> None:
+        """Add a script's interpreter, and the code that the script runs or imports."""
+        folder = os.path.dirname(script)
+        interpreter = scripts.interpreter(text) or ""
+        # An interpreter that is given by its name is on the PATH, and most often in a folder that was added already.
+        if found := interpreter and shutil.which(interpreter, path=self._path):
+            self.add_program(os.path.abspath(found))
+        if scripts.is_shell(interpreter) or script.endswith((".sh", ".bash")):
+            for mention in dict.fromkeys(scripts.shell_mentions(text, folder, self._home)):
+                self._add_mention(mention)
+        elif "python" in interpreter or script.endswith(".py"):
+            for name in scripts.python_imports(text):
+                self._add_if_code(f"{folder}/{name}.py")
+                if os.path.isfile(f"{folder}/{name}/__init__.py"):
+                    self.add_path(f"{folder}/{name}")
+
+    def _add_mention(self, mention: scripts.Mention) -> None:
+        """Add a path that a shell script names if it is code. The script may also name its keys and its data."""
+        path = mention.path.rstrip("/")
+        if path.startswith(_SYSTEM) or not os.path.exists(path):
+            return
+        if mention.is_library_folder and _LIBRARY_FOLDER.fullmatch(os.path.basename(path)):
+            self.add_path(path)
+        elif mention.is_library_folder and os.path.isdir(f"{path}/bin"):
+            self._add_surroundings(f"{os.path.normpath(path)}/bin")
+        elif path.endswith("/bin/activate"):
+            self._add_installation(os.path.normpath(f"{path}/../.."))
+        elif not self._add_if_code(path):
+            return
+        self.named_by_scripts.append(Path(os.path.normpath(path)))
+
+    def _add_if_code(self, path: str) -> bool:
+        """Add a file if it is a program, a library or a script without a secret, and return whether it is."""
+        names = self._links.names(path) if os.path.isfile(path) else []
+        if not names:
+            return False
+        file = names[-1]
+        if file.endswith((".sh", ".bash", ".py")) or not _CODE.fullmatch(file):
+            text = read_small_file(Path(file)) if not _is_compiled(file) else None
+            is_script = text is not None and (text.startswith("#!") or _CODE.fullmatch(file))
+            if text is not None and (not is_script or scripts.may_hold_secret(text)):
+                return False
+        self._add_code(names)
+        return True
 
 
-def installation(folder: Path, home: Path) -> Path:
-    """Return the tree from which the programs in a folder load their libraries."""
-    if "node_modules" in folder.parts:
-        return Path(*folder.parts[: folder.parts.index("node_modules") + 1])
-    prefix = folder.parent
-    # The home and ~/.local look like prefixes too, and hold every application's data.
-    is_prefix = folder.name == "bin" and prefix not in (home, home / ".local")
-    return prefix if is_prefix and any(os.path.exists(prefix / name) for name in _SIGNS_OF_A_PREFIX) else folder
-
-
-def _interpreter(script: Path, path: str) -> Path | None:
-    """Return the program that a script's `#!` line names, if there is one."""
+def _is_executable(path: str) -> bool:
     try:
-        with script.open("rb") as file:
-            first_line = file.readline(256)
+        mode = os.stat(path).st_mode
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISREG(mode) and bool(mode & 0o111)
+
+
+def _is_compiled(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(len(elf.MAGIC)) == elf.MAGIC
     except OSError:
-        return None
-    words = os.fsdecode(first_line[2:]).split() if first_line.startswith(b"#!") else []
-    if words and os.path.basename(words[0]) == "env":
-        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
-    found = shutil.which(words[0], path=path) if words else None
-    return Path(found) if found else None
+        return False
+
+
+def _has_absolute_target(link: str) -> bool:
+    try:
+        return os.readlink(link).startswith("/")
+    except OSError:
+        return False

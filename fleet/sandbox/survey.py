@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -63,20 +63,17 @@ def survey(
     hidden: list[Path],
     handed: list[Path],
     borrowed: list[Path] | None = None,
-    path_folders: Iterable[Path] = (),
-    cleaned: Iterable[Path] = (),
+    cleaned: Sequence[Path] = (),
 ) -> Surroundings:
     """Look up what one worker's sandbox must show and hide.
 
-    `borrowed` is given for a private workspace, and names the user's git objects that it reads. `path_folders` are
-    shown because they are on the PATH. `cleaned` are the project's files that are shown without their credentials.
+    `borrowed` is given for a private workspace, and names the user's git objects that it reads. `cleaned` are
+    the files that are shown without their credentials.
     """
     home = bounds.home
     paths = bounds.paths
     table = MountTable.read()
     windows = wsl.find_folders(table)
-    # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
-    shown = [*shown, *(folder for folder in path_folders if not any(map(folder.is_relative_to, windows.drives)))]
     repository = find_repository(workspace, home) if borrowed is None else None
     secret = {
         **dict.fromkeys(_existing(bounds.credentials), _CREDENTIALS),
@@ -91,7 +88,7 @@ def survey(
         shown = [
             path for path in shown if not path.is_relative_to(folder) or any(map(path.is_relative_to, out_of_its_reach))
         ]
-    shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH)], list(secret))]
+    shown = [*_existing(shown), *_reached_through_links(shown, [*hidden, *_existing(SCRATCH), *cleaned], list(secret))]
     # The daemon runs this code outside any sandbox.
     protected = _existing([PACKAGE, Path(sys.prefix), Path(sys.base_prefix), SHIM_PYTHON])
     protected = [path for path in protected if not any(cover.is_relative_to(path) for cover in (*hidden, *secret))]

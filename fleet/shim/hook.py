@@ -116,13 +116,14 @@ def _matches(forms: list[str], pattern: str) -> bool:
 def _run_hook(hooks: HookFile, hook: Json, event: Json) -> str | None:
     """Run one hook, and return what went wrong, or None if it succeeded."""
     # These are imported late, because most tool calls have no hook to run.
+    import shutil
     import subprocess
     import tempfile
 
     phase = event["hook_event_name"]
     env = {**os.environ, "AGENT_FLEET_HOOK": phase}
     env |= dict.fromkeys(hooks["conventions"]["folderVariables"], os.getcwd())
-    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else shutil.which("bash") or "/bin/sh"
     # Pipes would not do: a hook may not read its input, and may leave a server running that keeps its output open.
     with tempfile.TemporaryFile() as input_file, tempfile.TemporaryFile() as output_file:
         input_file.write(json.dumps(event).encode())

@@ -7,6 +7,7 @@ import json
 import os
 from typing import TYPE_CHECKING
 
+from fleet import system_programs
 from fleet.drivers.base import Driver
 from fleet.entry_points import Script, script_command
 from fleet.wire import Json
@@ -33,13 +34,14 @@ def _prepare_harness(plan: Plan, driver: Driver) -> list[str]:
 
 
 def _shell(plan: Plan, command: str | None) -> list[str]:
-    if not os.path.exists("/bin/bash"):
+    bash = system_programs.bash()
+    if not bash.endswith("bash"):
         return ["/bin/sh", "-c", command] if command else ["/bin/sh"]
     if command:
-        return ["/bin/bash", "-c", command]
+        return [bash, "-c", command]
     # The shell reads the role's `shell_rc`, and never a .bashrc that the worker may have written.
     rc_file = plan["env"].get("BASH_ENV")
-    return ["/bin/bash", "--rcfile", rc_file] if rc_file else ["/bin/bash", "--norc"]
+    return [bash, "--rcfile", rc_file] if rc_file else [bash, "--norc"]
 
 
 def _update_json_file(path: str, keys: Json) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import string
 import sys
@@ -51,7 +52,8 @@ async def update_daemon_unit(paths: FleetPaths, runtime: Path, manager: SystemdC
     """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
     file = _unit_file(paths, runtime, "service")
     if (text := read_small_file(file)) and paths.launcher.name not in text:
-        write_atomically(file, _unit_text("agent-fleet.service", paths, UnitModule.DAEMON))
+        text = await asyncio.to_thread(_unit_text, "agent-fleet.service", paths, UnitModule.DAEMON)
+        write_atomically(file, text, sync=False)  # The runtime folder is in memory.
         await manager.reload()
 
 
@@ -109,11 +111,13 @@ async def _install_timer(paths: FleetPaths, manager: SystemdClient, kind: str, w
     stem = "-".join([paths.name, kind, *words])
     replaces = False
     for suffix, template in (("timer", kind), ("service", "timer")):
-        text = _unit_text(f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values)
+        text = await asyncio.to_thread(
+            _unit_text, f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values
+        )
         before = read_small_file(folder / f"{stem}.{suffix}")
         if before != text:
             replaces |= bool(before)
-            write_atomically(folder / f"{stem}.{suffix}", text)
+            await asyncio.to_thread(write_atomically, folder / f"{stem}.{suffix}", text)
     wanted = folder / "timers.target.wants" / f"{stem}.timer"
     wanted.parent.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet import system_programs
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import FleetPaths
 
@@ -42,7 +43,10 @@ def locate(paths: FleetPaths, env: Mapping[str, str]) -> UserManager:
 
 def systemd_program() -> str | None:
     """Return the path of systemd's program, or None if it is not installed."""
-    return next(filter(os.path.exists, ("/usr/lib/systemd/systemd", "/lib/systemd/systemd")), None)
+    prefixes = [Path("/usr"), Path("/")]
+    if systemctl := system_programs.find("systemctl"):
+        prefixes.append(Path(systemctl).resolve().parents[1])
+    return next(filter(os.path.exists, (str(prefix / "lib/systemd/systemd") for prefix in prefixes)), None)
 
 
 def is_own_folder(path: Path) -> bool:

@@ -17,6 +17,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+from fleet import system_programs
 from fleet.errors import ErrorCode, FleetError
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import INSTALL_SYSTEMD, namespace_fix
@@ -115,7 +116,7 @@ def boot_manager(home: Path, shared_runtime: Path | None, env: Mapping[str, str]
             env={
                 **env,
                 "HOME": str(home),
-                "PATH": "/usr/local/bin:/usr/bin:/bin",
+                "PATH": ":".join(system_programs.FOLDERS),
                 "NOTIFY_SOCKET": notify.getsockname(),
                 "XDG_RUNTIME_DIR": str(runtime),
                 # The user's own units belong to their own manager, and must not start here.
@@ -153,7 +154,7 @@ def _ensure_account(uid: int, home: Path) -> None:
     own = [line.split(":") for line in accounts if line not in others]
     if own and own[0][5] == str(home):
         return
-    stand_in.write_text("\n".join([*others, f"fleet:x:{uid}:{os.getgid()}::{home}:/bin/bash\n"]))
+    stand_in.write_text("\n".join([*others, f"fleet:x:{uid}:{os.getgid()}::{home}:{system_programs.bash()}\n"]))
     bind(stand_in, Path("/etc/passwd"))
 
 

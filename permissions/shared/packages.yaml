@@ -1,8 +1,11 @@
 # What a restricted worker needs to install packages.
 #   files, variables  Where the user chooses a registry. The worker gets them without their credentials.
+#   formats           The same, for files that need more than the removal of lines. Each pattern has its format.
+#   folders           Folders of those files that a variable of the user's may move.
 #   systemFiles       The same, for the whole machine. The worker reads these where they are.
 #   hosts             The registry, unless a line of those matches `replacedBy`.
 #   caches            Variables, and links in the worker's home, that lead into the project's cache.
+#   cachesIfOpen, cachesIfClosed  More of those, for one kind of network.
 npm:
   files: [.npmrc, .config/pnpm/rc, .config/pnpm/config.yaml, .yarnrc, .yarnrc.yml, .bunfig.toml]
   systemFiles: [/etc/npmrc, /usr/etc/npmrc, /usr/local/etc/npmrc]
@@ -20,7 +23,7 @@ npm:
     BUN_INSTALL_CACHE_DIR: bun
     COREPACK_HOME: corepack
 pip:
-  files: [.config/pip/pip.conf, .pip/pip.conf]
+  files: [.config/pip/pip.conf, .pip/pip.conf, .config/pypoetry/config.toml]
   systemFiles: [/etc/pip.conf, /etc/xdg/pip/pip.conf]
   variables: [PIP_INDEX_URL, PIP_EXTRA_INDEX_URL, PIP_TRUSTED_HOST]
   hosts: [pypi.org, files.pythonhosted.org]
@@ -36,7 +39,8 @@ uv:
   # The cache is another mount, so it can't be hard-linked from. Without this, uv says so at every install.
   environment: {UV_LINK_MODE: copy}
 cargo:
-  files: [.cargo/config.toml]
+  files: [.cargo/config.toml, .cargo/config]
+  folders: {.cargo: CARGO_HOME}
   hosts: [index.crates.io, static.crates.io]
   replacedBy: ^replace-with
   caches:
@@ -47,10 +51,27 @@ cargo:
     ~/.cargo/.package-cache-mutate: cargo/mutate.lock
 go:
   files: [.config/go/env]
-  variables: [GOPROXY, GOSUMDB, GONOSUMDB, GOPRIVATE]
+  variables: [GOPROXY, GOSUMDB, GONOSUMDB, GOPRIVATE, GONOPROXY, GOINSECURE]
   hosts: [proxy.golang.org, sum.golang.org]
   replacedBy: ^GOPROXY
   caches: {GOMODCACHE: go/modules, GOCACHE: go/build}
 maven:
+  formats: {.m2/settings.xml: maven, .m2/toolchains.xml: maven}
+  variables: [MVNW_REPOURL]
   hosts: [repo.maven.apache.org, repo1.maven.org]
-  caches: {~/.m2/repository: maven}
+  caches: {~/.m2/repository: maven, ~/.m2/wrapper: maven-wrapper}
+gradle:
+  formats:
+    .gradle/gradle.properties: gradle-properties
+    .gradle/init.gradle*: gradle-script
+    .gradle/init.d/*.gradle*: gradle-script
+  folders: {.gradle: GRADLE_USER_HOME}
+  hosts: [plugins.gradle.org, plugins-artifacts.gradle.org, services.gradle.org]
+  caches: {~/.gradle/wrapper: gradle/wrapper}
+  # Gradle asks over the loopback for a cache's lock to be released, and a closed network has a loopback of its own.
+  cachesIfOpen: {~/.gradle/caches/modules-2: gradle/modules-2}
+  # The link only has that folder made, since Gradle warns if it is missing.
+  cachesIfClosed: {GRADLE_RO_DEP_CACHE: gradle, ~/.gradle/shared-modules: gradle/modules-2}
+pre-commit:
+  hosts: []
+  caches: {PRE_COMMIT_HOME: pre-commit}

@@ -12,6 +12,8 @@ from fleet.model.worker import Worker
 from fleet.roles.dialects import dialect_variables
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import RunSandbox
+from fleet.sandbox.git import find_repository
+from fleet.sandbox.toolchains import Toolchains, passed_variables
 
 # These would tell a worker that it is someone else, or let it speak to systemd for the caller's own unit.
 NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_SOCKET", "OLDPWD", "WATCHDOG_*")
@@ -22,7 +24,10 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
     allowed = allowed_environment(inputs.caller_env, inputs.harness, inputs.permission)
     home = inputs.folders.home if sandbox else inputs.user_home
     env = {"HOME": str(inputs.user_home), "PATH": inputs.caller_env.get("PATH", os.defpath)}
+    env |= passed_variables(inputs.caller_env)
     env |= {name: value for name, value in allowed.items() if not matches(name, NEVER_INHERITED)}
+    if sandbox or inputs.launch.checkout:
+        env |= _trust_variables(inputs)
     if sandbox:
         env |= sandbox.default_environment()
     env |= {name: _expand_home(value, home) for name, value in inputs.permission.environment.items()}
@@ -41,6 +46,16 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
     env["AGENT_FLEET_WORKER"] = inputs.worker.id
     env["AGENT_FLEET_ARTIFACTS"] = str(inputs.folders.artifacts)
     return env | _workspace_variables(inputs.worker)
+
+
+def _trust_variables(inputs: RunInputs) -> dict[str, str]:
+    """Return the variables that have version managers trust the worker's folder as far as they trust the user's."""
+    toolchains = Toolchains(inputs.user_home, inputs.caller_env)
+    if checkout := inputs.launch.checkout:
+        return toolchains.trust_variables(Path(checkout.source), Path(checkout.root))
+    repository = find_repository(inputs.workspace, inputs.user_home)
+    root = repository.root if repository else inputs.workspace
+    return toolchains.trust_variables(root, root)
 
 
 def _expand_home(value: str, home: Path) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
 from fleet.runner.local.packages import packages
-from fleet.sandbox import fallback, gitconfig, guards, network, plan, programs, promises, sockets, visibility
+from fleet.runner.local.user_programs import UserPrograms
+from fleet.sandbox import fallback, gitconfig, guards, monorepos, network, passwd, plan, promises, sockets, visibility
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
@@ -89,10 +91,17 @@ class RunSandbox:
             raise FleetError(ErrorCode.SANDBOX, message, "Landlock alone can't do that; see `agent_fleet doctor`")
         repository = None if launch.checkout else find_repository(self._workspace, bounds.home)
         self._root = repository.root if repository else self._workspace
-        self._packages = packages(bounds.home, caller_env, folders.cache)
-        self._path = programs.search_path(needs.path, self._workspace)
-        self._git = gitconfig.for_sandbox(launch, profile, repository, path=self._path, env=caller_env)
-        self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.certificates]
+        self._packages = packages(bounds.home, caller_env, folders.cache, is_open=launch.network == "open")
+        self._granted = self._writable_grants()
+        project = [self._root, *([Path(launch.checkout.source)] if launch.checkout else [])]
+        self._programs = UserPrograms(
+            launch, bounds.home, caller_env, path=needs.path, writable=[*project, *self._granted]
+        )
+        self._path = self._programs.path
+        self._git = gitconfig.for_sandbox(
+            launch, profile, repository, path=self._programs.outside_path(), env=caller_env
+        )
+        self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.shown]
         self._readable += self._git.shown
         self._sockets = sockets.still_there(launch.grants.sockets)
         self._read_grants = self._checked_grants(launch.grants.read, writes=False)
@@ -100,9 +109,12 @@ class RunSandbox:
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
         self._host = self._survey(runtime, needs)
-        self._copies = {path: folders.runtime_dir / f"cleaned-{number}" for number, path in enumerate(self._cleaned)}
         self._mounts = plan.mounts(self._host)
-        self._aliases = name_aliases([*self._mounts, *self._cleaned], folders.runtime_dir)
+        self._cleaned |= {path: text for path, text in self._programs.cleaned.items() if self.shows(path)}
+        self._accounts = passwd.replacement(folders.home) if has_namespaces else {}
+        self._replaced = self._cleaned | self._accounts
+        self._copies = {path: folders.runtime_dir / f"cleaned-{number}" for number, path in enumerate(self._replaced)}
+        self._aliases = name_aliases([*self._mounts, *self._replaced], folders.runtime_dir)
         self.policy: ProxyPolicy | None = None
         if launch.network != "open":
             registries = self._packages.registries if profile.allow_registries else []
@@ -157,10 +169,24 @@ class RunSandbox:
         nearest = next((each for each in (target, *target.parents) if each in self._mounts), None)
         return nearest is None or self._mounts[nearest] is not plan.Access.HIDDEN
 
+    def warnings(self) -> list[str]:
+        """Return a warning for each of the user's programs and package managers that this sandbox will hinder."""
+        warnings = [*self._packages.warnings, *self._programs.warnings(self.shows)]
+        if self._host.workspace_writable and not self._launch.checkout:
+            # Outside a repository, a workspace's root may be any folder that could be granted.
+            above = [folder for folder in self._workspace.parents if not self._bounds.home.is_relative_to(folder)]
+            limit = self._root if (self._root / ".git").exists() or not above else above[-1]
+            warnings += monorepos.unwritable_roots(self._workspace, limit, self._host.writable)
+        return warnings
+
     def default_environment(self) -> dict[str, str]:
         """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
-        return {**self._packages.env, **self._git.env, **temp, "AGENT_FLEET_CACHE": str(self._folders.cache)}
+        env = {**self._programs.variables(), **self._packages.env, **self._git.env, **temp}
+        if not self._accounts or passwd.is_bypassed(self._launch.network):
+            # This is only a fallback, because each JVM reports the variable on its standard error.
+            env["JAVA_TOOL_OPTIONS"] = shlex.quote(f"-Duser.home={self._folders.home}")
+        return {**env, "AGENT_FLEET_CACHE": str(self._folders.cache)}
 
     def fixed_environment(self) -> dict[str, str]:
         """Return the variables that nothing may override, since the sandbox depends on them."""
@@ -178,6 +204,7 @@ class RunSandbox:
         home = self._bounds.home
         texts = {**scripts, **self._packages.files, **self._git.files}
         shown = [*self._readable, *self._read_grants, *self._host.granted, *self._sockets]
+        shown += self._programs.reached_from_home()
         links = {
             str(path.relative_to(home)): path.resolve()
             for path in shown
@@ -199,30 +226,31 @@ class RunSandbox:
                 alias.unlink(missing_ok=True)
                 alias.symlink_to(path)
         for path, copy in self._copies.items():
-            copy.write_text(self._cleaned[path])
+            copy.write_text(self._replaced[path])
         visibility.save(self._folders.home, self._mounts, self._host, self._bounds)
 
     def _survey(self, runtime: Path, needs: Needs) -> Surroundings:
         folders, launch = self._folders, self._launch
-        by_profile = filter(os.path.exists, expand(self._profile.writable_paths, self._bounds.home))
-        granted = [reachable(path, self._workspace, self._bounds, writes=True) for path in by_profile]
-        granted += self._checked_grants(launch.grants.write, writes=True)
         resolver = map(Path, network.RESOLVER_PATHS if launch.network == "open" else ())
         return survey(
             self._bounds,
             workspace=self._workspace,
-            writable=self._profile.workspace == "read-write" or self._workspace in granted,
+            writable=self._profile.workspace == "read-write" or self._workspace in self._granted,
             git_is_writable=self._profile.git == "full",
-            granted=granted,
+            granted=self._granted,
             runtime=runtime,
             own=[folders.home, folders.state, folders.artifacts, folders.cache, folders.files, *self._temp],
-            shown=[*self._readable, *self._read_grants, *resolver, *self._harness_files()],
+            shown=[*self._readable, *self._read_grants, *resolver, *self._programs.shown],
             hidden=needs.hidden,
             handed=[*needs.handed, folders.runtime_dir, *self._sockets],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
-            path_folders=self._path_folders(),
-            cleaned=self._cleaned,
+            cleaned=[*self._cleaned, *self._programs.cleaned],
         )
+
+    def _writable_grants(self) -> list[Path]:
+        by_profile = filter(os.path.exists, expand(self._profile.writable_paths, self._bounds.home))
+        granted = [reachable(path, self._workspace, self._bounds, writes=True) for path in by_profile]
+        return [*granted, *self._checked_grants(self._launch.grants.write, writes=True)]
 
     def _socket_proofs(self) -> list[Proof]:
         return [promises.socket_is_open(Path(path)) for path in self._launch.grants.sockets]
@@ -236,14 +264,3 @@ class RunSandbox:
                     ErrorCode.BAD_PATH, f"{path} has become a link since it was granted", "spawn the worker again"
                 )
         return paths
-
-    def _path_folders(self) -> list[Path]:
-        """Return the folders on the PATH, and the installations that their programs load libraries from."""
-        folders = [Path(folder) for folder in self._path.split(":") if folder]
-        return [*folders, *(programs.installation(folder, self._bounds.home) for folder in folders)]
-
-    def _harness_files(self) -> list[Path]:
-        command = Path(self._launch.command)
-        if command.is_relative_to(self._workspace):
-            return []
-        return programs.needed_by(command, self._path, self._bounds.home)

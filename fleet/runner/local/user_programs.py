@@ -1,0 +1,107 @@
+"""Works out what a sandbox must show and set so that the programs on the user's PATH run in it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from fleet.credentials import java_settings
+from fleet.credentials.detection import secrets_in_settings, without_credentials
+from fleet.model.launch import Launch
+from fleet.mountinfo import MountTable
+from fleet.paths import read_small_file
+from fleet.sandbox import programs, toolchains, wsl
+from fleet.sandbox.links import LinkFollower
+
+
+class UserPrograms:
+    """Holds the PATH of one run, and the paths and variables that its programs and its harness need.
+
+    `writable` has the project's folders and the granted ones. A worker may have written there, so nothing in them adds
+    to what is shown outside them.
+    """
+
+    def __init__(
+        self, launch: Launch, home: Path, caller_env: Mapping[str, str], *, path: str, writable: list[Path]
+    ) -> None:
+        self._home = home
+        self._links = LinkFollower(writable)
+        self._toolchains = toolchains.Toolchains(home, caller_env)
+        self._source = Path(launch.checkout.source) if launch.checkout else None
+        self.path = programs.search_path(path, Path(launch.cwd), home, writable)
+        self._finder = programs.ProgramFinder(self.path, home, writable)
+
+        # A link is left out, because another worker may have had that folder as its workspace.
+        version_files = [file for file in toolchains.version_files(Path(launch.cwd).parents) if not file.is_symlink()]
+        version_files = [file for file in version_files if not self._links.is_writable(str(file))]
+        self._find(Path(launch.command), version_files)
+        self.shown = self._finder.needed()
+        self.cleaned = dict(self._without_credentials([*self._toolchains.settings(), *version_files]))
+
+    def variables(self) -> dict[str, str]:
+        """Return the variables by which version managers find their folders, now that HOME is another folder."""
+        return {name: str(folder.resolve()) for name, folder in self._toolchains.roots.items()}
+
+    def reached_from_home(self) -> list[Path]:
+        """Return the shown paths that a program looks for under `$HOME`."""
+        return [*self._toolchains.folders(), *self._finder.named_by_scripts]
+
+    def outside_path(self) -> str:
+        """Return the part of the PATH from which it is safe to start a program outside the sandbox."""
+        folders = (folder for folder in self.path.split(":") if folder)
+        return ":".join(folder for folder in folders if not self._links.is_writable(folder))
+
+    def warnings(self, is_shown: Callable[[Path], bool]) -> Iterator[str]:
+        """Warn of each program that will not run, because the link to it lies where a worker could have made it."""
+        by_folder: dict[Path, Path] = {}
+        for link in self._finder.refused_programs():
+            target = link.resolve()
+            if not is_shown(target):
+                by_folder.setdefault(target.parents[1] if target.parent.name == "bin" else target, link)
+        for folder, link in by_folder.items():
+            yield (
+                f"{link} will not run: it is a link out of the project, which a worker could have made; "
+                f"if it is yours, add --read {shlex.quote(str(folder))}"
+            )
+
+    def _find(self, harness: Path, version_files: list[Path]) -> None:
+        finder = self._finder
+        # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
+        drives = wsl.find_folders(MountTable.read()).drives
+        for folder in filter(None, self.path.split(":")):
+            if not any(map(Path(folder).is_relative_to, drives)):
+                finder.add_folder(folder)
+        for path in (*self._toolchains.folders(), *self._toolchains.links(), *version_files):
+            finder.add_path(str(path))
+        for path in self._toolchains.paths_in_variables():
+            # In a private workspace, such a variable is made to name the workspace's own copy.
+            if not (self._source and path.is_relative_to(self._source)):
+                finder.add_path(str(path))
+        finder.add_program(str(harness))
+        # A harness may load any file that is beside it.
+        for name in self._links.names(str(harness)):
+            finder.add_path(os.path.dirname(name))
+
+    def _without_credentials(self, files: list[Path]) -> Iterator[tuple[Path, str]]:
+        """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
+        for file in dict.fromkeys(Path(os.path.realpath(file)) for file in (*files, *self._finder.settings)):
+            text = read_small_file(file).removeprefix("\ufeff")
+            cleaned = _cleaned_xml(text) if file.suffix == ".xml" else _cleaned_lines(text, file.suffix)
+            if cleaned != text and not self._links.is_writable(str(file)):
+                yield file, cleaned
+
+
+def _cleaned_xml(text: str) -> str:
+    try:
+        return java_settings.maven_settings(text) if java_settings.has_login(text) else text
+    except ValueError:
+        return ""
+
+
+def _cleaned_lines(text: str, suffix: str) -> str:
+    if suffix != ".toml":
+        return without_credentials(text)
+    secrets = secrets_in_settings(text)
+    return "".join(line for line in text.splitlines(keepends=True) if not any(secret in line for secret in secrets))
