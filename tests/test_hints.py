@@ -154,6 +154,7 @@ def test_the_hint_for_unlanded_work_discards_it_in_one_step(tiny):
     assert tiny.fails("status", "api")["error"]["code"] == "unknown_worker"
 
 
+@pytest.mark.full
 def test_a_conflict_is_resolved_in_the_sandbox_that_its_hint_names(tiny):
     tiny.ok("run", "--id=api", "--worktree", "shell echo theirs >README.md; echo done")
     (tiny.repo / "README.md").write_text("mine\n")
@@ -166,6 +167,7 @@ def test_a_conflict_is_resolved_in_the_sandbox_that_its_hint_names(tiny):
     assert (tiny.repo / "README.md").read_text() == "both\n"
 
 
+@pytest.mark.full
 def test_a_task_whose_worker_ran_out_of_budget_is_resumed_as_a_pipeline(user, model):
     user.write(".config/agent-fleet/profiles/brief.md", "---\nmaxTurns: 2\n---\nDo it.\n")
     user.ok("task", "create", model.script(Shell("echo a >a"), Shell("true"), Shell("true"), Say("done")))

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 import fleet
 from fleet import installation
@@ -121,6 +122,7 @@ def test_a_daemon_of_0_1_0_ends_at_each_module_that_it_loads_late(user):
     assert done.stdout.split() == [f"{name}={os.EX_TEMPFAIL}" for name in late], done.stderr
 
 
+@pytest.mark.full
 def test_starts_wait_while_the_package_is_missing_or_half_written(user):
     use_tiny(user)
     configure(user, maxWorkers=1)

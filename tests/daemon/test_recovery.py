@@ -63,6 +63,7 @@ def test_under_random_kills_each_message_reaches_the_model_once(user, model):
     assert user.status("api")["usage"]["outputTokens"] == 120 and len(user.units()) == 1
 
 
+@pytest.mark.full
 def test_a_run_whose_caller_died_along_with_the_daemon_is_stopped(user, model):
     gate = Gate(user)
     running = user.start("run", "--id=api", "--harness=claude", model.script(gate.step))

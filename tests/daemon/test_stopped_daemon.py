@@ -81,6 +81,7 @@ def test_every_kind_of_caller_keeps_its_own_deadline(tiny):
     assert json.loads(finish(patient).stdout)["reply"] == "no deadline"
 
 
+@pytest.mark.full
 def test_a_long_wait_is_not_taken_for_a_stopped_daemon(tiny, monkeypatch):
     monkeypatch.chdir(tiny.repo)
     tiny.ok("spawn", "--id=one", "hang")

@@ -107,6 +107,7 @@ def test_flags_and_changes_that_a_run_cannot_use_are_named(tiny):
     tiny.ok("pipeline", "cancel", run["id"])
 
 
+@pytest.mark.full
 def test_a_budget_of_time_covers_the_turn_in_which_a_landing_sends_work_back(tiny):
     stages(tiny, one=f"if [ -e a ]; then sleep 600; else {commit('a')}; fi")
     flags = ("--mode=direct", "--check=false", "--max-minutes=0.3")

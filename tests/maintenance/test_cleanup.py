@@ -193,6 +193,7 @@ def assert_stop_works_and_lasts(user, mend, words):
     eventually(lambda: user.status("api")["state"] == "stopped")
 
 
+@pytest.mark.full
 def test_a_locked_database(tiny):
     spawn_two(tiny)
     (holder := sqlite3.connect(tiny.paths.database, isolation_level=None)).execute("BEGIN IMMEDIATE")

@@ -77,7 +77,6 @@ def test_a_harness_spawns_a_worker_on_another_gets_its_result_and_stops_it(user,
     assert (user.repo / "new.txt").exists()
 
 
-@pytest.mark.every_harness
 def test_setup_previews_keeps_other_settings_and_is_undone(user, manager):
     user.write(".claude.json", {"mcpServers": {"mine": {"command": "x", "env": {"KEY": "s3cret"}}}})
     user.write(".claude/settings.json", {"hooks": {"SessionStart": [{"hooks": []}]}, "model": "opus"})
@@ -204,6 +203,7 @@ def test_opencode_hears_of_a_finished_worker(tiny, model):
             server.terminate()
 
 
+@pytest.mark.full
 def test_the_marketplace_is_valid_and_its_plugin_works(tiny, model):
     for folder in (CHECKOUT, *(CHECKOUT / "plugins").iterdir()):
         done = subprocess.run(["claude", "plugin", "validate", "--strict", folder], env=tiny.env, **STREAMS)

@@ -89,7 +89,7 @@ def test_a_strict_client_that_fills_in_everything_and_sends_the_task_again(tiny)
     assert json.loads(tiny.cli("call", stdin="[1]").stdout)["error"]["code"] == "usage"
 
 
-@pytest.mark.parametrize("client", ["cancels", "dies", *only_in_full("forgets", "is told of a time-out")])
+@pytest.mark.parametrize("client", ["cancels", *only_in_full("dies", "forgets", "is told of a time-out")])
 def test_an_ask_that_the_client_gave_up_on_is_picked_up_again(tiny, client):
     with Session(tiny) as first, Session(tiny) as second:
         first.call("spawn", id="api")

@@ -51,6 +51,6 @@ def install(user, requirement):
     venv = user.home / "installed/agent-fleet"
     shutil.rmtree(venv, ignore_errors=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    uv(user, "pip", "install", "--compile-bytecode", f"--python={venv}", requirement)
+    uv(user, "pip", "install", f"--python={venv}", requirement)
     user.program = [venv / "bin/agent_fleet"]
     return venv

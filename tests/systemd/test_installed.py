@@ -11,6 +11,7 @@ from tests.support.user import eventually, finish, is_gone, systemctl
 from tests.support.work import build, commit, run_in, subjects
 
 
+@pytest.mark.full
 def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it(tiny):
     install.install(tiny, install.wheel(tiny))
     before = tiny.ok("spawn", "--id=one")["worker"]["runId"]
@@ -19,6 +20,7 @@ def test_a_worker_s_guards_and_commands_outlive_the_installation_that_started_it
     assert tiny.status("one")["runId"] == before
 
 
+@pytest.mark.full
 def test_a_landing_waits_for_a_data_file_that_an_upgrade_has_taken_away(tiny):
     install.install(tiny, install.wheel(tiny))
     build(tiny, "api", commit("one"), verb="run")
@@ -36,6 +38,7 @@ def test_a_landing_waits_for_a_data_file_that_an_upgrade_has_taken_away(tiny):
     assert subjects(tiny) == ["Add one", "Start"]
 
 
+@pytest.mark.full
 def test_a_failed_check_is_reported_although_an_unrelated_file_of_the_package_has_gone(tiny):
     install.install(tiny, install.wheel(tiny))
     build(tiny, "api", commit("one"), verb="run")

@@ -55,6 +55,7 @@ def test_it_works_until_a_proof_which_only_its_creator_can_approve_unchanged(tea
     assert "approved already" in team.fails("boss", "reject", handle, "--note=x", CREATOR)["error"]["message"]
 
 
+@pytest.mark.full
 def test_runs_coexist_quiet_participants_hibernate_and_no_ending_loses_work(team):
     configure(
         team, hibernateAfterMinutes=0.01, boss={**team.ok("config", "get", "boss")["value"], "handlePrefix": "crew"}

@@ -1,5 +1,7 @@
 """A task is done only when its work has landed, or its worker has said that no change was needed."""
 
+import pytest
+
 from tests.support.apis import Ours, Say, Shell
 from tests.support.steps import configure, inside
 from tests.support.work import commit, git, project, run_in, stages, subjects
@@ -60,6 +62,7 @@ def test_a_refused_complete_holds_the_landing_until_a_valid_one_follows(tiny):
     assert landed["state"] == "closed" and subjects(tiny) == ["Tries again", "Start"]
 
 
+@pytest.mark.full
 def test_work_on_another_branch_closes_no_task_and_is_named_with_its_task(tiny):
     on_a_side_branch = f"git switch -qc side; {commit('aside')}; git switch -q -"
     create(tiny, "Only aside", f"{on_a_side_branch}; {NO_CHANGE}")
@@ -80,6 +83,7 @@ def test_a_task_that_failed_earlier_fails_a_drain_and_its_run_cannot_close_it_on
     assert "has been rewritten" in tiny.fails("pipeline", "resume", run_id)["error"]["message"]
 
 
+@pytest.mark.full
 def test_work_that_the_target_has_already_is_landed_and_work_that_is_only_kept_is_not(tiny):
     create(tiny, "One", commit("same"))
     create(tiny, "Same again", commit("same"))
@@ -96,6 +100,7 @@ def test_a_worker_that_cannot_write_must_say_that_no_change_is_needed(tiny):
     assert states(tiny) == {"Silent": "failed", "Says so": "closed"}
 
 
+@pytest.mark.full
 def test_a_run_that_changed_nothing_fails_and_its_resume_repeats_the_later_stages(tiny):
     gate = tiny.write("gate/file", "").parent
     project(tiny, read=[str(gate)])
@@ -122,12 +127,14 @@ def test_a_stage_whose_reply_is_cut_goes_on_once_and_fails_if_it_is_cut_again(us
     assert user.fails(*run, model.script(cut, cut))["error"]["code"] == "cut"
 
 
+@pytest.mark.full
 def test_a_worker_that_is_blocked_when_its_work_comes_back_lands_nothing(tiny):
     stages(tiny, one=f"if [ -e a ]; then touch wanted; {BLOCKED}; else {commit('a')}; fi")
     failed = tiny.fails("pipeline", "run", "--stages=one", "stage", "--mode=direct", "--check=test -e wanted")
     assert failed["error"]["code"] == "blocked" and subjects(tiny)[0] == "Script the stages"
 
 
+@pytest.mark.full
 def test_a_worker_that_claims_tasks_itself_needs_the_same_evidence(tiny):
     for title in ("Lands", "Unchanged", "Blocked"):
         tiny.ok("task", "create", title)
@@ -156,6 +163,7 @@ def test_a_real_harness_is_told_of_the_statements_and_has_the_tool(user, model):
     assert user.ok(*DRAIN)["tasks"][0]["state"] == "closed" and "`noChange`" in model.requests[0].text
 
 
+@pytest.mark.full
 def test_a_tool_call_with_a_wrong_argument_holds_the_landing_too(user, model):
     configure(user, defaultHarness="claude")
     script = model.script(Shell("echo half >half"), Ours("complete", {"blocked": True, "why": "No key"}), Say("Sorry"))

@@ -48,7 +48,7 @@ def tries(user):
     return list(map(float, (user.repo / "tries").read_text().split()))
 
 
-@pytest.mark.parametrize("flag", ["--max-tokens=300", "--max-cost=0.001", *only_in_full("--max-turns=3")])
+@pytest.mark.parametrize("flag", ["--max-tokens=300", *only_in_full("--max-cost=0.001", "--max-turns=3")])
 @pytest.mark.parametrize("harness", ["claude", "codex", pytest.param("opencode", marks=pytest.mark.full), "pi"])
 def test_a_budget_interrupts_a_turn_that_would_never_end(user, model, harness, flag):
     task = model.script(Shell("sleep 0.3"))
