@@ -96,9 +96,10 @@ class Logins:
         }
         job_file = self._runtime / self._paths.name / f"{unit}.json"
         write_atomically(job_file, json.dumps(job), sync=False)
+        command = await in_reserved_thread(launch_command, self._paths, UnitModule.KEEPER, str(job_file))
         properties = {
             "Description": f"agent-fleet: renewing the {worker.launch.title} login",
-            "ExecStart": launch_command(self._paths, UnitModule.KEEPER, str(job_file)),
+            "ExecStart": command,
             "CollectMode": "inactive-or-failed",
             "KillMode": "mixed",
             "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,

@@ -23,17 +23,6 @@ class Access:
         self._store = records.store
         self._paths = paths
 
-    def require_user(self, principal: Principal, action: str) -> None:
-        """Refuse a principal that is a worker. `action` completes the sentence "a worker may not"."""
-        if principal.worker:
-            raise FleetError(ErrorCode.FORBIDDEN, f"a worker may not {action}", "ask your manager")
-
-    def require_controller(self, principal: Principal, action: str) -> None:
-        """Refuse a worker that is not a controller. `action` completes the sentence "it may not"."""
-        if principal.worker and principal.worker.launch.scope == "worker":
-            problem = f"{principal.name} may not {action}: its scope is worker"
-            raise FleetError(ErrorCode.FORBIDDEN, problem, "ask your manager")
-
     def manages(self, principal: Principal, worker: Worker) -> bool:
         """Return whether the principal is the operator, the worker's manager, or a manager above that one."""
         return authorization.manages(self._store, principal, worker)
