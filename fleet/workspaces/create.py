@@ -45,7 +45,10 @@ def _source_of(core: Core, cwd: str, env: Mapping[str, str]) -> Git:
     repository = find_repository(here, user_home(env))
     if repository is None:
         message = f"cannot make a private workspace of {here}: it is not in a git repository"
-        raise FleetError(ErrorCode.BAD_WORKSPACE, message, "run `git init` and commit, or leave --worktree out")
+        hint = "run `git init` and commit, or leave --worktree out"
+        if (here / ".bare/HEAD").exists():
+            hint = "go into one of the worktrees, or point git at the bare repository: echo 'gitdir: ./.bare' >.git"
+        raise FleetError(ErrorCode.BAD_WORKSPACE, message, hint)
     checkout = checkouts.checkout_at(Path(cwd), core.paths)
     return Git(checkout.source if checkout else repository.root, env)
 

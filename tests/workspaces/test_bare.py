@@ -74,6 +74,12 @@ def test_a_head_without_a_branch_is_refused_with_the_fix(services):
     assert made["workspace"]["target"] == "main" and Path(made["cwd"]).name == "shop"
 
 
+def test_a_top_that_git_does_not_know_as_a_repository_is_refused_with_the_fix(services):
+    make_bare(services, ".bare")
+    (services.repo / ".git").unlink()
+    assert "gitdir: ./.bare" in services.fails("spawn", "--worktree")["error"]["hint"]
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("layout", [".bare", "plain"])
 def test_a_worker_at_the_top_cannot_redirect_the_user_s_git(tiny, layout):
