@@ -5,6 +5,7 @@ Guards only give an agent a clear answer. What protects the user is the mounts, 
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
 import re
@@ -29,12 +30,17 @@ def refusal(guards: Guards, argv: list[str], cwd: str) -> str | None:
     words, flags = _split_arguments(arguments, program)
     if not words and ("bare" not in program or flags <= set(program["bare"])):
         return None
+    if words and "commands" in program:
+        words[0] = _full_command(words[0], program["commands"])
     line = " ".join(re.sub(r"\s", "_", word) for word in words)
 
+    def has_any(patterns: list[str]) -> bool:
+        return any(fnmatch.filter(flags, _normalise_flag(pattern)) for pattern in patterns)
+
     def applies(rule: Json) -> bool:
-        if "with" in rule and flags.isdisjoint(map(_normalise_flag, rule["with"])):
+        if "with" in rule and not has_any(rule["with"]):
             return False
-        if not flags.isdisjoint(map(_normalise_flag, rule.get("without", []))):
+        if has_any(rule.get("without", [])):
             return False
         if not re.match(f"(?:{rule.get('allow') or rule['refuse']})( |$)", line):
             return False
@@ -48,6 +54,14 @@ def refusal(guards: Guards, argv: list[str], cwd: str) -> str | None:
     command = " ".join([name, *line.split()[:words_shown]])[:80]
     alternative = (program | rule)["instead"]
     return f"agent-fleet: `{command}` is refused under {guards['profile']}. Instead, {alternative}."
+
+
+def _full_command(typed: str, commands: dict[str, list[str]]) -> str:
+    """Return the command that a word stands for, as another name of it, in camel case, or as a unique start of one."""
+    word = re.sub("[A-Z]", lambda capital: f"-{capital[0].lower()}", typed)
+    by_name = {name: command for command, others in commands.items() for name in (command, *others)}
+    meant = {by_name[word]} if word in by_name else {by_name[name] for name in by_name if name.startswith(word)}
+    return meant.pop() if len(meant) == 1 else typed
 
 
 def _asks_for_help(arguments: list[str]) -> bool:
@@ -70,16 +84,18 @@ def _split_arguments(arguments: list[str], program: Json) -> tuple[list[str], se
     words: list[str] = []
     values = {}
     valued = program.get("valued", [])
+    aliases = program.get("aliases", {})
     rest = iter(arguments)
     for argument in rest:
         if argument == "--":
             words += rest
         elif argument.startswith("--"):
             flag, equals, value = argument.partition("=")
+            flag = aliases.get(flag, flag)
             values[flag] = next(rest, "") if flag in valued and not equals else value
         elif argument.startswith("-") and len(argument) > 1:
             for index, character in enumerate(argument[1:], 2):
-                flag = program.get("aliases", {}).get(f"-{character}", f"-{character}")
+                flag = aliases.get(f"-{character}", f"-{character}")
                 values[flag] = ""
                 if f"-{character}" in valued:
                     values[flag] = argument[index:].removeprefix("=") or next(rest, "")

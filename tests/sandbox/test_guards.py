@@ -1,4 +1,8 @@
+import json
 import shlex
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +25,11 @@ ALLOWED = """
     npm --loglevel error ci | gcloud --project p compute instances list | aws --region r ec2 describe-vpcs | aws s3 ls
     az vm show -n create | kubectl -n x get pods | kubectl apply -f x --dry-run=client | wrangler deploy --dry-run
     cloudflared tunnel list | cf apps | ls -l
+    npm inst | npm installTest | npm --tag next isntall | npm conf get registry | npm dist-t ls | glab ci get -F json
+    glab api projects/1/pipelines/2 | tea api repos/a/b/contents/hooks | gcloud auth list
+    gcloud secrets versions list a
+    aws apigateway get-api-keys | aws glue get-connections --hide-password | aws iam get-account-password-policy
+    az identity federated-credential list | az appconfig kv list | kubectl --as a get pods | kubectl get --raw /healthz
 """
 REFUSED = """
     git commit -m --help | git commit -- --help | git branch -vD x | git branch --unset-upstream | git tag -d v1
@@ -31,6 +40,26 @@ REFUSED = """
     gcloud compute instances delete list | gcloud auth print-access-token | aws s3 rm x | aws ecr get-login-password
     aws secretsmanager get-secret-value | az group create | az storage account keys list | kubectl delete pod x
     kubectl get pods,secrets | kubectl config view --raw | wrangler dev --remote | cloudflared --url x | cf delete list
+    npm pu | npm --tag test publish | npm inst -L global x | npm inst --locat=global x | npm distTag add a b
+    npm tok list
+"""
+PRINT_SECRETS = """
+    git -C /tmp/scratch credential fill | gh auth status -at | gh auth token | glab ci get --with-variables
+    glab pipeline get -p 1 --with-variables=true | glab variable export | glab api projects/a%2Fb/variables?page=2
+    glab api -X GET /groups/1/variables/KEY | glab api projects/1/pipelines/2/variables | glab api projects/1/triggers
+    tea api /user/actions/runners/registration-token | tea api repos/a/b/hooks | gcloud auth describe me
+    gcloud beta vmware private-clouds nsx credentials describe | gcloud iap oauth-clients list b
+    gcloud info --show-log
+    gcloud secrets versions access 1 --secret list | gcloud config get proxy/password | aws ecr get-login
+    aws ssm get-parameter --with-decrypt | aws apigateway get-api-keys --include-values | aws ec2 get-password-data
+    aws redshift get-cluster-credentials-with-iam | aws cognito-identity get-credentials-for-identity
+    aws s3 ls --debug
+    aws appsync list-api-keys | aws s3control get-data-access | aws lightsail get-instance-access-details
+    aws cognito-idp describe-user-pool-client | az search admin-key show | az staticwebapp secrets list
+    az containerapp show --show-secrets | az appconfig kv list --resolve-keyvault | az iot hub policy list
+    kubectl get Secret a | kubectl describe secrets | kubectl get --raw /api/v1/secrets
+    kubectl get --raw=/api/v1/secrets
+    cf service db --params | cf env app
 """
 
 
@@ -47,6 +76,29 @@ def test_a_read_passes(command):
 def test_a_write_is_refused_in_one_line_that_says_what_to_do(command):
     [line] = refusal(GUARDS, shlex.split(command), "/tmp/project").splitlines()
     assert "a-profile" in line and ". Instead, " in line
+
+
+def test_a_command_that_prints_a_secret_is_refused():
+    verdicts = {each: refusal(GUARDS, shlex.split(each), "/tmp/project") or "" for each in commands(PRINT_SECRETS)}
+    assert [command for command, verdict in verdicts.items() if "would print a secret" not in verdict] == []
+
+
+def test_every_spelling_that_npm_takes_has_the_verdict_of_its_command():
+    script = """
+        const {commands, aliases, deref} = require(process.argv[1]);
+        const names = [...commands, ...Object.keys(aliases)];
+        const starts = names.flatMap(name => [...name].map((_, n) => name.slice(0, n + 1)));
+        const words = starts.flatMap(word => [word, word.replace(/-(.)/g, (_, letter) => letter.toUpperCase())]);
+        console.log(JSON.stringify(Object.fromEntries(words.map(word => [word, deref(word)]))));
+    """
+    module = Path(shutil.which("npm")).resolve().parents[1] / "lib/utils/cmd-list.js"
+    meanings = json.loads(subprocess.check_output(["node", "-e", script, module]))
+    assert meanings["inst"] == "install"
+
+    def verdict(word):
+        return refusal(GUARDS, ["npm", word, "ls"], "/tmp/project")
+
+    assert {word: command for word, command in meanings.items() if command and verdict(word) != verdict(command)} == {}
 
 
 def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_files(user):
