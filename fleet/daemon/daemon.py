@@ -22,6 +22,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.states import AWAKE, State
 from fleet.paths import FleetPaths
 from fleet.store.database import database_error
+from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.supervisor.notify import notify_forever
 from fleet.systemd import install, ownership
 from fleet.wire import MAX_LINE_BYTES
@@ -49,7 +50,8 @@ async def serve(paths: FleetPaths) -> NoReturn:
         owner.fault = database_error(paths.database, error)
     except OSError as error:
         problem = f"cannot use {paths.state}: {error}"
-        owner.fault = FleetError(ErrorCode.DATABASE, problem, "check the disk's free space")
+        hint = USE_A_LOCAL_DISK if network_kind(paths.state) else "check the disk's free space"
+        owner.fault = FleetError(ErrorCode.DATABASE, problem, hint)
     else:
         owner.parts = workers.parts = parts
         owner.guard = workers.guard = guard

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from fleet.maintenance.diagnostic import REBUILD, Diagnostic
 from fleet.store.database import database_error, is_damage, read_only
+from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.store.schema import MIGRATIONS
 
 
 def check_database(path: Path) -> Diagnostic:
     """Check that the database is intact, and that this release knows its schema."""
     if not path.exists():
-        return Diagnostic("database", "ok", "none yet")
+        return _check_file_system(path, "none yet")
     try:
         version = _checked_schema_version(path)
     except sqlite3.Error as error:
@@ -22,7 +23,19 @@ def check_database(path: Path) -> Diagnostic:
         return failure._replace(as_user=REBUILD) if is_damage(error) else failure
     if version > len(MIGRATIONS):
         return Diagnostic("database", "failure", "a newer agent-fleet wrote it", hint="agent_fleet update --execute")
-    return Diagnostic("database", "ok", str(path))
+    return _check_file_system(path, str(path))
+
+
+def _check_file_system(path: Path, detail: str) -> Diagnostic:
+    """Return the verdict on a database that has no fault of its own."""
+    kind = network_kind(path)
+    if kind is None:
+        return Diagnostic("database", "ok", detail)
+    detail = (
+        f"{path.parent} is on a network file system ({kind}), where SQLite's write-ahead log does not work\n"
+        "a slower journal is used instead; only one machine can run the fleet, and it stalls while the server is away"
+    )
+    return Diagnostic("database", "warning", detail, hint=USE_A_LOCAL_DISK)
 
 
 def move_aside_if_damaged(path: Path) -> None:
@@ -30,7 +43,7 @@ def move_aside_if_damaged(path: Path) -> None:
     if not _is_damaged(path):
         return
     new_name = f"{path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in ("", "-wal", "-shm", "-journal"):
         file = Path(f"{path}{suffix}")
         if file.exists():
             file.rename(f"{new_name}{suffix}")

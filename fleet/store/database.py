@@ -17,6 +17,7 @@ from fleet.model.usage import Cooldown
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.store.artifacts import Artifacts
+from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.store.journal import Journal
 from fleet.store.limits import UsageTables, read_cooldowns
 from fleet.store.mail import Mail
@@ -32,11 +33,23 @@ KEPT_EACH, _ENTRY_CHARS = 20_000, 2**18
 _KEPT_TOMBSTONES = 10_000
 # A page of a transcript ends at either limit.
 _PAGE_ENTRIES, _PAGE_CHARS = 200, 2**18
-_SETTINGS = f"""
+_WITH_WRITE_AHEAD_LOG = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA journal_size_limit = {4 * 2**20};
     -- NORMAL survives any crash of ours. A power cut may lose the last commits, but damages nothing.
     PRAGMA synchronous = NORMAL;
+"""
+_WITH_ROLLBACK_JOURNAL = """
+    -- Without a log, a commit has to wait for a reader such as `doctor`.
+    PRAGMA busy_timeout = 15000;
+    -- Under an exclusive lock, a log from an earlier release is read without shared memory.
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = TRUNCATE;
+    PRAGMA locking_mode = NORMAL;
+    -- With this journal, anything less can damage the file in a power cut.
+    PRAGMA synchronous = FULL;
+"""
+_SETTINGS = """
     -- Some builds overwrite every freed page, which copies all that is deleted into the write-ahead log.
     PRAGMA secure_delete = FAST;
     PRAGMA foreign_keys = ON;
@@ -47,6 +60,8 @@ def database_error(path: Path, error: sqlite3.Error) -> FleetError:
     """Return the error to show for a failure of SQLite, with a hint that fits its cause."""
     if is_damage(error):
         hint = "`agent_fleet doctor --fix` moves it aside, and rebuilds the records of live workers"
+    elif kind := network_kind(path):
+        hint = f"its file system, {kind}, may be full or have no working locks; {USE_A_LOCAL_DISK}"
     elif "locked" in str(error):
         hint = f"close the program that has it open; `fuser {path}` names it"
     else:
@@ -102,9 +117,14 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_SECONDS)
+        is_on_a_network = network_kind(path) is not None
+        if is_on_a_network:  # This comes first, since any query would open an earlier log.
+            self._db.executescript(_WITH_ROLLBACK_JOURNAL)
         if self._db.execute("PRAGMA page_count").fetchone() == (0,):
             # This needs the write lock, and takes effect only in a new file. Space converts an older one.
             self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        if not is_on_a_network:
+            self._db.executescript(_WITH_WRITE_AHEAD_LOG)
         self._db.executescript(_SETTINGS)
         [[version]] = self._db.execute("PRAGMA user_version")
         if version > len(MIGRATIONS):
