@@ -19,7 +19,6 @@ _ERROR = re.compile(
     r"|ENOENT|EACCES|NoSuchFile|FileNotFound|(?:cannot|can't|could not|couldn't|unable to|failed to) \w",
     re.IGNORECASE,
 )
-_IS_READ_ONLY = re.compile(_READ_ONLY, re.IGNORECASE)
 _WRITE_ERROR = re.compile(
     rf"{_READ_ONLY}|(?:cannot|can't|not|couldn't|to) (?:create|touch|write|make dir)|for writing|\bmkdir\b",
     re.IGNORECASE,
@@ -42,6 +41,8 @@ class Attempt(NamedTuple):
     output: str
     # Whether it is known to have failed. A script or a pipeline can succeed although one of its commands has not.
     failed: bool
+    # Whether it is the call of a tool that writes the files which it is given.
+    writes: bool = False
 
 
 class FailedPath(NamedTuple):
@@ -62,6 +63,10 @@ def failed_paths(attempt: Attempt) -> list[FailedPath]:
 def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
     lines = _lines(attempt.output)
     commands = _lines(attempt.command)
+    if attempt.writes:  # Its error may quote the text to be written, and so name paths that it never touched.
+        yield from (FailedPath(path, True) for line in commands for path in _paths_in(line, with_bare_names=False))
+        yield from (FailedPath(line, True) for line in commands if _WORD.fullmatch(line))
+        return
     errors = [line for line in lines if _ERROR.search(line)]
     # A shell reports a missing folder in the same words, whether it was to read or to write there.
     redirected = {"".join(groups) for line in commands for groups in _REDIRECTED.findall(line)}
@@ -74,11 +79,10 @@ def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
         for path in _paths_in(line, with_bare_names=True):
             yield FailedPath(path, writes or is_redirected(path))
     # Some errors name no path, some name it on another line, and some are not in English.
-    is_read_only = any(_IS_READ_ONLY.search(line) and "/" not in line for line in errors)
     others = [line for line in reversed(lines) if attempt.failed and not _ERROR.search(line)]
     for line in (*commands, *others):
         for path in _paths_in(line, with_bare_names=False):
-            yield FailedPath(path, is_read_only or is_redirected(path))
+            yield FailedPath(path, is_redirected(path))
 
 
 def _lines(text: str) -> list[str]:
@@ -91,9 +95,14 @@ def _paths_in(line: str, *, with_bare_names: bool) -> Iterator[str]:
     """Yield whatever could be a path in a line. A name with no slash counts only where an error would put a path."""
     fields = line.split(": ")
     whole = [*_QUOTED.findall(line), *fields[1:-1][-1:]]
-    spaced = [text for text in (*whole, *fields) if " " in text and text.startswith(("/", "~/", "./", "../"))]
+    spaced = list(filter(_is_spaced_path, whole))
     names = [text for text in whole if with_bare_names and _WORD.fullmatch(text) and not text.isdigit()]
     words = [word.rstrip(".") for word in _WORD.findall(line) if "/" in word and not any(word in s for s in spaced)]
-    for path in dict.fromkeys([*spaced, *names, *words]):
+    # The first or the last field may be one path, but may as well be a program with its arguments.
+    for path in dict.fromkeys([*spaced, *names, *words, *filter(_is_spaced_path, fields)]):
         if path.strip("/") and path.isprintable():
             yield re.sub("^/+", "/", path)  # `unix:///run/x` and `file:///x` leave three slashes.
+
+
+def _is_spaced_path(text: str) -> bool:
+    return " " in text and text.startswith(("/", "~/", "./", "../"))

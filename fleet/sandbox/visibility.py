@@ -88,6 +88,9 @@ class _Sandbox:
         if not os.access(path, os.W_OK if failed.writes else os.R_OK):
             return None  # The user's own command would have failed too.
         target = path.resolve()
+        # A grant shows a link's target and not the link, so the worker has to be told to use the target.
+        is_link_lost = path != target and (is_lost_with_home or self._access(path) is Access.HIDDEN)
+        is_lost_with_home &= not is_link_lost
         is_hidden = is_lost_with_home or self._access(target) is Access.HIDDEN
         if is_hidden and target.is_socket():
             return self._socket_denial(target)
@@ -98,11 +101,13 @@ class _Sandbox:
         elif not is_hidden or (not is_lost_with_home and self._leads_to_a_mount(target)):
             return None
         reachable(target, self._cwd, self._bounds, writes=failed.writes)
-        named = path if path == target else f"{path} (which leads to {target})"
+        named = path if path == target else f"{path}, a link to {target}"
         if is_lost_with_home:
             cause = "is not in the worker's own home"
         else:
             cause = "the sandbox hides" if is_hidden else "is read-only in the sandbox"
+        if is_link_lost:
+            cause += "; even with the flag, the worker must use the link's target"
         flag = "--write" if failed.writes else "--read"
         return _denial(f"a command failed on {named}, which {cause}", flag, target)
 

@@ -7,6 +7,7 @@ asks, and is never stored: a record, a transcript or a landing's result may be r
 from __future__ import annotations
 
 import asyncio
+import re
 import sys
 
 from fleet.errors import FleetError
@@ -18,6 +19,7 @@ from fleet.workers.core import Core
 
 # A page of a transcript has up to 200 entries.
 _PAGES = 10
+_WRITING_TOOL = re.compile("write|edit|patch", re.IGNORECASE)
 
 
 async def explain(core: Core, worker: Worker, output: str, *, command: str = "") -> list[SandboxDenial]:
@@ -76,14 +78,19 @@ def _attempts_in(entries: list[TranscriptEntry]) -> list[Attempt]:
     """Pair each tool's output with its input, and return the pairs with the newest first."""
     attempts = []
     # A transcript does not say which of several running calls an output belongs to, so it gets the inputs of all.
-    inputs: list[str] = []
+    calls: list[TranscriptEntry] = []
     running = 0
     for entry in entries:
         if entry.kind == "tool":
-            inputs = [*(inputs[-7:] if running else []), entry.text]
+            calls = [*(calls[-7:] if running else []), entry]
             running += 1
         elif entry.kind == "output":
-            attempts.append(Attempt("\n".join(inputs) if running else "", entry.text, failed=entry.label == "failed"))
+            own = calls if running else []
+            command = "\n".join(call.text for call in own)
+            writes = bool(own) and all(_WRITING_TOOL.search(call.label) for call in own)
+            failed = entry.label == "failed"
+            if failed or not writes:  # The output of an edit that worked only quotes the file.
+                attempts.append(Attempt(command, entry.text, failed=failed, writes=writes))
             running = max(running - 1, 0)
         elif entry.kind == "notice":  # A hook that fails is reported in this way.
             attempts.append(Attempt("", entry.text, failed=False))

@@ -13,7 +13,7 @@ from fleet.sandbox import visibility
 from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.plan import Access
 from fleet.sandbox.survey import Bounds
-from tests.support.apis import Say, Shell
+from tests.support.apis import Call, Say, Shell
 from tests.support.steps import configure, fleet_command, inside, use_tiny
 
 MISSING = "No such file or directory"
@@ -40,6 +40,8 @@ def advice(tmp_path):
         path.touch()
     for link, target in ((project / "data", "data"), (project / "key", ".ssh/id"), (own / "tools", "tools")):
         link.symlink_to(home / target)
+    (home / "to-data").symlink_to("data")
+    (home / "to-tools").symlink_to("tools")
     (project / "loop").symlink_to("loop")
     listen(home / "db/pg.sock")
     mounts = {tmp_path: Access.HIDDEN, project: Access.WRITE, project / ".git": Access.READ, own: Access.WRITE}
@@ -47,9 +49,9 @@ def advice(tmp_path):
     host = SimpleNamespace(git=[project / ".git"], protected=[])
     visibility.save(own, mounts, host, Bounds(home, paths, [home / ".ssh"], [home / ".claude"]))
 
-    def advise(output, command="", failed=False):
+    def advise(output, command="", failed=False, writes=False):
         texts = (text.replace("/HOME", str(home)).replace("/OWN", str(own)) for text in (command, output))
-        denials = visibility.explain(paths, own.parent, project, [Attempt(*texts, failed)])
+        denials = visibility.explain(paths, own.parent, project, [Attempt(*texts, failed, writes)])
         return [denial.hint.replace(str(home), "/HOME") for denial in denials]
 
     return advise
@@ -102,6 +104,16 @@ def test_no_flag_is_named_if_the_sandbox_is_not_the_cause(advice):
     assert advice("touch: cannot touch '/HOME/new': Read-only file system") == []
 
 
+def test_a_failure_without_output_is_explained_from_its_command(advice):
+    assert advice("", "/bin/bash -c 'test -f ~/data/a.csv'", failed=True) == ["--read /HOME/data/a.csv"]
+    assert advice("", "/HOME/My Files/new.txt", failed=True, writes=True) == ["--write '/HOME/My Files'"]
+    assert advice("String not found in file: /HOME/data", "/HOME/code/project/a.py", failed=True, writes=True) == []
+
+
+def test_a_hidden_link_gets_a_flag_only_while_its_target_is_hidden(advice):
+    assert advice("", "cat ~/to-data/a.csv ~/to-tools/x /HOME/to-tools/x", failed=True) == ["--read /HOME/data/a.csv"]
+
+
 def test_a_failure_in_another_language_is_explained(advice):
     assert advice("cat: /HOME/data: Datei oder Verzeichnis nicht gefunden", failed=True) == ["--read /HOME/data"]
 
@@ -128,6 +140,23 @@ def test_the_flags_that_status_names_mend_the_commands(user, harness):
     user.ok("run", "--id=one", "--read", str(data), "--write", str(out), again)
     assert flags(user, "one") == [] and (out / "new").read_text() == "written\n"
     assert "the data" in user.cli("logs", "one").stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("harness", ["claude", "codex", "opencode", "pi"])
+def test_a_file_tool_s_failure_is_explained(user, harness):
+    data, new = str(user.write("data/a", "")), str(user.write("out/old", "").with_name("new"))
+    steps = {
+        "claude": [Call("Read", {"file_path": data}), Call("Write", {"file_path": new, "content": "a"})],
+        "codex": [
+            Shell(f"test -f {data}"),
+            Call("apply_patch", f"*** Begin Patch\n*** Add File: {new}\n+a\n*** End Patch"),
+        ],
+        "opencode": [Call("read", {"filePath": data}), Call("write", {"filePath": new, "content": "a"})],
+        "pi": [Call("read", {"path": data}), Call("write", {"path": new, "content": "a"})],
+    }
+    user.ok("run", f"--harness={harness}", "--id=one", user.model.script(*steps[harness], Say("done")))
+    assert flags(user, "one") == [f"--read {data}", f"--write {user.home}/out"]
 
 
 @pytest.mark.full
