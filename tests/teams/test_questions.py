@@ -1,5 +1,7 @@
 """A job whose worker has an open question waits, and the answer resumes it."""
 
+import pytest
+
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import commit, git, stages, subjects
@@ -42,6 +44,7 @@ def test_a_task_waits_for_its_answer_across_a_restart_and_then_the_drain_goes_on
     assert states(tiny) == ["closed", "closed", "closed", "ready"] and git(tiny, "show", "HEAD:colour") == "blue"
 
 
+@pytest.mark.full
 def test_a_broadcast_is_no_answer_but_a_message_to_the_worker_is(tiny):
     waiting = waiting_drain(tiny)
     worker = waiting["tasks"][0]["question"]["worker"]
@@ -55,6 +58,7 @@ def test_a_broadcast_is_no_answer_but_a_message_to_the_worker_is(tiny):
     assert git(tiny, "show", "HEAD:colour") == "blue"
 
 
+@pytest.mark.full
 def test_a_refusal_to_forget_a_waiting_task_s_worker_says_how_to_end_the_run(tiny):
     worker = waiting_drain(tiny)["tasks"][0]["question"]["worker"]
     tiny.ok("stop", worker)
@@ -64,6 +68,7 @@ def test_a_refusal_to_forget_a_waiting_task_s_worker_says_how_to_end_the_run(tin
     tiny.ok("forget", worker, "--discard")
 
 
+@pytest.mark.full
 def test_taking_a_waiting_task_away_ends_its_run_and_lands_nothing(tiny):
     waiting = waiting_drain(tiny)
     assert "is cancelled" in tiny.cli("task", "close", "1").stderr
@@ -99,6 +104,7 @@ def test_an_answer_that_comes_just_too_late_for_the_turn_still_reaches_the_worke
     assert (tiny.repo / "colour").read_text() == "blue\n"
 
 
+@pytest.mark.full
 def test_a_question_when_the_work_comes_back_holds_the_landing(tiny):
     mend = f"if grep -q blue ~/prompt; then echo blue >colour; else echo guess >colour; {ASK}; fi"
     stages(tiny, one=f"if [ -e a ]; then {mend}; else {commit('a')}; fi")
@@ -109,6 +115,7 @@ def test_a_question_when_the_work_comes_back_holds_the_landing(tiny):
     assert git(tiny, "show", "HEAD:colour") == "blue"
 
 
+@pytest.mark.full
 def test_a_landing_that_waits_for_an_answer_can_be_cancelled(tiny):
     stages(tiny, one=f"if [ -e a ]; then {ASK}; else {commit('a')}; fi")
     tiny.ok("run", "--id=one", "--worktree", "stage")

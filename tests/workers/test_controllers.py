@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.support.apis import Shell
 from tests.support.steps import inside
 from tests.support.user import eventually
@@ -84,6 +86,7 @@ def test_a_controller_s_tokens_count_all_below_it_and_stop_them_when_used_up(tin
     assert any("used up its budget of --max-tokens 60" in each["text"] for each in tiny.ok("inbox")["messages"])
 
 
+@pytest.mark.full
 def test_a_controller_s_turns_count_its_children_s_and_the_last_one_may_finish(tiny):
     tiny.ok("spawn", "--id=top", CONTROLLER, "--max-turns=6")
     for child in ("one", "two"):  # A command takes two turns: one to call it, and one to reply.
@@ -96,6 +99,7 @@ def test_a_controller_s_turns_count_its_children_s_and_the_last_one_may_finish(t
     assert tiny.fails("send", "two", "seventh")["error"]["code"] == "budget"
 
 
+@pytest.mark.full
 def test_a_controller_s_cost_counts_its_children_s_and_needs_their_prices(tiny, model):
     spawns = [
         "agent_fleet spawn --id=unpriced --harness=tiny --json >refusal",

@@ -65,6 +65,7 @@ def test_spawns_over_the_limit_queue_in_order_and_an_idle_worker_makes_room(tiny
     assert [each["from"] for each in tiny.ok("inbox")["messages"] if each["kind"] == "failure"] == ["given-up"]
 
 
+@pytest.mark.full
 def test_a_harness_s_own_limit_holds_back_no_other_harness(tiny):
     configure(tiny, maxWorkersPerHarness={"tiny": 1})
     tiny.ok("spawn", "--id=first", WAITS)

@@ -92,6 +92,7 @@ def test_a_wake_does_not_wait_for_a_role_that_was_deleted(tiny):
     assert notices(tiny) == ""
 
 
+@pytest.mark.full
 def test_a_drain_outlasts_a_broken_config_and_role_and_keeps_its_checks(tiny):
     role = tiny.write(".config/agent-fleet/profiles/maker.md", whole_role := "---\nname: maker\n---\nMake it.\n")
     configure(tiny, projects={str(tiny.repo): {"integration": {"checks": ["test ! -e bad"]}}})
@@ -154,6 +155,7 @@ def test_a_harness_that_has_moved_is_found_again_and_a_missing_one_holds_the_mes
     assert f"{tiny.home}/v2/bin" in tiny.ok("ask", "sleeper", "shell echo $PATH")["reply"]
 
 
+@pytest.mark.full
 def test_a_clock_that_is_set_back_delays_neither_a_restart_nor_the_end_of_a_cool_down(tiny):
     offset = tiny.write("offset", "0")
     drop_in = RUNTIME / f"systemd/user/{tiny.paths.name}.service.d/clock.conf"
@@ -220,6 +222,7 @@ def test_workers_recover_or_fail_visibly_when_the_runtime_folder_is_deleted(tiny
     assert "could not reach the daemon" in failure["text"] and "hang" in failure["text"]
 
 
+@pytest.mark.full
 def test_a_drain_goes_on_unattended_when_the_runtime_folder_is_deleted(tiny):
     configure(tiny, stopTimeoutSeconds=1)
     for name in ("a", "b"):
