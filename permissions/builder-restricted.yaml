@@ -33,10 +33,8 @@ environment:
   GIT_OPTIONAL_LOCKS: "0"
   GIT_TERMINAL_PROMPT: "0"
 
-# The home is hidden, but for these, the toolchains in shared/toolchains.yaml, and what the programs on the caller's
-# PATH need. All are read-only.
-readablePaths:
-  - ~/.config/git/ignore
+# The home is hidden, but for the toolchains in shared/toolchains.yaml, and what the programs on the caller's PATH need.
+readablePaths: []
 
 # Never shown, whatever link, PATH entry or --read leads there.
 inaccessiblePaths:

@@ -98,9 +98,7 @@ class RunSandbox:
             launch, bounds.home, caller_env, path=needs.path, writable=[*project, *self._granted]
         )
         self._path = self._programs.path
-        self._git = gitconfig.for_sandbox(
-            launch, profile, repository, path=self._programs.outside_path(), env=caller_env
-        )
+        self._git = gitconfig.for_sandbox(launch, profile, repository, env=caller_env, home=folders.home)
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.shown]
         self._readable += self._git.shown
         self._sockets = sockets.still_there(launch.grants.sockets)
@@ -171,7 +169,7 @@ class RunSandbox:
 
     def warnings(self) -> list[str]:
         """Return a warning for each of the user's programs and package managers that this sandbox will hinder."""
-        warnings = [*self._packages.warnings, *self._programs.warnings(self.shows)]
+        warnings = [*self._git.warnings, *self._packages.warnings, *self._programs.warnings(self.shows)]
         if self._host.workspace_writable and not self._launch.checkout:
             # Outside a repository, a workspace's root may be any folder that could be granted.
             above = [folder for folder in self._workspace.parents if not self._bounds.home.is_relative_to(folder)]

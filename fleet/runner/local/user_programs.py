@@ -48,11 +48,6 @@ class UserPrograms:
         """Return the shown paths that a program looks for under `$HOME`."""
         return [*self._toolchains.folders(), *self._finder.named_by_scripts]
 
-    def outside_path(self) -> str:
-        """Return the part of the PATH from which it is safe to start a program outside the sandbox."""
-        folders = (folder for folder in self.path.split(":") if folder)
-        return ":".join(folder for folder in folders if not self._links.is_writable(folder))
-
     def warnings(self, is_shown: Callable[[Path], bool]) -> Iterator[str]:
         """Warn of each program that will not run, because the link to it lies where a worker could have made it."""
         by_folder: dict[Path, Path] = {}
