@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Literal
 
-from fleet.paths import FleetPaths, write_atomically
+from fleet.credentials.drafts import Draft, synced_draft
+from fleet.paths import FleetPaths
 
 
-def save_environment(paths: FleetPaths, spawn_id: str, env: Mapping[str, str], granted: Mapping[str, str]) -> None:
-    """Save the caller's variables for a spawn, and those that the caller granted with `--env`."""
-    write_atomically(_environment_file(paths, spawn_id), json.dumps({"caller": dict(env), "granted": granted}))
+def draft_environment(
+    paths: FleetPaths, env: Mapping[str, str], granted: Mapping[str, str]
+) -> AbstractAsyncContextManager[Draft]:
+    """Return a draft of the caller's variables for a spawn, and of those that the caller granted with `--env`."""
+    return synced_draft(paths, json.dumps({"caller": dict(env), "granted": granted}))
+
+
+def save_environment(paths: FleetPaths, spawn_id: str, draft: Draft) -> None:
+    """Make a draft the saved environment of a spawn."""
+    draft.move_to(_environment_file(paths, spawn_id))
 
 
 def saved_environment(

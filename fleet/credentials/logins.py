@@ -77,7 +77,7 @@ class Logins:
         # The supervisor waits for this, so it cannot delete the login folder meanwhile.
         install = login_of(subscription.driver).install_token
         await in_reserved_thread(install, Path(subscription.file), login_file.stored, Path(subscription.folder))
-        remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
+        await remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
 
     async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:
         """Start the keeper of a worker's login. `rejected` is the fingerprint of a token that the provider refused."""

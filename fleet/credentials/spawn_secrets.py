@@ -7,13 +7,15 @@ run is given, and each new token of a subscription.
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 
 from fleet.credentials import fingerprints
 from fleet.credentials.detection import MIN_SECRET_LENGTH, secrets_in_settings, secrets_in_variables
+from fleet.credentials.drafts import Draft, synced_draft
 from fleet.credentials.environment import is_revoked, saved_environment, secrets_file
 from fleet.model.worker import Worker
-from fleet.paths import FleetPaths, write_atomically
+from fleet.paths import FleetPaths
 
 
 def known_secrets(paths: FleetPaths, spawn_id: str) -> set[str]:
@@ -27,12 +29,21 @@ def known_secrets(paths: FleetPaths, spawn_id: str) -> set[str]:
     return in_variables | _remembered_secrets(paths, spawn_id)
 
 
-def remember_secrets(paths: FleetPaths, spawn_id: str, found: Iterable[str]) -> None:
+def draft_secrets(paths: FleetPaths, secrets: Iterable[str]) -> AbstractAsyncContextManager[Draft]:
+    """Return a draft of a spawn's file of secrets."""
+    return synced_draft(paths, json.dumps(sorted(secrets)))
+
+
+async def remember_secrets(paths: FleetPaths, spawn_id: str, found: Collection[str]) -> None:
     """Add to a spawn's known secrets. They are kept in a file, so that the next daemon redacts them too."""
-    remembered = _remembered_secrets(paths, spawn_id)
-    new = set(found) - remembered
-    if new and not is_revoked(paths, spawn_id):
-        write_atomically(secrets_file(paths, spawn_id), json.dumps(sorted(remembered | new)))
+    while not is_revoked(paths, spawn_id):
+        remembered = _remembered_secrets(paths, spawn_id)
+        if remembered.issuperset(found):
+            return
+        async with draft_secrets(paths, remembered.union(found)) as draft:
+            # The spawn may have ended meanwhile, or have been given other secrets.
+            if not is_revoked(paths, spawn_id) and _remembered_secrets(paths, spawn_id) == remembered:
+                draft.move_to(secrets_file(paths, spawn_id))
 
 
 def collect_run_secrets(

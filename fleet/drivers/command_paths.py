@@ -22,7 +22,7 @@ _KEYWORDS = frozenset({"!", "{", "command", "do", "elif", "else", "env", "exec",
 _TEXT_COMMANDS = frozenset({"[", "[[", "case", "echo", "egrep", "fgrep", "grep", "printf", "rg", "tee", "test"})
 _CODE_SUFFIXES = (".bash", ".cjs", ".fish", ".jq", ".js", ".mjs", ".mts", ".pl", ".py", ".rb", ".sh", ".ts", ".zsh")
 _MENTION = re.compile(r"(~/|\$\{?HOME\}?\"?/)?((?:\.\.?/)*\w[\w./-]*)")
-_IMPORT = re.compile(r"(?m)^\s*(?:from|import)\s+\.?([\w.]+)")
+_IMPORT = re.compile(r"(?m)^\s*(?:from[ \t]+\.?(\w+)|import[ \t]+([\w., ]+))")
 _MAX_SCRIPTS = 200
 
 
@@ -90,11 +90,11 @@ def _mentioned(text: str, folder: Path, home: Path) -> Iterator[Path]:
             is_beside = not in_home and folder != home and candidate.is_relative_to(folder)
             if is_code(candidate) or (is_beside and candidate.suffix and os.path.isfile(candidate)):
                 yield candidate
-    for module in _IMPORT.findall(text):
-        package = folder / module.partition(".")[0]
+    for module in re.findall(r"(?<![\w.])\w+", " ".join(map(" ".join, _IMPORT.findall(text)))):
+        package = folder / module
         if os.path.isfile(f"{package}.py"):
             yield Path(f"{package}.py")
-        elif os.path.isdir(package) and package != folder and any(package.glob("*.py")):
+        elif os.path.isdir(package) and any(package.glob("*.py")):
             yield package
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,10 +12,19 @@ from fleet.drivers import command_paths
 from fleet.drivers.linked_paths import is_within
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import shorten
+from fleet.paths import read_small_file
 
 _QUOTED_CHARS = 120
+_NAMES_CHECKOUT = "it names your checkout, and a private workspace is elsewhere; use a path relative to the project"
+# Python and Node follow a script's links before they look for its imports.
+_FINDS_OWN_FOLDER = re.compile(r"\b(import|readlink|realpath|require)\b")
 # The hook that `agent_fleet setup` gives a manager starts like this.
 _SKIPS_WORKERS = '[ -n "$AGENT_FLEET_WORKER" ] || '
+
+
+def describe_hook(command: str, origin: Path) -> str:
+    """Return the words by which a warning names a hook."""
+    return f"the hook `{shorten(command, _QUOTED_CHARS)}` in {origin}"
 
 
 def carry_command(
@@ -31,7 +41,7 @@ def carry_command(
     in_worker = {**setup.granted_env, "HOME": str(setup.home), command_paths.GIT_ROOT: str(project.root), **variables}
     # Few of the caller's variables reach the sandbox, so a path that depends on one is written out.
     known = in_worker if of_repository else {**setup.caller_env, **in_worker}
-    hook = f"the hook `{shorten(command, _QUOTED_CHARS)}` in {project.for_user(origin)}"
+    hook = describe_hook(command, project.for_user(origin))
     as_worker = {each.span: each.path for each in command_paths.named_paths(command, in_worker, setup.workspace)}
     replacements = {}
     for named in command_paths.named_paths(command, known, setup.workspace):
@@ -40,14 +50,40 @@ def carry_command(
             continue
         if not of_repository and not is_within(named.path, project):
             setup.show_program(path)
+            if named.span and _needs_real_path(setup, path):
+                path = path.resolve()
         setup.expect_shown(path, f"{hook} cannot run")
+        if not of_repository or is_within(path, project):
+            _check_for_checkout_paths(setup, path, hook)
         if named.span and path != as_worker.get(named.span):
             replacements[named.span] = shlex.quote(str(path))
         elif path != named.path:
             setup.lose_guard(hook, f"a private workspace has no {named.path}; run that script without `sh -c`")
     for (start, end), word in sorted(replacements.items(), reverse=True):
         command = command[:start] + word + command[end:]
+    # The command may also compare a tool's arguments with a path in the user's checkout.
+    if shlex.quote(str(project.root)) == str(project.root):
+        command = project.text_for_worker(command, setup.home)
+    elif project.text_for_worker(command, setup.home) != command:
+        setup.lose_guard(hook, _NAMES_CHECKOUT)
+    setup.hook_variables |= (set(re.findall(r"\$\{?(\w+)", command)) - variables.keys()) & setup.caller_env.keys()
     return command
+
+
+def _check_for_checkout_paths(setup: WorkerSetup, script: Path, hook: str) -> None:
+    """Warn if a hook's script has the path of the user's checkout in it, which a private workspace is not at."""
+    text = read_small_file(script) if setup.project.is_private else ""
+    if setup.project.text_for_worker(text, setup.home) != text:
+        setup.lose_guard(f"part of {hook}", _NAMES_CHECKOUT)
+
+
+def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
+    """Return whether a script must be run by its real path, because the name that the hook uses will not do."""
+    if setup.role.skills is not None and script.is_relative_to(setup.source / "skills"):
+        return True  # The role's skills take the place of that folder.
+    # A sandbox shows a link in a hidden folder as a plain file, so the script could not find the files beside it.
+    is_linked = setup.has_sandbox and script.resolve() != script and not setup.is_editable(script)
+    return is_linked and bool(_FINDS_OWN_FOLDER.search(read_small_file(script)))
 
 
 def _in_workspace(setup: WorkerSetup, path: Path, hook: str) -> Path:
@@ -64,7 +100,8 @@ def _in_workspace(setup: WorkerSetup, path: Path, hook: str) -> Path:
         return path
     for file in (users, *command_paths.used_by(users, setup.home)):
         for each in sorted(file.glob("**/*.py")) if file.is_dir() else [file]:
-            text = project.read(each) if each.is_relative_to(project.users_root) else None
+            text = setup.read_project_file(each) if each.is_relative_to(project.users_root) else None
             if text is not None:
-                setup.files[f"checkout/{each.relative_to(project.users_root)}"] = text
+                name = f"checkout/{each.relative_to(project.users_root)}"
+                setup.files[name] = project.text_for_worker(text, setup.home)
     return setup.files_folder / "checkout" / relative

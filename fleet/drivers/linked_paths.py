@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+# In a harness's own folder, a file with such a name holds a login.
+LOGIN_FILE = re.compile(r".*(auth|cred|token|secret|account).*\.json|\.env")
 _MAX_HOPS = 40
 # Their links stay inside them, and reading them would slow every spawn.
 _UNSEARCHED_FOLDERS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
@@ -44,17 +47,20 @@ def hops(path: Path, untrusted: Sequence[Path]) -> list[Path]:
     return list(dict.fromkeys([*(name for name in plain_names if os.path.realpath(name) == str(real)), real]))
 
 
-def with_link_targets(path: Path, untrusted: Sequence[Path], home: Path) -> list[Path]:
-    """Return what a sandbox must show for a path to work: the path, and what its links lead to at any depth."""
+def with_link_targets(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: bool = True) -> list[Path]:
+    """Return what a sandbox must show for a path to work. With `is_deep`, that includes the links at any depth in it.
+
+    Sockets and devices are left out, and so is any folder that holds the whole home.
+    """
     found: dict[Path, None] = {}
     searched: list[Path] = []
     pending = [path]
     while pending:
         names = hops(pending.pop(), untrusted)
-        if not names or home.is_relative_to(names[-1]):
+        if not names or home.is_relative_to(names[-1]) or not (names[-1].is_file() or names[-1].is_dir()):
             continue
         found |= dict.fromkeys(names)
-        if names[-1].is_dir() and not is_within(names[-1], [*searched, *untrusted]):
+        if is_deep and names[-1].is_dir() and not is_within(names[-1], [*searched, *untrusted]):
             searched.append(names[-1])
             pending += _links_below(names[-1])
     return list(found)

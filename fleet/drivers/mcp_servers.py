@@ -18,12 +18,18 @@ _PACKAGE_FILES = ("package.json", "pyproject.toml")
 
 
 def offer_servers(
-    setup: WorkerSetup, servers: Mapping[str, Json], *, origin: Path | str, of_repository: bool = False
+    setup: WorkerSetup,
+    servers: Mapping[str, Json],
+    *,
+    origin: Path | str,
+    of_repository: bool = False,
+    expands_words: bool = True,
 ) -> list[str]:
     """Add to `setup.servers` each of these servers that `--mcp` names, and record that the others stay behind.
 
     A server has a `command` with `args`, `env` and `cwd`, or a `url` with `headers`. Other keys are dropped. `${NAME}`
-    and `${NAME:-DEFAULT}` are filled in. The first offer of a name counts. Return the names that were added.
+    and `${NAME:-DEFAULT}` are filled in, but without `expands_words` only in `env` and `headers`. The first offer of a
+    name counts. Return the names that were added.
 
     A worker can edit the repository's servers, so those get only the granted variables, and no path is shown for them.
     """
@@ -40,12 +46,16 @@ def offer_servers(
         elif not isinstance(server, dict) or not (server.get("command") or server.get("url")):
             setup.warnings.append(f"the MCP server {name} is left out: {origin} gives it no command and no url")
         else:
-            setup.servers[name] = _prepare(setup, name, server, of_repository=of_repository)
-            added.append(name)
+            prepared = _prepare(setup, name, server, of_repository=of_repository, expands_words=expands_words)
+            if flags := setup.flags_to_reach(prepared.get("url", "")):
+                setup.warnings.append(f"the MCP server {name} is left out, because the network is closed: add {flags}")
+            else:
+                setup.servers[name] = prepared
+                added.append(name)
     return added
 
 
-def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool) -> Json:
+def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool, expands_words: bool) -> Json:
     """Return a server with its variables filled in, and show the files that it needs."""
     variables = {"HOME": str(setup.home), **({} if of_repository else setup.caller_env), **setup.granted_env}
 
@@ -56,10 +66,11 @@ def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool
         return variables.get(found[1]) or found[2] or ""
 
     keys = ("command", "args", "env", "cwd") if server.get("command") else ("url", "headers")
-    given = {key: server[key] for key in keys if server.get(key)}
-    prepared: Json = with_each_text(given, lambda text: _VARIABLE.sub(value, text))
+    prepared = {key: server[key] for key in keys if server.get(key)}
+    for key in (key for key in prepared if expands_words or key in ("env", "headers")):
+        prepared[key] = with_each_text(prepared[key], lambda text: _VARIABLE.sub(value, text))
     if "url" in prepared:
-        return prepared
+        return {**prepared, "type": "sse"} if server.get("type") == "sse" else prepared
 
     def located(word: object) -> str:
         """Return a word with a path in the user's checkout moved to the worker's, if the worker's has that path."""
@@ -78,7 +89,7 @@ def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool
         if of_repository:
             setup.expect_shown(cwd, f"the MCP server {name} may not work")
         else:
-            setup.show(cwd)
+            setup.show(cwd, is_deep=False)
         words = ["/bin/sh", "-c", 'cd "$0" && exec "$@"', str(cwd), *words]
     return {"command": words[0], "args": words[1:], "env": env}
 
@@ -95,6 +106,6 @@ def _show(setup: WorkerSetup, path: Path, *, is_program: bool) -> None:
         folders = (folder for folder in path.parents[:3] if not is_within(setup.home, [folder]))
         package = next((each for each in folders if any((each / name).is_file() for name in _PACKAGE_FILES)), None)
         if package and not is_within(package, setup.untrusted_folders):
-            setup.show(package)
+            setup.show(package, is_deep=False)
     else:
-        setup.show(path)
+        setup.show(path, is_deep=False)

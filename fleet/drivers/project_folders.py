@@ -6,9 +6,12 @@ Workers write in both, so nothing that is found there may widen a sandbox.
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.drivers.linked_paths import is_within
 from fleet.paths import decode_file
 
 _MAX_FILE_BYTES = 2**22
@@ -34,6 +37,16 @@ class ProjectFolders(NamedTuple):
         is_users = path.is_relative_to(self.users_root) and not path.is_relative_to(self.root)
         return self.root / path.relative_to(self.users_root) if is_users else path
 
+    def text_for_worker(self, text: str, home: Path) -> str:
+        """Return a rule or a command with each spelling of the user's checkout replaced by the worker's."""
+        if not self.is_private:
+            return text
+        spellings = [str(self.users_root)]
+        if home in self.users_root.parents:
+            spellings += [f"{start}/{self.users_root.relative_to(home)}" for start in ("~", "$HOME", "${HOME}")]
+        pattern = rf"(?<![\w./-])(?:{'|'.join(map(re.escape, spellings))})(?![\w.-])"
+        return re.sub(pattern, lambda _: str(self.root), text)
+
     def folders_down_to(self, folder: Path) -> list[Path]:
         """Return the folders from the top of the worker's checkout down to one inside it."""
         return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.root)]
@@ -43,13 +56,13 @@ class ProjectFolders(NamedTuple):
         return read_regular_file(path, within=[self.root, self.users_root])
 
 
-def read_regular_file(path: Path, *, within: list[Path]) -> str | None:
-    """Return the text of a regular file that really lies in one of these folders, or else None."""
+def read_regular_file(path: Path, *, within: list[Path], never: Sequence[Path] = ()) -> str | None:
+    """Return the text of a regular file that really lies `within` one of these paths and in none of `never`."""
     try:
         # Opening a FIFO would hang.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             opened = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
-            if not os.path.isfile(file.fileno()) or not any(map(opened.is_relative_to, within)):
+            if not os.path.isfile(file.fileno()) or not is_within(opened, within) or is_within(opened, never):
                 return None
             raw = file.read(_MAX_FILE_BYTES)
     except OSError:

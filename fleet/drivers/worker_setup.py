@@ -12,12 +12,15 @@ import shlex
 import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from fleet.config.syntax import parse_json
+from fleet.config.values import host_and_port
 from fleet.drivers import command_paths, linked_paths
 from fleet.drivers.endpoints import ModelEndpoint
-from fleet.drivers.project_folders import ProjectFolders
+from fleet.drivers.project_folders import ProjectFolders, read_regular_file
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Billing
@@ -67,10 +70,18 @@ class WorkerSetup:
     has_closed_network: bool = False
     # The worker's checkout and the user's. Outside a repository, both are the workspace.
     checkouts: ProjectFolders | None = None
-    # What the spawn's flags and the project's settings grant: folders to write, variables, and MCP servers by name.
+    # The repository's main worktree, if the user's checkout is a linked one.
+    main_checkout: Path | None = None
+    # What the worker is granted: paths to read, folders to write, variables, and MCP servers by name.
+    granted_reads: list[Path] = field(default_factory=list)
     granted_folders: list[Path] = field(default_factory=list)
     granted_env: Mapping[str, str] = field(default_factory=dict)
     wanted_servers: list[str] = field(default_factory=list)
+    # The HOST[:PORT] entries that a closed network admits, or None if it admits only the model.
+    allowed_hosts: list[str] | None = None
+    has_sandbox: bool = True
+    # The real paths of what the sandbox never shows. Nothing is copied from there either.
+    credentials: list[Path] = field(default_factory=list)
 
     # The results, which the driver fills in.
 
@@ -87,6 +98,8 @@ class WorkerSetup:
     expected: dict[Path, str] = field(default_factory=dict)
     # What the worker does not get of the user's set-up, each with the flag that would bring it.
     left_behind: dict[str, str] = field(default_factory=dict)
+    # The caller's variables that hooks use. Those that do not reach the worker stay behind.
+    hook_variables: set[str] = field(default_factory=set)
     # The names of the MCP servers that `--mcp` can choose from.
     offered_servers: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -116,8 +129,37 @@ class WorkerSetup:
     @property
     def untrusted_folders(self) -> list[Path]:
         """Return the folders in which a worker may have written the files and made the links."""
+        folders = (*self.project, self.main_checkout, *self.granted_folders)
         # Only a worker without a sandbox can work in the home itself.
-        return [folder for folder in (*self.project, *self.granted_folders) if not self.home.is_relative_to(folder)]
+        return [folder for folder in folders if folder and not self.home.is_relative_to(folder)]
+
+    def is_editable(self, file: Path) -> bool:
+        """Return whether a worker may have written one of the user's settings files, as when it works on dotfiles."""
+        names = linked_paths.hops(file, self.untrusted_folders)
+        return not names or linked_paths.is_within(names[-1], self.untrusted_folders)
+
+    def read_project_file(self, file: Path) -> str | None:
+        """Return the text of a file in a checkout, or None if it is missing or leads to what was not granted."""
+        return read_regular_file(file, within=[*self.untrusted_folders, *self.granted_reads], never=self.credentials)
+
+    def read_own_file(self, name: str) -> str:
+        """Return the text of a file in the user's folder for the worker, or "" if it leads to a credential."""
+        names = linked_paths.hops(self.source / name, self.untrusted_folders)
+        if not names or linked_paths.LOGIN_FILE.fullmatch(names[-1].name):
+            return ""
+        return read_regular_file(names[-1], within=names[-1:], never=self.credentials) or ""
+
+    def flags_to_reach(self, url: str) -> str:
+        """Return the flags that would let the worker connect to a URL, or "" if it can already."""
+        address = urlsplit(url)
+        if not self.has_closed_network or not address.hostname:
+            return ""
+        host, port = address.hostname, address.port or (80 if address.scheme in ("http", "ws") else 443)
+        listed = map(host_and_port, self.allowed_hosts or [])
+        if any(fnmatchcase(host, pattern) and each in (0, port) for pattern, each in listed):
+            return ""
+        network = "--network allowlist " if self.allowed_hosts is None else ""
+        return f"{network}--allow-host {f'[{host}]' if ':' in host else host}:{port}"
 
     def leave_behind(self, what: str, fix: str = "") -> None:
         """Record a part of the user's set-up that the worker does not get, and the flag that would bring it.
@@ -128,7 +170,9 @@ class WorkerSetup:
 
     def lose_guard(self, guard: str, why: str) -> None:
         """Warn, at every spawn, that a deny rule or a hook of the user's does not hold in this worker."""
-        self.warnings.append(f"{guard} does not hold in this worker: {why}")
+        warning = f"{guard} does not hold in this worker: {why}"
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def expect_shown(self, path: Path, consequence: str = "") -> None:
         """Have the flag named that would show a path, if it turns out that the sandbox hides it. This shows nothing.
@@ -137,17 +181,32 @@ class WorkerSetup:
         """
         self.expected[path] = self.expected.get(path) or consequence
 
-    def show(self, path: Path) -> None:
+    def show(self, path: Path, *, is_deep: bool = True) -> None:
         """Let the worker read a path that the user's own settings name, and what its links lead to at any depth.
 
-        Credentials stay hidden. A link in a folder that workers write is not followed.
+        Credentials stay hidden. A link in a folder that workers write is not followed. For a folder of data, which
+        may be another worker's project, pass `is_deep=False` so that no link inside it is followed.
         """
-        untrusted = self.untrusted_folders
-        names = linked_paths.with_link_targets(path, untrusted, self.home)
+        names = linked_paths.with_link_targets(path, self.untrusted_folders, self.home, is_deep=is_deep)
         self.shown += names
         for name in names:
-            if self.source in name.parents:  # The worker's own folder stands in for the user's.
+            is_login = name.parent == self.source and linked_paths.LOGIN_FILE.fullmatch(name.name)
+            if self.source in name.parents and not is_login:  # The worker's own folder stands in for the user's.
                 self.links.setdefault(str(name.relative_to(self.source)), name.resolve())
+
+    def carry_folder(self, written: str, *, of_repository: bool) -> None:
+        """Show an extra folder that the harness's settings let the agent work in. Writing there needs a grant.
+
+        A folder that a project's settings name is not shown, and the flag for it is named instead.
+        """
+        path = self.path(written, self.project.for_user(self.workspace))
+        if not self.has_sandbox or not os.path.isdir(path) or linked_paths.is_within(path, self.untrusted_folders):
+            return
+        self.expect_shown(path)
+        if not of_repository:
+            self.show(path, is_deep=False)
+            if not linked_paths.is_within(path.resolve(), [*self.granted_folders, *self.credentials, self.source]):
+                self.leave_behind(f"the right to write in {path}", f"--write {shlex.quote(str(path))}")
 
     def show_program(self, path: Path) -> None:
         """Show a program or a script that the user's own settings name, with its interpreter and what it loads."""
@@ -246,15 +305,22 @@ class WorkerSetup:
         """Show the files that an instruction file pulls in with `@path`."""
         if depth == 0 or not instructions.is_file():
             return
-        names = linked_paths.hops(instructions, self.untrusted_folders)
-        is_trusted = bool(names) and not linked_paths.is_within(names[-1], self.untrusted_folders)
+        is_editable = self.is_editable(instructions)
         for name in _IMPORT.findall(instructions.read_text(errors="replace")):
             path = self.path(name, instructions.resolve().parent)
-            if not is_trusted:
+            if is_editable:
                 self.expect_shown(path)
             elif os.path.isfile(path):
                 self.show(path)
                 self.share_imports(path, depth - 1)
+
+    def expect_imports(self, instructions: Path) -> None:
+        """Name the flag for a project's instruction file, and for each of its imports, that the sandbox hides."""
+        self.expect_shown(instructions)
+        for name in _IMPORT.findall(self.read_project_file(instructions) or ""):
+            path = self.path(name, instructions.parent)
+            if os.path.isfile(path):
+                self.expect_shown(path)
 
     def pass_env(self, names: Iterable[str]) -> None:
         """Give the worker these variables of the caller's, where they are set."""

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
+from fleet import system_programs
 from fleet.config.keys import Config
 from fleet.config.syntax import shipped, with_each_text
+from fleet.credentials.drafts import Draft, synced_draft
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import worker_commands
 from fleet.model.launch import RolePolicy
 from fleet.model.worker import Worker
-from fleet.paths import FleetPaths, write_atomically
+from fleet.paths import FleetPaths
 from fleet.roles import skills, tools
 from fleet.roles.model import Hook, McpServer, Role
 from fleet.wire import Json
@@ -54,10 +56,14 @@ export BASH_ENV=$_agent_fleet_rc
 """
 
 
-def save_role(paths: FleetPaths, worker: Worker, role: Role) -> None:
+def draft_role(paths: FleetPaths, role: Role) -> AbstractAsyncContextManager[Draft]:
+    """Return a draft of the file that keeps a worker's role."""
+    return synced_draft(paths, role.model_dump_json(exclude_defaults=True))
+
+
+def save_role(paths: FleetPaths, worker: Worker, draft: Draft) -> None:
     """Save a worker's role in a file. It may hold secrets, so it stays outside the database and every sandbox."""
-    if worker.launch.role_policy.has_file:
-        write_atomically(_role_file(paths, worker), role.model_dump_json(exclude_defaults=True))
+    draft.move_to(_role_file(paths, worker))
 
 
 def load_saved_role(paths: FleetPaths, worker: Worker) -> Role:
@@ -101,7 +107,7 @@ def script(commands: list[str]) -> str:
 
 def in_bash(command: str) -> str:
     """Wrap a command in `bash -c`, so that the role's shell_rc is loaded. Without bash, use sh."""
-    return shlex.join(["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", command])
+    return shlex.join([system_programs.bash(), "-c", command])
 
 
 def role_policy(role: Role) -> RolePolicy:

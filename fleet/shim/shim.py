@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, cast
 
+from fleet import system_programs
 from fleet.drivers.base import Driver
 from fleet.drivers.unprompted import is_unprompted
 from fleet.entry_points import Script, script_command
@@ -266,7 +267,7 @@ class Shim:
         pending = self.plan["servers"].keys() - {SERVER_NAME}
         command = script_command(Script.PROBE_SERVER)
         if self.plan["env"].get("BASH_ENV") in self.plan["files"]:  # A server may need what `shell_rc` sets.
-            command = ["/bin/bash", "--norc", "-c", 'exec "$@"', "bash", *command]
+            command = [system_programs.bash(), "--norc", "-c", 'exec "$@"', "bash", *command]
 
         def probed(name: str, status: int, output: str) -> None:
             if status:

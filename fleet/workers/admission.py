@@ -1,7 +1,8 @@
 """Accepts a spawn: checks it, plans its launch, and records the new worker with its task.
 
-Planning reads the config, the roles and PATH, so the runner does it. The records are then checked again and changed
-without awaiting, so of two spawns of one id exactly one wins. Only the daemon's loop touches the store.
+Planning reads the config, the roles and PATH, so the runner does it, and a thread syncs the spawn's files. The records
+are then checked again and changed without awaiting, so of two spawns of one id exactly one wins. Only the daemon's loop
+touches the store.
 """
 
 from __future__ import annotations
@@ -12,21 +13,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleet.credentials.environment import save_environment, saved_environment
-from fleet.credentials.spawn_secrets import remember_secrets
+from fleet.credentials.environment import saved_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts, escalation, resuming
 from fleet.launch.resolve import LaunchPlan
-from fleet.launch.role_setup import save_role
 from fleet.launch.system_prompt import base_prompt
 from fleet.model.launch import Launch
 from fleet.model.message import Message
 from fleet.model.principal import Principal
 from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
-from fleet.paths import FleetPaths, user_home
+from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
-from fleet.workers import authorization, budgets, delegation
+from fleet.workers import authorization, budgets, delegation, spawn_files
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 
@@ -67,19 +66,28 @@ class SpawnRequest(NamedTuple):
 
 async def admit(core: Core, spawn: SpawnRequest) -> Worker:
     """Record the intent to run a worker, with its task. A repeated request gets the worker that it made before."""
-    store = core.records.store
-    while (worker := store.worker_of_spawn(spawn.spawn_id)) is None:
-        planned = await _try_to_plan(core, spawn)
-        if planned and store.worker_of_spawn(spawn.spawn_id) is None:
-            return _commit(core.records, core.paths, spawn, planned)
+    records = core.records
+    while (worker := records.store.worker_of_spawn(spawn.spawn_id)) is None:
+        earlier = earlier_worker(records, spawn)
+        await _check_request(core, spawn, earlier)
+        planned = await _plan_launch(core, spawn, earlier)
+        secrets = _secrets_passed_on(records, spawn, planned)
+        async with spawn_files.drafted(core.paths, planned, env=spawn.env, secrets=secrets) as files:
+            if records.store.worker_of_spawn(spawn.spawn_id) is None and _is_current(core, spawn, earlier, planned):
+                _check_plan(records, spawn, planned)
+                return _commit(core, spawn, planned, files)
     return worker
 
 
 async def plan(core: Core, spawn: SpawnRequest) -> LaunchPlan:
     """Return the plan that `admit` would follow, or raise the error that it would. This changes nothing."""
-    while (planned := await _try_to_plan(core, spawn)) is None:
-        pass
-    return planned
+    while True:
+        earlier = earlier_worker(core.records, spawn)
+        await _check_request(core, spawn, earlier)
+        planned = await _plan_launch(core, spawn, earlier)
+        if _is_current(core, spawn, earlier, planned):
+            _check_plan(core.records, spawn, planned)
+            return planned
 
 
 def earlier_worker(records: Records, spawn: SpawnRequest) -> Worker | None:
@@ -95,16 +103,11 @@ def new_id(records: Records, harness: str) -> str:
             return worker_id
 
 
-async def _try_to_plan(core: Core, spawn: SpawnRequest) -> LaunchPlan | None:
-    """Plan a spawn. Return None if the id's record or the workspace has changed meanwhile."""
-    earlier = earlier_worker(core.records, spawn)
-    await _check_request(core, spawn, earlier)
-    planned = await _plan_launch(core, spawn, earlier)
+def _is_current(core: Core, spawn: SpawnRequest, earlier: Worker | None, planned: LaunchPlan) -> bool:
+    """Return whether the id's record and the workspace are still those that a plan was made for."""
     checkout = planned.launch.checkout
-    if earlier_worker(core.records, spawn) != earlier or (checkout and checkouts.read(core.paths, checkout.id) is None):
-        return None
-    _check_plan(core.records, spawn, planned)
-    return planned
+    has_lost_workspace = checkout is not None and checkouts.read(core.paths, checkout.id) is None
+    return earlier_worker(core.records, spawn) == earlier and not has_lost_workspace
 
 
 async def _check_request(core: Core, spawn: SpawnRequest, earlier: Worker | None) -> None:
@@ -184,8 +187,9 @@ def _check_plan(records: Records, spawn: SpawnRequest, planned: LaunchPlan) -> N
     )
 
 
-def _commit(records: Records, paths: FleetPaths, spawn: SpawnRequest, planned: LaunchPlan) -> Worker:
+def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_files.SpawnFiles) -> Worker:
     """Save the new worker. Nothing may await between the last check of its plan and the end of this."""
+    records, paths = core.records, core.paths
     launch, earlier = planned.launch, earlier_worker(records, spawn)
     task, task_warnings = _choose_task(records, spawn, earlier)
     _check_can_start(records, spawn, launch, task)
@@ -212,8 +216,7 @@ def _commit(records: Records, paths: FleetPaths, spawn: SpawnRequest, planned: L
     )
     if earlier and spawn.at_terminal:
         _keep_for_after_visit(records, worker, earlier)
-    _save_secrets(records, paths, spawn, planned)
-    save_role(paths, worker, planned.role)
+    files.save(paths, worker)
     initial_prompt = None if planned.resumes or spawn.at_terminal else planned.role.initial_prompt
     with records.workers.changing(worker):
         if initial_prompt:
@@ -318,13 +321,10 @@ def _keep_for_after_visit(records: Records, worker: Worker, earlier: Worker) -> 
     worker.undelivered_task = resuming.undelivered_task(records.store, earlier)
 
 
-def _save_secrets(records: Records, paths: FleetPaths, spawn: SpawnRequest, planned: LaunchPlan) -> None:
-    """Save the variables that the worker's runs will need, which are kept outside the database."""
-    save_environment(paths, spawn.spawn_id, {**spawn.env, **planned.route.profile.env}, planned.granted_env)
-    if parent := spawn.caller.worker:
-        # A secret that a controller passes on stays a secret, whatever the child's variable is called.
-        passed_on = records.redactor.find(parent, "\n".join(planned.granted_env.values()))
-        remember_secrets(paths, spawn.spawn_id, passed_on)
+def _secrets_passed_on(records: Records, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
+    """Return a controller's secrets that it grants. They stay secrets, whatever the child's variables are called."""
+    parent = spawn.caller.worker
+    return records.redactor.find(parent, "\n".join(planned.granted_env.values())) if parent else []
 
 
 def _message(worker: Worker, message_id: str, *, mailbox: str | None) -> Message:

@@ -38,6 +38,8 @@ class ShimSession:
         worker = self._current_worker()
         # A run that is stopping gets no plan, and preparing it could make its folders again after their deletion.
         spec = await self._prepare(worker) if hello["needsPlan"] and worker.state is not State.STOPPING else None
+        if spec:  # The daemon must redact all that the shim does, such as the output of a key command.
+            await remember_secrets(self._core.paths, worker.spawn_id, spec.plan["secrets"])
         worker = self._current_worker()
         with self._records.workers.changing(worker):
             worker.cgroup = cgroup
@@ -50,8 +52,6 @@ class ShimSession:
                 for warning in spec.warnings:
                     self._records.history.warn(worker, warning)
         plan = spec.plan if spec and worker.state is State.STARTING else None
-        if plan:  # The daemon must redact all that the shim does, such as the output of a key command.
-            remember_secrets(self._core.paths, worker.spawn_id, plan["secrets"])
         return {"type": "welcome", "acked": worker.acked, "plan": plan}
 
     async def on_event(self, message: Json) -> Json:

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from fleet.commands.local import route
+from fleet.credentials.environment import revoke
+from fleet.credentials.spawn_secrets import known_secrets, remember_secrets
+from fleet.model.states import State
 from fleet.paths import FleetPaths
 from fleet.runner.local.runner import LocalRunner
+from fleet.workers import spawn_files
+from tests.support.records import a_worker
 
 
 def test_a_run_is_deleted_while_slow_work_holds_every_shared_thread(tmp_path: Path) -> None:
@@ -52,3 +59,48 @@ def test_the_loop_goes_on_while_a_command_reads_the_settings(services, monkeypat
 
 async def running_loop():
     return asyncio.get_running_loop()
+
+
+def test_no_file_is_synced_on_the_loop(services, monkeypatch):
+    """The services' loop runs in this thread."""
+    threads, fsync = [], os.fsync
+    services.write(".config/agent-fleet/profiles/own.md", "---\nname: own\n---\nBe brief.\n")
+    services.add_worker("lead", scope="project_controller")
+    monkeypatch.setattr(os, "fsync", lambda file: threads.append(threading.current_thread()) or fsync(file))
+    services.ok("spawn", "--id=with-role", "--role=own")
+    services.ok("spawn", "--env=SCRIPTED_KEY", "--id=with-variable")
+    services.ok("pipeline", "run", "--stages=own", "--detach", "A task")
+    services.ok("task", "drain", "--detach")
+    assert len(threads) >= 5 and threading.current_thread() not in threads
+
+
+def test_a_spawn_that_loses_its_id_while_its_files_are_synced_leaves_none_of_them(services, monkeypatch):
+    drafted = spawn_files.drafted
+
+    @contextlib.asynccontextmanager
+    async def drafted_and_overtaken(*arguments, **options):
+        async with drafted(*arguments, **options) as files:
+            services.store.save_worker(a_worker(State.IDLE, "first", id="api"))
+            yield files
+
+    monkeypatch.setattr(spawn_files, "drafted", drafted_and_overtaken)
+    assert services.fails("spawn", "--id=api")["error"]["code"] == "id_taken"
+    assert [*services.paths.state.glob("drafts/*"), *services.paths.spawn_folder("").glob("*")] == []
+
+
+def test_secrets_that_arrive_together_are_all_kept_and_none_outlives_a_stop(services):
+    paths, spawn_id = services.paths, services.add_worker("api").worker.spawn_id
+
+    async def remember_together(*secrets):
+        await asyncio.gather(*(remember_secrets(paths, spawn_id, [secret]) for secret in secrets))
+
+    async def stop_while_remembering():
+        remembering = asyncio.create_task(remember_secrets(paths, spawn_id, ["the third secret"]))
+        await asyncio.sleep(0)
+        revoke(paths, spawn_id)
+        await remembering
+
+    services.run(remember_together("the first secret", "the second secret"))
+    assert {"the first secret", "the second secret"} <= known_secrets(paths, spawn_id)
+    services.run(stop_while_remembering())
+    assert [*paths.state.glob("drafts/*"), *paths.spawn_folder(spawn_id).iterdir()] == []

@@ -1,5 +1,8 @@
 """Records for the tests that need no unit."""
 
+import asyncio
+
+from fleet.credentials.environment import draft_environment, save_environment
 from fleet.model.launch import Capabilities, Launch
 from fleet.model.message import Message
 from fleet.model.worker import Conversation, Worker
@@ -36,3 +39,13 @@ def a_worker(state, spawn_id="run", **fields):
 
 def a_message(message_id, state, **fields):
     return Message(id=message_id, worker="api", spawn_id="run", sender="operator", state=state, created_at=0, **fields)
+
+
+def save_variables(paths, spawn_id, env):
+    """Give a worker that a test has stored itself the saved environment that a spawn would."""
+
+    async def save():
+        async with draft_environment(paths, env, {}) as draft:
+            save_environment(paths, spawn_id, draft)
+
+    asyncio.run(save())

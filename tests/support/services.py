@@ -16,7 +16,6 @@ from unittest import mock
 from fleet.cli import main as cli
 from fleet.client import Client
 from fleet.commands.execute import call_function
-from fleet.credentials.environment import save_environment
 from fleet.daemon import requests
 from fleet.daemon.wiring import wire_up
 from fleet.errors import ErrorCode, FleetError
@@ -26,7 +25,7 @@ from fleet.model.states import State
 from fleet.services.request import RequestContext
 from fleet.wire import OPERATOR, encode
 from tests.support.in_process import command_line, process_in
-from tests.support.records import LAUNCH, a_worker
+from tests.support.records import LAUNCH, a_worker, save_variables
 from tests.support.user import User
 
 # This only keeps a test from hanging when its command waits for the supervisor.
@@ -134,7 +133,7 @@ class LocalServices(User):
         unit = self.paths.worker_unit(worker_id, spawn_id)
         worker = a_worker(State.IDLE, spawn_id, id=worker_id, manager=manager, unit=unit, launch=launch)
         self.store.save_worker(worker)
-        save_environment(self.paths, spawn_id, self.env, {})
+        save_variables(self.paths, spawn_id, self.env)
         return Principal(worker_id, worker)
 
     def end(self, worker_id):

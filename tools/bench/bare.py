@@ -6,7 +6,6 @@ import os
 import subprocess
 from pathlib import Path
 
-from fleet.credentials.environment import save_environment
 from fleet.launch.resolve import plan_launch
 from fleet.model.states import State
 from fleet.model.worker import Conversation
@@ -14,7 +13,7 @@ from fleet.paths import FleetPaths
 from fleet.routing.options import SpawnOptions
 from fleet.runner.local.run_spec import prepare
 from fleet.shim.write_files import write_files
-from tests.support.records import a_worker
+from tests.support.records import a_worker, save_variables
 
 
 class Bare:
@@ -28,7 +27,7 @@ class Bare:
         worker = a_worker(State.STARTING, spawn_id).model_copy(
             update={"launch": launch.model_copy(update={"has_tools": False}), "conversation": Conversation(id=spawn_id)}
         )
-        save_environment(home, spawn_id, user.env, {})
+        save_variables(home, spawn_id, user.env)
         self.plan = prepare(worker, home, user.home, has_namespaces=True).plan
         write_files(self.plan)
 

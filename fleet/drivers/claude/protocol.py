@@ -59,6 +59,7 @@ class Protocol(Driver):
     def arguments(self) -> list[str]:
         """Return the flags for a headless session that reads and writes JSON."""
         arguments = ["-p", "--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        arguments.append("--include-hook-events")  # Otherwise nothing would tell us that a hook has failed.
         return [*arguments, "--permission-prompts=none", *self._session_arguments()]
 
     def interactive(self) -> Interactive:
@@ -221,6 +222,10 @@ class Protocol(Driver):
                 self.report_notice(text)
                 if message.get("prevent_continuation"):
                     self._hook_objection = text
+            # Status 2 is how a hook refuses. After any other failure, Claude Code goes on as if there were no hook.
+            case "hook_response" if message.get("outcome") == "error" and message.get("exit_code") != 2:
+                cause = as_text(message.get("output")).strip() or f"exit status {message.get('exit_code')}"
+                self.report_warning(f"a {message.get('hook_event')} hook failed, and was ignored: {cause}")
             case "api_retry":
                 attempt, error = message["attempt"], message.get("error")
                 self.report_notice(f"the model request failed ({error}); retry {attempt} of {message['max_retries']}")

@@ -10,8 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers.claude import login
+from fleet.drivers import uncommitted_files
+from fleet.drivers.claude import guards, login, servers
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
+from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.project_folders import read_regular_file
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
@@ -22,6 +25,7 @@ _CLOUD_VARIABLES = {
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_", "VERTEX_", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT"),
     "CLAUDE_CODE_USE_FOUNDRY": (),
 }
+_INSTRUCTION_FILES = ("CLAUDE.md", "CLAUDE.local.md")
 _TOOLS = {
     "fs_read": "Read",
     "fs_list": "Glob Grep",
@@ -46,12 +50,15 @@ def configure_worker(setup: WorkerSetup) -> None:
     account = read_json(account_file)
     credential = _carry_login(setup, settings, account, account_file)
     setup.endpoints = [_endpoint({**setup.caller_env, **settings.get("env", {})}, credential)]
+    plugin_folders = _carry_plugins(setup, settings)
+    servers.carry_servers(setup, account, account_file, plugin_folders)
+    overrides = guards.carry_guards(setup, settings)
     _carry_settings(setup, settings)
-    _carry_role(setup)
-    _carry_servers(setup, account)
-    setup.share("*.md", "*.sh", "rules", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
-    setup.share_imports(setup.source / "CLAUDE.md")
-    _carry_plugins(setup)
+    _carry_role(setup, overrides)
+    setup.share("*.md", "*.sh", "rules/*", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
+    for instructions in (setup.source / "CLAUDE.md", *setup.source.glob("rules/**/*.md")):
+        setup.share_imports(instructions)
+    _carry_project_instructions(setup)
     if os.getuid() == 0:  # Claude Code refuses to run unattended as root without this.
         setup.env["IS_SANDBOX"] = "1"
 
@@ -65,8 +72,12 @@ def _carry_settings(setup: WorkerSetup, settings: Json) -> None:
     proxies = [name for name in variables if name.lower().endswith("_proxy")]
     setup.proxy_variables = {name: str(variables.pop(name)) for name in proxies}
     certificates = (value for name, value in variables.items() if "_CERT" in name or "CLIENT_KEY" in name)
-    setup.shown += [Path(value) for value in certificates if value.startswith("/")]
+    for path in (Path(value) for value in map(str, certificates) if value.startswith("/")):
+        setup.show(path)
     if setup.is_for_a_person:
+        for key in ("statusLine", "fileSuggestion"):
+            if command := settings.get(key, {}).get("command"):
+                settings[key]["command"] = carry_command(setup, command, origin=setup.source / "settings.json")
         settings["skipDangerousModePermissionPrompt"] = True
     if setup.has_closed_network or not setup.profile.get("mcpServers"):
         settings["disableClaudeAiConnectors"] = True
@@ -75,17 +86,25 @@ def _carry_settings(setup: WorkerSetup, settings: Json) -> None:
     setup.write("settings.json", json.dumps(settings))
 
 
-def _carry_servers(setup: WorkerSetup, account: Json) -> None:
-    """Give the worker its own MCP servers, and the user's too if the launch profile asks for them."""
-    servers = dict(account.get("mcpServers", {})) if setup.profile.get("mcpServers") else {}
-    for name, server in setup.servers.items():
-        servers[name] = {"type": "http" if "url" in server else "stdio", **server, "alwaysLoad": True}
-    if servers:
-        setup.options["mcpConfig"] = str(setup.write("mcp.json", json.dumps({"mcpServers": servers})))
+def _carry_project_instructions(setup: WorkerSetup) -> None:
+    """Give a private workspace, as rules of the user's, the instructions that only the user's checkout has."""
+    project = setup.project
+    texts: dict[Path, str] = {}
+    # The sandbox shows what is above the worker's own folder, but a private workspace lies elsewhere.
+    for folder in reversed(project.users_root.parents) if project.is_private else []:
+        files = (folder / name for name in _INSTRUCTION_FILES)
+        texts |= {file: text for file in files if (text := read_regular_file(file, within=[file]))}
+    texts |= uncommitted_files.missing_texts(setup, *_INSTRUCTION_FILES, ".claude/CLAUDE.md", ".claude/rules/**/*.md")
+    for number, text in enumerate(texts.values()):
+        setup.write(f"rules/agent-fleet-project-{number:03}.md", text)
+    uncommitted_files.leave_missing_behind(setup, ".claude/agents/*", ".claude/commands/*", ".claude/skills/*")
+    own_files = (folder / name for folder in project.folders_down_to(setup.workspace) for name in _INSTRUCTION_FILES)
+    for file in (*own_files, *texts):
+        setup.expect_imports(file)
 
 
-def _carry_role(setup: WorkerSetup) -> None:
-    """Turn the role's agent, tool limits and hooks into command-line flags."""
+def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
+    """Turn the role's agent, tool limits and hooks into command-line flags, and pass `overrides` there too."""
     flags = {"agent": setup.role.native_agent} if setup.role.native_agent else {}
     allowed = _allowed_tools(setup)
     if allowed is not None:
@@ -94,8 +113,13 @@ def _carry_role(setup: WorkerSetup) -> None:
         flags["disallowedTools"] = ",".join(_PROVIDER_TOOLS)
     if setup.role.has_tool_hooks:
         # These go on the command line, where the repository's own settings can't turn them off.
-        settings = {"disableAllHooks": False, "hooks": setup.command_hooks()}
-        flags["settings"] = str(setup.write("fleet-hooks.json", json.dumps(settings)))
+        overrides["disableAllHooks"] = False
+        for event, groups in setup.command_hooks().items():
+            overrides.setdefault("hooks", {}).setdefault(event, []).extend(groups)
+    if overrides:
+        if any(argument.partition("=")[0] == "--settings" for argument in setup.role.args):
+            setup.warnings.append("the role's --settings has no effect: that flag carries your deny rules and hooks")
+        flags["settings"] = str(setup.write("fleet-settings.json", json.dumps(overrides)))
     setup.options["flags"] = flags
 
 
@@ -109,6 +133,13 @@ def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
     return [name for name in (*of_role, *for_skills) if of_profile is None or name in of_profile]
 
 
+def _is_set(env: Mapping[str, object], name: str) -> bool:
+    """Return whether a variable counts for Claude Code, which takes a cloud's switch as on only for a few words."""
+    if name in _CLOUD_VARIABLES:
+        return str(env.get(name)).strip().lower() in ("1", "on", "true", "yes")
+    return bool(env.get(name))
+
+
 def _endpoint(env: Mapping[str, str], credential: CredentialSource) -> ModelEndpoint:
     """Return the endpoint of the cloud that the variables select, or else Anthropic's own."""
     vertex_region = env.get("CLOUD_ML_REGION", "global")
@@ -118,7 +149,7 @@ def _endpoint(env: Mapping[str, str], credential: CredentialSource) -> ModelEndp
         "FOUNDRY": ("azure", f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"),
     }
     for cloud, (provider, host) in clouds.items():
-        if env.get(f"CLAUDE_CODE_USE_{cloud}"):
+        if _is_set(env, f"CLAUDE_CODE_USE_{cloud}"):
             return ModelEndpoint(provider, env.get(f"ANTHROPIC_{cloud}_BASE_URL") or f"https://{host}", credential)
     return ModelEndpoint("anthropic", env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com", credential)
 
@@ -127,11 +158,11 @@ def _carry_login(setup: WorkerSetup, settings: Json, account: Json, account_file
     """Give the worker the key or the subscription that Claude Code would choose, and return its source."""
     env = {**setup.caller_env, **settings.get("env", {})}
     for switch, prefixes in _CLOUD_VARIABLES.items():
-        if env.get(switch):
+        if _is_set(env, switch):
             setup.pass_env(name for name in env if name.startswith(prefixes))
     login_file = Path(env.get(login.FOLDER_VARIABLE) or setup.source, login.FILE_NAME)
     has_subscription = bool(login.tokens(read_json(login_file)))
-    key_name = next((name for name in _KEY_VARIABLES if env.get(name)), None)
+    key_name = next((name for name in _KEY_VARIABLES if _is_set(env, name)), None)
     if helper := settings.get("apiKeyHelper"):
         key_file = setup.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
         settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
@@ -180,14 +211,29 @@ def _carry_subscription(setup: WorkerSetup, file: Path) -> None:
     setup.env[login.FOLDER_VARIABLE] = str(setup.login_folder)
 
 
-def _carry_plugins(setup: WorkerSetup) -> None:
-    """Show the user's plugins, which hold skills too. Claude Code rewrites their indexes, so those are copied."""
+def _carry_plugins(setup: WorkerSetup, settings: Json) -> dict[str, Path]:
+    """Show the user's plugins, and return the folder of each enabled one by its name.
+
+    Claude Code rewrites their indexes, so those are copied.
+    """
     if not (installed := read_json(setup.source / "plugins/installed_plugins.json")):
-        return
+        return {}
     marketplaces = read_json(setup.source / "plugins/known_marketplaces.json")
     for marketplace in marketplaces.values():
         marketplace["autoUpdate"] = False
-        setup.shown.append(setup.path(marketplace["installLocation"], setup.source))
-    setup.shown.append(setup.source / "plugins/cache")
+        setup.show(setup.path(marketplace["installLocation"], setup.source))
+    setup.show(setup.source / "plugins/cache")
+    # The worker's Claude Code writes below `plugins`, so nothing there may be a link to the user's read-only folders.
+    setup.links = {name: target for name, target in setup.links.items() if not name.startswith("plugins/")}
+    folders = {}
+    for key, entries in installed.get("plugins", {}).items():
+        for entry in entries if isinstance(entries, list) else [entries]:
+            is_enabled = settings.get("enabledPlugins", {}).get(key)
+            if project_path := entry.get("projectPath"):
+                entry["projectPath"] = str(setup.project.for_worker(Path(project_path)))
+                is_enabled = setup.workspace.is_relative_to(entry["projectPath"])
+            if is_enabled and entry.get("installPath"):
+                folders[key.partition("@")[0]] = setup.path(entry["installPath"], setup.source)
     setup.write("plugins/installed_plugins.json", json.dumps(installed))
     setup.write("plugins/known_marketplaces.json", json.dumps(marketplaces))
+    return folders

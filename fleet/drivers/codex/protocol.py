@@ -39,6 +39,8 @@ _ANSWERS: dict[str, Json] = {
     "item/tool/requestUserInput": {"answers": {}},
     "mcpServer/elicitation/request": {"action": "decline"},
 }
+# Codex gives this as its reason when a rule has the decision `prompt`.
+_BY_RULE = "` requires approval"
 # For each kind of item that is a tool call: the name to show, and the field that holds its input.
 _TOOLS = {
     "collabAgentToolCall": ("agent", "prompt"),
@@ -130,7 +132,10 @@ class Protocol(RpcDriver):
         self.request("model/list", {"limit": 1000}, listed, refused=listed)
 
     def on_request(self, method: str, params: Json) -> Json | None:
-        """Grant an approval, or decline a question."""
+        """Grant an approval, or decline a question. A command that a rule of the user's holds back is declined too."""
+        if method == "item/commandExecution/requestApproval" and _BY_RULE in (params.get("reason") or ""):
+            self.report_notice(f"a command was refused by your rules: {params['reason']}")
+            return {"decision": "decline"}
         return _ANSWERS.get(method)
 
     def on_notification(self, method: str, params: Json) -> None:
@@ -197,11 +202,20 @@ class Protocol(RpcDriver):
             self.report_warning(f"a {run['eventName']} hook failed: {words}")
 
     def _trust_hooks(self, _: Json) -> None:
-        """Mark the role's hooks as trusted, because Codex skips any other hook without a word."""
+        """Mark the role's hooks as trusted and check the user's, because Codex skips any other hook without a word."""
         runner = self.plan["options"].get("hookRunner")
+        user_hooks = self.plan["options"].get("userHooks", {})
 
         def listed(result: Json) -> None:
-            ours = [hook for each in result["data"] for hook in each["hooks"] if str(runner) in as_text(hook)]
+            hooks = [hook for each in result["data"] for hook in each["hooks"]]
+            in_force = {hook["key"] for hook in hooks if hook.get("trustStatus") == "trusted"}
+            for name in (user_hooks[key] for key in user_hooks if key not in in_force):
+                why = "Codex does not trust it as it is now; review it with /hooks in Codex"
+                self.report_warning(f"{name} does not hold in this worker: {why}")
+            if not runner:
+                self._log_in({})
+                return
+            ours = [hook for hook in hooks if runner in as_text(hook)]
             trusted = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours}
             edits = [{"keyPath": "hooks.state", "mergeStrategy": "upsert", "value": trusted}]
             if trusted:
@@ -215,7 +229,7 @@ class Protocol(RpcDriver):
                 self.report_start_failure("it did not load the role's hooks")
 
         self.notify("initialized", {})
-        if runner:
+        if runner or user_hooks:
             self.request("hooks/list", {"cwds": [self.plan["cwd"]]}, listed, refused=self.on_start_error)
         else:
             self._log_in({})
@@ -245,7 +259,10 @@ class Protocol(RpcDriver):
     def _open_thread(self, _: Json) -> None:
         """Resume the earlier thread, or start a new one if there is none."""
         # A required server that can't start would fail the thread.
-        optional = {name: {"required": False} for name in self.failed_servers & self.plan["servers"].keys()}
+        config = self.plan["options"]["threadConfig"]
+        servers = dict(config.get("mcp_servers", {}))
+        for name in self.failed_servers & self.plan["servers"].keys():
+            servers[name] = {**servers.get(name, {}), "required": False}
         settings: Json = {
             "cwd": self.plan["cwd"],
             # The policy "never" would refuse whatever would have asked, such as `rm -f`.
@@ -254,7 +271,7 @@ class Protocol(RpcDriver):
             "sandbox": "danger-full-access",
             "model": self.plan["model"],
             "developerInstructions": self.plan["instructions"] or None,
-            "config": {**self.plan["options"]["threadConfig"], "mcp_servers": optional},
+            "config": {**config, "mcp_servers": servers},
         }
 
         def start_thread() -> None:

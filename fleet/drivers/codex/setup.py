@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import tomlkit
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
-from fleet.drivers.codex import login
+from fleet.drivers.codex import hooks, login, plugins, project_settings, servers
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
 from fleet.errors import ErrorCode, FleetError
@@ -38,6 +38,13 @@ def configure_worker(setup: WorkerSetup) -> None:
     setup.check_options("config")
     setup.check_role_keys("codexConfig", "codexProfile")
     config = _read_config(setup)
+    project_configs = project_settings.project_configs(setup)
+    for file, layer in (*reversed(project_configs.items()), (setup.source / "config.toml", config)):
+        is_editable = file in project_configs or setup.is_editable(file)
+        servers.offer_codex_servers(setup, layer.get("mcp_servers", {}), origin=file, of_repository=is_editable)
+    hook_sources = [*_user_hooks(setup), *project_settings.project_hooks(setup), *plugins.carry_plugins(setup, config)]
+    _check_settings(setup, config)
+    has_hooks_on = config.get("features", {}).get("hooks", config.get("features", {}).get("codex_hooks", True))
     of_role = _nested(setup.role.codex_config)
     merge(config, of_role)
     for setting in _DROPPED_SETTINGS:
@@ -46,20 +53,34 @@ def configure_worker(setup: WorkerSetup) -> None:
         if setting in config:
             path = setup.path(config[setting], setup.source)
             config[setting] = str(path.resolve())
-            setup.shown.append(path)
+            setup.show(path)
+    for agent in (agent for agent in config.get("agents", {}).values() if isinstance(agent, dict)):
+        if "config_file" in agent:
+            path = setup.path(agent["config_file"], setup.source)
+            agent["config_file"] = str(path.resolve())
+            setup.show(path)
     merge(config, setup.profile.get("config", {}))
-    _carry_role(setup, config)
+    config["mcp_servers"] = servers.server_tables(setup)
+    hooks.carry_hooks(setup, config, hook_sources if has_hooks_on else [], _role_hooks(setup))
     credential = _carry_login(setup, config)
     setup.endpoints = _endpoints(setup, config, credential)
     _enforce_limits(setup, config)
+    setup.options["threadConfig"] |= {
+        "mcp_servers": servers.thread_servers(setup, project_configs, config["mcp_servers"]),
+        "shell_environment_policy": _hide_keys_from_commands(config, project_configs.values()),
+    }
     wanted = {key: value for key, value in of_role.items() if key not in _REWRITTEN_SETTINGS}
     if lost := list(_overridden(wanted, config)):
         setup.warnings.append(f"the role's codexConfig cannot set {', '.join(lost)} for this worker")
+    if trust := config.get("projects", {}).get(str(setup.project.users_root)):
+        config["projects"][str(setup.project.root)] = trust
     if setup.is_for_a_person:
         _prepare_own_interface(setup, config)
     setup.write("config.toml", tomlkit.dumps(config))
     setup.copy(".env")
-    setup.share("AGENTS*.md", "skills/*", "prompts", "agents", "rules")
+    setup.share("AGENTS*.md", "skills/*", "prompts", "agents")
+    project_settings.carry_rules(setup)
+    project_settings.carry_instructions(setup)
     setup.show_in_home(".agents/skills", ".agents/skills/*")
     setup.shown.append(setup.source / "packages")  # Codex's standalone installer puts the program there.
 
@@ -78,6 +99,40 @@ def _read_config(setup: WorkerSetup) -> Json:
             )
         merge(config, layer)
     return config
+
+
+def _user_hooks(setup: WorkerSetup) -> Iterator[hooks.HookSource]:
+    """Yield the hooks of each file in the user's own folder."""
+    files = [setup.source / "hooks.json", setup.source / "config.toml"]
+    if setup.role.codex_profile:
+        files.append(setup.source / f"{setup.role.codex_profile}.config.toml")
+    for file in files:
+        settings = read_json(file) if file.suffix == ".json" else read_settings(file, tomllib.loads)
+        key_starts = [str(file), str(file.parent.resolve() / file.name), str(file.resolve())]
+        yield hooks.HookSource(file, settings.get("hooks", {}), key_starts, of_repository=setup.is_editable(file))
+
+
+def _check_settings(setup: WorkerSetup, config: Json) -> None:
+    """Carry the extra folders of Codex's own sandbox, which is off in a worker, and name what else has no effect."""
+    file = setup.source / "config.toml"
+    for folder in config.get("sandbox_workspace_write", {}).get("writable_roots", []):
+        setup.carry_folder(folder, of_repository=setup.is_editable(file))
+    if config.get("notify"):
+        setup.leave_behind("your notify command", "agent-fleet's own notifyCommand")
+    name = config.get("default_permissions")
+    profile = config.get("permissions", {}).get(name, {})
+    if denied := list(_denied(profile)):
+        why = "Codex's own sandbox is off; use inaccessiblePaths or a closed network in a permission profile"
+        setup.lose_guard(f"the denial of {', '.join(denied)} by permissions.{name} in {file}", why)
+
+
+def _denied(table: Json) -> Iterator[str]:
+    """Yield each path and domain that one of Codex's permission profiles denies."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _denied(value)
+        elif value in ("deny", "none"):
+            yield key
 
 
 def _nested(dotted: Json) -> Json:
@@ -122,30 +177,49 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
             merge(limits, _TOOL_OFF_SETTINGS[word])
     if setup.has_closed_network:
         merge(limits, _PROVIDER_TOOLS_OFF)
-    if "hookRunner" in setup.options:
+    if setup.options.keys() & {"hookRunner", "userHooks"}:
         merge(limits, {"features": {"hooks": True}})
     merge(config, limits)
     setup.options["threadConfig"] = limits
 
 
-def _carry_role(setup: WorkerSetup, config: Json) -> None:
-    """Give the worker its MCP servers, and the hooks that the role needs."""
-    # The first turn would not wait for a server that is not required.
-    server_settings = {
-        "default_tools_approval_mode": "approve",
-        "required": True,
-        "startup_timeout_sec": 60,
-        "tool_timeout_sec": 86400,
-    }
-    config["mcp_servers"] = {
-        name: {"http_headers" if key == "headers" else key: value for key, value in server.items()} | server_settings
-        for name, server in setup.servers.items()
-    }
+def _role_hooks(setup: WorkerSetup) -> Json:
+    """Return the hooks that the role needs, by event."""
     allowed = setup.allowed_tools({"fs_write": "fs_write"})
     # No setting takes its patch tool away, so a hook refuses that.
     if setup.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
-        setup.write("hooks.json", json.dumps({"hooks": setup.command_hooks()}))
         setup.options["hookRunner"] = setup.hook_runner[-1]
+        return setup.command_hooks()
+    return {}
+
+
+def _hide_keys_from_commands(config: Json, project_configs: Iterable[Json]) -> Json:
+    """Keep the provider's keys from the agent's commands, which could otherwise read them.
+
+    A project's filters can displace those in `config`, so also return the filters that are to hold for the thread.
+    """
+    variables = _key_variables(config)
+    policy = config.setdefault("shell_environment_policy", {})
+    effective: Json = {}
+    for layer in (policy, *(each.get("shell_environment_policy", {}) for each in project_configs)):
+        filters = {key: layer[key] for key in ("exclude", "filters", "include_only") if key in layer}
+        is_other_form = bool(filters) and ("filters" in filters) != ("filters" in effective)
+        effective = merge({} if is_other_form else effective, filters)
+    # Codex refuses a policy that has both forms of filter, or two patterns that differ only in case.
+    for each in (policy, effective):
+        if "filters" in each:
+            hidden = {name.lower() for name in variables}
+            kept = {pattern: action for pattern, action in each["filters"].items() if pattern.lower() not in hidden}
+            each["filters"] = kept | dict.fromkeys(variables, "exclude")
+        else:
+            each.setdefault("exclude", []).extend(variables)
+    return effective
+
+
+def _key_variables(config: Json) -> list[str]:
+    """Return the names of the variables that hold the provider's key and headers."""
+    _, provider = _provider(config)
+    return list(filter(None, [*provider.get("env_http_headers", {}).values(), provider.get("env_key")]))
 
 
 def _provider(config: Json) -> tuple[str, Json]:
@@ -158,12 +232,8 @@ def _carry_login(setup: WorkerSetup, config: Json) -> CredentialSource:
     """Give the worker its provider's key or the user's ChatGPT login, and return the credential's source."""
     name, provider = _provider(config)
     key_variable = provider.get("env_key")
-    secret_variables = list(provider.get("env_http_headers", {}).values())
-    if key_variable:
-        secret_variables.append(key_variable)
+    secret_variables = _key_variables(config)
     setup.pass_env(secret_variables)
-    # By default the agent's commands could read them.
-    config.setdefault("shell_environment_policy", {}).setdefault("exclude", []).extend(secret_variables)
 
     config_file = setup.source / "config.toml"
     if auth := provider.get("auth"):

@@ -47,6 +47,11 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         has_closed_network=launch.network != "open",
         checkouts=_project_folders(inputs),
         granted_folders=[*map(Path, launch.grants.write), *expand(inputs.permission.writable_paths, inputs.user_home)],
+        main_checkout=_main_checkout(inputs),
+        granted_reads=list(map(Path, launch.grants.read)) if launch.hardened else [Path("/")],
+        allowed_hosts=[*inputs.permission.allow_hosts, *launch.grants.hosts] if launch.network == "allowlist" else None,
+        has_sandbox=launch.hardened,
+        credentials=[path.resolve() for path in expand(inputs.permission.inaccessible_paths, inputs.user_home)],
         granted_env=inputs.granted_env,
         wanted_servers=inputs.wanted_servers,
     )
@@ -69,6 +74,13 @@ def _project_folders(inputs: RunInputs) -> ProjectFolders:
     repository = find_repository(inputs.workspace, inputs.user_home)
     root = repository.root if repository else inputs.workspace
     return ProjectFolders(root, root)
+
+
+def _main_checkout(inputs: RunInputs) -> Path | None:
+    """Return the repository's main worktree, if that is not the user's checkout."""
+    git_folder = Path(inputs.launch.repository)
+    is_other = git_folder.name == ".git" and git_folder.parent != _project_folders(inputs).users_root
+    return git_folder.parent if is_other and git_folder.is_dir() else None
 
 
 def _check_wanted_servers(inputs: RunInputs, setup: WorkerSetup) -> None:

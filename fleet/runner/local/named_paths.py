@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from fleet.drivers.linked_paths import is_within
+from fleet.drivers.linked_paths import LOGIN_FILE, hops, is_within
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.launch.caller_setup import harness_folder
 from fleet.paths import expand
@@ -18,14 +17,12 @@ from fleet.sandbox import programs
 from fleet.sandbox.survey import Bounds
 from fleet.settings import harnesses as harness_catalog
 
-_LOGIN_FILE = re.compile(r".*(auth|cred|token|secret|account).*\.json|\.env")
-
 
 def program_files(setup: WorkerSetup, path: str) -> list[Path]:
     """Return the interpreters and installations of the programs that the settings name, but not their own folders."""
     needed = []
     for program in dict.fromkeys(setup.programs):
-        own_folders = (program.parent, program.parent.resolve(), program.resolve().parent)
+        own_folders = [name.parent for name in hops(program, [])]
         needed += [each for each in programs.needed_by(program, path, setup.home) if each not in own_folders]
     return needed
 
@@ -43,7 +40,7 @@ def _private_files(inputs: RunInputs) -> Iterator[Path]:
         folder = harness_folder(harness, inputs.caller_env, inputs.user_home)
         yield from (folder / path for path in expand(harness.settings_files, inputs.user_home))
         if harness.state_folder and os.path.isdir(folder):
-            yield from (path for path in folder.glob("*") if _LOGIN_FILE.fullmatch(path.name))
+            yield from (path for path in folder.glob("*") if LOGIN_FILE.fullmatch(path.name))
 
 
 def unmet_expectations(setup: WorkerSetup, sandbox: RunSandbox, bounds: Bounds) -> list[str]:
@@ -58,5 +55,5 @@ def unmet_expectations(setup: WorkerSetup, sandbox: RunSandbox, bounds: Bounds) 
         if consequence:
             warnings.append(f"{consequence}, because the sandbox hides {path}: add {fix}")
         else:
-            setup.leave_behind(str(path), fix)
+            setup.leave_behind(str(setup.project.for_user(path)), fix)
     return warnings

@@ -34,7 +34,7 @@ async def locate(worker: Worker, paths: FleetPaths, config_cache: ConfigCache) -
     return await in_reserved_thread(_search, command, search_paths, env=env, writable=_writable_folders(launch, paths))
 
 
-def add_to_path(worker: Worker, paths: FleetPaths, program: str) -> None:
+async def add_to_path(worker: Worker, paths: FleetPaths, program: str) -> None:
     """Put the program's folder on the worker's PATH, ahead of the old one. Its interpreter is usually beside it."""
     env = environment.saved_environment(paths, worker.spawn_id)
     folders = env.get("PATH", os.defpath).split(":")
@@ -46,7 +46,9 @@ def add_to_path(worker: Worker, paths: FleetPaths, program: str) -> None:
     position = resolved.index(old_folder) if old_folder in resolved else len(folders)
     folders.insert(position, new_folder)
     granted = environment.saved_environment(paths, worker.spawn_id, "granted")
-    environment.save_environment(paths, worker.spawn_id, {**env, "PATH": ":".join(folders)}, granted)
+    async with environment.draft_environment(paths, {**env, "PATH": ":".join(folders)}, granted) as draft:
+        if not environment.is_revoked(paths, worker.spawn_id):  # Saving it again would undo a stop.
+            environment.save_environment(paths, worker.spawn_id, draft)
 
 
 def _writable_folders(launch: Launch, paths: FleetPaths) -> list[str]:

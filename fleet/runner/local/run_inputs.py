@@ -50,7 +50,7 @@ class RunInputs:
         self.staged_root = self._code.parent
 
         role = role_setup.load_saved_role(paths, worker)
-        self.wanted_servers = [] if launch.harness == NO_HARNESS.name else list(getattr(launch.grants, "mcp", []))
+        self.wanted_servers = [] if launch.harness == NO_HARNESS.name else launch.grants.mcp
         # A role's `@*` and its hooks cover the servers that it lists, so those of `--mcp` are listed too.
         self.role = role.model_copy(update={"mcp_servers": dict.fromkeys(self.wanted_servers) | role.mcp_servers})
         self.role_variables = {**self.caller_env, **self.role.env, **self.granted_env}

@@ -13,7 +13,7 @@ from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
-from fleet.runner.local import driver_setup, left_behind, named_paths, shim_plan, unit_properties
+from fleet.runner.local import driver_setup, left_behind, named_paths, private_workspace, shim_plan, unit_properties
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import Needs, RunSandbox
 from fleet.sandbox import fallback, limits
@@ -43,6 +43,8 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     slice_properties = limits.of_fleet(inputs.config.limits)
     plan = shim_plan.plan_of(inputs, setup, sandbox)
     plan["proofs"] += limits.proofs(properties, slice_properties)
+    for name in sorted(setup.hook_variables - plan["env"].keys()):
+        setup.leave_behind(f"the variable {name}, which a hook uses", f"--env {name}")
 
     kind: SandboxKind = "none"
     if sandbox:
@@ -62,6 +64,8 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
 
 def _warnings(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None, *, kind: SandboxKind) -> list[str]:
     warnings = [*setup.warnings, *role_setup.unset_variables(inputs.role, inputs.role_variables)]
+    warnings += sandbox.warnings() if sandbox else []
+    warnings += private_workspace.warnings(inputs.launch, inputs.user_home, inputs.caller_env)
     if sandbox and setup.expected:
         hidden = bounds(inputs.permission, inputs.caller_env, inputs.paths)
         warnings += named_paths.unmet_expectations(setup, sandbox, hidden)

@@ -132,8 +132,7 @@ class LocalRunner(Runner):
         return await programs.locate(worker, self._paths, self._config_cache)
 
     async def add_to_path(self, worker: Worker, program: str) -> None:
-        # In a thread, this could write the saved environment back just after a stop has deleted it.
-        programs.add_to_path(worker, self._paths, program)
+        await programs.add_to_path(worker, self._paths, program)
 
     async def has_namespaces(self, run_id: str) -> bool:
         with contextlib.closing(await SystemdClient.connect(self._runtime)) as systemd:

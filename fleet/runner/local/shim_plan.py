@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
+from fleet import system_programs
+from fleet.credentials.detection import secrets_in_settings, secrets_in_variables
 from fleet.credentials.spawn_secrets import collect_run_secrets
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script
 from fleet.launch import role_setup
+from fleet.runner.local.private_workspace import Redirection
 from fleet.runner.local.run_environment import environment_of
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import RunSandbox
+from fleet.wire import Json
 from fleet.wire_types import Plan
 
 _OUR_COMMANDS = ("agent_fleet", "agent-fleet")
-# This shell reads the role's `shell_rc`, and then becomes the harness.
-_THROUGH_BASH = ("/bin/bash", "--norc", "-c", 'exec "$@"', "bash")
+# With these, bash reads the role's `shell_rc`, and then becomes the harness.
+_BASH_ARGUMENTS = ("--norc", "-c", 'exec "$@"', "bash")
 
 
 def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -> Plan:
@@ -37,9 +43,13 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         env=env,
         explicit_names=[*setup.env, *inputs.role.env.keys() & env],
         files=files,
-        from_driver=setup.secrets,
+        from_driver=setup.secrets | _secrets_of(setup.servers),
     )
 
+    redirection = Redirection(launch.checkout, env, folders.files)
+    env = redirection.env
+    files |= redirection.files
+    links += redirection.links
     if launch.has_tools:
         script = f'#!/bin/sh\nexec {shlex.join(inputs.client_command(Script.SANDBOXED_CLI))} "$@"\n'
         files |= {f"{folders.files}/bin/{name}": script for name in _OUR_COMMANDS}
@@ -49,7 +59,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         files[rc_file] = role_setup.shell_rc(inputs.role)
         # An outermost bash would not read the file if its input were a socket, as it is under some harnesses.
         env |= {"BASH_ENV": rc_file, "SHLVL": "2"}
-        command = [*_THROUGH_BASH, *command]
+        command = [system_programs.bash(), *_BASH_ARGUMENTS, *command]
     if sandbox:
         home_files, in_home = sandbox.home_contents()
         files |= home_files
@@ -74,11 +84,24 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         instructions=launch.instructions,
         instructionsChanged=launch.instructions != conversation.instructions,
         sessionId=conversation.session_id,
+        costSoFar=conversation.usage.cost_usd or 0.0,
         servers=inputs.servers,
         conduct=role_setup.hook_plan(inputs.role, inputs.worker, inputs.hook_runner),
         isBare=inputs.worker.has_no_harness,
         options=setup.options,
     )
+
+
+def _secrets_of(servers: Mapping[str, Json]) -> set[str]:
+    """Return the secrets in MCP servers' variables, headers, arguments and URLs, whatever their names."""
+    found = set()
+    for server in servers.values():
+        headers = {name: str(value).rpartition(" ")[2] for name, value in server.get("headers", {}).items()}
+        query = dict(parse_qsl(urlsplit(server.get("url", "")).query))
+        for values in (server.get("env", {}), headers, query):
+            found |= secrets_in_variables(values, of_any_name=[name for name in values if values[name][:1] != "/"])
+        found |= secrets_in_settings(re.sub(r"(?<!\S)(--[\w-]+) ", r"\1=", " ".join(server.get("args", []))))
+    return found
 
 
 def _links(root: Path, targets: Mapping[str, Path]) -> list[list[str]]:

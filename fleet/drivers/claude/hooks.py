@@ -1,0 +1,71 @@
+"""Makes the hooks in Claude Code's settings, agents and skills work in a worker."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.paths import read_small_file
+from fleet.wire import Json
+
+_FRONT_MATTER = re.compile(r"\ufeff?---\s*\n(.*?)\n---", re.DOTALL)
+_DEFINITIONS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
+
+
+def each_hook(hooks: object) -> Iterator[tuple[str, Json, Json]]:
+    """Yield the event, the matcher group and the definition of each hook. What has the wrong form is skipped."""
+    for event, groups in hooks.items() if isinstance(hooks, dict) else []:
+        for group in groups if isinstance(groups, list) else []:
+            listed = group.get("hooks") if isinstance(group, dict) else None
+            yield from ((event, group, hook) for hook in listed or [] if isinstance(hook, dict))
+
+
+def carry_hook(setup: WorkerSetup, hook: Json, *, origin: Path, of_repository: bool, env: Json | None = None) -> Json:
+    """Show what one hook needs, and return it as the worker must run it. `env` has the variables of its settings."""
+    variables = {name: str(value) for name, value in (env or {}).items()} | {"CLAUDE_PROJECT_DIR": str(setup.workspace)}
+
+    def carried(command: str) -> str:
+        return carry_command(setup, command, origin=origin, of_repository=of_repository, variables=variables)
+
+    def carried_word(word: str) -> str:
+        quoted = f'"{word}"'
+        if "/" not in word or re.search(r'["\\`]', word):
+            return word
+        changed = carried(quoted)
+        return word if changed == quoted else shlex.split(changed)[0]
+
+    if hook.get("type") == "http":
+        if flags := setup.flags_to_reach(str(hook.get("url"))):
+            setup.lose_guard(f"an HTTP hook in {origin}", f"the network is closed; add {flags}")
+    elif hook.get("type") == "mcp_tool":
+        if (server := str(hook.get("server"))) not in setup.servers and not setup.profile.get("mcpServers"):
+            setup.lose_guard(f"a hook in {origin}", f"it calls the MCP server {server}; add --mcp {server}")
+    elif isinstance(hook.get("args"), list):  # No shell runs such a hook.
+        command, *arguments = (carried_word(str(word)) for word in (hook.get("command"), *hook["args"]))
+        return {**hook, "command": command, "args": arguments}
+    elif isinstance(hook.get("command"), str):
+        return {**hook, "command": carried(hook["command"])}
+    return hook
+
+
+def show_front_matter_hooks(setup: WorkerSetup) -> None:
+    """Show what the hooks of the user's own agents, commands and skills need."""
+    for file in (file for pattern in _DEFINITIONS for file in setup.source.glob(pattern)):
+        header = _FRONT_MATTER.match(read_small_file(file))
+        if not header or "hooks:" not in header[1]:
+            continue
+        try:
+            hooks = yaml.safe_load(header[1]).get("hooks")
+        except (yaml.YAMLError, AttributeError):
+            continue  # A hook that then fails is reported when it does.
+        of_repository = setup.is_editable(file)
+        for _, _, hook in each_hook(hooks):
+            carry_hook(setup, hook, origin=file, of_repository=of_repository)
+            if setup.project.text_for_worker(str(hook), setup.home) != str(hook):
+                setup.lose_guard(f"a hook in {file}", "it names your checkout; write $CLAUDE_PROJECT_DIR there")

@@ -1,0 +1,73 @@
+"""Rewrites Claude Code's permission rules for a worker, whose home and checkout are not where the user's are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from fleet.drivers.project_folders import ProjectFolders
+
+_RULE = re.compile(r"(\w+)\((.+)\)", re.DOTALL)
+_PATH_TOOLS = frozenset({"Edit", "Glob", "Grep", "MultiEdit", "NotebookEdit", "Read", "Write"})
+
+
+def for_worker(rules: Iterable[object], *, bases: Sequence[Path], home: Path, project: ProjectFolders) -> list[str]:
+    """Return rules that refuse in a worker what these refuse for the user, whichever settings file they are put in.
+
+    A pattern that starts with one slash is relative to the settings that it came from, for which `bases` stand.
+    """
+    found = []
+    for rule in (rule for rule in rules if isinstance(rule, str)):
+        parts = _RULE.fullmatch(rule.strip())
+        if not parts:
+            found.append(rule)
+        elif parts[1] in _PATH_TOOLS:
+            found += [f"{parts[1]}({pattern})" for pattern in _patterns(parts[2], bases, home, project)]
+        else:
+            found += [rule, project.text_for_worker(rule, home)]
+    return list(dict.fromkeys(found))
+
+
+def _patterns(pattern: str, bases: Sequence[Path], home: Path, project: ProjectFolders) -> Iterator[str]:
+    """Yield a path pattern in each form that the worker needs. Two slashes start an absolute one."""
+    if pattern.startswith("//"):
+        anchored = [(Path("/"), pattern[2:])]
+    elif pattern.startswith("~/"):
+        yield pattern
+        anchored = [(home, pattern[2:])]
+    elif pattern.startswith("/"):
+        anchored = [(base, pattern[1:]) for base in bases]
+    else:
+        yield pattern
+        return
+    for base, rest in anchored:
+        # The worker knows the user's files by their real paths.
+        plain = re.match(r"(?:[^/*?\[\\]+/)*", rest)
+        folder = plain[0] if plain else ""
+        for start, tail in dict.fromkeys([(base, rest), ((base / folder).resolve(), rest.removeprefix(folder))]):
+            yield _absolute(start, tail)
+            if project.is_private and project.users_root.is_relative_to(start):
+                tails = _below(tail.split("/"), project.users_root.relative_to(start).parts)
+                yield from (_absolute(project.root, each) for each in tails)
+            elif project.for_worker(start) != start:
+                yield _absolute(project.for_worker(start), tail)
+
+
+def _below(pattern: Sequence[str], folder: Sequence[str]) -> Iterator[str]:
+    """Yield the patterns that match, inside a folder, what this pattern matches from above it. Both are in parts."""
+    if not any(pattern):  # A rule for a folder covers all that is in it.
+        yield "**"
+    elif not folder:
+        yield "/".join(pattern)
+    elif pattern[0] == "**":
+        yield from _below(pattern, folder[1:])
+        yield from _below(pattern[1:], folder)
+    elif fnmatchcase(folder[0], pattern[0]):
+        yield from _below(pattern[1:], folder[1:])
+
+
+def _absolute(folder: Path, pattern: str) -> str:
+    escaped = re.sub(r"[*?\[\]\\]", r"\\\g<0>", str(folder))
+    return f"/{escaped.rstrip('/')}/{pattern}"

@@ -1,0 +1,84 @@
+"""Reads the `.codex` folders of a project, and gives a worker what its own folder lacks of the user's."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from fleet.config.syntax import parse_json
+from fleet.drivers import uncommitted_files
+from fleet.drivers.codex.hooks import HookSource
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.wire import Json
+
+
+def project_configs(setup: WorkerSetup) -> dict[Path, Json]:
+    """Return each config.toml of the project, in the user's checkout and the worker's. Later ones take precedence."""
+    own_folders = setup.project.folders_down_to(setup.workspace)
+    folders = dict.fromkeys(each for folder in own_folders for each in (setup.project.for_user(folder), folder))
+    files = (folder / ".codex/config.toml" for folder in folders)
+    return {file: _read(setup, file, tomllib.loads) for file in files}
+
+
+def project_hooks(setup: WorkerSetup) -> Iterator[HookSource]:
+    """Yield the project's hooks as the user's checkout has them, since those are the ones that the user has trusted."""
+    project = setup.project
+    for own in project.folders_down_to(setup.workspace):
+        # In a linked worktree, Codex takes the hooks of the main one.
+        folder = (setup.main_checkout or project.users_root) / own.relative_to(project.root)
+        for name, parse in (("hooks.json", parse_json), ("config.toml", tomllib.loads)):
+            file = folder / ".codex" / name
+            key_starts = [str(file), str(project.for_user(own) / ".codex" / name)]
+            yield HookSource(file, _read(setup, file, parse).get("hooks", {}), key_starts, of_repository=True)
+
+
+def carry_rules(setup: WorkerSetup) -> None:
+    """Give the worker the user's command rules, and the project's that it lacks, with paths that fit its workspace."""
+    project = setup.project
+    folders = project.folders_down_to(setup.workspace)
+    own_files = [file for folder in folders for file in sorted(folder.glob(".codex/rules/*.rules"))]
+    # Codex loads the workspace's files by itself.
+    loaded = [setup.read_project_file(file) or "" for file in own_files]
+    texts = [setup.read_own_file(f"rules/{file.name}") for file in sorted(setup.source.glob("rules/*.rules"))]
+    texts += uncommitted_files.missing_texts(setup, ".codex/rules/*.rules", are_guards=True).values()
+    # The user may have added a rule since the last commit.
+    texts += [setup.read_project_file(project.for_user(file)) or "" for file in own_files]
+    texts += [project.text_for_worker(text, setup.home) for text in texts]
+    texts = [text for text in dict.fromkeys(texts) if text and text not in loaded]
+    for number, text in enumerate(texts):
+        setup.files[f"rules/{number}.rules"] = text
+    if texts:
+        setup.links["rules"] = setup.files_folder / "rules"
+
+
+def carry_instructions(setup: WorkerSetup) -> None:
+    """Add the instructions that a private workspace lacks to the user's global ones. Name what else it lacks."""
+    uncommitted_files.leave_missing_behind(setup, ".codex/agents", ".codex/skills/*", ".agents/skills/*")
+    for file in uncommitted_files.missing_paths(setup, ".codex/config.toml"):
+        if others := sorted(_read(setup, file, tomllib.loads).keys() - {"hooks", "mcp_servers"}):
+            setup.leave_behind(f"{', '.join(others)} in {file}", "the project's `copy`")
+    if missing := uncommitted_files.missing_texts(setup, "AGENTS.md", "AGENTS.override.md"):
+        of_user = setup.read_own_file("AGENTS.override.md") or setup.read_own_file("AGENTS.md")
+        setup.write("AGENTS.override.md", "\n\n".join([of_user, *missing.values()]))
+
+
+def _read(setup: WorkerSetup, file: Path, parse: Callable[[str], object]) -> Json:
+    """Read one of a project's files. A link out of the project may be a worker's, so it needs a grant."""
+    text = setup.read_project_file(file)
+    # Codex run in the home would take the user's own folder for the project's.
+    if file.parent.resolve() == setup.source.resolve() or not os.path.isfile(file):
+        return {}
+    problem = f"it is a link out of the project; add --read {shlex.quote(str(file.resolve()))}"
+    if text is not None:
+        try:
+            settings = parse(text) if text.strip() else {}
+        except ValueError:
+            settings = None
+        if isinstance(settings, dict):
+            return settings
+        problem = "that file has a syntax error"
+    setup.lose_guard(f"any hook or limit in {file}", problem)
+    return {}
