@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -93,7 +94,7 @@ class User:
         declared = _declared(command, arguments)
         if declared and declared.served != "people" and not declared.hidden:  # So every test checks the output schemas.
             assert set(result) <= {*declared.result, "unread"}
-            jsonschema.validate(result, output_schema(declared))
+            _output_validator(declared.name).validate(result)
         return result
 
     def fails(self, command, *arguments, status=1, **options):
@@ -144,6 +145,13 @@ class User:
                 uninstall(Client(self.env, lambda _note: None))
                 return
         self.cli("uninstall", cwd="/")
+
+
+@functools.cache
+def _output_validator(name):
+    schema = output_schema(COMMANDS[name])
+    jsonschema.Draft202012Validator.check_schema(schema)
+    return jsonschema.Draft202012Validator(schema)
 
 
 def _declared(command, arguments):
