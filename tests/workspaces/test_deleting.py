@@ -20,6 +20,7 @@ def refusal(user, worker_id="one"):
     return error["message"]
 
 
+@pytest.mark.full
 def test_a_nested_repository_lands_as_files_and_its_history_stays(tiny):
     path = Path(build(tiny, "one", f"({NESTED} && {commit('a', 'only copy')}) && git add .", verb="run")["path"])
     shown = tiny.cli("diff", "one")
@@ -31,6 +32,7 @@ def test_a_nested_repository_lands_as_files_and_its_history_stays(tiny):
     assert "the history of the nested repository app" in refusal(tiny) and (path / "app/.git").exists()
 
 
+@pytest.mark.full
 def test_an_unreadable_file_is_named_with_its_fix(tiny):
     build(tiny, "one", "echo x >a; echo y >locked; chmod 000 locked")
     shown = tiny.cli("diff", "one")
@@ -39,6 +41,7 @@ def test_an_unreadable_file_is_named_with_its_fix(tiny):
     assert "locked" in error["message"] and "chmod" in error["hint"]
 
 
+@pytest.mark.full
 def test_a_landing_that_the_user_has_undone_proves_nothing(tiny):
     build(tiny, "one", commit("a", "only copy"), verb="run")
     tiny.ok("land", "one")
@@ -53,6 +56,7 @@ def test_a_landing_that_the_user_has_undone_proves_nothing(tiny):
     assert (tiny.repo / "a").read_text() == "only copy\n"
 
 
+@pytest.mark.full
 def test_a_commit_that_was_made_and_reverted_after_a_landing_is_work(tiny):
     build(tiny, "one", commit("a"), verb="run")
     tiny.ok("land", "one")
@@ -63,6 +67,7 @@ def test_a_commit_that_was_made_and_reverted_after_a_landing_is_work(tiny):
     assert git(tiny, "show", "fleet/one~:b") == "only copy"
 
 
+@pytest.mark.full
 def test_a_branch_that_the_user_has_squashed_by_hand_is_still_landed(tiny):
     commit_as_user(tiny, "list", "".join(f"{number}\n" for number in range(20)))
     build(tiny, "one", "sed -i 1s/0/first/ list", verb="run")
@@ -119,6 +124,7 @@ def test_a_landed_workspace_goes_at_the_next_cleanup_and_comes_back_for_a_resume
     assert sorted(git(tiny, "show", "--format=", "--name-only").split()) == ["a", "b"]
 
 
+@pytest.mark.full
 def test_a_released_workspace_serves_route_and_shell(tiny):
     path = Path(build(tiny, "one", commit("a", "landed"), verb="run")["path"])
     tiny.ok("land", "one")
@@ -129,6 +135,7 @@ def test_a_released_workspace_serves_route_and_shell(tiny):
     assert visit.stdout.strip() == "landed" and "was made again" in visit.stderr
 
 
+@pytest.mark.full
 def test_a_failed_run_that_was_landed_by_hand_loses_its_folder_and_can_still_be_resumed(tiny):
     stages(
         tiny,
@@ -165,6 +172,7 @@ def test_a_drain_leaves_no_workspace_of_a_closed_task_behind(tiny):
     eventually(lambda: not list(tiny.paths.workspaces.iterdir()))
 
 
+@pytest.mark.full
 def test_an_edit_that_the_index_hides_survives_cleanup(tiny):
     command = "git update-index --assume-unchanged README.md; echo x >>README.md"
     path = Path(build(tiny, "one", command, verb="run")["path"])
@@ -173,6 +181,7 @@ def test_an_edit_that_the_index_hides_survives_cleanup(tiny):
     assert path.exists() and "1 uncommitted file" in refusal(tiny)
 
 
+@pytest.mark.full
 def test_the_output_of_setup_completes_no_task(tiny):
     project(tiny, setup="echo gen >package-lock.json")
     tiny.ok("task", "create", "Leave it", "--body=shell echo I could not do this")
@@ -182,6 +191,7 @@ def test_the_output_of_setup_completes_no_task(tiny):
     assert subjects(tiny) == ["Start"]
 
 
+@pytest.mark.full
 def test_each_refusal_to_forget_names_a_command_that_works(tiny):
     project(tiny, copy=[".env"])
     commit_as_user(tiny, ".gitignore", ".env\n")

@@ -81,6 +81,7 @@ def test_a_conflict_goes_back_to_its_worker_even_if_that_has_ended(user, model):
     assert (user.repo / "README.md").read_text() == "both\n" and len(subjects(user)) == 3
 
 
+@pytest.mark.full
 def test_a_failed_check_goes_back_a_bounded_number_of_times(tiny):
     checks = {"test_command": f"echo it broke; touch {tiny.repo}/escaped; exit 4"}
     roles.give(
@@ -142,6 +143,7 @@ def test_complete_meets_the_role_s_completion_and_runs_its_hooks_in_order(tiny):
     assert "the work of one is on" in tiny.cli("inbox", "--all").stdout
 
 
+@pytest.mark.full
 def test_complete_is_a_tool_too(user, model):
     task = model.script(Shell(commit("a")), Ours("complete"), REPORT)
     assert "fetched" in user.ok("run", "--worktree", "--harness=claude", "--id=one", task)["reply"]
