@@ -44,13 +44,7 @@ class GitSetup(NamedTuple):
 
 
 def for_sandbox(
-    launch: Launch,
-    profile: PermissionProfile,
-    repository: Repository | None,
-    *,
-    path: str = "",
-    env: Mapping[str, str],
-    home: Path = Path("~"),
+    launch: Launch, profile: PermissionProfile, repository: Repository | None, *, env: Mapping[str, str], home: Path
 ) -> GitSetup:
     """Return git's set-up for one run. `repository` is the user's own, if the worker works in it.
 

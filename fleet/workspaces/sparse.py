@@ -17,7 +17,7 @@ def of_checkout(source: Git) -> SparseCheckout | None:
     file = source.folder / source("rev-parse", "--git-path", "info/sparse-checkout")
     if not os.path.lexists(file):
         return None  # Git then checks every file out.
-    if file.is_symlink() and "sparse" not in str(file.resolve()):
+    if file.is_symlink() and "sparse" not in file.resolve().name:
         # The patterns are copied into a sandbox, and a worker may have made a link to any file of the user's.
         hint = "put the patterns in the file itself, or give the link's target a name with `sparse` in it"
         raise FleetError(ErrorCode.BAD_WORKSPACE, f"cannot take sparse patterns from the link {file}", hint)
