@@ -21,11 +21,39 @@ env:
 
 profiles:
   gemini-acp:
-    description: Your settings, keys, instructions and skills.
+    description: Your settings, keys, instructions, skills, policies and extensions, without your MCP servers.
     args: [--acp]
     options:
       copy: [settings.json, .env]
-      share: ["*.md", "skills/*", commands, policies]
+      share: ["*.md", "skills/*", "extensions/*", agents, commands, hooks, policies]
+      shareFromHome: [.agents/skills]
+      # `gemini extensions link` leaves only this file in the extension's folder.
+      pointerFiles: {extensions/*/.gemini-extension-install.json: source}
+      keyedByProject: [extensions/extension-enablement.json]
+      fileVariables: [GEMINI_CLI_SYSTEM_DEFAULTS_PATH, GEMINI_CLI_SYSTEM_SETTINGS_PATH, GEMINI_SYSTEM_MD]
+      projectFiles: [GEMINI.md, .gemini/.env, ".gemini/*.md", .gemini/commands, .gemini/agents/*, .gemini/skills/*]
+      projectGuards: [.geminiignore]
+      rootOwnedGuards: [/etc/gemini-cli/policies, /etc/gemini-cli/settings.json, $GEMINI_CLI_SYSTEM_SETTINGS_PATH]
+      settings:
+        file: settings.json
+        projectFile: .gemini/settings.json
+        commands: [hooks.*.*.hooks.*.command, tools.callCommand, tools.discoveryCommand]
+        disabledCommands: hooksConfig.disabled
+        projectVariables: [CLAUDE_PROJECT_DIR, GEMINI_CWD, GEMINI_PROJECT_DIR]
+        paths: [context.includeDirectories]
+        guardPaths: [adminPolicyPaths, policyPaths, context.fileFiltering.customIgnoreFilePaths]
+        guards: [hooks, mcp.excluded, skills.disabled, tools.exclude]
+        allowLists: [mcp.allowed, tools.core]
+        # Over ACP it runs tools without its hooks for them. Its hooks for prompts and model calls do run.
+        ignoredGuards: [hooks.BeforeTool, hooks.AfterTool]
+        ignored: [hooks.SessionStart, hooks.SessionEnd]
+        extensionHooks: extensions/*/hooks/hooks.json
+        servers:
+          key: mcpServers
+          urlKeys: [httpUrl, url]
+          excluded: mcp.excluded
+          allowed: mcp.allowed
+          extensionFiles: extensions/*/gemini-extension.json
       provider: google
       modelFlag: --model
       countsThoughtsApart: true

@@ -13,6 +13,7 @@ settingsFiles: [config.yaml, .env]
 stateVariable: HERMES_HOME
 stateFolder: .hermes
 
+passEnv: [HERMES_ACCEPT_HOOKS]
 passProviderKeys: true
 dropEnv: [HERMES_*]
 env:
@@ -20,13 +21,26 @@ env:
 
 profiles:
   hermes-acp:
-    description: Your settings, keys, instructions and skills.
+    description: Your settings, keys, instructions, skills, hooks and plugins, without your MCP servers.
     args: [acp]
     options:
       copy: [config.yaml, .env, SOUL.md]
-      # Its installer puts the program in the second of these. The third is its command scanner, which each worker
-      # would otherwise download, and go without in a closed network.
-      share: ["skills/*", hermes-agent, bin/tirith]
+      # Its installer puts the program in hermes-agent. tirith is its command scanner, which each worker would
+      # otherwise download, and go without in a closed network.
+      share: ["skills/*", "plugins/*", skill-bundles, hermes-agent, bin/tirith]
+      leftBehind: {memories/*.md: your memories}
+      projectFiles: [.hermes.md, HERMES.md, AGENTS.md, CLAUDE.md]
+      settings:
+        file: config.yaml
+        commands: [hooks.*.*.command]
+        approvalsFile: shell-hooks-allowlist.json
+        paths: [prefill_messages_file, skills.external_dirs, terminal.shell_init_files]
+        guardPaths: [security.tirith_path, security.website_blocklist.shared_files]
+        ignoredGuards: [agent.disabled_toolsets]
+        ignored: [platform_toolsets.cli]
+        provider: model.provider
+        withVariables: [auxiliary, custom_providers, delegation, fallback_model, fallback_providers, model, providers]
+        servers: {key: mcp_servers}
       endpointPattern: '(?m)^[^#\n]*base_url"?: *["'']?(https?://[^\s"'']+)'
       profilesFolder: profiles
       usageIsCumulative: true

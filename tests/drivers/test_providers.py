@@ -11,6 +11,7 @@ import pytest
 from fleet.drivers.endpoints import known_providers, provider_urls
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.roles.model import Role
+from tests.conftest import HARNESSES
 from tests.support import catalogues
 from tests.support.apis import Say, Shell
 
@@ -39,11 +40,10 @@ def configure(tmp_path):
             home=tmp_path,
             source=tmp_path,
             caller_env=env,
-            profile={},
             files_folder=tmp_path / "files",
             state_folder=tmp_path / "state",
             make_login_folder=lambda _: tmp_path / "login",
-            **{"role": Role(name="plain"), **fields},
+            **{"role": Role(name="plain"), "profile": {}, **fields},
         )
         importlib.import_module(f"fleet.drivers.{driver}.setup").configure_worker(setup)
         return setup
@@ -150,3 +150,10 @@ def test_a_request_to_bedrock_is_signed_with_the_access_keys(user, model, harnes
     user.env |= {**AWS, "AWS_REGION": "eu-west-1", "AWS_BEDROCK_FORCE_HTTP1": "1"}
     user.fails("run", f"--harness={harness}", "--model=amazon-bedrock/amazon.nova-pro-v1:0", "--network=none", "Hi.")
     assert re.match(r"AWS4-HMAC-SHA256 Credential=id/\d+/eu-west-1/bedrock/", signatures[0])
+
+
+def test_hermes_gets_the_variables_that_its_model_settings_name(configure):
+    options = HARNESSES["hermes"].profiles["hermes-acp"].options
+    settings = {"model": {"provider": "huggingface", "api_key": "${MINE}"}, "telegram": {"token": "${OTHER}"}}
+    setup = configure("acp", env={**KEYS, "MINE": "1", "OTHER": "2"}, files={"config.yaml": settings}, profile=options)
+    assert setup.env.keys() == {"HF_TOKEN", "MINE"} and hosts(setup) == {"router.huggingface.co"}

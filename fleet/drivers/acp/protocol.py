@@ -165,6 +165,8 @@ class Protocol(RpcDriver):
             transports.add("http")
         usable = []
         for name, server in self.plan["servers"].items():
+            if name in self._options.get("serversInSettings", []):
+                continue
             settings = _server_settings(name, server)
             transport = settings.get("type", "stdio")
             if transport in transports:

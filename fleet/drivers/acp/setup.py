@@ -3,39 +3,23 @@
 from __future__ import annotations
 
 import json
-import re
+import os
+from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-from pydantic.alias_generators import to_camel
+from pydantic import ValidationError
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints
+from fleet.config.syntax import parse_json, with_each_text
+from fleet.drivers import checkout_files
+from fleet.drivers.acp.options import AcpOptions
+from fleet.drivers.acp.settings_file import carry_settings
+from fleet.drivers.acp.settings_keys import add_settings, value_at
+from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints, known_providers
+from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.roles.harness_keys import AGENT_PROFILE_KEY, agent_profile
 from fleet.wire import Json
-
-
-class AcpOptions(BaseModel):
-    """Describes one agent's files and quirks. docs/guides/adding-a-harness.md explains each option."""
-
-    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
-
-    copied: list[str] = Field([], alias="copy")
-    share: list[str] = []
-    flag_for_model: str | None = Field(None, alias="modelFlag")
-    usage_is_cumulative: bool = False
-    trims_prompts: bool = False
-    added_after_tools: str = ""
-    profiles_folder: str | None = None
-    provider: str | None = None
-    endpoint_pattern: re.Pattern[str] | None = None
-    failure_pattern: re.Pattern[str] | None = None
-    omits_usage_if_cut: bool = False
-    omits_subagent_usage: bool = False
-    counts_thoughts_apart: bool = False
-    takes_http_servers: bool = False
-    closed_network_settings: dict[str, Json] = {}
 
 
 def configure_worker(setup: WorkerSetup) -> None:
@@ -46,21 +30,25 @@ def configure_worker(setup: WorkerSetup) -> None:
         _choose_agent_profile(setup, options.profiles_folder)
     else:
         setup.check_role_keys()
+    setup.options = dict(setup.profile)
+    setup.billing = "unknown"
+    _share_files(setup, options)
     setup.copy(*options.copied)
+    settings = carry_settings(setup, options.settings) if options.settings else {}
     if setup.has_closed_network:
         for name, additions in options.closed_network_settings.items():
-            setup.write(name, json.dumps(_add_settings(read_json(setup.source / name), additions)))
-    setup.share(*options.share)
-    setup.options = setup.profile
-    setup.billing = "unknown"
-    setup.endpoints = _endpoints(setup, options)
+            current = parse_json(setup.files.get(name, "").lstrip("\ufeff").strip() or "{}")
+            setup.write(name, json.dumps(add_settings(current or read_json(setup.source / name), additions)))
+    _report_missing_files(setup, options)
+    _use_provider(setup, options, settings)
 
 
 def _read_options(setup: WorkerSetup) -> AcpOptions:
     try:
         return AcpOptions.model_validate(setup.profile)
     except ValidationError as error:
-        problem = "{loc[0]}: {msg}".format(**error.errors()[0])
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
         message = f"cannot use the launch profile's options: {problem}"
         hint = "see docs/guides/adding-a-harness.md in agent-fleet's source"
         raise FleetError(ErrorCode.HARNESS_CONFIG, message, hint) from error
@@ -75,23 +63,58 @@ def _choose_agent_profile(setup: WorkerSetup, profiles_folder: str) -> None:
             raise FleetError(ErrorCode.HARNESS_CONFIG, message, "create that folder, or correct the name in the role")
 
 
-def _endpoints(setup: WorkerSetup, options: AcpOptions) -> list[ModelEndpoint]:
-    """Return the URLs that `endpointPattern` finds in the copied files, or else those of the agent's provider."""
+def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
+    """Show what the user has in the agent's folder and elsewhere in the home, and what those files point to."""
+    setup.share(*options.share)
+    for instructions in (name for name in list(setup.links) if name.endswith(".md") and "/" not in name):
+        setup.share_imports(setup.source / instructions)
+    for pattern in options.share_from_home:
+        for path in setup.home.glob(pattern):
+            setup.show(path)
+            setup.links[f"../{path.relative_to(setup.home)}"] = path.resolve()
+    for pattern, key in options.pointer_files.items():
+        targets = (str(read_json(file).get(key)) for file in setup.source.glob(pattern))
+        for target in (Path(target) for target in targets if target.startswith("/")):
+            setup.show(target)
+    setup.pass_env(options.file_variables)
+    for name in options.file_variables:
+        if setup.env.get(name, "").startswith(("/", "~/")):
+            setup.env[name] = str(setup.path(setup.env[name], setup.home))
+            setup.show(Path(setup.env[name]))
+    users, own = (f"{folder}/" for folder in (setup.project.users_root, setup.project.root))
+    for name in options.keyed_by_project:
+        if setup.project.is_private and (settings := read_json(setup.source / name)):
+            setup.write(name, json.dumps(with_each_text(settings, lambda text: text.replace(users, own))))
+    for pattern, what in options.left_behind.items():
+        if any(setup.source.glob(pattern)):
+            setup.leave_behind(what)
+
+
+def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
+    """Name the agent's files that a private workspace lacks, and those that the agent will refuse in a sandbox."""
+    for name in options.root_owned_guards:
+        file = setup.caller_env.get(name.removeprefix("$"), name)
+        if os.getuid() != 0 and os.path.exists(file) and os.stat(file).st_uid == 0:
+            why = "the agent obeys it only if root owns it, which a sandbox hides; copy its rules to your own settings"
+            setup.lose_guard(f"unless the permission profile is trusted, {file}", why)
+    absent = checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_files)
+    checkout_files.leave_in_checkout(setup, absent)
+    for path in checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_guards):
+        setup.lose_guard(str(path), f"a private workspace lacks it; {checkout_files.COPY_FIX}")
+
+
+def _use_provider(setup: WorkerSetup, options: AcpOptions, settings: Json) -> None:
+    """Find the URLs that `endpointPattern` matches in the copied files, or else those of the agent's provider."""
+    urls = []
     if options.endpoint_pattern:
-        urls = options.endpoint_pattern.findall("\n".join(setup.files.values()))
-        if urls:
-            return [ModelEndpoint(options.provider or "", url, UNKNOWN_CREDENTIAL) for url in urls]
-    return find_endpoints(setup.caller_env, chosen=options.provider, configured={}, credentials={})
-
-
-def _add_settings(settings: Json, additions: Json) -> Json:
-    """Merge `additions` into the settings. Lists are joined, so that the user's own exclusions still hold."""
-    merged = dict(settings)
-    for key, value in additions.items():
-        if isinstance(value, dict):
-            merged[key] = _add_settings(settings.get(key, {}), value)
-        elif isinstance(value, list):
-            merged[key] = [*settings.get(key, []), *value]
-        else:
-            merged[key] = value
-    return merged
+        files = (setup.source / name for name in options.copied)
+        texts = (file.read_text(errors="replace") for file in files if file.is_file())
+        urls = options.endpoint_pattern.findall("\n".join(texts))
+    provider_key = options.settings and options.settings.provider
+    provider = value_at(settings, provider_key) if provider_key else None
+    if provider in known_providers():
+        use_providers(setup, ProviderSettings(default=provider, also_used=[provider]))
+    else:
+        setup.endpoints = find_endpoints(setup.caller_env, chosen=options.provider, configured={}, credentials={})
+    if urls:
+        setup.endpoints = [ModelEndpoint(options.provider or "", url, UNKNOWN_CREDENTIAL) for url in urls]

@@ -7,11 +7,13 @@ some others.
 from __future__ import annotations
 
 import binascii
+import functools
 import json
 import os
 import re
 import time
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from fleet.drivers.base import Driver, Interactive, as_text
@@ -22,6 +24,7 @@ from fleet.wire import Json
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Plan
 
+_PLUGIN_ERROR = re.compile(r"(?:[Ff]ailed to (?:install|load) plugin|Plugin \S+ skipped).{0,400}")
 _LISTENING_PREFIX = "opencode server listening on http://127.0.0.1:"
 # OpenCode offers this provider's free models to someone who has no key at all.
 _HOSTED_PROVIDER = "opencode"
@@ -72,13 +75,8 @@ class Protocol(Driver):
         """Connect to the stream of events once OpenCode has printed its port."""
         if line.startswith(_LISTENING_PREFIX) and not self._server_port:
             self._server_port = int(line.removeprefix(_LISTENING_PREFIX))
-            self.shim.http(
-                self._server_port,
-                self._request_head("GET", "/event"),
-                None,
-                done=self._on_stream_end,
-                on_line=self._on_stream_line,
-            )
+            # The project's own stream begins only after its plugins have loaded, and would miss their errors.
+            self._follow("/global/event", self._on_global_line)
 
     def deliver(self, message_id: str, text: str) -> None:
         """Post a message. During a turn, OpenCode takes it as a steer."""
@@ -100,6 +98,24 @@ class Protocol(Driver):
         self.report_models(request_id, self._variants, None)  # It lists providers that have no key too.
 
     # Starting.
+
+    def _follow(self, path: str, on_line: Callable[[bytes], None]) -> None:
+        head = self._request_head("GET", path)
+        self.shim.http(self._server_port, head, None, done=self._on_stream_end, on_line=on_line)
+
+    def _on_global_line(self, line: bytes) -> None:
+        """Open the project's stream once this one is connected, and warn of each plugin that OpenCode skips."""
+        if not line.startswith(b"data:") or not (b'"server.connected"' in line or b'"session.error"' in line):
+            return
+        event = json.loads(line[5:].decode(errors="replace"))["payload"]
+        if event["type"] == "server.connected":
+            self._follow("/event", self._on_stream_line)
+        elif event["type"] == "session.error" and "sessionID" not in event["properties"]:
+            self._report_skipped_plugins(as_text(event["properties"]["error"].get("data", {}).get("message")))
+
+    def _report_skipped_plugins(self, text: str) -> None:
+        for problem in dict.fromkeys(_PLUGIN_ERROR.findall(text)):
+            self.report_warning(f"OpenCode runs without a plugin, so its guards do not hold: {problem}")
 
     def _on_config(self, config: Json) -> None:
         self._call("GET", "/config/providers", done=lambda offered: self._choose_model(config, offered))
@@ -127,7 +143,10 @@ class Protocol(Driver):
         else:
             provider_id, model_id = name.split("/", 1)
             self._model = {"providerID": provider_id, "modelID": model_id}
-            self._open_session()
+            if self.plan["options"]["tools"] is None:
+                self._open_session([])
+            else:  # The default agent comes first.
+                self._call("GET", "/agent", done=lambda agents: self._open_session(agents[0]["permission"]))
 
     def _default_model(self, config: Json, offered: Json) -> str | None:
         """Return the agent's model, the config's, one that the user chose recently, or else a provider's default."""
@@ -143,12 +162,10 @@ class Protocol(Driver):
         ]
         return next((name for name in (*recent, *defaults) if name in self._variants), None)
 
-    def _open_session(self) -> None:
+    def _open_session(self, agent_rules: list[Json]) -> None:
         """Resume the earlier session, or else create one that has the role's tool limits."""
-        allowed = self.plan["options"]["tools"]
-        actions = {} if allowed is None else {"*": "deny", **dict.fromkeys([*allowed, "external_directory"], "allow")}
-        actions |= dict.fromkeys(self.plan["options"]["deniedTools"], "deny")
-        rules = [{"permission": name, "pattern": "*", "action": action} for name, action in actions.items()]
+        options = self.plan["options"]
+        rules = _session_rules(options["tools"], options["deniedTools"], agent_rules)
         limits = {"permission": rules} if rules else {}
 
         def create() -> None:
@@ -160,6 +177,13 @@ class Protocol(Driver):
                 done=lambda session: self._on_session(session, resumed=False),
             )
 
+        def found(session: Json) -> None:
+            if not rules or session.get("permission", [])[-len(rules) :] == rules:
+                self._on_session(session, resumed=True)
+            else:  # The user's rules have changed since the session was created.
+                resume = functools.partial(self._on_session, resumed=True)
+                self._call("PATCH", f"/session/{session['id']}", limits, done=resume)
+
         def not_resumed(status: int, text: str) -> None:
             if status == 404:
                 create()
@@ -167,18 +191,14 @@ class Protocol(Driver):
                 self.report_start_failure(text)
 
         if session := self.plan["sessionId"]:
-            self._call(
-                "GET",
-                f"/session/{session}",
-                done=lambda found: self._on_session(found, resumed=True),
-                refused=not_resumed,
-            )
+            self._call("GET", f"/session/{session}", done=found, refused=not_resumed)
         else:
             create()
 
     def _on_session(self, session: Json, *, resumed: bool) -> None:
         self._session = session["id"]
         self._session_usage = _usage_counts(session)
+        self._report_skipped_plugins(self.shim.harness_output())  # It only logs the error of one that fails to start.
         self.report_ready(
             self._session, resumed, model="/".join(self._model.values()), account=self._model["providerID"]
         )
@@ -395,6 +415,29 @@ class Protocol(Driver):
                 self.report_crash(f"did not answer {method} {path} (HTTP {status}) {text[:2000]}")
 
         self.shim.http(self._server_port, self._request_head(method, path), body, done=answered, on_line=None)
+
+
+def _session_rules(allowed: list[str] | None, denied: list[str], agent_rules: list[Json]) -> list[Json]:
+    """Return the rules that limit a session to the role's tools. Of the rules that match a call, the last decides.
+
+    A session's rules override the agent's, which hold the user's own. Those are therefore repeated for each tool.
+    """
+
+    def rule(permission: str, action: str, pattern: str = "*") -> Json:
+        return {"permission": permission, "pattern": pattern, "action": action}
+
+    rules = []
+    if allowed is not None:
+        names = [*allowed, "external_directory"]
+        rules = [rule("*", "deny"), *(rule(name, "allow") for name in names)]
+        for each in agent_rules:
+            permission = each["permission"]
+            if each["action"] == "deny" or any(fnmatchcase(permission, name) for name in names):
+                matching = [permission]
+            else:
+                matching = [name for name in names if fnmatchcase(name, permission)]
+            rules += [rule(name, each["action"], each["pattern"]) for name in matching]
+    return [*rules, *(rule(name, "deny") for name in denied)]
 
 
 def _usage_counts(session: Json) -> list[float]:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import json
+import os
 import re
 import secrets
 from pathlib import Path
-from typing import Any
 
 import fleet.old_daemon  # noqa: F401
-from fleet.config.syntax import merge, parse_json
+from fleet.config.syntax import merge, with_each_text
 from fleet.drivers.endpoints import CredentialSource, subscription_sources
-from fleet.drivers.opencode import login
+from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.opencode import login, project_config, user_config
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
-from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
+from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.wire import Json
 
 _XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
@@ -23,8 +23,12 @@ _OWN_VARIABLES = (
     "OPENCODE_MODELS_PATH",
     "OPENCODE_SERVER_PASSWORD",
     "XDG_CONFIG_HOME",
+    "npm_config_fetch_retries",
     *_XDG_FOLDERS,
 )
+
+_DAY_MILLISECONDS = 86_400_000
+_PACKAGE_SPEC = re.compile(r"(@[\w.-]+/)?\w[\w.-]*([@:].+)?")
 
 # The option that decides a provider's host, and the variable that does the same.
 _HOST_OPTIONS = {
@@ -60,27 +64,31 @@ def configure_worker(setup: WorkerSetup) -> None:
         for name, default in _XDG_FOLDERS.items()
     }
     setup.hidden += folders.values()
-    config, configured_keys = _carry_config(setup)
-    setup.write("opencode.json", json.dumps(config))
+    config, final_guards, configured_keys = user_config.carry_user_config(setup)
+    setup.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
+    # This comes before the project's config is merged, which must not choose hosts or keys.
+    _carry_login(setup, folders["XDG_DATA_HOME"] / "auth.json", config, configured_keys)
+    project = project_config.carry_project_config(setup)
 
+    overrides = merge(project.guards, final_guards)
     shell = str(setup.write("shell/bash", _SHELL_SCRIPT))
-    overrides: Json = {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}}
+    merge(overrides, {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}})
+    _carry_servers(setup, config, project.servers, overrides)
     _carry_role(setup, overrides)
+    user_config.merge_layer(config, project.missing)
+    setup.write("opencode.json", json.dumps(config))
     setup.env |= {name: str(setup.state_folder / name.split("_")[1].lower()) for name in _XDG_FOLDERS}
     setup.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
     if config.get("shell"):
         setup.env["AGENT_FLEET_SHELL"] = config["shell"]
     if setup.has_closed_network:  # Otherwise its catalogue would be reported as a host that the worker needed.
         setup.env["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
-    setup.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
+        setup.env["npm_config_fetch_retries"] = "0"  # Otherwise a plugin makes the start wait a minute for npm.
     if (catalogue := folders["XDG_CACHE_HOME"] / "models.json").exists():
         setup.env["OPENCODE_MODELS_PATH"] = str(catalogue.resolve())
         setup.shown.append(catalogue)
-    _carry_login(setup, folders["XDG_DATA_HOME"] / "auth.json", config, configured_keys)
-
-    setup.share("AGENTS.md", "agent*", "command*", "mode*", "plugin*/*", "tool*", "skill/*", "skills/*")
-    setup.show_in_home(".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*")
-    _carry_packages(setup)
+    _carry_plugin_library(setup)
+    _carry_installed_packages(setup, folders["XDG_CACHE_HOME"], config, project.packages)
 
 
 def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
@@ -104,6 +112,28 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
         overrides["plugin"] = [setup.hook_script().as_uri()]
 
 
+def _carry_servers(setup: WorkerSetup, config: Json, of_project: Json, overrides: Json) -> None:
+    """Replace the config's MCP servers with the worker's own, and turn off the project's other servers."""
+    offer_servers(setup, _definitions(setup, of_project), origin="the project's config", of_repository=True)
+    offer_servers(setup, _definitions(setup, config.get("mcp", {})), origin=setup.source)
+    config["mcp"] = {
+        name: {**_server_settings(server), "enabled": True, "timeout": _DAY_MILLISECONDS}
+        for name, server in setup.servers.items()
+    }
+    overrides["mcp"] = {name: config["mcp"].get(name, {"enabled": False}) for name in of_project}
+
+
+def _definitions(setup: WorkerSetup, servers: Json) -> dict[str, Json]:
+    """Return the entries of `mcp` that define a server which is on or asked for, in the form that all drivers use."""
+    definitions = {}
+    for name, entry in servers.items():
+        if entry.keys() & {"command", "url"} and (entry.get("enabled", True) or name in setup.wanted_servers):
+            program, *arguments = entry.get("command") or [None]
+            server = {**entry, "command": program, "args": arguments, "env": entry.get("environment")}
+            definitions[name] = with_each_text(server, lambda text: re.sub(r"\{env:(\w+)\}", r"${\1}", text))
+    return definitions
+
+
 def _server_settings(server: Json) -> Json:
     if "url" in server:
         return {"type": "remote", "url": server["url"], "headers": server.get("headers", {})}
@@ -112,50 +142,6 @@ def _server_settings(server: Json) -> Json:
         "command": [server["command"], *server.get("args", [])],
         "environment": server.get("env", {}),
     }
-
-
-def _carry_config(setup: WorkerSetup) -> tuple[Json, dict[str, CredentialSource]]:
-    """Merge the user's config files as OpenCode does. Also return where each provider's key is set in them."""
-    paths = [setup.source / name for name in ("config.json", "opencode.json", "opencode.jsonc")]
-    if extra_file := setup.caller_env.get("OPENCODE_CONFIG"):
-        paths.append(Path(extra_file))
-    config: Json = {}
-    keys = {}
-    for path in paths:
-        layer = read_settings(path, functools.partial(_parse_config, setup, path.parent))
-        merge(config, layer)
-        for provider in _providers_with_key(layer):
-            keys[provider] = CredentialSource("file", f"provider.{provider}.options.apiKey", path)
-    if inline := setup.caller_env.get("OPENCODE_CONFIG_CONTENT"):
-        layer = _parse_config(setup, setup.home, inline)
-        merge(config, layer)
-        keys |= dict.fromkeys(_providers_with_key(layer), CredentialSource("variable", "OPENCODE_CONFIG_CONTENT"))
-    config["mcp"] = {
-        name: {**_server_settings(server), "timeout": 86_400_000} for name, server in setup.servers.items()
-    }
-    for written in [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]:
-        if written.startswith(("/", "~/")):  # Any other is a URL, or is relative to the repository.
-            pattern = str(setup.path(written, setup.home)).lstrip("/")
-            setup.shown += Path("/").glob(pattern)
-    return config, keys
-
-
-def _providers_with_key(config: Json) -> list[str]:
-    return [name for name, provider in config.get("provider", {}).items() if provider.get("options", {}).get("apiKey")]
-
-
-def _parse_config(setup: WorkerSetup, folder: Path, text: str) -> Any:
-    """Parse a config, and fill in its `{env:NAME}` and `{file:PATH}`, which could not be read in the sandbox."""
-
-    def fill_in(match: re.Match[str]) -> str:
-        line_so_far = text[: match.start()].rpartition("\n")[2]
-        if line_so_far.lstrip().startswith("//"):
-            return match[0]
-        kind, name = match.groups()
-        value = setup.caller_env.get(name, "") if kind == "env" else setup.path(name, folder).read_text().strip()
-        return json.dumps(value)[1:-1]
-
-    return parse_json(re.sub(r"\{(env|file):([^}]+)\}", fill_in, text))
 
 
 def _carry_login(setup: WorkerSetup, file: Path, config: Json, configured_keys: dict[str, CredentialSource]) -> None:
@@ -202,7 +188,20 @@ def _provider_settings(
     )
 
 
-def _carry_packages(setup: WorkerSetup) -> None:
+def _carry_installed_packages(setup: WorkerSetup, cache: Path, config: Json, of_project: list[str]) -> None:
+    """Let the worker use the plugins and providers from npm that the user's OpenCode has already installed."""
+    specs = [*map(user_config.plugin_spec, config.get("plugin", [])), *of_project]
+    specs += [provider["npm"] for provider in config.get("provider", {}).values() if provider.get("npm")]
+    for spec in specs:
+        # The project's config may name any package, so the name must not lead out of the folder of packages.
+        if _PACKAGE_SPEC.fullmatch(spec) and ".." not in spec:
+            for name in (spec, f"{spec}@latest"):
+                if os.path.isdir(cache / "packages" / name / "node_modules"):
+                    setup.show(cache / "packages" / name)
+                    setup.links[f"../cache/opencode/packages/{name}"] = (cache / "packages" / name).resolve()
+
+
+def _carry_plugin_library(setup: WorkerSetup) -> None:
     """Make OpenCode's plugin library seem installed, so that each new worker does not fetch it from npm."""
     if (setup.source / "node_modules").is_dir():
         setup.share("node_modules")

@@ -50,11 +50,12 @@ class Protocol(Driver):
             "--thinking": self.plan["effort"],
             "--extension": options.get("hooks"),
             "--tools": options.get("tools"),
-            "--append-system-prompt": options.get("instructionsFile"),
         }
         for flag, value in optional.items():
             if value:
                 arguments += [flag, value]
+        for file in options["instructionFiles"]:
+            arguments += ["--append-system-prompt", file]
         return Interactive(arguments)
 
     def start(self) -> None:

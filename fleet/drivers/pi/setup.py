@@ -10,8 +10,9 @@ from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
 from fleet.drivers.endpoints import CredentialSource, subscription_sources
-from fleet.drivers.pi import login
+from fleet.drivers.pi import login, resources, servers
 from fleet.drivers.pi.protocol import UPGRADE
+from fleet.drivers.plugin_settings import carry_plugin_settings
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
@@ -20,7 +21,7 @@ from fleet.wire import Json
 _OLDEST_VERSION = [1, 1]
 _COMPILE_CACHE = Path("/tmp/node-compile-cache")
 _TOOLS = {"fs_read": "read", "fs_list": "grep find ls", "fs_write": "edit write", "execute_bash": "bash"}
-_RESOURCES = ("extensions", "packages", "prompts", "skills")
+_OWN_FILES = ("models.json", "models-store.json", "settings.json", "trust.json")
 
 
 def configure_worker(setup: WorkerSetup) -> None:
@@ -31,35 +32,35 @@ def configure_worker(setup: WorkerSetup) -> None:
     settings = read_json(setup.source / "settings.json")
     settings.pop("sessionDir", None)
     settings["cacheWarming"] = "off"  # Warming spends tokens while the worker is idle.
-    for folder in (setup.path(written, setup.home) for written in setup.role.pi_extra_config_dirs):
-        kinds = [kind for kind in _RESOURCES if (folder / kind).is_dir()]
-        if not kinds:
-            setup.warnings.append(f"the role's pi_extra_config_dirs names {folder}, which has none of Pi's resources")
-        for kind in kinds:
-            settings[kind] = [*settings.get(kind, []), str(folder / kind)]
-    for kind in settings.keys() & _RESOURCES:
-        settings[kind] = [_carry_resource(setup, entry) for entry in settings[kind]]
+    if proxy := settings.pop("httpProxy", None):  # The sandbox decides which proxy Pi itself uses.
+        unset = (name for name in ("HTTP_PROXY", "HTTPS_PROXY") if name not in setup.caller_env)
+        setup.proxy_variables = dict.fromkeys(unset, str(proxy))
+    _carry_providers(setup, settings.get("defaultProvider"))
+    resources.carry_users_resources(setup, settings)
+    if settings.get("extensions") or settings.get("packages") or any(setup.source.glob("extensions/*")):
+        carry_plugin_settings(setup, _OWN_FILES)
+    disabled_tools = resources.carry_project_resources(setup, settings)
     setup.options["defaultModel"] = settings.get("defaultModel")
     setup.write("settings.json", json.dumps(settings))
-    _carry_providers(setup, settings.get("defaultProvider"))
-    _carry_role(setup)
+    servers.carry_servers(setup)
+    _carry_role(setup, disabled_tools)
+    instructions = resources.instruction_files(setup)
     if setup.instructions:
-        setup.options["instructionsFile"] = str(setup.write("fleet-instructions.txt", setup.instructions))
+        instructions.append(setup.write("fleet-instructions.txt", setup.instructions))
+    setup.options["instructionFiles"] = list(map(str, instructions))
     setup.copy("models-store.json")
-    setup.share("*.md", "*.MD", "bin", "extensions/*", "git", "npm", "prompts", "skills/*")
-    setup.show_in_home(".agents/skills", ".agents/skills/*")
     # What the user's own Pi has compiled saves each start a fifth of a second. No worker can write there.
     if _COMPILE_CACHE.is_dir() and _COMPILE_CACHE.lstat().st_uid == os.getuid():
         setup.shown.append(_COMPILE_CACHE)
 
 
-def _carry_role(setup: WorkerSetup) -> None:
-    """Give the worker the role's tool limits, MCP servers and hooks."""
+def _carry_role(setup: WorkerSetup, disabled_tools: set[str]) -> None:
+    """Give the worker the role's tool limits and hooks. The tools that the user has turned off stay off."""
     allowed = _allowed_tools(setup)
-    if allowed is not None:
-        setup.options["tools"] = ",".join([*allowed, "mcp__*"])
-    servers = {name: {**server, "exposure": "direct", "timeout": 86400} for name, server in setup.servers.items()}
-    setup.write("mcp.json", json.dumps({"mcpServers": servers}))
+    if allowed is not None:  # This flag overrides the settings.
+        setup.options["tools"] = ",".join([*(name for name in allowed if name not in disabled_tools), "mcp__*"])
+    elif disabled_tools and setup.project.is_private:  # The workspace's own settings may be older than the user's.
+        setup.options["tools"] = ",".join(f"-{name}" for name in sorted(disabled_tools))
     if setup.role.has_tool_hooks:
         setup.options["hooks"] = str(setup.hook_script())
 
@@ -84,18 +85,6 @@ def _check_version(setup: WorkerSetup) -> None:
                 )
                 raise FleetError(ErrorCode.HARNESS_TOO_OLD, message, f"upgrade it: {UPGRADE}")
             return
-
-
-def _carry_resource(setup: WorkerSetup, entry: str | Json) -> str | Json:
-    """Show a resource that the settings name, and make its path absolute, since the worker's folder is another."""
-    if isinstance(entry, dict):
-        return {**entry, "source": _carry_resource(setup, entry["source"])}
-    sign = entry[:1] if entry[:1] in "!+-" else ""
-    path = setup.path(entry.removeprefix(sign), setup.source)
-    if not path.exists():
-        return entry
-    setup.shown.append(path)
-    return f"{sign}{path.resolve()}"
 
 
 def _carry_providers(setup: WorkerSetup, default: str | None) -> None:

@@ -1,0 +1,103 @@
+"""Adds to an ACP worker's settings the project's guards that the agent will not find in a private workspace."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fleet.drivers import checkout_files
+from fleet.drivers.acp.options import SettingsFile
+from fleet.drivers.acp.settings_keys import add_settings, change_texts, nested, value_at
+from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.wire import Json
+
+
+def add_project_settings(
+    setup: WorkerSetup, keys: SettingsFile, settings: Json, project: checkout_files.ProjectSettings, *, origin: Path
+) -> Json:
+    """Return the settings with the project's added: all if the workspace lacks the file, and otherwise the guards."""
+    workers = project.workers or {}
+    wanted = copy.deepcopy(workers if project.users is None else project.users)
+    rewritten = _carry_commands(setup, keys, wanted, origin)
+    _carry_paths(setup, keys, wanted)
+    if keys.disabled_commands:
+        failing = [hook for hook in _hooks_in(workers) if hook["command"] in rewritten]
+        settings = _disable_hooks(keys.disabled_commands, settings, wanted, failing)
+
+    if project.workers is None:
+        if keys.servers:
+            wanted.pop(keys.servers.key, None)
+        settings = add_settings(settings, wanted)
+    else:
+        for key in (*keys.guards, *keys.guard_paths):
+            if added := _not_in(value_at(wanted, key), value_at(workers, key)):
+                settings = add_settings(settings, nested(key, added))
+    for key in keys.allow_lists:
+        allowed = value_at(wanted, key)
+        if allowed is not None and value_at(workers, key) is None:  # Joining such lists would allow more.
+            settings = add_settings(add_settings(settings, nested(key, None)), nested(key, allowed))
+        elif allowed is not None and allowed != value_at(workers, key):
+            setup.lose_guard(f"{key} in {setup.project.for_user(origin)}", "commit your change to that file")
+    return settings
+
+
+def _carry_commands(setup: WorkerSetup, keys: SettingsFile, wanted: Json, origin: Path) -> set[str]:
+    """Rewrite the project's commands so that they run in the workspace. Return those that had to be changed."""
+    variables = dict.fromkeys(keys.project_variables, str(setup.workspace))
+    rewritten = set()
+
+    def carry(command: str) -> str:
+        carried = carry_command(setup, command, origin=origin, of_repository=True, variables=variables)
+        if carried != command:
+            rewritten.add(command)
+        return carried
+
+    for key in keys.commands:
+        change_texts(wanted, key, carry)
+    return rewritten
+
+
+def _carry_paths(setup: WorkerSetup, keys: SettingsFile, wanted: Json) -> None:
+    """Point the project's paths of rules to where the worker finds them, and note the other paths that it names."""
+
+    def locate(written: str) -> str:
+        path = setup.path(written, setup.project.for_user(setup.workspace))
+        found = checkout_files.locate(setup, path, str(path))
+        is_right_as_written = found == setup.path(written, setup.workspace) and not written.startswith("~")
+        return written if is_right_as_written else str(found)
+
+    for key in keys.guard_paths:
+        change_texts(wanted, key, locate)
+    for key in keys.paths:
+        for written in value_at(wanted, key) or []:
+            setup.expect_shown(setup.path(written, setup.workspace))
+
+
+def _disable_hooks(key: str, settings: Json, wanted: Json, failing: list[Json]) -> Json:
+    """Turn off the workspace's own entries of these hooks, which lack their scripts and would refuse everything."""
+    disabled = [hook.get("name") or hook["command"] for hook in failing]
+    off_already = [*(value_at(settings, key) or []), *(value_at(wanted, key) or [])]
+    for hook in _hooks_in(wanted):
+        if hook.get("name") in disabled and hook["name"] not in off_already:
+            del hook["name"]  # Otherwise the rewritten hook would be turned off too.
+    return add_settings(settings, nested(key, disabled)) if disabled else settings
+
+
+def _hooks_in(value: Any) -> Iterator[Json]:
+    """Yield each object that has a `command`, at any depth."""
+    if isinstance(value, dict) and isinstance(value.get("command"), str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _hooks_in(each)
+
+
+def _not_in(value: Any, other: Any) -> Any:
+    """Return the items of a list, or of each list in a map, that another such value lacks."""
+    if isinstance(value, dict):
+        rest = {key: _not_in(each, (other or {}).get(key)) for key, each in value.items()}
+        return {key: each for key, each in rest.items() if each}
+    return [item for item in value if item not in (other or [])] if isinstance(value, list) else None

@@ -1,0 +1,110 @@
+"""Adapts an ACP agent's settings file for a worker, from a description of the file's keys in the launch profile."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fleet.config.syntax import parse_json, with_each_text
+from fleet.drivers import checkout_files
+from fleet.drivers.acp import settings_servers
+from fleet.drivers.acp.options import SettingsFile
+from fleet.drivers.acp.project_settings import add_project_settings
+from fleet.drivers.acp.settings_keys import change_texts, value_at
+from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
+from fleet.wire import Json
+
+
+def carry_settings(setup: WorkerSetup, keys: SettingsFile) -> Json:
+    """Give the worker the user's settings, with what they name. Return the user's own, without the project's."""
+    parse = _parser(keys.file)
+    origin = setup.source / keys.file
+    users = read_settings(origin, parse)
+    settings = copy.deepcopy(users)
+    _carry_users_commands(setup, keys, settings, origin)
+    for key in (*keys.paths, *keys.guard_paths):
+        change_texts(settings, key, functools.partial(_show_path, setup, is_guard=key in keys.guard_paths))
+    for key in keys.with_variables:
+        setup.pass_env(name for name in _variables_in(value_at(users, key)) if name not in setup.granted_env)
+    _report_ignored(setup, keys, users, origin)
+    for file in sorted(setup.source.glob(keys.extension_hooks)) if keys.extension_hooks else []:
+        _report_ignored(setup, keys, read_json(file), file)
+
+    project = checkout_files.ProjectSettings(None, None)
+    if keys.project_file:
+        path = setup.workspace / keys.project_file
+        project = checkout_files.read_project_settings(setup, path, parse)
+        _report_ignored(setup, keys, project.users or project.workers or {}, setup.project.for_user(path))
+        settings = add_project_settings(setup, keys, settings, project, origin=path)
+    if keys.servers:
+        settings = settings_servers.choose_servers(setup, keys.servers, settings, project, origin)
+    if settings != users:
+        setup.write(keys.file, json.dumps(settings) if parse is parse_json else yaml.safe_dump(settings))
+    return users
+
+
+def _parser(name: str) -> Callable[[str], object]:
+    return _parse_yaml if name.endswith((".yaml", ".yml")) else parse_json
+
+
+def _parse_yaml(text: str) -> object:
+    try:
+        return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+    except yaml.YAMLError as error:
+        raise ValueError(str(error)) from error
+
+
+def _report_ignored(setup: WorkerSetup, keys: SettingsFile, settings: Json, origin: Path) -> None:
+    """Name the settings that the agent obeys in a terminal, but not over ACP."""
+    for key in (key for key in keys.ignored_guards if value_at(settings, key)):
+        why = "the agent ignores that setting when it is driven over ACP; write the rule as one of its deny rules"
+        setup.lose_guard(f"{key} in {origin}", why)
+    for key in (key for key in keys.ignored if value_at(settings, key)):
+        setup.leave_behind(f"{key} in {origin}")
+
+
+def _carry_users_commands(setup: WorkerSetup, keys: SettingsFile, settings: Json, origin: Path) -> None:
+    """Show what the user's hooks run. A command that must be rewritten keeps the approval that the user gave it."""
+    variables = dict.fromkeys(keys.project_variables, str(setup.workspace))
+    carried: dict[str, str] = {}
+
+    def carry(command: str) -> str:
+        return carried.setdefault(command, carry_command(setup, command, origin=origin, variables=variables))
+
+    for key in keys.commands:
+        change_texts(settings, key, carry)
+    if keys.approvals_file and (approvals := read_json(setup.source / keys.approvals_file)):
+        setup.write(keys.approvals_file, json.dumps(with_each_text(approvals, lambda text: carried.get(text, text))))
+
+
+def _show_path(setup: WorkerSetup, written: str, *, is_guard: bool) -> str:
+    """Show a path from the user's settings. It is written out, since the agent may take `~` for its own folder."""
+    variables = {**setup.caller_env, "HOME": str(setup.home)}
+    expanded = re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], found[0]), written)
+    path = setup.path(expanded, setup.source)
+    if not written or not os.path.exists(path):
+        return written
+    is_absolute = expanded.startswith(("/", "~/"))
+    if not is_absolute and setup.source not in path.parents:
+        return written  # It is probably relative to the working folder.
+    if setup.project.for_worker(path) != path:
+        return str(checkout_files.locate(setup, path, str(path) if is_guard else ""))
+    setup.show(path)
+    setup.show_program(path)
+    setup.expect_shown(path, f"the rules in {path} do not hold" if is_guard else "")
+    return str(path) if is_absolute else written
+
+
+def _variables_in(value: Any) -> Iterator[str]:
+    """Yield the variables that a setting names, as `${NAME}` or as the value of a key that ends in `_env`."""
+    for found in re.finditer(r'\$\{(\w+)\}|_env": "(\w+)"', json.dumps(value, default=str)):
+        yield found[1] or found[2]

@@ -1,0 +1,166 @@
+"""Merges the user's own OpenCode config, and shows the plugins, instructions and folders that it names."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from fleet.config.syntax import merge, parse_json
+from fleet.drivers.endpoints import CredentialSource
+from fleet.drivers.plugin_settings import carry_plugin_settings
+from fleet.drivers.worker_setup import WorkerSetup, read_settings
+from fleet.wire import Json
+
+FILE_NAMES = ("opencode.json", "opencode.jsonc")
+# OpenCode finds these in each of its folders. Plugins are found by `PLUGIN_PATTERN`.
+RESOURCE_PATTERNS = ("agent*/*", "command*/*", "mode*/*", "skill/*", "skills/*", "tool*/*")
+PLUGIN_PATTERN = "plugin*/*.[jt]s"
+_OWN_FILES = ("config.json", *FILE_NAMES, "package.json", "package-lock.json")
+
+
+class UserConfig(NamedTuple):
+    """Holds the user's config, merged from all its sources."""
+
+    settings: Json
+    # The deny rules from the sources that override a project's config.
+    final_guards: Json
+    # Where each provider's key is set.
+    keys: dict[str, CredentialSource]
+
+
+def carry_user_config(setup: WorkerSetup) -> UserConfig:
+    """Merge the user's config files as OpenCode does, and show what they and the user's folders hold."""
+    env = setup.caller_env
+    files = [setup.source / name for name in ("config.json", *FILE_NAMES)]
+    files += [setup.home / env["OPENCODE_CONFIG"]] if env.get("OPENCODE_CONFIG") else []
+    other_folders = [setup.home / ".opencode"]
+    other_folders += [setup.home / env["OPENCODE_CONFIG_DIR"]] if env.get("OPENCODE_CONFIG_DIR") else []
+    final_files = [folder / name for folder in other_folders for name in FILE_NAMES]
+
+    config = UserConfig({}, {}, {})
+    for path in (*files, *final_files):
+        layer = read_settings(path, functools.partial(_parse, setup, path.parent))
+        _add_layer(setup, config, layer, path, is_final=path in final_files)
+    if inline := env.get("OPENCODE_CONFIG_CONTENT"):
+        _add_layer(setup, config, _parse(setup, setup.home, inline), None, is_final=True)
+
+    setup.share("AGENTS.md", "plugin*/*", *RESOURCE_PATTERNS)
+    for folder in (setup.source, *other_folders):
+        _carry_folder(setup, folder, config.settings)
+    setup.show_in_home(".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*")
+    for path in named_paths(setup, config.settings):
+        setup.show(path)
+    for program in named_programs(setup, config.settings):
+        setup.show_program(program)
+    if config.settings.get("plugin") or any(setup.source.glob(PLUGIN_PATTERN)):
+        carry_plugin_settings(setup, _OWN_FILES)
+    return config
+
+
+def merge_layer(config: Json, layer: Json) -> None:
+    """Merge one config file into others. Its instructions and plugins add to theirs."""
+    joined = {key: [*config.get(key, []), *layer[key]] for key in layer.keys() & {"instructions", "plugin"}}
+    merge(config, {**layer, **joined, **guards_of(layer)})
+
+
+def guards_of(layer: Json) -> Json:
+    """Return the part of a config that can deny a tool call, with each permission as a map, so that it merges."""
+
+    def own_guards(settings: Json) -> Json:
+        guards: Json = {key: settings[key] for key in ("disable", "permission", "tools") if key in settings}
+        if isinstance(guards.get("permission"), str):
+            guards["permission"] = {"*": guards["permission"]}
+        return guards
+
+    agents = {name: guards for name, agent in layer.get("agent", {}).items() if (guards := own_guards(agent))}
+    return own_guards(layer) | ({"agent": agents} if agents else {})
+
+
+def plugin_path(entry: str | list[Any], folder: Path) -> Path | None:
+    """Return the path of an entry of `plugin`, or None if it is a package from npm."""
+    spec = plugin_spec(entry)
+    if spec.startswith("file://"):
+        return Path(unquote(spec.removeprefix("file://")))
+    return folder / spec if spec.startswith((".", "/")) else None
+
+
+def plugin_spec(entry: str | list[Any]) -> str:
+    """Return what an entry of `plugin` names. An entry with options is a pair."""
+    return entry if isinstance(entry, str) else str(entry[0])
+
+
+def with_plugin_path(entry: str | list[Any], path: Path) -> str | list[Any]:
+    """Return an entry of `plugin` that names another path, and has the same options."""
+    return path.as_uri() if isinstance(entry, str) else [path.as_uri(), *entry[1:]]
+
+
+def named_paths(setup: WorkerSetup, config: Json) -> list[Path]:
+    """Return the instructions, skills and references outside the repository that a config names."""
+    references = config.get("references") or config.get("reference") or {}
+    written = [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]
+    written += [each if isinstance(each, str) else each.get("path", "") for each in references.values()]
+    patterns = [setup.path(each, setup.home) for each in written if each.startswith(("/", "~/"))]
+    # OpenCode matches only the last part of an absolute pattern.
+    return [path for each in patterns if each.name for path in each.parent.glob(each.name)]
+
+
+def named_programs(setup: WorkerSetup, config: Json) -> list[Path]:
+    """Return the shell, and the files in the commands of the formatters and language servers."""
+    tools = [each for key in ("formatter", "lsp") if isinstance(config.get(key), dict) for each in config[key].values()]
+    words = [config.get("shell") or "", *(word for tool in tools for word in tool.get("command", []))]
+    return [setup.path(word, setup.home) for word in words if word.startswith(("/", "~/"))]
+
+
+def _add_layer(setup: WorkerSetup, config: UserConfig, layer: Json, file: Path | None, *, is_final: bool) -> None:
+    """Merge one of the user's files, or without a `file` the inline config. Plugins' paths are made absolute."""
+    for index, entry in enumerate(layer.get("plugin", [])):
+        if path := plugin_path(entry, file.parent if file else setup.workspace):
+            layer["plugin"][index] = with_plugin_path(entry, _show_plugin(setup, path))
+    merge_layer(config.settings, layer)
+    if is_final:
+        merge(config.final_guards, guards_of(layer))
+    for name, provider in layer.get("provider", {}).items():
+        if provider.get("options", {}).get("apiKey"):
+            in_file = CredentialSource("file", f"provider.{name}.options.apiKey", file)
+            config.keys[name] = in_file if file else CredentialSource("variable", "OPENCODE_CONFIG_CONTENT")
+
+
+def _carry_folder(setup: WorkerSetup, folder: Path, config: Json) -> None:
+    """Show the code in one of the user's folders, and give the worker's own folder what another one holds."""
+    for path in folder.glob("tool*/*.[jt]s"):
+        setup.show_program(path)
+    for path in sorted(folder.glob(PLUGIN_PATTERN)):
+        if not path.name.startswith("agent-fleet"):  # Our own plugin is for managers.
+            shown = _show_plugin(setup, path)
+            if folder != setup.source:
+                config.setdefault("plugin", []).append(shown.as_uri())
+    if folder != setup.source:
+        for path in (path for pattern in RESOURCE_PATTERNS for path in folder.glob(pattern)):
+            setup.show(path)
+            setup.links[str(path.relative_to(folder))] = path.resolve()
+
+
+def _show_plugin(setup: WorkerSetup, path: Path) -> Path:
+    """Show a plugin with what it imports, and return its real path."""
+    setup.show(path)
+    setup.show_program(path)
+    setup.expect_shown(path, f"the plugin {path} cannot load")
+    return path.resolve()
+
+
+def _parse(setup: WorkerSetup, folder: Path, text: str) -> Any:
+    """Parse a config, and fill in its `{env:NAME}` and `{file:PATH}`, which could not be read in the sandbox."""
+
+    def fill_in(match: re.Match[str]) -> str:
+        line_so_far = text[: match.start()].rpartition("\n")[2]
+        if line_so_far.lstrip().startswith("//"):
+            return match[0]
+        kind, name = match.groups()
+        value = setup.caller_env.get(name, "") if kind == "env" else setup.path(name, folder).read_text().strip()
+        return json.dumps(value)[1:-1]
+
+    return parse_json(re.sub(r"\{(env|file):([^}]+)\}", fill_in, text))

@@ -1,0 +1,156 @@
+"""Gives a Pi worker the extensions, packages, skills and prompts that the user's and the project's settings name."""
+
+from __future__ import annotations
+
+import glob
+import os
+from pathlib import Path
+
+from fleet.config.syntax import merge, parse_json
+from fleet.drivers import checkout_files
+from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.wire import Json
+
+KINDS = ("extensions", "packages", "prompts", "skills", "themes")
+DEFAULT_TOOLS = ("read", "bash", "edit", "write")
+# These hold code, which may refuse a tool call.
+_CODE_KINDS = ("extensions", "packages")
+_INSTALLED_PREFIXES = ("npm:", "git:", "https://", "http://", "ssh://")
+# Pi takes these from the user's own folder alone, or they would move the worker's session.
+_NOT_FROM_PROJECT = ("defaultProjectTrust", "httpProxy", "selfUpdateCommand", "sessionDir", "cacheWarming")
+_CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+
+
+def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
+    """Show what the user's settings and folders hold. Paths in `settings` are made absolute."""
+    for folder in (setup.path(written, setup.home) for written in setup.role.pi_extra_config_dirs):
+        kinds = [kind for kind in KINDS if (folder / kind).is_dir()]
+        if not kinds:
+            setup.warnings.append(f"the role's pi_extra_config_dirs names {folder}, which has none of Pi's resources")
+        for kind in kinds:
+            settings[kind] = [*settings.get(kind, []), str(folder / kind)]
+    for kind in settings.keys() & KINDS:
+        settings[kind] = [_carry_users_entry(setup, entry) for entry in settings[kind]]
+    setup.share("*.md", "*.MD", "agents", "bin", "extensions/*", "git", "npm", "prompts", "skills/*", "themes")
+    for path in setup.source.glob("extensions/*"):
+        if not path.name.startswith("agent-fleet"):
+            _show_code(setup, path)
+    setup.show_in_home(".agents/skills", ".agents/skills/*")
+    if shell := settings.get("shellPath"):
+        setup.show_program(setup.path(shell, setup.source))
+    if prefix := settings.get("shellCommandPrefix"):
+        settings["shellCommandPrefix"] = carry_command(setup, prefix, origin=setup.source / "settings.json")
+
+
+def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
+    """Add to `settings` what the project has only in the user's checkout. Return the tools that the user turned off."""
+    folder = setup.workspace / ".pi"
+    project = checkout_files.read_project_settings(setup, folder / "settings.json", parse_json)
+    tools = _enabled_tools(set(DEFAULT_TOOLS), settings)
+    tools = _enabled_tools(tools, project.users or project.workers or {})
+
+    if project.users is not None and project.workers is None:
+        skipped = (*KINDS, *_NOT_FROM_PROJECT)
+        merge(settings, {key: value for key, value in project.users.items() if key not in skipped})
+    workers, users = project.workers or {}, project.users or {}
+    if prefix := users.get("shellCommandPrefix") or workers.get("shellCommandPrefix"):
+        carried = carry_command(setup, prefix, origin=folder / "settings.json", of_repository=True)
+        if project.workers is None:
+            settings["shellCommandPrefix"] = carried
+        elif carried != workers.get("shellCommandPrefix"):
+            setup.lose_guard("the project's shellCommandPrefix", "commit .pi/settings.json and the script that it runs")
+    for kind in KINDS:
+        in_folder = [f"{kind}/{path.name}" for path in setup.project.for_user(folder).glob(f"{kind}/[!.]*")]
+        read_by_pi = [*workers.get(kind, []), *(name for name in in_folder if os.path.lexists(folder / name))]
+        for entry in (*workers.get(kind, []), *users.get(kind, []), *in_folder):
+            carried_entry = _carry_project_entry(setup, kind, entry, is_read_by_pi=entry in read_by_pi)
+            if carried_entry and carried_entry not in settings.setdefault(kind, []):
+                settings[kind].append(carried_entry)
+    for path in checkout_files.only_in_users_checkout(setup, setup.workspace, ".agents/skills/*"):
+        settings.setdefault("skills", []).append(str(checkout_files.locate(setup, path)))
+    _leave_the_rest(setup, folder)
+    return set(DEFAULT_TOOLS) - tools
+
+
+def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
+    if isinstance(entry, dict):
+        return {**entry, "source": _carry_users_entry(setup, entry["source"])}
+    sign = entry[:1] if entry[:1] in "!+-" else ""
+    path = setup.path(entry.removeprefix(sign), setup.source)
+    if not os.path.exists(path):
+        return entry
+    if sign in ("", "+"):
+        _show_code(setup, path)
+    # The worker's own folder has a link for each of these, and Pi compares the name that it has found there.
+    is_exclusion_in_folder = sign in ("!", "-") and path.is_relative_to(setup.source)
+    return f"{sign}{path.relative_to(setup.source) if is_exclusion_in_folder else path.resolve()}"
+
+
+def _show_code(setup: WorkerSetup, path: Path) -> None:
+    """Show an extension, or a folder of them, with what each imports."""
+    setup.show(path)
+    for file in (path, *path.glob("*.[jt]s")):
+        if file.suffix in (".js", ".mjs", ".ts"):
+            setup.show_program(file)
+    setup.expect_shown(path, f"{path} cannot load")
+
+
+def _carry_project_entry(setup: WorkerSetup, kind: str, entry: str | Json, *, is_read_by_pi: bool) -> str | Json | None:
+    """Return what the worker's own settings need for one of the project's resources, or None if they need nothing."""
+    if isinstance(entry, dict):
+        source = _carry_project_entry(setup, kind, entry["source"], is_read_by_pi=is_read_by_pi)
+        return {**entry, "source": source} if source else None
+    folder = setup.workspace / ".pi"
+    if entry.startswith(_INSTALLED_PREFIXES):
+        installed = "npm" if entry.startswith("npm:") else "git"
+        if checkout_files.only_in_users_checkout(setup, folder, installed):
+            fix = f"add .pi/{installed} to the project's `copy`"
+            setup.lose_guard(f"the package {entry}", f"it is installed only in your checkout; {fix}")
+        elif not is_read_by_pi:
+            setup.lose_guard(f"the package {entry}", "commit .pi/settings.json, or add it to the project's `copy`")
+        return None
+    if entry.startswith(("!", "-", "builtin:", "+builtin:")) or glob.has_magic(entry):
+        return None if is_read_by_pi else entry
+    written = entry.removeprefix("+")
+    as_pi_reads_it = setup.path(written, folder)
+    path = setup.path(written, setup.project.for_user(folder))
+    found = checkout_files.locate(setup, path, f"the extension {path}" if kind in _CODE_KINDS else "")
+    if not is_read_by_pi and kind == "extensions" and path.suffix not in ("", ".js", ".ts"):
+        return None  # This is an extension's data, which has now been copied beside it.
+    return None if is_read_by_pi and found == as_pi_reads_it else str(found)
+
+
+def instruction_files(setup: WorkerSetup) -> list[Path]:
+    """Return the user's addition to the system prompt, and the instruction files that a private workspace lacks."""
+    # Pi stops looking for this file when it is given any text to append.
+    in_project = setup.workspace / ".pi/APPEND_SYSTEM.md"
+    if os.path.exists(in_project) or os.path.exists(setup.project.for_user(in_project)):
+        files = [checkout_files.locate(setup, in_project)]
+    else:
+        files = [path.resolve() for path in setup.source.glob("APPEND_SYSTEM.md") if path.is_file()]
+    for folder in setup.project.folders_down_to(setup.workspace):
+        users_folder = setup.project.for_user(folder)
+        # Pi reads only the first of these that a folder has.
+        name = next((name for name in _CONTEXT_FILES if os.path.exists(users_folder / name)), _CONTEXT_FILES[0])
+        absent = checkout_files.only_in_users_checkout(setup, folder, name)
+        files += [checkout_files.locate(setup, path) for path in absent]
+    return files
+
+
+def _leave_the_rest(setup: WorkerSetup, folder: Path) -> None:
+    """Name the other files in `.pi` that a private workspace lacks."""
+    handled = (*KINDS, "APPEND_SYSTEM.md", "git", "mcp.json", "npm", "sessions", "settings.json")
+    others = checkout_files.only_in_users_checkout(setup, folder, "[!.]*")
+    checkout_files.leave_in_checkout(setup, (path for path in others if path.name not in handled))
+
+
+def _enabled_tools(inherited: set[str], settings: Json) -> set[str]:
+    """Apply one file's `defaultTools`, in which plain names replace the selection and signed ones change it."""
+    entries = settings.get("defaultTools")
+    if entries is None:
+        return inherited
+    plain = {entry for entry in entries if not entry.startswith(("+", "-"))}
+    tools = plain if plain or not entries else set(inherited)
+    added = {entry[1:] for entry in entries if entry.startswith("+")}
+    return (tools | added) - {entry[1:] for entry in entries if entry.startswith("-")}

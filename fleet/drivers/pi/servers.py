@@ -1,0 +1,68 @@
+"""Writes the MCP servers of a Pi worker, and offers it those of the user and of the repository."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from fleet.config.syntax import parse_json, with_each_text
+from fleet.drivers import checkout_files
+from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.wire import Json
+
+_DAY_SECONDS = 86400
+
+
+def carry_servers(setup: WorkerSetup) -> None:
+    """Write the worker's mcp.json. A server keeps the tools hidden that the user has hidden."""
+    project_file = setup.workspace / ".pi/mcp.json"
+    project = checkout_files.read_project_settings(setup, project_file, parse_json)
+    of_project = (project.users or project.workers or {}).get("mcpServers", {})
+    of_user = read_json(setup.source / "mcp.json").get("mcpServers", {})
+    # Pi starts those that the workspace defines, and has no setting that would keep one of them back.
+    started_by_pi = _definitions(setup, (project.workers or {}).get("mcpServers", {}))
+    setup.offered_servers += started_by_pi
+    added = offer_servers(setup, _definitions(setup, of_project), origin=project_file, of_repository=True)
+    definitions = {
+        name: _with_commands_run(setup, server) if name in setup.wanted_servers else server
+        for name, server in _definitions(setup, of_user).items()
+    }
+    added += offer_servers(setup, definitions, origin=setup.source / "mcp.json")
+
+    servers = {
+        name: {**server, "exposure": "direct", "timeout": _DAY_SECONDS} for name, server in setup.servers.items()
+    }
+    for name in added:
+        original = {**of_user.get(name, {}), **of_project.get(name, {})}
+        if "toolExposure" in original:
+            servers[name]["toolExposure"] = original["toolExposure"]
+        if original.get("exposure") == "hidden":
+            servers[name]["exposure"] = "hidden"
+    setup.write("mcp.json", json.dumps({"mcpServers": servers}))
+
+
+def _definitions(setup: WorkerSetup, servers: Json) -> dict[str, Json]:
+    """Return the entries that define a server which is on or asked for, with `~/` and `$NAME` in the usual form."""
+
+    def usual_form(text: str) -> str:
+        text = text if text.startswith("!") else re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text)
+        return f"{setup.home}{text[1:]}" if text.startswith("~/") else text
+
+    return {
+        name: with_each_text(server, usual_form)
+        for name, server in servers.items()
+        if server.keys() & {"command", "url"} and (server.get("enabled", True) or name in setup.wanted_servers)
+    }
+
+
+def _with_commands_run(setup: WorkerSetup, server: Json) -> Json:
+    """Replace each `!COMMAND` in the variables and headers of one of the user's own servers with its output."""
+
+    def output(text: str) -> str:
+        if not text.startswith("!"):
+            return text
+        file = setup.fetch_key(["/bin/sh", "-c", text[1:]], f"a command in {setup.source / 'mcp.json'}")
+        return setup.files[file.name].strip()
+
+    return server | {key: with_each_text(server[key], output) for key in server.keys() & {"env", "headers"}}
