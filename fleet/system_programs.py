@@ -17,4 +17,4 @@ def find(name: str) -> str | None:
 
 def bash() -> str:
     """Return the path of bash, or that of sh on a system that has no bash."""
-    return "/bin/bash" if os.path.exists("/bin/bash") else find("bash") or "/bin/sh"
+    return "/bin/bash" if os.path.isfile("/bin/bash") else find("bash") or "/bin/sh"

@@ -10,7 +10,7 @@ _SECRET_NAME = re.compile(r"key(?!store$)|token|secret|pass|pwd|credential|auth|
 _REFERENCE = re.compile(r"(\w+ )?\$\{[\w.]+\}")
 # A property may have any name, so one that is not known to be harmless is kept only if its value is.
 _KNOWN_PROPERTY = re.compile(
-    r"(org\.gradle|kotlin|android|maven|project\.build)\.|systemProp\..*(proxy|trustStore)", re.I
+    r"(org\.gradle(?!\.project)|kotlin|android|maven|project\.build)\.|systemProp\..*(proxy|trustStore)", re.I
 )
 _HARMLESS_VALUE = re.compile(r"true|false|\d{1,5}(\.\d+)*|(https?|file)://[^\s?]+|/[\w.-]+/[\w./-]*|")
 _SECRET_OPTION = re.compile(r"-D[\w.]*(key|token|secret|pass)[\w.]*=\S+", re.I)
@@ -83,8 +83,8 @@ def _may_stay(parent: ElementTree.Element, child: ElementTree.Element) -> bool:
     value = (child.text or "").strip()
     if child.tag == "server":
         # A login that only names variables holds no secret itself, and works once those are passed with --env.
-        secrets = [each for each in child.iter() if each.tag == "value" or _SECRET_NAME.search(each.tag)]
-        return all(_REFERENCE.fullmatch((each.text or "").strip()) for each in secrets)
+        values = [(each.text or "").strip() for each in child.iter() if each.tag not in ("id", "username", "name")]
+        return all(_REFERENCE.fullmatch(each) or re.fullmatch(r"true|false|\d{0,6}", each) for each in values)
     if parent.tag == "proxy":
         return child.tag not in ("username", "password")
     if parent.tag == "properties":

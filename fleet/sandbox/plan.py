@@ -146,4 +146,5 @@ def unit_properties(
 
 
 def _under(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    # This compares strings, because it runs for each shown path, and `is_relative_to` is slow.
+    return f"{path}/".startswith(tuple(f"{folder}/".replace("//", "/") for folder in folders))

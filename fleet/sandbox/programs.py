@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
@@ -25,7 +26,13 @@ _PROGRAM_FOLDERS = ("bin", "sbin", "libexec")
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
 _CODE = re.compile(r".*\.(jar|[cm]?js|ts|pyz?|rb|pl|phar|dll|exe|so(\.\d+)*|sh|bash)")
 _LIBRARY_FOLDER = re.compile(r"s?bin|libs?(32|64|exec)?|.*-linux-\w+|site-packages|node_modules|perl5")
-_SCRIPT_BYTES = 2**15
+# A wrapper is short, and any other script has its imports at its start.
+_SCRIPT_BYTES = 2**13
+_SHELL_SUFFIXES = (".sh", ".bash")
+_FEW_PATHS = 32
+_DOCUMENTATION = re.compile(r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\.\w+)?")
+# Scripts name many files in these folders, and none of those is a program.
+_NOT_CODE = ("/dev/", "/etc/", "/proc/", "/sys/", "/var/log/")
 
 
 def search_path(path: str, workspace: Path, home: Path, writable: Iterable[Path] = ()) -> str:
@@ -66,8 +73,10 @@ class ProgramFinder:
         too_wide = [*writable, *(each / name for each in homes for name in _SHARED_IN_HOME)]
         self._too_wide = {str(folder) for each in too_wide for folder in (each, *each.parents)}
         self._too_wide |= {os.path.realpath(home / name) for name in _SHARED_IN_HOME}
-        self._shown: set[str] = set()
+        self._shown: dict[str, None] = {}
         self._seen_files: set[str] = set()
+        self._seen_interpreters: set[str] = set()
+        self._seen_mentions: set[scripts.Mention] = set()
         self._seen_folders: set[str] = set()
         self._is_installation: dict[str, bool] = {}
         # These installations need nothing from outside, so the programs in them are not read.
@@ -78,13 +87,12 @@ class ProgramFinder:
         self.named_by_scripts: list[Path] = []
 
     def needed(self) -> list[Path]:
-        """Return all that was found, without the paths that lie in another of them."""
-        outermost: list[str] = []
-        for path in sorted(f"{each}/" for each in self._shown):
-            # What lies behind a link is kept, because the link's own name may turn out not to be shown.
-            if not outermost or not path.startswith(outermost[-1]) or os.path.islink(outermost[-1][:-1]):
-                outermost.append(path)
-        return list(map(Path, outermost))
+        """Return all that was found, in that order, without the paths that lie in another of them."""
+        paths = _outermost(self._shown)
+        # One mount is quicker to make than many.
+        while len(paths) > _FEW_PATHS and (whole := self._whole_folders(paths)):
+            paths = _outermost(parent if (parent := os.path.dirname(path)) in whole else path for path in paths)
+        return list(map(Path, paths))
 
     def refused_programs(self) -> list[Path]:
         """Return the links to programs that were not followed, because a worker may have made them."""
@@ -94,7 +102,7 @@ class ProgramFinder:
         """Add a file or a folder under each of its names, unless it holds far more than one program's files."""
         names = self._links.names(path)
         if names and names[-1] not in self._too_wide and os.path.exists(path):
-            self._shown.update(name for name in names if name.startswith(self._hidden))
+            self._show(names)
 
     def add_folder(self, folder: str) -> None:
         """Add a folder that is on the PATH, and all that its programs need."""
@@ -120,9 +128,22 @@ class ProgramFinder:
         if not all(name.startswith((*self._complete, *_SYSTEM)) for name in names) and _is_executable(path):
             self._add_code(names)
 
+    def _whole_folders(self, paths: list[str]) -> set[str]:
+        """Return the folders that have nothing in them but these paths and documentation."""
+        shown = set(paths)
+        whole = set()
+        for folder in set(map(os.path.dirname, paths)) - self._too_wide:
+            with contextlib.suppress(OSError):
+                if all(f"{folder}/{name}" in shown or _DOCUMENTATION.fullmatch(name) for name in os.listdir(folder)):
+                    whole.add(folder)
+        return whole
+
+    def _show(self, names: list[str]) -> None:
+        self._shown |= {name: None for name in names if name.startswith(self._hidden)}
+
     def _add_code(self, names: list[str]) -> None:
         """Add a file of code, given its names."""
-        self._shown.update(name for name in names if name.startswith(self._hidden))
+        self._show(names)
         for name in names:
             self._add_surroundings(os.path.dirname(name))
         file = names[-1]
@@ -161,7 +182,7 @@ class ProgramFinder:
             self._add_prefix(parent)
         elif not self._add_installation(folder):
             self._add_parts(folder, self._data["besideProgram"] if folder not in self._too_wide else [])
-            if name in ("dist", "build", "out", "lib", "src"):
+            if name in ("dist", "build", "out", "lib", "scripts", "src"):
                 self._add_installation(parent)
 
     def _add_prefix(self, prefix: str) -> None:
@@ -225,22 +246,30 @@ class ProgramFinder:
         """Add a script's interpreter, and the code that the script runs or imports."""
         folder = os.path.dirname(script)
         interpreter = scripts.interpreter(text) or ""
-        # An interpreter that is given by its name is on the PATH, and most often in a folder that was added already.
-        if found := interpreter and shutil.which(interpreter, path=self._path):
-            self.add_program(os.path.abspath(found))
-        if scripts.is_shell(interpreter) or script.endswith((".sh", ".bash")):
-            for mention in dict.fromkeys(scripts.shell_mentions(text, folder, self._home)):
+        if interpreter and interpreter not in self._seen_interpreters:
+            self._seen_interpreters.add(interpreter)
+            if found := shutil.which(interpreter, path=self._path):
+                self.add_program(os.path.abspath(found))
+        # A shell runs a program that has no `#!` line as a script of its own.
+        is_plain = not interpreter and not _CODE.fullmatch(script)
+        if scripts.is_shell(interpreter) or script.endswith(_SHELL_SUFFIXES) or is_plain:
+            mentions = scripts.shell_mentions(text, folder, self._home) - self._seen_mentions
+            self._seen_mentions |= mentions
+            for mention in sorted(mentions):
                 self._add_mention(mention)
         elif "python" in interpreter or script.endswith(".py"):
             for name in scripts.python_imports(text):
                 self._add_if_code(f"{folder}/{name}.py")
                 if os.path.isfile(f"{folder}/{name}/__init__.py"):
                     self.add_path(f"{folder}/{name}")
+        else:
+            for name in scripts.javascript_imports(text):
+                self._add_if_code(f"{folder}/{name}")
 
     def _add_mention(self, mention: scripts.Mention) -> None:
         """Add a path that a shell script names if it is code. The script may also name its keys and its data."""
         path = mention.path.rstrip("/")
-        if path.startswith(_SYSTEM) or not os.path.exists(path):
+        if path.startswith((*_SYSTEM, *_NOT_CODE)) or not os.path.exists(path):
             return
         if mention.is_library_folder and _LIBRARY_FOLDER.fullmatch(os.path.basename(path)):
             self.add_path(path)
@@ -255,16 +284,23 @@ class ProgramFinder:
     def _add_if_code(self, path: str) -> bool:
         """Add a file if it is a program, a library or a script without a secret, and return whether it is."""
         names = self._links.names(path) if os.path.isfile(path) else []
-        if not names:
+        if not names or not _is_code_without_secret(names[-1]):
             return False
-        file = names[-1]
-        if file.endswith((".sh", ".bash", ".py")) or not _CODE.fullmatch(file):
-            text = read_small_file(Path(file)) if not _is_compiled(file) else None
-            is_script = text is not None and (text.startswith("#!") or _CODE.fullmatch(file))
-            if text is not None and (not is_script or scripts.may_hold_secret(text)):
-                return False
         self._add_code(names)
         return True
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    """Return these paths in their order, without repeats and without those that lie in another of them."""
+    unique = dict.fromkeys(paths)
+    outer = None
+    for path in sorted(f"{each}/" for each in unique):
+        if outer and path.startswith(outer):
+            del unique[path[:-1]]
+        # What lies behind a link is kept, because the link's own name may turn out not to be shown.
+        elif not os.path.islink(path[:-1]):
+            outer = path
+    return list(unique)
 
 
 def _is_executable(path: str) -> bool:
@@ -275,12 +311,19 @@ def _is_executable(path: str) -> bool:
     return stat.S_ISREG(mode) and bool(mode & 0o111)
 
 
-def _is_compiled(path: str) -> bool:
+def _is_code_without_secret(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            return file.read(len(elf.MAGIC)) == elf.MAGIC
+            start = file.read(_SCRIPT_BYTES + 1)
     except OSError:
         return False
+    if not start.startswith((elf.MAGIC, b"#!")) and not _CODE.fullmatch(path):
+        return False
+    if path.endswith(_SHELL_SUFFIXES):
+        return not scripts.may_hold_secret(read_small_file(Path(path)))
+    # In other languages, keys are kept in short files. A long program is bound to have some line that looks like one.
+    is_short_script = len(start) <= _SCRIPT_BYTES and b"\0" not in start
+    return not (is_short_script and scripts.may_hold_secret(os.fsdecode(start)))
 
 
 def _has_absolute_target(link: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -11,16 +12,19 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 # These are the usual ways in which a script says "the folder that I am in".
 _OWN_FOLDER = re.compile(r"\$\((?:[^()\n]|\([^()\n]*\))*\)|`[^`\n]*`|\$\{(?:0|BASH_SOURCE(?:\[0\])?)%/\*\}")
 _VARIABLE = re.compile(r"\$\{(\w+):?[-=]([^{}]*)\}|\$\{(\w+)\}|\$(\w+)")
+_TILDE = re.compile(r"(?<![^=:])~(?=/)")
 _WORD = re.compile(r"""(?:"[^"]*"|'[^']*'|[^\s"';&|()<>])+""")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)")
 _LIBRARY_VARIABLE = re.compile(r"\w*(PATH|_HOME|_ROOT|LIB)")
 _PYTHON_IMPORT = re.compile(r"^\s*(?:from\s+(\w+)[\w.]*\s+import|import\s+([\w., ]+))", re.M)
+_JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"'\n]+)["']""")
 _SECRET = re.compile(
     r"""(key|token|secret|passw|credential)\w*["']?[ \t]*[:=][ \t]*["']?[\w+/.~-]{8,}(?![\w(.\[])|://[^\s/$]+:[^\s/$]+@""",
     re.I,
 )
 # Variables can be defined by one another, and so double in length with each line.
 _MAX_VALUE = 4096
+_CACHED_SCRIPTS = 1024
 
 
 class Mention(NamedTuple):
@@ -55,8 +59,18 @@ def python_imports(text: str) -> set[str]:
     return {name for listed in lists for name in re.findall(r"(?:^|,)\s*(\w+)", listed)}
 
 
-def shell_mentions(text: str, folder: str, home: str) -> Iterator[Mention]:
-    """Yield the paths that a shell script in this folder names. Only simple assignments and `cd` are followed."""
+def javascript_imports(text: str) -> set[str]:
+    """Return the files that a JavaScript or TypeScript program may import by a relative path."""
+    return {name + suffix for name in _JAVASCRIPT_IMPORT.findall(text) for suffix in ("", ".js", ".ts", "/index.js")}
+
+
+@functools.lru_cache(maxsize=_CACHED_SCRIPTS)
+def shell_mentions(text: str, folder: str, home: str) -> frozenset[Mention]:
+    """Return the paths that a shell script in this folder names. Only simple assignments and `cd` are followed."""
+    return frozenset(_mentions(text, folder, home))
+
+
+def _mentions(text: str, folder: str, home: str) -> Iterator[Mention]:
     variables = {"HOME": home}
     current_folder = None
 
@@ -75,18 +89,23 @@ def shell_mentions(text: str, folder: str, home: str) -> Iterator[Mention]:
             continue
         previous = ""
         for written in _WORD.findall(_OWN_FOLDER.sub(own_folder, line)):
+            follows_cd, previous = previous == "cd", written
+            if not (current_folder or follows_cd or "/" in written or ("$" in written and "=" in written)):
+                continue
             word = written.replace('"', "").replace("'", "")
-            word = _VARIABLE.sub(value_of, _VARIABLE.sub(value_of, word)[:_MAX_VALUE])[:_MAX_VALUE]
-            word = re.sub(r"(?<![^=:])~(?=/)", lambda _: home, word)
+            for _ in range(2):  # A variable's default may have another variable in it.
+                word = _VARIABLE.sub(value_of, word)[:_MAX_VALUE] if "$" in word else word
+            word = _TILDE.sub(lambda _: home, word) if "~" in word else word
             name = ""
             if assignment := _ASSIGNMENT.fullmatch(word):
                 name, word = assignment.groups()
                 if word.startswith("/"):
                     variables[name] = word
-            if previous == "cd":
+            if follows_cd:
                 current_folder = word if word.startswith("/") else None
             elif current_folder and word and not word.startswith(("/", "-")):
                 word = f"{current_folder}/{word}"
-            previous = written
             is_library_folder = _LIBRARY_VARIABLE.fullmatch(name) is not None
-            yield from (Mention(path, is_library_folder) for path in re.split("[:=]", word) if path.startswith("/"))
+            yield from (
+                Mention(path, is_library_folder) for path in word.replace("=", ":").split(":") if path.startswith("/")
+            )

@@ -169,13 +169,13 @@ def _with_identities(host: Surroundings) -> Surroundings:
 
 def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: list[Path]) -> Iterator[Path]:
     """Yield the paths that must also be mounted under a link's name, since a link in a hidden folder is hidden too."""
+    secrets = set(secret)
+    holders = {folder for each in (*hidden, *secret) for folder in (each, *each.parents)}
     for path in (Path(os.path.normpath(path)) for path in paths):
         target = path.resolve() if os.path.exists(path) else path
-        if target != path:
-            # Under that second name, nothing would cover what is hidden inside it.
-            holds_hidden = any(each.is_relative_to(target) for each in (*hidden, *secret))
-            if not holds_hidden and not any(map(target.is_relative_to, secret)):
-                yield path
+        # Under that second name, nothing would cover what is hidden inside it.
+        if target != path and target not in holders and secrets.isdisjoint((target, *target.parents)):
+            yield path
 
 
 def pinned_identity(path: Path) -> list[int]:

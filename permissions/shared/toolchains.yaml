@@ -34,7 +34,7 @@ prefixParts: [lib, lib32, lib64, libexec, include, share]
 # The home and ~/.local are prefixes too, but their other folders hold the user's own files and each application's data.
 personalPrefixParts: [lib, lib64, libexec]
 # These are shown beside a program that is in a folder of any other name.
-besideProgram: [lib, lib64, libexec, _internal, node_modules, "*.so", "*.so.*"]
+besideProgram: [lib, lib64, libexec, share, resources, _internal, node_modules, "*.so", "*.so.*"]
 
 # The user's toolchains. Whatever does not exist is skipped.
 #   roots         Variables that name a folder, each with its default. The folder is shown, and the variable is set.

@@ -92,17 +92,22 @@ class RunSandbox:
         repository = None if launch.checkout else find_repository(self._workspace, bounds.home)
         self._root = repository.root if repository else self._workspace
         self._packages = packages(bounds.home, caller_env, folders.cache, is_open=launch.network == "open")
+        self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._granted = self._writable_grants()
         project = [self._root, *([Path(launch.checkout.source)] if launch.checkout else [])]
         self._programs = UserPrograms(
-            launch, bounds.home, caller_env, path=needs.path, writable=[*project, *self._granted]
+            launch,
+            bounds.home,
+            caller_env,
+            path=needs.path,
+            readable=self._read_grants,
+            writable=[*project, *self._granted],
         )
         self._path = self._programs.path
         self._git = gitconfig.for_sandbox(launch, profile, repository, env=caller_env, home=folders.home)
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.shown]
         self._readable += self._git.shown
         self._sockets = sockets.still_there(launch.grants.sockets)
-        self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._temp = [] if has_namespaces else [folders.runtime_dir / "tmp"]
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)

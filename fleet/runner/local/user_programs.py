@@ -15,16 +15,26 @@ from fleet.paths import read_small_file
 from fleet.sandbox import programs, toolchains, wsl
 from fleet.sandbox.links import LinkFollower
 
+# Each shown path is a mount, and the time that systemd takes to make mounts grows with the square of their number.
+_MAX_PATHS = 150
+
 
 class UserPrograms:
     """Holds the PATH of one run, and the paths and variables that its programs and its harness need.
 
     `writable` has the project's folders and the granted ones. A worker may have written there, so nothing in them adds
-    to what is shown outside them.
+    to what is shown outside them. `readable` has the paths that were granted for reading.
     """
 
     def __init__(
-        self, launch: Launch, home: Path, caller_env: Mapping[str, str], *, path: str, writable: list[Path]
+        self,
+        launch: Launch,
+        home: Path,
+        caller_env: Mapping[str, str],
+        *,
+        path: str,
+        readable: list[Path],
+        writable: list[Path],
     ) -> None:
         self._home = home
         self._links = LinkFollower(writable)
@@ -37,7 +47,9 @@ class UserPrograms:
         version_files = [file for file in toolchains.version_files(Path(launch.cwd).parents) if not file.is_symlink()]
         version_files = [file for file in version_files if not self._links.is_writable(str(file))]
         self._find(Path(launch.command), version_files)
-        self.shown = self._finder.needed()
+        granted = tuple(f"{each}/" for each in (*readable, *writable) if each != self._source)
+        needed = [each for each in self._finder.needed() if not f"{each}/".startswith(granted)]
+        self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
         self.cleaned = dict(self._without_credentials([*self._toolchains.settings(), *version_files]))
 
     def variables(self) -> dict[str, str]:
@@ -49,7 +61,14 @@ class UserPrograms:
         return [*self._toolchains.folders(), *self._finder.named_by_scripts]
 
     def warnings(self, is_shown: Callable[[Path], bool]) -> Iterator[str]:
-        """Warn of each program that will not run, because the link to it lies where a worker could have made it."""
+        """Warn of the programs on the PATH that will not run."""
+        if self._left_out:
+            common = Path(os.path.commonpath(self._left_out))
+            folder = common if self._home in common.parents else self._left_out[0]
+            yield (
+                f"the programs on your PATH are spread over too many places, so {len(self._left_out)} paths are not "
+                f"shown, such as {self._left_out[0]}; add --read {shlex.quote(str(folder))}, or shorten the PATH"
+            )
         by_folder: dict[Path, Path] = {}
         for link in self._finder.refused_programs():
             target = link.resolve()
@@ -62,22 +81,23 @@ class UserPrograms:
             )
 
     def _find(self, harness: Path, version_files: list[Path]) -> None:
+        """Look for all that the programs need, starting with what matters most."""
         finder = self._finder
-        # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
-        drives = wsl.find_folders(MountTable.read()).drives
-        for folder in filter(None, self.path.split(":")):
-            if not any(map(Path(folder).is_relative_to, drives)):
-                finder.add_folder(folder)
-        for path in (*self._toolchains.folders(), *self._toolchains.links(), *version_files):
-            finder.add_path(str(path))
-        for path in self._toolchains.paths_in_variables():
-            # In a private workspace, such a variable is made to name the workspace's own copy.
-            if not (self._source and path.is_relative_to(self._source)):
-                finder.add_path(str(path))
         finder.add_program(str(harness))
         # A harness may load any file that is beside it.
-        for name in self._links.names(str(harness)):
-            finder.add_path(os.path.dirname(name))
+        beside_harness = [Path(name).parent for name in self._links.names(str(harness))]
+        # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
+        drives = wsl.find_folders(MountTable.read()).drives
+        folders = [Path(folder) for folder in self.path.split(":") if folder]
+        folders = [folder for folder in folders if not any(map(folder.is_relative_to, drives))]
+        # In a private workspace, a search path that names the user's checkout is made to name the workspace.
+        named = self._toolchains.paths_in_variables()
+        named = [path for path in named if not (self._source and path.is_relative_to(self._source))]
+        known = [*self._toolchains.folders(), *self._toolchains.links(), *version_files]
+        for path in (*beside_harness, *folders, *known, *named):
+            finder.add_path(str(path))
+        for folder in folders:
+            finder.add_folder(str(folder))
 
     def _without_credentials(self, files: list[Path]) -> Iterator[tuple[Path, str]]:
         """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
