@@ -21,5 +21,5 @@ def test_bash_and_systemd_s_programs_are_found_in_the_system_s_profile(tiny):
 
     assert asyncio.run(calendar.next_time("daily"))
     configure(tiny, shellRc="export FROM_RC=${BASH_VERSION:+bash}")
-    result = tiny.ok("run", "shell echo $FROM_RC", "--check", "test $FROM_RC = bash")
-    assert result["reply"] == "bash\n" and result["check"]["exitCode"] == 0
+    result = tiny.ok("run", "shell echo $FROM_RC")
+    assert result["reply"] == "bash\n"

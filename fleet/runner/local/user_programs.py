@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -36,7 +37,6 @@ class UserPrograms:
         readable: list[Path],
         writable: list[Path],
     ) -> None:
-        self._home = home
         self._links = LinkFollower(writable)
         self._toolchains = toolchains.Toolchains(home, caller_env)
         self._source = Path(launch.checkout.source) if launch.checkout else None
@@ -49,6 +49,8 @@ class UserPrograms:
         self._find(Path(launch.command), version_files)
         granted = tuple(f"{each}/" for each in (*readable, *writable) if each != self._source)
         needed = [each for each in self._finder.needed() if not f"{each}/".startswith(granted)]
+        self._crowded = _most_crowded(needed, home) if len(needed) > _MAX_PATHS else None
+        needed.sort(key=lambda each: self._crowded in each.parents if self._crowded else False)
         self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
         self.cleaned = dict(self._without_credentials([*self._toolchains.settings(), *version_files]))
 
@@ -63,8 +65,7 @@ class UserPrograms:
     def warnings(self, is_shown: Callable[[Path], bool]) -> Iterator[str]:
         """Warn of the programs on the PATH that will not run."""
         if self._left_out:
-            common = Path(os.path.commonpath(self._left_out))
-            folder = common if self._home in common.parents else self._left_out[0]
+            folder = self._crowded or self._left_out[0]
             yield (
                 f"the programs on your PATH are spread over too many places, so {len(self._left_out)} paths are not "
                 f"shown, such as {self._left_out[0]}; add --read {shlex.quote(str(folder))}, or shorten the PATH"
@@ -106,6 +107,12 @@ class UserPrograms:
             cleaned = _cleaned_xml(text) if file.suffix == ".xml" else _cleaned_lines(text, file.suffix)
             if cleaned != text and not self._links.is_writable(str(file)):
                 yield file, cleaned
+
+
+def _most_crowded(paths: list[Path], home: Path) -> Path | None:
+    """Return the folder that has the most of these paths in it. Of two such folders, return the inner one."""
+    counts = Counter(folder for path in paths for folder in path.parents if not home.is_relative_to(folder))
+    return max(counts, key=lambda folder: (counts[folder], len(folder.parts)), default=None)
 
 
 def _cleaned_xml(text: str) -> str:
