@@ -264,6 +264,7 @@ class _Planner:
             writes=permission.workspace != "read-only" or is_folder_granted,
             network=network,
             grants=granted.grants,
+            optional_mcp=[name for name in granted.grants.mcp if name not in options.grants.mcp],
             departs_from_profile=network != permission.network or is_folder_granted,
             may_fall_back=self._settings.config.sandbox.fallback == "landlock",
             earlier_sandbox=resuming.last_sandbox(earlier) if earlier and not permission.hardened else None,

@@ -148,6 +148,8 @@ class Launch(BaseModel):
     hardened: bool = True
     network: Network = "open"
     grants: Grants = Grants()
+    # Those of its granted MCP servers that only its project asks for, and that its harness may therefore lack.
+    optional_mcp: list[str] = []
     # Whether a flag changed its network mode, or made its workspace writable.
     departs_from_profile: bool = False
     # Whether Landlock alone will do, on a host that has no user namespaces.

@@ -131,7 +131,8 @@ class SpawnPlacement:
     async def _point_to_init(self, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
         """Return the advice to run `init`, the first time that a project with dependencies has nothing to set it up."""
         told = f"pointed to init in {planned.launch.repository}"
-        if planned.project.setup or spawn.caller.worker or self._store.setting(told):
+        has_dependencies = planned.project.setup or "node_modules" in planned.project.copy_files
+        if has_dependencies or spawn.caller.worker or self._store.setting(told):
             return []
         source = Path(self._store.workspaces[spawn.spawn_id].checkout.source)
         lock_file = await asyncio.to_thread(recipes.lock_file_in, [source, Path(planned.launch.cwd)])
