@@ -133,7 +133,8 @@ async def make(
             clone.fill, checkout, remotes=remotes, copies=copies, env=env, part=workspace.sparse
         )
         table.save(workspace)
-        write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
+        facts = checkouts.checkout_file(core.paths, workspace.id)
+        await asyncio.to_thread(write_atomically, facts, checkout.model_dump_json())
     except Exception:
         await delete.delete(core, workspace, env)
         raise

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
 
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
+from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.launch import role_setup
@@ -51,7 +51,7 @@ def start(
     params: LandingParams,
     *,
     caller: Principal,
-    env: Mapping[str, str],
+    env: SyncedEnvironment,
     parent: str | None = None,
 ) -> Job:
     """Start a landing and return its job. If the same landing is under way already, return that job instead."""

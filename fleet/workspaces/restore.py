@@ -65,7 +65,9 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
         others = [each for each in table.all() if each.id != workspace.id]
         checkout.port = ports.first_port(others, checkout.port)
-        write_atomically(checkouts.checkout_file(core.paths, workspace.id), checkout.model_dump_json())
+        table.update(workspace.id, checkout=checkout)  # The ports must be taken before other code runs.
+        facts = checkouts.checkout_file(core.paths, workspace.id)
+        await asyncio.to_thread(write_atomically, facts, checkout.model_dump_json())
         warnings.append(f"the workspace of {checkout.owner} was made again from its landed work, without ignored files")
     table.update(workspace.id, may_restore=False, checkout=workspace.checkout)
     return warnings
