@@ -234,7 +234,8 @@ def ignore(user, place):
         user.write(".config/git/ignore", "plain\n")  # The user's git does not read this one now.
 
 
-@pytest.mark.parametrize("place", ["--global", *only_in_full("--local", "xdg", "include", "exclude link", "system")])
+@pytest.mark.full
+@pytest.mark.parametrize("place", ["--global", "--local", "xdg", "include", "exclude link", "system"])
 def test_the_user_s_ignore_rules_hold(tiny, place):
     ignore(tiny, place)
     touch = "touch a.mine kept.mine plain"

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.marks import only_in_full
 from tests.support.work import build, commit, git, project, run_in, subjects, use_git
 
 
@@ -21,18 +20,10 @@ def make_bare(user, layout, *, worktree=True):
     return top / "main"
 
 
-@pytest.mark.parametrize(
-    ("layout", "worktree", "version"),
-    [
-        (".bare", True, "system"),
-        *only_in_full(
-            *((layout, has, git) for layout in (".git", "plain") for has in (True, False) for git in ("old", "new")),
-            (".bare", False, "old"),
-            (".bare", True, "old"),
-            (".bare", True, "new"),
-        ),
-    ],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("version", ["old", "new"])
+@pytest.mark.parametrize("worktree", [True, False])
+@pytest.mark.parametrize("layout", [".bare", ".git", "plain"])
 def test_work_from_the_top_lands_and_leaves_nothing_behind(tiny, layout, worktree, version):
     use_git(tiny, version)
     main = make_bare(tiny, layout, worktree=worktree)
