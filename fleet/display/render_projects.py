@@ -15,7 +15,7 @@ def _proposal(document: Json) -> str:
         closing = f"{document['path']} exists already, so copy into it what you want of this."
     else:
         closing = f"Nothing is written yet. To save this as {document['path']}, add --execute."
-    return f"Found {found}.\n\n{indented}\n{closing}"
+    return f"Found {found or 'no known toolchain'}.\n\n{indented}\n{closing}"
 
 
 def _trust(document: Json) -> str:

@@ -21,6 +21,11 @@ _NOT_PARTS = frozenset(
     "third_party vendor".split()
 )
 _HEADING = "# The settings of agent-fleet for this project. Try them with `agent_fleet doctor --project`.\n"
+_OUTLINE = """\
+# setup: [make dependencies]  # These run once in each private workspace, in its sandbox.
+# integration:
+#   checks: [make test]       # Work lands only if these pass, in a new workspace.
+"""
 _TOP = PurePosixPath()
 
 
@@ -66,7 +71,7 @@ def text_of(parts: list[Part], ignored_settings: list[str]) -> str:
     """Return the file's text. `ignored_settings` has the files, such as `.env`, that a workspace would lack."""
     setup = [command for part in parts for command in part.from_top(part.recipe.setup)]
     checks = [command for part in parts for command in part.from_top(part.recipe.checks)]
-    sections = [_HEADING]
+    sections = [_HEADING] if parts else [_HEADING, _OUTLINE]
     if setup:
         sections.append(_section("These run once in each private workspace, in its sandbox.", {"setup": setup}))
     if ignored_settings:

@@ -38,10 +38,6 @@ def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult
     git = Git(root, context.env)
     committed, untracked = _files(git, "--cached"), _files(git, "--others", "--exclude-standard")
     parts = proposal.find_parts(root, [*committed, *untracked])
-    if not parts:
-        problem = f"cannot propose settings for {root}: it has no lock file or manifest of {_KNOWN}"
-        hint = f"write {path} yourself, with your commands under `setup` and `integration.checks`"
-        raise FleetError(ErrorCode.UNSUPPORTED, problem, hint)
     ignored = [name for name in _LOCAL_SETTINGS if os.path.isfile(root / name) and name not in {*committed, *untracked}]
     text = proposal.text_of(parts, ignored)
     if execute:
@@ -64,6 +60,8 @@ def _files(git: Git, *flags: str) -> list[str]:
 
 
 def _warnings(parts: list[proposal.Part], untracked: list[str], env: Mapping[str, str]) -> Iterator[str]:
+    if not parts:
+        yield f"this project has no lock file or manifest of {_KNOWN}, so fill in the commands yourself"
     for part in parts:
         recipe = part.recipe
         if recipe.program and find_program(recipe.program, env) is None:

@@ -102,9 +102,9 @@ def test_a_lock_file_that_a_workspace_would_lack_is_not_relied_on_in_silence(bar
     assert proposal(user)[0] == ["npm install --no-package-lock"]
 
 
-def test_a_project_that_cannot_be_read_gets_an_error_that_says_why(bare_services):
+def test_a_project_that_cannot_be_read_is_told_why(bare_services):
     user = bare_services
-    assert "no lock file or manifest" in user.fails("init")["error"]["message"]
+    assert "no lock file or manifest" in user.cli("init").stderr and proposal(user) == ([], [])
     assert "not in a git repository" in user.fails("init", cwd=user.home)["error"]["message"]
     add_files(user, {"package.json": "<<<<<<< HEAD"})
     assert "package.json" in user.fails("init")["error"]["message"]

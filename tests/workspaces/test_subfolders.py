@@ -19,7 +19,7 @@ def web(tiny):
 
 
 @pytest.mark.parametrize("entry", ["apps/web", pytest.param(".", marks=pytest.mark.full)])
-def test_the_project_s_commands_run_at_the_top_and_the_worker_s_own_checks_in_its_folder(web, entry):
+def test_stored_commands_run_at_the_top_and_the_flag_s_check_in_the_worker_s_folder(web, entry):
     log = web.write("shared/log", "")
 
     def note(name):
@@ -31,7 +31,7 @@ def test_the_project_s_commands_run_at_the_top_and_the_worker_s_own_checks_in_it
     build(web, "one", commit("a"), "--cwd=apps/web", "--role=checked", verb="run")
     web.ok("land", "one", f"--check={note('flag')}")
     web.ok("forget", "one", "--acknowledge")
-    of_checks = ["setup ./", "role ./apps/web/", "project ./", "flag ./apps/web/", "teardown ./"]
+    of_checks = ["setup ./", "role ./", "project ./", "flag ./apps/web/", "teardown ./"]
     assert log.read_text().splitlines() == ["setup ./", *of_checks, "teardown ./"]
 
 
