@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import stat
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -75,6 +76,7 @@ class ProgramFinder:
         self._too_wide |= {os.path.realpath(home / name) for name in _SHARED_IN_HOME}
         self._shown: dict[str, None] = {}
         self._seen_files: set[str] = set()
+        self._unread: deque[str] = deque()
         self._seen_interpreters: set[str] = set()
         self._seen_mentions: set[scripts.Mention] = set()
         self._seen_folders: set[str] = set()
@@ -151,6 +153,15 @@ class ProgramFinder:
         if is_known or self._links.is_writable(file):
             return
         self._seen_files.add(file)
+        self._unread.append(file)
+        # Only the outermost call reads, since a chain of imports may be deeper than Python's stack.
+        if len(self._unread) == 1:
+            while self._unread:
+                self._read(self._unread[0])
+                self._unread.popleft()
+
+    def _read(self, file: str) -> None:
+        """Add what a program or a library says that it needs."""
         try:
             handle = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
@@ -259,12 +270,22 @@ class ProgramFinder:
                 self._add_mention(mention)
         elif "python" in interpreter or script.endswith(".py"):
             for name in scripts.python_imports(text):
-                self._add_if_code(f"{folder}/{name}.py")
+                self._add_import(f"{folder}/{name}.py")
                 if os.path.isfile(f"{folder}/{name}/__init__.py"):
                     self.add_path(f"{folder}/{name}")
         else:
             for name in scripts.javascript_imports(text):
-                self._add_if_code(f"{folder}/{name}")
+                self._add_import(f"{folder}/{name}")
+
+    def _add_import(self, path: str) -> None:
+        """Add a module, unless it is in a folder that is shown. Following those would read whole packages."""
+        folder = os.path.dirname(os.path.normpath(path))
+        while folder.startswith(self._hidden):
+            if folder in self._shown:
+                return
+            folder = os.path.dirname(folder)
+        if path.startswith(self._hidden):
+            self._add_if_code(path)
 
     def _add_mention(self, mention: scripts.Mention) -> None:
         """Add a path that a shell script names if it is code. The script may also name its keys and its data."""

@@ -57,6 +57,15 @@ def test_a_link_into_dotfiles_shows_the_script_and_its_imports_alone(home):
     assert home.shown("bin") == {"bin", "dotfiles/tool", "dotfiles/helper.py", "dotfiles/package"}
 
 
+def test_a_long_chain_of_imports_is_followed_to_its_end(home):
+    home.link("bin/tool", home.write("scripts/tool", "#!/usr/bin/env node\nrequire('./0')"))
+    for number in range(400):
+        home.write(f"scripts/{number}.js", f"import x from './{number + 1}.js'", 0o644)
+    home.write("scripts/private.js")
+    shown = home.shown("bin")
+    assert "scripts/399.js" in shown and not {"scripts", "scripts/private.js"} & shown
+
+
 def test_links_to_data_to_folders_and_to_nothing_are_passed_over(home):
     home.link("bin/letter", home.write("documents/letter", "private", 0o644))
     for name, target in {"folder": "../documents", "home": "..", "loop": "loop", "gone": "../gone"}.items():

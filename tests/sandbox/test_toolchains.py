@@ -199,7 +199,7 @@ def install_like_sdkman(user, name, original):
     link(user, f".sdkman/candidates/{name}/current", "1")
     on_path(user, f".sdkman/candidates/{name}/current/bin")
     user.env["JAVA_HOME"] = str(toolchains.JAVA_HOME)
-    user.env["PATH"] += f":{toolchains.JAVA_HOME}/bin"
+    on_path(user, toolchains.JAVA_HOME / "bin")
     source = """public class Shop { public static void main(String[] words) {
         System.out.println(org.apache.commons.io.FilenameUtils.getBaseName("it is 42.txt")); } }"""
     user.write("project/src/main/java/Shop.java", source)
