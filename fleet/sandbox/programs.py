@@ -75,6 +75,7 @@ class ProgramFinder:
         self._too_wide = {str(folder) for each in too_wide for folder in (each, *each.parents)}
         self._too_wide |= {os.path.realpath(home / name) for name in _SHARED_IN_HOME}
         self._shown: dict[str, None] = {}
+        self._elsewhere: dict[str, None] = {}
         self._seen_files: set[str] = set()
         self._unread: deque[str] = deque()
         self._seen_interpreters: set[str] = set()
@@ -95,6 +96,10 @@ class ProgramFinder:
         while len(paths) > _FEW_PATHS and (whole := self._whole_folders(paths)):
             paths = _outermost(parent if (parent := os.path.dirname(path)) in whole else path for path in paths)
         return list(map(Path, paths))
+
+    def elsewhere(self) -> list[Path]:
+        """Return what was found outside the hidden folders. It needs no mount, unless it is a second name of one."""
+        return list(map(Path, _outermost(self._elsewhere)))
 
     def refused_programs(self) -> list[Path]:
         """Return the links to programs that were not followed, because a worker may have made them."""
@@ -141,7 +146,9 @@ class ProgramFinder:
         return whole
 
     def _show(self, names: list[str]) -> None:
-        self._shown |= {name: None for name in names if name.startswith(self._hidden)}
+        for name in names:
+            found = self._shown if name.startswith(self._hidden) else self._elsewhere
+            found[name] = None
 
     def _add_code(self, names: list[str]) -> None:
         """Add a file of code, given its names."""

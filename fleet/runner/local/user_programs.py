@@ -52,6 +52,7 @@ class UserPrograms:
         self._crowded = _most_crowded(needed, home) if len(needed) > _MAX_PATHS else None
         needed.sort(key=lambda each: self._crowded in each.parents if self._crowded else False)
         self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
+        self.shown += self._finder.elsewhere()
         self.cleaned = dict(self._without_credentials([*self._toolchains.settings(), *version_files]))
 
     def variables(self) -> dict[str, str]:
