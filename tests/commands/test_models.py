@@ -15,6 +15,7 @@ def test_a_harness_lists_its_models_offline_and_leaves_no_worker(user, model, ha
     assert routed["unchecked"] == (["that it has a login"] if harness == "opencode" else [])
 
 
+@pytest.mark.full
 def test_the_answer_is_cached_until_the_settings_change(user):
     def names():
         return {each["model"] for each in user.ok("models", "--harness=pi")["models"]}

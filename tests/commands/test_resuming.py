@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.steps import configure
 
 
@@ -40,6 +42,7 @@ def test_a_worker_that_never_started_keeps_its_settings_its_workspace_and_its_ta
     assert not tiny.ok("spawn", "--id=reader")["taskDelivered"]
 
 
+@pytest.mark.full
 def test_a_failed_start_is_tried_again_with_the_role_as_it_is_now(tiny):
     role = "---\nname: picky\nmodel: {}\n---\nBe picky.\n"
     tiny.write(".config/agent-fleet/profiles/picky.md", role.format("huge"))

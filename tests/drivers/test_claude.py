@@ -52,12 +52,14 @@ def test_settings_instructions_skills_and_hooks_carry_over(user, model):
     assert [text for text in [*expected, "The body of linked."] if text not in model.requests[-1].text] == []
 
 
+@pytest.mark.full
 def test_a_certificate_that_the_settings_name_is_readable(user):
     certificate = user.write("company/authority.pem", "the authority")
     user.write(".claude/settings.json", {"env": {"NODE_EXTRA_CA_CERTS": str(certificate)}})
     assert run(user, Shell(f"cat {certificate}"), REPORT)["reply"] == "the authority"
 
 
+@pytest.mark.full
 def test_a_plugin_s_skills_carry_over(user, model):
     plugins = [{"name": "kit", "source": "./kit"}]
     user.write("market/.claude-plugin/marketplace.json", {"name": "market", "owner": {"name": "x"}, "plugins": plugins})
@@ -130,6 +132,7 @@ def test_a_reply_in_several_blocks_is_whole_and_has_a_price(user):
     assert result["reply"] == "First. Second." and result["usage"]["costUsd"] > 0
 
 
+@pytest.mark.full
 def test_the_minimal_profile_has_the_core_tools_alone(user, model):
     user.ok("run", "--profile=claude-minimal", model.script(Say("done")))
     assert tools(model.requests[0]) - {"DeferredToolPlaceholder"} == {"Bash", "Edit", "Read", "Skill", "Write"}

@@ -96,6 +96,7 @@ def test_a_plan_limit_is_not_a_billing_failure(user, model):
     )
 
 
+@pytest.mark.full
 def test_a_task_over_its_input_limit_arrives_in_two_parts_or_is_refused(user, model):
     task = "".join(f"{n:07}\n" for n in range(2**17)) + model.script(Say("read it"))
     assert user.ok("run", "--harness=codex", "--task-file=-", stdin=task)["reply"] == "read it"
@@ -104,6 +105,7 @@ def test_a_task_over_its_input_limit_arrives_in_two_parts_or_is_refused(user, mo
     assert user.fails("run", "--harness=codex", "--task-file=-", stdin=task * 2)["error"]["code"] == "context"
 
 
+@pytest.mark.full
 def test_the_minimal_profile_has_no_subagents(user, model):
     run(user, Say("done"))
     run(user, Say("done"), flags=["--profile=codex-minimal"])
@@ -117,6 +119,7 @@ def test_the_user_s_mcp_servers_stay_behind(user):
     assert not (user.repo / "started").exists()
 
 
+@pytest.mark.full
 def test_a_kill_just_after_its_reply_loses_nothing_of_the_conversation(user, model):
     for number in range(4):
         user.ok("run", "--harness=codex", "--id=same", model.script(Say(f"reply {number}.")))

@@ -86,6 +86,7 @@ def test_each_harness_reaches_a_named_model_and_its_shell_is_confined(user, mode
     assert "the private key" not in reply and site.requests == []
 
 
+@pytest.mark.full
 def test_a_stream_outlives_the_daemon_and_the_worker_outlives_its_proxy(user, model):
     hold = Hold(Say("still here"))
     asking = user.start("run", "--id=w1", "--harness=claude", OFFLINE, model.script(hold))

@@ -100,6 +100,7 @@ def test_no_secret_is_in_the_unit_its_command_lines_or_the_database(user):
     assert secrets.stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.full
 def test_git_works_and_is_read_only_in_a_subfolder_a_worktree_and_a_submodule(user):
     user.git("-c", "protocol.file.allow=always", "submodule", "add", user.make_repo("library"), "library")
     user.git("worktree", "add", user.home / "worktree")
@@ -153,6 +154,7 @@ def test_a_harness_behind_a_linked_folder_runs_and_a_link_uncovers_no_secret(use
     assert attempts(user, {**commands, "ran": "true"}) == {"ran"}
 
 
+@pytest.mark.full
 def test_a_fleet_and_a_workspace_under_tmp_or_inside_each_other(user):
     with tempfile.TemporaryDirectory(dir="/tmp") as workspace:
         user.env["AGENT_FLEET_HOME"] = f"{workspace}/a %h $fleet " + "deep/" * 25

@@ -100,6 +100,7 @@ def test_cargo_builds_from_the_user_s_registry_and_then_in_a_read_only_workspace
     assert len(registry.downloads()) == 1
 
 
+@pytest.mark.full
 def test_postgresql_on_the_host_s_loopback_and_one_of_the_worker_s_own(user):
     user.env["PATH"] += f":{glob.glob('/usr/lib/postgresql/*/bin')[0]}"
     with socket.create_server(("127.0.0.1", 0)) as free:

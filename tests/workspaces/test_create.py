@@ -141,6 +141,7 @@ def test_work_is_never_cleaned_up_and_stays_listed(tiny, command, lost):
     assert not Path(kept["path"]).exists()
 
 
+@pytest.mark.full
 def test_work_outlives_a_lost_database(tiny):
     path = Path(build(tiny, "one", commit("a"), verb="run")["path"])
     tiny.ok("shutdown")
@@ -152,6 +153,7 @@ def test_work_outlives_a_lost_database(tiny):
     assert tiny.ok("land", "heir")["landing"]["branch"] == "fleet/one" and subjects(tiny, "fleet/one")[0] == "Add a"
 
 
+@pytest.mark.full
 def test_a_reused_id_starts_from_today_s_commit_and_keeps_the_old_branch(tiny):
     build(tiny, "one", commit("a"), verb="run")
     tiny.ok("land", "one")

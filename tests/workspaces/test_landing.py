@@ -81,7 +81,6 @@ def test_a_conflict_goes_back_to_its_worker_even_if_that_has_ended(user, model):
     assert (user.repo / "README.md").read_text() == "both\n" and len(subjects(user)) == 3
 
 
-@pytest.mark.full
 def test_a_failed_check_goes_back_a_bounded_number_of_times(tiny):
     checks = {"test_command": f"echo it broke; touch {tiny.repo}/escaped; exit 4"}
     roles.give(

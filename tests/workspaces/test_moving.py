@@ -100,6 +100,7 @@ def test_a_move_that_cannot_write_every_file_changes_none(user):
     assert "chmod" in hint_for(new)
 
 
+@pytest.mark.full
 def test_diff_shows_what_a_second_landing_changes(tiny):
     def land():
         return tiny.ok("land", "one", "--mode=direct")["landing"]
@@ -151,6 +152,7 @@ def test_no_program_that_the_user_s_config_names_runs_a_worker_s_script(tiny):
     assert not (tiny.home / "escaped").exists()
 
 
+@pytest.mark.full
 def test_every_mode_works_on_the_oldest_git(tiny):
     use_git(tiny, "old")
     commit_as_user(tiny, "list", "".join(f"{number}\n" for number in range(20)))
@@ -167,6 +169,7 @@ def test_every_mode_works_on_the_oldest_git(tiny):
     assert error["code"] == "conflict" and "Merge conflict in README.md" in error["message"]
 
 
+@pytest.mark.full
 def test_a_branch_called_fleet_gets_the_work_a_free_name(tiny):
     build(tiny, "early", commit("a"))
     tiny.git("branch", "fleet")
@@ -178,6 +181,7 @@ def test_a_branch_called_fleet_gets_the_work_a_free_name(tiny):
     assert tiny.ok("land", "late")["landing"]["branch"] == "fleet-late"
 
 
+@pytest.mark.full
 def test_a_reused_id_does_not_replace_the_pull_request_of_its_predecessor(tiny):
     hub = GitHub(tiny)
     build(tiny, "one", commit("a"), verb="run")

@@ -26,6 +26,7 @@ def test_a_clone_that_lacks_objects_gives_a_whole_workspace(tiny, kind):
     assert landed_files(tiny) == ["b"]
 
 
+@pytest.mark.full
 def test_sha256(tiny):
     tiny.env["GIT_DEFAULT_HASH"] = "sha256"
     tiny.repo = tiny.make_repo("long")
