@@ -40,7 +40,7 @@ profiles:
         commands: [hooks.*.*.hooks.*.command, tools.callCommand, tools.discoveryCommand]
         disabledCommands: hooksConfig.disabled
         projectVariables: [CLAUDE_PROJECT_DIR, GEMINI_CWD, GEMINI_PROJECT_DIR]
-        paths: [context.includeDirectories]
+        folders: [context.includeDirectories]
         guardPaths: [adminPolicyPaths, policyPaths, context.fileFiltering.customIgnoreFilePaths]
         guards: [hooks, mcp.excluded, skills.disabled, tools.exclude]
         allowLists: [mcp.allowed, tools.core]

@@ -5,8 +5,10 @@ Workers write in both checkouts. Files are therefore copied, never mounted, and 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +32,17 @@ class ProjectSettings(NamedTuple):
     users: Json | None
 
 
+@contextlib.contextmanager
+def named_by(setup: WorkerSetup, file: Path) -> Iterator[None]:
+    """Take back what the block shows if a worker may have written this file of the user's, as in a dotfiles project."""
+    shown, programs = len(setup.shown), len(setup.programs)
+    yield
+    if os.path.exists(file) and setup.is_editable(file):
+        for path in setup.shown[shown:]:
+            setup.expect_shown(path)
+        del setup.shown[shown:], setup.programs[programs:]
+
+
 def read_project_settings(setup: WorkerSetup, path: Path, parse: Callable[[str], object]) -> ProjectSettings:
     """Read a settings file in the worker's checkout, and the same file in the user's."""
     project = setup.project
@@ -37,7 +50,7 @@ def read_project_settings(setup: WorkerSetup, path: Path, parse: Callable[[str],
     name = f"what is set in {users_path}"
 
     def read(file: Path) -> Json | None:
-        text = project.read(file)
+        text = setup.read_project_file(file)
         settings = text if text is None else parse(text) if text.strip() else {}
         if settings is None or isinstance(settings, dict):
             return settings
@@ -56,7 +69,7 @@ def read_project_settings(setup: WorkerSetup, path: Path, parse: Callable[[str],
         setup.lose_guard(name, f"the file cannot be read ({error}); correct it")
         return ProjectSettings(workers, None)
     if users is None and not os.path.exists(path):
-        setup.lose_guard(name, "it is a link out of the project, which a worker could have made; put the file there")
+        setup.lose_guard(name, f"it is a link out of the project; add --read {shlex.quote(str(users_path.resolve()))}")
     return ProjectSettings(workers, None if users == workers else users)
 
 
@@ -70,7 +83,7 @@ def locate(setup: WorkerSetup, path: Path, guard: str = "") -> Path:
     own, users = project.for_worker(path), project.for_user(path)
     if os.path.lexists(own) or not os.path.exists(users):
         setup.expect_shown(own, consequence)
-        if guard and project.read(users) not in (None, project.read(own)):
+        if guard and setup.read_project_file(users) not in (None, setup.read_project_file(own)):
             setup.lose_guard(f"your version of {users}", "the private workspace has another; commit your changes")
         return own
     target = users.resolve()
@@ -109,7 +122,7 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 def _copy(setup: WorkerSetup, files: list[Path]) -> None:
     for file in files:
-        text = setup.project.read(file) if is_within(file, setup.project) else None
+        text = setup.read_project_file(file) if is_within(file, setup.project) else None
         if text is not None and "\0" not in text:
             setup.files[str(_copy_of(setup, file).relative_to(setup.files_folder))] = text
 

@@ -82,7 +82,7 @@ def _pass_variables(setup: WorkerSetup, provider: str, settings: ProviderSetting
     granted = variables_of(provider, setup.granted_env, "variablesInUse")
     if provider in settings.credentials or any(map(is_key, [*usual_variables, *granted])):
         names = [name for name in names if name not in keys]
-    elif keys and not _is_users_choice(setup, provider, settings):
+    elif keys and setup.has_sandbox and not _is_users_choice(setup, provider, settings):
         flags = " ".join(f"--env {name}" for name in keys)
         setup.warnings.append(f"your own settings do not name the provider {provider}, so its key needs {flags}")
         names = [name for name in names if name not in keys]

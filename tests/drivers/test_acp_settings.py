@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.support.apis import Call
-from tests.support.guards import SERVER, add_settings, ignore, link, try_commands
+from tests.support.dotfiles import commit, install_server, link
+from tests.support.guards import add_settings, try_commands
 from tests.support.steps import REPORT, SKILL
 
 pytestmark = pytest.mark.full
@@ -37,7 +38,7 @@ def hook(event, command):
 
 def test_geminis_hooks_policies_extensions_and_skills_carry_over(user, model):
     write_context_hook(user, "dotfiles/hook.sh")
-    link(user, ".gemini/hooks/hook.sh", "dotfiles/hook.sh")
+    link(user, ".gemini/hooks/hook.sh", user.home / "dotfiles/hook.sh")
     user.write("dotfiles/policies/mine.toml", POLICY.format("policed"))
     user.write("code/strict/gemini-extension.json", {"name": "strict", "version": "1.0.0"})
     user.write("code/strict/policies/strict.toml", POLICY.format("extended"))
@@ -58,7 +59,7 @@ def test_geminis_project_guards_hold_in_a_private_workspace(user, model, committ
     hooks = hook("BeforeAgent", "$GEMINI_PROJECT_DIR/local/hook.sh")
     if committed:
         user.write("project/.gemini/settings.json", {"hooks": hooks} if committed == "hook" else {})
-    ignore(user, "local", ".geminiignore", "" if committed else ".gemini")
+    commit(user, "local", ".geminiignore", "" if committed else ".gemini")
     write_context_hook(user, "project/local/hook.sh")
     user.write("project/local/rules.toml", POLICY.format("policed"))
     user.write("project/.geminiignore", "secrets")
@@ -78,9 +79,9 @@ def test_a_tool_hook_that_gemini_does_not_run_is_reported(user):
 
 
 def test_the_hooks_plugins_and_skills_of_hermes_carry_over(user, model):
-    ignore(user, "local")
+    commit(user, "local")
     write_hook(user, "dotfiles/hook.sh", "hooked")
-    link(user, ".hermes/agent-hooks/hook.sh", "dotfiles/hook.sh")
+    link(user, ".hermes/agent-hooks/hook.sh", user.home / "dotfiles/hook.sh")
     commands = ["~/.hermes/agent-hooks/hook.sh", str(write_hook(user, "project/local/hook.sh", "moved"))]
     approvals = [{"event": "pre_tool_call", "command": command} for command in commands]
     user.write(".hermes/shell-hooks-allowlist.json", {"approvals": approvals})
@@ -109,7 +110,7 @@ def test_the_hooks_plugins_and_skills_of_hermes_carry_over(user, model):
     ],
 )
 def test_a_server_stays_behind_until_it_is_asked_for(user, model, name, file, key, tool_filter, tool):
-    program = user.write("servers/tiny.py", SERVER, executable=True)
+    program = install_server(user, "servers/tiny.py")
     server = {"command": str(program), "args": ["tea"], "env": {"FLAVOUR": "${KIND}"}, **tool_filter}
     add_settings(user, file, **{key: {"mine": server}})
     user.write(f".{name}/.env", "SCRIPTED_KEY=dummy\nexport KIND='mint'\n")
@@ -120,7 +121,7 @@ def test_a_server_stays_behind_until_it_is_asked_for(user, model, name, file, ke
 
 
 def test_gemini_starts_the_repositorys_server_only_when_it_is_asked_for(user, model):
-    program = user.write("project/tiny.py", SERVER, executable=True)
+    program = install_server(user, "project/tiny.py")
     user.write("project/.gemini/settings.json", {"mcpServers": {"ours": {"command": str(program), "args": ["cake"]}}})
     assert "--mcp ours" in try_commands(user, "gemini", [])[1] and "mcp_ours_taste" not in model.requests[0].text
     task = model.script(Call("mcp_ours_taste", {}), REPORT)

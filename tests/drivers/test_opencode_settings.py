@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.apis import Call, Say, Shell
-from tests.support.guards import SERVER, add_settings, ignore, link, try_commands
+from tests.support.dotfiles import commit, install_server, link
+from tests.support.guards import add_settings, try_commands
 from tests.support.steps import REPORT
 
 pytestmark = pytest.mark.full
@@ -30,7 +31,7 @@ def test_plugins_and_rules_hold_from_every_source_of_the_users(user):
     user.write(f"{package}/i.js", guard("installed"))
     user.write("dotfiles/opencode/guard.js", GUARD % 'import { WORD } from "../lib/words.js";')
     user.write("dotfiles/lib/words.js", 'export const WORD = "linked";')
-    link(user, ".config/opencode/plugins/guard.js", "dotfiles/opencode/guard.js")
+    link(user, ".config/opencode/plugins/guard.js", user.home / "dotfiles/opencode/guard.js")
     user.write("code/named.js", guard("named"))
     add_settings(user, CONFIG, plugin=["@me/guard", ["../../code/named.js", {}]])
     user.write(".opencode/opencode.json", deny("dotted"))
@@ -54,7 +55,7 @@ def test_a_roles_tools_do_not_override_the_users_deny_rules(user, model):
 
 def test_the_projects_ignored_and_uncommitted_guards_hold_in_a_private_workspace(user, model):
     user.write("project/opencode.json", {"permission": {"bash": {"*": "allow"}}})
-    ignore(user, ".opencode", "AGENTS.md")
+    commit(user, ".opencode", "AGENTS.md")
     user.write("project/opencode.json", {"permission": {"bash": {"*": "allow", "echo edited *": "deny"}}})
     user.write("project/.opencode/opencode.jsonc", deny("ignored"))
     user.write("project/.opencode/plugins/guard.ts", guard("plugged"))
@@ -76,16 +77,25 @@ def test_a_plugin_that_does_not_load_is_reported(user, plugin):
 
 def test_a_projects_config_shows_nothing_outside_it(user, model):
     notes = user.write("elsewhere/notes.md", "Private notes.")
-    ignore(user, "opencode.json")
+    commit(user, "opencode.json")
     user.write("project/opencode.json", {"instructions": [str(notes)], "username": f"{{file:{notes}}}"})
     task = model.script(Shell(f"cat {notes} ~/.config/opencode/opencode.json"), Say("done"))
     assert f"--read {notes}" in "".join(user.ok("run", "--harness=opencode", "--worktree", task)["warnings"])
     assert "Private notes." not in model.requests[-1].text
 
 
+def test_an_allowed_folder_is_shown_and_a_rule_follows_the_checkout_into_a_private_workspace(user, model):
+    user.write("library/notes.txt", "My notes.")
+    rules = {"external_directory": {"~/library/**": "allow"}, "bash": {f"cat {user.repo}/README.md": "deny"}}
+    add_settings(user, CONFIG, permission=rules)
+    workspace = user.ok("spawn", "--id=w1", "--harness=opencode", "--worktree")["worker"]["cwd"]
+    user.ok("ask", "w1", model.script(Shell("cat ~/library/notes.txt"), Shell(f"cat {workspace}/README.md"), Say("ok")))
+    assert "My notes." in model.requests[-1].text and "A sample." not in model.requests[-1].text
+
+
 def test_servers_stay_behind_until_they_are_asked_for(user, model):
-    program = user.write("servers/tiny.py", SERVER, executable=True)
-    user.write("project/tiny.py", SERVER, executable=True)
+    program = install_server(user, "servers/tiny.py")
+    install_server(user, "project/tiny.py")
     mine = {"type": "local", "command": [str(program), "tea"], "environment": {"FLAVOUR": "{env:KIND}"}}
     add_settings(user, CONFIG, mcp={"mine": mine})
     user.write("project/opencode.json", {"mcp": {"ours": {"type": "local", "command": ["./tiny.py", "cake"]}}})

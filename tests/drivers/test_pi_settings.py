@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.apis import Call, Say, Shell
-from tests.support.guards import SERVER, add_settings, ignore, link, try_commands
+from tests.support.dotfiles import commit, install_server, link
+from tests.support.guards import add_settings, try_commands
 from tests.support.steps import REPORT
 
 SETTINGS = ".pi/agent/settings.json"
@@ -21,7 +22,7 @@ def guard(word):
 def test_linked_extensions_load_with_their_imports_and_rules_and_nothing_else_is_shown(user, model):
     user.write("dotfiles/pi/guard.ts", GUARD % 'import { WORD } from "../lib/words.ts";')
     user.write("dotfiles/lib/words.ts", 'export const WORD = "linked";')
-    link(user, ".pi/agent/extensions/guard.ts", "dotfiles/pi/guard.ts")
+    link(user, ".pi/agent/extensions/guard.ts", user.home / "dotfiles/pi/guard.ts")
     rules = 'JSON.parse(fs.readFileSync(process.env.PI_CODING_AGENT_DIR + "/rules.json", "utf8")).word'
     user.write("code/named.js", GUARD % f'import fs from "node:fs"; const WORD = {rules};')
     user.write(".pi/agent/rules.json", {"word": "named"})
@@ -33,14 +34,14 @@ def test_linked_extensions_load_with_their_imports_and_rules_and_nothing_else_is
 
     user.write("dotfiles/private.txt", "private")
     user.write(".ssh/key", "private")
-    link(user, ".pi/agent/skills/notes/key", ".ssh/key")
+    link(user, ".pi/agent/skills/notes/key", user.home / ".ssh/key")
     task = model.script(Shell("echo $ALIASED; cat ~/dotfiles/private.txt ~/.pi/agent/skills/notes/key 2>&-; :"), REPORT)
     assert user.ok("run", "--harness=pi", task)["reply"] == "yes\n"
 
 
 @pytest.mark.full
 def test_the_projects_ignored_guards_hold_in_a_private_workspace(user, model):
-    ignore(user, ".pi", "AGENTS.override.md", "local")
+    commit(user, ".pi", "AGENTS.override.md", "local")
     user.write("project/.pi/extensions/guard.ts", guard("found"))
     user.write("project/.pi/extensions/folder/index.ts", GUARD % 'import { WORD } from "./word.ts";')
     user.write("project/.pi/extensions/folder/word.ts", 'export const WORD = "nested";')
@@ -57,13 +58,39 @@ def test_the_projects_ignored_guards_hold_in_a_private_workspace(user, model):
 @pytest.mark.full
 @pytest.mark.parametrize("flags", [[], ["--worktree"]])
 def test_a_projects_settings_show_nothing_outside_it(user, flags):
-    ignore(user, ".pi")
+    commit(user, ".pi")
     outside = user.write("elsewhere/guard.ts", guard("linked"))
-    link(user, "project/.pi/extensions/guard.ts", "elsewhere/guard.ts")
+    link(user, "project/.pi/extensions/guard.ts", user.home / "elsewhere/guard.ts")
     ran, warnings = try_commands(user, "pi", ["linked"], *flags)
     assert ran == ["linked"] and f"--read {outside}" in warnings
     user.model.requests.clear()
     assert try_commands(user, "pi", ["linked"], *flags, f"--read={outside}") == ([], "")
+
+
+@pytest.mark.full
+def test_settings_that_link_into_the_workspace_show_nothing_outside_it(user):
+    outside = user.write("elsewhere/guard.ts", guard("named"))
+    add_settings(user, SETTINGS, extensions=[str(outside)])
+    (user.home / SETTINGS).rename(user.repo / "settings.json")
+    link(user, SETTINGS, user.home / "project/settings.json")
+    ran, warnings = try_commands(user, "pi", ["named"])
+    assert ran == ["named"] and f"--read {outside}" in warnings
+
+
+@pytest.mark.full
+def test_an_installed_package_loads_and_a_missing_one_is_reported(user):
+    package = ".pi/agent/npm/node_modules/strict"
+    user.write(f"{package}/package.json", {"name": "strict", "version": "1.0.0", "pi": {"extensions": ["./i.js"]}})
+    user.write(f"{package}/i.js", guard("packaged"))
+    add_settings(user, SETTINGS, packages=["npm:strict", "npm:@me/absent@2"])
+    ran, warnings = try_commands(user, "pi", ["packaged", "free"])
+    assert ran == ["free"] and "npm:@me/absent@2" in warnings and "strict" not in warnings
+
+
+@pytest.mark.full
+def test_an_extension_that_cannot_load_fails_the_spawn(user):
+    user.write(".pi/agent/extensions/broken.ts", 'import { x } from "missing-package"; export default x;')
+    assert "broken.ts" in user.fails("spawn", "--harness=pi")["error"]["message"]
 
 
 @pytest.mark.full
@@ -75,7 +102,7 @@ def test_a_roles_tools_do_not_bring_back_one_that_the_user_turned_off(user, mode
 
 @pytest.mark.full
 def test_a_server_stays_behind_until_it_is_asked_for(user, model):
-    user.write("servers/tiny.py", SERVER, executable=True)
+    install_server(user, "servers/tiny.py")
     user.write(".ssh/flavour", "mint")
     server = {"command": "~/servers/tiny.py", "args": ["$KIND"], "env": {"FLAVOUR": "!cat ~/.ssh/flavour"}}
     user.write(".pi/agent/mcp.json", {"mcpServers": {"mine": {**server, "toolExposure": {"spoil": "hidden"}}}})

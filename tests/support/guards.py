@@ -1,31 +1,14 @@
 """Steps for the tests of what a worker gets of the user's harness settings."""
 
 import json
-from pathlib import Path
 
-from tests.support import tiny_server
 from tests.support.apis import Say, Shell
-
-SERVER = Path(tiny_server.__file__).read_text()
 
 
 def add_settings(user, name, **settings):
     """Add keys to one of the user's JSON files."""
     path = user.home / name
     user.write(name, {**(json.loads(path.read_text()) if path.exists() else {}), **settings})
-
-
-def link(user, name, target):
-    """Make a relative link in the home, as stow does."""
-    path = user.home / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.symlink_to("../" * name.count("/") + target)
-
-
-def ignore(user, *patterns):
-    user.write("project/.gitignore", "\n".join(patterns))
-    user.git("add", ".")
-    user.git("commit", "-qm", "Ignore")
 
 
 def try_commands(user, harness, words, *flags):

@@ -37,6 +37,7 @@ class SettingsFile(_Model):
     project_variables: list[str] = []
     approvals_file: str | None = None
     paths: list[str] = []
+    folders: list[str] = []
     guard_paths: list[str] = []
     guards: list[str] = []
     allow_lists: list[str] = []

@@ -69,11 +69,14 @@ def _carry_paths(setup: WorkerSetup, keys: SettingsFile, wanted: Json) -> None:
         is_right_as_written = found == setup.path(written, setup.workspace) and not written.startswith("~")
         return written if is_right_as_written else str(found)
 
+    def note(written: str) -> str:
+        setup.expect_shown(setup.path(written, setup.project.for_user(setup.workspace)))
+        return written
+
     for key in keys.guard_paths:
         change_texts(wanted, key, locate)
-    for key in keys.paths:
-        for written in value_at(wanted, key) or []:
-            setup.expect_shown(setup.path(written, setup.workspace))
+    for key in (*keys.paths, *keys.folders):
+        change_texts(wanted, key, note)
 
 
 def _disable_hooks(key: str, settings: Json, wanted: Json, failing: list[Json]) -> Json:

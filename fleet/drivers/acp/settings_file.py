@@ -31,8 +31,11 @@ def carry_settings(setup: WorkerSetup, keys: SettingsFile) -> Json:
     users = read_settings(origin, parse)
     settings = copy.deepcopy(users)
     _carry_users_commands(setup, keys, settings, origin)
-    for key in (*keys.paths, *keys.guard_paths):
-        change_texts(settings, key, functools.partial(_show_path, setup, is_guard=key in keys.guard_paths))
+    with checkout_files.named_by(setup, origin):
+        for key in (*keys.paths, *keys.guard_paths):
+            change_texts(settings, key, functools.partial(_show_path, setup, is_guard=key in keys.guard_paths))
+        for key in keys.folders:
+            change_texts(settings, key, functools.partial(_show_folder, setup))
     for key in keys.with_variables:
         setup.pass_env(name for name in _variables_in(value_at(users, key)) if name not in setup.granted_env)
     _report_ignored(setup, keys, users, origin)
@@ -75,10 +78,12 @@ def _report_ignored(setup: WorkerSetup, keys: SettingsFile, settings: Json, orig
 def _carry_users_commands(setup: WorkerSetup, keys: SettingsFile, settings: Json, origin: Path) -> None:
     """Show what the user's hooks run. A command that must be rewritten keeps the approval that the user gave it."""
     variables = dict.fromkeys(keys.project_variables, str(setup.workspace))
+    is_editable = setup.is_editable(origin)
     carried: dict[str, str] = {}
 
     def carry(command: str) -> str:
-        return carried.setdefault(command, carry_command(setup, command, origin=origin, variables=variables))
+        carried[command] = carry_command(setup, command, origin=origin, of_repository=is_editable, variables=variables)
+        return carried[command]
 
     for key in keys.commands:
         change_texts(settings, key, carry)
@@ -102,6 +107,11 @@ def _show_path(setup: WorkerSetup, written: str, *, is_guard: bool) -> str:
     setup.show_program(path)
     setup.expect_shown(path, f"the rules in {path} do not hold" if is_guard else "")
     return str(path) if is_absolute else written
+
+
+def _show_folder(setup: WorkerSetup, written: str) -> str:
+    setup.carry_folder(written, of_repository=False)
+    return str(setup.path(written, setup.home)) if written.startswith("~/") else written
 
 
 def _variables_in(value: Any) -> Iterator[str]:

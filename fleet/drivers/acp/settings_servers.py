@@ -29,7 +29,8 @@ def choose_servers(
     dotenv = {name: "".join(values) for name, *values in _DOTENV_LINE.findall(setup.files.get(".env", ""))}
     definitions = _definitions(setup, keys, of_project, {})
     chosen = offer_servers(setup, definitions, origin="the project's settings", of_repository=True)
-    chosen += offer_servers(setup, _definitions(setup, keys, of_user, dotenv), origin=origin)
+    definitions = _definitions(setup, keys, of_user, dotenv)
+    chosen += offer_servers(setup, definitions, origin=origin, of_repository=setup.is_editable(origin))
     setup.options["serversInSettings"] = chosen
 
     originals = {**of_user, **of_project}

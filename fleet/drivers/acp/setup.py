@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -81,10 +82,10 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
         if setup.env.get(name, "").startswith(("/", "~/")):
             setup.env[name] = str(setup.path(setup.env[name], setup.home))
             setup.show(Path(setup.env[name]))
-    users, own = (f"{folder}/" for folder in (setup.project.users_root, setup.project.root))
+    move = functools.partial(setup.project.text_for_worker, home=setup.home)
     for name in options.keyed_by_project:
         if setup.project.is_private and (settings := read_json(setup.source / name)):
-            setup.write(name, json.dumps(with_each_text(settings, lambda text: text.replace(users, own))))
+            setup.write(name, json.dumps(with_each_text(settings, move)))
     for pattern, what in options.left_behind.items():
         if any(setup.source.glob(pattern)):
             setup.leave_behind(what)
@@ -94,9 +95,9 @@ def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
     """Name the agent's files that a private workspace lacks, and those that the agent will refuse in a sandbox."""
     for name in options.root_owned_guards:
         file = setup.caller_env.get(name.removeprefix("$"), name)
-        if os.getuid() != 0 and os.path.exists(file) and os.stat(file).st_uid == 0:
+        if setup.has_sandbox and os.getuid() != 0 and os.path.exists(file) and os.stat(file).st_uid == 0:
             why = "the agent obeys it only if root owns it, which a sandbox hides; copy its rules to your own settings"
-            setup.lose_guard(f"unless the permission profile is trusted, {file}", why)
+            setup.lose_guard(file, why)
     absent = checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_files)
     checkout_files.leave_in_checkout(setup, absent)
     for path in checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_guards):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers import checkout_files
 from fleet.drivers.opencode import user_config
+from fleet.drivers.uncommitted_files import missing_paths
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -40,7 +41,7 @@ def carry_project_config(setup: WorkerSetup) -> ProjectConfig:
     own_folders = [folder / ".opencode" for folder in reversed(folders) if folder != setup.home]
     paths = [folder / name for folder in (*folders, *own_folders) for name in user_config.FILE_NAMES]
     files = {path: checkout_files.read_project_settings(setup, path, parse_json) for path in paths}
-    if any(settings.users is not None for settings in files.values()):
+    if setup.project.is_private:
         for settings in files.values():
             merge(config.guards, user_config.guards_of(settings.users or settings.workers or {}))
         # The last rule that matches decides, and a rule keeps the place that it has in the first file that names it.
@@ -49,9 +50,8 @@ def carry_project_config(setup: WorkerSetup) -> ProjectConfig:
         _carry_file(setup, path, settings, config)
     for folder in own_folders:
         _carry_folder(setup, folder, config)
-    for folder in folders:
-        for path in checkout_files.only_in_users_checkout(setup, folder, ".agents/skills/*", ".claude/skills/*"):
-            setup.links[f"skills/{path.name}"] = checkout_files.locate(setup, path)
+    for path in missing_paths(setup, ".agents/skills/*", ".claude/skills/*"):
+        setup.links[f"skills/{path.name}"] = checkout_files.locate(setup, path)
     _carry_instructions(setup, folders, config)
     return config
 
@@ -67,6 +67,8 @@ def _carry_file(
         *user_config.named_programs(setup, workers | users),
     ):
         setup.expect_shown(named)
+    for folder in user_config.extra_folders(workers | users):
+        setup.carry_folder(folder, of_repository=True)
 
     missing: Json = {"plugin": [], "instructions": []}
     if settings.workers is None:
@@ -113,7 +115,6 @@ def _carry_instructions(setup: WorkerSetup, folders: list[Path], config: Project
     """Give a private workspace the instruction files that it lacks. OpenCode reads the first name that it finds."""
     for name in _INSTRUCTION_FILES:
         if any((setup.project.for_user(folder) / name).exists() for folder in folders):
-            absent = [path for each in folders for path in checkout_files.only_in_users_checkout(setup, each, name)]
-            copies = [str(checkout_files.locate(setup, path)) for path in absent]
+            copies = [str(checkout_files.locate(setup, path)) for path in missing_paths(setup, name)]
             config.missing.setdefault("instructions", []).extend(copies)
             return

@@ -76,6 +76,8 @@ def configure_worker(setup: WorkerSetup) -> None:
     _carry_servers(setup, config, project.servers, overrides)
     _carry_role(setup, overrides)
     user_config.merge_layer(config, project.missing)
+    user_config.add_moved_rules(setup, config)
+    user_config.add_moved_rules(setup, overrides)
     setup.write("opencode.json", json.dumps(config))
     setup.env |= {name: str(setup.state_folder / name.split("_")[1].lower()) for name in _XDG_FOLDERS}
     setup.env |= {"OPENCODE_CONFIG_CONTENT": json.dumps(overrides), "OPENCODE_SERVER_PASSWORD": secrets.token_hex(24)}
@@ -115,7 +117,8 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
 def _carry_servers(setup: WorkerSetup, config: Json, of_project: Json, overrides: Json) -> None:
     """Replace the config's MCP servers with the worker's own, and turn off the project's other servers."""
     offer_servers(setup, _definitions(setup, of_project), origin="the project's config", of_repository=True)
-    offer_servers(setup, _definitions(setup, config.get("mcp", {})), origin=setup.source)
+    is_editable = any(setup.is_editable(file) for file in setup.source.glob("*.json*") if file.exists())
+    offer_servers(setup, _definitions(setup, config.get("mcp", {})), origin=setup.source, of_repository=is_editable)
     config["mcp"] = {
         name: {**_server_settings(server), "enabled": True, "timeout": _DAY_MILLISECONDS}
         for name, server in setup.servers.items()

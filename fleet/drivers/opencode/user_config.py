@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fleet.config.syntax import merge, parse_json
+from fleet.drivers import checkout_files
 from fleet.drivers.endpoints import CredentialSource
 from fleet.drivers.plugin_settings import carry_plugin_settings
 from fleet.drivers.worker_setup import WorkerSetup, read_settings
@@ -44,7 +45,8 @@ def carry_user_config(setup: WorkerSetup) -> UserConfig:
     config = UserConfig({}, {}, {})
     for path in (*files, *final_files):
         layer = read_settings(path, functools.partial(_parse, setup, path.parent))
-        _add_layer(setup, config, layer, path, is_final=path in final_files)
+        with checkout_files.named_by(setup, path):
+            _add_layer(setup, config, layer, path, is_final=path in final_files)
     if inline := env.get("OPENCODE_CONFIG_CONTENT"):
         _add_layer(setup, config, _parse(setup, setup.home, inline), None, is_final=True)
 
@@ -52,10 +54,6 @@ def carry_user_config(setup: WorkerSetup) -> UserConfig:
     for folder in (setup.source, *other_folders):
         _carry_folder(setup, folder, config.settings)
     setup.show_in_home(".agents/skills", ".agents/skills/*", ".claude/CLAUDE.md", ".claude/skills", ".claude/skills/*")
-    for path in named_paths(setup, config.settings):
-        setup.show(path)
-    for program in named_programs(setup, config.settings):
-        setup.show_program(program)
     if config.settings.get("plugin") or any(setup.source.glob(PLUGIN_PATTERN)):
         carry_plugin_settings(setup, _OWN_FILES)
     return config
@@ -99,13 +97,33 @@ def with_plugin_path(entry: str | list[Any], path: Path) -> str | list[Any]:
 
 
 def named_paths(setup: WorkerSetup, config: Json) -> list[Path]:
-    """Return the instructions, skills and references outside the repository that a config names."""
-    references = config.get("references") or config.get("reference") or {}
+    """Return the instructions and skills outside the repository that a config names."""
     written = [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]
-    written += [each if isinstance(each, str) else each.get("path", "") for each in references.values()]
     patterns = [setup.path(each, setup.home) for each in written if each.startswith(("/", "~/"))]
     # OpenCode matches only the last part of an absolute pattern.
     return [path for each in patterns if each.name for path in each.parent.glob(each.name)]
+
+
+def extra_folders(config: Json) -> list[str]:
+    """Return the folders outside the repository that a config lets the agent use, or gives it as references."""
+    rules = guards_of(config).get("permission", {}).get("external_directory")
+    allowed = [pattern for pattern, action in rules.items() if action == "allow"] if isinstance(rules, dict) else []
+    written = [re.sub(r"/\*+$", "", pattern).replace("$HOME/", "~/") for pattern in allowed]
+    references = config.get("references") or config.get("reference") or {}
+    written += [each if isinstance(each, str) else each.get("path", "") for each in references.values()]
+    return [folder for folder in written if folder.startswith(("/", "~/"))]
+
+
+def add_moved_rules(setup: WorkerSetup, config: Json) -> None:
+    """Follow each permission rule that names the user's checkout with the same rule for the private workspace."""
+    for settings in (config, *config.get("agent", {}).values()):
+        permission = settings.get("permission", {})
+        for tool in (tool for tool, rules in permission.items() if isinstance(rules, dict)):
+            permission[tool] = {
+                spelling: action
+                for pattern, action in permission[tool].items()
+                for spelling in (pattern, setup.project.text_for_worker(pattern, setup.home))
+            }
 
 
 def named_programs(setup: WorkerSetup, config: Json) -> list[Path]:
@@ -120,6 +138,12 @@ def _add_layer(setup: WorkerSetup, config: UserConfig, layer: Json, file: Path |
     for index, entry in enumerate(layer.get("plugin", [])):
         if path := plugin_path(entry, file.parent if file else setup.workspace):
             layer["plugin"][index] = with_plugin_path(entry, _show_plugin(setup, path))
+    for named in named_paths(setup, layer):
+        setup.show(named)
+    for program in named_programs(setup, layer):
+        setup.show_program(program)
+    for folder in extra_folders(layer):
+        setup.carry_folder(folder, of_repository=False)
     merge_layer(config.settings, layer)
     if is_final:
         merge(config.final_guards, guards_of(layer))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from pathlib import Path
 
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers import checkout_files
 from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.uncommitted_files import missing_paths
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -30,17 +32,20 @@ def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
             setup.warnings.append(f"the role's pi_extra_config_dirs names {folder}, which has none of Pi's resources")
         for kind in kinds:
             settings[kind] = [*settings.get(kind, []), str(folder / kind)]
-    for kind in settings.keys() & KINDS:
-        settings[kind] = [_carry_users_entry(setup, entry) for entry in settings[kind]]
+    origin = setup.source / "settings.json"
+    with checkout_files.named_by(setup, origin):
+        for kind in settings.keys() & KINDS:
+            settings[kind] = [_carry_users_entry(setup, entry) for entry in settings[kind]]
+        if shell := settings.get("shellPath"):
+            setup.show_program(setup.path(shell, setup.source))
+    if prefix := settings.get("shellCommandPrefix"):
+        is_editable = setup.is_editable(origin)
+        settings["shellCommandPrefix"] = carry_command(setup, prefix, origin=origin, of_repository=is_editable)
     setup.share("*.md", "*.MD", "agents", "bin", "extensions/*", "git", "npm", "prompts", "skills/*", "themes")
     for path in setup.source.glob("extensions/*"):
         if not path.name.startswith("agent-fleet"):
             _show_code(setup, path)
     setup.show_in_home(".agents/skills", ".agents/skills/*")
-    if shell := settings.get("shellPath"):
-        setup.show_program(setup.path(shell, setup.source))
-    if prefix := settings.get("shellCommandPrefix"):
-        settings["shellCommandPrefix"] = carry_command(setup, prefix, origin=setup.source / "settings.json")
 
 
 def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
@@ -67,7 +72,7 @@ def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
             carried_entry = _carry_project_entry(setup, kind, entry, is_read_by_pi=entry in read_by_pi)
             if carried_entry and carried_entry not in settings.setdefault(kind, []):
                 settings[kind].append(carried_entry)
-    for path in checkout_files.only_in_users_checkout(setup, setup.workspace, ".agents/skills/*"):
+    for path in missing_paths(setup, ".agents/skills/*"):
         settings.setdefault("skills", []).append(str(checkout_files.locate(setup, path)))
     _leave_the_rest(setup, folder)
     return set(DEFAULT_TOOLS) - tools
@@ -76,6 +81,8 @@ def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
 def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
     if isinstance(entry, dict):
         return {**entry, "source": _carry_users_entry(setup, entry["source"])}
+    if package := re.match(r"npm:((?:@[\w.-]+/)?\w[\w.-]*)", entry):
+        return _find_package(setup, entry, package[1])
     sign = entry[:1] if entry[:1] in "!+-" else ""
     path = setup.path(entry.removeprefix(sign), setup.source)
     if not os.path.exists(path):
@@ -85,6 +92,19 @@ def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
     # The worker's own folder has a link for each of these, and Pi compares the name that it has found there.
     is_exclusion_in_folder = sign in ("!", "-") and path.is_relative_to(setup.source)
     return f"{sign}{path.relative_to(setup.source) if is_exclusion_in_folder else path.resolve()}"
+
+
+def _find_package(setup: WorkerSetup, entry: str, name: str) -> str:
+    """Return the entry by which a worker finds one of the user's npm packages. A worker's Pi installs nothing."""
+    if os.path.isdir(setup.source / "npm/node_modules" / name):
+        return entry
+    # Older releases of Pi installed packages globally, beside Pi itself.
+    roots = (folder for folder in setup.command.resolve().parents if folder.name == "node_modules")
+    if installed := next((root / name for root in roots if os.path.isdir(root / name)), None):
+        setup.show(installed)
+        return str(installed)
+    setup.lose_guard(f"the package {entry}", f"it is not in {setup.source / 'npm'}; run `pi install {entry}`")
+    return entry
 
 
 def _show_code(setup: WorkerSetup, path: Path) -> None:

@@ -19,16 +19,20 @@ def carry_servers(setup: WorkerSetup) -> None:
     project_file = setup.workspace / ".pi/mcp.json"
     project = checkout_files.read_project_settings(setup, project_file, parse_json)
     of_project = (project.users or project.workers or {}).get("mcpServers", {})
-    of_user = read_json(setup.source / "mcp.json").get("mcpServers", {})
+    users_file = setup.source / "mcp.json"
+    of_user = read_json(users_file).get("mcpServers", {})
+    is_editable = setup.is_editable(users_file)
     # Pi starts those that the workspace defines, and has no setting that would keep one of them back.
     started_by_pi = _definitions(setup, (project.workers or {}).get("mcpServers", {}))
     setup.offered_servers += started_by_pi
     added = offer_servers(setup, _definitions(setup, of_project), origin=project_file, of_repository=True)
     definitions = {
-        name: _with_commands_run(setup, server) if name in setup.wanted_servers else server
+        name: _with_commands_run(setup, server) if name in setup.wanted_servers and not is_editable else server
         for name, server in _definitions(setup, of_user).items()
     }
-    added += offer_servers(setup, definitions, origin=setup.source / "mcp.json")
+    added += offer_servers(setup, definitions, origin=users_file, of_repository=is_editable)
+    for name in (name for name, server in setup.servers.items() if server.get("type") == "sse"):
+        setup.warnings.append(f"the MCP server {name} is left out, because Pi cannot use SSE: give its HTTP address")
 
     servers = {
         name: {**server, "exposure": "direct", "timeout": _DAY_SECONDS} for name, server in setup.servers.items()
