@@ -3,6 +3,7 @@
 import pytest
 
 from fleet.drivers.acp.protocol import Protocol
+from tests.support.apis import Say
 
 SERVERS = {
     "local": {"command": "/bin/server"},
@@ -110,3 +111,14 @@ def test_a_cost_in_another_currency_is_not_taken_for_dollars():
     agent.report_cost(2, "EUR")
     assert agent.reported("used", "costUsd") == []
     assert ["EUR" in text for text in agent.reported("warning", "text")] == [True]
+
+
+@pytest.mark.full
+def test_a_real_agents_cost_is_counted_once_across_a_resume(user, model):
+    definition = {"title": "OpenCode over ACP", "driver": "acp", "command": "opencode", "passEnv": ["SCRIPTED_KEY"]}
+    definition |= {"stateFolder": ".config/opencode", "capabilities": {"usage": "cost"}}
+    definition["profiles"] = {"over-acp": {"args": ["acp"], "options": {"copy": ["opencode.json"]}}}
+    user.write(".config/agent-fleet/harnesses/over-acp.yaml", definition)
+    first = user.ok("run", "--id=w1", "--harness=over-acp", model.script(Say("one")))["worker"]["usage"]["costUsd"]
+    user.ok("run", "--id=w1", model.script(Say("two")))
+    assert first > 0 and user.status("w1")["usage"]["costUsd"] == pytest.approx(2 * first)

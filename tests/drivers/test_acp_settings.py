@@ -49,7 +49,8 @@ def test_geminis_hooks_policies_extensions_and_skills_carry_over(user, model):
     context = {"includeDirectories": ["~/library"]}
     hooks = hook("BeforeAgent", "~/.gemini/hooks/hook.sh")
     add_settings(user, GEMINI, hooks=hooks, policyPaths=["~/dotfiles/policies"], context=context)
-    assert try_commands(user, "gemini", ["policed", "extended", "free"]) == (["free"], "")
+    ran, warnings = try_commands(user, "gemini", ["policed", "extended", "free"])
+    assert ran == ["free"] and warnings.endswith(f"(--write {user.home}/library)")
     assert "From my hook." in model.requests[0].text
     assert "About shared." in model.requests[0].text and "marker-file.txt" in model.requests[0].text
 
