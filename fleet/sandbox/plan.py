@@ -111,7 +111,8 @@ def unit_properties(
 
     def paths(access: Access, *, files: bool = False) -> list[str]:
         wanted = (path for path in planned if planned[path] is access and (path in host.files) == files)
-        return [str(aliases.get(path, path)) for path in wanted if path not in SCRATCH]
+        # Of two mounts at one path, systemd makes only the first.
+        return [str(aliases.get(path, path)) for path in wanted if path not in SCRATCH and path not in replaced]
 
     return {
         # This is always set, because without it systemd may start the unit with none of the rest.

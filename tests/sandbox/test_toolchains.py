@@ -106,7 +106,7 @@ def test_programs_run_whatever_installed_them_and_find_the_worker_s_home_in_pass
     link(tiny, "bin/key", program(".ssh/key", PASSWORD))
     for name in ("brew/var/db", "dotfiles/private", "my apps/private", "opt/private", ".config/mise/age.txt"):
         tiny.write(name, PASSWORD)
-    tiny.write(".config/mise/config.toml", f'[env]\nAPI_TOKEN = "{PASSWORD}"\n')
+    link(tiny, ".config/mise/config.toml", tiny.write("dotfiles/mise.toml", f'[env]\nAPI_TOKEN = "{PASSWORD}"\n'))
 
     on_path(tiny, "brew/bin", ".sdkman/candidates/java/current/bin", "tools/asdf-data/shims", "go/bin")
     on_path(tiny, ".volta/bin", ".nix-profile/bin", "bin")
@@ -349,3 +349,46 @@ def test_a_path_that_needs_too_many_mounts_names_the_folder_to_grant(tiny):
     flag = f"--read {tiny.home}/opt"
     assert f"{flag}," in run(tiny, f"! test -e {tiny.home}/opt/0/private")[1]
     assert not run(tiny, every_tool, *flag.split())[1]
+
+
+MEMBERS = {
+    "cargo build": {
+        "Cargo.toml": '[workspace]\nmembers = ["web"]\nresolver = "2"\n',
+        "web/Cargo.toml": '[package]\nname = "web"\nedition = "2021"\n',
+        "web/src/lib.rs": "",
+    },
+    "uv sync": {
+        "pyproject.toml": '[tool.uv.workspace]\nmembers = ["web"]\n',
+        "web/pyproject.toml": '[project]\nname = "web"\nversion = "1"\n',
+    },
+    "go work edit -go=1.23 && grep 1.23 ../go.work": {
+        "go.work": "go 1.22\nuse ./web\n",
+        "web/go.mod": "module web\ngo 1.22\n",
+    },
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("command", MEMBERS)
+def test_a_member_of_another_kind_of_workspace_needs_the_flag_and_works_with_it(tiny, command):
+    toolchains.put_on_path(tiny, command.split()[0])
+    for name, text in MEMBERS[command].items():
+        tiny.write(f"project/{name}", text)
+    flag = f"--write {tiny.repo}"
+    assert flag in run(tiny, f"! ({command})", cwd=tiny.repo / "web")[1]
+    assert not run(tiny, command, *flag.split(), cwd=tiny.repo / "web")[1]
+
+
+@pytest.mark.full
+def test_versions_above_the_project_apply_in_the_checkout_and_are_named_for_a_private_workspace(tiny):
+    toolchains.put_on_path(tiny, "mise")
+    project = tiny.make_repo("work/shop")
+    above = tiny.write(
+        "work/mise.toml", f'[env]\nGREETING = "from above"\nAUTH_VERSION = "1.22.333-rc1"\nAPI_TOKEN = "{PASSWORD}"\n'
+    )
+    tiny.write("work/shop/.python-version", "3.11")
+    at_terminal(tiny, "mise", "trust", above)
+    output, warnings = run(tiny, "mise env", cwd=project)
+    assert "from above" in output and "1.22.333" in output and PASSWORD not in output and not warnings
+    warnings = run(tiny, "true", "--worktree", cwd=project)[1]
+    assert f"versions in {above}" in warnings and "versions in .python-version" in warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -126,5 +127,6 @@ def _cleaned_xml(text: str) -> str:
 def _cleaned_lines(text: str, suffix: str) -> str:
     if suffix != ".toml":
         return without_credentials(text)
-    secrets = secrets_in_settings(text)
+    # A tool's name may sound like a secret's, as in `aws-iam-authenticator = "0.6.14-rc1"`.
+    secrets = [value for value in secrets_in_settings(text) if not re.match(r"v?\d+\.\d+", value)]
     return "".join(line for line in text.splitlines(keepends=True) if not any(secret in line for secret in secrets))
