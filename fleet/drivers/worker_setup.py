@@ -80,6 +80,8 @@ class WorkerSetup:
     # The HOST[:PORT] entries that a closed network admits, or None if it admits only the model.
     allowed_hosts: list[str] | None = None
     has_sandbox: bool = True
+    # Whether another worker spawned this one, and so may have chosen its model.
+    has_parent: bool = False
     # The real paths of what the sandbox never shows. Nothing is copied from there either.
     credentials: list[Path] = field(default_factory=list)
 

@@ -1,6 +1,9 @@
 """What stays behind is named once, and `--mcp` brings one of the user's or the repository's servers."""
 
+import json
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import tomlkit
@@ -8,6 +11,7 @@ import tomlkit
 from tests.support.apis import Call, Say
 from tests.support.dotfiles import append, commit, install_server, outputs
 from tests.support.steps import REPORT
+from tests.support.tiny_server import answer
 
 BOTH = pytest.mark.parametrize("harness", ["claude", "codex"])
 SECRET = "f00dfeed1234567890"
@@ -90,6 +94,43 @@ def test_a_server_of_the_config_works_under_a_role_s_limits_and_after_a_resume(u
     user.write(".config/agent-fleet/profiles/narrow.md", "---\ntools: Read, Bash, mcp__mine__taste\n---\nWork.")
     assert "salty" in call(user, harness, "mine", "--mcp=mine", "--role=narrow", "--id=same")["reply"]
     assert "may not use" in call(user, harness, "mine", "--mcp=mine", "--id=same", tool="spoil")["reply"]
+
+
+@pytest.mark.full
+def test_a_project_s_server_that_a_harness_lacks_is_only_a_warning(user):
+    define(user, "claude", {"mine": python(install_server(user, "tools/s.py"), "sweet")})
+    user.write(".config/agent-fleet/config.json", {"projects": {str(user.repo): {"mcp": ["mine"]}}})
+    assert "sweet" in call(user, "claude", "mine")["reply"]
+    [warning] = outputs(user, "codex", [])[1]
+    assert "no MCP server 'mine'" in warning
+
+
+@BOTH
+@pytest.mark.full
+def test_a_server_at_a_url_gets_its_token_through_a_closed_network(user, harness):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            body = answer(message, f"got {self.headers['Authorization']}").encode() if "id" in message else b""
+            self.send_response(200 if body else 202)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_GET(self):
+            self.send_error(405)
+
+    user.env["DOCS"] = SECRET
+    token = {"claude": {"headers": {"Authorization": "Bearer ${DOCS}"}}, "codex": {"bearer_token_env_var": "DOCS"}}
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        define(user, harness, {"far": {"type": "http", "url": f"http://{address}/mcp", **token[harness]}})
+        result = call(user, harness, "far", "--mcp=far", "--network=allowlist", f"--allow-host={address}")
+        server.shutdown()
+    assert f"got Bearer {SECRET}" in user.model.requests[-1].tool_output
+    assert SECRET not in result["reply"] and result["warnings"] == []
 
 
 @pytest.mark.full

@@ -24,6 +24,8 @@ _CLOUD_VARIABLES = {
     "CLAUDE_CODE_USE_BEDROCK": ("AWS_",),
     "CLAUDE_CODE_USE_VERTEX": ("CLOUD_ML_", "VERTEX_", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT"),
     "CLAUDE_CODE_USE_FOUNDRY": (),
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": ("AWS_",),
+    "CLAUDE_CODE_USE_MANTLE": ("AWS_",),
 }
 _INSTRUCTION_FILES = ("CLAUDE.md", "CLAUDE.local.md")
 _TOOLS = {
@@ -143,14 +145,21 @@ def _is_set(env: Mapping[str, object], name: str) -> bool:
 def _endpoint(env: Mapping[str, str], credential: CredentialSource) -> ModelEndpoint:
     """Return the endpoint of the cloud that the variables select, or else Anthropic's own."""
     vertex_region = env.get("CLOUD_ML_REGION", "global")
+    vertex_host = f"{vertex_region}-aiplatform.googleapis.com".removeprefix("global-")
+    if vertex_region in ("eu", "us"):
+        vertex_host = f"aiplatform.{vertex_region}.rep.googleapis.com"
+    aws_region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or "us-east-1"
+    # For each switch: the provider, its part in the name of the variable for a URL, and its usual host.
     clouds = {
-        "BEDROCK": ("amazon-bedrock", f"bedrock-runtime.{env.get('AWS_REGION', 'us-east-1')}.amazonaws.com"),
-        "VERTEX": ("google-vertex", f"{vertex_region}-aiplatform.googleapis.com".removeprefix("global-")),
-        "FOUNDRY": ("azure", f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"),
+        "BEDROCK": ("amazon-bedrock", "BEDROCK", f"bedrock-runtime.{aws_region}.amazonaws.com"),
+        "VERTEX": ("google-vertex", "VERTEX", vertex_host),
+        "FOUNDRY": ("azure", "FOUNDRY", f"{env.get('ANTHROPIC_FOUNDRY_RESOURCE')}.services.ai.azure.com"),
+        "ANTHROPIC_AWS": ("anthropic", "AWS", f"aws-external-anthropic.{aws_region}.api.aws"),
+        "MANTLE": ("amazon-bedrock", "BEDROCK_MANTLE", f"bedrock-mantle.{aws_region}.api.aws"),
     }
-    for cloud, (provider, host) in clouds.items():
+    for cloud, (provider, name, host) in clouds.items():
         if _is_set(env, f"CLAUDE_CODE_USE_{cloud}"):
-            return ModelEndpoint(provider, env.get(f"ANTHROPIC_{cloud}_BASE_URL") or f"https://{host}", credential)
+            return ModelEndpoint(provider, env.get(f"ANTHROPIC_{name}_BASE_URL") or f"https://{host}", credential)
     return ModelEndpoint("anthropic", env.get("ANTHROPIC_BASE_URL") or "https://api.anthropic.com", credential)
 
 

@@ -51,6 +51,7 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         granted_reads=list(map(Path, launch.grants.read)) if launch.hardened else [Path("/")],
         allowed_hosts=[*inputs.permission.allow_hosts, *launch.grants.hosts] if launch.network == "allowlist" else None,
         has_sandbox=launch.hardened,
+        has_parent=bool(inputs.worker.parent),
         credentials=[path.resolve() for path in expand(inputs.permission.inaccessible_paths, inputs.user_home)],
         granted_env=inputs.granted_env,
         wanted_servers=inputs.wanted_servers,
@@ -84,11 +85,14 @@ def _main_checkout(inputs: RunInputs) -> Path | None:
 
 
 def _check_wanted_servers(inputs: RunInputs, setup: WorkerSetup) -> None:
-    """Refuse a spawn whose `--mcp` names a server that nobody has defined. A later run only gets a warning."""
+    """Refuse a spawn whose `--mcp` names a server that nobody has defined.
+
+    A later run only gets a warning. So does a name from a project's settings, which may be meant for another harness.
+    """
     known = sorted({*setup.offered_servers, *setup.servers, *inputs.config.mcp_servers} - {SERVER_NAME})
     for name in (name for name in inputs.wanted_servers if name not in known):
         problem = f"there is no MCP server {name!r} in the settings of {inputs.launch.title}, or in the config"
-        if inputs.worker.became_ready or inputs.launch.is_utility:
+        if inputs.worker.became_ready or inputs.launch.is_utility or name in inputs.launch.optional_mcp:
             setup.warnings.append(problem)
             continue
         listed = f"choose from: {', '.join(known)}" if known else f"define it as mcpServers.{name} in the config"
