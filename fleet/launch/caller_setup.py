@@ -66,9 +66,13 @@ def allowed_environment(env: Mapping[str, str], harness: Harness, permission: Pe
 def bounds(permission: PermissionProfile, env: Mapping[str, str], paths: FleetPaths) -> Bounds:
     """Return the caller's folders that a sandbox must not show, which include every harness's own folder."""
     home = user_home(env)
-    harnesses = harness_catalog.harnesses(paths.config).values()
-    harness_folders = [harness_folder(harness, env, home) for harness in harnesses]
-    return Bounds(home, paths, expand(permission.inaccessible_paths, home), harness_folders)
+    return Bounds(home, paths, expand(permission.inaccessible_paths, home), harness_folders(env, paths))
+
+
+def harness_folders(env: Mapping[str, str], paths: FleetPaths) -> list[Path]:
+    """Return the caller's own folder of every harness."""
+    home = user_home(env)
+    return [harness_folder(harness, env, home) for harness in harness_catalog.harnesses(paths.config).values()]
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from fleet.paths import user_home
 from fleet.sandbox.git import find_repository
 from fleet.workspaces.git import Git
@@ -20,3 +23,12 @@ def checkout_for(source: Git, ref: str) -> Git:
         if worktree and found and (found.root, found.common) == (worktree.folder, common):
             return worktree
     return source
+
+
+def folder_with_settings(folder: Path, env: Mapping[str, str]) -> Path:
+    """Return the folder itself or, at the top of a bare repository, the worktree that has the default branch."""
+    repository = find_repository(folder, user_home(env))
+    if repository is None:
+        return folder
+    source = Git(repository.root, env)
+    return folder if source.has_working_tree() else checkout_for(source, "").folder

@@ -16,7 +16,7 @@ from fleet.sandbox.git import find_repository
 from fleet.shim.snapshot.ignored import BASELINE_FILE, Baseline
 from fleet.shim.snapshot.inventory import GLOBAL_ATTRIBUTES_FILE
 from fleet.workspaces import filters, sparse
-from fleet.workspaces.copying import Copier
+from fleet.workspaces.copying import Copier, Copies
 from fleet.workspaces.git import GITLINK, Git
 from fleet.workspaces.source import source_git
 
@@ -33,7 +33,7 @@ def fill(
     checkout: Checkout,
     *,
     remotes: Mapping[str, str],
-    copies: list[str],
+    copies: Copies,
     env: Mapping[str, str],
     part: SparseCheckout | None = None,
 ) -> list[str]:
@@ -42,7 +42,7 @@ def fill(
 
 
 def fill_again(
-    workspace: Workspace, *, remotes: Mapping[str, str], copies: list[str], env: Mapping[str, str]
+    workspace: Workspace, *, remotes: Mapping[str, str], copies: Copies, env: Mapping[str, str]
 ) -> list[str]:
     """Make the clone as its last snapshot shows it, with the same commits and the same uncommitted files."""
     assert workspace.work
@@ -64,7 +64,7 @@ def _fill(
     *,
     part: SparseCheckout | None,
     remotes: Mapping[str, str],
-    copies: list[str],
+    copies: Copies,
     env: Mapping[str, str],
 ) -> list[str]:
     source = source_git(checkout, env)
@@ -189,11 +189,11 @@ def _copy_tags(source: Git, clone: Git, commit: str) -> None:
         clone("pack-objects", "--quiet", ".git/objects/pack/pack", stdin=annotated)
 
 
-def _copy_files(patterns: list[str], *, source: Path, clone: Git) -> list[str]:
+def _copy_files(copies: Copies, *, source: Path, clone: Git) -> list[str]:
     """Copy the files that the project's `copy` names, and return any warnings."""
     user_rules = (clone.folder / ".git/info/exclude").read_text()
-    copier = Copier(source, clone)
-    warnings = copier.copy(patterns)
+    copier = Copier(source, clone, never=copies.never)
+    warnings = copier.copy(copies.patterns)
     _save_baseline(clone.folder, Baseline(user_rules, copies=copier.digests))
     return warnings
 

@@ -11,10 +11,13 @@ import os
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.caller_setup import harness_folders
+from fleet.paths import FleetPaths
 from fleet.shim.snapshot.ignored import digest_of_link
 from fleet.workspaces.git import Git
 
@@ -38,14 +41,30 @@ _LINK_LACKS_TARGET = "keeps {count} link(s) whose target the workspace lacks, su
 _BEHIND_LINK = "leaves out {count} path(s) behind a symbolic link, such as {example}; name the real path instead"
 _IS_TRACKED = "leaves out {count} file(s) of which the commit has another version, such as {example}"
 _IS_METADATA = "leaves out the git metadata of {count} nested repository(s), such as {example}"
+_IS_HIDDEN = "leaves out {count} path(s) of a harness's own folder or of the fleet's, such as {example}"
 _IS_SPECIAL = "leaves out {count} socket(s), pipe(s) or device(s), such as {example}"
+
+
+class Copies(NamedTuple):
+    """Says what a new workspace is to get from the user's checkout."""
+
+    patterns: list[str]
+    # These folders hold logins. One may really lie in the checkout, as it does in a repository of dotfiles.
+    never: list[Path]
+
+    @classmethod
+    def of(cls, patterns: list[str], paths: FleetPaths, env: Mapping[str, str]) -> Copies:
+        """Return the copies for a project's `copy`. This reads files, so the daemon calls it in a thread."""
+        folders = [paths.state, paths.config, *harness_folders(env, paths)] if patterns else []
+        return cls(patterns, never=[Path(os.path.realpath(folder)) for folder in folders])
 
 
 class Copier:
     """Copies files from the user's checkout into a clone that no worker has had yet."""
 
-    def __init__(self, source: Path, clone: Git) -> None:
+    def __init__(self, source: Path, clone: Git, *, never: Iterable[Path]) -> None:
         self._source = source
+        self._never = [folder.relative_to(source) for folder in never if source in folder.parents]
         self._clone = clone
         # The SHA-256 of each file and link that was copied, by its path.
         self.digests: dict[str, str] = {}
@@ -99,6 +118,8 @@ class Copier:
             if name.name == ".git":
                 if not is_present:
                     self._notes[pattern, _IS_METADATA].append(str(name.parent))
+            elif any(map(name.is_relative_to, self._never)):
+                self._notes[pattern, _IS_HIDDEN].append(str(name))
             elif stat.S_ISDIR(mode):
                 if self._make_folder(pattern, name):
                     children = os.listdir(self._source / name)

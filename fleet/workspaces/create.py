@@ -18,6 +18,7 @@ from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
 from fleet.workspaces import bare, clone, delete, ports, project_settings, sparse, start_point
+from fleet.workspaces.copying import Copies
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import working_folder
 from fleet.workspaces.start_point import Start
@@ -99,6 +100,7 @@ async def make_for(
         bases=[commit],
         subfolder=str(here.relative_to(source.folder)),
         sparse=await asyncio.to_thread(sparse.of_checkout, source),
+        commits_settings=await asyncio.to_thread(project_settings.is_in_commit, source, commit),
     )
     workspace, warnings = await make(
         core, workspace, remotes=planned.role.git_remotes, copies=project.copy_files, env=env
@@ -106,6 +108,7 @@ async def make_for(
     folder = working_folder(workspace)
     if Path(folder) != Path(workspace.checkout.root, workspace.subfolder):
         warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
+    warnings += await asyncio.to_thread(project_settings.warn_of_missing_file, workspace)
     return folder, [*warnings, *start.warnings]
 
 
@@ -129,8 +132,9 @@ async def make(
     table.save(workspace)
     try:
         await asyncio.to_thread(delete_tree, folder)
+        to_copy = await asyncio.to_thread(Copies.of, copies, core.paths, env)
         warnings = await asyncio.to_thread(
-            clone.fill, checkout, remotes=remotes, copies=copies, env=env, part=workspace.sparse
+            clone.fill, checkout, remotes=remotes, copies=to_copy, env=env, part=workspace.sparse
         )
         table.save(workspace)
         facts = checkouts.checkout_file(core.paths, workspace.id)

@@ -66,6 +66,8 @@ def start(
     mode = modes.choose(asked_mode, params.summary, role, project.integration, is_sandboxed=bool(caller.worker))
     params.mode = mode if params.workspace else "none"
     params.warnings = [*_flags_without_effect(params, asked_mode), *project.landing_warnings()]
+    if workspace := store.workspace_of(worker):
+        params.warnings += project_settings.warn_of_missing_file(workspace)
     for job in (each for each in store.jobs.open() if each.kind == "landing"):
         under_way = LandingParams.model_validate(job.params)
         if (under_way.workspace or under_way.worker) == (params.workspace or params.worker):

@@ -13,6 +13,7 @@ from fleet.model.workspace import Workspace
 from fleet.paths import delete_tree, write_atomically
 from fleet.workers.core import Core
 from fleet.workspaces import clone, ports, project_settings, source
+from fleet.workspaces.copying import Copies
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -60,7 +61,7 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         owner = core.records.store.worker(checkout.owner)
         remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
         project, warnings = await project_settings.for_upkeep(core, workspace, env)
-        copies = project.copy_files
+        copies = await asyncio.to_thread(Copies.of, project.copy_files, core.paths, env)
         await asyncio.to_thread(delete_tree, core.paths.workspaces / workspace.id)
         warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
         others = [each for each in table.all() if each.id != workspace.id]

@@ -128,3 +128,13 @@ def test_the_node_modules_of_an_npm_workspace_run_the_workspace_s_own_code(tiny)
     assert run_in(tiny, "one", "sed -i s/old/new/ tool/cli.js; npm -s test") == "far new\nstatus 0\n"
     tiny.ok("land", "one", "--mode=direct", "--check=npm -s test | grep new")
     assert git(tiny, "show", "--format=", "--name-only") == "tool/cli.js"
+
+
+@pytest.mark.parametrize("pattern", ["dotfiles", "dotfiles/claude/.credentials.json"])
+def test_a_harness_s_folder_that_lies_in_the_checkout_is_never_copied(services, pattern):
+    login = services.write("project/dotfiles/claude/.credentials.json", "{}")
+    services.env["CLAUDE_CONFIG_DIR"] = str(login.parent)
+    services.write("project/.agent-fleet/config.yaml", f"copy: [{pattern}]")
+    spawned = services.ok("spawn", "--worktree")
+    assert not list(Path(spawned["worker"]["cwd"]).rglob(login.name))
+    assert any("a harness's own folder" in warning for warning in spawned["warnings"])

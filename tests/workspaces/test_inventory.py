@@ -16,6 +16,7 @@ from fleet.model.workspace import Work
 from fleet.paths import PACKAGE, delete_tree
 from fleet.roles.model import Role
 from fleet.workspaces import clone
+from fleet.workspaces.copying import Copies
 from tests.support.user import User
 from tests.support.work import commit, commit_as_user, git, use_git
 
@@ -31,7 +32,7 @@ def work_after(user, command, copies=()):
     clone.fill(
         Checkout(id="one", owner="one", root=str(root), branch="fleet/one", **facts),
         remotes={},
-        copies=copies,
+        copies=Copies(copies, never=[]),
         env=user.env,
     )
     (marker := root.with_name("made")).touch()
