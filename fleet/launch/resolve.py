@@ -214,6 +214,11 @@ class _Planner:
         """Return the role with what the config and the project add to it. A role that is kept has all that already."""
         role, config, checkout = self._route.definition, self._settings.config, self._checkout
         if self._kept:
+            if checkout and self._kept.hardened and not self._permission.hardened:
+                # The setup that it was given may be one that the user has never trusted to run without a sandbox.
+                hooks = [hook for hook in role.hooks.get("on_start", []) if role_setup.SET_UP_BEGUN not in hook.command]
+                role = role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}})
+                return role_setup.with_setup(role, project.setup)
             return role
         if not self._options.is_utility:
             shell_rcs = [config.shell_rc, *(each.given.shell_rc for each in asked)]

@@ -23,7 +23,8 @@ def revealing(patterns: list[str], root: Path, *, config: keys.Config, config_fo
         return []
 
     def reveals(pattern: str) -> bool:
-        matched = (Path(os.path.realpath(path)) for path in root.glob(pattern))
+        # A pattern is also copied as a plain name, such as `app/[id]`.
+        matched = (Path(os.path.realpath(path)) for path in (root / pattern, *root.glob(pattern)))
         return any(path.is_relative_to(each) or each.is_relative_to(path) for path in matched for each in hidden_here)
 
     return list(filter(reveals, patterns))

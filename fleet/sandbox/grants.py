@@ -14,7 +14,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Grants
 from fleet.paths import expand
 from fleet.sandbox import sockets
-from fleet.sandbox.git import find_repository
+from fleet.sandbox.git import find_repository, is_inside
 from fleet.sandbox.survey import Bounds
 
 # The sandbox sets these itself.
@@ -45,13 +45,17 @@ def grant(
 ) -> Granted:
     """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting."""
     granted = Granted(Grants(), variables={}, warnings=[])
-    for request in asked:
+    requests = list(asked)
+    for request in requests:
         if bounds:
             _add_paths(granted, request, workspace, bounds)
             _add_sockets(granted, request, workspace, bounds)
         _add_variables(granted, request, caller_env)
         _add_hosts(granted, request)
         granted.grants.mcp += [name for name in dict.fromkeys(request.given.mcp) if name not in granted.grants.mcp]
+    if bounds:
+        for request in requests:
+            _check_no_link_of_a_worker(request, [Path(path) for path in granted.grants.write], bounds)
     for socket in map(Path, granted.grants.sockets):
         for name, value in sockets.variables_that_name(socket, caller_env).items():
             granted.variables.setdefault(name, value)
@@ -87,6 +91,22 @@ def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bound
         if str(socket) not in granted.grants.sockets:
             granted.grants.sockets.append(str(socket))
             granted.warnings.append(sockets.what_it_opens(socket))
+
+
+def _check_no_link_of_a_worker(request: GrantRequest, writable: list[Path], bounds: Bounds) -> None:
+    """Refuse a path that leads out of a folder which workers may write, or out of the project whose settings name it.
+
+    That project is the user's checkout even for a worker in a private workspace, and a commit can put a link there.
+    """
+    project = find_repository(request.base, bounds.home) if request.prefix else None
+    given = request.given
+    for written in (*given.read, *given.write, *(socket.removeprefix("unix://") for socket in given.sockets)):
+        path = _full_path(written, request, bounds)
+        target = Path(os.path.realpath(path))
+        for folder in (*writable, *([project.root] if project else [])):
+            if os.path.exists(path) and not target.is_relative_to(folder) and is_inside(path, folder):
+                problem = f"cannot give a worker {path}: it is a link out of {folder}, which a worker may have made"
+                raise FleetError(ErrorCode.BAD_PATH, problem, f"name {target} itself")
 
 
 def _add_variables(granted: Granted, request: GrantRequest, caller_env: Mapping[str, str]) -> None:

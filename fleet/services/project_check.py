@@ -26,7 +26,7 @@ from fleet.settings.load import load
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
 from fleet.workers.utility_sandbox import UtilitySandbox, utility_sandbox
-from fleet.workspaces import create, delete, sandboxed
+from fleet.workspaces import bare, create, delete, sandboxed
 
 _OWNER = "doctor"
 _SHOWN_LINES = 20
@@ -76,20 +76,21 @@ class ProjectCheck:
         """Return the plan of a sandbox in the caller's folder, the project's shell_rc, and any warnings."""
         core, request, home = self._core, self._request, user_home(self._env)
 
-        def read() -> tuple[str, list[str]]:
+        def read() -> tuple[Path, str, list[str]]:
             folder = in_source(resolve_folder(None, request.cwd, home), core.paths)
+            folder = bare.folder_with_settings(folder, self._env)
             config = load(core.paths.config, self._env).config
             settings = ProjectSettings(folder, config, core.paths.config, home)
             texts = [config.shell_rc, *(each.given.shell_rc for each in settings.grant_requests)]
-            return "\n".join(filter(None, texts)), settings.warnings()
+            return folder, "\n".join(filter(None, texts)), settings.warnings()
 
-        shell_rc, warnings = await asyncio.to_thread(read)
+        folder, shell_rc, warnings = await asyncio.to_thread(read)
         planned = await core.runner.plan_launch(
             _UTILITY,
             worker_id=None,
             earlier=None,
             fresh=True,
-            caller_cwd=request.cwd,
+            caller_cwd=str(folder),
             env=self._env,
             leaves_workspace=False,
         )

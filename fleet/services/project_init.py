@@ -17,6 +17,7 @@ from fleet.projects import proposal
 from fleet.results.projects import InitResult, ToolchainView
 from fleet.sandbox.git import find_repository
 from fleet.services.local_context import LocalContext
+from fleet.workspaces import bare
 from fleet.workspaces.git import Git
 
 _LOCAL_SETTINGS = (".env", ".env.local", ".env.test", ".env.development")
@@ -27,7 +28,7 @@ def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult
     """Propose the file for the repository that a folder is in. With `execute`, write it, but never over another."""
     home = user_home(context.env)
     folder = in_source(resolve_folder(cwd, context.cwd, home), context.paths)
-    repository = find_repository(folder, home)
+    repository = find_repository(bare.folder_with_settings(folder, context.env), home)
     if repository is None:
         problem = f"cannot propose settings for {folder}: it is not in a git repository"
         raise FleetError(ErrorCode.BAD_WORKSPACE, problem, "go to the project's own folder, or run `git init` there")

@@ -20,6 +20,7 @@ from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.services.local_context import LocalContext
 from fleet.settings.load import load
 from fleet.wire import Json
+from fleet.workspaces import bare
 
 _EFFECTS = {
     "read": "Workers can read these paths.",
@@ -69,7 +70,8 @@ def revoke(context: LocalContext, *, cwd: str | None) -> TrustResult:
 
 
 def _folder(context: LocalContext, cwd: str | None) -> Path:
-    return in_source(resolve_folder(cwd, context.cwd, user_home(context.env)), context.paths)
+    folder = in_source(resolve_folder(cwd, context.cwd, user_home(context.env)), context.paths)
+    return bare.folder_with_settings(folder, context.env)
 
 
 def _expected_file(folder: Path, home: Path) -> Path:

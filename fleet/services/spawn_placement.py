@@ -21,7 +21,7 @@ from fleet.settings import load as settings
 from fleet.workers import admission
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
-from fleet.workspaces import create, delete, restore, sandboxed
+from fleet.workspaces import create, delete, project_settings, restore, sandboxed
 from fleet.workspaces.lookup import require_workspace
 
 
@@ -131,10 +131,14 @@ class SpawnPlacement:
     async def _point_to_init(self, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
         """Return the advice to run `init`, the first time that a project with dependencies has nothing to set it up."""
         told = f"pointed to init in {planned.launch.repository}"
-        has_dependencies = planned.project.setup or "node_modules" in planned.project.copy_files
-        if has_dependencies or spawn.caller.worker or self._store.setting(told):
+        if spawn.caller.worker or self._store.setting(told):
             return []
-        source = Path(self._store.workspaces[spawn.spawn_id].checkout.source)
+        workspace = self._store.workspaces[spawn.spawn_id]
+        # The plan was made in the caller's folder, which has no settings if it is the top of a bare repository.
+        project, _ = await project_settings.for_upkeep(self._core, workspace, spawn.env)
+        if project.setup or "node_modules" in project.copy_files:
+            return []
+        source = Path(workspace.checkout.source)
         lock_file = await asyncio.to_thread(recipes.lock_file_in, [source, Path(planned.launch.cwd)])
         if lock_file is None:
             return []

@@ -110,6 +110,7 @@ def check_child(
         wanted = _Rights(child, settings.permission(child.permission_profile))
         excess += _excess_profile(own.profile, wanted.profile)
         excess += _excess_paths(held, child, asked=asked, home=home)
+        excess += _excess_sockets(child, asked)
         excess += _excess_variables(held, asked)
         excess += _excess_network(own, wanted, asked)
     if excess:
@@ -248,6 +249,12 @@ def _excess_paths(held: Launch, child: Launch, *, asked: keys.Project, home: Pat
         for path in granted[len(granted) - len(written) :]:
             if not _is_within(Path(path), own):
                 yield f"{verb} {path}"
+
+
+def _excess_sockets(child: Launch, asked: keys.Project) -> list[str]:
+    """Name each of the controller's own sockets that has been replaced with a link, and so has led to another."""
+    paths = (written.removeprefix("unix://") for written in asked.sockets)
+    return [f"the socket that {path} now leads to" for path in paths if path not in child.grants.sockets]
 
 
 def _excess_variables(held: Launch, asked: keys.Project) -> list[str]:
