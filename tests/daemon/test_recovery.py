@@ -138,7 +138,7 @@ def test_a_client_keeps_the_daemon_that_another_has_just_put_in_place(tiny, monk
         if replacements:
             return send(*arguments)
         Client(tiny.env, lambda _: None).set_up(replace=True)
-        tiny.ok("list")
+        assert tiny.cli("list").returncode == 0  # This other client needs a process in which nothing is patched.
         replacements.append(tiny.daemon())
         raise client._DaemonOutdated
 
