@@ -81,6 +81,7 @@ class _Planner:
             self._warnings.append(f"the worker has none of your git settings, because {error.message}")
             of_user = []
         self._warn_of_proxies(of_user)
+        self._warn_of_bare_top()
         lists = self._lists(of_user)
         settings = [each for setting in git_settings.without_logins(of_user) for each in self._adapted(setting)]
         settings += _required_filters(of_user) if commits_in_place else []
@@ -143,6 +144,15 @@ class _Planner:
         """Return the bundles that `--env` names. Such a variable keeps its value, so a copy would not be found."""
         named = (Path(value) for name, value in self._granted.items() if name in _AUTHORITY_VARIABLES)
         return [path for path in named if path.is_absolute() and holds_only_certificates(path)]
+
+    def _warn_of_bare_top(self) -> None:
+        """Warn if the worker can write in a git folder. A new `commondir` there would replace git's config."""
+        launch, repository = self._launch, self._repository
+        if repository and launch.writes and Path(launch.cwd) == repository.common:
+            self._warnings.append(
+                f"{launch.cwd} is a bare repository, so this worker can add files there that your own git would obey; "
+                "start it in one of the worktrees, or with --worktree"
+            )
 
     def _warn_of_proxies(self, of_user: list[Setting]) -> None:
         proxies = [setting.value for setting in of_user if setting.name == "proxy" and setting.value]

@@ -172,7 +172,7 @@ kubectl:
     --as, --as-group, --user, -s, --server, --token, --request-timeout]
   rules:
     # Even `describe` prints the token in a service account's secret.
-    - {<<: *no-secrets, refuse: '(get|describe|wait) (\S+[ ,])*(?i:secrets?)([/,.]\S*)?|create token'}
+    - {<<: *no-secrets, refuse: '(get|describe|wait) (.*[ ,])?(?i:secrets?)([/,.]\S*)?|create token'}
     - {<<: *no-secrets, refuse: 'get (\S+ )*/\S*/secrets\b\S*'}
     - {<<: *no-secrets, refuse: get, with: [--raw=*/secrets*]}
     - {allow: config (view|get-contexts|get-clusters|current-context), without: [--raw, --flatten]}

@@ -263,3 +263,11 @@ def test_what_a_worker_sets_globally_outlasts_its_run_and_overrides_the_user_s(t
     build(tiny, "one", f"git config --global pull.ff false; {commit('a')}")
     tiny.ok("hibernate", "one")
     assert run_in(tiny, "one", "git config pull.ff; git config pull.rebase") == "false\ntrue\nstatus 0\n"
+
+
+def test_a_worker_that_can_write_in_a_bare_repository_s_own_folder_gets_a_warning(services):
+    assert planned(services, writes=True).warnings == []
+    services.git("clone", "-q", "--bare", ".", "../shop.git")
+    services.repo = services.home / "shop.git"
+    assert "your own git would obey" in planned(services, writes=True).warnings[0]
+    assert planned(services, writes=False).warnings == []
