@@ -103,4 +103,4 @@ def _is_users_choice(setup: WorkerSetup, provider: str, settings: ProviderSettin
     if provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
         return True
     is_from_repository = setup.role.untrusted and bool(setup.role.model or setup.role.provider)
-    return not (is_from_repository or known_providers()[provider].get("mustBeNamed"))
+    return not (setup.has_parent or is_from_repository or known_providers()[provider].get("mustBeNamed"))

@@ -1,5 +1,7 @@
 """The ACP driver asks an agent only for what the agent has declared, and counts the cost that the agent reports."""
 
+import json
+
 import pytest
 
 from fleet.drivers.acp.protocol import Protocol
@@ -119,6 +121,10 @@ def test_a_real_agents_cost_is_counted_once_across_a_resume(user, model):
     definition |= {"stateFolder": ".config/opencode", "capabilities": {"usage": "cost"}}
     definition["profiles"] = {"over-acp": {"args": ["acp"], "options": {"copy": ["opencode.json"]}}}
     user.write(".config/agent-fleet/harnesses/over-acp.yaml", definition)
+    config = json.loads((user.home / ".config/opencode/opencode.json").read_text())
+    # It sends `usage_update` only for a model whose context size it knows.
+    config["provider"]["scripted"]["models"]["m1"]["limit"] = {"context": 10**6, "output": 10**4}
+    user.write(".config/opencode/opencode.json", config)
     first = user.ok("run", "--id=w1", "--harness=over-acp", model.script(Say("one")))["worker"]["usage"]["costUsd"]
     user.ok("run", "--id=w1", model.script(Say("two")))
     assert first > 0 and user.status("w1")["usage"]["costUsd"] == pytest.approx(2 * first)

@@ -107,6 +107,7 @@ def test_the_users_settings_can_choose_the_provider(configure, driver, files):
     ("model", "fields", "flag"),
     [
         ("github-copilot/any", {}, "--env GITHUB_TOKEN"),
+        ("amazon-bedrock/any", {"has_parent": True}, "--env AWS_SECRET_ACCESS_KEY"),
         ("huggingface/any", {"role": Role(model="huggingface/any", untrusted=True)}, "--env HF_TOKEN"),
     ],
 )
