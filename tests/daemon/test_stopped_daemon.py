@@ -50,6 +50,7 @@ def test_a_request_that_was_given_up_is_not_carried_out(tiny, monkeypatch):
             with pytest.raises(FleetError, match="was not carried out") as raised:
                 Client(tiny.env, lambda _: None).call(command, arguments)
             assert (raised.value.code, raised.value.details) == ("daemon", {"mayBeCarriedOut": False})
+    monkeypatch.undo()  # The next command also runs in this process, and needs the usual patience.
     assert [(worker["id"], worker["queuedMessages"]) for worker in tiny.ok("list")["workers"]] == [("one", 0)]
 
 
