@@ -97,7 +97,7 @@ def test_servers_stay_behind_until_they_are_asked_for(user, model):
     program = install_server(user, "servers/tiny.py")
     install_server(user, "project/tiny.py")
     mine = {"type": "local", "command": [str(program), "tea"], "environment": {"FLAVOUR": "{env:KIND}"}}
-    add_settings(user, CONFIG, mcp={"mine": mine})
+    add_settings(user, CONFIG, mcp={"servers": {"mine": mine}}, skills=["~/skills"])
     user.write("project/opencode.json", {"mcp": {"ours": {"type": "local", "command": ["./tiny.py", "cake"]}}})
     user.env["KIND"] = "mint"
     warnings = try_commands(user, "opencode", [])[1]

@@ -61,7 +61,7 @@ def _carry_file(
 ) -> None:
     """Collect one file's servers, and those of its plugins, instructions and settings that the workspace lacks."""
     workers, users = settings.workers or {}, settings.users or {}
-    merge(config.servers, {**workers.get("mcp", {}), **users.get("mcp", {})})
+    merge(config.servers, user_config.servers_of(workers) | user_config.servers_of(users))
     for named in (
         *user_config.named_paths(setup, workers | users),
         *user_config.named_programs(setup, workers | users),

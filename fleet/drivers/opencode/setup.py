@@ -118,7 +118,9 @@ def _carry_servers(setup: WorkerSetup, config: Json, of_project: Json, overrides
     """Replace the config's MCP servers with the worker's own, and turn off the project's other servers."""
     offer_servers(setup, _definitions(setup, of_project), origin="the project's config", of_repository=True)
     is_editable = any(setup.is_editable(file) for file in setup.source.glob("*.json*") if file.exists())
-    offer_servers(setup, _definitions(setup, config.get("mcp", {})), origin=setup.source, of_repository=is_editable)
+    offer_servers(
+        setup, _definitions(setup, user_config.servers_of(config)), origin=setup.source, of_repository=is_editable
+    )
     config["mcp"] = {
         name: {**_server_settings(server), "enabled": True, "timeout": _DAY_MILLISECONDS}
         for name, server in setup.servers.items()
@@ -130,7 +132,8 @@ def _definitions(setup: WorkerSetup, servers: Json) -> dict[str, Json]:
     """Return the entries of `mcp` that define a server which is on or asked for, in the form that all drivers use."""
     definitions = {}
     for name, entry in servers.items():
-        if entry.keys() & {"command", "url"} and (entry.get("enabled", True) or name in setup.wanted_servers):
+        is_on = entry.get("enabled", True) and not entry.get("disabled")
+        if entry.keys() & {"command", "url"} and (is_on or name in setup.wanted_servers):
             program, *arguments = entry.get("command") or [None]
             server = {**entry, "command": program, "args": arguments, "env": entry.get("environment")}
             definitions[name] = with_each_text(server, lambda text: re.sub(r"\{env:(\w+)\}", r"${\1}", text))

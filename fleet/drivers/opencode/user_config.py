@@ -20,6 +20,7 @@ FILE_NAMES = ("opencode.json", "opencode.jsonc")
 # OpenCode finds these in each of its folders. Plugins are found by `PLUGIN_PATTERN`.
 RESOURCE_PATTERNS = ("agent*/*", "command*/*", "mode*/*", "skill/*", "skills/*", "tool*/*")
 PLUGIN_PATTERN = "plugin*/*.[jt]s"
+_SERVER_KEYS = {"command", "disabled", "enabled", "type", "url"}
 _OWN_FILES = ("config.json", *FILE_NAMES, "package.json", "package-lock.json")
 
 
@@ -78,6 +79,14 @@ def guards_of(layer: Json) -> Json:
     return own_guards(layer) | ({"agent": agents} if agents else {})
 
 
+def servers_of(config: Json) -> dict[str, Json]:
+    """Return a config's MCP servers, which the newer form of the config has under `mcp.servers`."""
+    entries = dict(config.get("mcp", {}))
+    if not _SERVER_KEYS & entries.get("servers", {}).keys():
+        entries = {**entries.pop("servers", {}), **entries}
+    return {name: entry for name, entry in entries.items() if isinstance(entry, dict) and _SERVER_KEYS & entry.keys()}
+
+
 def plugin_path(entry: str | list[Any], folder: Path) -> Path | None:
     """Return the path of an entry of `plugin`, or None if it is a package from npm."""
     spec = plugin_spec(entry)
@@ -98,7 +107,8 @@ def with_plugin_path(entry: str | list[Any], path: Path) -> str | list[Any]:
 
 def named_paths(setup: WorkerSetup, config: Json) -> list[Path]:
     """Return the instructions and skills outside the repository that a config names."""
-    written = [*config.get("instructions", []), *config.get("skills", {}).get("paths", [])]
+    skills = config.get("skills", [])
+    written = [*config.get("instructions", []), *(skills if isinstance(skills, list) else skills.get("paths", []))]
     patterns = [setup.path(each, setup.home) for each in written if each.startswith(("/", "~/"))]
     # OpenCode matches only the last part of an absolute pattern.
     return [path for each in patterns if each.name for path in each.parent.glob(each.name)]
