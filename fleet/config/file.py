@@ -68,14 +68,22 @@ def borrowed_folder_variable() -> str:
 def read(path: Path) -> Json:
     """Parse a YAML or JSON settings file, without checking its keys. A missing file gives no keys."""
     try:
-        text = decode_file(path.read_bytes())
+        return parse(path, path.read_bytes())
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {error}", "correct that file") from error
+
+
+def parse(path: Path, content: bytes) -> Json:
+    """Parse the content of a settings file, as JSON or as YAML according to its name."""
+    try:
+        text = decode_file(content)
         if path.suffix != ".json":
             document = parse_yaml(text)
         else:
             document = parse_json(text, refuse_repeats=True) if _has_content(text) else None
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {error}", "correct that file") from error
     if not isinstance(document, dict | None):
         raise FleetError(
@@ -107,7 +115,8 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
                 raise mistake(file.path, key, "it is missing") from None
             if problem["type"] != "extra_forbidden":
                 wrong = f"{problem['msg'].removeprefix('Value error, ')}; it is {problem['input']!r}"
-                raise mistake(file.path, key, wrong, suggestions.for_missing_name(form, parts)) from None
+                hint = suggestions.for_missing_name(form, parts) or _hint_for_form(problem["type"], problem["input"])
+                raise mistake(file.path, key, wrong, hint) from None
             if not file.borrowed:
                 raise mistake(
                     file.path, key, "there is no such key", suggestions.for_unknown_key(form, parts)
@@ -121,6 +130,15 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
         if not profile:
             warnings.append(f"{file.path}: permissionProfiles.{name} is empty, so it restricts nothing")
     return plain, warnings
+
+
+def _hint_for_form(error_type: str, value: Any) -> str:
+    """Return a hint for a value that YAML has read in another form than its author meant, or ""."""
+    if error_type == "string_type" and isinstance(value, dict):
+        return "put the text in quotes, since YAML takes `: ` for the end of a key"
+    if error_type == "list_type" and isinstance(value, str):
+        return "write it as a list, such as [one, two]"
+    return ""
 
 
 def keys_without_value(section: Json, patterns: tuple[str, ...], prefix: str = "") -> Iterator[str]:

@@ -156,7 +156,12 @@ class _Planner:
         """Return the project's settings. A mistake in its file must not keep a worker's work from being read."""
         needs_file = not self._options.is_utility or (self._checkout is not None and self._checkout.is_scratch)
         return ProjectSettings(
-            self._source_folder, self._settings.config, self._paths.config, self._home, needs_file=needs_file
+            self._source_folder,
+            self._settings.config,
+            self._paths.config,
+            self._home,
+            branch=self._checkout.target if self._checkout else None,
+            needs_file=needs_file,
         )
 
     def _choose_folder(self, *, leaves_workspace: bool) -> Path:

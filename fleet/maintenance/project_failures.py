@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 import shlex
@@ -25,9 +26,10 @@ _NEVER_MISSED = re.compile(r"HOME|PATH|PWD|OLDPWD|SHELL|USER|LOGNAME|TERM|LANG|L
 _SETTING_OF_FLAG = {"--read": "read", "--write": "write", "--socket": "sockets", "--allow-host": "allowHosts"}
 
 
-def causes(command: str, output: str, *, source: Path, env: Mapping[str, str]) -> list[str]:
+def causes(command: str, output: str, *, source: Path, copied: list[str], env: Mapping[str, str]) -> list[str]:
     """Return advice for each program, file or variable that a failure names, and that a workspace lacks."""
-    found = [*_missing_programs(output, env), *_missing_files(f"{command}\n{output}", source, env)]
+    text = f"{command}\n{output}"
+    found = [*_missing_programs(output, env), *_missing_files(text, source, copied, env), *_neighbours(text, source)]
     return [*found, *_missing_variables(output, env)][:_MOST_CAUSES]
 
 
@@ -47,7 +49,7 @@ def _missing_programs(output: str, env: Mapping[str, str]) -> Iterator[str]:
             yield f"`{name}` is not on your PATH: install it, or have `setup` install it (see `agent_fleet init`)"
 
 
-def _missing_files(text: str, source: Path, env: Mapping[str, str]) -> Iterator[str]:
+def _missing_files(text: str, source: Path, copied: list[str], env: Mapping[str, str]) -> Iterator[str]:
     """Name the files that only the user's checkout has, and that the text mentions."""
     words = {word.rstrip(".") for word in _WORD.findall(text)}
 
@@ -57,12 +59,23 @@ def _missing_files(text: str, source: Path, env: Mapping[str, str]) -> Iterator[
     for path in filter(is_mentioned, _listed(source, env, "--others", "--exclude-standard")):
         yield f"{path} is not committed, so a private workspace lacks it: git add {shlex.quote(path)}, and commit"
     for path in filter(is_mentioned, _listed(source, env, "--others", "--exclude-standard", "--ignored")):
-        if os.path.basename(path) in _INSTALLED:
+        if any(fnmatch.fnmatchcase(path, pattern.rstrip("/")) for pattern in copied):
+            if os.path.islink(source / path):
+                yield f"{path} is a link, and `copy` does not bring what it leads to: {(source / path).resolve()}"
+        elif os.path.basename(path) in _INSTALLED:
             yield f"git ignores {path}, so a private workspace has it only if `setup` makes it"
         else:
             yield f"git ignores {path}, so a private workspace lacks it: add `copy: [{path}]`, or have `setup` make it"
     for path in filter(is_mentioned, _listed(source, env, "--modified")):
         yield f"your changes to {path} are not committed, so a private workspace lacks them"
+
+
+def _neighbours(text: str, source: Path) -> Iterator[str]:
+    """Name the paths beside the user's checkout that the text reaches through `..`."""
+    for word in dict.fromkeys(word for word in _WORD.findall(text) if word.startswith("../")):
+        path = os.path.normpath(source / word)
+        if os.path.exists(path):
+            yield f"a private workspace is in another folder, so {word} is not there: write {path}, and grant `read`"
 
 
 def _listed(source: Path, env: Mapping[str, str], *flags: str) -> list[str]:

@@ -102,8 +102,6 @@ class Workspace(Row):
     subfolder: str = "."
     # The sparse checkout that the user had when it was made.
     sparse: SparseCheckout | None = None
-    # Whether the commit that it was made from has the project's settings file.
-    commits_settings: bool = False
     # These count its writers' turns: all of them, and those before the last snapshot.
     changes: int = 0
     seen: int = 0

@@ -15,7 +15,7 @@ from fleet.sandbox.grants import GrantRequest
 from fleet.settings.project_entries import entries_for
 from fleet.wire import Json
 
-_TRUST_HINT = "read that file, and then run `agent_fleet trust`"
+_TRUST_HINT = "read that file, and run `agent_fleet trust` for the next spawn or landing"
 _MOST_SHOWN_CHARACTERS = 80
 
 
@@ -23,11 +23,19 @@ class ProjectSettings:
     """Holds the settings that apply in one folder of the user's.
 
     The user's own config comes before the project's file, except that grants, checks and copies add up. Without
-    `needs_file`, a file that has a mistake is passed over instead of raising an error.
+    `needs_file`, a file that has a mistake is passed over instead of raising an error. `branch` is the one
+    that a private workspace's work is meant for.
     """
 
     def __init__(
-        self, folder: Path, config: keys.Config, config_folder: Path, home: Path, *, needs_file: bool = True
+        self,
+        folder: Path,
+        config: keys.Config,
+        config_folder: Path,
+        home: Path,
+        *,
+        branch: str | None = None,
+        needs_file: bool = True,
     ) -> None:
         self._folder = folder
         self._config = config
@@ -38,13 +46,13 @@ class ProjectSettings:
         # Why the project's file was passed over, if it was.
         self.file_error: FleetError | None = None
         try:
-            self.file = project_file.read(folder, home)
+            self.file = project_file.read(folder, home, branch=branch)
         except FleetError as error:
             if needs_file:
                 raise
             self.file_error = error
         self._given = self.file.given if self.file else {}
-        self._trusted = trust.trusted_settings(config_folder, self.file.location) if self.file else None
+        self._trusted = trust.trusted_settings(config_folder, self.file) if self.file else None
         widening = trust.widening(self._given)
         # These are the file's settings that wait for `agent_fleet trust`, by their dotted keys.
         self.withheld: Json = {} if widening == trust.widening(self._trusted or {}) else widening

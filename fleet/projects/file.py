@@ -9,6 +9,7 @@ from typing import NamedTuple
 from fleet.config import file as config_file
 from fleet.config import keys
 from fleet.errors import ErrorCode, FleetError
+from fleet.projects import in_git
 from fleet.sandbox.git import find_repository
 from fleet.wire import Json
 
@@ -44,18 +45,29 @@ class CommittedSettings(NamedTuple):
 
 
 def find(folder: Path, home: Path) -> Path | None:
-    """Return the settings file of the project that a folder is in, if it has one."""
-    return _file_in(Location.of(folder, home).root)
+    """Return the settings file of the project that a folder is in. In a sparse checkout, it may not be on disk."""
+    location = Location.of(folder, home)
+    if path := _file_in(location.root):
+        return path
+    in_commit = _from_commit(folder, home, branch=None, is_on_disk=False)
+    return location.root / in_commit[0] if in_commit else None
 
 
-def read(folder: Path, home: Path) -> CommittedSettings | None:
-    """Read and check the settings file of the project that a folder is in, if it has one."""
+def read(folder: Path, home: Path, *, branch: str | None = None) -> CommittedSettings | None:
+    """Read and check the settings file of the project that a folder is in, if it has one.
+
+    `branch` is the one that the work is meant for. If it has such a file and is not checked out, that file is read.
+    """
     location = Location.of(folder, home)
     path = _file_in(location.root)
-    if path is None:
+    if in_commit := _from_commit(folder, home, branch=branch, is_on_disk=path is not None):
+        path = location.root / in_commit[0]
+        document = config_file.parse(path, in_commit[1])
+    elif path:
+        _check_is_readable(path)
+        document = config_file.read(path)
+    else:
         return None
-    _check_is_readable(path, location.root)
-    document = config_file.read(path)
     _check_no_personal_keys(document, path)
     plain, warnings = config_file.check(document, config_file.ConfigFile(path), keys.ProjectFile)
     for key in config_file.keys_without_value(document, _KEYS_THAT_NEED_A_VALUE):
@@ -84,17 +96,32 @@ def _file_in(root: Path) -> Path | None:
     return found[0] if found else None
 
 
-def _check_is_readable(path: Path, root: Path) -> None:
-    """Refuse a file that could hang the reader, or make an error message quote a file outside the project."""
-    if not Path(os.path.realpath(path)).is_relative_to(root):
-        problem = "it is a link out of the project"
+def _from_commit(folder: Path, home: Path, *, branch: str | None, is_on_disk: bool) -> tuple[str, bytes] | None:
+    """Return the name and the content of a committed settings file, if that applies instead of the one on disk."""
+    repository = find_repository(folder, home)
+    if repository is None:
+        return None
+    if branch and not in_git.is_on_branch(repository, branch):
+        revision = f"refs/heads/{branch}"
+    elif not is_on_disk and in_git.may_lack_files(repository):
+        revision = "HEAD"
+    else:
+        return None
+    names = [f"{FOLDER}/{name}" for name in config_file.FILE_NAMES]
+    return in_git.read_file(repository.root, revision, names, home=home, limit=_MAX_BYTES)
+
+
+def _check_is_readable(path: Path) -> None:
+    """Refuse a file that could hang the reader, or that really lies where a worker's work could change it."""
+    if not Path(os.path.realpath(path)).is_relative_to(path.parent):
+        problem = f"a link leads out of {FOLDER}/, which is the only folder that workers cannot change"
     elif not os.path.isfile(path):
         problem = "it is not a plain file"
     elif path.stat().st_size > _MAX_BYTES:
         problem = f"it is larger than {_MAX_BYTES // 1024} KiB"
     else:
         return
-    raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {problem}", "replace or delete that file")
+    raise FleetError(ErrorCode.CONFIG, f"cannot read {path}: {problem}", "put a plain file there, or delete it")
 
 
 def _check_no_personal_keys(document: Json, path: Path) -> None:

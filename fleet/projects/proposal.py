@@ -55,6 +55,7 @@ def find_parts(root: Path, files: Iterable[str]) -> list[Part]:
         folders = path.parent.parts
         if len(folders) <= MAX_DEPTH and not any(name in _NOT_PARTS or name.startswith(".") for name in folders):
             names_in[path.parent].add(path.name)
+    names_in.setdefault(_TOP, set())
     parts = []
     folders_of: dict[Finder, list[PurePosixPath]] = defaultdict(list)
     for folder in sorted(names_in):

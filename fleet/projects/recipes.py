@@ -41,6 +41,8 @@ class Recipe(NamedTuple):
     checks: list[str]
     # Whether the folder has dependencies of its own, even if a folder above it uses the same language.
     stands_alone: bool
+    # The lock files of other package managers that are there too.
+    passed_over: tuple[str, ...] = ()
 
 
 Finder = Callable[[Path, Collection[str]], Recipe | None]
@@ -81,9 +83,14 @@ def javascript(folder: Path, names: Collection[str]) -> Recipe | None:
             # Some test runners wait for changes unless they are told that nobody is there.
             prefix = "CI=true " if "react-scripts test" in script else ""
             checks.append(f"{prefix}{manager} run {name}")
+    if manager == "npm" and "workspaces" in manifest and "test" not in _table(manifest, "scripts"):
+        checks.append("npm run test --workspaces --if-present")
+    elif "pnpm-workspace.yaml" in names and "test" not in _table(manifest, "scripts"):
+        checks.append("pnpm --recursive --if-present run test")
     install = _javascript_install(manager, folder / lock if lock else None)
+    others = tuple(name for name in locks if _JAVASCRIPT_LOCKS[name] != manager)
     title = {"yarn": "Yarn", "bun": "Bun"}.get(manager, manager)
-    return Recipe(title, lock or "package.json", manager, [install], checks, stands_alone=lock is not None)
+    return Recipe(title, lock or "package.json", manager, [install], checks, lock is not None, passed_over=others)
 
 
 def rust(folder: Path, names: Collection[str]) -> Recipe | None:
@@ -115,7 +122,7 @@ def java(_folder: Path, names: Collection[str]) -> Recipe | None:
     if build_file := next((name for name in _GRADLE_FILES if name in names), None):
         program = None if "gradlew" in names else "gradle"
         test = f"{program or './gradlew'} --no-daemon test"
-        return Recipe("Gradle", build_file, program, [], [test], stands_alone=False)
+        return Recipe("Gradle", build_file, program, [], [test], stands_alone=build_file.startswith("settings"))
     return None
 
 
@@ -130,6 +137,9 @@ def lock_file_in(folders: Iterable[Path]) -> Path | None:
 
 def _pip(folder: Path, names: Collection[str], manifest: Json) -> Recipe | None:
     lists = sorted(name for name in names if _REQUIREMENTS.fullmatch(name))
+    # A folder of lists usually has one for tests or for development, which includes the basic one.
+    in_folder = (f"requirements/{name}.txt" for name in ("test", "tests", "dev", "development", "local", "base"))
+    lists += [name for name in in_folder if os.path.isfile(folder / name)][:1]
     is_package = "setup.py" in names or "project" in manifest or "build-system" in manifest
     if not (lists or is_package):
         return None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
 from pathlib import Path
 
 from fleet.config.keys import HARMLESS_MODES, split_mode
@@ -33,19 +34,24 @@ def widening(given: Json) -> Json:
     return {key: value for key, value in by_dotted_key(given).items() if value and _widens(key, value)}
 
 
-def trusted_settings(config_folder: Path, location: Location) -> Json | None:
-    """Return a project's settings as they were when the user trusted them, or None if the user has not."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        settings = json.loads(_record(config_folder, location).read_bytes())["settings"]
-        if isinstance(settings, dict):
-            return settings
-    return None
+def trusted_settings(config_folder: Path, committed: CommittedSettings) -> Json | None:
+    """Return the settings that the user has trusted for a project, or None if the user has trusted none.
+
+    Each worktree has a record of its own. One with the same settings as the file's is preferred, whichever it is for.
+    """
+    by_worktree = _read(config_folder, committed.location)
+    own = by_worktree.get(str(committed.location.root))
+    records = [*([] if own is None else [own]), *by_worktree.values()]
+    matching = [each for each in records if widening(each) == widening(committed.given)]
+    return next(iter([*matching, *records]), None)
 
 
 def save(config_folder: Path, committed: CommittedSettings) -> None:
-    """Record that the user trusts these settings."""
-    record = _record(config_folder, committed.location)
-    document = {"project": str(committed.location.identity), "settings": committed.given}
+    """Record that the user trusts these settings, in place of those that this worktree had."""
+    location = committed.location
+    record = _record(config_folder, location)
+    others = {root: given for root, given in _read(config_folder, location).items() if os.path.isdir(root)}
+    document = {"project": str(location.identity), "worktrees": others | {str(location.root): committed.given}}
     try:
         record.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(record, json.dumps(document, indent=2) + "\n")
@@ -70,6 +76,14 @@ def _widens(key: str, value: object) -> bool:
         return split_mode(str(value))[0] not in HARMLESS_MODES
     is_default = (key, value) in (("integration.backend", "local"), ("integration.remote", "origin"))
     return key not in _KEYS_WITHOUT_TRUST and not is_default
+
+
+def _read(config_folder: Path, location: Location) -> dict[str, Json]:
+    """Return the trusted settings of each worktree. A record that is missing or damaged trusts nothing."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+        worktrees = json.loads(_record(config_folder, location).read_bytes())["worktrees"]
+        return {root: dict(given) for root, given in worktrees.items()}
+    return {}
 
 
 def _record(config_folder: Path, location: Location) -> Path:

@@ -76,8 +76,10 @@ def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
 
     for line in errors:
         writes = bool(_WRITE_ERROR.search(line))
+        # In `PROGRAM: PATH: ERROR`, the program may be named by its path too.
+        program = line.partition(": ")[0] if line.count(": ") > 1 else None
         for path in _paths_in(line, with_bare_names=True):
-            yield FailedPath(path, writes or is_redirected(path))
+            yield FailedPath(path, path != program and (writes or is_redirected(path)))
     # Some errors name no path, some name it on another line, and some are not in English.
     others = [line for line in reversed(lines) if attempt.failed and not _ERROR.search(line)]
     for line in (*commands, *others):
@@ -98,8 +100,10 @@ def _paths_in(line: str, *, with_bare_names: bool) -> Iterator[str]:
     spaced = list(filter(_is_spaced_path, whole))
     names = [text for text in whole if with_bare_names and _WORD.fullmatch(text) and not text.isdigit()]
     words = [word.rstrip(".") for word in _WORD.findall(line) if "/" in word and not any(word in s for s in spaced)]
+    unquoted = (text.strip(_QUOTES) for text in whole)
+    with_punctuation = [text for text in unquoted if text.startswith(("/", "~/"))]
     # The first or the last field may be one path, but may as well be a program with its arguments.
-    for path in dict.fromkeys([*spaced, *names, *words, *filter(_is_spaced_path, fields)]):
+    for path in dict.fromkeys([*spaced, *names, *words, *with_punctuation, *filter(_is_spaced_path, fields)]):
         if path.strip("/") and path.isprintable():
             yield re.sub("^/+", "/", path)  # `unix:///run/x` and `file:///x` leave three slashes.
 

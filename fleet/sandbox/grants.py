@@ -74,10 +74,9 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
                 continue
             target = reachable(path, workspace, bounds, writes=key == "write")
             kept.append(str(target))
-            if target != path and path.is_relative_to(bounds.home) and not path.is_relative_to(workspace):
-                granted.warnings.append(f"{path} leads through a link, so the worker finds it only as {target}")
-            if target.is_socket():  # A socket that can be seen can be used.
-                granted.warnings.append(sockets.what_it_opens(target))
+            granted.warnings.extend(_lost_link(path, target, workspace, bounds))
+            # A socket that can be seen can be used.
+            granted.warnings.extend(map(sockets.what_it_opens, sockets.shown_by(target)))
 
 
 def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bounds: Bounds) -> None:
@@ -90,7 +89,14 @@ def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bound
         socket = sockets.grantable(path, workspace, bounds)
         if str(socket) not in granted.grants.sockets:
             granted.grants.sockets.append(str(socket))
-            granted.warnings.append(sockets.what_it_opens(socket))
+            granted.warnings.extend([sockets.what_it_opens(socket), *_lost_link(path, socket, workspace, bounds)])
+
+
+def _lost_link(path: Path, target: Path, workspace: Path, bounds: Bounds) -> list[str]:
+    """Return a warning if a path was granted by way of a link that the sandbox hides."""
+    if target == path or not path.is_relative_to(bounds.home) or path.is_relative_to(workspace):
+        return []
+    return [f"{path} leads through a link, so the worker finds it only as {target}"]
 
 
 def _check_no_link_of_a_worker(request: GrantRequest, writable: list[Path], bounds: Bounds) -> None:
@@ -132,6 +138,8 @@ def _add_hosts(granted: Granted, request: GrantRequest) -> None:
 
 
 def _full_path(written: str, request: GrantRequest, bounds: Bounds) -> Path:
+    # A team cannot write this folder out, since it has each user's id in it.
+    written = re.sub(r"^\$(XDG_RUNTIME_DIR|\{XDG_RUNTIME_DIR\})(?=/)", f"/run/user/{os.getuid()}", written)
     return Path(os.path.abspath(request.base / expand([written], bounds.home)[0]))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -12,6 +13,9 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.survey import Bounds
 from fleet.wire import Json
+
+_MOST_ENTRIES = 1000
+_MOST_NAMED = 5
 
 
 def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
@@ -26,7 +30,7 @@ def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
         hint = f"name {target} itself"
     elif not target.is_socket():
         objection = "it is not a socket"
-        inside = _sockets_in(target)
+        inside = shown_by(target)
         hint = f"name one socket, such as {inside[0]}" if inside else "to show a file or a folder, use --read"
     elif _matches(target, _known()["refused"]):
         objection = "whoever can use it can start programs outside the sandbox"
@@ -37,6 +41,19 @@ def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
     else:
         return target
     raise FleetError(ErrorCode.BAD_PATH, f"cannot let a worker connect to {path}: {objection}", hint)
+
+
+def shown_by(path: Path) -> list[Path]:
+    """Return a path if it is a socket, or else the first few sockets that lie directly in that folder."""
+    if path.is_socket():
+        return [path]
+    try:
+        with os.scandir(path) as entries:
+            first = itertools.islice(entries, _MOST_ENTRIES)
+            special = [Path(each) for each in first if not (each.is_file() or each.is_dir() or each.is_symlink())]
+    except OSError:
+        return []
+    return sorted(each for each in special if each.is_socket())[:_MOST_NAMED]
 
 
 def what_it_opens(socket: Path) -> str:
@@ -73,7 +90,3 @@ def _known() -> Json:
 
 def _matches(socket: Path, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatchcase(str(socket), pattern) for pattern in patterns)
-
-
-def _sockets_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if path.is_socket())

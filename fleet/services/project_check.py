@@ -40,6 +40,7 @@ class ProjectCheck:
         self._core = core
         self._request = request
         self._env = request.env
+        self._copied: list[str] = []
 
     async def steps(self) -> AsyncIterator[Diagnostic]:
         """Yield the outcome of each step, and end at a failure that the later steps depend on."""
@@ -48,6 +49,7 @@ class ProjectCheck:
         except FleetError as error:
             yield Diagnostic.failed("settings", error)
             return
+        self._copied = planned.project.copy_files
         yield _describe_settings(planned.project, warnings)
         self._request.inform("making a private workspace")
         try:
@@ -55,7 +57,7 @@ class ProjectCheck:
                 self._core, self._request.id, owner=_OWNER, planned=planned, base=None, env=self._env, is_scratch=True
             )
         except FleetError as error:
-            yield Diagnostic.failed("workspace", error)
+            yield Diagnostic("workspace", "failure", error.message, error.hint.replace(", or leave --worktree out", ""))
             return
         workspace = self._core.records.store.workspaces[self._request.id]
         options = replace(_UTILITY, cwd=workspace.checkout.root, kept_role=Role(shell_rc=shell_rc))
@@ -128,7 +130,7 @@ class ProjectCheck:
         denials = [*await hidden_paths.explain(self._core, worker, detail, command=command), *worker.denials]
         causes = [f"{each.message}. To allow it: {project_failures.as_setting(each.hint)}" for each in denials]
         causes += await asyncio.to_thread(
-            project_failures.causes, command, detail, source=Path(checkout.source), env=self._env
+            project_failures.causes, command, detail, source=Path(checkout.source), copied=self._copied, env=self._env
         )
         summary, _, output = detail.partition(": ")
         shown = "\n".join([summary, *output.strip().splitlines()[-_SHOWN_LINES:]])

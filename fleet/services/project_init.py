@@ -41,6 +41,12 @@ def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult
     parts = proposal.find_parts(root, [*committed, *untracked])
     ignored = [name for name in _LOCAL_SETTINGS if os.path.isfile(root / name) and name not in {*committed, *untracked}]
     text = proposal.text_of(parts, ignored)
+    warnings = list(dict.fromkeys(_warnings(parts, untracked, context.env)))
+    if git.maybe("check-ignore", "--quiet", str(path.relative_to(root))) is not None:
+        warnings.append(f"git ignores {path}, so commit it with `git add --force`")
+    if execute and existing:
+        hint = "run this without --execute, and copy what you want from the proposal"
+        raise FleetError(ErrorCode.CONFIG, f"{path} exists already, and was left as it is", hint)
     if execute:
         _write_new(path, text)
     return InitResult(
@@ -49,7 +55,7 @@ def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult
         toolchains=[ToolchainView(name=part.recipe.toolchain, file=part.found_by) for part in parts],
         exists=existing is not None,
         executed=execute,
-        warnings=list(dict.fromkeys(_warnings(parts, untracked, context.env))),
+        warnings=warnings,
     )
 
 
@@ -69,6 +75,9 @@ def _warnings(parts: list[proposal.Part], untracked: list[str], env: Mapping[str
             yield f"{part.found_by} needs `{recipe.program}`, which is not on your PATH"
         if part.found_by in untracked:
             yield f"{part.found_by} is not committed, so a private workspace lacks it"
+        if recipe.passed_over:
+            others = " and ".join(recipe.passed_over)
+            yield f"{part.found_by} was chosen over {others}; `packageManager` in package.json would decide that"
         if not recipe.checks:
             yield f"no tests were found for {part.found_by}; add their command under integration.checks"
 
@@ -81,7 +90,4 @@ def _write_new(path: Path, text: str) -> None:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        if os.path.lexists(path):
-            hint = "run this without --execute, and copy what you want from the proposal; or delete that file first"
-            raise FleetError(ErrorCode.CONFIG, f"{path} exists already, and was left as it is", hint) from None
         raise FleetError(ErrorCode.CONFIG, f"cannot write {path}: {error}", "make its folder writable") from None

@@ -51,7 +51,7 @@ def give(context: LocalContext, *, cwd: str | None, dry_run: bool) -> TrustResul
     warnings = [*committed.warnings, *_check_grants(context, committed)]
     if not dry_run:
         trust.save(context.paths.config, committed)
-    trusted = trust.trusted_settings(context.paths.config, committed.location)
+    trusted = trust.trusted_settings(context.paths.config, committed)
     concerned = _concerned(committed.given)
     return TrustResult(
         path=str(committed.path),

@@ -73,11 +73,10 @@ async def make_for(
     here = checkouts.in_source(Path(launch.cwd), core.paths)
     start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
     source = await asyncio.to_thread(_source_of, core, launch.cwd, env)
-    project = planned.project
     if not await asyncio.to_thread(source.has_working_tree):
         source = await asyncio.to_thread(bare.checkout_for, source, f"refs/heads/{start.target}")
         here = source.folder
-        project = await asyncio.to_thread(project_settings.for_new_workspace, core, here, env)
+    project = await project_settings.for_new_workspace(core, here, env, branch=start.target)
     commit = await asyncio.to_thread(start_point.commit_of, source, start.base)
     checkout = Checkout(
         id=workspace_id,
@@ -100,7 +99,6 @@ async def make_for(
         bases=[commit],
         subfolder=str(here.relative_to(source.folder)),
         sparse=await asyncio.to_thread(sparse.of_checkout, source),
-        commits_settings=await asyncio.to_thread(project_settings.is_in_commit, source, commit),
     )
     workspace, warnings = await make(
         core, workspace, remotes=planned.role.git_remotes, copies=project.copy_files, env=env
@@ -108,7 +106,6 @@ async def make_for(
     folder = working_folder(workspace)
     if Path(folder) != Path(workspace.checkout.root, workspace.subfolder):
         warnings.append(f"{here} is not in the commit that the workspace starts from, so the worker starts at its top")
-    warnings += await asyncio.to_thread(project_settings.warn_of_missing_file, workspace)
     return folder, [*warnings, *start.warnings]
 
 

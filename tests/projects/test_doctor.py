@@ -27,6 +27,7 @@ def test_each_failed_check_is_explained_and_nothing_is_left(tiny):
         "sh forgotten.sh": "git add forgotten.sh",
         "no-such-runner": "`no-such-runner` is not on your PATH",
         'echo "${DATABASE_URL:?}"': "--env DATABASE_URL",
+        "cat ../data/seed.sql": f"write {data}",
         "exit 3": "see whether the command passes there",
     }
     configure(tiny, shellRc="export FROM_RC=1")

@@ -78,6 +78,11 @@ def test_trust_holds_in_the_repository_s_worktrees_and_not_in_a_copy_of_the_file
     assert spawned(services, cwd=services.home / "linked/sub")[0]["variables"] == ["MODE"]
     assert spawned(services, cwd=services.home / "clone")[0] == NOTHING
 
+    services.write(f"linked/{SETTINGS}", "env: [OTHER=1]")
+    services.ok("trust", cwd=services.home / "linked")
+    assert spawned(services, cwd=services.home / "linked")[0]["variables"] == ["OTHER"]
+    assert spawned(services)[0]["variables"] == ["MODE"]
+
 
 def test_every_key_but_the_harmless_ones_waits_for_trust_and_is_explained(services):
     landing = {"defaultIntent": "pr_review", "backend": "pull_request", "remote": "x", "repository": "h/o/n"}
@@ -149,6 +154,8 @@ def test_the_user_s_entry_comes_first_but_checks_and_copies_add_up(services):
         ("trusted: true", "move it to your own config"),
         ("permissionProfiles: {}", "move it to your own config"),
         ("copy: [../.ssh]", "inside the repository"),
+        ("setup:\n- echo step: one", "put the text in quotes"),
+        ("read: a, b", "write it as a list"),
         ("setup: [a\n", "cannot read"),
         ("setup: a\nsetup: b", "given twice"),
         pytest.param("#" * 70_000, "larger than 64 KiB", id="large"),
@@ -165,7 +172,10 @@ def test_a_file_that_is_a_link_out_or_a_pipe_is_not_read(services):
     path = settings(services)
     path.unlink()
     path.symlink_to(services.write(".ssh/config", "Secret: value"))
-    assert "a link out of the project" in services.fails("spawn")["error"]["message"]
+    assert "a link leads out of .agent-fleet/" in services.fails("spawn")["error"]["message"]
+    path.unlink()
+    path.symlink_to(services.write("project/tools/fleet.yaml", "setup: make"))
+    assert "a link leads out of .agent-fleet/" in services.fails("spawn")["error"]["message"]
     path.unlink()
     os.mkfifo(path)
     assert "not a plain file" in services.fails("spawn")["error"]["message"]

@@ -55,6 +55,21 @@ def proposal(user, **options):
             ["pnpm install --frozen-lockfile"],
             [],
         ),
+        (
+            {"package.json": {"workspaces": ["packages/*"]}, "package-lock.json": ""},
+            ["npm ci"],
+            ["npm run test --workspaces --if-present"],
+        ),
+        (
+            {"manage.py": "", "requirements/base.txt": "django", "requirements/dev.txt": "-r base.txt"},
+            [VENV, f"{PIP} -r requirements/dev.txt"],
+            [".venv/bin/python manage.py test"],
+        ),
+        (
+            {"pom.xml": "", "service/settings.gradle": ""},
+            [],
+            ["mvn --batch-mode test", "(cd service && gradle --no-daemon test)"],
+        ),
         ({"package.json": {}, "yarn.lock": "# yarn lockfile v1"}, ["yarn install --frozen-lockfile"], []),
         (
             {"package.json": {"packageManager": "yarn@4.1.0"}, "yarn.lock": "__metadata:", "pnpm-lock.yaml": ""},
@@ -121,3 +136,10 @@ def test_only_the_first_private_workspace_of_a_project_without_setup_points_to_i
 def test_a_package_manager_that_is_not_installed_is_named(bare_services):
     add_files(bare_services, {"package.json": SCRIPTS, "bun.lock": ""})
     assert bare_services.ok("init")["warnings"] == ["bun.lock needs `bun`, which is not on your PATH"]
+
+
+def test_a_second_lock_file_and_a_rule_that_ignores_the_new_file_are_named(bare_services):
+    add_files(bare_services, {"package.json": SCRIPTS, "pnpm-lock.yaml": "", "package-lock.json": ""})
+    bare_services.write("project/.gitignore", ".*\n")
+    chosen, ignored = bare_services.ok("init")["warnings"]
+    assert "pnpm-lock.yaml was chosen over package-lock.json" in chosen and "git add --force" in ignored

@@ -10,7 +10,7 @@ import pytest
 
 from fleet.paths import FleetPaths
 from fleet.sandbox import visibility
-from fleet.sandbox.failed_paths import Attempt
+from fleet.sandbox.failed_paths import Attempt, failed_paths
 from fleet.sandbox.plan import Access
 from fleet.sandbox.survey import Bounds
 from tests.support.apis import Call, Say, Shell
@@ -196,3 +196,15 @@ def test_a_sandboxed_controller_cannot_learn_which_paths_exist(user):
     assert flag not in json.dumps([user.ok("logs", "child"), user.ok("events")])
     folder = Path(user.ok("status", "boss")["worker"]["artifactFolder"]).parent
     assert "visibility.json" not in user.ok("ask", "boss", f"shell ls {folder}")["reply"]
+
+
+def test_the_program_that_reports_an_error_is_not_taken_for_the_file_that_it_could_not_write():
+    output = "/bin/sh: 1: cannot create ../lib/c: Read-only file system"
+    written = [each.written for each in failed_paths(Attempt("", output, failed=True)) if each.writes]
+    assert "../lib/c" in written and "/bin/sh" not in written
+
+
+@pytest.mark.parametrize("shown", ["/data/a,b", "'/data/a:b'", '"/data/it\'s"', "/data/a+b@c=d"])
+def test_a_path_may_have_punctuation(shown):
+    found = failed_paths(Attempt("", f"cat: {shown}: No such file or directory", failed=True))
+    assert shown.strip("'\"") in [each.written for each in found]

@@ -99,7 +99,16 @@ def test_a_path_that_is_no_socket_or_that_would_undo_the_sandbox_is_refused(serv
 
 def test_a_socket_that_is_given_with_read_is_described_too(services, listen):
     database = listen(services.home / "db/.s.PGSQL.5432")
-    assert "in that database server" in services.cli("spawn", f"--read={database}").stderr
+    for path in (database, database.parent):
+        assert "in that database server" in services.cli("spawn", f"--read={path}").stderr
+
+
+def test_a_socket_can_be_named_in_the_runtime_folder_or_by_a_link(services, listen):
+    socket_path = listen(RUNTIME / f"{services.home.name}.sock")
+    services.ok("spawn", "--id=one", f"--socket=$XDG_RUNTIME_DIR/{socket_path.name}")
+    assert services.status("one")["grants"]["sockets"] == [str(socket_path)]
+    (services.home / "link.sock").symlink_to(socket_path)
+    assert f"finds it only as {socket_path}" in services.cli("spawn", "--socket=~/link.sock").stderr
 
 
 def test_a_controller_can_pass_on_only_its_own_sockets_and_servers(services, listen):
