@@ -46,6 +46,7 @@ record "$indexes/after" 2>/dev/null
 [ $status = 0 ] && : >{done}
 exit $status
 """
+_NAME_THE_FAILURE = """trap '[ $? = 0 ] || printf "the command that failed: %s\\n" "$_agent_fleet_command" >&2' EXIT"""
 _NUDGE = "You have not finished. Go on until this is put right:"
 # BASH_ENV is unset meanwhile, or a script that the shell_rc runs would read it again, and so on for ever.
 _SHELL_RC = """_agent_fleet_rc=$BASH_ENV; unset BASH_ENV
@@ -101,8 +102,14 @@ def with_setup(role: Role, commands: list[str]) -> Role:
 
 
 def script(commands: list[str]) -> str:
-    """Join shell commands into a script that stops at the first failure."""
-    return "\n".join(["set -e", *commands])
+    """Join shell commands into a script that stops at the first failure, and names it if there are several."""
+    if len(commands) == 1:
+        return f"set -e\n{commands[0]}"
+    lines = ["set -e", _NAME_THE_FAILURE]
+    for command in commands:
+        # `set -e` alone would go on after `a && b` has failed at `a`.
+        lines += [f"_agent_fleet_command={shlex.quote(command)}", command, "(exit $?)"]
+    return "\n".join(lines)
 
 
 def in_bash(command: str) -> str:

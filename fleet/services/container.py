@@ -23,7 +23,7 @@ from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
 from fleet.services.request_handling import RequestService
 from fleet.services.retention import RetentionService
-from fleet.services.running import RunService
+from fleet.services.running import RunCommandService
 from fleet.services.schedules import ScheduleService
 from fleet.services.spawning import SpawningService
 from fleet.services.status import StatusService
@@ -48,7 +48,7 @@ class Services:
         # Workers.
         self.spawning = SpawningService(core, access, timers)
         self.transcripts = TranscriptService(core.records, access)
-        self.running = RunService(core, access, spawning=self.spawning, transcripts=self.transcripts)
+        self.running = RunCommandService(core, access, spawning=self.spawning, transcripts=self.transcripts)
         self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)
         self.lifetime = LifetimeService(core, access)
         self.status = StatusService(core, access)

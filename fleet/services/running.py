@@ -39,7 +39,7 @@ class _Outcome(NamedTuple):
     check: Message | None
 
 
-class RunService:
+class RunCommandService:
     """Gives one task to a worker that lives only as long as its caller waits."""
 
     def __init__(

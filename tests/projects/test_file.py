@@ -1,11 +1,13 @@
 """A project's committed settings, and the trust that some of them need."""
 
 import os
+import subprocess
 
 import pytest
 
 from fleet.config import keys
 from fleet.config.suggestions import key_paths
+from fleet.launch import role_setup
 from fleet.projects.effective import ProjectSettings
 from fleet.settings.load import load
 from tests.support.projects import SETTINGS, add_files, settings
@@ -195,3 +197,15 @@ def test_a_broken_file_stops_a_landing_but_not_the_reading_of_work(tiny):
     assert SETTINGS in tiny.fails("land", "one")["error"]["message"]
     tiny.ok("stop", "one")
     assert "teardown were passed over" in tiny.cli("forget", "one", "--discard").stderr
+
+
+def test_a_setup_ends_at_the_first_item_that_fails_and_names_it(tmp_path):
+    def run(*commands):
+        line = role_setup.in_bash(role_setup.script(list(commands)))
+        return subprocess.run(line, shell=True, cwd=tmp_path, capture_output=True, text=True)
+
+    failed = run("echo one", "cd missing && echo 'built'", "echo two")
+    assert (failed.returncode, failed.stdout) == (1, "one\n")
+    assert failed.stderr.endswith("the command that failed: cd missing && echo 'built'\n")
+    passed = run("export A=1 # A comment.", "echo $A")
+    assert (passed.returncode, passed.stdout, passed.stderr) == (0, "1\n", "")
