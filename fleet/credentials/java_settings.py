@@ -6,7 +6,7 @@ import re
 from xml.etree import ElementTree
 
 _URL_LOGIN = re.compile(r"""(?<=://)[^\s/@"'$<]+@""")
-_SECRET_NAME = re.compile(r"key(?!store$)|token|secret|pass|pwd|credential|auth|cookie|\bpat\b", re.I)
+_SECRET_NAME = re.compile(r"key(?!store$)|token|secret|pass|pwd|credential|auth|cookie|hook|dsn|\bpat\b", re.I)
 _REFERENCE = re.compile(r"(\w+ )?\$\{[\w.]+\}")
 # A property may have any name, so one that is not known to be harmless is kept only if its value is.
 _KNOWN_PROPERTY = re.compile(
@@ -16,7 +16,9 @@ _HARMLESS_VALUE = re.compile(r"true|false|\d{1,5}(\.\d+)*|(https?|file)://[^\s?]
 _SECRET_OPTION = re.compile(r"-D[\w.]*(key|token|secret|pass)[\w.]*=\S+", re.I)
 _PROPERTY = re.compile(r"\s*([^\s=:#!][^\s=:]*)\s*[=:]?\s*(.*?)\s*")
 _LOGIN_BLOCK = re.compile(r"\b(credentials|authentication)\b\s*(\([^()]*\))?\s*\{(?:[^{}]|\{[^{}]*\})*\}")
-_LITERAL_SECRET = re.compile(r"""(key|token|secret|passw|pwd)\w*["']?\s*[=:,(]?\s*["'][^"'$]+["']""", re.I)
+_LITERAL_SECRET = re.compile(
+    r"""(key|token|secret|pass|pwd)\w*["']?\s*[=:,(]?\s*["'][^"'$]+["']|["'](Bearer|Basic) [^"'$]{8}""", re.I
+)
 
 
 def maven_settings(text: str, proxy_port: int | None = None) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import re
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from io import BufferedReader
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ _REQUEST_LINE = re.compile(
 )
 _HEADER_START = re.compile(r"[\w!#$%&'*+.^`|~-]+:")
 _NOT_PASSED_ON = ("connection", "host", "keep-alive", "proxy-authorization", "proxy-connection")
+_REPLY_HEAD = re.compile(rb"(?P<lines>HTTP/1\.[01] (?P<status>\d{3}).*?\n)\r?\n", re.S)
+_PERSISTENCE = re.compile(rb"^(connection|keep-alive|proxy-connection):.*\n", re.I | re.M)
 _MAX_HEAD_BYTES = 2**16
 _CHUNK_BYTES = 2**16
 
@@ -60,7 +62,7 @@ def serve(client: socket.socket, host_filter: HostFilter) -> None:
                 splice(client, incoming, server)
             else:
                 server.sendall(_forwarded_head(request, upstream))
-                _copy_both_ways(lambda: _copy_body(request.headers, incoming, server), client, server)
+                _copy_both_ways(lambda: _copy_body(request.headers, incoming, server), _reply(server), client, server)
 
 
 def _read_request(incoming: BufferedReader) -> _Request | None:
@@ -97,11 +99,35 @@ def splice(client: socket.socket, incoming: BufferedReader, server: socket.socke
             server.sendall(chunk)
         server.shutdown(socket.SHUT_WR)
 
-    _copy_both_ways(upload, client, server)
+    _copy_both_ways(upload, _received(server), client, server)
 
 
-def _copy_both_ways(upload: Callable[[], None], client: socket.socket, server: socket.socket) -> None:
-    """Run `upload` in a thread, and meanwhile copy all that the server sends to the client."""
+def _received(server: socket.socket) -> Iterator[bytes]:
+    while chunk := server.recv(_CHUNK_BYTES):
+        yield chunk
+
+
+def _reply(server: socket.socket) -> Iterator[bytes]:
+    """Yield a server's reply with `Connection: close` in it, since a second request would never be read."""
+    chunks = _received(server)
+    unsent = b""
+    for chunk in chunks:
+        unsent += chunk
+        while (head := _REPLY_HEAD.match(unsent)) and head["status"].startswith(b"1"):
+            yield head[0]  # This one is interim, as `100 Continue` is.
+            unsent = unsent[head.end() :]
+        if head:
+            unsent = _PERSISTENCE.sub(b"", head["lines"]) + b"Connection: close\r\n\r\n" + unsent[head.end() :]
+        if head or len(unsent) > _MAX_HEAD_BYTES or not b"HTTP/1.".startswith(unsent[:7]):
+            break
+    yield unsent
+    yield from chunks
+
+
+def _copy_both_ways(
+    upload: Callable[[], None], download: Iterator[bytes], client: socket.socket, server: socket.socket
+) -> None:
+    """Run `upload` in a thread, and meanwhile send the client all that `download` gets from the server."""
 
     def hang_up(*ends: socket.socket) -> None:
         for end in ends:
@@ -119,7 +145,7 @@ def _copy_both_ways(upload: Callable[[], None], client: socket.socket, server: s
     thread = threading.Thread(target=uploading, daemon=True)
     thread.start()
     with contextlib.suppress(OSError):
-        while chunk := server.recv(_CHUNK_BYTES):
+        for chunk in download:
             client.sendall(chunk)
     hang_up(client, server)
     thread.join()

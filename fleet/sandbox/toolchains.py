@@ -35,6 +35,20 @@ def path_variables() -> list[str]:
     return _listed("paths")
 
 
+def daemon_folders() -> list[Path]:
+    """Return the folders with the sockets of daemons that would download for a worker whose network is closed."""
+    return list(map(Path, _listed("daemons")))
+
+
+def is_granted(path: Path, granted: Iterable[Path]) -> bool:
+    """Return whether one of these resolved paths is a settings file, a part of it, or the folder that it is in.
+
+    The user then means a worker to have it as it is, with its credentials.
+    """
+    target, folder = Path(os.path.realpath(path)), Path(os.path.realpath(path.parent))
+    return any(each == folder or each.is_relative_to(target) for each in granted)
+
+
 def version_files(folders: Iterable[Path]) -> list[Path]:
     """Return the files in these folders that choose the version of a toolchain."""
     names = _listed("versionFiles")
@@ -71,6 +85,10 @@ class Toolchains:
     def settings(self) -> list[Path]:
         """Return the toolchains' files that may hold a credential."""
         return self._matching(_listed("settings"))
+
+    def credentials(self) -> list[Path]:
+        """Return the paths at which the toolchains keep their logins."""
+        return self._matching(_listed("credentials"))
 
     def shared_site_packages(self) -> list[Path]:
         """Return the site-packages folders that a Python may use without being a virtual environment."""

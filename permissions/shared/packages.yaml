@@ -5,6 +5,7 @@
 #   systemFiles       The same, for the whole machine. The worker reads these where they are.
 #   hosts             The registry, unless a line of those matches `replacedBy`.
 #   caches            Variables, and links in the worker's home, that lead into the project's cache.
+#   grantable         Those links that lead to the user's own folder instead, if the user grants that.
 #   cachesIfOpen, cachesIfClosed  More of those, for one kind of network.
 npm:
   files: [.npmrc, .config/pnpm/rc, .config/pnpm/config.yaml, .yarnrc, .yarnrc.yml, .bunfig.toml]
@@ -60,6 +61,7 @@ maven:
   variables: [MVNW_REPOURL]
   hosts: [repo.maven.apache.org, repo1.maven.org]
   caches: {~/.m2/repository: maven, ~/.m2/wrapper: maven-wrapper}
+  grantable: [~/.m2/repository, ~/.m2/wrapper]
 gradle:
   formats:
     .gradle/gradle.properties: gradle-properties
@@ -68,6 +70,7 @@ gradle:
   folders: {.gradle: GRADLE_USER_HOME}
   hosts: [plugins.gradle.org, plugins-artifacts.gradle.org, services.gradle.org]
   caches: {~/.gradle/wrapper: gradle/wrapper}
+  grantable: [~/.gradle/wrapper, ~/.gradle/caches/modules-2]
   # Gradle asks over the loopback for a cache's lock to be released, and a closed network has a loopback of its own.
   cachesIfOpen: {~/.gradle/caches/modules-2: gradle/modules-2}
   # The link only has that folder made, since Gradle warns if it is missing.

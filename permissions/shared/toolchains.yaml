@@ -38,9 +38,11 @@ besideProgram: [lib, lib64, libexec, share, resources, _internal, node_modules, 
 
 # The user's toolchains. Whatever does not exist is skipped.
 #   roots         Variables that name a folder, each with its default. The folder is shown, and the variable is set.
-#   shown         Further paths to show. In these and the next two keys, $NAME stands for a root or an XDG folder.
+#   shown         Further paths to show. In these and the next three keys, $NAME stands for a root or an XDG folder.
 #   links         Patterns for links inside a shown folder, whose targets are shown too.
 #   settings      Patterns for shown files that may hold a credential. The worker gets them without that.
+#   credentials   Patterns for paths that are hidden, unless the user grants one or the folder that it is in.
+#   daemons       Folders with the socket of a daemon that downloads for its clients. A closed network hides them.
 #   variables     Patterns for the variables that are passed on.
 #   paths         Variables that are passed on, and hold a list of paths. The paths are shown.
 #   versionFiles  Files that choose a version for the folders below them. Those above the project are shown.
@@ -69,6 +71,7 @@ toolchains:
   java:
     shown: [~/.jdks, ~/.gradle/jdks, ~/.jenv]
     links: ["~/.jenv/versions/*"]
+    credentials: [~/.m2/settings.xml, ~/.m2/settings-security.xml, ~/.gradle/gradle.properties]
     variables: [JENV_VERSION]
     paths: [JAVA_HOME, GRAALVM_HOME, MAVEN_HOME, M2_HOME, GRADLE_HOME]
     versionFiles: [.java-version]
@@ -76,6 +79,7 @@ toolchains:
     roots: {MISE_DATA_DIR: $XDG_DATA_HOME/mise, MISE_CONFIG_DIR: $XDG_CONFIG_HOME/mise}
     links: ["$MISE_DATA_DIR/installs/*/*", "$MISE_DATA_DIR/plugins/*", "$MISE_CONFIG_DIR/*.toml", "$MISE_CONFIG_DIR/conf.d/*.toml"]
     settings: ["$MISE_CONFIG_DIR/*.toml", "$MISE_CONFIG_DIR/conf.d/*.toml"]
+    credentials: [$MISE_CONFIG_DIR/age.txt, $MISE_CONFIG_DIR/github_tokens.toml, $XDG_CONFIG_HOME/sops/age]
     variables: [MISE_ENV, MISE_EXPERIMENTAL, "MISE_*_VERSION"]
     paths: [MISE_GLOBAL_CONFIG_FILE]
     versionFiles: [mise.toml, .mise.toml, mise.local.toml, .mise.local.toml]
@@ -87,6 +91,7 @@ toolchains:
   nix:
     # /run is hidden too, and NixOS keeps its programs there.
     shown: [/run/current-system, /run/opengl-driver, ~/.nix-profile, ~/.guix-profile]
+    daemons: [/nix/var/nix/daemon-socket, /var/guix/daemon-socket]
     variables: [NIX_LD, NIX_CC, NIX_BINTOOLS, "NIX_*_WRAPPER_TARGET_*", "NIX_CFLAGS_*", NIX_LDFLAGS, NIX_STORE, NIX_PROFILES]
     paths: [NIX_LD_LIBRARY_PATH, NIX_SSL_CERT_FILE, LOCALE_ARCHIVE, LOCALE_ARCHIVE_2_27, TZDIR, TERMINFO_DIRS]
   node:
@@ -101,12 +106,14 @@ toolchains:
     roots: {PYENV_ROOT: ~/.pyenv}
     shown: [~/.local/bin, ~/.local/lib, $XDG_DATA_HOME/pipx/venvs, $XDG_DATA_HOME/uv/python, $XDG_DATA_HOME/uv/tools]
     links: ["$PYENV_ROOT/versions/*"]
+    credentials: [$XDG_CONFIG_HOME/pypoetry/auth.toml]
     variables: [PYENV_VERSION]
     paths: [VIRTUAL_ENV, PYTHONPATH]
     versionFiles: [.python-version]
   ruby:
     roots: {RBENV_ROOT: ~/.rbenv}
     shown: [~/.gem/ruby, $XDG_DATA_HOME/gem/ruby]
+    credentials: [~/.gem/credentials]
     variables: [RBENV_VERSION]
     paths: [GEM_HOME, GEM_PATH]
     versionFiles: [.ruby-version]

@@ -58,6 +58,7 @@ systemProp.https.proxyPassword=s3cret
 signing.inMemory=first\\
     s3cret
 ossrhLogin=s3cret
+slackWebhook=https://hooks.example/services/s3cret
 org.gradle.project.nexusLogin=s3cret
 mirror=https\\://me\\:s3cret@nexus.example/maven
 """
@@ -66,3 +67,16 @@ mirror=https\\://me\\:s3cret@nexus.example/maven
         "systemProp.https.proxyHost=proxy.example",
         "mirror=https\\://nexus.example/maven",
     ]
+
+
+def test_settings_in_a_folder_that_the_profile_hides_are_not_copied(tmp_path):
+    (tmp_path / ".m2").mkdir()
+    (tmp_path / ".m2/settings.xml").write_text(SETTINGS)
+    found = packages(tmp_path, {}, tmp_path / "cache", is_open=True, hidden=[tmp_path / ".m2"])
+    assert ".m2/settings.xml" not in found.files
+
+
+@pytest.mark.parametrize("script", ["def nexusPass = 's3cret'", 'header("Authorization", "Bearer s3cret-s3cret")'])
+def test_an_init_script_with_a_login_outside_a_credentials_block_is_refused(script):
+    with pytest.raises(ValueError, match="credential"):
+        java_settings.gradle_script(script)

@@ -14,26 +14,18 @@ import pytest
 from tests.support import toolchains
 from tests.support.apis import Say
 from tests.support.isolate import PUBLIC_ADDRESS
-from tests.support.servers import Handler, Site
+from tests.support.servers import Site
+from tests.support.steps import attempts
 from tests.support.user import HARNESS_BIN, TOOLS
 
 SEALED = "--permission-profile=builder-sealed"
 PASSWORD = "pa55word-of-mine"
 
 
-class OneRequestHandler(Handler):
-    """Closes each connection, as a real server does when the worker's proxy asks it to."""
-
-    def end_headers(self):
-        self.send_header("connection", "close")
-        super().end_headers()
-
-
 @pytest.fixture
 def registry():
     # A closed network reaches this address only through its proxy, as it does a real registry.
     with Site(PUBLIC_ADDRESS) as server:
-        server.RequestHandlerClass = OneRequestHandler
         yield server
 
 
@@ -305,6 +297,23 @@ def test_a_harness_and_a_guarded_program_start_through_mise_s_shims_in_a_trusted
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("flags", [[], ["--worktree", SEALED]])
+def test_a_harness_that_mise_has_installed_starts_through_its_own_shim(user, flags):
+    link(user, ".local/bin/mise", toolchains.program("mise"))
+    on_path(user, ".local/bin")
+    link(user, "packages/codex/bin/codex", (HARNESS_BIN / "codex").resolve())
+    at_terminal(user, "mise", "link", "node@22", TOOLS / "node")
+    at_terminal(user, "mise", "link", "npm:@openai/codex@1", user.home / "packages/codex")
+    user.write("project/mise.toml", '[tools]\nnode = "22"\n"npm:@openai/codex" = "1"\n')
+    commit(user)
+    at_terminal(user, "mise", "trust")
+    at_terminal(user, "mise", "reshim")
+    user.env["PATH"] = f"{user.home}/.local/share/mise/shims:{user.home}/.local/bin:/usr/bin:/bin"
+    assert "codex" in at_terminal(user, "codex", "--version")
+    assert user.ok("run", "--harness=codex", user.model.script(Say("started")), *flags)["reply"] == "started"
+
+
+@pytest.mark.full
 def test_pre_commit_builds_a_hook_s_environment_and_runs_the_hook(tiny, registry):
     registry.add_wheels(TOOLS / "wheels")
     link(tiny, ".local/bin/pre-commit", toolchains.program("pre-commit"))
@@ -392,3 +401,26 @@ def test_versions_above_the_project_apply_in_the_checkout_and_are_named_for_a_pr
     assert "from above" in output and "1.22.333" in output and PASSWORD not in output and not warnings
     warnings = run(tiny, "true", "--worktree", cwd=project)[1]
     assert f"versions in {above}" in warnings and "versions in .python-version" in warnings
+
+
+def test_maven_s_and_gradle_s_logins_reach_only_a_worker_that_is_granted_them(tiny):
+    login = f"<settings><servers><server><password>{PASSWORD}</password></server></servers></settings>"
+    link(tiny, ".m2/settings.xml", tiny.write("dotfiles/settings.xml", login))
+    tiny.write(".m2/repository/mine.jar", "")
+    tiny.write(".gradle/gradle.properties", f"nexusPassword={PASSWORD}\n")
+    commands = {
+        "maven": f"grep {PASSWORD} ~/.m2/settings.xml",
+        "dotfiles": f"grep {PASSWORD} {tiny.home}/dotfiles/settings.xml",
+        "gradle": f"grep {PASSWORD} ~/.gradle/gradle.properties",
+        "jars": "test -e ~/.m2/repository/mine.jar",
+    }
+    assert attempts(tiny, commands, "--read=~/dotfiles") == set()
+    flags = ["--read=~/.m2/settings.xml", "--write=~/.m2/repository", "--read=~/.gradle"]
+    assert attempts(tiny, commands, *flags) == {*commands}
+
+
+@pytest.mark.full
+def test_a_closed_network_s_proxy_tells_a_client_not_to_send_a_second_request(tiny, registry):
+    twice = f"curl -sSi --max-time 30 -H 'Expect: 100-continue' -d x {registry.url}/1 {registry.url}/2"
+    output, _ = run(tiny, twice, SEALED, f"--allow-host={PUBLIC_ADDRESS}")
+    assert output.count("100 Continue") == output.count("Connection: close") == output.count("got x") == 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,22 +36,38 @@ class Packages(NamedTuple):
     # The files and links are keyed by their names in the worker's home.
     files: dict[str, str]
     links: dict[str, Path]
+    # These are the user's own files and folders that a grant puts in the place of a copy or a cache.
+    originals: dict[str, Path]
     # These are the certificates and the JDKs that the settings name.
     shown: list[Path]
     registries: list[str]
     warnings: list[str]
 
 
-def packages(home: Path, caller_env: Mapping[str, str], cache: Path, *, is_open: bool) -> Packages:
-    """Read the user's settings for each package manager, and return what a worker gets of them."""
-    found = Packages(env={}, files={}, links={}, shown=[], registries=[], warnings=[])
+def packages(
+    home: Path,
+    caller_env: Mapping[str, str],
+    cache: Path,
+    *,
+    is_open: bool,
+    granted: Sequence[Path] = (),
+    hidden: Sequence[Path] = (),
+) -> Packages:
+    """Read the user's settings for each package manager, and return what a worker gets of them.
+
+    `granted` has the resolved paths that the user lets the worker see, and `hidden` has those that the profile hides.
+    """
+    found = Packages(env={}, files={}, links={}, originals={}, shown=[], registries=[], warnings=[])
     for manager in shipped("permissions", "shared/packages").values():
         variables = {n: without_credentials(caller_env[n]) for n in manager.get("variables", []) if n in caller_env}
         sources = _user_files(manager.get("files", []), manager, home, caller_env)
         files = {name: _settings_for_worker(path) for name, path in sources}
         for pattern, format_name in manager.get("formats", {}).items():
-            sources = _user_files([pattern], manager, home, caller_env)
-            files |= _converted(pattern, dict(sources), format_name, is_open=is_open, warnings=found.warnings)
+            own = {n: p for n, p in _user_files([pattern], manager, home, caller_env) if not _is_within(p, hidden)}
+            files |= _converted(pattern, own, format_name, is_open=is_open, warnings=found.warnings)
+            found.originals.update(_granted(own, granted))
+        in_home = {name[2:]: home / name[2:] for name in manager.get("grantable", [])}
+        found.originals.update(_granted(in_home, granted))
         system = [_settings_for_worker(Path(name)) for name in manager.get("systemFiles", [])]
         settings = "\n".join([*files.values(), *system, *(f"{name}={value}" for name, value in variables.items())])
         if not re.search(manager.get("replacedBy", "(?!)"), settings, re.I | re.M):
@@ -99,6 +115,20 @@ def _user_files(
         for path in sorted(folder.glob(rest)) if rest else [folder]:
             if os.path.isfile(path):
                 yield str(first / path.relative_to(folder)), path
+
+
+def _is_within(path: Path, folders: Sequence[Path]) -> bool:
+    """Return whether a path lies in one of these folders, as it is written or through links."""
+    names = (f"{path}/", f"{os.path.realpath(path)}/")
+    existing = [folder for folder in folders if os.path.exists(folder)]
+    starts = tuple(f"{name}/" for folder in existing for name in (folder, os.path.realpath(folder)))
+    return any(name.startswith(starts) for name in names)
+
+
+def _granted(paths: Mapping[str, Path], granted: Sequence[Path]) -> dict[str, Path]:
+    """Return the target of each of these paths that is itself granted."""
+    targets = {name: Path(os.path.realpath(path)) for name, path in paths.items()}
+    return {name: target for name, target in targets.items() if target in granted}
 
 
 def _converted(

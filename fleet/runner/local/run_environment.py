@@ -39,7 +39,7 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
     env |= setup.proxy_variables
     env |= setup.env
     if sandbox:
-        env |= sandbox.fixed_environment()
+        env |= sandbox.java_environment(env) | sandbox.fixed_environment()
     if inputs.harness.state_variable:
         env[inputs.harness.state_variable] = str(inputs.folders.state)
     env["PWD"] = str(inputs.workspace)

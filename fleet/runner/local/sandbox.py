@@ -14,7 +14,19 @@ from fleet.model.launch import Launch
 from fleet.paths import FleetPaths, expand
 from fleet.runner.local.packages import packages
 from fleet.runner.local.user_programs import UserPrograms
-from fleet.sandbox import fallback, gitconfig, guards, monorepos, network, passwd, plan, promises, sockets, visibility
+from fleet.sandbox import (
+    fallback,
+    gitconfig,
+    guards,
+    monorepos,
+    network,
+    passwd,
+    plan,
+    promises,
+    sockets,
+    toolchains,
+    visibility,
+)
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
@@ -91,16 +103,24 @@ class RunSandbox:
             raise FleetError(ErrorCode.SANDBOX, message, "Landlock alone can't do that; see `agent_fleet doctor`")
         repository = None if launch.checkout else find_repository(self._workspace, bounds.home)
         self._root = repository.root if repository else self._workspace
-        self._packages = packages(bounds.home, caller_env, folders.cache, is_open=launch.network == "open")
         self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._granted = self._writable_grants()
+        readable = [*self._read_grants, *(path.resolve() for path in expand(profile.readable_paths, bounds.home))]
+        self._packages = packages(
+            bounds.home,
+            caller_env,
+            folders.cache,
+            is_open=launch.network == "open",
+            granted=[*readable, *self._granted],
+            hidden=bounds.credentials,
+        )
         project = [self._root, *([Path(launch.checkout.source)] if launch.checkout else [])]
         self._programs = UserPrograms(
             launch,
             bounds.home,
             caller_env,
             path=needs.path,
-            readable=self._read_grants,
+            readable=readable,
             writable=[*project, *self._granted],
         )
         self._path = self._programs.path
@@ -186,10 +206,14 @@ class RunSandbox:
         """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
         env = {**self._programs.variables(), **self._packages.env, **self._git.env, **temp}
-        if not self._accounts or passwd.is_bypassed(self._launch.network):
-            # This is only a fallback, because each JVM reports the variable on its standard error.
-            env["JAVA_TOOL_OPTIONS"] = shlex.quote(f"-Duser.home={self._folders.home}")
         return {**env, "AGENT_FLEET_CACHE": str(self._folders.cache)}
+
+    def java_environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return the variable that tells Java its home if the accounts file cannot, with the options that `env` has."""
+        if self._accounts and not passwd.is_bypassed(self._launch.network):
+            return {}  # The variable is only a fallback, because each JVM reports it on its standard error.
+        home = shlex.quote(f"-Duser.home={self._folders.home}")
+        return {"JAVA_TOOL_OPTIONS": f"{home} {env.get('JAVA_TOOL_OPTIONS', '')}".rstrip()}
 
     def fixed_environment(self) -> dict[str, str]:
         """Return the variables that nothing may override, since the sandbox depends on them."""
@@ -214,7 +238,9 @@ class RunSandbox:
             if home in path.parents and os.path.exists(path)
         }
         made = {name: self._folders.files / "home" / name for name in texts}
-        return {str(made[name]): text for name, text in texts.items()}, links | self._packages.links | made
+        return {
+            str(made[name]): text for name, text in texts.items()
+        }, links | self._packages.links | made | self._packages.originals
 
     def cache_folders(self) -> list[str]:
         """Return the cache's folders for the shim to make, since a worker may have left links there."""
@@ -235,8 +261,9 @@ class RunSandbox:
     def _survey(self, runtime: Path, needs: Needs) -> Surroundings:
         folders, launch = self._folders, self._launch
         resolver = map(Path, network.RESOLVER_PATHS if launch.network == "open" else ())
+        daemons = [] if launch.network == "open" else toolchains.daemon_folders()
         return survey(
-            self._bounds,
+            self._bounds._replace(credentials=[*self._bounds.credentials, *self._programs.credentials]),
             workspace=self._workspace,
             writable=self._profile.workspace == "read-write" or self._workspace in self._granted,
             git_is_writable=self._profile.git == "full",
@@ -244,7 +271,7 @@ class RunSandbox:
             runtime=runtime,
             own=[folders.home, folders.state, folders.artifacts, folders.cache, folders.files, *self._temp],
             shown=[*self._readable, *self._read_grants, *resolver, *self._programs.shown],
-            hidden=needs.hidden,
+            hidden=[*needs.hidden, *daemons],
             handed=[*needs.handed, folders.runtime_dir, *self._sockets],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
             cleaned=[*self._cleaned, *self._programs.cleaned],

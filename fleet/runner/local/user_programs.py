@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from fleet.credentials import java_settings
@@ -54,7 +54,12 @@ class UserPrograms:
         needed.sort(key=lambda each: self._crowded in each.parents if self._crowded else False)
         self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
         self.shown += self._finder.elsewhere()
-        self.cleaned = dict(self._without_credentials([*self._toolchains.settings(), *version_files]))
+        settings = [*self._toolchains.settings(), *version_files, *self._finder.settings]
+        # A grant of a folder above the project is no sign that the user knows of the version files in it.
+        kept_whole = [file for file in self._toolchains.settings() if toolchains.is_granted(file, readable)]
+        self.cleaned = dict(self._without_credentials(f for f in settings if f not in (*kept_whole, *readable)))
+        credentials = self._toolchains.credentials()
+        self.credentials = [path for path in credentials if not toolchains.is_granted(path, [*readable, *writable])]
 
     def variables(self) -> dict[str, str]:
         """Return the variables by which version managers find their folders, now that HOME is another folder."""
@@ -102,9 +107,9 @@ class UserPrograms:
         for folder in folders:
             finder.add_folder(str(folder))
 
-    def _without_credentials(self, files: list[Path]) -> Iterator[tuple[Path, str]]:
+    def _without_credentials(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
-        for file in dict.fromkeys(Path(os.path.realpath(file)) for file in (*files, *self._finder.settings)):
+        for file in dict.fromkeys(Path(os.path.realpath(file)) for file in files):
             text = read_small_file(file).removeprefix("\ufeff")
             cleaned = _cleaned_xml(text) if file.suffix == ".xml" else _cleaned_lines(text, file.suffix)
             if cleaned != text and not self._links.is_writable(str(file)):
