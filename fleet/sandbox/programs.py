@@ -19,14 +19,19 @@ from fleet.sandbox.links import LinkFollower
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH
 
 # The system's packages need nothing from a hidden folder, so their files are not read.
-_SYSTEM = ("/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/share/")
+_SYSTEM = (
+    *("/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/alternatives/"),
+    *("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/share/"),
+)
 # These cannot even be made to link to one.
 _IMMUTABLE = ("/nix/store/", "/gnu/store/", "/snap/")
 _PROGRAM_FOLDERS = ("bin", "sbin", "libexec")
+# A JavaScript program is beside its package.json, or in one of these.
+_FOLDERS_OF_A_PACKAGE = ("bin", "dist", "build", "out", "lib", "scripts", "src")
 # These hold the files of every application, and so are never shown for one program.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
 _CODE = re.compile(r".*\.(jar|[cm]?js|ts|pyz?|rb|pl|phar|dll|exe|so(\.\d+)*|sh|bash)")
-_LIBRARY_FOLDER = re.compile(r"s?bin|libs?(32|64|exec)?|.*-linux-\w+|site-packages|node_modules|perl5")
+_LIBRARY_FOLDER = re.compile(r"s?bin|libs?(32|64|exec)?|.*-linux-\w+|(site|dist)-packages|node_modules|perl5")
 # A wrapper is short, and any other script has its imports at its start.
 _SCRIPT_BYTES = 2**13
 _SHELL_SUFFIXES = (".sh", ".bash")
@@ -81,6 +86,7 @@ class ProgramFinder:
         self._seen_interpreters: set[str] = set()
         self._seen_mentions: set[scripts.Mention] = set()
         self._seen_folders: set[str] = set()
+        self._seen_packages: set[str] = set()
         self._is_installation: dict[str, bool] = {}
         # These installations need nothing from outside, so the programs in them are not read.
         self._complete: tuple[str, ...] = ()
@@ -126,6 +132,18 @@ class ProgramFinder:
         for entry in entries:
             if not is_system or (entry.is_symlink() and _has_absolute_target(entry.path)):
                 self.add_program(entry.path)
+
+    def add_library_folder(self, folder: str) -> None:
+        """Add a folder that a variable such as PYTHONPATH names. If it may be a checkout, add only the code in it."""
+        names = self._links.names(folder)
+        if not names or names[-1] in self._too_wide:
+            return
+        is_hidden = any(name.startswith(self._hidden) for name in names)
+        if not is_hidden or not os.path.isdir(folder) or _holds_only_libraries(names[-1]):
+            self.add_path(folder)
+        else:
+            self._add_modules(Path(folder))
+            self._add_parts(folder, ["*.so", "*.so.*", "*.egg-info"])
 
     def add_program(self, path: str) -> None:
         """Add a program with the links that lead to it, its interpreter and its libraries. Skip any other file."""
@@ -200,7 +218,7 @@ class ProgramFinder:
             self._add_prefix(parent)
         elif not self._add_installation(folder):
             self._add_parts(folder, self._data["besideProgram"] if folder not in self._too_wide else [])
-            if name in ("dist", "build", "out", "lib", "scripts", "src"):
+            if name in _FOLDERS_OF_A_PACKAGE:
                 self._add_installation(parent)
 
     def _add_prefix(self, prefix: str) -> None:
@@ -237,16 +255,30 @@ class ProgramFinder:
         self.add_program(f"{prefix}/bin/python")
         for path in python_environments.editable_paths(python_environments.site_packages(prefix)):
             if not self._links.is_writable(os.path.realpath(path)):
-                for module in python_environments.modules_at(path):
-                    if module.suffix == ".py":
-                        self._add_if_code(str(module))
-                    else:
-                        self.add_path(str(module))
+                self._add_modules(path)
+
+    def _add_modules(self, path: Path) -> None:
+        """Add what Python can import from a path."""
+        for module in python_environments.modules_at(path):
+            if module.suffix == ".py":
+                self._add_if_code(str(module))
+            else:
+                self.add_path(str(module))
+
+    def _add_node_package(self, folder: str) -> None:
+        """Add the code of the package that has a JavaScript program in this folder."""
+        parent, name = os.path.split(folder)
+        roots = (folder, parent) if name in _FOLDERS_OF_A_PACKAGE else (folder,)
+        root = next((each for each in roots if os.path.isfile(f"{each}/package.json")), None)
+        if root and root not in self._seen_packages and root not in self._too_wide and "/node_modules/" not in root:
+            self._seen_packages.add(root)
+            self._add_parts(root, self._data["nodePackageParts"])
 
     def _add_parts(self, folder: str, patterns: list[str]) -> None:
         for pattern in patterns:
             for name in glob.glob(pattern, root_dir=folder) if "*" in pattern else [pattern]:
-                self.add_path(f"{folder}/{name}")
+                if not _leads_to_other_data(f"{folder}/{name}"):
+                    self.add_path(f"{folder}/{name}")
 
     def _add_libraries(self, origin: str, linkage: elf.Linkage) -> None:
         """Add a compiled program's loader, and what it can load from the folders of its RUNPATH."""
@@ -255,7 +287,7 @@ class ProgramFinder:
         for written in linkage.folders:
             folder = written.replace("$ORIGIN", origin).replace("${ORIGIN}", origin)
             if folder.startswith("/") and not folder.startswith(_SYSTEM):
-                if _LIBRARY_FOLDER.fullmatch(os.path.basename(os.path.normpath(folder))):
+                if _is_library_folder(os.path.normpath(folder)):
                     self.add_path(folder)
                 for library in linkage.libraries:
                     self._add_if_code(f"{folder}/{library}")
@@ -280,7 +312,8 @@ class ProgramFinder:
                 self._add_import(f"{folder}/{name}.py")
                 if os.path.isfile(f"{folder}/{name}/__init__.py"):
                     self.add_path(f"{folder}/{name}")
-        else:
+        elif scripts.is_javascript(script, interpreter):
+            self._add_node_package(folder)
             for name in scripts.javascript_imports(text):
                 self._add_import(f"{folder}/{name}")
 
@@ -299,10 +332,13 @@ class ProgramFinder:
         path = mention.path.rstrip("/")
         if path.startswith((*_SYSTEM, *_NOT_CODE)) or not os.path.exists(path):
             return
-        if mention.is_library_folder and _LIBRARY_FOLDER.fullmatch(os.path.basename(path)):
+        if mention.is_library_folder and _is_library_folder(path):
             self.add_path(path)
         elif mention.is_library_folder and os.path.isdir(f"{path}/bin"):
             self._add_surroundings(f"{os.path.normpath(path)}/bin")
+            # A tool may keep its state in such a folder, as in ~/.cargo, and the worker needs its own to write to.
+            if not self._is_installation.get(os.path.normpath(path)):
+                return
         elif path.endswith("/bin/activate"):
             self._add_installation(os.path.normpath(f"{path}/../.."))
         elif not self._add_if_code(path):
@@ -331,6 +367,29 @@ def _outermost(paths: Iterable[str]) -> list[str]:
     return list(unique)
 
 
+def _is_library_folder(path: str) -> bool:
+    """Return whether a folder has the name of one that holds libraries, and is not a link to another kind."""
+    return _LIBRARY_FOLDER.fullmatch(os.path.basename(path)) is not None and not _leads_to_other_data(path)
+
+
+def _holds_only_libraries(folder: str) -> bool:
+    """Return whether a folder has a library folder's name, or is one that pip has installed packages into."""
+    return _is_library_folder(folder) or bool(glob.glob("*.dist-info", root_dir=folder))
+
+
+def _leads_to_other_data(path: str) -> bool:
+    """Return whether a part of an installation is a link to a folder outside it that has another kind of name.
+
+    A cloned repository whose `bin` is on the PATH may have a `lib` that leads to the user's documents.
+    """
+    if not os.path.islink(path) or not os.path.isdir(path):
+        return False
+    folder, name = os.path.split(path)
+    target = os.path.realpath(path)
+    is_same_kind = os.path.basename(target) == name or _LIBRARY_FOLDER.fullmatch(os.path.basename(target))
+    return not is_same_kind and not target.startswith(f"{os.path.realpath(folder)}/")
+
+
 def _is_executable(path: str) -> bool:
     try:
         mode = os.stat(path).st_mode
@@ -347,7 +406,7 @@ def _is_code_without_secret(path: str) -> bool:
         return False
     if not start.startswith((elf.MAGIC, b"#!")) and not _CODE.fullmatch(path):
         return False
-    if path.endswith(_SHELL_SUFFIXES):
+    if path.endswith(_SHELL_SUFFIXES) or scripts.is_shell(scripts.interpreter(os.fsdecode(start)) or ""):
         return not scripts.may_hold_secret(read_small_file(Path(path)))
     # In other languages, keys are kept in short files. A long program is bound to have some line that looks like one.
     is_short_script = len(start) <= _SCRIPT_BYTES and b"\0" not in start

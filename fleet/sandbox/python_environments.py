@@ -11,6 +11,7 @@ from fleet.paths import read_small_file
 
 # Besides .pth files, build tools record an editable install in a module, which maps packages to their folders.
 _PATH_FILE = re.compile(r".*\.pth|.*editable.*\.py|_\w+\.py")
+_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _QUOTED_PATH = re.compile(r"""["'](/[^"'\n]+)["']""")
 
 
@@ -43,7 +44,9 @@ def editable_paths(folders: Iterable[Path]) -> Iterator[Path]:
 
 def modules_at(path: Path) -> list[Path]:
     """Return the code at an editable path. If the path is the root of a checkout, the rest of that is left out."""
-    if path.name == "src" or os.path.isfile(path / "__init__.py") or path.suffix == ".py":
+    # A folder of this name may also hold all of the user's checkouts.
+    is_source = path.name == "src" and any(os.path.isfile(path.parent / name) for name in _PROJECT_FILES)
+    if is_source or os.path.isfile(path / "__init__.py") or path.suffix == ".py":
         return [path]
     packages = [each.parent for each in path.glob("*/__init__.py")]
     return [path.with_name(f"{path.name}.py"), *packages, *path.glob("*.py")] if path.name else []

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+_JAVASCRIPT_RUNTIMES = ("node", "nodejs", "bun", "deno", "tsx", "ts-node", "zx")
 # These are the usual ways in which a script says "the folder that I am in".
 _OWN_FOLDER = re.compile(r"\$\((?:[^()\n]|\([^()\n]*\))*\)|`[^`\n]*`|\$\{(?:0|BASH_SOURCE(?:\[0\])?)%/\*\}")
 _VARIABLE = re.compile(r"\$\{(\w+):?[-=]([^{}]*)\}|\$\{(\w+)\}|\$(\w+)")
@@ -19,8 +20,16 @@ _LIBRARY_VARIABLE = re.compile(r"\w*(PATH|_HOME|_ROOT|LIB)")
 _PYTHON_IMPORT = re.compile(r"^\s*(?:from\s+(\w+)[\w.]*\s+import|import\s+([\w., ]+))", re.M)
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"'\n]+)["']""")
 _SECRET = re.compile(
-    r"""(key|token|secret|passw|credential)\w*["']?[ \t]*[:=][ \t]*["']?[\w+/.~-]{8,}(?![\w(.\[])|://[^\s/$]+:[^\s/$]+@""",
-    re.I,
+    r"""
+    # A name that suggests a secret is given a word that is no path, call or variable, or a literal in quotes.
+    (key|token|secret|passw|credential|(?<![a-z])(pat|pass|pwd|auth)(?![a-z]))\w*["']?[ \t]*[:=][ \t]*
+        (?!["']?~?/[\w.-]+/)(["']?[\w+/.~-]{8,}(?![\w(.\[])|["'][^\s"'$`]{8,}["'])
+    # A variable of any name is given a long word that looks random.
+    | \w=["']?(?=[\w-]*\d)(?=[\w-]*[a-z\d]{16})[\w-]{24,}
+    | Bearer[ ][\w.-]{8,}
+    | ://[^\s/$]+:[^\s/$]+@
+    """,
+    re.I | re.X,
 )
 # Variables can be defined by one another, and so double in length with each line.
 _MAX_VALUE = 4096
@@ -46,6 +55,11 @@ def interpreter(text: str) -> str | None:
 def is_shell(program: str) -> bool:
     """Return whether an interpreter is a shell."""
     return os.path.basename(program) in _SHELLS
+
+
+def is_javascript(script: str, program: str) -> bool:
+    """Return whether a script with this name and this interpreter is in JavaScript or TypeScript."""
+    return os.path.basename(program) in _JAVASCRIPT_RUNTIMES or script.endswith((".js", ".mjs", ".cjs", ".ts"))
 
 
 def may_hold_secret(text: str) -> bool:

@@ -21,18 +21,18 @@ _XDG_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share
 def variable_patterns() -> list[str]:
     """Return patterns for all the variables of the user's that matter to a toolchain."""
     trust_variables = [name for trust in _trusts() for name in (*trust["state"], trust["variable"])]
-    return [*_listed("roots"), *_listed("variables"), *_listed("paths"), *trust_variables]
+    return [*_listed("roots"), *_listed("variables"), *path_variables(), *trust_variables]
 
 
 def passed_variables(caller_env: Mapping[str, str]) -> dict[str, str]:
     """Return those of the user's variables that a worker gets for its toolchains."""
-    pattern = re.compile("|".join(map(fnmatch.translate, [*_listed("variables"), *_listed("paths")])))
+    pattern = re.compile("|".join(map(fnmatch.translate, [*_listed("variables"), *path_variables()])))
     return {name: value for name, value in caller_env.items() if pattern.match(name)}
 
 
 def path_variables() -> list[str]:
     """Return the names of the variables that hold a list of paths."""
-    return _listed("paths")
+    return [*_listed("paths"), *_listed("libraryPaths")]
 
 
 def daemon_folders() -> list[Path]:
@@ -74,9 +74,12 @@ class Toolchains:
         return [*self.roots.values(), *map(self._expand, _listed("shown"))]
 
     def paths_in_variables(self) -> list[Path]:
-        """Return the absolute paths in variables such as LD_LIBRARY_PATH."""
-        entries = (entry for name in _listed("paths") for entry in self._env.get(name, "").split(":"))
-        return [Path(entry) for entry in entries if entry.startswith("/")]
+        """Return the absolute paths in variables such as JAVA_HOME and PKG_CONFIG_PATH."""
+        return self._paths_in(_listed("paths"))
+
+    def library_folders(self) -> list[Path]:
+        """Return the absolute paths in variables such as LD_LIBRARY_PATH and PYTHONPATH."""
+        return self._paths_in(_listed("libraryPaths"))
 
     def links(self) -> list[Path]:
         """Return the links by which a version or a setting is kept outside its toolchain's folder."""
@@ -125,6 +128,10 @@ class Toolchains:
                 written += [each for each in value if isinstance(each, str)]
         yield from (Path(os.path.realpath(path)) for path in expand(written, self._home) if path.is_absolute())
         yield from (link.readlink() for link in self._matching([trust["links"]]) if link.is_symlink())
+
+    def _paths_in(self, variables: list[str]) -> list[Path]:
+        entries = (entry for name in variables for entry in self._env.get(name, "").split(":"))
+        return [Path(entry) for entry in entries if entry.startswith("/")]
 
     def _expand(self, written: str) -> Path:
         start, _, rest = written.partition("/")

@@ -22,12 +22,8 @@ layouts:
   gradle: {signs: [lib/plugins], parts: [bin, lib]}
   rust: {signs: [lib/rustlib], parts: [bin, lib, libexec, share, etc]}
   gcc: {signs: [lib/gcc], parts: [bin, lib, lib64, libexec, include, share, "*-*-*", arm-none-eabi, avr]}
-  composer: {signs: [autoload.php]}
+  composer: {signs: [composer/autoload_real.php]}
   flutter: {signs: [packages/flutter_tools]}
-  # A checkout of a program, as `npm link` installs it. The rest of a checkout may be private.
-  node-package:
-    signs: [package.json]
-    parts: [package.json, node_modules, bin, lib, dist, build, out, src, "*.js", "*.mjs", "*.cjs"]
 
 # These are shown of any other folder that has a program in its bin, sbin or libexec.
 prefixParts: [lib, lib32, lib64, libexec, include, share]
@@ -35,6 +31,8 @@ prefixParts: [lib, lib32, lib64, libexec, include, share]
 personalPrefixParts: [lib, lib64, libexec]
 # These are shown beside a program that is in a folder of any other name.
 besideProgram: [lib, lib64, libexec, share, resources, _internal, node_modules, "*.so", "*.so.*"]
+# These are shown of the checkout of a JavaScript program, as `npm link` installs it. The rest of it may be private.
+nodePackageParts: [package.json, node_modules, bin, lib, dist, build, out, src, "*.js", "*.mjs", "*.cjs"]
 
 # The user's toolchains. Whatever does not exist is skipped.
 #   roots         Variables that name a folder, each with its default. The folder is shown, and the variable is set.
@@ -45,6 +43,7 @@ besideProgram: [lib, lib64, libexec, share, resources, _internal, node_modules, 
 #   daemons       Folders with the socket of a daemon that downloads for its clients. A closed network hides them.
 #   variables     Patterns for the variables that are passed on.
 #   paths         Variables that are passed on, and hold a list of paths. The paths are shown.
+#   libraryPaths  The same, for variables that may name a checkout. Only the code in such a folder is shown.
 #   versionFiles  Files that choose a version for the folders below them. Those above the project are shown.
 #   trust         Where the program records the projects that the user trusts, and the variable that names more.
 toolchains:
@@ -62,7 +61,8 @@ toolchains:
     shown: [~/.bun/bin, ~/.bun/install/global]
   c:
     variables: [CC, CXX]
-    paths: [LD_LIBRARY_PATH, LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH, CUDA_HOME]
+    libraryPaths: [LD_LIBRARY_PATH]
+    paths: [LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH, CUDA_HOME]
   go:
     variables: [GOFLAGS, GOTOOLCHAIN, GOEXPERIMENT, CGO_ENABLED]
     paths: [GOROOT]
@@ -108,7 +108,8 @@ toolchains:
     links: ["$PYENV_ROOT/versions/*"]
     credentials: [$XDG_CONFIG_HOME/pypoetry/auth.toml]
     variables: [PYENV_VERSION]
-    paths: [VIRTUAL_ENV, PYTHONPATH]
+    paths: [VIRTUAL_ENV]
+    libraryPaths: [PYTHONPATH]
     versionFiles: [.python-version]
   ruby:
     roots: {RBENV_ROOT: ~/.rbenv}

@@ -144,7 +144,7 @@ def test_a_linked_npm_package_and_an_editable_tool_are_shown_without_the_rest_of
         "py/tool/__init__.py",
         "py/.env",
     ):
-        home.write(f"src/{name}")
+        home.write(f"src/{name}", "#!/usr/bin/env node\n")
     home.link("npm/lib/node_modules/js", home.path / "src/js")
     home.link("npm/bin/js", "../lib/node_modules/js/cli.js")
     home.write("venv/pyvenv.cfg")
@@ -210,3 +210,54 @@ def test_a_member_of_a_package_manager_s_workspace_is_told_the_flag(home, root, 
     [warning] = warnings("apps/web/src")
     assert manager in warning and f"--write {home.path}" in warning
     assert warnings("apps/web", home.path) == warnings("docs") == warnings(".") == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export GH_PAT=ghp_0123456789",
+        "DB_PASS='p@ss!w0rd'",
+        "export STRIPE=sk_live_0123456789abcdefghij",
+        'curl -H "Authorization: Bearer abcdefgh" localhost',
+        "# padding\n" * 2000 + "export API_KEY=0123456789",
+    ],
+    ids=range(5),
+)
+@pytest.mark.parametrize("name", ["work.sh", ".bashrc"])
+def test_a_script_that_a_wrapper_reads_its_keys_from_stays_hidden(home, name, line):
+    home.write(name, f"#!/bin/bash\n{line}\n", 0o644)
+    home.write("helpers.sh", 'TOKEN="$(cat "$1")"\nKEY_FILE=/etc/app/key\nAUTHOR=somebody\nbypass=whenever\n')
+    home.write("bin/tool", f"#!/bin/sh\n. ~/{name}\n. ~/helpers.sh\n")
+    assert home.shown("bin") == {"bin", "helpers.sh"}
+
+
+def test_a_script_in_another_project_does_not_show_that_project(home):
+    for name in ("package.json", "src/private.js", "config.js", "scripts/deploy.sh"):
+        home.write(f"client/{name}")
+    for name in ("autoload.php", "bin/console", ".env"):
+        home.write(f"site/{name}")
+    home.write("bin/tool", "#!/bin/sh\n~/client/scripts/deploy.sh\n~/site/bin/console\n")
+    assert home.shown("bin") == {"bin", "client/scripts/deploy.sh", "site/bin"}
+
+
+def test_a_link_or_a_path_file_beside_a_program_does_not_show_a_private_folder(home):
+    home.write("documents/letter")
+    home.write("src/client/private")
+    home.write("clone/bin/tool", f"#!/bin/sh\nDATA_PATH={home.path}/clone/lib\n")
+    home.link("clone/lib", "../documents")
+    home.write("venv/pyvenv.cfg")
+    home.write("venv/bin/tool")
+    home.write("venv/lib/python3/site-packages/a.pth", f"{home.path}/src\n")
+    assert home.shown("clone/bin", "venv/bin") == {"clone/bin", "venv"}
+
+
+def test_a_search_path_that_names_a_checkout_shows_only_its_code(home):
+    for name in ("shop/shop/__init__.py", "shop/main.py", "shop/libfast.so.1", "shop/.env", "shop/data/customers"):
+        home.write(name)
+    for name in ("target/six-1.dist-info/RECORD", "opt/lib/data"):
+        home.write(name)
+    finder = ProgramFinder("", home.path)
+    for folder in ("shop", "target", "opt/lib"):
+        finder.add_library_folder(str(home.path / folder))
+    shown = {str(path.relative_to(home.path)) for path in finder.needed()}
+    assert shown == {"shop/shop", "shop/main.py", "shop/libfast.so.1", "target", "opt/lib"}

@@ -301,10 +301,11 @@ def test_a_harness_and_a_guarded_program_start_through_mise_s_shims_in_a_trusted
 def test_a_harness_that_mise_has_installed_starts_through_its_own_shim(user, flags):
     link(user, ".local/bin/mise", toolchains.program("mise"))
     on_path(user, ".local/bin")
-    link(user, "packages/codex/bin/codex", (HARNESS_BIN / "codex").resolve())
-    at_terminal(user, "mise", "link", "node@22", TOOLS / "node")
-    at_terminal(user, "mise", "link", "npm:@openai/codex@1", user.home / "packages/codex")
-    user.write("project/mise.toml", '[tools]\nnode = "22"\n"npm:@openai/codex" = "1"\n')
+    # This is where `npm install -g` puts a harness when mise provides Node.
+    programs = ".local/share/mise/installs/node/22.0.0/bin"
+    link(user, f"{programs}/codex", (HARNESS_BIN / "codex").resolve())
+    link(user, f"{programs}/node", TOOLS / "node/bin/node")
+    user.write("project/mise.toml", '[tools]\nnode = "22.0.0"\n')
     commit(user)
     at_terminal(user, "mise", "trust")
     at_terminal(user, "mise", "reshim")
@@ -424,3 +425,12 @@ def test_a_closed_network_s_proxy_tells_a_client_not_to_send_a_second_request(ti
     twice = f"curl -sSi --max-time 30 -H 'Expect: 100-continue' -d x {registry.url}/1 {registry.url}/2"
     output, _ = run(tiny, twice, SEALED, f"--allow-host={PUBLIC_ADDRESS}")
     assert output.count("100 Continue") == output.count("Connection: close") == output.count("got x") == 2
+
+
+def test_a_script_that_names_a_tool_s_home_leaves_the_worker_s_own_writable(tiny):
+    for name in (".cargo/bin/cargo", "go/bin/gopls", ".local/bin/app"):
+        tiny.write(name, "#!/bin/sh\n", executable=True)
+    variables = 'CARGO_HOME="$HOME/.cargo" GOPATH=~/go INSTALL_ROOT=~/.local PATH=~/go/bin:$PATH'
+    tiny.write("bin/set-up", f"#!/bin/sh\nexport {variables}\n", executable=True)
+    on_path(tiny, "bin", "go/bin")
+    run(tiny, "mkdir -p ~/.cargo/registry/new ~/go/pkg ~/go/bin/new ~/.local/share/new")

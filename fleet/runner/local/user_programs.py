@@ -67,7 +67,10 @@ class UserPrograms:
 
     def reached_from_home(self) -> list[Path]:
         """Return the shown paths that a program looks for under `$HOME`."""
-        return [*self._toolchains.folders(), *self._finder.named_by_scripts]
+        # A link would stop the worker from installing into its own folder of that name, such as ~/go/bin.
+        on_path = self.path.split(":")
+        named = [path for path in self._finder.named_by_scripts if os.path.realpath(path) not in on_path]
+        return [*self._toolchains.folders(), *named]
 
     def warnings(self, is_shown: Callable[[Path], bool]) -> Iterator[str]:
         """Warn of the programs on the PATH that will not run."""
@@ -98,14 +101,18 @@ class UserPrograms:
         drives = wsl.find_folders(MountTable.read()).drives
         folders = [Path(folder) for folder in self.path.split(":") if folder]
         folders = [folder for folder in folders if not any(map(folder.is_relative_to, drives))]
-        # In a private workspace, a search path that names the user's checkout is made to name the workspace.
-        named = self._toolchains.paths_in_variables()
-        named = [path for path in named if not (self._source and path.is_relative_to(self._source))]
+        named = self._outside_source(self._toolchains.paths_in_variables())
         known = [*self._toolchains.folders(), *self._toolchains.links(), *version_files]
         for path in (*beside_harness, *folders, *known, *named):
             finder.add_path(str(path))
         for folder in folders:
             finder.add_folder(str(folder))
+        for folder in self._outside_source(self._toolchains.library_folders()):
+            finder.add_library_folder(str(folder))
+
+    def _outside_source(self, paths: list[Path]) -> list[Path]:
+        """Leave out the paths in the user's checkout, which a private workspace's variables do not name."""
+        return [path for path in paths if not (self._source and path.is_relative_to(self._source))]
 
     def _without_credentials(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
