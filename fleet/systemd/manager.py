@@ -27,6 +27,27 @@ _NO_ANSWER = {f"org.freedesktop.DBus.Error.{name}" for name in ("NoReply", "Serv
 _NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject")
 
 
+class _DirectConnection(MessageBus):
+    """Connects to systemd's own socket, and logs in as systemd's own clients do.
+
+    dbus-fast sends BEGIN, which ends the log-in, just before its first message. A busy systemd reads the two together,
+    and then never answers that message. If the whole log-in is sent at once, the answer shows that BEGIN has been read.
+    """
+
+    async def _authenticate(self) -> None:
+        loop = asyncio.get_running_loop()
+        assert self._sock
+        await loop.sock_sendall(self._sock, b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")
+        answers = b""
+        while answers.count(b"\r\n") < 2:
+            received = await loop.sock_recv(self._sock, 1024)
+            if not received:
+                raise AuthError("systemd closed the connection during the log-in")
+            answers += received
+        if not answers.startswith(b"DATA\r\nOK "):
+            raise AuthError(f"systemd refused the log-in: {answers!r}")
+
+
 class SystemdClient:
     """Holds one connection to a systemd user manager."""
 
@@ -36,17 +57,16 @@ class SystemdClient:
     @classmethod
     async def connect(cls, runtime: Path, *, from_outside: bool = False) -> SystemdClient:
         """Connect over the user's bus or, where there is none, over systemd's own socket."""
-        attempts = [("bus", _CALL_TIMEOUT)]
+        attempts: list[tuple[str, type[MessageBus]]] = [("bus", MessageBus)]
         if not from_outside:  # That socket turns away a peer whose PID it can't see.
-            # A busy systemd may read our first message along with the log-in, and then never answers it.
-            attempts += [("systemd/private", 0.1 * 1.5**attempt) for attempt in range(12)]
+            attempts.append(("systemd/private", _DirectConnection))
         problem: Exception | None = None
-        for name, timeout in attempts:
+        for name, connection_type in attempts:
             address = "unix:path=" + "".join(f"%{byte:02x}" for byte in bytes(runtime / name))
             try:
                 # Naming no uid lets the kernel's word count, which holds across user namespaces too.
-                bus = MessageBus(bus_address=address, auth=AuthExternal(UID_NOT_SPECIFIED))
-                manager = cls(await asyncio.wait_for(bus.connect(), timeout))
+                bus = connection_type(bus_address=address, auth=AuthExternal(UID_NOT_SPECIFIED))
+                manager = cls(await asyncio.wait_for(bus.connect(), _CALL_TIMEOUT))
                 await manager._send(_SYSTEMD, _ROOT, "org.freedesktop.DBus.Peer", "Ping", "")
                 return manager
             except (OSError, EOFError, AuthError, DBusFastError, FleetError) as error:

@@ -1,6 +1,9 @@
 """Our D-Bus calls, against systemd's own description of its interface, and an independent client."""
 
+import asyncio
+import contextlib
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -31,6 +34,26 @@ def test_each_call_and_signal_has_the_signature_that_systemd_declares():
         assert "".join(arg.get("type") for arg in methods[name] if arg.get("direction") == "in") == signature, name
     assert [methods["JobRemoved"][2].get("type"), methods["UnitRemoved"][0].get("type")] == ["s", "s"]
     assert methods["ListUnitsByPatterns"][-1].get("type") == "a(ssssssouso)"
+
+
+def test_a_systemd_that_reads_several_writes_together_answers_on_its_own_socket(tmp_path):
+    async def forward(reader, writer, pause):
+        while first := await reader.read(1):
+            await asyncio.sleep(pause)
+            writer.write(first + await reader.read(2**16))
+        writer.close()
+
+    async def relay_as_if_busy(from_client, to_client):
+        from_systemd, to_systemd = await asyncio.open_unix_connection(f"/run/user/{os.getuid()}/systemd/private")
+        await asyncio.gather(forward(from_client, to_systemd, 0.02), forward(from_systemd, to_client, 0))
+
+    async def ask_for_version():
+        (tmp_path / "systemd").mkdir()
+        server = await asyncio.start_unix_server(relay_as_if_busy, tmp_path / "systemd/private")
+        with contextlib.closing(server), contextlib.closing(await manager.SystemdClient.connect(tmp_path)) as systemd:
+            return await systemd.fact("Version")
+
+    assert asyncio.run(ask_for_version()) in subprocess.check_output(["systemctl", "--version"], text=True)
 
 
 def test_pystemd_reads_back_the_unit_that_was_planned(tiny):
