@@ -105,6 +105,9 @@ class Workspace(Row):
     # These count its writers' turns: all of them, and those before the last snapshot.
     changes: int = 0
     seen: int = 0
+    # How many turns its writers have ended, and how the message that began the last one starts.
+    turns: int = 0
+    last_turn_about: str = ""
     work: Work | None = None
     # Why the last snapshot failed.
     problem: str | None = None

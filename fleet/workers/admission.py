@@ -212,6 +212,7 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
         tethered=spawn.tethered,
         at_terminal=spawn.spawn_id if spawn.at_terminal else None,
         resumed=planned.resumes,
+        notice=earlier.notice if earlier and not spawn.fresh else "",
         warnings=[*planned.warnings, *task_warnings, *_warnings(records, spawn, launch, earlier)],
     )
     if earlier and spawn.at_terminal:

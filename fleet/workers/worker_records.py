@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from fleet.credentials.redactor import Redactor
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.model.message import Message
 from fleet.model.reason import Reason
-from fleet.model.states import ENDED, State
+from fleet.model.states import ENDED, Delivery, State
 from fleet.model.worker import Worker
 from fleet.store.database import Store
 from fleet.workers.changes import ChangeNotifier
@@ -127,6 +128,20 @@ class WorkerRecords:
             worker.ending = ending
             worker.reason = reason.model_copy(update={"message": message})
             worker.held_by = None
+
+    def note_closed(self, worker: Worker, message: Message) -> None:
+        """Count a turn in the worker's workspace, if this message was the last one that the turn was answering."""
+        launch = worker.launch
+        if message.kind != "text" or not message.offered_at or not (launch.checkout and launch.writes):
+            return
+        if not self.is_in_a_turn(worker):
+            text = self._redactor.redact_for_spawn(message.spawn_id, self._store.body(message.id))
+            self._workspaces.end_turn(launch.checkout, text)
+
+    def is_in_a_turn(self, worker: Worker) -> bool:
+        """Return whether a worker's harness has a message that it has yet to answer."""
+        messages = self._store.open_messages(worker.spawn_id)
+        return any(each.kind == "text" and each.state is not Delivery.QUEUED for each in messages)
 
     def _on_state_changed(self, worker: Worker, state_before: State | None) -> None:
         if state_before is State.WORKING and worker.launch.writes and not worker.launch.is_utility:

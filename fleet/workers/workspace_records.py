@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import time
 from collections.abc import Iterator
 
 from fleet.model.launch import Checkout
 from fleet.model.workspace import Workspace
 from fleet.store.database import Store
 from fleet.workers.changes import WORKSPACES, ChangeNotifier
+
+# The next turn waits at most this long for the checkpoint of the one before it.
+_CHECKPOINT_SECONDS = 10
+_ABOUT_CHARS = 100
 
 
 class WorkspaceRecords:
@@ -18,6 +24,33 @@ class WorkspaceRecords:
         self._store = store
         self._changes = changes
         self.being_deleted: set[str] = set()
+        self._being_changed: set[str] = set()
+        self._checkpoint_due: dict[str, float] = {}
+
+    def end_turn(self, checkout: Checkout | None, text: str) -> None:
+        """Record that a writer has ended the turn that this text began, so that a checkpoint is made."""
+        workspace = self._store.workspaces.get(checkout.id) if checkout else None
+        if workspace:
+            about = " ".join(text[: 4 * _ABOUT_CHARS].split())[:_ABOUT_CHARS]
+            self._store.workspaces.update(workspace.id, turns=workspace.turns + 1, last_turn_about=about)
+            self._checkpoint_due[workspace.id] = time.monotonic() + _CHECKPOINT_SECONDS
+            self.mark_changed(checkout)
+
+    def held_until(self, checkout: Checkout | None) -> float:
+        """Return the time on the monotonic clock before which no turn may begin in a workspace."""
+        if checkout is None:
+            return 0
+        return math.inf if checkout.id in self._being_changed else self._checkpoint_due.get(checkout.id, 0)
+
+    @contextlib.contextmanager
+    def holding_turns(self, workspace_id: str) -> Iterator[None]:
+        """Let no turn begin in a workspace while we change its files. The caller has the workspace's lock."""
+        self._being_changed.add(workspace_id)
+        try:
+            yield
+        finally:
+            self._being_changed.discard(workspace_id)
+            self._changes.needs_reconcile.set()
 
     def mark_changed(self, checkout: Checkout | None) -> None:
         """Record that a workspace may have changed, so that a new snapshot of it is taken."""
@@ -31,6 +64,8 @@ class WorkspaceRecords:
         current = self._store.workspaces[before.id]
         self._changes.notify(WORKSPACES)
         self._changes.notify(current.checkout.owner)
+        if current.turns == before.turns and self._checkpoint_due.pop(current.id, None):
+            self._changes.needs_reconcile.set()
         if current.seen > before.changes:
             return current
         return self._store.workspaces.update(current.id, seen=before.changes, **found)
