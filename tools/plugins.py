@@ -29,7 +29,7 @@ def files():
     author = {"name": "agent-fleet"}
     made = {"plugins/agent-fleet/hooks/hooks.json": {"hooks": {"SessionStart": [greeting(["agent_fleet"])]}}}
     for name, (words, description) in plugins.items():
-        server = {"command": "agent_fleet", "args": [*words, "mcp", "stdio", f"--max-wait={WAIT_SECONDS}"]}
+        server = {"command": "agent_fleet", "args": [*words, "mcp", "stdio", "--brief", f"--max-wait={WAIT_SECONDS}"]}
         manifest = {"name": name, "version": fleet.__version__, "description": description, "author": author}
         made[f"plugins/{name}/.claude-plugin/plugin.json"] = {**manifest, "mcpServers": {SERVER_NAME: server}}
     listed = [

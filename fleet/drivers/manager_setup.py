@@ -47,7 +47,7 @@ class ManagerSetup(NamedTuple):
 
     def server(self) -> list[str]:
         """Return the command that starts our MCP server."""
-        return [*self.command, "mcp", "stdio", f"--max-wait={WAIT_SECONDS}"]
+        return [*self.command, "mcp", "stdio", "--brief", f"--max-wait={WAIT_SECONDS}"]
 
     def skill(self) -> OwnFile:
         """Return the skill that teaches a manager to run a team."""

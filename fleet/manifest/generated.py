@@ -920,6 +920,7 @@ ALL_COMMANDS = (
         description='Serve the commands as MCP tools, on standard input and output.',
         result={},
         parameters=(
+            Parameter('brief', bool, False, False, Arg("Use short definitions and short results, which saves a manager's tokens.", details='The tools cover the whole job, from the task board to landing. `setup` uses this flag.')),
             Parameter('all', bool, False, False, Arg('Serve every command that an agent may use, and not only those that a manager needs.')),
             Parameter('single', bool, False, False, Arg('Serve the commands as actions of one tool, `agent_fleet`. The `intercom` and `boss` tools stay separate.')),
             Parameter('family', str, None, False, Arg('Serve only this family of commands, such as `task`. `agent_fleet FAMILY mcp stdio` does the same.', metavar='NAME')),
@@ -931,6 +932,7 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('schema', bool, False, False, Arg("Print the tool's description and schema, instead of making a call.")),
             Parameter('tool', str, 'agent_fleet', False, Arg('Call this tool, which is `agent_fleet` or `boss`.', metavar='NAME')),
+            Parameter('brief', bool, False, False, Arg("Use short definitions and short results, which saves a manager's tokens.", details='The tools cover the whole job, from the task board to landing. `setup` uses this flag.')),
             Parameter('max_wait', float, 3600, False, Arg("Let a call wait this many seconds if it gives no timeout of its own. Keep this below the client's own timeout.", metavar='SECONDS')),
         )),
     Command('setup', 'workers', 'fleet.commands.local.setup', where='here', served='people',

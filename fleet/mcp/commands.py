@@ -12,8 +12,9 @@ from typing import Annotated
 from fleet.client import Client
 from fleet.commands.registry import Arg, command
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.mcp import brief_results
 from fleet.mcp.calling import run_tool_call
-from fleet.mcp.tool_results import cut_long_texts
+from fleet.mcp.tool_results import result_document
 from fleet.mcp.tools import Toolbox
 from fleet.paths import decode_file
 from fleet.wire import MAX_TEXT_BYTES, Json, without_repeats
@@ -26,12 +27,20 @@ MaxWait = Annotated[
         "SECONDS",
     ),
 ]
+Brief = Annotated[
+    bool,
+    Arg(
+        "Use short definitions and short results, which saves a manager's tokens.",
+        details="The tools cover the whole job, from the task board to landing. `setup` uses this flag.",
+    ),
+]
 
 
 @command("mcp stdio", where="here", served="people", scope="worker")
 def mcp_stdio(
     client: Client,
     *,
+    brief: Brief = False,
     all: Annotated[
         bool, Arg("Serve every command that an agent may use, and not only those that a manager needs.")
     ] = False,
@@ -50,13 +59,14 @@ def mcp_stdio(
     """Serve the commands as MCP tools, on standard input and output."""
     _check_max_wait(max_wait)
     if client.worker_socket:
-        if all or single or family:
-            client.on_note({"warning": "--all, --single and --family have no effect in a worker, whose scope decides"})
+        if brief or all or single or family:
+            flags = "--brief, --all, --single and --family"
+            client.on_note({"warning": f"{flags} have no effect in a worker, whose scope decides"})
         from fleet.shim.relay import relay  # `call` should not pay for this import.
 
         relay(client.worker_socket)
     else:
-        toolbox = Toolbox.of_manager(family=family, everything=all, single=single, wait_seconds=max_wait)
+        toolbox = Toolbox.of_manager(family=family, everything=all, single=single, wait_seconds=max_wait, brief=brief)
         from fleet.mcp.server import serve_until_closed  # The MCP SDK is slow to import, and no sandbox has it.
 
         serve_until_closed(client, toolbox)
@@ -68,6 +78,7 @@ def call(
     *,
     schema: Annotated[bool, Arg("Print the tool's description and schema, instead of making a call.")] = False,
     tool: Annotated[str, Arg("Call this tool, which is `agent_fleet` or `boss`.", "NAME")] = "agent_fleet",
+    brief: Brief = False,
     max_wait: MaxWait = 3600,
 ) -> Json:
     """Make one tool call without an MCP server, and print the result as JSON.
@@ -75,16 +86,20 @@ def call(
     The call is a JSON object on standard input. Its `action` names the command, and its other keys are the arguments.
     """
     _check_max_wait(max_wait)
-    toolbox = Toolbox.of_manager(family=None, everything=True, single=True, wait_seconds=max_wait)
+    toolbox = Toolbox.of_manager(family=None, everything=False, single=True, wait_seconds=max_wait, brief=brief)
     if schema:
         listed = {each["name"]: each for each in toolbox.listing()}
         if tool not in listed:
             raise unknown("tool", tool, listed)
         return listed[tool]
-    outcome = run_tool_call(client, toolbox.read_call(tool, _read_object()))
+    tool_call = toolbox.read_call(tool, _read_object())
+    outcome = run_tool_call(client, tool_call)
+    document = result_document(outcome)
+    if brief:
+        document = brief_results.brief(tool_call, document)
     if isinstance(outcome, FleetError):
-        raise FleetError.from_json(cut_long_texts(outcome.to_json()))
-    return dict(cut_long_texts(outcome))
+        raise FleetError.from_json(document)
+    return document
 
 
 def _check_max_wait(seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from fleet.manifest.model import JSON_TYPES, REQUIRED, Command
 from fleet.wire import Json
@@ -34,10 +34,16 @@ def alias_tool(name: str, command: Command, renamed: Mapping[str, str]) -> Json:
     return {**command_tool(command), "name": name, "inputSchema": {"type": "object", "properties": properties}}
 
 
-def action_tool(name: str, summary: str, commands: list[Command]) -> Json:
-    """Describe one tool that runs any of several commands, which its `action` argument chooses."""
+def action_tool(name: str, summary: str, commands: list[Command], *, undescribed: Sequence[Command] = ()) -> Json:
+    """Describe one tool that runs any of several commands, which its `action` argument chooses.
+
+    The `undescribed` commands are valid actions too, but the definition has only their names.
+    """
     actions = {command.name.removeprefix(f"{name} ").replace(" ", "_"): command for command in commands}
-    properties: Json = {"action": {"type": "string", "enum": list(actions)}}
+    names = [*actions, *(command.name.replace(" ", "_") for command in undescribed)]
+    if "land" in names:
+        names.append("reintegrate")  # A client may check the action against this list, and both names are valid.
+    properties: Json = {"action": {"type": "string", "enum": names}}
     for command in commands:
         for key, schema in _argument_schemas(command).items():
             properties.setdefault(key, schema)
@@ -68,7 +74,7 @@ def _argument_schemas(command: Command) -> Json:
         if parameter.kind is list:
             schema["items"] = {"type": "string"}
         # `route` has the arguments of `spawn`, and a manager would pay for their descriptions twice.
-        if command.name != "route":
+        if command.name != "route" and parameter.arg.help:
             schema["description"] = parameter.arg.help
         schemas[parameter.key] = schema
     return schemas

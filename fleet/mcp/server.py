@@ -20,7 +20,7 @@ from fleet.client import Client
 from fleet.commands.local.session import session_ended
 from fleet.errors import FleetError
 from fleet.mcp.calling import run_tool_call
-from fleet.mcp.tool_results import tool_result
+from fleet.mcp.tool_results import brief_tool_result, tool_result
 from fleet.mcp.tools import Toolbox, ToolCall
 from fleet.wire import Json
 
@@ -31,6 +31,11 @@ _INSTRUCTIONS = (
     "These tools run coding agents as sandboxed workers. Call `route` before `spawn`. Give each worker that writes its "
     "own files. Use `wait` or `inbox` instead of polling, and repeat a call that times out. Stop a worker that has "
     "finished. In each result, `unread` is the number of unread items in your inbox."
+)
+_BRIEF_INSTRUCTIONS = (
+    "These tools run coding agents as sandboxed workers. `spawn` each builder with `worktree`, `wait`, read its "
+    "`diff`, `ask` for changes, `land` the work, and `stop` the worker. Repeat a call that times out. When a hint "
+    "names a command, use the tool of that name. If a result has `unread`, call `inbox`."
 )
 
 
@@ -63,7 +68,7 @@ class _ToolServer:
         server = Server(
             "agent-fleet",
             version=__version__,
-            instructions=_INSTRUCTIONS,
+            instructions=_BRIEF_INSTRUCTIONS if self._toolbox.is_brief else _INSTRUCTIONS,
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
@@ -80,7 +85,7 @@ class _ToolServer:
         try:
             tool_call = self._toolbox.read_call(params.name, params.arguments or {})
         except FleetError as error:
-            return types.CallToolResult.model_validate(tool_result(error))
+            return self._result(None, error)
         client = Client(self._client.env, lambda _: None, self._client.manager)
         key = json.dumps([params.name, params.arguments])
         if tool_call.command.can_wait_again:
@@ -90,11 +95,15 @@ class _ToolServer:
             self._waiting[key] = client
         try:
             outcome = await _run_with_progress(context, client, tool_call)
-            return types.CallToolResult.model_validate(tool_result(outcome))
+            return self._result(tool_call, outcome)
         finally:
             client.hang_up()
             if self._waiting.get(key) is client:
                 del self._waiting[key]
+
+    def _result(self, tool_call: ToolCall | None, outcome: Json | FleetError) -> types.CallToolResult:
+        result = brief_tool_result(tool_call, outcome) if self._toolbox.is_brief else tool_result(outcome)
+        return types.CallToolResult.model_validate(result)
 
 
 async def _run_with_progress(

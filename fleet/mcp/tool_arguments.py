@@ -44,11 +44,13 @@ class ArgumentReader:
         renamed: Mapping[str, str] | None = None,
         foreign: Iterable[str] = (),
         other_actions: Iterable[Command] = (),
+        shown: Command | None = None,
     ) -> None:
         """Prepare to read a call of the tool or action `name`, which runs a command.
 
         An alias has `renamed` arguments, and `foreign` ones that we lack. A tool with several actions has the
-        arguments of its `other_actions` in its schema too.
+        arguments of its `other_actions` in its schema too. `shown` is the command as its schema has it, if that leaves
+        some arguments out.
         """
         self._name = name
         self._command = command
@@ -56,7 +58,8 @@ class ArgumentReader:
         synonyms = {other: by_key[key] for other, keys in _SYNONYMS.items() for key in keys if key in by_key}
         aliased = {theirs: by_key[ours] for theirs, ours in (renamed or {}).items()}
         self._parameters = {spelling(key): each for key, each in (synonyms | by_key | aliased).items()}
-        self._in_schema = set(aliased.values()) or {each for each in by_key.values() if not each.arg.for_people}
+        in_schema = {by_key[each.key] for each in (shown or command).parameters if not each.arg.for_people}
+        self._in_schema = set(aliased.values()) or in_schema
         self._foreign = set(map(spelling, foreign))
         # The parameters of the other actions, by their spelling.
         self._elsewhere: dict[str, list[Parameter]] = {}

@@ -6,6 +6,8 @@ import json
 from typing import Any
 
 from fleet.errors import FleetError
+from fleet.mcp.brief_results import brief
+from fleet.mcp.tools import ToolCall
 from fleet.wire import Json
 
 _TEXT_CHARS = 12_000
@@ -14,14 +16,28 @@ _FEWEST_CHARS_IN_A_LIST = 1000
 
 def tool_result(outcome: Json | FleetError) -> Json:
     """Return the MCP result of a tool call, which has the command's JSON both as text and as structured content."""
-    document = cut_long_texts(outcome.to_json() if isinstance(outcome, FleetError) else outcome)
-    compact = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
-    text = compact.encode(errors="replace").decode()  # A lone surrogate cannot be sent as UTF-8.
+    text = _as_text(result_document(outcome))
     return {
         "content": [{"type": "text", "text": text}],
         "structuredContent": json.loads(text),
         "isError": isinstance(outcome, FleetError),
     }
+
+
+def brief_tool_result(tool_call: ToolCall | None, outcome: Json | FleetError) -> Json:
+    """Return the MCP result of a call under `--brief`. It has only text, since some clients show a model both forms."""
+    text = _as_text(brief(tool_call, result_document(outcome)))
+    return {"content": [{"type": "text", "text": text}], "isError": isinstance(outcome, FleetError)}
+
+
+def result_document(outcome: Json | FleetError) -> Json:
+    """Return a command's result or error as JSON, with its long texts cut."""
+    return dict(cut_long_texts(outcome.to_json() if isinstance(outcome, FleetError) else outcome))
+
+
+def _as_text(document: Json) -> str:
+    compact = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    return compact.encode(errors="replace").decode()  # A lone surrogate cannot be sent as UTF-8.
 
 
 def cut_long_texts(value: Any, limit: int = _TEXT_CHARS) -> Any:

@@ -10,6 +10,7 @@ from fleet.manifest import COMMAND_ALIASES, public_commands
 from fleet.manifest.arguments import ineffective_flags
 from fleet.manifest.model import Command
 from fleet.mcp import schemas
+from fleet.mcp.brief_tools import BRIEF_TOOLS, shortened
 from fleet.mcp.tool_arguments import ArgumentReader, spelling
 from fleet.wire import Json
 
@@ -76,45 +77,70 @@ class Toolbox:
         single: bool = False,
         aliases: Iterable[str] = (),
         wait_seconds: float = WAIT_SECONDS,
+        brief: bool = False,
+        usual_set: bool = False,
     ) -> None:
+        """Offer these commands. `brief` shortens the definitions and the results.
+
+        `usual_set` says that the manager asked for no particular commands. Its tools then have their names from the
+        command line, and with `brief` they show only their main arguments.
+        """
+        self.is_brief = brief
+        self._is_usual_set = usual_set
         self._commands = {command.name: command for command in commands}
         self._single = single
         self._wait_seconds = wait_seconds
         self._aliases = {name: _ALIASES[name] for name in aliases if _ALIASES[name].command in self._commands}
 
     @classmethod
-    def of_manager(cls, *, family: str | None, everything: bool, single: bool, wait_seconds: float) -> Toolbox:
+    def of_manager(
+        cls, *, family: str | None, everything: bool, single: bool, wait_seconds: float, brief: bool = False
+    ) -> Toolbox:
         """Return a manager's tools: one family, everything that an agent may use, or else the default set."""
         commands = [command for command in public_commands().values() if command.served in ("default", "all")]
+        usual_set = not (family or everything) and (brief or not single)
         if family:
             families = {command.family for command in commands}
             if family not in families:
                 raise unknown("family", family, families)
             commands = [command for command in commands if command.family == family]
-        elif not (everything or single):
-            commands = [command for command in commands if command.served == "default"]
-        return cls(commands, single=single, wait_seconds=wait_seconds)
+        elif usual_set and not single:
+            commands = [each for each in commands if (each.name in BRIEF_TOOLS if brief else each.served == "default")]
+        return cls(commands, single=single, wait_seconds=wait_seconds, brief=brief, usual_set=usual_set)
 
     def listing(self) -> list[Json]:
         """Return the description of each tool, as `tools/list` gives it."""
         boss_actions, actions, own_tools = [], [], []
+        other_actions: list[Command] = []
         for command in self._commands.values():
             if command.family == BOSS:
                 boss_actions.append(command)
-            elif self._single and command.family != "intercom":
-                actions.append(command)
+            elif not self._single or command.family == "intercom":
+                own_tools.append(self._as_shown(command))
+            elif self._is_usual_set and command.name not in BRIEF_TOOLS:
+                other_actions.append(command)
             else:
-                own_tools.append(command)
+                actions.append(self._as_shown(command))
         listed = []
         if actions:
-            listed.append(schemas.action_tool(SINGLE, "Run coding agents as sandboxed workers.", actions))
+            summary = "Run coding agents as sandboxed workers."
+            listed.append(schemas.action_tool(SINGLE, summary, actions, undescribed=other_actions))
         prefix = "" if self._single else f"{SINGLE}_"
         listed += [schemas.command_tool(command, prefix) for command in own_tools]
         if boss_actions:
             listed.append(schemas.action_tool(BOSS, "Have a team work until it can prove a goal.", boss_actions))
         for name, alias in self._aliases.items():
             listed.append(schemas.alias_tool(name, self._commands[alias.command], alias.renamed))
+        if self.is_brief:
+            for tool in listed:
+                del tool["outputSchema"]  # A brief result has no structured content.
         return listed
+
+    def _as_shown(self, command: Command) -> Command:
+        """Return a command with the name and the arguments that its tool's definition has."""
+        if not self._is_usual_set:
+            return command
+        return (shortened(command) if self.is_brief else command)._replace(name=command.cli_name)
 
     def read_call(self, tool: str, given: Json) -> ToolCall:
         """Turn a tool call into a command and its arguments. Each key is applied, refused or named in a warning."""
@@ -128,11 +154,13 @@ class Toolbox:
             action_key = next((key for key in given if spelling(key) == "action"), "action")
             action = str(given.pop(action_key, None) or "").strip()
             command = self._find("action", f"{BOSS}_{action}" if tool == BOSS else COMMAND_ALIASES.get(action, action))
-            reader = ArgumentReader(action, command, other_actions=self._commands.values())
+            reader = ArgumentReader(
+                action, command, other_actions=self._commands.values(), shown=self._as_shown(command)
+            )
         else:
             name = tool.removeprefix(f"{SINGLE}_")
             command = self._find("tool", COMMAND_ALIASES.get(name, name))
-            reader = ArgumentReader(name, command)
+            reader = ArgumentReader(name, command, shown=self._as_shown(command))
         arguments = reader.read(given)
         warnings = [*reader.warnings, *ineffective_flags(command, arguments)]
         if command.can_wait_again:

@@ -32,7 +32,7 @@ export default function (pi) {
   const keepWatching = () => watching ?? watch((watching = new AbortController()).signal);
 
   for (const [name, label] of [["agent_fleet", "Agent fleet"], ["boss", "Boss"]]) {
-    const call = ["call", `--tool=${name}`];
+    const call = ["call", "--brief", `--tool=${name}`];
     const tool = JSON.parse(execFileSync(PROGRAM, [...PREFIX, ...call, "--schema"]));
     pi.registerTool({
       name,

@@ -46,6 +46,13 @@ class Session:
             self.read()
         return self._answers.pop(number)["result"]
 
+    def text(self, tool, **arguments):
+        """What a model reads of a tool's result under --brief."""
+        result = self.result(self.begin(f"agent_fleet_{tool}", **arguments))
+        [content] = result["content"]
+        assert "structuredContent" not in result and result["isError"] == ("error" in json.loads(content["text"]))
+        return content["text"]
+
     def call(self, tool, **arguments):
         """What the tool gave, whether it failed or not."""
         tool = tool if tool in self.tools else f"agent_fleet_{tool}"
