@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+import textwrap
 
 import pytest
 
@@ -172,7 +173,9 @@ def test_the_manual_has_the_apparmor_fix_that_is_printed(tmp_path):
 
 
 def test_the_manual_s_harness_file_loads(tmp_path):
-    [example] = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/guides/adding-a-harness.md").read_text(), re.DOTALL)
+    page = (CHECKOUT / "docs/guides/adding-a-harness.md").read_text()
+    example, option = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     (tmp_path / "harnesses").mkdir()
-    (tmp_path / "harnesses/mine.yaml").write_text(example)
+    # The second block is one more entry of the `options` with which the first block ends.
+    (tmp_path / "harnesses/mine.yaml").write_text(example + textwrap.indent(option, " " * 6))
     assert list(harness_catalog.harness("mine", tmp_path).profiles) == ["my-agent-acp"]
