@@ -434,3 +434,14 @@ def test_a_script_that_names_a_tool_s_home_leaves_the_worker_s_own_writable(tiny
     tiny.write("bin/set-up", f"#!/bin/sh\nexport {variables}\n", executable=True)
     on_path(tiny, "bin", "go/bin")
     run(tiny, "mkdir -p ~/.cargo/registry/new ~/go/pkg ~/go/bin/new ~/.local/share/new")
+
+
+@pytest.mark.full
+def test_a_profile_s_readable_path_grants_a_login_unless_a_worker_s_link_leads_there(tiny):
+    key = tiny.write(".config/mise/age.txt", PASSWORD)
+    tiny.write(".gradle/gradle.properties", f"nexusPassword={PASSWORD}\n")
+    link(tiny, "project/data", key)
+    readable = ["~/project/data", "~/.gradle/gradle.properties"]
+    tiny.write(".config/agent-fleet/permissions/mine.yaml", {"readablePaths": readable})
+    commands = {"key": f"grep {PASSWORD} {key}", "gradle": f"grep {PASSWORD} ~/.gradle/gradle.properties"}
+    assert attempts(tiny, commands, "--permission-profile=mine") == {"gradle"}

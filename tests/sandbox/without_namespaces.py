@@ -64,3 +64,10 @@ def test_a_private_workspace_lands_and_a_shell_opens_under_landlock_alone(tiny):
     assert tiny.cli("shell", "one", "-c", "git log --format=%s | cat").stdout.split() == ["Add", "a", "Start"]
     tiny.ok("land", "one", "--mode=direct", "--check=test -e a")
     assert subjects(tiny) == ["Add a", "Start"]
+
+
+@pytest.mark.full
+def test_java_is_told_its_home_as_well_as_the_user_s_options(user):
+    user.write(".config/agent-fleet/config.json", OPTED_IN)
+    commands = {"both": 'test "$JAVA_TOOL_OPTIONS" = "-Duser.home=$HOME -Xmx1g"'}
+    assert attempts(user, commands, "--env=JAVA_TOOL_OPTIONS=-Xmx1g") == {"both"}

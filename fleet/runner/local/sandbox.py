@@ -30,6 +30,7 @@ from fleet.sandbox import (
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
 from fleet.sandbox.grants import reachable
+from fleet.sandbox.links import LinkFollower
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds, pinned_identity, survey
@@ -105,24 +106,25 @@ class RunSandbox:
         self._root = repository.root if repository else self._workspace
         self._read_grants = self._checked_grants(launch.grants.read, writes=False)
         self._granted = self._writable_grants()
-        readable = [*self._read_grants, *(path.resolve() for path in expand(profile.readable_paths, bounds.home))]
+        project = [self._root, *([Path(launch.checkout.source)] if launch.checkout else [])]
+        all_grants = self._all_grants(project)
         self._packages = packages(
             bounds.home,
             caller_env,
             folders.cache,
             is_open=launch.network == "open",
-            granted=[*readable, *self._granted],
+            granted=all_grants,
             hidden=bounds.credentials,
         )
-        project = [self._root, *([Path(launch.checkout.source)] if launch.checkout else [])]
         self._programs = UserPrograms(
             launch,
             bounds.home,
             caller_env,
             path=needs.path,
-            readable=readable,
+            readable=self._read_grants,
             writable=[*project, *self._granted],
         )
+        self._secrets = self._programs.secrets(all_grants)
         self._path = self._programs.path
         self._git = gitconfig.for_sandbox(launch, profile, repository, env=caller_env, home=folders.home)
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.shown]
@@ -133,7 +135,7 @@ class RunSandbox:
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
         self._host = self._survey(runtime, needs)
         self._mounts = plan.mounts(self._host)
-        self._cleaned |= {path: text for path, text in self._programs.cleaned.items() if self.shows(path)}
+        self._cleaned |= {path: text for path, text in self._secrets.cleaned.items() if self.shows(path)}
         self._accounts = passwd.replacement(folders.home) if has_namespaces else {}
         self._replaced = self._cleaned | self._accounts
         self._copies = {path: folders.runtime_dir / f"cleaned-{number}" for number, path in enumerate(self._replaced)}
@@ -263,7 +265,7 @@ class RunSandbox:
         resolver = map(Path, network.RESOLVER_PATHS if launch.network == "open" else ())
         daemons = [] if launch.network == "open" else toolchains.daemon_folders()
         return survey(
-            self._bounds._replace(credentials=[*self._bounds.credentials, *self._programs.credentials]),
+            self._bounds._replace(credentials=[*self._bounds.credentials, *self._secrets.hidden]),
             workspace=self._workspace,
             writable=self._profile.workspace == "read-write" or self._workspace in self._granted,
             git_is_writable=self._profile.git == "full",
@@ -274,8 +276,14 @@ class RunSandbox:
             hidden=[*needs.hidden, *daemons],
             handed=[*needs.handed, folders.runtime_dir, *self._sockets],
             borrowed=list(map(Path, launch.checkout.borrowed)) if launch.checkout else None,
-            cleaned=[*self._cleaned, *self._programs.cleaned],
+            cleaned=[*self._cleaned, *self._secrets.cleaned],
         )
+
+    def _all_grants(self, project: list[Path]) -> list[Path]:
+        """Return the resolved paths that the user has granted by a flag, a setting or the profile."""
+        links = LinkFollower([*project, *self._granted])
+        names = (links.names(str(path)) for path in expand(self._profile.readable_paths, self._bounds.home))
+        return [*self._read_grants, *self._granted, *(Path(each[-1]) for each in names if each)]
 
     def _writable_grants(self) -> list[Path]:
         by_profile = filter(os.path.exists, expand(self._profile.writable_paths, self._bounds.home))

@@ -8,6 +8,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from fleet.credentials import java_settings
 from fleet.credentials.detection import secrets_in_settings, without_credentials
@@ -19,6 +20,13 @@ from fleet.sandbox.links import LinkFollower
 
 # Each shown path is a mount, and the time that systemd takes to make mounts grows with the square of their number.
 _MAX_PATHS = 150
+
+
+class Secrets(NamedTuple):
+    """Holds the toolchains' paths that a sandbox hides, and the text of the files that it shows in a cleaned form."""
+
+    hidden: list[Path]
+    cleaned: dict[Path, str]
 
 
 class UserPrograms:
@@ -54,12 +62,17 @@ class UserPrograms:
         needed.sort(key=lambda each: self._crowded in each.parents if self._crowded else False)
         self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
         self.shown += self._finder.elsewhere()
-        settings = [*self._toolchains.settings(), *version_files, *self._finder.settings]
+        self._version_files = version_files
+
+    def secrets(self, granted: list[Path]) -> Secrets:
+        """Return the toolchains' credentials, except those that the user has granted with one of these paths."""
+        settings = [file for file in self._toolchains.settings() if not toolchains.is_granted(file, granted)]
         # A grant of a folder above the project is no sign that the user knows of the version files in it.
-        kept_whole = [file for file in self._toolchains.settings() if toolchains.is_granted(file, readable)]
-        self.cleaned = dict(self._without_credentials(f for f in settings if f not in (*kept_whole, *readable)))
-        credentials = self._toolchains.credentials()
-        self.credentials = [path for path in credentials if not toolchains.is_granted(path, [*readable, *writable])]
+        settings += [file for file in (*self._version_files, *self._finder.settings) if file not in granted]
+        return Secrets(
+            hidden=[path for path in self._toolchains.credentials() if not toolchains.is_granted(path, granted)],
+            cleaned=dict(self._without_credentials(settings)),
+        )
 
     def variables(self) -> dict[str, str]:
         """Return the variables by which version managers find their folders, now that HOME is another folder."""
