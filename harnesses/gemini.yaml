@@ -33,6 +33,7 @@ profiles:
       fileVariables: [GEMINI_CLI_SYSTEM_DEFAULTS_PATH, GEMINI_CLI_SYSTEM_SETTINGS_PATH, GEMINI_SYSTEM_MD]
       projectFiles: [GEMINI.md, .gemini/.env, ".gemini/*.md", .gemini/commands, .gemini/agents/*, .gemini/skills/*]
       projectGuards: [.geminiignore]
+      ruleFiles: [policies/*.toml, extensions/*/policies/*.toml]
       rootOwnedGuards: [/etc/gemini-cli/policies, /etc/gemini-cli/settings.json, $GEMINI_CLI_SYSTEM_SETTINGS_PATH]
       settings:
         file: settings.json
@@ -42,6 +43,7 @@ profiles:
         projectVariables: [CLAUDE_PROJECT_DIR, GEMINI_CWD, GEMINI_PROJECT_DIR]
         folders: [context.includeDirectories]
         guardPaths: [adminPolicyPaths, policyPaths, context.fileFiltering.customIgnoreFilePaths]
+        rules: [tools.exclude]
         guards: [hooks, mcp.excluded, skills.disabled, tools.exclude]
         allowLists: [mcp.allowed, tools.core]
         # Over ACP it runs tools without its hooks for them. Its hooks for prompts and model calls do run.

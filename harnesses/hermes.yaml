@@ -36,6 +36,7 @@ profiles:
         approvalsFile: shell-hooks-allowlist.json
         paths: [prefill_messages_file, skills.external_dirs, terminal.shell_init_files]
         guardPaths: [security.tirith_path, security.website_blocklist.shared_files]
+        rules: [approvals.deny]
         ignoredGuards: [agent.disabled_toolsets]
         ignored: [platform_toolsets.cli]
         provider: model.provider

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.drivers.private_names import looks_secret
 from fleet.paths import read_small_file
 
 # Hooks use this command to find their project. `named_paths` treats it as a variable of this name.
@@ -69,7 +70,7 @@ def is_code(path: Path) -> bool:
 def used_by(script: Path, home: Path) -> list[Path]:
     """Return what a script loads: the files beside it that it mentions, and the scripts in the home that it names.
 
-    Other paths in the home are left out, and so are dotfiles such as `.env`, since a guard names what it protects.
+    Other paths in the home are left out, and so are dotfiles and secrets, since a guard names what it protects.
     """
     found = [script]
     for each in found:
@@ -88,7 +89,8 @@ def _mentioned(text: str, folder: Path, home: Path) -> Iterator[Path]:
         suffixes = ("", ".js", ".ts", "/index.js") if name.startswith(".") else ("",)
         for candidate in (Path(f"{path}{suffix}") for suffix in suffixes):
             is_beside = not in_home and folder != home and candidate.is_relative_to(folder)
-            if is_code(candidate) or (is_beside and candidate.suffix and os.path.isfile(candidate)):
+            is_data = is_beside and candidate.suffix and os.path.isfile(candidate)
+            if (is_data or is_code(candidate)) and not looks_secret(candidate):
                 yield candidate
     for module in re.findall(r"(?<![\w.])\w+", " ".join(map(" ".join, _IMPORT.findall(text)))):
         package = folder / module

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
-from fleet.drivers import command_paths
+from fleet.drivers import command_paths, uncommitted_files
 from fleet.drivers.linked_paths import is_within
+from fleet.drivers.private_names import looks_secret
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import shorten
 from fleet.paths import read_small_file
@@ -45,7 +47,10 @@ def carry_command(
     as_worker = {each.span: each.path for each in command_paths.named_paths(command, in_worker, setup.workspace)}
     replacements = {}
     for named in command_paths.named_paths(command, known, setup.workspace):
-        path = _in_workspace(setup, named.path, hook) if is_within(named.path, project) else named.path
+        path = named.path
+        if is_within(path, project):
+            may_copy = not of_repository or _is_named_by_user(setup, path, origin)
+            path = _in_workspace(setup, path, hook, may_copy=may_copy)
         if path == named.path and not os.path.isfile(path):
             continue
         if not of_repository and not is_within(named.path, project):
@@ -54,7 +59,7 @@ def carry_command(
                 path = path.resolve()
         setup.expect_shown(path, f"{hook} cannot run")
         if not of_repository or is_within(path, project):
-            _check_for_checkout_paths(setup, path, hook)
+            warn_if_names_checkout(setup, path, hook)
         if named.span and path != as_worker.get(named.span):
             replacements[named.span] = shlex.quote(str(path))
         elif path != named.path:
@@ -70,11 +75,12 @@ def carry_command(
     return command
 
 
-def _check_for_checkout_paths(setup: WorkerSetup, script: Path, hook: str) -> None:
-    """Warn if a hook's script has the path of the user's checkout in it, which a private workspace is not at."""
-    text = read_small_file(script) if setup.project.is_private else ""
+def warn_if_names_checkout(setup: WorkerSetup, file: Path, guard: str) -> None:
+    """Warn if a guard's file has the path of the user's checkout in it, because a private workspace is elsewhere."""
+    # A regular expression may have the path with backslashes in it.
+    text = read_small_file(file).replace("\\", "") if setup.project.is_private else ""
     if setup.project.text_for_worker(text, setup.home) != text:
-        setup.lose_guard(f"part of {hook}", _NAMES_CHECKOUT)
+        setup.lose_guard(f"part of {guard}", _NAMES_CHECKOUT)
 
 
 def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
@@ -86,7 +92,13 @@ def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
     return is_linked and bool(_FINDS_OWN_FOLDER.search(read_small_file(script)))
 
 
-def _in_workspace(setup: WorkerSetup, path: Path, hook: str) -> Path:
+def _is_named_by_user(setup: WorkerSetup, path: Path, origin: Path) -> bool:
+    """Return whether the user's version of a settings file names a path. The worker's could name any ignored file."""
+    text = setup.read_project_file(setup.project.for_user(origin)) or ""
+    return path.name in text or json.dumps(path.name)[1:-1] in text
+
+
+def _in_workspace(setup: WorkerSetup, path: Path, hook: str, *, may_copy: bool) -> Path:
     """Return where the worker finds a file of the project. A script that a private workspace lacks is copied."""
     project = setup.project
     own, users = project.for_worker(path), project.for_user(path)
@@ -95,13 +107,7 @@ def _in_workspace(setup: WorkerSetup, path: Path, hook: str) -> Path:
     relative = users.relative_to(project.users_root)
     if not users.resolve().is_relative_to(project.users_root):
         return users.resolve()  # A worker may have made that link, so only a flag can show its target.
-    if not command_paths.is_code(users):
-        setup.lose_guard(hook, f"a private workspace has no {relative}; add it to the project's `copy`")
+    if not may_copy or not command_paths.is_code(users) or looks_secret(users.resolve()):
+        setup.lose_guard(hook, f"a private workspace has no {relative}; {uncommitted_files.COPY_FIX}")
         return path
-    for file in (users, *command_paths.used_by(users, setup.home)):
-        for each in sorted(file.glob("**/*.py")) if file.is_dir() else [file]:
-            text = setup.read_project_file(each) if each.is_relative_to(project.users_root) else None
-            if text is not None:
-                name = f"checkout/{each.relative_to(project.users_root)}"
-                setup.files[name] = project.text_for_worker(text, setup.home)
-    return setup.files_folder / "checkout" / relative
+    return uncommitted_files.copy_with_imports(setup, users)

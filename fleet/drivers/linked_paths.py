@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-# In a harness's own folder, a file with such a name holds a login.
-LOGIN_FILE = re.compile(r".*(auth|cred|token|secret|account).*\.json|\.env")
-_MAX_HOPS = 40
-# Their links stay inside them, and reading them would slow every spawn.
+from fleet.sandbox.links import LinkFollower
+
+# The links in these folders stay inside them, and reading them would slow every spawn.
 _UNSEARCHED_FOLDERS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
 _MAX_ENTRIES = 50_000
+
+
+class LinkedPaths(NamedTuple):
+    """Holds what a path leads to."""
+
+    # What a sandbox must show for the path to work.
+    needed: list[Path]
+    # The links that lead out of a repository. Whoever wrote it chose their targets, so they are not followed.
+    unfollowed: list[Path]
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
@@ -23,36 +31,23 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 def hops(path: Path, untrusted: Sequence[Path]) -> list[Path]:
     """Return each name that a path has on the way through its links. The last one has no link in it.
 
-    The list is empty if the path leads nowhere, or through a link in an `untrusted` folder, which a worker may have
-    made.
+    The list is empty if the path leads nowhere, or if a link takes it out of the `untrusted` folders, where a worker
+    may have made that link.
     """
-    names = [path]
-    real = Path("/")
-    parts = list(path.parts[1:])
-    while parts:
-        part = parts.pop(0)
-        step = real.parent if part == ".." else real / part
-        if not os.path.islink(step):
-            real = step
-        elif is_within(step, untrusted) or len(names) > _MAX_HOPS:
-            return []
-        else:
-            target = real / step.readlink()
-            names.append(target.joinpath(*parts))
-            real, parts = Path("/"), [*target.parts[1:], *parts]
-    if not os.path.exists(real):
+    names = LinkFollower(untrusted).names(str(path))
+    if not names or not os.path.exists(real := names[-1]):
         return []
     # Dropping `..` from a name changes its meaning if a link comes before it.
-    plain_names = (Path(os.path.normpath(name)) for name in names)
-    return list(dict.fromkeys([*(name for name in plain_names if os.path.realpath(name) == str(real)), real]))
+    return [Path(name) for name in names if name == real or os.path.realpath(name) == real]
 
 
-def with_link_targets(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: bool = True) -> list[Path]:
+def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: bool = True) -> LinkedPaths:
     """Return what a sandbox must show for a path to work. With `is_deep`, that includes the links at any depth in it.
 
     Sockets and devices are left out, and so is any folder that holds the whole home.
     """
     found: dict[Path, None] = {}
+    unfollowed = []
     searched: list[Path] = []
     pending = [path]
     while pending:
@@ -62,21 +57,26 @@ def with_link_targets(path: Path, untrusted: Sequence[Path], home: Path, *, is_d
         found |= dict.fromkeys(names)
         if is_deep and names[-1].is_dir() and not is_within(names[-1], [*searched, *untrusted]):
             searched.append(names[-1])
-            pending += _links_below(names[-1])
-    return list(found)
+            for link, repository in _links_below(names[-1]):
+                if repository is None:
+                    pending.append(link)
+                elif not Path(os.path.realpath(link)).is_relative_to(repository):
+                    unfollowed.append(link)
+    return LinkedPaths(list(found), unfollowed)
 
 
-def _links_below(folder: Path) -> Iterator[Path]:
-    """Yield the links in a folder and its subfolders, from the shallowest down."""
-    folders = [str(folder)]
+def _links_below(folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """Yield the links in a folder and its subfolders, each with the repository in or below the folder that holds it."""
+    folders: list[tuple[str, str | None]] = [(str(folder), None)]
     entry_count = 0
-    for each in folders:
+    for each, outer_repository in folders:
         try:
             entries = list(os.scandir(each))
         except OSError:
             continue  # The user's own harness cannot read it either.
-        yield from (Path(entry) for entry in entries if entry.is_symlink())
+        repository = outer_repository or (each if any(entry.name == ".git" for entry in entries) else None)
+        yield from ((Path(entry), repository) for entry in entries if entry.is_symlink())
         entry_count += len(entries)
         if entry_count < _MAX_ENTRIES:
             subfolders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))
-            folders += [entry.path for entry in subfolders if entry.name not in _UNSEARCHED_FOLDERS]
+            folders += [(entry.path, repository) for entry in subfolders if entry.name not in _UNSEARCHED_FOLDERS]

@@ -10,13 +10,17 @@ from fleet.drivers.worker_setup import WorkerSetup
 _SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml")
 # Logins, and the MCP servers' definitions with their keys, are not settings of a plugin.
 _PRIVATE_NAME = re.compile(r"account|auth|cred|key|mcp|secret|token", re.I)
+_BACKUP_MARK = re.compile(r"\.|[-_ ](?:\d|backup|bak|copy|old|orig)")
 _MAX_BYTES = 2**18
 
 
 def carry_plugin_settings(setup: WorkerSetup, harness_files: Collection[str]) -> None:
     """Give the worker the settings files at the top of the user's folder, apart from the harness's own."""
+    own_stems = {name.partition(".")[0] for name in harness_files}
     for path in sorted(setup.source.glob("[!.]*")):
         is_private = _PRIVATE_NAME.search(path.name) or _PRIVATE_NAME.search(path.resolve().name)
-        is_settings = path.suffix in _SUFFIXES and path.name not in harness_files and not is_private
+        # A backup such as `models.old.json` has the same keys in it as the harness's own file.
+        is_harness_file = _BACKUP_MARK.split(path.name)[0] in own_stems
+        is_settings = path.suffix in _SUFFIXES and not is_harness_file and not is_private
         if is_settings and path.is_file() and path.stat().st_size <= _MAX_BYTES:
             setup.show(path)

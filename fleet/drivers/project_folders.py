@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.drivers.linked_paths import is_within
+from fleet.drivers.private_names import looks_secret
 from fleet.paths import decode_file
 
 _MAX_FILE_BYTES = 2**22
@@ -51,18 +52,18 @@ class ProjectFolders(NamedTuple):
         """Return the folders from the top of the worker's checkout down to one inside it."""
         return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.root)]
 
-    def read(self, path: Path) -> str | None:
-        """Return the text of a file in either checkout, or None if it is missing or a link leads out of both."""
-        return read_regular_file(path, within=[self.root, self.users_root])
 
-
-def read_regular_file(path: Path, *, within: list[Path], never: Sequence[Path] = ()) -> str | None:
+def read_regular_file(
+    path: Path, *, within: list[Path], never: Sequence[Path] = (), allows_secrets: bool = True
+) -> str | None:
     """Return the text of a regular file that really lies `within` one of these paths and in none of `never`."""
     try:
         # Opening a FIFO would hang.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
             opened = Path(os.readlink(f"/proc/self/fd/{file.fileno()}"))
             if not os.path.isfile(file.fileno()) or not is_within(opened, within) or is_within(opened, never):
+                return None
+            if not allows_secrets and looks_secret(opened):
                 return None
             raw = file.read(_MAX_FILE_BYTES)
     except OSError:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.drivers import editable_settings
 from fleet.drivers.endpoints import (
     CredentialSource,
     find_endpoints,
@@ -20,6 +21,8 @@ from fleet.drivers.worker_setup import WorkerSetup
 class ProviderSettings(NamedTuple):
     """Holds what the user's own settings for a harness say about providers."""
 
+    # The files that these settings come from.
+    files: Sequence[Path] = ()
     # The provider of the model that the harness uses when the spawn names none.
     default: str | None = None
     # The providers in the settings, each with its own URL or None.
@@ -84,12 +87,17 @@ def _pass_variables(setup: WorkerSetup, provider: str, settings: ProviderSetting
         names = [name for name in names if name not in keys]
     elif keys and setup.has_sandbox and not _is_users_choice(setup, provider, settings):
         flags = " ".join(f"--env {name}" for name in keys)
-        setup.warnings.append(f"your own settings do not name the provider {provider}, so its key needs {flags}")
+        file = _restricted_file(setup, settings)
+        why = f"workers here can edit {file}" if file else f"your own settings do not name the provider {provider}"
+        setup.warnings.append(f"{why}, so {f'the key of {provider}' if file else 'its key'} needs {flags}")
         names = [name for name in names if name not in keys]
     elif not keys and "loginFolder" in entry:
         problem = f"the provider {provider} has no key in your variables, and cannot use your login"
         setup.expect_shown(setup.home / entry["loginFolder"], problem)
-    names += settings.key_variables.get(provider, [])
+    if restricted_file := _restricted_file(setup, settings):
+        editable_settings.pass_variables(setup, settings.key_variables.get(provider, []), restricted_file)
+    else:
+        names += settings.key_variables.get(provider, [])
     names = [name for name in names if name not in setup.granted_env and name not in setup.role.env]
     setup.pass_env(names)
     for name in names:
@@ -98,9 +106,17 @@ def _pass_variables(setup: WorkerSetup, provider: str, settings: ProviderSetting
             setup.expect_shown(Path(setup.env[name]), f"the provider {provider} cannot read {name}")
 
 
+def _restricted_file(setup: WorkerSetup, settings: ProviderSettings) -> Path | None:
+    """Return one of the settings' files that the worker can edit, if there is any."""
+    return next((file for file in settings.files if editable_settings.is_restricted(setup, file)), None)
+
+
 def _is_users_choice(setup: WorkerSetup, provider: str, settings: ProviderSettings) -> bool:
     """Return whether the user has chosen a provider. A worker could choose one only to have its keys handed over."""
-    if provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
+    if _restricted_file(setup, settings):
+        if (setup.model or "").partition("/")[0] != provider:
+            return False
+    elif provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
         return True
     is_from_repository = setup.role.untrusted and bool(setup.role.model or setup.role.provider)
     return not (setup.has_parent or is_from_repository or known_providers()[provider].get("mustBeNamed"))

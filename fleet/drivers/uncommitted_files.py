@@ -1,21 +1,39 @@
-"""Finds the harness's files that the user's checkout has and a private workspace lacks, such as ignored ones."""
+"""Finds and copies the harness's files that the user's checkout has and a private workspace lacks.
+
+Workers write in both checkouts. Files are therefore copied, never mounted, and no link out of the project is followed.
+"""
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from fleet.drivers import command_paths
+from fleet.drivers.linked_paths import is_within
+from fleet.drivers.private_names import looks_secret
 from fleet.drivers.worker_setup import WorkerSetup
 
+COPY_FIX = "add it to the project's `copy`"
+_MAX_FILES = 500
+_UNCOPIED_FOLDERS = (".git", "node_modules")
 
-def missing_paths(setup: WorkerSetup, *patterns: str) -> Iterator[Path]:
-    """Yield the user's paths that match a pattern in or above the worker's folder, and that its workspace lacks."""
+
+def missing_in(setup: WorkerSetup, folder: Path, *patterns: str) -> list[Path]:
+    """Return the user's paths that match a pattern in one of the worker's folders, and that its workspace lacks."""
     project = setup.project
-    for folder in project.folders_down_to(setup.workspace) if project.is_private else []:
-        found = (path for pattern in patterns for path in sorted(project.for_user(folder).glob(pattern)))
-        yield from (path for path in found if not os.path.lexists(project.for_worker(path)))
+    if not project.is_private:
+        return []
+    found = (path for pattern in patterns for path in sorted(project.for_user(folder).glob(pattern)))
+    return [path for path in found if not os.path.lexists(project.for_worker(path))]
+
+
+def missing_paths(setup: WorkerSetup, *patterns: str) -> list[Path]:
+    """Return what `missing_in` finds in the worker's folder, and in those above it."""
+    folders = setup.project.folders_down_to(setup.workspace)
+    return [path for folder in folders for path in missing_in(setup, folder, *patterns)]
 
 
 def missing_texts(setup: WorkerSetup, *patterns: str, are_guards: bool = False) -> dict[Path, str]:
@@ -26,11 +44,19 @@ def missing_texts(setup: WorkerSetup, *patterns: str, are_guards: bool = False) 
         flag = f"--read {shlex.quote(str(file.resolve()))}"
         if text is not None:
             texts[file] = text
+        elif is_within(file.resolve(), setup.project):
+            _report_uncopied(setup, file, str(file) if are_guards else "")
         elif are_guards:
             setup.lose_guard(str(file), f"it is a link out of the project; add {flag}")
         else:
             setup.leave_behind(str(file), flag)
     return texts
+
+
+def leave_behind(setup: WorkerSetup, paths: Iterable[Path]) -> None:
+    """Record that these files of the user's checkout stay behind."""
+    for path in paths:
+        setup.leave_behind(str(path), COPY_FIX)
 
 
 def leave_missing_behind(setup: WorkerSetup, *patterns: str) -> None:
@@ -40,3 +66,60 @@ def leave_missing_behind(setup: WorkerSetup, *patterns: str) -> None:
             setup.expect_shown(path)
     if names := [str(path.relative_to(setup.project.users_root)) for path in missing_paths(setup, *patterns)]:
         setup.leave_behind(f"the uncommitted {', '.join(names)}", "the project's `copy`")
+
+
+def locate(setup: WorkerSetup, path: Path, guard: str = "") -> Path:
+    """Return where the worker finds a file or a folder of the project's settings. One that it lacks is copied.
+
+    Give `guard`, such as "the plugin X", for something that may refuse a tool call. Its loss is then always reported.
+    """
+    project = setup.project
+    consequence = f"{guard} cannot load" if guard else ""
+    own, users = project.for_worker(path), project.for_user(path)
+    if os.path.lexists(own) or not os.path.exists(users):
+        setup.expect_shown(own, consequence)
+        if guard and setup.read_project_file(users) not in (None, setup.read_project_file(own)):
+            setup.lose_guard(f"your version of {users}", "the private workspace has another; commit your changes")
+        return own
+    target = users.resolve()
+    if not is_within(target, project):
+        setup.expect_shown(target, consequence)
+        return target
+    if looks_secret(target) or target in project:
+        _report_uncopied(setup, users, guard)
+        return own
+    return copy_with_imports(setup, target)
+
+
+def copy_with_imports(setup: WorkerSetup, path: Path) -> Path:
+    """Give the worker a copy of a folder of the user's checkout, or of a file and what it loads. Return its path."""
+    project = setup.project
+    wanted = [path, *command_paths.used_by(path, setup.home)] if path.is_file() else [path]
+    found = (file for each in wanted if is_within(each, project) for file in _files_in(each))
+    files = list(itertools.islice(found, _MAX_FILES + 1))
+    if len(files) > _MAX_FILES:
+        setup.warnings.append(f"{path} has too many files to be given to a private workspace whole: {COPY_FIX}")
+    for file in files:
+        text = setup.read_project_file(file)
+        if text is not None and "\0" not in text:
+            setup.files[_name_of_copy(setup, file)] = project.text_for_worker(text, setup.home)
+    return setup.files_folder / _name_of_copy(setup, path)
+
+
+def _report_uncopied(setup: WorkerSetup, path: Path, guard: str) -> None:
+    if guard:
+        setup.lose_guard(guard, f"{path} may hold secrets, so it is not copied to a private workspace; {COPY_FIX}")
+    else:
+        leave_behind(setup, [path])
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    yield path
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = [name for name in subfolders if name not in _UNCOPIED_FOLDERS]
+        yield from (Path(folder, name) for name in names)
+
+
+def _name_of_copy(setup: WorkerSetup, path: Path) -> str:
+    project = setup.project
+    return f"checkout/{project.for_user(path).relative_to(project.users_root)}"

@@ -20,6 +20,7 @@ from fleet.config.syntax import parse_json
 from fleet.config.values import host_and_port
 from fleet.drivers import command_paths, linked_paths
 from fleet.drivers.endpoints import ModelEndpoint
+from fleet.drivers.private_names import LOGIN_FILE
 from fleet.drivers.project_folders import ProjectFolders, read_regular_file
 from fleet.drivers.subscription import login_of, read_login
 from fleet.errors import ErrorCode, FleetError
@@ -102,6 +103,8 @@ class WorkerSetup:
     left_behind: dict[str, str] = field(default_factory=dict)
     # The caller's variables that hooks use. Those that do not reach the worker stay behind.
     hook_variables: set[str] = field(default_factory=set)
+    # The caller's variables that are not passed, each with the file that names it and that the worker can edit.
+    withheld_variables: dict[str, Path] = field(default_factory=dict)
     # The names of the MCP servers that `--mcp` can choose from.
     offered_servers: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
@@ -141,13 +144,14 @@ class WorkerSetup:
         return not names or linked_paths.is_within(names[-1], self.untrusted_folders)
 
     def read_project_file(self, file: Path) -> str | None:
-        """Return the text of a file in a checkout, or None if it is missing or leads to what was not granted."""
-        return read_regular_file(file, within=[*self.untrusted_folders, *self.granted_reads], never=self.credentials)
+        """Return the text of a file in a checkout, or None if it is missing, secret, or leads to an ungranted path."""
+        within = [*self.untrusted_folders, *self.granted_reads]
+        return read_regular_file(file, within=within, never=self.credentials, allows_secrets=False)
 
     def read_own_file(self, name: str) -> str:
         """Return the text of a file in the user's folder for the worker, or "" if it leads to a credential."""
         names = linked_paths.hops(self.source / name, self.untrusted_folders)
-        if not names or linked_paths.LOGIN_FILE.fullmatch(names[-1].name):
+        if not names or LOGIN_FILE.fullmatch(names[-1].name):
             return ""
         return read_regular_file(names[-1], within=names[-1:], never=self.credentials) or ""
 
@@ -186,13 +190,16 @@ class WorkerSetup:
     def show(self, path: Path, *, is_deep: bool = True) -> None:
         """Let the worker read a path that the user's own settings name, and what its links lead to at any depth.
 
-        Credentials stay hidden. A link in a folder that workers write is not followed. For a folder of data, which
-        may be another worker's project, pass `is_deep=False` so that no link inside it is followed.
+        Credentials stay hidden. A link is not followed out of a folder that workers write, or out of a repository in
+        the path. Pass `is_deep=False` for a folder of data or for what others have published: no link in it is then
+        followed.
         """
-        names = linked_paths.with_link_targets(path, self.untrusted_folders, self.home, is_deep=is_deep)
+        names, unfollowed = linked_paths.follow_links(path, self.untrusted_folders, self.home, is_deep=is_deep)
+        for link in unfollowed:
+            self.expect_shown(link)
         self.shown += names
         for name in names:
-            is_login = name.parent == self.source and linked_paths.LOGIN_FILE.fullmatch(name.name)
+            is_login = name.parent == self.source and LOGIN_FILE.fullmatch(name.name)
             if self.source in name.parents and not is_login:  # The worker's own folder stands in for the user's.
                 self.links.setdefault(str(name.relative_to(self.source)), name.resolve())
 

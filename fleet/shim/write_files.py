@@ -55,7 +55,7 @@ def _include_in_git_config(home: str) -> None:
 
 
 def _make_link(root: str, name: str, target: str) -> None:
-    """Make a link under `root`, and replace any file or link that stands in its way."""
+    """Make a link under `root`, in place of whatever an earlier run has left there."""
     *folders, last = name.split("/")
     parent = root
     for folder in folders:
@@ -69,5 +69,13 @@ def _make_link(root: str, name: str, target: str) -> None:
     except FileNotFoundError:
         pass
     except IsADirectoryError:
-        return  # The worker made this folder, and it stays the worker's.
+        _set_aside(link, root)
     os.symlink(target, link)
+
+
+def _set_aside(folder: str, root: str) -> None:
+    """Move a folder that the worker made in place of a link. It would hide the user's rules, but may hold work."""
+    kept = os.path.join(root, f".set-aside-{os.urandom(4).hex()}")
+    os.mkdir(kept)
+    os.chmod(folder, 0o700)  # Only a writable folder can be moved to another.
+    os.rename(folder, os.path.join(kept, os.path.basename(folder)))

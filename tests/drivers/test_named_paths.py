@@ -7,7 +7,7 @@ import pytest
 
 from fleet.drivers.claude import rules
 from fleet.drivers.command_paths import named_paths, used_by
-from fleet.drivers.linked_paths import with_link_targets
+from fleet.drivers.linked_paths import follow_links
 from fleet.drivers.project_folders import ProjectFolders
 
 HOME = Path("/home/me")
@@ -38,9 +38,10 @@ def test_a_command_names_what_it_runs_and_reads_but_not_what_it_guards_or_writes
 
 def test_a_script_brings_what_it_loads_but_not_what_it_guards(tmp_path):
     loaded = [write(tmp_path / name) for name in ("hooks/lib/common.sh", "hooks/blocked.txt", "shared/more.sh")]
-    for name in ("hooks/.env", "hooks/unrelated.sh", "secrets/prod.txt"):
+    for name in ("hooks/.env", "hooks/secrets.yaml", "hooks/unrelated.sh", "secrets/prod.txt"):
         write(tmp_path / name)
     text = '. $DIR/lib/common.sh; . "$HOME"/shared/more.sh; grep -f "${DIR}/blocked.txt" -e .env -e ~/secrets/prod.txt'
+    text += " -e secrets.yaml"
     assert sorted(used_by(write(tmp_path / "hooks/guard.sh", text), tmp_path)) == sorted(loaded)
 
 
@@ -54,7 +55,7 @@ def test_links_are_followed_at_any_depth_but_not_through_a_workspace_or_to_the_h
         (folder / str(number)).symlink_to(target)
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(tmp_path / "s"))
-        found = with_link_targets(tmp_path / "skills", [workspace], tmp_path)
+        found = follow_links(tmp_path / "skills", [workspace], tmp_path).needed
     assert found == [tmp_path / "skills", folder / "0", wanted]
 
 

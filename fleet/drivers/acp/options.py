@@ -39,6 +39,7 @@ class SettingsFile(_Model):
     paths: list[str] = []
     folders: list[str] = []
     guard_paths: list[str] = []
+    rules: list[str] = []
     guards: list[str] = []
     allow_lists: list[str] = []
     ignored_guards: list[str] = []
@@ -61,6 +62,7 @@ class AcpOptions(_Model):
     left_behind: dict[str, str] = {}
     project_files: list[str] = []
     project_guards: list[str] = []
+    rule_files: list[str] = []
     root_owned_guards: list[str] = []
     settings: SettingsFile | None = None
     flag_for_model: str | None = Field(None, alias="modelFlag")

@@ -7,22 +7,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fleet.drivers import checkout_files
+from fleet.drivers import uncommitted_files
 from fleet.drivers.acp.options import SettingsFile
 from fleet.drivers.acp.settings_keys import add_settings, change_texts, nested, value_at
 from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.settings_versions import SettingsVersions
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 
 def add_project_settings(
-    setup: WorkerSetup, keys: SettingsFile, settings: Json, project: checkout_files.ProjectSettings, *, origin: Path
+    setup: WorkerSetup, keys: SettingsFile, settings: Json, project: SettingsVersions, *, origin: Path
 ) -> Json:
     """Return the settings with the project's added: all if the workspace lacks the file, and otherwise the guards."""
     workers = project.workers or {}
-    wanted = copy.deepcopy(workers if project.users is None else project.users)
+    wanted = copy.deepcopy(project.preferred)
     rewritten = _carry_commands(setup, keys, wanted, origin)
-    _carry_paths(setup, keys, wanted)
+    if project.users is not None:  # The worker's own settings must not have an ignored file copied.
+        _carry_paths(setup, keys, wanted)
     if keys.disabled_commands:
         failing = [hook for hook in _hooks_in(workers) if hook["command"] in rewritten]
         settings = _disable_hooks(keys.disabled_commands, settings, wanted, failing)
@@ -65,7 +67,7 @@ def _carry_paths(setup: WorkerSetup, keys: SettingsFile, wanted: Json) -> None:
 
     def locate(written: str) -> str:
         path = setup.path(written, setup.project.for_user(setup.workspace))
-        found = checkout_files.locate(setup, path, str(path))
+        found = uncommitted_files.locate(setup, path, str(path))
         is_right_as_written = found == setup.path(written, setup.workspace) and not written.startswith("~")
         return written if is_right_as_written else str(found)
 

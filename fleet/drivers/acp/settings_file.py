@@ -14,12 +14,13 @@ from typing import Any
 import yaml
 
 from fleet.config.syntax import parse_json, with_each_text
-from fleet.drivers import checkout_files
+from fleet.drivers import editable_settings, uncommitted_files
 from fleet.drivers.acp import settings_servers
 from fleet.drivers.acp.options import SettingsFile
 from fleet.drivers.acp.project_settings import add_project_settings
-from fleet.drivers.acp.settings_keys import change_texts, value_at
-from fleet.drivers.hook_commands import carry_command
+from fleet.drivers.acp.settings_keys import add_settings, change_texts, nested, value_at
+from fleet.drivers.hook_commands import carry_command, warn_if_names_checkout
+from fleet.drivers.settings_versions import SettingsVersions, read_versions
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
 from fleet.wire import Json
 
@@ -31,28 +32,41 @@ def carry_settings(setup: WorkerSetup, keys: SettingsFile) -> Json:
     users = read_settings(origin, parse)
     settings = copy.deepcopy(users)
     _carry_users_commands(setup, keys, settings, origin)
-    with checkout_files.named_by(setup, origin):
+    with editable_settings.paths_named_by(setup, origin):
         for key in (*keys.paths, *keys.guard_paths):
             change_texts(settings, key, functools.partial(_show_path, setup, is_guard=key in keys.guard_paths))
         for key in keys.folders:
             change_texts(settings, key, functools.partial(_show_folder, setup))
     for key in keys.with_variables:
-        setup.pass_env(name for name in _variables_in(value_at(users, key)) if name not in setup.granted_env)
+        names = (name for name in _variables_in(value_at(users, key)) if name not in setup.granted_env)
+        editable_settings.pass_variables(setup, names, origin)
     _report_ignored(setup, keys, users, origin)
     for file in sorted(setup.source.glob(keys.extension_hooks)) if keys.extension_hooks else []:
         _report_ignored(setup, keys, read_json(file), file)
 
-    project = checkout_files.ProjectSettings(None, None)
+    project = SettingsVersions()
     if keys.project_file:
         path = setup.workspace / keys.project_file
-        project = checkout_files.read_project_settings(setup, path, parse)
-        _report_ignored(setup, keys, project.users or project.workers or {}, setup.project.for_user(path))
+        project = read_versions(setup, path, parse)
+        _report_ignored(setup, keys, project.preferred, setup.project.for_user(path))
         settings = add_project_settings(setup, keys, settings, project, origin=path)
+    for key in keys.rules:
+        settings = _with_moved_rules(setup, settings, key)
     if keys.servers:
         settings = settings_servers.choose_servers(setup, keys.servers, settings, project, origin)
     if settings != users:
         setup.write(keys.file, json.dumps(settings) if parse is parse_json else yaml.safe_dump(settings))
     return users
+
+
+def _with_moved_rules(setup: WorkerSetup, settings: Json, key: str) -> Json:
+    """Return the settings with a second rule, for the private workspace, for each that names the user's checkout."""
+    rules = value_at(settings, key)
+    if not isinstance(rules, list):
+        return settings
+    moved = (setup.project.text_for_worker(rule, setup.home) for rule in rules if isinstance(rule, str))
+    added = [rule for rule in moved if rule not in rules]
+    return add_settings(settings, nested(key, added)) if added else settings
 
 
 def _parser(name: str) -> Callable[[str], object]:
@@ -102,9 +116,11 @@ def _show_path(setup: WorkerSetup, written: str, *, is_guard: bool) -> str:
     if not is_absolute and setup.source not in path.parents:
         return written  # It is probably relative to the working folder.
     if setup.project.for_worker(path) != path:
-        return str(checkout_files.locate(setup, path, str(path) if is_guard else ""))
+        return str(uncommitted_files.locate(setup, path, str(path) if is_guard else ""))
     setup.show(path)
     setup.show_program(path)
+    for file in (path, *sorted(path.glob("*"))) if is_guard else []:
+        warn_if_names_checkout(setup, file, str(file))
     setup.expect_shown(path, f"the rules in {path} do not hold" if is_guard else "")
     return str(path) if is_absolute else written
 

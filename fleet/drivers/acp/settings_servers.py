@@ -8,8 +8,8 @@ from pathlib import Path
 from fleet.config.syntax import with_each_text
 from fleet.drivers.acp.options import ServerKeys
 from fleet.drivers.acp.settings_keys import add_settings, nested, value_at
-from fleet.drivers.checkout_files import ProjectSettings
 from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.settings_versions import SettingsVersions
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.wire import SERVER_NAME, Json
 
@@ -18,7 +18,7 @@ _DOTENV_LINE = re.compile(r"""(?m)^\s*(?:export\s+)?(\w+)\s*=[ \t]*(?:"([^"]*)"|
 
 
 def choose_servers(
-    setup: WorkerSetup, keys: ServerKeys, settings: Json, project: ProjectSettings, origin: Path
+    setup: WorkerSetup, keys: ServerKeys, settings: Json, project: SettingsVersions, origin: Path
 ) -> Json:
     """Return the settings with only the chosen servers.
 

@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import parse_json, with_each_text
-from fleet.drivers import checkout_files
+from fleet.drivers import editable_settings, uncommitted_files
 from fleet.drivers.acp.options import AcpOptions
 from fleet.drivers.acp.settings_file import carry_settings
 from fleet.drivers.acp.settings_keys import add_settings, value_at
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints, known_providers
+from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
@@ -34,6 +35,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     setup.options = dict(setup.profile)
     setup.billing = "unknown"
     _share_files(setup, options)
+    editable_settings.refuse_links_out(setup, (setup.source / name for name in options.copied))
     setup.copy(*options.copied)
     settings = carry_settings(setup, options.settings) if options.settings else {}
     if setup.has_closed_network:
@@ -74,9 +76,10 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
             setup.show(path)
             setup.links[f"../{path.relative_to(setup.home)}"] = path.resolve()
     for pattern, key in options.pointer_files.items():
-        targets = (str(read_json(file).get(key)) for file in setup.source.glob(pattern))
-        for target in (Path(target) for target in targets if target.startswith("/")):
-            setup.show(target)
+        for file in setup.source.glob(pattern):
+            if (target := str(read_json(file).get(key))).startswith("/"):
+                with editable_settings.paths_named_by(setup, file):
+                    setup.show(Path(target))
     setup.pass_env(options.file_variables)
     for name in options.file_variables:
         if setup.env.get(name, "").startswith(("/", "~/")):
@@ -86,6 +89,8 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
     for name in options.keyed_by_project:
         if setup.project.is_private and (settings := read_json(setup.source / name)):
             setup.write(name, json.dumps(with_each_text(settings, move)))
+    for file in (file for pattern in options.rule_files for file in sorted(setup.source.glob(pattern))):
+        warn_if_names_checkout(setup, file, str(file))
     for pattern, what in options.left_behind.items():
         if any(setup.source.glob(pattern)):
             setup.leave_behind(what)
@@ -98,23 +103,24 @@ def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
         if setup.has_sandbox and os.getuid() != 0 and os.path.exists(file) and os.stat(file).st_uid == 0:
             why = "the agent obeys it only if root owns it, which a sandbox hides; copy its rules to your own settings"
             setup.lose_guard(file, why)
-    absent = checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_files)
-    checkout_files.leave_in_checkout(setup, absent)
-    for path in checkout_files.only_in_users_checkout(setup, setup.workspace, *options.project_guards):
-        setup.lose_guard(str(path), f"a private workspace lacks it; {checkout_files.COPY_FIX}")
+    absent = uncommitted_files.missing_in(setup, setup.workspace, *options.project_files)
+    uncommitted_files.leave_behind(setup, absent)
+    for path in uncommitted_files.missing_in(setup, setup.workspace, *options.project_guards):
+        setup.lose_guard(str(path), f"a private workspace lacks it; {uncommitted_files.COPY_FIX}")
 
 
 def _use_provider(setup: WorkerSetup, options: AcpOptions, settings: Json) -> None:
     """Find the URLs that `endpointPattern` matches in the copied files, or else those of the agent's provider."""
     urls = []
     if options.endpoint_pattern:
-        files = (setup.source / name for name in options.copied)
-        texts = (file.read_text(errors="replace") for file in files if file.is_file())
+        copied = (setup.source / name for name in options.copied)
+        texts = (file.read_text(errors="replace") for file in copied if file.is_file())
         urls = options.endpoint_pattern.findall("\n".join(texts))
     provider_key = options.settings and options.settings.provider
     provider = value_at(settings, provider_key) if provider_key else None
     if provider in known_providers():
-        use_providers(setup, ProviderSettings(default=provider, also_used=[provider]))
+        files = [setup.source / options.settings.file] if options.settings else []
+        use_providers(setup, ProviderSettings(files=files, default=provider, also_used=[provider]))
     else:
         setup.endpoints = find_endpoints(setup.caller_env, chosen=options.provider, configured={}, credentials={})
     if urls:

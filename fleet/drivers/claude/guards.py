@@ -39,11 +39,12 @@ def carry_guards(setup: WorkerSetup, user_settings: Json) -> Json:
         hook |= hooks.carry_hook(setup, hook, origin=origin, of_repository=is_editable, env=user_settings.get("env"))
     hooks.show_front_matter_hooks(setup)
 
-    disabling_file = next((file for file, each in project_settings.items() if each.get("disableAllHooks")), None)
-    if disabling_file and user_hooks:
-        setup.warnings.append(f"your hooks run despite disableAllHooks in {disabling_file}, which workers can edit")
+    disabling = [file for file, each in project_settings.items() if each.get("disableAllHooks")]
     if user_hooks or any(each.get("hooks") for each in project_settings.values()):
-        overrides["disableAllHooks"] = bool(disabling_file) and not user_hooks
+        is_off_in_checkout = any(setup.project.for_user(file) == file for file in disabling)
+        overrides["disableAllHooks"] = is_off_in_checkout and not user_hooks
+        if disabling and not overrides["disableAllHooks"]:
+            setup.warnings.append(f"your hooks run despite disableAllHooks in {disabling[0]}, which workers can edit")
     return overrides
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -46,7 +47,8 @@ def _patterns(pattern: str, bases: Sequence[Path], home: Path, project: ProjectF
         # The worker knows the user's files by their real paths.
         plain = re.match(r"(?:[^/*?\[\\]+/)*", rest)
         folder = plain[0] if plain else ""
-        for start, tail in dict.fromkeys([(base, rest), ((base / folder).resolve(), rest.removeprefix(folder))]):
+        real_folder = Path(os.path.realpath(base / folder))
+        for start, tail in dict.fromkeys([(base, rest), (real_folder, rest.removeprefix(folder))]):
             yield _absolute(start, tail)
             if project.is_private and project.users_root.is_relative_to(start):
                 tails = _below(tail.split("/"), project.users_root.relative_to(start).parts)

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers import uncommitted_files
+from fleet.drivers import editable_settings, uncommitted_files
 from fleet.drivers.claude import guards, login, servers
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
 from fleet.drivers.hook_commands import carry_command
@@ -74,12 +74,15 @@ def _carry_settings(setup: WorkerSetup, settings: Json) -> None:
     proxies = [name for name in variables if name.lower().endswith("_proxy")]
     setup.proxy_variables = {name: str(variables.pop(name)) for name in proxies}
     certificates = (value for name, value in variables.items() if "_CERT" in name or "CLIENT_KEY" in name)
-    for path in (Path(value) for value in map(str, certificates) if value.startswith("/")):
-        setup.show(path)
+    with editable_settings.paths_named_by(setup, setup.source / "settings.json"):
+        for path in (Path(value) for value in map(str, certificates) if value.startswith("/")):
+            setup.show(path)
     if setup.is_for_a_person:
         for key in ("statusLine", "fileSuggestion"):
             if command := settings.get(key, {}).get("command"):
-                settings[key]["command"] = carry_command(setup, command, origin=setup.source / "settings.json")
+                origin = setup.source / "settings.json"
+                is_editable = setup.is_editable(origin)
+                settings[key]["command"] = carry_command(setup, command, origin=origin, of_repository=is_editable)
         settings["skipDangerousModePermissionPrompt"] = True
     if setup.has_closed_network or not setup.profile.get("mcpServers"):
         settings["disableClaudeAiConnectors"] = True
@@ -94,8 +97,11 @@ def _carry_project_instructions(setup: WorkerSetup) -> None:
     texts: dict[Path, str] = {}
     # The sandbox shows what is above the worker's own folder, but a private workspace lies elsewhere.
     for folder in reversed(project.users_root.parents) if project.is_private else []:
-        files = (folder / name for name in _INSTRUCTION_FILES)
-        texts |= {file: text for file in files if (text := read_regular_file(file, within=[file]))}
+        for file in filter(os.path.isfile, (folder / name for name in _INSTRUCTION_FILES)):
+            if text := read_regular_file(file, within=[file]) or setup.read_project_file(file):
+                texts[file] = text
+            elif file.is_symlink():  # Another worker may have made it.
+                setup.leave_behind(str(file), f"--read {shlex.quote(str(file.resolve()))}")
     texts |= uncommitted_files.missing_texts(setup, *_INSTRUCTION_FILES, ".claude/CLAUDE.md", ".claude/rules/**/*.md")
     for number, text in enumerate(texts.values()):
         setup.write(f"rules/agent-fleet-project-{number:03}.md", text)
@@ -168,13 +174,18 @@ def _carry_login(setup: WorkerSetup, settings: Json, account: Json, account_file
     env = {**setup.caller_env, **settings.get("env", {})}
     for switch, prefixes in _CLOUD_VARIABLES.items():
         if _is_set(env, switch):
-            setup.pass_env(name for name in env if name.startswith(prefixes))
+            names = [name for name in env if name.startswith(prefixes)]
+            if _is_set(setup.caller_env, switch):
+                setup.pass_env(names)
+            else:
+                editable_settings.pass_variables(setup, names, setup.source / "settings.json")
     login_file = Path(env.get(login.FOLDER_VARIABLE) or setup.source, login.FILE_NAME)
     has_subscription = bool(login.tokens(read_json(login_file)))
     key_name = next((name for name in _KEY_VARIABLES if _is_set(env, name)), None)
     if helper := settings.get("apiKeyHelper"):
-        key_file = setup.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
-        settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
+        if editable_settings.may_run_outside(setup, setup.source / "settings.json"):
+            key_file = setup.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
+            settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
         key_name = key_name or "apiKeyHelper"
     if key_name:
         if has_subscription or env.get("CLAUDE_CODE_OAUTH_TOKEN"):
@@ -228,10 +239,12 @@ def _carry_plugins(setup: WorkerSetup, settings: Json) -> dict[str, Path]:
     if not (installed := read_json(setup.source / "plugins/installed_plugins.json")):
         return {}
     marketplaces = read_json(setup.source / "plugins/known_marketplaces.json")
-    for marketplace in marketplaces.values():
-        marketplace["autoUpdate"] = False
-        setup.show(setup.path(marketplace["installLocation"], setup.source))
-    setup.show(setup.source / "plugins/cache")
+    with editable_settings.paths_named_by(setup, setup.source / "plugins/known_marketplaces.json"):
+        for marketplace in marketplaces.values():
+            marketplace["autoUpdate"] = False
+            folder = setup.path(marketplace["installLocation"], setup.source)
+            setup.show(folder, is_deep=not folder.is_relative_to(setup.source / "plugins"))
+    setup.show(setup.source / "plugins/cache", is_deep=False)
     # The worker's Claude Code writes below `plugins`, so nothing there may be a link to the user's read-only folders.
     setup.links = {name: target for name, target in setup.links.items() if not name.startswith("plugins/")}
     folders = {}

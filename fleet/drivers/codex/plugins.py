@@ -25,7 +25,7 @@ def carry_plugins(setup: WorkerSetup, config: Json) -> list[HookSource]:
         if not versions or not settings.get("enabled", True):
             continue
         folder = max(versions, key=os.path.getmtime).resolve()
-        setup.show(folder)
+        setup.show(folder, is_deep=False)
         manifest = read_json(folder / ".codex-plugin/plugin.json") or read_json(folder / ".claude-plugin/plugin.json")
         for skills in _named_paths(folder, manifest.get("skills"), "skills"):
             setup.links |= {f"skills/{name}-{skill.name}": skill for skill in skills.glob("*")}

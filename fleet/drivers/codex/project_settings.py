@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from fleet.config.syntax import parse_json
-from fleet.drivers import uncommitted_files
+from fleet.drivers import editable_settings, uncommitted_files
 from fleet.drivers.codex.hooks import HookSource
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
@@ -40,18 +40,27 @@ def carry_rules(setup: WorkerSetup) -> None:
     project = setup.project
     folders = project.folders_down_to(setup.workspace)
     own_files = [file for folder in folders for file in sorted(folder.glob(".codex/rules/*.rules"))]
-    # Codex loads the workspace's files by itself.
-    loaded = [setup.read_project_file(file) or "" for file in own_files]
-    texts = [setup.read_own_file(f"rules/{file.name}") for file in sorted(setup.source.glob("rules/*.rules"))]
-    texts += uncommitted_files.missing_texts(setup, ".codex/rules/*.rules", are_guards=True).values()
+    of_user = [_read_users_rules(setup, file) for file in sorted(setup.source.glob("rules/*.rules"))]
+    of_project = [*uncommitted_files.missing_texts(setup, ".codex/rules/*.rules", are_guards=True).values()]
     # The user may have added a rule since the last commit.
-    texts += [setup.read_project_file(project.for_user(file)) or "" for file in own_files]
-    texts += [project.text_for_worker(text, setup.home) for text in texts]
-    texts = [text for text in dict.fromkeys(texts) if text and text not in loaded]
+    of_project += [setup.read_project_file(project.for_user(file)) or "" for file in own_files]
+    # Codex loads the workspace's files by itself, but only in a trusted project, so they never replace the user's.
+    loaded = [setup.read_project_file(file) for file in own_files]
+    moved = [project.text_for_worker(text, setup.home) for text in (*of_user, *of_project)]
+    texts = [*of_user, *(text for text in (*of_project, *moved) if text not in loaded)]
+    texts = list(filter(None, dict.fromkeys(texts)))
     for number, text in enumerate(texts):
         setup.files[f"rules/{number}.rules"] = text
     if texts:
         setup.links["rules"] = setup.files_folder / "rules"
+
+
+def _read_users_rules(setup: WorkerSetup, file: Path) -> str:
+    text = setup.read_own_file(f"rules/{file.name}") or setup.read_project_file(file)
+    if text is None and editable_settings.is_restricted(setup, file):
+        flag = f"--read {shlex.quote(str(file.resolve()))}"
+        setup.lose_guard(str(file), f"it leads through a link that workers can change; add {flag}")
+    return text or ""
 
 
 def carry_instructions(setup: WorkerSetup) -> None:
@@ -69,7 +78,7 @@ def _read(setup: WorkerSetup, file: Path, parse: Callable[[str], object]) -> Jso
     """Read one of a project's files. A link out of the project may be a worker's, so it needs a grant."""
     text = setup.read_project_file(file)
     # Codex run in the home would take the user's own folder for the project's.
-    if file.parent.resolve() == setup.source.resolve() or not os.path.isfile(file):
+    if not os.path.isfile(file) or file.parent.resolve() == setup.source.resolve():
         return {}
     problem = f"it is a link out of the project; add --read {shlex.quote(str(file.resolve()))}"
     if text is not None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import tomllib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import tomlkit
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
+from fleet.drivers import editable_settings
 from fleet.drivers.codex import hooks, login, plugins, project_settings, servers
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
 from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
@@ -39,7 +41,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     setup.check_role_keys("codexConfig", "codexProfile")
     config = _read_config(setup)
     project_configs = project_settings.project_configs(setup)
-    for file, layer in (*reversed(project_configs.items()), (setup.source / "config.toml", config)):
+    for file, layer in (*reversed(project_configs.items()), (_config_file(setup), config)):
         is_editable = file in project_configs or setup.is_editable(file)
         servers.offer_codex_servers(setup, layer.get("mcp_servers", {}), origin=file, of_repository=is_editable)
     hook_sources = [*_user_hooks(setup), *project_settings.project_hooks(setup), *plugins.carry_plugins(setup, config)]
@@ -49,16 +51,8 @@ def configure_worker(setup: WorkerSetup) -> None:
     merge(config, of_role)
     for setting in _DROPPED_SETTINGS:
         config.pop(setting, None)
-    for setting in _PATH_SETTINGS:
-        if setting in config:
-            path = setup.path(config[setting], setup.source)
-            config[setting] = str(path.resolve())
-            setup.show(path)
-    for agent in (agent for agent in config.get("agents", {}).values() if isinstance(agent, dict)):
-        if "config_file" in agent:
-            path = setup.path(agent["config_file"], setup.source)
-            agent["config_file"] = str(path.resolve())
-            setup.show(path)
+    with editable_settings.paths_named_by(setup, _config_file(setup)):
+        _carry_paths(setup, config)
     merge(config, setup.profile.get("config", {}))
     config["mcp_servers"] = servers.server_tables(setup)
     hooks.carry_hooks(setup, config, hook_sources if has_hooks_on else [], _role_hooks(setup))
@@ -101,12 +95,31 @@ def _read_config(setup: WorkerSetup) -> Json:
     return config
 
 
+def _user_config_files(setup: WorkerSetup) -> list[Path]:
+    """Return the user's config.toml, and the file of the Codex profile that the role names."""
+    profile = setup.role.codex_profile
+    return [setup.source / "config.toml", *([setup.source / f"{profile}.config.toml"] if profile else [])]
+
+
+def _config_file(setup: WorkerSetup) -> Path:
+    """Return the file that stands for the user's merged config, which is one that the worker can edit if any is."""
+    files = _user_config_files(setup)
+    return next((file for file in files if editable_settings.is_restricted(setup, file)), files[0])
+
+
+def _carry_paths(setup: WorkerSetup, config: Json) -> None:
+    """Show the files that the config names, and replace each name with the file's real path."""
+    agents = (agent for agent in config.get("agents", {}).values() if isinstance(agent, dict))
+    for table, key in (*((config, key) for key in _PATH_SETTINGS), *((agent, "config_file") for agent in agents)):
+        if key in table:
+            path = setup.path(table[key], setup.source)
+            table[key] = str(path.resolve())
+            setup.show(path)
+
+
 def _user_hooks(setup: WorkerSetup) -> Iterator[hooks.HookSource]:
     """Yield the hooks of each file in the user's own folder."""
-    files = [setup.source / "hooks.json", setup.source / "config.toml"]
-    if setup.role.codex_profile:
-        files.append(setup.source / f"{setup.role.codex_profile}.config.toml")
-    for file in files:
+    for file in (setup.source / "hooks.json", *_user_config_files(setup)):
         settings = read_json(file) if file.suffix == ".json" else read_settings(file, tomllib.loads)
         key_starts = [str(file), str(file.parent.resolve() / file.name), str(file.resolve())]
         yield hooks.HookSource(file, settings.get("hooks", {}), key_starts, of_repository=setup.is_editable(file))
@@ -114,7 +127,7 @@ def _user_hooks(setup: WorkerSetup) -> Iterator[hooks.HookSource]:
 
 def _check_settings(setup: WorkerSetup, config: Json) -> None:
     """Carry the extra folders of Codex's own sandbox, which is off in a worker, and name what else has no effect."""
-    file = setup.source / "config.toml"
+    file = _config_file(setup)
     for folder in config.get("sandbox_workspace_write", {}).get("writable_roots", []):
         setup.carry_folder(folder, of_repository=setup.is_editable(file))
     if config.get("notify"):
@@ -233,20 +246,22 @@ def _carry_login(setup: WorkerSetup, config: Json) -> CredentialSource:
     name, provider = _provider(config)
     key_variable = provider.get("env_key")
     secret_variables = _key_variables(config)
-    setup.pass_env(secret_variables)
+    config_file = _config_file(setup)
+    editable_settings.pass_variables(setup, secret_variables, config_file)
 
-    config_file = setup.source / "config.toml"
     if auth := provider.get("auth"):
-        cwd = setup.path(auth.pop("cwd", "."), setup.source)
-        key_file = setup.fetch_key([auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
-        auth |= {"command": "cat", "args": [str(key_file)]}
+        if editable_settings.may_run_outside(setup, config_file):
+            cwd = setup.path(auth.pop("cwd", "."), setup.source)
+            key_file = setup.fetch_key([auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
+            auth |= {"command": "cat", "args": [str(key_file)]}
         return CredentialSource("command", f"model_providers.{name}.auth", config_file)
     credential = UNKNOWN_CREDENTIAL
+    has_variable = any(each in setup.caller_env or each in setup.granted_env for each in secret_variables)
     if name == "openai" or provider.get("requires_openai_auth"):
         credential = _carry_openai_login(setup, config, may_use_subscription=not key_variable)
-        setup.options["hasLogin"] = bool(setup.options.keys() & {"apiKey", "subscription"} or setup.env)
+        setup.options["hasLogin"] = bool(setup.options.keys() & {"apiKey", "subscription"}) or has_variable
     elif secret_variables and not (setup.source / ".env").exists():
-        setup.options["hasLogin"] = bool(setup.env)
+        setup.options["hasLogin"] = has_variable
     # A variable that the caller lacks may be set in Codex's own .env file, which we don't parse.
     if key_variable:
         return CredentialSource("variable", key_variable) if key_variable in setup.caller_env else UNKNOWN_CREDENTIAL

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.config.syntax import merge, parse_json
-from fleet.drivers import checkout_files
+from fleet.drivers import uncommitted_files
 from fleet.drivers.opencode import user_config
-from fleet.drivers.uncommitted_files import missing_paths
+from fleet.drivers.settings_versions import SettingsVersions, read_versions
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -40,25 +40,23 @@ def carry_project_config(setup: WorkerSetup) -> ProjectConfig:
     folders = setup.project.folders_down_to(setup.workspace)
     own_folders = [folder / ".opencode" for folder in reversed(folders) if folder != setup.home]
     paths = [folder / name for folder in (*folders, *own_folders) for name in user_config.FILE_NAMES]
-    files = {path: checkout_files.read_project_settings(setup, path, parse_json) for path in paths}
+    files = {path: read_versions(setup, path, parse_json) for path in paths}
     if setup.project.is_private:
         for settings in files.values():
-            merge(config.guards, user_config.guards_of(settings.users or settings.workers or {}))
+            merge(config.guards, user_config.guards_of(settings.preferred))
         # The last rule that matches decides, and a rule keeps the place that it has in the first file that names it.
         merge(config.missing, config.guards)
     for path, settings in files.items():
         _carry_file(setup, path, settings, config)
     for folder in own_folders:
         _carry_folder(setup, folder, config)
-    for path in missing_paths(setup, ".agents/skills/*", ".claude/skills/*"):
-        setup.links[f"skills/{path.name}"] = checkout_files.locate(setup, path)
+    for path in uncommitted_files.missing_paths(setup, ".agents/skills/*", ".claude/skills/*"):
+        setup.links[f"skills/{path.name}"] = uncommitted_files.locate(setup, path)
     _carry_instructions(setup, folders, config)
     return config
 
 
-def _carry_file(
-    setup: WorkerSetup, path: Path, settings: checkout_files.ProjectSettings, config: ProjectConfig
-) -> None:
+def _carry_file(setup: WorkerSetup, path: Path, settings: SettingsVersions, config: ProjectConfig) -> None:
     """Collect one file's servers, and those of its plugins, instructions and settings that the workspace lacks."""
     workers, users = settings.workers or {}, settings.users or {}
     merge(config.servers, user_config.servers_of(workers) | user_config.servers_of(users))
@@ -76,23 +74,27 @@ def _carry_file(
         usable = {key: value for key, value in users.items() if "{file:" not in json.dumps(value)}
         missing |= {key: value for key, value in usable.items() if key not in ("mcp", "instructions", "plugin")}
         for key in sorted(users.keys() - usable.keys() - {"mcp"}):
-            setup.leave_behind(f"{key} in {setup.project.for_user(path)}", checkout_files.COPY_FIX)
-    for entry in (*workers.get("plugin", []), *users.get("plugin", [])):
-        is_read = entry in workers.get("plugin", [])
+            setup.leave_behind(f"{key} in {setup.project.for_user(path)}", uncommitted_files.COPY_FIX)
+    read_by_opencode = workers.get("plugin", [])
+    for entry in (*read_by_opencode, *(each for each in users.get("plugin", []) if each not in read_by_opencode)):
+        is_read = entry in read_by_opencode
         if plugin := user_config.plugin_path(entry, setup.project.for_user(path.parent)):
+            if entry not in users.get("plugin", []):
+                continue  # The worker's own config must not have an ignored file copied.
             plugin = setup.path(str(plugin), setup.home)
-            found = checkout_files.locate(setup, plugin, f"the plugin {plugin}")
+            found = uncommitted_files.locate(setup, plugin, f"the plugin {plugin}")
             if not is_read or found != setup.path(str(user_config.plugin_path(entry, path.parent)), setup.home):
                 missing["plugin"].append(user_config.with_plugin_path(entry, found))
         elif is_read:
             config.packages.append(user_config.plugin_spec(entry))
         else:
             missing["plugin"].append(entry)
-    missing["instructions"] += users.get("instructions", [])
-    for pattern in (workers | users).get("instructions", []):
+    for pattern in users.get("instructions", []):
+        if pattern not in workers.get("instructions", []):
+            missing["instructions"].append(pattern)
         if pattern and not re.search(r"^[/~]|://|\.\.|\*\*", pattern):
-            absent = checkout_files.only_in_users_checkout(setup, setup.project.root, pattern)
-            missing["instructions"] += [str(checkout_files.locate(setup, each)) for each in absent]
+            absent = uncommitted_files.missing_in(setup, setup.project.root, pattern)
+            missing["instructions"] += [str(uncommitted_files.locate(setup, each)) for each in absent]
     user_config.merge_layer(config.missing, missing)
 
 
@@ -100,21 +102,22 @@ def _carry_folder(setup: WorkerSetup, folder: Path, config: ProjectConfig) -> No
     """Give the worker the plugins, agents, commands, skills and tools that its own `.opencode` lacks."""
     project = setup.project
     for path in sorted(project.for_user(folder).glob(user_config.PLUGIN_PATTERN)):
-        found = checkout_files.locate(setup, path, f"the plugin {path}")
+        found = uncommitted_files.locate(setup, path, f"the plugin {path}")
         if found != project.for_worker(path):
             config.missing.setdefault("plugin", []).append(found.as_uri())
-    for path in checkout_files.only_in_users_checkout(setup, folder, *user_config.RESOURCE_PATTERNS):
-        setup.links[str(path.relative_to(project.for_user(folder)))] = checkout_files.locate(setup, path)
+    for path in uncommitted_files.missing_in(setup, folder, *user_config.RESOURCE_PATTERNS):
+        setup.links[str(path.relative_to(project.for_user(folder)))] = uncommitted_files.locate(setup, path)
     for path in project.for_user(folder).glob("agent*/*.md"):  # An agent's file may have deny rules.
-        checkout_files.locate(setup, path, f"the agent {path}")
-    others = checkout_files.only_in_users_checkout(setup, folder, "[!.]*")
-    checkout_files.leave_in_checkout(setup, (path for path in others if not _HANDLED_NAMES.fullmatch(path.name)))
+        uncommitted_files.locate(setup, path, f"the agent {path}")
+    others = uncommitted_files.missing_in(setup, folder, "[!.]*")
+    uncommitted_files.leave_behind(setup, (path for path in others if not _HANDLED_NAMES.fullmatch(path.name)))
 
 
 def _carry_instructions(setup: WorkerSetup, folders: list[Path], config: ProjectConfig) -> None:
     """Give a private workspace the instruction files that it lacks. OpenCode reads the first name that it finds."""
     for name in _INSTRUCTION_FILES:
         if any((setup.project.for_user(folder) / name).exists() for folder in folders):
-            copies = [str(checkout_files.locate(setup, path)) for path in missing_paths(setup, name)]
+            absent = uncommitted_files.missing_paths(setup, name)
+            copies = [str(uncommitted_files.locate(setup, path)) for path in absent]
             config.missing.setdefault("instructions", []).extend(copies)
             return

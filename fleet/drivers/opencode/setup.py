@@ -117,7 +117,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
 def _carry_servers(setup: WorkerSetup, config: Json, of_project: Json, overrides: Json) -> None:
     """Replace the config's MCP servers with the worker's own, and turn off the project's other servers."""
     offer_servers(setup, _definitions(setup, of_project), origin="the project's config", of_repository=True)
-    is_editable = any(setup.is_editable(file) for file in setup.source.glob("*.json*") if file.exists())
+    is_editable = any(setup.is_editable(file) for file in user_config.config_files(setup) if file.exists())
     offer_servers(
         setup, _definitions(setup, user_config.servers_of(config)), origin=setup.source, of_repository=is_editable
     )
@@ -184,6 +184,7 @@ def _provider_settings(
     other_models = [agent["model"] for agent in subagents if agent.get("model")]
     recent = [model["providerID"] for model in setup.options["recentModels"]]
     return ProviderSettings(
+        files=user_config.config_files(setup),
         default=default or None,
         configured=urls,
         credentials=credentials,

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fleet.config.syntax import merge, parse_json
-from fleet.drivers import checkout_files
+from fleet.drivers import editable_settings
 from fleet.drivers.endpoints import CredentialSource
+from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.plugin_settings import carry_plugin_settings
+from fleet.drivers.project_folders import read_regular_file
 from fleet.drivers.worker_setup import WorkerSetup, read_settings
 from fleet.wire import Json
 
@@ -36,20 +40,17 @@ class UserConfig(NamedTuple):
 
 def carry_user_config(setup: WorkerSetup) -> UserConfig:
     """Merge the user's config files as OpenCode does, and show what they and the user's folders hold."""
-    env = setup.caller_env
-    files = [setup.source / name for name in ("config.json", *FILE_NAMES)]
-    files += [setup.home / env["OPENCODE_CONFIG"]] if env.get("OPENCODE_CONFIG") else []
-    other_folders = [setup.home / ".opencode"]
-    other_folders += [setup.home / env["OPENCODE_CONFIG_DIR"]] if env.get("OPENCODE_CONFIG_DIR") else []
-    final_files = [folder / name for folder in other_folders for name in FILE_NAMES]
+    other_folders = _other_folders(setup)
+    files = config_files(setup)
+    editable_settings.refuse_links_out(setup, files)
 
     config = UserConfig({}, {}, {})
-    for path in (*files, *final_files):
-        layer = read_settings(path, functools.partial(_parse, setup, path.parent))
-        with checkout_files.named_by(setup, path):
-            _add_layer(setup, config, layer, path, is_final=path in final_files)
-    if inline := env.get("OPENCODE_CONFIG_CONTENT"):
-        _add_layer(setup, config, _parse(setup, setup.home, inline), None, is_final=True)
+    for path in files:
+        layer = read_settings(path, functools.partial(_parse, setup, path))
+        with editable_settings.paths_named_by(setup, path):
+            _add_layer(setup, config, layer, path, is_final=path.parent in other_folders and path.name in FILE_NAMES)
+    if inline := setup.caller_env.get("OPENCODE_CONFIG_CONTENT"):
+        _add_layer(setup, config, _parse(setup, None, inline), None, is_final=True)
 
     setup.share("AGENTS.md", "plugin*/*", *RESOURCE_PATTERNS)
     for folder in (setup.source, *other_folders):
@@ -58,6 +59,19 @@ def carry_user_config(setup: WorkerSetup) -> UserConfig:
     if config.settings.get("plugin") or any(setup.source.glob(PLUGIN_PATTERN)):
         carry_plugin_settings(setup, _OWN_FILES)
     return config
+
+
+def config_files(setup: WorkerSetup) -> list[Path]:
+    """Return the files that may hold the user's config. Later ones take precedence."""
+    files = [setup.source / name for name in ("config.json", *FILE_NAMES)]
+    if named := setup.caller_env.get("OPENCODE_CONFIG"):
+        files.append(setup.home / named)
+    return [*files, *(folder / name for folder in _other_folders(setup) for name in FILE_NAMES)]
+
+
+def _other_folders(setup: WorkerSetup) -> list[Path]:
+    """Return the user's folders whose config overrides a project's."""
+    return [setup.home / name for name in (".opencode", setup.caller_env.get("OPENCODE_CONFIG_DIR")) if name]
 
 
 def merge_layer(config: Json, layer: Json) -> None:
@@ -182,19 +196,40 @@ def _show_plugin(setup: WorkerSetup, path: Path) -> Path:
     """Show a plugin with what it imports, and return its real path."""
     setup.show(path)
     setup.show_program(path)
+    warn_if_names_checkout(setup, path, f"the plugin {path}")
     setup.expect_shown(path, f"the plugin {path} cannot load")
     return path.resolve()
 
 
-def _parse(setup: WorkerSetup, folder: Path, text: str) -> Any:
-    """Parse a config, and fill in its `{env:NAME}` and `{file:PATH}`, which could not be read in the sandbox."""
+def _parse(setup: WorkerSetup, file: Path | None, text: str) -> Any:
+    """Parse a config, and fill in its `{env:NAME}` and `{file:PATH}`, which could not be read in the sandbox.
+
+    For a file that the worker can edit, only what the worker could read by itself is filled in.
+    """
+    is_restricted = file is not None and editable_settings.is_restricted(setup, file)
+
+    def variable(name: str) -> str:
+        if file and is_restricted:
+            editable_settings.pass_variables(setup, [name], file)
+            # OpenCode fills in the rest from the worker's own variables.
+            return setup.granted_env.get(name, f"{{env:{name}}}")
+        return setup.caller_env.get(name, "")
+
+    def contents(name: str) -> str:
+        path = setup.path(name, file.parent if file else setup.home)
+        if not is_restricted:
+            return path.read_text().strip()
+        text = read_regular_file(path, within=[setup.project.root, *setup.granted_reads], never=setup.credentials)
+        if text is None:
+            why = f"workers here can edit {file}; add --read {shlex.quote(os.path.realpath(path))}"
+            setup.warnings.append(f"{{file:{name}}} is left empty, because {why}")
+        return (text or "").strip()
 
     def fill_in(match: re.Match[str]) -> str:
         line_so_far = text[: match.start()].rpartition("\n")[2]
         if line_so_far.lstrip().startswith("//"):
             return match[0]
         kind, name = match.groups()
-        value = setup.caller_env.get(name, "") if kind == "env" else setup.path(name, folder).read_text().strip()
-        return json.dumps(value)[1:-1]
+        return json.dumps(variable(name) if kind == "env" else contents(name))[1:-1]
 
     return parse_json(re.sub(r"\{(env|file):([^}]+)\}", fill_in, text))

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 
 from fleet.config.syntax import merge, parse_json
-from fleet.drivers import checkout_files
-from fleet.drivers.hook_commands import carry_command
-from fleet.drivers.uncommitted_files import missing_paths
+from fleet.drivers import editable_settings, uncommitted_files
+from fleet.drivers.hook_commands import carry_command, warn_if_names_checkout
+from fleet.drivers.settings_versions import read_versions
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -33,7 +33,7 @@ def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
         for kind in kinds:
             settings[kind] = [*settings.get(kind, []), str(folder / kind)]
     origin = setup.source / "settings.json"
-    with checkout_files.named_by(setup, origin):
+    with editable_settings.paths_named_by(setup, origin):
         for kind in settings.keys() & KINDS:
             settings[kind] = [_carry_users_entry(setup, entry) for entry in settings[kind]]
         if shell := settings.get("shellPath"):
@@ -51,9 +51,9 @@ def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
 def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
     """Add to `settings` what the project has only in the user's checkout. Return the tools that the user turned off."""
     folder = setup.workspace / ".pi"
-    project = checkout_files.read_project_settings(setup, folder / "settings.json", parse_json)
+    project = read_versions(setup, folder / "settings.json", parse_json)
     tools = _enabled_tools(set(DEFAULT_TOOLS), settings)
-    tools = _enabled_tools(tools, project.users or project.workers or {})
+    tools = _enabled_tools(tools, project.preferred)
 
     if project.users is not None and project.workers is None:
         skipped = (*KINDS, *_NOT_FROM_PROJECT)
@@ -69,11 +69,13 @@ def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
         in_folder = [f"{kind}/{path.name}" for path in setup.project.for_user(folder).glob(f"{kind}/[!.]*")]
         read_by_pi = [*workers.get(kind, []), *(name for name in in_folder if os.path.lexists(folder / name))]
         for entry in (*workers.get(kind, []), *users.get(kind, []), *in_folder):
+            if setup.project.is_private and entry not in (*users.get(kind, []), *in_folder):
+                continue  # Only the worker's settings have it, and they must not have an ignored file copied.
             carried_entry = _carry_project_entry(setup, kind, entry, is_read_by_pi=entry in read_by_pi)
             if carried_entry and carried_entry not in settings.setdefault(kind, []):
                 settings[kind].append(carried_entry)
-    for path in missing_paths(setup, ".agents/skills/*"):
-        settings.setdefault("skills", []).append(str(checkout_files.locate(setup, path)))
+    for path in uncommitted_files.missing_paths(setup, ".agents/skills/*"):
+        settings.setdefault("skills", []).append(str(uncommitted_files.locate(setup, path)))
     _leave_the_rest(setup, folder)
     return set(DEFAULT_TOOLS) - tools
 
@@ -113,6 +115,7 @@ def _show_code(setup: WorkerSetup, path: Path) -> None:
     for file in (path, *path.glob("*.[jt]s")):
         if file.suffix in (".js", ".mjs", ".ts"):
             setup.show_program(file)
+            warn_if_names_checkout(setup, file, f"the extension {file}")
     setup.expect_shown(path, f"{path} cannot load")
 
 
@@ -124,7 +127,7 @@ def _carry_project_entry(setup: WorkerSetup, kind: str, entry: str | Json, *, is
     folder = setup.workspace / ".pi"
     if entry.startswith(_INSTALLED_PREFIXES):
         installed = "npm" if entry.startswith("npm:") else "git"
-        if checkout_files.only_in_users_checkout(setup, folder, installed):
+        if uncommitted_files.missing_in(setup, folder, installed):
             fix = f"add .pi/{installed} to the project's `copy`"
             setup.lose_guard(f"the package {entry}", f"it is installed only in your checkout; {fix}")
         elif not is_read_by_pi:
@@ -135,7 +138,7 @@ def _carry_project_entry(setup: WorkerSetup, kind: str, entry: str | Json, *, is
     written = entry.removeprefix("+")
     as_pi_reads_it = setup.path(written, folder)
     path = setup.path(written, setup.project.for_user(folder))
-    found = checkout_files.locate(setup, path, f"the extension {path}" if kind in _CODE_KINDS else "")
+    found = uncommitted_files.locate(setup, path, f"the extension {path}" if kind in _CODE_KINDS else "")
     if not is_read_by_pi and kind == "extensions" and path.suffix not in ("", ".js", ".ts"):
         return None  # This is an extension's data, which has now been copied beside it.
     return None if is_read_by_pi and found == as_pi_reads_it else str(found)
@@ -146,23 +149,23 @@ def instruction_files(setup: WorkerSetup) -> list[Path]:
     # Pi stops looking for this file when it is given any text to append.
     in_project = setup.workspace / ".pi/APPEND_SYSTEM.md"
     if os.path.exists(in_project) or os.path.exists(setup.project.for_user(in_project)):
-        files = [checkout_files.locate(setup, in_project)]
+        files = [uncommitted_files.locate(setup, in_project)]
     else:
         files = [path.resolve() for path in setup.source.glob("APPEND_SYSTEM.md") if path.is_file()]
     for folder in setup.project.folders_down_to(setup.workspace):
         users_folder = setup.project.for_user(folder)
         # Pi reads only the first of these that a folder has.
         name = next((name for name in _CONTEXT_FILES if os.path.exists(users_folder / name)), _CONTEXT_FILES[0])
-        absent = checkout_files.only_in_users_checkout(setup, folder, name)
-        files += [checkout_files.locate(setup, path) for path in absent]
+        absent = uncommitted_files.missing_in(setup, folder, name)
+        files += [uncommitted_files.locate(setup, path) for path in absent]
     return files
 
 
 def _leave_the_rest(setup: WorkerSetup, folder: Path) -> None:
     """Name the other files in `.pi` that a private workspace lacks."""
     handled = (*KINDS, "APPEND_SYSTEM.md", "git", "mcp.json", "npm", "sessions", "settings.json")
-    others = checkout_files.only_in_users_checkout(setup, folder, "[!.]*")
-    checkout_files.leave_in_checkout(setup, (path for path in others if path.name not in handled))
+    others = uncommitted_files.missing_in(setup, folder, "[!.]*")
+    uncommitted_files.leave_behind(setup, (path for path in others if path.name not in handled))
 
 
 def _enabled_tools(inherited: set[str], settings: Json) -> set[str]:

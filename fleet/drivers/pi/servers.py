@@ -6,8 +6,8 @@ import json
 import re
 
 from fleet.config.syntax import parse_json, with_each_text
-from fleet.drivers import checkout_files
 from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.settings_versions import read_versions
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.wire import Json
 
@@ -17,8 +17,8 @@ _DAY_SECONDS = 86400
 def carry_servers(setup: WorkerSetup) -> None:
     """Write the worker's mcp.json. A server keeps the tools hidden that the user has hidden."""
     project_file = setup.workspace / ".pi/mcp.json"
-    project = checkout_files.read_project_settings(setup, project_file, parse_json)
-    of_project = (project.users or project.workers or {}).get("mcpServers", {})
+    project = read_versions(setup, project_file, parse_json)
+    of_project = project.preferred.get("mcpServers", {})
     users_file = setup.source / "mcp.json"
     of_user = read_json(users_file).get("mcpServers", {})
     is_editable = setup.is_editable(users_file)
@@ -56,7 +56,8 @@ def _definitions(setup: WorkerSetup, servers: Json) -> dict[str, Json]:
     return {
         name: with_each_text(server, usual_form)
         for name, server in servers.items()
-        if server.keys() & {"command", "url"} and (server.get("enabled", True) or name in setup.wanted_servers)
+        if isinstance(server, dict) and server.keys() & {"command", "url"}
+        if server.get("enabled", True) or name in setup.wanted_servers
     }
 
 

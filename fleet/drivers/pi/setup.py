@@ -9,6 +9,7 @@ import shlex
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers import editable_settings
 from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.pi import login, resources, servers
 from fleet.drivers.pi.protocol import UPGRADE
@@ -110,6 +111,7 @@ def _carry_providers(setup: WorkerSetup, default: str | None) -> None:
     use_providers(
         setup,
         ProviderSettings(
+            files=[setup.source / "settings.json", models_file, auth_file],
             default=default,
             configured=dict.fromkeys(keys) | urls,
             credentials=credentials | subscriptions,
@@ -117,8 +119,8 @@ def _carry_providers(setup: WorkerSetup, default: str | None) -> None:
         ),
     )
 
-    models = _carry_keys(setup, models)
-    keys = _carry_keys(setup, keys)
+    models = _carry_keys(setup, models, models_file)
+    keys = _carry_keys(setup, keys, auth_file)
     if subscriptions:
         setup.use_subscription(auth_file)
     for provider in subscriptions:
@@ -138,18 +140,18 @@ def _key_source(value: object, setting: str, file: Path) -> CredentialSource:
     return CredentialSource("file", setting, file)
 
 
-def _carry_keys(setup: WorkerSetup, settings: Json, *, all_are_keys: bool = False) -> Json:
+def _carry_keys(setup: WorkerSetup, settings: Json, origin: Path, *, all_are_keys: bool = False) -> Json:
     """Return the settings in a form in which keys and headers that name a variable or a command work in the sandbox."""
     resolved = dict(settings)
     for name, value in settings.items():
         if isinstance(value, dict):
-            resolved[name] = _carry_keys(setup, value, all_are_keys=name == "headers")
+            resolved[name] = _carry_keys(setup, value, origin, all_are_keys=name == "headers")
         elif isinstance(value, list):
-            resolved[name] = [_carry_keys(setup, item) if isinstance(item, dict) else item for item in value]
+            resolved[name] = [_carry_keys(setup, item, origin) if isinstance(item, dict) else item for item in value]
         elif isinstance(value, str) and (all_are_keys or name in ("apiKey", "key")):
-            if value.startswith("!"):
+            if not value.startswith("!"):
+                editable_settings.pass_variables(setup, re.findall(r"\$\{?(\w+)", value), origin)
+            elif editable_settings.may_run_outside(setup, origin):
                 path = setup.fetch_key(["/bin/sh", "-c", value[1:]], f"a key command in {setup.source}")
                 resolved[name] = "!" + shlex.join(["cat", str(path)])
-            else:
-                setup.pass_env(re.findall(r"\$\{?(\w+)", value))
     return resolved

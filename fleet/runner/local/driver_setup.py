@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 from pathlib import Path
 
 from fleet.accepted_work import reading_settings
+from fleet.drivers.editable_settings import is_restricted, refuse_links_out
 from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.project_folders import ProjectFolders
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError, did_you_mean
-from fleet.launch.caller_setup import harness_folder, matches
+from fleet.launch.caller_setup import allowed_environment, harness_folder, matches
 from fleet.model.worker import Subscription
 from fleet.paths import expand
 from fleet.runner.local.run_environment import NEVER_INHERITED
@@ -56,6 +58,8 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         granted_env=inputs.granted_env,
         wanted_servers=inputs.wanted_servers,
     )
+    settings_files = [source / path for path in expand(harness.settings_files, inputs.user_home)]
+    refuse_links_out(setup, settings_files)
     # The config's servers are there for roles to name, so they do not count as left behind.
     configured = inputs.config.mcp_servers
     wanted = {name: configured[name].model_dump() for name in inputs.wanted_servers if name in configured}
@@ -66,7 +70,19 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         problem = f"cannot understand the settings in {source}: a value has the wrong form ({error})"
         raise FleetError(ErrorCode.HARNESS_CONFIG, problem, f"run `{harness.command}` itself to see which") from error
     _check_wanted_servers(inputs, setup)
+    _warn_of_editable_settings(setup, inputs, settings_files)
     return setup
+
+
+def _warn_of_editable_settings(setup: WorkerSetup, inputs: RunInputs, settings_files: list[Path]) -> None:
+    """Name the variables that a file in the worker's reach could not pass on, and the hosts that it may have chosen."""
+    for name, file in setup.withheld_variables.items():
+        if name not in {*setup.env, *allowed_environment(inputs.caller_env, inputs.harness, inputs.permission)}:
+            setup.warnings.append(f"{name} is not passed on, because workers here can edit {file}: add --env {name}")
+    if setup.has_closed_network and setup.endpoints:
+        urls = ", ".join(endpoint.url for endpoint in setup.endpoints)
+        for file in (file for file in settings_files if os.path.isfile(file) and is_restricted(setup, file)):
+            setup.warnings.append(f"workers here can edit {file}, which decides what the closed network admits: {urls}")
 
 
 def _project_folders(inputs: RunInputs) -> ProjectFolders:

@@ -7,7 +7,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from fleet.drivers.linked_paths import LOGIN_FILE, hops, is_within
+from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.private_names import LOGIN_FILE
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.launch.caller_setup import harness_folder
 from fleet.paths import expand

@@ -1,0 +1,72 @@
+"""Keeps the user's own settings from widening a sandbox when the worker can edit them, as in a dotfiles project.
+
+Such a file counts as a project's. It shows no path, passes no variable, and has no command run outside the sandbox.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.errors import ErrorCode, FleetError
+
+_SETTINGS_SUFFIXES = (".env", ".json", ".jsonc", ".toml", ".yaml", ".yml")
+
+
+def is_restricted(setup: WorkerSetup, file: Path) -> bool:
+    """Return whether one of the user's settings files must be treated as a project's."""
+    return setup.has_sandbox and os.path.exists(file) and setup.is_editable(file)
+
+
+def refuse_links_out(setup: WorkerSetup, other_files: Iterable[Path]) -> None:
+    """Refuse a file that would be copied to the worker, if a link that a worker may have made chooses its text.
+
+    That applies to the settings at the top of the user's folder, and to `other_files`.
+    """
+    if not setup.has_sandbox:
+        return
+    in_folder = (path for path in setup.source.glob("*") if path.name.endswith(_SETTINGS_SUFFIXES))
+    for file in filter(os.path.isfile, (*in_folder, *other_files)):
+        if not hops(file, setup.untrusted_folders) and not is_within(file.resolve(), setup.granted_reads):
+            problem = f"cannot use {file}: a link that workers can change leads from there to {file.resolve()}"
+            hint = f"check that link; if it is yours, add --read {shlex.quote(str(file.resolve()))}"
+            raise FleetError(ErrorCode.HARNESS_CONFIG, problem, hint)
+
+
+@contextlib.contextmanager
+def paths_named_by(setup: WorkerSetup, file: Path) -> Iterator[None]:
+    """Take back what the block shows if this file is restricted, and have the flag for each path named instead."""
+    shown, programs = len(setup.shown), len(setup.programs)
+    yield
+    if is_restricted(setup, file):
+        for path in setup.shown[shown:]:
+            setup.expect_shown(path)
+        del setup.shown[shown:], setup.programs[programs:]
+
+
+def pass_variables(setup: WorkerSetup, names: Iterable[str], origin: Path) -> None:
+    """Give the worker the caller's variables that a settings file names. For a restricted file, name the flag."""
+    if not is_restricted(setup, origin):
+        setup.pass_env(names)
+        return
+    for name in names:
+        if name in setup.caller_env and name not in setup.granted_env:
+            setup.withheld_variables[name] = origin
+
+
+def may_run_outside(setup: WorkerSetup, origin: Path) -> bool:
+    """Return whether a key command in this file may run outside the sandbox. If it may not, say so."""
+    if not is_restricted(setup, origin):
+        return True
+    warning = (
+        f"the key command in {origin} runs inside the sandbox, because workers here can edit that file: "
+        "add --read or --env for what it needs"
+    )
+    if warning not in setup.warnings:
+        setup.warnings.append(warning)
+    return False
