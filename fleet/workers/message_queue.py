@@ -80,6 +80,7 @@ class MessageQueue:
         """End a message with its reply or the reason why it has none, and tell its sender."""
         message.state, message.reason = state, reason
         self._store.save_message(message, reply)
+        self._workers.note_closed(worker, message)
         if message.mailbox and self._sender_is_told(worker, message):
             item = InboxItem(
                 message.id,
