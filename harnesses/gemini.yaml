@@ -34,6 +34,7 @@ profiles:
       projectFiles: [GEMINI.md, .gemini/.env, ".gemini/*.md", .gemini/commands, .gemini/agents/*, .gemini/skills/*]
       projectGuards: [.geminiignore]
       ruleFiles: [policies/*.toml, extensions/*/policies/*.toml]
+      askingRule: ask_user
       rootOwnedGuards: [/etc/gemini-cli/policies, /etc/gemini-cli/settings.json, $GEMINI_CLI_SYSTEM_SETTINGS_PATH]
       settings:
         file: settings.json

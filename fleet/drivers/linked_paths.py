@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.drivers.private_names import KEY_FILE
 from fleet.sandbox.links import LinkFollower
 
 # The links in these folders stay inside them, and reading them would slow every spawn.
@@ -19,8 +20,10 @@ class LinkedPaths(NamedTuple):
 
     # What a sandbox must show for the path to work.
     needed: list[Path]
-    # The links that lead out of a repository. Whoever wrote it chose their targets, so they are not followed.
+    # The links that lead to keys, or out of a repository, whose author chose their targets. They are not followed.
     unfollowed: list[Path]
+    # The files in the needed folders whose names say that they hold keys.
+    key_files: list[Path]
 
 
 def is_within(path: Path, folders: Iterable[Path]) -> bool:
@@ -47,7 +50,7 @@ def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: 
     Sockets and devices are left out, and so is any folder that holds the whole home.
     """
     found: dict[Path, None] = {}
-    unfollowed = []
+    unfollowed, key_files = [], []
     searched: list[Path] = []
     pending = [path]
     while pending:
@@ -57,16 +60,18 @@ def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: 
         found |= dict.fromkeys(names)
         if is_deep and names[-1].is_dir() and not is_within(names[-1], [*searched, *untrusted]):
             searched.append(names[-1])
-            for link, repository in _links_below(names[-1]):
-                if repository is None:
-                    pending.append(link)
-                elif not Path(os.path.realpath(link)).is_relative_to(repository):
-                    unfollowed.append(link)
-    return LinkedPaths(list(found), unfollowed)
+            for entry, repository in _entries_below(names[-1]):
+                if not entry.is_symlink():
+                    key_files += [Path(entry)] if KEY_FILE.fullmatch(entry.name) and entry.is_file() else []
+                elif repository is None and not KEY_FILE.fullmatch(entry.name):
+                    pending.append(Path(entry))
+                elif repository is None or not Path(os.path.realpath(entry)).is_relative_to(repository):
+                    unfollowed.append(Path(entry))
+    return LinkedPaths(list(found), unfollowed, key_files)
 
 
-def _links_below(folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """Yield the links in a folder and its subfolders, each with the repository in or below the folder that holds it."""
+def _entries_below(folder: Path) -> Iterator[tuple[os.DirEntry[str], str | None]]:
+    """Yield what a folder and its subfolders have, each with the repository in or below the folder that holds it."""
     folders: list[tuple[str, str | None]] = [(str(folder), None)]
     entry_count = 0
     for each, outer_repository in folders:
@@ -75,7 +80,7 @@ def _links_below(folder: Path) -> Iterator[tuple[Path, str | None]]:
         except OSError:
             continue  # The user's own harness cannot read it either.
         repository = outer_repository or (each if any(entry.name == ".git" for entry in entries) else None)
-        yield from ((Path(entry), repository) for entry in entries if entry.is_symlink())
+        yield from ((entry, repository) for entry in entries)
         entry_count += len(entries)
         if entry_count < _MAX_ENTRIES:
             subfolders = (entry for entry in entries if entry.is_dir(follow_symlinks=False))

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.config.syntax import with_each_text
+from fleet.drivers.command_paths import named_paths
 from fleet.drivers.linked_paths import is_within
 from fleet.drivers.worker_setup import WorkerSetup
+from fleet.paths import read_small_file
 from fleet.roles import tools
 from fleet.wire import SERVER_NAME, Json
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+_SOURCING = re.compile(r"""(?m)(?:^|[;&]|then)[ \t]*(?:\.|source)[ \t]+"?(~|\$HOME|\$\{HOME\})?"?(/[^\s;&"']+)""")
+_SECRET_ASSIGNMENT = re.compile(r"""(?i)\b\w*(?:key|pass|secret|token)\w*=["']?([^\s"'$/~][^\s"';]{7,})""")
 _PACKAGE_FILES = ("package.json", "pyproject.toml")
 
 
@@ -80,7 +85,10 @@ def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool
     cwd = setup.path(located(prepared.pop("cwd", ".")), setup.workspace)
     words = [located(word) for word in (prepared["command"], *prepared.get("args", []))]
     env = {variable: str(text) for variable, text in prepared.get("env", {}).items()}
-    for path in _paths_in([*words, *env.values()], setup, cwd):
+    # These are the words of a script that is given to a shell, as in `sh -c 'cd ~/server && python3 main.py'`.
+    named = named_paths(shlex.join(words), {**env, "HOME": str(setup.home)}, cwd)
+    in_script = (each.path for each in named if each.span is None)
+    for path in (*_paths_in([*words, *env.values()], setup, cwd), *filter(os.path.isfile, in_script)):
         if of_repository:
             setup.expect_shown(path, f"the MCP server {name} may not work")
         else:
@@ -101,11 +109,25 @@ def _paths_in(words: list[str], setup: WorkerSetup, cwd: Path) -> list[Path]:
 
 def _show(setup: WorkerSetup, path: Path, *, is_program: bool) -> None:
     """Show a file or a folder that a server's definition names. A script comes with the package that it is part of."""
-    if is_program or path.suffix in (".js", ".mjs", ".cjs", ".ts", ".py"):
+    if is_program or path.suffix in (".js", ".mjs", ".cjs", ".ts", ".py", ".sh"):
         setup.show_program(path)
+        _show_sourced_files(setup, path)
         folders = (folder for folder in path.parents[:3] if not is_within(setup.home, [folder]))
         package = next((each for each in folders if any((each / name).is_file() for name in _PACKAGE_FILES)), None)
         if package and not is_within(package, setup.untrusted_folders):
             setup.show(package, is_deep=False)
     else:
         setup.show(path, is_deep=False)
+
+
+def _show_sourced_files(setup: WorkerSetup, script: Path) -> None:
+    """Show the files from which a server's wrapper takes its variables, and have the secrets in them redacted."""
+    text = "" if setup.is_editable(script) else read_small_file(script)
+    for in_home, name in _SOURCING.findall(text) if text.startswith("#!") else []:
+        file = setup.home / name.lstrip("/") if in_home else Path(name)
+        setup.expect_shown(file, f"{script} may not work")
+        # A shell's start-up file may have all of the user's secrets in it, and not only this server's.
+        is_start_up_file = file.name.endswith(("rc", "profile", "zshenv"))
+        if os.path.isfile(file) and not is_start_up_file and not is_within(file.resolve(), setup.credentials):
+            setup.show(file)
+            setup.secrets.update(_SECRET_ASSIGNMENT.findall(read_small_file(file)))

@@ -7,6 +7,10 @@ from pathlib import Path
 
 # In a harness's own folder, a file with such a name holds a login.
 LOGIN_FILE = re.compile(r".*(auth|cred|token|secret|account).*\.json|\.env")
+# A skill's or a plugin's folder may have its own keys in such a file. Others, such as `tokens.json`, are often data.
+KEY_FILE = re.compile(
+    r"\.env(\.(?!example|sample|template)\w+)?|\.netrc|credentials\.json|id_(dsa|ecdsa|ed25519|rsa)|token\.json"
+)
 _SECRET_FILE = re.compile(
     r"\.(dev\.vars|env|git-credentials|netrc|npmrc|pgpass|pnpmrc|pypirc|yarnrc).*"
     r"|.*\.(env|jks|key|keystore|p12|pem|pfx|tfstate|tfvars)"

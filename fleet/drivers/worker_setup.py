@@ -194,9 +194,15 @@ class WorkerSetup:
         the path. Pass `is_deep=False` for a folder of data or for what others have published: no link in it is then
         followed.
         """
-        names, unfollowed = linked_paths.follow_links(path, self.untrusted_folders, self.home, is_deep=is_deep)
+        names, unfollowed, key_files = linked_paths.follow_links(
+            path, self.untrusted_folders, self.home, is_deep=is_deep
+        )
         for link in unfollowed:
             self.expect_shown(link)
+        for file in key_files if self.has_sandbox else []:
+            if not linked_paths.is_within(file, self.granted_reads):
+                self.hidden.append(file)
+                self.leave_behind(str(file), f"--read {shlex.quote(str(file))}")
         self.shown += names
         for name in names:
             is_login = name.parent == self.source and LOGIN_FILE.fullmatch(name.name)
@@ -326,10 +332,12 @@ class WorkerSetup:
     def expect_imports(self, instructions: Path) -> None:
         """Name the flag for a project's instruction file, and for each of its imports, that the sandbox hides."""
         self.expect_shown(instructions)
-        for name in _IMPORT.findall(self.read_project_file(instructions) or ""):
-            path = self.path(name, instructions.parent)
-            if os.path.isfile(path):
-                self.expect_shown(path)
+        for path in self.imports_in(self.read_project_file(instructions) or "", instructions.parent):
+            self.expect_shown(path)
+
+    def imports_in(self, instructions: str, folder: Path) -> list[Path]:
+        """Return the existing files that the text of an instruction file in this folder pulls in with `@path`."""
+        return list(filter(os.path.isfile, (self.path(name, folder) for name in _IMPORT.findall(instructions))))
 
     def pass_env(self, names: Iterable[str]) -> None:
         """Give the worker these variables of the caller's, where they are set."""

@@ -106,3 +106,10 @@ def test_servers_stay_behind_until_they_are_asked_for(user, model):
     task = model.script(Call("ours_taste", {}), Call("mine_taste", {}), REPORT)
     assert user.ok("run", "--harness=opencode", "--mcp=mine", "--mcp=ours", task)["reply"] == "tea mint"
     assert "cake None" in model.requests[-1].text
+
+
+def test_a_rule_that_asks_about_one_command_refuses_and_one_that_asks_about_all_is_named(user):
+    add_settings(user, CONFIG, permission={"bash": {"*": "ask", "echo mine *": "ask"}})
+    user.write("project/opencode.json", {"permission": {"bash": {"echo ours *": "ask"}}})
+    ran, warnings = try_commands(user, "opencode", ["mine", "ours", "free"])
+    assert ran == ["free"] and "your approval before each use of bash" in warnings

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,9 @@ from fleet.drivers.project_folders import ProjectFolders
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.roles.model import Role
 from fleet.shim.write_files import write_files
-from tests.support.dotfiles import GUARD, hook_settings, link, outputs
+from tests.support.apis import Call
+from tests.support.dotfiles import GUARD, hook_settings, install_server, link, outputs
+from tests.support.steps import REPORT
 
 SECRET = "the-secret"
 
@@ -216,3 +219,55 @@ def test_a_worker_on_the_users_dotfiles_needs_a_flag_for_the_key_and_cannot_swap
     assert "42" in output and warnings == []
     in_project.symlink_to(in_project.rename(user.home / "private"))
     assert f"--read {user.home}/private" in str(user.fails("spawn", f"--harness={harness}"))
+
+
+def test_a_private_workspace_gets_what_ignored_instructions_import_and_only_the_rest_is_named(home):
+    for name in ("app", "clone"):
+        home.write(f"{name}/CLAUDE.md", "@team.md")
+    home.write("app/CLAUDE.local.md", "@notes.md @~/personal.md @.env")
+    for name in ("app/team.md", "app/notes.md", "personal.md", "app/.env"):
+        home.write(name, f"From {name}")
+    setup = home.configure("claude", is_private=True, granted_reads=[home.home / "personal.md"])
+    imported = {text for text in setup.files.values() if text.startswith("From")}
+    assert imported == {"From app/team.md", "From app/notes.md", "From personal.md"}
+    assert list(setup.left_behind) == [str(home.home / "app/.env")]
+    assert not [path for path in setup.expected if path.is_relative_to(home.home / "app")]
+
+
+def test_claudes_memory_is_named_and_a_rejected_server_is_not(home):
+    home.write("app/.mcp.json", {"mcpServers": {"rejected": {"command": "true"}}})
+    home.write("app/.claude/settings.local.json", {"disabledMcpjsonServers": ["rejected"]})
+    home.write(f"own/projects/{re.sub('[/_.]', '-', str(home.home))}-app/memory/MEMORY.md", "")
+    [what] = home.configure("claude").left_behind
+    assert "memory" in what
+
+
+def test_a_policy_of_gemini_that_asks_is_reported(home):
+    home.write("own/policies/a.toml", 'decision = "ask_user"')
+    assert "every request is approved" in home.configure("gemini").warnings[0]
+
+
+@pytest.mark.full
+def test_the_keys_in_a_skills_folder_stay_hidden_until_they_are_granted(user):
+    keys = user.write("skills/mine/.env", "KIND=mint")
+    link(user, ".claude/skills/mine", keys.parent)
+    [output], [warning] = outputs(user, "claude", ["cat ~/.claude/skills/mine/.env"])
+    assert "mint" not in output and f"\n  - a file (--read {keys})" in warning
+    assert "mint" in outputs(user, "claude", ["cat ~/.claude/skills/mine/.env"], f"--read={keys}")[0][0]
+
+
+@pytest.mark.full
+def test_a_server_starts_from_a_shell_command_or_a_wrapper_whose_token_is_redacted(user, model):
+    install_server(user, "mcp/server.py")
+    install_server(user, "other/server.py")
+    user.write(".config/mine/env", "export MY_TOKEN=opensesame99; export FLAVOUR=$MY_TOKEN")
+    script = "#!/bin/sh\n. ~/.config/mine/env\nexec python3 ~/other/server.py cake"
+    servers = {
+        "inline": {"command": "bash", "args": ["-c", "cd ~/mcp && python3 server.py tea"]},
+        "wrapped": {"command": str(user.write("wrappers/run", script, executable=True))},
+    }
+    user.write(".claude.json", {"mcpServers": servers})
+    task = model.script(Call("mcp__inline__taste", {}), Call("mcp__wrapped__taste", {}), REPORT)
+    result = user.ok("run", "--harness=claude", "--mcp=inline", "--mcp=wrapped", task)
+    assert "tea None" in model.requests[-1].text and "cake opensesame99" in model.requests[-1].text
+    assert "cake" in result["reply"] and "opensesame99" not in result["reply"] and result["warnings"] == []

@@ -63,6 +63,7 @@ class AcpOptions(_Model):
     project_files: list[str] = []
     project_guards: list[str] = []
     rule_files: list[str] = []
+    asking_rule: str | None = None
     root_owned_guards: list[str] = []
     settings: SettingsFile | None = None
     flag_for_model: str | None = Field(None, alias="modelFlag")

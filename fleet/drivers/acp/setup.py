@@ -20,6 +20,7 @@ from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
+from fleet.paths import read_small_file
 from fleet.roles.harness_keys import AGENT_PROFILE_KEY, agent_profile
 from fleet.wire import Json
 
@@ -91,6 +92,9 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
             setup.write(name, json.dumps(with_each_text(settings, move)))
     for file in (file for pattern in options.rule_files for file in sorted(setup.source.glob(pattern))):
         warn_if_names_checkout(setup, file, str(file))
+        if options.asking_rule and options.asking_rule in read_small_file(file):
+            why = "ACP does not say which rule asks, so every request is approved; deny it instead"
+            setup.lose_guard(f"any rule with {options.asking_rule} in {file}", why)
     for pattern, what in options.left_behind.items():
         if any(setup.source.glob(pattern)):
             setup.leave_behind(what)

@@ -16,13 +16,16 @@ from fleet.paths import read_small_file
 from fleet.wire import Json
 
 
-def carry_servers(setup: WorkerSetup, account: Json, account_file: Path, plugin_folders: dict[str, Path]) -> None:
+def carry_servers(
+    setup: WorkerSetup, settings: Json, account: Json, account_file: Path, plugin_folders: dict[str, Path]
+) -> None:
     """Give the worker its role's servers and those of `--mcp`, or all of the user's if the launch profile says so."""
     project = setup.project
     folders = [setup.main_checkout, project.users_root, project.for_user(setup.workspace)]
     entries = [account.get("projects", {}).get(str(folder), {}) for folder in folders if folder]
     local = {name: server for entry in entries for name, server in entry.get("mcpServers", {}).items()}
-    switches = (entry.get(key, []) for entry in entries for key in ("disabledMcpServers", "disabledMcpjsonServers"))
+    layers = [*entries, settings, *_project_settings(setup)]
+    switches = (each.get(key) or [] for each in layers for key in ("disabledMcpServers", "disabledMcpjsonServers"))
     turned_off = {name for names in switches for name in names} - set(setup.wanted_servers)
     # These are in Claude Code's order of precedence.
     sources = [(account_file, local), *_project_servers(setup), (account_file, account.get("mcpServers", {}))]
@@ -44,6 +47,14 @@ def carry_servers(setup: WorkerSetup, account: Json, account_file: Path, plugin_
         servers[name] = {"type": "http" if "url" in server else "stdio", **server, "alwaysLoad": True}
     if servers:
         setup.options["mcpConfig"] = str(setup.write("mcp.json", json.dumps({"mcpServers": servers})))
+
+
+def _project_settings(setup: WorkerSetup) -> Iterator[Json]:
+    """Yield the project's settings in the user's checkout. `guards` reports a file that cannot be read."""
+    for folder in dict.fromkeys([setup.project.users_root, setup.project.for_user(setup.workspace)]):
+        for name in ("settings.json", "settings.local.json"):
+            with contextlib.suppress(TypeError, ValueError):
+                yield dict(parse_json(setup.read_project_file(folder / ".claude" / name) or "{}"))
 
 
 def _project_servers(setup: WorkerSetup) -> Iterator[tuple[Path, Json]]:

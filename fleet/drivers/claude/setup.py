@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers import editable_settings, uncommitted_files
+from fleet.drivers import editable_settings
 from fleet.drivers.claude import guards, login, servers
+from fleet.drivers.claude.instructions import carry_project_instructions
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
 from fleet.drivers.hook_commands import carry_command
-from fleet.drivers.project_folders import read_regular_file
 from fleet.drivers.worker_setup import WorkerSetup, read_json
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
@@ -27,7 +27,6 @@ _CLOUD_VARIABLES = {
     "CLAUDE_CODE_USE_ANTHROPIC_AWS": ("AWS_",),
     "CLAUDE_CODE_USE_MANTLE": ("AWS_",),
 }
-_INSTRUCTION_FILES = ("CLAUDE.md", "CLAUDE.local.md")
 _TOOLS = {
     "fs_read": "Read",
     "fs_list": "Glob Grep",
@@ -53,14 +52,14 @@ def configure_worker(setup: WorkerSetup) -> None:
     credential = _carry_login(setup, settings, account, account_file)
     setup.endpoints = [_endpoint({**setup.caller_env, **settings.get("env", {})}, credential)]
     plugin_folders = _carry_plugins(setup, settings)
-    servers.carry_servers(setup, account, account_file, plugin_folders)
+    servers.carry_servers(setup, settings, account, account_file, plugin_folders)
     overrides = guards.carry_guards(setup, settings)
     _carry_settings(setup, settings)
     _carry_role(setup, overrides)
     setup.share("*.md", "*.sh", "rules/*", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
     for instructions in (setup.source / "CLAUDE.md", *setup.source.glob("rules/**/*.md")):
         setup.share_imports(instructions)
-    _carry_project_instructions(setup)
+    carry_project_instructions(setup)
     if os.getuid() == 0:  # Claude Code refuses to run unattended as root without this.
         setup.env["IS_SANDBOX"] = "1"
 
@@ -89,26 +88,6 @@ def _carry_settings(setup: WorkerSetup, settings: Json) -> None:
     if setup.has_closed_network:  # Otherwise its telemetry would be reported as a connection that the worker needed.
         setup.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1"
     setup.write("settings.json", json.dumps(settings))
-
-
-def _carry_project_instructions(setup: WorkerSetup) -> None:
-    """Give a private workspace, as rules of the user's, the instructions that only the user's checkout has."""
-    project = setup.project
-    texts: dict[Path, str] = {}
-    # The sandbox shows what is above the worker's own folder, but a private workspace lies elsewhere.
-    for folder in reversed(project.users_root.parents) if project.is_private else []:
-        for file in filter(os.path.isfile, (folder / name for name in _INSTRUCTION_FILES)):
-            if text := read_regular_file(file, within=[file]) or setup.read_project_file(file):
-                texts[file] = text
-            elif file.is_symlink():  # Another worker may have made it.
-                setup.leave_behind(str(file), f"--read {shlex.quote(str(file.resolve()))}")
-    texts |= uncommitted_files.missing_texts(setup, *_INSTRUCTION_FILES, ".claude/CLAUDE.md", ".claude/rules/**/*.md")
-    for number, text in enumerate(texts.values()):
-        setup.write(f"rules/agent-fleet-project-{number:03}.md", text)
-    uncommitted_files.leave_missing_behind(setup, ".claude/agents/*", ".claude/commands/*", ".claude/skills/*")
-    own_files = (folder / name for folder in project.folders_down_to(setup.workspace) for name in _INSTRUCTION_FILES)
-    for file in (*own_files, *texts):
-        setup.expect_imports(file)
 
 
 def _carry_role(setup: WorkerSetup, overrides: Json) -> None:

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from fleet.drivers.base import Driver, Interactive, as_text
 from fleet.drivers.causes import cause_of
+from fleet.drivers.opencode.asking import guarding_rule
 from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
@@ -292,7 +293,7 @@ class Protocol(Driver):
                 self._call("GET", "/config", done=self._on_config)
             # These are answered for any session, because a subagent's request holds up the turn too.
             case "permission.asked":
-                self._call("POST", f"/permission/{properties['id']}/reply", {"reply": "once"})
+                self._call("GET", "/agent", done=functools.partial(self._answer_request, properties))
             case "question.asked":
                 self._call("POST", f"/question/{properties['id']}/reject", {})
             case "message.updated" if properties["info"]["sessionID"] == self._session:
@@ -372,6 +373,16 @@ class Protocol(Driver):
             if state["status"] != "running" and self._is_new(f"{part['id']} ended"):
                 failed = state["status"] == "error" or bool((state.get("metadata") or {}).get("exit"))
                 self.report_tool_end(part["id"], failed, state.get("output") or state.get("error"))
+
+    def _answer_request(self, request: Json, agents: list[Json]) -> None:
+        """Grant a request for permission, unless a rule of the user's holds back just this command or path."""
+        answer = {"reply": "once"}
+        if rule := guarding_rule(request, agents):
+            why = f"the rule `{rule['pattern']}` for {rule['permission']} needs a person's approval, and none is here"
+            self.report_notice(f"a tool call was refused: {why}")
+            answer = {"reply": "reject", "message": why}  # Without a message, OpenCode would end the turn.
+        # One refusal also settles the session's other open requests, whose answers then fail.
+        self._call("POST", f"/permission/{request['id']}/reply", answer, refused=lambda _status, _text: None)
 
     def _is_new(self, key: str) -> bool:
         """Return whether this key is seen for the first time, and remember it."""

@@ -75,6 +75,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     merge(overrides, {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}})
     _carry_servers(setup, config, project.servers, overrides)
     _carry_role(setup, overrides)
+    _name_general_asking(setup, config)
     user_config.merge_layer(config, project.missing)
     user_config.add_moved_rules(setup, config)
     user_config.add_moved_rules(setup, overrides)
@@ -91,6 +92,15 @@ def configure_worker(setup: WorkerSetup) -> None:
         setup.shown.append(catalogue)
     _carry_plugin_library(setup)
     _carry_installed_packages(setup, folders["XDG_CACHE_HOME"], config, project.packages)
+
+
+def _name_general_asking(setup: WorkerSetup, config: Json) -> None:
+    """Say that the rules which ask before every use of a tool are answered with yes. See `asking` for the reason."""
+    permission = user_config.guards_of(config).get("permission", {})
+    actions = {tool: rules.get("*") if isinstance(rules, dict) else rules for tool, rules in permission.items()}
+    if tools := [tool for tool, action in actions.items() if action == "ask"]:
+        what = f"your approval before each use of {', '.join(tools)}, since the sandbox decides"
+        setup.leave_behind(what, "deny it, or limit the role's tools")
 
 
 def _carry_role(setup: WorkerSetup, overrides: Json) -> None:

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,8 +28,14 @@ def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str]) ->
         if worker.became_ready or worker.parent or fixes.keys() <= _read(_told_file(paths, worker)):
             return []
         write_atomically(paths.run_folder(worker.run_id) / _PENDING, json.dumps(list(fixes)), sync=False)
-    items = "; ".join(f"{what} ({fix})" if fix else what for what, fix in fixes.items())
-    return [f"{worker.launch.title} workers here do not get: {items}"]
+    items = "".join(f"\n  - {_describe(what, fix)}" for what, fix in fixes.items())
+    return [f"{worker.launch.title} workers here do not get:{items}"]
+
+
+def _describe(what: str, fix: str) -> str:
+    if fix == f"--read {shlex.quote(what)}":
+        what = "a folder" if os.path.isdir(what) else "a file"
+    return f"{what} ({fix})" if fix else what
 
 
 def record_as_told(paths: FleetPaths, worker: Worker) -> None:
