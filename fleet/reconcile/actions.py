@@ -48,6 +48,8 @@ class WorkerFacts:
     start_counts_from: float = 0
     # This says what keeps the worker from starting, other than a lack of room.
     obstacle: str | None = None
+    # No turn begins before this time on the monotonic clock, because its workspace is being saved or restored.
+    workspace_held_until: float = 0
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,9 @@ class _WorkerRules:
             return
         queued = [message for message in facts.open_messages if message.state is Delivery.QUEUED]
         if len(queued) == len(facts.open_messages):
+            if self._fleet.tick < facts.workspace_held_until:
+                yield self._recheck_at_tick(facts.workspace_held_until)
+                return
             yield from self._offer_or_hold(facts.worker, queued[0])
         elif any(message.state is Delivery.SEEN for message in facts.open_messages):
             # A steer waits until the turn has begun, or it might start one of its own.
