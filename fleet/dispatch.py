@@ -30,8 +30,7 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
         caller = CallerContext(paths=client.paths, cwd=client.cwd, env=client.env, worker=None)
         return result_json(function_of(command)(caller, **keywords))
     if command.around:
-        around: Around = _load(command.around)
-        return around(arguments, lambda sent: _call_daemon(command, sent, client) or {})
+        return _call_around(command, arguments, client)
     try:
         return _call_daemon(command, arguments, client)
     except FleetError as error:
@@ -39,6 +38,14 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
             raise
         client.on_note({"warning": f"{error.message}\nThe command asks systemd directly instead."})
         return result_json(_load(command.fallback)(client, **keywords))
+
+
+def _call_around(command: Command, arguments: Json, client: Client) -> Json | None:
+    """Call the daemon through the command's `around` function, if it has one."""
+    if not command.around:
+        return _call_daemon(command, arguments, client)
+    around: Around = _load(command.around)
+    return around(arguments, lambda sent: _call_daemon(command, sent, client) or {})
 
 
 def _call_daemon(command: Command, arguments: Json, client: Client) -> Json | None:
@@ -59,7 +66,7 @@ def _in_a_temporary_fleet(command: Command, arguments: Json, own_fleet: Client) 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with temporary_fleet(own_fleet) as client:
         try:
-            return _call_daemon(command, arguments, client)
+            return _call_around(command, arguments, client)
         except FleetError as error:
             correct_hint(error)
             raise

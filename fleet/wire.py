@@ -5,6 +5,7 @@ A shim outlives the daemon that started it, even across an upgrade. Add fields; 
     shim    {"type": "hello", "needsPlan": bool}
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
     daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
+            An offer may also have "attachments", a list of {"name", "base64"}.
     daemon  {"type": "hibernate"}, just before the SIGTERM that is no real end
     daemon  {"type": "terminal", "socket", "harness", "command", "env"}, for `shell` and `open`
     shim    {"type": "event", "seq": N, "event": Event}
@@ -19,7 +20,7 @@ from typing import Any
 Json = dict[str, Any]
 
 MAX_LINE_BYTES = 128 * 2**20
-# The limits for a task or a message, and for a shared file.
+# The limits for a task or a message, and for a shared file or all the attachments of one message.
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 10 * 2**20
 # The most that one text from a harness, such as a reply, may take as JSON. A longer one is cut.
@@ -27,6 +28,8 @@ MAX_STRING_BYTES = 32 * 2**20
 # How often the daemon shows a waiting caller that it still runs.
 HEARTBEAT_SECONDS = 2
 
+# In a request's `attach`, this stands between a file's name and its content.
+ATTACHED_CONTENT = "/base64,"
 # The name of our MCP server in a harness's settings.
 SERVER_NAME = "fleet"
 # The name of a caller who is a person, and not an agent.

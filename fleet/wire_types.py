@@ -191,6 +191,8 @@ class Ready(TypedDict):
     account: str
     # False if a later run could not take up this conversation.
     resumable: NotRequired[bool]
+    # The shim of release 0.1.0 lacks this, and would ignore an offer's attachments.
+    takesAttachments: NotRequired[bool]
 
 
 class Proved(TypedDict):

@@ -17,7 +17,10 @@ EXAMPLES = {
         'agent_fleet send api "also update the changelog"',
         'agent_fleet send api --steer "leave the schema as it is"',
     ],
-    "ask": ['agent_fleet ask api "which tests did you run?"'],
+    "ask": [
+        'agent_fleet ask api "which tests did you run?"',
+        'agent_fleet ask api "match this design" --attach page.png',
+    ],
     "broadcast": ['agent_fleet broadcast "the staging database is down"'],
     "wait": ["agent_fleet wait api docs", "agent_fleet wait --any --timeout 600"],
     "interrupt": ["agent_fleet interrupt api"],

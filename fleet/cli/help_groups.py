@@ -66,9 +66,9 @@ _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline harness"}
 
 # The headings of each command that has more than a few flags, with the names of the parameters under each.
 FLAG_GROUPS = {
-    "spawn": _NEW_WORKER,
+    "spawn": {"The task": "attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
-    "run": {"This run": "check timeout ephemeral", **_NEW_WORKER},
+    "run": {"This run": "attach check timeout ephemeral", **_NEW_WORKER},
     "land": {"What lands, and where": "mode target summary", "Checks": "check allow dry_run", _WAITING: "timeout"},
     "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},
     "pipeline run": {"What to run": "stages harness flag dry_run", **_PIPELINE, _WAITING: "detach timeout"},

@@ -45,7 +45,7 @@ Allow = Annotated[
 ]
 
 
-@command("diff", scope="controller", reads=True, prints="verbatim")
+@command("diff", scope="controller", served="default", reads=True, prints="verbatim")
 async def diff(
     call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Skip this many characters.", "N")] = 0
 ) -> DiffResult:
@@ -53,7 +53,7 @@ async def diff(
     return await call.services.landing.diff(call.request, id, offset=offset)
 
 
-@command("reintegrate", scope="controller", destroys=True, needs=("saved_settings",))
+@command("reintegrate", scope="controller", served="default", destroys=True, needs=("saved_settings",))
 async def reintegrate(
     call: Call,
     id: WorkerId,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Annotated
 
 from fleet.commands.call import Call
-from fleet.commands.common import Timeout, WorkerId
+from fleet.commands.common import Attach, Timeout, WorkerId
+from fleet.commands.local.attachments import send_with_attachments
 from fleet.commands.registry import Arg, command
 from fleet.results.messaging import AskResult, BroadcastResult, InterruptResult, SendResult, WaitResult
 
@@ -19,22 +20,37 @@ Steer = Annotated[
 ]
 
 
-@command("send", scope="controller", served="default", needs=("manager_process", "declared_workers"))
-async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False) -> SendResult:
+@command(
+    "send",
+    scope="controller",
+    served="default",
+    needs=("manager_process", "declared_workers"),
+    around=send_with_attachments,
+)
+async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, attach: Attach = None) -> SendResult:
     """Send a worker a message. Its reply goes to your inbox.
 
     The message is stored before the command returns. A busy worker gets the message after its current turn.
     """
-    return call.services.messaging.send(call.request, id, text, steer=steer)
+    return call.services.messaging.send(call.request, id, text, steer=steer, attach=attach)
 
 
-@command("ask", scope="controller", served="default", needs=("manager_process", "declared_workers"), prints="verbatim")
-async def ask(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, timeout: Timeout = None) -> AskResult:
+@command(
+    "ask",
+    scope="controller",
+    served="default",
+    needs=("manager_process", "declared_workers"),
+    prints="verbatim",
+    around=send_with_attachments,
+)
+async def ask(
+    call: Call, id: WorkerId, text: Text, *, steer: Steer = False, attach: Attach = None, timeout: Timeout = None
+) -> AskResult:
     """Send a worker a message, and wait for its reply.
 
     If the wait times out, run the same command again to go on waiting. The worker does not get the message twice.
     """
-    return await call.services.messaging.ask(call.request, id, text, steer=steer, timeout=timeout)
+    return await call.services.messaging.ask(call.request, id, text, steer=steer, attach=attach, timeout=timeout)
 
 
 @command("broadcast", scope="controller", served="default")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Annotated, Unpack
 
 from fleet.commands.call import Call
+from fleet.commands.common import Attach
+from fleet.commands.local.attachments import send_with_attachments
 from fleet.commands.registry import Arg, command
 from fleet.launch.flags import TASK, Check, SpawnFlags
 from fleet.results.spawning import RunCommandResult
@@ -16,6 +18,7 @@ from fleet.results.spawning import RunCommandResult
     needs=("saved_settings", "environment", "manager_process"),
     prints="verbatim",
     timeout_stops=True,
+    around=send_with_attachments,
 )
 async def run(
     call: Call,
@@ -25,6 +28,7 @@ async def run(
         float | None, Arg("Give up after this many seconds.", "SECONDS", details="The worker is then stopped.")
     ] = None,
     check: Check = None,
+    attach: Attach = None,
     ephemeral: Annotated[
         bool,
         Arg(
@@ -39,4 +43,4 @@ async def run(
     If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the
     task and that reply go to a new worker whose model is one tier higher.
     """
-    return await call.services.running.run(call.request, task, options, timeout=timeout, check=check)
+    return await call.services.running.run(call.request, task, options, timeout=timeout, check=check, attach=attach)

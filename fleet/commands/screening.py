@@ -10,6 +10,7 @@ from fleet.wire import Json
 
 _NOT_REDACTED = (
     "env",  # This is how a controller hands a secret to its child. The value is never stored in a record.
+    "attach",  # The service decodes each file, and checks its content.
     "base64",  # The artifact store decodes a file, and checks its content.
 )
 

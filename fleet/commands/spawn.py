@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Annotated, Unpack
 
 from fleet.commands.call import Call
+from fleet.commands.common import Attach
+from fleet.commands.local.attachments import send_with_attachments
 from fleet.commands.registry import command
 from fleet.launch.flags import TASK, SpawnFlags
 from fleet.results.spawning import SpawnResult
@@ -15,9 +17,12 @@ from fleet.results.spawning import SpawnResult
     scope="controller",
     served="default",
     needs=("saved_settings", "environment", "manager_process", "declared_workers"),
+    around=send_with_attachments,
     advice="The task is delivered, so do not send it again.",
 )
-async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options: Unpack[SpawnFlags]) -> SpawnResult:
+async def spawn(
+    call: Call, task: Annotated[str | None, TASK] = None, *, attach: Attach = None, **options: Unpack[SpawnFlags]
+) -> SpawnResult:
     """Start a worker, and give it a task.
 
     The command returns as soon as the harness is ready, and the worker goes on in the background. Use `wait` to get its
@@ -26,4 +31,4 @@ async def spawn(call: Call, task: Annotated[str | None, TASK] = None, **options:
     If you give the id of a worker that has ended, its conversation resumes with its earlier settings, except that the
     `trusted` permission profile is never carried over. A worker that ended before it was ready also keeps its task.
     """
-    return await call.services.spawning.spawn(call.request, task, options)
+    return await call.services.spawning.spawn(call.request, task, options, attach=attach)

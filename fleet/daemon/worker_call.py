@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from typing import NamedTuple
 
 from fleet.daemon import requests, worker_mcp
@@ -21,7 +22,7 @@ _REQUEST_SECONDS = 10
 _MCP_HEARTBEAT = b" "
 # A call is known by its first bytes, since its limit applies before it can be parsed, and old workers send no header.
 _MCP_START = b'{"type":"mcp"'
-_UPLOAD_START = b'{"command":"file '
+_UPLOAD_START = re.compile(rb'\{"command":"(file |\w+","arguments":\{"attach":)')
 
 
 class _Received(NamedTuple):
@@ -96,7 +97,7 @@ async def _receive(reader: asyncio.StreamReader) -> _Received | None:
         while chunk := await reader.read(READ_BYTES):
             data += chunk
             is_mcp = data.startswith(_MCP_START)
-            max_bytes = _MAX_UPLOAD_BYTES if data.startswith(_UPLOAD_START) else _MAX_REQUEST_BYTES
+            max_bytes = _MAX_UPLOAD_BYTES if _UPLOAD_START.match(data) else _MAX_REQUEST_BYTES
             is_too_large = len(data) > max_bytes
             if is_too_large or data.count(b"\n") >= (2 if is_mcp else 1):
                 lines = bytes(data).split(b"\n", 2)

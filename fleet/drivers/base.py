@@ -23,6 +23,14 @@ class Interactive(NamedTuple):
     settings: dict[str, Json] = {}
 
 
+class Image(NamedTuple):
+    """Holds an image that is attached to a message, and the path of the worker's copy."""
+
+    path: str
+    media_type: str
+    base64: str
+
+
 class Driver(abc.ABC):
     """Translates between a harness and the daemon. It does all its I/O through `shim`.
 
@@ -37,6 +45,9 @@ class Driver(abc.ABC):
         self.unprompted = UnpromptedTurn(shim, self.interrupt)
         # The role's MCP servers that failed the shim's probe. The user has been warned of each.
         self.failed_servers: set[str] = set()
+        # A driver sets this if its `deliver` sends a message's `images`, which are kept by its id until its turn ends.
+        self.takes_images = False
+        self.images: dict[str, list[Image]] = {}
 
     @abc.abstractmethod
     def arguments(self) -> list[str]:
@@ -205,6 +216,8 @@ class Driver(abc.ABC):
 
     def _end_messages(self, ended: TurnEnded) -> None:
         """Report the end of a turn. If it answers no message, the result belongs to the unprompted turn."""
+        for message_id in ended["messages"]:
+            self.images.pop(message_id, None)
         if ended["messages"]:
             self.shim.emit(ended)
         else:

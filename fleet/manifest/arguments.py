@@ -14,7 +14,7 @@ _LONGEST_NAME = 4096
 _LARGEST_INTEGER = 2**53
 # Arguments that hold prose, a shell command or data. The commands that take them set their own limits.
 _FREE_TEXTS = frozenset(
-    "base64 check choice choices command config content env note notes query question text value words".split()  # noqa: SIM905
+    "attach base64 check choice choices command config content env note notes query question text value words".split()  # noqa: SIM905
 )
 # Flags that choose a worker's rights, or what a command acts on. Without one, either may be wider than was meant.
 _NEVER_EMPTY = frozenset(

@@ -10,8 +10,8 @@ from fleet.manifest.model import Command
 
 # Each command has the keys of the arguments to show, or None to show them all.
 BRIEF_TOOLS: dict[str, str | None] = {
-    "spawn": "task id role harness model effort permissionProfile cwd worktree base review read write env network "
-    "allowHost maxCost",
+    "spawn": "task attach id role harness model effort permissionProfile cwd worktree base review read write env "
+    "network allowHost maxCost",
     "send": None,
     "ask": None,
     "broadcast": "text",

@@ -62,6 +62,8 @@ class Message(BaseModel):
     echoed_by: str | None = None
     # The worker's notice, as it was when this was offered.
     notice: str = ""
+    # The hash of each attached file, by its name. The contents are stored apart, until the worker has its copies.
+    attachments: dict[str, str] = {}
     steer: bool = False
     state: Delivery = Delivery.QUEUED
     created_at: float

@@ -131,6 +131,8 @@ class Worker(BaseModel):
     turns_charged: int = 0
     # Whether its harness can take up the conversation again.
     resumable: bool = True
+    # Whether its shim knows of attachments. A shim keeps running through an upgrade.
+    takes_attachments: bool = False
     unit_requested: bool = False
     became_ready: bool = False
     cgroup: str | None = None

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.attachment import Attachment
 from fleet.model.inbox import InboxItem
 from fleet.model.message import Message
 from fleet.model.principal import Principal
@@ -12,6 +15,7 @@ from fleet.results.messaging import AskResult, BroadcastResult, InterruptResult,
 from fleet.results.views import MemberView
 from fleet.services import views
 from fleet.services.access import Access
+from fleet.services.attachments import read_attachments
 from fleet.services.inputs import check_text
 from fleet.services.request import RequestContext, check_timeout
 from fleet.workers.messaging import Messaging
@@ -34,22 +38,39 @@ class MessagingService:
         self._shims = shims
         self._sender = sender
 
-    def send(self, request: RequestContext, worker_id: str, text: str, *, steer: bool = False) -> SendResult:
+    def send(
+        self,
+        request: RequestContext,
+        worker_id: str,
+        text: str,
+        *,
+        steer: bool = False,
+        attach: Sequence[str] | None = None,
+    ) -> SendResult:
         """Queue a message for a worker. Its reply goes to the caller's inbox."""
         request.require_command("send")
         check_text("message", text)
         worker = self._access.find_managed(request.principal, worker_id, "message")
-        return self._sender.send(request, worker, text, steer=steer)
+        attachments = read_attachments(request, self._records.redactor, attach)
+        return self._sender.send(request, worker, text, steer=steer, attachments=attachments)
 
     async def ask(
-        self, request: RequestContext, worker_id: str, text: str, *, steer: bool = False, timeout: float | None = None
+        self,
+        request: RequestContext,
+        worker_id: str,
+        text: str,
+        *,
+        steer: bool = False,
+        attach: Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> AskResult:
         """Queue a message for a worker, and wait for its reply."""
         request.require_command("ask")
         check_text("message", text)
         check_timeout(timeout)
         worker = self._access.find_managed(request.principal, worker_id, "message")
-        message = self._sender.post(request, worker, text, steer=steer, asks=True)
+        attachments = read_attachments(request, self._records.redactor, attach)
+        message = self._sender.post(request, worker, text, steer=steer, asks=True, attachments=attachments)
         return await self._sender.until_answered(request, worker, message, timeout)
 
     def broadcast(self, request: RequestContext, text: str, *, steer: bool = False) -> BroadcastResult:
@@ -110,10 +131,18 @@ class MessageSender:
         self._access = access
         self._messaging = messaging
 
-    def send(self, request: RequestContext, worker: Worker, text: str, *, steer: bool = False) -> SendResult:
+    def send(
+        self,
+        request: RequestContext,
+        worker: Worker,
+        text: str,
+        *,
+        steer: bool = False,
+        attachments: Sequence[Attachment] = (),
+    ) -> SendResult:
         """Queue a message, unless it only repeats the worker's task."""
-        task = self._messaging.repeated_task(request.principal, request.id, worker, text)
-        message = task or self.post(request, worker, text, steer=steer)
+        task = self._messaging.repeated_task(request.principal, request.id, worker, text, attachments)
+        message = task or self.post(request, worker, text, steer=steer, attachments=attachments)
         return SendResult(
             worker=self._view(request.principal, worker),
             message=views.message_view(message),
@@ -121,12 +150,19 @@ class MessageSender:
         )
 
     def post(
-        self, request: RequestContext, worker: Worker, text: str, *, steer: bool = False, asks: bool = False
+        self,
+        request: RequestContext,
+        worker: Worker,
+        text: str,
+        *,
+        steer: bool = False,
+        asks: bool = False,
+        attachments: Sequence[Attachment] = (),
     ) -> Message:
         """Queue a message. One from a manager counts as the answer to the worker's open question."""
         had_question = worker.question is not None
         message = self._messaging.to_worker(
-            request.principal, request.id, worker, text, steer=steer, asks=asks, answers=True
+            request.principal, request.id, worker, text, steer=steer, asks=asks, answers=True, attachments=attachments
         )
         if had_question and worker.question is None and worker.launch.job:
             request.warn(f"this message counts as the answer to {worker.id}'s question, so its job goes on")

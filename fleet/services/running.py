@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
@@ -53,7 +54,14 @@ class RunCommandService:
         self._transcripts = transcripts
 
     async def run(
-        self, request: RequestContext, task: str, flags: SpawnFlags, *, timeout: float | None, check: str | None
+        self,
+        request: RequestContext,
+        task: str,
+        flags: SpawnFlags,
+        *,
+        timeout: float | None,
+        check: str | None,
+        attach: Sequence[str] | None = None,
     ) -> RunCommandResult:
         """Return the reply to a task. Each worker that escalates is followed by a new one, a tier higher."""
         request.require_command("run")
@@ -61,7 +69,7 @@ class RunCommandService:
         check_command(check)
         escalations: list[EscalationView] = []
         attempt = request
-        worker = await self._spawning.admit(attempt, task, flags, tethered=True)
+        worker = await self._spawning.admit(attempt, task, flags, tethered=True, attach=attach)
         while True:
             worker, outcome = await self._work_and_stop(attempt, worker, timeout=timeout, check=check)
             await self._report_unlanded_work(attempt, worker)
@@ -81,7 +89,7 @@ class RunCommandService:
             request.inform(f"{worker.id} escalates, so {retry.worker_id} takes over")
             for warning in retry.warnings:
                 request.warn(warning)
-            worker = await self._admit_successor(attempt, retry.task, flags)
+            worker = await self._admit_successor(attempt, retry.task, flags, attach=attach)
 
     def _successor_flags(self, worker: Worker, retry: escalation.Retry, spawn_id: str) -> SpawnFlags:
         """Return the flags that put a worker's successor in its folder, with its rights and the rest of its budget."""
@@ -108,9 +116,11 @@ class RunCommandService:
             max_turns=budget.turns,
         )
 
-    async def _admit_successor(self, request: RequestContext, task: str, flags: SpawnFlags) -> Worker:
+    async def _admit_successor(
+        self, request: RequestContext, task: str, flags: SpawnFlags, *, attach: Sequence[str] | None
+    ) -> Worker:
         """Admit the next worker. The task was accepted long ago, so this waits while a settings file is broken."""
-        admit = functools.partial(self._spawning.admit, request, task, flags, tethered=True)
+        admit = functools.partial(self._spawning.admit, request, task, flags, tethered=True, attach=attach)
         return await self._core.config_cache.carry_out(admit, lambda why: request.inform(f"waiting: {why}"))
 
     async def _work_and_stop(

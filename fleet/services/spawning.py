@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from fleet.errors import ErrorCode, FleetError
 from fleet.launch.flags import SpawnFlags, to_spawn_options, wants_worktree
 from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.results.spawning import SpawnResult, WorkerResult
 from fleet.services.access import Access
+from fleet.services.attachments import read_attachments
 from fleet.services.inputs import check_text
 from fleet.services.request import RequestContext
 from fleet.services.spawn_placement import SpawnPlacement
@@ -28,10 +32,12 @@ class SpawningService:
         self._timers = timers
         self._placement = SpawnPlacement(core, access)
 
-    async def spawn(self, request: RequestContext, task: str | None, flags: SpawnFlags) -> SpawnResult:
+    async def spawn(
+        self, request: RequestContext, task: str | None, flags: SpawnFlags, *, attach: Sequence[str] | None = None
+    ) -> SpawnResult:
         """Start a worker that outlives the request, and return once it is ready or queued."""
         request.require_command("spawn")
-        worker = await self.admit(request, task, flags, tethered=False)
+        worker = await self.admit(request, task, flags, tethered=False, attach=attach)
         worker = await self.until_ready(request, worker)
         return SpawnResult(
             worker=worker_view(self._store, worker),
@@ -40,7 +46,15 @@ class SpawningService:
             warnings=worker.warnings,
         )
 
-    async def admit(self, request: RequestContext, task: str | None, flags: SpawnFlags, *, tethered: bool) -> Worker:
+    async def admit(
+        self,
+        request: RequestContext,
+        task: str | None,
+        flags: SpawnFlags,
+        *,
+        tethered: bool,
+        attach: Sequence[str] | None = None,
+    ) -> Worker:
         """Record a new worker with its workspace and its task, without waiting for it to start.
 
         A tethered worker is stopped once it has no caller, so the caller must register as present before it awaits.
@@ -48,10 +62,15 @@ class SpawningService:
         request.require_command("run" if tethered else "spawn")
         if task is not None:
             check_text("task", task)
+        elif attach and not flags.get("review"):
+            raise FleetError(
+                ErrorCode.USAGE, "--attach needs a task", "add the task, which says what the files are for"
+            )
         spawn = SpawnRequest(
             spawn_id=request.id,
             worker_id=flags.get("id"),
             task=task,
+            attachments=read_attachments(request, self._records.redactor, attach),
             worktree=wants_worktree(flags),
             base=flags.get("base"),
             review=flags.get("review"),

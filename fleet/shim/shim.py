@@ -150,6 +150,7 @@ class Shim:
         elif event["type"] == "turnEnded":
             self._in_turn -= set(event["messages"])
         elif event["type"] == "ready":
+            event["takesAttachments"] = True
             _notify_systemd(b"READY=1")
         self._link.send(event)
         if event["type"] == "seen" or event["type"] == "turnStarted":
@@ -192,9 +193,22 @@ class Shim:
         elif offer["kind"] == "describe":
             self._driver.list_models(offer["id"])
         else:
-            if self._hooks:
-                self._hooks.on_message(offer["text"])
-            self._driver.deliver(offer["id"], offer["text"])
+            self._deliver(offer)
+
+    def _deliver(self, offer: Json) -> None:
+        """Give the harness a message, with its attachments if it has any."""
+        text = offer["text"]
+        if offer.get("attachments"):
+            from fleet.shim.attachments import attach
+
+            try:
+                text = attach(self._driver, offer) + text
+            except OSError as error:
+                self._driver.report_failure([offer["id"]], "other", f"cannot save the attached files: {error}")
+                return
+        if self._hooks:
+            self._hooks.on_message(text)
+        self._driver.deliver(offer["id"], text)
 
     def _open_terminal(self, request: Json) -> None:
         from fleet.shim.interactive import command_for

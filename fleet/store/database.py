@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.attachment import Attachment, fingerprints
 from fleet.model.job import Job, Step
 from fleet.model.message import Message, TranscriptEntry
 from fleet.model.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
@@ -310,13 +311,16 @@ class Store:
         where = "spawn_id = ? AND json_extract(record, '$.interrupted_by') = ?"
         return next(iter(self._messages(where, spawn_id, request_id)), None)
 
-    def add_message(self, message: Message, body: str) -> None:
-        """Store a new message with its text."""
+    def add_message(self, message: Message, body: str, attachments: Sequence[Attachment] = ()) -> None:
+        """Store a new message with its text and its files."""
+        message.attachments = fingerprints(attachments)
         self._db.execute(
             "INSERT INTO messages (id, worker, spawn_id, state, open, record) VALUES (?, ?, ?, ?, 1, ?)",
             [message.id, message.worker, message.spawn_id, message.state, message.model_dump_json()],
         )
         self._db.execute("INSERT INTO texts VALUES (?, 'body', ?)", [message.id, body])
+        if attachments:
+            self._db.execute("INSERT INTO texts VALUES (?, 'attachments', ?)", [message.id, json.dumps(attachments)])
 
     def save_message(self, message: Message, reply: str | None = None) -> None:
         """Store a message's new state, and its reply if it has one. An illegal move is refused."""
@@ -329,6 +333,14 @@ class Store:
         )
         if reply is not None:
             self._db.execute("INSERT INTO texts VALUES (?, 'reply', ?)", [message.id, reply])
+        # A task that was never offered goes to the next spawn of its worker, which needs its files too.
+        is_unoffered_task = message.id == message.spawn_id and not message.offered_at
+        if message.attachments and message.state not in OPEN and not is_unoffered_task:
+            self._db.execute("DELETE FROM texts WHERE message = ? AND part = 'attachments'", [message.id])
+
+    def attachments(self, message_id: str) -> list[Attachment]:
+        """Return the files of a message that its worker may still be offered."""
+        return [Attachment(*each) for each in json.loads(self._text(message_id, "attachments") or "[]")]
 
     def body(self, message_id: str) -> str:
         """Return a message's text."""

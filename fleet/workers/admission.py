@@ -18,6 +18,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts, escalation, resuming
 from fleet.launch.resolve import LaunchPlan
 from fleet.launch.system_prompt import base_prompt
+from fleet.model.attachment import Attachment
 from fleet.model.launch import Launch
 from fleet.model.message import Message
 from fleet.model.principal import Principal
@@ -49,6 +50,7 @@ class SpawnRequest(NamedTuple):
     caller_cwd: str | None
     env: Mapping[str, str]
     warnings: Sequence[str] = ()
+    attachments: Sequence[Attachment] = ()
     # Whether the spawn only lets a person into an ended worker's sandbox.
     at_terminal: bool = False
     # Whether an earlier worker of this id that never started is to get another workspace than it had.
@@ -223,8 +225,15 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
         if initial_prompt:
             records.store.add_message(_message(worker, f"{worker.spawn_id}-first", mailbox=None), initial_prompt)
         if task is not None:
-            records.store.add_message(_message(worker, worker.spawn_id, mailbox=spawn.caller.mailbox), task)
+            message = _message(worker, worker.spawn_id, mailbox=spawn.caller.mailbox)
+            records.store.add_message(message, task, _attachments(records, spawn, earlier))
     return worker
+
+
+def _attachments(records: Records, spawn: SpawnRequest, earlier: Worker | None) -> Sequence[Attachment]:
+    """Return the files of the spawn's own task, or else those of the earlier task that it takes over."""
+    task_id = resuming.undelivered_task(records.store, earlier) if earlier and spawn.task is None else None
+    return records.store.attachments(task_id) if task_id else spawn.attachments
 
 
 def _choose_task(records: Records, spawn: SpawnRequest, earlier: Worker | None) -> tuple[str | None, list[str]]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from fleet.credentials.redactor import Redactor
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.attachment import Attachment
 from fleet.model.inbox import InboxItem
 from fleet.model.message import Message
 from fleet.model.reason import Reason
-from fleet.model.states import OPEN, Delivery, State
+from fleet.model.states import OPEN, READY, Delivery, State
 from fleet.model.worker import Worker
 from fleet.reconcile import reasons
 from fleet.store.database import Store
@@ -44,13 +46,17 @@ class MessageQueue:
         self._history = history
         self._redactor = redactor
 
-    def enqueue(self, worker: Worker, message: Message, body: str) -> Message:
+    def enqueue(self, worker: Worker, message: Message, body: str, attachments: Sequence[Attachment] = ()) -> Message:
         """Accept a message for a worker. A request that is repeated after a crash gets the message that it queued."""
         if queued := self._store.message(message.id):
             return queued
         self._check_can_take(worker, message)
+        if attachments and worker.state in READY and not worker.takes_attachments:
+            problem = f"cannot attach files for {worker.id}: an earlier release of agent-fleet started it"
+            hint = f"run `agent_fleet hibernate {worker.id}` when it is idle, and send the message again"
+            raise FleetError(ErrorCode.UNSUPPORTED, problem, hint)
         with self._workers.changing(worker):
-            self._store.add_message(message, body)
+            self._store.add_message(message, body, attachments)
             self._history.log_event(worker, "sent", f"{message.id} from {message.sender}")
         return message
 
@@ -71,7 +77,8 @@ class MessageQueue:
                 message.notice, worker.notice = worker.notice, ""
             self._store.save_message(message)
             kind = "message" if message.kind == "text" else "check"
-            self._history.append_transcript(worker, kind, message.sender, self.shown_body(message))
+            attached = "".join(f"\n[Attached: {name}]" for name in message.attachments)
+            self._history.append_transcript(worker, kind, message.sender, self.shown_body(message) + attached)
         return message
 
     def close(

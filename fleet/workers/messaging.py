@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.model.attachment import Attachment, fingerprints
 from fleet.model.inbox import InboxItem
 from fleet.model.message import Message, Question
 from fleet.model.principal import Principal
@@ -82,6 +83,7 @@ class Messaging:
         steer: bool = False,
         asks: bool = False,
         answers: bool = False,
+        attachments: Sequence[Attachment] = (),
     ) -> Message:
         """Queue a message for a worker. `asks` says that the caller waits for the reply.
 
@@ -90,7 +92,8 @@ class Messaging:
         """
         if posted := self._store.message(request_id):
             return posted
-        if asks and (pending := self._pending_ask(caller, worker, text)):
+        pending = self._pending_ask(caller, worker, text) if asks else None
+        if pending and pending.attachments == fingerprints(attachments):
             return pending
         from_team = not authorization.manages(self._store, caller, worker)
         if caller.worker:
@@ -112,9 +115,11 @@ class Messaging:
                 self._supersede_question(worker, message)
             if asks and caller.worker:
                 self._record_question(caller.worker, Question(id=request_id, text="", options=[]))
-            return self._records.messages.enqueue(worker, message, text)
+            return self._records.messages.enqueue(worker, message, text, attachments)
 
-    def repeated_task(self, caller: Principal, request_id: str, worker: Worker, text: str) -> Message | None:
+    def repeated_task(
+        self, caller: Principal, request_id: str, worker: Worker, text: str, attachments: Sequence[Attachment] = ()
+    ) -> Message | None:
         """Return a worker's task if this text repeats it for the first time, and note that it was repeated.
 
         Some prompts tell a manager to send the task again after the spawn, and the model should get it only once.
@@ -123,6 +128,8 @@ class Messaging:
         if not task or task.id != worker.spawn_id or task.mailbox != caller.mailbox or task.reason:
             return None
         if task.echoed_by not in (None, request_id) or self._store.body(task.id).strip() != text.strip():
+            return None
+        if attachments and fingerprints(attachments) != task.attachments:
             return None
         task.echoed_by = request_id
         self._store.save_message(task)

@@ -117,6 +117,7 @@ def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
         worker.state = State.IDLE
         worker.became_ready = True
         worker.resumable = event.get("resumable", True)
+        worker.takes_attachments = event.get("takesAttachments", False)
         worker.clock.active = worker.clock.idle_since = time.monotonic()
         records.history.append_transcript(
             worker, "state", "resumed" if worker.resumed else "started", reasons.describe(worker)

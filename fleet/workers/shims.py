@@ -90,6 +90,8 @@ class ShimConnections:
         if message.kind == "text":
             text = f"{_header(message)}\n\n{text}"
         offer = {"type": "offer", "id": message.id, "repeat": message.repeats, "kind": message.kind, "text": text}
+        if message.attachments:
+            offer["attachments"] = [each._asdict() for each in self._records.store.attachments(message.id)]
         self.send_if_connected(worker, offer)
 
     def interrupt(self, worker: Worker, message: Message, request_id: str) -> None:

@@ -41,7 +41,9 @@ def test_the_tools_are_the_commands_of_the_help_but_for_what_is_people_s(user):
 
 def test_the_default_tools_are_few_and_a_family_can_be_served_alone(user):
     with Session(user) as session, Session(user, "intercom", "mcp", "stdio") as family:
-        assert {f"agent_fleet_{name}" for name in ("route", "spawn", "wait", "inbox", "stop")} <= set(session.tools)
+        assert {f"agent_fleet_{name}" for name in ("route", "spawn", "wait", "inbox", "stop", "diff", "land")} <= set(
+            session.tools
+        )
         assert len(json.dumps(list(session.tools.values()), separators=(",", ":"))) <= 4000 * 4
         assert set(family.tools) == {
             f"agent_fleet_intercom_{name}" for name in ("send", "ask", "reply", "team", "list")

@@ -68,7 +68,11 @@ class Protocol(RpcDriver):
             text = f"[Standing instructions, in place of any earlier ones]\n\n{self.plan['instructions']}\n\n{text}"
         if self._options.get("trimsPrompts") and text != text.rstrip():
             text += "\n[End of message]"
-        prompt = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+        images = [
+            {"type": "image", "mimeType": image.media_type, "data": image.base64}
+            for image in self.images.get(message_id, [])
+        ]
+        prompt = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}, *images]}
         self.request("session/prompt", prompt, self._on_answer, refused=self._on_error)
         self.report_seen(message_id)
 
@@ -125,6 +129,7 @@ class Protocol(RpcDriver):
             )
             return
         capabilities = agent.get("agentCapabilities") or {}
+        self.takes_images = bool((capabilities.get("promptCapabilities") or {}).get("image"))
         if self.plan["metered"] and self._options.get("omitsSubagentUsage"):
             self.report_warning("the agent does not report what its subagents use, so the budget cannot count them")
         settings = {"cwd": self.plan["cwd"], "mcpServers": self._usable_servers(capabilities)}

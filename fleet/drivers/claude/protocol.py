@@ -33,6 +33,7 @@ class Protocol(Driver):
 
     def __init__(self, plan: Plan, shim: ShimApi) -> None:
         super().__init__(plan, shim)
+        self.takes_images = True
         self._session = plan["sessionId"] or _new_uuid()
         # A session has a transcript only after its first turn, and each flag fails on the wrong kind.
         self._resumes = shim.has_state(f"projects/*/{self._session}.jsonl")
@@ -107,7 +108,12 @@ class Protocol(Driver):
         """Send a user message. During a turn, Claude Code takes it as a steer."""
         uuid = _new_uuid()
         self._pending[uuid] = message_id
-        self.shim.write({"type": "user", "uuid": uuid, "message": {"role": "user", "content": text}})
+        images = [
+            {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.base64}}
+            for image in self.images.get(message_id, [])
+        ]
+        content = [*images, {"type": "text", "text": text}] if images else text
+        self.shim.write({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}})
 
     def interrupt(self) -> None:
         """Send the `interrupt` request."""

@@ -61,6 +61,7 @@ class Protocol(RpcDriver):
 
     def __init__(self, plan: Plan, shim: ShimApi) -> None:
         super().__init__(plan, shim)
+        self.takes_images = True
         self._thread = ""
         self._turn: str | None = None
         self._limit_evidence = ""
@@ -334,6 +335,7 @@ class Protocol(RpcDriver):
         # During a turn, `turn/start` steers it. Unlike `turn/steer`, it can't lose a race with the turn's end.
         params: Json = {"threadId": self._thread, "clientUserMessageId": message_id, "effort": self.plan["effort"]}
         params["input"] = [{"type": "text", "text": self._unseen[message_id]}]
+        params["input"] += [{"type": "localImage", "path": image.path} for image in self.images.get(message_id, [])]
         self.request("turn/start", params, accepted, refused=refused)
 
     def _on_item_started(self, item: Json) -> None:

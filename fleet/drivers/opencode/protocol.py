@@ -83,6 +83,9 @@ class Protocol(Driver):
         """Post a message. During a turn, OpenCode takes it as a steer."""
         body: Json = {"messageID": self._new_id("msg"), "model": self._model}
         body["parts"] = [{"id": self._new_id("prt"), "type": "text", "text": text}]
+        for image in self.images.get(message_id, []):
+            url = f"data:{image.media_type};base64,{image.base64}"
+            body["parts"].append({"id": self._new_id("prt"), "type": "file", "mime": image.media_type, "url": url})
         # Neither of these sticks to the session.
         every_time = {"variant": self.plan["effort"], "system": self.plan["instructions"]}
         self._unseen[body["messageID"]] = message_id
@@ -144,6 +147,8 @@ class Protocol(Driver):
         else:
             provider_id, model_id = name.split("/", 1)
             self._model = {"providerID": provider_id, "modelID": model_id}
+            models = next(provider["models"] for provider in offered["providers"] if provider["id"] == provider_id)
+            self.takes_images = bool(models[model_id].get("capabilities", {}).get("input", {}).get("image"))
             if self.plan["options"]["tools"] is None:
                 self._open_session([])
             else:  # The default agent comes first.

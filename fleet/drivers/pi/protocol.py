@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fleet.drivers.base import Driver, Interactive, as_text
+from fleet.drivers.base import Driver, Interactive
 from fleet.drivers.causes import cause_of
 from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
@@ -67,7 +67,10 @@ class Protocol(Driver):
         self._unseen[message_id] = text
         self._notification = ""
         # This one form starts a turn when Pi is idle, and steers when it is not.
-        self.shim.write({"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"})
+        prompt: Json = {"id": message_id, "type": "prompt", "message": text, "streamingBehavior": "steer"}
+        if images := self.images.get(message_id):
+            prompt["images"] = [{"type": "image", "data": each.base64, "mimeType": each.media_type} for each in images]
+        self.shim.write(prompt)
 
     def interrupt(self) -> None:
         """Take back the queued steers, so that they can be sent again, and abort the turn."""
@@ -88,7 +91,7 @@ class Protocol(Driver):
                 if not self._unseen:
                     self.unprompted.begin()
             case "message_start" if message["message"]["role"] == "user":
-                self._on_user_message(as_text(message["message"]["content"]))
+                self._on_user_message(_user_text(message["message"]))
             case "message_end" if message["message"]["role"] == "assistant":
                 self._on_assistant_message(message["message"])
             case "message_end" if message["message"]["role"] == "toolResult":
@@ -144,6 +147,7 @@ class Protocol(Driver):
     def _on_state(self, state: Json) -> None:
         """Warn if Pi has chosen another model or effort than was asked for, and report that it is ready."""
         model = state.get("model") or {}
+        self.takes_images = "image" in model.get("input", [])
         wanted = self.plan["model"]
         effort = self.plan["effort"]
         name = f"{model.get('provider')}/{model.get('id')}"
@@ -219,6 +223,12 @@ def _efforts(model: Json) -> list[str]:
         return ["off"]
     levels = dict.fromkeys(("off", "minimal", "low", "medium", "high"), "") | (model.get("thinkingLevelMap") or {})
     return [level for level, sent in levels.items() if sent is not None]
+
+
+def _user_text(message: Json) -> str:
+    """Return the text of a user's message, without its images."""
+    content = message["content"]
+    return content if isinstance(content, str) else _text_of(message)
 
 
 def _text_of(message: Json) -> str:

@@ -1,0 +1,71 @@
+"""Reads the files of `--attach` in the caller's process, since the daemon opens no path that a caller names.
+
+A sandboxed caller can therefore attach only what its own sandbox lets it read.
+"""
+
+from __future__ import annotations
+
+import binascii
+import os
+import stat
+from collections.abc import Callable
+from pathlib import Path
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.paths import FleetPaths
+from fleet.wire import ATTACHED_CONTENT, MAX_FILE_BYTES, Json
+
+
+def send_with_attachments(arguments: Json, send: Callable[[Json], Json]) -> Json:
+    """Send a request that has each file's name and content in place of its path."""
+    if not arguments.get("attach"):
+        return send(arguments)
+    attached = []
+    room = MAX_FILE_BYTES
+    for path in dict.fromkeys(arguments["attach"]):
+        content = _read(path, room)
+        room -= len(content)
+        name = os.fsencode(os.path.basename(path)).decode(errors="replace")
+        attached.append(f"{name}{ATTACHED_CONTENT}{binascii.b2a_base64(content, newline=False).decode()}")
+    others = {key: value for key, value in arguments.items() if key != "attach"}
+    # The daemon lets a worker's request be this large only if it starts with this key.
+    return send({"attach": attached, **others})
+
+
+def _read(given: str, room: int) -> bytes:
+    """Return the content of a regular file, and refuse one of more than `room` bytes."""
+    if not given:
+        raise FleetError(ErrorCode.USAGE, "--attach is empty", "give it the path of a file, or leave the flag out")
+    try:
+        path = Path(os.path.abspath(os.path.expanduser(given)))
+        # Opening a FIFO would otherwise hang.
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                problem = f"cannot attach {given}: it is not a regular file"
+                raise FleetError(ErrorCode.USAGE, problem, "save its content in a file, and attach that")
+            _check_links(path, opened=Path(os.readlink(f"/proc/self/fd/{file.fileno()}")))
+            content = file.read(room + 1)
+    except IsADirectoryError:
+        hint = "attach its files one by one, or give the worker the folder with --read"
+        raise FleetError(ErrorCode.USAGE, f"cannot attach {given}: it is a folder", hint) from None
+    except OSError as error:
+        raise FleetError(ErrorCode.USAGE, f"cannot attach {given}: {error.strerror}", "check the path") from None
+    if len(content) > room:
+        problem = f"cannot attach {given}: the files of one message may have {MAX_FILE_BYTES:,} bytes in all"
+        raise FleetError(ErrorCode.TOO_LARGE, problem, "let the worker read the file where it is, with --read")
+    return content
+
+
+def _check_links(path: Path, *, opened: Path) -> None:
+    """Refuse a link that a worker may have made, if it leads out of the worker's folder or to a hidden file there."""
+    state = FleetPaths.from_environment(os.environ).state
+    for named in reversed(path.parents):
+        folder = named.resolve()
+        if folder.parent.parent != state and not os.path.lexists(folder / ".git"):
+            continue
+        is_direct = opened == folder / path.relative_to(named)
+        is_inside = opened.is_relative_to(folder)
+        if is_direct or (is_inside and not any(part.startswith(".") for part in opened.relative_to(folder).parts)):
+            return
+        problem = f"cannot attach {path}: it leads to {opened} through a link that a worker may have made"
+        raise FleetError(ErrorCode.UNSAFE_PATH, problem, "if you mean that file, attach it by that path")
