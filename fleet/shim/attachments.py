@@ -19,6 +19,7 @@ _IMAGE_SIGNATURES = {
     "image/gif": rb"GIF8[79]a",
     "image/webp": rb"(?s)RIFF....WEBP",
 }
+_IMAGE_ENDS = {"image/png": b"IEND\xaeB`\x82", "image/jpeg": b"\xff\xd9", "image/gif": b"\x00;"}
 # As base64 this is 5 MB. A provider that refuses a larger image would refuse every later turn of the conversation too.
 _MAX_IMAGE_BYTES = 3_750_000
 
@@ -34,7 +35,7 @@ def attach(driver: Driver, offer: Json) -> str:
         content = binascii.a2b_base64(file["base64"])
         _save(path, content)
         media_type = next((kind for kind, start in _IMAGE_SIGNATURES.items() if re.match(start, content)), None)
-        obstacle = _why_not_shown(driver, len(content)) if media_type else ""
+        obstacle = _why_not_shown(driver, media_type, content) if media_type else ""
         if obstacle:
             driver.report_warning(f"the worker got the image {file['name']} only as a file, because {obstacle}")
         if media_type and not obstacle:
@@ -53,8 +54,18 @@ def _save(path: str, content: bytes) -> None:
         file.write(content)
 
 
-def _why_not_shown(driver: Driver, size: int) -> str:
-    """Return why the model cannot be shown an image of this size, or "" if it can."""
+def _why_not_shown(driver: Driver, media_type: str, content: bytes) -> str:
+    """Return why the model cannot be shown an image, or "" if it can."""
     if not driver.takes_images:
         return "its harness does not say that this model takes images"
-    return f"it has more than {_MAX_IMAGE_BYTES:,} bytes" if size > _MAX_IMAGE_BYTES else ""
+    if len(content) > _MAX_IMAGE_BYTES:
+        return f"it has more than {_MAX_IMAGE_BYTES:,} bytes"
+    # A harness would drop such an image without a word, or fail the whole message.
+    return "" if _is_complete(media_type, content) else "it is incomplete or damaged"
+
+
+def _is_complete(media_type: str, content: bytes) -> bool:
+    """Return whether an image has the end that its format requires. Some programs put more data after that."""
+    if media_type == "image/webp":
+        return len(content) >= 8 + int.from_bytes(content[4:8], "little")
+    return _IMAGE_ENDS[media_type] in content

@@ -8,18 +8,23 @@ import random
 import sqlite3
 import struct
 import zlib
+from types import SimpleNamespace
 
 import pytest
 
 from fleet.commands.local.attachments import send_with_attachments
+from fleet.drivers.none.protocol import Protocol
 from fleet.errors import FleetError
+from fleet.shim.attachments import attach
 from fleet.wire import MAX_FILE_BYTES
+from tests.support import install
 from tests.support.apis import Say, Shell
 from tests.support.mcp import Session
 from tests.support.model import strings
 from tests.support.settings import KEY
 from tests.support.steps import Gate, configure, inside
 from tests.support.user import eventually
+from tests.test_upgrade import RELEASE_0_1_0, old_cli
 
 WAITS = "shell until [ -e opened ]; do sleep 0.05; done; echo late"
 PRINTS_THEM = "cat $AGENT_FLEET_ARTIFACTS/attachments/*/*.txt"
@@ -113,6 +118,23 @@ def test_a_link_that_a_worker_may_have_made_does_not_lead_to_the_user_s_files(tm
     assert len(sent(theirs / "latest", theirs / ".env", tmp_path / "key")) == 3
 
 
+@pytest.mark.parametrize(
+    "content",
+    [png(4), b"\xff\xd8\xff\xe0data\xff\xd9", b"GIF89adata\x00;", b"RIFF\x08\0\0\0WEBPdata"],
+    ids=["png", "jpeg", "gif", "webp"],
+)
+def test_an_image_is_known_by_its_content_and_one_without_its_end_gives_a_warning(tmp_path, content):
+    events = []
+    driver = Protocol({"env": {"AGENT_FLEET_ARTIFACTS": str(tmp_path)}}, SimpleNamespace(emit=events.append))
+    driver.takes_images = True
+    files = {"whole": content, "cut": content[:-2], "text.png": b"words"}
+    offered = [{"name": name, "base64": base64.b64encode(data).decode()} for name, data in files.items()]
+    attach(driver, {"id": "m", "attachments": offered})
+    assert [os.path.basename(image.path) for image in driver.images["m"]] == ["whole"]
+    assert ["cut only as a file, because it is incomplete" in event["text"] for event in events] == [True]
+    assert {path.name: path.read_bytes() for path in (tmp_path / "attachments/m").iterdir()} == files
+
+
 def test_the_model_sees_an_image_and_the_worker_reads_a_file(user, model, harness):
     declare_vision(user)
     image, notes = image_file(user, "shot.png"), user.write("notes.txt", "the attached words")
@@ -201,3 +223,18 @@ def test_a_controller_attaches_only_what_it_can_read_and_none_of_its_secrets(tin
     inside(tiny, "lead", "ask", "api", "hello", "--attach=large.txt")
     [copy] = eventually(lambda: list(tiny.paths.state.glob("workers/api/*/artifacts/attachments/*/large.txt")))
     assert copy.read_text() == "[redacted]\n" + "x" * 3_000_000
+
+
+@pytest.mark.full
+def test_a_worker_that_0_1_0_started_refuses_files_until_it_has_hibernated(user):
+    old_wheel = install.wheel_of_commit(user, RELEASE_0_1_0)
+    install.install(user, old_wheel)
+    old_support = old_wheel.parents[1] / "tests/support"
+    user.write(".config/agent-fleet/harnesses/tiny.yaml", (old_support / "tiny.yaml").read_text())
+    user.env["PATH"] += f":{old_support}"
+    old_cli(user, "spawn", "--id=api", "--harness=tiny")
+    install.upgrade_in_place(user, install.wheel(user))
+    ask = ("ask", "api", f"shell {PRINTS_THEM}", f"--attach={user.write('notes.txt', 'words')}")
+    assert "hibernate api" in user.fails(*ask)["error"]["hint"]
+    user.ok("hibernate", "api")
+    assert user.ok(*ask)["reply"] == "words"
