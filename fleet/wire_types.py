@@ -88,6 +88,18 @@ class ProxyPolicy(TypedDict):
     upstreams: dict[str, Upstream]
     # The user's NO_PROXY.
     direct: list[str]
+    # The worker's ports that the proxy makes reachable on the host's loopback.
+    ports: NotRequired[list[int]]
+    # This changes each time that the policy is written.
+    revision: NotRequired[str]
+
+
+class ProxyState(TypedDict):
+    """Says which revision of its policy a proxy has applied."""
+
+    revision: str
+    # Each published port of the worker's, with the host's port that leads to it.
+    ports: list[tuple[int, int]]
 
 
 class Exits(TypedDict):

@@ -123,6 +123,12 @@ EXAMPLES = {
     "models": ["agent_fleet models --harness claude"],
     "variants": ["agent_fleet variants opus --harness claude"],
     "renew": ["agent_fleet renew api"],
+    "grant": [
+        "agent_fleet grant api --read ~/data --allow-host pypi.org",
+        "agent_fleet grant web --port 5173",
+        "agent_fleet grant api --approve",
+    ],
+    "intercom request": ['agent_fleet intercom request host pypi.org "The tests need a package from there."'],
     "hibernate": ["agent_fleet hibernate api"],
     "forget": ["agent_fleet forget api --acknowledge"],
     "prune": ["agent_fleet prune", "agent_fleet prune --acknowledge"],

@@ -39,7 +39,7 @@ EVERYDAY = {
 
 # `--help --all` and the reference group every command by its first word.
 COMMAND_GROUPS = {
-    "Give work to agents": "run spawn send ask broadcast wait interrupt stop",
+    "Give work to agents": "run spawn send ask broadcast wait grant interrupt stop",
     "See what they are doing": "list top status logs inbox history usage events",
     "Review and keep their work": "diff land shell open",
     "Run a team": "task pipeline schedule boss",
@@ -69,6 +69,11 @@ FLAG_GROUPS = {
     "spawn": {"The task": "attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
     "run": {"This run": "attach check timeout ephemeral", **_NEW_WORKER},
+    "grant": {
+        "At once": "allow_host port",
+        "With a restart": "read write socket env mcp network force",
+        "A worker's request": "approve deny",
+    },
     "land": {"What lands, and where": "mode target summary", "Checks": "check allow dry_run", _WAITING: "timeout"},
     "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},
     "pipeline run": {"What to run": "stages harness flag dry_run", **_PIPELINE, _WAITING: "detach timeout"},

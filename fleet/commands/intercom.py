@@ -83,11 +83,11 @@ async def list_choices(call: Call) -> OpenChoicesResult:
     return call.services.questions.open_choices(call.request)
 
 
-@command("choices answer", served="people")
+@command("choices answer", served="people", needs=("saved_settings",))
 async def answer(
     call: Call,
     id: Annotated[str, Arg("The id of the question, or of the worker that asked it.")],
     choice: Annotated[str, Arg("The answer, as the text or the number of one of the question's choices.")],
 ) -> ChoiceAnswerResult:
     """Answer a worker's question by picking one of its choices."""
-    return call.services.questions.answer(call.request, id, choice)
+    return await call.services.questions.answer(call.request, id, choice)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from fleet.display import (
+    render_grants,
     render_messages,
     render_projects,
     render_roles,
@@ -19,6 +20,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
 _RENDERERS: dict[str, Renderer] = {
+    **render_grants.RENDERERS,
     **render_messages.RENDERERS,
     **render_projects.RENDERERS,
     **render_roles.RENDERERS,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from fleet.display import render_work
+import re
+
+from fleet.display import render_grants, render_work
 from fleet.display.render_setup import SANDBOX_NAMES, launch_settings, promise_lines
 from fleet.display.render_workers import activity, age, processes, question, state_with_marks, tool_call
 from fleet.display.text import Renderer, clock, counted, fields, one_line
@@ -13,6 +15,7 @@ from fleet.wire import Json
 PORTS_EACH = 10
 _EXCERPT_LINES = 8
 _EXCERPT_CHARS = 800
+_GRANT_FLAG = re.compile(r"--(read|write|env|socket|mcp|allow-host) (?!changes nothing)")
 _BILLING = {"subscription": "your subscription", "key": "your API key"}
 
 
@@ -45,9 +48,20 @@ def _conversation(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
         "latest reply": [reply.strip() if verbose else _excerpt(reply)],
         "queued": [f"from {each['sender']}: {one_line(each['text'], 80)}" for each in worker["queue"]],
         "handoff": [worker["handoff"] or ""],
-        "warning": worker["warnings"],
-        "blocked": [f"{each['message']}. To allow it: {each['hint']}" for each in worker["blocked"]],
+        "warning": _warnings(worker),
+        "blocked": [
+            f"{each['message']}. To allow it: {each.get('command') or each['hint']}" for each in worker["blocked"]
+        ],
+        "serves": [render_grants.server(each) for each in worker.get("servers", [])],
     }
+
+
+def _warnings(worker: Json) -> list[str]:
+    """Return a worker's warnings. If they advise a flag that a live worker can be given, say how."""
+    warnings = list(worker["warnings"])
+    if not worker["endedAt"] and any(map(_GRANT_FLAG.search, warnings)):
+        warnings.append(f"To add such a flag now: agent_fleet grant {worker['id']} FLAG")
+    return warnings
 
 
 def _work(worker: Json) -> dict[str, list[str]]:
@@ -72,6 +86,7 @@ def _launch(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
         "harness": _harness_limits(worker["capabilities"]),
         "sandbox": _sandbox(worker, verbose=verbose),
         "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
+        "after restart": [" ".join(worker["pendingGrants"])] if worker.get("pendingGrants") else [],
         "manager": [worker["manager"]],
         "scope": [worker["scope"]] if worker["scope"] != "worker" else [],
         "lease": [f"it will be stopped at {clock(lease_ends_at)}, unless it is active"] if lease_ends_at else [],

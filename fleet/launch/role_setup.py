@@ -24,7 +24,7 @@ from fleet.roles.model import Hook, McpServer, Role
 from fleet.wire import Json
 from fleet.wire_types import HookFile, HookPlan
 
-_LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "renew", "forget", "prune")
+_LIFECYCLE = ("spawn", "run", "stop", "interrupt", "hibernate", "grant", "renew", "forget", "prune")
 _STOP_HOOK_SECONDS = 5
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 SET_UP_SECONDS = 1800

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel
 
 from fleet.errors import ErrorCode
+from fleet.model.grants import PendingGrant, RequestedGrant
 from fleet.model.launch import Launch
 from fleet.model.message import Question
 from fleet.model.reason import Reason
@@ -155,11 +156,20 @@ class Worker(BaseModel):
     # Its question that is not answered yet, and the last one that it asked.
     question: Question | None = None
     last_question: Question | None = None
+    # The last grant that it asked for, and those that it has been given but that take a new run.
+    requested_grant: RequestedGrant | None = None
+    pending_grant: PendingGrant | None = None
+    # The ports of its closed network that can be reached on the host's loopback.
+    published_ports: list[int] = []
     # What it is told with its next message or tool result.
     notice: str = ""
     # While it is stopping: the state that it will end in. Then and afterwards: why.
     ending: State | None = None
     reason: Reason | None = None
+
+    def add_notice(self, text: str) -> None:
+        """Add a sentence to what the worker is told with its next message or tool result."""
+        self.notice = f"{self.notice} {text}".strip()
 
     @property
     def mailbox(self) -> str:

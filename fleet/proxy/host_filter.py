@@ -28,7 +28,8 @@ class HostFilter:
     """Opens the connections that a policy admits, and reports and refuses all others."""
 
     def __init__(self, policy: ProxyPolicy, report: Callable[[Refusal], None]) -> None:
-        self._policy = policy
+        # A grant replaces this while connections are being served.
+        self.policy = policy
         self._report = report
 
     def open_tunnel(self, host: str, port: int) -> socket.socket:
@@ -55,15 +56,15 @@ class HostFilter:
         Raise `Refusal` if the destination is not listed, or resolves to a private address that is not listed.
         """
         host = host.lower().removesuffix(".")
-        is_model = _is_listed(host, port, self._policy["endpoints"])
+        is_model = _is_listed(host, port, self.policy["endpoints"])
         # This comes before any DNS query, since a query could itself carry data out.
-        if not is_model and not _is_listed(host, port, self._policy["hosts"]):
+        if not is_model and not _is_listed(host, port, self.policy["hosts"]):
             raise self._refuse(
                 f"the connection to {format_address(host, port)} was refused: it is not listed", host, port
             )
         addresses = _resolve(host, port)
         admitted = [address for address in addresses if is_model or self._admits_address(address, port)]
-        upstream = self._policy["upstreams"].get(scheme)
+        upstream = self.policy["upstreams"].get(scheme)
         if upstream and (self._bypasses_upstream(host, port, addresses) or any(each.is_loopback for each in addresses)):
             upstream = None
         # The user's proxy picks an address by itself, so there each one must be admitted.
@@ -78,11 +79,11 @@ class HostFilter:
         return _connect_to_any(map(str, admitted), port), None
 
     def _admits_address(self, address: Address, port: int) -> bool:
-        return _is_public(address) or _is_listed(str(address), port, self._policy["hosts"])
+        return _is_public(address) or _is_listed(str(address), port, self.policy["hosts"])
 
     def _bypasses_upstream(self, host: str, port: int, addresses: list[Address]) -> bool:
         """Return whether the user's NO_PROXY matches this destination."""
-        for entry in self._policy["direct"]:
+        for entry in self.policy["direct"]:
             name = entry.removesuffix(f":{port}").lstrip("*.")
             with contextlib.suppress(ValueError):
                 if any(address in ipaddress.ip_network(name, strict=False) for address in addresses):
@@ -93,7 +94,7 @@ class HostFilter:
 
     def _refuse(self, text: str, host: str, port: int) -> Refusal:
         """Report a refusal, and return it for the caller to raise."""
-        refusal = Refusal(text, f"{self._policy['flags']}--allow-host {format_address(host, port)}")
+        refusal = Refusal(text, f"{self.policy['flags']}--allow-host {format_address(host, port)}")
         self._report(refusal)
         return refusal
 

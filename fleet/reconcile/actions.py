@@ -188,6 +188,10 @@ class Hibernate(OnWorker):
     """End the run of an idle worker, unless its tool calls have left processes running."""
 
 
+class RestartForGrant(OnWorker):
+    """End the run of a worker that is between turns, so that its next run has its pending grants."""
+
+
 class SwitchTerminalMode(OnWorker):
     """End this run, so that the next one is for a person at a terminal, or has its harness again."""
 

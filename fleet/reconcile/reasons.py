@@ -45,7 +45,8 @@ def failed_turn(worker: Worker, cause: Cause, text: str) -> Reason:
     hint = _HINTS.get(cause, f"see `agent_fleet logs {worker.id}`")
     refused = [each for each in worker.denials if each.kind == "network"]
     if refused and cause in ("auth", "server", "other"):  # A harness takes the proxy's 403 for a bad key.
-        hint = f"{hint}\nthe cause may instead be a host that the sandbox refused. To allow it: {refused[-1].hint}"
+        fix = f"agent_fleet grant {worker.id} {refused[-1].hint}" if worker.is_long_lived else refused[-1].hint
+        hint = f"{hint}\nthe cause may instead be a host that the sandbox refused. To allow it: {fix}"
     elif cause == "auth":
         hint = f"{worker.launch.login_hint}, or start a new worker on another harness with --harness"
         if worker.billing == "subscription":

@@ -110,6 +110,8 @@ class _WorkerRules:
                     yield actions.Refuse(worker, message, reasons.over_budget(worker))
                 elif not message.interrupted_by:
                     yield actions.Interrupt(worker, message)
+        elif _is_due_for_its_grants(facts):
+            yield actions.RestartForGrant(worker)
         elif facts.open_messages:
             yield from self._deliver(facts)
         elif facts.has_unread and worker.is_long_lived:
@@ -162,6 +164,14 @@ class _WorkerRules:
 
     def _recheck_at_tick(self, tick: float) -> Recheck:
         return Recheck(self._now + (tick - self._fleet.tick))
+
+
+def _is_due_for_its_grants(facts: WorkerFacts) -> bool:
+    """Return whether a worker has grants that take a new run, and is between turns."""
+    worker = facts.worker
+    if worker.pending_grant is None or worker.pending_grant.is_held or not (worker.is_long_lived and worker.resumable):
+        return False
+    return all(message.state is Delivery.QUEUED for message in facts.open_messages)
 
 
 def _accounts_probing_a_limit(workers: Sequence[WorkerFacts], fleet: FleetFacts) -> set[str]:

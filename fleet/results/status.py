@@ -89,7 +89,19 @@ class DenialView(Result):
 
     kind: str
     message: str
+    # The flags that would allow it and, while the worker can be granted more, the command that does.
     hint: str
+    command: str | None
+
+
+class ServerView(Result):
+    """Shows a port that a worker listens on, or that has been published for it."""
+
+    port: int
+    listening: bool
+    # Where the host reaches it or, if its network is closed and it is not published, the command that publishes it.
+    url: str | None
+    command: str | None
 
 
 class WorkerDetails(WorkerWithReply):
@@ -108,7 +120,10 @@ class WorkerDetails(WorkerWithReply):
     artifact_folder: str
     cache_folder: str | None
     grants: GrantsView
+    # The flags of those grants that are not in its sandbox until it has restarted.
+    pending_grants: list[str]
     blocked: list[DenialView]
+    servers: list[ServerView]
     promises: list[PromiseView]
     browser: list[PromiseView]
 

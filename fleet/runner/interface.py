@@ -8,11 +8,13 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from fleet.entry_points import Script
 from fleet.launch.resolve import LaunchPlan
+from fleet.launch.widening import Widening, WideningPlan
 from fleet.model.unit import Unit
 from fleet.model.worker import Billing, SandboxDenial, Subscription, Worker
 from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
 from fleet.sandbox.failed_paths import Attempt
+from fleet.settings.load import Settings
 from fleet.wire import Json
 from fleet.wire_types import Finding, Plan
 
@@ -125,7 +127,27 @@ class Runner(Protocol):
     async def start_run(self, unit: str, spec: RunSpec) -> None:
         """Ask systemd to start a prepared run. Asking again for a unit that exists does nothing."""
 
+    # Widening a live worker.
+
+    async def plan_widening(self, worker: Worker, asked: Widening, env: Mapping[str, str]) -> WideningPlan:
+        """Check a grant against the host, and return the worker's widened launch. This changes nothing."""
+
+    async def widen_proxy(self, worker: Worker, settings: Settings) -> list[tuple[str, int]] | None:
+        """Add a worker's hosts and ports to its proxy's policy, and return the destinations that its shim forwards.
+
+        The proxy reads the policy when the shim tells it to. The result is None for a proxy that cannot do that.
+        """
+
+    async def proxy_is_current(self, worker: Worker) -> bool:
+        """Return whether a run's proxy has applied the latest version of its policy."""
+
+    async def published_ports(self, worker: Worker) -> dict[int, int]:
+        """Return each port that a run's proxy has published, with the host's port that leads to it."""
+
     # Processes.
+
+    async def listening_ports(self, worker: Worker) -> dict[int, str]:
+        """Return each port that a worker's commands serve on its loopback, with the address that reaches it there."""
 
     async def is_populated(self, cgroup: str) -> bool:
         """Return whether a cgroup, or one below it, holds a process."""

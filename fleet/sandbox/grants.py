@@ -41,9 +41,17 @@ class GrantRequest(NamedTuple):
 
 
 def grant(
-    asked: Iterable[GrantRequest], workspace: Path, bounds: Bounds | None, caller_env: Mapping[str, str]
+    asked: Iterable[GrantRequest],
+    workspace: Path,
+    bounds: Bounds | None,
+    caller_env: Mapping[str, str],
+    *,
+    writable: Iterable[Path] = (),
 ) -> Granted:
-    """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting."""
+    """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting.
+
+    `writable` holds the folders that a live worker could write already, and may have put links in.
+    """
     granted = Granted(Grants(), variables={}, warnings=[])
     requests = list(asked)
     for request in requests:
@@ -54,8 +62,9 @@ def grant(
         _add_hosts(granted, request)
         granted.grants.mcp += [name for name in dict.fromkeys(request.given.mcp) if name not in granted.grants.mcp]
     if bounds:
+        folders = [*writable, *map(Path, granted.grants.write)]
         for request in requests:
-            _check_no_link_of_a_worker(request, [Path(path) for path in granted.grants.write], bounds)
+            _check_no_link_of_a_worker(request, folders, bounds)
     for socket in map(Path, granted.grants.sockets):
         for name, value in sockets.variables_that_name(socket, caller_env).items():
             granted.variables.setdefault(name, value)

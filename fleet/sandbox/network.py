@@ -36,6 +36,25 @@ def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env
     )
 
 
+def widened(admitted: ProxyPolicy, mode: str, hosts: Iterable[str]) -> ProxyPolicy:
+    """Return a policy with more hosts, for a worker whose network now has this mode."""
+    if mode == "none":
+        return admitted
+    known = [(host, port) for host, port in admitted["hosts"]]
+    return {**admitted, "flags": "", "hosts": list(dict.fromkeys([*known, *_addresses(hosts)]))}
+
+
+def changes_environment(written: str) -> bool:
+    """Return whether allowing a host changes the worker's variables, as all of the host's loopback does."""
+    host, port = host_and_port(written)
+    return host in _OWN_LOOPBACK and not port
+
+
+def loopback_ports(hosts: Iterable[str]) -> list[int]:
+    """Return the ports of the host's loopback that are among these hosts."""
+    return [port for host, port in _addresses(hosts) if port and _is_loopback(host)]
+
+
 def forwarded(admitted: ProxyPolicy) -> list[tuple[str, int]]:
     """Return the host's loopback ports that also appear on the worker's, since few programs use a proxy for those."""
     found = [(host, port) for host, port in (*admitted["endpoints"], *admitted["hosts"]) if port and _is_loopback(host)]

@@ -10,6 +10,7 @@ from fleet.services.boss import BossService
 from fleet.services.drains import DrainService
 from fleet.services.events import EventService
 from fleet.services.feed import FeedService
+from fleet.services.grants import GrantDecisions, GrantService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
 from fleet.services.job_tracker import JobTracker
@@ -51,6 +52,8 @@ class Services:
         self.running = RunCommandService(core, access, spawning=self.spawning, transcripts=self.transcripts)
         self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)
         self.lifetime = LifetimeService(core, access)
+        grant_decisions = GrantDecisions(core)
+        self.grants = GrantService(core, access, grant_decisions)
         self.status = StatusService(core, access)
         self.feed = FeedService(core, access)
         self.terminals = TerminalService(core, access)
@@ -63,7 +66,7 @@ class Services:
             core.records, access, messaging=core.messaging, shims=core.shims, sender=sender
         )
         self.waiting = WaitingService(core.records, access, core.messaging)
-        self.questions = QuestionService(core.records, access, core.messaging)
+        self.questions = QuestionService(core.records, access, core.messaging, grants=grant_decisions)
         self.intercom = IntercomService(
             core.records, access, messaging=core.messaging, sender=sender, questions=self.questions
         )

@@ -10,8 +10,10 @@ from fleet.model.worker import Worker
 from fleet.results.intercom import ChoiceAnswerResult, ChoiceResult, OpenChoicesResult, OpenChoiceView
 from fleet.results.messaging import IntercomAskResult
 from fleet.services.access import Access
+from fleet.services.grants import GrantDecisions
 from fleet.services.inputs import check_text
 from fleet.services.request import RequestContext, check_timeout
+from fleet.workers import grant_requests
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
 
@@ -22,11 +24,12 @@ _CHOICE_CHARS = 4000
 class QuestionService:
     """Lets a worker wait for an answer from above. A question with choices is for a person."""
 
-    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
+    def __init__(self, records: Records, access: Access, messaging: Messaging, *, grants: GrantDecisions) -> None:
         self._records = records
         self._mail = records.store.mail
         self._access = access
         self._messaging = messaging
+        self._grants = grants
 
     async def ask_manager(self, request: RequestContext, text: str, *, timeout: float | None) -> IntercomAskResult:
         """Put the calling worker's question to its manager, and wait for the answer."""
@@ -59,7 +62,7 @@ class QuestionService:
             ]
         )
 
-    def answer(self, request: RequestContext, question_or_worker: str, choice: str) -> ChoiceAnswerResult:
+    async def answer(self, request: RequestContext, question_or_worker: str, choice: str) -> ChoiceAnswerResult:
         """Answer a question, named by its id or its worker's, with one of its choices or that choice's number."""
         request.require_command("choices answer")
         if repeated := self._mail.item(request.id):
@@ -76,8 +79,17 @@ class QuestionService:
         chosen = choice if choice in question.options else by_number.get(choice)
         if chosen is None:
             raise unknown("choice", choice, question.options)
-        self._messaging.answer_question(request.principal, request.id, worker, chosen)
+        if grant_requests.open_request(worker):
+            await self._decide_request(request, worker, approve=chosen == grant_requests.APPROVE)
+        else:
+            self._messaging.answer_question(request.principal, request.id, worker, chosen)
         return ChoiceAnswerResult(to=worker.id, choice=chosen)
+
+    async def _decide_request(self, request: RequestContext, worker: Worker, *, approve: bool) -> None:
+        outcome = await self._grants.decide(request, worker, approve=approve)
+        if outcome.flags:
+            when = ", which it has after a restart between turns" if outcome.worker.pending_grant else ""
+            request.inform(f"granted {worker.id} {' '.join(outcome.flags)}{when}")
 
     def _with_choices(self, principal: Principal) -> list[tuple[Worker, Question]]:
         asking = self._messaging.asking(principal)

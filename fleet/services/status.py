@@ -16,7 +16,6 @@ from fleet.results.permissions import PromiseView
 from fleet.results.status import (
     BudgetView,
     ChildrenUsageView,
-    DenialView,
     GrantsView,
     HistoryResult,
     ListedWorker,
@@ -30,6 +29,7 @@ from fleet.results.status import (
 from fleet.results.views import MemberView
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.sandbox_views import denial_views, server_views
 from fleet.services.views import member_view, message_view, worker_view, worker_with_reply
 from fleet.store.database import Store
 from fleet.workers import hidden_paths
@@ -83,6 +83,7 @@ class StatusService:
         processes = await self._processes(worker)
         sandbox_report = await self._core.runner.sandbox_report(launch.permission_profile)
         denials = [*worker.denials, *await hidden_paths.of_worker(self._core, request.principal, worker)]
+        servers = await server_views(self._core, worker)
         lease_ends = lease_end(worker, self._core.config_cache.config)
         details = WorkerDetails(
             **dict(worker_with_reply(self._store, worker)),
@@ -98,7 +99,9 @@ class StatusService:
             artifact_folder=str(paths.artifact_folder(worker.id, worker.conversation.id)),
             cache_folder=str(paths.cache_folder(launch.repository)) if launch.hardened else None,
             grants=GrantsView(**dict(launch.grants)),
-            blocked=[DenialView(**dict(denial)) for denial in denials],
+            pending_grants=worker.pending_grant.flags if worker.pending_grant else [],
+            blocked=denial_views(worker, denials),
+            servers=servers,
             promises=[PromiseView.model_validate(finding) for finding in self._store.findings(worker.spawn_id)],
             browser=[PromiseView.model_validate(finding) for finding in sandbox_report["browser"]],
         )

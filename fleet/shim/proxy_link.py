@@ -1,10 +1,14 @@
-"""Opens the ways out of a closed network: ports on its own loopback, which the proxy's unit serves."""
+"""Opens the ways out of a closed network: ports on its own loopback, which the proxy's unit serves.
+
+It also makes the sockets with which the proxy connects to the worker's published ports.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from fleet.shim.loop import Lines, Loop, Reader
@@ -18,6 +22,9 @@ _GIVE_UP_SECONDS = 30
 # An agent that tries a new name each time can't flood the log.
 _MAX_REFUSALS = 200
 
+# A listener comes with the one destination that it forwards to, or None if it speaks HTTP as a proxy.
+_Listener = tuple[socket.socket, tuple[str, int] | None]
+
 
 class ProxyLink:
     """Makes the listening sockets, hands them to the proxy, and reports each connection that the proxy refuses."""
@@ -26,33 +33,49 @@ class ProxyLink:
         self._loop = loop
         self._path = exits["socket"]
         self._emit = emit
-        # Each listener has the one destination that it forwards to, or None if it speaks HTTP as a proxy.
-        self._listeners: list[tuple[socket.socket, tuple[str, int] | None]] = [
-            (socket.create_server(("127.0.0.1", exits["proxyPort"])), None)
-        ]
+        self._listeners: list[_Listener] = [(socket.create_server(("127.0.0.1", exits["proxyPort"])), None)]
+        self._taken: set[tuple[str, int]] = set()
         self._refusals: set[bytes] = set()
         self._tries = 0
-        taken = set()
+        self._proxy: socket.socket | None = None
+        self._listen_for(exits["forwarded"])
+        self._connect()
+
+    def reload(self, forwarded: Iterable[tuple[str, int]]) -> None:
+        """Listen for the destinations that are new, and have the proxy read its policy again."""
+        added = self._listen_for(forwarded)
+        if self._proxy:
+            with contextlib.suppress(OSError):  # The proxy has ended, and the next one is handed everything.
+                _hand_over(self._proxy, added)
+
+    def _listen_for(self, forwarded: Iterable[tuple[str, int]]) -> list[_Listener]:
+        """Make a listener for each destination that has none yet, and return the new listeners."""
+        added: list[_Listener] = []
         # `localhost` comes last, so that an explicit 127.0.0.1 with the same port gets the listener.
-        for host, port in sorted(exits["forwarded"], key=lambda destination: destination[0] == "localhost"):
+        for host, port in sorted(forwarded, key=lambda destination: destination[0] == "localhost"):
             address = ("127.0.0.1" if host == "localhost" else host, port)
             try:
-                if address not in taken:
+                if address not in self._taken:
                     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-                    self._listeners.append((socket.create_server(address, family=family), (host, port)))
-                    taken.add(address)
+                    added.append((socket.create_server(address, family=family), (host, port)))
+                    self._taken.add(address)
             except OSError as error:
-                emit({"type": "warning", "text": f"port {port} of {host} cannot be reached directly: {error.strerror}"})
-        self._connect()
+                text = f"port {port} of {host} cannot be reached directly: {error.strerror}"
+                self._emit({"type": "warning", "text": text})
+        self._listeners += added
+        return added
 
     def _connect(self) -> None:
         """Hand the listeners to the proxy. We keep them open too, so a connection waits while the proxy (re)starts."""
         self._tries += 1
+        if self._proxy:
+            self._proxy.close()
+            self._proxy = None
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as proxy:
                 proxy.connect(self._path)
-                for listener, destination in self._listeners:
-                    socket.send_fds(proxy, [encode(destination)], [listener.fileno()])
+                _hand_over(proxy, self._listeners)
+                self._proxy = proxy.dup()
                 handle = proxy.detach()
         except OSError:
             if self._tries * _RETRY_SECONDS > _GIVE_UP_SECONDS:
@@ -61,11 +84,29 @@ class ProxyLink:
                 self._loop.after(_RETRY_SECONDS, self._connect)
             return
         self._tries = 0
-        lines = Lines(2**16, self._on_refusal)
-        Reader(self._loop, handle, lambda chunk: lines.feed(chunk) if chunk else self._connect())
+        lines = Lines(2**16, self._on_line)
+        Reader(self._loop, handle, lambda chunk: lines.feed(chunk) if chunk else self._connect(), may_pause=False)
 
-    def _on_refusal(self, line: bytes) -> None:
-        if line not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
+    def _on_line(self, line: bytes) -> None:
+        message = json.loads(line)
+        if message.get("wants") == "sockets":
+            self._send_sockets()
+        elif line not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
             self._refusals.add(line)
-            refusal = json.loads(line)
-            self._emit({"type": "hindered", "kind": "network", "text": refusal["text"], "fix": refusal["fix"]})
+            self._emit({"type": "hindered", "kind": "network", "text": message["text"], "fix": message["fix"]})
+
+    def _send_sockets(self) -> None:
+        """Give the proxy an unconnected socket in the worker's network for each address family."""
+        assert self._proxy
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            descriptors = []
+            for family in (socket.AF_INET, socket.AF_INET6):
+                with contextlib.suppress(OSError):  # The host may lack IPv6.
+                    descriptors.append(stack.enter_context(socket.socket(family)).fileno())
+            socket.send_fds(self._proxy, [encode("sockets")], descriptors)
+
+
+def _hand_over(proxy: socket.socket, listeners: list[_Listener]) -> None:
+    for listener, destination in listeners:
+        socket.send_fds(proxy, [encode(destination)], [listener.fileno()])
+    proxy.send(encode("reload"))

@@ -32,6 +32,7 @@ from fleet.shim.write_files import write_files
 from fleet.wire import SERVER_NAME, Json, encode
 
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
+    from fleet.shim.proxy_link import ProxyLink
     from fleet.wire_types import Event, Plan, Why
 
 # This is less than the unit's default stop timeout, which leaves time to report.
@@ -63,6 +64,7 @@ class Shim:
         self._restarting = False
         self._hibernating = False
         self._hooks: LifecycleHooks | None = None
+        self._proxy: ProxyLink | None = None
         # A run is ending while its last hooks run, and has ended once its last event is queued.
         self._ending = False
         self._ended = False
@@ -181,6 +183,8 @@ class Shim:
             self._interrupt_if_due()
         elif kind == "terminal":
             self._open_terminal(message)
+        elif kind == "network" and self._proxy:
+            self._proxy.reload(message["forwarded"])
 
     def _on_offer(self, offer: Json) -> None:
         """Run a check, list the models or deliver a message, unless this offer has been taken before."""
@@ -234,7 +238,7 @@ class Shim:
             if plan["confinement"] and plan["confinement"]["exits"]:
                 from fleet.shim.proxy_link import ProxyLink
 
-                ProxyLink(self._loop, plan["confinement"]["exits"], self.emit)
+                self._proxy = ProxyLink(self._loop, plan["confinement"]["exits"], self.emit)
             kernel.become_untraceable()
             write_files(plan)
             os.chdir(plan["cwd"])

@@ -57,6 +57,8 @@ class ActionExecutor:
                 await self._renew_login(worker, rejected)
             case actions.Hibernate():
                 await self._hibernate(action)
+            case actions.RestartForGrant(worker):
+                lifecycle.restart_for_grant(self._records, worker, await self._runner.leftover_processes(worker))
             case actions.GiveUpOnShim(worker) if self._core.shims.is_connected(worker):
                 pass  # The shim has come back since this was decided.
             case actions.Expire(_, reason) if self._may_have_longer_lease(reason):

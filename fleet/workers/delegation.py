@@ -118,6 +118,26 @@ def check_child(
         raise _refusal(excess, hint)
 
 
+def check_grant(
+    parent: Worker, child: Launch, *, asked: keys.Project, opens_network: bool, settings: Settings, home: Path
+) -> None:
+    """Refuse a grant to a live worker that exceeds its controller's rights. Call `check_request` first.
+
+    `child` is the worker's widened launch, with only the grants that the controller has named.
+    """
+    held = _with_delegated_profile(parent.launch)
+    if not held.hardened:
+        return
+    # The worker's own folder was checked at its spawn.
+    excess = list(_excess_paths(held, child.model_copy(update={"cwd": held.cwd}), asked=asked, home=home))
+    excess += _excess_sockets(child, asked)
+    if opens_network or asked.allow_hosts:
+        own = _Rights(held, settings.permission(held.permission_profile))
+        excess += _excess_network(own, _Rights(child, settings.permission(child.permission_profile)), asked)
+    if excess:
+        raise _refusal(excess, "ask your manager to grant it")
+
+
 class _Reach:
     """Knows which of the host's folders a sandboxed controller may ask about. It reads files, but no record."""
 

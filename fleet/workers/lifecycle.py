@@ -153,6 +153,26 @@ def note_leftovers(records: Records, worker: Worker) -> None:
         worker.clock.leftovers_seen = time.monotonic()
 
 
+def restart_for_grant(records: Records, worker: Worker, leftovers: list[str]) -> None:
+    """End a run so that the next has the pending grants. If that would end these processes, say so and put it off."""
+    worker = records.workers.current(worker)
+    pending = worker.pending_grant
+    is_in_turn = any(each.state is not Delivery.QUEUED for each in records.store.open_messages(worker.spawn_id))
+    if pending is None or is_in_turn or worker.state not in READY:
+        return
+    if pending.force or not leftovers:
+        _begin_hibernation(records, worker)
+        return
+    problem = f"{' '.join(pending.flags)} is not in effect yet, because a restart would end {', '.join(leftovers)}"
+    with records.workers.changing(worker):
+        pending.is_held = True
+        if not pending.was_reported:
+            pending.was_reported = True
+            worker.add_notice(f"The grant {problem}. To get it, stop those processes and end your turn.")
+            text = f"{problem}. To restart it all the same: agent_fleet grant {worker.id} --force"
+            records.inboxes.tell_manager(worker, "notice", text)
+
+
 def _queue(records: Records, worker: Worker, action: actions.Queue) -> None:
     with records.workers.changing(worker):
         worker.state = State.QUEUED
@@ -169,6 +189,9 @@ def _begin_run(records: Records, paths: FleetPaths, worker: Worker) -> None:
             worker.run_id = os.urandom(6).hex()
             worker.unit = paths.worker_unit(worker.id, worker.run_id)
             worker.resumed = bool(worker.conversation.session_id)
+        if worker.pending_grant:
+            worker.add_notice(f"You now have the grant {' '.join(worker.pending_grant.flags)}.")
+            worker.pending_grant = None
         worker.state = State.STARTING
         worker.clock = Clock(started=tick, active=tick, awake_before=worker.clock.awake_before)
         worker.has_run = True
@@ -304,6 +327,7 @@ def _end(records: Records, worker: Worker) -> None:
     worker.state = ending
     worker.ended_at = time.time()
     worker.question = None
+    worker.pending_grant = None
     worker.held_by = None
     records.history.append_transcript(worker, "state" if ending is State.STOPPED else "error", ending, reason.message)
     manager_ended = Reason(code=ErrorCode.STOPPED, message=f"its manager, {worker.id}, ended")

@@ -212,6 +212,8 @@ def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
             verb = "failed" if result.reason else "said"
             records.inboxes.tell_manager(worker, "notice", f"it took a turn by itself, and {verb}: {text}")
     worker.tools = {}
+    if worker.pending_grant:  # The turn may have ended the processes that kept the worker from restarting.
+        worker.pending_grant.is_held = False
 
 
 def _record_turn_result(records: Records, worker: Worker, event: TurnEnded) -> _TurnResult:

@@ -39,22 +39,27 @@ def memory(cgroup_by_name: Mapping[str, str]) -> dict[str, int]:
 
 
 def leftovers(worker: Worker) -> list[str]:
-    """Return the names of the processes that a worker's tool calls have left running.
+    """Return the names of the processes that a worker's tool calls have left running."""
+    return [process.name for process in of_commands(worker)]
+
+
+def of_commands(worker: Worker) -> list[Process]:
+    """Return the processes that a worker's tool calls have started.
 
     A harness runs a command in a session of its own, or else what outlives the command is an orphan. The harness's
     own helpers are neither. Our MCP relay may be in its own session, and is known by its command line.
     """
     processes = tree(worker.cgroup) if worker.cgroup else []
     harness = next((process for process in processes if process.parent == worker.shim_pid), None)
-    names = []
+    found = []
     for process in processes:
         if process.pid == worker.shim_pid:
             continue
         with contextlib.suppress(psutil.Error, OSError):
             is_helper = process.depth > 0 and harness is not None and os.getsid(process.pid) == harness.pid
             if not is_helper and not _is_relay(process.pid):
-                names.append(process.name)
-    return names
+                found.append(process)
+    return found
 
 
 def _is_relay(pid: int) -> bool:

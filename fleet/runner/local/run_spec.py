@@ -10,10 +10,19 @@ from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.launch.caller_setup import allowed_environment, bounds, matches
+from fleet.launch.widening import WideningPlan
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
-from fleet.runner.local import driver_setup, left_behind, named_paths, private_workspace, shim_plan, unit_properties
+from fleet.runner.local import (
+    driver_setup,
+    left_behind,
+    named_paths,
+    private_workspace,
+    run_folders,
+    shim_plan,
+    unit_properties,
+)
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import Needs, RunSandbox
 from fleet.sandbox import fallback, limits
@@ -29,6 +38,16 @@ def prepare(
         return _build_spec(RunInputs(worker, paths, runtime=runtime, settings=settings), has_namespaces)
     except OSError as error:
         raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
+
+
+def check_new_servers(worker: Worker, plan: WideningPlan, paths: FleetPaths, runtime: Path) -> None:
+    """Refuse a grant of an MCP server that nobody has defined. Only the driver knows, so a run is prepared in part."""
+    launch = plan.launch.model_copy(update={"optional_mcp": worker.launch.grants.mcp})
+    trial = worker.model_copy(update={"launch": launch, "run_id": os.urandom(6).hex(), "became_ready": False})
+    try:
+        driver_setup.configure(RunInputs(trial, paths, runtime=runtime, settings=plan.settings))
+    finally:
+        run_folders.delete_run(paths, runtime, trial.run_id)
 
 
 def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:

@@ -21,6 +21,7 @@ from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.launch.resolve import LaunchPlan, plan_launch
+from fleet.launch.widening import Widening, WideningPlan, plan_widening
 from fleet.model.unit import Unit
 from fleet.model.worker import SandboxDenial, Worker
 from fleet.paths import FleetPaths, tail
@@ -29,19 +30,22 @@ from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
 from fleet.runner.local import (
     left_behind,
+    listeners,
     old_folders,
     processes,
     programs,
+    proxy_policy,
     quarantine,
     run_folders,
     run_spec,
     sandbox_reports,
     staged_code,
 )
-from fleet.sandbox import visibility
+from fleet.sandbox import network, visibility
 from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.fallback import namespace_probe
 from fleet.settings.cache import ConfigCache
+from fleet.settings.load import Settings
 from fleet.systemd import cgroups, diagnosis, install
 from fleet.systemd.calendar import next_time
 from fleet.systemd.manager import SystemdClient
@@ -170,7 +174,32 @@ class LocalRunner(Runner):
             self._slice_properties = spec.slice_properties
         await self._systemd.start_transient(unit, spec.properties, spec.helpers)
 
+    # Widening a live worker.
+
+    async def plan_widening(self, worker: Worker, asked: Widening, env: Mapping[str, str]) -> WideningPlan:
+        plan = await asyncio.to_thread(plan_widening, worker, asked, env, self._paths)
+        if plan.launch.grants.mcp != worker.launch.grants.mcp:
+            await asyncio.to_thread(run_spec.check_new_servers, worker, plan, self._paths, self._runtime)
+        return plan
+
+    async def widen_proxy(self, worker: Worker, settings: Settings) -> list[tuple[str, int]] | None:
+        hosts = await asyncio.to_thread(proxy_policy.allowed_hosts, self._paths, worker, settings)
+        policy = proxy_policy.widen(self._paths, worker, hosts)
+        return network.forwarded(policy) if policy else None
+
+    async def proxy_is_current(self, worker: Worker) -> bool:
+        policy = proxy_policy.changeable(self._paths, worker.run_id)
+        state = proxy_policy.state(self._paths, worker.run_id)
+        return policy is not None and state is not None and state["revision"] == policy["revision"]
+
+    async def published_ports(self, worker: Worker) -> dict[int, int]:
+        state = proxy_policy.state(self._paths, worker.run_id) if worker.published_ports else None
+        return dict(state["ports"]) if state else {}
+
     # Processes.
+
+    async def listening_ports(self, worker: Worker) -> dict[int, str]:
+        return await in_reserved_thread(listeners.listening_ports, worker)
 
     async def is_populated(self, cgroup: str) -> bool:
         return cgroups.is_populated(cgroup)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
 from fleet.entry_points import Script, UnitModule
-from fleet.paths import write_atomically
+from fleet.runner.local import proxy_policy
 from fleet.runner.local.run_folders import shim_log
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import RunSandbox
@@ -45,12 +44,13 @@ def of_worker(inputs: RunInputs, sandbox: RunSandbox | None, helper_units: Itera
 def prepare_proxy(inputs: RunInputs, policy: ProxyPolicy) -> dict[str, Any]:
     """Write the policy of a run's network proxy to a file, and return the properties of the proxy's unit."""
     paths, worker = inputs.paths, inputs.worker
-    policy_file = paths.run_folder(worker.run_id) / "network.json"
+    policy_file = proxy_policy.policy_file(paths, worker.run_id)
+    state_file = proxy_policy.state_file(paths, worker.run_id)
     socket = inputs.folders.runtime_dir / "proxy.sock"
-    write_atomically(policy_file, json.dumps(policy), sync=False)
+    proxy_policy.save(paths, worker, policy)
     return {
         "Description": f"agent-fleet network proxy of {worker.id}",
-        "ExecStart": launch_command(paths, UnitModule.PROXY, str(policy_file), str(socket)),
+        "ExecStart": launch_command(paths, UnitModule.PROXY, str(policy_file), str(socket), str(state_file)),
         "Restart": "on-failure",
         "StopWhenUnneeded": True,
         "CollectMode": "inactive-or-failed",

@@ -1,0 +1,195 @@
+"""Widens a live worker's sandbox for its manager, and takes a worker's own requests for that."""
+
+from __future__ import annotations
+
+from fleet.credentials.environment import saved_environment
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch.widening import Widening
+from fleet.model.grants import RequestedGrant
+from fleet.model.inbox import InboxItem
+from fleet.model.worker import Worker
+from fleet.paths import user_home
+from fleet.results.grants import GrantRequestResult, GrantResult
+from fleet.services.access import Access
+from fleet.services.request import RequestContext, check_timeout
+from fleet.services.sandbox_views import server_views
+from fleet.services.views import worker_view
+from fleet.workers import grant_requests
+from fleet.workers.core import Core
+from fleet.workers.grant_requests import APPROVE, CHOICES, DENY
+from fleet.workers.granting import Granter, Outcome, can_restart, effect_of
+
+_APPROVED = "Your request for {} is approved. Go on with your task."
+_DENIED = "Your request for {} is denied. Do without it, or report what you could not do."
+_AFTER_RESTART = (
+    "Your request is approved, but it takes a restart of your sandbox. Stop any process that you have left running, "
+    "and end your turn now. You will then get a message to go on."
+)
+
+
+class GrantService:
+    """Lets a manager grant a worker more, and lets a worker ask for more."""
+
+    def __init__(self, core: Core, access: Access, decisions: GrantDecisions) -> None:
+        self._core = core
+        self._records = core.records
+        self._mail = core.records.store.mail
+        self._access = access
+        self._decisions = decisions
+
+    async def grant(
+        self, request: RequestContext, worker_id: str, asked: Widening, *, approve: bool, deny: bool
+    ) -> GrantResult:
+        """Widen a worker's sandbox, or answer its request. A grant that covers the request approves it too."""
+        request.require_command("grant")
+        worker = self._access.find_managed(request.principal, worker_id, "widen the sandbox of")
+        has_flags = bool(asked.network or asked.ports or asked.grants.model_dump(exclude_defaults=True))
+        if approve + deny + has_flags > 1:
+            hint = "answer the request with one command, and grant anything else with another"
+            raise FleetError(ErrorCode.USAGE, "--approve and --deny go with neither each other nor a grant", hint)
+        if approve or deny:
+            answer: str | None = APPROVE if approve else DENY
+            outcome = await self._decide(request, worker, approve=approve, force=asked.force)
+        elif has_flags or (asked.force and worker.pending_grant):
+            outcome = await self._decisions.widen(request, worker, asked)
+            answer = APPROVE if self._decisions.approve_if_met(request, worker) else None
+        else:
+            hint = "name what it may have, as with --read PATH or --allow-host HOST, or add --approve or --deny"
+            raise FleetError(ErrorCode.USAGE, f"there is nothing to grant {worker.id}", hint)
+        servers = await server_views(self._core, self._records.workers.current(worker))
+        worker = self._records.workers.current(worker)
+        return GrantResult(
+            worker=worker_view(self._records.store, worker),
+            granted=outcome.flags,
+            takes_effect=effect_of(self._core, worker),
+            request=answer,
+            servers=servers,
+        )
+
+    async def request(
+        self, request: RequestContext, kind: str, value: str, *, reason: str, timeout: float | None
+    ) -> GrantRequestResult:
+        """Ask a person to grant the calling worker one thing, and wait for the answer."""
+        request.require_command("intercom request")
+        check_timeout(timeout)
+        worker, paths = self._access.own_worker(request.principal), self._core.paths
+        requested = grant_requests.read_request(
+            worker,
+            kind,
+            value,
+            cwd=request.cwd or worker.launch.cwd,
+            user_home=user_home(saved_environment(paths, worker.spawn_id)),
+            own_home=paths.conversation_folder(worker.id, worker.conversation.id) / "home",
+        )
+        text = grant_requests.question_text(requested, reason)
+        if self._mail.item(request.id):  # The request is repeated after a crash.
+            question_id = request.id
+        elif grant_requests.is_met(worker, requested):
+            when = ", from the end of this turn" if _awaits_restart(worker, requested) else ""
+            return GrantRequestResult(reply=f"You have been granted that already{when}.")
+        else:
+            question_id = self._put_question(request, worker, requested, text)
+        answer = await self._until_answered(request, worker, question_id, timeout)
+        worker = self._records.workers.current(worker)
+        if _awaits_restart(worker, requested):
+            # The answer stays unread, so that it starts the worker's next turn.
+            return GrantRequestResult(reply=_AFTER_RESTART)
+        self._mail.mark_read(worker.mailbox, [answer.id], request.id)
+        return GrantRequestResult(reply=answer.text or "")
+
+    async def _decide(self, request: RequestContext, worker: Worker, *, approve: bool, force: bool) -> Outcome:
+        if self._mail.item(request.id):  # The request is repeated after a crash.
+            return Outcome(worker, [], [])
+        # A job goes on waiting for an answer after its worker has ended, and only this list has that question.
+        asking = (each for each in self._core.messaging.asking(request.principal) if each.id == worker.id)
+        worker = next(asking, worker)
+        if grant_requests.open_request(worker) is None:
+            hint = f"see what it has, and what it was refused: agent_fleet status {worker.id}"
+            raise FleetError(ErrorCode.USAGE, f"{worker.id} has no open request for a grant", hint)
+        return await self._decisions.decide(request, worker, approve=approve, force=force)
+
+    def _put_question(self, request: RequestContext, worker: Worker, requested: RequestedGrant, text: str) -> str:
+        if self._records.redactor.find(worker, requested.value):
+            raise FleetError(ErrorCode.USAGE, "cannot ask for that: its name holds a secret", "leave the secret out")
+        if worker.tethered:
+            self._core.messaging.put_question(worker, request.id, text, [])  # This tells `run`, and refuses.
+        if grant_requests.takes_restart(requested) and not can_restart(worker):
+            problem = "that grant takes a restart, after which you could not go on"
+            raise FleetError(ErrorCode.UNSUPPORTED, problem, "say in your reply what you need, and why")
+        # A person answers by the worker's id, so what they have just read must not be swapped for something else.
+        earlier = grant_requests.open_request(worker)
+        if earlier and (earlier.kind, earlier.value) == (requested.kind, requested.value):
+            return earlier.question
+        if worker.question:
+            hint = "end your turn, and the answer will come as a message. Then ask again"
+            raise FleetError(ErrorCode.BUSY, "your last question has no answer yet", hint)
+        with self._records.workers.changing(worker):
+            requested.question = self._core.messaging.put_question(worker, request.id, text, CHOICES)
+            worker.requested_grant = requested
+        return requested.question
+
+    async def _until_answered(
+        self, request: RequestContext, worker: Worker, question_id: str, timeout: float | None
+    ) -> InboxItem:
+        def find_answer() -> InboxItem | None:
+            answer, question = self._mail.answer_to(question_id), self._records.workers.current(worker).question
+            if answer is None and (question is None or question.id != question_id):
+                problem = "your later question has taken the place of this request"
+                raise FleetError(ErrorCode.SUPERSEDED, problem, "ask again when that question is answered")
+            return answer
+
+        def timed_out() -> FleetError:
+            hint = "call again to go on waiting, or end your turn: the answer will then come as a message"
+            return FleetError(ErrorCode.TIMEOUT, "there is no answer yet", hint)
+
+        return await request.within(timeout, self._records.changes.until([worker.id], find_answer), timed_out)
+
+
+class GrantDecisions:
+    """Carries out a manager's decision. The service that uses this has checked that the caller manages the worker."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._workers = core.records.workers
+        self._granter = Granter(core)
+
+    async def widen(self, request: RequestContext, worker: Worker, asked: Widening) -> Outcome:
+        """Widen a worker's sandbox, and send the caller the warnings."""
+        outcome = await self._granter.widen(request.principal, worker, asked, env=request.env, inform=request.inform)
+        for warning in outcome.warnings:
+            request.warn(warning)
+        return outcome
+
+    async def decide(self, request: RequestContext, worker: Worker, *, approve: bool, force: bool = False) -> Outcome:
+        """Approve or deny a worker's open request. If that fails, it stays open, and only the caller learns why."""
+        requested = grant_requests.open_request(worker)
+        assert requested
+        if not approve:
+            text = _DENIED.format(grant_requests.flags_of(requested))
+            self._core.messaging.answer_question(request.principal, request.id, worker, text)
+            return Outcome(worker, [], [])
+        try:
+            outcome = await self.widen(request, worker, grant_requests.widening_for(worker, requested, force=force))
+        except FleetError as error:
+            if error.code == ErrorCode.BUSY:
+                error.hint = f"to end those processes: agent_fleet grant {worker.id} --approve --force"
+            elif "--deny" not in error.hint:
+                error.add_hint(f"the request stays open. To refuse it: agent_fleet grant {worker.id} --deny")
+            raise
+        self.approve_if_met(request, worker)
+        return outcome
+
+    def approve_if_met(self, request: RequestContext, worker: Worker) -> bool:
+        """Answer a worker's open request if the worker now has what it asked for, and return whether that was so."""
+        worker = self._workers.current(worker)
+        requested = grant_requests.open_request(worker)
+        if requested is None or not grant_requests.is_met(worker, requested):
+            return False
+        text = _APPROVED.format(grant_requests.flags_of(requested))
+        self._core.messaging.answer_question(request.principal, request.id, worker, text)
+        return True
+
+
+def _awaits_restart(worker: Worker, requested: RequestedGrant) -> bool:
+    is_granted = grant_requests.is_met(worker, requested)
+    return is_granted and worker.pending_grant is not None and grant_requests.takes_restart(requested)
