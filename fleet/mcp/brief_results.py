@@ -28,7 +28,7 @@ _MORE_KEYS = {
     "status": (
         *_SETUP,
         *("task", "statusLine", "currentTool", "queuedMessages", "cwd", "workspace", "artifactFolder", "network"),
-        *("grants", "blocked", "handoff", "usage", "budget", "warnings"),
+        *("grants", "pendingGrants", "servers", "blocked", "handoff", "usage", "budget", "warnings"),
     ),
 }
 # In a result about one worker, the worker's own fields say all that a manager needs of these.

@@ -27,6 +27,7 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "adopt": None,
     "diff": None,
     "reintegrate": "id mode summary target check dryRun",
+    "grant": "id read write env allowHost network port force",
     "task create": "title body needs",
     "task list": "all",
     "task show": None,

@@ -31,7 +31,9 @@ def tokens(definitions):
 
 
 def test_the_definitions_cover_the_job_within_their_budget():
-    assert set(tools(brief=False)) | {"diff", "land", "task_create", "task_close", "task_drain"} <= set(tools())
+    assert set(tools(brief=False)) | {"diff", "land", "grant", "task_create", "task_close", "task_drain"} <= set(
+        tools()
+    )
     assert tokens(list(tools().values())) <= 3000
     assert tokens(tools(single=True)["agent_fleet"]) <= 2200
     for name, keys in BRIEF_TOOLS.items():
@@ -103,6 +105,10 @@ def test_questions_failures_long_replies_and_the_board_lose_nothing(tiny):
         assert any("hello" in line for line in call("logs", ids=["api"], lines=3)["entries"])
         assert call("status", id="api")["cwd"] == str(tiny.repo)
         assert call("interrupt", id="api")["interrupted"] is False
+        data = tiny.write("data/rates", "the rates")
+        granted = call("grant", id="api", read=[str(data.parent)])
+        assert list(granted)[:3] == ["id", "state", "next"] and granted["granted"] and granted["takesEffect"]
+        assert call("ask", id="api", text=f"shell cat {data}")["reply"] == "the rates"
         crashed = call("ask", id="api", text="crash")
         assert crashed["error"]["code"] == "crash" and crashed["id"] == "api"
         assert call("status", id="ipa")["error"]["code"] == "unknown_worker"
