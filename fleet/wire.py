@@ -7,6 +7,7 @@ A shim outlives the daemon that started it, even across an upgrade. Add fields; 
     daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
             An offer may also have "attachments", a list of {"name", "base64"}.
     daemon  {"type": "hibernate"}, just before the SIGTERM that is no real end
+    daemon  {"type": "network", "forwarded"}, after a grant has changed the proxy's policy
     daemon  {"type": "terminal", "socket", "harness", "command", "env"}, for `shell` and `open`
     shim    {"type": "event", "seq": N, "event": Event}
 """
