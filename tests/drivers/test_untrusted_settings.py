@@ -92,6 +92,7 @@ def has_secret(setup):
         ("hermes", "config.yaml", "model: {api_key_env: MY_TOKEN}"),
     ],
 )
+@pytest.mark.every_harness
 def test_the_users_settings_bring_a_secret_only_if_the_worker_cannot_edit_them(home, harness, name, text):
     home.write("private", SECRET)
     file = home.write(f"own/{name}", text.replace("HOME", str(home.home)))
@@ -112,6 +113,7 @@ def test_the_users_settings_bring_a_secret_only_if_the_worker_cannot_edit_them(h
         ("gemini", ".gemini/settings.json", {"policyPaths": ["local.py"]}),
     ],
 )
+@pytest.mark.every_harness
 def test_an_ignored_file_is_copied_only_if_the_user_names_it_and_it_is_no_secret(home, harness, name, settings):
     file = home.write("app/local.py", SECRET)
     home.write(f"clone/{name}", settings)
@@ -172,6 +174,7 @@ def test_a_deny_rule_of_hermes_follows_the_checkout_into_a_private_workspace(hom
 @pytest.mark.parametrize(
     ("harness", "name"), [("gemini", "policies/a.toml"), ("pi", "extensions/a.ts"), ("opencode", "plugins/a.js")]
 )
+@pytest.mark.every_harness
 def test_a_guard_that_has_the_checkouts_path_in_it_is_reported_in_a_private_workspace(home, harness, name):
     home.write(f"own/{name}", f"{home.home}/app/db".replace("/", r"\/"))
     assert home.configure(harness).warnings == []
