@@ -48,5 +48,5 @@ def modules_at(path: Path) -> list[Path]:
     is_source = path.name == "src" and any(os.path.isfile(path.parent / name) for name in _PROJECT_FILES)
     if is_source or os.path.isfile(path / "__init__.py") or path.suffix == ".py":
         return [path]
-    packages = [each.parent for each in path.glob("*/__init__.py")]
+    packages = dict.fromkeys(each.parent for name in ("__init__", "__main__") for each in path.glob(f"*/{name}.py"))
     return [path.with_name(f"{path.name}.py"), *packages, *path.glob("*.py")] if path.name else []

@@ -6,6 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
@@ -19,29 +20,36 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)")
 _LIBRARY_VARIABLE = re.compile(r"\w*(PATH|_HOME|_ROOT|LIB)")
 _PYTHON_IMPORT = re.compile(r"^\s*(?:from\s+(\w+)[\w.]*\s+import|import\s+([\w., ]+))", re.M)
 _JAVASCRIPT_IMPORT = re.compile(r"""\b(?:from|import|require)\s*\(?\s*["'](\.\.?/[^"'\n]+)["']""")
-_SECRET = re.compile(
-    r"""
-    # A name that suggests a secret is given a word that is no path, call or variable, or a literal in quotes.
-    (key|token|secret|passw|credential|(?<![a-z])(pat|pass|pwd|auth)(?![a-z]))\w*["']?[ \t]*[:=][ \t]*
-        (?!["']?~?/[\w.-]+/)(["']?[\w+/.~-]{8,}(?![\w(.\[])|["'][^\s"'$`]{8,}["'])
-    # A variable of any name is given a long word that looks random.
-    | \w=["']?(?=[\w-]*\d)(?=[\w-]*[a-z\d]{16})[\w-]{24,}
-    | Bearer[ ][\w.-]{8,}
-    | ://[^\s/$]+:[^\s/$]+@
-    """,
-    re.I | re.X,
+_MODULE_VARIABLE = re.compile(r"PYTHONPATH|LD_LIBRARY_PATH|PERL5?LIB|RUBYLIB")
+# These are the ways in which Python, Perl and Ruby add a folder to those that they import from.
+_ADDS_MODULE_FOLDER = re.compile(
+    r"(?:sys\.path(?:\.insert|\.append|\.extend| *\+=)|addsitedir|use lib\b|\$(?:LOAD_PATH|:) *(?:\.\w+|<<))([^;\n]*)"
+)
+_NAMED_VALUE = re.compile(r"^[ \t]*(\w+) *= *(.+)", re.M)
+_QUOTED = re.compile(r"""["']([^"'\n]*)["']""")
+_HOME_IN_CODE = re.compile(
+    r"""(?:Path|Dir)\.home(?:\(\))?|(?:os\.environ(?:\.get)?|os\.getenv|\$?ENV)\W+HOME["']?[])}]"""
 )
 # Variables can be defined by one another, and so double in length with each line.
 _MAX_VALUE = 4096
 _CACHED_SCRIPTS = 1024
 
 
+class Use(IntEnum):
+    """Says what a script does with a path."""
+
+    UNKNOWN = 0
+    # It is given to a variable such as JAVA_HOME or PKG_CONFIG_PATH.
+    TOOL_FOLDER = 1
+    # Code is loaded from it, as from a folder on PYTHONPATH.
+    MODULES = 2
+
+
 class Mention(NamedTuple):
-    """Describes an absolute path that a shell script names."""
+    """Describes an absolute path that a script names."""
 
     path: str
-    # Whether it is given to a variable such as LD_LIBRARY_PATH or JAVA_HOME.
-    is_library_folder: bool
+    use: Use
 
 
 def interpreter(text: str) -> str | None:
@@ -62,11 +70,6 @@ def is_javascript(script: str, program: str) -> bool:
     return os.path.basename(program) in _JAVASCRIPT_RUNTIMES or script.endswith((".js", ".mjs", ".cjs", ".ts"))
 
 
-def may_hold_secret(text: str) -> bool:
-    """Return whether a script seems to have a key or a password written in it."""
-    return _SECRET.search(text) is not None
-
-
 def python_imports(text: str) -> set[str]:
     """Return the names of the top-level modules that a Python script imports."""
     lists = (single or several for single, several in _PYTHON_IMPORT.findall(text))
@@ -76,6 +79,35 @@ def python_imports(text: str) -> set[str]:
 def javascript_imports(text: str) -> set[str]:
     """Return the files that a JavaScript or TypeScript program may import by a relative path."""
     return {name + suffix for name in _JAVASCRIPT_IMPORT.findall(text) for suffix in ("", ".js", ".ts", "/index.js")}
+
+
+def module_folders(text: str, folder: str, home: str) -> frozenset[Mention]:
+    """Return the folders that a Python, Perl or Ruby script in this folder adds to its import path."""
+    expressions = _ADDS_MODULE_FOLDER.findall(text)
+    values = dict(_NAMED_VALUE.findall(text)) if expressions else {}
+    paths = set()
+    for written in expressions:
+        expression = written
+        for _ in range(2):  # One constant may be defined by another.
+            expression = re.sub(r"""(?<![\w"'/.])\w+""", lambda name: values.get(name[0], name[0]), expression)
+            expression = expression[:_MAX_VALUE]
+        paths.add(_path_in(expression, folder, home))
+    return frozenset(Mention(os.path.normpath(path), Use.MODULES) for path in paths if path.startswith("/"))
+
+
+def _path_in(expression: str, folder: str, home: str) -> str:
+    """Return the path that an expression makes of strings, the home and the script's own folder."""
+    without_home, names_home = _HOME_IN_CODE.subn("", expression)
+    path = "/".join(_QUOTED.findall(without_home))
+    if names_home or path.startswith("~"):
+        return f"{home}/{re.sub(r'^(~|#?[{][}])', '', path)}"
+    if "__file__" in expression:
+        by_index = sum(int(index) + 1 for index in re.findall(r"parents\[(\d)\]", expression))
+        levels = by_index + len(re.findall(r"dirname|\.parent\b", expression))
+        return f"{folder}/{'../' * (levels - 1)}{path}"
+    if "__dir__" in expression or "Bin" in expression:
+        return f"{folder}/{re.sub(r'^([$][A-Za-z:]*Bin|#[{]__dir__[}])', '', path)}"
+    return path
 
 
 @functools.lru_cache(maxsize=_CACHED_SCRIPTS)
@@ -99,10 +131,12 @@ def _mentions(text: str, folder: str, home: str) -> Iterator[Mention]:
         return variables.get(name) or match[2] or (folder if match.string.startswith("/", match.end()) else "")
 
     for line in text.splitlines():
-        if line.lstrip().startswith("#") or ("/" not in line and "$" not in line):
+        if line.lstrip().startswith("#") or ("/" not in line and "$" not in line and not current_folder):
             continue
         previous = ""
         for written in _WORD.findall(_OWN_FOLDER.sub(own_folder, line)):
+            if current_folder and written == "-m" and "python" in previous:
+                yield Mention(current_folder, Use.MODULES)
             follows_cd, previous = previous == "cd", written
             if not (current_folder or follows_cd or "/" in written or ("$" in written and "=" in written)):
                 continue
@@ -119,7 +153,11 @@ def _mentions(text: str, folder: str, home: str) -> Iterator[Mention]:
                 current_folder = word if word.startswith("/") else None
             elif current_folder and word and not word.startswith(("/", "-")):
                 word = f"{current_folder}/{word}"
-            is_library_folder = _LIBRARY_VARIABLE.fullmatch(name) is not None
-            yield from (
-                Mention(path, is_library_folder) for path in word.replace("=", ":").split(":") if path.startswith("/")
-            )
+            use = _use_of(name)
+            yield from (Mention(path, use) for path in word.replace("=", ":").split(":") if path.startswith("/"))
+
+
+def _use_of(variable: str) -> Use:
+    if _MODULE_VARIABLE.fullmatch(variable):
+        return Use.MODULES
+    return Use.TOOL_FOLDER if _LIBRARY_VARIABLE.fullmatch(variable) else Use.UNKNOWN

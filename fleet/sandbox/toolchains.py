@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import glob
 import os
@@ -16,6 +15,8 @@ from fleet.config.syntax import shipped
 from fleet.paths import expand, read_small_file
 
 _XDG_FOLDERS = {"XDG_CONFIG_HOME": "~/.config", "XDG_DATA_HOME": "~/.local/share", "XDG_STATE_HOME": "~/.local/state"}
+_HOME_TEMPLATE = re.compile(r"^(\{\{ *env\.HOME *\}\}|\$HOME)")
+_OWN_FOLDER_TEMPLATE = re.compile(r"^\{\{ *config_root *\}\}")
 
 
 def variable_patterns() -> list[str]:
@@ -93,6 +94,19 @@ class Toolchains:
         """Return the paths at which the toolchains keep their logins."""
         return self._matching(_listed("credentials"))
 
+    def variable_files(self, version_files: list[Path]) -> list[Path]:
+        """Return the files of variables that the toolchains' settings, or these version files, have them load."""
+        found: list[Path] = []
+        for toolchain in (each for each in _catalog() if "envFiles" in each):
+            # A relative path in the global settings starts from the home.
+            starts = dict.fromkeys(self._matching(toolchain["settings"]), self._home)
+            starts |= {file: file.parent for file in version_files if file.name in toolchain["versionFiles"]}
+            for file, start in starts.items():
+                for written in _strings_at(file, toolchain["envFiles"]):
+                    path = _HOME_TEMPLATE.sub("~", _OWN_FOLDER_TEMPLATE.sub(".", written))
+                    found += map(Path, sorted(glob.glob(str(start / expand([path], self._home)[0]))))
+        return found
+
     def shared_site_packages(self) -> list[Path]:
         """Return the site-packages folders that a Python may use without being a virtual environment."""
         return self._matching(shipped("permissions", "shared/toolchains")["sharedSitePackages"])
@@ -121,11 +135,7 @@ class Toolchains:
         trust = toolchain["trust"]
         written = self._env.get(trust["variable"], "").split(":")
         for file in self._matching(toolchain["settings"]):
-            with contextlib.suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
-                value: Any = tomllib.loads(read_small_file(file).removeprefix("\ufeff"))
-                for key in trust["key"].split("."):
-                    value = value[key]
-                written += [each for each in value if isinstance(each, str)]
+            written += _strings_at(file, [trust["key"]])
         yield from (Path(os.path.realpath(path)) for path in expand(written, self._home) if path.is_absolute())
         yield from (link.readlink() for link in self._matching([trust["links"]]) if link.is_symlink())
 
@@ -144,6 +154,23 @@ class Toolchains:
             folder = self._expand(start)
             found += [folder / name for name in sorted(glob.glob(rest, root_dir=folder, include_hidden=True))]
         return found
+
+
+def _strings_at(file: Path, keys: list[str]) -> list[str]:
+    """Return the paths at these dotted keys of a TOML file. Each may be in a list, or in a table as its `path`."""
+
+    def strings(value: Any, parts: list[str]) -> list[str]:
+        if isinstance(value, list):
+            return [found for each in value for found in strings(each, parts)]
+        if isinstance(value, dict):
+            return strings(value.get(parts[0] if parts else "path"), parts[1:])
+        return [value] if isinstance(value, str) and not parts and "\0" not in value else []
+
+    try:
+        settings = tomllib.loads(read_small_file(file).removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError:
+        return []
+    return [found for key in keys for found in strings(settings, key.split("."))]
 
 
 def _catalog() -> list[dict[str, Any]]:

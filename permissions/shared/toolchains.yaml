@@ -1,6 +1,7 @@
 # What a restricted worker needs to run the programs on the user's PATH. All that is shown for them is read-only.
 
 # A folder is an installation if it has one of a layout's `signs`. The first layout that matches applies.
+#   alsoHas        It must have one of these as well.
 #   parts          What is shown of it. Without this key, the whole folder is shown.
 #   selfContained  Its programs need nothing outside it, so a spawn need not read them.
 #   packagesIn     A program anywhere in a folder of this name belongs to the installation around that folder.
@@ -24,6 +25,11 @@ layouts:
   gcc: {signs: [lib/gcc], parts: [bin, lib, lib64, libexec, include, share, "*-*-*", arm-none-eabi, avr]}
   composer: {signs: [composer/autoload_real.php]}
   flutter: {signs: [packages/flutter_tools]}
+  # Many version managers, such as tfenv and phpenv, copy this layout from rbenv.
+  versionManager:
+    signs: [versions]
+    alsoHas: [libexec, shims, version]
+    parts: [bin, lib, libexec, share, shims, plugins, versions, version]
 
 # These are shown of any other folder that has a program in its bin, sbin or libexec.
 prefixParts: [lib, lib32, lib64, libexec, include, share]
@@ -45,6 +51,7 @@ nodePackageParts: [package.json, node_modules, bin, lib, dist, build, out, src, 
 #   paths         Variables that are passed on, and hold a list of paths. The paths are shown.
 #   libraryPaths  The same, for variables that may name a checkout. Only the code in such a folder is shown.
 #   versionFiles  Files that choose a version for the folders below them. Those above the project are shown.
+#   envFiles      The keys by which its TOML settings name files of variables. The user is told of those that are hidden.
 #   trust         Where the program records the projects that the user trusts, and the variable that names more.
 toolchains:
   asdf:
@@ -64,8 +71,10 @@ toolchains:
     libraryPaths: [LD_LIBRARY_PATH]
     paths: [LIBRARY_PATH, CPATH, C_INCLUDE_PATH, CPLUS_INCLUDE_PATH, PKG_CONFIG_PATH, CUDA_HOME]
   go:
-    variables: [GOFLAGS, GOTOOLCHAIN, GOEXPERIMENT, CGO_ENABLED]
+    roots: {GOENV_ROOT: ~/.goenv}
+    variables: [GOFLAGS, GOTOOLCHAIN, GOEXPERIMENT, CGO_ENABLED, GOENV_VERSION]
     paths: [GOROOT]
+    versionFiles: [.go-version]
   homebrew:
     variables: [HOMEBREW_PREFIX, HOMEBREW_CELLAR, HOMEBREW_REPOSITORY]
   java:
@@ -83,6 +92,7 @@ toolchains:
     variables: [MISE_ENV, MISE_EXPERIMENTAL, "MISE_*_VERSION"]
     paths: [MISE_GLOBAL_CONFIG_FILE]
     versionFiles: [mise.toml, .mise.toml, mise.local.toml, .mise.local.toml]
+    envFiles: [env._.file, env._.source, env_file, dotenv, settings.env_file]
     trust:
       state: {MISE_STATE_DIR: $XDG_STATE_HOME/mise}
       links: $MISE_STATE_DIR/trusted-configs/*
@@ -128,6 +138,9 @@ toolchains:
     roots: {SDKMAN_DIR: ~/.sdkman}
     links: ["$SDKMAN_DIR/candidates/*/*"]
     settings: ["$SDKMAN_DIR/candidates/maven/*/conf/settings.xml"]
+  terraform:
+    variables: [TFENV_TERRAFORM_VERSION]
+    versionFiles: [.terraform-version, .terragrunt-version]
   volta:
     roots: {VOLTA_HOME: ~/.volta}
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from fleet.sandbox import elf, monorepos
-from fleet.sandbox.programs import ProgramFinder, search_path
+from fleet.sandbox.programs import ProgramFinder
+from fleet.sandbox.search_path import search_path
 from fleet.sandbox.toolchains import Toolchains
 
 
@@ -26,12 +27,12 @@ class Home:
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).symlink_to(target)
 
-    def shown(self, *folders, writable=()):
+    def shown(self, *folders, writable=(), **paths):
         """Return the names of the paths that are shown for these folders of the PATH."""
-        self.finder = ProgramFinder("/usr/bin:/bin", self.path, [self.path / name for name in writable])
+        self.finder = ProgramFinder("/usr/bin:/bin", self.path, [self.path / name for name in writable], **paths)
         for folder in folders:
             self.finder.add_folder(str(self.path / folder))
-        return {str(path.relative_to(self.path)) for path in self.finder.needed() if self.path in path.parents}
+        return {str(path.relative_to(self.path)) for path in self.finder.shown.needed() if self.path in path.parents}
 
 
 @pytest.fixture
@@ -259,5 +260,55 @@ def test_a_search_path_that_names_a_checkout_shows_only_its_code(home):
     finder = ProgramFinder("", home.path)
     for folder in ("shop", "target", "opt/lib"):
         finder.add_library_folder(str(home.path / folder))
-    shown = {str(path.relative_to(home.path)) for path in finder.needed()}
+    shown = {str(path.relative_to(home.path)) for path in finder.shown.needed()}
     assert shown == {"shop/shop", "shop/main.py", "shop/libfast.so.1", "target", "opt/lib"}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#!/bin/sh\nPYTHONPATH=$HOME/src/tool exec python3 -m app",
+        '#!/bin/sh\nexport PYTHONPATH="$HOME/src/tool:$PYTHONPATH"\nexec python3 -m app',
+        "#!/bin/sh\ncd ~/src/tool || exit\nexec python3 -m app",
+        "#!/usr/bin/python3\nimport os, sys; sys.path.insert(0, os.path.expanduser('~/src/tool'))",
+        '#!/usr/bin/python3\nsys.path.append(str(Path.home() / "src" / "tool"))',
+        '#!/usr/bin/python3\nsys.path.append(os.path.join(os.environ["HOME"], "src/tool"))',
+        '#!/usr/bin/python3\nROOT = Path(__file__).resolve().parent.parent\nsys.path.insert(0, str(ROOT / "src/tool"))',
+        '#!/usr/bin/python3\nsite.addsitedir(os.path.join(os.path.dirname(__file__), "..", "src", "tool"))',
+        '#!/usr/bin/perl\nuse lib "$ENV{HOME}/src/tool";',
+        '#!/usr/bin/perl\nuse FindBin; use lib "$FindBin::RealBin/../src/tool";',
+        '#!/usr/bin/ruby\n$LOAD_PATH.unshift File.expand_path("../src/tool", __dir__)',
+    ],
+    ids=range(11),
+)
+def test_a_folder_that_a_script_imports_from_shows_only_its_code(home, script):
+    code = {"app": "app/__main__.py", "helper.py": "helper.py", "Helper.pm": "Helper.pm", "helper.rb": "helper.rb"}
+    for name in (*code.values(), ".env", "data/customers"):
+        home.write(f"src/tool/{name}", "", 0o644)
+    home.write("bin/tool", script)
+    assert home.shown("bin") == {"bin", *(f"src/tool/{name}" for name in code)}
+
+
+def test_a_version_manager_is_known_by_its_layout(home):
+    for name in ("bin/terraform", "libexec/exec", "version", "versions/1.5/terraform", "notes"):
+        home.write(f".tfenv/{name}")
+    for name in ("bin/migrate", "versions/private"):
+        home.write(f"client/{name}")
+    parts = {f".tfenv/{name}" for name in ("bin", "libexec", "version", "versions")}
+    assert home.shown(".tfenv/bin", "client/bin") == {"client/bin", *parts}
+
+
+def test_many_paths_are_not_merged_into_a_folder_that_the_sandbox_covers(home):
+    folders = [".harness/local", *(f"tools/{number}" for number in range(40))]
+    for folder in folders:
+        home.write(f"{folder}/run")
+    assert home.shown(*folders, covered=[home.path / ".harness"]) == {".harness/local", "tools"}
+
+
+@pytest.mark.parametrize("text", ["export ANY_NAME=hunter\n", "\ufeff# Mine\r\nDB_PASS=x\r\nlog() { :; }\r\n"])
+def test_a_script_that_is_withheld_is_recorded_and_is_followed_once_it_is_granted(home, text):
+    settings = home.write("env.sh", f"{text}TOOL=~/opt/run\n", 0o644)
+    home.write("opt/run")
+    wrapper = home.write("bin/tool", '#!/bin/sh\n. ~/env.sh\n"$TOOL"\n')
+    assert home.shown("bin") == {"bin"} and home.finder.withheld == {str(settings): str(wrapper)}
+    assert home.shown("bin", readable=[settings]) == {"bin", "env.sh", "opt/run"} and not home.finder.withheld

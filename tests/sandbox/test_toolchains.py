@@ -106,7 +106,12 @@ def test_programs_run_whatever_installed_them_and_find_the_worker_s_home_in_pass
     same_home = 'test "$(getent passwd "$(id -u)" | cut -d: -f6)" = "$HOME"'
     leaks = f"grep -Rls --exclude-dir=agent-fleet {PASSWORD} {tiny.home}"
     output, warnings = run(tiny, f'{programs} && {same_home} && test -z "$({leaks})"')
-    assert output.split()[:-2] == at_terminal(tiny, "sh", "-c", programs).split() and not warnings
+    assert output.split()[:-2] == at_terminal(tiny, "sh", "-c", programs).split()
+    hindered = [line.split(" (")[0] for line in warnings.splitlines()[1:]]
+    assert hindered == [
+        f"  - the keys in {tiny.home}/dotfiles/mise.toml",
+        f"  - the program {tiny.home}/.ssh/key, which the permission profile hides",
+    ]
 
 
 def editable_project(user, venv, layout):
@@ -399,9 +404,10 @@ def test_versions_above_the_project_apply_in_the_checkout_and_are_named_for_a_pr
     tiny.write("work/shop/.python-version", "3.11")
     at_terminal(tiny, "mise", "trust", above)
     output, warnings = run(tiny, "mise env", cwd=project)
-    assert "from above" in output and "1.22.333" in output and PASSWORD not in output and not warnings
+    assert "from above" in output and "1.22.333" in output and PASSWORD not in output
+    assert f"the keys in {above}" in warnings
     warnings = run(tiny, "true", "--worktree", cwd=project)[1]
-    assert f"versions in {above}" in warnings and "versions in .python-version" in warnings
+    assert f"settings in {above}" in warnings and "settings in .python-version" in warnings
 
 
 def test_maven_s_and_gradle_s_logins_reach_only_a_worker_that_is_granted_them(tiny):

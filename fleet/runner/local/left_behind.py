@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fleet.model.worker import Worker
@@ -16,20 +16,25 @@ from fleet.paths import FleetPaths, write_atomically
 _PENDING = "left-behind.json"
 
 
-def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str]) -> list[str]:
+def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str], notices: Sequence[str] = ()) -> list[str]:
     """Return the warning that lists what stays behind, unless the user has been told of every item.
 
-    `fixes` maps each item to what would bring it. A utility sandbox always gets the warning, so `doctor` can show it.
+    `fixes` maps each item to what would bring it. `notices` are whole warnings that are likewise given only once.
+    A utility sandbox always gets the warnings, so that `doctor` can show them.
     """
-    if not fixes:
+    if not fixes and not notices:
         return []
     if not worker.launch.is_utility:
         # Nobody reads the warnings of a later run, and those of a worker's own workers do not reach the user.
-        if worker.became_ready or worker.parent or fixes.keys() <= _read(_told_file(paths, worker)):
+        if worker.became_ready or worker.parent:
             return []
-        write_atomically(paths.run_folder(worker.run_id) / _PENDING, json.dumps(list(fixes)), sync=False)
+        told = _read(_told_file(paths, worker))
+        fixes = {} if fixes.keys() <= told else fixes
+        notices = [notice for notice in notices if notice not in told]
+        if fixes or notices:
+            write_atomically(paths.run_folder(worker.run_id) / _PENDING, json.dumps([*fixes, *notices]), sync=False)
     items = "".join(f"\n  - {_describe(what, fix)}" for what, fix in fixes.items())
-    return [f"{worker.launch.title} workers here do not get:{items}"]
+    return [*notices, *([f"{worker.launch.title} workers here do not get:{items}"] if fixes else [])]
 
 
 def _describe(what: str, fix: str) -> str:

@@ -117,15 +117,26 @@ def warnings(launch: Launch, home: Path, caller_env: Mapping[str, str]) -> Itera
                 f"{packages} has your checkout installed as editable, so that Python does not import the workspace's "
                 "code; make a virtual environment in the project's `setup`"
             )
+
+
+def left_behind(launch: Launch, home: Path) -> dict[str, str]:
+    """Return the version managers' files that apply in the user's checkout and not in a workspace, each with a fix."""
+    if launch.checkout is None:
+        return {}
+    source, root = Path(launch.checkout.source), Path(launch.checkout.root)
+    fixes = {}
     in_source = source / Path(launch.cwd).relative_to(root)
     for file in toolchains.version_files(each for each in (in_source, *in_source.parents) if each not in root.parents):
         if file.parent == home:
             continue  # Version managers read this one wherever they run.
         if not file.is_relative_to(source):
-            yield f"the versions in {file} do not apply in a private workspace; commit such a file to the project"
+            fixes[f"the settings in {file}, in a private workspace"] = "commit such a file to the project"
         elif not os.path.lexists(root / file.relative_to(source)):
             name = file.relative_to(source)
-            yield f"the versions in {name} do not apply in the workspace; commit it, or add it to the project's `copy`"
+            # A local file is personal by design, and often has keys in it.
+            fix = "add it to the project's `copy`" + ("" if ".local." in file.name else ", or commit it")
+            fixes[f"the settings in {name}, in a private workspace"] = fix
+    return fixes
 
 
 def _absolute(line: str, packages: Path) -> str:

@@ -88,7 +88,9 @@ def _warnings(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None,
     if sandbox and setup.expected:
         hidden = bounds(inputs.permission, inputs.caller_env, inputs.paths)
         warnings += named_paths.unmet_expectations(setup, sandbox, hidden)
-    warnings += left_behind.warnings_for(inputs.paths, inputs.worker, setup.left_behind)
+    behind = setup.left_behind | private_workspace.left_behind(inputs.launch, inputs.user_home)
+    behind |= sandbox.left_behind() if sandbox else {}
+    warnings += left_behind.warnings_for(inputs.paths, inputs.worker, behind, sandbox.notices() if sandbox else [])
     if kind == "landlock":
         warnings.append(f"this host has no user namespaces, so the sandbox is {fallback.LABEL}")
     if sandbox and sandbox.policy and setup.endpoints == []:

@@ -123,6 +123,7 @@ class RunSandbox:
             path=needs.path,
             readable=self._read_grants,
             writable=[*project, *self._granted],
+            covered=[*bounds.harnesses, *bounds.credentials, *needs.hidden],
         )
         self._secrets = self._programs.secrets(all_grants)
         self._path = self._programs.path
@@ -204,6 +205,14 @@ class RunSandbox:
             warnings += monorepos.unwritable_roots(self._workspace, limit, self._host.writable)
         return warnings
 
+    def left_behind(self) -> dict[str, str]:
+        """Return what this sandbox keeps from the user's programs, each with what would bring it."""
+        return self._programs.left_behind(self._secrets, self.shows, self._bounds)
+
+    def notices(self) -> list[str]:
+        """Return what the user should be told once of the keys that this sandbox shows."""
+        return self._programs.readable_keys(self.shows)
+
     def default_environment(self) -> dict[str, str]:
         """Return the variables that a profile, a role or a grant may override."""
         temp = {"TMPDIR": str(self._temp[0])} if self._temp else {}
@@ -265,7 +274,9 @@ class RunSandbox:
         resolver = map(Path, network.RESOLVER_PATHS if launch.network == "open" else ())
         daemons = [] if launch.network == "open" else toolchains.daemon_folders()
         return survey(
-            self._bounds._replace(credentials=[*self._bounds.credentials, *self._secrets.hidden]),
+            self._bounds._replace(
+                credentials=[*self._bounds.credentials, *self._secrets.logins, *self._secrets.key_files]
+            ),
             workspace=self._workspace,
             writable=self._profile.workspace == "read-write" or self._workspace in self._granted,
             git_is_writable=self._profile.git == "full",

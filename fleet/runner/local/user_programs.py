@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.credentials import java_settings
-from fleet.credentials.detection import secrets_in_settings, without_credentials
 from fleet.model.launch import Launch
 from fleet.mountinfo import MountTable
-from fleet.paths import read_small_file
+from fleet.runner.local import key_files, tool_settings
 from fleet.sandbox import programs, toolchains, wsl
+from fleet.sandbox.installations import PROGRAM_FOLDERS
 from fleet.sandbox.links import LinkFollower
+from fleet.sandbox.search_path import search_path
+from fleet.sandbox.survey import Bounds
 
 # Each shown path is a mount, and the time that systemd takes to make mounts grows with the square of their number.
 _MAX_PATHS = 150
+_NO_SANDBOX = "--permission-profile trusted"
+_MOVE = "copy to another folder on your PATH"
 
 
 class Secrets(NamedTuple):
     """Holds the toolchains' paths that a sandbox hides, and the text of the files that it shows in a cleaned form."""
 
-    hidden: list[Path]
+    logins: list[Path]
+    # These lie beside programs.
+    key_files: list[Path]
     cleaned: dict[Path, str]
 
 
@@ -33,7 +37,8 @@ class UserPrograms:
     """Holds the PATH of one run, and the paths and variables that its programs and its harness need.
 
     `writable` has the project's folders and the granted ones. A worker may have written there, so nothing in them adds
-    to what is shown outside them. `readable` has the paths that were granted for reading.
+    to what is shown outside them. `readable` has the paths that were granted for reading, and `covered` has the
+    folders that the sandbox hides besides the homes.
     """
 
     def __init__(
@@ -45,34 +50,38 @@ class UserPrograms:
         path: str,
         readable: list[Path],
         writable: list[Path],
+        covered: list[Path],
     ) -> None:
         self._links = LinkFollower(writable)
         self._toolchains = toolchains.Toolchains(home, caller_env)
         self._source = Path(launch.checkout.source) if launch.checkout else None
-        self.path = programs.search_path(path, Path(launch.cwd), home, writable)
-        self._finder = programs.ProgramFinder(self.path, home, writable)
+        self.path = search_path(path, Path(launch.cwd), home, writable)
+        self._finder = programs.ProgramFinder(self.path, home, writable, readable=readable, covered=covered)
 
         # A link is left out, because another worker may have had that folder as its workspace.
         version_files = [file for file in toolchains.version_files(Path(launch.cwd).parents) if not file.is_symlink()]
         version_files = [file for file in version_files if not self._links.is_writable(str(file))]
         self._find(Path(launch.command), version_files)
         granted = tuple(f"{each}/" for each in (*readable, *writable) if each != self._source)
-        needed = [each for each in self._finder.needed() if not f"{each}/".startswith(granted)]
+        needed = [each for each in self._finder.shown.needed() if not f"{each}/".startswith(granted)]
         self._crowded = _most_crowded(needed, home) if len(needed) > _MAX_PATHS else None
         needed.sort(key=lambda each: self._crowded in each.parents if self._crowded else False)
         self.shown, self._left_out = needed[:_MAX_PATHS], needed[_MAX_PATHS:]
-        self.shown += self._finder.elsewhere()
+        self._mounted = list(self.shown)
+        self.shown += self._finder.shown.elsewhere()
         self._version_files = version_files
 
     def secrets(self, granted: list[Path]) -> Secrets:
         """Return the toolchains' credentials, except those that the user has granted with one of these paths."""
         settings = [file for file in self._toolchains.settings() if not toolchains.is_granted(file, granted)]
         # A grant of a folder above the project is no sign that the user knows of the version files in it.
-        settings += [file for file in (*self._version_files, *self._finder.settings) if file not in granted]
-        return Secrets(
-            hidden=[path for path in self._toolchains.credentials() if not toolchains.is_granted(path, granted)],
-            cleaned=dict(self._without_credentials(settings)),
-        )
+        settings += [
+            file for file in (*self._version_files, *self._finder.installations.settings) if file not in granted
+        ]
+        cleaned = dict(self._without_credentials(settings))
+        logins = [path for path in self._toolchains.credentials() if not toolchains.is_granted(path, granted)]
+        keys = [file for file in self._key_files() if not any(map(file.is_relative_to, granted))]
+        return Secrets(logins, [file for file in keys if file not in cleaned], cleaned)
 
     def variables(self) -> dict[str, str]:
         """Return the variables by which version managers find their folders, now that HOME is another folder."""
@@ -104,6 +113,60 @@ class UserPrograms:
                 f"if it is yours, add --read {shlex.quote(str(folder))}"
             )
 
+    def left_behind(self, secrets: Secrets, is_shown: Callable[[Path], bool], bounds: Bounds) -> dict[str, str]:
+        """Return what the sandbox keeps from the user's programs, each with what would bring it."""
+        items = {f"{file}, which seems to hold a key": file for file in secrets.key_files}
+        for name, user in self._finder.withheld.items():
+            if Path(name) not in secrets.key_files:
+                items[f"{name}, which {user or 'a program'} uses and which may hold a key"] = Path(name)
+        for file in self._toolchains.variable_files(self._version_files):
+            if not self._links.is_writable(str(file)):
+                items[f"the variables in {file}"] = file
+        items = {what: path for what, path in items.items() if not is_shown(path)}
+        items |= {f"the keys in {file}": file for file in secrets.cleaned if is_shown(file)}
+        fixes = {
+            what: _NO_SANDBOX if bounds.objection(path.resolve()) else f"--read {shlex.quote(str(path))}"
+            for what, path in items.items()
+        }
+        for path in self._mounted:
+            if not is_shown(path) and (hidden := self._hidden_programs(path, is_shown)):
+                what = f"the program {path}" if hidden == [path] else f"the programs in {path}"
+                fixes[f"{what}, which the permission profile hides"] = f"{_MOVE}, or use {_NO_SANDBOX}"
+        return fixes
+
+    def readable_keys(self, is_shown: Callable[[Path], bool]) -> list[str]:
+        """Return a notice for each program that a worker can read although it seems to hold a key."""
+        return [
+            f"{program} seems to hold a key, and workers can read it because it is on your PATH; "
+            "move the key to another file, or add the program to `inaccessiblePaths`"
+            for program in self._finder.with_keys
+            if is_shown(Path(program))
+        ]
+
+    def _hidden_programs(self, path: Path, is_shown: Callable[[Path], bool]) -> list[Path]:
+        """Return the programs at a path that the sandbox was to show, and does not."""
+        files = list(path.glob("*")) if self._is_program_folder(path) else [path]
+        return [file for file in files if os.path.isfile(file) and os.access(file, os.X_OK) and not is_shown(file)]
+
+    def _is_program_folder(self, path: Path) -> bool:
+        return path.name in PROGRAM_FOLDERS or str(path) in self.path.split(":")
+
+    def _key_files(self) -> list[Path]:
+        """Return the files with keys in the folders that are shown for programs."""
+        found: list[Path] = []
+        toolchain_folders = tuple(f"{folder}/" for folder in self._toolchains.roots.values())
+        # A folder on the PATH may be shown as a part of another.
+        on_path = [Path(folder) for folder in self.path.split(":") if self._finder.shown.has_folder_above(folder)]
+        for folder in dict.fromkeys([*self._mounted, *on_path]):
+            if self._links.names(str(folder)) != [str(folder)] or self._links.is_writable(str(folder)):
+                continue
+            is_published = f"{folder}/".startswith(toolchain_folders) or self._finder.installations.contain(
+                f"{folder}/"
+            )
+            is_users_own = self._is_program_folder(folder) and not is_published
+            found += key_files.by_content(folder) if is_users_own else key_files.by_name(folder)
+        return [file for file in dict.fromkeys(found) if not self._links.is_writable(str(file))]
+
     def _find(self, harness: Path, version_files: list[Path]) -> None:
         """Look for all that the programs need, starting with what matters most."""
         finder = self._finder
@@ -117,7 +180,7 @@ class UserPrograms:
         named = self._outside_source(self._toolchains.paths_in_variables())
         known = [*self._toolchains.folders(), *self._toolchains.links(), *version_files]
         for path in (*beside_harness, *folders, *known, *named):
-            finder.add_path(str(path))
+            finder.shown.add(str(path))
         for folder in folders:
             finder.add_folder(str(folder))
         for folder in self._outside_source(self._toolchains.library_folders()):
@@ -130,9 +193,7 @@ class UserPrograms:
     def _without_credentials(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
         """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
         for file in dict.fromkeys(Path(os.path.realpath(file)) for file in files):
-            text = read_small_file(file).removeprefix("\ufeff")
-            cleaned = _cleaned_xml(text) if file.suffix == ".xml" else _cleaned_lines(text, file.suffix)
-            if cleaned != text and not self._links.is_writable(str(file)):
+            if not self._links.is_writable(str(file)) and (cleaned := tool_settings.cleaned(file)) is not None:
                 yield file, cleaned
 
 
@@ -140,18 +201,3 @@ def _most_crowded(paths: list[Path], home: Path) -> Path | None:
     """Return the folder that has the most of these paths in it. Of two such folders, return the inner one."""
     counts = Counter(folder for path in paths for folder in path.parents if not home.is_relative_to(folder))
     return max(counts, key=lambda folder: (counts[folder], len(folder.parts)), default=None)
-
-
-def _cleaned_xml(text: str) -> str:
-    try:
-        return java_settings.maven_settings(text) if java_settings.has_login(text) else text
-    except ValueError:
-        return ""
-
-
-def _cleaned_lines(text: str, suffix: str) -> str:
-    if suffix != ".toml":
-        return without_credentials(text)
-    # A tool's name may sound like a secret's, as in `aws-iam-authenticator = "0.6.14-rc1"`.
-    secrets = [value for value in secrets_in_settings(text) if not re.match(r"v?\d+\.\d+", value)]
-    return "".join(line for line in text.splitlines(keepends=True) if not any(secret in line for secret in secrets))

@@ -1,0 +1,76 @@
+"""Finds the files with keys that lie beside programs, in the folders that a sandbox shows for those."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from fleet.drivers.private_names import KEY_FILE, looks_secret
+from fleet.paths import read_small_file
+from fleet.sandbox import script_secrets
+
+_MOST_ENTRIES_BELOW = 1000
+_LARGEST_SETTINGS = 2**16
+_OF_PUBLISHERS = ("node_modules", "site-packages", "__pycache__", "venv", ".venv")
+_CODE = re.compile(r".*\.(py|[cm]?js|ts|rb|p[lm]|php|lua|go|rs|c|h|java)")
+_DOCUMENT = re.compile(r".*\.(md|rst|html|\d|sample|example|template|lock|sum|map)|README.*|LICEN[CS]E.*")
+_BARE_KEY = re.compile(r".*(?<![a-z])(token|password|passwd|pass|secrets?|api[_-]?key)(\.txt)?", re.I)
+
+
+def by_name(folder: Path) -> list[Path]:
+    """Return the files at the top of a folder of libraries that are named like a file of keys, as `.env` is."""
+    return [Path(entry.path) for entry in _entries(str(folder)) if KEY_FILE.fullmatch(entry.name) and _is_file(entry)]
+
+
+def by_content(folder: Path) -> Iterator[Path]:
+    """Yield the files that seem to hold a key in a folder of the user's own programs, and in the folders below it."""
+    below: deque[str] = deque()
+
+    def entries_below() -> Iterator[os.DirEntry[str]]:
+        while below:
+            yield from _entries(below.popleft())
+
+    for entry in itertools.chain(_entries(str(folder)), itertools.islice(entries_below(), _MOST_ENTRIES_BELOW)):
+        if entry.name == ".git":
+            # A remote's URL may have a token in it.
+            config = Path(entry.path, "config")
+            if not entry.is_symlink() and script_secrets.has_known_key(read_small_file(config)):
+                yield config
+        elif entry.is_dir(follow_symlinks=False):
+            below += [] if entry.name in _OF_PUBLISHERS else [entry.path]
+        elif _is_file(entry) and _holds_key(entry, is_on_top=os.path.dirname(entry.path) == str(folder)):
+            yield Path(entry.path)
+
+
+def _holds_key(entry: os.DirEntry[str], *, is_on_top: bool) -> bool:
+    if KEY_FILE.fullmatch(entry.name):
+        return True
+    try:
+        status = entry.stat()
+    except OSError:
+        return False
+    # A program on the PATH has to run, whatever is in it.
+    if (is_on_top and status.st_mode & 0o111) or status.st_size > _LARGEST_SETTINGS or _DOCUMENT.fullmatch(entry.name):
+        return False
+    # A .pem file is more often a certificate than a key.
+    is_data = not entry.name.endswith(".pem") and not status.st_mode & 0o111
+    if is_data and (looks_secret(Path(entry.name)) or _BARE_KEY.fullmatch(entry.name)):
+        return True
+    text = read_small_file(Path(entry.path))
+    return script_secrets.in_code(text) if _CODE.fullmatch(entry.name) else script_secrets.in_settings(text)
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    # A link shows nothing by itself, since its target stays hidden.
+    return entry.is_file(follow_symlinks=False)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
