@@ -6,9 +6,10 @@ from fleet.display.text import Renderer
 from fleet.wire import Json
 
 _EFFECTS = {
-    "next_start": "It starts in the wider sandbox with its next message, and keeps its conversation.",
-    "after_turn": "It restarts in the wider sandbox when its turn ends, or when the terminal that has it is closed.",
-    "held": "Its processes keep it from restarting in the wider sandbox. To end them: agent_fleet grant {id} --force",
+    "next_start": "{id} starts in the wider sandbox with its next message, and keeps its conversation.",
+    "after_turn": "{id} restarts in the wider sandbox when its turn ends, or its terminal is closed. "
+    "Without --force, processes that it leaves running put that off, and you are told.",
+    "held": "Its processes keep {id} from restarting with the grant. To end them: agent_fleet grant {id} --force",
 }
 
 
@@ -29,9 +30,12 @@ def _granted(document: Json) -> str:
         return f"denied the request of {worker_id}"
     lines = [f"approved the request of {worker_id}"] if document["request"] else []
     flags = " ".join(document["granted"])
-    lines.append(f"granted {worker_id} {flags}" if flags else f"{worker_id} has been granted nothing new")
+    if flags:
+        lines.append(f"granted {worker_id} {flags}")
     if effect := _EFFECTS.get(document["takesEffect"]):
         lines.append(effect.format(id=worker_id))
+    elif not flags:
+        lines.append(f"{worker_id} has been granted nothing new")
     return "\n".join([*lines, *(server(each) for each in document["servers"] if not each["command"])])
 
 

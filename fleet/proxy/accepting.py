@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import socket
 import threading
+import time
 from collections.abc import Callable
+
+_RETRY_SECONDS = 0.1
 
 
 def serve_in_threads(
@@ -26,6 +30,11 @@ def serve_in_threads(
                 client, _ = listener.accept()
             except ConnectionError:
                 slots.release()
+            except OSError as error:
+                slots.release()
+                if error.errno not in (errno.EMFILE, errno.ENFILE):
+                    raise
+                time.sleep(_RETRY_SECONDS)  # The other listeners' connections have used up the descriptors for now.
             else:
                 threading.Thread(target=serve_one, args=[client], daemon=True).start()
 

@@ -2,10 +2,14 @@
 
 import json
 import shlex
+import socket
+from pathlib import Path
 
 import pytest
 
-from tests.support.apis import Say, Shell
+from fleet.runner.local import proxy_policy
+from tests.support import tiny_server
+from tests.support.apis import Call, Ours, Say, Shell
 from tests.support.servers import Site
 from tests.support.steps import REPORT, Gate, configure, fleet_command
 from tests.support.user import eventually
@@ -132,6 +136,43 @@ def test_each_harness_keeps_its_conversation_through_a_request_and_its_restart(u
     user.ok("wait", "api")
     assert "the hidden text" in user.ok("ask", "api", model.script(Shell(f"cat {data}"), REPORT))["reply"]
     assert user.status("api")["sessionId"] == session and "end your turn now" in model.requests[-1].text
+
+
+@pytest.mark.full
+def test_a_worker_asks_for_a_server_with_its_tool_and_can_then_call_that(user, model):
+    server = user.write("servers/tiny.py", Path(tiny_server.__file__).read_text(), executable=True)
+    configure(user, defaultHarness="claude", mcpServers={"docs": {"command": str(server), "args": ["sweet"]}})
+    request = Ours("agent_fleet_intercom_request", {"kind": "mcp", "value": "docs", "reason": "why"})
+    user.ok("spawn", "--id=api", model.script(request, REPORT))
+    [worker] = user.ok("wait", "api")["workers"]
+    assert worker["question"], worker["reply"]
+    model.unscripted = lambda _: Say("going on")
+    user.ok("grant", "api", "--approve")
+    user.ok("wait", "api")
+    assert "sweet" in user.ok("ask", "api", model.script(Call("mcp__docs__taste", {}), REPORT))["reply"]
+
+
+@pytest.mark.full
+def test_a_hibernated_worker_wakes_with_a_socket_and_a_host(tiny):
+    path = tiny.home / "db.sock"
+    connect = f"python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"{path}\")'"
+    with socket.create_server(str(path), family=socket.AF_UNIX), Site() as site:
+        tiny.ok("spawn", "--id=api", SEALED)
+        tiny.ok("hibernate", "api")
+        tiny.ok("grant", "api", "--socket=~/db.sock", "--allow-host=localhost", "--allow-host=127.0.0.1")
+        assert run_in(tiny, f"{connect} && {fetch('127.0.0.1', site.port)}") == "200"
+
+
+@pytest.mark.full
+def test_a_run_whose_proxy_never_reads_its_policy_again_gets_a_host_by_a_restart(tiny):
+    with Site("0.0.0.0") as site:
+        tiny.ok("spawn", "--id=api", SEALED)
+        file = proxy_policy.policy_file(tiny.paths, run_of(tiny))
+        policy = json.loads(file.read_text())
+        del policy["revision"], policy["ports"]  # Release 0.1.0 wrote neither.
+        file.write_text(json.dumps(policy))
+        assert tiny.ok("grant", "api", "--allow-host=public.test")["takesEffect"] == "next_start"
+        assert run_in(tiny, fetch("public.test", site.port)) == "200"
 
 
 def test_what_a_spawn_would_refuse_is_refused_and_nothing_is_granted(services):
