@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
-from fleet.commands.landing import Mode, MoreChecks
+from fleet.commands.landing import Mode, MoreChecks, Strategy
 from fleet.commands.pipeline_flags import Base, MaxCost, MaxMinutes, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import (
@@ -51,6 +51,7 @@ async def create(
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
+    strategy: Strategy = None,
     rounds: Annotated[int, Arg("Give the team's Worker at most this many turns.", "N")] = 8,
     max_cost: MaxCost = None,
     max_minutes: MaxMinutes = None,
@@ -61,7 +62,7 @@ async def create(
     its checks for you to approve or reject. You are told when the proof is ready.
     """
     options = PipelineOptions(
-        check=check, base=base, target=target, mode=mode, max_cost=max_cost, max_minutes=max_minutes
+        check=check, base=base, target=target, mode=mode, strategy=strategy, max_cost=max_cost, max_minutes=max_minutes
     )
     return await call.services.boss.create(call.request, goal, rounds=rounds, options=options)
 

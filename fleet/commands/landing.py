@@ -13,9 +13,26 @@ Mode = Annotated[
     str | None,
     Arg(
         "Land the work in this mode: `artifact_only`, `direct`, `pr_review`, `pr_auto_merge`, `pr_submit` or `none`.",
-        details="The first makes a branch, `direct` makes one commit on the target, the `pr_` modes open a pull "
+        details="The first makes a branch, `direct` puts the work on the target, the `pr_` modes open a pull "
         "request, and `none` lands nothing. By default, the role or the project chooses, or else the mode is "
         "`artifact_only`.",
+    ),
+]
+Strategy = Annotated[
+    str | None,
+    Arg(
+        "Put the work on its target by `squash`, `rebase` or `merge`.",
+        "NAME",
+        details="`squash` makes one commit, and the other two keep the worker's commits. By default, the project's "
+        "`integration.strategy` chooses, or else the work is squashed.",
+    ),
+]
+Branch = Annotated[
+    str | None,
+    Arg(
+        "Give this name to the branch that the landing makes, or pushes for a pull request.",
+        "NAME",
+        details="By default, the name follows the project's `integration.branch`, or else it is `fleet/ID`.",
     ),
 ]
 Summary = Annotated[
@@ -67,6 +84,8 @@ async def reintegrate(
             "Land the work on this branch. By default, the target is the branch that the workspace came from.", "BRANCH"
         ),
     ] = None,
+    strategy: Strategy = None,
+    branch: Branch = None,
     check: MoreChecks = None,
     allow: Allow = None,
     timeout: Timeout = None,
@@ -88,6 +107,8 @@ async def reintegrate(
         dry_run=dry_run,
         summary=summary,
         target=target,
+        strategy=strategy,
+        branch=branch,
         check=check,
         allow=allow,
         timeout=timeout,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict
 
-from fleet.commands.landing import Mode, MoreChecks
+from fleet.commands.landing import Mode, MoreChecks, Strategy
 from fleet.commands.registry import Arg
 
 Harness = Annotated[
@@ -37,6 +37,7 @@ class PipelineFlags(TypedDict, total=False):
     base: Base
     target: Target
     mode: Mode
+    strategy: Strategy
     check: MoreChecks
     flag: Annotated[
         list[str] | None, Arg("Set this flag for the run, so that the stages whose `when` names it run too.", "NAME")

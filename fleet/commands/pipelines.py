@@ -6,6 +6,7 @@ from typing import Annotated, Unpack
 
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
+from fleet.commands.landing import Branch
 from fleet.commands.pipeline_flags import Detach, MaxCost, PipelineFlags
 from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import (
@@ -32,6 +33,7 @@ async def run(
         str | None, Arg("Run these roles one after another, instead of a named pipeline.", "ROLE,ROLE")
     ] = None,
     dry_run: Annotated[bool, Arg("Show the harness and model that each stage would get, and start nothing.")] = False,
+    branch: Branch = None,
     detach: Detach = False,
     timeout: Timeout = None,
     **options: Unpack[PipelineFlags],
@@ -45,7 +47,7 @@ async def run(
         name,
         task,
         stages=stages,
-        options=PipelineOptions(**options),
+        options=PipelineOptions(branch=branch, **options),
         dry_run=dry_run,
         detach=detach,
         timeout=timeout,

@@ -6,7 +6,7 @@ from typing import Annotated, TypedDict, Unpack
 
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
-from fleet.commands.landing import Mode, MoreChecks
+from fleet.commands.landing import Mode, MoreChecks, Strategy
 from fleet.commands.pipeline_flags import Base, Detach, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.tasks import DrainResult, TaskListResult, TaskResult
@@ -142,6 +142,7 @@ async def drain(
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
+    strategy: Strategy = None,
     check: MoreChecks = None,
     detach: Detach = False,
     timeout: Timeout = None,
@@ -151,7 +152,7 @@ async def drain(
     A task closes when its work has landed, or when its worker says that no change was needed. A task sees the work of
     an earlier task only if that work was merged into the base, as `--mode direct` does.
     """
-    options = PipelineOptions(harness=harness, base=base, target=target, mode=mode, check=check)
+    options = PipelineOptions(harness=harness, base=base, target=target, mode=mode, strategy=strategy, check=check)
     return await call.services.drains.drain(
         call.request, workers=workers, role=role, pipeline=pipeline, options=options, detach=detach, timeout=timeout
     )

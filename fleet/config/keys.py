@@ -70,6 +70,23 @@ def _check_mode(written: str) -> str:
     return written
 
 
+def is_branch_name(name: str) -> bool:
+    """Say whether git takes this as the name of a branch, and could not mistake it for another kind of ref."""
+    forbidden = r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^refs/"
+    return name not in ("", "@", "HEAD") and len(name) <= 200 and not re.search(forbidden, name)
+
+
+def _check_branch_template(template: str) -> str:
+    example = re.sub(r"\{(id|task|title|user)\}", "x", template)
+    if "{" in example or "}" in example:
+        raise ValueError("expected only the placeholders {id}, {task}, {title} and {user}")
+    if not is_branch_name(example):
+        raise ValueError("expected a valid name for a branch, such as feature/{id}")
+    if "{id}" not in template and "{task}" not in template:
+        raise ValueError("expected {id} or {task} in the name, so that each piece of work has a branch of its own")
+    return template
+
+
 def _check_inside(pattern: str) -> str:
     if (
         not pattern.strip("./")
@@ -86,6 +103,7 @@ def _as_list(given: Any) -> Any:
 
 Mode = Annotated[str, AfterValidator(_check_mode)]
 Allowance = Literal["conflict-markers", "large", "nested-repositories", "packages", "secrets"]
+Strategy = Literal["squash", "rebase", "merge"]
 Commands = Annotated[list[str], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Duration = Annotated[Any, _valid_for(values.seconds)]
@@ -200,6 +218,13 @@ class Integration(Section):
     checks: Commands = []
     # The findings that a landing accepts, instead of stopping to ask.
     allow: Annotated[list[Allowance], BeforeValidator(_as_list)] = []
+    strategy: Strategy = "squash"
+    # Whether a landing must be signed. Without this, it is signed if the user's git signs, and a failure is a warning.
+    sign: bool = False
+    # Whether the project's commit hooks run as checks. While this is not set, a landing warns that they do not.
+    hooks: bool | None = None
+    # The template for the name of the branch that a landing makes or pushes.
+    branch: Annotated[str, AfterValidator(_check_branch_template)] | None = None
 
 
 class ProjectFile(Section):

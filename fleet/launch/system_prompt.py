@@ -61,6 +61,7 @@ def _introduction(worker_id: str, manager: str) -> str:
 def _private_workspace(launch: Launch, checkout: Checkout, worker_id: str) -> str:
     origin = f", which started from origin/{checkout.target}" if checkout.target else ""
     text = f"Your workspace is a private clone. Commit your work there, on {checkout.branch}{origin}."
+    text += " Your commit messages go into the project's history."
     if launch.has_tools and checkout.owner == worker_id and not launch.job:
         text += " When the whole task is done and checked, call `complete`, and fix whatever it reports."
         text += " If you can't do the task, call `complete` with `blocked`, and say why in `summary`."

@@ -20,7 +20,7 @@ from fleet.services.views import workspace_view
 from fleet.teams import board
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
-from fleet.workspaces import landing, sandboxed
+from fleet.workspaces import landing, project_settings, sandboxed
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.lookup import require_workspace
 
@@ -63,6 +63,8 @@ class LandingService:
         dry_run: bool,
         summary: str | None,
         target: str | None,
+        strategy: str | None,
+        branch: str | None,
         check: str | None,
         allow: str | None,
         timeout: float | None,
@@ -71,17 +73,18 @@ class LandingService:
         request.require_command("reintegrate")
         principal = request.principal
         check_command(check)
+        landing.check_flags(strategy=strategy, branch=branch)
         worker = self._access.find_managed(principal, worker_id, "land the work of")
         workspace = require_workspace(self._store, worker)
         if principal.worker and target not in (None, workspace.checkout.target):
             raise FleetError(ErrorCode.FORBIDDEN, "a worker can land only on the branch that the work came from", "")
+        if principal.worker and branch:
+            raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --branch", "leave it out")
         if principal.worker and allow:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --allow", "ask your manager to land the work")
         if not worker.launch.writes:
             hint = f"name the worker that owns the workspace: agent_fleet land {workspace.checkout.owner}"
             raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
-        if not dry_run and not self._is_being_landed(request, workspace):
-            self._check_is_at_rest(worker)
         params = LandingParams(
             worker=worker.id,
             workspace=workspace.id,
@@ -89,6 +92,8 @@ class LandingService:
             dry_run=dry_run,
             summary=summary,
             target=target,
+            strategy=strategy or "",
+            branch=branch,
             check=check,
             allow=_parse_allowances(allow),
         )
@@ -119,11 +124,18 @@ class LandingService:
     ) -> LandingResult:
         """Start a landing, or join the one that is under way, and return its result."""
         check_timeout(timeout)
+        workers = self._core.records.workers
+        project = await project_settings.load_for_landing(self._core, workers.find(params.worker), request.env)
         async with synced_environment(self._core.paths, request.env) as env:
-            if worker := self._store.worker(params.worker):
-                task = board.last_claimed_by(self._store, worker)
-                params.task = task.id if task else None
-            job = landing.start(self._engine, request.id, params, caller=request.principal, env=env)
+            # Nothing may be awaited between these checks and the start, or a turn could begin meanwhile.
+            worker = workers.find(params.worker)
+            if not params.completes:
+                workspace = require_workspace(self._store, worker)
+                if not params.dry_run and not self._is_being_landed(request, workspace):
+                    self._check_is_at_rest(worker)
+            task = board.last_claimed_by(self._store, worker)
+            params.task = task.id if task else None
+            job = landing.start(self._engine, request.id, params, project=project, caller=request.principal, env=env)
         request.note_job(job.parent or job.id)
         waiting = self._follow(request, job.id) if shows_progress else self._engine.until_at_rest(job.id)
         job = await request.within(timeout, waiting, _still_landing)
@@ -135,7 +147,7 @@ class LandingService:
             if job.is_open and not request.principal.worker:
                 hint += f"\nor end the landing: agent_fleet pipeline cancel {job.parent or job.id}"
             error = FleetError(reason.code, reason.message, hint, landing=job.result)
-            if worker and reason.code == ErrorCode.CHECK_FAILED:
+            if reason.code == ErrorCode.CHECK_FAILED:
                 await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
             raise error
         return LandingResult(landing=LandingView.from_stored(job.result))

@@ -25,6 +25,8 @@ def lines_so_far(store: Store, job: Job) -> list[str]:
             line = "waiting for another landing in this repository to end"
         elif kind == "gates":
             line = "reading its work"
+        elif kind == "message":
+            line = "its work is not all committed, so the worker may be asked for a commit message"
         elif kind == "checks":
             line = _checking(params, race=int(race))
         elif kind == "move":

@@ -10,6 +10,7 @@ from fleet.services.inputs import check_command, check_text
 from fleet.services.request import RequestContext
 from fleet.teams import pipelines
 from fleet.teams.job_params import PipelineRequest
+from fleet.workspaces import landing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,8 @@ class PipelineOptions:
     base: str | None = None
     target: str | None = None
     mode: str | None = None
+    strategy: str | None = None
+    branch: str | None = None
     check: str | None = None
     flag: list[str] | None = None
     max_cost: float | None = None
@@ -33,6 +36,7 @@ class PipelineOptions:
         if task is not None:
             check_text("task", task)
         check_command(self.check)
+        landing.check_flags(strategy=self.strategy, branch=self.branch)
         return PipelineRequest(
             name=lasting_name(request, pipeline) if pipeline else None,
             roles=roles,
@@ -43,6 +47,8 @@ class PipelineOptions:
             base=self.base,
             target=self.target,
             mode=self.mode,
+            strategy=self.strategy,
+            branch=self.branch,
             check=self.check,
             flags=self.flag or [],
             max_cost=self.max_cost,

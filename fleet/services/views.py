@@ -99,7 +99,7 @@ def workspace_view(workspace: Workspace) -> WorkspaceView:
         path=checkout.root,
         owner=checkout.owner,
         source=checkout.source,
-        branch=checkout.branch,
+        branch=workspace.published_as or checkout.branch,
         base=checkout.base,
         target=checkout.target,
         port=checkout.port,

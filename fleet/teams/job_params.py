@@ -23,6 +23,8 @@ class PipelineRequest(BaseModel):
     base: str | None = None
     target: str | None = None
     mode: str | None = None
+    strategy: str | None = None
+    branch: str | None = None
     check: str | None = None
     flags: list[str] = []
     max_cost: float | None = None

@@ -24,7 +24,7 @@ from fleet.teams.job_params import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
 from fleet.wire import Json
-from fleet.workspaces import create, landing, release, restore, sandboxed
+from fleet.workspaces import create, landing, project_settings, release, restore, sandboxed
 
 # The most characters of a reply that later stages are given.
 _REPLY_CHARS = 80_000
@@ -337,14 +337,19 @@ class _Pipeline:
             worker=self.writer or "",
             workspace=params.workspace,
             mode=params.mode or "",
-            summary=self._commit_message(),
+            strategy=params.strategy or "",
+            branch=params.branch,
+            summary=self._summary(),
             check=params.check,
             completes=True,
             task=params.board_task,
             tree=self.approved_tree,
         )
+        project = await project_settings.load_for_landing(self.core, self._worker(wanted.worker), context.env)
         async with synced_environment(context.core.paths, context.env) as env:
-            job = landing.start(context.engine, attempt_id, wanted, caller=context.caller, env=env, parent=self.job_id)
+            job = landing.start(
+                context.engine, attempt_id, wanted, project=project, caller=context.caller, env=env, parent=self.job_id
+            )
         job = await context.engine.until_at_rest(job.id)
         if job.questions:
             raise Pause(job.result["summary"], job.questions)
@@ -355,12 +360,11 @@ class _Pipeline:
             context.warn(f"task {params.board_task}: {warning}" if params.board_task else warning)
         return job
 
-    def _commit_message(self) -> str:
-        """Return the task's first line, with the summary or else the reply of the last worker that could write."""
-        last = next(each for each in reversed(self.results) if each.writes)
-        summary = last.statement.summary if last.statement and last.statement.kind == "done" else ""
-        subject = self.params.task.strip().splitlines()[0][:72]
-        return f"{subject}\n\n{(summary or last.text)[:2000]}"
+    def _summary(self) -> str | None:
+        """Return the last summary that the first writer gave through `complete`, or else any other writer's."""
+        writers = sorted((each for each in self.results if each.writes), key=lambda each: each.worker == self.writer)
+        statements = (each.statement for each in reversed(writers) if each.statement)
+        return next((each.summary for each in statements if each.kind == "done" and each.summary.strip()), None)
 
     def _landing_failure(self, reason: Reason, report: completion.Report) -> FleetError:
         hints = [reason.hint] if reason.hint else []

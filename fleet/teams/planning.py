@@ -121,15 +121,16 @@ async def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> li
         if planned and planned.launch.writes and first_writer is None:
             first_writer = planned
         routes.append(_route(stage, planned))
-    needs_workspace = params.base or params.target or params.mode or any(each.proof for each in params.pipeline.walk())
+    is_given_a_landing = params.target or params.mode or params.strategy or params.branch
+    needs_workspace = is_given_a_landing or params.base or any(each.proof for each in params.pipeline.walk())
     params.worktree = bool(
         params.worktree or needs_workspace or (first_writer and create.gets_workspace_by_default(first_writer))
     )
     if params.worktree and first_writer:
         # This refuses now a mode that the landing would refuse.
         modes.choose(params.mode, params.task, first_writer.role, first_writer.project.integration, is_sandboxed=False)
-    elif params.mode or params.target:
-        routes[0].warnings.append("no stage can write, so --mode and --target have nothing to land")
+    elif is_given_a_landing:
+        routes[0].warnings.append("no stage can write, so --mode and the other flags of a landing have nothing to land")
     if unknown_flags := set(params.flags) - set(params.pipeline.flags):
         problem = f"no stage of {params.pipeline.name} waits for the flag {min(unknown_flags)}"
         raise FleetError(

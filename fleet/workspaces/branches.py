@@ -47,9 +47,7 @@ def move(git: Git, branch: str, old: str | None, new: str) -> bool:
 
 
 def branch_for(git: Git, workspace: Workspace, commit: str) -> str:
-    """Return the branch that a workspace's commits become. It is a new name if the planned one has been taken."""
-    if workspace.published:
-        return workspace.published_as or workspace.checkout.branch
+    """Return the branch that a workspace's commits first become. It is a new name if the planned one has been taken."""
     planned = workspace.checkout.branch
     now = git.commit_of(f"refs/heads/{planned}")
     if now and git.contains(commit, now):
@@ -60,7 +58,7 @@ def branch_for(git: Git, workspace: Workspace, commit: str) -> str:
 
 
 def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None:
-    """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put checkout."""
+    """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put there."""
     now = git.commit_of(f"refs/heads/{branch}")
     is_ours = now in (None, workspace.published) or git.contains(commit, now or "")
     if not is_ours or not move(git, branch, now, commit):

@@ -16,6 +16,7 @@ from fleet.roles.landing import Completion, rules
 from fleet.wire import Json
 from fleet.workers.core import Core
 from fleet.workspaces import create, delete, project_settings, sandboxed
+from fleet.workspaces.commit_hooks import HookChecks
 from fleet.workspaces.lookup import require_workspace, working_folder
 
 
@@ -44,12 +45,19 @@ async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapp
 
 
 async def run_checks(
-    core: Core, attempt_id: str, worker: Worker, *, commit: str, extra_check: str | None, env: Mapping[str, str]
+    core: Core,
+    attempt_id: str,
+    worker: Worker,
+    *,
+    commit: str,
+    extra_check: str | None,
+    env: Mapping[str, str],
+    hooks: HookChecks | None = None,
 ) -> list[Check]:
     """Run the checks in a new workspace of a commit, and return their results up to the first failure that counts."""
     table = core.records.store.workspaces
     workspace = require_workspace(core.records.store, worker)
-    project = await asyncio.to_thread(project_settings.for_landing(core, worker, env).merged)
+    project = await asyncio.to_thread((await project_settings.load_for_landing(core, worker, env)).merged)
     role_checks = rules(role_setup.load_saved_role(core.paths, worker)).reintegration_checks
     subfolder = os.path.relpath(worker.launch.cwd, workspace.checkout.root)
     # Each key is a command and its folder. Stored commands are written for the top, whoever runs them.
@@ -58,6 +66,9 @@ async def run_checks(
     failure_counts |= {(command, "."): True for command in project.integration.checks if command}
     if extra_check:
         failure_counts[extra_check, subfolder] = True
+    # The hooks come last, since they move the workspace's HEAD. Each is listed by its name, and not by its script.
+    scripts = {str(hook): hooks.script(hook, commit) for hook in hooks.hooks} if hooks else {}
+    failure_counts |= {(name, "."): True for name in scripts}
     if leftover := table.get(attempt_id):  # A daemon died while it ran the checks, which may have changed the files.
         await delete.delete(core, leftover, env)
     if not failure_counts:
@@ -66,11 +77,15 @@ async def run_checks(
     scratch, _ = await create.make(core, planned, remotes={}, copies=project.copy_files, env=env)
     results = []
     try:
+        if hooks:
+            await asyncio.to_thread(hooks.copy_into, scratch.checkout.root)
         async with sandboxed.sandbox(core, working_folder(scratch), worker, env) as sandbox:
             for (command, folder), counts in failure_counts.items():
                 path = Path(scratch.checkout.root, folder)
                 if os.path.isdir(path):
-                    result = await sandboxed.check(sandbox, command, role_checks.timeout_secs, folder=str(path))
+                    script = scripts.get(command, command)
+                    result = await sandboxed.check(sandbox, script, role_checks.timeout_secs, folder=str(path))
+                    result.command = command
                 else:
                     problem = f"it is to run in the worker's folder, {folder}, which the work no longer has"
                     result = Check(command=command, exit_code=1, output=problem)

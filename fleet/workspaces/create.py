@@ -63,6 +63,7 @@ async def make_for(
     env: Mapping[str, str],
     *,
     is_scratch: bool = False,
+    branch: str | None = None,
 ) -> tuple[str, list[str]]:
     """Make a worker's private workspace, and return the folder in it to work in, with any warnings.
 
@@ -78,13 +79,16 @@ async def make_for(
         here = source.folder
     project = await project_settings.for_new_workspace(core, here, env, branch=start.target)
     commit = await asyncio.to_thread(start_point.commit_of, source, start.base)
+    if branch is not None:
+        start_point.check_branch_name(branch)
+        await asyncio.to_thread(start_point.check_is_free, source, branch)
     checkout = Checkout(
         id=workspace_id,
         owner=owner,
         root="",
         source=str(source.folder),
         repository=launch.repository,
-        branch=await asyncio.to_thread(start_point.free_branch_name, source, owner),
+        branch=branch or await asyncio.to_thread(start_point.free_branch_name, source, owner),
         base=commit,
         target=start.target,
         is_scratch=is_scratch,

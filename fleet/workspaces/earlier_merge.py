@@ -45,7 +45,7 @@ def find_on_own_target(git: Git, workspace: Workspace) -> EarlierMerge | None:
 
 def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: str) -> list[str]:
     """Return a warning for each way in which an earlier merge makes this landing differ from what one would expect."""
-    if workspace.merged is None or git.contains(work.snapshot, workspace.merged[1]):
+    if workspace.merged is None or git.contains(work.since, workspace.merged[1]):
         return []
     earlier, found = find(git, workspace, tip), []
     is_in_diff = find_on_own_target(git, workspace) is not None

@@ -28,6 +28,8 @@ GITLINK = "160000"
 NO_FILE = "000000"
 # What a merge prints on standard error for each file whose own merge driver was passed over.
 DRIVER_MARK = "agent-fleet-merge-driver "
+# This names another object folder, which borrows the repository's. A `Git` made from this one's variables keeps it.
+OBJECTS_VARIABLE = "AGENT_FLEET_GIT_OBJECTS"
 _SECONDS = 600
 # Nothing may outlive the command either, as a background `git gc` would.
 _SETTINGS = (
@@ -87,7 +89,9 @@ class Git:
         program = find_program("git", self.env)
         if program is None:
             raise FleetError(ErrorCode.GIT, "cannot find git on your PATH", "install it")
-        self._command = [program, *(word for setting in _SETTINGS for word in ("-c", setting))]
+        self.command = [program, *(word for setting in _SETTINGS for word in ("-c", setting))]
+        if objects := self.env.get(OBJECTS_VARIABLE):
+            self.env["GIT_OBJECT_DIRECTORY"] = objects
 
     def __call__(self, *words: str, stdin: str | BinaryIO = "") -> str:
         """Return the output of a command that must succeed."""
@@ -130,7 +134,7 @@ class Git:
         pipe = subprocess.PIPE
         with self._running(words):
             return subprocess.Popen(
-                [*self._command, *words],
+                [*self.command, *words],
                 cwd=self.folder,
                 env=self._environment(words),
                 stdin=pipe,
@@ -207,11 +211,24 @@ class Git:
         if deletions := self("for-each-ref", "--format=delete %(refname)", f"{_pins(workspace_id)}/{commit}"):
             self("update-ref", "--stdin", stdin=f"{deletions}\n")
 
+    def keep(self, workspace_id: str, name: str, commit: str) -> None:
+        """Pin a commit under a name, by which a later landing of that workspace finds it."""
+        self("update-ref", f"{_pins(workspace_id)}/{name}", commit)
+
+    def kept(self, workspace_id: str, name: str) -> str | None:
+        """Return the commit that is pinned under a name, if there is one."""
+        return self.commit_of(f"{_pins(workspace_id)}/{name}")
+
+    def kept_names(self, workspace_id: str, folder: str) -> list[str]:
+        """Return the names that are pinned below a folder, without that folder."""
+        prefix = f"{_pins(workspace_id)}/{folder}/"
+        return [ref.removeprefix(prefix) for ref in self("for-each-ref", "--format=%(refname)", prefix).splitlines()]
+
     def _run(self, words: tuple[str, ...], stdin: str | BinaryIO) -> subprocess.CompletedProcess[bytes]:
         env = self._environment(words)
         with self._running(words):
             return subprocess.run(
-                [*self._command, *words],
+                [*self.command, *words],
                 cwd=self.folder,
                 env=env,
                 input=os.fsencode(stdin) if isinstance(stdin, str) else None,

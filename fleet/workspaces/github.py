@@ -15,8 +15,8 @@ from fleet.wire import Json
 from fleet.workspaces.git import Git
 
 _SECONDS = 120
-_AUTO_MERGE = """mutation($id: ID!) {
-  enablePullRequestAutoMerge(input: {pullRequestId: $id, mergeMethod: SQUASH}) { clientMutationId }
+_AUTO_MERGE = """mutation($id: ID!, $method: PullRequestMergeMethod!) {
+  enablePullRequestAutoMerge(input: {pullRequestId: $id, mergeMethod: $method}) { clientMutationId }
 }"""
 _REPOSITORY_URL = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?")
 
@@ -53,35 +53,42 @@ class GitHub:
         self._git("fetch", *quiet, "--", self._remote, f"+refs/heads/{branch}:{fetched}")
         return self._git("rev-parse", fetched)
 
-    def push(self, commit: str, branch: str, tags: list[str]) -> None:
-        """Push a commit to a branch of the remote, with these tags. This replaces only what we pushed there before."""
+    def push(self, commit: str, branch: str, tags: list[str], *, work: str) -> None:
+        """Push a commit to a branch of the remote, with these tags.
+
+        This replaces only what we pushed there before, or commits of that branch which the `work` has merged.
+        """
         git = self._git
         ref = f"refs/heads/{branch}"
         last_pushed = f"refs/agent-fleet/pushed/{self._remote}/{branch}"
         remote_tip = git("ls-remote", "--", self._remote, ref).partition("\t")[0]
-        if remote_tip not in ("", commit, git.commit_of(last_pushed)):
+        pushed = git.commit_of(last_pushed)
+        if remote_tip not in ("", commit, pushed) and not (pushed and git.contains(work, remote_tip)):
             message = f"cannot push {branch}: on {self._remote} it has commits that agent-fleet did not push"
             raise FleetError(ErrorCode.GIT, message, "delete or rename that branch, and land again")
         flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{remote_tip}")
         git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
         git("update-ref", last_pushed, commit)
 
-    def pull_request(self, branch: str, target: str, message: str, *, auto_merge: bool) -> Json:
+    def pull_request(self, branch: str, target: str, message: str, *, auto_merge: bool, strategy: str) -> Json:
         """Find or open the pull request from a branch to its target, and return it as a landing's result lists it."""
         pulls = f"repos/{self._name}/pulls"
         title, _, body = message.partition("\n")
         query = urlencode({"state": "open", "head": f"{self._name.partition('/')[0]}:{branch}", "base": target})
         new = {"title": title[:250], "body": body.strip()[:60_000], "head": branch, "base": target, "draft": False}
         pull = next(iter(self._api("GET", f"{pulls}?{query}")), None) or self._api("POST", pulls, new)
-        if auto_merge and not pull.get("auto_merge"):
+        if auto_merge and (pull.get("auto_merge") or {}).get("merge_method") != strategy:
             try:
-                self._api("POST", "graphql", {"query": _AUTO_MERGE, "variables": {"id": pull["node_id"]}})
+                variables = {"id": pull["node_id"], "method": strategy.upper()}
+                self._api("POST", "graphql", {"query": _AUTO_MERGE, "variables": variables})
             except FleetError as error:
                 if "clean status" not in error.message:
-                    hint = "allow auto-merge in the repository's settings, or land with --mode pr_review"
+                    hint = (
+                        f"allow auto-merge and {strategy} merges in the repository's settings, or use --mode pr_review"
+                    )
                     raise FleetError(error.code, f"{pull['html_url']} is open, but {error.message}", hint) from None
                 # GitHub won't arm a merge that has nothing to wait for.
-                exact = {"merge_method": "squash", "sha": pull["head"]["sha"]}
+                exact = {"merge_method": strategy, "sha": pull["head"]["sha"]}
                 self._api("PUT", f"{pulls}/{pull['number']}/merge", exact)
         return {"number": pull["number"], "url": pull["html_url"], "autoMerge": auto_merge}
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import time
+from typing import get_args
 
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
+from fleet.config.keys import Integration, Strategy
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
@@ -14,7 +16,8 @@ from fleet.launch import role_setup
 from fleet.model.job import Job
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
-from fleet.workspaces import modes, project_settings
+from fleet.projects.effective import ProjectSettings
+from fleet.workspaces import modes, start_point
 
 
 class LandingParams(BaseModel):
@@ -25,6 +28,10 @@ class LandingParams(BaseModel):
     # This is empty for the default, until `start` has chosen the mode.
     mode: str
     target: str | None = None
+    # This is empty for the project's, until `start` has chosen it, and in a job that release 0.1.0 stored.
+    strategy: str = ""
+    # The name for the branch that is made or pushed.
+    branch: str | None = None
     summary: str | None = None
     check: str | None = None
     dry_run: bool = False
@@ -45,11 +52,21 @@ def job_id(origin_id: str) -> str:
     return f"landing-{origin_id}"
 
 
+def check_flags(*, strategy: str | None, branch: str | None) -> None:
+    """Refuse an unknown `--strategy`, and a `--branch` that git would not take."""
+    if strategy is not None and strategy not in get_args(Strategy):
+        hint = f"choose from: {', '.join(get_args(Strategy))}"
+        raise FleetError(ErrorCode.USAGE, f"--strategy is {strategy!r}", hint)
+    if branch is not None:
+        start_point.check_branch_name(branch)
+
+
 def start(
     engine: JobEngine,
     origin_id: str,
     params: LandingParams,
     *,
+    project: ProjectSettings,
     caller: Principal,
     env: SyncedEnvironment,
     parent: str | None = None,
@@ -61,13 +78,13 @@ def start(
     if job := store.jobs.get(job_id(origin_id)):
         return job
     role = role_setup.load_saved_role(core.paths, worker)
-    project = project_settings.for_landing(core, worker, env)
     asked_mode = params.mode
-    mode = modes.choose(asked_mode, params.summary, role, project.integration, is_sandboxed=bool(caller.worker))
+    mode = modes.choose(
+        asked_mode, params.summary, role, project.integration, is_sandboxed=bool(caller.worker), is_for_job=bool(parent)
+    )
     params.mode = mode if params.workspace else "none"
-    params.warnings = [*_flags_without_effect(params, asked_mode), *project.landing_warnings()]
-    if workspace := store.workspace_of(worker):
-        params.warnings += project_settings.warn_of_missing_file(workspace)
+    params.warnings = [*_flags_without_effect(params, asked_mode, project.integration), *project.landing_warnings()]
+    params.strategy = params.strategy or project.integration.strategy
     for job in (each for each in store.jobs.open() if each.kind == "landing"):
         under_way = LandingParams.model_validate(job.params)
         if (under_way.workspace or under_way.worker) == (params.workspace or params.worker):
@@ -96,12 +113,13 @@ def _hint_while_busy(job: Job, worker: Worker, caller: Principal) -> str:
 
 def _asks_for_no_more(params: LandingParams, under_way: LandingParams) -> bool:
     """Say whether a landing that is under way does all that a new one asks for, so that its caller can join it."""
-    flags = params.model_dump(include={"target", "summary", "check", "allow"}, exclude_defaults=True)
+    flags = params.model_dump(include={"target", "branch", "summary", "check", "allow"}, exclude_defaults=True)
     is_the_same_kind = (params.mode, params.dry_run) == (under_way.mode, under_way.dry_run)
+    is_the_same_kind &= params.strategy == (under_way.strategy or "squash")
     return is_the_same_kind and all(getattr(under_way, name) == value for name, value in flags.items())
 
 
-def _flags_without_effect(params: LandingParams, asked_mode: str) -> list[str]:
+def _flags_without_effect(params: LandingParams, asked_mode: str, project: Integration) -> list[str]:
     """Return a warning for each of the caller's flags that this mode has no use for."""
     warnings = []
     if asked_mode and not params.workspace and not asked_mode.startswith("none"):
@@ -110,6 +128,8 @@ def _flags_without_effect(params: LandingParams, asked_mode: str) -> list[str]:
         warnings.append(f"--target has no effect with the mode {params.mode}; to merge there, add --mode direct")
     if params.check and params.mode == "none":
         warnings.append("--check was not run, since the mode none lands nothing")
-    if params.summary and params.mode == "artifact_only" and not params.completes:
-        warnings.append("--summary goes only into the log, since the mode artifact_only keeps the worker's own commits")
+    if params.strategy and params.mode in ("artifact_only", "none"):
+        warnings.append(f"--strategy has no effect with the mode {params.mode}; to merge the work, add --mode direct")
+    if params.branch and (params.mode == "none" or (params.mode == "direct" and project.backend == "local")):
+        warnings.append(f"--branch has no effect with the mode {params.mode}; to merge into a branch, use --target")
     return warnings

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import weakref
 from collections.abc import Mapping
@@ -15,7 +16,8 @@ from fleet.model.inbox import is_worker_mailbox
 from fleet.model.workspace import Work
 from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
-from fleet.workspaces import landing_steps, merge, release, restore
+from fleet.workspaces import landing_question, landing_steps, merge, messages, project_settings, release, restore
+from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import Landing
 
 # How often the target may move under one attempt, each time after the checks have run.
@@ -27,7 +29,9 @@ _queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 async def carry_out(context: JobContext) -> Json:
     """Land a worker's work, and return the landing's result."""
-    landing = Landing(context)
+    worker = context.core.records.workers.find(LandingParams.model_validate(context.job.params).worker)
+    project = await project_settings.load_for_landing(context.core, worker, context.env)
+    landing = Landing(context, project.integration)
     core, params = landing.core, landing.params
     retry_limit = landing.rules.reintegration.auto_rebase_retry_limit
     if params.workspace:
@@ -41,7 +45,7 @@ async def carry_out(context: JobContext) -> Json:
                 release.release_after(core, context.job.parent, params.workspace, landing.env)
             return result
         error = FleetError.from_json(result)
-        if _is_called_by_its_worker(landing):
+        if landing.is_called_by_its_worker:
             if not params.dry_run and params.workspace and landing.workspace.failed_landings > retry_limit:
                 _tell_manager_of_failures(landing, error)
                 error.hint = "try no more: end your turn, and tell your manager what is wrong"
@@ -49,12 +53,10 @@ async def carry_out(context: JobContext) -> Json:
         if params.dry_run or params.tree or number > retry_limit:
             error.hint = _hint_for_caller(landing, error)
             raise error
-        await context.step(f"mend {number}", functools.partial(_send_back, landing, error))
+        mended = await context.step(f"mend {number}", functools.partial(_send_back, landing, error))
+        if error.details.get("summaryRefused"):
+            landing.summary = messages.with_subject(mended.get("summary", ""))
         number += 1
-
-
-def _is_called_by_its_worker(landing: Landing) -> bool:
-    return landing.context.job.mailbox == landing.worker.mailbox
 
 
 def _hint_for_caller(landing: Landing, error: FleetError) -> str:
@@ -96,8 +98,8 @@ async def _send_back(landing: Landing, error: FleetError, attempt_id: str) -> Js
     text = f"Your work could not be landed: {error.message}\n\nTo do: {error.hint}. Then reply, and it is tried again."
     options = SpawnOptions(cwd=worker.launch.cwd, job=context.job.id)
     async with JobBudget(landing.core.records, context.job).time_limit():
-        await worker_turn.take_turn(context, attempt_id, worker.id, options, text)
-    return {}
+        turn = await worker_turn.take_turn(context, attempt_id, worker.id, options, text)
+    return {"summary": turn.statement.summary} if turn.statement and turn.statement.kind == "done" else {}
 
 
 async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
@@ -107,11 +109,22 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
         if not params.workspace:
             await landing_steps.pass_role_gates(landing)
             return _finish(landing, "completed", f"{params.worker} has completed its task")
-        async with _queues.setdefault(context.job.repository, asyncio.Lock()):
+        queue = _queues.setdefault(context.job.repository, asyncio.Lock())
+        async with contextlib.AsyncExitStack() as place_in_queue:
+            await place_in_queue.enter_async_context(queue)
             passed = await context.step(f"gates {number}", functools.partial(landing_steps.pass_gates, landing))
             work = Work.model_validate(passed["work"])
             landing.result["warnings"] = passed["warnings"]
             tree = work.tree
+            key = f"message {number}"
+            asked = landing_question.earlier_result(landing, key)
+            if asked is None and _needs_question(landing, number, work):
+                await place_in_queue.aclose()  # Other landings need not wait for a model.
+                asked = await context.step(key, functools.partial(landing_question.ask, landing, work))
+                await place_in_queue.enter_async_context(queue)
+            if asked:
+                landing.answer = asked["answer"]
+                landing.warn(*asked["warnings"])
             result = await _land(landing, number, work)
     except FleetError as error:
         error.details |= {**landing.result, "outcome": error.code}
@@ -127,6 +140,16 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
     elif tree:
         landing.update_workspace(dry_run=(tree, not has_failed))
     return result
+
+
+def _needs_question(landing: Landing, number: int, work: Work) -> bool:
+    """Say whether to ask for a commit message now, or to go on with a question that the last daemon has put."""
+    begun = {step.key for step in landing.context.store.steps.of(landing.context.job.id)}
+    if f"message {number}" in begun:
+        return True
+    if f"checks {number}.1" in begun:
+        return False
+    return landing_question.may_be_needed(landing, work) and not _has_nothing_to_land(landing, work)
 
 
 def _for_status(result: Mapping[str, object]) -> Json:

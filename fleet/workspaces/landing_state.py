@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from fleet.config.keys import Integration
 from fleet.jobs.engine import JobContext
 from fleet.launch import role_setup
 from fleet.model.workspace import Work, Workspace
 from fleet.roles.landing import rules
 from fleet.wire import Json
-from fleet.workspaces import project_settings
+from fleet.workspaces import messages
 from fleet.workspaces.git import Git
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.source import source_git
@@ -18,7 +19,7 @@ _KEPT_LANDINGS = 20
 class Landing:
     """Holds one landing's settings, and its result so far. The result is stored with the job's steps."""
 
-    def __init__(self, context: JobContext) -> None:
+    def __init__(self, context: JobContext, integration: Integration) -> None:
         self.context = context
         self.core = context.core
         self.env = context.env
@@ -26,10 +27,16 @@ class Landing:
         self.worker = self.core.records.workers.find(self.params.worker)
         self.role = role_setup.load_saved_role(self.core.paths, self.worker)
         self.rules = rules(self.role)
-        self.integration = project_settings.for_landing(self.core, self.worker, self.env).integration
+        self.integration = integration
         is_hosted = self.params.mode == "direct" and self.integration.backend == "pull_request"
         # The mode that takes effect. The result reports the one that was asked for.
         self.mode = "pr_auto_merge" if is_hosted else self.params.mode
+        self.params.strategy = self.params.strategy or "squash"
+        summary = (self.params.summary or "").strip()
+        # The summary that the commit gets. A person's stays as it is, and a worker's may be one long paragraph.
+        self.summary = messages.with_subject(summary) if self.params.completes else summary
+        # What the worker said when it was asked for a commit message.
+        self.answer = ""
         self.result: Json = {
             "worker": self.params.worker,
             "mode": self.params.mode,
@@ -43,8 +50,13 @@ class Landing:
 
     @property
     def workspace(self) -> Workspace:
-        """Return the current record of the workspace that is being landed."""
+        """Return the current record of the workspace that is being landed. Only the event loop may read it."""
         return self.context.store.workspaces[self.params.workspace or ""]
+
+    @property
+    def is_called_by_its_worker(self) -> bool:
+        """Say whether the worker has asked for this landing, and so waits for it in the middle of a turn."""
+        return self.context.job.mailbox == self.worker.mailbox
 
     def source_git(self) -> Git:
         """Return git for the user's repository."""

@@ -7,19 +7,19 @@ that an older release began is finished by a newer one.
 from __future__ import annotations
 
 import asyncio
-import shlex
 
-from fleet.credentials import detection, fingerprints
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.workspace import UNREADABLE_FIX, Check, Work, Workspace
+from fleet.model.workspace import UNREADABLE_FIX, Check, Work
 from fleet.wire import Json
-from fleet.workspaces import branches, checks, earlier_merge, filters, sandboxed, screening, squash
+from fleet.workspaces import branch_names, branches, checks, commit_hooks, landing_plan, messages, sandboxed, strategies
+from fleet.workspaces.commit_hooks import HookChecks
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
+from fleet.workspaces.landing_plan import Plan, Planner
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.signing import Signer
 
 WORKER_CAN_FIX = (ErrorCode.CONFLICT, ErrorCode.CHECK_FAILED, ErrorCode.NOT_LANDABLE, ErrorCode.INCOMPLETE)
-_TASK_CHARS = 1000
 
 
 async def pass_role_gates(landing: Landing) -> None:
@@ -71,93 +71,70 @@ def _pass_dry_run_gate(landing: Landing, work: Work) -> list[str]:
 
 
 async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json:
-    """Make the commit that is to land, and check it. Return the target's tip, the message and the result."""
-    core, workspace, git = landing.core, landing.workspace, landing.source_git()
-    task = core.records.redactor.redact(landing.worker, core.records.store.body(landing.worker.conversation.id))
-    message = await asyncio.to_thread(
-        squash.message_for, git, workspace, work, task=task[:_TASK_CHARS], summary=landing.params.summary
-    )
-    landing.warn(*await asyncio.to_thread(_screen, landing, git, workspace=workspace, work=work, message=message))
-    branch = await _own_branch(landing, git, work)
-    tip, commit = None, work.snapshot
+    """Make, check and sign the commits that are to land. Return the target's tip, the message and the result."""
+    core, workspace, planner = landing.core, landing.workspace, Planner(landing, work)
+    onto = await landing_plan.find_target(landing)
+    target, tip = onto or ("", None)
     try:
-        if landing.mode != "artifact_only":
-            branch, tip = await asyncio.to_thread(_find_target, landing, git, workspace)
-            commit, warnings = await asyncio.to_thread(
-                squash.squash, git, workspace, work, target=branch, tip=tip, message=message
-            )
-            landing.warn(*warnings)
-            landing.warn(*await asyncio.to_thread(earlier_merge.warnings, git, workspace, work, target=branch, tip=tip))
+        plan = await asyncio.to_thread(planner.plan, onto)
+        await asyncio.to_thread(planner.keep, plan)
+        landing.warn(*plan.warnings)
         results: list[Check] = []
-        if commit != tip:
+        if plan.commit != tip:
+            hooks = await _hooks_to_run(landing, plan, base=tip or work.since)
             results = await checks.run_checks(
-                core, attempt_id, landing.worker, commit=commit, extra_check=landing.params.check, env=landing.env
+                core,
+                attempt_id,
+                landing.worker,
+                commit=plan.checked,
+                extra_check=landing.params.check,
+                env=landing.env,
+                hooks=hooks,
             )
-        landing.result |= {"branch": branch, "checks": checks.shown(results)}
-        _report_failed_checks(landing, results, target=branch, tip=tip)
+        landing.result |= {"branch": target or plan.own_branch, "checks": checks.shown(results)}
+        _report_failed_checks(landing, results, target=target, tip=tip)
     except FleetError as error:
         if tip and tip != workspace.bases[-1] and error.code in WORKER_CAN_FIX:
-            await sandboxed.offer_base(core, workspace, target=branch, commit=tip, env=landing.env)
+            await sandboxed.offer_base(core, workspace, target=target, commit=tip, env=landing.env)
         raise
-    return {"tip": tip, "message": message, "result": {**landing.result, "commit": commit}}
+    # Only work that has passed gets the user's signature.
+    commit = plan.commit if landing.params.dry_run or not plan.new else await _signed(landing, plan)
+    result = {**landing.result, "commit": commit}
+    return {"tip": tip, "message": plan.message, "ownBranch": plan.own_branch, "result": result}
 
 
-def _screen(landing: Landing, git: Git, *, workspace: Workspace, work: Work, message: str) -> list[str]:
-    """Refuse work that a person should see first, and return the warnings about the rest."""
-    known_secrets = fingerprints.of_workspace(landing.core.paths, workspace.id)
-    known_secrets.add(detection.secrets_in_variables(landing.env))
-    squash_message = None if landing.mode == "artifact_only" else message
-    concerns, warnings = screening.concerns(git, workspace, work, message=squash_message, secrets=known_secrets)
-    allowed = [*landing.params.allow, *landing.integration.allow]
-    try:
-        return [*warnings, *screening.check(concerns, allowed, _repeat_command(landing))]
-    except FleetError:
-        if work.tree not in workspace.landed_trees:
-            git.unpin(workspace.id, work.snapshot)  # The user's `git gc` may now drop what was refused.
-        raise
-
-
-def _repeat_command(landing: Landing) -> str:
-    """Return the command that repeats this landing, with the same checks and all that was allowed so far."""
-    params = landing.params
-    # A pipeline's summary holds its worker's whole reply.
-    summary = None if landing.context.job.parent else params.summary
-    values = {"target": params.target, "check": params.check, "summary": summary, "allow": ",".join(params.allow)}
-    flags = [f"--{name}={value}" for name, value in values.items() if value]
-    return shlex.join(["agent_fleet", "land", params.worker, "--mode", params.mode, *flags])
-
-
-async def _own_branch(landing: Landing, git: Git, work: Work) -> str:
-    """Return the branch that the worker's commits would become. Refuse to merge files that need a git filter."""
-    workspace = landing.workspace
-    branch = await asyncio.to_thread(branches.branch_for, git, workspace, work.snapshot)
-    if landing.mode == "artifact_only" and branch != (workspace.published_as or workspace.checkout.branch):
-        landing.warn(f"the name {workspace.checkout.branch} is no longer free, so the branch is {branch}")
-    if problem := await asyncio.to_thread(filters.bypassed, git, work.since, work.snapshot):
-        by_hand = f"`git merge --squash {branch}`, then `git add --renormalize .`"
-        if landing.mode != "artifact_only":
-            hint = f"land it with --mode artifact_only, and merge it by {by_hand}"
-            raise FleetError(ErrorCode.FILTERED, problem, hint)
-        landing.warn(f"{problem}. Merge it by {by_hand}")
-    return branch
-
-
-def _find_target(landing: Landing, git: Git, workspace: Workspace) -> tuple[str, str]:
-    """Return the branch to land on, and its tip. For a pull request, that is the remote's tip."""
-    target = landing.params.target or workspace.checkout.target
-    if target is None or git.maybe("check-ref-format", f"refs/heads/{target}") is None:
-        problem = f"{target!r} is not a valid name for a branch" if target else "the workspace was made from no branch"
-        raise FleetError(ErrorCode.USAGE, f"cannot tell where to land: {problem}", "name a branch with --target")
-    if landing.mode != "direct":
-        return target, GitHub(git, landing.integration).tip_of(target, workspace.id)
-    tip = git.commit_of(f"refs/heads/{target}")
-    if tip is None:
-        raise FleetError(
-            ErrorCode.USAGE,
-            f"cannot land on {target}: there is no such branch",
-            "name an existing branch with --target",
+async def _hooks_to_run(landing: Landing, plan: Plan, *, base: str) -> HookChecks | None:
+    """Return the project's commit hooks if they are to run as checks, and warn of them if nobody has decided that."""
+    if landing.integration.hooks is False:
+        return None
+    hooks = await asyncio.to_thread(commit_hooks.find, landing.source_git())
+    if hooks and landing.integration.hooks:
+        return HookChecks(hooks, base, [each.id for each in plan.new if not each.is_merge or each.id == plan.commit])
+    if hooks:
+        landing.warn(
+            f"not run: {', '.join(map(str, hooks))}. To run commit hooks as checks in the sandbox, set the project's "
+            "`integration.hooks` to true; false ends this warning"
         )
-    return target, tip
+    elif landing.integration.hooks:
+        landing.warn("`integration.hooks` is true, but the project has no pre-commit or commit-msg hook")
+    return None
+
+
+async def _signed(landing: Landing, plan: Plan) -> str:
+    """Return the plan's commit, signed if the user's git signs or the project demands it."""
+    git, workspace_id, launch = landing.source_git(), landing.workspace.id, landing.worker.launch
+    writable = [str(landing.core.paths.state), *launch.grants.write]
+    signer = await asyncio.to_thread(Signer, git, workspace_id, writable=writable)
+    if not (signer.is_wanted or landing.integration.sign):
+        return plan.commit
+    try:
+        return await asyncio.to_thread(signer.sign, plan.known, plan.commit)
+    except FleetError as error:
+        if landing.integration.sign:
+            problem = f"nothing was landed, because `integration.sign` is true and signing failed: {error.message}"
+            raise FleetError(error.code, problem, f"{error.hint}, and land again") from None
+        landing.warn(f"the work lands unsigned, because signing failed: {error.message}; {error.hint}")
+        return plan.commit
 
 
 def _report_failed_checks(landing: Landing, results: list[Check], *, target: str, tip: str | None) -> None:
@@ -165,11 +142,25 @@ def _report_failed_checks(landing: Landing, results: list[Check], *, target: str
     for failed in (each for each in results if each.exit_code):
         where = f" on the work as merged with {target}" if tip else ""
         problem = f"`{failed.command}` failed{where}, with exit status {failed.exit_code}\n{failed.output}".strip()
+        if failed.counts and commit_hooks.refused_message(failed):
+            raise _refused_message(landing, failed, problem)
         if failed.counts:
             needs_merge = tip and tip not in landing.workspace.bases
-            first = f"commit, run `git merge origin/{target}`, and " if needs_merge else ""
+            update = strategies.how_to_update(landing.params.strategy, target)
+            first = f"commit, run `{update}`, and " if needs_merge else ""
             raise FleetError(ErrorCode.CHECK_FAILED, problem, f"in the workspace: {first}make that check pass")
         landing.warn(problem)
+    if any(commit_hooks.EDIT_NOTICE in each.output for each in results):
+        landing.warn(commit_hooks.EDIT_NOTICE)
+
+
+def _refused_message(landing: Landing, failed: Check, problem: str) -> FleetError:
+    """Return the error for a message that a hook has refused, with advice for whoever wrote that message."""
+    is_summary = landing.summary and messages.subject_of(landing.summary) in commit_hooks.refused_message(failed)
+    if is_summary and not landing.context.job.parent:
+        return FleetError(ErrorCode.USAGE, problem, "try again with a --summary that the hook accepts")
+    hint = "in the workspace: commit all of the work, and reword your commits so that the hook accepts each message"
+    return FleetError(ErrorCode.CHECK_FAILED, problem, hint, summaryRefused=bool(is_summary))
 
 
 async def move(landing: Landing, work: Work, checked: Json, _attempt_id: str) -> Json:
@@ -186,7 +177,7 @@ async def move(landing: Landing, work: Work, checked: Json, _attempt_id: str) ->
     tags = await _add_tags(landing, git, work)
     moved: Json = {"branch": branch}
     if landing.mode.startswith("pr_"):
-        moved = await _open_pull_request(landing, git, work=work, tags=tags, message=checked["message"])
+        moved = await _open_pull_request(landing, git, work=work, tags=tags, checked=checked)
     return {**moved, "warnings": landing.result["warnings"]}
 
 
@@ -200,15 +191,21 @@ async def _add_tags(landing: Landing, git: Git, work: Work) -> list[str]:
     return made
 
 
-async def _open_pull_request(landing: Landing, git: Git, *, work: Work, tags: list[str], message: str) -> Json:
+async def _open_pull_request(landing: Landing, git: Git, *, work: Work, tags: list[str], checked: Json) -> Json:
     params, tasks = landing.params, landing.context.store.tasks
     commit, target = landing.result["commit"], landing.result["branch"]
+    # A job that release 0.1.0 began has not chosen the branch yet.
     is_for_task = landing.mode == "pr_submit" and params.task
-    branch = f"fleet/task-{params.task}" if is_for_task else landing.workspace.checkout.branch
+    branch = checked.get("ownBranch") or (
+        f"fleet/task-{params.task}" if is_for_task else landing.workspace.checkout.branch
+    )
     github = await asyncio.to_thread(GitHub, git, landing.integration)
-    await asyncio.to_thread(github.push, commit, branch, tags)
+    await asyncio.to_thread(branch_names.note_push, git, landing.workspace, branch, commit)
+    await asyncio.to_thread(github.push, commit, branch, tags, work=work.snapshot)
     auto_merge = landing.mode == "pr_auto_merge"
-    pull_request = await asyncio.to_thread(github.pull_request, branch, target, message, auto_merge=auto_merge)
+    pull_request = await asyncio.to_thread(
+        github.pull_request, branch, target, checked["message"], auto_merge=auto_merge, strategy=params.strategy
+    )
     landing.record_landed(work, commit)
     if task := tasks.get(params.task or ""):
         tasks.update(task.id, pull_request=pull_request["url"])

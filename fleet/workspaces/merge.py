@@ -10,6 +10,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.workspaces.git import Git
 
 _HAS_MERGE_TREE = (2, 38)
+# With these flags, a temporary index lists every file, whatever the user's own index does.
+FULL_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false")
 
 
 class Merge(NamedTuple):
@@ -59,9 +61,8 @@ def _merge_in_a_temp_folder(git: Git, ours: str, theirs: str) -> Merge:
         scratch = Git(working_tree, git.env)
         scratch.env["GIT_DIR"] = git("rev-parse", "--absolute-git-dir")
         scratch.env |= {"GIT_WORK_TREE": str(working_tree), "GIT_INDEX_FILE": f"{folder}/index"}
-        full_index = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "index.sparse=false")
-        scratch(*full_index, "read-tree", ours)
-        status, output, complaint = scratch.attempt(*full_index, "merge-recursive", *bases, "--", ours, theirs)
+        scratch(*FULL_INDEX, "read-tree", ours)
+        status, output, complaint = scratch.attempt(*FULL_INDEX, "merge-recursive", *bases, "--", ours, theirs)
         if status and "CONFLICT" not in output:
             raise FleetError(ErrorCode.GIT, f"cannot merge the work: {complaint or output}")
-        return Merge(None if status else scratch(*full_index, "write-tree"), f"{output}\n{complaint}")
+        return Merge(None if status else scratch(*FULL_INDEX, "write-tree"), f"{output}\n{complaint}")

@@ -8,10 +8,19 @@ from fleet.roles.landing import rules
 from fleet.roles.model import Role
 
 
-def choose(asked: str | None, summary: str | None, role: Role, project: Integration, *, is_sandboxed: bool) -> str:
+def choose(
+    asked: str | None,
+    summary: str | None,
+    role: Role,
+    project: Integration,
+    *,
+    is_sandboxed: bool,
+    is_for_job: bool = False,
+) -> str:
     """Return the mode that was asked for, or else the default, and refuse one that is not allowed.
 
-    A caller in a sandbox has only the choices that the user's role or config gives.
+    A caller in a sandbox has only the choices that the user's role or config gives. A job needs no summary,
+    since it has no caller who could write one.
     """
     role_rules = rules(role).reintegration
     configured = role_rules.mode or project.default_intent
@@ -31,7 +40,7 @@ def choose(asked: str | None, summary: str | None, role: Role, project: Integrat
         hint = f"choose from: {', '.join(others)}" if others else "change the role"
         raise FleetError(ErrorCode.FORBIDDEN, f"the mode {mode} is not allowed for this worker", hint)
     needs_summary = is_recorded or all(recorded_flags) or split_mode(default) == (mode, True)
-    if needs_summary and not (summary or "").strip():
+    if needs_summary and not is_for_job and not (summary or "").strip():
         problem = f"{mode},recorded needs a written summary of the work"
         raise FleetError(ErrorCode.USAGE, problem, "give it with --summary")
     return mode

@@ -6,7 +6,7 @@ They are read from the user's own repository, so that a worker cannot change the
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.accepted_work import reading_settings
@@ -19,17 +19,8 @@ from fleet.projects.effective import ProjectSettings
 from fleet.workers.core import Core
 
 
-def for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> ProjectSettings:
-    """Do as `load_for_landing` does, on the caller's own thread."""
-    return _read_for_landing(core, worker, env)()
-
-
 async def load_for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> ProjectSettings:
     """Return the settings of a worker's project, and refuse while the config or the project's file has a mistake."""
-    return await asyncio.to_thread(_read_for_landing(core, worker, env))
-
-
-def _read_for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> Callable[[], ProjectSettings]:
     config = core.config_cache.config
     with reading_settings():
         if fault := core.config_cache.fault:  # The last config that could be read may lack a check.
@@ -42,7 +33,7 @@ def _read_for_landing(core: Core, worker: Worker, env: Mapping[str, str]) -> Cal
         branch = launch.checkout.target if launch.checkout else None
         return ProjectSettings(folder, config, core.paths.config, user_home(env), branch=branch)
 
-    return read
+    return await asyncio.to_thread(read)
 
 
 async def for_new_workspace(core: Core, folder: Path, env: Mapping[str, str], *, branch: str | None) -> Project:
@@ -70,8 +61,3 @@ async def for_upkeep(core: Core, workspace: Workspace, env: Mapping[str, str]) -
         return settings.merged(), warnings
 
     return await asyncio.to_thread(read)
-
-
-def warn_of_missing_file(_workspace: Workspace) -> list[str]:
-    """Return no warning, since the file is now read from git."""
-    return []

@@ -12,6 +12,7 @@ from fleet.config.keys import Allowance
 from fleet.credentials.fingerprints import Fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
+from fleet.workspaces import commits
 from fleet.workspaces.git import GITLINK, NO_FILE, Git
 
 LARGE_BYTES = 50 * 2**20
@@ -45,11 +46,18 @@ class Blob(NamedTuple):
         return f"{path} (in an earlier commit)" if self.is_history else path
 
 
+class History(NamedTuple):
+    """Names the commits that land besides the work's last state: those that `top` has and the `known` ones lack."""
+
+    top: str
+    known: list[str]
+
+
 def concerns(
-    git: Git, workspace: Workspace, work: Work, *, message: str | None, secrets: Fingerprints
+    git: Git, workspace: Workspace, work: Work, *, message: str, history: History | None, secrets: Fingerprints
 ) -> tuple[list[Concern], list[str]]:
-    """Return the concerns about a landing, and its warnings. `message` is None if the worker's commits land as such."""
-    blobs = _new_blobs(git, workspace, work, with_history=message is None)
+    """Return the concerns about a landing, and its warnings. `history` is None if the work is squashed."""
+    blobs = _new_blobs(git, workspace, work, history)
     sizes = _sizes(git, blobs)
     found = [Concern("nested-repositories", f"{path} is a repository of its own") for path in work.nested_with_history]
     packages = _package_folders(git, work, blobs)
@@ -61,9 +69,8 @@ def concerns(
     if len(added) > MANY_FILES:
         found.append(Concern("large", f"the work adds {len(added):,} files"))
     found += _in_contents(git, work, [blob for blob in blobs if sizes[blob.name] <= LARGE_BYTES], secrets=secrets)
-    if message is None:
-        message = git("log", "--format=%B", work.snapshot, "--not", *_already_there(workspace), "--")
-    if _has_new_secret(git, work, message.encode(), secrets=secrets):
+    texts = message.encode() + (_new_commit_texts(git, workspace, history) if history else b"")
+    if _has_new_secret(git, work, texts, secrets=secrets):
         found.append(Concern("secrets", "a commit message holds one of the worker's secrets"))
     compiled = next((blob for blob in added if "__pycache__" in PurePosixPath(blob.path).parts), None)
     warnings = [f"the work has compiled files that no .gitignore covers, such as {compiled}"] if compiled else []
@@ -92,31 +99,45 @@ def _listed(found: list[Concern]) -> str:
     return "\n".join([*lines, f"- and {len(found) - _MOST_NAMED} more"] if len(found) > _MOST_NAMED else lines)
 
 
-def _already_there(workspace: Workspace) -> list[str]:
-    return [*workspace.bases, *([workspace.published] if workspace.published else [])]
+def _last_landed(git: Git, workspace: Workspace) -> str | None:
+    """Return the commit that the last landing made. A person has accepted whatever its history has."""
+    commit = workspace.landed_as.get(workspace.landed_trees[-1]) if workspace.landed_trees else None
+    commit = commit or workspace.published
+    return git.commit_of(commit) if commit else None
 
 
-def _new_blobs(git: Git, workspace: Workspace, work: Work, *, with_history: bool) -> list[Blob]:
+def _new_commit_texts(git: Git, workspace: Workspace, history: History) -> bytes:
+    """Return the new commits as git stores them, since a secret may be in a header as well as in a message."""
+    landed = _last_landed(git, workspace)
+    accepted = {(each.author, each.message) for each in commits.between(git, history.known, landed)} if landed else ()
+    new = commits.between(git, history.known, history.top)
+    names = [each.id for each in new if (each.author, each.message) not in accepted]
+    return git.raw("cat-file", "--batch", stdin="".join(f"{name}\n" for name in names))
+
+
+def _blobs_in_history(git: Git, top: str, known: list[str]) -> dict[str, str]:
+    """Return a path for each blob that some commits bring."""
+    listing = git.raw("rev-list", "--objects", "--filter=object:type=blob", top, "--not", *known, "--")
+    objects = (line.partition(" ") for line in os.fsdecode(listing).split("\n"))
+    return {name: path for name, _, path in objects if path}
+
+
+def _new_blobs(git: Git, workspace: Workspace, work: Work, history: History | None) -> list[Blob]:
     """Return the files that the work adds or changes, leaving out those that its last landing already had."""
     changed = list(_changed_blobs(git, work.since, work.tree))
     blobs = changed
     if workspace.landed_trees:
         since_landing = {blob.path for blob in _changed_blobs(git, workspace.landed_trees[-1], work.tree)}
         blobs = [blob for blob in changed if blob.path in since_landing]
-    if not with_history:
+    if history is None:
         return blobs
-    listing = (
-        "rev-list",
-        "--objects",
-        "--filter=object:type=blob",
-        work.snapshot,
-        "--not",
-        *_already_there(workspace),
-        "--",
-    )
-    objects = (line.partition(" ") for line in os.fsdecode(git.raw(*listing)).split("\n"))
-    current = {blob.name for blob in changed}
-    return blobs + [Blob(path, name, is_history=True) for name, _, path in objects if path and name not in current]
+    seen = {blob.name for blob in changed}
+    if landed := _last_landed(git, workspace):
+        seen |= _blobs_in_history(git, landed, history.known).keys()
+    # A file that was merged with the target's changes is new to the history, but is not an earlier version.
+    seen |= {blob.name for blob in _changed_blobs(git, work.since, history.top)}
+    earlier = _blobs_in_history(git, history.top, history.known)
+    return blobs + [Blob(path, name, is_history=True) for name, path in earlier.items() if name not in seen]
 
 
 def _changed_blobs(git: Git, old: str, new: str) -> Iterator[Blob]:

@@ -7,7 +7,9 @@ import re
 
 from pydantic import BaseModel
 
+from fleet.config.keys import is_branch_name
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import Checkout
 from fleet.workspaces import bare
 from fleet.workspaces.git import Git
 
@@ -66,11 +68,40 @@ def commit_of(source: Git, revision: str) -> str:
 
 def free_branch_name(source: Git, owner: str) -> str:
     """Return `fleet/OWNER`, or the nearest name to it that is free both here and on the remotes."""
+    return nearest_free_name(source, f"fleet/{as_ref_part(owner)}")
+
+
+def nearest_free_name(source: Git, name: str) -> str:
+    """Return this name for a branch, or the nearest one that is free both here and on the remotes."""
     taken = _branch_names(source, "refs/heads", "refs/remotes", "refs/agent-fleet/pushed")
-    prefix = "fleet-" if "fleet" in taken else "fleet/"
-    name = prefix + re.sub(r"\.(?=\.|$|lock$)", "-", owner)
+    if any(name.startswith(f"{other}/") for other in taken):
+        name = name.replace("/", "-")
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(each for each in names if not _clashes(each, taken))
+
+
+def as_ref_part(worker_id: str) -> str:
+    """Return a worker's id without the dots that git refuses in a branch's name."""
+    return re.sub(r"\.(?=\.|$|lock$)", "-", worker_id)
+
+
+def has_default_name(checkout: Checkout) -> bool:
+    """Say whether a workspace's branch is named after its worker, and not by `--branch`."""
+    return re.fullmatch(rf"fleet[/-]{re.escape(as_ref_part(checkout.owner))}(-\d+)?", checkout.branch) is not None
+
+
+def check_branch_name(name: str) -> None:
+    """Refuse a name that git does not take for a branch."""
+    if not is_branch_name(name):
+        hint = "use a name such as feature/login, with no spaces and none of ~^:?*["
+        raise FleetError(ErrorCode.USAGE, f"{name!r} is not a valid name for a branch", hint)
+
+
+def check_is_free(source: Git, name: str) -> None:
+    """Refuse to make a branch that exists, or that git cannot store beside one that does."""
+    if clash := next((other for other in _branch_names(source, "refs/heads") if _clashes(name, {other})), None):
+        hint = f"choose another name with --branch, or land the work with --mode direct --target {clash}"
+        raise FleetError(ErrorCode.USAGE, f"cannot make the branch {name}: you have a branch {clash} already", hint)
 
 
 def can_create(source: Git, branch: str) -> bool:

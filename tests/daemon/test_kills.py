@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from fleet.paths import read_small_file
+from tests.support.github import GitHub
+from tests.support.signing import sign_with_ssh
 from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
-from tests.support.work import build, commit, git, subjects
+from tests.support.work import build, commit, commit_as_user, git, project, subjects
 
 # Each test repeats a command many times, and each wait in it has a limit of its own.
 pytestmark = pytest.mark.timeout(3600)
@@ -122,6 +124,37 @@ def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
         assert subjects(tiny).count(f"Add {name}") in ([1] if done.returncode == 0 else [0, 1])
         tiny.ok("land", name, "--mode=direct")
         assert subjects(tiny).count(f"Add {name}") == 1 and not git(tiny, "status", "--short")
+        tiny.ok("forget", name, "--acknowledge")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["direct", "pr_review", "artifact_only"])
+@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+@pytest.mark.parametrize("stride", [13, 1])
+def test_signed_commits_land_once_or_not_at_all(tiny, each_step, stride, strategy, mode):
+    hub, main = GitHub(tiny), git(tiny, "branch", "--show-current")
+    sign_with_ssh(tiny)
+    project(tiny, integration={"strategy": strategy, "branch": "work/{id}"})
+
+    def prepare(name):
+        build(tiny, name, f"{commit(f'{name}-a')}; {commit(f'{name}-b')}; touch {name}-c", verb="run")
+        commit_as_user(tiny, "meanwhile", name)
+
+    def landed(name):
+        tip = {"direct": main, "pr_review": hub.tip(f"work/{name}")}.get(mode, f"work/{name}")
+        if not tip or not git(tiny, "rev-parse", "--revs-only", tip):
+            return []
+        return git(
+            tiny, "log", "--format=%G? %s", "--no-merges", f"--grep=^Add {name}-", "--topo-order", tip
+        ).splitlines()
+
+    for name, done in each_step(["land", "{}", f"--mode={mode}"], prepare, stride):
+        eventually(lambda: not rows(tiny, "jobs WHERE open"))
+        whole = [f"G Add {name}-{letter}" for letter in "cba"]
+        assert landed(name) in ([whole] if done.returncode == 0 else [[], whole])
+        tiny.ok("land", name, f"--mode={mode}")
+        assert landed(name) == whole and not git(tiny, "status", "--short")
+        assert len([pull for pull in hub.pulls if name in pull["head"]["ref"].split("/")]) == (mode == "pr_review")
         tiny.ok("forget", name, "--acknowledge")
 
 

@@ -33,7 +33,7 @@ def test_a_drain_lands_where_it_started_whatever_is_checked_out_later(tiny):
     tiny.git("switch", "-qc", "other")
     gate.touch()
     assert tiny.ok("pipeline", "status", run["id"], "--wait")["run"]["target"] == main
-    assert subjects(tiny, main) == ["Second", "First", "Start"] and subjects(tiny, "other") == ["Start"]
+    assert subjects(tiny, main) == ["Add b", "Add a", "Start"] and subjects(tiny, "other") == ["Start"]
 
     create(tiny, "Third", f"test -e b && {commit('c')}")
     for wrong in ("--target=nope", "--base=nope", "--harness=nope"):

@@ -21,7 +21,7 @@ class GitHub(ThreadingHTTPServer):
         user.git("clone", "-q", "--bare", user.repo, self.remote)
         user.git("remote", "add", "origin", url := f"https://{HOST}/{NAME}.git")
         user.git("config", f"url.{self.remote}.insteadOf", url)
-        user.env |= {"GH_TOKEN": TOKEN, "HTTP_PROXY": f"http://127.0.0.1:{self.server_port}"}
+        user.env |= {"GH_TOKEN": TOKEN, "HTTP_PROXY": f"http://127.0.0.1:{self.server_port}", "NO_PROXY": "127.0.0.1"}
         user.env["PATH"] += f":{TOOLS}/gh/bin"
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -50,7 +50,7 @@ class GitHub(ThreadingHTTPServer):
             if self.auto_merge_error:
                 return 200, {"data": None, "errors": [{"type": "UNPROCESSABLE", "message": self.auto_merge_error}]}
             [pull] = [pull for pull in self.pulls if pull["node_id"] == body["variables"]["id"]]
-            pull["auto_merge"] = {"merge_method": "squash"}
+            pull["auto_merge"] = {"merge_method": body["variables"]["method"].lower()}
             return 200, {"data": {"enablePullRequestAutoMerge": {"clientMutationId": None}}}
         if method == "PUT" and url.path.startswith(pulls) and url.path.endswith("/merge"):
             self.merged.append(body["sha"])

@@ -61,7 +61,8 @@ def shell(command):
 
 def prompt(text):
     line = text.splitlines()[-1]
-    if "stage" in "\n".join([*session["prompts"], text]).splitlines():
+    is_asked_for_words = "need a commit message" in text
+    if "stage" in "\n".join([*session["prompts"], text]).splitlines() and not is_asked_for_words:
         with open(os.path.expanduser("~/prompt"), "w") as file:
             file.write(text)
         line = "shell sh stages/${AGENT_FLEET_WORKER##*-} 2>&1"

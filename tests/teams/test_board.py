@@ -3,7 +3,7 @@ import json
 from tests.support.github import GitHub
 from tests.support.steps import configure, inside
 from tests.support.user import eventually, finish
-from tests.support.work import commit, git, stages, subjects
+from tests.support.work import commit, stages, subjects
 
 
 def create(user, title, *flags):
@@ -75,7 +75,7 @@ def test_a_drain_follows_dependencies_and_leaves_a_failure_on_the_board(tiny):
     done = tiny.fails("task", "drain", "--role=implementer", "--mode=direct", "--workers=2")
     assert done["error"]["message"].endswith("3 done, 1 failed, 1 left")
     assert states(tiny) == [("4", "failed"), ("5", "blocked")]
-    assert subjects(tiny)[:3] == ["Third", "Second", "First"] and "a\nb\nc" in git(tiny, "log", "-1", "--format=%b")
+    assert subjects(tiny)[:3] == ["Add c", "Add b", "Add a"]
     assert "as asked" in tiny.ok("task", "show", "4")["task"]["notes"][0]
     # The landed workspaces are read once more in a sandbox, after the drain has returned.
     eventually(lambda: tiny.units() == [])

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.apis import Ours, Say, Shell
 from tests.support.steps import configure, inside
-from tests.support.work import commit, git, project, run_in, stages, subjects
+from tests.support.work import commit, project, run_in, stages, subjects
 
 DRAIN = ("task", "drain", "--role=implementer", "--mode=direct")
 NO_CHANGE = "agent_fleet complete --no-change --summary 'It is so already'"
@@ -44,7 +44,7 @@ def test_a_drain_closes_a_task_only_on_evidence(tiny):
         "Reverts": "not_done",
         "Works": "closed",
     }
-    assert subjects(tiny) == ["Works", "Start"] and "Why I did it" in git(tiny, "log", "-1", "--format=%b")
+    assert subjects(tiny) == ["Why I did it", "Start"]
     assert "no change was needed: It is so already" in tiny.ok("task", "show", "3")["task"]["notes"][0]
     blocked = tasks["Blocked halfway"]
     assert blocked["state"] == "failed" and "The key is missing" in blocked["reason"]["message"]
@@ -59,7 +59,7 @@ def test_a_refused_complete_holds_the_landing_until_a_valid_one_follows(tiny):
     create(tiny, "Tries again", f"{commit('a')}; agent_fleet complete --dry-run; agent_fleet complete")
     *held, landed = tiny.fails(*DRAIN)["tasks"]
     assert [task["reason"]["code"] for task in held] == ["blocked"] * len(refused)
-    assert landed["state"] == "closed" and subjects(tiny) == ["Tries again", "Start"]
+    assert landed["state"] == "closed" and subjects(tiny) == ["Add a", "Start"]
 
 
 @pytest.mark.full

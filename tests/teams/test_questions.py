@@ -27,7 +27,7 @@ def test_a_task_waits_for_its_answer_across_a_restart_and_then_the_drain_goes_on
     assert (
         waiting["error"]["code"] == "question" and "1 done, 0 failed, 1 waiting, 1 left" in waiting["error"]["message"]
     )
-    assert states(tiny) == ["waiting", "blocked", "closed"] and subjects(tiny) == ["Sweep", "Start"]
+    assert states(tiny) == ["waiting", "blocked", "closed"] and subjects(tiny) == ["Add swept", "Start"]
     question = waiting["tasks"][0]["question"]
     for words in (["list"], ["show", "1"]):
         shown = tiny.cli("task", *words).stdout
@@ -73,7 +73,7 @@ def test_taking_a_waiting_task_away_ends_its_run_and_lands_nothing(tiny):
     waiting = waiting_drain(tiny)
     assert "is cancelled" in tiny.cli("task", "close", "1").stderr
     tiny.ok("pipeline", "status", waiting["run"]["id"], "--wait")
-    assert subjects(tiny) == ["Varnish", "Sweep", "Start"] and not (tiny.repo / "colour").exists()
+    assert subjects(tiny) == ["Add varnish", "Add swept", "Start"] and not (tiny.repo / "colour").exists()
 
 
 def test_a_stage_takes_a_message_for_the_answer_and_is_resumed_for_one_if_it_has_stopped(tiny):

@@ -23,7 +23,7 @@ def test_by_default_the_work_only_becomes_a_branch(tiny):
     assert land(tiny, "one", "--dry-run")["outcome"] == "ready" and git(tiny, "branch", "--list", "fleet/*") == ""
     assert land(tiny, "one", "--mode=none")["outcome"] == "kept" and tiny.status("one")["workspace"]["unlanded"]
     assert land(tiny, "one")["outcome"] == "fetched" and not tiny.status("one")["workspace"]["unlanded"]
-    assert subjects(tiny, "fleet/one") == ["Uncommitted work", "Add a", "Start"] and subjects(tiny) == ["Start"]
+    assert subjects(tiny, "fleet/one") == ["Add b", "Add a", "Start"] and subjects(tiny) == ["Start"]
     run_in(tiny, "one", commit("b"))
     land(tiny, "one")
     assert subjects(tiny, "fleet/one") == ["Add b", "Add a", "Start"]
@@ -211,7 +211,8 @@ def test_pull_requests_go_through_gh_and_a_repeat_opens_no_second(tiny):
     build(tiny, "two", commit("c"))
     assert [land(tiny, "two", "--mode=pr_auto_merge")["commit"]] == hub.merged
 
-    tiny.git("update-ref", "refs/heads/fleet/one", target, cwd=hub.remote)
+    theirs = git(tiny, "commit-tree", f"{target}^{{tree}}", "-p", target, "-m", "Theirs", cwd=hub.remote)
+    tiny.git("update-ref", "refs/heads/fleet/one", theirs, cwd=hub.remote)
     assert "commits that agent-fleet did not push" in tiny.fails("land", "one", "--mode=pr_review")["error"]["message"]
     tiny.env["GH_TOKEN"] = "wrong"
     assert "Bad credentials" in tiny.fails("land", "two", "--mode=pr_review")["error"]["message"]

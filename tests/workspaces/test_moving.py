@@ -197,5 +197,7 @@ def test_only_what_diff_shows_lands_and_flags_without_effect_are_named(tiny):
     tiny.git("reset", "-q", "--hard", "HEAD~")
     landed = tiny.ok("land", "one", "--mode=direct")["landing"]
     assert git(tiny, "ls-files").split() == ["README.md", "a"] and "not the 1 commit(s)" in landed["warnings"][0]
-    warnings = tiny.ok("land", "one", "--target=elsewhere", "--summary=Words")["landing"]["warnings"]
-    assert [each.split()[0] for each in warnings] == ["--target", "--summary"]
+    warnings = tiny.ok("land", "one", "--target=elsewhere", "--strategy=merge", "--summary=Words")["landing"][
+        "warnings"
+    ]
+    assert [each.split()[0] for each in warnings] == ["--target", "--strategy", "--summary"]

@@ -48,7 +48,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
     is_under_way = any(os.path.exists(f".git/{name}") for name in inventory.UNDER_WAY)
     summary = git("diff", *_PLAIN, "--shortstat", since, snapshot, "--")
     counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
-    diff_start = _diff_start(git, request, head=head, since=since, tree=files.tree)
+    diff_start = _diff_start(git, request, since=since, tree=files.tree)
     work = {
         "head": head,
         "snapshot": snapshot,
@@ -88,12 +88,12 @@ def _starting_commit(git: WorkspaceRepository, head: str, bases: list[str]) -> s
     sys.exit(f"its history does not start from your commit; to fix that, {fix}")
 
 
-def _diff_start(git: WorkspaceRepository, request: SnapshotRequest, *, head: str, since: str, tree: str) -> str:
+def _diff_start(git: WorkspaceRepository, request: SnapshotRequest, *, since: str, tree: str) -> str:
     """Return the commit that the diff starts from, so that it shows what a landing would change."""
     if request.merged is None:
         return since
     snapshot, commit = request.merged
-    if git.maybe("merge-base", "--is-ancestor", commit, head) is not None:
+    if git.maybe("merge-base", "--is-ancestor", commit, since) is not None:
         return since  # The worker has merged its own landing.
     if request.is_merge_intact and git("rev-parse", f"{snapshot}^{{tree}}") == tree:
         return since  # Nothing is left to land, and a reader wants to see the work that has landed.

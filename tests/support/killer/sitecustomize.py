@@ -1,4 +1,4 @@
-"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd, or a move."""
+"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd, or a new ref."""
 
 import contextlib
 import json
@@ -11,7 +11,9 @@ import psutil
 from fleet.runner.local import quarantine
 from fleet.store.database import Store
 from fleet.systemd.manager import SystemdClient
-from fleet.workspaces import branches
+from fleet.workspaces import branch_names, branches
+from fleet.workspaces.git import Git
+from fleet.workspaces.github import GitHub
 
 PLAN = Path(os.environ["KILL_PLAN"])
 VICTIMS = {"daemon": "fleet.daemon", "cli": "bin/agent_fleet", "shim": "shim/__main__.py", "harness": "tiny_agent.py"}
@@ -67,3 +69,7 @@ for owner, name in (
 ):
     after(owner, name)
 after(branches, "move")
+after(branch_names, "note_push")
+after(GitHub, "push")
+after(GitHub, "pull_request")
+after(Git, "keep")

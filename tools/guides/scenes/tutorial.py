@@ -17,6 +17,7 @@ SCENE = Scene(
             Say('I added a section "Tests" to README.md.'),
             replace("README.md", " and pytest", ""),
             Say("I removed it. The section now asks for Python 3 alone."),
+            Say("Say in the README how to run the tests"),
         ],
     },
 )
