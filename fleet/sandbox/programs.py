@@ -24,13 +24,6 @@ _SHELL_SUFFIXES = (".sh", ".bash")
 _NOT_CODE = ("/dev/", "/etc/", "/proc/", "/sys/", "/var/log/")
 
 
-def needed_by(program: Path, path: str, home: Path) -> list[Path]:
-    """Return a program with the links that lead to it, its interpreter and its libraries."""
-    finder = ProgramFinder(path, home)
-    finder.add_program(str(program))
-    return finder.shown.needed()
-
-
 class ProgramFinder:
     """Collects the paths in hidden folders that programs need.
 
@@ -52,6 +45,7 @@ class ProgramFinder:
         self._readable = tuple(f"{each}/" for each in readable)
         self.shown = ShownPaths(home, list(writable), covered)
         self.installations = Installations(self.shown, home, self._add_python_environment)
+        self._is_required = False
         self._seen_files: set[str] = set()
         self._unread: deque[str] = deque()
         self._seen_interpreters: set[str] = set()
@@ -104,6 +98,20 @@ class ProgramFinder:
             return
         if not all(name.startswith((*self.installations.complete, *SYSTEM)) for name in names) and _is_executable(path):
             self._add_code(names)
+
+    def add_required(self, path: str) -> None:
+        """Add a program that the run is sure to start. It gets each script that does not seem to hold a key."""
+        self._is_required = True
+        self.add_program(path)
+        self._is_required = False
+
+    def _may_be_private(self, file: str, start: bytes) -> bool:
+        """Return whether a file of code seems to hold a key, or only sets variables, any of which could be one."""
+        if b"\0" in start or f"{file}/".startswith(self._readable):
+            return False
+        text = os.fsdecode(start)
+        is_settings = not self._is_required and _is_shell_script(file, text) and script_secrets.only_sets_values(text)
+        return is_settings or _holds_secret(file, text)
 
     def _add_code(self, names: list[str]) -> None:
         """Add a file of code, given its names."""
@@ -228,7 +236,7 @@ class ProgramFinder:
         if start is None or not (start.startswith((elf.MAGIC, b"#!")) or _CODE.fullmatch(names[-1])):
             return False
         file = names[-1]
-        if not f"{file}/".startswith(self._readable) and _may_be_private(file, start):
+        if self._may_be_private(file, start):
             self.withheld.setdefault(file, self._unread[0] if self._unread else "")
             return False
         self._add_code(names)
@@ -270,14 +278,6 @@ def _holds_secret(path: str, start: str) -> bool:
         return script_secrets.in_settings(start if is_short else read_small_file(Path(path)))
     # In other languages, keys are kept in short files. A long program is bound to have some line that looks like one.
     return script_secrets.in_code(start) if is_short else script_secrets.has_known_key(start)
-
-
-def _may_be_private(path: str, start: bytes) -> bool:
-    """Return whether a file of code seems to hold a key, or only sets variables, any of which could be one."""
-    if b"\0" in start:
-        return False
-    text = os.fsdecode(start)
-    return _holds_secret(path, text) or (_is_shell_script(path, text) and script_secrets.only_sets_values(text))
 
 
 def _has_absolute_target(link: str) -> bool:

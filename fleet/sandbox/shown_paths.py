@@ -61,11 +61,15 @@ class ShownPaths:
 
     def needed(self) -> list[Path]:
         """Return all that was found, in that order, without the paths that lie in another of them."""
-        paths = _outermost(self._shown)
+        paths = self.unmerged()
         # One mount is quicker to make than many.
         while len(paths) > _FEW_PATHS and (whole := self._whole_folders(paths)):
             paths = _outermost(parent if (parent := os.path.dirname(path)) in whole else path for path in paths)
         return list(map(Path, paths))
+
+    def unmerged(self) -> list[str]:
+        """Return what was found in the hidden folders, before `needed` merges it. A path in another is left out."""
+        return _outermost(self._shown)
 
     def elsewhere(self) -> list[Path]:
         """Return what was found outside the hidden folders. It needs no mount, unless it is a second name of one."""

@@ -7,6 +7,8 @@ import pytest
 
 from fleet.runner.local import key_files, tool_settings
 from fleet.sandbox import script_secrets
+from fleet.sandbox.programs import ProgramFinder
+from tests.sandbox.test_programs import Home
 from tests.sandbox.test_toolchains import PASSWORD, at_terminal, commit, link, on_path, run
 from tests.support import toolchains
 
@@ -74,6 +76,30 @@ def test_the_files_with_keys_in_a_folder_of_programs_are_found_by_name_or_conten
         (tmp_path / name).chmod(0o755)
     (tmp_path / "loop").symlink_to(".")
     assert set(key_files.by_content(tmp_path)) == {tmp_path / name for name in private}
+
+
+def test_keys_are_found_in_libraries_and_in_folders_that_are_shown_as_part_of_another(tmp_path):
+    home = Home(tmp_path)
+    folders = [f"tools/{number}" for number in range(40)]
+    for folder in folders:
+        home.write(f"{folder}/run")
+    home.link("bin/tool", home.write("src/tool/run", "#!/usr/bin/python3\nimport app\n"))
+    home.write("src/tool/app/__init__.py", "", 0o644)
+    home.write("src/tool/lib/common.sh", "log() { :; }", 0o644)
+    private = {"tools/7/.env", "src/tool/lib/keys.sh", "src/tool/app/settings.py"}
+    for name in private:
+        home.write(name, "PASSWORD='hunter'", 0o644)
+    assert "tools" in home.shown("bin", *folders)
+    found = key_files.beside_programs(home.finder, [str(tmp_path / folder) for folder in folders], [])
+    assert set(found) == {tmp_path / name for name in private}
+
+
+def test_a_program_that_the_run_is_sure_to_start_gets_its_settings_and_not_its_keys(tmp_path):
+    home = Home(tmp_path)
+    rules, keys = home.write("rules.sh", "BLOCKED=prod\n", 0o644), home.write("keys.sh", "PASSWORD=x\n", 0o644)
+    finder = ProgramFinder("", tmp_path)
+    finder.add_required(str(home.write("hook", "#!/bin/sh\n. ~/rules.sh; . ~/keys.sh\n")))
+    assert rules in finder.shown.needed() and list(finder.withheld) == [str(keys)]
 
 
 def test_a_toml_file_loses_its_short_and_its_multi_line_secrets_and_stays_valid(tmp_path):

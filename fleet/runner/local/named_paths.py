@@ -20,11 +20,18 @@ from fleet.settings import harnesses as harness_catalog
 
 
 def program_files(setup: WorkerSetup, path: str) -> list[Path]:
-    """Return the interpreters and installations of the programs that the settings name, but not their own folders."""
+    """Return the interpreters and installations of the programs that the settings name, but not their own folders.
+
+    A script of theirs that seems to hold a key is left out, and the spawn then warns of it.
+    """
     needed = []
     for program in dict.fromkeys(setup.programs):
         own_folders = [name.parent for name in hops(program, [])]
-        needed += [each for each in programs.needed_by(program, path, setup.home) if each not in own_folders]
+        finder = programs.ProgramFinder(path, setup.home)
+        finder.add_required(str(program))
+        needed += [each for each in finder.shown.needed() if each not in own_folders]
+        for script in finder.withheld:
+            setup.expect_shown(Path(script), f"{program} lacks a script that seems to hold a key")
     return needed
 
 

@@ -80,7 +80,8 @@ class UserPrograms:
         ]
         cleaned = dict(self._without_credentials(settings))
         logins = [path for path in self._toolchains.credentials() if not toolchains.is_granted(path, granted)]
-        keys = [file for file in self._key_files() if not any(map(file.is_relative_to, granted))]
+        keys = key_files.beside_programs(self._finder, self.path.split(":"), list(self._toolchains.roots.values()))
+        keys = [file for file in keys if not any(map(file.is_relative_to, granted))]
         return Secrets(logins, [file for file in keys if file not in cleaned], cleaned)
 
     def variables(self) -> dict[str, str]:
@@ -115,10 +116,10 @@ class UserPrograms:
 
     def left_behind(self, secrets: Secrets, is_shown: Callable[[Path], bool], bounds: Bounds) -> dict[str, str]:
         """Return what the sandbox keeps from the user's programs, each with what would bring it."""
-        items = {f"{file}, which seems to hold a key": file for file in secrets.key_files}
-        for name, user in self._finder.withheld.items():
-            if Path(name) not in secrets.key_files:
-                items[f"{name}, which {user or 'a program'} uses and which may hold a key"] = Path(name)
+        items = {}
+        for name, user in sorted((dict.fromkeys(map(str, secrets.key_files), "") | self._finder.withheld).items()):
+            used_by = f"which {user} uses and " if user else ""
+            items[f"{name}, {used_by}which may hold a key"] = Path(name)
         for file in self._toolchains.variable_files(self._version_files):
             if not self._links.is_writable(str(file)):
                 items[f"the variables in {file}"] = file
@@ -145,32 +146,14 @@ class UserPrograms:
 
     def _hidden_programs(self, path: Path, is_shown: Callable[[Path], bool]) -> list[Path]:
         """Return the programs at a path that the sandbox was to show, and does not."""
-        files = list(path.glob("*")) if self._is_program_folder(path) else [path]
+        is_folder = path.name in PROGRAM_FOLDERS or str(path) in self.path.split(":")
+        files = list(path.glob("*")) if is_folder else [path]
         return [file for file in files if os.path.isfile(file) and os.access(file, os.X_OK) and not is_shown(file)]
-
-    def _is_program_folder(self, path: Path) -> bool:
-        return path.name in PROGRAM_FOLDERS or str(path) in self.path.split(":")
-
-    def _key_files(self) -> list[Path]:
-        """Return the files with keys in the folders that are shown for programs."""
-        found: list[Path] = []
-        toolchain_folders = tuple(f"{folder}/" for folder in self._toolchains.roots.values())
-        # A folder on the PATH may be shown as a part of another.
-        on_path = [Path(folder) for folder in self.path.split(":") if self._finder.shown.has_folder_above(folder)]
-        for folder in dict.fromkeys([*self._mounted, *on_path]):
-            if self._links.names(str(folder)) != [str(folder)] or self._links.is_writable(str(folder)):
-                continue
-            is_published = f"{folder}/".startswith(toolchain_folders) or self._finder.installations.contain(
-                f"{folder}/"
-            )
-            is_users_own = self._is_program_folder(folder) and not is_published
-            found += key_files.by_content(folder) if is_users_own else key_files.by_name(folder)
-        return [file for file in dict.fromkeys(found) if not self._links.is_writable(str(file))]
 
     def _find(self, harness: Path, version_files: list[Path]) -> None:
         """Look for all that the programs need, starting with what matters most."""
         finder = self._finder
-        finder.add_program(str(harness))
+        finder.add_required(str(harness))
         # A harness may load any file that is beside it.
         beside_harness = [Path(name).parent for name in self._links.names(str(harness))]
         # WSL adds the whole PATH of Windows, whose programs cannot start in a sandbox.
