@@ -57,11 +57,11 @@ _LANDING = "Workspace and landing"
 _NEW_WORKER = {
     "Name and role": "id fresh role instructions tools scope",
     "Harness and model": "harness profile model effort tier subagents",
-    "Where it works": "cwd worktree no_worktree base review",
+    "Where it works": "cwd worktree no_worktree base branch review",
     "Sandbox": "permission_profile read write socket env mcp network allow_host",
     "Budgets and failures": "max_cost max_tokens max_turns on_limit restart",
 }
-_PIPELINE = {_LANDING: "worktree base target mode check", "Budgets": "max_cost max_minutes"}
+_PIPELINE = {_LANDING: "worktree base target mode strategy check", "Budgets": "max_cost max_minutes"}
 _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline harness"}
 
 # The headings of each command that has more than a few flags, with the names of the parameters under each.
@@ -74,16 +74,25 @@ FLAG_GROUPS = {
         "With a restart": "read write socket env mcp network force",
         "A worker's request": "approve deny",
     },
-    "land": {"What lands, and where": "mode target summary", "Checks": "check allow dry_run", _WAITING: "timeout"},
+    "land": {
+        "What lands, and where": "mode target strategy branch summary",
+        "Checks": "check allow dry_run",
+        _WAITING: "timeout",
+    },
     "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},
-    "pipeline run": {"What to run": "stages harness flag dry_run", **_PIPELINE, _WAITING: "detach timeout"},
+    "pipeline run": {
+        "What to run": "stages harness flag dry_run",
+        **_PIPELINE,
+        _LANDING: f"{_PIPELINE[_LANDING]} branch",
+        _WAITING: "detach timeout",
+    },
     "schedule add": {"What to run": "role pipeline harness flag", **_PIPELINE},
-    "boss create": {_LANDING: "base target mode check", "Budgets": "rounds max_cost max_minutes"},
+    "boss create": {_LANDING: "base target mode strategy check", "Budgets": "rounds max_cost max_minutes"},
     "task create": {"The task": "body priority needs", **_DRAIN_CHOICES},
     "task update": {"The task": "title body priority needs note", "Its state": "reopen approve", **_DRAIN_CHOICES},
     "task drain": {
         "Who does the tasks": "workers role pipeline harness",
-        _LANDING: "base target mode check",
+        _LANDING: "base target mode strategy check",
         _WAITING: "detach timeout",
     },
 }

@@ -90,6 +90,15 @@ class SpawnFlags(TypedDict, total=False):
             details="This implies `--worktree`. By default, a workspace starts from your last commit.",
         ),
     ]
+    branch: Annotated[
+        str | None,
+        Arg(
+            "Give this name to the branch of a new private workspace.",
+            "NAME",
+            details="This implies `--worktree`. The work lands under that name, as a branch or as a pull request.",
+            for_people=True,
+        ),
+    ]
     review: Annotated[
         str | None,
         Arg("Review the private workspace of the worker with this id.", "ID", details="The reviewer cannot change it."),
@@ -194,11 +203,11 @@ def wants_worktree(flags: SpawnFlags) -> bool | None:
 
     This also refuses workspace flags that contradict each other.
     """
-    is_asked_for = flags.get("worktree") or flags.get("base")
+    is_asked_for = flags.get("worktree") or flags.get("base") or flags.get("branch") is not None
     is_declined = flags.get("no_worktree") or flags.get("review")
     if is_asked_for and is_declined:
-        problem = "--worktree and --base don't go with --review or --no-worktree"
-        hint = "keep --worktree and --base only if the worker should get a new private workspace"
+        problem = "--worktree, --base and --branch don't go with --review or --no-worktree"
+        hint = "keep --worktree, --base and --branch only if the worker should get a new private workspace"
         raise FleetError(ErrorCode.USAGE, problem, hint)
     if flags.get("review") and flags.get("cwd"):
         problem = "--cwd doesn't go with --review, which names the workspace"

@@ -20,7 +20,7 @@ from fleet.wire import Json
 
 # Every other key needs trust, so that a new one is safe until it is listed here. `shellRc` is not listed, because
 # every shell reads it, also those that run the user's hooks.
-_KEYS_WITHOUT_TRUST = ("worktree", "copy", "setup", "teardown", "integration.checks")
+_KEYS_WITHOUT_TRUST = ("worktree", "copy", "setup", "teardown", "integration.checks", "integration.strategy")
 
 
 def by_dotted_key(given: Json) -> Json:

@@ -104,7 +104,7 @@ class SpawnPlacement:
         if spawn.worktree is None:
             return spawn
         has_workspace = earlier.owns_checkout and checkout_at(Path(earlier.launch.cwd), self._core.paths) is not None
-        if spawn.worktree and has_workspace and not spawn.base:
+        if spawn.worktree and has_workspace and not (spawn.base or spawn.branch):
             return spawn._replace(worktree=None)  # It never started, and the workspace that was made for it serves.
         return spawn._replace(leaves_workspace=earlier.launch.checkout is not None)
 
@@ -116,9 +116,11 @@ class SpawnPlacement:
         if parent and planned.launch.repository != parent.launch.repository:
             problem = "a worker can make a private workspace only of its own repository"
             raise FleetError(ErrorCode.FORBIDDEN, problem, "")
+        if parent and spawn.branch is not None:
+            raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --branch", "leave it out")
         worker_id = spawn.worker_id or admission.new_id(self._records, planned.launch.harness)
         folder, warnings = await create.make_for(
-            core, spawn.spawn_id, owner=worker_id, planned=planned, base=spawn.base, env=spawn.env
+            core, spawn.spawn_id, owner=worker_id, planned=planned, base=spawn.base, env=spawn.env, branch=spawn.branch
         )
         spawn = spawn._replace(worker_id=worker_id, options=replace(spawn.options, cwd=folder))
         warnings += await self._point_to_init(spawn, planned)
@@ -150,7 +152,7 @@ class SpawnPlacement:
 
 
 def _check_resume_keeps_workspace(spawn: SpawnRequest, planned: LaunchPlan) -> None:
-    if planned.resumes and (spawn.base or (spawn.worktree and not planned.launch.checkout)):
+    if planned.resumes and (spawn.base or spawn.branch or (spawn.worktree and not planned.launch.checkout)):
         problem = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
         raise FleetError(ErrorCode.USAGE, problem, "add --fresh, or choose another id")
 

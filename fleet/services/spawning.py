@@ -73,6 +73,7 @@ class SpawningService:
             attachments=read_attachments(request, self._records.redactor, attach),
             worktree=wants_worktree(flags),
             base=flags.get("base"),
+            branch=flags.get("branch"),
             review=flags.get("review"),
             options=to_spawn_options(flags),
             fresh=flags.get("fresh", False),

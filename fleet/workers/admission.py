@@ -60,6 +60,8 @@ class SpawnRequest(NamedTuple):
     worktree: bool | None = None
     base: str | None = None
     review: str | None = None
+    # The name for the branch of a new private workspace.
+    branch: str | None = None
 
     def with_warnings(self, warnings: Iterable[str]) -> SpawnRequest:
         """Return this request with more warnings for the new worker's record."""

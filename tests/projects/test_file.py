@@ -88,15 +88,16 @@ def test_trust_holds_in_the_repository_s_worktrees_and_not_in_a_copy_of_the_file
 
 def test_every_key_but_the_harmless_ones_waits_for_trust_and_is_explained(services):
     landing = {"defaultIntent": "pr_review", "backend": "pull_request", "remote": "x", "repository": "h/o/n"}
+    landing |= {"strategy": "rebase", "sign": True, "hooks": True, "branch": "x/{id}"}
     given = {
         key: ["x"] for key in ("read", "write", "env", "allowHosts", "sockets", "mcp", "copy", "setup", "teardown")
     }
     given |= {"shellRc": "x", "worktree": True, "integration": {**landing, "checks": ["x"], "allow": ["secrets"]}}
     every_key = {".".join(path) for path in key_paths(keys.ProjectFile, 2) if path[-1] not in ("INDEX", "integration")}
-    harmless = {"copy", "setup", "teardown", "worktree", "integration.checks"}
+    harmless = {"copy", "setup", "teardown", "worktree", "integration.checks", "integration.strategy"}
     settings(services, **given)
     assert set(effective(services).withheld) == every_key - harmless
-    assert effective(services).integration == keys.Integration(checks=["x"])
+    assert effective(services).integration == keys.Integration(checks=["x"], strategy="rebase")
     assert {each["key"] for each in services.ok("trust")["settings"]} == every_key - harmless | {"setup", "copy"}
     assert effective(services).withheld == {}
 

@@ -54,3 +54,14 @@ def test_a_pull_request_keeps_its_branch_and_no_other_work_replaces_it(tiny):
     for _ in range(2):
         tiny.ok("land", "two")
     assert [pull["head"]["ref"] for pull in hub.pulls] == ["feature/a", "agents/two"]
+
+
+@pytest.mark.full
+def test_a_spawn_names_the_branch_before_the_template(tiny):
+    hub, main = GitHub(tiny), git(tiny, "branch", "--show-current")
+    project(tiny, integration={"branch": "agents/{id}"})
+    for name in (main, "a b"):
+        tiny.fails("spawn", f"--branch={name}", status=2)
+    assert build(tiny, "one", commit("a"), "--branch=feature/a")["branch"] == "feature/a"
+    assert tiny.ok("land", "one")["landing"]["branch"] == "feature/a"
+    assert tiny.ok("land", "one", "--mode=pr_review")["landing"]["commit"] == hub.tip("feature/a")
