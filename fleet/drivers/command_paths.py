@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from fleet.drivers.guard_data import holds_secret
 from fleet.drivers.private_names import looks_secret
 from fleet.paths import read_small_file
 
@@ -16,12 +17,12 @@ GIT_ROOT = "git rev-parse --show-toplevel"
 _WORD = rf"""(?:\$\({GIT_ROOT}\)|[^\s'"\\;&|<>()`]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+"""
 _TOKEN = re.compile(rf"(?P<word>{_WORD})|(?P<output>>+[&|]?)|[;&|(`\n]")
 _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^'"\\]+)""")
-_VARIABLE = re.compile(rf"\$\(({GIT_ROOT})\)|\$(\w+)|\$\{{(\w+)(?::?-([^}}]*))?\}}")
+_VARIABLE = re.compile(rf"\$\(({GIT_ROOT})\)|\$(\w+)|\$\{{(\w+)(?::?[-=]((?:[^{{}}]|\{{[^{{}}]*\}})*))?\}}")
 _ASSIGNMENT = re.compile(r"(?:--?[\w-]+|\w+)=")
 _KEYWORDS = frozenset({"!", "{", "command", "do", "elif", "else", "env", "exec", "if", "then", "time", "while"})
 # A guard gives these commands the paths that it protects, and those must stay hidden.
 _TEXT_COMMANDS = frozenset({"[", "[[", "case", "echo", "egrep", "fgrep", "grep", "printf", "rg", "tee", "test"})
-_CODE_SUFFIXES = (".bash", ".cjs", ".fish", ".jq", ".js", ".mjs", ".mts", ".pl", ".py", ".rb", ".sh", ".ts", ".zsh")
+CODE_SUFFIXES = (".bash", ".cjs", ".fish", ".jq", ".js", ".mjs", ".mts", ".pl", ".py", ".rb", ".sh", ".ts", ".zsh")
 _MENTION = re.compile(r"(~/|\$\{?HOME\}?\"?/)?((?:\.\.?/)*\w[\w./-]*)")
 _IMPORT = re.compile(r"(?m)^\s*(?:from[ \t]+\.?(\w+)|import[ \t]+([\w., ]+))")
 _MAX_SCRIPTS = 200
@@ -64,7 +65,7 @@ def named_paths(command: str, variables: Mapping[str, str], cwd: Path) -> Iterat
 
 def is_code(path: Path) -> bool:
     """Return whether a path is a program or a script."""
-    return os.path.isfile(path) and (path.suffix in _CODE_SUFFIXES or os.access(path, os.X_OK))
+    return os.path.isfile(path) and (path.suffix in CODE_SUFFIXES or os.access(path, os.X_OK))
 
 
 def used_by(script: Path, home: Path) -> list[Path]:
@@ -75,7 +76,7 @@ def used_by(script: Path, home: Path) -> list[Path]:
     found = [script]
     for each in found:
         text = read_small_file(each) if is_code(each) and len(found) < _MAX_SCRIPTS else ""
-        if text.startswith("#!") or each.suffix in _CODE_SUFFIXES:
+        if text.startswith("#!") or each.suffix in CODE_SUFFIXES:
             for folder in dict.fromkeys([each.parent, each.resolve().parent]):
                 found += [path for path in dict.fromkeys(_mentioned(text, folder, home)) if path not in found]
     return [*found[1:], *_node_packages(script.resolve(), home)]
@@ -90,7 +91,8 @@ def _mentioned(text: str, folder: Path, home: Path) -> Iterator[Path]:
         for candidate in (Path(f"{path}{suffix}") for suffix in suffixes):
             is_beside = not in_home and folder != home and candidate.is_relative_to(folder)
             is_data = is_beside and candidate.suffix and os.path.isfile(candidate)
-            if (is_data or is_code(candidate)) and not looks_secret(candidate):
+            is_usable = is_data or (is_code(candidate) and not (in_home and _holds_secret(candidate)))
+            if is_usable and not looks_secret(candidate):
                 yield candidate
     for module in re.findall(r"(?<![\w.])\w+", " ".join(map(" ".join, _IMPORT.findall(text)))):
         package = folder / module
@@ -98,6 +100,10 @@ def _mentioned(text: str, folder: Path, home: Path) -> Iterator[Path]:
             yield Path(f"{package}.py")
         elif os.path.isdir(package) and any(package.glob("*.py")):
             yield package
+
+
+def _holds_secret(script: Path) -> bool:
+    return holds_secret(read_small_file(script), is_code=True)
 
 
 def _node_packages(script: Path, home: Path) -> list[Path]:
@@ -112,7 +118,7 @@ def _expand(word: str, variables: Mapping[str, str]) -> str:
     """Remove a word's quotes, and fill in its variables and its `~` as a shell would."""
 
     def value(found: re.Match[str]) -> str:
-        return variables.get(found[1] or found[2] or found[3]) or found[4] or found[0]
+        return variables.get(found[1] or found[2] or found[3]) or _VARIABLE.sub(value, found[4] or "") or found[0]
 
     pieces = (
         single + escaped + _VARIABLE.sub(value, double + bare)

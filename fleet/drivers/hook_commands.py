@@ -6,10 +6,13 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.drivers import command_paths, uncommitted_files
+from fleet.drivers.guard_home import NAMES_CHECKOUT
+from fleet.drivers.guard_needs import NO_VARIABLES, GuardNeeds, ProjectVariables
 from fleet.drivers.linked_paths import is_within
 from fleet.drivers.private_names import looks_secret
 from fleet.drivers.worker_setup import WorkerSetup
@@ -17,9 +20,10 @@ from fleet.errors import shorten
 from fleet.paths import read_small_file
 
 _QUOTED_CHARS = 120
-_NAMES_CHECKOUT = "it names your checkout, and a private workspace is elsewhere; use a path relative to the project"
 # Python and Node follow a script's links before they look for its imports.
 _FINDS_OWN_FOLDER = re.compile(r"\b(import|readlink|realpath|require)\b")
+# A copy of such a script would look for the project above the copy.
+_CLIMBS_FROM_OWN_FOLDER = re.compile(r"(dirname|DIR\b|%/\*).*/\.\.|\.parent\.parent|\.parents\[|__dirname.*\.\.")
 # The hook that `agent_fleet setup` gives a manager starts like this.
 _SKIPS_WORKERS = '[ -n "$AGENT_FLEET_WORKER" ] || '
 
@@ -30,20 +34,57 @@ def describe_hook(command: str, origin: Path) -> str:
 
 
 def carry_command(
-    setup: WorkerSetup, command: str, *, origin: Path, of_repository: bool = False, variables: Mapping[str, str] = {}
+    setup: WorkerSetup,
+    command: str,
+    *,
+    origin: Path,
+    of_repository: bool = False,
+    variables: Mapping[str, str] = {},
+    project_env: ProjectVariables = NO_VARIABLES,
+    has_own_shell: bool = False,
 ) -> str:
     """Show the scripts and files that a hook's command names, and return the command as the worker must run it.
 
     `origin` is the settings file, and `variables` are those that the harness sets for hooks. A worker can edit the
     repository's hooks, so nothing outside the project is shown for those. The spawn names the flag instead.
+
+    With `has_own_shell`, a shell runs this command and nothing else, so it may set variables and filter its input.
     """
     if command.startswith(_SKIPS_WORKERS):
         return command
+    hook = describe_hook(command, setup.project.for_user(origin))
+    known = {**project_env.workers, **project_env.only_users, **variables} if of_repository else variables
+    command = _carry_paths(setup, command, hook, origin=origin, of_repository=of_repository, variables=known)
+    needs = GuardNeeds(setup, hook, variables=variables, project_env=project_env)
+    editable_origin = setup.project.for_user(origin) if of_repository else None
+    needs.scan.add_command(command, editable_origin)
+    if script := _script_on_path(setup, command):
+        needs.scan.add_script(script, editable_origin)
+    needs.scan.repeat_with(needs.project_values)
+    if has_own_shell:
+        return needs.meet_in_shell(command)
+    needs.meet_in_process()
+    return command
+
+
+def _script_on_path(setup: WorkerSetup, command: str) -> str | None:
+    """Return the user's own script that a command runs by its bare name. A version manager's shim does not count."""
+    name = re.match(r"[\w.-]+(?=\s|$)", command)
+    found = shutil.which(name[0], path=setup.caller_env.get("PATH", "")) if name else None
+    if not found or setup.home not in Path(found).parents:
+        return None
+    folder = str(Path(found).parent.relative_to(setup.home))
+    return found if folder in (".bin", ".local/bin") or not re.search(r"(^|/)\.|shims", folder) else None
+
+
+def _carry_paths(
+    setup: WorkerSetup, command: str, hook: str, *, origin: Path, of_repository: bool, variables: Mapping[str, str]
+) -> str:
+    """Show the files that a command itself names, and return it with the paths at which the worker finds them."""
     project = setup.project
     in_worker = {**setup.granted_env, "HOME": str(setup.home), command_paths.GIT_ROOT: str(project.root), **variables}
     # Few of the caller's variables reach the sandbox, so a path that depends on one is written out.
     known = in_worker if of_repository else {**setup.caller_env, **in_worker}
-    hook = describe_hook(command, project.for_user(origin))
     as_worker = {each.span: each.path for each in command_paths.named_paths(command, in_worker, setup.workspace)}
     replacements = {}
     for named in command_paths.named_paths(command, known, setup.workspace):
@@ -51,6 +92,8 @@ def carry_command(
         if is_within(path, project):
             may_copy = not of_repository or _is_named_by_user(setup, path, origin)
             path = _in_workspace(setup, path, hook, may_copy=may_copy)
+            if may_copy and named.span and _is_replaceable_by_users(setup, path):
+                path = uncommitted_files.copy_with_imports(setup, project.for_user(path))
         if path == named.path and not os.path.isfile(path):
             continue
         if not of_repository and not is_within(named.path, project):
@@ -70,8 +113,7 @@ def carry_command(
     if shlex.quote(str(project.root)) == str(project.root):
         command = project.text_for_worker(command, setup.home)
     elif project.text_for_worker(command, setup.home) != command:
-        setup.lose_guard(hook, _NAMES_CHECKOUT)
-    setup.hook_variables |= (set(re.findall(r"\$\{?(\w+)", command)) - variables.keys()) & setup.caller_env.keys()
+        setup.lose_guard(hook, NAMES_CHECKOUT)
     return command
 
 
@@ -80,7 +122,7 @@ def warn_if_names_checkout(setup: WorkerSetup, file: Path, guard: str) -> None:
     # A regular expression may have the path with backslashes in it.
     text = read_small_file(file).replace("\\", "") if setup.project.is_private else ""
     if setup.project.text_for_worker(text, setup.home) != text:
-        setup.lose_guard(f"part of {guard}", _NAMES_CHECKOUT)
+        setup.lose_guard(f"part of {guard}", NAMES_CHECKOUT)
 
 
 def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
@@ -96,6 +138,17 @@ def _is_named_by_user(setup: WorkerSetup, path: Path, origin: Path) -> bool:
     """Return whether the user's version of a settings file names a path. The worker's could name any ignored file."""
     text = setup.read_project_file(setup.project.for_user(origin)) or ""
     return path.name in text or json.dumps(path.name)[1:-1] in text
+
+
+def _is_replaceable_by_users(setup: WorkerSetup, script: Path) -> bool:
+    """Return whether the user's checkout has another version of a script or of what it loads, and a copy would work."""
+    project = setup.project
+    users = project.for_user(script)
+    text = setup.read_project_file(users) if users != script and command_paths.is_code(users) else None
+    if text is None or _CLIMBS_FROM_OWN_FOLDER.search(text):
+        return False
+    files = (file for file in (users, *command_paths.used_by(users, setup.home)) if is_within(file, project))
+    return any(setup.read_project_file(file) != setup.read_project_file(project.for_worker(file)) for file in files)
 
 
 def _in_workspace(setup: WorkerSetup, path: Path, hook: str, *, may_copy: bool) -> Path:

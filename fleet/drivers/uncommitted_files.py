@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from fleet.drivers import command_paths
+from fleet.drivers.guard_needs import carry_script_needs
 from fleet.drivers.linked_paths import is_within
 from fleet.drivers.private_names import looks_secret
 from fleet.drivers.worker_setup import WorkerSetup
@@ -73,6 +74,13 @@ def locate(setup: WorkerSetup, path: Path, guard: str = "") -> Path:
 
     Give `guard`, such as "the plugin X", for something that may refuse a tool call. Its loss is then always reported.
     """
+    found = _find_or_copy(setup, path, guard)
+    if guard:
+        carry_script_needs(setup, found, guard, origin=setup.project.for_user(path))
+    return found
+
+
+def _find_or_copy(setup: WorkerSetup, path: Path, guard: str) -> Path:
     project = setup.project
     consequence = f"{guard} cannot load" if guard else ""
     own, users = project.for_worker(path), project.for_user(path)

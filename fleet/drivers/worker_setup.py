@@ -85,6 +85,8 @@ class WorkerSetup:
     has_parent: bool = False
     # The real paths of what the sandbox never shows. Nothing is copied from there either.
     credentials: list[Path] = field(default_factory=list)
+    # What `~` means in the worker, if that is not the user's home.
+    worker_home: Path | None = None
 
     # The results, which the driver fills in.
 
@@ -103,6 +105,12 @@ class WorkerSetup:
     left_behind: dict[str, str] = field(default_factory=dict)
     # The caller's variables that hooks use. Those that do not reach the worker stay behind.
     hook_variables: set[str] = field(default_factory=set)
+    # The variables that guards use and that were not passed on, each with the warning for a worker that lacks it.
+    guard_variables: dict[str, str] = field(default_factory=dict)
+    # The user's paths that guards write by way of `~`, each with the private path that takes its place.
+    private_paths: dict[Path, Path] = field(default_factory=dict)
+    # The other paths that guards write, each with the guard that needs it to be writable.
+    guard_writes: dict[Path, str] = field(default_factory=dict)
     # The caller's variables that are not passed, each with the file that names it and that the worker can edit.
     withheld_variables: dict[str, Path] = field(default_factory=dict)
     # The names of the MCP servers that `--mcp` can choose from.

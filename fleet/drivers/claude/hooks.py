@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
 
+from fleet.config.syntax import parse_json
+from fleet.drivers.editable_settings import is_restricted
+from fleet.drivers.guard_needs import ProjectVariables
 from fleet.drivers.hook_commands import carry_command
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.paths import read_small_file
 from fleet.wire import Json
 
 _FRONT_MATTER = re.compile(r"\ufeff?---\s*\n(.*?)\n---", re.DOTALL)
+_LOCAL = ".claude/settings.local.json"
 _DEFINITIONS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
 
 
@@ -26,12 +31,32 @@ def each_hook(hooks: object) -> Iterator[tuple[str, Json, Json]]:
             yield from ((event, group, hook) for hook in listed or [] if isinstance(hook, dict))
 
 
-def carry_hook(setup: WorkerSetup, hook: Json, *, origin: Path, of_repository: bool, env: Json | None = None) -> Json:
-    """Show what one hook needs, and return it as the worker must run it. `env` has the variables of its settings."""
-    variables = {name: str(value) for name, value in (env or {}).items()} | {"CLAUDE_PROJECT_DIR": str(setup.workspace)}
+def carry_hook(
+    setup: WorkerSetup,
+    hook: Json,
+    *,
+    origin: Path,
+    of_repository: bool,
+    env: Json | None = None,
+    can_change: bool = True,
+) -> Json:
+    """Show what one hook needs, and return it as the worker must run it.
 
-    def carried(command: str) -> str:
-        return carry_command(setup, command, origin=origin, of_repository=of_repository, variables=variables)
+    `env` has the variables of the user's settings. Without `can_change`, the worker runs the hook as it is written.
+    """
+    variables = {name: str(value) for name, value in (env or {}).items()} | {"CLAUDE_PROJECT_DIR": str(setup.workspace)}
+    project_env = _project_variables(setup)
+
+    def carried(command: str, *, has_own_shell: bool = False) -> str:
+        return carry_command(
+            setup,
+            command,
+            origin=origin,
+            of_repository=of_repository,
+            variables=variables,
+            project_env=project_env,
+            has_own_shell=has_own_shell,
+        )
 
     def carried_word(word: str) -> str:
         quoted = f'"{word}"'
@@ -50,8 +75,45 @@ def carry_hook(setup: WorkerSetup, hook: Json, *, origin: Path, of_repository: b
         command, *arguments = (carried_word(str(word)) for word in (hook.get("command"), *hook["args"]))
         return {**hook, "command": command, "args": arguments}
     elif isinstance(hook.get("command"), str):
-        return {**hook, "command": carried(hook["command"])}
+        return {**hook, "command": carried(hook["command"], has_own_shell=can_change)}
     return hook
+
+
+def _project_variables(setup: WorkerSetup) -> ProjectVariables:
+    """Return the `env` of the project's settings, as each checkout has it."""
+
+    def read(files: Iterable[Path]) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for file in files:
+            with contextlib.suppress(AttributeError, ValueError):  # `carry_guards` reports a broken file.
+                env = parse_json(setup.read_project_file(file) or "{}").get("env", {})
+                found |= {name: str(value) for name, value in env.items() if re.fullmatch(r"[A-Za-z_]\w*", name)}
+        return found
+
+    project = setup.project
+    own_files = [setup.workspace / ".claude/settings.json", project.root / _LOCAL, setup.workspace / _LOCAL]
+    in_main = [setup.main_checkout / _LOCAL] if setup.main_checkout else []
+    workers, users = read(own_files), read([*in_main, *map(project.for_user, own_files)])
+    return ProjectVariables(workers, {name: value for name, value in users.items() if workers.get(name) != value})
+
+
+def show_plugin_hooks(setup: WorkerSetup, folders: Iterable[Path]) -> None:
+    """Show what the hooks of the user's enabled plugins need."""
+    indexes = (setup.source / "settings.json", setup.source / "plugins/installed_plugins.json")
+    is_chosen_by_worker = any(is_restricted(setup, file) for file in indexes)
+    for folder in folders:
+        env = {"CLAUDE_PLUGIN_ROOT": str(folder)}
+        for file in (folder / "hooks/hooks.json", folder / ".claude-plugin/plugin.json"):
+            with contextlib.suppress(AttributeError, ValueError):  # Claude Code skips a broken plugin too.
+                for _, _, hook in each_hook(parse_json(read_small_file(file) or "{}").get("hooks")):
+                    carry_hook(
+                        setup,
+                        hook,
+                        origin=file,
+                        of_repository=is_chosen_by_worker or setup.is_editable(file),
+                        env=env,
+                        can_change=False,
+                    )
 
 
 def show_front_matter_hooks(setup: WorkerSetup) -> None:
@@ -66,6 +128,6 @@ def show_front_matter_hooks(setup: WorkerSetup) -> None:
             continue  # A hook that then fails is reported when it does.
         of_repository = setup.is_editable(file)
         for _, _, hook in each_hook(hooks):
-            carry_hook(setup, hook, origin=file, of_repository=of_repository)
+            carry_hook(setup, hook, origin=file, of_repository=of_repository, can_change=False)
             if setup.project.text_for_worker(str(hook), setup.home) != str(hook):
                 setup.lose_guard(f"a hook in {file}", "it names your checkout; write $CLAUDE_PROJECT_DIR there")

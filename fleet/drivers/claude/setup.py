@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
 from fleet.drivers import editable_settings
-from fleet.drivers.claude import guards, login, servers
+from fleet.drivers.claude import guards, hooks, login, servers
 from fleet.drivers.claude.instructions import carry_project_instructions
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
 from fleet.drivers.hook_commands import carry_command
@@ -54,6 +54,8 @@ def configure_worker(setup: WorkerSetup) -> None:
     plugin_folders = _carry_plugins(setup, settings)
     servers.carry_servers(setup, settings, account, account_file, plugin_folders)
     overrides = guards.carry_guards(setup, settings)
+    if not overrides.get("disableAllHooks", settings.get("disableAllHooks")):
+        hooks.show_plugin_hooks(setup, plugin_folders.values())
     _carry_settings(setup, settings)
     _carry_role(setup, overrides)
     setup.share("*.md", "*.sh", "rules/*", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")

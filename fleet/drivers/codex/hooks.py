@@ -83,7 +83,9 @@ def _carry_hook(setup: WorkerSetup, hook: Json, source: HookSource, name: str) -
             setup.lose_guard(name, f"it calls the MCP server {server}; add --mcp {server}")
         return hook
     variables = {"CODEX_HOME": str(setup.source), **source.variables}
-    command = carry_command(setup, command, origin=source.file, of_repository=source.of_repository, variables=variables)
+    command = carry_command(
+        setup, command, origin=source.file, of_repository=source.of_repository, variables=variables, has_own_shell=True
+    )
     if source.variables:
         for variable, value in source.variables.items():
             command = command.replace(f"${{{variable}}}", value)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge, with_each_text
+from fleet.drivers.editable_settings import is_restricted
 from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.opencode import login, project_config, user_config
@@ -207,15 +208,20 @@ def _provider_settings(
 
 def _carry_installed_packages(setup: WorkerSetup, cache: Path, config: Json, of_project: list[str]) -> None:
     """Let the worker use the plugins and providers from npm that the user's OpenCode has already installed."""
-    specs = [*map(user_config.plugin_spec, config.get("plugin", [])), *of_project]
-    specs += [provider["npm"] for provider in config.get("provider", {}).values() if provider.get("npm")]
-    for spec in specs:
+    plugins = [*map(user_config.plugin_spec, config.get("plugin", [])), *of_project]
+    providers = [provider["npm"] for provider in config.get("provider", {}).values() if provider.get("npm")]
+    editable = next((file for file in user_config.config_files(setup) if is_restricted(setup, file)), None)
+    for spec in (*plugins, *providers):
         # The project's config may name any package, so the name must not lead out of the folder of packages.
         if _PACKAGE_SPEC.fullmatch(spec) and ".." not in spec:
             for name in (spec, f"{spec}@latest"):
                 if os.path.isdir(cache / "packages" / name / "node_modules"):
                     setup.show(cache / "packages" / name)
                     setup.links[f"../cache/opencode/packages/{name}"] = (cache / "packages" / name).resolve()
+                    if spec in plugins:
+                        package = cache / "packages" / name / "node_modules" / re.sub(r"(?<=.)@.*", "", spec)
+                        origin = setup.project.users_root if spec in of_project else editable
+                        user_config.carry_plugin_needs(setup, package, spec, origin=origin)
 
 
 def _carry_plugin_library(setup: WorkerSetup) -> None:

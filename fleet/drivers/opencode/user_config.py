@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers import editable_settings
 from fleet.drivers.endpoints import CredentialSource
+from fleet.drivers.guard_needs import carry_script_needs
 from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.plugin_settings import carry_plugin_settings
 from fleet.drivers.project_folders import read_regular_file
@@ -161,7 +162,8 @@ def _add_layer(setup: WorkerSetup, config: UserConfig, layer: Json, file: Path |
     """Merge one of the user's files, or without a `file` the inline config. Plugins' paths are made absolute."""
     for index, entry in enumerate(layer.get("plugin", [])):
         if path := plugin_path(entry, file.parent if file else setup.workspace):
-            layer["plugin"][index] = with_plugin_path(entry, _show_plugin(setup, path))
+            origin = file if file and editable_settings.is_restricted(setup, file) else None
+            layer["plugin"][index] = with_plugin_path(entry, _show_plugin(setup, path, origin=origin))
     for named in named_paths(setup, layer):
         setup.show(named)
     for program in named_programs(setup, layer):
@@ -192,10 +194,19 @@ def _carry_folder(setup: WorkerSetup, folder: Path, config: Json) -> None:
             setup.links[str(path.relative_to(folder))] = path.resolve()
 
 
-def _show_plugin(setup: WorkerSetup, path: Path) -> Path:
+def carry_plugin_needs(setup: WorkerSetup, path: Path, name: str, *, origin: Path | None) -> None:
+    """Give a plugin the files and variables that it uses. `origin` is an editable file that names the plugin."""
+    for file in carry_script_needs(setup, path, f"the plugin {name}", origin=origin):
+        # In a worker, XDG_CONFIG_HOME names the folder above OpenCode's own.
+        if setup.source.parent in file.parents and setup.source not in file.parents:
+            setup.links[f"../{file.relative_to(setup.source.parent)}"] = file.resolve()
+
+
+def _show_plugin(setup: WorkerSetup, path: Path, *, origin: Path | None = None) -> Path:
     """Show a plugin with what it imports, and return its real path."""
     setup.show(path)
     setup.show_program(path)
+    carry_plugin_needs(setup, path, str(path), origin=origin)
     warn_if_names_checkout(setup, path, f"the plugin {path}")
     setup.expect_shown(path, f"the plugin {path} cannot load")
     return path.resolve()

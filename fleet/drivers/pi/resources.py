@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers import editable_settings, uncommitted_files
+from fleet.drivers.guard_needs import carry_script_needs
 from fleet.drivers.hook_commands import carry_command, warn_if_names_checkout
 from fleet.drivers.settings_versions import read_versions
 from fleet.drivers.worker_setup import WorkerSetup
@@ -90,7 +91,7 @@ def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
     if not os.path.exists(path):
         return entry
     if sign in ("", "+"):
-        _show_code(setup, path)
+        _show_code(setup, path, origin=_editable_settings(setup))
     # The worker's own folder has a link for each of these, and Pi compares the name that it has found there.
     is_exclusion_in_folder = sign in ("!", "-") and path.is_relative_to(setup.source)
     return f"{sign}{path.relative_to(setup.source) if is_exclusion_in_folder else path.resolve()}"
@@ -99,23 +100,34 @@ def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
 def _find_package(setup: WorkerSetup, entry: str, name: str) -> str:
     """Return the entry by which a worker finds one of the user's npm packages. A worker's Pi installs nothing."""
     if os.path.isdir(setup.source / "npm/node_modules" / name):
+        origin = _editable_settings(setup)
+        carry_script_needs(setup, setup.source / "npm/node_modules" / name, f"the package {entry}", origin=origin)
         return entry
     # Older releases of Pi installed packages globally, beside Pi itself.
     roots = (folder for folder in setup.command.resolve().parents if folder.name == "node_modules")
     if installed := next((root / name for root in roots if os.path.isdir(root / name)), None):
         setup.show(installed)
+        carry_script_needs(setup, installed, f"the package {entry}", origin=_editable_settings(setup))
         return str(installed)
     setup.lose_guard(f"the package {entry}", f"it is not in {setup.source / 'npm'}; run `pi install {entry}`")
     return entry
 
 
-def _show_code(setup: WorkerSetup, path: Path) -> None:
-    """Show an extension, or a folder of them, with what each imports."""
+def _editable_settings(setup: WorkerSetup) -> Path | None:
+    """Return the user's settings file if a worker may have written it."""
+    file = setup.source / "settings.json"
+    return file if editable_settings.is_restricted(setup, file) else None
+
+
+def _show_code(setup: WorkerSetup, path: Path, *, origin: Path | None = None) -> None:
+    """Show an extension, or a folder of them, with what each needs. `origin` is an editable file that names it."""
     setup.show(path)
     for file in (path, *path.glob("*.[jt]s")):
         if file.suffix in (".js", ".mjs", ".ts"):
             setup.show_program(file)
             warn_if_names_checkout(setup, file, f"the extension {file}")
+        if file.is_dir() or (file.suffix in (".js", ".mjs", ".ts") and (file == path or file.stem != "index")):
+            carry_script_needs(setup, file, f"the extension {file}", origin=origin)
     setup.expect_shown(path, f"{path} cannot load")
 
 

@@ -53,6 +53,7 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         granted_reads=list(map(Path, launch.grants.read)) if launch.hardened else [Path("/")],
         allowed_hosts=[*inputs.permission.allow_hosts, *launch.grants.hosts] if launch.network == "allowlist" else None,
         has_sandbox=launch.hardened,
+        worker_home=inputs.folders.home if launch.hardened else None,
         has_parent=bool(inputs.worker.parent),
         credentials=[path.resolve() for path in expand(inputs.permission.inaccessible_paths, inputs.user_home)],
         granted_env=inputs.granted_env,

@@ -15,6 +15,7 @@ from fleet.credentials.spawn_secrets import collect_run_secrets
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script
 from fleet.launch import role_setup
+from fleet.runner.local import guard_paths
 from fleet.runner.local.private_workspace import Redirection
 from fleet.runner.local.run_environment import environment_of
 from fleet.runner.local.run_inputs import RunInputs
@@ -34,7 +35,9 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
     env = environment_of(inputs, setup, sandbox)
     command = [launch.command, *inputs.launch_profile.args, *inputs.role.args]
     files = {str(folders.files / name): text for name, text in setup.files.items()}
-    in_state = {os.path.normpath(Path(harness.state_suffix, name)): target for name, target in setup.links.items()}
+    setup.warnings += guard_paths.warnings(inputs, setup, env)
+    own_links = guard_paths.with_private_paths(setup.links, setup.home / harness.state_folder, setup.private_paths)
+    in_state = {os.path.normpath(Path(harness.state_suffix, name)): target for name, target in own_links.items()}
     links = _links(folders.state, in_state)
 
     secrets = collect_run_secrets(
@@ -63,6 +66,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
     if sandbox:
         home_files, in_home = sandbox.home_contents()
         files |= home_files
+        in_home = guard_paths.with_private_paths(in_home, setup.home, setup.private_paths)
         links += _links(folders.home, {**in_home, harness.state_folder: folders.state / harness.state_suffix})
 
     return Plan(

@@ -1,0 +1,259 @@
+"""Gives a hook, a plugin or an extension the files and variables that it uses, or says why it may not hold.
+
+A guard that misses one of them usually allows everything, and reports no error.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from fleet.drivers import command_paths, guard_data, guard_home
+from fleet.drivers.guard_scan import GuardScan, Named
+from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.script_uses import Use
+from fleet.drivers.worker_setup import WorkerSetup
+from fleet.paths import read_small_file
+
+# The worker has its own values for these, or they describe a desktop or a terminal that it cannot reach.
+_SESSION_VARIABLE = re.compile(
+    r"_|\d+|AGENT_FLEET_\w+|(BASH|DBUS|ITERM|KITTY|LC|LD|SSH|TERM|TMUX|WEZTERM)(_\w+)?|(WAYLAND_)?DISPLAY|COLORTERM|COLUMNS"
+    r"|EDITOR|HOME|HOSTNAME|LANG|LINES|LOGNAME|(OLD)?PWD|PAGER|PATH|SHELL|SHLVL|TE?MP(DIR)?|TZ|USER|VISUAL"
+    r"|XDG_(RUNTIME|SESSION|CURRENT)_\w+|\w+_(PROXY|proxy)"
+)
+# These would change how the harness and the agent's own commands run, so only a hook's own shell may get them.
+_SETS_UP_TOOLS = re.compile(r"CI|(BUN|GIT|NODE|NPM|PYTHON|XDG)\w*|\w+_(DIR|HOME)")
+_BASE_FOLDERS = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
+_USUAL_VALUES = {f"XDG_{kind}_HOME": f"~/{name}" for kind, name in _BASE_FOLDERS.items()}
+_SCRATCH = tuple(map(Path, ("/dev", "/proc", "/tmp", "/var/tmp")))
+_MAX_DATA_BYTES = 2**20
+_MAX_FLAG_BYTES = 16
+
+
+class ProjectVariables(NamedTuple):
+    """Holds the variables that a project's settings set for hooks."""
+
+    # Those that the worker's harness reads by itself, and those that only the user's checkout has.
+    workers: Mapping[str, str]
+    only_users: Mapping[str, str]
+
+
+NO_VARIABLES = ProjectVariables({}, {})
+
+
+class GuardNeeds:
+    """Meets the needs of one guard. `variables` are those that the harness sets for it."""
+
+    def __init__(
+        self,
+        setup: WorkerSetup,
+        guard: str,
+        *,
+        variables: Mapping[str, str] = {},
+        project_env: ProjectVariables = NO_VARIABLES,
+    ) -> None:
+        self._setup = setup
+        self._guard = guard
+        self._settings_env = project_env.only_users
+        self._given = {*setup.granted_env, *({*variables, *project_env.workers} - self._settings_env.keys())}
+        self._wanted = {**setup.caller_env, **self._settings_env}
+        self.project_values = {**project_env.workers, **self._without_secrets(self._settings_env)}
+        given = {name: self._from_home(name, value) for name, value in {**setup.granted_env, **variables}.items()}
+        self.scan = GuardScan(setup, given, self._without_secrets(setup.caller_env))
+
+    def meet_in_process(self) -> None:
+        """Meet the needs of a guard that has the harness's own environment, because we cannot change its command."""
+        setup = self._setup
+        for name, value in self._passable_variables().items():
+            if self._from_home(name, value) == _USUAL_VALUES.get(name) or value == str(setup.source):
+                continue
+            if _SETS_UP_TOOLS.fullmatch(name) and not guard_data.looks_like_rules(Path(name)):
+                self._withhold(name, "would also change the worker's tools")
+            elif name in self._settings_env:
+                self._withhold(name, "is set only in your checkout")
+            else:
+                setup.env[name] = value
+        self._meet_paths()
+        guard_home.warn_of_comparisons(setup, self._guard, guard_home.compared_paths(self.scan))
+
+    def meet_in_shell(self, command: str) -> str:
+        """Meet the needs of a hook that has a shell to itself, and return the command that the shell must run."""
+        exports = ""
+        for name, value in self._passable_variables().items():
+            written = self._from_home(name, value)
+            if value != str(self._setup.source):  # The worker has that variable, for its own folder.
+                word = f'"$HOME"{shlex.quote(written[1:])}' if written != value else shlex.quote(value)
+                exports += f"export {name}={word}; "
+        self._meet_paths()
+        return guard_home.with_users_paths(self._setup, self._guard, self.scan, exports + command)
+
+    def _without_secrets(self, variables: Mapping[str, str]) -> dict[str, str]:
+        return {
+            name: self._from_home(name, value)
+            for name, value in variables.items()
+            if not _SESSION_VARIABLE.fullmatch(name) and not guard_data.is_secret_variable(name, value)
+        }
+
+    def _from_home(self, name: str, value: str) -> str:
+        """Return a variable's value, with `~` for the home if it names a folder of which the worker has its own."""
+        home = self._setup.home
+        is_replaced = name in _USUAL_VALUES or value == str(self._setup.source)
+        return f"~/{Path(value).relative_to(home)}" if is_replaced and home in Path(value).parents else value
+
+    def _passable_variables(self) -> dict[str, str]:
+        """Return the variables that the guard uses and may get. Have the flag named for the others."""
+        passable = {}
+        for name, editable_origin in sorted(self.scan.variables.items()):
+            if name not in self._wanted or name in self._given or _SESSION_VARIABLE.fullmatch(name):
+                continue
+            value = self._wanted[name]
+            is_callers = name not in self._settings_env
+            if is_callers and not self._setup.has_sandbox:
+                continue
+            if guard_data.is_secret_variable(name, value):
+                self._withhold(name, "may be a secret")
+            elif not (editable_origin and is_callers) or self._from_home(name, value) == _USUAL_VALUES.get(name):
+                passable[name] = value
+            else:
+                self._withhold(name, f"is not passed on because workers can edit {editable_origin}")
+        return passable
+
+    def _withhold(self, name: str, why: str) -> None:
+        flag = f"--env {name}=VALUE" if name in self._settings_env else f"--env {name}"
+        warning = f"{self._guard} may not hold, because it uses the variable {name}, which {why}: add {flag}"
+        self._setup.guard_variables.setdefault(name, warning)
+
+    def _meet_paths(self) -> None:
+        setup = self._setup
+        written = {each.path for each in self.scan.named if Use.WRITES in each.uses}
+        for named in self.scan.named:
+            if named.path.is_relative_to(setup.files_folder):
+                self._check_beside_copy(named)
+            elif is_within(named.path, setup.project):
+                self._check_in_project(named, is_written=named.path in written)
+            elif not setup.has_sandbox:
+                continue
+            elif named.uses & {Use.WRITES, Use.MAKES_FOLDER}:
+                self._let_write(named)
+            elif named.path not in written and named.uses != {Use.COMPARES} and os.path.isfile(named.path):
+                self._let_read(named)
+
+    def _check_beside_copy(self, named: Named) -> None:
+        """Warn if a script that was copied from the user's checkout reads a file that is not beside the copy."""
+        setup = self._setup
+        name = named.path.relative_to(setup.files_folder)
+        users = setup.project.users_root.joinpath(*name.parts[1:])
+        if named.uses & {Use.RUNS, Use.READS} and str(name) not in setup.files and os.path.isfile(users):
+            self._warn(
+                f"it runs from a copy, which lacks {users}", "commit the hook, or add both to the project's `copy`"
+            )
+
+    def _check_in_project(self, named: Named, *, is_written: bool) -> None:
+        """Warn if a private workspace lacks a file that the guard reads, or has another version of its rules."""
+        setup, project = self._setup, self._setup.project
+        own, users = project.for_worker(named.path), project.for_user(named.path)
+        is_rules = guard_data.looks_like_rules(users)
+        if is_written:
+            setup.guard_writes.setdefault(own, self._guard)
+        elif not (named.uses & {Use.RUNS, Use.READS} or is_rules) or not os.path.isfile(users):
+            return
+        elif not os.path.lexists(own):
+            self._warn(f"a private workspace has no {users}", "add it to the project's `copy`")
+        elif (is_rules or Use.RUNS in named.uses) and setup.read_project_file(own) != setup.read_project_file(users):
+            self._warn(f"the private workspace has another version of {users}", "commit your changes")
+
+    def _let_read(self, named: Named) -> None:
+        """Show a file that the guard reads if that is safe, and otherwise have the flag for it named."""
+        setup, path = self._setup, named.path
+        target = path.resolve()
+        is_code = command_paths.is_code(path)
+        is_flag = Use.PROBES in named.uses and target.stat().st_size <= _MAX_FLAG_BYTES
+        is_read = bool(named.uses & {Use.RUNS, Use.READS}) or is_flag or guard_data.looks_like_rules(path)
+        is_read = is_read or (is_code and Use.COMPARES not in named.uses)
+        if path.parent == setup.source and path.stem in ("config", "settings"):
+            return  # The worker has a version of its own.
+        if is_within(target, [*setup.granted_reads, *setup.untrusted_folders]):
+            setup.show(path)  # The guard may know it by the name of a link.
+        elif not is_read:
+            # A guard names what it protects, so a doubt is worth a warning only for what could be its settings.
+            if Use.COMPARES not in named.uses and not self._is_private(path, is_code=is_code):
+                setup.expect_shown(path, f"{self._guard} may not hold if it reads that file")
+        elif named.editable_origin or self._is_private(path, is_code=is_code):
+            setup.expect_shown(path, f"{self._guard} may not hold")
+        else:
+            (setup.show_program if is_code else setup.show)(path)
+            setup.expect_shown(path, f"{self._guard} may not hold")
+
+    def _is_private(self, path: Path, *, is_code: bool) -> bool:
+        setup = self._setup
+        names = hops(path, setup.untrusted_folders)
+        if not names or any(is_within(name, setup.credentials) for name in names):
+            return True
+        if any(guard_data.has_private_name(name, setup.home) for name in names):
+            return True
+        is_large = not is_code and names[-1].stat().st_size > _MAX_DATA_BYTES
+        return is_large or guard_data.holds_secret(read_small_file(path), is_code=is_code)
+
+    def _let_write(self, named: Named) -> None:
+        """Give the guard a private place for what it writes in the home."""
+        setup, path = self._setup, named.path
+        is_in_home = setup.home in path.parents
+        is_granted = is_within(Path(os.path.realpath(path)), setup.granted_folders)
+        if is_granted or path == setup.home or (not is_in_home and is_within(path, _SCRATCH)):
+            return
+        # An empty file in place of a rule or a script would turn a guard off.
+        may_replace = not named.editable_origin or guard_data.looks_like_log(path) or not os.path.isfile(path)
+        if not (named.is_from_home and is_in_home and may_replace):
+            setup.guard_writes.setdefault(path, self._guard)
+            return
+        path = path if Use.WRITES in named.uses else path / ".agent-fleet"
+        name = f"written-by-hooks/{path.relative_to(setup.home)}"
+        setup.private_paths[path] = setup.files_folder / name
+        setup.files[os.path.join(os.path.dirname(name), ".agent-fleet")] = ""
+        if os.path.isfile(path):
+            is_read = any(each.path == path and Use.READS in each.uses for each in self.scan.named)
+            if is_read and not named.editable_origin and not self._is_private(path, is_code=False):
+                setup.files[name] = read_small_file(path)
+            elif path.suffix != ".json":  # A missing file is handled more often than an empty one.
+                setup.files[name] = ""
+        if not any(named.path in each.path.parents for each in self.scan.named if Use.WRITES in each.uses):
+            setup.leave_behind(f"the right to write {named.path}, so a hook writes a private copy that is then deleted")
+
+    def _warn(self, why: str, fix: str) -> None:
+        warning = f"{self._guard} may not hold, because {why}: {fix}"
+        if warning not in self._setup.warnings:
+            self._setup.warnings.append(warning)
+
+
+def carry_script_needs(setup: WorkerSetup, script: Path, guard: str, *, origin: Path | None = None) -> list[Path]:
+    """Meet the needs of a plugin or an extension, which runs in the harness's own process. Return what is shown for it.
+
+    `origin` is the file that names the script, if a worker may have written that file.
+    """
+    needs = GuardNeeds(setup, guard)
+    for file in _entry_points(script):
+        needs.scan.add_script(os.path.realpath(file), origin or (file if _is_editable(setup, file) else None))
+    needs.meet_in_process()
+    return [named.path for named in needs.scan.named if named.path in setup.shown]
+
+
+def _is_editable(setup: WorkerSetup, file: Path) -> bool:
+    return os.path.exists(file) and setup.is_editable(file)
+
+
+def _entry_points(path: Path) -> list[Path]:
+    """Return a script, or the scripts with which a package in a folder may start."""
+    if not os.path.isdir(path):
+        return [path]
+    found = [
+        file
+        for pattern in ("index.[jt]s", "extensions/*.[jt]s", "extensions/*/index.[jt]s")
+        for file in path.glob(pattern)
+    ]
+    package = read_small_file(path / "package.json")
+    found += [path / name for name in re.findall(r'"([\w./-]+\.m?[jt]s)"', package) if ".." not in name]
+    return [file for file in found if file.is_relative_to(path)]
