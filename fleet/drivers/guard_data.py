@@ -10,7 +10,7 @@ from fleet.sandbox.scripts import may_hold_secret
 
 _RULES_NAME = re.compile(r"allow|block|danger|den[yi]|forbid|guard|pattern|polic|protected.(path|file)|rule", re.I)
 _SETTINGS_SUFFIXES = ("", ".cfg", ".conf", ".ini", ".json", ".jsonc", ".list", ".toml", ".txt", ".yaml", ".yml")
-_LOG_NAME = re.compile(r"\.(db|jsonl|log|ndjson|sqlite3?)\b|history|(^|/)logs?/", re.I)
+_LOG_NAME = re.compile(r"\.(db|jsonl|log|ndjson|sqlite3?)$|(^|/)logs?/", re.I)
 # Harnesses keep conversations, and copies of what was said in them, in folders with these names.
 _TRANSCRIPTS = re.compile(
     r"\..*/(\w*sessions?|backups|chats|debug|memor\w+|[\w-]*snapshots?|paste-cache|plans|projects|storage|tmp|todos)/"
@@ -33,7 +33,7 @@ def looks_like_rules(path: Path) -> bool:
 
 
 def looks_like_log(path: Path) -> bool:
-    """Return whether a path's name suggests a log, a history or a database."""
+    """Return whether a path's name suggests a log or a database."""
     return bool(_LOG_NAME.search("/".join(path.parts[-2:])))
 
 
@@ -42,7 +42,7 @@ def has_private_name(path: Path, home: Path) -> bool:
     in_home = str(path.relative_to(home)) if path.is_relative_to(home) else str(path)
     suggests_secret = LOGIN_FILE.fullmatch(path.name) or _PRIVATE_WORD.search(path.name)
     is_secret = looks_secret(path) or (suggests_secret and not looks_like_rules(path))
-    return bool(is_secret or looks_like_log(path) or _TRANSCRIPTS.match(in_home))
+    return bool(is_secret or looks_like_log(path) or "history" in path.name or _TRANSCRIPTS.match(in_home))
 
 
 def holds_secret(text: str, *, is_code: bool = False) -> bool:

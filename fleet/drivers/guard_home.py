@@ -21,6 +21,11 @@ _WRITES = {Use.WRITES, Use.MAKES_FOLDER}
 _OWN_CACHES = 'XDG_CACHE_HOME="$HOME/.cache" XDG_STATE_HOME="$HOME/.local/state"'
 
 
+def has_own_version(setup: WorkerSetup, path: Path) -> bool:
+    """Return whether a path is the harness's main settings file, which the worker has only in its own home."""
+    return path.parent == setup.source and path.stem in ("config", "settings")
+
+
 def compared_paths(scan: GuardScan) -> list[Path]:
     """Return the paths that a guard builds from its home and then uses as text."""
     used = [each.path for each in scan.named if each.uses - {Use.COMPARES, Use.UNCLEAR}]
@@ -41,7 +46,10 @@ def with_users_paths(setup: WorkerSetup, guard: str, scan: GuardScan, command: s
     _warn_of_checkout(setup, guard, compared)
     if not compared or setup.worker_home is None:
         return command
-    needs_own_home = scan.runs_tools or any(each.is_from_home and each.uses & _WRITES for each in scan.named)
+    from_home = [each for each in scan.named if each.is_from_home and each.uses != {Use.COMPARES}]
+    needs_own_home = scan.runs_tools or any(
+        each.uses & _WRITES or has_own_version(setup, each.path) for each in from_home
+    )
     if not needs_own_home:
         to_users = _replacing({setup.worker_home: setup.home})
         return f"{to_users} | {{ export {_OWN_CACHES} HOME={shlex.quote(str(setup.home))}; {command}\n}}"

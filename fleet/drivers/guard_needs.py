@@ -159,6 +159,9 @@ class GuardNeeds:
         is_rules = guard_data.looks_like_rules(users)
         if is_written:
             setup.guard_writes.setdefault(own, self._guard)
+            is_made = any(Use.MAKES_FOLDER in each.uses for each in self.scan.named)
+            if os.path.isdir(users.parent) and not os.path.isdir(own.parent) and not is_made:
+                self._warn(f"it writes in {users.parent}, which a private workspace lacks", "have it make that folder")
         elif not (named.uses & {Use.RUNS, Use.READS} or is_rules) or not os.path.isfile(users):
             return
         elif not os.path.lexists(own):
@@ -174,8 +177,8 @@ class GuardNeeds:
         is_flag = Use.PROBES in named.uses and target.stat().st_size <= _MAX_FLAG_BYTES
         is_read = bool(named.uses & {Use.RUNS, Use.READS}) or is_flag or guard_data.looks_like_rules(path)
         is_read = is_read or (is_code and Use.COMPARES not in named.uses)
-        if path.parent == setup.source and path.stem in ("config", "settings"):
-            return  # The worker has a version of its own.
+        if guard_home.has_own_version(setup, path):
+            return
         if is_within(target, [*setup.granted_reads, *setup.untrusted_folders]):
             setup.show(path)  # The guard may know it by the name of a link.
         elif not is_read:
@@ -206,7 +209,8 @@ class GuardNeeds:
         if is_granted or path == setup.home or (not is_in_home and is_within(path, _SCRATCH)):
             return
         # An empty file in place of a rule or a script would turn a guard off.
-        may_replace = not named.editable_origin or guard_data.looks_like_log(path) or not os.path.isfile(path)
+        is_log = guard_data.looks_like_log(path) and os.path.isfile(path)
+        may_replace = not named.editable_origin or Use.WRITES not in named.uses or is_log or not os.path.exists(path)
         if not (named.is_from_home and is_in_home and may_replace):
             setup.guard_writes.setdefault(path, self._guard)
             return

@@ -190,7 +190,7 @@ ORDINARY = {
 set -euo pipefail
 cd "$CLAUDE_PROJECT_DIR"
 file=$(jq -r '.tool_input.file_path // empty' 2>/dev/null || true)
-log=$(mktemp "${TMPDIR:-/tmp}/hook.XXXXXX"); echo "$USER $TERM $PWD" >> /tmp/hook.log
+log=$(mktemp "${TMPDIR:-/tmp}/hook.XXXXXX"); echo "${TERM:-} $PWD" >> /tmp/hook.log
 if [[ "$file" =~ \\.(ts|js)$ && -f package.json ]]; then npx prettier --write "$file" >"$log" 2>&1; fi
 [ 3 -gt 2 ] && (( 3 > 2 )) && [[ b > a ]]
 cat >/dev/null <<END
