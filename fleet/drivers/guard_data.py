@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from fleet.drivers.private_names import LOGIN_FILE, looks_secret
-from fleet.sandbox.scripts import may_hold_secret
+from fleet.sandbox import script_secrets
 
 _RULES_NAME = re.compile(r"allow|block|danger|den[yi]|forbid|guard|pattern|polic|protected.(path|file)|rule", re.I)
 _SETTINGS_SUFFIXES = ("", ".cfg", ".conf", ".ini", ".json", ".jsonc", ".list", ".toml", ".txt", ".yaml", ".yml")
@@ -22,7 +22,6 @@ _SECRET_VARIABLE = re.compile(
     r"key|token|secret|passw|credential|auth(?!or_)|cookie|webhook|(_|\b)(dsn|pat|pass)\b", re.I
 )
 _RANDOM_WORD = re.compile(r"(?<![\w-])(?=[\w-]*\d[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*[A-Za-z\d]{16}")
-_KEY = re.compile(r"PRIVATE KEY-----\s+\w{20}|https://\S*hook\S*/\w{16}|passw(or)?d[\"']? *[:=] *[\"']?\w{4}", re.I)
 # A guard's rules describe secrets, and its scripts say where they are.
 _DESCRIPTION = re.compile(r"""(?im)\w*(file|name|path|pattern|regex)s?["']? *[:=] *\S+|\S*(\[\w-\w|\\[sSwd]|\.\*)\S*""")
 
@@ -49,7 +48,9 @@ def holds_secret(text: str, *, is_code: bool = False) -> bool:
     """Return whether a file seems to have a key or a password in it. In data, any long random word counts."""
     # Patterns take quadratic time on long words, and the start of a word is enough.
     plain = _DESCRIPTION.sub("", re.sub(r"(\w{48})\w+", r"\1", re.sub(r"(\S{200})", r"\1 ", text)))
-    return may_hold_secret(plain) or (not is_code and bool(_KEY.search(plain) or _RANDOM_WORD.search(plain)))
+    if is_code and re.search(r"(?m)^(import|from|const) ", text):  # Its strings have quotes, unlike a shell's.
+        return script_secrets.in_code(plain)
+    return script_secrets.in_settings(plain) or (not is_code and bool(_RANDOM_WORD.search(plain)))
 
 
 def is_secret_variable(name: str, value: str) -> bool:
