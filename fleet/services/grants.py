@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 from fleet.credentials.environment import saved_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.widening import Widening
@@ -14,6 +16,7 @@ from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.sandbox_views import server_views
 from fleet.services.views import worker_view
+from fleet.wire import OPERATOR
 from fleet.workers import grant_requests
 from fleet.workers.core import Core
 from fleet.workers.grant_requests import APPROVE, CHOICES, DENY
@@ -25,6 +28,8 @@ _AFTER_RESTART = (
     "Your request is approved, but it takes a restart of your sandbox. Stop any process that you have left running, "
     "and end your turn now. You will then get a message to go on."
 )
+# For this long after a question was put, a person who answers by the worker's id may mean that question.
+_RECENT_SECONDS = 24 * 3600
 
 
 class GrantService:
@@ -106,6 +111,8 @@ class GrantService:
         if grant_requests.open_request(worker) is None:
             hint = f"see what it has, and what it was refused: agent_fleet status {worker.id}"
             raise FleetError(ErrorCode.USAGE, f"{worker.id} has no open request for a grant", hint)
+        if approve:
+            self._decisions.check_is_unmistakable(request, worker, force=force)
         return await self._decisions.decide(request, worker, approve=approve, force=force)
 
     def _put_question(self, request: RequestContext, worker: Worker, requested: RequestedGrant, text: str) -> str:
@@ -160,6 +167,25 @@ class GrantDecisions:
             request.warn(warning)
         return outcome
 
+    def check_is_unmistakable(self, request: RequestContext, worker: Worker, *, force: bool = False) -> None:
+        """Refuse an approval by the worker's id if the caller may mean an earlier question, which they never answered.
+
+        A controller can close its worker's question, and so let it ask for more while a person reads the first one.
+        """
+        mail, requested = self._core.records.store.mail, grant_requests.open_request(worker)
+        assert requested
+        question = mail.item(requested.question)
+        earlier = mail.last_other_choice(question) if question else None
+        if request.principal.worker or earlier is None or earlier.at < time.time() - _RECENT_SECONDS:
+            return
+        answer = mail.answer_to(earlier.id)
+        if answer and answer.sender in (OPERATOR, earlier.mailbox):
+            return
+        flags = grant_requests.flags_of(requested)
+        problem = f"{worker.id} now asks for {flags}, in place of an earlier question that you did not answer"
+        command = f"grant {worker.id} {flags} --force" if force else f"choices answer {requested.question} approve"
+        raise FleetError(ErrorCode.SUPERSEDED, problem, f"if you mean this request: agent_fleet {command}")
+
     async def decide(self, request: RequestContext, worker: Worker, *, approve: bool, force: bool = False) -> Outcome:
         """Approve or deny a worker's open request. If that fails, it stays open, and only the caller learns why."""
         requested = grant_requests.open_request(worker)
@@ -191,5 +217,9 @@ class GrantDecisions:
 
 
 def _awaits_restart(worker: Worker, requested: RequestedGrant) -> bool:
-    is_granted = grant_requests.is_met(worker, requested)
-    return is_granted and worker.pending_grant is not None and grant_requests.takes_restart(requested)
+    """Return whether a worker has been granted what it asked for, but may lack that until it has restarted."""
+    if worker.pending_grant is None or not grant_requests.is_met(worker, requested):
+        return False
+    # Any host waits if an open network is what covers it, or if the run's proxy cannot take it.
+    is_network_pending = any(flag.startswith(("--network", "--allow-host")) for flag in worker.pending_grant.flags)
+    return is_network_pending or grant_requests.takes_restart(requested)

@@ -80,7 +80,10 @@ class QuestionService:
         if chosen is None:
             raise unknown("choice", choice, question.options)
         if grant_requests.open_request(worker):
-            await self._decide_request(request, worker, approve=chosen == grant_requests.APPROVE)
+            approve = chosen == grant_requests.APPROVE
+            if approve and question_or_worker != question.id:
+                self._grants.check_is_unmistakable(request, worker)
+            await self._decide_request(request, worker, approve=approve)
         else:
             self._messaging.answer_question(request.principal, request.id, worker, chosen)
         return ChoiceAnswerResult(to=worker.id, choice=chosen)

@@ -31,6 +31,11 @@ class Mail:
         """Return the first item that answers a message or a question, if there is one."""
         return next(iter(self._items("about = ? ORDER BY seq LIMIT 1", asked)), None)
 
+    def last_other_choice(self, choice: InboxItem) -> InboxItem | None:
+        """Return the latest question with choices that has this one's sender and inbox, but another text."""
+        where = "mailbox = ? AND sender = ? AND kind = 'choice' AND text != ? ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._items(where, choice.mailbox, choice.sender, choice.text)), None)
+
     def unread(self, mailbox: str, limit: int = -1) -> list[InboxItem]:
         """Return an inbox's unread items, oldest first."""
         return self._items("mailbox = ? AND read_by IS NULL ORDER BY seq LIMIT ?", mailbox, limit)

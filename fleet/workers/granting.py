@@ -125,8 +125,9 @@ class Granter:
             current = self._records.workers.current(worker)
             if not _is_same_run(current, worker) or self._saved_environments(worker) != saved:
                 return None
-            environment.save_environment(paths, spawn_id, draft)
+            # The values come last. After a failure in between, the worker lacks them, and a repeat finds them new.
             self._record(caller, current, plan, force=asked.force)
+            environment.save_environment(paths, spawn_id, draft)
         return plan
 
     def _saved_environments(self, worker: Worker) -> tuple[dict[str, str], dict[str, str]] | None:

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from fleet.credentials import environment
+from fleet.errors import ErrorCode, FleetError
 from fleet.runner.local import proxy_policy
+from fleet.workers.granting import Granter
 from tests.support import tiny_server
 from tests.support.apis import Call, Ours, Say, Shell
 from tests.support.servers import Site
@@ -283,6 +286,51 @@ def test_an_open_request_cannot_be_swapped_and_a_copy_of_its_words_grants_nothin
     services.inside("api", "choices", "present", f"Grant --write {data}?", "approve", "deny", "--timeout=0")
     services.ok("choices", "answer", "api", "approve")
     assert not any(services.status("api")["grants"].values())
+
+
+@pytest.mark.parametrize("how", ["denied", "displaced"])
+def test_a_request_that_a_controller_helped_to_swap_is_not_approved_by_the_worker_s_id(services, how):
+    harmless, private = services.write("data/file", ""), services.write("private/file", "")
+    services.ok("spawn", "--id=lead", "--scope=project_controller")
+    services.inside("lead", "spawn", "--id=api")
+    ask_for(services, "read", harmless, "why")
+    if how == "denied":
+        services.inside("lead", "grant", "api", "--deny")
+    else:
+        services.inside("api", "intercom", "ask", "manager", "Ready?", "--timeout=0")
+        services.inside("lead", "intercom", "reply", "--to=api", "Yes")
+    ask_for(services, "write", private, "why")
+    for command in (["grant", "api", "--approve"], ["choices", "answer", "api", "approve"]):
+        error = services.fails(*command)["error"]
+        assert f"--write {private}" in error["message"] and services.status("api")["grants"]["write"] == []
+    services.ok(*shlex.split(error["hint"].partition("agent_fleet")[2]))
+    assert services.status("api")["grants"]["write"] == [str(private)]
+    ask_for(services, "read", harmless, "once more")
+    assert services.ok("grant", "api", "--approve")["request"] == "approve"
+
+
+@pytest.mark.parametrize("write", [(Granter, "_record"), (environment, "save_environment")], ids=["record", "value"])
+def test_a_grant_of_a_variable_that_fails_between_its_writes_gives_no_value_and_can_be_repeated(
+    services, monkeypatch, write
+):
+    def fail(*_arguments, **_keywords):
+        raise FleetError(ErrorCode.SYSTEM, "the disk is full", "")
+
+    services.ok("spawn", "--id=api")
+    with monkeypatch.context() as patch:
+        patch.setattr(*write, fail)
+        services.fails("grant", "api", "--env=MODE=fast")
+    assert environment.saved_environment(services.paths, services.store.worker("api").spawn_id, "granted") == {}
+    assert services.ok("grant", "api", "--env=MODE=fast")["granted"] == ["--env MODE"]
+
+
+@pytest.mark.full
+def test_a_request_for_a_host_that_is_met_by_opening_the_network_waits_for_the_restart(tiny):
+    tiny.ok("spawn", "--id=api", SEALED, "shell agent_fleet intercom request host public.test why >told")
+    assert tiny.ok("wait", "api")["workers"][0]["question"]
+    assert tiny.ok("grant", "api", "--network=open")["request"] == "approve"
+    reply = tiny.ok("wait", "api")["workers"][0]["reply"]
+    assert "end your turn now" in (tiny.repo / "told").read_text() and "is approved. Go on" in reply
 
 
 @pytest.mark.full
