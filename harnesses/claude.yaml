@@ -13,6 +13,7 @@ settingsFiles: [settings.json, .credentials.json, .claude.json, ~/.claude.json]
 
 stateVariable: CLAUDE_CONFIG_DIR
 stateFolder: .claude
+sessionFolders: [projects]
 # It reads these in every folder above the workspace.
 instructionFiles: [CLAUDE.md, CLAUDE.local.md, AGENTS.md]
 

@@ -14,6 +14,7 @@ settingsFiles: [config.toml, auth.json, .env]
 
 stateVariable: CODEX_HOME
 stateFolder: .codex
+sessionFolders: [sessions]
 
 passEnv: [CODEX_CA_CERTIFICATE, CODEX_*_URL_OVERRIDE, OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT]
 dropEnv: [CODEX_*]

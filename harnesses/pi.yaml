@@ -11,6 +11,7 @@ settingsFiles: [settings.json, models.json, models-store.json, auth.json, extens
 
 stateVariable: PI_CODING_AGENT_DIR
 stateFolder: .pi/agent
+sessionFolders: [sessions]
 instructionFiles: [AGENTS.md, AGENTS.override.md, CLAUDE.md]
 
 passEnv: [PI_CACHE_RETENTION, PI_PACKAGE_DIR]

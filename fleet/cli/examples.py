@@ -13,6 +13,10 @@ EXAMPLES = {
         'agent_fleet spawn --id api --worktree "add pagination to /users"',
         'agent_fleet spawn --role reviewer --review api "look for bugs"',
     ],
+    "fork": [
+        'agent_fleet fork api --id api-2 "try it with a cursor instead"',
+        "agent_fleet fork api --harness codex",
+    ],
     "send": [
         'agent_fleet send api "also update the changelog"',
         'agent_fleet send api --steer "leave the schema as it is"',

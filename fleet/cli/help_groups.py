@@ -39,7 +39,7 @@ EVERYDAY = {
 
 # `--help --all` and the reference group every command by its first word.
 COMMAND_GROUPS = {
-    "Give work to agents": "run spawn send ask broadcast wait grant interrupt stop",
+    "Give work to agents": "run spawn fork send ask broadcast wait grant interrupt stop",
     "See what they are doing": "list top status logs inbox history usage events",
     "Review and keep their work": "diff land shell open",
     "Run a team": "task pipeline schedule boss",

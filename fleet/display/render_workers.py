@@ -90,6 +90,12 @@ def _spawned(document: Json) -> str:
     return f"{worker['id']} {verb} in {place}\nIt uses {launch_settings(worker)}.\n{advice}"
 
 
+def _forked(document: Json) -> str:
+    context = "a copy of the conversation" if document["context"] == "session" else "a transcript of the conversation"
+    started, _, rest = _spawned(document).partition("\n")
+    return f"{started}\nIt has {context} of {document['forkedFrom']}.\n{rest}"
+
+
 def _recent_workers(document: Json) -> str:
     """Return the table of `list`. Finished one-shot workers are only counted below it."""
     left_out = [worker for worker in document["workers"] if _is_finished_one_shot(worker)]
@@ -232,6 +238,7 @@ def _usage_row(name: str, used: Json) -> list[str]:
 
 RENDERERS: dict[str, Renderer] = {
     "spawn": _spawned,
+    "fork": _forked,
     "list": _recent_workers,
     "logs": _logs,
     "stop": _stopped,

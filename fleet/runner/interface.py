@@ -190,6 +190,9 @@ class Runner(Protocol):
     async def conversations_of(self, worker_id: str) -> list[str]:
         """Return the ids of a worker's conversations that have a folder."""
 
+    async def copy_sessions(self, original: Worker, worker_id: str, conversation: str, folders: list[str]) -> bool:
+        """Copy folders of a harness's state to a new worker's conversation, and return whether there was a session."""
+
     def quarantine(self, path: Path) -> None:
         """Take a folder out of use at once, by moving it aside for `empty_quarantine` to delete.
 

@@ -10,6 +10,7 @@ from fleet.services.boss import BossService
 from fleet.services.drains import DrainService
 from fleet.services.events import EventService
 from fleet.services.feed import FeedService
+from fleet.services.forking import ForkService
 from fleet.services.grants import GrantDecisions, GrantService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
@@ -50,6 +51,7 @@ class Services:
         self.spawning = SpawningService(core, access, timers)
         self.transcripts = TranscriptService(core.records, access)
         self.running = RunCommandService(core, access, spawning=self.spawning, transcripts=self.transcripts)
+        self.forking = ForkService(core, access, spawning=self.spawning, timers=timers)
         self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)
         self.lifetime = LifetimeService(core, access)
         grant_decisions = GrantDecisions(core)

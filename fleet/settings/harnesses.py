@@ -72,6 +72,8 @@ class Harness(_Data):
     state_folder: Annotated[str, Field(pattern=r"^\.?[\w-][\w.-]*(/\.?[\w-][\w.-]*)*$")]
     state_variable: str | None = None
     state_suffix: str = ""
+    # The folders in it that hold a conversation. A fork gets copies of them, or a transcript if there are none.
+    session_folders: list[Annotated[str, Field(pattern=r"^[\w-][\w.-]*$")]] = []
     # Whether a conversation can be resumed in another folder than it began in.
     resumes_elsewhere: bool = False
     # The parts of a role that it can enforce. roles/requirements.py describes each.

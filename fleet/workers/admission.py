@@ -62,6 +62,9 @@ class SpawnRequest(NamedTuple):
     review: str | None = None
     # The name for the branch of a new private workspace.
     branch: str | None = None
+    # A fork begins with a copy of another worker's conversation, or with a notice that retells it.
+    conversation: Conversation | None = None
+    notice: str = ""
 
     def with_warnings(self, warnings: Iterable[str]) -> SpawnRequest:
         """Return this request with more warnings for the new worker's record."""
@@ -211,12 +214,12 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
         parent=spawn.caller.worker.mailbox if spawn.caller.worker else None,
         unit=paths.worker_unit(worker_id, spawn.spawn_id),
         launch=launch,
-        conversation=_conversation(spawn, planned, earlier),
+        conversation=spawn.conversation or _conversation(spawn, planned, earlier),
         started_at=time.time(),
         tethered=spawn.tethered,
         at_terminal=spawn.spawn_id if spawn.at_terminal else None,
         resumed=planned.resumes,
-        notice=earlier.notice if earlier and not spawn.fresh else "",
+        notice=earlier.notice if earlier and not spawn.fresh else spawn.notice,
         warnings=[*planned.warnings, *task_warnings, *_warnings(records, spawn, launch, earlier)],
     )
     if earlier and spawn.at_terminal:

@@ -39,6 +39,7 @@ from fleet.runner.local import (
     run_folders,
     run_spec,
     sandbox_reports,
+    sessions,
     staged_code,
 )
 from fleet.sandbox import network, visibility
@@ -240,6 +241,11 @@ class LocalRunner(Runner):
 
     async def conversations_of(self, worker_id: str) -> list[str]:
         return [path.name for path in self._paths.conversation_folder(worker_id, "").glob("*")]
+
+    async def copy_sessions(self, original: Worker, worker_id: str, conversation: str, folders: list[str]) -> bool:
+        source = self._paths.conversation_folder(original.id, original.conversation.id) / "harness"
+        target = self._paths.conversation_folder(worker_id, conversation) / "harness"
+        return await asyncio.to_thread(sessions.copy_sessions, source, target, folders)
 
     def quarantine(self, path: Path) -> None:
         quarantine.quarantine(self._paths, path)

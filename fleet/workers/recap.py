@@ -1,0 +1,63 @@
+"""Retells a worker's conversation in a text of bounded size, for a worker that cannot resume it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fleet.model.message import TranscriptEntry
+from fleet.model.worker import Worker
+from fleet.store.database import Store
+
+# The kind of the transcript entry that holds another worker's recap, so that a later recap can pass it on.
+RECAP = "recap"
+MOST_CHARS = 40_000
+_AFTER_EVERY_ENTRY = 2**62
+# For each kind of entry that is retold: its heading, and the most characters of its text.
+_RETOLD = {
+    "message": ("Message from {label}", 6000),
+    "text": ("The worker said", 4000),
+    "tool": ("The worker called {label}", 600),
+    "output": ("Output ({label})", 600),
+    "question": ("The worker asked", 2000),
+    "answer": ("Answer from {label}", 2000),
+    "error": ("Error ({label})", 300),
+    RECAP: ("What {label} did", MOST_CHARS // 2),
+}
+
+
+def of_conversation(store: Store, worker: Worker) -> str:
+    """Return a worker's first message and as many of its latest entries as fit. The transcript has no secrets."""
+    first_page = store.entries_after(worker.conversation.id, -1)
+    first = next((entry for entry in first_page if entry.kind in ("message", RECAP)), None)
+    opening = [_retell(first)] if first else []
+    room = MOST_CHARS - sum(map(len, opening))
+    latest: list[str] = []
+    for entry in _newest_first(store, worker):
+        if first and entry.seq <= first.seq:
+            break
+        if entry.kind not in _RETOLD:
+            continue
+        text = _retell(entry)
+        room -= len(text) + 2
+        if room < 0:
+            latest.append("(Earlier entries are left out here.)")
+            break
+        latest.append(text)
+    return "\n\n".join([*opening, *reversed(latest)])
+
+
+def _newest_first(store: Store, worker: Worker) -> Iterator[TranscriptEntry]:
+    before = _AFTER_EVERY_ENTRY
+    while page := store.entries_before(worker.conversation.id, before):
+        yield from page
+        before = page[-1].seq
+
+
+def _retell(entry: TranscriptEntry) -> str:
+    """Return an entry under its heading. Its lines are quoted, so that no output can pass for a manager's message."""
+    heading, most = _RETOLD[entry.kind]
+    text = "\n".join(f"> {line}" for line in entry.text.strip().splitlines())
+    if len(text) > most:
+        text = f"{text[: most // 2]} (cut) {text[-most // 2 :]}"
+    label = " ".join(entry.label[:80].split())
+    return f"{heading.format(label=label)}:\n{text}"
