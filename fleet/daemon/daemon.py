@@ -25,6 +25,7 @@ from fleet.store.database import database_error
 from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.supervisor.notify import notify_forever
 from fleet.systemd import install, ownership
+from fleet.teams.switching import switch_forever
 from fleet.wire import MAX_LINE_BYTES
 from fleet.workspaces.watch import watch_forever
 
@@ -106,6 +107,7 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
         tidy_up_when_idle(),
         notify_forever(core.records, core.config_cache),
         watch_forever(core),
+        switch_forever(core),
     )
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -151,7 +151,7 @@ class SpawnFlags(TypedDict, total=False):
     on_limit: Annotated[
         str | None,
         Arg(
-            "Choose whether to `wait` or `fail` at a provider's usage limit.",
+            "Choose whether to `wait`, `fail` or `switch` harness at a provider's usage limit.",
             "WHAT",
             details="By default, `spawn` waits and `run` fails.",
         ),

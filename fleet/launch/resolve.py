@@ -267,7 +267,7 @@ class _Planner:
             one_shot=chosen.profile.one_shot,
             persistent=self._is_persistent(),
             restart=self._restart(),
-            on_limit="fail" if options.on_limit == "fail" else "wait",
+            on_limit=next((each for each in ON_LIMITS if each == options.on_limit), "wait"),
             max_runtime=self._max_runtime(),
             budget=self._budget(),
             hardened=permission.hardened,

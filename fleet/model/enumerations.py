@@ -10,7 +10,7 @@ from typing import Literal, get_args
 Restart = Literal["never", "failure", "always"]
 RESTARTS: tuple[Restart, ...] = get_args(Restart)
 
-OnLimit = Literal["wait", "fail"]
+OnLimit = Literal["wait", "fail", "switch"]
 ON_LIMITS: tuple[OnLimit, ...] = get_args(OnLimit)
 
 Network = Literal["open", "allowlist", "none"]

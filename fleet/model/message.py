@@ -57,6 +57,9 @@ class Message(BaseModel):
     repeats: int = 0
     repeated_after: str = ""
     crashes: int = 0
+    # With `--on-limit switch`: how its move to another harness stands, and the spawns that have had it there.
+    switch: Literal["under_way", "failed"] | None = None
+    stand_ins: list[str] = []
     offered_at: float = 0
     # For a task: the id of the request that sent the same text again.
     echoed_by: str | None = None

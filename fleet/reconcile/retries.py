@@ -29,7 +29,7 @@ def retry_of(worker: Worker, message: Message, cause: Cause | None) -> Retry | N
     # A subscription's login is renewed once for each message.
     if cause == "auth" and message.token and not message.rejected_at:
         return Retry.AFTER_LOGIN_FAILURE
-    if cause == "rate_limit" and worker.launch.on_limit == "wait":
+    if cause == "rate_limit" and worker.launch.on_limit != "fail":
         return Retry.AFTER_USAGE_LIMIT
     return None
 

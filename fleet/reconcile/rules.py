@@ -137,6 +137,8 @@ class _WorkerRules:
 
     def _offer_or_hold(self, worker: Worker, message: Message) -> Iterator[Directive]:
         """Offer a message that begins a turn, unless the worker's account is in a cool-down."""
+        if message.switch == "under_way":  # A worker on another harness is answering it.
+            return
         cooldown = self._fleet.cooldowns.get(worker.account_key)
         will_not_wait = worker.launch.on_limit == "fail"
         # Where the reset is only our guess, a caller that won't wait gets its one try.

@@ -271,7 +271,7 @@ def _apply_callers_limits(records: Records, spawn: SpawnRequest, launch: Launch)
     """Keep a tethered worker from outliving its task, and a controller's worker within the controller's budget."""
     if spawn.tethered:
         launch.restart = "never"
-        launch.on_limit = "wait" if spawn.options.on_limit == "wait" else "fail"
+        launch.on_limit = launch.on_limit if spawn.options.on_limit else "fail"
     if spawn.caller.worker:
         launch.budget = budgets.for_child(records, launch.budget, spawn.caller.worker)
 

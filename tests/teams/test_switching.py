@@ -1,0 +1,53 @@
+"""`--on-limit switch`: another harness answers what a usage limit holds."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.support.apis import Fail, Say, Shell
+from tests.support.steps import configure
+from tests.support.user import eventually
+
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture
+def limit(user):
+    """A step that fails with a limit which outlasts the test. Only a plan has such a limit."""
+    user.env["CLAUDE_CODE_OAUTH_TOKEN"] = user.env.pop("ANTHROPIC_API_KEY")
+    return Fail("plan_limit", int(time.time()) + 7200)
+
+
+def test_run_gets_the_outcome_from_the_first_harness_that_is_not_limited(user, model, limit):
+    configure(user, defaultHarness="claude", maxWorkers=1, routing={"preference": ["claude", "pi", "codex"]})
+    task = model.script(Shell("echo half >one"), limit, limit, Shell("echo $COLOUR >two"), Say("finished"))
+    flags = ["--id=api", "--worktree", "--on-limit=switch", "--env=COLOUR=green", "--network=none"]
+    result = user.ok("run", *flags, "--check=test -e one && test -e two", task)
+    assert result["reply"] == "finished" and "api-codex takes its message" in str(result["warnings"])
+    assert "echo half >one" in model.requests[-1].text
+    assert Path(result["worker"]["workspace"]["path"], "two").read_text() == "green\n"
+    stand_in = user.status("api-codex")
+    assert (stand_in["state"], stand_in["network"]) == ("stopped", "none")
+
+
+def test_wait_and_ask_get_the_outcome_even_if_the_daemon_dies(tiny, model, limit):
+    configure(tiny, routing={"preference": ["claude", "tiny"]})
+    task = f"{model.script(limit)}\nshell touch begun; until test -e go; do sleep 0.1; done; echo finished"
+    tiny.ok("spawn", "--id=api", "--harness=claude", "--on-limit=switch", task)
+    eventually((tiny.repo / "begun").exists)
+    tiny.daemon().kill()
+    (tiny.repo / "go").touch()
+    assert tiny.ok("wait", "api")["workers"][0]["reply"] == "finished\n"
+    assert tiny.ok("ask", "api", "hello again")["reply"] == "hello again"
+
+    tiny.ok("send", "api", "shell touch hanging; sleep 600")
+    eventually((tiny.repo / "hanging").exists)
+    assert tiny.ok("interrupt", "api")["interrupted"]
+    eventually(lambda: len(tiny.units()) == 1)
+
+
+def test_run_fails_with_the_limit_if_no_other_harness_can_take_over(user, model, limit):
+    configure(user, defaultHarness="claude", routing={"preference": ["claude"]})
+    failed = user.fails("run", "--on-limit=switch", model.script(limit), status=75)
+    assert "no other harness could take over" in str(failed)
