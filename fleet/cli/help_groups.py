@@ -68,7 +68,7 @@ _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline harness"}
 FLAG_GROUPS = {
     "spawn": {"The task": "attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
-    "run": {"This run": "attach check timeout ephemeral", **_NEW_WORKER},
+    "run": {"This run": "attach check timeout best_of judge ephemeral", **_NEW_WORKER},
     "grant": {
         "At once": "allow_host port",
         "With a restart": "read write socket env mcp network force",

@@ -29,6 +29,19 @@ async def run(
     ] = None,
     check: Check = None,
     attach: Attach = None,
+    best_of: Annotated[
+        str | None,
+        Arg(
+            "Give the task to a worker on each of these harnesses, and compare the results.",
+            "HARNESS[:MODEL],...",
+            details="Each gets a private workspace. The run is a pipeline, and goes on if this command is interrupted.",
+            for_people=True,
+        ),
+    ] = None,
+    judge: Annotated[
+        str | None,
+        Arg("With `--best-of`, have a read-only worker in this role recommend one result.", "ROLE", for_people=True),
+    ] = None,
     ephemeral: Annotated[
         bool,
         Arg(
@@ -43,4 +56,8 @@ async def run(
     If this command is interrupted or killed, the worker stops too. If a line of the reply starts with ESCALATE, the
     task and that reply go to a new worker whose model is one tier higher.
     """
+    if best_of is not None or judge is not None:
+        return await call.services.best_of.run(
+            call.request, task, options, candidates=best_of, judge=judge, check=check, timeout=timeout, attach=attach
+        )
     return await call.services.running.run(call.request, task, options, timeout=timeout, check=check, attach=attach)

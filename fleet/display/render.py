@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from fleet.display import (
+    render_best_of,
     render_grants,
     render_messages,
     render_projects,
@@ -45,6 +46,8 @@ def result(command: str, document: Json, arguments: Json | None = None) -> str:
     flags = arguments or {}
     if command == "status" and flags.get("verbose"):
         return render_status.status(document, verbose=True)
+    if document.get("bestOf"):
+        return render_best_of.comparison(document["bestOf"])
     if command == "list" and flags.get("finished"):
         return render_workers.worker_table(document)
     return _RENDERERS.get(command, json.dumps)(document)
@@ -55,7 +58,7 @@ def partial_result(command: str, error: FleetError) -> str:
     details = error.details
     # A failed check, or one failed worker among several, doesn't void the replies that did come.
     has_replies = any(each.get("reply") for each in details.get("workers", [details]))
-    has_report = "run" in details or (command == "boss doctor" and "checks" in details)
+    has_report = "run" in details or details.get("bestOf") or (command == "boss doctor" and "checks" in details)
     return result(command, details) if has_replies or has_report or error.code in _CODES_WITH_A_REPORT else ""
 
 

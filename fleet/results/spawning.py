@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fleet.results.base import Result
+from fleet.results.best_of import BestOfView
 from fleet.results.views import MessageView, UsageView, WorkerView
 
 
@@ -46,3 +47,4 @@ class RunCommandResult(WorkerResult):
     warnings: list[str] = []
     check: RunCommandCheckView | None = None
     escalations: list[EscalationView] = []
+    best_of: BestOfView | None = None

@@ -6,6 +6,7 @@ from fleet.jobs.engine import JobEngine
 from fleet.services.access import Access
 from fleet.services.adoption import AdoptionService
 from fleet.services.artifacts import ArtifactService
+from fleet.services.best_of import BestOfService
 from fleet.services.boss import BossService
 from fleet.services.drains import DrainService
 from fleet.services.events import EventService
@@ -85,6 +86,7 @@ class Services:
         self.task_completion = TaskCompletionService(core, access, self.landing)
         self.drains = DrainService(core, engine, access=access, tracker=tracker, timers=timers)
         self.pipelines = PipelineService(core, engine, access=access, tracker=tracker, timers=timers)
+        self.best_of = BestOfService(core, engine, tracker=tracker, timers=timers)
         self.boss = BossService(core, engine, access=access, tracker=tracker, timers=timers)
         self.schedules = ScheduleService(core, engine, access=access, timers=timers)
 

@@ -64,6 +64,15 @@ class ProofDecision(BaseModel):
     digest: str
 
 
+class BestOf(BaseModel):
+    """Holds what `run --best-of` asks of each of its workers."""
+
+    # The flags of `run`. None of them holds the value of a variable.
+    flags: dict[str, object]
+    timeout: float | None = None
+    judge_network: str | None = None
+
+
 class PipelineParams(TeamJobParams):
     """Holds the parameters of a pipeline's run."""
 
@@ -73,6 +82,7 @@ class PipelineParams(TeamJobParams):
     workspace: str | None = None
     board_task: str | None = None
     is_boss: bool = False
+    best_of: BestOf | None = None
     # How often each loop has been given its rounds again, by the key of the loop's step.
     extensions: dict[str, int] = {}
     # How often a new proof was asked for, while an approval stage waited.

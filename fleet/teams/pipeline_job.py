@@ -19,7 +19,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
-from fleet.teams import board, completion, evidence, planning, stage_prompts
+from fleet.teams import best_of, board, completion, evidence, planning, stage_prompts
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
@@ -36,6 +36,8 @@ async def carry_out(context: JobContext) -> Json:
     records = context.core.records
     job_id = context.job.id
     params = PipelineParams.of(context.job)
+    if params.best_of:
+        return await best_of.carry_out(context)
     try:
         result = await _Pipeline(context, params).carry_out()
     except (Pause, sqlite3.Error):  # The job goes on after these.
