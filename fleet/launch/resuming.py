@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.enumerations import NETWORKS
 from fleet.model.launch import Budget, Choices, EarlierSandbox, Launch
 from fleet.model.worker import Worker
 from fleet.routing.options import SpawnOptions
@@ -66,7 +67,10 @@ def last_sandbox(launch: Launch) -> EarlierSandbox | None:
     """Return the sandbox of a launch or, if it had none, the one that its worker had before."""
     if not launch.hardened:
         return launch.earlier_sandbox
-    return EarlierSandbox(role=launch.role, permission_profile=launch.permission_profile, network=launch.network)
+    # If `grant` has widened the network that a flag chose, that has ended with the worker.
+    chosen = launch.choices.network if launch.choices else None
+    network = next(mode for mode in NETWORKS if mode in (launch.network, chosen))
+    return EarlierSandbox(role=launch.role, permission_profile=launch.permission_profile, network=network)
 
 
 def kept_network(earlier: Launch, permission: PermissionProfile) -> str | None:
