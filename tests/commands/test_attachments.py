@@ -118,6 +118,26 @@ def test_a_link_that_a_worker_may_have_made_does_not_lead_to_the_user_s_files(tm
     assert len(sent(theirs / "latest", theirs / ".env", tmp_path / "key")) == 3
 
 
+@pytest.mark.parametrize("case", ["home is a checkout", "reached by the user's link", "no checkout"])
+def test_a_worker_s_link_is_refused_however_its_folder_is_placed(tmp_path, case):
+    shots = tmp_path / "project/shots"
+    secret = tmp_path / (".ssh/key" if case == "no checkout" else "documents/key")
+    for folder in (shots, secret.parent):
+        folder.mkdir(parents=True)
+    secret.write_text("x")
+    (shots / "plain.png").write_text("x")
+    (shots / "page.png").symlink_to(secret)
+    if case != "no checkout":
+        (tmp_path / "project/.git").mkdir()
+    if case == "home is a checkout":
+        (tmp_path / ".git").mkdir()
+    if case == "reached by the user's link":
+        (tmp_path / "shots").symlink_to(shots)
+        shots = tmp_path / "shots"
+    assert "through a link" in refusal(shots / "page.png")
+    assert len(sent(shots / "plain.png", secret)) == 2
+
+
 @pytest.mark.parametrize(
     "content",
     [png(4), b"\xff\xd8\xff\xe0data\xff\xd9", b"GIF89adata\x00;", b"RIFF\x08\0\0\0WEBPdata"],

@@ -57,15 +57,24 @@ def _read(given: str, room: int) -> bytes:
 
 
 def _check_links(path: Path, *, opened: Path) -> None:
-    """Refuse a link that a worker may have made, if it leads out of the worker's folder or to a hidden file there."""
-    state = FleetPaths.from_environment(os.environ).state
-    for named in reversed(path.parents):
-        folder = named.resolve()
-        if folder.parent.parent != state and not os.path.lexists(folder / ".git"):
-            continue
-        is_direct = opened == folder / path.relative_to(named)
-        is_inside = opened.is_relative_to(folder)
-        if is_direct or (is_inside and not any(part.startswith(".") for part in opened.relative_to(folder).parts)):
-            return
+    """Refuse a link that a worker may have made, if it leads out of the worker's folder or to a hidden file."""
+    # A worker can also work in a folder that is no checkout, and there only a link's target gives it away.
+    is_hidden = any(part.startswith(".") and part not in path.parts for part in opened.parts)
+    # A link of the user's may lead into the middle of a worker's folder.
+    routes = (folder.resolve() / path.relative_to(folder) for folder in path.parents)
+    if is_hidden or any(_leaves_a_workers_folder(route, opened) for route in routes):
         problem = f"cannot attach {path}: it leads to {opened} through a link that a worker may have made"
         raise FleetError(ErrorCode.UNSAFE_PATH, problem, "if you mean that file, attach it by that path")
+
+
+def _leaves_a_workers_folder(path: Path, opened: Path) -> bool:
+    """Return whether a path leads out of any checkout or worker's folder that it is in, or to a hidden file there."""
+    state = FleetPaths.from_environment(os.environ).state
+    for named in path.parents:
+        folder = named.resolve()
+        is_a_workers = folder.parent.parent == state or os.path.lexists(folder / ".git")
+        if not is_a_workers or opened == folder / path.relative_to(named):
+            continue
+        if not opened.is_relative_to(folder) or any(part.startswith(".") for part in opened.relative_to(folder).parts):
+            return True
+    return False
