@@ -38,7 +38,10 @@ EXAMPLES = {
     "history": ["agent_fleet history --limit 20"],
     "usage": ["agent_fleet usage --by model --days 7"],
     "events": ["agent_fleet events --follow"],
-    "diff": ["agent_fleet diff api"],
+    "diff": ["agent_fleet diff api", "agent_fleet diff api --stat", "agent_fleet diff api --turn last src/users.py"],
+    "checkout": ["agent_fleet checkout api", "agent_fleet checkout api ../shop-review"],
+    "sync": ["agent_fleet sync api"],
+    "undo": ["agent_fleet undo api", "agent_fleet undo api --list", "agent_fleet undo api --turn 2"],
     "land": [
         "agent_fleet land api",
         'agent_fleet land api --mode direct --check "make test"',

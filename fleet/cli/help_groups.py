@@ -41,7 +41,7 @@ EVERYDAY = {
 COMMAND_GROUPS = {
     "Give work to agents": "run spawn fork send ask broadcast wait grant interrupt stop",
     "See what they are doing": "list top status logs inbox history usage events",
-    "Review and keep their work": "diff land shell open",
+    "Review and keep their work": "diff checkout sync undo land shell open",
     "Run a team": "task pipeline schedule boss",
     "Talk within a team": "intercom choices adopt",
     "Share files, links and notes": "file link scratch",

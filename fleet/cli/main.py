@@ -130,7 +130,13 @@ class _CommandLine:
         if self._prints_json:
             self._print(json.dumps(result))
             return
-        self._print(render.result(command.name, result, invocation.arguments))
+        text = render.result(command.name, result, invocation.arguments)
+        if command.name == "diff" and text and sys.stdout.isatty():
+            from fleet.cli import pager  # Its imports would slow the start of every other command.
+
+            pager.show_diff(text, invocation.arguments, warn=self._warn)
+        else:
+            self._print(text)
         for notice in (result.get("notice"), render.unread_notice(command.name, result)):
             if notice:
                 _print_to_stderr(notice)

@@ -1,4 +1,4 @@
-"""Defines the commands that show and land the work in a private workspace: `diff` and `land`."""
+"""Defines `land`, which lands the work in a private workspace."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Annotated
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout, WorkerId
 from fleet.commands.registry import Arg, command
-from fleet.results.landing import DiffResult, LandingResult
+from fleet.results.landing import LandingResult
 
 Mode = Annotated[
     str | None,
@@ -60,14 +60,6 @@ Allow = Annotated[
         details="Without this flag, such content stops the landing. Put commas between the kinds.",
     ),
 ]
-
-
-@command("diff", scope="controller", served="default", reads=True, prints="verbatim")
-async def diff(
-    call: Call, id: WorkerId, *, offset: Annotated[int, Arg("Skip this many characters.", "N")] = 0
-) -> DiffResult:
-    """Show the changes in a worker's private workspace, whether or not they are committed."""
-    return await call.services.landing.diff(call.request, id, offset=offset)
 
 
 @command("reintegrate", scope="controller", served="default", destroys=True, needs=("saved_settings",))

@@ -58,7 +58,6 @@ def _landed(document: Json) -> str:
 
 
 RENDERERS: dict[str, Renderer] = {
-    "diff": lambda document: document["diff"],
     "reintegrate": _landed,
     "complete": _completed,
 }

@@ -25,7 +25,8 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "inbox read": None,
     "intercom reply": None,
     "adopt": None,
-    "diff": None,
+    "diff": "id paths stat offset",
+    "sync": None,
     "reintegrate": "id mode summary target check dryRun",
     "grant": "id read write env allowHost network port force",
     "task create": "title body needs",
@@ -39,7 +40,7 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "route": "role harness",
 }
 # The names of these arguments say enough.
-_SELF_EXPLAINING = ("body", "cwd", "ids", "message", "model", "note", "task", "text", "title")
+_SELF_EXPLAINING = ("body", "cwd", "ids", "message", "model", "note", "paths", "task", "text", "title")
 
 
 def shortened(command: Command) -> Command:

@@ -1,11 +1,11 @@
-"""Defines the results of `diff` and of a landing."""
+"""Defines the results of a landing."""
 
 from __future__ import annotations
 
 from typing import Self
 
 from fleet.results.base import Result
-from fleet.results.views import CheckStatusView, PullRequestView, WorkspaceView
+from fleet.results.views import CheckStatusView, PullRequestView
 from fleet.wire import Json
 
 
@@ -40,10 +40,3 @@ class LandingResult(Result):
     """Holds the result of `reintegrate` and of `complete`."""
 
     landing: LandingView
-
-
-class DiffResult(Result):
-    """Holds a private workspace, and its work as a diff."""
-
-    workspace: WorkspaceView
-    diff: str

@@ -26,6 +26,7 @@ from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
 from fleet.services.request_handling import RequestService
 from fleet.services.retention import RetentionService
+from fleet.services.review import ReviewService
 from fleet.services.running import RunCommandService
 from fleet.services.schedules import ScheduleService
 from fleet.services.spawning import SpawningService
@@ -77,6 +78,7 @@ class Services:
         self.adoption = AdoptionService(core.records, access, paths=core.paths, config_cache=core.config_cache)
 
         # Workspaces and what they leave behind.
+        self.review = ReviewService(core, access)
         self.landing = LandingService(core, engine, access)
         self.retention = RetentionService(core, access)
 

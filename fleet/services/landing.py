@@ -1,4 +1,4 @@
-"""Shows and lands the work in a private workspace."""
+"""Lands the work in a private workspace."""
 
 from __future__ import annotations
 
@@ -11,48 +11,27 @@ from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
-from fleet.results.landing import DiffResult, LandingResult, LandingView
+from fleet.results.landing import LandingResult, LandingView
 from fleet.services import landing_progress
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
-from fleet.services.views import workspace_view
 from fleet.teams import board
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
-from fleet.workspaces import landing, project_settings, sandboxed
+from fleet.workspaces import landing, project_settings
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.lookup import require_workspace
 
 
 class LandingService:
-    """Shows a workspace's work as a diff, starts landings, and waits for them."""
+    """Starts landings, and waits for them."""
 
     def __init__(self, core: Core, engine: JobEngine, access: Access) -> None:
         self._core = core
         self._store = core.records.store
         self._engine = engine
         self._access = access
-
-    async def diff(self, request: RequestContext, worker_id: str, *, offset: int) -> DiffResult:
-        """Return the work in a worker's private workspace, and warn of all that the diff leaves out."""
-        request.require_command("diff")
-        principal = request.principal
-        if principal.worker:
-            worker = self._access.find_managed(principal, worker_id, "read the work of")
-        else:
-            worker = self._access.find_visible(principal, worker_id)
-        workspace = require_workspace(self._store, worker)
-        snapshot = await sandboxed.snapshot(self._core, workspace.id, request.env, diff=True)
-        for warning in snapshot.work.warnings:
-            request.warn(warning)
-        for description in snapshot.work.aside:
-            request.warn(f"this is not in the diff: {description}")
-        if snapshot.work.is_diff_since_landing:
-            request.warn("its earlier work has landed, so the diff shows only the changes since then")
-        if len(snapshot.diff.encode()) >= sandboxed.DIFF_BYTES:
-            request.warn(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
-        return DiffResult(workspace=workspace_view(snapshot.workspace), diff=snapshot.diff[max(0, offset) :])
 
     async def land(
         self,

@@ -124,6 +124,7 @@ class FactGatherer:
             shim_deadline=await self._shim_deadline(worker),
             obstacle=await self._obstacle(worker),
             start_counts_from=start_counts_from,
+            workspace_held_until=core.records.workspaces.held_until(worker),
         )
 
     def _alone_since(self, worker: Worker) -> float | None:

@@ -25,6 +25,8 @@ from fleet.wire import Json
 _MIDDLE_WIDTHS = (10, 5, 6, 6, 4)
 _LANDING_MODES = ["as configured", "artifact_only", "direct", "pr_review", "pr_auto_merge", "pr_submit"]
 _KEYS = {"s": "send", "t": "steer", "i": "interrupt", "x": "stop", "a": "adopt", "l": "land", "c": "answer"}
+# The footer has no room for these in a narrow terminal, so the key `w` also offers them as a list.
+_WORK_KEYS = {"y": "sync", "u": "undo", "o": "checkout"}
 
 
 class _Table(DataTable[Text]):
@@ -39,6 +41,8 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key, f"do('{name}')", name) for key, name in _KEYS.items()),
+        *(Binding(key, f"do('{name}')", name, show=False) for key, name in _WORK_KEYS.items()),
+        Binding("w", "do('work')", "work"),
         Binding("q", "quit", "quit"),
     ]
     CSS = """
@@ -121,6 +125,8 @@ class Top(App[None]):
                 command, arguments = request
                 result = await call(self._client, command, arguments)
                 self._toast(render.result(command, result).partition("\n\n")[0])
+                for warning in result.get("warnings", []) if command in _WORK_KEYS.values() else []:
+                    self._toast(f"warning: {warning}")
         except FleetError as error:
             self._toast(error_text(error), is_error=True)
 
@@ -134,6 +140,12 @@ class Top(App[None]):
         async def confirm(text: str) -> bool:
             return await ask(text, [name, "leave it"]) == name
 
+        if name == "work":
+            name = await ask(f"The work of {worker_id}:", list(_WORK_KEYS.values())) or ""
+        if name in ("sync", "checkout"):
+            return name, {"id": worker_id}
+        if name == "undo" and await confirm(f"Take back the last change to the workspace of {worker_id}?"):
+            return "undo", {"id": worker_id}
         if name in ("send", "steer") and (text := await ask(f"{name.title()} {worker_id}:")):
             return "send", {"id": worker_id, "text": text, "steer": name == "steer"}
         if name == "interrupt":

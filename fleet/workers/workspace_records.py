@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 from fleet.model.launch import Checkout
+from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.store.database import Store
 from fleet.workers.changes import WORKSPACES, ChangeNotifier
@@ -36,9 +37,10 @@ class WorkspaceRecords:
             self._checkpoint_due[workspace.id] = time.monotonic() + _CHECKPOINT_SECONDS
             self.mark_changed(checkout)
 
-    def held_until(self, checkout: Checkout | None) -> float:
-        """Return the time on the monotonic clock before which no turn may begin in a workspace."""
-        if checkout is None:
+    def held_until(self, worker: Worker) -> float:
+        """Return the time on the monotonic clock before which a worker's workspace lets it begin no turn."""
+        checkout = worker.launch.checkout
+        if checkout is None or worker.launch.is_utility:
             return 0
         return math.inf if checkout.id in self._being_changed else self._checkpoint_due.get(checkout.id, 0)
 
@@ -64,7 +66,8 @@ class WorkspaceRecords:
         current = self._store.workspaces[before.id]
         self._changes.notify(WORKSPACES)
         self._changes.notify(current.checkout.owner)
-        if current.turns == before.turns and self._checkpoint_due.pop(current.id, None):
+        if current.turns == before.turns and current.id in self._checkpoint_due:
+            del self._checkpoint_due[current.id]
             self._changes.needs_reconcile.set()
         if current.seen > before.changes:
             return current

@@ -63,7 +63,9 @@ def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None
     is_ours = now in (None, workspace.published) or git.contains(commit, now or "")
     if not is_ours or not move(git, branch, now, commit):
         message = f"cannot update {branch}: it has commits that the workspace lacks"
-        raise FleetError(ErrorCode.GIT, message, f"rename it, and land again: git branch -m {branch} NAME")
+        merge_them = f"merge them with `agent_fleet sync {workspace.checkout.owner}`"
+        hint = f"{merge_them}, or else rename it, and land again: git branch -m {branch} NAME"
+        raise FleetError(ErrorCode.GIT, message, hint)
 
 
 def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:

@@ -11,7 +11,7 @@ from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import project_settings, restore, sandboxed
+from fleet.workspaces import checkpoints, project_settings, restore, sandboxed
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import occupants_of, working_folder
 
@@ -84,6 +84,7 @@ async def delete(core: Core, workspace: Workspace, env: Mapping[str, str]) -> li
     """Delete a workspace unconditionally. The record goes last, so that a cleanup finishes what a kill cuts short."""
     warnings = await tear_down(core, workspace, env)
     core.runner.quarantine(core.paths.workspaces / workspace.id)
+    core.runner.quarantine(checkpoints.folder_of(core.paths, workspace.id))
     warnings += await asyncio.to_thread(_unpin, workspace, env)
     core.records.store.workspaces.delete(workspace.id)
     await core.runner.empty_quarantine()

@@ -65,7 +65,8 @@ class GitHub:
         pushed = git.commit_of(last_pushed)
         if remote_tip not in ("", commit, pushed) and not (pushed and git.contains(work, remote_tip)):
             message = f"cannot push {branch}: on {self._remote} it has commits that agent-fleet did not push"
-            raise FleetError(ErrorCode.GIT, message, "delete or rename that branch, and land again")
+            hint = "merge them with `agent_fleet sync ID`, or else delete or rename that branch, and land again"
+            raise FleetError(ErrorCode.GIT, message, hint)
         flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{remote_tip}")
         git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
         git("update-ref", last_pushed, commit)

@@ -32,6 +32,12 @@ def occupants_of(store: Store, workspace: Workspace) -> list[str]:
     return [*workers, *jobs]
 
 
+def writes_to(worker: Worker, workspace: Workspace) -> bool:
+    """Say whether a worker can change a workspace's files. Our own sandboxes do not count."""
+    launch = worker.launch
+    return bool(launch.checkout and launch.checkout.id == workspace.id and launch.writes and not launch.is_utility)
+
+
 def working_folder(workspace: Workspace) -> str:
     """Return the folder that a workspace was made to work in, or its top if that is missing or has become a link."""
     folder = Path(workspace.checkout.root, workspace.subfolder)

@@ -11,7 +11,7 @@ import json
 import os
 import shlex
 import stat
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -30,8 +30,9 @@ from fleet.settings.harnesses import NO_HARNESS
 from fleet.shim.snapshot.report import SnapshotRequest
 from fleet.workers import utility_sandbox
 from fleet.workers.core import Core
-from fleet.workspaces import earlier_merge, landed, restore, source
+from fleet.workspaces import checkpoints, earlier_merge, landed, restore, source
 from fleet.workspaces.git import Git
+from fleet.workspaces.lookup import writes_to
 
 _SNAPSHOT_SECONDS = 300
 _PROMPT_CHARS = 60_000
@@ -45,6 +46,8 @@ class Snapshot(NamedTuple):
     workspace: Workspace
     work: Work
     diff: str
+    # Why its objects could not be stored beside those of the checkpoints.
+    storage_problem: str | None = None
 
 
 def sandbox(
@@ -124,9 +127,18 @@ async def snapshot(
 
 
 async def snapshot_under_lock(
-    core: Core, workspace_id: str, env: Mapping[str, str], *, diff: bool = False, fetch: bool = False
+    core: Core,
+    workspace_id: str,
+    env: Mapping[str, str],
+    *,
+    diff: bool = False,
+    fetch: bool = False,
+    keep: bool = False,
 ) -> Snapshot:
-    """Do as `snapshot` does, for a caller that already holds the workspace's lock."""
+    """Do as `snapshot` does, for a caller that already holds the workspace's lock.
+
+    With `keep`, the snapshot's objects are stored beside those of the checkpoints.
+    """
     table = core.records.store.workspaces
     workspace = table.get(workspace_id)
     if workspace is None:
@@ -134,10 +146,11 @@ async def snapshot_under_lock(
     try:
         git = source.source_git(workspace.checkout, env)
         if workspace.work and restore.is_released(core, workspace) and not (diff or fetch):
-            work, text = workspace.work, ""
+            taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
         else:
             await restore.restore(core, workspace.id, env)
-            work, text = await _read(core, workspace, git, env=env, diff=diff, fetch=fetch)
+            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=fetch, keep=keep)
+        work = taken.work
         current = table.get(workspace.id) or workspace
         is_landed = work.tree in current.landed_trees
         is_undone = is_landed and not await asyncio.to_thread(landed.still_has, git, current, work)
@@ -146,32 +159,63 @@ async def snapshot_under_lock(
     if table.get(workspace.id) is None:
         raise FleetError(ErrorCode.NO_FOLDER, f"the workspace of {workspace.checkout.owner} has been deleted meanwhile")
     saved = core.records.workspaces.save_snapshot(workspace, problem=None, work=work, is_undone=is_undone)
-    return Snapshot(saved, work, text)
+    return taken._replace(workspace=saved)
 
 
 async def _read(
-    core: Core, workspace: Workspace, git: Git, *, env: Mapping[str, str], diff: bool, fetch: bool
-) -> tuple[Work, str]:
-    """Run the snapshot program in a sandbox, and return its report and the diff."""
+    core: Core, workspace: Workspace, git: Git, *, env: Mapping[str, str], diff: bool, fetch: bool, keep: bool
+) -> Snapshot:
+    """Run the snapshot program in a sandbox, and make a checkpoint if one is due."""
+    log = await asyncio.to_thread(checkpoints.Checkpoints, core.paths, workspace, git)
+    is_due = log.lacks_a_turn or (workspace.has_stale_snapshot and not _is_in_a_turn(core, workspace))
     request = await asyncio.to_thread(_snapshot_request, core, workspace, git, diff=diff, fetch=fetch)
+    if (keep or is_due) and not fetch:
+        request = request._replace(wants_bundle=True, stored_snapshot=log.last_snapshot)
     # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
     async with _reader(core, workspace, {**env, "PATH": git.env["PATH"]}) as utility:
-        command = shlex.join([*await core.runner.script_command(Script.SNAPSHOT), json.dumps(request._asdict())])
-        exit_code, output = await utility.run(command, _SNAPSHOT_SECONDS)
-        if exit_code:
-            raise FleetError(
-                ErrorCode.GIT, output.strip()[-500:], f"look at it with `agent_fleet shell {workspace.checkout.owner}`"
-            )
+        await run_program(core, utility, request._asdict(), owner=workspace.checkout.owner)
         folder = await utility.end()
-        with _open_output(folder / "work.json") as file:
+        with open_output(folder / "work.json") as file:
             work = Work.model_validate_json(file.read(2**20))
-        text = ""
+        text, problem = "", None
         if diff:
-            with _open_output(folder / "diff") as file:
+            with open_output(folder / "diff") as file:
                 text = file.read(DIFF_BYTES).decode(errors="replace")
+        if keep or is_due:
+            problem = await asyncio.to_thread(_keep, log, bundle=folder / "bundle", work=work)
+        if is_due:
+            await asyncio.to_thread(log.note, work, problem=problem)
         if fetch and work.snapshot != work.since:
             await asyncio.to_thread(_fetch, git, workspace.id, bundle=folder / "bundle", work=work)
-    return work, text
+    return Snapshot(workspace, work, text, problem)
+
+
+async def run_program(
+    core: Core, utility: utility_sandbox.UtilitySandbox, request: object, *job: str, owner: str
+) -> None:
+    """Run the snapshot program in a sandbox, and raise an error with its output if it fails."""
+    command = shlex.join([*await core.runner.script_command(Script.SNAPSHOT), json.dumps(request), *job])
+    exit_code, output = await utility.run(command, _SNAPSHOT_SECONDS)
+    if exit_code:
+        raise FleetError(ErrorCode.GIT, output.strip()[-500:], f"look at it with `agent_fleet shell {owner}`")
+
+
+def _is_in_a_turn(core: Core, workspace: Workspace) -> bool:
+    """Say whether a worker that can write to the workspace is in the middle of a turn."""
+    workers = core.records.workers
+    return any(writes_to(worker, workspace) and workers.is_in_a_turn(worker) for worker in workers.awake())
+
+
+def _keep(log: checkpoints.Checkpoints, *, bundle: Path, work: Work) -> str | None:
+    """Store a snapshot's objects for the checkpoints. Return why that failed, which is no fault of the snapshot."""
+    if work.snapshot in (work.since, log.last_snapshot):
+        return None
+    try:
+        with _open_pack(bundle) as pack:
+            log.store(pack, work)
+    except (FleetError, OSError, ValueError) as error:
+        return str(error)[-300:]
+    return None
 
 
 def _snapshot_request(core: Core, workspace: Workspace, git: Git, *, diff: bool, fetch: bool) -> SnapshotRequest:
@@ -239,18 +283,25 @@ async def _reader(
         yield utility
 
 
-def _open_output(path: Path) -> BinaryIO:
+def open_output(path: Path) -> BinaryIO:
     """Open a file that a sandbox has written. It is unbuffered, so that a child reads on from where we stopped."""
     if not stat.S_ISREG(path.lstat().st_mode):
         raise ValueError(f"its {path.name} is not a plain file")
     return open(path, "rb", buffering=0)
 
 
+@contextlib.contextmanager
+def _open_pack(bundle: Path) -> Iterator[BinaryIO]:
+    """Open a bundle at the start of its pack."""
+    with open_output(bundle) as file:
+        file.seek(file.read(4096).index(b"\n\n") + 2)
+        yield file
+
+
 def _fetch(git: Git, workspace_id: str, *, bundle: Path, work: Work) -> None:
     """Put a bundle's objects into the user's repository. `git fetch` would check them only from git 2.46 on."""
-    with _open_output(bundle) as file:
-        file.seek(file.read(4096).index(b"\n\n") + 2)
-        git("index-pack", "--strict", "--stdin", stdin=file)
+    with _open_pack(bundle) as pack:
+        git("index-pack", "--strict", "--stdin", stdin=pack)
     if git.commit_of(work.snapshot) != work.snapshot or git.tree_of(work.snapshot) != work.tree:
         raise ValueError("its bundle does not hold the work that it reported")
     git.pin(workspace_id, work.snapshot)

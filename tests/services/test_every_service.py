@@ -134,8 +134,8 @@ def test_a_read_only_tool_changes_no_record_and_starts_no_declared_worker(servic
     services.ok("scratch", "add", "--name=other", "A note")
     before = list(services.store._db.iterdump())
     answered = set()
-    # `boss doctor` starts each harness in a sandbox of our own, which needs the supervisor.
-    for command in (each for each in SERVED if each.reads and each.name != "boss doctor"):
+    # `boss doctor` and `diff` start sandboxes of our own, which need the supervisor.
+    for command in (each for each in SERVED if each.reads and each.name not in ("boss doctor", "diff")):
         waits = ["--timeout=0"] if any(each.name == "timeout" for each in command.parameters) else []
         words = [*command.name.split(), *["other" for _ in required_arguments(command)], *waits]
         if services.cli(*words, as_tool=True).returncode == 0:  # Some fail, since no run or schedule has that name.

@@ -1,6 +1,7 @@
 import asyncio
 import time
 
+import pytest
 from textual.widgets import DataTable
 
 from fleet.client import Client
@@ -9,7 +10,7 @@ from fleet.tui.screens import Ask
 from tests.support.steps import fleet_command
 from tests.support.terminal import HOSTILE, Terminal
 from tests.support.user import eventually
-from tests.support.work import build, commit, subjects
+from tests.support.work import build, commit, commit_as_user, subjects
 
 
 async def until(pilot, found):
@@ -110,3 +111,22 @@ def test_in_a_real_terminal_it_stays_live_through_a_daemon_s_death_and_shows_wor
         terminal.shows("tiny_agent.py", "MiB")
         terminal.type("q")
         assert terminal.ends() == 0 and b"\x1b]0;title" not in terminal.raw and b"\x1b]52" not in terminal.raw
+
+
+@pytest.mark.full
+def test_the_keys_for_a_worker_s_work(tiny):
+    build(tiny, "built", commit("a"))
+    commit_as_user(tiny, "b", "mine")
+
+    async def play(pilot, app):
+        def told(words):
+            return until(pilot, lambda: any(words in each.message for each in app._notifications))
+
+        await press_on(pilot, "built", "y")
+        await told("built now has 1 new commit")
+        await press_on(pilot, "built", "u", "enter")
+        await told("as it was before the sync")
+        await press_on(pilot, "built", "w", "down", "down", "enter")
+        await told("on the branch review/built")
+
+    drive(tiny, play)

@@ -170,7 +170,7 @@ def test_what_cannot_be_a_workspace_is_refused_with_the_fix(tiny):
     tiny.git("init", "-q", cwd=plain)
     assert tiny.fails("spawn", "--worktree", cwd=plain)["error"]["hint"] == "commit first"
     tiny.ok("spawn", "--id=plain")
-    assert tiny.fails("diff", "plain")["error"]["code"] == "no_workspace"
+    assert tiny.fails("diff", "plain", "--turn=last")["error"]["code"] == "no_workspace"
     tiny.write("project/README.md", "changed")
     assert "uncommitted changes" in tiny.ok("spawn", "--id=a..b.lock", "--worktree")["warnings"][0]
 

@@ -106,4 +106,4 @@ def test_work_that_leaves_the_sparse_checkout_is_checked_and_restored_with_every
     release(tiny, workspace)
     tiny.ok("spawn", "--id=one")
     assert run_in(tiny, "one", "test -e web/app.js") == "status 0\n"
-    assert tiny.ok("diff", "one")["diff"] == diff
+    assert tiny.ok("diff", "one", "--all")["diff"] == diff

@@ -1,4 +1,7 @@
-"""Starts the snapshot program. It is run by path, under `python -I -S`, with a JSON request as its argument."""
+"""Starts the snapshot program. It is run by path, under `python -I -S`, with a JSON request as its argument.
+
+A second argument chooses another job than the report on a workspace.
+"""
 
 import json
 import os
@@ -10,6 +13,16 @@ import fleet  # noqa: F401
 
 sys.path.pop()
 
-from fleet.shim.snapshot.report import SnapshotRequest, write_report
+request, folder = json.loads(sys.argv[1]), os.environ["AGENT_FLEET_ARTIFACTS"]
+if sys.argv[2:] == ["replace"]:
+    from fleet.shim.snapshot.replace import ReplaceRequest, replace_work
 
-write_report(SnapshotRequest(**json.loads(sys.argv[1])), os.environ["AGENT_FLEET_ARTIFACTS"])
+    replace_work(ReplaceRequest(**request), folder)
+elif sys.argv[2:] == ["uncommitted"]:
+    from fleet.shim.snapshot.uncommitted import write_diff
+
+    write_diff(request, folder)
+else:
+    from fleet.shim.snapshot.report import SnapshotRequest, write_report
+
+    write_report(SnapshotRequest(**request), folder)

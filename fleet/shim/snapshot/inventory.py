@@ -34,8 +34,8 @@ _ORDINARY_CONTENTS = {
     "objects": ("[0-9a-f][0-9a-f]", "info", "pack", "*.lock", "tmp_*", "bitmap-ref-tips*"),
 }
 _REMOTE_URL = re.compile(r"(?!file:)\w+://|[^/]+:(?!//)")
-# These replace a commit with a new version of itself.
-_REWRITES = re.compile(r"commit \(amend\)|rebase|pull\b.*\((start|pick|finish)\)|filter-branch")
+# These replace a commit with a new version of itself. Our own commands first save that commit in a checkpoint.
+_REWRITES = re.compile(r"agent-fleet |commit \(amend\)|rebase|pull\b.*\((start|pick|finish)\)|filter-branch")
 _EMPTY_BLOBS = (
     "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
     "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
@@ -101,13 +101,13 @@ def _in_refs(git: WorkspaceRepository, reached: list[str], made_ns: int) -> Iter
     refs = [line.split("\0") for line in git("for-each-ref", f"--format={fields}").split("\n") if line]
     own = _beyond(git, [target for _, _, target, _, _ in refs], reached)
     for name, kind, target, peeled, tagged_at in refs:
-        has_own_message = kind == "tag" and int(tagged_at or 0) >= made_ns // 10**9 and not _is_borrowed(git, target)
-        is_bare_content = kind in ("blob", "tree") and not _is_borrowed(git, target)
+        has_own_message = kind == "tag" and int(tagged_at or 0) >= made_ns // 10**9 and not is_borrowed(git, target)
+        is_bare_content = kind in ("blob", "tree") and not is_borrowed(git, target)
         if (peeled or target) in own or has_own_message or is_bare_content:
             yield _describe_ref(name)
 
 
-def _is_borrowed(git: WorkspaceRepository, name: str) -> bool:
+def is_borrowed(git: WorkspaceRepository, name: str) -> bool:
     """Say whether the user's repository itself has this object."""
     try:
         with open(f"{git.metadata}/objects/info/alternates", "rb") as alternates:
@@ -217,7 +217,7 @@ def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> It
         metadata = git.maybe("rev-parse", "--resolve-git-dir", f"{folder}/.git")
         if metadata:
             visited.add(os.path.realpath(metadata))
-            has_work = _has_own_work(WorkspaceRepository(folder, metadata), known)
+            has_work = has_own_work(WorkspaceRepository(folder, metadata), known)
         else:
             has_work = _holds_files(folder)  # Git never looks into a submodule that is not checked out.
         if has_work:
@@ -230,7 +230,7 @@ def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> It
                 yield f"the commits of a removed submodule, in {os.path.relpath(metadata)}"
 
 
-def _has_own_work(submodule: WorkspaceRepository, known_to_parent: Known) -> bool:
+def has_own_work(submodule: WorkspaceRepository, known_to_parent: Known) -> bool:
     """Say whether a submodule holds anything beyond the commit that it was given or has fetched."""
     if (head := submodule.head()) is None:
         return True

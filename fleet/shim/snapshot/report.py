@@ -33,6 +33,8 @@ class SnapshotRequest(NamedTuple):
     is_merge_intact: bool = False
     # Patterns for the files that harnesses keep in a git folder, which are not work.
     harness_files: Sequence[str] = ()
+    # A snapshot whose objects the daemon has already, and which therefore needs no bundle.
+    stored_snapshot: str | None = None
 
 
 def write_report(request: SnapshotRequest, folder: str) -> None:
@@ -71,7 +73,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
     }
     if request.wants_diff:
         git("diff", *_PLAIN, "--src-prefix=a/", "--dst-prefix=b/", diff_start, snapshot, "--", into=f"{folder}/diff")
-    if request.wants_bundle and snapshot != since:
+    if request.wants_bundle and snapshot not in (since, request.stored_snapshot):
         _write_bundle(git, f"{folder}/bundle", snapshot, since, request.bases)
     with open(f"{folder}/work.json", "w") as file:
         json.dump(work, file)

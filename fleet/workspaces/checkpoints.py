@@ -1,0 +1,161 @@
+"""Keeps the state in which each turn left a workspace.
+
+The checkpoints lie in a folder that no worker can reach, and that outlives the release of the workspace. Their git
+objects are there too, so that the user's repository gets nothing which a landing has not screened.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO, Literal, NamedTuple
+
+from pydantic import BaseModel, TypeAdapter
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.workspace import Work, Workspace
+from fleet.paths import FleetPaths, write_atomically
+from fleet.workspaces.git import OBJECTS_VARIABLE, Git
+
+# An `edit` is a change between two turns, such as one that a person made in `shell`.
+Kind = Literal["start", "turn", "edit", "undo", "sync"]
+_MOST_BYTES = 256 * 2**20
+
+
+class State(NamedTuple):
+    """Names the commit that a workspace has checked out, and a commit of all its files."""
+
+    head: str
+    snapshot: str
+
+
+class Checkpoint(BaseModel):
+    """Describes a workspace after one turn, or after another change."""
+
+    kind: Kind
+    # How many turns had ended by then.
+    turn: int
+    at: float
+    about: str = ""
+    # Without a state, `problem` says why it could not be stored.
+    state: State | None
+    problem: str | None = None
+    # The request that made an undo or a sync.
+    request: str = ""
+
+    @property
+    def name(self) -> str:
+        """Return the words for the change that led to this checkpoint."""
+        names = {"start": "the start", "turn": f"turn {self.turn}", "edit": f"the edits after turn {self.turn}"}
+        return names.get(self.kind, f"the {self.kind} after turn {self.turn}")
+
+    def require_state(self) -> State:
+        """Return the state, or raise an error that says why there is none."""
+        if self.state is None:
+            problem = f"there is no checkpoint of {self.name}: {self.problem}"
+            raise FleetError(ErrorCode.USAGE, problem, "choose another with --turn; `undo ID --list` shows them")
+        return self.state
+
+
+_LOG = TypeAdapter(list[Checkpoint])
+
+
+def folder_of(paths: FleetPaths, workspace_id: str) -> Path:
+    """Return the folder of a workspace's checkpoints."""
+    return paths.state / "checkpoints" / workspace_id
+
+
+class Checkpoints:
+    """Reads and extends one workspace's checkpoints. Each method blocks, and needs the workspace's lock."""
+
+    def __init__(self, paths: FleetPaths, workspace: Workspace, source: Git) -> None:
+        self._workspace = workspace
+        self._source = source
+        self._folder = folder_of(paths, workspace.id)
+        try:
+            self.all = _LOG.validate_json((self._folder / "log.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            self.all = self._first()
+
+    @property
+    def lacks_a_turn(self) -> bool:
+        """Say whether a turn has ended since the last checkpoint."""
+        return self.all[-1].turn < self._workspace.turns
+
+    @property
+    def last_snapshot(self) -> str | None:
+        """Return the commit of the last checkpoint's files."""
+        state = self.all[-1].state
+        return state.snapshot if state else None
+
+    def git(self) -> Git:
+        """Return git for the user's repository that also sees the checkpoints, and writes its objects beside them."""
+        objects = self._folder / "objects"
+        if not (objects / "info/alternates").exists():
+            borrowed = Path(self._workspace.checkout.repository, "objects")
+            (objects / "pack").mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(objects / "info/alternates", f"{borrowed}\n")
+        return Git(self._source.folder, {**self._source.env, OBJECTS_VARIABLE: str(objects)})
+
+    def store(self, pack: BinaryIO, work: Work) -> None:
+        """Check and store a snapshot's objects. They are unpacked, so that each is stored only once for all turns."""
+        if os.fstat(pack.fileno()).st_size > _MOST_BYTES:
+            raise ValueError(f"the work takes more than {_MOST_BYTES // 2**20} MB")
+        git = self.git()
+        git("unpack-objects", "-q", "--strict", stdin=pack)
+        if git.tree_of(work.snapshot) != work.tree or not git.contains(work.snapshot, work.head):
+            raise ValueError("its bundle does not hold the work that it reported")
+
+    def note(self, work: Work, *, problem: str | None = None) -> None:
+        """Add the checkpoint of the turn that has ended, or else one for any change since the last checkpoint."""
+        state = None if problem else State(work.head, work.snapshot)
+        if self.lacks_a_turn:
+            self.add("turn", state, about=self._workspace.last_turn_about, problem=problem)
+        elif state != self.all[-1].state:
+            self.add("edit", state, problem=problem)
+
+    def add(
+        self, kind: Kind, state: State | None, *, about: str = "", problem: str | None = None, request: str = ""
+    ) -> None:
+        """Add a checkpoint whose objects are stored."""
+        turn, now = self._workspace.turns, time.time()
+        added = Checkpoint(kind=kind, turn=turn, at=now, state=state, about=about, problem=problem, request=request)
+        self.all.append(added)
+        self.save()
+
+    def save(self) -> None:
+        """Write the list of checkpoints."""
+        write_atomically(self._folder / "log.json", _LOG.dump_json(self.all, exclude_defaults=True).decode())
+
+    def index_of_turn(self, written: str, *, lowest: int) -> int:
+        """Return the place in the list of the turn that `--turn` names. The turn 0 is the start."""
+        owner, last = self._workspace.checkout.owner, self._workspace.turns
+        number = last if written == "last" else int(written)
+        if not lowest <= number <= last:
+            hint = f"give a number from {lowest} to {last}" if last else f"wait for one: agent_fleet wait {owner}"
+            what = f"has had no turn {written}" if last else "has not ended a turn yet"
+            raise FleetError(ErrorCode.USAGE, f"{owner} {what}", hint)
+        for index, each in enumerate(self.all):
+            if each.turn == number and each.kind in ("start", "turn"):
+                return index
+        problem = f"turn {number} of {owner} has no checkpoint, since the workspace could not be read in time"
+        raise FleetError(ErrorCode.USAGE, problem, f"see the others: agent_fleet undo {owner} --list")
+
+    def _first(self) -> list[Checkpoint]:
+        """Return the checkpoints of a workspace that has no list yet. It may have work from an older release."""
+        workspace = self._workspace
+        base = workspace.checkout.base
+        first = [Checkpoint(kind="start", turn=0, at=workspace.made_at, state=State(base, base))]
+        if workspace.seen and workspace.work and workspace.work.snapshot != base:
+            problem = "that work is older than the checkpoints"
+            first.append(Checkpoint(kind="edit", turn=0, at=workspace.made_at, state=None, problem=problem))
+        return first
+
+
+def check_turn(written: str | None) -> None:
+    """Refuse a value of `--turn` that is neither a number nor `last`."""
+    if written not in (None, "last") and not (
+        written and written.isascii() and written.isdigit() and len(written) < 10
+    ):
+        raise FleetError(ErrorCode.USAGE, f"--turn is {str(written)[:40]!r}", "give the number of a turn, or `last`")

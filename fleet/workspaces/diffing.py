@@ -1,0 +1,140 @@
+"""Makes the diffs that `diff` shows: of what would land, of one turn, and of the user's own checkout."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.model.worker import Worker
+from fleet.model.workspace import Work, Workspace
+from fleet.workers.core import Core
+from fleet.workspaces import merge, restore, sandboxed
+from fleet.workspaces.checkpoints import Checkpoints
+from fleet.workspaces.combining import Combiner
+from fleet.workspaces.git import Git
+from fleet.workspaces.source import source_git
+
+_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--src-prefix=a/", "--dst-prefix=b/")
+_FORMS = {"patch": "--patch", "stat": "--stat=80", "names": "--name-only"}
+
+
+class DiffOptions(NamedTuple):
+    """Says which changes to show, and in which form."""
+
+    # This is `patch`, `stat` or `names`.
+    form: str
+    # These are git's pathspecs, from the top of the repository.
+    paths: list[str]
+    turn: str | None
+    # Whether to show all of the work, with what has landed.
+    is_whole: bool
+
+    @property
+    def flags(self) -> list[str]:
+        """Return the flags for git."""
+        return [*_PLAIN, _FORMS[self.form]]
+
+
+class Diff(NamedTuple):
+    """Holds a diff, and what its reader must know about it."""
+
+    text: str
+    warnings: list[str]
+
+
+class _Sides(NamedTuple):
+    old: str
+    new: str
+    warnings: list[str]
+
+
+async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, env: Mapping[str, str]) -> Diff:
+    """Return the diff of a private workspace. It is made from objects that a sandbox gave out and git has checked."""
+    async with restore.lock(workspace.id):
+        taken = await sandboxed.snapshot_under_lock(core, workspace.id, env, keep=options.turn is None)
+        workspace, work = taken.workspace, taken.work
+        warnings = [*work.warnings, *(f"this is not in the diff: {each}" for each in work.aside)]
+        if taken.storage_problem:
+            return await _from_sandbox(core, taken, options, env=env, warnings=warnings)
+        log = await asyncio.to_thread(Checkpoints, core.paths, workspace, source_git(workspace.checkout, env))
+        git = await asyncio.to_thread(log.git)
+        if options.turn is not None:
+            sides, warnings = _of_turn(log, options.turn), []
+        elif options.is_whole:
+            sides = _Sides(work.since, work.snapshot, [])
+        else:
+            sides = await asyncio.to_thread(_would_land, git, workspace, work)
+        text = await asyncio.to_thread(_between, git, sides, options)
+    return Diff(text, [*warnings, *sides.warnings])
+
+
+async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env: Mapping[str, str]) -> Diff:
+    """Return what is uncommitted in the checkout that a worker shares with the user, as far as the worker sees it."""
+    request = {"flags": [*options.flags, "--submodule=short"], "paths": options.paths}
+    path = Git(worker.launch.cwd, env).env["PATH"]
+    async with sandboxed.sandbox(core, worker.launch.cwd, worker, {**env, "PATH": path}) as utility:
+        await sandboxed.run_program(core, utility, request, "uncommitted", owner=worker.id)
+        with sandboxed.open_output(await utility.end() / "diff") as file:
+            text = file.read(sandboxed.DIFF_BYTES).decode(errors="replace")
+    warning = f"{worker.id} has no private workspace, so this is all that is uncommitted there, whoever changed it"
+    return Diff(text, [warning] if text else [])
+
+
+async def _from_sandbox(
+    core: Core, taken: sandboxed.Snapshot, options: DiffOptions, *, env: Mapping[str, str], warnings: list[str]
+) -> Diff:
+    """Return the plain diff of work that is too large or too damaged to be taken out of its sandbox."""
+    workspace = taken.workspace
+    problem = f"the work cannot be compared with your repository ({taken.storage_problem})"
+    if options.form != "patch" or options.paths or options.is_whole:
+        hint = f"use a plain `diff`, or run git in `agent_fleet shell {workspace.checkout.owner}`"
+        raise FleetError(ErrorCode.GIT, problem, hint)
+    text = (await sandboxed.snapshot_under_lock(core, workspace.id, env, diff=True)).diff
+    return Diff(text, [*warnings, f"{problem}, so the diff may show work that has landed"])
+
+
+def _of_turn(log: Checkpoints, turn: str) -> _Sides:
+    index = log.index_of_turn(turn, lowest=1)
+    before, after = log.all[index - 1], log.all[index]
+    has_gap = after.turn > before.turn + 1
+    warnings = [f"turn {after.turn - 1} has no checkpoint, so its changes are shown too"] if has_gap else []
+    return _Sides(before.require_state().snapshot, after.require_state().snapshot, warnings)
+
+
+def _would_land(git: Git, workspace: Workspace, work: Work) -> _Sides:
+    """Return the target as it is, and as it would be with the work. On a conflict, return the work by itself."""
+    owner, target = workspace.checkout.owner, workspace.checkout.target
+    tip = git.commit_of(f"refs/heads/{target}") if target else None
+    if not target or not tip or (tip == work.since and not workspace.merged):
+        return _Sides(work.since, work.snapshot, [])
+    combiner = Combiner(git, workspace, work, target=target, tip=tip)
+    tree = merge.merge(git, *combiner.sides(work.snapshot, since=work.since)).tree
+    earlier = combiner.earlier
+    has_landed = earlier is not None and not git.contains(work.since, earlier.commit)
+    whole = f"for all of its work: agent_fleet diff {owner} --all"
+    since_then = f"its earlier work has landed, so the diff shows only the changes since then; {whole}"
+    warnings = [since_then] if has_landed else []
+    if tree is None:
+        start = earlier.snapshot if earlier and has_landed else work.since
+        conflict = f"the work conflicts with {target}; to have the worker resolve that: agent_fleet sync {owner}"
+        return _Sides(start, work.snapshot, [*warnings, conflict])
+    if tree == git.tree_of(tip) and work.files:
+        warnings = [f"nothing is left to land on {target}; {whole}"]
+    return _Sides(tip, tree, warnings)
+
+
+def _between(git: Git, sides: _Sides, options: DiffOptions) -> str:
+    """Return the start of a diff. A small file can unpack to any size, so the rest is never read."""
+    flags = [*options.flags, "--ignore-submodules=none"]
+    git = Git(git.folder, git.env | {"GIT_CONFIG_PARAMETERS": "'core.quotePath=false'"})
+    with git.start("diff-tree", "-r", *flags, sides.old, sides.new, "--", *options.paths) as process:
+        assert process.stdout and process.stderr
+        output = process.stdout.read(sandboxed.DIFF_BYTES)
+        if len(output) == sandboxed.DIFF_BYTES:
+            process.kill()
+        elif (complaint := process.communicate()[1]) and process.returncode:
+            problem = f"cannot make the diff: {complaint.decode(errors='replace').strip()[-500:]}"
+            raise FleetError(ErrorCode.GIT, problem, "fix what git reports, and try again")
+    return output.decode(errors="replace")

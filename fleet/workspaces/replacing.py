@@ -1,0 +1,150 @@
+"""Gives a workspace another commit and other files between two turns, so that the change can be undone."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.launch import checkouts
+from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
+from fleet.shim.snapshot.replace import PACK_FILE, ReplaceRequest
+from fleet.workers.core import Core
+from fleet.workspaces import restore, sandboxed
+from fleet.workspaces.checkpoints import Checkpoint, Checkpoints, State
+from fleet.workspaces.lookup import writes_to
+from fleet.workspaces.source import source_git
+
+Command = Literal["undo", "sync"]
+_NOTICE_CHARS = 2000
+
+
+class Replacer:
+    """Changes a workspace that is locked, and whose present state is its last checkpoint."""
+
+    def __init__(
+        self, core: Core, taken: sandboxed.Snapshot, log: Checkpoints, *, command: Command, env: Mapping[str, str]
+    ) -> None:
+        self.workspace = taken.workspace
+        self.work = taken.work
+        self.log = log
+        self.warnings: list[str] = []
+        self._core = core
+        self._command = command
+        self._env = env
+
+    @property
+    def state(self) -> State:
+        """Return the workspace's present state."""
+        return State(self.work.head, self.work.snapshot)
+
+    def begun_by(self, request_id: str) -> Checkpoint | None:
+        """Return the checkpoint that this request was making when the daemon died."""
+        return next((each for each in self.log.all if each.request == request_id), None)
+
+    async def replace(self, state: State, *, about: str, request_id: str) -> None:
+        """Put the workspace in a state whose objects the checkpoints have."""
+        log = self.log
+        # This comes first, so that a request which is repeated after a crash does not take its own work back.
+        await asyncio.to_thread(log.add, self._command, state, about=about, request=request_id)
+        try:
+            await self._run(state)
+        except FleetError as error:
+            log.all.pop()
+            await asyncio.to_thread(log.save)
+            message = f"cannot {self._command} {self.workspace.checkout.owner}: {error.message}"
+            raise FleetError(error.code, message, error.hint) from None
+        finally:
+            self._core.records.workspaces.mark_changed(self.workspace.checkout)
+        taken = await sandboxed.snapshot_under_lock(self._core, self.workspace.id, self._env, keep=True)
+        self.workspace, self.work = taken.workspace, taken.work
+        if not taken.storage_problem:
+            log.all[-1].state = self.state  # A snapshot makes a commit of its own for the same files.
+            await asyncio.to_thread(log.save)
+            await asyncio.to_thread(self._compare_with, state)
+
+    def tell_writers(self, text: str) -> None:
+        """Give the workspace's writers a notice with their next message. A message of its own would cost a turn."""
+        records = self._core.records
+        owner = records.store.worker(self.workspace.checkout.owner)
+        workers = {each.id: each for each in (*records.store.live_workers(), owner) if each}
+        for worker in (each for each in workers.values() if writes_to(each, self.workspace)):
+            with records.workers.changing(worker):
+                worker.notice = f"{worker.notice} {text}".strip()[-_NOTICE_CHARS:]
+                records.history.append_transcript(worker, "state", self._command, text)
+
+    async def _run(self, state: State) -> None:
+        core, workspace = self._core, self.workspace
+        request = ReplaceRequest(
+            old_snapshot=self.work.snapshot,
+            head=state.head,
+            snapshot=state.snapshot,
+            command=self._command,
+            made_ns=checkouts.checkout_file(core.paths, workspace.id).stat().st_mtime_ns,
+        )
+        env = {**self._env, "PATH": source_git(workspace.checkout, self._env).env["PATH"]}
+        async with sandboxed.sandbox(core, workspace.checkout.root, workspace, env) as utility:
+            await utility.run("true")  # Its folders exist once it has started.
+            folder = core.paths.artifact_folder(utility.worker.id, utility.worker.conversation.id)
+            await asyncio.to_thread(self._write_pack, folder / PACK_FILE, state)
+            await sandboxed.run_program(core, utility, request._asdict(), "replace", owner=workspace.checkout.owner)
+
+    def _write_pack(self, file: Path, state: State) -> None:
+        """Write the objects of both states. The workspace lacks its uncommitted files, and may have pruned commits."""
+        revisions = [self.work.snapshot, state.snapshot, "--not", *self.workspace.bases]
+        pack = self.log.git().raw("pack-objects", "--quiet", "--revs", "--stdout", stdin="\n".join([*revisions, ""]))
+        with open(file, "xb") as opened:
+            opened.write(pack)
+
+    def _compare_with(self, wanted: State) -> None:
+        """Warn of the files that are not as they were meant to be, as when a rule that ignored them has gone."""
+        if paths := sorted(self.log.git().changed_paths(wanted.snapshot, self.work.snapshot)):
+            cause = "perhaps because git no longer ignores them"
+            self.warnings.append(f"these files were left as they are, {cause}, and count as work: {listed(paths)}")
+
+
+@contextlib.asynccontextmanager
+async def between_turns(
+    core: Core, worker: Worker, workspace: Workspace, *, command: Command, env: Mapping[str, str]
+) -> AsyncIterator[Replacer]:
+    """Lock a workspace that nobody is working in, and save its state. No turn begins until the block has ended."""
+    if not worker.launch.writes:
+        hint = f"name the worker that owns the workspace: agent_fleet {command} {workspace.checkout.owner}"
+        raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
+    async with restore.lock(workspace.id):
+        _check_is_at_rest(core, workspace, command)
+        with core.records.workspaces.holding_turns(workspace.id):
+            warnings = await restore.restore(core, workspace.id, env)
+            taken = await sandboxed.snapshot_under_lock(core, workspace.id, env, keep=True)
+            if taken.storage_problem:
+                problem = f"cannot {command} {worker.id}, since its work cannot be saved first: {taken.storage_problem}"
+                raise FleetError(ErrorCode.GIT, problem, f"look at it with `agent_fleet shell {worker.id}`")
+            git = source_git(workspace.checkout, env)
+            log = await asyncio.to_thread(Checkpoints, core.paths, taken.workspace, git)
+            await asyncio.to_thread(log.note, taken.work)
+            replacer = Replacer(core, taken, log, command=command, env=env)
+            replacer.warnings += warnings
+            yield replacer
+
+
+def _check_is_at_rest(core: Core, workspace: Workspace, command: Command) -> None:
+    store = core.records.store
+    for worker in store.live_workers():
+        if writes_to(worker, workspace) and not core.records.workers.is_at_rest(worker):
+            hint = f"wait for its turn to end with `agent_fleet wait {worker.id}`, or end it with `interrupt`"
+            state = "open at a terminal" if worker.at_terminal else "working"
+            raise FleetError(ErrorCode.BUSY, f"cannot {command} while {worker.id} is {state}", hint)
+    for job in store.jobs.open():
+        if job.state == "active" and job.params.get("workspace") == workspace.id:
+            hint = f"wait for it, or end it: agent_fleet pipeline cancel {job.parent or job.id}"
+            raise FleetError(ErrorCode.BUSY, f"cannot {command} while a {job.kind} is using the workspace", hint)
+
+
+def listed(paths: list[str], most: int = 10) -> str:
+    """Return the first few paths as one line of valid text."""
+    names = ", ".join(repr(path)[1:-1][:100] for path in paths[:most])
+    return f"{names}, and {len(paths) - most} more" if len(paths) > most else names

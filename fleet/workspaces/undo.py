@@ -1,0 +1,68 @@
+"""Takes a workspace back to one of its checkpoints."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import NamedTuple
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.workspaces.checkpoints import Checkpoints, State
+from fleet.workspaces.replacing import Replacer, listed
+
+
+class Undone(NamedTuple):
+    """Says where a workspace went back to, and which files that changed."""
+
+    summary: str
+    paths: list[str]
+
+
+async def undo(replacer: Replacer, *, turn: str | None, request_id: str) -> Undone:
+    """Restore the state after a turn, or by default the one before the last change, and tell the worker."""
+    log, owner = replacer.log, replacer.workspace.checkout.owner
+    if begun := replacer.begun_by(request_id):
+        state, about = begun.require_state(), begun.about
+    elif turn is None:
+        state, about = _before_last_change(replacer)
+    else:
+        wanted = log.all[log.index_of_turn(turn, lowest=0)]
+        state, about = wanted.require_state(), f"as it was after {wanted.name}" if wanted.turn else "as it started"
+    before = replacer.work
+    if state == replacer.state and not (begun or before.unfinished):
+        return Undone(f"the workspace of {owner} is already {about}", [])
+    paths = await asyncio.to_thread(_changed_paths, log, replacer.state, state)
+    if state != replacer.state or before.unfinished:
+        await replacer.replace(state, about=about, request_id=request_id)
+    if before.unfinished:
+        replacer.warnings.append(
+            "its unfinished merge or rebase was ended, and another undo brings back only the files"
+        )
+    replacer.warnings += [f"this is in no checkpoint, and stays as it is: {each}" for each in replacer.work.aside]
+    if before.tree in replacer.workspace.landed_trees and paths:
+        replacer.warnings.append("that work has landed, and your branches keep it until you land again")
+    files = f" These files changed, so read them again before you edit them: {listed(paths, 20)}." if paths else ""
+    replacer.tell_writers(
+        f"Your manager used undo, so your workspace is now {about}, at commit {state.head[:12]}.{files} "
+        "Do not redo what was taken back unless you are asked to."
+    )
+    return Undone(f"the workspace of {owner} is now {about}", paths)
+
+
+def _before_last_change(replacer: Replacer) -> tuple[State, str]:
+    """Return the state before the last turn, sync or undo that changed anything, and the words for that state."""
+    entries, owner = replacer.log.all, replacer.workspace.checkout.owner
+    for index in range(len(entries) - 1, 0, -1):
+        before, change = entries[index - 1], entries[index]
+        if change.kind == "edit" or (change.state and change.state == before.state):
+            continue
+        if change.kind == "turn" and change.turn > before.turn + 1:
+            replacer.warnings.append(f"turn {change.turn - 1} has no checkpoint, so it is taken back too")
+        if change.kind == "turn" and any(each.kind == "edit" for each in entries[index:]):
+            replacer.warnings.append(f"what was changed after {change.name} is taken back too")
+        return before.require_state(), f"as it was before {change.name}"
+    hint = f"to go back to its start anyway: agent_fleet undo {owner} --turn 0"
+    raise FleetError(ErrorCode.USAGE, f"there is nothing to undo: no turn of {owner} has changed anything", hint)
+
+
+def _changed_paths(log: Checkpoints, old: State, new: State) -> list[str]:
+    return sorted(log.git().changed_paths(old.snapshot, new.snapshot))
