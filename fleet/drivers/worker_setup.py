@@ -103,8 +103,6 @@ class WorkerSetup:
     expected: dict[Path, str] = field(default_factory=dict)
     # What the worker does not get of the user's set-up, each with the flag that would bring it.
     left_behind: dict[str, str] = field(default_factory=dict)
-    # The caller's variables that hooks use. Those that do not reach the worker stay behind.
-    hook_variables: set[str] = field(default_factory=set)
     # The variables that guards use and that were not passed on, each with the warning for a worker that lacks it.
     guard_variables: dict[str, str] = field(default_factory=dict)
     # The user's paths that guards write by way of `~`, each with the private path that takes its place.

@@ -62,8 +62,6 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     slice_properties = limits.of_fleet(inputs.config.limits)
     plan = shim_plan.plan_of(inputs, setup, sandbox)
     plan["proofs"] += limits.proofs(properties, slice_properties)
-    for name in sorted(setup.hook_variables - plan["env"].keys()):
-        setup.leave_behind(f"the variable {name}, which a hook uses", f"--env {name}")
 
     kind: SandboxKind = "none"
     if sandbox:
