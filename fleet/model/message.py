@@ -60,6 +60,8 @@ class Message(BaseModel):
     # With `--on-limit switch`: how its move to another harness stands, and the spawns that have had it there.
     switch: Literal["under_way", "failed"] | None = None
     stand_ins: list[str] = []
+    # For the copy that a stand-in gets: the id of the worker that has the original.
+    switched_from: str | None = None
     offered_at: float = 0
     # For a task: the id of the request that sent the same text again.
     echoed_by: str | None = None

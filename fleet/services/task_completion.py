@@ -60,7 +60,7 @@ class TaskCompletionService:
         if blocked or worker.launch.job:
             return self._record_only(request, worker, statement)
         self._withdraw_refusal(worker)
-        has_workspace = worker.owns_checkout and worker.launch.writes
+        has_workspace = (worker.owns_checkout or self._stands_in_for_owner(worker)) and worker.launch.writes
         params = LandingParams(
             worker=worker.id,
             workspace=require_workspace(self._store, worker).id if has_workspace else None,
@@ -89,6 +89,11 @@ class TaskCompletionService:
                 message.statement = Statement(kind="refused", summary=problem[:_SUMMARY_CHARS])
                 self._store.save_message(message)
         return RefusalResult(hint=_CALL_AGAIN if worker.launch.job else "")
+
+    def _stands_in_for_owner(self, worker: Worker) -> bool:
+        """Say whether a worker is answering for its workspace's owner, which a usage limit holds."""
+        checkout, turn = worker.launch.checkout, self._core.messaging.current_turn(worker)
+        return checkout is not None and any(message.switched_from == checkout.owner for message in turn)
 
     def _withdraw_refusal(self, worker: Worker) -> None:
         for message in self._core.messaging.current_turn(worker):

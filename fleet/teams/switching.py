@@ -186,7 +186,12 @@ class _Switch:
     def _send_copy(self, message: Message, stand_in: Worker, copy_id: str) -> None:
         # The copy has no mailbox, because its sender gets the outcome through the original.
         copy = Message(
-            id=copy_id, worker=stand_in.id, spawn_id=stand_in.spawn_id, sender=message.sender, created_at=time.time()
+            id=copy_id,
+            worker=stand_in.id,
+            spawn_id=stand_in.spawn_id,
+            sender=message.sender,
+            switched_from=message.worker,
+            created_at=time.time(),
         )
         worker = self._worker
         text = f"{worker.id} has met a usage limit, so {stand_in.id} takes its message on {stand_in.launch.title}"

@@ -38,6 +38,14 @@ def test_real_harnesses_are_compared_and_the_run_fails_if_none_passes(user, mode
     assert [row.split()[0] for row in rows] == ["try-claude", "try-codex", "try-pi"], done.stdout
 
 
+@pytest.mark.full
+def test_workers_that_run_out_of_time_get_another_turn_with_a_resume(tiny):
+    task = "shell test -e once || { touch once; sleep 600; }; echo finished"
+    failed = tiny.fails("run", "--best-of=tiny,tiny", "--timeout=15", task)["bestOf"]
+    assert [each["problem"] for each in failed["candidates"]] == ["it did not finish in 15 s"] * 2
+    assert tiny.ok("pipeline", "resume", failed["run"])["run"]["state"] == "done"
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

@@ -47,6 +47,14 @@ def test_wait_and_ask_get_the_outcome_even_if_the_daemon_dies(tiny, model, limit
     eventually(lambda: len(tiny.units()) == 1)
 
 
+def test_a_stand_in_s_complete_lands_the_work(tiny, model, limit):
+    configure(tiny, routing={"preference": ["claude", "tiny"]})
+    task = f"{model.script(limit)}\nshell echo x >made; agent_fleet complete --summary 'Add a file' 2>&1"
+    tiny.ok("spawn", "--id=api", "--worktree", "--harness=claude", "--on-limit=switch", task)
+    reply = tiny.ok("wait", "api")["workers"][0]["reply"]
+    assert "fleet/api" in reply and tiny.git("show", "fleet/api:made") == b"x\n", reply
+
+
 def test_run_fails_with_the_limit_if_no_other_harness_can_take_over(user, model, limit):
     configure(user, defaultHarness="claude", routing={"preference": ["claude"]})
     failed = user.fails("run", "--on-limit=switch", model.script(limit), status=75)
