@@ -53,7 +53,7 @@ async def undo(
     return await call.services.review.undo(call.request, id, turn=turn, only_lists=list)
 
 
-@command("sync", served="default", scope="controller", needs=("saved_settings", "environment"))
+@command("sync", scope="controller", needs=("saved_settings", "environment"))
 async def sync(call: Call, id: WorkerId) -> SyncResult:
     """Merge the target's new commits into a worker's workspace.
 

@@ -1109,7 +1109,7 @@ ALL_COMMANDS = (
         result={},
         parameters=(
         )),
-    Command('sync', 'workers', 'fleet.commands.review', served='default', scope='controller', needs=('saved_settings', 'environment'),
+    Command('sync', 'workers', 'fleet.commands.review', scope='controller', needs=('saved_settings', 'environment'),
         description="Merge the target's new commits into a worker's workspace.\n\nThis also merges the commits that a person has added to the worker's branch, its pull request or its `checkout`.\nUncommitted work stays uncommitted. If there is a conflict, the worker is asked to resolve it, and a worker that has\nended is resumed for that. `undo` takes a sync back.",
         result={'outcome': 'string', 'summary': 'string', 'workspace': 'object', 'warnings': 'array'},
         parameters=(

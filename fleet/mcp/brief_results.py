@@ -107,6 +107,14 @@ def _landing(rest: Json, arguments: Json) -> Json:
     return {key: value for key, value in shortened.items() if value}
 
 
+def _sync(rest: Json, arguments: Json) -> Json:
+    if "outcome" not in rest:
+        return {}
+    outcome = rest.pop("outcome")
+    step = "wait" if outcome == "sent_to_worker" else "diff, then land"
+    return {"reply": rest.pop("summary", ""), "id": arguments["id"], "state": outcome, "next": step}
+
+
 def _logs(rest: Json, arguments: Json) -> Json:
     if "entries" not in rest:
         return {}
@@ -142,6 +150,7 @@ def _roles(rest: Json, _arguments: Json) -> Json:
 _OWN_FORMS: dict[str, Callable[[Json, Json], Json]] = {
     "diff": _diff,
     "reintegrate": _landing,
+    "sync": _sync,
     "logs": _logs,
     "inbox": _inbox,
     "route": _route,

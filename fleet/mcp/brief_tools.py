@@ -13,7 +13,7 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "spawn": "task attach id role harness model effort permissionProfile cwd worktree base review read write env "
     "network allowHost maxCost",
     "send": None,
-    "ask": None,
+    "ask": "id text attach timeout",
     "broadcast": "text",
     "wait": None,
     "interrupt": None,
@@ -21,13 +21,13 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "status": None,
     "logs": None,
     "stop": None,
-    "inbox": None,
+    "inbox": "wait all",
     "inbox read": None,
     "intercom reply": None,
     "adopt": None,
     "diff": "id paths stat offset",
     "sync": None,
-    "reintegrate": "id mode summary target check dryRun",
+    "reintegrate": "id mode strategy summary target check dryRun",
     "grant": "id read write env allowHost network port force",
     "task create": "title body needs",
     "task list": "all",
@@ -40,7 +40,7 @@ BRIEF_TOOLS: dict[str, str | None] = {
     "route": "role harness",
 }
 # The names of these arguments say enough.
-_SELF_EXPLAINING = ("body", "cwd", "ids", "message", "model", "note", "paths", "task", "text", "title")
+_SELF_EXPLAINING = ("body", "cwd", "ids", "message", "model", "note", "offset", "paths", "task", "text", "title")
 
 
 def shortened(command: Command) -> Command:

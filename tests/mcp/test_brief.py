@@ -11,7 +11,7 @@ from fleet.mcp.brief_tools import BRIEF_TOOLS
 from fleet.mcp.tools import Toolbox
 from tests.support.mcp import Session
 from tests.support.steps import fleet_command
-from tests.support.work import commit
+from tests.support.work import commit, commit_as_user
 
 BRIEF = ("mcp", "stdio", "--brief")
 PLACEHOLDERS = {"string": "", "boolean": False, "integer": 0, "number": 0, "array": []}
@@ -31,9 +31,15 @@ def tokens(definitions):
 
 
 def test_the_definitions_cover_the_job_within_their_budget():
-    assert set(tools(brief=False)) | {"diff", "land", "grant", "task_create", "task_close", "task_drain"} <= set(
-        tools()
-    )
+    assert set(tools(brief=False)) | {
+        "diff",
+        "land",
+        "sync",
+        "grant",
+        "task_create",
+        "task_close",
+        "task_drain",
+    } <= set(tools())
     assert tokens(list(tools().values())) <= 3000
     assert tokens(tools(single=True)["agent_fleet"]) <= 2200
     for name, keys in BRIEF_TOOLS.items():
@@ -116,6 +122,9 @@ def test_questions_failures_long_replies_and_the_board_lose_nothing(tiny):
 
         call("spawn", id="web", worktree=True, task=f"shell {commit('web.txt')}; echo done")
         assert "unlanded" in call("wait", ids=["web"])["workers"][0]["workspace"]
+        commit_as_user(tiny, "mine.txt", "mine")
+        synced = call("sync", id="web")
+        assert list(synced)[:4] == ["reply", "id", "state", "next"] and synced["state"] == "synced"
         failed = call("land", id="web", dryRun=True, check="echo broken; false")
         assert failed["error"]["code"] == "check_failed" and "broken" in failed["checksFailed"][0]["output"]
         assert "mode direct" in call("land", id="web")["next"]
