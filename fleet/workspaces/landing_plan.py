@@ -104,6 +104,10 @@ class Planner:
         own = [each for each in commits.between(git, known, work.head) if not each.is_merge]
         top = self._with_uncommitted(own, changes=(work.head, work.tree))
         message = self._whole_message(own, changes=(work.since, work.tree))
+        published_as = self._workspace.published_as
+        own_tip = git.commit_of(f"refs/heads/{published_as}") if published_as else None
+        if own_tip and git.contains(top, own_tip):  # A signature would replace what the branch has already.
+            known.append(own_tip)
         return Plan(top, top, message, known=known, warnings=self._warn_of_unused_summary())
 
     def _onto_target(self, target: str, tip: str) -> Plan:
@@ -190,11 +194,13 @@ class Planner:
         return commits.between(self._git, [self._work.head], kept)[-1] if kept else None
 
     def _name_uncommitted(self, message: str) -> str:
-        earlier = self._named_before()
-        if earlier and earlier.message == message:
-            self._named = earlier.id
-        else:
-            self._named = merge.commit_tree(self._git, self._work.tree, parents=[self._work.head], message=message)
+        """Return the commit of the uncommitted work under this message. It is the same one each time."""
+        if self._named is None:
+            work, earlier = self._work, self._named_before()
+            if earlier and earlier.message == message:
+                self._named = earlier.id
+            else:
+                self._named = merge.commit_tree(self._git, work.tree, parents=[work.head], message=message)
         return self._named
 
     def _warn_of_unused_summary(self) -> list[str]:

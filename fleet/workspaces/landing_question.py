@@ -51,7 +51,8 @@ async def ask(landing: Landing, work: Work, attempt_id: str) -> Json:
     try:
         async with asyncio.timeout(_SECONDS + worker.launch.start_seconds):
             turn = await worker_turn.take_turn(context, attempt_id, worker.id, options, QUESTION)
-        answer = messages.from_answer(turn.reply, QUESTION)
+        summary = turn.statement.summary if turn.statement and turn.statement.kind == "done" else ""
+        answer = messages.from_answer(summary or turn.reply, QUESTION)
     except TimeoutError:
         problem = "it did not answer in time"
     except Pause:

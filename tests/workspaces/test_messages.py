@@ -92,3 +92,13 @@ def test_without_an_answer_the_task_s_title_or_the_diff_names_the_work(tiny):
     inside(tiny, "three", "complete", "--summary=Make the file c")
     assert subjects(tiny) == ["Make the file c", "Make the file b", "Add a", "Start"]
     assert git(tiny, "log", "-1", "--format=%(trailers)") == SIGNED
+
+
+@pytest.mark.full
+def test_a_drain_and_a_pipeline_land_no_line_of_their_prompts(tiny):
+    tiny.ok("task", "create", "Make the file a", "--body=shell touch a; echo done")
+    tiny.ok("task", "create", "Make two files", f"--body=shell {commit('b')}; {commit('c')}; echo done", "--needs=1")
+    tiny.ok("task", "drain", "--role=implementer", "--mode=direct", "--strategy=rebase")
+    assert subjects(tiny) == ["Add c", "Add b", "Make the file a", "Start"]
+    tiny.ok("pipeline", "run", "--stages=implementer", "--branch=piped", "shell touch d; echo done")
+    assert git(tiny, "log", "-1", "--format=%B", "piped") == "Add d"
