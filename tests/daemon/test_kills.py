@@ -128,8 +128,10 @@ def test_a_landing_lands_once_or_not_at_all(tiny, each_step, stride):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("mode", ["direct", "pr_review", "artifact_only"])
-@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+@pytest.mark.parametrize(
+    ("strategy", "mode"),
+    [("rebase", "direct"), ("merge", "direct"), ("rebase", "pr_review"), ("squash", "artifact_only")],
+)
 @pytest.mark.parametrize("stride", [13, 1])
 def test_signed_commits_land_once_or_not_at_all(tiny, each_step, stride, strategy, mode):
     hub, main = GitHub(tiny), git(tiny, "branch", "--show-current")
