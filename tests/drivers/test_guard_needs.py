@@ -1,5 +1,7 @@
 """A guard gets the files, variables and home that its script uses, or else every spawn says why it may not hold."""
 
+import subprocess
+
 import pytest
 
 from tests.support.dotfiles import commit, hook_settings, link, outputs, trust_codex_hooks
@@ -226,3 +228,17 @@ def test_ordinary_hooks_get_no_warning(user, flags):
     commands = [f"cat {user.home}/Private/diary.txt", f"cat {user.home}/Private/*"]
     (refused, read), warnings = outputs(user, "claude", commands, *flags)
     assert "hook error" in refused and "No such file" in read and warnings == []
+
+
+@pytest.mark.full
+def test_the_hook_of_a_claude_plugin_gets_its_data_and_its_variables(user):
+    market = {"name": "market", "owner": {"name": "me"}, "plugins": [{"name": "kit", "source": "./kit"}]}
+    user.write("market/.claude-plugin/marketplace.json", market)
+    user.write("market/kit/.claude-plugin/plugin.json", {"name": "kit", "version": "1.0.0"})
+    user.write("market/kit/hooks/hooks.json", hook_settings("${CLAUDE_PLUGIN_ROOT}/guard"))
+    script(user, "market/kit/guard", f'[ -n "$STRICT_GUARD" ] && grep -qf ~/.config/words && {REFUSE}')
+    user.write(".config/words", "listed\n")
+    user.env["STRICT_GUARD"] = "1"
+    for arguments in (["marketplace", "add", user.home / "market"], ["install", "kit@market"]):
+        subprocess.run(["claude", "plugin", *arguments], env=user.env, cwd=user.home, check=True)
+    assert try_commands(user, "claude", ["listed", "free"]) == (["free"], "")
