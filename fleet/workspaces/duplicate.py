@@ -28,7 +28,8 @@ async def duplicate(
 
     The work travels as a snapshot, so nothing of the original's git config or hooks reaches the copy.
     """
-    original, work, _ = await sandboxed.snapshot(core, original_id, env, fetch=True)
+    taken = await sandboxed.snapshot(core, original_id, env, fetch=True)
+    original, work = taken.workspace, taken.work
     git = source.source_git(original.checkout, env)
     branch = await asyncio.to_thread(start_point.free_branch_name, git, owner)
     changes = {"id": workspace_id, "owner": owner, "branch": branch, "borrowed": []}
