@@ -166,6 +166,8 @@ def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> P
     root = repository.root if repository else workspace
     objection = bounds.objection(target)
     hint = "name a narrower path, pass a value with --env, or go without a sandbox: --permission-profile trusted"
+    if objection and not target.is_dir():
+        hint = "grant a copy that lies elsewhere, or go without a sandbox: --permission-profile trusted"
     if path.is_relative_to(root) and not target.is_relative_to(root):
         objection = "it is a link out of the project, which a worker may have made"
         hint = f"name {target} itself"
