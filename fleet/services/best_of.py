@@ -106,9 +106,13 @@ class BestOfService:
             if self._store.worker(spawn.worker_id or ""):
                 problem = f"cannot start {spawn.worker_id}: a worker has that id"
                 raise FleetError(ErrorCode.ID_TAKEN, problem, "choose another --id, or leave the flag out")
-            launch = (await admission.plan(self._core, spawn)).launch
+            planned = await admission.plan(self._core, spawn)
+            launch = planned.launch
             params.cwd = launch.cwd
             if launch.network != "open":  # The judge reads the same code, so its network is closed too.
+                params.best_of.judge_network = "none"
+            named = planned.route.definition.permission_profile
+            if stage.read_only and named and planned.settings.permission(named).network != "open":
                 params.best_of.judge_network = "none"
         start = await planning.fix_start(self._core, params, request.env)
         source = Git(planning.project_root(self._core, params.cwd, request.env), request.env)

@@ -38,7 +38,7 @@ _OUTPUT_CHARS = 2000
 # The judge's prompt has this many characters for the diffs of all candidates together.
 _DIFF_CHARS = 150_000
 _OUTCOMES: dict[bool | None, Outcome] = {True: "passed", False: "failed", None: "unchecked"}
-_RECOMMENDATION = re.compile(r"^\W*RECOMMEND\W+([\w.-]*\w)", re.MULTILINE | re.IGNORECASE)
+_RECOMMENDATION = re.compile(r"^[^\w\n]*RECOMMEND\W+([\w.-]*\w)", re.MULTILINE | re.IGNORECASE)
 
 
 def spawn_of(params: PipelineParams, stage: Stage, caller: Principal, env: Json) -> admission.SpawnRequest:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from fleet.launch.resolve import LaunchPlan
 from fleet.model.launch import Launch
 from fleet.model.principal import Principal
 from fleet.model.worker import Conversation, Worker
+from fleet.roles import requirements
 from fleet.roles.model import Role
 from fleet.routing.options import SpawnOptions
 from fleet.settings import load as settings
@@ -24,20 +26,27 @@ from fleet.workers.core import Core
 from fleet.workspaces import delete, duplicate, restore
 from fleet.workspaces.lookup import require_workspace, working_folder
 
+_RECORD_BEGINS = " This is a record of its conversation, which may be shortened.\n\n"
+_RECORD_ENDS = "\n\nThe record ends here."
+_RECORD = re.compile(f"{re.escape(_RECORD_BEGINS)}.*?{re.escape(_RECORD_ENDS)}", re.DOTALL)
+
 
 def options_like(core: Core, original: Worker, *, harness: str | None, model: str | None) -> SpawnOptions:
     """Return the options of a worker with the original's role and rights. `harness` is None to keep the harness."""
     launch, choices = original.launch, resuming.earlier_choices(original)
+    role = _role_of(core, original)
+    # Naming the profile of a controller that only its tools make read-only would keep its workers from writing too.
+    is_narrowed = launch.delegates and not role.permission_profile and requirements.changes_nothing(role)
     options = SpawnOptions(
         role=launch.role,
-        kept_role=_role_of(core, original),
+        kept_role=role,
         harness=harness or launch.harness,
         model=model,
         tier=None if model else choices.tier,
         tools=choices.tools,
         instructions=launch.caller_instructions,
         cwd=launch.cwd,
-        permission_profile=launch.permission_profile,
+        permission_profile=None if is_narrowed else launch.permission_profile,
         network=launch.network,
         scope=launch.scope,
         restart=choices.restart,
@@ -102,8 +111,11 @@ async def fork(core: Core, original: Worker, spawn: SpawnRequest) -> Worker:
     records = core.records
     spawn = spawn.with_warnings(await restore.restore_for(core, original, spawn.env))
     planned = await admission.plan(core, spawn)  # This refuses what the caller may not have, before any copy is made.
-    spawn = spawn._replace(worker_id=spawn.worker_id or admission.new_id(records, planned.launch.harness))
-    spawn = spawn.with_warnings(_lost_grants(original.launch, planned.launch))
+    # A request that is repeated after a crash must keep the id for which it has made a workspace.
+    made = records.store.workspaces.get(spawn.spawn_id)
+    worker_id = made.checkout.owner if made else spawn.worker_id
+    spawn = spawn._replace(worker_id=worker_id or admission.new_id(records, planned.launch.harness))
+    spawn = spawn.with_warnings(lost_grants(original.launch, planned.launch))
     if records.workers.is_in_a_turn(records.workers.current(original)):
         spawn = spawn.with_warnings([f"{original.id} is in the middle of a turn, so its work may be half done"])
     if not (original.launch.checkout and (original.owns_checkout or original.launch.writes)):
@@ -138,7 +150,7 @@ def _moved(options: SpawnOptions, *, old_root: str, folder: str) -> SpawnOptions
     return replace(options, cwd=folder, grants=options.grants.model_copy(update=outside))
 
 
-def _lost_grants(original: Launch, new: Launch) -> list[str]:
+def lost_grants(original: Launch, new: Launch) -> list[str]:
     """Warn of each of the original's grants that the new worker does not get."""
     lost = [each for kind, granted in original.grants for each in granted if each not in getattr(new.grants, kind)]
     return [f"these grants did not carry over: {', '.join(lost)}"] if lost else []
@@ -163,7 +175,7 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
         )
         spawn = spawn._replace(conversation=conversation, notice=f"{original.notice} {notice}".strip())
     else:
-        spawn = spawn._replace(notice=with_recap(notice, told))
+        spawn = spawn._replace(notice=with_recap(f"{without_recaps(original.notice)} {notice}".strip(), told))
         if can_resume:
             spawn = spawn.with_warnings([f"the session of {original.id} cannot be copied, so this has its transcript"])
     try:
@@ -181,7 +193,12 @@ def with_recap(notice: str, told: str) -> str:
     """Return a notice that is followed by a recap, if there is anything to tell."""
     if not told:
         return notice
-    return f"{notice} This is a record of its conversation, which may be shortened.\n\n{told}\n\nThe record ends here."
+    return f"{notice}{_RECORD_BEGINS}{told}{_RECORD_ENDS}"
+
+
+def without_recaps(notice: str) -> str:
+    """Return a worker's notice without the recaps in it, which a recap of its transcript has too."""
+    return _RECORD.sub("", notice)
 
 
 def check_id_is_new(core: Core, worker_id: str | None) -> None:

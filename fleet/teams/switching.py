@@ -131,10 +131,22 @@ class _Switch:
             try:
                 if candidate.objection:
                     raise candidate.objection
-                return await admission.admit(self._core, self._request(spawn_id, candidate.harness))
+                return await self._admit_on(spawn_id, candidate.harness)
             except FleetError as error:
                 self._problems.append(f"{candidate.harness}: {error.message}")
         return None
+
+    async def _admit_on(self, spawn_id: str, harness: str) -> Worker:
+        """Admit a stand-in, and warn the caller, who sees only the first worker, of what does not hold for it."""
+        spawn = self._request(spawn_id, harness)
+        planned = await admission.plan(self._core, spawn)
+        stand_in = await admission.admit(self._core, spawn)
+        worker = self._worker
+        with self._records.workers.changing(worker):
+            for warning in (*forks.lost_grants(worker.launch, planned.launch), *planned.warnings):
+                if warning not in worker.warnings:
+                    self._records.history.warn(worker, f"{stand_in.id}: {warning}")
+        return stand_in
 
     def _request(self, spawn_id: str, harness: str | None) -> SpawnRequest:
         """Return the spawn of a stand-in, which works in the worker's own folder with the rest of its budget."""
@@ -146,18 +158,19 @@ class _Switch:
         options = replace(options, harness=harness, restart=None, on_limit="fail", budget=Budget.model_validate(left))
         worker_id = f"{worker.id[:50]}-{harness}"[:73]
         parent = self._store.worker_of_mailbox(worker.parent) if worker.parent else None
+        caller = Principal(worker.manager, parent)
         notice = (
             f"You stand in for the worker {worker.id}, which has met a usage limit. You are in its folder, where it "
-            f"may have done part of what the next message asks. {worker.notice}"
+            f"may have done part of what the next message asks. {forks.without_recaps(worker.notice)}"
         )
         return SpawnRequest(
             spawn_id=spawn_id,
             worker_id=f"{worker_id}-{spawn_id[:6]}" if self._store.worker(worker_id) else worker_id,
             task=None,
-            options=options,
+            options=forks.within_rights_of(self._core, caller, options),
             fresh=False,
             tethered=True,
-            caller=Principal(worker.manager, parent),
+            caller=caller,
             caller_cwd=worker.launch.cwd,
             env=saved_environment(self._core.paths, worker.spawn_id),
             notice=forks.with_recap(notice.strip(), recap.of_conversation(self._store, worker)),
@@ -216,6 +229,8 @@ class _Switch:
             message.usage += stand_in.spent
             self._store.save_message(message)
             worker.spent += stand_in.spent
+            worker.spent_by_children += stand_in.spent_by_children
+            worker.turns_by_children += stand_in.turns_by_children
             # The controllers above both workers have been charged for these turns already.
             worker.turns += stand_in.turns
             worker.turns_charged += stand_in.turns

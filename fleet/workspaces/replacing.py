@@ -20,7 +20,8 @@ from fleet.workspaces.lookup import writes_to
 from fleet.workspaces.source import source_git
 
 Command = Literal["undo", "sync"]
-_NOTICE_CHARS = 2000
+# A notice may hold the transcripts that a fork, or a worker after a usage limit, has yet to read.
+_NOTICE_CHARS = 100_000
 
 
 class Replacer:

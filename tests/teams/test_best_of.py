@@ -3,6 +3,12 @@
 import pytest
 
 from fleet.display import render
+from fleet.model.principal import Principal
+from fleet.services.best_of import _pipeline
+from fleet.teams import best_of
+from fleet.teams.job_params import BestOf, PipelineParams
+from fleet.wire import OPERATOR
+from fleet.workers import admission
 from tests.support.apis import Say, Shell
 from tests.support.steps import configure
 from tests.support.work import project, stages
@@ -59,3 +65,33 @@ def test_workers_that_run_out_of_time_get_another_turn_with_a_resume(tiny):
 def test_a_mistake_is_refused_before_anything_starts(services, flags, cause):
     assert cause in services.cli("run", *flags, "hello").stderr
     assert services.core.records.store.jobs.all() == []
+
+
+@pytest.mark.parametrize(
+    ("named", "used"), [("review-offline", "review-readonly"), ("builder-sealed", "review-readonly")]
+)
+def test_a_judge_gets_no_more_than_its_role_has(services, named, used):
+    configure(services, defaultHarness="claude", roles={"critic": {"permissionProfile": named}})
+    params = PipelineParams(
+        task="hello",
+        cwd=str(services.repo),
+        pipeline=_pipeline("claude,claude", role=None, judge="critic"),
+        handle="try",
+        best_of=BestOf(flags={}, timeout=None),
+    )
+    caller = Principal(OPERATOR, None)
+    services.run(services.all.best_of._plan(services.request_of(caller), params))
+    spawn = best_of.spawn_of(params, params.pipeline.stages[-1], caller, services.env)
+    launch = services.run(admission.plan(services.core, spawn)).launch
+    assert launch.permission_profile == used and launch.network != "open"
+
+
+@pytest.mark.full
+def test_a_real_harness_judges_and_a_candidate_is_forked_to_another_model(user, model):
+    configure(user, defaultHarness="claude")
+    model.unscripted = lambda request: Say("RECOMMEND: try-pi" if "Several workers did" in request.text else "quince")
+    result = user.ok("run", "--id=try", "--best-of=claude,pi", "--judge=reviewer", "name a fruit")
+    assert result["bestOf"]["recommended"] == "try-pi"
+    assert user.ok("fork", "try-claude", "--id=second", "--model=haiku")["context"] == "session"
+    user.ok("ask", "second", "again")
+    assert "haiku" in model.requests[-1].model and "quince" in model.requests[-1].text

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 
 from fleet.runner.local.sessions import copy_sessions
+from fleet.teams import forks
 from fleet.workers import recap
 from tests.support.apis import Say, Shell
 from tests.support.steps import inside
-from tests.support.work import build, commit, run_in
+from tests.support.user import eventually
+from tests.support.work import build, commit, commit_as_user, run_in
 
 
 def test_a_fork_has_the_work_and_the_context_and_lands_without_the_original(tiny):
@@ -102,3 +104,43 @@ def test_a_long_transcript_keeps_the_task_and_the_end(services):
     told = recap.of_conversation(store, worker)
     assert len(told) < recap.MOST_CHARS + 100
     assert "the task" in told and "step 199." in told and "step 0." not in told and "left out" in told
+
+
+def test_a_fork_with_a_transcript_hears_what_the_original_has_yet_to_be_told(services):
+    services.ok("spawn", "--id=api", "--harness=claude")
+    workers = services.core.records.workers
+    with workers.changing(original := workers.find("api")):
+        original.notice = forks.with_recap("Your last turn was undone.", "> an old record") + " Your branch has moved."
+    services.ok("fork", "api", "--id=second")
+    notice = workers.find("second").notice
+    assert "was undone. Your branch has moved." in notice and "an old record" not in notice
+
+
+def test_the_fork_of_a_read_only_controller_can_still_start_builders(services):
+    services.ok("spawn", "--id=lead", "--harness=claude", "--scope=project_controller", "--tools=read,@fleet")
+    services.ok("fork", "lead", "--id=second")
+    first, second = (services.store.worker(name).launch for name in ("lead", "second"))
+    assert (second.permission_profile, second.delegates) == ("review-readonly", "builder-restricted")
+    assert first.delegates == second.delegates
+
+
+@pytest.mark.full
+def test_a_fork_that_a_crash_cut_short_owns_the_workspace_that_was_made_for_it(tiny):
+    build(tiny, "api", "echo draft >draft")
+    folders = Path(tiny.status("api")["workspace"]["path"]).parent.parent
+    forking = tiny.start("fork", "api", "--json")
+    eventually(lambda: len(list(folders.glob("*/*/draft"))) > 1)
+    tiny.daemon().kill()
+    forked = json.loads(forking.communicate()[0])["worker"]
+    assert forked["workspace"]["branch"] == f"fleet/{forked['id']}"
+
+
+@pytest.mark.full
+def test_a_sync_leaves_an_idle_fork_its_transcript(tiny):
+    build(tiny, "api", f"echo quince {'padding ' * 400} >word")
+    tiny.ok("fork", "api", "--id=second")
+    commit_as_user(tiny, "news", "x")
+    tiny.ok("sync", "second")
+    tiny.ok("ask", "second", "hello")
+    told = json.loads(tiny.ok("ask", "second", "recall")["reply"])["prompts"][0]
+    assert "a fork of the worker api" in told and "echo quince" in told

@@ -8,6 +8,7 @@ import pytest
 from tests.support.apis import Fail, Say, Shell
 from tests.support.steps import configure
 from tests.support.user import eventually
+from tests.support.work import run_in
 
 pytestmark = pytest.mark.full
 
@@ -59,3 +60,16 @@ def test_run_fails_with_the_limit_if_no_other_harness_can_take_over(user, model,
     configure(user, defaultHarness="claude", routing={"preference": ["claude"]})
     failed = user.fails("run", "--on-limit=switch", model.script(limit), status=75)
     assert "no other harness could take over" in str(failed)
+
+
+def test_a_controller_s_worker_switches_with_its_variables(tiny, model, limit):
+    configure(tiny, routing={"preference": ["claude", "tiny"]})
+    tiny.ok("spawn", "--id=lead", "--harness=tiny", "--scope=project_controller", "--env=COLOUR=green")
+    task = f"{model.script(limit)}\nshell echo $COLOUR >colour"
+    tiny.write(f"{tiny.repo.name}/task", task)
+    flags = "--id=api --harness=claude --on-limit=switch --env=COLOUR"
+    run_in(tiny, "lead", f'agent_fleet spawn {flags} "$(cat task)"')
+    eventually(lambda: (tiny.repo / "colour").exists() or "no other harness" in str(tiny.status("api")))
+    assert (tiny.repo / "colour").exists(), tiny.status("api")["warnings"]
+    assert tiny.status("api-tiny")["manager"] == "lead"
+    eventually(lambda: (tiny.repo / "colour").read_text() == "green\n")
