@@ -30,7 +30,7 @@ def change_manager(records: Records, paths: FleetPaths, worker: Worker, manager:
         worker.parent = None
         # The notice goes with the worker's next message or tool result. A message of its own would cost a turn, and
         # would bury the worker's last reply.
-        worker.notice = f"{worker.notice} Your manager is now {manager}.".lstrip()
+        worker.add_notice(f"Your manager is now {manager}.")
         records.history.append_transcript(worker, "state", "adopted", f"by {manager}")
         records.history.log_event(worker, "adopted", f"from {old_name}")
     if worker.ended_at is None:

@@ -9,6 +9,7 @@ import pytest
 
 from fleet.cli import pager
 from fleet.workspaces import checkpoints
+from tests.support.apis import Say, Shell
 from tests.support.github import GitHub
 from tests.support.steps import configure
 from tests.support.terminal import Terminal
@@ -60,6 +61,16 @@ def test_a_turn_is_shown_undone_synced_and_checked_out(tiny):
     folder = Path(tiny.ok("checkout", "one")["path"])
     assert git(tiny, "ls-files", cwd=folder).split() == ["README.md", "a", "b", "c"]
     assert re.search("used undo.*before turn 2.*merged 1 new commit", prompts(tiny))
+
+
+@pytest.mark.full
+def test_each_harness_has_its_turns_counted_and_hears_of_an_undo(user, model, harness):
+    user.ok("spawn", "--worktree", f"--harness={harness}", "--id=one")
+    for name in "ab":
+        user.ok("ask", "one", model.script(Shell(commit(name)), Say("done")))
+    assert "before turn 2" in user.ok("undo", "one")["summary"] and names(user) == ["a"]
+    user.ok("ask", "one", model.script(Say("noted")))
+    assert any("Your manager used undo" in str(request.conversation) for request in model.requests)
 
 
 def test_flags_that_make_no_sense_are_refused(services):
