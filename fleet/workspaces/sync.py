@@ -15,7 +15,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Work, Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import clone, merge, project_settings, sandboxed, user_worktree
+from fleet.workspaces import clone, landed_additions, merge, project_settings, sandboxed, user_worktree
 from fleet.workspaces.checkpoints import State
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
@@ -123,7 +123,15 @@ def _find_incoming(git: Git, workspace: Workspace, integration: Integration, *, 
         git.pin(workspace.id, each.tip)
         git.fetch_files_of(each.tip)
         _pin_submodules(git, workspace, each.tip)
-    return found
+    return [_without_landed(git, workspace, each) for each in found]
+
+
+def _without_landed(git: Git, workspace: Workspace, incoming: _Incoming) -> _Incoming:
+    """Return a branch so that those of a person's commits which have landed count as given."""
+    if incoming.given is None:
+        return incoming
+    landed_additions.note(git, workspace, given=incoming.given, tip=incoming.tip)
+    return incoming._replace(given=landed_additions.last_shared(git, workspace, given=incoming.given, tip=incoming.tip))
 
 
 def _of_pull_request(git: Git, github: GitHub, workspace: Workspace, *, remote: str) -> Iterator[_Incoming]:

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import clone, filters, merge, start_point, working_tree
+from fleet.workspaces import clone, filters, landed_additions, merge, messages, start_point, working_tree
 from fleet.workspaces.git import Git, when_unlocked
 from fleet.workspaces.replacing import listed
 
@@ -69,10 +69,11 @@ def check_out(git: Git, workspace: Workspace, work: Work, folder: Path | None) -
     changed = git.changed_paths(work.since, work.snapshot)
     _check_has_no_git_folder(git, workspace, work, changed=changed)
     existing = next((each for each in find_all(git, workspace) if folder in (None, each.git.folder)), None)
+    commit = _commit_of_work(git, workspace, work)
     if existing:
-        made = _update(existing, workspace, work)
+        made = _update(existing, workspace, commit)
     else:
-        made = _create(git, workspace, work, folder=folder or _default_folder(workspace))
+        made = _create(git, workspace, commit, folder=folder or _default_folder(workspace))
     # The last value is our own, which turns the hooks off.
     hook_folders = git("config", "--get-all", "core.hooksPath").splitlines()
     risky = {path for path in changed if set(path.split("/")) & set(_RUN_UNASKED)}
@@ -81,6 +82,24 @@ def check_out(git: Git, workspace: Workspace, work: Work, folder: Path | None) -
         names = listed(sorted(risky))
         made.warnings.append(f"read these first, since your git, editor or shell may run them there unasked: {names}")
     return made
+
+
+def _commit_of_work(git: Git, workspace: Workspace, work: Work) -> str:
+    """Return a commit of all the work, which is the same each time.
+
+    The user's commits build on it, and `sync` can take it into the history that lands. A snapshot's own message says
+    nothing about the work, so uncommitted changes get a commit that describes them.
+    """
+    if work.snapshot == work.head:
+        return work.head
+    name = f"checked-out/{work.snapshot}"
+    commit = git.kept(workspace.id, name)
+    if commit is None:
+        fields = git.records("diff-tree", "-r", "-z", "--name-status", "--no-renames", work.head, work.tree)
+        message = messages.of_changes(list(zip(fields[::2], fields[1::2], strict=True)))
+        commit = merge.commit_tree(git, work.tree, parents=[work.head], message=message)
+        git.keep(workspace.id, name, commit)
+    return commit
 
 
 def _given_ref(workspace: Workspace) -> str:
@@ -112,7 +131,7 @@ def _default_folder(workspace: Workspace) -> Path:
     return Path(next((each for each in _numbered(name) if not os.path.lexists(each)), name))
 
 
-def _create(git: Git, workspace: Workspace, work: Work, *, folder: Path) -> CheckedOut:
+def _create(git: Git, workspace: Workspace, commit: str, *, folder: Path) -> CheckedOut:
     owner = workspace.checkout.owner
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         problem = f"{folder} exists, and is no worktree of the work of {owner}"
@@ -124,41 +143,42 @@ def _create(git: Git, workspace: Workspace, work: Work, *, folder: Path) -> Chec
         raise FleetError(ErrorCode.GIT, f"no name below {_BRANCHES} is free for the worktree's branch", hint)
     # The force is for a folder that the user deleted without telling git. The files come in a second step, since
     # the config that applies in the new worktree may name other filters, which must be turned off too.
-    git("worktree", "add", "--quiet", "--force", "--no-checkout", "--detach", "--", str(folder), work.snapshot)
+    git("worktree", "add", "--quiet", "--force", "--no-checkout", "--detach", "--", str(folder), commit)
     inside = Git(folder, git.env)
     try:
-        inside("update-ref", f"refs/heads/{branch}", work.snapshot, "")
+        inside("update-ref", f"refs/heads/{branch}", commit, "")
         inside("symbolic-ref", "HEAD", f"refs/heads/{branch}")
         inside("reset", "--quiet", "--hard", "--no-recurse-submodules")
-        inside("update-ref", _given_ref(workspace), work.snapshot)
+        inside("update-ref", _given_ref(workspace), commit)
     except FleetError:
         git.attempt("worktree", "remove", "--force", "--", str(folder))
-        git.attempt("update-ref", "-d", f"refs/heads/{branch}", work.snapshot)
+        git.attempt("update-ref", "-d", f"refs/heads/{branch}", commit)
         raise
     warnings = [
         f"git's filter {name} was not run, so its files are there as git stores them"
         for name in filters.in_use(inside, filters.configured(inside))
     ]
-    if any(clone.submodules(git, work.snapshot)):
+    if any(clone.submodules(git, commit)):
         warnings.append("its submodules are empty; read .gitmodules, and then run `git submodule update --init` there")
     if inside.maybe("config", "--type=bool", "core.sparseCheckout") == "true":
         warnings.append("it is a sparse checkout like yours; for every file, run `git sparse-checkout disable` there")
-    return CheckedOut("created", folder, branch, work.snapshot, warnings)
+    return CheckedOut("created", folder, branch, commit, warnings)
 
 
-def _update(worktree: Worktree, workspace: Workspace, work: Work) -> CheckedOut:
+def _update(worktree: Worktree, workspace: Workspace, commit: str) -> CheckedOut:
     """Bring a worktree up to date, or change nothing if that would lose an edit or a commit of the user's."""
     git, head, branch = worktree.git, worktree.head, worktree.branch
     owner = workspace.checkout.owner
     if branch is None:
         problem = f"cannot update {git.folder}: it is no longer on its branch below {_BRANCHES}"
         raise FleetError(ErrorCode.LOCAL_CHANGES, problem, "finish any rebase and switch back, or name a new folder")
-    if work.snapshot == worktree.given:
+    if commit == worktree.given:
         return CheckedOut("up_to_date", git.folder, branch, head, [])
-    new = work.snapshot
-    if head != worktree.given and not git.contains(new, head):
+    new = commit
+    given = landed_additions.last_shared(git, workspace, given=worktree.given, tip=head)
+    if head != given and not git.contains(new, head):
         # The worker's last version need not be in the history of its new one, so it is made a parent of both sides.
-        tree = merge.merge(git, *(merge.with_parents(git, side, [side, worktree.given]) for side in (head, new))).tree
+        tree = merge.merge(git, *(merge.with_parents(git, side, [side, given]) for side in (head, new))).tree
         if tree is None:
             problem = f"cannot update {git.folder}: your commits there conflict with the new work"
             hint = f"have the worker merge them with `agent_fleet sync {owner}`, or name a new folder"
@@ -170,7 +190,7 @@ def _update(worktree: Worktree, workspace: Workspace, work: Work) -> CheckedOut:
             if git.commit_of("HEAD") != head:
                 raise FleetError(ErrorCode.BUSY, f"{branch} has just moved", "run the command again")
             files.update(head, new)
-            updates = f"update refs/heads/{branch} {new} {head}\nupdate {_given_ref(workspace)} {work.snapshot}\n"
+            updates = f"update refs/heads/{branch} {new} {head}\nupdate {_given_ref(workspace)} {commit}\n"
             git("update-ref", "-m", "agent-fleet checkout", "--stdin", stdin=updates)
 
     try:
