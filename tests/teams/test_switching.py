@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from fleet.model.usage import Usage
+from fleet.reconcile.budgets import left_of
+from fleet.teams.switching import _Switch
 from tests.support.apis import Fail, Say, Shell
 from tests.support.steps import configure
 from tests.support.user import eventually
@@ -54,6 +57,16 @@ def test_a_stand_in_s_complete_lands_the_work(tiny, model, limit):
     tiny.ok("spawn", "--id=api", "--worktree", "--harness=claude", "--on-limit=switch", task)
     reply = tiny.ok("wait", "api")["workers"][0]["reply"]
     assert "fleet/api" in reply and tiny.git("show", "fleet/api:made") == b"x\n", reply
+
+
+def test_what_a_stand_in_s_workers_spend_counts_against_the_first_worker(services):
+    services.ok("spawn", "--id=lead", "--harness=claude", "--max-turns=10", "hello")
+    services.ok("spawn", "--id=lead-codex", "--harness=codex")
+    lead, stand_in = (services.store.worker(name) for name in ("lead", "lead-codex"))
+    stand_in.turns_by_children, stand_in.spent_by_children = 4, Usage(output_tokens=50)
+    _Switch(services.core, lead, lead.spawn_id)._take_result(stand_in, None)
+    lead = services.store.worker("lead")
+    assert left_of(lead.launch.budget, lead) == {"turns": 6} and lead.spent_by_children.output_tokens == 50
 
 
 def test_run_fails_with_the_limit_if_no_other_harness_can_take_over(user, model, limit):
