@@ -20,8 +20,6 @@ from fleet.workspaces.lookup import writes_to
 from fleet.workspaces.source import source_git
 
 Command = Literal["undo", "sync"]
-# A notice may hold the transcripts that a fork, or a worker after a usage limit, has yet to read.
-_NOTICE_CHARS = 100_000
 
 
 class Replacer:
@@ -75,7 +73,7 @@ class Replacer:
         workers = {each.id: each for each in (*records.store.live_workers(), owner) if each}
         for worker in (each for each in workers.values() if writes_to(each, self.workspace)):
             with records.workers.changing(worker):
-                worker.notice = f"{worker.notice} {text}".strip()[-_NOTICE_CHARS:]
+                worker.add_notice(text)
                 records.history.append_transcript(worker, "state", self._command, text)
 
     async def _run(self, state: State) -> None:
