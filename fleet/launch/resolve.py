@@ -225,7 +225,7 @@ class _Planner:
                 role = role.model_copy(update={"hooks": {**role.hooks, "on_start": hooks}})
                 return role_setup.with_setup(role, project.setup)
             return role
-        if not self._options.is_utility:
+        if not (self._options.is_utility or self._options.kept_role):  # A fork's role has these already.
             shell_rcs = [config.shell_rc, *(each.given.shell_rc for each in asked)]
             role = role_setup.with_config_defaults(role, config, shell_rcs, self._warnings)
         is_writable = self._permission.workspace != "read-only"

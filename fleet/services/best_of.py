@@ -15,6 +15,7 @@ from fleet.launch.flags import SpawnFlags
 from fleet.model.job import Job
 from fleet.results.best_of import BestOfResult, BestOfView
 from fleet.results.spawning import RunCommandResult
+from fleet.sandbox.profiles import PermissionProfile
 from fleet.services.inputs import check_command, check_text
 from fleet.services.job_tracker import JobTracker
 from fleet.services.pipeline_options import caller_folder
@@ -111,9 +112,8 @@ class BestOfService:
             params.cwd = launch.cwd
             if launch.network != "open":  # The judge reads the same code, so its network is closed too.
                 params.best_of.judge_network = "none"
-            named = planned.route.definition.permission_profile
-            if stage.read_only and named and planned.settings.permission(named).network != "open":
-                params.best_of.judge_network = "none"
+            if stage.read_only and (named := planned.route.definition.permission_profile):
+                _keep_limits_of_role(params.best_of, planned.settings.permission(named))
         start = await planning.fix_start(self._core, params, request.env)
         source = Git(planning.project_root(self._core, params.cwd, request.env), request.env)
         start.base = await asyncio.to_thread(start_point.commit_of, source, start.base)
@@ -131,6 +131,14 @@ class BestOfService:
             usage=ranked[0].usage,
             best_of=view,
         )
+
+
+def _keep_limits_of_role(run: BestOf, profile: PermissionProfile) -> None:
+    """Let the judge keep its role's permission profile if that is read-only, and otherwise its closed network."""
+    if profile.hardened and profile.workspace == "read-only":
+        run.judge_profile = profile.name
+    elif profile.network != "open":
+        run.judge_network = "none"
 
 
 def _comparison(job: Job) -> BestOfResult:

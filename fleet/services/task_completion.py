@@ -5,6 +5,7 @@ from __future__ import annotations
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.message import Statement
 from fleet.model.reason import Reason
+from fleet.model.team import Task
 from fleet.model.worker import Worker
 from fleet.results.landing import LandingResult, LandingView
 from fleet.results.tasks import RefusalResult
@@ -95,6 +96,12 @@ class TaskCompletionService:
         checkout, turn = worker.launch.checkout, self._core.messaging.current_turn(worker)
         return checkout is not None and any(message.switched_from == checkout.owner for message in turn)
 
+    def _held_tasks(self, worker: Worker) -> list[Task]:
+        """Return the tasks that a worker holds, and those of a worker that it is standing in for."""
+        names = {message.switched_from for message in self._core.messaging.current_turn(worker)}
+        holders = [worker, *(self._store.worker(name) for name in names if name)]
+        return [task for holder in holders if holder for task in board.held_by(self._store, holder)]
+
     def _withdraw_refusal(self, worker: Worker) -> None:
         for message in self._core.messaging.current_turn(worker):
             if message.statement and message.statement.kind == "refused":
@@ -133,7 +140,7 @@ class TaskCompletionService:
     def _report_blocked(self, request: RequestContext, worker: Worker, statement: Statement) -> None:
         """Fail the tasks that a blocked worker has claimed, and tell its manager unless a job will do that."""
         text = f"{worker.id} is blocked, and said: {statement.summary}"
-        for task in board.held_by(self._store, worker):
+        for task in self._held_tasks(worker):
             hint = f"when that is fixed, reopen the task: agent_fleet task update {task.id} --reopen"
             board.fail(
                 self._records, task, by=worker.id, reason=Reason(code=ErrorCode.BLOCKED, message=text, hint=hint)
@@ -144,7 +151,7 @@ class TaskCompletionService:
     async def _check_may_hand_in(self, request: RequestContext, params: LandingParams, statement: Statement) -> None:
         """Refuse work for a task that cannot be finished yet, and a claim of no change that the workspace belies."""
         if not params.dry_run:
-            for task in board.held_by(self._store, self._access.own_worker(request.principal)):
+            for task in self._held_tasks(self._access.own_worker(request.principal)):
                 completion.check_may_finish(self._store, task)
         if statement.kind != "no_change" or not params.workspace:
             return
@@ -159,7 +166,7 @@ class TaskCompletionService:
 
     def _close_held_task(self, worker: Worker, params: LandingParams, *, statement: Statement, note: str) -> str:
         """Close the one task that the worker holds, if it is done. Return a sentence on that, or "" if it has none."""
-        tasks = board.held_by(self._store, worker)
+        tasks = self._held_tasks(worker)
         if not tasks:
             return ""
         if len(tasks) > 1:

@@ -64,7 +64,7 @@ def _options(params: PipelineParams, stage: Stage) -> SpawnOptions:
         return replace(options, harness=stage.harness, model=stage.model)
     return SpawnOptions(
         role=stage.role,
-        permission_profile=READ_ONLY_PROFILE,
+        permission_profile=params.best_of.judge_profile or READ_ONLY_PROFILE,
         scope="worker",
         network=params.best_of.judge_network,
         cwd=params.cwd,

@@ -70,6 +70,7 @@ class BestOf(BaseModel):
     # The flags of `run`. None of them holds the value of a variable.
     flags: dict[str, object]
     timeout: float | None = None
+    judge_profile: str | None = None
     judge_network: str | None = None
 
 

@@ -67,9 +67,7 @@ def test_a_mistake_is_refused_before_anything_starts(services, flags, cause):
     assert services.core.records.store.jobs.all() == []
 
 
-@pytest.mark.parametrize(
-    ("named", "used"), [("review-offline", "review-readonly"), ("builder-sealed", "review-readonly")]
-)
+@pytest.mark.parametrize(("named", "used"), [("review-offline",) * 2, ("builder-sealed", "review-readonly")])
 def test_a_judge_gets_no_more_than_its_role_has(services, named, used):
     configure(services, defaultHarness="claude", roles={"critic": {"permissionProfile": named}})
     params = PipelineParams(

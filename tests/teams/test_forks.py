@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from fleet.launch.role_setup import load_saved_role
 from fleet.runner.local.sessions import copy_sessions
 from fleet.teams import forks
 from fleet.workers import recap
 from tests.support.apis import Say, Shell
-from tests.support.steps import inside
+from tests.support.steps import configure, inside
 from tests.support.user import eventually
 from tests.support.work import build, commit, commit_as_user, run_in
 
@@ -133,6 +134,13 @@ def test_a_fork_that_a_crash_cut_short_owns_the_workspace_that_was_made_for_it(t
     tiny.daemon().kill()
     forked = json.loads(forking.communicate()[0])["worker"]
     assert forked["workspace"]["branch"] == f"fleet/{forked['id']}"
+
+
+def test_a_fork_runs_the_config_s_shell_rc_once(services):
+    configure(services, shellRc="echo once")
+    services.ok("spawn", "--id=api", "--harness=claude")
+    services.ok("fork", "api", "--id=second")
+    assert load_saved_role(services.paths, services.store.worker("second")).shell_rc == "echo once"
 
 
 @pytest.mark.full

@@ -86,3 +86,12 @@ def test_a_controller_s_worker_switches_with_its_variables(tiny, model, limit):
     assert (tiny.repo / "colour").exists(), tiny.status("api")["warnings"]
     assert tiny.status("api-tiny")["manager"] == "lead"
     eventually(lambda: (tiny.repo / "colour").read_text() == "green\n")
+
+
+def test_a_stand_in_s_complete_closes_the_task_of_the_first_worker(tiny, model, limit):
+    configure(tiny, routing={"preference": ["claude", "tiny"]})
+    tiny.ok("task", "create", "Add a file")
+    tiny.ok("spawn", "--id=api", "--worktree", "--harness=claude", "--on-limit=switch")
+    tiny.ok("ask", "api", model.script(Shell("agent_fleet task claim 1"), Say("claimed")))
+    task = f"{model.script(limit)}\nshell echo x >made; agent_fleet complete --summary 'Add a file' 2>&1"
+    assert "Task 1 is closed" in tiny.ok("ask", "api", task)["reply"]
