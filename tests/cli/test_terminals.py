@@ -107,7 +107,8 @@ def test_a_worker_s_words_reach_no_terminal_as_escapes_and_tables_fit(tiny):
     tiny.ok("spawn", "--id=one", "--worktree", f'shell {script}; cp hostile "$(tr / _ <hostile)"; cat hostile')
     commands = ["wait one", "list", "status one", "logs one", "events", "inbox --all", "intercom team", "diff one"]
     for words in [*commands, "task list", "task show 1", "scratch list", "scratch get title"]:
-        with Terminal(tiny, *words.split(), columns=50, NO_COLOR="1") as terminal:
+        # A pager would add escapes of its own.
+        with Terminal(tiny, *words.split(), columns=50, NO_COLOR="1", GIT_PAGER="cat") as terminal:
             assert terminal.ends() == 0 and b"title" in re.sub(rb"\s", b"", terminal.raw), words
             assert not re.search("[\x1b\x07\x9b\u202e]", terminal.raw.decode()), words
             assert not words.endswith("list") or max(map(len, terminal.raw.decode().splitlines())) <= 50
