@@ -25,6 +25,7 @@ from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
 from fleet.workspaces import delete, duplicate, restore
 from fleet.workspaces.lookup import require_workspace, working_folder
+from fleet.workspaces.replacing import listed
 
 _RECORD_BEGINS = " This is a record of its conversation, which may be shortened.\n\n"
 _RECORD_ENDS = "\n\nThe record ends here."
@@ -169,6 +170,10 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
     notice = f"You are {spawn.worker_id}, a fork of the worker {original.id}, and go on from where it was."
     if has_moved:
         notice += f" Your folder is now {spawn.options.cwd}. It has a copy of the work, without the ignored files."
+    if names := recap.attached_names(core.records.store, original, told):
+        notice += " You have no copy of the files that were attached to its messages, so ask for one that you need."
+        again = f"to send one again: agent_fleet send {spawn.worker_id} TEXT --attach FILE"
+        spawn = spawn.with_warnings([f"these attachments did not carry over: {listed(names)}; {again}"])
     if is_copied:
         conversation = Conversation(
             id=spawn.spawn_id, session_id=earlier.session_id, has_history=True, instructions=earlier.instructions

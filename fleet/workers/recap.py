@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from fleet.model.message import TranscriptEntry
@@ -12,6 +13,9 @@ from fleet.store.database import Store
 RECAP = "recap"
 MOST_CHARS = 40_000
 _AFTER_EVERY_ENTRY = 2**62
+# The transcript has such a line for each file of a message, and a recap quotes it.
+_ATTACHED = re.compile(r"^(?:> )*\[Attached: (.+)\]$", re.MULTILINE)
+_MOST_MESSAGES_SEARCHED = 1000
 # For each kind of entry that is retold: its heading, and the most characters of its text.
 _RETOLD = {
     "message": ("Message from {label}", 6000),
@@ -44,6 +48,12 @@ def of_conversation(store: Store, worker: Worker) -> str:
             break
         latest.append(text)
     return "\n\n".join([*opening, *reversed(latest)])
+
+
+def attached_names(store: Store, worker: Worker, told: str) -> list[str]:
+    """Return the names of the files that a worker's messages had, and those that its recap `told` mentions."""
+    texts = [*store.first_messages(worker.conversation.id, _MOST_MESSAGES_SEARCHED), told]
+    return list(dict.fromkeys(name for text in texts for name in _ATTACHED.findall(text)))
 
 
 def _newest_first(store: Store, worker: Worker) -> Iterator[TranscriptEntry]:
