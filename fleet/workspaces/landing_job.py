@@ -16,7 +16,16 @@ from fleet.model.inbox import is_worker_mailbox
 from fleet.model.workspace import Work
 from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
-from fleet.workspaces import landing_question, landing_steps, merge, messages, project_settings, release, restore
+from fleet.workspaces import (
+    landing_question,
+    landing_steps,
+    merge,
+    messages,
+    project_settings,
+    release,
+    restore,
+    start_point,
+)
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import Landing
 
@@ -112,7 +121,7 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
         queue = _queues.setdefault(context.job.repository, asyncio.Lock())
         async with contextlib.AsyncExitStack() as place_in_queue:
             await place_in_queue.enter_async_context(queue)
-            passed = await context.step(f"gates {number}", functools.partial(landing_steps.pass_gates, landing))
+            passed = await context.step(f"gates {number}", functools.partial(_pass_gates, landing))
             work = Work.model_validate(passed["work"])
             landing.result["warnings"] = passed["warnings"]
             tree = work.tree
@@ -140,6 +149,17 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
     elif tree:
         landing.update_workspace(dry_run=(tree, not has_failed))
     return result
+
+
+async def _pass_gates(landing: Landing, attempt_id: str) -> Json:
+    """Pass the gates, but first refuse a `--branch` that cannot be used, so that no hook or model runs in vain."""
+    name = landing.params.branch
+    if name and name != landing.workspace.published_as:
+        if landing.mode == "artifact_only":
+            await asyncio.to_thread(start_point.check_is_free, landing.source_git(), name)
+        elif landing.mode.startswith("pr_"):
+            await asyncio.to_thread(start_point.check_is_unambiguous, landing.source_git(), name)
+    return await landing_steps.pass_gates(landing, attempt_id)
 
 
 def _needs_question(landing: Landing, number: int, work: Work) -> bool:

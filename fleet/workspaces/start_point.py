@@ -13,6 +13,7 @@ from fleet.model.launch import Checkout
 from fleet.workspaces import bare
 from fleet.workspaces.git import Git
 
+_OTHER_NAME = "choose another name with --branch"
 _BRANCH_REF = re.compile(r"refs/(?:heads|remotes/[^/]+)/(.+)")
 
 
@@ -98,10 +99,22 @@ def check_branch_name(name: str) -> None:
 
 
 def check_is_free(source: Git, name: str) -> None:
-    """Refuse to make a branch that exists, or that git cannot store beside one that does."""
+    """Refuse to make a branch that exists, that git cannot store beside one that does, or that would hide a ref."""
+    check_is_unambiguous(source, name)
     if clash := next((other for other in _branch_names(source, "refs/heads") if _clashes(name, {other})), None):
-        hint = f"choose another name with --branch, or land the work with --mode direct --target {clash}"
-        raise FleetError(ErrorCode.USAGE, f"cannot make the branch {name}: you have a branch {clash} already", hint)
+        problem, hint = f"cannot make the branch {name}: you have a branch {clash} already", _OTHER_NAME
+        if clash == name:
+            hint += f", or land the work with --mode direct --target {name}"
+        else:
+            problem += ", and git cannot keep both"
+        raise FleetError(ErrorCode.USAGE, problem, hint)
+
+
+def check_is_unambiguous(source: Git, name: str) -> None:
+    """Refuse a branch's name that already means another ref to git, as `origin/main` does."""
+    if source.commit_of(f"refs/remotes/{name}"):
+        problem = f"cannot make the branch {name}: a remote-tracking branch has that name"
+        raise FleetError(ErrorCode.USAGE, problem, _OTHER_NAME)
 
 
 def can_create(source: Git, branch: str) -> bool:
