@@ -17,7 +17,7 @@ from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
 from fleet.teams import board
-from fleet.workers import hidden_paths
+from fleet.workers import grant_requests, hidden_paths
 from fleet.workers.core import Core
 from fleet.workspaces import landing, project_settings
 from fleet.workspaces.landing import LandingParams
@@ -96,6 +96,8 @@ class LandingService:
     def _check_is_at_rest(self, worker: Worker) -> None:
         if worker.ended_at is None and not self._core.records.workers.is_at_rest(worker):
             hint = f"wait for its turn to end first: agent_fleet wait {worker.id}"
+            if worker.question:
+                hint = f"{grant_requests.how_to_answer(worker)}, and let its turn end"
             raise FleetError(ErrorCode.BUSY, f"cannot land {worker.id}: it is {worker.state}", hint)
 
     async def _start_and_wait(

@@ -73,6 +73,15 @@ def open_request(worker: Worker) -> RequestedGrant | None:
     return requested if requested and worker.question and worker.question.id == requested.question else None
 
 
+def how_to_answer(worker: Worker) -> str:
+    """Return the advice for a worker that waits on a question, which may be a request for a grant."""
+    if open_request(worker):
+        return f"answer its request with `agent_fleet grant {worker.id} --approve` or `--deny`"
+    if worker.question and worker.question.options:
+        return f"answer its question with `agent_fleet choices answer {worker.id} CHOICE`"
+    return f"answer its question with `agent_fleet intercom reply --to {worker.id} TEXT`"
+
+
 def widening_for(worker: Worker, requested: RequestedGrant, *, force: bool) -> Widening:
     """Return the grant that approves a request."""
     grants = Project().model_copy(update={_KINDS[requested.kind][0]: [requested.value]})

@@ -14,6 +14,7 @@ from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.shim.snapshot.replace import PACK_FILE, ReplaceRequest
 from fleet.workers.core import Core
+from fleet.workers.grant_requests import how_to_answer
 from fleet.workspaces import restore, sandboxed
 from fleet.workspaces.checkpoints import Checkpoint, Checkpoints, State
 from fleet.workspaces.lookup import writes_to
@@ -136,6 +137,8 @@ def _check_is_at_rest(core: Core, workspace: Workspace, command: Command) -> Non
         if writes_to(worker, workspace) and not core.records.workers.is_at_rest(worker):
             hint = f"wait for its turn to end with `agent_fleet wait {worker.id}`, or end it with `interrupt`"
             state = "open at a terminal" if worker.at_terminal else "working"
+            if worker.question:
+                state, hint = "waiting for an answer", f"{how_to_answer(worker)}, or end its turn with `interrupt`"
             raise FleetError(ErrorCode.BUSY, f"cannot {command} while {worker.id} is {state}", hint)
     for job in store.jobs.open():
         if job.state == "active" and job.params.get("workspace") == workspace.id:
