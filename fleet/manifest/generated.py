@@ -333,7 +333,7 @@ ALL_COMMANDS = (
         )),
     Command('diff', 'workers', 'fleet.commands.review', served='default', scope='controller', reads=True, prints='verbatim',
         description="Show what a worker would land now, committed or not.\n\nFor a worker in your own checkout, this shows all that is uncommitted there. On a terminal, the diff is in colour,\nand goes through git's pager.",
-        result={'workspace': ['object', 'null'], 'diff': 'string', 'warnings': 'array'},
+        result={'workspace': ['object', 'null'], 'diff': 'string', 'warnings': 'array', 'conflicts': 'boolean'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
             Parameter('paths', list, None, True, Arg('Show only these paths.', metavar='PATH', details='They start at the top of the repository, and may be globs.')),

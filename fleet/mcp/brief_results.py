@@ -82,9 +82,12 @@ def _diff(rest: Json, arguments: Json) -> Json:
     if "diff" not in rest:
         return {}
     shortened = {"diff": rest.pop("diff"), "id": arguments["id"]}
+    conflicts = rest.pop("conflicts", False)
     if workspace := rest.pop("workspace", None):
         shortened["state"] = render_work.workspace(workspace)
-        if workspace["unlanded"]:
+        if conflicts:
+            shortened["next"] = "sync, so that the worker resolves the conflict"
+        elif workspace["unlanded"]:
             shortened["next"] = "land, or ask for changes"
     return shortened
 
@@ -98,7 +101,7 @@ def _landing(rest: Json, arguments: Json) -> Json:
     shortened = {
         "reply": landing.get("summary"),
         "id": arguments["id"],
-        "state": landing.get("outcome"),
+        "state": "landed as a branch" if landing.get("outcome") == "fetched" else landing.get("outcome"),
         "next": _step_after_landing(landing),
         "pullRequest": (landing.get("pullRequest") or {}).get("url"),
         "checksPassed": [check["command"] for check in checks if not check["exitCode"]],

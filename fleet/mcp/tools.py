@@ -175,5 +175,6 @@ class Toolbox:
     def _find(self, kind: str, name: str) -> Command:
         command = self._commands.get(name.replace("_", " "))
         if command is None:
-            raise unknown(kind, name, (each.replace(" ", "_") for each in self._commands))
+            shown = (self._as_shown(each).name.replace(" ", "_") for each in self._commands.values())
+            raise unknown(kind, name, shown)
         return command

@@ -14,6 +14,8 @@ class DiffResult(Result):
     workspace: WorkspaceView | None
     diff: str
     warnings: list[str]
+    # Whether the work conflicts with its target. A diff of one turn, or of all the work, does not look for that.
+    conflicts: bool = False
 
 
 class CheckpointView(Result):

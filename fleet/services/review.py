@@ -69,9 +69,12 @@ class ReviewService:
         warnings = list(found.warnings)
         if paths and not found.text:
             warnings.append("no change matches those paths, which start at the top of the repository")
+        elif turn and not found.text:
+            warnings.append(f"{'the last turn' if turn == 'last' else f'turn {turn}'} of {worker.id} changed no file")
         if len(found.text.encode()) >= sandboxed.DIFF_BYTES:
             warnings.append(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
-        return DiffResult(workspace=view, diff=found.text[max(0, offset) :], warnings=warnings)
+        text = found.text[max(0, offset) :]
+        return DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
 
     async def undo(self, request: RequestContext, worker_id: str, *, turn: str | None, only_lists: bool) -> UndoResult:
         """Take a worker's workspace back to a checkpoint, or only list the checkpoints."""
@@ -97,7 +100,9 @@ class ReviewService:
         request.require_command("sync")
         worker = self._access.find_managed(request.principal, worker_id, "sync")
         workspace = require_workspace(self._store, worker)
-        waiting = f"{worker.id} was asked to resolve that. To wait for it: agent_fleet wait {worker.id}"
+        waiting = f"{worker.id} was asked to resolve that"
+        if not request.as_tool:  # A manager that calls tools may have no shell.
+            waiting += f". To wait for it: agent_fleet wait {worker.id}"
         if self._store.message(request.id):  # The request is repeated after a crash.
             summary = f"there is a conflict, and {waiting}"
             return SyncResult(

@@ -42,12 +42,15 @@ class Diff(NamedTuple):
 
     text: str
     warnings: list[str]
+    # Whether the work conflicts with its target.
+    conflicts: bool = False
 
 
 class _Sides(NamedTuple):
     old: str
     new: str
     warnings: list[str]
+    conflicts: bool = False
 
 
 async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, env: Mapping[str, str]) -> Diff:
@@ -67,7 +70,7 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
         else:
             sides = await asyncio.to_thread(_would_land, git, workspace, work)
         text = await asyncio.to_thread(_between, git, sides, options)
-    return Diff(text, [*warnings, *sides.warnings])
+    return Diff(text, [*warnings, *sides.warnings], conflicts=sides.conflicts)
 
 
 async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env: Mapping[str, str]) -> Diff:
@@ -119,7 +122,7 @@ def _would_land(git: Git, workspace: Workspace, work: Work) -> _Sides:
     if tree is None:
         start = earlier.snapshot if earlier and has_landed else work.since
         conflict = f"the work conflicts with {target}; to have the worker resolve that: agent_fleet sync {owner}"
-        return _Sides(start, work.snapshot, [*warnings, conflict])
+        return _Sides(start, work.snapshot, [*warnings, conflict], conflicts=True)
     if tree == git.tree_of(tip) and work.files:
         warnings = [f"nothing is left to land on {target}; {whole}"]
     return _Sides(tip, tree, warnings)

@@ -72,6 +72,25 @@ def test_an_error_keeps_its_hint_and_its_warnings():
     assert brief(toolbox().read_call("agent_fleet_land", {"id": "api"}), error.to_json()) == error.to_json()
 
 
+def test_the_hint_for_an_unknown_tool_has_the_names_that_are_listed():
+    with pytest.raises(FleetError) as raised:
+        toolbox().read_call("agent_fleet_xyzzy", {})
+    assert set(raised.value.hint.removeprefix("choose from: ").split(", ")) == set(tools())
+
+
+@pytest.mark.full
+def test_a_conflict_leads_to_sync_and_needs_no_shell(tiny):
+    with Session(tiny, *BRIEF) as session:
+        session.text("spawn", id="api", worktree=True)
+        session.text("ask", id="api", text=f"shell {commit('both.txt')}; echo done")
+        assert json.loads(session.text("land", id="api"))["state"] == "landed as a branch"
+        commit_as_user(tiny, "both.txt", "mine")
+        assert json.loads(session.text("diff", id="api"))["next"].startswith("sync")
+        synced = json.loads(session.text("sync", id="api"))
+    assert (synced["id"], synced["state"], synced["next"]) == ("api", "sent_to_worker", "wait")
+    assert "agent_fleet" not in synced["reply"]
+
+
 def test_a_round_from_spawn_to_stop_is_short(tiny):
     with Session(tiny, *BRIEF) as session:
         texts = [
