@@ -105,5 +105,5 @@ def test_pr_submit_keeps_one_branch_for_a_task_and_records_it_there(tiny):
         assert (task["pullRequest"], pull["head"]["ref"], pull["title"]) == (
             pull["html_url"],
             "fleet/task-1",
-            "Submit me",
+            "Add $AGENT_FLEET_WORKER",
         )
