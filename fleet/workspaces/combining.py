@@ -83,15 +83,33 @@ class Combiner:
         git, tip, earlier = self.git, self.tip, self.earlier
         # Without this, commits that the user has dropped, or that belong to another branch, would land with the work.
         our_parents = [tip if git.contains(tip, since) and not self.is_reverted else since]
-        their_parents = [commit]
+        theirs, their_parents = commit, [commit]
         if earlier and not git.contains(commit, earlier.commit):
+            if base := self.lost_base(commit):
+                # Compared with what has landed, the work would seem to take back the target's own commits.
+                pair = [base if git.contains(base, since) else merge.with_parents(git, base, [since]), commit]
+                tree = merge.merge(git, *pair).tree
+                if tree is None:
+                    return pair
+                theirs = tree
             # A squash or a rebase leaves no trace of what it merged.
             our_parents.append(earlier.snapshot)
             their_parents.append(earlier.snapshot)
         return [
             side if parents == [side] else merge.with_parents(git, side, parents)
-            for side, parents in ((tip, our_parents), (commit, their_parents))
+            for side, parents in ((tip, our_parents), (theirs, their_parents))
         ]
+
+    def lost_base(self, commit: str) -> str | None:
+        """Return the target's commit that the landed work built on, if `commit` lacks it, as after undoing a sync."""
+        git, earlier = self.git, self.earlier
+        if earlier is None:
+            return None
+        for base in reversed(self.workspace.bases):
+            is_landing = base == earlier.commit and git.contains(base, earlier.snapshot)
+            if git.contains(earlier.snapshot, base) and not is_landing:
+                return None if git.contains(commit, base) else base
+        return None
 
     def _with_landed_files(self, commit: str, landed: str) -> str:
         """Return a stand-in for a commit that also has the landed changes to the files that it has not touched.

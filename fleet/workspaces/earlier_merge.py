@@ -43,7 +43,7 @@ def find_on_own_target(git: Git, workspace: Workspace) -> EarlierMerge | None:
     return find(git, workspace, tip) if tip else None
 
 
-def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: str) -> list[str]:
+def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: str, tree: str) -> list[str]:
     """Return a warning for each way in which an earlier merge makes this landing differ from what one would expect."""
     if workspace.merged is None or git.contains(work.since, workspace.merged[1]):
         return []
@@ -60,7 +60,8 @@ def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: st
     if not earlier.is_intact:
         found.append(f"{target} has changed or reverted some of the work that landed earlier, and that stays so")
     still_changed = git.changed_paths(work.since, work.tree)
-    if taken_back := sorted(git.changed_paths(earlier.snapshot, work.tree) - still_changed):
+    changed_again = git.changed_paths(earlier.snapshot, work.tree) & git.changed_paths(tip, tree)
+    if taken_back := sorted(changed_again - still_changed):
         names = ", ".join(ascii(path)[1:-1] for path in taken_back[:_MOST_NAMED])
         more = ", and more" if len(taken_back) > _MOST_NAMED else ""
         found.append(f"the worker has taken back its landed changes to {names}{more}, so this landing does too")

@@ -118,7 +118,7 @@ class Planner:
         tree, warnings = combiner.whole(
             f"in the workspace: commit, run `{update}`, resolve each conflict, and {last_step}"
         )
-        warnings += earlier_merge.warnings(git, self._workspace, work, target=target, tip=tip)
+        warnings += earlier_merge.warnings(git, self._workspace, work, target=target, tip=tip, tree=tree)
         if tree == git.tree_of(tip):
             return Plan(tip, tip, "", known=[tip], warnings=warnings)
         own = strategies.new_commits(combiner, work.head)

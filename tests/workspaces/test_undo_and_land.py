@@ -1,0 +1,45 @@
+"""Landings after `undo`, `sync` and `checkout` have been used together."""
+
+import pytest
+
+from tests.support.work import build, commit, commit_as_user, git, run_in, subjects
+
+pytestmark = pytest.mark.full
+
+
+def land(user, *flags):
+    return user.ok("land", "one", *flags)["landing"]
+
+
+def files(user, revision="HEAD"):
+    return git(user, "ls-tree", "--name-only", revision).split()
+
+
+@pytest.mark.parametrize("strategy", ["squash", "rebase"])
+def test_undoing_a_sync_takes_none_of_the_target_s_commits_back(tiny, strategy):
+    flags = ["--mode=direct", f"--strategy={strategy}"]
+    build(tiny, "one", commit("a"))
+    commit_as_user(tiny, "teammate", "new\n")
+    commit_as_user(tiny, "README.md", "edited\n")
+    tiny.ok("sync", "one")
+    run_in(tiny, "one", commit("b"))
+    land(tiny, *flags)
+    tiny.ok("undo", "one", "--turn=1")
+    assert tiny.ok("diff", "one", "--name-only")["diff"].split() == ["b"]
+    if strategy == "rebase":
+        tiny.ok("sync", "one")
+        land(tiny, *flags, "--summary=Remove b")
+    else:
+        assert "its landed changes to b, so" in str(land(tiny, *flags)["warnings"])
+    assert files(tiny) == ["README.md", "a", "teammate"] and git(tiny, "show", "HEAD:README.md") == "edited"
+
+
+def test_undoing_the_resolution_of_a_landed_conflict_is_a_conflict_again(tiny):
+    build(tiny, "one", commit("a", "worker"))
+    commit_as_user(tiny, "a", "teammate\n")
+    assert tiny.ok("sync", "one")["outcome"] == "sent_to_worker"
+    tiny.ok("wait", "one")
+    run_in(tiny, "one", f"git merge {git(tiny, 'rev-parse', 'HEAD')}; {commit('a', 'both')}")
+    land(tiny, "--mode=direct")
+    tiny.ok("undo", "one")
+    assert tiny.fails("land", "one", "--mode=direct", "--dry-run")["error"]["code"] == "conflict"
