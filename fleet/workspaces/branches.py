@@ -22,14 +22,15 @@ class _HasMovedError(Exception):
     """Says that the branch is no longer where the landing found it."""
 
 
-def move(git: Git, branch: str, old: str | None, new: str) -> bool:
+def move(git: Git, branch: str, old: str | None, new: str, *, may_go_back: bool = False) -> bool:
     """Move a branch by compare-and-swap, and return False if it is no longer at `old`.
 
-    Where the branch is checked out, the files follow, or else nothing changes.
+    Where the branch is checked out, the files follow, or else nothing changes. A branch that has `new` in its
+    history counts as moved already, unless it `may_go_back`.
     """
     ref = f"refs/heads/{branch}"
     now = git.commit_of(ref)
-    if now and git.contains(now, new):
+    if now == new or (now and not may_go_back and git.contains(now, new)):
         return True
     if now != old:
         return False
@@ -61,11 +62,19 @@ def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None
     """Put a workspace's commits on its branch. This replaces only what an earlier landing of it put there."""
     now = git.commit_of(f"refs/heads/{branch}")
     is_ours = now in (None, workspace.published) or git.contains(commit, now or "")
-    if not is_ours or not move(git, branch, now, commit):
+    if not is_ours or not move(git, branch, now, commit, may_go_back=True):
         message = f"cannot update {branch}: it has commits that the workspace lacks"
         merge_them = f"merge them with `agent_fleet sync {workspace.checkout.owner}`"
         hint = f"{merge_them}, or else rename it, and land again: git branch -m {branch} NAME"
         raise FleetError(ErrorCode.GIT, message, hint)
+
+
+def check_has_no_dropped_work(git: Git, workspace: Workspace, start: str) -> None:
+    """Refuse to land a workspace that is back at `start`, while its branch still has the work that was taken back."""
+    published, branch = workspace.published, workspace.published_as or workspace.checkout.branch
+    if published and git.contains(f"refs/heads/{branch}", published) and not git.contains(start, published):
+        message = f"no work is left to land, but {branch} still has the work that landed earlier"
+        raise FleetError(ErrorCode.USAGE, message, f"if you no longer want that work: git branch -D {branch}")
 
 
 def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:

@@ -49,6 +49,8 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
     if work.unreadable and lands_files:
         message = f"git cannot read these, or refuses their names: {', '.join(work.unreadable)}"
         raise FleetError(ErrorCode.NOT_LANDABLE, message, UNREADABLE_FIX)
+    if landing.mode == "artifact_only" and work.snapshot == work.since:
+        await asyncio.to_thread(branches.check_has_no_dropped_work, landing.source_git(), landing.workspace, work.since)
     warnings = [*landing.params.warnings, *work.warnings, *_pass_dry_run_gate(landing, work)]
     warnings += [f"this is not landed: {each}" for each in work.aside]
     return {"work": work.model_dump(), "warnings": warnings}

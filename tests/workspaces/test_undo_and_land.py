@@ -43,3 +43,17 @@ def test_undoing_the_resolution_of_a_landed_conflict_is_a_conflict_again(tiny):
     land(tiny, "--mode=direct")
     tiny.ok("undo", "one")
     assert tiny.fails("land", "one", "--mode=direct", "--dry-run")["error"]["code"] == "conflict"
+
+
+def test_a_branch_loses_the_commits_that_were_undone(tiny):
+    build(tiny, "one", commit("a"))
+    run_in(tiny, "one", commit("bad"))
+    land(tiny)
+    tiny.ok("undo", "one")
+    land(tiny)
+    assert subjects(tiny, "fleet/one") == ["Add a", "Start"]
+    run_in(tiny, "one", commit("c"))
+    land(tiny)
+    assert subjects(tiny, "fleet/one") == ["Add c", "Add a", "Start"]
+    tiny.ok("undo", "one", "--turn=0")
+    assert "fleet/one still has the work" in tiny.fails("land", "one")["error"]["message"]
