@@ -106,7 +106,7 @@ class Planner:
         message = self._whole_message(own, changes=(work.since, work.tree))
         published_as = self._workspace.published_as
         own_tip = git.commit_of(f"refs/heads/{published_as}") if published_as else None
-        if own_tip and git.contains(top, own_tip):  # A signature would replace what the branch has already.
+        if own_tip:  # A signature would replace what the branch has already.
             known.append(own_tip)
         return Plan(top, top, message, known=known, warnings=self._warn_of_unused_summary())
 

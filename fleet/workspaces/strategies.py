@@ -25,12 +25,20 @@ def new_commits(combiner: Combiner, top: str) -> list[Commit]:
     """Return the worker's commits that have not landed, without its merges.
 
     A commit that the worker has rebased or amended since it landed is recognised by its author, date and message.
+    So is the signed copy of a commit, which a merge with the branch of an earlier landing brings in beside it.
     """
     git, earlier = combiner.git, combiner.earlier
     landed = commits.between(git, combiner.workspace.bases, earlier.snapshot) if earlier else []
     marks = {(each.author, each.message) for each in landed}
     found = commits.between(git, combiner.known, top)
-    return [each for each in found if not each.is_merge and (each.author, each.message) not in marks]
+    workspace_id = combiner.workspace.id
+    originals = {each.id for each in found} & set(git.kept_names(workspace_id, "signed"))
+    copies = {copy for name in originals if (copy := git.kept(workspace_id, f"signed/{name}")) != name}
+    return [
+        each
+        for each in found
+        if not each.is_merge and each.id not in copies and (each.author, each.message) not in marks
+    ]
 
 
 def rebase(combiner: Combiner, top: str, *, tree: str, message: str) -> Rebased:

@@ -162,7 +162,7 @@ def _plan(git: Git, workspace: Workspace, work: Work, *, incoming: list[_Incomin
         count = git("rev-list", "--count", each.tip, "--not", state.head, *filter(None, [each.given]), "--")
         try:
             if each.given:
-                state = _merge_additions(git, state, each)
+                state = _merge_additions(git, workspace, state, each)
             else:
                 state = _merge_target(Combiner(git, workspace, work, target=each.name, tip=each.tip))
         except _ConflictError as conflict:
@@ -188,12 +188,14 @@ def _merge_target(combiner: Combiner) -> State:
     return _with_files(git, _merge_commit(git, committed or tree, [work.head, combiner.tip], combiner.target), tree)
 
 
-def _merge_additions(git: Git, state: State, incoming: _Incoming) -> State:
+def _merge_additions(git: Git, workspace: Workspace, state: State, incoming: _Incoming) -> State:
     """Merge what a person has changed since the version of the work that they were given."""
     assert incoming.given
     ours, theirs = (merge.with_parents(git, side, [side, incoming.given]) for side in (state.snapshot, incoming.tip))
     tree = _clean_merge(git, [ours, theirs], names=["your work", incoming.name])
-    if git.contains(incoming.tip, state.head):
+    # A landing that signs gives its branch a copy of the worker's commit, and a merge would keep both.
+    versions = filter(None, [state.head, git.kept(workspace.id, f"signed/{state.head}")])
+    if any(git.contains(incoming.tip, version) for version in versions):
         return _with_files(git, incoming.tip, tree)
     # The person's commits may build on files that are still uncommitted here, and then the merge has to include them.
     committed = merge.merge(git, state.head, incoming.tip).tree if git.contains(state.head, incoming.given) else None

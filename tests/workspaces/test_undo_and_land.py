@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.signing import sign_with_ssh, signatures
 from tests.support.work import build, commit, commit_as_user, git, run_in, subjects
 
 pytestmark = pytest.mark.full
@@ -57,3 +58,22 @@ def test_a_branch_loses_the_commits_that_were_undone(tiny):
     assert subjects(tiny, "fleet/one") == ["Add c", "Add a", "Start"]
     tiny.ok("undo", "one", "--turn=0")
     assert "fleet/one still has the work" in tiny.fails("land", "one")["error"]["message"]
+
+
+@pytest.mark.parametrize("later", [[], ["Add b"]])
+def test_a_signed_branch_with_a_person_s_commit_lands_each_commit_once(tiny, later):
+    sign_with_ssh(tiny)
+    build(tiny, "one", commit("a"))
+    land(tiny)
+    tiny.git("switch", "-q", "fleet/one")
+    commit_as_user(tiny, "a", "mine\n")
+    mine = git(tiny, "rev-parse", "HEAD")
+    tiny.git("switch", "-q", "-")
+    if later:
+        run_in(tiny, "one", commit("b"))
+    tiny.ok("sync", "one")
+    assert land(tiny)["commit"] == land(tiny)["commit"]
+    assert mine in git(tiny, "rev-list", "fleet/one") and subjects(tiny, "fleet/one").count("Add a") == 1
+    land(tiny, "--mode=direct", "--strategy=rebase")
+    assert subjects(tiny) == ["Change a by hand", *later, "Add a", "Start"]
+    assert signatures(tiny, "HEAD") == "G" * (2 + len(later)) + "N"
