@@ -18,12 +18,14 @@ from fleet.workspaces import (
     messages,
     screening,
     strategies,
+    user_worktree,
 )
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.commits import Commit
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.replacing import listed
 
 
 @dataclass
@@ -133,17 +135,30 @@ class Planner:
             top = self._with_uncommitted(own, changes=(work.head, work.tree) if own else (tip, tree))
         keep_commits = strategies.rebase if strategy == "rebase" else strategies.side_to_merge
         side, more_warnings = keep_commits(combiner, top, tree=tree, message=message)
-        for each in commits.between(git, [tip], side):
+        kept = commits.between(git, [tip], side)
+        for each in kept:
             combiner.check_commit(each)
+        self._check_has_no_dropped_files(own, changed=git.changed_paths(tip, tree))
         plan = Plan(side, side, message, known=[tip], warnings=[*warnings, *more_warnings])
         if strategy == "merge":
             is_summary_free = self._landing.summary and top == work.head
             text = message if is_summary_free else f'Merge "{messages.subject_of(message)}" into {target}\n'
             plan.checked = merge.commit_tree(git, tree, parents=[tip, side], message=text)
             plan.commit = plan.checked if self._landing.mode == "direct" else side
-        elif self._landing.mode == "direct":
+        elif self._landing.mode == "direct" and not any(each.message == message for each in kept):
             plan.warnings += self._warn_of_unused_summary()
         return plan
+
+    def _check_has_no_dropped_files(self, own: list[Commit], *, changed: set[str]) -> None:
+        """Refuse to keep a commit that `checkout` made, if it changes a file that the work no longer changes."""
+        made = user_worktree.commits_of_uncommitted_work(self._git, self._workspace)
+        dropped = {path for each in own if each.id in made for path in commits.changed_paths(self._git, each)}
+        if dropped := dropped - changed:
+            problem = (
+                f"the history would keep changes to {listed(sorted(dropped))} that have been taken back, since "
+                "`checkout` committed them for your worktree"
+            )
+            raise FleetError(ErrorCode.USAGE, problem, "land with --strategy squash, which leaves them behind")
 
     def _has_new_uncommitted_work(self, combiner: Combiner) -> bool:
         """Say whether an uncommitted file differs from what has landed already."""

@@ -20,6 +20,7 @@ from fleet.workspaces.git import Git, when_unlocked
 from fleet.workspaces.replacing import listed
 
 _BRANCHES = "review/"
+_PINS = "checked-out"
 # Git's hooks, an editor or a shell may run what these say, as soon as the user opens the folder or commits there.
 _RUN_UNASKED = (
     *(".agent-fleet", ".devcontainer", ".envrc", ".githooks", ".husky", ".idea", ".pre-commit-config.yaml", ".vscode"),
@@ -84,6 +85,12 @@ def check_out(git: Git, workspace: Workspace, work: Work, folder: Path | None) -
     return made
 
 
+def commits_of_uncommitted_work(git: Git, workspace: Workspace) -> set[str]:
+    """Return the commits that `checkout` has made of work that the worker had not committed."""
+    kept = (git.kept(workspace.id, f"{_PINS}/{name}") for name in git.kept_names(workspace.id, _PINS))
+    return set(filter(None, kept))
+
+
 def _commit_of_work(git: Git, workspace: Workspace, work: Work) -> str:
     """Return a commit of all the work, which is the same each time.
 
@@ -92,7 +99,7 @@ def _commit_of_work(git: Git, workspace: Workspace, work: Work) -> str:
     """
     if work.snapshot == work.head:
         return work.head
-    name = f"checked-out/{work.snapshot}"
+    name = f"{_PINS}/{work.snapshot}"
     commit = git.kept(workspace.id, name)
     if commit is None:
         fields = git.records("diff-tree", "-r", "-z", "--name-status", "--no-renames", work.head, work.tree)
@@ -165,6 +172,16 @@ def _create(git: Git, workspace: Workspace, commit: str, *, folder: Path) -> Che
     return CheckedOut("created", folder, branch, commit, warnings)
 
 
+def _before_last_update(worktree: Worktree, message: str) -> str:
+    """Return the worktree's commit, or the one before it if it is only our merge of the last version of the work.
+
+    That merge is made again and not built on, so that work which has been undone since leaves the history.
+    """
+    parents, _, subject = worktree.git("log", "-1", "--format=%P%n%s", worktree.head, "--").partition("\n")
+    is_our_merge = parents.split()[1:] == [worktree.given] and subject == message.strip()
+    return parents.split()[0] if is_our_merge else worktree.head
+
+
 def _update(worktree: Worktree, workspace: Workspace, commit: str) -> CheckedOut:
     """Bring a worktree up to date, or change nothing if that would lose an edit or a commit of the user's."""
     git, head, branch = worktree.git, worktree.head, worktree.branch
@@ -183,7 +200,10 @@ def _update(worktree: Worktree, workspace: Workspace, commit: str) -> CheckedOut
             problem = f"cannot update {git.folder}: your commits there conflict with the new work"
             hint = f"have the worker merge them with `agent_fleet sync {owner}`, or name a new folder"
             raise FleetError(ErrorCode.CONFLICT, problem, hint)
-        new = merge.commit_tree(git, tree, parents=[head, new], message=f"Merge the new work of {owner}\n")
+        message = f"Merge the new work of {owner}\n"
+        own = _before_last_update(worktree, message) if given == worktree.given else head
+        is_enough = git.contains(own, new) and git.tree_of(own) == tree
+        new = own if is_enough else merge.commit_tree(git, tree, parents=[own, new], message=message)
 
     def move() -> None:
         with working_tree.locked(git) as files:

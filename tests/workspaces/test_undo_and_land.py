@@ -1,9 +1,12 @@
 """Landings after `undo`, `sync` and `checkout` have been used together."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.signing import sign_with_ssh, signatures
 from tests.support.work import build, commit, commit_as_user, git, run_in, subjects
+from tests.workspaces.test_review import commit_in
 
 pytestmark = pytest.mark.full
 
@@ -77,3 +80,33 @@ def test_a_signed_branch_with_a_person_s_commit_lands_each_commit_once(tiny, lat
     land(tiny, "--mode=direct", "--strategy=rebase")
     assert subjects(tiny) == ["Change a by hand", *later, "Add a", "Start"]
     assert signatures(tiny, "HEAD") == "G" * (2 + len(later)) + "N"
+
+
+@pytest.mark.parametrize("is_updated", [True, False])
+def test_undone_work_does_not_land_by_way_of_a_checkout(tiny, is_updated):
+    build(tiny, "one", f"{commit('a')}; echo x >u")
+    folder = Path(tiny.ok("checkout", "one")["path"])
+    commit_in(tiny, folder, "mine", "x")
+    run_in(tiny, "one", "echo x >bad")
+    tiny.ok("checkout", "one")
+    tiny.ok("undo", "one")
+    if is_updated:
+        tiny.ok("checkout", "one")
+    tiny.ok("sync", "one")
+    flags = ["--mode=direct", "--strategy=rebase", "--summary=Finish"]
+    if is_updated:
+        assert "only into the log" in str(land(tiny, *flags)["warnings"])
+        assert subjects(tiny) == ["Change mine in a worktree", "Add u", "Add a", "Start"]
+    else:
+        assert "changes to bad that have been taken back" in tiny.fails("land", "one", *flags)["error"]["message"]
+        land(tiny, "--mode=direct", "--summary=Finish")
+    assert files(tiny) == ["README.md", "a", "mine", "u"] and not git(tiny, "log", "--", "bad")
+
+
+def test_a_summary_that_a_commit_gets_is_not_called_unused(tiny):
+    build(tiny, "one", commit("a"))
+    run_in(tiny, "one", commit("b"))
+    land(tiny, "--mode=direct", "--strategy=rebase")
+    tiny.ok("undo", "one")
+    landed = land(tiny, "--mode=direct", "--strategy=rebase", "--summary=Remove b again")
+    assert subjects(tiny)[0] == "Remove b again" and "only into the log" not in str(landed["warnings"])
