@@ -11,7 +11,17 @@ import asyncio
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import UNREADABLE_FIX, Check, Work
 from fleet.wire import Json
-from fleet.workspaces import branch_names, branches, checks, commit_hooks, landing_plan, messages, sandboxed, strategies
+from fleet.workspaces import (
+    branch_names,
+    branches,
+    checks,
+    commit_hooks,
+    landing_plan,
+    messages,
+    sandboxed,
+    strategies,
+    unsynced,
+)
 from fleet.workspaces.commit_hooks import HookChecks
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
@@ -53,6 +63,8 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
         await asyncio.to_thread(branches.check_has_no_dropped_work, landing.source_git(), landing.workspace, work.since)
     warnings = [*landing.params.warnings, *work.warnings, *_pass_dry_run_gate(landing, work)]
     warnings += [f"this is not landed: {each}" for each in work.aside]
+    if lands_files:
+        warnings += await asyncio.to_thread(unsynced.warnings, landing.source_git(), landing.workspace, work)
     return {"work": work.model_dump(), "warnings": warnings}
 
 

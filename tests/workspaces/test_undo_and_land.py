@@ -110,3 +110,15 @@ def test_a_summary_that_a_commit_gets_is_not_called_unused(tiny):
     tiny.ok("undo", "one")
     landed = land(tiny, "--mode=direct", "--strategy=rebase", "--summary=Remove b again")
     assert subjects(tiny)[0] == "Remove b again" and "only into the log" not in str(landed["warnings"])
+
+
+def test_a_landing_warns_of_a_person_s_commits_until_they_are_synced(tiny):
+    build(tiny, "one", commit("a"))
+    commit_in(tiny, Path(tiny.ok("checkout", "one")["path"]), "mine", "x")
+    for flags in (["--dry-run"], ["--mode=direct"]):
+        [warning] = land(tiny, *flags)["warnings"]
+        assert "review/one has 1 commit" in warning and "agent_fleet sync one" in warning
+    for _ in range(2):
+        tiny.ok("sync", "one")
+        assert "review/one" not in str(land(tiny, "--mode=direct")["warnings"])
+    assert files(tiny) == ["README.md", "a", "mine"]
