@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Workspace
 from fleet.paths import read_small_file
-from fleet.workspaces import start_point, working_tree
+from fleet.workspaces import merge, start_point, working_tree
 from fleet.workspaces.git import Git, raise_if_locked, when_unlocked
 
 _NAMES = ("-z", "--name-only", "--no-renames")
@@ -72,7 +72,10 @@ def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None
 def check_has_no_dropped_work(git: Git, workspace: Workspace, start: str) -> None:
     """Refuse to land a workspace that is back at `start`, while its branch still has the work that was taken back."""
     published, branch = workspace.published, workspace.published_as or workspace.checkout.branch
-    if published and git.contains(f"refs/heads/{branch}", published) and not git.contains(start, published):
+    if not published or workspace.merged or not git.contains(f"refs/heads/{branch}", published):
+        return
+    fork = git.maybe("merge-base", start, published)
+    if fork and not merge.has_changes(git, start, old=fork, new=published):
         message = f"no work is left to land, but {branch} still has the work that landed earlier"
         raise FleetError(ErrorCode.USAGE, message, f"if you no longer want that work: git branch -D {branch}")
 

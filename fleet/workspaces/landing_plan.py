@@ -138,7 +138,7 @@ class Planner:
         kept = commits.between(git, [tip], side)
         for each in kept:
             combiner.check_commit(each)
-        self._check_has_no_dropped_files(own, changed=git.changed_paths(tip, tree))
+        self._check_has_no_dropped_files(own, tip=tip, tree=tree)
         plan = Plan(side, side, message, known=[tip], warnings=[*warnings, *more_warnings])
         if strategy == "merge":
             is_summary_free = self._landing.summary and top == work.head
@@ -149,11 +149,14 @@ class Planner:
             plan.warnings += self._warn_of_unused_summary()
         return plan
 
-    def _check_has_no_dropped_files(self, own: list[Commit], *, changed: set[str]) -> None:
+    def _check_has_no_dropped_files(self, own: list[Commit], *, tip: str, tree: str) -> None:
         """Refuse to keep a commit that `checkout` made, if it changes a file that the work no longer changes."""
-        made = user_worktree.commits_of_uncommitted_work(self._git, self._workspace)
-        dropped = {path for each in own if each.id in made for path in commits.changed_paths(self._git, each)}
-        if dropped := dropped - changed:
+        git, dropped = self._git, set[str]()
+        made = user_worktree.commits_of_uncommitted_work(git, self._workspace)
+        for commit in (each for each in own if each.id in made):
+            changed_since = commits.changed_paths(git, commit) & git.changed_paths(commit.id, self._work.tree)
+            dropped |= changed_since - git.changed_paths(tip, tree)
+        if dropped:
             problem = (
                 f"the history would keep changes to {listed(sorted(dropped))} that have been taken back, since "
                 "`checkout` committed them for your worktree"

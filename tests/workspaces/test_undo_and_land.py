@@ -60,7 +60,7 @@ def test_a_branch_loses_the_commits_that_were_undone(tiny):
     land(tiny)
     assert subjects(tiny, "fleet/one") == ["Add c", "Add a", "Start"]
     tiny.ok("undo", "one", "--turn=0")
-    assert "fleet/one still has the work" in tiny.fails("land", "one")["error"]["message"]
+    assert "fleet/one still has the work" in tiny.fails("land", "one", status=2)["error"]["message"]
 
 
 @pytest.mark.parametrize("later", [[], ["Add b"]])
@@ -98,7 +98,8 @@ def test_undone_work_does_not_land_by_way_of_a_checkout(tiny, is_updated):
         assert "only into the log" in str(land(tiny, *flags)["warnings"])
         assert subjects(tiny) == ["Change mine in a worktree", "Add u", "Add a", "Start"]
     else:
-        assert "changes to bad that have been taken back" in tiny.fails("land", "one", *flags)["error"]["message"]
+        refusal = tiny.fails("land", "one", *flags, status=2)["error"]["message"]
+        assert "changes to bad that have been taken back" in refusal
         land(tiny, "--mode=direct", "--summary=Finish")
     assert files(tiny) == ["README.md", "a", "mine", "u"] and not git(tiny, "log", "--", "bad")
 
