@@ -105,11 +105,8 @@ class Combiner:
         git, earlier = self.git, self.earlier
         if earlier is None:
             return None
-        for base in reversed(self.workspace.bases):
-            is_landing = base == earlier.commit and git.contains(base, earlier.snapshot)
-            if git.contains(earlier.snapshot, base) and not is_landing:
-                return None if git.contains(commit, base) else base
-        return None
+        base = next((each for each in reversed(self.workspace.bases) if git.contains(earlier.snapshot, each)), None)
+        return None if base is None or git.contains(commit, base) else base
 
     def _with_landed_files(self, commit: str, landed: str) -> str:
         """Return a stand-in for a commit that also has the landed changes to the files that it has not touched.

@@ -38,6 +38,16 @@ def test_undoing_a_sync_takes_none_of_the_target_s_commits_back(tiny, strategy):
     assert files(tiny) == ["README.md", "a", "teammate"] and git(tiny, "show", "HEAD:README.md") == "edited"
 
 
+def test_undoing_a_sync_after_a_landing_of_nothing_deletes_nothing(tiny):
+    build(tiny, "one", commit("a"))
+    land(tiny, "--mode=direct")
+    commit_as_user(tiny, "teammate", "new\n")
+    for verb in ("sync", "undo"):
+        tiny.ok(verb, "one")
+        assert land(tiny, "--mode=direct")["outcome"] == "nothing"
+    assert files(tiny) == ["README.md", "a", "teammate"]
+
+
 def test_undoing_the_resolution_of_a_landed_conflict_is_a_conflict_again(tiny):
     build(tiny, "one", commit("a", "worker"))
     commit_as_user(tiny, "a", "teammate\n")
