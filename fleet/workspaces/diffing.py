@@ -120,7 +120,7 @@ def _would_land(git: Git, workspace: Workspace, work: Work) -> _Sides:
     since_then = f"its earlier work has landed, so the diff shows only the changes since then; {whole}"
     warnings = [since_then] if has_landed else []
     if tree is None:
-        start = earlier.snapshot if earlier and has_landed else work.since
+        start = earlier.snapshot if earlier and has_landed and not combiner.lost_base(work.head) else work.since
         conflict = f"the work conflicts with {target}; to have the worker resolve that: agent_fleet sync {owner}"
         return _Sides(start, work.snapshot, [*warnings, conflict], conflicts=True)
     if tree == git.tree_of(tip) and work.files:
