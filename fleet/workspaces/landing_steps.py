@@ -170,6 +170,11 @@ def _report_failed_checks(landing: Landing, results: list[Check], *, target: str
 
 def _refused_message(landing: Landing, failed: Check, problem: str) -> FleetError:
     """Return the error for a message that a hook has refused, with advice for whoever wrote that message."""
+    refused = commit_hooks.refused_message(failed).strip()
+    is_our_merge = refused.startswith('Merge "') and refused.endswith(f'" into {landing.result["branch"]}')
+    if is_our_merge and landing.params.strategy == "merge":  # Nothing that the worker does can change this message.
+        hint = "use --strategy squash or rebase, or word the merge with --summary once all of the work is committed"
+        return FleetError(ErrorCode.USAGE, problem, hint)
     is_summary = landing.summary and messages.subject_of(landing.summary) in commit_hooks.refused_message(failed)
     if is_summary and not landing.context.job.parent:
         return FleetError(ErrorCode.USAGE, problem, "try again with a --summary that the hook accepts")

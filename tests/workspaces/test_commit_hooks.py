@@ -93,6 +93,17 @@ def test_hooks_hold_the_work_back_and_the_work_cannot_turn_them_off(tiny, instal
 
 
 @pytest.mark.full
+def test_a_refusal_of_our_own_merge_message_does_not_go_back_to_the_worker(tiny):
+    hook(tiny, ".git/hooks/commit-msg", 'grep -q "^feat: " "$1"')
+    project(tiny, integration={"hooks": True, "defaultIntent": "direct"})
+    build(tiny, "one", commit("a", "x", "feat: a"))
+    refused = tiny.cli("land", "one", "--strategy=merge")
+    assert refused.returncode == 2 and "--summary" in refused.stderr and "sending the work back" not in refused.stderr
+    tiny.ok("land", "one", "--strategy=merge", "--summary=feat: merge a")
+    assert subjects(tiny)[0] == "feat: merge a"
+
+
+@pytest.mark.full
 def test_what_a_hook_would_change_is_not_lost_in_silence(tiny):
     hook(tiny, ".git/hooks/pre-commit", "sed -i s/ugly/tidy/ a; git add a")
     hook(tiny, ".git/hooks/commit-msg", 'echo "Change-Id: I1" >>"$1"')
