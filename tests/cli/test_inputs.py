@@ -95,6 +95,7 @@ def test_flags_that_may_be_repeated_are_all_applied():
     assert (invocation.arguments, invocation.warnings) == ({"role": "a,b", "read": ["x", "y"], "model": "m"}, [])
 
 
+@pytest.mark.full
 def test_closed_or_full_streams_and_an_ascii_locale(tiny):
     for redirection in (">&-", "2>&-", "<&-", "<&- >&- 2>&-"):
         assert in_shell(tiny, f'"$0" list {redirection}').returncode == 0

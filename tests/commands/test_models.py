@@ -41,6 +41,7 @@ def test_a_variant_that_the_model_lacks_is_refused_before_a_spawn(user):
     assert "worker" not in systemctl("list-units", "--no-legend", f"{user.paths.name}*")
 
 
+@pytest.mark.full
 def test_routing_passes_over_a_harness_that_is_known_to_have_no_login(user):
     keys = {name: user.env.pop(name) for name in list(user.env) if user.env[name] == KEY}
     for harness in ("pi", "codex", "claude"):

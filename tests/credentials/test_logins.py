@@ -101,6 +101,7 @@ def test_open_goes_on_when_the_login_is_lost_in_its_renewal(user, model):
         terminal.shows("the first reply")
 
 
+@pytest.mark.full
 def test_stopping_the_worker_and_the_keeper_and_killing_the_daemon_in_mid_refresh_loses_nothing(user, model, harness):
     file = log_in(user, harness, lifetime=-1)
     model.may_answer.clear()
@@ -127,6 +128,7 @@ def keepers():
 
 
 @pytest.mark.parametrize("harness", ["claude", "codex", "pi"])  # OpenCode can't be made to refresh early.
+@pytest.mark.full
 def test_a_rejected_token_is_renewed_once_and_the_turn_tried_once_more(user, model, harness):
     log_in(user, harness, 2 * 3600)
     spawn(user, harness)

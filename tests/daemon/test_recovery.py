@@ -97,6 +97,7 @@ def test_workers_survive_a_reload_of_systemd(user, model, verb):
     assert user.ok("stop", "api")["workers"][0]["state"] == "stopped"
 
 
+@pytest.mark.full
 def test_a_newer_client_replaces_an_older_daemon_and_keeps_its_workers(user, model):
     user.ok("spawn", "--id=api", "--harness=claude")
     older, older_program = user.daemon(), user.program

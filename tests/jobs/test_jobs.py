@@ -4,7 +4,6 @@ import pytest
 import yaml
 
 from tests.support.apis import Say, Shell
-from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import commit, git, project, stages, subjects
@@ -27,6 +26,7 @@ def held_drain(user, *flags):
     return run, gate / "open"
 
 
+@pytest.mark.full
 def test_a_drain_lands_where_it_started_whatever_is_checked_out_later(tiny):
     main = git(tiny, "branch", "--show-current")
     run, gate = held_drain(tiny)
@@ -73,7 +73,8 @@ def test_a_task_that_meets_a_system_error_fails_once_with_the_cause(tiny):
     assert len(tiny.ok("task", "show", "1")["task"]["notes"]) == 1
 
 
-@pytest.mark.parametrize("name", ["config.json", *only_in_full("profiles/own.md", "pipelines/own.yaml")])
+@pytest.mark.parametrize("name", ["config.json", "profiles/own.md", "pipelines/own.yaml"])
+@pytest.mark.full
 def test_a_half_written_file_fails_no_task(tiny, name):
     tiny.write(".config/agent-fleet/profiles/own.md", "---\ndescription: Builds.\n---\nBuild it.\n")
     tiny.write(".config/agent-fleet/pipelines/own.yaml", "stages: [own]\n")

@@ -200,6 +200,7 @@ def test_a_locked_database(tiny):
     assert_stop_works_and_lasts(tiny, holder.close, "close the program")
 
 
+@pytest.mark.full
 def test_a_full_disk(tiny):
     tiny.env["XDG_STATE_HOME"] = str(SMALL_DISK)
     spawn_two(tiny)
@@ -208,6 +209,7 @@ def test_a_full_disk(tiny):
     assert_stop_works_and_lasts(tiny, (SMALL_DISK / "filler").unlink, "free space")
 
 
+@pytest.mark.full
 def test_a_damaged_database_is_moved_aside_and_the_live_workers_records_are_rebuilt(tiny):
     tiny.env["PATH"] = f"{Path(shutil.which('tiny_agent.py', path=tiny.env['PATH'])).parent}:/usr/bin:/bin"
     spawn_two(tiny)

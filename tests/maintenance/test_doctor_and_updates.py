@@ -43,6 +43,7 @@ def test_doctor_goes_on_past_a_broken_config_a_damaged_database_and_a_missing_lo
     del user.env["XDG_RUNTIME_DIR"]
 
 
+@pytest.mark.full
 def test_doctor_finds_a_unit_without_a_record_and_fix_stops_it(user, claude_alone):
     unit = user.paths.worker_unit("stray", "0123456789ab")
     subprocess.run(["systemd-run", "--user", f"--unit={unit}", "sleep", "600"], check=True)

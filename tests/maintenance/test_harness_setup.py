@@ -145,6 +145,7 @@ def until(process, wanted):
     return next(filter(wanted, map(json.loads, process.stdout)))
 
 
+@pytest.mark.full
 def test_pi_hears_of_a_finished_worker_and_has_the_slash_commands(tiny, model):
     set_up(tiny, "pi")
 

@@ -8,7 +8,6 @@ import pytest
 from fleet.errors import FleetError
 from fleet.manifest import public_commands
 from fleet.mcp.tools import Toolbox
-from tests.support.marks import only_in_full
 from tests.support.mcp import Session
 from tests.support.steps import configure
 from tests.support.user import TOOLS, eventually
@@ -91,7 +90,8 @@ def test_a_strict_client_that_fills_in_everything_and_sends_the_task_again(tiny)
     assert json.loads(tiny.cli("call", stdin="[1]").stdout)["error"]["code"] == "usage"
 
 
-@pytest.mark.parametrize("client", ["cancels", *only_in_full("dies", "forgets", "is told of a time-out")])
+@pytest.mark.parametrize("client", ["cancels", "dies", "forgets", "is told of a time-out"])
+@pytest.mark.full
 def test_an_ask_that_the_client_gave_up_on_is_picked_up_again(tiny, client):
     with Session(tiny) as first, Session(tiny) as second:
         first.call("spawn", id="api")

@@ -129,6 +129,7 @@ def test_a_link_cannot_make_a_prompt_of_another_file(bare_services):
     assert ".codex/agents is a link out" in bare_services.ok("route", "--role=elsewhere")["warnings"][0]
 
 
+@pytest.mark.full
 def test_a_worker_in_a_private_workspace_gets_the_file_that_was_chosen(user):
     give(user, "builder", "The words of the repository.", AGENTS)
     step = Say(lambda request: str("The words of the repository." in request.text))

@@ -132,6 +132,7 @@ def test_a_folder_that_is_shown_keeps_its_credentials_hidden(user):
     assert attempts(user, commands, "--read=~/.config") == {".config/tool/settings"}
 
 
+@pytest.mark.full
 def test_a_profile_s_git_tools_paths_and_properties_take_effect(user, model):
     shared = user.write("shared/file", "").parent
     properties = {"CPUQuota": "50%", "LimitNOFILE": 999, "ProtectClock": "yes"}

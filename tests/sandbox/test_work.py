@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.marks import only_in_full
 from tests.support.servers import Site
 from tests.support.steps import attempts, shell
 from tests.support.user import TOOLS, eventually
@@ -68,7 +67,8 @@ def test_uv_sync_and_pytest_from_the_user_s_registry_and_then_from_the_cache(use
     assert registry.downloads() == downloads and not (user.home / ".cache/uv").exists()
 
 
-@pytest.mark.parametrize("install", ["npm install --no-audit", *only_in_full("pnpm install")])
+@pytest.mark.parametrize("install", ["npm install --no-audit", "pnpm install"])
+@pytest.mark.full
 def test_a_node_project_installs_and_tests_and_then_comes_from_the_cache(user, registry, install):
     registry.add_npm_package("answer", "module.exports = 42")
     user.write(".npmrc", f"registry={registry.url}/\n//127.0.0.1:{registry.port}/:_authToken=t0ken-of-mine\n")
@@ -118,6 +118,7 @@ def test_postgresql_on_the_host_s_loopback_and_one_of_the_worker_s_own(user):
             server.terminate()
 
 
+@pytest.mark.full
 def test_chromium_saves_a_screenshot_in_a_read_only_worker_s_artifact_folder(user, registry):
     registry.pages["/page"] = b"<h1>Hello</h1>"
     browser = 'chromium --headless --disable-background-networking --screenshot="$AGENT_FLEET_ARTIFACTS/page.png"'

@@ -69,6 +69,7 @@ def test_a_private_manager_that_was_killed_is_replaced(container, model):
     assert user.ok("run", "--id=api", model.script(Say("after")))["resumed"]
 
 
+@pytest.mark.full
 def test_two_managers_never_share_a_state(container):
     user = container
     for owner, other in ((user.in_the_container, user.on_the_host), (user.on_the_host, user.in_the_container)):

@@ -75,6 +75,7 @@ def test_runs_coexist_quiet_participants_hibernate_and_no_ending_loses_work(team
     assert team.fails("boss", "status", handle, "--wait")["error"]["code"] == "budget"
 
 
+@pytest.mark.full
 def test_create_changes_nothing_unless_it_is_ready(user):
     def failures():
         return [each["name"] for each in user.fails("boss", "create", "x")["checks"] if each["status"] == "failure"]

@@ -51,6 +51,7 @@ def test_a_drain_closes_a_task_only_on_evidence(tiny):
     assert "half" in tiny.ok("diff", blocked["reason"]["message"].split()[0])["diff"]
 
 
+@pytest.mark.full
 def test_a_refused_complete_holds_the_landing_until_a_valid_one_follows(tiny):
     # The daemon refuses the first two, and the command line's parser refuses the last.
     refused = ["--blocked", "--mode none --summary 'Do not land'", "--blocked 'The key is missing'"]

@@ -152,7 +152,8 @@ def test_a_mistake_in_a_pipeline_is_named(stage, problem):
         pipelines.validate({"stages": [stage]}, name="mine", source="mine.yaml")
 
 
-@pytest.mark.parametrize("words", [["run", "--role=tester"], *only_in_full(["pipeline", "run", "--stages=explorer"])])
+@pytest.mark.parametrize("words", [["run", "--role=tester"], ["pipeline", "run", "--stages=explorer"]])
+@pytest.mark.full
 def test_escalation_goes_up_once_for_each_tier_with_the_notes(user, model, words):
     tiers = {tier: {"claude": f"claude-{tier}"} for tier in ("flash", "pro", "max")}
     configure(user, defaultHarness="claude", tiers=tiers)

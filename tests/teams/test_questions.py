@@ -76,6 +76,7 @@ def test_taking_a_waiting_task_away_ends_its_run_and_lands_nothing(tiny):
     assert subjects(tiny) == ["Add varnish", "Add swept", "Start"] and not (tiny.repo / "colour").exists()
 
 
+@pytest.mark.full
 def test_a_stage_takes_a_message_for_the_answer_and_is_resumed_for_one_if_it_has_stopped(tiny):
     choose = "agent_fleet choices present 'How many coats?' one two --timeout 0.1"
     stages(

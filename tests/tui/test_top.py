@@ -93,6 +93,7 @@ def test_with_300_workers_a_change_redraws_only_its_own_row(tiny, monkeypatch):
     drive(tiny, play)
 
 
+@pytest.mark.full
 def test_in_a_real_terminal_it_stays_live_through_a_daemon_s_death_and_shows_words_as_words(tiny):
     hostile = tiny.write("shared/hostile", HOSTILE)
     build(tiny, "one", f'cp {hostile} a; agent_fleet intercom status "[red]x[/oops]"; cat a', f"--read={hostile}")

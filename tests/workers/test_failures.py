@@ -58,7 +58,7 @@ def test_a_pipeline_does_not_advance_past_a_harness_that_exits_well_with_no_answ
     assert "permission refused" in failed["error"]["message"] and len(failed["run"]["stages"]) == 1
 
 
-@pytest.mark.parametrize("name", ["pi", *only_in_full("opencode")])
+@pytest.mark.parametrize("name", ["pi", "opencode"])
 @pytest.mark.full
 def test_parallel_starts_share_no_lock_and_no_database(user, model, name):
     started = [user.start("run", "--json", f"--harness={name}", model.script(Say("done"))) for _ in range(4)]

@@ -29,6 +29,7 @@ def test_each_harness_s_stated_reset_is_kept_to(user, model, harness):
     assert user.ok("interrupt", "api")["interrupted"] and user.status("api")["state"] == "idle"
 
 
+@pytest.mark.full
 def test_several_workers_share_one_cool_down_and_one_trial_and_outlast_their_leases(tiny):
     configure(tiny, idleTimeoutMinutes=0.03, cleanupGraceMinutes=0.01, checkpointWarningMinutes=0.001)
     # It is limited until the file goes, and each time names a reset 3 seconds on.

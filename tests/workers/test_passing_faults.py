@@ -33,6 +33,7 @@ def hibernate(user, worker_id, *flags):
     user.ok("hibernate", worker_id)
 
 
+@pytest.mark.full
 def test_wakes_restarts_and_queued_workers_go_on_with_the_last_good_config(tiny):
     secret = tiny.write("project/secret.txt", "hidden")
     hiding = {"builder-restricted": {"inaccessiblePaths": [str(secret)]}}
@@ -67,6 +68,7 @@ def test_wakes_restarts_and_queued_workers_go_on_with_the_last_good_config(tiny)
     assert done.stdout.strip() == "hiddenend" and "config.json is now empty or missing" in done.stderr
 
 
+@pytest.mark.full
 def test_a_wake_waits_for_a_broken_permission_profile_or_harness_file(tiny):
     profile = tiny.write(".config/agent-fleet/permissions/careful.yaml", "extends: review-readonly\n")
     hibernate(tiny, "sleeper", "--permission-profile=careful")
@@ -204,6 +206,7 @@ def test_a_shim_that_stays_away_has_a_deadline():
     assert reconcile([record], units, 1010, FleetFacts(tick=60))[0] == [GiveUpOnShim(worker)]
 
 
+@pytest.mark.full
 def test_workers_recover_or_fail_visibly_when_the_runtime_folder_is_deleted(tiny):
     configure(tiny, stopTimeoutSeconds=1)
     tiny.ok("spawn", "--id=idle", "hello")

@@ -175,6 +175,7 @@ def test_what_cannot_be_a_workspace_is_refused_with_the_fix(tiny):
     assert "uncommitted changes" in tiny.ok("spawn", "--id=a..b.lock", "--worktree")["warnings"][0]
 
 
+@pytest.mark.full
 def test_a_controller_gives_workspaces_of_its_own_repository_and_lands_only_as_the_user_allows(tiny):
     other = build(tiny, "other", "true")["path"]
     tiny.ok("spawn", "--id=lead", "--scope=project_controller", "--worktree")

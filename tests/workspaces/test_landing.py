@@ -81,6 +81,7 @@ def test_a_conflict_goes_back_to_its_worker_even_if_that_has_ended(user, model):
     assert (user.repo / "README.md").read_text() == "both\n" and len(subjects(user)) == 3
 
 
+@pytest.mark.full
 def test_a_failed_check_goes_back_a_bounded_number_of_times(tiny):
     checks = {"test_command": f"echo it broke; touch {tiny.repo}/escaped; exit 4"}
     roles.give(
@@ -116,6 +117,7 @@ def test_a_target_that_moves_during_the_checks_is_checked_again(tiny):
     assert (gate / "log").read_text().split().count("meanwhile") == 1
 
 
+@pytest.mark.full
 def test_complete_meets_the_role_s_completion_and_runs_its_hooks_in_order(tiny):
     log = tiny.write("shared/log", "")
     phases = ("before_complete", "before_reintegration", "on_merge_commit")
@@ -150,6 +152,7 @@ def test_complete_is_a_tool_too(user, model):
     assert "completed" in user.ok("run", "--harness=claude", model.script(Ours("complete"), REPORT))["reply"]
 
 
+@pytest.mark.full
 def test_a_dry_run_gate_and_what_no_work_may_change(tiny):
     roles.give(tiny, "gated", reintegration={"dry_run_gate": {"on_missing": "block"}, "auto_rebase_retry_limit": 0})
     build(tiny, "one", commit("a"), "--role=gated")

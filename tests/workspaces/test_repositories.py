@@ -35,6 +35,7 @@ def test_sha256(tiny):
 
 
 @pytest.mark.parametrize("by", ["config", "attributes"])
+@pytest.mark.full
 def test_the_user_s_line_endings_change_no_file(tiny, by):
     if by == "config":
         tiny.git("config", "--global", "core.autocrlf", "true")
@@ -44,6 +45,7 @@ def test_the_user_s_line_endings_change_no_file(tiny, by):
     assert landed_files(tiny) == ["a"]
 
 
+@pytest.mark.full
 def test_lfs_files_stay_pointers_and_none_lands_without_its_filter(tiny):
     tiny.env["PATH"] += f":{TOOLS}/git-lfs/bin"
     tiny.git("lfs", "install")

@@ -25,6 +25,7 @@ def test_committed_conflict_markers_go_back_to_the_worker(tiny):
     assert tiny.ok("land", "one", "--mode=direct")["landing"]["outcome"] == "merged"
 
 
+@pytest.mark.full
 def test_packages_a_huge_file_and_a_secret_wait_for_a_person(tiny):
     files = "mkdir -p web/node_modules/x env; touch web/node_modules/x/a env/pyvenv.cfg; truncate -s 60M huge"
     build(tiny, "one", f"{files}; echo key=$DEPLOY >settings", f"--env=DEPLOY={SECRET}", verb="run")
@@ -59,6 +60,7 @@ def test_a_branch_is_searched_with_its_history(tiny, command, found):
     assert found in tiny.fails("land", "one")["error"]["message"]
 
 
+@pytest.mark.full
 def test_what_the_project_already_has_is_no_concern_and_no_worker_can_allow_more(tiny):
     tiny.write("project/node_modules/vendored.js", "")
     tiny.git("add", ".")
