@@ -48,7 +48,8 @@ def trust_codex_hooks(user):
 @pytest.mark.parametrize("harness", OWN_PROTOCOLS)
 def test_a_cut_a_refusal_and_a_local_server_s_overflow_are_named(user, model, harness):
     user.ok("spawn", "--id=w1", f"--harness={harness}", model.script(Say("half a reply", stop="length")))
-    eventually(lambda: user.status("w1")["state"] == "idle")
+    # A worker is also idle for a moment before it takes up its task.
+    eventually(lambda: user.status("w1")["unread"])
     [letter] = user.ok("inbox")["messages"]
     assert "(cut)" in letter["text"] and "half a reply" in letter["text"]
     waited = user.cli("wait", "w1")
