@@ -30,7 +30,7 @@ def offer_servers(
     of_repository: bool = False,
     expands_words: bool = True,
 ) -> list[str]:
-    """Add to `setup.servers` each of these servers that `--mcp` names, and record that the others stay behind.
+    """Give the worker the MCP servers that `--mcp` names, and record the others for the spawn's warning.
 
     A server has a `command` with `args`, `env` and `cwd`, or a `url` with `headers`. Other keys are dropped. `${NAME}`
     and `${NAME:-DEFAULT}` are filled in, but without `expands_words` only in `env` and `headers`. The first offer of a

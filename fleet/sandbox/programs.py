@@ -106,7 +106,10 @@ class ProgramFinder:
         self._is_required = False
 
     def _may_be_private(self, file: str, start: bytes) -> bool:
-        """Return whether a file of code seems to hold a key, or only sets variables, any of which could be one."""
+        """Return whether a script should stay hidden because it may hold a secret.
+
+        That includes a shell script which only sets variables, since any of its values could be a password.
+        """
         if b"\0" in start or f"{file}/".startswith(self._readable):
             return False
         text = os.fsdecode(start)

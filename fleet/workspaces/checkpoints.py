@@ -99,7 +99,10 @@ class Checkpoints:
         return Git(self._source.folder, {**self._source.env, OBJECTS_VARIABLE: str(objects)})
 
     def store(self, pack: BinaryIO, work: Work) -> None:
-        """Check and store a snapshot's objects. They are unpacked, so that each is stored only once for all turns."""
+        """Add a workspace snapshot to the checkpoints' repository, or raise a ValueError if it is too large or wrong.
+
+        The git objects are stored unpacked, so that a file which stays the same over many turns is stored once.
+        """
         if os.fstat(pack.fileno()).st_size > _MOST_BYTES:
             raise ValueError(f"the work takes more than {_MOST_BYTES // 2**20} MB")
         git = self.git()

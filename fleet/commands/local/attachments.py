@@ -68,7 +68,11 @@ def _check_links(path: Path, *, opened: Path) -> None:
 
 
 def _leaves_a_workers_folder(path: Path, opened: Path) -> bool:
-    """Return whether a path leads out of any checkout or worker's folder that it is in, or to a hidden file there."""
+    """Return whether a link that a worker may have made redirects this path to a file that must not be attached.
+
+    Workers can write in checkouts and in their own folders. A link there may not lead out of that folder, or to a
+    dotfile inside it. `opened` is the file that the path really leads to.
+    """
     state = FleetPaths.from_environment(os.environ).state
     for named in path.parents:
         folder = named.resolve()

@@ -82,7 +82,10 @@ def _carry_paths(setup: WorkerSetup, keys: SettingsFile, wanted: Json) -> None:
 
 
 def _disable_hooks(key: str, settings: Json, wanted: Json, failing: list[Json]) -> Json:
-    """Turn off the workspace's own entries of these hooks, which lack their scripts and would refuse everything."""
+    """Return the settings with the `failing` hooks added to the agent's list of disabled hooks, under `key`.
+
+    The workspace lacks those hooks' scripts, so each of them would refuse every tool call.
+    """
     disabled = [hook.get("name") or hook["command"] for hook in failing]
     off_already = [*(value_at(settings, key) or []), *(value_at(wanted, key) or [])]
     for hook in _hooks_in(wanted):

@@ -36,7 +36,10 @@ class HookSource(NamedTuple):
 
 
 def carry_hooks(setup: WorkerSetup, config: Json, sources: Iterable[HookSource], role_hooks: Json) -> None:
-    """Write the worker's hooks.json, and replace the hooks in its config with the trust that the new file needs."""
+    """Collect the role's hooks and the user's trusted hooks in one hooks.json for the worker.
+
+    Codex runs only the hooks that its config marks as trusted, so the `hooks` table of `config` is rewritten to match.
+    """
     user_states = config.pop("hooks", {}).get("state", {})
     events: Json = defaultdict(list, role_hooks)
     states, names = {}, {}

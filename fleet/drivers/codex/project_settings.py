@@ -36,7 +36,10 @@ def project_hooks(setup: WorkerSetup) -> Iterator[HookSource]:
 
 
 def carry_rules(setup: WorkerSetup) -> None:
-    """Give the worker the user's command rules, and the project's that it lacks, with paths that fit its workspace."""
+    """Copy Codex's command rules from the user's settings and from the user's checkout to the worker.
+
+    A rule that names a path is also given in a second form, with the path that the worker has for it.
+    """
     project = setup.project
     folders = project.folders_down_to(setup.workspace)
     own_files = [file for folder in folders for file in sorted(folder.glob(".codex/rules/*.rules"))]

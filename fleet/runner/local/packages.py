@@ -106,7 +106,7 @@ def variable_names() -> list[str]:
 def _user_files(
     patterns: list[str], manager: Mapping[str, Any], home: Path, caller_env: Mapping[str, str]
 ) -> Iterator[tuple[str, Path]]:
-    """Yield the name in the worker's home, and the path, of each of the user's files that matches a pattern."""
+    """Find the user's settings files for a package manager. Yield each as its name in a home, and its full path."""
     moved_by = {".config": "XDG_CONFIG_HOME", **manager.get("folders", {})}
     for pattern in patterns:
         first, _, rest = pattern.partition("/")
