@@ -24,6 +24,15 @@ class Claim(BaseModel):
     landed_before: str | None = None
 
 
+class IssueLink(BaseModel):
+    """Identifies the GitHub issue that a task was made from."""
+
+    # The issue's repository, as OWNER/NAME.
+    repository: str
+    number: int
+    url: str
+
+
 class Task(Row):
     """Records a task on a repository's board."""
 
@@ -40,6 +49,7 @@ class Task(Row):
     # Set when its author is a worker with fewer rights than the worker that a drain would give the task to.
     needs_approval: bool = False
     notes: list[str] = []
+    issue: IssueLink | None = None
     pull_request: str | None = None
     # Why it last failed, and what to do about that.
     reason: Reason | None = None

@@ -24,9 +24,12 @@ class PipelineOptions:
     mode: str | None = None
     strategy: str | None = None
     branch: str | None = None
+    draft: bool = False
+    follow: bool = False
     check: str | None = None
     flag: list[str] | None = None
     max_cost: float | None = None
+    max_tokens: int | None = None
     max_minutes: float | None = None
 
     def to_request(
@@ -49,9 +52,12 @@ class PipelineOptions:
             mode=self.mode,
             strategy=self.strategy,
             branch=self.branch,
+            draft=self.draft,
+            follow=self.follow,
             check=self.check,
             flags=self.flag or [],
             max_cost=self.max_cost,
+            max_tokens=self.max_tokens,
             max_minutes=self.max_minutes,
         )
 

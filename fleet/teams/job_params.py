@@ -25,9 +25,13 @@ class PipelineRequest(BaseModel):
     mode: str | None = None
     strategy: str | None = None
     branch: str | None = None
+    # Whether the landing opens its pull request as a draft, and whether it keeps watching that pull request.
+    draft: bool = False
+    follow: bool = False
     check: str | None = None
     flags: list[str] = []
     max_cost: float | None = None
+    max_tokens: int | None = None
     max_minutes: float | None = None
 
 
