@@ -52,12 +52,12 @@ def changes_environment(written: str) -> bool:
 
 def loopback_ports(hosts: Iterable[str]) -> list[int]:
     """Return the ports of the host's loopback that are among these hosts."""
-    return [port for host, port in _addresses(hosts) if port and _is_loopback(host)]
+    return [port for host, port in _addresses(hosts) if port and is_loopback(host)]
 
 
 def forwarded(admitted: ProxyPolicy) -> list[tuple[str, int]]:
     """Return the host's loopback ports that also appear on the worker's, since few programs use a proxy for those."""
-    found = [(host, port) for host, port in (*admitted["endpoints"], *admitted["hosts"]) if port and _is_loopback(host)]
+    found = [(host, port) for host, port in (*admitted["endpoints"], *admitted["hosts"]) if port and is_loopback(host)]
     return list(dict.fromkeys(found))
 
 
@@ -102,7 +102,8 @@ def _upstream(scheme: str, env: Mapping[str, str]) -> Upstream | None:
         raise FleetError(ErrorCode.UNSUPPORTED, message, "name an HTTP proxy there, or use an open network") from None
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    """Return whether a host name or an address stands for this machine's loopback."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -14,6 +15,7 @@ from fleet.launch import role_setup
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
 from fleet.runner.local import staged_code
+from fleet.runner.local.gateway_address import GatewayAddress
 from fleet.runner.local.sandbox import Folders
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.settings.load import Settings
@@ -60,6 +62,11 @@ class RunInputs:
             self.servers[SERVER_NAME] = {"command": program, "args": arguments}
         self.hook_runner = role_setup.hook_runner(self._code, self.folders.runtime_dir)
         (self.folders.runtime_dir / "hooks.json").write_text(json.dumps(role_setup.hooks(self.role, launch.cwd)))
+
+    @functools.cached_property
+    def gateway_address(self) -> GatewayAddress:
+        """Return the port and the password through which this run reaches the gateway, if it uses the gateway."""
+        return GatewayAddress.choose(is_open=self.launch.network == "open")
 
     def client_command(self, script: Script) -> list[str]:
         """Return the command for one of our staged scripts that connects to the daemon's worker socket."""
