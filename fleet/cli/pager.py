@@ -20,7 +20,7 @@ _COMMAND_NOT_FOUND = 127
 
 
 def show_diff(diff: str, arguments: Json, *, warn: Callable[[str], None]) -> None:
-    """Show a diff. It is made harmless first, so the only escape sequences in it are our own colours."""
+    """Show a diff on the terminal. Escape sequences in the diff are removed before our own colours are added."""
     text = harmless(diff)
     is_dumb = os.environ.get("TERM", "dumb") == "dumb"
     if not (is_dumb or os.environ.get("NO_COLOR") or arguments.get("nameOnly")):
@@ -60,7 +60,7 @@ def _global_git_pager() -> str | None:
 
 
 def _page(pager: str, data: bytes) -> int:
-    """Run the pager to its end, and return its status. Ctrl-C is the pager's meanwhile."""
+    """Run the pager until it exits, and return its status. Meanwhile Ctrl-C goes to the pager alone."""
     env = {"LESS": "FRX", "LV": "-c", **os.environ}
     if pager.split()[0].rpartition("/")[2] == "less":
         env["LESS"] += " -R"

@@ -54,7 +54,7 @@ def find_role(options: SpawnOptions, library: Library) -> RoleChoice:
 
 
 def _compose(names: list[str], library: Library) -> RoleChoice:
-    """Merge the named roles, and note the files that are hidden by those names or by a repository's part of them."""
+    """Merge the named roles into one, with a warning for each other role file that has one of their names."""
     composed = library.compose(names)
     borrowed = (name for part in composed.parts for name in (*part.composes, *part.hook_mixins))
     doubtful = dict.fromkeys([*names, *(name for name in borrowed if library.get(name).untrusted)])
@@ -63,7 +63,7 @@ def _compose(names: list[str], library: Library) -> RoleChoice:
 
 
 def _notes_on(name: str, library: Library) -> Iterator[str]:
-    """Yield a warning for each file of the user's or the repository's that a plain name passes over."""
+    """Yield a warning for each role file that has this name but is not the one that will be used."""
     chosen = library.find(name)
     if chosen and chosen.is_agent_file and name in library.config.roles:
         yield f"role {name} is the repository's {chosen.source}, with the config's roles.{name} applied over it"

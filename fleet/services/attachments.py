@@ -19,7 +19,7 @@ _NAME_BYTES = 240
 
 
 def read_attachments(request: RequestContext, redactor: Redactor, given: Sequence[str] | None) -> list[Attachment]:
-    """Return the files that the caller's process has sent, with safe names and without a calling worker's secrets."""
+    """Return the attached files, with safe names. If a worker attached them, its secrets are redacted."""
     if given and len(given) > _MOST_FILES:
         problem = f"a message may have {_MOST_FILES} attachments, and this one has {len(given)}"
         raise FleetError(ErrorCode.TOO_LARGE, problem, "attach an archive of them, or send several messages")
@@ -53,7 +53,10 @@ def _decode(item: str) -> tuple[str, bytes]:
 
 
 def _without_secrets(request: RequestContext, redactor: Redactor, name: str, content: bytes) -> bytes:
-    """Redact a worker's text. Refuse its binary file if that holds a secret, since a change would damage it."""
+    """Redact the secrets in a worker's text file.
+
+    A binary file with a secret is refused, since redacting would damage it.
+    """
     worker = request.principal.worker
     if worker is None or not redactor.find(worker, content):
         return content
@@ -66,7 +69,7 @@ def _without_secrets(request: RequestContext, redactor: Redactor, name: str, con
 
 
 def _safe_name(name: str, *, taken: Collection[str]) -> str:
-    """Return a name that is one printable part of a path, with a number if another file has that name."""
+    """Return a file name with no folder and no control character, numbered if another attachment has that name."""
     printable = "".join(char if char.isprintable() and char != "/" else "_" for char in name)
     shortened = printable.encode()[-_NAME_BYTES:].decode(errors="ignore")
     candidate = shortened if shortened.strip(".") else "attachment"

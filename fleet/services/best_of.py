@@ -57,7 +57,11 @@ class BestOfService:
         timeout: float | None,
         attach: Sequence[str] | None,
     ) -> RunCommandResult:
-        """Return the comparison, with the result of the recommended worker or else of the first usable one."""
+        """Give the task to every candidate, wait for them all, and return the table that compares them.
+
+        The result also has the reply of the worker that the judge recommends, or else of the first that passed its
+        checks.
+        """
         request.require_command("run")
         request.require_command("pipeline run")
         check_text("task", task)
@@ -100,7 +104,7 @@ class BestOfService:
             raise FleetError(ErrorCode.USAGE, problem, "leave --ephemeral out")
 
     async def _plan(self, request: RequestContext, params: PipelineParams) -> None:
-        """Refuse what cannot work before any worker starts, and fix the folder and the commit that all start from."""
+        """Check that every worker can start, and record in `params` the folder and the commit that they start from."""
         assert params.best_of
         for stage in filter(lambda each: each.role, params.pipeline.walk()):
             spawn = best_of.spawn_of(params, stage, request.principal, dict(request.env))
@@ -134,7 +138,10 @@ class BestOfService:
 
 
 def _keep_limits_of_role(run: BestOf, profile: PermissionProfile) -> None:
-    """Let the judge keep its role's permission profile if that is read-only, and otherwise its closed network."""
+    """Make sure that the judge gets no more rights than its role's permission profile gives.
+
+    A read-only profile is used as it is. Any other is replaced by a read-only one, which keeps a closed network closed.
+    """
     if profile.hardened and profile.workspace == "read-only":
         run.judge_profile = profile.name
     elif profile.network != "open":
@@ -146,7 +153,7 @@ def _comparison(job: Job) -> BestOfResult:
 
 
 def _with_absolute_paths(flags: SpawnFlags, folder: str) -> dict[str, object]:
-    """Return the flags with paths that mean the same from a workspace as from the caller's folder."""
+    """Return the flags with absolute paths, since the workers do not start in the caller's folder."""
     given: dict[str, object] = dict(flags)
     for name, paths in (("read", flags.get("read")), ("write", flags.get("write")), ("socket", flags.get("socket"))):
         given[name] = [_absolute(path, folder) for path in paths or []]

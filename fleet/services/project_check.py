@@ -43,7 +43,7 @@ class ProjectCheck:
         self._copied: list[str] = []
 
     async def steps(self) -> AsyncIterator[Diagnostic]:
-        """Yield the outcome of each step, and end at a failure that the later steps depend on."""
+        """Run the steps and yield each outcome. Stop early if a step fails that the later steps need."""
         try:
             planned, shell_rc, warnings = await self._plan()
         except FleetError as error:
@@ -125,7 +125,7 @@ class ProjectCheck:
     async def _failure(
         self, name: str, detail: str, sandbox: UtilitySandbox, *, command: str, checkout: Checkout
     ) -> Diagnostic:
-        """Describe a failed command by the end of its output, with each cause that can be found for it."""
+        """Describe a failed command with the end of its output, and with any cause that we can recognise."""
         worker = self._core.records.workers.current(sandbox.worker)
         denials = [*await hidden_paths.explain(self._core, worker, detail, command=command), *worker.denials]
         causes = [f"{each.message}. To allow it: {project_failures.as_setting(each.hint)}" for each in denials]

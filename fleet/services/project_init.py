@@ -25,7 +25,10 @@ _KNOWN = "uv, pip, Poetry, npm, pnpm, Yarn, Bun, Cargo, Go, Maven or Gradle"
 
 
 def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult:
-    """Propose the file for the repository that a folder is in. With `execute`, write it, but never over another."""
+    """Propose a settings file for the repository that a folder is in.
+
+    With `execute`, write the file, unless the repository already has one.
+    """
     home = user_home(context.env)
     folder = in_source(resolve_folder(cwd, context.cwd, home), context.paths)
     repository = find_repository(bare.folder_with_settings(folder, context.env), home)
@@ -60,7 +63,7 @@ def init(context: LocalContext, *, cwd: str | None, execute: bool) -> InitResult
 
 
 def _files(git: Git, *flags: str) -> list[str]:
-    """List the files that are near enough to the top to show a toolchain."""
+    """List the repository's files down to the depth at which we look for a toolchain's files, such as package.json."""
     patterns = [f":(glob){'*/' * depth}*" for depth in range(proposal.MAX_DEPTH + 1)]
     listed = git("ls-files", "-z", *flags, "--", *patterns).split("\0")
     return [name for name in listed if name and os.path.isfile(git.folder / name)]

@@ -44,7 +44,7 @@ _EFFECTS = {
 
 
 def give(context: LocalContext, *, cwd: str | None, dry_run: bool) -> TrustResult:
-    """Trust the file of the project that a folder is in, as it is now. With `dry_run`, only list what that allows."""
+    """Trust the present content of a project's settings file. With `dry_run`, only list what trust would allow."""
     folder, home = _folder(context, cwd), user_home(context.env)
     committed = project_file.read(folder, home)
     if committed is None:
@@ -82,7 +82,7 @@ def _expected_file(folder: Path, home: Path) -> Path:
 
 
 def _concerned(given: Json) -> list[TrustedSettingView]:
-    """List the settings that have more effect once they are trusted."""
+    """List the settings that the user should see before trusting the file, each with its effect."""
     settings = trust.widening(given) | {key: given[key] for key in ("setup", "copy") if given.get(key)}
     return [TrustedSettingView(key=key, value=value, effect=_EFFECTS[key]) for key, value in settings.items()]
 

@@ -16,7 +16,10 @@ Shown = TypeVar("Shown", bound=Result)
 
 @dataclass(frozen=True)
 class Reading(Generic[Shown]):
-    """Holds what a wait has found. The caller's mail about it stays unread until the reading is acknowledged."""
+    """Holds the result of a wait, and the caller's inbox items that report the same event.
+
+    Those items stay unread until `acknowledge` is called.
+    """
 
     result: Shown
     # These are the ids of the caller's inbox items that say no more than the result does.
@@ -25,7 +28,7 @@ class Reading(Generic[Shown]):
     failure: FleetError | None = None
 
     def acknowledge(self, store: Store, request: RequestContext) -> Shown:
-        """Mark the repeated items as read. Then return the result, or raise the failure."""
+        """Mark as read the inbox items that the result makes needless. Then return the result, or raise the failure."""
         if self.repeated_items:
             store.mail.mark_read(request.principal.mailbox, self.repeated_items, request.id)
         if self.failure:

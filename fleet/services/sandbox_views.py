@@ -1,4 +1,4 @@
-"""Shows what a worker's sandbox has refused it and which ports it serves, each with the `grant` that would help."""
+"""Lists what a worker's sandbox has blocked and which ports the worker serves, with the `grant` command for each."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fleet.workers.granting import can_restart
 
 
 def denial_views(worker: Worker, denials: Iterable[SandboxDenial]) -> list[DenialView]:
-    """Return the denials that no grant has lifted since. Each has a command if the worker can still be granted more."""
+    """Return what the sandbox has blocked and still blocks, with the `grant` command that would allow it, if any."""
     views = []
     for denial in (each for each in denials if not _is_lifted(worker, each)):
         can_grant = denial.kind == "network" or (denial.kind == "path" and can_restart(worker))

@@ -75,7 +75,7 @@ class SpawnPlacement:
         return await in_reserved_thread(has_project_file)
 
     async def _as_review(self, spawn: SpawnRequest, reviewed_id: str) -> SpawnRequest:
-        """Put a spawn read-only in another worker's workspace, and add that worker's task and diff to its task."""
+        """Turn a spawn into a reviewer, which reads another worker's workspace and is shown its task and its diff."""
         if spawn.caller.worker:
             reviewed = self._access.find_managed(spawn.caller, reviewed_id, "review")
         else:
@@ -95,7 +95,7 @@ class SpawnPlacement:
         return spawn._replace(task="\n\n".join(parts), options=options)
 
     def _for_used_id(self, spawn: SpawnRequest, earlier: Worker) -> SpawnRequest:
-        """Decide what the workspace flags mean for the id of a worker that has ended."""
+        """Adjust a spawn that reuses the id of an ended worker, so that it keeps or leaves that worker's workspace."""
         if earlier.conversation.session_id:
             if spawn.worktree is False and not spawn.review and earlier.owns_checkout:
                 warning = f"--no-worktree has no effect: {earlier.id} resumes in its private workspace"
@@ -131,7 +131,10 @@ class SpawnPlacement:
             raise
 
     async def _point_to_init(self, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
-        """Return the advice to run `init`, the first time that a project with dependencies has nothing to set it up."""
+        """Return the advice to run `init`, if the project has dependencies and no `setup`.
+
+        Each project gets this once.
+        """
         told = f"pointed to init in {planned.launch.repository}"
         if spawn.caller.worker or self._store.setting(told):
             return []

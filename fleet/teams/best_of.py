@@ -42,7 +42,7 @@ _RECOMMENDATION = re.compile(r"^[^\w\n]*RECOMMEND\W+([\w.-]*\w)", re.MULTILINE |
 
 
 def spawn_of(params: PipelineParams, stage: Stage, caller: Principal, env: Json) -> admission.SpawnRequest:
-    """Return the spawn of a stage's worker in the caller's folder, for planning."""
+    """Return a trial spawn request for a stage's worker, so that it can be checked before any workspace is made."""
     return admission.SpawnRequest(
         spawn_id=stable_id(params.handle, stage.name),
         worker_id=f"{params.handle}-{stage.name}",
@@ -160,7 +160,10 @@ class _Run:
         return await self._turn(stage, attempt_id, self._params.task, cwd=cwd)
 
     async def _turn(self, stage: Stage, attempt_id: str, text: str, *, cwd: str) -> Json:
-        """Give a stage's worker a turn, and return a stage's result. A failure goes under the key `problem`."""
+        """Send a stage's worker a message, and return its reply as the stage's result.
+
+        If the turn fails or times out, the result's key `problem` says why.
+        """
         context, worker_id = self._context, self._worker_id(stage)
         options = replace(_options(self._params, stage), cwd=cwd, job=context.job.id)
         sent = context.store.message(attempt_id)  # The time goes on under a new daemon.

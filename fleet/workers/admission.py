@@ -118,7 +118,10 @@ def _is_current(core: Core, spawn: SpawnRequest, earlier: Worker | None, planned
 
 
 async def _check_request(core: Core, spawn: SpawnRequest, earlier: Worker | None) -> None:
-    """Refuse a controller what it may not ask. The errors of planning would tell it what is on the host."""
+    """Refuse a controller that asks for more rights than it has.
+
+    This comes before planning, whose errors could reveal what is on the host.
+    """
     parent, store = spawn.caller.worker, core.records.store
     if parent is None:
         return
@@ -328,7 +331,10 @@ def _other_writers(records: Records, launch: Launch, caller: Principal) -> list[
 
 
 def _keep_for_after_visit(records: Records, worker: Worker, earlier: Worker) -> None:
-    """Copy what an ended worker must still have when a person's visit to its sandbox is over."""
+    """Copy an ended worker's settings to its new record, when a person opens a terminal in its sandbox.
+
+    The settings are restored when the person leaves.
+    """
     worker.account = earlier.account
     worker.parent = earlier.parent
     worker.earlier_managers = earlier.earlier_managers
@@ -337,7 +343,10 @@ def _keep_for_after_visit(records: Records, worker: Worker, earlier: Worker) -> 
 
 
 def _secrets_passed_on(records: Records, spawn: SpawnRequest, planned: LaunchPlan) -> list[str]:
-    """Return a controller's secrets that it grants. They stay secrets, whatever the child's variables are called."""
+    """Return the secrets among the variables that a controller grants to its child.
+
+    The child's output is redacted for them too, whatever the variables are called.
+    """
     parent = spawn.caller.worker
     return records.redactor.find(parent, "\n".join(planned.granted_env.values())) if parent else []
 

@@ -34,7 +34,7 @@ _REASON_CHARS = 1000
 
 
 def read_request(worker: Worker, kind: str, value: str, *, cwd: str, user_home: Path, own_home: Path) -> RequestedGrant:
-    """Return a request in the form in which a person is shown it and it is granted. It has no question yet."""
+    """Validate and normalise what a worker asks for, so that a person approves exactly what will be granted."""
     kind = {"allow-host": "host"}.get(kind.removeprefix("--"), kind.removeprefix("--"))
     if kind not in _KINDS:
         raise unknown("kind of grant", kind, _KINDS)
@@ -60,7 +60,10 @@ def flags_of(requested: RequestedGrant) -> str:
 
 
 def question_text(requested: RequestedGrant, reason: str) -> str:
-    """Word a request. The reason comes last and on the same line, so that it cannot pass for our own words."""
+    """Return the question that asks a person for a grant.
+
+    The worker's reason comes last and on one line, so that it cannot be mistaken for our own words.
+    """
     words = " ".join(reason.split())
     if not words or len(words) > _REASON_CHARS:
         raise FleetError(ErrorCode.USAGE, "a request needs a short reason", f"give 1 to {_REASON_CHARS:,} characters")
@@ -68,7 +71,7 @@ def question_text(requested: RequestedGrant, reason: str) -> str:
 
 
 def open_request(worker: Worker) -> RequestedGrant | None:
-    """Return the request that a worker's open question stands for, if it stands for one."""
+    """Return the grant that a worker is waiting for, or None if its open question is not a request for a grant."""
     requested = worker.requested_grant
     return requested if requested and worker.question and worker.question.id == requested.question else None
 
@@ -90,12 +93,12 @@ def widening_for(worker: Worker, requested: RequestedGrant, *, force: bool) -> W
 
 
 def takes_restart(requested: RequestedGrant) -> bool:
-    """Return whether a request can be met only by a new run."""
+    """Return whether the worker must be restarted for this grant to take effect."""
     return requested.kind != "host" or changes_environment(requested.value)
 
 
 def is_met(worker: Worker, requested: RequestedGrant) -> bool:
-    """Return whether a worker's record gives it what it has asked for."""
+    """Return whether the worker has been granted what it asked for."""
     launch, value = worker.launch, requested.value
     grants = launch.grants
     match requested.kind:

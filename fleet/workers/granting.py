@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 def can_restart(worker: Worker) -> bool:
-    """Return whether a worker will have another run, which can take up its conversation in a wider sandbox."""
+    """Return whether a worker can be restarted with its conversation, as a grant of a path or a variable requires."""
     return not worker.has_run or (worker.is_long_lived and worker.resumable)
 
 
@@ -82,7 +82,10 @@ class Granter:
         return Outcome(worker, [*plan.live_flags, *plan.restart_flags], plan.warnings)
 
     async def _check_request(self, controller: Worker, asked: Widening, env: Mapping[str, str]) -> None:
-        """Refuse a controller what it lacks, before anything looks at the host."""
+        """Refuse a controller that tries to grant a right which it lacks itself.
+
+        This comes before any look at the host, so that an error cannot reveal which hidden paths exist.
+        """
         options = SpawnOptions(cwd=controller.launch.cwd, grants=asked.grants)
         await delegation.check_request(
             self._records.store, controller, options, caller_cwd=asked.base, env=env, paths=self._paths
@@ -179,7 +182,7 @@ class Granter:
                 self._records.history.log_event(worker, "granted", " ".join(flags))
 
     async def _update_proxy(self, worker: Worker, plan: WideningPlan) -> None:
-        """Have the present run's proxy apply the worker's record, and wait until it has. A later run does so anyway."""
+        """Apply the worker's granted hosts and ports to its running proxy, and wait until they are in force."""
         current = self._records.workers.current(worker)
         if current.state not in READY or current.launch.network == "open":
             return
@@ -228,7 +231,7 @@ def _is_occupied(core: Core, worker: Worker) -> bool:
 
 
 def _is_same_run(current: Worker, planned: Worker) -> bool:
-    """Return whether a plan that was made from one record of a worker still holds for its current record."""
+    """Return whether a worker's run, state and grants are still what they were when a grant was planned."""
     is_same_state = current.state is planned.state or {current.state, planned.state} <= READY
     fields = ("run_id", "launch", "published_ports")
     return is_same_state and all(getattr(current, name) == getattr(planned, name) for name in fields)

@@ -23,9 +23,9 @@ _WRITING_TOOL = re.compile("write|edit|patch", re.IGNORECASE)
 
 
 async def explain(core: Core, worker: Worker, output: str, *, command: str = "") -> list[SandboxDenial]:
-    """Return the paths that a failed command's output shows to be out of a worker's reach, each with its flag.
+    """Find the hidden paths that made a command fail, from its output, and return each with the flag that shows it.
 
-    The worker may have ended, but must not have been forgotten. The result must not reach a sandbox.
+    The worker may have ended, but must still have a record. The result must not reach a sandbox.
     """
     return await _explain(core, worker, [Attempt(command, output, failed=True)])
 
@@ -39,7 +39,7 @@ async def add_to_hint(core: Core, caller: Principal, worker: Worker, error: Flee
 
 
 async def of_worker(core: Core, caller: Principal, worker: Worker) -> list[SandboxDenial]:
-    """Explain the latest failures of a worker's start, of its landing's checks and of its own commands."""
+    """Return the hidden paths behind the latest failures of a worker's start, its checks and its commands."""
     if caller.is_sandboxed or not worker.launch.hardened:
         return []
     attempts = []

@@ -1,4 +1,4 @@
-"""Retells a worker's conversation in a text of bounded size, for a worker that cannot resume it."""
+"""Summarises a worker's conversation in a text of bounded size, for a fork on another harness."""
 
 from __future__ import annotations
 
@@ -51,7 +51,10 @@ def of_conversation(store: Store, worker: Worker) -> str:
 
 
 def attached_names(store: Store, worker: Worker, told: str) -> list[str]:
-    """Return the names of the files that a worker's messages had, and those that its recap `told` mentions."""
+    """Return the names of the files attached to a worker's messages.
+
+    `told` is the summary that the worker got when it was forked. The files that it names are included.
+    """
     texts = [*store.first_messages(worker.conversation.id, _MOST_MESSAGES_SEARCHED), told]
     return list(dict.fromkeys(name for text in texts for name in _ATTACHED.findall(text)))
 
@@ -64,7 +67,10 @@ def _newest_first(store: Store, worker: Worker) -> Iterator[TranscriptEntry]:
 
 
 def _retell(entry: TranscriptEntry) -> str:
-    """Return an entry under its heading. Its lines are quoted, so that no output can pass for a manager's message."""
+    """Format one transcript entry under a heading.
+
+    Its lines are quoted, so that a tool's output cannot pose as a message.
+    """
     heading, most = _RETOLD[entry.kind]
     text = "\n".join(f"> {line}" for line in entry.text.strip().splitlines())
     if len(text) > most:

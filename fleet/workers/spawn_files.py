@@ -16,14 +16,14 @@ from fleet.paths import FleetPaths
 
 
 class SpawnFiles(NamedTuple):
-    """Holds the drafts of a spawn's files. A spawn may have no use for the last two."""
+    """Holds the drafts of a spawn's saved environment and, if it has them, of its secrets and its role."""
 
     environment: Draft
     secrets: Draft | None
     role: Draft | None
 
     def save(self, paths: FleetPaths, worker: Worker) -> None:
-        """Put the files in their places. This must come before the worker's record is committed."""
+        """Rename the drafts to their final names. Call this before the worker's record is committed."""
         save_environment(paths, worker.spawn_id, self.environment)
         if self.secrets:
             self.secrets.move_to(secrets_file(paths, worker.spawn_id))

@@ -1,4 +1,4 @@
-"""Chooses the checkout that stands for a bare repository, which has no files of its own."""
+"""Chooses which worktree of a bare repository supplies the files that the repository itself lacks."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def checkout_for(source: Git, ref: str) -> Git:
 
 
 def folder_with_settings(folder: Path, env: Mapping[str, str]) -> Path:
-    """Return the folder itself or, at the top of a bare repository, the worktree that has the default branch."""
+    """Return the folder to read a project's settings from.
+
+    That is `folder`, unless it is the top of a bare repository. Then it is the default branch's worktree.
+    """
     repository = find_repository(folder, user_home(env))
     if repository is None:
         return folder

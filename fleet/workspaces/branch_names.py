@@ -16,7 +16,7 @@ _TITLE_CHARS = 40
 
 
 class Naming(NamedTuple):
-    """Holds all that a branch's name can come from."""
+    """Holds the inputs from which a landing's branch name is chosen."""
 
     # The landing's `--branch`, and the project's `integration.branch`.
     asked: str | None

@@ -48,7 +48,7 @@ def move(git: Git, branch: str, old: str | None, new: str, *, may_go_back: bool 
 
 
 def branch_for(git: Git, workspace: Workspace, commit: str) -> str:
-    """Return the branch that a workspace's commits first become. It is a new name if the planned one has been taken."""
+    """Return the name for a workspace's branch in the user's repository: the planned name, unless that is taken."""
     planned = workspace.checkout.branch
     now = git.commit_of(f"refs/heads/{planned}")
     if now and git.contains(commit, now):
@@ -70,7 +70,10 @@ def publish(git: Git, workspace: Workspace, *, branch: str, commit: str) -> None
 
 
 def check_has_no_dropped_work(git: Git, workspace: Workspace, start: str) -> None:
-    """Refuse to land a workspace that is back at `start`, while its branch still has the work that was taken back."""
+    """Refuse a landing that has no changes left, if the workspace's branch still holds work that was undone since.
+
+    Reporting "nothing to land" would hide that the undone work is still on the branch.
+    """
     published, branch = workspace.published, workspace.published_as or workspace.checkout.branch
     if not published or workspace.merged or not git.contains(f"refs/heads/{branch}", published):
         return
@@ -81,14 +84,17 @@ def check_has_no_dropped_work(git: Git, workspace: Workspace, start: str) -> Non
 
 
 def add_tags(git: Git, tags: list[str], commit: str) -> list[str]:
-    """Create those of the tags that the user lacks, and return the ones that are at this commit."""
+    """Create each tag at a commit, unless the tag exists. Return the tags that now point to the commit."""
     for tag in tags:
         git.attempt("update-ref", f"refs/tags/{tag}", commit, "")
     return [tag for tag in tags if git.commit_of(f"refs/tags/{tag}") == commit]
 
 
 def _swap(git: Git, ref: str, *, old: str | None, new: str) -> Git | None:
-    """Move the ref, and return git for the checkout whose files were updated with it, if there is one."""
+    """Move a ref from `old` to `new`, and update the files where it is checked out.
+
+    Return git for that checkout, or None if no files were updated.
+    """
     if _is_being_rebased(git, ref):  # The rebase would end, or be aborted, without our commit.
         message = f"cannot move {_name(ref)}: you are rebasing it"
         raise FleetError(ErrorCode.LOCAL_CHANGES, message, "finish or abort the rebase, and land again")
@@ -110,7 +116,7 @@ def _swap(git: Git, ref: str, *, old: str | None, new: str) -> Git | None:
 
 @contextlib.contextmanager
 def _transaction(git: Git, ref: str, *, old: str | None, new: str) -> Iterator[None]:
-    """Hold the ref's lock at its old value, and move it at the end. An error or our death leaves it where it was."""
+    """Lock a ref at its old value for the block, and then move it. An error or a crash leaves the ref where it was."""
     with git.start("update-ref", "-m", "agent-fleet", "--stdin") as process:
 
         def send(lines: str, expected: bytes) -> None:

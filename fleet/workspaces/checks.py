@@ -1,4 +1,7 @@
-"""Runs what work must pass before it lands: its role's gates in its own workspace, and the checks in a new one."""
+"""Runs the tests that work must pass before it lands.
+
+A role's completion rules and hooks run in the worker's own workspace. The project's checks run in a new one.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,10 @@ from fleet.workspaces.lookup import require_workspace, working_folder
 
 
 async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapping[str, str], completes: bool) -> None:
-    """Check the role's `completion` if the worker `completes` its task, and then run its hooks of these phases."""
+    """Run a role's hooks of these phases, and raise an error if one fails.
+
+    If `completes` is true, first check the files and the command in the role's `completion`.
+    """
     role = role_setup.load_saved_role(core.paths, worker)
     role_rules = rules(role)
     completion = role_rules.completion if completes else Completion()
@@ -107,12 +113,12 @@ async def run_checks(
 
 
 def shown(checks: list[Check]) -> list[Json]:
-    """Return checks as a job's stored result lists them."""
+    """Return the results of checks as the JSON that a job stores."""
     return [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks]
 
 
 def _scratch_workspace(original: Workspace, workspace_id: str, *, commit: str, subfolder: str) -> Workspace:
-    """Return the record of a workspace that is like another, and is only for checking a commit."""
+    """Return the record of a temporary workspace for checking a commit, with the permissions of `original`."""
     owner = f"{original.checkout.owner}-check"
     changes = {"id": workspace_id, "owner": owner, "base": commit, "borrowed": [], "is_scratch": True}
     return Workspace(

@@ -1,4 +1,7 @@
-"""Makes a clone that borrows its objects. Hard links would be quicker still, but a worker could write through them."""
+"""Makes a workspace's clone, which reads the user's git objects through git's alternates and does not copy them.
+
+Hard links would be quicker still, but a worker could write through them.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +40,10 @@ def fill(
     env: Mapping[str, str],
     part: SparseCheckout | None = None,
 ) -> list[str]:
-    """Make the clone at its base, or only that `part` of it, and return any warnings. This sets `checkout.borrowed`."""
+    """Clone the user's repository into a new workspace, check out its base commit, and return any warnings.
+
+    `part` makes the checkout sparse. The object folders that the clone reads are added to `checkout.borrowed`.
+    """
     return _fill(checkout, checkout.base, part=part, remotes=remotes, copies=copies, env=env)
 
 
@@ -95,7 +101,10 @@ def submodules(source: Git, commit: str) -> Iterator[tuple[str, str]]:
 
 
 def git_folder_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) -> Path | None:
-    """Return a submodule's git folder if it lies inside its parent's, `common`. Any other may be a worker's."""
+    """Return a submodule's git folder, or None unless it lies inside the parent repository's git folder, `common`.
+
+    A git folder anywhere else may have been made by a worker.
+    """
     found = find_repository(folder, user_home(env))
     return found.common if found and found.root == folder and common in found.common.parents else None
 
@@ -103,7 +112,7 @@ def git_folder_of_submodule(folder: Path, common: Path, env: Mapping[str, str]) 
 def _borrow(
     checkout: Checkout, *, source: Git, git_folder: Path, clone: Git, commit: str, part: SparseCheckout | None
 ) -> list[str]:
-    """Check a commit out in a new repository that borrows from `git_folder`, and do the same for its submodules."""
+    """Make a repository that reads its objects from `git_folder`, and check out a commit with its submodules."""
     source.pin(checkout.id, commit)
     warnings = []
     if source.is_partial():
@@ -147,7 +156,7 @@ def _borrow(
 
 
 def _copy_lists(source: Git, git_folder: Path, clone: Git) -> list[str]:
-    """Give a clone the ignore rules and the attributes that are not in the commit, and return any warnings."""
+    """Copy the user's uncommitted ignore rules and attributes to a clone, and return any warnings."""
     warnings: list[str] = []
     settings = git_settings.read(source.folder, source.env)
     of_user = {

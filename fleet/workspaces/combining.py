@@ -32,7 +32,7 @@ class Combiner:
 
     @property
     def known(self) -> list[str]:
-        """Return the commits whose history is not new work."""
+        """Return the commits that the target already has or had, so that their history does not count as new work."""
         if self.is_reverted:
             return self.workspace.bases
         return [*self.workspace.bases, self.tip, *([self.earlier.snapshot] if self.earlier else [])]
@@ -79,7 +79,11 @@ class Combiner:
         self._check_changes(parent, commit.tree, subject=subject, fix=fix, only=paths)
 
     def sides(self, commit: str, *, since: str) -> list[str]:
-        """Return the two commits to merge. Stand-ins with other parents tell git which changes are new."""
+        """Return the target's side and the worker's side of the merge that lands `commit`.
+
+        Each may be a temporary copy with other parents. The parents are chosen so that git finds the right merge base,
+        and treats only the work that has not landed as new.
+        """
         git, tip, earlier = self.git, self.tip, self.earlier
         # Without this, commits that the user has dropped, or that belong to another branch, would land with the work.
         our_parents = [tip if git.contains(tip, since) and not self.is_reverted else since]
@@ -101,7 +105,10 @@ class Combiner:
         ]
 
     def lost_base(self, commit: str) -> str | None:
-        """Return the target's commit that the landed work built on, if `commit` lacks it, as after undoing a sync."""
+        """Return the target's commit that the last landing was based on, if `commit` no longer has it in its history.
+
+        That happens when a `sync` is undone after a landing. Otherwise return None.
+        """
         git, earlier = self.git, self.earlier
         if earlier is None:
             return None
@@ -109,7 +116,7 @@ class Combiner:
         return None if base is None or git.contains(commit, base) else base
 
     def _with_landed_files(self, commit: str, landed: str) -> str:
-        """Return a stand-in for a commit that also has the landed changes to the files that it has not touched.
+        """Return a temporary child of `commit` that also has the landed changes to the files which it leaves alone.
 
         Work that landed uncommitted may still be uncommitted. Without this, the next commit would seem to remove it.
         """

@@ -75,7 +75,7 @@ class HookChecks(NamedTuple):
     commits: list[str]
 
     def copy_into(self, workspace_root: str) -> None:
-        """Give a new workspace, in which nothing has run yet, the hooks that are not among the project's files."""
+        """Copy the hooks that the project does not commit into a new workspace. Nothing may have run there yet."""
         for file in {file for hook in self.hooks for file in hook.to_copy}:
             Path(workspace_root, _COPIES).mkdir(exist_ok=True)
             shutil.copy(file, Path(workspace_root, _COPIES, file.name))
@@ -129,7 +129,10 @@ def _installed(root: Path, common: Path, path: Path) -> Hook | None:
 
 
 def _in_project(root: Path, common: Path, path: Path) -> str | None:
-    """Return the project's file that a hook is or links to. A worker may have made that a link, so it is never read."""
+    """Return a hook's path within the project, following links to it, or None if the hook lies elsewhere.
+
+    A worker may have replaced the project's file with a link, so the file is never opened here.
+    """
     for _ in range(10):
         for each in (Path(os.path.normpath(path)), Path(os.path.realpath(path.parent), path.name)):
             if each.is_relative_to(root) and not each.is_relative_to(common):
@@ -161,7 +164,7 @@ def _of_pre_commit(root: Path, event: str) -> Hook | None:
 
 
 def _of_config(git: Git, event: str) -> list[Hook]:
-    """Return the hooks that a newer git takes from its config."""
+    """Return the hooks for an event that git's config defines, as `hook.NAME.command` does in a newer git."""
     listed = (git.maybe("config", "-z", "--get-regexp", r"^hook\..+\.event$", f"^{event}$") or "").split("\0")[:-1]
     names = dict.fromkeys(entry.partition("\n")[0].removesuffix(".event") for entry in listed)
     settings = git.settings(r"^hook\..+\.(command|enabled)$") if names else {}

@@ -36,7 +36,7 @@ def between(git: Git, known: list[str], top: str, *, first_parent: bool = False)
 
 
 def identity_for(git: Git, original: Commit) -> dict[str, str]:
-    """Return the variables with which a copy keeps its author, and has the user as its committer."""
+    """Return the git variables that make a new commit keep this commit's author, with the user as its committer."""
     user = git.identity()
     name, email, date = original.author
     return {
@@ -49,7 +49,7 @@ def identity_for(git: Git, original: Commit) -> dict[str, str]:
 
 
 def copy(git: Git, original: Commit, *, tree: str, parent: str, message: str) -> str:
-    """Make an unsigned commit by the author of another, on no branch, and return it."""
+    """Make an unsigned commit that has the author of `original`, and return its id. No branch is moved."""
     as_author = Git(git.folder, git.env | identity_for(git, original))
     return as_author("commit-tree", "--no-gpg-sign", tree, "-p", parent, stdin=message)
 

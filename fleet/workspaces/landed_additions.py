@@ -14,7 +14,10 @@ _PINS = "landed-additions"
 
 
 def note(git: Git, workspace: Workspace, *, given: str, tip: str) -> None:
-    """Record how much of what a person has committed on top of `given` was in the workspace's last merge."""
+    """Record which of a person's commits on the workspace's branch were part of the work that last landed.
+
+    `given` is the commit that we put on the branch, and `tip` is where the branch is now.
+    """
     if workspace.merged is None:
         return
     snapshot, landed_as = workspace.merged
@@ -24,7 +27,10 @@ def note(git: Git, workspace: Workspace, *, given: str, tip: str) -> None:
 
 
 def last_shared(git: Git, workspace: Workspace, *, given: str, tip: str) -> str:
-    """Return the last of a person's commits that has landed and is still on a branch, or else `given`."""
+    """Return the newest of a person's commits between `given` and `tip` that has landed, or `given` if none has.
+
+    A landing that is no longer on any branch does not count.
+    """
     last = given
     for commit in git.kept_names(workspace.id, _PINS):
         if git.contains(tip, commit) and git.contains(commit, last):

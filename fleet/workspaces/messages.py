@@ -26,7 +26,7 @@ def subject_of(message: str) -> str:
 
 
 def of_summary(summary: str, commit_messages: Iterable[str] = ()) -> str:
-    """Return a summary as a message, with the trailers of the commits that it stands for."""
+    """Turn a worker's summary into a commit message, and add the trailers of the commits that are being squashed."""
     text, trailers = _split_trailers(summary)
     return _joined([text], [*trailers, *(each for other in commit_messages for each in _split_trailers(other)[1])])
 
@@ -94,7 +94,10 @@ def _clean(text: str) -> str:
 
 
 def _split_trailers(message: str) -> tuple[str, list[str]]:
-    """Return a message without its trailers, and those. A line such as `Signed-off-by` counts anywhere in the body."""
+    """Split a commit message into its text and its trailers.
+
+    A line such as `Signed-off-by` counts anywhere in the body.
+    """
     text, trailers = _clean(message), []
     before, _, last_paragraph = text.rpartition("\n\n")
     if before and not _TRAILER.sub("", last_paragraph).strip():

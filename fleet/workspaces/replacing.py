@@ -1,4 +1,4 @@
-"""Gives a workspace another commit and other files between two turns, so that the change can be undone."""
+"""Replaces a workspace's HEAD and files between two turns, for `undo` and `sync`. The change can itself be undone."""
 
 from __future__ import annotations
 
@@ -43,11 +43,14 @@ class Replacer:
         return State(self.work.head, self.work.snapshot)
 
     def begun_by(self, request_id: str) -> Checkpoint | None:
-        """Return the checkpoint that this request was making when the daemon died."""
+        """Return the checkpoint that an earlier attempt at this request made before the daemon died, if any."""
         return next((each for each in self.log.all if each.request == request_id), None)
 
     async def replace(self, state: State, *, about: str, request_id: str) -> None:
-        """Put the workspace in a state whose objects the checkpoints have."""
+        """Set the workspace's HEAD and files to a saved state, and record the change as a checkpoint.
+
+        The checkpoints' repository must already have the state's git objects.
+        """
         log = self.log
         # This comes first, so that a request which is repeated after a crash does not take its own work back.
         await asyncio.to_thread(log.add, self._command, state, about=about, request=request_id)
@@ -94,14 +97,17 @@ class Replacer:
             await sandboxed.run_program(core, utility, request._asdict(), "replace", owner=workspace.checkout.owner)
 
     def _write_pack(self, file: Path, state: State) -> None:
-        """Write the objects of both states. The workspace lacks its uncommitted files, and may have pruned commits."""
+        """Write the git objects of the present state and the new one to a pack, for the sandbox that changes the files.
+
+        The workspace has no objects for its uncommitted files, and may have pruned old commits.
+        """
         revisions = [self.work.snapshot, state.snapshot, "--not", *self.workspace.bases]
         pack = self.log.git().raw("pack-objects", "--quiet", "--revs", "--stdout", stdin="\n".join([*revisions, ""]))
         with open(file, "xb") as opened:
             opened.write(pack)
 
     def _compare_with(self, wanted: State) -> None:
-        """Warn of the files that are not as they were meant to be, as when a rule that ignored them has gone."""
+        """Warn of each file that still differs from the wanted state, such as one that git no longer ignores."""
         if paths := sorted(self.log.git().changed_paths(wanted.snapshot, self.work.snapshot)):
             cause = "perhaps because git no longer ignores them"
             self.warnings.append(f"these files were left as they are, {cause}, and count as work: {listed(paths)}")

@@ -53,9 +53,10 @@ class Snapshot(NamedTuple):
 def sandbox(
     core: Core, folder: str, like: Worker | Workspace | None, env: Mapping[str, str]
 ) -> contextlib.AbstractAsyncContextManager[utility_sandbox.UtilitySandbox]:
-    """Return a sandbox in a folder, with the rights of a worker or a workspace, and by default those of a builder.
+    """Return a context that starts a utility sandbox in a folder, with the rights of the worker or workspace `like`.
 
-    A sandbox that is like a worker also has its role's variables and hooks. For a trusted worker it is a builder's.
+    A worker also passes on its role's variables and hooks. If `like` is None or a trusted worker, the sandbox has the
+    default permission profile.
     """
     role, grants = Role(), Project()
     profile, network = DEFAULT_PERMISSION_PROFILE, None
@@ -207,7 +208,7 @@ def _is_in_a_turn(core: Core, workspace: Workspace) -> bool:
 
 
 def _keep(log: checkpoints.Checkpoints, *, bundle: Path, work: Work) -> str | None:
-    """Store a snapshot's objects for the checkpoints. Return why that failed, which is no fault of the snapshot."""
+    """Store a snapshot's git objects in the checkpoints' repository. Return None, or the reason why that failed."""
     if work.snapshot in (work.since, log.last_snapshot):
         return None
     try:
@@ -258,7 +259,7 @@ def excerpt(taken: Snapshot) -> str:
 
 
 async def offer_base(core: Core, workspace: Workspace, *, target: str, commit: str, env: Mapping[str, str]) -> None:
-    """Move the workspace's `origin/TARGET`, for its worker to merge."""
+    """Point the workspace's `origin/TARGET` at a newer commit of the target, for its worker to merge."""
     git = source.source_git(workspace.checkout, env)
     await asyncio.to_thread(git.pin, workspace.id, commit)
     await asyncio.to_thread(git.fetch_files_of, commit)

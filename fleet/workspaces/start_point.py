@@ -68,12 +68,12 @@ def commit_of(source: Git, revision: str) -> str:
 
 
 def free_branch_name(source: Git, owner: str) -> str:
-    """Return `fleet/OWNER`, or the nearest name to it that is free both here and on the remotes."""
+    """Return `fleet/OWNER`, or a variant of it if the repository or a remote already has that branch."""
     return nearest_free_name(source, f"fleet/{as_ref_part(owner)}")
 
 
 def nearest_free_name(source: Git, name: str) -> str:
-    """Return this name for a branch, or the nearest one that is free both here and on the remotes."""
+    """Return `name`, or a variant of it if the repository or a remote already has that branch."""
     taken = _branch_names(source, "refs/heads", "refs/remotes", "refs/agent-fleet/pushed")
     if any(name.startswith(f"{other}/") for other in taken):
         name = name.replace("/", "-")
@@ -133,7 +133,7 @@ def _clashes(name: str, taken: set[str]) -> bool:
 
 
 def _ref_of_target(source: Git, target: str) -> str:
-    """Return the local branch of this name, or else a remote's, which is enough for a pull request."""
+    """Return the full ref of the target branch. A remote's branch serves if there is no local one."""
     if source.maybe("check-ref-format", f"refs/heads/{target}") is not None:
         found = source("for-each-ref", "--format=%(refname)", f"refs/heads/{target}", f"refs/remotes/*/{target}")
         for ref in found.splitlines():

@@ -84,9 +84,10 @@ def rebase(combiner: Combiner, top: str, *, tree: str, message: str) -> Rebased:
 
 
 def side_to_merge(combiner: Combiner, top: str, *, tree: str, message: str) -> Rebased:
-    """Return the second parent of a merge: the worker's own commits, or else those rebased onto the target.
+    """Return the commits that the `merge` strategy merges into the target.
 
-    They are rebased if their history would bring in other commits, or repeat those of an earlier landing.
+    They are normally the worker's own. They are rebased first if their history would bring in other commits, or repeat
+    those of an earlier landing.
     """
     git, tip = combiner.git, combiner.tip
     own = commits.between(git, combiner.known, top)
