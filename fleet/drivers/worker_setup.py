@@ -5,34 +5,22 @@ Each driver's `setup.configure_worker` runs outside the sandbox before every run
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import shlex
-import subprocess
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fleet.config.syntax import parse_json
 from fleet.config.values import host_and_port
 from fleet.drivers import command_paths, linked_paths
 from fleet.drivers.endpoints import ModelEndpoint
 from fleet.drivers.private_names import LOGIN_FILE
 from fleet.drivers.project_folders import ProjectFolders, read_regular_file
-from fleet.drivers.subscription import login_of, read_login
-from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Billing
-from fleet.paths import data_folder
-from fleet.roles import tools
-from fleet.roles.harness_keys import harness_specific_keys
 from fleet.roles.model import Role
 from fleet.wire import Json
-
-_KEY_COMMAND_SECONDS = 30
-_IMPORT = re.compile(r"(?<!\S)@(\S+)")
 
 
 @dataclass
@@ -240,49 +228,6 @@ class WorkerSetup:
             for used in command_paths.used_by(path, self.home):
                 self.show(used)
 
-    def check_role_keys(self, *understood: str) -> None:
-        """Warn of each key of the role that is meant for one harness, and that this driver does not understand."""
-        for key in harness_specific_keys(self.role):
-            if key not in understood:
-                self.warnings.append(f"the role's {key} has no effect, because it is for another harness")
-
-    def check_options(self, *known: str) -> None:
-        """Refuse an option of the launch profile that this driver does not read. It may be a misspelt limit."""
-        if unread := [key for key in self.profile if key not in known]:
-            hint = f"choose from: {', '.join(known)}" if known else f"the driver {self.driver} takes no options"
-            message = f"cannot use the launch profile's options: there is no option {unread[0]!r}"
-            raise FleetError(ErrorCode.HARNESS_CONFIG, message, hint)
-
-    def allowed_tools(self, names: Mapping[str, str]) -> list[str] | None:
-        """Return the harness's tools that the role allows, or None if the role does not limit the basic tools.
-
-        `names` maps each word of our tool vocabulary to the harness's own names for it, separated by spaces.
-        """
-        listed = tools.effective(self.role)
-        if all(tools.has(listed, word) for word in tools.BASIC):
-            return None
-        return [name for word in names if tools.has(listed, word) for name in names[word].split()]
-
-    def command_hooks(self) -> Json:
-        """Return the role's tool hooks as `PreToolUse` and `PostToolUse` settings, which several harnesses read."""
-
-        def entry(*phases: str) -> list[Json]:
-            seconds = 30 + sum(hook.timeout for phase in phases for hook in self.role.hooks.get(phase, []))
-            # These harnesses let the call through on any status but 2.
-            command = f"{shlex.join([*self.hook_runner, *phases])} || exit 2"
-            return [{"hooks": [{"type": "command", "command": command, "timeout": int(seconds)}]}]
-
-        hooks = {"PreToolUse": entry("before_tool")}
-        if self.role.hooks.keys() & {"after_tool", "post_tool_use"}:
-            hooks["PostToolUse"] = entry("after_tool", "post_tool_use")
-        return hooks
-
-    def hook_script(self) -> Path:
-        """Give the worker a JavaScript plugin that runs the role's tool hooks, and return its path."""
-        folder = data_folder("harnesses") / "hooks"
-        text = "".join((folder / f"{name}.js").read_text(encoding="utf-8") for name in ("run", self.driver))
-        return self.write("fleet-hooks.mjs", text.replace("AGENT_FLEET_COMMAND", json.dumps(self.hook_runner)))
-
     def write(self, name: str, text: str) -> Path:
         """Give the worker a file of its own, linked under this name in its state folder, and return the file's path."""
         self.files[name] = text
@@ -300,50 +245,12 @@ class WorkerSetup:
         for path in (path for pattern in patterns for path in self.home.glob(pattern)):
             self.show(path)
 
-    def use_subscription(self, file: Path) -> None:
-        """Give the worker the subscription in this login file, in a form that it cannot refresh."""
-        if self.command.resolve().is_relative_to(self.workspace) or self.command.is_relative_to(self.workspace):
-            message = f"cannot renew your login with {self.command}: the worker could change that program"
-            raise FleetError(ErrorCode.AUTH, message, "install the harness outside the workspace, or use an API key")
-        login = login_of(self.driver)
-        self.login_file = file
-        self.login_folder = self.make_login_folder(file)
-        stored, _ = read_login(login, file)
-        login.install_token(file, stored, self.login_folder)
-
-    def displaces_subscription(self, key: str) -> None:
-        """Warn that this key takes precedence over the user's subscription."""
-        self.warnings.append(f"{key} is set, so this worker is billed by key and not to your subscription")
-
     def share(self, *patterns: str) -> None:
         """Let the worker read what matches these patterns in the user's folder, under the same names in its own."""
         for path in (path for pattern in patterns for path in sorted(self.source.glob(pattern))):
             if path.exists() and not path.name.startswith((".", "agent-fleet")):  # Our own files are for managers.
                 self.links[str(path.relative_to(self.source))] = path.resolve()
                 self.show(path)
-
-    def share_imports(self, instructions: Path, depth: int = 5) -> None:
-        """Show the files that an instruction file pulls in with `@path`."""
-        if depth == 0 or not instructions.is_file():
-            return
-        is_editable = self.is_editable(instructions)
-        for name in _IMPORT.findall(instructions.read_text(errors="replace")):
-            path = self.path(name, instructions.resolve().parent)
-            if is_editable:
-                self.expect_shown(path)
-            elif os.path.isfile(path):
-                self.show(path)
-                self.share_imports(path, depth - 1)
-
-    def expect_imports(self, instructions: Path) -> None:
-        """Name the flag for a project's instruction file, and for each of its imports, that the sandbox hides."""
-        self.expect_shown(instructions)
-        for path in self.imports_in(self.read_project_file(instructions) or "", instructions.parent):
-            self.expect_shown(path)
-
-    def imports_in(self, instructions: str, folder: Path) -> list[Path]:
-        """Return the existing files that the text of an instruction file in this folder pulls in with `@path`."""
-        return list(filter(os.path.isfile, (self.path(name, folder) for name in _IMPORT.findall(instructions))))
 
     def pass_env(self, names: Iterable[str]) -> None:
         """Give the worker these variables of the caller's, where they are set."""
@@ -353,49 +260,3 @@ class WorkerSetup:
         """Return the absolute form of a path from a setting, which may start with `~/` or be relative to `base`."""
         path = self.home / written[2:] if written.startswith("~/") else base / written
         return Path(os.path.normpath(path))
-
-    def fetch_key(self, command: Sequence[str], setting: str, cwd: Path | None = None) -> Path:
-        """Run the user's key command outside the sandbox, and return the worker's file that holds its output."""
-        try:
-            done = subprocess.run(
-                command,
-                env=self.caller_env,
-                cwd=cwd or self.home,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_KEY_COMMAND_SECONDS,
-                text=True,
-                errors="replace",
-            )
-            problem = f"exit status {done.returncode}: {done.stderr.strip()[-500:]}"
-        except subprocess.TimeoutExpired:
-            problem = f"no answer in {_KEY_COMMAND_SECONDS} s"
-        except OSError as error:
-            problem = str(error)
-        else:
-            if done.returncode == 0 and done.stdout.strip():
-                self.secrets.add(done.stdout.strip())
-                return self.write(f"fetched-key-{len(self.files)}", done.stdout)
-        raise FleetError(
-            ErrorCode.AUTH, f"cannot get a key from {setting}: {problem}", "run that command yourself to see why"
-        )
-
-
-def read_json(path: Path) -> Json:
-    """Read a harness's JSON settings, which may have comments. A missing file gives no settings."""
-    return read_settings(path, parse_json)
-
-
-def read_settings(path: Path, parse: Callable[[str], object]) -> Json:
-    """Read a harness's settings with this parser. A missing file gives none, and a broken one is an error."""
-    if not path.exists():
-        return {}
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = parse(text) if text.strip() else {}
-        if not isinstance(settings, dict):
-            raise ValueError("expected an object at the top")
-    except (OSError, ValueError) as error:
-        hint = "correct that file; without its settings the worker might use another provider"
-        raise FleetError(ErrorCode.HARNESS_CONFIG, f"cannot read {path}: {error}", hint) from error
-    return settings

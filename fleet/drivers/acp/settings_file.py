@@ -20,8 +20,9 @@ from fleet.drivers.acp.options import SettingsFile
 from fleet.drivers.acp.project_settings import add_project_settings
 from fleet.drivers.acp.settings_keys import add_settings, change_texts, nested, value_at
 from fleet.drivers.hook_commands import carry_command, warn_if_names_checkout
+from fleet.drivers.settings_files import read_json, read_settings
 from fleet.drivers.settings_versions import SettingsVersions, read_versions
-from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 

@@ -9,8 +9,9 @@ from fleet.config.syntax import with_each_text
 from fleet.drivers.acp.options import ServerKeys
 from fleet.drivers.acp.settings_keys import add_settings, nested, value_at
 from fleet.drivers.mcp_servers import offer_servers
+from fleet.drivers.settings_files import read_json
 from fleet.drivers.settings_versions import SettingsVersions
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import SERVER_NAME, Json
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)\}|\$([A-Za-z_]\w*)")

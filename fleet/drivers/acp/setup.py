@@ -17,8 +17,11 @@ from fleet.drivers.acp.settings_file import carry_settings
 from fleet.drivers.acp.settings_keys import add_settings, value_at
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints, known_providers
 from fleet.drivers.hook_commands import warn_if_names_checkout
+from fleet.drivers.instruction_imports import share_imports
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.role_limits import check_role_keys
+from fleet.drivers.settings_files import read_json
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import read_small_file
 from fleet.roles.harness_keys import AGENT_PROFILE_KEY, agent_profile
@@ -29,10 +32,10 @@ def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the files that its launch profile lists, and find its model's endpoints."""
     options = _read_options(setup)
     if options.profiles_folder:
-        setup.check_role_keys(AGENT_PROFILE_KEY)
+        check_role_keys(setup, AGENT_PROFILE_KEY)
         _choose_agent_profile(setup, options.profiles_folder)
     else:
-        setup.check_role_keys()
+        check_role_keys(setup)
     setup.options = dict(setup.profile)
     setup.billing = "unknown"
     _share_files(setup, options)
@@ -71,7 +74,7 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
     """Show what the user has in the agent's folder and elsewhere in the home, and what those files point to."""
     setup.share(*options.share)
     for instructions in (name for name in list(setup.links) if name.endswith(".md") and "/" not in name):
-        setup.share_imports(setup.source / instructions)
+        share_imports(setup, setup.source / instructions)
     for pattern in options.share_from_home:
         for path in setup.home.glob(pattern):
             setup.show(path)

@@ -8,6 +8,7 @@ import shlex
 from pathlib import Path
 
 from fleet.drivers import uncommitted_files
+from fleet.drivers.instruction_imports import expect_imports, imports_in
 from fleet.drivers.linked_paths import is_within
 from fleet.drivers.project_folders import read_regular_file
 from fleet.drivers.worker_setup import WorkerSetup
@@ -21,7 +22,7 @@ def carry_project_instructions(setup: WorkerSetup) -> None:
     project = setup.project
     own_files = [folder / name for folder in project.folders_down_to(setup.workspace) for name in _FILE_NAMES]
     for file in own_files:
-        setup.expect_imports(file)
+        expect_imports(setup, file)
     if project.is_private:
         texts = _above_checkout(setup)
         texts |= uncommitted_files.missing_texts(setup, *_FILE_NAMES, ".claude/CLAUDE.md", ".claude/rules/**/*.md")
@@ -53,7 +54,7 @@ def _imported(setup: WorkerSetup, copied: dict[Path, str], committed: list[Path]
     found: dict[Path, str] = {}
     pending = [*copied.items(), *((file, setup.read_project_file(file) or "") for file in committed)]
     for file, text in pending:
-        for path in setup.imports_in(text, file.parent):
+        for path in imports_in(setup, text, file.parent):
             is_lacking = is_within(path, project) and not os.path.lexists(project.for_worker(path))
             is_new = path not in found and path not in copied and path not in committed
             if not is_new or (file in committed and not is_lacking) or len(found) >= _MAX_IMPORTS:

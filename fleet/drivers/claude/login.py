@@ -19,8 +19,8 @@ import time
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers.settings_files import read_json
 from fleet.drivers.subscription import Renewal, Token
-from fleet.drivers.worker_setup import read_json
 from fleet.paths import read_small_file
 from fleet.wire import Json, encode
 

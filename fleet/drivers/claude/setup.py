@@ -15,7 +15,11 @@ from fleet.drivers.claude import guards, hooks, login, servers
 from fleet.drivers.claude.instructions import carry_project_instructions
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
 from fleet.drivers.hook_commands import carry_command
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.instruction_imports import share_imports
+from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, command_hooks
+from fleet.drivers.settings_files import read_json
+from fleet.drivers.worker_login import displaces_subscription, fetch_key, use_subscription
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
@@ -43,8 +47,8 @@ _KEY_VARIABLES = (*_CLOUD_VARIABLES, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"
 
 def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the user's settings, login, instructions, skills and plugins, within the role's limits."""
-    setup.check_options("mcpServers", "tools")
-    setup.check_role_keys()
+    check_options(setup, "mcpServers", "tools")
+    check_role_keys(setup)
     settings = read_json(setup.source / "settings.json")
     account_folder = setup.source if "CLAUDE_CONFIG_DIR" in setup.caller_env else setup.home
     account_file = account_folder / ".claude.json"
@@ -60,7 +64,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     _carry_role(setup, overrides)
     setup.share("*.md", "*.sh", "rules/*", "skills/*", "agents", "commands", "hooks", "scripts", "output-styles")
     for instructions in (setup.source / "CLAUDE.md", *setup.source.glob("rules/**/*.md")):
-        setup.share_imports(instructions)
+        share_imports(setup, instructions)
     carry_project_instructions(setup)
     if os.getuid() == 0:  # Claude Code refuses to run unattended as root without this.
         setup.env["IS_SANDBOX"] = "1"
@@ -103,7 +107,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
     if setup.role.has_tool_hooks:
         # These go on the command line, where the repository's own settings can't turn them off.
         overrides["disableAllHooks"] = False
-        for event, groups in setup.command_hooks().items():
+        for event, groups in command_hooks(setup).items():
             overrides.setdefault("hooks", {}).setdefault(event, []).extend(groups)
     if overrides:
         if any(argument.partition("=")[0] == "--settings" for argument in setup.role.args):
@@ -114,7 +118,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
 
 def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
     """Return the tools that both the role and the launch profile allow, or None if neither limits them."""
-    of_role = setup.allowed_tools(_TOOLS)
+    of_role = allowed_tools(setup, _TOOLS)
     of_profile = setup.profile.get("tools")
     for_skills = ["Skill"] if setup.role.skills else []
     if of_role is None:
@@ -165,12 +169,12 @@ def _carry_login(setup: WorkerSetup, settings: Json, account: Json, account_file
     key_name = next((name for name in _KEY_VARIABLES if _is_set(env, name)), None)
     if helper := settings.get("apiKeyHelper"):
         if editable_settings.may_run_outside(setup, setup.source / "settings.json"):
-            key_file = setup.fetch_key(["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
+            key_file = fetch_key(setup, ["/bin/sh", "-c", helper], f"apiKeyHelper in {setup.source}/settings.json")
             settings["apiKeyHelper"] = shlex.join(["cat", str(key_file)])
         key_name = key_name or "apiKeyHelper"
     if key_name:
         if has_subscription or env.get("CLAUDE_CODE_OAUTH_TOKEN"):
-            setup.displaces_subscription(key_name)
+            displaces_subscription(setup, key_name)
         return _source_of(key_name, setup, settings)
     if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
         setup.billing = "subscription"
@@ -199,7 +203,7 @@ def _source_of(name: str, setup: WorkerSetup, settings: Json) -> CredentialSourc
 def _carry_subscription(setup: WorkerSetup, file: Path) -> None:
     """Share the user's subscription, or refuse if this worker could spend the refresh token."""
     try:
-        setup.use_subscription(file)
+        use_subscription(setup, file)
         if os.getuid() == 0:
             problem: str | None = "nothing can keep root from refreshing it"
         else:

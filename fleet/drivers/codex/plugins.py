@@ -12,7 +12,8 @@ from pathlib import Path
 from fleet.config.syntax import with_each_text
 from fleet.drivers.codex.hooks import HookSource
 from fleet.drivers.codex.servers import offer_codex_servers
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.settings_files import read_json
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 

@@ -14,7 +14,10 @@ from fleet.config.syntax import merge
 from fleet.drivers import editable_settings
 from fleet.drivers.codex import hooks, login, plugins, project_settings, servers
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
-from fleet.drivers.worker_setup import WorkerSetup, read_json, read_settings
+from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, command_hooks
+from fleet.drivers.settings_files import read_json, read_settings
+from fleet.drivers.worker_login import displaces_subscription, fetch_key, use_subscription
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
@@ -37,8 +40,8 @@ _LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://loca
 
 def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the user's config, login, instructions and skills, within the role's limits."""
-    setup.check_options("config")
-    setup.check_role_keys("codexConfig", "codexProfile")
+    check_options(setup, "config")
+    check_role_keys(setup, "codexConfig", "codexProfile")
     config = _read_config(setup)
     project_configs = project_settings.project_configs(setup)
     for file, layer in (*reversed(project_configs.items()), (_config_file(setup), config)):
@@ -184,7 +187,7 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
     """
     profile = setup.profile.get("config", {})
     limits = merge({}, {key: profile[key] for key in ("agents", "features", "web_search") if key in profile})
-    allowed = setup.allowed_tools({word: word for word in _TOOL_OFF_SETTINGS})
+    allowed = allowed_tools(setup, {word: word for word in _TOOL_OFF_SETTINGS})
     if allowed is not None:
         for word in _TOOL_OFF_SETTINGS.keys() - set(allowed):
             merge(limits, _TOOL_OFF_SETTINGS[word])
@@ -198,11 +201,11 @@ def _enforce_limits(setup: WorkerSetup, config: Json) -> None:
 
 def _role_hooks(setup: WorkerSetup) -> Json:
     """Return the hooks that the role needs, by event."""
-    allowed = setup.allowed_tools({"fs_write": "fs_write"})
+    allowed = allowed_tools(setup, {"fs_write": "fs_write"})
     # No setting takes its patch tool away, so a hook refuses that.
     if setup.role.has_tool_hooks or (allowed is not None and "fs_write" not in allowed):
         setup.options["hookRunner"] = setup.hook_runner[-1]
-        return setup.command_hooks()
+        return command_hooks(setup)
     return {}
 
 
@@ -252,7 +255,7 @@ def _carry_login(setup: WorkerSetup, config: Json) -> CredentialSource:
     if auth := provider.get("auth"):
         if editable_settings.may_run_outside(setup, config_file):
             cwd = setup.path(auth.pop("cwd", "."), setup.source)
-            key_file = setup.fetch_key([auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
+            key_file = fetch_key(setup, [auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
             auth |= {"command": "cat", "args": [str(key_file)]}
         return CredentialSource("command", f"model_providers.{name}.auth", config_file)
     credential = UNKNOWN_CREDENTIAL
@@ -275,7 +278,7 @@ def _carry_openai_login(setup: WorkerSetup, config: Json, *, may_use_subscriptio
     stored = read_json(file)
     has_subscription = may_use_subscription and bool(login.tokens(stored))
     if has_subscription and not env.get("CODEX_API_KEY"):
-        setup.use_subscription(file)
+        use_subscription(setup, file)
         setup.links["auth.json"] = setup.login_folder / "auth.json"
         setup.options["subscription"] = True
         config["cli_auth_credentials_store"] = "file"
@@ -290,7 +293,7 @@ def _carry_openai_login(setup: WorkerSetup, config: Json, *, may_use_subscriptio
             setup.options["apiKey"] = key
             setup.secrets.add(key)
             if has_subscription:
-                setup.displaces_subscription("CODEX_API_KEY")
+                displaces_subscription(setup, "CODEX_API_KEY")
             return source
     return UNKNOWN_CREDENTIAL
 

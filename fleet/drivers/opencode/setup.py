@@ -15,7 +15,10 @@ from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.opencode import login, project_config, user_config
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, hook_script
+from fleet.drivers.settings_files import read_json
+from fleet.drivers.worker_login import use_subscription
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 _XDG_FOLDERS = {"XDG_CACHE_HOME": ".cache", "XDG_DATA_HOME": ".local/share", "XDG_STATE_HOME": ".local/state"}
@@ -58,8 +61,8 @@ exec "${{AGENT_FLEET_SHELL:-bash}}" "$@"
 
 def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the user's config, logins, instructions, skills and plugins, within the role's limits."""
-    setup.check_options()
-    setup.check_role_keys()
+    check_options(setup)
+    check_role_keys(setup)
     folders = {
         name: Path(setup.caller_env.get(name) or setup.home / default, "opencode")
         for name, default in _XDG_FOLDERS.items()
@@ -106,7 +109,7 @@ def _name_general_asking(setup: WorkerSetup, config: Json) -> None:
 
 def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
     """Add the role's tool limits, agent and hooks to the settings that override the user's config."""
-    allowed = setup.allowed_tools(_TOOLS)
+    allowed = allowed_tools(setup, _TOOLS)
     if allowed is not None:
         allowed += [f"{name}_*" for name in setup.servers]
         if setup.role.skills:
@@ -122,7 +125,7 @@ def _carry_role(setup: WorkerSetup, overrides: Json) -> None:
     if setup.role.native_agent:
         overrides["default_agent"] = setup.role.native_agent
     if setup.role.has_tool_hooks:
-        overrides["plugin"] = [setup.hook_script().as_uri()]
+        overrides["plugin"] = [hook_script(setup).as_uri()]
 
 
 def _carry_servers(setup: WorkerSetup, config: Json, of_project: Json, overrides: Json) -> None:
@@ -169,7 +172,7 @@ def _carry_login(setup: WorkerSetup, file: Path, config: Json, configured_keys: 
     credentials = stored_keys | configured_keys | subscriptions
     use_providers(setup, _provider_settings(setup, config, stored, credentials))
     if subscriptions:
-        setup.use_subscription(file)
+        use_subscription(setup, file)
         target = setup.login_folder / "auth.json"
     else:
         target = setup.write("stored-keys.json", json.dumps(stored))

@@ -18,7 +18,8 @@ from fleet.drivers.guard_needs import carry_script_needs
 from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.plugin_settings import carry_plugin_settings
 from fleet.drivers.project_folders import read_regular_file
-from fleet.drivers.worker_setup import WorkerSetup, read_settings
+from fleet.drivers.settings_files import read_settings
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 FILE_NAMES = ("opencode.json", "opencode.jsonc")

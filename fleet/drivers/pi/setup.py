@@ -15,7 +15,10 @@ from fleet.drivers.pi import login, resources, servers
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.drivers.plugin_settings import carry_plugin_settings
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
-from fleet.drivers.worker_setup import WorkerSetup, read_json
+from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, hook_script
+from fleet.drivers.settings_files import read_json
+from fleet.drivers.worker_login import fetch_key, use_subscription
+from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
@@ -27,8 +30,8 @@ _OWN_FILES = ("models.json", "models-store.json", "settings.json", "trust.json")
 
 def configure_worker(setup: WorkerSetup) -> None:
     """Give the worker the user's settings, logins, instructions, skills and extensions, within the role's limits."""
-    setup.check_options()
-    setup.check_role_keys("pi_extra_config_dirs")
+    check_options(setup)
+    check_role_keys(setup, "pi_extra_config_dirs")
     _check_version(setup)
     settings = read_json(setup.source / "settings.json")
     settings.pop("sessionDir", None)
@@ -63,12 +66,12 @@ def _carry_role(setup: WorkerSetup, disabled_tools: set[str]) -> None:
     elif disabled_tools and setup.project.is_private:  # The workspace's own settings may be older than the user's.
         setup.options["tools"] = ",".join(f"-{name}" for name in sorted(disabled_tools))
     if setup.role.has_tool_hooks:
-        setup.options["hooks"] = str(setup.hook_script())
+        setup.options["hooks"] = str(hook_script(setup))
 
 
 def _allowed_tools(setup: WorkerSetup) -> list[str] | None:
     """Return the tools that both the role and the permission profile allow, or None if neither limits them."""
-    of_role = setup.allowed_tools(_TOOLS)
+    of_role = allowed_tools(setup, _TOOLS)
     if of_role is None:
         return setup.native_tools or None
     return [name for name in of_role if not setup.native_tools or name in setup.native_tools]
@@ -122,7 +125,7 @@ def _carry_providers(setup: WorkerSetup, default: str | None) -> None:
     models = _carry_keys(setup, models, models_file)
     keys = _carry_keys(setup, keys, auth_file)
     if subscriptions:
-        setup.use_subscription(auth_file)
+        use_subscription(setup, auth_file)
     for provider in subscriptions:
         command = shlex.join(["cat", str(login.token_file(setup.login_folder, provider))])
         models.setdefault("providers", {}).setdefault(provider, {})["apiKey"] = f"!{command}"
@@ -152,6 +155,6 @@ def _carry_keys(setup: WorkerSetup, settings: Json, origin: Path, *, all_are_key
             if not value.startswith("!"):
                 editable_settings.pass_variables(setup, re.findall(r"\$\{?(\w+)", value), origin)
             elif editable_settings.may_run_outside(setup, origin):
-                path = setup.fetch_key(["/bin/sh", "-c", value[1:]], f"a key command in {setup.source}")
+                path = fetch_key(setup, ["/bin/sh", "-c", value[1:]], f"a key command in {setup.source}")
                 resolved[name] = "!" + shlex.join(["cat", str(path)])
     return resolved
