@@ -1,15 +1,13 @@
 """Each driver's setup says where a worker calls its model, and where its credential comes from, without the secret."""
 
-import importlib
-import json
+import os
 from pathlib import Path
 
 import pytest
 
 from fleet.drivers.claude import login as claude_login
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint
-from fleet.drivers.worker_setup import WorkerSetup
-from fleet.roles.model import Role
+from tests.support.driver_setup import Home
 
 SECRET = "s3cret-value-1234"
 OWN_URL = "http://127.0.0.1:9/v1"
@@ -23,39 +21,15 @@ def endpoints(tmp_path, monkeypatch):
     monkeypatch.setattr("os.getuid", lambda: 1000)
     monkeypatch.setattr(claude_login, "why_it_is_unsafe", lambda *_: None)
 
-    def configure(driver, *, env=None, files=None, model=None, options=None):
-        for name, content in (files or {}).items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
-        (tmp_path / "login").mkdir()
-        setup = WorkerSetup(
-            driver=driver,
-            command=tmp_path / "bin/harness",
-            model=model,
-            instructions="",
-            role=Role(name="plain"),
-            is_for_a_person=False,
-            native_tools=[],
-            servers={},
-            hook_runner=["hook"],
-            workspace=tmp_path / "workspace",
-            home=tmp_path,
-            source=tmp_path,
-            caller_env=env or {},
-            profile=options or {},
-            files_folder=tmp_path / "files",
-            state_folder=tmp_path / "state",
-            make_login_folder=lambda _: tmp_path / "login",
-        )
-        importlib.import_module(f"fleet.drivers.{driver}.setup").configure_worker(setup)
-        (tmp_path / "login").chmod(0o700)
+    def configure(harness, **inputs):
+        setup = Home(tmp_path).configure(harness, **inputs)
         assert SECRET not in repr(setup.endpoints)
         if setup.endpoints is None:
             return None
         return [each._replace(credential=relative(each.credential)) for each in setup.endpoints]
 
     def relative(credential):
-        return credential._replace(file=credential.file and credential.file.relative_to(tmp_path))
+        return credential._replace(file=credential.file and Path(os.path.relpath(credential.file, tmp_path / "own")))
 
     return configure
 
@@ -80,7 +54,7 @@ def stored(kind, name, file):
             stored("file", "env.ANTHROPIC_API_KEY", "settings.json"),
         ),
         ({}, {"settings.json": {"apiKeyHelper": f"echo {SECRET}"}}, stored("command", "apiKeyHelper", "settings.json")),
-        ({}, {".claude.json": {"primaryApiKey": SECRET}}, stored("file", "primaryApiKey", ".claude.json")),
+        ({}, {"../.claude.json": {"primaryApiKey": SECRET}}, stored("file", "primaryApiKey", "../.claude.json")),
         (
             {},
             {".credentials.json": {"claudeAiOauth": {"accessToken": SECRET}}},
@@ -147,7 +121,7 @@ def test_pi_names_only_the_provider_of_the_chosen_model(endpoints):
 
 
 def test_opencode_names_its_stored_keys_its_configured_keys_and_its_subscriptions(endpoints):
-    auth = ".local/share/opencode/auth.json"
+    auth = "../.local/share/opencode/auth.json"
     files = {
         auth: {"groq": {"type": "api", "key": SECRET}, "openai": OAUTH},
         "opencode.json": {"provider": {"own": {"options": {"baseURL": OWN_URL, "apiKey": SECRET}}}},
@@ -161,12 +135,12 @@ def test_opencode_names_its_stored_keys_its_configured_keys_and_its_subscription
 
 def test_an_acp_agent_has_the_endpoint_of_its_provider(endpoints):
     expected = ("google", "https://generativelanguage.googleapis.com", variable("GEMINI_API_KEY"))
-    assert endpoints("acp", env={"GEMINI_API_KEY": SECRET}, options={"provider": "google"}) == [expected]
+    assert endpoints("acp", env={"GEMINI_API_KEY": SECRET}, profile={"provider": "google"}) == [expected]
 
 
 def test_an_acp_agent_has_the_endpoints_that_its_pattern_finds(endpoints):
     options = {"copy": ["config.yaml"], "endpointPattern": r"url: (\S+)"}
-    found = endpoints("acp", files={"config.yaml": f"url: {OWN_URL}"}, options=options)
+    found = endpoints("acp", files={"config.yaml": f"url: {OWN_URL}"}, profile=options)
     assert found == [("", OWN_URL, UNKNOWN_CREDENTIAL)]
 
 

@@ -1,19 +1,16 @@
 """A worker can use any provider in its harness's catalogue, and gets the secrets of the one that it uses."""
 
 import fnmatch
-import importlib
-import json
 import re
 from urllib.parse import urlsplit
 
 import pytest
 
 from fleet.drivers.endpoints import known_providers, provider_urls
-from fleet.drivers.worker_setup import WorkerSetup
 from fleet.roles.model import Role
-from tests.conftest import HARNESSES
 from tests.support import catalogues
 from tests.support.apis import Say, Shell
+from tests.support.driver_setup import Home
 
 AWS = {"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "secret", "AWS_SESSION_TOKEN": "session"}
 KEYS = {**AWS, "HF_TOKEN": "hf", "GITHUB_TOKEN": "github", "ANTHROPIC_API_KEY": "usual"}
@@ -22,33 +19,7 @@ KEYS = {**AWS, "HF_TOKEN": "hf", "GITHUB_TOKEN": "github", "ANTHROPIC_API_KEY": 
 @pytest.fixture
 def configure(tmp_path):
     """Return a function that runs a driver's setup in a made-up home."""
-
-    def run(driver, *, env, model=None, files=None, **fields):
-        for name, content in (files or {}).items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(json.dumps(content))
-        setup = WorkerSetup(
-            driver=driver,
-            command=tmp_path / "bin/harness",
-            model=model,
-            instructions="",
-            is_for_a_person=False,
-            native_tools=[],
-            servers={},
-            hook_runner=["hook"],
-            workspace=tmp_path / "workspace",
-            home=tmp_path,
-            source=tmp_path,
-            caller_env=env,
-            files_folder=tmp_path / "files",
-            state_folder=tmp_path / "state",
-            make_login_folder=lambda _: tmp_path / "login",
-            **{"role": Role(name="plain"), "profile": {}, **fields},
-        )
-        importlib.import_module(f"fleet.drivers.{driver}.setup").configure_worker(setup)
-        return setup
-
-    return run
+    return Home(tmp_path).configure
 
 
 def hosts(setup):
@@ -95,7 +66,7 @@ def test_only_the_keys_that_the_model_needs_are_added(configure, driver, model, 
         ("pi", {"settings.json": {"defaultProvider": "huggingface"}}),
         ("opencode", {"opencode.json": {"model": "huggingface/any"}}),
         ("opencode", {"opencode.json": {"model": "anthropic/any", "agent": {"explore": {"model": "huggingface/any"}}}}),
-        ("opencode", {".local/state/opencode/model.json": {"recent": [{"providerID": "huggingface"}]}}),
+        ("opencode", {"../.local/state/opencode/model.json": {"recent": [{"providerID": "huggingface"}]}}),
     ],
 )
 def test_the_users_settings_can_choose_the_provider(configure, driver, files):
@@ -154,7 +125,6 @@ def test_a_request_to_bedrock_is_signed_with_the_access_keys(user, model, harnes
 
 
 def test_hermes_gets_the_variables_that_its_model_settings_name(configure):
-    options = HARNESSES["hermes"].profiles["hermes-acp"].options
     settings = {"model": {"provider": "huggingface", "api_key": "${MINE}"}, "telegram": {"token": "${OTHER}"}}
-    setup = configure("acp", env={**KEYS, "MINE": "1", "OTHER": "2"}, files={"config.yaml": settings}, profile=options)
+    setup = configure("hermes", env={**KEYS, "MINE": "1", "OTHER": "2"}, files={"config.yaml": settings})
     assert setup.env.keys() == {"HF_TOKEN", "MINE"} and hosts(setup) == {"router.huggingface.co"}

@@ -1,71 +1,23 @@
 """Nothing that a worker or a cloned repository can write widens a sandbox, or drops a guard of the user's."""
 
-import importlib
 import json
 import re
-from pathlib import Path
 
 import pytest
 import yaml
 
-from fleet.config.syntax import shipped
-from fleet.drivers.project_folders import ProjectFolders
-from fleet.drivers.worker_setup import WorkerSetup
-from fleet.roles.model import Role
 from fleet.shim.write_files import write_files
 from tests.support.apis import Call
 from tests.support.dotfiles import GUARD, hook_settings, install_server, link, outputs
+from tests.support.driver_setup import Home
 from tests.support.steps import REPORT
 
 SECRET = "the-secret"
 
 
-class Home:
-    """A made-up home with the checkout `app` and the private workspace `clone`, in which a driver's setup is run."""
-
-    def __init__(self, home):
-        self.home = home
-        for folder in ("app", "clone", "own"):
-            (home / folder).mkdir()
-
-    def write(self, name, content):
-        path = self.home / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content if isinstance(content, str) else json.dumps(content))
-        return path
-
-    def configure(self, harness, *, is_private=False, **fields):
-        definition = shipped("harnesses", harness)
-        is_acp = definition["driver"] == "acp"
-        workspace = self.home / ("clone" if is_private else "app")
-        setup = WorkerSetup(
-            driver=definition["driver"],
-            command=self.home / "bin/harness",
-            model=None,
-            instructions="",
-            role=Role(name="plain"),
-            is_for_a_person=False,
-            native_tools=[],
-            servers={},
-            hook_runner=["hook"],
-            workspace=workspace,
-            checkouts=ProjectFolders(workspace, self.home / "app"),
-            home=self.home,
-            source=self.home / "own",
-            caller_env={"MY_TOKEN": SECRET, "HF_TOKEN": SECRET, "OPENAI_API_KEY": "usual"},
-            profile=definition["profiles"][f"{harness}-acp"]["options"] if is_acp else {},
-            files_folder=Path("/files"),
-            state_folder=Path("/state"),
-            make_login_folder=lambda _: Path("/login"),
-            **fields,
-        )
-        importlib.import_module(f"fleet.drivers.{setup.driver}.setup").configure_worker(setup)
-        return setup
-
-
 @pytest.fixture
 def home(tmp_path):
-    return Home(tmp_path)
+    return Home(tmp_path, {"MY_TOKEN": SECRET, "HF_TOKEN": SECRET, "OPENAI_API_KEY": "usual"})
 
 
 def has_secret(setup):
