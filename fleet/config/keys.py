@@ -97,6 +97,12 @@ def _check_inside(pattern: str) -> str:
     return pattern
 
 
+def _check_call(call: str) -> str:
+    if not re.fullmatch(r"(GET|HEAD|POST|PUT|PATCH|DELETE) /[^\s?#]*", call):
+        raise ValueError("expected a method and a path without a query, such as POST /v1/embeddings")
+    return call
+
+
 def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
@@ -270,6 +276,17 @@ class Sandbox(Section):
     max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
 
 
+class Gateway(Section):
+    """Says which credentials the gateway keeps out of sandboxes, and which further calls it admits."""
+
+    # Whether a sandboxed worker gets placeholders instead of its keys.
+    enabled: bool = True
+    # Whether the same applies to subscription logins.
+    subscriptions: bool = False
+    # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` in the path stands for any text.
+    allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
+
+
 class Controllers(Section):
     """Limits the workers that spawn other workers."""
 
@@ -363,6 +380,7 @@ class Config(Section):
     projects: dict[FullPath, Project] = {}
     controllers: Controllers = Field(default_factory=Controllers)
     sandbox: Sandbox = Field(default_factory=Sandbox)
+    gateway: Gateway = Field(default_factory=Gateway)
     limits: FleetLimits = Field(default_factory=FleetLimits)
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5
