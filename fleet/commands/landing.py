@@ -44,6 +44,14 @@ Summary = Annotated[
         details="A mode that ends in `,recorded` requires a summary.",
     ),
 ]
+Draft = Annotated[bool, Arg("Open the pull request as a draft.", details="The default mode is then `pr_review`.")]
+Follow = Annotated[
+    bool,
+    Arg(
+        "Keep watching the pull request, and have the worker fix failed checks, conflicts and review comments.",
+        details="The default mode is then `pr_review`. Only `pr_auto_merge` merges the pull request.",
+    ),
+]
 DryRun = Annotated[bool, Arg("Try the landing and run its checks, but do not change any branch.")]
 MoreChecks = Annotated[
     str | None,

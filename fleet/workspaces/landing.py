@@ -43,6 +43,9 @@ class LandingParams(BaseModel):
     tree: str | None = None
     # The kinds of concern that the caller has seen and accepts.
     allow: list[str] = []
+    # Whether a new pull request is a draft, and whether the pull request is followed afterwards.
+    draft: bool = False
+    follow: bool = False
     # A warning for each of the caller's flags that has no effect.
     warnings: list[str] = []
 

@@ -1,0 +1,1 @@
+"""Talks to GitHub through the user's own `gh`, outside every sandbox."""

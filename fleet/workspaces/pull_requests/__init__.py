@@ -1,0 +1,1 @@
+"""Opens, updates, follows and merges pull requests."""
