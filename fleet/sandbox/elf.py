@@ -33,7 +33,7 @@ class _Segment(NamedTuple):
 
 
 def linkage(handle: int) -> Linkage:
-    """Read an open ELF file. A damaged one is described as if it needed nothing."""
+    """Return the loader and libraries that an open ELF file needs. A damaged file is treated as needing nothing."""
     try:
         return _read(handle)
     except (OSError, OverflowError, struct.error):
@@ -55,11 +55,13 @@ def _read(handle: int) -> Linkage:
         return os.fsdecode(os.pread(handle, _MAX_STRING, offset).partition(b"\0")[0])
 
     loader = next((string_at(each.offset) for each in segments if each.kind == _INTERPRETER), None)
-    dynamic = b"".join(os.pread(handle, min(s.size, _MAX_BYTES), s.offset) for s in segments if s.kind == _DYNAMIC)
+    dynamic_segments = [each for each in segments if each.kind == _DYNAMIC]
+    dynamic = b"".join(os.pread(handle, min(each.size, _MAX_BYTES), each.offset) for each in dynamic_segments)
     entries = list(struct.iter_unpack(order + entry_format, dynamic))
     # The table of strings is given by its address in memory.
     address = dict(entries).get(_STRINGS, -1)
-    holder = next((s for s in segments if s.kind == _LOADED and s.address <= address < s.address + s.size), None)
+    loaded_segments = [each for each in segments if each.kind == _LOADED]
+    holder = next((each for each in loaded_segments if each.address <= address < each.address + each.size), None)
     if holder is None:
         return Linkage(loader, [], [])
     strings = address - holder.address + holder.offset

@@ -1,6 +1,6 @@
-"""Finds the paths that a command may have failed on, in its text and its output. It does no I/O.
+"""Finds the paths that a worker's command may have failed on, from the command's text and output. It does no I/O.
 
-The text is a worker's, so every pattern here takes linear time, and the number of results is limited.
+A worker controls that text, so every pattern here takes linear time, and the number of results is limited.
 """
 
 from __future__ import annotations
@@ -34,19 +34,19 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 
 
 class Attempt(NamedTuple):
-    """Holds a command or a tool call of a worker, and what came of it."""
+    """Holds a command or a tool call of a worker, with its output and outcome."""
 
     # This is empty if only the output is known.
     command: str
     output: str
-    # Whether it is known to have failed. A script or a pipeline can succeed although one of its commands has not.
+    # Whether the command is known to have failed. A script or pipeline can succeed although a part of it failed.
     failed: bool
-    # Whether it is the call of a tool that writes the files which it is given.
+    # Whether this is a call of a tool that writes files, such as an editing tool.
     writes: bool = False
 
 
 class FailedPath(NamedTuple):
-    """Holds a path as the worker wrote it or was told it. It may be relative, or begin with `~/`."""
+    """Holds a path as it appears in a command or in its output. The path may be relative, or begin with `~/`."""
 
     written: str
     # Whether the command was trying to write there.
@@ -63,7 +63,7 @@ def failed_paths(attempt: Attempt) -> list[FailedPath]:
 def _candidates(attempt: Attempt) -> Iterator[FailedPath]:
     lines = _lines(attempt.output)
     commands = _lines(attempt.command)
-    if attempt.writes:  # Its error may quote the text to be written, and so name paths that it never touched.
+    if attempt.writes:  # The tool's error may quote the text to be written, with paths that were never touched.
         yield from (FailedPath(path, True) for line in commands for path in _paths_in(line, with_bare_names=False))
         yield from (FailedPath(line, True) for line in commands if _WORD.fullmatch(line))
         return
@@ -94,12 +94,16 @@ def _lines(text: str) -> list[str]:
 
 
 def _paths_in(line: str, *, with_bare_names: bool) -> Iterator[str]:
-    """Yield whatever could be a path in a line. A name with no slash counts only where an error would put a path."""
+    """Yield each piece of a line that could be a path.
+
+    With `with_bare_names`, a name without a slash also counts, if it is quoted or stands in `PROGRAM: NAME: ERROR`.
+    """
     fields = line.split(": ")
     whole = [*_QUOTED.findall(line), *fields[1:-1][-1:]]
     spaced = list(filter(_is_spaced_path, whole))
     names = [text for text in whole if with_bare_names and _WORD.fullmatch(text) and not text.isdigit()]
-    words = [word.rstrip(".") for word in _WORD.findall(line) if "/" in word and not any(word in s for s in spaced)]
+    with_slash = [word for word in _WORD.findall(line) if "/" in word]
+    words = [word.rstrip(".") for word in with_slash if not any(word in path for path in spaced)]
     unquoted = (text.strip(_QUOTES) for text in whole)
     with_punctuation = [text for text in unquoted if text.startswith(("/", "~/"))]
     # The first or the last field may be one path, but may as well be a program with its arguments.

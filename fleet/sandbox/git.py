@@ -49,14 +49,17 @@ def environment_in(folder: Path, caller_env: Mapping[str, str]) -> dict[str, str
 
 
 def without_project_folders(path: str, folder: Path) -> str:
-    """Drop the entries of a PATH that lie in the project, as direnv adds them. A worker may have written there."""
+    """Return a PATH without its relative entries and its entries inside the project, such as those that direnv adds.
+
+    A worker may have put programs in those folders.
+    """
     project = next((each.parent for each in (folder, *folder.parents) if each.name == ".git"), folder)
     entries = [entry for entry in path.split(":") if entry.startswith("/")]
     return ":".join(entry for entry in entries if project == Path("/") or not is_inside(Path(entry), project))
 
 
 def is_inside(path: Path, folder: Path) -> bool:
-    """Say whether a path, or any folder on the way to it, really lies in this folder."""
+    """Return whether a path, or any of its parents, lies in this folder, either as written or with links resolved."""
     if path.is_relative_to(folder):
         return True
     if os.path.realpath(path) == str(path):
@@ -87,7 +90,7 @@ def _linked(root: Path, marker: Path) -> Repository:
     """Describe a worktree or a submodule, whose `.git` points to the real git folder."""
     pointer = read_small_file(marker).removeprefix("gitdir:").strip() if marker.is_file() else marker
     own = (root / pointer).resolve()
-    # A worker could have written that pointer, so the other end must point back, or lie in this project.
+    # A worker could have written the pointer, so the git folder must point back here, or lie in this project.
     names_marker = (own / read_small_file(own / "gitdir").strip()).resolve() == marker
     points_back = names_marker or any((own / path).resolve() == root for path in _values("worktree", own / "config"))
     markers = [*([] if marker.is_symlink() else [marker]), *_submodule_markers(root)]

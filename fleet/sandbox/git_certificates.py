@@ -1,7 +1,7 @@
 """Gives a sandbox the certificate authorities that the user's git trusts.
 
-It gets copies of the certificates, and not the user's files. A file may also hold a private key, may lie in a folder
-that is always hidden, or may have been named by a worker.
+The sandbox gets copies of the certificates, and not the user's files. Such a file may also hold a private key, may lie
+in a folder that is always hidden, or may have been named by a worker.
 """
 
 from __future__ import annotations
@@ -13,13 +13,13 @@ from pathlib import Path
 
 from fleet.paths import read_small_file
 
-# Every sandbox shows these as they are.
+# Every sandbox shows these folders, so certificates in them need no copy.
 _SYSTEM_FOLDERS = (Path("/etc"), Path("/usr"), Path("/nix/store"))
 _CERTIFICATE = re.compile(r"-----BEGIN ((?:TRUSTED |X509 )?CERTIFICATE)-----[\w\s+/=]+-----END \1-----")
 
 
 class Certificates:
-    """Collects the copies for one sandbox."""
+    """Makes the copies of trusted certificates that one sandbox needs."""
 
     def __init__(self, home: Path) -> None:
         self._home = home

@@ -12,13 +12,13 @@ from fleet.sandbox import git_settings
 from fleet.sandbox.git import is_inside
 from fleet.sandbox.git_settings import Setting
 
-# The key that names each list's file, by the name that the file has by default.
+# This maps each file's default name to the git setting that can give the file another path.
 KEYS = {"ignore": "core.excludesfile", "attributes": "core.attributesfile"}
 _NAME_OF_A_LIST = re.compile("ignore|exclude|attributes", re.IGNORECASE)
 
 
 def of_user(name: str, settings: list[Setting], folder: Path, *, env: Mapping[str, str], warnings: list[str]) -> str:
-    """Return the text of the user's `ignore` or `attributes` file, from where their git reads it in this folder."""
+    """Return the text of the user's global `ignore` or `attributes` file, as git would find it when run in `folder`."""
     usual = Setting(KEYS[name], f"{env.get('XDG_CONFIG_HOME') or '~/.config'}/git/{name}")
     setting = next((each for each in reversed(settings) if each.key == usual.key), usual)
     if not setting.value:
@@ -29,9 +29,10 @@ def of_user(name: str, settings: list[Setting], folder: Path, *, env: Mapping[st
 
 
 def of_repository(path: Path, warnings: list[str]) -> str:
-    """Return the text of a list that a repository names or links to, such as its `info/exclude`.
+    """Return the text of an ignore or attributes file that a repository names or links to, such as `info/exclude`.
 
-    A worker may have chosen the file, and its text goes into a sandbox, so it must not be just any file of the user's.
+    A worker may have chosen the path, and the text goes into a sandbox. A file is therefore read only if its name
+    contains `ignore`, `exclude` or `attributes`.
     """
     target = Path(os.path.realpath(path))
     if _NAME_OF_A_LIST.search(target.name):
@@ -45,6 +46,6 @@ def of_repository(path: Path, warnings: list[str]) -> str:
 
 
 def _read(path: Path) -> str:
-    """Return a list so that another can follow it."""
+    """Return a file's text without a BOM and with a final newline, so that more rules can be appended."""
     text = read_small_file(path).removeprefix("\ufeff")
     return text if text.endswith("\n") or not text else f"{text}\n"

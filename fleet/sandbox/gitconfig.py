@@ -18,7 +18,7 @@ from fleet.sandbox.profiles import PermissionProfile
 
 # The shim includes this file in the worker's `~/.gitconfig`, which is the worker's own and outlasts a run.
 _CONFIG_FILE = ".gitconfig-of-user"
-# Each of these variables overrides every setting of that name.
+# Each of these variables overrides every git setting with the name that it maps to.
 _AUTHORITY_VARIABLES = {
     "GIT_SSL_CAINFO": "sslcainfo",
     "GIT_SSL_CAPATH": "sslcapath",
@@ -28,7 +28,7 @@ _PASSED_VARIABLES = (
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
     *("GIT_SSL_NO_VERIFY", "GIT_SSL_VERSION", "GIT_SSL_CIPHER_LIST", "GIT_ALLOW_PROTOCOL", "GIT_LFS_SKIP_SMUDGE"),
 )
-# A private workspace has these in its own config, as they were when its files were checked out.
+# A private workspace keeps these settings in its own config, with the values that its files were checked out with.
 _FIXED_IN_WORKSPACE = ("core.autocrlf", "core.eol")
 
 
@@ -46,7 +46,9 @@ class GitSetup(NamedTuple):
 def for_sandbox(
     launch: Launch, profile: PermissionProfile, repository: Repository | None, *, env: Mapping[str, str], home: Path
 ) -> GitSetup:
-    """Return git's set-up for one run. `repository` is the user's own, if the worker works in it.
+    """Return the files and variables that configure git in one run's sandbox.
+
+    `repository` is the user's own repository if the worker works in it, and None otherwise.
 
     `home` is the worker's home, and `env` has the caller's variables and those that the worker was granted.
     """
@@ -55,7 +57,7 @@ def for_sandbox(
 
 
 class _Planner:
-    """Turns the user's settings into those of one sandbox."""
+    """Turns the user's git settings into the git settings of one sandbox."""
 
     def __init__(self, launch: Launch, repository: Repository | None, *, env: Mapping[str, str], home: Path) -> None:
         self._launch = launch
@@ -72,7 +74,7 @@ class _Planner:
         self._warnings: list[str] = []
 
     def plan(self, *, commits_in_place: bool) -> GitSetup:
-        """Read the user's settings, and return the set-up."""
+        """Read the user's git settings, and return the files and variables that reproduce them in the sandbox."""
         try:
             of_user = git_settings.read(self._folder, self._env)
         except FleetError as error:
@@ -81,7 +83,7 @@ class _Planner:
             self._warnings.append(f"the worker has none of your git settings, because {error.message}")
             of_user = []
         self._warn_of_proxies(of_user)
-        self._warn_of_bare_top()
+        self._warn_of_writable_bare_repository()
         lists = self._lists(of_user)
         settings = [each for setting in git_settings.without_logins(of_user) for each in self._adapted(setting)]
         settings += _required_filters(of_user) if commits_in_place else []
@@ -93,7 +95,7 @@ class _Planner:
         return GitSetup(files, variables, self._granted_bundles(), list(dict.fromkeys(warnings)))
 
     def _adapted(self, setting: Setting) -> Iterator[Setting]:
-        """Yield what stands for one of the user's settings in the sandbox, if anything does."""
+        """Yield the sandbox's version of one of the user's git settings, or nothing if the setting is left out."""
         key, value = setting.key, setting.value
         if key.startswith("filter.") or key in git_lists.KEYS.values():
             return
@@ -128,25 +130,31 @@ class _Planner:
         variables = {name: env[name] for name in _PASSED_VARIABLES if name in env}
         for name in filter(env.get, _AUTHORITY_VARIABLES):
             variables[name] = self._certificates.path_in_sandbox(self._folder / env[name])
-        # The repository's own config overrides the worker's global one, and may name what the sandbox cannot reach.
+        # The repository's config overrides the worker's global config, and may name a file or proxy that the sandbox
+        # cannot reach.
         local_keys = {each.key for each in of_user if each.is_local and self._repository}
-        overrides = {each.key: each for each in settings if each.key in local_keys and self._names_a_place(each)}
+        local_settings = [each for each in settings if each.key in local_keys]
+        overrides = {each.key: each for each in local_settings if self._is_redirected_in_sandbox(each)}
         if overrides:
             variables["GIT_CONFIG_PARAMETERS"] = git_settings.as_parameters(overrides.values())
         return variables
 
-    def _names_a_place(self, setting: Setting) -> bool:
+    def _is_redirected_in_sandbox(self, setting: Setting) -> bool:
+        """Return whether a setting names a file or a proxy that has another location in the sandbox."""
         if setting.name == "proxy":
             return self._launch.network != "open"
         return setting.name in _AUTHORITY_VARIABLES.values() or setting.key in git_lists.KEYS.values()
 
     def _granted_bundles(self) -> list[Path]:
-        """Return the bundles that `--env` names. Such a variable keeps its value, so a copy would not be found."""
+        """Return the certificate bundles that variables from `--env` name, for the sandbox to show.
+
+        Such a variable keeps the value that the user gave it, so git would not find a copy of the bundle.
+        """
         named = (Path(value) for name, value in self._granted.items() if name in _AUTHORITY_VARIABLES)
         return [path for path in named if path.is_absolute() and holds_only_certificates(path)]
 
-    def _warn_of_bare_top(self) -> None:
-        """Warn if the worker can write in a git folder. A new `commondir` there would replace git's config."""
+    def _warn_of_writable_bare_repository(self) -> None:
+        """Warn if the worker can write in a bare repository, where a new `commondir` file would redirect git."""
         launch, repository = self._launch, self._repository
         if repository and launch.writes and Path(launch.cwd) == repository.common:
             self._warnings.append(
@@ -171,6 +179,7 @@ def _required_filters(of_user: list[Setting]) -> list[Setting]:
     filters = {each.key: each.value for each in of_user if each.key.startswith("filter.") and not each.is_local}
     cleaners = [key for key, value in filters.items() if value and key.endswith((".clean", ".process"))]
     for group in (key.rpartition(".")[0] for key in cleaners):
-        # Git would pass over one whose program the sandbox hides. One that is required must work both ways.
+        # Git silently skips an optional filter whose program the sandbox hides. A required filter needs a smudge
+        # command as well as a clean command.
         filters |= {f"{group}.required": "true", f"{group}.smudge": filters.get(f"{group}.smudge") or "cat"}
     return [Setting(key, value) for key, value in filters.items()]

@@ -1,4 +1,4 @@
-"""Checks what a spawn's flags, or its project's settings, add to a permission profile."""
+"""Checks the paths, sockets, variables and hosts that a spawn's flags or its project's settings grant to a worker."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from fleet.model.launch import Grants
 from fleet.paths import expand
 from fleet.sandbox import sockets
 from fleet.sandbox.git import find_repository, is_inside
+from fleet.sandbox.links import link_error, refuse_link_out_of_project
 from fleet.sandbox.survey import Bounds
 
 # The sandbox sets these itself.
@@ -34,9 +35,9 @@ class GrantRequest(NamedTuple):
     """Describes the grants that an entry in the config, a project's file, or a spawn's flags ask for."""
 
     given: keys.ProjectFile
-    # The folder that its relative paths start from.
+    # The request's relative paths start from this folder.
     base: Path
-    # What comes before a key's name in a message, or None for flags. A missing path is an error only in a flag.
+    # Messages put this text before a key's name. It is None for flags, where a missing path is an error.
     prefix: str | None = None
 
 
@@ -48,9 +49,10 @@ def grant(
     *,
     writable: Iterable[Path] = (),
 ) -> Granted:
-    """Check and add up the requested grants. Without `bounds` there is no sandbox, so no path needs granting.
+    """Check the requested grants, and combine them into one set.
 
-    `writable` holds the folders that a live worker could write already, and may have put links in.
+    `bounds` is None for a worker without a sandbox, which needs no path granted. `writable` holds the folders that a
+    live worker can already write to, and so may have put links in.
     """
     granted = Granted(Grants(), variables={}, warnings=[])
     requests = list(asked)
@@ -64,7 +66,7 @@ def grant(
     if bounds:
         folders = [*writable, *map(Path, granted.grants.write)]
         for request in requests:
-            _check_no_link_of_a_worker(request, folders, bounds)
+            _refuse_links_that_workers_may_have_made(request, folders, bounds)
     for socket in map(Path, granted.grants.sockets):
         for name, value in sockets.variables_that_name(socket, caller_env).items():
             granted.variables.setdefault(name, value)
@@ -83,7 +85,7 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
                 continue
             target = reachable(path, workspace, bounds, writes=key == "write")
             kept.append(str(target))
-            granted.warnings.extend(_lost_link(path, target, workspace, bounds))
+            granted.warnings.extend(_hidden_link_warnings(path, target, workspace, bounds))
             # A socket that can be seen can be used.
             granted.warnings.extend(map(sockets.what_it_opens, sockets.shown_by(target)))
 
@@ -98,20 +100,23 @@ def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bound
         socket = sockets.grantable(path, workspace, bounds)
         if str(socket) not in granted.grants.sockets:
             granted.grants.sockets.append(str(socket))
-            granted.warnings.extend([sockets.what_it_opens(socket), *_lost_link(path, socket, workspace, bounds)])
+            granted.warnings.extend(
+                [sockets.what_it_opens(socket), *_hidden_link_warnings(path, socket, workspace, bounds)]
+            )
 
 
-def _lost_link(path: Path, target: Path, workspace: Path, bounds: Bounds) -> list[str]:
+def _hidden_link_warnings(path: Path, target: Path, workspace: Path, bounds: Bounds) -> list[str]:
     """Return a warning if a path was granted by way of a link that the sandbox hides."""
     if target == path or not path.is_relative_to(bounds.home) or path.is_relative_to(workspace):
         return []
     return [f"{path} leads through a link, so the worker finds it only as {target}"]
 
 
-def _check_no_link_of_a_worker(request: GrantRequest, writable: list[Path], bounds: Bounds) -> None:
-    """Refuse a path that leads out of a folder which workers may write, or out of the project whose settings name it.
+def _refuse_links_that_workers_may_have_made(request: GrantRequest, writable: list[Path], bounds: Bounds) -> None:
+    """Raise an error if a requested path is a link out of a folder in which a worker may have made that link.
 
-    That project is the user's checkout even for a worker in a private workspace, and a commit can put a link there.
+    Those are the `writable` folders, and the project whose settings make the request. Even a worker in a private
+    workspace can put a link in the project, by way of a commit.
     """
     project = find_repository(request.base, bounds.home) if request.prefix else None
     given = request.given
@@ -120,8 +125,7 @@ def _check_no_link_of_a_worker(request: GrantRequest, writable: list[Path], boun
         target = Path(os.path.realpath(path))
         for folder in (*writable, *([project.root] if project else [])):
             if os.path.exists(path) and not target.is_relative_to(folder) and is_inside(path, folder):
-                problem = f"cannot give a worker {path}: it is a link out of {folder}, which a worker may have made"
-                raise FleetError(ErrorCode.BAD_PATH, problem, f"name {target} itself")
+                raise link_error(f"give a worker {path}", leaves=str(folder), target=target)
 
 
 def _add_variables(granted: Granted, request: GrantRequest, caller_env: Mapping[str, str]) -> None:
@@ -147,13 +151,13 @@ def _add_hosts(granted: Granted, request: GrantRequest) -> None:
 
 
 def _full_path(written: str, request: GrantRequest, bounds: Bounds) -> Path:
-    # A team cannot write this folder out, since it has each user's id in it.
+    # A shared project file needs this variable, since the folder's path contains each user's own id.
     written = re.sub(r"^\$(XDG_RUNTIME_DIR|\{XDG_RUNTIME_DIR\})(?=/)", f"/run/user/{os.getuid()}", written)
     return Path(os.path.abspath(request.base / expand([written], bounds.home)[0]))
 
 
 def _report_missing(granted: Granted, request: GrantRequest, key: str, *, problem: str, hint: str) -> None:
-    """Raise an error if a flag named what is missing, and add a warning if a settings file did."""
+    """Report a requested path or variable that does not exist: as an error for a flag, or a warning for a setting."""
     if request.prefix is None:
         raise FleetError(ErrorCode.USAGE, f"--{key.removesuffix('s')}: {problem}", hint)
     granted.warnings.append(f"{request.prefix}{key}: {problem}")
@@ -162,22 +166,18 @@ def _report_missing(granted: Granted, request: GrantRequest, key: str, *, proble
 def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> Path:
     """Resolve a path that a worker is to get, or raise an error if granting it would undo the sandbox."""
     target = path.resolve()
-    repository = find_repository(workspace, bounds.home)
-    root = repository.root if repository else workspace
+    action = f"let a worker {'write' if writes else 'read'} {path}"
+    refuse_link_out_of_project(path, target, workspace=workspace, home=bounds.home, action=action)
     objection = bounds.objection(target)
     hint = "name a narrower path, pass a value with --env, or go without a sandbox: --permission-profile trusted"
     if objection and not target.is_dir():
         hint = "grant a copy that lies elsewhere, or go without a sandbox: --permission-profile trusted"
-    if path.is_relative_to(root) and not target.is_relative_to(root):
-        objection = "it is a link out of the project, which a worker may have made"
-        hint = f"name {target} itself"
-    elif writes and (".git" in target.parts or ".agent-fleet" in target.parts):
+    if writes and (".git" in target.parts or ".agent-fleet" in target.parts):
         objection = "it must stay read-only"
         hint = "for git metadata, use a permission profile with `git: full`"
     elif str(target) != str(target).encode(errors="replace").decode():
         objection = "its name is not UTF-8"
         hint = "rename it"
     if objection:
-        verb = "write" if writes else "read"
-        raise FleetError(ErrorCode.BAD_PATH, f"cannot let a worker {verb} {path}: {objection}", hint)
+        raise FleetError(ErrorCode.BAD_PATH, f"cannot {action}: {objection}", hint)
     return target

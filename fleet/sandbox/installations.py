@@ -1,4 +1,7 @@
-"""Finds the installation around a program, by the layouts in `permissions/shared/toolchains.yaml`."""
+"""Finds the installation that a program belongs to, such as a virtual environment or a JDK.
+
+The known layouts of installations are in `permissions/shared/toolchains.yaml`.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,19 @@ SYSTEM = (
     *("/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/alternatives/"),
     *("/usr/bin/", "/usr/sbin/", "/usr/lib/", "/usr/lib64/", "/usr/libexec/", "/usr/share/"),
 )
-# These cannot even be made to link to one.
+# These package stores are read-only, so nobody can have put a link to a hidden folder in them.
 IMMUTABLE = ("/nix/store/", "/gnu/store/", "/snap/")
 PROGRAM_FOLDERS = ("bin", "sbin", "libexec")
-# A JavaScript program is beside its package.json, or in one of these.
+# A JavaScript program is beside its package.json, or in a subfolder with one of these names.
 _FOLDERS_OF_A_PACKAGE = ("bin", "dist", "build", "out", "lib", "scripts", "src")
 _LIBRARY_FOLDER = re.compile(r"s?bin|libs?(32|64|exec)?|.*-linux-\w+|(site|dist)-packages|node_modules|perl5")
 
 
 class Installations:
-    """Adds the folders of installations to what is shown, and calls `on_found` with each that no worker can write."""
+    """Recognizes the installations that programs belong to, and adds their folders to the paths that a sandbox shows.
+
+    `on_found` is called with the folder of each installation that no worker can write to.
+    """
 
     def __init__(self, shown: ShownPaths, home: Path, on_found: Callable[[str], None]) -> None:
         self._shown = shown
@@ -42,11 +48,11 @@ class Installations:
         self.settings: list[Path] = []
 
     def needs_nothing(self, path: str) -> bool:
-        """Return whether a path is in a tree whose programs need nothing more than is shown."""
+        """Return whether a path is in a system folder or a self-contained installation, and so needs no mounts."""
         return path.startswith((*self.complete, *SYSTEM, *IMMUTABLE))
 
     def is_known(self, folder: str) -> bool:
-        """Return whether a folder has been found to have a known layout."""
+        """Return whether `add` has already recognized a folder as an installation."""
         return self._is_installation.get(folder, False)
 
     def contain(self, path: str) -> bool:
@@ -56,7 +62,7 @@ class Installations:
         )
 
     def add_surroundings(self, folder: str) -> None:
-        """Add the tree from which the programs in a folder load their libraries."""
+        """Show the installation or the library folders that the programs in this folder depend on."""
         if folder in self._seen_folders or self.needs_nothing(f"{folder}/"):
             return
         self._seen_folders.add(folder)
@@ -77,7 +83,7 @@ class Installations:
                 self.add(parent)
 
     def add(self, folder: str) -> bool:
-        """Add a folder that has a known layout, and return whether it has one."""
+        """Show a folder if it has the layout of a known kind of installation. Return whether it has such a layout."""
         if folder in self._is_installation:
             return self._is_installation[folder]
         layouts = [] if folder in self._shown.too_wide else self._data["layouts"].values()
@@ -99,7 +105,7 @@ class Installations:
         return True
 
     def add_node_package(self, folder: str) -> None:
-        """Add the code of the package that has a JavaScript program in this folder."""
+        """Show the code of the Node package that a JavaScript program in this folder belongs to."""
         parent, name = os.path.split(folder)
         roots = (folder, parent) if name in _FOLDERS_OF_A_PACKAGE else (folder,)
         root = next((each for each in roots if os.path.isfile(f"{each}/package.json")), None)
@@ -113,13 +119,14 @@ class Installations:
             self.add_parts(root, self._data["nodePackageParts"])
 
     def add_parts(self, folder: str, patterns: list[str]) -> None:
+        """Show the entries of a folder that match these glob patterns, except links to unrelated folders."""
         for pattern in patterns:
             for name in glob.glob(pattern, root_dir=folder) if "*" in pattern else [pattern]:
                 if not _leads_to_other_data(f"{folder}/{name}"):
                     self._shown.add(f"{folder}/{name}")
 
     def _add_prefix(self, prefix: str) -> None:
-        """Add the libraries of a folder that has programs in its `bin`."""
+        """Show the libraries under an installation prefix, which is the parent of a folder such as `bin`."""
         if prefix == self._home or prefix.endswith("/.local"):
             self.add_parts(prefix, self._data["personalPrefixParts"])
         elif not self.add(prefix):
@@ -134,12 +141,12 @@ def _has_layout(folder: str, layout: Mapping[str, Any]) -> bool:
 
 
 def is_library_folder(path: str) -> bool:
-    """Return whether a folder has the name of one that holds libraries, and is not a link to another kind."""
+    """Return whether a folder has a name such as `lib` or `node_modules`, and is not a link to an unrelated folder."""
     return _LIBRARY_FOLDER.fullmatch(os.path.basename(path)) is not None and not _leads_to_other_data(path)
 
 
 def _leads_to_other_data(path: str) -> bool:
-    """Return whether a part of an installation is a link to a folder outside it that has another kind of name.
+    """Return whether an entry of an installation is a link to an outside folder that does not look like a library.
 
     A cloned repository whose `bin` is on the PATH may have a `lib` that leads to the user's documents.
     """

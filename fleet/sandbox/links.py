@@ -1,4 +1,4 @@
-"""Follows symbolic links, except those by which a worker could have a path outside its own folders shown."""
+"""Follows symbolic links, and refuses those that a worker may have made to reach files outside its own folders."""
 
 from __future__ import annotations
 
@@ -6,7 +6,24 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from fleet.errors import ErrorCode, FleetError
+from fleet.sandbox.git import find_repository
+
 _MAX_LINKS = 40
+
+
+def refuse_link_out_of_project(path: Path, target: Path, *, workspace: Path, home: Path, action: str) -> None:
+    """Raise an error if `path` is in the worker's project, but its real path, `target`, is outside the project."""
+    repository = find_repository(workspace, home)
+    root = repository.root if repository else workspace
+    if path.is_relative_to(root) and not target.is_relative_to(root):
+        raise link_error(action, leaves="the project", target=target)
+
+
+def link_error(action: str, *, leaves: str, target: Path) -> FleetError:
+    """Return the error for a grant whose path is a link out of a folder. `action` follows the word "cannot"."""
+    message = f"cannot {action}: it is a link out of {leaves}, which a worker may have made"
+    return FleetError(ErrorCode.BAD_PATH, message, f"name {target} itself")
 
 
 class LinkFollower:
@@ -23,9 +40,9 @@ class LinkFollower:
         return f"{path}/".startswith(self._writable)
 
     def names(self, path: str) -> list[str]:
-        """Return each name that an absolute path has on the way to its real one, which comes last.
+        """Follow the links in an absolute path one by one, and return the path at each step. The real path comes last.
 
-        Return nothing if its links form a loop or must not be followed.
+        Return an empty list if the links form a loop, or lead out of a folder that a worker can write to.
         """
         names = [os.path.normpath(path)]
         resolved = ""
@@ -50,7 +67,9 @@ class LinkFollower:
         if is_confined and not all(map(self.is_writable, names[self._first_writable(names) :])):
             self.refused.append(path)
             return []
-        return list(dict.fromkeys(reversed(names)))[::-1]
+        # Of a repeated name the last copy is kept, so that the real path stays at the end.
+        last_first = list(dict.fromkeys(reversed(names)))
+        return last_first[::-1]
 
     def _first_writable(self, names: list[str]) -> int:
         return next((number for number, name in enumerate(names) if self.is_writable(name)), 0)

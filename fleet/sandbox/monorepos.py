@@ -13,9 +13,10 @@ from fleet.paths import read_small_file
 
 
 def unwritable_roots(folder: Path, limit: Path, writable: list[Path]) -> Iterator[str]:
-    """Warn of each package manager's workspace that has this folder in a member, and whose root is not writable.
+    """Yield a warning for each monorepo that this folder is a member of, if the worker cannot write to its root.
 
-    Roots are looked for up to `limit`. None is made writable unasked, since a worker may have written what marks it.
+    The search for a root goes up as far as `limit`. A root is never made writable automatically, since a worker may
+    have written the file that marks it as a root.
     """
     above = [parent for parent in folder.parents if parent.is_relative_to(limit)]
     warned = set()

@@ -1,4 +1,7 @@
-"""Gives the worker's account the worker's home, for programs such as Java and ssh that do not look at HOME."""
+"""Builds a sandbox's /etc/passwd, in which the user's home folder is the worker's private home.
+
+Programs such as Java and ssh read the home folder from that file, and ignore HOME.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,10 @@ _NAME_CACHE = "/run/nscd/socket"
 
 
 def replacement(home: Path) -> dict[Path, str]:
-    """Return the accounts file with the text that a worker gets, or nothing if that file cannot name this home."""
+    """Return the path of /etc/passwd, mapped to the text that the worker sees there.
+
+    The result is empty if the file cannot be read, or if its format cannot hold the path of this home.
+    """
     try:
         account = pwd.getpwuid(os.getuid())
         lines = _FILE.read_text(errors="replace").splitlines()
@@ -27,5 +33,5 @@ def replacement(home: Path) -> dict[Path, str]:
 
 
 def is_bypassed(network: str) -> bool:
-    """Return whether a worker on this network would get its account from a daemon, and not from the file."""
+    """Return whether a worker on this network would look up its account through nscd, and not in /etc/passwd."""
     return network == "open" and os.path.exists(_NAME_CACHE)

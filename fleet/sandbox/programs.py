@@ -1,4 +1,4 @@
-"""Finds what must be visible for a program to run, wherever it was installed. No program is run to find out."""
+"""Finds the files that a sandbox must show for a program to run. Programs are only read here, and never run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fleet.sandbox.installations import IMMUTABLE, SYSTEM, Installations, is_lib
 from fleet.sandbox.shown_paths import ShownPaths
 
 _CODE = re.compile(r".*\.(jar|[cm]?js|ts|pyz?|rb|p[lm]|phar|dll|exe|so(\.\d+)*|sh|bash)")
-# A wrapper is short, and any other script has its imports at its start.
+# Only a script's start is read, since a wrapper script is short and any other has its imports at the top.
 _SCRIPT_BYTES = 2**13
 _SHELL_SUFFIXES = (".sh", ".bash")
 # Scripts name many files in these folders, and none of those is a program.
@@ -25,10 +25,10 @@ _NOT_CODE = ("/dev/", "/etc/", "/proc/", "/sys/", "/var/log/")
 
 
 class ProgramFinder:
-    """Collects the paths in hidden folders that programs need.
+    """Collects the files that programs need, so that a sandbox can show them although their folders are hidden.
 
-    A worker may have written anything in a `writable` folder, so no file there is read, and no link is followed out.
-    A script in a `readable` path is followed even if it holds a key, because the user has granted it.
+    A worker may have written anything in a `writable` folder, so no file there is read, and no link is followed out of
+    it. A script in a `readable` path is shown even if it holds a key, because the user has granted that path.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class ProgramFinder:
         self._seen_mentions: set[scripts.Mention] = set()
         # A script may reach these paths through $HOME, which is another folder in a sandbox.
         self.named_by_scripts: list[Path] = []
-        # These scripts are not shown because they may hold a key. Each has the program that uses it, if that is known.
+        # These scripts stay hidden because they may hold a key. Each maps to the program that uses it, if known.
         self.withheld: dict[str, str] = {}
         # These programs seem to hold a key. They are shown all the same, since they are on the PATH.
         self.with_keys: list[str] = []
@@ -78,7 +78,10 @@ class ProgramFinder:
                 self.add_program(entry.path)
 
     def add_library_folder(self, folder: str) -> None:
-        """Add a folder that a variable such as PYTHONPATH names. If it may be a checkout, add only the code in it."""
+        """Add a folder that a variable such as PYTHONPATH names.
+
+        If the folder may be a checkout, with private files beside the code, only the code is added.
+        """
         names = self.shown.links.names(folder)
         if not names or names[-1] in self.shown.too_wide:
             return
@@ -96,11 +99,15 @@ class ProgramFinder:
         names = self.shown.links.names(path)
         if not names or (len(names) == 1 and names[0].startswith(self.installations.complete)):
             return
-        if not all(name.startswith((*self.installations.complete, *SYSTEM)) for name in names) and _is_executable(path):
+        is_already_visible = all(name.startswith((*self.installations.complete, *SYSTEM)) for name in names)
+        if not is_already_visible and _is_executable(path):
             self._add_code(names)
 
     def add_required(self, path: str) -> None:
-        """Add a program that the run is sure to start. It gets each script that does not seem to hold a key."""
+        """Add a program that the worker's run is sure to start.
+
+        The program also gets its scripts that only set variables, unless such a script seems to hold a key.
+        """
         self._is_required = True
         self.add_program(path)
         self._is_required = False
@@ -117,7 +124,10 @@ class ProgramFinder:
         return is_settings or _holds_secret(file, text)
 
     def _add_code(self, names: list[str]) -> None:
-        """Add a file of code, given its names."""
+        """Add a program, library or script, and everything that it needs.
+
+        `names` are the paths that lead to the file through links, with its real path last.
+        """
         self.shown.add_names(names)
         for name in names:
             self.installations.add_surroundings(os.path.dirname(name))
@@ -130,11 +140,11 @@ class ProgramFinder:
         # Only the outermost call reads, since a chain of imports may be deeper than Python's stack.
         if len(self._unread) == 1:
             while self._unread:
-                self._read(self._unread[0])
+                self._add_dependencies(self._unread[0])
                 self._unread.popleft()
 
-    def _read(self, file: str) -> None:
-        """Add what a program or a library says that it needs."""
+    def _add_dependencies(self, file: str) -> None:
+        """Read a program or a library, and add the interpreter, libraries and scripts that it refers to."""
         try:
             handle = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
         except OSError:
@@ -152,14 +162,14 @@ class ProgramFinder:
             self.with_keys.append(file)
 
     def _add_python_environment(self, prefix: str) -> None:
-        """Add the Python that a virtual environment was made from, and the checkouts that are installed in it."""
+        """Add a virtual environment's base Python, and the code of its editable installs."""
         self.add_program(f"{prefix}/bin/python")
         for path in python_environments.editable_paths(python_environments.site_packages(Path(prefix))):
             if not self.shown.links.is_writable(os.path.realpath(path)):
                 self._add_modules(path)
 
     def _add_modules(self, path: Path) -> None:
-        """Add what Python can import from a path."""
+        """Add the modules and packages that Python can import from an entry of its import path."""
         for module in python_environments.modules_at(path):
             if module.suffix == ".py":
                 self._add_if_code(str(module))
@@ -167,7 +177,7 @@ class ProgramFinder:
                 self.shown.add(str(module))
 
     def _add_libraries(self, origin: str, linkage: elf.Linkage) -> None:
-        """Add a compiled program's loader, and what it can load from the folders of its RUNPATH."""
+        """Add a compiled program's dynamic loader, and the shared libraries in the folders of its RUNPATH."""
         if linkage.loader and self.shown.is_hidden(linkage.loader):
             self._add_if_code(linkage.loader)
         for written in linkage.folders:
@@ -205,12 +215,15 @@ class ProgramFinder:
                 self._add_import(f"{folder}/{name}")
 
     def _add_import(self, path: str) -> None:
-        """Add a module, unless it is in a folder that is shown. Following those would read whole packages."""
+        """Add a module that a script imports.
+
+        A module in a folder that is already shown is skipped, since following its imports would read whole packages.
+        """
         if self.shown.is_hidden(path) and not self.shown.has_folder_above(path):
             self._add_if_code(path)
 
     def _add_mention(self, mention: scripts.Mention) -> None:
-        """Add a path that a script names if it is code. The script may also name its keys and its data."""
+        """Add a path that a script names, but only if the path holds code. Scripts also name keys and private data."""
         path = mention.path.rstrip("/")
         if path.startswith((*SYSTEM, *_NOT_CODE)) or not os.path.exists(path):
             return
@@ -233,7 +246,7 @@ class ProgramFinder:
         self.named_by_scripts.append(Path(os.path.normpath(path)))
 
     def _add_if_code(self, path: str) -> bool:
-        """Add a file if it is a program, a library or a script without a secret, and return whether it is."""
+        """Add a file if it is a program, a library or a script without a secret. Return whether the file was added."""
         names = self.shown.links.names(path) if os.path.isfile(path) else []
         start = _start_of(names[-1]) if names else None
         if start is None or not (start.startswith((elf.MAGIC, b"#!")) or _CODE.fullmatch(names[-1])):
@@ -247,7 +260,7 @@ class ProgramFinder:
 
 
 def _holds_only_libraries(folder: str) -> bool:
-    """Return whether a folder has a library folder's name, or is one that pip has installed packages into."""
+    """Return whether a folder has a name such as `lib`, or holds packages that pip has installed."""
     return is_library_folder(folder) or bool(glob.glob("*.dist-info", root_dir=folder))
 
 
@@ -279,7 +292,7 @@ def _holds_secret(path: str, start: str) -> bool:
     is_short = len(start) <= _SCRIPT_BYTES
     if _is_shell_script(path, start):
         return script_secrets.in_settings(start if is_short else read_small_file(Path(path)))
-    # In other languages, keys are kept in short files. A long program is bound to have some line that looks like one.
+    # Outside the shell, keys are kept in short files. A long program is bound to have a line that looks like a key.
     return script_secrets.in_code(start) if is_short else script_secrets.has_known_key(start)
 
 

@@ -16,7 +16,7 @@ _QUOTED_PATH = re.compile(r"""["'](/[^"'\n]+)["']""")
 
 
 def site_packages(prefix: Path) -> list[Path]:
-    """Return the folders of an environment's packages, except any that a link has put outside the environment."""
+    """Return an environment's site-packages folders, except any that is a link to a place outside the environment."""
     folders = dict.fromkeys(folder.resolve() for folder in sorted(prefix.glob("lib/python*/site-packages")))
     return [folder for folder in folders if folder.is_relative_to(prefix.resolve())]
 
@@ -34,7 +34,7 @@ def path_files(folder: Path) -> dict[str, str]:
 
 
 def editable_paths(folders: Iterable[Path]) -> Iterator[Path]:
-    """Yield the paths outside these site-packages folders from which they import."""
+    """Yield the outside paths that editable installs in these site-packages folders add to the import path."""
     for folder in folders:
         for name, text in path_files(folder).items():
             lines = [line.rstrip() for line in text.splitlines() if line.startswith("/")]
@@ -43,8 +43,8 @@ def editable_paths(folders: Iterable[Path]) -> Iterator[Path]:
 
 
 def modules_at(path: Path) -> list[Path]:
-    """Return the code at an editable path. If the path is the root of a checkout, the rest of that is left out."""
-    # A folder of this name may also hold all of the user's checkouts.
+    """Return the modules and packages at the path of an editable install. A checkout's other files are left out."""
+    # A folder named `src` may instead hold all of the user's checkouts, so a project file must be beside it.
     is_source = path.name == "src" and any(os.path.isfile(path.parent / name) for name in _PROJECT_FILES)
     if is_source or os.path.isfile(path / "__init__.py") or path.suffix == ".py":
         return [path]

@@ -24,7 +24,7 @@ _PASSWORD_ARGUMENTS = [
     for start in (r"sshpass +-p *", r"mysql\w* .{0,200}(?<= )-p", r"curl .{0,200}(?<= )(-u|--user) *[\"']?[\w.@-]+:")
 ]
 _SECRET_NAME = re.compile(r"key|token|secret|passw|passphrase|credential|(?<![a-z])(pat|pass|pwd?|auth)(?![a-z])")
-# The value of such a name says where a secret is or how it is used. In other names, the word has another sense.
+# These names hold no secret. They say where a secret is or how it is used, or use "key" in another sense.
 _ABOUT_A_SECRET = re.compile(
     r".*(file(name)?|path|dir|folder|url|uri|name|[_.-]id|cmd|command|helper|type|env|var|len(gth)?|size|count|sock"
     r"|header|prompt|method|mode|backend|store|server|keys|keyring|keyboard|keymap|keywords?|tokens|tokenizer)"
@@ -32,7 +32,7 @@ _ABOUT_A_SECRET = re.compile(
 )
 _PASSWORD_NAME = re.compile(r"passw|passphrase|secret|(?<![a-z])(pass|pwd?)(?![a-z])")
 _VALUE = r"""(?:"([^"\n]{0,512})"|'([^'\n]{0,512})'|([^\s"';}]{0,512}))"""
-# The value is only looked at, since it may have another assignment in it, as `"${TOKEN:-value}"` does.
+# The value is matched by a lookahead, since it may contain another assignment, as `"${TOKEN:-value}"` does.
 _ASSIGNED = re.compile(rf"""(?:=|:[-=]?)[ \t]*(?:\{{ *value *= *)?(?={_VALUE})""")
 _NAME_BEFORE = re.compile(r"""([\w.-]+)["']?\]?[ \t]*$""")
 _LONGEST_NAME = 64
@@ -48,23 +48,23 @@ _CACHED_SCRIPTS = 256
 
 
 def has_known_key(text: str) -> bool:
-    """Return whether a text has a key in a form that little else has, such as a private key or a URL with a login."""
+    """Return whether a text has a credential in an unmistakable format, such as a private key or a URL with a login."""
     return any(pattern.search(text) for pattern in _KNOWN_KEYS)
 
 
 @functools.lru_cache(maxsize=_CACHED_SCRIPTS)
 def in_settings(text: str) -> bool:
-    """Return whether a shell script or a file of settings seems to hold a secret. Its values need no quotes."""
+    """Return whether a shell script or a settings file seems to hold a secret. Unquoted values count too."""
     return _holds_secret(text, needs_quotes=False) or any(pattern.search(text) for pattern in _PASSWORD_ARGUMENTS)
 
 
 def in_code(text: str) -> bool:
-    """Return whether a program in a language other than the shell's seems to hold a secret."""
+    """Return whether source code, other than a shell script, seems to hold a secret. Only quoted values count."""
     return _holds_secret(text, needs_quotes=True)
 
 
 def only_sets_values(text: str) -> bool:
-    """Return whether a shell script does nothing but set variables, and gives one a value that could be a secret."""
+    """Return whether a shell script only sets variables, and at least one of the values could be a secret."""
     lines = [line.strip() for line in text.removeprefix("\ufeff").splitlines()]
     matches = [_ONLY_ASSIGNMENT.fullmatch(line) for line in lines if line and not line.startswith(("#", "set "))]
     return all(matches) and any(_is_literal(match) for match in matches if match)
@@ -81,7 +81,7 @@ def _holds_secret(text: str, *, needs_quotes: bool) -> bool:
 
 
 def _is_literal(match: re.Match[str]) -> bool:
-    """Return whether the value of an assignment is written out, and is not a switch, a version or a path."""
+    """Return whether an assignment's value is literal text, and is not a boolean, a version or a path."""
     expanded = match[1] or match[3] or ""
     return not re.search(r"\$[\w{(@*]|`", expanded) and not _NOT_A_SECRET.fullmatch(expanded or match[2] or "")
 

@@ -30,7 +30,7 @@ _QUOTED = re.compile(r"""["']([^"'\n]*)["']""")
 _HOME_IN_CODE = re.compile(
     r"""(?:Path|Dir)\.home(?:\(\))?|(?:os\.environ(?:\.get)?|os\.getenv|\$?ENV)\W+HOME["']?[])}]"""
 )
-# Variables can be defined by one another, and so double in length with each line.
+# Values are cut to this length, since variables that refer to each other can double in length with each line.
 _MAX_VALUE = 4096
 _CACHED_SCRIPTS = 1024
 
@@ -39,9 +39,9 @@ class Use(IntEnum):
     """Says what a script does with a path."""
 
     UNKNOWN = 0
-    # It is given to a variable such as JAVA_HOME or PKG_CONFIG_PATH.
+    # The path is assigned to a variable such as JAVA_HOME or PKG_CONFIG_PATH.
     TOOL_FOLDER = 1
-    # Code is loaded from it, as from a folder on PYTHONPATH.
+    # Code is loaded from the path, as from a folder on PYTHONPATH.
     MODULES = 2
 
 
@@ -96,7 +96,10 @@ def module_folders(text: str, folder: str, home: str) -> frozenset[Mention]:
 
 
 def _path_in(expression: str, folder: str, home: str) -> str:
-    """Return the path that an expression makes of strings, the home and the script's own folder."""
+    """Work out the path that an expression in a Python, Perl or Ruby script builds, without running the expression.
+
+    String literals, the home folder and the script's own folder are understood.
+    """
     without_home, names_home = _HOME_IN_CODE.subn("", expression)
     path = "/".join(_QUOTED.findall(without_home))
     if names_home or path.startswith("~"):
@@ -112,7 +115,10 @@ def _path_in(expression: str, folder: str, home: str) -> str:
 
 @functools.lru_cache(maxsize=_CACHED_SCRIPTS)
 def shell_mentions(text: str, folder: str, home: str) -> frozenset[Mention]:
-    """Return the paths that a shell script in this folder names. Only simple assignments and `cd` are followed."""
+    """Return the absolute paths that a shell script names.
+
+    `folder` is where the script is. Only simple assignments and `cd` are taken into account.
+    """
     return frozenset(_mentions(text, folder, home))
 
 

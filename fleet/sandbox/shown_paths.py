@@ -12,16 +12,16 @@ from fleet.paths import account_home
 from fleet.sandbox.links import LinkFollower
 from fleet.sandbox.plan import ALWAYS_HIDDEN, SCRATCH
 
-# These hold the files of every application, and so are never shown for one program.
+# These folders hold the files of every application, and so are never shown whole for one program.
 _SHARED_IN_HOME = (".cache", ".config", ".local", ".local/share", ".local/state")
 _FEW_PATHS = 32
 _DOCUMENTATION = re.compile(r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\.\w+)?")
 
 
 class ShownPaths:
-    """Holds the paths that have been found so far. It works on strings, since `Path` is slow in bulk.
+    """Collects the paths that programs need in a sandbox. It works on strings, since `Path` is slow in bulk.
 
-    `covered` has the folders that the sandbox hides besides the homes, such as those of the harnesses.
+    `covered` has the folders that the sandbox hides besides the home folders, such as the harnesses' own folders.
     """
 
     def __init__(self, home: Path, writable: list[Path], covered: Iterable[Path]) -> None:
@@ -48,37 +48,51 @@ class ShownPaths:
         return folder in self._shown
 
     def add(self, path: str) -> None:
-        """Add a file or a folder under each of its names, unless it holds far more than one program's files."""
+        """Add a file or a folder, and the links that lead to it. Skip a shared folder such as `~/.config`."""
         names = self.links.names(path)
         if names and names[-1] not in self.too_wide and os.path.exists(path):
             self.add_names(names)
 
     def add_names(self, names: list[str]) -> None:
-        """Add a path whose links have been followed, given its names."""
+        """Add a path and the links that lead to it, as `LinkFollower.names` returns them."""
         for name in names:
             found = self._shown if self.is_hidden(name) else self._elsewhere
             found[name] = None
 
     def needed(self) -> list[Path]:
-        """Return all that was found, in that order, without the paths that lie in another of them."""
+        """Return the paths to mount, in the order in which they were added.
+
+        A path inside another is left out. If there are many paths, a folder replaces its entries where it has no
+        others.
+        """
         paths = self.unmerged()
         # One mount is quicker to make than many.
-        while len(paths) > _FEW_PATHS and (whole := self._whole_folders(paths)):
-            paths = _outermost(parent if (parent := os.path.dirname(path)) in whole else path for path in paths)
+        while len(paths) > _FEW_PATHS:
+            whole = self._whole_folders(paths)
+            if not whole:
+                break
+            parents = {path: os.path.dirname(path) for path in paths}
+            paths = _outermost(parent if parent in whole else path for path, parent in parents.items())
         return list(map(Path, paths))
 
     def unmerged(self) -> list[str]:
-        """Return what was found in the hidden folders, before `needed` merges it. A path in another is left out."""
+        """Return the added paths that lie in hidden folders, without merging any into their parent folders.
+
+        A path inside another is left out.
+        """
         return _outermost(self._shown)
 
     def elsewhere(self) -> list[Path]:
-        """Return what was found outside the hidden folders. It needs no mount, unless it is a second name of one."""
+        """Return the added paths that lie outside the hidden folders.
+
+        Such a path needs no mount, unless it is another name for a hidden folder.
+        """
         return list(map(Path, _outermost(self._elsewhere)))
 
     def _whole_folders(self, paths: list[str]) -> set[str]:
-        """Return the folders that have nothing in them but these paths and documentation."""
+        """Return the folders whose every entry is one of these paths or a documentation file such as a README."""
         shown = set(paths)
-        # A folder that the sandbox covers stays covered if it is shown whole, and what is in it would be lost.
+        # Mounting a covered folder whole would not uncover it, so the paths inside it would be lost.
         covered = set(map(os.path.realpath, self._covered))
         whole = set()
         for folder in set(map(os.path.dirname, paths)) - self.too_wide - covered:
@@ -95,7 +109,7 @@ def _outermost(paths: Iterable[str]) -> list[str]:
     for path in sorted(f"{each}/" for each in unique):
         if outer and path.startswith(outer):
             del unique[path[:-1]]
-        # What lies behind a link is kept, because the link's own name may turn out not to be shown.
+        # Paths below a link are kept, because the sandbox may turn out not to show the link itself.
         elif not os.path.islink(path[:-1]):
             outer = path
     return list(unique)

@@ -1,4 +1,4 @@
-"""Checks a Unix socket that a worker is to be granted, and says what the grant opens."""
+"""Checks whether a worker may be granted a Unix socket, and explains what the worker could do with it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleet.config.syntax import shipped
 from fleet.errors import ErrorCode, FleetError
-from fleet.sandbox.git import find_repository
+from fleet.sandbox.links import refuse_link_out_of_project
 from fleet.sandbox.survey import Bounds
 from fleet.wire import Json
 
@@ -21,18 +21,15 @@ _MOST_NAMED = 5
 def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
     """Resolve a socket's path, or raise an error if it is not a socket that a worker may be given."""
     target = path.resolve()
-    repository = find_repository(workspace, bounds.home)
-    root = repository.root if repository else workspace
+    action = f"let a worker connect to {path}"
+    refuse_link_out_of_project(path, target, workspace=workspace, home=bounds.home, action=action)
     hidden = [each.resolve() for each in (*bounds.credentials, bounds.paths.state, bounds.paths.config)]
     without_sandbox = "a worker with that socket would have no sandbox, so say so: --permission-profile trusted"
-    if path.is_relative_to(root) and not target.is_relative_to(root):
-        objection = "it is a link out of the project, which a worker may have made"
-        hint = f"name {target} itself"
-    elif not target.is_socket():
+    if not target.is_socket():
         objection = "it is not a socket"
         inside = shown_by(target)
         hint = f"name one socket, such as {inside[0]}" if inside else "to show a file or a folder, use --read"
-    elif _matches(target, _known()["refused"]):
+    elif _matches(target, _catalog()["refused"]):
         objection = "whoever can use it can start programs outside the sandbox"
         hint = without_sandbox
     elif any(map(target.is_relative_to, hidden)):
@@ -40,11 +37,11 @@ def grantable(path: Path, workspace: Path, bounds: Bounds) -> Path:
         hint = "use a server that runs without root, and keeps its socket elsewhere; or --permission-profile trusted"
     else:
         return target
-    raise FleetError(ErrorCode.BAD_PATH, f"cannot let a worker connect to {path}: {objection}", hint)
+    raise FleetError(ErrorCode.BAD_PATH, f"cannot {action}: {objection}", hint)
 
 
 def shown_by(path: Path) -> list[Path]:
-    """Return a path if it is a socket, or else the first few sockets that lie directly in that folder."""
+    """Return the sockets that granting a path would expose: the path itself, or the first few directly inside it."""
     if path.is_socket():
         return [path]
     try:
@@ -57,15 +54,15 @@ def shown_by(path: Path) -> list[Path]:
 
 
 def what_it_opens(socket: Path) -> str:
-    """Return the warning that goes with the grant of a socket."""
-    effect = next(kind["opens"] for kind in _known()["kinds"] if _matches(socket, kind["paths"]))
+    """Return a warning that says what a worker can do once it is granted this socket."""
+    effect = next(kind["opens"] for kind in _catalog()["kinds"] if _matches(socket, kind["paths"]))
     return f"the worker can connect to {socket}: {effect}"
 
 
 def variables_that_name(socket: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Return those of the caller's variables by which clients find this socket, with the links in them resolved."""
+    """Return the caller's variables that tell clients where this socket is, with links in their values resolved."""
     found = {}
-    for name in _known()["variables"]:
+    for name in _catalog()["variables"]:
         scheme = "unix://" if env.get(name, "").startswith("unix://") else ""
         written = env.get(name, "").removeprefix(scheme)
         if written.startswith("/") and Path(written).resolve() in (socket, socket.parent):
@@ -74,7 +71,10 @@ def variables_that_name(socket: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def still_there(granted: Iterable[str]) -> list[Path]:
-    """Return the granted paths that are still sockets. The spawn resolved them, so a link there now is refused."""
+    """Return the granted sockets that still exist.
+
+    Raise an error if a path has become a link, or another kind of file, since the spawn checked it.
+    """
     paths = [path for path in map(Path, granted) if os.path.exists(path)]
     for path in paths:
         if path.resolve() != path or not path.is_socket():
@@ -83,9 +83,9 @@ def still_there(granted: Iterable[str]) -> list[Path]:
     return paths
 
 
-def _known() -> Json:
-    known: Json = shipped("permissions", "shared/sockets")
-    return known
+def _catalog() -> Json:
+    catalog: Json = shipped("permissions", "shared/sockets")
+    return catalog
 
 
 def _matches(socket: Path, patterns: list[str]) -> bool:

@@ -22,7 +22,7 @@ _CREDENTIALS = "credentials are hidden"
 
 
 class Bounds(NamedTuple):
-    """Says what a sandbox hides, before any workspace or grant."""
+    """Lists the folders that a sandbox hides, before the workspace and any grants are added."""
 
     home: Path
     paths: FleetPaths
@@ -82,7 +82,7 @@ def survey(
     }
     hidden = _existing([*ALWAYS_HIDDEN, home, account_home(), *bounds.harnesses, *hidden])
     hidden += _existing([*windows.shared, *windows.windows_homes])
-    # A link where workers write may be a worker's own, made to have its target shown to the next run.
+    # A worker may have made a link in a writable folder, so that its next run would be shown the link's target.
     for folder in (workspace, *granted):
         out_of_its_reach = [each for each in hidden if each.is_relative_to(folder)]
         shown = [
@@ -97,7 +97,7 @@ def survey(
         protected.append(project_settings)
     git = repository.metadata if repository else _existing(borrowed or [])
     if git_is_writable and repository and repository.common.is_dir():
-        # These two decide what the user's own git will run.
+        # The config and the hooks decide which programs the user's own git runs.
         git = _existing([repository.common / "config", repository.common / "hooks"])
         granted = [*granted, repository.common]
     for folder in granted:
@@ -127,7 +127,7 @@ def survey(
 def _with_second_mounts(
     host: Surroundings, table: MountTable, drives: list[Path], cleaned: Iterable[Path]
 ) -> Surroundings:
-    """Extend what is hidden or read-only to each other path that leads to it, and hide the Windows drives."""
+    """Also hide or protect the other mount points of each hidden or read-only path, and hide the Windows drives."""
     visible = host.visible
     drives = [drive for drive in drives if not any(map(drive.is_relative_to, visible))]
     hidden_locations = [
@@ -168,12 +168,12 @@ def _with_identities(host: Surroundings) -> Surroundings:
 
 
 def _reached_through_links(paths: Iterable[Path], hidden: list[Path], secret: list[Path]) -> Iterator[Path]:
-    """Yield the paths that must also be mounted under a link's name, since a link in a hidden folder is hidden too."""
+    """Yield the paths that lead through a link, and so need a mount of their own in case the link is hidden."""
     secrets = set(secret)
     holders = {folder for each in (*hidden, *secret) for folder in (each, *each.parents)}
     for path in (Path(os.path.normpath(path)) for path in paths):
         target = path.resolve() if os.path.exists(path) else path
-        # Under that second name, nothing would cover what is hidden inside it.
+        # Under the link's name, nothing would cover the hidden paths inside the target.
         if target != path and target not in holders and secrets.isdisjoint((target, *target.parents)):
             yield path
 

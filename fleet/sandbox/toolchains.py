@@ -1,4 +1,4 @@
-"""Finds the user's version managers and toolchains, from what `permissions/shared/toolchains.yaml` knows of them."""
+"""Finds the user's version managers and toolchains, as `permissions/shared/toolchains.yaml` describes them."""
 
 from __future__ import annotations
 
@@ -20,29 +20,31 @@ _OWN_FOLDER_TEMPLATE = re.compile(r"^\{\{ *config_root *\}\}")
 
 
 def variable_patterns() -> list[str]:
-    """Return patterns for all the variables of the user's that matter to a toolchain."""
-    trust_variables = [name for trust in _trusts() for name in (*trust["state"], trust["variable"])]
-    return [*_listed("roots"), *_listed("variables"), *path_variables(), *trust_variables]
+    """Return glob patterns for the names of all environment variables that affect a toolchain."""
+    trust_variables = [name for trust in _trust_settings() for name in (*trust["state"], trust["variable"])]
+    return [*_catalog_entries("roots"), *_catalog_entries("variables"), *path_variables(), *trust_variables]
 
 
 def passed_variables(caller_env: Mapping[str, str]) -> dict[str, str]:
-    """Return those of the user's variables that a worker gets for its toolchains."""
-    pattern = re.compile("|".join(map(fnmatch.translate, [*_listed("variables"), *path_variables()])))
+    """Return the user's environment variables that a worker inherits so that its toolchains work."""
+    pattern = re.compile("|".join(map(fnmatch.translate, [*_catalog_entries("variables"), *path_variables()])))
     return {name: value for name, value in caller_env.items() if pattern.match(name)}
 
 
 def path_variables() -> list[str]:
     """Return the names of the variables that hold a list of paths."""
-    return [*_listed("paths"), *_listed("libraryPaths")]
+    return [*_catalog_entries("paths"), *_catalog_entries("libraryPaths")]
 
 
 def daemon_folders() -> list[Path]:
-    """Return the folders with the sockets of daemons that would download for a worker whose network is closed."""
-    return list(map(Path, _listed("daemons")))
+    """Return the folders with the sockets of package daemons, through which a worker could bypass a closed network."""
+    return list(map(Path, _catalog_entries("daemons")))
 
 
 def is_granted(path: Path, granted: Iterable[Path]) -> bool:
-    """Return whether one of these resolved paths is a settings file, a part of it, or the folder that it is in.
+    """Return whether the user has granted the settings file at `path`, a path inside it, or its parent folder.
+
+    The worker then gets the file unchanged, with its credentials. The `granted` paths must already be resolved.
 
     The user then means a worker to have it as it is, with its credentials.
     """
@@ -52,50 +54,52 @@ def is_granted(path: Path, granted: Iterable[Path]) -> bool:
 
 def version_files(folders: Iterable[Path]) -> list[Path]:
     """Return the files in these folders that choose the version of a toolchain."""
-    names = _listed("versionFiles")
+    names = _catalog_entries("versionFiles")
     return [folder / name for folder in folders for name in names if os.path.isfile(f"{folder}/{name}")]
 
 
 class Toolchains:
-    """Describes the toolchains of a user with this home and these variables."""
+    """Locates the toolchains of one user, given the user's home folder and environment variables."""
 
     def __init__(self, home: Path, caller_env: Mapping[str, str]) -> None:
         self._home = home
         self._env = caller_env
         self._folders: dict[str, Path] = {}
         roots = [each.get("roots", {}) for each in _catalog()]
-        for defaults in (_XDG_FOLDERS, *roots, *(trust["state"] for trust in _trusts())):
+        for defaults in (_XDG_FOLDERS, *roots, *(trust["state"] for trust in _trust_settings())):
             for name, default in defaults.items():
                 given = caller_env.get(name, "")
                 self._folders[name] = Path(given) if given.startswith("/") else self._expand(default)
-        self.roots = {name: self._folders[name] for name in _listed("roots") if os.path.isdir(self._folders[name])}
+        self.roots = {
+            name: self._folders[name] for name in _catalog_entries("roots") if os.path.isdir(self._folders[name])
+        }
 
     def folders(self) -> list[Path]:
         """Return the toolchains' own files and folders, which may not exist."""
-        return [*self.roots.values(), *map(self._expand, _listed("shown"))]
+        return [*self.roots.values(), *map(self._expand, _catalog_entries("shown"))]
 
     def paths_in_variables(self) -> list[Path]:
         """Return the absolute paths in variables such as JAVA_HOME and PKG_CONFIG_PATH."""
-        return self._paths_in(_listed("paths"))
+        return self._paths_in(_catalog_entries("paths"))
 
     def library_folders(self) -> list[Path]:
         """Return the absolute paths in variables such as LD_LIBRARY_PATH and PYTHONPATH."""
-        return self._paths_in(_listed("libraryPaths"))
+        return self._paths_in(_catalog_entries("libraryPaths"))
 
     def links(self) -> list[Path]:
-        """Return the links by which a version or a setting is kept outside its toolchain's folder."""
-        return [path for path in self._matching(_listed("links")) if path.is_symlink()]
+        """Return the symbolic links in toolchains' folders that point to a version or a setting kept elsewhere."""
+        return [path for path in self._matching(_catalog_entries("links")) if path.is_symlink()]
 
     def settings(self) -> list[Path]:
         """Return the toolchains' files that may hold a credential."""
-        return self._matching(_listed("settings"))
+        return self._matching(_catalog_entries("settings"))
 
     def credentials(self) -> list[Path]:
         """Return the paths at which the toolchains keep their logins."""
-        return self._matching(_listed("credentials"))
+        return self._matching(_catalog_entries("credentials"))
 
     def variable_files(self, version_files: list[Path]) -> list[Path]:
-        """Return the files of variables that the toolchains' settings, or these version files, have them load."""
+        """Return the files such as `.env` that toolchains load because of their settings or `version_files`."""
         found: list[Path] = []
         for toolchain in (each for each in _catalog() if "envFiles" in each):
             # A relative path in the global settings starts from the home.
@@ -112,10 +116,10 @@ class Toolchains:
         return self._matching(shipped("permissions", "shared/toolchains")["sharedSitePackages"])
 
     def trust_variables(self, project: Path, copy: Path) -> dict[str, str]:
-        """Return variables that have a version manager trust in `copy` what the user has trusted in `project`.
+        """Return the variables that make a version manager trust the same config files in `copy` as in `project`.
 
-        Its own record of that is by path, and in the user's home. For a worker in the user's checkout, the two folders
-        are the same.
+        A version manager records trust by path, and in the user's home, so its own record does not apply in a sandbox.
+        For a worker in the user's checkout, `copy` and `project` are the same folder.
         """
         variables = {}
         for toolchain in (each for each in _catalog() if "trust" in each):
@@ -157,7 +161,10 @@ class Toolchains:
 
 
 def _strings_at(file: Path, keys: list[str]) -> list[str]:
-    """Return the paths at these dotted keys of a TOML file. Each may be in a list, or in a table as its `path`."""
+    """Return the paths that a TOML file gives under these dotted keys.
+
+    A value may be a string, a list, or a table with a `path` key.
+    """
 
     def strings(value: Any, parts: list[str]) -> list[str]:
         if isinstance(value, list):
@@ -177,9 +184,10 @@ def _catalog() -> list[dict[str, Any]]:
     return list(shipped("permissions", "shared/toolchains")["toolchains"].values())
 
 
-def _listed(key: str) -> list[str]:
+def _catalog_entries(key: str) -> list[str]:
+    """Return the entries that all the toolchains in the catalog list under one key."""
     return [item for toolchain in _catalog() for item in toolchain.get(key, [])]
 
 
-def _trusts() -> list[dict[str, Any]]:
+def _trust_settings() -> list[dict[str, Any]]:
     return [toolchain["trust"] for toolchain in _catalog() if "trust" in toolchain]

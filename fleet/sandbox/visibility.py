@@ -1,6 +1,6 @@
-"""Keeps what a worker's latest sandbox showed, and works out which flag would give it a path that it failed on.
+"""Records what a worker's latest sandbox showed, and suggests flags for the paths on which its commands failed.
 
-The answers tell which of the user's files exist, so they must never reach a sandbox.
+The results reveal which of the user's files exist, so they must never be sent into a sandbox.
 """
 
 from __future__ import annotations
@@ -22,14 +22,17 @@ from fleet.sandbox.grants import reachable
 from fleet.sandbox.plan import Access, Surroundings
 from fleet.sandbox.survey import Bounds
 
-# It is in the conversation's folder, beside the worker's home, where the worker cannot reach it.
+# This file is in the conversation's folder, beside the worker's home, where the worker cannot reach it.
 _FILE = "visibility.json"
 _MOST_PATHS_TRIED = 2000
 _MOST_DENIALS = 10
 
 
 def save(worker_home: Path, mounts: Mapping[Path, Access], host: Surroundings, bounds: Bounds) -> None:
-    """Record a run's mounts. The environment that they were planned from is deleted when the worker ends."""
+    """Record a run's mounts for `explain`.
+
+    They cannot be planned again later, because the caller's environment is deleted when the worker ends.
+    """
     facts = {
         "mounts": {str(path): access.value for path, access in mounts.items()},
         "protected": [*host.git, *host.protected],
@@ -42,7 +45,7 @@ def save(worker_home: Path, mounts: Mapping[Path, Access], host: Surroundings, b
 
 
 def explain(paths: FleetPaths, conversation: Path, cwd: Path, attempts: Iterable[Attempt]) -> list[SandboxDenial]:
-    """Return a denial, with the flag that lifts it, for each path that the sandbox kept from these commands.
+    """Find the paths on which these commands failed because of the sandbox, each with the flag that would grant it.
 
     `conversation` is the folder of the worker's conversation. A path that no flag can grant is left out.
     """
@@ -59,13 +62,13 @@ def explain(paths: FleetPaths, conversation: Path, cwd: Path, attempts: Iterable
                 denials.setdefault(denial.hint, denial)
         if len(denials) == _MOST_DENIALS:
             break
-    # What a worker may write it may also read.
+    # `--write` also allows reading, so `--read` is not suggested for the same path.
     written = {hint.replace("--write", "--read", 1) for hint in denials if hint.startswith("--write")}
     return [denial for hint, denial in denials.items() if hint not in written]
 
 
 class _Sandbox:
-    """Compares the paths of the host with what one run was shown."""
+    """Tells whether a path of the host was hidden or read-only in the recorded sandbox of one run."""
 
     def __init__(self, paths: FleetPaths, conversation: Path, cwd: Path) -> None:
         facts = json.loads((conversation / _FILE).read_bytes())
@@ -81,10 +84,13 @@ class _Sandbox:
         )
 
     def denial_of(self, failed: FailedPath) -> SandboxDenial | None:
-        """Return the denial of one path, or None if the sandbox was not the cause. Raise if no flag can grant it."""
+        """Explain how the sandbox blocked a path, or return None if the sandbox did not cause the failure.
+
+        Raise a FleetError if no flag can grant the path.
+        """
         path, is_lost_with_home = self._on_host(failed.written)
         if failed.writes and not os.path.exists(path):
-            path = self._folder_to_make_it_in(path)
+            path = self._nearest_existing_parent(path)
         if not os.access(path, os.W_OK if failed.writes else os.R_OK):
             return None  # The user's own command would have failed too.
         target = path.resolve()
@@ -116,7 +122,11 @@ class _Sandbox:
         return _denial(f"a command failed on the socket {target}, which the sandbox hides", "--socket", target)
 
     def _on_host(self, written: str) -> tuple[Path, bool]:
-        """Return the user's path that a worker's path stands for, and whether the worker's own home lacks it."""
+        """Translate a path that a worker used into a path on the host.
+
+        The second result is true if the path is missing from the worker's private home. The first is then the matching
+        path in the user's home.
+        """
         path = self._worker_home / written[2:] if written.startswith("~/") else self._cwd / written
         path = Path(os.path.normpath(path))
         # A landing's checks run in a sandbox that is like the worker's, and has a home of its own.
@@ -125,21 +135,21 @@ class _Sandbox:
             path = self._worker_home.joinpath(*path.parts[depth:])
         if not path.is_relative_to(self._worker_home):
             return path, False
-        users = self._bounds.home / path.relative_to(self._worker_home)
-        # What the sandbox shows of the user's home has a link in the worker's.
+        in_user_home = self._bounds.home / path.relative_to(self._worker_home)
+        # Each path that the sandbox shows from the user's home has a link in the worker's home.
         if not path.resolve().is_relative_to(self._worker_home.resolve()):
             return path.resolve(), False
-        return (path, False) if os.path.lexists(path) else (users, True)
+        return (path, False) if os.path.lexists(path) else (in_user_home, True)
 
-    def _folder_to_make_it_in(self, path: Path) -> Path:
-        """Return the nearest folder above a new path that exists."""
+    def _nearest_existing_parent(self, path: Path) -> Path:
+        """Return the closest existing folder above a path that has not been created yet."""
         return next(folder for folder in path.parents if os.path.isdir(folder))
 
     def _access(self, path: Path) -> Access:
         return next((self._mounts[each] for each in (path, *path.parents) if each in self._mounts), Access.READ)
 
     def _leads_to_a_mount(self, folder: Path) -> bool:
-        """Return whether a hidden folder is there in the sandbox all the same, because something in it is shown."""
+        """Return whether a hidden folder still exists in the sandbox, because a path inside it is mounted."""
         return any(path.is_relative_to(folder) for path, access in self._mounts.items() if access is not Access.HIDDEN)
 
     def _could_be_writable(self, path: Path) -> bool:
@@ -148,6 +158,6 @@ class _Sandbox:
 
 
 def _denial(message: str, flag: str, path: Path) -> SandboxDenial | None:
-    """Return a denial, unless a link has led to a name that could not be shown or pasted safely."""
+    """Return a denial that suggests this flag, or None if its text has characters that are unsafe in a terminal."""
     hint = f"{flag} {shlex.quote(str(path))}"
     return SandboxDenial(kind="path", message=message, hint=hint) if (message + hint).isprintable() else None
