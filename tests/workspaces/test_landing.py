@@ -210,12 +210,13 @@ def test_pull_requests_go_through_gh_and_a_repeat_opens_no_second(tiny):
     hub.auto_merge_error = None
     land(tiny, "one", "--mode=direct")
     assert hub.pulls == [pull] and pull["auto_merge"] and subjects(tiny) == ["Start"]
-    hub.auto_merge_error = "Pull request is in clean status"
+    hub.merge_state = "clean"
     build(tiny, "two", commit("c"))
     assert [land(tiny, "two", "--mode=pr_auto_merge")["commit"]] == hub.merged
 
     theirs = git(tiny, "commit-tree", f"{target}^{{tree}}", "-p", target, "-m", "Theirs", cwd=hub.remote)
     tiny.git("update-ref", "refs/heads/fleet/one", theirs, cwd=hub.remote)
     assert "commits that agent-fleet did not push" in tiny.fails("land", "one", "--mode=pr_review")["error"]["message"]
+    run_in(tiny, "two", commit("d"))
     tiny.env["GH_TOKEN"] = "wrong"
     assert "Bad credentials" in tiny.fails("land", "two", "--mode=pr_review")["error"]["message"]
