@@ -1,4 +1,4 @@
-"""Copies the files in which a harness keeps a conversation, from one worker's state folder to another's.
+"""Copies a harness's session files, or the files attached to messages, from one worker's folder to its fork's.
 
 The first worker can write to its folder, also during the copy. Each name is therefore opened relative to its parent,
 no link is followed, and only plain files are read.
@@ -22,7 +22,18 @@ _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_CLOEXEC
 
 
 def copy_sessions(source: Path, target: Path, folders: Sequence[str]) -> bool:
-    """Copy these folders of one state folder into a new one, and return whether that worked and found a file."""
+    """Copy a harness's session folders into a new state folder, and return whether a session was copied."""
+    return _copy_folders(source, target, folders) > 0
+
+
+def copy_attachments(source: Path, target: Path) -> list[str]:
+    """Copy the attachments in one artifact folder into a new artifact folder, and return the paths of the copies."""
+    _copy_folders(source, target, ["attachments"])
+    return sorted(str(path) for path in target.glob("attachments/*/*") if path.is_file())
+
+
+def _copy_folders(source: Path, target: Path, folders: Sequence[str]) -> int:
+    """Replace `target` with copies of the named folders of `source`. Return the bytes copied, or 0 after a failure."""
     delete_tree(target)
     target.mkdir(mode=0o700, parents=True)
     copier = _Copier()
@@ -32,8 +43,8 @@ def copy_sessions(source: Path, target: Path, folders: Sequence[str]) -> bool:
                 copier.copy(top, name, target, depth=0)
     except OSError:
         delete_tree(target)
-        return False
-    return copier.bytes > 0
+        return 0
+    return copier.bytes
 
 
 class _Copier:
