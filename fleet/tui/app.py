@@ -24,9 +24,11 @@ from fleet.wire import Json
 # These are the widths of the middle columns. The first and the last column share the rest of the screen.
 _MIDDLE_WIDTHS = (10, 5, 6, 6, 4)
 _LANDING_MODES = ["as configured", "artifact_only", "direct", "pr_review", "pr_auto_merge", "pr_submit"]
+# The flags of `grant` that the dashboard offers, each with the name of its argument.
+_GRANT_KINDS = {"read": "read", "write": "write", "allow-host": "allowHost", "env": "env", "port": "port"}
 _KEYS = {"s": "send", "t": "steer", "i": "interrupt", "x": "stop", "a": "adopt", "l": "land", "c": "answer"}
 # The footer has no room for these in a narrow terminal, so the key `w` also offers them as a list.
-_WORK_KEYS = {"y": "sync", "u": "undo", "o": "checkout"}
+_MORE_KEYS = {"y": "sync", "u": "undo", "o": "checkout", "f": "fork", "g": "grant"}
 
 
 class _Table(DataTable[Text]):
@@ -41,8 +43,8 @@ class Top(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(key, f"do('{name}')", name) for key, name in _KEYS.items()),
-        *(Binding(key, f"do('{name}')", name, show=False) for key, name in _WORK_KEYS.items()),
-        Binding("w", "do('work')", "work"),
+        *(Binding(key, f"do('{name}')", name, show=False) for key, name in _MORE_KEYS.items()),
+        Binding("w", "do('more')", "more"),
         Binding("q", "quit", "quit"),
     ]
     CSS = """
@@ -125,7 +127,7 @@ class Top(App[None]):
                 command, arguments = request
                 result = await call(self._client, command, arguments)
                 self._toast(render.result(command, result).partition("\n\n")[0])
-                for warning in result.get("warnings", []) if command in _WORK_KEYS.values() else []:
+                for warning in result.get("warnings", []) if command in _MORE_KEYS.values() else []:
                     self._toast(f"warning: {warning}")
         except FleetError as error:
             self._toast(error_text(error), is_error=True)
@@ -140,10 +142,14 @@ class Top(App[None]):
         async def confirm(text: str) -> bool:
             return await ask(text, [name, "leave it"]) == name
 
-        if name == "work":
-            name = await ask(f"The work of {worker_id}:", list(_WORK_KEYS.values())) or ""
+        if name == "more":
+            name = await ask(f"More for {worker_id}:", list(_MORE_KEYS.values())) or ""
         if name in ("sync", "checkout"):
             return name, {"id": worker_id}
+        if name == "fork":
+            return await self._fork_request(worker)
+        if name == "grant":
+            return await self._grant_request(worker_id)
         if name == "undo" and await confirm(f"Take back the last change to the workspace of {worker_id}?"):
             return "undo", {"id": worker_id}
         if name in ("send", "steer") and (text := await ask(f"{name.title()} {worker_id}:")):
@@ -163,6 +169,26 @@ class Top(App[None]):
             if question["choices"]:
                 return "choices answer", {"id": question["id"], "choice": answer}
             return "intercom reply", {"to": worker_id, "message": answer}
+        return None
+
+    async def _fork_request(self, worker: Json) -> tuple[str, Json] | None:
+        """Prompt for the harness of a fork, and return the `fork` command, or None if the prompt is cancelled."""
+        own, other = f"on {worker['harness']}", "on another harness"
+        choice = await self.push_screen_wait(Ask(f"Fork {worker['id']}:", [own, other]))
+        if choice == other and (harness := await self.push_screen_wait(Ask("The name of the harness:"))):
+            arguments = {"worker": worker["id"], "harness": harness}
+        elif choice == own:
+            arguments = {"worker": worker["id"]}
+        else:
+            return None
+        self._toast(f"forking {worker['id']}")
+        return "fork", arguments
+
+    async def _grant_request(self, worker_id: str) -> tuple[str, Json] | None:
+        """Prompt for one thing to grant a worker, and return the `grant` command, or None if a prompt is cancelled."""
+        kind = await self.push_screen_wait(Ask(f"Grant {worker_id}:", list(_GRANT_KINDS)))
+        if kind and (value := await self.push_screen_wait(Ask(f"Grant {worker_id} --{kind}:"))):
+            return "grant", {"id": worker_id, _GRANT_KINDS[kind]: [value]}
         return None
 
     @work(group="feed")

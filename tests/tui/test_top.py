@@ -129,5 +129,11 @@ def test_the_keys_for_a_worker_s_work(tiny):
         await told("as it was before the sync")
         await press_on(pilot, "built", "w", "down", "down", "enter")
         await told("on the branch review/built")
+        await press_on(pilot, "built", "g", "down", "down", "down", "enter", *"A=b", "enter")
+        await told("--env A")
+        await press_on(pilot, "built", "f", "enter")
+        await until(pilot, lambda: len(app.known) == 2)
+        await press_on(pilot, "built", "f", "down", "enter", *"nope", "enter")
+        await told("nope")
 
     drive(tiny, play)
