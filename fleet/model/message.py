@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+import time
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
 from fleet.model.reason import Reason
 from fleet.model.states import Delivery
 from fleet.model.usage import Usage
+
+if TYPE_CHECKING:
+    from fleet.model.worker import Worker
 
 
 class Question(BaseModel):
@@ -87,6 +91,13 @@ class Message(BaseModel):
     statement: Statement | None = None
     questions: list[Question] = []
     reason: Reason | None = None
+
+    @classmethod
+    def to(cls, worker: Worker, message_id: str, *, sender: str, **fields: Any) -> Message:
+        """Return a new message to a worker's current spawn. The caller stores it."""
+        return cls(
+            id=message_id, worker=worker.id, spawn_id=worker.spawn_id, sender=sender, created_at=time.time(), **fields
+        )
 
 
 class TranscriptEntry(NamedTuple):

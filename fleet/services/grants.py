@@ -13,16 +13,15 @@ from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.results.grants import GrantRequestResult, GrantResult
 from fleet.services.access import Access
-from fleet.services.request import RequestContext, check_timeout
+from fleet.services.request import RequestContext, check_timeout, no_answer_yet
 from fleet.services.sandbox_views import server_views
 from fleet.services.views import worker_view
 from fleet.wire import OPERATOR
-from fleet.workers import grant_requests
+from fleet.workers import grant_notices, grant_requests
 from fleet.workers.core import Core
 from fleet.workers.grant_requests import APPROVE, CHOICES, DENY
 from fleet.workers.granting import Granter, Outcome, can_restart, effect_of
 
-_APPROVED = "Your request for {} is approved. Go on with your task."
 _DENIED = "Your request for {} is denied. Do without it, or report what you could not do."
 _AFTER_RESTART = (
     "Your request is approved, but it takes a restart of your sandbox. Stop any process that you have left running, "
@@ -145,11 +144,7 @@ class GrantService:
                 raise FleetError(ErrorCode.SUPERSEDED, problem, "ask again when that question is answered")
             return answer
 
-        def timed_out() -> FleetError:
-            hint = "call again to go on waiting, or end your turn: the answer will then come as a message"
-            return FleetError(ErrorCode.TIMEOUT, "there is no answer yet", hint)
-
-        return await request.within(timeout, self._records.changes.until([worker.id], find_answer), timed_out)
+        return await request.within(timeout, self._records.changes.until([worker.id], find_answer), no_answer_yet)
 
 
 class GrantDecisions:
@@ -211,7 +206,7 @@ class GrantDecisions:
         requested = grant_requests.open_request(worker)
         if requested is None or not grant_requests.is_met(worker, requested):
             return False
-        text = _APPROVED.format(grant_requests.flags_of(requested))
+        text = grant_notices.APPROVED.format(grant_requests.flags_of(requested))
         self._core.messaging.answer_question(request.principal, request.id, worker, text)
         return True
 

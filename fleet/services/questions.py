@@ -12,7 +12,7 @@ from fleet.results.messaging import IntercomAskResult
 from fleet.services.access import Access
 from fleet.services.grants import GrantDecisions
 from fleet.services.inputs import check_text
-from fleet.services.request import RequestContext, check_timeout
+from fleet.services.request import RequestContext, check_timeout, no_answer_yet
 from fleet.workers import grant_requests
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
@@ -114,10 +114,6 @@ class QuestionService:
                 raise FleetError(ErrorCode.SUPERSEDED, problem, "end your turn, and you will receive that message")
             return answer
 
-        def timed_out() -> FleetError:
-            hint = "call again to go on waiting, or end your turn: the answer will then come as a message"
-            return FleetError(ErrorCode.TIMEOUT, "there is no answer yet", hint)
-
-        answer = await request.within(timeout, self._records.changes.until([worker.id], find_answer), timed_out)
+        answer = await request.within(timeout, self._records.changes.until([worker.id], find_answer), no_answer_yet)
         self._mail.mark_read(worker.mailbox, [answer.id], request.id)
         return answer

@@ -93,3 +93,9 @@ def check_timeout(timeout: float | None) -> None:
     """Refuse a negative timeout."""
     if timeout is not None and timeout < 0:
         raise FleetError(ErrorCode.USAGE, f"the timeout cannot be {timeout:g}", "give a number of seconds, 0 or more")
+
+
+def no_answer_yet() -> FleetError:
+    """Return the error for a worker that has timed out while it waited for the answer to its question."""
+    hint = "call again to go on waiting, or end your turn: the answer will then come as a message"
+    return FleetError(ErrorCode.TIMEOUT, "there is no answer yet", hint)

@@ -198,14 +198,7 @@ class _Switch:
 
     def _send_copy(self, message: Message, stand_in: Worker, copy_id: str) -> None:
         # The copy has no mailbox, because its sender gets the outcome through the original.
-        copy = Message(
-            id=copy_id,
-            worker=stand_in.id,
-            spawn_id=stand_in.spawn_id,
-            sender=message.sender,
-            switched_from=message.worker,
-            created_at=time.time(),
-        )
+        copy = Message.to(stand_in, copy_id, sender=message.sender, switched_from=message.worker)
         worker = self._worker
         text = f"{worker.id} has met a usage limit, so {stand_in.id} takes its message on {stand_in.launch.title}"
         with self._records.workers.changing(worker):

@@ -26,7 +26,7 @@ from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
-from fleet.workers import authorization, budgets, delegation, spawn_files
+from fleet.workers import authorization, budgets, delegation, grant_notices, spawn_files
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 
@@ -222,7 +222,7 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
         tethered=spawn.tethered,
         at_terminal=spawn.spawn_id if spawn.at_terminal else None,
         resumed=planned.resumes,
-        notice=earlier.notice if earlier and not spawn.fresh else spawn.notice,
+        notice=grant_notices.removed_from(earlier.notice) if earlier and not spawn.fresh else spawn.notice,
         warnings=[*planned.warnings, *task_warnings, *_warnings(records, spawn, launch, earlier)],
     )
     if earlier and spawn.at_terminal:
@@ -230,6 +230,8 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
     files.save(paths, worker)
     initial_prompt = None if planned.resumes or spawn.at_terminal else planned.role.initial_prompt
     with records.workers.changing(worker):
+        if earlier:
+            grant_notices.drop_unread_approvals(records.store, worker)
         if initial_prompt:
             records.store.add_message(_message(worker, f"{worker.spawn_id}-first", mailbox=None), initial_prompt)
         if task is not None:
@@ -352,11 +354,4 @@ def _secrets_passed_on(records: Records, spawn: SpawnRequest, planned: LaunchPla
 
 
 def _message(worker: Worker, message_id: str, *, mailbox: str | None) -> Message:
-    return Message(
-        id=message_id,
-        worker=worker.id,
-        spawn_id=worker.spawn_id,
-        sender=worker.manager,
-        mailbox=mailbox,
-        created_at=time.time(),
-    )
+    return Message.to(worker, message_id, sender=worker.manager, mailbox=mailbox)

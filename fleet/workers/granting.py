@@ -20,7 +20,7 @@ from fleet.model.states import READY, Delivery, State
 from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
-from fleet.workers import delegation
+from fleet.workers import delegation, grant_notices
 from fleet.workers.core import Core
 
 # When all of a worker's grants are in its sandbox. `held` means that its own processes keep it from restarting.
@@ -173,7 +173,7 @@ class Granter:
             if worker.has_run and (plan.restart_flags or (force and worker.pending_grant)):
                 _add_pending(worker, plan.restart_flags, force=force)
             if plan.live_flags:
-                worker.add_notice(f"You have been granted {' '.join(plan.live_flags)}.")
+                worker.add_notice(grant_notices.GRANTED.format(" ".join(plan.live_flags)))
             if flags:
                 self._records.renew_lease(worker)
                 self._records.history.append_transcript(

@@ -16,7 +16,7 @@ from fleet.model.states import ENDED, READY, Delivery, State
 from fleet.model.worker import Clock, Worker
 from fleet.paths import FleetPaths
 from fleet.reconcile import actions, lease, reasons, restarts
-from fleet.workers import cooldowns
+from fleet.workers import cooldowns, grant_notices
 from fleet.workers.records import Records
 
 _CHECKPOINT = (
@@ -168,7 +168,7 @@ def restart_for_grant(records: Records, worker: Worker, leftovers: list[str]) ->
         pending.is_held = True
         if not pending.was_reported:
             pending.was_reported = True
-            worker.add_notice(f"The grant {problem}. To get it, stop those processes and end your turn.")
+            worker.add_notice(grant_notices.HELD.format(problem))
             text = f"{problem}. To restart it all the same: agent_fleet grant {worker.id} --force"
             records.inboxes.tell_manager(worker, "notice", text)
 
@@ -190,7 +190,7 @@ def _begin_run(records: Records, paths: FleetPaths, worker: Worker) -> None:
             worker.unit = paths.worker_unit(worker.id, worker.run_id)
             worker.resumed = bool(worker.conversation.session_id)
         if worker.pending_grant:
-            worker.add_notice(f"You now have the grant {' '.join(worker.pending_grant.flags)}.")
+            worker.add_notice(grant_notices.IN_EFFECT.format(" ".join(worker.pending_grant.flags)))
             worker.pending_grant = None
         worker.state = State.STARTING
         worker.clock = Clock(started=tick, active=tick, awake_before=worker.clock.awake_before)
@@ -271,14 +271,7 @@ def _refuse(records: Records, worker: Worker, message: Message, *, reason: Reaso
 
 def _add_own_message(records: Records, worker: Worker, text: str, **fields: Any) -> None:
     """Queue a message from agent-fleet itself, without the checks that a caller's message gets."""
-    message = Message(
-        id=os.urandom(6).hex(),
-        worker=worker.id,
-        spawn_id=worker.spawn_id,
-        sender="agent-fleet",
-        created_at=time.time(),
-        **fields,
-    )
+    message = Message.to(worker, os.urandom(6).hex(), sender="agent-fleet", **fields)
     records.store.add_message(message, text)
 
 

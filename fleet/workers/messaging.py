@@ -99,16 +99,8 @@ class Messaging:
         if caller.worker:
             limit = _MOST_TO_A_TEAMMATE if from_team else _MOST_TO_A_MANAGER_OR_CHILD
             self._count_message(caller.worker, worker.id, limit)
-        message = Message(
-            id=request_id,
-            worker=worker.id,
-            spawn_id=worker.spawn_id,
-            sender=caller.name,
-            mailbox=caller.mailbox,
-            from_team=from_team,
-            asked=asks,
-            steer=steer,
-            created_at=time.time(),
+        message = Message.to(
+            worker, request_id, sender=caller.name, mailbox=caller.mailbox, from_team=from_team, asked=asks, steer=steer
         )
         with self._store.transaction():
             if answers and not from_team:
@@ -263,14 +255,7 @@ class Messaging:
         items = self._mail.unread(worker.mailbox, _DELIVERED_ITEMS)
         if not items:
             return
-        message = Message(
-            id=f"{items[0].id}-handed",
-            worker=worker.id,
-            spawn_id=worker.spawn_id,
-            sender=SYSTEM_SENDER,
-            mailbox=worker.manager_mailbox,
-            created_at=time.time(),
-        )
+        message = Message.to(worker, f"{items[0].id}-handed", sender=SYSTEM_SENDER, mailbox=worker.manager_mailbox)
         body = "\n\n".join(f"[{item.kind.title()} from {item.sender}]\n{self._shortened(item)}" for item in items)
         with self._records.workers.changing(worker):
             self._mail.mark_read(worker.mailbox, (item.id for item in items), message.id)

@@ -10,6 +10,7 @@ import pytest
 from fleet.credentials import environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.runner.local import proxy_policy
+from fleet.workers import grant_notices
 from fleet.workers.granting import Granter
 from tests.support import tiny_server
 from tests.support.apis import Call, Ours, Say, Shell
@@ -337,3 +338,25 @@ def test_a_request_for_a_host_that_is_met_by_opening_the_network_waits_for_the_r
 def test_the_worker_of_run_is_told_at_once_that_nobody_can_answer(tiny):
     done = tiny.cli("run", SEALED, fleet_command("intercom", "request", "host", "example.org", "why"))
     assert "can't answer" in done.stdout and "--allow-host example.org" in done.stderr
+
+
+def test_a_resumed_worker_is_not_told_of_the_grants_that_ended_with_its_last_spawn(services):
+    data = services.write("data/file", "")
+    services.ok("spawn", "--id=api")
+    ask_for(services, "read", data, "It has the rates.")
+    services.ok("grant", "api", "--approve")
+    before = services.store.worker("api")
+    with services.core.records.workers.changing(before):
+        before.add_notice(grant_notices.GRANTED.format("--allow-host example.invalid"))
+    assert services.store.mail.count_unread(before.mailbox) == 1
+    services.end("api")
+    services.ok("spawn", "--id=api")
+    resumed = services.store.worker("api")
+    assert resumed.notice == "" and services.store.mail.unread(resumed.mailbox) == []
+
+
+def test_only_the_sentences_about_grants_are_removed_from_a_notice():
+    flags = f"--read {shlex.quote(str(Path('/a. b') / chr(39)))} --port 80 --allow-host example.invalid"
+    about_grants = [text.format(flags) for text in (grant_notices.GRANTED, grant_notices.HELD, grant_notices.IN_EFFECT)]
+    notice = " Keep this. ".join(about_grants)
+    assert grant_notices.removed_from(notice) == "Keep this. Keep this."
