@@ -45,7 +45,7 @@ class Driver(abc.ABC):
         self.unprompted = UnpromptedTurn(shim, self.interrupt)
         # The role's MCP servers that failed the shim's probe. The user has been warned of each.
         self.failed_servers: set[str] = set()
-        # A driver sets this if its `deliver` sends a message's `images`, which are kept by its id until its turn ends.
+        # A driver sets this if its `deliver` can send images. `images` has them by message id, until the turn ends.
         self.takes_images = False
         self.images: dict[str, list[Image]] = {}
 
@@ -157,7 +157,7 @@ class Driver(abc.ABC):
         self.shim.emit({"type": "warning", "text": text})
 
     def report_crash(self, what_it_did: str) -> None:
-        """End the run as a crash. The text continues a sentence whose subject is the harness."""
+        """End the run as a crash. `what_it_did` completes a sentence that begins with the harness's name."""
         self.shim.emit({"type": "ended", "why": "crash", "text": what_it_did, "output": ""})
 
     def report_notice(self, text: str) -> None:

@@ -1,7 +1,7 @@
 """Finds what a Python, JavaScript or TypeScript program does with paths and variables, without running it.
 
-Each statement is simplified until the expressions that build a path have become one string. The call around that
-string then tells the use.
+Each statement is simplified until an expression that builds a path has become one string. The code around that string
+then shows whether the path is read, written, run or only compared.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from fleet.drivers.script_uses import UNKNOWN, ScriptUses, Use, lines_of_code
 
-# A string is written between these marks, so that a pattern cannot take the code between two strings for one.
+# String literals are rewritten between these marks, so that no pattern mistakes the code between two for a string.
 _STRING = "«([^«»]*)»"
 _LITERAL = re.compile(r"""(?:\b[fFrRb]{1,2})?(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|`([^`]*)`)|\s(?:#|//).*""")
 _OWNER = r"(?<![\w.])(?:require\(«[^«»]*»\)\.|\w+\.){0,2}"
@@ -60,7 +60,7 @@ _RULES: list[_Rule] = [
     (rf"{_STRING} *\+ *{_STRING}", lambda found: f"«{found[1]}{found[2]}»"),
     (rf"{_STRING} *(?:\|\||\?\?|\bor\b) *{_STRING}", lambda found: f"«{found[1].strip(UNKNOWN) or found[2]}»"),
 ]
-# Each use with the text that comes before its string, and the text that comes after. The first match counts.
+# Each row has a use, and patterns for the code before and after a string. The first row that matches decides.
 _CONTEXTS = (
     (Use.WRITES, r"open(Sync)?\( *", r" *, *(mode=)?«[awx]"),
     (Use.WRITES, r"((append|write)File(Sync)?|createWriteStream|Bun\.write|FileHandler|connect)\( *|filename *= *", ""),
@@ -79,7 +79,10 @@ _CONTEXTS = (
 
 
 def code_uses(text: str, script: str, variables: Mapping[str, str]) -> ScriptUses:
-    """Return the uses in a program that has the path `script`, and whose environment has these variables."""
+    """Return the paths and variables that a program uses.
+
+    `script` is the program's own path, and `variables` is its environment.
+    """
     scanner = _Scanner(script, variables, expands_home=bool(re.search("expanduser|homedir|HOME|Path.home", text)))
     for statement in _statements(text):
         scanner.read_statement(statement)
@@ -89,7 +92,7 @@ def code_uses(text: str, script: str, variables: Mapping[str, str]) -> ScriptUse
 
 
 def _statements(text: str) -> Iterator[str]:
-    """Yield the lines with their strings marked. The lines of one list or one call are joined."""
+    """Yield a program's statements, each on one line and with its string literals between « and »."""
     statement = ""
     without_docstrings = re.sub(r'(?s)""".*?"""', '""', text)
     for line in lines_of_code(without_docstrings):
@@ -104,7 +107,7 @@ def _statements(text: str) -> Iterator[str]:
 
 
 def _mark(literal: re.Match[str]) -> str:
-    """Return a string between its marks. A template becomes a sum of its parts, and a comment becomes nothing."""
+    """Rewrite a string literal as «text». A template becomes its parts joined by `+`, and a comment is removed."""
     if literal[0][0].isspace():
         return ""
     text = (literal[1] or literal[2] or literal[3] or "").replace(";", " ")
@@ -117,7 +120,10 @@ def _mark(literal: re.Match[str]) -> str:
 
 
 class _Scanner:
-    """Follows a program statement by statement. It knows assignments of paths, and no control flow."""
+    """Reads a program statement by statement, and records the paths and variables that it uses.
+
+    It understands the assignment of a path to a name, and no control flow.
+    """
 
     def __init__(self, script: str, variables: Mapping[str, str], *, expands_home: bool) -> None:
         self.uses = ScriptUses()
@@ -143,6 +149,7 @@ class _Scanner:
                 self.uses.add(string[1], _use_between(before, after))
 
     def _simplify(self, statement: str) -> str:
+        """Return a statement with each expression that builds a path replaced by the resulting «string»."""
         if not self._expands_home:
             statement = statement.replace("«~", f"«{UNKNOWN}")
         statement = _OWN_FILE.sub(lambda _: f"«{self._script}»", statement)
@@ -150,7 +157,10 @@ class _Scanner:
         statement = _HOME.sub("«~»", statement) if "home" in statement else statement
         statement = _WORKING_FOLDER.sub("«.»", statement) if "cwd" in statement else statement
         statement = _NAME.sub(self._value_of_name, statement) if self.assigned else statement
-        for _ in range(_MAX_ROUNDS if re.search("«[~./]|«[^«»]*/|env", statement) else 0):
+        may_build_path = re.search("«[~./]|«[^«»]*/|env", statement)
+        if not may_build_path:
+            return statement[:_MAX_STATEMENT]
+        for _ in range(_MAX_ROUNDS):
             before = statement
             statement = _VARIABLE.sub(self._value_of_variable, statement) if "env" in statement else statement
             for pattern, replacement in _RULES:
@@ -172,10 +182,14 @@ class _Scanner:
     def _value_of_variable(self, found: re.Match[str]) -> str:
         name = found[1] or found[3] or found[4] or found[5]
         self.uses.variables.add(name)
-        return f"«{value}»" if (value := self._environment.get(name)) else found[2] or f"«{UNKNOWN}»"
+        if value := self._environment.get(name):
+            return f"«{value}»"
+        default = found[2]
+        return default or f"«{UNKNOWN}»"
 
 
 def _use_between(before: str, after: str) -> Use:
+    """Return how a program uses a path, judging by the code before and after the path."""
     for use, start, end in _CONTEXTS:
         if re.match(end, after) and re.search(f"(?:{start})$", before):
             return use

@@ -20,7 +20,7 @@ _QUOTED = re.compile(r"""'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^'"\\]+)""")
 _VARIABLE = re.compile(rf"\$\(({GIT_ROOT})\)|\$(\w+)|\$\{{(\w+)(?::?[-=]((?:[^{{}}]|\{{[^{{}}]*\}})*))?\}}")
 _ASSIGNMENT = re.compile(r"(?:--?[\w-]+|\w+)=")
 _KEYWORDS = frozenset({"!", "{", "command", "do", "elif", "else", "env", "exec", "if", "then", "time", "while"})
-# A guard gives these commands the paths that it protects, and those must stay hidden.
+# A hook passes the paths that it protects to these commands, so their arguments must not be shown.
 _TEXT_COMMANDS = frozenset({"[", "[[", "case", "echo", "egrep", "fgrep", "grep", "printf", "rg", "tee", "test"})
 CODE_SUFFIXES = (".bash", ".cjs", ".fish", ".jq", ".js", ".mjs", ".mts", ".pl", ".py", ".rb", ".sh", ".ts", ".zsh")
 _MENTION = re.compile(r"(~/|\$\{?HOME\}?\"?/)?((?:\.\.?/)*\w[\w./-]*)")
@@ -34,7 +34,7 @@ class NamedPath(NamedTuple):
     path: Path
     # Where the word is in the command, or None if it is inside another word, as in `sh -c '...'`.
     span: tuple[int, int] | None
-    # Whether the command runs it, as opposed to passing it to a program.
+    # Whether the command runs the path, as opposed to passing it to a program.
     is_program: bool
 
 
@@ -44,7 +44,8 @@ def named_paths(command: str, variables: Mapping[str, str], cwd: Path) -> Iterat
     for token in _TOKEN.finditer(command):
         if token["word"]:
             word = _expand(token["word"], variables)
-            prefix = found[0] if (found := _ASSIGNMENT.match(word)) else ""
+            assignment = _ASSIGNMENT.match(word)
+            prefix = assignment[0] if assignment else ""
             is_program = not program and not prefix and word not in _KEYWORDS
             program = os.path.basename(word) if is_program else program
             is_text = program in _TEXT_COMMANDS and previous not in ("-f", "-x", "-r", "-e")
@@ -69,9 +70,10 @@ def is_code(path: Path) -> bool:
 
 
 def used_by(script: Path, home: Path) -> list[Path]:
-    """Return what a script loads: the files beside it that it mentions, and the scripts in the home that it names.
+    """Return the files that a script probably loads: neighbouring files that it mentions, and scripts in the home.
 
-    Other paths in the home are left out, and so are dotfiles and secrets, since a guard names what it protects.
+    Other paths in the home are left out, as are dotfiles and secrets, since a hook also names the files that it
+    protects.
     """
     found = [script]
     for each in found:
@@ -94,7 +96,8 @@ def _mentioned(text: str, folder: Path, home: Path) -> Iterator[Path]:
             is_usable = is_data or (is_code(candidate) and not (in_home and _holds_secret(candidate)))
             if is_usable and not looks_secret(candidate):
                 yield candidate
-    for module in re.findall(r"(?<![\w.])\w+", " ".join(map(" ".join, _IMPORT.findall(text)))):
+    imported = " ".join(names for groups in _IMPORT.findall(text) for names in groups)
+    for module in re.findall(r"(?<![\w.])\w+", imported):
         package = folder / module
         if os.path.isfile(f"{package}.py"):
             yield Path(f"{package}.py")

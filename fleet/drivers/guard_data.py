@@ -1,4 +1,4 @@
-"""Decides which of the files and variables that a guard names are safe to give to a worker."""
+"""Decides which of the files and variables that a guard, such as a hook or plugin, names are safe to give a worker."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SECRET_VARIABLE = re.compile(
     r"key|token|secret|passw|credential|auth(?!or_)|cookie|webhook|(_|\b)(dsn|pat|pass)\b", re.I
 )
 _RANDOM_WORD = re.compile(r"(?<![\w-])(?=[\w-]*\d[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]*[A-Za-z\d]{16}")
-# A guard's rules describe secrets, and its scripts say where they are.
+# This matches text that only describes a secret, such as a pattern for keys or the path of a key file.
 _DESCRIPTION = re.compile(r"""(?im)\w*(file|name|path|pattern|regex)s?["']? *[:=] *\S+|\S*(\[\w-\w|\\[sSwd]|\.\*)\S*""")
 
 
@@ -45,16 +45,18 @@ def has_private_name(path: Path, home: Path) -> bool:
 
 
 def holds_secret(text: str, *, is_code: bool = False) -> bool:
-    """Return whether a file seems to have a key or a password in it. In data, any long random word counts."""
+    """Return whether a text seems to contain a key or a password. Outside code, any long random word counts."""
     # Patterns take quadratic time on long words, and the start of a word is enough.
-    plain = _DESCRIPTION.sub("", re.sub(r"(\w{48})\w+", r"\1", re.sub(r"(\S{200})", r"\1 ", text)))
+    with_breaks = re.sub(r"(\S{200})", r"\1 ", text)
+    with_short_words = re.sub(r"(\w{48})\w+", r"\1", with_breaks)
+    plain = _DESCRIPTION.sub("", with_short_words)
     if is_code and re.search(r"(?m)^(import|from|const) ", text):  # Its strings have quotes, unlike a shell's.
         return script_secrets.in_code(plain)
     return script_secrets.in_settings(plain) or (not is_code and bool(_RANDOM_WORD.search(plain)))
 
 
 def is_secret_variable(name: str, value: str) -> bool:
-    """Return whether a variable's name or value suggests a secret. A switch such as `BLOCK_SECRETS=1` is none."""
+    """Return whether a variable's name or value suggests a secret. A switch such as `BLOCK_SECRETS=1` does not."""
     if value.lower() in ("", "0", "1", "false", "true", "no", "yes", "off", "on"):
         return False
     has_secret_url = re.search(r"://[^/]*(@|/.)", value)

@@ -1,6 +1,7 @@
-"""Gives a hook, a plugin or an extension the files and variables that it uses, or says why it may not hold.
+"""Gives a guard the files and variables that it uses, or warns that it may not work in a worker.
 
-A guard that misses one of them usually allows everything, and reports no error.
+A guard is a user's hook, plugin or extension that can refuse a tool call. A guard that lacks one of its files or
+variables usually allows everything, and reports no error.
 """
 
 from __future__ import annotations
@@ -19,13 +20,13 @@ from fleet.drivers.script_uses import Use
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.paths import read_small_file
 
-# The worker has its own values for these, or they describe a desktop or a terminal that it cannot reach.
+# The worker has its own values for these variables, or they describe a desktop or terminal that it cannot reach.
 _SESSION_VARIABLE = re.compile(
     r"_|\d+|AGENT_FLEET_\w+|(BASH|DBUS|ITERM|KITTY|LC|LD|SSH|TERM|TMUX|WEZTERM)(_\w+)?|(WAYLAND_)?DISPLAY|COLORTERM|COLUMNS"
     r"|EDITOR|HOME|HOSTNAME|LANG|LINES|LOGNAME|(OLD)?PWD|PAGER|PATH|SHELL|SHLVL|TE?MP(DIR)?|TZ|USER|VISUAL"
     r"|XDG_(RUNTIME|SESSION|CURRENT)_\w+|\w+_(PROXY|proxy)"
 )
-# These would change how the harness and the agent's own commands run, so only a hook's own shell may get them.
+# These variables would change how the harness and its commands run, so only a hook's own shell may get them.
 _SETS_UP_TOOLS = re.compile(r"CI|(BUN|GIT|NODE|NPM|PYTHON|XDG)\w*|\w+_(DIR|HOME)")
 _BASE_FOLDERS = {"CACHE": ".cache", "CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state"}
 _USUAL_VALUES = {f"XDG_{kind}_HOME": f"~/{name}" for kind, name in _BASE_FOLDERS.items()}
@@ -37,7 +38,7 @@ _MAX_FLAG_BYTES = 16
 class ProjectVariables(NamedTuple):
     """Holds the variables that a project's settings set for hooks."""
 
-    # Those that the worker's harness reads by itself, and those that only the user's checkout has.
+    # `workers` are set in the worker's checkout, where the harness reads them. `only_users` are set only in the user's.
     workers: Mapping[str, str]
     only_users: Mapping[str, str]
 
@@ -46,7 +47,10 @@ NO_VARIABLES = ProjectVariables({}, {})
 
 
 class GuardNeeds:
-    """Meets the needs of one guard. `variables` are those that the harness sets for it."""
+    """Provides the files and variables that one guard uses, as found by its `scan`.
+
+    `guard` is the guard's name in warnings, and `variables` are the variables that the harness sets for it.
+    """
 
     def __init__(
         self,
@@ -59,14 +63,18 @@ class GuardNeeds:
         self._setup = setup
         self._guard = guard
         self._settings_env = project_env.only_users
-        self._given = {*setup.granted_env, *({*variables, *project_env.workers} - self._settings_env.keys())}
+        set_by_harness = {*variables, *project_env.workers} - self._settings_env.keys()
+        self._given = {*setup.granted_env, *set_by_harness}
         self._wanted = {**setup.caller_env, **self._settings_env}
         self.project_values = {**project_env.workers, **self._without_secrets(self._settings_env)}
         given = {name: self._from_home(name, value) for name, value in {**setup.granted_env, **variables}.items()}
         self.scan = GuardScan(setup, given, self._without_secrets(setup.caller_env))
 
     def meet_in_process(self) -> None:
-        """Meet the needs of a guard that has the harness's own environment, because we cannot change its command."""
+        """Provide the files and variables of a guard whose command cannot be changed, such as a plugin.
+
+        The variables go into the environment of the whole harness.
+        """
         setup = self._setup
         for name, value in self._passable_variables().items():
             if self._from_home(name, value) == _USUAL_VALUES.get(name) or value == str(setup.source):
@@ -81,7 +89,10 @@ class GuardNeeds:
         guard_home.warn_of_comparisons(setup, self._guard, guard_home.compared_paths(self.scan))
 
     def meet_in_shell(self, command: str) -> str:
-        """Meet the needs of a hook that has a shell to itself, and return the command that the shell must run."""
+        """Provide the files and variables of a hook that runs in its own shell.
+
+        Return the hook's command, changed to export those variables.
+        """
         exports = ""
         for name, value in self._passable_variables().items():
             written = self._from_home(name, value)
@@ -99,13 +110,16 @@ class GuardNeeds:
         }
 
     def _from_home(self, name: str, value: str) -> str:
-        """Return a variable's value, with `~` for the home if it names a folder of which the worker has its own."""
+        """Return a variable's value. For an XDG folder or the harness's folder, write the user's home as `~`.
+
+        The worker has its own version of those folders, in its private home.
+        """
         home = self._setup.home
         is_replaced = name in _USUAL_VALUES or value == str(self._setup.source)
         return f"~/{Path(value).relative_to(home)}" if is_replaced and home in Path(value).parents else value
 
     def _passable_variables(self) -> dict[str, str]:
-        """Return the variables that the guard uses and may get. Have the flag named for the others."""
+        """Return the guard's variables that are safe to pass on. For each of the others, warn and suggest `--env`."""
         passable = {}
         for name, editable_origin in sorted(self.scan.variables.items()):
             if name not in self._wanted or name in self._given or _SESSION_VARIABLE.fullmatch(name):
@@ -114,20 +128,23 @@ class GuardNeeds:
             is_callers = name not in self._settings_env
             if is_callers and not self._setup.has_sandbox:
                 continue
+            is_chosen_by_worker = editable_origin is not None and is_callers
             if guard_data.is_secret_variable(name, value):
                 self._withhold(name, "may be a secret")
-            elif not (editable_origin and is_callers) or self._from_home(name, value) == _USUAL_VALUES.get(name):
+            elif not is_chosen_by_worker or self._from_home(name, value) == _USUAL_VALUES.get(name):
                 passable[name] = value
             else:
                 self._withhold(name, f"is not passed on because workers can edit {editable_origin}")
         return passable
 
     def _withhold(self, name: str, why: str) -> None:
+        """Record a warning that the guard does not get this variable, with the flag that would pass it."""
         flag = f"--env {name}=VALUE" if name in self._settings_env else f"--env {name}"
         warning = f"{self._guard} may not hold, because it uses the variable {name}, which {why}: add {flag}"
         self._setup.guard_variables.setdefault(name, warning)
 
     def _meet_paths(self) -> None:
+        """Make each path that the guard uses available to it, or warn that the path is missing."""
         setup = self._setup
         written = {each.path for each in self.scan.named if Use.WRITES in each.uses}
         for named in self.scan.named:
@@ -143,7 +160,7 @@ class GuardNeeds:
                 self._let_read(named)
 
     def _check_beside_copy(self, named: Named) -> None:
-        """Warn if a script that was copied from the user's checkout reads a file that is not beside the copy."""
+        """Warn if a script that was copied from the user's checkout needs a neighbouring file that was not copied."""
         setup = self._setup
         name = named.path.relative_to(setup.files_folder)
         users = setup.project.users_root.joinpath(*name.parts[1:])
@@ -170,7 +187,7 @@ class GuardNeeds:
             self._warn(f"the private workspace has another version of {users}", "commit your changes")
 
     def _let_read(self, named: Named) -> None:
-        """Show a file that the guard reads if that is safe, and otherwise have the flag for it named."""
+        """Show a file that the guard reads if that is safe. Otherwise, have the spawn suggest `--read` for the file."""
         setup, path = self._setup, named.path
         target = path.resolve()
         is_code = command_paths.is_code(path)
@@ -182,7 +199,7 @@ class GuardNeeds:
         if is_within(target, [*setup.granted_reads, *setup.untrusted_folders]):
             setup.show(path)  # The guard may know it by the name of a link.
         elif not is_read:
-            # A guard names what it protects, so a doubt is worth a warning only for what could be its settings.
+            # The guard may name this file only to protect it. Warn only if the file could be its settings.
             if Use.COMPARES not in named.uses and not self._is_private(path, is_code=is_code):
                 setup.expect_shown(path, f"{self._guard} may not hold if it reads that file")
         elif named.editable_origin or self._is_private(path, is_code=is_code):
@@ -192,6 +209,7 @@ class GuardNeeds:
             setup.expect_shown(path, f"{self._guard} may not hold")
 
     def _is_private(self, path: Path, *, is_code: bool) -> bool:
+        """Return whether a file must not be shown without a grant, because it may hold secrets or private data."""
         setup = self._setup
         names = hops(path, setup.untrusted_folders)
         if not names or any(is_within(name, setup.credentials) for name in names):
@@ -202,7 +220,7 @@ class GuardNeeds:
         return is_large or guard_data.holds_secret(read_small_file(path), is_code=is_code)
 
     def _let_write(self, named: Named) -> None:
-        """Give the guard a private place for what it writes in the home."""
+        """Redirect a path that the guard writes in the home to a private copy. Record other paths for a warning."""
         setup, path = self._setup, named.path
         is_in_home = setup.home in path.parents
         is_granted = is_within(Path(os.path.realpath(path)), setup.granted_folders)
@@ -234,9 +252,10 @@ class GuardNeeds:
 
 
 def carry_script_needs(setup: WorkerSetup, script: Path, guard: str, *, origin: Path | None = None) -> list[Path]:
-    """Meet the needs of a plugin or an extension, which runs in the harness's own process. Return what is shown for it.
+    """Provide the files and variables that a plugin or an extension uses. Return the paths that are shown for it.
 
-    `origin` is the file that names the script, if a worker may have written that file.
+    Such a script runs in the harness's own process. `origin` is the settings file that names the script, if a worker
+    may have written that file.
     """
     needs = GuardNeeds(setup, guard)
     for file in _entry_points(script):
@@ -250,7 +269,7 @@ def _is_editable(setup: WorkerSetup, file: Path) -> bool:
 
 
 def _entry_points(path: Path) -> list[Path]:
-    """Return a script, or the scripts with which a package in a folder may start."""
+    """Return the files at which a plugin may start: the path itself, or the likely main scripts if it is a folder."""
     if not os.path.isdir(path):
         return [path]
     found = [

@@ -1,4 +1,7 @@
-"""Follows a guard from its command through the scripts that it runs, and gathers what they use."""
+"""Finds the paths and variables that a guard uses, by reading its command and the scripts that the command runs.
+
+A guard is a user's hook, plugin or extension that can refuse a tool call.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _MAX_MATCHES = 100
 _SHELL_SUFFIXES = ("", ".bash", ".sh", ".zsh")
 _INLINE_CODE = re.compile(r"\b(python[\d.]*|node|bun) +(-[ce]\b|- *<<|<<)")
 _RESOLVES_LINKS = re.compile(r"realpath|readlink|\.resolve\(\)|pwd -P|import\.meta|__dirname")
-# These keep caches and settings in the home, and the worker's own home is the one that is set up for them.
+# These programs keep caches and settings in the home, so they need the worker's own, writable home.
 _USES_HOME = re.compile(r"""(?m)(^|[|;&(]|#!.*|exec|run\(\[)[ "']*(bunx?|deno|git|npm|npx|pipx|pnpm|uvx?|yarn)\b""")
 
 
@@ -33,22 +36,22 @@ class Named(NamedTuple):
 
     path: Path
     uses: set[Use]
-    # Whether the guard finds it by way of `~`, which is the worker's own home in a sandbox.
+    # Whether the guard builds the path from `~`, which is the worker's private home in a sandbox.
     is_from_home: bool
-    # The script that names it, if a worker may have written that script.
+    # This is the script that names the path, if a worker may have written that script.
     editable_origin: Path | None
 
 
 class GuardScan:
-    """Holds the paths and the variables that one guard's command and scripts use.
+    """Collects the paths and the variables that one guard's command and scripts use.
 
-    `variables` are those that the worker will have. The `callers` count only in scripts that no worker can write,
-    since a path that is built from one would give its value away.
+    `variables` is the environment that the worker will have, and `callers` is the caller's environment. The caller's
+    values are used only for scripts that no worker can write, since a path built from a value would reveal it.
     """
 
     def __init__(self, setup: WorkerSetup, variables: Mapping[str, str], callers: Mapping[str, str]) -> None:
         self.named: list[Named] = []
-        # Each variable, with the script that uses it if only scripts that a worker may have written do.
+        # This has each variable that is used. If only worker-editable scripts use it, it maps to such a script.
         self.variables: dict[str, Path | None] = {}
         self.resolves_links = False
         self.runs_tools = False
@@ -64,7 +67,10 @@ class GuardScan:
         self._add_shell(command, ".", editable_origin)
 
     def repeat_with(self, project_values: Mapping[str, str]) -> None:
-        """Add what the commands use once the project's settings set these variables. A worker may have chosen that."""
+        """Scan the commands again with the variables that the project's settings set, and add any new paths.
+
+        A worker may have chosen those values, so the new paths are marked as coming from an editable file.
+        """
         if self.variables.keys().isdisjoint(project_values):
             return
         first = list(self.named)
@@ -76,7 +82,10 @@ class GuardScan:
         self.named = [*first, *(each for each in self.named if (each.path, each.uses) not in known)]
 
     def add_script(self, written: str, editable_origin: Path | None) -> None:
-        """Scan a script, and those that it loads. `written` starts with `~` if the guard finds it that way."""
+        """Scan a script and the scripts that it loads.
+
+        `written` is the path as the guard spells it, so it may start with `~`.
+        """
         setup = self._setup
         path = self._path(written)
         if path in self._scanned or len(self._scanned) >= _MAX_SCRIPTS:
@@ -95,25 +104,26 @@ class GuardScan:
             return
         if _RESOLVES_LINKS.search(text) and re.search(r"__file__|\$\{?(0|BASH_SOURCE)|import\.meta|__dirname", text):
             written = os.path.realpath(path)
-        if scripts.is_shell(interpreter) if interpreter else path.suffix in _SHELL_SUFFIXES:
+        is_shell = scripts.is_shell(interpreter) if interpreter else path.suffix in _SHELL_SUFFIXES
+        if is_shell:
             with_own_path = re.sub(r"""\$\((?:readlink -f|realpath) "?\$\{?(0|BASH_SOURCE)[^()]*\)""", "$0", text)
             self._add_shell(with_own_path, os.path.dirname(written), editable_origin)
             return
-        self._add(code_uses(text, written, self._known(editable_origin)), text, editable_origin)
+        self._add(code_uses(text, written, self._variables_for(editable_origin)), text, editable_origin)
         imports = [*(f"{name}.py" for name in scripts.python_imports(text)), *scripts.javascript_imports(text)]
         for name in sorted(imports):
             self.add_script(os.path.normpath(Path(os.path.realpath(path)).parent / name), editable_origin)
 
     def _add_shell(self, text: str, folder: str, editable_origin: Path | None) -> None:
-        self._add(shell_uses(text, folder, self._known(editable_origin)), text, editable_origin)
+        self._add(shell_uses(text, folder, self._variables_for(editable_origin)), text, editable_origin)
         if _INLINE_CODE.search(text):
             for code in (text, *re.findall(r"""-[ce] +(?:'([^']*)'|"([^"]*)")""", text)):
-                uses = code_uses("".join(code), ".", self._known(editable_origin))
-                # Much of that text is not code, so only what is plain counts.
+                uses = code_uses("".join(code), ".", self._variables_for(editable_origin))
+                # Much of the text is shell and not inline code, so a path counts only if its use is clear.
                 uses.paths = {path: kinds for path, kinds in uses.paths.items() if kinds != {Use.UNCLEAR}}
                 self._add(uses, "", editable_origin)
         for _, inner in re.findall(r"""\b\w*sh -\w*c (["'])(.*?)\1""", text):
-            self._add(shell_uses(inner, folder, self._known(editable_origin)), inner, editable_origin)
+            self._add(shell_uses(inner, folder, self._variables_for(editable_origin)), inner, editable_origin)
 
     def _add(self, uses: ScriptUses, text: str, editable_origin: Path | None) -> None:
         self.resolves_links |= bool(_RESOLVES_LINKS.search(text))
@@ -132,21 +142,22 @@ class GuardScan:
                     continue
                 if Use.RUNS in kinds or (kinds & {Use.READS, Use.UNCLEAR} and _has_code_suffix(path)):
                     self.add_script(written, editable_origin)
-                elif (Use.READS in kinds or guard_data.looks_like_rules(path)) and self._may_read(
-                    path, editable_origin
-                ):
+                    continue
+                may_hold_rules = Use.READS in kinds or guard_data.looks_like_rules(path)
+                if may_hold_rules and self._may_read(path, editable_origin):
                     self._add_protected_paths(path)
 
     def _add_protected_paths(self, file: Path) -> None:
-        """Record the paths in the home that a guard's rules name, since the guard probably expands their `~`."""
+        """Record the paths in the home that a guard's rules file names, since the guard probably expands their `~`."""
         for name in re.findall(r"(?:~|\$HOME)/([\w.@+-][\w./@+-]*)", read_small_file(file))[:_MAX_MATCHES]:
             self.named.append(Named(self._path(f"~/{name}"), {Use.COMPARES}, True, file))
 
-    def _known(self, editable_origin: Path | None) -> Mapping[str, str]:
+    def _variables_for(self, editable_origin: Path | None) -> Mapping[str, str]:
+        """Return the variables to expand in a script. A script that workers can edit does not get the caller's."""
         return self._environment if editable_origin else {**self._callers, **self._environment}
 
     def _may_read(self, path: Path, editable_origin: Path | None) -> bool:
-        """Return whether a file may be scanned. What is found in it can end up where the worker sees it."""
+        """Return whether a file is safe to scan, given that paths found in it may become visible to the worker."""
         setup = self._setup
         if not os.path.isfile(path) or is_within(path.resolve(), setup.credentials):
             return False
@@ -155,7 +166,10 @@ class GuardScan:
         return not editable_origin or is_harness_script or is_within(path.resolve(), visible)
 
     def _matches(self, pattern: str, kinds: set[Use]) -> Iterator[str]:
-        """Yield the files that a pattern matches. For a folder of scripts that is run or listed, yield those."""
+        """Yield the files that a path or a glob pattern stands for.
+
+        A folder such as `hooks.d` stands for the scripts and rules files in it.
+        """
         path = self._path(pattern)
         is_listed = bool(kinds & {Use.RUNS, Use.UNCLEAR}) and re.search(r"\.d$|hook|guard|rules", path.name)
         if is_listed and os.path.isdir(path) and path != self._setup.home:

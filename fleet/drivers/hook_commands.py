@@ -22,14 +22,14 @@ from fleet.paths import read_small_file
 _QUOTED_CHARS = 120
 # Python and Node follow a script's links before they look for its imports.
 _FINDS_OWN_FOLDER = re.compile(r"\b(import|readlink|realpath|require)\b")
-# A copy of such a script would look for the project above the copy.
+# This matches a script that finds the project relative to its own path, and so would fail if run from a copy.
 _CLIMBS_FROM_OWN_FOLDER = re.compile(r"(dirname|DIR\b|%/\*).*/\.\.|\.parent\.parent|\.parents\[|__dirname.*\.\.")
 # The hook that `agent_fleet setup` gives a manager starts like this.
 _SKIPS_WORKERS = '[ -n "$AGENT_FLEET_WORKER" ] || '
 
 
 def describe_hook(command: str, origin: Path) -> str:
-    """Return the words by which a warning names a hook."""
+    """Return a hook's name for use in warnings, which is made of its command and its settings file."""
     return f"the hook `{shorten(command, _QUOTED_CHARS)}` in {origin}"
 
 
@@ -43,12 +43,12 @@ def carry_command(
     project_env: ProjectVariables = NO_VARIABLES,
     has_own_shell: bool = False,
 ) -> str:
-    """Show the scripts and files that a hook's command names, and return the command as the worker must run it.
+    """Let the worker read the scripts and files that a hook's command needs, and return the command to run there.
 
-    `origin` is the settings file, and `variables` are those that the harness sets for hooks. A worker can edit the
-    repository's hooks, so nothing outside the project is shown for those. The spawn names the flag instead.
-
-    With `has_own_shell`, a shell runs this command and nothing else, so it may set variables and filter its input.
+    `origin` is the hook's settings file, and `variables` are the variables that the harness sets for hooks. A worker
+    can edit a hook that is `of_repository`, so such a hook gets no path outside the project, and the spawn suggests
+    `--read` instead. With `has_own_shell`, a shell runs this command alone, so the returned command may also set
+    variables and filter the hook's input.
     """
     if command.startswith(_SKIPS_WORKERS):
         return command
@@ -68,7 +68,7 @@ def carry_command(
 
 
 def _script_on_path(setup: WorkerSetup, command: str) -> str | None:
-    """Return the user's own script that a command runs by its bare name. A version manager's shim does not count."""
+    """Return the user's script that a command finds on the PATH, or None. A version manager's shim does not count."""
     name = re.match(r"[\w.-]+(?=\s|$)", command)
     found = shutil.which(name[0], path=setup.caller_env.get("PATH", "")) if name else None
     if not found or setup.home not in Path(found).parents:
@@ -80,10 +80,10 @@ def _script_on_path(setup: WorkerSetup, command: str) -> str | None:
 def _carry_paths(
     setup: WorkerSetup, command: str, hook: str, *, origin: Path, of_repository: bool, variables: Mapping[str, str]
 ) -> str:
-    """Show the files that a command itself names, and return it with the paths at which the worker finds them."""
+    """Show the files that a command names directly, and return the command with the worker's paths for them."""
     project = setup.project
     in_worker = {**setup.granted_env, "HOME": str(setup.home), command_paths.GIT_ROOT: str(project.root), **variables}
-    # Few of the caller's variables reach the sandbox, so a path that depends on one is written out.
+    # Few of the caller's variables reach the sandbox, so a path that uses such a variable is expanded here.
     known = in_worker if of_repository else {**setup.caller_env, **in_worker}
     as_worker = {each.span: each.path for each in command_paths.named_paths(command, in_worker, setup.workspace)}
     replacements = {}
@@ -92,7 +92,7 @@ def _carry_paths(
         if is_within(path, project):
             may_copy = not of_repository or _is_named_by_user(setup, path, origin)
             path = _in_workspace(setup, path, hook, may_copy=may_copy)
-            if may_copy and named.span and _is_replaceable_by_users(setup, path):
+            if may_copy and named.span and _should_copy_users_version(setup, path):
                 path = uncommitted_files.copy_with_imports(setup, project.for_user(path))
         if path == named.path and not os.path.isfile(path):
             continue
@@ -118,7 +118,7 @@ def _carry_paths(
 
 
 def warn_if_names_checkout(setup: WorkerSetup, file: Path, guard: str) -> None:
-    """Warn if a guard's file has the path of the user's checkout in it, because a private workspace is elsewhere."""
+    """Warn if a guard's file contains the path of the user's checkout, which will not match in a private workspace."""
     # A regular expression may have the path with backslashes in it.
     text = read_small_file(file).replace("\\", "") if setup.project.is_private else ""
     if setup.project.text_for_worker(text, setup.home) != text:
@@ -126,7 +126,7 @@ def warn_if_names_checkout(setup: WorkerSetup, file: Path, guard: str) -> None:
 
 
 def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
-    """Return whether a script must be run by its real path, because the name that the hook uses will not do."""
+    """Return whether a hook must run its script by the real path, because the hook's own path fails in a worker."""
     if setup.role.skills is not None and script.is_relative_to(setup.source / "skills"):
         return True  # The role's skills take the place of that folder.
     # A sandbox shows a link in a hidden folder as a plain file, so the script could not find the files beside it.
@@ -135,13 +135,19 @@ def _needs_real_path(setup: WorkerSetup, script: Path) -> bool:
 
 
 def _is_named_by_user(setup: WorkerSetup, path: Path, origin: Path) -> bool:
-    """Return whether the user's version of a settings file names a path. The worker's could name any ignored file."""
+    """Return whether the user's own copy of a settings file names a path.
+
+    The worker's copy is not trusted, since a worker could name any ignored file there to get a copy of it.
+    """
     text = setup.read_project_file(setup.project.for_user(origin)) or ""
     return path.name in text or json.dumps(path.name)[1:-1] in text
 
 
-def _is_replaceable_by_users(setup: WorkerSetup, script: Path) -> bool:
-    """Return whether the user's checkout has another version of a script or of what it loads, and a copy would work."""
+def _should_copy_users_version(setup: WorkerSetup, script: Path) -> bool:
+    """Return whether a hook should run a copy of the user's version of a script, instead of the workspace's.
+
+    It should if the script or a file that it loads differs between the two, and the script works from another folder.
+    """
     project = setup.project
     users = project.for_user(script)
     text = setup.read_project_file(users) if users != script and command_paths.is_code(users) else None

@@ -1,4 +1,4 @@
-"""Follows the links in and below a path of the user's, as stow, chezmoi and home-manager make them."""
+"""Follows the symbolic links in and below a user's path, such as those that stow, chezmoi and home-manager make."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ _MAX_ENTRIES = 50_000
 
 
 class LinkedPaths(NamedTuple):
-    """Holds what a path leads to."""
+    """Holds the result of following the links in and below one path."""
 
-    # What a sandbox must show for the path to work.
+    # A sandbox must show these paths for the original path to work.
     needed: list[Path]
-    # The links that lead to keys, or out of a repository, whose author chose their targets. They are not followed.
+    # These links were not followed: they name key files, or lead out of a repository whose author chose the target.
     unfollowed: list[Path]
     # The files in the needed folders whose names say that they hold keys.
     key_files: list[Path]
@@ -32,20 +32,23 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def hops(path: Path, untrusted: Sequence[Path]) -> list[Path]:
-    """Return each name that a path has on the way through its links. The last one has no link in it.
+    """Follow a path's links one by one, and return the path at each step. The last is the real path.
 
     The list is empty if the path leads nowhere, or if a link takes it out of the `untrusted` folders, where a worker
     may have made that link.
     """
     names = LinkFollower(untrusted).names(str(path))
-    if not names or not os.path.exists(real := names[-1]):
+    if not names or not os.path.exists(names[-1]):
         return []
+    real = names[-1]
     # Dropping `..` from a name changes its meaning if a link comes before it.
     return [Path(name) for name in names if name == real or os.path.realpath(name) == real]
 
 
 def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: bool = True) -> LinkedPaths:
-    """Return what a sandbox must show for a path to work. With `is_deep`, that includes the links at any depth in it.
+    """Return the paths that a sandbox must show for `path` to work.
+
+    With `is_deep`, the links at any depth inside a folder are followed too.
 
     Sockets and devices are left out, and so is any folder that holds the whole home.
     """
@@ -62,7 +65,8 @@ def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: 
             searched.append(names[-1])
             for entry, repository in _entries_below(names[-1]):
                 if not entry.is_symlink():
-                    key_files += [Path(entry)] if KEY_FILE.fullmatch(entry.name) and entry.is_file() else []
+                    if KEY_FILE.fullmatch(entry.name) and entry.is_file():
+                        key_files.append(Path(entry))
                 elif repository is None and not KEY_FILE.fullmatch(entry.name):
                     pending.append(Path(entry))
                 elif repository is None or not Path(os.path.realpath(entry)).is_relative_to(repository):
@@ -71,7 +75,10 @@ def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: 
 
 
 def _entries_below(folder: Path) -> Iterator[tuple[os.DirEntry[str], str | None]]:
-    """Yield what a folder and its subfolders have, each with the repository in or below the folder that holds it."""
+    """Yield every entry below a folder, each with the root of the repository that holds it, or with None.
+
+    Only a repository whose root is the folder, or is below the folder, counts.
+    """
     folders: list[tuple[str, str | None]] = [(str(folder), None)]
     entry_count = 0
     for each, outer_repository in folders:

@@ -61,7 +61,7 @@ def offer_servers(
 
 
 def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool, expands_words: bool) -> Json:
-    """Return a server with its variables filled in, and show the files that it needs."""
+    """Return an MCP server's definition with its variables filled in, and show the files that the server needs."""
     variables = {"HOME": str(setup.home), **({} if of_repository else setup.caller_env), **setup.granted_env}
 
     def value(found: re.Match[str]) -> str:
@@ -78,7 +78,7 @@ def _prepare(setup: WorkerSetup, name: str, server: Json, *, of_repository: bool
         return {**prepared, "type": "sse"} if server.get("type") == "sse" else prepared
 
     def located(word: object) -> str:
-        """Return a word with a path in the user's checkout moved to the worker's, if the worker's has that path."""
+        """Translate a word that is a path in the user's checkout to the workspace, if the path exists there."""
         moved = setup.project.for_worker(Path(str(word)))
         return str(moved) if moved != Path(str(word)) and moved.exists() else str(word)
 
@@ -121,7 +121,7 @@ def _show(setup: WorkerSetup, path: Path, *, is_program: bool) -> None:
 
 
 def _show_sourced_files(setup: WorkerSetup, script: Path) -> None:
-    """Show the files from which a server's wrapper takes its variables, and have the secrets in them redacted."""
+    """Show the files that a server's wrapper script loads with `source`, and mark their secrets for redaction."""
     text = "" if setup.is_editable(script) else read_small_file(script)
     for in_home, name in _SOURCING.findall(text) if text.startswith("#!") else []:
         file = setup.home / name.lstrip("/") if in_home else Path(name)

@@ -15,7 +15,7 @@ _MAX_BYTES = 2**18
 
 
 def carry_plugin_settings(setup: WorkerSetup, harness_files: Collection[str]) -> None:
-    """Give the worker the settings files at the top of the user's folder, apart from the harness's own."""
+    """Show the settings files at the top of the user's harness folder, except `harness_files` and any logins."""
     own_stems = {name.partition(".")[0] for name in harness_files}
     for path in sorted(setup.source.glob("[!.]*")):
         is_private = _PRIVATE_NAME.search(path.name) or _PRIVATE_NAME.search(path.resolve().name)

@@ -1,6 +1,6 @@
-"""Relates a worker's workspace to the user's own checkout, and reads the files in either with care.
+"""Translates paths between a worker's workspace and the user's checkout, and reads files in both safely.
 
-Workers write in both, so nothing that is found there may widen a sandbox.
+Workers can write in both folders, so nothing that is found there may widen a sandbox.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _MAX_FILE_BYTES = 2**22
 
 
 class ProjectFolders(NamedTuple):
-    """Names the top of the worker's checkout and of the user's. They differ only in a private workspace."""
+    """Holds the root folders of the worker's checkout and the user's. They differ only for a private workspace."""
 
     root: Path
     users_root: Path
@@ -30,11 +30,11 @@ class ProjectFolders(NamedTuple):
         return self.root != self.users_root
 
     def for_user(self, path: Path) -> Path:
-        """Return the path in the user's checkout that corresponds to one in the worker's. Others stay as they are."""
+        """Translate a path in the worker's checkout to the user's checkout. Any other path is returned unchanged."""
         return self.users_root / path.relative_to(self.root) if path.is_relative_to(self.root) else path
 
     def for_worker(self, path: Path) -> Path:
-        """Return the path in the worker's checkout that corresponds to one in the user's. Others stay as they are."""
+        """Translate a path in the user's checkout to the worker's checkout. Any other path is returned unchanged."""
         is_users = path.is_relative_to(self.users_root) and not path.is_relative_to(self.root)
         return self.root / path.relative_to(self.users_root) if is_users else path
 
@@ -49,14 +49,14 @@ class ProjectFolders(NamedTuple):
         return re.sub(pattern, lambda _: str(self.root), text)
 
     def folders_down_to(self, folder: Path) -> list[Path]:
-        """Return the folders from the top of the worker's checkout down to one inside it."""
+        """Return each folder from the root of the worker's checkout down to `folder`, including both."""
         return [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(self.root)]
 
 
 def read_regular_file(
     path: Path, *, within: list[Path], never: Sequence[Path] = (), allows_secrets: bool = True
 ) -> str | None:
-    """Return the text of a regular file that really lies `within` one of these paths and in none of `never`."""
+    """Return a regular file's text, or None if its real path is outside all of `within` or inside any of `never`."""
     try:
         # Opening a FIFO would hang.
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:

@@ -1,4 +1,4 @@
-"""Describes what a guard's script does with paths and variables, as far as its text shows."""
+"""Records what a hook's or a plugin's script does with paths and variables, as far as its source shows."""
 
 from __future__ import annotations
 
@@ -20,18 +20,18 @@ class Use(Enum):
 
     RUNS = "runs"
     READS = "reads"
-    # It only asks whether the path exists.
+    # The script only tests whether the path exists.
     PROBES = "probes"
     WRITES = "writes"
     MAKES_FOLDER = "makes folder"
-    # It uses the path as text, as a guard does with what it protects.
+    # The script uses the path as text, as a hook does with the paths that it protects.
     COMPARES = "compares"
     UNCLEAR = "unclear"
 
 
 @dataclass
 class ScriptUses:
-    """Collects the uses in one script.
+    """Collects the paths and the environment variables that one script uses.
 
     A path keeps its `~` if the script takes the home from its environment, because that home differs in a worker.
     """
@@ -41,7 +41,11 @@ class ScriptUses:
     variables: set[str] = field(default_factory=set)
 
     def add(self, path: str, use: Use) -> None:
-        """Record one use. A name that is computed counts as a pattern, or for a write as its folder."""
+        """Record one use of a path.
+
+        If a part of the path is only known at run time, a file that is read or run is recorded as a glob pattern. Any
+        other such path is recorded as its folder.
+        """
         if not path or path.startswith((UNKNOWN, "-")) or "://" in path or not path.replace(UNKNOWN, "").isprintable():
             return
         if UNKNOWN in path:

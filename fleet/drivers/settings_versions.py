@@ -13,11 +13,11 @@ from fleet.wire import Json
 
 
 class SettingsVersions(NamedTuple):
-    """Holds one settings file of a project, as each checkout has it."""
+    """Holds two versions of a project's settings file: the worker's checkout has one, and the user's the other."""
 
-    # What the harness will read by itself, or None if the worker's checkout lacks the file.
+    # The harness reads this version by itself. It is None if the worker's checkout lacks the file.
     workers: Json | None = None
-    # What the user's checkout has, or None if it lacks the file. Only this may name a file to be copied from there.
+    # This is None if the user's checkout lacks the file. Only this version may name files to be copied from there.
     users: Json | None = None
 
     @property
@@ -33,7 +33,9 @@ def read_versions(setup: WorkerSetup, path: Path, parse: Callable[[str], object]
 
     def read(file: Path) -> Json | None:
         text = setup.read_project_file(file)
-        settings = text if text is None else parse(text) if text.strip() else {}
+        if text is None:
+            return None
+        settings = parse(text) if text.strip() else {}
         if settings is None or isinstance(settings, dict):
             return settings
         raise ValueError("expected an object at the top")

@@ -23,7 +23,7 @@ _REDIRECTION = re.compile(r"[&\d]?>[>&|]?|<+")
 _KEYWORD = re.compile(r"[!{}]|command|declare|do|el(if|se)|env|exec|export|if|local|readonly|then|time|until|while")
 _INTERPRETER = re.compile(r"\.|source|(ba|da|k|z)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|run-parts")
 _READER = re.compile(r"cat|head|tail|cut|sort|tr|uniq|wc|comm|diff|paste|xargs")
-# The first operand of each of these is a pattern or a program, unless an option gives that.
+# These programs take a pattern or a script as their first operand, unless an option supplies it.
 _FILTER = re.compile(r"[ef]?grep|rg|[gm]?awk|sed|[jy]q")
 _TEXT_COMMAND = re.compile(r"\[\[?|test|case|echo|printf|realpath|readlink|basename|dirname")
 # These bound the work, since a worker may have written the script.
@@ -34,18 +34,24 @@ _MAX_VALUE_CHARS = 1000
 
 
 def shell_uses(text: str, folder: str, variables: Mapping[str, str]) -> ScriptUses:
-    """Return the uses in a script that lies in `folder`, and whose environment has these variables."""
+    """Return the paths and variables that a shell script uses.
+
+    `folder` is where the script is, and `variables` is its environment.
+    """
     scanner = _Scanner(variables)
     for line in _whole_lines(list(lines_of_code(text))):
         scanner.read_line(_OWN_FOLDER.sub(lambda _: _as_word(folder), line))
-    for name in scanner.unused:  # Another program or script may get it.
+    for name in scanner.unused:  # The script never reads this variable, but a program that it runs may.
         for value in scanner.assigned[name]:
             scanner.uses.add(value, Use.UNCLEAR if len(scanner.assigned[name]) == 1 else Use.COMPARES)
     return scanner.uses
 
 
 def _whole_lines(lines: list[str]) -> Iterator[str]:
-    """Yield the lines with those of one string joined. A line of a here-document becomes an `echo` of its text."""
+    """Yield a script's lines, joining the lines that a quoted string spans.
+
+    Each line of a here-document becomes an `echo` of its text.
+    """
     number = 0
     while number < len(lines):
         ends = range(number + 1, min(number + _MAX_QUOTED_LINES, len(lines)) + 1)
@@ -60,7 +66,10 @@ def _whole_lines(lines: list[str]) -> Iterator[str]:
 
 
 class _Scanner:
-    """Follows a script line by line. It knows simple assignments, arrays and `for` loops, and no other control flow."""
+    """Reads a shell script line by line, and records the paths and variables that it uses.
+
+    It understands simple assignments, arrays and `for` loops, and no other control flow.
+    """
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.uses = ScriptUses()
@@ -72,7 +81,8 @@ class _Scanner:
         self._steps = 0
 
     def read_line(self, line: str) -> None:
-        line, count = re.sub(r"\(\([^()]*\)\)", "", line), 1  # In arithmetic, `>` writes nothing.
+        line = re.sub(r"\(\([^()]*\)\)", "", line)  # In arithmetic, `>` writes nothing.
+        count = 1
         while count:
             line, count = _SUBSTITUTION.subn(self._substitute, line)
         pipeline: list[list[str]] = []
@@ -104,7 +114,7 @@ class _Scanner:
             self._read_command(command)
 
     def _substitute(self, found: re.Match[str]) -> str:
-        """Read the command in a `$(...)`, and return what it prints if that is a path which we can tell."""
+        """Scan the command in a `$(...)`. Return the path that the command would print, or UNKNOWN."""
         command = (found[1] or found[2] or "").strip()
         if command.startswith(GIT_ROOT):
             return self._environment.get(GIT_ROOT, UNKNOWN)
@@ -118,11 +128,12 @@ class _Scanner:
         return UNKNOWN
 
     def _read_command(self, tokens: list[str], *, is_pattern: bool = False) -> None:
+        """Record the uses in one simple command: its redirections, its assignments and the program that it calls."""
         words = []
         for previous, token in zip(["", *tokens], tokens, strict=False):
             if _REDIRECTION.fullmatch(previous):
-                use = Use.WRITES if ">" in previous else Use.READS if previous == "<" else Use.COMPARES
-                self._add(token, Use.COMPARES if previous.endswith("&") or "[[" in tokens else use)
+                # Inside `[[ ]]`, the operators `<` and `>` compare strings.
+                self._add(token, Use.COMPARES if "[[" in tokens else _use_of_redirection(previous))
             elif not _REDIRECTION.fullmatch(token):
                 words.append(token)
         while words and (_KEYWORD.fullmatch(words[0]) or words[0].startswith("-") or _ASSIGNMENT.fullmatch(words[0])):
@@ -142,6 +153,7 @@ class _Scanner:
             self._read_call(words[0], words[1:])
 
     def _read_call(self, program: str, arguments: list[str]) -> None:
+        """Record the program that a command runs, and guess from the program's name how it uses each argument."""
         programs = self._expand(program)
         for path in (path for path in programs if "/" in path):
             self.uses.add(self._from_folder(path), Use.RUNS)
@@ -181,7 +193,7 @@ class _Scanner:
         self.unused.add(name)
 
     def _expand(self, word: str) -> list[str]:
-        """Return each value that a word may have. A `~` that the shell would not expand is dropped."""
+        """Return each value that a shell word may have. A `~` that the shell would not expand becomes UNKNOWN."""
         values = [""]
         for number, piece in enumerate(_PIECE.findall(word)):
             if piece.startswith(("'", "\\")):
@@ -194,13 +206,14 @@ class _Scanner:
         return [value for value in values if len(value) <= _MAX_VALUE_CHARS]
 
     def _fill_in(self, text: str) -> list[str]:
+        """Return each text that results from replacing the variables in `text` with their possible values."""
         done: list[str] = []
         pending = [text]
         while pending and len(done) < _MAX_VALUES and self._steps < _MAX_STEPS:
             self._steps += 1
             each = pending.pop()
             if found := _VARIABLE.search(each):
-                # A value has no `$`, so each round removes one.
+                # No value contains a `$`, so each round removes one variable and the loop ends.
                 pending += [each[: found.start()] + value + each[found.end() :] for value in self._values_of(found)]
             else:
                 done.append(each[: _MAX_VALUE_CHARS + 1])
@@ -220,8 +233,16 @@ class _Scanner:
 
 
 def _as_word(path: str) -> str:
-    """Return a path in a form that means the same inside quotes."""
+    """Return a path as shell text that has the same meaning with or without double quotes around it."""
     return re.sub(r"^~", "${HOME}", path.replace("$", UNKNOWN)) or UNKNOWN
+
+
+def _use_of_redirection(operator: str) -> Use:
+    if operator.endswith("&"):  # A file descriptor follows, as in `2>&1`.
+        return Use.COMPARES
+    if ">" in operator:
+        return Use.WRITES
+    return Use.READS if operator == "<" else Use.COMPARES
 
 
 def _use_of_operand(program: str, previous: str, *, is_last: bool) -> Use:

@@ -23,7 +23,10 @@ _UNCOPIED_FOLDERS = (".git", "node_modules")
 
 
 def missing_in(setup: WorkerSetup, folder: Path, *patterns: str) -> list[Path]:
-    """Return the user's paths that match a pattern in one of the worker's folders, and that its workspace lacks."""
+    """Return the files that match these patterns in the user's checkout, and that a private workspace lacks.
+
+    The patterns are relative to `folder`, which is given as a path in the workspace.
+    """
     project = setup.project
     if not project.is_private:
         return []
@@ -32,13 +35,16 @@ def missing_in(setup: WorkerSetup, folder: Path, *patterns: str) -> list[Path]:
 
 
 def missing_paths(setup: WorkerSetup, *patterns: str) -> list[Path]:
-    """Return what `missing_in` finds in the worker's folder, and in those above it."""
+    """Return the matching files that only the user's checkout has, in the worker's folder and its parents."""
     folders = setup.project.folders_down_to(setup.workspace)
     return [path for folder in folders for path in missing_in(setup, folder, *patterns)]
 
 
 def missing_texts(setup: WorkerSetup, *patterns: str, are_guards: bool = False) -> dict[Path, str]:
-    """Return the text of each file of `missing_paths`. For a link out of the project, name the flag instead."""
+    """Return the text of each matching file that only the user's checkout has.
+
+    A file that may hold secrets, or is a link out of the project, is not read. It is recorded for a warning instead.
+    """
     texts = {}
     for file in filter(os.path.isfile, missing_paths(setup, *patterns)):
         text = setup.read_project_file(file)
@@ -55,24 +61,29 @@ def missing_texts(setup: WorkerSetup, *patterns: str, are_guards: bool = False) 
 
 
 def leave_behind(setup: WorkerSetup, paths: Iterable[Path]) -> None:
-    """Record that these files of the user's checkout stay behind."""
+    """Record, for the spawn's warning, that the worker does not get these files of the user's checkout."""
     for path in paths:
         setup.leave_behind(str(path), COPY_FIX)
 
 
 def leave_missing_behind(setup: WorkerSetup, *patterns: str) -> None:
-    """Record that the paths of `missing_paths` stay behind, and so do those that are links to what is hidden."""
+    """Record, for the spawn's warning, the matching files that a worker lacks.
+
+    Such a file is either only in the user's checkout, or is a link to a path that the sandbox hides.
+    """
     for folder in setup.project.folders_down_to(setup.workspace):
         for path in (path for pattern in patterns for path in sorted(folder.glob(pattern))):
             setup.expect_shown(path)
-    if names := [str(path.relative_to(setup.project.users_root)) for path in missing_paths(setup, *patterns)]:
+    names = [str(path.relative_to(setup.project.users_root)) for path in missing_paths(setup, *patterns)]
+    if names:
         setup.leave_behind(f"the uncommitted {', '.join(names)}", "the project's `copy`")
 
 
 def locate(setup: WorkerSetup, path: Path, guard: str = "") -> Path:
-    """Return where the worker finds a file or a folder of the project's settings. One that it lacks is copied.
+    """Return the path at which the worker finds a file or folder of the project, copying it if the workspace lacks it.
 
-    Give `guard`, such as "the plugin X", for something that may refuse a tool call. Its loss is then always reported.
+    If the file can refuse tool calls, pass its name for warnings as `guard`, such as "the plugin X". Every spawn then
+    warns if the worker cannot have the file.
     """
     found = _find_or_copy(setup, path, guard)
     if guard:
@@ -100,7 +111,7 @@ def _find_or_copy(setup: WorkerSetup, path: Path, guard: str) -> Path:
 
 
 def copy_with_imports(setup: WorkerSetup, path: Path) -> Path:
-    """Give the worker a copy of a folder of the user's checkout, or of a file and what it loads. Return its path."""
+    """Copy a folder, or a script and its imports, from the user's checkout for the worker. Return the copy's path."""
     project = setup.project
     wanted = [path, *command_paths.used_by(path, setup.home)] if path.is_file() else [path]
     found = (file for each in wanted if is_within(each, project) for file in _files_in(each))

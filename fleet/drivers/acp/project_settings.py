@@ -1,4 +1,4 @@
-"""Adds to an ACP worker's settings the project's guards that the agent will not find in a private workspace."""
+"""Adds to an ACP worker's settings the project's hooks and deny rules that a private workspace lacks."""
 
 from __future__ import annotations
 
@@ -19,11 +19,16 @@ from fleet.wire import Json
 def add_project_settings(
     setup: WorkerSetup, keys: SettingsFile, settings: Json, project: SettingsVersions, *, origin: Path
 ) -> Json:
-    """Return the settings with the project's added: all if the workspace lacks the file, and otherwise the guards."""
+    """Return the worker's settings with the project's settings merged in.
+
+    If the workspace lacks the project's settings file, all of the file is merged. Otherwise only its hooks and rules
+    are.
+    """
     workers = project.workers or {}
     wanted = copy.deepcopy(project.preferred)
     rewritten = _carry_commands(setup, keys, wanted, origin)
-    if project.users is not None:  # The worker's own settings must not have an ignored file copied.
+    # Only the user's version may name files to copy, since a worker could name any ignored file.
+    if project.users is not None:
         _carry_paths(setup, keys, wanted)
     if keys.disabled_commands:
         failing = [hook for hook in _hooks_in(workers) if hook["command"] in rewritten]
@@ -47,7 +52,7 @@ def add_project_settings(
 
 
 def _carry_commands(setup: WorkerSetup, keys: SettingsFile, wanted: Json, origin: Path) -> set[str]:
-    """Rewrite the project's commands so that they run in the workspace. Return those that had to be changed."""
+    """Rewrite the project's hook commands to run in the workspace. Return the original text of each changed command."""
     variables = dict.fromkeys(keys.project_variables, str(setup.workspace))
     rewritten = set()
 
@@ -63,7 +68,10 @@ def _carry_commands(setup: WorkerSetup, keys: SettingsFile, wanted: Json, origin
 
 
 def _carry_paths(setup: WorkerSetup, keys: SettingsFile, wanted: Json) -> None:
-    """Point the project's paths of rules to where the worker finds them, and note the other paths that it names."""
+    """Change the paths of rule files in the project's settings to paths that the worker can read.
+
+    Any other path in those settings is recorded, so that the spawn suggests `--read` if the sandbox hides it.
+    """
 
     def locate(written: str) -> str:
         path = setup.path(written, setup.project.for_user(setup.workspace))
@@ -104,7 +112,7 @@ def _hooks_in(value: Any) -> Iterator[Json]:
 
 
 def _not_in(value: Any, other: Any) -> Any:
-    """Return the items of a list, or of each list in a map, that another such value lacks."""
+    """Return the items of the list `value` that the list `other` lacks. Two maps of lists are compared key by key."""
     if isinstance(value, dict):
         rest = {key: _not_in(each, (other or {}).get(key)) for key, each in value.items()}
         return {key: each for key, each in rest.items() if each}

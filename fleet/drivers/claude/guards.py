@@ -16,15 +16,15 @@ _SHARED = ".claude/settings.json"
 _LOCAL = ".claude/settings.local.json"
 # A worker refuses whatever would need a person's approval, so an `ask` rule is a guard too.
 _RULE_KINDS = ("deny", "ask")
-# These may hold or fetch secrets, which a private workspace gets only through the project's `copy`.
+# These settings may hold or fetch secrets, so a private workspace gets them only through the project's `copy`.
 _SECRET_KEYS = ("apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "env", "gcpAuthRefresh", "otelHeadersHelper")
 
 
 def carry_guards(setup: WorkerSetup, user_settings: Json) -> Json:
-    """Return the settings for the command line, where neither the repository nor the worker can change them.
+    """Return the settings that enforce the user's deny rules and hooks, to be passed on Claude Code's command line.
 
-    They hold every deny rule, and whatever else the worker's folder lacks of the user's settings for the project.
-    The hooks in `user_settings` are changed in place.
+    Neither the repository nor the worker can override settings there. They also include the user's settings for the
+    project that the worker's folder lacks. The hooks in `user_settings` are changed in place.
     """
     overrides: Json = {}
     origin = setup.source / "settings.json"
@@ -49,7 +49,10 @@ def carry_guards(setup: WorkerSetup, user_settings: Json) -> Json:
 
 
 def _carry_project_settings(setup: WorkerSetup, overrides: Json) -> dict[Path, Json]:
-    """Add what the worker would lose of the project's settings files, and return the settings in each."""
+    """Add to `overrides` the project's rules, hooks and settings that the worker would otherwise lose.
+
+    Return the contents of each of the project's settings files.
+    """
     project = setup.project
     # Claude Code reads local settings in its own folder, at the top of the checkout, and in the main worktree.
     own_files = list(dict.fromkeys([setup.workspace / _SHARED, project.root / _LOCAL, setup.workspace / _LOCAL]))
@@ -66,21 +69,24 @@ def _carry_project_settings(setup: WorkerSetup, overrides: Json) -> dict[Path, J
         by_file[file] = settings
         _carry_folders(setup, settings, of_repository=True)
         for event, group, hook in hooks.each_hook(settings.get("hooks")):
-            if (identity := (event, group.get("matcher"), hook)) in seen_hooks:
+            identity = (event, group.get("matcher"), hook)
+            if identity in seen_hooks:
                 continue
             seen_hooks.append(identity)
             carried = hooks.carry_hook(setup, hook, origin=file, of_repository=True)
             if file not in own_files or carried != hook:
                 overrides.setdefault("hooks", {}).setdefault(event, []).append({**group, "hooks": [carried]})
-        if file not in own_files and not (file in users_files and os.path.lexists(project.for_worker(file))):
+        has_workspace_version = file in users_files and os.path.lexists(project.for_worker(file))
+        if file not in own_files and not has_workspace_version:
             _add_other_settings(setup, overrides, settings, file)
     return by_file
 
 
 def _read(setup: WorkerSetup, file: Path, *, is_own: bool) -> tuple[Json, bool]:
-    """Return a project's settings, and whether the worker may have all of them.
+    """Read one of a project's settings files. Return its settings, and whether the worker may be given all of them.
 
-    A link that leads out of the project may be a worker's. Only the deny rules are taken from there without a grant.
+    If the file is a link out of the project, a worker may have made that link. Without a grant, only the deny rules are
+    then used.
     """
     text = setup.read_project_file(file)
     is_readable = text is not None
@@ -116,13 +122,13 @@ def _add_rules(setup: WorkerSetup, overrides: Json, settings: Json, *, bases: li
 
 
 def _carry_folders(setup: WorkerSetup, settings: Json, *, of_repository: bool) -> None:
-    """Show the `additionalDirectories` of the user's own settings. For a project's, only name the flag."""
+    """Show the `additionalDirectories` of the user's settings. For a project's settings, only suggest `--read`."""
     for written in _permissions(settings, "additionalDirectories"):
         setup.carry_folder(str(written), of_repository=of_repository)
 
 
 def _add_other_settings(setup: WorkerSetup, overrides: Json, settings: Json, file: Path) -> None:
-    """Add the settings of a file that the worker cannot see, apart from its guards and its secrets."""
+    """Add to `overrides` the settings of a file that the worker cannot see, except hooks, deny rules and secrets."""
     if secret := [key for key in _SECRET_KEYS if settings.get(key)]:
         setup.leave_behind(f"{', '.join(secret)} in {file}", "--env NAME, or the project's `copy`")
     handled = (*_SECRET_KEYS, "disableAllHooks", "disableClaudeAiConnectors", "hooks", "permissions")

@@ -24,7 +24,7 @@ _DEFINITIONS = ("agents/**/*.md", "commands/**/*.md", "skills/*/SKILL.md")
 
 
 def each_hook(hooks: object) -> Iterator[tuple[str, Json, Json]]:
-    """Yield the event, the matcher group and the definition of each hook. What has the wrong form is skipped."""
+    """Yield the event, the matcher group and the definition of each hook. Malformed entries are skipped."""
     for event, groups in hooks.items() if isinstance(hooks, dict) else []:
         for group in groups if isinstance(groups, list) else []:
             listed = group.get("hooks") if isinstance(group, dict) else None
@@ -40,7 +40,7 @@ def carry_hook(
     env: Json | None = None,
     can_change: bool = True,
 ) -> Json:
-    """Show what one hook needs, and return it as the worker must run it.
+    """Let the worker read the files that a hook needs, and return the hook's definition for the worker.
 
     `env` has the variables of the user's settings. Without `can_change`, the worker runs the hook as it is written.
     """
@@ -80,7 +80,7 @@ def carry_hook(
 
 
 def _project_variables(setup: WorkerSetup) -> ProjectVariables:
-    """Return the `env` of the project's settings, as each checkout has it."""
+    """Return the variables under `env` in the project's settings, for the worker's checkout and for the user's."""
 
     def read(files: Iterable[Path]) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -98,7 +98,7 @@ def _project_variables(setup: WorkerSetup) -> ProjectVariables:
 
 
 def show_plugin_hooks(setup: WorkerSetup, folders: Iterable[Path]) -> None:
-    """Show what the hooks of the user's enabled plugins need."""
+    """Let the worker read the files that the hooks of the user's enabled plugins need."""
     indexes = (setup.source / "settings.json", setup.source / "plugins/installed_plugins.json")
     is_chosen_by_worker = any(is_restricted(setup, file) for file in indexes)
     for folder in folders:
@@ -117,7 +117,7 @@ def show_plugin_hooks(setup: WorkerSetup, folders: Iterable[Path]) -> None:
 
 
 def show_front_matter_hooks(setup: WorkerSetup) -> None:
-    """Show what the hooks of the user's own agents, commands and skills need."""
+    """Let the worker read the files of the hooks that the user's agents, commands and skills define in front matter."""
     for file in (file for pattern in _DEFINITIONS for file in setup.source.glob(pattern)):
         header = _FRONT_MATTER.match(read_small_file(file))
         if not header or "hooks:" not in header[1]:
@@ -125,7 +125,7 @@ def show_front_matter_hooks(setup: WorkerSetup) -> None:
         try:
             hooks = yaml.safe_load(header[1]).get("hooks")
         except (yaml.YAMLError, AttributeError):
-            continue  # A hook that then fails is reported when it does.
+            continue  # If a hook in this file fails for lack of a script, the failure is reported at that time.
         of_repository = setup.is_editable(file)
         for _, _, hook in each_hook(hooks):
             carry_hook(setup, hook, origin=file, of_repository=of_repository, can_change=False)

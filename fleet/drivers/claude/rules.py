@@ -15,9 +15,10 @@ _PATH_TOOLS = frozenset({"Edit", "Glob", "Grep", "MultiEdit", "NotebookEdit", "R
 
 
 def for_worker(rules: Iterable[object], *, bases: Sequence[Path], home: Path, project: ProjectFolders) -> list[str]:
-    """Return rules that refuse in a worker what these refuse for the user, whichever settings file they are put in.
+    """Rewrite permission rules so that they refuse the same things in a worker as they do for the user.
 
-    A pattern that starts with one slash is relative to the settings that it came from, for which `bases` stand.
+    A pattern that starts with one slash is relative to the folder of its settings file, and `bases` lists the
+    candidates for that folder. The returned rules work in any settings file.
     """
     found = []
     for rule in (rule for rule in rules if isinstance(rule, str)):
@@ -32,7 +33,7 @@ def for_worker(rules: Iterable[object], *, bases: Sequence[Path], home: Path, pr
 
 
 def _patterns(pattern: str, bases: Sequence[Path], home: Path, project: ProjectFolders) -> Iterator[str]:
-    """Yield a path pattern in each form that the worker needs. Two slashes start an absolute one."""
+    """Yield every spelling of a rule's path pattern that a worker needs. An absolute pattern starts with `//`."""
     if pattern.startswith("//"):
         anchored = [(Path("/"), pattern[2:])]
     elif pattern.startswith("~/"):
@@ -58,7 +59,10 @@ def _patterns(pattern: str, bases: Sequence[Path], home: Path, project: ProjectF
 
 
 def _below(pattern: Sequence[str], folder: Sequence[str]) -> Iterator[str]:
-    """Yield the patterns that match, inside a folder, what this pattern matches from above it. Both are in parts."""
+    """Yield the patterns that, relative to `folder`, match the same files there as `pattern` does.
+
+    Both arguments are relative to the same parent folder, and are split at their slashes.
+    """
     if not any(pattern):  # A rule for a folder covers all that is in it.
         yield "**"
     elif not folder:

@@ -1,4 +1,4 @@
-"""Finds the MCP servers that Claude Code would start for the user, and gives a worker those that it is to have."""
+"""Finds the MCP servers that Claude Code would start for the user, and gives a worker the chosen ones."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def carry_servers(
             continue
         setup.offered_servers += wanted
         is_found_by_itself = origin.is_relative_to(project.root) or origin in plugin_folders.values()
-        servers = servers if is_found_by_itself else wanted | servers
+        if not is_found_by_itself:
+            servers = wanted | servers
     for name, server in setup.servers.items():
         servers[name] = {"type": "http" if "url" in server else "stdio", **server, "alwaysLoad": True}
     if servers:
@@ -58,7 +59,7 @@ def _project_settings(setup: WorkerSetup) -> Iterator[Json]:
 
 
 def _project_servers(setup: WorkerSetup) -> Iterator[tuple[Path, Json]]:
-    """Yield each `.mcp.json` in and above the worker's folder, and the user's, with its servers. Nearest come first."""
+    """Yield each `.mcp.json` that applies to the worker's folder, with its servers. The nearest comes first."""
     project = setup.project
     own_folders = reversed(project.folders_down_to(setup.workspace))
     folders = [each for folder in own_folders for each in (folder, project.for_user(folder))]
@@ -76,7 +77,7 @@ def _project_servers(setup: WorkerSetup) -> Iterator[tuple[Path, Json]]:
 
 
 def _plugin_servers(plugin: str, folder: Path) -> Json:
-    """Return a plugin's servers, under the names that Claude Code gives their tools, so that deny rules still match."""
+    """Return a plugin's MCP servers, named as Claude Code names them, so that the user's deny rules still match."""
     servers: Json = {}
     for file in (folder / ".mcp.json", folder / ".claude-plugin/plugin.json"):
         with contextlib.suppress(AttributeError, TypeError, ValueError):  # Claude Code skips a broken plugin too.

@@ -28,7 +28,7 @@ class HookSource(NamedTuple):
 
     file: Path
     events: Json
-    # How the keys of its hooks may start in the user's config.
+    # The user's config records trust in each of these hooks under a key that starts with one of these prefixes.
     key_starts: list[str]
     of_repository: bool = False
     # The variables that Codex sets for a plugin's hooks.
@@ -50,15 +50,17 @@ def carry_hooks(setup: WorkerSetup, config: Json, sources: Iterable[HookSource],
             name = describe_hook(str(hook.get("command") or hook.get("type")), source.file)
             if state.get("enabled") is False:
                 continue
-            if not (trusted_hash := state.get("trusted_hash")):
+            trusted_hash = state.get("trusted_hash")
+            if not trusted_hash:
                 setup.leave_behind(name, "trust it with /hooks in Codex")
                 continue
-            # A plugin's hash has a second part, for its files. If the first is not as we compute it, Codex decides.
+            # A plugin's hash has a second part, for its files. If the first part differs from our own hash, the hook is
+            # passed on unchanged, and Codex decides whether it is trusted.
             is_verified = trusted_hash.partition("/")[0] == _hash(event, group, hook)
             carried = _carry_hook(setup, hook, source, name)
             if is_verified:
                 hook, trusted_hash = carried, _hash(event, group, carried)
-            key = f"{setup.state_folder}/hooks.json:{_label(event)}:{len(events[event])}:0"
+            key = f"{setup.state_folder}/hooks.json:{_snake_case(event)}:{len(events[event])}:0"
             events[event].append({**group, "hooks": [hook]})
             states[key] = {"trusted_hash": trusted_hash}
             names[key] = name
@@ -70,19 +72,21 @@ def carry_hooks(setup: WorkerSetup, config: Json, sources: Iterable[HookSource],
 
 
 def _each_hook(source: HookSource) -> Iterator[tuple[str, Json, Json, str]]:
-    """Yield each hook with its event, its matcher group and the end of its key. What has the wrong form is skipped."""
+    """Yield each hook's event, matcher group and definition, and the end of its trust key. Skip malformed entries."""
     for event, groups in source.events.items() if isinstance(source.events, dict) else []:
         for group_number, group in enumerate(groups if isinstance(groups, list) else []):
             hooks = group.get("hooks") if isinstance(group, dict) else None
             for number, hook in enumerate(hooks if isinstance(hooks, list) else []):
                 if isinstance(hook, dict):
-                    yield event, group, hook, f"{_label(event)}:{group_number}:{number}"
+                    yield event, group, hook, f"{_snake_case(event)}:{group_number}:{number}"
 
 
 def _carry_hook(setup: WorkerSetup, hook: Json, source: HookSource, name: str) -> Json:
-    """Show what a hook needs, and return it as the worker must run it."""
-    if not isinstance(command := hook.get("command"), str):
-        if (server := hook.get("server")) and server not in setup.servers:
+    """Let the worker read the files that a hook needs, and return the hook's definition for the worker."""
+    command = hook.get("command")
+    if not isinstance(command, str):
+        server = hook.get("server")
+        if server and server not in setup.servers:
             setup.lose_guard(name, f"it calls the MCP server {server}; add --mcp {server}")
         return hook
     variables = {"CODEX_HOME": str(setup.source), **source.variables}
@@ -97,13 +101,13 @@ def _carry_hook(setup: WorkerSetup, hook: Json, source: HookSource, name: str) -
     return {**hook, "command": command}
 
 
-def _label(event: str) -> str:
+def _snake_case(event: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()
 
 
 def _hash(event: str, group: Json, hook: Json) -> str:
-    """Return the hash by which Codex knows a command hook. It covers what the hook does, and not where it is."""
-    label = _label(event)
+    """Return the hash under which Codex records trust in a command hook. The hook's file does not affect the hash."""
+    label = _snake_case(event)
     timeout = hook.get("timeout", 1 if label in _SHORT_EVENTS else 600)
     if isinstance(timeout, int):
         timeout = max(1, min(timeout, 3) if label in _SHORT_EVENTS else timeout)

@@ -1,4 +1,4 @@
-"""Reads the `.codex` folders of a project, and gives a worker what its own folder lacks of the user's."""
+"""Reads a project's `.codex` folders, and gives a worker the hooks, rules and instructions that its folder lacks."""
 
 from __future__ import annotations
 
@@ -67,10 +67,15 @@ def _read_users_rules(setup: WorkerSetup, file: Path) -> str:
 
 
 def carry_instructions(setup: WorkerSetup) -> None:
-    """Add the instructions that a private workspace lacks to the user's global ones. Name what else it lacks."""
+    """Append the AGENTS.md files that a private workspace lacks to the worker's global instructions.
+
+    Other Codex files that the workspace lacks are recorded for the spawn's warning.
+    """
     uncommitted_files.leave_missing_behind(setup, ".codex/agents", ".codex/skills/*", ".agents/skills/*")
     for file in uncommitted_files.missing_paths(setup, ".codex/config.toml"):
-        if others := sorted(_read(setup, file, tomllib.loads).keys() - {"hooks", "mcp_servers"}):
+        config = _read(setup, file, tomllib.loads)
+        others = sorted(config.keys() - {"hooks", "mcp_servers"})
+        if others:
             setup.leave_behind(f"{', '.join(others)} in {file}", "the project's `copy`")
     if missing := uncommitted_files.missing_texts(setup, "AGENTS.md", "AGENTS.override.md"):
         of_user = setup.read_own_file("AGENTS.override.md") or setup.read_own_file("AGENTS.md")
@@ -78,9 +83,12 @@ def carry_instructions(setup: WorkerSetup) -> None:
 
 
 def _read(setup: WorkerSetup, file: Path, parse: Callable[[str], object]) -> Json:
-    """Read one of a project's files. A link out of the project may be a worker's, so it needs a grant."""
+    """Parse one of a project's Codex files. Warn and return no settings if the file cannot be used.
+
+    A link out of the project needs a grant, since a worker may have made it.
+    """
     text = setup.read_project_file(file)
-    # Codex run in the home would take the user's own folder for the project's.
+    # If the project is the home folder, its `.codex` is the user's own folder and not a project's.
     if not os.path.isfile(file) or file.parent.resolve() == setup.source.resolve():
         return {}
     problem = f"it is a link out of the project; add --read {shlex.quote(str(file.resolve()))}"

@@ -16,7 +16,7 @@ _SERVER_SETTINGS = {
     "startup_timeout_sec": 60,
     "tool_timeout_sec": 86400,
 }
-# Codex gives a server little but HOME and PATH. These lead it to the sandbox's proxy, certificates and caches.
+# Codex passes a server few variables besides HOME and PATH, so these are added for the proxy and certificates.
 _SANDBOX_VARIABLES = [
     *(spelling for name in ("ALL", "HTTP", "HTTPS", "NO") for spelling in (f"{name}_PROXY", f"{name.lower()}_proxy")),
     "NODE_EXTRA_CA_CERTS",
@@ -27,7 +27,7 @@ _TOOL_LIMITS = ("disabled_tools", "enabled_tools")
 
 
 def offer_codex_servers(setup: WorkerSetup, servers: Json, *, origin: Path, of_repository: bool) -> None:
-    """Offer the servers of one of Codex's files to `--mcp`. A server that is chosen keeps its limits on tools."""
+    """Give the worker the MCP servers in one Codex file that `--mcp` names, with their lists of allowed tools."""
     common = {
         name: _in_common_form(server, setup)
         for name, server in servers.items()
@@ -39,11 +39,15 @@ def offer_codex_servers(setup: WorkerSetup, servers: Json, *, origin: Path, of_r
 
 
 def thread_servers(setup: WorkerSetup, project_configs: dict[Path, Json], tables: Json) -> Json:
-    """Return what overrides the workspace's own servers, each of which Codex would start as the workspace has it."""
+    """Return an override for each MCP server in the workspace's own config, which Codex would otherwise start.
+
+    A server that the worker is to have gets its table from `tables`, and every other server is disabled.
+    """
     overrides = {}
     for file, config in project_configs.items():
         for name, server in config.get("mcp_servers", {}).items() if file.is_relative_to(setup.project.root) else []:
-            # Codex wants a transport even for a server that is off, and may not have loaded the workspace's.
+            # Codex requires a command or URL even for a disabled server, and may not have loaded the workspace's
+            # config.
             transport = {key: server[key] for key in ("command", "url") if key in server}
             overrides[name] = tables.get(name, {**transport, "enabled": False})
     return overrides

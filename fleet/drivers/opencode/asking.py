@@ -1,7 +1,7 @@
 """Decides which of OpenCode's requests for permission a worker must refuse.
 
-A rule that asks about every use of a tool is how OpenCode's users keep a person in the loop, and the sandbox takes that
-place. A rule that singles out a command or a path is a guard.
+A rule that asks before every use of a tool exists so that a person can supervise the agent. The sandbox does that job
+for a worker, so such a request is allowed. A rule that asks about one command or path protects it, and is refused.
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ _BUILT_IN_RULES = (("read", "*.env"), ("read", "*.env.*"))
 
 
 def guarding_rule(request: Json, agents: list[Json]) -> Json | None:
-    """Return the `ask` rule that singles out this request, or None. The request does not say whose rules made it."""
+    """Return the `ask` rule that names this request's command or path, or None if there is no such rule.
+
+    The rules of all agents are searched, because a request does not say which agent made it.
+    """
     for agent in agents:
         for_tool = [rule for rule in agent["permission"] if _matches(request["permission"], rule["permission"])]
         for subject in request.get("patterns", []):
@@ -28,6 +31,6 @@ def guarding_rule(request: Json, agents: list[Json]) -> Json | None:
 
 
 def _matches(text: str, pattern: str) -> bool:
-    """Match as OpenCode does, for which `git push *` also covers `git push`."""
+    """Return whether a text matches one of OpenCode's wildcard patterns. `git push *` also matches `git push`."""
     expression = re.escape(pattern.removesuffix(" *")).replace(r"\*", ".*").replace(r"\?", ".")
     return bool(re.fullmatch(expression + ("( .*)?" if pattern.endswith(" *") else ""), text, re.DOTALL))

@@ -21,7 +21,7 @@ _HANDLED_NAMES = re.compile(
 
 
 class ProjectConfig(NamedTuple):
-    """Holds what a worker needs of a project's config. A worker may have written any of it."""
+    """Holds the parts of a project's OpenCode config that a worker needs. A worker may have written any of them."""
 
     # The settings that OpenCode will not find in the workspace.
     missing: Json
@@ -33,7 +33,7 @@ class ProjectConfig(NamedTuple):
 
 
 def carry_project_config(setup: WorkerSetup) -> ProjectConfig:
-    """Read the project's config files and `.opencode` folders, in both checkouts."""
+    """Read the project's OpenCode config in the user's checkout and the worker's, and return what the worker needs."""
     config = ProjectConfig({}, {}, {}, [])
     if setup.caller_env.get("OPENCODE_DISABLE_PROJECT_CONFIG", "").lower() in ("1", "true"):
         return config
@@ -57,7 +57,7 @@ def carry_project_config(setup: WorkerSetup) -> ProjectConfig:
 
 
 def _carry_file(setup: WorkerSetup, path: Path, settings: SettingsVersions, config: ProjectConfig) -> None:
-    """Collect one file's servers, and those of its plugins, instructions and settings that the workspace lacks."""
+    """Add one config file's MCP servers to `config`, with its plugins and settings that the workspace lacks."""
     workers, users = settings.workers or {}, settings.users or {}
     merge(config.servers, user_config.servers_of(workers) | user_config.servers_of(users))
     for named in (
@@ -80,7 +80,7 @@ def _carry_file(setup: WorkerSetup, path: Path, settings: SettingsVersions, conf
         is_read = entry in read_by_opencode
         if plugin := user_config.plugin_path(entry, setup.project.for_user(path.parent)):
             if entry not in users.get("plugin", []):
-                continue  # The worker's own config must not have an ignored file copied.
+                continue  # A worker may have added this entry, so it must not cause an ignored file to be copied.
             plugin = setup.path(str(plugin), setup.home)
             found = uncommitted_files.locate(setup, plugin, f"the plugin {plugin}")
             if not is_read or found != setup.path(str(user_config.plugin_path(entry, path.parent)), setup.home):
@@ -114,7 +114,10 @@ def _carry_folder(setup: WorkerSetup, folder: Path, config: ProjectConfig) -> No
 
 
 def _carry_instructions(setup: WorkerSetup, folders: list[Path], config: ProjectConfig) -> None:
-    """Give a private workspace the instruction files that it lacks. OpenCode reads the first name that it finds."""
+    """Give a private workspace the instruction files that it lacks.
+
+    OpenCode uses only the first of AGENTS.md, CLAUDE.md and CONTEXT.md that the project has.
+    """
     for name in _INSTRUCTION_FILES:
         if any((setup.project.for_user(folder) / name).exists() for folder in folders):
             absent = uncommitted_files.missing_paths(setup, name)

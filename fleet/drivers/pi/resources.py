@@ -17,16 +17,19 @@ from fleet.wire import Json
 
 KINDS = ("extensions", "packages", "prompts", "skills", "themes")
 DEFAULT_TOOLS = ("read", "bash", "edit", "write")
-# These hold code, which may refuse a tool call.
+# These kinds of resource hold code, which may refuse a tool call.
 _CODE_KINDS = ("extensions", "packages")
 _INSTALLED_PREFIXES = ("npm:", "git:", "https://", "http://", "ssh://")
-# Pi takes these from the user's own folder alone, or they would move the worker's session.
+# These settings are not taken from a project: Pi ignores them there, or they would move the worker's session.
 _NOT_FROM_PROJECT = ("defaultProjectTrust", "httpProxy", "selfUpdateCommand", "sessionDir", "cacheWarming")
 _CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
 
 
 def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
-    """Show what the user's settings and folders hold. Paths in `settings` are made absolute."""
+    """Let the worker read the extensions, packages, skills and prompts in the user's Pi settings and folders.
+
+    The paths in `settings` are made absolute.
+    """
     for folder in (setup.path(written, setup.home) for written in setup.role.pi_extra_config_dirs):
         kinds = [kind for kind in KINDS if (folder / kind).is_dir()]
         if not kinds:
@@ -50,7 +53,10 @@ def carry_users_resources(setup: WorkerSetup, settings: Json) -> None:
 
 
 def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
-    """Add to `settings` what the project has only in the user's checkout. Return the tools that the user turned off."""
+    """Add to `settings` the project's Pi resources and settings that only the user's checkout has.
+
+    Return the default tools that the user has turned off.
+    """
     folder = setup.workspace / ".pi"
     project = read_versions(setup, folder / "settings.json", parse_json)
     tools = _enabled_tools(set(DEFAULT_TOOLS), settings)
@@ -71,13 +77,13 @@ def carry_project_resources(setup: WorkerSetup, settings: Json) -> set[str]:
         read_by_pi = [*workers.get(kind, []), *(name for name in in_folder if os.path.lexists(folder / name))]
         for entry in (*workers.get(kind, []), *users.get(kind, []), *in_folder):
             if setup.project.is_private and entry not in (*users.get(kind, []), *in_folder):
-                continue  # Only the worker's settings have it, and they must not have an ignored file copied.
+                continue  # A worker may have added this entry, so it must not cause an ignored file to be copied.
             carried_entry = _carry_project_entry(setup, kind, entry, is_read_by_pi=entry in read_by_pi)
             if carried_entry and carried_entry not in settings.setdefault(kind, []):
                 settings[kind].append(carried_entry)
     for path in uncommitted_files.missing_paths(setup, ".agents/skills/*"):
         settings.setdefault("skills", []).append(str(uncommitted_files.locate(setup, path)))
-    _leave_the_rest(setup, folder)
+    _report_other_missing_files(setup, folder)
     return set(DEFAULT_TOOLS) - tools
 
 
@@ -92,13 +98,13 @@ def _carry_users_entry(setup: WorkerSetup, entry: str | Json) -> str | Json:
         return entry
     if sign in ("", "+"):
         _show_code(setup, path, origin=_editable_settings(setup))
-    # The worker's own folder has a link for each of these, and Pi compares the name that it has found there.
+    # Pi matches an exclusion against the link's name in the worker's own folder, so that path stays relative.
     is_exclusion_in_folder = sign in ("!", "-") and path.is_relative_to(setup.source)
     return f"{sign}{path.relative_to(setup.source) if is_exclusion_in_folder else path.resolve()}"
 
 
 def _find_package(setup: WorkerSetup, entry: str, name: str) -> str:
-    """Return the entry by which a worker finds one of the user's npm packages. A worker's Pi installs nothing."""
+    """Return the settings entry that loads one of the user's npm packages in a worker, where Pi installs nothing."""
     if os.path.isdir(setup.source / "npm/node_modules" / name):
         origin = _editable_settings(setup)
         carry_script_needs(setup, setup.source / "npm/node_modules" / name, f"the package {entry}", origin=origin)
@@ -120,7 +126,10 @@ def _editable_settings(setup: WorkerSetup) -> Path | None:
 
 
 def _show_code(setup: WorkerSetup, path: Path, *, origin: Path | None = None) -> None:
-    """Show an extension, or a folder of them, with what each needs. `origin` is an editable file that names it."""
+    """Show an extension, or a folder of extensions, with the files and variables that each one needs.
+
+    `origin` is the settings file that names the path, if a worker can edit that file.
+    """
     setup.show(path)
     for file in (path, *path.glob("*.[jt]s")):
         if file.suffix in (".js", ".mjs", ".ts"):
@@ -132,7 +141,7 @@ def _show_code(setup: WorkerSetup, path: Path, *, origin: Path | None = None) ->
 
 
 def _carry_project_entry(setup: WorkerSetup, kind: str, entry: str | Json, *, is_read_by_pi: bool) -> str | Json | None:
-    """Return what the worker's own settings need for one of the project's resources, or None if they need nothing."""
+    """Return the entry that the worker's settings need to load a project's resource, or None if they need none."""
     if isinstance(entry, dict):
         source = _carry_project_entry(setup, kind, entry["source"], is_read_by_pi=is_read_by_pi)
         return {**entry, "source": source} if source else None
@@ -157,8 +166,8 @@ def _carry_project_entry(setup: WorkerSetup, kind: str, entry: str | Json, *, is
 
 
 def instruction_files(setup: WorkerSetup) -> list[Path]:
-    """Return the user's addition to the system prompt, and the instruction files that a private workspace lacks."""
-    # Pi stops looking for this file when it is given any text to append.
+    """Return the files to append to Pi's system prompt: APPEND_SYSTEM.md, and any AGENTS.md that the clone lacks."""
+    # Pi ignores APPEND_SYSTEM.md once it is given any other text to append, so the file must be passed explicitly.
     in_project = setup.workspace / ".pi/APPEND_SYSTEM.md"
     if os.path.exists(in_project) or os.path.exists(setup.project.for_user(in_project)):
         files = [uncommitted_files.locate(setup, in_project)]
@@ -166,22 +175,25 @@ def instruction_files(setup: WorkerSetup) -> list[Path]:
         files = [path.resolve() for path in setup.source.glob("APPEND_SYSTEM.md") if path.is_file()]
     for folder in setup.project.folders_down_to(setup.workspace):
         users_folder = setup.project.for_user(folder)
-        # Pi reads only the first of these that a folder has.
+        # Pi reads only the first of these files that a folder has.
         name = next((name for name in _CONTEXT_FILES if os.path.exists(users_folder / name)), _CONTEXT_FILES[0])
         absent = uncommitted_files.missing_in(setup, folder, name)
         files += [uncommitted_files.locate(setup, path) for path in absent]
     return files
 
 
-def _leave_the_rest(setup: WorkerSetup, folder: Path) -> None:
-    """Name the other files in `.pi` that a private workspace lacks."""
+def _report_other_missing_files(setup: WorkerSetup, folder: Path) -> None:
+    """Record, for the spawn's warning, the files in `.pi` that a private workspace lacks and gets no copy of."""
     handled = (*KINDS, "APPEND_SYSTEM.md", "git", "mcp.json", "npm", "sessions", "settings.json")
     others = uncommitted_files.missing_in(setup, folder, "[!.]*")
     uncommitted_files.leave_behind(setup, (path for path in others if path.name not in handled))
 
 
 def _enabled_tools(inherited: set[str], settings: Json) -> set[str]:
-    """Apply one file's `defaultTools`, in which plain names replace the selection and signed ones change it."""
+    """Return the tools that are enabled after one settings file's `defaultTools` is applied to `inherited`.
+
+    Plain names replace the selection, `+NAME` adds a tool, and `-NAME` removes a tool.
+    """
     entries = settings.get("defaultTools")
     if entries is None:
         return inherited
