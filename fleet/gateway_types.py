@@ -38,7 +38,7 @@ class KeyCommand(TypedDict):
     """Describes a command that prints a credential.
 
     The gateway runs the command outside any sandbox, so it must come from the user's own settings, never from a file
-    that a worker can write. It runs at the first call, and again when the server rejects its key.
+    that a worker can write. It runs when there is no key yet, and again when the server rejects the key.
     """
 
     kind: Literal["command"]
@@ -48,6 +48,8 @@ class KeyCommand(TypedDict):
     env: dict[str, str]
     # If this is given, a key is used for no longer than this.
     lifetimeSeconds: NotRequired[float]
+    # The key that the command printed when the run was prepared, if it was run then.
+    value: NotRequired[str]
 
 
 class LoginFile(TypedDict):
@@ -81,7 +83,7 @@ class Route(TypedDict):
     """
 
     scheme: Literal["http", "https"]
-    # The host is in lower case, and an IPv6 address has no brackets.
+    # The host is in lower case, and an IPv6 address has no brackets. A leading `*.` stands for exactly one label.
     host: str
     port: int
     provider: str

@@ -47,6 +47,10 @@ class Proof(TypedDict):
     # The paths inside the hidden ones that are shown on purpose, and the folders in which such parts may be mounted.
     shownSources: NotRequired[list[str]]
     shownFolders: NotRequired[list[str]]
+    # The fingerprints of the credentials that must not be readable in the sandbox.
+    fingerprints: NotRequired[list[str]]
+    # Why the promise cannot be kept, if that is known before the run starts.
+    unavailable: NotRequired[str]
 
 
 class Finding(TypedDict):
@@ -175,6 +179,8 @@ class Plan(TypedDict):
     # No event may hold these secrets, or the tokens that are in the login folder at the time.
     secrets: list[str]
     loginFolder: str | None
+    # The fingerprints of more secrets that no event may hold. The shim is not given those secrets themselves.
+    fingerprints: NotRequired[list[str]]
     model: str | None
     effort: str | None
     # Whether the worker has a budget, so that usage must be reported during a turn, even if that takes asking.

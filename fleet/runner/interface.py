@@ -35,6 +35,8 @@ class RunSpec(NamedTuple):
     subscription: Subscription | None
     other_billing: Billing
     warnings: list[str]
+    # The secrets that the daemon must redact from what the run reports, with those that only the gateway holds.
+    secrets: Collection[str] = ()
 
 
 class FleetUnits(NamedTuple):
