@@ -35,6 +35,7 @@ EXAMPLES = {
     "logs": ["agent_fleet logs api --follow", "agent_fleet logs api docs --since 10m"],
     "inbox": ["agent_fleet inbox", "agent_fleet inbox --wait --timeout 600"],
     "inbox read": ["agent_fleet inbox read 3f9c2a71 --offset 12000"],
+    "queue": ["agent_fleet queue -- make test", "agent_fleet queue"],
     "history": ["agent_fleet history --limit 20"],
     "usage": ["agent_fleet usage --by model --days 7"],
     "events": ["agent_fleet events --follow"],

@@ -140,7 +140,8 @@ def _explanations(command: Command, parameters: list[Parameter]) -> Rows:
 def _form(parameter: Parameter) -> str:
     """Return a parameter in the form in which it is typed, such as `-c, --command CMD`."""
     if parameter.positional:
-        return parameter.metavar + ("..." if parameter.kind is list else "")
+        dashes = "-- " if parameter.arg.after_dashes else ""
+        return dashes + parameter.metavar + ("..." if parameter.kind is list else "")
     flag = ", ".join(filter(None, [parameter.arg.short, parameter.flag]))
     return flag if parameter.kind is bool else f"{flag} {parameter.metavar}"
 

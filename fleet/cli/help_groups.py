@@ -47,7 +47,7 @@ COMMAND_GROUPS = {
     "Share files, links and notes": "file link scratch",
     "Choose roles, harnesses and permissions": "route role profiles permissions capabilities models variants",
     "Keep or delete workers": "renew hibernate forget prune cleanup",
-    "Use inside a worker": "complete memory skill",
+    "Use inside a worker": "complete queue memory skill",
     "Connect your own coding agent": "setup mcp call",
     "Set up and maintain": "doctor init trust config completion versions update shutdown uninstall",
 }

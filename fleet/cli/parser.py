@@ -88,6 +88,9 @@ def _is_family(word: str) -> bool:
 def _parse_arguments(command: Command, words: list[str], literal_words: list[str]) -> Invocation:
     parameters, main_text = command.parameters, command.main_text
     flags, rest = _flag_parser(command).parse_known_args(words)
+    if rest and any(parameter.arg.after_dashes for parameter in parameters):
+        hint = f"for example: {PROGRAM} {command.cli_name} -- make test"
+        raise FleetError(ErrorCode.USAGE, "the command to run must come after `--`", hint)
     warnings = _check_unknown_flags(command, rest, literal_words)
     given = _flag_values(parameters, vars(flags), warnings)
     _take_positionals(command, rest + literal_words, given)

@@ -388,6 +388,7 @@ class Config(Section):
     workers: dict[str, Declared] = {}
     max_workers: Count | None = None
     max_workers_per_harness: dict[str, Count] = {}
+    queue_slots: Count = 2
     notify_command: str | list[str] | None = None
     hibernate_after_minutes: Positive | None = 10
     stall_after_minutes: Positive = 10

@@ -85,6 +85,7 @@ async def _open_fleet(paths: FleetPaths, runtime: Path, *, private: bool) -> tup
     await parts.supervisor.start()
     in_the_background(install.update_daemon_unit(paths, runtime, parts.systemd))
     parts.engine.pick_up()
+    parts.core.heavy_queue.pick_up()
     return parts, guard
 
 

@@ -179,6 +179,7 @@ def state_with_marks(worker: Json) -> str:
     """Return a worker's state, followed by whatever else its manager should notice, such as unread replies."""
     marks = {
         "stalled": worker["stalled"],
+        "waiting for a slot": worker.get("waitsForSlot"),
         "at a terminal": worker["atTerminal"],
         "orphaned": worker.get("orphaned"),
         f"{worker['unread']} unread": worker["unread"],

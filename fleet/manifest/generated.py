@@ -1088,6 +1088,23 @@ ALL_COMMANDS = (
         result={'text': 'string'},
         parameters=(
         )),
+    Command('queue', 'workers', 'fleet.commands.local.heavy_queue', where='here', served='people', scope='worker',
+        description="Run a heavy command, such as a test suite, when one of the fleet's slots is free.\n\nThe config's `queueSlots` says how many such commands run at once. The command runs where you are, so a worker's\ncommand stays in its sandbox. The output and the exit status are the command's own.",
+        result={},
+        parameters=(
+            Parameter('command', list, None, True, Arg('The program to run and its arguments, after `--`. Without one, list the queue.', metavar='CMD', after_dashes=True)),
+        )),
+    Command('queue-hold', 'workers', 'fleet.commands.heavy_queue', scope='worker', hidden=True,
+        description='Wait for a slot for a heavy command, and keep it until the caller hangs up.',
+        result={},
+        parameters=(
+            Parameter('command', str, REQUIRED, True, Arg('Show this command line in the queue.')),
+        )),
+    Command('queue-list', 'workers', 'fleet.commands.heavy_queue', reads=True, hidden=True,
+        description='List the heavy commands that run or wait.',
+        result={'slots': 'integer', 'commands': 'array'},
+        parameters=(
+        )),
     Command('rebuild', 'workers', 'fleet.commands.local.doctor', where='here', hidden=True,
         description='Move a damaged database aside, and start a new daemon, which rebuilds the records of live workers.',
         result={},

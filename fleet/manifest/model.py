@@ -41,6 +41,8 @@ class Arg(NamedTuple):
     short: str | None = None
     # Whether repeating the flag is the same as joining its values with commas.
     joins: bool = False
+    # Whether its values must come after `--`, so that none of them is taken for a flag of ours.
+    after_dashes: bool = False
     # These sentences follow `help` on the command line. Tools leave them out, because a model pays for each word.
     details: str = ""
 

@@ -117,6 +117,8 @@ class Worker(BaseModel):
     hibernated_at: float | None = None
     restarts: int = 0
     stalled: bool = False
+    # Whether one of its commands waits in the queue for heavy commands.
+    waits_for_slot: bool = False
     # Its role's nudges that it has had since its manager's last message.
     nudged: list[str] = []
     limited_until: float | None = None
@@ -193,7 +195,8 @@ class Worker(BaseModel):
     @property
     def is_paused(self) -> bool:
         """Return whether the worker's lease is paused."""
-        return self.state is State.WAITING or self.question is not None or self.at_terminal is not None
+        waits_for_a_person = self.question is not None or self.at_terminal is not None
+        return self.state is State.WAITING or waits_for_a_person or self.waits_for_slot
 
     @property
     def owns_checkout(self) -> bool:

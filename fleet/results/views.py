@@ -146,6 +146,8 @@ class WorkerView(MemberView):
     started_at: str
     at_terminal: bool
     stalled: bool
+    # Whether one of its commands waits in the queue for heavy commands.
+    waits_for_slot: bool
     queued_because: str | None
     limit_resets_at: str | None
     ended_at: str | None

@@ -13,6 +13,7 @@ from fleet.services.events import EventService
 from fleet.services.feed import FeedService
 from fleet.services.forking import ForkService
 from fleet.services.grants import GrantDecisions, GrantService
+from fleet.services.heavy_queue import HeavyQueueService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
 from fleet.services.job_tracker import JobTracker
@@ -94,6 +95,7 @@ class Services:
 
         # What workers share.
         self.artifacts = ArtifactService(core, access)
+        self.heavy_queue = HeavyQueueService(core)
         self.memory = MemoryService(core.records, access, core.paths)
 
         # Routing, roles and the host.

@@ -63,6 +63,7 @@ def worker_view(store: Store, worker: Worker) -> WorkerView:
         started_at=timestamp(worker.started_at),
         at_terminal=worker.at_terminal is not None and worker.ended_at is None,
         stalled=worker.stalled,
+        waits_for_slot=worker.waits_for_slot,
         queued_because=worker.held_by,
         limit_resets_at=timestamp(worker.limited_until) if worker.limited_until else None,
         ended_at=timestamp(worker.ended_at) if worker.ended_at else None,

@@ -6,6 +6,7 @@ from fleet.paths import FleetPaths
 from fleet.runner.interface import Runner
 from fleet.settings.cache import ConfigCache
 from fleet.workers.callers import Callers
+from fleet.workers.heavy_queue import HeavyQueue
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
 from fleet.workers.shims import ShimConnections
@@ -22,3 +23,4 @@ class Core:
         self.messaging = Messaging(records)
         self.shims = ShimConnections(records, runner)
         self.callers = Callers()
+        self.heavy_queue = HeavyQueue(records, config_cache)
