@@ -231,6 +231,14 @@ class Integration(Section):
     hooks: bool | None = None
     # The template for the name of the branch that a landing makes or pushes.
     branch: Annotated[str, AfterValidator(_check_branch_template)] | None = None
+    # The remote whose repository gets the pull requests and has the issues, if `remote` is a fork of it.
+    upstream: str | None = None
+    # Whether every new pull request is a draft, and whether every pull request is followed.
+    draft: bool = False
+    follow: bool = False
+    # How often a followed pull request may go back to its worker, and the time between two readings of it.
+    follow_rounds: Annotated[int, Field(ge=0)] = 5
+    follow_seconds: Positive = 60
 
 
 class ProjectFile(Section):
