@@ -43,6 +43,11 @@ def queue(
                 ErrorCode.USAGE, "name the command to queue", "for example: agent_fleet queue -- make test"
             )
         return client.call("queue-list", {})
+    return _become(client, command)
+
+
+def _become(client: Client, command: list[str]) -> NoReturn:
+    """Wait for a slot, and then replace this process with the command."""
     program = shutil.which(command[0])
     if program is None:
         hint = "give a program and its arguments; for a shell's syntax: agent_fleet queue -- sh -c 'make && make test'"
