@@ -1,0 +1,73 @@
+"""Stores what each model call has used, and adds it up. The rows outlive the workers."""
+
+from __future__ import annotations
+
+import sqlite3
+import time
+from typing import NamedTuple
+
+from fleet.model.usage import Usage
+
+GROUPINGS = ("worker", "role", "model", "day", "task", "project", "harness")
+# The calls of one day are merged after this many days, so that the table grows slowly.
+_DETAILED_DAYS = 35
+_LABELS = "day, worker, role, harness, model, project, task, job"
+_COUNTS = "input, cached, cache_write, output, unpriced, estimated"
+_SUMS = "sum(input), sum(cached), sum(cache_write), sum(output), sum(unpriced), sum(estimated), round(sum(cost), 8)"
+_FIELDS = (
+    *("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens"),
+    *("unpriced_tokens", "estimated_tokens", "cost_usd"),
+)
+
+
+class Labels(NamedTuple):
+    """Says whose usage a row is. A label that does not apply is empty."""
+
+    worker: str
+    role: str = ""
+    harness: str = ""
+    model: str = ""
+    # This is `Launch.repository`, which is also the key of the repository's board.
+    project: str = ""
+    task: str = ""
+    job: str = ""
+
+
+class Spending:
+    """Reads and writes the table of spending."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._db = database
+
+    def add(self, labels: Labels, used: Usage, *, at: float) -> int:
+        """Store what was used at a moment, and return the new row's number."""
+        day = time.strftime("%Y-%m-%d", time.localtime(at))
+        values = [at, day, *labels, *(getattr(used, field) for field in _FIELDS)]
+        query = f"INSERT INTO spending (at, {_LABELS}, {_COUNTS}, cost) VALUES ({', '.join('?' * len(values))})"
+        return self._db.execute(query, values).lastrowid or 0
+
+    def set_cost(self, row: int, cost: float) -> None:
+        """Give a cost to a row that was stored without a price."""
+        self._db.execute("UPDATE spending SET cost = ?, unpriced = 0 WHERE seq = ?", [cost, row])
+
+    def by_group(self, by: str, *, since: float = 0, project: str | None = None) -> dict[str, Usage]:
+        """Return the usage since a moment for each value of one of `GROUPINGS`, or of `job`, in the values' order."""
+        assert by in (*GROUPINGS, "job")
+        where = "at >= ?1 AND (?2 IS NULL OR project = ?2)"
+        rows = self._db.execute(f"SELECT {by}, {_SUMS} FROM spending WHERE {where} GROUP BY 1", [since, project])
+        return {name: Usage(**dict(zip(_FIELDS, sums, strict=True))) for name, *sums in sorted(rows)}
+
+    def total(self, *, since: float = 0, project: str | None = None) -> Usage:
+        """Return the usage since a moment, of the whole fleet or of one project."""
+        return sum(self.by_group("day", since=since, project=project).values(), Usage())
+
+    def merge_old_rows(self) -> None:
+        """Replace the old rows that have the same day and labels by their sum. Call this inside a transaction."""
+        before = time.strftime("%Y-%m-%d", time.localtime(time.time() - _DETAILED_DAYS * 86400))
+        old = "FROM spending WHERE NOT is_merged AND day < ?"
+        self._db.execute(
+            f"""INSERT INTO spending (at, {_LABELS}, {_COUNTS}, cost, is_merged)
+                SELECT min(at), {_LABELS}, {_SUMS}, 1 {old} GROUP BY {_LABELS}""",
+            [before],
+        )
+        self._db.execute(f"DELETE {old}", [before])
