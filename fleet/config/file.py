@@ -31,6 +31,7 @@ _RESTRICTING_KEYS = (
     *(f"permissionProfiles.*.{key}" for key in RESTRICTING_PROFILE_KEYS),
     *("roles.*.permissionProfile", "workers.*.permissionProfile", "workers.*.role", "limits.*.*", "controllers.*"),
     *("projects.*.worktree", "projects.*.integration.checks", "projects.*.integration.defaultIntent"),
+    "dailyBudget.*",
 )
 
 

@@ -112,6 +112,7 @@ Allowance = Literal["conflict-markers", "large", "nested-repositories", "package
 Strategy = Literal["squash", "rebase", "merge"]
 Commands = Annotated[list[str], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Duration = Annotated[Any, _valid_for(values.seconds)]
 Size = Annotated[Any, _valid_for(values.memory_bytes)]
 Cores = Annotated[Any, _valid_for(values.cores)]
@@ -295,6 +296,22 @@ class Gateway(Section):
     allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
 
 
+class DailyBudget(Section):
+    """Limits what all the workers together may use between one local midnight and the next."""
+
+    cost: Positive | None = None
+    tokens: Count | None = None
+
+
+class Price(Section):
+    """Gives a model's prices, in US dollars for a million tokens. A cache price that is left out equals `input`."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
 class Controllers(Section):
     """Limits the workers that spawn other workers."""
 
@@ -390,6 +407,8 @@ class Config(Section):
     sandbox: Sandbox = Field(default_factory=Sandbox)
     gateway: Gateway = Field(default_factory=Gateway)
     limits: FleetLimits = Field(default_factory=FleetLimits)
+    daily_budget: DailyBudget = Field(default_factory=DailyBudget)
+    prices: dict[Annotated[str, AfterValidator(_check_pattern)], Price] = {}
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5
 

@@ -81,6 +81,10 @@ def _work(worker: Json) -> dict[str, list[str]]:
 def _launch(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
     usage, lease_ends_at = worker["usage"], worker["leaseEndsAt"]
     cost = "cost unknown" if usage["costUsd"] is None else f"${usage['costUsd']:.4f}"
+    if usage["costUsd"] is not None and usage.get("unpricedTokens"):
+        cost += f", and an unknown cost for {usage['unpricedTokens']:,} tokens"
+    if usage.get("estimatedTokens"):
+        cost += f" ({usage['estimatedTokens']:,} of the tokens are estimated)"
     return {
         "launched with": [launch_settings(worker)],
         "harness": _harness_limits(worker["capabilities"]),

@@ -10,6 +10,7 @@ from fleet.errors import ErrorCode
 from fleet.model.grants import PendingGrant, RequestedGrant
 from fleet.model.launch import Launch
 from fleet.model.message import Question
+from fleet.model.metering import Metering
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
@@ -127,6 +128,7 @@ class Worker(BaseModel):
     turns: int = 0
     expects_turn: bool = False
     over_budget: str | None = None
+    metering: Metering = Metering()
     # What the workers below a controller have used in this spawn of it, at any depth. Its budget counts them too.
     spent_by_children: Usage = Usage()
     turns_by_children: int = 0

@@ -21,6 +21,12 @@ class UsageView(Result):
     cached_tokens: int
     output_tokens: int
     cost_usd: float | None
+    # The input tokens that were written to the cache. `cached_tokens` are those that were read from it.
+    cache_write_tokens: int = 0
+    # The tokens that the cost leaves out because their price is unknown.
+    unpriced_tokens: int = 0
+    # The tokens of the calls whose counts are estimates, such as interrupted calls.
+    estimated_tokens: int = 0
 
 
 class MessageReceipt(Result):

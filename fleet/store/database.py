@@ -25,6 +25,7 @@ from fleet.store.mail import Mail
 from fleet.store.notes import Notes
 from fleet.store.schema import MIGRATIONS
 from fleet.store.space import Space
+from fleet.store.spending import Spending
 from fleet.store.tables import Table
 from fleet.wire_types import Finding
 
@@ -138,6 +139,7 @@ class Store:
         self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
         self.artifacts, self.space = Artifacts(self._db), Space(self._db, path)
         self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
+        self.spending = Spending(self._db)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -379,6 +381,8 @@ class Store:
                 self._db.execute(
                     f"DELETE FROM {table} WHERE {column} = ? AND {is_done} AND seq <= ({last})", [key, key]
                 )
+        with self.transaction():
+            self.spending.merge_old_rows()
         tombstones = "SELECT seq FROM artifacts WHERE open = 0 ORDER BY seq DESC LIMIT -1 OFFSET ?"
         old_contents = f"SELECT id FROM artifacts WHERE seq IN ({tombstones})"
         self._db.execute(f"DELETE FROM contents WHERE artifact IN ({old_contents})", [_KEPT_TOMBSTONES])

@@ -152,4 +152,35 @@ MIGRATIONS = [
         content BLOB NOT NULL
     );
     """,
+    """
+    CREATE TABLE spending (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        day TEXT NOT NULL,
+        worker TEXT NOT NULL,
+        role TEXT NOT NULL,
+        harness TEXT NOT NULL,
+        model TEXT NOT NULL,
+        project TEXT NOT NULL,
+        task TEXT NOT NULL,
+        job TEXT NOT NULL,
+        input INTEGER NOT NULL,
+        cached INTEGER NOT NULL,
+        cache_write INTEGER NOT NULL,
+        output INTEGER NOT NULL,
+        unpriced INTEGER NOT NULL,
+        estimated INTEGER NOT NULL,
+        cost REAL,
+        -- Whether the row is the sum of a day, and not one call.
+        is_merged INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX spending_by_time ON spending (at);
+    CREATE INDEX unmerged_spending ON spending (day) WHERE NOT is_merged;
+
+    -- This replaces the table `usage`. Each of its days counts from its local midnight.
+    INSERT INTO spending
+    SELECT NULL, strftime('%s', day, 'utc'), day, worker, role, '', model, '', '', '',
+        input, cached, 0, output, (input + output) * (cost IS NULL), 0, cost, 1
+    FROM usage;
+    """,
 ]
