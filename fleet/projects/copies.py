@@ -14,7 +14,7 @@ from fleet.sandbox.profiles import Profiles
 
 
 def revealing(patterns: list[str], root: Path, *, config: keys.Config, config_folder: Path, home: Path) -> list[str]:
-    """Return the patterns that match something which a worker in the user's own checkout could not read."""
+    """Return the `copy` patterns that match a file which the sandbox would hide in the user's own checkout."""
     if not patterns:
         return []
     hidden = [*_hidden_by_profiles(config, config_folder, home), *cleaned_in_workspace(root, root)]

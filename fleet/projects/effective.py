@@ -1,4 +1,4 @@
-"""Combines a project's committed file, as far as it is trusted, with the user's own entries for that project."""
+"""Combines the trusted parts of a project's settings file with the user's own config entries for that project."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ _MOST_SHOWN_CHARACTERS = 80
 
 
 class ProjectSettings:
-    """Holds the settings that apply in one folder of the user's.
+    """Holds the project settings that apply in one of the user's folders.
 
-    The user's own config comes before the project's file, except that grants, checks and copies add up. Without
-    `needs_file`, a file that has a mistake is passed over instead of raising an error. `branch` is the one
-    that a private workspace's work is meant for.
+    The user's own config overrides the project's file, except that grants, checks and copies add up. If `needs_file` is
+    false, a file with a mistake is skipped instead of raising an error. `branch` is the branch on which a private
+    workspace's work will land.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class ProjectSettings:
         self._home = home
         self._entries = entries_for(folder, config.projects, home)
         self.file: CommittedSettings | None = None
-        # Why the project's file was passed over, if it was.
+        # This is the error for which the project's file was skipped, if it was skipped.
         self.file_error: FleetError | None = None
         try:
             self.file = project_file.read(folder, home, branch=branch)
@@ -54,7 +54,7 @@ class ProjectSettings:
         self._given = self.file.given if self.file else {}
         self._trusted = trust.trusted_settings(config_folder, self.file) if self.file else None
         widening = trust.widening(self._given)
-        # These are the file's settings that wait for `agent_fleet trust`, by their dotted keys.
+        # These settings of the file do not apply until the user runs `agent_fleet trust`. Their keys are dotted.
         self.withheld: Json = {} if widening == trust.widening(self._trusted or {}) else widening
 
     @property
@@ -98,7 +98,7 @@ class ProjectSettings:
         return warnings
 
     def landing_warnings(self) -> list[str]:
-        """Return a warning if a landing goes without some of the file's settings, because they are not trusted."""
+        """Return a warning if a landing ignores some of the file's settings because the user has not trusted them."""
         return self._untrusted({key: value for key, value in self.withheld.items() if key.startswith("integration.")})
 
     @functools.cached_property

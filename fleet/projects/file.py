@@ -15,7 +15,7 @@ from fleet.wire import Json
 
 FOLDER = ".agent-fleet"
 _MAX_BYTES = 64 * 1024
-# Without a value, each of these would seem to be in force and do nothing.
+# If one of these keys is left empty it looks as if it applied, but does nothing, so the user gets a warning.
 _KEYS_THAT_NEED_A_VALUE = ("worktree", "integration.checks", "integration.defaultIntent")
 
 
@@ -24,12 +24,12 @@ class Location(NamedTuple):
 
     # The top of the checkout or, outside a repository, the folder itself.
     root: Path
-    # This is the same for all the worktrees of one repository.
+    # This path identifies the project. It is the same for all the worktrees of one repository.
     identity: Path
 
     @classmethod
     def of(cls, folder: Path, home: Path) -> Location:
-        """Return the location for a folder of the user's."""
+        """Return where the project that contains this folder keeps its settings."""
         repository = find_repository(folder, home)
         return cls(repository.root, repository.common) if repository else cls(folder, folder)
 
@@ -54,9 +54,9 @@ def find(folder: Path, home: Path) -> Path | None:
 
 
 def read(folder: Path, home: Path, *, branch: str | None = None) -> CommittedSettings | None:
-    """Read and check the settings file of the project that a folder is in, if it has one.
+    """Read and check the settings file of the project that a folder is in. Return None if there is no such file.
 
-    `branch` is the one that the work is meant for. If it has such a file and is not checked out, that file is read.
+    `branch` is where the work will land. If that branch is not checked out and has a settings file, its file is used.
     """
     location = Location.of(folder, home)
     path = _file_in(location.root)
@@ -97,7 +97,10 @@ def _file_in(root: Path) -> Path | None:
 
 
 def _from_commit(folder: Path, home: Path, *, branch: str | None, is_on_disk: bool) -> tuple[str, bytes] | None:
-    """Return the name and the content of a committed settings file, if that applies instead of the one on disk."""
+    """Return the name and content of the settings file in a commit, or None if the file on disk applies.
+
+    A commit is used when `branch` is not checked out, or when a sparse or bare repository has no file on disk.
+    """
     repository = find_repository(folder, home)
     if repository is None:
         return None
@@ -112,7 +115,7 @@ def _from_commit(folder: Path, home: Path, *, branch: str | None, is_on_disk: bo
 
 
 def _check_is_readable(path: Path) -> None:
-    """Refuse a file that could hang the reader, or that really lies where a worker's work could change it."""
+    """Refuse a settings file that is too large, is not a regular file, or is a link to where workers can write."""
     if not Path(os.path.realpath(path)).is_relative_to(path.parent):
         problem = f"a link leads out of {FOLDER}/, which is the only folder that workers cannot change"
     elif not os.path.isfile(path):

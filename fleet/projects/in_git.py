@@ -56,7 +56,7 @@ def _git_folder(repository: Repository) -> Path:
 
 def _git(root: Path, home: Path, *words: str) -> bytes | None:
     """Return the output of a command that only reads objects, or None if it fails."""
-    # A worker may have written the repository's config, and a fetch is the only way for that to start a program here.
+    # A worker may have written the repository's config. Only a fetch could make it run a program, so none is allowed.
     env = {"HOME": str(home), "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
     command = [shutil.which("git") or "git", "-c", "core.fsmonitor=false", *words]
     try:

@@ -1,4 +1,4 @@
-"""Proposes the text of a project's settings file, from the toolchains that its files show."""
+"""Drafts a project's settings file, with the setup and test commands of the toolchains that the project uses."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import yaml
 from fleet.config.yaml_reader import Dumper
 from fleet.projects.recipes import FINDERS, Finder, Recipe
 
-# This reaches `services/api/go.mod`.
+# Manifests are looked for this many folders deep, which is enough for `services/api/go.mod`.
 MAX_DEPTH = 2
-# A manifest in one of these folders is not a part of the project that its tests need.
+# A manifest in one of these folders belongs to an example or a fixture, and not to the project itself.
 _NOT_PARTS = frozenset(
     "bench benchmarks demo doc docs e2e example examples fixtures node_modules samples templates test testdata tests "  # noqa: SIM905
     "third_party vendor".split()
@@ -30,7 +30,7 @@ _TOP = PurePosixPath()
 
 
 class Part(NamedTuple):
-    """Holds the recipe for one folder of a project, and that folder's path from the top."""
+    """Holds the recipe for one folder of a project, and that folder's path relative to the project's root."""
 
     folder: PurePosixPath
     recipe: Recipe
@@ -41,7 +41,7 @@ class Part(NamedTuple):
         return str(self.folder / self.recipe.found_by)
 
     def from_top(self, commands: list[str]) -> list[str]:
-        """Return the recipe's commands in a form that runs from the top of the project."""
+        """Return the commands wrapped in a `cd` to this part's folder, so that they run from the project's root."""
         if self.folder == _TOP:
             return commands
         folder = f"./{self.folder}" if str(self.folder).startswith("-") else str(self.folder)
@@ -69,7 +69,7 @@ def find_parts(root: Path, files: Iterable[str]) -> list[Part]:
 
 
 def text_of(parts: list[Part], ignored_settings: list[str]) -> str:
-    """Return the file's text. `ignored_settings` has the files, such as `.env`, that a workspace would lack."""
+    """Return the text of the settings file. `ignored_settings` lists files such as `.env` that a clone would lack."""
     setup = [command for part in parts for command in part.from_top(part.recipe.setup)]
     checks = [command for part in parts for command in part.from_top(part.recipe.checks)]
     sections = [_HEADING] if parts else [_HEADING, _OUTLINE]

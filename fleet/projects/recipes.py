@@ -35,13 +35,13 @@ class Recipe(NamedTuple):
     toolchain: str
     # The name of the file by which the toolchain was recognised.
     found_by: str
-    # The program that must be on the PATH, or None if the project brings its own.
+    # This program must be on the PATH. It is None if the project has a wrapper script such as `gradlew`.
     program: str | None
     setup: list[str]
     checks: list[str]
     # Whether the folder has dependencies of its own, even if a folder above it uses the same language.
     stands_alone: bool
-    # The lock files of other package managers that are there too.
+    # These lock files of other package managers are in the folder too, and were not used.
     passed_over: tuple[str, ...] = ()
 
 
@@ -80,7 +80,7 @@ def javascript(folder: Path, names: Collection[str]) -> Recipe | None:
     for name in _CHECKING_SCRIPTS:
         script = str(_table(manifest, "scripts").get(name, ""))
         if script and "no test specified" not in script:
-            # Some test runners wait for changes unless they are told that nobody is there.
+            # Without CI=true, this test runner would watch for changes and never exit.
             prefix = "CI=true " if "react-scripts test" in script else ""
             checks.append(f"{prefix}{manager} run {name}")
     if manager == "npm" and "workspaces" in manifest and "test" not in _table(manifest, "scripts"):
@@ -137,7 +137,7 @@ def lock_file_in(folders: Iterable[Path]) -> Path | None:
 
 def _pip(folder: Path, names: Collection[str], manifest: Json) -> Recipe | None:
     lists = sorted(name for name in names if _REQUIREMENTS.fullmatch(name))
-    # A folder of lists usually has one for tests or for development, which includes the basic one.
+    # A `requirements` folder usually has a file for tests or for development, which includes the base file.
     in_folder = (f"requirements/{name}.txt" for name in ("test", "tests", "dev", "development", "local", "base"))
     lists += [name for name in in_folder if os.path.isfile(folder / name)][:1]
     is_package = "setup.py" in names or "project" in manifest or "build-system" in manifest
@@ -149,17 +149,19 @@ def _pip(folder: Path, names: Collection[str], manifest: Json) -> Recipe | None:
     if is_package and (not lists or "setup.py" in names or "build-system" in manifest):
         arguments += ["-e", f".[{extras[0]}]" if extras else "."]
     setup = ["python3 -m venv .venv"]
-    if not extras and (groups := _lists_with_pytest(_table(manifest, "dependency-groups"))):
+    groups = _lists_with_pytest(_table(manifest, "dependency-groups"))
+    if groups and not extras:
         setup.append(".venv/bin/python -m pip install 'pip>=25.1'")  # An older pip cannot install a group.
         arguments += ["--group", groups[0]]
     setup.append(shlex.join([".venv/bin/python", "-m", "pip", "install", *arguments]))
     checks = _python_tests(folder, ".venv/bin/python", *lists, "pyproject.toml")
-    found_by = lists[0] if lists else "pyproject.toml" if manifest else "setup.py"
+    package_file = "pyproject.toml" if manifest else "setup.py"
+    found_by = lists[0] if lists else package_file
     return Recipe("pip", found_by, "python3", setup, checks, stands_alone=False)
 
 
 def _javascript_install(manager: str, lock: Path | None) -> str:
-    """Return the command that installs exactly what is locked. Without a lock file, it writes none if it can."""
+    """Return the command that installs exactly the locked versions. Without a lock file, npm is told to write none."""
     if manager == "npm":
         return "npm ci" if lock else "npm install --no-package-lock"
     if lock is None:
@@ -169,7 +171,7 @@ def _javascript_install(manager: str, lock: Path | None) -> str:
 
 
 def _python_tests(folder: Path, interpreter: str, *dependency_files: str) -> list[str]:
-    """Return the command for pytest if the project installs that, and else for Django's or Python's own runner."""
+    """Return the test command: pytest if the project depends on it, and otherwise Django's runner or unittest."""
     # The first line may begin with a byte-order mark.
     as_a_requirement = re.compile(r"""(^[\ufeff\ufffd]*|["'])pytest\b(?!\.)""", re.MULTILINE)
     if any(as_a_requirement.search(read_small_file(folder / name)) for name in dependency_files):
@@ -183,7 +185,7 @@ def _python_tests(folder: Path, interpreter: str, *dependency_files: str) -> lis
 
 
 def _pytest_flags(manifest: Json, for_extra: str, for_group: str) -> list[str]:
-    """Return the flags that install the extra or the group which has pytest, unless it is installed by default."""
+    """Return the flags that install the extra or dependency group with pytest, unless it is installed by default."""
     groups = _lists_with_pytest(_table(manifest, "dependency-groups"))
     of_poetry = _table(manifest, "tool", "poetry", "group")
     groups += [name for name in of_poetry if "pytest" in _table(of_poetry, name, "dependencies")]
@@ -194,13 +196,13 @@ def _pytest_flags(manifest: Json, for_extra: str, for_group: str) -> list[str]:
 
 
 def _lists_with_pytest(lists: Json) -> list[str]:
-    """Return the names of those lists of requirements that have pytest or one of its plugins."""
+    """Return the names of the extras or dependency groups that include pytest or a pytest plugin."""
     named = ((name, items) for name, items in lists.items() if isinstance(items, list))
     return [name for name, items in named if any(str(item).startswith("pytest") for item in items)]
 
 
 def _table(document: Json, *keys: str) -> Json:
-    """Return a nested table of a manifest, or an empty one if the manifest has something else there."""
+    """Return the table that is nested under these keys of a manifest, or an empty table if there is none."""
     for key in keys:
         value = document.get(key)
         document = value if isinstance(value, dict) else {}
@@ -216,7 +218,7 @@ def _json(path: Path) -> Json:
 
 
 def _parsed(path: Path, parse: Callable[[str], object]) -> Json:
-    """Parse a manifest, or raise an error that names it. A missing one is empty."""
+    """Parse a manifest, or raise an error that names the file. A missing file gives an empty table."""
     text = read_small_file(path).removeprefix("\ufeff")
     try:
         document = parse(text) if text.strip() else {}

@@ -1,7 +1,7 @@
-"""Tells which settings in a project's file widen a worker's rights, and keeps the ones that the user has trusted.
+"""Decides which settings in a project's file need the user's trust, and records the values that were trusted.
 
-The user trusts values and not a file, so the trust lapses when one of those values changes. The record is in the
-config folder, which no sandbox shows, and which a temporary fleet shares.
+The user trusts values and not a file, so the trust lapses when one of those values changes. The record is in the config
+folder, which no sandbox shows, and which a temporary fleet shares.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from fleet.paths import write_atomically
 from fleet.projects.file import CommittedSettings, Location
 from fleet.wire import Json
 
-# Every other key needs trust, so that a new one is safe until it is listed here. `shellRc` is not listed, because
-# every shell reads it, also those that run the user's hooks.
+# Every other key needs trust, so a new key is safe by default. `shellRc` is not listed, because every shell reads it,
+# including the shells that run the user's hooks.
 _KEYS_WITHOUT_TRUST = ("worktree", "copy", "setup", "teardown", "integration.checks", "integration.strategy")
 
 
 def by_dotted_key(given: Json) -> Json:
-    """Return a file's settings without sections, so that `integration.checks` is one key."""
+    """Flatten a file's settings, so that `checks` in the section `integration` becomes `integration.checks`."""
     of_landing = {f"integration.{key}": value for key, value in given.get("integration", {}).items()}
     return {key: value for key, value in given.items() if key != "integration"} | of_landing
 
@@ -37,17 +37,20 @@ def widening(given: Json) -> Json:
 def trusted_settings(config_folder: Path, committed: CommittedSettings) -> Json | None:
     """Return the settings that the user has trusted for a project, or None if the user has trusted none.
 
-    Each worktree has a record of its own. One with the same settings as the file's is preferred, whichever it is for.
+    Each worktree has its own record. A record that matches the current file is preferred, even if it is another
+    worktree's.
     """
     by_worktree = _read(config_folder, committed.location)
     own = by_worktree.get(str(committed.location.root))
-    records = [*([] if own is None else [own]), *by_worktree.values()]
+    records = list(by_worktree.values())
+    if own is not None:
+        records.insert(0, own)
     matching = [each for each in records if widening(each) == widening(committed.given)]
     return next(iter([*matching, *records]), None)
 
 
 def save(config_folder: Path, committed: CommittedSettings) -> None:
-    """Record that the user trusts these settings, in place of those that this worktree had."""
+    """Record that the user trusts these settings. This replaces any earlier record for the same worktree."""
     location = committed.location
     record = _record(config_folder, location)
     others = {root: given for root, given in _read(config_folder, location).items() if os.path.isdir(root)}
