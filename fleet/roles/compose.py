@@ -12,12 +12,12 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.roles import keys, lookalikes, tools
 from fleet.roles.model import MERGES, NOT_MERGED, Role
 
-# All that a repository's role may set, unless the config trusts that repository.
+# These are the only fields that a repository's role may set, unless the config trusts that repository.
 _FOR_ANY_REPOSITORY = """name description prompt initial_prompt stop_nudge_text nudges stale_timeout_secs
     harness model provider effort tier tools disallowed_tools tool_rules tool_aliases permitted_actions
     allowed_lifecycle_operations banned_modes
     skills max_turns hooks stop_hook_delay completion reintegration_checks""".split()  # noqa: SIM905
-# These only take rights away, so dropping them would widen the role.
+# An untrusted role may also set these values, since they only take rights away.
 _NARROWING = {
     "permission_mode": ["read-only"],
     "permission_profile": ["review-readonly", "review-offline"],
@@ -75,9 +75,9 @@ def _expanded(names: Sequence[str], find: Callable[[str], Role]) -> list[Role]:
 
 
 def _check_parents(part: Role, composed: Composed, find: Callable[[str], Role]) -> None:
-    """Refuse a role that would lack the restrictions of a role which it names under a key such as `extends`.
+    """Refuse a role that uses a key such as `extends`, if it would silently lack the named role's restrictions.
 
-    The key is not read as `composes`, because a guess must never give a role the other role's rights.
+    The key is not treated as `composes`, because a guess must never give a role the other role's rights.
     """
     for key, value in part.unknown.items():
         if not lookalikes.names_a_parent(key):
@@ -86,7 +86,8 @@ def _check_parents(part: Role, composed: Composed, find: Callable[[str], Role]) 
             try:
                 parent = _merged(_expanded([name], find)).role
             except FleetError:
-                continue  # It may mean something else to another product, and it has its warning as an unknown key.
+                # The value may not be a role's name in another product. The unknown key already gets a warning.
+                continue
             is_composed = any(each.source == parent.source for each in composed.parts)
             if not is_composed and _lacks_restrictions(composed.role, parent):
                 problem = f"`{key}` has no effect, so the role would lack the restrictions of {name}"

@@ -31,7 +31,7 @@ SKILL_FOLDERS = (
     ".hermes/skills",
     ".aws/cli-agent-orchestrator/skills",
 )
-# Where they keep a project's own agent files.
+# The other products keep a project's own agent files in these folders.
 REPOSITORY_FOLDERS = (
     ".claude/agents",
     ".opencode/agent",
@@ -56,7 +56,7 @@ class Dialect(NamedTuple):
     is_shown_by: Callable[[Fields], object] = lambda _: False
     # A part of a file's path that decides when its keys show no dialect.
     path_part: str | None = None
-    # The field of each key that means something else in this dialect.
+    # This maps each key that has a special meaning in this dialect to the role's field that it sets.
     own_keys: dict[str, str] = {}
     # Adds to a role's fields what the product would assume without being told.
     add_implied: Callable[[Fields], None] = lambda _: None
@@ -129,7 +129,7 @@ def _add_cacophony_restart(fields: Fields) -> None:
 
 _CLAUDE = Dialect("claude")
 _CODEX = Dialect("codex")
-# The first whose signs a file shows is its dialect.
+# A file's dialect is the first of these whose `is_shown_by` accepts the file's keys.
 _DIALECTS = (
     Dialect("hermes", lambda given: "toolsets" in given, path_part=".hermes", add_implied=_add_hermes_delegation),
     Dialect(

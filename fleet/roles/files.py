@@ -1,4 +1,4 @@
-"""Lists the role files in a folder, and reads each again as soon as it has changed."""
+"""Lists and reads the role files in a folder. A parsed role is cached until its file changes."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def files_in(folder: Path) -> Iterator[Path]:
 
 
 def read_role(path: Path) -> Role | FleetError:
-    """Read one role file. A fault in it is returned in place of the role, and not raised."""
+    """Read one role file. If the file is broken, return the error instead of raising it."""
     try:
         status = path.stat()
     except OSError as error:
@@ -62,7 +62,10 @@ def may_be_named(path: Path, name: str) -> bool:
 
 @functools.lru_cache(4096)
 def _parsed(path: Path, *_version: int) -> Role | FleetError:
-    """Read a role once for each version of its file. An error carries the name that the file seems to give."""
+    """Parse a role file, cached by the file's `_version`.
+
+    An error records the role name that the file seems to have.
+    """
     raw = b""
     try:
         raw = reading.read(path)

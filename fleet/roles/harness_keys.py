@@ -9,7 +9,7 @@ AGENT_PROFILE_KEY = "hermesProfile"
 
 
 def agent_profile(role: Role) -> str | None:
-    """Return the name of the ACP agent's own profile that a role chooses, if it chooses one."""
+    """Return the named set of an ACP agent's own settings that a role chooses, or None."""
     return role.hermes_profile
 
 

@@ -1,4 +1,4 @@
-"""Finds roles by name. The first match wins, unless the name begins with a place, as `cao:reviewer` does."""
+"""Finds roles by name. The first match wins, unless a prefix such as the `cao:` in `cao:reviewer` picks a place."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ class Found(NamedTuple):
     # This is one of: repository, user, config, profileDirs, built-in, other tool.
     origin: str
     role: Role | FleetError
-    # This is the one of `PLACES` that selects it.
+    # This is the prefix, out of `PLACES`, that selects the role.
     place: str = ""
-    # Whether it is a file that a repository keeps for another tool.
+    # Whether the role comes from an agent file that a repository keeps for another tool.
     is_agent_file: bool = False
 
 
 def load(path: Path, origin: str = "file", place: str = "") -> Found:
-    """Read one role file. A fault in it is returned in place of the role, and not raised."""
+    """Read one role file. If the file is broken, the result holds the error in place of the role."""
     role = read_role(path)
     # A broken file keeps its name too, or a later role of that name, with more rights, would take its place.
     name = role.name if isinstance(role, Role) else role.details.get("name", "")
@@ -49,7 +49,7 @@ def load(path: Path, origin: str = "file", place: str = "") -> Found:
 
 
 def split_place(name: str) -> tuple[str | None, str]:
-    """Return the place that a role's name begins with, or None, and the rest of the name."""
+    """Split a name such as `cao:reviewer` into its place and the rest. The place is None if there is no prefix."""
     place, colon, rest = name.strip().lower().partition(":")
     return (place, rest) if colon and place in PLACES else (None, name)
 
@@ -61,7 +61,7 @@ def plain_name(name: str) -> str:
 
 
 class Library:
-    """Describes all the roles that a user has in one folder. `store` is the folder of the user's own roles.
+    """Finds the roles that are available to a user in one working folder. `store` holds the user's own roles.
 
     `repository` is the top of the checkout that `folder` lies in. `main_checkout` is given for a linked worktree.
     """
@@ -109,7 +109,7 @@ class Library:
         return self._agent_folders.not_read() if self._agent_folders else []
 
     def all_named(self, name: str) -> Iterator[Found]:
-        """Yield each role that has this plain name, or whose file has it, in order of precedence."""
+        """Yield each role whose own name or file name is `name`, in order of precedence."""
         return (found for found in self._roles(slug(name)) if slug(name) in found.names)
 
     def find(self, name: str) -> Found | None:
@@ -147,7 +147,7 @@ class Library:
         return compose(names, self.get)
 
     def selector(self, found: Found) -> str | None:
-        """Return the shortest name that selects this role although others have its name, if there is such a name."""
+        """Return the shortest `PLACE:NAME` that selects this role among others of the same name, or None."""
         parts = Path(found.source).parts
         endings = ("/".join(parts[-count:]).lower() for count in range(2, len(parts)))
         for rest in (*found.names, *endings):
@@ -157,19 +157,19 @@ class Library:
         return None
 
     def unknown_role(self, name: str, plain: str) -> FleetError:
-        """Return the error for a name that selects nothing. If some roles have the `plain` name, it lists those."""
+        """Return the error for a name that selects no role. Its hint lists any roles that are named `plain`."""
         selectors = ", ".join(filter(None, map(self.selector, self.all_named(plain))))
         if selectors:
             return FleetError(ErrorCode.UNKNOWN_ROLE, f"cannot find role {name!r}", f"choose from: {selectors}")
         return unknown("role", name, self.names(), "see `agent_fleet role list`")
 
     def _find_in(self, place: str, rest: str) -> Found | None:
-        """Return the first role in a place that has this name or, if it has a slash, whose path ends in this way."""
+        """Return the first role in a place whose name is `rest`. If `rest` has a slash, match the end of the path."""
         there = (found for found in self.all_named(plain_name(f"{place}:{rest}")) if found.place == place)
         return next((found for found in there if "/" not in rest or found.source.lower().endswith(f"/{rest}")), None)
 
     def _find_with_colon(self, name: str) -> Found | None:
-        """Return a role of the user's whose own name only looks as if it began with a place."""
+        """Return a role of the user's whose full name contains a colon, and only looks like `PLACE:NAME`."""
         for found in self.all_named(name):
             if (
                 found.origin != "repository"
@@ -180,7 +180,7 @@ class Library:
         return None
 
     def _override(self, name: str, found: Found | None) -> keys.Role | None:
-        """Return the config's entry for a role. It holds under whichever of the role's names the caller uses."""
+        """Return the entry under the config's `roles` for a role, whichever of the role's names the entry uses."""
         if name.lower() in self.config.roles or found is None:
             return self.config.roles.get(name.lower())
         for key, override in self.config.roles.items():
@@ -192,13 +192,13 @@ class Library:
     def _roles(self, name: str | None) -> Iterator[Found]:
         """Yield the roles in order of precedence. With a name, most of the files that lack it are not parsed."""
         yield from self._of_repository(name)
-        yield from _in([self._store], name, "user")
+        yield from _roles_in_folders([self._store], name, "user")
         yield from self._of_config()
-        yield from _in(self._profile_dirs, name, "profileDirs")
-        yield from _in([data_folder("profiles")], name, "built-in")
+        yield from _roles_in_folders(self._profile_dirs, name, "profileDirs")
+        yield from _roles_in_folders([data_folder("profiles")], name, "built-in")
         if self._home:
             for folder, place in ROLE_FOLDERS.items():
-                yield from _in([self._home / folder], name, "other tool", place)
+                yield from _roles_in_folders([self._home / folder], name, "other tool", place)
         # These come last, so that cloning a repository never changes a role that the user has already.
         yield from self._agent_files(name)
 
@@ -214,7 +214,7 @@ class Library:
             yield Found(names=(slug(str(given["name"])),), source=source, origin="config", role=role, place="config")
 
     def _of_repository(self, name: str | None) -> Iterator[Found]:
-        """Yield the roles in the repository's own folder for them. Unless it is trusted, they are marked."""
+        """Yield the roles in `.agent-fleet/profiles`, marked as untrusted unless the config trusts the repository."""
         if self._repository is None:
             return
         for path in files_in(self._repository / ".agent-fleet/profiles"):
@@ -234,7 +234,10 @@ class Library:
                 yield found._replace(is_agent_file=True)
 
     def _unless_refused(self, found: Found) -> Found:
-        """Return a role, or an error under another name if an untrusted repository's role would replace a built-in."""
+        """Return a role unchanged, unless it is an untrusted repository's replacement for a built-in role.
+
+        Such a role becomes an error, and is renamed so that the built-in role is still found.
+        """
         if found.origin != "repository" or found.is_agent_file or self._trusted:
             return found
         built_in = {slug(path.stem) for path in files_in(data_folder("profiles"))}
@@ -245,7 +248,7 @@ class Library:
         return found._replace(names=(f"{found.names[0]} (refused)",), role=error)
 
 
-def _in(folders: Iterable[Path], name: str | None, origin: str, place: str = "") -> Iterator[Found]:
+def _roles_in_folders(folders: Iterable[Path], name: str | None, origin: str, place: str = "") -> Iterator[Found]:
     paths = (path for folder in folders for path in files_in(folder))
     return (load(path, origin, place) for path in paths if name is None or may_be_named(path, name))
 

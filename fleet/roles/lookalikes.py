@@ -1,7 +1,7 @@
-"""Keys that no dialect has, but with which a writer plainly means to take rights away, such as `readonly: true`.
+"""Recognizes role keys that no dialect has, but that are plainly meant as restrictions, such as `readonly: true`.
 
-Any other unknown key is only a warning. Ignoring one of these would start a worker with the rights that its writer
-meant to withhold, so it is applied or the role is refused.
+Any other unknown key only causes a warning. Ignoring one of these keys would give a worker the rights that the role's
+author meant to withhold, so the key is applied or the role is refused.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from fleet.roles.keys import misspelt, normal
 
-# A role can apply `read-only` itself. Only a permission profile can give it the other two.
+# A role can enforce `read-only` by itself. The other two intents need a permission profile.
 Intent = Literal["read-only", "closed network", "hidden paths"]
 
 _ON = ("true", "yes", "on", "1")

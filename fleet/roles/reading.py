@@ -51,10 +51,7 @@ class Document(NamedTuple):
 
 
 class _Chunk(NamedTuple):
-    """Describes the lines of broken frontmatter that belong to one key.
-
-    The lines before the first key have an empty one.
-    """
+    """Holds the lines of broken frontmatter that belong to one key. For the lines before any key, `key` is empty."""
 
     key: str
     first_line: int
@@ -77,7 +74,7 @@ def is_toml(source: str) -> bool:
 
 
 def read(path: Path) -> bytes:
-    """Read a role file, but no more of it than shows that it is over the limit."""
+    """Return a role file's bytes. At most one byte over the size limit is read, which is enough to detect that."""
     try:
         if not path.is_file():
             raise broken(str(path), "there is no such file")
@@ -170,7 +167,7 @@ def _restriction_at_start(line: str) -> str | None:
 
 
 def _entries(lines: list[str], first_line: int) -> list[Entry]:
-    """Parse lines of strict YAML. This works on the parser's nodes, since only they have lines and repeated keys."""
+    """Parse frontmatter lines as strict YAML. The parser's nodes are used, since they keep lines and repeated keys."""
     text = "\n".join(lines)
     check_size(text, max_depth=_MAX_DEPTH, max_nodes=_MAX_NODES)
     loader = Loader(text)

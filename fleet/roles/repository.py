@@ -19,12 +19,12 @@ class AgentFile(NamedTuple):
     """Describes one agent file of a repository."""
 
     path: Path
-    # Why it must not be read, if that is so.
+    # This is the reason why the file must not be read, or None if it may be.
     objection: str | None
 
 
 class AgentFolders:
-    """Lists the other tools' folders that apply in one folder of a repository, with the nearest first.
+    """Lists the other tools' agent folders, such as `.claude/agents`, from a working folder up to the checkout's top.
 
     `main_checkout` is given for a linked worktree, which lacks the files that git ignores.
     """
@@ -36,7 +36,10 @@ class AgentFolders:
         self._roots = [each for each in dict.fromkeys([root, main_checkout]) if each and each != home]
 
     def files(self) -> Iterator[AgentFile]:
-        """Yield the agent files. One that both checkouts have is taken from the worktree alone."""
+        """Yield the agent files.
+
+        If a worktree and the main checkout both have a file, only the worktree's is yielded.
+        """
         seen = set()
         for root, folder in self._folders():
             for path in itertools.islice(files_in(folder), _MOST_FILES) if _lies_in(folder, root) else ():
@@ -64,7 +67,7 @@ def _target(path: Path) -> Path:
 
 
 def _objection(path: Path, root: Path) -> str | None:
-    """Refuse a link that would make a prompt of a file which the sandbox may hide, such as `.env`."""
+    """Return why an agent file must not be read, or None. A link could turn a file such as `.env` into a prompt."""
     if not _lies_in(path, root):
         return "it is a link out of the repository"
     return None if is_role_file(_target(path)) else "it is a link to a file that is not an agent file"

@@ -1,4 +1,4 @@
-"""Works out what a role needs of a harness, and what follows from that for the sandbox. It does no I/O."""
+"""Works out which features a role needs from a harness, and whether the role can change files. It does no I/O."""
 
 from __future__ import annotations
 

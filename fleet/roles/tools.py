@@ -29,7 +29,7 @@ CAO_ROLES = {
     "developer": ["@builtin", "fs_*", "execute_bash", "web_fetch", OURS],
     "reviewer": ["@builtin", "fs_read", "fs_list", OURS],
 }
-# What a hook's matcher and a rule call the tools that take a command or a path.
+# These are the names that hooks and rules use for the tools that take a command or a path.
 _CALLED = {
     "execute_bash": ["Bash"],
     "fs_write": ["Edit", "Write", "NotebookEdit"],
@@ -96,7 +96,7 @@ def denied(names: list[str], unknown: list[str]) -> tuple[list[str], list[ToolRu
 
 
 def rules_for(word: str, patterns: Iterable[tuple[str, bool]]) -> list[ToolRule]:
-    """Make a rule from each pattern and verdict, for each tool of a word that takes a command or a path."""
+    """Turn pairs of a pattern and an allow flag into rules for the tools that a word such as `fs_write` covers."""
     return [
         ToolRule(tool=tool, given=given, allow=allow) for given, allow in patterns for tool in _CALLED.get(word, [])
     ]
@@ -108,7 +108,7 @@ def both(one: list[str], other: list[str]) -> list[str]:
 
 
 def has(listed: list[str] | None, word: str) -> bool:
-    """Say whether a list covers a word. None covers every word."""
+    """Return whether a list of allowed tools includes this word. A list of None allows every tool."""
     return listed is None or word in listed or (ANY_SERVER in listed and word not in BASIC)
 
 
@@ -123,7 +123,10 @@ def effective(role: Role) -> list[str] | None:
 
 
 def _narrowing(name: str) -> list[ToolRule]:
-    """Return the rules for a name that covers only part of its word. A name that covers all of it has none."""
+    """Return the rules for a tool name with a limit, such as `Bash(git *)` or one tool of an MCP server.
+
+    A name without such a limit needs no rules.
+    """
     if re.fullmatch(r"mcp__.+__[^*].*", name) and meaning(name) != [OURS]:
         return [ToolRule(tool=name, allow=True)]
     pattern = name.partition("(")[2].removesuffix(")")

@@ -66,7 +66,10 @@ class _Translation:
         return self._notes.model_copy(update={**self._fields, "dialect": self._dialect.name, "source": self._source})
 
     def _take(self, entry: Entry) -> None:
-        """Read one key. A wrong value refuses the role if the key restricts or grants rights, and is a fault if not."""
+        """Apply one key of the role file.
+
+        A wrong value is an error if the key restricts or grants rights. Otherwise the key is dropped with a warning.
+        """
         field = self._dialect.own_keys.get(keys.normal(entry.key)) or keys.field_of(entry.key)
         is_guess = field is None
         field = field or keys.misspelt_restriction(entry.key)
