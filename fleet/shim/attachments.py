@@ -1,6 +1,6 @@
 """Saves a message's attachments where the worker can read them, and hands its images to the driver.
 
-The shim does this, and not the daemon, because the folder is the worker's, and may hold links to the user's files.
+The shim does this inside the sandbox, because the worker may have put links to the user's files in the folder.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _MAX_IMAGE_BYTES = 3_750_000
 
 
 def attach(driver: Driver, offer: Json) -> str:
-    """Save an offer's files, and return the lines that tell the model where they are."""
+    """Save the files that are attached to a message, and return the lines that tell the model where they are."""
     folder = os.path.join(driver.plan["env"]["AGENT_FLEET_ARTIFACTS"], "attachments", offer["id"])
     os.makedirs(folder, exist_ok=True)
     lines = []
@@ -65,7 +65,7 @@ def _why_not_shown(driver: Driver, media_type: str, content: bytes) -> str:
 
 
 def _is_complete(media_type: str, content: bytes) -> bool:
-    """Return whether an image has the end that its format requires. Some programs put more data after that."""
+    """Return whether an image is complete, judging by its length or its end marker. Data may follow that marker."""
     if media_type == "image/webp":
         return len(content) >= 8 + int.from_bytes(content[4:8], "little")
     return _IMAGE_ENDS[media_type] in content

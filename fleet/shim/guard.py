@@ -1,6 +1,6 @@
 """Decides whether a guarded command may run. As a program, `guard.py RULES NAME ARGUMENT...` exits with 0 if it may.
 
-Guards only give an agent a clear answer. What protects the user is the mounts, and that credentials are hidden.
+A command guard only gives the agent a clear message. The user is protected by the mounts and by hidden credentials.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def refusal(guards: Guards, argv: list[str], cwd: str) -> str | None:
 
 
 def _full_command(typed: str, commands: dict[str, list[str]]) -> str:
-    """Return the command that a word stands for, as another name of it, in camel case, or as a unique start of one."""
+    """Return the full name of a subcommand that was typed as an alias, in camel case, or as a unique prefix."""
     word = re.sub("[A-Z]", lambda capital: f"-{capital[0].lower()}", typed)
     by_name = {name: command for command, others in commands.items() for name in (command, *others)}
     meant = {by_name[word]} if word in by_name else {by_name[name] for name in by_name if name.startswith(word)}

@@ -99,7 +99,7 @@ def _objection(hooks: HookFile, event: Json) -> str | None:
 
 
 def _subjects(event: Json) -> list[list[str]]:
-    """Return each command of a shell line, or each path of another call, in all the forms that a rule may match."""
+    """Return the commands or paths of a tool call that rules are matched against, each as a list of its spellings."""
     if event["tool_name"] == "Bash":
         parts = re.split(r"&&|\|\||[;|\n`()]|(?<![<>])&|\$\(", str(event["tool_input"].get("command")))
         commands = (part.strip() for part in parts)

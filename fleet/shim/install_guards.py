@@ -1,4 +1,4 @@
-"""Puts the command guards in place: first on the PATH and, where we can mount, over the programs themselves."""
+"""Installs the command guards at the front of the PATH and, if mounts are possible, over the programs themselves."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ def abi_version(at_most: int | None) -> int:
 
 
 def restrict(version: int, paths: tuple[list[str], list[str]] | None) -> None:
-    """Give up signals and abstract sockets outside the sandbox, and all files but the readable and writable `paths`.
+    """Use Landlock to block signals and abstract sockets outside the sandbox, and access to files outside `paths`.
 
     Without `paths`, files are left alone. Any rule on files forbids mounts, and so would break a tool's own sandbox.
     """

@@ -20,7 +20,8 @@ _GIT_SETTINGS = ".gitconfig-of-user"
 def write_files(plan: Plan) -> None:
     """Make the plan's folders, files and links. A file that starts with `#!` is made executable."""
     for folder in plan["folders"]:
-        with contextlib.suppress(OSError):  # Another worker has put something else there, and only its tool will mind.
+        # Another worker may have put a file there. Only the tool that uses the folder is then affected.
+        with contextlib.suppress(OSError):
             os.makedirs(folder, exist_ok=True)
     for path, text in plan["files"].items():
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -34,11 +35,11 @@ def write_files(plan: Plan) -> None:
 
 
 def _include_in_git_config(home: str) -> None:
-    """Start the worker's `~/.gitconfig` with the user's settings, and keep what the worker has added to it."""
+    """Add an include of the user's git settings to the top of the worker's `~/.gitconfig`, and keep the rest."""
     path = os.path.join(home, ".gitconfig")
     include = f"[include]\n\tpath = ~/{_GIT_SETTINGS}\n"
     own = ""
-    # The worker may have left anything there, and then only its own git will mind.
+    # The worker may have left anything at this path. A failure here affects only the worker's own git.
     with contextlib.suppress(OSError):
         if os.path.islink(path):
             if os.path.exists(path):
@@ -74,7 +75,7 @@ def _make_link(root: str, name: str, target: str) -> None:
 
 
 def _set_aside(folder: str, root: str) -> None:
-    """Move a folder that the worker made in place of a link. It would hide the user's rules, but may hold work."""
+    """Move away a folder that the worker made where a link belongs. It is not deleted, since it may hold work."""
     kept = os.path.join(root, f".set-aside-{os.urandom(4).hex()}")
     os.mkdir(kept)
     os.chmod(folder, 0o700)  # Only a writable folder can be moved to another.

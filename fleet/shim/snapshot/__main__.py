@@ -1,6 +1,6 @@
 """Starts the snapshot program. It is run by path, under `python -I -S`, with a JSON request as its argument.
 
-A second argument chooses another job than the report on a workspace.
+It writes a report on a workspace, unless a second argument selects the job `replace` or `uncommitted`.
 """
 
 import json

@@ -29,7 +29,7 @@ class IndexEntry(NamedTuple):
 
 
 class Capture(NamedTuple):
-    """Holds the tree of a working tree's files, and what is not in that tree."""
+    """Holds the git tree made from a working tree's files, and lists the files that could not go into it."""
 
     tree: str
     # The index as the worker left it.
@@ -46,7 +46,10 @@ class Capture(NamedTuple):
 
 
 def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int) -> Capture:
-    """Write the tree. From here on, `git` has an index and an object folder of its own, in a temp folder."""
+    """Store all the files of a working tree as a git tree, without changing the repository.
+
+    `git` is switched to a temporary index and object folder, and keeps using them after this call.
+    """
     _use_scratch_index(git, head)
     staged = _entries(git)
     submodules = _submodules(git, staged, base)
@@ -114,7 +117,7 @@ def _entries(git: WorkspaceRepository) -> list[IndexEntry]:
 
 
 def _submodules(git: WorkspaceRepository, staged: list[IndexEntry], base: str | None) -> list[str]:
-    """Return the gitlinks that are meant as such. `git add` also makes one of any repository that it meets."""
+    """Return the paths of the real submodules. `git add` also makes a gitlink of any other nested repository."""
     links = [entry.path for entry in staged if entry.mode == GITLINK]
     if not links:
         return []
@@ -152,7 +155,10 @@ def _may_have_changed(git: WorkspaceRepository, entry: IndexEntry, made_ns: int)
 
 
 def _keep_files_outside_sparse_checkout(git: WorkspaceRepository, staged: list[IndexEntry]) -> None:
-    """Mark the files that the sparse checkout leaves out, where a command such as `read-tree` has dropped the mark."""
+    """Mark the files outside a sparse checkout as skip-worktree, so that they do not count as deleted.
+
+    A command such as `read-tree` may have dropped those marks.
+    """
     if not sparse.is_on(git):
         return
     unmarked = (entry.path for entry in staged if entry.stage == "0" and entry.flag not in "Ss")
@@ -162,7 +168,7 @@ def _keep_files_outside_sparse_checkout(git: WorkspaceRepository, staged: list[I
 
 
 def _open_nested_repositories(git: WorkspaceRepository) -> None:
-    """Make `git add` take the files of nested repositories. It would record only a commit that nobody else has."""
+    """Make `git add` store the files of nested repositories, instead of a link to a commit that nobody else has."""
     opened: set[str] = set()
     while True:
         untracked = git.records("ls-files", "-z", "--others", "--exclude-standard")

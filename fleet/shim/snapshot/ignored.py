@@ -1,7 +1,8 @@
-"""Finds the work among the files that git ignores.
+"""Finds the files that git ignores, but that may be a worker's work and so must not be deleted in silence.
 
-What the user's own rules ignore is disposable. A rule that the worker added to a `.gitignore` shows in the diff, and so
-covers plain files, but no history. A rule that no diff shows, as in `.git/info/exclude`, covers nothing.
+A file that the user's own rules ignore is disposable. So is a file ignored by a rule that the worker added to a
+`.gitignore`, since the diff shows that rule, but a nested repository is not. A rule that no diff shows, as in
+`.git/info/exclude`, makes nothing disposable.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _CACHE_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
 class Baseline(NamedTuple):
-    """Holds what a clone was given besides its commit."""
+    """Records the ignore rules and the copied files that a clone started with."""
 
     # The user's global ignore file and `info/exclude`.
     ignore_rules: str
@@ -35,7 +36,7 @@ class Baseline(NamedTuple):
 class IgnoredWork(NamedTuple):
     """Lists the ignored files that must not be deleted in silence."""
 
-    # Files that only a rule which no diff shows is hiding.
+    # These files are ignored only by a rule that does not appear in the diff.
     hidden: list[str]
     # Copied files that have changed, and that the user's rules do not ignore.
     changed_copies: list[str]
@@ -105,7 +106,7 @@ def find_ignored_work(
 
 
 def _outermost(paths: list[str]) -> list[str]:
-    """Leave out each path that lies in one of the listed folders. Git lists both if only the files are ignored."""
+    """Return the paths that are not inside another listed folder. Git can list both a folder and its files."""
     kept: list[str] = []
     for path in sorted(paths):
         if not (kept and kept[-1].endswith("/") and path.startswith(kept[-1])):
@@ -114,7 +115,10 @@ def _outermost(paths: list[str]) -> list[str]:
 
 
 def _read_baseline(git: WorkspaceRepository, made_ns: int) -> Baseline:
-    """Return what the clone was given. In a clone without that record, `info/exclude` counts while it is untouched."""
+    """Read the ignore rules and copied files that the clone started with.
+
+    If the clone has no such record, use the rules in its `info/exclude`, provided that the file has not changed.
+    """
     try:
         with open(f"{git.metadata}/{BASELINE_FILE}") as file:
             return Baseline(**json.load(file))
@@ -180,7 +184,7 @@ def _changed_copies(git: WorkspaceRepository, baseline: Baseline, tree: str, mad
 
 
 def digest_of_link(path: str) -> str:
-    """Return what stands for a symbolic link among the baseline's copies."""
+    """Return the hash under which the baseline records a copied symbolic link."""
     return hashlib.sha256(b"link\0" + os.fsencode(os.readlink(path))).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Lists the work that a repository holds beside its checked-out commit and its files. No landing takes this work."""
+"""Lists the work in a repository that a landing would leave out, such as stashes and other branches."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fleet.shim.snapshot.setup_output import SetupOutput
 # This file in a clone's `.git/info` has the user's global attributes.
 GLOBAL_ATTRIBUTES_FILE = "agent-fleet-attributes"
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-# What git or we keep in a git folder. Anything else there, but for a harness's own files, may be the only copy.
+# Git or agent-fleet keeps these in a git folder. Any other file there may be work, unless a harness made it.
 _ORDINARY_METADATA = (
     *UNDER_WAY,
     *("HEAD", "*_HEAD", "*_MSG", "*_EDITMSG", "MERGE_*", "AUTO_MERGE", "BISECT_*", "*.lock", "gc.*", "sharedindex.*"),
@@ -25,7 +25,7 @@ _ORDINARY_METADATA = (
     *("packed-refs", "refs", "reftable", "rr-cache", "sequencer", "shallow", "worktrees", "fsmonitor--daemon*"),
     *("agent-fleet-setup-*", BASELINE_FILE),
 )
-# What git keeps in those of its folders in which a worker may also leave a file.
+# These are git's usual files in the subfolders where a worker may also leave a file of its own.
 _ORDINARY_CONTENTS = {
     "branches": (),
     "hooks": ("*.sample",),
@@ -34,7 +34,7 @@ _ORDINARY_CONTENTS = {
     "objects": ("[0-9a-f][0-9a-f]", "info", "pack", "*.lock", "tmp_*", "bitmap-ref-tips*"),
 }
 _REMOTE_URL = re.compile(r"(?!file:)\w+://|[^/]+:(?!//)")
-# These replace a commit with a new version of itself. Our own commands first save that commit in a checkpoint.
+# These reflog messages mean that a commit was rewritten, or was saved in a checkpoint by one of our commands.
 _REWRITES = re.compile(r"agent-fleet |commit \(amend\)|rebase|pull\b.*\((start|pick|finish)\)|filter-branch")
 _EMPTY_BLOBS = (
     "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
@@ -81,7 +81,7 @@ def with_history(git: WorkspaceRepository, nested: list[str]) -> list[str]:
 
 
 def _fetched_commits(git: WorkspaceRepository) -> list[str]:
-    """Return the tips of the branches that were fetched from another host, which therefore has them."""
+    """Return the tips of the branches that were fetched from another host. That host still has those commits."""
     folders = []
     for key, url in git.config.items():
         remote = re.fullmatch(r"remote\.(.+)\.url", key)
@@ -90,8 +90,8 @@ def _fetched_commits(git: WorkspaceRepository) -> list[str]:
     return git("for-each-ref", "--format=%(objectname)", *folders).split() if folders else []
 
 
-def _beyond(git: WorkspaceRepository, tips: list[str], reached: list[str]) -> set[str]:
-    """Return the commits that `tips` lead to and `reached` does not."""
+def _commits_not_reached(git: WorkspaceRepository, tips: list[str], reached: list[str]) -> set[str]:
+    """Return the commits that are reachable from `tips`, but not from any commit in `reached`."""
     revisions = "".join([*(f"{tip}\n" for tip in tips), *(f"^{commit}\n" for commit in reached)])
     return set(git("rev-list", "--ignore-missing", "--stdin", stdin=revisions).split()) if tips else set()
 
@@ -99,7 +99,7 @@ def _beyond(git: WorkspaceRepository, tips: list[str], reached: list[str]) -> se
 def _in_refs(git: WorkspaceRepository, reached: list[str], made_ns: int) -> Iterator[str]:
     fields = "%(refname)%00%(objecttype)%00%(objectname)%00%(*objectname)%00%(taggerdate:unix)"
     refs = [line.split("\0") for line in git("for-each-ref", f"--format={fields}").split("\n") if line]
-    own = _beyond(git, [target for _, _, target, _, _ in refs], reached)
+    own = _commits_not_reached(git, [target for _, _, target, _, _ in refs], reached)
     for name, kind, target, peeled, tagged_at in refs:
         has_own_message = kind == "tag" and int(tagged_at or 0) >= made_ns // 10**9 and not is_borrowed(git, target)
         is_bare_content = kind in ("blob", "tree") and not is_borrowed(git, target)
@@ -108,7 +108,7 @@ def _in_refs(git: WorkspaceRepository, reached: list[str], made_ns: int) -> Iter
 
 
 def is_borrowed(git: WorkspaceRepository, name: str) -> bool:
-    """Say whether the user's repository itself has this object."""
+    """Return whether the user's own repository, whose objects this clone borrows, has this object."""
     try:
         with open(f"{git.metadata}/objects/info/alternates", "rb") as alternates:
             store = os.fsdecode(alternates.readline().strip())
@@ -128,7 +128,7 @@ def _describe_ref(name: str) -> str:
 
 
 def _in_the_reflog(git: WorkspaceRepository, head: str, tree: str, reached: list[str]) -> Iterator[str]:
-    """Describe the commits that the worker left behind, and did not replace with a newer version."""
+    """Describe the commits in the reflog that are on no branch, and that the worker did not rewrite."""
     log = git.maybe("log", "--walk-reflogs", "--format=%H %gs", "HEAD", "--") or ""
     moves = [line.partition(" ") for line in log.split("\n") if line]
     # Newest first, so each entry says how HEAD left the commit of the entry after it.
@@ -138,16 +138,17 @@ def _in_the_reflog(git: WorkspaceRepository, head: str, tree: str, reached: list
     if not left:
         return
     in_refs = git("for-each-ref", "--format=%(objectname)").split()
-    lost = _beyond(git, list(left), [*reached, *rewritten, *in_refs])
+    lost = _commits_not_reached(git, list(left), [*reached, *rewritten, *in_refs])
     for commit, how in left.items():
-        if commit in lost and not _lives_on(git, commit, head, tree, was_reset=how.startswith("reset")):
+        if commit in lost and not _has_changes_of(git, commit, head, tree, was_reset=how.startswith("reset")):
             yield f"the commit {commit[:12]}, which is on no branch"
 
 
-def _lives_on(git: WorkspaceRepository, commit: str, head: str, tree: str, *, was_reset: bool) -> bool:
-    """Say whether today's files have a commit's changes, as after a squash.
+def _has_changes_of(git: WorkspaceRepository, commit: str, head: str, tree: str, *, was_reset: bool) -> bool:
+    """Return whether the current files still have a commit's changes, as they do after a squash.
 
-    After a reset, any new version of each file will do, since that is how a commit is taken back for editing.
+    After a reset, it is enough that each of the commit's files is still changed in some way, since a reset is how a
+    commit is taken back for editing.
     """
     fork = git.maybe("merge-base", commit, head)
     if fork is None:
@@ -174,16 +175,19 @@ def _in_the_index(git: WorkspaceRepository, head: str, files: Capture) -> Iterat
 
 
 def _in_linked_worktrees(git: WorkspaceRepository, reached: list[str]) -> Iterator[str]:
-    """Describe each linked worktree. One may lie in the worker's home, which goes with it and is hidden from here."""
+    """Describe each linked worktree that may hold work.
+
+    A worktree may lie in the worker's home, which cannot be read from here and is deleted with the worker.
+    """
     if not os.path.isdir(f"{git.metadata}/worktrees"):
         return
     for own in os.scandir(f"{git.metadata}/worktrees"):
         with open(f"{own.path}/gitdir", errors="replace") as file:
             folder = os.path.dirname(file.read().strip())
         head = git.maybe("rev-parse", "--quiet", "--verify", f"worktrees/{own.name}/HEAD")
-        # A worker's temp folders end with its run, so only the commits of a worktree there can be left.
+        # A worker's temp folders are deleted when its run ends, so only the commits of a worktree there can remain.
         has_gone = folder.startswith(("/tmp/", "/var/tmp/")) and not folder.startswith(_state_folder())
-        if not has_gone or (head and _beyond(git, [head], reached)):
+        if not has_gone or (head and _commits_not_reached(git, [head], reached)):
             yield f"the linked worktree {folder}"
 
 
@@ -226,7 +230,7 @@ def _in_submodules(git: WorkspaceRepository, files: Capture, known: Known) -> It
         if os.path.realpath(metadata) not in visited:
             removed = WorkspaceRepository(metadata, metadata)
             reached = ["refs/agent-fleet/base", *_fetched_commits(removed)]
-            if _beyond(removed, ["HEAD"], reached) or any(_in_refs(removed, reached, known.made_ns)):
+            if _commits_not_reached(removed, ["HEAD"], reached) or any(_in_refs(removed, reached, known.made_ns)):
                 yield f"the commits of a removed submodule, in {os.path.relpath(metadata)}"
 
 
@@ -239,7 +243,7 @@ def has_own_work(submodule: WorkspaceRepository, known_to_parent: Known) -> bool
     files = capture(submodule, head, base, known.made_ns)
     return bool(
         files.tree != submodule("rev-parse", f"{head}^{{tree}}")
-        or _beyond(submodule, [head], [*known.commits, *_fetched_commits(submodule)])
+        or _commits_not_reached(submodule, [head], [*known.commits, *_fetched_commits(submodule)])
         or any(work_aside(submodule, head, files, known))
     )
 

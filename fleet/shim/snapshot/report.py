@@ -1,4 +1,4 @@
-"""Writes `work.json`, which describes the workspace, and its diff or its bundle if those are wanted."""
+"""Describes a workspace's work in `work.json`, and writes a diff and a git bundle of that work on request."""
 
 from __future__ import annotations
 
@@ -41,7 +41,8 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
     """Read the workspace in the current folder, and write the report's files into `folder`."""
     git = WorkspaceRepository(".", ".git")
     git("rev-parse", "--git-dir")
-    if (head := git.head()) is None:
+    head = git.head()
+    if head is None:
         sys.exit("its current branch has no commit; switch back to the branch that it was given")
     since = _starting_commit(git, head, request.bases)
     files = capture(git, head, since, request.made_ns)
@@ -103,7 +104,7 @@ def _diff_start(git: WorkspaceRepository, request: SnapshotRequest, *, since: st
 
 
 def _is_only_setup_output(git: WorkspaceRepository, since: str, files: Capture) -> bool:
-    """Say whether files have changed, but only as `setup` changed them. The worker may have committed those."""
+    """Return whether files have changed, and the project's `setup` made all of the changes, committed or not."""
     changed = inventory.changed_paths(git, since, files.tree) if files.setup.has_run else set()
     versions = git.versions_in_tree(files.tree) if changed else {}
     return bool(changed) and all(
@@ -112,14 +113,17 @@ def _is_only_setup_output(git: WorkspaceRepository, since: str, files: Capture) 
 
 
 def _is_within_sparse_checkout(git: WorkspaceRepository, commits: list[str], tree: str, made_ns: int) -> bool:
-    """Say whether the files differ from these commits only inside the sparse checkout that the workspace was given."""
+    """Return whether every change since these commits lies inside the workspace's original sparse checkout."""
     if not sparse.is_as_given(git, made_ns):
         return False
     return not any(sparse.left_out(git, inventory.changed_paths(git, commit, tree)) for commit in set(commits))
 
 
 def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
-    """Return a commit of all the files. It is HEAD if nothing is uncommitted, and otherwise the same each time."""
+    """Return a commit that holds `tree`: HEAD if nothing is uncommitted, and otherwise a new child of HEAD.
+
+    The new commit has fixed dates, so the same files always give the same commit.
+    """
     head_tree, moment = git("log", "-1", "--format=%T %ct", head, "--").split()
     if tree == head_tree:
         return head
@@ -131,7 +135,7 @@ def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
 
 
 def _write_bundle(git: WorkspaceRepository, path: str, snapshot: str, since: str, bases: list[str]) -> None:
-    """Write the bundle by hand, since `git bundle` takes only refs, and the snapshot has none."""
+    """Write a git bundle of the snapshot. `git bundle` cannot, since it takes only refs and the snapshot has none."""
     kind = "v2 git bundle" if len(snapshot) == 40 else "v3 git bundle\n@object-format=sha256"
     with open(path, "w") as bundle:
         bundle.write(f"# {kind}\n-{since}\n{snapshot} HEAD\n\n")
@@ -140,7 +144,7 @@ def _write_bundle(git: WorkspaceRepository, path: str, snapshot: str, since: str
 
 
 def _listed(items: Iterable[str]) -> list[str]:
-    """Return a bounded list of valid text. A file's name can be any bytes."""
+    """Return the first few items as valid Unicode, with a count of the rest. A file's name can be any bytes."""
     texts = [os.fsencode(item).decode(errors="replace") for item in items]
     rest = len(texts) - _MOST_LISTED
     return texts if rest <= 0 else [*texts[:_MOST_LISTED], f"{rest} more"]

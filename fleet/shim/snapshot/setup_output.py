@@ -52,7 +52,7 @@ class SetupOutput:
         for path in before.keys() | after.keys():
             old, new = before.get(path), after.get(path)
             if old != new:
-                # A run that follows a failed one may change that one's output again.
+                # A second attempt at `setup` may change the output of a failed attempt again.
                 original = self.changes[path].before if self.wrote_version(path, old) else old
                 self.changes[path] = Change(original, new)
 

@@ -10,7 +10,7 @@ from fleet.shim.snapshot.repository import WorkspaceRepository
 
 
 def is_as_given(git: WorkspaceRepository, made_ns: int) -> bool:
-    """Say whether the checkout is sparse, with the patterns that it had when the workspace was made."""
+    """Return whether the checkout is sparse, and its patterns have not changed since the workspace was made."""
     try:
         return is_on(git) and os.stat(f"{git.metadata}/info/sparse-checkout").st_ctime_ns <= made_ns
     except OSError:
@@ -18,10 +18,10 @@ def is_as_given(git: WorkspaceRepository, made_ns: int) -> bool:
 
 
 def left_out(git: WorkspaceRepository, paths: Collection[str]) -> set[str]:
-    """Return those of the paths that lie outside the sparse checkout. They need not exist.
+    """Return the given paths that lie outside the sparse checkout. The paths need not exist.
 
-    An older git has no command for this. But in an empty folder, `git add` stages the deletion of every file apart
-    from those that the patterns leave out.
+    Older versions of git have no command for this. The paths are therefore put in a scratch index beside an empty
+    folder, where `git add` removes every entry except those outside the sparse checkout.
     """
     if not paths or not is_on(git):
         return set()

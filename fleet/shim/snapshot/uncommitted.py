@@ -1,4 +1,4 @@
-"""Writes the diff of all that is uncommitted in the user's own checkout, without changing anything there."""
+"""Writes a diff of the uncommitted changes in the user's own checkout, without changing anything there."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from fleet.shim.snapshot.repository import WorkspaceRepository
 
 
 def write_diff(request: dict[str, list[str]], folder: str) -> None:
-    """Write `diff` into `folder`, with the request's `flags` and `paths`. New files are included."""
+    """Write the diff, with untracked files included, to a file named `diff` in `folder`.
+
+    The request has the `flags` and the `paths` for `git diff`.
+    """
     asked = ("--show-toplevel", "--absolute-git-dir", "--path-format=absolute", "--git-common-dir")
     found = subprocess.run(["git", "rev-parse", *asked], capture_output=True)
     if found.returncode:
@@ -22,7 +25,7 @@ def write_diff(request: dict[str, list[str]], folder: str) -> None:
     start = git.head() or git("hash-object", "-t", "tree", "--stdin")
     scratch = _scratch_repository(git, common, is_sha256=len(start) > 40)
 
-    # The sandbox puts something unreadable in the place of each file that it hides, and that is no change.
+    # The sandbox covers each hidden file with something unreadable, which must not show up as a change.
     hidden = [path for path in git.records("ls-files", "-z", "--modified") if _is_hidden(top, path)]
     scratch("update-index", "-z", "--skip-worktree", "--stdin", stdin="".join(f"{path}\0" for path in hidden))
     untracked = git.records("ls-files", "-z", "--others", "--exclude-standard")
@@ -47,7 +50,7 @@ def _scratch_repository(git: WorkspaceRepository, common: str, *, is_sha256: boo
 
 
 def _is_hidden(top: str, path: str) -> bool:
-    """Say whether a file cannot be read, or a mount covers it or its folder. A file that was deleted is neither."""
+    """Return whether the sandbox hides a file, so that it is unreadable or covered by a mount."""
     nearest = os.path.join(top, path)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
