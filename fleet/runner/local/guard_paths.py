@@ -1,4 +1,4 @@
-"""Links a private path in place of each that the user's guards write, and warns of what they still lack."""
+"""Redirects the files that the user's hooks and plugins write to private copies, and warns of what they lack."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from fleet.runner.local.run_inputs import RunInputs
 
 
 def with_private_paths(links: Mapping[str, Path], users_folder: Path, private: Mapping[Path, Path]) -> dict[str, Path]:
-    """Return the links of a worker's folder that stands for one of the user's, with links to the private paths added.
+    """Return the links to make in a worker's folder, with a link added for each path that gets a private copy.
 
-    A link to a read-only folder above such a path gives way to a link for each entry of that folder.
+    The worker's folder replaces `users_folder`, and `private` maps the user's paths to their copies. If an existing
+    link leads to a read-only folder above such a path, it is replaced by a link for each entry of that folder.
     """
     links = dict(links)
     for path in (path for path in private if users_folder in path.parents):
@@ -34,7 +35,7 @@ def with_private_paths(links: Mapping[str, Path], users_folder: Path, private: M
 
 
 def warnings(inputs: RunInputs, setup: WorkerSetup, env: Mapping[str, str]) -> list[str]:
-    """Return a warning for each variable that a guard lacks, and for each path that it cannot write."""
+    """Return a warning for each variable that a hook or plugin lacks, and for each path that it cannot write."""
     lacking = (name for name in setup.guard_variables if name not in env)
     found = [setup.guard_variables[name] for name in lacking]
     writable = [*setup.granted_folders]

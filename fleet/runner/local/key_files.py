@@ -1,4 +1,4 @@
-"""Finds the files with keys that lie beside programs, in the folders that a sandbox shows for those."""
+"""Finds the files that hold keys in the folders that a sandbox shows for programs, so that they can be hidden."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fleet.sandbox.programs import ProgramFinder
 
 _MOST_ENTRIES_BELOW = 1000
 _LARGEST_SETTINGS = 2**16
-_OF_PUBLISHERS = ("node_modules", "site-packages", "__pycache__", "venv", ".venv")
+_THIRD_PARTY_FOLDERS = ("node_modules", "site-packages", "__pycache__", "venv", ".venv")
 _CODE = re.compile(r".*\.(py|[cm]?js|ts|rb|p[lm]|php|lua|go|rs|c|h|java)")
 _DOCUMENT = re.compile(r".*\.(md|rst|html|\d|sample|example|template|lock|sum|map)|README.*|LICEN[CS]E.*")
 _SETTINGS = re.compile(
@@ -36,17 +36,17 @@ def beside_programs(finder: ProgramFinder, on_path: list[str], toolchain_roots: 
         if not os.path.isdir(folder) or shown.links.names(folder) != [folder] or shown.links.is_writable(folder):
             continue
         if f"{folder}/".startswith(roots) or finder.installations.contain(f"{folder}/"):
-            found += _on_top(folder, KEY_FILE)
+            found += _key_files_directly_in(folder, KEY_FILE)
         elif folder in on_path or os.path.basename(folder) in PROGRAM_FOLDERS:
             found += by_content(Path(folder))
         else:
             # Reading all the files of a library would be slow.
-            found += [*_on_top(folder, KEY_FILE), *_on_top(folder, _SETTINGS)]
+            found += [*_key_files_directly_in(folder, KEY_FILE), *_key_files_directly_in(folder, _SETTINGS)]
     return [file for file in dict.fromkeys(found) if not shown.links.is_writable(str(file))]
 
 
-def _on_top(folder: str, names: re.Pattern[str]) -> list[Path]:
-    """Return the files at the top of a folder that have such a name, and seem to hold a key."""
+def _key_files_directly_in(folder: str, names: re.Pattern[str]) -> list[Path]:
+    """Return the files directly in a folder whose names match `names`, and that seem to hold a key."""
     entries = (entry for entry in _entries(folder) if names.fullmatch(entry.name) and _is_file(entry))
     return [Path(entry.path) for entry in entries if _holds_key(entry, is_on_path=False)]
 
@@ -66,7 +66,8 @@ def by_content(folder: Path) -> Iterator[Path]:
             if not entry.is_symlink() and script_secrets.has_known_key(read_small_file(config)):
                 yield config
         elif entry.is_dir(follow_symlinks=False):
-            below += [] if entry.name in _OF_PUBLISHERS else [entry.path]
+            if entry.name not in _THIRD_PARTY_FOLDERS:
+                below.append(entry.path)
         elif _is_file(entry) and _holds_key(entry, is_on_path=os.path.dirname(entry.path) == str(folder)):
             yield Path(entry.path)
 

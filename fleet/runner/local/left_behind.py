@@ -1,4 +1,4 @@
-"""Names what a worker does not get of the user's set-up, once for each project and harness."""
+"""Tells the user which parts of their own set-up a worker does not get, once for each project and harness."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _PENDING = "left-behind.json"
 
 
 def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str], notices: Sequence[str] = ()) -> list[str]:
-    """Return the warning that lists what stays behind, unless the user has been told of every item.
+    """Return a warning that lists what a worker does not get, unless the user has already been told of every item.
 
-    `fixes` maps each item to what would bring it. `notices` are whole warnings that are likewise given only once.
-    A utility sandbox always gets the warnings, so that `doctor` can show them.
+    `fixes` maps each item to the flag or setting that would provide it. `notices` are other warnings that are also
+    given only once. A utility sandbox always gets the warnings, so that `doctor` can show them.
     """
     if not fixes and not notices:
         return []
@@ -33,8 +33,10 @@ def warnings_for(paths: FleetPaths, worker: Worker, fixes: Mapping[str, str], no
         notices = [notice for notice in notices if notice not in told]
         if fixes or notices:
             write_atomically(paths.run_folder(worker.run_id) / _PENDING, json.dumps([*fixes, *notices]), sync=False)
+    if not fixes:
+        return list(notices)
     items = "".join(f"\n  - {_describe(what, fix)}" for what, fix in fixes.items())
-    return [*notices, *([f"{worker.launch.title} workers here do not get:{items}"] if fixes else [])]
+    return [*notices, f"{worker.launch.title} workers here do not get:{items}"]
 
 
 def _describe(what: str, fix: str) -> str:
@@ -44,7 +46,10 @@ def _describe(what: str, fix: str) -> str:
 
 
 def record_as_told(paths: FleetPaths, worker: Worker) -> None:
-    """Remember what a run's warning named. This waits for the handshake, since a failed spawn shows no warnings."""
+    """Record that the user has seen a run's list of missing items, so that it is not repeated.
+
+    Call this only after the handshake, since a failed spawn shows no warnings.
+    """
     if named := _read(paths.run_folder(worker.run_id) / _PENDING):
         file = _told_file(paths, worker)
         with contextlib.suppress(OSError):  # The user is then told again.

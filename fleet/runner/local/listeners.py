@@ -19,7 +19,7 @@ def listening_ports(worker: Worker) -> dict[int, str]:
     """Return each port that a worker's commands serve on its loopback, with the address that reaches it there."""
     sockets = {name for process in processes.of_commands(worker) for name in _open_files(process.pid)}
     ports: dict[int, str] = {}
-    # A process's own view of /proc/net is that of its network, whether that is closed or not.
+    # /proc/PID/net shows the network namespace of that process, so this also works for a closed network.
     for table in ("tcp", "tcp6") if sockets else ():
         with contextlib.suppress(OSError), open(f"/proc/{worker.shim_pid}/net/{table}") as rows:
             for columns in map(str.split, rows):
@@ -38,7 +38,7 @@ def _open_files(pid: int) -> Iterator[str]:
 
 
 def _loopback_name(written: str) -> str | None:
-    """Return the host of a URL that reaches a listener's address, or None if the usual loopback does not."""
+    """Convert a listening address from /proc/net/tcp to the host for a URL. Return None if loopback misses it."""
     # The kernel prints an address as words of 32 bits, each in the machine's own byte order.
     words = (int(written[start : start + 8], 16) for start in range(0, len(written), 8))
     address = ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words))

@@ -1,4 +1,4 @@
-"""Checks the paths that a harness's settings name against a run's sandbox."""
+"""Works out which of the paths in a harness's settings a sandbox must show or hide, and warns of those it hides."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from fleet.settings import harnesses as harness_catalog
 
 
 def program_files(setup: WorkerSetup, path: str) -> list[Path]:
-    """Return the interpreters and installations of the programs that the settings name, but not their own folders.
+    """Return the interpreters and installations that the programs in a harness's settings need.
 
-    A script of theirs that seems to hold a key is left out, and the spawn then warns of it.
+    The programs' own folders are not included. A helper script that seems to hold a key is left out, with a warning.
     """
     needed = []
     for program in dict.fromkeys(setup.programs):
@@ -36,7 +36,7 @@ def program_files(setup: WorkerSetup, path: str) -> list[Path]:
 
 
 def exposed_logins(inputs: RunInputs, shown: list[Path], workspace: Path) -> list[Path]:
-    """Return the harnesses' logins and settings that these paths would reveal. The sandbox has to hide each."""
+    """Return the harnesses' login and settings files that lie within the `shown` paths, and so must be covered."""
     targets = {os.path.realpath(path) for path in shown}
     files = (file.resolve() for file in _private_files(inputs) if os.path.isfile(file))
     exposed = (file for file in files if not targets.isdisjoint(map(str, (file, *file.parents))))
@@ -52,7 +52,10 @@ def _private_files(inputs: RunInputs) -> Iterator[Path]:
 
 
 def unmet_expectations(setup: WorkerSetup, sandbox: RunSandbox, bounds: Bounds) -> list[str]:
-    """Return a warning for each path that a guard or a server needs and the sandbox hides. Note the other ones."""
+    """Return a warning for each hidden path that a hook, a plugin or an MCP server needs.
+
+    Any other hidden path that the settings name is added to the list of things that the worker does not get.
+    """
     warnings = []
     for path, consequence in setup.expected.items():
         if not os.path.exists(path) or sandbox.shows(path):

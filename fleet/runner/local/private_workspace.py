@@ -1,4 +1,7 @@
-"""Makes a worker in a private workspace run and import its own code, although the user's shell names their checkout."""
+"""Makes a worker in a private workspace run and import the workspace's code, and not that of the user's checkout.
+
+The user's PATH and Python environments often point into the checkout, so they have to be redirected.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class Redirection:
 
         path = ":".join(dict.fromkeys(new for entry in env["PATH"].split(":") for new in self._path_entries(entry)))
         self.env |= {name: path for name in ("PATH", "AGENT_FLEET_PATH") if name in env}
-        # Installers write to the environment that this names, and must leave the user's alone.
+        # Installers write to the environment that VIRTUAL_ENV names, and must not change the user's.
         active = Path(os.path.realpath(env.get("VIRTUAL_ENV") or "/"))
         if active.is_relative_to(self._source) or active in self._replaced:
             del self.env["VIRTUAL_ENV"]
@@ -49,12 +52,12 @@ class Redirection:
                 self.env[name] = ":".join(self._in_workspace(entry) or entry for entry in env[name].split(":"))
 
     def _path_entries(self, entry: str) -> Iterator[str]:
-        """Yield a folder of the PATH, after the folders that take precedence over it."""
+        """Yield the workspace's counterparts of one entry of the PATH, if it has any, and then the entry itself."""
         if own := self._in_workspace(entry):
             yield own  # It may not exist until the project's setup has run.
         prefix = Path(os.path.realpath(entry)).parent
         is_environment = entry.startswith("/") and any(os.path.exists(prefix / s) for s in _SIGNS_OF_AN_ENVIRONMENT)
-        # A link out of the checkout may be a worker's, made to have the files there copied.
+        # A worker may have made a link out of the checkout, to get a copy of the files at its target.
         leaves_source = Path(entry).is_relative_to(self._source) and not prefix.is_relative_to(self._source)
         if is_environment and not leaves_source and not Path(entry).is_relative_to(self._root):
             for packages in python_environments.site_packages(prefix):
@@ -77,7 +80,7 @@ class Redirection:
             settings or f"home = {prefix}/bin\ninclude-system-site-packages = false\n"
         )
 
-        # Python reads no .pth file in a folder that another one has added, so the stand-in has a copy of each.
+        # Python ignores .pth files in a folder that another .pth file added, so the stand-in has a copy of each.
         own_packages = stand_in / "lib" / packages.parent.name / packages.name
         self.files[f"{own_packages}/0-packages.pth"] = f"{packages}\n"
         for name, text in python_environments.path_files(packages).items():
@@ -94,7 +97,7 @@ class Redirection:
         return stand_in
 
     def _redirected(self, text: str, prefix: Path) -> str:
-        """Replace each path in the user's checkout, except those in the environment itself."""
+        """Return a text with paths in the user's checkout moved to the workspace, except those under `prefix`."""
         end = r"""(?=[/"'\s]|$)"""
         unless_in_environment = f"(?!{re.escape(str(prefix))}{end})" if prefix.is_relative_to(self._source) else ""
         pattern = rf"(?<![\w./-]){unless_in_environment}{re.escape(str(self._source))}{end}"
@@ -107,7 +110,7 @@ def _imports_from(packages: Path, folder: Path) -> bool:
 
 
 def warnings(launch: Launch, home: Path, caller_env: Mapping[str, str]) -> Iterator[str]:
-    """Warn of the parts of the user's set-up that hold for their checkout, and cannot be redirected to a workspace."""
+    """Warn if a shared Python has the user's checkout installed as editable, which cannot be redirected."""
     if launch.checkout is None:
         return
     source, root = Path(launch.checkout.source), Path(launch.checkout.root)

@@ -46,8 +46,8 @@ def leftovers(worker: Worker) -> list[str]:
 def of_commands(worker: Worker) -> list[Process]:
     """Return the processes that a worker's tool calls have started.
 
-    A harness runs a command in a session of its own, or else what outlives the command is an orphan. The harness's
-    own helpers are neither. Our MCP relay may be in its own session, and is known by its command line.
+    A harness's own helpers stay in its session and remain its descendants. A tool call's process either has a new
+    session or has been orphaned. Our MCP relay may also have a new session, so it is excluded by its command line.
     """
     processes = tree(worker.cgroup) if worker.cgroup else []
     harness = next((process for process in processes if process.parent == worker.shim_pid), None)

@@ -50,7 +50,7 @@ def delete_run(paths: FleetPaths, runtime: Path, run_id: str) -> bool:
 
 
 def delete_all_except(paths: FleetPaths, run_ids: Collection[str]) -> None:
-    """Delete the folder that each run but these has in the state folder."""
+    """Delete the folders of all runs from the state folder, except those of the runs in `run_ids`."""
     for folder in paths.run_folder("").glob("*"):
         if folder.name not in run_ids:
             delete_folder(folder)

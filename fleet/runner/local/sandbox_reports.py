@@ -1,4 +1,4 @@
-"""Keeps what each permission profile was last proved to hold on this host, by a spawn or by `permissions verify`."""
+"""Stores the latest test results of each permission profile's sandbox, from a spawn or `permissions verify`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def remember(paths: FleetPaths, report: Json) -> None:
 
 
 def remember_run(paths: FleetPaths, worker: Worker, findings: list[Finding]) -> None:
-    """Store what a run has proved, unless its flags gave it another sandbox than its profile's."""
+    """Store the results of a run's sandbox tests, unless flags made that sandbox differ from its profile."""
     if not worker.launch.departs_from_profile:
         earlier = latest(paths, worker.launch.permission_profile)
         remember(paths, earlier | {"sandbox": worker.sandbox, "promises": findings, "problem": None})

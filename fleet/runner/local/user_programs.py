@@ -28,7 +28,7 @@ class Secrets(NamedTuple):
     """Holds the toolchains' paths that a sandbox hides, and the text of the files that it shows in a cleaned form."""
 
     logins: list[Path]
-    # These lie beside programs.
+    # These files seem to hold keys, and lie in the same folders as programs.
     key_files: list[Path]
     cleaned: dict[Path, str]
 
@@ -85,7 +85,7 @@ class UserPrograms:
         return Secrets(logins, [file for file in keys if file not in cleaned], cleaned)
 
     def variables(self) -> dict[str, str]:
-        """Return the variables by which version managers find their folders, now that HOME is another folder."""
+        """Return the variables that point version managers to the user's folders, since a worker's HOME differs."""
         return {name: str(folder.resolve()) for name, folder in self._toolchains.roots.items()}
 
     def reached_from_home(self) -> list[Path]:
@@ -115,10 +115,11 @@ class UserPrograms:
             )
 
     def left_behind(self, secrets: Secrets, is_shown: Callable[[Path], bool], bounds: Bounds) -> dict[str, str]:
-        """Return what the sandbox keeps from the user's programs, each with what would bring it."""
+        """Return the files and programs that the sandbox keeps from the user's tools, each mapped to a fix."""
         items = {}
-        for name, user in sorted((dict.fromkeys(map(str, secrets.key_files), "") | self._finder.withheld).items()):
-            used_by = f"which {user} uses and " if user else ""
+        program_by_file = dict.fromkeys(map(str, secrets.key_files), "") | self._finder.withheld
+        for name, program in sorted(program_by_file.items()):
+            used_by = f"which {program} uses and " if program else ""
             items[f"{name}, {used_by}which may hold a key"] = Path(name)
         for file in self._toolchains.variable_files(self._version_files):
             if not self._links.is_writable(str(file)):
@@ -130,7 +131,8 @@ class UserPrograms:
             for what, path in items.items()
         }
         for path in self._mounted:
-            if not is_shown(path) and (hidden := self._hidden_programs(path, is_shown)):
+            hidden = [] if is_shown(path) else self._hidden_programs(path, is_shown)
+            if hidden:
                 what = f"the program {path}" if hidden == [path] else f"the programs in {path}"
                 fixes[f"{what}, which the permission profile hides"] = f"{_MOVE}, or use {_NO_SANDBOX}"
         return fixes
@@ -145,13 +147,13 @@ class UserPrograms:
         ]
 
     def _hidden_programs(self, path: Path, is_shown: Callable[[Path], bool]) -> list[Path]:
-        """Return the programs at a path that the sandbox was to show, and does not."""
+        """Return the programs at a path that is needed for the PATH, but that the permission profile hides."""
         is_folder = path.name in PROGRAM_FOLDERS or str(path) in self.path.split(":")
         files = list(path.glob("*")) if is_folder else [path]
         return [file for file in files if os.path.isfile(file) and os.access(file, os.X_OK) and not is_shown(file)]
 
     def _find(self, harness: Path, version_files: list[Path]) -> None:
-        """Look for all that the programs need, starting with what matters most."""
+        """Collect the paths that the harness and the programs on the PATH need, with the most important first."""
         finder = self._finder
         finder.add_required(str(harness))
         # A harness may load any file that is beside it.
@@ -170,17 +172,20 @@ class UserPrograms:
             finder.add_library_folder(str(folder))
 
     def _outside_source(self, paths: list[Path]) -> list[Path]:
-        """Leave out the paths in the user's checkout, which a private workspace's variables do not name."""
+        """Drop the paths in the user's checkout, because a private workspace's variables are redirected from there."""
         return [path for path in paths if not (self._source and path.is_relative_to(self._source))]
 
     def _without_credentials(self, files: Iterable[Path]) -> Iterator[tuple[Path, str]]:
-        """Yield each of the toolchains' settings files that holds a credential, with its text without that."""
+        """Yield each settings file that holds a credential, together with its text with the credentials removed."""
         for file in dict.fromkeys(Path(os.path.realpath(file)) for file in files):
-            if not self._links.is_writable(str(file)) and (cleaned := tool_settings.cleaned(file)) is not None:
+            if self._links.is_writable(str(file)):
+                continue
+            cleaned = tool_settings.cleaned(file)
+            if cleaned is not None:
                 yield file, cleaned
 
 
 def _most_crowded(paths: list[Path], home: Path) -> Path | None:
-    """Return the folder that has the most of these paths in it. Of two such folders, return the inner one."""
+    """Return the folder that contains the most of these paths. If two folders tie, return the deeper one."""
     counts = Counter(folder for path in paths for folder in path.parents if not home.is_relative_to(folder))
     return max(counts, key=lambda folder: (counts[folder], len(folder.parts)), default=None)
