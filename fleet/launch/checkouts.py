@@ -31,7 +31,7 @@ def checkout_at(folder: Path, paths: FleetPaths) -> Checkout | None:
 
 
 def in_source(folder: Path, paths: FleetPaths) -> Path:
-    """Return the user's folder that this one is a copy of, or else the folder itself. Settings come from there."""
+    """Translate a folder in a private workspace to the user's checkout. Any other folder is returned unchanged."""
     checkout = checkout_at(folder, paths)
     return checkout.source / folder.relative_to(checkout.root) if checkout else folder
 

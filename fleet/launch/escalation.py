@@ -52,7 +52,10 @@ def has_stronger_model(launch: Launch, config: Config) -> bool:
 
 
 def retry(worker: Worker, task: str, reply: str, config: Config) -> Retry | None:
-    """Return who takes over a task, or None if the reply does not ask for that. At the top tier, raise an error."""
+    """Plan the stronger worker that takes over a task, or return None if the reply does not ask to escalate.
+
+    Raise an error if the worker is already at the top tier.
+    """
     if not asks_to_escalate(reply):
         return None
     launch = worker.launch

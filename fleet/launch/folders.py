@@ -31,7 +31,10 @@ def resolve_folder(named: str | None, caller_cwd: str | None, home: Path) -> Pat
 def resumed_folder(
     worker: Worker, here: Path, *, is_named: bool, home: Path, paths: FleetPaths, settings: Settings
 ) -> Path:
-    """Return the folder in which a worker resumes. It moves to `here` only if `--cwd` named that, and it can."""
+    """Return the folder in which a worker resumes, or raise an error if it cannot resume from `here`.
+
+    The worker keeps its earlier folder, unless `is_named` says that `--cwd` asked for `here`.
+    """
     earlier = worker.launch
     if earlier.checkout and not checkout_at(Path(earlier.cwd), paths):
         raise FleetError(ErrorCode.NO_FOLDER, f"cannot resume {worker.id}: its workspace has been deleted", START_OVER)

@@ -1,6 +1,6 @@
-"""Decides what a spawn takes over from the ended worker that had its id.
+"""Decides which settings a spawn inherits from the ended worker that had the same id.
 
-A worker that has a conversation is resumed with the settings that it ran with. One that ended before its first
+A worker that has a conversation is resumed with the settings that it ran with. A worker that ended before its first
 handshake is planned again from the same flags, so that a fix to its role or to the config takes effect.
 """
 
@@ -35,7 +35,7 @@ class Inherited(NamedTuple):
 
 
 def inherit(flags: SpawnOptions, earlier: Worker | None, settings: Settings) -> Inherited:
-    """Fill in what the flags leave open from the earlier worker of this id, if there is one."""
+    """Combine a spawn's flags with the settings of the earlier worker of the same id, if there was such a worker."""
     if earlier is None:
         return Inherited(flags, _choices_after(flags, Choices()))
     if earlier.conversation.session_id:
@@ -49,7 +49,7 @@ def keeps_role(options: SpawnOptions, earlier: Worker) -> bool:
 
 
 def earlier_choices(earlier: Worker) -> Choices:
-    """Return the flags that a worker was given. An older record lacks them, so its settings stand in for them."""
+    """Return the flags that a worker was spawned with. For an old record without them, infer them from its settings."""
     launch = earlier.launch
     if launch.choices:
         return launch.choices
@@ -59,7 +59,7 @@ def earlier_choices(earlier: Worker) -> Choices:
 
 
 def budget_after(given: Budget, before: Budget) -> Budget:
-    """Return an earlier budget with the limits that are given now on top."""
+    """Return the earlier budget, with each limit that is given now replacing the earlier limit."""
     return Budget(**(before.model_dump() | given.model_dump(exclude_none=True)))
 
 
@@ -67,14 +67,17 @@ def last_sandbox(launch: Launch) -> EarlierSandbox | None:
     """Return the sandbox of a launch or, if it had none, the one that its worker had before."""
     if not launch.hardened:
         return launch.earlier_sandbox
-    # If `grant` has widened the network that a flag chose, that has ended with the worker.
+    # A network that `grant` widened lasts only until the worker ends, so the narrower of the two modes is kept.
     chosen = launch.choices.network if launch.choices else None
     network = next(mode for mode in NETWORKS if mode in (launch.network, chosen))
     return EarlierSandbox(role=launch.role, permission_profile=launch.permission_profile, network=network)
 
 
 def kept_network(earlier: Launch, permission: PermissionProfile) -> str | None:
-    """Return the earlier network mode if it still applies: under the same profile, or because a flag chose it."""
+    """Return the earlier worker's network mode if it carries over to this spawn, and otherwise None.
+
+    It carries over if the permission profile is the same, or if a flag chose the mode and there is still a sandbox.
+    """
     sandbox = last_sandbox(earlier)
     if sandbox is None:
         return None
@@ -108,7 +111,7 @@ def undelivered_task(store: Store, earlier: Worker) -> str | None:
 
 
 def _for_resume(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inherited:
-    """Give a worker that has a conversation its earlier settings, under the new flags."""
+    """Return the options for resuming a conversation: the earlier settings, overridden by the new flags."""
     launch = earlier.launch
     if _changes_harness(flags, launch, settings):
         problem = f"cannot resume {earlier.id} on another harness: its conversation is in {launch.title}"
@@ -131,7 +134,7 @@ def _for_resume(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inh
 
 
 def _for_retry(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inherited:
-    """Give a worker that never started its earlier flags, under the new ones."""
+    """Return the options for a worker that never started: the earlier flags, overridden by the new flags."""
     launch, before = earlier.launch, earlier_choices(earlier)
     if _changes_harness(flags, launch, settings):
         before = before.model_copy(update=dict.fromkeys(("harness", "profile", "model", "effort")))
@@ -156,9 +159,10 @@ def _for_retry(flags: SpawnOptions, earlier: Worker, settings: Settings) -> Inhe
 def _permission_after(
     flags: SpawnOptions, before: str | None, earlier: Worker, settings: Settings
 ) -> tuple[str | None, str | None]:
-    """Return the permission profile to ask for, and the earlier one if that is dropped for having no sandbox.
+    """Return the permission profile for this spawn, and the earlier profile if that has been dropped.
 
-    The worker then gets back the sandbox that it last had in this role. If it had none, its role decides.
+    A profile without a sandbox is never inherited. The worker then gets back the sandbox that it last had in this role,
+    or if it had none, its role decides.
     """
     if flags.permission_profile or before is None or settings.permission(before).hardened:
         return flags.permission_profile or before, None
@@ -169,7 +173,7 @@ def _permission_after(
 
 
 def _choices_after(options: SpawnOptions, before: Choices) -> Choices:
-    """Return the earlier flags with this spawn's flags on top."""
+    """Return the earlier flags, overridden by the flags that this spawn gives."""
     given = {name: getattr(options, name) for name in Choices.model_fields if getattr(options, name) is not None}
     return before.model_copy(update=given | {"budget": budget_after(options.budget, before.budget)})
 
@@ -195,6 +199,9 @@ def _changes_harness(options: SpawnOptions, earlier: Launch, settings: Settings)
 
 
 def _kept_profile(name: str | None, settings: Settings) -> str | None:
-    """Return an earlier launch profile, unless it is gone or needs a permission profile that is chosen each time."""
+    """Return the earlier launch profile if it can be inherited, and otherwise None.
+
+    It cannot if it no longer exists, or if it needs a permission profile that must be chosen at each spawn.
+    """
     profile = settings.profiles.get(name or "")
     return name if profile and not profile.needs_permission_profile else None

@@ -58,7 +58,7 @@ export BASH_ENV=$_agent_fleet_rc
 
 
 def draft_role(paths: FleetPaths, role: Role) -> AbstractAsyncContextManager[Draft]:
-    """Return a draft of the file that keeps a worker's role."""
+    """Write a worker's role to a temporary file, which `save_role` later moves into place."""
     return synced_draft(paths, role.model_dump_json(exclude_defaults=True))
 
 
@@ -94,7 +94,7 @@ def with_setup(role: Role, commands: list[str]) -> Role:
     """Return a role with a project's setup commands as its first `on_start` hook, which runs once per workspace."""
     if not commands:
         return role
-    # It runs as the workspace's owner, so that a database gets the name that the teardown will look for.
+    # The setup gets the id of the workspace's owner, so that a database gets the name that the teardown expects.
     run = f"AGENT_FLEET_WORKER=$AGENT_FLEET_OWNER {in_bash(script(commands))}"
     once = _SET_UP_ONCE.format(run=run, begun=SET_UP_BEGUN, done=_SET_UP_DONE)
     on_start = [Hook(command=once, timeout=SET_UP_SECONDS), *role.hooks.get("on_start", [])]
@@ -102,7 +102,10 @@ def with_setup(role: Role, commands: list[str]) -> Role:
 
 
 def script(commands: list[str]) -> str:
-    """Join shell commands into a script that stops at the first failure, and names it if there are several."""
+    """Join shell commands into a script that stops at the first failure.
+
+    If there are several commands, the script also prints the command that failed.
+    """
     if len(commands) == 1:
         return f"set -e\n{commands[0]}"
     lines = ["set -e", _NAME_THE_FAILURE]

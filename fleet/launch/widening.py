@@ -1,4 +1,4 @@
-"""Works out the launch record of a live worker that is granted more. It reads the host, and changes nothing."""
+"""Plans the new launch record of a live worker that gets more grants. It reads the host, and changes nothing."""
 
 from __future__ import annotations
 
@@ -42,20 +42,20 @@ class Widening(NamedTuple):
     ports: tuple[int, ...] = ()
     # Whether a restart may end the processes that the worker has left running.
     force: bool = False
-    # Whether the worker chose the paths. Whoever approves such a path must get that path, and not a link's target.
+    # Whether the worker asked for these paths. They may then not be links, or the user would approve another path.
     is_requested: bool = False
 
 
 class WideningPlan(NamedTuple):
-    """Holds a worker's widened launch record, and what its planning found that the record does not keep."""
+    """Holds a worker's launch record with the new grants, and the other facts that are needed to apply them."""
 
     launch: Launch
-    # All that the caller named, with the paths resolved, whether the worker had it already or not.
+    # These are all the grants that the caller named, with paths resolved, including any that the worker already had.
     named: Grants
     # The values of all of the worker's granted variables, the earlier ones included.
     granted_env: dict[str, str]
     ports: list[int]
-    # The flags that add something, without the values of variables: those that the proxy can apply, and the others.
+    # These flags describe what is new, without variables' values. The proxy applies `live_flags` without a restart.
     live_flags: list[str]
     restart_flags: list[str]
     warnings: list[str]
@@ -63,9 +63,9 @@ class WideningPlan(NamedTuple):
 
 
 def plan_widening(worker: Worker, asked: Widening, env: Mapping[str, str], paths: FleetPaths) -> WideningPlan:
-    """Check what is asked as a spawn would, and add it to the worker's grants. `env` holds the caller's variables."""
+    """Check the requested grants as a spawn would, and add them to the worker's. `env` has the caller's variables."""
     before = worker.launch
-    # The worker's next run hides what its spawn's variables name, and those may differ from the caller's.
+    # What the next run hides depends on the variables of the original spawn, which may differ from the caller's.
     spawn_env = saved_environment(paths, worker.spawn_id)
     earlier_env = saved_environment(paths, worker.spawn_id, "granted")
     settings = load(paths.config, spawn_env)
@@ -87,11 +87,13 @@ def plan_widening(worker: Worker, asked: Widening, env: Mapping[str, str], paths
     live_flags = [f"--port {port}" for port in ports]
     restart_flags: list[str] = []
     if mode != before.network:
-        (restart_flags if mode == "open" else live_flags).append(f"--network {mode}")
+        flags = restart_flags if mode == "open" else live_flags
+        flags.append(f"--network {mode}")
     for kind, values in added:
         for value in values:
             is_live = kind == "hosts" and not network.changes_environment(value)
-            (live_flags if is_live else restart_flags).append(f"{_FLAGS[kind]} {shlex.quote(value)}")
+            flags = live_flags if is_live else restart_flags
+            flags.append(f"{_FLAGS[kind]} {shlex.quote(value)}")
     return WideningPlan(
         launch=launch,
         named=granted.grants,
@@ -99,13 +101,13 @@ def plan_widening(worker: Worker, asked: Widening, env: Mapping[str, str], paths
         ports=[*worker.published_ports, *ports],
         live_flags=live_flags,
         restart_flags=restart_flags,
-        warnings=[*granted.warnings, *_needless(worker, asked, mode)],
+        warnings=[*granted.warnings, *_warnings_of_needless_flags(worker, asked, mode)],
         settings=settings,
     )
 
 
 def has_host(grants: Grants, written: str) -> bool:
-    """Return whether a host is among the granted ones, by its own name and either with its port or with none."""
+    """Return whether the grants list this exact host name, either with the same port or without a port."""
     host, port = host_and_port(written)
     listed = set(map(host_and_port, grants.hosts))
     return (host, port) in listed or (host, 0) in listed
@@ -163,7 +165,7 @@ def _check_no_link(worker: Worker, asked: keys.Project, granted: Grants) -> None
 
 
 def _check_ports(worker: Worker, launch: Launch, ports: tuple[int, ...]) -> None:
-    """Refuse a port on which the worker's loopback leads out to the host. A connection to it would go round."""
+    """Refuse to publish a port that the worker's loopback already forwards to the host, since that would be a loop."""
     ways_out = {network.PROXY_PORT, *network.loopback_ports(launch.grants.hosts)}
     for port in (*worker.published_ports, *ports):
         if port in ways_out and launch.network != "open":
@@ -171,8 +173,8 @@ def _check_ports(worker: Worker, launch: Launch, ports: tuple[int, ...]) -> None
             raise FleetError(ErrorCode.USAGE, problem, "have one of the two servers listen on another port")
 
 
-def _needless(worker: Worker, asked: Widening, mode: Network) -> list[str]:
-    """Return a warning for each kind of flag that has nothing to widen."""
+def _warnings_of_needless_flags(worker: Worker, asked: Widening, mode: Network) -> list[str]:
+    """Return a warning for each kind of flag that has no effect, because the worker already has that access."""
     grants, warnings = asked.grants, []
     if not worker.launch.hardened and (grants.read or grants.write or grants.sockets):
         warnings.append(f"{worker.id} has no sandbox, so it reaches every path and socket already")
