@@ -1,1 +1,1 @@
-"""Cleanup, the doctor's checks, the set-up of managers' harnesses, and updates."""
+"""Maintains an installation: it has the cleanup, the doctor's checks, the set-up of managers, and updates."""

@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
 
 
 class _FolderRule(NamedTuple):
-    """Says when each of some folders is due: once it is unused, and has not changed for `seconds`."""
+    """Says when a kind of folder may be deleted: once it is unused, and has not changed for `seconds`."""
 
     kind: Kind
     folders: FolderKind
@@ -68,7 +68,7 @@ class _FolderRule(NamedTuple):
 
 async def plan(core: Core, is_mine: WorkerFilter) -> list[Deletion]:
     """Return all that is due to be deleted. Of the workers, only those that pass `is_mine` are considered."""
-    if fault := core.config_cache.fault:  # The retention that the user meant might be longer than the one we know.
+    if fault := core.config_cache.fault:  # A broken config might set a longer retention than the last good one did.
         raise fault
     deletions = list(_expired_workers(core, is_mine))
     deletions += await _old_records(core, is_mine)
@@ -148,7 +148,7 @@ async def _old_records(core: Core, is_mine: WorkerFilter) -> list[Deletion]:
 async def _reason_to_forget(
     core: Core, worker: Worker, dirty_folders: dict[str, bool | None], *, has_unread_mail: bool
 ) -> str | None:
-    """Return why a worker's record is due, or None if it stays. `dirty_folders` caches the results of `_is_dirty`."""
+    """Return why a worker's record should be deleted, or None to keep it. `dirty_folders` caches `_is_dirty`."""
     config, store, folder = core.config_cache.config, core.records.store, worker.launch.cwd
     if store.is_claimed(worker) or worker.launch.is_utility:
         return "its deletion was cut short"
@@ -210,7 +210,7 @@ async def _is_needed(core: Core, workspace: Workspace) -> bool:
 
 
 def _landed_workspaces(core: Core, is_mine: WorkerFilter, *, skipped_owners: set[str]) -> Iterator[Deletion]:
-    """Yield the folders of the ended workers whose work has landed."""
+    """Yield a deletion for the workspace of each ended worker whose work has landed."""
     store = core.records.store
     for workspace in store.workspaces.all():
         owner = store.worker(workspace.checkout.owner) if release.is_due(core, workspace) else None
@@ -245,7 +245,7 @@ async def _orphan_workspaces(core: Core) -> list[Deletion]:
 
 
 def _old_jobs(core: Core) -> Iterator[Deletion]:
-    """Yield the jobs that ended longer ago than the longer retention."""
+    """Yield a deletion for each job that ended more than `dirtyStoppedWorkerRetentionDays` ago."""
     store = core.records.store
     days = core.config_cache.config.dirty_stopped_worker_retention_days
 

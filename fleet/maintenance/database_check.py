@@ -27,7 +27,7 @@ def check_database(path: Path) -> Diagnostic:
 
 
 def _check_file_system(path: Path, detail: str) -> Diagnostic:
-    """Return the verdict on a database that has no fault of its own."""
+    """Return "ok" for an intact database, or a warning if it is on a network file system."""
     kind = network_kind(path)
     if kind is None:
         return Diagnostic("database", "ok", detail)

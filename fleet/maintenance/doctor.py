@@ -47,7 +47,7 @@ def examine(client: Client) -> list[Diagnostic]:
 
 
 def _check_config(client: Client) -> tuple[Diagnostic, Settings]:
-    """Check the config, and return the settings for the other checks. Those are the defaults if it is broken."""
+    """Check the config, and return the settings for the other checks. A broken config gives the default settings."""
     try:
         settings = load(client.paths.config, client.env)
         for name in harness_files(settings.folder):
@@ -61,7 +61,7 @@ def _check_config(client: Client) -> tuple[Diagnostic, Settings]:
 
 
 def _check_project_file(client: Client, settings: Settings) -> Iterator[Diagnostic]:
-    """Check the settings file of the project in the current folder, if there is anything to say of one."""
+    """Check the settings file of the project in the current folder. Yield nothing if there is no such file."""
     if client.cwd is None:
         return
     folder = in_source(Path(client.cwd), client.paths)

@@ -1,4 +1,4 @@
-"""Finds how a program was installed, what is newest at that source, and the commands that update it from there."""
+"""Finds how a program was installed, the latest version at that source, and the commands that update it."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Installation:
     # The path, address or package name from which it came.
     origin: str
     commands: list[list[str]] = field(default_factory=list)
-    # Why it must not be updated, if that is so.
+    # This is the reason why the program must not be updated, or None if it may be.
     refusal: str | None = None
     # The installed commit, if it came from git.
     revision: str | None = None
@@ -112,7 +112,7 @@ class InstallationFinder:
         return installation
 
     def _follow_git_address(self, installation: Installation, *, url: str, branch: str | None, commit: str) -> None:
-        """Compare an installation with the branch that it came from, and refuse to update one from a tag or commit."""
+        """Set up an installation from a git URL to compare itself with its branch. A tag or commit is not updated."""
         installation.source = "git"
         installation.revision = commit
         installation.ask_latest = lambda: self._remote_commit(url, f"refs/heads/{branch}" if branch else "HEAD")
@@ -120,7 +120,7 @@ class InstallationFinder:
             installation.refusal = f"it is pinned to {branch}, or that branch cannot be reached"
 
     def _follow_checkout(self, installation: Installation, folder: Path) -> None:
-        """Have the update pull a checkout first, and refuse the update if the pull would not be safe."""
+        """Add a `git pull` to the update of an installation from a checkout, or refuse the update if that is unsafe."""
         git = ("git", "-C", str(folder))
         installation.source = "git"
         installation.revision = self._output_of(*git, "rev-parse", "HEAD")

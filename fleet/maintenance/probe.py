@@ -21,14 +21,14 @@ from fleet.settings.harnesses import NO_HARNESS
 
 
 class HarnessReport(NamedTuple):
-    """Holds what a harness says of itself, and the warnings about the user's settings for it."""
+    """Holds a harness's models and login state, and the warnings about the user's settings for that harness."""
 
     inventory: Inventory
     warnings: list[str]
 
 
 class HarnessProbe:
-    """Asks harnesses and sandboxes about themselves, each in a new unit. No model is called."""
+    """Starts harnesses and sandboxes in new units, to test what they can do. No model is called."""
 
     def __init__(self, client: Client, workspace: Path) -> None:
         self._client = client
@@ -39,7 +39,7 @@ class HarnessProbe:
         return self._describe(harness, self._workspace).inventory
 
     def start_in(self, harness: str, folder: str | None) -> HarnessReport:
-        """Start a harness read-only in a folder of the user's or, if that cannot be a workspace, in an empty one."""
+        """Start a harness read-only in the user's folder, or in an empty folder if a worker could not work there."""
         try:
             return self._describe(harness, Path(folder) if folder else self._workspace)
         except FleetError as error:

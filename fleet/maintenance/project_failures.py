@@ -17,24 +17,24 @@ NO_CAUSE = "no difference from your checkout was found that explains this; see w
 _NOT_FOUND = re.compile(r"([\w.+-]+): (?:command )?not found$", re.MULTILINE)
 _WORD = re.compile(r"[\w.@+/-]+")
 _MOST_CAUSES = 5
-# A setup makes these, and a copy of one would not work or would soon be stale.
+# The project's `setup` should create these folders, since a copy would not work or would soon be stale.
 _INSTALLED = ("node_modules", ".venv", "venv", "target", "build", "dist", "vendor")
-# Programs name these in their output whether or not they need them.
+# Programs mention these folders in their output even when the folders are not the cause of a failure.
 _CACHES = re.compile(r"__pycache__|\.\w+_cache|\.agent-fleet")
-# A worker gets these in another form, or has no use for them.
+# These variables are never suggested, since a worker has its own values for them or has no use for them.
 _NEVER_MISSED = re.compile(r"HOME|PATH|PWD|OLDPWD|SHELL|USER|LOGNAME|TERM|LANG|LC_\w+|XDG_\w+|AGENT_FLEET_\w+")
 _SETTING_OF_FLAG = {"--read": "read", "--write": "write", "--socket": "sockets", "--allow-host": "allowHosts"}
 
 
 def causes(command: str, output: str, *, source: Path, copied: list[str], env: Mapping[str, str]) -> list[str]:
-    """Return advice for each program, file or variable that a failure names, and that a workspace lacks."""
+    """Return advice for each program, file or variable that a failed command mentions and a workspace lacks."""
     text = f"{command}\n{output}"
     found = [*_missing_programs(output, env), *_missing_files(text, source, copied, env), *_neighbours(text, source)]
     return [*found, *_missing_variables(output, env)][:_MOST_CAUSES]
 
 
 def as_setting(flag_hint: str) -> str:
-    """Extend advice that names a flag of `spawn` with the project's setting that has the same effect."""
+    """Extend a hint such as `--read PATH` with the project setting that has the same effect."""
     flag, _, value = flag_hint.partition(" ")
     if flag not in _SETTING_OF_FLAG:
         return flag_hint
@@ -50,7 +50,7 @@ def _missing_programs(output: str, env: Mapping[str, str]) -> Iterator[str]:
 
 
 def _missing_files(text: str, source: Path, copied: list[str], env: Mapping[str, str]) -> Iterator[str]:
-    """Name the files that only the user's checkout has, and that the text mentions."""
+    """Yield advice for each file that the text mentions, and that only the user's checkout has."""
     words = {word.rstrip(".") for word in _WORD.findall(text)}
 
     def is_mentioned(path: str) -> bool:
@@ -71,7 +71,7 @@ def _missing_files(text: str, source: Path, copied: list[str], env: Mapping[str,
 
 
 def _neighbours(text: str, source: Path) -> Iterator[str]:
-    """Name the paths beside the user's checkout that the text reaches through `..`."""
+    """Yield advice for each `../` path in the text that exists beside the user's checkout, but not a workspace."""
     for word in dict.fromkeys(word for word in _WORD.findall(text) if word.startswith("../")):
         path = os.path.normpath(source / word)
         if os.path.exists(path):

@@ -38,7 +38,7 @@ def temporary_fleet(user: Client) -> Iterator[Client]:
 
 
 def correct_hint(error: FleetError) -> None:
-    """Replace each line of a hint that has a command for the failed worker, whose record goes with its fleet."""
+    """Remove the commands for the failed worker from an error's hints, since its temporary fleet will be gone."""
     if "worker" not in error.details:
         return
     worker_id = error.details["worker"]["id"]
