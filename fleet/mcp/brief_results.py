@@ -15,10 +15,10 @@ from fleet.wire import Json
 
 _UNDER_WAY = ("queued", "starting", "working")
 _ENDED = ("stopped", "failed", "lost")
-# A manager must hear of these whenever a worker has them.
-_NEWS = ("question", "queuedBecause", "limitResetsAt", "stalled", "orphaned", "checkFailed")
+# These fields are shown whenever they are set, because the manager may need to act on them.
+_ALWAYS_SHOWN = ("question", "queuedBecause", "limitResetsAt", "stalled", "orphaned", "checkFailed")
 _SETUP = ("role", "harness", "model", "permissionProfile")
-# These commands show more of each worker. Only `wait`, `list` and `status` are sure to have fresh counts of its work.
+# These commands show more fields of a worker. Only `wait`, `list` and `status` have fresh counts of its changes.
 _MORE_KEYS = {
     "spawn": _SETUP,
     "wait": ("workspace", "warnings"),
@@ -31,21 +31,21 @@ _MORE_KEYS = {
         *("grants", "pendingGrants", "servers", "blocked", "handoff", "usage", "budget", "warnings"),
     ),
 }
-# In a result about one worker, the worker's own fields say all that a manager needs of these.
+# These keys are dropped from a result about one worker, since the worker's own fields say enough.
 _REDUNDANT = ("message", "usage", "taskDelivered")
 _ONLY_IF_SET = ("unread", "resumed", "duplicate")
 
 
 def brief(tool_call: ToolCall | None, document: Json) -> Json:
-    """Return the short form of a call's result or error. There is no call if its arguments were refused."""
+    """Return the short form of a tool call's result or error. `tool_call` is None if its arguments were refused."""
     name = tool_call.command.name if tool_call else ""
     rest = dict(document)
     for key in _ONLY_IF_SET:
         if not rest.get(key):
             rest.pop(key, None)
     shortened: Json = {}
-    if tool_call and name in _OWN_FORMS:
-        shortened = _OWN_FORMS[name](rest, tool_call.arguments)
+    if tool_call and name in _SHORTENER_BY_COMMAND:
+        shortened = _SHORTENER_BY_COMMAND[name](rest, tool_call.arguments)
     elif _is_worker(rest.get("worker")):
         shortened = _about_one_worker(name, rest)
     if not rest.get("warnings"):
@@ -59,7 +59,7 @@ def brief(tool_call: ToolCall | None, document: Json) -> Json:
     return shortened
 
 
-# Each of the next functions takes the keys that it has used out of `rest`.
+# Each of the following functions shortens one kind of result, and removes the keys that it has used from `rest`.
 
 
 def _about_one_worker(name: str, rest: Json) -> Json:
@@ -150,7 +150,7 @@ def _roles(rest: Json, _arguments: Json) -> Json:
     return {}
 
 
-_OWN_FORMS: dict[str, Callable[[Json, Json], Json]] = {
+_SHORTENER_BY_COMMAND: dict[str, Callable[[Json, Json], Json]] = {
     "diff": _diff,
     "reintegrate": _landing,
     "sync": _sync,
@@ -174,17 +174,17 @@ def _shorten(name: str, value: Any) -> Any:
     fields = {key: _shorten(name, item) for key, item in value.items()}
     if name not in BRIEF_TOOLS:
         return fields  # In a config, for example, `false` and `[]` are settings.
-    return {key: item for key, item in fields.items() if not _says_nothing(item)}
+    return {key: item for key, item in fields.items() if not _is_empty(item)}
 
 
 def _worker(name: str, view: Json) -> Json:
-    """Return a worker's reply, id, state and next step, with its news and what this command is meant to show."""
+    """Return the short form of a worker: its reply, id, state and next step, and the fields that this command shows."""
     fields = {"reply": view.get("reply"), "id": view["id"], "state": view["state"], "next": _next_step(view)}
-    fields |= {key: view.get(key) for key in (*_NEWS, *_MORE_KEYS.get(name, ()))}
+    fields |= {key: view.get(key) for key in (*_ALWAYS_SHOWN, *_MORE_KEYS.get(name, ()))}
     if name != "stop" or view["state"] != "stopped":
         fields["reason"] = view.get("reason") or (view.get("lastMessage") or {}).get("reason")
     shortened = {key: _shorten(name, value) for key, value in fields.items()}
-    return {key: value for key, value in shortened.items() if not _says_nothing(value)}
+    return {key: value for key, value in shortened.items() if not _is_empty(value)}
 
 
 def _next_step(worker: Json) -> str:
@@ -213,5 +213,5 @@ def _is_worker(value: object) -> bool:
     return isinstance(value, dict) and {"id", "state", "statusLine"} <= value.keys()
 
 
-def _says_nothing(value: object) -> bool:
+def _is_empty(value: object) -> bool:
     return value is None or value is False or value in ("", [], {})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from fleet.manifest.model import Command
 
-# Each command has the keys of the arguments to show, or None to show them all.
+# This maps each command to the arguments that its schema shows, or to None if the schema shows them all.
 BRIEF_TOOLS: dict[str, str | None] = {
     "spawn": "task attach id role harness model effort permissionProfile cwd worktree base review read write env "
     "network allowHost maxCost",

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from fleet.manifest.model import JSON_TYPES, REQUIRED, Command
 from fleet.wire import Json
 
-# The description of an action with more arguments than the first number names only as many as the second.
+# If an action has more than `_MOST_NAMED_ARGUMENTS`, its description names only the first `_NAMED_OF_MANY`.
 _MOST_NAMED_ARGUMENTS, _NAMED_OF_MANY = 6, 3
 
 
@@ -29,7 +29,7 @@ def command_tool(command: Command, prefix: str = "") -> Json:
 def alias_tool(name: str, command: Command, renamed: Mapping[str, str]) -> Json:
     """Describe a command's tool under another name. `renamed` maps that tool's argument names to ours."""
     ours = _argument_schemas(command)
-    # The tool that we stand in for takes one id where we take several.
+    # The other product's tool takes one id, where our command takes a list.
     properties = {theirs: {"type": "string"} if key == "ids" else ours[key] for theirs, key in renamed.items()}
     return {**command_tool(command), "name": name, "inputSchema": {"type": "object", "properties": properties}}
 
@@ -60,7 +60,7 @@ def action_tool(name: str, summary: str, commands: list[Command], *, undescribed
 
 
 def output_schema(command: Command) -> Json:
-    """Return the schema of a command's result. No key is required, because a failure has `error` and only some."""
+    """Return the schema of a command's result. No key is required, since a failed call may have only `error`."""
     return {"type": "object", "properties": {key: {"type": kind} for key, kind in command.result.items()}}
 
 

@@ -25,7 +25,7 @@ from fleet.mcp.tools import Toolbox, ToolCall
 from fleet.wire import Json
 
 _PROGRESS_SECONDS = 2
-# A waiting call holds a thread, and must not keep `stop` from getting one.
+# Each waiting call occupies a thread, so there must be enough threads left for a call such as `stop`.
 _THREADS = 256
 _INSTRUCTIONS = (
     "These tools run coding agents as sandboxed workers. Call `route` before `spawn`. Give each worker that writes its "
@@ -89,7 +89,7 @@ class _ToolServer:
         client = Client(self._client.env, lambda _: None, self._client.manager)
         key = json.dumps([params.name, params.arguments])
         if tool_call.command.can_wait_again:
-            # An agent that gave up without telling us calls again, and the mail must not go to the first call.
+            # An agent may abandon a call silently and repeat it. The first call must not consume its messages.
             if earlier := self._waiting.get(key):
                 earlier.hang_up()
             self._waiting[key] = client

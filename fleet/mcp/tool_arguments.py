@@ -14,22 +14,22 @@ from fleet.errors import ErrorCode, FleetError, shorten, unknown
 from fleet.manifest.model import JSON_TYPES, REQUIRED, Command, Parameter
 from fleet.wire import Json
 
-# Each key is accepted for the arguments beside it, on a command that has no argument of that name.
+# Each of these names is accepted in place of the listed arguments, unless the command has an argument of that name.
 _SYNONYMS = {"id": ("ids", "to"), "text": ("message",), "message": ("text",), "options": ("choices",)}
 # This is a second way to give `subagents`.
 _REQUIRES_SUBAGENTS = "requiressubagents"
 # For these, zero is no usable value, so it can only be a placeholder.
 _NEVER_ZERO = ("days", "maxCost", "maxMinutes", "maxTokens", "maxTurns", "revision", "rounds", "workers")
-# Starting workers without one of these would allow them more than the caller meant, so a warning would come too late.
+# Ignoring one of these limits would give workers more than the caller meant, so it is an error and not a warning.
 _LIMITS = ("maxCost", "maxMinutes", "maxTokens", "maxTurns", "network", "permissionProfile", "tools")
 _STARTS_WORKERS = ("boss create", "pipeline resume", "pipeline run", "schedule add", "task drain")
-# These keys name what a command is to act on. The commands after them take no such key, and act on all that there is.
+# `_TARGETS` name what a command acts on. The commands in `_ACTS_ON_ALL` take no target, and act on everything.
 _TARGETS = ("id", "ids", "name", "to", "worker")
 _ACTS_ON_ALL = ("broadcast", "task drain")
 
 
 def spelling(key: str) -> str:
-    """Return the form that camelCase, snake_case, kebab-case and the flag of one name have in common."""
+    """Normalize an argument's name, so that its camelCase, snake_case and kebab-case spellings are equal."""
     return re.sub(r"[-_ ]", "", key).lower()
 
 
@@ -74,15 +74,15 @@ class ArgumentReader:
     def read(self, given: Json) -> Json:
         """Return the command's arguments, under their camelCase keys."""
         arguments: Json = {}
-        fills_everything = self._fills_everything(given)
+        sends_placeholders = self._sends_placeholders(given)
         requires_subagents = None
         for key, value in given.items():
             parameter = self._parameters.get(spelling(key))
             if spelling(key) == _REQUIRES_SUBAGENTS and "subagents" in self._parameters:
                 requires_subagents = value
             elif parameter is None:
-                self._set_aside(key, value)
-            elif self._applies(parameter, value, fills_everything):
+                self._handle_unknown_key(key, value)
+            elif self._applies(parameter, value, sends_placeholders):
                 self._take(arguments, key, parameter, _typed(parameter, value))
         self._apply_requires_subagents(arguments, requires_subagents)
         arguments = self.defaults | arguments
@@ -94,7 +94,7 @@ class ArgumentReader:
         return arguments
 
     def _check_target_is_meant(self, given: Json, arguments: Json) -> None:
-        """Refuse a destructive call that names no target, if a key that was not applied may have been meant as one."""
+        """Refuse a destructive call without a target, if an empty or unknown argument may be the intended target."""
         targets = [parameter for parameter in self._command.parameters if parameter.positional]
         if any(target.key in arguments for target in targets):
             return
@@ -114,15 +114,18 @@ class ArgumentReader:
         hint = f"name each target in `{lists[0]}`, or call it without that key" if lists else "call it without that key"
         return FleetError(ErrorCode.USAGE, problem, hint)
 
-    def _fills_everything(self, given: Json) -> bool:
-        """Return whether this call comes from a client that sends placeholders, judging by all but its own zeros."""
+    def _sends_placeholders(self, given: Json) -> bool:
+        """Return whether the client seems to fill in every argument.
+
+        A 0 for one of this command's own is no evidence.
+        """
         parameters = {key: self._parameters.get(spelling(key)) for key in given}
         empty = [key for key, value in given.items() if value is not None and _is_empty(value)]
         if any(parameters[key] is None for key in empty):
             return True  # Nobody writes out an empty argument of another action.
         return self._in_schema <= set(parameters.values()) and any(not _is_zero(given[key]) for key in empty)
 
-    def _applies(self, parameter: Parameter, value: Any, fills_everything: bool) -> bool:
+    def _applies(self, parameter: Parameter, value: Any, sends_placeholders: bool) -> bool:
         """Return whether a value is to be applied. If it is not, and might have been meant, add a warning."""
         key = parameter.key
         if parameter.arg.for_people:
@@ -134,31 +137,31 @@ class ArgumentReader:
         if value is None:
             return False
         if _is_zero(value) and parameter.kind in (int, float):
-            return self._zero_applies(parameter, fills_everything)
+            return self._zero_applies(parameter, sends_placeholders)
         if not isinstance(value, str) and not self._is_in_schema_type(parameter, value):
             return True  # Such as `network: false`, which says something and must get an error.
-        if key == "worktree" and not fills_everything:
+        if key == "worktree" and not sends_placeholders:
             self.declines_worktree = True
-        if self._command.name.endswith(" update") and parameter.kind is not bool and not fills_everything:
+        if self._command.name.endswith(" update") and parameter.kind is not bool and not sends_placeholders:
             how = '; to remove them all, pass ["none"]' if key == "needs" else ""
             self.warnings.append(f"`{key}` is empty, so it was left unchanged{how}")
         return False
 
-    def _zero_applies(self, parameter: Parameter, fills_everything: bool) -> bool:
+    def _zero_applies(self, parameter: Parameter, sends_placeholders: bool) -> bool:
         """Return whether a 0 is to be applied. If it is not, and might have been meant, add a warning."""
         key = parameter.key
         if parameter.default == 0:
             return False
         # If a timeout stops the work, then no time at all would mean no work.
         if key in _NEVER_ZERO or (key == "timeout" and self._command.timeout_stops):
-            if not fills_everything:
+            if not sends_placeholders:
                 self.warnings.append(f"`{key}` cannot be 0, so it counts as not given")
             return False
-        if fills_everything:
+        if sends_placeholders:
             self.warnings.append(
                 f"`{key}: 0` counts as not given, because the call has other empty arguments; if you mean 0, omit those"
             )
-        return not fills_everything
+        return not sends_placeholders
 
     def _is_in_schema_type(self, parameter: Parameter, value: Any) -> bool:
         """Return whether a value has its key's type in any action, since the schema lists only one of those types."""
@@ -170,8 +173,8 @@ class ArgumentReader:
             message = f"{self._name} got `{parameter.key}` twice, with different values; one is spelled `{key}`"
             raise FleetError(ErrorCode.USAGE, message, "give it once")
 
-    def _set_aside(self, key: str, value: Any) -> None:
-        """Refuse a key that this command lacks, or warn of it if it has a meaning elsewhere."""
+    def _handle_unknown_key(self, key: str, value: Any) -> None:
+        """Refuse an argument that this command lacks, or only warn if it belongs to another action or product."""
         elsewhere = self._elsewhere.get(spelling(key), [])
         if not elsewhere and spelling(key) not in self._foreign:
             own = [each.key for each in self._command.parameters if not each.arg.for_people]
@@ -199,7 +202,10 @@ class ArgumentReader:
 
 
 def _is_placeholder(key: str, value: object) -> bool:
-    """Return whether the value of another action's key says nothing. A worker, though, can be named "auto"."""
+    """Return whether a value is empty or "auto".
+
+    For a target, "auto" is a real value, since it can be a worker's id.
+    """
     return _is_empty(value) or (value == "auto" and spelling(key) not in _TARGETS)
 
 
@@ -214,7 +220,7 @@ def _is_empty(value: object) -> bool:
 
 
 def _typed(parameter: Parameter, value: Any) -> Any:
-    """Return a value as its parameter takes it, or refuse its type. One string stands for a list of one."""
+    """Check a value against its parameter's type, and return it. A single string is accepted for a list."""
     if parameter.kind is list:
         value = [item for item in value if not _is_empty([item])] if isinstance(value, list) else [value]
         is_valid = all(isinstance(item, str) for item in value)

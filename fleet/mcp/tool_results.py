@@ -25,7 +25,10 @@ def tool_result(outcome: Json | FleetError) -> Json:
 
 
 def brief_tool_result(tool_call: ToolCall | None, outcome: Json | FleetError) -> Json:
-    """Return the MCP result of a call under `--brief`. It has only text, since some clients show a model both forms."""
+    """Return the MCP result of a call under `--brief`.
+
+    It has text and no structured content, since some clients would send the model both.
+    """
     text = _as_text(brief(tool_call, result_document(outcome)))
     return {"content": [{"type": "text", "text": text}], "isError": isinstance(outcome, FleetError)}
 
@@ -61,7 +64,7 @@ def _may_be_cut(key: str, document: Json) -> bool:
 
 
 def _how_to_read_the_rest(key: str, document: Json, limit: int) -> str:
-    """Return the words that follow the count of omitted characters. There are none if the rest cannot be read."""
+    """Return advice on how to read the part of a text that was cut, or "" if there is no way to read it."""
     if key in ("diff", "content"):
         is_boss_proof = "digest" in document
         return "; see the tool diff" if is_boss_proof else f"; for them, add {limit} to offset"

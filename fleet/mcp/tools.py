@@ -22,7 +22,7 @@ WAIT_SECONDS = 50.0
 
 
 class _Alias(NamedTuple):
-    """Describes a tool of another product, which one of our commands stands in for."""
+    """Describes a tool name from another product, and our command that handles calls to it."""
 
     command: str
     # Our name for each of its arguments.
@@ -96,7 +96,7 @@ class Toolbox:
     def of_manager(
         cls, *, family: str | None, everything: bool, single: bool, wait_seconds: float, brief: bool = False
     ) -> Toolbox:
-        """Return a manager's tools: one family, everything that an agent may use, or else the default set."""
+        """Return a manager's tools: one family of commands, every command for agents, or the default set."""
         commands = [command for command in public_commands().values() if command.served in ("default", "all")]
         usual_set = not (family or everything) and (brief or not single)
         if family:
@@ -168,8 +168,8 @@ class Toolbox:
         return ToolCall(command, arguments, warnings=warnings, declines_worktree=reader.declines_worktree)
 
     def command_of(self, tool: str) -> Command | None:
-        """Return the command that a tool stands for, or None for an unknown tool and for one with several actions."""
-        name = self._aliases[tool][0] if tool in self._aliases else tool.removeprefix(f"{SINGLE}_")
+        """Return the command that a tool runs, or None if the tool is unknown or has several actions."""
+        name = self._aliases[tool].command if tool in self._aliases else tool.removeprefix(f"{SINGLE}_")
         return self._commands.get(COMMAND_ALIASES.get(name, name).replace("_", " "))
 
     def _find(self, kind: str, name: str) -> Command:
