@@ -144,7 +144,7 @@ class ConfigCache:
             last_try = time.monotonic()
 
     def settings_for(self, env: Mapping[str, str], *, needs_roles: bool = True) -> settings.Settings:
-        """Return the settings for accepted work, or raise `Postponed` if there are none that it can rely on.
+        """Return the last good settings for accepted work, or raise `Postponed` if no settings can be relied on.
 
         A worker that has been spawned has its own copy of its role, so its runs wait for no role or pipeline.
         """
@@ -184,7 +184,7 @@ class ConfigCache:
             self._version = None
             return
         version = (file, version_of(file.path))
-        # An error may have its cause in another file, so it is never taken for lasting.
+        # An error may be caused by another file, so the config is read again even if it has not changed.
         is_due = self._error is not None and time.monotonic() - self._read_at > _RETRY_SECONDS / 10
         if version != self._version or is_due:
             self._read(file)
@@ -218,8 +218,8 @@ class ConfigCache:
             self._save()
 
     @property
-    def _copy(self) -> Path:
-        """Return the file that lets a daemon which starts during a fault go on as the last one did."""
+    def _saved_config_file(self) -> Path:
+        """Return the file with a copy of the last good config, for a daemon that starts while the config is broken."""
         return self._paths.state / "last-good-config.json"
 
     def _save(self) -> None:
@@ -233,14 +233,14 @@ class ConfigCache:
         self._saved = state
         try:
             if self._paths.state.exists():
-                write_atomically(self._copy, json.dumps(copy, default=str), sync=False)
+                write_atomically(self._saved_config_file, json.dumps(copy, default=str), sync=False)
         except OSError as error:
             print(f"cannot keep a copy of the config: {error}", file=sys.stderr, flush=True)
 
     def _restore(self) -> None:
         """Load what the last daemon saved. Without a usable copy, accepted work waits until the config can be read."""
         with contextlib.suppress(OSError, ValueError, LookupError, FleetError):
-            copy = json.loads(self._copy.read_bytes())
+            copy = json.loads(self._saved_config_file.read_bytes())
             self._watch = ConfigWatch({Path(path): text.encode("latin-1") for path, text in copy["contents"].items()})
             self._last_good = _Document(ConfigFile(Path(copy["path"]), copy["borrowed"]), copy["given"])
             self._saved = (self._last_good, dict(self._watch.contents))

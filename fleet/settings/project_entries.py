@@ -20,9 +20,9 @@ class ProjectEntry(NamedTuple):
 
 
 def entries_for(workspace: Path, projects: Mapping[str, keys.Project], home: Path) -> list[ProjectEntry]:
-    """Return the entries that apply to a workspace, from the outermost to the innermost.
+    """Return the config's `projects` entries that apply to a workspace, from the outermost to the innermost.
 
-    An entry holds in its folder's subfolders, and in its repository's linked worktrees.
+    An entry also applies in its folder's subfolders, and in its repository's linked worktrees.
     """
     if not projects:
         return []

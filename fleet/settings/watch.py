@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 # How long a file must stay shortened before that counts. A new request waits no longer than this.
 SAVE_SECONDS = 5
-# The same for a file that is empty or missing, unless a new request shows sooner that the user means it.
+# An empty or missing file counts after this long, or after `SAVE_SECONDS` if a new request is waiting.
 GONE_SECONDS = 60
 _FOLDERS = {"harnesses": "*.y*ml", "permissions": "*.y*ml", "pipelines": "*.y*ml", "profiles": "**/*.*"}
 _SUFFIXES = (".yaml", ".yml", ".json", ".md", ".toml")
 
 
 class Shrunk(NamedTuple):
-    """Describes a file that has lost its end, or all that it held."""
+    """Describes a settings file that has been cut short, emptied or deleted, perhaps because it is being saved."""
 
     path: Path
     is_gone: bool
@@ -52,7 +52,7 @@ def files_beside_config(folder: Path) -> list[Path]:
 
 
 def is_role_or_pipeline(path: Path, config_folder: Path) -> bool:
-    """Say whether a settings file is one that only new work needs."""
+    """Return whether a settings file defines a role or a pipeline. Workers that are running do not need those."""
     return any(path.is_relative_to(config_folder / name) for name in ("profiles", "pipelines"))
 
 
@@ -76,7 +76,7 @@ class ConfigWatch:
                     self._note(path, path.read_bytes() if os.path.isfile(path) else b"")
 
     def settle(self, gone_seconds: float) -> list[Shrunk]:
-        """Let the changes count that have lasted long enough, and return them."""
+        """Accept the files that have stayed shrunk for long enough as really changed, and return them."""
         now = time.monotonic()
         settled = [
             file
