@@ -14,6 +14,9 @@ _PLAIN = re.compile(r"[A-Za-z0-9_./@+-]+")
 
 
 def name_aliases(paths: Iterable[Path], folder: Path) -> dict[Path, Path]:
-    """Name a link in `folder` for each path that needs one. The links sort, and so mount, in their paths' order."""
+    """Choose a plainly named link in `folder` for each path that has unusual characters.
+
+    The links are numbered in the order of their paths, because systemd mounts paths in sorted order.
+    """
     awkward = sorted(path for path in paths if not _PLAIN.fullmatch(str(path)))
     return {path: folder / f"{number:05}" for number, path in enumerate(awkward)}

@@ -35,7 +35,7 @@ def allowed_paths(host: Surroundings) -> tuple[list[str], list[str]]:
     above_hidden = [identity(str(parent)) for parent in {parent for path in hidden for parent in path.parents}]
 
     def around_hidden(path: Path) -> Iterator[Path]:
-        """Yield a path or, if something in it is hidden, its other entries. Landlock has no rule that denies."""
+        """Yield a path, or if it contains something hidden, the rest of its contents. Landlock cannot deny."""
         if identity(str(path)) not in above_hidden:
             yield path
             return

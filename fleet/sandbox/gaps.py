@@ -1,4 +1,4 @@
-"""Warnings for the parts of a permission profile that do not restrict a worker as they seem to."""
+"""Warns of the parts of a permission profile that seem to restrict a worker, but do not."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def _properties(limits: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def extra_properties(given: Mapping[str, str | int | bool]) -> dict[str, Any]:
-    """Parse a profile's `systemdProperties`, or raise a ValueError. None that is accepted can weaken the sandbox."""
+    """Parse a profile's `systemdProperties`, or raise a ValueError. No accepted property can weaken the sandbox."""
     parsers: dict[str, Callable[[Any], Any]] = {
         **dict.fromkeys(["MemoryMax", "MemoryHigh"], _size),
         "MemorySwapMax": lambda value: 0 if str(value) == "0" else _size(value),

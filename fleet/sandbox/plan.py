@@ -35,7 +35,7 @@ class Surroundings:
 
     workspace: Path
     workspace_writable: bool
-    # Folders of the worker's own, and what it is handed to read. They are shown even inside a secret folder.
+    # The worker writes in `own`, and reads its runtime files in `runtime_dir`. Both show even inside a secret folder.
     own: list[Path]
     runtime_dir: list[Path]
     # What the worker needs to read: tools, instruction files, the rest of the repository.
@@ -45,7 +45,7 @@ class Surroundings:
     protected: list[Path]
     # These are hidden, though parts of them may be shown.
     hidden: list[Path]
-    # These are hidden whole, each with the promise that this keeps.
+    # No part of these is ever shown. Each maps to the sandbox's promise that hiding it keeps.
     secret: Mapping[Path, str]
     # The device and inode of each hidden or secret path, and those of them that are not folders.
     identities: Mapping[Path, list[int]]
@@ -55,7 +55,7 @@ class Surroundings:
     runtime: Path
     # What the worker may write besides the workspace.
     granted: list[Path]
-    # Where the hidden paths lie in their file systems, and the secret ones by promise, for the proof.
+    # These give the hidden and secret paths' places in their file systems, so that the shim can test for second mounts.
     hidden_locations: list[Location] = field(default_factory=list)
     secret_locations: Mapping[str, list[Location]] = field(default_factory=dict)
 

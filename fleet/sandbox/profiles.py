@@ -1,4 +1,4 @@
-"""Permission profiles: ours, the user's files, and those in the config. Each adds to the one that it extends."""
+"""Loads the permission profiles: the built-in ones, the user's files, and the config's. Each can extend another."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ class Profiles:
             try:
                 layers = self._users_layers(name) if near else []
             except FleetError as error:
-                yield error.message  # Nobody may ever ask for this name, and so get the error.
+                yield error.message  # A misspelt profile may never be used, so its error is reported here.
                 continue
             if layers and not any(layer.given.extends for layer in layers):
                 yield (

@@ -22,7 +22,7 @@ def locate(
 
 
 def paths_to_hide(table: MountTable, locations: Iterable[Location], shown: Iterable[Path]) -> list[Path]:
-    """Return the other paths that lead to these locations, but for the parts that a worker is meant to see."""
+    """Return the other mount points of these hidden locations, except the parts that a worker is meant to see."""
     shown_folders = list(map(str, shown))
     found = (each for location in locations for each in table.second_paths(location))
     unintended = (each.path for each in found if not each.is_intended(shown_folders))
@@ -30,7 +30,10 @@ def paths_to_hide(table: MountTable, locations: Iterable[Location], shown: Itera
 
 
 def other_names(table: MountTable, paths: Iterable[Path], *, with_parts: bool = False) -> list[Path]:
-    """Return the other paths of these same files or folders and, if asked, the mounts of parts of them."""
+    """Return the other paths at which these files or folders are mounted.
+
+    With `with_parts`, also return the paths at which something inside them is mounted.
+    """
     locations = filter(None, (table.locate(str(path)) for path in paths))
     found = (each for location in locations for each in table.second_paths(location))
     return [Path(each.path) for each in found if with_parts or each.is_whole]
