@@ -23,7 +23,7 @@ def is_unprompted(message_id: str) -> bool:
 
 
 class UnpromptedTurn:
-    """Reports a harness's own activity as a turn: that of a hook, an extension, a goal or a leftover subagent.
+    """Reports as a turn the work that a hook, an extension, a goal or a leftover subagent makes a harness do.
 
     A driver calls `begin` when such activity starts, and `pause` whenever the harness has nothing left running.
     """
@@ -34,7 +34,7 @@ class UnpromptedTurn:
         self._id: str | None = None
         self._result: TurnEnded | None = None
         self._interrupts = 0
-        # Each `begin` and `pause` raises it, which cancels the timer of an earlier pause.
+        # Each `begin` and `pause` increments this counter, which cancels the timer of an earlier pause.
         self._generation = 0
         self._is_ready = False
 
