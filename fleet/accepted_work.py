@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 
 from fleet.errors import ErrorCode, FleetError
 
-# The errors that mending a file puts right.
+# The user can fix these errors by correcting a settings file.
 _SETTINGS_ERRORS = (ErrorCode.CONFIG, ErrorCode.HARNESS_CONFIG, ErrorCode.BAD_ROLE, ErrorCode.BAD_PIPELINE)
 
 Result = TypeVar("Result")
 SettingsLoader = Callable[[Mapping[str, str]], Any]
 settings_loader: ContextVar[SettingsLoader | None] = ContextVar("settings_loader", default=None)
-# How many more times this work may be run again after a process of its own has died.
+# This yields one item for each retry that the work has left, for when one of its processes dies.
 _retries: ContextVar[Iterator[int] | None] = ContextVar("retries", default=None)
 
 
 class Postponed(BaseException):
-    """Accepted work cannot go on just now, for the reason given as the text.
+    """Signals that accepted work must wait and be tried again. The exception's text is the reason.
 
     Like a cancellation, this is not an `Exception`, so that no handler records it as the work's failure.
     """
@@ -42,9 +42,10 @@ def accepted_work(loader: SettingsLoader, retries: Iterator[int]) -> Iterator[No
 
 
 def for_thread(work: Callable[[], Result], env: Mapping[str, str]) -> Callable[[], Result]:
-    """Return `work`, which loads the settings, in a form that `in_reserved_thread` may run.
+    """Wrap a function that loads the settings, so that it can run in `in_reserved_thread`.
 
-    Accepted work gets its settings from the config cache, which uses the store, and so is asked now, on the loop.
+    Accepted work gets its settings from the config cache. That cache uses the database, so the settings are fetched
+    now, on the daemon's loop, and handed to the thread.
     """
     load_last_good = settings_loader.get()
     if load_last_good is None:
@@ -59,7 +60,7 @@ def for_thread(work: Callable[[], Result], env: Mapping[str, str]) -> Callable[[
 
 
 def retry_if_accepted(reason: str) -> None:
-    """In accepted work that has a retry left, use it up and raise `Postponed`. Otherwise, do nothing."""
+    """Raise `Postponed` if this is accepted work with a retry left, and count that retry. Otherwise, do nothing."""
     retries = _retries.get()
     if retries is not None and next(retries, None) is not None:
         raise Postponed(reason)
@@ -67,7 +68,7 @@ def retry_if_accepted(reason: str) -> None:
 
 @contextlib.contextmanager
 def reading_settings() -> Iterator[None]:
-    """In accepted work, raise an error in a settings file as `Postponed`. This also serves as a decorator."""
+    """Turn an error in a settings file into `Postponed`, if this is accepted work. This also works as a decorator."""
     try:
         yield
     except FleetError as error:

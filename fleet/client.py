@@ -24,7 +24,7 @@ from fleet.wire import MAX_LINE_BYTES, Json, encode
 
 # A daemon that works sends heartbeats. This is how long it may be silent before the client gives up or warns.
 _SILENCE_SECONDS = 20
-# This is how long it may be silent once the command's own --timeout has passed.
+# The daemon may be silent for this long once the command's own --timeout has passed.
 _GRACE_SECONDS = 5
 _ATTEMPTS = 4
 # A daemon that held our request for this long was working, so its death doesn't count as a failed attempt.
@@ -93,7 +93,7 @@ class Client:
         """Make a client that acts as `manager` or, inside a worker, reaches the daemon at `worker_socket`."""
         self.env = env
         self.worker_socket = worker_socket
-        # Whether its calls are an agent's tool calls.
+        # Whether this client's calls are an agent's tool calls.
         self.as_tool = False
         self._connection: socket.socket | None = None
         self._hung_up = False
@@ -102,7 +102,7 @@ class Client:
         self.on_note = on_note
         # Whether a person is there to see progress.
         self.watched = False
-        # A request that is repeated gets its notes again, and these tell which have been passed on.
+        # The daemon resends its notes when a request is repeated. These two record which notes were already passed on.
         self._last_entry_seq = 0
         self._seen_notes: set[str] = set()
 
@@ -187,7 +187,7 @@ class Client:
         return False
 
     def is_set_up(self) -> bool:
-        """Return whether there is anything to shut down."""
+        """Return whether this fleet's daemon units, or its private user manager, are in place."""
         if self.user_manager.private:
             return is_own_folder(self.user_manager.runtime.parent) and _listens(str(self.user_manager.runtime / "bus"))
         return (self.user_manager.runtime / "systemd/user" / f"{self.paths.name}.socket").exists()
@@ -207,7 +207,7 @@ class Client:
         self.set_up_lock.unlink(missing_ok=True)
 
     def _request_document(self, command: str, arguments: Json) -> Json:
-        """Return a new request. A worker says nothing of itself, since the daemon knows it by its cgroup."""
+        """Build the JSON of a new request. A worker sends no identity, since the daemon knows it by its cgroup."""
         document = {
             "command": command,
             "arguments": arguments,
@@ -251,12 +251,12 @@ class Client:
         seconds = request.silence_seconds
         try:
             connection.settimeout(seconds)
-            with contextlib.suppress(BrokenPipeError):  # It may have said why it won't read on.
+            with contextlib.suppress(BrokenPipeError):  # The daemon may have sent an error before it stopped reading.
                 connection.sendall(request.line)
             answer = answers.read(seconds)
         except TimeoutError:
-            # The daemon runs a request only if it can write its acceptance, which this prevents from now on.
-            # So unless the acceptance is already here, the request will never be run.
+            # The daemon runs a request only after it has sent its acceptance, which the shutdown now prevents. So
+            # unless the acceptance has already arrived, the request will never run.
             connection.shutdown(socket.SHUT_RDWR)
             with contextlib.suppress(OSError):
                 request.was_accepted |= "accepted" in answers.read(0)
@@ -288,7 +288,10 @@ class Client:
             self.on_note(note)
 
     def _read_result(self, connection: socket.socket, answers: _AnswerReader, request: _Request) -> Json | None:
-        """Pass on the daemon's notes, without those that an earlier attempt got, and return its result."""
+        """Return the request's result.
+
+        Notes that come before it go to `on_note`, unless an earlier attempt got them.
+        """
         try:
             while True:
                 answer = self._next_answer(answers, request)
@@ -302,7 +305,7 @@ class Client:
                     self._last_entry_seq = answer["entry"]["seq"]
                     self.on_note(answer)
         except KeyboardInterrupt:
-            # Hang up, and stay until the daemon has undone what was tied to us. A second Ctrl-C leaves at once.
+            # Hang up, and wait until the daemon has cleaned up after this call. A second Ctrl-C exits at once.
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_WR)
                 connection.settimeout(_SILENCE_SECONDS)
@@ -311,7 +314,7 @@ class Client:
             raise
 
     def _socket_identity(self) -> tuple[int, int]:
-        """Return a value that changes whenever the daemon's units are replaced, which makes its socket anew."""
+        """Return the inode and ctime of the daemon's socket, which change whenever the daemon's units are replaced."""
         try:
             found = os.stat(self.worker_socket or self.paths.owner_socket(self.user_manager.runtime))
         except OSError:
@@ -319,7 +322,11 @@ class Client:
         return found.st_ino, found.st_ctime_ns
 
     def set_up(self, *, replace: bool, failed_socket: tuple[int, int] | None = None) -> None:
-        """Put the daemon's units in place. With `failed_socket`, keep those that have since replaced that socket."""
+        """Install the daemon's systemd units, or with `replace`, reinstall them.
+
+        `failed_socket` identifies the socket on which a call failed. If another client has replaced that socket since,
+        its new units are kept.
+        """
         import asyncio
 
         from fleet.systemd import install, private
@@ -392,7 +399,7 @@ def _claim_folder(user_manager: UserManager) -> None:
 
 
 def _ancestors() -> list[Json]:
-    """Return this process's ancestors, nearest first. The daemon knows which of their names are harnesses."""
+    """Return this process's ancestors, nearest first, so that the daemon can find the caller's harness among them."""
     ancestors = []
     pid = os.getppid()
     with contextlib.suppress(OSError):

@@ -16,7 +16,10 @@ from fleet.wire import Json
 
 
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
-    """Run a command where it belongs. `arguments` has camelCase keys. A command that only streams has no result."""
+    """Run a command in this process or in the daemon, as the command's definition says, and return its result.
+
+    `arguments` has camelCase keys. The result is None for a command that only streams output.
+    """
     check_values(command, arguments)
     in_worker = bool(client.worker_socket)
     if in_worker and command.where == "here" and not command.scope:

@@ -61,7 +61,10 @@ def _launch(package: str, command: list[str]) -> None:
 
 
 def _send_caller_to_set_up() -> None:
-    """Answer one caller as an outdated daemon does, so that an installation in another folder can take over."""
+    """Tell one waiting client that the daemon is outdated, so that the client reinstalls the daemon's units.
+
+    This lets an installation in another folder take over when this one has been removed.
+    """
     import contextlib
     import socket
 

@@ -19,15 +19,18 @@ from fleet.drivers.subscription import Renewal, login_of, read_login
 
 
 def main(job_file: Path) -> None:
-    """Renew the token that the job names, if it is still due or rejected. The job holds secrets, so it is deleted."""
-    # This is a handler because the harness would inherit SIG_IGN. systemd signals this process alone, and waits.
+    """Renew the login that a job file names, if its token is about to expire or was rejected.
+
+    The job file is deleted as soon as it is read, because it holds secrets.
+    """
+    # SIGTERM is ignored with a handler, since the harness would inherit SIG_IGN. systemd signals only this process.
     signal.signal(signal.SIGTERM, lambda *_: None)
     job = json.loads(job_file.read_bytes())
     job_file.unlink()
     login = login_of(job["driver"])
     file = Path(job["file"])
 
-    # The unit's name keeps out a second keeper under this systemd, and this lock keeps out one under any other.
+    # The unit's name prevents a second keeper under this user manager, and this lock prevents one under any other.
     fcntl.flock(os.open(file.parent, os.O_RDONLY), fcntl.LOCK_EX)
     _, tokens = read_login(login, file)
     token = tokens.get(job["account"])

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-# These hold no files of the user's, and a sandbox has a /dev of its own.
+# These trees hold no files of the user's, and a sandbox has its own /dev.
 KERNEL_TREES = ("/dev", "/proc", "/sys")
 # Container runtimes mount these files from their own private folders.
 _HOST_NAME_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
@@ -47,7 +47,7 @@ class Location(NamedTuple):
     identity: list[int] | None
     # True for a file system that is merely mounted somewhere inside a hidden folder.
     is_submount: bool
-    # True if no part of it may be shown, wherever that is mounted.
+    # True if no part of this location may be shown, wherever that part is mounted.
     is_secret: bool = False
 
 
@@ -55,17 +55,17 @@ class SecondPath(NamedTuple):
     """Describes a path that leads to a hidden location, or to something inside it."""
 
     path: str
-    # The usual name of what it leads to.
+    # This is the usual path of the same file or folder.
     original: str
     location: Location
 
     @property
     def is_whole(self) -> bool:
-        """Say whether it leads to a hidden path itself, and not only to a part of one."""
+        """Return whether this path leads to the whole of a hidden path, and not only to something inside it."""
         return self.original == self.location.path and not self.location.is_submount
 
     def is_intended(self, shown_folders: Iterable[str]) -> bool:
-        """Say whether this is a part that somebody mounted where a worker is meant to see it.
+        """Return whether this path is a deliberate mount of part of a hidden folder, which the worker should see.
 
         An example is a data folder of the home that is mounted in the workspace. No part of a secret qualifies.
         """
@@ -137,7 +137,7 @@ class MountTable:
                 continue
             if path == original or self.mount_of(path) is not mount or (found := identity(path)) is None:
                 continue
-            # Some file systems report the same root for different folders, so the inode has the last word.
+            # Some file systems report the same root for different folders, so the inodes must match too.
             if original != location.path or location.identity in (None, found):
                 yield SecondPath(path, original, location)
 

@@ -1,9 +1,10 @@
-"""Ends a daemon of release 0.1.0 that is about to load code of a later release. Importing this module does so.
+"""Ends a running daemon of release 0.1.0 before it loads code of a later release. Importing this module does that.
 
-That daemon loads some modules only when it first needs them. After an upgrade it would get new ones, which do not fit
-those that it has, and would fail a worker or a job. So each of them imports this module before it uses another,
-and for each that has moved, the wheel has a stand-in from compat/0.1.0 that does the same.
-systemd then starts a new daemon, which picks up all the work. Later daemons guard themselves: see upgrade_guard.py.
+That daemon imports some modules only when it first needs them. After an upgrade it would mix new modules with its old
+ones, and a worker or a job would fail. Each such module therefore imports this module first. For a module that has
+since moved, the wheel has a file from compat/0.1.0 at the old path, which does the same.
+
+systemd then starts a new daemon, which continues all the work. Later releases use upgrade_guard.py instead.
 """
 
 import os
