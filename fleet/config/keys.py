@@ -417,6 +417,7 @@ class Config(Section):
     max_workers_per_harness: dict[str, Count] = {}
     queue_slots: Count = 2
     notify_command: str | list[str] | None = None
+    notify_on: Literal["all", "attention"] = "all"
     hibernate_after_minutes: Positive | None = 10
     stall_after_minutes: Positive = 10
     idle_timeout_minutes: Positive = 60

@@ -183,4 +183,20 @@ MIGRATIONS = [
         input, cached, 0, output, (input + output) * (cost IS NULL), 0, cost, 1
     FROM usage;
     """,
+    """
+    CREATE TABLE role_notes (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT,
+        shelf TEXT NOT NULL,
+        key TEXT NOT NULL,
+        content TEXT NOT NULL,
+        author TEXT,
+        at REAL,
+        -- The author's rights as JSON. This is empty for a note that may reach every worker of its role.
+        rights TEXT NOT NULL,
+        UNIQUE (shelf, key, rights)
+    );
+
+    -- This replaces the table `notes`, which recorded no authors.
+    INSERT INTO role_notes SELECT seq, shelf, key, content, NULL, NULL, '' FROM notes;
+    """,
 ]
