@@ -9,7 +9,6 @@ from __future__ import annotations
 import compileall
 import functools
 import os
-import shutil
 import threading
 import zlib
 from pathlib import Path
@@ -28,7 +27,7 @@ def staged(paths: FleetPaths, runtime: Path) -> Path:
             draft = folder.with_suffix(".draft")
             delete_tree(draft)
             try:
-                shutil.copytree(PACKAGE, draft / "fleet", ignore=shutil.ignore_patterns("data"))
+                _copy_code(str(PACKAGE), str(draft / "fleet"))
             finally:
                 exit_if_replaced(thoroughly=True)  # The copy might hold half a package.
             # A sandbox can't write bytecode, and each shim would compile its own.
@@ -38,11 +37,27 @@ def staged(paths: FleetPaths, runtime: Path) -> Path:
     return folder / "fleet"
 
 
+def _copy_code(source: str, target: str) -> None:
+    """Copy a package without its data folder. The first spawn waits for this, and `shutil.copytree` is much slower."""
+    os.makedirs(target)
+    for entry in list(os.scandir(source)):
+        copy = f"{target}/{entry.name}"
+        if not entry.is_dir():
+            with open(entry, "rb", buffering=0) as original, open(copy, "wb") as file:
+                file.write(original.read())
+                found = os.fstat(original.fileno())
+            # Python uses a module's bytecode only if the source still has the time at which it was compiled.
+            os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
+        elif entry.name != "data":
+            _copy_code(entry.path, copy)
+
+
 @functools.cache
 def _stamp() -> str:
     """Return the name of this build's copy. A daemon keeps to the first name, and daemons of one build share it."""
     try:
-        times = [(path, path.stat().st_mtime_ns) for path in sorted(PACKAGE.rglob("*.py"))]
+        files = (f"{folder}/{name}" for folder, _, names in os.walk(PACKAGE) for name in names if name.endswith(".py"))
+        times = [(file, os.stat(file).st_mtime_ns) for file in sorted(files)]
     finally:
         exit_if_replaced()
     return f"{zlib.crc32(repr(times).encode()):08x}"
