@@ -1,3 +1,4 @@
+import contextlib
 import os
 import zlib
 from collections import defaultdict
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from fleet.settings import harnesses as harness_catalog
+from tests.support import fork_server
 from tests.support.model import ScriptedModel
 from tests.support.services import LocalServices
 from tests.support.steps import use_tiny
@@ -17,6 +19,14 @@ settings.load_profile("seeded")
 
 # It takes about three times as long to start as the others do.
 SLOWEST_HARNESS = "opencode"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fresh-daemons", action="store_true", help="start every daemon from scratch, and fork none")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "fresh_daemons: its daemons start from scratch, and not from the fork server")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -46,12 +56,23 @@ def model():
     server.close()
 
 
+@pytest.fixture(scope="session")
+def fork_server_socket():
+    with fork_server.running() as path:
+        yield path
+
+
 @pytest.fixture
-def user(model):
+def user(model, request):
     made = User(model, saves_processes=True)
-    yield made
-    log = made.paths.daemon_log.read_text() if made.paths.daemon_log.exists() else ""
-    made.leave()
+    with contextlib.ExitStack() as stack:
+        if not request.config.getoption("--fresh-daemons") and not request.node.get_closest_marker("fresh_daemons"):
+            stack.enter_context(
+                fork_server.forking_daemons(made.paths.name, request.getfixturevalue("fork_server_socket"))
+            )
+        yield made
+        log = made.paths.daemon_log.read_text() if made.paths.daemon_log.exists() else ""
+        made.leave()
     assert "Traceback" not in log, log
     assert made.units() == []
 

@@ -33,6 +33,7 @@ def database_bytes(user):
     return sum(path.stat().st_size for path in user.paths.state.glob("state.db*"))
 
 
+@pytest.mark.fresh_daemons
 def test_paused_readers_cost_little_memory_and_miss_nothing(tiny):
     tiny.ok("spawn", "--id=one")
     store = Store(tiny.paths.database)
@@ -58,6 +59,7 @@ def test_paused_readers_cost_little_memory_and_miss_nothing(tiny):
     assert followed[: len(whole)] == whole and followed[-1]["text"] != whole[-1]["text"]
 
 
+@pytest.mark.fresh_daemons
 def test_memory_is_given_back_after_many_records_and_large_replies(tiny):
     tiny.ok("run", "--id=first", "hello")
     tiny.ok("spawn", "--id=talker")

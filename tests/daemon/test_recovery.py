@@ -21,6 +21,7 @@ from tests.support.steps import Gate
 from tests.support.user import eventually, finish, main_process, systemctl
 
 
+@pytest.mark.fresh_daemons
 def test_a_turn_and_its_queue_survive_and_their_callers_get_the_replies(user, model, harness):
     gate = Gate(user)
     running = user.start(
