@@ -133,15 +133,27 @@ class Driver(abc.ABC):
         self.shim.emit({"type": "toolEnded", "id": call_id, "failed": failed, "output": as_text(output)})
 
     def report_usage(
-        self, tokens_in: int, cached: int, tokens_out: int, *, cost: float | None = None, subagent_calls: int = 0
+        self,
+        tokens_in: int,
+        cached: int,
+        tokens_out: int,
+        *,
+        cache_write: int = 0,
+        cost: float | None = None,
+        model: str = "",
+        assumes_vendor: bool = False,
+        subagent_calls: int = 0,
     ) -> None:
-        """Report what has been used since the last report. `tokens_in` includes the `cached` tokens."""
+        """Report what has been used since the last report. `wire_types.Used` explains the arguments."""
         event: Used = {
             "type": "used",
             "inputTokens": tokens_in,
             "cachedTokens": cached,
+            "cacheWriteTokens": cache_write,
             "outputTokens": tokens_out,
             "costUsd": cost,
+            "model": model,
+            "assumesVendor": assumes_vendor,
             "subagentCalls": subagent_calls,
         }
         self.shim.emit(event)
