@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from urllib.parse import quote
 
+from fleet.model.promises import KEYS_PROMISE
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, write_atomically
 from fleet.wire import Json
@@ -33,7 +34,8 @@ def remember_run(paths: FleetPaths, worker: Worker, findings: list[Finding]) -> 
     """Store the results of a run's sandbox tests, unless flags made that sandbox differ from its profile."""
     if not worker.launch.departs_from_profile:
         earlier = latest(paths, worker.launch.permission_profile)
-        remember(paths, earlier | {"sandbox": worker.sandbox, "promises": findings, "problem": None})
+        of_profile = [finding for finding in findings if finding["promise"] != KEYS_PROMISE]
+        remember(paths, earlier | {"sandbox": worker.sandbox, "promises": of_profile, "problem": None})
 
 
 def _file(paths: FleetPaths, profile: str) -> Path:
