@@ -63,7 +63,8 @@ def main(command):
         namespaces.mount("tmpfs", SMALL_DISK, "tmpfs", options="size=16m")
         (HOME / "hosts").write_text(HOSTS)
         namespaces.bind(HOME / "hosts", Path("/etc/hosts"))
-        namespaces.boot_manager(HOME, None, {})
+        # Each test ends with a reload of the manager, which would run this machine's generators again.
+        namespaces.boot_manager(HOME, None, {"SYSTEMD_GENERATOR_PATH": "", "SYSTEMD_ENVIRONMENT_GENERATOR_PATH": ""})
         env = {
             "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
             "HOME": str(HOME),
