@@ -35,6 +35,7 @@ class Protocol(RpcDriver):
         self._reply_chunks: list[str] = []
         self._tool_calls: set[str] = set()
         self._usage_so_far: Json = {}
+        self._gives_costs = False
         self._cost_so_far = plan.get("costSoFar", 0.0)
         self._other_currency = ""
         self._is_open = False
@@ -301,7 +302,12 @@ class Protocol(RpcDriver):
         tokens_out = added("outputTokens")
         if self._options.get("countsThoughtsApart"):
             tokens_out += added("thoughtTokens")
-        self.report_usage(added("inputTokens"), added("cachedReadTokens"), tokens_out)
+        # An agent that gives costs reports them apart from the tokens, which must then not be priced a second time.
+        cost = 0.0 if self._gives_costs else None
+        cache_write = added("cachedWriteTokens")
+        self.report_usage(
+            added("inputTokens"), added("cachedReadTokens"), tokens_out, cache_write=cache_write, cost=cost
+        )
         if usage and self._options.get("usageIsCumulative"):
             self._usage_so_far = usage
 
@@ -318,6 +324,7 @@ class Protocol(RpcDriver):
         # A total that falls is from an agent that counts anew in each process.
         added = total - self._cost_so_far if total >= self._cost_so_far else total
         self._cost_so_far = total
+        self._gives_costs = total > 0
         if added and self._is_open:  # A total that arrives while the session loads is from earlier runs.
             self.report_usage(0, 0, 0, cost=added)
 

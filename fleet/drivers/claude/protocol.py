@@ -22,6 +22,7 @@ _CAUSES: dict[str, Cause] = {
     "rate_limit": "rate_limit",
     "server_error": "server",
 }
+_USAGE_KEYS = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens", "costUSD")
 # Left alone, Claude Code retries a rejected key for three minutes. One retry lets a key helper run again.
 _AUTH_ATTEMPTS = 2
 # Linux refuses a single argument of more than 128 KiB.
@@ -51,9 +52,9 @@ class Protocol(Driver):
         self._gave_up_on_auth = False
         self._handshake: Json = {}
         self._limit_evidence = ""
-        # The session's usage when this turn began, and how much of this turn's has been reported.
-        self._usage_before_turn: list[float] | None = None
-        self._usage_reported = [0.0] * 4
+        # Both are by model: the session's usage when this turn began, and how much of this turn's has been reported.
+        self._usage_before_turn: Json | None = None
+        self._usage_reported: dict[str, list[float]] = {}
         self._is_asking_usage = False
         self._must_ask_usage_again = False
 
@@ -171,12 +172,9 @@ class Protocol(Driver):
                 self._ask_usage()
         match response["request_id"], response["subtype"]:
             case "usage-before", "success":
-                self._usage_before_turn = _usage_totals(response["response"]["session"]["model_usage"])
-            case "get_usage", "success" if self._usage_before_turn:
-                now = _usage_totals(response["response"]["session"]["model_usage"])
-                self._report_turn_usage(
-                    [later - earlier for later, earlier in zip(now, self._usage_before_turn, strict=True)]
-                )
+                self._usage_before_turn = response["response"]["session"]["model_usage"]
+            case "get_usage", "success" if self._usage_before_turn is not None:
+                self._report_turn_usage(response["response"]["session"]["model_usage"], self._usage_before_turn)
             case "initialize", "error":
                 self.report_start_failure(as_text(response.get("error")))
             case "initialize", _ if effort:
@@ -280,22 +278,34 @@ class Protocol(Driver):
         if not is_assistant:  # Another call to the model follows.
             self._ask_usage()
 
-    def _report_turn_usage(self, in_this_turn: list[float]) -> None:
-        """Report the part of this turn's usage that has not been reported yet."""
-        new = [max(0, total - reported) for total, reported in zip(in_this_turn, self._usage_reported, strict=True)]
-        self._usage_reported = [reported + added for reported, added in zip(self._usage_reported, new, strict=True)]
-        if any(new):
-            tokens_in, cached, tokens_out, cost = new
-            self.report_usage(int(tokens_in), int(cached), int(tokens_out), cost=cost or None)
+    def _report_turn_usage(self, by_model: Json, before_turn: Json) -> None:
+        """Report the part of this turn's usage that has not been reported yet, for each model."""
+        for model, used in by_model.items():
+            before = before_turn.get(model, {})
+            in_turn = [(used.get(key) or 0) - (before.get(key) or 0) for key in _USAGE_KEYS]
+            reported = self._usage_reported.get(model, [0.0] * len(_USAGE_KEYS))
+            self._usage_reported[model] = list(map(max, in_turn, reported))
+            new = [max(0, total - earlier) for total, earlier in zip(in_turn, reported, strict=True)]
+            if any(new):
+                fresh, written, cached, output = map(int, new[:-1])
+                self.report_usage(
+                    fresh + written + cached,
+                    cached,
+                    output,
+                    cache_write=written,
+                    cost=new[-1] or None,
+                    model=model,
+                    assumes_vendor=True,
+                )
 
     def _on_result(self, result: Json) -> None:
         """End the turn: report its usage and its outcome, and reset what was kept for it."""
         # The plain totals are cumulative, and restart from zero after a kill.
-        self._report_turn_usage(_usage_totals(result.get("model_usage_since_last_result") or {}))
-        self._usage_reported = [0.0] * 4
+        self._report_turn_usage(result.get("model_usage_since_last_result") or {}, before_turn={})
+        self._usage_reported = {}
         evidence, self._limit_evidence = self._limit_evidence, ""
-        if self._usage_before_turn and result.get("modelUsage"):
-            self._usage_before_turn = _usage_totals(result["modelUsage"])
+        if self._usage_before_turn is not None and result.get("modelUsage"):
+            self._usage_before_turn = result["modelUsage"]
         reply = "".join(self._reply_parts)
         was_cut = self._was_cut
         self._reply_parts = []
@@ -339,13 +349,6 @@ class Protocol(Driver):
 def _without_prompt(hook_report: str) -> str:
     """Remove the copy of our message that follows a blocking hook's words."""
     return hook_report.partition("\n\nOriginal prompt:")[0].strip()
-
-
-def _usage_totals(by_model: Json) -> list[float]:
-    """Return the input tokens, the cached part of those, the output tokens and the cost, over all models."""
-    keys = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens", "costUSD")
-    fresh, written, cached, output, cost = (sum(used.get(key) or 0 for used in by_model.values()) for key in keys)
-    return [fresh + written + cached, cached, output, cost]
 
 
 def _new_uuid() -> str:

@@ -1,36 +1,19 @@
-"""Speaks Codex's app-server protocol."""
+"""Runs turns over Codex's app-server protocol, once handshake.py has opened the thread."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from fleet import __version__
-from fleet.drivers.base import Interactive, as_text
-from fleet.drivers.causes import cause_of
+from fleet.drivers.base import Interactive
+from fleet.drivers.codex.errors import cause_of_error
+from fleet.drivers.codex.handshake import Handshake, add_to_history
 from fleet.drivers.jsonrpc import RpcDriver
 from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
-    from fleet.wire_types import Cause, Plan
+    from fleet.wire_types import Plan
 
-_CAUSES: dict[str, Cause] = {
-    "apiKeySpendLimitExceeded": "billing",
-    "bioPolicy": "refusal",
-    "contextWindowExceeded": "context",
-    "cyberPolicy": "refusal",
-    "inferenceHookDenied": "prompt_blocked",
-    "internalServerError": "server",
-    "misalignmentPolicyViolation": "refusal",
-    "modelNotFound": "model",
-    "organizationSpendLimitExceeded": "billing",
-    "projectSpendLimitExceeded": "billing",
-    "rateLimitExceeded": "rate_limit",
-    "serverOverloaded": "server",
-    "unauthorized": "auth",
-    "usageLimitExceeded": "rate_limit",
-}
 # The sandbox decides what is allowed, so approvals are granted. Questions have nobody to go to.
 _ANSWERS: dict[str, Json] = {
     "item/commandExecution/requestApproval": {"decision": "accept"},
@@ -89,10 +72,8 @@ class Protocol(RpcDriver):
         return Interactive([*resume, "--dangerously-bypass-approvals-and-sandbox"])
 
     def start(self) -> None:
-        """Send `initialize`. The handshake then trusts the role's hooks, logs in and opens the thread."""
-        client = {"name": "agent-fleet", "version": __version__}
-        params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-        self.request("initialize", params, self._trust_hooks, refused=self.on_start_error)
+        """Begin the handshake, which ends with an open thread."""
+        Handshake(self, self._on_thread_open).begin()
 
     def deliver(self, message_id: str, text: str) -> None:
         """Start or steer a turn. The start of a text that is too long for one input is sent ahead as history."""
@@ -105,7 +86,7 @@ class Protocol(RpcDriver):
             return
         self._unseen[message_id] = rest
         if overflow:
-            self._inject("user", overflow, lambda: self._send(message_id))
+            add_to_history(self, self._thread, role="user", text=overflow, then=lambda: self._send(message_id))
         else:
             self._send(message_id)
 
@@ -202,124 +183,11 @@ class Protocol(RpcDriver):
         elif run["status"] == "failed":
             self.report_warning(f"a {run['eventName']} hook failed: {words}")
 
-    def _trust_hooks(self, _: Json) -> None:
-        """Mark the role's hooks as trusted and check the user's, because Codex skips any other hook without a word."""
-        runner = self.plan["options"].get("hookRunner")
-        user_hooks = self.plan["options"].get("userHooks", {})
-
-        def listed(result: Json) -> None:
-            hooks = [hook for each in result["data"] for hook in each["hooks"]]
-            in_force = {hook["key"] for hook in hooks if hook.get("trustStatus") == "trusted"}
-            for name in (user_hooks[key] for key in user_hooks if key not in in_force):
-                why = "Codex does not trust it as it is now; review it with /hooks in Codex"
-                self.report_warning(f"{name} does not hold in this worker: {why}")
-            if not runner:
-                self._log_in({})
-                return
-            ours = [hook for hook in hooks if runner in as_text(hook)]
-            trusted = {hook["key"]: {"trusted_hash": hook["currentHash"]} for hook in ours}
-            edits = [{"keyPath": "hooks.state", "mergeStrategy": "upsert", "value": trusted}]
-            if trusted:
-                self.request(
-                    "config/batchWrite",
-                    {"edits": edits, "reloadUserConfig": True},
-                    self._log_in,
-                    refused=self.on_start_error,
-                )
-            else:
-                self.report_start_failure("it did not load the role's hooks")
-
-        self.notify("initialized", {})
-        if runner or user_hooks:
-            self.request("hooks/list", {"cwds": [self.plan["cwd"]]}, listed, refused=self.on_start_error)
-        else:
-            self._log_in({})
-
-    def _log_in(self, _: Json) -> None:
-        # The built-in provider ignores a key in the environment.
-        if key := self.plan["options"].get("apiKey"):
-            self.request(
-                "account/login/start", {"type": "apiKey", "apiKey": key}, self._open_thread, refused=self.on_start_error
-            )
-        elif self.plan["options"].get("subscription"):
-            # `account/read` would not do, because it needs the network and a token that has not expired.
-            self.request("getAuthStatus", {}, self._check_subscription, refused=self._check_subscription)
-        else:
-            self._open_thread({})
-
-    def _check_subscription(self, result: Json) -> None:
-        """Check that Codex has taken the login without its refresh token, since that is not documented."""
-        if result.get("authMethod") == "chatgpt":
-            self._open_thread({})
-        else:
-            self.report_start_failure(
-                "it does not take a login without its refresh token, and a copy of that would log you out. "
-                "Give it a key instead, once: codex login --with-api-key"
-            )
-
-    def _open_thread(self, _: Json) -> None:
-        """Resume the earlier thread, or start a new one if there is none."""
-        # A required server that can't start would fail the thread.
-        config = self.plan["options"]["threadConfig"]
-        servers = dict(config.get("mcp_servers", {}))
-        for name in self.failed_servers & self.plan["servers"].keys():
-            servers[name] = {**servers.get(name, {}), "required": False}
-        settings: Json = {
-            "cwd": self.plan["cwd"],
-            # The policy "never" would refuse whatever would have asked, such as `rm -f`.
-            "approvalPolicy": "on-request",
-            "approvalsReviewer": "user",
-            "sandbox": "danger-full-access",
-            "model": self.plan["model"],
-            "developerInstructions": self.plan["instructions"] or None,
-            "config": {**config, "mcp_servers": servers},
-        }
-
-        def start_thread() -> None:
-            self.request(
-                "thread/start",
-                settings,
-                lambda result: self._on_thread_open(result, resumed=False),
-                refused=self.on_start_error,
-            )
-
-        def not_resumed(error: Json) -> None:
-            # A thread that never had a turn was never saved, and a crash can leave its file empty.
-            if any(words in error.get("message", "") for words in ("no rollout found", "is empty")):
-                start_thread()
-            else:
-                self.on_start_error(error)
-
-        if thread := self.plan["sessionId"]:
-            params = {**settings, "threadId": thread, "excludeTurns": True}
-            self.request("thread/resume", params, self._on_resumed, refused=not_resumed)
-        else:
-            start_thread()
-
-    def _on_resumed(self, result: Json) -> None:
-        self._thread = result["thread"]["id"]
-        if self.plan["instructionsChanged"]:  # On resume, `developerInstructions` is ignored.
-            text = f"These instructions replace the earlier ones:\n\n{self.plan['instructions']}"
-            self._inject("developer", text, lambda: self._on_thread_open(result, resumed=True))
-        else:
-            self._on_thread_open(result, resumed=True)
-
-    def _on_thread_open(self, result: Json, *, resumed: bool) -> None:
+    def _on_thread_open(self, result: Json, resumed: bool) -> None:
         self._thread = result["thread"]["id"]
         if not resumed:
             self._token_totals[self._thread] = dict.fromkeys(_TOKEN_KINDS, 0)
         self.report_ready(self._thread, resumed, model=result["model"])
-
-    def _inject(self, role: str, text: str, then: Callable[[], None]) -> None:
-        """Add a message to the thread's history without starting a turn."""
-
-        def refused(error: Json) -> None:
-            self.report_crash(f"refused to take a text: {as_text(error)}")
-
-        item = {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]}
-        self.request(
-            "thread/inject_items", {"threadId": self._thread, "items": [item]}, lambda _: then(), refused=refused
-        )
 
     def _send(self, message_id: str) -> None:
         def accepted(result: Json) -> None:
@@ -407,7 +275,7 @@ class Protocol(RpcDriver):
             else:
                 text = error.get("message") or "the turn failed"
                 self.report_failure(
-                    messages, _cause_of_error(error), text, evidence=self._limit_evidence, partial_reply=reply
+                    messages, cause_of_error(error), text, evidence=self._limit_evidence, partial_reply=reply
                 )
             self._pause_if_quiet()
             for message in dropped:  # Codex forgets a steer that the model had not yet seen.
@@ -417,22 +285,3 @@ class Protocol(RpcDriver):
             self.request("thread/backgroundTerminals/clean", {"threadId": self._thread}, finish, refused=finish)
         else:
             finish({})
-
-
-def _cause_of_error(error: Json) -> Cause:
-    """Return the cause of a failed turn, from Codex's code for it and from its wording."""
-    info = error.get("codexErrorInfo")
-    message = error.get("message") or ""
-    # Codex knows only OpenAI's own codes for these two.
-    worded = cause_of(None, message)
-    if worded in ("context", "refusal"):
-        return worded
-    if isinstance(info, dict):
-        status = next(iter(info.values())).get("httpStatusCode")
-        return cause_of(status) if status else "server"
-    # Only the wording tells an empty account from a plan's limit, and a missing key from anything else.
-    if info == "usageLimitExceeded" and "billing" in message:
-        return "billing"
-    if "Missing environment variable" in message:
-        return "auth"
-    return _CAUSES.get(info or "", "other")

@@ -1,4 +1,4 @@
-"""Speaks to OpenCode's server, by HTTP requests on loopback and a stream of events.
+"""Runs turns on OpenCode's server, by requests and a stream of events, once handshake.py has opened the session.
 
 A turn ends when its request returns. The stream's own `session.idle` comes twice after an error, and not at all after
 some others.
@@ -6,19 +6,18 @@ some others.
 
 from __future__ import annotations
 
-import binascii
 import functools
 import json
 import os
 import re
 import time
-from collections.abc import Callable
-from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver, Interactive, as_text
 from fleet.drivers.causes import cause_of
 from fleet.drivers.opencode.asking import guarding_rule
+from fleet.drivers.opencode.handshake import Handshake
+from fleet.drivers.opencode.server import Server
 from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
 
 _PLUGIN_ERROR = re.compile(r"(?:[Ff]ailed to (?:install|load) plugin|Plugin \S+ skipped).{0,400}")
 _LISTENING_PREFIX = "opencode server listening on http://127.0.0.1:"
-# OpenCode offers this provider's free models to someone who has no key at all.
-_HOSTED_PROVIDER = "opencode"
 # OpenCode compacts and tries again for ever, even if its own system prompt is too long for the model.
 _MAX_OVERFLOWS = 3
 
@@ -38,10 +35,9 @@ class Protocol(Driver):
 
     def __init__(self, plan: Plan, shim: ShimApi) -> None:
         super().__init__(plan, shim)
-        self._server_port = 0
+        self._server = Server(self)
+        self._handshake = Handshake(self, self._server, self._on_session)
         self._session = ""
-        self._model: Json = {}
-        self._variants: dict[str, list[str]] = {}
         # Our messages that the model has yet to see, by their ids in OpenCode.
         self._unseen: dict[str, str] = {}
         self._reported_parts: set[str] = set()
@@ -74,14 +70,14 @@ class Protocol(Driver):
 
     def receive_text(self, line: str) -> None:
         """Connect to the stream of events once OpenCode has printed its port."""
-        if line.startswith(_LISTENING_PREFIX) and not self._server_port:
-            self._server_port = int(line.removeprefix(_LISTENING_PREFIX))
+        if line.startswith(_LISTENING_PREFIX) and not self._server.port:
+            self._server.port = int(line.removeprefix(_LISTENING_PREFIX))
             # The project's own stream begins only after its plugins have loaded, and would miss their errors.
-            self._follow("/global/event", self._on_global_line)
+            self._server.follow("/global/event", self._on_global_line)
 
     def deliver(self, message_id: str, text: str) -> None:
         """Post a message. During a turn, OpenCode takes it as a steer."""
-        body: Json = {"messageID": self._new_id("msg"), "model": self._model}
+        body: Json = {"messageID": self._new_id("msg"), "model": self._handshake.model}
         body["parts"] = [{"id": self._new_id("prt"), "type": "text", "text": text}]
         for image in self.images.get(message_id, []):
             url = f"data:{image.media_type};base64,{image.base64}"
@@ -95,17 +91,11 @@ class Protocol(Driver):
     def interrupt(self) -> None:
         """Abort our session, and every other session that is busy."""
         for session in {self._session, *self._busy_sessions}:
-            self._call("POST", f"/session/{session}/abort", {})
+            self._server.call("POST", f"/session/{session}/abort", {})
 
     def list_models(self, request_id: str) -> None:
         """Report the models that OpenCode listed during the handshake."""
-        self.report_models(request_id, self._variants, None)  # It lists providers that have no key too.
-
-    # Starting.
-
-    def _follow(self, path: str, on_line: Callable[[bytes], None]) -> None:
-        head = self._request_head("GET", path)
-        self.shim.http(self._server_port, head, None, done=self._on_stream_end, on_line=on_line)
+        self.report_models(request_id, self._handshake.variants, None)  # It lists providers that have no key too.
 
     def _on_global_line(self, line: bytes) -> None:
         """Open the project's stream once this one is connected, and warn of each plugin that OpenCode skips."""
@@ -113,7 +103,7 @@ class Protocol(Driver):
             return
         event = json.loads(line[5:].decode(errors="replace"))["payload"]
         if event["type"] == "server.connected":
-            self._follow("/event", self._on_stream_line)
+            self._server.follow("/event", self._on_stream_line)
         elif event["type"] == "session.error" and "sessionID" not in event["properties"]:
             self._report_skipped_plugins(as_text(event["properties"]["error"].get("data", {}).get("message")))
 
@@ -121,95 +111,12 @@ class Protocol(Driver):
         for problem in dict.fromkeys(_PLUGIN_ERROR.findall(text)):
             self.report_warning(f"OpenCode runs without a plugin, so its guards do not hold: {problem}")
 
-    def _on_config(self, config: Json) -> None:
-        self._call("GET", "/config/providers", done=lambda offered: self._choose_model(config, offered))
-
-    def _choose_model(self, config: Json, offered: Json) -> None:
-        """Choose and check the model. It is then named in every request, so that OpenCode never picks one itself."""
-        self._variants = {
-            f"{provider['id']}/{name}": list(model.get("variants") or {})
-            for provider in offered["providers"]
-            for name, model in provider["models"].items()
-        }
-        name = self.plan["model"] or self._default_model(config, offered)
-        effort = self.plan["effort"]
-        if name is None:
-            self.report_start_failure("it has no provider set up", needs_login=True)
-        elif name not in self._variants:
-            import difflib  # This is imported late, because only this error needs it.
-
-            similar = " or ".join(difflib.get_close_matches(name, self._variants))
-            hint = f"Did you mean {similar}?" if similar else "See `opencode models`"
-            self.report_start_failure(f"it has no model {name}. {hint}")
-        elif effort and effort not in self._variants[name]:
-            efforts = ", ".join(self._variants[name]) or "none"
-            self.report_start_failure(f"{name} has no effort {effort}. It has: {efforts}")
-        else:
-            provider_id, model_id = name.split("/", 1)
-            self._model = {"providerID": provider_id, "modelID": model_id}
-            models = next(provider["models"] for provider in offered["providers"] if provider["id"] == provider_id)
-            self.takes_images = bool(models[model_id].get("capabilities", {}).get("input", {}).get("image"))
-            if self.plan["options"]["tools"] is None:
-                self._open_session([])
-            else:  # The default agent comes first.
-                self._call("GET", "/agent", done=lambda agents: self._open_session(agents[0]["permission"]))
-
-    def _default_model(self, config: Json, offered: Json) -> str | None:
-        """Return the agent's model, the config's, one that the user chose recently, or else a provider's default."""
-        agent = config.get("agent", {}).get(config.get("default_agent", "build"), {})
-        if configured := agent.get("model") or config.get("model"):
-            return str(configured)
-        recent = [f"{model['providerID']}/{model['modelID']}" for model in self.plan["options"]["recentModels"]]
-        with_key = {provider["id"] for provider in offered["providers"] if provider.get("key")}
-        defaults = [
-            f"{provider}/{model}"
-            for provider, model in offered["default"].items()
-            if provider != _HOSTED_PROVIDER or provider in with_key
-        ]
-        return next((name for name in (*recent, *defaults) if name in self._variants), None)
-
-    def _open_session(self, agent_rules: list[Json]) -> None:
-        """Resume the earlier session, or else create one that has the role's tool limits."""
-        options = self.plan["options"]
-        rules = _session_rules(options["tools"], options["deniedTools"], agent_rules)
-        limits = {"permission": rules} if rules else {}
-
-        def create() -> None:
-            # Without a title, OpenCode would ask the model for one.
-            self._call(
-                "POST",
-                "/session",
-                {"title": "agent-fleet", **limits},
-                done=lambda session: self._on_session(session, resumed=False),
-            )
-
-        def found(session: Json) -> None:
-            if not rules or session.get("permission", [])[-len(rules) :] == rules:
-                self._on_session(session, resumed=True)
-            else:  # The user's rules have changed since the session was created.
-                resume = functools.partial(self._on_session, resumed=True)
-                self._call("PATCH", f"/session/{session['id']}", limits, done=resume)
-
-        def not_resumed(status: int, text: str) -> None:
-            if status == 404:
-                create()
-            else:
-                self.report_start_failure(text)
-
-        if session := self.plan["sessionId"]:
-            self._call("GET", f"/session/{session}", done=found, refused=not_resumed)
-        else:
-            create()
-
-    def _on_session(self, session: Json, *, resumed: bool) -> None:
+    def _on_session(self, session: Json, resumed: bool) -> None:
         self._session = session["id"]
         self._session_usage = _usage_counts(session)
         self._report_skipped_plugins(self.shim.harness_output())  # It only logs the error of one that fails to start.
-        self.report_ready(
-            self._session, resumed, model="/".join(self._model.values()), account=self._model["providerID"]
-        )
-
-    # A turn.
+        model = self._handshake.model
+        self.report_ready(self._session, resumed, model="/".join(model.values()), account=model["providerID"])
 
     def _post_message(self, message_id: str, body: Json) -> None:
         """Post a message, and end its turn when the request returns."""
@@ -223,7 +130,7 @@ class Protocol(Driver):
             self._mark_seen(body["messageID"])
             for part in answer["parts"]:
                 self._on_part(part)
-            self._call(
+            self._server.call(
                 "GET", f"/session/{self._session}", done=lambda session: self._finish(message_id, answer, session)
             )
 
@@ -236,7 +143,7 @@ class Protocol(Driver):
 
         self._last_error = ""
         self._overflows = []
-        self._call("POST", f"/session/{self._session}/message", body, done=returned, refused=refused)
+        self._server.call("POST", f"/session/{self._session}/message", body, done=returned, refused=refused)
 
     def _fail_from_log(self, message_id: str, response: str) -> None:
         """Fail a message that the server threw an error on. Its response has only a reference to a line of its log."""
@@ -259,9 +166,14 @@ class Protocol(Driver):
         )
 
     def _report_counts(self, counts: list[float], *, subagent_calls: int) -> None:
-        fresh, cached, output, cost = counts
+        fresh, written, cached, output, cost = counts
         self.report_usage(
-            int(fresh + cached), int(cached), int(output), cost=cost or None, subagent_calls=subagent_calls
+            int(fresh + written + cached),
+            int(cached),
+            int(output),
+            cache_write=int(written),
+            cost=cost or None,
+            subagent_calls=subagent_calls,
         )
 
     def _finish(self, message_id: str, answer: Json, session: Json) -> None:
@@ -295,12 +207,12 @@ class Protocol(Driver):
         properties = event.get("properties", {})
         match event["type"]:
             case "server.connected":
-                self._call("GET", "/config", done=self._on_config)
+                self._handshake.begin()
             # These are answered for any session, because a subagent's request holds up the turn too.
             case "permission.asked":
-                self._call("GET", "/agent", done=functools.partial(self._answer_request, properties))
+                self._server.call("GET", "/agent", done=functools.partial(self._answer_request, properties))
             case "question.asked":
-                self._call("POST", f"/question/{properties['id']}/reject", {})
+                self._server.call("POST", f"/question/{properties['id']}/reject", {})
             case "message.updated" if properties["info"]["sessionID"] == self._session:
                 self._mark_seen(properties["info"].get("parentID", ""))
                 if properties["info"]["id"] in self._posted:
@@ -349,9 +261,6 @@ class Protocol(Driver):
         if not self._busy_sessions:
             self.unprompted.pause()
 
-    def _on_stream_end(self, status: int, body: bytes) -> None:
-        self.report_crash(f"closed its stream of events (HTTP {status}) {body[:500].decode(errors='replace')}")
-
     def _mark_seen(self, up_to: str) -> None:
         """Report that the model has seen each of our messages up to this id of OpenCode's."""
         for key in [key for key in self._unseen if key <= up_to]:
@@ -368,7 +277,7 @@ class Protocol(Driver):
             if part.get("reason") == "tool-calls":
                 self._overflows = []
             if part["sessionID"] == self._session:  # A budget can't wait for the turn's end.
-                self._call("GET", f"/session/{self._session}", done=self._count_session_usage)
+                self._server.call("GET", f"/session/{self._session}", done=self._count_session_usage)
             else:  # The session's totals leave out its subagents.
                 self._report_counts(_usage_counts(part), subagent_calls=1)
         elif part["type"] == "tool" and part["state"]["status"] != "pending":
@@ -387,7 +296,7 @@ class Protocol(Driver):
             self.report_notice(f"a tool call was refused: {why}")
             answer = {"reply": "reject", "message": why}  # Without a message, OpenCode would end the turn.
         # One refusal also settles the session's other open requests, whose answers then fail.
-        self._call("POST", f"/permission/{request['id']}/reply", answer, refused=lambda _status, _text: None)
+        self._server.call("POST", f"/permission/{request['id']}/reply", answer, refused=lambda _status, _text: None)
 
     def _is_new(self, key: str) -> bool:
         """Return whether this key is seen for the first time, and remember it."""
@@ -400,65 +309,9 @@ class Protocol(Driver):
         self._last_id = max(self._last_id + 1, int(time.time() * 1000) << 12)
         return f"{prefix}_{self._last_id % 2**48:012x}{os.urandom(7).hex()}"
 
-    # HTTP.
-
-    def _request_head(self, method: str, path: str) -> str:
-        login = f"opencode:{self.plan['env']['OPENCODE_SERVER_PASSWORD']}".encode()
-        encoded = binascii.b2a_base64(login, newline=False).decode()
-        return f"{method} {path} HTTP/1.1\r\nAuthorization: Basic {encoded}"
-
-    def _call(
-        self,
-        method: str,
-        path: str,
-        body: Json | None = None,
-        *,
-        done: Callable[[Any], None] | None = None,
-        refused: Callable[[int, str], None] | None = None,
-    ) -> None:
-        """Make a request, and pass its JSON to `done`. Without `refused`, the failure of an awaited request ends the
-        run.
-        """
-
-        def answered(status: int, content: bytes) -> None:
-            text = content.decode(errors="replace")
-            if 200 <= status < 300:
-                if done:
-                    done(json.loads(text))
-            elif status and refused:
-                refused(status, text[:2000])
-            elif done:
-                self.report_crash(f"did not answer {method} {path} (HTTP {status}) {text[:2000]}")
-
-        self.shim.http(self._server_port, self._request_head(method, path), body, done=answered, on_line=None)
-
-
-def _session_rules(allowed: list[str] | None, denied: list[str], agent_rules: list[Json]) -> list[Json]:
-    """Return the rules that limit a session to the role's tools. Of the rules that match a call, the last decides.
-
-    A session's rules override the agent's, which hold the user's own. Those are therefore repeated for each tool.
-    """
-
-    def rule(permission: str, action: str, pattern: str = "*") -> Json:
-        return {"permission": permission, "pattern": pattern, "action": action}
-
-    rules = []
-    if allowed is not None:
-        names = [*allowed, "external_directory"]
-        rules = [rule("*", "deny"), *(rule(name, "allow") for name in names)]
-        for each in agent_rules:
-            permission = each["permission"]
-            if each["action"] == "deny" or any(fnmatchcase(permission, name) for name in names):
-                matching = [permission]
-            else:
-                matching = [name for name in names if fnmatchcase(name, permission)]
-            rules += [rule(name, each["action"], each["pattern"]) for name in matching]
-    return [*rules, *(rule(name, "deny") for name in denied)]
-
 
 def _usage_counts(session: Json) -> list[float]:
-    """Return the fresh input tokens, the cached ones, the output tokens and the cost of a session or a step."""
+    """Return the fresh input, the cache's writes and reads, the output and the cost of a session or a step."""
     tokens = session["tokens"]
-    fresh = tokens["input"] + tokens["cache"]["write"]
     output = tokens["output"] + tokens["reasoning"]
-    return [fresh, tokens["cache"]["read"], output, session["cost"]]
+    return [tokens["input"], tokens["cache"]["write"], tokens["cache"]["read"], output, session["cost"]]

@@ -188,7 +188,14 @@ class Protocol(Driver):
         tokens = usage["input"] + usage["cacheRead"] + usage["cacheWrite"]
         # A model without a price in its catalogue shows a cost of zero.
         cost = usage["cost"]["total"] or None
-        self.report_usage(tokens, usage["cacheRead"], usage["output"], cost=cost, subagent_calls=subagent_calls)
+        self.report_usage(
+            tokens,
+            usage["cacheRead"],
+            usage["output"],
+            cache_write=usage["cacheWrite"],
+            cost=cost,
+            subagent_calls=subagent_calls,
+        )
 
     def _on_settled(self, aborted: bool) -> None:
         """Report the outcome of the turn that has ended."""
