@@ -13,7 +13,7 @@ from typing import Literal
 
 from fleet.gateway.interfaces import Call, Meter
 from fleet.gateway_types import GatewayRun, Route
-from fleet.metering.allowances import BudgetCheck, ledger_folder
+from fleet.metering.allowances import REFUSAL_PREFIX, BudgetCheck, ledger_folder
 from fleet.metering.bodies import BodyEvents, parse_events
 from fleet.metering.calls import CallRecord, Record, Tokens
 from fleet.metering.ledger import LedgerFile, LedgerWriter
@@ -61,7 +61,7 @@ class RunMeter:
             return None
         message, hint = limit["message"], limit["hint"]
         self.write({"kind": "refused", "spawn": self.spawn, "at": time.time(), "message": message, "hint": hint})
-        return f"agent-fleet has refused this call of {self.worker}: {message}"
+        return f"{REFUSAL_PREFIX} of {self.worker}: {message}"
 
     def begin(self, route: Route, api: str, path: str, request: bytes) -> Call:
         return _MeteredCall(self, route, api=api, path=path, request=request)

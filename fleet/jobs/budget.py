@@ -1,4 +1,4 @@
-"""Counts what a job's workers spend, and holds them together to the job's `--max-cost` and `--max-minutes`.
+"""Holds a job's workers to the job's `--max-cost`, `--max-tokens` and `--max-minutes`, and to its parents' budgets.
 
 The workers share one total. None gets a fixed part of it, so a cheap stage leaves more for a costly one beside it.
 """
@@ -10,30 +10,17 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 
-from pydantic import BaseModel
-
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.job import Job
+from fleet.model.launch import Budget
 from fleet.model.message import Message
 from fleet.model.states import OPEN
 from fleet.model.usage import Usage
-from fleet.model.worker import Worker
-from fleet.store.database import Store
+from fleet.reconcile.budgets import flag_of
+from fleet.workers import job_budgets
+from fleet.workers.job_budgets import JobLimit, JobLimits
+from fleet.workers.job_budgets import total as total
 from fleet.workers.records import Records
-
-
-def total(store: Store, job: Job) -> Usage:
-    """Return all that a job's workers have used, including turns that failed or are still running."""
-    if not job.spending:  # Release 0.1.0 recorded usage only in finished steps.
-        return sum((Usage(**step.result.get("usage", {})) for step in store.steps.of(job.id)), Usage())
-    return sum(_by_spawn(store, job).values(), Usage())
-
-
-class _Limits(BaseModel):
-    """Holds the part of any job's parameters that sets its budget."""
-
-    max_cost: float | None = None
-    max_minutes: float | None = None
 
 
 class JobBudget:
@@ -43,27 +30,25 @@ class JobBudget:
         self._records = records
         self._store = records.store
         payer = self._store.jobs[job.parent] if job.kind == "landing" and job.parent else job
-        limits = _Limits.model_validate(payer.params)
         self._job_id = payer.id
-        self._max_cost = limits.max_cost
-        self._max_minutes = limits.max_minutes
+        self._max_minutes = JobLimits.model_validate(payer.params).max_minutes
 
-    def left(self) -> float | None:
-        """Return the dollars that are left, or None if there is no limit."""
-        if self._max_cost is None:
-            return None
-        return self._max_cost - (total(self._store, self._store.jobs[self._job_id]).cost_usd or 0)
+    def left(self) -> Budget:
+        """Return the dollars and tokens that the job may still use, under its own limits and those of its parents."""
+        limits = self._limits()
+        cost = min((each.left for each in limits if each.unit == "cost"), default=None)
+        tokens = min((int(each.left) for each in limits if each.unit == "tokens"), default=None)
+        return Budget(cost=cost, tokens=tokens)
 
     def is_used_up(self) -> bool:
-        """Return whether the job has a limit, and has reached it."""
-        left = self.left()
-        return left is not None and left <= 0
+        """Return whether the job or one of its parents has reached a limit on cost or tokens."""
+        return self._reached_limit() is not None
 
     def check(self) -> None:
-        """Raise the error `budget` if nothing is left."""
-        if self.is_used_up():
-            hint = f"to go on with a larger budget: agent_fleet pipeline resume {self._job_id} --max-cost USD"
-            raise FleetError(ErrorCode.BUDGET, f"it has used up its budget of ${self._max_cost:g}", hint)
+        """Raise the error `budget` if a limit on cost or tokens is reached."""
+        if limit := self._reached_limit():
+            reason = limit.reason(subject="it" if limit.job.id == self._job_id else None)
+            raise FleetError(reason.code, reason.message, reason.hint)
 
     @contextlib.asynccontextmanager
     async def time_limit(self) -> AsyncIterator[None]:
@@ -86,41 +71,41 @@ class JobBudget:
     def record(self, spawn_id: str | None = None) -> None:
         """Store what each spawn has used, and start counting `spawn_id`. A resume replaces a worker's own figures."""
         job = self._store.jobs[self._job_id]
-        spending = _by_spawn(self._store, job) or {"earlier": total(self._store, job)}
+        spending = job_budgets.by_spawn(self._store, job) or {"earlier": job_budgets.own_total(self._store, job)}
         if spawn_id:
             spending.setdefault(spawn_id, Usage())
         self._store.jobs.update(job.id, spending=spending)
 
     async def until_closed(self, message_id: str, worker_id: str) -> Message:
-        """Wait for a turn to end. If the total is reached meanwhile, interrupt all of the job's workers."""
+        """Wait for a turn to end. If a limit is reached meanwhile, interrupt all the workers that share the limit."""
+        checked_at: Usage | None = None
 
         def closed() -> Message | None:
+            nonlocal checked_at
             message = self._store.message(message_id)
             if message is None:
                 raise FleetError(ErrorCode.NOT_RUNNING, f"{worker_id} was forgotten before its turn was read", "")
             if message.state not in OPEN:
                 return message
-            if self.is_used_up():
-                self._interrupt_workers()
+            # A drain's total takes long to add up. Each of its pipelines checks that total when its own has changed.
+            used = job_budgets.own_total(self._store, self._store.jobs[self._job_id])
+            if used != checked_at and (limit := self._reached_limit()):
+                self._interrupt_workers(limit)
+            checked_at = used
             return None
 
-        watched = [worker_id, *(worker.id for worker in self._live_workers())]
-        return await self._records.changes.until(watched, closed)
+        team = job_budgets.live_workers(self._store, self._store.jobs[self._job_id])
+        return await self._records.changes.until([worker_id, *(worker.id for worker in team)], closed)
 
-    def _live_workers(self) -> list[Worker]:
-        spawns = map(self._store.worker_of_spawn, self._store.jobs[self._job_id].spending)
-        return [worker for worker in spawns if worker and worker.ended_at is None]
+    def _limits(self) -> list[JobLimit]:
+        jobs = job_budgets.with_ancestors(self._store, self._store.jobs[self._job_id])
+        return [limit for job in jobs for limit in job_budgets.limits_of(self._store, job)]
 
-    def _interrupt_workers(self) -> None:
-        for worker in self._live_workers():
+    def _reached_limit(self) -> JobLimit | None:
+        return next((limit for limit in self._limits() if limit.left <= 0), None)
+
+    def _interrupt_workers(self, limit: JobLimit) -> None:
+        for worker in job_budgets.live_workers(self._store, limit.job):
             if not worker.over_budget:
                 with self._records.workers.changing(worker):
-                    worker.over_budget = f"--max-cost {self._max_cost:g}"
-
-
-def _by_spawn(store: Store, job: Job) -> dict[str, Usage]:
-    """Return what each of a job's spawns has used. The figure is the latest one while the worker has a record."""
-    spending = dict(job.spending)
-    for worker in filter(None, map(store.worker_of_spawn, job.spending)):
-        spending[worker.spawn_id] = worker.spent + worker.spent_by_children
-    return spending
+                    worker.over_budget = flag_of(limit.unit, limit.limit)

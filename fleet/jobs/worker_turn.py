@@ -136,8 +136,9 @@ class _Exchange:
             context.core.messaging.to_worker(context.caller, message_id, worker, text)
             return
         self.budget.record(message_id)
-        if left := self.budget.left():
-            spawn_options = replace(spawn_options, budget=Budget(cost=left))
+        left = self.budget.left()
+        if left != Budget():
+            spawn_options = replace(spawn_options, budget=left)
         if worker and worker.conversation.session_id:  # A conversation keeps its own harness and model.
             spawn_options = replace(spawn_options, harness=None, model=None, tier=None)
         spawn = admission.SpawnRequest(

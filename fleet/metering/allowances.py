@@ -15,6 +15,8 @@ from fleet.metering import ledger, prices
 from fleet.metering.calls import CallRecord, Tokens, tokens_of
 from fleet.paths import FleetPaths, write_atomically
 
+# The error that a worker gets for a refused call begins with these words.
+REFUSAL_PREFIX = "agent-fleet has refused this call"
 _DAY_SECONDS = 86400
 # A vendor's model that is newer than the catalogue is taken to cost this for an input token, until its harness has
 # reported a cost. This is used only to decide on calls, and is never stored.

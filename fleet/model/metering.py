@@ -16,7 +16,6 @@ class UnpricedCall(BaseModel):
     model: str
     tokens: Tokens
     at: float
-    is_estimate: bool = False
     is_self_hosted: bool = False
 
 

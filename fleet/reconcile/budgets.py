@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fleet.errors import ErrorCode
 from fleet.model.launch import Budget
+from fleet.model.reason import Reason
+from fleet.model.usage import Usage
 from fleet.model.worker import Worker
 
 # A child's limits are at least these, because a limit of 0 would mean no limit.
@@ -20,14 +23,14 @@ class Exhaustion(NamedTuple):
     is_last_turn: bool
 
     def stops_active_worker(self, worker: Worker, *, has_open_messages: bool) -> bool:
-        """Return whether this stops the worker that has just had an event.
+        """Return whether the used-up budget stops the worker that has just had an event.
 
         The worker that took the last turn may finish its tool calls and its reply, unless it needs another turn.
         """
         return not self.is_last_turn or worker.expects_turn or not has_open_messages
 
     def stops_other_workers(self, *, took_a_turn: bool) -> bool:
-        """Return whether this stops the other workers that share the budget, given what the active worker just did."""
+        """Return whether the other workers that share the budget are stopped, after the active worker's event."""
         return took_a_turn or not self.is_last_turn
 
 
@@ -49,7 +52,7 @@ def exhaustion_of(holder: Worker) -> Exhaustion | None:
     reached = [name for name, rest in left.items() if rest <= 0]
     if not reached:
         return None
-    flag = f"--max-{reached[0]} {getattr(budget, reached[0])}"
+    flag = flag_of(reached[0], getattr(budget, reached[0]))
     return Exhaustion(flag, is_last_turn=reached == ["turns"] and left["turns"] == 0)
 
 
@@ -62,11 +65,36 @@ def for_child(requested: Budget, controller: Worker) -> Budget:
     return requested.model_copy(update=limits)
 
 
+def amount_of(unit: str, used: Usage) -> float:
+    """Return the known dollars of some usage if the unit is "cost", and its tokens if the unit is "tokens"."""
+    return (used.cost_usd or 0) if unit == "cost" else used.input_tokens + used.output_tokens
+
+
+def describe_amount(unit: str, amount: float) -> str:
+    """Return an amount of dollars or tokens in words, such as "$2.5" or "1,000 tokens"."""
+    return f"${_plain_number(amount)}" if unit == "cost" else f"{int(amount):,} tokens"
+
+
+def flag_of(unit: str, limit: float) -> str:
+    """Return a limit as the user gives it, such as "--max-turns 3"."""
+    return f"--max-{unit} {_plain_number(limit)}"
+
+
+def over_daily_budget(unit: str, limit: float) -> Reason:
+    """Return the reason why no worker may call a model for the rest of the day."""
+    return Reason(
+        code=ErrorCode.BUDGET,
+        message=f"the fleet has used up its daily budget of {describe_amount(unit, limit)}",
+        hint=f"the budget starts again at midnight. To go on now, raise dailyBudget.{unit} in the config",
+    )
+
+
+def _plain_number(number: float) -> str:
+    return f"{number:.8f}".rstrip("0").removesuffix(".")
+
+
 def _total_used(worker: Worker) -> dict[str, float]:
     """Return what a worker and all the workers below it have used, by the names of a budget's limits."""
     spent = worker.spent + worker.spent_by_children
-    return {
-        "cost": spent.cost_usd or 0,
-        "tokens": spent.input_tokens + spent.output_tokens,
-        "turns": worker.turns + worker.turns_by_children,
-    }
+    turns = worker.turns + worker.turns_by_children
+    return {"cost": amount_of("cost", spent), "tokens": amount_of("tokens", spent), "turns": turns}

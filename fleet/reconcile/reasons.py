@@ -84,10 +84,15 @@ def limited(worker: Worker, until: str) -> Reason:
     return Reason(code=ErrorCode.RATE_LIMIT, message=message, hint=_HINTS["rate_limit"])
 
 
-def over_budget(worker: Worker) -> Reason:
-    """Return the reason why a worker that has used up a budget takes no more turns."""
+def over_budget(worker: Worker, *, flag: str | None = None) -> Reason:
+    """Return the reason why a worker that has used up a budget takes no more turns.
+
+    With `flag`, the reason is for that limit of the worker's, and names the worker so that its children can get it too.
+    """
+    subject = worker.id if flag else "it"
+    message = f"{subject} has used up its budget of {flag or worker.over_budget}"
     hint = f"to give it a new budget: agent_fleet stop {worker.id} && agent_fleet spawn --id {worker.id}"
-    return Reason(code=ErrorCode.BUDGET, message=f"it has used up its budget of {worker.over_budget}", hint=hint)
+    return Reason(code=ErrorCode.BUDGET, message=message, hint=hint)
 
 
 def interrupted(worker: Worker) -> Reason:

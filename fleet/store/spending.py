@@ -14,6 +14,7 @@ _DETAILED_DAYS = 35
 _LABELS = "day, worker, role, harness, model, project, task, job"
 _COUNTS = "input, cached, cache_write, output, unpriced, estimated"
 _SUMS = "sum(input), sum(cached), sum(cache_write), sum(output), sum(unpriced), sum(estimated), round(sum(cost), 8)"
+_SELECTED = "at >= ?1 AND (?2 IS NULL OR project = ?2)"
 _FIELDS = (
     *("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens"),
     *("unpriced_tokens", "estimated_tokens", "cost_usd"),
@@ -53,13 +54,20 @@ class Spending:
     def by_group(self, by: str, *, since: float = 0, project: str | None = None) -> dict[str, Usage]:
         """Return the usage since a moment for each value of one of `GROUPINGS`, or of `job`, in the values' order."""
         assert by in (*GROUPINGS, "job")
-        where = "at >= ?1 AND (?2 IS NULL OR project = ?2)"
-        rows = self._db.execute(f"SELECT {by}, {_SUMS} FROM spending WHERE {where} GROUP BY 1", [since, project])
+        rows = self._db.execute(f"SELECT {by}, {_SUMS} FROM spending WHERE {_SELECTED} GROUP BY 1", [since, project])
         return {name: Usage(**dict(zip(_FIELDS, sums, strict=True))) for name, *sums in sorted(rows)}
 
     def total(self, *, since: float = 0, project: str | None = None) -> Usage:
         """Return the usage since a moment, of the whole fleet or of one project."""
-        return sum(self.by_group("day", since=since, project=project).values(), Usage())
+        *counts, cost = self._db.execute(f"SELECT {_SUMS} FROM spending WHERE {_SELECTED}", [since, project]).fetchone()
+        return Usage(**dict(zip(_FIELDS, [*(count or 0 for count in counts), cost], strict=True)))
+
+    def task_of(self, spawn_id: str) -> str | None:
+        """Return the id of the newest open task that a spawn has claimed. No record is parsed, as this runs often."""
+        claimed = "json_extract(record, '$.claim.spawn_id') = ? AND json_extract(record, '$.state') = 'open'"
+        query = f"SELECT id FROM tasks WHERE open = 1 AND {claimed} ORDER BY seq DESC LIMIT 1"
+        row = self._db.execute(query, [spawn_id]).fetchone()
+        return str(row[0]) if row else None
 
     def merge_old_rows(self) -> None:
         """Replace the old rows that have the same day and labels by their sum. Call this inside a transaction."""

@@ -202,9 +202,9 @@ def _check_budget_can_hold(parent: Worker, child: Launch) -> None:
     if parent.over_budget:
         problem = f"cannot spawn: {parent.id} has used up its budget of {parent.over_budget}"
         raise FleetError(ErrorCode.BUDGET, problem, "end your turn, and report to your manager")
-    if parent.launch.budget.cost and child.capabilities.usage != "cost":
-        problem = f"cannot spawn: {child.title} gives no prices, so it would not count against your --max-cost"
-        raise FleetError(ErrorCode.UNSUPPORTED, problem, "choose a harness that gives prices, with --harness")
+    if parent.launch.budget.cost and child.capabilities.usage == "partial":
+        problem = f"cannot spawn: {child.title} does not report all that it uses, so your --max-cost would not hold"
+        raise FleetError(ErrorCode.UNSUPPORTED, problem, "choose another harness with --harness")
 
 
 def _with_delegated_profile(launch: Launch) -> Launch:

@@ -1,0 +1,236 @@
+"""Charges a worker for the calls that the gateway has metered, and for what its harness reports.
+
+The gateway's counts are the source wherever it has seen the calls. The harness's report of the same calls then only
+supplies a cost, for a model that neither the config nor the catalogue has a price for.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+
+from fleet.config.keys import Config
+from fleet.metering import prices
+from fleet.metering.calls import CallRecord, ModelUse, Tokens, tokens_of
+from fleet.metering.prices import Rates
+from fleet.model.metering import UnpricedCall
+from fleet.model.states import Delivery
+from fleet.model.usage import Usage
+from fleet.model.worker import Worker
+from fleet.store.database import Store
+from fleet.store.spending import Labels
+from fleet.wire_types import Used
+from fleet.workers import budgets, job_budgets
+from fleet.workers.authorization import controllers_of
+from fleet.workers.records import Records
+
+# The worker's record is rewritten at every event, so its lists are bounded.
+_KEPT_UNPRICED_CALLS = 200
+_KEPT_MODELS = 50
+# A harness and a provider may name one model differently: with a provider, a date or a context size such as `[1m]`.
+_NAME_DECORATIONS = re.compile(r".*/|[-@]\d{4}-?\d\d-?\d\d|\[.*\]")
+
+
+class Charges:
+    """Adds usage to one worker, its controllers, its open turn and the fleet's table of spending.
+
+    The caller is changing the worker's record.
+    """
+
+    def __init__(self, records: Records, worker: Worker, config: Config) -> None:
+        self._records = records
+        self._store = records.store
+        self._worker = worker
+        self._metering = worker.metering
+        self._config = config
+
+    def add_call(self, call: CallRecord, cost: float | None) -> None:
+        """Charge for a call that the gateway has metered. `cost` is None if no list has a price for the call."""
+        metering, tokens, model = self._metering, tokens_of(call), call["model"]
+        used = usage_of(tokens, cost, is_estimate=call["isEstimate"])
+        row = self._store.spending.add(labels_of(self._store, self._worker, model), used, at=call["at"])
+        self._add(used, at=call["at"])
+        metering.unreported_tokens += 0 if call["isEstimate"] else tokens.total
+        _remember(metering.models, model)
+        if cost is not None:
+            _remember(metering.priced_models, model)
+            return
+        unpriced = UnpricedCall(
+            row=row, model=model, tokens=tokens, at=call["at"], is_self_hosted=prices.is_self_hosted(call)
+        )
+        metering.unpriced_calls = [*metering.unpriced_calls, unpriced][-_KEPT_UNPRICED_CALLS:]
+        if self._worker.launch.capabilities.usage != "cost" or not self._store.open_messages(self._worker.spawn_id):
+            self.price_remaining_calls()  # No report is coming for the call.
+
+    def add_report(self, report: Used, listed_rates: Rates | None) -> None:
+        """Charge for what a harness reports, unless the gateway has already counted those calls."""
+        use = use_in_report(self._worker, report)
+        tokens = Tokens(
+            input=report["inputTokens"],
+            output=report["outputTokens"],
+            cache_read=report["cachedTokens"],
+            cache_write=report.get("cacheWriteTokens", 0),
+        )
+        if self._gateway_has_counted(use["model"], tokens):
+            self._metering.unreported_tokens = max(0, self._metering.unreported_tokens - tokens.total)
+            _remember(self._metering.models, use["model"])
+            self._price_reported_calls(report, use["model"], tokens)
+        elif tokens.total or report["costUsd"]:
+            rates = prices.configured_rates(use, configured_prices(self._config))
+            cost = report["costUsd"]
+            if rates is None and cost is None:
+                rates = listed_rates
+            used = usage_of(tokens, cost if rates is None else prices.cost_of(tokens, rates))
+            self._store.spending.add(labels_of(self._store, self._worker, use["model"]), used, at=use["at"])
+            self._add(used, at=use["at"])
+            if used.cost_usd is None:
+                self._warn_of_unknown_price(use["model"])
+
+    def price_remaining_calls(self) -> None:
+        """Price the calls that the harness has not reported, such as the shell's own, like its calls to that model."""
+        calls, self._metering.unpriced_calls = self._metering.unpriced_calls, []
+        for call in calls:
+            rate = self._metering.reported_rates.get(call.model)
+            if rate is None:
+                self._warn_of_unknown_price(call.model)
+            else:
+                self._set_cost(call, rate)
+
+    def _gateway_has_counted(self, model: str, tokens: Tokens) -> bool:
+        """Return whether a report is of calls that went through the gateway.
+
+        One run may use the gateway for one provider and not for another, and a server may answer under another name
+        than the harness asked for. So either the model's name or the number of tokens must agree with the gateway's.
+        """
+        metering = self._metering
+        return _bare_name(model) in metering.models or 0 < tokens.total <= 2 * metering.unreported_tokens
+
+    def _price_reported_calls(self, report: Used, model: str, tokens: Tokens) -> None:
+        """Give the cost in a harness's report to the unpriced calls that the report covers."""
+        metering = self._metering
+        calls = [call for call in metering.unpriced_calls if _bare_name(call.model) == _bare_name(model)]
+        if not calls and _bare_name(model) not in metering.priced_models:
+            calls = metering.unpriced_calls
+        if report.get("assumesVendor"):
+            calls = [call for call in calls if not call.is_self_hosted]
+        if not report["costUsd"] or not calls:
+            return
+        # Some agents report a cost without its tokens, which is then for all the calls since their last report.
+        covered = _covered_by(tokens, calls) if tokens.total else list(calls)
+        weight = prices.weight_of(tokens) or sum(prices.weight_of(call.tokens) for call in covered)
+        rate = report["costUsd"] / (weight or 1)
+        for call in covered:
+            metering.unpriced_calls.remove(call)
+            metering.reported_rates.pop(call.model, None)
+            metering.reported_rates[call.model] = rate
+            self._set_cost(call, rate)
+
+    def _set_cost(self, call: UnpricedCall, rate: float) -> None:
+        cost = prices.weight_of(call.tokens) * rate
+        self._store.spending.set_cost(call.row, cost)
+        self._add(Usage(cost_usd=cost, unpriced_tokens=-call.tokens.total), at=call.at)
+
+    def _add(self, used: Usage, *, at: float) -> None:
+        worker = self._worker
+        worker.conversation.usage += used
+        budgets.charge(self._records, worker, used)
+        # A call from before a message was offered is no part of that message's turn.
+        messages = [
+            message
+            for message in self._store.open_messages(worker.spawn_id)
+            if message.is_unprompted or message.offered_at <= at
+        ]
+        seen = [message for message in messages if message.state is Delivery.SEEN]
+        # A harness may compact the conversation before it shows the model a new message.
+        for message in seen or [message for message in messages if message.state is Delivery.OFFERED]:
+            message.usage += used
+            self._store.save_message(message)
+
+    def _warn_of_unknown_price(self, model: str) -> None:
+        has_daily_cost = self._config.daily_budget.cost is not None
+        budgets.warn_of_unknown_price(self._records, self._worker, model, has_daily_cost=has_daily_cost)
+
+
+def model_of(worker: Worker) -> str:
+    """Return the model that a worker's harness says it uses, or else the harness's name."""
+    return worker.active_model or worker.launch.model or worker.launch.harness
+
+
+def use_in_report(worker: Worker, report: Used) -> ModelUse:
+    """Return what a harness's report says about its model. A harness does not say which server it has called."""
+    model = report.get("model") or model_of(worker)
+    return {
+        "model": model,
+        "requestedModel": model.partition("/")[2],  # Some harnesses put the provider before the name.
+        "provider": "",
+        "url": "",
+        "isLocal": False,
+        "variant": {},
+        "at": time.time(),
+    }
+
+
+def usage_of(tokens: Tokens, cost: float | None, *, is_estimate: bool = False) -> Usage:
+    """Return the usage of one call."""
+    return Usage(
+        input_tokens=tokens.input,
+        cached_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+        output_tokens=tokens.output,
+        cost_usd=cost,
+        estimated_tokens=tokens.total if is_estimate else 0,
+    )
+
+
+def configured_prices(config: Config) -> dict[str, Rates]:
+    """Return the config's prices as rates for one token."""
+    return {
+        key: {kind: [(0, dollars / 10**6)] for kind, dollars in price if dollars is not None}
+        for key, price in config.prices.items()
+    }
+
+
+def labels_of(store: Store, worker: Worker, model: str) -> Labels:
+    """Return the labels of a worker's usage. A worker below a controller shares that controller's job and task."""
+    launch = worker.launch
+    team = [worker, *controllers_of(store, worker)]
+    job_id = next((member.launch.job for member in team if member.launch.job), "")
+    jobs = job_budgets.with_ancestors(store, store.jobs.get(job_id))
+    task = next((job.params["board_task"] for job in jobs if job.params.get("board_task")), None)
+    return Labels(
+        worker=worker.id,
+        role=launch.role or "",
+        harness=launch.harness,
+        model=model,
+        project=launch.repository,
+        task=task or _claimed_task(store, team),
+        job=job_id,
+    )
+
+
+def _claimed_task(store: Store, team: list[Worker]) -> str:
+    """Return the id of the task that the first of these workers to have claimed one is working on, or ""."""
+    return next(filter(None, (store.spending.task_of(member.spawn_id) for member in team)), "")
+
+
+def _covered_by(reported: Tokens, calls: list[UnpricedCall]) -> list[UnpricedCall]:
+    """Return the call that has just the reported tokens, or else the oldest calls that add up to about as many."""
+    same_size = [call for call in calls if call.tokens.total == reported.total]
+    if same_size:
+        return same_size[:1]
+    covered, left = [], reported.total
+    for call in calls:
+        if left < call.tokens.total / 2:
+            break
+        covered.append(call)
+        left -= call.tokens.total
+    return covered
+
+
+def _bare_name(model: str) -> str:
+    return _NAME_DECORATIONS.sub("", model.lower())
+
+
+def _remember(names: list[str], model: str) -> None:
+    if _bare_name(model) not in names:
+        names[:] = [*names, _bare_name(model)][-_KEPT_MODELS:]
