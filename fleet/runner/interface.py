@@ -195,6 +195,9 @@ class Runner(Protocol):
     async def copy_sessions(self, original: Worker, worker_id: str, conversation: str, folders: list[str]) -> bool:
         """Copy folders of a harness's state to a new worker's conversation, and return whether there was a session."""
 
+    async def copy_attachments(self, original: Worker, worker_id: str, conversation: str) -> list[str]:
+        """Copy the files attached to a worker's messages to a new worker's conversation, and return their new paths."""
+
     def quarantine(self, path: Path) -> None:
         """Take a folder out of use at once, by moving it aside for `empty_quarantine` to delete.
 

@@ -247,6 +247,11 @@ class LocalRunner(Runner):
         target = self._paths.conversation_folder(worker_id, conversation) / "harness"
         return await asyncio.to_thread(sessions.copy_sessions, source, target, folders)
 
+    async def copy_attachments(self, original: Worker, worker_id: str, conversation: str) -> list[str]:
+        source = self._paths.artifact_folder(original.id, original.conversation.id)
+        target = self._paths.artifact_folder(worker_id, conversation)
+        return await asyncio.to_thread(sessions.copy_attachments, source, target)
+
     def quarantine(self, path: Path) -> None:
         quarantine.quarantine(self._paths, path)
 
