@@ -33,6 +33,7 @@ class UnitModule(StrEnum):
     DAEMON = "fleet.daemon"
     TIMER = "fleet.timer"
     PROXY = "fleet.proxy"
+    GATEWAY = "fleet.gateway"
     KEEPER = "fleet.keeper"
 
 

@@ -79,7 +79,9 @@ CredentialSource = FixedKey | KeyCommand | LoginFile | SignerModule
 class Route(TypedDict):
     """Describes the requests to one server that the gateway reads, and the credential that it adds to them.
 
-    Several routes may share a server. A request takes the first route that admits it and whose placeholder it carries.
+    Several routes may share a server. A request gets the credential of every route that admits it and whose placeholder
+    it carries, and is metered under the first of those. A request with no placeholder takes the first route that has
+    none and admits it.
     """
 
     scheme: Literal["http", "https"]
@@ -116,10 +118,12 @@ class GatewayRun(TypedDict):
     ticket: str
     # This is in the proxy's URL. It is empty in a closed network, where only the worker can reach the listeners.
     password: str
-    isOpen: bool
-    # A live grant replaces this policy, through the file `network.json` beside this one.
-    policy: ProxyPolicy
+    # The name that the socket and the service of the run's gateway share.
+    unit: str
     routes: list[Route]
+    # This says which proxy leads to the routes' servers. The policy for all other connections is in `network.json`,
+    # beside this file, where a live grant can change it.
+    routePolicy: ProxyPolicy
     # The private key and the certificate for the routes' HTTPS hosts, as PEM, or "" if there is no such host.
     certificate: str
     # The user's own CA certificates as PEM, which the gateway trusts as well as the system's.

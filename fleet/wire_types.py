@@ -96,6 +96,8 @@ class ProxyPolicy(TypedDict):
     ports: NotRequired[list[int]]
     # This changes each time that the policy is written.
     revision: NotRequired[str]
+    # Whether every destination is admitted, as in an open network.
+    isOpen: NotRequired[bool]
 
 
 class ProxyState(TypedDict):
@@ -107,9 +109,12 @@ class ProxyState(TypedDict):
 
 
 class Exits(TypedDict):
-    """Lists the ways out of a closed network: ports on its loopback, which the proxy at `socket` serves."""
+    """Lists the ports on a worker's loopback that the gateway at `socket` serves."""
 
     socket: str
+    # The shim sends these two first, to tell the gateway which run the listeners belong to.
+    runId: str
+    ticket: str
     proxyPort: int
     forwarded: list[tuple[str, int]]
 

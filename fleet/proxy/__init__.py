@@ -1,1 +1,1 @@
-"""Serves the only way out of a closed network. Each such worker has its own proxy, which uses the standard library."""
+"""Serves a worker as an HTTP proxy, which is the only way out of a closed network. The gateway runs this code."""

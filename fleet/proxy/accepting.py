@@ -1,41 +1,88 @@
-"""Accepts a listener's connections, and serves each in a thread of its own."""
+"""Accepts the connections of one run's listeners, and serves each connection in a thread of its own."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
+import os
+import select
 import socket
+import sys
 import threading
-import time
+import traceback
 from collections.abc import Callable
 
-_RETRY_SECONDS = 0.1
+from fleet.proxy.streams import Stream
+
+_RETRY_MILLISECONDS = 100
 
 
-def serve_in_threads(
-    listener: socket.socket, serve: Callable[[socket.socket], None], slots: threading.BoundedSemaphore
-) -> None:
-    """Start serving a listener, and return at once. Each open connection takes one of the slots."""
+class Acceptor:
+    """Serves listeners until it is closed, and then ends all their connections."""
 
-    def serve_one(client: socket.socket) -> None:
-        try:
-            with client, contextlib.suppress(OSError):
-                serve(client)
-        finally:
-            slots.release()
+    def __init__(self) -> None:
+        # Every wait of every connection also watches this descriptor.
+        self.stop = os.eventfd(0)
+        self._changed = threading.Condition()
+        self._threads = 0
 
-    def accept() -> None:
-        while slots.acquire():
+    def serve(self, listener: socket.socket, serve: Callable[[Stream], None], most_connections: int) -> None:
+        """Start serving a listener, and return at once. Connections over the limit wait in the listener's queue."""
+        listener.setblocking(False)
+        slots = threading.Semaphore(most_connections)
+
+        def serve_one(connection: socket.socket) -> None:
             try:
-                client, _ = listener.accept()
-            except ConnectionError:
+                with connection, contextlib.closing(Stream(connection, self.stop)) as client:
+                    serve(client)
+            except OSError:
+                pass  # One of the two sides has hung up.
+            finally:
                 slots.release()
-            except OSError as error:
-                slots.release()
-                if error.errno not in (errno.EMFILE, errno.ENFILE):
-                    raise
-                time.sleep(_RETRY_SECONDS)  # The other listeners' connections have used up the descriptors for now.
-            else:
-                threading.Thread(target=serve_one, args=[client], daemon=True).start()
 
-    threading.Thread(target=accept, daemon=True).start()
+        def accept() -> None:
+            with listener:
+                while slots.acquire() and not self._stops_before(listener):
+                    try:
+                        self._start(serve_one, listener.accept()[0])
+                    except (OSError, RuntimeError):
+                        # The process may be out of descriptors or threads for now.
+                        slots.release()
+                        self._stops_before(None)
+
+        self._start(accept)
+
+    def close(self) -> None:
+        """Close the listeners, end every connection, and wait until their threads have finished."""
+        os.eventfd_write(self.stop, 1)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._threads)
+        os.close(self.stop)
+
+    def _stops_before(self, listener: socket.socket | None) -> bool:
+        """Wait for a connection, or for a moment if there is no listener. Return whether the acceptor is closing."""
+        poll = select.poll()
+        poll.register(self.stop, select.POLLIN)
+        if listener:
+            poll.register(listener, select.POLLIN)
+        return self.stop in dict(poll.poll(None if listener else _RETRY_MILLISECONDS))
+
+    def _start(self, work: Callable[..., None], *arguments: object) -> None:
+        def run() -> None:
+            try:
+                work(*arguments)
+            except Exception as error:
+                log_failure(error)
+            finally:
+                with self._changed:
+                    self._threads -= 1
+                    self._changed.notify_all()
+
+        with self._changed:
+            threading.Thread(target=run, daemon=True).start()
+            self._threads += 1
+
+
+def log_failure(error: BaseException) -> None:
+    """Log where an unexpected error was raised. Its message is left out, since it may quote a header or a body."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    print(f"unexpected {type(error).__name__}\n{frames}", end="", file=sys.stderr, flush=True)

@@ -7,11 +7,14 @@ import ipaddress
 import socket
 from collections.abc import Callable, Iterable
 
+import h11
+
 from fleet.wire_types import ProxyPolicy, Upstream
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 _CONNECT_SECONDS = 20
+_TUNNEL_SECONDS = 60
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -36,18 +39,11 @@ class HostFilter:
         """Return a stream to the destination, tunnelled through the user's own proxy if there is one."""
         connection, upstream = self.open_connection(host, port, "https")
         if upstream:
-            name = format_address(host, port)
-            connection.sendall(f"CONNECT {name} HTTP/1.1\r\nHost: {name}\r\n{login_header(upstream)}\r\n".encode())
-            answer = b""
-            # The answer is read byte by byte, since what follows it comes from the destination.
-            while not answer.endswith(b"\r\n\r\n") and len(answer) < 2**16:
-                byte = connection.recv(1)
-                if not byte:
-                    break
-                answer += byte
-            if answer.split()[1:2] != [b"200"]:
+            try:
+                _ask_for_tunnel(connection, format_address(host, port), upstream)
+            except OSError:
                 connection.close()
-                raise ConnectionError(f"your own proxy answered {answer.splitlines()[:1]}")
+                raise
         return connection
 
     def open_connection(self, host: str, port: int, scheme: str) -> tuple[socket.socket, Upstream | None]:
@@ -56,14 +52,14 @@ class HostFilter:
         Raise `Refusal` if the destination is not listed, or resolves to a private address that is not listed.
         """
         host = host.lower().removesuffix(".")
-        is_model = _is_listed(host, port, self.policy["endpoints"])
+        is_trusted = self.policy.get("isOpen", False) or _is_listed(host, port, self.policy["endpoints"])
         # This comes before any DNS query, since a query could itself carry data out.
-        if not is_model and not _is_listed(host, port, self.policy["hosts"]):
+        if not is_trusted and not _is_listed(host, port, self.policy["hosts"]):
             raise self._refuse(
                 f"the connection to {format_address(host, port)} was refused: it is not listed", host, port
             )
         addresses = _resolve(host, port)
-        admitted = [address for address in addresses if is_model or self._admits_address(address, port)]
+        admitted = [address for address in addresses if is_trusted or self._admits_address(address, port)]
         upstream = self.policy["upstreams"].get(scheme)
         if upstream and (self._bypasses_upstream(host, port, addresses) or any(each.is_loopback for each in addresses)):
             upstream = None
@@ -83,14 +79,7 @@ class HostFilter:
 
     def _bypasses_upstream(self, host: str, port: int, addresses: list[Address]) -> bool:
         """Return whether the user's NO_PROXY matches this destination."""
-        for entry in self.policy["direct"]:
-            name = entry.removesuffix(f":{port}").lstrip("*.")
-            with contextlib.suppress(ValueError):
-                if any(address in ipaddress.ip_network(name, strict=False) for address in addresses):
-                    return True
-            if entry == "*" or f".{host}".endswith(f".{name}"):
-                return True
-        return False
+        return any(no_proxy_matches(entry, host, port, addresses) for entry in self.policy["direct"])
 
     def _refuse(self, text: str, host: str, port: int) -> Refusal:
         """Report a refusal, and return it for the caller to raise."""
@@ -104,9 +93,30 @@ def format_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def login_header(upstream: Upstream) -> str:
-    """Return the header line that logs in to the user's own proxy, or "" if it needs no login."""
-    return f"Proxy-Authorization: Basic {upstream['login']}\r\n" if upstream["login"] else ""
+def no_proxy_matches(entry: str, host: str, port: int, addresses: Iterable[Address]) -> bool:
+    """Return whether one entry of NO_PROXY matches a destination, which has these addresses."""
+    name = entry.removesuffix(f":{port}").lstrip("*.")
+    with contextlib.suppress(ValueError):
+        if any(address in ipaddress.ip_network(name, strict=False) for address in addresses):
+            return True
+    return entry == "*" or f".{host}".endswith(f".{name}")
+
+
+def _ask_for_tunnel(connection: socket.socket, address: str, upstream: Upstream) -> None:
+    """Send CONNECT to the user's own proxy, and raise `OSError` unless that proxy opens the tunnel."""
+    proxy = h11.Connection(h11.CLIENT)
+    login = [("Proxy-Authorization", f"Basic {upstream['login']}")] if upstream["login"] else []
+    request = h11.Request(method="CONNECT", target=address, headers=[("Host", address), *login])
+    connection.settimeout(_TUNNEL_SECONDS)
+    connection.sendall(proxy.send(request) + proxy.send(h11.EndOfMessage()))
+    try:
+        while not isinstance(answer := proxy.next_event(), h11.Response):
+            # The answer is read byte by byte, since what follows it comes from the destination.
+            proxy.receive_data(connection.recv(1))
+    except h11.RemoteProtocolError:
+        raise ConnectionError("your own proxy sent no valid answer") from None
+    if answer.status_code // 100 != 2:
+        raise ConnectionError(f"your own proxy answered {answer.status_code}")
 
 
 def _is_listed(host: str, port: int, listed: Iterable[tuple[str, int]]) -> bool:

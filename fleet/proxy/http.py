@@ -1,199 +1,162 @@
-"""Speaks the little HTTP that a proxy needs: CONNECT, and one plain request on each connection."""
+"""Acts as an ordinary HTTP proxy: it opens a tunnel for CONNECT, and forwards any other request as it is."""
 
 from __future__ import annotations
 
 import contextlib
-import re
-import socket
-import threading
-from collections.abc import Callable, Iterator
-from io import BufferedReader
-from typing import NamedTuple
+import select
+import ssl
+from collections.abc import Iterator
 
-from fleet.proxy.host_filter import HostFilter, Refusal, format_address, login_header
-from fleet.wire_types import Upstream
+import h11
 
-_REQUEST_LINE = re.compile(
-    r"(?P<method>[A-Z]+) (?P<scheme>http://)?(?:[^/@\s]*@)?(?:\[(?P<ipv6>[\da-fA-F:.]+)\]|(?P<name>[\w.-]{1,253}))"
-    r"(?::(?P<port>\d{1,5}))?(?P<path>[/?][!-\xff]*)? HTTP/1\.[01]",
-    re.ASCII,
-)
-_HEADER_START = re.compile(r"[\w!#$%&'*+.^`|~-]+:")
-_NOT_PASSED_ON = ("connection", "host", "keep-alive", "proxy-authorization", "proxy-connection")
-_REPLY_HEAD = re.compile(rb"(?P<lines>HTTP/1\.[01] (?P<status>\d{3}).*?\n)\r?\n", re.S)
-_PERSISTENCE = re.compile(rb"^(connection|keep-alive|proxy-connection):.*\n", re.I | re.M)
-_MAX_HEAD_BYTES = 2**16
-_CHUNK_BYTES = 2**16
+from fleet.proxy.authorities import client_context
+from fleet.proxy.host_filter import HostFilter, Refusal, format_address
+from fleet.proxy.peers import HttpError, Peer, RawHeaders, passed_on, websocket_headers
+from fleet.proxy.streams import Abandoned, Stream, splice
+from fleet.proxy.targets import Origin, target_of
+
+# A new connection must send the head of its first request within this time.
+FIRST_REQUEST_SECONDS = 30
 
 
-class _Request(NamedTuple):
-    """Holds the head of a request to the proxy."""
+class Server(Peer):
+    """Holds a connection over which requests reach one server, directly or through the user's own proxy."""
 
-    method: str
-    host: str
-    port: int
-    path: str
-    headers: list[str]
-
-
-def serve(client: socket.socket, host_filter: HostFilter) -> None:
-    """Serve the one request on a connection: open a tunnel for CONNECT, and forward any other."""
-    with client.makefile("rb") as incoming:
-        request = _read_request(incoming)
-        if request is None:
-            _send_error(client, "400 Bad Request", "this is a proxy: send CONNECT, or a full http:// address")
-            return
-        try:
-            if request.method == "CONNECT":
-                server, upstream = host_filter.open_tunnel(request.host, request.port), None
+    def __init__(self, origin: Origin, host_filter: HostFilter, stop: int, trusted: str = "") -> None:
+        """Connect to a server, or raise `HttpError`. `trusted` has the user's own certificate authorities."""
+        self.origin = origin
+        self._upstream = None
+        with _explaining_failure(origin):
+            if origin.scheme == "https":
+                connection = host_filter.open_tunnel(origin.host, origin.port)
             else:
-                server, upstream = host_filter.open_connection(request.host, request.port, "http")
-        except Refusal as refusal:
-            _send_error(client, "403 Forbidden", str(refusal))
-            return
-        except OSError as error:
-            _send_error(
-                client, "502 Bad Gateway", f"cannot reach {format_address(request.host, request.port)}: {error}"
-            )
-            return
-        with server:
-            if request.method == "CONNECT":
-                client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-                splice(client, incoming, server)
-            else:
-                server.sendall(_forwarded_head(request, upstream))
-                _copy_both_ways(lambda: _copy_body(request.headers, incoming, server), _reply(server), client, server)
+                connection, self._upstream = host_filter.open_connection(origin.host, origin.port, "http")
+            super().__init__(Stream(connection, stop), is_client=False)
+            if origin.scheme == "https":
+                with contextlib.ExitStack() as on_failure:
+                    on_failure.callback(self.close)
+                    self.stream.start_tls(client_context(trusted), origin.host)
+                    on_failure.pop_all()
 
+    def request(self, method: bytes, path: str, headers: RawHeaders) -> h11.Request:
+        """Return the head of a request to this server. Its Host is the one that was checked, not the client's."""
+        headers = [(b"Host", self.origin.authority.encode()), *headers]
+        if self._upstream and self._upstream["login"]:
+            headers.append((b"Proxy-Authorization", f"Basic {self._upstream['login']}".encode()))
+        target = self.origin.url(path) if self._upstream else path
+        return h11.Request(method=method, target=target.encode("latin-1"), headers=headers)
 
-def _read_request(incoming: BufferedReader) -> _Request | None:
-    """Read a request's head. Return None unless it is CONNECT to a host, or another method with an http:// URL."""
-    lines = _read_head(incoming)
-    parts = _REQUEST_LINE.fullmatch(lines[0]) if lines else None
-    if parts is None:
-        return None
-    needs_scheme = parts["method"] != "CONNECT"
-    port = int(parts["port"] or 80)
-    if bool(parts["scheme"]) != needs_scheme or port > 65535:
-        return None
-    path = "/" + (parts["path"] or "").removeprefix("/")
-    return _Request(
-        method=parts["method"], host=parts["ipv6"] or parts["name"], port=port, path=path, headers=lines[1:]
-    )
-
-
-def _forwarded_head(request: _Request, upstream: Upstream | None) -> bytes:
-    """Return the head to send on, to the destination or to the user's own proxy. Its Host is the one we checked."""
-    host = format_address(request.host, request.port).removesuffix(":80")
-    target = f"http://{host}{request.path}" if upstream else request.path
-    login = login_header(upstream) if upstream else ""
-    kept = "".join(f"{line}\r\n" for line in request.headers if _header_name(line) not in _NOT_PASSED_ON)
-    head = f"{request.method} {target} HTTP/1.1\r\nHost: {host}\r\n{kept}{login}Connection: close\r\n\r\n"
-    return head.encode("latin-1")
-
-
-def splice(client: socket.socket, incoming: BufferedReader, server: socket.socket) -> None:
-    """Copy bytes in both directions until the server hangs up. `incoming` is the client's side, with its buffer."""
-
-    def upload() -> None:
-        while chunk := incoming.read1(_CHUNK_BYTES):
-            server.sendall(chunk)
-        server.shutdown(socket.SHUT_WR)
-
-    _copy_both_ways(upload, _received(server), client, server)
-
-
-def _received(server: socket.socket) -> Iterator[bytes]:
-    while chunk := server.recv(_CHUNK_BYTES):
-        yield chunk
-
-
-def _reply(server: socket.socket) -> Iterator[bytes]:
-    """Yield a server's reply with `Connection: close` in it, since a second request would never be read."""
-    chunks = _received(server)
-    unsent = b""
-    for chunk in chunks:
-        unsent += chunk
-        while (head := _REPLY_HEAD.match(unsent)) and head["status"].startswith(b"1"):
-            yield head[0]  # This one is interim, as `100 Continue` is.
-            unsent = unsent[head.end() :]
-        if head:
-            unsent = _PERSISTENCE.sub(b"", head["lines"]) + b"Connection: close\r\n\r\n" + unsent[head.end() :]
-        if head or len(unsent) > _MAX_HEAD_BYTES or not b"HTTP/1.".startswith(unsent[:7]):
-            break
-    yield unsent
-    yield from chunks
-
-
-def _copy_both_ways(
-    upload: Callable[[], None], download: Iterator[bytes], client: socket.socket, server: socket.socket
-) -> None:
-    """Run `upload` in a thread, and meanwhile send the client all that `download` gets from the server."""
-
-    def hang_up(*ends: socket.socket) -> None:
-        for end in ends:
-            with contextlib.suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-    def uploading() -> None:
+    def is_idle(self) -> bool:
+        """Return whether the connection can take a request. A server closes a connection that has long been unused."""
         try:
-            upload()
-        except (OSError, ValueError):
-            hang_up(server)
+            return self.http.our_state is h11.IDLE and not self.unread() and self.stream.read_now() is None
+        except OSError:
+            return False
 
-    for end in (client, server):
-        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    thread = threading.Thread(target=uploading, daemon=True)
-    thread.start()
-    with contextlib.suppress(OSError):
-        for chunk in download:
-            client.sendall(chunk)
-    hang_up(client, server)
-    thread.join()
+    def close(self) -> None:
+        """Close the connection."""
+        self.stream.close()
 
 
-def _copy_body(headers: list[str], incoming: BufferedReader, server: socket.socket) -> None:
-    """Copy the request's body and no more. The user's proxy would take what follows for a request that we admitted."""
-
-    def copy(count: int) -> None:
-        while count > 0 and (chunk := incoming.read1(min(count, _CHUNK_BYTES))):
-            server.sendall(chunk)
-            count -= len(chunk)
-
-    fields = [(_header_name(header), header.partition(":")[2].strip()) for header in headers]
-    framing = [(name, value) for name, value in fields if name in ("content-length", "transfer-encoding")]
-    if framing == [("transfer-encoding", "chunked")]:
-        while (size := int(incoming.readline(1024).partition(b";")[0], 16)) > 0:
-            server.sendall(b"%x\r\n" % size)
-            copy(size)
-            incoming.readline(2)
-            server.sendall(b"\r\n")
-        server.sendall(b"0\r\n\r\n")
-    elif [name for name, _ in framing] == ["content-length"]:
-        copy(int(framing[0][1]))
-    elif framing:
-        raise ValueError("the request's length is ambiguous")
+def serve(stream: Stream, host_filter: HostFilter) -> None:
+    """Serve the one request on a connection to the proxy."""
+    client = Peer(stream, is_client=True)
+    request = None
+    try:
+        if request := client.read_request(FIRST_REQUEST_SECONDS):
+            origin, path = target_of(request)
+            if path:
+                forward(client, request, path, Server(origin, host_filter, stream.stop))
+            else:
+                tunnel(client, origin, host_filter)
+    except HttpError as error:
+        client.refuse(error, method=request.method if request else b"GET")
 
 
-def _read_head(incoming: BufferedReader) -> list[str]:
-    """Return the request line and the headers, or no lines if they are malformed, too long or cut short."""
-    lines: list[str] = []
-    bytes_left = _MAX_HEAD_BYTES
+def tunnel(client: Peer, origin: Origin, host_filter: HostFilter) -> None:
+    """Answer a CONNECT, and then copy bytes between the client and the server."""
+    with _explaining_failure(origin):
+        connection = host_filter.open_tunnel(origin.host, origin.port)
+    with connection:
+        early = accept_tunnel(client)
+        splice(client.stream, Stream(connection, client.stream.stop), to_server=early)
+
+
+def accept_tunnel(client: Peer) -> bytes:
+    """Answer a CONNECT with success, and return the bytes that the client has already sent into the tunnel."""
+    client.send(h11.Response(status_code=200, headers=[], reason=b"OK"))
+    return client.unread()
+
+
+def forward_port(client: Stream, host_filter: HostFilter, destination: tuple[str, int]) -> None:
+    """Copy bytes between a client and the one destination of the listener that accepted the client."""
+    with contextlib.suppress(Refusal), host_filter.open_tunnel(*destination) as connection:
+        splice(client, Stream(connection, client.stop))
+
+
+def forward(client: Peer, request: h11.Request, path: str, server: Server) -> None:
+    """Stream one request to a server and its reply to the client, and close the connection to the server.
+
+    Nothing that follows the request is passed on. The user's own proxy would take it for a request that we admitted.
+    """
+    with contextlib.closing(server):
+        try:
+            connection = websocket_headers(request) or [(b"Connection", b"close")]
+            server.send(server.request(request.method, path, [*passed_on(request), *connection]))
+            _exchange(client, server)
+        except (OSError, h11.ProtocolError):
+            if client.http.our_state is not h11.SEND_RESPONSE:
+                client.break_off()
+            elif client.http.their_state is h11.ERROR:
+                raise HttpError(400, "the request's body is not valid HTTP") from None
+            else:
+                raise HttpError(502, f"{server.origin.authority} sent no valid reply") from None
+
+
+def _exchange(client: Peer, server: Server) -> None:
+    """Pass on the request's body and the reply as they arrive. A server may answer before it has the whole body."""
+    is_uploading = True
     while True:
-        raw = incoming.readline(bytes_left)
-        line = raw.decode("latin-1").rstrip("\r\n")
-        if not line:
-            return lines if raw else []
-        is_bad_header = bool(lines) and not _HEADER_START.match(line)
-        if not raw.endswith(b"\n") or "\r" in line or is_bad_header:
-            return []
-        bytes_left -= len(raw)
-        lines.append(line)
+        sent = client.event_now() if is_uploading else None
+        if sent is not None:
+            is_uploading = not isinstance(sent, h11.EndOfMessage)
+            try:
+                server.send(sent if is_uploading else h11.EndOfMessage())
+            except (BrokenPipeError, ConnectionResetError, ssl.SSLError):
+                is_uploading = False
+        match reply := server.event_now():
+            case h11.InformationalResponse():
+                headers = [*passed_on(reply), *websocket_headers(reply)]
+                client.send(h11.InformationalResponse(status_code=reply.status_code, headers=headers))
+                if reply.status_code == 101:
+                    return splice(client.stream, server.stream, to_server=client.unread(), to_client=server.unread())
+            case h11.Response():
+                headers = [*passed_on(reply), (b"Connection", b"close")]
+                client.send(h11.Response(status_code=reply.status_code, headers=headers, reason=reply.reason))
+            case h11.Data():
+                client.send(reply)
+            case h11.EndOfMessage():
+                client.send(h11.EndOfMessage())
+                return client.stream.discard_input() if client.http.their_state is h11.SEND_BODY else None
+            case h11.ConnectionClosed():
+                raise ConnectionError("the server hung up")
+        if sent is None and reply is None:
+            streams = [server.stream, client.stream] if is_uploading else [server.stream]
+            server.stream.wait(dict.fromkeys(streams, select.POLLIN))
 
 
-def _header_name(header: str) -> str:
-    return header.partition(":")[0].lower()
-
-
-def _send_error(client: socket.socket, status: str, text: str) -> None:
-    body = f"agent-fleet: {text}\n".encode()
-    client.sendall(f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body)
+@contextlib.contextmanager
+def _explaining_failure(origin: Origin) -> Iterator[None]:
+    """Turn a failure to connect to a server into the `HttpError` that explains it to the worker."""
+    address = format_address(origin.host, origin.port)
+    try:
+        yield
+    except Refusal as refusal:
+        raise HttpError(403, str(refusal)) from None
+    except Abandoned:
+        raise
+    except ssl.SSLCertVerificationError as error:
+        fix = "if your own certificate authority signed it, name that authority's file in SSL_CERT_FILE"
+        raise HttpError(502, f"the certificate of {address} is not trusted ({error.verify_message}); {fix}") from None
+    except OSError as error:
+        raise HttpError(502, f"cannot reach {address}: {error}") from None

@@ -13,8 +13,8 @@ import socket
 import threading
 from collections.abc import Callable, Iterable
 
-from fleet.proxy import http
-from fleet.proxy.accepting import serve_in_threads
+from fleet.proxy.accepting import Acceptor
+from fleet.proxy.streams import Stream, splice
 
 _WAIT_SECONDS = 10
 _CONNECTIONS_PER_PORT = 128
@@ -25,7 +25,8 @@ _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 class PublishedPorts:
     """Listens on the host's loopback for each of the worker's ports that the policy lists."""
 
-    def __init__(self, ask_for_sockets: Callable[[], object]) -> None:
+    def __init__(self, acceptor: Acceptor, ask_for_sockets: Callable[[], object]) -> None:
+        self._acceptor = acceptor
         self._ask_for_sockets = ask_for_sockets
         self._host_ports: dict[int, int] = {}
         self._from_shim: queue.SimpleQueue[list[socket.socket]] = queue.SimpleQueue()
@@ -42,8 +43,7 @@ class PublishedPorts:
             except OSError:
                 listener = socket.create_server(("127.0.0.1", 0))
             self._host_ports[port] = listener.getsockname()[1]
-            slots = threading.BoundedSemaphore(_CONNECTIONS_PER_PORT)
-            serve_in_threads(listener, functools.partial(self._serve, port), slots)
+            self._acceptor.serve(listener, functools.partial(self._serve, port), _CONNECTIONS_PER_PORT)
 
     def pairs(self) -> list[tuple[int, int]]:
         """Return each published port of the worker's, with the host's port that leads to it."""
@@ -53,13 +53,12 @@ class PublishedPorts:
         """Pass the shim's answer to the connection that waits for it."""
         self._from_shim.put(sockets)
 
-    def _serve(self, port: int, client: socket.socket) -> None:
+    def _serve(self, port: int, client: Stream) -> None:
         with contextlib.ExitStack() as stack:
             for server in [stack.enter_context(each) for each in self._new_sockets()]:
                 server.settimeout(_WAIT_SECONDS)
                 if server.family in _LOOPBACK and server.connect_ex((_LOOPBACK[server.family], port)) == 0:
-                    server.settimeout(None)
-                    http.splice(client, stack.enter_context(client.makefile("rb")), server)
+                    splice(client, Stream(server, client.stop))
                     return
 
     def _new_sockets(self) -> list[socket.socket]:

@@ -25,10 +25,11 @@ FolderKind = Literal["run", "conversation", "cache"]
 class RunSpec(NamedTuple):
     """Holds everything that is needed to start one run of a worker."""
 
-    # The systemd properties of the worker's unit, of the fleet's slice, and of each unit that starts with the worker's.
+    # The systemd properties of the worker's unit, and of the fleet's slice.
     properties: dict[str, Any]
     slice_properties: dict[str, Any]
-    helpers: dict[str, dict[str, Any]]
+    # Whether the shim hands listeners to the gateway, as it does for a closed network or a hidden credential.
+    uses_gateway: bool
     sandbox: SandboxKind
     # The shim is sent this when it first connects.
     plan: Plan
@@ -43,6 +44,7 @@ class FleetUnits(NamedTuple):
     """Holds the units of a fleet that are running or have failed, by their names."""
 
     workers: dict[str, Unit]
+    # Only a run that release 0.1.0 started has a proxy of its own.
     proxies: dict[str, Unit]
     keepers: dict[str, Unit]
 
@@ -129,6 +131,9 @@ class Runner(Protocol):
     async def start_run(self, unit: str, spec: RunSpec) -> None:
         """Ask systemd to start a prepared run. Asking again for a unit that exists does nothing."""
 
+    async def remove_old_gateways(self) -> None:
+        """Stop and remove each gateway of an earlier build that no run uses any more."""
+
     # Widening a live worker.
 
     async def plan_widening(self, worker: Worker, asked: Widening, env: Mapping[str, str]) -> WideningPlan:
@@ -172,7 +177,7 @@ class Runner(Protocol):
         """Return the last lines that a run's shim and proxy have logged."""
 
     async def trim_shim_logs(self) -> None:
-        """Cut the log of each run's shim back to its limit."""
+        """Cut the log of each run's shim, and the gateway's log, back to their limits."""
 
     async def old_folders(self, kind: FolderKind, seconds: float) -> list[Path]:
         """Return the folders of one kind that have not changed for this long, whether or not they are in use.

@@ -20,7 +20,7 @@ REACH = {
     "allowlist": "its model, and the hosts that are listed",
     "none": "its model alone",
 }
-_OWN_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+OWN_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env: Mapping[str, str]) -> ProxyPolicy:
@@ -36,6 +36,17 @@ def policy(mode: str, endpoints: Iterable[str], hosts: Iterable[str], caller_env
     )
 
 
+def open_policy(env: Mapping[str, str]) -> ProxyPolicy:
+    """Return rules that admit every destination, and that follow the user's own proxy variables in `env`."""
+    return {**policy("open", [], [], env), "isOpen": True}
+
+
+def unsupported_proxy(env: Mapping[str, str]) -> str | None:
+    """Return the name of a variable that names a proxy through which the gateway cannot connect, or None."""
+    names = filter(None, (_proxy_variable(scheme, env) for scheme in ("https", "http")))
+    return next((name for name in names if _parse_proxy(env[name]) is None), None)
+
+
 def widened(admitted: ProxyPolicy, mode: str, hosts: Iterable[str]) -> ProxyPolicy:
     """Return a policy with more hosts, for a worker whose network now has this mode."""
     if mode == "none":
@@ -47,7 +58,7 @@ def widened(admitted: ProxyPolicy, mode: str, hosts: Iterable[str]) -> ProxyPoli
 def changes_environment(written: str) -> bool:
     """Return whether allowing a host changes the worker's variables, as all of the host's loopback does."""
     host, port = host_and_port(written)
-    return host in _OWN_LOOPBACK and not port
+    return host in OWN_LOOPBACK and not port
 
 
 def loopback_ports(hosts: Iterable[str]) -> list[int]:
@@ -65,7 +76,7 @@ def environment(admitted: ProxyPolicy) -> dict[str, str]:
     """Return the variables that send a worker's programs to the proxy."""
     whole = {host for host, port in admitted["hosts"] if not port}
     url = f"http://127.0.0.1:{PROXY_PORT}"
-    direct = ",".join(name for name in _OWN_LOOPBACK if name not in whole)
+    direct = ",".join(name for name in OWN_LOOPBACK if name not in whole)
     names = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": direct}
     return {**names, **{name.lower(): value for name, value in names.items()}}
 
@@ -87,19 +98,30 @@ def _addresses(written: Iterable[str]) -> list[tuple[str, int]]:
 
 def _upstream(scheme: str, env: Mapping[str, str]) -> Upstream | None:
     """Return the user's own proxy for a scheme, if the variables name one."""
+    name = _proxy_variable(scheme, env)
+    upstream = _parse_proxy(env[name]) if name else None
+    if name and upstream is None:
+        message = f"the gateway cannot connect through {name}: it is not of the form http://HOST:PORT"
+        raise FleetError(ErrorCode.UNSUPPORTED, message, "name an HTTP proxy there, or use an open network")
+    return upstream
+
+
+def _proxy_variable(scheme: str, env: Mapping[str, str]) -> str | None:
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    name = next(filter(env.get, names), None)
-    if name is None:
-        return None
+    return next(filter(env.get, names), None)
+
+
+def _parse_proxy(value: str) -> Upstream | None:
+    """Return the proxy that a variable's value names, or None unless it is a plain HTTP proxy."""
     try:
-        url = urlsplit(env[name] if "://" in env[name] else f"http://{env[name]}")
-        if url.scheme != "http" or not url.hostname:
-            raise ValueError
-        login = f"{unquote(url.username or '')}:{unquote(url.password or '')}" if url.username else ""
-        return Upstream(host=url.hostname, port=url.port or 80, login=base64.b64encode(login.encode()).decode())
+        url = urlsplit(value if "://" in value else f"http://{value}")
+        port = url.port or 80
     except ValueError:
-        message = f"cannot send a closed network through {name}: it is not of the form http://HOST:PORT"
-        raise FleetError(ErrorCode.UNSUPPORTED, message, "name an HTTP proxy there, or use an open network") from None
+        return None
+    if url.scheme != "http" or not url.hostname:
+        return None
+    login = f"{unquote(url.username or '')}:{unquote(url.password or '')}" if url.username else ""
+    return Upstream(host=url.hostname, port=port, login=base64.b64encode(login.encode()).decode())
 
 
 def is_loopback(host: str) -> bool:

@@ -1,6 +1,6 @@
-"""Opens the ways out of a closed network: ports on its own loopback, which the proxy's unit serves.
+"""Opens the ports on the worker's loopback that the gateway serves. They are the only ways out of a closed network.
 
-It also makes the sockets with which the proxy connects to the worker's published ports.
+This module also makes the sockets with which the gateway connects to the worker's published ports.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ class ProxyLink:
     def __init__(self, loop: Loop, exits: Exits, emit: Callable[[Event], None]) -> None:
         self._loop = loop
         self._path = exits["socket"]
+        self._greeting = encode({"runId": exits["runId"], "ticket": exits["ticket"]})
         self._emit = emit
         self._listeners: list[_Listener] = [(socket.create_server(("127.0.0.1", exits["proxyPort"])), None)]
         self._taken: set[tuple[str, int]] = set()
@@ -74,12 +75,13 @@ class ProxyLink:
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as proxy:
                 proxy.connect(self._path)
+                proxy.send(self._greeting)
                 _hand_over(proxy, self._listeners)
                 self._proxy = proxy.dup()
                 handle = proxy.detach()
         except OSError:
             if self._tries * _RETRY_SECONDS > _GIVE_UP_SECONDS:
-                self._emit({"type": "ended", "why": "crash", "text": "lost its network proxy", "output": ""})
+                self._end("lost its connection to the gateway, whose socket has stopped")
             else:
                 self._loop.after(_RETRY_SECONDS, self._connect)
             return
@@ -91,9 +93,14 @@ class ProxyLink:
         message = json.loads(line)
         if message.get("wants") == "sockets":
             self._send_sockets()
-        elif line not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
+        elif message.get("unknown"):
+            self._end("the gateway does not know this run, because the run's folder was deleted")
+        elif "text" in message and line not in self._refusals and len(self._refusals) < _MAX_REFUSALS:
             self._refusals.add(line)
             self._emit({"type": "hindered", "kind": "network", "text": message["text"], "fix": message["fix"]})
+
+    def _end(self, reason: str) -> None:
+        self._emit({"type": "ended", "why": "crash", "text": reason, "output": ""})
 
     def _send_sockets(self) -> None:
         """Give the proxy an unconnected socket in the worker's network for each address family."""

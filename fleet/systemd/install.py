@@ -1,4 +1,4 @@
-"""Installs and removes the units of the daemon and of its timers."""
+"""Installs and removes the units of the daemon, of its timers and of the gateways."""
 
 from __future__ import annotations
 
@@ -88,6 +88,32 @@ async def remove_temporary_fleet(paths: FleetPaths, runtime: Path, manager: Syst
     await (manager.exit() if private else manager.stop(f"{paths.name}.socket"))
 
 
+def gateway_unit(paths: FleetPaths, build: str) -> str:
+    """Return the name that the socket and the service of one build's gateway share."""
+    return f"{paths.name}-gateway-{build}"
+
+
+def write_gateway_units(paths: FleetPaths, runtime: Path, build: str, code: Path, log: Path) -> None:
+    """Write the unit files of one build's gateway, which runs the copy of the package that is in the folder `code`."""
+    values = {"build": build, "code": _quote(f"PYTHONPATH={code}"), "gateway_log": str(log).replace("%", "%%")}
+    for kind in _DAEMON_UNIT_TYPES:
+        text = _unit_text(f"agent-fleet-gateway.{kind}", paths, UnitModule.GATEWAY, **values)
+        write_atomically(runtime / "systemd/user" / f"{gateway_unit(paths, build)}.{kind}", text, sync=False)
+
+
+def installed_gateways(paths: FleetPaths, runtime: Path) -> list[str]:
+    """Return the name of each gateway of this fleet that has unit files."""
+    return sorted(file.stem for file in (runtime / "systemd/user").glob(f"{gateway_unit(paths, '*')}.socket"))
+
+
+async def remove_gateway(runtime: Path, manager: SystemdClient, unit: str) -> None:
+    """Stop a gateway's socket and process, and delete their unit files."""
+    for kind in _DAEMON_UNIT_TYPES:
+        await manager.stop_and_wait(f"{unit}.{kind}")
+    for kind in reversed(_DAEMON_UNIT_TYPES):
+        (runtime / "systemd/user" / f"{unit}.{kind}").unlink(missing_ok=True)
+
+
 async def set_timer(paths: FleetPaths, manager: SystemdClient, minutes: float | None) -> None:
     """Have the cleanup run at this interval, or with None, remove its timer."""
     if minutes is None:
@@ -141,6 +167,8 @@ async def _delete_timer(manager: SystemdClient, stem: str) -> None:
 
 async def _remove_daemon_units(paths: FleetPaths, runtime: Path, manager: SystemdClient) -> None:
     await manager.stop(paths.slice)
+    for unit in installed_gateways(paths, runtime):
+        await remove_gateway(runtime, manager, unit)
     delete_tree(runtime / "systemd/user.control" / f"{paths.slice}.d")
     for kind in _DAEMON_UNIT_TYPES:
         _unit_file(paths, runtime, kind).unlink(missing_ok=True)

@@ -7,22 +7,13 @@ import os
 from pathlib import Path
 
 from fleet.credentials.environment import saved_environment
+from fleet.gateway.files import policy_file, state_file
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home, write_atomically
 from fleet.runner.local.packages import packages
 from fleet.sandbox import network
 from fleet.settings.load import Settings
 from fleet.wire_types import ProxyPolicy, ProxyState
-
-
-def policy_file(paths: FleetPaths, run_id: str) -> Path:
-    """Return the file that holds the policy of a run's proxy. No sandbox shows it."""
-    return paths.run_folder(run_id) / "network.json"
-
-
-def state_file(paths: FleetPaths, run_id: str) -> Path:
-    """Return the file in which a run's proxy says which policy it has applied."""
-    return paths.run_folder(run_id) / "network-state.json"
 
 
 def save(paths: FleetPaths, worker: Worker, policy: ProxyPolicy) -> ProxyPolicy:

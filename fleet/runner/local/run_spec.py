@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet.credentials.environment import saved_environment
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
+from fleet.gateway_types import Route
 from fleet.launch import role_setup
 from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.launch.widening import WideningPlan
@@ -16,6 +17,7 @@ from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
 from fleet.runner.local import (
     driver_setup,
+    gateway_run,
     left_behind,
     named_paths,
     private_workspace,
@@ -53,15 +55,18 @@ def check_new_servers(worker: Worker, plan: WideningPlan, paths: FleetPaths, run
 def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     setup = driver_setup.configure(inputs)
     role_setup.give_skills(inputs.role, setup, inputs.paths.config)
+    routes: list[Route] = []
     sandbox = _sandbox_of(inputs, setup, has_namespaces) if inputs.launch.hardened else None
 
-    helpers = {}
-    if sandbox and sandbox.policy:
-        helpers[inputs.paths.proxy_unit(inputs.worker.run_id)] = unit_properties.prepare_proxy(inputs, sandbox.policy)
-    properties = unit_properties.of_worker(inputs, sandbox, helpers)
+    properties = unit_properties.of_worker(inputs, sandbox)
     slice_properties = limits.of_fleet(inputs.config.limits)
     plan = shim_plan.plan_of(inputs, setup, sandbox)
     plan["proofs"] += limits.proofs(properties, slice_properties)
+
+    uses_gateway = bool(sandbox and (sandbox.policy or routes))
+    if sandbox and uses_gateway:
+        user_env = {**inputs.caller_env, **inputs.granted_env, **setup.proxy_variables}
+        gateway_run.connect(inputs, plan, routes, closed_policy=sandbox.policy, user_env=user_env)
 
     kind: SandboxKind = "none"
     if sandbox:
@@ -70,7 +75,7 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     return RunSpec(
         properties=properties,
         slice_properties=slice_properties,
-        helpers=helpers,
+        uses_gateway=uses_gateway,
         sandbox=kind,
         plan=plan,
         subscription=driver_setup.subscription_of(inputs, setup),

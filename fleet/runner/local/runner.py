@@ -19,12 +19,13 @@ from fleet.credentials.environment import saved_environment
 from fleet.credentials.logins import KEEPER_UNITS, Logins
 from fleet.entry_points import Script, script_command
 from fleet.errors import ErrorCode, FleetError
+from fleet.gateway import files as gateway_files
 from fleet.launch import role_setup
 from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.launch.widening import Widening, WideningPlan, plan_widening
 from fleet.model.unit import Unit
 from fleet.model.worker import SandboxDenial, Worker
-from fleet.paths import FleetPaths, tail
+from fleet.paths import FleetPaths, tail, trim_log
 from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
@@ -42,6 +43,7 @@ from fleet.runner.local import (
     sessions,
     staged_code,
 )
+from fleet.runner.local.gateway_units import GatewayUnits
 from fleet.sandbox import network, visibility
 from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.fallback import namespace_probe
@@ -69,6 +71,7 @@ class LocalRunner(Runner):
         self._systemd = systemd
         self._config_cache = config_cache
         self._logins = Logins(paths, runtime, systemd)
+        self._gateways = GatewayUnits(paths, runtime, systemd)
         self._unit_patterns = (paths.worker_units, paths.proxy_units, KEEPER_UNITS)
         # These are the properties that this daemon last gave the fleet's slice.
         self._slice_properties: dict[str, Any] = {}
@@ -152,9 +155,12 @@ class LocalRunner(Runner):
         try:
             env = saved_environment(self._paths, worker.spawn_id)
             settings = self._config_cache.settings_for(env, needs_roles=False)
-            return await asyncio.to_thread(
+            spec = await asyncio.to_thread(
                 run_spec.prepare, worker, self._paths, self._runtime, has_namespaces=has_namespaces, settings=settings
             )
+            if spec.uses_gateway:
+                await self._gateways.listen()
+            return spec
         except OSError as error:
             raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
         finally:
@@ -173,7 +179,11 @@ class LocalRunner(Runner):
         if spec.slice_properties != self._slice_properties:
             await self._systemd.set_properties(self._paths.slice, spec.slice_properties)
             self._slice_properties = spec.slice_properties
-        await self._systemd.start_transient(unit, spec.properties, spec.helpers)
+        await self._systemd.start_transient(unit, spec.properties)
+
+    async def remove_old_gateways(self) -> None:
+        with contextlib.suppress(FleetError):  # The end of the next run, or the next cleanup, tries again.
+            await self._gateways.remove_unused()
 
     # Widening a live worker.
 
@@ -224,6 +234,7 @@ class LocalRunner(Runner):
 
     async def trim_shim_logs(self) -> None:
         await asyncio.to_thread(run_folders.trim_shim_logs, self._paths)
+        await asyncio.to_thread(trim_log, gateway_files.log_file(self._paths))
 
     async def old_folders(self, kind: FolderKind, seconds: float) -> list[Path]:
         return await asyncio.to_thread(old_folders.find, self._paths, self._runtime, kind=kind, seconds=seconds)
@@ -235,6 +246,7 @@ class LocalRunner(Runner):
         has_quarantined = await in_reserved_thread(run_folders.delete_run, self._paths, self._runtime, run_id)
         if has_quarantined:
             in_the_background(self.empty_quarantine())
+        in_the_background(self.remove_old_gateways())
 
     async def delete_runs_except(self, run_ids: Collection[str]) -> None:
         await asyncio.to_thread(run_folders.delete_all_except, self._paths, run_ids)

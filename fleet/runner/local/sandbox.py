@@ -173,20 +173,16 @@ class RunSandbox:
         ]
 
     def confinement(self, landlock_abi: int | None) -> Confinement:
-        """Return the restrictions that the shim applies itself: Landlock, command guards and the ways out."""
+        """Return the restrictions that the shim applies itself: Landlock and the command guards."""
         folders, launch = self._folders, self._launch
         is_private = launch.checkout is not None and (launch.writes or launch.is_utility)
-        exits = None
-        if self.policy:
-            socket = str(folders.runtime_dir / "proxy.sock")
-            exits = Exits(socket=socket, proxyPort=network.PROXY_PORT, forwarded=network.forwarded(self.policy))
         return Confinement(
             landlockAbi=landlock_abi,
             landlockPaths=None if self._has_namespaces else fallback.allowed_paths(self._host),
             guards=guards.guards(self._profile, self._root, self._host.own, is_private=is_private),
             guardFolder=str(folders.files / "guards"),
             programFolders=guards.folders_to_guard(self._path),
-            exits=exits,
+            exits=None,
         )
 
     def shows(self, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Builds the systemd properties of a worker's unit, and of the network proxy that starts with it."""
+"""Builds the systemd properties of a worker's unit."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from fleet.wire_types import ProxyPolicy
 _START_MARGIN_SECONDS = 30
 
 
-def of_worker(inputs: RunInputs, sandbox: RunSandbox | None, helper_units: Iterable[str]) -> dict[str, Any]:
+def of_worker(inputs: RunInputs, sandbox: RunSandbox | None) -> dict[str, Any]:
     """Return the properties of the unit that runs a worker's shim."""
     launch, permission = inputs.launch, inputs.permission
     properties = {
@@ -34,28 +34,7 @@ def of_worker(inputs: RunInputs, sandbox: RunSandbox | None, helper_units: Itera
         "StandardOutput": "null",
         "StandardErrorFileToAppend": str(shim_log(inputs.paths, inputs.worker.run_id)),
         "Slice": inputs.paths.slice,
-        "Wants": list(helper_units),
     }
     if sandbox:
         properties |= sandbox.properties()
     return properties | limits.of_worker(inputs.config.limits, permission.limits, permission.systemd_properties)
-
-
-def prepare_proxy(inputs: RunInputs, policy: ProxyPolicy) -> dict[str, Any]:
-    """Write the policy of a run's network proxy to a file, and return the properties of the proxy's unit."""
-    paths, worker = inputs.paths, inputs.worker
-    policy_file = proxy_policy.policy_file(paths, worker.run_id)
-    state_file = proxy_policy.state_file(paths, worker.run_id)
-    socket = inputs.folders.runtime_dir / "proxy.sock"
-    proxy_policy.save(paths, worker, policy)
-    return {
-        "Description": f"agent-fleet network proxy of {worker.id}",
-        "ExecStart": launch_command(paths, UnitModule.PROXY, str(policy_file), str(socket), str(state_file)),
-        "Restart": "on-failure",
-        "StopWhenUnneeded": True,
-        "CollectMode": "inactive-or-failed",
-        "Slice": paths.slice,
-        "NoNewPrivileges": True,
-        "StandardOutput": "null",
-        "StandardErrorFileToAppend": str(shim_log(paths, worker.run_id)),
-    }
