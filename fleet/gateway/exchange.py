@@ -6,9 +6,7 @@ from collections.abc import Callable
 
 import h11
 
-from fleet.gateway.bodies import Allowance
-from fleet.gateway.credentials import Credential
-from fleet.gateway.interfaces import Call, CredentialError, Headers, Meter
+from fleet.gateway.interfaces import Call, CredentialError, Headers
 from fleet.gateway.routes import Match
 from fleet.gateway.run import Run
 from fleet.proxy.http import Server

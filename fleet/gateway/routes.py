@@ -80,7 +80,9 @@ def _admits(rule: Rule, method: str, target: str, is_websocket: bool) -> bool:
     path, _, query = target.partition("?")
     if is_websocket and not rule.get("websocket"):
         return False
-    return method in rule["methods"] and rule.get("query", query) == query and bool(_pattern(rule["path"]).fullmatch(path))
+    return (
+        method in rule["methods"] and rule.get("query", query) == query and bool(_pattern(rule["path"]).fullmatch(path))
+    )
 
 
 @functools.lru_cache(maxsize=1024)

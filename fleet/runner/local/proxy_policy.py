@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from pathlib import Path
 
 from fleet.credentials.environment import saved_environment
 from fleet.gateway.files import policy_file, state_file

@@ -34,7 +34,7 @@ from fleet.sandbox.links import LinkFollower
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.sandbox.survey import Bounds, pinned_identity, survey
-from fleet.wire_types import Confinement, Exits, Proof, ProxyPolicy
+from fleet.wire_types import Confinement, Proof, ProxyPolicy
 
 # Debian's /etc/profile resets PATH, and some harnesses run every command in a login shell.
 _LOGIN_SCRIPT = 'export PATH="$AGENT_FLEET_PATH"\n'

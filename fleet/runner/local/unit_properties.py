@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
-from fleet.entry_points import Script, UnitModule
-from fleet.runner.local import proxy_policy
+from fleet.entry_points import Script
 from fleet.runner.local.run_folders import shim_log
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import RunSandbox
 from fleet.sandbox import limits
-from fleet.systemd.install import launch_command
-from fleet.wire_types import ProxyPolicy
 
 # The daemon keeps the real deadline for a start. systemd's is this much later, and holds if the daemon is broken.
 _START_MARGIN_SECONDS = 30
