@@ -285,6 +285,11 @@ class Used(TypedDict):
     costUsd: float | None
     # How many calls to the model were a subagent's. The daemon counts the main agent's calls from its output.
     subagentCalls: NotRequired[int]
+    # The input tokens that were written to the cache, and the model's name if the harness gives it.
+    cacheWriteTokens: NotRequired[int]
+    model: NotRequired[str]
+    # Whether the harness takes the cost from its vendor's prices, even when another server has answered.
+    assumesVendor: NotRequired[bool]
 
 
 class TurnEnded(TypedDict):

@@ -9,6 +9,10 @@ from typing import Any, Literal, NamedTuple, Protocol
 from fleet.entry_points import Script
 from fleet.launch.resolve import LaunchPlan
 from fleet.launch.widening import Widening, WideningPlan
+from fleet.metering.allowances import Allowances
+from fleet.metering.calls import ModelUse
+from fleet.metering.ledger import Excerpt
+from fleet.metering.prices import Rates
 from fleet.model.unit import Unit
 from fleet.model.worker import Billing, SandboxDenial, Subscription, Worker
 from fleet.reconcile.actions import LoginState
@@ -253,6 +257,20 @@ class Runner(Protocol):
 
     async def explain_paths(self, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
         """Return the paths that a worker's latest sandbox kept from these commands, and that a flag can grant."""
+
+    # Usage and prices.
+
+    async def read_ledger(self, positions: Mapping[str, int]) -> list[Excerpt]:
+        """Return the next records of each file of the gateway's ledger, after the given position in that file."""
+
+    async def delete_ledger_files(self, files: Collection[str]) -> None:
+        """Delete finished files of the ledger, whose records have all been stored."""
+
+    async def publish_allowances(self, allowances: Allowances) -> None:
+        """Give the gateway the budgets that it checks each call against."""
+
+    async def listed_rates(self, use: ModelUse) -> Rates | None:
+        """Return the rates that the catalogue of prices lists for a call, or None if it lists none."""
 
     # Timers.
 

@@ -23,6 +23,10 @@ from fleet.gateway import files as gateway_files
 from fleet.launch import role_setup
 from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.launch.widening import Widening, WideningPlan, plan_widening
+from fleet.metering.allowances import Allowances
+from fleet.metering.calls import ModelUse
+from fleet.metering.ledger import Excerpt
+from fleet.metering.prices import Rates
 from fleet.model.unit import Unit
 from fleet.model.worker import SandboxDenial, Worker
 from fleet.paths import FleetPaths, tail, trim_log
@@ -44,6 +48,7 @@ from fleet.runner.local import (
     staged_code,
 )
 from fleet.runner.local.gateway_units import GatewayUnits
+from fleet.runner.local.ledger_access import LedgerAccess
 from fleet.sandbox import network, visibility
 from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.fallback import namespace_probe
@@ -72,6 +77,7 @@ class LocalRunner(Runner):
         self._config_cache = config_cache
         self._logins = Logins(paths, runtime, systemd)
         self._gateways = GatewayUnits(paths, runtime, systemd)
+        self._ledger = LedgerAccess(paths, runtime)
         self._unit_patterns = (paths.worker_units, paths.proxy_units, KEEPER_UNITS)
         # These are the properties that this daemon last gave the fleet's slice.
         self._slice_properties: dict[str, Any] = {}
@@ -324,6 +330,20 @@ class LocalRunner(Runner):
             async with asyncio.timeout(_EXPLAIN_SECONDS):
                 return await asyncio.get_running_loop().run_in_executor(self._explaining_thread, explain)
         return []
+
+    # Usage and prices.
+
+    async def read_ledger(self, positions: Mapping[str, int]) -> list[Excerpt]:
+        return self._ledger.read(positions)
+
+    async def delete_ledger_files(self, files: Collection[str]) -> None:
+        self._ledger.delete(files)
+
+    async def publish_allowances(self, allowances: Allowances) -> None:
+        self._ledger.publish(allowances)
+
+    async def listed_rates(self, use: ModelUse) -> Rates | None:
+        return await self._ledger.listed_rates(use)
 
     # Timers.
 
