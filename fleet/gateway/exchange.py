@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ssl
 from collections.abc import Callable
 
 import h11
@@ -104,10 +106,9 @@ class Exchange:
         head = server.request(self._request.method, self._target, headers)
         if self._api:
             self._call = self._meter.begin(self._match.route, self._api, self._path, body)
-        try:
+        # A server may refuse a request before it has read all of the body.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
             server.send(head, h11.Data(data=body), h11.EndOfMessage())
-        except (BrokenPipeError, ConnectionResetError):
-            pass  # A server may refuse a request before it has read all of the body.
         while isinstance(reply := server.event(), h11.InformationalResponse) and reply.status_code != 101:
             pass
         if not isinstance(reply, Reply):

@@ -15,7 +15,8 @@ class ApiError(HttpError):
 
     def document(self) -> Json:
         """Return the error as JSON. Each API looks for the text in `error.message`."""
-        error = {"type": _ERROR_TYPES.get(self.status, "invalid_request_error"), "message": f"agent-fleet: {self}"}
+        message = str(self) if str(self).startswith("agent-fleet") else f"agent-fleet: {self}"
+        error = {"type": _ERROR_TYPES.get(self.status, "invalid_request_error"), "message": message}
         return {"type": "error", "status": self.status, "error": error}
 
     def body(self) -> tuple[str, bytes]:

@@ -81,7 +81,7 @@ class Stream:
         endings = {self.stop: select.POLLIN}
         if self.client and self.client not in wanted:
             endings[self.client.fileno()] = select.POLLRDHUP
-        for descriptor, events in (*endings.items(), *wanted.items()):
+        for descriptor, events in (endings | {stream.fileno(): events for stream, events in wanted.items()}).items():
             poll.register(descriptor, events)
         ready = poll.poll(None if deadline is None else max(0, deadline - time.monotonic()) * 1000)
         if not ready:

@@ -6,11 +6,12 @@ import shlex
 import pytest
 
 from tests.support.apis import Hold, Say, Shell
+from tests.support.gateway import gateway_process
 from tests.support.isolate import PRIVATE_ADDRESS, PUBLIC_ADDRESS
 from tests.support.servers import Site
 from tests.support.settings import harness_settings
 from tests.support.steps import REPORT, attempts, shell
-from tests.support.user import eventually, finish, main_process, systemctl
+from tests.support.user import eventually, finish
 
 SEALED, OFFLINE = "--permission-profile=builder-sealed", "--permission-profile=review-offline"
 
@@ -23,10 +24,6 @@ def site():
 
 def fetch(host, port, *flags):
     return shlex.join(["curl", "-sf", "--max-time", "20", *flags, f"http://{host}:{port}/"])
-
-
-def proxies(user):
-    return systemctl("list-units", "--all", "--plain", "--no-legend", user.paths.proxy_units).split()[:1]
 
 
 def test_what_each_mode_can_reach(user, site):
@@ -67,7 +64,6 @@ def test_what_each_mode_can_reach(user, site):
     assert {f"--allow-host notpublic.test:{site.port}", f"--allow-host {PRIVATE_ADDRESS}:{other.port}"} <= fixes
     for command in ("status", "logs"):
         assert f"--network allowlist --allow-host public.test:{site.port}" in user.cli(command, "w2").stdout
-    assert proxies(user) == []
 
 
 def test_each_harness_reaches_a_named_model_and_its_shell_is_confined(user, model, harness, site):
@@ -87,7 +83,7 @@ def test_each_harness_reaches_a_named_model_and_its_shell_is_confined(user, mode
 
 
 @pytest.mark.full
-def test_a_stream_outlives_the_daemon_and_the_worker_outlives_its_proxy(user, model):
+def test_a_stream_outlives_the_daemon_and_the_worker_outlives_the_gateway(user, model):
     hold = Hold(Say("still here"))
     asking = user.start("run", "--id=w1", "--harness=claude", OFFLINE, model.script(hold))
     assert hold.reached.wait(60)
@@ -96,8 +92,7 @@ def test_a_stream_outlives_the_daemon_and_the_worker_outlives_its_proxy(user, mo
     assert finish(asking).stdout == "still here\n" and len(model.requests) == 1
 
     user.ok("spawn", "--id=w1", "--harness=claude")
-    [proxy] = proxies(user)
-    (first := main_process(proxy)).kill()
+    (first := gateway_process(user)).kill()
     eventually(lambda: not first.is_running())
     assert user.ok("ask", "w1", model.script(Say("again")))["reply"] == "again"
 
@@ -133,7 +128,7 @@ for request in {requests}:
     (s := socket.create_connection(("127.0.0.1", 31280))).sendall(request)
     print(s.recv(12).decode()[9:])"""
     command = f"python3 -c {shlex.quote(script)}; {fetch('public.test', site.port)}"
-    assert shell(user, command, SEALED, "--allow-host=public.test") == (0, "400\n" * 5 + "got ")
+    assert shell(user, command, SEALED, "--allow-host=public.test") == (0, "400\n400\n400\n431\n400\ngot ")
 
 
 def test_flags_that_cannot_work_are_refused_and_a_closed_network_stays_closed(user):

@@ -9,8 +9,9 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from tests.support.gateway import gateway_process
 from tests.support.servers import Site
-from tests.support.user import eventually, main_process, systemctl
+from tests.support.user import eventually
 
 # This accepts an upgrade as a WebSocket server does, speaks first, and then echoes each line.
 SERVER = """
@@ -91,7 +92,7 @@ def test_a_port_outlives_the_proxy_the_daemon_and_a_restart_but_not_the_worker(t
     serve(tiny, "0.0.0.0", port)
     tiny.daemon().kill()
     assert talks(url)
-    proxy = main_process(systemctl("list-units", "--plain", "--no-legend", tiny.paths.proxy_units).split()[0])
+    proxy = gateway_process(tiny)
     proxy.kill()
     eventually(lambda: not proxy.is_running())
     eventually(answers)

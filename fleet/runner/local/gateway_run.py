@@ -51,7 +51,7 @@ def connect(
         worker=worker.id,
         ticket=secrets.token_hex(16),
         password=address.password,
-        unit=gateway_units.current_unit(paths),
+        unit=gateway_units.unit_of(paths, inputs.staged_root),
         routes=routes,
         routePolicy=route_policy,
         certificate=certificate,

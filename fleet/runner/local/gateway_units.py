@@ -18,9 +18,9 @@ from fleet.systemd import install
 from fleet.systemd.manager import SystemdClient
 
 
-def current_unit(paths: FleetPaths) -> str:
-    """Return the name that the socket and the service of this build's gateway share."""
-    return install.gateway_unit(paths, _current_build())
+def unit_of(paths: FleetPaths, code: Path) -> str:
+    """Return the name that a gateway's socket and service share. `code` is the folder of its copy of the package."""
+    return install.gateway_unit(paths, _build_of(code))
 
 
 def socket_of(paths: FleetPaths, runtime: Path, unit: str) -> Path:
@@ -50,13 +50,13 @@ class GatewayUnits:
         """Make sure that the socket of this build's gateway is listening."""
         paths, runtime = self._paths, self._runtime
         async with self._lock:
-            unit = current_unit(paths)
+            code = await self._code()
+            unit = unit_of(paths, code)
             if socket_of(paths, runtime, unit).exists():
                 await self._systemd.start(f"{unit}.socket")  # A manager that was killed has left the file behind.
                 return
-            code = await in_reserved_thread(staged_code.staged, paths, runtime)
             log = files.log_file(paths)
-            await in_reserved_thread(install.write_gateway_units, paths, runtime, _current_build(), code.parent, log)
+            await in_reserved_thread(install.write_gateway_units, paths, runtime, _build_of(code), code, log)
             for kind in ("service", "socket"):
                 await self._systemd.forget_failure(f"{unit}.{kind}")
             # The unit is still active if only its file was deleted, and a restart makes the file again.
@@ -67,11 +67,14 @@ class GatewayUnits:
         """Stop and remove each gateway of another build that no run uses any more."""
         paths, runtime = self._paths, self._runtime
         installed = install.installed_gateways(paths, runtime)
-        others = set(installed) - {await in_reserved_thread(current_unit, paths)} if installed else set()
+        others = set(installed) - {unit_of(paths, await self._code())} if installed else set()
         if others:
             for unit in others - (await in_reserved_thread(workers_by_unit, paths)).keys():
                 await install.remove_gateway(runtime, self._systemd, unit)
 
+    async def _code(self) -> Path:
+        return (await asyncio.to_thread(staged_code.staged, self._paths, self._runtime)).parent
 
-def _current_build() -> str:
-    return f"{__version__.partition('+')[0]}-{staged_code.stamp()}"
+
+def _build_of(code: Path) -> str:
+    return f"{__version__.partition('+')[0]}-{code.name}"

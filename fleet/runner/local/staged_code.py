@@ -21,7 +21,7 @@ _copying = threading.Lock()
 
 def staged(paths: FleetPaths, runtime: Path) -> Path:
     """Return the package's folder in the copy that sandboxes run, making the copy if it is not there."""
-    folder = _copies(paths, runtime) / stamp()
+    folder = _copies(paths, runtime) / _stamp()
     with _copying:
         if not folder.exists():
             draft = folder.with_suffix(".draft")
@@ -53,7 +53,7 @@ def _copy_code(source: str, target: str) -> None:
 
 
 @functools.cache
-def stamp() -> str:
+def _stamp() -> str:
     """Return the name of this build's copy. A daemon keeps to the first name, and daemons of one build share it."""
     try:
         files = (f"{folder}/{name}" for folder, _, names in os.walk(PACKAGE) for name in names if name.endswith(".py"))
