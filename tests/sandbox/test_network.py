@@ -101,7 +101,7 @@ def test_the_user_s_proxy_carries_what_is_admitted_and_nothing_else(user, site):
     with Site() as theirs:
         proxy = theirs.url.replace("//", "//me:pass-w0rd-of-mine@")
         user.env |= {"HTTPS_PROXY": proxy, "HTTP_PROXY": proxy, "NO_PROXY": ".public.test"}
-        two = "GET http://far.test/1 HTTP/1.1\r\n\r\nGET http://unlisted.test/2 HTTP/1.1\r\n\r\n"
+        two = "".join(f"GET http://{url} HTTP/1.1\r\nHost: a\r\n\r\n" for url in ("far.test/1", "unlisted.test/2"))
         pipelined = (
             f"import socket; s = socket.create_connection(('127.0.0.1', 31280)); s.send({two.encode()}); s.recv(1)"
         )
