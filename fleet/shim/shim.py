@@ -24,6 +24,7 @@ from fleet.shim import kernel
 from fleet.shim.child import Child
 from fleet.shim.confine import confine
 from fleet.shim.daemon_link import DaemonLink
+from fleet.shim.fingerprints import find_secrets
 from fleet.shim.lifecycle_hooks import LifecycleHooks, is_nudge
 from fleet.shim.limit_events import LimitWatcher
 from fleet.shim.loop import Loop
@@ -52,6 +53,8 @@ class Shim:
         self._link = DaemonLink(self._loop, socket_path, self._on_daemon_message)
         self._limits = LimitWatcher(self._loop, self.emit)
         self._secrets: set[str] = set()
+        # These identify the secrets that the worker is not given, in case it finds one.
+        self._fingerprints: list[str] = []
         self._login_folder: str | None = None
         self._harness: Child | None = None
         self._children: list[Child] = []
@@ -162,7 +165,7 @@ class Shim:
     def _redact(self, text: str) -> str:
         if self._login_folder:
             self._secrets |= tokens_in(self._login_folder)
-        return redact(text, self._secrets)
+        return redact(text, {*self._secrets, *find_secrets(text, self._fingerprints)})
 
     # These methods handle the daemon's messages.
 
@@ -231,6 +234,7 @@ class Shim:
             os.environ["TZ"] = zone
             time.tzset()
         self._secrets = set(plan["secrets"])
+        self._fingerprints = plan.get("fingerprints", [])
         self._login_folder = plan["loginFolder"]
         if not self._confine_and_prove():
             return

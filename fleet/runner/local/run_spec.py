@@ -80,6 +80,7 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
         plan=plan,
         subscription=driver_setup.subscription_of(inputs, setup),
         other_billing=setup.billing,
+        secrets=setup.secrets,
         warnings=_warnings(inputs, setup, sandbox, kind=kind),
     )
 
