@@ -292,7 +292,7 @@ class Gateway(Section):
     enabled: bool = True
     # Whether the same applies to subscription logins.
     subscriptions: bool = False
-    # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` in the path stands for any text.
+    # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` matches within one segment.
     allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
 
 

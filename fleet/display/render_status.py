@@ -9,6 +9,7 @@ from fleet.display.render_setup import SANDBOX_NAMES, launch_settings, promise_l
 from fleet.display.render_workers import activity, age, processes, question, state_with_marks, tool_call
 from fleet.display.text import Renderer, clock, counted, fields, one_line
 from fleet.errors import ErrorCode
+from fleet.model.promises import KEYS_PROMISE
 from fleet.wire import Json
 
 # This repeats fleet.model.launch.PORTS_EACH, because importing that module would slow the start of every command.
@@ -89,6 +90,7 @@ def _launch(worker: Json, *, verbose: bool) -> dict[str, list[str]]:
         "launched with": [launch_settings(worker)],
         "harness": _harness_limits(worker["capabilities"]),
         "sandbox": _sandbox(worker, verbose=verbose),
+        "credentials": _credentials(worker),
         "granted": [f"{kind}: {', '.join(names)}" for kind, names in worker["grants"].items() if names],
         "after restart": [" ".join(worker["pendingGrants"])] if worker.get("pendingGrants") else [],
         "manager": [worker["manager"]],
@@ -119,13 +121,20 @@ def _sandbox(worker: Json, *, verbose: bool) -> list[str]:
     # The shim ends a run for this reason if a required promise does not hold.
     if worker["reason"] and worker["reason"]["code"] == ErrorCode.SANDBOX:
         return [line, *promise_lines(worker, brief=True)]
-    if worker["promises"] and worker["sandbox"] in ("namespaces", "landlock"):
-        missing = sum(each["status"] != "held" for each in worker["promises"])
+    promises = [each for each in worker["promises"] if each["promise"] != KEYS_PROMISE]
+    if promises and worker["sandbox"] in ("namespaces", "landlock"):
+        missing = sum(each["status"] != "held" for each in promises)
         if missing:
             line += f"; the required promises hold; this host lacks {counted(missing, 'optional one')} (see --verbose)"
         else:
-            line += f"; all {len(worker['promises'])} promises hold"
+            line += f"; all {len(promises)} promises hold"
     return [line]
+
+
+def _credentials(worker: Json) -> list[str]:
+    """Say whether a worker can read its model's credentials, as its shim has proved from inside the sandbox."""
+    findings = (each for each in worker["promises"] if each["promise"] == KEYS_PROMISE)
+    return ["out of its reach" if each["status"] == "held" else each["detail"] for each in findings]
 
 
 def _message_state(message: Json) -> str:

@@ -29,6 +29,8 @@ class Subscription(BaseModel):
     accounts: list[str]
     # Which of the caller's variables the keeper gets.
     keeper_variables: list[str]
+    # The accounts whose real tokens the worker does not get, because the gateway holds them or it needs none.
+    withheld_accounts: list[str] = []
 
 
 class ToolCall(BaseModel):
