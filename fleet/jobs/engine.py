@@ -115,6 +115,19 @@ class JobContext:
             history.log_job_event(self.job, "step", f"{key}: done")
         return self.store.steps[step.id].result
 
+    def result_of(self, key: str) -> Json | None:
+        """Return the result of a step, or None if the step has not finished."""
+        step = self.store.steps.get(Step.id_for(self.job.id, key))
+        return step.result if step and step.state == "done" else None
+
+    def store_result(self, key: str, result: Json) -> None:
+        """Record a step as finished, when another job has done its work. `step` then returns this result."""
+        now = time.time()
+        step = Step(id=Step.id_for(self.job.id, key), job=self.job.id, key=key, started_at=now)
+        with self.store.transaction():
+            self.store.steps.save(step.model_copy(update={"state": "done", "result": result, "ended_at": now}))
+            self.core.records.history.log_job_event(self.job, "step", f"{key}: done")
+
 
 # Runs one kind of job. If its result has a `summary`, that is what the caller's inbox gets.
 JobFunction = Callable[[JobContext], Awaitable[Json]]
