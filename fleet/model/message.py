@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
@@ -11,8 +11,12 @@ from fleet.model.reason import Reason
 from fleet.model.states import Delivery
 from fleet.model.usage import Usage
 
-if TYPE_CHECKING:
-    from fleet.model.worker import Worker
+
+class Recipient(Protocol):
+    """Names a worker and its current spawn. `Worker` fits this, and cannot be imported here without a cycle."""
+
+    id: str
+    spawn_id: str
 
 
 class Question(BaseModel):
@@ -93,7 +97,7 @@ class Message(BaseModel):
     reason: Reason | None = None
 
     @classmethod
-    def to(cls, worker: Worker, message_id: str, *, sender: str, **fields: Any) -> Message:
+    def to(cls, worker: Recipient, message_id: str, *, sender: str, **fields: Any) -> Message:
         """Return a new message to a worker's current spawn. The caller stores it."""
         return cls(
             id=message_id, worker=worker.id, spawn_id=worker.spawn_id, sender=sender, created_at=time.time(), **fields
