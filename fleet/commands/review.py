@@ -30,9 +30,10 @@ async def diff(
     For a worker in your own checkout, this shows all that is uncommitted there. On a terminal, the diff is in colour,
     and goes through git's pager.
     """
-    return await call.services.review.diff(
+    reading = await call.services.review.diff(
         call.request, id, paths=paths or [], stat=stat, name_only=name_only, turn=turn, is_whole=all, offset=offset
     )
+    return call.services.requests.record_snapshot(call.request, reading)
 
 
 @command("undo", scope="controller", destroys=True)
@@ -71,10 +72,14 @@ async def checkout(
     folder: Annotated[
         str | None, Arg("The folder of the worktree.", details="By default, it is beside your checkout.")
     ] = None,
+    *,
+    allow: Annotated[
+        str | None, Arg("Check out these kinds of content too: `large`, `packages` or `secrets`.", "KIND,...")
+    ] = None,
 ) -> CheckoutResult:
     """Give yourself a git worktree with a worker's current work, for your own editor and git.
 
     The worktree belongs to your repository, and has nothing from the worker's git config or hooks. Run the command
     again to update it, which keeps your edits and commits. `sync` gives the worker what you have committed there.
     """
-    return await call.services.review.checkout(call.request, id, folder)
+    return await call.services.review.checkout(call.request, id, folder, allow=allow)

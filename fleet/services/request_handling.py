@@ -14,6 +14,7 @@ from fleet.model.worker import Worker
 from fleet.results.footer import Footer
 from fleet.services.reading import Reading, Shown
 from fleet.services.request import AgentProcess, Drain, RequestContext
+from fleet.services.workspace_reading import WorkspaceReading
 from fleet.settings import harnesses as harness_catalog
 from fleet.wire import Json
 from fleet.workers.core import Core
@@ -77,6 +78,16 @@ class RequestService:
     def acknowledge(self, request: RequestContext, reading: Reading[Shown]) -> Shown:
         """Mark as read the caller's mail that a reading repeats. Then return its result, or raise its failure."""
         return reading.acknowledge(self._records.store, request)
+
+    def record_snapshot(self, request: RequestContext, reading: WorkspaceReading[Shown]) -> Shown:
+        """Store the snapshot that a read has taken of a workspace. Then return the read's result, or raise its failure.
+
+        This refreshes the counts of changes that `list` and `status` show. An agent's tool call stores nothing, because
+        the agent is told that the tool is read-only.
+        """
+        if not request.as_tool:
+            reading.save(self._records)
+        return reading.result()
 
     def redact(self, principal: Principal, fields: Json) -> Json:
         """Return these fields of a request with the caller's secrets replaced by a mark. Only a worker has any."""

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from fleet.credentials import detection, fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
@@ -18,9 +19,22 @@ from fleet.sandbox.git import find_repository
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.services.views import workspace_view
+from fleet.services.workspace_reading import WorkspaceReading
 from fleet.workers import admission
 from fleet.workers.core import Core
-from fleet.workspaces import checkpoints, diffing, replacing, restore, sandboxed, sync, undo, user_worktree
+from fleet.workspaces import (
+    checkout_screening,
+    checkpoints,
+    diffing,
+    project_settings,
+    replacing,
+    restore,
+    sandboxed,
+    screening,
+    sync,
+    undo,
+    user_worktree,
+)
 from fleet.workspaces.checkpoints import Checkpoints
 from fleet.workspaces.lookup import require_workspace
 from fleet.workspaces.source import source_git
@@ -47,8 +61,8 @@ class ReviewService:
         turn: str | None,
         is_whole: bool,
         offset: int,
-    ) -> DiffResult:
-        """Return a worker's work, and warn of all that the diff leaves out."""
+    ) -> WorkspaceReading[DiffResult]:
+        """Return the diff of a worker's work, with a warning for whatever it leaves out. No record is changed."""
         request.require_command("diff")
         checkpoints.check_turn(turn)
         if stat and name_only:
@@ -61,11 +75,13 @@ class ReviewService:
         options = diffing.DiffOptions(form=form, paths=in_repository, turn=turn, is_whole=is_whole)
         if worker.launch.checkout is None and turn is None:
             _check_is_in_a_checkout(worker, request)
-            view, found = None, await diffing.of_own_checkout(self._core, worker, options, request.env)
+            found = await diffing.of_own_checkout(self._core, worker, options, request.env)
         else:
             workspace = require_workspace(self._store, worker)
-            found = await diffing.of_workspace(self._core, workspace, options, request.env)
-            view = workspace_view(require_workspace(self._store, worker))
+            try:
+                found = await diffing.of_workspace(self._core, workspace, options, request.env)
+            except sandboxed.UnreadableError as error:
+                return WorkspaceReading(error, workspace.model_copy(update={"problem": error.problem}))
         warnings = list(found.warnings)
         if paths and not found.text:
             warnings.append("no change matches those paths, which start at the top of the repository")
@@ -74,7 +90,9 @@ class ReviewService:
         if len(found.text.encode()) >= sandboxed.DIFF_BYTES:
             warnings.append(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
         text = found.text[max(0, offset) :]
-        return DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
+        view = workspace_view(found.workspace) if found.workspace else None
+        result = DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
+        return WorkspaceReading(result, found.workspace)
 
     async def undo(self, request: RequestContext, worker_id: str, *, turn: str | None, only_lists: bool) -> UndoResult:
         """Take a worker's workspace back to a checkpoint, or only list the checkpoints."""
@@ -83,15 +101,17 @@ class ReviewService:
         if only_lists and turn:
             raise FleetError(ErrorCode.USAGE, "--list and --turn exclude each other", "give one of them")
         if only_lists:
-            workspace = require_workspace(self._store, self._find_readable(request, worker_id))
-            if workspace.has_stale_snapshot:
-                workspace = (await sandboxed.snapshot(self._core, workspace.id, request.env)).workspace
+            worker = self._find_readable(request, worker_id)
+            await sandboxed.until_checkpointed(self._core, require_workspace(self._store, worker))
+            workspace = require_workspace(self._store, worker)
             views = await asyncio.to_thread(self._checkpoint_views, workspace, request)
             return UndoResult(workspace=workspace_view(workspace), checkpoints=views, warnings=[])
         worker = self._access.find_managed(request.principal, worker_id, "undo the work of")
         workspace = require_workspace(self._store, worker)
-        async with replacing.between_turns(self._core, worker, workspace, command="undo", env=request.env) as replacer:
-            undone = await undo.undo(replacer, turn=turn, request_id=request.id)
+        async with replacing.between_turns(
+            self._core, worker, workspace, command="undo", request_id=request.id, env=request.env
+        ) as replacer:
+            undone = await undo.undo(replacer, turn=turn)
         view = workspace_view(replacer.workspace)
         return UndoResult(workspace=view, summary=undone.summary, files=len(undone.paths), warnings=replacer.warnings)
 
@@ -108,8 +128,10 @@ class ReviewService:
             return SyncResult(
                 outcome="sent_to_worker", summary=summary, workspace=workspace_view(workspace), warnings=[]
             )
-        async with replacing.between_turns(self._core, worker, workspace, command="sync", env=request.env) as replacer:
-            synced = await sync.sync(self._core, worker, replacer, request_id=request.id, env=request.env)
+        async with replacing.between_turns(
+            self._core, worker, workspace, command="sync", request_id=request.id, env=request.env
+        ) as replacer:
+            synced = await sync.sync(self._core, worker, replacer, env=request.env)
         warnings = replacer.warnings
         view = workspace_view(require_workspace(self._store, worker))
         if not synced.task:
@@ -123,20 +145,37 @@ class ReviewService:
         summary = f"{synced.summary}, and {waiting}"
         return SyncResult(outcome="sent_to_worker", summary=summary, workspace=view, warnings=warnings)
 
-    async def checkout(self, request: RequestContext, worker_id: str, folder: str | None) -> CheckoutResult:
-        """Make or update a worktree of the user's repository that has a worker's work."""
+    async def checkout(
+        self, request: RequestContext, worker_id: str, folder: str | None, *, allow: str | None
+    ) -> CheckoutResult:
+        """Screen a worker's work, and make or update a worktree of the user's repository that has it."""
         request.require_command("checkout")
+        allowed = screening.parse_allowances(allow)
         worker = self._access.find_visible(request.principal, worker_id)
         workspace = require_workspace(self._store, worker)
         place = None if folder is None else self._place_for_worktree(request, folder)
+        project, _ = await project_settings.for_upkeep(self._core, workspace, request.env)
+        allowed += project.integration.allow
+        command = ["agent_fleet", "checkout", worker.id, *([str(place)] if place else [])]
         async with restore.lock(workspace.id):
             # The user's repository has the work of a released workspace already.
             fetch = not restore.is_released(self._core, workspace)
             taken = await sandboxed.snapshot_under_lock(self._core, workspace.id, request.env, fetch=fetch)
             git = source_git(workspace.checkout, request.env)
+            secrets = await asyncio.to_thread(fingerprints.of_workspace, self._core.paths, workspace.id)
+            secrets.add(detection.secrets_in_variables(request.env))
+            screened = await asyncio.to_thread(
+                checkout_screening.screen,
+                git,
+                taken.workspace,
+                taken.work,
+                secrets=secrets,
+                allowed=allowed,
+                command=command,
+            )
             made = await asyncio.to_thread(user_worktree.check_out, git, taken.workspace, taken.work, place)
         aside = [f"this is not in the worktree: {each}" for each in taken.work.aside]
-        warnings = [*taken.work.warnings, *aside, *made.warnings]
+        warnings = [*taken.work.warnings, *aside, *screened, *made.warnings]
         if self._core.records.workers.is_in_a_turn(worker):
             warnings.append(f"{worker.id} is still working, so this may be half of a change")
         return CheckoutResult(

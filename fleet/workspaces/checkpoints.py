@@ -7,6 +7,7 @@ objects are there too, so that the user's repository gets nothing which a landin
 from __future__ import annotations
 
 import os
+import tempfile
 import time
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple
@@ -122,10 +123,42 @@ class Checkpoints:
         self, kind: Kind, state: State | None, *, about: str = "", problem: str | None = None, request: str = ""
     ) -> None:
         """Add a checkpoint whose objects are stored."""
+        if state and state != self.all[-1].state:
+            self._copy_borrowed_objects(state)
         turn, now = self._workspace.turns, time.time()
         added = Checkpoint(kind=kind, turn=turn, at=now, state=state, about=about, problem=problem, request=request)
         self.all.append(added)
         self.save()
+
+    def set_last_state(self, state: State) -> None:
+        """Replace the state of the last checkpoint with one whose objects are stored, and write the list."""
+        if state != self.all[-1].state:
+            self._copy_borrowed_objects(state)
+            self.all[-1].state = state
+            self.save()
+
+    def _copy_borrowed_objects(self, state: State) -> None:
+        """Copy each object of a state that only the user's repository has, unless a pinned base commit includes it.
+
+        Git writes no object that it can borrow, even an unreachable one, which the user's `git gc` would then prune.
+        """
+        if state.snapshot in self._workspace.bases:
+            return
+        git, objects = self.git(), self._folder / "objects"
+        needed = git(
+            "rev-list", "--objects", "--no-object-names", state.snapshot, "--not", *self._workspace.bases, "--"
+        )
+        borrowed = [name for name in needed.split() if not (objects / name[:2] / name[2:]).exists()]
+        if not borrowed:
+            return
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch, tempfile.TemporaryFile(dir=scratch) as pack:
+            pack.write(git.raw("pack-objects", "--quiet", "--stdout", "--depth=0", stdin="\n".join([*borrowed, ""])))
+            pack.seek(0)
+            # An object folder that borrows nothing makes git write every object of the pack.
+            Git(git.folder, {**self._source.env, OBJECTS_VARIABLE: scratch})("unpack-objects", "-q", stdin=pack)
+            for file in Path(scratch).glob("??/*"):
+                (objects / file.parent.name).mkdir(exist_ok=True)
+                file.replace(objects / file.parent.name / file.name)
 
     def save(self) -> None:
         """Write the list of checkpoints."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import clone, commits, earlier_merge, merge
+from fleet.workspaces import clone, commits, earlier_merge, merge, synced_landings
 from fleet.workspaces.commits import Commit
 from fleet.workspaces.git import DRIVER_MARK, GITLINK, Git
 
@@ -91,7 +91,9 @@ class Combiner:
         if earlier and not git.contains(commit, earlier.commit):
             if base := self.lost_base(commit):
                 # Compared with what has landed, the work would seem to take back the target's own commits.
-                pair = [base if git.contains(base, since) else merge.with_parents(git, base, [since]), commit]
+                # The work is therefore first merged with that base, as if it were landing at that time.
+                as_then = synced_landings.before_base(git, self.workspace, base)
+                pair = Combiner(git, as_then, self.work, target=self.target, tip=base).sides(commit, since=since)
                 tree = merge.merge(git, *pair).tree
                 if tree is None:
                     return pair

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from fleet.workspaces import messages
 from fleet.workspaces.git import Git
 
 _FORMAT = "%x00".join(["%H", "%T", "%P", "%an", "%ae", "%ad", "%B"])
@@ -23,6 +24,11 @@ class Commit(NamedTuple):
     def is_merge(self) -> bool:
         """Say whether the commit has more than one parent."""
         return len(self.parents) > 1
+
+    @property
+    def has_controls(self) -> bool:
+        """Say whether the message or the author has a control character, which `git log` would send to a terminal."""
+        return any(map(messages.has_controls, (self.message, *self.author)))
 
 
 def between(git: Git, known: list[str], top: str, *, first_parent: bool = False) -> list[Commit]:
@@ -49,9 +55,14 @@ def identity_for(git: Git, original: Commit) -> dict[str, str]:
 
 
 def copy(git: Git, original: Commit, *, tree: str, parent: str, message: str) -> str:
-    """Make an unsigned commit that has the author of `original`, and return its id. No branch is moved."""
+    """Make an unsigned commit that has the author of `original`, and return its id. No branch is moved.
+
+    Control characters are removed from the message and from the author's name and email.
+    """
+    name, email, date = map(messages.without_controls, original.author)
+    original = original._replace(author=(name, email, date))
     as_author = Git(git.folder, git.env | identity_for(git, original))
-    return as_author("commit-tree", "--no-gpg-sign", tree, "-p", parent, stdin=message)
+    return as_author("commit-tree", "--no-gpg-sign", tree, "-p", parent, stdin=messages.without_controls(message))
 
 
 def changed_paths(git: Git, commit: Commit) -> set[str]:

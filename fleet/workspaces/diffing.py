@@ -44,6 +44,8 @@ class Diff(NamedTuple):
     warnings: list[str]
     # Whether the work conflicts with its target.
     conflicts: bool = False
+    # An unsaved copy of the workspace's record, with the snapshot that the diff was made from.
+    workspace: Workspace | None = None
 
 
 class _Sides(NamedTuple):
@@ -54,9 +56,16 @@ class _Sides(NamedTuple):
 
 
 async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, env: Mapping[str, str]) -> Diff:
-    """Return the diff of a private workspace. It is made from objects that a sandbox gave out and git has checked."""
+    """Return the diff of a private workspace, and change neither the workspace nor any record.
+
+    A read-only sandbox hands out the work as git objects, which git checks before it compares them.
+    """
+    await sandboxed.until_checkpointed(core, workspace)
     async with restore.lock(workspace.id):
-        taken = await sandboxed.snapshot_under_lock(core, workspace.id, env, keep=options.turn is None)
+        current = core.records.store.workspaces.get(workspace.id)
+        if current is None:
+            raise FleetError(ErrorCode.NO_FOLDER, "the workspace has been deleted meanwhile")
+        taken = await sandboxed.inspect(core, current, env, keep=options.turn is None)
         workspace, work = taken.workspace, taken.work
         warnings = [*work.warnings, *(f"this is not in the diff: {each}" for each in work.aside)]
         if taken.storage_problem:
@@ -70,7 +79,7 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
         else:
             sides = await asyncio.to_thread(_would_land, git, workspace, work)
         text = await asyncio.to_thread(_between, git, sides, options)
-    return Diff(text, [*warnings, *sides.warnings], conflicts=sides.conflicts)
+    return Diff(text, [*warnings, *sides.warnings], conflicts=sides.conflicts, workspace=workspace)
 
 
 async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env: Mapping[str, str]) -> Diff:
@@ -94,8 +103,8 @@ async def _from_sandbox(
     if options.form != "patch" or options.paths or options.is_whole:
         hint = f"use a plain `diff`, or run git in `agent_fleet shell {workspace.checkout.owner}`"
         raise FleetError(ErrorCode.GIT, problem, hint)
-    text = (await sandboxed.snapshot_under_lock(core, workspace.id, env, diff=True)).diff
-    return Diff(text, [*warnings, f"{problem}, so the diff may show work that has landed"])
+    text = (await sandboxed.inspect(core, workspace, env, diff=True)).diff
+    return Diff(text, [*warnings, f"{problem}, so the diff may show work that has landed"], workspace=workspace)
 
 
 def _of_turn(log: Checkpoints, turn: str) -> _Sides:

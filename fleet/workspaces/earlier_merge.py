@@ -45,7 +45,9 @@ def find_on_own_target(git: Git, workspace: Workspace) -> EarlierMerge | None:
 
 def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: str, tree: str) -> list[str]:
     """Return a warning for each way in which an earlier merge makes this landing differ from what one would expect."""
-    if workspace.merged is None or git.contains(work.since, workspace.merged[1]):
+    if workspace.merged is None:
+        return _of_merge_by_others(git, workspace, work, target=target, tree=tree)
+    if git.contains(work.since, workspace.merged[1]):
         return []
     earlier, found = find(git, workspace, tip), []
     is_in_diff = find_on_own_target(git, workspace) is not None
@@ -62,7 +64,22 @@ def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: st
     still_changed = git.changed_paths(work.since, work.tree)
     changed_again = git.changed_paths(earlier.snapshot, work.tree) & git.changed_paths(tip, tree)
     if taken_back := sorted(changed_again - still_changed):
-        names = ", ".join(ascii(path)[1:-1] for path in taken_back[:_MOST_NAMED])
-        more = ", and more" if len(taken_back) > _MOST_NAMED else ""
-        found.append(f"the worker has taken back its landed changes to {names}{more}, so this landing does too")
+        found.append(f"the worker has taken back its landed changes to {_named(taken_back)}, so this landing does too")
     return found
+
+
+def _of_merge_by_others(git: Git, workspace: Workspace, work: Work, *, target: str, tree: str) -> list[str]:
+    """Warn of undone changes that stay on the target, because a person or the host has merged the work's branch."""
+    if not workspace.landed_trees:
+        return []
+    published = workspace.landed_trees[-1]
+    taken_back = git.changed_paths(published, work.tree) - git.changed_paths(work.since, work.tree)
+    if staying := sorted(taken_back - git.changed_paths(published, tree)):
+        cause = f"{target} has merged the worker's earlier changes to {_named(staying)}"
+        return [f"{cause}, and keeps them although they were taken back; revert them there"]
+    return []
+
+
+def _named(paths: list[str]) -> str:
+    names = ", ".join(ascii(path)[1:-1] for path in paths[:_MOST_NAMED])
+    return f"{names}, and more" if len(paths) > _MOST_NAMED else names

@@ -88,6 +88,16 @@ def from_answer(reply: str, question: str) -> str:
     return with_subject(f"{first_line}\n{rest}"[:_ANSWER_CHARS])
 
 
+def has_controls(text: str) -> bool:
+    """Say whether a text has a control character other than a newline or a tab."""
+    return bool(_CONTROLS.search(text))
+
+
+def without_controls(text: str) -> str:
+    """Return a text without its control characters and colour codes, and otherwise as it is."""
+    return _CONTROLS.sub("", text)
+
+
 def _clean(text: str) -> str:
     """Return valid text without control characters, since `git log` would send those to a terminal."""
     return _CONTROLS.sub("", os.fsencode(text).decode(errors="replace")).strip()

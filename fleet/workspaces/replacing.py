@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts
@@ -16,24 +16,41 @@ from fleet.shim.snapshot.replace import PACK_FILE, ReplaceRequest
 from fleet.workers.core import Core
 from fleet.workers.grant_requests import how_to_answer
 from fleet.workspaces import restore, sandboxed
-from fleet.workspaces.checkpoints import Checkpoint, Checkpoints, State
+from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.lookup import writes_to
 from fleet.workspaces.source import source_git
 
 Command = Literal["undo", "sync"]
 
 
+class Interrupted(NamedTuple):
+    """Describes the change that a request had begun to make to a workspace when the daemon died."""
+
+    before: State
+    wanted: State
+    about: str
+
+
 class Replacer:
     """Changes a workspace that is locked, and whose present state is its last checkpoint."""
 
     def __init__(
-        self, core: Core, taken: sandboxed.Snapshot, log: Checkpoints, *, command: Command, env: Mapping[str, str]
+        self,
+        core: Core,
+        taken: sandboxed.Snapshot,
+        log: Checkpoints,
+        *,
+        command: Command,
+        request_id: str,
+        env: Mapping[str, str],
     ) -> None:
         self.workspace = taken.workspace
         self.work = taken.work
         self.log = log
         self.warnings: list[str] = []
+        self.interrupted: Interrupted | None = None
         self._core = core
+        self._request_id = request_id
         self._command = command
         self._env = env
 
@@ -42,18 +59,38 @@ class Replacer:
         """Return the workspace's present state."""
         return State(self.work.head, self.work.snapshot)
 
-    def begun_by(self, request_id: str) -> Checkpoint | None:
-        """Return the checkpoint that an earlier attempt at this request made before the daemon died, if any."""
-        return next((each for each in self.log.all if each.request == request_id), None)
+    def save_present_state(self) -> None:
+        """Make the workspace's present state its last checkpoint, and set `interrupted` if the request is a repeat.
 
-    async def replace(self, state: State, *, about: str, request_id: str) -> None:
+        The checkpoint of an undo or a sync is written before the files change. After a crash it is therefore dropped
+        if the files have not changed, and confirmed if they have. This method blocks.
+        """
+        log = self.log
+        index = next((number for number, each in enumerate(log.all) if each.request == self._request_id), None)
+        if index is not None:
+            begun = log.all[index]
+            before, wanted = log.all[index - 1].require_state(), begun.require_state()
+            is_last_change = not log.lacks_a_turn and all(each.kind == "edit" for each in log.all[index + 1 :])
+            is_complete = wanted.head == self.work.head and log.git().tree_of(wanted.snapshot) == self.work.tree
+            if is_last_change and self.state == before:
+                del log.all[index:]
+            elif is_last_change and is_complete:
+                del log.all[index + 1 :]
+                log.set_last_state(self.state)
+                self.interrupted = Interrupted(before, self.state, begun.about)
+            else:
+                self.interrupted = Interrupted(before, wanted, begun.about)
+            log.save()
+        log.note(self.work)
+
+    async def replace(self, state: State, *, about: str) -> None:
         """Set the workspace's HEAD and files to a saved state, and record the change as a checkpoint.
 
         The checkpoints' repository must already have the state's git objects.
         """
         log = self.log
         # This comes first, so that a request which is repeated after a crash does not take its own work back.
-        await asyncio.to_thread(log.add, self._command, state, about=about, request=request_id)
+        await asyncio.to_thread(log.add, self._command, state, about=about, request=self._request_id)
         try:
             await self._run(state)
         except FleetError as error:
@@ -66,8 +103,8 @@ class Replacer:
         taken = await sandboxed.snapshot_under_lock(self._core, self.workspace.id, self._env, keep=True)
         self.workspace, self.work = taken.workspace, taken.work
         if not taken.storage_problem:
-            log.all[-1].state = self.state  # A snapshot makes a commit of its own for the same files.
-            await asyncio.to_thread(log.save)
+            # A snapshot makes a commit of its own for the same files.
+            await asyncio.to_thread(log.set_last_state, self.state)
             await asyncio.to_thread(self._compare_with, state)
 
     def tell_writers(self, text: str) -> None:
@@ -76,6 +113,8 @@ class Replacer:
         owner = records.store.worker(self.workspace.checkout.owner)
         workers = {each.id: each for each in (*records.store.live_workers(), owner) if each}
         for worker in (each for each in workers.values() if writes_to(each, self.workspace)):
+            if self.interrupted and worker.notice.endswith(text):
+                continue
             with records.workers.changing(worker):
                 worker.add_notice(text)
                 records.history.append_transcript(worker, "state", self._command, text)
@@ -115,7 +154,7 @@ class Replacer:
 
 @contextlib.asynccontextmanager
 async def between_turns(
-    core: Core, worker: Worker, workspace: Workspace, *, command: Command, env: Mapping[str, str]
+    core: Core, worker: Worker, workspace: Workspace, *, command: Command, request_id: str, env: Mapping[str, str]
 ) -> AsyncIterator[Replacer]:
     """Lock a workspace that nobody is working in, and save its state. No turn begins until the block has ended."""
     if not worker.launch.writes:
@@ -124,6 +163,7 @@ async def between_turns(
     async with restore.lock(workspace.id):
         _check_is_at_rest(core, workspace, command)
         with core.records.workspaces.holding_turns(workspace.id):
+            await _until_no_sandbox_writes(core, workspace)
             warnings = await restore.restore(core, workspace.id, env)
             taken = await sandboxed.snapshot_under_lock(core, workspace.id, env, keep=True)
             if taken.storage_problem:
@@ -131,10 +171,20 @@ async def between_turns(
                 raise FleetError(ErrorCode.GIT, problem, f"look at it with `agent_fleet shell {worker.id}`")
             git = source_git(workspace.checkout, env)
             log = await asyncio.to_thread(Checkpoints, core.paths, taken.workspace, git)
-            await asyncio.to_thread(log.note, taken.work)
-            replacer = Replacer(core, taken, log, command=command, env=env)
+            replacer = Replacer(core, taken, log, command=command, request_id=request_id, env=env)
+            await asyncio.to_thread(replacer.save_present_state)
             replacer.warnings += warnings
             yield replacer
+
+
+async def _until_no_sandbox_writes(core: Core, workspace: Workspace) -> None:
+    """Wait for any command that a utility sandbox of an earlier daemon is still running in the workspace."""
+    store = core.records.store
+    for worker in store.live_workers():
+        launch = worker.launch
+        if launch.is_utility and launch.writes and launch.checkout and launch.checkout.id == workspace.id:
+            for message in store.open_messages(worker.spawn_id):
+                await core.records.messages.until_closed(worker, message.id)
 
 
 def _check_is_at_rest(core: Core, workspace: Workspace, command: Command) -> None:

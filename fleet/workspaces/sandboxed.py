@@ -29,8 +29,9 @@ from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import NO_HARNESS
 from fleet.shim.snapshot.report import SnapshotRequest
 from fleet.workers import utility_sandbox
+from fleet.workers.changes import WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import checkpoints, earlier_merge, landed, restore, source
+from fleet.workspaces import checkpoints, earlier_merge, landed, restore, source, synced_landings
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import writes_to
 
@@ -48,6 +49,18 @@ class Snapshot(NamedTuple):
     diff: str
     # Why its objects could not be stored beside those of the checkpoints.
     storage_problem: str | None = None
+
+
+class UnreadableError(FleetError):
+    """Says that a workspace's snapshot has failed. `problem` is the cause, as the workspace's record keeps it."""
+
+    def __init__(self, workspace: Workspace, cause: Exception) -> None:
+        if isinstance(cause, FleetError) and cause.code == ErrorCode.REPOSITORY_MOVED:
+            super().__init__(cause.code, cause.message, cause.hint, **cause.details)
+        else:
+            code, hint = (cause.code, cause.hint) if isinstance(cause, FleetError) else (ErrorCode.GIT, "")
+            super().__init__(code, f"cannot read the workspace {workspace.checkout.root}: {cause}", hint)
+        self.problem = str(cause)[:500]
 
 
 def sandbox(
@@ -136,9 +149,10 @@ async def snapshot_under_lock(
     fetch: bool = False,
     keep: bool = False,
 ) -> Snapshot:
-    """Do as `snapshot` does, for a caller that already holds the workspace's lock.
+    """Read a workspace and bring its record up to date, for a caller that already holds the workspace's lock.
 
-    With `keep`, the snapshot's objects are stored beside those of the checkpoints.
+    With `keep`, the snapshot's git objects are stored in the checkpoints' repository. With `fetch`, they go into the
+    user's repository.
     """
     table = core.records.store.workspaces
     workspace = table.get(workspace_id)
@@ -150,25 +164,70 @@ async def snapshot_under_lock(
             taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
         else:
             await restore.restore(core, workspace.id, env)
-            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=fetch, keep=keep)
-        work = taken.work
-        current = table.get(workspace.id) or workspace
-        is_landed = work.tree in current.landed_trees
-        is_undone = is_landed and not await asyncio.to_thread(landed.still_has, git, current, work)
+            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=fetch, keep=keep, checkpoint=True)
+        is_undone = await _has_lost_landing(git, table.get(workspace.id) or workspace, taken.work)
     except (FleetError, OSError, ValueError) as error:
-        raise await _record_failure(core, workspace, error=error, env=env) from None
+        failure = await _unreadable(workspace, error, env)
+        if table.get(workspace.id):
+            core.records.workspaces.save_snapshot(workspace, problem=failure.problem)
+        raise failure from None
     if table.get(workspace.id) is None:
         raise FleetError(ErrorCode.NO_FOLDER, f"the workspace of {workspace.checkout.owner} has been deleted meanwhile")
-    saved = core.records.workspaces.save_snapshot(workspace, problem=None, work=work, is_undone=is_undone)
+    saved = core.records.workspaces.save_snapshot(workspace, problem=None, work=taken.work, is_undone=is_undone)
     return taken._replace(workspace=saved)
 
 
-async def _read(
-    core: Core, workspace: Workspace, git: Git, *, env: Mapping[str, str], diff: bool, fetch: bool, keep: bool
+async def inspect(
+    core: Core, workspace: Workspace, env: Mapping[str, str], *, diff: bool = False, keep: bool = False
 ) -> Snapshot:
-    """Run the snapshot program in a sandbox, and make a checkpoint if one is due."""
+    """Take a snapshot that changes no record, makes no checkpoint, and does not restore a released workspace.
+
+    The result has an unsaved copy of the workspace's record, with the new snapshot in it. `keep` caches the snapshot's
+    git objects in the checkpoints' repository. The caller holds the workspace's lock.
+    """
+    try:
+        git = source.source_git(workspace.checkout, env)
+        if workspace.work and restore.is_released(core, workspace):
+            taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
+        else:
+            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=False, keep=keep, checkpoint=False)
+        is_undone = await _has_lost_landing(git, workspace, taken.work)
+    except (FleetError, OSError, ValueError) as error:
+        raise await _unreadable(workspace, error, env) from None
+    found = {"problem": None, "work": taken.work, "is_undone": is_undone}
+    return taken._replace(workspace=workspace.model_copy(update=found))
+
+
+async def until_checkpointed(core: Core, workspace: Workspace) -> None:
+    """Wait until the daemon has taken the snapshot that follows each turn which has ended in a workspace so far."""
+
+    def has_caught_up() -> bool | None:
+        current = core.records.store.workspaces.get(workspace.id)
+        return True if current is None or current.seen >= workspace.changes else None
+
+    await core.records.changes.until([WORKSPACES], has_caught_up)
+
+
+async def _has_lost_landing(git: Git, workspace: Workspace, work: Work) -> bool:
+    """Say whether this work has landed, but is no longer on any of the user's branches."""
+    return work.tree in workspace.landed_trees and not await asyncio.to_thread(landed.still_has, git, workspace, work)
+
+
+async def _read(
+    core: Core,
+    workspace: Workspace,
+    git: Git,
+    *,
+    env: Mapping[str, str],
+    diff: bool,
+    fetch: bool,
+    keep: bool,
+    checkpoint: bool,
+) -> Snapshot:
+    """Run the snapshot program in a sandbox, and with `checkpoint` add the checkpoint that is due, if any."""
     log = await asyncio.to_thread(checkpoints.Checkpoints, core.paths, workspace, git)
-    is_due = log.lacks_a_turn or (workspace.has_stale_snapshot and not _is_in_a_turn(core, workspace))
+    is_edited = workspace.has_stale_snapshot and not _is_in_a_turn(core, workspace)
+    is_due = checkpoint and (log.lacks_a_turn or is_edited)
     request = await asyncio.to_thread(_snapshot_request, core, workspace, git, diff=diff, fetch=fetch)
     if (keep or is_due) and not fetch:
         request = request._replace(wants_bundle=True, stored_snapshot=log.last_snapshot)
@@ -234,18 +293,13 @@ def _snapshot_request(core: Core, workspace: Workspace, git: Git, *, diff: bool,
     )
 
 
-async def _record_failure(core: Core, workspace: Workspace, *, error: Exception, env: Mapping[str, str]) -> FleetError:
-    """Record why a workspace could not be read, and return the error for the caller."""
+async def _unreadable(workspace: Workspace, error: Exception, env: Mapping[str, str]) -> UnreadableError:
+    """Return the error for a failed snapshot. If the user's repository has moved, the error names that cause."""
     try:
         await asyncio.to_thread(source.check_is_the_same, workspace.checkout, env)
     except FleetError as moved:
         error = moved
-    if core.records.store.workspaces.get(workspace.id):
-        core.records.workspaces.save_snapshot(workspace, problem=str(error)[:500])
-    if isinstance(error, FleetError) and error.code == ErrorCode.REPOSITORY_MOVED:
-        return error
-    code, hint = (error.code, error.hint) if isinstance(error, FleetError) else (ErrorCode.GIT, "")
-    return FleetError(code, f"cannot read the workspace {workspace.checkout.root}: {error}", hint)
+    return UnreadableError(workspace, error)
 
 
 def excerpt(taken: Snapshot) -> str:
@@ -263,6 +317,7 @@ async def offer_base(core: Core, workspace: Workspace, *, target: str, commit: s
     git = source.source_git(workspace.checkout, env)
     await asyncio.to_thread(git.pin, workspace.id, commit)
     await asyncio.to_thread(git.fetch_files_of, commit)
+    await asyncio.to_thread(synced_landings.note, git, core.records.store.workspaces[workspace.id], commit)
     older_bases = [base for base in workspace.bases if base != commit]
     core.records.store.workspaces.update(workspace.id, bases=[*older_bases, commit])
     async with sandbox(core, workspace.checkout.root, workspace, env) as utility:

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from fleet.config.keys import Allowance
 from fleet.credentials.fingerprints import Fingerprints
@@ -77,6 +77,15 @@ def concerns(
     return found, warnings
 
 
+def parse_allowances(written: str | None) -> list[str]:
+    """Return the kinds of concern that `--allow` lists with commas between them, and refuse an unknown kind."""
+    kinds = [kind.strip() for kind in (written or "").split(",") if kind.strip()]
+    for kind in kinds:
+        if kind not in get_args(Allowance):
+            raise FleetError(ErrorCode.USAGE, f"--allow is {kind!r}", f"choose from: {', '.join(get_args(Allowance))}")
+    return kinds
+
+
 def check(found: list[Concern], allowed: Iterable[str], command: str) -> list[str]:
     """Refuse the work for the concerns that were not allowed, and return a warning for each kind that was."""
     open_concerns = [concern for concern in found if concern.kind not in allowed]
@@ -85,16 +94,17 @@ def check(found: list[Concern], allowed: Iterable[str], command: str) -> list[st
             "resolve each conflict, take its markers out, and commit. If the markers are meant, "
             f"a person can run `{command} --allow conflict-markers`"
         )
-        raise FleetError(ErrorCode.CONFLICT, f"the work has new conflict markers:\n{_listed(markers)}", hint)
+        raise FleetError(ErrorCode.CONFLICT, f"the work has new conflict markers:\n{listed(markers)}", hint)
     if open_concerns:
         kinds = ",".join(dict.fromkeys(concern.kind for concern in open_concerns))
         hint = f"have the worker remove or ignore that. If it is meant to land, run: {command} --allow {kinds}"
-        raise FleetError(ErrorCode.NEEDS_REVIEW, f"nothing was landed, because:\n{_listed(open_concerns)}", hint)
+        raise FleetError(ErrorCode.NEEDS_REVIEW, f"nothing was landed, because:\n{listed(open_concerns)}", hint)
     first_of_each = {concern.kind: concern.text for concern in reversed(found)}
     return [f"allowed by `{kind}`: {text}" for kind, text in first_of_each.items()]
 
 
-def _listed(found: list[Concern]) -> str:
+def listed(found: list[Concern]) -> str:
+    """Return the first few concerns as a list with one on each line."""
     lines = [f"- {concern.text}" for concern in found[:_MOST_NAMED]]
     return "\n".join([*lines, f"- and {len(found) - _MOST_NAMED} more"] if len(found) > _MOST_NAMED else lines)
 

@@ -8,6 +8,8 @@ from fleet.workspaces import commits, merge, messages
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.commits import Commit
 
+_CONTROLS_REMOVED = "control characters were removed from a commit's message or author, so its id has changed"
+
 
 class Rebased(NamedTuple):
     """Holds the last of the worker's commits as they are to land, and the warnings about them."""
@@ -64,7 +66,9 @@ def rebase(combiner: Combiner, top: str, *, tree: str, message: str) -> Rebased:
         # As in git's own rebase, a commit that has become empty is dropped, and one that was made empty is kept.
         if step_tree == last_tree and (covered != [step] or commits.changed_paths(git, step)):
             continue
-        if is_in_place and step_tree == step.tree:
+        if any(each.has_controls for each in covered) and _CONTROLS_REMOVED not in warnings:
+            warnings.append(_CONTROLS_REMOVED)
+        if is_in_place and step_tree == step.tree and not step.has_controls:
             last = step.id
         elif len(covered) > 1:
             joined = messages.of_commits([each.message for each in covered]) or message
@@ -87,11 +91,11 @@ def side_to_merge(combiner: Combiner, top: str, *, tree: str, message: str) -> R
     """Return the commits that the `merge` strategy merges into the target.
 
     They are normally the worker's own. They are rebased first if their history would bring in other commits, or repeat
-    those of an earlier landing.
+    those of an earlier landing, or if one of them has control characters.
     """
     git, tip = combiner.git, combiner.tip
     own = commits.between(git, combiner.known, top)
-    if own and own == commits.between(git, [tip], top):
+    if own and not any(each.has_controls for each in own) and own == commits.between(git, [tip], top):
         is_rewritten = len(new_commits(combiner, top)) < sum(not each.is_merge for each in own)
         if not is_rewritten and (combiner.earlier is None or git.contains(top, combiner.earlier.snapshot)):
             return Rebased(top, [])

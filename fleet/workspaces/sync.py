@@ -56,7 +56,7 @@ class _ConflictError(Exception):
     """Holds the lines in which git describes a merge's conflicts."""
 
 
-async def sync(core: Core, worker: Worker, replacer: Replacer, *, request_id: str, env: Mapping[str, str]) -> Synced:
+async def sync(core: Core, worker: Worker, replacer: Replacer, *, env: Mapping[str, str]) -> Synced:
     """Merge all that merges cleanly, and return what is left for the worker."""
     workspace, work = replacer.workspace, replacer.work
     if work.unfinished:
@@ -72,18 +72,21 @@ async def sync(core: Core, worker: Worker, replacer: Replacer, *, request_id: st
         if each.given is None and await asyncio.to_thread(_is_new, git, work, each):
             await sandboxed.offer_base(core, workspace, target=each.name, commit=each.tip, env=env)
             replacer.workspace = core.records.store.workspaces[workspace.id]
-    merged = " and ".join(plan.merged)
+    interrupted, before = replacer.interrupted, replacer.state
     if plan.merged:
-        paths = sorted(await asyncio.to_thread(git.changed_paths, work.snapshot, plan.state.snapshot))
-        await replacer.replace(plan.state, about=merged, request_id=request_id)
+        await replacer.replace(plan.state, about=" and ".join(plan.merged))
+    merged = " and ".join(plan.merged) or (interrupted.about if interrupted else "")
+    if merged:
+        old = interrupted.before if interrupted else before
+        paths = sorted(await asyncio.to_thread(git.changed_paths, old.snapshot, replacer.state.snapshot))
         files = f" These files changed, so read them again before you edit them: {listed(paths, 20)}." if paths else ""
         replacer.tell_writers(f"Your manager merged {merged} into your workspace.{files}")
     if not plan.left:
         names = " and ".join(each.name for each in incoming)
         summary = f"{worker.id} now has {merged}" if merged else f"{worker.id} is up to date with {names}"
         return Synced(summary, has_merged=bool(merged), task=None)
-    before = f"{worker.id} now has {merged}, but its work" if merged else f"the work of {worker.id}"
-    return Synced(f"{before} conflicts with {plan.left[0].name}", has_merged=bool(merged), task=_task(plan))
+    subject = f"{worker.id} now has {merged}, but its work" if merged else f"the work of {worker.id}"
+    return Synced(f"{subject} conflicts with {plan.left[0].name}", has_merged=bool(merged), task=_task(plan))
 
 
 def _task(plan: _Plan) -> str:

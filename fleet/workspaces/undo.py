@@ -6,6 +6,7 @@ import asyncio
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.workspace import Workspace
 from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.replacing import Replacer, listed
 
@@ -17,29 +18,33 @@ class Undone(NamedTuple):
     paths: list[str]
 
 
-async def undo(replacer: Replacer, *, turn: str | None, request_id: str) -> Undone:
-    """Restore the state after a turn, or by default the one before the last change, and tell the worker."""
+async def undo(replacer: Replacer, *, turn: str | None) -> Undone:
+    """Restore a workspace to the end of `turn`, or by default to before its last change, and tell the worker."""
     log, owner = replacer.log, replacer.workspace.checkout.owner
-    if begun := replacer.begun_by(request_id):
-        state, about = begun.require_state(), begun.about
+    interrupted = replacer.interrupted
+    if interrupted:
+        state, about = interrupted.wanted, interrupted.about
     elif turn is None:
         state, about = _before_last_change(replacer)
     else:
         wanted = log.all[log.index_of_turn(turn, lowest=0)]
         state, about = wanted.require_state(), f"as it was after {wanted.name}" if wanted.turn else "as it started"
-    before = replacer.work
-    if state == replacer.state and not (begun or before.unfinished):
+    was_unfinished = replacer.work.unfinished
+    needs_change = state != replacer.state or was_unfinished
+    if not (needs_change or interrupted):
         return Undone(f"the workspace of {owner} is already {about}", [])
-    paths = await asyncio.to_thread(_changed_paths, log, replacer.state, state)
-    if state != replacer.state or before.unfinished:
-        await replacer.replace(state, about=about, request_id=request_id)
-    if before.unfinished:
+    before = interrupted.before if interrupted else replacer.state
+    paths = await asyncio.to_thread(_changed_paths, log, before, state)
+    if needs_change:
+        await replacer.replace(state, about=about)
+    if was_unfinished:
         replacer.warnings.append(
             "its unfinished merge or rebase was ended, and another undo brings back only the files"
         )
     replacer.warnings += [f"this is in no checkpoint, and stays as it is: {each}" for each in replacer.work.aside]
-    if before.tree in replacer.workspace.landed_trees and paths:
-        replacer.warnings.append("that work has landed, and your branches keep it until you land again")
+    has_landed = await asyncio.to_thread(_has_landed, replacer, before)
+    if paths and has_landed:
+        replacer.warnings.append(_where_work_stays(replacer.workspace))
     files = f" These files changed, so read them again before you edit them: {listed(paths, 20)}." if paths else ""
     replacer.tell_writers(
         f"Your manager used undo, so your workspace is now {about}, at commit {state.head[:12]}.{files} "
@@ -62,6 +67,18 @@ def _before_last_change(replacer: Replacer) -> tuple[State, str]:
         return before.require_state(), f"as it was before {change.name}"
     hint = f"to go back to its start anyway: agent_fleet undo {owner} --turn 0"
     raise FleetError(ErrorCode.USAGE, f"there is nothing to undo: no turn of {owner} has changed anything", hint)
+
+
+def _has_landed(replacer: Replacer, state: State) -> bool:
+    trees = replacer.workspace.landed_trees
+    return bool(trees) and replacer.log.git().tree_of(state.snapshot) in trees
+
+
+def _where_work_stays(workspace: Workspace) -> str:
+    """Return the warning for an undo of work that has landed."""
+    if pull_request := (workspace.landing or {}).get("pullRequest"):
+        return f"that work stays in {pull_request['url']} until you land again; if it has been merged, revert it there"
+    return "that work has landed, and your branches keep it until you land again"
 
 
 def _changed_paths(log: Checkpoints, old: State, new: State) -> list[str]:

@@ -1,13 +1,42 @@
-"""Finds the commits that a person has added to a worker's work, and that its workspace has not been given."""
+"""Warns a landing of branches that differ from the workspace: by a person's new commits, or by undone work."""
 
 from __future__ import annotations
 
+import shlex
+
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import landed_additions, user_worktree
+from fleet.workspaces import landed_additions, merge, user_worktree
 from fleet.workspaces.git import Git
+
+_PUSHED = "refs/agent-fleet/pushed/"
 
 
 def warnings(git: Git, workspace: Workspace, work: Work) -> list[str]:
+    """Return a warning for each branch of the work that this landing leaves out of step with the workspace."""
+    return [*_of_unsynced_commits(git, workspace, work), *_of_undone_pull_request(git, workspace, work)]
+
+
+def _of_undone_pull_request(git: Git, workspace: Workspace, work: Work) -> list[str]:
+    """Warn if no work is left, while the branch of a pull request still has the work that was pushed earlier."""
+    if work.files:
+        return []
+    found = []
+    for branch in git.kept_names(workspace.id, "pushed"):
+        for ref in git("for-each-ref", "--format=%(refname)", f"{_PUSHED}*/{branch}").splitlines():
+            remote = ref.removeprefix(_PUSHED).removesuffix(f"/{branch}")
+            start = git.maybe("merge-base", work.since, ref)
+            if start is None or merge.has_changes(git, work.since, old=start, new=ref):
+                continue
+            is_deleted = git.maybe("ls-remote", "--", remote, f"refs/heads/{branch}") == ""
+            if not is_deleted:
+                found.append(
+                    f"no work is left to land, but {remote}/{branch} still has the work that was taken back, and its "
+                    f"pull request may be merged. To close it: {shlex.join(['gh', 'pr', 'close', branch])}"
+                )
+    return found
+
+
+def _of_unsynced_commits(git: Git, workspace: Workspace, work: Work) -> list[str]:
     """Return a warning for each local branch of the work that has commits which a landing would leave out."""
     branches = [(each.branch, each.head, each.given) for each in user_worktree.find_all(git, workspace) if each.branch]
     own_branch = workspace.published_as or workspace.checkout.branch

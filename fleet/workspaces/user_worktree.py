@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fleet.config.syntax import shipped
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
 from fleet.workspaces import clone, filters, landed_additions, merge, messages, start_point, working_tree
@@ -77,11 +78,13 @@ def check_out(git: Git, workspace: Workspace, work: Work, folder: Path | None) -
         made = _create(git, workspace, commit, folder=folder or _default_folder(workspace))
     # The last value is our own, which turns the hooks off.
     hook_folders = git("config", "--get-all", "core.hooksPath").splitlines()
-    risky = {path for path in changed if set(path.split("/")) & set(_RUN_UNASKED)}
+    run_unasked = {*_RUN_UNASKED, *shipped("harnesses", "shared/project-files")}
+    risky = {path for path in changed if run_unasked.intersection(path.split("/"))}
     risky |= {path for path in changed for hooks in hook_folders if _is_below(path, hooks)}
     if risky:
         names = listed(sorted(risky))
-        made.warnings.append(f"read these first, since your git, editor or shell may run them there unasked: {names}")
+        cause = "your git, editor, shell or coding agent may run them there unasked"
+        made.warnings.append(f"read these first, since {cause}: {names}")
     return made
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from fleet.cli import pager
 from fleet.workspaces import checkpoints
+from tests.daemon.test_kills import rows
 from tests.support.apis import Say, Shell
 from tests.support.github import GitHub
 from tests.support.steps import configure
@@ -301,3 +302,19 @@ def test_a_checkout_runs_nothing_of_the_worker_s_and_keeps_the_user_s_edits(tiny
     assert tiny.ok("checkout", "one", str(folder))["outcome"] == "created" and not (tiny.home / "escaped").exists()
     run_in(tiny, "one", "git init -q --bare x; touch x/objects/a x/refs/a")
     assert code(tiny, "checkout", "one") == "needs_review"
+
+
+@pytest.mark.full
+def test_diff_as_a_tool_changes_no_record_and_as_a_command_refreshes_the_counts(tiny):
+    root = Path(build(tiny, "one", commit("a"))["path"])
+    tiny.ok("undo", "one", "--list")
+    (root / "b").write_text("edited between turns\n")
+    [log] = checkpoints.folder_of(tiny.paths, "").glob("*/log.json")
+    before = rows(tiny, "workspaces"), log.read_text()
+    shown = tiny.cli("call", stdin=json.dumps({"action": "diff", "id": "one"})).stdout
+    assert "edited between turns" in shown and (rows(tiny, "workspaces"), log.read_text()) == before
+    assert tiny.status("one")["workspace"]["files"] == 1
+    assert tiny.ok("diff", "one")["workspace"]["files"] == tiny.status("one")["workspace"]["files"] == 2
+    (root / ".git/HEAD").write_text("broken")
+    assert "cannot read the workspace" in tiny.fails("diff", "one")["error"]["message"]
+    assert "cannot be read" in str(tiny.status("one")["workspace"]["unlanded"])

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.github import GitHub
 from tests.support.signing import sign_with_ssh, signatures
 from tests.support.work import build, commit, commit_as_user, git, run_in, subjects
 from tests.workspaces.test_review import commit_in
@@ -133,3 +134,79 @@ def test_a_landing_warns_of_a_person_s_commits_until_they_are_synced(tiny):
         tiny.ok("sync", "one")
         assert "review/one" not in str(land(tiny, "--mode=direct")["warnings"])
     assert files(tiny) == ["README.md", "a", "mine"]
+
+
+@pytest.mark.parametrize("strategy", ["squash", "rebase", "merge"])
+def test_landed_work_is_taken_back_by_an_undo_that_goes_past_later_syncs(tiny, strategy):
+    flags = ["--mode=direct", f"--strategy={strategy}"]
+    build(tiny, "one", commit("a"))
+    for name in "bc":
+        run_in(tiny, "one", commit(name))
+        land(tiny, *flags)
+        commit_as_user(tiny, f"teammate-{name}", "new\n")
+        tiny.ok("sync", "one")
+    run_in(tiny, "one", commit("d"))
+    land(tiny, *flags)
+    tiny.ok("undo", "one", "--turn=1")
+    assert tiny.ok("diff", "one", "--name-only")["diff"].split() == ["b", "c", "d"]
+    land(tiny, *flags, "--summary=Take it back")
+    assert files(tiny) == ["README.md", "a", "teammate-b", "teammate-c"]
+
+
+@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+def test_a_kept_commit_lands_without_control_characters(tiny, strategy):
+    flags = ["--mode=direct", f"--strategy={strategy}"]
+    marked = r"""git commit -q --amend -m "$(printf 'Add \033[31mb\007')" --author "$(printf 'M\033[2Je <m@x>')" """
+    build(tiny, "one", f"{commit('a')}; {commit('b')}; {marked}; {commit('c')}")
+    warnings = land(tiny, *flags)["warnings"]
+    assert not {"\x1b", "\x07"} & set(git(tiny, "log")) and "control characters" in str(warnings)
+    run_in(tiny, "one", commit("d"))
+    land(tiny, *flags)
+    kept = git(tiny, "log", "--no-merges", "--topo-order", "--format=%s").splitlines()
+    assert kept == ["Add d", "Add c", "Add b", "Add a", "Start"]
+
+
+def test_a_checkpoint_survives_a_gc_of_the_user_s_repository(tiny):
+    tiny.git("hash-object", "-w", tiny.write("dropped", "once staged by the user\n"))
+    root = Path(build(tiny, "one", "echo once staged by the user >a")["path"])
+    run_in(tiny, "one", "rm a")
+    tiny.ok("undo", "one", "--list")
+    tiny.git("gc", "-q", "--prune=now")
+    tiny.ok("undo", "one")
+    assert (root / "a").read_text() == "once staged by the user\n"
+
+
+def test_a_landing_with_no_work_left_names_the_pull_request_that_still_has_it(tiny):
+    hub = GitHub(tiny)
+    build(tiny, "one", commit("a"))
+    run_in(tiny, "one", commit("bad"))
+    url = land(tiny, "--mode=pr_review")["pullRequest"]["url"]
+    assert url in str(tiny.ok("undo", "one")["warnings"])
+    assert files(tiny, land(tiny, "--mode=pr_review")["commit"]) == files(tiny, hub.tip("fleet/one"))
+    assert files(tiny, hub.tip("fleet/one")) == ["README.md", "a"]
+    tiny.ok("undo", "one", "--turn=0")
+    for _ in range(2):
+        assert "origin/fleet/one still has" in str(land(tiny, "--mode=pr_review")["warnings"])
+    tiny.git("push", "-q", "origin", ":fleet/one")
+    assert land(tiny, "--mode=pr_review")["warnings"] == []
+
+
+def test_a_landing_warns_of_undone_work_that_a_merged_pull_request_keeps(tiny):
+    hub, main = GitHub(tiny), git(tiny, "branch", "--show-current")
+    build(tiny, "one", commit("a"))
+    run_in(tiny, "one", commit("bad"))
+    land(tiny, "--mode=pr_review")
+    tiny.git("update-ref", f"refs/heads/{main}", hub.tip("fleet/one"), cwd=hub.remote)
+    tiny.ok("undo", "one")
+    assert "earlier changes to bad, and keeps them" in str(land(tiny, "--mode=pr_review")["warnings"])
+
+
+def test_a_checkout_is_screened_like_a_landing(tiny):
+    work = "mkdir .claude node_modules; echo $API_TOKEN >leak; touch .claude/settings.json .mcp.json node_modules/x"
+    build(tiny, "one", work, "--env=API_TOKEN=a-long-and-secret-value-1234")
+    error = tiny.fails("checkout", "one")["error"]
+    assert "leak holds one of the worker's secrets" in error["message"]
+    assert "agent_fleet checkout one --allow packages,secrets" in error["hint"]
+    assert not git(tiny, "log", "--all", "--", "leak")
+    warnings = str(tiny.ok("checkout", "one", "--allow=packages,secrets")["warnings"])
+    assert "allowed by `secrets`" in warnings and ".claude/settings.json, .mcp.json" in warnings
