@@ -1015,6 +1015,7 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
             Parameter('folder', str, None, True, Arg('The folder of the worktree.', details='By default, it is beside your checkout.')),
+            Parameter('allow', str, None, False, Arg('Check out these kinds of content too: `large`, `packages` or `secrets`.', metavar='KIND,...')),
         )),
     Command('complete-refused', 'workers', 'fleet.commands.complete', scope='worker', hidden=True,
         description="Record that a front end has refused the arguments of a worker's `complete`.",
