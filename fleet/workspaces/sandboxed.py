@@ -81,7 +81,7 @@ def sandbox(
         saved_role = role_setup.load_saved_role(core.paths, like)
         hooks = {phase: saved_role.hooks.get(phase, []) for phase in _LANDING_PHASES}
         role = Role(env=saved_role.env, shell_rc=saved_role.shell_rc, hooks=hooks)
-        grants = _grants_of(core, like)
+        grants = grants_of(core, like)
     options = SpawnOptions(
         harness=NO_HARNESS.name,
         permission_profile=profile,
@@ -94,7 +94,7 @@ def sandbox(
     return utility_sandbox.utility_sandbox(core, options, env)
 
 
-def _grants_of(core: Core, worker: Worker) -> Project:
+def grants_of(core: Core, worker: Worker) -> Project:
     """Return the paths, sockets, variables and hosts that a worker was granted, as far as they still exist."""
     launch, variables = worker.launch, {}
     with contextlib.suppress(OSError):  # The variables are deleted when the worker ends.
