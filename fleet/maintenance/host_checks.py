@@ -13,9 +13,11 @@ from typing import NamedTuple
 from fleet.client import Client
 from fleet.entry_points import OUR_COMMAND
 from fleet.errors import FleetError
+from fleet.gateway.files import log_file
 from fleet.maintenance.diagnostic import REBUILD, Diagnostic
 from fleet.model.states import ENDED
 from fleet.paths import FleetPaths
+from fleet.runner.local import gateway_units
 from fleet.store.database import read_worker
 from fleet.systemd import cgroups
 from fleet.systemd.diagnosis import EXECUTOR, INSTALL_SYSTEMD, machine_wide_profile_warning, namespace_fix
@@ -148,6 +150,20 @@ def _check_units(client: Client, units: list[str]) -> Iterator[Diagnostic]:
             yield Diagnostic("units", "ok", f"{len(units)} running, each with a record")
     # A unit without a record may never have had files in the runtime folder.
     yield from _check_runtime_folder(client, [unit for unit in units if unit not in without_record])
+    yield from _check_gateways(client)
+
+
+def _check_gateways(client: Client) -> Iterator[Diagnostic]:
+    """Check that the socket of each gateway that a worker uses is listening."""
+    paths = client.paths
+    for unit, workers in gateway_units.workers_by_unit(paths).items():
+        names = ", ".join(sorted(workers))
+        if gateway_units.socket_of(paths, client.user_manager.runtime, unit).exists():
+            yield Diagnostic("gateway", "ok", f"{unit} serves {names}")
+        else:
+            detail = f"{unit}.socket is not listening, so these workers may lose their model or network: {names}"
+            hint = f"see {log_file(paths)}; `agent_fleet hibernate ID` gives a worker a new run at its next message"
+            yield Diagnostic("gateway", "failure", detail, hint=hint)
 
 
 def _has_record(paths: FleetPaths, unit: str) -> bool:
