@@ -10,7 +10,7 @@ from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User
 from tests.support.work import large_repository
-from tools.bench import growth, ours
+from tools.bench import gateway, growth, landings, ours
 from tools.bench.measure import spread, timed
 from tools.bench.peer import PROVIDERS, Peer
 
@@ -106,22 +106,28 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-peer", action="store_true")
-    parser.add_argument("--only", choices=["speed", "growth"])
+    parser.add_argument("--only", choices=["speed", "gateway", "landings", "growth"])
     options, model, rows = parser.parse_args(), ScriptedModel(), []
     print(f"Median (least-most) of {options.rounds}, and of 3 for the peer, on {os.cpu_count()} cores.")
-    if options.only != "growth":
+    print(f"The load average is {os.getloadavg()[0]:.1f}.")
+    if options.only in (None, "speed"):
         user, peer = User(model), None if options.no_peer else Peer(model)
         configure(user, defaultHarness="claude", maxWorkers=50, cleanupTimerEnabled=True)
         rows = [*commands(user, peer, options.rounds)]
         measured = list(by_harness(user, peer, options.rounds))
         order = [name for name, *_ in measured]
         rows = [*sorted(measured, key=lambda row: order.index(row[0])), *rows, *workspaces(model, options.rounds)]
-        heading = ["Measure", "Harness", "Bare", "agent-fleet", "CAO", "Target", "Holds"]
-        table(heading, [[*cells, {True: "yes", False: "**no**", None: ""}[holds]] for *cells, holds in rows])
         user.leave()
         if peer:
             peer.close()
-    if options.only != "speed":
+    if options.only in (None, "speed", "gateway"):
+        rows += gateway.rows()
+    if options.only in (None, "speed", "landings"):
+        rows += landings.rows(model)
+    if rows:
+        heading = ["Measure", "Harness", "Bare", "agent-fleet", "CAO", "Target", "Holds"]
+        table(heading, [[*cells, {True: "yes", False: "**no**", None: ""}[holds]] for *cells, holds in rows])
+    if options.only in (None, "growth"):
         sizes, (keys, share) = growth.measure(model, options.rounds)
         table(growth.COLUMNS, sizes)
         print(f"\nAt 300 workers, `top` redraws {spread(keys, 1000, 0)} ms after a key, and idles at {share:.1f}%.")

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 
 from tests.support.apis import Say
+from tests.support.gateway import gateway_process
 from tests.support.mcp import Session
 from tests.support.user import main_process
 from tools.bench.bare import Bare
@@ -64,8 +65,9 @@ def footprint(user, harness, count):
         shims.append(main_process(worker["unit"]))
     relays = [each for shim in shims for each in shim.children(recursive=True) if "relay.py" in str(each.cmdline()[:4])]
     assert len(relays) == count
+    gateway = gateway_process(user)
     time.sleep(1)
-    found = (pss(*shims, *relays) + max(0, pss(daemon) - before)) / count, pss(*relays) / count
-    share = idle_share([daemon, *shims, *relays])
+    found = (pss(*shims, *relays, gateway) + max(0, pss(daemon) - before)) / count, pss(*relays) / count
+    share = idle_share([daemon, gateway, *shims, *relays])
     user.ok("stop", "--all")
     return *found, share
