@@ -17,6 +17,15 @@ NoteText = Annotated[str | None, Arg("The text of the note.", from_file=True)]
 Name = Annotated[str | None, Arg("Give the item this name.")]
 Tags = Annotated[list[str] | None, Arg("Label the item with these tags.", "TAG")]
 WantedTags = Annotated[list[str] | None, Arg("List only the items that have all of these tags.", "TAG")]
+TiedTask = Annotated[
+    str | None,
+    Arg(
+        "Tie the item to the task with this number, whose workers are then told about it.",
+        "ID",
+        details="In an update, an empty value unties the item.",
+    ),
+]
+WantedTask = Annotated[str | None, Arg("List only the items that are tied to the task with this number.", "ID")]
 Base64 = Annotated[
     str | None, Arg("Take the file's content from this base64 text, instead of from a path.", for_people=True)
 ]
@@ -39,10 +48,17 @@ Query = Annotated[str, Arg("The words to look for. An item matches if it has all
 
 @command("file add", scope="worker", around=upload)
 async def add_file(
-    call: Call, path: Path = None, *, name: Name = None, text: Text = None, base64: Base64 = None, tag: Tags = None
+    call: Call,
+    path: Path = None,
+    *,
+    name: Name = None,
+    text: Text = None,
+    base64: Base64 = None,
+    tag: Tags = None,
+    task: TiedTask = None,
 ) -> ArtifactResult:
     """Share a file, such as a log or a screenshot, with this repository's workers."""
-    given = ArtifactInput(name=name, tags=tag, text=text, base64=base64, path=path)
+    given = ArtifactInput(name=name, tags=tag, task=task, text=text, base64=base64, path=path)
     return call.services.artifacts.add(call.request, "file", given)
 
 
@@ -56,9 +72,10 @@ async def update_file(
     text: Text = None,
     base64: Base64 = None,
     tag: Tags = None,
+    task: TiedTask = None,
 ) -> ArtifactResult:
     """Replace the content, name or tags of a shared file."""
-    given = ArtifactInput(name=name, tags=tag, text=text, base64=base64, path=path)
+    given = ArtifactInput(name=name, tags=tag, task=task, text=text, base64=base64, path=path)
     return call.services.artifacts.update(call.request, "file", id, given)
 
 
@@ -71,9 +88,11 @@ async def get_file(
 
 
 @command("file list", scope="worker", reads=True)
-async def list_files(call: Call, *, tag: WantedTags = None, deleted: Deleted = False) -> ArtifactListResult:
+async def list_files(
+    call: Call, *, tag: WantedTags = None, task: WantedTask = None, deleted: Deleted = False
+) -> ArtifactListResult:
     """List the shared files, with the newest first."""
-    return call.services.artifacts.list_all(call.request, "file", tags=tag, include_deleted=deleted)
+    return call.services.artifacts.list_all(call.request, "file", tags=tag, task=task, include_deleted=deleted)
 
 
 @command("file search", scope="worker", reads=True)
@@ -89,15 +108,21 @@ async def delete_file(call: Call, id: Id) -> ArtifactResult:
 
 
 @command("link add", scope="worker")
-async def add_link(call: Call, text: Url = None, *, name: Name = None, tag: Tags = None) -> ArtifactResult:
+async def add_link(
+    call: Call, text: Url = None, *, name: Name = None, tag: Tags = None, task: TiedTask = None
+) -> ArtifactResult:
     """Share a URL with this repository's workers."""
-    return call.services.artifacts.add(call.request, "link", ArtifactInput(name=name, tags=tag, text=text))
+    return call.services.artifacts.add(call.request, "link", ArtifactInput(name=name, tags=tag, task=task, text=text))
 
 
 @command("link update", scope="worker")
-async def update_link(call: Call, id: Id, text: Url = None, *, name: Name = None, tag: Tags = None) -> ArtifactResult:
+async def update_link(
+    call: Call, id: Id, text: Url = None, *, name: Name = None, tag: Tags = None, task: TiedTask = None
+) -> ArtifactResult:
     """Replace the URL, name or tags of a shared link."""
-    return call.services.artifacts.update(call.request, "link", id, ArtifactInput(name=name, tags=tag, text=text))
+    return call.services.artifacts.update(
+        call.request, "link", id, ArtifactInput(name=name, tags=tag, task=task, text=text)
+    )
 
 
 @command("link get", scope="worker", around=download)
@@ -109,9 +134,11 @@ async def get_link(
 
 
 @command("link list", scope="worker", reads=True)
-async def list_links(call: Call, *, tag: WantedTags = None, deleted: Deleted = False) -> ArtifactListResult:
+async def list_links(
+    call: Call, *, tag: WantedTags = None, task: WantedTask = None, deleted: Deleted = False
+) -> ArtifactListResult:
     """List the shared links, with the newest first."""
-    return call.services.artifacts.list_all(call.request, "link", tags=tag, include_deleted=deleted)
+    return call.services.artifacts.list_all(call.request, "link", tags=tag, task=task, include_deleted=deleted)
 
 
 @command("link search", scope="worker", reads=True)
@@ -127,17 +154,23 @@ async def delete_link(call: Call, id: Id) -> ArtifactResult:
 
 
 @command("scratch add", scope="worker")
-async def add_note(call: Call, text: NoteText = None, *, name: Name = None, tag: Tags = None) -> ArtifactResult:
+async def add_note(
+    call: Call, text: NoteText = None, *, name: Name = None, tag: Tags = None, task: TiedTask = None
+) -> ArtifactResult:
     """Share a note with this repository's workers."""
-    return call.services.artifacts.add(call.request, "scratch", ArtifactInput(name=name, tags=tag, text=text))
+    return call.services.artifacts.add(
+        call.request, "scratch", ArtifactInput(name=name, tags=tag, task=task, text=text)
+    )
 
 
 @command("scratch update", scope="worker")
 async def update_note(
-    call: Call, id: Id, text: NoteText = None, *, name: Name = None, tag: Tags = None
+    call: Call, id: Id, text: NoteText = None, *, name: Name = None, tag: Tags = None, task: TiedTask = None
 ) -> ArtifactResult:
     """Replace the text, name or tags of a shared note."""
-    return call.services.artifacts.update(call.request, "scratch", id, ArtifactInput(name=name, tags=tag, text=text))
+    return call.services.artifacts.update(
+        call.request, "scratch", id, ArtifactInput(name=name, tags=tag, task=task, text=text)
+    )
 
 
 @command("scratch get", scope="worker", around=download, prints="verbatim")
@@ -149,9 +182,11 @@ async def get_note(
 
 
 @command("scratch list", scope="worker", reads=True)
-async def list_notes(call: Call, *, tag: WantedTags = None, deleted: Deleted = False) -> ArtifactListResult:
+async def list_notes(
+    call: Call, *, tag: WantedTags = None, task: WantedTask = None, deleted: Deleted = False
+) -> ArtifactListResult:
     """List the shared notes, with the newest first."""
-    return call.services.artifacts.list_all(call.request, "scratch", tags=tag, include_deleted=deleted)
+    return call.services.artifacts.list_all(call.request, "scratch", tags=tag, task=task, include_deleted=deleted)
 
 
 @command("scratch search", scope="worker", reads=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict
 
-from fleet.commands.landing import Mode, MoreChecks, Strategy
+from fleet.commands.landing import Draft, Follow, Mode, MoreChecks, Strategy
 from fleet.commands.registry import Arg
 
 Harness = Annotated[
@@ -23,6 +23,7 @@ Target = Annotated[
     ),
 ]
 MaxCost = Annotated[float | None, Arg("Limit the cost of the whole run to this many US dollars.", "USD")]
+MaxTokens = Annotated[int | None, Arg("Limit the whole run to this many tokens, input and output together.", "N")]
 MaxMinutes = Annotated[
     float | None,
     Arg("Limit the run to this many minutes.", "N", details="Time spent waiting for an answer does not count."),
@@ -38,9 +39,12 @@ class PipelineFlags(TypedDict, total=False):
     target: Target
     mode: Mode
     strategy: Strategy
+    draft: Draft
+    follow: Follow
     check: MoreChecks
     flag: Annotated[
         list[str] | None, Arg("Set this flag for the run, so that the stages whose `when` names it run too.", "NAME")
     ]
     max_cost: MaxCost
+    max_tokens: MaxTokens
     max_minutes: MaxMinutes

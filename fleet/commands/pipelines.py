@@ -7,7 +7,7 @@ from typing import Annotated, Unpack
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.landing import Branch
-from fleet.commands.pipeline_flags import Detach, MaxCost, PipelineFlags
+from fleet.commands.pipeline_flags import Detach, MaxCost, MaxTokens, PipelineFlags
 from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import (
     PipelineListResult,
@@ -81,13 +81,21 @@ async def cancel(call: Call, id: PipelineRunId) -> PipelineRunStatusResult:
 
 @command("pipeline resume", needs=("saved_settings",))
 async def resume(
-    call: Call, id: PipelineRunId, *, max_cost: MaxCost = None, detach: Detach = False, timeout: Timeout = None
+    call: Call,
+    id: PipelineRunId,
+    *,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    detach: Detach = False,
+    timeout: Timeout = None,
 ) -> PipelineRunStatusResult:
     """Continue a failed or cancelled run from the stage that did not finish.
 
     A loop that had used all of its rounds gets the same number again, and the limit of `--max-minutes` starts again.
     """
-    return await call.services.pipelines.resume(call.request, id, max_cost=max_cost, detach=detach, timeout=timeout)
+    return await call.services.pipelines.resume(
+        call.request, id, max_cost=max_cost, max_tokens=max_tokens, detach=detach, timeout=timeout
+    )
 
 
 @command("pipeline verdict", scope="worker", served="workers")

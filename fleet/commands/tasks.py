@@ -6,15 +6,19 @@ from typing import Annotated, TypedDict, Unpack
 
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
-from fleet.commands.landing import Mode, MoreChecks, Strategy
+from fleet.commands.landing import Draft, Follow, Mode, MoreChecks, Strategy
 from fleet.commands.pipeline_flags import Base, Detach, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.tasks import DrainResult, TaskListResult, TaskResult
+from fleet.services.drains import DEFAULT_WORKERS
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.tasks import LISTED_TASKS, TaskEdit
 
 TaskId = Annotated[str, Arg("The number of the task.")]
 Note = Annotated[str | None, Arg("Add this text to the task's notes.", "TEXT")]
+
+Workers = Annotated[int, Arg("Work on this many tasks at the same time.", "N")]
+_REMOVES = "In an update, 0 removes the limit."
 
 
 class Fields(TypedDict, total=False):
@@ -40,6 +44,20 @@ class Fields(TypedDict, total=False):
             "NAME",
         ),
     ]
+    stages: Annotated[
+        str | None, Arg("Have a drain take the task through these roles, one after another.", "ROLE,ROLE")
+    ]
+    max_cost: Annotated[float | None, Arg("Limit the task to this many US dollars.", "USD", details=_REMOVES)]
+    max_tokens: Annotated[int | None, Arg("Limit the task to this many tokens.", "N", details=_REMOVES)]
+    max_minutes: Annotated[float | None, Arg("Limit each try of the task to this many minutes.", "N", details=_REMOVES)]
+
+
+class DrainLimits(TypedDict, total=False):
+    """Lists the limits that `task drain` and `task retry` both take."""
+
+    max_cost: Annotated[float | None, Arg("Stop when all the tasks together have cost this many US dollars.", "USD")]
+    max_tokens: Annotated[int | None, Arg("Stop when all the tasks together have used this many tokens.", "N")]
+    max_minutes: Annotated[float | None, Arg("Stop after this many minutes.", "N")]
 
 
 @command("task create", scope="worker")
@@ -127,7 +145,7 @@ async def close(call: Call, id: TaskId, *, note: Note = None) -> TaskResult:
 async def drain(
     call: Call,
     *,
-    workers: Annotated[int, Arg("Work on this many tasks at the same time.", "N")] = 2,
+    workers: Workers = DEFAULT_WORKERS,
     role: Annotated[
         str, Arg("Use this role for each task that names no role or pipeline of its own.", "NAME")
     ] = "builder",
@@ -143,16 +161,70 @@ async def drain(
     target: Target = None,
     mode: Mode = None,
     strategy: Strategy = None,
+    draft: Draft = False,
+    follow: Follow = False,
     check: MoreChecks = None,
+    watch: Annotated[
+        bool, Arg("Keep waiting for new tasks, until a limit is reached or you cancel the drain.")
+    ] = False,
     detach: Detach = False,
     timeout: Timeout = None,
+    **options: Unpack[DrainLimits],
 ) -> DrainResult:
     """Have workers do the ready tasks, each in a private workspace, and land their work.
 
     A task closes when its work has landed, or when its worker says that no change was needed. A task sees the work of
     an earlier task only if that work was merged into the base, as `--mode direct` does.
+
+    At a limit, the unfinished tasks stay ready and their work is kept. The next drain with the same flags goes on with
+    that work.
     """
-    options = PipelineOptions(harness=harness, base=base, target=target, mode=mode, strategy=strategy, check=check)
+    flags = PipelineOptions(
+        harness=harness,
+        base=base,
+        target=target,
+        mode=mode,
+        strategy=strategy,
+        draft=draft,
+        follow=follow,
+        check=check,
+        **options,
+    )
     return await call.services.drains.drain(
-        call.request, workers=workers, role=role, pipeline=pipeline, options=options, detach=detach, timeout=timeout
+        call.request,
+        workers=workers,
+        role=role,
+        pipeline=pipeline,
+        options=flags,
+        watch=watch,
+        detach=detach,
+        timeout=timeout,
+    )
+
+
+@command("task retry", needs=("saved_settings", "environment"))
+async def retry(
+    call: Call,
+    ids: Annotated[list[str] | None, Arg("The numbers of the failed tasks.", "ID")] = None,
+    *,
+    failed: Annotated[bool, Arg("Retry every task that has failed.")] = False,
+    note: Annotated[str | None, Arg("Tell the tasks' workers this before they go on.", "TEXT")] = None,
+    workers: Workers = DEFAULT_WORKERS,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    **options: Unpack[DrainLimits],
+) -> DrainResult:
+    """Have the workers of failed tasks try again, each in the workspace that was kept.
+
+    Each task lands in the way that its drain was told to. To start a task afresh instead, use `task update --reopen`.
+    """
+    return await call.services.drains.retry(
+        call.request,
+        ids or [],
+        all_failed=failed,
+        note=note,
+        workers=workers,
+        limits=PipelineOptions(**options),
+        detach=detach,
+        timeout=timeout,
     )

@@ -1,4 +1,4 @@
-"""Shows tasks, artifacts, runs and schedules as text for people."""
+"""Shows tasks, artifacts, runs, schedules and roles' notes as text for people."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from fleet.display.text import Renderer, cell, clock, fields, listing, one_line,
 from fleet.results.times import duration
 from fleet.wire import Json
 
+_SCHEDULED = {"drain": "a drain with {}", "message": "a message to {}"}
 _task_table = listing("tasks", "id", "priority", "state", "claimedBy", "needs", "title")
 
 
@@ -45,8 +46,22 @@ def _how_to_answer(question: Json) -> list[str]:
 
 def _task(document: Json) -> str:
     task = document["task"]
-    keys = ("priority", "needs", "claimedBy", "role", "harness", "pipeline", "pullRequest", "createdBy")
-    shown = {words(key): [cell(task[key])] for key in keys if task[key]}
+    keys: tuple[str, ...] = (
+        "priority",
+        "needs",
+        "claimedBy",
+        "role",
+        "harness",
+        "pipeline",
+        "stages",
+        "maxCost",
+        "maxTokens",
+    )
+    keys += ("maxMinutes", "issue", "pullRequest", "createdBy")
+    shown = {words(key): [cell(task[key])] for key in keys if task.get(key)}
+    shown["files and links"] = [
+        f"{one_line(each['name'], 100)}: agent_fleet {each['kind']} get {each['id']}" for each in task["artifacts"]
+    ]
     shown |= {"created at": [clock(task["createdAt"])], "notes": task["notes"]}
     if question := task.get("question"):
         shown |= {"question": [question["text"]], "answer": [line.strip() for line in _how_to_answer(question)]}
@@ -64,6 +79,8 @@ def _artifacts(document: Json) -> str:
     if not document["artifacts"]:
         return "nothing found"
     columns = ["id", "name", "size", "tags", "createdBy"]
+    if any(artifact["task"] for artifact in document["artifacts"]):
+        columns.append("task")
     if any(artifact["deletedBy"] for artifact in document["artifacts"]):
         columns.append("deletedBy")
     return listing("artifacts", *columns)(document)
@@ -72,6 +89,8 @@ def _artifacts(document: Json) -> str:
 def _artifact(document: Json) -> str:
     artifact = document["artifact"]
     state = "deleted" if artifact["deletedBy"] else f"{artifact['size']:,} bytes"
+    if artifact["task"] and not artifact["deletedBy"]:
+        state += f", tied to task {artifact['task']}"
     return f"{artifact['name']} (id {artifact['id']}): {state}"
 
 
@@ -222,13 +241,13 @@ def _schedule_added(document: Json) -> str:
 def _schedules(document: Json) -> str:
     if not document["schedules"]:
         return "no schedules"
-    headings = ["NAME", "CALENDAR", "NEXT RUN", "ROLE OR PIPELINE", "TASK", "TARGET BRANCH", "LAST RUN", "SKIPPED"]
+    headings = ["NAME", "CALENDAR", "NEXT RUN", "WHAT IT RUNS", "TASK", "TARGET BRANCH", "LAST RUN", "SKIPPED"]
     rows = [
         [
             each["name"],
             each["calendar"],
             _next_time(each),
-            each["runs"],
+            _SCHEDULED.get(each["kind"], "{}").format(each["runs"]),
             one_line(each["task"], 40),
             cell(each["target"]),
             f"{each['lastRun']} ({each['lastState']})" if each["lastState"] else cell(each["lastRun"]),
@@ -251,6 +270,38 @@ def _next_time(schedule: Json) -> str:
     return f"{day} {time_of_day}" if zone in time.tzname else f"{day} {time_of_day} {zone}"
 
 
+def _notes(document: Json) -> str:
+    """Show each note in full, because a person approves exactly the text that is shown."""
+    paragraphs = []
+    for note in document["notes"]:
+        where = "in every repository" if note["isGlobal"] else "in this repository"
+        written = f"by {note['author']} at {clock(note['writtenAt'])}" if note["writtenAt"] else "by an unknown worker"
+        state = "approved" if note["isApproved"] else "not approved"
+        heading = (
+            f"note {note['id']} for {note['role']} {where}, {written}, {state} (key {one_line(note['key'], 4000)})"
+        )
+        lines = [heading, *(f"  | {line}" for line in note["content"].splitlines())]
+        if note["isRestricted"]:
+            lines.append(
+                f"  Its author was restricted. To let builders see it: agent_fleet memory approve {note['id']}"
+            )
+        paragraphs.append("\n".join(lines))
+    return "\n\n".join(paragraphs) or "no notes"
+
+
+def _changed_notes(verb: str) -> Renderer:
+    return lambda document: "\n".join(
+        f"{verb} note {note['id']} for {note['role']}: {one_line(note['content'], 80)}" for note in document["notes"]
+    )
+
+
+def _schedule_run(document: Json) -> str:
+    if "run" in document:
+        return _pipeline_run(document)
+    worker = document["worker"]
+    return f"sent the message to {worker}. Its reply comes to your inbox, or wait for it: agent_fleet wait {worker}"
+
+
 _ARTIFACT_RENDERERS = {
     "add": _artifact,
     "update": _artifact,
@@ -268,9 +319,15 @@ RENDERERS: dict[str, Renderer] = {
     **{f"pipeline {verb}": _pipeline_run_or_plan for verb in ("run", "status", "cancel", "resume")},
     **{f"boss {verb}": _pipeline_run_or_plan for verb in ("plan", "create", "status", "approve", "reject", "cancel")},
     "task drain": _pipeline_run_or_plan,
+    "task retry": _pipeline_run_or_plan,
     "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
     "schedule add": _schedule_added,
+    "schedule run": _schedule_run,
+    "memory list": _notes,
+    "memory add": _changed_notes("added"),
+    "memory approve": _changed_notes("approved"),
+    "memory delete": _changed_notes("deleted"),
     "schedule list": _schedules,
     "schedule remove": lambda document: f"removed {document['name']}",
     "boss doctor": listing("checks", "status", "name", "detail", "fix"),

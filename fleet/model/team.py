@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel
 
+from fleet.model.github import IssueLink
 from fleet.model.reason import Reason
 from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
@@ -22,15 +23,10 @@ class Claim(BaseModel):
     request: str = ""
     # The tree that its worker had last landed when it claimed the task. That work is no evidence for this task.
     landed_before: str | None = None
-
-
-class IssueLink(BaseModel):
-    """Identifies the GitHub issue that a task was made from."""
-
-    # The issue's repository, as OWNER/NAME.
-    repository: str
-    number: int
-    url: str
+    # The private workspace of a worker that claimed the task itself. Unlike the spawn, it stays after a resume.
+    workspace: str | None = None
+    # Set when a drain's limit ended the job. The next drain with the same flags goes on with that job.
+    was_interrupted: bool = False
 
 
 class Task(Row):
@@ -44,6 +40,12 @@ class Task(Row):
     role: str | None = None
     harness: str | None = None
     pipeline: str | None = None
+    # The roles that a drain takes the task through, one after another.
+    stages: list[str] = []
+    # The budget of the task's own run. The limits of its drain apply as well.
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    max_minutes: float | None = None
     state: Literal["open", "failed", "closed"] = "open"
     claim: Claim | None = None
     # Set when its author is a worker with fewer rights than the worker that a drain would give the task to.
@@ -51,10 +53,12 @@ class Task(Row):
     notes: list[str] = []
     issue: IssueLink | None = None
     pull_request: str | None = None
-    # Why it last failed, and what to do about that.
+    # Why the task last failed, and what to do about that.
     reason: Reason | None = None
     created_by: str
     created_at: float
+    # When the task was closed or failed. Release 0.1.0 did not record this.
+    ended_at: float | None = None
     # The ids of the requests that created it and last changed it, so that a repeat of either does nothing.
     requests: tuple[str, str]
 
@@ -74,6 +78,21 @@ class Task(Row):
         return "\n\n".join(filter(None, [self.title, self.body]))
 
     @property
+    def routing(self) -> tuple[str | None, ...]:
+        """Return the task's own role, pipeline and stages. None of them is set if the drain chooses."""
+        return (self.role, self.pipeline, *self.stages)
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Return whether a drain's limit ended the task's last run."""
+        return self.claim is not None and self.claim.was_interrupted
+
+    @property
+    def failure(self) -> str:
+        """Return why the task last failed. Release 0.1.0 kept the reason only in the notes."""
+        return self.reason.message if self.reason else "".join(self.notes[-1:])
+
+    @property
     def group_key(self) -> str:
         """Return the repository whose board has the task."""
         return self.repository
@@ -91,6 +110,8 @@ class Artifact(Row):
     repository: str
     name: str
     tags: list[str] = []
+    # The number of the task that the artifact is tied to. That task's worker is told about the artifact.
+    task: str | None = None
     size: int = 0
     sha256: str = ""
     created_by: str
@@ -112,7 +133,7 @@ class Artifact(Row):
 
 
 class Schedule(Row):
-    """Records a pipeline or a role that runs at set times."""
+    """Records a pipeline run, a drain or a message that a timer starts at set times."""
 
     model_config = KEEPS_STORED_NAMES
 
@@ -122,5 +143,21 @@ class Schedule(Row):
     request: Json
     # The base and the target that were fixed when it was added.
     start: Json | None = None
+    # For a schedule that drains the board: how many tasks run at once, and whether the drain waits for new ones.
+    drain_workers: int | None = None
+    watch: bool = False
+    # For a schedule that sends its task as a message: the worker that gets it, and the id of the last message.
+    recipient: str | None = None
+    last_message: str | None = None
     last_job: Annotated[str | None, stored_as("last_run")] = None
     skipped: int = 0
+    # Why and when the timer last failed to start a run. The next run that starts clears the reason.
+    failure: Reason | None = None
+    failed_at: float = 0
+
+    @property
+    def kind(self) -> Literal["pipeline", "drain", "message"]:
+        """Return what the schedule starts."""
+        if self.recipient:
+            return "message"
+        return "drain" if self.drain_workers else "pipeline"

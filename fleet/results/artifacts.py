@@ -12,6 +12,7 @@ class ArtifactView(Result):
     kind: str
     name: str
     tags: list[str]
+    task: str | None
     size: int
     sha256: str
     created_by: str

@@ -229,11 +229,13 @@ class BossStatusResult(Result):
 
 
 class ScheduleView(Result):
-    """Shows a schedule. `runs` names its pipeline or its role, and `skipped` counts the times that it was busy."""
+    """Shows a schedule. `skipped` counts the times at which its previous run was still going."""
 
     name: str
+    kind: Literal["pipeline", "drain", "message"]
     calendar: str
     next: str
+    # This is the schedule's pipeline or role, or the worker that gets its message.
     runs: str
     task: str
     cwd: str

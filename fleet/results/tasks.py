@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fleet.results.artifacts import ArtifactView
 from fleet.results.base import Result
 from fleet.results.pipelines import OpenQuestionView, PipelineRunView
 from fleet.results.views import ReasonView
@@ -17,18 +18,24 @@ class TaskSummary(Result):
     role: str | None
     harness: str | None
     pipeline: str | None
+    stages: list[str]
     state: str
     claimed_by: str | None
     question: OpenQuestionView | None
     reason: ReasonView | None
+    issue: str | None
     pull_request: str | None
     created_by: str
     created_at: str
 
 
 class TaskView(TaskSummary):
-    """Shows a task with its body and its notes."""
+    """Shows a task with its body, its notes, its own budget, and the files and links that are tied to it."""
 
+    max_cost: float | None
+    max_tokens: int | None
+    max_minutes: float | None
+    artifacts: list[ArtifactView]
     body: str
     notes: list[str]
 
@@ -50,6 +57,17 @@ class DrainResult(Result):
 
     run: PipelineRunView
     tasks: list[TaskSummary]
+    # This names the limit at which the drain stopped, if it reached one.
+    stopped_at: str | None = None
+
+
+class ScheduleRunResult(Result):
+    """Holds what `schedule run` started: a pipeline run, a drain with its tasks, or a message to a worker."""
+
+    run: PipelineRunView | None = None
+    tasks: list[TaskSummary] | None = None
+    stopped_at: str | None = None
+    worker: str | None = None
 
 
 class RefusalResult(Result):

@@ -18,6 +18,8 @@ class SpawnOptions:
     harness: str | None = None
     profile: str | None = None
     permission_profile: str | None = None
+    # Whether to replace the permission profile, if it can write, with a read-only one whose network is no wider.
+    read_only: bool = False
     model: str | None = None
     effort: str | None = None
     needs_subagents: bool | None = None

@@ -159,7 +159,8 @@ class _Router:
     def _permission_profile(self) -> tuple[str, str | None]:
         """Return the permission profile, and the one that it replaces if the role's tools made it read-only."""
         name = self.options.permission_profile or self.role.permission_profile
-        if self.options.permission_profile is None and self.role.permission_mode == "read-only":
+        is_read_only_role = self.options.permission_profile is None and self.role.permission_mode == "read-only"
+        if is_read_only_role or self.options.read_only:
             name = self._read_only_profile(name) if name else READ_ONLY_PROFILE
         if name is None and self.changes_nothing:  # The kernel then backs the role's limits.
             return READ_ONLY_PROFILE, DEFAULT_PERMISSION_PROFILE
@@ -172,7 +173,8 @@ class _Router:
             return name
         replacement = READ_ONLY_PROFILE if named.network == "open" else _OFFLINE_PROFILE
         # Any other restriction of the named profile, such as a hidden path, is lost. `decide` may run twice.
-        warning = f"role {self.role_name} is read-only, so it gets {replacement} instead of {name}"
+        subject = f"the stage of the role {self.role_name}" if self.options.read_only else f"role {self.role_name}"
+        warning = f"{subject} is read-only, so it gets {replacement} instead of {name}"
         if named.hardened and name != DEFAULT_PERMISSION_PROFILE and warning not in self.warnings:
             self.warnings.append(warning)
         return replacement

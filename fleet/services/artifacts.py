@@ -7,19 +7,22 @@ from __future__ import annotations
 
 import asyncio
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.team import Artifact
-from fleet.results.artifacts import ArtifactContentResult, ArtifactListResult, ArtifactResult, ArtifactView
-from fleet.results.base import timestamp
+from fleet.model.team import Artifact, Claim
+from fleet.model.worker import Worker
+from fleet.results.artifacts import ArtifactContentResult, ArtifactListResult, ArtifactResult
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.team_views import artifact_view
+from fleet.teams import board
 from fleet.teams.artifacts import ArtifactKind, ArtifactStore, as_text, check_labels, has_words
 from fleet.workers.core import Core
 from fleet.workers.deletion import reclaim_space
 
 _MOST_LISTED = 200
+_MOST_TIED = 50
 _MOST_SEARCH_WORDS = 50
 _DEFAULT_NAME_CHARS = 80
 
@@ -30,6 +33,8 @@ class ArtifactInput:
 
     name: str | None = None
     tags: list[str] | None = None
+    # The number of the task to tie the artifact to. An empty text unties it.
+    task: str | None = None
     text: str | None = None
     base64: str | None = None
     # A path arrives only from a worker's tool call, which has no process of its own to read the file. It is refused.
@@ -67,7 +72,7 @@ class ArtifactService:
             mailbox=request.principal.mailbox,
             updated_at=0,
         )
-        return self._save(request, artifact, name=name, tags=given.tags, content=content)
+        return self._save(request, artifact, replace(given, name=name), content)
 
     def update(
         self, request: RequestContext, kind: ArtifactKind, id_or_name: str, given: ArtifactInput
@@ -76,7 +81,7 @@ class ArtifactService:
         request.require_command(f"{kind} update")
         artifact = self._find_existing(request, kind, id_or_name)
         self._check_may_change(request, artifact)
-        return self._save(request, artifact, name=given.name, tags=given.tags, content=_content_of(given))
+        return self._save(request, artifact, given, _content_of(given))
 
     def get(
         self,
@@ -95,7 +100,7 @@ class ArtifactService:
             hint = "give --offset 0 or more, and no --output"
             raise FleetError(ErrorCode.USAGE, f"cannot skip {offset} characters", hint)
         artifact = self._find_existing(request, kind, id_or_name)
-        view, content = _view(artifact), self._artifacts.content(artifact)
+        view, content = artifact_view(artifact), self._artifacts.content(artifact)
         if encoded:
             return ArtifactContentResult(artifact=view, base64=base64.b64encode(content).decode())
         text = as_text(content)
@@ -105,12 +110,21 @@ class ArtifactService:
         return ArtifactContentResult(artifact=view, content=text[offset:])
 
     def list_all(
-        self, request: RequestContext, kind: ArtifactKind, *, tags: list[str] | None, include_deleted: bool = False
+        self,
+        request: RequestContext,
+        kind: ArtifactKind,
+        *,
+        tags: list[str] | None,
+        task: str | None = None,
+        include_deleted: bool = False,
     ) -> ArtifactListResult:
         """Return the artifacts of one kind that have all of these tags, newest first."""
         request.require_command(f"{kind} list")
         repository = self._access.repository(request)
         artifacts = self._artifacts.newest_first(repository, kind, include_deleted=include_deleted)
+        if task:
+            task_id = board.find(self._store, repository, task).id
+            artifacts = [artifact for artifact in artifacts if artifact.task == task_id]
         wanted_tags = set(tags or [])
         return _listing(request, [artifact for artifact in artifacts if wanted_tags <= set(artifact.tags)])
 
@@ -134,13 +148,13 @@ class ArtifactService:
         self._check_may_change(request, artifact)
         tombstone = self._artifacts.delete(artifact, request.principal.name)
         await reclaim_space(self._core)
-        return ArtifactResult(artifact=_view(tombstone))
+        return ArtifactResult(artifact=artifact_view(tombstone))
 
     def _find_existing(self, request: RequestContext, kind: ArtifactKind, id_or_name: str) -> Artifact:
         artifact = self._artifacts.find(self._access.repository(request), kind, id_or_name)
         if artifact.deleted_by:
             problem = f"{artifact.name} was deleted by {artifact.deleted_by}"
-            raise FleetError(ErrorCode.DELETED, problem, "", artifact=_view(artifact).to_json())
+            raise FleetError(ErrorCode.DELETED, problem, "", artifact=artifact_view(artifact).to_json())
         return artifact
 
     def _check_may_change(self, request: RequestContext, artifact: Artifact) -> None:
@@ -152,20 +166,54 @@ class ArtifactService:
             raise FleetError(ErrorCode.NOT_YOURS, f"{artifact.name} is {artifact.created_by}'s", "add one of your own")
 
     def _save(
-        self,
-        request: RequestContext,
-        artifact: Artifact,
-        *,
-        name: str | None,
-        tags: list[str] | None,
-        content: bytes | None,
+        self, request: RequestContext, artifact: Artifact, given: ArtifactInput, content: bytes | None
     ) -> ArtifactResult:
-        check_labels(name, tags)
+        check_labels(given.name, given.tags)
+        if given.task is not None:
+            artifact = artifact.model_copy(update={"task": self._task_to_tie_to(request, artifact, given.task)})
         if content is not None:
             self._artifacts.check_content(artifact, content)
             content = self._without_secrets(request, content)
-        saved = self._artifacts.save(artifact, name=name, tags=tags, content=content)
-        return ArtifactResult(artifact=_view(saved))
+        with self._store.transaction():
+            saved = self._artifacts.save(artifact, name=given.name, tags=given.tags, content=content)
+            if content is not None or given.name or given.task:
+                self._note_change_to_task(request, saved)
+        return ArtifactResult(artifact=artifact_view(saved))
+
+    def _task_to_tie_to(self, request: RequestContext, artifact: Artifact, number: str) -> str | None:
+        """Return the id of the task with this number, or None for an empty number. Refuse a task that is full."""
+        if not number:
+            return None
+        task = board.find(self._store, artifact.repository, number)
+        worker = request.principal.worker
+        if worker and artifact.task != task.id and worker.launch.scope == "worker":
+            is_own = task.created_by == worker.id or _works_on(worker, board.holder(self._store, task))
+            if not is_own:
+                raise FleetError(ErrorCode.NOT_YOURS, f"task {task.id} is not yours", "leave out --task")
+        if artifact.task != task.id and len(self._store.artifacts.tied_to(task)) >= _MOST_TIED:
+            problem = f"task {task.id} has {_MOST_TIED} files, links and notes, which is the limit"
+            raise FleetError(ErrorCode.TOO_LARGE, problem, "leave out --task, or share one archive instead")
+        return task.id
+
+    def _note_change_to_task(self, request: RequestContext, artifact: Artifact) -> None:
+        """Treat a change to a task's file as a change to the task, since the task's workers are told to read it."""
+        task = self._store.tasks.get(artifact.task or "")
+        if task is None:
+            return
+        worker = request.principal.worker
+        held = board.holder(self._store, task)
+        if worker is None:
+            if held:
+                request.warn(f"{held.job or held.by} has started on task {task.id}, and is not told of this change")
+            return
+        if _works_on(worker, held):
+            return  # A task's own workers hand their words on to each other anyway.
+        if held:
+            raise FleetError(ErrorCode.NOT_YOURS, f"task {task.id} is not yours", "share it without tying it to a task")
+        if board.change_needs_approval(task, worker) and not task.needs_approval:
+            self._store.tasks.update(task.id, needs_approval=True)
+            self._core.records.changes.notify(board.WATCHED)
+            request.warn(f"task {task.id} now needs a manager's approval")
 
     def _without_secrets(self, request: RequestContext, content: bytes) -> bytes:
         """Redact a worker's text. Refuse its binary file if that holds a secret, since a change would damage it."""
@@ -182,6 +230,13 @@ class ArtifactService:
             problem = "the file holds one of your secrets, and is not text"
             raise FleetError(ErrorCode.FORBIDDEN, problem, "share a copy without it")
         return content
+
+
+def _works_on(worker: Worker, held: Claim | None) -> bool:
+    """Return whether a claim on a task is a worker's own, or that of the run which the worker belongs to."""
+    if held is None:
+        return False
+    return held.job == worker.launch.job if held.job else held.spawn_id == worker.spawn_id
 
 
 def _content_of(given: ArtifactInput) -> bytes | None:
@@ -208,18 +263,4 @@ def _refuse_path(path: str | None) -> None:
 def _listing(request: RequestContext, artifacts: list[Artifact]) -> ArtifactListResult:
     if len(artifacts) > _MOST_LISTED:
         request.inform(f"only the newest {_MOST_LISTED} of {len(artifacts)} are shown")
-    return ArtifactListResult(artifacts=[_view(artifact) for artifact in artifacts[:_MOST_LISTED]])
-
-
-def _view(artifact: Artifact) -> ArtifactView:
-    return ArtifactView(
-        id=artifact.id,
-        kind=artifact.kind,
-        name=artifact.name,
-        tags=artifact.tags,
-        size=artifact.size,
-        sha256=artifact.sha256,
-        created_by=artifact.created_by,
-        updated_at=timestamp(artifact.updated_at),
-        deleted_by=artifact.deleted_by,
-    )
+    return ArtifactListResult(artifacts=[artifact_view(artifact) for artifact in artifacts[:_MOST_LISTED]])

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
+
 from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.job import Job
+from fleet.model.team import Task
 from fleet.results.tasks import DrainResult
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
@@ -13,12 +17,14 @@ from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.tasks import limited
 from fleet.services.team_views import pipeline_run_view, task_summary
+from fleet.store.database import Store
 from fleet.supervisor.timers import Timers
-from fleet.teams import board, drain, planning
-from fleet.teams.job_params import DrainParams, PipelineRequest
+from fleet.teams import board, drain, planning, retrying
+from fleet.teams.job_params import DrainParams, PipelineParams, PipelineRequest
 from fleet.workers.core import Core
 
-_DEFAULT_ROLE = "builder"
+DEFAULT_ROLE = "builder"
+DEFAULT_WORKERS = 2
 _MOST_WORKERS = 100
 _UNMERGED_DEPENDENCIES = (
     "each task's work only becomes a branch, so a task does not start from the work of the tasks that it needs. "
@@ -45,54 +51,117 @@ class DrainService:
         role: str,
         pipeline: str | None,
         options: PipelineOptions,
+        watch: bool,
         detach: bool,
         timeout: float | None,
     ) -> DrainResult:
         """Work through the ready tasks, `workers` at a time. `role` and `pipeline` are for tasks that name neither."""
         request.require_command("task drain")
-        if not 1 <= workers <= _MOST_WORKERS:
-            raise FleetError(
-                ErrorCode.USAGE, f"--workers cannot be {workers}", f"give a number from 1 to {_MOST_WORKERS}"
-            )
+        check_workers(workers)
         check_timeout(timeout)
-        job_id = f"drain-{request.id[:8]}"
-        job = self._store.jobs.get(job_id)
+        job = self._store.jobs.get(_job_id(request))
         if job is None:
-            if pipeline and role != _DEFAULT_ROLE:
+            if pipeline and role != DEFAULT_ROLE:
                 request.warn("--role has no effect, because --pipeline takes its place")
             wanted = options.to_request(request, pipeline=pipeline, roles=[role], task=None)
-            params = await self._params_for(request, wanted, workers)
-            async with synced_environment(self._core.paths, request.env) as env:
-                same = self._tracker.find_same(request, "drain", params)
-                job = self._join(same, env) if same else self._start(request, job_id, params, env)
-        self._timers.ensure_background_support(request.principal, request.send_progress)
+            params, warnings = await plan_drain(self._core, wanted, request.env, workers=workers, watch=watch)
+            for warning in warnings:  # A caller that detaches would otherwise see these only when the work is over.
+                request.warn(warning)
+            params.start = await planning.fix_start(self._core, wanted, request.env)
+            job = await self._start_or_join(request, params)
+        return await self._follow(request, job, detach=detach, timeout=timeout)
 
-        def show(job: Job) -> DrainResult:
-            tasks = limited(request, drain.tasks_of(self._store, job), board.MOST_OPEN_TASKS)
-            summaries = [task_summary(self._store, task) for task in tasks]
-            return DrainResult(run=pipeline_run_view(self._store, job), tasks=summaries)
+    async def retry(
+        self,
+        request: RequestContext,
+        task_ids: list[str],
+        *,
+        all_failed: bool,
+        note: str | None,
+        workers: int,
+        limits: PipelineOptions,
+        detach: bool,
+        timeout: float | None,
+    ) -> DrainResult:
+        """Start a drain that takes only these failed tasks, or all of them, and goes on with their earlier runs."""
+        request.require_command("task retry")
+        check_workers(workers)
+        check_timeout(timeout)
+        _check_retry_arguments(task_ids, all_failed=all_failed, note=note)
+        job = self._store.jobs.get(_job_id(request))
+        if job is None:
+            wanted = limits.to_request(request, pipeline=None, roles=[DEFAULT_ROLE], task=None)
+            planning.check_limits(wanted)
+            tasks = self._failed_tasks(request) if all_failed else self._named_tasks(request, task_ids)
+            retried = {task.id: await self._flags_of_last_try(request, task) for task in tasks}
+            params = DrainParams(**dict(wanted), workers=workers, retried=retried, note=note or None)
+            job = await self._start_or_join(request, params)
+        return await self._follow(request, job, detach=detach, timeout=timeout)
 
-        return await self._tracker.follow(request, job, show, detach=detach, timeout=timeout)
-
-    async def _params_for(self, request: RequestContext, wanted: PipelineRequest, workers: int) -> DrainParams:
-        """Return a drain's parameters. A wrong flag is refused here, where it would otherwise fail every task."""
-        default = planning.params_for(self._core, wanted, handle="", env=request.env)
-        planning.check_harness(self._core, wanted.harness, request.env)
-        tasks = list(board.by_priority(self._store, self._access.repository(request)))
+    def _named_tasks(self, request: RequestContext, task_ids: list[str]) -> list[Task]:
+        """Return the tasks with these numbers. Refuse them all if one cannot be retried."""
+        repository = self._access.repository(request)
+        numbers = [number.strip() for item in task_ids for number in item.split(",")]
+        tasks = [board.find(self._store, repository, number) for number in numbers]
         for task in tasks:
-            uses_defaults = not (task.role or task.pipeline or task.harness)
-            if uses_defaults and board.state(self._store, task) == "ready":
-                default.task = task.title
-                default.worktree = True
-                # A caller that detaches would otherwise see these only when the work is over.
-                for warning in planning.warnings_of(await planning.plan(self._core, default, request.env)):
-                    request.warn(warning)
-                has_dependencies = any(each.needs and each.is_open for each in tasks)
-                if has_dependencies and await planning.lands_only_as_branch(self._core, default, request.env):
-                    request.warn(_UNMERGED_DEPENDENCIES)
-                break
-        start = await planning.fix_start(self._core, wanted, request.env)
-        return DrainParams(**dict(wanted), workers=workers, start=start, default_pipeline=default.pipeline)
+            if obstacle := self._obstacle(task):
+                raise obstacle
+        return tasks
+
+    def _failed_tasks(self, request: RequestContext) -> list[Task]:
+        """Return the failed tasks that can be retried, and warn of each one that cannot."""
+        tasks = []
+        for task in board.by_priority(self._store, self._access.repository(request)):
+            if task.state != "failed":
+                continue
+            if obstacle := self._obstacle(task):
+                request.warn(f"{obstacle.message}; {obstacle.hint}")
+            else:
+                tasks.append(task)
+        if not tasks:
+            raise FleetError(ErrorCode.NOT_READY, "there is no failed task to retry", "see `agent_fleet task list`")
+        return tasks
+
+    def _obstacle(self, task: Task) -> FleetError | None:
+        """Return why a task cannot be retried. A task that no drain here has tried has no run to go on with."""
+        if obstacle := board.retry_obstacle(self._store, task):
+            return obstacle
+        if retrying.kept_run(self._store, task) or self._last_drain(task):
+            return None
+        problem = f"cannot retry task {task.id}: there is no record of a drain that tried it"
+        hint = f"put it back on the board: agent_fleet task update {task.id} --reopen"
+        worker = self._store.worker_of_spawn(task.claim.spawn_id or "") if task.claim else None
+        if worker:
+            problem = f"cannot retry task {task.id}: {worker.id} claimed it outside a drain"
+            verb = "send" if worker.ended_at is None else "spawn --id"
+            hint = f"have that worker go on: agent_fleet {verb} {worker.id} TEXT\nor {hint}"
+        return FleetError(ErrorCode.NOT_READY, problem, hint)
+
+    def _last_drain(self, task: Task) -> Job | None:
+        job = self._store.jobs.get(task.claim.by) if task.claim else None
+        return job if job and job.kind == "drain" else None
+
+    async def _flags_of_last_try(self, request: RequestContext, task: Task) -> DrainParams:
+        """Return the flags with which a task starts afresh if it has no run to go on with."""
+        if last_drain := self._last_drain(task):
+            params = DrainParams.of(last_drain)
+            params = (params.retried or {}).get(task.id, params)
+        else:  # `pipeline resume` has taken the run out of its drain.
+            job_id = task.claim.job if task.claim else None
+            run = PipelineParams.of(self._store.jobs[job_id or ""])
+            params = DrainParams(**dict(run.request()), workers=1, start=run.start, default_pipeline=run.pipeline)
+        params.start = params.start or await planning.fix_start(self._core, params, request.env)
+        return params
+
+    async def _start_or_join(self, request: RequestContext, params: DrainParams) -> Job:
+        async with synced_environment(self._core.paths, request.env) as env:
+            same = self._tracker.find_same(request, "drain", params)
+            return self._join(same, env) if same else self._start(request, _job_id(request), params, env)
+
+    async def _follow(self, request: RequestContext, job: Job, *, detach: bool, timeout: float | None) -> DrainResult:
+        self._timers.ensure_background_support(request.principal, request.send_progress)
+        show = functools.partial(drain_result, self._store, request)
+        return await self._tracker.follow(request, job, show, detach=detach, timeout=timeout)
 
     def _start(self, request: RequestContext, job_id: str, params: DrainParams, env: SyncedEnvironment) -> Job:
         job = Job(
@@ -116,3 +185,53 @@ class DrainService:
                 job = self._engine.resume(job, env)
             self._core.records.changes.notify(board.WATCHED)
         return job
+
+
+def check_workers(workers: int) -> None:
+    """Refuse a number of workers that a drain cannot have."""
+    if not 1 <= workers <= _MOST_WORKERS:
+        raise FleetError(ErrorCode.USAGE, f"--workers cannot be {workers}", f"give a number from 1 to {_MOST_WORKERS}")
+
+
+async def plan_drain(
+    core: Core, wanted: PipelineRequest, env: Mapping[str, str], *, workers: int, watch: bool
+) -> tuple[DrainParams, list[str]]:
+    """Return a drain's parameters, without its start, and any warnings. Refuse a flag that would fail every task."""
+    store = core.records.store
+    default = planning.params_for(core, wanted, handle="", env=env)
+    planning.check_harness(core, wanted.harness, env)
+    tasks = board.by_priority(store, planning.repository_of(core, wanted.cwd, env))
+    using_defaults = (task for task in tasks if not (any(task.routing) or task.harness))
+    first = next((task for task in using_defaults if board.state(store, task) == "ready"), None)
+    warnings = []
+    if first or watch:  # A watching drain will get tasks later, when its caller has gone.
+        default.task = first.title if first else "?"
+        default.worktree = True
+        warnings = planning.warnings_of(await planning.plan(core, default, env))
+        if any(task.needs for task in tasks) and await planning.lands_only_as_branch(core, default, env):
+            warnings.append(_UNMERGED_DEPENDENCIES)
+    return DrainParams(**dict(wanted), workers=workers, watch=watch, default_pipeline=default.pipeline), warnings
+
+
+def drain_result(store: Store, request: RequestContext, job: Job) -> DrainResult:
+    """Return a drain with its tasks."""
+    tasks = limited(request, drain.tasks_of(store, job), board.MOST_OPEN_TASKS)
+    result = DrainResult(run=pipeline_run_view(store, job), tasks=[task_summary(store, task) for task in tasks])
+    if limit := job.result.get("limit"):
+        result.stopped_at = limit
+    return result
+
+
+def _job_id(request: RequestContext) -> str:
+    return f"drain-{request.id[:8]}"
+
+
+def _check_retry_arguments(task_ids: list[str], *, all_failed: bool, note: str | None) -> None:
+    if task_ids and all_failed:
+        problem = "give the tasks' numbers or --failed, but not both"
+        raise FleetError(ErrorCode.USAGE, problem, "leave out the numbers or --failed")
+    if not (task_ids or all_failed):
+        raise FleetError(ErrorCode.USAGE, "no task is named", "give a task's number, or --failed for all that failed")
+    if len(note or "") > board.NOTE_CHARS:
+        problem = f"a note has at most {board.NOTE_CHARS:,} characters"
+        raise FleetError(ErrorCode.TOO_LARGE, problem, "tie a longer text to the task: agent_fleet file add --task ID")

@@ -62,6 +62,11 @@ class PipelineOptions:
         )
 
 
+def split_roles(stages: str) -> list[str]:
+    """Return the roles that the value of `--stages` lists with commas between them."""
+    return [role.strip() for role in stages.split(",") if role.strip()]
+
+
 def lasting_name(request: RequestContext, pipeline: str) -> str:
     """Return a pipeline's name, or the absolute path of its file, so that it means the same from any folder."""
     return os.path.join(caller_folder(request), pipeline) if pipelines.is_path(pipeline) else pipeline

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import time
-
 from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
-from fleet.model.job import Job, Step
+from fleet.model.job import Job
 from fleet.model.message import Verdict
 from fleet.model.team import Claim, Task
 from fleet.results.pipelines import (
@@ -19,12 +17,12 @@ from fleet.results.pipelines import (
 )
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
-from fleet.services.pipeline_options import PipelineOptions, caller_folder
+from fleet.services.pipeline_options import PipelineOptions, caller_folder, split_roles
 from fleet.services.reading import Reading
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import pipeline_run_summary, pipeline_run_view
 from fleet.supervisor.timers import Timers
-from fleet.teams import board, pipelines, planning
+from fleet.teams import board, pipelines, planning, retrying
 from fleet.teams.job_params import PipelineParams
 from fleet.workers.core import Core
 
@@ -63,7 +61,7 @@ class PipelineService:
         if bool(name) == bool(stages) or (task is None and not dry_run):
             problem = "a run needs a task, and either a pipeline's name or --stages"
             raise FleetError(ErrorCode.USAGE, problem, "see `agent_fleet pipeline list`")
-        roles = [role.strip() for role in (stages or "").split(",") if role.strip()]
+        roles = split_roles(stages or "")
         # A dry run needs no task. A real run's empty task is refused.
         wanted = options.to_request(request, pipeline=name, roles=roles, task=(task or "?") if dry_run else task)
         job_id = f"run-{request.id[:8]}"
@@ -117,15 +115,23 @@ class PipelineService:
         return self._show(await self._tracker.cancel(request, job))
 
     async def resume(
-        self, request: RequestContext, name: str, *, max_cost: float | None, detach: bool, timeout: float | None
+        self,
+        request: RequestContext,
+        name: str,
+        *,
+        max_cost: float | None,
+        max_tokens: int | None,
+        detach: bool,
+        timeout: float | None,
     ) -> PipelineRunStatusResult:
         """Go on with a run that failed or was cancelled. Any other run is only followed."""
         request.require_command("pipeline resume")
         check_timeout(timeout)
         job = self._tracker.find_own(request.principal, name, "resume")
         params = _params_to_resume(job)
-        if max_cost is not None and max_cost <= 0:
-            raise FleetError(ErrorCode.USAGE, "--max-cost is not above 0", "leave it out to keep the run's budget")
+        for flag, limit in (("--max-cost", max_cost), ("--max-tokens", max_tokens)):
+            if limit is not None and limit <= 0:
+                raise FleetError(ErrorCode.USAGE, f"{flag} is not above 0", "leave it out to keep the run's budget")
         if max_cost and _needs_restart(request, job):
             params.max_cost = max_cost
             await planning.plan(self._core, params, request.env)  # This refuses a harness that gives no prices.
@@ -134,9 +140,11 @@ class PipelineService:
             params = _params_to_resume(job)
             if _needs_restart(request, job):
                 params.max_cost = max_cost or params.max_cost
+                params.max_tokens = max_tokens or params.max_tokens
                 job = self._restart(job, params, env)
-            elif max_cost and max_cost != params.max_cost:
-                request.warn(f"--max-cost is not applied, because {job.id} is {job.state} and so is not resumed")
+            elif max_cost not in (None, params.max_cost) or max_tokens not in (None, params.max_tokens):
+                flag = "--max-cost" if max_cost else "--max-tokens"
+                request.warn(f"{flag} is not applied, because {job.id} is {job.state} and so is not resumed")
         return await self._tracker.follow(request, job, self._show, detach=detach, timeout=timeout)
 
     def give_verdict(self, request: RequestContext, verdict: str, *, notes: str, flags: list[str]) -> VerdictResult:
@@ -163,27 +171,22 @@ class PipelineService:
         return VerdictResult(verdict=verdict.lower())
 
     def _restart(self, job: Job, params: PipelineParams, env: SyncedEnvironment) -> Job:
-        """Run an ended job again, apart from its drain. Its failure's details say which steps are to be repeated."""
+        """Run an ended job again, apart from its drain, and give the job its task back."""
         with self._store.transaction():
             if task := self._store.tasks.get(params.board_task or ""):
                 self._claim_again(task, job, params)
-            if loop := job.result.get("loop"):
-                params.extensions[loop] = params.extensions.get(loop, 0) + 1
-            for key in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
-                self._store.steps.update(Step.id_for(job.id, key), state="failed")
-            job.params = params.model_dump()
-            job.parent = None
-            job.resumed_at = time.time()
-            return self._engine.resume(job, env)
+            return retrying.restart(self._engine, job, params, env)
 
     def _claim_again(self, task: Task, job: Job, params: PipelineParams) -> None:
         """Give a run its task back, unless the run's work would then close a task that asks for something else."""
         if task.is_open and task.text != params.task:
             problem = f"cannot resume {job.id}: task {task.id} has been rewritten, and the run has the old text"
             hint = f"to start the task again with its new text: agent_fleet task update {task.id} --reopen"
+            if task.state == "failed":
+                hint += f"\nor to go on with the work so far: agent_fleet task retry {task.id}"
             raise FleetError(ErrorCode.NOT_READY, problem, hint)
         if task.state == "failed":
-            task = self._store.tasks.update(task.id, state="open")
+            task = self._store.tasks.update(task.id, state="open", ended_at=None)
         board.claim(self._store, task, Claim(by=job.id, job=job.id))
 
     def _show(self, job: Job) -> PipelineRunStatusResult:

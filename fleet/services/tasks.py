@@ -10,7 +10,7 @@ from fleet.jobs.engine import JobEngine
 from fleet.model.team import Claim, Task
 from fleet.results.tasks import TaskListResult, TaskResult
 from fleet.services.access import Access
-from fleet.services.pipeline_options import PipelineOptions, lasting_name
+from fleet.services.pipeline_options import PipelineOptions, lasting_name, split_roles
 from fleet.services.request import RequestContext
 from fleet.services.team_views import task_summary, task_view
 from fleet.teams import board, completion, planning
@@ -22,8 +22,9 @@ LISTED_TASKS = 200
 _TITLE_CHARS = 200
 _BODY_CHARS = 100_000
 _HOW_TO_COMPLETE = "hand it in with `complete`; or say why there is none, with `complete --no-change` or `--blocked`"
+_LIMITS = ("max_cost", "max_tokens", "max_minutes")
 # The fields that say what a task is, and who does it. A run reads them only when it starts.
-_DEFINING_FIELDS = ("title", "body", "needs", "role", "harness", "pipeline")
+_DEFINING_FIELDS = ("title", "body", "needs", "role", "harness", "pipeline", "stages", *_LIMITS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,12 @@ class TaskEdit:
     role: str | None = None
     harness: str | None = None
     pipeline: str | None = None
+    # These are roles with commas between them. An empty text removes them all.
+    stages: str | None = None
+    # In an update, 0 removes a limit.
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    max_minutes: float | None = None
 
 
 def limited(request: RequestContext, tasks: list[Task], limit: int) -> list[Task]:
@@ -60,6 +67,7 @@ class TaskService:
         """Put a new task on the board. A repeated request gets the task that it created."""
         request.require_command("task create")
         _check_sizes(edit)
+        _check_limits(edit, may_remove=False)
         await self._check_routing(request, edit)
         tasks = self._store.tasks
         repository = self._access.repository(request)
@@ -116,6 +124,7 @@ class TaskService:
             self._core.records.workers.check_is_live(worker, "claim for")
             landed_before = completion.last_landed_tree(self._store.workspace_of(worker))
             wanted = Claim(by=worker.id, spawn_id=worker.spawn_id, request=request.id, landed_before=landed_before)
+            wanted.workspace = worker.launch.checkout.id if worker.launch.checkout else None
         return self._save(request, board.claim(self._store, self._task_to_claim(request, task_id), wanted))
 
     async def update(
@@ -127,6 +136,7 @@ class TaskService:
         if approve and request.principal.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot approve a task", "ask your manager")
         _check_sizes(edit)
+        _check_limits(edit, may_remove=True)
         await self._check_routing(request, edit)
         task = self._find(request, task_id)  # It may have changed during the planning.
         edited = self._edited(request, task, edit)
@@ -139,6 +149,7 @@ class TaskService:
             return self._save(request, edited, note)
         edited.state = "open"
         edited.claim = None
+        edited.ended_at = None
         if task.state == "closed":
             self._warn_of_started_dependants(request, task)
         return self._save_and_cancel_job(request, task, edited, note=note)
@@ -156,7 +167,8 @@ class TaskService:
             await self._check_is_done(request, task)
             task = self._find(request, task_id)  # It may have changed during the snapshot.
             self._check_may_change(request, task)
-        return self._save_and_cancel_job(request, task, task.model_copy(update={"state": "closed"}), note=note)
+        closed = task.model_copy(update={"state": "closed", "ended_at": time.time()} if task.is_open else {})
+        return self._save_and_cancel_job(request, task, closed, note=note)
 
     def _find(self, request: RequestContext, task_id: str) -> Task:
         return board.find(self._store, self._access.repository(request), task_id)
@@ -205,6 +217,7 @@ class TaskService:
         A worker that has claimed the task can be sent the change, so its manager is only warned.
         """
         changed = ", ".join(name for name in _DEFINING_FIELDS if getattr(task, name) != getattr(edited, name))
+        changed = changed.replace("max_", "--max-")
         held = board.holder(self._store, task)
         if not (changed and held):
             return
@@ -228,31 +241,30 @@ class TaskService:
         edited = task.model_copy(update={name: value for name, value in vars(edit).items() if value is not None})
         if edit.needs is not None:
             edited.needs = [] if edit.needs == ["none"] else board.resolve_needs(self._store, task, edit.needs)
-        if edit.role is not None:
-            edited.pipeline = None
-        if edit.pipeline is not None:
-            edited.role = None
-            edited.pipeline = lasting_name(request, edit.pipeline)
+        if (edit.role, edit.pipeline, edit.stages) != (None, None, None):  # Each of these replaces the other two.
+            edited.role = edit.role
+            edited.pipeline = edit.pipeline and lasting_name(request, edit.pipeline)
+            edited.stages = split_roles(edit.stages or "")
+        for name in _LIMITS:
+            setattr(edited, name, getattr(edited, name) or None)
         worker = request.principal.worker
         if worker and (edit.title is not None or edit.body is not None):
-            is_restricted = not worker.launch.writes or worker.launch.network != "open"
-            if is_restricted or task.role or task.pipeline:
-                edited.needs_approval = True  # Otherwise a reviewer could have a builder do what it may not do itself.
+            edited.needs_approval |= board.change_needs_approval(task, worker)
         return edited
 
     async def _check_routing(self, request: RequestContext, edit: TaskEdit) -> None:
         """Check a task's role, harness and pipeline now, so that a mistake in one does not wait for a drain."""
-        chosen = [name for name in ("harness", "pipeline", "role") if getattr(edit, name) is not None]
+        chosen = [name for name in ("harness", "pipeline", "role", "stages") if getattr(edit, name) is not None]
+        chosen += ["budget" for name in _LIMITS if getattr(edit, name) is not None]
         if chosen and request.principal.worker:
             raise FleetError(ErrorCode.FORBIDDEN, f"a worker cannot set a task's {chosen[0]}", "ask your manager")
-        if edit.role is not None and edit.pipeline is not None:
-            raise FleetError(
-                ErrorCode.USAGE, "a task names a role or a pipeline, not both", "leave out --role or --pipeline"
-            )
+        if len(rivals := [name for name in ("role", "pipeline", "stages") if name in chosen]) > 1:
+            problem = f"a task takes --{rivals[0]} or --{rivals[1]}, not both"
+            raise FleetError(ErrorCode.USAGE, problem, f"leave out --{rivals[0]} or --{rivals[1]}")
         planning.check_harness(self._core, edit.harness, request.env)
-        if not (edit.role or edit.pipeline):
+        if not (edit.role or edit.pipeline or edit.stages):
             return
-        roles = [edit.role] if edit.role else []
+        roles = [edit.role] if edit.role else split_roles(edit.stages or "")
         wanted = PipelineOptions(harness=edit.harness).to_request(
             request, pipeline=edit.pipeline, roles=roles, task=None
         )
@@ -294,6 +306,15 @@ class TaskService:
 
     def _show_list(self, request: RequestContext, tasks: list[Task], limit: int) -> TaskListResult:
         return TaskListResult(tasks=[task_summary(self._store, task) for task in limited(request, tasks, limit)])
+
+
+def _check_limits(edit: TaskEdit, *, may_remove: bool) -> None:
+    """Refuse a budget that is not above 0. With `may_remove`, 0 is allowed, and removes the limit."""
+    for name in _LIMITS:
+        limit = getattr(edit, name)
+        if limit is not None and (limit < 0 or (limit == 0 and not may_remove)):
+            hint = "give 0 to remove the limit" if may_remove else "leave the flag out for no limit"
+            raise FleetError(ErrorCode.USAGE, f"--{name.replace('_', '-')} must be above 0", hint)
 
 
 def _check_sizes(edit: TaskEdit) -> None:

@@ -6,8 +6,9 @@ import time
 
 from fleet.jobs import budget
 from fleet.model.job import Job, OpenQuestion, Step
-from fleet.model.team import Task
+from fleet.model.team import Artifact, Task
 from fleet.model.usage import Usage
+from fleet.results.artifacts import ArtifactView
 from fleet.results.base import timestamp
 from fleet.results.landing import LandingView
 from fleet.results.pipelines import OpenQuestionView, PipelineRunSummary, PipelineRunView, StageView
@@ -94,10 +95,12 @@ def task_summary(store: Store, task: Task) -> TaskSummary:
         role=task.role,
         harness=task.harness,
         pipeline=task.pipeline,
+        stages=task.stages,
         state=board.state(store, task),
         claimed_by=(held.job or held.by) if held else None,
         question=_question_view(question) if question else None,
         reason=reason_view(task.reason) if task.state == "failed" else None,
+        issue=task.issue.url if task.issue else None,
         pull_request=task.pull_request,
         created_by=task.created_by,
         created_at=timestamp(task.created_at),
@@ -106,7 +109,31 @@ def task_summary(store: Store, task: Task) -> TaskSummary:
 
 def task_view(store: Store, task: Task) -> TaskView:
     """Return a task with its body and its notes."""
-    return TaskView(**dict(task_summary(store, task)), body=task.body, notes=task.notes)
+    return TaskView(
+        **dict(task_summary(store, task)),
+        max_cost=task.max_cost,
+        max_tokens=task.max_tokens,
+        max_minutes=task.max_minutes,
+        artifacts=[artifact_view(artifact) for artifact in store.artifacts.tied_to(task)],
+        body=task.body,
+        notes=task.notes,
+    )
+
+
+def artifact_view(artifact: Artifact) -> ArtifactView:
+    """Return a shared file, link or note without its content."""
+    return ArtifactView(
+        id=artifact.id,
+        kind=artifact.kind,
+        name=artifact.name,
+        tags=artifact.tags,
+        task=artifact.task,
+        size=artifact.size,
+        sha256=artifact.sha256,
+        created_by=artifact.created_by,
+        updated_at=timestamp(artifact.updated_at),
+        deleted_by=artifact.deleted_by,
+    )
 
 
 def _question_view(question: OpenQuestion) -> OpenQuestionView:

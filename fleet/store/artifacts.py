@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 
-from fleet.model.team import Artifact
+from fleet.model.team import Artifact, Task
 from fleet.store.tables import Table
 
 
@@ -13,6 +13,10 @@ class Artifacts(Table[Artifact]):
 
     def __init__(self, database: sqlite3.Connection) -> None:
         super().__init__(database, "artifacts", Artifact)
+
+    def tied_to(self, task: Task) -> list[Artifact]:
+        """Return the artifacts that are tied to a task and have not been deleted, oldest first."""
+        return self._rows("shelf = ? AND open = 1 AND json_extract(record, '$.task') = ?", task.repository, task.id)
 
     def content(self, artifact_id: str) -> bytes:
         """Return an artifact's content."""

@@ -12,7 +12,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from fleet.model.states import State
 from fleet.settings.cache import ConfigCache
+from fleet.store.database import Store
 from fleet.store.journal import Event
 from fleet.workers.changes import JOURNAL
 from fleet.workers.records import Records
@@ -39,12 +41,27 @@ async def notify_forever(records: Records, config_cache: ConfigCache) -> NoRetur
             last_handled = event.seq
 
 
+def needs_attention(store: Store, event: Event) -> bool:
+    """Return whether a notable event needs a person, or is the end of a job."""
+    if event.kind in ("question", "finished"):
+        return event.kind == "question"
+    worker = store.worker(event.worker)
+    if worker is None:  # The event is a job's or a schedule's, and those are logged as notable only for these reasons.
+        return True
+    if event.kind == "notice" and (worker.stalled or worker.state is State.QUEUED):
+        return True
+    # A job reports its workers' failures itself, and a worker that waits for a usage limit goes on by itself.
+    return not worker.launch.job and not (event.kind == "notice" and worker.state is State.WAITING)
+
+
 async def _notify(records: Records, config_cache: ConfigCache, event: Event, *, previous_seq: int) -> None:
     store = records.store
     command = config_cache.config.notify_command
     if not command:
         if store.setting(_PROGRESS_SETTING):  # A command that is set later must not be told of all this.
             store.save_setting(_PROGRESS_SETTING, "")
+        return
+    if config_cache.config.notify_on == "attention" and not needs_attention(store, event):
         return
     store.save_setting(_PROGRESS_SETTING, str(previous_seq))
     problem = await _run(command, event, config_cache)
@@ -58,9 +75,9 @@ async def _notify(records: Records, config_cache: ConfigCache, event: Event, *, 
 
 
 async def _run(command: str | list[str], event: Event, config_cache: ConfigCache) -> str | None:
-    """Run the command, and return why it failed, if it did.
+    """Run the command for an event, and return the reason if the command fails.
 
-    A worker's words reach it on standard input alone, so no shell ever reads them.
+    A worker's words reach the command on standard input alone, so no shell ever reads them.
     """
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     daemon_env = {name: value for name, value in os.environ.items() if not name.startswith("LISTEN_")}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 import fleet.old_daemon  # noqa: F401
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.job import OpenQuestion
@@ -59,7 +61,8 @@ def held_by_job(store: Store, task_id: str | None, job_id: str) -> Task | None:
 
 def close(records: Records, task: Task, *, by: str, note: str) -> None:
     """Close a task, with a note that gives the evidence."""
-    records.store.tasks.update(task.id, state="closed", reason=None, notes=notes_with(task, by, note[:NOTE_CHARS]))
+    notes = notes_with(task, by, note[:NOTE_CHARS])
+    records.store.tasks.update(task.id, state="closed", reason=None, notes=notes, ended_at=time.time())
     records.changes.notify(WATCHED)
 
 
@@ -67,8 +70,45 @@ def fail(records: Records, task: Task, *, by: str, reason: Reason) -> None:
     """Mark a task as failed, and keep the cause and its fix on it."""
     reason = reason.model_copy(update={"message": reason.message[:NOTE_CHARS].strip()})
     note = f"{reason.message}\n{reason.hint}".strip()
-    records.store.tasks.update(task.id, state="failed", reason=reason, notes=notes_with(task, by, note))
+    notes = notes_with(task, by, note)
+    records.store.tasks.update(task.id, state="failed", reason=reason, notes=notes, ended_at=time.time())
     records.changes.notify(WATCHED)
+
+
+def put_back(records: Records, task: Task, *, by: str, limit: str) -> None:
+    """Leave a task ready after a drain's limit has ended its run, and remember that the run can go on."""
+    claim = task.claim and task.claim.model_copy(update={"was_interrupted": True})
+    note = f"stopped at {limit}. Its work is kept, and the next drain with the same flags goes on with it"
+    records.store.tasks.update(task.id, claim=claim, notes=notes_with(task, by, note))
+    records.changes.notify(WATCHED)
+
+
+def retry_obstacle(store: Store, task: Task) -> FleetError | None:
+    """Return the error that says why a task cannot be tried again now, or None if it can."""
+    if task.state != "failed":
+        current = state(store, task)
+        why = f"it is {current}, and has not failed"
+        hint = f"see `agent_fleet task show {task.id}`"
+        if current == "ready":
+            hint = "a drain takes it: agent_fleet task drain"
+    elif task.needs_approval:
+        why = "it has changes that nobody has approved"
+        hint = f"read it with `agent_fleet task show {task.id}`, then: agent_fleet task update {task.id} --approve"
+    elif needed := blockers(store, task):
+        why = f"it needs {', '.join(needed)} first"
+        hint = f"see `agent_fleet task show {needed[0]}`"
+    else:
+        return None
+    return FleetError(ErrorCode.NOT_READY, f"cannot retry task {task.id}: {why}", hint)
+
+
+def change_needs_approval(task: Task, author: Worker) -> bool:
+    """Return whether a person must approve a task after a worker has changed what the task asks for.
+
+    Without approval, a read-only reviewer could have a builder do what the reviewer may not do itself.
+    """
+    is_restricted = not author.launch.writes or author.launch.network != "open"
+    return is_restricted or any(task.routing)
 
 
 def blockers(store: Store, task: Task) -> list[str]:
@@ -124,9 +164,22 @@ def claim(store: Store, task: Task, wanted: Claim) -> Task:
 
 
 def last_claimed_by(store: Store, worker: Worker) -> Task | None:
-    """Return the newest task that a worker has claimed, even if the task is closed or the worker has ended."""
-    tasks = store.tasks.newest(worker.launch.repository, 1000)
-    return next((task for task in tasks if task.claim and task.claim.spawn_id == worker.spawn_id), None)
+    """Return the newest task that a worker has claimed, or that a drain made the worker's workspace for.
+
+    The task may be closed, and the worker may have ended or have been resumed since.
+    """
+    checkout = worker.launch.checkout
+
+    def is_for_worker(task: Task, claim: Claim) -> bool:
+        if claim.spawn_id == worker.spawn_id:
+            return True
+        if checkout is None or not (claim.job or task.state == "failed"):
+            return False
+        # A run's workspace is owned by one of its workers, and those are named after the run.
+        return checkout.owner.startswith(f"{claim.job}-") if claim.job else checkout.id == claim.workspace
+
+    tasks = store.tasks.newest(worker.launch.repository, MOST_OPEN_TASKS)
+    return next((task for task in tasks if task.claim and is_for_worker(task, task.claim)), None)
 
 
 def notes_with(task: Task, by: str, note: str | None) -> list[str]:

@@ -55,13 +55,18 @@ def has_landed_work_for(task: Task, workspace: Workspace) -> bool:
     return is_all_landed and last_landed_tree(workspace) != landed_before
 
 
+def retry_command(job_id: str, task_id: str | None) -> str:
+    """Return the command that has a failed run go on in its workspace."""
+    return f"agent_fleet task retry {task_id}" if task_id else f"agent_fleet pipeline resume {job_id}"
+
+
 def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetError:
     """Return the error for a worker that changed no file, and did not say that none needed to change."""
     reply = report.reply.strip()[-_QUOTED_CHARS:]
     message = f"its worker changed nothing, and said: {reply}"
     if not reply:
         message = "its worker changed nothing, and said nothing"
-    hint = f"have it try again: agent_fleet pipeline resume {job_id}"
+    hint = f"have it try again: {retry_command(job_id, task_id)}"
     if task_id:
         hint += f"\nor, if no change was needed: agent_fleet task close {task_id}"
     if not report.worker.launch.has_tools:
@@ -69,21 +74,21 @@ def changed_nothing(report: Report, job_id: str, task_id: str | None) -> FleetEr
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
-def changed_after_all(report: Report, job_id: str) -> FleetError:
+def changed_after_all(report: Report, job_id: str, task_id: str | None) -> FleetError:
     """Return the error for a worker that said that no change was needed, but left changed files."""
     worker_id = report.worker.id
     summary = report.statement.summary if report.statement else ""
     message = f"files were changed, although its worker said that no change was needed: {summary}"
-    next_steps = f"run `agent_fleet land {worker_id}` or `agent_fleet pipeline resume {job_id}`"
+    next_steps = f"run `agent_fleet land {worker_id}` or `{retry_command(job_id, task_id)}`"
     hint = f"nothing was landed: see `agent_fleet diff {worker_id}`, then {next_steps}"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
-def left_work_aside(report: Report, workspace: Workspace, job_id: str) -> FleetError:
+def left_work_aside(report: Report, workspace: Workspace, job_id: str, task_id: str | None) -> FleetError:
     """Return the error for a worker whose only work is where no landing takes it, whatever the worker said."""
     aside = work_aside(workspace)
     message = f"its worker changed nothing on its current branch, but left work that cannot land: {aside}"
-    hint = f"it is kept in {workspace.checkout.root}. Have the worker try again: agent_fleet pipeline resume {job_id}"
+    hint = f"it is kept in {workspace.checkout.root}. Have the worker try again: {retry_command(job_id, task_id)}"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 
@@ -99,5 +104,5 @@ def check_may_finish(store: Store, task: Task) -> None:
 
 def not_landed(report: Report, task_id: str) -> FleetError:
     """Return the error for a task whose work the mode `none` has left in its workspace."""
-    hint = f"run `agent_fleet land {report.worker.id} --mode MODE`, and then `agent_fleet task close {task_id}`"
+    hint = f"to land it, which closes task {task_id}: agent_fleet land {report.worker.id} --mode MODE"
     return FleetError(ErrorCode.NOT_DONE, "its work has not landed, because the mode is none", hint)

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from fleet.model.job import Job
+from fleet.model.team import Task
 from fleet.teams.pipelines import Pipeline
 from fleet.workspaces.start_point import Start
 
@@ -78,6 +79,15 @@ class BestOf(BaseModel):
     judge_network: str | None = None
 
 
+class Retry(BaseModel):
+    """Holds what the workers of a run are told when a person has its task tried again."""
+
+    failure: str = ""
+    note: str | None = None
+    # Whether the task's text has changed since the workers were given it.
+    is_rewritten: bool = False
+
+
 class PipelineParams(TeamJobParams):
     """Holds the parameters of a pipeline's run."""
 
@@ -93,6 +103,7 @@ class PipelineParams(TeamJobParams):
     # How often a new proof was asked for, while an approval stage waited.
     renewals: int = 0
     decision: ProofDecision | None = None
+    retry: Retry | None = None
 
 
 class DrainParams(TeamJobParams):
@@ -101,12 +112,23 @@ class DrainParams(TeamJobParams):
     workers: int
     # This is fixed when the drain starts. A drain that release 0.1.0 stored has none.
     default_pipeline: Pipeline | None = None
-    # Set once it has waited for an answer. Its caller has gone by then, so tasks that are added later are left alone.
+    # Set once the drain has waited for an answer. Its caller has gone by then, so later tasks are left alone.
     newest_task: int | None = None
+    # Whether the drain waits for new tasks when none is ready.
+    watch: bool = False
+    # Only `task retry` sets these. For each failed task to take, `retried` has the flags of the drain that tried it.
+    retried: dict[str, DrainParams] | None = None
+    note: str | None = None
+
+    def covers(self, task: Task) -> bool:
+        """Return whether a task is among those that the drain answers for. A retry has only the tasks it was given."""
+        return self.retried is None or task.id in self.retried
 
     def asks_the_same_as(self, other: Self) -> bool:
         """Return whether two drains have the same flags."""
-        return self.workers == other.workers and super().asks_the_same_as(other)
+        own_flags = {"workers", "watch", "retried", "note"}
+        has_same_flags = self.model_dump(include=own_flags) == other.model_dump(include=own_flags)
+        return has_same_flags and super().asks_the_same_as(other)
 
 
 def handle_of(job: Job) -> str:

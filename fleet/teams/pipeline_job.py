@@ -10,16 +10,18 @@ from dataclasses import replace
 
 from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
-from fleet.jobs import worker_turn
+from fleet.jobs import budget, worker_turn
 from fleet.jobs.budget import JobBudget
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
 from fleet.launch import escalation
 from fleet.model.job import Job
 from fleet.model.reason import Reason
 from fleet.model.states import State
+from fleet.model.team import Task
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
-from fleet.teams import best_of, board, completion, evidence, planning, stage_prompts
+from fleet.store.database import Store
+from fleet.teams import best_of, board, completion, drain_limits, evidence, planning, stage_prompts
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
@@ -44,16 +46,44 @@ async def carry_out(context: JobContext) -> Json:
         raise
     except Exception as error:
         failure = as_fleet_error(error)
-        next_steps = f"see `agent_fleet pipeline status {job_id}`; to try again: agent_fleet pipeline resume {job_id}"
-        failure.hint = failure.hint or next_steps
+        again = completion.retry_command(job_id, params.board_task)
+        failure.hint = failure.hint or f"see `agent_fleet pipeline status {job_id}`; to try again: {again}"
         if task := board.held_by_job(context.store, params.board_task, job_id):
-            board.fail(records, task, by=job_id, reason=Reason.of(failure))
+            _record_failure(context, task, failure)
         raise failure from None
     if task := board.held_by_job(context.store, params.board_task, job_id):
         warnings = result["landing"]["warnings"] if result["landing"] else []
         note = "\n".join([result["summary"], *(f"warning: {warning}" for warning in warnings)])
         board.close(records, task, by=job_id, note=note)
     return result
+
+
+def _record_failure(context: JobContext, task: Task, failure: FleetError) -> None:
+    """Fail a run's task. If only its drain's budget has run out, leave the task ready instead."""
+    records = context.core.records
+    job = context.store.jobs[context.job.id]
+    drain = context.store.jobs.get(job.parent or "")
+    if failure.code == ErrorCode.BUDGET:
+        if drain and (limit := drain_limits.spending_limit(context.core, drain)):
+            board.put_back(records, task, by=job.id, limit=limit)
+            return
+        if flag := _used_up_flag(context.store, job):
+            failure.hint = (
+                f"give the task a larger budget: agent_fleet task update {task.id} {flag}\n"
+                f"then go on with its work: agent_fleet task retry {task.id}"
+            )
+    board.fail(records, task, by=job.id, reason=Reason.of(failure))
+
+
+def _used_up_flag(store: Store, job: Job) -> str | None:
+    """Return the flag that raises the run's own limit on cost or tokens, if the run has reached that limit."""
+    params = PipelineParams.of(job)
+    spent = budget.total(store, job)
+    if params.max_cost and (spent.cost_usd or 0) >= params.max_cost:
+        return "--max-cost USD"
+    if params.max_tokens and spent.input_tokens + spent.output_tokens >= params.max_tokens:
+        return "--max-tokens N"
+    return None
 
 
 class _Pipeline:
@@ -227,7 +257,7 @@ class _Pipeline:
         work = await take_turn(self._prompt(stage, worker_id))
         while True:
             worker = self._worker(worker_id)
-            whole_task = stage_prompts.first_turn(self.params, stage, self.results)
+            whole_task = self._first_prompt(stage)
             higher = escalation.retry(worker, whole_task, work.reply, self.core.config_cache.config)
             if not higher:
                 break
@@ -270,7 +300,11 @@ class _Pipeline:
     def _prompt(self, stage: Stage, worker_id: str) -> str:
         if worker_id in self.told:
             return stage_prompts.later_turn(self.params, stage, self.results[self.told[worker_id] :])
-        return stage_prompts.first_turn(self.params, stage, self.results)
+        return self._first_prompt(stage)
+
+    def _first_prompt(self, stage: Stage) -> str:
+        material = stage_prompts.material(self.store, self.params.board_task)
+        return stage_prompts.first_turn(self.params, stage, self.results, material=material)
 
     async def _run_command(self, stage: Stage) -> StageResult:
         """Run a stage's shell command in a sandbox that has the writer's rights."""
@@ -341,6 +375,8 @@ class _Pipeline:
             mode=params.mode or "",
             strategy=params.strategy or "",
             branch=params.branch,
+            draft=params.draft,
+            follow=params.follow,
             summary=self._summary(),
             check=params.check,
             completes=True,
@@ -371,9 +407,9 @@ class _Pipeline:
     def _landing_failure(self, reason: Reason, report: completion.Report) -> FleetError:
         hints = [reason.hint] if reason.hint else []
         hints.append(f"its work is kept: see `agent_fleet diff {self.writer}`")
-        hints.append(f"to try again: agent_fleet pipeline resume {self.job_id}")
+        hints.append(f"to try again: {completion.retry_command(self.job_id, self.params.board_task)}")
         if self.params.board_task:
-            hints.append(f"if you land it by hand, then: agent_fleet task close {self.params.board_task}")
+            hints.append(f"or land it by hand, which closes the task: agent_fleet land {self.writer}")
         # A resume must ask a blocked worker again, or it would land what that worker left unfinished.
         steps = report.steps if reason.code == ErrorCode.BLOCKED else []
         return FleetError(reason.code, f"the landing failed: {reason.message}", "\n".join(hints), steps=steps)
@@ -398,7 +434,7 @@ class _Pipeline:
         """Return the evidence that no change was needed, or fail."""
         workspace = self.store.workspaces.get(self.params.workspace or "")
         if workspace and self.writer and completion.work_aside(workspace):
-            raise completion.left_work_aside(report, workspace, self.job_id)
+            raise completion.left_work_aside(report, workspace, self.job_id, self.params.board_task)
         if not (report.statement and report.statement.kind == "no_change"):
             raise completion.changed_nothing(report, self.job_id, self.params.board_task)
         return f"{report.worker.id} says that no change was needed: {report.statement.summary}"
@@ -409,7 +445,7 @@ class _Pipeline:
         if all(each and each.kind == "no_change" for each in statements) and not self.params.decision:
             seen = await sandboxed.snapshot(self.core, self.params.workspace or "", self.context.env)
             if completion.has_changes(seen.workspace):
-                raise completion.changed_after_all(report, self.job_id)
+                raise completion.changed_after_all(report, self.job_id, self.params.board_task)
 
     async def _check_has_change_to_describe(self, stage: Stage) -> None:
         """Fail before an archiver if the task is not done. Its note about the failure would land as the work."""

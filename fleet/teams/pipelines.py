@@ -126,6 +126,8 @@ class Pipeline(BaseModel):
             if first.role != stage.role:
                 roles = f"{first.role} and {stage.role}"
                 raise ValueError(f"the stages called {stage.name} are one worker, but {roles} differ")
+            if first.stays and stage.read_only and not first.read_only:
+                raise ValueError(f"the stages called {stage.name} are one worker that stays, but only one is readOnly")
             if number > _MOST_STAGES:
                 raise ValueError(f"it has over {_MOST_STAGES} stages")
         return self

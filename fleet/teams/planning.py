@@ -41,6 +41,11 @@ def project_root(core: Core, cwd: str, env: Mapping[str, str]) -> Path:
     return repository.root if repository else folder
 
 
+def repository_of(core: Core, cwd: str, env: Mapping[str, str]) -> str:
+    """Return the name under which the records know the repository that a folder belongs to."""
+    return checkouts.repository_of(Path(cwd), user_home(env), core.paths)
+
+
 def params_for(core: Core, request: PipelineRequest, *, handle: str, env: Mapping[str, str]) -> PipelineParams:
     """Check a request, read the pipeline that it names, and return the parameters of its run."""
     if len(request.task) > _TASK_CHARS:
@@ -48,10 +53,7 @@ def params_for(core: Core, request: PipelineRequest, *, handle: str, env: Mappin
         raise FleetError(
             ErrorCode.TOO_LARGE, problem, "put the text in a file in the repository, and name that file in the task"
         )
-    if any(limit is not None and limit <= 0 for limit in (request.max_cost, request.max_minutes)):
-        raise FleetError(
-            ErrorCode.USAGE, "--max-cost and --max-minutes must be above 0", "leave the flag out for no limit"
-        )
+    check_limits(request)
     if request.mode and split_mode(request.mode)[0] not in MODES:
         raise unknown("mode", request.mode, MODES)
     if request.name:
@@ -60,6 +62,14 @@ def params_for(core: Core, request: PipelineRequest, *, handle: str, env: Mappin
     else:
         pipeline = pipelines.validate({"stages": request.roles}, name=",".join(request.roles), source="--stages")
     return PipelineParams(**dict(request), pipeline=pipeline, handle=handle)
+
+
+def check_limits(request: PipelineRequest) -> None:
+    """Refuse a limit on cost, tokens or minutes that is not above 0."""
+    limits = {"--max-cost": request.max_cost, "--max-tokens": request.max_tokens, "--max-minutes": request.max_minutes}
+    for flag, limit in limits.items():
+        if limit is not None and limit <= 0:
+            raise FleetError(ErrorCode.USAGE, f"{flag} must be above 0", "leave the flag out for no limit")
 
 
 def check_harness(core: Core, name: str | None, env: Mapping[str, str]) -> None:
@@ -76,7 +86,7 @@ def spawn_options(params: PipelineParams, stage: Stage, *, cwd: str, job: str | 
         model=stage.model,
         effort=stage.effort,
         tier=stage.tier,
-        permission_profile="review-readonly" if stage.read_only else None,
+        read_only=stage.read_only,
         scope="worker" if params.is_boss else None,
         cwd=cwd,
         job=job,
@@ -106,22 +116,35 @@ async def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: M
         raise FleetError(
             ErrorCode.UNSUPPORTED, problem, "give its role agent-fleet's tools, or check with a `run` stage"
         )
-    if params.max_cost and launch.capabilities.usage != "cost":
-        problem = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost cannot be enforced"
-        raise FleetError(ErrorCode.UNSUPPORTED, problem, "use --max-minutes, or another harness")
+    _check_can_count(params, stage, planned)
     return planned
 
 
-async def plan(core: Core, params: PipelineParams, env: Mapping[str, str]) -> list[StageRoute]:
-    """Return each stage's route, and set `params.worktree` to whether the run gets a private workspace."""
+def _check_can_count(limits: PipelineRequest, stage: Stage, planned: LaunchPlan) -> None:
+    """Refuse a limit on cost for a stage whose spending cannot be priced."""
+    launch = planned.launch
+    if limits.max_cost and launch.capabilities.usage != "cost":
+        problem = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost cannot be enforced"
+        raise FleetError(ErrorCode.UNSUPPORTED, problem, "use --max-tokens or --max-minutes, or another harness")
+
+
+async def plan(
+    core: Core, params: PipelineParams, env: Mapping[str, str], *, drain: PipelineRequest | None = None
+) -> list[StageRoute]:
+    """Return each stage's route, and set `params.worktree` to whether the run gets a private workspace.
+
+    `drain` has the limits of the drain that the run is for, which each stage must be able to keep to as well.
+    """
     routes: list[StageRoute] = []
     first_writer: LaunchPlan | None = None
     for stage in params.pipeline.walk():
         planned = await plan_stage(core, params, stage, env=env) if stage.role else None
+        if planned and drain:
+            _check_can_count(drain, stage, planned)
         if planned and planned.launch.writes and first_writer is None:
             first_writer = planned
         routes.append(_route(stage, planned))
-    is_given_a_landing = params.target or params.mode or params.strategy or params.branch
+    is_given_a_landing = any([params.target, params.mode, params.strategy, params.branch, params.draft, params.follow])
     needs_workspace = is_given_a_landing or params.base or any(each.proof for each in params.pipeline.walk())
     params.worktree = bool(
         params.worktree or needs_workspace or (first_writer and create.gets_workspace_by_default(first_writer))
@@ -145,7 +168,7 @@ async def lands_only_as_branch(core: Core, params: PipelineParams, env: Mapping[
         planned = await plan_stage(core, params, stage, env=env) if stage.role else None
         if planned and planned.launch.writes:
             mode = modes.choose(params.mode, params.task, planned.role, planned.project.integration, is_sandboxed=False)
-            return split_mode(mode)[0] == "artifact_only"
+            return split_mode(mode)[0] == "artifact_only" and not (params.draft or params.follow)
     return False
 
 
@@ -157,7 +180,8 @@ def warnings_of(routes: list[StageRoute]) -> list[str]:
 async def fix_start(core: Core, request: PipelineRequest, env: Mapping[str, str]) -> Start:
     """Decide where a job's workspaces start and land. Refuse now a mode that would find no branch after the work."""
     fixed = await create.fix_start(core, request.cwd, env, base=request.base, target=request.target)
-    needs_target = request.mode and split_mode(request.mode)[0] not in ("artifact_only", "none")
+    merges = request.mode and split_mode(request.mode)[0] not in ("artifact_only", "none")
+    needs_target = merges or request.draft or request.follow
     if needs_target and fixed.target is None:
         problem = "cannot tell where to land: no branch is checked out"
         raise FleetError(ErrorCode.USAGE, problem, "name a branch with --target")

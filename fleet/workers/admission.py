@@ -26,7 +26,7 @@ from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
-from fleet.workers import authorization, budgets, delegation, grant_notices, spawn_files
+from fleet.workers import authorization, budgets, delegation, grant_notices, role_memory, spawn_files
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 
@@ -207,6 +207,8 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
     _apply_callers_limits(records, spawn, launch)
     if planned.role.include_caco_instructions is not False:
         launch.brief = _system_prompt(spawn, planned, worker_id)
+    if notes := role_memory.for_prompt(records.store, launch, planned.settings):
+        launch.brief = f"{launch.brief}\n\n{notes}".lstrip()
     worker = Worker(
         id=worker_id,
         spawn_id=spawn.spawn_id,

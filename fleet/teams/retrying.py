@@ -1,0 +1,76 @@
+"""Restarts a pipeline run that has ended, so that its workers go on in the workspace that was kept."""
+
+from __future__ import annotations
+
+import time
+
+from fleet.credentials.saved_environments import SyncedEnvironment
+from fleet.jobs import budget
+from fleet.jobs.engine import JobEngine, stable_id
+from fleet.model.job import Job, Step
+from fleet.model.team import Task
+from fleet.model.usage import Usage
+from fleet.store.database import Store
+from fleet.teams.job_params import PipelineParams
+from fleet.teams.stage_result import StageResult
+
+
+def kept_run(store: Store, task: Task) -> Job | None:
+    """Return the last pipeline run of a task, if that run did not finish and its workspace still has a record."""
+    job = store.jobs.get(task.claim.job or "") if task.claim else None
+    if job is None or job.state not in ("failed", "cancelled"):
+        return None
+    params = PipelineParams.of(job)
+    is_workspace_gone = params.workspace is not None and store.workspaces.get(params.workspace) is None
+    has_had_workspace = any(step.key == "workspace" and step.state == "done" for step in store.steps.of(job.id))
+    return None if (is_workspace_gone and has_had_workspace) or params.decision else job
+
+
+def steps_to_rework(store: Store, job: Job) -> list[str]:
+    """Return the finished steps to repeat so that a run's writer gets another turn before the work is judged again.
+
+    The list is empty if the writer's turn comes next anyway, because that turn failed or a loop gets new rounds.
+    """
+    if job.result.get("loop"):
+        return []
+    stages = [step for step in store.steps.of(job.id) if step.key.startswith("stage ")]
+    results = [StageResult.model_validate(step.result) for step in stages]
+    writer = next((result.stage for result in results if result.writes), None)
+    turns = [index for index, step in enumerate(stages) if step.key.split()[1] == writer]
+    return [step.key for step in stages[turns[-1] :]] if turns else []
+
+
+def restart(
+    engine: JobEngine, job: Job, params: PipelineParams, env: SyncedEnvironment, *, drain: Job | None = None
+) -> Job:
+    """Run an ended pipeline job again, alone or as a part of `drain`. Call this inside a transaction.
+
+    The details of the job's failure say which of its finished steps are repeated.
+    """
+    store = engine.core.records.store
+    if loop := job.result.get("loop"):
+        params.extensions[loop] = params.extensions.get(loop, 0) + 1
+    for key in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
+        store.steps.update(Step.id_for(job.id, key), state="failed")
+    _leave_spending_behind(store, job, drain)
+    job.params = params.model_dump()
+    job.parent = drain.id if drain else None
+    job.resumed_at = time.time()
+    if drain:
+        job.manager = drain.manager
+        job.mailbox = drain.manager
+    return engine.resume(job, env)
+
+
+def _leave_spending_behind(store: Store, job: Job, new_drain: Job | None) -> None:
+    """Keep what a run has spent so far on its old drain's account, and off the account of its new drain.
+
+    A drain's total includes all that its runs have ever spent, so moving a run needs an entry on each side.
+    """
+    spent = budget.total(store, job)
+    key = f"moved {stable_id(job.id, job.ended_at)}"
+    if old_drain := store.jobs.get(job.parent or ""):
+        store.jobs.update(old_drain.id, spending={**old_drain.spending, f"{key} out": spent})
+    if new_drain:
+        credit = Usage(**{name: -amount for name, amount in spent if amount is not None})
+        store.jobs.update(new_drain.id, spending={**store.jobs[new_drain.id].spending, f"{key} in": credit})

@@ -1,0 +1,36 @@
+"""Closes a failed task when its work is landed outside the pipeline run that failed."""
+
+from __future__ import annotations
+
+from fleet.jobs.engine import JobContext
+from fleet.teams import board
+from fleet.teams.job_params import PipelineParams
+from fleet.wire import Json
+from fleet.workspaces import landing_job
+from fleet.workspaces.landing import LandingParams
+
+
+async def carry_out(context: JobContext) -> Json:
+    """Run a landing. If the landed work was for a failed task, close that task and say so in the result."""
+    result = await landing_job.carry_out(context)
+    store = context.store
+    params = LandingParams.model_validate(context.job.params)
+    task = store.tasks.get(params.task or "")
+    if context.job.parent or params.dry_run or task is None or task.claim is None or not _has_landed(result):
+        return result
+    close_command = f"agent_fleet task close {task.id}"
+    run = store.jobs.get(task.claim.job or "")
+    if task.state == "failed" and run and PipelineParams.of(run).task != task.text:
+        context.warn(f"task {task.id} stays open, as it was rewritten after this work. If it is done: {close_command}")
+    elif task.state == "failed":
+        board.close(context.core.records, task, by=context.job.manager, note=result["summary"])
+        return result | {"summary": f"{result['summary']}. Task {task.id} is closed"}
+    elif task.state == "open" and task.claim.job and not board.holder(store, task):
+        context.warn(f"task {task.id} stays open, as its worker was interrupted. If it is done: {close_command}")
+    return result
+
+
+def _has_landed(result: Json) -> bool:
+    """Return whether a landing's result shows that the user's repository has the work."""
+    # The outcome `nothing` has a commit if the target had all of the work already.
+    return result["outcome"] != "kept" and (result["outcome"] != "nothing" or result["commit"] is not None)
