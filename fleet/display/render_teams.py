@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from fleet.display import render_report
 from fleet.display.render_work import how_to_merge
 from fleet.display.text import Renderer, cell, clock, fields, listing, one_line, table, words
 from fleet.results.times import duration
@@ -323,6 +324,7 @@ RENDERERS: dict[str, Renderer] = {
     "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",
     "schedule add": _schedule_added,
+    "report": render_report.text,
     "schedule run": _schedule_run,
     "memory list": _notes,
     "memory add": _changed_notes("added"),

@@ -139,6 +139,8 @@ class Schedule(Row):
 
     calendar: str
     manager: str
+    # Release 0.1.0 did not record the repository.
+    repository: str | None = None
     # A `PipelineRequest`. The pipeline's file and its roles are read again for each run.
     request: Json
     # The base and the target that were fixed when it was added.

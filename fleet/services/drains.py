@@ -126,7 +126,7 @@ class DrainService:
         """Return why a task cannot be retried. A task that no drain here has tried has no run to go on with."""
         if obstacle := board.retry_obstacle(self._store, task):
             return obstacle
-        if retrying.kept_run(self._store, task) or self._last_drain(task):
+        if retrying.kept_run(self._store, task) or retrying.last_drain(self._store, task):
             return None
         problem = f"cannot retry task {task.id}: there is no record of a drain that tried it"
         hint = f"put it back on the board: agent_fleet task update {task.id} --reopen"
@@ -137,13 +137,9 @@ class DrainService:
             hint = f"have that worker go on: agent_fleet {verb} {worker.id} TEXT\nor {hint}"
         return FleetError(ErrorCode.NOT_READY, problem, hint)
 
-    def _last_drain(self, task: Task) -> Job | None:
-        job = self._store.jobs.get(task.claim.by) if task.claim else None
-        return job if job and job.kind == "drain" else None
-
     async def _flags_of_last_try(self, request: RequestContext, task: Task) -> DrainParams:
         """Return the flags with which a task starts afresh if it has no run to go on with."""
-        if last_drain := self._last_drain(task):
+        if last_drain := retrying.last_drain(self._store, task):
             params = DrainParams.of(last_drain)
             params = (params.retried or {}).get(task.id, params)
         else:  # `pipeline resume` has taken the run out of its drain.

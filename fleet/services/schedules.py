@@ -66,6 +66,7 @@ class ScheduleService:
         roles = [role] if role else []
         wanted = action.options.to_request(request, pipeline=action.pipeline, roles=roles, task=action.task)
         schedule = Schedule(id=name, calendar=calendar, manager=request.principal.name, request=wanted.model_dump())
+        schedule.repository = self._access.repository(request)
         if action.to:
             schedule.recipient = self._persistent_worker(request.principal, action.to).id
         else:

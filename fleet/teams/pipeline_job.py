@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
-from fleet.jobs import budget, worker_turn
+from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
 from fleet.launch import escalation
@@ -20,8 +20,7 @@ from fleet.model.states import State
 from fleet.model.team import Task
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
-from fleet.store.database import Store
-from fleet.teams import best_of, board, completion, drain_limits, evidence, planning, stage_prompts
+from fleet.teams import best_of, board, completion, drain_limits, evidence, planning, retrying, stage_prompts
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.pipelines import Stage
 from fleet.teams.stage_result import StageResult
@@ -67,23 +66,12 @@ def _record_failure(context: JobContext, task: Task, failure: FleetError) -> Non
         if drain and (limit := drain_limits.spending_limit(context.core, drain)):
             board.put_back(records, task, by=job.id, limit=limit)
             return
-        if flag := _used_up_flag(context.store, job):
+        if flag := retrying.used_up_flag(context.store, job, task):
             failure.hint = (
                 f"give the task a larger budget: agent_fleet task update {task.id} {flag}\n"
                 f"then go on with its work: agent_fleet task retry {task.id}"
             )
     board.fail(records, task, by=job.id, reason=Reason.of(failure))
-
-
-def _used_up_flag(store: Store, job: Job) -> str | None:
-    """Return the flag that raises the run's own limit on cost or tokens, if the run has reached that limit."""
-    params = PipelineParams.of(job)
-    spent = budget.total(store, job)
-    if params.max_cost and (spent.cost_usd or 0) >= params.max_cost:
-        return "--max-cost USD"
-    if params.max_tokens and spent.input_tokens + spent.output_tokens >= params.max_tokens:
-        return "--max-tokens N"
-    return None
 
 
 class _Pipeline:

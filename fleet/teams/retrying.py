@@ -26,6 +26,22 @@ def kept_run(store: Store, task: Task) -> Job | None:
     return None if (is_workspace_gone and has_had_workspace) or params.decision else job
 
 
+def last_drain(store: Store, task: Task) -> Job | None:
+    """Return the drain that last took a task, if it still has a record."""
+    job = store.jobs.get(task.claim.by) if task.claim else None
+    return job if job and job.kind == "drain" else None
+
+
+def used_up_flag(store: Store, run: Job, limits: Task | PipelineParams) -> str | None:
+    """Return the flag that raises a limit on cost or tokens, if a run has spent all that the limit allows."""
+    spent = budget.total(store, run)
+    if limits.max_cost and (spent.cost_usd or 0) >= limits.max_cost:
+        return "--max-cost USD"
+    if limits.max_tokens and spent.input_tokens + spent.output_tokens >= limits.max_tokens:
+        return "--max-tokens N"
+    return None
+
+
 def steps_to_rework(store: Store, job: Job) -> list[str]:
     """Return the finished steps to repeat so that a run's writer gets another turn before the work is judged again.
 

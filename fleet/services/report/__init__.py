@@ -1,0 +1,1 @@
+"""Builds the morning report from the records of one repository."""
