@@ -9,7 +9,7 @@ from fleet.commands.common import Timeout
 from fleet.commands.landing import Draft, Follow, Mode, MoreChecks, Strategy
 from fleet.commands.pipeline_flags import Base, Detach, Target
 from fleet.commands.registry import Arg, command
-from fleet.results.tasks import DrainResult, TaskListResult, TaskResult
+from fleet.results.tasks import BoardSyncResult, DrainResult, TaskListResult, TaskResult
 from fleet.services.drains import DEFAULT_WORKERS
 from fleet.services.pipeline_options import PipelineOptions
 from fleet.services.tasks import LISTED_TASKS, TaskEdit
@@ -228,3 +228,20 @@ async def retry(
         detach=detach,
         timeout=timeout,
     )
+
+
+@command("task sync")
+async def sync(
+    call: Call,
+    *,
+    remote: Annotated[str | None, Arg("Sync with this git remote. By default, it is `origin`.", "NAME")] = None,
+    approve: Annotated[
+        bool, Arg("Approve the tasks that a person wrote or approved in another clone.", for_people=True)
+    ] = False,
+) -> BoardSyncResult:
+    """Merge the board and the shared files with those of other clones, through a git ref.
+
+    The ref is `refs/agent-fleet/board`, and everyone who can read the remote can read it. A task that arrives new or
+    rewritten is `proposed`, because anyone who can push could have written it.
+    """
+    return await call.services.board_sync.sync(call.request, remote=remote, approve=approve)

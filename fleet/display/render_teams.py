@@ -6,7 +6,7 @@ import time
 
 from fleet.display import render_report
 from fleet.display.render_work import how_to_merge
-from fleet.display.text import Renderer, cell, clock, fields, listing, one_line, table, words
+from fleet.display.text import Renderer, cell, clock, counted, fields, listing, one_line, table, words
 from fleet.results.times import duration
 from fleet.wire import Json
 
@@ -74,6 +74,24 @@ def _task_line(document: Json) -> str:
     task = document["task"]
     state = "has failed" if task["state"] == "failed" else f"is {task['state']}"
     return f"task {task['id']} {state}: {task['title']}"
+
+
+def _board_sync(document: Json) -> str:
+    tasks, artifacts, remote = document["tasks"], document["artifacts"], document["remote"]
+    paragraphs = [_task_table(document) if tasks else "", _artifacts(document) if artifacts else ""]
+    paragraphs.append("\n".join(f"conflict in {conflict}" for conflict in document["conflicts"]))
+    lines = [f"received changes to {counted(len(tasks), 'task')} and {counted(len(artifacts), 'shared item')}"]
+    if remote is None:
+        lines.append("saved the board in refs/agent-fleet/board. The repository has no remote, so nothing was pushed")
+    else:
+        lines.append(f"pushed the board to {remote}" if document["pushed"] else f"{remote} has all of this board")
+    if document["approved"]:
+        lines.append(f"approved: {', '.join(document['approved'])}")
+    if proposed := [task["id"] for task in tasks if task["state"] == "proposed"]:
+        lines.append(f"waiting for your approval: {', '.join(proposed)}")
+        lines.append(f"  to approve one: agent_fleet task update {proposed[0]} --approve")
+        lines.append("  to approve all that were approved in another clone: agent_fleet task sync --approve")
+    return "\n\n".join(filter(None, [*paragraphs, "\n".join(lines)]))
 
 
 def _artifacts(document: Json) -> str:
@@ -320,6 +338,7 @@ RENDERERS: dict[str, Renderer] = {
     **{f"pipeline {verb}": _pipeline_run_or_plan for verb in ("run", "status", "cancel", "resume")},
     **{f"boss {verb}": _pipeline_run_or_plan for verb in ("plan", "create", "status", "approve", "reject", "cancel")},
     "task drain": _pipeline_run_or_plan,
+    "task sync": _board_sync,
     "task retry": _pipeline_run_or_plan,
     "pipeline list": _pipelines,
     "pipeline verdict": lambda document: f"noted: {document['verdict']}",

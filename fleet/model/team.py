@@ -48,8 +48,12 @@ class Task(Row):
     max_minutes: float | None = None
     state: Literal["open", "failed", "closed"] = "open"
     claim: Claim | None = None
-    # Set when its author is a worker with fewer rights than the worker that a drain would give the task to.
+    # Set when the task's text comes from a restricted worker, from an outsider's issue, or from a sync.
     needs_approval: bool = False
+    # The task's identity in every clone, which it gets at its first sync. Its number is only for this machine.
+    uid: str | None = None
+    # The digest of the definition that, according to the last sync, a person has approved in another clone.
+    approved_elsewhere: str | None = None
     notes: list[str] = []
     issue: IssueLink | None = None
     pull_request: str | None = None
@@ -112,6 +116,8 @@ class Artifact(Row):
     tags: list[str] = []
     # The number of the task that the artifact is tied to. That task's worker is told about the artifact.
     task: str | None = None
+    # The artifact's identity in every clone, which it gets at its first sync.
+    uid: str | None = None
     size: int = 0
     sha256: str = ""
     created_by: str

@@ -70,6 +70,20 @@ class ScheduleRunResult(Result):
     worker: str | None = None
 
 
+class BoardSyncResult(Result):
+    """Holds what `task sync` did. `tasks` and `artifacts` are those that it added or changed on this machine."""
+
+    # This is None if the repository has no remote, so that only the local ref was used.
+    remote: str | None
+    commit: str
+    pushed: bool
+    tasks: list[TaskSummary]
+    artifacts: list[ArtifactView]
+    conflicts: list[str]
+    # The numbers of the tasks that `--approve` has approved.
+    approved: list[str]
+
+
 class RefusalResult(Result):
     """Holds what to add to the hint of a refused `complete`. It is empty unless the refusal holds up a landing."""
 

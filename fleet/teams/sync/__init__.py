@@ -1,0 +1,1 @@
+"""Syncs a repository's board and shared files through a git ref."""
