@@ -258,8 +258,8 @@ class _Router:
             role = shlex.quote(self.role_name or "ROLE")
             hint = f"choose another harness with --harness; `agent_fleet role show {role}` says which can"
             return FleetError(ErrorCode.UNSUPPORTED, message, hint)
-        if self.options.budget.cost and harness.capabilities.usage != "cost":
-            message = f"{harness.title} gives no prices, so --max-cost cannot be enforced"
+        if self.options.budget.cost and harness.capabilities.usage == "partial":
+            message = f"{harness.title} does not report all the tokens that it uses, so --max-cost cannot be enforced"
             return FleetError(ErrorCode.UNSUPPORTED, message, "limit the worker with --max-tokens instead")
         if not is_explicit and (until := find_cooldown(harness)):
             return FleetError(ErrorCode.RATE_LIMIT, f"{harness.title} is held by a usage limit until {until}")

@@ -7,7 +7,6 @@ import time
 from fleet.jobs import budget
 from fleet.model.job import Job, OpenQuestion, Step
 from fleet.model.team import Artifact, Task
-from fleet.model.usage import Usage
 from fleet.results.artifacts import ArtifactView
 from fleet.results.base import timestamp
 from fleet.results.landing import LandingView
@@ -46,7 +45,7 @@ def pipeline_run_view(store: Store, job: Job) -> PipelineRunView:
     for stage in stages:
         if job.questions and stage.state == "running":
             stage.state = "waiting"
-    used = sum((budget.total(store, each) for each in (job, *store.jobs.of(job.id))), Usage())
+    used = budget.total(store, job)
     start = TeamJobParams.of(job).start if job.is_pipeline_or_drain else None
     workspace = store.workspaces.get(_workspace_id(job) or "")
     # While a job is active, its stored result is that of its last pause or failure.

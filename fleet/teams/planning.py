@@ -121,10 +121,10 @@ async def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: M
 
 
 def _check_can_count(limits: PipelineRequest, stage: Stage, planned: LaunchPlan) -> None:
-    """Refuse a limit on cost for a stage whose spending cannot be priced."""
+    """Refuse a limit on cost for a stage whose harness does not report all that it uses."""
     launch = planned.launch
-    if limits.max_cost and launch.capabilities.usage != "cost":
-        problem = f"the stage {stage.name}: {launch.title} gives no prices, so --max-cost cannot be enforced"
+    if limits.max_cost and launch.capabilities.usage == "partial":
+        problem = f"the stage {stage.name}: {launch.title} does not report all that it uses, so --max-cost cannot hold"
         raise FleetError(ErrorCode.UNSUPPORTED, problem, "use --max-tokens or --max-minutes, or another harness")
 
 
