@@ -84,6 +84,9 @@ class PullRequestView(Result):
     number: int
     url: str
     auto_merge: bool
+    draft: bool = False
+    # Whether the landing has merged it at once.
+    merged: bool = False
 
 
 class LastLandingView(Result):
