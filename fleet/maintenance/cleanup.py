@@ -85,6 +85,7 @@ async def carry_out(core: Core, deletions: list[Deletion], *, execute: bool) -> 
         return [Outcome(each.kind, each.name, status="planned", reason=each.reason, warnings=[]) for each in deletions]
     outcomes = [await _run(each) for each in deletions]
     await core.runner.empty_quarantine()
+    await core.runner.remove_old_gateways()
     await reclaim_space(core)
     return outcomes
 
