@@ -28,6 +28,7 @@ EVERYDAY = {
     "Run a team": {
         "task": "Keep a backlog, and have workers do it.",
         "pipeline": "Take one task through several roles.",
+        "report": "See what landed, what needs you, and the cost.",
     },
     "Set up": {
         "doctor": "Check that this machine can run workers.",
@@ -42,12 +43,12 @@ COMMAND_GROUPS = {
     "Give work to agents": "run spawn fork send ask broadcast wait grant interrupt stop",
     "See what they are doing": "list top status logs inbox history usage events",
     "Review and keep their work": "diff checkout sync undo land shell open",
-    "Run a team": "task pipeline schedule boss",
+    "Run a team": "task report pipeline schedule boss memory",
     "Talk within a team": "intercom choices adopt",
     "Share files, links and notes": "file link scratch",
     "Choose roles, harnesses and permissions": "route role profiles permissions capabilities models variants",
     "Keep or delete workers": "renew hibernate forget prune cleanup",
-    "Use inside a worker": "complete queue memory skill",
+    "Use inside a worker": "complete queue skill",
     "Connect your own coding agent": "setup mcp call",
     "Set up and maintain": "doctor init trust config completion versions update shutdown uninstall",
 }
@@ -61,8 +62,9 @@ _NEW_WORKER = {
     "Sandbox": "permission_profile read write socket env mcp network allow_host",
     "Budgets and failures": "max_cost max_tokens max_turns on_limit restart",
 }
-_PIPELINE = {_LANDING: "worktree base target mode strategy check", "Budgets": "max_cost max_minutes"}
-_DRAIN_CHOICES = {"Who does it in a drain": "role pipeline harness"}
+_LIMITS = "max_cost max_tokens max_minutes"
+_PIPELINE = {_LANDING: "worktree base target mode strategy draft follow check", "Budgets": _LIMITS}
+_DRAIN_CHOICES = {"Who does it in a drain": "role pipeline stages harness", "Its own budget": _LIMITS}
 
 # The headings of each command that has more than a few flags, with the names of the parameters under each.
 FLAG_GROUPS = {
@@ -86,13 +88,15 @@ FLAG_GROUPS = {
         _LANDING: f"{_PIPELINE[_LANDING]} branch",
         _WAITING: "detach timeout",
     },
-    "schedule add": {"What to run": "role pipeline harness flag", **_PIPELINE},
+    "schedule add": {"What to run": "role pipeline harness flag to", "A drain": "drain workers watch", **_PIPELINE},
     "boss create": {_LANDING: "base target mode strategy check", "Budgets": "rounds max_cost max_minutes"},
     "task create": {"The task": "body priority needs", **_DRAIN_CHOICES},
     "task update": {"The task": "title body priority needs note", "Its state": "reopen approve", **_DRAIN_CHOICES},
     "task drain": {
         "Who does the tasks": "workers role pipeline harness",
-        _LANDING: "base target mode strategy check",
+        _LANDING: "base target mode strategy draft follow check",
+        "When to stop": f"{_LIMITS} watch",
         _WAITING: "detach timeout",
     },
+    "task retry": {"What to retry": "failed note workers", "When to stop": _LIMITS, _WAITING: "detach timeout"},
 }

@@ -18,14 +18,13 @@ from fleet.supervisor.loop import Supervisor
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.timers import Timers
 from fleet.systemd.manager import SystemdClient
-from fleet.teams import drain, pipeline_job
+from fleet.teams import drain, pipeline_job, task_landing
 from fleet.workers.core import Core
 from fleet.workers.records import Records
-from fleet.workspaces import landing_job
 
 # A job's record names its kind, so these names never change.
 JOB_KINDS: dict[str, JobFunction] = {
-    "landing": landing_job.carry_out,
+    "landing": task_landing.carry_out,
     "pipeline": pipeline_job.carry_out,
     "drain": drain.carry_out,
 }

@@ -10,6 +10,7 @@ from fleet.display import (
     render_messages,
     render_projects,
     render_queue,
+    render_report,
     render_review,
     render_roles,
     render_setup,
@@ -50,6 +51,8 @@ def result(command: str, document: Json, arguments: Json | None = None) -> str:
     flags = arguments or {}
     if command == "status" and flags.get("verbose"):
         return render_status.status(document, verbose=True)
+    if command == "report" and flags.get("markdown"):
+        return render_report.markdown(document)
     if document.get("bestOf"):
         return render_best_of.comparison(document["bestOf"])
     if command == "list" and flags.get("finished"):

@@ -7,6 +7,7 @@ from fleet.services.access import Access
 from fleet.services.adoption import AdoptionService
 from fleet.services.artifacts import ArtifactService
 from fleet.services.best_of import BestOfService
+from fleet.services.board_sync import BoardSyncService
 from fleet.services.boss import BossService
 from fleet.services.drains import DrainService
 from fleet.services.events import EventService
@@ -25,6 +26,7 @@ from fleet.services.messaging import MessageSender, MessagingService
 from fleet.services.pipelines import PipelineService
 from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
+from fleet.services.report.service import ReportService
 from fleet.services.request_handling import RequestService
 from fleet.services.retention import RetentionService
 from fleet.services.review import ReviewService
@@ -91,11 +93,13 @@ class Services:
         self.pipelines = PipelineService(core, engine, access=access, tracker=tracker, timers=timers)
         self.best_of = BestOfService(core, engine, tracker=tracker, timers=timers)
         self.boss = BossService(core, engine, access=access, tracker=tracker, timers=timers)
+        self.reports = ReportService(core, access)
         self.schedules = ScheduleService(core, engine, access=access, timers=timers)
 
         # What workers share.
         self.artifacts = ArtifactService(core, access)
         self.heavy_queue = HeavyQueueService(core)
+        self.board_sync = BoardSyncService(engine, access)
         self.memory = MemoryService(core.records, access, core.paths)
 
         # Routing, roles and the host.
