@@ -75,6 +75,13 @@ class ForkService:
             profile = earlier.permission_profile if earlier else DEFAULT_PERMISSION_PROFILE
             options = replace(options, permission_profile=profile, network=earlier.network if earlier else None)
             warnings.append(f"{launch.permission_profile} never carries over to a new spawn, so the fork is {profile}")
+        elif original.ended_at is not None:
+            options = forks.without_granted_network(core, original, options, request.env)
+            if options.network != launch.network:
+                warnings.append(
+                    f"the grant of --network {launch.network} ended with {original.id}, so the fork has --network "
+                    f"{options.network}; to widen it again, use `agent_fleet grant`"
+                )
         return SpawnRequest(
             spawn_id=request.id,
             worker_id=None,

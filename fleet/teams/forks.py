@@ -13,6 +13,7 @@ from fleet.credentials.environment import saved_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import resuming, role_setup
 from fleet.launch.resolve import LaunchPlan
+from fleet.model.enumerations import NETWORKS
 from fleet.model.launch import Launch
 from fleet.model.principal import Principal
 from fleet.model.worker import Conversation, Worker
@@ -20,7 +21,7 @@ from fleet.roles import requirements
 from fleet.roles.model import Role
 from fleet.routing.options import SpawnOptions
 from fleet.settings import load as settings
-from fleet.workers import admission, recap
+from fleet.workers import admission, grant_notices, recap
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
 from fleet.workspaces import delete, duplicate, restore
@@ -65,6 +66,19 @@ def options_like(core: Core, original: Worker, *, harness: str | None, model: st
         tier=None,
         effort=launch.effort,
     )
+
+
+def without_granted_network(core: Core, ended: Worker, options: SpawnOptions, env: Mapping[str, str]) -> SpawnOptions:
+    """Return a fork's options without the hosts and the wider network mode that ended with the original worker.
+
+    The fork gets the mode that `--network` or the permission profile gave the original, as a resumed worker does. A
+    record does not say whether a host came from the spawn or from `grant`, so every host is left out.
+    """
+    launch = ended.launch
+    chosen = resuming.earlier_choices(ended).network
+    at_spawn = chosen or settings.load(core.paths.config, env).permission(launch.permission_profile).network
+    narrowest = next(mode for mode in NETWORKS if mode in (launch.network, at_spawn))
+    return replace(options, network=narrowest, grants=options.grants.model_copy(update={"allow_hosts": []}))
 
 
 def _role_of(core: Core, original: Worker) -> Role:
@@ -170,28 +184,55 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
     notice = f"You are {spawn.worker_id}, a fork of the worker {original.id}, and go on from where it was."
     if has_moved:
         notice += f" Your folder is now {spawn.options.cwd}. It has a copy of the work, without the ignored files."
-    if names := recap.attached_names(core.records.store, original, told):
-        notice += " You have no copy of the files that were attached to its messages, so ask for one that you need."
-        again = f"to send one again: agent_fleet send {spawn.worker_id} TEXT --attach FILE"
-        spawn = spawn.with_warnings([f"these attachments did not carry over: {listed(names)}; {again}"])
+    spawn, about_attachments = await with_attachments(core, original, spawn, told=told)
+    notice = f"{notice} {about_attachments}".strip()
+    unread = grant_notices.removed_from(original.notice)
     if is_copied:
         conversation = Conversation(
             id=spawn.spawn_id, session_id=earlier.session_id, has_history=True, instructions=earlier.instructions
         )
-        spawn = spawn._replace(conversation=conversation, notice=f"{original.notice} {notice}".strip())
+        spawn = spawn._replace(conversation=conversation, notice=f"{unread} {notice}".strip())
     else:
-        spawn = spawn._replace(notice=with_recap(f"{without_recaps(original.notice)} {notice}".strip(), told))
+        spawn = spawn._replace(notice=with_recap(f"{without_recaps(unread)} {notice}".strip(), told))
         if can_resume:
             spawn = spawn.with_warnings([f"the session of {original.id} cannot be copied, so this has its transcript"])
     try:
         worker = await admission.admit(core, spawn)
     except FleetError:
-        if is_copied:
+        if own_folder.exists():
             core.runner.quarantine(own_folder)
         raise
     with core.records.workers.changing(worker):
+        if worker.launch.choices and original.launch.hardened:
+            # A network that the original got by a grant must end with this spawn too, and not count as a flag.
+            worker.launch.choices.network = resuming.earlier_choices(original).network
         core.records.history.append_transcript(worker, recap.RECAP, original.id, told)
     return worker
+
+
+async def with_attachments(core: Core, original: Worker, spawn: SpawnRequest, *, told: str) -> tuple[SpawnRequest, str]:
+    """Copy the files that were attached to the original's messages into the new worker's artifact folder.
+
+    Return the spawn, with a warning for any file that could not be copied, and the sentences that tell the new worker
+    where its copies are. `told` is the recap of the original's conversation, which may name more attachments.
+    """
+    assert spawn.worker_id
+    copies = await core.runner.copy_attachments(original, spawn.worker_id, spawn.spawn_id)
+    sentences = []
+    if copies:
+        folder = Path(copies[0]).parents[1]
+        in_folder = [str(Path(path).relative_to(folder)) for path in copies]
+        sentences.append(
+            f"Your copies of the files that were attached to its messages are in {folder}: {listed(in_folder, 20)}."
+        )
+    copied_names = {Path(path).name for path in copies}
+    if missing := [
+        name for name in recap.attached_names(core.records.store, original, told) if name not in copied_names
+    ]:
+        sentences.append(f"You have no copy of these attachments, so ask for any that you need: {listed(missing)}.")
+        again = f"to send one again: agent_fleet send {spawn.worker_id} TEXT --attach FILE"
+        spawn = spawn.with_warnings([f"these attachments could not be copied: {listed(missing)}; {again}"])
+    return spawn, " ".join(sentences)
 
 
 def with_recap(notice: str, told: str) -> str:

@@ -26,7 +26,7 @@ from fleet.model.states import OPEN, Delivery, State
 from fleet.model.worker import Worker
 from fleet.reconcile.budgets import left_of
 from fleet.teams import forks
-from fleet.workers import admission, budgets, cooldowns, recap
+from fleet.workers import admission, budgets, cooldowns, grant_notices, recap
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
@@ -140,7 +140,14 @@ class _Switch:
         """Admit a stand-in, and warn the caller, who sees only the first worker, of what does not hold for it."""
         spawn = self._request(spawn_id, harness)
         planned = await admission.plan(self._core, spawn)
-        stand_in = await admission.admit(self._core, spawn)
+        told = recap.of_conversation(self._store, self._worker)
+        spawn, about_attachments = await forks.with_attachments(self._core, self._worker, spawn, told=told)
+        notice = forks.with_recap(f"{spawn.notice} {about_attachments}".strip(), told)
+        try:
+            stand_in = await admission.admit(self._core, spawn._replace(notice=notice))
+        except FleetError:
+            self._core.runner.quarantine(self._core.paths.conversation_folder(spawn.worker_id or "", spawn_id))
+            raise
         worker = self._worker
         with self._records.workers.changing(worker):
             for warning in (*forks.lost_grants(worker.launch, planned.launch), *planned.warnings):
@@ -159,9 +166,10 @@ class _Switch:
         worker_id = f"{worker.id[:50]}-{harness}"[:73]
         parent = self._store.worker_of_mailbox(worker.parent) if worker.parent else None
         caller = Principal(worker.manager, parent)
+        unread = grant_notices.removed_from(forks.without_recaps(worker.notice))
         notice = (
             f"You stand in for the worker {worker.id}, which has met a usage limit. You are in its folder, where it "
-            f"may have done part of what the next message asks. {forks.without_recaps(worker.notice)}"
+            f"may have done part of what the next message asks. {unread}"
         )
         return SpawnRequest(
             spawn_id=spawn_id,
@@ -173,7 +181,7 @@ class _Switch:
             caller=caller,
             caller_cwd=worker.launch.cwd,
             env=saved_environment(self._core.paths, worker.spawn_id),
-            notice=forks.with_recap(notice.strip(), recap.of_conversation(self._store, worker)),
+            notice=notice.strip(),
         )
 
     async def _until_answered(self, stand_in: Worker) -> Message | None:
