@@ -20,7 +20,7 @@ from fleet.workers.core import Core
 
 
 class ForkService:
-    """Forks a worker for a caller that manages it and may spawn."""
+    """Serves the `fork` command. The caller must manage the original worker, and be allowed to spawn."""
 
     def __init__(self, core: Core, access: Access, *, spawning: SpawningService, timers: Timers) -> None:
         self._core = core

@@ -1,4 +1,4 @@
-"""Widens a live worker's sandbox for its manager, and takes a worker's own requests for that."""
+"""Serves `grant`, with which a manager widens a live worker's sandbox, and a worker's own requests for a grant."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _RECENT_SECONDS = 24 * 3600
 
 
 class GrantService:
-    """Lets a manager grant a worker more, and lets a worker ask for more."""
+    """Lets a manager grant a live worker more rights, and lets a worker ask for more rights."""
 
     def __init__(self, core: Core, access: Access, decisions: GrantDecisions) -> None:
         self._core = core
@@ -148,7 +148,10 @@ class GrantService:
 
 
 class GrantDecisions:
-    """Carries out a manager's decision. The service that uses this has checked that the caller manages the worker."""
+    """Applies a manager's grant, or its answer to a worker's request for a grant.
+
+    The calling service must already have checked that the caller manages the worker.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
@@ -163,9 +166,10 @@ class GrantDecisions:
         return outcome
 
     def check_is_unmistakable(self, request: RequestContext, worker: Worker, *, force: bool = False) -> None:
-        """Refuse an approval by the worker's id if the caller may mean an earlier question, which they never answered.
+        """Refuse an approval that names only the worker, if the caller may have meant an earlier, unanswered question.
 
-        A controller can close its worker's question, and so let it ask for more while a person reads the first one.
+        A controller can close its worker's question, and the worker can then ask for more rights while a person is
+        still reading the first request.
         """
         mail, requested = self._core.records.store.mail, grant_requests.open_request(worker)
         assert requested
@@ -182,7 +186,10 @@ class GrantDecisions:
         raise FleetError(ErrorCode.SUPERSEDED, problem, f"if you mean this request: agent_fleet {command}")
 
     async def decide(self, request: RequestContext, worker: Worker, *, approve: bool, force: bool = False) -> Outcome:
-        """Approve or deny a worker's open request. If that fails, it stays open, and only the caller learns why."""
+        """Approve or deny a worker's open request for a grant.
+
+        If the grant fails, the request stays open. The error goes to the caller and not to the worker.
+        """
         requested = grant_requests.open_request(worker)
         assert requested
         if not approve:
@@ -201,7 +208,7 @@ class GrantDecisions:
         return outcome
 
     def approve_if_met(self, request: RequestContext, worker: Worker) -> bool:
-        """Answer a worker's open request if the worker now has what it asked for, and return whether that was so."""
+        """Approve a worker's open request if its grants now cover the request. Return whether it was approved."""
         worker = self._workers.current(worker)
         requested = grant_requests.open_request(worker)
         if requested is None or not grant_requests.is_met(worker, requested):
@@ -212,7 +219,7 @@ class GrantDecisions:
 
 
 def _awaits_restart(worker: Worker, requested: RequestedGrant) -> bool:
-    """Return whether a worker has been granted what it asked for, but may lack that until it has restarted."""
+    """Return whether a worker's request has been granted, but takes effect only when the worker restarts."""
     if worker.pending_grant is None or not grant_requests.is_met(worker, requested):
         return False
     # Any host waits if an open network is what covers it, or if the run's proxy cannot take it.

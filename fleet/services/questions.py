@@ -22,7 +22,10 @@ _CHOICE_CHARS = 4000
 
 
 class QuestionService:
-    """Lets a worker wait for an answer from above. A question with choices is for a person."""
+    """Lets a worker ask a question and wait for the answer.
+
+    A plain question goes to the worker's manager, and a question with choices goes to a person.
+    """
 
     def __init__(self, records: Records, access: Access, messaging: Messaging, *, grants: GrantDecisions) -> None:
         self._records = records
@@ -63,7 +66,10 @@ class QuestionService:
         )
 
     async def answer(self, request: RequestContext, question_or_worker: str, choice: str) -> ChoiceAnswerResult:
-        """Answer a question, named by its id or its worker's, with one of its choices or that choice's number."""
+        """Answer a worker's multiple-choice question.
+
+        `question_or_worker` is the id of the question or of the worker. `choice` is a choice's text or its number.
+        """
         request.require_command("choices answer")
         if repeated := self._mail.item(request.id):
             return ChoiceAnswerResult(to=question_or_worker, choice=repeated.text or "")

@@ -34,7 +34,10 @@ class RequestService:
         return worker if worker and worker.unit == unit and worker.state in AWAKE else None
 
     def find_agent(self, ancestors: Iterable[tuple[int, int, list[str]]]) -> AgentProcess | None:
-        """Return the nearest of a caller's ancestors that is a harness. Each is a PID, its start time and its names."""
+        """Return the harness process that a caller runs under, if there is one.
+
+        `ancestors` has the PID, the start time and the names of each of the caller's parent processes, nearest first.
+        """
         harnesses = {each.command: each.name for each in harness_catalog.harnesses(self._core.paths.config).values()}
         for pid, start_ticks, names in ancestors:
             for name in names:

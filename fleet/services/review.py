@@ -1,4 +1,4 @@
-"""Shows a worker's work, takes it back, brings new commits to it, and checks it out for the user."""
+"""Serves `diff`, `undo`, `sync` and `checkout`, with which a person reviews and adjusts work before it lands."""
 
 from __future__ import annotations
 
@@ -202,7 +202,7 @@ class ReviewService:
         return views
 
     async def _send(self, request: RequestContext, worker: Worker, text: str) -> None:
-        """Give a worker a turn, and resume it for that if it has ended."""
+        """Send a worker a message. A worker that has ended is resumed with the message as its task."""
         worker = self._core.records.workers.current(worker)
         if worker.ended_at is None:
             self._core.messaging.to_worker(request.principal, request.id, worker, text)
@@ -242,7 +242,10 @@ def _check_is_in_a_checkout(worker: Worker, request: RequestContext) -> None:
 
 
 def _from_the_top(path: str, worker: Worker, request: RequestContext) -> str:
-    """Return a path as git takes it at the top of the repository. One that is absolute or has `./` is translated."""
+    """Turn a path from the command line into a git pathspec that starts at the top of the repository.
+
+    An absolute path, or one that starts with `./` or `../`, is converted. Any other is returned as it is.
+    """
     if not path or "\0" in path:
         raise FleetError(ErrorCode.BAD_PATH, f"{path!r} is not a path", "leave it out")
     if not (path.startswith(("/", "./", "../")) or path in (".", "..")):

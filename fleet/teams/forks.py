@@ -1,4 +1,4 @@
-"""Starts a worker that has the settings and the context of another, in a copy of its workspace or in its folder."""
+"""Starts a fork: a new worker with a copy of another worker's settings, conversation and private workspace."""
 
 from __future__ import annotations
 
@@ -113,7 +113,10 @@ def _granted_variables(core: Core, worker: Worker) -> dict[str, str]:
 
 
 def within_rights_of(core: Core, caller: Principal, options: SpawnOptions) -> SpawnOptions:
-    """Leave out the variables that a calling worker does not hold itself. Admission checks every other right."""
+    """Return a fork's options without the granted variables that the calling worker does not hold itself.
+
+    Admission checks every other right against the caller's.
+    """
     if caller.worker is None:
         return options
     held = _granted_variables(core, caller.worker)
@@ -122,7 +125,7 @@ def within_rights_of(core: Core, caller: Principal, options: SpawnOptions) -> Sp
 
 
 async def fork(core: Core, original: Worker, spawn: SpawnRequest) -> Worker:
-    """Admit a worker that continues from another. It gets a copy of a private workspace that the other works in."""
+    """Admit a fork of the original worker. If the original has a private workspace, the fork gets a copy of it."""
     records = core.records
     spawn = spawn.with_warnings(await restore.restore_for(core, original, spawn.env))
     planned = await admission.plan(core, spawn)  # This refuses what the caller may not have, before any copy is made.
@@ -157,7 +160,7 @@ async def fork(core: Core, original: Worker, spawn: SpawnRequest) -> Worker:
 
 
 def _moved(options: SpawnOptions, *, old_root: str, folder: str) -> SpawnOptions:
-    """Return the options for another folder, without any grant of the original's workspace."""
+    """Return a fork's options with its own folder, and without the grants of paths in the original's workspace."""
     outside = {
         kind: [path for path in getattr(options.grants, kind) if not Path(path).is_relative_to(old_root)]
         for kind in ("read", "write", "sockets")
@@ -166,13 +169,17 @@ def _moved(options: SpawnOptions, *, old_root: str, folder: str) -> SpawnOptions
 
 
 def lost_grants(original: Launch, new: Launch) -> list[str]:
-    """Warn of each of the original's grants that the new worker does not get."""
+    """Return a warning that names the original worker's grants which the new worker does not get, if there are any."""
     lost = [each for kind, granted in original.grants for each in granted if each not in getattr(new.grants, kind)]
     return [f"these grants did not carry over: {', '.join(lost)}"] if lost else []
 
 
 async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest, planned: LaunchPlan) -> Worker:
-    """Admit the worker with a copy of the harness's own session if that can be made, and otherwise with a recap."""
+    """Admit a fork with the original's attachments and conversation.
+
+    The fork resumes a copy of the harness's session where that is possible, and otherwise gets a recap of the
+    transcript.
+    """
     assert spawn.worker_id
     own_folder = core.paths.conversation_folder(spawn.worker_id, spawn.spawn_id)
     earlier, harness = original.conversation, planned.route.harness
@@ -236,14 +243,17 @@ async def with_attachments(core: Core, original: Worker, spawn: SpawnRequest, *,
 
 
 def with_recap(notice: str, told: str) -> str:
-    """Return a notice that is followed by a recap, if there is anything to tell."""
+    """Append the recap `told`, a shortened transcript of another worker, to a notice. An empty recap adds nothing."""
     if not told:
         return notice
     return f"{notice}{_RECORD_BEGINS}{told}{_RECORD_ENDS}"
 
 
 def without_recaps(notice: str) -> str:
-    """Return a worker's notice without the recaps in it, which a recap of its transcript has too."""
+    """Remove the recaps that `with_recap` has added to a notice.
+
+    A new recap of the worker's transcript includes them, so they would otherwise be passed on twice.
+    """
     return _RECORD.sub("", notice)
 
 

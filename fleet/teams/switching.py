@@ -33,7 +33,10 @@ from fleet.workers.core import Core
 
 
 async def switch_forever(core: Core) -> NoReturn:
-    """Start a switch for each message that needs one, and take up those that an earlier daemon began."""
+    """Hand each message that a usage limit holds to a stand-in, if its worker has `--on-limit switch`.
+
+    This also continues the switches that an earlier daemon began.
+    """
     begun: dict[str, asyncio.Task[None]] = {}
 
     def next_switch() -> _Switch | None:
@@ -61,7 +64,10 @@ def _message_to_switch(core: Core, worker: Worker) -> Message | None:
 
 
 class _Switch:
-    """Has one message answered elsewhere, by trying each other harness once."""
+    """Gets one held message answered by a stand-in, which is a temporary worker on another harness.
+
+    Each other harness is tried at most once.
+    """
 
     def __init__(self, core: Core, worker: Worker, message_id: str) -> None:
         self._core = core
@@ -78,14 +84,14 @@ class _Switch:
         return self._records.workers.current(self._worker_at_start)
 
     def _held_message(self) -> Message | None:
-        """Return the message, unless it has been taken back or its worker has been stopped."""
+        """Return the message that is being switched, or None if `interrupt` or `stop` has withdrawn it."""
         message = self._store.message(self.message_id)
         return message if message and message.state is Delivery.QUEUED else None
 
     # The database cannot be written while the disk is full.
     @tenacity.retry(retry=tenacity.retry_if_exception_type(sqlite3.Error), wait=tenacity.wait_fixed(2))
     async def carry_out(self) -> None:
-        """Close the message with a stand-in's outcome, or give it back to its worker if there is none."""
+        """Try stand-ins until one answers the message. If none does, the message goes back to its own worker."""
         if message := self._held_message():
             with self._records.workers.changing(self._worker):
                 message.switch = "under_way"
@@ -137,7 +143,10 @@ class _Switch:
         return None
 
     async def _admit_on(self, spawn_id: str, harness: str) -> Worker:
-        """Admit a stand-in, and warn the caller, who sees only the first worker, of what does not hold for it."""
+        """Admit a stand-in on a harness.
+
+        The caller sees only the first worker, so the stand-in's warnings and lost grants are recorded on that worker.
+        """
         spawn = self._request(spawn_id, harness)
         planned = await admission.plan(self._core, spawn)
         told = recap.of_conversation(self._store, self._worker)
@@ -185,7 +194,10 @@ class _Switch:
         )
 
     async def _until_answered(self, stand_in: Worker) -> Message | None:
-        """Send the stand-in a copy of the message, and return that once it is closed, unless it is no longer wanted."""
+        """Send the stand-in a copy of the message, and wait for its outcome.
+
+        Return the closed copy, or None if the original message was withdrawn first.
+        """
         copy_id = f"{stand_in.spawn_id}-switched"
         if self._store.message(copy_id) is None:
             message = self._held_message()
@@ -217,7 +229,10 @@ class _Switch:
             self._records.inboxes.tell_manager(worker, "notice", text)
 
     def _take_result(self, stand_in: Worker, answer: Message | None) -> None:
-        """Tell the worker what its stand-in did and spent, once, and close the message if there is an answer."""
+        """Charge a stand-in's usage to the first worker, and give that worker a recap of what the stand-in did.
+
+        If there is an `answer`, the original message is closed with it. A repeat for the same stand-in does nothing.
+        """
         worker, message = self._worker, self._store.message(self.message_id)
         if (
             message is None
@@ -248,7 +263,7 @@ class _Switch:
             budgets.check(self._records, worker)
 
     def _give_up(self) -> None:
-        """Let a message that is still held wait for the limit to pass, or fail it if its caller is `run`."""
+        """Record that no stand-in answered. The message then waits out the limit, or fails if `run` sent it."""
         worker, message = self._worker, self._held_message()
         if message is None:
             return

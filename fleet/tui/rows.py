@@ -98,7 +98,7 @@ def _worker_row(worker: Json, memory: int | None, now: float) -> TableRow:
 
 
 def _activity_or_work(worker: Json, need: str | None, now: float) -> str:
-    """Return what a worker is doing. If that is nothing, or it has ended without trouble, describe its workspace."""
+    """Return what a worker is doing now. For an idle worker, or one that ended normally, describe its workspace."""
     work = render_work.workspace(worker["workspace"]) if worker["workspace"] else ""
     if work and worker["endedAt"] and need in (None, "unlanded"):
         return work

@@ -44,7 +44,7 @@ def can_restart(worker: Worker) -> bool:
 
 
 def effect_of(core: Core, worker: Worker) -> Effect:
-    """Return when the last of a worker's grants takes effect."""
+    """Return when all of a worker's grants will be in effect: now, at its next start, or after a restart."""
     if worker.pending_grant is None:
         return "now"
     if worker.state not in READY:
@@ -69,7 +69,7 @@ class Granter:
         env: Mapping[str, str],
         inform: Callable[[str], None],
     ) -> Outcome:
-        """Give a worker what is asked, or raise an error and give it nothing. A repeat adds nothing, and is safe."""
+        """Add the grants in `asked` to a worker, or raise an error and add none. Repeating the call is safe."""
         if caller.worker:
             await self._check_request(caller.worker, asked, env)
         plan = None
@@ -95,7 +95,10 @@ class Granter:
             raise FleetError(ErrorCode.FORBIDDEN, problem, "ask your manager")
 
     async def _until_settled(self, worker: Worker, inform: Callable[[str], None]) -> Worker:
-        """Wait for the end of a start or a stop. A run that is starting has been planned from the earlier record."""
+        """Wait until a worker is neither starting nor stopping, and return its record.
+
+        A run that is starting was planned without the new grant, so the grant must be applied after that start.
+        """
         workers = self._records.workers
         if workers.current(worker).state is State.STARTING:
             inform(f"waiting until {worker.id} has started")

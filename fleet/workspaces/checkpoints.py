@@ -47,7 +47,7 @@ class Checkpoint(BaseModel):
 
     @property
     def name(self) -> str:
-        """Return the words for the change that led to this checkpoint."""
+        """Return a name for the change that led to this checkpoint, such as "turn 3", for use in a sentence."""
         names = {"start": "the start", "turn": f"turn {self.turn}", "edit": f"the edits after turn {self.turn}"}
         return names.get(self.kind, f"the {self.kind} after turn {self.turn}")
 
@@ -91,7 +91,11 @@ class Checkpoints:
         return state.snapshot if state else None
 
     def git(self) -> Git:
-        """Return git for the user's repository that also sees the checkpoints, and writes its objects beside them."""
+        """Return a `Git` for the checkpoints' repository.
+
+        It reads the refs and the objects of the user's repository, but writes new objects only to the checkpoints'
+        folder.
+        """
         objects = self._folder / "objects"
         if not (objects / "info/alternates").exists():
             borrowed = Path(self._workspace.checkout.repository, "objects")
@@ -112,7 +116,10 @@ class Checkpoints:
             raise ValueError("its bundle does not hold the work that it reported")
 
     def note(self, work: Work, *, problem: str | None = None) -> None:
-        """Add the checkpoint of the turn that has ended, or else one for any change since the last checkpoint."""
+        """Add a checkpoint for a new snapshot, if a turn has ended or the files have changed since the last checkpoint.
+
+        With a `problem`, the checkpoint records only why the snapshot could not be stored.
+        """
         state = None if problem else State(work.head, work.snapshot)
         if self.lacks_a_turn:
             self.add("turn", state, about=self._workspace.last_turn_about, problem=problem)
@@ -122,7 +129,7 @@ class Checkpoints:
     def add(
         self, kind: Kind, state: State | None, *, about: str = "", problem: str | None = None, request: str = ""
     ) -> None:
-        """Add a checkpoint whose objects are stored."""
+        """Append a checkpoint and write the list. The checkpoints' repository must already have the state."""
         if state and state != self.all[-1].state:
             self._copy_borrowed_objects(state)
         turn, now = self._workspace.turns, time.time()
@@ -138,7 +145,7 @@ class Checkpoints:
             self.save()
 
     def _copy_borrowed_objects(self, state: State) -> None:
-        """Copy each object of a state that only the user's repository has, unless a pinned base commit includes it.
+        """Copy a state's objects that only the user's repository has, unless a pinned base commit includes them.
 
         Git writes no object that it can borrow, even an unreachable one, which the user's `git gc` would then prune.
         """
@@ -165,7 +172,7 @@ class Checkpoints:
         write_atomically(self._folder / "log.json", _LOG.dump_json(self.all, exclude_defaults=True).decode())
 
     def index_of_turn(self, written: str, *, lowest: int) -> int:
-        """Return the place in the list of the turn that `--turn` names. The turn 0 is the start."""
+        """Return the index in `all` of the checkpoint that `--turn` names. Turn 0 is the workspace's start."""
         owner, last = self._workspace.checkout.owner, self._workspace.turns
         number = last if written == "last" else int(written)
         if not lowest <= number <= last:
@@ -179,7 +186,10 @@ class Checkpoints:
         raise FleetError(ErrorCode.USAGE, problem, f"see the others: agent_fleet undo {owner} --list")
 
     def _first(self) -> list[Checkpoint]:
-        """Return the checkpoints of a workspace that has no list yet. It may have work from an older release."""
+        """Return the initial checkpoints of a workspace that has no stored list.
+
+        A workspace from an older release may already have work, which gets a checkpoint without a state.
+        """
         workspace = self._workspace
         base = workspace.checkout.base
         first = [Checkpoint(kind="start", turn=0, at=workspace.made_at, state=State(base, base))]

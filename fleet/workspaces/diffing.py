@@ -33,12 +33,12 @@ class DiffOptions(NamedTuple):
 
     @property
     def flags(self) -> list[str]:
-        """Return the flags for git."""
+        """Return the flags that make git print a plain diff in this form."""
         return [*_PLAIN, _FORMS[self.form]]
 
 
 class Diff(NamedTuple):
-    """Holds a diff, and what its reader must know about it."""
+    """Holds the text of a diff, with the warnings about what it leaves out."""
 
     text: str
     warnings: list[str]
@@ -83,7 +83,7 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
 
 
 async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env: Mapping[str, str]) -> Diff:
-    """Return what is uncommitted in the checkout that a worker shares with the user, as far as the worker sees it."""
+    """Return the diff of the uncommitted changes in the user's own checkout, without files hidden from the worker."""
     request = {"flags": [*options.flags, "--submodule=short"], "paths": options.paths}
     path = Git(worker.launch.cwd, env).env["PATH"]
     async with sandboxed.sandbox(core, worker.launch.cwd, worker, {**env, "PATH": path}) as utility:
@@ -116,7 +116,10 @@ def _of_turn(log: Checkpoints, turn: str) -> _Sides:
 
 
 def _would_land(git: Git, workspace: Workspace, work: Work) -> _Sides:
-    """Return the target as it is, and as it would be with the work. On a conflict, return the work by itself."""
+    """Return the two sides of the default diff: the target's tip, and the target with the work merged in.
+
+    If that merge conflicts, the sides show only the worker's own changes.
+    """
     owner, target = workspace.checkout.owner, workspace.checkout.target
     tip = git.commit_of(f"refs/heads/{target}") if target else None
     if not target or not tip or (tip == work.since and not workspace.merged):
@@ -138,7 +141,10 @@ def _would_land(git: Git, workspace: Workspace, work: Work) -> _Sides:
 
 
 def _between(git: Git, sides: _Sides, options: DiffOptions) -> str:
-    """Return the start of a diff. A small file can unpack to any size, so the rest is never read."""
+    """Return the diff between two commits or trees, cut at `DIFF_BYTES`.
+
+    A small git object can unpack to any size, so the rest of git's output is never read.
+    """
     flags = [*options.flags, "--ignore-submodules=none"]
     git = Git(git.folder, git.env | {"GIT_CONFIG_PARAMETERS": "'core.quotePath=false'"})
     with git.start("diff-tree", "-r", *flags, sides.old, sides.new, "--", *options.paths) as process:

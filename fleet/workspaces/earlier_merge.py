@@ -1,4 +1,7 @@
-"""Decides whether a workspace's last merge still counts. `diff` and a landing both start from it if it does."""
+"""Finds out whether the target still has a workspace's last direct landing.
+
+If it does, `diff` and the next landing treat only the changes since that landing as new.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ _MOST_NAMED = 10
 
 
 class EarlierMerge(NamedTuple):
-    """Describes a snapshot that a branch has merged, and has not wholly undone since."""
+    """Describes a snapshot of the work that has landed on a branch, and has not been wholly reverted there."""
 
     snapshot: str
     # The commit that the snapshot became.
@@ -37,7 +40,7 @@ def find(git: Git, workspace: Workspace, tip: str) -> EarlierMerge | None:
 
 
 def find_on_own_target(git: Git, workspace: Workspace) -> EarlierMerge | None:
-    """Return the merge that counts on the branch that the workspace came from. `diff` starts from that one."""
+    """Return the workspace's last merge, if the branch that the workspace was made from still has it."""
     target = workspace.checkout.target
     tip = git.commit_of(f"refs/heads/{target}") if target and workspace.merged else None
     return find(git, workspace, tip) if tip else None

@@ -32,7 +32,10 @@ def of_summary(summary: str, commit_messages: Iterable[str] = ()) -> str:
 
 
 def of_commits(commit_messages: list[str]) -> str:
-    """Return one message for several commits. The first that is not provisional leads, and the others are listed."""
+    """Combine several commit messages into one, for a squash.
+
+    The first message that is not a `fixup!` or a `wip` comes first, and the others follow as a list.
+    """
     parts = [_split_trailers(message) for message in commit_messages]
     texts = list(dict.fromkeys(text for text, _ in parts if text))
     if not texts:
@@ -45,7 +48,7 @@ def of_commits(commit_messages: list[str]) -> str:
 
 
 def of_changes(changes: list[tuple[str, str]]) -> str:
-    """Describe a diff plainly. Each change is git's letter for its kind, and a path."""
+    """Return a commit message that lists the changed files. Each change is git's status letter and a path."""
     verbs = [_VERBS.get(kind, "Update") for kind, _ in changes]
     paths = [" ".join(_clean(path).split()) for _, path in changes]
     verb = verbs[0] if len(set(verbs)) == 1 else "Update"
@@ -73,7 +76,10 @@ def with_subject(text: str) -> str:
 
 
 def from_answer(reply: str, question: str) -> str:
-    """Return the message in a worker's reply without what a model puts around it, or "" if the reply has none."""
+    """Extract a commit message from a model's reply, dropping any preamble, quotes or code fence.
+
+    Return "" if the reply has no usable message.
+    """
     text = _clean(reply)
     if fenced := re.search(r"^```\w*\n(.*?)\n```", text, re.DOTALL | re.MULTILINE):
         text = fenced[1]

@@ -32,7 +32,7 @@ class Interrupted(NamedTuple):
 
 
 class Replacer:
-    """Changes a workspace that is locked, and whose present state is its last checkpoint."""
+    """Carries out one undo or sync in a locked workspace. `between_turns` makes it."""
 
     def __init__(
         self,
@@ -108,7 +108,10 @@ class Replacer:
             await asyncio.to_thread(self._compare_with, state)
 
     def tell_writers(self, text: str) -> None:
-        """Give the workspace's writers a notice with their next message. A message of its own would cost a turn."""
+        """Add a notice to the next message of each worker that writes in the workspace.
+
+        A separate message would cost each of them a turn.
+        """
         records = self._core.records
         owner = records.store.worker(self.workspace.checkout.owner)
         workers = {each.id: each for each in (*records.store.live_workers(), owner) if each}
@@ -156,7 +159,10 @@ class Replacer:
 async def between_turns(
     core: Core, worker: Worker, workspace: Workspace, *, command: Command, request_id: str, env: Mapping[str, str]
 ) -> AsyncIterator[Replacer]:
-    """Lock a workspace that nobody is working in, and save its state. No turn begins until the block has ended."""
+    """Lock an idle workspace, save its state as a checkpoint, and yield a `Replacer` for it.
+
+    A workspace in which a worker or a job is working is refused. No turn begins there until the block has ended.
+    """
     if not worker.launch.writes:
         hint = f"name the worker that owns the workspace: agent_fleet {command} {workspace.checkout.owner}"
         raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)

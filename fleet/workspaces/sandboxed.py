@@ -1,4 +1,4 @@
-"""Runs commands in a workspace that a worker has had, and takes its snapshots.
+"""Runs commands in a worker's workspace, and takes snapshots of its files.
 
 The worker may have written git's config and hooks there, so every command runs in a sandbox.
 """
@@ -340,7 +340,10 @@ async def _reader(
 
 
 def open_output(path: Path) -> BinaryIO:
-    """Open a file that a sandbox has written. It is unbuffered, so that a child reads on from where we stopped."""
+    """Open a plain file that a sandbox has written, and refuse a link.
+
+    The file is unbuffered, so that a child process can go on reading from our position in it.
+    """
     if not stat.S_ISREG(path.lstat().st_mode):
         raise ValueError(f"its {path.name} is not a plain file")
     return open(path, "rb", buffering=0)

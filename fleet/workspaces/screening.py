@@ -126,7 +126,7 @@ def _new_commit_texts(git: Git, workspace: Workspace, history: History) -> bytes
 
 
 def _blobs_in_history(git: Git, top: str, known: list[str]) -> dict[str, str]:
-    """Return a path for each blob that some commits bring."""
+    """Return the blobs in the history of `top` that the `known` commits lack, each with one of its paths."""
     listing = git.raw("rev-list", "--objects", "--filter=object:type=blob", top, "--not", *known, "--")
     objects = (line.partition(" ") for line in os.fsdecode(listing).split("\n"))
     return {name: path for name, _, path in objects if path}
@@ -204,7 +204,10 @@ def _has_new_markers(git: Git, blob: Blob, content: bytes) -> bool:
 
 
 def _has_new_secret(git: Git, work: Work, content: bytes, *, secrets: Fingerprints) -> bool:
-    """Say whether the content has a secret. A value that the project has committed itself, as a sample, is none."""
+    """Say whether the content holds one of the worker's secrets.
+
+    A value that the project had already committed, such as a sample key, does not count.
+    """
     for secret in secrets.find(content):
         status, _, _ = git.attempt("grep", "--quiet", "--fixed-strings", "-f", "-", work.since, "--", stdin=secret)
         if status or "\n" in secret:

@@ -27,7 +27,7 @@ _CONFLICT_CHARS = 3000
 
 
 class Synced(NamedTuple):
-    """Says what was merged. `task` asks the worker for the merges that conflict."""
+    """Holds the outcome of a sync. If a merge conflicts, `task` is the message that asks the worker to resolve it."""
 
     summary: str
     has_merged: bool
@@ -57,7 +57,7 @@ class _ConflictError(Exception):
 
 
 async def sync(core: Core, worker: Worker, replacer: Replacer, *, env: Mapping[str, str]) -> Synced:
-    """Merge all that merges cleanly, and return what is left for the worker."""
+    """Merge the new commits of the target and of the work's branches into a workspace, up to the first conflict."""
     workspace, work = replacer.workspace, replacer.work
     if work.unfinished:
         hint = f"have the worker finish it, or take that turn back: agent_fleet undo {worker.id}"
@@ -100,7 +100,10 @@ def _task(plan: _Plan) -> str:
 
 
 def _find_incoming(git: Git, workspace: Workspace, integration: Integration, *, warnings: list[str]) -> list[_Incoming]:
-    """Return the target and then each branch of the work, after making their commits safe for the workspace to use."""
+    """Return the branches to merge: the target, and then each branch on which a person may have added commits.
+
+    Their tips are pinned against `git gc`, because the workspace borrows its objects from the user's repository.
+    """
     checkout, landing = workspace.checkout, workspace.landing or {}
     found: list[_Incoming] = []
     github = GitHub(git, integration) if landing.get("pullRequest") else None
@@ -130,7 +133,7 @@ def _find_incoming(git: Git, workspace: Workspace, integration: Integration, *, 
 
 
 def _without_landed(git: Git, workspace: Workspace, incoming: _Incoming) -> _Incoming:
-    """Return a branch so that those of a person's commits which have landed count as given."""
+    """Return the branch with `given` moved past the person's commits that have landed, so they are not merged again."""
     if incoming.given is None:
         return incoming
     landed_additions.note(git, workspace, given=incoming.given, tip=incoming.tip)
@@ -192,7 +195,7 @@ def _merge_target(combiner: Combiner) -> State:
 
 
 def _merge_additions(git: Git, workspace: Workspace, state: State, incoming: _Incoming) -> State:
-    """Merge what a person has changed since the version of the work that they were given."""
+    """Return the workspace's state after merging the commits that a person has added on top of the worker's work."""
     assert incoming.given
     ours, theirs = (merge.with_parents(git, side, [side, incoming.given]) for side in (state.snapshot, incoming.tip))
     tree = _clean_merge(git, [ours, theirs], names=["your work", incoming.name])
@@ -220,7 +223,7 @@ def _merge_commit(git: Git, tree: str, parents: list[str], branch: str) -> str:
 
 
 def _with_files(git: Git, head: str, tree: str) -> State:
-    """Return the state in which a commit is checked out, and any difference to these files is uncommitted."""
+    """Return the state that has `head` checked out and the files of `tree`. Any difference is uncommitted."""
     if git.tree_of(head) == tree:
         return State(head, head)
     return State(head, merge.commit_tree(git, tree, parents=[head], message="Uncommitted work\n"))

@@ -12,7 +12,7 @@ from fleet.workspaces.replacing import Replacer, listed
 
 
 class Undone(NamedTuple):
-    """Says where a workspace went back to, and which files that changed."""
+    """Holds the summary of an undo, and the paths of the files that it changed."""
 
     summary: str
     paths: list[str]
@@ -54,7 +54,7 @@ async def undo(replacer: Replacer, *, turn: str | None) -> Undone:
 
 
 def _before_last_change(replacer: Replacer) -> tuple[State, str]:
-    """Return the state before the last turn, sync or undo that changed anything, and the words for that state."""
+    """Return the state before the last turn, sync or undo that changed anything, and a description of that state."""
     entries, owner = replacer.log.all, replacer.workspace.checkout.owner
     for index in range(len(entries) - 1, 0, -1):
         before, change = entries[index - 1], entries[index]

@@ -40,7 +40,7 @@ class Worktree(NamedTuple):
 
 
 class CheckedOut(NamedTuple):
-    """Says what `checkout` did."""
+    """Describes the worktree that `checkout` has created or updated."""
 
     outcome: Literal["created", "updated", "up_to_date"]
     folder: Path
@@ -95,7 +95,7 @@ def commits_of_uncommitted_work(git: Git, workspace: Workspace) -> set[str]:
 
 
 def _commit_of_work(git: Git, workspace: Workspace, work: Work) -> str:
-    """Return a commit of all the work, which is the same each time.
+    """Return a commit that has all of the work, committed or not. The same work always gives the same commit.
 
     The user's commits build on it, and `sync` can take it into the history that lands. A snapshot's own message says
     nothing about the work, so uncommitted changes get a commit that describes them.
@@ -121,7 +121,10 @@ def _is_below(path: str, folder: str) -> bool:
 
 
 def _check_has_no_git_folder(git: Git, workspace: Workspace, work: Work, *, changed: set[str]) -> None:
-    """Refuse work that changes a bare repository among its files. A git that is run in there obeys its config."""
+    """Refuse work that adds or changes a bare repository among the project's files.
+
+    If the user ran git in that folder, git would obey a config that the worker wrote.
+    """
     files = set(git.records("ls-tree", "-r", "-t", "-z", "--full-tree", "--name-only", work.snapshot))
     for folder in (posixpath.dirname(path) for path in files if posixpath.basename(path) == "HEAD"):
         is_repository = {f"{folder}/objects", f"{folder}/refs"} <= files or f"{folder}/commondir" in files
@@ -176,9 +179,10 @@ def _create(git: Git, workspace: Workspace, commit: str, *, folder: Path) -> Che
 
 
 def _before_last_update(worktree: Worktree, message: str) -> str:
-    """Return the worktree's commit, or the one before it if it is only our merge of the last version of the work.
+    """Return the commit on which to merge the worker's new work into a worktree.
 
-    That merge is made again and not built on, so that work which has been undone since leaves the history.
+    That is the worktree's HEAD, unless HEAD is the merge that the last `checkout` made. That merge is replaced, so that
+    work which has been undone since then leaves the history.
     """
     parents, _, subject = worktree.git("log", "-1", "--format=%P%n%s", worktree.head, "--").partition("\n")
     is_our_merge = parents.split()[1:] == [worktree.given] and subject == message.strip()

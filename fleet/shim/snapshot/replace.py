@@ -24,7 +24,7 @@ _MOST_NAMED = 5
 
 
 class ReplaceRequest(NamedTuple):
-    """Says what a workspace holds now, and what it is to hold."""
+    """Names the snapshot that a workspace has now, and the HEAD and the snapshot that it is to get."""
 
     old_snapshot: str
     head: str
@@ -42,7 +42,10 @@ class _Change(NamedTuple):
 
 
 def replace_work(request: ReplaceRequest, folder: str) -> None:
-    """Change the workspace in the current folder. Each reason to refuse is looked for before anything is changed."""
+    """Set the HEAD and the files of the workspace in the current folder to those of the request.
+
+    Every check comes before the first change, so a refusal leaves the workspace as it was.
+    """
     git = WorkspaceRepository(".", ".git")
     with open(f"{folder}/{PACK_FILE}", "rb") as pack:
         git("unpack-objects", "-q", stdin=os.fsdecode(pack.read()))
@@ -98,7 +101,7 @@ def _check_can_change(git: WorkspaceRepository, changes: list[_Change], made_ns:
 
 
 def _has_content(git: WorkspaceRepository, change: _Change) -> bool:
-    """Say whether a file that the old snapshot lacks, as it would an ignored one, has the wanted content already."""
+    """Say whether a file that is to be added is already on disk with the wanted content, as an ignored file may be."""
     return os.path.isfile(change.path) and git.maybe("hash-object", "--", change.path) == change.name
 
 
@@ -130,7 +133,7 @@ def _check_submodule(git: WorkspaceRepository, change: _Change, made_ns: int) ->
 
 
 def _move_submodule(submodule: WorkspaceRepository, commit: str, command: str) -> None:
-    """Check a commit out in a submodule. One that the user has does not count as the worker's work."""
+    """Check out a commit in a submodule. A commit that the user's repository has is marked as not being new work."""
     # The reflog's usual message is kept where the worker's commits are left, since no checkpoint has those.
     is_users = inventory.is_borrowed(submodule, submodule.head() or commit)
     with submodule.using(**({"GIT_REFLOG_ACTION": f"agent-fleet {command}"} if is_users else {})):
@@ -155,7 +158,10 @@ def _delete(git: WorkspaceRepository, changes: list[_Change], snapshot: str) -> 
 
 
 def _ignored_again(git: WorkspaceRepository, changes: list[_Change], snapshot: str) -> set[str]:
-    """Return the files that were only in the old snapshot because a rule had been dropped, as for a copied `.env`."""
+    """Return the untracked files that the new snapshot's `.gitignore` files ignore, and that must not be deleted.
+
+    An example is a copied `.env`, which entered the old snapshot only because the worker had removed its rule.
+    """
     if not any(os.path.basename(each.path) == ".gitignore" for each in changes):
         return set()
     tracked = set(git.records("ls-files", "-z"))
@@ -185,7 +191,10 @@ def _end_what_is_under_way(git: WorkspaceRepository) -> None:
 
 
 def _reset_index(git: WorkspaceRepository, head: str, uncommitted: list[_Change]) -> None:
-    """Make the index that of `head`. Only the changes that would not be seen in the files alone are staged."""
+    """Reset git's index to `head`, and stage the uncommitted changes that git would otherwise miss.
+
+    Those are changes to ignored files, to submodules, and to files outside the sparse checkout.
+    """
     git("read-tree", "--reset", head)
     added = "".join(f"./{each.path}\0" for each in uncommitted if each.old_mode == _NO_FILE)
     ignored = os.fsdecode(git.attempt("check-ignore", "-z", "--stdin", stdin=added).stdout).split("\0")
