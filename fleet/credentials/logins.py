@@ -65,7 +65,7 @@ class Logins:
         token = login_file.tokens.get(worker.account)
         if token is None:
             return None
-        unit = _keeper_unit(subscription)
+        unit = _keeper_unit(subscription.driver, subscription.file)
         renew_at = token.expires_at - login_of(subscription.driver).RENEW_AHEAD_SECONDS
         return LoginState(unit, token.fingerprint, renew_at, self._running_since.get(unit), self._last_ran.get(unit))
 
@@ -74,16 +74,19 @@ class Logins:
         assert worker.subscription
         subscription = worker.subscription
         login_file = await self._read(subscription)
-        # The supervisor waits for this, so it cannot delete the login folder meanwhile.
-        install = login_of(subscription.driver).install_token
-        await in_reserved_thread(install, Path(subscription.file), login_file.stored, Path(subscription.folder))
-        await remember_secrets(self._paths, worker.spawn_id, tokens_in(subscription.folder))
+        # The gateway reads the other accounts' tokens from the user's file by itself.
+        if shared := [account for account in subscription.accounts if account not in subscription.withheld_accounts]:
+            # The supervisor waits for this, so it cannot delete the login folder meanwhile.
+            install = login_of(subscription.driver).install_token
+            file, folder = Path(subscription.file), Path(subscription.folder)
+            await in_reserved_thread(install, file, login_file.stored, folder, shared)
+        current = {token.access for token in login_file.tokens.values()}
+        await remember_secrets(self._paths, worker.spawn_id, current | tokens_in(subscription.folder))
 
     async def renew(self, worker: Worker, rejected: str | None, program: str) -> None:
         """Start the keeper of a worker's login. `rejected` is the fingerprint of a token that the provider refused."""
         assert worker.subscription
-        unit = _keeper_unit(worker.subscription)
-        self._last_ran[unit] = time.time()
+        self._last_ran[_keeper_unit(worker.subscription.driver, worker.subscription.file)] = time.time()
         env = saved_environment(self._paths, worker.spawn_id)
         job = {
             "driver": worker.subscription.driver,
@@ -94,20 +97,7 @@ class Logins:
             "env": {name: env[name] for name in worker.subscription.keeper_variables},
             "rejected": rejected,
         }
-        job_file = self._runtime / self._paths.name / f"{unit}.json"
-        write_atomically(job_file, json.dumps(job), sync=False)
-        command = await in_reserved_thread(launch_command, self._paths, UnitModule.KEEPER, str(job_file))
-        properties = {
-            "Description": f"agent-fleet: renewing the {worker.launch.title} login",
-            "ExecStart": command,
-            "CollectMode": "inactive-or-failed",
-            "KillMode": "mixed",
-            "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,
-            "TimeoutStopUSec": _KEEPER_SECONDS * 10**6,
-            "StandardOutput": "null",
-            "StandardErrorFileToTruncate": str(self._paths.state / "keeper.log"),
-        }
-        await self._systemd.start_transient(unit, properties)
+        await start_keeper(self._paths, self._runtime, self._systemd, job, worker.launch.title)
 
     async def _read(self, subscription: Subscription) -> _LoginFile:
         """Return the contents of a login file, which is parsed again only if it has changed."""
@@ -125,6 +115,29 @@ class Logins:
         return self._files[subscription.file]
 
 
-def _keeper_unit(subscription: Subscription) -> str:
+async def start_keeper(paths: FleetPaths, runtime: Path, systemd: SystemdClient, job: Json, title: str) -> str:
+    """Start the keeper that renews the login in a job, unless it is running, and return the name of its unit.
+
+    `fleet/keeper.py` reads the job. `title` is the harness's name, for the unit's description.
+    """
+    unit = _keeper_unit(job["driver"], job["file"])
+    job_file = runtime / paths.name / f"{unit}.json"
+    write_atomically(job_file, json.dumps(job), sync=False)
+    command = await in_reserved_thread(launch_command, paths, UnitModule.KEEPER, str(job_file))
+    properties = {
+        "Description": f"agent-fleet: renewing the {title} login",
+        "ExecStart": command,
+        "CollectMode": "inactive-or-failed",
+        "KillMode": "mixed",
+        "RuntimeMaxUSec": _KEEPER_SECONDS * 10**6,
+        "TimeoutStopUSec": _KEEPER_SECONDS * 10**6,
+        "StandardOutput": "null",
+        "StandardErrorFileToTruncate": str(paths.state / "keeper.log"),
+    }
+    await systemd.start_transient(unit, properties)
+    return unit
+
+
+def _keeper_unit(driver: str, file: str) -> str:
     """Return the name of the one keeper unit that a login file may have."""
-    return KEEPER_UNITS.replace("*", f"{subscription.driver}-{zlib.crc32(subscription.file.encode()):08x}")
+    return KEEPER_UNITS.replace("*", f"{driver}-{zlib.crc32(file.encode()):08x}")

@@ -60,11 +60,14 @@ def pass_variables(setup: WorkerSetup, names: Iterable[str], origin: Path) -> No
 
 
 def may_run_outside(setup: WorkerSetup, origin: Path) -> bool:
-    """Return whether a key command in this file may run outside the sandbox. If it may not, say so."""
+    """Return whether a key command that is in this file, or that uses it, may run outside the sandbox.
+
+    If the command may not, the spawn warns.
+    """
     if not is_restricted(setup, origin):
         return True
     warning = (
-        f"the key command in {origin} runs inside the sandbox, because workers here can edit that file: "
+        f"the key command runs inside the sandbox, because workers here can edit {origin}: "
         "add --read or --env for what it needs"
     )
     if warning not in setup.warnings:

@@ -62,7 +62,7 @@ def find_endpoints(
         names = list(dict.fromkeys([*configured, *credentials, *providers_set_up_in(env)]))
     endpoints = []
     for name in names:
-        credential = credentials.get(name) or _key_variable(name, env)
+        credential = credentials.get(name) or key_variable(name, env)
         urls = provider_urls(name, env, own_url=configured.get(name), is_subscription=credential.kind == "subscription")
         endpoints += [ModelEndpoint(name, url, credential) for url in urls]
     return endpoints
@@ -113,6 +113,7 @@ def is_key(variable: str) -> bool:
     return bool(_KEY_NAME.search(variable))
 
 
-def _key_variable(provider: str, env: Mapping[str, str]) -> CredentialSource:
+def key_variable(provider: str, env: Mapping[str, str]) -> CredentialSource:
+    """Return the variable in which a harness finds a provider's key, or an unknown source if none is set."""
     names = [*sorted(variables_of(provider, env, "variables")), *variables_of(provider, env, "variablesInUse")]
     return next((CredentialSource("variable", name) for name in names if is_key(name)), UNKNOWN_CREDENTIAL)

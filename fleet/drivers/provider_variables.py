@@ -9,13 +9,25 @@ from typing import NamedTuple
 from fleet.drivers import editable_settings
 from fleet.drivers.endpoints import (
     CredentialSource,
-    find_endpoints,
+    ModelEndpoint,
     is_key,
+    key_variable,
     known_providers,
+    provider_urls,
     providers_set_up_in,
     variables_of,
 )
+from fleet.drivers.key_hiding import is_login_variable
+from fleet.drivers.served_providers import add_provider, usual_urls
 from fleet.drivers.worker_setup import WorkerSetup
+
+
+class ModelProvider(NamedTuple):
+    """Holds the URLs at which a harness calls one provider, and the source of the credential that it uses there."""
+
+    name: str
+    urls: list[str]
+    credential: CredentialSource
 
 
 class ProviderSettings(NamedTuple):
@@ -37,6 +49,14 @@ class ProviderSettings(NamedTuple):
     variables: Mapping[str, str] = {}
     # By provider, the further variables from which the settings take its key.
     key_variables: Mapping[str, Sequence[str]] = {}
+    # The file that `variables` come from.
+    variables_file: Path | None = None
+    # By provider, the URLs of those of its models that have their own.
+    model_urls: Mapping[str, Sequence[str]] = {}
+    # By provider, the harness's names for the API formats that the settings give it.
+    apis: Mapping[str, Sequence[str]] = {}
+    # The providers that are set up in a file which the worker can edit, each with that file.
+    editable: Mapping[str, Path] = {}
 
 
 def use_providers(setup: WorkerSetup, settings: ProviderSettings) -> None:
@@ -47,19 +67,53 @@ def use_providers(setup: WorkerSetup, settings: ProviderSettings) -> None:
         in_use, reachable = [requested], [requested]
     else:  # The harness will choose among the providers for which it has a key.
         in_use = [name for name in (settings.default, *settings.likely, *settings.configured) if name in known]
-        with_keys = [*settings.credentials, *providers_set_up_in(setup.caller_env)]
+        with_keys = [*settings.credentials, *providers_set_up_in(setup.users_env)]
         in_use = in_use if in_use or with_keys else _guess_providers(setup)
         reachable = [*in_use, *with_keys]
     also_used = [name for name in settings.also_used if name in known]
 
-    env = {**setup.caller_env, **settings.variables}
+    env = {**setup.users_env, **settings.variables}
     setup.endpoints = []
-    for name in dict.fromkeys([*reachable, *also_used]):
-        setup.endpoints += find_endpoints(
-            env, chosen=name, configured={name: settings.configured.get(name)}, credentials=settings.credentials
-        )
+    needed = dict.fromkeys([*reachable, *also_used])
+    for name in dict.fromkeys([*needed, *settings.configured, *settings.credentials]):
+        credential = settings.credentials.get(name) or key_variable(name, env)
+        own_url = settings.configured.get(name)
+        urls = provider_urls(name, env, own_url=own_url, is_subscription=credential.kind == "subscription")
+        urls = list(dict.fromkeys([*urls, *settings.model_urls.get(name, [])]))
+        if name in needed:
+            setup.endpoints += [ModelEndpoint(name, url, credential) for url in urls]
+        _add_for_gateway(setup, ModelProvider(name, urls, credential), settings, is_in_use=name in needed)
     for name in dict.fromkeys([*in_use, *also_used]):
         _pass_variables(setup, name, settings)
+
+
+def _add_for_gateway(setup: WorkerSetup, found: ModelProvider, settings: ProviderSettings, *, is_in_use: bool) -> None:
+    """Record a provider for the gateway, with the URLs that may be sent its keys and the variables that hold them."""
+    name, urls, credential = found
+    is_subscription = credential.kind == "subscription" or is_login_variable(credential.name)
+    editable_file = settings.editable.get(name)
+    has_editable_variables = settings.variables_file and editable_settings.is_restricted(setup, settings.variables_file)
+    variables = {} if has_editable_variables else settings.variables
+    trusted = usual_urls(setup, name, is_subscription=is_subscription, variables=variables)
+    if not editable_file:
+        own_urls = [settings.configured.get(name), *settings.model_urls.get(name, [])]
+        trusted = [*filter(None, own_urls), *([] if own_urls[0] and not is_subscription else trusted)]
+    if name != (setup.model or "").partition("/")[0]:  # Such a file may have chosen the provider.
+        editable_file = editable_file or _restricted_file(setup, settings)
+    provider = add_provider(
+        setup,
+        name,
+        trusted,
+        is_in_use=is_in_use,
+        is_subscription=is_subscription,
+        apis=settings.apis.get(name, []),
+        editable_file=editable_file or (settings.variables_file if has_editable_variables else None),
+        editable_urls=urls,
+    )
+    names = list(filter(is_key, variables_of(name, {**setup.users_env, **settings.variables}, "variablesInUse")))
+    if not _restricted_file(setup, settings):
+        names += settings.key_variables.get(name, [])
+    provider.variables = dict.fromkeys(names, "")
 
 
 def _guess_providers(setup: WorkerSetup) -> list[str]:

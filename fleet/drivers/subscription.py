@@ -12,7 +12,7 @@ import importlib
 import json
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
@@ -89,8 +89,8 @@ class LoginDriver(Protocol):
     def tokens(self, stored: Json) -> dict[str, Token]:
         """Return the tokens in a login file, by account. A harness with one provider has only the account ""."""
 
-    def install_token(self, file: Path, stored: Json, folder: Path) -> None:
-        """Put what a worker needs of the login in a folder that it can only read. Files must be replaced whole."""
+    def install_token(self, file: Path, stored: Json, folder: Path, accounts: Collection[str]) -> None:
+        """Put the tokens of these accounts in a folder that the worker can only read. Files must be replaced whole."""
 
     def renew(self, renewal: Renewal) -> None:
         """Make the harness refresh the token, and save the new one in the user's login file."""

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 from fleet.config.values import host_and_port
 from fleet.drivers import command_paths, linked_paths
 from fleet.drivers.endpoints import ModelEndpoint
+from fleet.drivers.key_store import KeyStore
 from fleet.drivers.private_names import LOGIN_FILE
 from fleet.drivers.project_folders import ProjectFolders, read_regular_file
 from fleet.model.worker import Billing
@@ -76,6 +77,13 @@ class WorkerSetup:
     # What `~` means in the worker, if that is not the user's home.
     worker_home: Path | None = None
 
+    # The variables that the config and the role set for the worker.
+    configured_env: Mapping[str, str] = field(default_factory=dict)
+    # The variables with which the harness is run, outside the sandbox, to renew a subscription.
+    keeper_env: Mapping[str, str] = field(default_factory=dict)
+    # The runner says here whether the gateway is on, and the driver adds the providers and their keys.
+    keys: KeyStore = field(default_factory=KeyStore)
+
     # The results, which the driver fills in.
 
     # The text of each file, by its name in `files_folder`.
@@ -104,7 +112,7 @@ class WorkerSetup:
     env: dict[str, str] = field(default_factory=dict)
     # Where the worker calls its model. The list is empty if that is unknown, and None if it calls no model.
     endpoints: list[ModelEndpoint] | None = field(default_factory=list)
-    # The proxy variables that the user has set in the harness's settings.
+    # The proxy and CA variables that the user has set in the harness's settings.
     proxy_variables: dict[str, str] = field(default_factory=dict)
     # Secrets that could not be recognised in `env` or `files`, such as the output of a key command.
     secrets: set[str] = field(default_factory=set)
@@ -114,11 +122,23 @@ class WorkerSetup:
     billing: Billing = "key"
     login_file: Path | None = None
     login_folder: Path = Path()
+    # The accounts in `login_file` whose real tokens the worker gets in `login_folder`.
+    shared_accounts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.has_closed_network and "web_fetch" in (self.role.tools or []):
             self.warnings.append("the role's web tools are off, because the network is closed")
+
+    @property
+    def users_env(self) -> dict[str, str]:
+        """Return the user's own variables: the caller's, the config's, the role's and the granted ones."""
+        return {**self.caller_env, **self.configured_env, **self.granted_env}
+
+    @property
+    def trusted_env(self) -> dict[str, str]:
+        """Return the variables from which the gateway takes the user's proxy and CA. No worker can have chosen one."""
+        return {**self.users_env, **self.proxy_variables}
 
     @property
     def project(self) -> ProjectFolders:
@@ -254,7 +274,8 @@ class WorkerSetup:
 
     def pass_env(self, names: Iterable[str]) -> None:
         """Give the worker these variables of the caller's, where they are set."""
-        self.env |= {name: self.caller_env[name] for name in names if name in self.caller_env}
+        values = self.users_env  # A role or a grant may have given the variable another value.
+        self.env |= {name: values[name] for name in names if name in self.caller_env}
 
     def path(self, written: str, base: Path) -> Path:
         """Return the absolute form of a path from a setting, which may start with `~/` or be relative to `base`."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
 
 def confine(plan: Plan) -> tuple[list[Finding], list[str]]:
     """Add the terminals, guards and Landlock rules. Return a finding for each proof, and any warnings."""
-    prover = Prover()
+    prover = Prover(plan)
     warnings = []
     if confinement := plan["confinement"]:
         # These are given only where the host has no namespaces, and so nothing can be mounted.
@@ -31,4 +31,8 @@ def confine(plan: Plan) -> tuple[list[Finding], list[str]]:
         prover.landlock_abi = landlock.abi_version(confinement["landlockAbi"])
         prover.landlock_paths = [*paths[0], *paths[1]] if paths else []
         landlock.restrict(prover.landlock_abi, paths)
-    return prover.findings(plan["proofs"]), warnings
+    findings = prover.findings(plan["proofs"])
+    for proof, finding in zip(plan["proofs"], findings, strict=True):
+        if proof["test"] == "no_keys" and finding["status"] == "broken":
+            warnings.append(f"the worker can read a credential that the gateway was to hide: {finding['detail']}")
+    return findings, warnings

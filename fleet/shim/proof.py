@@ -5,20 +5,24 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import json
 import os
 import socket
+import stat
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fleet.mountinfo import KERNEL_TREES, Location, MountTable, SecondPath, identity, lies_in
+from fleet.shim.fingerprints import find_secrets
 from fleet.shim.landlock import SCOPES_ABI
 from fleet.shim.limit_events import own_cgroup
 
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
-    from fleet.wire_types import Finding, Proof
+    from fleet.wire_types import Finding, Plan, Proof
 
 # systemd makes these in the host's runtime and temp folders, and mounts them in a unit. They start out empty.
 _MADE_BY_SYSTEMD = ("/systemd/inaccessible/", "/systemd/propagate/", "/systemd-private-")
+_SEARCHED_BYTES = 2**17
 
 
 class _Unavailable(Exception):
@@ -31,7 +35,8 @@ class Prover:
     Create the prover before the shim confines itself, so that its socket belongs to the world outside the sandbox.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan | None = None) -> None:
+        self._plan = plan
         self.landlock_abi = 0
         # Where the sandbox is Landlock alone, these are the paths that the worker may read or write.
         self.landlock_paths: list[str] = []
@@ -56,7 +61,7 @@ class Prover:
             breach = next(_TESTS[proof["test"]](self, proof), "")
         except _Unavailable as why:
             return {"promise": proof["promise"], "status": "unavailable", "detail": str(why)}
-        if breach and self.landlock_paths and not proof["required"]:
+        if breach and self.landlock_paths and not proof["required"] and proof["test"] != "no_keys":
             return {"promise": proof["promise"], "status": "unavailable", "detail": breach}
         return {"promise": proof["promise"], "status": "broken" if breach else "held", "detail": breach}
 
@@ -170,6 +175,20 @@ class Prover:
             controller = os.path.basename(name).partition(".")[0]
             raise _Unavailable(f"not enforced: your systemd has no {controller} controller") from None
 
+    def test_no_keys(self, proof: Proof) -> Iterator[str]:
+        """Test that no hidden credential is in the shim's plan, in its environment or in these files.
+
+        The plan has the harness's variables and all the files that the run is given.
+        """
+        fingerprints = proof["fingerprints"]
+        if any(find_secrets(json.dumps([self._plan, dict(os.environ)]), fingerprints)):
+            yield "a key is in its variables or its settings"
+        for path in proof["paths"] if fingerprints else []:
+            if any(find_secrets(_start_of_file(path), fingerprints)):
+                yield f"a key is in {path}"
+        if "unavailable" in proof:
+            raise _Unavailable(proof["unavailable"])
+
     def _require_landlock_scopes(self) -> None:
         if self.landlock_abi < SCOPES_ABI:
             raise _Unavailable(f"it needs Landlock ABI {SCOPES_ABI} (Linux 6.12); this is {self.landlock_abi}")
@@ -192,6 +211,7 @@ _TESTS: dict[str, Callable[[Prover, Proof], Iterator[str]]] = {
     "no_abstract_sockets": Prover.test_no_abstract_sockets,
     "guarded": Prover.test_guarded,
     "limited": Prover.test_limited,
+    "no_keys": Prover.test_no_keys,
 }
 
 
@@ -208,6 +228,16 @@ def _opens(path: str, flags: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def _start_of_file(path: str) -> bytes:
+    """Return the first part of a regular file, or nothing if the worker cannot read it."""
+    try:
+        # A worker may have left a pipe there, which must not hold up the start.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            return file.read(_SEARCHED_BYTES) if stat.S_ISREG(os.fstat(file.fileno()).st_mode) else b""
+    except OSError:
+        return b""
 
 
 def _opens_for_writing(path: str) -> bool:

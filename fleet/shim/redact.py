@@ -15,12 +15,12 @@ _TOKEN = re.compile(r'"(?:\w*token|access|refresh|key)" *: *"([^"\\]{8,})"|\A\s*
 
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Replace each secret in a text with a mark."""
-    for spelling in _spellings(secrets):
+    for spelling in spellings(secrets):
         text = text.replace(spelling, MARK)
     return text
 
 
-def _spellings(secrets: Iterable[str]) -> list[str]:
+def spellings(secrets: Iterable[str]) -> list[str]:
     """Return each secret as it is and as JSON escapes it. The longest come first, since one may contain another."""
     found = {spelling for secret in secrets if secret for spelling in (secret, json.dumps(secret)[1:-1])}
     return sorted(found, key=len, reverse=True)

@@ -6,6 +6,7 @@
 # variables: what every worker of a harness with `passProviderKeys` gets. They are named one by one, because a pattern
 #   such as *_API_KEY would hand a worker the keys of services that have nothing to do with models.
 # variablesInUse: what a worker gets only when that provider is in use, since many of these open more than a model.
+# headersVariable: the variable that holds custom headers for the provider, one on each line.
 # mustBeNamed: a worker gets those variables only if the user's own settings name the provider.
 # loginFolder: the folder in the home where the provider's own tools keep a login. A sandbox hides it.
 302ai: {hosts: [api.302.ai], variablesInUse: [302AI_API_KEY]}
@@ -53,10 +54,14 @@ amazon-bedrock: &bedrock
 ambient: {hosts: [api.ambient.xyz], variablesInUse: [AMBIENT_API_KEY]}
 amd: {hosts: [developer.amd.com.cn], variablesInUse: [AMD_API_KEY]}
 ant-ling: {hosts: [api.ant-ling.com], variablesInUse: [ANT_LING_API_KEY]}
-anthropic: {hosts: [api.anthropic.com], variables: [ANTHROPIC_*], urlVariable: ANTHROPIC_BASE_URL}
+anthropic:
+  hosts: [api.anthropic.com]
+  variables: [ANTHROPIC_*]
+  urlVariable: ANTHROPIC_BASE_URL
+  headersVariable: ANTHROPIC_CUSTOM_HEADERS
 anyapi: {hosts: [api.anyapi.ai], variablesInUse: [ANYAPI_API_KEY]}
 arcee: {hosts: [api.arcee.ai], variablesInUse: [ARCEE_API_KEY]}
-atomic-chat: {hosts: ["http://127.0.0.1:1337"], variablesInUse: [ATOMIC_CHAT_API_KEY]}
+atomic-chat: {hosts: ["http://127.0.0.1:1337/v1"], variablesInUse: [ATOMIC_CHAT_API_KEY]}
 auriko: {hosts: [api.auriko.ai], variablesInUse: [AURIKO_API_KEY]}
 azure:
   hosts:
@@ -180,15 +185,19 @@ kosmik: {hosts: [api.koscompute.com], variablesInUse: [KOSMIK_API_KEY]}
 kuae-cloud-coding-plan: {hosts: [coding-plan-endpoint.kuaecloud.net], variablesInUse: [KUAE_API_KEY]}
 lilac: {hosts: [api.getlilac.com], variablesInUse: [LILAC_API_KEY]}
 liquid: {hosts: [router.inference.ai.exchange], variablesInUse: [LIQUID_API_KEY]}
+llama.cpp:
+  hosts: ["http://127.0.0.1:9931"]
+  variablesInUse: [LLAMA_API_KEY, LLAMA_BASE_URL]
+  urlVariable: LLAMA_BASE_URL
 llmgateway: {hosts: [api.llmgateway.io], variablesInUse: [LLMGATEWAY_API_KEY]}
 llmgateway-providers: {hosts: [api.llmgateway.io], variablesInUse: [LLMGATEWAY_API_KEY]}
 llmtech: {hosts: [api.llmtech.eu], variablesInUse: [LLMTECH_API_KEY]}
 llmtr: {hosts: [llmtr.com], variablesInUse: [LLMTR_API_KEY]}
-lmstudio: {hosts: ["http://127.0.0.1:1234"], variablesInUse: [LMSTUDIO_API_KEY]}
+lmstudio: {hosts: ["http://127.0.0.1:1234/v1"], variablesInUse: [LMSTUDIO_API_KEY]}
 longcat: {hosts: [api.longcat.chat], variablesInUse: [LONGCAT_API_KEY]}
 lowrouter: {hosts: [api.lowrouter.ai], variablesInUse: [LOWROUTER_API_KEY]}
 lucidquery: {hosts: [api.lucidquery.com], variablesInUse: [LUCIDQUERY_API_KEY]}
-lynkr: {hosts: ["http://127.0.0.1:8081"], variablesInUse: [LYNKR_API_KEY]}
+lynkr: {hosts: ["http://127.0.0.1:8081/v1"], variablesInUse: [LYNKR_API_KEY]}
 meganova: {hosts: [api.meganova.ai], variablesInUse: [MEGANOVA_API_KEY]}
 melious: {hosts: [api.melious.ai], variablesInUse: [MELIOUS_API_KEY]}
 merge-gateway: {hosts: [api-gateway.merge.dev], variablesInUse: [MERGE_GATEWAY_API_KEY]}
@@ -244,7 +253,7 @@ pioneer: {hosts: [api.fastino.ai], variablesInUse: [PIONEER_API_KEY]}
 poe: {hosts: [api.poe.com], variablesInUse: [POE_API_KEY]}
 poolside: {hosts: [inference.poolside.ai], variablesInUse: [POOLSIDE_API_KEY]}
 prime: {hosts: [api.pinference.ai], variablesInUse: [PRIME_API_KEY]}
-privatemode-ai: {hosts: ["http://localhost:8080"], variablesInUse: [PRIVATEMODE_API_KEY]}
+privatemode-ai: {hosts: ["http://localhost:8080/v1"], variablesInUse: [PRIVATEMODE_API_KEY]}
 qihang-ai: {hosts: [api.qhaigc.net], variablesInUse: [QIHANG_API_KEY]}
 qiniu-ai: {hosts: [api.qnaigc.com], variablesInUse: [QINIU_API_KEY]}
 qvac: {variablesInUse: [QVAC_API_KEY]}

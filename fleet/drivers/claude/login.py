@@ -16,9 +16,11 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers.placeholders import DISTANT_EXPIRY
 from fleet.drivers.settings_files import read_json
 from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import read_small_file
@@ -29,6 +31,7 @@ RENEW_AHEAD_SECONDS = 240
 FOLDER_VARIABLE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"
 FILE_NAME = ".credentials.json"
 
+_PLAN_KEYS = ("rateLimitTier", "scopes", "subscriptionType")
 _LOCK_NAME = ".oauth_refresh.lock"
 _BEGINS_WITHIN_SECONDS = 2
 _LONGEST_REFRESH_SECONDS = 120
@@ -50,7 +53,7 @@ def tokens(stored: Json) -> dict[str, Token]:
     return {"": Token(login["accessToken"], expiry)} if login.get("accessToken") else {}
 
 
-def install_token(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path, accounts: Collection[str]) -> None:
     """Link the user's login file into the worker's read-only folder."""
     draft = folder / "draft"
     folder.chmod(0o700)
@@ -60,6 +63,17 @@ def install_token(file: Path, stored: Json, folder: Path) -> None:
     finally:
         draft.unlink(missing_ok=True)  # Renaming does nothing when both names are the same file.
         folder.chmod(0o500)  # A trusted worker has no read-only mount to keep it from writing here.
+
+
+def with_placeholder(stored: Json, placeholder: str, servers: Collection[str]) -> Json:
+    """Return a login file that has a placeholder for the access token, and no refresh token.
+
+    Of the logins to MCP servers that the user's file has too, only those to these servers are kept.
+    """
+    plan = {key: value for key, value in stored["claudeAiOauth"].items() if key in _PLAN_KEYS}
+    login = {**plan, "accessToken": placeholder, "refreshToken": None, "expiresAt": DISTANT_EXPIRY * 1000}
+    of_servers = {key: each for key, each in stored.get("mcpOAuth", {}).items() if each.get("serverName") in servers}
+    return {"claudeAiOauth": login, "mcpOAuth": of_servers}
 
 
 def renew(renewal: Renewal) -> None:
@@ -122,7 +136,7 @@ def _probe(command: Path, path: str, _modified: int) -> str | None:
         login.write_text(json.dumps({"claudeAiOauth": {**made_up, "scopes": ["user:inference", "user:profile"]}}))
         folder = Path(scratch, "login")
         folder.mkdir()
-        install_token(login, {}, folder)
+        install_token(login, {}, folder, [""])
         env = {"HOME": scratch, "PATH": path, "HTTPS_PROXY": f"http://127.0.0.1:{proxy.getsockname()[1]}", **_QUIET_ENV}
         try:
             answer = subprocess.run(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import json
 import math
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
+from fleet.drivers.placeholders import jwt_claims, placeholder_for
 from fleet.drivers.subscription import Renewal, Token
 from fleet.paths import write_atomically
 from fleet.wire import Json
@@ -26,10 +27,22 @@ def tokens(stored: Json) -> dict[str, Token]:
     return {"": Token(access, _expiry(access))} if access and stored.get("auth_mode") != "apikey" else {}
 
 
-def install_token(file: Path, stored: Json, folder: Path) -> None:
+def install_token(file: Path, stored: Json, folder: Path, accounts: Collection[str]) -> None:
     """Write the worker's auth.json, with an empty refresh token."""
     copy = {key: stored[key] for key in ("auth_mode", "last_refresh") if key in stored}
     write_atomically(folder / "auth.json", json.dumps({**copy, "tokens": {**stored["tokens"], "refresh_token": ""}}))
+
+
+def with_placeholder(stored: Json, placeholder: str) -> Json:
+    """Return an auth.json that has placeholders for the access token and the ID token, and no refresh token."""
+    tokens = {
+        "id_token": placeholder_for(stored["tokens"].get("id_token", "")),
+        "access_token": placeholder,
+        "refresh_token": "",
+        "account_id": stored["tokens"].get("account_id"),
+    }
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    return {"auth_mode": stored.get("auth_mode", "chatgpt"), "tokens": tokens, "last_refresh": now}
 
 
 def renew(renewal: Renewal) -> None:
@@ -48,8 +61,4 @@ def renew(renewal: Renewal) -> None:
 
 
 def _expiry(jwt: str) -> float:
-    try:
-        claims = json.loads(base64.urlsafe_b64decode(jwt.split(".")[1] + "=="))
-        return float(claims["exp"])
-    except (IndexError, KeyError, ValueError):
-        return math.inf
+    return float((jwt_claims(jwt) or {}).get("exp", math.inf))

@@ -12,11 +12,9 @@ import tomlkit
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
 from fleet.drivers import editable_settings
-from fleet.drivers.codex import hooks, login, plugins, project_settings, servers
-from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
+from fleet.drivers.codex import credentials, hooks, plugins, project_settings, servers
 from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, command_hooks
 from fleet.drivers.settings_files import read_json, read_settings
-from fleet.drivers.worker_login import displaces_subscription, fetch_key, use_subscription
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
@@ -35,7 +33,6 @@ _PROVIDER_TOOLS_OFF: Json = {"web_search": "disabled", "features": {"apps": Fals
 _PATH_SETTINGS = ("experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file")
 # These take effect, but in a form that works in the sandbox.
 _REWRITTEN_SETTINGS = (*_PATH_SETTINGS, "model_providers", "shell_environment_policy")
-_LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
 
 
 def configure_worker(setup: WorkerSetup) -> None:
@@ -59,8 +56,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     merge(config, setup.profile.get("config", {}))
     config["mcp_servers"] = servers.server_tables(setup)
     hooks.carry_hooks(setup, config, hook_sources if has_hooks_on else [], _role_hooks(setup))
-    credential = _carry_login(setup, config)
-    setup.endpoints = _endpoints(setup, config, credential)
+    credentials.carry_credentials(setup, config, _config_file(setup))
     _enforce_limits(setup, config)
     setup.options["threadConfig"] |= {
         "mcp_servers": servers.thread_servers(setup, project_configs, config["mcp_servers"]),
@@ -74,7 +70,6 @@ def configure_worker(setup: WorkerSetup) -> None:
     if setup.is_for_a_person:
         _prepare_own_interface(setup, config)
     setup.write("config.toml", tomlkit.dumps(config))
-    setup.copy(".env")
     setup.share("AGENTS*.md", "skills/*", "prompts", "agents")
     project_settings.carry_rules(setup)
     project_settings.carry_instructions(setup)
@@ -214,7 +209,7 @@ def _hide_keys_from_commands(config: Json, project_configs: Iterable[Json]) -> J
 
     A project's filters can displace those in `config`, so also return the filters that are to hold for the thread.
     """
-    variables = _key_variables(config)
+    variables = credentials.key_variables(config)
     policy = config.setdefault("shell_environment_policy", {})
     effective: Json = {}
     for layer in (policy, *(each.get("shell_environment_policy", {}) for each in project_configs)):
@@ -230,81 +225,3 @@ def _hide_keys_from_commands(config: Json, project_configs: Iterable[Json]) -> J
         else:
             each.setdefault("exclude", []).extend(variables)
     return effective
-
-
-def _key_variables(config: Json) -> list[str]:
-    """Return the names of the variables that hold the provider's key and headers."""
-    _, provider = _provider(config)
-    return list(filter(None, [*provider.get("env_http_headers", {}).values(), provider.get("env_key")]))
-
-
-def _provider(config: Json) -> tuple[str, Json]:
-    """Return the name of the provider in use, and its table in the config."""
-    name = config.get("model_provider", "openai")
-    return name, config.get("model_providers", {}).get(name, {})
-
-
-def _carry_login(setup: WorkerSetup, config: Json) -> CredentialSource:
-    """Give the worker its provider's key or the user's ChatGPT login, and return the credential's source."""
-    name, provider = _provider(config)
-    key_variable = provider.get("env_key")
-    secret_variables = _key_variables(config)
-    config_file = _config_file(setup)
-    editable_settings.pass_variables(setup, secret_variables, config_file)
-
-    if auth := provider.get("auth"):
-        if editable_settings.may_run_outside(setup, config_file):
-            cwd = setup.path(auth.pop("cwd", "."), setup.source)
-            key_file = fetch_key(setup, [auth["command"], *auth.get("args", [])], f"the provider {name!r}", cwd)
-            auth |= {"command": "cat", "args": [str(key_file)]}
-        return CredentialSource("command", f"model_providers.{name}.auth", config_file)
-    credential = UNKNOWN_CREDENTIAL
-    has_variable = any(each in setup.caller_env or each in setup.granted_env for each in secret_variables)
-    if name == "openai" or provider.get("requires_openai_auth"):
-        credential = _carry_openai_login(setup, config, may_use_subscription=not key_variable)
-        setup.options["hasLogin"] = bool(setup.options.keys() & {"apiKey", "subscription"}) or has_variable
-    elif secret_variables and not (setup.source / ".env").exists():
-        setup.options["hasLogin"] = has_variable
-    # A variable that the caller lacks may be set in Codex's own .env file, which we don't parse.
-    if key_variable:
-        return CredentialSource("variable", key_variable) if key_variable in setup.caller_env else UNKNOWN_CREDENTIAL
-    return credential
-
-
-def _carry_openai_login(setup: WorkerSetup, config: Json, *, may_use_subscription: bool) -> CredentialSource:
-    """Give the worker the ChatGPT login or the OpenAI key that Codex would choose, and return its source."""
-    file = setup.source / "auth.json"
-    env = setup.caller_env
-    stored = read_json(file)
-    has_subscription = may_use_subscription and bool(login.tokens(stored))
-    if has_subscription and not env.get("CODEX_API_KEY"):
-        use_subscription(setup, file)
-        setup.links["auth.json"] = setup.login_folder / "auth.json"
-        setup.options["subscription"] = True
-        config["cli_auth_credentials_store"] = "file"
-        return CredentialSource("subscription", file=file)
-    candidates = [
-        (env.get("CODEX_API_KEY"), CredentialSource("variable", "CODEX_API_KEY")),
-        (stored.get("OPENAI_API_KEY"), CredentialSource("file", "OPENAI_API_KEY", file)),
-        (env.get("OPENAI_API_KEY"), CredentialSource("variable", "OPENAI_API_KEY")),
-    ]
-    for key, source in candidates:
-        if key:
-            setup.options["apiKey"] = key
-            setup.secrets.add(key)
-            if has_subscription:
-                displaces_subscription(setup, "CODEX_API_KEY")
-            return source
-    return UNKNOWN_CREDENTIAL
-
-
-def _endpoints(setup: WorkerSetup, config: Json, credential: CredentialSource) -> list[ModelEndpoint]:
-    """Return the endpoints of the provider in use. A provider that has no URL of its own uses OpenAI's."""
-    name, provider = _provider(config)
-    is_subscription = setup.login_file is not None
-    own_url = provider.get("base_url") or config.get("openai_base_url")
-    if is_subscription:
-        own_url = own_url or config.get("chatgpt_base_url")
-    own_url = own_url or _LOCAL_PROVIDERS.get(name)
-    urls = provider_urls("openai", setup.caller_env, own_url=own_url, is_subscription=is_subscription)
-    return [ModelEndpoint(name, url, credential) for url in urls]

@@ -11,13 +11,10 @@ from pathlib import Path
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge, with_each_text
 from fleet.drivers.editable_settings import is_restricted
-from fleet.drivers.endpoints import CredentialSource, subscription_sources
 from fleet.drivers.mcp_servers import offer_servers
-from fleet.drivers.opencode import login, project_config, user_config
-from fleet.drivers.provider_variables import ProviderSettings, use_providers
+from fleet.drivers.opencode import credentials, project_config, user_config
 from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, hook_script
 from fleet.drivers.settings_files import read_json
-from fleet.drivers.worker_login import use_subscription
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -33,14 +30,6 @@ _OWN_VARIABLES = (
 
 _DAY_MILLISECONDS = 86_400_000
 _PACKAGE_SPEC = re.compile(r"(@[\w.-]+/)?\w[\w.-]*([@:].+)?")
-
-# The option that decides a provider's host, and the variable that does the same.
-_HOST_OPTIONS = {
-    "amazon-bedrock": ("region", "AWS_REGION"),
-    "azure": ("resourceName", "AZURE_RESOURCE_NAME"),
-    "google-vertex": ("location", "GOOGLE_VERTEX_LOCATION"),
-    "google-vertex-anthropic": ("location", "VERTEX_LOCATION"),
-}
 
 _TOOLS = {
     "fs_read": "read",
@@ -68,13 +57,14 @@ def configure_worker(setup: WorkerSetup) -> None:
         for name, default in _XDG_FOLDERS.items()
     }
     setup.hidden += folders.values()
-    config, final_guards, configured_keys = user_config.carry_user_config(setup)
+    of_user = user_config.carry_user_config(setup)
+    config = of_user.settings
     setup.options["recentModels"] = read_json(folders["XDG_STATE_HOME"] / "model.json").get("recent", [])
     # This comes before the project's config is merged, which must not choose hosts or keys.
-    _carry_login(setup, folders["XDG_DATA_HOME"] / "auth.json", config, configured_keys)
+    credentials.carry_credentials(setup, folders["XDG_DATA_HOME"] / "auth.json", of_user)
     project = project_config.carry_project_config(setup)
 
-    overrides = merge(project.guards, final_guards)
+    overrides = merge(project.guards, of_user.final_guards)
     shell = str(setup.write("shell/bash", _SHELL_SCRIPT))
     merge(overrides, {"shell": shell, "share": "disabled", "snapshot": False, "permission": {"question": "deny"}})
     _carry_servers(setup, config, project.servers, overrides)
@@ -162,51 +152,6 @@ def _server_settings(server: Json) -> Json:
         "command": [server["command"], *server.get("args", [])],
         "environment": server.get("env", {}),
     }
-
-
-def _carry_login(setup: WorkerSetup, file: Path, config: Json, configured_keys: dict[str, CredentialSource]) -> None:
-    """Give the worker the keys and subscriptions in the user's auth.json, and find its model's endpoints."""
-    stored = read_json(file)
-    subscriptions = subscription_sources(file, login.tokens(stored))
-    stored_keys = {name: CredentialSource("file", name, file) for name in stored}
-    credentials = stored_keys | configured_keys | subscriptions
-    use_providers(setup, _provider_settings(setup, config, stored, credentials))
-    if subscriptions:
-        use_subscription(setup, file)
-        target = setup.login_folder / "auth.json"
-    else:
-        target = setup.write("stored-keys.json", json.dumps(stored))
-    setup.links["../data/opencode/auth.json"] = target
-
-
-def _provider_settings(
-    setup: WorkerSetup, config: Json, stored: Json, credentials: dict[str, CredentialSource]
-) -> ProviderSettings:
-    """Describe the providers that the user's config and stored keys name."""
-    providers = config.get("provider", {})
-    urls = dict.fromkeys(stored)
-    variables = {}
-    for name in (*stored, *providers):
-        options = {**stored.get(name, {}).get("metadata", {}), **providers.get(name, {}).get("options", {})}
-        urls[name] = options.get("endpoint") or options.get("baseURL") or providers.get(name, {}).get("api")
-        if name in _HOST_OPTIONS and (value := options.get(_HOST_OPTIONS[name][0])):
-            variables[_HOST_OPTIONS[name][1]] = value
-    agents = config.get("agent", {})
-    main_agent = agents.get(setup.role.native_agent or config.get("default_agent", "build"), {})
-    default = (main_agent.get("model") or config.get("model", "")).partition("/")[0]
-    subagents = (agent for agent in agents.values() if agent is not main_agent and agent.get("mode") != "primary")
-    other_models = [agent["model"] for agent in subagents if agent.get("model")]
-    recent = [model["providerID"] for model in setup.options["recentModels"]]
-    return ProviderSettings(
-        files=user_config.config_files(setup),
-        default=default or None,
-        configured=urls,
-        credentials=credentials,
-        also_used=[model.partition("/")[0] for model in other_models],
-        likely=recent[:1],
-        variables=variables,
-        key_variables={name: provider.get("env", []) for name, provider in providers.items()},
-    )
 
 
 def _carry_installed_packages(setup: WorkerSetup, cache: Path, config: Json, of_project: list[str]) -> None:

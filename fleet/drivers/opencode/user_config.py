@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -38,6 +39,10 @@ class UserConfig(NamedTuple):
     final_guards: Json
     # Where each provider's key is set.
     keys: dict[str, CredentialSource]
+    # The providers that are set up in a file which the worker can edit, each with that file.
+    editable_providers: dict[str, Path]
+    # Every string that such files have in their providers' settings.
+    editable_texts: set[str]
 
 
 def carry_user_config(setup: WorkerSetup) -> UserConfig:
@@ -46,7 +51,8 @@ def carry_user_config(setup: WorkerSetup) -> UserConfig:
     files = config_files(setup)
     editable_settings.refuse_links_out(setup, files)
 
-    config = UserConfig({}, {}, {})
+    config = UserConfig({}, {}, {}, {}, set())
+    setup.keys.files += files
     for path in files:
         layer = read_settings(path, functools.partial(_parse, setup, path))
         with editable_settings.paths_named_by(setup, path):
@@ -175,9 +181,21 @@ def _add_layer(setup: WorkerSetup, config: UserConfig, layer: Json, file: Path |
     if is_final:
         merge(config.final_guards, guards_of(layer))
     for name, provider in layer.get("provider", {}).items():
+        if file and editable_settings.is_restricted(setup, file):
+            config.editable_providers[name] = file
+            config.editable_texts.update(_texts_in(provider))
         if provider.get("options", {}).get("apiKey"):
             in_file = CredentialSource("file", f"provider.{name}.options.apiKey", file)
             config.keys[name] = in_file if file else CredentialSource("variable", "OPENCODE_CONFIG_CONTENT")
+
+
+def _texts_in(settings: Json) -> Iterator[str]:
+    """Yield each string in nested settings."""
+    for value in settings.values():
+        if isinstance(value, dict):
+            yield from _texts_in(value)
+        elif isinstance(value, str):
+            yield value
 
 
 def _carry_folder(setup: WorkerSetup, folder: Path, config: Json) -> None:
@@ -225,11 +243,12 @@ def _parse(setup: WorkerSetup, file: Path | None, text: str) -> Any:
             editable_settings.pass_variables(setup, [name], file)
             # OpenCode fills in the rest from the worker's own variables.
             return setup.granted_env.get(name, f"{{env:{name}}}")
-        return setup.caller_env.get(name, "")
+        return setup.users_env.get(name, "")
 
     def contents(name: str) -> str:
         path = setup.path(name, file.parent if file else setup.home)
         if not is_restricted:
+            setup.keys.files.append(path)
             return path.read_text().strip()
         text = read_regular_file(path, within=[setup.project.root, *setup.granted_reads], never=setup.credentials)
         if text is None:

@@ -6,6 +6,7 @@ A worker has no login. Its provider's key is a command that reads the current ac
 from __future__ import annotations
 
 import time
+from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import quote
 
@@ -28,10 +29,11 @@ def token_file(folder: Path, provider: str) -> Path:
     return folder / f"{quote(provider, safe='')}.token"
 
 
-def install_token(file: Path, stored: Json, folder: Path) -> None:
-    """Write each provider's access token to a file of its own."""
+def install_token(file: Path, stored: Json, folder: Path, accounts: Collection[str]) -> None:
+    """Write the access token of each of these providers to a file of its own."""
     for provider, token in tokens(stored).items():
-        write_atomically(token_file(folder, provider), token.access)
+        if provider in accounts:
+            write_atomically(token_file(folder, provider), token.access)
 
 
 def renew(renewal: Renewal) -> None:

@@ -9,7 +9,7 @@ from fleet.config.syntax import parse_json, with_each_text
 from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.settings_files import read_json
 from fleet.drivers.settings_versions import read_versions
-from fleet.drivers.worker_login import fetch_key
+from fleet.drivers.worker_login import run_key_command
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
@@ -69,7 +69,6 @@ def _with_commands_run(setup: WorkerSetup, server: Json) -> Json:
     def output(text: str) -> str:
         if not text.startswith("!"):
             return text
-        file = fetch_key(setup, ["/bin/sh", "-c", text[1:]], f"a command in {setup.source / 'mcp.json'}")
-        return setup.files[file.name].strip()
+        return run_key_command(setup, ["/bin/sh", "-c", text[1:]], f"a command in {setup.source}/mcp.json", setup.home)
 
     return server | {key: with_each_text(server[key], output) for key in server.keys() & {"env", "headers"}}

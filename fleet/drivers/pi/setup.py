@@ -5,22 +5,17 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 from pathlib import Path
 
 import fleet.old_daemon  # noqa: F401
-from fleet.drivers import editable_settings
-from fleet.drivers.endpoints import CredentialSource, subscription_sources
-from fleet.drivers.pi import login, resources, servers
+from fleet.drivers.connection_settings import take_connection_variables
+from fleet.drivers.pi import credentials, resources, servers
 from fleet.drivers.pi.protocol import UPGRADE
 from fleet.drivers.plugin_settings import carry_plugin_settings
-from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, hook_script
 from fleet.drivers.settings_files import read_json
-from fleet.drivers.worker_login import fetch_key, use_subscription
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
-from fleet.wire import Json
 
 _OLDEST_VERSION = [1, 1]
 _COMPILE_CACHE = Path("/tmp/node-compile-cache")
@@ -38,8 +33,8 @@ def configure_worker(setup: WorkerSetup) -> None:
     settings["cacheWarming"] = "off"  # Warming spends tokens while the worker is idle.
     if proxy := settings.pop("httpProxy", None):  # The sandbox decides which proxy Pi itself uses.
         unset = (name for name in ("HTTP_PROXY", "HTTPS_PROXY") if name not in setup.caller_env)
-        setup.proxy_variables = dict.fromkeys(unset, str(proxy))
-    _carry_providers(setup, settings.get("defaultProvider"))
+        take_connection_variables(setup, dict.fromkeys(unset, proxy), setup.source / "settings.json")
+    credentials.carry_credentials(setup, settings.get("defaultProvider"))
     resources.carry_users_resources(setup, settings)
     if settings.get("extensions") or settings.get("packages") or any(setup.source.glob("extensions/*")):
         carry_plugin_settings(setup, _OWN_FILES)
@@ -89,72 +84,3 @@ def _check_version(setup: WorkerSetup) -> None:
                 )
                 raise FleetError(ErrorCode.HARNESS_TOO_OLD, message, f"upgrade it: {UPGRADE}")
             return
-
-
-def _carry_providers(setup: WorkerSetup, default: str | None) -> None:
-    """Give the worker the user's keys, subscriptions and own providers, and find its model's endpoints."""
-    models_file = setup.source / "models.json"
-    auth_file = setup.source / "auth.json"
-    models = read_json(models_file)
-    stored = read_json(auth_file)
-    keys = {provider: entry for provider, entry in stored.items() if entry.get("type") != "oauth"}
-    subscriptions = subscription_sources(auth_file, login.tokens(stored))
-
-    providers = models.get("providers", {})
-    urls = {name: provider.get("baseUrl") for name, provider in providers.items()}
-    credentials = {
-        name: _key_source(provider["apiKey"], f"providers.{name}.apiKey", models_file)
-        for name, provider in providers.items()
-        if provider.get("apiKey")
-    }
-    credentials |= {
-        name: _key_source(entry["key"], f"{name}.key", auth_file) for name, entry in keys.items() if entry.get("key")
-    }
-    stored_variables = {name: value for entry in keys.values() for name, value in entry.get("env", {}).items()}
-    use_providers(
-        setup,
-        ProviderSettings(
-            files=[setup.source / "settings.json", models_file, auth_file],
-            default=default,
-            configured=dict.fromkeys(keys) | urls,
-            credentials=credentials | subscriptions,
-            variables=stored_variables,
-        ),
-    )
-
-    models = _carry_keys(setup, models, models_file)
-    keys = _carry_keys(setup, keys, auth_file)
-    if subscriptions:
-        use_subscription(setup, auth_file)
-    for provider in subscriptions:
-        command = shlex.join(["cat", str(login.token_file(setup.login_folder, provider))])
-        models.setdefault("providers", {}).setdefault(provider, {})["apiKey"] = f"!{command}"
-    setup.write("auth.json", json.dumps(keys))
-    if models:
-        setup.write("models.json", json.dumps(models))
-
-
-def _key_source(value: object, setting: str, file: Path) -> CredentialSource:
-    """Return the source of a key that a setting gives as `!COMMAND`, as `$VARIABLE` or literally."""
-    if str(value).startswith("!"):
-        return CredentialSource("command", setting, file)
-    if variable := re.fullmatch(r"\$\{?(\w+)\}?", str(value)):
-        return CredentialSource("variable", variable[1])
-    return CredentialSource("file", setting, file)
-
-
-def _carry_keys(setup: WorkerSetup, settings: Json, origin: Path, *, all_are_keys: bool = False) -> Json:
-    """Return the settings in a form in which keys and headers that name a variable or a command work in the sandbox."""
-    resolved = dict(settings)
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            resolved[name] = _carry_keys(setup, value, origin, all_are_keys=name == "headers")
-        elif isinstance(value, list):
-            resolved[name] = [_carry_keys(setup, item, origin) if isinstance(item, dict) else item for item in value]
-        elif isinstance(value, str) and (all_are_keys or name in ("apiKey", "key")):
-            if not value.startswith("!"):
-                editable_settings.pass_variables(setup, re.findall(r"\$\{?(\w+)", value), origin)
-            elif editable_settings.may_run_outside(setup, origin):
-                path = fetch_key(setup, ["/bin/sh", "-c", value[1:]], f"a key command in {setup.source}")
-                resolved[name] = "!" + shlex.join(["cat", str(path)])
-    return resolved

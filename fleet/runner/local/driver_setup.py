@@ -9,15 +9,18 @@ from pathlib import Path
 
 from fleet.accepted_work import reading_settings
 from fleet.drivers.editable_settings import is_restricted, refuse_links_out
+from fleet.drivers.key_store import KeyStore, gateway_data
 from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.project_folders import ProjectFolders
+from fleet.drivers.served_providers import note_obstacles
 from fleet.drivers.subscription import login_of, read_login
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError, did_you_mean
 from fleet.launch.caller_setup import allowed_environment, harness_folder, matches
 from fleet.model.worker import Subscription
 from fleet.paths import expand
-from fleet.runner.local.run_environment import NEVER_INHERITED
+from fleet.runner.local import hidden_keys
+from fleet.runner.local.run_environment import NEVER_INHERITED, configured_variables, given_variables
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.sandbox.git import find_repository
 from fleet.wire import SERVER_NAME
@@ -58,7 +61,11 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         credentials=[path.resolve() for path in expand(inputs.permission.inaccessible_paths, inputs.user_home)],
         granted_env=inputs.granted_env,
         wanted_servers=inputs.wanted_servers,
+        configured_env=configured_variables(inputs),
+        keeper_env=_keeper_env(inputs),
+        keys=_key_store(inputs),
     )
+    note_obstacles(setup, given_variables(inputs))
     settings_files = [source / path for path in expand(harness.settings_files, inputs.user_home)]
     refuse_links_out(setup, settings_files)
     # The config's servers are there for roles to name, so they do not count as left behind.
@@ -72,7 +79,28 @@ def configure(inputs: RunInputs) -> WorkerSetup:
         raise FleetError(ErrorCode.HARNESS_CONFIG, problem, f"run `{harness.command}` itself to see which") from error
     _check_wanted_servers(inputs, setup)
     _warn_of_editable_settings(setup, inputs, settings_files)
+    if launch.hardened:
+        hidden_keys.hide_remaining_keys(inputs, setup)
     return setup
+
+
+def _key_store(inputs: RunInputs) -> KeyStore:
+    """Return an empty store for the run's keys, which says whether the gateway serves this run."""
+    config = inputs.config.gateway
+    if not (config.enabled and inputs.launch.hardened and inputs.harness.driver in gateway_data()["drivers"]):
+        return KeyStore()
+    return KeyStore(
+        is_gateway_on=True, serves_subscriptions=config.subscriptions, url_for=inputs.gateway_address.url_for
+    )
+
+
+def _keeper_env(inputs: RunInputs) -> dict[str, str]:
+    """Return the keeper's variables. It runs as the user would, so it lacks only those of the caller's session."""
+    harness = inputs.harness
+    left_out = [*NEVER_INHERITED, *harness.drop_env]
+    always_kept = [harness.state_variable or "", *harness.pass_env]
+    env = inputs.caller_env
+    return {name: env[name] for name in env if matches(name, always_kept) or not matches(name, left_out)}
 
 
 def _warn_of_editable_settings(setup: WorkerSetup, inputs: RunInputs, settings_files: list[Path]) -> None:
@@ -121,17 +149,14 @@ def subscription_of(inputs: RunInputs, setup: WorkerSetup) -> Subscription | Non
     if setup.login_file is None:
         return None
     harness = inputs.harness
-    # The keeper runs as the user would, so it gets all of the caller's variables but those of the caller's session.
-    left_out = [*NEVER_INHERITED, *harness.drop_env]
-    always_kept = [harness.state_variable or "", *harness.pass_env]
-    variables = [name for name in inputs.caller_env if matches(name, always_kept) or not matches(name, left_out)]
     _, tokens = read_login(login_of(harness.driver), setup.login_file)
     return Subscription(
         driver=harness.driver,
         file=str(setup.login_file),
         folder=str(setup.login_folder),
         accounts=list(tokens),
-        keeper_variables=variables,
+        keeper_variables=list(setup.keeper_env),
+        withheld_accounts=[account for account in tokens if account not in setup.shared_accounts],
     )
 
 

@@ -22,7 +22,6 @@ NEVER_INHERITED = ("AGENT_FLEET_MANAGER", "INVOCATION_ID", "LISTEN_*", "NOTIFY_S
 def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -> dict[str, str]:
     """Return the harness's variables. Each source overrides those before it."""
     allowed = allowed_environment(inputs.caller_env, inputs.harness, inputs.permission)
-    home = inputs.folders.home if sandbox else inputs.user_home
     env = {"HOME": str(inputs.user_home), "PATH": inputs.caller_env.get("PATH", os.defpath)}
     env |= passed_variables(inputs.caller_env)
     env |= {name: value for name, value in allowed.items() if not matches(name, NEVER_INHERITED)}
@@ -30,10 +29,7 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
         env |= _trust_variables(inputs)
     if sandbox:
         env |= sandbox.default_environment()
-    env |= {name: _expand_home(value, home) for name, value in inputs.permission.environment.items()}
-    env |= inputs.harness.env
-    env |= inputs.launch_profile.env
-    env |= {name: value for name, value in inputs.role.env.items() if name not in ("HOME", "NOTIFY_SOCKET")}
+    env |= configured_variables(inputs)
     env |= dialect_variables(inputs.role.dialect, inputs.worker.id)
     env |= inputs.granted_env
     env |= setup.proxy_variables
@@ -46,6 +42,21 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
     env["AGENT_FLEET_WORKER"] = inputs.worker.id
     env["AGENT_FLEET_ARTIFACTS"] = str(inputs.folders.artifacts)
     return env | _workspace_variables(inputs.worker)
+
+
+def given_variables(inputs: RunInputs) -> dict[str, str]:
+    """Return the variables that a run gets from its caller, the config, its role and its grants."""
+    allowed = allowed_environment(inputs.caller_env, inputs.harness, inputs.permission)
+    return allowed | configured_variables(inputs) | inputs.granted_env
+
+
+def configured_variables(inputs: RunInputs) -> dict[str, str]:
+    """Return the variables that the permission profile, the harness's file, the launch profile and the role set."""
+    home = inputs.folders.home if inputs.launch.hardened else inputs.user_home
+    env = {name: _expand_home(value, home) for name, value in inputs.permission.environment.items()}
+    env |= inputs.harness.env
+    env |= inputs.launch_profile.env
+    return env | {name: value for name, value in inputs.role.env.items() if name not in ("HOME", "NOTIFY_SOCKET")}
 
 
 def _trust_variables(inputs: RunInputs) -> dict[str, str]:

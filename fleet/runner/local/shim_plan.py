@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 from urllib.parse import parse_qsl, urlsplit
 
 from fleet import system_programs
+from fleet.config.syntax import with_each_text
 from fleet.credentials.detection import secrets_in_settings, secrets_in_variables
 from fleet.credentials.spawn_secrets import collect_run_secrets
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.entry_points import Script
 from fleet.launch import role_setup
-from fleet.runner.local import guard_paths
+from fleet.runner.local import guard_paths, hidden_keys
 from fleet.runner.local.private_workspace import Redirection
 from fleet.runner.local.run_environment import environment_of
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import RunSandbox
+from fleet.shim.fingerprints import fingerprint_of
+from fleet.shim.redact import spellings
 from fleet.wire import Json
 from fleet.wire_types import Plan
 
@@ -29,7 +34,10 @@ _BASH_ARGUMENTS = ("--norc", "-c", 'exec "$@"', "bash")
 
 
 def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -> Plan:
-    """Return the shim's plan. For a private workspace, this also records the fingerprints of the run's secrets."""
+    """Return the shim's plan, and add all the secrets that must be redacted to `setup.secrets`.
+
+    For a private workspace, this also records the fingerprints of those secrets.
+    """
     launch, harness, folders = inputs.launch, inputs.harness, inputs.folders
     conversation = inputs.worker.conversation
     env = environment_of(inputs, setup, sandbox)
@@ -46,7 +54,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         env=env,
         explicit_names=[*setup.env, *inputs.role.env.keys() & env],
         files=files,
-        from_driver=setup.secrets | _secrets_of(setup.servers),
+        from_driver={*setup.secrets, *_secrets_of(setup.servers), *setup.keys.hidden_secrets},
     )
 
     redirection = Redirection(launch.checkout, env, folders.files)
@@ -69,7 +77,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         in_home = guard_paths.with_private_paths(in_home, setup.home, setup.private_paths)
         links += _links(folders.home, {**in_home, harness.state_folder: folders.state / harness.state_suffix})
 
-    return Plan(
+    plan = Plan(
         driver=harness.driver,
         command=command,
         cwd=launch.cwd,
@@ -79,8 +87,8 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         files=files,
         links=links,
         confinement=sandbox.confinement(inputs.config.sandbox.max_landlock_abi) if sandbox else None,
-        proofs=sandbox.proofs() if sandbox else [],
-        secrets=secrets,
+        proofs=[*sandbox.proofs(), *hidden_keys.key_proofs(inputs, setup)] if sandbox else [],
+        secrets=[],
         loginFolder=str(setup.login_folder) if setup.login_file else None,
         model=launch.model,
         effort=launch.effort,
@@ -94,6 +102,30 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         isBare=inputs.worker.has_no_harness,
         options=setup.options,
     )
+    plan = _with_placeholders(plan, setup)
+    _add_secrets(plan, secrets)
+    setup.secrets = set(secrets)
+    return plan
+
+
+def _with_placeholders(plan: Plan, setup: WorkerSetup) -> Plan:
+    """Replace the copies of a hidden key that the driver does not know of, as in an MCP server's variables."""
+    if not setup.keys.hidden_secrets:
+        return plan
+    for name, server in setup.servers.items():
+        if setup.keys.with_placeholders(json.dumps(server)) != json.dumps(server):
+            setup.warnings.append(
+                f"the MCP server {name} gets a placeholder for a model's key, which works only for model calls: "
+                "to give it the key itself, hand the key over with --env"
+            )
+    return cast(Plan, with_each_text(plan, setup.keys.with_placeholders))
+
+
+def _add_secrets(plan: Plan, secrets: list[str]) -> None:
+    """Tell the shim what to redact. It gets only the fingerprint of a secret that is nowhere else in its plan."""
+    text = json.dumps(plan)
+    plan["secrets"] = [secret for secret in secrets if json.dumps(secret)[1:-1] in text]
+    plan["fingerprints"] = list(map(fingerprint_of, spellings(set(secrets) - set(plan["secrets"]))))
 
 
 def _secrets_of(servers: Mapping[str, Json]) -> set[str]:
