@@ -12,6 +12,7 @@ from fleet.config.syntax import with_each_text
 from fleet.drivers.endpoints import known_providers, provider_urls
 from fleet.drivers.key_store import Provider, ReadableKey, gateway_data
 from fleet.drivers.worker_setup import WorkerSetup
+from fleet.sandbox.network import unsupported_proxy
 
 _UNKNOWN_FORMAT = "its API has a format that the gateway does not know"
 _HOST_NAME = re.compile(r"[a-z0-9_.:-]+")
@@ -55,9 +56,8 @@ def note_obstacles(setup: WorkerSetup, env: Mapping[str, str]) -> None:
     """Record whether the user's own variables ask for a kind of connection that the gateway cannot make."""
     if str(env.get("NODE_TLS_REJECT_UNAUTHORIZED")) == "0":
         setup.keys.obstacle = "NODE_TLS_REJECT_UNAUTHORIZED turns off the check of certificates"
-    for name in ("https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"):
-        if "://" in env.get(name, "") and not env[name].startswith("http://"):
-            setup.keys.obstacle = f"{name} names no plain HTTP proxy"
+    if name := unsupported_proxy(env):
+        setup.keys.obstacle = f"{name} names no plain HTTP proxy"
 
 
 def catalogue_provider(setup: WorkerSetup, name: str) -> Provider:

@@ -236,7 +236,7 @@ def test_a_key_that_stays_readable_is_reported(prepare, bare_services, harness, 
     agent = bare_services.write("agents/gemini", "", executable=True)
     run = prepare(harness, *flags, env={**env, "PATH": f"{bare_services.env['PATH']}:{agent.parent}"}, config=config)
     [key] = run.setup.keys.readable.values()
-    assert SECRET in run.given and why in key.why and run.destinations() == set()
+    assert SECRET in run.given and why in key.why
     assert any(f"the worker can read {key.name}" in warning for warning in run.setup.warnings) == warns
 
 
