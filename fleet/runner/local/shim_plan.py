@@ -92,7 +92,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
         loginFolder=str(setup.login_folder) if setup.login_file else None,
         model=launch.model,
         effort=launch.effort,
-        metered=bool(launch.budget.cost or launch.budget.tokens),
+        metered=bool(launch.budget.cost or launch.budget.tokens or any(dict(inputs.config.daily_budget).values())),
         instructions=launch.instructions,
         instructionsChanged=launch.instructions != conversation.instructions,
         sessionId=conversation.session_id,
