@@ -35,7 +35,6 @@ class ReportService:
         start = parse_time(since, now)
         folder = planning.project_root(self._core, caller_folder(request), request.env)
         repository = self._access.repository(request)
-        await self._core.accounting.catch_up()
         draft = Draft(self._store, repository, since=start, manager=request.principal.name)
         branches = landed_work.add_to(draft)
         open_work.add_to(draft)
