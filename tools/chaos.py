@@ -22,11 +22,12 @@ from tests.support.apis import Fail, Say, Shell
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User, eventually
+from tools.chaos_gateway import HeldCalls
 from tools.chaos_work import BrokenConfig, Landings, PausedReaders
 
 HARNESSES = ("claude", "codex", "pi", "opencode", "tiny")
 # By a word of its command line. The harness is whatever the shim has started.
-PARTS = {"daemon": "fleet.daemon", "shim": "shim/__main__.py", "relay": "shim/relay.py", "proxy": "fleet.proxy"}
+PARTS = {"daemon": "fleet.daemon", "shim": "shim/__main__.py", "relay": "shim/relay.py", "gateway": "fleet.gateway"}
 LEAK = "(setsid sleep 86399 >/dev/null 2>&1 &)"
 # A message may fail for these, if its sender is told: a scripted error, or a turn that was killed too often.
 EXCUSES = ("server", "crash", "crash_loop", "lost")
@@ -41,6 +42,9 @@ class Chaos:
         self.is_over = threading.Event()
         # No new command starts while the program is being installed.
         self.starting = threading.Lock()
+        # Nothing is killed while a call is held open across the upgrade.
+        self.killing = threading.Lock()
+        self.held_calls = HeldCalls(self.user, "claude")
         # Each has its own generator, so that its choices do not depend on the timing of the others.
         self.kill_random = random.Random(f"{seed} kills")
         self.landings = Landings(self, random.Random(f"{seed} landings"), tasks)
@@ -91,7 +95,7 @@ class Chaos:
     def kill_for_a_while(self):
         while not self.is_over.wait(self.kill_random.expovariate(1 / self.pause)):
             part = self.kill_random.choice([*PARTS, "harness", "caller"])
-            with contextlib.suppress(psutil.Error, IndexError):
+            with self.killing, contextlib.suppress(psutil.Error, IndexError):
                 found = [process for process, line in self.ours() if PARTS.get(part, PARTS["shim"]) in line]
                 victim = self.kill_random.choice(list(self.callers) if part == "caller" else found)
                 (victim.children()[0] if part == "harness" else victim).kill()
@@ -106,13 +110,15 @@ class Chaos:
         use_tiny(user)
         configure(
             user,
-            maxWorkers=len(self.workers) + Landings.WORKERS + PausedReaders.WORKERS,
+            maxWorkers=len(self.workers) + Landings.WORKERS + PausedReaders.WORKERS + HeldCalls.WORKERS,
             hibernateAfterMinutes=0.1,
             cleanupTimerEnabled=True,
             projects=self.landings.projects,
         )
         newer = install.wheel(user, "newer", "99.0.0")
         install.install(user, install.wheel(user))
+        self.held_calls.kill_the_daemon()
+        self.held_calls.kill_the_gateway()
         assert not any(map(self.spawn, self.workers))
         self.landings.start_drain()
         self.readers.spawn()
@@ -131,7 +137,15 @@ class Chaos:
                 self.is_over.set()
             for each in lasting:
                 each.result()
-        checks = (self.stuck, self.lost, self.landings.check, self.readers.check, self.leaked, self.landings.leaked)
+        checks = (
+            self.stuck,
+            self.lost,
+            self.landings.check,
+            self.readers.check,
+            self.leaked,
+            self.landings.leaked,
+            self.held_calls.check,
+        )
         return [fault for check in checks for fault in check()]
 
     def upgrade(self, wheel):
@@ -139,7 +153,8 @@ class Chaos:
         with self.starting:
             eventually(lambda: not self.callers, seconds=600)
             self.readers.end()
-            install.install(self.user, wheel)
+            with self.killing, self.held_calls.upgrade():
+                install.install(self.user, wheel)
 
     def wait_for_open_work(self):
         deadline = time.monotonic() + 60 + len(self.plans) + 30 * self.landings.tasks
@@ -190,7 +205,8 @@ class Chaos:
             yield f"the daemon's log has:\n{log[log.index('Traceback') :][:3000]}"
 
     def _left_over(self):
-        yield from (f"{line} is still running" for _, line in self.ours() if PARTS["daemon"] not in line)
+        lasting = (PARTS["daemon"], PARTS["gateway"])  # Both exit by themselves after an idle minute.
+        yield from (f"{line} is still running" for _, line in self.ours() if not any(map(line.count, lasting)))
         yield from (f"{unit} is still there" for unit in self.user.units())
         yield from (
             f"{path} is left" for kind in ("runs", "spawns") for path in (self.user.paths.state / kind).iterdir()
