@@ -8,7 +8,6 @@ from pathlib import Path
 from fleet.credentials.environment import saved_environment
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
-from fleet.gateway_types import Route
 from fleet.launch import role_setup
 from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.launch.widening import WideningPlan
@@ -17,6 +16,7 @@ from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
 from fleet.runner.local import (
     driver_setup,
+    gateway_routes,
     gateway_run,
     left_behind,
     named_paths,
@@ -55,7 +55,7 @@ def check_new_servers(worker: Worker, plan: WideningPlan, paths: FleetPaths, run
 def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     setup = driver_setup.configure(inputs)
     role_setup.give_skills(inputs.role, setup, inputs.paths.config)
-    routes: list[Route] = []
+    routes = gateway_routes.routes_of(inputs, setup) if inputs.launch.hardened else []
     sandbox = _sandbox_of(inputs, setup, has_namespaces) if inputs.launch.hardened else None
 
     properties = unit_properties.of_worker(inputs, sandbox)
@@ -65,8 +65,7 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
 
     uses_gateway = bool(sandbox and (sandbox.policy or routes))
     if sandbox and uses_gateway:
-        user_env = {**inputs.caller_env, **inputs.granted_env, **setup.proxy_variables}
-        gateway_run.connect(inputs, plan, routes, closed_policy=sandbox.policy, user_env=user_env)
+        gateway_run.connect(inputs, plan, routes, closed_policy=sandbox.policy, user_env=setup.trusted_env)
 
     kind: SandboxKind = "none"
     if sandbox:
