@@ -71,7 +71,7 @@ class HeldCalls:
         finally:
             hold.release.set()
         user.ok("wait", self.WORKER)
-        found = (user.status(self.WORKER)["lastReply"], sent(), self._output_tokens())
+        found = (user.status(self.WORKER)["reply"], sent(), self._output_tokens())
         if not before or found != ("second", requests, 2 * before):
             self.faults.append(f"after {fault}, the reply, requests and tokens were {found}; a call has {before}")
         user.ok("stop", self.WORKER)

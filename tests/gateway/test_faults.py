@@ -7,11 +7,13 @@ import pytest
 
 from tests.support import install
 from tests.support.gateway import Provider, gateway_process, gateway_units
+from tests.support.marks import only_in_full
 from tests.support.servers import Site
 from tests.support.user import eventually, is_gone, systemctl
 from tools.chaos_gateway import HeldCalls
 
 
+@pytest.mark.parametrize("harness", ["claude", *only_in_full("codex", "pi", "opencode")])
 def test_a_killed_daemon_cuts_no_call_and_a_killed_gateway_costs_one_retry(user, harness):
     calls = HeldCalls(user, harness)
     calls.kill_the_daemon()
@@ -49,7 +51,7 @@ def test_downloads_and_loopback_servers_work_beside_a_route_in_an_open_network(u
             script = "; ".join(
                 f"sh -c {shlex.quote(line)} >/dev/null && echo {name}" for name, line in commands.items()
             )
-            done = user.cli("shell", "w1", "--", "sh", "-c", script)
+            done = user.cli("shell", "w1", "-c", script)
     assert done.stdout.split() == list(commands), done.stderr
     assert [headers["x-api-key"] for method, _, headers, _ in model.requests if method == "POST"] == [
         user.env["ANTHROPIC_API_KEY"]
