@@ -39,7 +39,7 @@ class ShimSession:
         # A run that is stopping gets no plan, and preparing it could make its folders again after their deletion.
         spec = await self._prepare(worker) if hello["needsPlan"] and worker.state is not State.STOPPING else None
         if spec:  # The daemon must redact all that the shim does, such as the output of a key command.
-            await remember_secrets(self._core.paths, worker.spawn_id, spec.plan["secrets"])
+            await remember_secrets(self._core.paths, worker.spawn_id, {*spec.plan["secrets"], *spec.secrets})
         worker = self._current_worker()
         with self._records.workers.changing(worker):
             worker.cgroup = cgroup
