@@ -46,9 +46,11 @@ def test_second_paths_are_found_in_file_systems_that_a_test_cannot_mount(monkeyp
     [([], ""), pytest.param(["--deny-namespaces"], "not proof", marks=pytest.mark.full)],
     ids=["namespaces", "landlock"],
 )
-def test_real_second_mounts(flags, selection):
+def test_real_second_mounts(flags, selection, request):
     isolate = [sys.executable, "-m", "tests.support.isolate", *flags, "--may-mount"]
     tests = Path(__file__).with_name("with_second_mounts.py")
     command = [*isolate, "python", "-m", "pytest", "-q", "--tb=short", "-k", selection, tests]
+    if request.config.getoption("--fresh-daemons"):
+        command.append("--fresh-daemons")
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -73,6 +73,8 @@ def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that
 @pytest.mark.timeout(0)  # It runs many tests, each with a limit of its own.
 def test_the_landlock_fallback(request):
     tests = ["python", "-m", "pytest", "-q", "--tb=short", "-m", request.config.option.markexpr]
+    if request.config.getoption("--fresh-daemons"):
+        tests.append("--fresh-daemons")
     command = [sys.executable, "-m", "tests.support.isolate", "--deny-namespaces", *tests]
     done = subprocess.run([*command, Path(__file__).with_name("without_namespaces.py")], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -33,7 +33,7 @@ class Gate:
 def shell(user, command, *flags, **options):
     """Run a command in a sandbox, and return its exit status and output."""
     task = user.model.script(Say("done"))
-    done = user.cli("run", "--json", "--harness=claude", task, "--check", command, *flags, **options)
+    done = user.as_json("run", "--harness=claude", task, "--check", command, *flags, **options)
     result = json.loads(done.stdout)
     assert "check" in result, result
     return result["check"]["exitCode"], result["check"]["output"]

@@ -88,7 +88,7 @@ class User:
         return finish(process, stdin.encode())
 
     def ok(self, command, *arguments, **options):
-        done = self._as_json(command, *arguments, **options)
+        done = self.as_json(command, *arguments, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         result = json.loads(done.stdout)
         declared = _declared(command, arguments)
@@ -98,19 +98,20 @@ class User:
         return result
 
     def fails(self, command, *arguments, status=1, **options):
-        done = self._as_json(command, *arguments, **options)
+        done = self.as_json(command, *arguments, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return json.loads(done.stdout)
 
-    def _as_json(self, command, *arguments, **options):
+    def as_json(self, command, *arguments, **options):
+        """Run a command with `--json`, in this process where that is the same, and return its status and output."""
         words = [command, "--json", *arguments]
         if options.keys() <= {"cwd"} and self._needs_no_process(_declared(command, arguments), arguments):
             return command_line(words, cwd=options.get("cwd") or self.repo, env=self.env)
         return self.cli(*words, **options)
 
     def _needs_no_process(self, declared, arguments):
-        """Return whether a command only talks to the real daemon, and would do just the same from this process."""
-        if not (self._saves_processes and declared and declared.where == "daemon" and self.program == [OUR_PROGRAM]):
+        """Return whether a command is one that the daemon serves, and would do just the same from this process."""
+        if not (self._saves_processes and declared and declared.where != "here" and self.program == [OUR_PROGRAM]):
             return False
         # The folder and the environment belong to the whole process, and setting a daemon up needs a loop of its own.
         if threading.current_thread() is not threading.main_thread() or asyncio._get_running_loop():
