@@ -110,6 +110,7 @@ def test_an_old_worker_may_be_the_first_to_call_after_the_upgrade(user):
     assert [task["title"] for task in user.ok("task", "list")["tasks"]] == ["From an old worker"]
 
 
+@pytest.mark.full
 def test_a_daemon_of_0_1_0_ends_at_each_module_that_it_loads_late(user):
     old_source = install.wheel_of_commit(user, RELEASE_0_1_0).parents[1]
     zipfile.ZipFile(install.wheel(user)).extractall(user.home / "new")

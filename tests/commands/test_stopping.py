@@ -80,7 +80,7 @@ def test_a_stop_during_the_start_wins(user):
     assert user.units() == []
 
 
-@pytest.mark.parametrize("text", ["{}", "{broken"])
+@pytest.mark.parametrize("text", ["{}", *only_in_full("{broken")])
 def test_a_stop_does_not_wait_for_a_slow_disk_and_the_start_leaves_nothing_when_it_goes_on(user, text):
     with user.write(".claude/settings.json", text).open() as settings:
         # While we hold a lease, whoever opens the file waits, as on a network disk that has stalled.

@@ -34,6 +34,7 @@ def test_settings_instructions_and_skills_carry_over(user, model):
     assert [text for text in expected if text not in model.requests[0].text] == []
 
 
+@pytest.mark.full
 def test_it_is_found_and_runs_under_nvm(user):
     prefix = user.home / ".nvm/versions/node/v22"
     (prefix / "bin").mkdir(parents=True)

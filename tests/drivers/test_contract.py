@@ -228,6 +228,7 @@ def test_resuming_keeps_the_settings_and_takes_new_ones(user, model, harness, tr
     assert "first life" not in model.requests[-1].text and "Speak like" not in model.requests[-1].text
 
 
+@pytest.mark.full
 def test_a_resume_in_another_folder_works_there_or_is_refused(user, model, harness, traits):
     user.ok("run", "--id=w1", f"--harness={harness}", model.script(Say("first life")))
     folder = user.write("project/src/a.py", "").parent
@@ -239,6 +240,7 @@ def test_a_resume_in_another_folder_works_there_or_is_refused(user, model, harne
         assert user.fails(*command)["error"]["code"] == "unsupported"
 
 
+@pytest.mark.full
 def test_a_worker_that_never_had_a_turn_resumes(user, model, harness):
     spawn(user, harness)
     user.ok("stop", "w1")
@@ -246,6 +248,7 @@ def test_a_worker_that_never_had_a_turn_resumes(user, model, harness):
     assert (result["reply"], result["warnings"]) == ("hello", [])
 
 
+@pytest.mark.full
 def test_a_conversation_that_the_harness_lost_starts_anew_and_says_so(user, model, harness):
     user.ok("run", "--id=w1", f"--harness={harness}", model.script(Say("forgotten")))
     shutil.rmtree(user.paths.state / "workers/w1")

@@ -41,6 +41,7 @@ def test_settings_with_comments_instructions_skills_and_deny_rules_carry_over(us
     assert model.requests[0].key == "stored-key" and not (user.repo / "forbidden").exists()
 
 
+@pytest.mark.full
 def test_its_server_survives_a_taken_port_and_has_a_password_that_the_shell_does_not_see(user, model):
     with socket.socket() as squatter:
         with contextlib.suppress(OSError):  # Another test's worker may have it already, which does as well.

@@ -47,6 +47,7 @@ def test_a_guessed_model_and_a_lowered_effort_are_stated(user, model):
     assert f"has no effort max, so Pi uses {model.requests[0].effort}" in done.stderr
 
 
+@pytest.mark.full
 def test_a_default_model_that_is_passed_over_is_stated(user):
     user.write(".pi/agent/settings.json", {"defaultProvider": "scripted", "defaultModel": "retired"})
     assert "your default model retired" in user.ok("spawn", "--harness=pi")["warnings"][0]

@@ -1,5 +1,6 @@
 """A setting of a role or a launch profile that a driver does not apply is refused, or named in a warning."""
 
+import pytest
 import yaml
 
 from tests.support.roles import give
@@ -22,6 +23,7 @@ def test_a_role_s_codex_settings_that_are_overridden_are_named(user):
     assert "cannot set features.goals, notify for" in user.cli("spawn", "--harness=codex", "--role=mine").stderr
 
 
+@pytest.mark.full
 def test_a_role_s_folder_without_resources_for_pi_is_named(user):
     give(user, "mine", pi_extra_config_dirs=["~/missing"])
     assert "missing, which has none of Pi's" in user.cli("spawn", "--harness=pi", "--role=mine").stderr

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.isolate import SMALL_DISK
+from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
 
@@ -144,7 +145,7 @@ def test_the_timer_fires_at_each_start_of_its_own_as_at_a_login(tiny):
     eventually(lambda: last_firing() not in ("0", first))
 
 
-@pytest.mark.parametrize("ends_by", ["itself", "SIGTERM"])
+@pytest.mark.parametrize("ends_by", ["itself", *only_in_full("SIGTERM")])
 def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
     with tempfile.TemporaryDirectory() as temp:
         tiny.env["TMPDIR"] = temp
@@ -161,11 +162,13 @@ def test_an_ephemeral_run_leaves_nothing(tiny, ends_by):
         assert [each for each in left if each.startswith(name)] == []
 
 
+@pytest.mark.full
 def test_a_failed_ephemeral_run_does_not_offer_to_resume_its_worker(tiny):
     error = tiny.fails("run", "--ephemeral", "--id=once", "--check=false", "hello")["error"]
     assert error["code"] == "check_failed" and "once" not in error["hint"] and "--ephemeral" in error["hint"]
 
 
+@pytest.mark.full
 def test_no_hint_in_the_json_of_a_crashed_ephemeral_run_names_its_worker(tiny):
     failure = tiny.fails("run", "--ephemeral", "--id=once", "crash")
     worker = failure["worker"]

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from tests.support.isolate import CHECKOUT
-from tests.support.marks import only_in_full
 from tests.support.user import HARNESS_BIN, TOOLS, eventually, is_gone, systemctl
 
 
@@ -30,6 +29,7 @@ def test_doctor_starts_each_sandbox_and_changes_nothing(user, model, claude_alon
     assert sorted(user.home.rglob("*")) == before and model.requests == []
 
 
+@pytest.mark.full
 def test_doctor_goes_on_past_a_broken_config_a_damaged_database_and_a_missing_login(user, claude_alone):
     user.write(".config/agent-fleet/config.yaml", "defaultHarnes: pi")
     user.write(user.paths.database, "not a database" * 100)
@@ -72,7 +72,8 @@ def test_offline_the_latest_version_is_unknown_and_an_update_keeps_its_source(us
     assert (user.home / "ran").read_text() == "9.0.1 update\n"
 
 
-@pytest.mark.parametrize("kind", ["git address", *only_in_full("checkout", "wheel")])
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["git address", "checkout", "wheel"])
 def test_an_update_from_a_local_source(user, kind):
     origin, clone, venv = user.home / "origin", user.home / "clone", user.home / "venv"
     shutil.copytree(CHECKOUT, origin, ignore=shutil.ignore_patterns(".*", "__pycache__"))

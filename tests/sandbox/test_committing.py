@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.support.marks import only_in_full
 from tests.support.user import TOOLS
 from tests.support.work import git
 
@@ -31,7 +32,7 @@ def test_the_user_s_name_and_line_endings_hold_and_no_other_setting_is_shown(tin
     assert tiny.git("show", "HEAD:a") == b"x\n"
 
 
-@pytest.mark.parametrize("file", [".config/git/ignore", ".gitignore_global", "xdg/git/ignore"])
+@pytest.mark.parametrize("file", [".config/git/ignore", *only_in_full(".gitignore_global", "xdg/git/ignore")])
 def test_what_the_user_ignores_is_not_committed(tiny, commits, file):
     tiny.write(file, ".env\n")
     if file.startswith("xdg"):
@@ -58,6 +59,7 @@ def test_a_filter_that_the_sandbox_hides_fails_the_commit(tiny, commits):
     assert git(tiny, "log", "--format=%s") == "Start"
 
 
+@pytest.mark.full
 def test_a_filter_that_only_cleans_lets_its_files_be_checked_out(tiny, commits):
     tiny.git("config", "--global", "filter.loud.clean", "tr a-z A-Z")
     tiny.write("project/.gitattributes", "*.txt filter=loud\n")

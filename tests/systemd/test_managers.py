@@ -59,6 +59,7 @@ def test_root_gets_a_private_manager_too(container, model):
     assert user.ok("run", "--harness=claude", model.script(Shell("id -u"), REPORT))["reply"] == "1000"
 
 
+@pytest.mark.full
 def test_a_private_manager_that_was_killed_is_replaced(container, model):
     user = container
     user.ok("spawn", "--id=api", "--harness=claude", model.script(Say("before")))

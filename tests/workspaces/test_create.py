@@ -118,8 +118,8 @@ def test_diff_and_review_show_committed_and_uncommitted_work(tiny):
     ("command", "lost"),
     [
         ("echo x >untracked", "1 uncommitted file"),
-        (commit("a"), "1 commit"),
         *only_in_full(
+            (commit("a"), "1 commit"),
             ("touch .git/index.lock; echo x >>README.md; git commit -am x; true", "1 uncommitted file"),
             ("echo x >>README.md; git stash", "a stash"),
             (f"git switch -qc side; {commit('a')}; git switch -q -", "the branch side"),

@@ -143,6 +143,7 @@ class Scenario:
             self.work()
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 30))])
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(30))
 def test_every_byte_that_a_worker_left_survives_and_each_landing_is_as_reported(tiny, seed):
     Scenario(tiny, seed).play()

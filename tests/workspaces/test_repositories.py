@@ -14,7 +14,7 @@ def landed_files(user, worker_id="one"):
     return git(user, "show", "--format=", "--name-only").split()
 
 
-@pytest.mark.parametrize("kind", ["--depth=1", "--filter=blob:none", *only_in_full("--filter=tree:0")])
+@pytest.mark.parametrize("kind", ["--depth=1", *only_in_full("--filter=blob:none", "--filter=tree:0")])
 def test_a_clone_that_lacks_objects_gives_a_whole_workspace(tiny, kind):
     tiny.write("project/outside/file", "far")
     tiny.git("add", ".")
@@ -66,7 +66,7 @@ def test_lfs_files_stay_pointers_and_none_lands_without_its_filter(tiny):
     assert "OK" in git(tiny, "lfs", "fsck")
 
 
-@pytest.mark.parametrize("where", ["here", "in another worktree"])
+@pytest.mark.parametrize("where", ["here", *only_in_full("in another worktree")])
 def test_a_branch_that_is_being_rebased_does_not_move(tiny, where):
     commit_as_user(tiny, "mine", "x")
     build(tiny, "one", commit("a"))

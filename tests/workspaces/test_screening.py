@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.marks import only_in_full
 from tests.support.steps import inside
 from tests.support.work import build, commit, commit_as_user, git, project, run_in, subjects
 
@@ -52,7 +53,7 @@ def test_packages_a_huge_file_and_a_secret_wait_for_a_person(tiny):
     ("command", "found"),
     [
         (f"{commit('a', '$DEPLOY')}; {commit('a')}", "a (in an earlier commit) holds"),
-        ("echo x >a; git add a; git commit -qm $DEPLOY", "a commit message holds"),
+        *only_in_full(("echo x >a; git add a; git commit -qm $DEPLOY", "a commit message holds")),
     ],
 )
 def test_a_branch_is_searched_with_its_history(tiny, command, found):
