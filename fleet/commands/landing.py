@@ -86,8 +86,13 @@ async def reintegrate(
     ] = None,
     strategy: Strategy = None,
     branch: Branch = None,
+    draft: Draft = False,
+    follow: Follow = False,
     check: MoreChecks = None,
     allow: Allow = None,
+    detach: Annotated[
+        bool, Arg("With `--follow`, return once the pull request is open. News of it comes to your inbox.")
+    ] = False,
     timeout: Timeout = None,
 ) -> LandingResult:
     """Bring the work in a worker's private workspace into your repository.
@@ -97,6 +102,9 @@ async def reintegrate(
 
     If there is a conflict or a check fails, the work goes back to the worker to be fixed. A worker that has ended is
     resumed for that. The landing goes on even if this command is interrupted.
+
+    With `--follow`, the command returns when the pull request is ready to merge, is merged, or needs you. The daemon
+    goes on following it after that, until it is merged or closed.
 
     `reintegrate` is an alias of `land`. It is also the command's name in MCP tools, in roles and in JSON.
     """
@@ -109,6 +117,9 @@ async def reintegrate(
         target=target,
         strategy=strategy,
         branch=branch,
+        draft=draft,
+        follow=follow,
+        detach=detach,
         check=check,
         allow=allow,
         timeout=timeout,

@@ -7,9 +7,19 @@ from typing import Annotated, Unpack
 from fleet.commands.call import Call
 from fleet.commands.common import Attach
 from fleet.commands.local.attachments import send_with_attachments
-from fleet.commands.registry import command
+from fleet.commands.registry import Arg, command
 from fleet.launch.flags import TASK, SpawnFlags
 from fleet.results.spawning import SpawnResult
+
+Issue = Annotated[
+    str | None,
+    Arg(
+        "Give the worker this GitHub issue, by its number or URL, in a private workspace.",
+        "N",
+        details="The issue becomes a task on the board, and the worker's pull request closes it. Any TASK is added to "
+        "the issue's text.",
+    ),
+]
 
 
 @command(
@@ -21,7 +31,12 @@ from fleet.results.spawning import SpawnResult
     advice="The task is delivered, so do not send it again.",
 )
 async def spawn(
-    call: Call, task: Annotated[str | None, TASK] = None, *, attach: Attach = None, **options: Unpack[SpawnFlags]
+    call: Call,
+    task: Annotated[str | None, TASK] = None,
+    *,
+    issue: Issue = None,
+    attach: Attach = None,
+    **options: Unpack[SpawnFlags],
 ) -> SpawnResult:
     """Start a worker, and give it a task.
 
@@ -31,4 +46,6 @@ async def spawn(
     If you give the id of a worker that has ended, its conversation resumes with its earlier settings, except that the
     `trusted` permission profile is never carried over. A worker that ended before it was ready also keeps its task.
     """
+    if issue is not None:
+        return await call.services.issues.spawn(call.request, issue, task, options, attach=attach)
     return await call.services.spawning.spawn(call.request, task, options, attach=attach)

@@ -47,7 +47,19 @@ def how_to_merge(landing: Json) -> list[str]:
 def _completed(document: Json) -> str:
     landing = document["landing"]
     checks = [f"check {'failed' if each['exitCode'] else 'passed'}: {each['command']}" for each in landing["checks"]]
-    return "\n".join([*checks, landing["summary"]])
+    return "\n".join([*checks, landing["summary"], *_following(landing.get("follow"))])
+
+
+def _following(follow: Json | None) -> list[str]:
+    """Return the lines that say how a followed pull request stands, and how to stop following it."""
+    if follow is None:
+        return []
+    lines = [follow["summary"], *([f"Next: {follow['nextStep']}"] if follow["nextStep"] else [])]
+    if follow["state"] not in ("merged", "closed", "stopped"):
+        lines.append(
+            f"It is followed, and news comes to your inbox. To stop: agent_fleet pipeline cancel {follow['job']}"
+        )
+    return lines
 
 
 def _landed(document: Json) -> str:
@@ -57,7 +69,19 @@ def _landed(document: Json) -> str:
     return "\n".join([*no_checks, _completed(document), *how_to_merge(landing)])
 
 
+def _imported(document: Json) -> str:
+    lines = []
+    for each in document["issues"]:
+        task = each["task"]
+        lines.append(f"task {task['id']} ({task['state']}, {each['outcome']}): #{each['number']} {task['title']}")
+    if proposed := [each["task"]["id"] for each in document["issues"] if each["task"]["state"] == "proposed"]:
+        lines.append(f"A proposed task waits for your approval. Read it first: agent_fleet task show {proposed[0]}")
+        lines.append(f"Then approve it: agent_fleet task update {proposed[0]} --approve")
+    return "\n".join(lines) or "No issue was imported."
+
+
 RENDERERS: dict[str, Renderer] = {
+    "task import": _imported,
     "reintegrate": _landed,
     "complete": _completed,
 }

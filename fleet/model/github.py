@@ -1,4 +1,4 @@
-"""Defines the records of an imported GitHub issue and of a pull request that is being followed."""
+"""Defines the status of a pull request that is being followed."""
 
 from __future__ import annotations
 
@@ -9,17 +9,6 @@ from pydantic import BaseModel
 # waiting: checks are running. fixing: the worker has a failed check, a conflict or a comment. ready: nothing is left
 # for the worker, so a person can review and merge. stopped: the following was cancelled.
 FollowState = Literal["waiting", "fixing", "ready", "needs_person", "merged", "closed", "stopped"]
-
-
-class IssueLink(BaseModel):
-    """Identifies the issue that a task came from."""
-
-    # The hosted repository, as HOST/OWNER/NAME.
-    repository: str
-    number: int
-    url: str
-    # A hash of the text that was imported. It tells an edit of the issue from an edit of the task.
-    digest: str = ""
 
 
 class PullRequestStatus(BaseModel):

@@ -10,6 +10,7 @@ from fleet.model.enumerations import Network
 from fleet.model.launch import Checkout
 from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
+from fleet.model.team import IssueLink
 from fleet.wire import Json
 
 # An object's name is checked, since it comes from a sandbox and goes onto git's command line.
@@ -129,6 +130,8 @@ class Workspace(Row):
     published: str | None = None
     # The name that the branch was given there.
     published_as: str | None = None
+    # The issue that `spawn --issue` made it for, which its pull request closes.
+    issue: IssueLink | None = None
     # The tree of the last dry run, and whether that passed.
     dry_run: tuple[str, bool] | None = None
     # How often `complete` has been sent back, since it last succeeded.

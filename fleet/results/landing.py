@@ -15,6 +15,16 @@ class CheckView(CheckStatusView):
     output: str
 
 
+class FollowView(Result):
+    """Shows how a followed pull request stands, and what a person can do next."""
+
+    job: str
+    state: str
+    summary: str
+    next_step: str
+    rounds: int
+
+
 class LandingView(Result):
     """Shows what a landing did. A stored result may lack any key, so each field has a default."""
 
@@ -25,6 +35,7 @@ class LandingView(Result):
     branch: str | None = None
     commit: str | None = None
     pull_request: PullRequestView | None = None
+    follow: FollowView | None = None
     checks: list[CheckView] = []
     outcome: str = ""
     summary: str = ""

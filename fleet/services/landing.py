@@ -12,7 +12,7 @@ from fleet.model.job import Job
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.results.landing import LandingResult, LandingView
-from fleet.services import landing_progress
+from fleet.services import landing_progress, pull_request_progress
 from fleet.services.access import Access
 from fleet.services.inputs import check_command
 from fleet.services.request import RequestContext, check_timeout
@@ -21,7 +21,9 @@ from fleet.workers import grant_requests, hidden_paths
 from fleet.workers.core import Core
 from fleet.workspaces import landing, project_settings
 from fleet.workspaces.landing import LandingParams
+from fleet.workspaces.landing_state import WAIT_WARNING
 from fleet.workspaces.lookup import require_workspace
+from fleet.workspaces.pull_requests import following
 
 
 class LandingService:
@@ -47,12 +49,18 @@ class LandingService:
         check: str | None,
         allow: str | None,
         timeout: float | None,
+        draft: bool = False,
+        follow: bool = False,
+        detach: bool = False,
     ) -> LandingResult:
         """Land the work of a worker that the caller manages. `allow` is a list of kinds with commas between them."""
         request.require_command("reintegrate")
         principal = request.principal
         check_command(check)
         landing.check_flags(strategy=strategy, branch=branch)
+        landing.check_pull_request_flags(mode, draft=draft, follow=follow)
+        if detach and not follow:
+            raise FleetError(ErrorCode.USAGE, "--detach goes only with --follow", "add --follow, or leave --detach out")
         worker = self._access.find_managed(principal, worker_id, "land the work of")
         workspace = require_workspace(self._store, worker)
         if principal.worker and target not in (None, workspace.checkout.target):
@@ -75,9 +83,18 @@ class LandingService:
             branch=branch,
             check=check,
             allow=_parse_allowances(allow),
+            draft=draft,
+            follow=follow,
         )
-        # A tool's result would get each line of progress as a warning.
-        return await self._start_and_wait(request, params, timeout, shows_progress=not request.as_tool)
+        is_repeat = self._store.jobs.get(landing.job_id(request.id)) is not None
+        if follow and not is_repeat and (fixing := following.job_in_a_round(self._store, params)):
+            result = pull_request_progress.result_so_far(fixing, workspace)  # That job pushes the work itself.
+        else:
+            # A tool's result would get each line of progress as a warning.
+            result = await self._start_and_wait(request, params, timeout, shows_progress=not request.as_tool)
+        if follow and not detach and result.landing.follow:
+            await pull_request_progress.until_settled(self._core.records, request, result, timeout)
+        return result
 
     async def land_own(self, request: RequestContext, params: LandingParams, timeout: float | None) -> LandingResult:
         """Land the work of the worker that is calling, as `complete` does."""
@@ -131,7 +148,10 @@ class LandingService:
             if reason.code == ErrorCode.CHECK_FAILED:
                 await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
             raise error
-        return LandingResult(landing=LandingView.from_stored(job.result))
+        view = LandingView.from_stored(job.result)
+        if follow_job := self._store.jobs.get(job.result.get("followJob", "")):
+            view.follow = pull_request_progress.view_of(follow_job)
+        return LandingResult(landing=view)
 
     async def _follow(self, request: RequestContext, job_id: str) -> Job:
         """Wait until a landing has ended or waits for a person, and tell the caller of each step as it begins."""
@@ -143,6 +163,10 @@ class LandingService:
                 if line not in reported:
                     reported.add(line)
                     request.inform(line)
+            for warning in job.warnings if job.state == "active" else []:
+                if warning.startswith(WAIT_WARNING) and warning not in reported:
+                    reported.add(warning)
+                    request.warn(warning)
             return job if self._engine.is_at_rest(job) else None
 
         return await self._core.records.changes.until([job_id], job_at_rest)

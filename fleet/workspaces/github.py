@@ -1,114 +1,156 @@
-"""Opens pull requests through the user's own git and gh."""
+"""Finds the repositories on GitHub behind a project's remotes, and fetches from and pushes to them."""
 
 from __future__ import annotations
 
-import json
-import re
-import subprocess
-from typing import Any
-from urllib.parse import urlencode
+import functools
 
 from fleet.config.keys import Integration
 from fleet.errors import ErrorCode, FleetError
-from fleet.launch.caller_setup import find_program
 from fleet.wire import Json
 from fleet.workspaces.git import Git
-
-_SECONDS = 120
-_AUTO_MERGE = """mutation($id: ID!, $method: PullRequestMergeMethod!) {
-  enablePullRequestAutoMerge(input: {pullRequestId: $id, mergeMethod: $method}) { clientMutationId }
-}"""
-_REPOSITORY_URL = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([\w.-]+)(?::\d+/|[:/])([\w.-]+/[\w.-]+?)(?:\.git)?/?")
+from fleet.workspaces.hosting import remotes
+from fleet.workspaces.hosting.api import Api
+from fleet.workspaces.hosting.remotes import Repository
 
 
 class GitHub:
-    """Works on the hosted repository behind a project's remote. Each method blocks, and is safe to repeat."""
+    """Works on a project's hosted repositories with the user's own git and gh. It blocks, and is safe to repeat.
+
+    Branches are pushed to `head`, and pull requests and issues are in `base`. The two differ only for a fork.
+    """
 
     def __init__(self, git: Git, settings: Integration) -> None:
         self._git = git
+        self._settings = settings
         self._remote = settings.remote
-        url = git.maybe("config", f"remote.{self._remote}.url")
-        if url is None:
-            problem = f"cannot open a pull request: {git.folder} has no remote {self._remote}"
-            raise FleetError(
-                ErrorCode.NO_REMOTE, problem, "add it, or name another in the project's integration.remote"
-            )
-        parsed = _REPOSITORY_URL.fullmatch(settings.repository or url)
-        if parsed is None:
+        self._urls = {
+            key.removeprefix("remote.").removesuffix(".url"): url
+            for key, url in git.settings(r"^remote\..+\.url$").items()
+        }
+        self._check_has_remote(self._remote, "remote")
+        # A remote may fetch from the original repository, and push to a fork.
+        self._push_url = git.maybe("config", f"remote.{self._remote}.pushurl")
+        named = remotes.parse(settings.repository) if settings.repository else None
+        self._own = named if settings.repository else remotes.of_url(git, self._urls[self._remote])
+        if self._own is None:
             problem = f"cannot tell which hosted repository the remote {self._remote} is"
-            raise FleetError(
-                ErrorCode.NO_REMOTE, problem, "set the project's integration.repository to HOST/OWNER/NAME"
-            )
-        program = find_program("gh", git.env)
-        if program is None:
-            problem = "cannot open a pull request: there is no `gh` on your PATH"
-            raise FleetError(ErrorCode.NO_REMOTE, problem, "install it")
-        self._program = program
-        self._host, self._name = parsed.groups()
+            hint = "set the project's integration.repository to HOST/OWNER/NAME"
+            raise FleetError(ErrorCode.NO_REMOTE, problem, hint)
+        self.head = (self._push_url and not named and remotes.of_url(git, self._push_url)) or self._own
+        self.api = Api(self._own.host, git.env)
+
+    @property
+    def base(self) -> Repository:
+        """Return the repository that gets the pull requests, and has the issues."""
+        return self._upstream[1]
+
+    @functools.cached_property
+    def base_facts(self) -> Json:
+        """Return what GitHub says about `base`, such as its present name, its default branch and its merge methods."""
+        return dict(self.api.get(self.base.path))
+
+    def fork_warnings(self) -> list[str]:
+        """Return a warning if pull requests stay inside a fork only because no remote names its parent."""
+        parent = self.base_facts.get("parent")
+        if not parent or self.head != self.base or self._settings.upstream or self._default_of_gh():
+            return []
+        return [
+            f"{self.base.name} is a fork, and the pull request stays in it. To send pull requests to its parent: "
+            f"git remote add upstream https://{self.base.host}/{parent['full_name']}.git. To end this warning, set "
+            f"the project's `integration.upstream` to {self._remote}"
+        ]
 
     def tip_of(self, branch: str, workspace_id: str) -> str:
-        """Fetch a branch of the remote, pin it for a workspace, and return its tip."""
-        fetched = f"refs/agent-fleet/pins/{workspace_id}/target"
+        """Fetch a branch, pin it for a workspace, and return its tip.
+
+        A branch that a landing has pushed is fetched from `head`, and any other from `base`.
+        """
+        is_ours = self.last_pushed(branch) is not None
+        source = (self._push_url or self._remote) if is_ours else self._upstream[0]
+        fetched = f"refs/agent-fleet/pins/{workspace_id}/{'remote-head' if is_ours else 'target'}"
         quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
-        self._git("fetch", *quiet, "--", self._remote, f"+refs/heads/{branch}:{fetched}")
+        self._git("fetch", *quiet, "--", source, f"+refs/heads/{branch}:{fetched}")
         return self._git("rev-parse", fetched)
 
-    def push(self, commit: str, branch: str, tags: list[str], *, work: str) -> None:
-        """Push a commit to a branch of the remote, with these tags.
+    def last_pushed(self, branch: str) -> str | None:
+        """Return the commit that a landing last pushed to a branch, if one has."""
+        return self._git.commit_of(self._pushed_ref(branch))
 
-        This replaces only what we pushed there before, or commits of that branch which the `work` has merged.
-        """
-        git = self._git
+    def pushed_tip(self, branch: str) -> str:
+        """Return the commit that a branch of `head` is at now, or "" if there is no such branch."""
+        listed = self._git("ls-remote", "--", self._push_url or self._remote, f"refs/heads/{branch}")
+        return listed.partition("\t")[0]
+
+    def push(self, commit: str, branch: str, tags: list[str], *, replacing: str) -> None:
+        """Push a commit and these tags, provided that the branch is still at `replacing`, or missing if that is ""."""
         ref = f"refs/heads/{branch}"
-        last_pushed = f"refs/agent-fleet/pushed/{self._remote}/{branch}"
-        remote_tip = git("ls-remote", "--", self._remote, ref).partition("\t")[0]
-        pushed = git.commit_of(last_pushed)
-        if remote_tip not in ("", commit, pushed) and not (pushed and git.contains(work, remote_tip)):
-            message = f"cannot push {branch}: on {self._remote} it has commits that agent-fleet did not push"
-            hint = "merge them with `agent_fleet sync ID`, or else delete or rename that branch, and land again"
-            raise FleetError(ErrorCode.GIT, message, hint)
-        flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{remote_tip}")
-        git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
-        git("update-ref", last_pushed, commit)
+        flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{replacing}")
+        self._git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
+        self.note_pushed(commit, branch)
 
-    def pull_request(self, branch: str, target: str, message: str, *, auto_merge: bool, strategy: str) -> Json:
-        """Find or open the pull request from a branch to its target, and return it as a landing's result lists it."""
-        pulls = f"repos/{self._name}/pulls"
-        title, _, body = message.partition("\n")
-        query = urlencode({"state": "open", "head": f"{self._name.partition('/')[0]}:{branch}", "base": target})
-        new = {"title": title[:250], "body": body.strip()[:60_000], "head": branch, "base": target, "draft": False}
-        pull = next(iter(self._api("GET", f"{pulls}?{query}")), None) or self._api("POST", pulls, new)
-        if auto_merge and (pull.get("auto_merge") or {}).get("merge_method") != strategy:
-            try:
-                variables = {"id": pull["node_id"], "method": strategy.upper()}
-                self._api("POST", "graphql", {"query": _AUTO_MERGE, "variables": variables})
-            except FleetError as error:
-                if "clean status" not in error.message:
-                    hint = (
-                        f"allow auto-merge and {strategy} merges in the repository's settings, or use --mode pr_review"
-                    )
-                    raise FleetError(error.code, f"{pull['html_url']} is open, but {error.message}", hint) from None
-                # GitHub won't arm a merge that has nothing to wait for.
-                exact = {"merge_method": strategy, "sha": pull["head"]["sha"]}
-                self._api("PUT", f"{pulls}/{pull['number']}/merge", exact)
-        return {"number": pull["number"], "url": pull["html_url"], "autoMerge": auto_merge}
+    def note_pushed(self, commit: str, branch: str) -> None:
+        """Record that a landing's commit has reached a branch."""
+        self._git("update-ref", self._pushed_ref(branch), commit)
 
-    def _api(self, method: str, path: str, body: Json | None = None) -> Any:
-        command = [self._program, "api", f"--hostname={self._host}", f"--method={method}", path]
-        env = {**self._git.env, "GH_PROMPT_DISABLED": "1", "GH_NO_UPDATE_NOTIFIER": "1", "CLICOLOR_FORCE": "0"}
-        env.pop("GH_FORCE_TTY", None)
-        try:
-            done = subprocess.run(
-                [*command, *(["--input=-"] if body else [])],
-                input=json.dumps(body).encode(),
-                env=env,
-                cwd="/",
-                capture_output=True,
-                timeout=_SECONDS,
+    def pull_requests_from(self, branch: str, target: str) -> list[Json]:
+        """Return the open and closed pull requests from a branch of `head` to a target, the newest first."""
+        head = f"{self._present_head_name.partition('/')[0]}:{branch}"
+        return self.api.get_all(f"{self.base.path}/pulls", state="all", head=head, base=target)
+
+    def pull_request(self, branch: str, target: str, *, title: str, body: str, draft: bool) -> Json:
+        """Open a pull request from a branch of `head`, and return it."""
+        new: Json = {"title": title, "body": body, "head": branch, "base": target, "draft": draft}
+        if self.head != self.base:
+            owner = self._present_head_name.partition("/")[0]
+            new["head"] = f"{owner}:{branch}"
+            if owner.casefold() == self.base.owner.casefold():
+                new["head_repo"] = self._present_head_name
+        # The present name is used, since gh would follow the redirect of a renamed repository with a GET.
+        return dict(self.api.send("POST", f"{self.path_for_changes}/pulls", new))
+
+    @property
+    def path_for_changes(self) -> str:
+        """Return the API path of `base` under its present name. An old name only redirects, which suits reads alone."""
+        return f"repos/{self.base_facts['full_name']}"
+
+    @functools.cached_property
+    def _present_head_name(self) -> str:
+        return str((self.base_facts if self.head == self.base else self.api.get(self.head.path))["full_name"])
+
+    @functools.cached_property
+    def _upstream(self) -> tuple[str, Repository]:
+        """Return the remote that the target is fetched from, and its repository."""
+        assert self._own
+        chosen = self._settings.upstream
+        if chosen and chosen != self._remote:
+            self._check_has_remote(chosen, "upstream")
+            if found := remotes.of_url(self._git, self._urls[chosen]):
+                return chosen, found
+            problem = f"cannot tell which hosted repository the remote {chosen} is"
+            raise FleetError(ErrorCode.NO_REMOTE, problem, "give it a URL that ends in HOST/OWNER/NAME")
+        default = self._default_of_gh()
+        if chosen or len(self._urls) == 1 or default == self._remote:
+            return self._remote, self._own
+        # Only a fork's pull requests can go elsewhere, and only to a repository that it was forked from.
+        facts = self.api.get(self._own.path)
+        origins = [facts[key]["full_name"] for key in ("parent", "source") if facts.get(key)]
+        for remote in sorted(self._urls, key=lambda name: (name != default, name != "upstream")) if origins else []:
+            found = remotes.of_url(self._git, self._urls[remote])
+            if found and found.host == self._own.host and any(map(found.has_name, origins)):
+                return remote, found
+        return self._remote, self._own
+
+    def _default_of_gh(self) -> str | None:
+        """Return the remote that the user has chosen with `gh repo set-default`."""
+        chosen = self._git.settings(r"^remote\..+\.gh-resolved$")
+        return next((name for name in self._urls if chosen.get(f"remote.{name}.gh-resolved") == "base"), None)
+
+    def _check_has_remote(self, remote: str, key: str) -> None:
+        if remote not in self._urls:
+            problem = f"cannot find the repository on GitHub: {self._git.folder} has no remote {remote}"
+            raise FleetError(
+                ErrorCode.NO_REMOTE, problem, f"add it, or name another in the project's integration.{key}"
             )
-            if done.returncode == 0:
-                return json.loads(done.stdout)
-            problem = done.stderr.decode(errors="replace").strip()
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
-            problem = str(error)
-        raise FleetError(ErrorCode.HOSTING, f"gh failed: {problem}", f"see `gh auth status --hostname {self._host}`")
+
+    def _pushed_ref(self, branch: str) -> str:
+        return f"refs/agent-fleet/pushed/{self._remote}/{branch}"

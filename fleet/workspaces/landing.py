@@ -8,7 +8,7 @@ from typing import get_args
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
-from fleet.config.keys import Integration, Strategy
+from fleet.config.keys import Integration, Strategy, split_mode
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
@@ -46,6 +46,8 @@ class LandingParams(BaseModel):
     # Whether a new pull request is a draft, and whether the pull request is followed afterwards.
     draft: bool = False
     follow: bool = False
+    # Whether this pushes a fix for the job that follows the pull request. Such a landing opens and merges nothing.
+    is_fix: bool = False
     # A warning for each of the caller's flags that has no effect.
     warnings: list[str] = []
 
@@ -62,6 +64,21 @@ def check_flags(*, strategy: str | None, branch: str | None) -> None:
         raise FleetError(ErrorCode.USAGE, f"--strategy is {strategy!r}", hint)
     if branch is not None:
         start_point.check_branch_name(branch)
+
+
+def check_pull_request_flags(mode: str | None, *, draft: bool, follow: bool) -> None:
+    """Refuse `--draft` and `--follow` with a mode that cannot have them. `direct` depends on the project's backend."""
+    name = split_mode(mode)[0] if mode else None
+    if (draft or follow) and name in ("artifact_only", "none"):
+        raise _needs_pull_request("--draft" if draft else "--follow", name)
+    if draft and not follow and name == "pr_auto_merge":
+        hint = "use --mode pr_review, or add --follow to have it merged once somebody has marked it as ready"
+        raise FleetError(ErrorCode.USAGE, "a draft pull request cannot be merged", hint)
+
+
+def effective_mode(mode: str, project: Integration) -> str:
+    """Return the mode that takes effect. A project may send every direct landing through a pull request."""
+    return "pr_auto_merge" if mode == "direct" and project.backend == "pull_request" else mode
 
 
 def start(
@@ -82,9 +99,12 @@ def start(
         return job
     role = role_setup.load_saved_role(core.paths, worker)
     asked_mode = params.mode
-    mode = modes.choose(
-        asked_mode, params.summary, role, project.integration, is_sandboxed=bool(caller.worker), is_for_job=bool(parent)
-    )
+    who = {"is_sandboxed": bool(caller.worker), "is_for_job": bool(parent)}
+    mode = modes.choose(asked_mode, params.summary, role, project.integration, **who)
+    opens_pull_request = effective_mode(mode, project.integration).startswith("pr_")
+    if (params.draft or params.follow) and not (asked_mode or opens_pull_request):
+        mode = modes.choose("pr_review", params.summary, role, project.integration, **who)
+    _settle_pull_request_flags(params, effective_mode(mode, project.integration), project.integration)
     params.mode = mode if params.workspace else "none"
     params.warnings = [*_flags_without_effect(params, asked_mode, project.integration), *project.landing_warnings()]
     params.strategy = params.strategy or project.integration.strategy
@@ -108,6 +128,23 @@ def start(
     return engine.start(job, env)
 
 
+def _settle_pull_request_flags(params: LandingParams, mode: str, project: Integration) -> None:
+    """Refuse `--draft` and `--follow` where they cannot work, and add the project's defaults for both."""
+    if not mode.startswith("pr_"):
+        if params.draft or params.follow:
+            raise _needs_pull_request("--draft" if params.draft else "--follow", mode)
+        return
+    # Work that a person has approved must not be changed afterwards without them.
+    params.follow |= project.follow and not (params.is_fix or params.tree)
+    check_pull_request_flags(mode, draft=params.draft, follow=params.follow)
+    params.draft |= project.draft and mode != "pr_auto_merge"
+
+
+def _needs_pull_request(flag: str, mode: str) -> FleetError:
+    problem = f"{flag} is for a pull request, and the mode {mode} opens none"
+    return FleetError(ErrorCode.USAGE, problem, f"use --mode pr_review, or leave {flag} out")
+
+
 def _hint_while_busy(job: Job, worker: Worker, caller: Principal) -> str:
     if caller.worker is None:
         return f"wait for it, or end it: agent_fleet pipeline cancel {job.parent or job.id}"
@@ -116,7 +153,8 @@ def _hint_while_busy(job: Job, worker: Worker, caller: Principal) -> str:
 
 def _asks_for_no_more(params: LandingParams, under_way: LandingParams) -> bool:
     """Say whether a landing that is under way does all that a new one asks for, so that its caller can join it."""
-    flags = params.model_dump(include={"target", "branch", "summary", "check", "allow"}, exclude_defaults=True)
+    names = {"target", "branch", "summary", "check", "allow", "draft", "follow"}
+    flags = params.model_dump(include=names, exclude_defaults=True)
     is_the_same_kind = (params.mode, params.dry_run) == (under_way.mode, under_way.dry_run)
     is_the_same_kind &= params.strategy == (under_way.strategy or "squash")
     return is_the_same_kind and all(getattr(under_way, name) == value for name, value in flags.items())

@@ -26,11 +26,15 @@ from fleet.workspaces import (
     restore,
     start_point,
 )
+from fleet.workspaces.hosting import patience
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.pull_requests import following
 
 # How often the target may move under one attempt, each time after the checks have run.
 _MAX_RACES = 5
+# How long a landing waits for GitHub to work again, apart from any rate limit.
+_OUTAGE_SECONDS = 15
 
 # Each repository has one queue. A lock is fair, and a new daemon starts the jobs in their order.
 _queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
@@ -48,9 +52,14 @@ async def carry_out(context: JobContext) -> Json:
             context.warn(warning)
     number = 1
     while True:
-        result = await context.step(f"attempt {number}", functools.partial(_attempt, landing, number))
+        attempt = functools.partial(context.step, f"attempt {number}", functools.partial(_attempt, landing, number))
+        # The attempt has left the queue by the time that it waits for GitHub.
+        result = await patience.retrying(attempt, outage_seconds=_OUTAGE_SECONDS, on_wait=landing.warn_of_wait)
         if "error" not in result:
-            if params.workspace and context.job.parent:
+            if result["pullRequest"] and not (result["pullRequest"].get("merged") or params.is_fix):
+                landing.result |= result
+                result |= await context.step("follow", functools.partial(following.start, landing))
+            if params.workspace and context.job.parent and not (params.is_fix or "followJob" in result):
                 release.release_after(core, context.job.parent, params.workspace, landing.env)
             return result
         error = FleetError.from_json(result)
@@ -228,7 +237,10 @@ async def _finish_moved(landing: Landing) -> Json:
     """End a landing that has put the work on a branch."""
     work_of, branch = f"the work of {landing.params.worker}", landing.result["branch"]
     if pull_request := landing.result["pullRequest"]:
-        return _finish(landing, "pull_request", f"{work_of} is in {pull_request['url']}")
+        remark = (
+            ", which is merged" if pull_request.get("merged") else " (a draft)" if pull_request.get("draft") else ""
+        )
+        return _finish(landing, "pull_request", f"{work_of} is in {pull_request['url']}{remark}")
     if landing.mode == "artifact_only":
         return _finish(landing, "fetched", f"{work_of} is on the branch {branch}")
     hooks = await landing.context.step("on_merge_commit", functools.partial(landing_steps.run_merge_hooks, landing))

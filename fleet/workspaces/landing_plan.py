@@ -25,6 +25,7 @@ from fleet.workspaces.commits import Commit
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.pull_requests import updating
 from fleet.workspaces.replacing import listed
 
 
@@ -42,6 +43,10 @@ class Plan:
     known: list[str] = field(default_factory=list)
     # The branch that the mode `artifact_only` makes, or that a pull request comes from.
     own_branch: str = ""
+    # The tip of the open pull request that these commits are added to, or the last head of the merged one that their
+    # branch replaces.
+    adds_to: str | None = None
+    merged_head: str | None = None
     # Whether a commit has a message that did not come from the worker, because the worker has given none.
     lacks_message: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -84,7 +89,12 @@ class Planner:
 
     def plan(self, onto: tuple[str, str] | None) -> Plan:
         """Return the plan for landing on a target and its tip, or with None for making a branch."""
-        plan = self._onto_target(*onto) if onto else self._as_branch()
+        if onto is None:
+            plan = self._as_branch()
+        elif self._landing.mode == "direct":
+            plan = self._onto_target(*onto)
+        else:
+            plan = self._as_pull_request(*onto)
         plan.lacks_message = self._lacks_message
         if plan.commit not in plan.known or onto is None:
             plan.new = commits.between(self._git, plan.known, plan.commit)
@@ -111,6 +121,35 @@ class Planner:
         if own_tip:  # A signature would replace what the branch has already.
             known.append(own_tip)
         return Plan(top, top, message, known=known, warnings=self._warn_of_unused_summary())
+
+    def _as_pull_request(self, target: str, tip: str) -> Plan:
+        """Return the plan that adds to the workspace's open pull request, or else the one that makes a new branch."""
+        git, params, workspace = self._git, self._landing.params, self._workspace
+        github = GitHub(git, self._landing.integration)
+        earlier = updating.find_earlier(git, github, workspace, asked_branch=params.branch, target=target)
+        if earlier and not earlier.merged_as:
+            return self._onto_pull_request(Combiner(git, workspace, self._work, target=target, tip=tip), earlier)
+        if params.is_fix:
+            raise FleetError(ErrorCode.HOSTING, "the pull request is no longer open", "")
+        if earlier and earlier.merged_as:  # Only what is new since that merge is proposed.
+            self._workspace = workspace.model_copy(update={"merged": (earlier.snapshot, earlier.merged_as)})
+        plan = self._onto_target(target, tip)
+        plan.merged_head = earlier.tip if earlier else None
+        return plan
+
+    def _onto_pull_request(self, combiner: Combiner, earlier: updating.EarlierPullRequest) -> Plan:
+        updater = updating.Updater(combiner, earlier)
+        tree, own = updater.tree(), updater.new_commits()
+        if own or self._landing.summary or not updater.takes_in_target():
+            message = self._whole_message(own, changes=(earlier.tip, tree), may_use_title=False)
+        else:
+            message = f"Merge branch '{combiner.target}' into {earlier.branch}\n"
+        is_squashed = self._landing.params.strategy == "squash"
+        head = updater.as_one_commit(tree, message) if is_squashed else updater.as_own_commits(tree, message)
+        self._lacks_message &= head != earlier.tip
+        checked = updater.merged_with_target(head)
+        known = [combiner.tip, earlier.tip]
+        return Plan(head, checked, message, known=known, own_branch=earlier.branch, adds_to=earlier.tip)
 
     def _onto_target(self, target: str, tip: str) -> Plan:
         git, work, strategy = self._git, self._work, self._landing.params.strategy
@@ -170,12 +209,12 @@ class Planner:
             uncommitted &= self._git.changed_paths(combiner.earlier.snapshot, self._work.tree)
         return bool(uncommitted)
 
-    def _whole_message(self, own: list[Commit], *, changes: tuple[str, str]) -> str:
+    def _whole_message(self, own: list[Commit], *, changes: tuple[str, str], may_use_title: bool = True) -> str:
         """Return the message for all of the work: the summary, or else its commits' messages, or else the next best."""
         texts = [each.message for each in own]
         if self._landing.summary:
             return messages.of_summary(self._landing.summary, texts)
-        return messages.of_commits(texts) or self._without_commits(changes, may_use_title=True)
+        return messages.of_commits(texts) or self._without_commits(changes, may_use_title=may_use_title)
 
     def _with_uncommitted(self, own: list[Commit], *, changes: tuple[str, str], is_landed: bool = False) -> str:
         """Return the worker's last commit, or a commit on top of that which has its uncommitted work."""
@@ -257,6 +296,7 @@ class Planner:
             "allow": ",".join(params.allow),
         }
         flags = [f"--{name}={value}" for name, value in values.items() if value]
+        flags += [f"--{name}" for name in ("draft", "follow") if getattr(params, name)]
         return shlex.join(["agent_fleet", "land", params.worker, "--mode", params.mode, *flags])
 
     def _name_branch(self, plan: Plan, *, target: str) -> None:
@@ -266,7 +306,7 @@ class Planner:
         if landing.mode == "artifact_only":
             plan.own_branch, warnings = branch_names.for_local(git, workspace, naming, plan.commit)
             plan.warnings += warnings
-        elif landing.mode != "direct":
+        elif landing.mode != "direct" and not plan.adds_to:
             remote, is_per_task = landing.integration.remote, landing.mode == "pr_submit"
             plan.own_branch = branch_names.for_pull_request(
                 git, workspace, naming, remote=remote, target=target, is_per_task=is_per_task

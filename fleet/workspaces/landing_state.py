@@ -10,9 +10,10 @@ from fleet.roles.landing import rules
 from fleet.wire import Json
 from fleet.workspaces import messages
 from fleet.workspaces.git import Git
-from fleet.workspaces.landing import LandingParams
+from fleet.workspaces.landing import LandingParams, effective_mode
 from fleet.workspaces.source import source_git
 
+WAIT_WARNING = "the landing has to wait: "
 _KEPT_LANDINGS = 20
 
 
@@ -28,9 +29,8 @@ class Landing:
         self.role = role_setup.load_saved_role(self.core.paths, self.worker)
         self.rules = rules(self.role)
         self.integration = integration
-        is_hosted = self.params.mode == "direct" and self.integration.backend == "pull_request"
         # The mode that takes effect. The result reports the one that was asked for.
-        self.mode = "pr_auto_merge" if is_hosted else self.params.mode
+        self.mode = effective_mode(self.params.mode, integration)
         self.params.strategy = self.params.strategy or "squash"
         summary = (self.params.summary or "").strip()
         # The summary that the commit gets. A person's stays as it is, and a worker's may be one long paragraph.
@@ -65,6 +65,10 @@ class Landing:
     def warn(self, *warnings: str) -> None:
         """Add warnings to the result, each only once."""
         self.result["warnings"] = list(dict.fromkeys([*self.result["warnings"], *warnings]))
+
+    def warn_of_wait(self, reason: str) -> None:
+        """Tell whoever waits for the landing, at once, why it is held up."""
+        self.context.warn(f"{WAIT_WARNING}{reason}")
 
     def update_workspace(self, **fields: object) -> None:
         """Change the workspace's record."""

@@ -12,7 +12,6 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import UNREADABLE_FIX, Check, Work
 from fleet.wire import Json
 from fleet.workspaces import (
-    branch_names,
     branches,
     checks,
     commit_hooks,
@@ -24,9 +23,9 @@ from fleet.workspaces import (
 )
 from fleet.workspaces.commit_hooks import HookChecks
 from fleet.workspaces.git import Git
-from fleet.workspaces.github import GitHub
 from fleet.workspaces.landing_plan import Plan, Planner
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.pull_requests import opening
 from fleet.workspaces.signing import Signer
 
 WORKER_CAN_FIX = (ErrorCode.CONFLICT, ErrorCode.CHECK_FAILED, ErrorCode.NOT_LANDABLE, ErrorCode.INCOMPLETE)
@@ -114,7 +113,8 @@ async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json
     # Only work that has passed gets the user's signature.
     commit = plan.commit if landing.params.dry_run or not plan.new else await _signed(landing, plan)
     result = {**landing.result, "commit": commit}
-    return {"tip": tip, "message": plan.message, "ownBranch": plan.own_branch, "result": result}
+    of_pull_request = {"ownBranch": plan.own_branch, "addsTo": plan.adds_to, "mergedHead": plan.merged_head}
+    return {"tip": tip, "message": plan.message, "result": result, **of_pull_request}
 
 
 async def _hooks_to_run(landing: Landing, plan: Plan, *, base: str) -> HookChecks | None:
@@ -160,7 +160,7 @@ def _report_failed_checks(landing: Landing, results: list[Check], *, target: str
             raise _refused_message(landing, failed, problem)
         if failed.counts:
             needs_merge = tip and tip not in landing.workspace.bases
-            update = strategies.how_to_update(landing.params.strategy, target)
+            update = strategies.how_to_update("merge" if landing.params.is_fix else landing.params.strategy, target)
             first = f"commit, run `{update}`, and " if needs_merge else ""
             raise FleetError(ErrorCode.CHECK_FAILED, problem, f"in the workspace: {first}make that check pass")
         landing.warn(problem)
@@ -196,8 +196,8 @@ async def move(landing: Landing, work: Work, checked: Json, _attempt_id: str) ->
     tags = await _add_tags(landing, git, work)
     moved: Json = {"branch": branch}
     if landing.mode.startswith("pr_"):
-        moved = await _open_pull_request(landing, git, work=work, tags=tags, checked=checked)
-    return {**moved, "warnings": landing.result["warnings"]}
+        moved = await opening.push_and_open(landing, work=work, tags=tags, checked=checked)
+    return {**moved, "warnings": landing.result["warnings"]} if moved else {}
 
 
 async def _add_tags(landing: Landing, git: Git, work: Work) -> list[str]:
@@ -208,27 +208,6 @@ async def _add_tags(landing: Landing, git: Git, work: Work) -> list[str]:
         if tag not in made:
             landing.warn(f"the tag {tag} was not made, since you have one of that name")
     return made
-
-
-async def _open_pull_request(landing: Landing, git: Git, *, work: Work, tags: list[str], checked: Json) -> Json:
-    params, tasks = landing.params, landing.context.store.tasks
-    commit, target = landing.result["commit"], landing.result["branch"]
-    # A job that release 0.1.0 began has not chosen the branch yet.
-    is_for_task = landing.mode == "pr_submit" and params.task
-    branch = checked.get("ownBranch") or (
-        f"fleet/task-{params.task}" if is_for_task else landing.workspace.checkout.branch
-    )
-    github = await asyncio.to_thread(GitHub, git, landing.integration)
-    await asyncio.to_thread(branch_names.note_push, git, landing.workspace, branch, commit)
-    await asyncio.to_thread(github.push, commit, branch, tags, work=work.snapshot)
-    auto_merge = landing.mode == "pr_auto_merge"
-    pull_request = await asyncio.to_thread(
-        github.pull_request, branch, target, checked["message"], auto_merge=auto_merge, strategy=params.strategy
-    )
-    landing.record_landed(work, commit)
-    if task := tasks.get(params.task or ""):
-        tasks.update(task.id, pull_request=pull_request["url"])
-    return {"branch": branch, "pullRequest": pull_request}
 
 
 async def run_merge_hooks(landing: Landing, _attempt_id: str) -> Json:

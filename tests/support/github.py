@@ -12,7 +12,7 @@ from tests.support.github_http import Answer, Server
 from tests.support.user import TOOLS
 
 # The one host for which gh uses plain HTTP. It reaches the server as its proxy.
-HOST, NAME, TOKEN = "github.localhost", "sample/project", "dummy-token"
+HOST, NAME, TOKEN = "github.localhost", "sample/project", "dummy-token-for-the-local-github"
 # The user whose token that is, and a colleague with write access.
 ME, WRITER = "sample", "maintainer"
 # What `ci` can give for a check, besides None for a pass and the log of a failure.
@@ -137,6 +137,7 @@ class GitHub(Server):
             r"POST pulls": self._create_pull,
             r"GET pulls/(\d+)": self._get_pull,
             r"PUT pulls/(\d+)/merge": self._merge,
+            r"PUT pulls/(\d+)/update-branch": self._update_branch,
             r"GET pulls/(\d+)/reviews": lambda number, **_: self._about(self.reviews, number),
             r"GET pulls/(\d+)/comments": lambda number, **_: self._about(self.review_comments, number),
             r"POST pulls/(\d+)/comments/(\d+)/replies": self._reply,
@@ -242,6 +243,15 @@ class GitHub(Server):
             return Answer(409, {"message": "Head branch was modified. Review and try the merge again."})
         commit = self.merge(pull["number"], body["merge_method"])
         return Answer(200, {"sha": commit, "merged": True, "message": "Pull Request successfully merged"})
+
+    def _update_branch(self, number, *, query, body):
+        pull = self.pull(int(number))
+        if body["expected_head_sha"] != pull["head"]["sha"]:
+            return Answer(422, {"message": "expected head sha didn't match current head ref."})
+        parents = ["-p", pull["head"]["sha"], "-p", pull["base"]["sha"]]
+        commit = self.git("commit-tree", self._merged_tree(pull), *parents, "-m", "Merge the target")
+        self.git("update-ref", f"refs/heads/{pull['head']['ref']}", commit)
+        return Answer(202, {"message": "Updating pull request branch."})
 
     def _reply(self, number, comment_id, *, query, body):
         for first in self.review_comments:

@@ -23,7 +23,8 @@ def of_job(job: Job) -> PullRequestStatus:
     if job.questions:
         status.summary, status.next_step = f"{status.url} needs you: {why}", job.questions[0].command
     else:
-        status.summary, status.next_step = f"{status.url} is no longer followed: {why}", command_to_follow(job)
+        stopped = why if why.startswith(status.url) else f"{status.url} is no longer followed: {why}"
+        status.summary, status.next_step = stopped, command_to_follow(job)
     return status
 
 
@@ -37,6 +38,8 @@ def command_to_follow(job: Job) -> str:
     """Return the command that pushes the worker's latest work, and follows the same pull request with new rounds."""
     landing = job.params["landing"]
     flags = [f"--{name}={landing[name]}" for name in ("mode", "target", "check") if landing[name]]
+    if landing["allow"]:
+        flags.append(f"--allow={','.join(landing['allow'])}")
     if landing["strategy"] != "squash":
         flags.append(f"--strategy={landing['strategy']}")
     return shlex.join(["agent_fleet", "land", landing["worker"], *flags, "--follow"])
