@@ -37,6 +37,8 @@ class LandingView(Result):
     pull_request: PullRequestView | None = None
     follow: FollowView | None = None
     checks: list[CheckView] = []
+    # The other workers whose work was checked and landed in one batch with this work.
+    checked_with: list[str] = []
     outcome: str = ""
     summary: str = ""
 

@@ -21,9 +21,7 @@ def lines_so_far(store: Store, job: Job) -> list[str]:
     for step in steps:
         kind, _, numbers = step.key.partition(" ")
         attempt, _, race = numbers.partition(".")
-        if kind == "attempt" and step is steps[-1] and step.state == "running":
-            line = "waiting for another landing in this repository to end"
-        elif kind == "gates":
+        if kind == "gates":
             line = "reading its work"
         elif kind == "message":
             line = "its work is not all committed, so the worker may be asked for a commit message"
@@ -37,6 +35,9 @@ def lines_so_far(store: Store, job: Job) -> list[str]:
             continue
         subject = params.worker if attempt == "1" else f"{params.worker}, attempt {attempt}"
         lines.append(f"{subject}: {line}")
+        is_between_steps = job.is_open and step is steps[-1] and step.state == "done"
+        if kind in ("gates", "message") and is_between_steps:
+            lines.append(f"{subject}: waiting for another landing in this repository to end")
     return lines
 
 

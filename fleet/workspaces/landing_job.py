@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
-import weakref
 from collections.abc import Mapping
 
 from fleet.errors import ErrorCode, FleetError
@@ -17,9 +15,11 @@ from fleet.model.workspace import Work
 from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
 from fleet.workspaces import (
+    batches,
     landing_question,
     landing_steps,
     merge,
+    merge_queue,
     messages,
     project_settings,
     release,
@@ -29,15 +29,11 @@ from fleet.workspaces import (
 from fleet.workspaces.hosting import patience
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import Landing
+from fleet.workspaces.merge_queue import QueuedLanding
 from fleet.workspaces.pull_requests import following
 
-# How often the target may move under one attempt, each time after the checks have run.
-_MAX_RACES = 5
 # How long a landing waits for GitHub to work again, apart from any rate limit.
 _OUTAGE_SECONDS = 15
-
-# Each repository has one queue. A lock is fair, and a new daemon starts the jobs in their order.
-_queues = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 
 async def carry_out(context: JobContext) -> Json:
@@ -127,23 +123,20 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
         if not params.workspace:
             await landing_steps.pass_role_gates(landing)
             return _finish(landing, "completed", f"{params.worker} has completed its task")
-        queue = _queues.setdefault(context.job.repository, asyncio.Lock())
-        async with contextlib.AsyncExitStack() as place_in_queue:
-            await place_in_queue.enter_async_context(queue)
-            passed = await context.step(f"gates {number}", functools.partial(_pass_gates, landing))
-            work = Work.model_validate(passed["work"])
-            landing.result["warnings"] = passed["warnings"]
-            tree = work.tree
-            key = f"message {number}"
-            asked = landing_question.earlier_result(landing, key)
-            if asked is None and _needs_question(landing, number, work):
-                await place_in_queue.aclose()  # Other landings need not wait for a model.
-                asked = await context.step(key, functools.partial(landing_question.ask, landing, work))
-                await place_in_queue.enter_async_context(queue)
-            if asked:
-                landing.answer = asked["answer"]
-                landing.warn(*asked["warnings"])
-            result = await _land(landing, number, work)
+        passed = await context.step(f"gates {number}", functools.partial(_pass_gates, landing))
+        work = Work.model_validate(passed["work"])
+        landing.result["warnings"] = passed["warnings"]
+        tree = work.tree
+        key = f"message {number}"
+        asked = landing_question.earlier_result(landing, key)
+        if asked is None and _needs_question(landing, number, work):
+            asked = await context.step(key, functools.partial(landing_question.ask, landing, work))
+        if asked:
+            landing.answer = asked["answer"]
+            landing.warn(*asked["warnings"])
+        queued = QueuedLanding(landing, work, number)
+        async with merge_queue.turn(queued):
+            result = await _land(queued)
     except FleetError as error:
         error.details |= {**landing.result, "outcome": error.code}
         if error.code == ErrorCode.NEEDS_REVIEW and not params.dry_run:
@@ -186,23 +179,26 @@ def _for_status(result: Mapping[str, object]) -> Json:
     return {key: result[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
 
 
-async def _land(landing: Landing, number: int, work: Work) -> Json:
+async def _land(queued: QueuedLanding) -> Json:
     """Merge, check and move, and do so again if the target has moved meanwhile."""
+    landing, work = queued.landing, queued.work
     context, worker_id = landing.context, landing.params.worker
     if landing.mode == "none":
         return _finish(landing, "kept", f"the work of {worker_id} stays in its workspace")
     if _has_nothing_to_land(landing, work):
         aside = f" on its current branch, but its workspace holds {', '.join(work.aside)}" if work.aside else ""
         return _finish(landing, "nothing", f"{worker_id} has changed nothing{aside}")
-    for race in range(1, _MAX_RACES + 1):
-        key = f"{number}.{race}"
-        checked = await context.step(f"checks {key}", functools.partial(landing_steps.merge_and_check, landing, work))
+    for race in range(1, batches.MAX_RACES + 1):
+        key = f"{queued.attempt}.{race}"
+        checked = await context.step(f"checks {key}", functools.partial(batches.merge_and_check, queued))
         landing.result |= checked["result"]
         if landing.params.dry_run:
             return _finish(landing, "ready", f"the work of {worker_id} would land ({landing.mode})")
         if checked["tip"] == landing.result["commit"]:
             return await _finish_unmoved(landing, work, checked["tip"])
         move = functools.partial(landing_steps.move, landing, work, checked)
+        if "batch" in checked:
+            move = functools.partial(batches.move, queued, checked)
         # Not even a cancel may come between the move and its record.
         if moved := await asyncio.shield(context.step(f"move {key}", move)):
             landing.result |= moved
@@ -245,7 +241,10 @@ async def _finish_moved(landing: Landing) -> Json:
         return _finish(landing, "fetched", f"{work_of} is on the branch {branch}")
     hooks = await landing.context.step("on_merge_commit", functools.partial(landing_steps.run_merge_hooks, landing))
     landing.warn(*hooks.get("warnings", []))
-    return _finish(landing, "merged", f"{work_of} is on {branch}, as {landing.result['commit'][:12]}")
+    summary = f"{work_of} is on {branch}, as {landing.result['commit'][:12]}"
+    if others := landing.result.get("checkedWith"):
+        summary += f"; it was checked together with the work of {', '.join(others)}"
+    return _finish(landing, "merged", summary)
 
 
 def _finish(landing: Landing, outcome: str, summary: str) -> Json:

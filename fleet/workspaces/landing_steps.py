@@ -94,7 +94,7 @@ async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json
         landing.warn(*plan.warnings)
         results: list[Check] = []
         if plan.commit != tip:
-            hooks = await _hooks_to_run(landing, plan, base=tip or work.since)
+            hooks = await hooks_to_run(landing, plan, base=tip or work.since)
             results = await checks.run_checks(
                 core,
                 attempt_id,
@@ -105,19 +105,19 @@ async def merge_and_check(landing: Landing, work: Work, attempt_id: str) -> Json
                 hooks=hooks,
             )
         landing.result |= {"branch": target or plan.own_branch, "checks": checks.shown(results)}
-        _report_failed_checks(landing, results, target=target, tip=tip)
+        report_failed_checks(landing, results, target=target, tip=tip)
     except FleetError as error:
         if tip and tip != workspace.bases[-1] and error.code in WORKER_CAN_FIX:
             await sandboxed.offer_base(core, workspace, target=target, commit=tip, env=landing.env)
         raise
     # Only work that has passed gets the user's signature.
-    commit = plan.commit if landing.params.dry_run or not plan.new else await _signed(landing, plan)
+    commit = plan.commit if landing.params.dry_run or not plan.new else await signed(landing, plan)
     result = {**landing.result, "commit": commit}
     of_pull_request = {"ownBranch": plan.own_branch, "addsTo": plan.adds_to, "mergedHead": plan.merged_head}
     return {"tip": tip, "message": plan.message, "result": result, **of_pull_request}
 
 
-async def _hooks_to_run(landing: Landing, plan: Plan, *, base: str) -> HookChecks | None:
+async def hooks_to_run(landing: Landing, plan: Plan, *, base: str) -> HookChecks | None:
     """Return the project's commit hooks if they are to run as checks, and warn of them if nobody has decided that."""
     if landing.integration.hooks is False:
         return None
@@ -134,7 +134,7 @@ async def _hooks_to_run(landing: Landing, plan: Plan, *, base: str) -> HookCheck
     return None
 
 
-async def _signed(landing: Landing, plan: Plan) -> str:
+async def signed(landing: Landing, plan: Plan) -> str:
     """Return the plan's commit, signed if the user's git signs or the project demands it."""
     git, workspace_id, launch = landing.source_git(), landing.workspace.id, landing.worker.launch
     writable = [str(landing.core.paths.state), *launch.grants.write]
@@ -151,7 +151,7 @@ async def _signed(landing: Landing, plan: Plan) -> str:
         return plan.commit
 
 
-def _report_failed_checks(landing: Landing, results: list[Check], *, target: str, tip: str | None) -> None:
+def report_failed_checks(landing: Landing, results: list[Check], *, target: str, tip: str | None) -> None:
     """Raise an error for a failed check that holds the work back, and warn of any other."""
     for failed in (each for each in results if each.exit_code):
         where = f" on the work as merged with {target}" if tip else ""
