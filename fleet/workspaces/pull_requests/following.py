@@ -61,10 +61,10 @@ async def start(landing: Landing, attempt_id: str) -> Json:
 def job_in_a_round(store: Store, params: LandingParams) -> Job | None:
     """Return the job that is having this workspace's pull request fixed, if it lands the fix as `params` ask."""
     asked = params.model_dump(include=_KEPT_FLAGS | {"summary", "branch", "dry_run"}, exclude_defaults=True)
-    for job in store.jobs.open():
-        if job.kind == status.JOB_KIND and status.of_job(job).state == "fixing":
-            if all(job.params["landing"][name] == value for name, value in asked.items() if value):
-                return job
+    for job in (each for each in store.jobs.open() if each.kind == status.JOB_KIND):
+        has_same_flags = all(job.params["landing"][name] == value for name, value in asked.items() if value)
+        if has_same_flags and status.of_job(job).state == "fixing":
+            return job
     return None
 
 
