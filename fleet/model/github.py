@@ -1,4 +1,4 @@
-"""Defines the status of a pull request that is being followed."""
+"""Defines the records of an imported GitHub issue and of a pull request that is being followed."""
 
 from __future__ import annotations
 
@@ -9,6 +9,15 @@ from pydantic import BaseModel
 # waiting: checks are running. fixing: the worker has a failed check, a conflict or a comment. ready: nothing is left
 # for the worker, so a person can review and merge. stopped: the following was cancelled.
 FollowState = Literal["waiting", "fixing", "ready", "needs_person", "merged", "closed", "stopped"]
+
+
+class IssueLink(BaseModel):
+    """Identifies the GitHub issue that a task was made from."""
+
+    # The issue's repository, as OWNER/NAME.
+    repository: str
+    number: int
+    url: str
 
 
 class PullRequestStatus(BaseModel):

@@ -7,10 +7,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from fleet.model.enumerations import Network
+from fleet.model.github import IssueLink
 from fleet.model.launch import Checkout
 from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
-from fleet.model.team import IssueLink
 from fleet.wire import Json
 
 # An object's name is checked, since it comes from a sandbox and goes onto git's command line.

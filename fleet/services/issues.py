@@ -12,7 +12,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts
 from fleet.launch.flags import SpawnFlags
 from fleet.launch.folders import resolve_folder
-from fleet.model.team import Claim, IssueLink, Task
+from fleet.model.github import IssueLink
+from fleet.model.team import Claim, Task
 from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.projects.effective import ProjectSettings

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.team import IssueLink
+from fleet.model.github import IssueLink
 from fleet.wire import Json
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.hosting import remotes, untrusted

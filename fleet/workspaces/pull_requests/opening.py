@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from fleet.model.team import IssueLink
+from fleet.model.github import IssueLink
 from fleet.model.workspace import Work
 from fleet.wire import Json
 from fleet.workspaces import branch_names
