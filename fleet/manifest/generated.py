@@ -10,6 +10,7 @@ ALL_COMMANDS = (
         result={'worker': 'object', 'resumed': 'boolean', 'taskDelivered': 'boolean', 'warnings': 'array'},
         parameters=(
             Parameter('task', str, None, True, Arg('The task that the worker should do.', from_file=True)),
+            Parameter('issue', str, None, False, Arg('Give the worker this GitHub issue, by its number or URL, in a private workspace.', metavar='N', details="The issue becomes a task on the board, and the worker's pull request closes it. Any TASK is added to the issue's text.")),
             Parameter('attach', list, None, False, Arg('Send these files too. The model sees an image.', metavar='FILE', details='The worker gets a copy of each file. One message may have 20 files, with 10 MiB in all.')),
             Parameter('id', str, None, False, Arg("Give the worker this id. An ended worker's id resumes its conversation.")),
             Parameter('role', str, None, False, Arg('Use this role, such as `builder` or `reviewer`. Commas combine roles.', metavar='NAME', joins=True)),
@@ -344,7 +345,7 @@ ALL_COMMANDS = (
             Parameter('offset', int, 0, False, Arg('Skip this many characters.', metavar='N')),
         )),
     Command('reintegrate', 'workers', 'fleet.commands.landing', served='default', scope='controller', destroys=True, needs=('saved_settings',),
-        description="Bring the work in a worker's private workspace into your repository.\n\nUnless the role or the project sets another mode, the work only becomes the branch `fleet/ID`, and nothing is\nmerged. Use `--mode` to merge it or to open a pull request.\n\nIf there is a conflict or a check fails, the work goes back to the worker to be fixed. A worker that has ended is\nresumed for that. The landing goes on even if this command is interrupted.\n\n`reintegrate` is an alias of `land`. It is also the command's name in MCP tools, in roles and in JSON.",
+        description="Bring the work in a worker's private workspace into your repository.\n\nUnless the role or the project sets another mode, the work only becomes the branch `fleet/ID`, and nothing is\nmerged. Use `--mode` to merge it or to open a pull request.\n\nIf there is a conflict or a check fails, the work goes back to the worker to be fixed. A worker that has ended is\nresumed for that. The landing goes on even if this command is interrupted.\n\nWith `--follow`, the command returns when the pull request is ready to merge, is merged, or needs you. The daemon\ngoes on following it after that, until it is merged or closed.\n\n`reintegrate` is an alias of `land`. It is also the command's name in MCP tools, in roles and in JSON.",
         result={'landing': 'object'},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
@@ -354,8 +355,11 @@ ALL_COMMANDS = (
             Parameter('target', str, None, False, Arg('Land the work on this branch. By default, the target is the branch that the workspace came from.', metavar='BRANCH')),
             Parameter('strategy', str, None, False, Arg('Put the work on its target by `squash`, `rebase` or `merge`.', metavar='NAME', details="`squash` makes one commit, and the other two keep the worker's commits. By default, the project's `integration.strategy` chooses, or else the work is squashed.")),
             Parameter('branch', str, None, False, Arg('Give this name to the branch that the landing makes, or pushes for a pull request.', metavar='NAME', details="By default, the name follows the project's `integration.branch`, or else it is `fleet/ID`.")),
+            Parameter('draft', bool, False, False, Arg('Open the pull request as a draft.', details='The default mode is then `pr_review`.')),
+            Parameter('follow', bool, False, False, Arg('Keep watching the pull request, and have the worker fix failed checks, conflicts and review comments.', details='The default mode is then `pr_review`. Only `pr_auto_merge` merges the pull request.')),
             Parameter('check', str, None, False, Arg("Require this shell command to pass in the worker's folder, besides the role's and the project's checks.", metavar='CMD')),
             Parameter('allow', str, None, False, Arg('Let these kinds of content land: `conflict-markers`, `large`, `nested-repositories`, `packages` or `secrets`.', metavar='KIND', joins=True, details='Without this flag, such content stops the landing. Put commas between the kinds.')),
+            Parameter('detach', bool, False, False, Arg('With `--follow`, return once the pull request is open. News of it comes to your inbox.')),
             Parameter('timeout', float, None, False, Arg('Stop waiting after this many seconds.', metavar='SECONDS', details='Only the wait ends, and any work goes on.')),
         )),
     Command('complete', 'workers', 'fleet.commands.complete', served='workers', scope='worker', on_refusal='complete-refused',
