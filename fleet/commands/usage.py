@@ -10,17 +10,22 @@ from fleet.results.usage import EventsResult, UsageResult
 
 
 @command("usage", reads=True)
-def usage(
+async def usage(
     call: Call,
     *,
-    by: Annotated[str, Arg("Group the totals by `worker`, `role`, `model` or `day`.", "WHAT")] = "worker",
+    by: Annotated[
+        str, Arg("Group the totals by `worker`, `role`, `model`, `day`, `task`, `project` or `harness`.", "WHAT")
+    ] = "worker",
     days: Annotated[int, Arg("Count this many of the last days, including today.", "N")] = 30,
+    since: Annotated[
+        str | None, Arg("Count from this time, such as `12h`, `22:00`, `yesterday` or `2026-03-01`.", "WHEN")
+    ] = None,
 ) -> UsageResult:
     """Report the tokens and cost of all workers.
 
-    Tokens for which the harness reported no price are counted separately.
+    The input tokens include the cache's reads and writes. Tokens whose price is unknown are counted separately.
     """
-    return call.services.usage.report(call.request, by=by, days=days)
+    return await call.services.usage.report(call.request, by=by, days=days, since=since)
 
 
 @command("events", reads=True)

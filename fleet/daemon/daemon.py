@@ -109,6 +109,7 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
         notify_forever(core.records, core.config_cache),
         watch_forever(core),
         switch_forever(core),
+        core.accounting.follow_forever(),
     )
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

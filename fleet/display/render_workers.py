@@ -6,6 +6,7 @@ import time
 
 from fleet.display import render_work
 from fleet.display.render_setup import launch_settings, permission_profile
+from fleet.display.render_usage import usage_report
 from fleet.display.text import Renderer, clock, counted, listing, one_line, seconds_of, short_path, table
 from fleet.errors import ErrorCode
 from fleet.results.times import duration
@@ -218,25 +219,6 @@ def _deletions(document: Json) -> str:
     return shown if document.get("executed", True) else f"{shown}\nNothing is deleted yet: add --execute."
 
 
-def _usage(document: Json) -> str:
-    grouping = document["by"]
-    rows = [_usage_row(each[grouping] or "-", each) for each in document["rows"]]
-    return table(
-        [
-            [grouping.upper(), "TOKENS IN", "OF THOSE CACHED", "TOKENS OUT", "COST"],
-            *rows,
-            _usage_row("total", document["totals"]),
-        ]
-    )
-
-
-def _usage_row(name: str, used: Json) -> list[str]:
-    cost = "unknown" if used["costUsd"] is None else f"${used['costUsd']:.4f}"
-    if used["costUsd"] and used["unpricedTokens"]:
-        cost += f", and unknown for {used['unpricedTokens']:,} tokens"
-    return [name, *(f"{used[key]:,}" for key in ("inputTokens", "cachedTokens", "outputTokens")), cost]
-
-
 RENDERERS: dict[str, Renderer] = {
     "spawn": _spawned,
     "fork": _forked,
@@ -252,6 +234,6 @@ RENDERERS: dict[str, Renderer] = {
     "forget": _deletions,
     "prune": _deletions,
     "cleanup": _deletions,
-    "usage": _usage,
+    "usage": usage_report,
     "events": lambda document: "\n".join(map(event, document["events"])),
 }

@@ -63,6 +63,8 @@ class FleetFacts:
     cooldowns: Mapping[str, Cooldown] = field(default_factory=dict)
     # These are the ids of the workers that another worker is blocked on.
     awaited: Set[str] = frozenset()
+    # This is set while the fleet's daily budget is used up.
+    daily_refusal: Reason | None = None
 
 
 class Directive:

@@ -104,10 +104,11 @@ class _WorkerRules:
     def _next_work(self, facts: WorkerFacts) -> Iterator[Directive]:
         worker = facts.worker
         texts = [message for message in facts.open_messages if message.kind == "text"]
-        if worker.over_budget and texts:
+        refusal = reasons.over_budget(worker) if worker.over_budget else self._fleet.daily_refusal
+        if refusal and texts:
             for message in texts:
                 if message.state is Delivery.QUEUED:
-                    yield actions.Refuse(worker, message, reasons.over_budget(worker))
+                    yield actions.Refuse(worker, message, refusal)
                 elif not message.interrupted_by:
                     yield actions.Interrupt(worker, message)
         elif _is_due_for_its_grants(facts):

@@ -13,20 +13,35 @@ class UsageTotals(UsageView):
 
 
 class UsageGroup(UsageTotals):
-    """Counts the usage of one group. Of these four fields, it has only the one that the report is grouped by."""
+    """Counts the usage of one group. Of the fields below, a group has only the one that the report is grouped by."""
 
     worker: str | None = None
     role: str | None = None
     model: str | None = None
     day: str | None = None
+    harness: str | None = None
+    project: str | None = None
+    task: str | None = None
+    # This comes with `task`.
+    title: str | None = None
+
+
+class DailyBudgetView(Result):
+    """Shows the limits of the fleet's daily budget, and what has been used since midnight."""
+
+    cost: float | None
+    tokens: int | None
+    used: UsageTotals
 
 
 class UsageResult(Result):
     """Reports the whole fleet's usage, by group and in total."""
 
     by: str
+    since: str
     rows: list[UsageGroup]
     totals: UsageTotals
+    daily_budget: DailyBudgetView | None
 
 
 class EventView(Result):

@@ -64,7 +64,7 @@ class Services:
         self.status = StatusService(core, access)
         self.feed = FeedService(core, access)
         self.terminals = TerminalService(core, access)
-        self.usage = UsageService(core.records.store, access)
+        self.usage = UsageService(core)
         self.events = EventService(core.records, access)
 
         # Messages.

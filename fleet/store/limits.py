@@ -1,14 +1,10 @@
-"""Stores the cool-downs after usage limits, and each day's usage."""
+"""Stores the cool-downs after usage limits."""
 
 from __future__ import annotations
 
 import sqlite3
-import time
 
-from fleet.model.usage import Cooldown, Usage
-from fleet.model.worker import Worker
-
-GROUPINGS = ("worker", "role", "model", "day")
+from fleet.model.usage import Cooldown
 
 
 def read_cooldowns(database: sqlite3.Connection) -> dict[str, Cooldown]:
@@ -17,7 +13,7 @@ def read_cooldowns(database: sqlite3.Connection) -> dict[str, Cooldown]:
 
 
 class UsageTables:
-    """Reads and writes the tables of cool-downs and of usage."""
+    """Reads and writes the table of cool-downs."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
@@ -38,25 +34,3 @@ class UsageTables:
         return bool(
             self._db.execute("DELETE FROM cooldowns WHERE account = ? AND since < ?", [account, offered_at]).rowcount
         )
-
-    def add_usage(self, worker: Worker, used: Usage) -> None:
-        """Add to today's usage of a worker. This is kept after the worker's record is deleted."""
-        model = worker.active_model or worker.launch.model or worker.launch.harness
-        tokens = (used.input_tokens, used.cached_tokens, used.output_tokens)
-        self._db.execute(
-            """INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-                input = input + excluded.input, cached = cached + excluded.cached, output = output + excluded.output,
-                cost = coalesce(cost + excluded.cost, cost, excluded.cost)""",
-            [time.strftime("%Y-%m-%d"), worker.id, worker.launch.role or "", model, *tokens, used.cost_usd],
-        )
-
-    def usage(self, by: str, since_day: str) -> list[tuple[str, Usage, int]]:
-        """Return each group's name, its usage since a day, and how many of its tokens have no price."""
-        assert by in GROUPINGS
-        rows = self._db.execute(
-            f"""SELECT {by}, sum(input), sum(cached), sum(output), round(sum(cost), 8),
-                sum((input + output) * (cost IS NULL)) FROM usage WHERE day >= ? GROUP BY 1 ORDER BY 1""",
-            [since_day],
-        )
-        fields = list(Usage.model_fields)
-        return [(name, Usage(**dict(zip(fields, sums, strict=True))), unpriced) for name, *sums, unpriced in rows]

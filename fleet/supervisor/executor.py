@@ -46,6 +46,7 @@ class ActionExecutor:
             case actions.StartUnit(worker):
                 await self._start_unit(worker)
             case actions.Offer(worker, message):
+                await self._core.accounting.publish()  # The gateway must know the budgets before the first call.
                 self._offer(worker, message)
             case actions.DeliverInbox(worker):
                 self._deliver_inbox(worker)

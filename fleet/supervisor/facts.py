@@ -58,6 +58,7 @@ class FactGatherer:
             max_workers=max_workers(config),
             cooldowns=cooldowns.current(core.records, now),
             awaited=core.messaging.awaited_workers(),
+            daily_refusal=core.accounting.daily_refusal(),
         )
         return Facts(workers=await self._facts_of_workers(units, fleet), units=units.workers, now=now, fleet=fleet)
 

@@ -18,8 +18,6 @@ def charge(records: Records, worker: Worker, used: Usage) -> None:
     for controller in controllers_of(records.store, worker):
         with records.workers.changing(controller, needs_reconcile=False):
             controller.spent_by_children += used
-            if controller.launch.budget.cost and used.output_tokens and used.cost_usd is None:
-                _warn_if_unpriced(records, controller, worker)
 
 
 def check(records: Records, worker: Worker) -> None:
@@ -34,13 +32,42 @@ def check(records: Records, worker: Worker) -> None:
         # The record is read again, because a budget further up may just have marked it.
         _enforce(records, records.workers.find(holder_id), worker, took_a_turn=took_a_turn)
     _enforce(records, worker, worker, took_a_turn=took_a_turn)
-    if budget.cost and not records.store.open_messages(worker.spawn_id):
-        _warn_if_unpriced(records, worker, worker)
 
 
 def for_child(records: Records, budget: Budget, controller: Worker) -> Budget:
     """Return the budget of a new child, which is at most what its controller has left now."""
     return budgets.for_child(budget, records.workers.current(controller))
+
+
+def workers_below(records: Records, controller: Worker) -> Iterator[Worker]:
+    """Yield the live workers that a controller manages, at any depth."""
+    if controller.launch.scope != "worker":
+        for child in records.store.workers_of(controller):
+            yield child
+            yield from workers_below(records, child)
+
+
+def warn_of_unknown_price(records: Records, worker: Worker, model: str, *, has_daily_cost: bool) -> None:
+    """Tell the holder of each cost budget over a worker that the budget cannot count the calls to a model.
+
+    The caller is changing the worker's record.
+    """
+    problem = f"does not count the calls to {model}, because its price is unknown"
+    fix = "Add the model to `prices` in the config, or limit the tokens instead"
+    if worker.launch.budget.cost:
+        _warn(records, worker, f"--max-cost {problem}. {fix}")
+    elif has_daily_cost:
+        _warn(records, worker, f"dailyBudget.cost {problem}. {fix}")
+    for controller in controllers_of(records.store, worker):
+        if controller.launch.budget.cost:
+            with records.workers.changing(controller, needs_reconcile=False):
+                _warn(records, controller, f"--max-cost {problem}. {fix}")
+
+
+def _warn(records: Records, worker: Worker, text: str) -> None:
+    # The caller of `run` and a job show their worker's warnings themselves.
+    if records.history.warn(worker, text) and not worker.tethered and not worker.launch.job:
+        records.inboxes.tell_manager(worker, "notice", f"warning: {text}")
 
 
 def _charge_turns(records: Records, worker: Worker) -> bool:
@@ -64,7 +91,7 @@ def _enforce(records: Records, holder: Worker, active: Worker, *, took_a_turn: b
     if exhaustion.stops_active_worker(active, has_open_messages=has_open_messages):
         _mark(records, active, holder=holder, flag=exhaustion.flag)
     if exhaustion.stops_other_workers(took_a_turn=took_a_turn):
-        for other in (holder, *_workers_below(records, holder)):
+        for other in (holder, *workers_below(records, holder)):
             if other.id != active.id and not other.over_budget and other.ended_at is None:
                 with records.workers.changing(other):
                     _mark(records, other, holder=holder, flag=exhaustion.flag)
@@ -80,21 +107,3 @@ def _mark(records: Records, worker: Worker, *, holder: Worker, flag: str) -> Non
         return
     worker.over_budget = flag
     records.inboxes.tell_manager(worker, "notice", reasons.over_budget(worker).message, f"{worker.spawn_id}-budget")
-
-
-def _workers_below(records: Records, controller: Worker) -> Iterator[Worker]:
-    if controller.launch.scope != "worker":
-        for child in records.store.workers_of(controller):
-            yield child
-            yield from _workers_below(records, child)
-
-
-def _warn_if_unpriced(records: Records, holder: Worker, spender: Worker) -> None:
-    if not spender.spent.output_tokens or spender.spent.cost_usd is not None:
-        return
-    if holder is spender:
-        records.history.warn(holder, "--max-cost has no effect, since the harness gives no price for this model")
-    else:
-        records.history.warn(
-            holder, f"--max-cost does not count {spender.id}, since its harness gives no price for its model"
-        )

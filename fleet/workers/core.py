@@ -5,6 +5,7 @@ from __future__ import annotations
 from fleet.paths import FleetPaths
 from fleet.runner.interface import Runner
 from fleet.settings.cache import ConfigCache
+from fleet.workers.accounting import Accounting
 from fleet.workers.callers import Callers
 from fleet.workers.heavy_queue import HeavyQueue
 from fleet.workers.messaging import Messaging
@@ -22,5 +23,6 @@ class Core:
         self.runner = runner
         self.messaging = Messaging(records)
         self.shims = ShimConnections(records, runner)
+        self.accounting = Accounting(records, config_cache=config_cache, runner=runner)
         self.callers = Callers()
         self.heavy_queue = HeavyQueue(records, config_cache)

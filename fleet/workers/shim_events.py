@@ -5,15 +5,19 @@ from __future__ import annotations
 import time
 from typing import NamedTuple
 
+from fleet.config.keys import Config
 from fleet.errors import ErrorCode
+from fleet.metering.allowances import REFUSAL_PREFIX
+from fleet.metering.prices import Rates
 from fleet.model.message import Message
+from fleet.model.metering import Metering
 from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
-from fleet.model.usage import Usage
 from fleet.model.worker import SandboxDenial, ToolCall, Worker
 from fleet.reconcile import reasons, retries
-from fleet.wire_types import Ended, Event, Ready, TurnEnded, Used
+from fleet.wire_types import Ended, Event, Ready, TurnEnded
 from fleet.workers import budgets, cooldowns
+from fleet.workers.charges import Charges
 from fleet.workers.records import Records
 
 # These events change nothing that the reconcile rules decide by.
@@ -24,11 +28,20 @@ _KEPT_TOOL_CALLS = 16
 _HANDOFF_CHARS = 20_000
 
 
-def apply(records: Records, worker: Worker, seq: int, event: Event, *, namespace_fix: str = "") -> None:
-    """Store an event together with its number, so that an event that is sent again counts once.
+class EventContext(NamedTuple):
+    """Holds the facts from outside the records that some kinds of event need."""
 
-    `namespace_fix` is the host's advice, for an event that reports a broken sandbox.
-    """
+    config: Config
+    # For an event that reports a broken sandbox: the host's advice.
+    namespace_fix: str = ""
+    # For a report of usage: the catalogue's rates for its model.
+    listed_rates: Rates | None = None
+    # For the end of a turn: the reason, if the fleet's daily budget is used up.
+    daily_refusal: Reason | None = None
+
+
+def apply(records: Records, worker: Worker, seq: int, event: Event, context: EventContext) -> None:
+    """Store an event together with its number, so that an event that is sent again counts once."""
     if seq <= worker.acked:
         return
     needs_reconcile = event["type"] not in _ONLY_FOR_THE_TRANSCRIPT or worker.stalled
@@ -38,7 +51,7 @@ def apply(records: Records, worker: Worker, seq: int, event: Event, *, namespace
             _on_activity(records, worker, is_model_output=event["type"] != "toolEnded")
         elif event.get("subagentCalls"):
             _on_activity(records, worker, is_model_output=False)
-        _apply(records, worker, event, namespace_fix=namespace_fix)
+        _apply(records, worker, event, context)
         budgets.check(records, worker)
 
 
@@ -53,7 +66,7 @@ def _on_activity(records: Records, worker: Worker, *, is_model_output: bool) -> 
             records.changes.needs_reconcile.set()
 
 
-def _apply(records: Records, worker: Worker, event: Event, *, namespace_fix: str) -> None:
+def _apply(records: Records, worker: Worker, event: Event, context: EventContext) -> None:
     match event["type"]:
         case "ready":
             _on_ready(records, worker, event)
@@ -89,20 +102,24 @@ def _apply(records: Records, worker: Worker, event: Event, *, namespace_fix: str
             worker.expects_turn = not worker.tools
             records.history.append_transcript(worker, "output", "failed" if event["failed"] else "ok", event["output"])
         case "used":
-            _on_used(records, worker, event)
+            worker.turns += event.get("subagentCalls", 0)
+            Charges(records, worker, context.config).add_report(event, context.listed_rates)
         case "turnEnded":
-            _on_turn_ended(records, worker, event)
+            Charges(records, worker, context.config).price_remaining_calls()
+            _on_turn_ended(records, worker, event, context.daily_refusal)
         case "checked":
             for message in _in_flight(records, worker, [event["message"]]):
                 message.exit_code = event["exitCode"]
                 records.messages.close(worker, message, Delivery.ANSWERED, None, event["output"])
             records.history.append_transcript(worker, "output", f"exit {event['exitCode']}", event["output"])
         case "ended":
-            _on_ended(worker, event, namespace_fix)
+            _on_ended(worker, event, context.namespace_fix)
 
 
 def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
     conversation = worker.conversation
+    # The earlier run may have used the gateway where this one does not.
+    worker.metering = Metering(reported_rates=worker.metering.reported_rates)
     if worker.has_no_harness:
         if worker.state is State.STARTING:
             worker.state = State.IDLE
@@ -165,33 +182,18 @@ def _on_turn_started(records: Records, worker: Worker, message_id: str) -> None:
     records.history.append_transcript(worker, "notice", "", f"{title} is working without a message")
 
 
-def _on_used(records: Records, worker: Worker, event: Used) -> None:
-    used = Usage(
-        input_tokens=event["inputTokens"],
-        cached_tokens=event["cachedTokens"],
-        output_tokens=event["outputTokens"],
-        cost_usd=event["costUsd"],
-    )
-    worker.conversation.usage += used
-    worker.turns += event.get("subagentCalls", 0)
-    budgets.charge(records, worker, used)
-    records.store.limits.add_usage(worker, used)
-    messages = records.store.open_messages(worker.spawn_id)
-    seen = [message for message in messages if message.state is Delivery.SEEN]
-    # A harness may compact the conversation before it shows the model a new message.
-    for message in seen or [message for message in messages if message.state is Delivery.OFFERED]:
-        message.usage += used
-        records.store.save_message(message)
-
-
 class _TurnResult(NamedTuple):
     outcome: Delivery
     reason: Reason | None
     reply: str | None
 
 
-def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
-    result = _record_turn_result(records, worker, event)
+def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded, daily_refusal: Reason | None) -> None:
+    refusal = _budget_refusal(records, worker, event, daily_refusal)
+    if refusal:
+        # A harness takes the gateway's refusal for a provider's error, which must not lead to a retry.
+        event = {**event, "outcome": "interrupted", "cause": None, "text": ""}
+    result = _record_turn_result(records, worker, event, refusal)
     if event["cause"] == "rate_limit":
         cooldowns.begin(records, worker, event.get("resetsAt"))
     text = event["text"][:_HANDOFF_CHARS]
@@ -216,12 +218,26 @@ def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded) -> None:
         worker.pending_grant.is_held = False
 
 
-def _record_turn_result(records: Records, worker: Worker, event: TurnEnded) -> _TurnResult:
+def _budget_refusal(records: Records, worker: Worker, event: TurnEnded, daily_refusal: Reason | None) -> Reason | None:
+    """Return the reason if the gateway's refusal of a call, or the daily budget, has ended a turn."""
+    # Some harnesses give an error as their reply.
+    if event["outcome"] == "answered" and REFUSAL_PREFIX not in event["text"]:
+        return None
+    messages = _in_flight(records, worker, event["messages"])
+    if any(message.interrupted_by == "budget" for message in messages) and not worker.over_budget:
+        return daily_refusal
+    metering = worker.metering
+    was_refused = any(each.is_unprompted or each.offered_at <= metering.refused_at for each in messages)
+    refusal, metering.refusal = metering.refusal, None
+    return refusal if was_refused else None
+
+
+def _record_turn_result(records: Records, worker: Worker, event: TurnEnded, refusal: Reason | None) -> _TurnResult:
     """Add the end of a turn to the transcript, and return how its messages are to be closed."""
     outcome = Delivery(event["outcome"])
     if outcome is Delivery.INTERRUPTED:
         records.history.append_transcript(worker, "state", "interrupted", "")
-        return _TurnResult(outcome, reasons.interrupted(worker), event.get("output"))
+        return _TurnResult(outcome, worker.reason or refusal or reasons.interrupted(worker), event.get("output"))
     if outcome is Delivery.FAILED:
         reason = reasons.failed_turn(worker, event["cause"] or "other", event["text"])
         records.history.append_transcript(worker, "error", reason.code, reason.message)

@@ -13,8 +13,11 @@ from fleet.model.worker import Worker
 from fleet.runner.interface import RunSpec
 from fleet.shim.long_strings import was_cut
 from fleet.wire import Json
+from fleet.wire_types import Event
 from fleet.workers import record_backup, shim_events
+from fleet.workers.charges import use_in_report
 from fleet.workers.core import Core
+from fleet.workers.shim_events import EventContext
 
 # A warning or an error is shortened to this length, because the worker's record keeps it.
 _MAX_REMARK_CHARS = 20_000
@@ -58,15 +61,16 @@ class ShimSession:
         """Store one numbered event, and return its acknowledgement."""
         runner, event = self._core.runner, message["event"]
         _limit_text(event)
-        has_broken_sandbox = event["type"] == "ended" and event["why"] == "sandbox"
-        namespace_fix = await runner.namespace_fix() if has_broken_sandbox else ""
+        context = await self._context_of(event)
         worker = self._current_worker()
-        shim_events.apply(self._records, worker, message["seq"], event, namespace_fix=namespace_fix)
+        shim_events.apply(self._records, worker, message["seq"], event, context)
         if event["type"] == "proved":
             await runner.save_sandbox_report(worker, event["findings"])
         elif event["type"] == "ready":
             record_backup.save_record(self._core.paths, worker)
             await runner.note_handshake(worker)
+        elif event["type"] == "used":
+            await self._core.accounting.publish()
         return {"type": "ack", "seq": message["seq"]}
 
     def on_error(self, error: Exception) -> None:
@@ -77,6 +81,23 @@ class ShimSession:
             traceback.print_exception(error)
             reason = Reason(code=ErrorCode.INTERNAL, message=f"cannot store an event: {error!r}")
         self._records.workers.begin_stop(self._worker, State.FAILED, reason)
+
+    async def _context_of(self, event: Event) -> EventContext:
+        """Gather what an event needs. The gateway's records come first, so that a turn's result has all its usage."""
+        core = self._core
+        context = EventContext(core.config_cache.config)
+        if event["type"] == "turnEnded" and event["outcome"] != "answered":
+            await core.accounting.until_calls_end(self._worker.spawn_id)
+        elif event["type"] in ("used", "turnEnded", "ended"):
+            await core.accounting.catch_up()
+        if event["type"] == "used" and event["costUsd"] is None:
+            use = use_in_report(self._current_worker(), event)
+            return context._replace(listed_rates=await core.runner.listed_rates(use))
+        if event["type"] == "turnEnded":
+            return context._replace(daily_refusal=core.accounting.daily_refusal())
+        if event["type"] == "ended" and event["why"] == "sandbox":
+            return context._replace(namespace_fix=await core.runner.namespace_fix())
+        return context
 
     def _current_worker(self) -> Worker:
         worker = self._records.workers.current(self._worker)
