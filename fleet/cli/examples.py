@@ -54,6 +54,7 @@ EXAMPLES = {
         'agent_fleet task create "Add a cursor type"',
         'agent_fleet task create "Page /users with the cursor" --needs 1 --priority 2',
     ],
+    "task import": ["agent_fleet task import 12 15", "agent_fleet task import --label agents"],
     "task list": ["agent_fleet task list --ready"],
     "task show": ["agent_fleet task show 2"],
     "task search": ['agent_fleet task search "flaky test"'],

@@ -68,7 +68,7 @@ _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline stages harness", "Its
 
 # The headings of each command that has more than a few flags, with the names of the parameters under each.
 FLAG_GROUPS = {
-    "spawn": {"The task": "attach", **_NEW_WORKER},
+    "spawn": {"The task": "issue attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
     "run": {"This run": "attach check timeout best_of judge ephemeral", **_NEW_WORKER},
     "grant": {
@@ -78,8 +78,9 @@ FLAG_GROUPS = {
     },
     "land": {
         "What lands, and where": "mode target strategy branch summary",
+        "Pull requests": "draft follow",
         "Checks": "check allow dry_run",
-        _WAITING: "timeout",
+        _WAITING: "detach timeout",
     },
     "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},
     "pipeline run": {

@@ -21,10 +21,12 @@ from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job, task_landing
 from fleet.workers.core import Core
 from fleet.workers.records import Records
+from fleet.workspaces.pull_requests import follow_job
 
 # A job's record names its kind, so these names never change.
 JOB_KINDS: dict[str, JobFunction] = {
     "landing": task_landing.carry_out,
+    "pull_request": follow_job.carry_out,
     "pipeline": pipeline_job.carry_out,
     "drain": drain.carry_out,
 }

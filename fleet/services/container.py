@@ -17,6 +17,7 @@ from fleet.services.grants import GrantDecisions, GrantService
 from fleet.services.heavy_queue import HeavyQueueService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
+from fleet.services.issues import IssueService
 from fleet.services.job_tracker import JobTracker
 from fleet.services.landing import LandingService
 from fleet.services.lifetime import LifetimeService
@@ -88,6 +89,7 @@ class Services:
         # Teams.
         tracker = JobTracker(core.records, engine, access)
         self.tasks = TaskService(core, engine, access)
+        self.issues = IssueService(core, access, self.spawning)
         self.task_completion = TaskCompletionService(core, access, self.landing)
         self.drains = DrainService(core, engine, access=access, tracker=tracker, timers=timers)
         self.pipelines = PipelineService(core, engine, access=access, tracker=tracker, timers=timers)
