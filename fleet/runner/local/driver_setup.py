@@ -90,7 +90,7 @@ def _key_store(inputs: RunInputs) -> KeyStore:
     if not (config.enabled and inputs.launch.hardened and inputs.harness.driver in gateway_data()["drivers"]):
         return KeyStore()
     return KeyStore(
-        is_gateway_on=False, serves_subscriptions=config.subscriptions, url_for=inputs.gateway_address.url_for
+        is_gateway_on=True, serves_subscriptions=config.subscriptions, url_for=inputs.gateway_address.url_for
     )
 
 
