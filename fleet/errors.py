@@ -209,6 +209,12 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
     )
 
 
+def needs_full_token(action: str) -> FleetError:
+    """Return the error for a caller of the HTTP API or the web pages whose token does not allow an action."""
+    hint = "sign in with `agent_fleet web --allow-grants`, or use `agent_fleet web token create NAME --allow-grants`"
+    return FleetError(ErrorCode.FORBIDDEN, f"this token or login cannot {action}", hint)
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a hint that names up to three near matches, or "" if there is none."""
     near = near_matches(name, known)

@@ -42,6 +42,7 @@ async def execute(services: Services, request: RequestContext, command: Command,
     if arguments:
         arguments = remove_secrets(services.requests, request, command=command, arguments=arguments)
     validated = _arguments_model(command.name).model_validate(arguments)
+    request = await services.requests.within_token_limits(request, command, validated.model_dump(by_alias=True))
     try:
         result = result_json(await call_function(services, request, command, dict(validated)))
     except FleetError as error:

@@ -19,7 +19,7 @@ from fleet.daemon.connection import Connection
 from fleet.daemon.state_guard import StateGuard
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
-from fleet.model.principal import Principal
+from fleet.model.principal import Principal, TokenAccess
 from fleet.paths import FleetPaths
 from fleet.services.container import Services
 from fleet.services.request import Drain, RequestContext, nothing_to_drain
@@ -72,6 +72,8 @@ class Request(_Wire):
     as_tool: bool = False
     # A client sets this if it understands heartbeats. Those of release 0.1.0 do not.
     heartbeat: bool = False
+    # The web server sets this to what its caller's token allows.
+    access: TokenAccess = "full"
 
 
 def parse(line: bytes) -> Any:
@@ -161,7 +163,7 @@ def _describe_problems(error: ValidationError) -> str:
 def _context_of_manager(services: Services, request: Request, *, send: Send, drain: Drain) -> RequestContext:
     agent = services.requests.find_agent((each.pid, each.start_ticks, each.names) for each in request.ancestors)
     return RequestContext(
-        principal=Principal(request.manager or (agent.name if agent else OPERATOR)),
+        principal=Principal(request.manager or (agent.name if agent else OPERATOR), access=request.access),
         id=request.id,
         sent_at=request.sent_at,
         cwd=request.cwd,

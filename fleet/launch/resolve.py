@@ -14,11 +14,12 @@ from typing import NamedTuple
 from fleet.accepted_work import reading_settings
 from fleet.config import values
 from fleet.config.keys import Project
-from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
 from fleet.launch import checkouts, escalation, folders, resuming, role_setup
 from fleet.launch.caller_setup import bounds, find_program, inventory_key, login_key
 from fleet.model.enumerations import NETWORKS, ON_LIMITS, RESTARTS, Network, Restart
 from fleet.model.launch import Budget, Launch
+from fleet.model.principal import SANDBOXED_ONLY
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
@@ -128,6 +129,8 @@ class _Planner:
 
     def plan(self, *, only_asking: bool) -> LaunchPlan:
         """Take the remaining steps, and return the plan."""
+        if not self._permission.hardened and self._env.get(SANDBOXED_ONLY):
+            raise needs_full_token(f"start a worker under {self._route.permission_profile}, which has no sandbox")
         of_project = self._project_settings()
         project = of_project.merged(is_sandboxed=self._permission.hardened)
         if not self._options.is_utility:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fleet.model.worker import Worker
 from fleet.wire import OPERATOR
+
+# What a token of the HTTP API allows: reads alone, all but wider or unsandboxed workers, or everything.
+TokenAccess = Literal["read", "standard", "full"]
+# A caller that has this variable, and the jobs and controllers that it starts, can start only sandboxed workers.
+SANDBOXED_ONLY = "AGENT_FLEET_SANDBOXED_ONLY"
 
 
 class Principal(NamedTuple):
@@ -14,6 +19,8 @@ class Principal(NamedTuple):
     name: str
     # Set for a call from inside a unit, which is known by its cgroup.
     worker: Worker | None = None
+    # Only a caller of the HTTP API can have less than `full`.
+    access: TokenAccess = "full"
 
     @property
     def mailbox(self) -> str:

@@ -9,6 +9,7 @@ from fleet.services.artifacts import ArtifactService
 from fleet.services.best_of import BestOfService
 from fleet.services.board_sync import BoardSyncService
 from fleet.services.boss import BossService
+from fleet.services.dashboard import DashboardService
 from fleet.services.drains import DrainService
 from fleet.services.events import EventService
 from fleet.services.feed import FeedService
@@ -31,6 +32,7 @@ from fleet.services.report.service import ReportService
 from fleet.services.request_handling import RequestService
 from fleet.services.retention import RetentionService
 from fleet.services.review import ReviewService
+from fleet.services.review_comments import ReviewCommentService
 from fleet.services.running import RunCommandService
 from fleet.services.schedules import ScheduleService
 from fleet.services.spawning import SpawningService
@@ -103,6 +105,12 @@ class Services:
         self.heavy_queue = HeavyQueueService(core)
         self.board_sync = BoardSyncService(engine, access)
         self.memory = MemoryService(core.records, access, core.paths)
+
+        # The web pages.
+        self.dashboard = DashboardService(core, access, tracker)
+        self.review_comments = ReviewCommentService(
+            core.records, access, messaging=self.messaging, spawning=self.spawning
+        )
 
         # Routing, roles and the host.
         self.local_commands = LocalCommands(core, access)

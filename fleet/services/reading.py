@@ -29,7 +29,7 @@ class Reading(Generic[Shown]):
 
     def acknowledge(self, store: Store, request: RequestContext) -> Shown:
         """Mark as read the inbox items that the result makes needless. Then return the result, or raise the failure."""
-        if self.repeated_items:
+        if self.repeated_items and request.principal.access != "read":
             store.mail.mark_read(request.principal.mailbox, self.repeated_items, request.id)
         if self.failure:
             raise self.failure

@@ -12,6 +12,7 @@ from fleet.model.principal import Principal
 from fleet.model.states import AWAKE, ENDED, Delivery
 from fleet.model.worker import Worker
 from fleet.results.footer import Footer
+from fleet.services import token_limits
 from fleet.services.reading import Reading, Shown
 from fleet.services.request import AgentProcess, Drain, RequestContext
 from fleet.services.workspace_reading import WorkspaceReading
@@ -77,6 +78,10 @@ class RequestService:
             # A settings file that is empty or cut short may be in the middle of a save, and would give wider rights.
             for warning in await self._core.config_cache.until_saved():
                 request.warn(warning)
+
+    async def within_token_limits(self, request: RequestContext, command: Command, arguments: Json) -> RequestContext:
+        """Refuse what a caller's API token does not allow, and return the request with which to run the command."""
+        return await token_limits.limited(self._core, request, command, arguments)
 
     def acknowledge(self, request: RequestContext, reading: Reading[Shown]) -> Shown:
         """Mark as read the caller's mail that a reading repeats. Then return its result, or raise its failure."""

@@ -34,6 +34,7 @@ from fleet.services.views import member_view, message_view, worker_view, worker_
 from fleet.store.database import Store
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
+from fleet.workers.records import Records
 
 _PREVIEW_CHARS = 200
 _TASK_CHARS = 2000
@@ -71,7 +72,9 @@ class StatusService:
                 break
             if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker)):
                 view = worker_view(self._store, worker)
-                latest.append(WorkerWithTask(**dict(view), task=self._task(worker, _PREVIEW_CHARS)))
+                latest.append(
+                    WorkerWithTask(**dict(view), task=start_of_task(self._core.records, worker, _PREVIEW_CHARS))
+                )
             await asyncio.sleep(0)  # There may be thousands of records to read, so other work goes on meanwhile.
         return HistoryResult(workers=latest[::-1])
 
@@ -87,7 +90,7 @@ class StatusService:
         lease_ends = lease_end(worker, self._core.config_cache.config)
         details = WorkerDetails(
             **dict(worker_with_reply(self._store, worker)),
-            task=self._task(worker, _TASK_CHARS),
+            task=start_of_task(self._core.records, worker, _TASK_CHARS),
             lease_ends_at=timestamp(lease_ends) if lease_ends else None,
             handoff=worker.conversation.handoff,
             restart=launch.restart,
@@ -122,34 +125,11 @@ class StatusService:
         check = self._store.last_check(worker.spawn_id) if worker.ended_at else None
         return ListedWorker(
             **dict(worker_view(self._store, worker)),
-            task=self._task(worker, _PREVIEW_CHARS),
+            task=start_of_task(self._core.records, worker, _PREVIEW_CHARS),
             orphaned=is_orphan or is_adoptable,
             one_shot=not worker.is_long_lived,
             check_failed=bool(check and (check.exit_code or check.reason)),
         )
-
-    def _task(self, worker: Worker, most_chars: int) -> str | None:
-        """Return the start of the first message of a worker's conversation, or None if it has had no message."""
-        # The role's `initialPrompt` precedes the task. A search for one message too many would read a whole transcript.
-        count = 2 if self._store.message(f"{worker.conversation.id}-first") else 1
-        texts = list(itertools.islice(self._first_messages(worker, count), count))
-        if not texts:
-            return None
-        text = texts[-1]
-        if text.startswith(_STAGE_PROMPT_START):
-            text = text.partition(_STAGE_TASK_HEADING)[2] or text
-        return text if len(text) <= most_chars else f"{text[: most_chars - 1]}…"
-
-    def _first_messages(self, worker: Worker, count: int) -> Iterator[str]:
-        """Yield the texts at the start of a worker's conversation, and then the queued ones, without secrets.
-
-        The stored text of a message has its secrets, which are known only while the worker is live. The transcript's
-        copy has had them removed already.
-        """
-        yield from self._store.first_messages(worker.conversation.id, count)
-        for message in self._store.open_messages(worker.spawn_id):
-            if message.state is Delivery.QUEUED and message.kind == "text":
-                yield self._core.records.messages.shown_body(message)
 
     def _queue(self, worker: Worker) -> list[QueuedMessageView]:
         messages = self._core.records.messages
@@ -172,6 +152,31 @@ class StatusService:
             )
             for process in await self._core.runner.process_tree(worker.cgroup)
         ]
+
+
+def start_of_task(records: Records, worker: Worker, most_chars: int) -> str | None:
+    """Return the start of the first message of a worker's conversation, or None if it has had no message."""
+    # The role's `initialPrompt` precedes the task. A search for one message too many would read a whole transcript.
+    count = 2 if records.store.message(f"{worker.conversation.id}-first") else 1
+    texts = list(itertools.islice(_first_messages(records, worker, count), count))
+    if not texts:
+        return None
+    text = texts[-1]
+    if text.startswith(_STAGE_PROMPT_START):
+        text = text.partition(_STAGE_TASK_HEADING)[2] or text
+    return text if len(text) <= most_chars else f"{text[: most_chars - 1]}…"
+
+
+def _first_messages(records: Records, worker: Worker, count: int) -> Iterator[str]:
+    """Yield the texts at the start of a worker's conversation, and then the queued ones, without secrets.
+
+    The stored text of a message has its secrets, which are known only while the worker is live. The transcript's
+    copy has had them removed already.
+    """
+    yield from records.store.first_messages(worker.conversation.id, count)
+    for message in records.store.open_messages(worker.spawn_id):
+        if message.state is Delivery.QUEUED and message.kind == "text":
+            yield records.messages.shown_body(message)
 
 
 def recent_workers(store: Store, config: Config) -> Iterator[Worker]:

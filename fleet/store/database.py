@@ -12,6 +12,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.attachment import Attachment, fingerprints
 from fleet.model.job import Job, Step
 from fleet.model.message import Message, TranscriptEntry
+from fleet.model.review import Review
 from fleet.model.states import AWAKE, ENDED, MESSAGE_MOVES, OPEN, WORKER_MOVES, Delivery, IllegalMove, State
 from fleet.model.team import Schedule, Task
 from fleet.model.usage import Cooldown
@@ -139,6 +140,7 @@ class Store:
         self.tasks, self.schedules = Table(self._db, "tasks", Task), Table(self._db, "schedules", Schedule)
         self.artifacts, self.space = Artifacts(self._db), Space(self._db, path)
         self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
+        self.reviews = Table(self._db, "reviews", Review)
         self.spending = Spending(self._db)
 
     @contextlib.contextmanager
@@ -265,7 +267,8 @@ class Store:
             self.delete_transcript(conversation)
 
     def delete_transcript(self, conversation: str) -> None:
-        """Delete the transcript of a conversation."""
+        """Delete the transcript of a conversation, and the review of its work."""
+        self.reviews.delete(conversation)
         self._db.execute("DELETE FROM transcript WHERE conversation = ?", [conversation])
 
     def setting(self, name: str) -> str | None:

@@ -199,4 +199,5 @@ MIGRATIONS = [
     -- This replaces the table `notes`, which recorded no authors.
     INSERT INTO role_notes SELECT seq, shelf, key, content, NULL, NULL, '' FROM notes;
     """,
+    _tables_of_records("reviews"),
 ]

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from fleet.credentials import environment
 from fleet.credentials.spawn_secrets import known_secrets, remember_secrets
-from fleet.errors import ErrorCode, FleetError
+from fleet.errors import ErrorCode, FleetError, needs_full_token
 from fleet.launch.widening import Widening, WideningPlan
 from fleet.model.grants import PendingGrant
 from fleet.model.principal import Principal
@@ -70,6 +70,8 @@ class Granter:
         inform: Callable[[str], None],
     ) -> Outcome:
         """Add the grants in `asked` to a worker, or raise an error and add none. Repeating the call is safe."""
+        if caller.access != "full":
+            raise needs_full_token(f"widen the sandbox of {worker.id}")
         if caller.worker:
             await self._check_request(caller.worker, asked, env)
         plan = None
