@@ -12,6 +12,7 @@ from fleet.gateway.bodies import whole_body
 from fleet.gateway.exchange import Exchange, text_headers
 from fleet.gateway.refusals import ApiError
 from fleet.gateway.run import Run
+from fleet.gateway.socket_owners import is_from_the_run
 from fleet.gateway_types import Route
 from fleet.proxy import http
 from fleet.proxy.accepting import log_failure
@@ -75,8 +76,11 @@ class _Connection:
 
     def _serve_request(self, request: h11.Request) -> bool:
         """Serve one request, and return whether another may follow."""
-        origin, target = self._target_of(request)
+        origin, target, has_password = self._target_of(request)
         found = routes.routes_at(self._run.settings["routes"], origin.host, origin.port)
+        if not has_password:
+            self._admit_without_password(request, is_routed=bool(found))
+            found = []
         if request.method == b"CONNECT":
             if found:
                 self.answer_as(origin._replace(scheme=found[0]["scheme"]), http.accept_tunnel(self._client))
@@ -88,24 +92,32 @@ class _Connection:
         self._forward(request, origin, target)
         return False
 
-    def _target_of(self, request: h11.Request) -> tuple[Origin, str]:
-        """Return the server and the path that a request is for, once the client has shown the run's password."""
+    def _target_of(self, request: h11.Request) -> tuple[Origin, str, bool]:
+        """Return the server and the path that a request is for, and whether the client has the run's password."""
         target = request.target.decode("latin-1")
         is_path = target.startswith("/") and request.method != b"CONNECT"
         if self._origin:
             if not is_path:
                 raise HttpError(400, "the request's target must be a path")
-            return self._origin, target
+            return self._origin, target, True
         password = self._run.settings["password"].encode()
         if password and is_path:
             # This is a base URL that `GatewayAddress.url_for` has made: /PASSWORD/SCHEME/HOST:PORT/PATH.
             _, given, scheme, rest, *_ = [*target.split("/", 3), "", ""]
             if not hmac.compare_digest(given.encode("latin-1"), password):
                 raise HttpError(403, "this port belongs to one run of a worker, and the address lacks its password")
-            return parse_url(f"{scheme}://{rest}")
-        if password and not hmac.compare_digest(_proxy_password(request), password):
+            return *parse_url(f"{scheme}://{rest}"), True
+        return *target_of(request), not password or hmac.compare_digest(_proxy_password(request), password)
+
+    def _admit_without_password(self, request: h11.Request, *, is_routed: bool) -> None:
+        """Raise `HttpError` unless a client that lacks the password may use the gateway as a plain proxy.
+
+        Browsers and some other programs ignore the password in HTTPS_PROXY, and must still reach what an open network
+        allows. Git sends the password only after a 407, which it must therefore get for a route's server.
+        """
+        is_browser = header(request, b"user-agent").startswith(b"Mozilla/")
+        if (is_routed and not is_browser) or not is_from_the_run(*self._client.stream.addresses()):
             raise HttpError(407, "this proxy needs the password that is in the worker's HTTPS_PROXY", _CHALLENGE)
-        return target_of(request)
 
     def _serve_routed(self, request: h11.Request, found: list[Route], origin: Origin, target: str) -> bool:
         """Serve a request to a route's server, and return whether another may follow."""

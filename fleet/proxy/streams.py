@@ -35,6 +35,10 @@ class Stream:
         """Return the connection's descriptor."""
         return self._socket.fileno()
 
+    def addresses(self) -> tuple[tuple[str, int], tuple[str, int]]:
+        """Return the address of our end of the connection, and that of the other end."""
+        return self._socket.getsockname(), self._socket.getpeername()
+
     def start_tls(self, context: ssl.SSLContext, server_name: str | None = None) -> None:
         """Do the TLS handshake, as the client of `server_name`, or as a server if there is no name."""
         self._socket = context.wrap_socket(

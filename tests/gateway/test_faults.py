@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import socket
 
 import pytest
 
@@ -46,8 +47,13 @@ def test_downloads_and_loopback_servers_work_beside_a_route_in_an_open_network(u
                 "download": f"curl -sf {other.url}",
                 "loopback": f"curl -sf {site.url}",
                 "closed-port": "curl -s http://127.0.0.1:1; test $? = 7",
-                "git": f"git ls-remote {other.url}/repository 2>&1 | grep -v -i -E 'proxy|407|certificate'",
+                "no-password": f"curl -sf -x 127.0.0.1:${{HTTPS_PROXY##*:}} {other.url}",
+                "git": f"git -c http.sslCAInfo=$SSL_CERT_FILE ls-remote {model.url}/repository; true",
             }
+            port = user.cli("shell", "w1", "-c", "echo $HTTPS_PROXY").stdout.strip().rpartition(":")[2]
+            with socket.create_connection(("127.0.0.1", int(port)), timeout=60) as outsider:
+                outsider.sendall(f"CONNECT private.test:{other.server_port} HTTP/1.0\r\n\r\n".encode())
+                assert outsider.recv(12) == b"HTTP/1.1 407"
             script = "; ".join(
                 f"sh -c {shlex.quote(line)} >/dev/null && echo {name}" for name, line in commands.items()
             )
@@ -56,7 +62,7 @@ def test_downloads_and_loopback_servers_work_beside_a_route_in_an_open_network(u
     assert [headers["x-api-key"] for method, _, headers, _ in model.requests if method == "POST"] == [
         user.env["ANTHROPIC_API_KEY"]
     ]
-    assert any(path.startswith("/repository/info/refs") for _, path, _, _ in other.requests)
+    assert any(path.startswith("/repository/info/refs") for _, path, _, _ in model.requests)
 
 
 @pytest.mark.full
@@ -65,6 +71,7 @@ def test_the_doctor_and_shutdown_know_the_gateway(tiny):
         checks = json.loads(tiny.cli("doctor", "--json").stdout)["checks"]
         return next(each for each in checks if each["name"] == "gateway")
 
+    tiny.env["PATH"] = tiny.env["PATH"].partition("/node/bin:")[2]  # The doctor would start every harness.
     tiny.ok("spawn", "--id=w1", "--network=none")
     assert check()["status"] == "ok" and "w1" in check()["detail"]
     systemctl("stop", *gateway_units(tiny, "socket"))
