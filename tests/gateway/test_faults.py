@@ -55,7 +55,7 @@ def test_downloads_and_loopback_servers_work_beside_a_route_in_an_open_network(u
                 outsider.sendall(f"CONNECT private.test:{other.server_port} HTTP/1.0\r\n\r\n".encode())
                 assert outsider.recv(12) == b"HTTP/1.1 407"
             script = "; ".join(
-                f"sh -c {shlex.quote(line)} >/dev/null && echo {name}" for name, line in commands.items()
+                f"sh -c {shlex.quote(line)} >/dev/null 2>&1 && echo {name}" for name, line in commands.items()
             )
             done = user.cli("shell", "w1", "-c", script)
     assert done.stdout.split() == list(commands), done.stderr
