@@ -163,6 +163,12 @@ class Runner(Protocol):
     async def is_populated(self, cgroup: str) -> bool:
         """Return whether a cgroup, or one below it, holds a process."""
 
+    async def artifact_sizes(self, worker: Worker) -> dict[str, int]:
+        """Return the size of each regular file in a worker's artifact folder, by its relative path."""
+
+    async def read_artifact(self, worker: Worker, name: str) -> bytes:
+        """Return the content of a regular file in a worker's artifact folder. No link is followed."""
+
     async def process_tree(self, cgroup: str) -> list[Process]:
         """Return the processes in a cgroup, each followed by its descendants."""
 

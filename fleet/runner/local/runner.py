@@ -34,6 +34,7 @@ from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
 from fleet.runner.local import (
+    artifact_files,
     left_behind,
     listeners,
     old_folders,
@@ -220,6 +221,14 @@ class LocalRunner(Runner):
 
     async def is_populated(self, cgroup: str) -> bool:
         return cgroups.is_populated(cgroup)
+
+    async def artifact_sizes(self, worker: Worker) -> dict[str, int]:
+        folder = self._paths.artifact_folder(worker.id, worker.conversation.id)
+        return await asyncio.to_thread(artifact_files.sizes, folder)
+
+    async def read_artifact(self, worker: Worker, name: str) -> bytes:
+        folder = self._paths.artifact_folder(worker.id, worker.conversation.id)
+        return await asyncio.to_thread(artifact_files.read, folder, name)
 
     async def process_tree(self, cgroup: str) -> list[Process]:
         return await in_reserved_thread(processes.tree, cgroup)
