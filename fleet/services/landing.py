@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from typing import get_args
-
-from fleet.config.keys import Allowance
 from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
@@ -19,7 +16,7 @@ from fleet.services.request import RequestContext, check_timeout
 from fleet.teams import board
 from fleet.workers import grant_requests, hidden_paths
 from fleet.workers.core import Core
-from fleet.workspaces import landing, project_settings
+from fleet.workspaces import landing, project_settings, screening
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import WAIT_WARNING
 from fleet.workspaces.lookup import require_workspace
@@ -82,7 +79,7 @@ class LandingService:
             strategy=strategy or "",
             branch=branch,
             check=check,
-            allow=_parse_allowances(allow),
+            allow=screening.parse_allowances(allow),
             draft=draft,
             follow=follow,
         )
@@ -175,12 +172,3 @@ class LandingService:
 def _still_landing() -> FleetError:
     hint = "run the same command again to go on waiting, or read the result later with `agent_fleet inbox`"
     return FleetError(ErrorCode.TIMEOUT, "the landing goes on", hint)
-
-
-def _parse_allowances(written: str | None) -> list[str]:
-    """Return the kinds that `--allow` lists, and refuse an unknown one."""
-    kinds = [kind.strip() for kind in (written or "").split(",") if kind.strip()]
-    for kind in kinds:
-        if kind not in get_args(Allowance):
-            raise FleetError(ErrorCode.USAGE, f"--allow is {kind!r}", f"choose from: {', '.join(get_args(Allowance))}")
-    return kinds

@@ -140,14 +140,14 @@ async def _attempt(landing: Landing, number: int, _attempt_id: str) -> Json:
     except FleetError as error:
         error.details |= {**landing.result, "outcome": error.code}
         if error.code == ErrorCode.NEEDS_REVIEW and not params.dry_run:
-            landing.update_workspace(landing=_for_status(error.details))
+            landing.update_workspace(landing=_for_status(landing, error.details))
         if error.code not in landing_steps.WORKER_CAN_FIX:
             raise
         result = error.to_json()
     has_failed = "error" in result
     if params.workspace and not params.dry_run:
         failures = landing.workspace.failed_landings + 1 if has_failed else 0
-        landing.update_workspace(landing=_for_status(result), failed_landings=failures)
+        landing.update_workspace(landing=_for_status(landing, result), failed_landings=failures)
     elif tree:
         landing.update_workspace(dry_run=(tree, not has_failed))
     return result
@@ -174,9 +174,13 @@ def _needs_question(landing: Landing, number: int, work: Work) -> bool:
     return landing_question.may_be_needed(landing, work) and not _has_nothing_to_land(landing, work)
 
 
-def _for_status(result: Mapping[str, object]) -> Json:
-    """Return the part of a landing's result that its workspace keeps, for `status`."""
-    return {key: result[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
+def _for_status(landing: Landing, result: Mapping[str, object]) -> Json:
+    """Return the part of a landing's result that its workspace keeps, for `status` and `sync`."""
+    kept = {key: result[key] for key in ("mode", "outcome", "branch", "commit", "pullRequest")}
+    before = landing.workspace.landing or {}
+    if before.get("pullRequest") and result["outcome"] not in ("pull_request", "merged", "fetched"):
+        kept |= {key: before[key] for key in ("branch", "pullRequest")}  # The work is still in that pull request.
+    return kept
 
 
 async def _land(queued: QueuedLanding) -> Json:
