@@ -30,7 +30,8 @@ class JobBudget:
         self._records = records
         self._store = records.store
         payer = self._store.jobs[job.parent] if job.kind == "landing" and job.parent else job
-        self._job_id = payer.id
+        # The fixes of a followed pull request count against the run that opened it, but not against its minutes.
+        self._job_id = (self._store.jobs.get(payer.params.get("paid_by") or "") or payer).id
         self._max_minutes = JobLimits.model_validate(payer.params).max_minutes
 
     def left(self) -> Budget:

@@ -78,7 +78,9 @@ def with_ancestors(store: Store, job: Job | None) -> list[Job]:
     jobs: list[Job] = []
     while job:
         jobs.insert(0, job)
-        job = store.jobs.get(job.parent) if job.parent else None
+        # A job that follows a pull request has no parent, and names the run that pays for it instead.
+        above = job.parent or job.params.get("paid_by")
+        job = store.jobs.get(above) if above else None
     return jobs
 
 
