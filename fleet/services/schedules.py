@@ -174,12 +174,12 @@ class ScheduleService:
     def _persistent_worker(self, manager: Principal, worker_id: str) -> Worker:
         """Return a live worker of this manager. Refuse a worker that its lease would end before the schedule is due."""
         worker = self._access.find_managed(manager, worker_id, "schedule a message to")
-        spawn_again = f"agent_fleet spawn --id {worker.id} --persistent"
         if worker.ended_at:
-            raise FleetError(ErrorCode.NOT_RUNNING, f"{worker.id} has ended", f"start it again: {spawn_again}")
+            hint = f"start it again: agent_fleet spawn --id {worker.id}"
+            raise FleetError(ErrorCode.NOT_RUNNING, f"{worker.id} has ended", hint)
         if not worker.launch.persistent:
             problem = f"{worker.id} is not persistent, so it would end before a later message is due"
-            hint = f"make it persistent: agent_fleet stop {worker.id} && {spawn_again}"
+            hint = "spawn it with a role that has `persistent: true`, or declare it under `workers` in the config"
             raise FleetError(ErrorCode.USAGE, problem, hint)
         return worker
 

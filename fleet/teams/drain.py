@@ -205,7 +205,7 @@ class _Drain:
                     why = "had other flags or another text" if earlier else "or its workspace has been deleted"
                     context.warn(f"task {task.id} starts afresh, because its run {task.claim.job} {why}")
                 notes = board.notes_with(task, self.job.manager, self.params.note)
-                reopened = self.store.tasks.update(task.id, state="open", ended_at=None, notes=notes)
+                reopened = self.store.tasks.update(task.id, state="open", claim=None, ended_at=None, notes=notes)
                 board.claim(self.store, reopened, Claim(by=self.job.id, job=params.handle))
                 if earlier and not is_fresh:
                     self._go_on(task, earlier, params, env)
@@ -307,6 +307,8 @@ class _Drain:
             self.params.newest_task = self.params.newest_task or store.tasks.next_number() - 1
             store.jobs.update(self.job.id, params=self.params.model_dump())
             raise Pause(summary, [question for child in waiting_children for question in child.questions])
+        if not (self.params.watch or any(task.is_open for task in on_board)):
+            limit = None  # The limit has cut nothing short.
         if limit:
             summary += f"; stopped at {limit}"
         result: Json = {"summary": summary, "tasks": [task.id for task in taken], "limit": limit}

@@ -13,6 +13,8 @@ from fleet.workers.core import Core
 
 def spending_limit(core: Core, drain: Job) -> str | None:
     """Return the name of the limit on cost or tokens that a drain has reached, or None if it may spend more."""
+    if core.accounting.daily_refusal():
+        return "the fleet's dailyBudget"
     params = DrainParams.of(drain)
     if not (params.max_cost or params.max_tokens):
         return None

@@ -14,7 +14,7 @@ from fleet.services.pipeline_options import caller_folder
 from fleet.services.report import landed_work, open_work
 from fleet.services.report.draft import Draft
 from fleet.services.request import RequestContext
-from fleet.services.transcripts import _parse_time as parse_time
+from fleet.services.usage import parse_since
 from fleet.services.views import usage_view
 from fleet.teams import planning
 from fleet.workers.core import Core
@@ -32,9 +32,10 @@ class ReportService:
         """Return the report on the caller's repository, from the time that `since` names until now."""
         request.require_command("report")
         now = time.time()
-        start = parse_time(since, now)
+        start = parse_since(since)
         folder = planning.project_root(self._core, caller_folder(request), request.env)
         repository = self._access.repository(request)
+        await self._core.accounting.catch_up()
         draft = Draft(self._store, repository, since=start, manager=request.principal.name)
         branches = landed_work.add_to(draft)
         open_work.add_to(draft)
