@@ -171,7 +171,8 @@ def last_claimed_by(store: Store, worker: Worker) -> Task | None:
     checkout = worker.launch.checkout
 
     def is_for_worker(task: Task, claim: Claim) -> bool:
-        if claim.spawn_id == worker.spawn_id:
+        # The workspace of `spawn --issue` is named after the spawn that claimed the issue's task.
+        if claim.spawn_id == worker.spawn_id or (task.issue and checkout and claim.spawn_id == checkout.id):
             return True
         if checkout is None or not (claim.job or task.state == "failed"):
             return False

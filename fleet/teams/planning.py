@@ -28,7 +28,7 @@ from fleet.teams import pipelines
 from fleet.teams.job_params import PipelineParams, PipelineRequest
 from fleet.teams.pipelines import Stage
 from fleet.workers.core import Core
-from fleet.workspaces import create, modes
+from fleet.workspaces import create, landing, modes
 from fleet.workspaces.start_point import Start
 
 _TASK_CHARS = 200_000
@@ -179,6 +179,7 @@ def warnings_of(routes: list[StageRoute]) -> list[str]:
 
 async def fix_start(core: Core, request: PipelineRequest, env: Mapping[str, str]) -> Start:
     """Decide where a job's workspaces start and land. Refuse now a mode that would find no branch after the work."""
+    landing.check_pull_request_flags(request.mode, draft=request.draft, follow=request.follow)
     fixed = await create.fix_start(core, request.cwd, env, base=request.base, target=request.target)
     merges = request.mode and split_mode(request.mode)[0] not in ("artifact_only", "none")
     needs_target = merges or request.draft or request.follow

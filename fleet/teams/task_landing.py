@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from fleet.jobs.engine import JobContext
+from fleet.model.team import Task
+from fleet.store.database import Store
 from fleet.teams import board
 from fleet.teams.job_params import PipelineParams
 from fleet.wire import Json
@@ -11,7 +13,7 @@ from fleet.workspaces.landing import LandingParams
 
 
 async def carry_out(context: JobContext) -> Json:
-    """Run a landing. If the landed work was for a failed task, close that task and say so in the result."""
+    """Run a landing. If the landed work was for a failed task or for `spawn --issue`, close its task."""
     result = await landing_job.carry_out(context)
     store = context.store
     params = LandingParams.model_validate(context.job.params)
@@ -22,12 +24,19 @@ async def carry_out(context: JobContext) -> Json:
     run = store.jobs.get(task.claim.job or "")
     if task.state == "failed" and run and PipelineParams.of(run).task != task.text:
         context.warn(f"task {task.id} stays open, as it was rewritten after this work. If it is done: {close_command}")
-    elif task.state == "failed":
+    elif task.state == "failed" or _was_spawned_for_issue(store, task, params):
         board.close(context.core.records, task, by=context.job.manager, note=result["summary"])
         return result | {"summary": f"{result['summary']}. Task {task.id} is closed"}
     elif task.state == "open" and task.claim.job and not board.holder(store, task):
         context.warn(f"task {task.id} stays open, as its worker was interrupted. If it is done: {close_command}")
     return result
+
+
+def _was_spawned_for_issue(store: Store, task: Task, params: LandingParams) -> bool:
+    """Return whether a manager lands the work of `spawn --issue`. Left open, its task would be done a second time."""
+    workspace = store.workspaces.get(params.workspace or "")
+    is_for_task = task.issue is not None and workspace is not None and workspace.issue == task.issue
+    return is_for_task and task.state == "open" and not params.completes
 
 
 def _has_landed(result: Json) -> bool:
