@@ -25,6 +25,8 @@ class Rule(TypedDict):
     # If this is given, the request is a model call: it is checked against the budgets, and its reply is metered in
     # this format, which is "anthropic", "responses", "chat", "gemini" or another that the meter knows.
     api: NotRequired[str]
+    # If this is given, the gateway answers with this JSON text by itself, and the request reaches no server.
+    reply: NotRequired[str]
 
 
 class FixedKey(TypedDict):
@@ -107,6 +109,14 @@ class Route(TypedDict):
     isLocal: bool
     # The HTTP status with which a call over a budget is refused. It must be one that the harness does not retry.
     budgetStatus: int
+    # Whether the server is a package registry or a git host. The worker then gets plain errors, and no cookies.
+    isForPackages: NotRequired[bool]
+    # Whether the run's network must admit the server. By default a route's requests are sent in any network.
+    followsNetwork: NotRequired[bool]
+    # No rule admits a path in which one of these regular expressions is found. The path is decoded and in lower case.
+    neverPaths: NotRequired[list[str]]
+    # More CA certificates of the user's as PEM, which the settings of a package manager or of git name.
+    trusted: NotRequired[str]
 
 
 class GatewayRun(TypedDict):

@@ -136,13 +136,16 @@ class _Connection:
                 origin=server,
                 target=target,
                 match=match,
-                connect=lambda: self._connect(server),
+                connect=lambda: self._connect(server, match.route),
                 run=run,
             )
             with whole_body(client, request, run.allowance) as body:
                 exchange.run(body)
         except HttpError as error:
             run.log(f"{error.status} {error}")
+            if all(route.get("isForPackages") for route in found):
+                # After a 401, git and pip ask for a password and drop the text.
+                raise HttpError(403 if error.status == 401 else error.status, str(error)) from None
             raise ApiError(error.status, str(error)) from None
         except OSError:
             raise
@@ -161,12 +164,13 @@ class _Connection:
         server = http.Server(origin, self._run.host_filter, self._client.stream.stop, self._run.settings["trusted"])
         http.forward(self._client, request, target, server)
 
-    def _connect(self, origin: Origin) -> http.Server:
+    def _connect(self, origin: Origin, route: Route) -> http.Server:
         """Return a connection to a route's server, which is the last one if that is still usable."""
         if not (self._server and self._server.origin == origin and self._server.is_idle()):
             self.close_server()
             stream = self._client.stream
-            self._server = http.Server(origin, self._run.route_filter, stream.stop, self._run.settings["trusted"])
+            host_filter = self._run.host_filter if route.get("followsNetwork") else self._run.route_filter
+            self._server = http.Server(origin, host_filter, stream.stop, self._run.settings["trusted"])
             self._server.stream.client = stream
         return self._server
 

@@ -114,30 +114,35 @@ class _CommandKey:
                 self._fetch()
 
     def _fetch(self) -> None:
-        fix = "run the command yourself to see why"
-        try:
-            # The command's errors are dropped, since they may quote a secret.
-            process = subprocess.Popen(
-                self._source["command"],
-                cwd=self._source["cwd"],
-                env=self._source["env"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise CredentialError(f"your key command cannot be started: {error.strerror}") from None
-        with process:
-            try:
-                output, _ = process.communicate(timeout=_COMMAND_SECONDS)
-            except subprocess.TimeoutExpired:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise CredentialError(f"your key command took more than {_COMMAND_SECONDS} seconds; {fix}") from None
-        if process.returncode:
-            raise CredentialError(f"your key command failed with status {process.returncode}; {fix}")
-        if not output.strip():
-            raise CredentialError(f"your key command printed no key; {fix}")
-        self._key = output.decode("utf-8-sig", errors="replace").strip()
+        self._key = run_key_command(self._source)
         self._fetched_at = time.time()
+
+
+def run_key_command(source: KeyCommand) -> str:
+    """Run one of the user's commands and return its output, or raise `CredentialError`."""
+    fix = "run the command yourself to see why"
+    try:
+        # The command's errors are dropped, since they may quote a secret.
+        process = subprocess.Popen(
+            source["command"],
+            cwd=source["cwd"],
+            env=source["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CredentialError(f"your key command cannot be started: {error.strerror}") from None
+    with process:
+        try:
+            output, _ = process.communicate(timeout=_COMMAND_SECONDS)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise CredentialError(f"your key command took more than {_COMMAND_SECONDS} seconds; {fix}") from None
+    if process.returncode:
+        raise CredentialError(f"your key command failed with status {process.returncode}; {fix}")
+    if not output.strip():
+        raise CredentialError(f"your key command printed no key; {fix}")
+    return output.decode("utf-8-sig", errors="replace").strip()

@@ -11,6 +11,7 @@ import h11
 from fleet.gateway.interfaces import Call, CredentialError, Headers
 from fleet.gateway.routes import Match
 from fleet.gateway.run import Run
+from fleet.gateway.sent_secrets import secrets_in
 from fleet.proxy.http import Server
 from fleet.proxy.peers import HttpError, Peer, RawHeaders, header, passed_on, websocket_headers
 from fleet.proxy.streams import Abandoned
@@ -73,6 +74,10 @@ class Exchange:
     def run(self, body: bytes) -> None:
         """Check the budgets, send the request, and pass on the reply. Raise `HttpError` if no reply has begun."""
         route = self._match.route
+        if own_reply := self._match.rule.get("reply", "").encode():
+            headers = [("Content-Type", "application/json"), ("Content-Length", str(len(own_reply)))]
+            head = h11.Response(status_code=200, headers=headers)
+            return self._client.send(head, h11.Data(data=own_reply), h11.EndOfMessage())
         if self._api and (refusal := self._meter.refusal(route)):
             raise HttpError(route["budgetStatus"], refusal)
         try:
@@ -135,6 +140,7 @@ class Exchange:
         """Return the headers with each credential added, and remember the keys that were used."""
         method, url = self._request.method.decode(), self._origin.url(self._target)
         self._keys = []
+        of_worker = headers
         for route, credential in self._credentials:
             try:
                 headers, key = credential.add(route, method, url, headers, body)
@@ -143,6 +149,9 @@ class Exchange:
             self._keys.append(key)
             if len(key) >= _SHORTEST_SECRET:
                 self._stand_ins[key.encode()] = (route["placeholder"] or "[redacted]").encode()
+        for secret in secrets_in(each for each in headers if each not in of_worker):
+            if len(secret) >= _SHORTEST_SECRET:
+                self._stand_ins.setdefault(secret, b"[redacted]")
         return headers
 
     def _renew(self, status: int) -> bool:
@@ -203,7 +212,9 @@ class Exchange:
 
     def _reply_headers(self, reply: Reply) -> RawHeaders:
         # With Alt-Svc, a client would try to reach the server over HTTP/3, around the gateway.
-        return [(name, self._without_key(value)) for name, value in passed_on(reply) if name.lower() != b"alt-svc"]
+        # A registry's session cookie would let the worker act as the user, and so publish.
+        dropped = (b"alt-svc", b"set-cookie") if self._match.route.get("isForPackages") else (b"alt-svc",)
+        return [(name, self._without_key(value)) for name, value in passed_on(reply) if name.lower() not in dropped]
 
     def _without_key(self, text: bytes) -> bytes:
         for key, stand_in in self._stand_ins.items():

@@ -56,6 +56,7 @@ def choose(routes: list[Route], method: str, target: str, headers: Headers, *, i
     admitting = [
         (route, rule)
         for route in candidates
+        if not _is_excluded(route, path)
         if (rule := next((each for each in route["rules"] if _admits(each, method, target, is_websocket)), None))
     ]
     if admitting and not _AMBIGUOUS_PATH.search(unquote(path)):
@@ -74,6 +75,12 @@ def _is_same_host(listed: str, host: str) -> bool:
     if listed.startswith("*."):
         return host.partition(".")[2] == listed[2:]
     return listed == host or {listed, host} == _SAME_LOOPBACK
+
+
+def _is_excluded(route: Route, path: str) -> bool:
+    patterns = route.get("neverPaths", [])
+    plain_path = re.sub("/+", "/", unquote(path).lower()) if patterns else ""
+    return any(re.search(pattern, plain_path) for pattern in patterns)
 
 
 def _admits(rule: Rule, method: str, target: str, is_websocket: bool) -> bool:

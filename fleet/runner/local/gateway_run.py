@@ -35,7 +35,9 @@ def connect(
     env = plan["env"]
     route_policy = network.open_policy(user_env)
     if closed_policy:
-        on_loopback = [(route["host"], route["port"]) for route in routes if network.is_loopback(route["host"])]
+        # As an endpoint, a registry would be open to every request, and not only to those that its route admits.
+        of_models = [route for route in routes if not route.get("isForPackages") and not route.get("followsNetwork")]
+        on_loopback = [(route["host"], route["port"]) for route in of_models if network.is_loopback(route["host"])]
         policy: ProxyPolicy = {**closed_policy, "endpoints": [*closed_policy["endpoints"], *on_loopback]}
     else:
         policy = network.open_policy(env)
@@ -55,34 +57,45 @@ def connect(
         routes=routes,
         routePolicy=route_policy,
         certificate=certificate,
-        trusted=gateway_certificates.own_authorities(user_env, inputs.workspace),
+        trusted=gateway_certificates.own_authorities(user_env, inputs.workspace)
+        + "".join(dict.fromkeys(route.get("trusted", "") for route in routes)),
         metering=gateway_metering.settings_of(inputs),
     )
     write_atomically(files.run_file(paths, worker.run_id), json.dumps(settings), sync=False)
+    own_ports = [(each["host"], each["port"]) for each in routes if closed_policy and not each.get("followsNetwork")]
     plan["confinement"]["exits"] = Exits(
         socket=str(gateway_units.socket_of(paths, inputs.runtime, settings["unit"])),
         runId=worker.run_id,
         ticket=settings["ticket"],
         proxyPort=address.port,
-        forwarded=network.forwarded(policy),
+        forwarded=network.forwarded({**policy, "endpoints": [*policy["endpoints"], *own_ports]}),
     )
 
 
 def _https_hosts(routes: list[Route], *, is_open: bool) -> list[str]:
     """Return the hosts as which the gateway must answer over TLS."""
-    hosts = [route["host"] for route in routes if route["scheme"] == "https"]
-    if is_open:  # A harness reaches a loopback server through a plain URL there.
-        hosts = [host for host in hosts if not network.is_loopback(host)]
-    return list(dict.fromkeys(hosts))
+    reached = [route for route in routes if not is_open or _needs_proxy(route)]
+    return list(dict.fromkeys(route["host"] for route in reached if route["scheme"] == "https"))
+
+
+def _needs_proxy(route: Route) -> bool:
+    """Return whether a route's requests arrive by the proxy variables in an open network.
+
+    A harness is given another URL for a loopback server instead. A registry keeps its URL, which lock files record.
+    """
+    return route.get("isForPackages", False) or not network.is_loopback(route["host"])
 
 
 def _open_variables(proxy_url: str, no_proxy: list[str], routes: list[Route]) -> dict[str, str]:
     """Return the proxy variables for an open network, which send no more through the gateway than the routes need."""
-    remote = [route for route in routes if not network.is_loopback(route["host"])]
+    remote = list(filter(_needs_proxy, routes))
     variables = {f"{route['scheme'].upper()}_PROXY": proxy_url for route in remote}
     # The gateway applies the entries that are left out here, so those hosts are still reached without the user's proxy.
-    kept = [entry for entry in no_proxy if not any(_is_bypassed(entry, route) for route in remote)]
-    variables["NO_PROXY"] = "*" if "*" in kept else ",".join(dict.fromkeys([*kept, *network.OWN_LOOPBACK]))
+    entries = dict.fromkeys([*no_proxy, *network.OWN_LOOPBACK])
+    kept = [entry for entry in entries if not any(_is_bypassed(entry, route) for route in remote)]
+    if "127.0.0.1" not in kept:  # The harness's own base URL may lead to the gateway's port.
+        kept.append(proxy_url.rpartition("@")[2])
+    variables["NO_PROXY"] = "*" if "*" in kept else ",".join(kept)
     return variables | {name.lower(): value for name, value in variables.items()}
 
 
