@@ -25,10 +25,6 @@ def pytest_addoption(parser):
     parser.addoption("--fresh-daemons", action="store_true", help="start every daemon from scratch, and fork none")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "fresh_daemons: its daemons start from scratch, and not from the fork server")
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Leave a test that takes `harness` with one harness, unless it is marked `every_harness`. --full runs them all.

@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from tests.support.apis import Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.steps import REPORT, attempts
 from tests.support.user import HARNESS_BIN, finish, systemctl
 
@@ -8,10 +11,18 @@ CONFIG = ".config/agent-fleet/config.yaml"
 CHOICE = ("role", "harness", "profile", "model", "effort", "permissionProfile", "cwd")
 
 
+@pytest.mark.parametrize(
+    "command", ["config", *only_in_full("route", "profiles", "permissions", "capabilities", "config schema")]
+)
+def test_a_command_that_only_reads_settings_needs_no_systemd_and_starts_nothing(user, command):
+    user.env["XDG_RUNTIME_DIR"] = str(user.repo)
+    assert user.ok(*command.split()) and user.cli(*command.split()).stdout
+    assert not user.paths.state.exists() and systemctl("list-units", "--no-legend", f"{user.paths.name}*") == ""
+    del user.env["XDG_RUNTIME_DIR"]
+
+
 def test_route_needs_no_systemd_and_starts_nothing(user):
     user.env["XDG_RUNTIME_DIR"] = str(user.repo)
-    for command in (["route"], ["profiles"], ["permissions"], ["capabilities"], ["config"], ["config", "schema"]):
-        assert user.ok(*command) and user.cli(*command).stdout
     text = user.cli("route", "--role=builder", "--effort=max").stdout
     assert "claude-safe" in text and "Codex has no effort 'max'" in text and "confirm that it has a login" in text
     assert "would need --cwd" in user.ok("route", cwd=user.home)["warnings"][0]

@@ -100,6 +100,7 @@ def test_setup_changes_nothing_if_a_file_cannot_be_understood(user):
     assert "another program's" in user.fails("setup", "pi", "--execute")["error"]["message"]
 
 
+@pytest.mark.full
 def test_a_worker_gets_nothing_of_the_manager_s_set_up(user, model, manager):
     set_up(user, manager)
     user.ok("run", f"--harness={manager}", model.script(Say("done")))

@@ -58,6 +58,7 @@ def test_each_harness_opens_under_landlock_alone(user, harness):
     talk_at_a_terminal(user, harness)
 
 
+@pytest.mark.full
 def test_a_private_workspace_lands_and_a_shell_opens_under_landlock_alone(tiny):
     configure(tiny, **OPTED_IN)
     build(tiny, "one", commit("a"))
