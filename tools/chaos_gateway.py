@@ -8,6 +8,17 @@ from tests.support.gateway import gateway_process, gateway_units
 from tests.support.user import KEY, eventually
 
 
+def _allow_retries(user):
+    """Let each harness repeat a call that has lost its connection, as it does by default. The tests turn that off."""
+    user.env["CLAUDE_CODE_MAX_RETRIES"] = "3"
+    changes = {
+        ".codex/config.toml": ("stream_max_retries = 0", "stream_max_retries = 3"),
+        ".pi/agent/settings.json": ('"maxRetries": 0', '"maxRetries": 3, "baseDelayMs": 100'),
+    }
+    for name, (old, new) in changes.items():
+        user.write(name, (user.home / name).read_text().replace(old, new))
+
+
 class HeldCalls:
     """Drives a worker of its own, whose model holds back a reply until the fault has happened."""
 
@@ -18,6 +29,7 @@ class HeldCalls:
     def __init__(self, user, harness):
         self.user, self.harness = user, harness
         self.faults = []
+        _allow_retries(user)
 
     def kill_the_daemon(self):
         with self._during_a_call("a kill of the daemon", requests=1):
@@ -52,10 +64,7 @@ class HeldCalls:
     def _during_a_call(self, fault, *, requests):
         """Run the block during a call, which must then be answered after this many requests, and be counted once."""
         user = self.user
-        # Without retries, a harness could not get over the loss of its connection.
-        user.ok(
-            "spawn", f"--id={self.WORKER}", "--fresh", f"--harness={self.harness}", "--env=CLAUDE_CODE_MAX_RETRIES=2"
-        )
+        user.ok("spawn", f"--id={self.WORKER}", "--fresh", f"--harness={self.harness}")
         user.ok("ask", self.WORKER, user.model.script(Say("first")))
         before = self._output_tokens()
         hold = Hold(Say("second"))
