@@ -6,7 +6,7 @@ from fleet.config.keys import Permissions
 from fleet.errors import FleetError
 from fleet.sandbox.profiles import Profiles
 from tests.support.apis import Say
-from tests.support.steps import attempts, shell
+from tests.support.steps import attempts, configure, shell
 from tests.support.user import systemctl
 
 CONFIG = ".config/agent-fleet/config.yaml"
@@ -70,10 +70,10 @@ def test_a_profile_with_two_files_or_a_dead_link_is_an_error(tmp_path):
         profiles(tmp_path).get("mine")
 
 
-def test_flags_and_a_project_s_entry_each_add_to_one_spawn(user):
-    data, other = user.write("my data/file", "").parent, user.make_repo("other")
-    build = user.write("project/build/old", "").parent
-    user.env |= {"PASSED": "1", "KEPT_BACK": "1"}
+def test_flags_and_a_project_s_entry_each_add_to_one_spawn(tiny):
+    data, other = tiny.write("my data/file", "").parent, tiny.make_repo("other")
+    build = tiny.write("project/build/old", "").parent
+    tiny.env |= {"PASSED": "1", "KEPT_BACK": "1"}
     granted = {
         "read": f"cat '{data}/file' ~/'my data/file'",
         "write": f"touch {other}/new",
@@ -88,20 +88,20 @@ def test_flags_and_a_project_s_entry_each_add_to_one_spawn(user):
     }
     flags = ["--read=~/my data", f"--write={other}", "--write=build", "--env=PASSED", "--env=SET=a=b"]
     reviewer = ["--id=w1", "--permission-profile=review-readonly"]
-    assert attempts(user, granted | never, *reviewer, *flags) == {*granted}
-    assert user.status("w1")["grants"]["write"] == [str(other), str(build)]
-    assert attempts(user, granted | never, *reviewer) == set()
-    assert "give them again to keep them" in user.status("w1")["warnings"][0]
+    assert attempts(tiny, granted | never, *reviewer, *flags) == {*granted}
+    assert tiny.status("w1")["grants"]["write"] == [str(other), str(build)]
+    assert attempts(tiny, granted | never, *reviewer) == set()
+    assert "give them again to keep them" in tiny.status("w1")["warnings"][0]
 
-    user.git("worktree", "add", user.home / "tree")
+    tiny.git("worktree", "add", tiny.home / "tree")
     entry = {"read": ["~/my data", "missing"], "write": [str(other), "build"], "env": ["PASSED", "SET=a=b"]}
-    user.write(CONFIG, {"projects": {"~/project": entry}})
-    assert attempts(user, granted | never, *reviewer) == {*granted}
-    assert {"read", "variables"} <= attempts(user, granted, cwd=user.home / "tree")
-    assert attempts(user, {"read": granted["read"]}, cwd=other) == set()
-    assert "a=b" not in user.cli("config").stdout
-    user.ok("config", "set", "projects./srv/my.site.read", "[/srv/data]")
-    assert user.ok("config", "get", "projects")["value"]["/srv/my.site"]["read"] == ["/srv/data"]
+    configure(tiny, projects={"~/project": entry})
+    assert attempts(tiny, granted | never, *reviewer) == {*granted}
+    assert {"read", "variables"} <= attempts(tiny, granted, cwd=tiny.home / "tree")
+    assert attempts(tiny, {"read": granted["read"]}, cwd=other) == set()
+    assert "a=b" not in tiny.cli("config").stdout
+    tiny.ok("config", "set", "projects./srv/my.site.read", "[/srv/data]")
+    assert tiny.ok("config", "get", "projects")["value"]["/srv/my.site"]["read"] == ["/srv/data"]
 
 
 def test_a_grant_that_would_cost_a_promise_is_refused(bare_services):
@@ -126,10 +126,10 @@ def test_a_grant_that_would_cost_a_promise_is_refused(bare_services):
         assert bare_services.fails("route", flag, status=2)["error"]["code"] == "usage", flag
 
 
-def test_a_folder_that_is_shown_keeps_its_credentials_hidden(user):
+def test_a_folder_that_is_shown_keeps_its_credentials_hidden(tiny):
     names = (".config/gh/hosts.yml", ".config/google-chrome/Cookies", ".config/opencode/x", ".config/tool/settings")
-    commands = {name: f"cat {user.write(name, '')}" for name in names}
-    assert attempts(user, commands, "--read=~/.config") == {".config/tool/settings"}
+    commands = {name: f"cat {tiny.write(name, '')}" for name in names}
+    assert attempts(tiny, commands, "--read=~/.config") == {".config/tool/settings"}
 
 
 @pytest.mark.full
@@ -158,11 +158,11 @@ def test_a_profile_s_git_tools_paths_and_properties_take_effect(user, model):
     assert f"BindPaths={shared}" in shown
 
 
-def test_a_project_s_own_credential_files_lose_their_credentials_alone(user):
-    user.write("project/.npmrc", "registry=https://me:pa55word@r.test/\n//r.test/:_authToken=t0ken\n_auth=${MINE}\n")
-    user.write("project/packages/it's/.yarnrc.yml", "nodeLinker: pnp\nnpmAuthToken: t0ken\n")
-    user.write("project/.netrc", "machine r.test\nlogin me\npassword t0ken\n")
-    user.write("project/plain/.npmrc", "save-exact=true\n")
+def test_a_project_s_own_credential_files_lose_their_credentials_alone(tiny):
+    tiny.write("project/.npmrc", "registry=https://me:pa55word@r.test/\n//r.test/:_authToken=t0ken\n_auth=${MINE}\n")
+    tiny.write("project/packages/it's/.yarnrc.yml", "nodeLinker: pnp\nnpmAuthToken: t0ken\n")
+    tiny.write("project/.netrc", "machine r.test\nlogin me\npassword t0ken\n")
+    tiny.write("project/plain/.npmrc", "save-exact=true\n")
     command = "cat .npmrc packages/*/.yarnrc.yml .netrc; echo more >>plain/.npmrc"
-    assert shell(user, command) == (0, "registry=https://r.test/\n_auth=${MINE}\nnodeLinker: pnp\n")
-    assert shell(user, command, "--permission-profile=trusted")[1].count("t0ken") == 3
+    assert shell(tiny, command) == (0, "registry=https://r.test/\n_auth=${MINE}\nnodeLinker: pnp\n")
+    assert shell(tiny, command, "--permission-profile=trusted")[1].count("t0ken") == 3

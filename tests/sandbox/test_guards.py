@@ -101,18 +101,18 @@ def test_every_spelling_that_npm_takes_has_the_verdict_of_its_command():
     assert {word: command for word, command in meanings.items() if command and verdict(word) != verdict(command)} == {}
 
 
-def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_files(user):
+def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_files(tiny):
     script = '#!/bin/sh\necho "${0##*/} $*"; cat "$(dirname "$(readlink -f "$0")")/../lib/data"'
-    user.write("sdk/lib/data", "found")
-    user.write("sdk/conda-meta/history", "")
-    user.write("sdk/bin/gcloud", script, executable=True)
-    user.write("sdk/bin/many-in-one", script, executable=True)
-    (user.home / "sdk/bin/gh").symlink_to("many-in-one")
-    user.env["PATH"] = f"{user.home}/sdk/bin:{user.env['PATH']}"
-    user.write(".profile", f"PATH={user.env['PATH']}")
+    tiny.write("sdk/lib/data", "found")
+    tiny.write("sdk/conda-meta/history", "")
+    tiny.write("sdk/bin/gcloud", script, executable=True)
+    tiny.write("sdk/bin/many-in-one", script, executable=True)
+    (tiny.home / "sdk/bin/gh").symlink_to("many-in-one")
+    tiny.env["PATH"] = f"{tiny.home}/sdk/bin:{tiny.env['PATH']}"
+    tiny.write(".profile", f"PATH={tiny.env['PATH']}")
     reads = {
         "file": "gcloud version 'a  b' | tr '\\n' : | grep -x 'gcloud version a  b:found'",
-        "link": f"{user.home}/sdk/bin/gh pr list | tr '\\n' : | grep -x 'gh pr list:found'",
+        "link": f"{tiny.home}/sdk/bin/gh pr list | tr '\\n' : | grep -x 'gh pr list:found'",
         "link-target": "many-in-one pr merge",
         "link-to-git": "git-upload-pack --advertise-refs . | grep -a HEAD",
         "quick": "git -c a.b=c --no-optional-locks log --oneline | grep Start",
@@ -122,20 +122,20 @@ def test_guards_hold_by_any_usual_way_to_a_program_which_still_finds_its_own_fil
     writes = {
         "path": "gh pr merge 1",
         "login-shell": "bash -lc 'gh pr merge 1'",
-        "full-path": f"{user.home}/sdk/bin/gh pr merge 1",
-        "full-path-of-a-file": f"{user.home}/sdk/bin/gcloud app deploy",
+        "full-path": f"{tiny.home}/sdk/bin/gh pr merge 1",
+        "full-path-of-a-file": f"{tiny.home}/sdk/bin/gcloud app deploy",
         "reset-path": "env -i /bin/sh -c 'git init'",
         "a-read-as-a-value": "git --namespace status init",
         "almost-a-read": "git -c a.b=c config --null a.b c",
         "a-read-that-writes": "git --no-pager log -1 --output=log.txt",
     }
     refused = {f"{name}-126": f"{command}; test $? = 126" for name, command in writes.items()}
-    assert attempts(user, reads | refused) == {*reads, *refused}
-    assert attempts(user, reads | writes, "--permission-profile=trusted") == {*reads, *writes}
+    assert attempts(tiny, reads | refused) == {*reads, *refused}
+    assert attempts(tiny, reads | writes, "--permission-profile=trusted") == {*reads, *writes}
 
 
-def test_check_gives_the_verdict_that_a_worker_gets(user):
-    verdict = user.ok("permissions", "check", "builder-restricted", "--", "git", "commit", "-m", "x")
-    assert not verdict["allowed"] and shell(user, "git commit -m x") == (126, verdict["refusal"] + "\n")
-    assert user.ok("permissions", "check", "review-readonly", "--", "git", "log", "--help")["allowed"]
-    assert user.cli("permissions", "check", "trusted", "--", "git", "push").stdout == "allowed\n"
+def test_check_gives_the_verdict_that_a_worker_gets(tiny):
+    verdict = tiny.ok("permissions", "check", "builder-restricted", "--", "git", "commit", "-m", "x")
+    assert not verdict["allowed"] and shell(tiny, "git commit -m x") == (126, verdict["refusal"] + "\n")
+    assert tiny.ok("permissions", "check", "review-readonly", "--", "git", "log", "--help")["allowed"]
+    assert tiny.cli("permissions", "check", "trusted", "--", "git", "push").stdout == "allowed\n"

@@ -46,7 +46,7 @@ def test_a_network_that_systemd_leaves_open_is_reported_as_broken_and_refuses_th
     assert "BROKEN" in user.cli("capabilities").stdout
 
 
-def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that_is_reported(user):
+def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that_is_reported(tiny):
     with subprocess.Popen(["sleep", "600"]) as outsider, socket.socket(socket.AF_UNIX) as abstract:
         abstract.bind("")
         abstract.listen()
@@ -58,13 +58,13 @@ def test_outside_processes_and_abstract_sockets_are_out_of_reach_just_where_that
             "own-child": "sleep 9 & kill $!",
         }
         try:
-            assert attempts(user, commands, "--permission-profile=trusted") == {*commands}
+            assert attempts(tiny, commands, "--permission-profile=trusted") == {*commands}
             for cap in (landlock.SCOPES_ABI, 4):
-                user.write(".config/agent-fleet/config.json", {"sandbox": {"maxLandlockAbi": cap}})
+                tiny.write(".config/agent-fleet/config.json", {"sandbox": {"maxLandlockAbi": cap}})
                 has_scopes = landlock.abi_version(cap) >= landlock.SCOPES_ABI
                 expected = {"own-child"} if has_scopes else {"own-child", "signal", "abstract"}
-                assert attempts(user, commands, "--id=w1") == expected
-                found = statuses(user.status("w1"))
+                assert attempts(tiny, commands, "--id=w1") == expected
+                found = statuses(tiny.status("w1"))
                 assert found[SIGNALS] == found[ABSTRACT] == ("held" if has_scopes else "unavailable")
         finally:
             outsider.kill()

@@ -28,24 +28,24 @@ def works(user, command, *flags, **options):
     return output
 
 
-def test_toolchains_under_the_home_run_and_cannot_be_changed(user):
-    node = shutil.copytree(TOOLS / "node", user.home / ".nvm/versions/node/v22", symlinks=True)
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", user.home / ".pyenv/versions/3"], check=True)
+def test_toolchains_under_the_home_run_and_cannot_be_changed(tiny):
+    node = shutil.copytree(TOOLS / "node", tiny.home / ".nvm/versions/node/v22", symlinks=True)
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", tiny.home / ".pyenv/versions/3"], check=True)
     # As the shims of pyenv and rustup do, these find the real program through a folder that is not on the PATH.
-    user.write(".pyenv/shims/python", f'#!/bin/sh\nexec {user.home}/.pyenv/versions/3/bin/python "$@"', executable=True)
-    user.write(".cargo/bin/cargo", '#!/bin/sh\nexec "$HOME/.rustup/toolchains/stable/bin/cargo"', executable=True)
-    user.write(".rustup/toolchains/stable/bin/cargo", "#!/bin/sh\n", executable=True)
-    tool = user.write(".local/share/uv/tools/tool/bin/tool", "#!/bin/sh\n", executable=True)
-    (user.write(".local/bin/.keep", "").parent / "tool").symlink_to(tool)
-    folders = [node / "bin", *(user.home / name for name in (".pyenv/shims", ".cargo/bin", ".local/bin"))]
-    user.env["PATH"] = ":".join([*map(str, folders), user.env["PATH"]])
+    tiny.write(".pyenv/shims/python", f'#!/bin/sh\nexec {tiny.home}/.pyenv/versions/3/bin/python "$@"', executable=True)
+    tiny.write(".cargo/bin/cargo", '#!/bin/sh\nexec "$HOME/.rustup/toolchains/stable/bin/cargo"', executable=True)
+    tiny.write(".rustup/toolchains/stable/bin/cargo", "#!/bin/sh\n", executable=True)
+    tool = tiny.write(".local/share/uv/tools/tool/bin/tool", "#!/bin/sh\n", executable=True)
+    (tiny.write(".local/bin/.keep", "").parent / "tool").symlink_to(tool)
+    folders = [node / "bin", *(tiny.home / name for name in (".pyenv/shims", ".cargo/bin", ".local/bin"))]
+    tiny.env["PATH"] = ":".join([*map(str, folders), tiny.env["PATH"]])
     commands = {
         "nvm": f"node -p process.execPath | grep {node} && npm --version && npx --version",
         "pyenv": "python -c 'import sys; print(sys.prefix)' | grep .pyenv",
         "cargo": "cargo",
         "uv-tool": "tool && ~/.local/bin/tool",
     }
-    assert attempts(user, {**commands, "change": f"touch {node}/bin/node || touch {tool}"}) == {*commands}
+    assert attempts(tiny, {**commands, "change": f"touch {node}/bin/node || touch {tool}"}) == {*commands}
 
 
 def test_uv_sync_and_pytest_from_the_user_s_registry_and_then_from_the_cache(user, registry):

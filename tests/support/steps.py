@@ -8,6 +8,7 @@ from tests.support.apis import Say, Shell
 from tests.support.terminal import INTERFACES, Terminal
 from tests.support.user import eventually
 
+TINY_FILE = ".config/agent-fleet/harnesses/tiny.yaml"
 SKILL = "---\nname: {0}\ndescription: About {0}.\n---\nThe body of {0}.\n"
 REPORT = Say(lambda request: request.tool_output or "(no output)")
 
@@ -31,9 +32,15 @@ class Gate:
 
 
 def shell(user, command, *flags, **options):
-    """Run a command in a sandbox, and return its exit status and output."""
-    task = user.model.script(Say("done"))
-    done = user.as_json("run", "--harness=claude", task, "--check", command, *flags, **options)
+    """Run a command in a worker's sandbox, and return its exit status and output.
+
+    The worker is the tiny agent if the user has it, since that starts at once. Otherwise it is Claude Code.
+    """
+    if (user.home / TINY_FILE).exists():
+        harness, task = "tiny", "done"
+    else:
+        harness, task = "claude", user.model.script(Say("done"))
+    done = user.as_json("run", f"--harness={harness}", task, "--check", command, *flags, **options)
     result = json.loads(done.stdout)
     assert "check" in result, result
     return result["check"]["exitCode"], result["check"]["output"]
@@ -83,7 +90,7 @@ def answer(uuid, text): write(type="result", result=text, user_message_uuids=[uu
 
 def use_tiny(user):
     """Make the tiny agent the default. Its task is `shell COMMAND`, or a line to repeat."""
-    user.write(".config/agent-fleet/harnesses/tiny.yaml", Path(__file__).with_name("tiny.yaml").read_text())
+    user.write(TINY_FILE, Path(__file__).with_name("tiny.yaml").read_text())
     user.env["PATH"] += f":{Path(__file__).parent}"
     configure(user)
 
