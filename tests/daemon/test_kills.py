@@ -1,4 +1,4 @@
-"""SIGKILL for each part, at each step of spawn, send, stop and cleanup."""
+"""SIGKILL for each part, at each step of spawn, send, stop, a landing, undo, sync and cleanup."""
 
 import itertools
 import json
@@ -13,7 +13,7 @@ from tests.support.github import GitHub
 from tests.support.signing import sign_with_ssh
 from tests.support.steps import configure
 from tests.support.user import eventually, finish, systemctl
-from tests.support.work import build, commit, commit_as_user, git, project, subjects
+from tests.support.work import build, commit, commit_as_user, git, project, run_in, subjects
 
 # Each test repeats a command many times, and each wait in it has a limit of its own.
 pytestmark = pytest.mark.timeout(3600)
@@ -156,8 +156,74 @@ def test_signed_commits_land_once_or_not_at_all(tiny, each_step, stride, strateg
         assert landed(name) in ([whole] if done.returncode == 0 else [[], whole])
         tiny.ok("land", name, f"--mode={mode}")
         assert landed(name) == whole and not git(tiny, "status", "--short")
+        merges = git(tiny, "log", "--merges", "--format=%G?", f"--grep=Add {name}-", main).split()
+        assert merges == (["G"] if strategy == "merge" else [])
         assert len([pull for pull in hub.pulls if name in pull["head"]["ref"].split("/")]) == (mode == "pr_review")
         tiny.ok("forget", name, "--acknowledge")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("each_step", ["daemon"], indirect=True)
+@pytest.mark.parametrize("strategy", ["rebase", "merge"])
+def test_each_landing_of_one_workspace_adds_its_new_commits_once(tiny, each_step, strategy):
+    root = Path(build(tiny, "one", "true")["path"])
+    expected = []
+
+    def prepare(name):
+        for file in (f"{name}-a", f"{name}-b"):
+            (root / file).touch()
+            tiny.git("add", file, cwd=root)
+            tiny.git("commit", "-qm", f"Add {file}", cwd=root)
+            expected.append(f"Add {file}")
+        commit_as_user(tiny, "meanwhile", name)
+
+    command = ["land", "one", "--mode=direct", f"--strategy={strategy}"]
+    for count, (_, done) in enumerate(each_step(command, prepare, 1), 1):
+        assert json.loads(done.stdout)["landing"]["outcome"] == "merged"
+        assert sorted(each for each in subjects(tiny) if each.startswith("Add")) == sorted(expected)
+        assert int(git(tiny, "rev-list", "--count", "--merges", "HEAD")) == (count if strategy == "merge" else 0)
+        assert not git(tiny, "status", "--short") and not rows(tiny, "jobs WHERE open")
+
+
+def kinds_of_checkpoints(user):
+    return [each["kind"] for each in user.ok("undo", "one", "--list")["checkpoints"]]
+
+
+def times_told(user, words):
+    return str(rows(user, "workers WHERE id = 'one'")).count(words)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("each_step", ["daemon"], indirect=True)
+@pytest.mark.parametrize("stride", [7, 1])
+def test_an_undo_happens_once(tiny, each_step, stride):
+    """Each undo takes back the one before it, so the files alternate between two states."""
+    root = Path(build(tiny, "one", f"{commit('a')}; echo kept >u")["path"])
+    run_in(tiny, "one", f"{commit('bad')}; echo bad >u; echo bad >v")
+    assert kinds_of_checkpoints(tiny) == ["start", "turn", "turn"]
+    states = [{"a": "x", "bad": "x", "u": "bad", "v": "bad"}, {"a": "x", "u": "kept"}]
+    for count, (_, done) in enumerate(each_step(["undo", "one"], lambda _: None, stride), 1):
+        assert json.loads(done.stdout)["files"] == 3
+        assert {path.name: path.read_text().strip() for path in root.glob("[a-z]*")} == states[count % 2]
+        assert kinds_of_checkpoints(tiny) == ["start", "turn", "turn", *["undo"] * count]
+        assert times_told(tiny, "Your manager used undo") == count
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("each_step", ["daemon"], indirect=True)
+@pytest.mark.parametrize("stride", [7, 1])
+def test_a_sync_happens_once(tiny, each_step, stride):
+    root = Path(build(tiny, "one", f"{commit('a')}; echo kept >u")["path"])
+    assert kinds_of_checkpoints(tiny) == ["start", "turn"]
+    steps = each_step(["sync", "one"], lambda name: commit_as_user(tiny, name, "new"), stride)
+    for count, (name, done) in enumerate(steps, 1):
+        assert json.loads(done.stdout)["outcome"] == "synced" and (root / name).exists()
+        assert git(tiny, "status", "--short", cwd=root) == "?? u"
+        assert git(tiny, "rev-list", "--count", "--merges", "HEAD", cwd=root) == str(count)
+        assert kinds_of_checkpoints(tiny) == ["start", "turn", *["sync"] * count]
+        assert times_told(tiny, "Your manager merged") == count
+    tiny.ok("undo", "one")
+    assert not (root / name).exists() and (root / "u").exists()
 
 
 @pytest.mark.parametrize("stride", [19, pytest.param(1, marks=pytest.mark.full)])

@@ -1,4 +1,6 @@
-"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd, or a new ref."""
+"""Loaded into a daemon: at its Nth step, SIGKILL one part. A step is a commit, a call to systemd, a new ref, or a
+change to a workspace's list of checkpoints.
+"""
 
 import contextlib
 import json
@@ -12,6 +14,7 @@ from fleet.runner.local import quarantine
 from fleet.store.database import Store
 from fleet.systemd.manager import SystemdClient
 from fleet.workspaces import branch_names, branches
+from fleet.workspaces.checkpoints import Checkpoints
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
 
@@ -73,3 +76,4 @@ after(branch_names, "note_push")
 after(GitHub, "push")
 after(GitHub, "pull_request")
 after(Git, "keep")
+after(Checkpoints, "save")
