@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from fleet.config import values
@@ -101,6 +101,24 @@ def _check_call(call: str) -> str:
     if not re.fullmatch(r"(GET|HEAD|POST|PUT|PATCH|DELETE) /[^\s?#]*", call):
         raise ValueError("expected a method and a path without a query, such as POST /v1/embeddings")
     return call
+
+
+def _check_source_url(url: str) -> str:
+    found = re.fullmatch(r"https?://([^/@*]+)(/[!-~]*)?", url)
+    if not found or re.search(r"[?#;\\]|/\.\.?(/|$)", url):
+        raise ValueError("expected a URL such as https://example.org/team/name, without a login or a query")
+    values.host_and_port(found[1])
+    return url
+
+
+def _check_repository(source: PackageSource) -> PackageSource:
+    if not re.fullmatch(r"https://[^/]+/[^/].*", source.url):
+        raise ValueError("expected an HTTPS URL with a path, such as https://github.com/acme/lib or .../acme/*")
+    return source
+
+
+def _as_source(given: Any) -> Any:
+    return {"url": given} if isinstance(given, str) else given
 
 
 def _as_list(given: Any) -> Any:
@@ -285,6 +303,27 @@ class Sandbox(Section):
     max_landlock_abi: Annotated[int, Field(ge=0)] | None = None
 
 
+class PackageSource(Section):
+    """Names a private registry or git repository that workers may read, and says where its token comes from."""
+
+    url: Annotated[str, AfterValidator(_check_source_url)]
+    # With neither of these, the login comes from `~/.netrc`, or for a repository from git's credential helper.
+    token_variable: Variable | None = None
+    token_command: str | None = None
+    # The token is sent as this user's password, or as the whole value of this header. By default it is a bearer token
+    # for a registry, and a password for a repository.
+    username: Annotated[str, Field(pattern=r"^[^:\x00-\x1f]+$")] | None = None
+    header: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9-]*$")] | None = None
+
+    @model_validator(mode="after")
+    def _check_choices(self) -> PackageSource:
+        if self.token_variable and self.token_command:
+            raise ValueError("expected tokenVariable or tokenCommand, and not both")
+        if self.header and (self.username or not (self.token_variable or self.token_command)):
+            raise ValueError("expected header only with tokenVariable or tokenCommand, and without username")
+        return self
+
+
 class Gateway(Section):
     """Says which credentials the gateway keeps out of sandboxes, and which further calls it admits."""
 
@@ -294,6 +333,11 @@ class Gateway(Section):
     subscriptions: bool = False
     # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` matches within one segment.
     allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
+    # Whether to serve the registries for which the settings of the user's package managers have a login.
+    find_registries: bool = True
+    # Each entry may be a plain URL.
+    registries: list[Annotated[PackageSource, BeforeValidator(_as_source)]] = []
+    repositories: list[Annotated[PackageSource, BeforeValidator(_as_source), AfterValidator(_check_repository)]] = []
 
 
 class DailyBudget(Section):
