@@ -8,11 +8,13 @@ from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.jobs import budget
 from fleet.jobs.engine import JobEngine, stable_id
 from fleet.model.job import Job, Step
+from fleet.model.launch import Budget
 from fleet.model.team import Task
 from fleet.model.usage import Usage
 from fleet.store.database import Store
 from fleet.teams.job_params import PipelineParams
 from fleet.teams.stage_result import StageResult
+from fleet.workers.records import Records
 
 
 def kept_run(store: Store, task: Task) -> Job | None:
@@ -69,6 +71,7 @@ def restart(
     for key in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
         store.steps.update(Step.id_for(job.id, key), state="failed")
     _leave_spending_behind(store, job, drain)
+    _clear_worker_budgets(engine.core.records, job)
     job.params = params.model_dump()
     job.parent = drain.id if drain else None
     job.resumed_at = time.time()
@@ -76,6 +79,18 @@ def restart(
         job.manager = drain.manager
         job.mailbox = drain.manager
     return engine.resume(job, env)
+
+
+def _clear_worker_budgets(records: Records, job: Job) -> None:
+    """Remove the limits on cost and tokens that a run gave its workers, which were what it had left at the time.
+
+    A resumed worker keeps its earlier limits, and these would stop it although the run has a new budget or none.
+    """
+    for worker in filter(None, map(records.store.worker_of_spawn, job.spending)):
+        with records.workers.changing(worker):
+            worker.launch.budget = Budget(turns=worker.launch.budget.turns)
+            if worker.launch.choices:
+                worker.launch.choices.budget = Budget(turns=worker.launch.choices.budget.turns)
 
 
 def _leave_spending_behind(store: Store, job: Job, new_drain: Job | None) -> None:
