@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.apis import Say, Shell
 from tests.support.github import CANCELLED, TOKEN, GitHub
 from tests.support.github_http import Answer
 from tests.support.pull_requests import answers, fails_until, news, pushes, script_worker, start_worker
 from tests.support.user import eventually
-from tests.support.work import commit
+from tests.support.work import commit, project
 
 BRANCH = "fleet/fixer"
 
@@ -175,3 +176,18 @@ def test_the_project_can_have_a_workers_own_landing_followed(tiny):
     fails_until(hub, "file1")
     start_worker(tiny)
     assert "gh pr ready" in news(tiny, "is still a draft")["text"] and len(pushes(hub, BRANCH)) == 2
+
+
+@pytest.mark.full
+def test_a_real_harness_is_woken_for_a_comment_and_never_has_the_token(user, model, harness):
+    project(user, integration={"followSeconds": 0.2})
+    hub = GitHub(user)
+    hub.add_issue("Add a", model.script(Shell(commit("a")), Say("Added.")))
+    user.ok("spawn", "--issue=1", "--id=one", f"--harness={harness}")
+    user.ok("wait", "one")
+    user.ok("land", "one", "--follow")
+    eventually(lambda: user.status("one")["state"] == "hibernated")
+    fix = Shell("echo token=$GH_TOKEN >b && git add b && git commit -qm 'Add b'")
+    hub.review_comment(2, model.script(fix, Say("[1] Added b.")), path="a", line=1)
+    [answer] = eventually(lambda: answers(hub), 180)
+    assert "> Added b." in answer["body"] and hub.git("show", "fleet/one:b") == "token="
