@@ -199,7 +199,7 @@ class Protocol(Driver):
     def _ask_usage(self) -> None:
         """Ask for the usage so far, with one request at a time. A budget can't wait for the end of the turn."""
         self._must_ask_usage_again = self._is_asking_usage
-        if self._usage_before_turn and not self._is_asking_usage:
+        if self._usage_before_turn is not None and not self._is_asking_usage:
             self._is_asking_usage = True
             self._send_control("get_usage")
 
