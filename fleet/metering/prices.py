@@ -21,7 +21,7 @@ Rates = dict[str, list[tuple[int, float]]]
 _DayOfRates = list[tuple[int, Rates]]
 
 # Only their vendors can run these models. Any other server that answers under such a name is therefore a proxy.
-_CLOSED_MODEL = re.compile(r"(?:^|/)((?:claude-|gpt-[3-9]|chatgpt-|codex-|o[1-9](?:-|$)|gemini-)[^/]*)$")
+_CLOSED_MODEL = re.compile(r"(?:^|/|anthropic\.)((?:claude-|gpt-[3-9]|chatgpt-|codex-|o[1-9](?:-|$)|gemini-)[^/]*)$")
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 _DAY_SECONDS = 86400
 _LOOKUP_SECONDS = 60

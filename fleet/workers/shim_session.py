@@ -54,6 +54,7 @@ class ShimSession:
                 worker.sandbox = spec.sandbox
                 for warning in spec.warnings:
                     self._records.history.warn(worker, warning)
+        await self._core.accounting.publish()  # A hook, or a person at a terminal, may call a model before any message.
         plan = spec.plan if spec and worker.state is State.STARTING else None
         return {"type": "welcome", "acked": worker.acked, "plan": plan}
 

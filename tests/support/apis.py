@@ -67,6 +67,10 @@ class Hold:
     release: threading.Event = field(default_factory=threading.Event)
 
 
+class Stall(Hold):
+    """Send the first event of the step's reply, and the rest once `release` is set."""
+
+
 class Messages:
     errors = {
         "auth": (401, {"type": "authentication_error", "message": "invalid x-api-key"}),

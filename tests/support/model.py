@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Messages, Ours, Reject, Responses, Say
+from tests.support.apis import BY_ENDING, ChatCompletions, Fail, Hold, Messages, Ours, Reject, Responses, Say, Stall
 
 LIMIT_HEADERS = {
     "anthropic-ratelimit-unified-status": "rejected",
@@ -166,6 +166,8 @@ class Handler(BaseHTTPRequestHandler):
         # A request without tools is the harness's own, for a title or a summary.
         is_aside = api is ChatCompletions and not request.tools and not self.server.failing
         step = Say("A title") if is_aside else self.server.next_step(request)
+        if isinstance(step, Stall):
+            return self.stall(step, list(map(as_event, api.events(step.step, request, next(self.server.numbers)))))
         if isinstance(step, Hold):
             step.reached.set()
             step.release.wait(120)
@@ -187,6 +189,16 @@ class Handler(BaseHTTPRequestHandler):
         events = api.events(step, request, next(self.server.numbers))
         stream = "".join(map(as_event, events)) + ("data: [DONE]\n\n" if api is ChatCompletions else "")
         return self.respond(200, stream, "text/event-stream")
+
+    def stall(self, step, events):
+        with contextlib.suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("content-type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(events[0].encode())
+            step.reached.set()
+            step.release.wait(120)
+            self.wfile.write("".join(events[1:]).encode())
 
     def respond(self, status, text, kind="application/json"):
         with contextlib.suppress(ConnectionError):  # An interrupted harness hangs up.
