@@ -80,8 +80,8 @@ def hide_variables(setup: WorkerSetup, env: Mapping[str, str], file: Path | None
     These are the keys and custom headers of every known provider, and the base URLs that must lead to the gateway.
     `file` is the settings file that holds the variables.
     """
-    texts = {name: value for name, value in env.items() if isinstance(value, str)}
-    changed = {}
+    changed = {name: value for name, value in setup.keys.cloud_variables.items() if name in env}
+    texts = {name: value for name, value in env.items() if isinstance(value, str) and name not in changed}
     for name in known_providers():
         if key_names := list(filter(is_key, variables_of(name, texts, "variables"))):
             provider = catalogue_provider(setup, name)

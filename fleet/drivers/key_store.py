@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleet.config.syntax import shipped
 from fleet.drivers.placeholders import looks_random, placeholder_for
-from fleet.gateway_types import CredentialSource
+from fleet.gateway_types import CredentialSource, Route, Rule
 from fleet.wire import Json
 
 
@@ -61,6 +61,9 @@ class Provider:
     keys: list[ServedKey] = field(default_factory=list)
     # Whether the worker holds a real key of this provider.
     has_readable_key: bool = False
+    # For a cloud, these are the calls that are admitted at each URL instead of the usual ones, and any further routes.
+    own_rules: dict[str, list[Rule]] = field(default_factory=dict)
+    own_routes: list[Route] = field(default_factory=list)
 
     @property
     def is_served(self) -> bool:
@@ -85,6 +88,8 @@ class KeyStore:
     readable: dict[str, ReadableKey] = field(default_factory=dict)
     # The caller's variables from which the settings took a key that they now have a placeholder for.
     replaced_variables: set[str] = field(default_factory=set)
+    # The values that stand in for the variables of the user's cloud login, wherever those are set.
+    cloud_variables: dict[str, str] = field(default_factory=dict)
     # The user's files that may hold one of the credentials, such as a settings file or a key command's script.
     files: list[Path] = field(default_factory=list)
 

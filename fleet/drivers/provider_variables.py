@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.drivers import editable_settings
+from fleet.drivers import cloud_logins, editable_settings
 from fleet.drivers.endpoints import (
     CredentialSource,
     ModelEndpoint,
@@ -83,8 +83,18 @@ def use_providers(setup: WorkerSetup, settings: ProviderSettings) -> None:
         if name in needed:
             setup.endpoints += [ModelEndpoint(name, url, credential) for url in urls]
         _add_for_gateway(setup, ModelProvider(name, urls, credential), settings, is_in_use=name in needed)
-    for name in dict.fromkeys([*in_use, *also_used]):
-        _pass_variables(setup, name, settings)
+    chosen = dict.fromkeys([*in_use, *also_used])
+    for name in needed:
+        if not _serve_cloud(setup, name, settings, is_chosen=name in chosen) and name in chosen:
+            _pass_variables(setup, name, settings)
+
+
+def _serve_cloud(setup: WorkerSetup, name: str, settings: ProviderSettings, *, is_chosen: bool) -> bool:
+    """Have the gateway serve a provider that is a cloud, and return whether it does."""
+    provider = setup.keys.providers[name]
+    env = setup.users_env if provider.editable_file else {**setup.users_env, **settings.variables}
+    may_log_in = is_chosen and _is_users_choice(setup, name, settings)
+    return cloud_logins.serve(setup, provider, env, has_key=name in settings.credentials, may_log_in=may_log_in)
 
 
 def _add_for_gateway(setup: WorkerSetup, found: ModelProvider, settings: ProviderSettings, *, is_in_use: bool) -> None:

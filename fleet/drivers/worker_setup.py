@@ -125,6 +125,8 @@ class WorkerSetup:
     # The accounts in `login_file` whose real tokens the worker gets in `login_folder`.
     shared_accounts: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # The user is told each of these only once for a project.
+    notices: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.has_closed_network and "web_fetch" in (self.role.tools or []):

@@ -46,14 +46,14 @@ keyHeaders:
   x-api-key: ""
   x-goog-api-key: ""
 
-# The gateway cannot serve these providers, for the reason given.
+# The gateway cannot serve these providers, for the reason given. It serves those of clouds.yaml where it can.
 unserved:
-  amazon-bedrock: &signs its requests are signed
-  bedrock: *signs
+  amazon-bedrock: &cloud the gateway is not set up for your cloud login
+  bedrock: *cloud
   github-copilot: &exchanges its key is exchanged for another token
   gitlab: *exchanges
-  google-vertex: *exchanges
-  google-vertex-anthropic: *exchanges
+  google-vertex: *cloud
+  google-vertex-anthropic: *cloud
   sap-ai-core: *exchanges
   watsonx: *exchanges
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.drivers import editable_settings
-from fleet.drivers.claude import login
+from fleet.drivers.claude import clouds, login
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, is_key
 from fleet.drivers.key_hiding import hide_variables, is_login_variable
 from fleet.drivers.key_store import Provider
@@ -66,6 +66,7 @@ def carry_credentials(setup: WorkerSetup, settings: Json, account: Json, account
 
     _pass_cloud_variables(setup, env)
     provider = _add_provider(setup, env, setup.endpoints[0])
+    clouds.serve(setup, provider, settings, env)
     if credential.kind == "subscription":
         _carry_subscription(setup, provider, login_file)
     if settings.get("apiKeyHelper") and editable_settings.may_run_outside(setup, settings_file):

@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from fleet.drivers import editable_settings
+from fleet.drivers import cloud_logins, editable_settings
 from fleet.drivers.codex import login
 from fleet.drivers.connection_settings import is_connection_variable, take_connection_variables
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, provider_urls
@@ -19,6 +19,7 @@ from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
 
 _LOCAL_PROVIDERS = {"ollama": "http://localhost:11434", "lmstudio": "http://localhost:1234"}
+_BEDROCK = "amazon-bedrock"
 _URL_SETTINGS = ("chatgpt_base_url", "openai_base_url")
 # This matches one assignment in a .env file. The value is in the second, third or fourth group.
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t\ufeff]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|(\S*))""")
@@ -38,11 +39,15 @@ def carry_credentials(setup: WorkerSetup, config: Json, config_file: Path) -> No
     if is_subscription:
         own_url = own_url or config.get("chatgpt_base_url")
     own_url = own_url or _LOCAL_PROVIDERS.get(name)
+    if name == _BEDROCK and not table.get("base_url"):
+        own_url = "https://bedrock-mantle.us-east-1.api.aws"  # The hosts of the user's regions are added to this.
     urls = provider_urls("openai", setup.users_env, own_url=own_url, is_subscription=is_subscription)
     setup.endpoints = [ModelEndpoint(name, url, credential) for url in urls]
     provider = _add_provider(setup, config, config_file, own_url=own_url, is_subscription=is_subscription)
 
-    if is_subscription:
+    if name == _BEDROCK:
+        _serve_bedrock(setup, provider, table)
+    elif is_subscription:
         _carry_subscription(setup, provider, config)
     elif api_key:
         setup.secrets.add(api_key)
@@ -129,6 +134,14 @@ def _add_provider(
     if not is_editable:
         _note_variables(setup, provider, table)
     return provider
+
+
+def _serve_bedrock(setup: WorkerSetup, provider: Provider, table: Json) -> None:
+    """Have the gateway serve Bedrock, with the profile and the region in the provider's `aws` table."""
+    aws = table.get("aws", {})
+    variables = {f"AWS_{name.upper()}": str(aws[name]) for name in ("profile", "region") if aws.get(name)}
+    if not provider.editable_file and cloud_logins.serve(setup, provider, {**setup.users_env, **variables}):
+        aws.pop("profile", None)
 
 
 def _note_variables(setup: WorkerSetup, provider: Provider, table: Json) -> None:

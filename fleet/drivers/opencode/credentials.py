@@ -26,6 +26,17 @@ _HOST_OPTIONS = {
     "google-vertex": ("location", "GOOGLE_VERTEX_LOCATION"),
     "google-vertex-anthropic": ("location", "VERTEX_LOCATION"),
 }
+# The options that set up a cloud's login, each with the variable that does the same.
+_LOGIN_OPTIONS = {
+    "amazon-bedrock": {
+        "accessKeyId": "AWS_ACCESS_KEY_ID",
+        "profile": "AWS_PROFILE",
+        "secretAccessKey": "AWS_SECRET_ACCESS_KEY",
+        "sessionToken": "AWS_SESSION_TOKEN",
+    },
+    "google-vertex": {"project": "GOOGLE_VERTEX_PROJECT"},
+    "google-vertex-anthropic": {"project": "GOOGLE_CLOUD_PROJECT"},
+}
 _KEY_OPTION = re.compile(r"api_?key|.*(access_?key(_?id)?|password|private_?key|secret|token)", re.I)
 
 
@@ -86,6 +97,8 @@ def _provider_settings(
         if name in _HOST_OPTIONS and (value := options.get(_HOST_OPTIONS[name][0])):
             variables[_HOST_OPTIONS[name][1]] = value
             variables_file = editable.get(name, variables_file)
+        of_login = _LOGIN_OPTIONS.get(name, {}) if name not in editable else {}
+        variables |= {variable: options[option] for option, variable in of_login.items() if options.get(option)}
     main_agent = _main_agent(setup, settings)
     default = (main_agent.get("model") or settings.get("model", "")).partition("/")[0]
     agents = settings.get("agent", {}).values()
@@ -117,6 +130,9 @@ def _hide_keys_in_config(setup: WorkerSetup, config: user_config.UserConfig) -> 
     providers = config.settings.get("provider", {})
     for name, table in providers.items():
         provider = setup.keys.providers[name]
+        for option, variable in _LOGIN_OPTIONS.get(name, {}).items():
+            if variable.startswith("AWS_") and variable in setup.keys.cloud_variables:
+                table.get("options", {}).pop(option, None)
         # Only a key that the editable file itself holds may go to that file's URL.
         own_values = config.editable_texts if name in config.editable_providers else set()
         providers[name] = with_gateway_urls(setup, provider, _hide_keys(setup, provider, table, own_values))

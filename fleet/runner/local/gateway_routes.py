@@ -47,6 +47,9 @@ def _provider_routes(setup: WorkerSetup, provider: Provider, allowed_calls: list
         url: admitted_calls.rules_for(url, setup.driver, allowed_calls)
         for url in (*provider.urls, *provider.editable_urls)
     }
+    for url, own_rules in provider.own_rules.items():
+        rules_by_url[url] = [*own_rules, *admitted_calls.exact_rules(allowed_calls)]
+    yield from provider.own_routes
     for url in provider.urls if provider.keys else []:
         for other_url, calls in of_driver.get("elsewhere", {}).get(url, {}).items():
             rules_by_url.setdefault(other_url, admitted_calls.exact_rules(calls))
