@@ -169,7 +169,7 @@ class _Connection:
         if not (self._server and self._server.origin == origin and self._server.is_idle()):
             self.close_server()
             stream = self._client.stream
-            host_filter = self._run.host_filter if route.get("followsNetwork") else self._run.route_filter
+            host_filter = self._run.filter_of(route)
             self._server = http.Server(origin, host_filter, stream.stop, self._run.settings["trusted"])
             self._server.stream.client = stream
         return self._server

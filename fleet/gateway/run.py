@@ -24,7 +24,6 @@ class Run:
     def __init__(self, settings: GatewayRun, paths: FleetPaths, *, host_filter: HostFilter, meter: Meter) -> None:
         self.settings = settings
         self.host_filter = host_filter
-        self.route_filter = HostFilter(settings["routePolicy"], lambda _: None)
         self.meter = meter
         self.allowance = Allowance()
         sources = (route["credential"] for route in settings["routes"])
@@ -34,6 +33,14 @@ class Run:
     def credential_of(self, route: Route) -> Credential | None:
         """Return a route's credential, or None if its server needs none."""
         return self._credentials.get(json.dumps(route["credential"]))
+
+    def filter_of(self, route: Route) -> HostFilter:
+        """Return the filter that connects to a route's server.
+
+        The run's own proxy is never used for that. A parent worker may have chosen it, and would see the credential.
+        """
+        policy = self.settings["routePolicy"]
+        return self.host_filter.through(policy) if route.get("followsNetwork") else HostFilter(policy, lambda _: None)
 
     @functools.cached_property
     def tls(self) -> ssl.SSLContext:

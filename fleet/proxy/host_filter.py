@@ -35,6 +35,10 @@ class HostFilter:
         self.policy = policy
         self._report = report
 
+    def through(self, other: ProxyPolicy) -> HostFilter:
+        """Return a filter that admits what this filter does now, but connects through another policy's proxy."""
+        return HostFilter({**self.policy, "upstreams": other["upstreams"], "direct": other["direct"]}, self._report)
+
     def open_tunnel(self, host: str, port: int) -> socket.socket:
         """Return a stream to the destination, tunnelled through the user's own proxy if there is one."""
         connection, upstream = self.open_connection(host, port, "https")

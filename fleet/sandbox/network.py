@@ -102,7 +102,8 @@ def _upstream(scheme: str, env: Mapping[str, str]) -> Upstream | None:
     upstream = _parse_proxy(env[name]) if name else None
     if name and upstream is None:
         message = f"the gateway cannot connect through {name}: it is not of the form http://HOST:PORT"
-        raise FleetError(ErrorCode.UNSUPPORTED, message, "name an HTTP proxy there, or use an open network")
+        hint = "name an HTTP proxy there, or use an open network and set gateway.enabled to false"
+        raise FleetError(ErrorCode.UNSUPPORTED, message, hint)
     return upstream
 
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from cryptography import x509
 
+from fleet.sandbox import network
 from tests.support.gateway import KEY, PLACEHOLDER, Provider, message_events, route_to
 from tests.support.servers import Site
 
@@ -134,6 +135,14 @@ def test_the_user_s_proxy_carries_a_routed_call_unless_no_proxy_names_the_server
         assert (url, headers["proxy-authorization"]) == (f"{provider.url}/v1/messages", "Basic bWU6c2VjcmV0")
         new_run(route_to(provider), env={**env, "NO_PROXY": "public.test"}).call(provider)
         assert keys_seen(provider) == [KEY] and len(theirs.requests) == 1
+
+
+@pytest.mark.parametrize("follows_network", [False, True])
+def test_a_proxy_that_only_the_run_names_never_sees_the_key(new_run, tmp_path, follows_network):
+    with Site() as chosen, Provider(tmp_path, "public.test") as provider:
+        policy = network.open_policy({"HTTP_PROXY": chosen.url})
+        new_run(route_to(provider, followsNetwork=follows_network), policy=policy).call(provider)
+    assert keys_seen(provider) == [KEY] and chosen.requests == []
 
 
 def test_other_hosts_keep_their_own_certificates(new_run, provider, tls_provider):

@@ -39,10 +39,12 @@ def connect(
         of_models = [route for route in routes if not route.get("isForPackages") and not route.get("followsNetwork")]
         on_loopback = [(route["host"], route["port"]) for route in of_models if network.is_loopback(route["host"])]
         policy: ProxyPolicy = {**closed_policy, "endpoints": [*closed_policy["endpoints"], *on_loopback]}
+        proxy_policy.save(paths, worker, policy)
     else:
         policy = network.open_policy(env)
         env |= _open_variables(address.proxy_url, policy["direct"], routes)
-    proxy_policy.save(paths, worker, policy)
+        # This policy has no revision and no ports, since an open network has nothing for a live grant to change.
+        write_atomically(files.policy_file(paths, worker.run_id), json.dumps(policy), sync=False)
 
     certificate = ""
     if hosts := _https_hosts(routes, is_open=closed_policy is None):

@@ -25,7 +25,7 @@ def save(paths: FleetPaths, worker: Worker, policy: ProxyPolicy) -> ProxyPolicy:
 
 
 def changeable(paths: FleetPaths, run_id: str) -> ProxyPolicy | None:
-    """Return a run's policy, or None if the run has no proxy, or has one from a release that never reads it again."""
+    """Return a run's policy, or None if its network is open, or its proxy is too old to read the policy again."""
     try:
         policy: ProxyPolicy = json.loads(policy_file(paths, run_id).read_bytes())
     except FileNotFoundError:
