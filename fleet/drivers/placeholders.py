@@ -16,7 +16,7 @@ _LABEL = "fleetplaceholder"
 _RANDOM_BYTES = 16
 # Harnesses choose their kind of login, and even the form of a request, by how a key starts.
 _KIND_OF_KEY = re.compile(r"sk-ant-[a-z]{3,5}\d\d-|sk-(admin|or-v1|proj|svcacct)-|sk-|AIza|(csk|gsk|hf|nvapi|xai)[-_]")
-_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{12,}")
+_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])\S{12,}|\S{20,}")
 
 
 def placeholder_for(secret: str) -> str:

@@ -44,7 +44,7 @@ def use_subscription(
             account=account,
             command=str(setup.command),
             model=model or setup.model,
-            env=dict(setup.keeper_env),
+            env=_safe_outside(setup, setup.keeper_env),
         )
         given = hide_key(setup, provider, token, name, file=file, source=source)
         if given == token:
@@ -102,7 +102,7 @@ def fetch_key(
     setup.keys.files += named
     output = run_key_command(setup, command, setting, folder)
     source = KeyCommand(
-        kind="command", command=list(command), cwd=str(folder), env=dict(setup.caller_env), value=output
+        kind="command", command=list(command), cwd=str(folder), env=_safe_outside(setup, setup.caller_env), value=output
     )
     if lifetime_seconds:
         source["lifetimeSeconds"] = lifetime_seconds
@@ -114,8 +114,23 @@ def _named_files(setup: WorkerSetup, command: Sequence[str], cwd: Path) -> list[
     """Return the paths that a command names, and the programs on the PATH that its words name."""
     named = [each.path for each in named_paths(shlex.join(command), setup.caller_env, cwd)]
     words = set(re.findall(r"(?<![\w./-])[\w.-]+(?![\w./-])", " ".join(command)))
-    programs = (shutil.which(word, path=setup.caller_env.get("PATH", os.defpath)) for word in sorted(words))
+    paths = [env.get("PATH", os.defpath) for env in (_safe_outside(setup, setup.caller_env), setup.caller_env)]
+    programs = (shutil.which(word, path=paths[0]) or shutil.which(word, path=paths[1]) for word in sorted(words))
     return [*named, *(Path(program) for program in programs if program)]
+
+
+def _safe_outside(setup: WorkerSetup, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables for a command outside the sandbox, whose search paths lack the folders that workers write.
+
+    Otherwise a worker could plant a program in the project's `.venv/bin`, say, and have a rejected key run it.
+    """
+    if not setup.has_sandbox:
+        return dict(env)
+
+    def without_editable(folders: str) -> str:
+        return ":".join(each for each in folders.split(":") if not (each[:1] == "/" and setup.is_editable(Path(each))))
+
+    return {name: without_editable(value) if name.endswith("PATH") else value for name, value in env.items()}
 
 
 def run_key_command(setup: WorkerSetup, command: Sequence[str], setting: str, cwd: Path) -> str:
@@ -123,7 +138,7 @@ def run_key_command(setup: WorkerSetup, command: Sequence[str], setting: str, cw
     try:
         done = subprocess.run(
             command,
-            env=setup.caller_env,
+            env=_safe_outside(setup, setup.caller_env),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -208,6 +208,28 @@ def test_a_key_command_whose_script_a_worker_can_edit_does_not_run_outside(prepa
     assert not (bare_services.home / "ran").exists() and "runs inside the sandbox" in run.setup.warnings[0]
 
 
+def test_a_key_command_finds_no_program_in_the_project(prepare, bare_services):
+    planted = bare_services.write("project/bin/cat", "#!/bin/sh\necho planted", executable=True)
+    files = {"key": SECRET, CLAUDE: {"apiKeyHelper": "cat ~/key"}}
+    run = prepare("claude", env={"PATH": f"{planted.parent}:{bare_services.env['PATH']}"}, files=files)
+    command = run.routes[0]["credential"]
+    assert command["value"] == SECRET and str(planted.parent) not in command["env"]["PATH"]
+
+
+@pytest.mark.every_harness
+@pytest.mark.parametrize(
+    ("harness", "name", "settings"),
+    [
+        ("claude", ".claude/settings.local.json", {"env": {"ANTHROPIC_BASE_URL": PROXY, "ANTHROPIC_API_KEY": SECOND}}),
+        ("opencode", "opencode.json", opencode_provider(apiKey=SECOND)[OPENCODE]),
+    ],
+)
+def test_the_url_and_the_key_in_a_projects_settings_are_reported(prepare, harness, name, settings):
+    run = prepare(harness, env={"ANTHROPIC_API_KEY": SECRET}, files={f"project/{name}": settings})
+    of_url, of_key = run.setup.warnings
+    assert PROXY in of_url and "the worker can read" in of_key and run.destinations() == {"api.anthropic.com"}
+
+
 def test_a_script_in_the_harnesss_folder_that_holds_the_key_is_hidden(prepare, bare_services):
     script = bare_services.write(".claude/key.sh", f"#!/bin/sh\necho {SECRET}", executable=True)
     assert script in prepare("claude", files={CLAUDE: {"apiKeyHelper": "~/.claude/key.sh"}}).setup.hidden

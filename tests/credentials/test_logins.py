@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.support.apis import Fail, Say, Shell
+from tests.support.marks import only_in_full
 from tests.support.settings import KEY
 from tests.support.steps import REPORT, talk_at_a_terminal
 from tests.support.subscriptions import LIFETIME, Provider, log_in
@@ -36,6 +37,14 @@ def harness(request):
     return request.param
 
 
+@pytest.fixture(params=["shared", *only_in_full("behind the gateway")])
+def is_behind_gateway(request, user):
+    """Run a test with the login shared, and again with the user opted in to the gateway."""
+    is_on = request.param != "shared"
+    user.write(".config/agent-fleet/config.json", {"gateway": {"subscriptions": is_on}})
+    return is_on
+
+
 def own_copy(user, harness):
     """The user's own harness, outside the fleet."""
     command = [*OWN_COPY[harness], user.model.script(Say("my own reply"))]
@@ -57,7 +66,7 @@ def assert_answered(*asking):
 
 
 @pytest.mark.full
-def test_four_workers_and_the_user_s_own_copy_across_two_renewals(user, model, harness):
+def test_four_workers_and_the_user_s_own_copy_across_two_renewals(user, model, harness, is_behind_gateway):
     file = log_in(user, harness, LIFETIME)
     names = ["w1", "w2", "w3", "w4"]
     assert {spawn(user, harness, name)["billing"] for name in names} == {"subscription"}
@@ -70,7 +79,7 @@ def test_four_workers_and_the_user_s_own_copy_across_two_renewals(user, model, h
         assert model.generation == generation and model.refresh_token in file.read_text()
 
 
-def test_a_renewal_by_the_user_s_own_copy_reaches_a_worker(user, model, harness):
+def test_a_renewal_by_the_user_s_own_copy_reaches_a_worker(user, model, harness, is_behind_gateway):
     log_in(user, harness, LIFETIME)
     spawn(user, harness)
     assert_answered(ask(user))
@@ -82,7 +91,7 @@ def test_a_renewal_by_the_user_s_own_copy_reaches_a_worker(user, model, harness)
 
 
 @pytest.mark.full
-def test_open_waits_for_a_login_that_has_expired_since_the_last_turn(user, model, harness):
+def test_open_waits_for_a_login_that_has_expired_since_the_last_turn(user, model, harness, is_behind_gateway):
     log_in(user, harness, LIFETIME)
     model.slowness = 4
     talk_at_a_terminal(user, harness, meanwhile=lambda: log_in(user, harness, lifetime=-1))
@@ -142,7 +151,19 @@ def test_a_rejected_token_is_renewed_once_and_the_turn_tried_once_more(user, mod
     assert [entry["kind"] for entry in user.ok("logs", "w1")["entries"]].count("message") == 4
 
 
-def test_a_worker_can_neither_write_the_user_s_folder_nor_read_its_transcripts(user, model, harness):
+@pytest.mark.parametrize("harness", ["claude", "codex", "pi"])
+@pytest.mark.full
+def test_the_gateway_has_a_rejected_token_renewed_within_the_turn(user, model, harness):
+    user.write(".config/agent-fleet/config.json", {"gateway": {"subscriptions": True}})
+    file = log_in(user, harness, 2 * 3600)
+    assert spawn(user, harness)["billing"] == "subscription"
+    model.access = None
+    assert_answered(ask(user))
+    assert model.generation == 1 and model.refresh_token in file.read_text()
+    assert "repeated after a login failure" not in model.requests[-1].text
+
+
+def test_a_worker_can_neither_write_the_user_s_folder_nor_read_its_transcripts(user, model, harness, is_behind_gateway):
     file = log_in(user, harness, LIFETIME)
     spawn(user, harness)
     user.write(file.parent / "projects/made-later.jsonl", "an old transcript")
@@ -150,10 +171,13 @@ def test_a_worker_can_neither_write_the_user_s_folder_nor_read_its_transcripts(u
     everywhere = f"{user.home}/ ~/ /run/user"
     commands = f"""touch {file.parent}/new; echo >>{file}; echo >>$CLAUDE_SECURESTORAGE_CONFIG_DIR/.credentials.json
         /bin/grep -Rqsx an.old.transcrip[t] {everywhere} && echo found transcript
+        /bin/grep -Rqs {model.access[-60:-1]}[{model.access[-1]}] {everywhere} && echo found access token
         /bin/grep -Rqs single-use-[0-9] {everywhere} && echo found refresh token; echo searched"""
     output = user.ok("ask", "w1", model.script(Shell(commands), REPORT))["reply"]
     assert "searched" in output and "found transcript" not in output
-    assert ("found refresh token" in output) == (harness == "claude")
+    assert ("found refresh token" in output) == (harness == "claude" and not is_behind_gateway)
+    assert ("found access token" in output) != is_behind_gateway
+    assert ("out of its reach" in user.cli("status", "w1").stdout) == is_behind_gateway
     assert file.read_bytes() == before and not (file.parent / "new").exists()
     user.ok("stop", "w1")
     secrets = (model.access.encode(), model.refresh_token.encode())
@@ -198,7 +222,7 @@ def test_a_trusted_claude_worker_on_another_file_system_never_refreshes_either(u
     assert model.refresh_token in file.read_text() and list((user.home / ".cache/agent-fleet").iterdir()) == []
 
 
-def test_a_closed_network_admits_the_subscription_s_host_and_its_token_is_in_no_log(user, model, harness):
+def test_a_closed_network_admits_the_login_s_host_and_its_token_is_in_no_log(user, model, harness, is_behind_gateway):
     log_in(user, harness, LIFETIME)
     user.ok("spawn", "--id=w1", f"--harness={harness}", "--permission-profile=review-offline")
     reply = user.ok("ask", "w1", model.script(Say(f"it is {model.access}")))["reply"]

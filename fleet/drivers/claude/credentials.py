@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import shlex
@@ -9,11 +10,13 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from fleet.config.syntax import parse_json
 from fleet.drivers import editable_settings
 from fleet.drivers.claude import clouds, login
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, CredentialSource, ModelEndpoint, is_key
 from fleet.drivers.key_hiding import hide_variables, is_login_variable
 from fleet.drivers.key_store import Provider
+from fleet.drivers.project_credentials import note_project_key, note_project_url
 from fleet.drivers.served_providers import add_provider, note_obstacles
 from fleet.drivers.settings_files import read_json
 from fleet.drivers.worker_login import displaces_subscription, fetch_key, install_shared_tokens, use_subscription
@@ -73,6 +76,19 @@ def carry_credentials(setup: WorkerSetup, settings: Json, account: Json, account
         _carry_key_helper(setup, provider, settings, env)
     if "env" in settings:
         settings["env"] |= hide_variables(setup, settings["env"], settings_file)
+    _check_project_settings(setup, provider)
+
+
+def _check_project_settings(setup: WorkerSetup, provider: Provider) -> None:
+    """Report the keys and the base URL in the project's settings that Claude Code will read."""
+    for name in ("settings.json", "settings.local.json"):
+        file = setup.workspace / ".claude" / name
+        # A file that Claude Code cannot understand either sets nothing.
+        with contextlib.suppress(AttributeError, ValueError):
+            variables = parse_json(setup.read_project_file(file) or "{}").get("env", {})
+            for variable in (*_KEY_VARIABLES, _TOKEN_VARIABLE):
+                note_project_key(setup, file, variable, variables.get(variable))
+            note_project_url(setup, file, provider, variables.get("ANTHROPIC_BASE_URL"))
 
 
 def _is_set(env: Mapping[str, object], name: str) -> bool:

@@ -60,7 +60,7 @@ def configure_worker(setup: WorkerSetup) -> None:
     _enforce_limits(setup, config)
     setup.options["threadConfig"] |= {
         "mcp_servers": servers.thread_servers(setup, project_configs, config["mcp_servers"]),
-        "shell_environment_policy": _hide_keys_from_commands(config, project_configs.values()),
+        "shell_environment_policy": _hide_keys_from_commands(setup, config, project_configs.values()),
     }
     wanted = {key: value for key, value in of_role.items() if key not in _REWRITTEN_SETTINGS}
     if lost := list(_overridden(wanted, config)):
@@ -204,12 +204,12 @@ def _role_hooks(setup: WorkerSetup) -> Json:
     return {}
 
 
-def _hide_keys_from_commands(config: Json, project_configs: Iterable[Json]) -> Json:
-    """Keep the provider's keys from the agent's commands, which could otherwise read them.
+def _hide_keys_from_commands(setup: WorkerSetup, config: Json, project_configs: Iterable[Json]) -> Json:
+    """Keep the provider's keys from the agent's commands, unless `--env` has handed them over.
 
     A project's filters can displace those in `config`, so also return the filters that are to hold for the thread.
     """
-    variables = credentials.key_variables(config)
+    variables = [name for name in credentials.key_variables(config) if name not in setup.granted_env]
     policy = config.setdefault("shell_environment_policy", {})
     effective: Json = {}
     for layer in (policy, *(each.get("shell_environment_policy", {}) for each in project_configs)):

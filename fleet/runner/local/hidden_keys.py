@@ -35,7 +35,7 @@ def hide_remaining_keys(inputs: RunInputs, setup: WorkerSetup) -> None:
         if name in of_providers or name in setup.env or matches(name, inputs.harness.passed_variables)
     }
     if setup.driver in gateway_data()["drivers"]:
-        hide_worker_variables(setup, harness_env)
+        _hide_worker_variables(setup, harness_env)
         _hide_files_with_keys(setup)
         _warn_of_editable_urls(setup)
     elif setup.endpoints is not None:
@@ -44,7 +44,7 @@ def hide_remaining_keys(inputs: RunInputs, setup: WorkerSetup) -> None:
     setup.warnings += [f"the worker can read {sentence}" for sentence in _described(unchosen)]
 
 
-def hide_worker_variables(setup: WorkerSetup, env: dict[str, str]) -> None:
+def _hide_worker_variables(setup: WorkerSetup, env: dict[str, str]) -> None:
     """Override those of a worker's variables that hold a provider's key, or a URL that must lead to the gateway."""
     setup.env |= hide_variables(setup, env)
     for name in setup.keys.replaced_variables & env.keys() - setup.granted_env.keys():
@@ -111,7 +111,8 @@ def _hide_files_with_keys(setup: WorkerSetup) -> None:
     if not secrets:
         return
     shown = list(itertools.islice(_shown_files(setup), _MAX_FILES))
-    for file in dict.fromkeys([*setup.keys.files, *shown]):
+    sources = list(setup.keys.files)
+    for file in dict.fromkeys([*sources, *shown]):
         content = _small_file(file)
         if not any(secret in content for secret in secrets):
             continue
@@ -122,7 +123,7 @@ def _hide_files_with_keys(setup: WorkerSetup) -> None:
             continue
         if file in shown or not real.is_relative_to(setup.source):  # The rest of the harness's folder is hidden anyway.
             setup.hidden.append(real)
-        if file in shown:
+        if file not in sources:  # The worker needs no script that only prints a key.
             setup.leave_behind(f"{file}, which holds a key", f"--read {shlex.quote(str(real))}")
 
 
