@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from urllib.parse import urlsplit
 
 from fleet.drivers.key_store import Provider, gateway_data
-from fleet.drivers.placeholders import looks_random
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.gateway_types import Route, Rule
 from fleet.runner.local import admitted_calls
@@ -80,7 +79,7 @@ def _route(provider: Provider, url: str, rules: list[Rule], *, budget_status: in
         placeholder="",
         headers={},
         credential=None,
-        isLocal=_is_private_host(host) and not _has_real_key(provider),
+        isLocal=_is_private_host(host),
         budgetStatus=budget_status,
     )
 
@@ -90,12 +89,6 @@ def _is_private_host(host: str) -> bool:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return "." not in host or host.endswith(_LOCAL_NAME_ENDINGS)
-
-
-def _has_real_key(provider: Provider) -> bool:
-    """Return whether a provider needs a real key. A private server that does may be a proxy to a vendor."""
-    sources = [key.source for key in provider.keys]
-    return provider.has_readable_key or any(each["kind"] != "value" or looks_random(each["value"]) for each in sources)
 
 
 _ROUTE_SOURCES: list[Callable[[RunInputs, WorkerSetup], list[Route]]] = [
