@@ -29,6 +29,8 @@ def test_hooks_run_in_the_sandbox_and_never_hold_up_a_stop(tiny):
     tiny.ok("ask", "one", "a letter")
     heard = eventually(lambda: (tiny.repo / "heard").exists() and (tiny.repo / "heard").read_text())
     assert "a letter" in heard and "hidden" not in heard
+    # The hook has written its file, but a worker cannot hibernate until the hook has also exited.
+    eventually(lambda: len(tiny.status("one")["processes"]) == 2)
     tiny.ok("hibernate", "one")
     assert not (tiny.repo / "ending").exists()
     tiny.ok("ask", "one", "wake up")
