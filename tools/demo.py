@@ -1,4 +1,7 @@
-"""The demo: a builder fixes a test and a reviewer checks it. Then three tasks land, and a fourth cannot be done."""
+"""The demo: a builder fixes a test and a reviewer checks it. Then three tasks land, and a fourth cannot be done.
+
+With the scripted model, a night of work on GitHub issues follows.
+"""
 
 import argparse
 import json
@@ -12,6 +15,7 @@ from pathlib import Path
 from tests.support.apis import Say, Shell
 from tests.support.model import ScriptedModel
 from tests.support.user import User
+from tools import demo_night
 
 SAMPLE = {
     ".gitignore": "__pycache__/\n",
@@ -116,6 +120,7 @@ def scripted():
     gives_up = user.model.script(Shell("cat ~/survey.csv"), Say("I could not do this: there is no ~/survey.csv."))
     tasks.append([IMPOSSIBLE, "--body", gives_up, "--harness", "claude"])
     play(user.home / "sample", user.env, builder, reviewer, tasks)
+    demo_night.play(show)
 
 
 def real(harness):

@@ -19,6 +19,8 @@ def play(text, scene, user):
     """Run the commands in a page's text, and return the text with their output."""
     commands = blocks.read(text)
     sample.set_up(user, scene.files)
+    if scene.set_up:
+        scene.set_up(user)
     replies = Replies(scene.scripts)
     user.model.unscripted = replies.next_step
     preparations = dict(scene.before)

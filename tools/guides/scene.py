@@ -17,6 +17,8 @@ class Scene:
     scripts: dict
     # Files for the sample repository, or for the home if the name starts with `~/`. A page can show one with `cat`.
     files: dict = field(default_factory=dict)
+    # A function of the user, which is called before the page's shell starts. It can start a server, and set variables.
+    set_up: object = None
     # Stands in for time that passes, or for what somebody else does. Each key is the start of a command, and its value
     # is a function of the user, which is called before the first such command.
     before: dict = field(default_factory=dict)

@@ -1,54 +1,60 @@
-"""Scripts a night's backlog: two tasks land, one fails for want of a file, and one waits for the failed one."""
+"""Scripts a night: two issues become pull requests, one fails for want of a file, and one is by an outsider."""
 
-from tests.support.apis import Fail, Ours, Say, Shell
+from tests.support.apis import Ours, Say, Shell
+from tests.support.github import GitHub
 from tests.support.user import eventually
-from tools.guides.scene import Busy, Failing, Scene, append, commit
+from tools.demo_night import LABEL, require_changelog
+from tools.guides.scene import Failing, Scene, append, commit
 
-ROLE = """\
----
-description: Works on one task of the backlog, with nobody watching.
-maxTurns: 60
----
-Make the change that the task asks for, add a test, and run ./run-tests.
-Nobody can answer questions tonight. If you cannot do the task, use `complete --blocked --summary REASON`.
-"""
 COUNT = "\n\ndef count(prices):\n    return len(prices)\n"
-AVERAGE = "\n\ndef average(prices):\n    return total(prices) / count(prices)\n"
 
 
-def busy(step):
-    return Busy(step, since="agent_fleet task list", until="agent_fleet inbox")
+def open_issues(user):
+    hub = GitHub(user)
+    require_changelog(hub)
+    hub.add_issue("Add count() to cart.py", labels=[LABEL])
+    hub.add_issue("Add a 10% discount", labels=[LABEL])
+    hub.add_issue("Add VAT", "Take the rate from rates.csv.", labels=[LABEL])
+    hub.add_issue("Support other currencies", labels=[LABEL], author="visitor")
+    user.ok("config", "set", "projects.~/shop.integration.followSeconds", "1")
 
 
 def wait_for_the_morning(user):
-    """Wait for the drain to end. `pipeline status --wait` would take its result out of the inbox."""
-    eventually(lambda: all(run["state"] != "active" for run in user.ok("pipeline", "list")["runs"]), seconds=240)
+    def is_done():
+        report = user.ok("report")
+        return len(report["readyToMerge"]) == 2 and not report["unfinished"]
 
-
-def wait_for_the_limit(user):
-    eventually(lambda: any(worker["limitResetsAt"] for worker in user.ok("list")["workers"]))
+    eventually(is_done, seconds=300)
 
 
 SCENE = Scene(
     page="docs/guides/overnight.md",
-    files={"~/.config/agent-fleet/profiles/night.md": ROLE},
-    before={"agent_fleet inbox": wait_for_the_morning, "agent_fleet list": wait_for_the_limit},
+    set_up=open_issues,
+    before={"agent_fleet report": wait_for_the_morning},
     scripts={
-        "Add count()": [busy(append("cart.py", COUNT)), commit("Add count()"), Say("I added count().")],
-        "Add average()": [append("cart.py", AVERAGE), commit("Add average()"), Say("I added average().")],
+        "Add count()": [
+            append("cart.py", COUNT),
+            append("CHANGELOG.md", "- Add count().\n"),
+            commit("Add count()"),
+            Say("I added count()."),
+        ],
+        "Add a 10% discount": [
+            append("discount.py", "def discounted(price):\n    return price * 0.9\n"),
+            commit("Add discounted()"),
+            Say("I added discounted()."),
+            append("CHANGELOG.md", "- Add discounted().\n"),
+            commit("Mention discounted() in the changelog"),
+            Say("The check wanted an entry in the changelog, so I added one."),
+        ],
         "Add VAT": [
-            busy(Failing(Shell("cat rates.csv"))),
+            Failing(Shell("cat rates.csv")),
             Ours("complete", {"blocked": True, "summary": "There is no rates.csv in the repository."}),
             Say("I could not do this, because rates.csv is missing."),
             append("vat.py", "def with_vat(price):\n    return price * 1.2\n"),
+            append("CHANGELOG.md", "- Add with_vat().\n"),
             commit("Add VAT"),
             Say("I added with_vat()."),
         ],
-        "Explain VAT": [
-            append("README.md", "\nwith_vat() adds 20% to a price.\n"),
-            commit("Explain VAT"),
-            Say("The README explains VAT."),
-        ],
-        "Round the totals": Fail("rate_limit"),
+        "Make the tests faster": Shell("./run-tests"),
     },
 )
