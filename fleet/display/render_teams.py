@@ -66,6 +66,8 @@ def _task(document: Json) -> str:
     shown |= {"created at": [clock(task["createdAt"])], "notes": task["notes"]}
     if question := task.get("question"):
         shown |= {"question": [question["text"]], "answer": [line.strip() for line in _how_to_answer(question)]}
+    if task["state"] == "proposed":
+        shown["to approve"] = [f"agent_fleet task update {task['id']} --approve"]
     body = ["", task["body"]] if task["body"] else []
     return "\n".join([_task_line(document), *fields(shown), *body])
 

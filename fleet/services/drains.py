@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 
+from fleet.config.keys import Integration
 from fleet.credentials.saved_environments import SyncedEnvironment, synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
@@ -22,13 +25,15 @@ from fleet.supervisor.timers import Timers
 from fleet.teams import board, drain, planning, retrying
 from fleet.teams.job_params import DrainParams, PipelineParams, PipelineRequest
 from fleet.workers.core import Core
+from fleet.workspaces.git import Git
+from fleet.workspaces.github import GitHub
 
 DEFAULT_ROLE = "builder"
 DEFAULT_WORKERS = 2
 _MOST_WORKERS = 100
 _UNMERGED_DEPENDENCIES = (
-    "each task's work only becomes a branch, so a task does not start from the work of the tasks that it needs. "
-    "With --mode direct, it does"
+    "each task's work only becomes a branch or a pull request, so a task does not start from the work of the tasks "
+    "that it needs. With --mode direct, it does"
 )
 
 
@@ -204,9 +209,23 @@ async def plan_drain(
         default.task = first.title if first else "?"
         default.worktree = True
         warnings = planning.warnings_of(await planning.plan(core, default, env))
-        if any(task.needs for task in tasks) and await planning.lands_only_as_branch(core, default, env):
+        mode, integration = await planning.landing_of(core, default, env) or ("none", None)
+        if mode in ("artifact_only", "pr_review", "pr_submit") and any(task.needs for task in tasks):
             warnings.append(_UNMERGED_DEPENDENCIES)
+        if integration and mode.startswith("pr_"):
+            folder = planning.project_root(core, wanted.cwd, env)
+            warnings += await asyncio.to_thread(_check_github, folder, integration, env)
     return DrainParams(**dict(wanted), workers=workers, watch=watch, default_pipeline=default.pipeline), warnings
+
+
+def _check_github(folder: Path, integration: Integration, env: Mapping[str, str]) -> list[str]:
+    """Refuse a project that cannot have pull requests, before any task is paid for. Warn if GitHub does not answer."""
+    github = GitHub(Git(folder, env), integration)
+    try:
+        _ = github.base_facts
+    except FleetError as error:  # An outage may be over by the time that the first task is done.
+        return [f"the tasks may be unable to open their pull requests: {error.message}; {error.hint}"]
+    return []
 
 
 def drain_result(store: Store, request: RequestContext, job: Job) -> DrainResult:

@@ -16,6 +16,7 @@ from fleet.services.reading import Reading, Shown
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.team_views import stage_view
 from fleet.store.database import Store
+from fleet.teams import board
 from fleet.teams.job_params import TeamJobParams, handle_of
 from fleet.workers.changes import JOBS
 from fleet.workers.records import Records
@@ -166,6 +167,9 @@ class _Progress:
         store = self._store
         since = self._request.sent_at
         recent_steps = (step for step in store.steps.of(pipeline_run.id) if not step.ended_at or step.ended_at > since)
+        task = board.held_by_job(store, pipeline_run.params.get("board_task"), pipeline_run.id)
+        if task and task.was_interrupted:  # A drain's limit is no failure of the task.
+            return [f"{handle_of(pipeline_run)} stopped at the drain's limit, and its task stays ready"]
         lines = [_step_line(step) for step in recent_steps]
         for landing in store.jobs.of(pipeline_run.id):
             reasons = landing_progress.send_backs(store.steps.of(landing.id)).values()

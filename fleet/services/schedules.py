@@ -248,7 +248,11 @@ class ScheduleService:
         """Return whether a schedule's last job is still open, or its last message has no reply yet."""
         last_job = self._store.jobs.get(schedule.last_job or "")
         last_message = self._store.message(schedule.last_message or "")
-        return bool((last_job and last_job.is_open) or (last_message and last_message.state in OPEN))
+        # A drain that waits for an answer takes no new tasks, so one question would otherwise stop every later night.
+        is_waiting_drain = last_job is not None and last_job.kind == "drain" and last_job.state == "waiting"
+        return bool(
+            (last_job and last_job.is_open and not is_waiting_drain) or (last_message and last_message.state in OPEN)
+        )
 
     async def _view(self, schedule: Schedule) -> ScheduleView:
         wanted = PipelineRequest.model_validate(schedule.request)

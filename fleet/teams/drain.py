@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import sqlite3
 import time
@@ -23,6 +24,8 @@ from fleet.wire import Json
 
 # How often a drain at its time limit looks again whether a landing has finished moving its branch.
 _MOVE_POLL_SECONDS = 0.2
+# A claim lapses, and a pull request's fixes use up a budget, without any change to the board that would wake a drain.
+_WATCH_POLL_SECONDS = 20
 
 
 def tasks_of(store: Store, job: Job) -> list[Task]:
@@ -86,9 +89,15 @@ class _Drain:
         return self._outcome(limit)
 
     async def _start_tasks(self) -> None:
-        while tasks := await self.records.changes.until([self.job.id, board.WATCHED], self._tasks_to_start):
+        while tasks := await self._until_tasks_to_start():
             await self._start(tasks[0])
             await asyncio.sleep(0)  # Other requests are served, even if thousands of tasks fail in a row.
+
+    async def _until_tasks_to_start(self) -> list[Task]:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_WATCH_POLL_SECONDS if self.params.watch else None):
+                    return await self.records.changes.until([self.job.id, board.WATCHED], self._tasks_to_start)
 
     async def _fix_missing_start(self) -> None:
         """Give a drain from release 0.1.0 the target of its first workspace, or else the branch that is checked out."""

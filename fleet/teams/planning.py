@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fleet.accepted_work import for_thread
 from fleet.background import in_reserved_thread
-from fleet.config.keys import MODES, split_mode
+from fleet.config.keys import MODES, Integration, split_mode
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
@@ -162,14 +162,17 @@ async def plan(
     return routes
 
 
-async def lands_only_as_branch(core: Core, params: PipelineParams, env: Mapping[str, str]) -> bool:
-    """Return whether a run's work would only become a branch, which later runs do not start from."""
+async def landing_of(core: Core, params: PipelineParams, env: Mapping[str, str]) -> tuple[str, Integration] | None:
+    """Return the mode in which a run's work would land, and the project's settings. A run with no writer has none."""
     for stage in params.pipeline.walk():
         planned = await plan_stage(core, params, stage, env=env) if stage.role else None
         if planned and planned.launch.writes:
-            mode = modes.choose(params.mode, params.task, planned.role, planned.project.integration, is_sandboxed=False)
-            return split_mode(mode)[0] == "artifact_only" and not (params.draft or params.follow)
-    return False
+            integration = planned.project.integration
+            chosen = modes.choose(params.mode, params.task, planned.role, integration, is_sandboxed=False)
+            mode = landing.effective_mode(split_mode(chosen)[0], integration)
+            wants_pull_request = (params.draft or params.follow) and not params.mode
+            return "pr_review" if wants_pull_request and not mode.startswith("pr_") else mode, integration
+    return None
 
 
 def warnings_of(routes: list[StageRoute]) -> list[str]:

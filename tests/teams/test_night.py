@@ -210,6 +210,7 @@ def test_the_report_s_commands_answer_questions_and_show_what_is_outside_the_boa
         (["task", "drain", "--max-tokens=0"], "must be above 0"),
         (["task", "create", "x", "--max-cost=0"], "must be above 0"),
         (["task", "create", "x", "--stages=a,b", "--role=builder"], "not both"),
+        (["task", "drain", "--follow"], "origin"),
         (["task", "retry"], "no task is named"),
         (["task", "retry", "1"], "has not failed"),
         (["task", "retry", "--failed"], "no failed task"),

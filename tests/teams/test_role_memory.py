@@ -7,6 +7,7 @@ import pytest
 from fleet.store.database import Store
 from fleet.store.schema import MIGRATIONS
 from fleet.workers import role_memory
+from tests.support.apis import Ours, Say
 
 READ_ONLY = "--permission-profile=review-readonly"
 
@@ -86,3 +87,18 @@ def test_a_note_of_the_first_release_is_kept_without_an_author(tmp_path):
         old.execute("INSERT INTO notes VALUES (1, 'keeper\n', 'key', 'Old')")
     [note] = Store(tmp_path / "state.db").notes.of_role("keeper", "")
     assert (note.content, note.author, note.is_approved) == ("Old", None, False)
+
+
+@pytest.mark.full
+def test_a_real_harness_is_shown_a_restricted_note_only_while_it_has_no_more_rights(user, model):
+    user.write(".config/agent-fleet/profiles/keeper.md", "---\nmemory: project\n---\nKeep notes.\n")
+    user.ok("memory", "add", "keeper", "An approved fact")
+    sealed = ("--role=keeper", "--harness=claude", "--permission-profile=builder-sealed")
+    user.ok("run", *sealed, model.script(Ours("memory_store", {"content": "A sealed fact"}), Say("stored")))
+    user.ok("spawn", "--id=later", *sealed)
+    user.ok("ask", "later", model.script(Say("hello")))
+    assert "A sealed fact" in user.ok("memory", "list")["notes"][0]["content"]
+    assert "A sealed fact" in str(model.requests[-1].body) and "An approved fact" in str(model.requests[-1].body)
+    user.ok("grant", "later", "--network=open")
+    user.ok("ask", "later", model.script(Ours("memory_recall", {}), Say("hello")))
+    assert "A sealed fact" not in str(model.requests[-1].body) and "An approved fact" in str(model.requests[-1].body)

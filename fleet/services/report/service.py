@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import shlex
 import time
 
@@ -41,6 +42,9 @@ class ReportService:
         open_work.add_to(draft)
         states = await asyncio.to_thread(landed_work.branch_states, branches, folder, request.env)
         landed_work.add_branches(draft, branches, states)
+
+        for items in draft.sections.values():
+            items.sort(key=lambda item: int(item.task) if item.task else math.inf)
 
         spending = ReportSpending(
             repository=usage_view(self._store.spending.total(since=start, project=repository)),
