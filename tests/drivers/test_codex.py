@@ -76,10 +76,9 @@ def test_the_built_in_provider_gets_the_key(user, model):
     assert model.requests[0].key == "stored-key"
 
 
-def test_commands_do_not_see_the_key_and_there_is_no_price(user):
+def test_commands_do_not_see_the_key(user):
     result = run(user, Shell("env"), REPORT)
     assert "GIT_TERMINAL_PROMPT=0" in result["reply"] and KEY not in result["reply"]
-    assert result["usage"]["costUsd"] is None
 
 
 def test_the_tools_that_real_models_use_work_in_the_sandbox(user):

@@ -37,7 +37,7 @@ def test_a_stored_key_command_runs_outside_and_only_provider_keys_are_passed(use
     user.write(".ssh/key", "stored-key\n")
     user.write(".pi/agent/auth.json", {"scripted": {"type": "api_key", "key": "!cat ~/.ssh/key"}})
     user.env |= {"GROQ_API_KEY": "for-models", "STRIPE_API_KEY": "for-money"}
-    assert run(user, Shell("echo $GROQ_API_KEY $STRIPE_API_KEY"), REPORT)["reply"] == "for-models\n"
+    assert run(user, Shell("echo ${GROQ_API_KEY:0:16} $STRIPE_API_KEY"), REPORT)["reply"] == "fleetplaceholder\n"
     assert model.requests[0].key == "stored-key"
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from fleet.model.promises import KEYS_PROMISE
 from fleet.shim import landlock
 from tests.support.steps import attempts, shell
 from tests.support.user import systemctl
@@ -30,7 +31,7 @@ def test_verify_needs_no_harness_and_status_and_capabilities_show_the_same(user)
 
     user.env["PATH"] = with_harnesses
     shell(user, "true", "--id=w1", "--permission-profile=review-offline")
-    assert statuses(user.status("w1")) == found
+    assert statuses(user.status("w1")) == {**found, KEYS_PROMISE: "held"}
     controllers = Path("/sys/fs/cgroup/cgroup.controllers").read_text().split()
     assert found["its tasks are limited to 4,096"] == ("held" if "pids" in controllers else "unavailable")
 
