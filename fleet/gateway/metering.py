@@ -10,9 +10,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote
 
 from fleet.gateway.interfaces import Call, Meter
 from fleet.gateway_types import GatewayRun, Route
+from fleet.metering import aws_events
 from fleet.metering.allowances import REFUSAL_PREFIX, BudgetCheck, ledger_folder
 from fleet.metering.bodies import BodyEvents, parse_events
 from fleet.metering.calls import CallRecord, Record, Tokens
@@ -94,13 +96,14 @@ class _MeteredCall:
         self._options = request[:_OPTION_BYTES] + request[-_OPTION_BYTES:]
         self._reply = READERS[api]()
         self._id = os.urandom(8).hex()
-        self._body: BodyEvents | None = None
+        self._body: BodyEvents | aws_events.AwsEvents | None = None
         self._file: LedgerFile | None = None
         self._has_begun = False
         self._is_over = False
 
     def start_reply(self, status: int, headers: Mapping[str, str]) -> None:
-        self._body = BodyEvents(headers)
+        is_binary = headers.get("content-type", "").startswith(aws_events.CONTENT_TYPE)
+        self._body = aws_events.AwsEvents() if is_binary else BodyEvents(headers)
         self._is_over = not 200 <= status < 300  # A provider charges nothing for an error.
 
     def feed(self, data: bytes) -> None:
@@ -149,13 +152,15 @@ class _MeteredCall:
         host = f"[{route['host']}]" if ":" in route["host"] else route["host"]
         port = "" if route["port"] == {"http": 80, "https": 443}[route["scheme"]] else f":{route['port']}"
         requested_model = self._requested_model()
+        # Bedrock's price depends on a prefix of the model's id, such as `global.`, which the reply leaves out.
+        is_bedrock_id = route["host"].startswith("bedrock-runtime.") and not requested_model.startswith("arn:")
         record: CallRecord = {
             "kind": kind,
             "id": self._id,
             "at": time.time(),
             "worker": self._meter.worker,
             "spawn": self._meter.spawn,
-            "model": reply.model or requested_model,
+            "model": requested_model if is_bedrock_id else reply.model or requested_model,
             "requestedModel": requested_model,
             "provider": route["provider"],
             "url": f"{route['scheme']}://{host}{port}{printable_name(self._path)}",
@@ -169,7 +174,7 @@ class _MeteredCall:
 
     def _requested_model(self) -> str:
         if in_path := _MODEL_IN_PATH.search(self._path):
-            return printable_name(in_path[1])
+            return printable_name(unquote(in_path[1]))
         in_body = _MODEL_OPTION.search(self._options)
         return printable_name(in_body[1].decode(errors="replace")) if in_body else ""
 

@@ -175,12 +175,50 @@ class GeminiReply(Reply):
             self.is_complete = self._has_stopped
 
 
+class BedrockReply(MessagesReply):
+    """Reads Bedrock's `invoke`, which passes on the model's own events, and adds the counts to the last of them."""
+
+    def _take(self, event: Json) -> None:
+        super()._take(event)
+        metrics = _object(event, "amazon-bedrock-invocationMetrics")
+        if metrics and not self.tokens:
+            self.tokens = _bedrock_tokens(metrics, "TokenCount")
+            self.is_complete = True
+
+
+class ConverseReply(Reply):
+    """Reads Bedrock's Converse API. The counts are in the last event, and no event names the model."""
+
+    def _take(self, event: Json) -> None:
+        delta = _object(event, "delta")
+        self.output_chars += _chars(delta, "text") + _chars(_object(delta, "toolUse"), "input")
+        self.output_chars += _chars(_object(delta, "reasoningContent"), "text")
+        if usage := _object(event, "usage"):
+            for_an_hour = (each for each in _objects(usage, "cacheDetails") if each.get("ttl") == "1h")
+            cache_write_hour = sum(_count(each, "inputTokens") for each in for_an_hour)
+            self.tokens = _bedrock_tokens(usage, "Tokens")._replace(cache_write_hour=cache_write_hour)
+            self.is_complete = True
+
+
+def _bedrock_tokens(counts: Json, suffix: str) -> Tokens:
+    """Return the counts whose names end with `suffix`. Bedrock's input count leaves out the cached tokens."""
+    cache_read, cache_write = (_count(counts, f"cache{kind}Input{suffix}") for kind in ("Read", "Write"))
+    return Tokens(
+        input=_count(counts, f"input{suffix}") + cache_read + cache_write,
+        output=_count(counts, f"output{suffix}"),
+        cache_read=cache_read,
+        cache_write=cache_write,
+    )
+
+
 # The keys are the values that a gateway rule's `api` may have.
 READERS: dict[str, type[Reply]] = {
     "anthropic": MessagesReply,
     "responses": ResponsesReply,
     "chat": ChatReply,
     "gemini": GeminiReply,
+    "bedrock": BedrockReply,
+    "converse": ConverseReply,
 }
 
 
