@@ -66,7 +66,7 @@ PLAIN_REPLIES = {
     "chat": {"model": "m", "choices": [{"message": {"content": "}"}, "finish_reason": "stop"}], "usage": CHAT_USAGE},
     "gemini": GEMINI_END,
 }
-EXPECTED = dict.fromkeys(READERS, Tokens(input=100, output=25, cache_read=60))
+EXPECTED = dict.fromkeys(STREAMS, Tokens(input=100, output=25, cache_read=60))
 EXPECTED["anthropic"] = Tokens(input=100, output=25, cache_read=60, cache_write=30, cache_write_hour=20)
 STREAMED_REQUEST = b'{"stream": true}'.ljust(400)
 
@@ -90,7 +90,7 @@ def feed(meter, api, body, *, status=200, headers=None, size=7):
 
 
 @pytest.mark.parametrize("form", ["stream", "crlf", "gzip", "plain"])
-@pytest.mark.parametrize("api", READERS)
+@pytest.mark.parametrize("api", STREAMS)
 def test_the_counts_are_recorded_once_and_before_the_reply_ends(meter, paths, api, form):
     stream = stream_of(STREAMS[api])
     body = {
@@ -107,7 +107,7 @@ def test_the_counts_are_recorded_once_and_before_the_reply_ends(meter, paths, ap
     assert ended_calls(paths) == [record]
 
 
-@pytest.mark.parametrize("api", READERS)
+@pytest.mark.parametrize("api", STREAMS)
 def test_an_interrupted_stream_gets_a_marked_estimate(meter, paths, api):
     feed(meter, api, stream_of(STREAMS[api][:2])).abort()
     [record] = ended_calls(paths)
