@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleet.config.syntax import merge, parse_json
 from fleet.drivers import uncommitted_files
 from fleet.drivers.opencode import user_config
+from fleet.drivers.project_credentials import note_project_key, note_project_url
 from fleet.drivers.settings_versions import SettingsVersions, read_versions
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.wire import Json
@@ -60,6 +61,10 @@ def _carry_file(setup: WorkerSetup, path: Path, settings: SettingsVersions, conf
     """Add one config file's MCP servers to `config`, with its plugins and settings that the workspace lacks."""
     workers, users = settings.workers or {}, settings.users or {}
     merge(config.servers, user_config.servers_of(workers) | user_config.servers_of(users))
+    for name, provider in (users if settings.workers is None else workers).get("provider", {}).items():
+        options = provider.get("options", {})
+        note_project_key(setup, path, f"the apiKey of {name}", options.get("apiKey"))
+        note_project_url(setup, path, setup.keys.providers.get(name), options.get("baseURL"))
     for named in (
         *user_config.named_paths(setup, workers | users),
         *user_config.named_programs(setup, workers | users),
