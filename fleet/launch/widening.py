@@ -12,7 +12,7 @@ from fleet.config.values import host_and_port
 from fleet.credentials.environment import saved_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.caller_setup import bounds
-from fleet.launch.system_prompt import base_prompt
+from fleet.launch.system_prompt import base_prompt, without_unapproved_notes
 from fleet.model.enumerations import NETWORKS, Network
 from fleet.model.launch import Grants, Launch
 from fleet.model.worker import Worker
@@ -137,6 +137,8 @@ def _widened(worker: Worker, added: Grants, mode: Network, profile: PermissionPr
     old_prompt = base_prompt(before, profile, worker_id=worker.id, manager=worker.manager)
     new_prompt = base_prompt(launch, profile, worker_id=worker.id, manager=worker.manager)
     launch.brief = before.brief.replace(old_prompt, new_prompt)
+    if (launch.grants, launch.network) != (before.grants, before.network):
+        launch.brief = without_unapproved_notes(launch.brief)
     return launch
 
 
