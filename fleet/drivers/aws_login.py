@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.drivers import cloud_access
-from fleet.drivers.cloud_access import CannotServe, CloudAccess
+from fleet.drivers.cloud_access import CloudAccess, HandedOver
 from fleet.drivers.key_store import ServedKey
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.gateway_types import SignerModule
@@ -40,11 +40,12 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
     """Return how a worker reaches Bedrock. `env` has the user's variables, with those of the harness's settings."""
     if "AWS_SECRET_ACCESS_KEY" in setup.granted_env:
         if needs_login:
-            raise CannotServe("--env hands the worker an AWS key, with which it signs its own requests")
+            raise HandedOver("--env hands the worker an AWS key, with which it signs its own requests")
         return CloudAccess()
     config_file = _file(setup, env, "AWS_CONFIG_FILE", "config")
     keys_file = _file(setup, env, "AWS_SHARED_CREDENTIALS_FILE", "credentials")
     found = CloudAccess(variables={name: "" for name in env if _LOGIN_VARIABLE.fullmatch(name)})
+    found.variables["AWS_BEDROCK_FORCE_HTTP1"] = "1"  # The gateway does not speak HTTP/2.
     if needs_login:
         found.login = _login(setup, env, config_file=config_file, keys_file=keys_file)
         found.variables |= {"AWS_ACCESS_KEY_ID": found.login.placeholder, "AWS_SECRET_ACCESS_KEY": "placeholder"}

@@ -19,6 +19,10 @@ class CannotServe(Exception):
     """Says why the gateway cannot use the user's login for a cloud, and what would let it."""
 
 
+class HandedOver(CannotServe):
+    """Says that the user has given the worker the login itself, and so needs no warning."""
+
+
 @dataclass
 class CloudAccess:
     """Describes how one worker reaches a cloud through the gateway."""

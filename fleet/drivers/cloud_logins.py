@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fleet.config.syntax import shipped
 from fleet.drivers import aws_login, google_login
-from fleet.drivers.cloud_access import CannotServe, CloudAccess
+from fleet.drivers.cloud_access import CannotServe, CloudAccess, HandedOver
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, is_key, known_providers, variables_of
 from fleet.drivers.key_store import Provider
 from fleet.drivers.worker_setup import WorkerSetup
@@ -47,7 +47,8 @@ def serve(
         found = login.access(setup, env, needs_login=needs_login)
     except CannotServe as problem:
         provider.problem = str(problem)
-        setup.warnings.append(f"the gateway cannot use your login for {provider.name}: {problem}")
+        if not isinstance(problem, HandedOver):
+            setup.warnings.append(f"the gateway cannot use your login for {provider.name}: {problem}")
         return False
     provider.problem = ""
     provider.keys += [found.login] if found.login else []

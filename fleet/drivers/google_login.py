@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from fleet.drivers import cloud_access
-from fleet.drivers.cloud_access import CannotServe, CloudAccess
+from fleet.drivers.cloud_access import CannotServe, CloudAccess, HandedOver
 from fleet.drivers.key_store import ServedKey
 from fleet.drivers.placeholders import placeholder_for
 from fleet.drivers.worker_setup import WorkerSetup
@@ -56,7 +56,7 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
 def _checked_login(setup: WorkerSetup, file: Path) -> Json:
     """Hide the user's login file and return its contents, or raise `CannotServe`. The file may be missing."""
     if _FILE_VARIABLE in setup.granted_env:
-        raise CannotServe(f"--env hands the worker {_FILE_VARIABLE}, with which it gets its own tokens")
+        raise HandedOver(f"--env hands the worker {_FILE_VARIABLE}, with which it gets its own tokens")
     cloud_access.require_extra("vertex")
     text = read_small_file(file)
     commands = [json.loads(f'"{each}"') for each in re.findall(r'"command"\s*:\s*"((?:[^"\\\n]|\\["\\/])*)"', text)]

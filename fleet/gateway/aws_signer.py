@@ -1,5 +1,7 @@
 """Replaces the signature of a worker's request to Bedrock with one from the user's AWS login."""
 
+# mypy: disable-error-code="import-untyped"
+
 from __future__ import annotations
 
 import hashlib

@@ -4,6 +4,8 @@ Each cloud's SDK reads the user's variables and may run the user's commands, so 
 is printed as `problem`, which a worker reads. That text therefore never quotes the SDK's own message.
 """
 
+# mypy: disable-error-code="import-untyped"
+
 from __future__ import annotations
 
 import datetime

@@ -66,5 +66,7 @@ never:
   # These paths return the source of a git repository, on a forge that is also a registry.
   - /-/(archive|raw|jobs)/
   - /repository/(archive(\.|/?$)|files/)
-  - ^(/api/v1/repos)?/[^/]+/[^/]+/(archive|raw|media)/
   - /info/(refs|lfs)
+# These apply only outside the registry's URL, because a package below that URL may have such a name.
+neverElsewhere:
+  - ^(/api/v1/repos)?/[^/]+/[^/]+/(archive|raw|media)/

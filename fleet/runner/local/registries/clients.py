@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import re
 import shutil
 import ssl
 import struct
@@ -11,8 +13,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from xml.etree import ElementTree
 
+import yaml
+
 from fleet.runner.local import gateway_certificates
 from fleet.runner.local.registries.routes import Served, Source
+from fleet.runner.local.registries.user_settings import STAND_IN, tables_in
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.sandbox import git_settings
 from fleet.sandbox.git_settings import Setting
@@ -20,6 +25,7 @@ from fleet.wire_types import Plan
 
 # Each of these tools ignores SSL_CERT_FILE, in some builds or in all.
 _BUNDLE_VARIABLES = ("CARGO_HTTP_CAINFO", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "REQUESTS_CA_BUNDLE")
+_GIT_CONFIG = ".gitconfig-of-user"
 # A trust store holds no secret, so Java's own default password will do.
 _STORE_PASSWORD = "changeit"
 
@@ -33,6 +39,7 @@ def configure(inputs: RunInputs, plan: Plan, served: Served) -> None:
     for scheme in {urlsplit(source.url).scheme for source in served.sources}:
         # Yarn 2 and later reads no proxy variable but its own.
         env.setdefault(f"YARN_{scheme.upper()}_PROXY", inputs.gateway_address.proxy_url)
+    _give_yarn_stand_ins(plan, served.sources, str(home / ".yarnrc.yml"))
     may_be_for_maven = any(source.kind in ("maven", "listed") for source in served.sources)
     if is_open and may_be_for_maven:
         _send_maven_to_gateway(inputs, plan)
@@ -46,16 +53,35 @@ def configure(inputs: RunInputs, plan: Plan, served: Served) -> None:
             _give_java_trust_store(env, certificates, inputs.folders.runtime_dir / "package-authorities.jks")
     if "SSH_AUTH_SOCK" not in env:
         rewrites = [each for source in served.sources if source.kind == "git" for each in _ssh_rewrites(source)]
-        plan["files"][str(home / ".gitconfig-of-user")] += git_settings.as_file(rewrites)
+        plan["files"][str(home / _GIT_CONFIG)] += git_settings.as_file(rewrites)
 
 
 def _trusted_certificates(plan: Plan, served: Served, home: Path) -> list[str]:
     """Return the run's own authority, and every certificate that the overridden settings would have trusted."""
     named = [plan["env"].get(name) for name in ("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", *_BUNDLE_VARIABLES)]
+    named += re.findall(r'sslcainfo = "(/[^"\\]+)"', plan["files"][str(home / _GIT_CONFIG)])
     files = dict.fromkeys([*map(Path, filter(None, named)), *served.authorities.values()])
     certificates = [each for file in files for each in gateway_certificates.certificates_in(file)]
     of_git = [text for name, text in plan["files"].items() if name.startswith(f"{home}/.git-authorities/")]
     return list(dict.fromkeys([*certificates, *of_git]))
+
+
+def _give_yarn_stand_ins(plan: Plan, sources: list[Source], file: str) -> None:
+    """Put a stand-in for each token into the worker's .yarnrc.yml, since `npmAlwaysAuth` makes Yarn insist on one."""
+    urls = [source.url for source in sources if source.kind in ("npm", "listed")]
+    if not urls or file not in plan["files"]:
+        return
+    with contextlib.suppress(yaml.YAMLError):
+        settings = yaml.safe_load(plan["files"][file]) or {}
+        if not isinstance(settings, dict):
+            return
+        # Yarn refuses a table that has lost its only line, which held the token.
+        settings |= {name: tables_in(settings.get(name)) for name in ("npmRegistries", "npmScopes")}
+        for url in urls:
+            spellings = (url, f"{url}/", url.partition(":")[2], f"{url.partition(':')[2]}/")
+            name = next(filter(settings["npmRegistries"].__contains__, spellings), url)
+            settings["npmRegistries"].setdefault(name, {}).setdefault("npmAuthToken", STAND_IN)
+        plan["files"][file] = yaml.safe_dump(settings)
 
 
 def _ssh_rewrites(repository: Source) -> Iterator[Setting]:

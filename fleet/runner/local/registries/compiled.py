@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fleet.runner.local.registries.user_settings import Login, Registry, UserSettings, is_http_url, tables_in
+from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings, is_http_url, tables_in
 
 
 def registries(user: UserSettings) -> Iterator[Registry]:
@@ -30,7 +30,7 @@ def _of_cargo(user: UserSettings) -> Iterator[Registry]:
         url = str(table.get("index")).partition("sparse+")[2]
         if token and is_http_url(url):
             # Cargo refuses a registry that requires a login unless it has a token, and a provider that may read one.
-            user.stand_ins |= {f"{prefix}_TOKEN": "agent-fleet", f"{prefix}_CREDENTIAL_PROVIDER": "cargo:token"}
+            user.stand_ins |= {f"{prefix}_TOKEN": STAND_IN, f"{prefix}_CREDENTIAL_PROVIDER": "cargo:token"}
             origin = folder / "credentials.toml" if token == stored else f"{prefix}_TOKEN"
             yield Registry(url, "cargo", Login.of(str(token), origin, header="authorization"))
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import configparser
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from fleet.credentials.detection import without_credentials
-from fleet.runner.local.registries.user_settings import Login, Registry, UserSettings, is_http_url, tables_in
+from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings, is_http_url, tables_in
 from fleet.wire import Json
 
 _URL_SETTINGS = ("index-url", "extra-index-url", "find-links")
@@ -89,8 +89,8 @@ def _uv_login(user: UserSettings, index_name: str) -> Login | None:
     prefix = "UV_INDEX_" + re.sub(r"\W", "_", index_name).upper()
     if not (password := user.env.get(f"{prefix}_PASSWORD")):
         return None
-    user.token_variables.add(f"{prefix}_PASSWORD")  # With `authenticate = "always"`, uv insists on a login.
-    user.stand_ins[f"{prefix}_USERNAME"] = "agent-fleet"
+    # With `authenticate = "always"`, uv insists on a login.
+    user.stand_ins |= dict.fromkeys([f"{prefix}_USERNAME", f"{prefix}_PASSWORD"], STAND_IN)
     return Login.of(password, f"{prefix}_PASSWORD", username=user.env.get(f"{prefix}_USERNAME", ""))
 
 
@@ -115,7 +115,7 @@ def _of_poetry(user: UserSettings) -> Iterator[Registry]:
             yield Registry(table["url"], "python", Login.of(password, folder / "auth.toml", username=username))
 
 
-def _is_among(url: str, hosts: list[object]) -> bool:
+def _is_among(url: str, hosts: Iterable[object]) -> bool:
     """Return whether a URL's server is in a list of hosts, each of which may have a scheme and a port."""
     parts = urlsplit(url)
     names = (parts.hostname, parts.netloc.rpartition("@")[2], "*")

@@ -11,19 +11,21 @@ from urllib.parse import urlsplit
 from fleet.config.keys import PackageSource
 from fleet.config.syntax import shipped
 from fleet.drivers.editable_settings import is_restricted
-from fleet.drivers.placeholders import looks_random, placeholder_for
+from fleet.drivers.placeholders import looks_random
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.gateway_types import CredentialSource, Route, Rule, SignerModule
 from fleet.paths import read_small_file
 from fleet.runner.local import gateway_certificates
 from fleet.runner.local.registries import compiled, npm, python
 from fleet.runner.local.registries.listed import ListedLogins, Unusable
-from fleet.runner.local.registries.user_settings import Login, Registry, UserSettings
+from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings
 from fleet.runner.local.run_environment import given_variables
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.sandbox import network
 
 _READ = ["GET", "HEAD"]
+# Many other tools send these to a forge's API, which refuses a wrong token where it would accept none.
+_FORGE_VARIABLE = re.compile(r"(GH|GITHUB|GITLAB|GL)(_API|_ACCESS)?_(TOKEN|PAT)")
 
 
 class Source(NamedTuple):
@@ -98,7 +100,7 @@ def routes_for(sources: list[Source], *, follows_network: bool, trusted: str) ->
         below_url.append(_route(source, rules, never=data["never"]))
         if base and downloads:
             rules = [Rule(methods=_READ, path=f"/{path}") for path in downloads]
-            on_server.append(_route(source, rules, never=data["never"]))
+            on_server.append(_route(source, rules, never=[*data["never"], *data["neverElsewhere"]]))
     for route in (*below_url, *on_server):
         route["followsNetwork"], route["trusted"] = follows_network, trusted
     return [*below_url, *on_server]
@@ -210,8 +212,7 @@ def _hide_tokens(inputs: RunInputs, user: UserSettings, sources: list[Source]) -
             for secret in secrets:
                 setup.keys.placeholder(secret)
     for name in user.token_variables - given.keys():
-        value = user.env[name].strip()
-        setup.env[name] = setup.keys.placeholders.get(value) or placeholder_for(value)
+        setup.env[name] = "" if _FORGE_VARIABLE.fullmatch(name) else STAND_IN
     setup.env |= {name: value for name, value in user.stand_ins.items() if name not in given}
 
 

@@ -18,6 +18,8 @@ from fleet.gateway.package_logins import login_header
 from fleet.paths import decode_file
 from fleet.wire import Json
 
+# A tool that insists on a token gets this text. The gateway replaces the whole header, whatever the header holds.
+STAND_IN = "agent-fleet"
 _MAX_FILE_BYTES = 2**20
 _MENTIONS_LOGIN = re.compile(r"auth|token|passw|://[^\s/]+@", re.I)
 # This matches `${NAME}`. npm may add `?`, Yarn may add `-DEFAULT` or `:-DEFAULT`, and Maven writes `${env.NAME}`.
