@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import functools
+import re
 
 from fleet.config.keys import Integration
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 from fleet.workspaces.git import Git
 from fleet.workspaces.hosting import remotes
-from fleet.workspaces.hosting.api import Api
+from fleet.workspaces.hosting.api import Api, UnavailableError
 from fleet.workspaces.hosting.remotes import Repository
+
+# These are what git, curl and ssh say when the network or the host is down.
+_OUTAGE = re.compile(
+    r"Could not resolve host|Failed to connect|Connection (timed out|refused|reset)|Network is unreachable"
+    r"|returned error: (429|5\d\d)|early EOF",
+    re.IGNORECASE,
+)
 
 
 class GitHub:
@@ -69,7 +77,7 @@ class GitHub:
         source = (self._push_url or self._remote) if is_ours else self._upstream[0]
         fetched = f"refs/agent-fleet/pins/{workspace_id}/{'remote-head' if is_ours else 'target'}"
         quiet = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap=")
-        self._git("fetch", *quiet, "--", source, f"+refs/heads/{branch}:{fetched}")
+        self._over_network("fetch", *quiet, "--", source, f"+refs/heads/{branch}:{fetched}")
         return self._git("rev-parse", fetched)
 
     def last_pushed(self, branch: str) -> str | None:
@@ -78,14 +86,14 @@ class GitHub:
 
     def pushed_tip(self, branch: str) -> str:
         """Return the commit that a branch of `head` is at now, or "" if there is no such branch."""
-        listed = self._git("ls-remote", "--", self._push_url or self._remote, f"refs/heads/{branch}")
+        listed = self._over_network("ls-remote", "--", self._push_url or self._remote, f"refs/heads/{branch}")
         return listed.partition("\t")[0]
 
     def push(self, commit: str, branch: str, tags: list[str], *, replacing: str) -> None:
         """Push a commit and these tags, provided that the branch is still at `replacing`, or missing if that is ""."""
         ref = f"refs/heads/{branch}"
         flags = ("--quiet", "--no-follow-tags", f"--force-with-lease={ref}:{replacing}")
-        self._git("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
+        self._over_network("push", *flags, "--", self._remote, f"{commit}:{ref}", *(f"refs/tags/{tag}" for tag in tags))
         self.note_pushed(commit, branch)
 
     def note_pushed(self, commit: str, branch: str) -> None:
@@ -139,6 +147,15 @@ class GitHub:
             if found and found.host == self._own.host and any(map(found.has_name, origins)):
                 return remote, found
         return self._remote, self._own
+
+    def _over_network(self, *words: str) -> str:
+        """Run a git command that reaches the remote, and tell an outage from a failure that would happen again."""
+        try:
+            return self._git(*words)
+        except FleetError as error:
+            if _OUTAGE.search(error.message):
+                raise UnavailableError(error.message, "check your network, and try again", ErrorCode.GIT) from None
+            raise
 
     def _default_of_gh(self) -> str | None:
         """Return the remote that the user has chosen with `gh repo set-default`."""

@@ -32,8 +32,8 @@ from fleet.workspaces.landing_state import Landing
 from fleet.workspaces.merge_queue import QueuedLanding
 from fleet.workspaces.pull_requests import following
 
-# How long a landing waits for GitHub to work again, apart from any rate limit.
-_OUTAGE_SECONDS = 15
+# How long a landing waits for GitHub to work again, apart from any rate limit. Nobody waits for a job's landing.
+_OUTAGE_SECONDS, _UNATTENDED_OUTAGE_SECONDS = 15, 3600
 
 
 async def carry_out(context: JobContext) -> Json:
@@ -46,11 +46,12 @@ async def carry_out(context: JobContext) -> Json:
     if params.workspace:
         for warning in await restore.restore_for(core, landing.worker, landing.env):
             context.warn(warning)
+    outage_seconds = _UNATTENDED_OUTAGE_SECONDS if context.job.parent else _OUTAGE_SECONDS
     number = 1
     while True:
         attempt = functools.partial(context.step, f"attempt {number}", functools.partial(_attempt, landing, number))
         # The attempt has left the queue by the time that it waits for GitHub.
-        result = await patience.retrying(attempt, outage_seconds=_OUTAGE_SECONDS, on_wait=landing.warn_of_wait)
+        result = await patience.retrying(attempt, outage_seconds=outage_seconds, on_wait=landing.warn_of_wait)
         if "error" not in result:
             if result["pullRequest"] and not (result["pullRequest"].get("merged") or params.is_fix):
                 landing.result |= result

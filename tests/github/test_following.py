@@ -157,7 +157,7 @@ def test_a_fix_must_pass_the_projects_checks_before_it_is_pushed(tiny):
 
 @pytest.mark.full
 def test_a_workers_question_goes_to_a_person_and_the_round_goes_on_with_the_answer(tiny):
-    ask = "grep -q 'failed check' ~/prompt && { agent_fleet intercom ask 'Which way?'; exit; }"
+    ask = "grep -q 'failed check' ~/prompt && { agent_fleet intercom ask manager 'Which way?' --timeout 0.1; exit; }"
     script_worker(tiny, f"{ask}; {commit('file$(ls | grep -c ^file)')}")
     hub = GitHub(tiny)
     fails_until(hub, "file1")
@@ -179,14 +179,14 @@ def test_the_project_can_have_a_workers_own_landing_followed(tiny):
 
 
 @pytest.mark.full
-def test_a_real_harness_is_woken_for_a_comment_and_never_has_the_token(user, model, harness):
-    project(user, integration={"followSeconds": 0.2})
-    hub = GitHub(user)
+def test_a_real_harness_is_woken_for_a_comment_and_never_has_the_token(tiny, model, harness):
+    project(tiny, integration={"followSeconds": 0.2})
+    hub = GitHub(tiny)
     hub.add_issue("Add a", model.script(Shell(commit("a")), Say("Added.")))
-    user.ok("spawn", "--issue=1", "--id=one", f"--harness={harness}")
-    user.ok("wait", "one")
-    user.ok("land", "one", "--follow")
-    eventually(lambda: user.status("one")["state"] == "hibernated")
+    tiny.ok("spawn", "--issue=1", "--id=one", f"--harness={harness}")
+    tiny.ok("wait", "one")
+    tiny.ok("land", "one", "--follow")
+    eventually(lambda: tiny.status("one")["state"] == "hibernated")
     fix = Shell("echo token=$GH_TOKEN >b && git add b && git commit -qm 'Add b'")
     hub.review_comment(2, model.script(fix, Say("[1] Added b.")), path="a", line=1)
     [answer] = eventually(lambda: answers(hub), 180)

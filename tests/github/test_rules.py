@@ -8,7 +8,7 @@ from fleet.workspaces import landing
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub as Client
 from fleet.workspaces.hosting import remotes, untrusted
-from fleet.workspaces.hosting.api import RateLimitedError
+from fleet.workspaces.hosting.api import RateLimitedError, UnavailableError
 from fleet.workspaces.pull_requests import checks, description, wording
 from fleet.workspaces.pull_requests.checks import HostedCheck
 from fleet.workspaces.pull_requests.comments import Comment, Comments, Discussion
@@ -56,6 +56,16 @@ def test_lists_are_paged_and_cached_and_a_rate_limit_holds_back_every_request(hu
         with pytest.raises(RateLimitedError):
             each.get(path)
     assert len(hub.requests) == 6
+
+
+def test_a_remote_that_is_down_is_an_outage_and_a_missing_branch_is_not(hub):
+    with pytest.raises(FleetError) as missing:
+        client_of(hub).tip_of("missing", "workspace")
+    assert not isinstance(missing.value, UnavailableError)
+    hub.user.git("config", "url.http://127.0.0.1:1/.insteadOf", "https://github.localhost/")
+    hub.user.git("config", "--unset", f"url.{hub.remote}.insteadOf")
+    with pytest.raises(UnavailableError):
+        client_of(hub).pushed_tip("work")
 
 
 def test_only_open_comments_of_writers_wait_and_each_is_answered_once(hub):
@@ -147,6 +157,7 @@ def test_each_thread_gets_its_own_part_of_a_reply_which_cannot_command_a_bot():
 
 
 def test_nothing_in_a_text_closes_its_fence_or_hides_from_a_person():
+    assert untrusted.visible("a <!-- b --> c <!-- d", 99) == "a  c <!-- d"
     assert untrusted.fenced("a\n````\nb") == "`````\na\n````\nb\n`````"
     assert (
         untrusted.visible("a\U000e0041\x1b]0;title\x07\n```\n<!-- b -->\n```\n<!-- c", 99) == "a\n```\n<!-- b -->\n```"

@@ -21,12 +21,13 @@ def files(hub):
     return hub.git("ls-tree", "--name-only", BRANCH).split()[1:]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("strategy", "first", "later"),
     [
         ("squash", ["Add a"], ["Add c"]),
-        pytest.param("rebase", ["Add a", "Add b"], ["Add c", "Add d"], marks=pytest.mark.full),
-        pytest.param("merge", ["Add a", "Add b"], ["Add c", "Add d"], marks=pytest.mark.full),
+        ("rebase", ["Add a", "Add b"], ["Add c", "Add d"]),
+        ("merge", ["Add a", "Add b"], ["Add c", "Add d"]),
     ],
 )
 def test_an_update_goes_on_top_of_a_reviewers_commit(tiny, strategy, first, later):

@@ -46,8 +46,8 @@ class RefusedError(FleetError):
 class UnavailableError(FleetError):
     """Says that a request has failed for a reason that may pass, such as an outage. It may still have taken effect."""
 
-    def __init__(self, message: str, hint: str) -> None:
-        super().__init__(ErrorCode.HOSTING, message, hint)
+    def __init__(self, message: str, hint: str, code: ErrorCode = ErrorCode.HOSTING) -> None:
+        super().__init__(code, message, hint)
 
 
 class RateLimitedError(UnavailableError):

@@ -10,9 +10,10 @@ _UNSEEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\ud800-\udfff\U000e0000-\U000e01ef]"
 )
 # GitHub shows an HTML comment only inside code, so code is matched first, and kept.
+# Each alternative that has begun also ends, so that no text can make the search take quadratic time.
 _CODE_OR_COMMENT = re.compile(
-    r"(?P<code>^ {0,3}(?P<fence>`{3,}|~{3,})[^`\n]*\n.*?(?:^ {0,3}(?P=fence)|\Z)|`[^`\n]+`)"
-    r"|<!--.*?-->|^ {0,3}<!--.*",
+    r"^ {0,3}(?P<fence>`{3,}+|~{3,}+)[^`\n]*+\n.*?(?:^ {0,3}(?P=fence)|\Z)|`[^`\n]++`"
+    r"|(?P<hidden>^ {0,3}<!--.*?(?:-->|\Z))|<!--.*?(?:(?P<end>-->)|\Z)",
     re.DOTALL | re.MULTILINE,
 )
 
@@ -30,7 +31,9 @@ def one_line(text: str | None, most_chars: int) -> str:
 
 def visible(markdown: str | None, most_chars: int) -> str:
     """Return Markdown without the HTML comments that GitHub hides. A longer text is cut, and says so."""
-    text = _CODE_OR_COMMENT.sub(lambda found: found["code"] or "", plain(markdown)).strip()
+    text = _CODE_OR_COMMENT.sub(
+        lambda found: "" if found["hidden"] or found["end"] else found[0], plain(markdown)
+    ).strip()
     return text if len(text) <= most_chars else f"{text[:most_chars]}\n[The rest is cut.]"
 
 

@@ -18,6 +18,11 @@ def author_of(written: Json) -> str:
     return untrusted.one_line((written.get("user") or {}).get("login"), 100) or "ghost"
 
 
+def is_by_bot(written: Json) -> bool:
+    """Say whether an issue, a comment or a review was written by an app."""
+    return bool((written.get("user") or {}).get("type") == "Bot")
+
+
 class Writers:
     """Looks up people's permissions, and remembers each for a few minutes."""
 
@@ -31,7 +36,7 @@ class Writers:
     def include_author_of(self, written: Json) -> bool:
         """Say whether an issue, a comment or a review is by a person who can push to the repository."""
         user = written.get("user")
-        if not user or user.get("type") == "Bot":  # A bot may repeat what anybody has told it.
+        if not user or is_by_bot(written):  # A bot may repeat what anybody has told it.
             return False
         # The other associations prove nothing: a member or a collaborator may have only read access.
         if written.get("author_association") == "OWNER":

@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from fleet.wire import Json
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.hosting import untrusted
-from fleet.workspaces.hosting.writers import Writers, author_of
+from fleet.workspaces.hosting.writers import Writers, author_of, is_by_bot
 
 _COMMENT_CHARS = 8000
 _HUNK_LINES = 8
@@ -95,13 +95,15 @@ class Comments:
                 key, text = f"{kind}-{each['id']}", untrusted.visible(each["body"], _COMMENT_CHARS)
                 if key in answered or not text or _MARK.search(each["body"]):
                     continue
-                if self.writers.include_author_of(each):
+                if self._counts(each, pull):
                     url = untrusted.one_line(each["html_url"], 300)
                     comment = Comment(key=key, author=author_of(each), url=url, text=text)
                     unanswered.append(self._placed(comment, each, on_lines) if kind == "line" else comment)
-                else:
+                elif not is_by_bot(each):
                     passed_over.append(author_of(each))
-        return Discussion(self._unresolved(unanswered), self._asking_for_changes(reviews), sorted(set(passed_over)))
+        return Discussion(
+            self._unresolved(unanswered), self._asking_for_changes(reviews), list(dict.fromkeys(passed_over))
+        )
 
     def answer(self, comments: list[Comment], text: str) -> None:
         """Post one answer to the comments of one thread, or to comments that have no thread, unless it is there."""
@@ -112,6 +114,11 @@ class Comments:
         path = f"pulls/{self._number}/comments/{thread}/replies" if thread else f"issues/{self._number}/comments"
         body = f"{text}\n\n<!-- agent-fleet answers {', '.join(keys)} -->"
         self._api.send("POST", f"{self._github.path_for_changes}/{path}", {"body": body})
+
+    def _counts(self, written: Json, pull: Json) -> bool:
+        """Say whether a comment is by a writer, or by the user, who has no write access if the work is in a fork."""
+        is_by_user = author_of(written) == author_of(pull) and not is_by_bot(written)
+        return is_by_user or self.writers.include_author_of(written)
 
     def _on_lines(self) -> list[Json]:
         return self._api.get_all(f"{self._path}/pulls/{self._number}/comments")

@@ -30,6 +30,8 @@ class FollowParams(BaseModel):
     merges: bool
     # The pipeline's run whose budget pays for the worker's turns, if the work came from one.
     paid_by: str | None
+    # The task under which `usage` lists what those turns cost.
+    board_task: str | None = None
     first_status: PullRequestStatus
 
 
@@ -90,6 +92,7 @@ def _new_job(landing: Landing, attempt_id: str) -> Job:
         landing=LandingParams(**landing.params.model_dump(include=_KEPT_FLAGS), is_fix=True),
         merges=landing.mode == "pr_auto_merge",
         paid_by=job.parent,
+        board_task=landing.params.task,
         first_status=first_status,
     )
     # A worker that has handed in its own work is about to rest, so its manager gets the news.

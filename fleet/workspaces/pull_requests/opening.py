@@ -65,6 +65,8 @@ class _Opener:
             self.warnings.append(
                 f"--draft has no effect on an open pull request: gh pr ready --undo {pull['html_url']}"
             )
+        if pull.get("auto_merge") and landing.mode != "pr_auto_merge":
+            self.warnings.append(f"auto-merge is still on. To end that: gh pr merge --disable-auto {pull['html_url']}")
         is_merged = False
         # A followed pull request is merged only once its checks have passed and its comments are answered.
         if landing.mode == "pr_auto_merge" and not (params.follow or params.is_fix):

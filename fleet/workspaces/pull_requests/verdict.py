@@ -99,7 +99,10 @@ def judge(reading: Reading, *, sent: set[str], age: float, obstacle: str | None)
     if reading.merge_state == "unknown" or age < (_UNTIL_PASSED if reading.checks else _UNTIL_NO_CHECKS):
         return Verdict("waiting", "waits for its checks")
     checks = "has passed its checks" if reading.checks else "has no checks"
-    return Verdict("ready", f"{checks}, and {what_holds_it_back(reading) or 'is ready to merge'}")
+    why = f"{checks}, and {what_holds_it_back(reading) or 'is ready to merge'}"
+    if others := reading.discussion.passed_over:
+        why += f"; it has comments that the worker was not given, by {', '.join(others[:_MOST_NAMED])}"
+    return Verdict("ready", why)
 
 
 def what_holds_it_back(reading: Reading) -> str | None:
