@@ -168,14 +168,14 @@ def test_a_conflict_is_resolved_in_the_sandbox_that_its_hint_names(tiny):
 
 
 @pytest.mark.full
-def test_a_task_whose_worker_ran_out_of_budget_is_resumed_as_a_pipeline(user, model):
+def test_a_task_whose_worker_ran_out_of_budget_goes_on_with_its_hint(user, model):
     user.write(".config/agent-fleet/profiles/brief.md", "---\nmaxTurns: 2\n---\nDo it.\n")
     user.ok("task", "create", model.script(Shell("echo a >a"), Shell("true"), Shell("true"), Say("done")))
     user.fails("task", "drain", "--role=brief", "--harness=claude")
     listed = user.cli("task", "list").stdout
     assert "budget" in listed and "spawn --id" not in listed
     model.unscripted = lambda _: Say("done")
-    user.ok(*re.search(r"agent_fleet (pipeline resume \S+)", listed)[1].split())
+    user.ok(*re.search(r"agent_fleet (task retry \S+)", listed)[1].split())
     assert user.ok("task", "show", "1")["task"]["state"] == "closed"
 
 
