@@ -90,7 +90,7 @@ def _board_sync(document: Json) -> str:
     if document["approved"]:
         lines.append(f"approved: {', '.join(document['approved'])}")
     if proposed := [task["id"] for task in tasks if task["state"] == "proposed"]:
-        lines.append(f"waiting for your approval: {', '.join(proposed)}")
+        lines.append(f"waiting for your approval: {counted(len(proposed), 'task')}")
         lines.append(f"  to approve one: agent_fleet task update {proposed[0]} --approve")
         lines.append("  to approve all that were approved in another clone: agent_fleet task sync --approve")
     return "\n\n".join(filter(None, [*paragraphs, "\n".join(lines)]))

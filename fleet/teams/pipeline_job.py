@@ -45,6 +45,10 @@ async def carry_out(context: JobContext) -> Json:
         raise
     except Exception as error:
         failure = as_fleet_error(error)
+        if (
+            failure.code == ErrorCode.BUDGET
+        ):  # The gateway may have counted calls of other tasks that are not stored yet.
+            await context.core.accounting.catch_up()
         again = completion.retry_command(job_id, params.board_task)
         failure.hint = failure.hint or f"see `agent_fleet pipeline status {job_id}`; to try again: {again}"
         if task := board.held_by_job(context.store, params.board_task, job_id):

@@ -6,7 +6,10 @@ import subprocess
 
 import pytest
 
+from fleet.model.github import IssueLink
 from fleet.teams.sync import local, ref
+from tests.support.marks import only_in_full
+from tests.support.user import eventually, finish
 from tests.support.work import git
 
 
@@ -183,7 +186,7 @@ def test_a_clone_that_pushes_first_is_merged_and_a_lost_remote_ref_is_restored(s
     assert sorted(Clone(services, "new").sync()["tasks"], key=lambda task: task["title"])[0]["title"] == "Ours"
 
 
-@pytest.mark.parametrize("damage", [{"priority": 9}, {"needs": ["0" * 24]}, {"needs_approval": False}])
+@pytest.mark.parametrize("damage", [{"needs_approval": False}, *only_in_full({"priority": 9}, {"needs": ["0" * 24]})])
 def test_a_damaged_ref_changes_nothing_and_its_hint_repairs_it(services, clones, damage):
     here, there = clones
     here.create("Good")
@@ -201,6 +204,7 @@ def test_a_damaged_ref_changes_nothing_and_its_hint_repairs_it(services, clones,
     assert list(there.tasks()) == ["Good"]
 
 
+@pytest.mark.full
 def test_a_repository_without_a_remote_keeps_its_board_in_its_own_ref(services):
     services.ok("task", "create", "Kept")
     assert "has no remote" in services.cli("task", "sync").stdout
@@ -240,3 +244,41 @@ def test_three_clones_with_random_changes_agree_and_keep_every_note(services, cl
     assert not any(clone.sync()["pushed"] for clone in everyone)
     notes = [note for task in everyone[0].tasks().values() for note in task["notes"] if note.startswith("operator")]
     assert sorted(notes) == sorted(written)
+
+
+@pytest.mark.full
+def test_a_daemon_that_is_killed_while_it_pushes_loses_nothing_and_a_closed_task_s_run_is_cancelled(tiny):
+    remote = tiny.home / "remote.git"
+    tiny.git("clone", "-q", "--bare", tiny.repo, remote)
+    here, there = Clone(tiny, "here"), Clone(tiny, "there")
+    here.create("Running", "--body=hang")
+    settle(here, there)
+    drain = here.ok("task", "drain", "--role=implementer", "--detach")["run"]["id"]
+    eventually(lambda: here.tasks()["Running"]["state"] == "claimed")
+    there.ok("task", "close", there.tasks()["Running"]["id"])
+    there.create("Theirs")
+    there.sync()
+    here.update("Running", "--note=ours")
+
+    # The remote's own git runs this script, in place of a network that hangs.
+    pushing = tiny.home / "pushing"
+    script = f'#!/bin/sh\n[ -e {pushing} ] || {{ touch {pushing}; exec sleep 60; }}\nexec git receive-pack "$@"\n'
+    tiny.git("config", "remote.origin.receivepack", tiny.write("slow", script, executable=True), cwd=here.path)
+    syncing = tiny.start("task", "sync", cwd=here.path)
+    eventually(pushing.exists)
+    tiny.daemon().kill()
+    assert finish(syncing).returncode == 0
+    settle(here, there)
+    assert (
+        there.tasks()["Running"]["notes"] == ["operator: ours"] and len(here.ok("task", "list", "--all")["tasks"]) == 2
+    )
+    assert here.ok("pipeline", "status", drain, "--wait")["run"]["state"] == "done"
+
+
+@pytest.mark.full
+def test_two_clones_that_import_one_issue_get_one_task(services, clones):
+    issue = IssueLink(repository="host/owner/name", number=7, url="https://host/owner/name/issues/7")
+    for clone in clones:
+        services.store.tasks.update(clone.create("The issue"), issue=issue)
+    settle(*clones)
+    assert [len(clone.ok("task", "list")["tasks"]) for clone in clones] == [1, 1]

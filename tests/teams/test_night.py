@@ -8,7 +8,6 @@ import subprocess
 import pytest
 
 from tests.support.apis import Say, Shell
-from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import commit, project, stages, subjects
@@ -78,6 +77,17 @@ def test_a_limit_interrupts_a_real_harness_and_the_next_drain_goes_on_in_its_wor
 
 
 @pytest.mark.full
+def test_one_cap_stops_workers_on_several_harnesses_and_fails_no_task(user, model):
+    model.unscripted = lambda _: Shell("true")
+    for harness in ("claude", "codex", "pi", "pi"):
+        user.ok("task", "create", "Never ends", f"--harness={harness}")
+    drained = user.ok(*DRAIN, "--workers=3", "--max-tokens=2000")
+    used = drained["run"]["usage"]
+    assert states(user) == ["ready"] * 4 and len(drained["tasks"]) == 3
+    assert 2000 <= used["inputTokens"] + used["outputTokens"] <= 2000 + 3 * 110  # Each call uses 110 tokens.
+
+
+@pytest.mark.full
 def test_a_time_limit_keeps_running_work_and_an_open_question(tiny):
     create(tiny, "Asks", "agent_fleet intercom ask manager 'Which colour?' --timeout 0")
     tiny.ok("task", "create", "Hangs", "--body=hang")
@@ -138,7 +148,8 @@ def test_a_task_that_could_not_start_is_retried_with_the_flags_of_its_drain(tiny
     assert subjects(tiny) == ["Add a", "Start"]
 
 
-@pytest.mark.parametrize("mode", ["artifact_only", *only_in_full("direct")])
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["artifact_only", "direct"])
 def test_landing_a_failed_task_s_work_by_hand_closes_the_task(tiny, mode):
     create(tiny, "Half", f"{commit('half')}; {BLOCKED}")
     worker_id = tiny.fails(*DRAIN)["tasks"][0]["reason"]["message"].split()[0]

@@ -12,6 +12,7 @@ from fleet.model.job import Job
 from fleet.model.team import Task
 from fleet.services.report.draft import Draft, Section
 from fleet.teams.job_params import PipelineParams
+from fleet.wire import Json
 from fleet.workspaces.git import Git
 from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.pull_requests import status as pull_requests
@@ -61,9 +62,9 @@ def add_to(draft: Draft) -> list[Branch]:
             workspace = draft.store.workspaces.get(params.workspace or "")
             branches.append(Branch(job, subject, workspace.checkout.target if workspace else None))
         elif url and url not in followed:
-            detail = f"{url} was opened for review. It is not followed, so its checks and reviews are not known here."
+            section, detail = _describe_unfollowed(result["pullRequest"])
             command = f"gh pr view {shlex.quote(url)}"
-            draft.add("waiting", "pull_request", subject, detail=detail, command=command, at=job.ended_at, url=url)
+            draft.add(section, "pull_request", subject, detail=detail, command=command, at=job.ended_at, url=url)
         reported_tasks.add(params.task)
     for task in draft.tasks.values():
         if task.state == "closed" and draft.is_recent(task.ended_at) and task.id not in reported_tasks:
@@ -123,6 +124,17 @@ def _add_followed_pull_requests(draft: Draft) -> set[str]:
             url=status.url,
         )
     return {status.url for status in statuses}
+
+
+def _describe_unfollowed(pull_request: Json) -> tuple[Section, str]:
+    """Return the section and the sentence for a pull request of which only its landing's result is known."""
+    url = pull_request["url"]
+    if pull_request.get("merged"):
+        return "landed", f"{url} was merged."
+    unknown = "It is not followed, so what has become of it is not known here."
+    if pull_request.get("autoMerge"):
+        return "unfinished", f"{url} was set to merge by itself. {unknown}"
+    return "waiting", f"{url} was opened {'as a draft' if pull_request.get('draft') else 'for review'}. {unknown}"
 
 
 def _latest_landings(draft: Draft) -> list[Job]:

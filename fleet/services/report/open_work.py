@@ -39,17 +39,13 @@ def add_to(draft: Draft) -> None:
 
 
 def _add_tasks(draft: Draft) -> None:
-    by_state: dict[str, list[Task]] = {"ready": [], "blocked": []}
+    by_state: dict[str, list[Task]] = {"proposed": [], "ready": [], "blocked": []}
     for task in draft.tasks.values():
         state = board.state(draft.store, task)
         show = f"agent_fleet task show {task.id}"
         if state == "failed":
             detail = task.failure or "It has failed."
             draft.add("failed", "task", task, detail=detail, command=_retry_command(draft, task), at=task.ended_at)
-        elif state == "proposed":
-            detail = f"It needs your approval. Read it first with `{show}`."
-            command = f"agent_fleet task update {task.id} --approve"
-            draft.add("waiting", "task", task, detail=detail, command=command, at=task.created_at)
         elif question := board.open_question(draft.store, task):
             _add_question(draft, task, question)
         elif (held := board.holder(draft.store, task)) and not _awaits_decision(draft, held.job):
@@ -57,7 +53,19 @@ def _add_tasks(draft: Draft) -> None:
             draft.add("unfinished", "task", task, detail=f"{held.job or held.by} is working on it.", command=command)
         elif state in by_state:
             by_state[state].append(task)
+    _add_proposed_tasks(draft, by_state["proposed"])
     _add_remaining_tasks(draft, ready=by_state["ready"], blocked=by_state["blocked"])
+
+
+def _add_proposed_tasks(draft: Draft, tasks: list[Task]) -> None:
+    """Add the first tasks that need approval one by one, and the rest as one item, since a sync may bring many."""
+    for task in tasks[:_LISTED_NUMBERS]:
+        detail = f"It needs your approval. Read it first with `agent_fleet task show {task.id}`."
+        command = f"agent_fleet task update {task.id} --approve"
+        draft.add("waiting", "task", task, detail=detail, command=command, at=task.created_at)
+    if rest := tasks[_LISTED_NUMBERS:]:
+        detail = "This work needs your approval too."
+        draft.add("waiting", "task", f"proposed: {_numbers(rest)}", detail=detail, command="agent_fleet task list")
 
 
 def _awaits_decision(draft: Draft, job_id: str | None) -> bool:
@@ -92,6 +100,7 @@ def _add_remaining_tasks(draft: Draft, *, ready: list[Task], blocked: list[Task]
         draft.add("unfinished", "task", f"ready: {_numbers(ready)}", detail=detail, command=command)
     if blocked:
         needed = {other for task in blocked for other in board.blockers(draft.store, task)}
+        needed -= {task.id for task in blocked}
         first = [task for task in draft.tasks.values() if task.id in needed]
         detail = f"This work waits for {_numbers(first)}."
         draft.add("unfinished", "task", f"blocked: {_numbers(blocked)}", detail=detail, command="agent_fleet task list")
