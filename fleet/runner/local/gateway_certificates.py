@@ -44,8 +44,10 @@ def issue(hosts: Collection[str]) -> Issued:
             names.append(x509.IPAddress(ipaddress.ip_address(host)))
         except ValueError:
             names.append(x509.DNSName(host.encode("idna").decode()))
+    if not any(isinstance(name, x509.DNSName) for name in names):
+        names.append(x509.DNSName("invalid"))  # GnuTLS would otherwise hold the common name against the constraint.
     # Only names are constrained, because some TLS libraries refuse an authority with a constraint on addresses.
-    domains = [name.value.removeprefix("*.") for name in names if isinstance(name, x509.DNSName)] or ["invalid"]
+    domains = [name.value.removeprefix("*.") for name in names if isinstance(name, x509.DNSName)]
     authority_key, server_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     issuer = x509.Name.from_rfc4514_string(f"CN=agent-fleet authority {os.urandom(6).hex()}")
     now = datetime.datetime.now(datetime.UTC)
@@ -101,7 +103,7 @@ def write_bundles(authority: str, env: Mapping[str, str], folder: Path, cwd: Pat
     copies: dict[str, Path] = {}
     for source in dict.fromkeys(sources.values()):
         copies[source] = folder / f"authorities-{len(copies)}.pem"
-        copies[source].write_text("".join(_certificates_in(cwd / source)) + authority)
+        copies[source].write_text("".join(certificates_in(cwd / source)) + authority)
     return {name: str(copies[source]) for name, source in sources.items()}
 
 
@@ -110,8 +112,8 @@ def own_authorities(env: Mapping[str, str], cwd: Path) -> str:
     files = [cwd / value for value in _named_bundles(env).values()]
     for folder in filter(None, env.get("SSL_CERT_DIR", "").split(":")):
         files += sorted((cwd / folder).glob("*.[0-9]"))
-    named = dict.fromkeys(each for file in files for each in _certificates_in(file))
-    of_system = set(_certificates_in(Path(system_bundle() or ""))) if named else set()
+    named = dict.fromkeys(each for file in files for each in certificates_in(file))
+    of_system = set(certificates_in(Path(system_bundle() or ""))) if named else set()
     return "".join(each for each in named if each not in of_system and _is_valid(each))
 
 
@@ -119,7 +121,7 @@ def _named_bundles(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if value and _BUNDLE_VARIABLE.fullmatch(name)}
 
 
-def _certificates_in(path: Path) -> list[str]:
+def certificates_in(path: Path) -> list[str]:
     """Return the certificates in a file, and nothing else, since the file may also hold a private key."""
     with contextlib.suppress(OSError):
         if path.is_file():  # Opening a FIFO would hang.

@@ -25,6 +25,8 @@ from fleet.runner.local import (
     shim_plan,
     unit_properties,
 )
+from fleet.runner.local.registries import clients
+from fleet.runner.local.registries import routes as registry_routes
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import Needs, RunSandbox
 from fleet.sandbox import fallback, limits
@@ -56,6 +58,8 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     setup = driver_setup.configure(inputs)
     role_setup.give_skills(inputs.role, setup, inputs.paths.config)
     routes = gateway_routes.routes_of(inputs, setup) if inputs.launch.hardened else []
+    packages = registry_routes.serve(inputs, setup)
+    routes += packages.routes
     sandbox = _sandbox_of(inputs, setup, has_namespaces) if inputs.launch.hardened else None
 
     properties = unit_properties.of_worker(inputs, sandbox)
@@ -66,6 +70,7 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     uses_gateway = bool(sandbox and (sandbox.policy or routes))
     if sandbox and uses_gateway:
         gateway_run.connect(inputs, plan, routes, closed_policy=sandbox.policy, user_env=setup.trusted_env)
+        clients.configure(inputs, plan, packages)
 
     kind: SandboxKind = "none"
     if sandbox:
@@ -93,7 +98,8 @@ def _warnings(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None,
         warnings += named_paths.unmet_expectations(setup, sandbox, hidden)
     behind = setup.left_behind | private_workspace.left_behind(inputs.launch, inputs.user_home)
     behind |= sandbox.left_behind() if sandbox else {}
-    warnings += left_behind.warnings_for(inputs.paths, inputs.worker, behind, sandbox.notices() if sandbox else [])
+    notices = [*sandbox.notices(), *setup.notices] if sandbox else []
+    warnings += left_behind.warnings_for(inputs.paths, inputs.worker, behind, notices)
     if kind == "landlock":
         warnings.append(f"this host has no user namespaces, so the sandbox is {fallback.LABEL}")
     if sandbox and sandbox.policy and setup.endpoints == []:
