@@ -38,7 +38,7 @@ _REGION_IN_ARN = re.compile(r"arn:aws[\w-]*:bedrock:([\w-]+):")
 
 def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> CloudAccess:
     """Return how a worker reaches Bedrock. `env` has the user's variables, with those of the harness's settings."""
-    if "AWS_SECRET_ACCESS_KEY" in setup.granted_env:
+    if {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} & setup.granted_env.keys():
         if needs_login:
             raise HandedOver("--env hands the worker an AWS key, with which it signs its own requests")
         return CloudAccess()
@@ -50,8 +50,7 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
         found.login = _login(setup, env, config_file=config_file, keys_file=keys_file)
         found.variables |= {"AWS_ACCESS_KEY_ID": found.login.placeholder, "AWS_SECRET_ACCESS_KEY": "placeholder"}
         found.variables["AWS_EC2_METADATA_DISABLED"] = "true"
-    for secret in filter(None, map(env.get, _SECRET_VARIABLES)):
-        setup.keys.placeholder(str(secret))
+    cloud_access.hide(setup, [], map(env.get, _SECRET_VARIABLES))
 
     region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION") or _profile_region(setup, env, config_file)
     if region:
@@ -71,11 +70,7 @@ def _login(setup: WorkerSetup, env: Mapping[str, str], *, config_file: Path, key
     token_files = [Path(env[name]) for name in env if re.fullmatch(r"AWS_\w+_TOKEN_FILE", name) and env[name]]
     files = [config_file, keys_file, *(setup.home / file for file in token_files)]
     cloud_access.require_out_of_reach(setup, files, filter(None, commands))
-    for file in (file for file in files if file.is_file()):
-        setup.hidden.append(file.resolve())
-        setup.keys.files.append(file)
-    for secret in filter(None, (section.get("aws_secret_access_key") for section in sections)):
-        setup.keys.placeholder(secret)
+    cloud_access.hide(setup, files, (section.get("aws_secret_access_key") for section in sections))
 
     options = {"cwd": str(setup.home), "env": cloud_access.login_environment(setup, env, ("AWS_",))}
     signer = SignerModule(kind="signer", module="aws_signer", options=options)

@@ -57,6 +57,17 @@ def require_out_of_reach(setup: WorkerSetup, files: Iterable[Path], commands: It
         raise CannotServe(f"workers here can edit {editable[0]}; move that file out of the project")
 
 
+def hide(setup: WorkerSetup, files: Iterable[Path], secrets: Iterable[object]) -> None:
+    """Keep a login's files and secrets out of the sandbox, apart from those that the user hands over with a flag."""
+    for file in filter(Path.is_file, files):
+        setup.keys.files.append(file)
+        if file.resolve() not in setup.granted_reads:
+            setup.hidden.append(file.resolve())
+    for secret in map(str, filter(None, secrets)):
+        if not any(secret in value for value in setup.granted_env.values()):
+            setup.keys.placeholder(secret)
+
+
 def login_environment(setup: WorkerSetup, env: Mapping[str, str], prefixes: tuple[str, ...]) -> dict[str, str]:
     """Return the variables with which the cloud's SDK finds the login, outside the sandbox."""
     of_cloud = {name: str(value) for name, value in env.items() if name.startswith(prefixes)}

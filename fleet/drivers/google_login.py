@@ -61,11 +61,7 @@ def _checked_login(setup: WorkerSetup, file: Path) -> Json:
     text = read_small_file(file)
     commands = [json.loads(f'"{each}"') for each in re.findall(r'"command"\s*:\s*"((?:[^"\\\n]|\\["\\/])*)"', text)]
     cloud_access.require_out_of_reach(setup, [file], commands)
-    if file.is_file():
-        setup.hidden.append(file.resolve())
-        setup.keys.files.append(file)
-    for secret in re.findall(r'"(?:refresh_token|private_key_id)"\s*:\s*"([^"\\]+)"', text):
-        setup.keys.placeholder(secret)
+    cloud_access.hide(setup, [file], re.findall(r'"(?:refresh_token|private_key_id)"\s*:\s*"([^"\\]+)"', text))
     try:
         stored = json.loads(text.removeprefix("\ufeff"))
     except ValueError:

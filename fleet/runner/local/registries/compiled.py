@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings, is_http_url, tables_in
+from fleet.runner.local.registries.user_settings import Login, Registry, UserSettings, is_http_url, tables_in
 
 
 def registries(user: UserSettings) -> Iterator[Registry]:
@@ -28,9 +28,9 @@ def _of_cargo(user: UserSettings) -> Iterator[Registry]:
         stored = tables_in(tokens.get("registries")).get(name, {}).get("token") or table.get("token")
         token = user.env.get(f"{prefix}_TOKEN") or stored
         url = str(table.get("index")).partition("sparse+")[2]
+        if is_http_url(url):  # The config may list the registry, with another source for its token.
+            user.token_variables.add(f"{prefix}_TOKEN")
         if token and is_http_url(url):
-            # Cargo refuses a registry that requires a login unless it has a token, and a provider that may read one.
-            user.stand_ins |= {f"{prefix}_TOKEN": STAND_IN, f"{prefix}_CREDENTIAL_PROVIDER": "cargo:token"}
             origin = folder / "credentials.toml" if token == stored else f"{prefix}_TOKEN"
             yield Registry(url, "cargo", Login.of(str(token), origin, header="authorization"))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from fleet.credentials.detection import without_credentials
-from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings, is_http_url, tables_in
+from fleet.runner.local.registries.user_settings import Login, Registry, UserSettings, is_http_url, tables_in
 from fleet.wire import Json
 
 _URL_SETTINGS = ("index-url", "extra-index-url", "find-links")
@@ -90,7 +90,7 @@ def _uv_login(user: UserSettings, index_name: str) -> Login | None:
     if not (password := user.env.get(f"{prefix}_PASSWORD")):
         return None
     # With `authenticate = "always"`, uv insists on a login.
-    user.stand_ins |= dict.fromkeys([f"{prefix}_USERNAME", f"{prefix}_PASSWORD"], STAND_IN)
+    user.token_variables |= {f"{prefix}_USERNAME", f"{prefix}_PASSWORD"}
     return Login.of(password, f"{prefix}_PASSWORD", username=user.env.get(f"{prefix}_USERNAME", ""))
 
 

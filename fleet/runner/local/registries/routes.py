@@ -67,14 +67,15 @@ def serve(inputs: RunInputs, setup: WorkerSetup) -> Served:
         setup.warnings.append(f"your private packages are out of reach, because {variable} names no plain HTTP proxy")
         return Served([], [], {})
 
-    _hide_tokens(inputs, user, sources)
-    _name_project_logins(setup, sources)
-    trusted = "".join(
-        gateway_certificates.own_authorities({"SSL_CERT_FILE": str(file)}, setup.home)
-        for file in (user.authorities.values() if sources else ())
-    )
+    _note_project_logins(user, sources)
+    if not sources:
+        return Served([], [], {})
+    _hide_tokens(inputs, setup, sources)
+    _give_stand_ins(inputs, user)
+    bundles = ({"SSL_CERT_FILE": str(file)} for file in user.authorities.values())
+    trusted = "".join(gateway_certificates.own_authorities(bundle, setup.home) for bundle in bundles)
     follows_network = inputs.launch.network != "open" and not inputs.permission.allow_registries
-    routes = routes_for(sources, follows_network=follows_network, trusted=trusted)
+    routes = _routes(sources, follows_network=follows_network, trusted=trusted)
     setup.notices += dict.fromkeys(
         f"workers can download from {source.url} with your login from {source.login.origin}, which they cannot read; "
         "to stop that, set gateway.findRegistries to false"
@@ -84,7 +85,7 @@ def serve(inputs: RunInputs, setup: WorkerSetup) -> Served:
     return Served(sources, routes, user.authorities)
 
 
-def routes_for(sources: list[Source], *, follows_network: bool, trusted: str) -> list[Route]:
+def _routes(sources: list[Source], *, follows_network: bool, trusted: str) -> list[Route]:
     """Return the sources' routes. The gateway takes the first that admits a request, so the narrowest come first."""
     data = shipped("permissions", "shared/registries")
     below_url, on_server = [], []
@@ -192,15 +193,12 @@ def _usable(setup: WorkerSetup, found: list[Registry], *, listed: list[Source]) 
     return list(sources.values())
 
 
-def _hide_tokens(inputs: RunInputs, user: UserSettings, sources: list[Source]) -> None:
-    """Have the tokens redacted and searched for, and give the worker placeholders in the variables that tools need.
+def _hide_tokens(inputs: RunInputs, setup: WorkerSetup, sources: list[Source]) -> None:
+    """Have the tokens redacted in all output, and have the shim prove that the worker cannot read them.
 
     A token that the user hands over in some other way, as with `--env` or for an MCP server, stays as it is.
     """
-    setup = user.setup
     logins = [source.login for source in sources if isinstance(source.login, Login)]
-    if not logins:
-        return
     given = given_variables(inputs) | setup.env
     handed_over = json.dumps([given, setup.servers, setup.files], ensure_ascii=False)
     for login in logins:
@@ -211,19 +209,30 @@ def _hide_tokens(inputs: RunInputs, user: UserSettings, sources: list[Source]) -
         if not is_granted and not any(secret in handed_over for secret in secrets):
             for secret in secrets:
                 setup.keys.placeholder(secret)
-    for name in user.token_variables - given.keys():
-        setup.env[name] = "" if _FORGE_VARIABLE.fullmatch(name) else STAND_IN
-    setup.env |= {name: value for name, value in user.stand_ins.items() if name not in given}
 
 
-def _name_project_logins(setup: WorkerSetup, sources: list[Source]) -> None:
-    """Say how to serve a registry whose login is only in the project's .npmrc, which never chooses where one goes."""
+def _give_stand_ins(inputs: RunInputs, user: UserSettings) -> None:
+    """Set the variables that the tools take a token from, unless the user gives the worker the real value."""
+    env = user.setup.env
+    for name in user.token_variables - given_variables(inputs).keys() - env.keys():
+        env[name] = "" if _FORGE_VARIABLE.fullmatch(name) else STAND_IN
+        if name.startswith("CARGO_REGISTRIES_"):  # Cargo reads that variable only through this provider.
+            env[name.removesuffix("TOKEN") + "CREDENTIAL_PROVIDER"] = "cargo:token"
+
+
+def _note_project_logins(user: UserSettings, sources: list[Source]) -> None:
+    """Look at the logins in the project's .npmrc, which never chooses where a token goes.
+
+    The variable for a served registry needs a stand-in. For any other registry, the user is told how to serve it.
+    """
+    setup = user.setup
     file = setup.project.users_root / ".npmrc"
     served_hosts = {urlsplit(source.url).netloc for source in sources}
     for name, value in npm.settings_in("" if file.is_symlink() else read_small_file(file)).items():
         place = re.fullmatch(r"//([\w.:-]+)/[\w./@%-]*:(_authToken|_auth|_password)", name, re.ASCII)
-        is_handed_over = value.strip("${}") in setup.granted_env
-        if place and place[1] not in served_hosts and not is_handed_over:
+        if place and place[1] in served_hosts:
+            user.token_variables.update(re.findall(r"^\$\{(\w*(?:TOKEN|AUTH|PASSWORD|_PAT))\}$", value, re.ASCII))
+        elif place and value.strip("${}") not in setup.granted_env:
             setup.leave_behind(f"the login for {place[1]} in the project's .npmrc", "list it in gateway.registries")
 
 

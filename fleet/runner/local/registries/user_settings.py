@@ -61,10 +61,8 @@ class UserSettings:
     """Reads the user's own settings for package managers, and collects what those settings need in a sandbox."""
 
     setup: WorkerSetup
-    # The variables that the settings take a token from. A tool fails if one is unset, so each gets a placeholder.
+    # The variables that the settings take a token from. A tool fails if one is unset, so each gets a stand-in.
     token_variables: set[str] = field(default_factory=set)
-    # The variables without which a tool would not even ask its registry. They hold no secret.
-    stand_ins: dict[str, str] = field(default_factory=dict)
     # The CA files that the settings name, by the variable that overrides the setting.
     authorities: dict[str, Path] = field(default_factory=dict)
 
