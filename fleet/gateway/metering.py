@@ -53,12 +53,12 @@ class RunMeter:
         self.worker = worker
         self.spawn = spawn
         self._writer = writer
-        self._budgets = budgets
+        self.budgets = budgets
         # The exact counts of the run's latest call, from which the input of an interrupted call is estimated.
         self.latest_tokens = Tokens()
 
     def refusal(self, route: Route) -> str | None:
-        limit = self._budgets.used_up(self.spawn, time.time())
+        limit = self.budgets.used_up(self.spawn, time.time())
         if limit is None:
             return None
         message, hint = limit["message"], limit["hint"]
@@ -171,6 +171,8 @@ class _MeteredCall:
             "statedCost": reply.stated_cost if route["host"] == "openrouter.ai" else None,
         }
         self._file = self._meter.write(record, self._file)
+        if kind == "begun":
+            self._meter.budgets.expect(record)
 
     def _requested_model(self) -> str:
         if in_path := _MODEL_IN_PATH.search(self._path):

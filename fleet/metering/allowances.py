@@ -105,6 +105,14 @@ class BudgetCheck:
                 if self._read_file() == text:
                     return next((each for each in limits if each["spent"] >= each["limit"] - _ROUNDING), None)
 
+    def expect(self, call: CallRecord) -> None:
+        """Look up the price of a call that has begun, in the background, so that the next check need not wait."""
+        is_needed = any(each["unit"] == "cost" and _applies(each, call["spawn"]) for each in self._limits)
+        if not is_needed or self._catalogue.knows_at_once(call):
+            return
+        if prices.given_cost(call, self._allowances["prices"]) is None:
+            threading.Thread(target=self._catalogue.rates, args=[call], daemon=True).start()
+
     def _read_file(self) -> str:
         try:
             return self._file.read_text()
@@ -144,9 +152,10 @@ class BudgetCheck:
         pricing = self._allowances["spawns"].get(call["spawn"])
         if pricing and not call["model"]:
             call["model"] = pricing["model"]
-        cost = prices.known_cost(call, self._allowances["prices"], self._catalogue.rates(call))
-        if cost is not None:
+        if (cost := prices.given_cost(call, self._allowances["prices"])) is not None:
             return cost
+        if (rates := self._catalogue.rates(call)) is not None:
+            return prices.cost_of(tokens_of(call), rates)
         return assumed_cost(tokens_of(call), call["model"], pricing) if pricing else 0
 
 

@@ -23,6 +23,8 @@ _DayOfRates = list[tuple[int, Rates]]
 # Only their vendors can run these models. Any other server that answers under such a name is therefore a proxy.
 _CLOSED_MODEL = re.compile(r"(?:^|/|anthropic\.)((?:claude-|gpt-[3-9]|chatgpt-|codex-|o[1-9](?:-|$)|gemini-)[^/]*)$")
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+# A reply may begin with one of these and end with another. Each has the standard price, so one lookup serves all.
+_STANDARD_VARIANTS = ("auto", "default", "standard")
 _DAY_SECONDS = 86400
 _LOOKUP_SECONDS = 60
 
@@ -91,13 +93,10 @@ def configured_rates(use: ModelUse, configured: Mapping[str, Rates]) -> Rates | 
     return None
 
 
-def known_cost(record: CallRecord, configured: Mapping[str, Rates], listed: Rates | None) -> float | None:
-    """Return a call's cost by the config, by the provider's own figure, or by the catalogue's rates, in that order."""
-    if (rates := configured_rates(record, configured)) is not None:
-        return cost_of(tokens_of(record), rates)
-    if record["statedCost"] is not None:
-        return record["statedCost"]
-    return None if listed is None else cost_of(tokens_of(record), listed)
+def given_cost(record: CallRecord, configured: Mapping[str, Rates]) -> float | None:
+    """Return a call's cost by the config, or else as the provider has stated it. Both come before the catalogue."""
+    rates = configured_rates(record, configured)
+    return record["statedCost"] if rates is None else cost_of(tokens_of(record), rates)
 
 
 class Catalogue:
@@ -168,7 +167,7 @@ def _question(use: ModelUse) -> str | None:
         "url": url,
         "model": use["model"],
         "closedModel": vendors_name,
-        "variant": use["variant"],
+        "variant": {option: value for option, value in use["variant"].items() if value not in _STANDARD_VARIANTS},
         "midnight": int(use["at"] // _DAY_SECONDS * _DAY_SECONDS),
     }
     return json.dumps(question, sort_keys=True)

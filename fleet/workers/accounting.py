@@ -156,9 +156,9 @@ class Accounting:
         if not call["model"] and (worker := self._store.worker_of_spawn(call["spawn"])):
             call["model"] = charges.model_of(worker)
         configured = charges.configured_prices(self._config_cache.config)
-        cost = prices.known_cost(call, configured, listed=None)
-        if cost is None:
-            cost = prices.known_cost(call, configured, listed=await self._runner.listed_rates(call))
+        cost = prices.given_cost(call, configured)
+        if cost is None and (rates := await self._runner.listed_rates(call)) is not None:
+            cost = prices.cost_of(tokens_of(call), rates)
         return _PricedCall(call, cost)
 
     def _store_call(self, call: CallRecord, cost: float | None) -> None:

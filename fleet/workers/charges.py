@@ -71,7 +71,7 @@ class Charges:
             cache_read=report["cachedTokens"],
             cache_write=report.get("cacheWriteTokens", 0),
         )
-        if self._gateway_has_counted(use["model"], tokens):
+        if self._gateway_has_counted(report, use["model"], tokens):
             self._metering.unreported_tokens = max(0, self._metering.unreported_tokens - tokens.total)
             _remember(self._metering.models, use["model"])
             self._price_reported_calls(report, use["model"], tokens)
@@ -96,14 +96,16 @@ class Charges:
             else:
                 self._set_cost(call, rate)
 
-    def _gateway_has_counted(self, model: str, tokens: Tokens) -> bool:
+    def _gateway_has_counted(self, report: Used, model: str, tokens: Tokens) -> bool:
         """Return whether a report is of calls that went through the gateway.
 
         One run may use the gateway for one provider and not for another, and a server may answer under another name
         than the harness asked for. So either the model's name or the number of tokens must agree with the gateway's.
         """
         metering = self._metering
-        return _bare_name(model) in metering.models or 0 < tokens.total <= 2 * metering.unreported_tokens
+        # A subagent or a tool may use another model than the worker's, so the worker's model says nothing about it.
+        is_named = bool(report.get("model")) or not report.get("subagentCalls")
+        return (is_named and _bare_name(model) in metering.models) or 0 < tokens.total <= 2 * metering.unreported_tokens
 
     def _price_reported_calls(self, report: Used, model: str, tokens: Tokens) -> None:
         """Give the cost in a harness's report to the unpriced calls that the report covers."""

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.apis import INPUT_TOKENS, OUTPUT_TOKENS, Call, Fail, Hold, Say, Shell
 from tests.support.roles import give
-from tests.support.steps import REPORT, Gate
+from tests.support.steps import REPORT, Gate, configure
 from tests.support.user import eventually, is_gone
 
 CALL_TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
@@ -70,7 +70,9 @@ def spawn_looping(user, harness, *steps, flags=()):
 
 
 @pytest.mark.parametrize("harness", ["claude", "codex", "opencode"])
-def test_a_subagent_s_tokens_count(user, model, harness):
+@pytest.mark.parametrize("gateway", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_a_subagent_s_tokens_count(user, model, harness, gateway):
+    configure(user, defaultHarness=harness, gateway={"enabled": gateway})
     steps = delegate(model, harness, Shell("true"), Say("helped"))
     result = user.ok("run", f"--harness={harness}", model.script(*steps, Say("done")))
     assert result["reply"] == "done"
@@ -88,6 +90,7 @@ def test_a_budget_stops_a_subagent_that_never_ends(user, model, harness, budget)
 
 
 def test_pi_s_tools_extensions_and_compaction_count(user, model):
+    configure(user, defaultHarness="pi", gateway={"enabled": False})
     user.write(".pi/agent/extensions/helper.js", PI_HELPER)
     settings = json.loads((user.home / ".pi/agent/settings.json").read_text())
     user.write(

@@ -110,6 +110,16 @@ def test_the_harness_s_report_counts_for_a_provider_that_the_gateway_does_not_se
     assert fleet.end_turn("api").usage == Usage(input_tokens=200, output_tokens=20, cost_usd=0.5, unpriced_tokens=110)
 
 
+def test_a_tool_s_usage_counts_unless_the_gateway_has_seen_its_call(fleet):
+    meter = fleet.add("api", model="m1")
+    make_call(meter)
+    fleet.report("api")
+    make_call(meter)
+    for _ in range(2):
+        fleet.report("api", model="", subagentCalls=1)
+    assert fleet.end_turn("api").usage.input_tokens == 300
+
+
 def test_the_harness_s_figure_prices_only_the_model_that_no_list_has(fleet):
     fleet.configure(prices=PRICES)
     meter = fleet.add("api", budget=Budget(cost=100))
@@ -200,6 +210,12 @@ def test_a_budget_holds_without_a_daemon_and_across_gateways(fleet, budget, flag
     assert other.refusal(LOCAL) is None
     reason = fleet.end_turn("api", "failed", "billing").reason
     assert reason.code == "budget" and flag in reason.message and "spawn --id api" in reason.hint
+
+
+def test_a_cost_budget_holds_by_the_catalogue_s_prices_without_a_daemon(fleet):
+    meter = fleet.add("api", budget=Budget(cost=1), capabilities=Capabilities(usage="tokens"))
+    fleet.catch_up()
+    assert calls_until_refused(meter, model="gpt-4o-2024-08-06", tokens_in=100_000, route=REMOTE)[0] == 4
 
 
 def test_a_model_that_only_the_harness_can_price_is_held_to_a_cost_budget_without_a_daemon(fleet):

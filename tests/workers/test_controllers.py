@@ -100,7 +100,9 @@ def test_a_controller_s_turns_count_its_children_s_and_the_last_one_may_finish(t
 
 
 @pytest.mark.full
-def test_a_controller_s_cost_counts_its_children_s_and_needs_their_prices(tiny, model):
+def test_a_controller_s_cost_counts_its_children_s_and_needs_all_their_tokens(tiny, model):
+    definition = (tiny.home / ".config/agent-fleet/harnesses/tiny.yaml").read_text()
+    tiny.write(".config/agent-fleet/harnesses/tiny.yaml", definition.replace("usage: tokens", "usage: partial"))
     spawns = [
         "agent_fleet spawn --id=unpriced --harness=tiny --json >refusal",
         f"agent_fleet run --id=child --harness=claude {shlex.quote(model.script(Shell('sleep 0.2')))}",

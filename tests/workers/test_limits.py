@@ -53,9 +53,8 @@ def tries(user):
 @pytest.mark.parametrize("harness", ["claude", "codex", pytest.param("opencode", marks=pytest.mark.full), "pi"])
 def test_a_budget_interrupts_a_turn_that_would_never_end(user, model, harness, flag):
     task = model.script(Shell("sleep 0.3"))
-    if "cost" in flag and harness == "codex":
-        assert "--max-tokens" in user.fails("run", "--harness=codex", flag, task)["error"]["hint"]
-        return
+    if harness == "codex":
+        configure(user, defaultHarness=harness, prices={"gpt-*": {"input": 4, "output": 20}})
     user.ok("spawn", "--id=api", f"--harness={harness}", flag, task)
     assert user.fails("wait", "api")["error"]["code"] == "budget" and 2 <= len(model.requests) <= 5
     assert flag.replace("=", " ") in user.ok("inbox")["messages"][0]["text"]
