@@ -10,7 +10,7 @@ from tests.support.apis import Say, Shell
 from tests.support.dotfiles import outputs
 from tests.support.marks import only_in_full
 from tests.support.settings import KEY, harness_settings
-from tests.support.steps import REPORT
+from tests.support.steps import REPORT, talk_at_a_terminal
 from tests.support.subscriptions import Provider
 from tests.support.user import main_process
 
@@ -101,6 +101,13 @@ def test_the_key_is_nowhere_in_the_sandbox(user, model, harness, server, network
 
 
 @pytest.mark.full
+def test_a_person_can_use_the_harnesss_own_interface(user, model, harness):
+    use_vendors_url(user, harness)
+    talk_at_a_terminal(user, harness)
+    assert {request.key for request in model.requests} == {KEY}
+
+
+@pytest.mark.full
 def test_a_granted_variable_hands_over_the_real_key(user, model, harness):
     variable = "ANTHROPIC_API_KEY" if harness == "claude" else "SCRIPTED_KEY"
     user.ok("spawn", "--id=w1", f"--harness={harness}")
@@ -108,6 +115,14 @@ def test_a_granted_variable_hands_over_the_real_key(user, model, harness):
     assert search_sandbox(user) != []
     assert keys_promise(user)["detail"] == f"it can read {variable}, because --env hands it over"
     assert f"it can read {variable}" in user.cli("status", "w1").stdout
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("agent", "key"), [("gemini", "GEMINI_API_KEY"), ("hermes", "the keys in .env")])
+def test_the_spawn_of_an_acp_agent_says_that_its_key_is_readable(user, agent, key):
+    [warning] = user.ok("spawn", "--id=w1", f"--harness={agent}")["worker"]["warnings"]
+    assert warning.startswith("the worker can read") and key in warning
+    assert keys_promise(user)["status"] == "unavailable" and key in keys_promise(user)["detail"]
 
 
 @pytest.mark.full

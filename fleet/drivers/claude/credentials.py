@@ -76,6 +76,9 @@ def carry_credentials(setup: WorkerSetup, settings: Json, account: Json, account
         _carry_key_helper(setup, provider, settings, env)
     if "env" in settings:
         settings["env"] |= hide_variables(setup, settings["env"], settings_file)
+        # Claude Code's own interface asks before it uses a new key, and the driver approves the one in this variable.
+        if api_key := settings["env"].get("ANTHROPIC_API_KEY"):
+            setup.env["ANTHROPIC_API_KEY"] = str(api_key)
     _check_project_settings(setup, provider)
 
 
