@@ -59,7 +59,7 @@ def test_uv_sync_and_pytest_from_the_user_s_registry_and_then_from_the_cache(use
     user.write("project/test_sample.py", test)
     assert "1 passed" in works(user, "uv sync && uv run pytest && ! grep -r t0ken ~/.config/uv/*", SEALED)
     downloads = registry.downloads()
-    assert downloads and not any(headers["authorization"] for *_, headers in registry.requests)
+    assert downloads and all(headers["authorization"] for *_, headers in registry.requests)
 
     assert "1 passed" in works(user, ".venv/bin/pytest", "--permission-profile=review-offline")
     shutil.rmtree(user.repo / ".venv")
@@ -78,7 +78,7 @@ def test_a_node_project_installs_and_tests_and_then_comes_from_the_cache(user, r
         assert "it is 42" in works(user, f"{install} && npm test", SEALED)
         assert len(registry.downloads()) == 1
         shutil.rmtree(user.repo / "node_modules")
-    assert not any(headers["authorization"] for *_, headers in registry.requests)
+    assert all(headers["authorization"] for _, path, headers in registry.requests if "answer" in path)
     assert not (user.repo / ".pnpm-store").exists()
 
     other = user.make_repo("other")
