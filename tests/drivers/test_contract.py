@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.support.apis import INPUT_TOKENS, OUTPUT_TOKENS, Hold, Say, Shell
+from tests.support.readable_keys import other_warnings
 from tests.support.settings import KEY, harness_settings
 from tests.support.steps import REPORT, Gate
 from tests.support.user import eventually, finish, is_gone
@@ -245,14 +246,14 @@ def test_a_worker_that_never_had_a_turn_resumes(user, model, harness):
     spawn(user, harness)
     user.ok("stop", "w1")
     result = user.ok("run", "--id=w1", model.script(Say("hello")))
-    assert (result["reply"], result["warnings"]) == ("hello", [])
+    assert (result["reply"], other_warnings(result["warnings"])) == ("hello", [])
 
 
 @pytest.mark.full
 def test_a_conversation_that_the_harness_lost_starts_anew_and_says_so(user, model, harness):
     user.ok("run", "--id=w1", f"--harness={harness}", model.script(Say("forgotten")))
     shutil.rmtree(user.paths.state / "workers/w1")
-    assert "no longer has" in user.ok("run", "--id=w1", model.script(Say("hello")))["warnings"][0]
+    assert "no longer has" in user.ok("run", "--id=w1", model.script(Say("hello")))["warnings"][-1]
 
 
 def test_the_sandbox_holds_for_the_harness_s_own_shell(user, model, harness):
