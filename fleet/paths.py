@@ -156,6 +156,11 @@ class FleetPaths(NamedTuple):
         return self.state / "daemon.log"
 
     @property
+    def web_settings(self) -> Path:
+        """Return the file with the options and variables of the web server's unit, if that unit is installed."""
+        return self.state / "web/unit.json"
+
+    @property
     def launcher(self) -> Path:
         """Return the script through which our own units start. It waits while an upgrade replaces the package."""
         return self.state / "launcher.py"
