@@ -97,6 +97,13 @@ def _check_inside(pattern: str) -> str:
     return pattern
 
 
+def _check_header(text: str) -> str:
+    name, _, value = text.partition(":")
+    if not name.strip() or not value.strip():
+        raise ValueError('write a header with its value, such as "Helicone-Target-URL: https://api.example.com"')
+    return text
+
+
 def _check_call(call: str) -> str:
     if not re.fullmatch(r"(GET|HEAD|POST|PUT|PATCH|DELETE) /[^\s?#]*", call):
         raise ValueError("expected a method and a path without a query, such as POST /v1/embeddings")
@@ -333,6 +340,8 @@ class Gateway(Section):
     subscriptions: bool = False
     # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` matches within one segment.
     allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
+    # Each entry is a header with which the user's own model proxy chooses its upstream, as "NAME: VALUE".
+    allow_headers: list[Annotated[str, AfterValidator(_check_header)]] = []
     # Whether to serve the registries for which the settings of the user's package managers have a login.
     find_registries: bool = True
     # Each entry may be a plain URL.
