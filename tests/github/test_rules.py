@@ -70,6 +70,7 @@ def test_a_remote_that_is_down_is_an_outage_and_a_missing_branch_is_not(hub):
 
 def test_only_open_comments_of_writers_wait_and_each_is_answered_once(hub):
     hub.git("branch", "work")
+    hub.push("work", "a.py", "x")
     github = client_of(hub)
     pull = github.pull_request("work", hub.default_branch, title="Work", body="", draft=False)
     first = hub.review_comment(1, "Why?", path="a.py", line=7, start_line=3)

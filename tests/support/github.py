@@ -102,6 +102,9 @@ class GitHub(Server):
             head = pull["head"]
             head["sha"] = self.tip(head["ref"], head["repo"]["full_name"]) or head["sha"]
             pull["base"]["sha"] = self.tip(pull["base"]["ref"])
+            # GitHub also counts it as merged when its commits reach the target by a push.
+            if head["sha"] in self.git("rev-list", pull["base"]["sha"]).split():
+                pull |= {"state": "closed", "merged_at": "2026-01-01T00:00:00Z", "merge_commit_sha": head["sha"]}
         return pull
 
     def merge(self, number, method="squash"):
