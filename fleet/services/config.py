@@ -163,7 +163,9 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _split_key(key: str) -> list[str]:
-    """Split a dotted key into its parts. The path of a project is one part, even if it has dots of its own."""
+    """Split a dotted key into its parts. A project's path or a priced model's name is one part, even with dots."""
+    if of_price := re.fullmatch(r"(prices)\.(.+?)(?:\.(input|output|cacheRead|cacheWrite))?", key):
+        return [part for part in of_price.groups() if part]
     of_project = re.fullmatch(rf"(projects)\.(~?/.*?)(?:\.({_PROJECT_KEYS})(?:(?<=integration)\.(\w+))?)?", key)
     if of_project:
         return [part for part in of_project.groups() if part]

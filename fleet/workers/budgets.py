@@ -11,6 +11,8 @@ from fleet.reconcile import budgets, reasons
 from fleet.workers.authorization import controllers_of
 from fleet.workers.records import Records
 
+SET_A_PRICE = "Add the model to `prices` in the config, or limit the tokens instead"
+
 
 def charge(records: Records, worker: Worker, used: Usage) -> None:
     """Add usage to what a worker and its controllers have spent. The caller is changing the worker's record."""
@@ -53,15 +55,14 @@ def warn_of_unknown_price(records: Records, worker: Worker, model: str, *, has_d
     The caller is changing the worker's record.
     """
     problem = f"does not count the calls to {model}, because its price is unknown"
-    fix = "Add the model to `prices` in the config, or limit the tokens instead"
     if worker.launch.budget.cost:
-        _warn(records, worker, f"--max-cost {problem}. {fix}")
+        _warn(records, worker, f"--max-cost {problem}. {SET_A_PRICE}")
     elif has_daily_cost:
-        _warn(records, worker, f"dailyBudget.cost {problem}. {fix}")
+        _warn(records, worker, f"dailyBudget.cost {problem}. {SET_A_PRICE}")
     for controller in controllers_of(records.store, worker):
         if controller.launch.budget.cost:
             with records.workers.changing(controller, needs_reconcile=False):
-                _warn(records, controller, f"--max-cost {problem}. {fix}")
+                _warn(records, controller, f"--max-cost {problem}. {SET_A_PRICE}")
 
 
 def _warn(records: Records, worker: Worker, text: str) -> None:

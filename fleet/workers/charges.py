@@ -64,7 +64,7 @@ class Charges:
 
     def add_report(self, report: Used, listed_rates: Rates | None) -> None:
         """Charge for what a harness reports, unless the gateway has already counted those calls."""
-        use = use_in_report(self._worker, report)
+        use = use_of(report.get("model") or model_of(self._worker))
         tokens = Tokens(
             input=report["inputTokens"],
             output=report["outputTokens"],
@@ -95,6 +95,20 @@ class Charges:
                 self._warn_of_unknown_price(call.model)
             else:
                 self._set_cost(call, rate)
+
+    def check_has_price(self, listed_rates: Rates | None) -> None:
+        """Warn at a worker's start if it has a cost budget, and nothing that is known yet can price its model.
+
+        The server is not known until the first call, so a price that the config sets for any server may still apply.
+        """
+        launch, use = self._worker.launch, use_of(model_of(self._worker))
+        may_be_configured = any("/" in key for key in self._config.prices)
+        is_configured = prices.configured_rates(use, configured_prices(self._config)) is not None
+        if needs_listed_price(self._worker) and listed_rates is None and not is_configured and not may_be_configured:
+            problem = (
+                f"{launch.title} reports no cost, and {use['model']} has no known price unless its provider has one"
+            )
+            self._records.history.warn(self._worker, f"--max-cost may not hold: {problem}. {budgets.SET_A_PRICE}")
 
     def _gateway_has_counted(self, report: Used, model: str, tokens: Tokens) -> bool:
         """Return whether a report is of calls that went through the gateway.
@@ -158,9 +172,13 @@ def model_of(worker: Worker) -> str:
     return worker.active_model or worker.launch.model or worker.launch.harness
 
 
-def use_in_report(worker: Worker, report: Used) -> ModelUse:
-    """Return what a harness's report says about its model. A harness does not say which server it has called."""
-    model = report.get("model") or model_of(worker)
+def needs_listed_price(worker: Worker) -> bool:
+    """Return whether a worker has a cost budget that only the config or the catalogue can supply prices for."""
+    return bool(worker.launch.budget.cost) and worker.launch.capabilities.usage != "cost"
+
+
+def use_of(model: str) -> ModelUse:
+    """Return the use of a model that a harness has named. A harness does not say which server it calls."""
     return {
         "model": model,
         "requestedModel": model.partition("/")[2],  # Some harnesses put the provider before the name.

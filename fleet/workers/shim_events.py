@@ -34,7 +34,7 @@ class EventContext(NamedTuple):
     config: Config
     # For an event that reports a broken sandbox: the host's advice.
     namespace_fix: str = ""
-    # For a report of usage: the catalogue's rates for its model.
+    # For a harness's start or its report of usage: the catalogue's rates for the model.
     listed_rates: Rates | None = None
     # For the end of a turn: the reason, if the fleet's daily budget is used up.
     daily_refusal: Reason | None = None
@@ -70,6 +70,7 @@ def _apply(records: Records, worker: Worker, event: Event, context: EventContext
     match event["type"]:
         case "ready":
             _on_ready(records, worker, event)
+            Charges(records, worker, context.config).check_has_price(context.listed_rates)
         case "proved":
             records.store.save_findings(worker, event["findings"])
         case "hindered":

@@ -15,7 +15,7 @@ from fleet.shim.long_strings import was_cut
 from fleet.wire import Json
 from fleet.wire_types import Event
 from fleet.workers import record_backup, shim_events
-from fleet.workers.charges import use_in_report
+from fleet.workers.charges import model_of, needs_listed_price, use_of
 from fleet.workers.core import Core
 from fleet.workers.shim_events import EventContext
 
@@ -92,7 +92,10 @@ class ShimSession:
         elif event["type"] in ("used", "turnEnded", "ended"):
             await core.accounting.catch_up()
         if event["type"] == "used" and event["costUsd"] is None:
-            use = use_in_report(self._current_worker(), event)
+            use = use_of(event.get("model") or model_of(self._current_worker()))
+            return context._replace(listed_rates=await core.runner.listed_rates(use))
+        if event["type"] == "ready" and needs_listed_price(self._current_worker()):
+            use = use_of(model_of(self._current_worker()))
             return context._replace(listed_rates=await core.runner.listed_rates(use))
         if event["type"] == "turnEnded":
             return context._replace(daily_refusal=core.accounting.daily_refusal())

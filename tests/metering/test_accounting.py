@@ -148,6 +148,21 @@ def test_a_local_model_does_not_get_the_vendor_s_price_and_every_view_says_that_
     assert "unknown cost for 110 tokens" in status and "--max-cost does not count the calls to smol" in status
 
 
+@pytest.mark.parametrize(("name", "warnings"), [("mystery", 1), ("m1", 0), ("gpt-4o-2024-08-06", 0)])
+def test_a_cost_budget_that_may_not_hold_gets_a_warning_before_the_first_call(fleet, name, warnings):
+    fleet.configure(prices=PRICES)
+    fleet.add("api", model=name, budget=Budget(cost=1), capabilities=Capabilities(usage="tokens"))
+    fleet.send("api", type="ready", sessionId="session", resumed=False, account="")
+    assert sum("--max-cost may not hold" in each for each in fleet.store.worker("api").warnings) == warnings
+
+
+def test_config_set_prices_a_model_whose_name_has_dots(fleet):
+    fleet.services.ok("config", "set", "prices.m-1.5", "{input: 1000, output: 1}")
+    fleet.services.ok("config", "set", "prices.m-1.5.output", "10000")
+    make_call(fleet.add("api"), model="m-1.5")
+    assert fleet.totals()["costUsd"] == CALL_COST
+
+
 def test_a_harness_without_costs_gets_them_from_the_catalogue_when_the_gateway_is_off(fleet):
     fleet.add("api", capabilities=Capabilities(usage="tokens"))
     fleet.report("api", model="gpt-4o-2024-08-06", calls=1000)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.apis import INPUT_TOKENS, OUTPUT_TOKENS, Say, Shell, Stall
 from tests.support.marks import only_in_full
-from tests.support.metering import ended_calls
+from tests.support.metering import count_refusals, ended_calls
 from tests.support.steps import Gate, configure
 from tests.support.user import eventually
 
@@ -32,7 +32,7 @@ def test_a_budget_holds_while_the_daemon_is_down_and_its_refusal_ends_the_turn(u
     daemon.send_signal(signal.SIGSTOP)
     try:
         gate.open()
-        eventually(lambda: refusals(user))
+        eventually(lambda: count_refusals(user.paths))
     finally:
         daemon.kill()
     error = user.fails("wait", "api")["error"]
@@ -56,16 +56,12 @@ def test_no_harness_retries_a_refused_call(user, model, harness):
     daemon.send_signal(signal.SIGSTOP)
     try:
         gate.open()
-        eventually(lambda: refusals(user))
+        eventually(lambda: count_refusals(user.paths))
         time.sleep(5)  # Each harness's first retry would come sooner than this.
-        assert refusals(user) == 1
+        assert count_refusals(user.paths) == 1
     finally:
         daemon.send_signal(signal.SIGCONT)
     assert user.fails("wait", "api")["error"]["code"] == "budget"
-
-
-def refusals(user):
-    return sum(file.read_text().count('"refused"') for file in (user.paths.state / "ledger").glob("*.jsonl"))
 
 
 @pytest.mark.full

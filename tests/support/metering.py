@@ -40,5 +40,13 @@ def make_call(meter, *, tokens_out=10, **options):
 
 def ended_calls(paths):
     """Return the ledger's records of the calls that have ended."""
-    records = (record for excerpt in ledger.read(ledger_folder(paths), {}) for record in excerpt.records)
-    return [record for record in records if record["kind"] == "ended"]
+    return _records(paths, "ended")
+
+
+def count_refusals(paths):
+    return len(_records(paths, "refused"))
+
+
+def _records(paths, kind):
+    excerpts = ledger.read(ledger_folder(paths), {})
+    return [record for excerpt in excerpts for record in excerpt.records if record["kind"] == kind]
