@@ -177,7 +177,7 @@ class DrainService:
         return self._engine.start(job, env)
 
     def _join(self, job: Job, env: SyncedEnvironment) -> Job:
-        """Return a drain that is under way. If it has waited for an answer, it now takes the newer tasks too."""
+        """Join a drain that is under way. A drain that has waited for an answer then takes newer tasks again."""
         params = DrainParams.of(job)
         if params.newest_task:
             params.newest_task = None

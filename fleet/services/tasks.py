@@ -185,7 +185,7 @@ class TaskService:
         raise FleetError(ErrorCode.NOT_READY, "no task is ready", "see `agent_fleet task list`")
 
     def _check_may_change(self, request: RequestContext, task: Task) -> None:
-        """Refuse a worker a task that is not its own. A controller may also change any task that nobody holds."""
+        """Let a worker change only the tasks that it holds or created. A controller may also change unclaimed tasks."""
         worker = request.principal.worker
         if worker is None:
             return
@@ -279,7 +279,7 @@ class TaskService:
     def _save_and_cancel_job(
         self, request: RequestContext, task: Task, edited: Task, *, note: str | None
     ) -> TaskResult:
-        """Save a task that is closed or reopened. A run that holds it is cancelled, or it would still land its work."""
+        """Save a closed or reopened task, and cancel any run that holds the task, so that its work does not land."""
         held = board.holder(self._store, task) if task.last_changed_in != request.id else None
         with self._store.transaction():
             result = self._save(request, edited, note)

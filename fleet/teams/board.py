@@ -1,4 +1,4 @@
-"""Holds the rules of the task board. Nothing here awaits, so of two claims exactly one wins."""
+"""Holds the rules of the task board. No function here awaits, so only one of two competing claims succeeds."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def find(store: Store, repository: str, task_id: str) -> Task:
 
 
 def holder(store: Store, task: Task) -> Claim | None:
-    """Return the claim on an open task, unless the claim has lapsed with its job or its worker."""
+    """Return the claim on an open task, or None if the job or the worker that made the claim has ended."""
     claim = task.claim if task.state == "open" else None
     if claim and claim.job:
         job = store.jobs.get(claim.job)
@@ -54,7 +54,7 @@ def held_by(store: Store, worker: Worker) -> list[Task]:
 
 
 def held_by_job(store: Store, task_id: str | None, job_id: str) -> Task | None:
-    """Return a job's task, unless it has been closed, failed or given back since the job claimed it."""
+    """Return the task that a job has claimed, or None if the task has since been closed, failed or reopened."""
     task = store.tasks.get(task_id or "")
     return task if task and task.state == "open" and task.claim and task.claim.job == job_id else None
 
@@ -138,7 +138,7 @@ def next_ready(store: Store, repository: str) -> Task | None:
 
 
 def claim(store: Store, task: Task, wanted: Claim) -> Task:
-    """Put a claim on a task that is ready, or raise an error that says why it is not. A holder may claim it again."""
+    """Claim a ready task, or raise an error that says why the task is not ready. Its holder may repeat the claim."""
     held = holder(store, task)
     if held and held.by == wanted.by and held.spawn_id == wanted.spawn_id:
         return task
@@ -184,12 +184,12 @@ def last_claimed_by(store: Store, worker: Worker) -> Task | None:
 
 
 def notes_with(task: Task, by: str, note: str | None) -> list[str]:
-    """Return a task's notes with one more, if there is one. The oldest are dropped when there are too many."""
+    """Return a task's notes with a new note appended, if one is given. Only the newest notes are kept."""
     return [*task.notes, f"{by}: {note}"][-_KEPT_NOTES:] if note else task.notes
 
 
 def resolve_needs(store: Store, task: Task, needs: list[str]) -> list[str]:
-    """Return the ids of the tasks that a task is to need. Refuse an unknown task, and a cycle.
+    """Return the ids of a task's new dependencies. Refuse an unknown task, and a cycle.
 
     Each item of `needs` is a task's number, or several with commas between them.
     """

@@ -1,4 +1,4 @@
-"""Decides whether there is evidence that a task is done, and words the failure when there is none.
+"""Decides whether there is evidence that a task is done, and builds the error when there is none.
 
 A task is done when its work has landed, or when its worker has said through `complete` that no change was needed.
 """
@@ -19,7 +19,7 @@ _QUOTED_CHARS = 2000
 
 
 class Report(NamedTuple):
-    """Holds the last words of the worker that answers for a task."""
+    """Holds the final reply and statement of the worker that is responsible for a task."""
 
     worker: Worker
     reply: str

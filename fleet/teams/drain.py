@@ -295,6 +295,12 @@ class _Drain:
                 board.put_back(self.records, task, by=run.id, limit=limit)
             self.context.engine.cancel(run, f"cancelled at {limit}")
 
+    def _unblocked_by_retry(self) -> list[str]:
+        """Return the ids of the ready tasks that needed a retried task. A retry does not start those itself."""
+        retried = self.params.retried or {}
+        dependants = (task for task in self.store.tasks.of(self.job.repository) if retried.keys() & set(task.needs))
+        return [task.id for task in dependants if board.state(self.store, task) == "ready"]
+
     def _outcome(self, limit: str | None) -> Json:
         """Return the result of a drain that has nothing more to start, or raise `Pause` or the drain's error."""
         store = self.store
@@ -320,6 +326,8 @@ class _Drain:
             limit = None  # The limit has cut nothing short.
         if limit:
             summary += f"; stopped at {limit}"
+        if unblocked := self._unblocked_by_retry():
+            summary += f"; now ready for `agent_fleet task drain`: {', '.join(unblocked)}"
         result: Json = {"summary": summary, "tasks": [task.id for task in taken], "limit": limit}
         if failed:
             first = next((task for task in failed if _was_taken_by(task, self.job)), failed[0])

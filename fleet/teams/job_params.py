@@ -121,7 +121,7 @@ class DrainParams(TeamJobParams):
     note: str | None = None
 
     def covers(self, task: Task) -> bool:
-        """Return whether a task is among those that the drain answers for. A retry has only the tasks it was given."""
+        """Return whether a task counts towards the drain's result. A retry has only the tasks it was given."""
         return self.retried is None or task.id in self.retried
 
     def asks_the_same_as(self, other: Self) -> bool:

@@ -407,7 +407,7 @@ class _Pipeline:
         return FleetError(reason.code, f"the landing failed: {reason.message}", "\n".join(hints), steps=steps)
 
     def _report(self, *, after_landing: bool = False) -> completion.Report:
-        """Return the last words of the worker that answers for the task: the first that writes, or else the last."""
+        """Return the final report of the run's first writing worker, or of its last worker if none can write."""
         of_workers = [each for each in self.results if each.worker]
         if not of_workers:
             raise FleetError(ErrorCode.NOT_DONE, "no worker has run, because no stage's condition was met", "")
@@ -432,7 +432,7 @@ class _Pipeline:
         return f"{report.worker.id} says that no change was needed: {report.statement.summary}"
 
     async def _check_is_unchanged_if_said(self, report: completion.Report) -> None:
-        """Refuse to land changes that no worker stands for, because each said that none was needed."""
+        """Refuse to land changed files when every writing worker has said that no change was needed."""
         statements = [each.statement for each in self.results if each.writes]
         if all(each and each.kind == "no_change" for each in statements) and not self.params.decision:
             seen = await sandboxed.snapshot(self.core, self.params.workspace or "", self.context.env)

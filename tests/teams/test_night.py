@@ -144,7 +144,8 @@ def test_a_task_that_could_not_start_is_retried_with_the_flags_of_its_drain(tiny
     create(tiny, "Special", commit("a"), "--role=special")
     assert "missing" in tiny.fails(*DRAIN)["tasks"][0]["reason"]["message"]
     tiny.ok("task", "update", "1", "--role=implementer")
-    tiny.ok("task", "retry", "1")
+    tiny.ok("task", "create", "Next", "--needs=1")
+    assert tiny.ok("task", "retry", "1")["run"]["summary"].endswith("now ready for `agent_fleet task drain`: 2")
     assert subjects(tiny) == ["Add a", "Start"]
 
 
