@@ -219,6 +219,8 @@ def _time_tokens_and_cost(pipeline_run_or_stage: Json) -> list[str]:
     tokens = used["inputTokens"] + used["outputTokens"]
     without_price = "unknown" if tokens else "-"
     cost = without_price if used["costUsd"] is None else f"${used['costUsd']:.4f}"
+    if used["costUsd"] is not None and used.get("unpricedTokens"):
+        cost += " + unknown"
     return [duration(seconds), f"{tokens:,}", cost]
 
 
