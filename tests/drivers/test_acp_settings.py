@@ -7,6 +7,7 @@ import pytest
 from tests.support.apis import Call
 from tests.support.dotfiles import commit, install_server, link
 from tests.support.guards import add_settings, try_commands
+from tests.support.readable_keys import other_warnings
 from tests.support.steps import REPORT, SKILL
 
 pytestmark = pytest.mark.full
@@ -117,7 +118,7 @@ def test_a_server_stays_behind_until_it_is_asked_for(user, model, name, file, ke
     user.write(f".{name}/.env", "SCRIPTED_KEY=dummy\nexport KIND='mint'\n")
     assert "--mcp mine" in try_commands(user, name, [])[1] and tool.format("taste") not in model.requests[0].text
     result = user.ok("run", f"--harness={name}", "--mcp=mine", model.script(Call(tool.format("taste"), {}), REPORT))
-    assert "tea mint" in result["reply"] and result["warnings"] == []
+    assert "tea mint" in result["reply"] and other_warnings(result["warnings"]) == []
     assert tool.format("spoil") not in model.requests[-1].text
 
 

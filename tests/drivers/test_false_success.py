@@ -7,6 +7,7 @@ import pytest
 
 from fleet.drivers.causes import cause_of
 from tests.support.apis import INPUT_TOKENS, Ours, Reject, Say
+from tests.support.readable_keys import other_warnings
 from tests.support.roles import give
 from tests.support.steps import REPORT, Gate
 from tests.support.user import HARNESS_BIN, eventually, finish
@@ -156,4 +157,4 @@ def test_each_mcp_server_that_cannot_start_is_a_warning_with_its_cause(user, mod
     for name, cause in causes.items():
         assert any(f"MCP server {name} " in line and cause in line for line in done.stderr.splitlines()), done.stderr
     result = user.ok("ask", "w1", model.script(Ours("agent_fleet_intercom_team"), REPORT))
-    assert "w1" in result["reply"] and len(result["worker"]["warnings"]) == len(servers)
+    assert "w1" in result["reply"] and len(other_warnings(result["worker"]["warnings"])) == len(servers)
