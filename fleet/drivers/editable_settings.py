@@ -60,16 +60,18 @@ def pass_variables(setup: WorkerSetup, names: Iterable[str], origin: Path) -> No
 
 
 def may_run_outside(setup: WorkerSetup, origin: Path) -> bool:
-    """Return whether a key command that is in this file, or that uses it, may run outside the sandbox.
+    """Return whether a key command in this settings file may run outside the sandbox. If it may not, warn of that."""
+    if is_restricted(setup, origin):
+        warn_of_key_command_inside(setup, origin)
+        return False
+    return True
 
-    If the command may not, the spawn warns.
-    """
-    if not is_restricted(setup, origin):
-        return True
+
+def warn_of_key_command_inside(setup: WorkerSetup, editable: Path) -> None:
+    """Warn that a key command runs inside the sandbox, because a worker can change a file that the command needs."""
     warning = (
-        f"the key command runs inside the sandbox, because workers here can edit {origin}: "
+        f"the key command runs inside the sandbox, because workers here can edit {editable}: "
         "add --read or --env for what it needs"
     )
     if warning not in setup.warnings:
         setup.warnings.append(warning)
-    return False

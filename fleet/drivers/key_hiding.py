@@ -47,7 +47,7 @@ def hide_key(
     if not secret or secret in keys.placeholders.values():
         return value
     is_login = source["kind"] == "login" if source else is_login_variable(name)
-    if readable := _why_readable(setup, provider, secret, name, file=file, is_spare=not is_login and not header):
+    if readable := _why_readable(setup, provider, secret, name, file=file, is_login=is_login, header=header):
         keys.readable.setdefault(secret, readable)
         provider.has_readable_key = True
         return value
@@ -131,12 +131,9 @@ def _hide_header_lines(setup: WorkerSetup, provider: Provider, lines: str, file:
 
 
 def _why_readable(
-    setup: WorkerSetup, provider: Provider, secret: str, name: str, *, file: Path | None, is_spare: bool
+    setup: WorkerSetup, provider: Provider, secret: str, name: str, *, file: Path | None, is_login: bool, header: str
 ) -> ReadableKey | None:
-    """Return why the worker must be given a real key, or None if it gets a placeholder.
-
-    `is_spare` says that the harness would not use this key beside a subscription.
-    """
+    """Return why the worker must be given a real key, or None if it gets a placeholder."""
     if not setup.keys.is_gateway_on:
         return _unserved(setup, provider, name)
     for variable, value in setup.granted_env.items():
@@ -144,10 +141,11 @@ def _why_readable(
             return ReadableKey(variable, "--env hands it over", is_chosen=True)
     if file and is_restricted(setup, file):
         return ReadableKey(name, f"it is in {file}, which workers here can edit", is_chosen=not looks_random(secret))
-    if not provider.is_in_use or provider.is_served or (provider.shares_login and is_spare):
+    is_spare = provider.shares_login and not is_login and not header  # The harness uses the subscription instead.
+    if not provider.is_in_use or provider.is_served or is_spare:
         return None
     # Otherwise a worker could have a key handed over, by setting its provider up in a way that cannot be served.
-    if provider.editable_file and not provider.shares_login:
+    if provider.editable_file and not (provider.shares_login and is_login):
         warning = (
             f"workers here can edit {provider.editable_file}, and the gateway cannot serve {provider.name}, "
             f"so the worker does not get {name}: hand the key over with --env"

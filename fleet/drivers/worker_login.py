@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from fleet.drivers.command_paths import named_paths
-from fleet.drivers.editable_settings import may_run_outside
+from fleet.drivers import outside_commands
+from fleet.drivers.command_files import files_used_by
+from fleet.drivers.editable_settings import warn_of_key_command_inside
 from fleet.drivers.key_hiding import hide_key
 from fleet.drivers.key_store import Provider
 from fleet.drivers.subscription import login_of, read_login
@@ -44,7 +44,7 @@ def use_subscription(
             account=account,
             command=str(setup.command),
             model=model or setup.model,
-            env=_safe_outside(setup, setup.keeper_env),
+            env={name: value for name, value in _outside_env(setup).items() if name in setup.keeper_env},
         )
         given = hide_key(setup, provider, token, name, file=file, source=source)
         if given == token:
@@ -96,41 +96,36 @@ def fetch_key(
     if the command uses a file that workers can change. The harness must then run the command inside the sandbox.
     """
     folder = cwd or setup.home
-    named = _named_files(setup, command, folder)
-    if not all(may_run_outside(setup, path) for path in (folder, *named)):
+    used = files_used_by(shlex.join(command), _outside_env(setup), folder)
+    used += _programs_only_in_project(setup, command)
+    in_reach = (path for path in (folder, *used) if setup.has_sandbox and outside_commands.is_in_reach(setup, path))
+    if editable := next(in_reach, None):
+        warn_of_key_command_inside(setup, editable)
         return None
-    setup.keys.files += named
+    setup.keys.files += filter(os.path.isfile, used)
     output = run_key_command(setup, command, setting, folder)
-    source = KeyCommand(
-        kind="command", command=list(command), cwd=str(folder), env=_safe_outside(setup, setup.caller_env), value=output
-    )
+    source = KeyCommand(kind="command", command=list(command), cwd=str(folder), env=_outside_env(setup), value=output)
     if lifetime_seconds:
         source["lifetimeSeconds"] = lifetime_seconds
     given = hide_key(setup, provider, output, f"the key from {setting}", header=header, source=source)
     return setup.write(f"fetched-key-{len(setup.files)}", given)
 
 
-def _named_files(setup: WorkerSetup, command: Sequence[str], cwd: Path) -> list[Path]:
-    """Return the paths that a command names, and the programs on the PATH that its words name."""
-    named = [each.path for each in named_paths(shlex.join(command), setup.caller_env, cwd)]
-    words = set(re.findall(r"(?<![\w./-])[\w.-]+(?![\w./-])", " ".join(command)))
-    paths = [env.get("PATH", os.defpath) for env in (_safe_outside(setup, setup.caller_env), setup.caller_env)]
-    programs = (shutil.which(word, path=paths[0]) or shutil.which(word, path=paths[1]) for word in sorted(words))
-    return [*named, *(Path(program) for program in programs if program)]
+def _programs_only_in_project(setup: WorkerSetup, command: Sequence[str]) -> list[Path]:
+    """Return the programs that a command names and that are only in those folders of the PATH which workers write."""
+    safe_path, whole_path = _outside_env(setup)["PATH"], setup.caller_env.get("PATH", os.defpath)
+    missing = [word for word in " ".join(command).split() if "/" not in word and not shutil.which(word, path=safe_path)]
+    programs = (shutil.which(word, path=whole_path) for word in missing)
+    return [Path(program) for program in programs if program]
 
 
-def _safe_outside(setup: WorkerSetup, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables for a command outside the sandbox, whose search paths lack the folders that workers write.
+def _outside_env(setup: WorkerSetup) -> dict[str, str]:
+    """Return the caller's variables for a command that runs outside the sandbox.
 
-    Otherwise a worker could plant a program in the project's `.venv/bin`, say, and have a rejected key run it.
+    Their search paths lack the folders that workers write. Otherwise a worker could plant a program in the project's
+    `.venv/bin`, say, and have a rejected key run it.
     """
-    if not setup.has_sandbox:
-        return dict(env)
-
-    def without_editable(folders: str) -> str:
-        return ":".join(each for each in folders.split(":") if not (each[:1] == "/" and setup.is_editable(Path(each))))
-
-    return {name: without_editable(value) if name.endswith("PATH") else value for name, value in env.items()}
+    return outside_commands.environment(setup) if setup.has_sandbox else {"PATH": os.defpath, **setup.caller_env}
 
 
 def run_key_command(setup: WorkerSetup, command: Sequence[str], setting: str, cwd: Path) -> str:
@@ -138,7 +133,7 @@ def run_key_command(setup: WorkerSetup, command: Sequence[str], setting: str, cw
     try:
         done = subprocess.run(
             command,
-            env=_safe_outside(setup, setup.caller_env),
+            env=_outside_env(setup),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,

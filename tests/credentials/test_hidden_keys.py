@@ -15,7 +15,7 @@ from fleet.shim.fingerprints import find_secrets, fingerprint_of
 from tests.support.subscriptions import ACCOUNT, jwt
 
 SECRET, SECOND = "sk-real-4f9a1c77e2b0", "second-8d2e61b5a9c3"
-PROXY = "https://proxy.test/v1"
+PROXY, ANTHROPIC = "https://proxy.test/v1", "https://api.anthropic.com"
 CLAUDE, CODEX = ".claude/settings.json", ".codex/config.toml"
 PI_MODELS, PI_AUTH = ".pi/agent/models.json", ".pi/agent/auth.json"
 OPENCODE, OPENCODE_AUTH = ".config/opencode/opencode.json", ".local/share/opencode/auth.json"
@@ -74,7 +74,6 @@ def opencode_provider(**options):
     return {OPENCODE: {"provider": {"own": {"options": {"baseURL": PROXY, **options}}}}}
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(
     ("harness", "env", "files", "hosts"),
     [
@@ -133,7 +132,6 @@ def test_a_short_key_is_replaced_only_in_its_own_setting(prepare):
     assert provider[1]["baseUrl"].endswith("/http/localhost:11434/v1") and run.routes[0]["isLocal"]
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(
     ("harness", "flags", "files"),
     [
@@ -160,14 +158,12 @@ def test_a_closed_network_has_no_route_to_a_provider_that_is_not_in_use(prepare)
     assert SECRET not in run.given and {route["host"] for route in run.routes} == {"api.groq.com"}
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(("harness", "file"), [("pi", PI_AUTH), ("opencode", OPENCODE_AUTH)])
 def test_a_subscription_that_the_model_does_not_need_stays_behind(prepare, harness, file):
     run = prepare(harness, "--model=groq/m", env={"GROQ_API_KEY": "usual"}, files={file: {"openai": LOGIN}})
     assert SECRET not in run.given and "your openai login" in str(run.setup.left_behind)
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(("harness", "file"), [("pi", PI_AUTH), ("opencode", OPENCODE_AUTH)])
 def test_a_shared_subscription_does_not_bring_the_stored_keys_with_it(prepare, harness, file):
     stored = {"openai": {**LOGIN, "access": "shared-token-123"}, "groq": {"type": "api", "key": SECRET}}
@@ -176,13 +172,14 @@ def test_a_shared_subscription_does_not_bring_the_stored_keys_with_it(prepare, h
     assert {route["host"] for route in run.routes} == {"api.groq.com"} and run.setup.warnings == []
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(
     ("harness", "name", "settings"),
     [
         ("claude", CLAUDE, {"env": {"ANTHROPIC_BASE_URL": PROXY}}),
         ("claude", CLAUDE, {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}),
         ("claude", CLAUDE, {"env": {"CLAUDE_CODE_CLIENT_CERT": "x", "HTTPS_PROXY": "http://proxy.test"}}),
+        ("claude", CLAUDE, {"env": {"CLAUDE_CODE_USE_ANTHROPIC_AWS": "1", "ANTHROPIC_AWS_BASE_URL": ANTHROPIC}}),
+        ("claude", CLAUDE, {"env": {"ANTHROPIC_AUTH_TOKEN": "", "CLAUDE_CODE_OAUTH_TOKEN": "made-up"}}),
         ("codex", CODEX, f'openai_base_url = "{PROXY}"'),
         ("codex", CODEX, OWN_TABLE + "requires_openai_auth = true"),
         ("codex", ".codex/.env", "HTTPS_PROXY=http://proxy.test"),
@@ -197,20 +194,34 @@ def test_a_shared_subscription_does_not_bring_the_stored_keys_with_it(prepare, h
 )
 def test_settings_that_a_worker_can_edit_neither_redirect_a_key_nor_reveal_it(prepare, harness, name, settings):
     env = dict.fromkeys(["ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK"], SECRET)
+    env["ANTHROPIC_CUSTOM_HEADERS"] = f"X-Pass: {SECRET}"
     run = prepare(harness, env=env, files={name: settings}, editable=name)
     assert SECRET not in run.given and "proxy.test" not in run.destinations()
     assert "proxy.test" not in str(run.setup.trusted_env)
 
 
-def test_a_key_command_whose_script_a_worker_can_edit_does_not_run_outside(prepare, bare_services):
-    script = bare_services.write("project/key.sh", f"#!/bin/sh\ntouch ~/ran; echo {SECRET}", executable=True)
-    run = prepare("claude", files={CLAUDE: {"apiKeyHelper": str(script)}})
+@pytest.mark.parametrize(
+    "command",
+    [
+        "~/project/key.sh",
+        "cd project && make key",
+        "cd $HOME/project && python3 -m key",
+        "[ -f ~/project/missing.sh ] && . ~/project/missing.sh; echo key",
+        "~/wrapper.sh",
+        "key.sh",
+    ],
+)
+def test_a_key_command_that_uses_a_workers_files_does_not_run_outside(prepare, bare_services, command):
+    bare_services.write("project/key.sh", f"#!/bin/sh\necho {SECRET}", executable=True)
+    bare_services.write("wrapper.sh", '#!/bin/sh\nsh "$HOME/project/key.sh"', executable=True)
+    env = {"PATH": f"{bare_services.env['PATH']}:{bare_services.repo}"}
+    run = prepare("claude", env=env, files={CLAUDE: {"apiKeyHelper": f"touch ~/ran; {command}"}})
     assert not (bare_services.home / "ran").exists() and "runs inside the sandbox" in run.setup.warnings[0]
 
 
 def test_a_key_command_finds_no_program_in_the_project(prepare, bare_services):
     planted = bare_services.write("project/bin/cat", "#!/bin/sh\necho planted", executable=True)
-    files = {"key": SECRET, CLAUDE: {"apiKeyHelper": "cat ~/key"}}
+    files = {"key": SECRET, CLAUDE: {"apiKeyHelper": "true project project/key; cat ~/key"}}
     run = prepare("claude", env={"PATH": f"{planted.parent}:{bare_services.env['PATH']}"}, files=files)
     command = run.routes[0]["credential"]
     assert command["value"] == SECRET and str(planted.parent) not in command["env"]["PATH"]
@@ -240,7 +251,6 @@ def test_a_login_host_is_given_no_credential(prepare):
     assert run.routes == []
 
 
-@pytest.mark.every_harness
 @pytest.mark.parametrize(
     ("harness", "flags", "env", "config", "why", "warns"),
     [

@@ -149,7 +149,9 @@ def _add_provider(setup: WorkerSetup, env: Mapping[str, str], endpoint: ModelEnd
     settings_file = setup.source / "settings.json"
     users_env = setup.users_env if editable_settings.is_restricted(setup, settings_file) else env
     users_endpoint = _endpoint(users_env, endpoint.credential)
-    is_users_choice = users_endpoint == endpoint
+    # Each of these variables can decide whether the gateway serves the provider, and so whether a key is handed over.
+    deciding = (*_KEY_VARIABLES, _TOKEN_VARIABLE, "ANTHROPIC_AWS_API_KEY")
+    is_users_choice = users_endpoint == endpoint and all(env.get(name) == users_env.get(name) for name in deciding)
     note_obstacles(setup, users_env)
     if users_env.get("CLAUDE_CODE_CLIENT_CERT"):
         setup.keys.obstacle = "it needs the client certificate in CLAUDE_CODE_CLIENT_CERT"

@@ -69,7 +69,7 @@ def _provider_settings(setup: WorkerSetup, default: str | None, providers: Json,
         if entry.get("key"):
             credentials[name] = _key_source(entry["key"], f"{name}.key", auth_file)
     editable: dict[str, Path] = {}
-    for names, file in ((providers, models_file), (keys, auth_file)):
+    for names, file in ((providers, models_file), (stored, auth_file)):
         if editable_settings.is_restricted(setup, file):
             editable |= dict.fromkeys(names, file)
 
