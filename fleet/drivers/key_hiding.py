@@ -144,11 +144,13 @@ def _why_readable(
     is_spare = provider.shares_login and not is_login and not header  # The harness uses the subscription instead.
     if not provider.is_in_use or provider.is_served or is_spare:
         return None
-    # Otherwise a worker could have a key handed over, by setting its provider up in a way that cannot be served.
-    if provider.editable_file and not (provider.shares_login and is_login):
+    # Otherwise a worker could have a key handed over, by choosing a provider or a set-up that cannot be served.
+    if (provider.editable_file or provider.is_delegated_choice) and not (provider.shares_login and is_login):
+        why = f"workers here can edit {provider.editable_file}"
+        why = why if provider.editable_file else "your own settings do not name its provider"
         warning = (
-            f"workers here can edit {provider.editable_file}, and the gateway cannot serve {provider.name}, "
-            f"so the worker does not get {name}: hand the key over with --env"
+            f"the worker does not get {name}, because the gateway cannot serve {provider.name} and {why}: "
+            "hand the key over with --env"
         )
         setup.warnings += [] if warning in setup.warnings else [warning]
         return None

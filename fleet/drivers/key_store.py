@@ -56,6 +56,8 @@ class Provider:
     # names. Calls to those URLs are metered, but get no credential.
     editable_file: Path | None = None
     editable_urls: list[str] = field(default_factory=list)
+    # Whether only another worker or a repository's role, and none of the user's settings, may have chosen it.
+    is_delegated_choice: bool = False
     # The variables from which the harness takes a key, each with its custom header or "" for the usual headers.
     variables: dict[str, str] = field(default_factory=dict)
     keys: list[ServedKey] = field(default_factory=list)

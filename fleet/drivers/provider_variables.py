@@ -120,6 +120,8 @@ def _add_for_gateway(setup: WorkerSetup, found: ModelProvider, settings: Provide
         editable_file=editable_file or (settings.variables_file if has_editable_variables else None),
         editable_urls=urls,
     )
+    named = (settings.default, *settings.configured, *settings.credentials, *settings.also_used, *settings.likely)
+    provider.is_delegated_choice = setup.is_delegated and name not in named
     names = list(filter(is_key, variables_of(name, {**setup.users_env, **settings.variables}, "variablesInUse")))
     if not _restricted_file(setup, settings):
         names += settings.key_variables.get(name, [])
@@ -182,5 +184,4 @@ def _is_users_choice(setup: WorkerSetup, provider: str, settings: ProviderSettin
             return False
     elif provider in (settings.default, *settings.configured, *settings.also_used, *settings.likely):
         return True
-    is_from_repository = setup.role.untrusted and bool(setup.role.model or setup.role.provider)
-    return not (setup.has_parent or is_from_repository or known_providers()[provider].get("mustBeNamed"))
+    return not (setup.is_delegated or known_providers()[provider].get("mustBeNamed"))

@@ -110,6 +110,8 @@ class WorkerSetup:
     # The names of the MCP servers that `--mcp` can choose from.
     offered_servers: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    # The caller's variables that the worker does not get, although its harness's file would let them in.
+    dropped_variables: set[str] = field(default_factory=set)
     # Where the worker calls its model. The list is empty if that is unknown, and None if it calls no model.
     endpoints: list[ModelEndpoint] | None = field(default_factory=list)
     # The proxy and CA variables that the user has set in the harness's settings.
@@ -141,6 +143,12 @@ class WorkerSetup:
     def trusted_env(self) -> dict[str, str]:
         """Return the variables from which the gateway takes the user's proxy and CA. No worker can have chosen one."""
         return {**self.users_env, **self.proxy_variables}
+
+    @property
+    def is_delegated(self) -> bool:
+        """Return whether another worker or a repository's role may have chosen this worker's harness or model."""
+        role = self.role
+        return self.has_parent or (role.untrusted and bool(role.harness or role.model or role.provider))
 
     @property
     def project(self) -> ProjectFolders:

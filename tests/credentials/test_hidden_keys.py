@@ -49,14 +49,16 @@ def prepare(bare_services):
         (user.home / name).unlink()
     user.env = {name: user.env[name] for name in ("HOME", "PATH")}
 
-    def run(harness, *flags, env=None, files=None, editable=None, config=None):
+    def run(harness, *flags, env=None, files=None, editable=None, config=None, by_controller=False):
         user.env |= env or {}
         user.write(".config/agent-fleet/config.json", config or {})
         for name, content in (files or {}).items():
             user.write(name, content)
         if editable:
             (user.home / editable).symlink_to((user.home / editable).rename(user.repo / "dotfile"))
-        user.ok("spawn", "--id=w1", f"--harness={harness}", *flags)
+        if by_controller:
+            user.ok("spawn", "--id=lead", "--harness=claude", "--scope=project_controller")
+        user.ok("spawn", "--id=w1", f"--harness={harness}", *flags, worker="lead" if by_controller else None)
         runtime, settings = Path(os.environ["XDG_RUNTIME_DIR"]), load(user.paths.config, user.env)
         inputs = RunInputs(user.store.worker("w1"), user.paths, runtime=runtime, settings=settings)
         setup = driver_setup.configure(inputs)
@@ -244,6 +246,26 @@ def test_the_url_and_the_key_in_a_projects_settings_are_reported(prepare, harnes
 def test_a_script_in_the_harnesss_folder_that_holds_the_key_is_hidden(prepare, bare_services):
     script = bare_services.write(".claude/key.sh", f"#!/bin/sh\necho {SECRET}", executable=True)
     assert script in prepare("claude", files={CLAUDE: {"apiKeyHelper": "~/.claude/key.sh"}}).setup.hidden
+
+
+@pytest.mark.parametrize(
+    ("agent", "flags", "files", "is_given"),
+    [
+        ("hermes", [], {}, False),
+        ("hermes", ["--model=vercel/m"], {".hermes/config.yaml": "model: {provider: groq}"}, False),
+        ("hermes", [], {".hermes/config.yaml": "model: {provider: vercel}"}, True),
+        ("opencode", ["--model=vercel/m"], {}, False),
+        ("opencode", [], {OPENCODE: {"model": "vercel/m"}}, True),
+    ],
+)
+def test_a_controllers_child_gets_a_real_key_only_if_the_user_chose_its_provider(
+    prepare, bare_services, agent, flags, files, is_given
+):
+    stand_in = bare_services.write("agents/hermes", "", executable=True)
+    env = {"AI_GATEWAY_API_KEY": SECRET, "PATH": f"{bare_services.env['PATH']}:{stand_in.parent}"}
+    run = prepare(agent, *flags, env=env, files=files, by_controller=True)
+    assert (SECRET in run.given) == is_given
+    assert is_given or "--env" in str([run.setup.warnings, run.setup.left_behind])
 
 
 def test_a_login_host_is_given_no_credential(prepare):

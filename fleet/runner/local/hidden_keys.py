@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fleet.credentials.detection import secrets_in_settings, secrets_in_variables
 from fleet.drivers import linked_paths
+from fleet.drivers.endpoints import is_key, variables_of
 from fleet.drivers.key_hiding import hide_variables
 from fleet.drivers.key_store import ReadableKey, gateway_data
 from fleet.drivers.worker_setup import WorkerSetup
@@ -83,12 +84,29 @@ def _note_unserved_harness(inputs: RunInputs, setup: WorkerSetup, env: dict[str,
     """Record the keys that an agent gets in its variables and its settings, when the gateway cannot serve the agent."""
     is_enabled = inputs.config.gateway.enabled
     why = f"the gateway cannot serve {inputs.launch.title}" if is_enabled else "gateway.enabled is false"
+    if is_enabled and setup.is_delegated:
+        _drop_unchosen_keys(inputs, setup, env)
     for name, value in env.items():
-        if secrets_in_variables({name: value}):
+        if secrets_in_variables({name: value}) and name not in setup.dropped_variables:
             setup.keys.readable[name] = ReadableKey(name, why, is_chosen=not is_enabled or name in setup.granted_env)
     for name, text in setup.files.items():
         if secrets_in_settings(text):
             setup.keys.readable[name] = ReadableKey(f"the keys in {name}", why, is_chosen=not is_enabled)
+
+
+def _drop_unchosen_keys(inputs: RunInputs, setup: WorkerSetup, env: dict[str, str]) -> None:
+    """Keep from an agent the keys of the providers that the user's own settings for that agent do not name.
+
+    Otherwise a controller that has only a placeholder could learn its key by starting such an agent.
+    """
+    chosen = [name for name, provider in setup.keys.providers.items() if not provider.is_delegated_choice]
+    needed = {name for provider in chosen for name in variables_of(provider, env, "variables")}
+    needed |= {*setup.env, *setup.configured_env, *setup.granted_env}
+    others = [name for name in env if name not in needed and not matches(name, inputs.harness.pass_env)]
+    if dropped := sorted(name for name in others if is_key(name) or name.endswith("_HEADERS")):
+        setup.dropped_variables.update(dropped)
+        flags = " ".join(f"--env {name}" for name in dropped)
+        setup.leave_behind(f"the keys of providers that your settings for {inputs.launch.title} do not name", flags)
 
 
 def _warn_of_editable_urls(setup: WorkerSetup) -> None:

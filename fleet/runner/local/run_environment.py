@@ -24,7 +24,8 @@ def environment_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | 
     allowed = allowed_environment(inputs.caller_env, inputs.harness, inputs.permission)
     env = {"HOME": str(inputs.user_home), "PATH": inputs.caller_env.get("PATH", os.defpath)}
     env |= passed_variables(inputs.caller_env)
-    env |= {name: value for name, value in allowed.items() if not matches(name, NEVER_INHERITED)}
+    left_out = [*NEVER_INHERITED, *setup.dropped_variables]
+    env |= {name: value for name, value in allowed.items() if not matches(name, left_out)}
     if sandbox or inputs.launch.checkout:
         env |= _trust_variables(inputs)
     if sandbox:
