@@ -134,6 +134,8 @@ class GatewayRun(TypedDict):
     # This says which proxy leads to the routes' servers. The policy for all other connections is in `network.json`,
     # beside this file, where a live grant can change it.
     routePolicy: ProxyPolicy
+    # The config's `gateway.allowHeaders`, each as "NAME: VALUE".
+    allowedHeaders: NotRequired[list[str]]
     # The private key and the certificate for the routes' HTTPS hosts, as PEM, or "" if there is no such host.
     certificate: str
     # The user's own CA certificates as PEM, which the gateway trusts as well as the system's.

@@ -16,7 +16,6 @@ def main(name: str, state: str, config: str) -> None:
     """Serve the fleet's runs until the gateway is idle or is stopped."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    sys.setswitchinterval(0.001)  # A thread that parses a large message then delays other replies for less long.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     gateway = Gateway(FleetPaths(name, Path(state), Path(config)))
     try:

@@ -13,6 +13,7 @@ from fleet.gateway.exchange import Exchange, text_headers
 from fleet.gateway.refusals import ApiError
 from fleet.gateway.run import Run
 from fleet.gateway.socket_owners import is_from_the_run
+from fleet.gateway.steering import check_steering_headers
 from fleet.gateway_types import Route
 from fleet.proxy import http
 from fleet.proxy.accepting import log_failure
@@ -35,6 +36,7 @@ def serve(run: Run, destination: tuple[str, int] | None, stream: Stream) -> None
         connection.serve()
     finally:
         connection.close_server()
+        connection.stop_counting_as_stranger()
 
 
 class _Connection:
@@ -46,6 +48,8 @@ class _Connection:
         # This is the server that the client believes it is connected to, or None while it speaks to a proxy.
         self._origin: Origin | None = None
         self._server: http.Server | None = None
+        self._is_from_the_run = not run.settings["password"] or is_from_the_run(*stream.addresses())
+        self._stranger = None if self._is_from_the_run else run.strangers.add(stream.fileno())
 
     def answer_as(self, origin: Origin, received: bytes = b"") -> None:
         """Take the place of a route's server on this connection. `received` has been read from it already."""
@@ -74,6 +78,12 @@ class _Connection:
             self._server.close()
             self._server = None
 
+    def stop_counting_as_stranger(self) -> None:
+        """Keep newer connections from ending this one, which has shown the password or is over."""
+        if self._stranger:
+            self._run.strangers.remove(self._stranger)
+            self._stranger = None
+
     def _serve_request(self, request: h11.Request) -> bool:
         """Serve one request, and return whether another may follow."""
         origin, target, has_password = self._target_of(request)
@@ -81,6 +91,7 @@ class _Connection:
         if not has_password:
             self._admit_without_password(request, is_routed=bool(found))
             found = []
+        self.stop_counting_as_stranger()
         if request.method == b"CONNECT":
             if found:
                 self.answer_as(origin._replace(scheme=found[0]["scheme"]), http.accept_tunnel(self._client))
@@ -116,7 +127,7 @@ class _Connection:
         allows. Git sends the password only after a 407, which it must therefore get for a route's server.
         """
         is_browser = header(request, b"user-agent").startswith(b"Mozilla/")
-        if (is_routed and not is_browser) or not is_from_the_run(*self._client.stream.addresses()):
+        if (is_routed and not is_browser) or not self._is_from_the_run:
             raise HttpError(407, "this proxy needs the password that is in the worker's HTTPS_PROXY", _CHALLENGE)
 
     def _serve_routed(self, request: h11.Request, found: list[Route], origin: Origin, target: str) -> bool:
@@ -129,6 +140,7 @@ class _Connection:
             if match is None:
                 self._forward(request, origin, target)
                 return False
+            check_steering_headers(match, headers, run.settings.get("allowedHeaders", []))
             server = routes.server_of(match.route, origin)
             exchange = Exchange(
                 client,

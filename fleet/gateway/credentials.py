@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import importlib
+import math
 import os
 import re
 import signal
@@ -18,6 +20,10 @@ from fleet.gateway_types import CredentialSource, KeyCommand, Route
 from fleet.paths import FleetPaths
 
 _COMMAND_SECONDS = 60
+# A worker can provoke a rejection, and must not be able to flood the user with password prompts or with new keys.
+_MOST_RERUNS_PER_MINUTE = 3
+# A 403 is seldom about the key, so it gets a rerun only if there has been none for this long.
+_PAUSE_FOR_403_SECONDS = 300
 _FITS_A_HEADER = re.compile(r"[!-~]([ -~]{0,16384}[!-~])?")
 
 
@@ -101,21 +107,38 @@ class _CommandKey:
         self._lock = threading.Lock()
         self._key = source.get("value", "").strip()
         self._fetched_at = time.time()
+        # These are the times of the latest runs that failed, or that a rejection caused.
+        self._reruns = collections.deque([-math.inf] * _MOST_RERUNS_PER_MINUTE, _MOST_RERUNS_PER_MINUTE)
+        self._failure = ""
 
     def current(self) -> str:
         with self._lock:
-            if not self._key or time.time() - self._fetched_at > self._source.get("lifetimeSeconds", float("inf")):
-                self._fetch()
+            if not self._key or time.time() - self._fetched_at > self._source.get("lifetimeSeconds", math.inf):
+                if self._failure and not self._may_rerun():
+                    raise CredentialError(self._failure)
+                self._fetch(is_rerun=False)
             return self._key
 
     def replace(self, rejected: str, status: int) -> None:
         with self._lock:
-            if self._key == rejected:
-                self._fetch()
+            is_worth_it = status == 401 or time.monotonic() - self._reruns[-1] > _PAUSE_FOR_403_SECONDS
+            if self._key == rejected and is_worth_it and self._may_rerun():
+                self._fetch(is_rerun=True)
 
-    def _fetch(self) -> None:
-        self._key = run_key_command(self._source)
-        self._fetched_at = time.time()
+    def _may_rerun(self) -> bool:
+        return time.monotonic() - self._reruns[0] > 60
+
+    def _fetch(self, *, is_rerun: bool) -> None:
+        self._failure = ""
+        try:
+            self._key = run_key_command(self._source)
+            self._fetched_at = time.time()
+        except CredentialError as error:
+            self._failure = str(error)
+            raise
+        finally:
+            if is_rerun or self._failure:
+                self._reruns.append(time.monotonic())
 
 
 def run_key_command(source: KeyCommand) -> str:

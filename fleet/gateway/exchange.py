@@ -89,7 +89,7 @@ class Exchange:
                 server, reply = self._send(body)
             if reply.status_code == 101:
                 self._relay_websocket(server, reply)
-            elif reply.status_code >= 400 and self._stand_ins:
+            elif reply.status_code >= 300 and reply.status_code != 304 and self._stand_ins:
                 self._pass_error(reply, self._read_error(server))
             else:
                 self._stream_reply(server, reply)

@@ -11,6 +11,7 @@ import sys
 from fleet.gateway.bodies import Allowance
 from fleet.gateway.credentials import Credential
 from fleet.gateway.interfaces import Meter
+from fleet.gateway.strangers import Strangers
 from fleet.gateway_types import GatewayRun, Route
 from fleet.paths import FleetPaths
 from fleet.proxy.host_filter import HostFilter
@@ -26,6 +27,8 @@ class Run:
         self.host_filter = host_filter
         self.meter = meter
         self.allowance = Allowance()
+        # In an open network, any user of the host can connect to the run's port.
+        self.strangers = Strangers()
         sources = (route["credential"] for route in settings["routes"])
         self._credentials = {json.dumps(source): Credential(source, paths) for source in sources if source}
         self._logged: set[str] = set()

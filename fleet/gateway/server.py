@@ -14,6 +14,7 @@ import time
 from fleet.gateway import connection, files
 from fleet.gateway.metering import open_meter
 from fleet.gateway.run import Run
+from fleet.gateway.strangers import Strangers, cgroup_of_peer
 from fleet.gateway_types import GatewayRun
 from fleet.paths import FleetPaths
 from fleet.proxy.accepting import log_failure
@@ -25,8 +26,6 @@ _CHECK_SECONDS = 10
 _TICKET_SECONDS = 5
 _STOP_SECONDS = 5
 _RETRY_SECONDS = 0.1
-# Every sandbox can connect to the gateway's socket, so few connections may be waiting to show a ticket.
-_MOST_STRANGERS = 64
 
 
 class Gateway:
@@ -34,7 +33,8 @@ class Gateway:
 
     def __init__(self, paths: FleetPaths) -> None:
         self._paths = paths
-        self._strangers = threading.Semaphore(_MOST_STRANGERS)
+        # Every sandbox can connect to the gateway's socket. Grouped by cgroup, a worker can crowd out only itself.
+        self._strangers = Strangers()
         self._changed = threading.Condition()
         self._shims: set[socket.socket] = set()
         self._last_used = time.monotonic()
@@ -43,11 +43,9 @@ class Gateway:
         """Accept shims until none has been connected for a minute. systemd starts a new gateway for the next one."""
         listener.settimeout(_CHECK_SECONDS)
         while self._shims or time.monotonic() - self._last_used < _IDLE_SECONDS:
-            self._strangers.acquire()
             try:
                 shim, _ = listener.accept()
             except OSError:  # The wait is over, or the process is out of descriptors for now.
-                self._strangers.release()
                 time.sleep(_RETRY_SECONDS)
                 continue
             with self._changed:
@@ -78,6 +76,8 @@ class Gateway:
 
     def _identify(self, shim: socket.socket) -> GatewayRun | None:
         """Return the settings of the run whose ticket a shim shows, or None if it shows no valid ticket."""
+        group = cgroup_of_peer(shim)
+        stranger = self._strangers.add(shim.fileno(), group)
         try:
             shim.settimeout(_TICKET_SECONDS)
             greeting = json.loads(shim.recv(512))
@@ -95,7 +95,7 @@ class Gateway:
         except (OSError, ValueError, KeyError, TypeError):
             pass
         finally:
-            self._strangers.release()
+            self._strangers.remove(stranger, group)
         return None
 
     def _serve_run(self, shim: socket.socket, settings: GatewayRun) -> None:

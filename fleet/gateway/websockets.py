@@ -19,6 +19,10 @@ from fleet.gateway.refusals import ApiError
 from fleet.gateway.routes import Match
 from fleet.proxy.peers import HttpError, Peer
 
+# Parsing JSON holds up every thread of the gateway, so a worker's larger message counts as a call without being parsed.
+_MAX_PARSED_BYTES = 2**16
+_MOST_OPEN_CALLS = 64
+
 
 class _Side:
     """Reads whole messages from one end of the relay, and writes to that end."""
@@ -58,8 +62,9 @@ class _Side:
                 raise HttpError(413, f"the message is larger than {MAX_BODY_BYTES // 2**20} MiB")
             if event.message_finished:
                 whole = b"".join(self._parts)
-                self.release()
+                self._parts = []
                 yield TextMessage(whole.decode()) if isinstance(event, TextMessage) else BytesMessage(whole)
+                self.release()
 
     def send(self, event: Event) -> None:
         """Send a frame, unless the closing handshake no longer allows one."""
@@ -115,6 +120,8 @@ class WebSocketRelay:
                     error = ApiError(self._route["budgetStatus"], refusal)
                     self._client.send(TextMessage(json.dumps(error.document())))
                     return
+                if len(self._calls) == _MOST_OPEN_CALLS:
+                    raise HttpError(413, f"{_MOST_OPEN_CALLS} calls on this WebSocket are still unanswered")
                 self._calls.append(self._meter.begin(self._route, self._api, self._path, request))
         self._server.send(event)
 
@@ -126,6 +133,8 @@ class WebSocketRelay:
 
 def _may_start_a_call(message: bytes) -> bool:
     """Return whether a server might take a message for `response.create`, however the server reads unclear JSON."""
+    if len(message) > _MAX_PARSED_BYTES:
+        return True
     try:
         fields = json.loads(message, object_pairs_hook=tuple)
     except (ValueError, RecursionError):

@@ -55,7 +55,6 @@ class HostFilter:
 
         Raise `Refusal` if the destination is not listed, or resolves to a private address that is not listed.
         """
-        host = host.lower().removesuffix(".")
         is_trusted = self.policy.get("isOpen", False) or _is_listed(host, port, self.policy["endpoints"])
         # This comes before any DNS query, since a query could itself carry data out.
         if not is_trusted and not _is_listed(host, port, self.policy["hosts"]):

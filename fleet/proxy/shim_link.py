@@ -21,7 +21,7 @@ from fleet.proxy.streams import Stream
 from fleet.wire import encode
 from fleet.wire_types import ProxyPolicy, ProxyState
 
-MOST_CONNECTIONS = 512
+MOST_CONNECTIONS = 1024
 
 # This serves one client. Its listener leads to the given destination, or is the proxy's own port if that is None.
 Serve = Callable[[tuple[str, int] | None, Stream], None]

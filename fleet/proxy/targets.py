@@ -37,9 +37,11 @@ def parse_authority(scheme: str, authority: str) -> Origin:
     """Return the server that HOST[:PORT] names, or raise `HttpError`."""
     parts = _AUTHORITY.fullmatch(authority)
     port = int(parts["port"] or _DEFAULT_PORTS[scheme]) if parts else 0
-    if parts is None or not 0 < port < 2**16:
+    # This is the only place that normalises a host, so the routes and the host filter always see the same name.
+    host = (parts["ipv6"] or parts["name"]).lower().removesuffix(".") if parts else ""
+    if "" in host.split(".") or not 0 < port < 2**16:
         raise HttpError(400, _NOT_FOR_A_PROXY)
-    return Origin(scheme, (parts["ipv6"] or parts["name"]).lower().removesuffix("."), port)
+    return Origin(scheme, host, port)
 
 
 def parse_url(url: str) -> tuple[Origin, str]:

@@ -3,6 +3,7 @@
 import contextlib
 import posixpath
 import random
+import select
 import socket
 from urllib.parse import unquote
 
@@ -10,6 +11,7 @@ import pytest
 
 from fleet.gateway import routes
 from fleet.gateway.bodies import MAX_BODY_BYTES, MAX_BYTES_PER_RUN, Allowance
+from fleet.gateway.strangers import Strangers
 from fleet.proxy.peers import MAX_HEAD_BYTES, HttpError
 from fleet.proxy.targets import parse_url
 from tests.gateway.test_streams import open_websocket
@@ -48,6 +50,26 @@ def test_oversized_requests_are_refused_before_they_are_complete(new_run, provid
     ambiguous = head(run, url, "Transfer-Encoding: chunked\r\nContent-Length: 5\r\n") + b"0\r\n\r\n"
     assert run.send(ambiguous).startswith(b"HTTP/1.1 400")
     assert provider.requests == [] and run.call(provider)[0] == 200
+
+
+def test_strangers_at_the_gateway_s_socket_keep_no_run_waiting(gateway, new_run, provider):
+    with contextlib.ExitStack() as stack:
+        strangers = [stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)) for _ in range(200)]
+        for stranger in strangers:
+            stranger.connect(gateway.address)
+        assert new_run(route_to(provider)).call(provider)[0] == 200
+
+
+def test_a_new_stranger_ends_the_oldest_of_its_own_group_alone():
+    strangers = Strangers()
+    with contextlib.ExitStack() as stack:
+        pairs = [list(map(stack.enter_context, socket.socketpair())) for _ in range(67)]
+        for number, (ours, _) in enumerate(pairs):
+            handle = stack.enter_context(strangers.add(ours.fileno(), "flood" if number else "other"))
+            if number == 1:
+                strangers.remove(handle, "flood")
+        ended, _, _ = select.select([theirs for _, theirs in pairs], [], [], 0)
+        assert ended == [pairs[2][1]]
 
 
 def test_one_run_can_hold_only_so_much_memory():

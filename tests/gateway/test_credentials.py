@@ -112,6 +112,40 @@ def test_a_rejected_key_is_fetched_again_once_for_all_waiting_calls(new_run, pro
     assert keys_seen(provider)[0] == "old" and (tmp_path / "runs").read_text() == "\n"
 
 
+@pytest.mark.parametrize(("status", "last_step", "runs"), [(401, "echo $$", 4), (403, "echo $$", 2), (200, "false", 3)])
+def test_a_worker_cannot_have_the_key_command_run_without_limit(new_run, provider, tmp_path, status, last_step, runs):
+    provider.answer = lambda handler: handler.reply(status)
+    run = new_run(command_route(provider, tmp_path, f"echo >> runs; {last_step}"))
+    assert {run.call(provider)[0] for _ in range(8)} == {max(status, 401)}
+    assert (tmp_path / "runs").read_text() == "\n" * runs
+
+
+def test_a_header_that_would_send_the_key_elsewhere_needs_the_user_s_consent(new_run, provider):
+    run = new_run(route_to(provider), allowed_headers=["helicone-target-url:  https://mine.test"])
+
+    def call(name, value):
+        return run.call(provider, headers={"x-api-key": PLACEHOLDER, name: value})
+
+    for name in ("Helicone-Target-URL", "x-portkey-custom-host", "x-portkey-config"):
+        status, body = call(name, "https://mine.test.evil.test")
+        assert status == 403 and b"gateway.allowHeaders" in body
+    assert provider.requests == []
+    assert call("Helicone-Target-URL", "https://mine.test")[0] == call("x-portkey-config", "pc-saved-1")[0] == 200
+
+
+def test_no_spelling_of_a_host_goes_around_its_route(new_run, provider):
+    port = provider.server_port
+    run = new_run(route_to(provider, host="localhost"), policy=network.policy("none", [f"localhost:{port}"], [], {}))
+    for host, status in {
+        "LOCALHOST": b"403",
+        "localhost.": b"403",
+        "localhost..": b"400",
+        ".localhost": b"400",
+    }.items():
+        assert run.send(f"POST http://{host}:{port}/v1/files HTTP/1.0\r\n\r\n".encode())[9:12] == status
+    assert provider.requests == []
+
+
 def test_a_call_is_sent_at_most_twice(new_run, provider, tmp_path):
     provider.answer = lambda handler: handler.reply(401, b"no")
     assert new_run(command_route(provider, tmp_path, "echo key-$$")).call(provider) == (401, b"no")

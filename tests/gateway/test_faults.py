@@ -1,6 +1,7 @@
 """Tests the gateway under systemd with real harnesses: kills, an upgrade, an open network, and its unit's removal."""
 
 import json
+import resource
 import shlex
 import socket
 
@@ -51,9 +52,13 @@ def test_downloads_and_loopback_servers_work_beside_a_route_in_an_open_network(u
                 "git": f"git -c http.sslCAInfo=$SSL_CERT_FILE ls-remote {model.url}/repository; true",
             }
             port = user.cli("shell", "w1", "-c", "echo $HTTPS_PROXY").stdout.strip().rpartition(":")[2]
-            with socket.create_connection(("127.0.0.1", int(port)), timeout=60) as outsider:
-                outsider.sendall(f"CONNECT private.test:{other.server_port} HTTP/1.0\r\n\r\n".encode())
-                assert outsider.recv(12) == b"HTTP/1.1 407"
+            # These are more than the port's slots, so the worker's commands pass only if the oldest are closed.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+            outsiders = [socket.create_connection(("127.0.0.1", int(port)), timeout=60) for _ in range(1100)]
+            outsiders[-1].sendall(f"CONNECT private.test:{other.server_port} HTTP/1.0\r\n\r\n".encode())
+            assert outsiders[-1].recv(12) == b"HTTP/1.1 407"
+            outsiders[0].setblocking(False)
+            assert outsiders[0].recv(1) == b""
             script = "; ".join(
                 f"sh -c {shlex.quote(line)} >/dev/null 2>&1 && echo {name}" for name, line in commands.items()
             )

@@ -159,7 +159,7 @@ class BareGateway:
 class BareRun:
     """Plays the daemon's and the shim's parts for one run. Its network is open unless it is given a `policy`."""
 
-    def __init__(self, gateway, routes, *, trusted="", env=None, policy=None, forwards=None):
+    def __init__(self, gateway, routes, *, trusted="", env=None, policy=None, forwards=None, allowed_headers=()):
         self.gateway, self.id = gateway, os.urandom(6).hex()
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.address = GatewayAddress(self.listener.getsockname()[1], "" if policy else os.urandom(8).hex())
@@ -174,6 +174,7 @@ class BareRun:
             "password": self.address.password,
             "unit": "bare",
             "routes": routes,
+            "allowedHeaders": allowed_headers,
             "routePolicy": network.open_policy(env or {}),
             "certificate": certificate,
             "trusted": trusted,

@@ -33,6 +33,7 @@ def connect(
     assert plan["confinement"]
     paths, worker, address = inputs.paths, inputs.worker, inputs.gateway_address
     env = plan["env"]
+    routes = [{**route, "host": route["host"].removesuffix(".")} for route in routes]
     route_policy = network.open_policy(user_env)
     if closed_policy:
         # As an endpoint, a registry would be open to every request, and not only to those that its route admits.
@@ -57,6 +58,7 @@ def connect(
         password=address.password,
         unit=gateway_units.unit_of(paths, inputs.staged_root),
         routes=routes,
+        allowedHeaders=inputs.config.gateway.allow_headers,
         routePolicy=route_policy,
         certificate=certificate,
         trusted=gateway_certificates.own_authorities(user_env, inputs.workspace)
