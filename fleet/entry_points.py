@@ -35,6 +35,7 @@ class UnitModule(StrEnum):
     PROXY = "fleet.proxy"
     GATEWAY = "fleet.gateway"
     KEEPER = "fleet.keeper"
+    WEB = "fleet.web"
 
 
 def script_command(script: Script, package: str | os.PathLike[str] = _PACKAGE) -> list[str]:

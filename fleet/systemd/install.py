@@ -28,7 +28,7 @@ async def install(paths: FleetPaths, user_manager: UserManager) -> None:
         for kind in _DAEMON_UNIT_TYPES:
             write_atomically(
                 _unit_file(paths, user_manager.runtime, kind),
-                _unit_text(f"agent-fleet.{kind}", paths, UnitModule.DAEMON),
+                unit_text(f"agent-fleet.{kind}", paths, UnitModule.DAEMON),
             )
         if replaces:
             await _stop_daemon(paths, manager)
@@ -52,7 +52,7 @@ async def update_daemon_unit(paths: FleetPaths, runtime: Path, manager: SystemdC
     """Rewrite a unit file that starts the daemon without the launcher, as those of release 0.1.0 do."""
     file = _unit_file(paths, runtime, "service")
     if (text := read_small_file(file)) and paths.launcher.name not in text:
-        text = await asyncio.to_thread(_unit_text, "agent-fleet.service", paths, UnitModule.DAEMON)
+        text = await asyncio.to_thread(unit_text, "agent-fleet.service", paths, UnitModule.DAEMON)
         write_atomically(file, text, sync=False)  # The runtime folder is in memory.
         await manager.reload()
 
@@ -74,9 +74,24 @@ async def uninstall(paths: FleetPaths, user_manager: UserManager, *, with_timer:
                 await manager.stop_and_wait(f"{stem}.{kind}")
             if with_timer and not user_manager.private:
                 await _delete_timer(manager, stem)
+        await stop_web_units(paths, manager, deletes_files=with_timer)
         await _stop_daemon(paths, manager)
         await _remove_daemon_units(paths, user_manager.runtime, manager)
         await (manager.exit() if user_manager.private else manager.reload())
+
+
+async def stop_web_units(paths: FleetPaths, manager: SystemdClient, *, deletes_files: bool) -> None:
+    """Stop the web server's units, if it has any. With `deletes_files`, also delete their files and settings."""
+    if not paths.web_settings.exists():
+        return
+    stem, folder = f"{paths.name}-web", await manager.own_unit_folder()
+    for kind in _DAEMON_UNIT_TYPES:
+        await manager.stop_and_wait(f"{stem}.{kind}")
+        await manager.forget_failure(f"{stem}.{kind}")
+    if deletes_files:
+        for name in (f"sockets.target.wants/{stem}.socket", f"{stem}.socket", f"{stem}.service"):
+            (folder / name).unlink(missing_ok=True)
+        paths.web_settings.unlink()
 
 
 async def remove_temporary_fleet(paths: FleetPaths, runtime: Path, manager: SystemdClient, *, private: bool) -> None:
@@ -97,7 +112,7 @@ def write_gateway_units(paths: FleetPaths, runtime: Path, build: str, code: Path
     """Write the unit files of one build's gateway, which runs the copy of the package that is in the folder `code`."""
     values = {"build": build, "code": _quote(f"PYTHONPATH={code}"), "gateway_log": str(log).replace("%", "%%")}
     for kind in _DAEMON_UNIT_TYPES:
-        text = _unit_text(f"agent-fleet-gateway.{kind}", paths, UnitModule.GATEWAY, **values)
+        text = unit_text(f"agent-fleet-gateway.{kind}", paths, UnitModule.GATEWAY, **values)
         write_atomically(runtime / "systemd/user" / f"{gateway_unit(paths, build)}.{kind}", text, sync=False)
 
 
@@ -138,7 +153,7 @@ async def _install_timer(paths: FleetPaths, manager: SystemdClient, kind: str, w
     replaces = False
     for suffix, template in (("timer", kind), ("service", "timer")):
         text = await asyncio.to_thread(
-            _unit_text, f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values
+            unit_text, f"agent-fleet-{template}.{suffix}", paths, UnitModule.TIMER, *words, what=kind, **values
         )
         before = read_small_file(folder / f"{stem}.{suffix}")
         if before != text:
@@ -185,7 +200,7 @@ def _unit_file(paths: FleetPaths, runtime: Path, kind: str) -> Path:
     return runtime / "systemd/user" / f"{paths.name}.{kind}"
 
 
-def _unit_text(template: str, paths: FleetPaths, module: UnitModule, *words: str, **more: str) -> str:
+def unit_text(template: str, paths: FleetPaths, module: UnitModule, *words: str, **more: str) -> str:
     """Return the text of a unit file, from a template, for a unit that runs one of our modules."""
     command = launch_command(paths, module, paths.name, str(paths.state), str(paths.config), *words)
     files = {"log": str(paths.daemon_log).replace("%", "%%"), "database": str(paths.database).replace("%", "%%")}
