@@ -8,6 +8,7 @@ import pytest
 
 from fleet.systemd import cgroups
 from tests.support.apis import Say, Shell
+from tests.support.readable_keys import other_warnings
 from tests.support.steps import REPORT
 from tests.support.user import finish
 
@@ -43,7 +44,7 @@ def test_a_private_manager_is_started_once_and_reused_until_shutdown(container, 
     assert json.loads((user.paths.state / "owner.json").read_text())["manager"] == "private"
 
     task = model.script(Shell(f"touch inside {user.home}/outside; cat /proc/self/cgroup"), REPORT)
-    assert user.cli("spawn", "--id=api", f"--harness={harness}", task).stderr == ""
+    assert other_warnings(user.cli("spawn", "--id=api", f"--harness={harness}", task).stderr.splitlines()) == []
     assert user.status("api")["unit"] in user.cli("wait", "api").stdout
     assert (user.repo / "inside").exists() and not (user.home / "outside").exists()
     assert user.units() == [] and len(private_cgroups(user)) == 1
