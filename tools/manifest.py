@@ -12,10 +12,10 @@ from fleet.manifest.model import JSON_TYPES, Command
 
 PATH = "fleet/manifest/generated.py"
 # These commands start a front end, so they are defined beside it.
-FRONT_END_MODULES = ["fleet.mcp.commands", "fleet.tui.command"]
+FRONT_END_MODULES = ["fleet.mcp.commands", "fleet.tui.command", "fleet.web.commands"]
 # The order of the help and of the reference, by each command's first word. Any other word comes last.
 ORDER = """
-    spawn run send ask broadcast wait interrupt list status logs top shell open stop shutdown uninstall inbox adopt
+    spawn run send ask broadcast wait interrupt list status logs top web shell open stop shutdown uninstall inbox adopt
     intercom choices renew hibernate history forget prune cleanup usage events diff reintegrate complete pipeline task
     file link scratch schedule boss role memory skill route profiles capabilities permissions models variants config
     mcp call setup doctor versions update completion

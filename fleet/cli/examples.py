@@ -31,6 +31,8 @@ EXAMPLES = {
     "stop": ["agent_fleet stop api", "agent_fleet stop --all"],
     "list": ["agent_fleet list", "agent_fleet list --all --json"],
     "top": ["agent_fleet top"],
+    "web": ["agent_fleet web", "agent_fleet web --install --port 7420 --no-open"],
+    "web token": ["agent_fleet web token create ci --read-only", "agent_fleet web token revoke ci"],
     "status": ["agent_fleet status api", "agent_fleet status api --verbose"],
     "logs": ["agent_fleet logs api --follow", "agent_fleet logs api docs --since 10m"],
     "inbox": ["agent_fleet inbox", "agent_fleet inbox --wait --timeout 600"],

@@ -16,6 +16,7 @@ EVERYDAY = {
     "See what they are doing": {
         "list": "List your workers.",
         "top": "Watch every worker in a live dashboard.",
+        "web": "Supervise and review from a browser.",
         "status": "Show one worker in detail.",
         "logs": "Print a worker's transcript.",
         "inbox": "Read your unread replies and questions.",
@@ -41,7 +42,7 @@ EVERYDAY = {
 # `--help --all` and the reference group every command by its first word.
 COMMAND_GROUPS = {
     "Give work to agents": "run spawn fork send ask broadcast wait grant interrupt stop",
-    "See what they are doing": "list top status logs inbox history usage events",
+    "See what they are doing": "list top web status logs inbox history usage events",
     "Review and keep their work": "diff checkout sync undo land shell open",
     "Run a team": "task report pipeline schedule boss memory",
     "Talk within a team": "intercom choices adopt",
@@ -71,6 +72,11 @@ FLAG_GROUPS = {
     "spawn": {"The task": "issue attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
     "run": {"This run": "attach check timeout best_of judge ephemeral", **_NEW_WORKER},
+    "web": {
+        "Signing in": "no_open read_only allow_grants",
+        "Where it listens": "port origin bind tls_cert tls_key",
+        "As a unit": "install uninstall",
+    },
     "grant": {
         "At once": "allow_host port",
         "With a restart": "read write socket env mcp network force",

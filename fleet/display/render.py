@@ -16,6 +16,7 @@ from fleet.display import (
     render_setup,
     render_status,
     render_teams,
+    render_web,
     render_work,
     render_workers,
 )
@@ -33,6 +34,7 @@ _RENDERERS: dict[str, Renderer] = {
     **render_setup.RENDERERS,
     **render_status.RENDERERS,
     **render_teams.RENDERERS,
+    **render_web.RENDERERS,
     **render_work.RENDERERS,
     **render_workers.RENDERERS,
 }
@@ -71,6 +73,8 @@ def partial_result(command: str, error: FleetError) -> str:
 
 def streamed_entry(command: str, entry: Json, *, with_worker: bool) -> str | None:
     """Return an entry as text if it is the command's output, or None if the command sends entries only as progress."""
+    if command == "web":
+        return render_web.address(entry)
     if command == "events":
         return render_workers.event(entry)
     if command == "logs":

@@ -59,7 +59,7 @@ def refuse_empty_flags(command: Command, arguments: Json) -> None:
         if value == "" and _clears_with_empty(command):
             continue
         items = value.split(",") if parameter.arg.joins else value
-        if not all(item.strip() for item in (items if isinstance(items, list) else [items])):
+        if not all(str(item).strip() for item in (items if isinstance(items, list) else [items])):
             raise empty_flag_error(parameter.flag)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from fleet.results.base import Result
 from fleet.results.pipelines import PipelineRunSummary
 from fleet.results.status import TranscriptEntryView
-from fleet.results.views import WorkerView
+from fleet.results.views import UsageView, WorkerView
 
 Need = Literal["grant", "question", "failure", "stalled", "review"]
 
@@ -36,15 +36,24 @@ class DashboardRun(PipelineRunSummary):
     awaits_decision: bool
 
 
+class BudgetUseView(Result):
+    """Shows the budget of a live worker or of an open run, and what has been used of it."""
+
+    name: str
+    cost: float | None
+    tokens: int | None
+    used: UsageView
+
+
 class DashboardResult(Result):
     """Holds the state of the whole fleet."""
 
-    projects: list[str]
     workers: list[DashboardWorker]
     # The start of each worker's task, under the worker's id.
     tasks: dict[str, str]
     runs: list[DashboardRun]
     pull_requests: list[FollowedPullRequestView]
+    budgets: list[BudgetUseView]
 
 
 class ProjectsResult(Result):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import base64
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.jobs import budget
 from fleet.model.job import Job
 from fleet.model.states import ENDED, State
 from fleet.model.worker import Worker
@@ -17,6 +19,7 @@ from fleet.results.best_of import BestOfResult
 from fleet.results.dashboard import (
     ArtifactFileResult,
     ArtifactFileView,
+    BudgetUseView,
     DashboardResult,
     DashboardRun,
     DashboardWorker,
@@ -33,7 +36,8 @@ from fleet.services.job_tracker import JobTracker
 from fleet.services.request import RequestContext
 from fleet.services.status import recent_workers, start_of_task
 from fleet.services.team_views import pipeline_run_summary
-from fleet.services.views import worker_view
+from fleet.services.views import usage_view, worker_view
+from fleet.teams.job_params import handle_of
 from fleet.wire import OPERATOR
 from fleet.workers import grant_requests
 from fleet.workers.core import Core
@@ -65,11 +69,11 @@ class DashboardService:
             await asyncio.sleep(0)  # There may be hundreds of workers, so other work goes on meanwhile.
         jobs = [job for job in self._store.jobs.open() if job.is_pipeline_or_drain and not job.parent]
         return DashboardResult(
-            projects=sorted({worker.project for worker in workers}),
             workers=workers,
             tasks=tasks,
             runs=[_run_view(job) for job in jobs],
             pull_requests=[each for repository in sorted(repositories) for each in self._pull_requests(repository)],
+            budgets=[each for each in self._budgets(jobs) if each.cost or each.tokens],
         )
 
     async def projects(self, request: RequestContext) -> ProjectsResult:
@@ -154,7 +158,16 @@ class DashboardService:
         checkout = worker.launch.checkout
         workspace = self._store.workspaces.get(checkout.id) if checkout and worker.owns_checkout else None
         is_between_turns = worker.state in ENDED or self._core.records.workers.is_at_rest(worker)
-        return "review" if workspace and workspace.unlanded and is_between_turns else None
+        return "review" if workspace and workspace.unlanded_work and is_between_turns else None
+
+    def _budgets(self, jobs: list[Job]) -> Iterator[BudgetUseView]:
+        """Yield the limits of each of these runs, and of each live worker that belongs to no run."""
+        for job in jobs:
+            limits = {"cost": job.params.get("max_cost"), "tokens": job.params.get("max_tokens")}
+            yield BudgetUseView(name=handle_of(job), used=usage_view(budget.total(self._store, job)), **limits)
+        for worker in (each for each in self._store.live_workers() if not each.launch.job):
+            used, own = usage_view(worker.spent + worker.spent_by_children), worker.launch.budget
+            yield BudgetUseView(name=worker.id, cost=own.cost, tokens=own.tokens, used=used)
 
     def _pull_requests(self, repository: str) -> list[FollowedPullRequestView]:
         return [

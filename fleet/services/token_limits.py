@@ -90,7 +90,13 @@ async def _check_task_is_sandboxed(core: Core, request: RequestContext, argument
     for role in set(filter(None, roles)):
         try:
             await core.runner.plan_launch(
-                SpawnOptions(role=role), worker_id=None, earlier=None, fresh=True, caller_cwd=folder, env=request.env
+                SpawnOptions(role=role),
+                worker_id=None,
+                earlier=None,
+                fresh=True,
+                caller_cwd=folder,
+                env=request.env,
+                leaves_workspace=False,
             )
         except FleetError as error:
             if error.code == ErrorCode.FORBIDDEN:  # The command itself reports any other mistake.

@@ -1,0 +1,76 @@
+"""What the daemon refuses a caller whose token is read-only, or was not made for grants."""
+
+import dataclasses
+
+import pytest
+
+from fleet.commands.execute import execute
+from fleet.errors import FleetError
+from fleet.manifest import COMMANDS
+from fleet.manifest.model import REQUIRED
+from fleet.model.grants import RequestedGrant
+from fleet.model.message import Question
+from fleet.model.principal import Principal
+from fleet.web import openapi
+from fleet.wire import OPERATOR
+from tests.support.steps import configure
+
+
+def outcome(services, access, command, **arguments):
+    request = dataclasses.replace(services.request_of(Principal(OPERATOR, access=access)), as_tool=True)
+    try:
+        services.run(execute(services.all, request, COMMANDS[command], arguments))
+    except FleetError as error:
+        return error.code
+    return "ok"
+
+
+def test_a_read_only_token_can_use_no_command_that_changes_something(services):
+    values = {str: "one", list: ["one"], int: 1, float: 1.0}
+    for command in openapi.SERVED.values():
+        if not command.reads and not command.name.endswith(" get"):
+            arguments = {each.key: values[each.kind] for each in command.parameters if each.default is REQUIRED}
+            assert outcome(services, "read", command.name, **arguments) == "forbidden", command.name
+    assert outcome(services, "read", "task list") == "ok"
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments"),
+    [
+        ("spawn", {"permissionProfile": "trusted"}),
+        ("spawn", {"permissionProfile": "mine"}),
+        ("spawn", {"role": "admin"}),
+        ("spawn", {"write": ["/var/tmp"]}),
+        ("spawn", {"env": ["BASH_ENV=x"]}),
+        ("pipeline run", {"stages": "admin", "task": "Go", "detach": True}),
+        ("task create", {"title": "Go", "role": "admin"}),
+        ("task create", {"title": "Go", "stages": "builder,admin"}),
+        ("task update", {"id": "1", "body": "Other words"}),
+        ("send", {"id": "loose", "text": "Go"}),
+        ("intercom send", {"to": "loose", "message": "Go"}),
+        ("broadcast", {"text": "Go"}),
+        ("fork", {"worker": "loose"}),
+        ("grant", {"id": "asking", "network": "open"}),
+        ("grant", {"id": "asking", "approve": True}),
+        ("choices answer", {"id": "q1", "choice": "approve"}),
+    ],
+)
+def test_a_standard_token_cannot_reach_outside_a_sandbox_or_widen_one(services, command, arguments):
+    roles = {"admin": {"permissionProfile": "trusted"}}
+    configure(services, roles=roles, permissionProfiles={"mine": {"extends": "trusted"}})
+    services.ok("task", "create", "Tidy up", "--role=admin")
+    services.add_worker("loose", hardened=False)
+    asking = services.add_worker("asking", hardened=True).worker
+    with services.core.records.workers.changing(asking):
+        asking.question = Question(id="q1", text="Grant?", options=["approve", "deny"], asked_at=0)
+        asking.requested_grant = RequestedGrant(question="q1", kind="read", value="/var/tmp")
+    assert outcome(services, "standard", command, **arguments) == "forbidden"
+
+
+def test_other_work_is_allowed(services):
+    services.add_worker("loose", hardened=False)
+    assert outcome(services, "standard", "spawn", id="one", role="builder") == "ok"
+    assert outcome(services, "standard", "send", id="one", text="Go") == "ok"
+    assert outcome(services, "standard", "task create", title="Go", role="builder") == "ok"
+    assert outcome(services, "standard", "renew", ids=["loose"]) == "ok"
+    assert outcome(services, "full", "spawn", permissionProfile="trusted") == "ok"
