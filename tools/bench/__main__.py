@@ -10,7 +10,7 @@ from tests.support.model import ScriptedModel
 from tests.support.steps import configure, use_tiny
 from tests.support.user import User
 from tests.support.work import large_repository
-from tools.bench import gateway, growth, landings, ours
+from tools.bench import gateway, growth, landings, ours, web_pages
 from tools.bench.measure import spread, timed
 from tools.bench.peer import PROVIDERS, Peer
 
@@ -106,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-peer", action="store_true")
-    parser.add_argument("--only", choices=["speed", "gateway", "landings", "growth"])
+    parser.add_argument("--only", choices=["speed", "gateway", "landings", "web", "growth"])
     options, model, rows = parser.parse_args(), ScriptedModel(), []
     print(f"Median (least-most) of {options.rounds}, and of 3 for the peer, on {os.cpu_count()} cores.")
     print(f"The load average is {os.getloadavg()[0]:.1f}.")
@@ -124,6 +124,8 @@ def main():
         rows += gateway.rows()
     if options.only in (None, "speed", "landings"):
         rows += landings.rows(model)
+    if options.only in (None, "web"):
+        rows += web_pages.rows(model, options.rounds)
     if rows:
         heading = ["Measure", "Harness", "Bare", "agent-fleet", "CAO", "Target", "Holds"]
         table(heading, [[*cells, {True: "yes", False: "**no**", None: ""}[holds]] for *cells, holds in rows])
