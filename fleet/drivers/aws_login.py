@@ -31,6 +31,14 @@ _LOGIN_VARIABLE = re.compile(
     r"AWS_((DEFAULT_)?PROFILE|(CONFIG|SHARED_CREDENTIALS|WEB_IDENTITY_TOKEN)_FILE|ROLE_\w+|CONTAINER_\w+"
     r"|ACCESS_KEY_ID|SECRET_ACCESS_KEY|(SESSION|SECURITY)_TOKEN|CREDENTIAL_EXPIRATION)"
 )
+# Without any of these settings and variables, AWS's SDK asks the machine's metadata service for a login.
+_OWN_LOGIN_SETTINGS = frozenset(
+    (
+        *("aws_access_key_id", "credential_process", "login_session", "source_profile"),
+        *("sso_session", "sso_start_url", "web_identity_token_file"),
+    )
+)
+_OWN_LOGIN_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", EXPORT_COMMAND)
 _HOSTS = ("bedrock-runtime.{}.amazonaws.com", "bedrock-mantle.{}.api.aws", "bedrock.{}.amazonaws.com")
 _REGION = re.compile(r"[a-z]{2,4}(-[a-z]+)+-\d+")
 _REGION_IN_ARN = re.compile(r"arn:aws[\w-]*:bedrock:([\w-]+):")
@@ -67,10 +75,15 @@ def _login(setup: WorkerSetup, env: Mapping[str, str], *, config_file: Path, key
     cloud_access.require_extra("bedrock")
     sections = [section for file in (config_file, keys_file) for section in cloud_access.read_ini(file).values()]
     commands = [*(section.get("credential_process") for section in sections), env.get(EXPORT_COMMAND)]
-    token_files = [Path(env[name]) for name in env if re.fullmatch(r"AWS_\w+_TOKEN_FILE", name) and env[name]]
-    files = [config_file, keys_file, *(setup.home / file for file in token_files)]
+    token_files = [env[name] for name in env if re.fullmatch(r"AWS_\w+_TOKEN_FILE", name)]
+    token_files += [section.get("web_identity_token_file", "") for section in sections]
+    files = [config_file, keys_file, *(setup.path(file, setup.home) for file in token_files if file)]
     cloud_access.require_out_of_reach(setup, files, filter(None, commands))
     cloud_access.hide(setup, files, (section.get("aws_secret_access_key") for section in sections))
+    profile = _profile(env)
+    in_profile = {key for section in sections if section.name in (profile, f"profile {profile}") for key in section}
+    if not (in_profile & _OWN_LOGIN_SETTINGS or any(map(env.get, _OWN_LOGIN_VARIABLES))):
+        cloud_access.note_machine_login(setup, "AWS role")
 
     options = {"cwd": str(setup.home), "env": cloud_access.login_environment(setup, env, ("AWS_",))}
     signer = SignerModule(kind="signer", module="aws_signer", options=options)
@@ -81,9 +94,13 @@ def _file(setup: WorkerSetup, env: Mapping[str, str], variable: str, usual_name:
     return setup.path(env.get(variable) or f".aws/{usual_name}", setup.home)
 
 
+def _profile(env: Mapping[str, str]) -> str:
+    return env.get("AWS_PROFILE") or env.get("AWS_DEFAULT_PROFILE") or "default"
+
+
 def _profile_region(setup: WorkerSetup, env: Mapping[str, str], config_file: Path) -> str:
     """Return the region of the user's profile, which the worker cannot look up by itself, or ""."""
-    profile = env.get("AWS_PROFILE") or env.get("AWS_DEFAULT_PROFILE") or "default"
+    profile = _profile(env)
     config = cloud_access.read_ini(config_file)
     region = config.get(f"profile {profile}", "region", fallback="") or config.get(profile, "region", fallback="")
     return region if _REGION.fullmatch(region) and not setup.is_editable(config_file) else ""

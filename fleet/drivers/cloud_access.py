@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import configparser
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.drivers import extras, outside_commands
 from fleet.drivers.connection_settings import is_connection_variable
-from fleet.drivers.key_store import ServedKey
+from fleet.drivers.key_store import ReadableKey, ServedKey
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.gateway_types import Route
 from fleet.paths import read_small_file
@@ -59,13 +60,20 @@ def require_out_of_reach(setup: WorkerSetup, files: Iterable[Path], commands: It
 
 def hide(setup: WorkerSetup, files: Iterable[Path], secrets: Iterable[object]) -> None:
     """Keep a login's files and secrets out of the sandbox, apart from those that the user hands over with a flag."""
-    for file in filter(Path.is_file, files):
-        setup.keys.files.append(file)
+    for file in filter(os.path.exists, files):
+        setup.keys.files += [file] if file.is_file() else []
         if file.resolve() not in setup.granted_reads:
             setup.hidden.append(file.resolve())
     for secret in map(str, filter(None, secrets)):
         if not any(secret in value for value in setup.granted_env.values()):
             setup.keys.placeholder(secret)
+
+
+def note_machine_login(setup: WorkerSetup, name: str) -> None:
+    """Record that the login can only be the machine's own, which a worker in an open network can fetch by itself."""
+    if not setup.has_closed_network:
+        why = "an open network reaches the metadata service, and no other login was found (use --network allowlist)"
+        setup.keys.readable[name] = ReadableKey(f"this machine's {name}, if it has one", why)
 
 
 def login_environment(setup: WorkerSetup, env: Mapping[str, str], prefixes: tuple[str, ...]) -> dict[str, str]:

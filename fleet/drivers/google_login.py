@@ -38,7 +38,7 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
     locations = [str(env[name]) for name in env if _LOCATION_VARIABLE.fullmatch(name)]
     found = CloudAccess(urls=[_url_of(each) for each in locations if re.fullmatch(r"[a-z0-9-]+", each)])
     if needs_login:
-        stored = _checked_login(setup, file)
+        stored = _checked_login(setup, file, folder)
         projects = projects or _own_project(env, folder, stored)
         if not projects:
             raise CannotServe("your Google project is unknown; name it in GOOGLE_CLOUD_PROJECT")
@@ -53,20 +53,32 @@ def access(setup: WorkerSetup, env: Mapping[str, str], *, needs_login: bool) -> 
     return found
 
 
-def _checked_login(setup: WorkerSetup, file: Path) -> Json:
-    """Hide the user's login file and return its contents, or raise `CannotServe`. The file may be missing."""
+def _checked_login(setup: WorkerSetup, file: Path, folder: Path) -> Json:
+    """Hide the login file, the files that it names and gcloud's folder, and return the login file's contents.
+
+    The file may be missing. Raise `CannotServe` if the gateway cannot use the login.
+    """
     if _FILE_VARIABLE in setup.granted_env:
         raise HandedOver(f"--env hands the worker {_FILE_VARIABLE}, with which it gets its own tokens")
     cloud_access.require_extra("vertex")
     text = read_small_file(file)
-    commands = [json.loads(f'"{each}"') for each in re.findall(r'"command"\s*:\s*"((?:[^"\\\n]|\\["\\/])*)"', text)]
-    cloud_access.require_out_of_reach(setup, [file], commands)
-    cloud_access.hide(setup, [file], re.findall(r'"(?:refresh_token|private_key_id)"\s*:\s*"([^"\\]+)"', text))
+    named = [setup.path(each, setup.home) for each in _texts_in(text, "file|output_file|certificate_config_location")]
+    files = [file, *named, *filter(Path.is_dir, [folder])]
+    cloud_access.require_out_of_reach(setup, files, _texts_in(text, "command"))
+    cloud_access.hide(setup, files, _texts_in(text, "refresh_token|private_key_id"))
+    if not text:
+        cloud_access.note_machine_login(setup, "Google service account")
     try:
         stored = json.loads(text.removeprefix("\ufeff"))
     except ValueError:
         return {}  # The first call reports this.
     return stored if isinstance(stored, dict) else {}
+
+
+def _texts_in(login: str, names: str) -> list[str]:
+    """Return the strings at any depth of a JSON text whose keys match the pattern `names`."""
+    found = re.findall(rf'"(?:{names})"\s*:\s*("(?:[^"\\\x00-\x1f]|\\["\\/])+")', login)
+    return list(map(json.loads, found))
 
 
 def _own_project(env: Mapping[str, str], folder: Path, stored: Json) -> list[str]:

@@ -3,7 +3,9 @@
 #
 # `*` matches within one segment of a path, and `**` across segments.
 #   reads      GET and HEAD of these paths below the registry's URL.
-#   downloads  GET and HEAD of these paths anywhere on the same server, since an index may link to another folder.
+#   beside     The same below the parent of that URL, if the URL ends with one of `indexFolders`.
+#   layouts    The same anywhere on the server. Each is a layout that only a package's file has, because a forge's token
+#              also opens its source archives, its CI artifacts and its API.
 #   queries    POST to these paths below the registry's URL. They change nothing there.
 kinds:
   npm:
@@ -28,30 +30,34 @@ kinds:
       - "-/package/**/dist-tags"
       - "-/ping"
       - "-/v1/search"
-    downloads: ["**/-/**.tgz"]
+      - "*/-/*.tgz"
+      - "*/-/*/*.tgz"
+    layouts:
+      - "@*/*/-/**.tgz"
+      - "**/@*/*/-/**.tgz"
+      - "@*%2f*/-/**.tgz"
+      - "@*%2F*/-/**.tgz"
+      - "**/%40*%2F*/-/**.tgz"
+      - "**/api/v4/projects/*/packages/npm/*/-/*.tgz"
+      - "api/v4/projects/*/packages/npm/*/-/*.tgz"
+      - "**/_packaging/*/npm/registry/*/-/*.tgz"
     queries: [-/npm/v1/security/advisories/bulk, -/npm/v1/security/audits, -/npm/v1/security/audits/quick]
   python:
     reads: ["**"]
-    downloads: ["**.whl", "**.whl.metadata", "**.tar.gz", "**.tar.gz.metadata"]
+    beside: ["**.whl", "**.whl.metadata", "**.tar.gz", "**.tar.gz.metadata", "**.zip"]
+    # Azure Artifacts and devpi link to files under another feed's name.
+    layouts: ["**/_packaging/*/pypi/download/*/*/*", "_packaging/*/pypi/download/*/*/*", "**/+f/*/*/*"]
   cargo:
     reads: ["**"]
-    downloads: ["crates/*/*/download", "**/crates/*/*/download", "**.crate"]
+    beside: ["**.crate"]
+    layouts: ["crates/*/*/download", "**/crates/*/*/download"]
   go:
     reads: ["**"]
   maven:
     reads: ["**"]
-  # This is a registry from `gateway.registries`, which may be of any kind.
-  listed:
-    reads: ["**"]
-    downloads:
-      - "**/-/**.tgz"
-      - "**.whl"
-      - "**.whl.metadata"
-      - "**.tar.gz"
-      - "crates/*/*/download"
-      - "**/crates/*/*/download"
-      - "**.crate"
-    queries: [-/npm/v1/security/advisories/bulk, -/npm/v1/security/audits, -/npm/v1/security/audits/quick]
+# A registry from `gateway.registries` may be of any kind, so it gets the paths of them all.
+
+indexFolders: [simple, +simple, index]
 
 # A request to a registry never gets the login if one of these regular expressions is found in its decoded path.
 never:
@@ -67,6 +73,3 @@ never:
   - /-/(archive|raw|jobs)/
   - /repository/(archive(\.|/?$)|files/)
   - /info/(refs|lfs)
-# These apply only outside the registry's URL, because a package below that URL may have such a name.
-neverElsewhere:
-  - ^(/api/v1/repos)?/[^/]+/[^/]+/(archive|raw|media)/

@@ -114,10 +114,11 @@ def test_a_login_goes_only_with_a_read_of_a_package(services):
     admitted = [
         "GET corp.test/api/npm/main/@acme%2fauth",
         "HEAD corp.test/api/npm/main/@acme/auth/-/auth-1.0.0.tgz",
-        "GET corp.test/api/npm/other/name/-/name-1.0.0.tgz",
+        "GET corp.test/api/npm/main/archive/-/archive-1.0.0.tgz",
         "POST corp.test/api/npm/main/-/npm/v1/security/advisories/bulk",
         "GET forge.test/api/v4/packages/npm/@acme%2Fname",
-        "GET forge.test/files/name-1.0.tar.gz",
+        "GET forge.test/api/v4/projects/7/packages/npm/@acme/name/-/@acme/name-1.0.0.tgz",
+        "GET forge.test/api/pypi/files/name-1.0.tar.gz",
     ]
     refused = [
         *(f"{method} corp.test/api/npm/main/name" for method in ("PUT", "POST", "DELETE", "PATCH", "TRACE")),
@@ -130,7 +131,12 @@ def test_a_login_goes_only_with_a_read_of_a_package(services):
         "GET forge.test/api/v4/projects/1/variables",
         "GET forge.test/api/v4/projects/1/variables?x=.whl",
         "GET forge.test/api/v4/projects/1/repository/archive.tar.gz",
+        "GET forge.test/api/v4/projects/1/variables.whl",
+        "GET forge.test/api/v4/projects/1/jobs/5/artifacts/dist/a.tar.gz",
         "GET forge.test/acme/secret/archive/main.tar.gz",
+        "GET forge.test/git/acme/secret/archive/main.tar.gz",
+        "GET forge.test/acme/secret/releases/download/v1/src.tar.gz",
+        "GET forge.test/acme/secret/-/releases/v1/downloads/src.tgz",
         "GET forge.test/acme/secret.git/info/refs?service=git-upload-pack",
     ]
     requests = {each: each.split() for each in (*admitted, *refused)}
@@ -184,6 +190,34 @@ def test_the_config_lists_sources_and_turns_the_others_off(services):
         assert not run.login_for(f"https://git.test/{path}", "POST")
     assert not Prepared(services, "--network=none").routes
     assert not Prepared(services, "--permission-profile=trusted").routes
+
+
+def test_only_the_named_user_s_login_is_sent_and_a_handed_token_is_not_called_hidden(services):
+    services.write(".netrc", f"machine corp.test login admin password other\n{NETRC}")
+    services.write(".npmrc", "//found.test/:_authToken=${NPM_TOKEN}\n")
+    services.env["NPM_TOKEN"] = "handed-0123456789"
+    registries = [{"url": f"https://corp.test/{name}", "username": name} for name in ("me", "deploy")]
+    configure(services, gateway={"registries": registries})
+    run = Prepared(services, "--env=NPM_TOKEN")
+    assert run.login_for("https://corp.test/me/a") == BASIC and not run.login_for("https://corp.test/deploy/a")
+    assert "have none for deploy" in run.said
+    assert "can read your token for https://found.test" in run.said and "cannot read" not in run.said
+
+
+def test_the_files_that_a_cloud_login_names_are_hidden_and_a_machine_s_own_login_is_named(bare_services):
+    user = bare_services
+    user.env |= BEDROCK
+    assert "this machine's AWS role" in Prepared(user, "--harness=claude").said
+    token_file = user.write("tokens/identity", "a token")
+    user.write(".aws/config", f"[default]\nweb_identity_token_file = {token_file}\n")
+    run = Prepared(user, "--harness=claude")
+    assert token_file in run.setup.hidden and not run.setup.keys.readable
+
+    user.env |= {"CLAUDE_CODE_USE_BEDROCK": "0", "CLOUDSDK_CONFIG": f"{user.home}/gcloud", **VERTEX}
+    user.write("gcloud/application_default_credentials.json", {"credential_source": {"file": str(token_file)}})
+    assert {token_file, user.home / "gcloud"} <= set(Prepared(user, "--harness=claude").setup.hidden)
+    move_into_project(user, "tokens/identity")
+    assert "workers here can edit" in Prepared(user, "--harness=claude").said
 
 
 def test_a_mistake_in_a_listed_source_is_named(services):

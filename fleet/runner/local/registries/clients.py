@@ -17,7 +17,7 @@ import yaml
 
 from fleet.runner.local import gateway_certificates
 from fleet.runner.local.registries.routes import Served, Source
-from fleet.runner.local.registries.user_settings import STAND_IN, tables_in
+from fleet.runner.local.registries.user_settings import DUMMY_TOKEN, tables_in
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.sandbox import git_settings
 from fleet.sandbox.git_settings import Setting
@@ -39,7 +39,7 @@ def configure(inputs: RunInputs, plan: Plan, served: Served) -> None:
     for scheme in {urlsplit(source.url).scheme for source in served.sources}:
         # Yarn 2 and later reads no proxy variable but its own.
         env.setdefault(f"YARN_{scheme.upper()}_PROXY", inputs.gateway_address.proxy_url)
-    _give_yarn_stand_ins(plan, served.sources, str(home / ".yarnrc.yml"))
+    _give_yarn_dummy_tokens(plan, served.sources, str(home / ".yarnrc.yml"))
     may_be_for_maven = any(source.kind in ("maven", "listed") for source in served.sources)
     if is_open and may_be_for_maven:
         _send_maven_to_gateway(inputs, plan)
@@ -66,8 +66,8 @@ def _trusted_certificates(plan: Plan, served: Served, home: Path) -> list[str]:
     return list(dict.fromkeys([*certificates, *of_git]))
 
 
-def _give_yarn_stand_ins(plan: Plan, sources: list[Source], file: str) -> None:
-    """Put a stand-in for each token into the worker's .yarnrc.yml, since `npmAlwaysAuth` makes Yarn insist on one."""
+def _give_yarn_dummy_tokens(plan: Plan, sources: list[Source], file: str) -> None:
+    """Put a dummy for each token into the worker's .yarnrc.yml, since `npmAlwaysAuth` makes Yarn insist on one."""
     urls = [source.url for source in sources if source.kind in ("npm", "listed")]
     if not urls or file not in plan["files"]:
         return
@@ -80,7 +80,7 @@ def _give_yarn_stand_ins(plan: Plan, sources: list[Source], file: str) -> None:
         for url in urls:
             spellings = (url, f"{url}/", url.partition(":")[2], f"{url.partition(':')[2]}/")
             name = next(filter(settings["npmRegistries"].__contains__, spellings), url)
-            settings["npmRegistries"].setdefault(name, {}).setdefault("npmAuthToken", STAND_IN)
+            settings["npmRegistries"].setdefault(name, {}).setdefault("npmAuthToken", DUMMY_TOKEN)
         plan["files"][file] = yaml.safe_dump(settings)
 
 

@@ -61,7 +61,7 @@ class ListedLogins:
             env = outside_commands.environment(self._setup)
             key_command = KeyCommand(kind="command", command=command, cwd=str(self._setup.home), env=env)
             return _signer(source, key_command, username=username, is_git_helper=False)
-        if login := user.login_in_netrc(source.url):
+        if login := user.login_in_netrc(source.url, source.username):
             return login
         return _signer(source, self._ask_git(source), username=None, is_git_helper=True) if is_git else None
 

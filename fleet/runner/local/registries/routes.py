@@ -18,7 +18,7 @@ from fleet.paths import read_small_file
 from fleet.runner.local import gateway_certificates
 from fleet.runner.local.registries import compiled, npm, python
 from fleet.runner.local.registries.listed import ListedLogins, Unusable
-from fleet.runner.local.registries.user_settings import STAND_IN, Login, Registry, UserSettings
+from fleet.runner.local.registries.user_settings import DUMMY_TOKEN, Login, Registry, UserSettings
 from fleet.runner.local.run_environment import given_variables
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.sandbox import network
@@ -33,7 +33,7 @@ class Source(NamedTuple):
 
     # The URL has no login and no final slash.
     url: str
-    # This is "git", or a key of `kinds` in permissions/shared/registries.yaml.
+    # This is "git", "listed", or a key of `kinds` in permissions/shared/registries.yaml.
     kind: str
     login: Login | SignerModule | None
 
@@ -71,17 +71,11 @@ def serve(inputs: RunInputs, setup: WorkerSetup) -> Served:
     if not sources:
         return Served([], [], {})
     _hide_tokens(inputs, setup, sources)
-    _give_stand_ins(inputs, user)
+    _give_dummy_tokens(inputs, user)
     bundles = ({"SSL_CERT_FILE": str(file)} for file in user.authorities.values())
     trusted = "".join(gateway_certificates.own_authorities(bundle, setup.home) for bundle in bundles)
     follows_network = inputs.launch.network != "open" and not inputs.permission.allow_registries
     routes = _routes(sources, follows_network=follows_network, trusted=trusted)
-    setup.notices += dict.fromkeys(
-        f"workers can download from {source.url} with your login from {source.login.origin}, which they cannot read; "
-        "to stop that, set gateway.findRegistries to false"
-        for source in sources
-        if source.kind not in ("git", "listed") and isinstance(source.login, Login)
-    )
     return Served(sources, routes, user.authorities)
 
 
@@ -94,17 +88,27 @@ def _routes(sources: list[Source], *, follows_network: bool, trusted: str) -> li
         if source.kind == "git":
             below_url.append(_route(source, _git_rules(base), never=[]))
             continue
-        paths = data["kinds"][source.kind]
-        downloads = paths.get("downloads", [])
-        rules = [Rule(methods=_READ, path=f"{base}/{path}") for path in (*paths["reads"], *downloads)]
-        rules += [Rule(methods=["POST"], path=f"{base}/{path}", query="") for path in paths.get("queries", [])]
+        paths = _paths_of(source.kind)
+        rules = [Rule(methods=_READ, path=f"{base}/{path}") for path in (*paths["reads"], *paths["layouts"])]
+        rules += [Rule(methods=["POST"], path=f"{base}/{path}", query="") for path in paths["queries"]]
         below_url.append(_route(source, rules, never=data["never"]))
-        if base and downloads:
-            rules = [Rule(methods=_READ, path=f"/{path}") for path in downloads]
-            on_server.append(_route(source, rules, never=[*data["never"], *data["neverElsewhere"]]))
+        parent, _, folder = base.rpartition("/")
+        elsewhere = [f"{parent}/{path}" for path in paths["beside"] if folder in data["indexFolders"]]
+        elsewhere += [f"/{path}" for path in paths["layouts"] if base]
+        if elsewhere:
+            rules = [Rule(methods=_READ, path=path) for path in elsewhere]
+            on_server.append(_route(source, rules, never=data["never"]))
     for route in (*below_url, *on_server):
         route["followsNetwork"], route["trusted"] = follows_network, trusted
     return [*below_url, *on_server]
+
+
+def _paths_of(kind: str) -> dict[str, list[str]]:
+    """Return each group of paths for one kind of registry. A listed registry gets those of every kind."""
+    kinds = shipped("permissions", "shared/registries")["kinds"]
+    chosen = list(kinds.values()) if kind == "listed" else [kinds[kind]]
+    groups = ("reads", "beside", "layouts", "queries")
+    return {group: list(dict.fromkeys(path for each in chosen for path in each.get(group, []))) for group in groups}
 
 
 def _git_rules(path: str) -> list[Rule]:
@@ -171,9 +175,11 @@ def _listed_sources(inputs: RunInputs, user: UserSettings, found: list[Registry]
 def _found_login(entry: PackageSource, found: list[Registry]) -> Login:
     """Return the login that a package manager's settings have for a listed registry, or raise `Unusable`."""
     for registry in sorted(found, key=lambda each: -len(_plain(each.url))):
-        if f"{_plain(entry.url)}/".startswith(f"{_plain(registry.url)}/"):
+        is_below = f"{_plain(entry.url)}/".startswith(f"{_plain(registry.url)}/")
+        if is_below and entry.username in (None, registry.login.username):
             return registry.login
-    raise Unusable("your settings and ~/.netrc have none: give its entry a tokenVariable or a tokenCommand")
+    for_user = f" for {entry.username}" if entry.username else ""
+    raise Unusable(f"your settings and ~/.netrc have none{for_user}: give its entry a tokenVariable or a tokenCommand")
 
 
 def _usable(setup: WorkerSetup, found: list[Registry], *, listed: list[Source]) -> list[Source]:
@@ -196,34 +202,48 @@ def _usable(setup: WorkerSetup, found: list[Registry], *, listed: list[Source]) 
 def _hide_tokens(inputs: RunInputs, setup: WorkerSetup, sources: list[Source]) -> None:
     """Have the tokens redacted in all output, and have the shim prove that the worker cannot read them.
 
-    A token that the user hands over in some other way, as with `--env` or for an MCP server, stays as it is.
+    A token that the worker gets in some other way, as with `--env` or for an MCP server, stays as it is. The user is
+    told of that, and of each registry that is served without being listed.
     """
-    logins = [source.login for source in sources if isinstance(source.login, Login)]
-    given = given_variables(inputs) | setup.env
-    handed_over = json.dumps([given, setup.servers, setup.files], ensure_ascii=False)
-    for login in logins:
+    given = json.dumps([given_variables(inputs) | setup.env, setup.servers, setup.files], ensure_ascii=False)
+    given = setup.keys.with_placeholders(given)
+    for source in sources:
+        login = source.login
+        if not isinstance(login, Login):
+            continue
         file = Path(login.origin)
         is_granted = file.is_absolute() and any(map(file.resolve().is_relative_to, setup.granted_reads))
         secrets = list(filter(looks_random, login.secrets))
         setup.secrets.update(secrets)
-        if not is_granted and not any(secret in handed_over for secret in secrets):
+        notice = ""
+        if is_granted or any(secret in given for secret in secrets):
+            how = f"{file} is granted" if is_granted else "a variable or an MCP server of theirs has it too"
+            notice = f"workers can read your token for {source.url}, and use it as they like, because {how}"
+        else:
             for secret in secrets:
                 setup.keys.placeholder(secret)
+            if source.kind not in ("git", "listed"):
+                notice = (
+                    f"workers can download from {source.url} with your login from {login.origin}, which they cannot "
+                    "read; to stop that, set gateway.findRegistries to false"
+                )
+        if notice and notice not in setup.notices:
+            setup.notices.append(notice)
 
 
-def _give_stand_ins(inputs: RunInputs, user: UserSettings) -> None:
+def _give_dummy_tokens(inputs: RunInputs, user: UserSettings) -> None:
     """Set the variables that the tools take a token from, unless the user gives the worker the real value."""
     env = user.setup.env
     for name in user.token_variables - given_variables(inputs).keys() - env.keys():
-        env[name] = "" if _FORGE_VARIABLE.fullmatch(name) else STAND_IN
+        env[name] = "" if _FORGE_VARIABLE.fullmatch(name) else DUMMY_TOKEN
         if name.startswith("CARGO_REGISTRIES_"):  # Cargo reads that variable only through this provider.
             env[name.removesuffix("TOKEN") + "CREDENTIAL_PROVIDER"] = "cargo:token"
 
 
 def _note_project_logins(user: UserSettings, sources: list[Source]) -> None:
-    """Look at the logins in the project's .npmrc, which never chooses where a token goes.
+    """Check each login in the project's .npmrc, without using it.
 
-    The variable for a served registry needs a stand-in. For any other registry, the user is told how to serve it.
+    If its registry is served, the variable that it names gets a dummy token. If not, the user is told how to serve it.
     """
     setup = user.setup
     file = setup.project.users_root / ".npmrc"

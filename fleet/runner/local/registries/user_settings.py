@@ -19,7 +19,7 @@ from fleet.paths import decode_file
 from fleet.wire import Json
 
 # A tool that insists on a token gets this text. The gateway replaces the whole header, whatever the header holds.
-STAND_IN = "agent-fleet"
+DUMMY_TOKEN = "agent-fleet"
 _MAX_FILE_BYTES = 2**20
 _MENTIONS_LOGIN = re.compile(r"auth|token|passw|://[^\s/]+@", re.I)
 # This matches `${NAME}`. npm may add `?`, Yarn may add `-DEFAULT` or `:-DEFAULT`, and Maven writes `${env.NAME}`.
@@ -37,12 +37,13 @@ class Login(NamedTuple):
     secrets: tuple[str, ...]
     # This is the file or the variable, as a message names it.
     origin: str
+    username: str | None = None
 
     @classmethod
     def of(cls, token: str, origin: object, *, username: str | None = None, header: str | None = None) -> Login:
         """Return the login for a bearer token, for a user's password, or for the whole value of a header."""
         name, value = login_header(token, username=username, header=header)
-        return cls(name, value, (token or username or "", value.rpartition(" ")[2]), str(origin))
+        return cls(name, value, (token or username or "", value.rpartition(" ")[2]), str(origin), username)
 
 
 class Registry(NamedTuple):
@@ -52,7 +53,7 @@ class Registry(NamedTuple):
     # This is a key of `kinds` in permissions/shared/registries.yaml.
     kind: str
     login: Login
-    # A setting of the user's with which the gateway cannot connect as the user's own tool does, or "".
+    # Why the gateway cannot serve this registry, such as its need for a client certificate, or "".
     obstacle: str = ""
 
 
@@ -61,7 +62,7 @@ class UserSettings:
     """Reads the user's own settings for package managers, and collects what those settings need in a sandbox."""
 
     setup: WorkerSetup
-    # The variables that the settings take a token from. A tool fails if one is unset, so each gets a stand-in.
+    # The variables that the settings take a token from. A tool fails if one is unset, so each gets a dummy token.
     token_variables: set[str] = field(default_factory=set)
     # The CA files that the settings name, by the variable that overrides the setting.
     authorities: dict[str, Path] = field(default_factory=dict)
@@ -132,12 +133,20 @@ class UserSettings:
         login = Login.of(unquote(password), origin, username=unquote(username))
         return login._replace(secrets=(*login.secrets, password))
 
-    def login_in_netrc(self, url: str) -> Login | None:
-        """Return the login that the user's netrc file has for a URL's host, or None. A `default` entry is ignored."""
+    def login_in_netrc(self, url: str, username: str | None = None) -> Login | None:
+        """Return the login in the user's netrc file for a URL's host, or None. A `default` entry is ignored.
+
+        If `username` or the URL names a user, only that user's login counts.
+        """
         parts = urlsplit(url)
+        username = username or unquote(parts.username or "") or None
         for machine in (parts.netloc.rpartition("@")[2].lower(), parts.hostname):
             for entry in self._netrc_entries:
-                if entry["machine"].lower() == machine and entry.get("password"):
+                if (
+                    entry["machine"].lower() == machine
+                    and entry.get("password")
+                    and username in (None, entry.get("login"))
+                ):
                     return Login.of(entry["password"], self.path("NETRC", ".netrc"), username=entry.get("login", ""))
         return None
 
