@@ -126,8 +126,14 @@ class WebSocketRelay:
         self._server.send(event)
 
     def _from_server(self, event: Event) -> None:
-        if self._calls and isinstance(event, TextMessage) and self._calls[0].feed_message(event.data):
-            self._calls.popleft().finish()
+        if self._calls and isinstance(event, TextMessage):
+            if self._calls[0].feed_message(event.data):
+                self._calls.popleft().finish()
+        elif self._api and isinstance(event, TextMessage) and '"usage"' in event.data:
+            # An error that answered some other message has been taken for the end of this call.
+            call = self._meter.begin(self._route, self._api, self._path, b"")
+            call.feed_message(event.data)
+            call.finish()
         self._client.send(event)
 
 

@@ -42,6 +42,8 @@ class RunSpec(NamedTuple):
     warnings: list[str]
     # The secrets that the daemon must redact from what the run reports, with those that only the gateway holds.
     secrets: Collection[str] = ()
+    # Whether the gateway meters each provider. The key "" stands for the provider in use.
+    served_providers: Mapping[str, bool] = {}
 
 
 class FleetUnits(NamedTuple):

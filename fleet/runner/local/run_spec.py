@@ -16,6 +16,7 @@ from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
 from fleet.runner.local import (
     driver_setup,
+    gateway_metering,
     gateway_routes,
     gateway_run,
     left_behind,
@@ -85,6 +86,7 @@ def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
         subscription=driver_setup.subscription_of(inputs, setup),
         other_billing=setup.billing,
         secrets=setup.secrets,
+        served_providers=gateway_metering.served_providers(setup, routes),
         warnings=_warnings(inputs, setup, sandbox, kind=kind),
     )
 
