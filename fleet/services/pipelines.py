@@ -134,7 +134,7 @@ class PipelineService:
                 raise FleetError(ErrorCode.USAGE, f"{flag} is not above 0", "leave it out to keep the run's budget")
         if max_cost and _needs_restart(request, job):
             params.max_cost = max_cost
-            await planning.plan(self._core, params, request.env)  # This refuses a harness that gives no prices.
+            await planning.plan(self._core, params, request.env)  # This refuses a harness that omits tokens.
         async with synced_environment(self._core.paths, request.env) as env:
             job = self._tracker.find(job.id)  # Another request may have resumed it meanwhile.
             params = _params_to_resume(job)
