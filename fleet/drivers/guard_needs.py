@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fleet.drivers import command_paths, guard_data, guard_home
-from fleet.drivers.guard_scan import GuardScan, Named
+from fleet.drivers.guard_scan import GuardScan, NamedPath
 from fleet.drivers.linked_paths import hops, is_within
 from fleet.drivers.script_uses import Use
 from fleet.drivers.worker_setup import WorkerSetup
@@ -159,7 +159,7 @@ class GuardNeeds:
             elif named.path not in written and named.uses != {Use.COMPARES} and os.path.isfile(named.path):
                 self._let_read(named)
 
-    def _check_beside_copy(self, named: Named) -> None:
+    def _check_beside_copy(self, named: NamedPath) -> None:
         """Warn if a script that was copied from the user's checkout needs a neighbouring file that was not copied."""
         setup = self._setup
         name = named.path.relative_to(setup.files_folder)
@@ -169,7 +169,7 @@ class GuardNeeds:
                 f"it runs from a copy, which lacks {users}", "commit the hook, or add both to the project's `copy`"
             )
 
-    def _check_in_project(self, named: Named, *, is_written: bool) -> None:
+    def _check_in_project(self, named: NamedPath, *, is_written: bool) -> None:
         """Warn if a private workspace lacks a file that the guard reads, or has another version of its rules."""
         setup, project = self._setup, self._setup.project
         own, users = project.for_worker(named.path), project.for_user(named.path)
@@ -186,7 +186,7 @@ class GuardNeeds:
         elif (is_rules or Use.RUNS in named.uses) and setup.read_project_file(own) != setup.read_project_file(users):
             self._warn(f"the private workspace has another version of {users}", "commit your changes")
 
-    def _let_read(self, named: Named) -> None:
+    def _let_read(self, named: NamedPath) -> None:
         """Show a file that the guard reads if that is safe. Otherwise, have the spawn suggest `--read` for the file."""
         setup, path = self._setup, named.path
         target = path.resolve()
@@ -219,7 +219,7 @@ class GuardNeeds:
         is_large = not is_code and names[-1].stat().st_size > _MAX_DATA_BYTES
         return is_large or guard_data.holds_secret(read_small_file(path), is_code=is_code)
 
-    def _let_write(self, named: Named) -> None:
+    def _let_write(self, named: NamedPath) -> None:
         """Redirect a path that the guard writes in the home to a private copy. Record other paths for a warning."""
         setup, path = self._setup, named.path
         is_in_home = setup.home in path.parents

@@ -31,7 +31,7 @@ _RESOLVES_LINKS = re.compile(r"realpath|readlink|\.resolve\(\)|pwd -P|import\.me
 _USES_HOME = re.compile(r"""(?m)(^|[|;&(]|#!.*|exec|run\(\[)[ "']*(bunx?|deno|git|npm|npx|pipx|pnpm|uvx?|yarn)\b""")
 
 
-class Named(NamedTuple):
+class NamedPath(NamedTuple):
     """Describes one path that a guard names."""
 
     path: Path
@@ -50,7 +50,7 @@ class GuardScan:
     """
 
     def __init__(self, setup: WorkerSetup, variables: Mapping[str, str], callers: Mapping[str, str]) -> None:
-        self.named: list[Named] = []
+        self.named: list[NamedPath] = []
         # This has each variable that is used. If only worker-editable scripts use it, it maps to such a script.
         self.variables: dict[str, Path | None] = {}
         self.resolves_links = False
@@ -137,7 +137,7 @@ class GuardScan:
                 # A line of a list in a string or a here-document looks like a command.
                 is_listed = of_pattern == {Use.RUNS} and not is_runnable
                 kinds = {Use.COMPARES} if is_listed else of_pattern
-                self.named.append(Named(path, kinds, written.startswith("~"), editable_origin))
+                self.named.append(NamedPath(path, kinds, written.startswith("~"), editable_origin))
                 if _is_installed(path):
                     continue
                 if Use.RUNS in kinds or (kinds & {Use.READS, Use.UNCLEAR} and _has_code_suffix(path)):
@@ -150,7 +150,7 @@ class GuardScan:
     def _add_protected_paths(self, file: Path) -> None:
         """Record the paths in the home that a guard's rules file names, since the guard probably expands their `~`."""
         for name in re.findall(r"(?:~|\$HOME)/([\w.@+-][\w./@+-]*)", read_small_file(file))[:_MAX_MATCHES]:
-            self.named.append(Named(self._path(f"~/{name}"), {Use.COMPARES}, True, file))
+            self.named.append(NamedPath(self._path(f"~/{name}"), {Use.COMPARES}, True, file))
 
     def _variables_for(self, editable_origin: Path | None) -> Mapping[str, str]:
         """Return the variables to expand in a script. A script that workers can edit does not get the caller's."""

@@ -13,7 +13,9 @@ from fleet.paths import expand
 from fleet.sandbox.profiles import Profiles
 
 
-def revealing(patterns: list[str], root: Path, *, config: keys.Config, config_folder: Path, home: Path) -> list[str]:
+def patterns_with_hidden_files(
+    patterns: list[str], root: Path, *, config: keys.Config, config_folder: Path, home: Path
+) -> list[str]:
     """Return the `copy` patterns that match a file which the sandbox would hide in the user's own checkout."""
     if not patterns:
         return []

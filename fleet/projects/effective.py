@@ -121,7 +121,7 @@ class ProjectSettings:
         allowed = [*(self._trusted or {}).get("copy", []), *self._of_config.copy_files]
         untrusted = [pattern for pattern in self._of_file.copy_files if pattern not in allowed]
         root = self.file.location.root
-        return copies.revealing(
+        return copies.patterns_with_hidden_files(
             untrusted, root, config=self._config, config_folder=self._config_folder, home=self._home
         )
 

@@ -11,12 +11,13 @@ from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
 
 import pygments
-import unidiff
 from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_for_filename
 from pygments.util import ClassNotFound
+from unidiff.errors import UnidiffParseError
+from unidiff.patch import PatchedFile, PatchSet
 
 from fleet.display.text import harmless
 
@@ -84,11 +85,11 @@ def parse(diff: str, *, only_path: str | None = None) -> list[ChangedFile]:
     return files
 
 
-def _patched_file(text: str) -> unidiff.PatchedFile | None:
+def _patched_file(text: str) -> PatchedFile | None:
     """Return the parsed diff of one file, or None if the text is cut short or is no diff."""
     try:
-        return next(iter(unidiff.PatchSet(line + "\n" for line in text.removesuffix("\n").split("\n"))), None)
-    except unidiff.UnidiffParseError:
+        return next(iter(PatchSet(line + "\n" for line in text.removesuffix("\n").split("\n"))), None)
+    except UnidiffParseError:
         return None
 
 
