@@ -27,6 +27,8 @@ class UsageView(Result):
     unpriced_tokens: int = 0
     # The tokens of the calls whose counts are estimates, such as interrupted calls.
     estimated_tokens: int = 0
+    # What cost budgets are charged for the unpriced tokens. It is no part of `cost_usd`.
+    assumed_cost_usd: float = 0
 
 
 class MessageReceipt(Result):

@@ -200,4 +200,5 @@ MIGRATIONS = [
     INSERT INTO role_notes SELECT seq, shelf, key, content, NULL, NULL, '' FROM notes;
     """,
     _tables_of_records("reviews"),
+    "ALTER TABLE spending ADD COLUMN assumed REAL NOT NULL DEFAULT 0",
 ]
