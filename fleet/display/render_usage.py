@@ -24,6 +24,8 @@ def usage_report(document: Json) -> str:
             f"{totals['unpricedTokens']:,} tokens have no known price. "
             "To price later calls, add their models to `prices` in the config."
         )
+    if totals["assumedCostUsd"]:
+        lines.append(f"Cost budgets were charged an assumed ${totals['assumedCostUsd']:.4f} for those tokens.")
     if totals["estimatedTokens"]:
         lines.append(f"{totals['estimatedTokens']:,} tokens are estimates, for replies that gave no counts.")
     if budget := document["dailyBudget"]:

@@ -76,6 +76,7 @@ class JobBudget:
         if spawn_id:
             spending.setdefault(spawn_id, Usage())
         self._store.jobs.update(job.id, spending=spending)
+        self._store.spending.of_ended_jobs.pop(job.id, None)
 
     async def until_closed(self, message_id: str, worker_id: str) -> Message:
         """Wait for a turn to end. If a limit is reached meanwhile, interrupt all the workers that share the limit."""
@@ -88,7 +89,7 @@ class JobBudget:
                 raise FleetError(ErrorCode.NOT_RUNNING, f"{worker_id} was forgotten before its turn was read", "")
             if message.state not in OPEN:
                 return message
-            # A drain's total takes long to add up. Each of its pipelines checks that total when its own has changed.
+            # A drain's total takes long to add up, so a pipeline checks it only when the pipeline's usage has changed.
             used = job_budgets.own_total(self._store, self._store.jobs[self._job_id])
             if used != checked_at and (limit := self._reached_limit()):
                 self._interrupt_workers(limit)

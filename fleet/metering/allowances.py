@@ -18,9 +18,6 @@ from fleet.paths import FleetPaths, write_atomically
 # The error that a worker gets for a refused call begins with these words.
 REFUSAL_PREFIX = "agent-fleet has refused this call"
 _DAY_SECONDS = 86400
-# A vendor's model that is newer than the catalogue is taken to cost this for an input token, until its harness has
-# reported a cost. This is used only to decide on calls, and is never stored.
-_ASSUMED_RATE = 5e-6
 # Sums of floats can fall short of a limit that they have reached exactly.
 _ROUNDING = 1e-9
 
@@ -42,13 +39,12 @@ class Allowance(TypedDict):
 
 
 class SpawnPricing(TypedDict):
-    """Holds what the daemon knows about the price of a spawn's calls, for those that no list has a price for."""
+    """Holds what a spawn's harness has said about its models, for calls that the config and catalogue cannot price."""
 
     # The model that the harness says it uses.
     model: str
-    # Whether the harness reports costs, and the dollars for each unit of `weight_of` in its latest report.
-    reportsCost: bool
-    reportedRate: float | None
+    # For each model whose cost the harness has reported: the dollars for each unit of `prices.weight_of`.
+    reportedRates: dict[str, float]
 
 
 class Allowances(TypedDict):
@@ -156,14 +152,15 @@ class BudgetCheck:
             return cost
         if (rates := self._catalogue.rates(call)) is not None:
             return prices.cost_of(tokens_of(call), rates)
-        return assumed_cost(tokens_of(call), call["model"], pricing) if pricing else 0
+        rate = pricing.get("reportedRates", {}).get(call["model"]) if pricing else None
+        return likely_cost(tokens_of(call), rate, is_self_hosted=prices.is_self_hosted(call))
 
 
-def assumed_cost(tokens: Tokens, model: str, pricing: SpawnPricing) -> float:
-    """Return what a budget is charged for a call that has no known price, until the harness reports the call's cost."""
-    if pricing["reportedRate"] is not None:
-        return prices.weight_of(tokens) * pricing["reportedRate"]
-    return prices.weight_of(tokens) * _ASSUMED_RATE if pricing["reportsCost"] and prices.closed_model(model) else 0
+def likely_cost(tokens: Tokens, reported_rate: float | None, *, is_self_hosted: bool) -> float:
+    """Return what a budget is charged for a call without a price, given the harness's last rate for the model."""
+    if reported_rate is not None:
+        return prices.weight_of(tokens) * reported_rate
+    return 0 if is_self_hosted else prices.assumed_cost(tokens)
 
 
 def _applies(limit: Allowance, spawn: str) -> bool:

@@ -26,7 +26,11 @@ _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 # A reply may begin with one of these and end with another. Each has the standard price, so one lookup serves all.
 _STANDARD_VARIANTS = ("auto", "default", "standard")
 _DAY_SECONDS = 86400
-_LOOKUP_SECONDS = 60
+_LOOKUP_SECONDS = 20
+# Other calls wait for a lookup, so none is tried for this long after one has failed.
+_PAUSE_SECONDS = 60
+# Budgets take an input token with no known price to cost this many dollars, which is about what a large model's does.
+_ASSUMED_RATE = 5e-6
 
 
 def cost_of(tokens: Tokens, rates: Rates) -> float:
@@ -58,6 +62,11 @@ def weight_of(tokens: Tokens) -> float:
     )
 
 
+def assumed_cost(tokens: Tokens) -> float:
+    """Return what a cost budget is charged for a call whose price nobody knows."""
+    return weight_of(tokens) * _ASSUMED_RATE
+
+
 def closed_model(name: str) -> str:
     """Return a model's name without any provider's prefix if only its vendor can run the model, and otherwise ""."""
     found = _CLOSED_MODEL.search(name.lower())
@@ -78,7 +87,10 @@ def configured_rates(use: ModelUse, configured: Mapping[str, Rates]) -> Rates | 
     if not configured:
         return None
     model = use["model"]
-    models = [model, _DATE_SUFFIX.sub("", model), use["requestedModel"]]
+    models = [model, _DATE_SUFFIX.sub("", model)]
+    # A worker writes its own requests, so the name in one must not lower the price of a vendor's model.
+    if is_self_hosted(use) or not use["url"]:
+        models.append(use["requestedModel"])
     prefixes = [f"{place}/" for place in (urlsplit(use["url"]).netloc, use["provider"]) if place]
     by_key = {key.lower(): rates for key, rates in configured.items()}
     patterns = sorted((key[:-1] for key in by_key if key.endswith("*")), key=len, reverse=True)
@@ -110,6 +122,7 @@ class Catalogue:
         self._folder = runtime / "agent-fleet-prices"
         self._answers: dict[str, _DayOfRates] = {}
         self._lock = threading.Lock()
+        self._paused_until = 0.0
 
     def knows_at_once(self, use: ModelUse) -> bool:
         """Return whether `rates` can answer from memory."""
@@ -128,7 +141,8 @@ class Catalogue:
         return applicable[-1] if applicable else None
 
     def _find_answer(self, question: str) -> None:
-        if question in self._answers:  # Another thread has just found it.
+        # Another thread may just have found the answer, or failed to.
+        if question in self._answers or time.monotonic() < self._paused_until:
             return
         # These imports are late, because a gateway needs them only under a cost budget.
         import hashlib
@@ -148,6 +162,8 @@ class Catalogue:
             write_atomically(file, answer, sync=False)
             self._delete_old_answers()
         except (OSError, ValueError, subprocess.SubprocessError) as error:
+            if question not in self._answers:
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
             print(f"cannot look up a price in genai-prices: {error}", file=sys.stderr)
 
     def _delete_old_answers(self) -> None:

@@ -14,6 +14,7 @@ from fleet.wire import Json
 
 _MAX_NAME_CHARS = 200
 _MAX_COUNT = 10**10
+_LAST_RESPONSE_EVENTS = ("completed", "incomplete", "failed", "done")
 
 
 class Reply(abc.ABC):
@@ -128,7 +129,8 @@ class ResponsesReply(Reply):
             listed = sum(item.get("type") == "web_search_call" for item in _objects(response, "output"))
             self.tokens = self.tokens._replace(web_searches=max(listed, self._web_searches))
         self.has_failed = kind == "response.failed"
-        self.is_complete = kind in ("", "response.completed", "response.incomplete", "response.failed", "response.done")
+        is_plain_reply = not kind and self.tokens is not None
+        self.is_complete = is_plain_reply or kind.removeprefix("response.") in _LAST_RESPONSE_EVENTS
 
 
 class ChatReply(Reply):

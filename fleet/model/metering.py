@@ -9,10 +9,13 @@ from fleet.model.reason import Reason
 
 
 class UnpricedCall(BaseModel):
-    """Describes a stored call that no list has a price for, and whose cost the harness may still report."""
+    """Describes a stored call whose cost the harness may still report, as neither the config nor the catalogue has it.
 
-    # The call's row in the table of spending.
-    row: int
+    When very many calls wait, one entry stands for several calls to the same model.
+    """
+
+    # The calls' rows in the table of spending.
+    rows: list[int]
     model: str
     tokens: Tokens
     at: float
@@ -22,10 +25,12 @@ class UnpricedCall(BaseModel):
 class Metering(BaseModel):
     """Holds what the gateway has metered for a worker's current run."""
 
-    # The models that the run has called through the gateway, and those of them that have a known price.
-    models: list[str] = []
+    # Whether the gateway meters each of the harness's providers. The key "" stands for the provider in use.
+    served_providers: dict[str, bool] = {}
+    has_calls: bool = False
+    # The models whose calls have been priced from the config or the catalogue.
     priced_models: list[str] = []
-    # The tokens that the gateway has counted, and that the harness has yet to report.
+    # The tokens that the gateway has counted in this turn, and that the harness has yet to report.
     unreported_tokens: int = 0
     unpriced_calls: list[UnpricedCall] = []
     # For each model that the harness has priced: the dollars for each unit of `prices.weight_of`, the latest last.

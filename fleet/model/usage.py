@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel, model_validator
@@ -20,6 +21,8 @@ class Usage(BaseModel):
     # The input and output tokens that the cost leaves out, and those of the calls whose counts are estimates.
     unpriced_tokens: int = 0
     estimated_tokens: int = 0
+    # What cost budgets are charged for the unpriced tokens. It is no part of `cost_usd`.
+    assumed_cost_usd: float = 0
 
     @model_validator(mode="after")
     def _count_unpriced_tokens(self) -> Self:
@@ -29,9 +32,18 @@ class Usage(BaseModel):
         return self
 
     def __add__(self, other: Usage) -> Usage:
-        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
-        counts = {name: count + getattr(other, name) for name, count in self if name != "cost_usd"}
-        return Usage(**counts, cost_usd=round(sum(costs), 8) if costs else None)
+        return Usage.sum_of([self, other])
+
+    @staticmethod
+    def sum_of(parts: Sequence[Usage]) -> Usage:
+        """Return the sum of several usages. Its cost is None only if that of every part is."""
+        costs = [part.cost_usd for part in parts if part.cost_usd is not None]
+        names = (name for name in Usage.model_fields if name.endswith("_tokens"))
+        return Usage(
+            **{name: sum(getattr(part, name) for part in parts) for name in names},
+            cost_usd=round(sum(costs), 8) if costs else None,
+            assumed_cost_usd=round(sum(part.assumed_cost_usd for part in parts), 8),
+        )
 
 
 class Cooldown(NamedTuple):

@@ -66,8 +66,8 @@ def for_child(requested: Budget, controller: Worker) -> Budget:
 
 
 def amount_of(unit: str, used: Usage) -> float:
-    """Return the known dollars of some usage if the unit is "cost", and its tokens if the unit is "tokens"."""
-    return (used.cost_usd or 0) if unit == "cost" else used.input_tokens + used.output_tokens
+    """Return what some usage counts against a limit on "cost" or on "tokens". A cost includes the assumed part."""
+    return (used.cost_usd or 0) + used.assumed_cost_usd if unit == "cost" else used.input_tokens + used.output_tokens
 
 
 def describe_amount(unit: str, amount: float) -> str:

@@ -12,12 +12,13 @@ GROUPINGS = ("worker", "role", "model", "day", "task", "project", "harness")
 # The calls of one day are merged after this many days, so that the table grows slowly.
 _DETAILED_DAYS = 35
 _LABELS = "day, worker, role, harness, model, project, task, job"
-_COUNTS = "input, cached, cache_write, output, unpriced, estimated"
-_SUMS = "sum(input), sum(cached), sum(cache_write), sum(output), sum(unpriced), sum(estimated), round(sum(cost), 8)"
+_COUNTS = "input, cached, cache_write, output, unpriced, estimated, assumed"
+_SUMS = """sum(input), sum(cached), sum(cache_write), sum(output), sum(unpriced), sum(estimated),
+    round(sum(assumed), 8), round(sum(cost), 8)"""
 _SELECTED = "at >= ?1 AND (?2 IS NULL OR project = ?2)"
 _FIELDS = (
     *("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens"),
-    *("unpriced_tokens", "estimated_tokens", "cost_usd"),
+    *("unpriced_tokens", "estimated_tokens", "assumed_cost_usd", "cost_usd"),
 )
 
 
@@ -39,6 +40,9 @@ class Spending:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
+        # What each job has used that has ended and has no live worker, by its id. This is only a cache, which keeps
+        # a long drain's budget quick to check. Whoever changes such a job's usage must remove its entry.
+        self.of_ended_jobs: dict[str, Usage] = {}
 
     def add(self, labels: Labels, used: Usage, *, at: float) -> int:
         """Store what was used at a moment, and return the new row's number."""
@@ -47,9 +51,15 @@ class Spending:
         query = f"INSERT INTO spending (at, {_LABELS}, {_COUNTS}, cost) VALUES ({', '.join('?' * len(values))})"
         return self._db.execute(query, values).lastrowid or 0
 
-    def set_cost(self, row: int, cost: float) -> None:
-        """Give a cost to a row that was stored without a price."""
-        self._db.execute("UPDATE spending SET cost = ?, unpriced = 0 WHERE seq = ?", [cost, row])
+    def set_cost(self, rows: list[int], cost: float) -> None:
+        """Spread a cost evenly over rows that were stored without a price."""
+        shares = [(cost / len(rows), row) for row in rows]
+        self._db.executemany("UPDATE spending SET cost = ?, unpriced = 0 WHERE seq = ?", shares)
+
+    def set_assumed_cost(self, rows: list[int], cost: float) -> None:
+        """Spread what budgets are charged evenly over rows that will get no price."""
+        shares = [(cost / len(rows), row) for row in rows]
+        self._db.executemany("UPDATE spending SET assumed = ? WHERE seq = ?", shares)
 
     def by_group(self, by: str, *, since: float = 0, project: str | None = None) -> dict[str, Usage]:
         """Return the usage since a moment for each value of one of `GROUPINGS`, or of `job`, in the values' order."""
@@ -68,6 +78,16 @@ class Spending:
         query = f"SELECT id FROM tasks WHERE open = 1 AND {claimed} ORDER BY seq DESC LIMIT 1"
         row = self._db.execute(query, [spawn_id]).fetchone()
         return str(row[0]) if row else None
+
+    def jobs_below(self, job_id: str) -> dict[str, bool]:
+        """Return the ids of a job and of all its descendants, each with whether that job is open."""
+        query = """
+            WITH RECURSIVE tree (id, open) AS (
+                SELECT id, open FROM jobs WHERE id = ?
+                UNION SELECT jobs.id, jobs.open FROM jobs JOIN tree ON jobs.shelf = tree.id
+            ) SELECT id, open FROM tree
+        """
+        return dict(self._db.execute(query, [job_id]))
 
     def merge_old_rows(self) -> None:
         """Replace the old rows that have the same day and labels by their sum. Call this inside a transaction."""

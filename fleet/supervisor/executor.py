@@ -162,6 +162,7 @@ class ActionExecutor:
 
         if environment.is_revoked(self._paths, worker.spawn_id):
             lifecycle.keep_stopped(self._records, worker)
+        self._core.accounting.end_run(worker)
         worker = self._records.workers.current(worker)
         lifecycle.finish(self._records, worker)
         self._core.shims.forget(worker)

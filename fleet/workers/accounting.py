@@ -21,6 +21,7 @@ from fleet.metering.allowances import NO_LIMITS, Allowances
 from fleet.metering.calls import CallRecord, RefusalRecord, tokens_of
 from fleet.model.reason import Reason
 from fleet.model.states import State
+from fleet.model.worker import Worker
 from fleet.runner.interface import Runner
 from fleet.settings.cache import ConfigCache
 from fleet.store.spending import Labels
@@ -103,6 +104,14 @@ class Accounting:
         except OSError as error:
             print(f"cannot give the gateway the budgets: {error}", file=sys.stderr, flush=True)
 
+    def end_run(self, worker: Worker) -> None:
+        """Price the calls that a run's harness can no longer report, as after a crash."""
+        stored = self._store.worker_of_spawn(worker.spawn_id)
+        if stored and stored.metering.unpriced_calls:
+            with self._records.workers.changing(stored):
+                charges.Charges(self._records, stored, self._config_cache.config).end_turn()
+                budgets.check(self._records, stored)
+
     def daily_refusal(self) -> Reason | None:
         """Return the reason if the fleet has used up its daily budget, and otherwise None."""
         for limit in allowances.daily_limits(self._store, self._config_cache.config):
@@ -142,6 +151,8 @@ class Accounting:
             for record in excerpt.records:
                 if record["kind"] == "refused":
                     self._store_refusal(record)
+            for spawn_id in {call["spawn"] for call in file["begun"].values()}:
+                self._note_open_call(spawn_id)
             self._store.save_setting(_SETTING, json.dumps(progress))
 
     async def _delete_files(self, names: list[str]) -> None:
@@ -175,6 +186,13 @@ class Accounting:
             labels = charges.labels_of(self._store, successor, call["model"])._replace(task="", job="")
         used = charges.usage_of(tokens_of(call), cost, is_estimate=call["isEstimate"])
         self._store.spending.add(labels, used, at=call["at"])
+
+    def _note_open_call(self, spawn_id: str) -> None:
+        """Record that a run uses the gateway. Its harness may report an interrupted call before the gateway does."""
+        worker = self._store.worker_of_spawn(spawn_id)
+        if worker and not worker.metering.has_calls:
+            with self._records.workers.changing(worker, needs_reconcile=False):
+                worker.metering.has_calls = True
 
     def _store_refusal(self, refusal: RefusalRecord) -> None:
         if worker := self._store.worker_of_spawn(refusal["spawn"]):

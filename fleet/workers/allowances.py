@@ -6,7 +6,7 @@ import datetime
 from collections.abc import Iterable, Iterator, Sequence
 
 from fleet.config.keys import Config
-from fleet.metering.allowances import Allowance, SpawnPricing, assumed_cost
+from fleet.metering.allowances import Allowance, SpawnPricing, likely_cost
 from fleet.model.reason import Reason
 from fleet.model.worker import Worker
 from fleet.reconcile import budgets, reasons
@@ -29,7 +29,7 @@ def all_limits(records: Records, config: Config) -> list[Allowance]:
 
 
 def daily_limits(store: Store, config: Config, awake: Sequence[Worker] = ()) -> list[Allowance]:
-    """Return the limits of the fleet's daily budget. The calls of `awake` that await a price count at a likely one."""
+    """Return the limits of the fleet's daily budget. Unpriced calls of the `awake` workers count at a likely price."""
     limits = {unit: limit for unit, limit in config.daily_budget if limit}
     if not limits:
         return []
@@ -47,12 +47,8 @@ def daily_limits(store: Store, config: Config, awake: Sequence[Worker] = ()) -> 
 
 
 def pricing_of(worker: Worker) -> SpawnPricing:
-    """Return what is known about the price of a worker's calls, apart from the lists of prices."""
-    return {
-        "model": model_of(worker),
-        "reportsCost": worker.launch.capabilities.usage == "cost",
-        "reportedRate": next(reversed(worker.metering.reported_rates.values()), None),
-    }
+    """Return what a worker's harness has said about its models and their costs."""
+    return {"model": model_of(worker), "reportedRates": worker.metering.reported_rates}
 
 
 def _job_limits(records: Records) -> Iterator[Allowance]:
@@ -88,7 +84,7 @@ def _with_workers_below(records: Records, workers: Iterable[Worker]) -> list[Wor
 def _allowance(unit: str, limit: float, *, spent: float, workers: Sequence[Worker], reason: Reason) -> Allowance:
     if unit == "cost":
         spent += sum(
-            assumed_cost(call.tokens, call.model, pricing_of(worker))
+            likely_cost(call.tokens, worker.metering.reported_rates.get(call.model), is_self_hosted=call.is_self_hosted)
             for worker in workers
             for call in worker.metering.unpriced_calls
         )

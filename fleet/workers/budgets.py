@@ -49,12 +49,11 @@ def workers_below(records: Records, controller: Worker) -> Iterator[Worker]:
             yield from workers_below(records, child)
 
 
-def warn_of_unknown_price(records: Records, worker: Worker, model: str, *, has_daily_cost: bool) -> None:
-    """Tell the holder of each cost budget over a worker that the budget cannot count the calls to a model.
+def warn_cost_budgets(records: Records, worker: Worker, problem: str, *, has_daily_cost: bool) -> None:
+    """Warn the holder of each cost budget over a worker that a price is unknown. `problem` follows the budget's name.
 
     The caller is changing the worker's record.
     """
-    problem = f"does not count the calls to {model}, because its price is unknown"
     if worker.launch.budget.cost:
         _warn(records, worker, f"--max-cost {problem}. {SET_A_PRICE}")
     elif has_daily_cost:

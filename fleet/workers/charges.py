@@ -6,11 +6,13 @@ supplies a cost, for a model that neither the config nor the catalogue has a pri
 
 from __future__ import annotations
 
+import operator
 import re
 import time
 
 from fleet.config.keys import Config
 from fleet.metering import prices
+from fleet.metering.allowances import likely_cost
 from fleet.metering.calls import CallRecord, ModelUse, Tokens, tokens_of
 from fleet.metering.prices import Rates
 from fleet.model.metering import UnpricedCall
@@ -24,8 +26,8 @@ from fleet.workers import budgets, job_budgets
 from fleet.workers.authorization import controllers_of
 from fleet.workers.records import Records
 
-# The worker's record is rewritten at every event, so its lists are bounded.
-_KEPT_UNPRICED_CALLS = 200
+# The worker's record is rewritten at every event, so older calls are merged, and older names are dropped.
+_SEPARATE_UNPRICED_CALLS = 50
 _KEPT_MODELS = 50
 # A harness and a provider may name one model differently: with a provider, a date or a context size such as `[1m]`.
 _NAME_DECORATIONS = re.compile(r".*/|[-@]\d{4}-?\d\d-?\d\d|\[.*\]")
@@ -45,20 +47,20 @@ class Charges:
         self._config = config
 
     def add_call(self, call: CallRecord, cost: float | None) -> None:
-        """Charge for a call that the gateway has metered. `cost` is None if no list has a price for the call."""
+        """Charge for a call that the gateway has metered. `cost` is None unless its price is known already."""
         metering, tokens, model = self._metering, tokens_of(call), call["model"]
         used = usage_of(tokens, cost, is_estimate=call["isEstimate"])
         row = self._store.spending.add(labels_of(self._store, self._worker, model), used, at=call["at"])
         self._add(used, at=call["at"])
         metering.unreported_tokens += 0 if call["isEstimate"] else tokens.total
-        _remember(metering.models, model)
+        metering.has_calls = True
         if cost is not None:
             _remember(metering.priced_models, model)
             return
         unpriced = UnpricedCall(
-            row=row, model=model, tokens=tokens, at=call["at"], is_self_hosted=prices.is_self_hosted(call)
+            rows=[row], model=model, tokens=tokens, at=call["at"], is_self_hosted=prices.is_self_hosted(call)
         )
-        metering.unpriced_calls = [*metering.unpriced_calls, unpriced][-_KEPT_UNPRICED_CALLS:]
+        metering.unpriced_calls = _with_call(metering.unpriced_calls, unpriced)
         if self._worker.launch.capabilities.usage != "cost" or not self._store.open_messages(self._worker.spawn_id):
             self.price_remaining_calls()  # No report is coming for the call.
 
@@ -71,9 +73,8 @@ class Charges:
             cache_read=report["cachedTokens"],
             cache_write=report.get("cacheWriteTokens", 0),
         )
-        if self._gateway_has_counted(report, use["model"], tokens):
+        if self._gateway_has_counted(report, tokens):
             self._metering.unreported_tokens = max(0, self._metering.unreported_tokens - tokens.total)
-            _remember(self._metering.models, use["model"])
             self._price_reported_calls(report, use["model"], tokens)
         elif tokens.total or report["costUsd"]:
             rates = prices.configured_rates(use, configured_prices(self._config))
@@ -81,20 +82,24 @@ class Charges:
             if rates is None and cost is None:
                 rates = listed_rates
             used = usage_of(tokens, cost if rates is None else prices.cost_of(tokens, rates))
+            # The server is unknown here, so only a model that cannot be self-hosted is taken to cost something.
+            if used.cost_usd is None and prices.closed_model(use["model"]):
+                used.assumed_cost_usd = prices.assumed_cost(tokens)
             self._store.spending.add(labels_of(self._store, self._worker, use["model"]), used, at=use["at"])
             self._add(used, at=use["at"])
             if used.cost_usd is None:
-                self._warn_of_unknown_price(use["model"])
+                self._warn_of_unknown_price(use["model"], is_assumed=used.assumed_cost_usd > 0)
 
     def price_remaining_calls(self) -> None:
         """Price the calls that the harness has not reported, such as the shell's own, like its calls to that model."""
         calls, self._metering.unpriced_calls = self._metering.unpriced_calls, []
         for call in calls:
-            rate = self._metering.reported_rates.get(call.model)
-            if rate is None:
-                self._warn_of_unknown_price(call.model)
-            else:
-                self._set_cost(call, rate)
+            self._settle(call)
+
+    def end_turn(self) -> None:
+        """Close the accounts of a turn or a run, after which the harness reports nothing more about its calls."""
+        self.price_remaining_calls()
+        self._metering.unreported_tokens = 0
 
     def check_has_price(self, listed_rates: Rates | None) -> None:
         """Warn at a worker's start if it has a cost budget, and nothing that is known yet can price its model.
@@ -108,46 +113,55 @@ class Charges:
             problem = (
                 f"{launch.title} reports no cost, and {use['model']} has no known price unless its provider has one"
             )
-            self._records.history.warn(self._worker, f"--max-cost may not hold: {problem}. {budgets.SET_A_PRICE}")
+            self._records.history.warn(self._worker, f"--max-cost may not be exact: {problem}. {budgets.SET_A_PRICE}")
 
-    def _gateway_has_counted(self, report: Used, model: str, tokens: Tokens) -> bool:
+    def _gateway_has_counted(self, report: Used, tokens: Tokens) -> bool:
         """Return whether a report is of calls that went through the gateway.
 
-        One run may use the gateway for one provider and not for another, and a server may answer under another name
-        than the harness asked for. So either the model's name or the number of tokens must agree with the gateway's.
+        One run may use the gateway for one provider and not for another. If a report's provider is not known, as for
+        a tool's own call, the report is taken to be of the gateway's calls when about as many tokens are unreported.
         """
-        metering = self._metering
-        # A subagent or a tool may use another model than the worker's, so the worker's model says nothing about it.
-        is_named = bool(report.get("model")) or not report.get("subagentCalls")
-        return (is_named and _bare_name(model) in metering.models) or 0 < tokens.total <= 2 * metering.unreported_tokens
+        worker, metering = self._worker, self._metering
+        provider: str | None = ""
+        if worker.account:  # The harness has several providers, and puts the provider before a model's name.
+            is_main_agent = not report.get("subagentCalls")
+            model = report.get("model") or (model_of(worker) if is_main_agent else "")
+            provider = model.partition("/")[0] or None
+        if provider in metering.served_providers:
+            return metering.served_providers[provider] and metering.has_calls
+        return 0 < tokens.total <= 2 * metering.unreported_tokens
 
     def _price_reported_calls(self, report: Used, model: str, tokens: Tokens) -> None:
         """Give the cost in a harness's report to the unpriced calls that the report covers."""
-        metering = self._metering
+        metering, cost = self._metering, report["costUsd"]
         calls = [call for call in metering.unpriced_calls if _bare_name(call.model) == _bare_name(model)]
         if not calls and _bare_name(model) not in metering.priced_models:
-            calls = metering.unpriced_calls
-        if report.get("assumesVendor"):
-            calls = [call for call in calls if not call.is_self_hosted]
-        if not report["costUsd"] or not calls:
-            return
+            calls = metering.unpriced_calls  # The server answers under another name than the harness asks for.
         # Some agents report a cost without its tokens, which is then for all the calls since their last report.
-        covered = _covered_by(tokens, calls) if tokens.total else list(calls)
+        covered = list(calls) if cost and not tokens.total else _covered_by(tokens, calls)
         weight = prices.weight_of(tokens) or sum(prices.weight_of(call.tokens) for call in covered)
-        rate = report["costUsd"] / (weight or 1)
         for call in covered:
             metering.unpriced_calls.remove(call)
-            metering.reported_rates.pop(call.model, None)
-            metering.reported_rates[call.model] = rate
-            self._set_cost(call, rate)
+            if cost and weight and not (call.is_self_hosted and report.get("assumesVendor")):
+                metering.reported_rates[call.model] = cost / weight
+            self._settle(call)
 
-    def _set_cost(self, call: UnpricedCall, rate: float) -> None:
-        cost = prices.weight_of(call.tokens) * rate
-        self._store.spending.set_cost(call.row, cost)
-        self._add(Usage(cost_usd=cost, unpriced_tokens=-call.tokens.total), at=call.at)
+    def _settle(self, call: UnpricedCall) -> None:
+        """Price a call at the harness's latest rate for its model. Without a rate, only the budgets are charged."""
+        rate = self._metering.reported_rates.get(call.model)
+        cost = likely_cost(call.tokens, rate, is_self_hosted=call.is_self_hosted)
+        if rate is None:
+            self._store.spending.set_assumed_cost(call.rows, cost)
+            self._add(Usage(assumed_cost_usd=cost), at=call.at)
+            self._warn_of_unknown_price(call.model, is_assumed=not call.is_self_hosted)
+        else:
+            self._store.spending.set_cost(call.rows, cost)
+            self._add(Usage(cost_usd=cost, unpriced_tokens=-call.tokens.total), at=call.at)
 
     def _add(self, used: Usage, *, at: float) -> None:
         worker = self._worker
+        if worker.ended_at is not None:
+            self._store.spending.of_ended_jobs.clear()
         worker.conversation.usage += used
         budgets.charge(self._records, worker, used)
         # A call from before a message was offered is no part of that message's turn.
@@ -162,9 +176,15 @@ class Charges:
             message.usage += used
             self._store.save_message(message)
 
-    def _warn_of_unknown_price(self, model: str) -> None:
+    def _warn_of_unknown_price(self, model: str, *, is_assumed: bool) -> None:
+        effect = (
+            "assumes $5 for a million input tokens and $25 for output of"
+            if is_assumed
+            else "does not count the calls to"
+        )
+        problem = f"{effect} {model}, because its price is unknown"
         has_daily_cost = self._config.daily_budget.cost is not None
-        budgets.warn_of_unknown_price(self._records, self._worker, model, has_daily_cost=has_daily_cost)
+        budgets.warn_cost_budgets(self._records, self._worker, problem, has_daily_cost=has_daily_cost)
 
 
 def model_of(worker: Worker) -> str:
@@ -231,6 +251,17 @@ def labels_of(store: Store, worker: Worker, model: str) -> Labels:
 def _claimed_task(store: Store, team: list[Worker]) -> str:
     """Return the id of the task that the first of these workers to have claimed one is working on, or ""."""
     return next(filter(None, (store.spending.task_of(member.spawn_id) for member in team)), "")
+
+
+def _with_call(calls: list[UnpricedCall], new: UnpricedCall) -> list[UnpricedCall]:
+    """Return the waiting calls with a new one. Once there are many, the two oldest of its model become one entry."""
+    same_model = [call for call in calls if (call.model, call.is_self_hosted) == (new.model, new.is_self_hosted)]
+    if len(same_model) >= _SEPARATE_UNPRICED_CALLS:
+        oldest, second = same_model[:2]
+        oldest.rows += second.rows
+        oldest.tokens = Tokens(*map(operator.add, oldest.tokens, second.tokens))
+        calls = [call for call in calls if call is not second]
+    return [*calls, new]
 
 
 def _covered_by(reported: Tokens, calls: list[UnpricedCall]) -> list[UnpricedCall]:

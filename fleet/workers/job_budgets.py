@@ -5,7 +5,6 @@ A job's total includes its child jobs, so a drain's budget counts all of its pip
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -55,7 +54,8 @@ class JobLimit(NamedTuple):
 
 def total(store: Store, job: Job) -> Usage:
     """Return all that the workers of a job and of its child jobs have used, also in failed or running turns."""
-    return sum((own_total(store, each) for each in _with_descendants(store, job)), Usage())
+    ended, active = _ended_and_active(store, job)
+    return Usage.sum_of([*ended, *(own_total(store, each) for each in active)])
 
 
 def own_total(store: Store, job: Job) -> Usage:
@@ -95,11 +95,22 @@ def limits_of(store: Store, job: Job) -> list[JobLimit]:
 def live_workers(store: Store, job: Job) -> list[Worker]:
     """Return the workers that a job or one of its child jobs has given a turn, and that have not ended."""
     live_spawns = store.live_runs()
-    spawns = {spawn for each in _with_descendants(store, job) for spawn in each.spending if spawn in live_spawns}
+    _, active = _ended_and_active(store, job)
+    spawns = {spawn for each in active for spawn in each.spending if spawn in live_spawns}
     return [worker for worker in map(store.worker_of_spawn, sorted(spawns)) if worker]
 
 
-def _with_descendants(store: Store, job: Job) -> Iterator[Job]:
-    yield job
-    for child in store.jobs.of(job.id):
-        yield from _with_descendants(store, child)
+def _ended_and_active(store: Store, job: Job) -> tuple[list[Usage], list[Job]]:
+    """Split a job and its descendants into the usage of those that can spend no more, and the others' records."""
+    cache = store.spending.of_ended_jobs
+    ended, active = [], []
+    for job_id, is_open in store.spending.jobs_below(job.id).items():
+        if is_open or job_id not in cache:
+            cache.pop(job_id, None)
+            each = store.jobs[job_id]
+            if is_open or any(map(store.is_live, each.spending)):
+                active.append(each)
+                continue
+            cache[job_id] = own_total(store, each)
+        ended.append(cache[job_id])
+    return ended, active

@@ -10,7 +10,6 @@ from fleet.errors import ErrorCode
 from fleet.metering.allowances import REFUSAL_PREFIX
 from fleet.metering.prices import Rates
 from fleet.model.message import Message
-from fleet.model.metering import Metering
 from fleet.model.reason import Reason
 from fleet.model.states import READY, Delivery, State
 from fleet.model.worker import SandboxDenial, ToolCall, Worker
@@ -106,7 +105,7 @@ def _apply(records: Records, worker: Worker, event: Event, context: EventContext
             worker.turns += event.get("subagentCalls", 0)
             Charges(records, worker, context.config).add_report(event, context.listed_rates)
         case "turnEnded":
-            Charges(records, worker, context.config).price_remaining_calls()
+            Charges(records, worker, context.config).end_turn()
             _on_turn_ended(records, worker, event, context.daily_refusal)
         case "checked":
             for message in _in_flight(records, worker, [event["message"]]):
@@ -119,8 +118,6 @@ def _apply(records: Records, worker: Worker, event: Event, context: EventContext
 
 def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
     conversation = worker.conversation
-    # The earlier run may have used the gateway where this one does not.
-    worker.metering = Metering(reported_rates=worker.metering.reported_rates)
     if worker.has_no_harness:
         if worker.state is State.STARTING:
             worker.state = State.IDLE

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from fleet.credentials.spawn_secrets import remember_secrets
 from fleet.errors import ErrorCode, FleetError, shorten
+from fleet.model.metering import Metering
 from fleet.model.reason import Reason
 from fleet.model.states import AWAKE, State
 from fleet.model.worker import Worker
@@ -52,6 +53,8 @@ class ShimSession:
                 worker.subscription = spec.subscription
                 worker.other_billing = spec.other_billing
                 worker.sandbox = spec.sandbox
+                rates = worker.metering.reported_rates
+                worker.metering = Metering(served_providers=dict(spec.served_providers), reported_rates=rates)
                 for warning in spec.warnings:
                     self._records.history.warn(worker, warning)
         await self._core.accounting.publish()  # A hook, or a person at a terminal, may call a model before any message.

@@ -19,6 +19,7 @@ from fleet.model.usage import Usage
 from fleet.store.database import Store
 from fleet.store.schema import MIGRATIONS
 from fleet.store.spending import Labels
+from fleet.workers import job_budgets
 from fleet.workers.accounting import Accounting
 from fleet.workers.shim_session import ShimSession
 from tests.support.metering import LOCAL, REMOTE, make_call, new_meter, start_call
@@ -39,10 +40,12 @@ class Fleet:
         self.services.write(".config/agent-fleet/config.yaml", config)
         self.services.ok("usage")
 
-    def add(self, worker_id, *, parent=None, **launch):
+    def add(self, worker_id, *, parent=None, account="", **launch):
         """Store a worker in the middle of a turn, and return its meter."""
         worker = self.services.add_worker(worker_id, **{"capabilities": Capabilities(usage="cost"), **launch}).worker
         with self.services.core.records.workers.changing(worker):
+            worker.account = account
+            worker.metering.served_providers = {"": True, "keyed": True, "subscribed": False}
             worker.parent = parent and self.store.worker(parent).mailbox
         turn = a_message(worker_id, Delivery.SEEN).model_copy(update={"worker": worker_id, "spawn_id": worker.spawn_id})
         self.store.add_message(turn, "Work.")
@@ -103,21 +106,55 @@ def test_a_turn_has_the_gateway_s_counts_and_not_the_harness_s_as_well(fleet):
 
 
 def test_the_harness_s_report_counts_for_a_provider_that_the_gateway_does_not_serve(fleet):
-    meter = fleet.add("api")
+    meter = fleet.add("api", account="subscribed")
+    make_call(meter, model="m1")  # The shell's own call.
+    for _ in range(3):
+        fleet.report("api", model="subscribed/m1", cost=0.5)
     make_call(meter, model="the-server-s-name")
-    fleet.report("api", model="the-harness-s-name")
-    fleet.report("api", model="subscribed", cost=0.5)
-    assert fleet.end_turn("api").usage == Usage(input_tokens=200, output_tokens=20, cost_usd=0.5, unpriced_tokens=110)
+    fleet.report("api", model="keyed/the-harness-s-name")
+    used = fleet.end_turn("api").usage
+    assert (used.input_tokens, used.cost_usd) == (500, 1.5)
 
 
 def test_a_tool_s_usage_counts_unless_the_gateway_has_seen_its_call(fleet):
-    meter = fleet.add("api", model="m1")
+    meter = fleet.add("api", account="keyed")
     make_call(meter)
-    fleet.report("api")
+    fleet.report("api", model="keyed/m1")
     make_call(meter)
     for _ in range(2):
         fleet.report("api", model="", subagentCalls=1)
     assert fleet.end_turn("api").usage.input_tokens == 300
+
+
+@pytest.mark.parametrize("reports", ["tokens", "cost"])
+def test_budgets_are_charged_an_assumed_cost_for_a_vendor_s_model_that_has_no_price(fleet, reports):
+    fleet.configure(dailyBudget={"cost": 1.2})
+    meter = fleet.add("api", budget=Budget(cost=5), capabilities=Capabilities(usage=reports))
+    call = {"model": "gpt-9-unknown", "tokens_in": 100_000, "tokens_out": 1, "route": REMOTE}
+    make_call(meter, **call)
+    assert fleet.end_turn("api").usage.cost_usd is None
+    assert "assumes $5 for a million input tokens" in fleet.store.worker("api").warnings[0]
+    fleet.catch_up()
+    assert calls_until_refused(meter, **call)[0] == 2
+    totals = fleet.totals()
+    assert (totals["costUsd"], round(totals["assumedCostUsd"], 2)) == (None, 1.5) and meter.refusal(REMOTE)
+
+
+def test_one_report_prices_all_the_calls_of_a_long_turn(fleet):
+    meter = fleet.add("api")
+    for _ in range(120):
+        make_call(meter)
+    fleet.report("api", calls=120, cost=12)
+    assert fleet.end_turn("api").usage.cost_usd == pytest.approx(12) == fleet.totals()["costUsd"]
+
+
+def test_the_calls_before_a_crash_are_priced_like_the_harness_s_earlier_ones(fleet):
+    meter = fleet.add("api")
+    for _ in range(3):
+        make_call(meter)
+    fleet.report("api", cost=0.5)
+    fleet.services.core.accounting.end_run(fleet.store.worker("api"))
+    assert fleet.totals()["costUsd"] == 1.5
 
 
 def test_the_harness_s_figure_prices_only_the_model_that_no_list_has(fleet):
@@ -149,11 +186,11 @@ def test_a_local_model_does_not_get_the_vendor_s_price_and_every_view_says_that_
 
 
 @pytest.mark.parametrize(("name", "warnings"), [("mystery", 1), ("m1", 0), ("gpt-4o-2024-08-06", 0)])
-def test_a_cost_budget_that_may_not_hold_gets_a_warning_before_the_first_call(fleet, name, warnings):
+def test_a_cost_budget_without_a_price_gets_a_warning_before_the_first_call(fleet, name, warnings):
     fleet.configure(prices=PRICES)
     fleet.add("api", model=name, budget=Budget(cost=1), capabilities=Capabilities(usage="tokens"))
     fleet.send("api", type="ready", sessionId="session", resumed=False, account="")
-    assert sum("--max-cost may not hold" in each for each in fleet.store.worker("api").warnings) == warnings
+    assert sum("--max-cost may not be exact" in each for each in fleet.store.worker("api").warnings) == warnings
 
 
 def test_config_set_prices_a_model_whose_name_has_dots(fleet):
@@ -264,6 +301,13 @@ def test_a_drain_s_budget_counts_all_of_its_pipelines_and_each_task_s_counts_its
     assert count == 3 and "the drain night has used up its budget of 500 tokens" in refusal
     rows = fleet.services.ok("usage", "--by=task")["rows"]
     assert [(row["task"], row["inputTokens"]) for row in rows] == [("7", 200), ("8", 300)]
+    fleet.services.end("one")
+    drain = fleet.store.jobs["night"]
+    fleet.store.jobs.update("first", state="done")
+    assert job_budgets.total(fleet.store, drain).input_tokens == 500
+    make_call(one)  # A call that is recorded late still counts for the ended pipeline.
+    fleet.catch_up()
+    assert job_budgets.total(fleet.store, drain).input_tokens == 600
 
 
 def test_the_daily_budget_starts_again_at_midnight_and_can_be_raised(fleet):

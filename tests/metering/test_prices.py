@@ -72,11 +72,16 @@ def test_an_unknown_server_has_a_vendor_s_price_only_for_a_model_that_nobody_els
 
 def test_the_most_specific_key_of_the_config_wins():
     keys = ["models.example/m1", "models.example/*", "example/m1", "M1", "asked", "m1*", "m*", "other.example/*"]
-    use = use_of("m1-2026-01-01", requestedModel="asked")
+    use = use_of("m1-2026-01-01", requestedModel="asked", isLocal=True)
     for first in range(len(keys)):
         configured = {key: {"input": [(0, number)]} for number, key in reversed(list(enumerate(keys))[first:])}
         expected = {"input": [(0, first)]} if first < len(keys) - 1 else None
         assert prices.configured_rates(use, configured) == expected
+
+
+def test_the_name_in_a_request_does_not_price_a_vendor_s_model():
+    use = use_of("gpt-4o", requestedModel="free-model")
+    assert prices.configured_rates(use, {"free-*": {}}) is None
 
 
 def test_a_lookup_is_done_once_for_all_processes_and_follows_the_time_of_day(tmp_path, monkeypatch):

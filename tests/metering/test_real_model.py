@@ -53,4 +53,4 @@ def test_a_real_model_runs_a_command_and_is_counted_as_its_server_counts(user, s
     assert used["cachedTokens"] > 0 == used["estimatedTokens"]
     assert (used["costUsd"], used["unpricedTokens"]) == (None, counted.prompt + counted.generated)
     # The counts are the gateway's, and not the harness's own report.
-    assert read_worker(user.paths.database, "api").metering.models == [MODEL]
+    assert read_worker(user.paths.database, "api").metering.has_calls

@@ -45,6 +45,7 @@ class Protocol(Driver):
         self._last_id = 0
         self._session_usage: list[float] = []
         # These follow the stream of events, which may lag behind the answers to our requests.
+        self._subagent_models: dict[str, str] = {}
         self._busy_sessions: set[str] = set()
         self._posted: set[str] = set()
         self._expects_busy = False
@@ -165,7 +166,7 @@ class Protocol(Driver):
             [now - then for now, then in zip(self._session_usage, before, strict=True)], subagent_calls=0
         )
 
-    def _report_counts(self, counts: list[float], *, subagent_calls: int) -> None:
+    def _report_counts(self, counts: list[float], *, model: str = "", subagent_calls: int) -> None:
         fresh, written, cached, output, cost = counts
         self.report_usage(
             int(fresh + written + cached),
@@ -173,6 +174,7 @@ class Protocol(Driver):
             int(output),
             cache_write=int(written),
             cost=cost or None,
+            model=model,
             subagent_calls=subagent_calls,
         )
 
@@ -218,6 +220,9 @@ class Protocol(Driver):
                 if properties["info"]["id"] in self._posted:
                     self._posted.remove(properties["info"]["id"])
                     self._expects_busy = self._session not in self._busy_sessions
+            case "message.updated" if "providerID" in properties["info"]:
+                info = properties["info"]
+                self._subagent_models[info["sessionID"]] = f"{info['providerID']}/{info['modelID']}"
             case "message.part.updated":
                 self._on_part(properties["part"])
             case "session.status" if properties["status"]["type"] == "retry":
@@ -279,7 +284,8 @@ class Protocol(Driver):
             if part["sessionID"] == self._session:  # A budget can't wait for the turn's end.
                 self._server.call("GET", f"/session/{self._session}", done=self._count_session_usage)
             else:  # The session's totals leave out its subagents.
-                self._report_counts(_usage_counts(part), subagent_calls=1)
+                model = self._subagent_models.get(part["sessionID"], "")
+                self._report_counts(_usage_counts(part), model=model, subagent_calls=1)
         elif part["type"] == "tool" and part["state"]["status"] != "pending":
             state = part["state"]
             if self._is_new(part["id"]):

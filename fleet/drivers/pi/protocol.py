@@ -173,7 +173,8 @@ class Protocol(Driver):
     def _on_assistant_message(self, message: Json) -> None:
         self._last_reply = message
         self.report_text(_text_of(message))
-        self._count_usage(message["usage"], subagent_calls=0)
+        model = f"{message['provider']}/{message['model']}" if message.get("provider") and message.get("model") else ""
+        self._count_usage(message["usage"], model=model, subagent_calls=0)
 
     def _count_side_usage(self, entry: Json) -> None:
         """Count the model calls of a tool, an extension or a compaction, if the entry reports any."""
@@ -182,9 +183,9 @@ class Protocol(Driver):
         if not self._is_running and not self._unseen:
             self.unprompted.begin()
             self.unprompted.pause()
-        self._count_usage(entry["usage"], subagent_calls=1)
+        self._count_usage(entry["usage"], model="", subagent_calls=1)
 
-    def _count_usage(self, usage: Json, *, subagent_calls: int) -> None:
+    def _count_usage(self, usage: Json, *, model: str, subagent_calls: int) -> None:
         tokens = usage["input"] + usage["cacheRead"] + usage["cacheWrite"]
         # A model without a price in its catalogue shows a cost of zero.
         cost = usage["cost"]["total"] or None
@@ -194,6 +195,7 @@ class Protocol(Driver):
             usage["output"],
             cache_write=usage["cacheWrite"],
             cost=cost,
+            model=model,
             subagent_calls=subagent_calls,
         )
 
