@@ -191,14 +191,15 @@ def test_a_landing_with_no_work_left_names_the_pull_request_that_still_has_it(ti
     assert land(tiny, "--mode=pr_review")["warnings"] == []
 
 
-def test_a_landing_warns_of_undone_work_that_a_merged_pull_request_keeps(tiny):
+def test_a_landing_proposes_to_take_back_undone_work_that_a_pull_request_has_merged(tiny):
     hub, main = GitHub(tiny), git(tiny, "branch", "--show-current")
     build(tiny, "one", commit("a"))
     run_in(tiny, "one", commit("bad"))
     land(tiny, "--mode=pr_review")
     tiny.git("update-ref", f"refs/heads/{main}", hub.tip("fleet/one"), cwd=hub.remote)
     tiny.ok("undo", "one")
-    assert "earlier changes to bad, and keeps them" in str(land(tiny, "--mode=pr_review")["warnings"])
+    assert "taken back its landed changes to bad" in str(land(tiny, "--mode=pr_review")["warnings"])
+    assert len(hub.pulls) == 2 and files(tiny, hub.tip("fleet/one")) == ["README.md", "a"]
 
 
 def test_a_checkout_is_screened_like_a_landing(tiny):
