@@ -148,7 +148,7 @@ class Client:
                     failures = 0
                 elif self.worker_socket:
                     time.sleep(_HEALTHY_SECONDS * failures)
-                elif failures > 1:
+                elif 1 < failures < _ATTEMPTS:  # This ends the daemon, and only another attempt would start the next.
                     self.set_up(replace=True, failed_socket=tried_socket)
         raise self._no_result_error(request, "the daemon keeps failing")
 
