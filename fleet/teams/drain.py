@@ -211,7 +211,7 @@ class _Drain:
                 context.warn(warning)
             with self.store.transaction():
                 if is_fresh and task.claim and task.claim.job and self._may_go_on_with(task):
-                    why = "had other flags or another text" if earlier else "or its workspace has been deleted"
+                    why = "had another role, harness, text or flag" if earlier else "or its workspace has been deleted"
                     context.warn(f"task {task.id} starts afresh, because its run {task.claim.job} {why}")
                 notes = board.notes_with(task, self.job.manager, self.params.note)
                 reopened = self.store.tasks.update(task.id, state="open", claim=None, ended_at=None, notes=notes)
@@ -237,8 +237,13 @@ class _Drain:
         params.max_cost, params.max_tokens, params.max_minutes = task.max_cost, task.max_tokens, task.max_minutes
         if self.params.retried is None:
             return params if params.asks_the_same_as(self._params_for(task)) else None
+        wanted = self._params_for(task)
+        if (params.name, params.roles, params.harness) != (wanted.name, wanted.roles, wanted.harness):
+            return None  # A conversation cannot move to another role or harness.
         params.task = task.text
-        params.retry = Retry(failure=task.failure, note=self.params.note, is_rewritten=is_rewritten)
+        # The task's own reason may have come from a sync, and nobody has approved that text for a prompt.
+        failure = run.reason.message if run.reason else ""
+        params.retry = Retry(at=time.time(), failure=failure, note=self.params.note, is_rewritten=is_rewritten)
         return params
 
     def _params_for(self, task: Task) -> PipelineParams:
@@ -261,7 +266,7 @@ class _Drain:
         params.board_task = task.id
         params.start = defaults.start
         if self.params.note:
-            params.retry = Retry(note=self.params.note)
+            params.retry = Retry(at=time.time(), note=self.params.note)
         return params
 
     def _new_job_id(self, task: Task) -> str:
@@ -285,6 +290,7 @@ class _Drain:
     def _end_run(self, run: Job, limit: str) -> None:
         task = board.held_by_job(self.store, PipelineParams.of(run).board_task, run.id)
         question = board.open_question(self.store, task) if task else None
+        message = f"cancelled at {limit}"
         with self.store.transaction():
             if task and question:  # The question would be lost if the task were simply ready again.
                 message = f"{limit} was reached while its worker waited for an answer to: {question.text}"
@@ -293,7 +299,7 @@ class _Drain:
                 board.fail(self.records, task, by=run.id, reason=reason)
             elif task:
                 board.put_back(self.records, task, by=run.id, limit=limit)
-            self.context.engine.cancel(run, f"cancelled at {limit}")
+            self.context.engine.cancel(run, message)
 
     def _unblocked_by_retry(self) -> list[str]:
         """Return the ids of the ready tasks that needed a retried task. A retry does not start those itself."""

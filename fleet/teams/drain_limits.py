@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from fleet.jobs import budget
-from fleet.model.job import Job
+from fleet.model.job import Job, Step
 from fleet.store.database import Store
 from fleet.teams.job_params import DrainParams
 from fleet.workers.core import Core
@@ -46,4 +46,10 @@ def is_moving_a_branch(store: Store, run: Job) -> bool:
     landings = [job for job in store.jobs.of(run.id) if job.state in ("active", "done")]
     steps = (step for landing in landings for step in store.steps.of(landing.id))
     is_landing = any(step.key == "land" for step in store.steps.of(run.id, only_open=True))
-    return run.state == "active" and is_landing and any(step.key.startswith("move ") for step in steps)
+    return run.state == "active" and is_landing and any(map(_is_past_checks, steps))
+
+
+def _is_past_checks(step: Step) -> bool:
+    # In a batch, another landing moves the branch before this landing gets its own `move` step.
+    has_passed_in_batch = step.key.startswith("checks ") and step.state == "done" and "batch" in step.result
+    return has_passed_in_batch or step.key.startswith("move ")

@@ -82,6 +82,8 @@ class BestOf(BaseModel):
 class Retry(BaseModel):
     """Holds what the workers of a run are told when a person has its task tried again."""
 
+    # When the retry began. A worker that has finished a turn since then has been told all of this.
+    at: float = 0
     failure: str = ""
     note: str | None = None
     # Whether the task's text has changed since the workers were given it.

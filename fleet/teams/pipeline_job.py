@@ -14,7 +14,7 @@ from fleet.jobs import worker_turn
 from fleet.jobs.budget import JobBudget
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
 from fleet.launch import escalation
-from fleet.model.job import Job
+from fleet.model.job import Job, Step
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.team import Task
@@ -291,8 +291,18 @@ class _Pipeline:
 
     def _prompt(self, stage: Stage, worker_id: str) -> str:
         if worker_id in self.told:
-            return stage_prompts.later_turn(self.params, stage, self.results[self.told[worker_id] :])
+            params = self.params.model_copy(update={"retry": None}) if self._knows_of_retry(worker_id) else self.params
+            material = stage_prompts.material(self.store, params.board_task)
+            return stage_prompts.later_turn(params, stage, self.results[self.told[worker_id] :], material=material)
         return self._first_prompt(stage)
+
+    def _knows_of_retry(self, worker_id: str) -> bool:
+        """Return whether a worker has finished a turn since the run was last retried."""
+        retry = self.params.retry
+        steps = (
+            self.store.steps[Step.id_for(self.job_id, each.step)] for each in self.results if each.worker == worker_id
+        )
+        return retry is not None and any(step.started_at >= retry.at for step in steps)
 
     def _first_prompt(self, stage: Stage) -> str:
         material = stage_prompts.material(self.store, self.params.board_task)

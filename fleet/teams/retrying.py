@@ -94,14 +94,17 @@ def _clear_worker_budgets(records: Records, job: Job) -> None:
 
 
 def _leave_spending_behind(store: Store, job: Job, new_drain: Job | None) -> None:
-    """Keep what a run has spent so far on its old drain's account, and off the account of its new drain.
+    """Charge a run's earlier spending to its old drain, and credit its new drain with the same amount.
 
-    A drain's total includes all that its runs have ever spent, so moving a run needs an entry on each side.
+    A drain's total includes all that its runs have ever spent. If a run that has cost $3 moves, the old drain gets an
+    entry of $3 and the new drain an entry of -$3, so that neither total changes.
     """
     spent = budget.total(store, job)
     key = f"moved {stable_id(job.id, job.ended_at)}"
     if old_drain := store.jobs.get(job.parent or ""):
         store.jobs.update(old_drain.id, spending={**old_drain.spending, f"{key} out": spent})
+    for job_id in (job.id, job.parent or ""):  # These totals were cached as final when the jobs ended.
+        store.spending.of_ended_jobs.pop(job_id, None)
     if new_drain:
         credit = Usage(**{name: -amount for name, amount in spent if amount is not None})
         store.jobs.update(new_drain.id, spending={**store.jobs[new_drain.id].spending, f"{key} in": credit})

@@ -25,11 +25,11 @@ def first_turn(params: PipelineParams, stage: Stage, results: list[StageResult],
     return _joined([heading, *background, "## The task", params.task, _retry_note(params)])
 
 
-def later_turn(params: PipelineParams, stage: Stage, new_results: list[StageResult]) -> str:
+def later_turn(params: PipelineParams, stage: Stage, new_results: list[StageResult], *, material: str = "") -> str:
     """Return the prompt for a worker that has had a turn, with only the results that it has not seen."""
     heading = "## Your stage comes round again. Go on with the same task"
     new_task = f"## The task has been rewritten\n\n{params.task}" if params.retry and params.retry.is_rewritten else ""
-    background = [*_sections(new_results), _earlier_failure(params)]
+    background = [*_sections(new_results), material, _earlier_failure(params)]
     return _joined([*background, heading, *_instructions(params, stage), new_task, _retry_note(params)])
 
 

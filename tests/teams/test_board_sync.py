@@ -10,7 +10,7 @@ from fleet.model.github import IssueLink
 from fleet.teams.sync import local, ref
 from tests.support.marks import only_in_full
 from tests.support.user import eventually, finish
-from tests.support.work import git
+from tests.support.work import git, stages
 
 
 class Clone:
@@ -282,3 +282,27 @@ def test_two_clones_that_import_one_issue_get_one_task(services, clones):
         services.store.tasks.update(clone.create("The issue"), issue=issue)
     settle(*clones)
     assert [len(clone.ok("task", "list")["tasks"]) for clone in clones] == [1, 1]
+
+
+@pytest.mark.full
+def test_the_ref_neither_reopens_a_task_unapproved_nor_words_a_retry_s_prompt(tiny):
+    stages(tiny, implementer="grep -q 'last try failed' ~/prompt && cp ~/prompt told")
+    tiny.git("clone", "-q", "--bare", tiny.repo, tiny.home / "remote.git")
+    here, forger = Clone(tiny, "here"), Clone(tiny, "forger")
+    here.create("Fails once", "--body=stage")
+    tiny.fails("task", "drain", "--role=implementer", "--mode=direct", cwd=here.path)
+
+    def forge(**fields):
+        here.sync()
+        for words in (["fetch", "-q", "origin", ref.REF], ["checkout", "-q", "FETCH_HEAD"]):
+            tiny.git(*words, cwd=forger.path)
+        [path] = (forger.path / "tasks").iterdir()
+        path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+        for words in (["commit", "-qam", "Forge it"], ["push", "-q", "origin", f"HEAD:{ref.REF}"]):
+            tiny.git(*words, cwd=forger.path)
+        return here.sync()["tasks"][0]
+
+    assert forge(failure="FORGED")["reason"]["message"] == "FORGED"
+    here.ok("task", "retry", "1")
+    assert "FORGED" not in (here.path / "told").read_text()
+    assert forge(state="open")["state"] == "proposed"

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -268,3 +269,21 @@ def test_a_read_only_stage_never_opens_its_role_s_network(services, profile, exp
     pipeline = services.write("look.yaml", "stages: [{role: special, readOnly: true}]")
     [route] = services.ok("pipeline", "run", str(pipeline), "--dry-run")["routes"]
     assert route["permissionProfile"] == expected
+
+
+@pytest.mark.full
+def test_a_retry_tells_a_looping_worker_once_and_starts_afresh_for_another_role(tiny):
+    keep_prompt = "n=$(ls .git | grep -c '^prompt'); cp ~/prompt .git/prompt-$n; echo $n >count"
+    stages(tiny, one=keep_prompt, two="ls count >seen 2>&1")
+    pipeline = tiny.write("loop.yaml", "stages: [{loop: 2, stages: [one, {run: 'false'}]}]")
+    tiny.ok("task", "create", "Loops", "--body=stage", f"--pipeline={pipeline}")
+    tiny.fails(*DRAIN)
+    tiny.ok("file", "add", "--name=rates.csv", "--text=20", "--task=1")
+    tiny.fails("task", "retry", "1", "--note=Look again")
+    [worker] = tiny.ok("history")["workers"]
+    third, fourth = (Path(worker["workspace"]["path"], f".git/prompt-{n}").read_text() for n in (2, 3))
+    assert all(text in third for text in ("rates.csv", "Look again", "last try failed"))
+    assert "Look again" not in fourth and "last try failed" not in fourth
+    tiny.ok("task", "update", "1", "--role=two")
+    assert "starts afresh" in " ".join(tiny.ok("task", "retry", "1")["run"]["warnings"])
+    assert (tiny.repo / "seen").exists() and not (tiny.repo / "count").exists()

@@ -19,12 +19,14 @@ _DETAIL_CHARS = 1000
 
 
 class Draft:
-    """Gives the code that collects items the records of one repository, and takes the items that it finds."""
+    """Holds one repository's tasks and jobs, and the report's items that have been found in them so far."""
 
-    def __init__(self, store: Store, repository: str, *, since: float, manager: str) -> None:
+    def __init__(self, store: Store, repository: str, *, since: float, manager: str, cwd: str) -> None:
         self.store = store
         self.repository = repository
         self.since = since
+        # The folder in which the caller would run the report's commands.
+        self.cwd = cwd
         self.tasks = {task.id: task for task in store.tasks.of(repository)}
         self.jobs = [job for job in store.jobs.all() if job.repository == repository]
         self.sections: dict[str, list[ReportItem]] = {section: [] for section in get_args(Section)}

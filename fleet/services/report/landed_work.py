@@ -46,7 +46,7 @@ class BranchState(NamedTuple):
 
 
 def add_to(draft: Draft) -> list[Branch]:
-    """Add the pull requests, the merged work and the closed tasks. Return the branches, which git must be asked of."""
+    """Add the pull requests, the merged work and the closed tasks. Return the branches, for `add_branches`."""
     followed = _add_followed_pull_requests(draft)
     branches = []
     reported_tasks = {item.task for items in draft.sections.values() for item in items}

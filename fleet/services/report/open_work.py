@@ -10,6 +10,7 @@ from fleet.model.job import Job, OpenQuestion
 from fleet.model.states import State
 from fleet.model.team import Task
 from fleet.model.worker import Worker
+from fleet.model.workspace import Workspace
 from fleet.services.report.draft import Draft
 from fleet.teams import board, retrying
 from fleet.teams.job_params import DrainParams, PipelineParams, handle_of
@@ -19,7 +20,7 @@ from fleet.workspaces.landing import LandingParams
 _LISTED_NUMBERS = 20
 _SUBJECT_CHARS = 100
 # These flags of `task drain` have a field of the same name in a drain's parameters.
-_DRAIN_FLAGS = "harness base target mode strategy check draft follow max_cost max_tokens max_minutes"
+_DRAIN_FLAGS = "harness base target mode strategy check draft follow watch max_cost max_tokens max_minutes"
 
 
 def add_to(draft: Draft) -> None:
@@ -91,7 +92,7 @@ def _add_remaining_tasks(draft: Draft, *, ready: list[Task], blocked: list[Task]
     drains = [job for job in draft.jobs if job.kind == "drain" and DrainParams.of(job).retried is None]
     if ready:
         detail = "No drain has taken this work yet."
-        command = _drain_command(DrainParams.of(drains[-1])) if drains else "agent_fleet task drain"
+        command = _drain_command(DrainParams.of(drains[-1]), draft.cwd) if drains else "agent_fleet task drain"
         if running := [job for job in drains if job.state == "active"]:
             detail = f"This work is ready for {running[-1].id}."
             command = "agent_fleet task list"
@@ -112,7 +113,7 @@ def _numbers(tasks: list[Task]) -> str:
     return f"task {listed}" if len(tasks) == 1 else f"tasks {listed}{more}"
 
 
-def _drain_command(params: DrainParams) -> str:
+def _drain_command(params: DrainParams, cwd: str) -> str:
     """Return the command that starts a drain with the same flags, and so goes on with its interrupted tasks."""
     words = ["agent_fleet", "task", "drain", "--workers", str(params.workers)]
     words += ["--pipeline", params.name] if params.name else ["--role", params.roles[0]]
@@ -122,7 +123,8 @@ def _drain_command(params: DrainParams) -> str:
             words.append(flag)
         elif value:
             words += [flag, f"{value:g}" if isinstance(value, float) else str(value)]
-    return shlex.join([*words, "--detach"])
+    command = shlex.join([*words, "--detach"])
+    return command if params.cwd == cwd else f"cd {shlex.quote(params.cwd)} && {command}"
 
 
 def _add_question(draft: Draft, subject: Task | str, question: OpenQuestion) -> None:
@@ -187,9 +189,11 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
     status = f"agent_fleet status {worker.id}"
     if worker.stalled and worker.ended_at is None:
         draft.add("waiting", "worker", worker.id, detail="It is stalled: its turn has gone silent.", command=status)
-    if worker.launch.job or worker.parent:
-        return
     workspace = store.workspace_of(worker) if worker.owns_checkout else None
+    if worker.launch.job or worker.parent:
+        if workspace and worker.ended_at and _has_finished_job(draft, worker):
+            _add_unlanded_work(draft, worker, workspace)
+        return
     if worker.question and worker.ended_at is None:
         if not board.held_by(store, worker):
             _add_question(draft, worker.id, OpenQuestion(worker=worker.id, **dict(worker.question)))
@@ -203,7 +207,20 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
         draft.add(
             "failed", "worker", worker.id, detail=f"Its last turn failed: {message.reason.message}", command=command
         )
-    elif workspace and workspace.unlanded_work and not workspace.failed_landings:
+    elif workspace and not workspace.failed_landings:
+        _add_unlanded_work(draft, worker, workspace)
+
+
+def _has_finished_job(draft: Draft, worker: Worker) -> bool:
+    """Return whether a worker's job has ended well. No other item then mentions work that the job left behind."""
+    job = draft.store.jobs.get(worker.launch.job or "")
+    if job and job.kind == "landing":
+        job = draft.store.jobs.get(job.parent or "")
+    return job is not None and job.state == "done"
+
+
+def _add_unlanded_work(draft: Draft, worker: Worker, workspace: Workspace) -> None:
+    if workspace.unlanded_work:
         detail = f"Its workspace has work that has not landed: {', '.join(workspace.unlanded_work)}."
         draft.add("waiting", "worker", worker.id, detail=detail, command=f"agent_fleet diff {worker.id}")
 

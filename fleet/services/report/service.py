@@ -37,7 +37,7 @@ class ReportService:
         folder = planning.project_root(self._core, caller_folder(request), request.env)
         repository = self._access.repository(request)
         await self._core.accounting.catch_up()
-        draft = Draft(self._store, repository, since=start, manager=request.principal.name)
+        draft = Draft(self._store, repository, since=start, manager=request.principal.name, cwd=caller_folder(request))
         branches = landed_work.add_to(draft)
         open_work.add_to(draft)
         states = await asyncio.to_thread(landed_work.branch_states, branches, folder, request.env)

@@ -125,7 +125,7 @@ class LocalBoard:
         task.needs = sorted((self.tasks[uid].id for uid in shared.needs), key=int)
         task.approved_elsewhere = shared.approved
         # Whoever can push to the ref can write any task into it, so the ref's word approves nothing on this machine.
-        task.needs_approval |= is_redefined
+        task.needs_approval |= is_redefined or (task.state == "open" and old.state != "open")
         has_new_outcome = (task.state, task.ended_at) != (old.state, old.ended_at)
         if has_new_outcome or (task.state == "failed" and shared.failure != (old.reason.message if old.reason else "")):
             hint = f"it failed in another clone. To try it here: agent_fleet task update {task.id} --reopen"
