@@ -81,6 +81,8 @@ class Role(_Model):
     provider: str | None = None
     effort: Effort | None = None
     tier: Literal["flash", "pro", "max"] | None = None
+    # With False, the worker is not invited to escalate, and a reply that asks to is an ordinary reply.
+    escalates: bool | None = None
 
     permission_profile: str | None = None
     permission_mode: str | None = None
