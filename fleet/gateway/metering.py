@@ -95,6 +95,7 @@ class _MeteredCall:
         self._request_size = len(request)
         self._options = request[:_OPTION_BYTES] + request[-_OPTION_BYTES:]
         self._reply = READERS[api]()
+        self._started_at = time.time()
         self._id = os.urandom(8).hex()
         self._body: BodyEvents | aws_events.AwsEvents | None = None
         self._file: LedgerFile | None = None
@@ -158,6 +159,7 @@ class _MeteredCall:
             "kind": kind,
             "id": self._id,
             "at": time.time(),
+            "startedAt": self._started_at,
             "worker": self._meter.worker,
             "spawn": self._meter.spawn,
             "model": requested_model if is_bedrock_id else reply.model or requested_model,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 
 class Tokens(NamedTuple):
@@ -50,6 +50,8 @@ class CallRecord(ModelUse):
     # The fields of `Tokens`, by their names.
     tokens: dict[str, int]
     isEstimate: bool
+    # When the request was sent. `at` is when this record was written.
+    startedAt: NotRequired[float]
     # The dollars that the provider says it has charged, if it says so.
     statedCost: float | None
 

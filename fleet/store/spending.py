@@ -72,6 +72,12 @@ class Spending:
         *counts, cost = self._db.execute(f"SELECT {_SUMS} FROM spending WHERE {_SELECTED}", [since, project]).fetchone()
         return Usage(**dict(zip(_FIELDS, [*(count or 0 for count in counts), cost], strict=True)))
 
+    def by_harness_and_model(self, *, since: float, before: float) -> dict[tuple[str, str], Usage]:
+        """Return the usage between two moments for each pair of a harness and a model."""
+        query = f"SELECT harness, model, {_SUMS} FROM spending WHERE at >= ? AND at < ? GROUP BY 1, 2"
+        rows = self._db.execute(query, [since, before])
+        return {(harness, model): Usage(**dict(zip(_FIELDS, sums, strict=True))) for harness, model, *sums in rows}
+
     def task_of(self, spawn_id: str) -> str | None:
         """Return the id of the newest open task that a spawn has claimed. No record is parsed, as this runs often."""
         claimed = "json_extract(record, '$.claim.spawn_id') = ? AND json_extract(record, '$.state') = 'open'"

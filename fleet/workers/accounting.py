@@ -12,7 +12,7 @@ import json
 import sqlite3
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, NoReturn, TypedDict
 
 from fleet.errors import ErrorCode
@@ -21,6 +21,7 @@ from fleet.metering.allowances import NO_LIMITS, Allowances
 from fleet.metering.calls import CallRecord, RefusalRecord, tokens_of
 from fleet.model.reason import Reason
 from fleet.model.states import State
+from fleet.model.usage import Usage
 from fleet.model.worker import Worker
 from fleet.runner.interface import Runner
 from fleet.settings.cache import ConfigCache
@@ -60,6 +61,8 @@ class Accounting:
         self._runner = runner
         self._reading = asyncio.Lock()
         self._published: Allowances | None = None
+        # This is called with each call that has been stored for a worker.
+        self.on_call: Callable[[Worker, CallRecord, Usage], None] = lambda *_: None
 
     async def follow_forever(self) -> NoReturn:
         """Keep the stored usage current, for the calls that no event of a harness follows."""
@@ -173,18 +176,19 @@ class Accounting:
         return _PricedCall(call, cost)
 
     def _store_call(self, call: CallRecord, cost: float | None) -> None:
+        used = charges.usage_of(tokens_of(call), cost, is_estimate=call["isEstimate"])
         worker = self._store.worker_of_spawn(call["spawn"])
         if worker:
             with self._records.workers.changing(worker, needs_reconcile=False):
                 charges.Charges(self._records, worker, self._config_cache.config).add_call(call, cost)
                 budgets.check(self._records, worker)
+            self.on_call(worker, call, used)
             return
         # The worker has been deleted or spawned again since the call. The fleet's totals still count the call.
         successor = self._store.worker(call["worker"])
         labels = Labels(worker=call["worker"], model=call["model"])
         if successor:
             labels = charges.labels_of(self._store, successor, call["model"])._replace(task="", job="")
-        used = charges.usage_of(tokens_of(call), cost, is_estimate=call["isEstimate"])
         self._store.spending.add(labels, used, at=call["at"])
 
     def _note_open_call(self, spawn_id: str) -> None:

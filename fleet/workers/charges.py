@@ -177,12 +177,9 @@ class Charges:
             self._store.save_message(message)
 
     def _warn_of_unknown_price(self, model: str, *, is_assumed: bool) -> None:
-        effect = (
-            "assumes $5 for a million input tokens and $25 for output of"
-            if is_assumed
-            else "does not count the calls to"
-        )
-        problem = f"{effect} {model}, because its price is unknown"
+        problem = f"does not count the calls to {model}, because its price is unknown"
+        if is_assumed:
+            problem = f"assumes $5 for a million input tokens and $25 for output, because {model} has no known price"
         has_daily_cost = self._config.daily_budget.cost is not None
         budgets.warn_cost_budgets(self._records, self._worker, problem, has_daily_cost=has_daily_cost)
 
