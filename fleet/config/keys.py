@@ -286,11 +286,34 @@ class ProjectFile(Section):
     integration: Integration = Field(default_factory=Integration)
 
 
+class PersistentAgent(Section):
+    """Describes a project's permanent worker in Cacophony's words. Any other key is kept, to be named in a warning."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # This is the role, or several roles to stack.
+    profile: Annotated[list[str], BeforeValidator(_as_list)] = []
+    goal: str | None = None
+    # This is the harness.
+    type: str | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    restart: Restart | None = None
+    enabled: bool = True
+
+
+class Agents(Section):
+    """Holds the workers that a project declares."""
+
+    persistent: dict[str, PersistentAgent] = {}
+
+
 class Project(ProjectFile):
     """Holds the settings for workers in one folder, its subfolders and its linked worktrees."""
 
     # Whether the repository's roles may set everything that the user's roles may.
     trusted: bool = False
+    agents: Agents = Field(default_factory=Agents)
 
 
 class McpServer(Section):

@@ -79,6 +79,7 @@ def _installed(document: Json) -> str:
             "hook": [f"{phase}: {hook['command']}" for phase, hooks in role["hooks"].items() for hook in hooks],
             "MCP server": [f"{name}: {_server(server or {})}" for name, server in role["mcpServers"].items()],
             **{key: [setting(role[key])] for key in ("shellRc", "args", "permissionProfile", "scope") if role[key]},
+            "no effect": [", ".join(role["withoutEffect"])] if role["withoutEffect"] else [],
             "warning": role["warnings"],
         }
         blocks.append("\n".join([f"installed {role['name']} as {role['path']}", *fields(powers)]))

@@ -25,9 +25,9 @@ class Retry(NamedTuple):
     warnings: list[str]
 
 
-def asks_to_escalate(reply: str) -> bool:
-    """Return whether a line of a reply starts with ESCALATE."""
-    return re.search(r"(?m)^ESCALATE\b", reply) is not None
+def asks_to_escalate(launch: Launch, reply: str) -> bool:
+    """Return whether a line of a worker's reply starts with ESCALATE, and the worker's role may escalate."""
+    return launch.role_policy.escalates and re.search(r"(?m)^ESCALATE\b", reply) is not None
 
 
 def model_of_tier(config: Config, tier: str | None, harness: str) -> str | None:
@@ -47,7 +47,9 @@ def tier_above(launch: Launch, config: Config) -> str | None:
 
 
 def has_stronger_model(launch: Launch, config: Config) -> bool:
-    """Return whether the config names a model of the worker's harness for the next tier."""
+    """Return whether the config names a model of the worker's harness for the next tier, and the role may use it."""
+    if not launch.role_policy.escalates:
+        return False
     return model_of_tier(config, tier_above(launch, config), launch.harness) is not None
 
 
@@ -56,7 +58,7 @@ def retry(worker: Worker, task: str, reply: str, config: Config) -> Retry | None
 
     Raise an error if the worker is already at the top tier.
     """
-    if not asks_to_escalate(reply):
+    if not asks_to_escalate(worker.launch, reply):
         return None
     launch = worker.launch
     tier = tier_above(launch, config)

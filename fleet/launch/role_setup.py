@@ -138,6 +138,7 @@ def role_policy(role: Role) -> RolePolicy:
         tool_aliases=role.tool_aliases,
         memory=role.memory,
         skills=role.skills,
+        escalates=role.escalates is not False,
         has_secrets=_has_secrets(role),
     )
 

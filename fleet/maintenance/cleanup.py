@@ -153,7 +153,10 @@ async def _reason_to_forget(
     config, store, folder = core.config_cache.config, core.records.store, worker.launch.cwd
     if store.is_claimed(worker) or worker.launch.is_utility:
         return "its deletion was cut short"
-    is_permanent = worker.id in config.workers or (worker.launch.persistent and worker.ended_at is None)
+    of_projects = (name for project in config.projects.values() for name in project.agents.persistent)
+    is_permanent = worker.id in {*config.workers, *of_projects} or (
+        worker.launch.persistent and worker.ended_at is None
+    )
     if is_permanent or not config.prune_stopped_workers_on_cleanup:
         return None
     clean_days = config.stopped_worker_retention_days

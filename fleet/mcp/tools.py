@@ -40,6 +40,7 @@ _ALIASES = {
     "memory_recall": _Alias("memory recall", {"query": "query"}),
     "load_skill": _Alias("skill", {"name": "name"}),
     "task": _Alias("run", {"subagent_type": "role", "description": "instructions", "prompt": "task"}),
+    "delegate_task": _Alias("run", {"agent_profile": "role", "context": "instructions", "goal": "task"}),
 }
 # Prompts that were written for those tools may pass these too. We have no use for them.
 _FOREIGN_ARGUMENTS = ("limit", "memory_type", "run_in_background", "scope", "sender_id", "tags")
@@ -112,7 +113,9 @@ class Toolbox:
         """Return the description of each tool, as `tools/list` gives it."""
         boss_actions, actions, own_tools = [], [], []
         other_actions: list[Command] = []
-        for command in self._commands.values():
+        # A role that lists only another product's tools gets exactly those, and not ours of the same meaning too.
+        has_only_aliases = self._commands.keys() <= {alias.command for alias in self._aliases.values()}
+        for command in () if has_only_aliases else self._commands.values():
             if command.family == BOSS:
                 boss_actions.append(command)
             elif not self._single or command.family == "intercom":

@@ -70,6 +70,7 @@ class RolePolicy(BaseModel):
     memory: str | None = None
     skills: list[str] | None = None
     has_secrets: bool = False
+    escalates: bool = True
 
 
 class Checkout(BaseModel):

@@ -114,6 +114,8 @@ class InstalledRole(Result):
     args: list[str]
     permission_profile: str | None
     scope: str | None
+    # The keys of the role's file that have no effect in agent-fleet.
+    without_effect: list[str]
     warnings: list[str]
 
 

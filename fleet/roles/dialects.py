@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from fleet.roles import tools
+from fleet.roles import foreign_tools, tools
 from fleet.roles.reading import is_toml
 
 # Where the other products keep agent files and skills, under the home. The first folder that has a name wins.
@@ -43,7 +43,9 @@ REPOSITORY_FOLDERS = (
 # The other products' names for our harnesses, and for our hook phases.
 HARNESS_NAMES = {"claude_code": "claude", "opencode_cli": "opencode", "gemini_cli": "gemini", "codex_cli": "codex"}
 PHASE_NAMES = {"pretooluse": "before_tool", "posttooluse": "post_tool_use", "stop": "on_stop"}
-_CAO_TOOLS = ("handoff", "assign", "send_message", "delete_terminal", "memory_store", "memory_recall", "load_skill")
+_CAO_TOOLS = tuple(foreign_tools.CAO_COMMANDS)
+# Outside a Hermes file, only these arguments show that `task(` is a call of Hermes's tool.
+_HERMES_CALL = re.compile(r"\b(task)\(\s*subagent_type|\b(delegate_task)\(")
 
 Fields = dict[str, Any]
 
@@ -74,10 +76,15 @@ def detect(given: Fields, source: str) -> Dialect:
 def add_implied_by_prompt(fields: Fields) -> None:
     """Give a role, in any dialect, the tools of CLI Agent Orchestrator that its prompt tells it to call."""
     prompt = fields["prompt"]
-    if used := [name for name in _CAO_TOOLS if re.search(rf"\b{name}\(|`{name}`", prompt)]:
-        fields["tool_aliases"] = used
+    add_aliases(fields, [name for name in _CAO_TOOLS if re.search(rf"\b{name}\(|`{name}`", prompt)])
     if "memory_store" in prompt:
         fields.setdefault("memory", "project")
+
+
+def add_aliases(fields: Fields, names: Iterable[str]) -> None:
+    """Add other products' names for our tools to a role's fields."""
+    if aliases := list(dict.fromkeys([*fields.get("tool_aliases", []), *names])):
+        fields["tool_aliases"] = aliases
 
 
 def dialect_variables(dialect_name: str, worker_id: str) -> dict[str, str]:
@@ -88,7 +95,10 @@ def dialect_variables(dialect_name: str, worker_id: str) -> dict[str, str]:
 def _shows_cao(given: Fields) -> object:
     return (
         re.fullmatch("[a-z_]+", str(given.get("role", "")))
-        or re.search("cao-mcp-server|fs_|execute_bash", f"{given.get('mcpservers')} {given.get('allowedtools')}")
+        or re.search(
+            "cao-mcp-server|fs_|execute_bash|handoff|send_message",
+            f"{given.get('mcpservers')} {given.get('allowedtools')}",
+        )
         or re.fullmatch(r"\w+_(cli|code)|codex|hermes", str(given.get("provider")))
     )
 
@@ -112,14 +122,19 @@ def _shows_pi(given: Fields) -> object:
 
 
 def _add_cao_tools(fields: Fields) -> None:
-    fields["tool_aliases"] = list(_CAO_TOOLS)
+    add_aliases(fields, _CAO_TOOLS)
 
 
 def _add_hermes_delegation(fields: Fields) -> None:
-    if re.search(r"\btask\(", fields["prompt"]):
-        fields["tool_aliases"] = ["task"]
-        if fields.get("tools"):
+    if called := foreign_tools.called_in(fields["prompt"], ["task", "delegate_task"]):
+        add_aliases(fields, called)
+        if fields.get("tools") and tools.OURS not in fields["tools"]:
             fields["tools"] = [*fields["tools"], tools.OURS]
+
+
+def _add_called_hermes_tools(fields: Fields) -> None:
+    """Give Hermes's tools to a file that calls them, and has no key that shows it to be a Hermes file."""
+    add_aliases(fields, [found[1] or found[2] for found in _HERMES_CALL.finditer(fields["prompt"])])
 
 
 def _add_cacophony_restart(fields: Fields) -> None:
@@ -127,7 +142,7 @@ def _add_cacophony_restart(fields: Fields) -> None:
         fields.setdefault("restart", "failure")
 
 
-_CLAUDE = Dialect("claude")
+_CLAUDE = Dialect("claude", add_implied=_add_called_hermes_tools)
 _CODEX = Dialect("codex")
 # A file's dialect is the first of these whose `is_shown_by` accepts the file's keys.
 _DIALECTS = (
@@ -139,7 +154,11 @@ _DIALECTS = (
         own_keys={"provider": "harness", "role": "cao_role"},
         add_implied=_add_cao_tools,
     ),
-    Dialect("agent-fleet", lambda given: given.keys() & {"harness", "permissionprofile", "tier"}),
+    Dialect(
+        "agent-fleet",
+        lambda given: given.keys() & {"harness", "permissionprofile", "tier"},
+        add_implied=_add_called_hermes_tools,
+    ),
     Dialect("cacophony", _shows_cacophony, own_keys={"type": "harness"}, add_implied=_add_cacophony_restart),
     Dialect("opencode", _shows_opencode, path_part="opencode/agent"),
     Dialect("pi", _shows_pi, path_part=".pi/"),

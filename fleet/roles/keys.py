@@ -22,7 +22,7 @@ _RENAMED: dict[str, str | None] = {
     "steps": "max_turns",
     "max_steps": "max_turns",
     **dict.fromkeys(
-        """composes_well_with agent_types voice background_image color warmup_cache_injection watchdog lifecycle comms
+        """composes_well_with agent_types voice background_image color warmup_cache_injection lifecycle comms
         message_subscriptions override_pi_agent_dir emoji vibe version author category tags mode temperature type role
         """.split()  # noqa: SIM905
     ),
@@ -32,7 +32,7 @@ FIELDS = """name description prompt composes harness profile model provider effo
     permitted_actions allowed_lifecycle_operations banned_modes skills mcp_servers args hook_mixins pi_extra_config_dirs
     env git_remotes nudges codex_config shell_rc hooks initial_prompt stop_nudge_text stop_hook_delay stale_timeout_secs
     completion reintegration reintegration_checks include_caco_instructions native_agent codex_profile hermes_profile
-    max_turns""".split()  # noqa: SIM905
+    max_turns watchdog escalates""".split()  # noqa: SIM905
 # A role that lost one of these fields would have more rights.
 RESTRICTIONS = {
     *("tools", "disallowed_tools", "permission", "permission_profile", "permission_mode", "permitted_actions"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from fleet.roles import tools
+from fleet.roles import foreign_tools, tools
 from fleet.roles.model import Role
 
 # The keys are the names in a harness's `enforces`. The shim enforces the rest of a role, on every harness.
@@ -49,6 +49,23 @@ def with_tools(role: Role, written: str, unknown: list[str]) -> Role:
 
     Each name that means nothing to us is added to `unknown`.
     """
-    listed, rules = tools.allowed([] if written.strip() == "none" else tools.words(written), unknown)
+    names = [] if written.strip() == "none" else tools.words(written)
+    listed, rules = tools.allowed(names, unknown)
     tool_rules = [*role.tool_rules, rules] if rules else role.tool_rules
-    return role.model_copy(update={"tools": listed, "tool_rules": tool_rules})
+    aliases = list(dict.fromkeys([*role.tool_aliases, *foreign_tools.cao_tools(names)]))
+    changed = role.model_copy(update={"tools": listed, "tool_rules": tool_rules, "tool_aliases": aliases})
+    if (commands := tools.allowed_commands(names)) is not None:
+        changed.permitted_actions = [command for command in commands if tools.has(role.permitted_actions, command)]
+    return changed
+
+
+def missing_delegation(role: Role, scope: str | None) -> list[str]:
+    """Return a warning if a role's prompt calls a tool that starts workers, and its worker would lack that tool."""
+    given = [name for name in foreign_tools.FOR_CONTROLLERS if name in role.tool_aliases]
+    called = foreign_tools.called_in(role.prompt, given)
+    if not called or scope not in (None, "worker"):
+        return []
+    fix = "spawn it with --scope project_controller, or add `scope: project_controller` to the role"
+    if not tools.has(tools.effective(role), tools.OURS):
+        fix = f"add {tools.OURS} to its tools, and {fix}"
+    return [f"its prompt calls {called[0]}(), but only a controller has that tool: {fix}"]

@@ -7,6 +7,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
+from fleet.roles import foreign_tools
 from fleet.roles.model import Role, ToolRule
 
 OURS = "@cao-mcp-server"
@@ -49,6 +50,8 @@ def words(value: object) -> list[str]:
 
 def meaning(name: str) -> list[str]:
     """Return the words of our vocabulary that a tool's name stands for. An unknown name has none."""
+    if foreign_tools.cao_tool(name):
+        return [OURS]
     plain = re.sub("[-_]", "", name.partition("(")[0]).lower()
     if found := re.fullmatch(r"mcp__([\w-]+?)(?:__.*)?|([\w-]+)/.+", name):
         return meaning(f"@{found[1] or found[2]}")
@@ -74,6 +77,14 @@ def allowed(names: list[str], unknown: list[str]) -> tuple[list[str] | None, lis
     partly_allowed = _unique(re.sub(r"^(mcp__.+?__).*", r"\1*", rule.tool) for rule in partial)
     denials = [ToolRule(tool=tool, allow=False) for tool in partly_allowed]
     return _unique(word for name in narrowed for word in meaning(name)), [*denials, *partial]
+
+
+def allowed_commands(names: list[str]) -> list[str] | None:
+    """Return the only commands that an allow-list gives if it names CAO's tools one by one, and otherwise None."""
+    others = [name for name in names if not foreign_tools.cao_tool(name)]
+    if others == names or has(allowed(others, [])[0], OURS):
+        return None
+    return [foreign_tools.CAO_COMMANDS[name] for name in foreign_tools.cao_tools(names)]
 
 
 def denied(names: list[str], unknown: list[str]) -> tuple[list[str], list[ToolRule]]:

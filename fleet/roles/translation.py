@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fleet.manifest import worker_commands
-from fleet.roles import dialects, keys, lookalikes, tools
+from fleet.roles import dialects, foreign_tools, keys, lookalikes, tools, watchdog
 from fleet.roles.model import PHASES, McpServer, Role, ToolRule
 from fleet.roles.reading import Document, Entry, broken
 
@@ -52,6 +52,8 @@ class _Translation:
         self._notes = Role(warnings=list(document.warnings))
         self._cao_role: str | None = None
         self._has_tool_list = False
+        self._listed_cao_tools: list[str] = []
+        self._watchdog_seconds: float | None = None
         self._set_by_keys: set[str] = set()
         self._intents: list[tuple[lookalikes.Intent, Entry]] = []
 
@@ -60,6 +62,7 @@ class _Translation:
         for entry in self._document.entries:
             self._take(entry)
         self._apply_cao_role()
+        self._apply_watchdog()
         self._apply_intents()
         dialects.add_implied_by_prompt(self._fields)
         self._dialect.add_implied(self._fields)
@@ -109,8 +112,32 @@ class _Translation:
             if self._cao_role not in tools.CAO_ROLES:
                 self._fault(f"the CAO role {self._cao_role!r} is unknown, and so allows no tool")
             self._read_tools(tools.CAO_ROLES.get(self._cao_role, []))
-        if self._cao_role == "supervisor":
+        listed = [name for name in self._listed_cao_tools if self._permits(foreign_tools.CAO_COMMANDS[name])]
+        if {"memory_store", "memory_recall"} & set(listed):
+            self._fields.setdefault("memory", "project")
+        # A list that was guessed from broken YAML must not grant rights.
+        lists_delegation = set(listed) & set(foreign_tools.FOR_CONTROLLERS) and not self._document.is_recovered
+        if self._cao_role != "supervisor" and not lists_delegation:
+            return
+        if tools.has(tools.effective(Role.model_construct(**self._fields)), tools.OURS):
             self._fields.setdefault("scope", "project_controller")
+        else:
+            self._notes.warnings.append(f"it is a supervisor, but cannot start workers without the tools {tools.OURS}")
+
+    def _permits(self, command: str) -> bool:
+        return tools.has(self._fields.get("permitted_actions"), command)
+
+    def _permit_only(self, commands: Collection[str]) -> None:
+        """Take all but these of our commands away from the role."""
+        self._fields["permitted_actions"] = [
+            each for each in worker_commands() if each in commands and self._permits(each)
+        ]
+
+    def _apply_watchdog(self) -> None:
+        """Use a watchdog's time-out as the time until a stall, unless the role sets that time itself."""
+        seconds = self._watchdog_seconds
+        if seconds and self._fields.setdefault("stale_timeout_secs", seconds) != seconds:
+            self._notes.without_effect.append("watchdog")
 
     def _apply_intents(self) -> None:
         """Apply each restriction that was written with the wrong key, or refuse the role if that is impossible."""
@@ -154,6 +181,11 @@ class _Translation:
 
     def _read_cao_role(self, value: str) -> None:
         self._cao_role = str(value)
+
+    def _read_watchdog(self, value: Any) -> None:
+        seconds, unused = watchdog.read(value)
+        self._watchdog_seconds = Role.model_validate({"stale_timeout_secs": seconds}).stale_timeout_secs
+        self._notes.without_effect += unused
 
     def _read_prompt(self, value: str | None) -> None:
         """Put a prompt that a key gives ahead of the file's body."""
@@ -202,7 +234,12 @@ class _Translation:
             return
         self._has_tool_list = True
         unknown: list[str] = []
-        listed, rules = tools.allowed(tools.words(value), unknown)
+        names = tools.words(value)
+        listed, rules = tools.allowed(names, unknown)
+        self._listed_cao_tools += foreign_tools.cao_tools(names)
+        dialects.add_aliases(self._fields, self._listed_cao_tools)
+        if (commands := tools.allowed_commands(names)) is not None:
+            self._permit_only(commands)
         self._unknown_tools(unknown)
         self._add("tool_rules", [rules] if rules else [])
         if listed is not None:
@@ -221,7 +258,9 @@ class _Translation:
 
     def _switch_off(self, names: list[str]) -> None:
         unknown: list[str] = []
-        denied, rules = tools.denied(names, unknown)
+        if commands := {foreign_tools.CAO_COMMANDS[name] for name in foreign_tools.cao_tools(names)}:
+            self._permit_only(set(worker_commands()) - commands)
+        denied, rules = tools.denied([name for name in names if not foreign_tools.cao_tool(name)], unknown)
         self._unknown_tools(unknown)
         self._add("disallowed_tools", denied)
         self._add("tool_rules", [rules] if rules else [])
@@ -265,6 +304,12 @@ class _Translation:
 
     def _read_env(self, value: Any) -> None:
         self._set("env", {name: str(each).lower() if isinstance(each, bool) else each for name, each in value.items()})
+
+    def _read_git_remotes(self, value: Any) -> None:
+        for name in value or {}:
+            if not re.fullmatch(r"\w[\w./-]*", str(name)) or ".." in str(name):
+                raise ValueError(f"git does not accept {name!r} as the name of a remote")
+        self._set("git_remotes", value or {})
 
     def _read_nudges(self, value: Any) -> None:
         self._set("nudges", dict(enumerate(value)) if isinstance(value, list) else value)
@@ -339,6 +384,7 @@ _READERS: dict[str, Callable[[_Translation, Any], None]] = {
     "cao_role": _Translation._read_cao_role,
     "disallowed_tools": _Translation._read_disallowed_tools,
     "env": _Translation._read_env,
+    "git_remotes": _Translation._read_git_remotes,
     "harness": _Translation._read_harness,
     "hooks": _Translation._read_hooks,
     "mcp_servers": _Translation._read_mcp_servers,
@@ -351,4 +397,5 @@ _READERS: dict[str, Callable[[_Translation, Any], None]] = {
     "permitted_actions": _Translation._read_permitted_actions,
     "prompt": _Translation._read_prompt,
     "tools": _Translation._read_tools,
+    "watchdog": _Translation._read_watchdog,
 }

@@ -104,6 +104,9 @@ class _Router:
             role = requirements.with_tools(role, options.tools, unknown_tools)
             self.changes_nothing |= requirements.changes_nothing(role)
             self.warnings += [f"--tools: {name!r} is unknown, and is left out" for name in unknown_tools]
+        if not options.kept_role:
+            missing = requirements.missing_delegation(role, options.scope or role.scope)
+            self.warnings += [f"role {self.role_name}: {text}" for text in missing]
         self.role = role
         self.role_profile = settings.profiles.get(role.profile or "")
         self.role_harness = self._harness_of_role()

@@ -63,5 +63,6 @@ def _installed(path: Path, role: Role) -> InstalledRole:
         args=role.args,
         permission_profile=role.permission_profile,
         scope=role.scope,
+        without_effect=role.without_effect,
         warnings=[*role.warnings, *landing.warnings_of(role)],
     )

@@ -25,6 +25,7 @@ from fleet.roles import library, requirements, tools
 from fleet.roles.compose import Composed, compose
 from fleet.roles.library import Found
 from fleet.roles.model import MERGES, Role
+from fleet.routing.role_check import check_can_spawn
 from fleet.services.local_context import CallerContext, LocalContext, current_folder
 from fleet.services.role_store import fields_without_secrets
 from fleet.settings.load import load
@@ -137,6 +138,7 @@ class RoleService:
             warnings = [*role.warnings, *objections]
             if role.permission_profile:
                 self._settings.permission(role.permission_profile)
+            warnings += check_can_spawn(role, self._settings)
         except FleetError as error:
             return RoleValidation(name=name, error=f"{error.message} ({error.hint})", warnings=warnings)
         faults = [*role.faults, *objections] if strict else []

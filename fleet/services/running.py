@@ -157,14 +157,14 @@ class RunCommandService:
     async def _work(self, request: RequestContext, worker: Worker, check: str | None) -> _Outcome:
         await self._spawning.until_ready(request, worker)
         answer = await self._records.messages.until_closed(worker, request.id)
-        if check and self._is_done(answer):
+        if check and self._is_done(worker, answer):
             return _Outcome(answer, await run_in_shim(self._core, worker, "check", check))
         return _Outcome(answer, None)
 
-    def _is_done(self, answer: Message) -> bool:
+    def _is_done(self, worker: Worker, answer: Message) -> bool:
         if answer.reason or (answer.statement and answer.statement.kind == "blocked"):
             return False
-        return not escalation.asks_to_escalate(self._store.reply(answer.id) or "")
+        return not escalation.asks_to_escalate(worker.launch, self._store.reply(answer.id) or "")
 
     async def _stop(self, request: RequestContext, worker: Worker, reason: str) -> Worker:
         """Stop a worker, and pass its warnings on. The result reports its end, so no mail about that is left."""

@@ -1,4 +1,4 @@
-"""Starts the permanent workers that the config declares under `workers`."""
+"""Starts the permanent workers that the config declares under `workers`, or for a project."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from pydantic.alias_generators import to_camel
 
-from fleet.config.keys import Declared
+from fleet.config.keys import Config, Declared
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
+from fleet.roles.dialects import HARNESS_NAMES
 from fleet.routing.options import SpawnOptions, role_name
 from fleet.wire import OPERATOR
 from fleet.workers import admission
@@ -19,10 +20,10 @@ from fleet.workers.core import Core
 
 async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
     """Spawn each declared worker that has no record, with this caller's variables, and return any warnings."""
-    warnings: list[str] = []
-    for worker_id, declared in core.config_cache.config.workers.items():
+    workers, warnings = _declared_workers(core.config_cache.config)
+    for worker_id, declared in workers.items():
         if worker := core.records.store.worker(worker_id):
-            warnings += _unapplied_settings(worker, declared)
+            warnings += _unapplied_settings(worker, declared, _key_of(core.config_cache.config, worker_id))
             continue
         spawn = admission.SpawnRequest(
             spawn_id=os.urandom(6).hex(),
@@ -39,13 +40,45 @@ async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
             worker = await admission.admit(core, spawn)
         except FleetError as error:
             if error.code != ErrorCode.ID_TAKEN:  # Another request has started it while this one planned.
-                warnings.append(f"workers.{worker_id} in the config cannot start: {error.message}")
+                warnings.append(
+                    f"{_key_of(core.config_cache.config, worker_id)} in the config cannot start: {error.message}"
+                )
         else:
             warnings += [f"{worker_id}: {warning}" for warning in worker.warnings]
     return warnings
 
 
-def _unapplied_settings(worker: Worker, declared: Declared) -> list[str]:
+def _key_of(config: Config, worker_id: str) -> str:
+    return f"workers.{worker_id}" if worker_id in config.workers else f"the persistent agent {worker_id}"
+
+
+def _declared_workers(config: Config) -> tuple[dict[str, Declared], list[str]]:
+    """Return the workers under `workers` and under each project's `agents.persistent`, and any warnings about them."""
+    workers = dict(config.workers)
+    warnings = []
+    for folder, project in config.projects.items():
+        for worker_id, agent in project.agents.persistent.items():
+            key = f"projects.{folder}.agents.persistent.{worker_id}"
+            if not agent.enabled:
+                continue
+            if worker_id in workers:
+                warnings.append(f"{key} in the config cannot start: another declared worker has that id")
+                continue
+            if agent.model_extra:
+                warnings.append(f"{key} in the config has keys without effect: {', '.join(agent.model_extra)}")
+            workers[worker_id] = Declared(
+                cwd=folder,
+                task=agent.goal,
+                role=",".join(agent.profile) or None,
+                harness=HARNESS_NAMES.get(agent.type or "", agent.type),
+                model=agent.model,
+                effort=agent.effort,
+                restart=agent.restart,
+            )
+    return workers, warnings
+
+
+def _unapplied_settings(worker: Worker, declared: Declared, key: str) -> list[str]:
     """Warn if the config declares other settings than those that this live worker was spawned with."""
     launch = worker.launch
     if worker.ended_at or launch.choices is None:
@@ -58,7 +91,7 @@ def _unapplied_settings(worker: Worker, declared: Declared) -> list[str]:
     if not changed:
         return []
     return [
-        f"{worker.id} was spawned with another {' and '.join(changed)} than workers.{worker.id} in the config has. "
+        f"{worker.id} was spawned with another {' and '.join(changed)} than {key} in the config has. "
         f"To replace it, and lose its conversation: "
         f"agent_fleet stop {worker.id} && agent_fleet forget {worker.id} --acknowledge"
     ]
