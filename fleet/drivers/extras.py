@@ -12,7 +12,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 _DISTRIBUTION = "agent-fleet"
-_MODULES = {"bedrock": ("botocore",), "vertex": ("google.auth", "requests")}
+_MODULES = {
+    "bedrock": ("botocore",),
+    "vertex": ("google.auth", "requests"),
+    "otel": ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http"),
+}
 
 
 def is_installed(extra: str) -> bool:
