@@ -7,7 +7,7 @@ import pytest
 from tests.support.apis import Say, Shell
 from tests.support.github import CANCELLED, TOKEN, GitHub
 from tests.support.github_http import Answer
-from tests.support.pull_requests import answers, fails_until, news, pushes, script_worker, start_worker
+from tests.support.pull_requests import FIX, answers, fails_until, news, pushes, script_worker, start_worker
 from tests.support.user import eventually
 from tests.support.work import commit, project
 
@@ -191,3 +191,36 @@ def test_a_real_harness_is_woken_for_a_comment_and_never_has_the_token(tiny, mod
     hub.review_comment(2, model.script(fix, Say("[1] Added b.")), path="a", line=1)
     [answer] = eventually(lambda: answers(hub), 180)
     assert "> Added b." in answer["body"] and hub.git("show", "fleet/one:b") == "token="
+
+
+@pytest.mark.full
+def test_a_fix_that_makes_the_checks_vanish_is_not_merged(tiny):
+    script_worker(tiny)
+    hub = GitHub(tiny)
+    hub.merge_state = "clean"
+    hub.ci = lambda sha: {} if hub.git("ls-tree", sha, "file1") else {"tests": "boom"}
+    start_worker(tiny)
+    error = tiny.fails("land", "fixer", "--follow", "--mode=pr_auto_merge")["error"]
+    assert "has not run the checks that failed before: tests" in error["message"] and not hub.merged
+
+
+@pytest.mark.full
+def test_auto_merge_is_off_during_a_round_and_a_fix_that_misses_the_merge_is_named(tiny):
+    script_worker(tiny, f"until [ ! -e .git/hold ]; do touch .git/held; sleep 0.1; done; {FIX}")
+    hub = GitHub(tiny)
+    hold = Path(start_worker(tiny), ".git/hold")
+    tiny.ok("land", "fixer", "--follow", "--mode=pr_auto_merge")
+    [pull] = hub.pulls
+    for is_merged_meanwhile in (False, True):
+        eventually(lambda: pull["auto_merge"], 120)
+        hold.touch()
+        hub.comment(1, "Please add a file")
+        eventually(hold.with_name("held").exists, 120)
+        assert not pull["auto_merge"]
+        if is_merged_meanwhile:
+            with hub.lock:
+                hub.merge(1)
+        hold.unlink()
+        eventually(lambda: answers(hub), 120)
+        hold.with_name("held").unlink()
+    assert "agent_fleet land fixer" in news(tiny, "without the last fix")["text"] and len(hub.pulls) == 1

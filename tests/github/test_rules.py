@@ -124,6 +124,9 @@ def reading(*outcomes, state="clean", draft=False):
         (reading("failed"), {"obstacle": "no round is left"}, "needs_person", "no round is left"),
         (reading("passed"), {"obstacle": "no round is left"}, "ready", "ready to merge"),
         (reading("running", state="dirty"), {}, "fixing", "a conflict"),
+        (reading()._replace(expects_checks=True), {}, "waiting", "checks"),
+        (reading()._replace(expects_checks=True), {"age": 10}, "needs_person", "were expected"),
+        (reading("passed")._replace(failed_before=("tests",)), {"age": 10}, "needs_person", "failed before: tests"),
         (reading("running"), {"age": 360}, "needs_person", "do not end"),
     ],
 )
@@ -147,6 +150,13 @@ def test_verdicts(seen, facts, state, words):
 )
 def test_the_template_is_filled_in(template, body):
     assert description.write("Title\n\nWhy.\n", template=template, issue="#7", checks=["make"]) == ("Title", body)
+
+
+def test_a_description_calls_nobody_and_keeps_its_code():
+    message = "Ask @team\n\nUse `@cache`. Fixes #3, closes a/b#4.\n\nSigned-off-by: A <a@b.c>"
+    written = description.write(message, template="", issue=None, checks=[])
+    assert written == ("Ask @\u200bteam", message.partition("\n\n")[2])
+    assert description.closed_by(message) == ["#3", "a/b#4"]
 
 
 def test_each_thread_gets_its_own_part_of_a_reply_which_cannot_command_a_bot():

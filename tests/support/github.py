@@ -307,6 +307,9 @@ class GitHub(Server):
             page = {"hasNextPage": start + 100 < len(nodes), "endCursor": str(start + 100)}
             threads = {"nodes": nodes[start : start + 100], "pageInfo": page}
             return Answer(200, {"data": {"repository": {"pullRequest": {"reviewThreads": threads}}}})
+        if "disablePullRequestAutoMerge" in query:
+            self.pull(int(variables["id"].removeprefix("PR_")))["auto_merge"] = None
+            return Answer(200, {"data": {"disablePullRequestAutoMerge": {"clientMutationId": None}}})
         assert "enablePullRequestAutoMerge" in query, query
         pull, method = self.pull(int(variables["id"].removeprefix("PR_"))), variables["method"].lower()
         problem = self.auto_merge_error

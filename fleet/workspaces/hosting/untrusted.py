@@ -37,6 +37,13 @@ def visible(markdown: str | None, most_chars: int) -> str:
     return text if len(text) <= most_chars else f"{text[:most_chars]}\n[The rest is cut.]"
 
 
+def without_mentions(markdown: str, *, in_code: bool) -> str:
+    """Break each `@name`, so that posting the text calls nobody. A bot may also read a mention that is in code."""
+    code = "" if in_code else r"```.*?(?:```|\Z)|`[^`\n]++`|"
+    pattern = re.compile(rf"{code}(?P<mention>(?<!\w)@(?=\w))", re.DOTALL)
+    return pattern.sub(lambda found: "@\u200b" if found["mention"] else found[0], markdown)
+
+
 def fenced(text: str) -> str:
     """Return a text inside a code fence that nothing in the text can close."""
     longest = max(map(len, re.findall("`+", text)), default=0)

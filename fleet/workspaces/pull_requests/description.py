@@ -55,7 +55,7 @@ def write(message: str, *, template: str, issue: str | None, checks: list[str]) 
     Each part goes under the template's heading that asks for it. A checkbox is never ticked, since ticking one is a
     claim that only a person can make.
     """
-    title, _, text = message.partition("\n")
+    title, _, text = untrusted.without_mentions(message, in_code=False).partition("\n")
     text = text.strip()[:_TEXT_CHARS]
     is_closed_already = issue and re.search(rf"{_CLOSING_WORD}{re.escape(issue)}\b", text, re.IGNORECASE)
     closing = f"Closes {issue}" if issue and not is_closed_already else ""
@@ -74,6 +74,11 @@ def write(message: str, *, template: str, issue: str | None, checks: list[str]) 
             text = ""
     # The closing words come first, since an open code fence in the worker's text would swallow them.
     return Description(title[:_TITLE_CHARS], "\n\n".join(filter(None, [closing, text, "\n".join(lines)])))
+
+
+def closed_by(message: str) -> list[str]:
+    """Return the references to the issues that a text closes, such as `#12` or `acme/shop#12`."""
+    return list(dict.fromkeys(re.findall(rf"{_CLOSING_WORD}((?:[\w.-]+/[\w.-]+)?#\d+)", message, re.IGNORECASE)))
 
 
 def _entries(git: Git, commit: str, folder: str) -> list[tuple[str, str, str]]:

@@ -82,7 +82,7 @@ class _Follower:
         """Run rounds until the pull request is merged or closed. After the last round, only its status is kept."""
         context = self._context
         sent: set[str] = set()
-        obstacle = None
+        obstacle, has_unpushed_fix = None, False
         for number in itertools.count(1):
             if obstacle is None and number > self._settings.follow_rounds:
                 problem = f"the worker has had its {number - 1} round{'' if number == 2 else 's'}"
@@ -92,12 +92,17 @@ class _Follower:
                 break
             feedback = Round.model_validate(found)
             obstacle = await self._run_round(number, feedback)
+            has_unpushed_fix = obstacle is not None
             if obstacle is None:
                 sent.update(feedback.keys)
+        if has_unpushed_fix and self._workspace.is_open:
+            worker_id, last = self._params.landing.worker, self._watcher.status
+            why = f"is {last.state}, but without the last fix by {worker_id}, which stays in its workspace"
+            self._watcher.publish(last.state, why, status.command_to_follow(context.job))
         if self._params.paid_by:
             release.release_after(self._core, context.job.id, self._params.workspace, context.env)
         last = self._watcher.status
-        return {"summary": last.summary, "status": last.model_dump()}
+        return {"summary": f"{last.summary}\n{last.next_step}".strip(), "status": last.model_dump()}
 
     async def _run_round(self, number: int, feedback: Round) -> FleetError | None:
         """Have the feedback fixed, pushed and answered. Return what has kept that from happening, if anything has."""
@@ -105,7 +110,7 @@ class _Follower:
         fixed = await step(f"fix {number}", functools.partial(self._fix, number, feedback))
         if "error" in fixed:
             return FleetError.from_json(fixed)
-        pushed = await step(f"push {number}", functools.partial(self._push, feedback, fixed["summary"]))
+        pushed = await step(f"push {number}", functools.partial(self._push, fixed["summary"]))
         if "error" in pushed:
             return FleetError.from_json(pushed)
         await step(f"answer {number}", functools.partial(self._answer, feedback, fixed["reply"], pushed["commit"]))
@@ -182,7 +187,7 @@ class _Follower:
         text = wording.message_for(feedback, url=self._url, target=target, take_in=take_in)
         return redact.redact(text, detection.secrets_in_variables(env))  # A log may have the user's own token.
 
-    async def _push(self, feedback: Round, summary: str, attempt_id: str) -> Json:
+    async def _push(self, summary: str, attempt_id: str) -> Json:
         """Land the fix with the usual checks. Return the new commit, or None for it if the work is unchanged."""
         context = self._context
         try:
@@ -198,8 +203,7 @@ class _Follower:
             return self._obstacle(_NOT_PUSHED, FleetError(job.reason.code, job.reason.message))
         if job.result["outcome"] != "pull_request":
             return self._obstacle(_NOT_PUSHED, FleetError(ErrorCode.NOT_DONE, job.result["summary"]))
-        commit = job.result["commit"]
-        return {"commit": None if commit == feedback.head else commit}
+        return {"commit": None if job.result.get("addsNothing") else job.result["commit"]}
 
     async def _start_landing(self, summary: str, attempt_id: str) -> Job:
         context, core = self._context, self._core

@@ -33,6 +33,9 @@ class FollowParams(BaseModel):
     # The task under which `usage` lists what those turns cost.
     board_task: str | None = None
     first_status: PullRequestStatus
+    # Whether any head commit has had checks, and the names of those that have failed. A fix must not make them vanish.
+    has_had_checks: bool = False
+    failed_checks: list[str] = []
 
 
 async def start(landing: Landing, attempt_id: str) -> Json:

@@ -15,6 +15,9 @@ from fleet.workspaces.hosting.api import RefusedError
 _AUTO_MERGE = """mutation($id: ID!, $method: PullRequestMergeMethod!) {
   enablePullRequestAutoMerge(input: {pullRequestId: $id, mergeMethod: $method}) { clientMutationId }
 }"""
+_NO_AUTO_MERGE = """mutation($id: ID!) {
+  disablePullRequestAutoMerge(input: {pullRequestId: $id}) { clientMutationId }
+}"""
 # The setting that allows each method. If the strategy is forbidden, the first allowed method takes its place.
 _SETTINGS = {"squash": "allow_squash_merge", "rebase": "allow_rebase_merge", "merge": "allow_merge_commit"}
 # In these states a pull request has nothing to wait for, so GitHub refuses auto-merge, and gh merges at once.
@@ -56,6 +59,11 @@ def merge_when_allowed(github: GitHub, pull: Json, *, commit: str, strategy: str
         except RefusedError as error:
             raise _not_merged(pull, error, "merge it on GitHub, or land again") from None
     return Merging(is_merged=True, warnings=warnings)
+
+
+def turn_auto_merge_off(github: GitHub, pull: Json) -> None:
+    """Keep GitHub from merging a pull request by itself."""
+    github.api.graphql(_NO_AUTO_MERGE, id=pull["node_id"])
 
 
 def update_branch(github: GitHub, number: int, *, head: str) -> None:

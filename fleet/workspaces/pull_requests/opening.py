@@ -25,7 +25,8 @@ async def push_and_open(landing: Landing, *, work: Work, tags: list[str], checke
     tasks = landing.context.store.tasks
     if task := tasks.get(landing.params.task or ""):
         tasks.update(task.id, pull_request=pull_request["url"])
-    return {"branch": opener.branch, "pullRequest": pull_request}
+    adds_nothing = landing.result["commit"] == checked.get("addsTo")
+    return {"branch": opener.branch, "pullRequest": pull_request, "addsNothing": adds_nothing}
 
 
 class _Opener:
@@ -111,6 +112,9 @@ class _Opener:
             checks=[check["command"] for check in landing.result["checks"] if not check["exitCode"]],
         )
         self.warnings += github.fork_warnings()
+        own = f"#{self._issue.number}" if self._issue else None
+        if others := [each for each in description.closed_by(self._checked["message"]) if own and each != own]:
+            self.warnings.append(f"the worker's message makes the pull request also close {', '.join(others)}")
         draft = landing.params.draft
         try:
             return github.pull_request(self.branch, self._target, title=text.title, body=text.body, draft=draft)

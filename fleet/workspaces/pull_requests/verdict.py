@@ -13,7 +13,7 @@ from fleet.workspaces.pull_requests.comments import Comment, Discussion
 _UNTIL_PASSED, _UNTIL_NO_CHECKS = 1, 2
 # A failure waits this long for the other checks, so that the worker gets them all together.
 _UNTIL_FAILURE_IS_SENT = 15
-_UNTIL_CHECKS_ARE_STUCK = 360
+_UNTIL_CHECKS_ARE_MISSING, _UNTIL_CHECKS_ARE_STUCK = 10, 360
 _MOST_NAMED = 5
 
 
@@ -26,6 +26,17 @@ class Reading(NamedTuple):
     merge_state: str
     checks: list[HostedCheck]
     discussion: Discussion
+    # Whether checks are to be expected, and the names of those that have failed on this or an earlier head commit.
+    expects_checks: bool = False
+    failed_before: tuple[str, ...] = ()
+
+    @property
+    def missing_checks(self) -> str:
+        """Return words for the expected checks that this commit lacks, as after `[skip ci]`, or "" if it has all."""
+        present = {check.name for check in self.checks}
+        if missing := [name for name in self.failed_before if name not in present]:
+            return f"has not run the checks that failed before: {', '.join(missing[:_MOST_NAMED])}"
+        return "has no checks, although checks were expected" if self.expects_checks and not present else ""
 
     def names_of(self, outcome: str) -> str:
         """Return the names of the first few checks with an outcome, or "" if there is none."""
@@ -96,6 +107,9 @@ def judge(reading: Reading, *, sent: set[str], age: float, obstacle: str | None)
         return Verdict("waiting", "waits for its checks")
     if held := reading.names_of("held"):
         return Verdict("needs_person", f"has checks that were cancelled, or wait for an approval: {held}")
+    if missing := reading.missing_checks:
+        is_overdue = age >= _UNTIL_CHECKS_ARE_MISSING
+        return Verdict("needs_person", missing) if is_overdue else Verdict("waiting", "waits for its checks")
     if reading.merge_state == "unknown" or age < (_UNTIL_PASSED if reading.checks else _UNTIL_NO_CHECKS):
         return Verdict("waiting", "waits for its checks")
     checks = "has passed its checks" if reading.checks else "has no checks"

@@ -6,6 +6,7 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from fleet.config.keys import Integration
@@ -17,7 +18,7 @@ from fleet.wire import Json
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
 from fleet.workspaces.hosting import patience
-from fleet.workspaces.hosting.api import UnavailableError
+from fleet.workspaces.hosting.api import RefusedError, UnavailableError
 from fleet.workspaces.pull_requests import checks, merging, status, verdict
 from fleet.workspaces.pull_requests.comments import Comments
 from fleet.workspaces.pull_requests.following import FollowParams
@@ -33,6 +34,9 @@ _SLOWEST = 5
 _UNTIL_HEAD_IS_BELIEVED = 10
 _MOST_LOGS, _MOST_COMMENTS = 5, 30
 _KEPT_NOTICES = 50
+
+# A call hangs for minutes when the network drops packets, and must not take the threads that local work needs.
+_threads = ThreadPoolExecutor(max_workers=3, thread_name_prefix="github")
 
 
 class Watcher:
@@ -56,9 +60,8 @@ class Watcher:
 
     async def patiently(self, work: Callable[[], Outcome]) -> Outcome:
         """Run blocking calls to GitHub in a thread, and repeat them through rate limits and outages."""
-        return await patience.retrying(
-            lambda: asyncio.to_thread(work), outage_seconds=_OUTAGE_SECONDS, on_wait=self._log_wait
-        )
+        in_thread = functools.partial(asyncio.get_running_loop().run_in_executor, _threads, work)
+        return await patience.retrying(in_thread, outage_seconds=_OUTAGE_SECONDS, on_wait=self._log_wait)
 
     async def until_feedback(self, *, sent: set[str], obstacle: FleetError | None) -> Round | None:
         """Return the next feedback for the worker, or None once the pull request is merged or closed.
@@ -73,18 +76,15 @@ class Watcher:
             age = self._age_of(pull["head"]["sha"])
             if age >= _UNTIL_HEAD_IS_BELIEVED or not await asyncio.to_thread(self._is_outdated, pull):
                 reading = await self.patiently(functools.partial(self._read, pull))
-                self._warn_of_passed_over(reading)
                 found = verdict.judge(reading, sent=sent, age=age, obstacle=obstacle.message if obstacle else None)
+                found = await self._act_on(pull, reading, found)
                 if found.feedback:
                     return await self._round_of(reading.head, found.feedback)
-                if found.state == "ready" and self._params.merges:
-                    found = await self._merge(pull, reading, found)
-                if found.state == "merged":
-                    self.publish("merged", found.why)
-                    return None
                 # GitHub forgets the merge state for a moment whenever the target moves.
                 if found.state != "waiting" or reading.merge_state != "unknown" or age < 1:
                     self.publish(found.state, found.why, self._next_step(found, reading, obstacle))
+                if found.state == "merged":
+                    return None
             await self._sleep()
 
     def publish(self, state: FollowState, why: str, next_step: str = "", *, rounds: int | None = None) -> None:
@@ -106,6 +106,18 @@ class Watcher:
             if is_news:
                 item = InboxItem(id=notice_id, mailbox=job.mailbox, sender=job.id, kind=kind, text=text, at=time.time())
                 records.inboxes.add_system_notice(item)
+
+    async def _act_on(self, pull: Json, reading: Reading, found: Verdict) -> Verdict:
+        """Record what a reading shows and, if the mode merges, allow or stop the merge. Return the verdict then."""
+        self._warn_of_passed_over(reading)
+        self._remember_checks(reading)
+        if not self._params.merges:
+            return found
+        if found.state == "ready":
+            return await self._merge(pull, reading, found)
+        if pull.get("auto_merge") and (found.state != "waiting" or reading.names_of("running")):
+            await self._turn_auto_merge_off(pull)
+        return found
 
     def _store(self, **changes: object) -> None:
         jobs, job_id = self._context.store.jobs, self._context.job.id
@@ -129,7 +141,35 @@ class Watcher:
         # The field `mergeable` is the documented one, and a draft's state may hide a conflict.
         merge_state = {None: "unknown", False: "dirty", True: pull["mergeable_state"]}[pull["mergeable"]]
         found = checks.of_commit(self._github.api, self._github.base, head)
-        return Reading(head, bool(pull.get("draft")), merge_state, found, self.comments.read(pull))
+        expects_checks = self._params.has_had_checks
+        if self._params.merges and not (found or expects_checks):  # Even the first commit may have skipped its checks.
+            expects_checks = bool(checks.of_commit(self._github.api, self._github.base, pull["base"]["sha"]))
+        return Reading(
+            head=head,
+            is_draft=bool(pull.get("draft")),
+            merge_state=merge_state,
+            checks=found,
+            discussion=self.comments.read(pull),
+            expects_checks=expects_checks,
+            failed_before=tuple(self._params.failed_checks),
+        )
+
+    def _remember_checks(self, reading: Reading) -> None:
+        """Store which checks later commits must have too. The job's parameters outlast a pause, unlike its result."""
+        params = self._params
+        failed = sorted({*params.failed_checks, *(each.name for each in reading.checks if each.outcome == "failed")})
+        if reading.checks and (failed != params.failed_checks or not params.has_had_checks):
+            params.has_had_checks, params.failed_checks = True, failed
+            self._context.store.jobs.update(self._context.job.id, params=params.model_dump())
+
+    async def _turn_auto_merge_off(self, pull: Json) -> None:
+        """Take back auto-merge, which waits only for required checks. It is turned on again once all is ready."""
+        head = pull["head"]["sha"]
+        self._merge_attempts = {key: each for key, each in self._merge_attempts.items() if key[0] != head}
+        try:
+            await self.patiently(lambda: merging.turn_auto_merge_off(self._github, pull))
+        except RefusedError as error:
+            self._context.warn(f"auto-merge could not be turned off for {self._url}: {error.message}")
 
     async def _round_of(self, head: str, feedback: Feedback) -> Round:
         """Fetch the logs for a round. Comments beyond the limit are left for the next round."""

@@ -78,4 +78,4 @@ def answers_to(comments: list[Comment], *, reply: str, commit: str | None) -> li
 def _quoted(text: str) -> str:
     """Quote a worker's words. They are posted in the user's name, so they must not call a person or command a bot."""
     text = untrusted.visible(text, _ANSWER_CHARS).replace("<!--", "&lt;!--")
-    return textwrap.indent(re.sub(r"(?<![\w`])@(?=\w)", "@\u200b", text), "> ", lambda _line: True)
+    return textwrap.indent(untrusted.without_mentions(text, in_code=True), "> ", lambda _line: True)
