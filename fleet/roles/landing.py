@@ -12,6 +12,8 @@ from fleet.config.keys import Mode, Positive
 from fleet.errors import ErrorCode, FleetError
 from fleet.roles.model import Role
 
+_CLIPPY = "cargo clippy --workspace --all-targets -- -D warnings"
+
 
 class _Part(BaseModel):
     """Serves as the base of each section of the rules. An unknown key is an error."""
@@ -52,13 +54,16 @@ class Checks(_Part):
     rebase_check: bool | str = True
     test_command: str | None = None
     check_command: str | None = None
+    # True runs Rust's linter with every warning as an error, and a text is the command to run instead.
+    clippy: bool | str = False
     abort_on_failure: bool = True
     timeout_secs: Annotated[Positive, Field(le=3600)] = 1800
 
     @property
     def commands(self) -> list[str]:
         """Return the check commands that are set, in the order in which they run."""
-        given = (self.rebase_check, self.check_command, self.test_command)
+        clippy = _CLIPPY if self.clippy is True else self.clippy
+        given = (self.rebase_check, self.check_command, clippy, self.test_command)
         return [command for command in given if isinstance(command, str) and command.strip()]
 
 
