@@ -19,7 +19,7 @@ from fleet.errors import FleetError
 from fleet.model.job import Step
 from fleet.model.workspace import Check
 from fleet.wire import Json
-from fleet.workspaces import branches, checks, landing_plan, landing_steps, merge_queue, sandboxed
+from fleet.workspaces import branches, checks, fork_points, landing_plan, landing_steps, merge_queue, sandboxed
 from fleet.workspaces.landing_plan import Plan, Planner
 from fleet.workspaces.merge_queue import QueuedLanding
 
@@ -118,7 +118,12 @@ async def _plan_in_order(candidates: list[QueuedLanding], target: str, tip: str)
     A landing that has a conflict or nothing to add is left out. It finds that out again when its own turn comes.
     """
     members: list[_Member] = []
+    shared_work: set[str] = set()
     for queued in candidates:
+        forked_at = await asyncio.to_thread(fork_points.names, queued.landing.source_git(), queued.landing.workspace.id)
+        if forked_at & shared_work:
+            continue  # A fork's plan depends on whether the work that it shares has landed.
+        shared_work |= forked_at
         planner = Planner(queued.landing, queued.work)
         below = members[-1].plan.commit if members else tip
         try:

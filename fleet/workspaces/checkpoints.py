@@ -74,10 +74,11 @@ class Checkpoints:
         self._workspace = workspace
         self._source = source
         self._folder = folder_of(paths, workspace.id)
+        self._is_stored = True
         try:
             self.all = _LOG.validate_json((self._folder / "log.json").read_bytes())
         except (FileNotFoundError, ValueError):
-            self.all = self._first()
+            self.all, self._is_stored = self._first(), False
 
     @property
     def lacks_a_turn(self) -> bool:
@@ -167,9 +168,24 @@ class Checkpoints:
                 (objects / file.parent.name).mkdir(exist_ok=True)
                 file.replace(objects / file.parent.name / file.name)
 
+    def start_at(self, state: State) -> None:
+        """Make a state turn 0 of a new workspace, as for a fork. The user's repository must have the state pinned."""
+        self.all = [Checkpoint(kind="start", turn=0, at=time.time(), state=state)]
+        self.save()
+
+    def save_if_new(self) -> None:
+        """Write the initial checkpoints of a workspace that has no stored list.
+
+        This must precede the first snapshot. Otherwise, work found during a turn would seem older than the checkpoints.
+        """
+        if not self._is_stored:
+            self.save()
+
     def save(self) -> None:
         """Write the list of checkpoints."""
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(self._folder / "log.json", _LOG.dump_json(self.all, exclude_defaults=True).decode())
+        self._is_stored = True
 
     def index_of_turn(self, written: str, *, lowest: int) -> int:
         """Return the index in `all` of the checkpoint that `--turn` names. Turn 0 is the workspace's start."""

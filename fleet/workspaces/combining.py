@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import clone, commits, earlier_merge, merge, synced_landings
+from fleet.workspaces import clone, commits, earlier_merge, fork_points, merge, synced_landings
 from fleet.workspaces.commits import Commit
 from fleet.workspaces.git import DRIVER_MARK, GITLINK, Git
 
@@ -23,7 +23,9 @@ class Combiner:
         self.work = work
         self.target = target
         self.tip = tip
-        self.earlier = earlier_merge.find(git, workspace, tip)
+        self.earlier = fork_points.merged_by_others(git, workspace, work, tip) or earlier_merge.find(
+            git, workspace, tip
+        )
         landed = workspace.merged[1] if workspace.merged else None
         # Whether the target has reverted the last landing. Its history may still have the worker's own commits.
         self.is_reverted = bool(

@@ -10,7 +10,8 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
-from fleet.workspaces import create, delete, project_settings, sandboxed, source, start_point
+from fleet.workspaces import create, delete, fork_points, project_settings, sandboxed, source, start_point
+from fleet.workspaces.checkpoints import Checkpoints, State
 
 _CHECKOUT_SECONDS = 300
 
@@ -42,14 +43,19 @@ async def duplicate(
         bases=original.bases,
         subfolder=original.subfolder,
         sparse=original.sparse_for_work,
-        merged=original.merged,
     )
     project, warnings = await project_settings.for_upkeep(core, original, env)
     copy, of_clone = await create.make(core, planned, remotes=remotes, copies=project.copy_files, env=env)
     try:
         # The copy needs these commits even after the original has been deleted.
-        for commit in {*original.bases, work.snapshot, *(original.merged or ())[:1]}:
-            await asyncio.to_thread(git.pin, workspace_id, commit)
+        await asyncio.to_thread(git.pin, workspace_id, *original.bases, work.snapshot)
+        await asyncio.to_thread(fork_points.add, git, original_id=original.id, fork_id=workspace_id, work=work)
+        # The record is read again, because the original may have landed while the copy was made.
+        if merged := (core.records.store.workspaces.get(original.id) or original).merged:
+            await asyncio.to_thread(git.pin, workspace_id, merged[0])
+            copy = core.records.store.workspaces.update(workspace_id, merged=merged)
+        log = await asyncio.to_thread(Checkpoints, core.paths, copy, git)
+        await asyncio.to_thread(log.start_at, State(work.head, work.snapshot))
         if work.snapshot != copy.checkout.base:
             await _check_out(core, copy, work, env)
             await sandboxed.snapshot(core, workspace_id, env)

@@ -64,6 +64,9 @@ def warnings(git: Git, workspace: Workspace, work: Work, *, target: str, tip: st
         found.append(f"{target} has an earlier landing, so only the changes since then land, and not the whole diff")
     if not earlier.is_intact:
         found.append(f"{target} has changed or reverted some of the work that landed earlier, and that stays so")
+        of_earlier = git.changed_paths(git("merge-base", earlier.snapshot, *workspace.bases), earlier.snapshot)
+        if differing := sorted(of_earlier & git.changed_paths(work.tree, tree)):
+            found[-1] += f": {_named(differing)}"
     still_changed = git.changed_paths(work.since, work.tree)
     changed_again = git.changed_paths(earlier.snapshot, work.tree) & git.changed_paths(tip, tree)
     if taken_back := sorted(changed_again - still_changed):

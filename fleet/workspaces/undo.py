@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Workspace
+from fleet.workspaces import fork_points
 from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.replacing import Replacer, listed
 
@@ -37,6 +38,7 @@ async def undo(replacer: Replacer, *, turn: str | None) -> Undone:
     paths = await asyncio.to_thread(_changed_paths, log, before, state)
     if needs_change:
         await replacer.replace(state, about=about)
+    await asyncio.to_thread(lambda: fork_points.note_undo(log.git(), replacer.workspace.id, log.all))
     if was_unfinished:
         replacer.warnings.append(
             "its unfinished merge or rebase was ended, and another undo brings back only the files"
@@ -70,8 +72,10 @@ def _before_last_change(replacer: Replacer) -> tuple[State, str]:
 
 
 def _has_landed(replacer: Replacer, state: State) -> bool:
-    trees = replacer.workspace.landed_trees
-    return bool(trees) and replacer.log.git().tree_of(state.snapshot) in trees
+    """Say whether a state's files have landed, from this workspace or from one that shares them after a fork."""
+    workspace, git = replacer.workspace, replacer.log.git()
+    trees = [*workspace.landed_trees, *([git.tree_of(workspace.merged[0])] if workspace.merged else [])]
+    return bool(trees) and git.tree_of(state.snapshot) in trees
 
 
 def _where_work_stays(workspace: Workspace) -> str:
