@@ -20,6 +20,8 @@ from fleet.workers.core import Core
 # A page of a transcript has up to 200 entries.
 _PAGES = 10
 _WRITING_TOOL = re.compile("write|edit|patch", re.IGNORECASE)
+# A commit hook's check is listed under a name with the hook's path, which is not a command that the sandbox ran.
+_HOOK_NAME = re.compile(r"the [a-z-]+ hook \(.*\)", re.DOTALL)
 
 
 async def explain(core: Core, worker: Worker, output: str, *, command: str = "") -> list[SandboxDenial]:
@@ -38,6 +40,23 @@ async def add_to_hint(core: Core, caller: Principal, worker: Worker, error: Flee
         error.hint = "\n".join(filter(None, [*advice, error.hint]))
 
 
+async def add_to_landing_hint(core: Core, caller: Principal, worker: Worker, error: FleetError) -> None:
+    """Put the commands that would mend a landing's failed check at the start of its error's hint.
+
+    A landing's checks have the worker's rights, so the flag goes to the worker and not to `land`.
+    """
+    if caller.is_sandboxed:
+        return
+    worker = core.records.workers.current(worker)
+    widen = f"agent_fleet spawn --id {worker.id}" if worker.ended_at else f"agent_fleet grant {worker.id}"
+    denials = await _explain(core, worker, [each for each in _attempts_of_checks(core, worker) if each.failed])
+    advice = [
+        f"{each.message}. To allow it: {f'{widen} ' if each.hint.startswith('--') else ''}{each.hint}"
+        for each in denials
+    ]
+    error.hint = "\n".join(filter(None, [*advice, error.hint]))
+
+
 async def of_worker(core: Core, caller: Principal, worker: Worker) -> list[SandboxDenial]:
     """Return the hidden paths behind the latest failures of a worker's start, its checks and its commands."""
     if caller.is_sandboxed or not worker.launch.hardened:
@@ -45,15 +64,22 @@ async def of_worker(core: Core, caller: Principal, worker: Worker) -> list[Sandb
     attempts = []
     if worker.reason and not worker.became_ready:
         attempts.append(Attempt("", worker.reason.message, failed=True))
-    workspace = core.records.store.workspace_of(worker)
-    for check in workspace.checks if workspace else []:
-        attempts.append(Attempt(check.command, check.output, failed=check.exit_code != 0))
+    attempts += _attempts_of_checks(core, worker)
     run_check = core.records.store.last_check(worker.spawn_id)
     if run_check and run_check.exit_code:
         output = core.records.store.reply(run_check.id) or ""
         attempts.append(Attempt(core.records.messages.shown_body(run_check), output, failed=True))
     attempts += _attempts_in(await _latest_entries(core, worker))
     return await _explain(core, worker, attempts)
+
+
+def _attempts_of_checks(core: Core, worker: Worker) -> list[Attempt]:
+    """Return the checks that last ran on the work in a worker's private workspace."""
+    workspace = core.records.store.workspace_of(worker)
+    return [
+        Attempt("" if _HOOK_NAME.fullmatch(check.command) else check.command, check.output, failed=check.exit_code != 0)
+        for check in (workspace.checks if workspace else [])
+    ]
 
 
 async def _explain(core: Core, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:

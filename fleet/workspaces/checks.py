@@ -73,7 +73,8 @@ async def run_checks(
     if extra_check:
         failure_counts[extra_check, subfolder] = True
     # The hooks come last, since they move the workspace's HEAD. Each is listed by its name, and not by its script.
-    scripts = {str(hook): hooks.script(hook, commit) for hook in hooks.hooks} if hooks else {}
+    named_hooks = {str(hook): hook for hook in hooks.hooks} if hooks else {}
+    scripts = {name: hooks.script(hook, commit) for name, hook in named_hooks.items()} if hooks else {}
     failure_counts |= {(name, "."): True for name in scripts}
     if leftover := table.get(attempt_id):  # A daemon died while it ran the checks, which may have changed the files.
         await delete.delete(core, leftover, env)
@@ -92,6 +93,8 @@ async def run_checks(
                     script = scripts.get(command, command)
                     result = await sandboxed.check(sandbox, script, role_checks.timeout_secs, folder=str(path))
                     result.command = command
+                    if hook := named_hooks.get(command):
+                        result.output = hook.with_real_paths(result.output)
                 else:
                     problem = f"it is to run in the worker's folder, {folder}, which the work no longer has"
                     result = Check(command=command, exit_code=1, output=problem)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -43,6 +44,11 @@ for commit in {commits}; do
 done
 [ -z "$edited" ] || echo {notice}
 """
+# A hook from outside the repository runs in place if the sandbox shows it. Otherwise its copy runs, with links to
+# whichever of its neighbours the sandbox shows.
+_OUTSIDE = """if [ -x {hook} ]; then exec {hook} "$@"; fi
+for file in {folder}/* {folder}/.[!.]*; do [ -e "$file" ] && ln -s "$file" {copies}/ 2>/dev/null; done
+{copies}/{name} "$@" """
 # Scripts for husky 8 read a file that husky makes when it is installed, and that does nothing they need here.
 _HUSKY = (
     """mkdir -p {folder}/_ && touch {folder}/_/husky.sh && PATH="$PWD/node_modules/.bin:$PATH" sh -e {file} "$@" """
@@ -61,9 +67,18 @@ class Hook(NamedTuple):
     files: tuple[str, ...] = ()
     # The files outside the project's own that a workspace needs a copy of.
     to_copy: tuple[Path, ...] = ()
+    # The folder of a hook that is copied without the files beside it.
+    outside_folder: Path | None = None
 
     def __str__(self) -> str:
         return f"the {self.event} hook ({self.source})"
+
+    def with_real_paths(self, output: str) -> str:
+        """Return the hook's output with the real paths of the files that its copy has looked for beside itself."""
+        if self.outside_folder is None:
+            return output
+        beside_copy = rf"[^\s'\"`]*{re.escape(_COPIES)}/(?!{self.event}(?![\w.-]))"
+        return re.sub(beside_copy, lambda _: f"{self.outside_folder}/", output)
 
 
 class HookChecks(NamedTuple):
@@ -122,7 +137,11 @@ def _installed(root: Path, common: Path, path: Path) -> Hook | None:
     if inside := _in_project(root, common, path):
         return Hook(path.name, shown, f'{shlex.quote(f"./{inside}")} "$@"', files=(inside,))
     # A hook may use its neighbours. Any folder but git's own may hold other things, so it gives only the hook.
-    neighbours = path.parent.iterdir() if path.parent == common / "hooks" else []
+    if path.parent != common / "hooks":
+        hook, folder = shlex.quote(str(path)), shlex.quote(str(path.parent))
+        command = _OUTSIDE.format(hook=hook, folder=folder, copies=_COPIES, name=path.name)
+        return Hook(path.name, shown, command, to_copy=(path,), outside_folder=path.parent)
+    neighbours = path.parent.iterdir()
     helpers = [each for each in neighbours if each.suffix != ".sample" and not each.is_symlink() and each.is_file()]
     to_copy = (path, *(each for each in helpers if each.stat().st_size <= _MOST_BYTES))
     return Hook(path.name, shown, f'{_COPIES}/{path.name} "$@"', to_copy=to_copy)

@@ -87,6 +87,7 @@ def test_hooks_hold_the_work_back_and_the_work_cannot_turn_them_off(tiny, instal
     error = tiny.fails(*land("--strategy=rebase"))["error"]
     assert "use feat" in error["message"] and error["message"].endswith("No hook") and "reword" in error["hint"]
     assert "--summary" in tiny.fails(*land("--summary=Words"), status=2)["error"]["hint"]
+    assert "checks failed" not in tiny.cli("list").stdout
     landed = tiny.ok(*land())["landing"]
     assert [check["exitCode"] for check in landed["checks"]] == [0, 0] and landed["warnings"] == []
     assert subjects(tiny)[0] == "feat: a" and not (tiny.home / "escaped").exists()
@@ -115,3 +116,21 @@ def test_what_a_hook_would_change_is_not_lost_in_silence(tiny):
         tiny.ok("land", "one")["landing"]["warnings"] == [commit_hooks.EDIT_NOTICE]
         and git(tiny, "show", "HEAD:a") == "tidy"
     )
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("granted", [".githooks", ".githooks/lib.sh"])
+def test_a_global_hook_can_use_the_neighbours_that_the_worker_may_read(tiny, granted):
+    script = tiny.write(".githooks/pre-commit", "#!/bin/sh\necho lint error; exit 1\n", executable=True)
+    library = tiny.write(".githooks/lib.sh", "lint() { echo fine; }\n")
+    tiny.git("config", "--global", "core.hooksPath", "~/.githooks")
+    project(tiny, integration={"hooks": True})
+    build(tiny, "one", commit("a"))
+    assert "hides" not in tiny.fails("land", "one", "--dry-run")["error"]["hint"]
+    assert "hides" not in tiny.cli("status", "one").stdout
+
+    script.write_text('#!/bin/sh\n. "$(dirname "$0")/lib.sh"\nlint\n')
+    hint = tiny.fails("land", "one", "--dry-run")["error"]["hint"]
+    assert f"agent_fleet grant one --read {library}\n" in hint and str(script) not in hint
+    tiny.ok("grant", "one", "--read", str(tiny.home / granted))
+    assert tiny.ok("land", "one", "--dry-run")["landing"]["checks"][0]["output"] == "fine\n"
