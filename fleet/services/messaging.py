@@ -21,6 +21,7 @@ from fleet.services.request import RequestContext, check_timeout
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
 from fleet.workers.shims import ShimConnections
+from fleet.workers.worker_records import switched_copy_id
 
 _INTERRUPT_SECONDS = 30
 
@@ -90,6 +91,8 @@ class MessagingService:
                 skipped.append(SkippedWorker(id=worker.id, reason=error.message))
                 continue
             sent.append(worker.id)
+            if steers:
+                _warn_if_switched(self._records, request, worker)
             if worker.question:
                 command = _answer_command(worker.id, has_choices=bool(worker.question.options))
                 request.warn(f"a broadcast does not answer {worker.id}'s question; answer it with `{command}`")
@@ -166,6 +169,8 @@ class MessageSender:
         )
         if had_question and worker.question is None and worker.launch.job:
             request.warn(f"this message counts as the answer to {worker.id}'s question, so its job goes on")
+        if steer:
+            _warn_if_switched(self._records, request, worker)
         return message
 
     async def until_answered(
@@ -242,6 +247,18 @@ class MessageSender:
         if self._access.manages(principal, worker):
             return views.worker_view(self._store, worker)
         return views.member_view(worker)
+
+
+def _warn_if_switched(records: Records, request: RequestContext, worker: Worker) -> None:
+    """Warn the sender of a steer that it will not join the current turn, if a stand-in has that turn."""
+    if not any(message.switch == "under_way" for message in records.store.open_messages(worker.spawn_id)):
+        return
+    text = f"{worker.id} is not steered, because a stand-in has its turn; the message is delivered after that turn"
+    for other in records.store.live_workers():
+        copy = records.store.message(switched_copy_id(other.spawn_id))
+        if copy and copy.switched_from == worker.id and other.launch.capabilities.steer:
+            text += f". To steer the stand-in: agent_fleet send {other.id} --steer TEXT"
+    request.warn(text)
 
 
 def _answer_command(worker_id: str, *, has_choices: bool) -> str:

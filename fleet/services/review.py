@@ -176,7 +176,7 @@ class ReviewService:
             made = await asyncio.to_thread(user_worktree.check_out, git, taken.workspace, taken.work, place)
         aside = [f"this is not in the worktree: {each}" for each in taken.work.aside]
         warnings = [*taken.work.warnings, *aside, *screened, *made.warnings]
-        if self._core.records.workers.is_in_a_turn(worker):
+        if sandboxed.is_in_a_turn(self._core, taken.workspace):
             warnings.append(f"{worker.id} is still working, so this may be half of a change")
         return CheckoutResult(
             outcome=made.outcome, path=str(made.folder), branch=made.branch, commit=made.commit, warnings=warnings

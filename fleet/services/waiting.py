@@ -64,7 +64,7 @@ class WaitingService:
             request.warn(f"the changes of {worker_id} are not counted yet; to see them: agent_fleet diff {worker_id}")
         for worker in done:
             for warning in worker.warnings:
-                request.warn(f"{worker.id}: {warning}")
+                request.warn(warning if warning.startswith(f"{worker.id} ") else f"{worker.id}: {warning}")
         result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in done])
         shown = [item_id for worker in done for item_id in self._shown_items(worker)]
         try:

@@ -134,7 +134,7 @@ async def fork(core: Core, original: Worker, spawn: SpawnRequest) -> Worker:
     worker_id = made.checkout.owner if made else spawn.worker_id
     spawn = spawn._replace(worker_id=worker_id or admission.new_id(records, planned.launch.harness))
     spawn = spawn.with_warnings(lost_grants(original.launch, planned.launch))
-    if records.workers.is_in_a_turn(records.workers.current(original)):
+    if records.workers.has_unfinished_turn(records.workers.current(original)):
         spawn = spawn.with_warnings([f"{original.id} is in the middle of a turn, so its work may be half done"])
     if not (original.launch.checkout and (original.owns_checkout or original.launch.writes)):
         if original.launch.writes:
@@ -217,7 +217,9 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
     return worker
 
 
-async def with_attachments(core: Core, original: Worker, spawn: SpawnRequest, *, told: str) -> tuple[SpawnRequest, str]:
+async def with_attachments(
+    core: Core, original: Worker, spawn: SpawnRequest, *, told: str, is_stand_in: bool = False
+) -> tuple[SpawnRequest, str]:
     """Copy the files that were attached to the original's messages into the new worker's artifact folder.
 
     Return the spawn, with a warning for any file that could not be copied, and the sentences that tell the new worker
@@ -237,7 +239,8 @@ async def with_attachments(core: Core, original: Worker, spawn: SpawnRequest, *,
         name for name in recap.attached_names(core.records.store, original, told) if name not in copied_names
     ]:
         sentences.append(f"You have no copy of these attachments, so ask for any that you need: {listed(missing)}.")
-        again = f"to send one again: agent_fleet send {spawn.worker_id} TEXT --attach FILE"
+        recipient = original.id if is_stand_in else spawn.worker_id
+        again = f"to send one again: agent_fleet send {recipient} TEXT --attach FILE"
         spawn = spawn.with_warnings([f"these attachments could not be copied: {listed(missing)}; {again}"])
     return spawn, " ".join(sentences)
 

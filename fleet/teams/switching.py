@@ -30,6 +30,7 @@ from fleet.workers import admission, budgets, cooldowns, grant_notices, recap
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
+from fleet.workers.worker_records import switched_copy_id
 
 
 async def switch_forever(core: Core) -> NoReturn:
@@ -150,7 +151,9 @@ class _Switch:
         spawn = self._request(spawn_id, harness)
         planned = await admission.plan(self._core, spawn)
         told = recap.of_conversation(self._store, self._worker)
-        spawn, about_attachments = await forks.with_attachments(self._core, self._worker, spawn, told=told)
+        spawn, about_attachments = await forks.with_attachments(
+            self._core, self._worker, spawn, told=told, is_stand_in=True
+        )
         notice = forks.with_recap(f"{spawn.notice} {about_attachments}".strip(), told)
         try:
             stand_in = await admission.admit(self._core, spawn._replace(notice=notice))
@@ -198,7 +201,7 @@ class _Switch:
 
         Return the closed copy, or None if the original message was withdrawn first.
         """
-        copy_id = f"{stand_in.spawn_id}-switched"
+        copy_id = switched_copy_id(stand_in.spawn_id)
         if self._store.message(copy_id) is None:
             message = self._held_message()
             if message is None or stand_in.ended_at or stand_in.state is State.STOPPING:
@@ -250,6 +253,7 @@ class _Switch:
             # The controllers above both workers have been charged for these turns already.
             worker.turns += stand_in.turns
             worker.turns_charged += stand_in.turns
+            self._pass_on_warnings(stand_in)
             if stand_in.turns:
                 told = recap.of_conversation(self._store, stand_in)
                 self._records.history.append_transcript(worker, recap.RECAP, stand_in.id, told)
@@ -261,6 +265,14 @@ class _Switch:
                 message.statement, message.is_cut, message.questions = answer.statement, answer.is_cut, answer.questions
                 self._records.messages.close(worker, message, answer.state, answer.reason, self._store.reply(answer.id))
             budgets.check(self._records, worker)
+
+    def _pass_on_warnings(self, stand_in: Worker) -> None:
+        """Record the warnings that a stand-in got while it worked on the first worker, which is all the caller sees."""
+        worker = self._worker
+        for warning in stand_in.warnings:
+            text = f"{stand_in.id}: {warning}"
+            if warning not in worker.warnings and self._records.history.warn(worker, text) and not worker.tethered:
+                self._records.inboxes.tell_manager(worker, "notice", f"warning: {text}")
 
     def _give_up(self) -> None:
         """Record that no stand-in answered. The message then waits out the limit, or fails if `run` sent it."""

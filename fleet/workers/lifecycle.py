@@ -242,7 +242,10 @@ def _apply_to_ready_worker(records: Records, worker: Worker, action: actions.OnW
         case actions.RefuseForLimit(_, message, until):
             _refuse(records, worker, message, reason=cooldowns.describe(worker, until))
         case actions.WaitForLimit(_, until) if records.store.open_messages(worker.spawn_id):
-            if worker.state is not State.WAITING:
+            # A switch to another harness sends its own notice, whether or not it finds a stand-in.
+            held = records.store.open_messages(worker.spawn_id)[0]
+            will_switch = worker.launch.on_limit == "switch" and held.switch != "failed" and not held.is_checkpoint
+            if worker.state is not State.WAITING and not will_switch:
                 text = f"{cooldowns.describe(worker, until).message}. It goes on by itself"
                 records.inboxes.tell_manager(worker, "notice", text)
             worker.state = State.WAITING

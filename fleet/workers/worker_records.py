@@ -130,11 +130,14 @@ class WorkerRecords:
             worker.held_by = None
 
     def note_closed(self, worker: Worker, message: Message) -> None:
-        """Count a turn in the worker's workspace, if this message was the last one that the turn was answering."""
+        """Count a turn in the worker's workspace, if this message was the last one that the turn was answering.
+
+        What stand-ins do for a message is part of that message's turn, so their own messages are not counted.
+        """
         launch = worker.launch
-        if message.kind != "text" or not message.offered_at or not (launch.checkout and launch.writes):
+        if not _has_begun_a_turn(message) or not (launch.checkout and launch.writes):
             return
-        if not self.is_in_a_turn(worker):
+        if not self.is_in_a_turn(worker) and not self._is_stand_in(worker):
             text = self._redactor.redact_for_spawn(message.spawn_id, self._store.body(message.id))
             self._workspaces.end_turn(launch.checkout, text)
 
@@ -142,6 +145,14 @@ class WorkerRecords:
         """Return whether a worker's harness has a message that it has yet to answer."""
         messages = self._store.open_messages(worker.spawn_id)
         return any(each.kind == "text" and each.state is not Delivery.QUEUED for each in messages)
+
+    def has_unfinished_turn(self, worker: Worker) -> bool:
+        """Return whether a worker is in a turn, including a turn that a stand-in has or that waits to be repeated."""
+        messages = self._store.open_messages(worker.spawn_id)
+        return self.is_in_a_turn(worker) or any(map(_has_begun_a_turn, messages))
+
+    def _is_stand_in(self, worker: Worker) -> bool:
+        return self._store.message(switched_copy_id(worker.spawn_id)) is not None
 
     def _on_state_changed(self, worker: Worker, state_before: State | None) -> None:
         if state_before is State.WORKING and worker.launch.writes and not worker.launch.is_utility:
@@ -168,3 +179,13 @@ class WorkerRecords:
         elif worker.state is not State.WAITING and clock.held_since is not None:
             clock.started += now - clock.held_since
             clock.held_since = None
+
+
+def switched_copy_id(spawn_id: str) -> str:
+    """Return the id of the copy of a message that a stand-in with this spawn id answers."""
+    return f"{spawn_id}-switched"
+
+
+def _has_begun_a_turn(message: Message) -> bool:
+    """Return whether a message has been given to its worker's model, or to a stand-in."""
+    return message.kind == "text" and bool(message.offered_at or message.stand_ins or message.switch == "under_way")

@@ -226,7 +226,8 @@ async def _read(
 ) -> Snapshot:
     """Run the snapshot program in a sandbox, and with `checkpoint` add the checkpoint that is due, if any."""
     log = await asyncio.to_thread(checkpoints.Checkpoints, core.paths, workspace, git)
-    is_edited = workspace.has_stale_snapshot and not _is_in_a_turn(core, workspace)
+    await asyncio.to_thread(log.save_if_new)
+    is_edited = workspace.has_stale_snapshot and not is_in_a_turn(core, workspace)
     is_due = checkpoint and (log.lacks_a_turn or is_edited)
     request = await asyncio.to_thread(_snapshot_request, core, workspace, git, diff=diff, fetch=fetch)
     if (keep or is_due) and not fetch:
@@ -260,10 +261,10 @@ async def run_program(
         raise FleetError(ErrorCode.GIT, output.strip()[-500:], f"look at it with `agent_fleet shell {owner}`")
 
 
-def _is_in_a_turn(core: Core, workspace: Workspace) -> bool:
+def is_in_a_turn(core: Core, workspace: Workspace) -> bool:
     """Say whether a worker that can write to the workspace is in the middle of a turn."""
     workers = core.records.workers
-    return any(writes_to(worker, workspace) and workers.is_in_a_turn(worker) for worker in workers.awake())
+    return any(writes_to(worker, workspace) and workers.has_unfinished_turn(worker) for worker in workers.awake())
 
 
 def _keep(log: checkpoints.Checkpoints, *, bundle: Path, work: Work) -> str | None:

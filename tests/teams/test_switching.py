@@ -8,7 +8,7 @@ import pytest
 from fleet.model.usage import Usage
 from fleet.reconcile.budgets import left_of
 from fleet.teams.switching import _Switch
-from tests.support.apis import Fail, Say, Shell
+from tests.support.apis import Fail, Hold, Say, Shell
 from tests.support.steps import configure
 from tests.support.user import eventually
 from tests.support.work import run_in
@@ -95,3 +95,45 @@ def test_a_stand_in_s_complete_closes_the_task_of_the_first_worker(tiny, model, 
     tiny.ok("ask", "api", model.script(Shell("agent_fleet task claim 1"), Say("claimed")))
     task = f"{model.script(limit)}\nshell echo x >made; agent_fleet complete --summary 'Add a file' 2>&1"
     assert "Task 1 is closed" in tiny.ok("ask", "api", task)["reply"]
+
+
+def test_a_switched_message_is_one_turn_whatever_is_run_meanwhile(user, model, limit):
+    configure(user, defaultHarness="claude", routing={"preference": ["claude", "codex"]})
+    pause = Hold(Shell("echo whole >two"))
+    task = model.script(Shell("echo half >one"), limit, Shell("echo half >two"), pause, Say("done"), Say("done"))
+    user.ok("spawn", "--id=api", "--worktree", "--harness=claude", "--on-limit=switch", task)
+    assert pause.reached.wait(120)
+    assert "two" in user.ok("diff", "api")["diff"]
+    assert "still working" in str(user.ok("checkout", "api")["warnings"])
+    assert "still working" in str(user.ok("land", "api", "--dry-run")["landing"]["warnings"])
+    assert "middle of a turn" in str(user.ok("fork", "api")["warnings"])
+    user.ok("send", "api-codex", "--steer", "Use tabs")
+    pause.release.set()
+    assert "warning: api has met a usage limit" in user.cli("wait", "api").stderr
+    assert "Use tabs" in model.requests[-1].text
+    assert "goes on by itself" not in user.cli("inbox").stdout
+
+    listed = user.ok("undo", "api", "--list")["checkpoints"]
+    assert [(each["kind"], each["files"]) for each in listed] == [("start", 0), ("turn", 2)]
+    assert user.ok("diff", "api", "--turn=last", "--name-only")["diff"].split() == ["one", "two"]
+    assert user.ok("undo", "api")["files"] == 2
+
+
+def test_a_steer_says_that_it_does_not_reach_the_stand_in(user, model, limit):
+    configure(user, defaultHarness="claude", routing={"preference": ["claude", "codex"]})
+    pause = Hold(Say("done"))
+    user.ok("spawn", "--id=api", "--harness=claude", "--on-limit=switch", model.script(limit, pause))
+    assert pause.reached.wait(120)
+    assert "agent_fleet send api-codex --steer" in user.cli("send", "api", "--steer", "Use tabs").stderr
+    user.ok("stop", "api")
+    pause.release.set()
+
+
+def test_a_stand_in_s_warning_about_an_attachment_reaches_the_caller(user, model, limit):
+    configure(user, defaultHarness="claude", routing={"preference": ["claude", "codex"]})
+    image = user.home / "cut.png"
+    image.write_bytes(b"\x89PNG\r\n\x1a\n" + bytes(40))
+    user.ok("spawn", "--id=api", "--harness=claude", "--on-limit=switch", model.script(limit, Say("done")))
+    user.ok("wait", "api")
+    asked = user.cli("ask", "api", f"--attach={image}", model.script(Say("seen")))
+    assert "the worker got the image cut.png only as a file" in asked.stderr
