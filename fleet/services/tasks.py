@@ -73,7 +73,7 @@ class TaskService:
         repository = self._access.repository(request)
         for recent in tasks.newest(repository, 50):
             if recent.created_in == request.id:
-                return self._show(recent)
+                return self._show(request, recent)
         if tasks.count_open(repository) >= board.MOST_OPEN_TASKS:
             raise FleetError(
                 ErrorCode.TOO_LARGE,
@@ -101,7 +101,7 @@ class TaskService:
     def show(self, request: RequestContext, task_id: str) -> TaskResult:
         """Return a task with its body and its notes."""
         request.require_command("task show")
-        return self._show(self._find(request, task_id))
+        return self._show(request, self._find(request, task_id))
 
     def search(self, request: RequestContext, query: str) -> TaskListResult:
         """List the tasks whose title, body and notes together have every word of the query, the newest first."""
@@ -109,7 +109,8 @@ class TaskService:
         words = query.casefold().split()
         found = []
         for task in reversed(self._store.tasks.of(self._access.repository(request))):
-            text = " ".join([task.title, task.body, *task.notes]).casefold()
+            seen = _as_seen_by(request, task)
+            text = " ".join([seen.title, seen.body, *seen.notes]).casefold()
             if all(word in text for word in words):
                 found.append(task)
         return self._show_list(request, found, LISTED_TASKS)
@@ -294,18 +295,26 @@ class TaskService:
             problem = f"a note has at most {board.NOTE_CHARS:,} characters"
             raise FleetError(ErrorCode.TOO_LARGE, problem, "share a longer text with `agent_fleet scratch add`")
         if edited.last_changed_in == request.id:
-            return self._show(self._store.tasks[edited.id])
+            return self._show(request, self._store.tasks[edited.id])
         edited.notes = board.notes_with(edited, request.principal.name, note)
         edited.requests = (edited.created_in, request.id)
         self._store.tasks.save(edited)
         self._core.records.changes.notify(board.WATCHED)
-        return self._show(edited)
+        return self._show(request, edited)
 
-    def _show(self, task: Task) -> TaskResult:
-        return TaskResult(task=task_view(self._store, task))
+    def _show(self, request: RequestContext, task: Task) -> TaskResult:
+        return TaskResult(task=task_view(self._store, _as_seen_by(request, task)))
 
     def _show_list(self, request: RequestContext, tasks: list[Task], limit: int) -> TaskListResult:
-        return TaskListResult(tasks=[task_summary(self._store, task) for task in limited(request, tasks, limit)])
+        shown = (_as_seen_by(request, task) for task in limited(request, tasks, limit))
+        return TaskListResult(tasks=[task_summary(self._store, task) for task in shown])
+
+
+def _as_seen_by(request: RequestContext, task: Task) -> Task:
+    """Return a task as the caller may read it. A worker gets no text of an issue that nobody has approved."""
+    if request.principal.worker and task.issue and task.needs_approval:
+        return task.model_copy(update={"title": f"Issue {task.issue.number}, hidden until it is approved", "body": ""})
+    return task
 
 
 def _check_limits(edit: TaskEdit, *, may_remove: bool) -> None:
