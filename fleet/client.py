@@ -95,6 +95,8 @@ class Client:
         self.worker_socket = worker_socket
         # Whether this client's calls are an agent's tool calls.
         self.as_tool = False
+        # This is set for a caller that acts in another folder than the process's own.
+        self.folder: str | None = None
         self._connection: socket.socket | None = None
         self._hung_up = False
         self.paths = FleetPaths.from_environment(env)
@@ -166,7 +168,7 @@ class Client:
     def cwd(self) -> str | None:
         """Return the caller's working folder, or None if it has been deleted."""
         try:
-            return os.getcwd()
+            return self.folder or os.getcwd()
         except FileNotFoundError:
             return None
 

@@ -47,6 +47,7 @@ class ErrorCode(StrEnum):
     INCOMPLETE = "incomplete"
     INTERNAL = "internal"
     INTERRUPTED = "interrupted"
+    INVALID_OUTPUT = "invalid_output"
     INVALID_ROLES = "invalid_roles"
     LOCAL_CHANGES = "local_changes"
     LOST = "lost"

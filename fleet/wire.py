@@ -24,6 +24,7 @@ MAX_LINE_BYTES = 128 * 2**20
 # The limits for a task or a message, and for a shared file or all the attachments of one message.
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_FILE_BYTES = 10 * 2**20
+MAX_SCHEMA_BYTES = 100_000
 # The most that one text from a harness, such as a reply, may take as JSON. A longer one is cut.
 MAX_STRING_BYTES = 32 * 2**20
 # How often the daemon shows a waiting caller that it still runs.

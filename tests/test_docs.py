@@ -16,7 +16,7 @@ from tests.support.isolate import CHECKOUT
 from tests.support.marks import only_in_full
 from tests.support.steps import configure
 from tests.support.terminal import Terminal
-from tools import manifest, reference
+from tools import library, manifest, reference
 from tools.guides import blocks
 from tools.guides.playing import PageError, play
 from tools.guides.scene import Scene
@@ -71,6 +71,7 @@ def obliging(request):
 
 
 def test_what_is_generated_is_current():
+    assert (CHECKOUT / library.PATH).read_text() == library.source()
     assert (CHECKOUT / manifest.PATH).read_text() == manifest.source()
     assert {name: (CHECKOUT / name).read_text() for name in reference.files()} == reference.files()
 

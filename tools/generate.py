@@ -7,5 +7,5 @@ from tests.support.isolate import CHECKOUT
 
 if __name__ == "__main__":
     # The references are made from the manifest, so they need a process that starts after it is written.
-    for module in ("tools.manifest", "tools.reference"):
+    for module in ("tools.manifest", "tools.reference", "tools.library"):
         subprocess.run([sys.executable, "-m", module], cwd=CHECKOUT, check=True)

@@ -71,7 +71,7 @@ _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline stages harness", "Its
 FLAG_GROUPS = {
     "spawn": {"The task": "issue attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
-    "run": {"This run": "attach check timeout best_of judge ephemeral", **_NEW_WORKER},
+    "run": {"This run": "attach output_schema check timeout best_of judge ephemeral", **_NEW_WORKER},
     "web": {
         "Signing in": "no_open read_only allow_grants",
         "Where it listens": "port origin bind tls_cert tls_key",

@@ -19,3 +19,11 @@ Timeout = Annotated[
     float | None,
     Arg("Stop waiting after this many seconds.", "SECONDS", details="Only the wait ends, and any work goes on."),
 ]
+OutputSchema = Annotated[
+    str | None,
+    Arg(
+        "Have the reply fit this JSON Schema, given as a file or as JSON.",
+        "FILE",
+        details="A wrong reply is sent back once. The command prints only the JSON, which `--json` has as `output`.",
+    ),
+]

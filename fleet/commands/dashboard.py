@@ -1,4 +1,4 @@
-"""Defines the hidden commands that serve the web pages in the daemon."""
+"""Defines the hidden commands that serve the web pages and the HTTP API in the daemon."""
 
 from __future__ import annotations
 
@@ -107,3 +107,15 @@ async def send_comments(
 ) -> ReviewResult:
     """Send a worker every comment on its work, as one message."""
     return await call.services.review_comments.send(call.request, id, note)
+
+
+@command("worker-events", hidden=True, reads=True)
+async def worker_events(
+    call: Call,
+    id: WorkerId,
+    *,
+    after: Annotated[int, Arg("Begin after the entry with this number.")] = 0,
+    until_ended: Annotated[bool, Arg("Go on while the worker is idle.")] = False,
+) -> None:
+    """Stream a worker's transcript until the worker is idle."""
+    await call.services.worker_events.follow(call.request, id, after=after, until_ended=until_ended)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Annotated
 
 from fleet.commands.call import Call
-from fleet.commands.common import Attach, Timeout, WorkerId
+from fleet.commands.common import Attach, OutputSchema, Timeout, WorkerId
 from fleet.commands.local.attachments import send_with_attachments
+from fleet.commands.local.output_schema import send_with_files
 from fleet.commands.registry import Arg, command
 from fleet.results.messaging import AskResult, BroadcastResult, InterruptResult, SendResult, WaitResult
 
@@ -41,16 +42,25 @@ async def send(call: Call, id: WorkerId, text: Text, *, steer: Steer = False, at
     served="default",
     needs=("manager_process", "declared_workers"),
     prints="verbatim",
-    around=send_with_attachments,
+    around=send_with_files,
 )
 async def ask(
-    call: Call, id: WorkerId, text: Text, *, steer: Steer = False, attach: Attach = None, timeout: Timeout = None
+    call: Call,
+    id: WorkerId,
+    text: Text,
+    *,
+    steer: Steer = False,
+    attach: Attach = None,
+    timeout: Timeout = None,
+    output_schema: OutputSchema = None,
 ) -> AskResult:
     """Send a worker a message, and wait for its reply.
 
     If the wait times out, run the same command again to go on waiting. The worker does not get the message twice.
     """
-    return await call.services.messaging.ask(call.request, id, text, steer=steer, attach=attach, timeout=timeout)
+    return await call.services.messaging.ask(
+        call.request, id, text, steer=steer, attach=attach, timeout=timeout, output_schema=output_schema
+    )
 
 
 @command("broadcast", scope="controller", served="default")

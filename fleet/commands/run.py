@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Annotated, Unpack
 
 from fleet.commands.call import Call
-from fleet.commands.common import Attach
-from fleet.commands.local.attachments import send_with_attachments
+from fleet.commands.common import Attach, OutputSchema
+from fleet.commands.local.output_schema import send_with_files
 from fleet.commands.registry import Arg, command
+from fleet.errors import ErrorCode, FleetError
 from fleet.launch.flags import TASK, Check, SpawnFlags
 from fleet.results.spawning import RunCommandResult
 
@@ -18,7 +19,7 @@ from fleet.results.spawning import RunCommandResult
     needs=("saved_settings", "environment", "manager_process"),
     prints="verbatim",
     timeout_stops=True,
-    around=send_with_attachments,
+    around=send_with_files,
 )
 async def run(
     call: Call,
@@ -29,6 +30,7 @@ async def run(
     ] = None,
     check: Check = None,
     attach: Attach = None,
+    output_schema: OutputSchema = None,
     best_of: Annotated[
         str | None,
         Arg(
@@ -57,7 +59,11 @@ async def run(
     task and that reply go to a new worker whose model is one tier higher.
     """
     if best_of is not None or judge is not None:
+        if output_schema is not None:
+            raise FleetError(ErrorCode.USAGE, "--output-schema doesn't go with --best-of", "leave one of them out")
         return await call.services.best_of.run(
             call.request, task, options, candidates=best_of, judge=judge, check=check, timeout=timeout, attach=attach
         )
-    return await call.services.running.run(call.request, task, options, timeout=timeout, check=check, attach=attach)
+    return await call.services.running.run(
+        call.request, task, options, timeout=timeout, check=check, attach=attach, output_schema=output_schema
+    )

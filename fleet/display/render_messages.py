@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import json
+
 from fleet.display.render_workers import activity, question
 from fleet.display.text import Renderer, clock, listing
 from fleet.wire import Json
 
 
 def _reply(document: Json) -> str:
+    if "output" in document:
+        return json.dumps(document["output"], ensure_ascii=False)
     return document.get("reply") or ""
 
 

@@ -14,12 +14,13 @@ _LONGEST_NAME = 4096
 _LARGEST_INTEGER = 2**53
 # Arguments that hold prose, a shell command or data. The commands that take them set their own limits.
 _FREE_TEXTS = frozenset(
-    "attach base64 check choice choices command config content env note notes query question text value words".split()  # noqa: SIM905
+    """attach base64 check choice choices command config content env note notes output_schema query question text value
+    words""".split()  # noqa: SIM905
 )
 # Flags that choose a worker's rights, or what a command acts on. Without one, either may be wider than was meant.
 _NEVER_EMPTY = frozenset(
-    """allow_host base check cwd env harness id mode network permission_profile pipeline port profile read review role
-    scope stages target to tools worker write""".split()  # noqa: SIM905
+    """allow_host base check cwd env harness id mode network output_schema permission_profile pipeline port profile
+    read review role scope stages target to tools worker write""".split()  # noqa: SIM905
 )
 
 # Each row is a flag, and another flag without which it has no effect. A row holds for every command that has both.

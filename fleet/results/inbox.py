@@ -12,7 +12,7 @@ class InboxItemView(Result):
     """Shows a reply, a message, a question or a notice in an inbox."""
 
     id: str
-    sender: str = Field(serialization_alias="from")
+    sender: str = Field(serialization_alias="from", validation_alias="from")
     kind: str
     at: str
     text: str

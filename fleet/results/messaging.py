@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fleet.results.base import Result
 from fleet.results.views import MemberView, MessageReceipt, MessageView, UsageView, WorkerView, WorkerWithReply
 
@@ -23,6 +25,8 @@ class AskResult(Result):
     message: MessageView
     reply: str | None
     usage: UsageView
+    # The value in the reply, if the call had an output schema.
+    output: Any = None
 
 
 class SkippedWorker(Result):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fleet.results.base import Result
 from fleet.results.best_of import BestOfView
 from fleet.results.views import MessageView, UsageView, WorkerView
@@ -43,6 +45,8 @@ class RunCommandResult(WorkerResult):
     message: MessageView
     reply: str | None
     usage: UsageView
+    # The value in the reply, if the call had an output schema.
+    output: Any = None
     resumed: bool = False
     warnings: list[str] = []
     check: RunCommandCheckView | None = None

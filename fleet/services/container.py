@@ -44,6 +44,7 @@ from fleet.services.terminals import TerminalService
 from fleet.services.transcripts import TranscriptService
 from fleet.services.usage import UsageService
 from fleet.services.waiting import WaitingService
+from fleet.services.worker_events import WorkerEventService
 from fleet.supervisor.timers import Timers
 from fleet.workers.core import Core
 
@@ -58,6 +59,7 @@ class Services:
         # Workers.
         self.spawning = SpawningService(core, access, timers)
         self.transcripts = TranscriptService(core.records, access)
+        self.worker_events = WorkerEventService(core.records, access)
         self.running = RunCommandService(core, access, spawning=self.spawning, transcripts=self.transcripts)
         self.forking = ForkService(core, access, spawning=self.spawning, timers=timers)
         self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)

@@ -14,7 +14,6 @@ from fleet.model.job import Job
 from fleet.model.states import ENDED, State
 from fleet.model.worker import Worker
 from fleet.paths import user_home
-from fleet.results.base import timestamp
 from fleet.results.best_of import BestOfResult
 from fleet.results.dashboard import (
     ArtifactFileResult,
@@ -29,14 +28,13 @@ from fleet.results.dashboard import (
     TranscriptPageResult,
     WorkerExtrasResult,
 )
-from fleet.results.status import TranscriptEntryView
 from fleet.sandbox.git import find_repository
 from fleet.services.access import Access
 from fleet.services.job_tracker import JobTracker
 from fleet.services.request import RequestContext
 from fleet.services.status import recent_workers, start_of_task
 from fleet.services.team_views import pipeline_run_summary
-from fleet.services.views import usage_view, worker_view
+from fleet.services.views import transcript_entry_view, usage_view, worker_view
 from fleet.teams.job_params import handle_of
 from fleet.wire import OPERATOR
 from fleet.workers import grant_requests
@@ -123,17 +121,7 @@ class DashboardService:
         worker = self._access.find_visible(request.principal, worker_id)
         read_page = self._store.entries_before if after is None else self._store.entries_after
         page = read_page(worker.conversation.id, (before or _AFTER_EVERY_ENTRY) if after is None else after)
-        views = [
-            TranscriptEntryView(
-                seq=entry.seq,
-                at=timestamp(entry.at),
-                kind=entry.kind,
-                label=entry.label,
-                text=entry.text,
-                worker=worker.id,
-            )
-            for entry in sorted(page, key=lambda each: each.seq)
-        ]
+        views = [transcript_entry_view(entry, worker.id) for entry in sorted(page, key=lambda each: each.seq)]
         has_more = bool(page and read_page(worker.conversation.id, page[-1].seq))
         return TranscriptPageResult(entries=views, has_more=has_more)
 

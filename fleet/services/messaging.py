@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.jobs.engine import stable_id
 from fleet.model.attachment import Attachment
 from fleet.model.inbox import InboxItem
 from fleet.model.message import Message
@@ -17,6 +19,7 @@ from fleet.services import views
 from fleet.services.access import Access
 from fleet.services.attachments import read_attachments
 from fleet.services.inputs import check_text
+from fleet.services.output_schema import OutputSchema
 from fleet.services.request import RequestContext, check_timeout
 from fleet.workers.messaging import Messaging
 from fleet.workers.records import Records
@@ -64,15 +67,29 @@ class MessagingService:
         steer: bool = False,
         attach: Sequence[str] | None = None,
         timeout: float | None = None,
+        output_schema: str | None = None,
     ) -> AskResult:
-        """Queue a message for a worker, and wait for its reply."""
+        """Queue a message for a worker, and wait for its reply. One that misses `output_schema` is sent back once."""
         request.require_command("ask")
         check_text("message", text)
         check_timeout(timeout)
+        schema = await OutputSchema.load(output_schema)
+        text = schema.added_to(text) if schema else text
         worker = self._access.find_managed(request.principal, worker_id, "message")
         attachments = read_attachments(request, self._records.redactor, attach)
         message = self._sender.post(request, worker, text, steer=steer, asks=True, attachments=attachments)
-        return await self._sender.until_answered(request, worker, message, timeout)
+        result = await self._sender.until_answered(request, worker, message, timeout)
+        if schema is None:
+            return result
+        if correction := await schema.correction_for(result.reply):
+            first_usage = (self._store.message(message.id) or message).usage
+            again = dataclasses.replace(request, id=stable_id(request.id, "correction"))
+            worker = self._records.workers.current(worker)
+            message = self._sender.post(again, worker, correction, asks=True)
+            result = await self._sender.until_answered(again, worker, message, timeout)
+            result.usage = views.usage_view(first_usage + (self._store.message(message.id) or message).usage)
+        result.output = await schema.value_of(result.reply, worker_id=worker.id, result=result)
+        return result
 
     def broadcast(self, request: RequestContext, text: str, *, steer: bool = False) -> BroadcastResult:
         """Queue a message for each live worker that the caller manages directly. It answers nobody's question."""

@@ -20,7 +20,8 @@ from fleet.model.worker import Worker
 from fleet.reconcile import budgets
 from fleet.results.spawning import EscalationView, RunCommandCheckView, RunCommandResult
 from fleet.services.access import Access
-from fleet.services.inputs import check_command
+from fleet.services.inputs import check_command, check_text
+from fleet.services.output_schema import OutputSchema
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.spawning import SpawningService, dismiss_outcome
 from fleet.services.transcripts import TranscriptService
@@ -62,22 +63,28 @@ class RunCommandService:
         timeout: float | None,
         check: str | None,
         attach: Sequence[str] | None = None,
+        output_schema: str | None = None,
     ) -> RunCommandResult:
         """Return the reply to a task. Each worker that escalates is followed by a new one, a tier higher."""
         request.require_command("run")
         check_timeout(timeout)
         check_command(check)
+        check_text("task", task)
+        schema = await OutputSchema.load(output_schema)
+        task = schema.added_to(task) if schema else task
         escalations: list[EscalationView] = []
         attempt = request
         worker = await self._spawning.admit(attempt, task, flags, tethered=True, attach=attach)
         while True:
-            worker, outcome = await self._work_and_stop(attempt, worker, timeout=timeout, check=check)
+            worker, outcome = await self._work_and_stop(attempt, worker, timeout=timeout, check=check, schema=schema)
             await self._report_unlanded_work(attempt, worker)
             result = await self._explained_result(attempt, worker, outcome)
             result.escalations = list(escalations)
             try:
                 retry = escalation.retry(worker, task, result.reply or "", self._core.config_cache.config)
                 if retry is None:
+                    if schema:
+                        result.output = await schema.value_of(result.reply, worker_id=worker.id, result=result)
                     return result
                 # The id follows from the request's, so that a repeated request finds the same workers.
                 attempt = dataclasses.replace(request, id=stable_id(request.id, retry.tier))
@@ -124,7 +131,13 @@ class RunCommandService:
         return await self._core.config_cache.carry_out(admit, lambda why: request.inform(f"waiting: {why}"))
 
     async def _work_and_stop(
-        self, request: RequestContext, worker: Worker, *, timeout: float | None, check: str | None
+        self,
+        request: RequestContext,
+        worker: Worker,
+        *,
+        timeout: float | None,
+        check: str | None,
+        schema: OutputSchema | None,
     ) -> tuple[Worker, _Outcome]:
         """Wait for a worker's reply and its check, and stop it whatever happens. Return the ended worker too."""
         stop_reason = "its caller went away"
@@ -143,7 +156,9 @@ class RunCommandService:
         with self._core.callers.present(worker.spawn_id):
             try:
                 try:
-                    outcome = await request.within(timeout, self._work(request, worker, check), timeout_error)
+                    outcome = await request.within(
+                        timeout, self._work(request, worker, check=check, schema=schema), timeout_error
+                    )
                     stop_reason = "its task ended"
                 finally:
                     if progress:
@@ -154,12 +169,29 @@ class RunCommandService:
                 raise
         return worker, outcome
 
-    async def _work(self, request: RequestContext, worker: Worker, check: str | None) -> _Outcome:
+    async def _work(
+        self, request: RequestContext, worker: Worker, *, check: str | None, schema: OutputSchema | None
+    ) -> _Outcome:
         await self._spawning.until_ready(request, worker)
         answer = await self._records.messages.until_closed(worker, request.id)
+        if schema and self._is_done(worker, answer) and not worker.launch.one_shot:
+            answer = await self._corrected(request, worker, answer, schema)
         if check and self._is_done(worker, answer):
             return _Outcome(answer, await run_in_shim(self._core, worker, "check", check))
         return _Outcome(answer, None)
+
+    async def _corrected(
+        self, request: RequestContext, worker: Worker, answer: Message, schema: OutputSchema
+    ) -> Message:
+        """Send a reply back once if it misses the schema. Return the last answer, with the usage of both turns."""
+        correction = await schema.correction_for(self._store.reply(answer.id))
+        if correction is None:
+            return answer
+        message_id = stable_id(request.id, "correction")
+        self._core.messaging.to_worker(request.principal, message_id, self._records.workers.current(worker), correction)
+        second = await self._records.messages.until_closed(worker, message_id)
+        self._store.mail.mark_read(request.principal.mailbox, [message_id], request.id)
+        return second.model_copy(update={"usage": answer.usage + second.usage})
 
     def _is_done(self, worker: Worker, answer: Message) -> bool:
         if answer.reason or (answer.statement and answer.statement.kind == "blocked"):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.message import Message, Question
+from fleet.model.message import Message, Question, TranscriptEntry
 from fleet.model.reason import Reason
 from fleet.model.states import Delivery, State
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.results.base import Result, timestamp
+from fleet.results.status import TranscriptEntryView
 from fleet.results.views import (
     CapabilitiesView,
     CheckStatusView,
@@ -170,3 +171,10 @@ def _shown_state(worker: Worker) -> State:
     if worker.question and worker.state in (State.IDLE, State.WORKING):
         return State.WAITING
     return worker.state
+
+
+def transcript_entry_view(entry: TranscriptEntry, worker_id: str) -> TranscriptEntryView:
+    """Return an entry of a worker's transcript as callers see it."""
+    return TranscriptEntryView(
+        seq=entry.seq, at=timestamp(entry.at), kind=entry.kind, label=entry.label, text=entry.text, worker=worker_id
+    )

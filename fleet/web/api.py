@@ -6,6 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from fleet.commands.local.output_schema import names_a_file
 from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
 from fleet.manifest.model import Command
 from fleet.mcp.tool_arguments import ArgumentReader
@@ -36,6 +37,7 @@ async def run_from_body(request: Request, command: Command) -> Json:
         command = command._replace(around=None)  # That function would read each attachment from a path.
     # These paths are opened in this process, so the daemon never gets the chance to refuse them.
     file_keys = [key for key in ("attach", "path", "output") if command.around and arguments.get(key)]
+    file_keys += ["outputSchema"] if names_a_file(arguments.get("outputSchema")) else []
     if file_keys and request.state.access != "full":
         raise needs_full_token(f"name a file on the fleet's machine in `{file_keys[0]}`")
     call = ToolCall(command, arguments, reader.warnings, reader.declines_worktree)
@@ -45,11 +47,29 @@ async def run_from_body(request: Request, command: Command) -> Json:
 async def follow_events(request: Request) -> Response:
     """Stream the events that follow the one named by `Last-Event-ID` or `since`, or else the latest and all later."""
     _check_query(request, "since")
+    return streams.stream(request, "events", {"follow": True, "since": _last_event(request)}, _numbered)
+
+
+async def follow_worker(request: Request) -> Response:
+    """Stream what one worker says and does, until it is idle or, with `until=ended`, until it has ended."""
+    _check_query(request, "since", "until")
+    until = request.query_params.get("until", "idle")
+    if until not in ("idle", "ended"):
+        raise FleetError(ErrorCode.USAGE, f"`until` is {until[:40]!r}", "give `idle` or `ended`")
+    arguments = {"id": request.path_params["id"], "after": _last_event(request) or 0, "untilEnded": until == "ended"}
+    return streams.stream(request, "worker-events", arguments, _numbered)
+
+
+def _last_event(request: Request) -> int | None:
+    """Return the number of the last event that the caller has seen, if it says."""
     since = request.headers.get("last-event-id") or request.query_params.get("since")
     if since is not None and not (since.isascii() and since.isdigit() and len(since) < 16):
         raise FleetError(ErrorCode.USAGE, f"there is no event {since[:40]!r}", "give an event's number, or 0")
-    arguments = {"follow": True, "since": None if since is None else int(since)}
-    return streams.stream(request, "events", arguments, lambda entry: streams.event(entry, number=entry["seq"]))
+    return None if since is None else int(since)
+
+
+def _numbered(entry: Json) -> str:
+    return streams.event(entry, number=entry["seq"])
 
 
 async def describe(_request: Request) -> Response:
@@ -57,14 +77,15 @@ async def describe(_request: Request) -> Response:
     return responses.json_response(openapi.description())
 
 
-def _check_query(request: Request, allowed: str) -> None:
-    if other := next((key for key in request.query_params if key != allowed), None):
-        hint = f"the query can have only `{allowed}`; a command's arguments go in the JSON body"
+def _check_query(request: Request, *allowed: str) -> None:
+    if other := next((key for key in request.query_params if key not in allowed), None):
+        hint = f"the query can have only {' and '.join(allowed)}; a command's arguments go in the JSON body"
         raise FleetError(ErrorCode.USAGE, f"there is no query parameter {other[:80]!r}", hint)
 
 
 ROUTES = [
     Route("/api/v1/openapi.json", describe),
     Route("/api/v1/events", follow_events),
+    Route("/api/v1/workers/{id}/events", follow_worker),
     Route("/api/v1/{command:path}", call_command, methods=["POST"]),
 ]

@@ -32,13 +32,8 @@ class _RequestClient(Client):
         self.paths = server.paths
         self.user_manager = server.user_manager
         self.as_tool = True
-        self._folder = folder or server.cwd
+        self.folder = folder
         self._access = access
-
-    @property
-    def cwd(self) -> str | None:
-        """Return the folder of the project that the request is about."""
-        return self._folder
 
     def _request_document(self, command: str, arguments: Json) -> Json:
         # Even if a harness has started the server, a request is the user's, and that harness manages no worker of it.
@@ -81,7 +76,7 @@ class DaemonCalls:
     async def following(self, request: Request, name: str, arguments: Json) -> AsyncIterator[asyncio.Queue[Json]]:
         """Run a command that streams for as long as the block lasts, and yield the queue that gets its notes.
 
-        If the command fails, the last note is its error. While the queue is full, the daemon is not read from.
+        The last note is the command's result or its error. While the queue is full, the daemon is not read from.
         """
         loop, client = asyncio.get_running_loop(), self._client_for(request, None)
         notes: asyncio.Queue[Json] = asyncio.Queue(_BUFFERED_NOTES)
@@ -94,7 +89,7 @@ class DaemonCalls:
         def follow(pass_on: Callable[[Json], None]) -> None:
             client.on_note = pass_on
             try:
-                client.call(name, arguments, is_open_ended=True)
+                pass_on({"result": client.call(name, arguments, is_open_ended=True)})
             except FleetError as error:
                 pass_on(error.to_json())
 

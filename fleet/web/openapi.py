@@ -38,7 +38,7 @@ _ERROR = {
     },
 }
 _FAILURE = {"$ref": "#/components/responses/Failure"}
-_EVENT_STREAM = {
+_EVENT_STREAM: Json = {
     "operationId": "follow_events",
     "summary": "Stream the fleet's events as server-sent events. Each has its number as its id.",
     "parameters": [
@@ -51,12 +51,22 @@ _EVENT_STREAM = {
         "default": _FAILURE,
     },
 }
+_WORKER_STREAM = _EVENT_STREAM | {
+    "operationId": "follow_worker",
+    "summary": "Stream one worker's transcript as server-sent events, until the worker is idle or has ended.",
+    "parameters": [
+        {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}},
+        {"name": "until", "in": "query", "schema": {"enum": ["idle", "ended"], "default": "idle"}},
+        *_EVENT_STREAM["parameters"],
+    ],
+}
 
 
 def description() -> Json:
     """Return the OpenAPI document."""
     paths: Json = {f"/api/v1/{path}": {"post": _operation(path, command)} for path, command in SERVED.items()}
     paths["/api/v1/events"]["get"] = _EVENT_STREAM
+    paths["/api/v1/workers/{id}/events"] = {"get": _WORKER_STREAM}
     project = {
         "name": "project",
         "in": "query",

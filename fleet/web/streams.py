@@ -35,8 +35,8 @@ def stream(request: Request, command: str, arguments: Json, format_entry: Callab
                     note = await asyncio.wait_for(notes.get(), _HEARTBEAT_SECONDS)
                 except TimeoutError:
                     note = {}
-                if "error" in note:
-                    yield event(note, name="error")
+                if "error" in note or "result" in note:
+                    yield event(note, name="error" if "error" in note else "end")
                     return
                 if "entry" in note:
                     text = format_entry(note["entry"])

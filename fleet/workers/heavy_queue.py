@@ -23,6 +23,8 @@ _TOPIC = "[heavy commands]"
 _SETTING = "heavy_queue"
 # A new daemon keeps a saved place this long for its request to be repeated.
 RECONNECT_SECONDS = 10
+# A worker that waits is never marked as stalled, so its manager is told once it has waited this long.
+LONG_WAIT_SECONDS = 30 * 60
 # While a command waits, the config is read this often, in case the user has added slots.
 _RECHECK_SECONDS = 2
 
@@ -89,16 +91,33 @@ class HeavyQueue:
 
     async def until_started(self, entry: Entry) -> None:
         """Wait until a command has been given a slot."""
+        is_reported = False
         while entry.started_at is None:
+            if not is_reported and time.time() - entry.queued_at >= LONG_WAIT_SECONDS:
+                self._report_long_wait(entry)
+                is_reported = True
             try:
                 async with asyncio.timeout(_RECHECK_SECONDS):
                     await self._records.changes.until([_TOPIC], lambda: entry.started_at)
             except TimeoutError:
-                if self._count_running() < self.slots:
+                if self._next_to_start():
                     self._update(entry)
 
-    def _count_running(self) -> int:
-        return sum(entry.started_at is not None for entry in self.entries)
+    def _next_to_start(self) -> Entry | None:
+        """Return the command that a free slot goes to, if any. A worker has one slot at most, so none can take all."""
+        running = [entry for entry in self.entries if entry.started_at is not None]
+        holders = {entry.spawn_id for entry in running if entry.spawn_id}
+        waiting = (entry for entry in self.entries if entry.started_at is None and entry.spawn_id not in holders)
+        return next(waiting, None) if len(running) < self.slots else None
+
+    def _report_long_wait(self, entry: Entry) -> None:
+        """Tell a worker's manager that the worker has waited long for a slot."""
+        if worker := self._records.store.worker_of_spawn(entry.spawn_id or ""):
+            text = (
+                f"it has waited {LONG_WAIT_SECONDS / 60:g} minutes for a slot; `agent_fleet queue` shows who has them"
+            )
+            with self._records.workers.changing(worker):
+                self._records.inboxes.tell_manager(worker, "notice", text, f"{entry.request_id}-waits")
 
     def _remove(self, entry: Entry) -> None:
         self.entries.remove(entry)
@@ -106,10 +125,10 @@ class HeavyQueue:
 
     def _update(self, changed: Entry) -> None:
         """Give the free slots to the commands that have waited longest, and save the queue after a change."""
-        free_slots = max(0, self.slots - self._count_running())
-        starting = [entry for entry in self.entries if entry.started_at is None][:free_slots]
-        for entry in starting:
+        starting = []
+        while entry := self._next_to_start():
             entry.started_at = time.time()
+            starting.append(entry)
         self._records.changes.notify(_TOPIC)
         self._records.store.save_setting(_SETTING, _ENTRIES.dump_json(self.entries).decode())
         for spawn_id in {entry.spawn_id for entry in [changed, *starting] if entry.spawn_id}:

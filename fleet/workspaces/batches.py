@@ -39,15 +39,15 @@ class _Member(NamedTuple):
 
 async def merge_and_check(leader: QueuedLanding, attempt_id: str) -> Json:
     """Check a landing together with as many of the waiting ones as pass, and return its `checks` step's result."""
-    leader.landing.result.pop("checkedWith", None)  # An earlier round's batch did not land.
+    leader.landing.result.pop("checkedWith", None)  # An earlier batch with this work did not land.
     while len(candidates := _next_batch(leader)) > 1:
         onto = await landing_plan.find_target(leader.landing)
         assert onto
         members = await _plan_in_order(candidates, *onto)
         if len(members) < 2:
             break
-        results = await _run_checks(members, attempt_id, tip=onto[1])
-        if any(each.exit_code and each.counts for each in results):
+        results = await _results_if_passed(members, attempt_id, tip=onto[1])
+        if results is None:
             _record_failure([member.queued for member in members])
             continue
         commits = await _sign(members, tip=onto[1])
@@ -69,7 +69,7 @@ def _next_batch(leader: QueuedLanding) -> list[QueuedLanding]:
     others = [
         each
         for each in merge_queue.queue_of(leader)
-        if each is not leader and _can_be_batched(each) and _unbegun_round(each) and _check_recipe(each) == recipe
+        if each is not leader and _can_be_batched(each) and _next_step_numbers(each) and _check_recipe(each) == recipe
     ]
     if leader.failed_batch:
         suspects = [leader, *(each for each in others if each in leader.failed_batch)]
@@ -82,7 +82,7 @@ def _can_be_batched(queued: QueuedLanding) -> bool:
     landing = queued.landing
     role_checks = landing.rules.reintegration_checks.commands
     has_checks = any([landing.params.check, landing.integration.checks, landing.integration.hooks, role_checks])
-    return landing.mode == "direct" and has_checks and not landing.params.dry_run and not queued.goes_alone
+    return queued.moves_target and has_checks and not queued.goes_alone
 
 
 def _check_recipe(queued: QueuedLanding) -> tuple[object, ...]:
@@ -100,8 +100,8 @@ def _check_recipe(queued: QueuedLanding) -> tuple[object, ...]:
     )
 
 
-def _unbegun_round(queued: QueuedLanding) -> str | None:
-    """Return the numbers, such as "1.2", of a waiting landing's next round of checks. Return None if one has begun."""
+def _next_step_numbers(queued: QueuedLanding) -> str | None:
+    """Return the numbers, such as "1.2", of a waiting landing's next `checks` step, or None if that has begun."""
     context = queued.landing.context
     for race in range(1, MAX_RACES + 1):
         numbers = f"{queued.attempt}.{race}"
@@ -138,20 +138,27 @@ async def _plan_in_order(candidates: list[QueuedLanding], target: str, tip: str)
     return members
 
 
-async def _run_checks(members: list[_Member], attempt_id: str, *, tip: str) -> list[Check]:
-    """Run the checks on a batch's last commit. The commit hooks see all of the batch's changes and messages."""
+async def _results_if_passed(members: list[_Member], attempt_id: str, *, tip: str) -> list[Check] | None:
+    """Run the checks on a batch's last commit. Return their results, or None if they fail or cannot be run."""
     landing = members[0].queued.landing
+    # The commit hooks see all of the batch's changes and messages.
     hooks = [await landing_steps.hooks_to_run(each.queued.landing, each.plan, base=tip) for each in members]
     all_commits = [commit for each in hooks if each for commit in each.commits]
-    return await checks.run_checks(
-        landing.core,
-        attempt_id,
-        landing.worker,
-        commit=members[-1].plan.checked,
-        extra_check=landing.params.check,
-        env=landing.env,
-        hooks=hooks[0]._replace(commits=all_commits) if hooks[0] else None,
-    )
+    own_results = landing.workspace.checks
+    try:
+        results = await checks.run_checks(
+            landing.core,
+            attempt_id,
+            landing.worker,
+            commit=members[-1].plan.checked,
+            extra_check=landing.params.check,
+            env=landing.env,
+            hooks=hooks[0]._replace(commits=all_commits) if hooks[0] else None,
+        )
+    except FleetError:  # Any member's files may be the cause. A landing that meets it alone reports it.
+        return None
+    landing.update_workspace(checks=own_results)  # A failure may not be the leader's.
+    return None if any(each.exit_code and each.counts for each in results) else results
 
 
 def _record_failure(failed: list[QueuedLanding]) -> None:
@@ -180,21 +187,22 @@ def _store_success(members: list[_Member], commits: list[str], results: list[Che
     target, tip = onto
     leader = members[0].queued
     leader_steps = leader.landing.context.store.steps.of(leader.landing.context.job.id, only_open=True)
-    rounds = {leader.landing.context.job.id: leader_steps[-1].key.removeprefix("checks ")}
-    rounds |= {each.queued.landing.context.job.id: _unbegun_round(each.queued) or "" for each in members[1:]}
+    step_numbers = {leader.landing.context.job.id: leader_steps[-1].key.removeprefix("checks ")}
+    step_numbers |= {each.queued.landing.context.job.id: _next_step_numbers(each.queued) or "" for each in members[1:]}
     workers = [member.queued.landing.params.worker for member in members]
     checked = []
     for (queued, plan), commit in zip(members, commits, strict=True):
         landing = queued.landing
         landing.warn(*plan.warnings)
+        landing.update_workspace(checks=results)
         landing.result |= {"branch": target, "checks": checks.shown(results)}
         landing_steps.report_failed_checks(landing, results, target=target, tip=tip)
         others = [worker for worker in workers if worker != landing.params.worker]
         result = {**landing.result, "commit": commit, "checkedWith": others}
-        batch = {"top": commits[-1], "rounds": rounds}
+        batch = {"top": commits[-1], "stepNumbers": step_numbers}
         checked.append({"tip": tip, "message": plan.message, "ownBranch": "", "result": result, "batch": batch})
         if queued is not leader:
-            landing.context.store_result(f"checks {rounds[landing.context.job.id]}", checked[-1])
+            landing.context.store_result(f"checks {step_numbers[landing.context.job.id]}", checked[-1])
     return checked[0]
 
 
@@ -203,15 +211,15 @@ async def move(mover: QueuedLanding, checked: Json, attempt_id: str) -> Json:
 
     Return the keys to add to this landing's result, or none if the batch must be checked again.
     """
-    context, rounds = mover.landing.context, checked["batch"]["rounds"]
+    context, step_numbers = mover.landing.context, checked["batch"]["stepNumbers"]
     async with _move_locks.setdefault(context.job.repository, asyncio.Lock()):
-        if (stored := context.result_of(f"move {rounds[context.job.id]}")) is not None:
+        if (stored := context.result_of(f"move {step_numbers[context.job.id]}")) is not None:
             return stored
         members = [each for each in merge_queue.queue_of(mover) if _awaits_move(each, checked["batch"])]
         has_moved = await _move_target(mover, members, checked)
         for member in (each for each in members if each is not mover):
             other = member.landing
-            numbers = rounds[other.context.job.id]
+            numbers = step_numbers[other.context.job.id]
             moved: Json = {}
             if has_moved:
                 own_checked = other.context.result_of(f"checks {numbers}") or {}
@@ -226,7 +234,7 @@ async def move(mover: QueuedLanding, checked: Json, attempt_id: str) -> Json:
 def _awaits_move(queued: QueuedLanding, batch: Json) -> bool:
     """Return whether a queued landing has passed its checks in this batch, and has no result of the move yet."""
     context = queued.landing.context
-    numbers = batch["rounds"].get(context.job.id)
+    numbers = batch["stepNumbers"].get(context.job.id)
     checked = context.result_of(f"checks {numbers}") or {}
     return checked.get("batch") == batch and context.result_of(f"move {numbers}") is None
 
@@ -247,7 +255,7 @@ async def _move_target(mover: QueuedLanding, members: list[QueuedLanding], check
 def _is_still_wanted(mover: QueuedLanding, batch: Json) -> bool:
     """Return whether every landing of a batch still waits for it. One may have been cancelled, or lost in a crash."""
     store = mover.landing.context.store
-    for job_id, numbers in batch["rounds"].items():
+    for job_id, numbers in batch["stepNumbers"].items():
         job = store.jobs.get(job_id)
         checked, moved = (store.steps.get(Step.id_for(job_id, f"{kind} {numbers}")) for kind in ("checks", "move"))
         if not (job and job.is_open and checked and checked.result.get("batch") == batch):

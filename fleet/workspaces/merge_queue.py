@@ -1,4 +1,8 @@
-"""Makes the landings of one repository take turns, in the order in which they became ready."""
+"""Makes the landings of one repository take turns, in the order in which they became ready.
+
+Landings that merge into a local branch go one at a time. The others move nothing that they share, so they have a
+second queue, in which `queueSlots` of them go at once.
+"""
 
 from __future__ import annotations
 
@@ -26,28 +30,42 @@ class QueuedLanding:
     # Whether the landing must be checked alone, because the target could not be moved to its batch.
     goes_alone: bool = False
 
+    @property
+    def moves_target(self) -> bool:
+        """Return whether the landing merges into a local branch."""
+        return self.landing.mode == "direct" and not self.landing.params.dry_run
 
-_queues: dict[str, list[QueuedLanding]] = {}
+    @property
+    def queue_key(self) -> tuple[str, bool]:
+        """Return the key of the queue that the landing waits in."""
+        return self.landing.context.job.repository, self.moves_target
+
+
+_queues: dict[tuple[str, bool], list[QueuedLanding]] = {}
 
 
 def queue_of(queued: QueuedLanding) -> list[QueuedLanding]:
-    """Return the landings that are in the same repository's queue now, in order."""
-    return list(_queues.get(queued.landing.context.job.repository, []))
+    """Return the landings that are in the same queue now, in order."""
+    return list(_queues.get(queued.queue_key, []))
 
 
 @contextlib.asynccontextmanager
 async def turn(queued: QueuedLanding) -> AsyncIterator[None]:
-    """Join the repository's queue, enter the block when the landing may go on, and leave the queue after it."""
-    repository = queued.landing.context.job.repository
-    queue = _queues.setdefault(repository, [])
+    """Join the queue, enter the block when the landing may go on, and leave the queue after it."""
+    queue = _queues.setdefault(queued.queue_key, [])
+
+    def let_first_go_on() -> None:
+        count = 1 if queued.moves_target else queued.landing.core.config_cache.config.queue_slots
+        for first in queue[:count]:
+            first.may_go_on.set()
+
     queue.append(queued)
     try:
-        queue[0].may_go_on.set()
+        let_first_go_on()
         await queued.may_go_on.wait()
         yield
     finally:
         queue.remove(queued)
-        if queue:
-            queue[0].may_go_on.set()
-        else:
-            del _queues[repository]
+        let_first_go_on()
+        if not queue:
+            del _queues[queued.queue_key]

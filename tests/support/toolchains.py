@@ -6,6 +6,7 @@ from pathlib import Path
 from tests.support.user import HARNESS_BIN, TOOLS
 
 FOLDERS = {
+    "actionlint": TOOLS / "actionlint/bin",
     "bun": TOOLS / "bun/bin",
     "cargo": TOOLS / "rust/bin",
     "go": TOOLS / "go/bin",

@@ -19,12 +19,14 @@ import psutil
 from fleet.client import Client
 from fleet.commands.local.shutdown import uninstall
 from fleet.errors import FleetError
+from fleet.library.session import parse_result
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.mcp.schemas import output_schema
 from fleet.paths import FleetPaths
 from tests.support.in_process import command_line
 from tests.support.isolate import CHECKOUT, MARKER
 from tests.support.settings import KEY, harness_settings
+from tools.library import result_model
 
 TOOLS = CHECKOUT / ".tools"
 HARNESS_BIN = TOOLS / "harnesses/node_modules/.bin"
@@ -95,6 +97,7 @@ class User:
         if declared and declared.served != "people" and not declared.hidden:  # So every test checks the output schemas.
             assert set(result) <= {*declared.result, "unread"}
             _output_validator(declared.name).validate(result)
+            parse_result(result_model(declared), result)  # And so that the library can read each result.
         return result
 
     def fails(self, command, *arguments, status=1, **options):

@@ -32,7 +32,7 @@ def test_the_description_has_each_command_of_the_registry_with_the_arguments_of_
         operation = description["paths"][f"/api/v1/{command.name.replace(' ', '/')}"]["post"]
         assert operation["requestBody"]["content"]["application/json"]["schema"] == command_tool(command)["inputSchema"]
     others = set(description["paths"]) - {f"/api/v1/{each.name.replace(' ', '/')}" for each in for_agents}
-    assert others == {"/api/v1/land", "/api/v1/choices/answer"}
+    assert others == {"/api/v1/land", "/api/v1/choices/answer", "/api/v1/workers/{id}/events"}
 
 
 def test_a_program_runs_a_worker_and_follows_its_events(tiny, server):

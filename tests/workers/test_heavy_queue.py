@@ -1,6 +1,7 @@
 """The queue for heavy commands."""
 
 import asyncio
+import contextlib
 import os
 import signal
 
@@ -89,3 +90,21 @@ def test_a_new_daemon_frees_the_slot_of_a_command_that_does_not_come_back(servic
             return [each.request_id for each in queue.entries]
 
     assert services.run(next_daemon()) == ["new"]
+
+
+def test_a_worker_has_one_slot_at_a_time_and_its_manager_hears_of_a_long_wait(services, monkeypatch):
+    monkeypatch.setattr(heavy_queue, "LONG_WAIT_SECONDS", 0)
+    queue, greedy, other = services.core.heavy_queue, services.add_worker("greedy"), services.add_worker("other")
+
+    async def wait_briefly(entry):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(queue.until_started(entry), 0.01)
+
+    with (
+        queue.place("1", caller="greedy", worker=greedy.worker, command="make"),
+        queue.place("2", caller="greedy", worker=greedy.worker, command="make") as second,
+        queue.place("3", caller="other", worker=other.worker, command="make") as third,
+    ):
+        assert second.started_at is None and third.started_at
+        services.run(wait_briefly(second))
+    assert "for a slot" in services.cli("inbox").stdout

@@ -69,6 +69,7 @@ def test_waiting_landings_share_one_check_and_a_bad_one_fails_alone(tiny):
     assert results.pop("bad")["error"]["code"] == "check_failed"
     assert {name: result["outcome"] for name, result in results.items()} == dict.fromkeys(results, "merged")
     assert results["two"]["checkedWith"] == ["three"]
+    assert [[each["exitCode"] for each in tiny.status(name)["workspace"]["checks"]] for name in results] == [[0]] * 4
     assert subjects(tiny) == ["Add four", "Add three", "Add two", "Add one", "Start"]
     assert results["three"]["commit"] == git(tiny, "rev-parse", "HEAD~")
     queue.assert_target_had_only_passed_trees()
@@ -126,3 +127,20 @@ def test_a_batch_survives_what_happens_during_its_check(tiny, event):
     if event == "commit":
         assert len(queue.runs()) == 3
     queue.assert_target_had_only_passed_trees()
+
+
+@pytest.mark.full
+def test_landings_that_only_make_a_branch_are_checked_side_by_side(tiny):
+    queue = Queue(tiny)
+    for name in ("one", "two", "three"):
+        queue.build(name)
+    queue.hold(1)
+    queue.hold(2)
+    for count, name in enumerate(("one", "two"), 1):
+        queue.processes[name] = tiny.start("land", name, "--json")
+        eventually(lambda count=count: len(queue.runs()) == count)
+    queue.processes["three"] = tiny.start("land", "three", "--json")
+    assert any(b"waiting for another landing" in line for line in queue.processes["three"].stderr)
+    queue.release(1)
+    queue.release(2)
+    assert [result["outcome"] for result in queue.results().values()] == ["fetched"] * 3

@@ -1,0 +1,1 @@
+"""Holds the Python library, whose names are imported from `fleet`."""
