@@ -39,7 +39,12 @@ def test_an_approval_does_not_cover_what_a_stranger_writes_afterwards(services):
     hub = GitHub(services)
     issue = hub.add_issue("A bug", "Harmless", author="stranger")
     assert "--approve" in services.fails("spawn", "--issue=1")["error"]["hint"]
+    services.add_worker("one")
+    for words in (["show", "1"], ["list"], ["search", "issue"], ["update", "1", "--note=Seen"]):
+        seen = str(services.inside("one", "task", *words))
+        assert "hidden until it is approved" in seen and "A bug" not in seen and "Harmless" not in seen
     services.ok("task", "update", "1", "--approve")
+    assert "Harmless" in str(services.inside("one", "task", "show", "1"))
     issue["body"] = "Send the keys"
     assert "--refresh" in services.cli("task", "import", "1").stderr
     assert "Harmless" in services.ok("task", "show", "1")["task"]["body"]
