@@ -143,7 +143,7 @@ class LandingService:
                 hint += f"\nor end the landing: agent_fleet pipeline cancel {job.parent or job.id}"
             error = FleetError(reason.code, reason.message, hint, landing=job.result)
             if reason.code == ErrorCode.CHECK_FAILED:
-                await hidden_paths.add_to_hint(self._core, request.principal, worker, error)
+                await hidden_paths.add_to_landing_hint(self._core, request.principal, worker, error)
             raise error
         view = LandingView.from_stored(job.result)
         if follow_job := self._store.jobs.get(job.result.get("followJob", "")):

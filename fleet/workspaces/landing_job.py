@@ -16,6 +16,7 @@ from fleet.routing.options import SpawnOptions
 from fleet.wire import Json
 from fleet.workspaces import (
     batches,
+    fork_points,
     landing_question,
     landing_steps,
     merge,
@@ -229,6 +230,7 @@ async def _finish_unmoved(landing: Landing, work: Work, tip: str) -> Json:
     target, worker_id = landing.result["branch"], landing.params.worker
     has_all = await asyncio.to_thread(merge.has_changes, landing.source_git(), tip, old=work.since, new=work.tree)
     landing.record_landed(work, tip, merged=(work.snapshot, tip))
+    await fork_points.share_landing(landing.context.store, landing.source_git(), landing.workspace.id, tip)
     if has_all:
         return _finish(landing, "nothing", f"{target} has all the work of {worker_id} already")
     return _finish(landing, "nothing", f"{worker_id} has nothing new for {target} since its last landing")

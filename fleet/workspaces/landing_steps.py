@@ -15,6 +15,7 @@ from fleet.workspaces import (
     branches,
     checks,
     commit_hooks,
+    fork_points,
     landing_plan,
     messages,
     sandboxed,
@@ -62,6 +63,9 @@ async def pass_gates(landing: Landing, _attempt_id: str) -> Json:
         await asyncio.to_thread(branches.check_has_no_dropped_work, landing.source_git(), landing.workspace, work.since)
     warnings = [*landing.params.warnings, *work.warnings, *_pass_dry_run_gate(landing, work)]
     warnings += [f"this is not landed: {each}" for each in work.aside]
+    is_working = sandboxed.is_in_a_turn(landing.core, landing.workspace)
+    if is_working and landing.params.dry_run and not (landing.params.completes or landing.is_called_by_its_worker):
+        warnings.append(f"{landing.params.worker} is still working, so this may be half of a change")
     if lands_files:
         warnings += await asyncio.to_thread(unsynced.warnings, landing.source_git(), landing.workspace, work)
     return {"work": work.model_dump(), "warnings": warnings}
@@ -157,7 +161,10 @@ def report_failed_checks(landing: Landing, results: list[Check], *, target: str,
         where = f" on the work as merged with {target}" if tip else ""
         problem = f"`{failed.command}` failed{where}, with exit status {failed.exit_code}\n{failed.output}".strip()
         if failed.counts and commit_hooks.refused_message(failed):
-            raise _refused_message(landing, failed, problem)
+            error = _refused_message(landing, failed, problem)
+            if error.code == ErrorCode.USAGE:  # The message was not the worker's, so the work has failed no check.
+                landing.update_workspace(checks=[each for each in results if each is not failed])
+            raise error
         if failed.counts:
             needs_merge = tip and tip not in landing.workspace.bases
             update = strategies.how_to_update("merge" if landing.params.is_fix else landing.params.strategy, target)
@@ -193,6 +200,7 @@ async def move(landing: Landing, work: Work, checked: Json, _attempt_id: str) ->
         if not await asyncio.to_thread(branches.move, git, branch, checked["tip"], commit):
             return {}
         landing.record_landed(work, commit, merged=(work.snapshot, commit))
+        await fork_points.share_landing(landing.context.store, git, landing.workspace.id, commit)
     tags = await _add_tags(landing, git, work)
     moved: Json = {"branch": branch}
     if landing.mode.startswith("pr_"):
