@@ -22,6 +22,8 @@ _DayOfRates = list[tuple[int, Rates]]
 
 # Only their vendors can run these models. Any other server that answers under such a name is therefore a proxy.
 _CLOSED_MODEL = re.compile(r"(?:^|/|anthropic\.)((?:claude-|gpt-[3-9]|chatgpt-|codex-|o[1-9](?:-|$)|gemini-)[^/]*)$")
+_BASE_URL = re.compile(r"^(?:https?://|(?=[^/]+:\d+/))([^/]+)/(?:(?:[\w-]+/)?v\d\w*/)?")
+_LOOPBACK = re.compile(r"^(?:127\.0\.0\.1|\[::1\])(?=[:/])")
 _DATE_SUFFIX = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
 # A reply may begin with one of these and end with another. Each has the standard price, so one lookup serves all.
 _STANDARD_VARIANTS = ("auto", "default", "standard")
@@ -91,18 +93,26 @@ def configured_rates(use: ModelUse, configured: Mapping[str, Rates]) -> Rates | 
     # A worker writes its own requests, so the name in one must not lower the price of a vendor's model.
     if is_self_hosted(use) or not use["url"]:
         models.append(use["requestedModel"])
-    prefixes = [f"{place}/" for place in (urlsplit(use["url"]).netloc, use["provider"]) if place]
-    by_key = {key.lower(): rates for key, rates in configured.items()}
+    prefixes = [_plain_key(f"{place}/") for place in (urlsplit(use["url"]).netloc, use["provider"]) if place]
+    by_key = {_plain_key(key): rates for key, rates in configured.items()}
     patterns = sorted((key[:-1] for key in by_key if key.endswith("*")), key=len, reverse=True)
     for prefix in (*prefixes, ""):
         names = [f"{prefix}{name}".lower() for name in models if name]
         keys = [name for name in names if name in by_key]
         for start in patterns:
-            if start.startswith(prefix.lower()) and any(name.startswith(start) for name in names):
+            if start.startswith(prefix) and any(name.startswith(start) for name in names):
                 keys.append(f"{start}*")
         if keys:
             return by_key[keys[0]]
     return None
+
+
+def _plain_key(key: str) -> str:
+    """Return a key of `prices` in one spelling. People paste a server's base URL, and loopback has several names."""
+    if re.fullmatch(r"https?://[^/]+(/|/([\w-]+/)?v\d\w*/?)?", key):  # A URL alone stands for all of its models.
+        key = f"{key.rstrip('/')}/*"
+    without_url = _BASE_URL.sub(r"\1/", key.lower())
+    return _LOOPBACK.sub("localhost", without_url)
 
 
 def given_cost(record: CallRecord, configured: Mapping[str, Rates]) -> float | None:

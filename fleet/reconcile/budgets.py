@@ -41,7 +41,7 @@ def has_limits(budget: Budget) -> bool:
 
 def left_of(budget: Budget, worker: Worker) -> dict[str, float]:
     """Return what a worker and the workers below it have left of each limit that this budget sets."""
-    used = _total_used(worker)
+    used = total_used(worker)
     return {name: limit - used[name] for name, limit in budget if limit}
 
 
@@ -93,7 +93,7 @@ def _plain_number(number: float) -> str:
     return f"{number:.8f}".rstrip("0").removesuffix(".")
 
 
-def _total_used(worker: Worker) -> dict[str, float]:
+def total_used(worker: Worker) -> dict[str, float]:
     """Return what a worker and all the workers below it have used, by the names of a budget's limits."""
     spent = worker.spent + worker.spent_by_children
     turns = worker.turns + worker.turns_by_children

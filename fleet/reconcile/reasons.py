@@ -91,7 +91,11 @@ def over_budget(worker: Worker, *, flag: str | None = None) -> Reason:
     """
     subject = worker.id if flag else "it"
     message = f"{subject} has used up its budget of {flag or worker.over_budget}"
-    hint = f"to give it a new budget: agent_fleet stop {worker.id} && agent_fleet spawn --id {worker.id}"
+    limit = (flag or worker.over_budget or "").partition(" ")[0]
+    hint = (
+        f"to give it a new budget: agent_fleet stop {worker.id} && agent_fleet spawn --id {worker.id}\n"
+        f"the count then starts from zero. To change the limit too, give that spawn a new {limit}"
+    )
     return Reason(code=ErrorCode.BUDGET, message=message, hint=hint)
 
 

@@ -49,6 +49,8 @@ class BudgetView(Result):
     cost: float | None
     tokens: int | None
     turns: int | None
+    # What counts against the limits so far, under the keys `cost`, `tokens` and `turns`.
+    used: dict[str, float] = {}
 
 
 class ChildrenUsageView(UsageView):

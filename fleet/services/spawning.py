@@ -62,6 +62,10 @@ class SpawningService:
         request.require_command("run" if tethered else "spawn")
         if task is not None:
             check_text("task", task)
+            # A repeated request finds the worker that it has started, which may be what used the budget up.
+            refusal = None if self._store.message(request.id) else self._core.accounting.daily_refusal()
+            if refusal:
+                raise FleetError(refusal.code, f"cannot start the task: {refusal.message}", refusal.hint)
         elif attach and not flags.get("review"):
             raise FleetError(
                 ErrorCode.USAGE, "--attach needs a task", "add the task, which says what the files are for"

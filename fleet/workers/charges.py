@@ -29,6 +29,7 @@ from fleet.workers.records import Records
 # The worker's record is rewritten at every event, so older calls are merged, and older names are dropped.
 _SEPARATE_UNPRICED_CALLS = 50
 _KEPT_MODELS = 50
+_MAY_BE_INEXACT = "--max-cost may not be exact"
 # A harness and a provider may name one model differently: with a provider, a date or a context size such as `[1m]`.
 _NAME_DECORATIONS = re.compile(r".*/|[-@]\d{4}-?\d\d-?\d\d|\[.*\]")
 
@@ -56,6 +57,7 @@ class Charges:
         metering.has_calls = True
         if cost is not None:
             _remember(metering.priced_models, model)
+            self._drop_price_warnings(model)
             return
         unpriced = UnpricedCall(
             rows=[row], model=model, tokens=tokens, at=call["at"], is_self_hosted=prices.is_self_hosted(call)
@@ -89,6 +91,8 @@ class Charges:
             self._add(used, at=use["at"])
             if used.cost_usd is None:
                 self._warn_of_unknown_price(use["model"], is_assumed=used.assumed_cost_usd > 0)
+            else:
+                self._drop_price_warnings(use["model"])
 
     def price_remaining_calls(self) -> None:
         """Price the calls that the harness has not reported, such as the shell's own, like its calls to that model."""
@@ -113,7 +117,7 @@ class Charges:
             problem = (
                 f"{launch.title} reports no cost, and {use['model']} has no known price unless its provider has one"
             )
-            self._records.history.warn(self._worker, f"--max-cost may not be exact: {problem}. {budgets.SET_A_PRICE}")
+            self._records.history.warn(self._worker, f"{_MAY_BE_INEXACT}: {problem}. {budgets.SET_A_PRICE}")
 
     def _gateway_has_counted(self, report: Used, tokens: Tokens) -> bool:
         """Return whether a report is of calls that went through the gateway.
@@ -176,7 +180,14 @@ class Charges:
             message.usage += used
             self._store.save_message(message)
 
+    def _drop_price_warnings(self, model: str) -> None:
+        """Remove the warnings that ask for a model's price from the worker's record, now that the model has one."""
+        names_model = re.compile(rf" {re.escape(model)}[ ,].*{re.escape(budgets.SET_A_PRICE)}")
+        self._worker.warnings = [warning for warning in self._worker.warnings if not names_model.search(warning)]
+
     def _warn_of_unknown_price(self, model: str, *, is_assumed: bool) -> None:
+        # This warning replaces the less certain one from the worker's start.
+        self._worker.warnings = [each for each in self._worker.warnings if not each.startswith(_MAY_BE_INEXACT)]
         problem = f"does not count the calls to {model}, because its price is unknown"
         if is_assumed:
             problem = f"assumes $5 for a million input tokens and $25 for output, because {model} has no known price"

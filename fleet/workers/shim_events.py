@@ -227,6 +227,8 @@ def _budget_refusal(records: Records, worker: Worker, event: TurnEnded, daily_re
     metering = worker.metering
     was_refused = any(each.is_unprompted or each.offered_at <= metering.refused_at for each in messages)
     refusal, metering.refusal = metering.refusal, None
+    if refusal and worker.over_budget and refusal.message.startswith(f"{worker.id} "):
+        refusal = reasons.over_budget(worker)  # The error names the worker already.
     return refusal if was_refused else None
 
 

@@ -183,6 +183,10 @@ def test_a_local_model_does_not_get_the_vendor_s_price_and_every_view_says_that_
     assert "$0.2000, and unknown for 110 tokens" in fleet.services.cli("usage").stdout
     status = fleet.services.cli("status", "api").stdout
     assert "unknown cost for 110 tokens" in status and "--max-cost does not count the calls to smol" in status
+    fleet.configure(prices={"smol": PRICES["m1"]})
+    make_call(meter, model="smol")
+    fleet.catch_up()
+    assert fleet.store.worker("api").warnings == []
 
 
 @pytest.mark.parametrize(("name", "warnings"), [("mystery", 1), ("m1", 0), ("gpt-4o-2024-08-06", 0)])
@@ -320,6 +324,7 @@ def test_the_daily_budget_starts_again_at_midnight_and_can_be_raised(fleet):
     with mock.patch("time.time", return_value=time.time() + 86400 + 3600):
         assert fleet.new_gateway("api").refusal(REMOTE) is None
     assert "raise dailyBudget.cost" in fleet.end_turn("api", "failed", "billing").reason.hint
+    assert "daily budget" in fleet.services.fails("spawn", "--harness=claude", "More work.")["error"]["message"]
     assert "Today's cost is $0.6000. The daily budget is $0.5." in fleet.services.cli("usage").stdout
     fleet.configure(prices=PRICES, dailyBudget={"cost": 1})
     assert calls_until_refused(meter)[0] == 2

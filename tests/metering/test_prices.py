@@ -79,6 +79,14 @@ def test_the_most_specific_key_of_the_config_wins():
         assert prices.configured_rates(use, configured) == expected
 
 
+@pytest.mark.parametrize(
+    "key", ["http://127.0.0.1:8080/*", "http://localhost:8080/v1/m1", "LOCALHOST:8080/v1/*", "http://localhost:8080/v1"]
+)
+def test_a_server_may_be_named_by_its_url_and_by_any_name_of_loopback(key):
+    assert prices.configured_rates(use_of("m1", "http://127.0.0.1:8080/v1/responses"), {key: {}}) == {}
+    assert prices.configured_rates(use_of("m1", "http://127.0.0.1:8081/v1/responses"), {key: {}}) is None
+
+
 def test_the_name_in_a_request_does_not_price_a_vendor_s_model():
     use = use_of("gpt-4o", requestedModel="free-model")
     assert prices.configured_rates(use, {"free-*": {}}) is None
