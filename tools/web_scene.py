@@ -131,7 +131,7 @@ def start_fleet(user):
         task("Add pagination to /users", *paging),
     )
     question = {
-        "question": "The migration leaves `orders_old` behind. Should I drop it?",
+        "question": "The migration leaves the table orders_old behind. Should I drop it?",
         "choices": ["Drop it", "Keep it"],
     }
     asking = [Ours("choices_present", question), Say("Done as you chose.")]

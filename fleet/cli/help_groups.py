@@ -85,7 +85,7 @@ FLAG_GROUPS = {
     "land": {
         "What lands, and where": "mode target strategy branch summary",
         "Pull requests": "draft follow",
-        "Checks": "check allow dry_run",
+        "Checks": "check allow tree dry_run",
         _WAITING: "detach timeout",
     },
     "complete": {"The outcome": "summary no_change blocked", "Landing": "mode dry_run timeout"},

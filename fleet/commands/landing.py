@@ -90,6 +90,14 @@ async def reintegrate(
     follow: Follow = False,
     check: MoreChecks = None,
     allow: Allow = None,
+    tree: Annotated[
+        str | None,
+        Arg(
+            "Land only if the work is still the `tree` that `diff` returned.",
+            "TREE",
+            details="A conflict or a failed check then does not go back to the worker.",
+        ),
+    ] = None,
     detach: Annotated[
         bool, Arg("With `--follow`, return once the pull request is open. News of it comes to your inbox.")
     ] = False,
@@ -122,5 +130,6 @@ async def reintegrate(
         detach=detach,
         check=check,
         allow=allow,
+        tree=tree,
         timeout=timeout,
     )

@@ -9,8 +9,11 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
 import secrets
+import socket
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,6 +21,8 @@ from fleet.model.principal import TokenAccess
 from fleet.paths import FleetPaths, write_atomically
 
 Kind = Literal["token", "link", "session"]
+# A link for the installed server has this as its listener, since only systemd and the server have that socket.
+UNIT_LISTENER = "unit"
 
 
 class SecretRecord(NamedTuple):
@@ -28,7 +33,7 @@ class SecretRecord(NamedTuple):
     # Only an API token has a name.
     name: str = ""
     expires_at: float | None = None
-    # A session is valid only on the listening socket that it was begun on.
+    # A link or a session is valid only on the listening socket that it was made for.
     listener: str | None = None
 
 
@@ -67,14 +72,20 @@ class WebSecrets:
         """Return the record of every valid secret, the oldest first."""
         return sorted(filter(None, map(_read, self._folder.glob("*.json"))), key=lambda record: record.created_at)
 
-    def delete_named(self, name: str) -> None:
-        """Delete the secrets that have this name."""
+    def delete_if(self, is_unwanted: Callable[[SecretRecord], bool]) -> None:
+        """Delete the secrets whose records meet a condition."""
         for file in self._folder.glob("*.json"):
-            if (record := _read(file)) and record.name == name:
+            if (record := _read(file)) and is_unwanted(record):
                 file.unlink(missing_ok=True)
 
     def _file(self, secret: str) -> Path:
         return self._folder / f"{hashlib.sha256(secret.encode(errors='replace')).hexdigest()}.json"
+
+
+def listener_identity(listener: socket.socket) -> str:
+    """Return a value that is the same for as long as this socket stays open, even if another process takes it over."""
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot_id}-{os.fstat(listener.fileno()).st_ino}"
 
 
 def _read(file: Path) -> SecretRecord | None:

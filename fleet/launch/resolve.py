@@ -130,7 +130,9 @@ class _Planner:
     def plan(self, *, only_asking: bool) -> LaunchPlan:
         """Take the remaining steps, and return the plan."""
         if not self._permission.hardened and self._env.get(SANDBOXED_ONLY):
-            raise needs_full_token(f"start a worker under {self._route.permission_profile}, which has no sandbox")
+            error = needs_full_token(f"start a worker under {self._route.permission_profile}, which has no sandbox")
+            error.add_hint("for a task that such a token has written: agent_fleet task update ID --approve")
+            raise error
         of_project = self._project_settings()
         project = of_project.merged(is_sandboxed=self._permission.hardened)
         if not self._options.is_utility:

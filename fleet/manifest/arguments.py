@@ -20,7 +20,7 @@ _FREE_TEXTS = frozenset(
 # Flags that choose a worker's rights, or what a command acts on. Without one, either may be wider than was meant.
 _NEVER_EMPTY = frozenset(
     """allow_host base check cwd env harness id mode network output_schema permission_profile pipeline port profile
-    read review role scope stages target to tools worker write""".split()  # noqa: SIM905
+    read review role scope stages target to tools tree worker write""".split()  # noqa: SIM905
 )
 
 # Each row is a flag, and another flag without which it has no effect. A row holds for every command that has both.

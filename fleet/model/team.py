@@ -50,6 +50,8 @@ class Task(Row):
     claim: Claim | None = None
     # Set when the task's text comes from a restricted worker, from an outsider's issue, or from a sync.
     needs_approval: bool = False
+    # Whether an API token that may not start unsandboxed workers has written to it, since the user last approved it.
+    sandboxed_only: bool = False
     # The task's identity in every clone, which it gets at its first sync. Its number is only for this machine.
     uid: str | None = None
     # The digest of the definition that, according to the last sync, a person has approved in another clone.

@@ -16,6 +16,8 @@ class DiffResult(Result):
     warnings: list[str]
     # Whether the work conflicts with its target. A diff of one turn, or of all the work, does not look for that.
     conflicts: bool = False
+    # The git tree of all the work as it was read. `land --tree` takes it.
+    tree: str | None = None
 
 
 class CheckpointView(Result):

@@ -49,6 +49,7 @@ class LandingService:
         draft: bool = False,
         follow: bool = False,
         detach: bool = False,
+        tree: str | None = None,
     ) -> LandingResult:
         """Land the work of a worker that the caller manages. `allow` is a list of kinds with commas between them."""
         request.require_command("reintegrate")
@@ -80,6 +81,7 @@ class LandingService:
             branch=branch,
             check=check,
             allow=screening.parse_allowances(allow),
+            tree=tree,
             draft=draft,
             follow=follow,
         )

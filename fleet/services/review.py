@@ -92,6 +92,8 @@ class ReviewService:
         text = found.text[max(0, offset) :]
         view = workspace_view(found.workspace) if found.workspace else None
         result = DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
+        if found.workspace and found.workspace.work:
+            result.tree = found.workspace.work.tree
         return WorkspaceReading(result, found.workspace)
 
     async def undo(self, request: RequestContext, worker_id: str, *, turn: str | None, only_lists: bool) -> UndoResult:

@@ -142,6 +142,7 @@ class TaskService:
         task = self._find(request, task_id)  # It may have changed during the planning.
         edited = self._edited(request, task, edit)
         if approve:
+            edited.sandboxed_only = False
             edited.needs_approval = False
         if edit != TaskEdit() or reopen:
             self._check_may_change(request, task)
@@ -297,6 +298,7 @@ class TaskService:
         if edited.last_changed_in == request.id:
             return self._show(request, self._store.tasks[edited.id])
         edited.notes = board.notes_with(edited, request.principal.name, note)
+        edited.sandboxed_only |= request.principal.access != "full"
         edited.requests = (edited.created_in, request.id)
         self._store.tasks.save(edited)
         self._core.records.changes.notify(board.WATCHED)

@@ -3,6 +3,7 @@
 A token that is not `full` must not lead to a process outside a sandbox, or to a wider sandbox. Three checks see to
 that. This module checks a request's arguments. `Granter` refuses to widen a live worker. `launch/resolve.py` refuses a
 worker without a sandbox if the caller's variables have `SANDBOXED_ONLY`, which jobs and controllers inherit.
+A drain adds that variable for a task that such a token has written to.
 """
 
 from __future__ import annotations
@@ -17,47 +18,38 @@ from fleet.manifest.model import Command
 from fleet.model.principal import SANDBOXED_ONLY
 from fleet.model.worker import Worker
 from fleet.routing.options import SpawnOptions
+from fleet.services import token_arguments
 from fleet.services.request import RequestContext
 from fleet.teams import pipelines, planning
 from fleet.wire import Json
 from fleet.workers.core import Core
 
-_WIDENING_ARGUMENTS = ("read", "write", "env", "socket", "mcp", "allowHost", "port")
-# `checkout` writes to any folder, and the others put words before every worker of a role, whatever its rights.
-_ONLY_WITH_FULL_TOKEN = ("checkout", "memory add", "memory approve")
 # These give a worker no words and no work, so they are safe even if it has no sandbox.
 _SAFE_FOR_ANY_WORKER = ("stop", "interrupt", "hibernate", "renew", "forget", "prune", "review-mark", "review-remove")
 _WORKER_ARGUMENTS = ("id", "ids", "to", "worker", "review")
+_ARTIFACT_FAMILIES = ("file", "link", "scratch")
 # In these families, `id` names something other than a worker.
-_OTHER_IDS = ("task", "file", "link", "scratch", "pipeline", "memory")
-
-
-def only_reads(command: Command, arguments: Json) -> bool:
-    """Return whether a call changes nothing. Some commands that can change things have a form that does not."""
-    is_download = command.name.endswith(" get") and not arguments.get("output")
-    return command.reads or is_download or (command.name == "undo" and bool(arguments.get("list")))
+_OTHER_IDS = ("task", "pipeline", "memory", *_ARTIFACT_FAMILIES)
 
 
 async def limited(core: Core, request: RequestContext, command: Command, arguments: Json) -> RequestContext:
     """Refuse a call that the caller's token does not allow. Return the request with which to carry out any other."""
     if request.principal.access == "full":
         return request
+    token_arguments.check(request.principal.access, command, arguments)
     request = replace(request, env={**request.env, SANDBOXED_ONLY: "1"})
-    if only_reads(command, arguments):
+    if token_arguments.only_reads(command, arguments):
         return request
-    if request.principal.access == "read":
-        hint = "use a token that was made without --read-only"
-        raise FleetError(ErrorCode.FORBIDDEN, f"a read-only token cannot use `{command.cli_name}`", hint)
-    if command.name in _ONLY_WITH_FULL_TOKEN:
-        raise needs_full_token(f"use `{command.name}`")
-    if widening := next((key for key in _WIDENING_ARGUMENTS if arguments.get(key)), None):
-        raise needs_full_token(f"widen a sandbox with `{widening}`")
     if command.name not in _SAFE_FOR_ANY_WORKER:
         for worker in _addressed_workers(core, command, arguments):
             if not worker.launch.hardened:
                 raise needs_full_token(f"give work to {worker.id}, which has no sandbox")
     if command.name in ("task create", "task update"):
         await _check_task_is_sandboxed(core, request, arguments)
+    if command.family in _ARTIFACT_FAMILIES:
+        tasks = core.records.store.tasks
+        if tied := tasks.get(arguments.get("task") or ""):  # The task's worker is told of what is tied to the task.
+            tasks.update(tied.id, sandboxed_only=True)
     return request
 
 
@@ -75,7 +67,7 @@ def _addressed_workers(core: Core, command: Command, arguments: Json) -> Iterato
 
 
 async def _check_task_is_sandboxed(core: Core, request: RequestContext, arguments: Json) -> None:
-    """Refuse to write a task whose role has no sandbox. The user's own drain would later run the task's text."""
+    """Refuse to write a task whose role has no sandbox, since no drain would then run that task."""
     stored = core.records.store.tasks.get(arguments.get("id") or "")
     roles = [arguments.get("role"), *(arguments.get("stages") or "").split(",")]
     roles += [stored.role, *stored.stages] if stored else []

@@ -51,5 +51,5 @@ def revoke(paths: FleetPaths, name: str) -> WebTokenResult:
     if name not in names:
         hint = did_you_mean(name, names) or "see `agent_fleet web token list`"
         raise FleetError(ErrorCode.UNKNOWN_TOKEN, f"cannot find token {name[:80]!r}", hint)
-    tokens.delete_named(name)
+    tokens.delete_if(lambda record: record.name == name)
     return WebTokenResult(revoked=name)

@@ -15,6 +15,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobContext, Pause, as_fleet_error, stable_id
 from fleet.model.inbox import InboxItem
 from fleet.model.job import Job
+from fleet.model.principal import SANDBOXED_ONLY
 from fleet.model.reason import Reason
 from fleet.model.team import Claim, Task
 from fleet.store.database import Store
@@ -203,8 +204,9 @@ class _Drain:
         params = self._params_to_go_on(task, earlier) if earlier else None
         is_fresh = params is None
         params = params or self._params_for(task)
-        routes = await planning.plan(context.core, params, context.env, drain=self.params)
-        async with synced_environment(context.core.paths, context.env) as env:
+        variables = {**context.env, SANDBOXED_ONLY: "1"} if task.sandboxed_only else context.env
+        routes = await planning.plan(context.core, params, variables, drain=self.params)
+        async with synced_environment(context.core.paths, variables) as env:
             if not self._may_still_take(task):
                 return
             for warning in planning.warnings_of(routes):

@@ -23,7 +23,7 @@ def main(name: str, state: str, config: str) -> None:
     _ = client.user_manager  # It must be found with the unit's own variables, before they are replaced.
     client.env = settings["env"]
     os.chdir(settings["cwd"] if os.path.isdir(settings["cwd"] or "") else "/")
-    server.serve(socket.socket(fileno=_FIRST_SOCKET_FD), options, client, exits_on_upgrade=True)
+    server.serve(socket.socket(fileno=_FIRST_SOCKET_FD), options, client, is_unit=True)
 
 
 if __name__ == "__main__":

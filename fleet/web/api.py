@@ -11,6 +11,7 @@ from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
 from fleet.manifest.model import Command
 from fleet.mcp.tool_arguments import ArgumentReader
 from fleet.mcp.tools import ToolCall
+from fleet.services import token_arguments
 from fleet.web import openapi, responses, streams
 from fleet.web.daemon_calls import calls_of
 from fleet.wire import ATTACHED_CONTENT, Json
@@ -29,6 +30,7 @@ async def run_from_body(request: Request, command: Command) -> Json:
     _check_query(request, "project")
     reader = ArgumentReader(command.cli_name, command)
     arguments = reader.read(await responses.read_object(request))
+    token_arguments.check(request.state.access, command, arguments)
     attached = arguments.get("attach", [])
     uploads = [each for each in attached if ATTACHED_CONTENT in each]
     if uploads and uploads != attached:

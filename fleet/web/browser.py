@@ -29,7 +29,7 @@ async def shell(_request: Request) -> Response:
 async def log_in(request: Request) -> Response:
     """Exchange a login link's secret for a session's."""
     link = (await responses.read_object(request, max_bytes=_LOGIN_BYTES)).get("link")
-    session = await asyncio.to_thread(request.app.state.protection.begin_session, str(link))
+    session = await asyncio.to_thread(request.app.state.protection.begin_session, str(link), request.headers)
     return responses.json_response({"session": session})
 
 

@@ -18,6 +18,7 @@ from fleet.manifest import COMMANDS
 from fleet.mcp.calling import run_tool_call
 from fleet.mcp.tools import ToolCall
 from fleet.model.principal import TokenAccess
+from fleet.services import token_arguments
 from fleet.wire import OPERATOR, Json
 
 _MOST_AT_ONCE = {"calls": 64, "streams": 32}
@@ -70,6 +71,7 @@ class DaemonCalls:
     async def read(self, request: Request, name: str, arguments: Json, *, project: str | None = None) -> Json:
         """Run a command with the arguments that are not None, for a page."""
         given = {key: value for key, value in arguments.items() if value is not None}
+        token_arguments.check(request.state.access, COMMANDS[name], given)
         return await self.run(request, ToolCall(COMMANDS[name], given), project=project)
 
     @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ import codecs
 import functools
 import hashlib
 import re
+import unicodedata
 from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 from typing import Literal, NamedTuple
@@ -25,6 +26,8 @@ from fleet.display.text import harmless
 _MOST_LINES, _MOST_LINES_OF_ONE_FILE = 10_000, 30_000
 # A lexer can take very long on a generated file, so such a file is shown without colours.
 _HIGHLIGHTED_LINE_CHARS, _HIGHLIGHTED_FILE_CHARS = 1000, 400_000
+# Besides the format characters, these are drawn as nothing: fillers, variation selectors and line separators.
+_BLANK = re.compile("[\u034f\u115f\u1160\u2028\u2029\u3164\uffa0\ufe00-\ufe0e\U000e0100-\U000e01ef]")
 _FORMATTER = HtmlFormatter(nowrap=True)
 
 
@@ -107,7 +110,7 @@ def _summary(text: str) -> ChangedFile:
         "new": is_new,
         "deleted": is_deleted,
         f"renamed from {old_path}": "\nrename from " in header,
-        "binary": parsed.is_binary_file,
+        "binary, so its content is not shown": parsed.is_binary_file,
         "symbolic link": parsed.is_symlink,
         "submodule": parsed.is_submodule,
         "executable": "\nnew file mode 100755" in header,
@@ -122,7 +125,7 @@ def _unquoted(name: str) -> str:
     """Return a path without its `a/` or `b/`, and without the quotes and escapes that git gives an odd name."""
     if name.startswith('"') and name.endswith('"'):
         name = codecs.escape_decode(name[1:-1].encode())[0].decode(errors="replace")
-    return harmless(name[2:]).replace("\n", "\\n")
+    return _visible(name[2:]).replace("\n", "\\n")
 
 
 @functools.lru_cache(maxsize=256)
@@ -145,6 +148,16 @@ def _hunks(text: str, path: str) -> list[Hunk]:
     return hunks
 
 
+def _visible(text: str) -> str:
+    """Return a text with an escape, such as `\\u200b`, in place of each character that a reviewer could not see."""
+    text = harmless(text)
+    if text.isascii():
+        return text
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) == "Cf" or _BLANK.match(char) else char for char in text
+    )
+
+
 def _lexer_for(path: str) -> Lexer | None:
     try:
         return get_lexer_for_filename(path, stripnl=False)
@@ -154,7 +167,7 @@ def _lexer_for(path: str) -> Lexer | None:
 
 def _highlighted(raw_lines: list[str], lexer: Lexer | None) -> list[Markup]:
     """Return each line as HTML. The lines are coloured together, since a string or a comment may span several."""
-    lines = [harmless(line).removesuffix("\n") for line in raw_lines]
+    lines = [_visible(line).removesuffix("\n") for line in raw_lines]
     if lexer and lines and max(map(len, lines)) <= _HIGHLIGHTED_LINE_CHARS:
         coloured = pygments.highlight("\n".join(lines) + "\n", lexer, _FORMATTER).removesuffix("\n").split("\n")
         if len(coloured) == len(lines):

@@ -48,12 +48,20 @@ class ServerOptions(NamedTuple):
 
     @property
     def origins(self) -> list[str]:
-        """Return every origin that a browser may use. The first is the one for links."""
-        scheme = "https" if self.tls_cert else "http"
-        address = ipaddress.ip_address(self.bind)
-        hosts = [] if address.is_unspecified else [self.bind, *(["localhost"] if address.is_loopback else [])]
-        own = [_origin(scheme, host, self.port) for host in hosts]
-        return [*self.extra_origins, *own]
+        """Return every origin at which a browser may sign in. The first is the one for links."""
+        hosts = [] if ipaddress.ip_address(self.bind).is_unspecified else [self.bind]
+        return [*self.extra_origins, *map(self._own_origin, hosts)]
+
+    @property
+    def localhost_origins(self) -> list[str]:
+        """Return the origin with the name `localhost`, if that leads here. It is for programs, and not for browsers.
+
+        That name has two addresses, and a worker could listen on the one that the server does not.
+        """
+        return [self._own_origin("localhost")] if ipaddress.ip_address(self.bind).is_loopback else []
+
+    def _own_origin(self, host: str) -> str:
+        return _origin("https" if self.tls_cert else "http", host, self.port)
 
 
 def _origin(scheme: str, host: str, port: int | None) -> str:

@@ -87,6 +87,7 @@ async def _diff(request: PartRequest) -> Json:
     return {
         "files": await asyncio.to_thread(diffs.parse, found["diff"], only_path=path),
         "warnings": found["warnings"],
+        "tree": found.get("tree"),
         "conflicts": found.get("conflicts", False),
         "turns": [each for each in checkpoints if each["kind"] == "turn" and each["turn"]],
     }
@@ -114,7 +115,7 @@ async def _with_project(request: PartRequest) -> Json:
 
 
 async def _tasks(request: PartRequest) -> Json:
-    return await request.read("task list", all=True, limit=_BOARD_TASKS)
+    return await request.read("task list", all=True, limit=_BOARD_TASKS) | {"most": _BOARD_TASKS}
 
 
 async def _task(request: PartRequest) -> Json:

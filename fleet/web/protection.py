@@ -14,10 +14,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet import upgrade_guard
-from fleet.credentials.web_secrets import SecretRecord, WebSecrets
+from fleet.credentials.web_secrets import UNIT_LISTENER, SecretRecord, WebSecrets
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import FleetPaths
 from fleet.web import responses
+from fleet.web.options import ServerOptions
 
 _SESSION_SECONDS = 30 * 24 * 3600
 _MOST_FAILURES, _FAILURE_SECONDS = 20, 60
@@ -41,10 +42,14 @@ _HEADERS = {
 class Protection:
     """Wraps the web application. It tells a route its caller's access as `request.state.access`."""
 
-    def __init__(self, application: ASGIApp, paths: FleetPaths, *, origins: list[str], listener: str) -> None:
+    def __init__(
+        self, application: ASGIApp, paths: FleetPaths, *, options: ServerOptions, listener: str, is_unit: bool
+    ) -> None:
         self._application = application
-        self._origins = set(origins)
-        self._hosts = {origin.partition("://")[2] for origin in origins}
+        self._origins = {*options.origins, *options.localhost_origins}
+        self._hosts = {origin.partition("://")[2] for origin in self._origins}
+        self._login_hosts = {origin.partition("://")[2] for origin in options.origins}
+        self._link_listener = UNIT_LISTENER if is_unit else listener
         self._listener = listener
         self._tokens = WebSecrets(paths, "token")
         self._links = WebSecrets(paths, "link")
@@ -69,10 +74,13 @@ class Protection:
         # Once the port has been free, a worker may have listened on it and been sent the session's secret.
         return session if session and session.listener == self._listener else self._tokens.find(secret)
 
-    def begin_session(self, link_secret: str) -> str:
+    def begin_session(self, link_secret: str, headers: Headers) -> str:
         """Use up a login link, and return the secret of a new session with the link's access."""
+        if headers["host"].lower() not in self._login_hosts:
+            hint = "open the link as `agent_fleet web` has printed it"
+            raise FleetError(ErrorCode.FORBIDDEN, "a browser cannot sign in at `localhost`", hint)
         link = self._links.take(link_secret)
-        if link is None:
+        if link is None or link.listener != self._link_listener:
             raise self._failed_login("this link has expired, or has been used", "get a new one: agent_fleet web")
         now = time.time()
         session = SecretRecord(link.access, created_at=now, expires_at=now + _SESSION_SECONDS, listener=self._listener)

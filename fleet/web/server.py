@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from fleet import upgrade_guard
 from fleet.client import Client
+from fleet.credentials.web_secrets import listener_identity
 from fleet.errors import FleetError
 from fleet.web import api, browser, responses
 from fleet.web.daemon_calls import DaemonCalls
@@ -24,7 +25,7 @@ from fleet.web.protection import Protection
 _MOST_CONNECTIONS = 256
 
 
-def serve(listener: socket.socket, options: ServerOptions, client: Client, *, exits_on_upgrade: bool = False) -> None:
+def serve(listener: socket.socket, options: ServerOptions, client: Client, *, is_unit: bool = False) -> None:
     """Serve until a signal ends the server. Its calls use the fleet, the folder and the variables of `client`."""
     application = Starlette(
         routes=[
@@ -36,9 +37,11 @@ def serve(listener: socket.socket, options: ServerOptions, client: Client, *, ex
     )
     application.router.redirect_slashes = False
     application.state.calls = DaemonCalls(client)
-    protection = Protection(application, client.paths, origins=options.origins, listener=_identity_of(listener))
+    protection = Protection(
+        application, client.paths, options=options, listener=listener_identity(listener), is_unit=is_unit
+    )
     application.state.protection = protection
-    if exits_on_upgrade:
+    if is_unit:
         upgrade_guard.guard_against_upgrades()
     config = uvicorn.Config(
         protection,
@@ -60,9 +63,3 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, *_: object, **__: object) -> None:
         os._exit(0)
-
-
-def _identity_of(listener: socket.socket) -> str:
-    """Return a value that is the same for as long as this socket stays open, even if another process takes it over."""
-    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot_id}-{os.fstat(listener.fileno()).st_ino}"

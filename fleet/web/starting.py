@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fleet.client import Client
-from fleet.credentials.web_secrets import SecretRecord, WebSecrets
+from fleet.credentials.web_secrets import UNIT_LISTENER, SecretRecord, WebSecrets, listener_identity
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.principal import TokenAccess
 from fleet.paths import FleetPaths, write_atomically
@@ -39,18 +39,21 @@ def start(
     installed = read_unit_settings(client.paths)
     if as_unit or (installed and options.port in (0, installed[0].port)):
         options = _start_unit(client, options, installed[0] if installed else None, replaces=as_unit)
-        return _sign_in(client, options, access=access, is_unit=True, opens_browser=opens_browser)
-    for running in _foreground_servers(client.paths):
+        # The port may have been free since an earlier link was made, and a worker may then have been sent that link.
+        WebSecrets(client.paths, "link").delete_if(lambda link: link.listener == UNIT_LISTENER)
+        return _sign_in(client, options, access=access, listener=UNIT_LISTENER, opens_browser=opens_browser)
+    for running, identity in _foreground_servers(client.paths):
         if options.port in (0, running.port):
             _check_can_reuse(options, running, fix="stop that server with Ctrl-C first, or give another --port")
-            return _sign_in(client, running, access=access, is_unit=False, opens_browser=opens_browser)
+            return _sign_in(client, running, access=access, listener=identity, opens_browser=opens_browser)
 
     from fleet.web import server  # Its imports are slow, and only the process that serves needs them.
 
     with _listen(options) as listener:
         options = options._replace(port=listener.getsockname()[1])
-        with _recorded(client.paths, options):
-            result = _sign_in(client, options, access=access, is_unit=False, opens_browser=opens_browser)
+        identity = listener_identity(listener)
+        with _recorded(client.paths, options, identity):
+            result = _sign_in(client, options, access=access, listener=identity, opens_browser=opens_browser)
             client.on_note({"entry": result.to_json()})
             client.on_note({"info": "press Ctrl-C to stop serving; the workers go on"})
             server.serve(listener, options, client)
@@ -125,10 +128,10 @@ def _listen(options: ServerOptions) -> socket.socket:
 
 
 @contextlib.contextmanager
-def _recorded(paths: FleetPaths, options: ServerOptions) -> Iterator[None]:
+def _recorded(paths: FleetPaths, options: ServerOptions, identity: str) -> Iterator[None]:
     """Record a foreground server for the block. The file's lock shows that the server still holds its port."""
     file = paths.state / f"web/servers/{os.getpid()}.json"
-    write_atomically(file, json.dumps(options._asdict()), sync=False)
+    write_atomically(file, json.dumps([options._asdict(), identity]), sync=False)
     with open(file) as record:
         fcntl.flock(record, fcntl.LOCK_EX)
         try:
@@ -137,30 +140,33 @@ def _recorded(paths: FleetPaths, options: ServerOptions) -> Iterator[None]:
             file.unlink(missing_ok=True)
 
 
-def _foreground_servers(paths: FleetPaths) -> Iterator[ServerOptions]:
-    """Yield the options of each server that runs in a terminal."""
+def _foreground_servers(paths: FleetPaths) -> Iterator[tuple[ServerOptions, str]]:
+    """Yield the options of each server that runs in a terminal, with the identity of its socket."""
     for file in sorted((paths.state / "web/servers").glob("*.json")):
         with contextlib.suppress(FileNotFoundError), open(file) as record:
             try:
                 fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                yield _options_from(json.load(record))
+                stored, identity = json.load(record)
+                yield _options_from(stored), identity
 
 
 def _sign_in(
-    client: Client, options: ServerOptions, *, access: TokenAccess, is_unit: bool, opens_browser: bool
+    client: Client, options: ServerOptions, *, access: TokenAccess, listener: str, opens_browser: bool
 ) -> WebResult:
     """Make a link that signs a browser in, and open the user's browser with a second such link."""
     url = options.origins[0]
 
     def new_link() -> str:
-        record = SecretRecord(access=access, created_at=time.time(), expires_at=time.time() + _LINK_SECONDS)
+        record = SecretRecord(
+            access=access, created_at=time.time(), expires_at=time.time() + _LINK_SECONDS, listener=listener
+        )
         # A browser never sends the part after `#`, so the link is in no proxy's log.
         return f"{url}/ui#login={WebSecrets(client.paths, 'link').create(record)}"
 
     if opens_browser:
         _open_browser(client, new_link())
-    return WebResult(url=url, login_url=new_link(), installed=is_unit)
+    return WebResult(url=url, login_url=new_link(), installed=listener == UNIT_LISTENER)
 
 
 def _open_browser(client: Client, link: str) -> None:

@@ -24,7 +24,7 @@ class _SafeMarkdown(MarkdownIt):
 
     def __init__(self) -> None:
         super().__init__("commonmark", {"html": False, "breaks": True})
-        self.enable(["table", "strikethrough"]).disable("image")
+        self.enable(["table", "strikethrough"]).disable(["image", "reference"])  # A reference's line is never shown.
 
     def validateLink(self, url: str) -> bool:
         """Return whether a link's address may be followed."""

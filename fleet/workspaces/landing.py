@@ -153,7 +153,7 @@ def _hint_while_busy(job: Job, worker: Worker, caller: Principal) -> str:
 
 def _asks_for_no_more(params: LandingParams, under_way: LandingParams) -> bool:
     """Say whether a landing that is under way does all that a new one asks for, so that its caller can join it."""
-    names = {"target", "branch", "summary", "check", "allow", "draft", "follow"}
+    names = {"target", "branch", "summary", "check", "allow", "draft", "follow", "tree"}
     flags = params.model_dump(include=names, exclude_defaults=True)
     is_the_same_kind = (params.mode, params.dry_run) == (under_way.mode, under_way.dry_run)
     is_the_same_kind &= params.strategy == (under_way.strategy or "squash")

@@ -76,6 +76,7 @@ def test_a_request_needs_a_secret_and_our_own_host_and_origin(tiny, server):
     assert response.status == 200 and "default-src 'none'" in response.headers["Content-Security-Policy"]
 
     link = {"link": server.login_url.partition("#login=")[2]}
+    assert server.open("POST", "/ui/login", body=link, Host=f"localhost:{server.port}").status == 403
     login = server.open("POST", "/ui/login", body=link)
     assert "Set-Cookie" not in login.headers
     session = json.load(login)["session"]
@@ -91,6 +92,8 @@ def test_a_request_needs_a_secret_and_our_own_host_and_origin(tiny, server):
     assert server.call(token, "config/set", key="notifyCommand", value="true")[0] == 404
     for command, arguments in (("file/add", {"path": "README.md"}), ("spawn", {"task": "x", "attach": ["README.md"]})):
         assert server.call(token, command, **arguments)[0] == 403
+    assert server.call(token, "role/show", name=str(tiny.repo / "README.md"))[0] == 403
+    assert server.call(token, "role/show", name="builder")[0] == 200
     assert server.call(token, "spawn", permissionProfile="trusted")[0] == 403
     assert server.call(server.token("reader", "--read-only"), "task/create", title="No")[0] == 403
     assert server.call(server.token("admin", "--allow-grants"), "file/add", path="README.md")[0] == 200
@@ -107,4 +110,5 @@ def test_a_session_ends_with_the_server_that_held_the_port(tiny):
     first.stop()
     second = WebServer(tiny, f"--port={first.port}")
     assert second.call(session, "list")[0] == 401
+    assert second.open("POST", "/ui/login", body={"link": first.login_url.partition("#login=")[2]}).status == 401
     second.stop()

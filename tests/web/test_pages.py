@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from tests.support.steps import configure, fleet_command
 from tests.support.user import eventually
 from tests.support.web import WebServer, browser_page
-from tests.support.work import build, commit, project, run_in, subjects
+from tests.support.work import PASS, build, commit, project, run_in, stages, subjects
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -49,6 +49,24 @@ def test_work_is_reviewed_commented_on_and_landed(tiny, server):
         expect(page.locator("#landing")).to_contain_text("merged")
         expect(page.locator("#checks")).to_contain_text("Passed")
     assert len(subjects(tiny)) == 2 and (tiny.repo / "app.py").read_text() == "changed\n"
+
+
+@pytest.mark.full
+def test_an_unsent_comment_comes_back_and_unseen_work_does_not_land(tiny, server):
+    build(tiny, "api", commit("seen"))
+    with browser_page() as page:
+        sign_in(page, server, "review?id=api")
+        page.get_by_role("button", name="Comment on new line 1").click()
+        page.keyboard.type("Half a thought")
+        page.reload()
+        expect(page.get_by_label("Comment", exact=True)).to_have_value("Half a thought")
+        run_in(tiny, "api", commit("unseen"))
+        expect(page.locator("[data-stale]")).to_be_visible()
+        page.get_by_role("button", name="Land", exact=True).click()
+        expect(page.locator(".toast")).to_contain_text("the work has changed")
+        assert subjects(tiny) == ["Start"]
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator(".file")).to_have_count(2)
 
 
 @pytest.mark.full
@@ -154,3 +172,21 @@ def test_the_board_drains_and_every_page_opens(tiny, server):
         expect(page.get_by_role("alert")).to_contain_text("cannot find worker")
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("heading", name="Sign in with a link")).to_be_visible()
+
+
+@pytest.mark.full
+def test_a_boss_run_s_proof_is_read_by_anyone_and_approved_with_a_note(tiny, server):
+    stages(tiny, scout="true", worker="echo line >>lines", manager=PASS, adversary=PASS)
+    tiny.ok("boss", "setup", "--apply")
+    handle = tiny.ok("boss", "create", "stage", "--mode=direct")["run"]["handle"]
+    tiny.ok("boss", "status", handle, "--wait")
+    with browser_page() as page:
+        page.goto(tiny.ok("web", "--no-open", "--read-only")["loginUrl"])
+        page.get_by_role("link", name="Read the proof").click()
+        expect(page.locator("#proof-diff")).to_contain_text("+line")
+        expect(page.get_by_role("button", name="Approve and land")).to_be_disabled()
+        sign_in(page, server, f"run?id={handle}")
+        page.get_by_label("What you checked").fill("The lines")
+        page.get_by_role("button", name="Approve and land").click()
+        expect(page.locator("h1")).to_contain_text("done")
+    assert (tiny.repo / "lines").exists()

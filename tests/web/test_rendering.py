@@ -18,7 +18,7 @@ def test_a_diff_keeps_odd_names_and_says_what_its_lines_do_not(services):
     (repo / "old.py").rename(repo / "new name.py")
     (repo / "gone").unlink()
     (repo / "run").chmod(0o755)
-    (repo / 'café "x".py').write_bytes(b"s = '<b>'\r\n\x0c\rdiff --git a/x b/x\n-- \n\xe2\x80\xae")
+    (repo / 'café "x".py').write_bytes(b"s = '<b>'\r\n\x0c\rdiff --git a/x b/x\n-- \n\xe2\x80\xae\xe2\x80\x8b")
     (repo / "with space.txt").write_text("one\n")
     (repo / "image").write_bytes(b"\0\1")
     (repo / "empty").touch()
@@ -28,13 +28,18 @@ def test_a_diff_keeps_odd_names_and_says_what_its_lines_do_not(services):
         'café "x".py': ["new", "no newline at the end"],
         "empty": ["new"],
         "gone": ["deleted"],
-        "image": ["new", "binary"],
+        "image": ["new", "binary, so its content is not shown"],
         "new name.py": ["renamed from old.py"],
         "run": ["mode 100644 to 100755"],
         "with space.txt": ["new"],
     }
     [hunk] = files['café "x".py'].hunks
-    assert [line.html.striptags() for line in hunk.lines] == ["s = '<b>'", r"\x0c\rdiff --git a/x b/x", "--", r"\u202e"]
+    assert [line.html.striptags() for line in hunk.lines] == [
+        "s = '<b>'",
+        r"\x0c\rdiff --git a/x b/x",
+        "--",
+        r"\u202e\u200b",
+    ]
     assert "<b>" not in hunk.lines[0].html and 'class="s1"' in hunk.lines[0].html
 
 

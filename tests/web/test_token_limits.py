@@ -28,7 +28,7 @@ def outcome(services, access, command, **arguments):
 def test_a_read_only_token_can_use_no_command_that_changes_something(services):
     values = {str: "one", list: ["one"], int: 1, float: 1.0}
     for command in openapi.SERVED.values():
-        if not command.reads and not command.name.endswith(" get"):
+        if not command.reads and not command.name.endswith((" get", " proof")):
             arguments = {each.key: values[each.kind] for each in command.parameters if each.default is REQUIRED}
             assert outcome(services, "read", command.name, **arguments) == "forbidden", command.name
     assert outcome(services, "read", "task list") == "ok"
@@ -42,6 +42,10 @@ def test_a_read_only_token_can_use_no_command_that_changes_something(services):
         ("spawn", {"role": "admin"}),
         ("spawn", {"write": ["/var/tmp"]}),
         ("spawn", {"env": ["BASH_ENV=x"]}),
+        ("spawn", {"permissionProfile": "builder-sealed", "network": "open"}),
+        ("route", {"role": "~/notes.md"}),
+        ("pipeline run", {"name": "secrets.yaml", "task": "Go", "dryRun": True}),
+        ("schedule run", {"name": "nightly"}),
         ("pipeline run", {"stages": "admin", "task": "Go", "detach": True}),
         ("task create", {"title": "Go", "role": "admin"}),
         ("task create", {"title": "Go", "stages": "builder,admin"}),
@@ -74,3 +78,16 @@ def test_other_work_is_allowed(services):
     assert outcome(services, "standard", "task create", title="Go", role="builder") == "ok"
     assert outcome(services, "standard", "renew", ids=["loose"]) == "ok"
     assert outcome(services, "full", "spawn", permissionProfile="trusted") == "ok"
+
+
+@pytest.mark.full
+def test_the_user_s_trusted_drain_runs_a_token_s_task_only_once_it_is_approved(tiny, server):
+    configure(tiny, roles={"admin": {"permissionProfile": "trusted"}})
+    mark = tiny.home / "mark"
+    server.ok(server.token("ci"), "task/create", title="Mark", body=f"shell touch {mark}")
+    tiny.cli("task", "drain", "--role=admin")
+    assert "--approve" in tiny.ok("task", "show", "1")["task"]["reason"]["hint"]
+    assert tiny.ok("history")["workers"] == []
+    tiny.ok("task", "update", "1", "--approve", "--reopen")
+    tiny.cli("task", "drain", "--role=admin")
+    assert [worker["sandbox"] for worker in tiny.ok("history")["workers"]][:1] == ["none"]

@@ -60,6 +60,8 @@ async function submit(form, submitter) {
   form.setAttribute("aria-busy", "true");
   try {
     const args = await argumentsOf(form, submitter);
+    // Only the work that the page shows may land. A page without its diff names no tree that any work has.
+    if (command === "land" && !args.dryRun) args.tree = document.querySelector("[data-tree]")?.dataset.tree || "unread";
     const outcome = await act(command, args, project);
     if (!outcome) return;
     for (const field of form.querySelectorAll("[data-draft], [type=file]")) {

@@ -76,6 +76,7 @@ export async function load(part) {
     // A part that is slow to make is asked for less often, so that a busy fleet leaves the server some rest.
     await new Promise((resolve) => setTimeout(resolve, Math.min(3000, 300 + state.loadedAt - began)));
   }
+  part.toggleAttribute("data-stale", state.isWanted);
   state.isLoading = false;
 }
 
@@ -88,8 +89,8 @@ async function loadOnce(part, state) {
     else part.replaceChildren(wanted);
     state.hasContent = true;
   } catch (failure) {
-    // Without a connection, what is on the page is better than an error, and a banner says so.
-    if (state.hasContent && !failure.status) return;
+    // While the server or the daemon is away, what is on the page is better than an error, and a banner says so.
+    if (state.hasContent && [0, 503].includes(failure.status)) return;
     part.replaceChildren(failureNotice(failure));
     state.hasContent = false;
   }

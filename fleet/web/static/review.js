@@ -10,6 +10,8 @@ const codeOf = (button) => {
   return (cell.matches(".code") ? cell : cell.nextElementSibling).textContent;
 };
 
+const cutQuote = (text) => [...text].slice(0, QUOTE_CHARS).join("");
+
 /** Add a row with this content across the table, below a line. */
 function addRowBelow(button, content, className) {
   const row = Object.assign(document.createElement("tr"), { className });
@@ -23,13 +25,24 @@ function addRowBelow(button, content, className) {
 function lineOf(file, { side, line, quote }) {
   const distance = (button) => Math.abs(button.textContent - line);
   const buttons = [...file.querySelectorAll(`button[data-side="${side}"]`)];
-  const hasQuote = (button) => [...codeOf(button)].slice(0, QUOTE_CHARS).join("").trim() === quote.trim();
+  const hasQuote = (button) => cutQuote(codeOf(button)).trim() === quote.trim();
   return buttons.filter(hasQuote).sort((one, other) => distance(one) - distance(other))[0];
 }
 
 function fold(file, isFolded) {
   file.classList.toggle("folded", isFolded);
   file.querySelector("[data-fold]").setAttribute("aria-expanded", !isFolded);
+}
+
+const draftPrefix = (file) => `comment ${JSON.stringify([file.closest("[data-review]").dataset.review, file.dataset.path])} `;
+
+/** Open an editor for each comment on a file that was being written when the page was left. */
+function reopenDrafts(file) {
+  const prefix = `draft ${draftPrefix(file)}`;
+  for (const key of Object.keys(localStorage).filter((each) => each.startsWith(prefix))) {
+    const button = lineOf(file, JSON.parse(key.slice(prefix.length)));
+    if (button) openEditor(button, key.slice("draft ".length));
+  }
 }
 
 function decorate(review) {
@@ -39,6 +52,7 @@ function decorate(review) {
   const marks = new Set(pane.dataset.marks.split(" "));
   for (const file of files) {
     const isReviewed = marks.has(file.dataset.digest);
+    if (file.dataset.marked === undefined) reopenDrafts(file);
     if (file.dataset.marked !== String(isReviewed)) {
       file.dataset.marked = file.querySelector("[data-reviewed]").checked = isReviewed;
       fold(file, isReviewed);
@@ -58,7 +72,7 @@ function decorate(review) {
   }
 }
 
-function openEditor(button) {
+function openEditor(button, draftKey) {
   const review = button.closest("[data-review]");
   if ("readOnly" in review.dataset) return;
   const open = button.closest("tr").nextElementSibling?.querySelector(".editor textarea");
@@ -69,17 +83,21 @@ function openEditor(button) {
   const values = { id: review.dataset.review, path, line: button.textContent, old: isOld ? "1" : "", quote: codeOf(button) };
   for (const [name, value] of Object.entries(values)) editor.querySelector(`[name=${name}]`).value = value;
   const text = editor.querySelector("textarea");
-  text.dataset.draft = `comment ${values.id} ${path} ${button.dataset.side} ${values.line}`;
+  const place = { side: button.dataset.side, line: values.line, quote: cutQuote(values.quote) };
+  text.dataset.draft = draftKey ?? draftPrefix(button.closest(".file")) + JSON.stringify(place);
   const close = () => {
     editor.closest("tr").remove();
     button.focus();
   };
-  editor.querySelector("[data-cancel]").onclick = close;
+  editor.querySelector("[data-cancel]").onclick = () => {
+    localStorage.removeItem(`draft ${text.dataset.draft}`);
+    close();
+  };
   editor.addEventListener("keydown", (event) => event.key === "Escape" && close());
-  editor.addEventListener("acted", () => setTimeout(close));
+  editor.addEventListener("acted", () => text.value || setTimeout(close));
   addRowBelow(button, editor, "editor-row");
   restoreDrafts(editor);
-  text.focus();
+  if (!draftKey) text.focus();
 }
 
 async function mark(box) {

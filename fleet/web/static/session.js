@@ -40,7 +40,7 @@ export async function useLoginLink() {
     localStorage.setItem("session", (await response.json()).session);
     return "";
   } catch (failure) {
-    return failure.status ? "That link has expired, or has been used." : failure.message;
+    return [401, 429].includes(failure.status) ? "That link has expired, or has been used." : failure.message;
   }
 }
 

@@ -40,6 +40,7 @@ export async function updateTranscript(topics) {
     }
   } catch (failure) {
     if (!list.querySelector("[data-seq]")) list.replaceChildren(failureNotice(failure));
+    else if (failure.status) toast(`The transcript could not be updated: ${failure.message}`, "error");
   } finally {
     state.isLoading = false;
   }
