@@ -183,9 +183,9 @@ class FleetCommands(_Commands[Handle]):
         """Show what a worker would land now, committed or not."""
         return self._session.call('diff', fleet.results.review.DiffResult, {'id': id, 'paths': paths, 'stat': stat, 'name_only': name_only, 'turn': turn, 'all': all, 'offset': offset})
 
-    def land(self, id: str, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
+    def land(self, id: str, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, tree: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
         """Bring the work in a worker's private workspace into your repository."""
-        return self._session.call('reintegrate', fleet.results.landing.LandingResult, {'id': id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'detach': detach, 'timeout': timeout})
+        return self._session.call('reintegrate', fleet.results.landing.LandingResult, {'id': id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'tree': tree, 'detach': detach, 'timeout': timeout})
 
     def pipeline_run(self, name: str | None = None, task: str | None = None, *, stages: str | None = None, dry_run: bool = False, branch: str | None = None, detach: bool = False, timeout: float | None = None, harness: str | None = None, worktree: bool = False, base: str | None = None, target: str | None = None, mode: str | None = None, strategy: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, flag: Sequence[str] | None = None, max_cost: float | None = None, max_tokens: int | None = None, max_minutes: float | None = None) -> fleet.results.pipelines.PipelineRunResult:
         """Take a task through a pipeline of roles, and report each stage's time and cost."""
@@ -561,9 +561,9 @@ class WorkerCommands(_Commands[Handle]):
         """Show what a worker would land now, committed or not."""
         return self._session.call('diff', fleet.results.review.DiffResult, {'id': self.id, 'paths': paths, 'stat': stat, 'name_only': name_only, 'turn': turn, 'all': all, 'offset': offset})
 
-    def land(self, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
+    def land(self, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, tree: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
         """Bring the work in a worker's private workspace into your repository."""
-        return self._session.call('reintegrate', fleet.results.landing.LandingResult, {'id': self.id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'detach': detach, 'timeout': timeout})
+        return self._session.call('reintegrate', fleet.results.landing.LandingResult, {'id': self.id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'tree': tree, 'detach': detach, 'timeout': timeout})
 
     def undo(self, *, turn: str | None = None, list: bool = False) -> fleet.results.review.UndoResult:
         """Take back the last change to a worker's private workspace, and tell the worker."""
@@ -733,9 +733,9 @@ class AsyncFleetCommands(_Commands[Handle]):
         """Show what a worker would land now, committed or not."""
         return await self._session.call_async('diff', fleet.results.review.DiffResult, {'id': id, 'paths': paths, 'stat': stat, 'name_only': name_only, 'turn': turn, 'all': all, 'offset': offset})
 
-    async def land(self, id: str, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
+    async def land(self, id: str, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, tree: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
         """Bring the work in a worker's private workspace into your repository."""
-        return await self._session.call_async('reintegrate', fleet.results.landing.LandingResult, {'id': id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'detach': detach, 'timeout': timeout})
+        return await self._session.call_async('reintegrate', fleet.results.landing.LandingResult, {'id': id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'tree': tree, 'detach': detach, 'timeout': timeout})
 
     async def pipeline_run(self, name: str | None = None, task: str | None = None, *, stages: str | None = None, dry_run: bool = False, branch: str | None = None, detach: bool = False, timeout: float | None = None, harness: str | None = None, worktree: bool = False, base: str | None = None, target: str | None = None, mode: str | None = None, strategy: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, flag: Sequence[str] | None = None, max_cost: float | None = None, max_tokens: int | None = None, max_minutes: float | None = None) -> fleet.results.pipelines.PipelineRunResult:
         """Take a task through a pipeline of roles, and report each stage's time and cost."""
@@ -1111,9 +1111,9 @@ class AsyncWorkerCommands(_Commands[Handle]):
         """Show what a worker would land now, committed or not."""
         return await self._session.call_async('diff', fleet.results.review.DiffResult, {'id': self.id, 'paths': paths, 'stat': stat, 'name_only': name_only, 'turn': turn, 'all': all, 'offset': offset})
 
-    async def land(self, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
+    async def land(self, *, mode: str | None = None, dry_run: bool = False, summary: str | None = None, target: str | None = None, strategy: str | None = None, branch: str | None = None, draft: bool = False, follow: bool = False, check: str | None = None, allow: str | None = None, tree: str | None = None, detach: bool = False, timeout: float | None = None) -> fleet.results.landing.LandingResult:
         """Bring the work in a worker's private workspace into your repository."""
-        return await self._session.call_async('reintegrate', fleet.results.landing.LandingResult, {'id': self.id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'detach': detach, 'timeout': timeout})
+        return await self._session.call_async('reintegrate', fleet.results.landing.LandingResult, {'id': self.id, 'mode': mode, 'dry_run': dry_run, 'summary': summary, 'target': target, 'strategy': strategy, 'branch': branch, 'draft': draft, 'follow': follow, 'check': check, 'allow': allow, 'tree': tree, 'detach': detach, 'timeout': timeout})
 
     async def undo(self, *, turn: str | None = None, list: bool = False) -> fleet.results.review.UndoResult:
         """Take back the last change to a worker's private workspace, and tell the worker."""

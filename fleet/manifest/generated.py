@@ -361,7 +361,7 @@ ALL_COMMANDS = (
         )),
     Command('diff', 'workers', 'fleet.commands.review', served='default', scope='controller', reads=True, prints='verbatim',
         description="Show what a worker would land now, committed or not.\n\nFor a worker in your own checkout, this shows all that is uncommitted there. On a terminal, the diff is in colour,\nand goes through git's pager.",
-        result={'workspace': ['object', 'null'], 'diff': 'string', 'warnings': 'array', 'conflicts': 'boolean'},
+        result={'workspace': ['object', 'null'], 'diff': 'string', 'warnings': 'array', 'conflicts': 'boolean', 'tree': ['string', 'null']},
         parameters=(
             Parameter('id', str, REQUIRED, True, Arg('The id of the worker.')),
             Parameter('paths', list, None, True, Arg('Show only these paths.', metavar='PATH', details='They start at the top of the repository, and may be globs.')),
@@ -386,6 +386,7 @@ ALL_COMMANDS = (
             Parameter('follow', bool, False, False, Arg('Keep watching the pull request, and have the worker fix failed checks, conflicts and review comments.', details='The default mode is then `pr_review`. Only `pr_auto_merge` merges the pull request.')),
             Parameter('check', str, None, False, Arg("Require this shell command to pass in the worker's folder, besides the role's and the project's checks.", metavar='CMD')),
             Parameter('allow', str, None, False, Arg('Let these kinds of content land: `conflict-markers`, `large`, `nested-repositories`, `packages` or `secrets`.', metavar='KIND', joins=True, details='Without this flag, such content stops the landing. Put commas between the kinds.')),
+            Parameter('tree', str, None, False, Arg('Land only if the work is still the `tree` that `diff` returned.', metavar='TREE', details='A conflict or a failed check then does not go back to the worker.')),
             Parameter('detach', bool, False, False, Arg('With `--follow`, return once the pull request is open. News of it comes to your inbox.')),
             Parameter('timeout', float, None, False, Arg('Stop waiting after this many seconds.', metavar='SECONDS', details='Only the wait ends, and any work goes on.')),
         )),
