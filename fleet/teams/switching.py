@@ -253,7 +253,7 @@ class _Switch:
             # The controllers above both workers have been charged for these turns already.
             worker.turns += stand_in.turns
             worker.turns_charged += stand_in.turns
-            self._pass_on_warnings(stand_in)
+            self._pass_on_warnings(stand_in, worker)
             if stand_in.turns:
                 told = recap.of_conversation(self._store, stand_in)
                 self._records.history.append_transcript(worker, recap.RECAP, stand_in.id, told)
@@ -266,10 +266,11 @@ class _Switch:
                 self._records.messages.close(worker, message, answer.state, answer.reason, self._store.reply(answer.id))
             budgets.check(self._records, worker)
 
-    def _pass_on_warnings(self, stand_in: Worker) -> None:
-        """Record the warnings that a stand-in got while it worked on the first worker, which is all the caller sees."""
-        worker = self._worker
+    def _pass_on_warnings(self, stand_in: Worker, worker: Worker) -> None:
+        """Copy a stand-in's warnings to the first worker, which is the only worker that the caller sees."""
         for warning in stand_in.warnings:
+            if warning.startswith(f"{worker.id} can also write to "):
+                continue  # The first worker is held, so the two cannot collide.
             text = f"{stand_in.id}: {warning}"
             if warning not in worker.warnings and self._records.history.warn(worker, text) and not worker.tethered:
                 self._records.inboxes.tell_manager(worker, "notice", f"warning: {text}")

@@ -136,4 +136,4 @@ def test_a_stand_in_s_warning_about_an_attachment_reaches_the_caller(user, model
     user.ok("spawn", "--id=api", "--harness=claude", "--on-limit=switch", model.script(limit, Say("done")))
     user.ok("wait", "api")
     asked = user.cli("ask", "api", f"--attach={image}", model.script(Say("seen")))
-    assert "the worker got the image cut.png only as a file" in asked.stderr
+    assert "the worker got the image cut.png only as a file" in asked.stderr and "collide" not in asked.stderr
