@@ -39,6 +39,7 @@ EXAMPLES = {
     "inbox read": ["agent_fleet inbox read 3f9c2a71 --offset 12000"],
     "queue": ["agent_fleet queue -- make test", "agent_fleet queue"],
     "history": ["agent_fleet history --limit 20"],
+    "metrics": ["agent_fleet metrics"],
     "usage": ["agent_fleet usage --by model --days 7", "agent_fleet usage --by task --since 22:00"],
     "events": ["agent_fleet events --follow"],
     "diff": ["agent_fleet diff api", "agent_fleet diff api --stat", "agent_fleet diff api --turn last src/users.py"],

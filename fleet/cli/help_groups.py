@@ -42,7 +42,7 @@ EVERYDAY = {
 # `--help --all` and the reference group every command by its first word.
 COMMAND_GROUPS = {
     "Give work to agents": "run spawn fork send ask broadcast wait grant interrupt stop",
-    "See what they are doing": "list top web status logs inbox history usage events",
+    "See what they are doing": "list top web status logs inbox history usage metrics events",
     "Review and keep their work": "diff checkout sync undo land shell open",
     "Run a team": "task report pipeline schedule boss memory",
     "Talk within a team": "intercom choices adopt",

@@ -1,4 +1,4 @@
-"""Defines the commands `usage` and `events`."""
+"""Defines the commands `usage`, `metrics` and `events`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Annotated
 
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, command
+from fleet.results.metrics import MetricsResult
 from fleet.results.usage import EventsResult, UsageResult
 
 
@@ -26,6 +27,12 @@ async def usage(
     The input tokens include the cache's reads and writes. Tokens whose price is unknown are counted separately.
     """
     return await call.services.usage.report(call.request, by=by, days=days, since=since)
+
+
+@command("metrics", reads=True)
+async def metrics(call: Call) -> MetricsResult:
+    """Print metrics of workers, queues, tokens, cost and failures, in Prometheus's text format."""
+    return await call.services.metrics.read(call.request)
 
 
 @command("events", reads=True)

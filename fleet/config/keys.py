@@ -388,6 +388,18 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
+class Telemetry(Section):
+    """Says where traces are sent. A caller's standard `OTEL_*` variables take precedence."""
+
+    # False sends no traces, even if the variables ask for them.
+    enabled: bool = True
+    # The base URL of a collector that takes OTLP over HTTP, such as http://localhost:4318.
+    endpoint: Annotated[str, Field(pattern=r"^https?://[^/\s]\S*$")] | None = None
+    headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], str] = {}
+    # Whether spans include messages, replies, and the input and output of tools.
+    capture_content: bool = False
+
+
 class Controllers(Section):
     """Limits the workers that spawn other workers."""
 
@@ -485,6 +497,7 @@ class Config(Section):
     limits: FleetLimits = Field(default_factory=FleetLimits)
     daily_budget: DailyBudget = Field(default_factory=DailyBudget)
     prices: dict[Annotated[str, AfterValidator(_check_pattern)], Price] = {}
+    telemetry: Telemetry = Field(default_factory=Telemetry)
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5
 

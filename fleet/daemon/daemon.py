@@ -110,6 +110,7 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
         watch_forever(core),
         switch_forever(core),
         core.accounting.follow_forever(),
+        core.observer.follow_jobs(),
     )
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from fleet.display import render_work
+from fleet.display.render_metrics import exposition
 from fleet.display.render_setup import launch_settings, permission_profile
 from fleet.display.render_usage import usage_report
 from fleet.display.text import Renderer, clock, counted, listing, one_line, seconds_of, short_path, table
@@ -235,5 +236,6 @@ RENDERERS: dict[str, Renderer] = {
     "prune": _deletions,
     "cleanup": _deletions,
     "usage": usage_report,
+    "metrics": exposition,
     "events": lambda document: "\n".join(map(event, document["events"])),
 }

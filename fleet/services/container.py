@@ -25,6 +25,7 @@ from fleet.services.lifetime import LifetimeService
 from fleet.services.local_commands import LocalCommands
 from fleet.services.memory import MemoryService
 from fleet.services.messaging import MessageSender, MessagingService
+from fleet.services.metrics import MetricsService
 from fleet.services.pipelines import PipelineService
 from fleet.services.probe import ProbeService
 from fleet.services.questions import QuestionService
@@ -70,6 +71,7 @@ class Services:
         self.feed = FeedService(core, access)
         self.terminals = TerminalService(core, access)
         self.usage = UsageService(core)
+        self.metrics = MetricsService(core)
         self.events = EventService(core.records, access)
 
         # Messages.

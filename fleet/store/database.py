@@ -19,6 +19,7 @@ from fleet.model.usage import Cooldown
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
 from fleet.store.artifacts import Artifacts
+from fleet.store.counts import Counts
 from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.store.journal import Journal
 from fleet.store.limits import UsageTables, read_cooldowns
@@ -142,6 +143,7 @@ class Store:
         self.jobs, self.steps = Table(self._db, "jobs", Job), Table(self._db, "steps", Step)
         self.reviews = Table(self._db, "reviews", Review)
         self.spending = Spending(self._db)
+        self.counts = Counts(self._db)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

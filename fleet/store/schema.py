@@ -201,4 +201,12 @@ MIGRATIONS = [
     """,
     _tables_of_records("reviews"),
     "ALTER TABLE spending ADD COLUMN assumed REAL NOT NULL DEFAULT 0",
+    """
+    CREATE TABLE counters (
+        name TEXT NOT NULL,
+        labels TEXT NOT NULL,
+        value INTEGER NOT NULL,
+        PRIMARY KEY (name, labels)
+    );
+    """,
 ]

@@ -164,7 +164,8 @@ class ActionExecutor:
             lifecycle.keep_stopped(self._records, worker)
         self._core.accounting.end_run(worker)
         worker = self._records.workers.current(worker)
-        lifecycle.finish(self._records, worker)
+        with self._core.observer.ending_run(worker):
+            lifecycle.finish(self._records, worker)
         self._core.shims.forget(worker)
         self._core.callers.may_wait.discard(worker.spawn_id)
         self._units.invalidate()

@@ -7,6 +7,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fleet.commands.local.output_schema import names_a_file
+from fleet.display import render_metrics
 from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
 from fleet.manifest.model import Command
 from fleet.mcp.tool_arguments import ArgumentReader
@@ -74,6 +75,12 @@ def _numbered(entry: Json) -> str:
     return streams.event(entry, number=entry["seq"])
 
 
+async def scrape(request: Request) -> Response:
+    """Return the fleet's metrics in Prometheus's text format."""
+    document = await calls_of(request).read(request, "metrics", {})
+    return Response(f"{render_metrics.exposition(document)}\n", media_type=render_metrics.CONTENT_TYPE)
+
+
 async def describe(_request: Request) -> Response:
     """Return the API's OpenAPI description."""
     return responses.json_response(openapi.description())
@@ -86,6 +93,7 @@ def _check_query(request: Request, *allowed: str) -> None:
 
 
 ROUTES = [
+    Route("/metrics", scrape),
     Route("/api/v1/openapi.json", describe),
     Route("/api/v1/events", follow_events),
     Route("/api/v1/workers/{id}/events", follow_worker),

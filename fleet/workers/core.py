@@ -9,6 +9,7 @@ from fleet.workers.accounting import Accounting
 from fleet.workers.callers import Callers
 from fleet.workers.heavy_queue import HeavyQueue
 from fleet.workers.messaging import Messaging
+from fleet.workers.observer import Observer
 from fleet.workers.records import Records
 from fleet.workers.shims import ShimConnections
 
@@ -24,5 +25,7 @@ class Core:
         self.messaging = Messaging(records)
         self.shims = ShimConnections(records, runner)
         self.accounting = Accounting(records, config_cache=config_cache, runner=runner)
+        self.observer = Observer(paths, records, config_cache)
+        self.accounting.on_call = self.observer.call_ended
         self.callers = Callers()
         self.heavy_queue = HeavyQueue(records, config_cache)

@@ -55,7 +55,7 @@ class ShimSession:
                 worker.sandbox = spec.sandbox
                 rates = worker.metering.reported_rates
                 worker.metering = Metering(served_providers=dict(spec.served_providers), reported_rates=rates)
-                for warning in spec.warnings:
+                for warning in filter(None, [*spec.warnings, self._core.observer.tracing.prepare_run(worker)]):
                     self._records.history.warn(worker, warning)
         await self._core.accounting.publish()  # A hook, or a person at a terminal, may call a model before any message.
         plan = spec.plan if spec and worker.state is State.STARTING else None
@@ -67,7 +67,9 @@ class ShimSession:
         _limit_text(event)
         context = await self._context_of(event)
         worker = self._current_worker()
-        shim_events.apply(self._records, worker, message["seq"], event, context)
+        if message["seq"] > worker.acked:
+            with self._core.observer.applying(worker, event):
+                shim_events.apply(self._records, worker, message["seq"], event, context)
         if event["type"] == "proved":
             await runner.save_sandbox_report(worker, event["findings"])
         elif event["type"] == "ready":
