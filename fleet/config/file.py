@@ -116,6 +116,8 @@ def check(document: Json, file: ConfigFile, form: type[Section] = Config) -> tup
                 raise mistake(file.path, key, "it is missing") from None
             if problem["type"] != "extra_forbidden":
                 wrong = f"{problem['msg'].removeprefix('Value error, ')}; it is {problem['input']!r}"
+                if problem["type"] == "model_type":  # Pydantic's own words name a class of ours.
+                    wrong = f"it must be a section with keys of its own; it is {problem['input']!r}"
                 hint = suggestions.for_missing_name(form, parts) or _hint_for_form(problem["type"], problem["input"])
                 raise mistake(file.path, key, wrong, hint) from None
             if not file.borrowed:

@@ -142,8 +142,12 @@ def _message_state(message: Json) -> str:
 
 
 def _budget(budget: Json) -> list[str]:
-    formats = {"cost": "at most ${:g}", "tokens": "at most {:,} tokens", "turns": "at most {:,} calls to the model"}
-    return [text.format(budget[name]) for name, text in formats.items() if budget[name]]
+    formats = {
+        "cost": "${:.4f} of ${:g}",
+        "tokens": "{:,.0f} of {:,} tokens",
+        "turns": "{:,.0f} of {:,} calls to the model",
+    }
+    return [f"{text.format(budget['used'][name], budget[name])} used" for name, text in formats.items() if budget[name]]
 
 
 def _harness_limits(capabilities: Json) -> list[str]:

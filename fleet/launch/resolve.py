@@ -402,6 +402,10 @@ def _check_id(worker_id: str, earlier: Worker | None) -> None:
             f"cannot spawn {worker_id}: a worker with that id is {earlier.state}, and {earlier.manager} manages it"
         )
         hint = f"choose another id, or give that worker the task: agent_fleet send {worker_id} TEXT"
+        if earlier.over_budget:
+            hint = (
+                f"it has used up its budget. Stop it first, and then repeat this command: agent_fleet stop {worker_id}"
+            )
         raise FleetError(ErrorCode.ID_TAKEN, problem, hint)
 
 

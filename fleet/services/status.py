@@ -11,6 +11,7 @@ from fleet.config.keys import Config
 from fleet.model.states import Delivery
 from fleet.model.worker import Worker
 from fleet.reconcile import lease
+from fleet.reconcile.budgets import total_used
 from fleet.results.base import timestamp
 from fleet.results.permissions import PromiseView
 from fleet.results.status import (
@@ -94,7 +95,7 @@ class StatusService:
             lease_ends_at=timestamp(lease_ends) if lease_ends else None,
             handoff=worker.conversation.handoff,
             restart=launch.restart,
-            budget=BudgetView(**dict(launch.budget)),
+            budget=BudgetView(**dict(launch.budget), used=total_used(worker)),
             children_usage=ChildrenUsageView(**dict(worker.spent_by_children), turns=worker.turns_by_children),
             queue=self._queue(worker),
             processes=processes,
