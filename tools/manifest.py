@@ -12,7 +12,7 @@ from fleet.manifest.model import JSON_TYPES, Command
 
 PATH = "fleet/manifest/generated.py"
 # These commands start a front end, so they are defined beside it.
-FRONT_END_MODULES = ["fleet.mcp.commands", "fleet.tui.command", "fleet.web.commands"]
+FRONT_END_MODULES = ["fleet.acp_server.command", "fleet.mcp.commands", "fleet.tui.command", "fleet.web.commands"]
 # The order of the help and of the reference, by each command's first word. Any other word comes last.
 ORDER = """
     spawn run send ask broadcast wait interrupt list status logs top web shell open stop shutdown uninstall inbox adopt

@@ -171,6 +171,7 @@ EXAMPLES = {
     "memory recall": ["agent_fleet memory recall redis"],
     "skill": ["agent_fleet skill release-notes"],
     "setup": ["agent_fleet setup claude", "agent_fleet setup claude --execute"],
+    "acp": ["agent_fleet acp --harness codex", "agent_fleet acp --worktree --permission-profile builder-sealed"],
     "mcp stdio": ["agent_fleet mcp stdio", "agent_fleet mcp stdio --family task"],
     "call": ['echo \'{"action": "list"}\' | agent_fleet call'],
     "doctor": ["agent_fleet doctor", "agent_fleet doctor --project"],

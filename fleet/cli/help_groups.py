@@ -50,7 +50,7 @@ COMMAND_GROUPS = {
     "Choose roles, harnesses and permissions": "route role profiles permissions capabilities models variants",
     "Keep or delete workers": "renew hibernate forget prune cleanup",
     "Use inside a worker": "complete queue skill",
-    "Connect your own coding agent": "setup mcp call",
+    "Connect your own coding agent": "setup mcp acp call",
     "Set up and maintain": "doctor init trust config completion versions update shutdown uninstall",
 }
 
@@ -71,6 +71,7 @@ _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline stages harness", "Its
 FLAG_GROUPS = {
     "spawn": {"The task": "issue attach", **_NEW_WORKER},
     "route": _NEW_WORKER,
+    "acp": _NEW_WORKER,
     "run": {"This run": "attach output_schema check timeout best_of judge ephemeral", **_NEW_WORKER},
     "web": {
         "Signing in": "no_open read_only allow_grants",

@@ -124,6 +124,8 @@ class Command(NamedTuple):
     @property
     def main_text(self) -> Parameter | None:
         """Return the task, message or other text that `--stdin` adds to, if the command takes one."""
+        if self.name == "acp":  # Its standard input carries a protocol.
+            return None
         return next((parameter for parameter in self.parameters if parameter.arg.from_file), None)
 
     @property
