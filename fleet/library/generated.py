@@ -20,6 +20,7 @@ import fleet.results.landing
 import fleet.results.maintenance
 import fleet.results.memory
 import fleet.results.messaging
+import fleet.results.metrics
 import fleet.results.permissions
 import fleet.results.pipelines
 import fleet.results.projects
@@ -514,6 +515,10 @@ class FleetCommands(_Commands[Handle]):
     def init(self, *, execute: bool = False, cwd: str | PathLike[str] | None = None) -> fleet.results.projects.InitResult:
         """Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it."""
         return self._session.call('init', fleet.results.projects.InitResult, {'execute': execute, 'cwd': cwd})
+
+    def metrics(self) -> fleet.results.metrics.MetricsResult:
+        """Print metrics of workers, queues, tokens, cost and failures, in Prometheus's text format."""
+        return self._session.call('metrics', fleet.results.metrics.MetricsResult, {})
 
     def report(self, *, since: str = '24h') -> fleet.results.report.ReportResult:
         """Show what is ready to merge, what needs you, what failed or landed, and what it cost."""
@@ -1064,6 +1069,10 @@ class AsyncFleetCommands(_Commands[Handle]):
     async def init(self, *, execute: bool = False, cwd: str | PathLike[str] | None = None) -> fleet.results.projects.InitResult:
         """Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it."""
         return await self._session.call_async('init', fleet.results.projects.InitResult, {'execute': execute, 'cwd': cwd})
+
+    async def metrics(self) -> fleet.results.metrics.MetricsResult:
+        """Print metrics of workers, queues, tokens, cost and failures, in Prometheus's text format."""
+        return await self._session.call_async('metrics', fleet.results.metrics.MetricsResult, {})
 
     async def report(self, *, since: str = '24h') -> fleet.results.report.ReportResult:
         """Show what is ready to merge, what needs you, what failed or landed, and what it cost."""
