@@ -50,7 +50,9 @@ def _title(report: Json) -> str:
 
 
 def _sections(report: Json) -> list[tuple[str, list[Json]]]:
-    return [(f"{heading} ({len(report[key])})", report[key]) for key, heading in _HEADINGS.items() if report[key]]
+    has_closed_task = any(item["kind"] == "task" for item in report["landed"])
+    headings = _HEADINGS | ({"landed": "Landed or closed"} if has_closed_task else {})
+    return [(f"{heading} ({len(report[key])})", report[key]) for key, heading in headings.items() if report[key]]
 
 
 def _subject(item: Json) -> str:
@@ -79,7 +81,7 @@ def _spent(spending: Json) -> str:
 def _amount(used: Json) -> str:
     if used["costUsd"] is None:
         has_tokens = used["inputTokens"] + used["outputTokens"] > 0
-        return f"{_tokens(used)} with no known price" if has_tokens else "$0"
+        return f"{_tokens(used)} with no known price" if has_tokens else "$0.00"
     unpriced = f" ({used['unpricedTokens']:,} of them have no known price)" if used.get("unpricedTokens") else ""
     return f"{_dollars(used)} for {_tokens(used)}{unpriced}"
 

@@ -91,6 +91,9 @@ class MemoryService:
             for replaced in self._notes.of_role(name, repository):
                 if replaced.key == key:
                     self._notes.delete(replaced)
+                    request.inform(
+                        f"this replaces note {replaced.number}, which had the same key: {replaced.content[:200]}"
+                    )
             author = request.principal.name
             note = self._notes.keep(
                 name, repository, key=key or request.id, content=content, author=author, rights=None

@@ -192,6 +192,7 @@ class ScheduleService:
         if schedule.drain_workers:
             workers = schedule.drain_workers
             params, warnings = await drains.plan_drain(self._core, wanted, env, workers=workers, watch=schedule.watch)
+            params.is_scheduled = True
         else:
             params = planning.params_for(self._core, wanted, handle=job_id, env=env)
             warnings = planning.warnings_of(await planning.plan(self._core, params, env))

@@ -325,6 +325,9 @@ class _Drain:
             counts.append(f"{waiting_count} waiting")
         counts.append(f"{sum(task.is_open for task in on_board) - len(failed) - waiting_count} left")
         summary = f"tasks: {', '.join(counts)}"
+        if self.params.is_scheduled and (earlier := [task for task in failed if task not in taken]):
+            summary += f"; {len(earlier)} of the failed had failed before this drain"
+            failed = [task for task in failed if task in taken]
 
         if waiting_children:
             self.params.newest_task = self.params.newest_task or store.tasks.next_number() - 1
@@ -339,11 +342,7 @@ class _Drain:
         result: Json = {"summary": summary, "tasks": [task.id for task in taken], "limit": limit}
         if failed:
             first = next((task for task in failed if _was_taken_by(task, self.job)), failed[0])
-            hint = (
-                f"`agent_fleet task show {first.id}` says why it failed\n"
-                f"to go on with its work: agent_fleet task retry {first.id}\n"
-                f"to do it again from the start: agent_fleet task update {first.id} --reopen"
-            )
+            hint = f"`agent_fleet task show {first.id}` says why it failed, and how to go on"
             raise FleetError(ErrorCode.TASKS_FAILED, summary, hint, **result)
         if other_questions:
             hint = f"a task that this drain did not start waits for an answer: {other_questions[0].command}"

@@ -118,6 +118,8 @@ class DrainParams(TeamJobParams):
     newest_task: int | None = None
     # Whether the drain waits for new tasks when none is ready.
     watch: bool = False
+    # A schedule's drain does not fail for an earlier failure, which would make every later night look like a failure.
+    is_scheduled: bool = False
     # Only `task retry` sets these. For each failed task to take, `retried` has the flags of the drain that tried it.
     retried: dict[str, DrainParams] | None = None
     note: str | None = None

@@ -66,6 +66,7 @@ def _record_failure(context: JobContext, task: Task, failure: FleetError) -> Non
     records = context.core.records
     job = context.store.jobs[context.job.id]
     drain = context.store.jobs.get(job.parent or "")
+    retrying.clear_worker_budgets(records, job)  # A landing by hand may resume them, and is not part of this run.
     if failure.code == ErrorCode.BUDGET:
         if drain and (limit := drain_limits.spending_limit(context.core, drain)):
             board.put_back(records, task, by=job.id, limit=limit)

@@ -71,8 +71,9 @@ def restart(
     for key in filter(None, [job.result.get("step"), *job.result.get("steps", [])]):
         store.steps.update(Step.id_for(job.id, key), state="failed")
     _leave_spending_behind(store, job, drain)
-    _clear_worker_budgets(engine.core.records, job)
+    clear_worker_budgets(engine.core.records, job)
     job.params = params.model_dump()
+    job.warnings = []  # They were about the last try, and may name limits that no longer apply.
     job.parent = drain.id if drain else None
     job.resumed_at = time.time()
     if drain:
@@ -81,7 +82,7 @@ def restart(
     return engine.resume(job, env)
 
 
-def _clear_worker_budgets(records: Records, job: Job) -> None:
+def clear_worker_budgets(records: Records, job: Job) -> None:
     """Remove the limits on cost and tokens that a run gave its workers, which were what it had left at the time.
 
     A resumed worker keeps its earlier limits, and these would stop it although the run has a new budget or none.

@@ -183,7 +183,11 @@ def test_schedules_drain_the_board_and_message_a_worker(tiny):
     create(tiny, "Two", commit("b"), "--needs=1")
     assert "limit of 4 tokens" in tiny.ok("schedule", "run", "night")["stoppedAt"]
     tiny.ok("schedule-due", "night")
-    eventually(lambda: states(tiny) == ["closed", "closed"])
+    eventually(lambda: all(run["state"] == "done" for run in tiny.ok("pipeline", "list")["runs"]))
+    assert states(tiny) == ["closed", "closed"]
+    create(tiny, "Gives up", "true")
+    tiny.fails("schedule", "run", "night")
+    assert "had failed before this drain" in tiny.ok("schedule", "run", "night")["run"]["summary"]
 
     tiny.ok("spawn", "--id=plain")
     assert "not persistent" in tiny.cli("schedule", "add", "ping", "yearly", "hang", "--to=plain").stderr
@@ -287,3 +291,14 @@ def test_a_retry_tells_a_looping_worker_once_and_starts_afresh_for_another_role(
     tiny.ok("task", "update", "1", "--role=two")
     assert "starts afresh" in " ".join(tiny.ok("task", "retry", "1")["run"]["warnings"])
     assert (tiny.repo / "seen").exists() and not (tiny.repo / "count").exists()
+
+
+@pytest.mark.full
+def test_a_drain_s_limit_is_not_mentioned_by_a_later_landing_or_retry(tiny):
+    create(tiny, "Half", f"echo x >half; {BLOCKED}")
+    drained = tiny.cli(*DRAIN, "--max-cost=20")
+    assert "--max-cost" in drained.stderr
+    worker_id = show(tiny, "1")["reason"]["message"].split()[0]
+    assert "--max-cost" not in tiny.cli("land", worker_id, "--check=false", "--mode=direct").stderr
+    assert "--max-cost" not in tiny.cli("task", "retry", "1", "--note=shell echo done").stderr
+    assert states(tiny) == ["closed"]
