@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import shlex
+
 from fleet.jobs.engine import JobContext
+from fleet.model.job import Job
 from fleet.model.team import Task
 from fleet.store.database import Store
 from fleet.teams import board
@@ -22,6 +25,8 @@ async def carry_out(context: JobContext) -> Json:
         return result
     close_command = f"agent_fleet task close {task.id}"
     run = store.jobs.get(task.claim.job or "")
+    if result["outcome"] == "fetched" and task.is_open:
+        _warn_of_missing_pull_request(context, task, run, params)
     if task.state == "failed" and run and PipelineParams.of(run).task != task.text:
         context.warn(f"task {task.id} stays open, as it was rewritten after this work. If it is done: {close_command}")
     elif task.state == "failed" or _was_spawned_for_issue(store, task, params):
@@ -30,6 +35,18 @@ async def carry_out(context: JobContext) -> Json:
     elif task.state == "open" and task.claim.job and not board.holder(store, task):
         context.warn(f"task {task.id} stays open, as its worker was interrupted. If it is done: {close_command}")
     return result
+
+
+def _warn_of_missing_pull_request(context: JobContext, task: Task, run: Job | None, params: LandingParams) -> None:
+    """Say how to open a pull request for work that became a local branch, if its run or its issue calls for one."""
+    asked = PipelineParams.of(run) if run else None
+    mode = asked.mode if asked and (asked.mode or "").startswith("pr_") else None
+    flags = [f"--{name}" for name in ("draft", "follow") if getattr(asked, name, False)]
+    effects = [f"{run.id} would have opened one"] if run and (mode or flags) else []
+    effects += [f"nothing will close issue {task.issue.number}"] if task.issue else []
+    if effects:
+        command = shlex.join(["agent_fleet", "land", params.worker, "--mode", mode or "pr_review", *flags])
+        context.warn(f"this opened no pull request: {', and '.join(effects)}. To open one: {command}")
 
 
 def _was_spawned_for_issue(store: Store, task: Task, params: LandingParams) -> bool:

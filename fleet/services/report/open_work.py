@@ -49,6 +49,12 @@ def _add_tasks(draft: Draft) -> None:
             draft.add("failed", "task", task, detail=detail, command=_retry_command(draft, task), at=task.ended_at)
         elif question := board.open_question(draft.store, task):
             _add_question(draft, task, question)
+        elif worker := _resting_holder(draft, task):
+            detail = (
+                f"{worker.id} has ended its turn, and its work has not landed: `agent_fleet diff {worker.id}` shows it."
+            )
+            command = f"agent_fleet land {worker.id}{' --follow' if task.issue else ''}"
+            draft.add("waiting", "task", task, detail=detail, command=command)
         elif (held := board.holder(draft.store, task)) and not _awaits_decision(draft, held.job):
             command = f"agent_fleet pipeline status {held.job}" if held.job else show
             draft.add("unfinished", "task", task, detail=f"{held.job or held.by} is working on it.", command=command)
@@ -56,6 +62,17 @@ def _add_tasks(draft: Draft) -> None:
             by_state[state].append(task)
     _add_proposed_tasks(draft, by_state["proposed"])
     _add_remaining_tasks(draft, ready=by_state["ready"], blocked=by_state["blocked"])
+
+
+def _resting_holder(draft: Draft, task: Task) -> Worker | None:
+    """Return the worker that has claimed a task, if it has nothing more to do and its work waits to be landed."""
+    store = draft.store
+    held = board.holder(store, task)
+    worker = store.worker_of_spawn(held.spawn_id) if held and held.spawn_id else None
+    if worker is None or not worker.owns_checkout or store.open_messages(worker.spawn_id):
+        return None
+    workspace = store.workspace_of(worker)
+    return worker if workspace and workspace.unlanded_work and not workspace.failed_landings else None
 
 
 def _add_proposed_tasks(draft: Draft, tasks: list[Task]) -> None:
@@ -207,7 +224,7 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
         draft.add(
             "failed", "worker", worker.id, detail=f"Its last turn failed: {message.reason.message}", command=command
         )
-    elif workspace and not workspace.failed_landings:
+    elif workspace and not (workspace.failed_landings or board.held_by(store, worker)):
         _add_unlanded_work(draft, worker, workspace)
 
 
