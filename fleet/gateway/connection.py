@@ -173,7 +173,14 @@ class _Connection:
 
     def _forward(self, request: h11.Request, origin: Origin, target: str) -> None:
         """Forward a request that gets no credential, if the run's network admits its server."""
-        server = http.Server(origin, self._run.host_filter, self._client.stream.stop, self._run.settings["trusted"])
+        run, stream = self._run, self._client.stream
+        try:
+            server = http.Server(origin, run.host_filter, stream.stop, run.settings["trusted"])
+        except http.Unreachable:
+            if not run.host_filter.is_worker_s_loopback(origin.host):
+                raise
+            # A script that waits for its own server would take any reply, even a 502, for that server's.
+            return stream.reset()
         http.forward(self._client, request, target, server)
 
     def _connect(self, origin: Origin, route: Route) -> http.Server:

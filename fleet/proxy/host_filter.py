@@ -77,6 +77,13 @@ class HostFilter:
         # Connect to the addresses that were checked, since a second lookup could give others.
         return _connect_to_any(map(str, admitted), port), None
 
+    def is_worker_s_loopback(self, host: str) -> bool:
+        """Return whether a host is on the loopback that the worker shares with us, as it does in an open network."""
+        with contextlib.suppress(ValueError):
+            address = ipaddress.ip_address(host)
+            return self.policy.get("isOpen", False) and (address.is_loopback or address.is_unspecified)
+        return self.policy.get("isOpen", False) and f".{host}".endswith(".localhost")
+
     def _admits_address(self, address: Address, port: int) -> bool:
         return _is_public(address) or _is_listed(str(address), port, self.policy["hosts"])
 
@@ -140,6 +147,8 @@ def _is_public(address: Address) -> bool:
 
 
 def _resolve(host: str, port: int) -> list[Address]:
+    if host.endswith(".localhost"):  # Browsers and curl take any such name for the loopback, and the C library may not.
+        host = "localhost"
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):  # Behind the user's proxy, often only that proxy can resolve names.

@@ -19,6 +19,10 @@ from fleet.proxy.targets import Origin, target_of
 FIRST_REQUEST_SECONDS = 30
 
 
+class Unreachable(HttpError):
+    """Says that no connection to a server could be made."""
+
+
 class Server(Peer):
     """Holds a connection over which requests reach one server, directly or through the user's own proxy."""
 
@@ -159,4 +163,4 @@ def _explaining_failure(origin: Origin) -> Iterator[None]:
         fix = "if your own certificate authority signed it, name that authority's file in SSL_CERT_FILE"
         raise HttpError(502, f"the certificate of {address} is not trusted ({error.verify_message}); {fix}") from None
     except OSError as error:
-        raise HttpError(502, f"cannot reach {address}: {error}") from None
+        raise Unreachable(502, f"cannot reach {address}: {error}") from None

@@ -76,7 +76,7 @@ def environment(admitted: ProxyPolicy) -> dict[str, str]:
     """Return the variables that send a worker's programs to the proxy."""
     whole = {host for host, port in admitted["hosts"] if not port}
     url = f"http://127.0.0.1:{PROXY_PORT}"
-    direct = ",".join(name for name in OWN_LOOPBACK if name not in whole)
+    direct = ",".join(name for name in (*OWN_LOOPBACK, "0.0.0.0") if name not in whole)
     names = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "ALL_PROXY": url, "NO_PROXY": direct}
     return {**names, **{name.lower(): value for name, value in names.items()}}
 

@@ -92,6 +92,19 @@ def test_a_connection_that_the_server_has_closed_is_replaced(new_run, provider):
         assert client.getresponse().read() == b"{}" and closed.acquire(timeout=60)
 
 
+def test_a_forwarded_request_to_the_loopback_fails_or_succeeds_as_a_direct_one_does(new_run, provider):
+    run = new_run()
+
+    def get(url):
+        login = f"Proxy-Authorization: {run.login['Proxy-Authorization']}"
+        return run.send(f"GET {url} HTTP/1.0\r\n{login}\r\n\r\n".encode())[9:12]
+
+    assert (get(f"http://app.localhost:{provider.server_port}/"), get("http://public.test:1/")) == (b"200", b"502")
+    for host in ("localhost", "127.0.0.1", "0.0.0.0"):
+        with pytest.raises(ConnectionResetError):
+            get(f"http://{host}:1/")
+
+
 def test_a_call_over_the_budget_never_reaches_the_server(new_run, provider):
     run = new_run(route_to(provider))
     with token_budget(run, 20):
