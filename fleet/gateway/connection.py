@@ -180,8 +180,9 @@ class _Connection:
             if not run.host_filter.is_worker_s_loopback(origin.host):
                 raise
             # A script that waits for its own server would take any reply, even a 502, for that server's.
-            return stream.reset()
-        http.forward(self._client, request, target, server)
+            stream.reset()
+        else:
+            http.forward(self._client, request, target, server)
 
     def _connect(self, origin: Origin, route: Route) -> http.Server:
         """Return a connection to a route's server, which is the last one if that is still usable."""
