@@ -119,3 +119,17 @@ def test_a_followed_pull_request_holds_no_slot_of_its_drain_and_spends_its_budge
     assert [pull["body"] for pull in hub.pulls] == ["Closes #1", "Closes #2"]
     fails_until(hub, "file9")
     news(tiny, "has used up its budget")
+
+
+@pytest.mark.full
+def test_an_issues_work_is_reported_once_and_a_local_landing_names_the_missing_pull_request(tiny):
+    hub = GitHub(tiny)
+    hub.add_issue("Add a", f"shell {commit('a')}; echo done")
+    tiny.ok("spawn", "--issue=1", "--id=one")
+    tiny.ok("wait", "one")
+    report = tiny.ok("report")
+    assert [each["command"] for each in report["waiting"] + report["unfinished"]] == ["agent_fleet land one --follow"]
+    warned = tiny.cli("land", "one").stderr
+    assert "nothing will close issue 1" in warned
+    tiny.ok(*warned.partition("To open one: agent_fleet ")[2].splitlines()[0].split())
+    assert hub.pulls[0]["body"] == "Closes #1"
