@@ -89,6 +89,7 @@ def test_trust_holds_in_the_repository_s_worktrees_and_not_in_a_copy_of_the_file
 def test_every_key_but_the_harmless_ones_waits_for_trust_and_is_explained(services):
     landing = {"defaultIntent": "pr_review", "backend": "pull_request", "remote": "x", "repository": "h/o/n"}
     landing |= {"strategy": "rebase", "sign": True, "hooks": True, "branch": "x/{id}"}
+    landing |= {"upstream": "y", "draft": True, "follow": True, "followRounds": 2, "followSeconds": 30}
     given = {
         key: ["x"] for key in ("read", "write", "env", "allowHosts", "sockets", "mcp", "copy", "setup", "teardown")
     }
