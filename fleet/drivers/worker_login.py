@@ -151,5 +151,7 @@ def run_key_command(setup: WorkerSetup, command: Sequence[str], setting: str, cw
             setup.secrets.add(done.stdout.strip())
             return done.stdout.strip()
     raise FleetError(
-        ErrorCode.AUTH, f"cannot get a key from {setting}: {problem}", "run that command yourself to see why"
+        ErrorCode.AUTH,
+        f"cannot get a key from {setting}: {problem}",
+        f"it runs in {cwd}, and not in the project: run it there yourself to see why",
     )

@@ -268,6 +268,15 @@ def test_a_controllers_child_gets_a_real_key_only_if_the_user_chose_its_provider
     assert is_given or "--env" in str([run.setup.warnings, run.setup.left_behind])
 
 
+def test_instructions_that_hold_the_key_are_copied_and_a_skills_file_is_hidden(prepare, bare_services):
+    files = {".claude/CLAUDE.md": f"Use tabs and {SECRET}.", ".claude/skills/mine/notes.md": SECRET}
+    run = prepare("claude", env={"ANTHROPIC_API_KEY": SECRET}, files=files)
+    assert "Use tabs and sk-fleetplaceholder" in run.given and SECRET not in run.given
+    [warning] = run.setup.warnings
+    assert "notes.md, because it holds a key" in warning
+    assert {bare_services.home / name for name in files} <= set(run.setup.hidden)
+
+
 def test_a_login_host_is_given_no_credential(prepare):
     run = prepare("claude", env={"ANTHROPIC_API_KEY": SECRET, "ANTHROPIC_BASE_URL": "https://platform.claude.com"})
     assert run.routes == []

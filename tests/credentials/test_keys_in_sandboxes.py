@@ -133,8 +133,9 @@ def test_the_config_turns_the_gateway_off(user, model):
 
 
 @pytest.mark.full
-def test_the_shim_finds_a_key_that_the_project_holds(user, model):
-    file = user.write("project/.env", f"KEY={KEY}")
+@pytest.mark.parametrize("name", ["backend/.env", ".mcp.json"])
+def test_the_shim_finds_a_key_that_the_project_holds(user, model, name):
+    file = user.write(f"project/{name}", {"key": KEY})
     [warning] = user.ok("run", "--id=w1", "--harness=claude", model.script(Say("done")))["warnings"]
     assert str(file) in warning and keys_promise(user)["status"] == "broken"
 

@@ -126,7 +126,9 @@ class _KeyCarrier:
         if not editable_settings.may_run_outside(setup, self._file):
             return value
         command = ["/bin/sh", "-c", value[1:]]
-        key_file = fetch_key(setup, self._provider, command, f"a key command in {setup.source}", header=header)
+        key_file = fetch_key(
+            setup, self._provider, command, f"the command for {self._provider.name} in {self._file}", header=header
+        )
         return "!" + shlex.join(["cat", str(key_file)]) if key_file else value
 
     def _carry_text(self, value: str, header: str) -> str:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from fleet.config.syntax import shipped
 from fleet.credentials.detection import secrets_in_settings, secrets_in_variables
 from fleet.drivers import linked_paths
 from fleet.drivers.endpoints import is_key, variables_of
@@ -61,7 +61,7 @@ def key_proofs(inputs: RunInputs, setup: WorkerSetup) -> list[Proof]:
     keys = setup.keys
     if not keys.placeholders and not keys.readable:
         return []
-    project_files = [file for folder in {setup.workspace, setup.project.root} for file in folder.glob(".env*")]
+    project_files = [file for folder in {setup.workspace, setup.project.root} for file in _likely_key_files(folder)]
     # A harness or an earlier run without the gateway may have left a key in the worker's own state.
     own_files = (inputs.folders.state / inputs.harness.state_suffix).glob("*.json")
     paths = dict.fromkeys(map(str, [*keys.files, *project_files, *own_files]))
@@ -70,6 +70,14 @@ def key_proofs(inputs: RunInputs, setup: WorkerSetup) -> list[Proof]:
     if keys.readable:
         proof["unavailable"] = "it can read " + "; ".join(_described(list(keys.readable.values())))
     return [proof]
+
+
+def _likely_key_files(project: Path) -> Iterator[Path]:
+    """Yield a project's `.env` files down to one level below its top, and the harnesses' settings in the project."""
+    harness_files = shipped("harnesses", "shared/project-files")
+    patterns = [".env*", "*/.env*", *(name + ending for name in harness_files for ending in ("", "/*.json", "/*.toml"))]
+    files = (file for pattern in patterns for file in project.glob(pattern))
+    return itertools.islice(files, _MAX_FILES)
 
 
 def _described(readable: list[ReadableKey]) -> list[str]:
@@ -121,7 +129,7 @@ def _warn_of_editable_urls(setup: WorkerSetup) -> None:
 
 
 def _hide_files_with_keys(setup: WorkerSetup) -> None:
-    """Hide each of the user's files that holds a hidden key, as the script of a key command may.
+    """Hide each of the user's files that holds a hidden key, and where possible give the worker a copy without it.
 
     A file that a hook runs, that is granted, or that lies in the project stays, and the shim's proof then names it.
     """
@@ -139,10 +147,17 @@ def _hide_files_with_keys(setup: WorkerSetup) -> None:
         must_stay = [*setup.untrusted_folders, *setup.granted_reads, *(each.resolve() for each in setup.programs)]
         if linked_paths.is_within(real, must_stay):
             continue
+        was_hidden = file in setup.hidden
         if file in shown or not real.is_relative_to(setup.source):  # The rest of the harness's folder is hidden anyway.
             setup.hidden.append(real)
-        if file not in sources:  # The worker needs no script that only prints a key.
-            setup.leave_behind(f"{file}, which holds a key", f"--read {shlex.quote(str(real))}")
+        if file in sources or was_hidden:  # The worker needs no script that only prints a key.
+            continue
+        # The copy gets a placeholder for the key, as all the files in the plan do.
+        names = [name for name, target in setup.links.items() if target == real and not name.startswith("../")]
+        for name in names:
+            setup.write(name, os.fsdecode(content))
+        if not names:
+            setup.warnings.append(f"the worker does not get {file}, because it holds a key: take the key out of it")
 
 
 def _shown_files(setup: WorkerSetup) -> Iterator[Path]:
