@@ -16,7 +16,9 @@ _HEADINGS = {
 }
 _SUBJECT_CHARS = 200
 _DETAIL_CHARS = 400
-# These characters could start a link, an image, HTML or a mention, or change the look of the rest of the line.
+# This matches a code span, and what GitHub turns into a link or a mention even after a backslash. Code stays inert.
+_ACTIVE = re.compile(r"(`[^`]+`|(?:\w+://|www\.)[\w./:#%?=-]*\w|[\w.+-]*@[\w./-]*\w|[\w./-]*#\d+)")
+# These characters could start a link, an image or HTML, or change the look of the rest of the line.
 _MARKUP = re.compile(r"([\\`*_\[\]<>|~&@$])")
 
 
@@ -68,7 +70,7 @@ def _detail(item: Json) -> str:
 
 
 def _list_item(item: Json) -> str:
-    return f"- **{_escaped(_subject(item))}**: {_escaped(_detail(item))}\n  Next: {_code(item['command'])}"
+    return f"- **{_escaped(_subject(item))}**: {_escaped(_detail(item), link=item['url'])}\n  Next: {_code(item['command'])}"
 
 
 def _spent(spending: Json) -> str:
@@ -94,10 +96,17 @@ def _tokens(used: Json) -> str:
     return f"{used['inputTokens'] + used['outputTokens']:,} tokens"
 
 
-def _escaped(line: str) -> str:
-    """Escape Markdown's markup in a line. A bare URL stays whole, so that it is shown as the link that it is."""
-    parts = re.split(r"(https?://[\w./:#%?=-]*\w)", line)
-    return "".join(f"<{part}>" if index % 2 else _MARKUP.sub(r"\\\1", part) for index, part in enumerate(parts))
+def _escaped(line: str, *, link: str | None = None) -> str:
+    """Escape Markdown's markup in a line. Only the URL `link` becomes a link, and nothing becomes a mention."""
+    shown = []
+    for index, part in enumerate(_ACTIVE.split(line)):
+        if index % 2 == 0:
+            shown.append(_MARKUP.sub(r"\\\1", part))
+        else:
+            # Two code spans with nothing between them would be read as one.
+            gap = " " if index > 1 and not shown[-1] else ""
+            shown.append(gap + (f"<{part}>" if part == link else _code(part.strip("`"))))
+    return "".join(shown)
 
 
 def _code(command: str) -> str:

@@ -302,3 +302,10 @@ def test_a_drain_s_limit_is_not_mentioned_by_a_later_landing_or_retry(tiny):
     assert "--max-cost" not in tiny.cli("land", worker_id, "--check=false", "--mode=direct").stderr
     assert "--max-cost" not in tiny.cli("task", "retry", "1", "--note=shell echo done").stderr
     assert states(tiny) == ["closed"]
+
+
+def test_a_title_makes_no_link_or_mention_in_markdown(services):
+    services.ok("task", "create", "@bob [l](http://x.invalid) #1 `a")
+    services.store.tasks.update("1", needs_approval=True)
+    shown = services.cli("report", "--markdown").stdout
+    assert r"`@bob` \[l\](`http://x.invalid`) `#1` \`a" in shown and "with `agent_fleet task show 1`." in shown
