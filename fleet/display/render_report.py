@@ -70,7 +70,8 @@ def _detail(item: Json) -> str:
 
 
 def _list_item(item: Json) -> str:
-    return f"- **{_escaped(_subject(item))}**: {_escaped(_detail(item), link=item['url'])}\n  Next: {_code(item['command'])}"
+    detail = _escaped(_detail(item), link=item["url"])
+    return f"- **{_escaped(_subject(item))}**: {detail}\n  Next: {_code(item['command'])}"
 
 
 def _spent(spending: Json) -> str:

@@ -26,7 +26,7 @@ def test_list_and_history_show_each_worker_s_role_and_task(services):
 
 
 def test_a_stage_s_task_is_shown_without_the_pipeline_s_instructions(services):
-    params = SimpleNamespace(pipeline=SimpleNamespace(name="trivial"), task="Fix the login")
+    params = SimpleNamespace(pipeline=SimpleNamespace(name="trivial"), task="Fix the login", retry=None)
     stage = SimpleNamespace(name="builder", prompt="Build it.", checks=False)
     services.ok("spawn", "--id=api", stage_prompts.first_turn(params, stage, []))
     assert services.status("api")["task"] == "Fix the login"

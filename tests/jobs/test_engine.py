@@ -36,9 +36,9 @@ def after_planning(monkeypatch, change):
     """Call `change` after the first plan that a drain makes for a task, as another request might."""
     plan, changes = planning.plan, [change]
 
-    async def plan_and_change(core, params, env):
+    async def plan_and_change(core, params, env, **options):
         try:
-            return await plan(core, params, env)
+            return await plan(core, params, env, **options)
         finally:
             if params.board_task and changes:
                 changes.pop()()
