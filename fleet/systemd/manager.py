@@ -40,7 +40,8 @@ class _DirectConnection(MessageBus):
         await loop.sock_sendall(self._sock, b"\0AUTH EXTERNAL\r\nDATA\r\nBEGIN\r\n")
         answers = b""
         while answers.count(b"\r\n") < 2:
-            received = await loop.sock_recv(self._sock, 1024)
+            # The answers are read byte by byte, because systemd may send a signal right behind them.
+            received = await loop.sock_recv(self._sock, 1)
             if not received:
                 raise AuthError("systemd closed the connection during the log-in")
             answers += received

@@ -259,3 +259,9 @@ def test_the_search_finds_a_token_that_is_handed_over(tiny):
     tiny.env["ACME_TOKEN"] = TOKEN
     tiny.write(".npmrc", "//npm.corp.test/:_authToken=${ACME_TOKEN}\n")
     run(tiny, f"if {NO_TOKEN} >/dev/null; then false; fi", "--env=ACME_TOKEN")
+
+
+@pytest.mark.full
+def test_a_login_from_an_unset_variable_is_reported(tiny):
+    tiny.write(".npmrc", "//npm.corp.test/:_authToken=${NPM_TOKEN}\n")
+    assert "NPM_TOKEN, which is not set" in tiny.cli("run", "hello").stderr

@@ -5,7 +5,9 @@ import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
+import types
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -79,3 +81,11 @@ def test_pystemd_reads_back_the_unit_that_was_planned(tiny):
     assert [str(tiny.repo)] * 2 + [False, 0x4000] in found["BindPaths"]
     assert str(tiny.repo / ".git") in [source for source, *_ in found["BindReadOnlyPaths"]]
     assert read_back(tiny.paths.slice, ["TasksMax"]) == {"TasksMax": 777}
+
+
+def test_a_signal_right_behind_the_log_in_is_left_for_the_bus_to_read():
+    ours, theirs = socket.socketpair()
+    ours.setblocking(False)
+    theirs.sendall(b"DATA\r\nOK 0123\r\nthe first message")
+    asyncio.run(manager._DirectConnection._authenticate(types.SimpleNamespace(_sock=ours)))
+    assert ours.recv(100) == b"the first message"

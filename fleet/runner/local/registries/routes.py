@@ -217,7 +217,7 @@ def _hide_tokens(inputs: RunInputs, setup: WorkerSetup, sources: list[Source]) -
         setup.secrets.update(secrets)
         notice = ""
         if is_granted or any(secret in given for secret in secrets):
-            how = f"{file} is granted" if is_granted else "a variable or an MCP server of theirs has it too"
+            how = f"{file} is granted" if is_granted else "--env, a role or an MCP server gives it to them"
             notice = f"workers can read your token for {source.url}, and use it as they like, because {how}"
         else:
             for secret in secrets:

@@ -111,9 +111,13 @@ class UserSettings:
             self.setup.warnings.append(warning)
 
     def expand(self, text: object, *, is_secret: bool = False) -> str:
-        """Fill in the variables that a setting names. An unset variable counts as empty."""
-        if is_secret:
-            self.token_variables |= {name for name, _ in _REFERENCE.findall(str(text)) if self.env.get(name)}
+        """Fill in the variables that a setting names. An unset one counts as empty, and for a login gets a warning."""
+        for name, default in _REFERENCE.findall(str(text)) if is_secret else ():
+            warning = f"your registry settings take a login from {name}, which is not set, so workers lack that login"
+            if self.env.get(name):
+                self.token_variables.add(name)
+            elif not default and warning not in self.setup.notices:
+                self.setup.notices.append(warning)
         return _REFERENCE.sub(lambda found: self.env.get(found[1]) or found[2] or "", str(text or "")).strip()
 
     def note_authority(self, variable: str, written: object) -> None:
