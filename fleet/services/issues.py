@@ -126,6 +126,12 @@ class IssueService:
             request.warn(
                 f"issue {issue.link.number} is closed. To close its task too: agent_fleet task close {task.id}"
             )
+        if issue.is_open and not task.is_open:
+            where = f", and its work went to {task.pull_request}" if task.pull_request else ""
+            request.warn(
+                f"issue {issue.link.number} is open, but task {task.id} is closed{where}. To do it again: "
+                f"agent_fleet task update {task.id} --reopen"
+            )
         outcome = {task.last_changed_in: "refreshed", task.created_in: "created"}.get(request.id, "existing")
         shown = task_summary(self._store, task)
         return ImportedIssueView(

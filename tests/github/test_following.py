@@ -141,8 +141,9 @@ def test_a_pull_request_that_is_closed_during_a_round_is_not_opened_again(tiny):
     fails_until(hub, "file1")
     hub.afterwards = lambda request: hub.pulls[0].update(state="closed") if "/logs/" in request.path else None
     start_worker(tiny)
-    assert "closed without a merge" in tiny.fails("land", "fixer", "--follow")["error"]["message"]
-    assert len(hub.pulls) == len(pushes(hub, BRANCH)) == 1
+    error = tiny.fails("land", "fixer", "--follow")["error"]
+    assert "closed without a merge" in error["message"] and len(hub.pulls) == len(pushes(hub, BRANCH)) == 1
+    assert tiny.ok(*error["hint"].split()[1:], "--detach")["landing"]["pullRequest"]["number"] == 2
 
 
 @pytest.mark.full

@@ -32,6 +32,7 @@ def test_labelled_issues_become_tasks_once_and_a_strangers_is_only_proposed(serv
 
     services.ok("task", "close", "1")
     assert imported(services, "#1", hub.issues[0]["html_url"]) == [(1, "existing", "closed")]
+    assert "task update 1 --reopen" in services.cli("task", "import", "1").stderr
     assert len(services.ok("task", "list", "--all")["tasks"]) == 4
 
 

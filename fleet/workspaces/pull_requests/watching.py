@@ -71,7 +71,7 @@ class Watcher:
         while True:
             pull = await self.patiently(lambda: self._github.api.get(f"{self._github.base.path}/pulls/{self._number}"))
             if pull["state"] != "open":
-                self.publish(*(("merged", "is merged") if pull["merged"] else ("closed", "was closed without a merge")))
+                self._publish_end(is_merged=pull["merged"])
                 return None
             age = self._age_of(pull["head"]["sha"])
             if age >= _UNTIL_HEAD_IS_BELIEVED or not await asyncio.to_thread(self._is_outdated, pull):
@@ -106,6 +106,15 @@ class Watcher:
             if is_news:
                 item = InboxItem(id=notice_id, mailbox=job.mailbox, sender=job.id, kind=kind, text=text, at=time.time())
                 records.inboxes.add_system_notice(item)
+
+    def _publish_end(self, *, is_merged: bool) -> None:
+        if is_merged:
+            self.publish("merged", "is merged")
+            return
+        task = self._params.landing.task
+        afresh = f", or have it done afresh with `agent_fleet task update {task} --reopen`" if task else ""
+        why = f"was closed without a merge. If the work is still wanted, land it as a new pull request{afresh}"
+        self.publish("closed", why, status.command_to_follow(self._context.job))
 
     async def _act_on(self, pull: Json, reading: Reading, found: Verdict) -> Verdict:
         """Record what a reading shows and, if the mode merges, allow or stop the merge. Return the verdict then."""
