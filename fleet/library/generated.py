@@ -208,10 +208,6 @@ class FleetCommands(_Commands[Handle]):
         """Continue a failed or cancelled run from the stage that did not finish."""
         return self._session.call('pipeline resume', fleet.results.pipelines.PipelineRunStatusResult, {'id': id, 'max_cost': max_cost, 'max_tokens': max_tokens, 'detach': detach, 'timeout': timeout})
 
-    def task_import(self, issues: Sequence[str] | None = None, *, label: Sequence[str] | None = None, refresh: bool = False) -> fleet.results.issues.ImportResult:
-        """Make a task of each of these GitHub issues."""
-        return self._session.call('task import', fleet.results.issues.ImportResult, {'issues': issues, 'label': label, 'refresh': refresh})
-
     def task_create(self, title: str, *, body: str | None = None, priority: int | None = None, needs: Sequence[str] | None = None, role: str | None = None, harness: str | None = None, pipeline: str | None = None, stages: str | None = None, max_cost: float | None = None, max_tokens: int | None = None, max_minutes: float | None = None) -> fleet.results.tasks.TaskResult:
         """Add a task to this repository's board."""
         return self._session.call('task create', fleet.results.tasks.TaskResult, {'title': title, 'body': body, 'priority': priority, 'needs': needs, 'role': role, 'harness': harness, 'pipeline': pipeline, 'stages': stages, 'max_cost': max_cost, 'max_tokens': max_tokens, 'max_minutes': max_minutes})
@@ -251,6 +247,10 @@ class FleetCommands(_Commands[Handle]):
     def task_sync(self, *, remote: str | None = None, approve: bool = False) -> fleet.results.tasks.BoardSyncResult:
         """Merge the board and the shared files with those of other clones, through a git ref."""
         return self._session.call('task sync', fleet.results.tasks.BoardSyncResult, {'remote': remote, 'approve': approve})
+
+    def task_import(self, issues: Sequence[str] | None = None, *, label: Sequence[str] | None = None, refresh: bool = False) -> fleet.results.issues.ImportResult:
+        """Make a task of each of these GitHub issues."""
+        return self._session.call('task import', fleet.results.issues.ImportResult, {'issues': issues, 'label': label, 'refresh': refresh})
 
     def file_add(self, path: str | PathLike[str] | None = None, *, name: str | None = None, text: str | None = None, base64: str | None = None, tag: Sequence[str] | None = None, task: str | None = None) -> fleet.results.artifacts.ArtifactResult:
         """Share a file, such as a log or a screenshot, with this repository's workers."""
@@ -762,10 +762,6 @@ class AsyncFleetCommands(_Commands[Handle]):
         """Continue a failed or cancelled run from the stage that did not finish."""
         return await self._session.call_async('pipeline resume', fleet.results.pipelines.PipelineRunStatusResult, {'id': id, 'max_cost': max_cost, 'max_tokens': max_tokens, 'detach': detach, 'timeout': timeout})
 
-    async def task_import(self, issues: Sequence[str] | None = None, *, label: Sequence[str] | None = None, refresh: bool = False) -> fleet.results.issues.ImportResult:
-        """Make a task of each of these GitHub issues."""
-        return await self._session.call_async('task import', fleet.results.issues.ImportResult, {'issues': issues, 'label': label, 'refresh': refresh})
-
     async def task_create(self, title: str, *, body: str | None = None, priority: int | None = None, needs: Sequence[str] | None = None, role: str | None = None, harness: str | None = None, pipeline: str | None = None, stages: str | None = None, max_cost: float | None = None, max_tokens: int | None = None, max_minutes: float | None = None) -> fleet.results.tasks.TaskResult:
         """Add a task to this repository's board."""
         return await self._session.call_async('task create', fleet.results.tasks.TaskResult, {'title': title, 'body': body, 'priority': priority, 'needs': needs, 'role': role, 'harness': harness, 'pipeline': pipeline, 'stages': stages, 'max_cost': max_cost, 'max_tokens': max_tokens, 'max_minutes': max_minutes})
@@ -805,6 +801,10 @@ class AsyncFleetCommands(_Commands[Handle]):
     async def task_sync(self, *, remote: str | None = None, approve: bool = False) -> fleet.results.tasks.BoardSyncResult:
         """Merge the board and the shared files with those of other clones, through a git ref."""
         return await self._session.call_async('task sync', fleet.results.tasks.BoardSyncResult, {'remote': remote, 'approve': approve})
+
+    async def task_import(self, issues: Sequence[str] | None = None, *, label: Sequence[str] | None = None, refresh: bool = False) -> fleet.results.issues.ImportResult:
+        """Make a task of each of these GitHub issues."""
+        return await self._session.call_async('task import', fleet.results.issues.ImportResult, {'issues': issues, 'label': label, 'refresh': refresh})
 
     async def file_add(self, path: str | PathLike[str] | None = None, *, name: str | None = None, text: str | None = None, base64: str | None = None, tag: Sequence[str] | None = None, task: str | None = None) -> fleet.results.artifacts.ArtifactResult:
         """Share a file, such as a log or a screenshot, with this repository's workers."""
