@@ -17,8 +17,9 @@ def test_status_shows_the_tool_the_queue_the_usage_and_the_processes(user, model
     shim, harness, *below = worker["processes"]
     assert (harness["name"], harness["parentPid"], harness["depth"]) == ("claude", shim["pid"], 1)
     assert tool in [process["pid"] for process in below] and harness["rssBytes"] > 10**7
+    eventually(lambda: user.status("api")["usage"]["inputTokens"] == 200)  # The running turn's call counts too.
     text = user.cli("status", "api").stdout
-    expected = ["api: working", "Bash for", "from operator: the next thing", "100 tokens in, 10 out, $0.0", "MiB"]
+    expected = ["api: working", "Bash for", "from operator: the next thing", "200 tokens in, 20 out, $0.0", "MiB"]
     assert [part for part in expected if part not in text] == []
     assert "Bash for" in user.cli("list").stdout
 

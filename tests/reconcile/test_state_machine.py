@@ -43,7 +43,7 @@ class Fleet(RuleBasedStateMachine):
 
     def tell(self, worker, **event):
         worker = self.records.workers.current(worker)
-        shim_events.apply(self.records, worker, worker.acked + 1, event)
+        shim_events.apply(self.records, worker, worker.acked + 1, event, shim_events.EventContext(Config()))
 
     @rule(name=ids, restart=st.sampled_from(["never", "failure"]))
     def spawn(self, name, restart):
