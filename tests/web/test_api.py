@@ -41,7 +41,7 @@ def test_a_program_runs_a_worker_and_follows_its_events(tiny, server):
     assert json.load(server.open("GET", "/api/v1/openapi.json", token)) == openapi.description()
     upload = "notes.txt/base64," + base64.b64encode(b"from the API").decode()
     server.ok(token, "spawn", id="one", permissionProfile="review-readonly")
-    read = "shell cat $AGENT_FLEET_ARTIFACTS/attachments/notes.txt"
+    read = "shell cat $(find $AGENT_FLEET_ARTIFACTS/attachments -name notes.txt)"
     server.ok(token, "ask", id="one", text="hello", attach=[upload])
     assert server.ok(token, "ask", id="one", text=read)["reply"] == "from the API"
     assert server.ok(token, "status", id="one")["worker"].keys() == tiny.status("one").keys()
