@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.work import build, commit, git, run_in, subjects
+from tests.workspaces.test_batches import Queue
 
 pytestmark = pytest.mark.full
 
@@ -89,3 +90,15 @@ def test_shared_work_that_a_person_has_squashed_counts_as_landed(tiny):
     tiny.git("commit", "-qm", "Take the work")
     land(tiny, "fork")
     assert files(tiny) == {"kept": "one"}
+
+
+def test_a_fork_is_not_batched_with_the_first_worker(tiny):
+    queue = Queue(tiny)
+    queue.build("ahead")
+    queue.build("api", COMMITTED)
+    tiny.ok("fork", "api", "--id=fork")
+    run_in(tiny, "fork", "git rm -q junk; git commit -qm 'Remove junk'")
+    queue.line_up("ahead", "fork", "api")
+    queue.release(1)
+    assert [result["outcome"] for result in queue.results().values()] == ["merged", "merged", "nothing"]
+    assert files(tiny) == {"ahead": "x", "kept": "one"}

@@ -134,3 +134,14 @@ def test_a_global_hook_can_use_the_neighbours_that_the_worker_may_read(tiny, gra
     assert f"agent_fleet grant one --read {library}\n" in hint and str(script) not in hint
     tiny.ok("grant", "one", "--read", str(tiny.home / granted))
     assert tiny.ok("land", "one", "--dry-run")["landing"]["checks"][0]["output"] == "fine\n"
+
+
+@pytest.mark.full
+def test_the_hint_for_a_hidden_path_works_for_an_ended_worker(tiny):
+    needed = tiny.write("data/needed", "x")
+    build(tiny, "one", commit("a"))
+    tiny.ok("stop", "one")
+    land = ["land", "one", "--dry-run", f"--check=cat {needed}"]
+    assert f"agent_fleet spawn --id one --read {needed}\n" in tiny.fails(*land)["error"]["hint"]
+    tiny.ok("spawn", "--id", "one", "--read", str(needed))
+    tiny.ok(*land)
