@@ -6,13 +6,37 @@ Users see the name and the docstring of each section in `agent_fleet config sche
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from fleet.config import values
+from fleet.config.fields import (
+    Allowance,
+    Commands,
+    Cores,
+    Count,
+    Dollars,
+    Duration,
+    Effort,
+    FullPath,
+    Host,
+    Mode,
+    Positive,
+    Size,
+    Strategy,
+    Variable,
+    as_assignments,
+    as_list,
+    as_source,
+    check_branch_template,
+    check_call,
+    check_header,
+    check_inside,
+    check_named,
+    check_pattern,
+    check_source_url,
+)
 from fleet.model.enumerations import Network as Network
 from fleet.model.enumerations import Restart as Restart
 
@@ -25,127 +49,6 @@ WITHOUT_EFFECT = (
     "boss.resourceLeaseMinutes",
     "boss.onboarding",
 )
-TIERS = ("flash", "pro", "max")
-MODES = ("direct", "pr_auto_merge", "pr_review", "pr_submit", "artifact_only", "none")
-# These move nothing of the user's, so anyone may choose them.
-HARMLESS_MODES = ("artifact_only", "none")
-
-
-def _valid_for(parse: Callable[[Any], object]) -> AfterValidator:
-    """Make a validator that accepts what `parse` accepts, and keeps the value as it was written."""
-
-    def check(value: Any) -> Any:
-        if value is not None:
-            parse(value)
-        return value
-
-    return AfterValidator(check)
-
-
-def _as_assignments(variables: Any) -> Any:
-    return [f"{name}={value}" for name, value in variables.items()] if isinstance(variables, dict) else variables
-
-
-def _check_named(role: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(role.get("name"), str):
-        raise ValueError("a role here needs a name")
-    return role
-
-
-def _check_pattern(pattern: str) -> str:
-    if not re.fullmatch(r"[^*?\[\]]+\*?", pattern):
-        raise ValueError("expected a model's exact name, or a prefix and one trailing *")
-    return pattern
-
-
-def split_mode(written: str) -> tuple[str, bool]:
-    """Return the landing mode in its standard spelling, and whether it has the suffix `,recorded`."""
-    mode = written.replace(" ", "").replace("-", "_").lower()
-    return mode.removesuffix(",recorded"), mode.endswith(",recorded")
-
-
-def _check_mode(written: str) -> str:
-    if split_mode(written)[0] not in MODES:
-        raise ValueError(f"expected one of {', '.join(MODES)}, with or without `,recorded`")
-    return written
-
-
-def is_branch_name(name: str) -> bool:
-    """Say whether git takes this as the name of a branch, and could not mistake it for another kind of ref."""
-    forbidden = r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^refs/"
-    return name not in ("", "@", "HEAD") and len(name) <= 200 and not re.search(forbidden, name)
-
-
-def _check_branch_template(template: str) -> str:
-    example = re.sub(r"\{(id|task|title|user)\}", "x", template)
-    if "{" in example or "}" in example:
-        raise ValueError("expected only the placeholders {id}, {task}, {title} and {user}")
-    if not is_branch_name(example):
-        raise ValueError("expected a valid name for a branch, such as feature/{id}")
-    if "{id}" not in template and "{task}" not in template:
-        raise ValueError("expected {id} or {task} in the name, so that each piece of work has a branch of its own")
-    return template
-
-
-def _check_inside(pattern: str) -> str:
-    if (
-        not pattern.strip("./")
-        or pattern.startswith(("/", "~"))
-        or re.search(r"(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern)
-    ):
-        raise ValueError("expected a path or a glob inside the repository, such as .env")
-    return pattern
-
-
-def _check_header(text: str) -> str:
-    name, _, value = text.partition(":")
-    if not name.strip() or not value.strip():
-        raise ValueError('write a header with its value, such as "Helicone-Target-URL: https://api.example.com"')
-    return text
-
-
-def _check_call(call: str) -> str:
-    if not re.fullmatch(r"(GET|HEAD|POST|PUT|PATCH|DELETE) /[^\s?#]*", call):
-        raise ValueError("expected a method and a path without a query, such as POST /v1/embeddings")
-    return call
-
-
-def _check_source_url(url: str) -> str:
-    found = re.fullmatch(r"https?://([^/@*]+)(/[!-~]*)?", url)
-    if not found or re.search(r"[?#;\\]|/\.\.?(/|$)", url):
-        raise ValueError("expected a URL such as https://example.org/team/name, without a login or a query")
-    values.host_and_port(found[1])
-    return url
-
-
-def _check_repository(source: PackageSource) -> PackageSource:
-    if not re.fullmatch(r"https://[^/]+/[^/].*", source.url):
-        raise ValueError("expected an HTTPS URL with a path, such as https://github.com/acme/lib or .../acme/*")
-    return source
-
-
-def _as_source(given: Any) -> Any:
-    return {"url": given} if isinstance(given, str) else given
-
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-Mode = Annotated[str, AfterValidator(_check_mode)]
-Allowance = Literal["conflict-markers", "large", "nested-repositories", "packages", "secrets"]
-Strategy = Literal["squash", "rebase", "merge"]
-Commands = Annotated[list[str], BeforeValidator(_as_list)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Duration = Annotated[Any, _valid_for(values.seconds)]
-Size = Annotated[Any, _valid_for(values.memory_bytes)]
-Cores = Annotated[Any, _valid_for(values.cores)]
-Host = Annotated[str, _valid_for(values.host_and_port)]
-FullPath = Annotated[str, Field(pattern=r"^~?/[^\x00]*$")]
-Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
-Count = Annotated[int, Field(ge=1)]
-Effort = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Section(BaseModel):
@@ -249,14 +152,14 @@ class Integration(Section):
     repository: str | None = None
     checks: Commands = []
     # The findings that a landing accepts, instead of stopping to ask.
-    allow: Annotated[list[Allowance], BeforeValidator(_as_list)] = []
+    allow: Annotated[list[Allowance], BeforeValidator(as_list)] = []
     strategy: Strategy = "squash"
     # Whether a landing must be signed. Without this, it is signed if the user's git signs, and a failure is a warning.
     sign: bool = False
     # Whether the project's commit hooks run as checks. While this is not set, a landing warns that they do not.
     hooks: bool | None = None
     # The template for the name of the branch that a landing makes or pushes.
-    branch: Annotated[str, AfterValidator(_check_branch_template)] | None = None
+    branch: Annotated[str, AfterValidator(check_branch_template)] | None = None
     # The remote whose repository gets the pull requests and has the issues, if `remote` is a fork of it.
     upstream: str | None = None
     # Whether every new pull request is a draft, and whether every pull request is followed.
@@ -273,14 +176,14 @@ class ProjectFile(Section):
     read: list[str] = []
     write: list[str] = []
     # Each item is NAME or NAME=VALUE. A map from names to values is accepted too.
-    env: Annotated[list[str], BeforeValidator(_as_assignments)] = []
+    env: Annotated[list[str], BeforeValidator(as_assignments)] = []
     allow_hosts: list[Host] = []
-    sockets: Annotated[list[str], BeforeValidator(_as_list)] = []
+    sockets: Annotated[list[str], BeforeValidator(as_list)] = []
     # The names of those of the user's or the repository's MCP servers that workers get.
-    mcp: Annotated[list[str], BeforeValidator(_as_list)] = []
+    mcp: Annotated[list[str], BeforeValidator(as_list)] = []
     shell_rc: str = ""
     worktree: bool = False
-    copy_files: Annotated[list[Annotated[str, AfterValidator(_check_inside)]], Field(alias="copy")] = []
+    copy_files: Annotated[list[Annotated[str, AfterValidator(check_inside)]], Field(alias="copy")] = []
     setup: Commands = []
     teardown: Commands = []
     integration: Integration = Field(default_factory=Integration)
@@ -292,7 +195,7 @@ class PersistentAgent(Section):
     model_config = ConfigDict(extra="allow")
 
     # This is the role, or several roles to stack.
-    profile: Annotated[list[str], BeforeValidator(_as_list)] = []
+    profile: Annotated[list[str], BeforeValidator(as_list)] = []
     goal: str | None = None
     # This is the harness.
     type: str | None = None
@@ -336,7 +239,7 @@ class Sandbox(Section):
 class PackageSource(Section):
     """Names a private registry or git repository that workers may read, and says where its token comes from."""
 
-    url: Annotated[str, AfterValidator(_check_source_url)]
+    url: Annotated[str, AfterValidator(check_source_url)]
     # With neither of these, the login comes from `~/.netrc`, or for a repository from git's credential helper.
     token_variable: Variable | None = None
     token_command: str | None = None
@@ -354,6 +257,12 @@ class PackageSource(Section):
         return self
 
 
+def _check_repository(source: PackageSource) -> PackageSource:
+    if not re.fullmatch(r"https://[^/]+/[^/].*", source.url):
+        raise ValueError("expected an HTTPS URL with a path, such as https://github.com/acme/lib or .../acme/*")
+    return source
+
+
 class Gateway(Section):
     """Says which credentials the gateway keeps out of sandboxes, and which further calls it admits."""
 
@@ -362,14 +271,14 @@ class Gateway(Section):
     # Whether the same applies to subscription logins.
     subscriptions: bool = False
     # Each entry is METHOD and PATH, such as `POST /v1/embeddings`. A `*` matches within one segment.
-    allow_calls: list[Annotated[str, AfterValidator(_check_call)]] = []
+    allow_calls: list[Annotated[str, AfterValidator(check_call)]] = []
     # Each entry is a header with which the user's own model proxy chooses its upstream, as "NAME: VALUE".
-    allow_headers: list[Annotated[str, AfterValidator(_check_header)]] = []
+    allow_headers: list[Annotated[str, AfterValidator(check_header)]] = []
     # Whether to serve the registries for which the settings of the user's package managers have a login.
     find_registries: bool = True
     # Each entry may be a plain URL.
-    registries: list[Annotated[PackageSource, BeforeValidator(_as_source)]] = []
-    repositories: list[Annotated[PackageSource, BeforeValidator(_as_source), AfterValidator(_check_repository)]] = []
+    registries: list[Annotated[PackageSource, BeforeValidator(as_source)]] = []
+    repositories: list[Annotated[PackageSource, BeforeValidator(as_source), AfterValidator(_check_repository)]] = []
 
 
 class DailyBudget(Section):
@@ -411,7 +320,7 @@ class ModelRule(Section):
     """Describes a rule that sends the models which match these patterns to one harness."""
 
     harness: str
-    patterns: list[Annotated[str, AfterValidator(_check_pattern)]]
+    patterns: list[Annotated[str, AfterValidator(check_pattern)]]
 
 
 class ModelRouting(Section):
@@ -484,7 +393,7 @@ class Config(Section):
     profiles: dict[str, Profile] = {}
     roles: dict[str, Role] = {}
     # When `profiles` is a list, its items are added here.
-    inline_roles: list[Annotated[dict[str, Any], AfterValidator(_check_named)]] = []
+    inline_roles: list[Annotated[dict[str, Any], AfterValidator(check_named)]] = []
     profile_dirs: list[FullPath] = []
     tiers: dict[Literal["flash", "pro", "max"], dict[str, str]] = {}
     mcp_servers: dict[str, McpServer] = {}
@@ -496,7 +405,7 @@ class Config(Section):
     gateway: Gateway = Field(default_factory=Gateway)
     limits: FleetLimits = Field(default_factory=FleetLimits)
     daily_budget: DailyBudget = Field(default_factory=DailyBudget)
-    prices: dict[Annotated[str, AfterValidator(_check_pattern)], Price] = {}
+    prices: dict[Annotated[str, AfterValidator(check_pattern)], Price] = {}
     telemetry: Telemetry = Field(default_factory=Telemetry)
     routing: Routing = Field(default_factory=Routing)
     stop_timeout_seconds: Annotated[Positive, Field(le=45)] = 5

@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.linked_paths import is_within, link_chain
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 
@@ -32,7 +32,7 @@ def refuse_links_out(setup: WorkerSetup, other_files: Iterable[Path]) -> None:
         return
     in_folder = (path for path in setup.source.glob("*") if path.name.endswith(_SETTINGS_SUFFIXES))
     for file in filter(os.path.isfile, (*in_folder, *other_files)):
-        if not hops(file, setup.untrusted_folders) and not is_within(file.resolve(), setup.granted_reads):
+        if not link_chain(file, setup.untrusted_folders) and not is_within(file.resolve(), setup.granted_reads):
             problem = f"cannot use {file}: a link that workers can change leads from there to {file.resolve()}"
             hint = f"check that link; if it is yours, add --read {shlex.quote(str(file.resolve()))}"
             raise FleetError(ErrorCode.HARNESS_CONFIG, problem, hint)

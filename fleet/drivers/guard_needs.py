@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fleet.drivers import command_paths, guard_data, guard_home
 from fleet.drivers.guard_scan import GuardScan, NamedPath
-from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.linked_paths import is_within, link_chain
 from fleet.drivers.script_uses import Use
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.paths import read_small_file
@@ -211,7 +211,7 @@ class GuardNeeds:
     def _is_private(self, path: Path, *, is_code: bool) -> bool:
         """Return whether a file must not be shown without a grant, because it may hold secrets or private data."""
         setup = self._setup
-        names = hops(path, setup.untrusted_folders)
+        names = link_chain(path, setup.untrusted_folders)
         if not names or any(is_within(name, setup.credentials) for name in names):
             return True
         if any(guard_data.has_private_name(name, setup.home) for name in names):

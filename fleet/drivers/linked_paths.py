@@ -31,7 +31,7 @@ def is_within(path: Path, folders: Iterable[Path]) -> bool:
     return any(map(path.is_relative_to, folders))
 
 
-def hops(path: Path, untrusted: Sequence[Path]) -> list[Path]:
+def link_chain(path: Path, untrusted: Sequence[Path]) -> list[Path]:
     """Follow a path's links one by one, and return the path at each step. The last is the real path.
 
     The list is empty if the path leads nowhere, or if a link takes it out of the `untrusted` folders, where a worker
@@ -57,7 +57,7 @@ def follow_links(path: Path, untrusted: Sequence[Path], home: Path, *, is_deep: 
     searched: list[Path] = []
     pending = [path]
     while pending:
-        names = hops(pending.pop(), untrusted)
+        names = link_chain(pending.pop(), untrusted)
         if not names or home.is_relative_to(names[-1]) or not (names[-1].is_file() or names[-1].is_dir()):
             continue
         found |= dict.fromkeys(names)

@@ -164,7 +164,7 @@ class WorkerSetup:
 
     def is_editable(self, file: Path) -> bool:
         """Return whether a worker may have written one of the user's settings files, as when it works on dotfiles."""
-        names = linked_paths.hops(file, self.untrusted_folders)
+        names = linked_paths.link_chain(file, self.untrusted_folders)
         return not names or linked_paths.is_within(names[-1], self.untrusted_folders)
 
     def read_project_file(self, file: Path) -> str | None:
@@ -174,7 +174,7 @@ class WorkerSetup:
 
     def read_own_file(self, name: str) -> str:
         """Return the text of a file in the user's folder for the worker, or "" if it leads to a credential."""
-        names = linked_paths.hops(self.source / name, self.untrusted_folders)
+        names = linked_paths.link_chain(self.source / name, self.untrusted_folders)
         if not names or LOGIN_FILE.fullmatch(names[-1].name):
             return ""
         return read_regular_file(names[-1], within=names[-1:], never=self.credentials) or ""
@@ -249,7 +249,7 @@ class WorkerSetup:
 
     def show_program(self, path: Path) -> None:
         """Show a program or a script that the user's own settings name, with its interpreter and what it loads."""
-        names = linked_paths.hops(path, self.untrusted_folders)
+        names = linked_paths.link_chain(path, self.untrusted_folders)
         if not names or not names[-1].is_file():
             return
         self.show(path)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from fleet.config.keys import TIERS, Config
+from fleet.config.fields import TIERS
+from fleet.config.keys import Config
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Launch
 from fleet.model.worker import Worker

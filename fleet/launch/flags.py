@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, TypedDict
 
-from fleet.config.keys import TIERS, Project
+from fleet.config.fields import TIERS
+from fleet.config.keys import Project
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.manifest.model import Arg
 from fleet.model.enumerations import SUBAGENT_NEEDS

@@ -12,7 +12,7 @@ import json
 import os
 from pathlib import Path
 
-from fleet.config.keys import HARMLESS_MODES, split_mode
+from fleet.config.fields import HARMLESS_MODES, split_mode
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import write_atomically
 from fleet.projects.file import CommittedSettings, Location

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from fleet.config import suggestions
-from fleet.config.keys import Mode, Positive
+from fleet.config.fields import Mode, Positive
 from fleet.errors import ErrorCode, FleetError
 from fleet.roles.model import Role
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel, to_snake
 
-from fleet.config.keys import Count, Effort, Positive, Restart, Variable
+from fleet.config.fields import Count, Effort, Positive, Variable
+from fleet.config.keys import Restart
 from fleet.model.launch import Nudge
 
 PHASES = """on_start before_tool after_tool post_tool_use on_notification on_stop on_session_end before_complete

@@ -83,7 +83,7 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
                 problem = f"{written!r} does not exist"
                 _report_missing(granted, request, key, problem=problem, hint="create it first, or check its spelling")
                 continue
-            target = reachable(path, workspace, bounds, writes=key == "write")
+            target = grantable_target(path, workspace, bounds, writes=key == "write")
             kept.append(str(target))
             granted.warnings.extend(_hidden_link_warnings(path, target, workspace, bounds))
             # A socket that can be seen can be used.
@@ -163,7 +163,7 @@ def _report_missing(granted: Granted, request: GrantRequest, key: str, *, proble
     granted.warnings.append(f"{request.prefix}{key}: {problem}")
 
 
-def reachable(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> Path:
+def grantable_target(path: Path, workspace: Path, bounds: Bounds, *, writes: bool) -> Path:
     """Resolve a path that a worker is to get, or raise an error if granting it would undo the sandbox."""
     target = path.resolve()
     action = f"let a worker {'write' if writes else 'read'} {path}"

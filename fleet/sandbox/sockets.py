@@ -70,7 +70,7 @@ def variables_that_name(socket: Path, env: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def still_there(granted: Iterable[str]) -> list[Path]:
+def existing_sockets(granted: Iterable[str]) -> list[Path]:
     """Return the granted sockets that still exist.
 
     Raise an error if a path has become a link, or another kind of file, since the spawn checked it.

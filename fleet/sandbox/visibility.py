@@ -18,7 +18,7 @@ from fleet.model.worker import SandboxDenial
 from fleet.paths import FleetPaths
 from fleet.sandbox import sockets
 from fleet.sandbox.failed_paths import Attempt, FailedPath, failed_paths
-from fleet.sandbox.grants import reachable
+from fleet.sandbox.grants import grantable_target
 from fleet.sandbox.plan import Access, Surroundings
 from fleet.sandbox.survey import Bounds
 
@@ -106,7 +106,7 @@ class _Sandbox:
                 return None
         elif not is_hidden or (not is_lost_with_home and self._leads_to_a_mount(target)):
             return None
-        reachable(target, self._cwd, self._bounds, writes=failed.writes)
+        grantable_target(target, self._cwd, self._bounds, writes=failed.writes)
         named = path if path == target else f"{path}, a link to {target}"
         if is_lost_with_home:
             cause = "is not in the worker's own home"

@@ -13,8 +13,8 @@ from pydantic.alias_generators import to_camel
 import fleet.old_daemon  # noqa: F401
 from fleet.accepted_work import reading_settings
 from fleet.config import suggestions
+from fleet.config.fields import Commands, Effort, Positive
 from fleet.config.file import parse_yaml
-from fleet.config.keys import Commands, Effort, Positive
 from fleet.errors import ErrorCode, FleetError, did_you_mean, unknown
 from fleet.paths import data_folder, decode_file
 from fleet.roles.library import plain_name

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from fleet.accepted_work import for_thread
 from fleet.background import in_reserved_thread
-from fleet.config.keys import MODES, Integration, split_mode
+from fleet.config.fields import MODES, split_mode
+from fleet.config.keys import Integration
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine

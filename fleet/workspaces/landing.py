@@ -8,7 +8,8 @@ from typing import get_args
 from pydantic import BaseModel
 
 import fleet.old_daemon  # noqa: F401
-from fleet.config.keys import Integration, Strategy, split_mode
+from fleet.config.fields import Strategy, split_mode
+from fleet.config.keys import Integration
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine

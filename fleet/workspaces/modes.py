@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from fleet.config.keys import HARMLESS_MODES, MODES, Integration, split_mode
+from fleet.config.fields import HARMLESS_MODES, MODES, split_mode
+from fleet.config.keys import Integration
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.roles.landing import rules
 from fleet.roles.model import Role

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple, get_args
 
-from fleet.config.keys import Allowance
+from fleet.config.fields import Allowance
 from fleet.credentials.fingerprints import Fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace

@@ -7,7 +7,7 @@ import re
 
 from pydantic import BaseModel
 
-from fleet.config.keys import is_branch_name
+from fleet.config.fields import is_branch_name
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.launch import Checkout
 from fleet.workspaces import bare

@@ -3,7 +3,8 @@
 import pydantic
 import pytest
 
-from fleet.config.keys import Integration, is_branch_name
+from fleet.config.fields import is_branch_name
+from fleet.config.keys import Integration
 from fleet.workspaces.git import Git
 from tests.support.github import GitHub
 from tests.support.work import build, commit, git, project, run_in, subjects

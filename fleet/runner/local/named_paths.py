@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from fleet.drivers.linked_paths import hops, is_within
+from fleet.drivers.linked_paths import is_within, link_chain
 from fleet.drivers.private_names import LOGIN_FILE
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.launch.caller_setup import harness_folder
@@ -26,7 +26,7 @@ def program_files(setup: WorkerSetup, path: str) -> list[Path]:
     """
     needed = []
     for program in dict.fromkeys(setup.programs):
-        own_folders = [name.parent for name in hops(program, [])]
+        own_folders = [name.parent for name in link_chain(program, [])]
         finder = programs.ProgramFinder(path, setup.home)
         finder.add_required(str(program))
         needed += [each for each in finder.shown.needed() if each not in own_folders]

@@ -29,7 +29,7 @@ from fleet.sandbox import (
 )
 from fleet.sandbox.aliases import name_aliases
 from fleet.sandbox.git import find_repository
-from fleet.sandbox.grants import reachable
+from fleet.sandbox.grants import grantable_target
 from fleet.sandbox.links import LinkFollower
 from fleet.sandbox.plan import Surroundings
 from fleet.sandbox.profiles import PermissionProfile
@@ -130,7 +130,7 @@ class RunSandbox:
         self._git = gitconfig.for_sandbox(launch, profile, repository, env=caller_env, home=folders.home)
         self._readable = [*expand(profile.readable_paths, bounds.home), *needs.shown, *self._packages.shown]
         self._readable += self._git.shown
-        self._sockets = sockets.still_there(launch.grants.sockets)
+        self._sockets = sockets.existing_sockets(launch.grants.sockets)
         self._temp = [] if has_namespaces else [folders.runtime_dir / "tmp"]
         # A private workspace has only what is committed, and what the user has asked to be copied.
         self._cleaned = {} if launch.checkout else cleaned_in_workspace(self._workspace, self._root)
@@ -294,7 +294,7 @@ class RunSandbox:
 
     def _writable_grants(self) -> list[Path]:
         by_profile = filter(os.path.exists, expand(self._profile.writable_paths, self._bounds.home))
-        granted = [reachable(path, self._workspace, self._bounds, writes=True) for path in by_profile]
+        granted = [grantable_target(path, self._workspace, self._bounds, writes=True) for path in by_profile]
         return [*granted, *self._checked_grants(self._launch.grants.write, writes=True)]
 
     def _socket_proofs(self) -> list[Proof]:
@@ -304,7 +304,7 @@ class RunSandbox:
         """Return the granted paths that exist. The spawn resolved them, so a link there now may be a worker's."""
         paths = [path for path in map(Path, granted) if os.path.exists(path)]
         for path in paths:
-            if reachable(path, self._workspace, self._bounds, writes=writes) != path:
+            if grantable_target(path, self._workspace, self._bounds, writes=writes) != path:
                 raise FleetError(
                     ErrorCode.BAD_PATH, f"{path} has become a link since it was granted", "spawn the worker again"
                 )
