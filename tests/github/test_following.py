@@ -67,12 +67,13 @@ def test_a_failure_is_sent_once_for_a_commit_and_a_rerun_clears_it(tiny):
     script_worker(tiny, f"echo turn >>.git/turns; test -e a || ({commit('a')})")
     hub = GitHub(tiny)
     fails_until(hub, "never")
+    hub.comment(1, "Please rename it")
     folder = start_worker(tiny)
     assert "has pushed no fix" in tiny.fails("land", "fixer", "--follow")["error"]["message"]
     hub.ci = lambda _: {"tests": CANCELLED}
     news(tiny, "were cancelled")
     hub.ci = lambda _: {"tests": None}
-    news(tiny, "has passed its checks")
+    assert "answered a comment without changing anything" in news(tiny, "has passed its checks")["text"]
     assert Path(folder, ".git/turns").read_text().split() == ["turn"] * 2 and len(pushes(hub, BRANCH)) == 1
 
 

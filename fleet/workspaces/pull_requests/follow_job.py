@@ -95,10 +95,10 @@ class _Follower:
             has_unpushed_fix = obstacle is not None
             if obstacle is None:
                 sent.update(feedback.keys)
-        if has_unpushed_fix and self._workspace.is_open:
-            worker_id, last = self._params.landing.worker, self._watcher.status
-            why = f"is {last.state}, but without the last fix by {worker_id}, which stays in its workspace"
-            self._watcher.publish(last.state, why, status.command_to_follow(context.job))
+        if has_unpushed_fix and self._watcher.status.state == "merged" and self._workspace.is_open:
+            worker_id = self._params.landing.worker
+            why = f"is merged, but without the last fix by {worker_id}, which stays in its workspace"
+            self._watcher.publish("merged", why, status.command_to_follow(context.job))
         if self._params.paid_by:
             release.release_after(self._core, context.job.id, self._params.workspace, context.env)
         last = self._watcher.status
@@ -114,6 +114,8 @@ class _Follower:
         if "error" in pushed:
             return FleetError.from_json(pushed)
         await step(f"answer {number}", functools.partial(self._answer, feedback, fixed["reply"], pushed["commit"]))
+        if pushed["commit"] is None:
+            self._watcher.answered_without_change += feedback.comments
         return None
 
     async def _wait(self, sent: set[str], obstacle: FleetError | None, _attempt_id: str) -> Json:

@@ -29,6 +29,8 @@ class Reading(NamedTuple):
     # Whether checks are to be expected, and the names of those that have failed on this or an earlier head commit.
     expects_checks: bool = False
     failed_before: tuple[str, ...] = ()
+    # How many comments the worker has answered in a round in which it changed nothing.
+    answered_without_change: int = 0
 
     @property
     def missing_checks(self) -> str:
@@ -114,6 +116,8 @@ def judge(reading: Reading, *, sent: set[str], age: float, obstacle: str | None)
         return Verdict("waiting", "waits for its checks")
     checks = "has passed its checks" if reading.checks else "has no checks"
     why = f"{checks}, and {what_holds_it_back(reading) or 'is ready to merge'}"
+    if count := reading.answered_without_change:
+        why += f"; the worker answered {_counted(count, 'comment')} without changing anything"
     if others := reading.discussion.passed_over:
         why += f"; it has comments that the worker was not given, by {', '.join(others[:_MOST_NAMED])}"
     return Verdict("ready", why)

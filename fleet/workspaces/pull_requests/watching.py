@@ -20,7 +20,7 @@ from fleet.workspaces.github import GitHub
 from fleet.workspaces.hosting import patience
 from fleet.workspaces.hosting.api import RefusedError, UnavailableError
 from fleet.workspaces.pull_requests import checks, merging, status, verdict
-from fleet.workspaces.pull_requests.comments import Comments
+from fleet.workspaces.pull_requests.comments import Comment, Comments
 from fleet.workspaces.pull_requests.following import FollowParams
 from fleet.workspaces.pull_requests.verdict import Feedback, Reading, Verdict
 from fleet.workspaces.pull_requests.wording import Round
@@ -50,6 +50,8 @@ class Watcher:
         self._params = FollowParams.model_validate(context.job.params)
         self._url, self._number = self._params.first_status.url, self._params.first_status.number
         self.comments = Comments(github, self._number)
+        # The comments of the rounds in which the worker changed nothing. The job fills this again when it restarts.
+        self.answered_without_change: list[Comment] = []
         # The verdict on each attempt to merge, by the head commit and the merge state. Each is tried only once.
         self._merge_attempts: dict[tuple[str, str], Verdict] = {}
 
@@ -160,6 +162,7 @@ class Watcher:
             checks=found,
             discussion=self.comments.read(pull),
             expects_checks=expects_checks,
+            answered_without_change=len(self.answered_without_change),
             failed_before=tuple(self._params.failed_checks),
         )
 
@@ -241,6 +244,8 @@ class Watcher:
             return f"gh pr ready {self._url}"
         if reading.merge_state == "behind":
             return f"gh pr update-branch {self._url}"
+        if reading.answered_without_change:
+            return f"gh pr view {self._url} --comments"
         return f"gh pr view {self._url}" if verdict.what_holds_it_back(reading) else f"gh pr merge {self._url}"
 
     def _warn_of_passed_over(self, reading: Reading) -> None:
