@@ -18,7 +18,8 @@ import acp
 from acp import schema
 
 from fleet import __version__
-from fleet.acp_server.daemon_calls import DaemonCalls, folder_of, is_in_a_turn
+from fleet.acp_server.daemon_calls import DaemonCalls, folder_of, is_in_a_turn, sandbox_of
+from fleet.acp_server.loading import check_may_load
 from fleet.acp_server.prompts import read_prompt
 from fleet.acp_server.session import Session
 from fleet.client import Client
@@ -95,6 +96,8 @@ class FleetAgent:
         with _as_rpc_error():
             worker = await self._daemon.worker(session_id)
             earlier = self._sessions.get(session_id)
+            if not (earlier and earlier.has_spawned):
+                await check_may_load(self._daemon, worker, flags=self._flags, folder=cwd)
             session = Session(self._editor, self._daemon, session_id, folder=cwd, flags=self._flags)
             if earlier:
                 if earlier.transcript.is_editor_s_turn:
@@ -102,8 +105,9 @@ class FleetAgent:
                 earlier.transcript.close()
                 session.has_spawned = earlier.has_spawned
             if worker["state"] not in ENDED and not session.has_spawned:
-                sandbox = f"{worker['permissionProfile']}, with the network `{worker['network']}`"
-                session.notes.append(f"{session_id} was already live, so it keeps its own sandbox: {sandbox}")
+                session.notes.append(
+                    f"{session_id} was already live, so it keeps its own sandbox: {sandbox_of(worker)}"
+                )
             session.notes += _unused_settings(given)
             self._sessions[session_id] = session
             await session.transcript.catch_up()

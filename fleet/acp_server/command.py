@@ -20,6 +20,9 @@ def acp(client: Client, **options: Unpack[SpawnFlags]) -> None:
     Each of the editor's sessions is one worker, which starts in the editor's folder with these flags. The workers stop
     when the editor disconnects, and loading a session resumes its conversation.
     """
+    if options.get("id") or options.get("fresh"):
+        hint = "leave the flag out. To go on with a worker, open its session in the editor"
+        raise FleetError(ErrorCode.USAGE, "--id and --fresh don't go with `acp`, whose sessions are new workers", hint)
     to_spawn_options(options)
     wants_worktree(options)
     modes = [os.fstat(descriptor).st_mode for descriptor in (0, 1)]

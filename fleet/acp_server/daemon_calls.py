@@ -70,3 +70,8 @@ def folder_of(worker: Json) -> str:
 def is_in_a_turn(worker: Json) -> bool:
     """Return whether a worker's harness is working on its latest message, which includes waiting for an answer."""
     return bool(worker["lastMessage"]) and worker["lastMessage"]["state"] in (Delivery.OFFERED, Delivery.SEEN)
+
+
+def sandbox_of(worker: Json) -> str:
+    """Return the words that name a worker's permission profile and network."""
+    return f"{worker['permissionProfile']}, with the network `{worker['network']}`"

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import acp
 from acp import schema
 
-from fleet.acp_server.daemon_calls import DaemonCalls, folder_of, is_in_a_turn
+from fleet.acp_server.daemon_calls import DaemonCalls, folder_of, is_in_a_turn, sandbox_of
+from fleet.acp_server.loading import FLAGS_FOR_RESUMING
 from fleet.acp_server.prompts import Prompt
 from fleet.acp_server.transcript import TranscriptStream
 from fleet.acp_server.updates import note
@@ -18,11 +19,6 @@ from fleet.model.states import ENDED
 from fleet.wire import Json
 from fleet.workers.grant_requests import APPROVE, CHOICES, DENY
 
-# A resumed conversation keeps its harness, role and folder, and takes only the sandbox and the budgets from the flags.
-_FLAGS_FOR_RESUMING = (
-    *("permissionProfile", "network", "allowHost", "read", "write", "env", "socket", "mcp"),
-    *("maxCost", "maxTokens", "maxTurns", "onLimit", "restart"),
-)
 _STOP_REASONS: dict[str, schema.StopReason] = {
     ErrorCode.INTERRUPTED: "cancelled",
     ErrorCode.CUT: "max_tokens",
@@ -77,9 +73,14 @@ class Session:
         """Send a prompt as the answer to the worker's open question, or else as a new message."""
         worker = await self._daemon.worker(self.id)
         if worker["state"] in ENDED:
-            flags = {key: value for key, value in self._flags.items() if key in _FLAGS_FOR_RESUMING}
+            flags = {key: value for key, value in self._flags.items() if key in FLAGS_FOR_RESUMING}
             self.has_spawned = True
-            worker, warnings = await self._daemon.spawn({"id": self.id, **flags}, folder_of(worker))
+            try:
+                worker, warnings = await self._daemon.spawn({"id": self.id, **flags}, folder_of(worker))
+            except FleetError:
+                self.has_spawned = False  # The user may just have resumed the worker from the command line.
+                raise
+            self.notes.append(f"{self.id} has resumed under {sandbox_of(worker)}")
             self.notes += warnings
             await self.transcript.skip_to_end()
         notes, self.notes = self.notes, []

@@ -200,6 +200,7 @@ def test_what_cannot_work_is_explained(tiny):
         [*tiny.program, "acp"], env=tiny.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     assert done.returncode == 2 and "started by an editor" in done.stderr
+    assert "don't go with" in tiny.cli("acp", "--id=mine").stderr
     tiny.ok("spawn", "--id=mine")
 
     async def scenario():
@@ -215,6 +216,18 @@ def test_what_cannot_work_is_explained(tiny):
             await editor.agent.close_session(session)
             await editor.agent.load_session(cwd=str(tiny.repo), session_id=session)
             assert (await editor.ask(session, "shell pwd"))[1].endswith(tiny.status(session)["workspace"]["path"])
+            with pytest.raises(acp.RequestError, match="ask for a private workspace"):
+                await editor.agent.load_session(cwd=str(tiny.repo), session_id="mine")
+        async with editor_of(tiny, "--role=reviewer") as editor:
+            with pytest.raises(acp.RequestError, match="its role is none, and this command's flags ask for reviewer"):
+                await editor.agent.load_session(cwd=str(tiny.repo), session_id="mine")
+            session = await new_session(editor, tiny)
+            await editor.agent.close_session(session)
+            await editor.agent.load_session(cwd=str(tiny.repo), session_id=session)
+            assert "resumed under review-readonly" in (await editor.ask(session, "hello"))[1]
+        async with editor_of(tiny) as editor:
+            with pytest.raises(acp.RequestError, match=f"it works in {tiny.repo}"):
+                await editor.agent.load_session(cwd=str(tiny.make_repo("other")), session_id="mine")
             await editor.agent.load_session(cwd=str(tiny.repo), session_id="mine")
             assert "keeps its own sandbox" in (await editor.ask("mine", "hello"))[1]
 
