@@ -48,10 +48,11 @@ def destination_of(given: Mapping[str, str], config: Telemetry) -> Destination |
         del variables["OTEL_SERVICE_NAME"]
     if not callers_endpoint:
         variables[_ENDPOINT] = config.endpoint or _DEFAULT_ENDPOINT
-        # The config's headers may hold a key, so they go only to the config's own collector.
+        # Headers may hold a key, so the config's go only to the config's own collector, and replace the caller's there.
         if config.endpoint and config.headers:
             headers = (f"{name}={quote(value)}" for name, value in config.headers.items())
-            variables.setdefault("OTEL_EXPORTER_OTLP_HEADERS", ",".join(headers))
+            variables["OTEL_EXPORTER_OTLP_HEADERS"] = ",".join(headers)
+            variables.pop("OTEL_EXPORTER_OTLP_TRACES_HEADERS", None)
     capture = given.get(_CAPTURE, str(config.capture_content)).lower()
     return Destination(
         variables={name: value for name, value in variables.items() if name != "TRACEPARENT"},

@@ -24,7 +24,7 @@ class ExportProcess:
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._variables = variables
-        self._waiting: asyncio.Queue[Span] = asyncio.Queue(_MOST_WAITING_SPANS)
+        self._waiting: asyncio.Queue[Span | None] = asyncio.Queue(_MOST_WAITING_SPANS)
         self._is_running = False
         self._not_before = 0.0
 
@@ -39,6 +39,11 @@ class ExportProcess:
         with contextlib.suppress(asyncio.QueueFull):
             self._waiting.put_nowait(span)
         self.start()
+
+    def close(self) -> None:
+        """Let the process end once it has the spans that are queued."""
+        with contextlib.suppress(asyncio.QueueFull):  # The process then ends when it has been idle for a while.
+            self._waiting.put_nowait(None)
 
     async def _run(self) -> None:
         process = None
@@ -59,7 +64,7 @@ class ExportProcess:
                 process.stdin.close()
 
     async def _next_span(self) -> Span | None:
-        """Return the next span, or None once there has been none for a while."""
+        """Return the next span, or None after `close` or once there has been no span for a while."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_IDLE_SECONDS):
                 return await self._waiting.get()

@@ -38,7 +38,7 @@ class Observer:
         if event["type"] == "turnEnded":
             with self._closing_turns(worker):
                 yield
-        elif event["type"] == "toolEnded" and (call := worker.tools.get(event["id"])):
+        elif event["type"] == "toolEnded" and self.tracing.is_on(worker) and (call := worker.tools.get(event["id"])):
             yield
             error = "tool_error" if event["failed"] else ""
             turn = next(iter(self._turns_of(worker)), None)
@@ -57,6 +57,8 @@ class Observer:
 
     def call_ended(self, worker: Worker, call: CallRecord, used: Usage) -> None:
         """Take note of a model call that has been stored."""
+        if not self.tracing.is_on(worker):
+            return
         turns = (turn for turn in self._turns_of(worker) if turn.is_unprompted or turn.offered_at <= call["at"])
         self.tracing.call_ended(worker, next(turns, None), call, used)
 

@@ -31,8 +31,11 @@ from fleet.workers import job_budgets
 from fleet.workers.charges import labels_of, model_of
 from fleet.workers.records import Records
 
+_ENDS_SETTING = "traced ends of jobs"
 _CONTENT_CHARS = 16_000
 _REMEMBERED_CALLERS = 2000
+# Each set of variables needs a process, and a script may give every worker another set.
+_MOST_EXPORTERS = 4
 
 _Attributes = dict[Attribute, AttributeValue | None]
 
@@ -58,6 +61,10 @@ class Tracing:
             return f"no traces are sent: {problem}. To turn traces off: agent_fleet config set telemetry.enabled false"
         self._process_for(destination).start()
         return None
+
+    def is_on(self, worker: Worker) -> bool:
+        """Return whether traces are asked for in a worker's spawn."""
+        return self._wanted_for_worker(worker) is not None
 
     def prepare_job(self, job: Job) -> None:
         """Read the variables of a job's caller again, while they are still saved."""
@@ -145,7 +152,8 @@ class Tracing:
         own_id = span_id(job.id, job.started_at, len(earlier_ends))
         self._send(destination, Operation.WORKFLOW, name, own_id, parent, (start, end), attributes)
         if job.state != "done":
-            self._store.save_setting(_ends_setting(job), json.dumps([*earlier_ends, end]))
+            kept = {job_id: ends for job_id, ends in self._all_ends().items() if self._store.jobs.get(job_id)}
+            self._store.save_setting(_ENDS_SETTING, json.dumps({**kept, job.id: [*earlier_ends, end]}))
 
     def _wanted_for_worker(self, worker: Worker) -> Destination | None:
         if worker.launch.is_utility:
@@ -193,15 +201,22 @@ class Tracing:
 
     def _ends_of(self, job: Job) -> list[float]:
         """Return the times at which a job has failed or been cancelled, as far as spans were made for those ends."""
-        return list(json.loads(self._store.setting(_ends_setting(job)) or "[]"))
+        # A job that has been deleted may have had the same id.
+        return [end for end in self._all_ends().get(job.id, []) if end >= job.started_at]
+
+    def _all_ends(self) -> dict[str, list[float]]:
+        return dict(json.loads(self._store.setting(_ENDS_SETTING) or "{}"))
 
     def _content(self, worker: Worker, text: str) -> str:
         return shorten(self._records.redactor.redact(worker, text), _CONTENT_CHARS)
 
     def _process_for(self, destination: Destination) -> ExportProcess:
         key = frozenset(destination.variables.items())
-        if key not in self._processes:
-            self._processes[key] = ExportProcess(destination.variables)
+        # The dictionary is in the order of last use.
+        earlier = self._processes.pop(key, None)
+        self._processes[key] = earlier or ExportProcess(destination.variables)
+        if len(self._processes) > _MOST_EXPORTERS:
+            self._processes.pop(next(iter(self._processes))).close()
         return self._processes[key]
 
     def _send(
@@ -235,10 +250,6 @@ def _problem_of(destination: Destination) -> str:
     if not extras.is_installed("otel"):
         return f"the otel extra is not installed; add it with `{extras.install_command('otel')}`"
     return destination.problem
-
-
-def _ends_setting(job: Job) -> str:
-    return f"traced ends of {job.id} {job.started_at}"
 
 
 def _identity_of(turn: Message) -> tuple[object, ...]:

@@ -42,6 +42,7 @@ def test_traces_are_off_unless_asked_for_and_either_side_can_turn_them_off(env, 
 
 def test_a_variable_wins_and_the_config_s_headers_go_only_to_the_config_s_collector():
     assert destination({}, **IN_CONFIG).variables["OTEL_EXPORTER_OTLP_HEADERS"] == "authorization=Bearer%20a%2Cb"
+    assert "other" not in str(destination({"OTEL_EXPORTER_OTLP_TRACES_HEADERS": "key=other"}, **IN_CONFIG).variables)
     env = {ENDPOINT: "http://a.test", "OTEL_PYTHON_CONTEXT": "x", "ANTHROPIC_API_KEY": "secret"}
     variables = destination(env, **IN_CONFIG).variables
     assert variables[ENDPOINT] == "http://a.test"
@@ -132,6 +133,15 @@ def test_workers_go_on_while_the_collector_hangs_and_no_exporter_runs_without_tr
     eventually(lambda: collector.requests)
     assert [tiny.ok("ask", "api", word)["reply"] for word in ("one", "two")] == ["one", "two"]
     assert len(exporters()) == 1 and collector.spans == []
+
+
+@pytest.mark.full
+def test_the_exporters_of_many_sets_of_variables_are_capped_and_lose_no_span(tiny, collector):
+    for number in range(6):
+        tiny.env |= {ENDPOINT: collector.url, "OTEL_RESOURCE_ATTRIBUTES": f"build={number}"}
+        tiny.ok("run", "hello")
+    assert {span.attributes["build"] for span in collector.named("invoke_agent", 6)} == set("012345")
+    eventually(lambda: len(tiny.daemon().children()) == 4)
 
 
 @pytest.mark.full
