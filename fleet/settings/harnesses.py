@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -116,11 +118,21 @@ def harnesses(config: Path) -> dict[str, Harness]:
 
 
 def harness(name: str, config: Path) -> Harness:
-    """Return one harness, or raise an error that says why it is unknown or its file is broken."""
+    """Return one harness, or raise an error that says why it is unknown or its file is broken.
+
+    The name may also be a provider's name in CLI Agent Orchestrator, which adds `_cli` or `_code` to ours.
+    """
     files = harness_files(config)
-    if name not in files:
-        raise unknown("harness", name, files)
-    return _read_harness(files[name])
+    own_name = name if name in files else re.sub(r"[-_](cli|code)$", "", name.lower())
+    if own_name in files:
+        return _read_harness(files[own_name])
+    error = unknown("harness", name, files)
+    for recipe in (data_folder("harnesses") / "recipes").glob("*.yaml"):
+        if recipe.stem == own_name:
+            folder = shlex.quote(str(config / "harnesses"))
+            hint = f"there is an untested recipe for it: mkdir -p {folder} && cp {shlex.quote(str(recipe))} {folder}"
+            raise FleetError(error.code, error.message, hint)
+    raise error
 
 
 def harness_files(config: Path) -> dict[str, Path]:

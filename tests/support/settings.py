@@ -32,6 +32,8 @@ def harness_settings(url):
         "models": {name: {"reasoning": True, "variants": variants, "cost": price} for name in MODELS},
     }
     hermes_model = {"provider": "custom", "default": "m1", "base_url": f"{url}/v1", "context_length": 10**7}
+    qwen_limits = {"maxRetries": 0, "retryMaxDelayMs": 1, "contextWindowSize": 10**7}
+    qwen_model = {"baseUrl": f"{url}/v1", "envKey": "SCRIPTED_KEY", "generationConfig": qwen_limits}
     return {
         ".codex/config.toml": CODEX_CONFIG.format(url=url),
         ".pi/agent/models.json": {"providers": {"scripted": pi_provider}},
@@ -43,6 +45,11 @@ def harness_settings(url):
             "agent": {"api_max_retries": 1},
         },
         ".hermes/.env": f"SCRIPTED_KEY={KEY}\n",
+        ".qwen/settings.json": {
+            "modelProviders": {"openai": [{"id": name, **qwen_model} for name in MODELS]},
+            "security": {"auth": {"selectedType": "openai"}},
+            "model": {"name": "m1"},
+        },
         ".gemini/settings.json": {
             "model": {"name": "gemini-2.5-flash"},
             "security": {"auth": {"selectedType": "gemini-api-key"}},

@@ -73,9 +73,14 @@ class AcpOptions(_Model):
     profiles_folder: str | None = None
     provider: str | None = None
     endpoint_pattern: re.Pattern[str] | None = None
+    endpoint_variables: list[str] = []
     failure_pattern: re.Pattern[str] | None = None
+    notice_pattern: re.Pattern[str] | None = None
+    usage_in_chunks: bool = False
+    servers_file: str | None = None
     omits_usage_if_cut: bool = False
     omits_subagent_usage: bool = False
     counts_thoughts_apart: bool = False
     takes_http_servers: bool = False
+    worker_settings: dict[str, Json] = {}
     closed_network_settings: dict[str, Json] = {}

@@ -132,6 +132,6 @@ def _show_folder(setup: WorkerSetup, written: str) -> str:
 
 
 def _variables_in(value: Any) -> Iterator[str]:
-    """Yield the variables that a setting names, as `${NAME}` or as the value of a key that ends in `_env`."""
-    for found in re.finditer(r'\$\{(\w+)\}|_env": "(\w+)"', json.dumps(value, default=str)):
+    """Yield the variables that a setting names, as `${NAME}`, by `envKey`, or by a key that ends in `_env`."""
+    for found in re.finditer(r'\$\{(\w+)\}|(?:_env|"envKey)": "(\w+)"', json.dumps(value, default=str)):
         yield found[1] or found[2]

@@ -18,6 +18,7 @@ from fleet.drivers.acp.settings_keys import add_settings, value_at
 from fleet.drivers.endpoints import UNKNOWN_CREDENTIAL, ModelEndpoint, find_endpoints, known_providers
 from fleet.drivers.hook_commands import warn_if_names_checkout
 from fleet.drivers.instruction_imports import share_imports
+from fleet.drivers.mcp_servers import offer_servers
 from fleet.drivers.provider_variables import ProviderSettings, use_providers
 from fleet.drivers.role_limits import check_role_keys
 from fleet.drivers.settings_files import read_json
@@ -42,10 +43,15 @@ def configure_worker(setup: WorkerSetup) -> None:
     editable_settings.refuse_links_out(setup, (setup.source / name for name in options.copied))
     setup.copy(*options.copied)
     settings = carry_settings(setup, options.settings) if options.settings else {}
-    if setup.has_closed_network:
-        for name, additions in options.closed_network_settings.items():
-            current = parse_json(setup.files.get(name, "").lstrip("\ufeff").strip() or "{}")
-            setup.write(name, json.dumps(add_settings(current or read_json(setup.source / name), additions)))
+    for_network = options.closed_network_settings if setup.has_closed_network else {}
+    for name, additions in (*options.worker_settings.items(), *for_network.items()):
+        current = parse_json(setup.files.get(name, "").lstrip("\ufeff").strip() or "{}")
+        setup.write(name, json.dumps(add_settings(current or read_json(setup.source / name), additions)))
+    if options.servers_file:
+        file = setup.source / options.servers_file
+        servers = read_json(file).get("mcpServers") or {}
+        offer_servers(setup, servers, origin=file, of_repository=setup.is_editable(file))
+        _write_servers(setup, options.servers_file)
     _report_missing_files(setup, options)
     _use_provider(setup, options, settings)
 
@@ -103,6 +109,16 @@ def _share_files(setup: WorkerSetup, options: AcpOptions) -> None:
             setup.leave_behind(what)
 
 
+def _write_servers(setup: WorkerSetup, name: str) -> None:
+    """Put the worker's MCP servers in a file, for an agent that does not take them all over the protocol."""
+    servers = {
+        each: {"type": "http", **server} if "url" in server else {"type": "stdio", "args": [], **server}
+        for each, server in setup.servers.items()
+    }
+    setup.write(name, json.dumps({"mcpServers": servers}))
+    setup.options["serversInSettings"] = list(servers)
+
+
 def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
     """Name the agent's files that a private workspace lacks, and those that the agent will refuse in a sandbox."""
     for name in options.root_owned_guards:
@@ -117,12 +133,13 @@ def _report_missing_files(setup: WorkerSetup, options: AcpOptions) -> None:
 
 
 def _use_provider(setup: WorkerSetup, options: AcpOptions, settings: Json) -> None:
-    """Find the URLs that `endpointPattern` matches in the copied files, or else those of the agent's provider."""
+    """Set the worker's endpoints to the URLs in its copied files and its variables, or else to its provider's."""
     urls = []
     if options.endpoint_pattern:
         copied = (setup.source / name for name in options.copied)
         texts = (file.read_text(errors="replace") for file in copied if file.is_file())
         urls = options.endpoint_pattern.findall("\n".join(texts))
+    urls += filter(None, map(setup.users_env.get, options.endpoint_variables))
     provider_key = options.settings and options.settings.provider
     provider = value_at(settings, provider_key) if provider_key else None
     if provider in known_providers():
