@@ -17,6 +17,7 @@ CAO_COMMANDS = {
 }
 # These tools start or stop another worker, so only a controller has them.
 FOR_CONTROLLERS = ("handoff", "assign", "delete_terminal", "task", "delegate_task")
+_SERVER_PREFIX = re.compile(r"^(@?cao-mcp-server/|mcp__cao-mcp-server__)")
 
 
 def cao_tool(name: str) -> str | None:
@@ -24,8 +25,14 @@ def cao_tool(name: str) -> str | None:
 
     The spelling must be exact, because Claude Code's `SendMessage` is a different tool.
     """
-    bare = re.sub(r"^(@?cao-mcp-server/|mcp__cao-mcp-server__)", "", name)
+    bare = _SERVER_PREFIX.sub("", name)
     return bare if bare in CAO_COMMANDS else None
+
+
+def is_unknown_cao_tool(name: str) -> bool:
+    """Return whether a name has the prefix of CAO's server, and then a tool that agent-fleet does not provide."""
+    bare = _SERVER_PREFIX.sub("", name)
+    return bare not in (name, "", "*") and bare not in CAO_COMMANDS
 
 
 def cao_tools(names: Iterable[str]) -> list[str]:

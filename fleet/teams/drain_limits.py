@@ -29,7 +29,8 @@ def spending_limit(core: Core, drain: Job) -> str | None:
 
 def time_limit(drain: Job) -> str:
     """Return the name of a drain's limit on time."""
-    return f"the drain's limit of {DrainParams.of(drain).max_minutes or 0:g} minutes"
+    minutes = DrainParams.of(drain).max_minutes or 0
+    return "the drain's limit of 1 minute" if minutes == 1 else f"the drain's limit of {minutes:g} minutes"
 
 
 def seconds_left(drain: Job) -> float | None:
