@@ -159,7 +159,10 @@ class ChatCompletions:
     @staticmethod
     def events(step, request, number):
         if isinstance(step, Shell):
-            step = Call("bash" if "bash" in request.tools else "terminal", {"command": step.command})
+            tool = next((name for name in ("bash", "run_shell_command") if name in request.tools), "terminal")
+            # Copilot CLI requires a description, and leaves a command running once it has waited this long.
+            more = {"description": "A step", "initial_wait": 120} if "read_bash" in request.tools else {}
+            step = Call(tool, {"command": step.command, **more})
         if isinstance(step, Call):
             function = {"name": step.name, "arguments": json.dumps(step.arguments)}
             delta = {"tool_calls": [{"index": 0, "id": f"call_{number}", "type": "function", "function": function}]}

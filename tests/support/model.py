@@ -68,7 +68,7 @@ class Request:
         outputs = []
         for entry in self.conversation:
             content = entry.get("content") or entry.get("parts")
-            for part in content if isinstance(content, list) else [entry]:
+            for part in content if isinstance(content, list) and entry.get("role") != "tool" else [entry]:
                 if part.get("type") == "tool_result" or part.get("role") == "tool":
                     outputs.append(part["content"])
                 elif "functionResponse" in part:

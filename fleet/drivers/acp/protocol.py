@@ -114,7 +114,7 @@ class Protocol(RpcDriver):
         elif self._message_id is None:  # Loading a session replays its history.
             self._has_replayed |= update["sessionUpdate"].endswith("message_chunk")
         elif update["sessionUpdate"] == "agent_message_chunk":
-            self._reply_chunks.append(update["content"].get("text", ""))
+            self._on_chunk(update)
         elif update["sessionUpdate"] in ("tool_call", "tool_call_update"):
             self._on_tool(update)
 
@@ -205,7 +205,9 @@ class Protocol(RpcDriver):
         choices = options.get("model", {}).get("options", [])
         # A choice may be a group of choices.
         self._models = known or [each["value"] for choice in choices for each in choice.get("options", [choice])]
-        if model and known and not any(name == model or name.endswith(f":{model}") for name in known):
+        # An agent may list a model with its provider, as PROVIDER:MODEL or as MODEL(PROVIDER).
+        listed_form = rf"(.*:)?{re.escape(model or '')}(\(.*\))?"
+        if model and known and not any(re.fullmatch(listed_form, name) for name in known):
             self.report_warning(f"the agent does not list the model {model}, and may use another")
         model = model or listed.get("currentModelId") or options.get("model", {}).get("currentValue")
 
@@ -223,6 +225,17 @@ class Protocol(RpcDriver):
         next_call({})
 
     # A turn.
+
+    def _on_chunk(self, update: Json) -> None:
+        """Add a chunk to the reply, unless it is one of the agent's own notices. Count the usage that it carries."""
+        text = update["content"].get("text", "")
+        pattern = self._options.get("noticePattern")
+        if pattern and re.fullmatch(pattern, text):
+            self.report_notice(text)
+        else:
+            self._reply_chunks.append(text)
+        if self._options.get("usageInChunks") and (usage := (update.get("_meta") or {}).get("usage")):
+            self._count_usage(usage)
 
     def _on_tool(self, call: Json) -> None:
         tool = call["toolCallId"]
@@ -273,6 +286,8 @@ class Protocol(RpcDriver):
         text = error_text(error)
         # Some agents put an HTTP status in the code, and 500 where they have none.
         code = error.get("code", 0)
+        if in_details := re.search(r'"details": "([45]\d\d) ', text):  # Others begin the error's details with it.
+            code = int(in_details[1])
         cause = cause_of(code if 400 <= code < 500 else None, text)
         if cause == "other":
             cause = "auth" if code == _AUTH_REQUIRED else cause_of(code)
