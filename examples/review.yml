@@ -1,4 +1,4 @@
-# Has Claude Code review each pull request in a sandbox with no network, and fails if it finds a fault.
+# Has Claude Code review each pull request in a sandbox that reaches only its model, and fails if it finds a fault.
 #
 # Give the repository a secret ANTHROPIC_API_KEY, and a variable AGENT_FLEET_SOURCE with the URL of your copy of
 # agent-fleet, such as git+https://github.com/YOUR-ORGANISATION/agent-fleet@COMMIT.

@@ -1,7 +1,8 @@
 """Validates a value against a JSON Schema, as `python -m fleet.schema_check`.
 
-It reads an object with `schema` and an optional `value` on standard input, and prints a list of problems as JSON. It is
-a process of its own so that the daemon can end it: a schema's pattern can take for ever on the wrong text.
+It reads an object with `schema`, and with a `value` to validate or `references` to look up, on standard input. It
+prints a list of problems as JSON. It is a process of its own so that the daemon can end it: a schema's pattern can take
+for ever on the wrong text.
 """
 
 import itertools
@@ -10,8 +11,9 @@ import sys
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError, validators
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 _MOST_PROBLEMS, _PROBLEM_CHARS = 10, 300
 
@@ -22,6 +24,9 @@ def problems_of(given: dict[str, Any]) -> list[str]:
     kind = validators.validator_for(schema, default=Draft202012Validator)
     try:
         kind.check_schema(schema)
+        resolver = Registry().resolver_with_root(Resource.from_contents(schema, default_specification=DRAFT202012))
+        for reference in given.get("references", []):
+            resolver.lookup(reference)
         # With a registry of its own, the validator never fetches a `$ref` from the network or from a file.
         errors = kind(schema, registry=Registry()).iter_errors(given["value"]) if "value" in given else []
         return [

@@ -162,7 +162,7 @@ def _result_of(model: type[Model], document: Json, given: Mapping[str, Any]) -> 
     schema = given.get("output_schema")
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         try:
-            setattr(result, "output", schema.model_validate_json(json.dumps(document["output"])))  # noqa: B010
+            setattr(result, "output", schema.model_validate_json(json.dumps(document.get("output"))))  # noqa: B010
         except ValidationError as error:
             hint = "a validator's own rules are not in the JSON Schema, so state them in the task"
             raise FleetError(

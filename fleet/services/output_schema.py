@@ -45,7 +45,7 @@ class OutputSchema:
                 raise ValueError("it is not an object")
             if outside := next((each for each in _references(schema) if not each.startswith("#")), None):
                 raise ValueError(f"it refers to {outside[:200]}, which is not a part of it")
-            if problems := await _check({"schema": schema}):
+            if problems := await _check({"schema": schema, "references": list(_references(schema))}):
                 raise ValueError(problems[0])
         except (ValueError, RecursionError) as error:
             hint = 'give one self-contained JSON Schema, such as {"type": "object", "required": ["verdict"]}'
@@ -53,9 +53,9 @@ class OutputSchema:
         return cls(schema)
 
     def added_to(self, text: str) -> str:
-        """Return a task or a message, with the instruction to reply by this schema before it."""
+        """Return a task or a message, with the instruction to reply by this schema after it."""
         schema = json.dumps(self._schema, ensure_ascii=False)
-        return f"{_INSTRUCTION}\n{schema}\n\n{text}"
+        return f"{text}\n\n{_INSTRUCTION}\n{schema}"
 
     async def correction_for(self, reply: str | None) -> str | None:
         """Return the message that sends a wrong reply back to its worker, or None if the reply is valid."""
@@ -63,7 +63,7 @@ class OutputSchema:
         if not problems:
             return None
         listed = "\n".join(f"- {problem}" for problem in problems)
-        return self.added_to(f"Your last reply does not fit it:\n{listed}\nReply again, with the JSON alone.")
+        return self.added_to(f"Your last reply does not fit the schema, so reply again:\n{listed}")
 
     async def value_of(self, reply: str | None, *, worker_id: str, result: Result) -> Any:
         """Return the value in a valid reply. For any other reply, raise an error that carries `result`."""

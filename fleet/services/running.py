@@ -176,6 +176,8 @@ class RunCommandService:
         answer = await self._records.messages.until_closed(worker, request.id)
         if schema and self._is_done(worker, answer) and not worker.launch.one_shot:
             answer = await self._corrected(request, worker, answer, schema)
+        if schema and await schema.correction_for(self._store.reply(answer.id)):
+            return _Outcome(answer, None)  # The wrong reply is the failure to report, and not that of a check.
         if check and self._is_done(worker, answer):
             return _Outcome(answer, await run_in_shim(self._core, worker, "check", check))
         return _Outcome(answer, None)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from fleet import AsyncFleet, ErrorCode, Fleet, FleetError
 from fleet.library import events
 from fleet.manifest import public_commands
+from tests.support.apis import Say
 from tests.support.user import eventually
 from tests.support.web import WebServer
 from tests.support.work import commit, subjects
@@ -38,8 +39,8 @@ def test_a_handle_follows_reviews_and_lands_a_worker_s_work(tiny, settings, capl
             seen = list(worker.events())
             assert [each.text for each in seen if isinstance(each, events.ToolOutput)] == ["built\n"]
             assert worker.wait().reply == "built\n"
-            answer = worker.ask('{"total": 3}', output_schema=Sum, attach=[tiny.repo / "README.md"])
-            assert answer.output == Sum(total=3)
+            read = "shell cat $(find $AGENT_FLEET_ARTIFACTS -name README.md)"
+            assert worker.ask(read, attach=[tiny.repo / "README.md"]).reply == "A sample.\n"
             assert next(worker.events()).seq > seen[-1].seq
             assert worker.diff(name_only=True).diff.split() == ["one"]
             assert worker.land(mode="direct", branch="unused").landing.outcome == "merged"
@@ -53,6 +54,12 @@ def test_a_handle_follows_reviews_and_lands_a_worker_s_work(tiny, settings, capl
         assert raised.value.code == ErrorCode.UNKNOWN_WORKER
         with pytest.raises(FleetError, match="empty list"):
             fleet.stop([])
+
+
+@pytest.mark.full
+def test_a_pydantic_model_comes_back_as_an_instance(model, settings):
+    with Fleet(**settings) as fleet:
+        assert fleet.run(model.script(Say('{"total": 3}')), harness="claude", output_schema=Sum).output == Sum(total=3)
 
 
 @pytest.mark.full

@@ -8,6 +8,7 @@ import pytest
 from fleet.errors import FleetError
 from fleet.services.output_schema import OutputSchema
 from tests.support.apis import OUTPUT_TOKENS, Say
+from tests.support.steps import configure
 
 SCHEMA = {"type": "object", "required": ["total"], "properties": {"total": {"type": "integer"}}}
 
@@ -24,15 +25,18 @@ def test_a_wrong_reply_is_sent_back_once(user, model, harness):
 
 @pytest.mark.full
 @pytest.mark.parametrize("command", [["run", "--id=two"], ["ask", "one"]])
-def test_a_second_wrong_reply_is_a_failure_and_a_right_one_is_printed_as_json(tiny, command):
-    tiny.ok("spawn", "--id=one")
+def test_a_second_wrong_reply_is_a_failure_and_a_right_one_is_printed_as_json(user, model, command):
+    configure(user, defaultHarness="claude")
+    user.ok("spawn", "--id=one")
     flag = f"--output-schema={json.dumps(SCHEMA)}"
-    failure = tiny.fails(*command, flag, "no JSON")
-    assert failure["error"]["code"] == "invalid_output" and failure["reply"] == "Reply again, with the JSON alone."
-    assert tiny.cli(*command, flag, '{ "total":3 }').stdout == '{"total": 3}\n'
+    failure = user.fails(*command, flag, model.script(Say("no JSON"), Say("[]"), Say('{"total": 3}')))
+    assert (failure["error"]["code"], failure["reply"]) == ("invalid_output", "[]")
+    assert user.cli(*command, flag, model.script(Say('{ "total":3 }'))).stdout == '{"total": 3}\n'
 
 
-@pytest.mark.parametrize("text", ['{"type": "word"}', '{"$ref": "https://far.test/a"}', '{"a": NaN}', "[]", "{"])
+@pytest.mark.parametrize(
+    "text", ['{"type": "word"}', '{"$ref": "https://far.test/a"}', '{"$ref": "#/$defs/x"}', '{"a": NaN}', "[]", "{"]
+)
 def test_a_schema_that_cannot_work_is_refused(text):
-    with pytest.raises(FleetError, match="cannot use the output schema"):
+    with pytest.raises(FleetError, match="the output schema"):
         asyncio.run(OutputSchema.load(text))
