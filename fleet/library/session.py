@@ -141,7 +141,7 @@ def _arguments_of(name: str, given: Mapping[str, Any]) -> Json:
         if parameter.name == "output_schema":
             value = _schema_text(value)
         elif parameter.kind is list:
-            value = [os.fspath(item) for item in ([value] if isinstance(value, str | os.PathLike) else value)]
+            value = [str(item) for item in ([value] if isinstance(value, str | int | os.PathLike) else value)]
             if not value and parameter.positional and not command.reads:  # No id may mean every worker.
                 raise FleetError(ErrorCode.USAGE, f"`{parameter.name}` is an empty list", "name at least one")
         arguments[parameter.key] = os.fspath(value) if isinstance(value, os.PathLike) else value

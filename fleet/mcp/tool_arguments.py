@@ -228,5 +228,6 @@ def _typed(parameter: Parameter, value: Any) -> Any:
         is_valid = type(value) in ((int, float) if parameter.kind is float else (parameter.kind,))
     if not is_valid:
         problem = f"`{parameter.key}` must be of type {JSON_TYPES[parameter.kind]}"
+        problem += ", with strings as its items" if parameter.kind is list else ""
         raise FleetError(ErrorCode.USAGE, problem, parameter.arg.help)
     return value

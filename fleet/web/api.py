@@ -60,6 +60,7 @@ async def follow_worker(request: Request) -> Response:
     if until not in ("idle", "ended"):
         raise FleetError(ErrorCode.USAGE, f"`until` is {until[:40]!r}", "give `idle` or `ended`")
     arguments = {"id": request.path_params["id"], "after": _last_event(request) or 0, "untilEnded": until == "ended"}
+    await calls_of(request).read(request, "dashboard-worker", {"id": arguments["id"]})  # This refuses an unknown id.
     return streams.stream(request, "worker-events", arguments, _numbered)
 
 

@@ -87,7 +87,8 @@ async def _diff(request: PartRequest) -> Json:
     return {
         "files": await asyncio.to_thread(diffs.parse, found["diff"], only_path=path),
         "warnings": found["warnings"],
-        "tree": found.get("tree"),
+        # One turn is not all that would land, so its view names no tree.
+        "tree": found.get("tree") if turn in (None, "all") else None,
         "conflicts": found.get("conflicts", False),
         "turns": [each for each in checkpoints if each["kind"] == "turn" and each["turn"]],
     }

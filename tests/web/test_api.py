@@ -89,6 +89,7 @@ def test_a_request_needs_a_secret_and_our_own_host_and_origin(tiny, server):
     assert server.open("POST", "/api/v1/list", token, b"[1").status == 400
     assert server.call(token, "list", colour="red")[0] == 400
     assert server.call(token, "status", id="nobody")[0] == 404
+    assert server.open("GET", "/api/v1/workers/nobody/events", token).status == 404
     assert server.call(token, "config/set", key="notifyCommand", value="true")[0] == 404
     for command, arguments in (("file/add", {"path": "README.md"}), ("spawn", {"task": "x", "attach": ["README.md"]})):
         assert server.call(token, command, **arguments)[0] == 403

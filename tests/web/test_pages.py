@@ -68,6 +68,13 @@ def test_an_unsent_comment_comes_back_and_unseen_work_does_not_land(tiny, server
         page.get_by_role("button", name="Cancel").click()
         expect(page.locator(".file")).to_have_count(2)
 
+        page.get_by_label("How to land").select_option("artifact_only")
+        page.get_by_label("Which changes").select_option("1")
+        expect(page.locator(".file")).to_have_count(1)
+        expect(page.get_by_label("How to land")).to_have_value("artifact_only")
+        page.get_by_role("button", name="Land", exact=True).click()
+        expect(page.locator(".toast").last).to_contain_text("Nothing was landed")
+
 
 @pytest.mark.full
 def test_a_worker_is_started_answered_and_granted_a_folder(tiny):
@@ -78,6 +85,7 @@ def test_a_worker_is_started_answered_and_granted_a_folder(tiny):
         page.get_by_label("Task").fill(fleet_command("intercom", "ask", "manager", f"Which **colour**? {MARKUP}"))
         page.get_by_label("Name").fill("paint")
         page.get_by_label("Permissions").select_option("builder-sealed")
+        page.reload()  # Each setting stays, since the defaults have wider rights.
         expect(page.locator(".side")).to_contain_text("allowlist")
         page.get_by_role("button", name="Start the worker").click()
         expect(page.locator("h1")).to_contain_text("paint")

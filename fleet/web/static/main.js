@@ -1,6 +1,6 @@
 // Shows the page that the address names, and keeps it up to date from the server's stream of changes.
 import { updateAttention } from "./attention.js";
-import { restoreDrafts } from "./forms.js";
+import { clearOldToasts, restoreDrafts } from "./forms.js";
 import { failureNotice, fetchPart, fromTemplate, refresh } from "./parts.js";
 import "./review.js";
 import { request } from "./session.js";
@@ -20,6 +20,7 @@ async function showPage() {
   for (const link of document.querySelectorAll("[data-pages]")) {
     link.ariaCurrent = link.dataset.pages.split(" ").includes(name) ? "page" : null;
   }
+  clearOldToasts();
   page.replaceChildren(fromTemplate("loading"));
   const content = await fetchPart(`${name}?${query}`).catch(failureNotice);
   if (navigation !== lastNavigation) return;

@@ -32,6 +32,9 @@ function lineOf(file, { side, line, quote }) {
 function fold(file, isFolded) {
   file.classList.toggle("folded", isFolded);
   file.querySelector("[data-fold]").setAttribute("aria-expanded", !isFolded);
+  // An editor that nobody can see would keep the diff from being updated. Its text is saved, and comes back.
+  if (isFolded) for (const row of file.querySelectorAll(".editor-row")) row.remove();
+  else reopenDrafts(file);
 }
 
 const draftPrefix = (file) => `comment ${JSON.stringify([file.closest("[data-review]").dataset.review, file.dataset.path])} `;
@@ -52,7 +55,6 @@ function decorate(review) {
   const marks = new Set(pane.dataset.marks.split(" "));
   for (const file of files) {
     const isReviewed = marks.has(file.dataset.digest);
-    if (file.dataset.marked === undefined) reopenDrafts(file);
     if (file.dataset.marked !== String(isReviewed)) {
       file.dataset.marked = file.querySelector("[data-reviewed]").checked = isReviewed;
       fold(file, isReviewed);
@@ -76,7 +78,7 @@ function openEditor(button, draftKey) {
   const review = button.closest("[data-review]");
   if ("readOnly" in review.dataset) return;
   const open = button.closest("tr").nextElementSibling?.querySelector(".editor textarea");
-  if (open) return open.focus();
+  if (open) return draftKey || open.focus();
   const editor = fromTemplate("comment-editor");
   const { path } = button.closest(".file").dataset;
   const isOld = button.dataset.side === "old";

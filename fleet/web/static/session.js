@@ -2,8 +2,9 @@
 // The secret is in localStorage, which belongs to one port. A cookie would also go to a worker's dev server.
 
 export class Failure extends Error {
-  constructor({ message, hint }, status) {
+  constructor({ code, message, hint }, status) {
     super(message);
+    this.code = code;
     this.hint = hint || "";
     this.status = status;
   }
