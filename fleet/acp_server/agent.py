@@ -189,5 +189,7 @@ def _as_rpc_error() -> Iterator[None]:
     try:
         yield
     except FleetError as error:
-        text = f"{error.message}\nhint: {error.hint}" if error.hint else error.message
+        is_resumable = "resume it: agent_fleet spawn" in error.hint
+        hint = "your next prompt resumes the conversation" if is_resumable else error.hint
+        text = f"{error.message}\nhint: {hint}" if hint else error.message
         raise acp.RequestError(_RPC_CODES.get(error.code, _INTERNAL_ERROR), text, {"code": error.code}) from None

@@ -25,7 +25,7 @@ _STOP_REASONS: dict[str, schema.StopReason] = {
     ErrorCode.REFUSAL: "refusal",
 }
 _OPTIONS = [
-    schema.PermissionOption(option_id=APPROVE, name="Allow for this worker", kind="allow_once"),
+    schema.PermissionOption(option_id=APPROVE, name="Allow until this session is closed", kind="allow_once"),
     schema.PermissionOption(option_id=DENY, name="Deny", kind="reject_once"),
 ]
 
@@ -160,7 +160,7 @@ class Session:
             await self._daemon.call("choices answer", {"id": question["id"], "choice": choice})
         except FleetError as error:
             if error.code != ErrorCode.UNKNOWN_QUESTION:  # Otherwise somebody has answered it elsewhere.
-                await self._show([f"{error.message}\n{error.hint}"])
+                await self._show([f"cannot {choice} the request: {error.message}"])
                 return False
         return True
 

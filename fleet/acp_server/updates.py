@@ -15,6 +15,7 @@ from fleet.wire import Json
 Update = schema.AgentMessageChunk | schema.UserMessageChunk | schema.ToolCallStart | schema.ToolCallProgress
 
 _TITLE_CHARS = 120
+_GRANT_CHOICES = "\n1. approve\n2. deny"
 # The editor's prompt may go on after these errors, so they are shown at once.
 _ERRORS_WITHIN_A_TURN = ("restarting", "rate_limit")
 # An editor chooses a tool's icon by its kind. The first pattern that is found in the tool's name decides.
@@ -39,10 +40,16 @@ class Translator:
 
     def __init__(self) -> None:
         self._open_calls: collections.deque[str] = collections.deque()
+        # Whether the latest question was a request for a grant, whose answer is in our words and not the user's.
+        self._asks_for_grant = False
 
     def updates_for(self, entry: Json, *, is_editor_s_turn: bool) -> list[Update]:
         """Return the updates for an entry. In its own turn, the editor has the prompt, and is sent any error."""
         kind, text = entry["kind"], entry["text"]
+        if kind == "question":
+            self._asks_for_grant = text.endswith(_GRANT_CHOICES)
+            if self._asks_for_grant:  # In its own turn, the editor gets a permission prompt instead.
+                return [] if is_editor_s_turn else [note(text.removesuffix(_GRANT_CHOICES))]
         if kind in ("text", "sent", "question"):
             return [acp.update_agent_message_text(f"{text}\n\n")]
         if kind == "tool":
@@ -57,9 +64,13 @@ class Translator:
         if is_editor_s_turn:
             return []
         if kind == "message":
-            return [*self.end_calls(), acp.update_user_message_text(text)]
+            # An answer that came after the end of a turn is repeated as a message, and has been shown already.
+            shown = [] if text.startswith("[Answer from ") else [acp.update_user_message_text(text)]
+            return [*self.end_calls(), *shown]
         if kind == "answer":
-            return [acp.update_user_message_text(text)]
+            return [note(text) if self._asks_for_grant else acp.update_user_message_text(text)]
+        if kind == "state" and entry["label"] == "interrupted":
+            return [note("the turn was interrupted")]
         return [note(text)] if kind == "error" else []
 
     def end_calls(self) -> list[Update]:

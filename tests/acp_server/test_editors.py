@@ -171,7 +171,9 @@ def test_a_request_for_a_grant_is_a_permission_prompt(tiny):
             await editor.ask(session, f"shell agent_fleet intercom request read {notes.parent} why")
             assert "my notes" in (await editor.ask(session, f"shell cat {notes}"))[1]
             _, text = await editor.ask(session, f"shell agent_fleet intercom request read {tiny.home}/missing why")
-            assert "> agent-fleet:" in text and "is denied" in text
+            assert "cannot approve the request" in text and "is denied" in text and "1. approve" not in text
+            await editor.agent.load_session(cwd=str(tiny.repo), session_id=session)
+            assert all(text.startswith("shell") for kind, text in editor.take() if kind == "user_message_chunk")
 
     with Site("0.0.0.0") as site:
         asyncio.run(scenario(site))
