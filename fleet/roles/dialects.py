@@ -41,7 +41,16 @@ REPOSITORY_FOLDERS = (
     ".codex/agents",
 )
 # The other products' names for our harnesses, and for our hook phases.
-HARNESS_NAMES = {"claude_code": "claude", "opencode_cli": "opencode", "gemini_cli": "gemini", "codex_cli": "codex"}
+HARNESS_NAMES = {
+    "claude_code": "claude",
+    "opencode_cli": "opencode",
+    "gemini_cli": "gemini",
+    "codex_cli": "codex",
+    "copilot_cli": "copilot",
+    "cursor_cli": "cursor",
+    "kiro_cli": "kiro",
+    "qwen_code": "qwen",
+}
 PHASE_NAMES = {"pretooluse": "before_tool", "posttooluse": "post_tool_use", "stop": "on_stop"}
 _CAO_TOOLS = tuple(foreign_tools.CAO_COMMANDS)
 # Outside a Hermes file, only these arguments show that `task(` is a call of Hermes's tool.

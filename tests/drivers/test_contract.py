@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from tests.conftest import HARNESSES
 from tests.support.apis import INPUT_TOKENS, OUTPUT_TOKENS, Hold, Say, Shell
 from tests.support.readable_keys import other_warnings
 from tests.support.settings import KEY, harness_settings
@@ -87,7 +88,10 @@ def test_a_leading_slash_is_text(user, model, harness):
 
 def test_each_failed_turn_has_its_cause_and_never_the_previous_answer(user, model, harness):
     spawn(user, harness, f"--model={a_model(harness, 'some-model')}", "--on-limit=fail")
-    for cause in ("auth", "rate_limit", "billing", "model", "server", "context"):
+    causes = ["auth", "rate_limit", "billing", "model", "server", "context"]
+    if harness == "qwen":  # It retries the other causes for minutes, and no setting stops that.
+        causes = ["auth", "model", "context"]
+    for cause in causes:
         assert user.ok("ask", "w1", model.script(Say("ALL TESTS PASS")))["reply"] == "ALL TESTS PASS"
         model.failing = cause
         result = user.fails("ask", "w1", "go", status=75 if cause == "rate_limit" else 1)
@@ -105,6 +109,7 @@ def test_a_turn_without_a_reply_is_a_failure(user, model, harness):
 
 
 @pytest.mark.full  # OpenCode retries for over a minute.
+@pytest.mark.parametrize("harness", [name for name in HARNESSES if name != "qwen"])  # Qwen Code, for several.
 def test_a_refused_connection_is_a_server_failure(user, model, harness):
     model.close()
     assert user.fails("run", f"--harness={harness}", "hello")["error"]["code"] == "server"
@@ -278,7 +283,9 @@ def test_the_user_s_files_are_unchanged_and_no_key_stays_on_disk(user, model, ha
         paths = (path for path in user.home.rglob("*") if not {".local", "project"} & set(path.parts))
         # Without a sandbox, Claude Code logs its MCP connections in the user's cache, as it does when they run it.
         cache = user.home / ".cache"
-        kept = (path for path in paths if path != cache and not path.is_relative_to(cache / "claude-cli-nodejs"))
+        # Copilot CLI likewise unpacks itself there.
+        own = [cache / name for name in ("claude-cli-nodejs", "copilot", "Microsoft")]
+        kept = (path for path in paths if path != cache and not any(map(path.is_relative_to, own)))
         return {path: path.is_file() and path.read_bytes() for path in kept}
 
     before = users_files()
@@ -304,6 +311,7 @@ def test_a_proxy_carries_over(user, model, harness):
     for name, settings in harness_settings(elsewhere).items():
         user.write(name, settings)
     user.env |= {"ANTHROPIC_BASE_URL": elsewhere, "GOOGLE_GEMINI_BASE_URL": elsewhere}
+    user.env["COPILOT_PROVIDER_BASE_URL"] = elsewhere
     user.env |= {"HTTP_PROXY": model.url, "HTTPS_PROXY": model.url}
     assert user.ok("run", f"--harness={harness}", model.script(Say("proxied")))["reply"] == "proxied"
     assert model.requests[0].headers["host"] == "model.invalid"

@@ -52,6 +52,11 @@ class User:
             "SCRIPTED_KEY": KEY,
             "GEMINI_API_KEY": KEY,
             "GOOGLE_GEMINI_BASE_URL": model.url,
+            "COPILOT_MODEL": "m1",
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_PROVIDER_API_KEY": KEY,
+            "COPILOT_PROVIDER_BASE_URL": model.url,
+            "COPILOT_PROVIDER_MAX_PROMPT_TOKENS": str(10**7),
         }
         for name, settings in harness_settings(model.url).items():
             self.write(name, settings)
