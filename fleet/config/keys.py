@@ -202,7 +202,10 @@ class PersistentAgent(Section):
     model: str | None = None
     effort: Effort | None = None
     restart: Restart | None = None
+    # Each of these three can keep the worker from being started.
     enabled: bool = True
+    autostart: bool = True
+    disabled: bool = False
 
 
 class Agents(Section):

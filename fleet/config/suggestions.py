@@ -62,6 +62,8 @@ def for_error(form: type[BaseModel], error: ValidationError) -> str:
 def first_problem(error: ValidationError) -> str:
     """Return what is wrong with the first value that a validation refused, in words for the file's author."""
     first = error.errors()[0]
+    if first["type"] == "string_pattern_mismatch" and first.get("ctx", {}).get("pattern", "").startswith("^~?/"):
+        return "expected the path of a folder or a file, which starts with / or ~/"
     return "there is no such key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
 
 

@@ -69,8 +69,10 @@ def allowed(names: list[str], unknown: list[str]) -> tuple[list[str] | None, lis
     """
     if {"*", "all"} & set(names):
         return None, []
-    unknown += [name for name in names if not meaning(name)]
-    narrowed = {name: _narrowing(name) for name in names if meaning(name)}
+    # A misspelt tool of CAO's server must not stand for the whole server.
+    known = [name for name in names if meaning(name) and not foreign_tools.is_unknown_cao_tool(name)]
+    unknown += [name for name in names if name not in known]
+    narrowed = {name: _narrowing(name) for name in known}
     whole = {word for name, rules in narrowed.items() if not rules for word in meaning(name)}
     partial = [rule for name, rules in narrowed.items() if not whole.issuperset(meaning(name)) for rule in rules]
     # A tool or a server that is allowed only in part is first denied whole.

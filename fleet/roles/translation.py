@@ -122,7 +122,7 @@ class _Translation:
         if tools.has(tools.effective(Role.model_construct(**self._fields)), tools.OURS):
             self._fields.setdefault("scope", "project_controller")
         else:
-            self._notes.warnings.append(f"it is a supervisor, but cannot start workers without the tools {tools.OURS}")
+            self._notes.warnings.append(f"it is meant to start workers, but cannot without the tools {tools.OURS}")
 
     def _permits(self, command: str) -> bool:
         return tools.has(self._fields.get("permitted_actions"), command)
@@ -249,6 +249,8 @@ class _Translation:
         """Read a map from tools to true or false. A tool that it does not name stays on, unless `*` is false."""
         switches = {name: str(on).lower() in ("true", "yes", "on") for name, on in value.items()}
         if switches.pop("*", True):
+            self._listed_cao_tools += foreign_tools.cao_tools(name for name, is_on in switches.items() if is_on)
+            dialects.add_aliases(self._fields, self._listed_cao_tools)
             self._switch_off([name for name, is_on in switches.items() if not is_on])
         else:
             self._read_tools([name for name, is_on in switches.items() if is_on])

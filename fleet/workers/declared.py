@@ -13,6 +13,7 @@ from fleet.model.principal import Principal
 from fleet.model.worker import Worker
 from fleet.roles.dialects import HARNESS_NAMES
 from fleet.routing.options import SpawnOptions, role_name
+from fleet.store.database import Store
 from fleet.wire import OPERATOR
 from fleet.workers import admission
 from fleet.workers.core import Core
@@ -20,7 +21,7 @@ from fleet.workers.core import Core
 
 async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
     """Spawn each declared worker that has no record, with this caller's variables, and return any warnings."""
-    workers, warnings = _declared_workers(core.config_cache.config)
+    workers, warnings = _declared_workers(core.config_cache.config, core.records.store)
     for worker_id, declared in workers.items():
         if worker := core.records.store.worker(worker_id):
             warnings += _unapplied_settings(worker, declared, _key_of(core.config_cache.config, worker_id))
@@ -52,19 +53,19 @@ def _key_of(config: Config, worker_id: str) -> str:
     return f"workers.{worker_id}" if worker_id in config.workers else f"the persistent agent {worker_id}"
 
 
-def _declared_workers(config: Config) -> tuple[dict[str, Declared], list[str]]:
+def _declared_workers(config: Config, store: Store) -> tuple[dict[str, Declared], list[str]]:
     """Return the workers under `workers` and under each project's `agents.persistent`, and any warnings about them."""
     workers = dict(config.workers)
     warnings = []
     for folder, project in config.projects.items():
         for worker_id, agent in project.agents.persistent.items():
             key = f"projects.{folder}.agents.persistent.{worker_id}"
-            if not agent.enabled:
+            if not (agent.enabled and agent.autostart) or agent.disabled:
                 continue
             if worker_id in workers:
                 warnings.append(f"{key} in the config cannot start: another declared worker has that id")
                 continue
-            if agent.model_extra:
+            if agent.model_extra and store.worker(worker_id) is None:  # This is said once, when the worker starts.
                 warnings.append(f"{key} in the config has keys without effect: {', '.join(agent.model_extra)}")
             workers[worker_id] = Declared(
                 cwd=folder,

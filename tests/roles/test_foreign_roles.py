@@ -20,6 +20,9 @@ def test_cao_s_tools_are_allowed_and_denied_one_by_one():
     role = read(allowedTools=["send_message", "@cao-mcp-server/memory_recall", "fs_read"])
     assert sorted(role.permitted_actions) == ["intercom send", "memory recall"] and role.faults == []
     assert (role.tools, role.scope, role.memory) == (["@cao-mcp-server", "fs_read"], None, "project")
+    misspelt = read(allowedTools=["handoff", "@cao-mcp-server/asign", "mcp__cao-mcp-server__other"])
+    assert misspelt.permitted_actions == ["run"] and len(misspelt.faults) == 2
+    assert read(tools={"handoff": True}).scope == "project_controller"
     assert read(tools="SendMessage").tools == ["@builtin"]
     assert read(allowedTools=["handoff", "@cao-mcp-server"]).permitted_actions is None
     limited = read(role="supervisor", disallowedTools="assign")
@@ -68,10 +71,11 @@ def test_validate_agrees_with_a_spawn_and_install_names_what_has_no_effect(bare_
 def test_a_project_s_persistent_agents_are_declared_workers(services):
     agents = {
         "triage": {"profile": "researcher", "type": "tiny", "goal": "Wait", "node": "a"},
-        "off": {"enabled": False},
+        "off": {"autostart": False},
     }
     configure(services, projects={str(services.repo): {"agents": {"persistent": agents}}})
     assert "keys without effect: node" in services.cli("list").stderr
+    assert "without effect" not in services.cli("list").stderr
     [worker] = services.store.live_workers()
     assert (worker.id, worker.launch.role, worker.launch.persistent) == ("triage", "researcher", True)
     assert worker.launch.cwd == str(services.repo) and services.store.body(worker.spawn_id) == "Wait"
