@@ -239,6 +239,8 @@ class Protocol(RpcDriver):
 
     def _on_tool(self, call: Json) -> None:
         tool = call["toolCallId"]
+        if call.get("rawInput") == {} and call.get("status") == "pending":
+            return  # The model is still writing the call's input, which a later update brings.
         if tool not in self._tool_calls:
             self._tool_calls.add(tool)
             # The text so far was commentary. The reply is what follows the last tool call.
