@@ -114,7 +114,7 @@ class InstalledRole(Result):
     args: list[str]
     permission_profile: str | None
     scope: str | None
-    # The keys of the role's file that have no effect in agent-fleet.
+    # The known keys of the role's file that have no effect in agent-fleet. Each unknown key has a warning instead.
     without_effect: list[str]
     warnings: list[str]
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from fleet.credentials.detection import secrets_in_variables
+from fleet.paths import data_folder
 from fleet.results.roles import InstalledRole, RoleFileResult, RoleInstallResult, RoleTemplatesResult, TemplateView
-from fleet.roles import landing, store
+from fleet.roles import requirements, store
+from fleet.roles.files import files_in, slug
 from fleet.roles.model import Role
 from fleet.services.local_context import LocalContext, current_folder
+from fleet.settings.load import Settings, load
 from fleet.wire import Json
 
 
@@ -31,8 +34,9 @@ def create(context: LocalContext, name: str, *, template: str, values: list[str]
 def install(context: LocalContext, source: str, *, force: bool) -> RoleInstallResult:
     """Check the roles at a source and copy them. With `force`, replace the user's roles of the same names."""
     files = store.fetch(source, current_folder(context))
+    settings = load(context.paths.config, context.env)
     saved = store.save(_store_folder(context), files, force=force)
-    return RoleInstallResult(installed=[_installed(path, role) for path, role in saved])
+    return RoleInstallResult(installed=[_installed(path, role, settings) for path, role in saved])
 
 
 def fields_without_secrets(role: Role, *, exclude: set[str] | None = None) -> Json:
@@ -52,7 +56,19 @@ def _store_folder(context: LocalContext) -> Path:
     return context.paths.config / "profiles"
 
 
-def _installed(path: Path, role: Role) -> InstalledRole:
+def _warnings_at_install(path: Path, role: Role, settings: Settings) -> list[str]:
+    """Return what a spawn of a role would warn of, and a warning if the role takes the place of a built-in role."""
+    warnings = [*role.warnings, *settings.objections_to(role), *requirements.missing_delegation(role, role.scope)]
+    built_in = {slug(each.stem) for each in files_in(data_folder("profiles"))}
+    for name in sorted(built_in & {slug(role.name), slug(path.stem)}):
+        warnings.append(
+            f"it replaces the built-in role {name}, in pipelines too, and may have more rights than that role. "
+            f"To get the built-in role back: agent_fleet role remove {name}"
+        )
+    return warnings
+
+
+def _installed(path: Path, role: Role, settings: Settings) -> InstalledRole:
     fields = fields_without_secrets(role)
     return InstalledRole(
         path=str(path),
@@ -63,6 +79,6 @@ def _installed(path: Path, role: Role) -> InstalledRole:
         args=role.args,
         permission_profile=role.permission_profile,
         scope=role.scope,
-        without_effect=role.without_effect,
-        warnings=[*role.warnings, *landing.warnings_of(role)],
+        without_effect=[key for key in role.without_effect if key not in role.unknown],
+        warnings=_warnings_at_install(path, role, settings),
     )

@@ -63,7 +63,11 @@ def test_validate_agrees_with_a_spawn_and_install_names_what_has_no_effect(bare_
             is_valid == (name in ("lists", "reads")) == (bare_services.cli("route", f"--role={name}").returncode == 0)
         )
     path = give(bare_services, "lead", "Use task(subagent_type=...).", folder="new", toolsets=["terminal"], voice="low")
-    assert "no effect     voice" in bare_services.cli("role", "install", str(path)).stdout
+    installed = bare_services.cli("role", "install", str(path)).stdout
+    assert "no effect     voice" in installed and "only a controller" in installed
+    path = give(bare_services, "reviewer", folder="new", provider="kiro_cli", role="developer")
+    installed = bare_services.cli("role", "install", str(path)).stdout
+    assert "replaces the built-in role reviewer" in installed and "there is no harness" in installed
     assert "--scope project_controller" in bare_services.cli("route", "--role=lead").stderr
     assert "only a controller" not in bare_services.cli("route", "--role=lead", "--scope=project_controller").stderr
 
