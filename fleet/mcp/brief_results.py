@@ -82,6 +82,7 @@ def _diff(rest: Json, arguments: Json) -> Json:
     if "diff" not in rest:
         return {}
     shortened = {"diff": rest.pop("diff"), "id": arguments["id"]}
+    rest.pop("tree", None)  # It is for `land --tree`, which the short tool does not take.
     conflicts = rest.pop("conflicts", False)
     if workspace := rest.pop("workspace", None):
         shortened["state"] = render_work.workspace(workspace)

@@ -59,7 +59,9 @@ class IntercomService:
         task = self._messaging.repeated_task(request.principal, request.id, worker, text)
         message = task or self._sender.post(request, worker, text, asks=True)
         answered = await self._sender.until_answered(request, worker, message, timeout)
-        return IntercomAskResult(**dict(answered))
+        return IntercomAskResult(
+            worker=answered.worker, message=answered.message, reply=answered.reply, usage=answered.usage
+        )
 
     def reply(self, request: RequestContext, text: str, *, to: str | None = None) -> ReplyResult:
         """Answer a question that was put to the caller. For a recipient that asked nothing, this is a plain message."""

@@ -9,6 +9,7 @@ from tests.support.steps import configure
 
 def settings(user, worker_id):
     worker = user.status(worker_id)
+    del worker["budget"]["used"]
     return {
         key: worker[key] for key in ("permissionProfile", "network", "cwd", "restart", "budget", "grants", "manager")
     }

@@ -269,7 +269,7 @@ def test_aws_keys_in_any_harness_s_settings_stay_outside(bare_services):
 @pytest.mark.parametrize(
     ("how", "said"),
     [
-        ("extra", "[bedrock,vertex]"),
+        ("extra", "[bedrock,vertex,otel]"),
         ("config", "workers here can edit"),
         ("process", "workers here can edit"),
         ("child", "--env AWS_SECRET_ACCESS_KEY"),
