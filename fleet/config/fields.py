@@ -39,6 +39,13 @@ def check_named(role: dict[str, Any]) -> dict[str, Any]:
     return role
 
 
+def check_url(url: str) -> str:
+    """Refuse text that is not an HTTP or HTTPS URL."""
+    if not re.fullmatch(r"https?://[^/\s]\S*", url):
+        raise ValueError("expected a URL that starts with http:// or https://")
+    return url
+
+
 def check_pattern(pattern: str) -> str:
     """Refuse a pattern for models that is neither a name nor a prefix with one `*`."""
     if not re.fullmatch(r"[^*?\[\]]+\*?", pattern):

@@ -36,6 +36,7 @@ from fleet.config.fields import (
     check_named,
     check_pattern,
     check_source_url,
+    check_url,
 )
 from fleet.model.enumerations import Network as Network
 from fleet.model.enumerations import Restart as Restart
@@ -306,7 +307,7 @@ class Telemetry(Section):
     # False sends no traces, even if the variables ask for them.
     enabled: bool = True
     # The base URL of a collector that takes OTLP over HTTP, such as http://localhost:4318.
-    endpoint: Annotated[str, Field(pattern=r"^https?://[^/\s]\S*$")] | None = None
+    endpoint: Annotated[str, AfterValidator(check_url)] | None = None
     headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], str] = {}
     # Whether spans include messages, replies, and the input and output of tools.
     capture_content: bool = False

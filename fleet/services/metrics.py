@@ -55,8 +55,11 @@ class MetricsService:
         yield _metric("tasks", "gauge", "Tasks that are not closed, on all boards.", tasks)
 
     def _of_outcomes(self) -> Iterator[MetricView]:
-        for name, things in (("turns", "Turns"), ("workers_ended", "Workers"), ("jobs_ended", "Jobs")):
-            text = f"{things} that have ended. The code says why, unless they succeeded."
+        for name, text in (
+            ("turns", "Turns that have ended. The code says why, unless they were answered."),
+            ("workers_ended", "Workers that have ended. The code says why the worker ended, not how its turns did."),
+            ("jobs_ended", "Jobs that have ended. The code says why, unless they succeeded."),
+        ):
             yield _metric(f"{name}_total", "counter", text, self._store.counts.counter(name))
 
     def _of_usage(self) -> Iterator[MetricView]:

@@ -76,6 +76,9 @@ async def uninstall(paths: FleetPaths, user_manager: UserManager, *, with_timer:
                 await _delete_timer(manager, stem)
         await stop_web_units(paths, manager, deletes_files=with_timer)
         await _stop_daemon(paths, manager)
+        # A job can start a utility sandbox between the stop of the last worker and that of the daemon.
+        for unit in await manager.units(paths.worker_units):
+            await manager.stop_and_wait(unit)
         await _remove_daemon_units(paths, user_manager.runtime, manager)
         await (manager.exit() if user_manager.private else manager.reload())
 

@@ -68,9 +68,10 @@ def _problem(variables: Mapping[str, str]) -> str:
         return (
             "only OTLP over HTTP is supported. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/protobuf, and use port 4318"
         )
+    name = _TRACES_ENDPOINT if variables.get(_TRACES_ENDPOINT) else _ENDPOINT
     try:
-        parts = urlsplit(variables.get(_TRACES_ENDPOINT) or variables[_ENDPOINT])
+        parts = urlsplit(variables[name])
         is_url = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_url = False
-    return "" if is_url else f"the collector's address must be a URL such as {_DEFAULT_ENDPOINT}"
+    return "" if is_url else f"the collector's address in {name} must be a URL such as {_DEFAULT_ENDPOINT}"

@@ -47,7 +47,7 @@ def test_a_variable_wins_and_the_config_s_headers_go_only_to_the_config_s_collec
     variables = destination(env, **IN_CONFIG).variables
     assert variables[ENDPOINT] == "http://a.test"
     assert variables.keys() == {ENDPOINT, "OTEL_SERVICE_NAME", "OTEL_BSP_SCHEDULE_DELAY"}
-    assert "must be a URL" in destination({ENDPOINT: "a.test:4317"}).problem
+    assert f"{ENDPOINT} must be a URL" in destination({ENDPOINT: "a.test:4317"}).problem
 
 
 def test_a_worker_is_warned_if_the_extra_is_missing(services, monkeypatch):
