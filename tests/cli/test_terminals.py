@@ -31,6 +31,7 @@ def test_a_shell_sees_what_the_worker_sees_even_in_mid_turn(tiny):
     assert tiny.status("one")["state"] == "working"
 
 
+@pytest.mark.full
 def test_a_shell_for_a_worker_that_sleeps_has_ended_or_never_started(tiny):
     tiny.ok("spawn", "--id=one", "shell echo kept >~/note; echo done")
     tiny.ok("wait", "one")
@@ -115,6 +116,7 @@ def test_a_worker_s_words_reach_no_terminal_as_escapes_and_tables_fit(tiny):
     assert len(tiny.cli("list").stdout.splitlines()) == 2
 
 
+@pytest.mark.full
 def test_logs_of_several_since_a_time_and_in_full(tiny):
     for name in ("one", "two"):
         tiny.ok("spawn", f"--id={name}")

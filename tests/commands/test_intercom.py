@@ -19,7 +19,6 @@ def spawn(user, *names):
         user.ok("spawn", f"--id={name}", *LEAD)
 
 
-@pytest.mark.every_harness
 def test_each_harness_has_the_brief_and_our_tools_and_asks_its_manager(user, model, harness):
     ask = Ours("agent_fleet_intercom_ask", {"to": "manager", "message": "which port?"})
     task = model.script(Shell("agent_fleet intercom status 'reading\nthe code'"), ask, REPORT)

@@ -72,6 +72,7 @@ def test_each_flag_of_a_resume_is_applied_or_named(tiny):
     assert "--restart has no effect" in tiny.cli("run", "--restart=always", "hello").stderr
 
 
+@pytest.mark.full
 def test_a_reviewer_is_not_resumed_in_the_wrong_workspace(tiny):
     for name in ("one", "two"):
         tiny.ok("run", f"--id={name}", "--worktree", "shell touch made; echo done")

@@ -100,6 +100,7 @@ def test_a_harness_that_cannot_be_run_is_reported(user):
     assert user.fails("spawn")["error"]["code"] == "cannot_start"
 
 
+@pytest.mark.full
 def test_a_harness_that_only_asks_a_question_is_not_ready(user):
     fake_claude(user, "print('Do you trust this folder?', flush=True); read(); time.sleep(600)")
     user.env["AGENT_FLEET_START_TIMEOUT"] = "8"

@@ -23,7 +23,8 @@ def home(tmp_path):
 def has_secret(setup):
     """Return whether the secret reaches the worker in a file, in a variable, or in a path that is shown."""
     shown = (file for path in setup.shown for file in (path, *path.rglob("*")) if file.is_file())
-    texts = [*setup.files.values(), *setup.env.values(), *(file.read_text() for file in shown if not file.is_symlink())]
+    contents = (file.read_text(errors="replace") for file in shown if not file.is_symlink())
+    texts = [*setup.files.values(), *setup.env.values(), *contents]
     return any(SECRET in text for text in texts)
 
 

@@ -36,6 +36,7 @@ def test_labelled_issues_become_tasks_once_and_a_strangers_is_only_proposed(serv
     assert len(services.ok("task", "list", "--all")["tasks"]) == 4
 
 
+@pytest.mark.full
 def test_an_approval_does_not_cover_what_a_stranger_writes_afterwards(services):
     hub = GitHub(services)
     issue = hub.add_issue("A bug", "Harmless", author="stranger")

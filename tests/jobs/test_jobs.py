@@ -89,6 +89,7 @@ def test_a_half_written_file_fails_no_task(tiny, name):
     assert tiny.ok("pipeline", "status", run["id"], "--wait")["run"]["summary"] == "tasks: 2 done, 0 failed, 0 left"
 
 
+@pytest.mark.full
 def test_warnings_reach_the_caller_and_a_check_runs_without_a_workspace(tiny):
     (tiny.repo / "README.md").write_text("Not committed.\n")
     create(tiny, "One", commit("a"))

@@ -24,6 +24,7 @@ def run_example(user, name, *arguments):
     return done
 
 
+@pytest.mark.full
 def test_the_three_programs_work(user, model):
     configure(user, defaultHarness="claude")
     model.unscripted = lambda _: Say(json.dumps({"faults": [{"file": "README.md", "problem": "It is short."}]}))

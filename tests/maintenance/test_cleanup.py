@@ -29,6 +29,7 @@ def units_of_ours(pattern):
     )
 
 
+@pytest.mark.full
 def test_retention_is_longer_where_the_workspace_is_dirty_or_that_is_unknown(tiny):
     dirty, plain = tiny.make_repo("dirty"), tiny.write("plain/file", "").parent
     tiny.git("config", "status.showUntrackedFiles", "no", cwd=dirty)

@@ -52,6 +52,7 @@ def test_doctor_finds_a_unit_without_a_record_and_fix_stops_it(user, claude_alon
     eventually(lambda: user.units() == [])
 
 
+@pytest.mark.full
 def test_offline_the_latest_version_is_unknown_and_an_update_keeps_its_source(user):
     native = user.write(".local/share/claude/versions/9", '#!/bin/sh\necho 9.0.1 "$@" | tee ~/ran', executable=True)
     unknown = user.write("bin/pi", "#!/bin/sh\necho 1.10.0", executable=True)

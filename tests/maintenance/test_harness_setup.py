@@ -107,6 +107,7 @@ def test_a_worker_gets_nothing_of_the_manager_s_set_up(user, model, manager):
     assert not re.search(r"Hand work to other|agent_fleet_spawn|The actions:", json.dumps(model.requests[0].body))
 
 
+@pytest.mark.full
 def test_claude_code_starts_with_the_team_and_hears_from_a_background_wait(tiny, model):
     set_up(tiny, "claude")
     tiny.env["AGENT_FLEET_MANAGER"] = "lead"

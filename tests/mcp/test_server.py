@@ -132,6 +132,7 @@ def test_a_long_reply_is_cut_and_the_rest_can_be_read(tiny):
         assert read and read + text == whole
 
 
+@pytest.mark.full
 def test_cleanup_on_shutdown_stops_a_manager_s_workers_and_nobody_else_s(tiny):
     tiny.ok("spawn", "--id=theirs")
     for name, stops in (("kept", False), ("gone", True)):

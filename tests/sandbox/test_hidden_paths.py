@@ -129,6 +129,7 @@ def flags(user, worker):
     return sorted(each["hint"] for each in user.ok("status", worker)["worker"]["blocked"])
 
 
+@pytest.mark.full
 def test_the_flags_that_status_names_mend_the_commands(user, harness):
     data, out = user.write("data/a b.txt", "the data"), user.write("out/old", "").parent
     user.write(".ssh/id", "private")

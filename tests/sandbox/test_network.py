@@ -131,6 +131,7 @@ for request in {requests}:
     assert shell(user, command, SEALED, "--allow-host=public.test") == (0, "400\n400\n400\n431\n400\ngot ")
 
 
+@pytest.mark.full
 def test_flags_that_cannot_work_are_refused_and_a_closed_network_stays_closed(user):
     assert "--network allowlist" in user.fails("route", OFFLINE, "--allow-host=a.test", status=2)["error"]["hint"]
     assert "HOST:PORT" in user.fails("route", SEALED, "--allow-host=https://a.test/", status=2)["error"]["hint"]

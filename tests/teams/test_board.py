@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.github import GitHub
 from tests.support.steps import configure, inside
 from tests.support.user import eventually, finish
@@ -93,6 +95,7 @@ def test_a_drain_keeps_to_its_number_and_stopping_it_gives_the_tasks_back(tiny):
     assert {worker["state"] for worker in tiny.ok("list")["workers"]} == {"stopped"}
 
 
+@pytest.mark.full
 def test_pr_submit_keeps_one_branch_for_a_task_and_records_it_there(tiny):
     hub = GitHub(tiny)
     create(tiny, "Submit me", f"--body=shell {commit('$AGENT_FLEET_WORKER')}; echo done")

@@ -120,6 +120,7 @@ def test_an_archiver_s_note_is_no_evidence_that_the_task_is_done(tiny):
     assert subjects(tiny)[0] == "Script the stages"
 
 
+@pytest.mark.full
 def test_a_stage_whose_reply_is_cut_goes_on_once_and_fails_if_it_is_cut_again(user, model):
     run = ("pipeline", "run", "--stages=explorer", "--harness=pi")
     cut = Say("The first half.", stop="length")
