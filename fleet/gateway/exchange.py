@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import ssl
 from collections.abc import Callable
 
@@ -163,7 +164,7 @@ class Exchange:
         """Pass on each part of the reply as it arrives. The call is recorded before the worker sees the reply end."""
         head = h11.Response(status_code=reply.status_code, headers=self._reply_headers(reply), reason=reply.reason)
         unsent: list[h11.Event] = [head]
-        while True:
+        for parts_read in itertools.count():
             # What has arrived together is sent together, and nothing is kept back during a wait.
             try:
                 event = server.buffered_event()
@@ -176,6 +177,9 @@ class Exchange:
                 event = server.event()
             if not isinstance(event, h11.Data):
                 break
+            if parts_read == 1:  # The first part need not wait until all those behind it are metered.
+                self._client.send(*unsent)
+                unsent.clear()
             if self._call:
                 self._call.feed(bytes(event.data))
             unsent.append(event)
