@@ -15,6 +15,7 @@ def settings(user, worker_id):
     }
 
 
+@pytest.mark.full
 def test_a_worker_that_never_started_keeps_its_settings_its_workspace_and_its_task(tiny):
     configure(tiny, maxWorkers=1)
     tiny.ok("spawn", "--id=busy", "hang")

@@ -60,6 +60,7 @@ def test_a_harness_that_exits_well_without_an_answer_has_failed(user):
     assert error["code"] == "crash" and "permission refused" in error["message"]
 
 
+@pytest.mark.full
 def test_a_harness_that_ignores_sigterm_and_a_frozen_shim_are_stopped(user):
     fake_claude(user, "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); handshake(); time.sleep(600)")
     pids = []

@@ -106,6 +106,7 @@ def test_send(tiny, each_step, state, stride):
 
 
 @with_strides
+@pytest.mark.full
 def test_stop(tiny, each_step, stride):
     def prepare(name):
         tiny.ok("spawn", f"--id={name}", "--restart=always")
@@ -227,6 +228,7 @@ def test_a_sync_happens_once(tiny, each_step, stride):
 
 
 @pytest.mark.parametrize("stride", [19, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
     for name, _ in each_step(
         ["pipeline", "run", "--stages=one,two", "shell echo $AGENT_FLEET_WORKER >>{}; echo done"],
@@ -240,6 +242,7 @@ def test_a_pipeline_repeats_no_stage(tiny, each_step, stride, request):
 
 
 @with_strides
+@pytest.mark.full
 def test_cleanup(tiny, each_step, stride):
     configure(tiny, stoppedWorkerRetentionDays=1e-9, dirtyStoppedWorkerRetentionDays=1e-9)
     for _ in each_step(["cleanup", "--execute"], lambda name: tiny.ok("run", f"--id={name}", "hello"), stride):

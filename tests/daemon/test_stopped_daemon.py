@@ -54,6 +54,7 @@ def test_a_request_that_was_given_up_is_not_carried_out(tiny, monkeypatch):
     assert [(worker["id"], worker["queuedMessages"]) for worker in tiny.ok("list")["workers"]] == [("one", 0)]
 
 
+@pytest.mark.full
 def test_every_kind_of_caller_keeps_its_own_deadline(tiny):
     tiny.write("project/calls.py", TOOL_CALLS)
     tiny.ok("spawn", "--id=busy", "--manager=lead", "hang")

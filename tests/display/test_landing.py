@@ -2,6 +2,8 @@ import json
 import re
 import shlex
 
+import pytest
+
 from fleet.display import render_teams, render_work
 from tests.support import roles
 from tests.support.mcp import Session
@@ -20,6 +22,7 @@ def test_land_shows_its_steps_and_the_merge_that_it_suggests_works(tiny):
     assert subjects(tiny) == ["Add a", "Start"]
 
 
+@pytest.mark.full
 def test_land_reports_each_time_that_it_sends_a_conflict_back_and_its_hint_resolves_it(tiny):
     roles.give(tiny, "twice", reintegration={"mode": "direct", "autoRebaseRetryLimit": 2})
     build(tiny, "one", commit("README.md", "theirs"), "--role=twice")
@@ -49,6 +52,7 @@ def test_task_list_says_why_a_task_failed_and_what_to_do():
     assert text.endswith("Its notes say why: agent_fleet task show 2")
 
 
+@pytest.mark.full
 def test_a_tool_s_result_has_no_progress_among_its_warnings(tiny):
     build(tiny, "one", commit("a"))
     with Session(tiny, "mcp", "stdio", "--all", manager="operator") as session:
@@ -56,6 +60,7 @@ def test_a_tool_s_result_has_no_progress_among_its_warnings(tiny):
     assert result["landing"]["outcome"] == "fetched" and "warnings" not in result
 
 
+@pytest.mark.full
 def test_land_names_each_file_whose_uncommitted_changes_are_in_the_way(tiny):
     for name in ("staged", "unrelated"):
         commit_as_user(tiny, name, "old")

@@ -67,6 +67,7 @@ def test_an_agent_s_own_ways_to_report_usage_and_early_ends(user, definition):
     assert user.fails("ask", "w1", 'answer {"stopReason": "max_tokens"}')["error"]["code"] == "context"
 
 
+@pytest.mark.full
 def test_an_agent_that_ignores_a_cancel_is_restarted_with_its_conversation(user):
     user.ok("spawn", "--id=w1", "hang")
     assert user.ok("interrupt", "w1")["interrupted"]
@@ -91,6 +92,7 @@ def test_status_claims_no_more_than_the_file_does(user, definition):
     assert "a reply may be the text of an error" in user.cli("status", "w1").stdout
 
 
+@pytest.mark.full
 def test_a_broken_file_names_its_fault_and_breaks_no_other(user):
     cases = {
         DEFINITION.replace("stateFolder", "statFolder"): "did you mean stateFolder",

@@ -19,6 +19,7 @@ def guard(word):
     return GUARD % f'const WORD = "{word}";'
 
 
+@pytest.mark.full
 def test_linked_extensions_load_with_their_imports_and_rules_and_nothing_else_is_shown(user, model):
     user.write("dotfiles/pi/guard.ts", GUARD % 'import { WORD } from "../lib/words.ts";')
     user.write("dotfiles/lib/words.ts", 'export const WORD = "linked";')

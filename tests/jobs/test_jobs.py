@@ -51,6 +51,7 @@ def test_a_drain_lands_where_it_started_whatever_is_checked_out_later(tiny):
     assert len(subjects(tiny, main)) == 5 and subjects(tiny, "other") == ["Start"]
 
 
+@pytest.mark.full
 def test_a_schedule_lands_on_the_branch_that_it_was_added_on(tiny):
     main = git(tiny, "branch", "--show-current")
     added = tiny.ok(

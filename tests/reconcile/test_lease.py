@@ -102,6 +102,7 @@ def seconds(moment):
     return datetime.fromisoformat(moment.rstrip("Z")).timestamp()
 
 
+@pytest.mark.full
 def test_a_silent_turn_is_reported_as_stalled_and_ends_with_its_lease_but_a_persistent_worker_stays(tiny):
     configure(tiny, **SHORT, stallAfterMinutes=SECOND, roles={"standing": {"persistent": True}})
     tiny.ok("spawn", "--id=api-2", "--role=standing")

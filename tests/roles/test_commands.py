@@ -1,6 +1,7 @@
 import ssl
 from pathlib import Path
 
+import pytest
 import trustme
 
 from tests.support.roles import give, hook, text_of
@@ -105,6 +106,7 @@ def test_install_checks_all_first_and_runs_nothing(bare_services):
     assert listed(bare_services)["a"]["origin"] == listed(bare_services)["tester"]["origin"] == "user"
 
 
+@pytest.mark.full
 def test_install_from_the_web(user):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)

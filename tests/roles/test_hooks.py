@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.support.apis import Ours, Say
 from tests.support.roles import give, hook
 from tests.support.steps import REPORT
@@ -47,6 +49,7 @@ def test_a_worker_is_sent_back_only_so_often_and_a_crash_has_its_hook(tiny):
     assert (tiny.repo / "failed").exists()
 
 
+@pytest.mark.full
 def test_a_worker_keeps_its_role_and_its_restart_policy(tiny):
     path = give(tiny, "mine", env={"DISH": "rice"}, persistent=True, restart="failure", restart_backoff_secs=0.1)
     worker = tiny.ok("spawn", "--id=one", "--role=mine", "hello")["worker"]
@@ -80,6 +83,7 @@ def test_a_role_s_scope_and_its_list_of_commands(services):
     assert services.inside("boss", "memory", "recall")["error"]["code"] == "forbidden"
 
 
+@pytest.mark.full
 def test_cao_s_and_hermes_s_ways_to_delegate(tiny, model):
     give(tiny, "hand", harness="tiny")
     give(tiny, "cao", role="supervisor")

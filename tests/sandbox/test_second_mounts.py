@@ -46,6 +46,7 @@ def test_second_paths_are_found_in_file_systems_that_a_test_cannot_mount(monkeyp
     [([], ""), pytest.param(["--deny-namespaces"], "not proof", marks=pytest.mark.full)],
     ids=["namespaces", "landlock"],
 )
+@pytest.mark.full
 def test_real_second_mounts(flags, selection, request):
     isolate = [sys.executable, "-m", "tests.support.isolate", *flags, "--may-mount"]
     tests = Path(__file__).with_name("with_second_mounts.py")

@@ -47,6 +47,7 @@ def test_moderate_on_a_real_harness_hands_results_on_and_loops_until_its_tester_
 @pytest.mark.parametrize(
     ("flag", "extra"), [("--flag=security", ["security-reviewer: passed"]), *only_in_full(("", []))]
 )
+@pytest.mark.full
 def test_complex_runs_the_reviews_that_are_flagged(tiny, flag, extra):
     configure(tiny, roles={"reviewer": {"harness": "tiny", "profile": "tiny-acp"}})
     quiet = dict.fromkeys(["planner", "explorer", "implementer", "archiver"], "")
@@ -111,6 +112,7 @@ def test_a_run_outlives_its_caller_and_its_daemon_and_a_repeated_call_joins_it(t
     assert (tiny.repo / "turns").read_text() == "\n"
 
 
+@pytest.mark.full
 def test_a_budget_of_time_ends_a_run_and_keeps_its_work(tiny):
     stages(tiny, one=f"{commit('a')}; sleep 600")
     failed = tiny.fails("pipeline", "run", "--stages=one", "stage", "--worktree", "--max-minutes=0.1")

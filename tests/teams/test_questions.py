@@ -22,6 +22,7 @@ def waiting_drain(user):
     return user.fails(*DRAIN)
 
 
+@pytest.mark.full
 def test_a_task_waits_for_its_answer_across_a_restart_and_then_the_drain_goes_on(tiny):
     waiting = waiting_drain(tiny)
     assert (

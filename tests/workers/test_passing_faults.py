@@ -243,6 +243,7 @@ def test_the_doctor_finds_a_git_that_is_too_old(tiny):
     assert check["status"] == "failure" and "2.30.2" in check["detail"]
 
 
+@pytest.mark.full
 def test_a_landing_outlasts_a_path_that_is_missing_as_its_sandbox_is_built(tiny):
     build(tiny, "api", commit("one"), verb="run")
     folder = tiny.home / "comes-back"

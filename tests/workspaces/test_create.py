@@ -54,6 +54,7 @@ def test_sixteen_at_once_do_not_collide(tiny):
     assert len(subjects(tiny)) == 17 and len(list(tiny.repo.glob("tiny-*"))) == 16 and not git(tiny, "status", "-s")
 
 
+@pytest.mark.full
 def test_it_is_ready_to_work_in_and_is_torn_down(tiny):
     log = tiny.write("shared/log", "")
     tiny.write("project/.env", "A=1\n")

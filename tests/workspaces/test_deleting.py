@@ -78,6 +78,7 @@ def test_a_branch_that_the_user_has_squashed_by_hand_is_still_landed(tiny):
     tiny.ok("forget", "one", "--acknowledge")
 
 
+@pytest.mark.full
 def test_a_moved_repository_is_named_and_its_workspace_is_kept(tiny):
     path = Path(build(tiny, "one", commit("a"), verb="run")["path"])
     old = tiny.repo
@@ -104,6 +105,7 @@ def test_prune_lists_whose_work_it_discards(tiny):
     assert "every manager" in tiny.cli("prune", "--help").stdout
 
 
+@pytest.mark.full
 def test_a_landed_workspace_goes_at_the_next_cleanup_and_comes_back_for_a_resume(tiny):
     log = tiny.write("shared/log", "")
     project(tiny, write=[str(log.parent)], setup=f"echo up >>{log}", teardown=f"echo down >>{log}; exit 3")

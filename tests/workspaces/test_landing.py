@@ -193,6 +193,7 @@ def test_the_choice_of_mode(asked, fields, intent, is_sandboxed, chosen):
     assert found == chosen
 
 
+@pytest.mark.full
 def test_pull_requests_go_through_gh_and_a_repeat_opens_no_second(tiny):
     hub, target = GitHub(tiny), git(tiny, "branch", "--show-current")
     build(tiny, "one", commit("a"))

@@ -29,6 +29,7 @@ def tries(user, *words):
 
 
 @pytest.mark.parametrize("direction", ["away from it", "to it"])
+@pytest.mark.full
 def test_a_switch_at_any_step_of_the_move_moves_no_other_branch(user, monkeypatch, direction):
     commands_left, original = 0, Git._environment
 

@@ -67,6 +67,7 @@ def test_lfs_files_stay_pointers_and_none_lands_without_its_filter(tiny):
 
 
 @pytest.mark.parametrize("where", ["here", *only_in_full("in another worktree")])
+@pytest.mark.full
 def test_a_branch_that_is_being_rebased_does_not_move(tiny, where):
     commit_as_user(tiny, "mine", "x")
     build(tiny, "one", commit("a"))

@@ -12,6 +12,7 @@ SECRET = "sk-only-for-the-worker-91c4"
 MARKERS = "<<<<<<< HEAD\nours\n=======\ntheirs\n>>>>>>> other\n"
 
 
+@pytest.mark.full
 def test_committed_conflict_markers_go_back_to_the_worker(tiny):
     target = git(tiny, "branch", "--show-current")
     commit_as_user(tiny, "about-conflicts", MARKERS)

@@ -19,6 +19,7 @@ def web(tiny):
 
 
 @pytest.mark.parametrize("entry", ["apps/web", pytest.param(".", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_stored_commands_run_at_the_top_and_the_flag_s_check_in_the_worker_s_folder(web, entry):
     log = web.write("shared/log", "")
 
