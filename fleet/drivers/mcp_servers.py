@@ -121,7 +121,7 @@ def _show(setup: WorkerSetup, path: Path, *, is_program: bool) -> None:
 
 
 def _show_sourced_files(setup: WorkerSetup, script: Path) -> None:
-    """Show the files that a server's wrapper script loads with `source`, and mark their secrets for redaction."""
+    """Let the worker read the files that an MCP server's script loads with `source`, and redact their secrets."""
     text = "" if setup.is_editable(script) else read_small_file(script)
     for in_home, name in _SOURCING.findall(text) if text.startswith("#!") else []:
         file = setup.home / name.lstrip("/") if in_home else Path(name)

@@ -91,7 +91,7 @@ def add_implied_by_prompt(fields: Fields) -> None:
 
 
 def add_aliases(fields: Fields, names: Iterable[str]) -> None:
-    """Add other products' names for our tools to a role's fields."""
+    """Add to a role's `tool_aliases`, which are other products' names for our tools, such as CAO's `handoff`."""
     if aliases := list(dict.fromkeys([*fields.get("tool_aliases", []), *names])):
         fields["tool_aliases"] = aliases
 

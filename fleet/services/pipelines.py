@@ -171,7 +171,7 @@ class PipelineService:
         return VerdictResult(verdict=verdict.lower())
 
     def _restart(self, job: Job, params: PipelineParams, env: SyncedEnvironment) -> Job:
-        """Run an ended job again, apart from its drain, and give the job its task back."""
+        """Restart an ended pipeline run, outside any drain that started it, and claim its task on the board again."""
         with self._store.transaction():
             if task := self._store.tasks.get(params.board_task or ""):
                 self._claim_again(task, job, params)

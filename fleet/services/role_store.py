@@ -57,7 +57,7 @@ def _store_folder(context: LocalContext) -> Path:
 
 
 def _warnings_at_install(path: Path, role: Role, settings: Settings) -> list[str]:
-    """Return what a spawn of a role would warn of, and a warning if the role takes the place of a built-in role."""
+    """Return the warnings for `role install`: those that a spawn would give, and one if a built-in role is replaced."""
     warnings = [*role.warnings, *settings.objections_to(role), *requirements.missing_delegation(role, role.scope)]
     built_in = {slug(each.stem) for each in files_in(data_folder("profiles"))}
     for name in sorted(built_in & {slug(role.name), slug(path.stem)}):
