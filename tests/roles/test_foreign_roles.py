@@ -1,5 +1,7 @@
 """Role files and declarations that were written for other tools spawn, and get what they ask for."""
 
+import subprocess
+
 import pytest
 
 from fleet.roles import landing, reading
@@ -125,3 +127,11 @@ def test_an_implementer_escalates_from_flash_and_an_archiver_never_does(tiny):
     stages(tiny, implementer="echo ESCALATE: hard", pro="echo x >a", archiver="echo ESCALATE: is a word in the docs")
     run = tiny.ok("pipeline", "run", "trivial", "stage")["run"]
     assert [stage["tier"] for stage in run["stages"]] == ["pro", "flash"] and "a word" in run["reply"]
+
+
+def test_cao_s_provider_name_in_a_role_prefers_the_recipe_that_the_user_copied(bare_services):
+    give(bare_services, "analyst", provider="kiro_cli", role="developer")
+    hint = bare_services.fails("route", "--harness=kiro_cli")["error"]["hint"]
+    subprocess.run(hint.partition("untested recipe for it: ")[2], shell=True, check=True, env=bare_services.env)
+    first = bare_services.ok("route", "--role=analyst")["candidates"][0]
+    assert (first["harness"], first["rankedBy"]) == ("kiro", "the role's preset")
