@@ -217,7 +217,9 @@ class BareRun:
         with socket.create_connection(("127.0.0.1", self.address.port), timeout=60) as connection:
             connection.sendall(data)
             if ends:
-                connection.shutdown(socket.SHUT_WR)
+                # The gateway may have refused the request and reset the connection already.
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_WR)
             return connection.makefile("rb").read()
 
     def calls(self, kind="ended"):
