@@ -386,6 +386,13 @@ class Boss(Section):
     onboarding: Any = None
 
 
+class Hosts(Section):
+    """Says how workers are placed on other hosts."""
+
+    # Where a worker runs without `--host`: `home`, `auto` or a host's name.
+    default: str = "home"
+
+
 class Config(Section):
     """Describes the config file of agent-fleet. docs/reference/configuration.md explains the keys."""
 
@@ -407,6 +414,7 @@ class Config(Section):
     controllers: Controllers = Field(default_factory=Controllers)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     gateway: Gateway = Field(default_factory=Gateway)
+    hosts: Hosts = Field(default_factory=Hosts)
     limits: FleetLimits = Field(default_factory=FleetLimits)
     daily_budget: DailyBudget = Field(default_factory=DailyBudget)
     prices: dict[Annotated[str, AfterValidator(check_pattern)], Price] = {}

@@ -29,6 +29,16 @@ Permission = Annotated[
         details="By default, the role decides, and a worker without a role gets `builder-restricted`.",
     ),
 ]
+HostName = Annotated[
+    str | None,
+    Arg(
+        "Run on this host, on any added host with `auto`, or here with `home`.",
+        "NAME",
+        details="A worker on another host gets a private workspace. By default, `hosts.default` decides.",
+        for_people=True,
+    ),
+]
+HostLabels = Annotated[list[str] | None, Arg("Run on a host that has these labels.", "LABEL", for_people=True)]
 Cwd = Annotated[str | None, Arg("Work in this folder, instead of the current one.", "FOLDER")]
 Check = Annotated[
     str | None,
@@ -72,6 +82,8 @@ class SpawnFlags(TypedDict, total=False):
     ]
     instructions: Annotated[str | None, Arg("Add this text to the system prompt.", "TEXT", from_file=True)]
     cwd: Cwd
+    host: HostName
+    host_label: HostLabels
     worktree: Annotated[
         bool,
         Arg(
@@ -196,6 +208,8 @@ def to_spawn_options(flags: SpawnFlags, *, is_utility: bool = False) -> SpawnOpt
             mcp=[name.strip() for names in flags.get("mcp") or [] for name in names.split(",")],
         ),
         is_utility=is_utility,
+        host=(flags.get("host") or "").strip() or None,
+        host_labels=tuple(label.strip() for labels in flags.get("host_label") or [] for label in labels.split(",")),
     )
 
 

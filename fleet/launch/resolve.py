@@ -15,7 +15,8 @@ from fleet.accepted_work import reading_settings
 from fleet.config import values
 from fleet.config.keys import Project
 from fleet.errors import ErrorCode, FleetError, needs_full_token, unknown
-from fleet.launch import checkouts, escalation, folders, resuming, role_setup
+from fleet.hosts import eligibility, registry
+from fleet.launch import checkouts, escalation, folders, placement, resuming, role_setup
 from fleet.launch.caller_setup import bounds, find_program, inventory_key, login_key
 from fleet.model.enumerations import NETWORKS, ON_LIMITS, RESTARTS, Network, Restart
 from fleet.model.launch import Budget, Launch
@@ -124,6 +125,7 @@ class _Planner:
         self._inherited = resuming.inherit(flags, earlier, self._settings)
         # These are the flags, with the earlier worker's settings wherever no flag was given.
         self._options = self._inherited.options
+        self._placement = placement.choose(flags, self._settings.config, earlier=earlier, checkout=self._checkout)
         self._route = self._choose_route()
         self._permission = self._settings.permission(self._route.permission_profile)
 
@@ -200,6 +202,11 @@ class _Planner:
 
     def _route_for(self, options: SpawnOptions) -> Route:
         settings, env = self._settings, self._env
+        if self._placement and not options.is_utility:
+            # The host finds the program at each run. Its models and its usage limits are not those of the home.
+            hosts = eligibility.candidates(registry.read_all(self._paths), self._placement)
+            installed = {command for host in hosts for command in host.harnesses.values()}
+            return route(options, settings, lambda command: command if command in installed else None)
         return route(
             options,
             settings,
@@ -289,6 +296,7 @@ class _Planner:
             job=options.job,
             is_utility=options.is_utility,
             choices=self._inherited.choices,
+            placement=self._placement,
         )
 
     def _warn_of_gaps(self, launch: Launch, project: Project) -> None:

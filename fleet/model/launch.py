@@ -11,6 +11,8 @@ from fleet.model.enumerations import Network, OnLimit, Restart
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
 
 PORTS_EACH = 10
+# These are the values of `--host` that name no added host.
+HOME, ANY_HOST = "home", "auto"
 
 
 class Capabilities(BaseModel):
@@ -93,6 +95,16 @@ class Checkout(BaseModel):
     port: int = 0
     # Whether it was made only for a landing's checks.
     is_scratch: bool = False
+    # Whether its files are on another host. `root` is then only the path that they would have at home.
+    is_remote: bool = False
+
+
+class Placement(BaseModel):
+    """Says which of the added hosts may run a worker."""
+
+    # None means any host that has the labels.
+    host: str | None = None
+    labels: list[str] = []
 
 
 class Choices(BaseModel):
@@ -179,6 +191,8 @@ class Launch(BaseModel):
     choices: Choices | None = None
     # For a launch without a sandbox, this is the sandbox that the next resume goes back to.
     earlier_sandbox: EarlierSandbox | None = None
+    # None means that the worker runs at home.
+    placement: Placement | None = None
 
     @property
     def instructions(self) -> str:

@@ -70,6 +70,15 @@ class Clock(BaseModel):
     backoff_until: float = 0
 
 
+class Reservation(BaseModel):
+    """Names the host that has room for one run of a remote worker."""
+
+    # The run that it is for, which may not have begun yet.
+    run_id: str
+    # None until Nomad has chosen a host.
+    host: str | None = None
+
+
 class Conversation(BaseModel):
     """Holds the part of a worker that outlives its runs and spawns, until `--fresh`."""
 
@@ -172,10 +181,19 @@ class Worker(BaseModel):
     # While it is stopping: the state that it will end in. Then and afterwards: why.
     ending: State | None = None
     reason: Reason | None = None
+    # The other host that has its conversation's folder, because its latest run was there.
+    host: str | None = None
+    # A remote worker has this from when it wants to run until that run has ended.
+    reservation: Reservation | None = None
 
     def add_notice(self, text: str) -> None:
         """Add a sentence to what the worker is told with its next message or tool result."""
         self.notice = f"{self.notice} {text}".strip()
+
+    @property
+    def runs_on(self) -> str | None:
+        """Return the other host on which the worker runs or is about to, if there is one."""
+        return self.reservation.host if self.reservation else None
 
     @property
     def mailbox(self) -> str:

@@ -94,6 +94,8 @@ class Workspace(Row):
 
     checkout: Checkout
     made_at: float
+    # The host that has the files of a remote workspace. It is None while no host has them.
+    host: str | None = None
     # The rights of the sandboxes in which we run what its workers may have written.
     permission_profile: str
     network: Network

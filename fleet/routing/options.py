@@ -42,6 +42,9 @@ class SpawnOptions:
     job: str | None = None
     # This replaces the role's tier and the role's model.
     tier: str | None = None
+    # This is a host's name, `auto` or `home`.
+    host: str | None = None
+    host_labels: tuple[str, ...] = ()
 
 
 def none_if_auto(value: str | None) -> str | None:

@@ -1,0 +1,75 @@
+"""Keeps the list of hosts, as one file for each in the home's state folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fleet.errors import ErrorCode, FleetError
+from fleet.hosts.layout import HostLayout
+from fleet.paths import FleetPaths, write_atomically
+
+
+class Host(BaseModel):
+    """Describes a machine that `host add` has set up."""
+
+    name: str
+    # The destination that is given to ssh, the path of ssh, and the variables that it runs with.
+    target: str
+    ssh: str = "ssh"
+    ssh_environment: dict[str, str] = {}
+    fleet_id: str
+    # The real path of the account's home folder on the host.
+    home: str
+    labels: list[str] = []
+    # The memory that workers may reserve there.
+    memory_mb: int = 0
+    # The harnesses that are installed there, each with its command as the harness's file or launch profile names it.
+    harnesses: dict[str, str] = {}
+    build: str = ""
+    # The port on the host's loopback that the runner carries to Nomad's server. It is 0 with a team's own cluster.
+    nomad_port: int = 0
+    draining: bool = False
+
+    @property
+    def layout(self) -> HostLayout:
+        """Return the names of the fleet's folders on this host."""
+        return HostLayout(Path(self.home), self.fleet_id)
+
+
+def read_all(paths: FleetPaths) -> dict[str, Host]:
+    """Return the hosts by their names, in alphabetical order."""
+    hosts = {}
+    for file in sorted(_folder(paths).glob("*.json")):
+        try:
+            hosts[file.stem] = Host.model_validate_json(file.read_bytes())
+        except FileNotFoundError:
+            continue  # The host has just been removed.
+        except (OSError, ValueError) as error:
+            hint = f"delete that file, and add the host again: agent_fleet host add {file.stem} SSH-TARGET"
+            raise FleetError(ErrorCode.CONFIG, f"cannot read {file}: {error}", hint) from None
+    return hosts
+
+
+def save(paths: FleetPaths, host: Host) -> None:
+    """Add a host to the list, or replace the one of that name."""
+    write_atomically(_folder(paths) / f"{host.name}.json", host.model_dump_json(indent=2))
+
+
+def delete(paths: FleetPaths, name: str) -> None:
+    """Take a host off the list."""
+    (_folder(paths) / f"{name}.json").unlink(missing_ok=True)
+
+
+def fleet_id(paths: FleetPaths) -> str:
+    """Return the random id by which hosts tell this fleet from others. The first call chooses it."""
+    file = _folder(paths) / "fleet-id"
+    if not file.exists():
+        write_atomically(file, os.urandom(4).hex())
+    return file.read_text()
+
+
+def _folder(paths: FleetPaths) -> Path:
+    return paths.state / "hosts"
