@@ -1,17 +1,34 @@
 """Fixtures for tests with several machines. A test asks for `home`, and for as many hosts as it needs."""
 
+import contextlib
+
 import pytest
 
 from tests.support.hosts import Machines
+from tests.support.model import ScriptedModel
 
 
-@pytest.fixture
-def machines(model):
-    """Start the home machine. No log of any machine may have a traceback when the test ends."""
+@contextlib.contextmanager
+def checked_machines(model):
+    """Run a home machine for the length of the block, after which no log of any machine may have a traceback."""
     with Machines(model) as started:
         yield started
         tracebacks = started.tracebacks()
     assert not tracebacks, "\n".join(tracebacks)
+
+
+@pytest.fixture
+def machines(model):
+    """Start a home machine for one test."""
+    with checked_machines(model) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def module_machines():
+    """Start a home machine, with a scripted model of its own, that the tests of one module share."""
+    with contextlib.closing(ScriptedModel()) as model, checked_machines(model) as started:
+        yield started
 
 
 @pytest.fixture
@@ -39,7 +56,6 @@ def host3(machines, host2):
 def pytest_runtest_makereport(item, call):
     """Add the logs of every machine to the report of a test that has failed."""
     report = yield
-    started = getattr(item, "funcargs", {}).get("machines")
-    if report.failed and started and call.when != "teardown":
-        report.sections.append(("logs of the test machines", started.report()))
+    if report.failed and call.when != "teardown":
+        report.sections += [("logs of the test machines", started.report()) for started in Machines.running]
     return report

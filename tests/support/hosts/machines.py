@@ -57,6 +57,9 @@ class HomeUser(User):
 class Machines:
     """A running home, to which `add_host` adds hosts. Use it in a `with` block, which ends every machine."""
 
+    # Every instance that has not been closed, so that a failed test can show their logs.
+    running = []
+
     def __init__(self, model):
         self.model = model
         self.hosts = []
@@ -69,6 +72,7 @@ class Machines:
         # A test may change the user's variables, which must not change those of a host that is added later.
         self._first_env = dict(self.user.env)
         self.home.boot()
+        self.running.append(self)
 
     def __enter__(self):
         return self
@@ -144,6 +148,7 @@ class Machines:
 
     def close(self):
         """Cut the power of every machine, and delete its files."""
+        self.running.remove(self)
         self.user.leave()
         for host in self.hosts:
             host.kill()
