@@ -63,11 +63,14 @@ class Machine:
             machine_id=self._id,
             model_port=self.model_port,
         )
-        command = [*self._switch.prefix(), sys.executable, "-m", init.__name__, json.dumps(settings)]
+        # With -m, Python would first import this whole package, which takes longer than the rest of the start.
+        command = [*self._switch.prefix(), sys.executable, "-P", init.__file__, json.dumps(settings)]
         self._control, theirs = socket.socketpair()
         with theirs, self._log.open("a") as log:
             streams = {"stdin": theirs, "stdout": log, "stderr": log}
-            self._process = subprocess.Popen(command, cwd=CHECKOUT, env={}, start_new_session=True, **streams)
+            self._process = subprocess.Popen(
+                command, env={"PYTHONPATH": str(CHECKOUT)}, start_new_session=True, **streams
+            )
         _, listeners, _, _ = socket.recv_fds(self._control, 16, 1)
         assert listeners, f"{self.name} did not start:\n{tail(self._log)}"
         os.set_inheritable(listeners[0], False)
