@@ -113,9 +113,7 @@ class Toolbox:
         """Return the description of each tool, as `tools/list` gives it."""
         boss_actions, actions, own_tools = [], [], []
         other_actions: list[Command] = []
-        # A role that lists only another product's tools gets exactly those, and not ours of the same meaning too.
-        has_only_aliases = self._commands.keys() <= {alias.command for alias in self._aliases.values()}
-        for command in () if has_only_aliases else self._commands.values():
+        for command in () if self._has_only_aliases() else self._commands.values():
             if command.family == BOSS:
                 boss_actions.append(command)
             elif not self._single or command.family == "intercom":
@@ -132,12 +130,22 @@ class Toolbox:
         listed += [schemas.command_tool(command, prefix) for command in own_tools]
         if boss_actions:
             listed.append(schemas.action_tool(BOSS, "Have a team work until it can prove a goal.", boss_actions))
-        for name, alias in self._aliases.items():
-            listed.append(schemas.alias_tool(name, self._commands[alias.command], alias.renamed))
+        listed += self._alias_tools()
         if self.is_brief:
             for tool in listed:
                 del tool["outputSchema"]  # A brief result has no structured content.
         return listed
+
+    def _has_only_aliases(self) -> bool:
+        """Return whether an alias covers each command. Our tools of the same meaning are then not listed as well."""
+        return self._commands.keys() <= {alias.command for alias in self._aliases.values()}
+
+    def _alias_tools(self) -> list[Json]:
+        """Return the description of each tool that has another product's name."""
+        return [
+            schemas.alias_tool(name, self._commands[alias.command], alias.renamed)
+            for name, alias in self._aliases.items()
+        ]
 
     def _as_shown(self, command: Command) -> Command:
         """Return a command with the name and the arguments that its tool's definition has."""
@@ -164,6 +172,10 @@ class Toolbox:
             name = tool.removeprefix(f"{SINGLE}_")
             command = self._find("tool", COMMAND_ALIASES.get(name, name))
             reader = ArgumentReader(name, command, shown=self._as_shown(command))
+        return self._read_with(reader, command, given)
+
+    def _read_with(self, reader: ArgumentReader, command: Command, given: Json) -> ToolCall:
+        """Read a command's arguments, and add the default timeout of a call that waits."""
         arguments = reader.read(given)
         warnings = [*reader.warnings, *ineffective_flags(command, arguments)]
         if command.can_wait_again:

@@ -15,7 +15,7 @@ from fleet.roles.model import MERGES, NOT_MERGED, Role
 # These are the only fields that a repository's role may set, unless the config trusts that repository.
 _FOR_ANY_REPOSITORY = """name description prompt initial_prompt stop_nudge_text nudges stale_timeout_secs
     harness model provider effort tier tools disallowed_tools tool_rules tool_aliases permitted_actions
-    allowed_lifecycle_operations banned_modes
+    allowed_lifecycle_operations banned_modes named_commands
     skills max_turns escalates hooks stop_hook_delay completion reintegration_checks""".split()  # noqa: SIM905
 # An untrusted role may also set these values, since they only take rights away.
 _NARROWING = {

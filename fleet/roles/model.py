@@ -22,7 +22,7 @@ Merge = Literal["last wins", "must agree", "intersection", "joined", "later key 
 _MERGES: dict[Merge, str] = {
     "must agree": "permission_profile permission_mode memory persistent restart scope",
     "intersection": "tools permitted_actions allowed_lifecycle_operations",
-    "joined": "disallowed_tools banned_modes tool_rules skills args pi_extra_config_dirs tool_aliases",
+    "joined": "disallowed_tools banned_modes tool_rules skills args pi_extra_config_dirs tool_aliases named_commands",
     "later key wins": "env git_remotes nudges codex_config mcp_servers reintegration reintegration_checks",
     "joined by phase": "hooks",
     "joined text": "prompt shell_rc",
@@ -101,6 +101,8 @@ class Role(_Model):
     tool_rules: list[list[ToolRule]] = []
     # The other products' names for our tools that the role's prompt may use.
     tool_aliases: list[str] = []
+    # The agent-fleet commands that the role's lists of tools and actions name one by one.
+    named_commands: list[str] = []
     permitted_actions: list[str] | None = None
     allowed_lifecycle_operations: list[str] | None = None
     banned_modes: list[str] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from fleet.roles import foreign_tools, tools
+from fleet.roles import foreign_tools, named_commands, tools
 from fleet.roles.model import Role
 
 # The keys are the names in a harness's `enforces`. The shim enforces the rest of a role, on every harness.
@@ -54,6 +54,7 @@ def with_tools(role: Role, written: str, unknown: list[str]) -> Role:
     tool_rules = [*role.tool_rules, rules] if rules else role.tool_rules
     aliases = list(dict.fromkeys([*role.tool_aliases, *foreign_tools.cao_tools(names)]))
     changed = role.model_copy(update={"tools": listed, "tool_rules": tool_rules, "tool_aliases": aliases})
+    changed.named_commands = [*role.named_commands, *named_commands.in_text(written)]
     if (commands := tools.allowed_commands(names)) is not None:
         changed.permitted_actions = [command for command in commands if tools.has(role.permitted_actions, command)]
     return changed

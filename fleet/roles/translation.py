@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from fleet.manifest import worker_commands
-from fleet.roles import dialects, foreign_tools, keys, lookalikes, tools, watchdog
+from fleet.roles import dialects, foreign_tools, keys, lookalikes, named_commands, tools, watchdog
 from fleet.roles.model import PHASES, McpServer, Role, ToolRule
 from fleet.roles.reading import Document, Entry, broken
 
@@ -238,6 +238,7 @@ class _Translation:
         listed, rules = tools.allowed(names, unknown)
         self._listed_cao_tools += foreign_tools.cao_tools(names)
         dialects.add_aliases(self._fields, self._listed_cao_tools)
+        self._add("named_commands", named_commands.in_text(" ".join(names)))
         if (commands := tools.allowed_commands(names)) is not None:
             self._permit_only(commands)
         self._unknown_tools(unknown)
@@ -251,6 +252,8 @@ class _Translation:
         if switches.pop("*", True):
             self._listed_cao_tools += foreign_tools.cao_tools(name for name, is_on in switches.items() if is_on)
             dialects.add_aliases(self._fields, self._listed_cao_tools)
+            switched_on = " ".join(name for name, is_on in switches.items() if is_on)
+            self._add("named_commands", named_commands.in_text(switched_on))
             self._switch_off([name for name, is_on in switches.items() if not is_on])
         else:
             self._read_tools([name for name, is_on in switches.items() if is_on])
@@ -296,6 +299,8 @@ class _Translation:
         for name in names:
             if name != "*" and not any(f"{command} ".startswith(f"{name} ") for command in found):
                 self._fault(f"a worker has no command {name!r}")
+        if "*" not in names:
+            self._add("named_commands", found)
         self._fields[field] = [command for command in found if command in self._fields.get(field, found)]
 
     def _read_allowed_lifecycle_operations(self, value: Any) -> None:

@@ -137,6 +137,8 @@ class _Exchange:
         if silence < _GRACE_SECONDS:
             return False
         timeout = _field(self._line, "params", "arguments", "timeout")
+        if timeout is None:  # The general tool has the action's arguments in an object of their own.
+            timeout = _field(self._line, "params", "arguments", "arguments", "timeout")
         if isinstance(timeout, int | float) and now - self._started >= timeout:
             return True
         if not self._was_accepted:

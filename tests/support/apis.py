@@ -4,6 +4,8 @@ import json
 import threading
 from dataclasses import dataclass, field
 
+from fleet.manifest import COMMANDS
+
 INPUT_TOKENS, OUTPUT_TOKENS = 100, 10
 
 
@@ -32,16 +34,23 @@ class Call:
 
 @dataclass
 class Ours:
-    """One of agent-fleet's tools, under whatever name the harness gives it."""
+    """One of agent-fleet's tools, under whatever name the harness gives it.
+
+    As a model would, the step uses the general tool if the request offers that and no tool with this name.
+    """
 
     name: str
     arguments: dict = field(default_factory=dict)
 
     def call(self, request, *, namespaced=False):
-        offered = (name for name in request.tools if name and name.endswith(self.name))
         if namespaced:
             return Call(self.name, self.arguments, "mcp__fleet")
-        return Call(next(offered, f"mcp__fleet__{self.name}"), self.arguments)
+        offered = [name for name in request.tools if name and name.endswith(self.name)]
+        general = [name for name in request.tools if name and name.endswith("_agent_fleet")]
+        is_command = self.name.removeprefix("agent_fleet_").replace("_", " ") in COMMANDS
+        if general and is_command and not offered:
+            return Call(general[0], {"action": self.name, "arguments": self.arguments})
+        return Call(offered[0] if offered else f"mcp__fleet__{self.name}", self.arguments)
 
 
 @dataclass
