@@ -18,8 +18,9 @@ class Landings:
 
     WORKERS = 3
 
-    def __init__(self, chaos, generator, tasks):
-        self.chaos, self.user, self.tasks = chaos, chaos.user, tasks
+    def __init__(self, chaos, generator, tasks, placement=()):
+        """`placement` has the flags that say where the workers run."""
+        self.chaos, self.user, self.tasks, self.placement = chaos, chaos.user, tasks, placement
         self.repo = self.user.make_repo("target")
         self.projects = {str(self.repo): {"integration": {"checks": ["test ! -e forbidden"]}}}
         # For each task: an earlier one that it needs, if any.
@@ -34,7 +35,7 @@ class Landings:
             body = f"--body=shell test -e {f'task-{needed}' if needed else 'README.md'} && echo x >task-{number}; ls"
             needs = [f"--needs={needed}"] if needed else []
             self.user.ok("task", "create", f"Task {number}", body, *needs, cwd=self.repo)
-        flags = ["--role=implementer", "--harness=tiny", "--mode=direct", "--workers=2", "--detach"]
+        flags = ["--role=implementer", "--harness=tiny", "--mode=direct", "--workers=2", "--detach", *self.placement]
         self.user.ok("task", "drain", *flags, cwd=self.repo)
 
     def is_draining(self):
@@ -43,7 +44,7 @@ class Landings:
     def land_by_hand(self):
         for worker, name in self.by_hand.items():
             # The harness is named, because the config that makes it the default may be missing just now.
-            flags = ["--harness=tiny", "--worktree", "--restart=failure"]
+            flags = ["--harness=tiny", "--worktree", "--restart=failure", *self.placement]
             self._until_it_works("spawn", f"--id={worker}", *flags, done="id_taken")
             while self.chaos.call("ask", worker, f"shell echo x >{name}; ls") and not self.chaos.is_over.is_set():
                 self.chaos.call("spawn", f"--id={worker}", cwd=self.repo)  # In case that it was given up.
