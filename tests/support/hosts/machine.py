@@ -165,6 +165,11 @@ class Machine:
                 found += self._processes_in(Path(folder), containing)
         return found
 
+    def running_units(self, pattern):
+        """Return the units that match a pattern and have a process. This reads cgroups, and starts no command."""
+        folders = (Path(folder) for folder, _, _ in os.walk(self._cgroup / init.MANAGER_CGROUP))
+        return [folder.name for folder in folders if folder.match(pattern) and cgroups.folder_is_populated(folder)]
+
     def session_processes(self, *, containing=""):
         """Return the processes outside the user's manager: sshd, its sessions, and the commands of `start`."""
         folders = (self._cgroup / "system.slice/ssh.service", self._cgroup / "session.scope")

@@ -1,10 +1,13 @@
 """A home and its hosts, with the accounts, SSH keys and harness settings that their user would have set up."""
 
+import contextlib
 import shlex
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+import psutil
 
 from tests.support.hosts import init, network
 from tests.support.hosts.machine import Machine
@@ -15,6 +18,8 @@ from tests.support.user import OUR_PROGRAM, TOOLS, User
 HOST_HOME = Path("/home/fleet")
 FIRST_MODEL_PORT = 18000
 LINES_OF_EACH_LOG = 40
+# Parts of the command lines of a machine's own manager, bus and sshd.
+OWN_PROGRAMS = ("systemd --user", "dbus-daemon --session", "dbus-broker", "[listener]")
 
 
 class HomeUser(User):
@@ -113,6 +118,21 @@ class Machines:
         self.hosts.append(host)
         host.boot()
         return host
+
+    def join(self, host, *flags):
+        """Add a host to the home's fleet under its own name, with these flags of `host add`, and return the result."""
+        return self.user.ok("host", "add", host.name, host.name, *flags, "--execute")
+
+    def fleet_processes(self):
+        """Return the machine and the command line of every process that a fresh machine does not have."""
+        lines = []
+        for machine in self:
+            for process in (*machine.processes(), *machine.session_processes()):
+                with contextlib.suppress(psutil.Error):
+                    line = " ".join(process.cmdline())
+                    if line and not any(text in line for text in OWN_PROGRAMS):
+                        lines.append(f"{machine.name}: {line}")
+        return lines
 
     def named(self, name):
         """Return the machine with this name."""
