@@ -7,7 +7,7 @@ from typing import Annotated
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.landing import Mode, MoreChecks, Strategy
-from fleet.commands.pipeline_flags import Base, MaxCost, MaxMinutes, Target
+from fleet.commands.pipeline_flags import Base, Host, HostLabels, MaxCost, MaxMinutes, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.pipelines import (
     BossRunResult,
@@ -48,6 +48,8 @@ async def create(
     goal: Annotated[str, Arg("The goal that the team should reach.", from_file=True)],
     *,
     check: MoreChecks = None,
+    host: Host = None,
+    host_label: HostLabels = None,
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
@@ -62,7 +64,15 @@ async def create(
     its checks for you to approve or reject. You are told when the proof is ready.
     """
     options = PipelineOptions(
-        check=check, base=base, target=target, mode=mode, strategy=strategy, max_cost=max_cost, max_minutes=max_minutes
+        check=check,
+        host=host,
+        host_label=host_label,
+        base=base,
+        target=target,
+        mode=mode,
+        strategy=strategy,
+        max_cost=max_cost,
+        max_minutes=max_minutes,
     )
     return await call.services.boss.create(call.request, goal, rounds=rounds, options=options)
 

@@ -11,6 +11,15 @@ Harness = Annotated[
     str | None,
     Arg("Use this coding agent for each stage that does not name its own. By default, routing chooses.", "NAME"),
 ]
+Host = Annotated[
+    str | None,
+    Arg(
+        "Run the workers on this host, on any added host with `auto`, or here with `home`.",
+        "NAME",
+        details="On another host, they get a private workspace. By default, `hosts.default` decides.",
+    ),
+]
+HostLabels = Annotated[list[str] | None, Arg("Run the workers on hosts that have these labels.", "LABEL")]
 Detach = Annotated[bool, Arg("Return at once, and let the run go on. Its result comes to your inbox.")]
 Base = Annotated[
     str | None, Arg("Start the work from this branch or commit. By default, it starts from the target.", "REF")
@@ -34,6 +43,8 @@ class PipelineFlags(TypedDict, total=False):
     """Lists the flags that `pipeline run` and `schedule add` both take."""
 
     harness: Harness
+    host: Host
+    host_label: HostLabels
     worktree: Annotated[bool, Arg("Work in a private workspace, and land the work at the end.")]
     base: Base
     target: Target

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict, Unpack
 from fleet.commands.call import Call
 from fleet.commands.common import Timeout
 from fleet.commands.landing import Draft, Follow, Mode, MoreChecks, Strategy
-from fleet.commands.pipeline_flags import Base, Detach, Target
+from fleet.commands.pipeline_flags import Base, Detach, Host, HostLabels, Target
 from fleet.commands.registry import Arg, command
 from fleet.results.tasks import BoardSyncResult, DrainResult, TaskListResult, TaskResult
 from fleet.services.drains import DEFAULT_WORKERS
@@ -157,6 +157,8 @@ async def drain(
         str | None,
         Arg("Use this coding agent for each task that does not name its own. By default, routing chooses.", "NAME"),
     ] = None,
+    host: Host = None,
+    host_label: HostLabels = None,
     base: Base = None,
     target: Target = None,
     mode: Mode = None,
@@ -181,6 +183,8 @@ async def drain(
     """
     flags = PipelineOptions(
         harness=harness,
+        host=host,
+        host_label=host_label,
         base=base,
         target=target,
         mode=mode,

@@ -34,5 +34,6 @@ class Principal(NamedTuple):
 
     @property
     def is_sandboxed(self) -> bool:
-        """Return whether the caller is a worker from which the host's folders are hidden."""
-        return self.worker is not None and self.worker.launch.hardened
+        """Return whether the caller is a worker from which the home's folders are hidden, as a remote worker is."""
+        launch = self.worker.launch if self.worker else None
+        return launch is not None and (launch.hardened or launch.placement is not None)

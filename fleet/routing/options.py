@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet.config import keys
-from fleet.model.launch import Budget
+from fleet.model.launch import ANY_HOST, HOME, Budget, Placement
 from fleet.roles.model import Role
 
 
@@ -45,6 +45,12 @@ class SpawnOptions:
     # This is a host's name, `auto` or `home`.
     host: str | None = None
     host_labels: tuple[str, ...] = ()
+
+    def placed_at(self, placement: Placement | None) -> SpawnOptions:
+        """Return these options with the host and the labels that ask for a placement. None asks for the home."""
+        if placement is None:
+            return replace(self, host=HOME, host_labels=())
+        return replace(self, host=placement.host or ANY_HOST, host_labels=tuple(placement.labels))
 
 
 def none_if_auto(value: str | None) -> str | None:

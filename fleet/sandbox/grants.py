@@ -29,6 +29,8 @@ class Granted(NamedTuple):
     # The values may be secret, so they stay out of the worker's record.
     variables: dict[str, str]
     warnings: list[str]
+    # For a worker on another host: the paths that only a setting asks for, which that host may therefore lack.
+    optional_paths: tuple[str, ...] = ()
 
 
 class GrantRequest(NamedTuple):
@@ -78,7 +80,7 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
     given, grants = request.given, granted.grants
     for key, paths, kept in (("read", given.read, grants.read), ("write", given.write, grants.write)):
         for written in paths:
-            path = _full_path(written, request, bounds)
+            path = full_path(written, request, bounds)
             if not written or not os.path.exists(path):
                 problem = f"{written!r} does not exist"
                 _report_missing(granted, request, key, problem=problem, hint="create it first, or check its spelling")
@@ -92,7 +94,7 @@ def _add_paths(granted: Granted, request: GrantRequest, workspace: Path, bounds:
 
 def _add_sockets(granted: Granted, request: GrantRequest, workspace: Path, bounds: Bounds) -> None:
     for written in request.given.sockets:
-        path = _full_path(written.removeprefix("unix://"), request, bounds)
+        path = full_path(written.removeprefix("unix://"), request, bounds)
         if not written or not os.path.exists(path):
             hint = "start its server, or check its spelling"
             _report_missing(granted, request, "sockets", problem=f"{written!r} does not exist", hint=hint)
@@ -121,7 +123,7 @@ def _refuse_links_that_workers_may_have_made(request: GrantRequest, writable: li
     project = find_repository(request.base, bounds.home) if request.prefix else None
     given = request.given
     for written in (*given.read, *given.write, *(socket.removeprefix("unix://") for socket in given.sockets)):
-        path = _full_path(written, request, bounds)
+        path = full_path(written, request, bounds)
         target = Path(os.path.realpath(path))
         for folder in (*writable, *([project.root] if project else [])):
             if os.path.exists(path) and not target.is_relative_to(folder) and is_inside(path, folder):
@@ -150,7 +152,8 @@ def _add_hosts(granted: Granted, request: GrantRequest) -> None:
         granted.grants.hosts.append(host)
 
 
-def _full_path(written: str, request: GrantRequest, bounds: Bounds) -> Path:
+def full_path(written: str, request: GrantRequest, bounds: Bounds) -> Path:
+    """Return the absolute path that a grant names, without following any link."""
     # A shared project file needs this variable, since the folder's path contains each user's own id.
     written = re.sub(r"^\$(XDG_RUNTIME_DIR|\{XDG_RUNTIME_DIR\})(?=/)", f"/run/user/{os.getuid()}", written)
     return Path(os.path.abspath(request.base / expand([written], bounds.home)[0]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from fleet.credentials.saved_environments import synced_environment
 from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
-from fleet.launch.flags import SpawnFlags
+from fleet.launch.flags import SpawnFlags, to_spawn_options
 from fleet.model.job import Job
 from fleet.results.best_of import BestOfResult, BestOfView
 from fleet.results.spawning import RunCommandResult
@@ -71,7 +71,10 @@ class BestOfService:
         job = self._store.jobs.get(job_id)
         if job is None:
             self._check_flags(flags, attach=attach)
+            options = to_spawn_options(flags)
             params = PipelineParams(
+                host=options.host,
+                host_labels=list(options.host_labels),
                 task=task,
                 cwd=_absolute(flags.get("cwd") or ".", caller_folder(request)),
                 base=flags.get("base"),
@@ -106,6 +109,7 @@ class BestOfService:
     async def _plan(self, request: RequestContext, params: PipelineParams) -> None:
         """Check that every worker can start, and record in `params` the folder and the commit that they start from."""
         assert params.best_of
+        planning.fix_placement(self._core, params, request.env)
         for stage in filter(lambda each: each.role, params.pipeline.walk()):
             spawn = best_of.spawn_of(params, stage, request.principal, dict(request.env))
             if self._store.worker(spawn.worker_id or ""):

@@ -56,8 +56,10 @@ class BossService:
     async def check_readiness(self, request: RequestContext) -> ReadinessResult:
         """Return the checks of whether a Boss run could start. If one fails, raise an error that carries them all."""
         request.require_command("boss doctor")
-        caller = request.principal.name
-        checks = await boss.readiness(self._core, _without_goal(request), caller=caller, env=request.env)
+        return await self._check_readiness(request, _without_goal(request))
+
+    async def _check_readiness(self, request: RequestContext, wanted: PipelineRequest) -> ReadinessResult:
+        checks = await boss.readiness(self._core, wanted, caller=request.principal.name, env=request.env)
         result = ReadinessResult(checks=checks)
         if failed := next((check for check in checks if check.status == "failure"), None):
             problem = f"not ready for a Boss run: {failed.name}: {failed.detail}"
@@ -76,7 +78,7 @@ class BossService:
             return self._show(repeated)
         wanted = options.to_request(request, pipeline="boss", roles=[], task=goal)
         params = boss.params_for(self._core, wanted, handle=handle, env=request.env, rounds=rounds)
-        for check in (await self.check_readiness(request)).checks:
+        for check in (await self._check_readiness(request, wanted)).checks:
             if check.status == "warning":
                 request.warn(f"{check.name}: {check.detail}")
         for warning in planning.warnings_of(await planning.plan(self._core, params, request.env)):

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.launch.flags import to_spawn_options
 from fleet.services.inputs import check_command, check_text
 from fleet.services.request import RequestContext
 from fleet.teams import pipelines
@@ -18,6 +19,8 @@ class PipelineOptions:
     """Holds the flags that pipelines, drains, schedules and Boss runs share. Each field has its flag's name."""
 
     harness: str | None = None
+    host: str | None = None
+    host_label: list[str] | None = None
     worktree: bool = False
     base: str | None = None
     target: str | None = None
@@ -40,12 +43,15 @@ class PipelineOptions:
             check_text("task", task)
         check_command(self.check)
         landing.check_flags(strategy=self.strategy, branch=self.branch)
+        where = to_spawn_options({"host": self.host, "host_label": self.host_label})
         return PipelineRequest(
             name=lasting_name(request, pipeline) if pipeline else None,
             roles=roles,
             task=task or "",
             cwd=caller_folder(request),
             harness=self.harness,
+            host=where.host,
+            host_labels=list(where.host_labels),
             worktree=self.worktree,
             base=self.base,
             target=self.target,

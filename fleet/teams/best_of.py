@@ -59,10 +59,12 @@ def spawn_of(params: PipelineParams, stage: Stage, caller: Principal, env: Json)
 def _options(params: PipelineParams, stage: Stage) -> SpawnOptions:
     assert params.best_of
     given = to_spawn_options(cast(SpawnFlags, params.best_of.flags))
-    options = replace(given, cwd=params.cwd, restart="failure", on_limit=given.on_limit or "fail")
+    options = replace(
+        given.placed_at(params.placement), cwd=params.cwd, restart="failure", on_limit=given.on_limit or "fail"
+    )
     if not stage.read_only:
         return replace(options, harness=stage.harness, model=stage.model)
-    return SpawnOptions(
+    judge = SpawnOptions(
         role=stage.role,
         permission_profile=params.best_of.judge_profile or READ_ONLY_PROFILE,
         scope="worker",
@@ -72,6 +74,7 @@ def _options(params: PipelineParams, stage: Stage) -> SpawnOptions:
         on_limit=options.on_limit,
         budget=options.budget,
     )
+    return judge.placed_at(None)  # It reads the user's own checkout, which is at home.
 
 
 async def carry_out(context: JobContext) -> Json:

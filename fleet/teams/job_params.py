@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from fleet.model.job import Job
+from fleet.model.launch import Placement
 from fleet.model.team import Task
 from fleet.teams.pipelines import Pipeline
 from fleet.workspaces.start_point import Start
@@ -20,6 +21,8 @@ class PipelineRequest(BaseModel):
     task: str
     cwd: str
     harness: str | None = None
+    host: str | None = None
+    host_labels: list[str] = []
     worktree: bool = False
     base: str | None = None
     target: str | None = None
@@ -96,6 +99,8 @@ class PipelineParams(TeamJobParams):
     pipeline: Pipeline
     # The run's short name, with which the ids of its workers start.
     handle: str
+    # The hosts that its workers may run on, or None for the home. A later change to the config does not move a run.
+    placement: Placement | None = None
     workspace: str | None = None
     board_task: str | None = None
     is_boss: bool = False

@@ -17,7 +17,7 @@ from fleet.config.keys import Integration
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.jobs.engine import JobEngine
-from fleet.launch import checkouts
+from fleet.launch import checkouts, placement
 from fleet.launch.resolve import LaunchPlan, plan_launch
 from fleet.model.job import Job
 from fleet.paths import user_home
@@ -62,7 +62,16 @@ def params_for(core: Core, request: PipelineRequest, *, handle: str, env: Mappin
         pipeline = pipelines.find(request.name, config=core.paths.config, project=root, cwd=Path(request.cwd))
     else:
         pipeline = pipelines.validate({"stages": request.roles}, name=",".join(request.roles), source="--stages")
-    return PipelineParams(**dict(request), pipeline=pipeline, handle=handle)
+    params = PipelineParams(**dict(request), pipeline=pipeline, handle=handle)
+    fix_placement(core, params, env)
+    return params
+
+
+def fix_placement(core: Core, params: PipelineParams, env: Mapping[str, str]) -> None:
+    """Set `params.placement` from the run's flags, or from `hosts.default` if it has none."""
+    asked = SpawnOptions(host=params.host, host_labels=tuple(params.host_labels))
+    config = settings.load(core.paths.config, env).config
+    params.placement = placement.choose(asked, config, earlier=None, checkout=None)
 
 
 def check_limits(request: PipelineRequest) -> None:
@@ -81,7 +90,7 @@ def check_harness(core: Core, name: str | None, env: Mapping[str, str]) -> None:
 
 def spawn_options(params: PipelineParams, stage: Stage, *, cwd: str, job: str | None = None) -> SpawnOptions:
     """Return the options with which a stage's worker is spawned."""
-    return SpawnOptions(
+    options = SpawnOptions(
         role=stage.role,
         harness=stage.harness or params.harness,
         model=stage.model,
@@ -93,6 +102,7 @@ def spawn_options(params: PipelineParams, stage: Stage, *, cwd: str, job: str | 
         job=job,
         restart="failure",
     )
+    return options.placed_at(params.placement)
 
 
 async def plan_stage(core: Core, params: PipelineParams, stage: Stage, *, env: Mapping[str, str]) -> LaunchPlan:
@@ -136,6 +146,8 @@ async def plan(
 
     `drain` has the limits of the drain that the run is for, which each stage must be able to keep to as well.
     """
+    if not params.workspace:
+        fix_placement(core, params, env)
     routes: list[StageRoute] = []
     first_writer: LaunchPlan | None = None
     for stage in params.pipeline.walk():
@@ -146,7 +158,8 @@ async def plan(
             first_writer = planned
         routes.append(_route(stage, planned))
     is_given_a_landing = any([params.target, params.mode, params.strategy, params.branch, params.draft, params.follow])
-    needs_workspace = is_given_a_landing or params.base or any(each.proof for each in params.pipeline.walk())
+    has_proof = any(each.proof for each in params.pipeline.walk())
+    needs_workspace = is_given_a_landing or params.base or params.placement or has_proof
     params.worktree = bool(
         params.worktree or needs_workspace or (first_writer and create.gets_workspace_by_default(first_writer))
     )

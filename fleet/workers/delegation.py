@@ -25,6 +25,7 @@ from fleet.sandbox.profiles import PermissionProfile
 from fleet.settings.load import Settings, load
 from fleet.store.database import Store
 from fleet.wire import SCOPES
+from fleet.workers import host_rights
 from fleet.workers.authorization import controllers_of, manages
 
 
@@ -58,6 +59,9 @@ async def check_request(
     Call this before anything looks at the host. The error is the same whether the path or variable exists or not.
     """
     held = parent.launch
+    if held.placement:
+        _check_remote_request(store, parent, options, caller_cwd=caller_cwd, paths=paths)
+        return
     if not held.hardened:
         return
 
@@ -78,6 +82,29 @@ async def check_request(
         raise _refusal(excess, f"name only your own variables, and paths that you can read, such as {held.cwd}")
 
 
+def _check_remote_request(
+    store: Store, parent: Worker, options: SpawnOptions, *, caller_cwd: str | None, paths: FleetPaths
+) -> None:
+    """Refuse a remote controller's request if it names a folder or a variable of the home's, or a path that it lacks.
+
+    This applies also to a controller without a sandbox, which has the rights of the user on its own host only.
+    """
+    held, grants = parent.launch, options.grants
+    checkout = host_rights.workspace_of_child(parent, options.cwd, caller_cwd, paths)
+    # A workspace that has just been made for the new worker has no owner yet. `check_child` tells which it is.
+    may_work_there = checkout and (store.worker(checkout.owner) is None or _may_share(store, parent, checkout))
+    excess = [] if may_work_there else [f"reading {options.cwd}"]
+    if held.hardened:
+        excess += host_rights.excess_paths(held, grants)
+        excess += _excess_variables(held, grants)
+        excess += [f"the MCP server {name}" for name in grants.mcp if name not in held.grants.mcp]
+    else:
+        named = [each for each in grants.env if "=" not in each]
+        excess += _excess_variables(held, grants.model_copy(update={"env": named}))
+    if excess:
+        raise _refusal(excess, "on another host, name only your own workspace, variables and granted paths")
+
+
 def check_child(
     store: Store,
     parent: Worker,
@@ -96,6 +123,8 @@ def check_child(
     _check_budget_can_hold(store.worker_of_spawn(parent.spawn_id) or parent, child)
     held = _with_delegated_profile(parent.launch)
     child = _with_delegated_profile(child)
+    if elsewhere := host_rights.excess_placement(parent, child, asked=asked, config=settings.config):
+        raise _refusal(elsewhere, "leave out --host and --host-label, or ask your manager to start that worker")
     excess = list(_excess_scope(held, child))
     if checkout := child.checkout:
         if has_new_checkout or _may_share(store, parent, checkout):
@@ -103,14 +132,15 @@ def check_child(
             child = child.model_copy(update={"cwd": held.cwd})
         else:
             excess.append(f"the workspace of {checkout.owner}")
+    if (held.hardened or held.placement) and child.role_policy.has_secrets and child.role != held.role:
+        excess.append(f"the variables of the role {child.role}")
     if held.hardened:
-        if child.role_policy.has_secrets and child.role != held.role:
-            excess.append(f"the variables of the role {child.role}")
         own = _Rights(held, settings.permission(held.permission_profile))
         wanted = _Rights(child, settings.permission(child.permission_profile))
         excess += _excess_profile(own.profile, wanted.profile)
-        excess += _excess_paths(held, child, asked=asked, home=home)
-        excess += _excess_sockets(child, asked)
+        if held.placement is None:  # `check_request` has compared a remote controller's paths.
+            excess += _excess_paths(held, child, asked=asked, home=home)
+            excess += _excess_sockets(child, asked)
         excess += _excess_variables(held, asked)
         excess += _excess_network(own, wanted, asked)
     if excess:
@@ -126,12 +156,12 @@ def check_grant(
     `child` is the worker's widened launch, with only the grants that the controller has named.
     """
     held = _with_delegated_profile(parent.launch)
-    if not held.hardened:
-        return
-    # The worker's own folder was checked at its spawn.
-    excess = list(_excess_paths(held, child.model_copy(update={"cwd": held.cwd}), asked=asked, home=home))
-    excess += _excess_sockets(child, asked)
-    if opens_network or asked.allow_hosts:
+    excess = host_rights.excess_grant(parent, child, asked=asked)
+    if held.hardened and not (held.placement or child.placement):
+        # The worker's own folder was checked at its spawn.
+        excess += _excess_paths(held, child.model_copy(update={"cwd": held.cwd}), asked=asked, home=home)
+        excess += _excess_sockets(child, asked)
+    if held.hardened and (opens_network or asked.allow_hosts):
         own = _Rights(held, settings.permission(held.permission_profile))
         excess += _excess_network(own, _Rights(child, settings.permission(child.permission_profile)), asked)
     if excess:
