@@ -408,6 +408,8 @@ class Config(Section):
     profile_dirs: list[FullPath] = []
     tiers: dict[Literal["flash", "pro", "max"], dict[str, str]] = {}
     mcp_servers: dict[str, McpServer] = {}
+    # Whether a worker's model is offered agent-fleet's core tools and one general tool, or a tool for each command.
+    worker_tools: Literal["core", "all"] = "core"
     shell_rc: str = ""
     permission_profiles: dict[str, Permissions] = {}
     projects: dict[FullPath, Project] = {}

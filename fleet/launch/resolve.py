@@ -26,7 +26,7 @@ from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, user_home
 from fleet.projects.effective import ProjectSettings
 from fleet.results.times import local_time
-from fleet.roles import tools
+from fleet.roles import named_commands, tools
 from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.options import SpawnOptions
@@ -254,6 +254,9 @@ class _Planner:
         network = self._network()
         _check_lifetime_flags(options)
         is_folder_granted = str(self._folder) in granted.grants.write
+        role_instructions = kept.role_instructions if kept else chosen.role_instructions
+        caller_instructions = options.instructions or (earlier.caller_instructions if earlier else "")
+        named = named_commands.of_role(role, role_instructions, caller_instructions)
         return Launch(
             role=chosen.role,
             harness=chosen.harness.name,
@@ -262,8 +265,9 @@ class _Planner:
             model=self._model(),
             effort=kept.effort if kept and not self._flags.effort else chosen.effort,
             tier=options.tier or (kept.tier if kept else role.tier),
-            role_instructions=kept.role_instructions if kept else chosen.role_instructions,
-            caller_instructions=options.instructions or (earlier.caller_instructions if earlier else ""),
+            role_instructions=role_instructions,
+            caller_instructions=caller_instructions,
+            listed_commands=None if self._settings.config.worker_tools == "all" else named,
             role_policy=role_setup.role_policy(role),
             cwd=str(self._folder),
             repository=checkouts.repository_of(self._folder, self._home, self._paths),

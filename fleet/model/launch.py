@@ -170,6 +170,8 @@ class Launch(BaseModel):
     scope: str = "worker"
     # Whether it has our tools and commands.
     has_tools: bool = False
+    # The commands whose tools are listed in full, beside the core tools. None means all, as in release 0.1.0.
+    listed_commands: list[str] | None = None
     brief: str = ""
     role_policy: Annotated[RolePolicy, stored_as("manner")] = RolePolicy()
     # For a controller that is read-only only because its role has no tool that writes: the most that it may give.
