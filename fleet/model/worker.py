@@ -68,6 +68,8 @@ class Clock(BaseModel):
     # While it waits to restart: when that wait began, and when it ends.
     backoff_from: float = 0
     backoff_until: float = 0
+    # Since when its host has been unreachable. That time does not count against its lease or its maxRuntime.
+    cut_off_since: float | None = None
 
 
 class Reservation(BaseModel):
@@ -77,6 +79,23 @@ class Reservation(BaseModel):
     run_id: str
     # None until Nomad has chosen a host.
     host: str | None = None
+
+
+class ConversationCopy(BaseModel):
+    """Says where the folder of a remote worker's conversation is, and how recent the home's copy of that folder is."""
+
+    # The host that has the folder which the harness last used. None means that only the home's copy counts.
+    host: str | None = None
+    # These count the turns and runs that have ended: all of them, and those before the last attempt to save.
+    changes: int = 0
+    attempted: int = 0
+    # How many turns have ended, and how many of those the home's copy holds.
+    turns: int = 0
+    saved_turns: int = 0
+    # The number of the last transcript entry before the home's copy was made.
+    saved_entry: int = 0
+    # The time of day until which a run that the user gave up may still be alive, so that no other run may start.
+    fenced_until: float = 0
 
 
 class Conversation(BaseModel):
@@ -90,6 +109,7 @@ class Conversation(BaseModel):
     usage: Usage = Usage()
     # Its latest answer to a checkpoint request.
     handoff: str | None = None
+    copy_at_home: ConversationCopy = ConversationCopy()
 
 
 class Worker(BaseModel):
@@ -185,6 +205,8 @@ class Worker(BaseModel):
     host: str | None = None
     # A remote worker has this from when it wants to run until that run has ended.
     reservation: Reservation | None = None
+    # If its current run has a watchdog: how many seconds the run lasts without a renewal from the home.
+    watchdog_seconds: float | None = None
 
     def add_notice(self, text: str) -> None:
         """Add a sentence to what the worker is told with its next message or tool result."""
