@@ -100,6 +100,8 @@ class Declared(Section):
     instructions: str | None = None
     scope: str | None = None
     restart: Restart | None = None
+    host: str | None = None
+    host_labels: list[str] = []
 
 
 class Limits(Section):

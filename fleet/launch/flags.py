@@ -35,10 +35,9 @@ HostName = Annotated[
         "Run on this host, on any added host with `auto`, or here with `home`.",
         "NAME",
         details="A worker on another host gets a private workspace. By default, `hosts.default` decides.",
-        for_people=True,
     ),
 ]
-HostLabels = Annotated[list[str] | None, Arg("Run on a host that has these labels.", "LABEL", for_people=True)]
+HostLabels = Annotated[list[str] | None, Arg("Run on a host that has these labels.", "LABEL")]
 Cwd = Annotated[str | None, Arg("Work in this folder, instead of the current one.", "FOLDER")]
 Check = Annotated[
     str | None,

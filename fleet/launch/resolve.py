@@ -31,7 +31,7 @@ from fleet.roles.model import Role
 from fleet.routing import inventory
 from fleet.routing.options import SpawnOptions
 from fleet.routing.route import Route, route
-from fleet.sandbox import gaps
+from fleet.sandbox import gaps, remote_grants
 from fleet.sandbox.grants import Granted, GrantRequest, grant
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.settings.harnesses import NO_HARNESS, Harness
@@ -217,6 +217,8 @@ class _Planner:
 
     def _grant(self, asked: list[GrantRequest], *, only_asking: bool) -> Granted:
         """Check that a sandbox may show the folder, and return what the config and the flags add to its profile."""
+        if self._placement:
+            return remote_grants.plan_at_home(asked, self._env, is_sandboxed=self._permission.hardened)
         hidden = bounds(self._permission, self._env, self._paths) if self._permission.hardened else None
         objection = hidden.objection(self._folder, is_workspace=True) if hidden and not self._checkout else None
         if objection:
@@ -291,6 +293,7 @@ class _Planner:
             network=network,
             grants=granted.grants,
             optional_mcp=[name for name in granted.grants.mcp if name not in options.grants.mcp],
+            optional_paths=list(granted.optional_paths),
             departs_from_profile=network != permission.network or is_folder_granted,
             may_fall_back=self._settings.config.sandbox.fallback == "landlock",
             earlier_sandbox=resuming.last_sandbox(earlier) if earlier and not permission.hardened else None,

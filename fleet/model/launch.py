@@ -163,6 +163,8 @@ class Launch(BaseModel):
     grants: Grants = Grants()
     # Those of its granted MCP servers that only its project asks for, and that its harness may therefore lack.
     optional_mcp: list[str] = []
+    # Those of a remote worker's granted paths that only its project asks for, and that its host may therefore lack.
+    optional_paths: list[str] = []
     # Whether a flag changed its network mode, or made its workspace writable.
     departs_from_profile: bool = False
     # Whether Landlock alone will do, on a host that has no user namespaces.

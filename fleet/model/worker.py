@@ -227,8 +227,9 @@ class Worker(BaseModel):
 
     @property
     def account_key(self) -> str:
-        """Return a key that is the same for all workers that share a usage limit."""
-        return f"{self.launch.harness} {self.launch.login_key} {self.account}"
+        """Return a key that is the same for all workers that share a usage limit. Each host has its own logins."""
+        login = f"@{self.runs_on or self.host}" if self.launch.placement else self.launch.login_key
+        return f"{self.launch.harness} {login} {self.account}"
 
     @property
     def may_come_back(self) -> bool:

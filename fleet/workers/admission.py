@@ -26,7 +26,7 @@ from fleet.model.states import ENDED, State
 from fleet.model.worker import Conversation, Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
-from fleet.workers import authorization, budgets, delegation, grant_notices, role_memory, spawn_files
+from fleet.workers import authorization, budgets, delegation, grant_notices, host_rights, role_memory, spawn_files
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 
@@ -138,8 +138,14 @@ async def _plan_launch(core: Core, spawn: SpawnRequest, earlier: Worker | None) 
     # A controller's own variables were never its manager's, and may be passed on by name.
     held = saved_environment(core.paths, parent.spawn_id, "granted") if parent else {}
     variables = [f"{name}={held[name]}" if name in held else name for name in grants.env]
+    options = spawn.options
+    if parent:
+        is_resumed = earlier is not None and not spawn.fresh
+        options = host_rights.options_of_child(
+            parent, options, is_resumed=is_resumed, caller_cwd=spawn.caller_cwd, paths=core.paths
+        )
     planned = await core.runner.plan_launch(
-        replace(spawn.options, grants=grants.model_copy(update={"env": variables})),
+        replace(options, grants=grants.model_copy(update={"env": variables})),
         worker_id=spawn.worker_id,
         earlier=earlier,
         fresh=spawn.fresh,
