@@ -197,6 +197,10 @@ class FleetPaths(NamedTuple):
         """Return the id of the worker that a unit belongs to."""
         return unit.removeprefix(f"{self.name}-worker-").rpartition("-")[0]
 
+    def run_of_unit(self, unit: str) -> str:
+        """Return the id of the run that a worker's unit is for."""
+        return unit.removesuffix(".service").rpartition("-")[2]
+
     def conversation_folder(self, worker_id: str, conversation: str) -> Path:
         """Return the folder that holds a conversation's home, role and artifacts."""
         return self.state / "workers" / worker_id / conversation

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from fleet import upgrade_guard
 from fleet.background import in_the_background
+from fleet.daemon.host_session import HostSession
 from fleet.daemon.owner_socket import OwnerSocket
 from fleet.daemon.state_guard import StateGuard
 from fleet.daemon.wiring import DaemonParts, wire_up
@@ -27,6 +28,7 @@ from fleet.supervisor.notify import notify_forever
 from fleet.systemd import install, ownership
 from fleet.teams.switching import switch_forever
 from fleet.wire import MAX_LINE_BYTES
+from fleet.workers.changes import HOSTS
 from fleet.workspaces.watch import watch_forever
 
 # With nothing to watch, the daemon stays this long, so that the next command need not start it again.
@@ -67,6 +69,8 @@ async def serve(paths: FleetPaths) -> NoReturn:
         await owner.until_quiet_for(_LINGER_SECONDS, or_after_first=True)
         _exit(0)
     fcntl.flock(os.open(paths.daemon_lock(runtime), os.O_RDONLY | os.O_CREAT), fcntl.LOCK_EX)
+    core = owner.parts.core
+    core.hosts.start(lambda connection: HostSession(core, workers, connection).serve())
     await _run(owner.parts, owner, runtime=runtime, private=private)
 
 
@@ -122,11 +126,13 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
 
 
 async def _until_nothing_to_watch(parts: DaemonParts, owner: OwnerSocket) -> None:
-    """Wait until there has been no caller for a while, no job is running, and no worker is awake."""
-    records = parts.core.records
+    """Wait until there has been no caller for a while, no job is running, no worker is awake, and no host is added."""
+    records, hosts = parts.core.records, parts.core.hosts
     while True:
         await owner.until_quiet_for(_LINGER_SECONDS)
-        if parts.engine.running:
+        if hosts.all():  # Their Nomad clients and their shims reach the home only through this process.
+            await records.changes.until([HOSTS], lambda: not hosts.all() or None)
+        elif parts.engine.running:
             await asyncio.wait(parts.engine.running.values())
         elif awake := records.store.awake_workers():
             await records.workers.until_left(awake[0], {State.QUEUED, *AWAKE})

@@ -7,11 +7,11 @@ import contextlib
 
 from fleet.daemon import memory, requests
 from fleet.daemon.connection import Connection
-from fleet.daemon.peers import in_a_worker_unit
 from fleet.daemon.state_guard import StateGuard
 from fleet.daemon.wiring import DaemonParts
 from fleet.errors import ErrorCode, FleetError
 from fleet.paths import FleetPaths, build_stamp
+from fleet.systemd.peers import in_a_worker_unit
 from fleet.wire import MAX_LINE_BYTES
 
 

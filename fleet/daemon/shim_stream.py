@@ -9,12 +9,13 @@ from collections import deque
 
 from fleet.daemon import memory
 from fleet.daemon.connection import READ_BYTES, Connection
-from fleet.daemon.peers import Peer
 from fleet.daemon.state_guard import StateGuard
-from fleet.daemon.wiring import DaemonParts
 from fleet.model.worker import Worker
+from fleet.runner.remote.session_calls import Caller
 from fleet.shim.loop import Lines
+from fleet.supervisor.preparation import Preparer
 from fleet.wire import MAX_LINE_BYTES, Json
+from fleet.workers.core import Core
 from fleet.workers.shim_session import RunIsOver, ShimSession
 
 # A shim that has left this much unread is disconnected. Its messages then wait in the database until it is back.
@@ -33,14 +34,14 @@ class ShimStream:
         self._lines = Lines(MAX_LINE_BYTES, self._complete_lines.append)
         self._has_caught_up = False
 
-    async def serve(self, parts: DaemonParts, worker: Worker, peer: Peer) -> None:
+    async def serve(self, core: Core, preparer: Preparer, worker: Worker, caller: Caller) -> None:
         """Answer the shim's hello and then each of its events, until it hangs up or its run is over."""
-        session = ShimSession(parts.core, worker, parts.preparer.preparation_of)
+        session = ShimSession(core, worker, preparer.preparation_of)
         try:
             hello = await self._read()
             self._guard.check()
-            self._send(await session.on_hello(hello, cgroup=peer.cgroup, pid=peer.pid))
-            with parts.core.shims.connected(worker, self._send):
+            self._send(await session.on_hello(hello, cgroup=caller.cgroup, pid=caller.pid))
+            with core.shims.connected(worker, self._send):
                 self._has_caught_up = True
                 while True:
                     # No variable holds the message, which may be large, while the next one may be hours away.

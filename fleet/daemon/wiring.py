@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet.credentials.redactor import Redactor
 from fleet.credentials.spawn_secrets import known_secrets
 from fleet.jobs.engine import JobEngine, JobFunction
 from fleet.paths import FleetPaths
 from fleet.runner.local.runner import LocalRunner
+from fleet.runner.remote.connection import HostConnection
 from fleet.services.container import Services
 from fleet.settings.cache import ConfigCache
 from fleet.store.database import Store
 from fleet.supervisor.loop import Supervisor
-from fleet.supervisor.preparation import Preparer
+from fleet.supervisor.preparation import BeforeRun, Preparer
 from fleet.supervisor.timers import Timers
 from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job, task_landing
@@ -30,6 +32,12 @@ JOB_KINDS: dict[str, JobFunction] = {
     "pipeline": pipeline_job.carry_out,
     "drain": drain.carry_out,
 }
+# These put on a host what a run needs there. They run in this order, before each remote run is prepared.
+BEFORE_REMOTE_RUN: list[BeforeRun] = []
+# Each of these runs as a task for as long as a host is connected. An error in one ends the connection.
+WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = []
+# A host may call the methods of these classes, beside those of `HomeCalls`. Each is built with the same arguments.
+HOME_CALL_CLASSES: list[type[Any]] = []
 
 
 class DaemonParts(NamedTuple):
@@ -51,11 +59,11 @@ async def wire_up(paths: FleetPaths, runtime: Path) -> DaemonParts:
     config_cache = ConfigCache(paths, records.store)
     runner = LocalRunner(paths, runtime, systemd=systemd, config_cache=config_cache)
     core = Core(paths, records, config_cache=config_cache, runner=runner)
-    preparer = Preparer(core)
+    preparer = Preparer(core, runner)
     engine = JobEngine(core, JOB_KINDS)
     return DaemonParts(
         core=core,
-        supervisor=Supervisor(core, preparer),
+        supervisor=Supervisor(core, preparer, runner),
         preparer=preparer,
         engine=engine,
         services=Services(core, engine, Timers(core)),

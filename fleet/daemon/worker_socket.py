@@ -6,15 +6,19 @@ import asyncio
 import contextlib
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator
 
 from fleet.daemon import memory
 from fleet.daemon.connection import Connection
-from fleet.daemon.peers import in_a_worker_unit
 from fleet.daemon.shim_stream import ShimStream
 from fleet.daemon.state_guard import StateGuard
 from fleet.daemon.wiring import DaemonParts
 from fleet.daemon.worker_call import REFUSED, WorkerCall
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.worker import Worker
+from fleet.runner.remote.session_calls import Caller
+from fleet.supervisor.preparation import Preparer
+from fleet.systemd.peers import in_a_worker_unit
 
 _MAX_CALLS_PER_UNIT = 32
 
@@ -29,27 +33,66 @@ class WorkerSocket:
         self._calls_by_unit: Counter[str] = Counter()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Serve one connection to its end."""
-        # If systemd can't say who this is, hang up: a shim tries again, but it takes a refusal as final.
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError, sqlite3.Error):
-            parts, guard = self.parts, self.guard
-            if parts is None or guard is None:
+        """Serve one connection from the home's own machine to its end."""
+        with _hanging_up(writer):
+            if self.parts is None:
                 return
-            connection = Connection(writer)
-            peer = in_a_worker_unit(writer.get_extra_info("socket"), parts.core.paths)
-            worker = parts.services.requests.worker_of_unit(peer.unit) if peer else None
+            core = self.parts.core
+            peer = in_a_worker_unit(writer.get_extra_info("socket"), core.paths)
+            worker = self._worker_of(peer.unit, host=None) if peer else None
             if peer is None or worker is None:
-                connection.write(REFUSED)
-            elif await parts.core.shims.is_shim(worker, peer.pid):
-                await ShimStream(reader, connection, guard).serve(parts, worker, peer)
-            elif self._calls_by_unit[peer.unit] >= _MAX_CALLS_PER_UNIT:
-                error = FleetError(ErrorCode.BUSY, f"{_MAX_CALLS_PER_UNIT} calls are under way", "wait")
-                connection.send(error.to_json())
-            else:
-                self._calls_by_unit[peer.unit] += 1
-                try:
-                    await WorkerCall(parts, worker, connection=connection, guard=guard).serve(reader)
-                    await connection.close()  # An answer that is not read yet still counts against the limit.
-                finally:
-                    self._calls_by_unit -= Counter([peer.unit])
-                    memory.trim_soon()
+                writer.write(REFUSED)
+                return
+            caller = Caller(peer.unit, peer.cgroup, peer.pid, await core.shims.is_shim(worker, peer.pid))
+            await self._serve_caller(reader, Connection(writer), worker, caller, self.parts.preparer)
+
+    async def serve_remote(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        caller: Caller,
+        *,
+        host: str,
+        preparer: Preparer,
+    ) -> None:
+        """Serve one connection that a host's runner relays, unless it is for a worker that does not run there."""
+        assert self.parts
+        with _hanging_up(writer):
+            worker = self._worker_of(caller.unit, host=host)
+            if worker is None:
+                writer.write(REFUSED)
+                return
+            self.parts.core.shims.note_contact(worker)
+            await self._serve_caller(reader, Connection(writer), worker, caller, preparer)
+
+    def _worker_of(self, unit: str, *, host: str | None) -> Worker | None:
+        """Return the worker whose current run is this unit on this host, if there is one."""
+        assert self.parts
+        worker = self.parts.services.requests.worker_of_unit(unit)
+        return worker if worker and worker.runs_on == host else None
+
+    async def _serve_caller(
+        self, reader: asyncio.StreamReader, connection: Connection, worker: Worker, caller: Caller, preparer: Preparer
+    ) -> None:
+        parts, guard = self.parts, self.guard
+        assert parts and guard
+        if caller.is_shim:
+            await ShimStream(reader, connection, guard).serve(parts.core, preparer, worker, caller)
+        elif self._calls_by_unit[caller.unit] >= _MAX_CALLS_PER_UNIT:
+            error = FleetError(ErrorCode.BUSY, f"{_MAX_CALLS_PER_UNIT} calls are under way", "wait")
+            connection.send(error.to_json())
+        else:
+            self._calls_by_unit[caller.unit] += 1
+            try:
+                await WorkerCall(parts, worker, connection=connection, guard=guard).serve(reader)
+                await connection.close()  # An answer that is not read yet still counts against the limit.
+            finally:
+                self._calls_by_unit -= Counter([caller.unit])
+                memory.trim_soon()
+
+
+@contextlib.contextmanager
+def _hanging_up(writer: asyncio.StreamWriter) -> Iterator[None]:
+    """Close a connection after the block, also if the block fails. A shim then tries again, unlike after a refusal."""
+    with contextlib.closing(writer), contextlib.suppress(ConnectionError, FleetError, TimeoutError, sqlite3.Error):
+        yield

@@ -93,6 +93,10 @@ class BeginRun(OnWorker):
     """Begin a run of a queued or hibernated worker."""
 
 
+class Reserve(OnWorker):
+    """Ask for room on another host for the next run of a queued or hibernated worker."""
+
+
 @dataclass(frozen=True)
 class Queue(OnWorker):
     """Keep a worker waiting, and record why."""

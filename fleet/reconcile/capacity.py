@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from fleet.model.states import AWAKE, State
 from fleet.model.worker import Worker
 from fleet.reconcile import lease, restarts
-from fleet.reconcile.actions import BeginRun, Directive, FleetFacts, Hibernate, Queue, Recheck, WorkerFacts
+from fleet.reconcile.actions import BeginRun, Directive, FleetFacts, Hibernate, Queue, Recheck, Reserve, WorkerFacts
 
 # Nothing tells us of a change to the config, or that a worker's leftover processes have ended.
 _RECHECK_SECONDS = 2
@@ -23,8 +23,12 @@ def directives(workers: Sequence[WorkerFacts], now: float, fleet: FleetFacts) ->
             yield Recheck(now + backoff_seconds)
         elif facts.obstacle:
             yield from _keep_queued(worker, facts.obstacle, now, needs_help=True)
-        else:
+        elif not worker.launch.placement:
             candidates.append(worker)
+        elif worker.runs_on:  # Nomad has found room for it, so the home's limits do not apply.
+            yield BeginRun(worker)
+        elif worker.reservation is None:
+            yield Reserve(worker)
     if candidates:
         candidates.sort(key=lambda worker: _place_in_queue(worker, now))
         yield from _begin_runs(candidates, workers, now=now, fleet=fleet)

@@ -69,8 +69,8 @@ class Process(NamedTuple):
 class Runner(Protocol):
     """Reads and changes one host for the workers on it. It has no access to the records.
 
-    Every argument and result is plain data, apart from the callback of `watch_units`, so the host could be another
-    machine. A path is a path on that host. Other tasks may run during any awaited call, so read a record again
+    `local/` implements this for the home, and `remote/` for another host, where any call can raise HOST_UNREACHABLE.
+    A path in a result is a path on that host. Other tasks may run during any awaited call, so read a record again
     before changing it.
     """
 
@@ -82,9 +82,6 @@ class Runner(Protocol):
     async def units(self) -> FleetUnits:
         """Return the units of the fleet's workers, of their proxies, and of the user's login keepers."""
 
-    async def main_pid(self, unit: str) -> int:
-        """Return the PID of a unit's main process, or 0 if it has none."""
-
     async def stop_unit(self, unit: str) -> None:
         """Ask systemd to stop a unit, without waiting for it to end."""
 
@@ -95,25 +92,6 @@ class Runner(Protocol):
         """Return the matching units that are running, or whose cgroups still hold processes."""
 
     # Starting a run.
-
-    async def plan_launch(
-        self,
-        options: SpawnOptions,
-        *,
-        worker_id: str | None,
-        earlier: Worker | None,
-        fresh: bool,
-        caller_cwd: str | None,
-        env: Mapping[str, str],
-        leaves_workspace: bool,
-    ) -> LaunchPlan:
-        """Plan a launch from the host's settings, programs and folders. `launch/resolve.py` explains the arguments."""
-
-    async def find_program(self, worker: Worker) -> str | None:
-        """Return where the program of a worker's harness is now, or None if it is no longer installed."""
-
-    async def add_to_path(self, worker: Worker, program: str) -> None:
-        """Put the folder of a harness that has moved on the PATH of the worker's later runs."""
 
     async def has_namespaces(self, run_id: str) -> bool:
         """Return whether systemd can build a sandbox with user namespaces, by starting a unit that needs one."""
@@ -131,25 +109,10 @@ class Runner(Protocol):
     async def note_handshake(self, worker: Worker) -> None:
         """Note that a run has started, so that its caller has been shown the warnings that are given only once."""
 
-    async def repair_worker_socket(self) -> bool:
-        """Make the shims' socket again if it has been deleted, and return whether it was. That restarts the daemon."""
-
     async def start_run(self, unit: str, spec: RunSpec) -> None:
         """Ask systemd to start a prepared run. Asking again for a unit that exists does nothing."""
 
-    async def remove_old_gateways(self) -> None:
-        """Stop and remove each gateway of an earlier build that no run uses any more."""
-
-    # Widening a live worker.
-
-    async def plan_widening(self, worker: Worker, asked: Widening, env: Mapping[str, str]) -> WideningPlan:
-        """Check a grant against the host, and return the worker's widened launch. This changes nothing."""
-
-    async def widen_proxy(self, worker: Worker, settings: Settings) -> list[tuple[str, int]] | None:
-        """Add a worker's hosts and ports to its proxy's policy, and return the destinations that its shim forwards.
-
-        The proxy reads the policy when the shim tells it to. The result is None for a proxy that cannot do that.
-        """
+    # A run's network.
 
     async def proxy_is_current(self, worker: Worker) -> bool:
         """Return whether a run's proxy has applied the latest version of its policy."""
@@ -191,6 +154,91 @@ class Runner(Protocol):
     async def trim_shim_logs(self) -> None:
         """Cut the log of each run's shim, and the gateway's log, back to their limits."""
 
+    async def delete_run(self, run_id: str) -> None:
+        """Delete all the folders of a run that has no processes left."""
+
+    async def delete_runs_except(self, run_ids: Collection[str]) -> None:
+        """Delete the secrets and files of every run but these."""
+
+    # The staged copy of our code.
+
+    async def script_command(self, script: Script) -> list[str]:
+        """Return the command that runs one of our scripts inside a sandbox."""
+
+    async def hook_command(self, run_id: str) -> list[str]:
+        """Return the command that runs a role's hooks inside a run's sandbox. The phase is to be added to it."""
+
+    # Subscription logins.
+
+    async def login_state(self, worker: Worker) -> LoginState | None:
+        """Return the state of the subscription login that a worker uses, or None if it uses none."""
+
+    async def install_token(self, worker: Worker) -> None:
+        """Give a worker the current access token of its login."""
+
+    async def renew_login(self, worker: Worker, rejected: str | None) -> None:
+        """Start the keeper of a worker's login. `rejected` is the fingerprint of a token that was turned down."""
+
+    # Sandbox reports.
+
+    async def sandbox_report(self, permission_profile: str) -> Json:
+        """Return what a permission profile's sandbox was last proved to hold."""
+
+    async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
+        """Keep what a run's shim has proved as the report of its permission profile."""
+
+    async def explain_paths(self, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
+        """Return the paths that a worker's latest sandbox kept from these commands, and that a flag can grant."""
+
+
+class HomeRunner(Runner, Protocol):
+    """Adds what the daemon does in this way only on its own machine."""
+
+    # Units.
+
+    async def main_pid(self, unit: str) -> int:
+        """Return the PID of a unit's main process, or 0 if it has none."""
+
+    # Starting a run.
+
+    async def plan_launch(
+        self,
+        options: SpawnOptions,
+        *,
+        worker_id: str | None,
+        earlier: Worker | None,
+        fresh: bool,
+        caller_cwd: str | None,
+        env: Mapping[str, str],
+        leaves_workspace: bool,
+    ) -> LaunchPlan:
+        """Plan a launch from the host's settings, programs and folders. `launch/resolve.py` explains the arguments."""
+
+    async def find_program(self, worker: Worker) -> str | None:
+        """Return where the program of a worker's harness is now, or None if it is no longer installed."""
+
+    async def add_to_path(self, worker: Worker, program: str) -> None:
+        """Put the folder of a harness that has moved on the PATH of the worker's later runs."""
+
+    async def repair_worker_socket(self) -> bool:
+        """Make the shims' socket again if it has been deleted, and return whether it was. That restarts the daemon."""
+
+    async def remove_old_gateways(self) -> None:
+        """Stop and remove each gateway of an earlier build that no run uses any more."""
+
+    # Widening a live worker.
+
+    async def plan_widening(self, worker: Worker, asked: Widening, env: Mapping[str, str]) -> WideningPlan:
+        """Check a grant against the host, and return the worker's widened launch. This changes nothing."""
+
+    async def widen_proxy(self, worker: Worker, settings: Settings) -> list[tuple[str, int]] | None:
+        """Add a worker's hosts and ports to its proxy's policy, and return the destinations that its shim forwards.
+
+        The proxy reads the policy when the shim tells it to. The result is None for a proxy that cannot do that.
+        """
+
+    # Folders.
+
     async def old_folders(self, kind: FolderKind, seconds: float) -> list[Path]:
         """Return the folders of one kind that have not changed for this long, whether or not they are in use.
 
@@ -199,12 +247,6 @@ class Runner(Protocol):
 
     async def delete_run_folder(self, folder: Path) -> None:
         """Delete one of the folders of runs that `old_folders` returns."""
-
-    async def delete_run(self, run_id: str) -> None:
-        """Delete all the folders of a run that has no processes left."""
-
-    async def delete_runs_except(self, run_ids: Collection[str]) -> None:
-        """Delete the secrets and files of every run but these."""
 
     async def conversations_of(self, worker_id: str) -> list[str]:
         """Return the ids of a worker's conversations that have a folder."""
@@ -232,39 +274,13 @@ class Runner(Protocol):
 
     # The staged copy of our code.
 
-    async def script_command(self, script: Script) -> list[str]:
-        """Return the command that runs one of our scripts inside a sandbox."""
-
-    async def hook_command(self, run_id: str) -> list[str]:
-        """Return the command that runs a role's hooks inside a run's sandbox. The phase is to be added to it."""
-
     async def delete_old_code(self) -> None:
         """Delete the copies of our code that earlier builds staged. No worker may be awake."""
 
     # Subscription logins.
 
-    async def login_state(self, worker: Worker) -> LoginState | None:
-        """Return the state of the subscription login that a worker uses, or None if it uses none."""
-
     async def note_keepers(self, running: Collection[str]) -> None:
         """Take note of the keeper units that are running now, for `login_state` to report."""
-
-    async def install_token(self, worker: Worker) -> None:
-        """Give a worker the current access token of its login."""
-
-    async def renew_login(self, worker: Worker, rejected: str | None) -> None:
-        """Start the keeper of a worker's login. `rejected` is the fingerprint of a token that was turned down."""
-
-    # Sandbox reports.
-
-    async def sandbox_report(self, permission_profile: str) -> Json:
-        """Return what a permission profile's sandbox was last proved to hold."""
-
-    async def save_sandbox_report(self, worker: Worker, findings: list[Finding]) -> None:
-        """Keep what a run's shim has proved as the report of its permission profile."""
-
-    async def explain_paths(self, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
-        """Return the paths that a worker's latest sandbox kept from these commands, and that a flag can grant."""
 
     # Usage and prices.
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from fleet import upgrade_guard
 from fleet.accepted_work import Postponed, accepted_work
@@ -50,6 +50,14 @@ class _Document(NamedTuple):
 
     file: ConfigFile
     given: Json
+
+
+class SettingsSource(Protocol):
+    """Is what a runner reads its settings from. `ConfigCache` documents both members."""
+
+    search_paths: list[str]
+
+    def settings_for(self, env: Mapping[str, str], *, needs_roles: bool = True) -> settings.Settings: ...
 
 
 class ConfigCache:

@@ -58,6 +58,9 @@ class Settings:
     harnesses: dict[str, Harness]
     file_warnings: list[str]
     home: Path | None = None
+    # On another host, these are the worker's profiles as the home has sent them. They replace any of the same names.
+    sent_permission: PermissionProfile | None = None
+    sent_profile: ResolvedProfile | None = None
 
     @functools.cached_property
     def warnings(self) -> list[str]:
@@ -118,6 +121,8 @@ class Settings:
 
     def profile(self, name: str) -> ResolvedProfile:
         """Return one launch profile, or raise an error with the near matches."""
+        if self.sent_profile and self.sent_profile.name == name:
+            return self.sent_profile
         if name not in self.profiles:
             error = unknown("profile", name, self.profiles)
             if name in self.permission_names:
@@ -136,6 +141,8 @@ class Settings:
 
     def permission(self, name: str) -> PermissionProfile:
         """Return a permission profile, merged with those that it extends."""
+        if self.sent_permission and self.sent_permission.name == name:
+            return self.sent_permission
         return self._permissions.get(name)
 
     def without_harnesses(self) -> Settings:

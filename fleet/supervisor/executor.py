@@ -18,6 +18,7 @@ from fleet.model.unit_errors import is_unanswered
 from fleet.model.worker import Worker
 from fleet.paths import delete_tree
 from fleet.reconcile import actions, reasons
+from fleet.runner.interface import Runner
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
 from fleet.workers import lifecycle, record_backup
@@ -30,11 +31,11 @@ class ActionExecutor:
     Other tasks run whenever this awaits, so the record in an action may be stale, and is read again before a change.
     """
 
-    def __init__(self, core: Core, units: UnitCache, preparer: Preparer) -> None:
+    def __init__(self, core: Core, runner: Runner, units: UnitCache, preparer: Preparer) -> None:
         self._core = core
         self._paths = core.paths
         self._records = core.records
-        self._runner = core.runner
+        self._runner = runner
         self._units = units
         self._preparer = preparer
 
@@ -83,15 +84,16 @@ class ActionExecutor:
             return
         if worker.held_by:
             self._core.callers.may_wait.add(worker.spawn_id)
-        program = await self._runner.find_program(worker)
+        # Another host looks for the program as it prepares each run.
+        program = None if worker.launch.placement else await self._core.runner.find_program(worker)
         if program and program != worker.launch.command:
             with self._failing_only(worker):
-                await self._runner.add_to_path(worker, program)
+                await self._core.runner.add_to_path(worker, program)
                 lifecycle.note_moved_program(self._records, worker, program)
         lifecycle.apply(self._records, self._paths, action)
 
     async def _start_unit(self, worker: Worker) -> None:
-        if await self._runner.repair_worker_socket():
+        if not worker.runs_on and await self._core.runner.repair_worker_socket():
             return  # The repair ends this daemon, and the next one starts the worker.
         if self._records.workers.current(worker).state is not State.STARTING:
             return
@@ -149,7 +151,7 @@ class ActionExecutor:
 
     async def _stop_unit(self, unit: str) -> None:
         worker = self._records.store.worker(self._paths.worker_of_unit(unit))
-        if worker and worker.ending is State.HIBERNATED:
+        if worker and worker.unit == unit and worker.ending is State.HIBERNATED:
             self._core.shims.send_if_connected(worker, {"type": "hibernate"})
         await self._runner.stop_unit(unit)
         self._units.invalidate()
@@ -180,8 +182,8 @@ class ActionExecutor:
         if self._core.config_cache.config.prune_runtime_caches_on_stop:
             cache = self._paths.conversation_folder(worker.id, worker.conversation.id) / "home/.cache"
             with contextlib.suppress(FleetError, OSError):
-                self._runner.quarantine(cache)
-            in_the_background(self._runner.empty_quarantine())
+                self._core.runner.quarantine(cache)
+            in_the_background(self._core.runner.empty_quarantine())
 
     @contextlib.contextmanager
     def _failing_only(self, worker: Worker) -> Iterator[None]:
@@ -189,8 +191,8 @@ class ActionExecutor:
         try:
             yield
         except FleetError as error:
-            if is_unanswered(error):
-                raise  # The unit may exist or not. The next daemon finds out.
+            if is_unanswered(error) or error.code == ErrorCode.HOST_UNREACHABLE:
+                raise  # The unit may exist or not. The next daemon, or the next link, finds out.
             self._records.workers.begin_stop(worker, State.FAILED, Reason.of(error))
         except sqlite3.Error:
             raise

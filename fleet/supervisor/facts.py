@@ -13,7 +13,7 @@ from fleet.model.unit import Unit
 from fleet.model.worker import Worker
 from fleet.reconcile import lease, reasons
 from fleet.reconcile.actions import FleetFacts, WorkerFacts
-from fleet.runner.interface import FleetUnits
+from fleet.runner.interface import FleetUnits, Runner
 from fleet.settings.cache import max_workers
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
@@ -36,11 +36,14 @@ class Facts(NamedTuple):
 class FactGatherer:
     """Builds the facts for each pass of the loop."""
 
-    def __init__(self, core: Core, units: UnitCache, preparer: Preparer) -> None:
+    def __init__(self, core: Core, runner: Runner, units: UnitCache, preparer: Preparer, *, host: str | None) -> None:
         self._core = core
+        self._runner = runner
+        self._host = host
         self._units = units
         self._preparer = preparer
-        self._daemon_started = time.monotonic()
+        # This is when the daemon started or, for another host, when its link did.
+        self._started = time.monotonic()
         # The facts of an idle worker are kept until it or the config changes, so a large fleet costs a pass little.
         self._idle_facts: dict[str, WorkerFacts] = {}
         self._config_of_idle_facts: object = None
@@ -49,7 +52,8 @@ class FactGatherer:
         """Return the facts as they are now."""
         core = self._core
         units = await self._units.current()
-        await core.runner.note_keepers(list(units.keepers))
+        if self._host is None:  # Another host takes note of its keepers by itself.
+            await core.runner.note_keepers(list(units.keepers))
         now = time.time()
         config = core.config_cache.config
         fleet = FleetFacts(
@@ -89,7 +93,7 @@ class FactGatherer:
         return all_facts
 
     def _workers_to_consider(self, spawns_with_messages: Collection[str], mailboxes: Collection[str]) -> list[Worker]:
-        """Return the workers that are awake, and the hibernated ones that have a message or unread mail."""
+        """Return our host's workers that are awake, and its hibernated ones that have a message or unread mail."""
         records = self._core.records
         awake = records.workers.awake()
         sleeping_spawns = set(spawns_with_messages) - {worker.spawn_id for worker in awake}
@@ -99,7 +103,7 @@ class FactGatherer:
             *map(records.store.worker_of_mailbox, sleeping_mailboxes),
         ]
         to_wake = {worker.id: worker for worker in found if worker and worker.state not in ENDED}
-        return [*awake, *to_wake.values()]
+        return [worker for worker in (*awake, *to_wake.values()) if worker.runs_on == self._host]
 
     def _is_simply_idle(self, worker: Worker) -> bool:
         """Return whether a worker is idle, has its shim, and depends on no caller."""
@@ -112,7 +116,7 @@ class FactGatherer:
         core = self._core
         needs_login = bool(messages) or worker.has_no_harness
         # The time for a handshake does not run while no daemon does, or while the start is postponed.
-        start_counts_from = time.monotonic() if self._preparer.is_postponed(worker) else self._daemon_started
+        start_counts_from = time.monotonic() if self._preparer.is_postponed(worker) else self._started
         return WorkerFacts(
             worker=worker,
             open_messages=messages,
@@ -121,7 +125,7 @@ class FactGatherer:
             cgroup_populated=await self._is_still_populated(worker),
             has_proxy=core.paths.proxy_unit(worker.run_id) in units.proxies,
             has_unread=has_unread,
-            login=await core.runner.login_state(worker) if needs_login else None,
+            login=await self._runner.login_state(worker) if needs_login else None,
             shim_deadline=await self._shim_deadline(worker),
             obstacle=await self._obstacle(worker),
             start_counts_from=start_counts_from,
@@ -133,22 +137,22 @@ class FactGatherer:
         needs_caller = worker.tethered or worker.at_terminal
         if not needs_caller or self._core.callers.is_present(worker.spawn_id):
             return None
-        return time.time() - (time.monotonic() - self._daemon_started)
+        return time.time() - (time.monotonic() - self._started)
 
     async def _is_still_populated(self, worker: Worker) -> bool:
         if worker.state is not State.STOPPING or worker.cgroup is None:
             return False
-        return await self._core.runner.is_populated(worker.cgroup)
+        return await self._runner.is_populated(worker.cgroup)
 
     async def _shim_deadline(self, worker: Worker) -> float | None:
         shims = self._core.shims
         if worker.state not in READY or shims.is_connected(worker):
             return None
-        if worker.sandbox == "namespaces" and not await self._core.runner.has_runtime_dir(worker.run_id):
+        if worker.sandbox == "namespaces" and not await self._runner.has_runtime_dir(worker.run_id):
             return 0  # Its sandbox shows the deleted folder of the socket, and will never show the new one.
-        return (shims.last_seen(worker) or self._daemon_started) + _SHIM_AWAY_SECONDS
+        return max(shims.last_seen(worker) or 0, self._started) + _SHIM_AWAY_SECONDS
 
     async def _obstacle(self, worker: Worker) -> str | None:
-        if worker.state not in (State.QUEUED, State.HIBERNATED) or worker.at_terminal:
+        if worker.state not in (State.QUEUED, State.HIBERNATED) or worker.at_terminal or worker.launch.placement:
             return None
         return None if await self._core.runner.find_program(worker) else reasons.program_missing(worker)

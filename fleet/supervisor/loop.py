@@ -9,6 +9,7 @@ import time
 from typing import NoReturn
 
 from fleet.reconcile.rules import reconcile
+from fleet.runner.interface import Runner
 from fleet.supervisor import recovery
 from fleet.supervisor.executor import ActionExecutor
 from fleet.supervisor.facts import FactGatherer
@@ -21,22 +22,30 @@ _RETRY_SECONDS = 2
 
 
 class Supervisor:
-    """Loops for as long as the daemon lives. Each pass gathers the facts, decides, and acts."""
+    """Makes passes over the workers of one host. Each pass gathers the facts, decides, and acts.
 
-    def __init__(self, core: Core, preparer: Preparer) -> None:
+    The home's supervisor has `host` None, and also has the remote workers that no host has room reserved for. Another
+    host has a supervisor only while it is connected, so nothing is decided about workers that cannot be seen.
+    """
+
+    def __init__(self, core: Core, preparer: Preparer, runner: Runner, *, host: str | None = None) -> None:
         self._core = core
-        self._needs_reconcile = core.records.changes.needs_reconcile
-        self._units = UnitCache(core.runner, self._needs_reconcile.set)
-        self._gatherer = FactGatherer(core, self._units, preparer)
-        self._executor = ActionExecutor(core, self._units, preparer)
+        self._needs_reconcile = core.records.changes.needs_reconcile.event_of(host)
+        self._units = UnitCache(runner, self._needs_reconcile.set)
+        self._gatherer = FactGatherer(core, runner, self._units, preparer, host=host)
+        self._executor = ActionExecutor(core, runner, self._units, preparer)
         # The next pass is due at this time on the monotonic clock, even if nothing changes.
         self._deadline: float | None = None
 
-    async def start(self) -> None:
-        """Catch up with all that happened while no daemon ran."""
+    async def watch_units(self) -> None:
+        """Have each change to the host's units ask for a pass, and ask for the first one."""
         await self._units.watch()
-        await recovery.recover(self._core)
         self._needs_reconcile.set()
+
+    async def start(self) -> None:
+        """Catch up with all that happened at home while no daemon ran."""
+        await self.watch_units()
+        await recovery.recover(self._core)
         while self._needs_reconcile.is_set():
             await self._make_pass()
 

@@ -23,7 +23,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.usage import Usage
 from fleet.model.worker import Worker
-from fleet.runner.interface import Runner
+from fleet.runner.interface import HomeRunner
 from fleet.settings.cache import ConfigCache
 from fleet.store.spending import Labels
 from fleet.workers import allowances, budgets, charges
@@ -54,7 +54,7 @@ class _PricedCall(NamedTuple):
 class Accounting:
     """Connects the stored usage and budgets with the gateway, which it reaches only through files."""
 
-    def __init__(self, records: Records, *, config_cache: ConfigCache, runner: Runner) -> None:
+    def __init__(self, records: Records, *, config_cache: ConfigCache, runner: HomeRunner) -> None:
         self._records = records
         self._store = records.store
         self._config_cache = config_cache

@@ -23,7 +23,7 @@ from fleet.model.launch import Launch
 from fleet.model.message import Message
 from fleet.model.principal import Principal
 from fleet.model.states import ENDED, State
-from fleet.model.worker import Conversation, Worker
+from fleet.model.worker import Conversation, Reservation, Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
 from fleet.workers import authorization, budgets, delegation, grant_notices, host_rights, role_memory, spawn_files
@@ -233,6 +233,10 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
         notice=grant_notices.removed_from(earlier.notice) if earlier and not spawn.fresh else spawn.notice,
         warnings=[*planned.warnings, *task_warnings, *_warnings(records, spawn, launch, earlier)],
     )
+    if earlier and earlier.conversation.id == worker.conversation.id:
+        worker.host = earlier.host
+    if launch.is_utility:
+        worker.reservation = _reservation_beside_workspace(records, worker)
     if earlier and spawn.at_terminal:
         _keep_for_after_visit(records, worker, earlier)
     files.save(paths, worker)
@@ -246,6 +250,12 @@ def _commit(core: Core, spawn: SpawnRequest, planned: LaunchPlan, files: spawn_f
             message = _message(worker, worker.spawn_id, mailbox=spawn.caller.mailbox)
             records.store.add_message(message, task, _attachments(records, spawn, earlier))
     return worker
+
+
+def _reservation_beside_workspace(records: Records, worker: Worker) -> Reservation | None:
+    """Place a utility sandbox on the host that has its workspace. It is brief, so Nomad is not asked for room."""
+    workspace = records.store.workspace_of(worker)
+    return Reservation(run_id=worker.run_id, host=workspace.host) if workspace and workspace.host else None
 
 
 def _attachments(records: Records, spawn: SpawnRequest, earlier: Worker | None) -> Sequence[Attachment]:

@@ -8,10 +8,30 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-# A topic is a worker's id, a mailbox, a job's id, or one of these: any new event, any workspace, and any job.
-JOURNAL, WORKSPACES, JOBS = "[journal]", "[workspaces]", "[jobs]"
+# A topic is a worker's id, a mailbox, a job's id, or one of these: any new event, workspace, job or host.
+JOURNAL, WORKSPACES, JOBS, HOSTS = "[journal]", "[workspaces]", "[jobs]", "[hosts]"
 
 Found = TypeVar("Found")
+
+
+class ReconcileRequests:
+    """Wakes the supervisors, of which the home has one and each connected host another."""
+
+    def __init__(self) -> None:
+        self._events: defaultdict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def event_of(self, host: str | None) -> asyncio.Event:
+        """Return the event that is set when the supervisor of a host, or with None the home's, should make a pass."""
+        return self._events[host]
+
+    def set(self) -> None:
+        """Ask every supervisor for a pass."""
+        for event in self._events.values():
+            event.set()
+
+    def set_for(self, host: str | None) -> None:
+        """Ask for a pass after a change to a worker that runs on this host, or with None, on no other host."""
+        self._events[host].set()
 
 
 class ChangeNotifier:
@@ -19,7 +39,7 @@ class ChangeNotifier:
 
     def __init__(self) -> None:
         # This is set whenever the reconcile rules may have something to do.
-        self.needs_reconcile = asyncio.Event()
+        self.needs_reconcile = ReconcileRequests()
         self._listeners: list[tuple[set[str], asyncio.Event]] = []
         self._waiters: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
 

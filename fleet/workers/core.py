@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
-from fleet.runner.interface import Runner
+from fleet.runner.interface import HomeRunner, Runner
+from fleet.runner.remote.hosts import Hosts
+from fleet.runner.remote.runner import RemoteRunner
 from fleet.settings.cache import ConfigCache
 from fleet.workers.accounting import Accounting
 from fleet.workers.callers import Callers
+from fleet.workers.changes import HOSTS, WORKSPACES
 from fleet.workers.heavy_queue import HeavyQueue
 from fleet.workers.messaging import Messaging
 from fleet.workers.observer import Observer
@@ -15,13 +19,14 @@ from fleet.workers.shims import ShimConnections
 
 
 class Core:
-    """Holds the daemon's one instance of each shared part. It has no behaviour of its own."""
+    """Holds the daemon's one instance of each shared part."""
 
-    def __init__(self, paths: FleetPaths, records: Records, *, config_cache: ConfigCache, runner: Runner) -> None:
+    def __init__(self, paths: FleetPaths, records: Records, *, config_cache: ConfigCache, runner: HomeRunner) -> None:
         self.paths = paths
         self.records = records
         self.config_cache = config_cache
         self.runner = runner
+        self.hosts = Hosts(paths, self._on_hosts_changed)
         self.messaging = Messaging(records)
         self.shims = ShimConnections(records, runner)
         self.accounting = Accounting(records, config_cache=config_cache, runner=runner)
@@ -29,3 +34,12 @@ class Core:
         self.accounting.on_call = self.observer.call_ended
         self.callers = Callers()
         self.heavy_queue = HeavyQueue(records, config_cache)
+
+    def runner_of(self, worker: Worker) -> Runner:
+        """Return the runner of the host on which a worker runs or last ran. Raise an error if that is unreachable."""
+        host = worker.runs_on or worker.host
+        return RemoteRunner(self.paths, self.hosts.connection(host), self.config_cache) if host else self.runner
+
+    def _on_hosts_changed(self) -> None:
+        self.records.changes.notify(HOSTS)
+        self.records.changes.notify(WORKSPACES)

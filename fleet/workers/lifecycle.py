@@ -13,7 +13,7 @@ from fleet.errors import ErrorCode
 from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import ENDED, READY, Delivery, State
-from fleet.model.worker import Clock, Worker
+from fleet.model.worker import Clock, Reservation, Worker
 from fleet.paths import FleetPaths
 from fleet.reconcile import actions, lease, reasons, restarts
 from fleet.workers import cooldowns, grant_notices
@@ -31,8 +31,11 @@ def apply(records: Records, paths: FleetPaths, action: actions.OnWorker) -> None
     match action:
         case actions.BeginStop(_, ending, reason):
             records.workers.begin_stop(worker, ending, reason)
-        case actions.BeginRun() if worker.state in (State.QUEUED, State.HIBERNATED):
-            _begin_run(records, paths, worker)
+        case actions.BeginRun(decided_on) if worker.state in (State.QUEUED, State.HIBERNATED):
+            if worker.reservation == decided_on.reservation:
+                _begin_run(records, paths, worker)
+        case actions.Reserve() if worker.state in (State.QUEUED, State.HIBERNATED) and worker.reservation is None:
+            _reserve(records, worker)
         case actions.Queue() if worker.state in (State.QUEUED, State.HIBERNATED):
             _queue(records, worker, action)
         case actions.Expire(decided_on, reason) if worker.state in READY:
@@ -182,12 +185,24 @@ def _queue(records: Records, worker: Worker, action: actions.Queue) -> None:
             records.inboxes.tell_manager(worker, "notice", f"it cannot start, and its messages wait: {action.why}")
 
 
+def _reserve(records: Records, worker: Worker) -> None:
+    with records.workers.changing(worker):
+        worker.state = State.QUEUED
+        worker.queued_at = worker.queued_at or time.time()
+        worker.reservation = Reservation(run_id=_next_run_id(worker))
+
+
+def _next_run_id(worker: Worker) -> str:
+    return os.urandom(6).hex() if worker.has_run else worker.run_id  # The first run has the id of the spawn.
+
+
 def _begin_run(records: Records, paths: FleetPaths, worker: Worker) -> None:
     tick = time.monotonic()
     with records.workers.changing(worker):
-        if worker.has_run:  # The first run has the id and the unit that the spawn gave it.
-            worker.run_id = os.urandom(6).hex()
-            worker.unit = paths.worker_unit(worker.id, worker.run_id)
+        worker.run_id = worker.reservation.run_id if worker.reservation else _next_run_id(worker)
+        worker.unit = paths.worker_unit(worker.id, worker.run_id)
+        worker.host = worker.runs_on
+        if worker.has_run:
             worker.resumed = bool(worker.conversation.session_id)
         if worker.pending_grant:
             worker.add_notice(grant_notices.IN_EFFECT.format(" ".join(worker.pending_grant.flags)))
@@ -212,6 +227,7 @@ def _clear_run(worker: Worker) -> None:
     worker.stalled = False
     worker.limited_until = None
     worker.unit_requested = False
+    worker.reservation = None
 
 
 def _begin_hibernation(records: Records, worker: Worker) -> None:

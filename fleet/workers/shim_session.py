@@ -63,7 +63,7 @@ class ShimSession:
 
     async def on_event(self, message: Json) -> Json:
         """Store one numbered event, and return its acknowledgement."""
-        runner, event = self._core.runner, message["event"]
+        event = message["event"]
         _limit_text(event)
         context = await self._context_of(event)
         worker = self._current_worker()
@@ -71,16 +71,18 @@ class ShimSession:
             with self._core.observer.applying(worker, event):
                 shim_events.apply(self._records, worker, message["seq"], event, context)
         if event["type"] == "proved":
-            await runner.save_sandbox_report(worker, event["findings"])
+            await self._core.runner_of(worker).save_sandbox_report(worker, event["findings"])
         elif event["type"] == "ready":
             record_backup.save_record(self._core.paths, worker)
-            await runner.note_handshake(worker)
+            await self._core.runner_of(worker).note_handshake(worker)
         elif event["type"] == "used":
             await self._core.accounting.publish()
         return {"type": "ack", "seq": message["seq"]}
 
     def on_error(self, error: Exception) -> None:
         """Fail the worker after an error in handling a message, since its shim would send that again for ever."""
+        if isinstance(error, FleetError) and error.code == ErrorCode.HOST_UNREACHABLE:
+            return  # The message was not at fault, and the shim repeats it over the next link.
         if isinstance(error, FleetError):
             reason = Reason.of(error)
         else:
@@ -105,7 +107,7 @@ class ShimSession:
         if event["type"] == "turnEnded":
             return context._replace(daily_refusal=core.accounting.daily_refusal())
         if event["type"] == "ended" and event["why"] == "sandbox":
-            return context._replace(namespace_fix=await core.runner.namespace_fix())
+            return context._replace(namespace_fix=await core.runner_of(self._current_worker()).namespace_fix())
         return context
 
     def _current_worker(self) -> Worker:

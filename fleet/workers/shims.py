@@ -11,7 +11,7 @@ from fleet.model.message import Message
 from fleet.model.reason import Reason
 from fleet.model.states import Delivery
 from fleet.model.worker import Worker
-from fleet.runner.interface import Runner
+from fleet.runner.interface import HomeRunner
 from fleet.wire import Json
 from fleet.workers.records import Records
 
@@ -21,7 +21,7 @@ Send = Callable[[Json], None]
 class ShimConnections:
     """Holds the connection of each run's shim. None of this needs to survive a crash, since shims connect again."""
 
-    def __init__(self, records: Records, runner: Runner) -> None:
+    def __init__(self, records: Records, runner: HomeRunner) -> None:
         self._records = records
         self._runner = runner
         # Each of these is keyed by the id of a run.
@@ -34,10 +34,14 @@ class ShimConnections:
 
         The shim is the unit's main process. It was there before any other, so a reused PID cannot pass for it.
         """
-        self._last_seen[worker.run_id] = time.monotonic()
+        self.note_contact(worker)
         main_pid = self._main_pids.get(worker.run_id) or await self._runner.main_pid(worker.unit)
         self._main_pids[worker.run_id] = main_pid
         return pid == main_pid
+
+    def note_contact(self, worker: Worker) -> None:
+        """Note that a process of a worker's run has just reached the daemon."""
+        self._last_seen[worker.run_id] = time.monotonic()
 
     def last_seen(self, worker: Worker) -> float | None:
         """Return when a run last reached this daemon or its shim hung up, on the monotonic clock."""

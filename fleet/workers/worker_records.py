@@ -100,6 +100,7 @@ class WorkerRecords:
     @contextlib.contextmanager
     def changing(self, worker: Worker, *, needs_reconcile: bool = True) -> Iterator[None]:
         """Save a freshly read worker after the block has changed it, in one transaction. Never await in the block."""
+        host_before = worker.runs_on
         with self._store.transaction():
             yield
             self._outdated.add(worker.id)
@@ -111,7 +112,8 @@ class WorkerRecords:
                 self._on_state_changed(worker, state_before)
         self._changes.notify(worker.id)
         if needs_reconcile:
-            self._changes.needs_reconcile.set()
+            for host in {None, host_before, worker.runs_on}:
+                self._changes.needs_reconcile.set_for(host)
 
     def begin_stop(self, worker: Worker, ending: State, reason: Reason) -> None:
         """Record that a worker is to stop, and the state that it will end in.

@@ -14,10 +14,10 @@ from fleet.launch.caller_setup import find_program
 from fleet.model.launch import Launch
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
-from fleet.settings.cache import ConfigCache
+from fleet.settings.cache import SettingsSource
 
 
-async def locate(worker: Worker, paths: FleetPaths, config_cache: ConfigCache) -> str | None:
+async def locate(worker: Worker, paths: FleetPaths, config_cache: SettingsSource) -> str | None:
     """Return the program to start: the recorded one or, failing that, one on the worker's or a recent caller's PATH."""
     launch = worker.launch
     if launch.is_utility or (os.path.isfile(launch.command) and os.access(launch.command, os.X_OK)):

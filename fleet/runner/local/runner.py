@@ -1,4 +1,4 @@
-"""Implements `Runner` for the host that the daemon itself runs on."""
+"""Implements `Runner` for the machine that this process runs on, whether it is the daemon or a host's runner."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from fleet.model.worker import SandboxDenial, Worker
 from fleet.paths import FleetPaths, tail, trim_log
 from fleet.reconcile.actions import LoginState
 from fleet.routing.options import SpawnOptions
-from fleet.runner.interface import FleetUnits, FolderKind, Process, Runner, RunSpec
+from fleet.runner.interface import FleetUnits, FolderKind, HomeRunner, Process, RunSpec
 from fleet.runner.local import (
     artifact_files,
     left_behind,
@@ -53,7 +53,7 @@ from fleet.runner.local.ledger_access import LedgerAccess
 from fleet.sandbox import network, visibility
 from fleet.sandbox.failed_paths import Attempt
 from fleet.sandbox.fallback import namespace_probe
-from fleet.settings.cache import ConfigCache
+from fleet.settings.cache import SettingsSource
 from fleet.settings.load import Settings
 from fleet.systemd import cgroups, diagnosis, install
 from fleet.systemd.calendar import next_time
@@ -64,14 +64,16 @@ from fleet.wire_types import Finding
 _EXPLAIN_SECONDS = 10
 
 
-class LocalRunner(Runner):
-    """Runs workers under the user's own systemd manager. `Runner` documents each method.
+class LocalRunner(HomeRunner):
+    """Runs workers under the user's own systemd manager. `HomeRunner` documents each method.
 
     Work that can take long goes to a thread. A single stat, link or read of a small file costs less than that would.
     What the supervisor's loop, a shim or a status waits for goes to a reserved thread.
     """
 
-    def __init__(self, paths: FleetPaths, runtime: Path, *, systemd: SystemdClient, config_cache: ConfigCache) -> None:
+    def __init__(
+        self, paths: FleetPaths, runtime: Path, *, systemd: SystemdClient, config_cache: SettingsSource
+    ) -> None:
         self._paths = paths
         self._runtime = runtime
         self._systemd = systemd
@@ -162,16 +164,20 @@ class LocalRunner(Runner):
         try:
             env = saved_environment(self._paths, worker.spawn_id)
             settings = self._config_cache.settings_for(env, needs_roles=False)
-            spec = await asyncio.to_thread(
-                run_spec.prepare, worker, self._paths, self._runtime, has_namespaces=has_namespaces, settings=settings
-            )
-            if spec.uses_gateway:
-                await self._gateways.listen()
-            return spec
+            return await self.prepare_run_under(worker, settings, has_namespaces=has_namespaces)
         except OSError as error:
             raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
         finally:
             settings_loader.reset(token)
+
+    async def prepare_run_under(self, worker: Worker, settings: Settings, *, has_namespaces: bool) -> RunSpec:
+        """Prepare a run under the given settings."""
+        spec = await asyncio.to_thread(
+            run_spec.prepare, worker, self._paths, self._runtime, has_namespaces=has_namespaces, settings=settings
+        )
+        if spec.uses_gateway:
+            await self._gateways.listen()
+        return spec
 
     async def note_handshake(self, worker: Worker) -> None:
         left_behind.record_as_told(self._paths, worker)

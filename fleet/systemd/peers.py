@@ -25,9 +25,15 @@ class Peer(NamedTuple):
     unit: str
 
 
+def peer_pid(connection: socket.socket) -> int:
+    """Return the PID of the process at the other end of a Unix socket."""
+    pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return int(pid)
+
+
 def in_a_worker_unit(connection: socket.socket, paths: FleetPaths) -> Peer | None:
     """Return the process at the other end, or None if it is not in the unit of one of this fleet's workers."""
-    pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    pid = peer_pid(connection)
     try:
         cgroup = cgroups.of_process(pid)
     except OSError:  # The process is gone, or is outside a private manager's PID namespace.
