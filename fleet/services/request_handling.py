@@ -13,11 +13,14 @@ from fleet.model.states import AWAKE, ENDED, Delivery
 from fleet.model.worker import Worker
 from fleet.results.footer import Footer
 from fleet.services import token_limits
+from fleet.services.access import Access
 from fleet.services.reading import Reading, Shown
 from fleet.services.request import AgentProcess, Drain, RequestContext
+from fleet.services.spawn_placement import SpawnPlacement
 from fleet.services.workspace_reading import WorkspaceReading
 from fleet.settings import harnesses as harness_catalog
 from fleet.wire import Json
+from fleet.workers import host_rights
 from fleet.workers.core import Core
 from fleet.workers.declared import admit_declared
 
@@ -53,6 +56,8 @@ class RequestService:
         worker = self.worker_of_unit(unit)
         if worker is None:
             raise FleetError(ErrorCode.FORBIDDEN, "this run has ended", "")
+        if worker.launch.placement:
+            cwd = host_rights.folder_of_request(worker, cwd, self._core.paths)
         return RequestContext(
             principal=Principal(worker.id, worker),
             # A worker picks its own ids, and so could pass somebody else's request for a repeat of its own.
@@ -129,5 +134,6 @@ class RequestService:
             config_cache.remember(request.env)
         # An agent is told that a tool is read-only. Scripts, though, rely on `list` to start the declared workers.
         if "declared_workers" in command.needs and not (command.reads and request.as_tool):
-            for warning in await admit_declared(self._core, request.env):
+            placement = SpawnPlacement(self._core, Access(self._records, self._core.paths))
+            for warning in await admit_declared(self._core, request.env, placement.admit):
                 request.warn(warning)

@@ -55,7 +55,7 @@ def options_like(core: Core, original: Worker, *, harness: str | None, model: st
         on_limit=choices.on_limit,
         budget=launch.budget,
         grants=_grants_of(core, original),
-    )
+    ).placed_at(launch.placement)
     if harness:
         return options
     keeps_profile = launch.hardened and not launch.one_shot
@@ -94,6 +94,8 @@ def _grants_of(core: Core, original: Worker) -> Project:
     launch = original.launch
 
     def existing(paths: list[str]) -> list[str]:
+        if launch.placement:  # The fork's host checks the paths, and the project asks for its own again.
+            return [path for path in paths if path not in launch.optional_paths]
         return [path for path in paths if Path(path).exists()]
 
     return Project.model_construct(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from pydantic.alias_generators import to_camel
 
 from fleet.config.keys import Config, Declared
 from fleet.errors import ErrorCode, FleetError
+from fleet.model.launch import ANY_HOST, HOME
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
 from fleet.roles.dialects import HARNESS_NAMES
@@ -19,8 +20,13 @@ from fleet.workers import admission
 from fleet.workers.core import Core
 
 
-async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
-    """Spawn each declared worker that has no record, with this caller's variables, and return any warnings."""
+async def admit_declared(
+    core: Core, env: Mapping[str, str], admit_in_workspace: Callable[[admission.SpawnRequest], Awaitable[Worker]]
+) -> list[str]:
+    """Spawn each declared worker that has no record, with this caller's variables, and return any warnings.
+
+    A worker that is declared for another host needs a private workspace, so `admit_in_workspace` admits that one.
+    """
     workers, warnings = _declared_workers(core.config_cache.config, core.records.store)
     for worker_id, declared in workers.items():
         if worker := core.records.store.worker(worker_id):
@@ -30,7 +36,7 @@ async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
             spawn_id=os.urandom(6).hex(),
             worker_id=worker_id,
             task=declared.task,
-            options=SpawnOptions(**declared.model_dump(exclude={"task"}), persistent=True),
+            options=_options_of(declared),
             fresh=True,
             tethered=False,
             caller=Principal(OPERATOR),
@@ -38,7 +44,10 @@ async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
             env=env,
         )
         try:
-            worker = await admission.admit(core, spawn)
+            if spawn.options.host == HOME:
+                worker = await admission.admit(core, spawn)
+            else:
+                worker = await admit_in_workspace(spawn._replace(worktree=True))
         except FleetError as error:
             if error.code != ErrorCode.ID_TAKEN:  # Another request has started it while this one planned.
                 warnings.append(
@@ -47,6 +56,13 @@ async def admit_declared(core: Core, env: Mapping[str, str]) -> list[str]:
         else:
             warnings += [f"{worker_id}: {warning}" for warning in worker.warnings]
     return warnings
+
+
+def _options_of(declared: Declared) -> SpawnOptions:
+    """Return a declared worker's options. It works in the user's own folder, so `hosts.default` does not apply."""
+    host = declared.host or (ANY_HOST if declared.host_labels else HOME)
+    others = declared.model_dump(exclude={"task", "host", "host_labels"})
+    return SpawnOptions(**others, host=host, host_labels=tuple(declared.host_labels), persistent=True)
 
 
 def _key_of(config: Config, worker_id: str) -> str:
@@ -85,10 +101,13 @@ def _unapplied_settings(worker: Worker, declared: Declared, key: str) -> list[st
     if worker.ended_at or launch.choices is None:
         return []
     spawned_with = {**launch.choices.model_dump(), "role": launch.role, "instructions": launch.caller_instructions}
-    wanted = declared.model_dump(exclude={"task", "cwd"}, exclude_none=True)
+    wanted = declared.model_dump(exclude={"task", "cwd", "host", "host_labels"}, exclude_none=True)
     if "role" in wanted:
         wanted["role"] = role_name(declared.role)
     changed = [to_camel(key) for key, value in wanted.items() if value != spawned_with[key]]
+    options = _options_of(declared)
+    if options.placed_at(launch.placement) != options:
+        changed.append("host")
     if not changed:
         return []
     return [
