@@ -14,7 +14,7 @@ from tests.support.isolate import CHECKOUT
 HERE = Path(__file__).parent
 PYTHONS = {"bookworm": "3.11", "trixie": "3.13"}
 PACKAGES = """systemd systemd-sysv udev dbus dbus-user-session libpam-systemd login passwd procps git curl
-    apparmor python3 python3-pip python3-venv python3-pytest linux-image-cloud-amd64"""
+    apparmor openssh-client openssh-server python3 python3-pip python3-venv python3-pytest linux-image-cloud-amd64"""
 OVERLAY = {
     "etc/fstab": "/dev/vda / ext4 defaults 0 0\n/dev/vdb /mnt/in ext4 ro 0 0\n",
     "etc/hosts": "127.0.0.1 localhost\n",
