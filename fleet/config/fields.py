@@ -46,6 +46,13 @@ def check_url(url: str) -> str:
     return url
 
 
+def check_fixed_size(size: object) -> object:
+    """Refuse a size that is unlimited, or that depends on the memory of the machine."""
+    if size is not None and not values.is_fixed_size(size):
+        raise ValueError("expected a fixed size, such as 512M or 2G")
+    return size
+
+
 def check_pattern(pattern: str) -> str:
     """Refuse a pattern for models that is neither a name nor a prefix with one `*`."""
     if not re.fullmatch(r"[^*?\[\]]+\*?", pattern):

@@ -52,6 +52,12 @@ def memory_bytes(size: str | int) -> float:
     raise ValueError("expected a size of 16M or more, such as 512M, 8G or 50%")
 
 
+def is_fixed_size(size: object) -> bool:
+    """Return whether a valid size is a number of bytes, as opposed to a percentage or `infinity`."""
+    text = str(size).strip()
+    return text != "infinity" and not text.endswith("%")
+
+
 def cores(share: str | float) -> float:
     """Return the cores in a CPU limit, which is a number of cores or a percentage of one core."""
     if found := re.fullmatch(r"(\d{1,6}(?:\.\d+)?)(%?)", str(share).strip()):
