@@ -112,6 +112,10 @@ class Workspace(Row):
     turns: int = 0
     last_turn_about: str = ""
     work: Work | None = None
+    # For a remote workspace, this is the newest snapshot whose git objects are at home. It is made again from that.
+    saved_work: Work | None = None
+    # The commit that each branch under `origin/` has been moved to since the workspace was made.
+    offered: dict[str, str] = {}
     # Why the last snapshot failed.
     problem: str | None = None
     checks: list[Check] = []
@@ -143,6 +147,17 @@ class Workspace(Row):
     def group_key(self) -> str:
         """Return the owner's id, by which the store groups workspaces."""
         return self.checkout.owner
+
+    @property
+    def is_nowhere(self) -> bool:
+        """Say whether this is a remote workspace whose files no host has, so that only its saved work exists."""
+        return self.checkout.is_remote and self.host is None
+
+    @property
+    def origin_branches(self) -> dict[str, str]:
+        """Return the commit that each of the workspace's branches under `origin/` is at."""
+        target = self.checkout.target
+        return ({target: self.bases[-1]} if target else {}) | self.offered
 
     @property
     def sparse_for_work(self) -> SparseCheckout | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import clone, commits, earlier_merge, fork_points, merge, synced_landings
+from fleet.workspaces import clone_plan, commits, earlier_merge, fork_points, merge, synced_landings
 from fleet.workspaces.commits import Commit
 from fleet.workspaces.git import DRIVER_MARK, GITLINK, Git
 
@@ -148,7 +148,7 @@ class Combiner:
             if path.partition("/")[0] == ".agent-fleet":
                 raise FleetError(ErrorCode.NOT_LANDABLE, f"{subject} changes {shown}, which workers may not", fix)
             if mode == GITLINK:
-                git_folder = clone.git_folder_of_submodule(git.folder / path, repository, git.env)
+                git_folder = clone_plan.git_folder_of_submodule(git.folder / path, repository, git.env)
                 if git_folder is None or not Git(git.folder / path, git.env).commit_of(commit):
                     problem = f"{subject} points {shown} at a commit that only the workspace has"
                     hint = f"{fix}, or have that commit fetched into the user's submodule"

@@ -1,35 +1,21 @@
-"""Copies the files that a project's `copy` names into a new workspace, and names whatever it leaves out.
+"""Writes the files that a project's `copy` names into a new workspace, and names whatever it leaves out.
 
-Workers may have made links in the user's checkout and in the commit, so no link is followed on either side.
+Workers may have made links in the workspace's commit, so no link is followed.
 """
 
 from __future__ import annotations
 
-import filecmp
 import hashlib
 import os
 import re
-import stat
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
-from fleet.errors import ErrorCode, FleetError
-from fleet.launch.caller_setup import harness_folders
-from fleet.paths import FleetPaths
 from fleet.shim.snapshot.ignored import digest_of_link
+from fleet.workspaces.copy_source import Entry, Facts, cannot_copy, has_link
 from fleet.workspaces.git import Git
 
-_VIRTUAL_ENVIRONMENT = "pyvenv.cfg"
-# A folder that holds one of these names has its own absolute path written into its files.
-_TIED_TO_ITS_PATH = {
-    _VIRTUAL_ENVIRONMENT: "a Python virtual environment",
-    "conda-meta": "a conda environment",
-    "CMakeCache.txt": "a CMake build folder",
-    "meson-private": "a Meson build folder",
-}
-_INTERPRETER = re.compile(r"(python|pypy|graalpy)[\d.t]*")
 _BLOCK_BYTES = 2**20
 
 # Each of these says what happened to some paths, after `copy: PATTERN`.
@@ -45,95 +31,76 @@ _IS_HIDDEN = "leaves out {count} path(s) of a harness's own folder or of the fle
 _IS_SPECIAL = "leaves out {count} socket(s), pipe(s) or device(s), such as {example}"
 
 
-class Copies(NamedTuple):
-    """Says what a new workspace is to get from the user's checkout."""
-
-    patterns: list[str]
-    # These folders hold logins. One may really lie in the checkout, as it does in a repository of dotfiles.
-    never: list[Path]
-
-    @classmethod
-    def of(cls, patterns: list[str], paths: FleetPaths, env: Mapping[str, str]) -> Copies:
-        """Return the copies for a project's `copy`. This reads files, so the daemon calls it in a thread."""
-        folders = [paths.state, paths.config, *harness_folders(env, paths)] if patterns else []
-        return cls(patterns, never=[Path(os.path.realpath(folder)) for folder in folders])
-
-
 class Copier:
     """Copies files from the user's checkout into a clone that no worker has had yet."""
 
-    def __init__(self, source: Path, clone: Git, *, never: Iterable[Path]) -> None:
-        self._source = source
-        self._never = [folder.relative_to(source) for folder in never if source in folder.parents]
+    def __init__(self, clone: Git) -> None:
         self._clone = clone
         # The SHA-256 of each file and link that was copied, by its path.
         self.digests: dict[str, str] = {}
         self._new_folders: list[str] = []
-        # Each link that was made, with its pattern and the path in the repository that it leads to.
-        self._links: list[tuple[str, Path, Path]] = []
+        # The folders of the current match that are real folders in the clone. Only their contents are copied.
+        self._entered: set[Path] = set()
+        self._links: list[Facts] = []
         self._notes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         self._warnings: list[str] = []
 
-    def copy(self, patterns: Iterable[str]) -> list[str]:
-        """Copy all that the patterns match, keep it out of git, and return the warnings."""
-        for pattern in patterns:
+    def copy(self, entries: Iterable[Entry]) -> list[str]:
+        """Copy the entries, keep them out of git, and return the warnings."""
+        for entry in entries:
             try:
-                self._copy_matches(pattern)
+                self._take(entry)
             except OSError as error:
-                message = f"cannot apply `copy: {pattern}` to the workspace: {error}"
-                raise FleetError(ErrorCode.BAD_WORKSPACE, message, "fix that, or change the project's `copy`") from None
-        for pattern, name, target in self._links:
-            if os.path.exists(self._source / target) and not os.path.exists(self._clone.folder / name):
-                self._notes[pattern, _LINK_LACKS_TARGET].append(f"{name} -> {target}")
+                raise cannot_copy(entry.facts.pattern, error) from None
+        for link in self._links:
+            if link.link_target and not os.path.exists(self._clone.folder / link.name):
+                self._notes[link.pattern, _LINK_LACKS_TARGET].append(f"{link.name} -> {link.link_target}")
         self._exclude()
         for (pattern, text), paths in self._notes.items():
             self._warnings.append(f"`copy: {pattern}` {text.format(count=len(set(paths)), example=min(paths))}")
         return [os.fsencode(warning).decode(errors="replace") for warning in dict.fromkeys(self._warnings)]
 
-    def _copy_matches(self, pattern: str) -> None:
-        names = [path.relative_to(self._source) for path in self._matches(pattern)]
-        names = [name for name in names if name.parts[:1] != (".git",)]
-        if not names:
+    def _take(self, entry: Entry) -> None:
+        facts = entry.facts
+        pattern, name = facts.pattern, Path(facts.name)
+        if facts.is_match:
+            self._entered.clear()
+        if facts.kind == "nothing":
             self._warnings.append(f"nothing to copy into the workspace matches {pattern}")
-        for name in names:
-            if ".git" in name.parent.parts:
-                self._notes[pattern, _IS_METADATA].append(str(name).partition("/.git/")[0])
-            elif _has_link(self._source / name.parent) or _has_link(self._clone.folder / name.parent):
-                self._notes[pattern, _BEHIND_LINK].append(str(name))
-            elif all(self._make_folder(pattern, folder) for folder in reversed(name.parents)):
-                self._copy_tree(pattern, name)
+        elif facts.kind == "in metadata":
+            self._notes[pattern, _IS_METADATA].append(facts.name.partition("/.git/")[0])
+        elif facts.kind == "behind link" or (facts.is_match and has_link(self._clone.folder / name.parent)):
+            self._notes[pattern, _BEHIND_LINK].append(facts.name)
+        elif facts.is_match:
+            if all(self._make_folder(pattern, folder) for folder in reversed(name.parents)):
+                self._place(entry)
+        elif name.parent in self._entered:
+            self._place(entry)
 
-    def _matches(self, pattern: str) -> list[Path]:
-        # Pathlib does not match a name that is a link to nothing.
-        if os.path.lexists(self._source / pattern):
-            return [self._source / pattern]
-        return sorted(self._source.glob(pattern))
-
-    def _copy_tree(self, pattern: str, top: Path) -> None:
-        pending = [top]
-        while pending:
-            name = pending.pop()
-            mode = os.lstat(self._source / name).st_mode
-            is_present = os.path.lexists(self._clone.folder / name)
-            if name.name == ".git":
-                if not is_present:
-                    self._notes[pattern, _IS_METADATA].append(str(name.parent))
-            elif any(map(name.is_relative_to, self._never)):
-                self._notes[pattern, _IS_HIDDEN].append(str(name))
-            elif stat.S_ISDIR(mode):
-                if self._make_folder(pattern, name):
-                    children = os.listdir(self._source / name)
-                    self._warn_if_tied(pattern, name, children)
-                    pending += (name / child for child in children)
-            elif is_present:
-                if str(name) not in self.digests and not _are_alike(self._source / name, self._clone.folder / name):
-                    self._notes[pattern, _IS_TRACKED].append(str(name))
-            elif stat.S_ISLNK(mode):
-                self._copy_link(pattern, name)
-            elif stat.S_ISREG(mode):
-                self.digests[str(name)] = _copy_file(self._source / name, self._clone.folder / name)
-            else:
-                self._notes[pattern, _IS_SPECIAL].append(str(name))
+    def _place(self, entry: Entry) -> None:
+        """Copy one entry whose parent is a real folder in the clone, or note why it is left out."""
+        facts = entry.facts
+        pattern, name = facts.pattern, Path(facts.name)
+        target = self._clone.folder / name
+        is_present = os.path.lexists(target)
+        if facts.kind == "metadata":
+            if not is_present:
+                self._notes[pattern, _IS_METADATA].append(str(name.parent))
+        elif facts.kind == "hidden":
+            self._notes[pattern, _IS_HIDDEN].append(facts.name)
+        elif facts.kind == "folder":
+            if self._make_folder(pattern, name):
+                self._entered.add(name)
+                self._warn_if_tied(facts)
+        elif is_present:
+            if facts.name not in self.digests and not _is_alike(entry, target):
+                self._notes[pattern, _IS_TRACKED].append(facts.name)
+        elif facts.kind == "link":
+            self._make_link(facts, target)
+        elif facts.kind == "file":
+            self.digests[facts.name] = _write_file(entry, target)
+        else:
+            self._notes[pattern, _IS_SPECIAL].append(facts.name)
 
     def _make_folder(self, pattern: str, name: Path) -> bool:
         """Make sure that the clone has a real folder of this name. Return False if something else is there."""
@@ -146,28 +113,20 @@ class Copier:
             return False
         return True
 
-    def _copy_link(self, pattern: str, name: Path) -> None:
-        """Make a link that leads to the same place in the workspace as the user's does in the checkout."""
-        link = self._source / name
-        text = os.readlink(link)
-        target = Path(os.path.realpath(link))
-        if target.is_relative_to(self._source):
-            if os.path.isabs(text) or ".." in Path(os.path.normpath(name.parent / text)).parts:
-                text = os.path.relpath(target, link.parent)
-            self._links.append((pattern, name, target.relative_to(self._source)))
-        elif not _is_interpreter(link):
-            self._notes[pattern, _LINK_LEADS_OUT].append(str(name))
+    def _make_link(self, link: Facts, target: Path) -> None:
+        if link.new_link_text is None:
+            self._notes[link.pattern, _LINK_LEADS_OUT].append(link.name)
             return
-        os.symlink(text, self._clone.folder / name)
-        self.digests[str(name)] = digest_of_link(str(self._clone.folder / name))
+        os.symlink(link.new_link_text, target)
+        self._links.append(link)
+        self.digests[link.name] = digest_of_link(str(target))
 
-    def _warn_if_tied(self, pattern: str, folder: Path, children: list[str]) -> None:
-        for marker, kind in _TIED_TO_ITS_PATH.items():
-            if marker in children:
-                self._warnings.append(
-                    f"`copy: {pattern}` copies {folder}, {kind}, which cannot work in another folder because its files "
-                    "name paths in your checkout; take it out of `copy`, and have `setup` make it"
-                )
+    def _warn_if_tied(self, folder: Facts) -> None:
+        for kind in folder.tied_as:
+            self._warnings.append(
+                f"`copy: {folder.pattern}` copies {folder.name}, {kind}, which cannot work in another folder because "
+                "its files name paths in your checkout; take it out of `copy`, and have `setup` make it"
+            )
 
     def _exclude(self) -> None:
         """Add a rule to the clone's `info/exclude` for each copy.
@@ -189,32 +148,27 @@ def _rule_for(name: str) -> str:
     return "/" + re.sub(r"[\r\n]", "?", escaped) + "\n"  # A rule cannot hold a line break.
 
 
-def _has_link(path: Path) -> bool:
-    return os.path.realpath(path) != str(path)
+def _is_alike(entry: Entry, path: Path) -> bool:
+    """Say whether a path in the clone is the same link, or a file with the same content, as an entry."""
+    if path.is_symlink():
+        return entry.facts.kind == "link" and os.readlink(path) == entry.facts.link_text
+    if entry.content is None or not path.is_file() or path.stat().st_size != entry.facts.size:
+        return False
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            if block != entry.content.read(len(block)):
+                return False
+    return True
 
 
-def _is_interpreter(link: Path) -> bool:
-    """Say whether a link is a virtual environment's Python, which always lies elsewhere."""
-    return bool(_INTERPRETER.fullmatch(link.name)) and (link.parent.parent / _VIRTUAL_ENVIRONMENT).is_file()
-
-
-def _are_alike(one: Path, other: Path) -> bool:
-    if one.is_symlink() or other.is_symlink():
-        return one.is_symlink() and other.is_symlink() and one.readlink() == other.readlink()
-    return filecmp.cmp(one, other, shallow=False)
-
-
-def _copy_file(path: Path, target: Path) -> str:
-    """Copy one file with its mode and its times, by which caches tell that they are fresh. Return its SHA-256."""
+def _write_file(entry: Entry, target: Path) -> str:
+    """Write one file with its mode and its times, by which caches tell that they are fresh. Return its SHA-256."""
+    assert entry.content
     digest = hashlib.sha256()
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
-        if os.readlink(f"/proc/self/fd/{file.fileno()}") != str(path):
-            raise OSError(f"{path} was moved while it was being copied")
-        status = os.fstat(file.fileno())
-        with open(target, "xb") as copy:
-            while block := file.read(_BLOCK_BYTES):
-                digest.update(block)
-                copy.write(block)
-    os.chmod(target, status.st_mode & 0o777)
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with open(target, "xb") as copy:
+        while block := entry.content.read(_BLOCK_BYTES):
+            digest.update(block)
+            copy.write(block)
+    os.chmod(target, entry.facts.mode & 0o777)
+    os.utime(target, ns=entry.facts.times_ns)
     return digest.hexdigest()

@@ -18,7 +18,7 @@ from fleet.sandbox.git import find_repository
 from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE
 from fleet.workers.core import Core
 from fleet.workspaces import bare, clone, delete, ports, project_settings, sparse, start_point
-from fleet.workspaces.copying import Copies
+from fleet.workspaces.copy_source import Copies
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import working_folder
 from fleet.workspaces.start_point import Start

@@ -13,7 +13,7 @@ from fleet.model.workspace import Workspace
 from fleet.paths import delete_tree, write_atomically
 from fleet.workers.core import Core
 from fleet.workspaces import clone, ports, project_settings, source
-from fleet.workspaces.copying import Copies
+from fleet.workspaces.copy_source import Copies
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 

@@ -15,7 +15,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Work, Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import clone, landed_additions, merge, project_settings, sandboxed, user_worktree
+from fleet.workspaces import clone_plan, landed_additions, merge, project_settings, sandboxed, user_worktree
 from fleet.workspaces.checkpoints import State
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
@@ -150,8 +150,8 @@ def _of_pull_request(git: Git, github: GitHub, workspace: Workspace, *, remote: 
 
 def _pin_submodules(git: Git, workspace: Workspace, commit: str) -> None:
     """Keep a commit's versions of the submodules from `git gc`, since the workspace borrows their objects too."""
-    for path, wanted in clone.submodules(git, commit):
-        folder = clone.git_folder_of_submodule(git.folder / path, Path(workspace.checkout.repository), git.env)
+    for path, wanted in clone_plan.submodules(git, commit):
+        folder = clone_plan.git_folder_of_submodule(git.folder / path, Path(workspace.checkout.repository), git.env)
         if folder and str(folder / "objects") in workspace.checkout.borrowed:
             submodule = Git(git.folder / path, git.env)
             if submodule.commit_of(wanted):

@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from fleet.config.syntax import shipped
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.workspaces import clone, filters, landed_additions, merge, messages, start_point, working_tree
+from fleet.workspaces import clone_plan, filters, landed_additions, merge, messages, start_point, working_tree
 from fleet.workspaces.git import Git, when_unlocked
 from fleet.workspaces.replacing import listed
 
@@ -171,7 +171,7 @@ def _create(git: Git, workspace: Workspace, commit: str, *, folder: Path) -> Che
         f"git's filter {name} was not run, so its files are there as git stores them"
         for name in filters.in_use(inside, filters.configured(inside))
     ]
-    if any(clone.submodules(git, commit)):
+    if any(clone_plan.submodules(git, commit)):
         warnings.append("its submodules are empty; read .gitmodules, and then run `git submodule update --init` there")
     if inside.maybe("config", "--type=bool", "core.sparseCheckout") == "true":
         warnings.append("it is a sparse checkout like yours; for every file, run `git sparse-checkout disable` there")

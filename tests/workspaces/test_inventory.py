@@ -16,7 +16,7 @@ from fleet.model.workspace import Work
 from fleet.paths import PACKAGE, delete_tree
 from fleet.roles.model import Role
 from fleet.workspaces import clone
-from fleet.workspaces.copying import Copies
+from fleet.workspaces.copy_source import Copies
 from tests.support.user import User
 from tests.support.work import commit, commit_as_user, git, use_git
 
