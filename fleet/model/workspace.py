@@ -54,6 +54,8 @@ class Work(BaseModel):
     is_diff_since_landing: bool = False
     # Whether the workspace is still the sparse checkout that it was given, and every change lies inside that.
     is_within_sparse_checkout: bool = False
+    # Whether the workspace borrows git objects that no pinned commit keeps from the user's `git gc`.
+    has_unpinned_objects: bool = False
 
     @property
     def warnings(self) -> list[str]:
@@ -66,6 +68,11 @@ class Work(BaseModel):
             warnings.append(f"what the project's setup wrote is left out: {', '.join(self.left_to_setup)}")
         for path in self.changed_ignored_copies:
             warnings.append(f"the copied file {path} has changed, but it is ignored, so the change is not kept")
+        if self.has_unpinned_objects:
+            warnings.append(
+                "the workspace uses git objects of yours that it has no copy of yet: "
+                "keep the branch that they came from, or `git gc` may prune them"
+            )
         return warnings
 
 
