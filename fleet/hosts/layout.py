@@ -38,6 +38,16 @@ class HostLayout(NamedTuple):
         return self.data / "runner"
 
     @property
+    def installations(self) -> Path:
+        """Return the folder that holds a virtual environment for each build of agent-fleet that is still in use."""
+        return self.data / "builds"
+
+    @property
+    def identity_file(self) -> Path:
+        """Return the file by which `host add` recognises an account that it has set up, under whatever address."""
+        return self.state / "identity.json"
+
+    @property
     def environment_file(self) -> Path:
         """Return the JSON file with the variables of the account's login shell, which the host's workers start from."""
         return self.state / "environment.json"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -26,12 +27,19 @@ class Host(BaseModel):
     labels: list[str] = []
     # The memory that workers may reserve there.
     memory_mb: int = 0
+    # Whether the user chose that amount, so that repeating `host add` keeps it.
+    memory_is_chosen: bool = False
     # The harnesses that are installed there, each with its command as the harness's file or launch profile names it.
     harnesses: dict[str, str] = {}
     build: str = ""
     # The port on the host's loopback that the runner carries to Nomad's server. It is 0 with a team's own cluster.
     nomad_port: int = 0
     draining: bool = False
+    # A random text that is also in the host's identity file.
+    identity: str = ""
+    # The id of the host's Nomad node, and the uid of the account on the host.
+    node_id: str = ""
+    uid: int = 0
 
     @property
     def layout(self) -> HostLayout:
@@ -58,17 +66,41 @@ def save(paths: FleetPaths, host: Host) -> None:
     write_atomically(_folder(paths) / f"{host.name}.json", host.model_dump_json(indent=2))
 
 
-def delete(paths: FleetPaths, name: str) -> None:
-    """Take a host off the list."""
-    (_folder(paths) / f"{name}.json").unlink(missing_ok=True)
+def begin_removal(paths: FleetPaths, name: str) -> None:
+    """Take a host off the list, but keep its description until our files on the host have been deleted."""
+    (_folder(paths) / f"{name}.json").replace(_folder(paths) / f"{name}.removing")
+
+
+def half_removed(paths: FleetPaths) -> dict[str, Host]:
+    """Return the hosts whose removal was begun and has not been finished."""
+    return {file.stem: Host.model_validate_json(file.read_bytes()) for file in _folder(paths).glob("*.removing")}
+
+
+def finish_removal(paths: FleetPaths, name: str) -> None:
+    """Delete the description that `begin_removal` kept."""
+    (_folder(paths) / f"{name}.removing").unlink(missing_ok=True)
+
+
+def lock_file(paths: FleetPaths) -> Path:
+    """Return the file that the `host` commands lock while they change the list or Nomad's server."""
+    return _folder(paths) / "lock"
 
 
 def fleet_id(paths: FleetPaths) -> str:
     """Return the random id by which hosts tell this fleet from others. The first call chooses it."""
     file = _folder(paths) / "fleet-id"
     if not file.exists():
-        write_atomically(file, os.urandom(4).hex())
+        draft = file.with_name(f".fleet-id-{os.urandom(4).hex()}")
+        write_atomically(draft, os.urandom(4).hex())
+        with contextlib.suppress(FileExistsError):  # Several hosts may be added at once, and the first id stays.
+            os.link(draft, file)
+        draft.unlink()
     return file.read_text()
+
+
+def has_fleet_id(paths: FleetPaths) -> bool:
+    """Return whether this fleet has chosen its id, which it does when the first host is added."""
+    return (_folder(paths) / "fleet-id").exists()
 
 
 def _folder(paths: FleetPaths) -> Path:

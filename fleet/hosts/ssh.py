@@ -51,3 +51,14 @@ def agent_listens(path: str) -> bool:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.setblocking(False)
         return bool(path) and connection.connect_ex(path) == 0
+
+
+def with_live_agent(host: Host, env: Mapping[str, str]) -> Host:
+    """Return a host with a caller's SSH agent in place of its saved one, if the saved one has ended.
+
+    Many systems start a new agent, with a new socket, at each login. Otherwise the same host is returned.
+    """
+    saved, offered = host.ssh_environment.get(AGENT_VARIABLE, ""), env.get(AGENT_VARIABLE, "")
+    if saved == offered or agent_listens(saved) or not agent_listens(offered):
+        return host
+    return host.model_copy(update={"ssh_environment": {**host.ssh_environment, AGENT_VARIABLE: offered}})
