@@ -113,7 +113,7 @@ def gateway_unit(paths: FleetPaths, build: str) -> str:
 
 def write_gateway_units(paths: FleetPaths, runtime: Path, build: str, code: Path, log: Path) -> None:
     """Write the unit files of one build's gateway, which runs the copy of the package that is in the folder `code`."""
-    values = {"build": build, "code": _quote(f"PYTHONPATH={code}"), "gateway_log": str(log).replace("%", "%%")}
+    values = {"build": build, "code": quote(f"PYTHONPATH={code}"), "gateway_log": str(log).replace("%", "%%")}
     for kind in _DAEMON_UNIT_TYPES:
         text = unit_text(f"agent-fleet-gateway.{kind}", paths, UnitModule.GATEWAY, **values)
         write_atomically(runtime / "systemd/user" / f"{gateway_unit(paths, build)}.{kind}", text, sync=False)
@@ -208,10 +208,10 @@ def unit_text(template: str, paths: FleetPaths, module: UnitModule, *words: str,
     command = launch_command(paths, module, paths.name, str(paths.state), str(paths.config), *words)
     files = {"log": str(paths.daemon_log).replace("%", "%%"), "database": str(paths.database).replace("%", "%%")}
     text = (data_folder("units") / template).read_text()
-    return string.Template(text).substitute(name=paths.name, command=" ".join(map(_quote, command)), **files, **more)
+    return string.Template(text).substitute(name=paths.name, command=" ".join(map(quote, command)), **files, **more)
 
 
-def _quote(word: str) -> str:
+def quote(word: str) -> str:
     """Quote one word for an ExecStart line that starts with `:`, which turns off the expansion of `$`."""
     escaped = "".join(f"\\x{ord(char):02x}" if char in '"\\' or char < " " else char for char in word)
     return '"' + escaped.replace("%", "%%") + '"'
