@@ -31,6 +31,7 @@ from fleet.config.fields import (
     as_source,
     check_branch_template,
     check_call,
+    check_fixed_size,
     check_header,
     check_inside,
     check_named,
@@ -388,6 +389,21 @@ class Boss(Section):
     onboarding: Any = None
 
 
+class NomadCluster(Section):
+    """Describes a team's existing Nomad cluster. A key that is left out is taken from Nomad's standard variable."""
+
+    address: Annotated[str, AfterValidator(check_url)] | None = None
+    ca_cert: FullPath | None = None
+    client_cert: FullPath | None = None
+    client_key: FullPath | None = None
+    token_file: FullPath | None = None
+    namespace: str | None = None
+    region: str | None = None
+    tls_server_name: str | None = None
+    # This selects an existing cluster when `address` is left to NOMAD_ADDR.
+    from_environment: bool = False
+
+
 class Hosts(Section):
     """Says how workers are placed on other hosts."""
 
@@ -397,6 +413,9 @@ class Hosts(Section):
     watchdog_seconds: Annotated[Positive, Field(ge=3, le=86400)] = 60
     # The most that the home saves of a remote worker's conversation, and again of its artifacts.
     max_saved_megabytes: Positive = 256
+    # The memory that a worker reserves on a host, unless its permission profile has a memory limit.
+    reserve_memory: Annotated[Size, AfterValidator(check_fixed_size)] = None
+    nomad: NomadCluster = Field(default_factory=NomadCluster)
 
 
 class Config(Section):

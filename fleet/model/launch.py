@@ -197,6 +197,8 @@ class Launch(BaseModel):
     earlier_sandbox: EarlierSandbox | None = None
     # None means that the worker runs at home.
     placement: Placement | None = None
+    # The memory that each run reserves on its host, in MiB.
+    reserved_mb: int = 512
 
     @property
     def instructions(self) -> str:
