@@ -409,6 +409,8 @@ class Hosts(Section):
 
     # Where a worker runs without `--host`: `home`, `auto` or a host's name.
     default: str = "home"
+    # Where a landing's checks run: `home`, `auto` or a host's name.
+    checks: str = "home"
     # A remote worker that may restart is ended once it has not heard from the home for this long, and can then move.
     watchdog_seconds: Annotated[Positive, Field(ge=3, le=86400)] = 60
     # The most that the home saves of a remote worker's conversation, and again of its artifacts.
