@@ -14,8 +14,9 @@ from fleet.daemon import requests
 from fleet.daemon.wiring import DaemonParts
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import public_commands
-from fleet.mcp import tools
 from fleet.mcp.tool_results import tool_result
+from fleet.mcp.tools import ToolCall
+from fleet.mcp.worker_tools import WorkerToolbox, action_help
 from fleet.model.worker import Worker
 from fleet.wire import Json
 from fleet.workers.authorization import may_use
@@ -40,16 +41,12 @@ async def answer(parts: DaemonParts, worker: Worker, header: Json, message: Any)
         _under_way[key].cancel()
     if "id" not in message or method is None:
         return None
-    usable = (each for each in public_commands().values() if may_use(worker, each) and each.served != "people")
-    toolbox = tools.Toolbox(usable, aliases=worker.launch.role_policy.tool_aliases)
     if method == "initialize":
         version = params.get("protocolVersion") if params.get("protocolVersion") in _VERSIONS else _VERSIONS[-1]
         server = {"name": "agent-fleet", "version": __version__}
         result: Json = {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": server}
     elif method == "tools/call":
-        _under_way[key] = call = asyncio.ensure_future(
-            _call_tool(parts, worker, header=header, toolbox=toolbox, params=params)
-        )
+        _under_way[key] = call = asyncio.ensure_future(_call_tool(parts, worker, header=header, params=params))
         try:
             await asyncio.wait([call])
         finally:
@@ -62,7 +59,7 @@ async def answer(parts: DaemonParts, worker: Worker, header: Json, message: Any)
         hint = "put the text in a file in $AGENT_FLEET_ARTIFACTS, and name that"
         result = tool_result(FleetError(ErrorCode.TOO_LARGE, "the call is over 1 MB", hint))
     elif method == "tools/list":
-        result = {"tools": toolbox.listing()}
+        result = {"tools": toolbox_of(worker).listing()}
     elif method == "ping":
         result = {}
     else:
@@ -75,10 +72,19 @@ def refusal(why: str) -> Json:
     return {"jsonrpc": "2.0", "id": None, "error": {"code": _INVALID_REQUEST, "message": why}}
 
 
-async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbox: tools.Toolbox, params: Json) -> Json:
+def toolbox_of(worker: Worker) -> WorkerToolbox:
+    """Return the tools of the commands that a worker may use."""
+    launch = worker.launch
+    usable = (each for each in public_commands().values() if may_use(worker, each) and each.served != "people")
+    return WorkerToolbox(usable, aliases=launch.role_policy.tool_aliases, named=launch.listed_commands)
+
+
+async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, params: Json) -> Json:
+    """Run a tool call as the worker's own command, and return the MCP result."""
+    toolbox = toolbox_of(worker)
     tool = str(params.get("name"))
     notes: list[Json] = []
-    tool_call: tools.ToolCall | None = None
+    tool_call: ToolCall | None = None
     result: Json | FleetError
 
     async def run(command: str, given: Json) -> Json:
@@ -87,10 +93,18 @@ async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbo
 
     try:
         with requests.as_fleet_errors(parts.core.paths):
+            command = toolbox.command_of(tool)
             try:
-                tool_call = _read_call(toolbox, tool, params.get("arguments"))
+                arguments = _arguments_of(params)
+                general = toolbox.general_call(tool, arguments)
+                if general is None:
+                    tool_call = toolbox.read_call(tool, arguments)
+                elif general.wants_help:
+                    return tool_result(action_help(general.command))
+                else:
+                    command = general.command
+                    tool_call = toolbox.read_general_call(general)
             except FleetError as error:
-                command = toolbox.command_of(tool)
                 if command and command.on_refusal:
                     answer = await run(command.on_refusal, {"problem": error.message})
                     error.add_hint(answer["hint"])
@@ -101,10 +115,11 @@ async def _call_tool(parts: DaemonParts, worker: Worker, *, header: Json, toolbo
     return tool_result(tool_call.with_warnings(result, notes) if tool_call else result)
 
 
-def _read_call(toolbox: tools.Toolbox, tool: str, arguments: object) -> tools.ToolCall:
+def _arguments_of(params: Json) -> Json:
+    arguments = params.get("arguments")
     if arguments is not None and not isinstance(arguments, dict):
         raise FleetError(ErrorCode.USAGE, "`arguments` is not an object", "give each argument under its name")
-    return toolbox.read_call(tool, arguments or {})
+    return arguments or {}
 
 
 def _with_lists(result: Json) -> Json:

@@ -53,10 +53,10 @@ def requests_by_turn(user, worker, *flags):
     # The commands change what a harness might put in its prompt: the files, the commits and the output of git status.
     turn("the first turn", "echo 1 >one; git add one; git commit -qm One; echo 2 >two")
     turn("the next turn", "mkdir folder; echo 3 >folder/three")
-    user.ok("hibernate", worker)
+    user.ok("hibernate", worker, "--force")
     turn("a wake", "git add -A; git commit -qm More")
     user.ok("stop", worker)
-    user.ok("spawn", f"--id={worker}")
+    user.ok("spawn", f"--id={worker}", *flags)
     turn("a resume", "true")
     user.ok("stop", worker)
     return turns

@@ -91,6 +91,7 @@ def tool_names(user, worker):
 
 
 def test_a_controller_runs_a_team_of_its_own_which_ends_with_it(tiny):
+    configure(tiny, workerTools="all")
     tiny.ok("spawn", "--id=lead", CONTROLLER)
     tiny.ok("spawn", "--id=peer")
     assert {"spawn", "stop", "inbox", "intercom_ask"} <= tool_names(tiny, "lead") and "adopt" not in tool_names(
