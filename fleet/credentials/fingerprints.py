@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
@@ -15,6 +16,11 @@ from fleet.paths import FleetPaths, write_atomically
 
 # This is enough to find the few places in a file that are worth hashing.
 _PREFIX_BYTES = 3
+# These bound the work that another host's fingerprints can cause at home.
+_MOST_FROM_A_HOST = 2000
+_Prefix = Annotated[str, Field(pattern=f"^[0-9a-f]{{{2 * _PREFIX_BYTES}}}$")]
+_Length = Annotated[int, Field(ge=_PREFIX_BYTES)]
+_Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 _update_lock = threading.Lock()
 
@@ -23,7 +29,7 @@ class Fingerprints(BaseModel):
     """Holds what identifies each secret without revealing it: its first bytes, its length and a salted hash."""
 
     salt: str = Field(default_factory=lambda: os.urandom(16).hex())
-    secrets: set[tuple[str, int, str]] = set()
+    secrets: set[tuple[_Prefix, _Length, _Digest]] = set()
 
     def add(self, secrets: Iterable[str]) -> None:
         """Add a fingerprint for each secret that is long enough to be told from ordinary text."""
@@ -52,6 +58,28 @@ def remember(paths: FleetPaths, workspace_id: str, secrets: Iterable[str]) -> No
         known.add(secrets)
         if len(known.secrets) > count:
             write_atomically(_fingerprints_file(paths, workspace_id), known.model_dump_json())
+
+
+def kept_for_host(paths: FleetPaths, workspace_id: str) -> Fingerprints:
+    """Return the empty set with which a host starts a workspace's fingerprints. It has the home's salt."""
+    with _update_lock:
+        known = of_workspace(paths, workspace_id)
+        if not _fingerprints_file(paths, workspace_id).exists():
+            write_atomically(_fingerprints_file(paths, workspace_id), known.model_dump_json())
+    return Fingerprints(salt=known.salt)
+
+
+def adopt(paths: FleetPaths, workspace_id: str, found: Fingerprints) -> None:
+    """Add another machine's fingerprints to those of a workspace. Raise a ValueError if they cannot be combined."""
+    file = _fingerprints_file(paths, workspace_id)
+    with _update_lock:
+        known = of_workspace(paths, workspace_id) if file.exists() else Fingerprints(salt=found.salt)
+        if file.exists() and found.secrets <= known.secrets:
+            return
+        known.secrets |= found.secrets
+        if known.salt != found.salt or len(known.secrets) > _MOST_FROM_A_HOST:
+            raise ValueError("its host's list of the secrets that must not land is damaged or too long")
+        write_atomically(file, known.model_dump_json())
 
 
 def of_workspace(paths: FleetPaths, workspace_id: str) -> Fingerprints:

@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from fleet.model.launch import Checkout
-from fleet.paths import FleetPaths
+from fleet.paths import FleetPaths, read_small_file, write_atomically
 from fleet.sandbox.git import find_repository
 
 
@@ -20,6 +20,17 @@ def read(paths: FleetPaths, workspace_id: str) -> Checkout | None:
     with contextlib.suppress(OSError, ValueError):
         return Checkout.model_validate_json(checkout_file(paths, workspace_id).read_bytes())
     return None
+
+
+def save_host(paths: FleetPaths, workspace_id: str, host: str | None) -> None:
+    """Write down which host has a remote workspace's files, so that they survive the loss of the database."""
+    if checkout_file(paths, workspace_id).exists():
+        write_atomically(_host_file(paths, workspace_id), host or "", sync=False)
+
+
+def saved_host(paths: FleetPaths, workspace_id: str) -> str | None:
+    """Return the host that `save_host` has last written down for a workspace, if any."""
+    return read_small_file(_host_file(paths, workspace_id)) or None
 
 
 def checkout_at(folder: Path, paths: FleetPaths) -> Checkout | None:
@@ -42,3 +53,7 @@ def repository_of(folder: Path, home: Path, paths: FleetPaths) -> str:
         return checkout.repository
     repository = find_repository(folder, home)
     return str(repository.common if repository else folder)
+
+
+def _host_file(paths: FleetPaths, workspace_id: str) -> Path:
+    return paths.workspaces / workspace_id / "host"

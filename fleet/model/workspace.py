@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from fleet.model.enumerations import Network
 from fleet.model.github import IssueLink
-from fleet.model.launch import Checkout
+from fleet.model.launch import Checkout, Placement
 from fleet.model.row import Row
 from fleet.model.stored import KEEPS_STORED_NAMES, stored_as
 from fleet.wire import Json
@@ -103,6 +103,8 @@ class Workspace(Row):
     made_at: float
     # The host that has the files of a remote workspace. It is None while no host has them.
     host: str | None = None
+    # The hosts that a remote workspace was meant for. They apply for as long as its owner has not been spawned.
+    placement: Placement | None = None
     # The rights of the sandboxes in which we run what its workers may have written.
     permission_profile: str
     network: Network
@@ -121,6 +123,8 @@ class Workspace(Row):
     work: Work | None = None
     # For a remote workspace, this is the newest snapshot whose git objects are at home. It is made again from that.
     saved_work: Work | None = None
+    # How many turns had ended when that snapshot began.
+    saved_turns: int = 0
     # The commit that each branch under `origin/` has been moved to since the workspace was made.
     offered: dict[str, str] = {}
     # Why the last snapshot failed.
@@ -159,6 +163,12 @@ class Workspace(Row):
     def is_nowhere(self) -> bool:
         """Say whether this is a remote workspace whose files no host has, so that only its saved work exists."""
         return self.checkout.is_remote and self.host is None
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        """Say whether the host of a remote workspace may have files or commits that the home lacks."""
+        saved = self.saved_work.snapshot if self.saved_work else self.checkout.base
+        return bool(self.has_stale_snapshot or self.problem or (self.work and self.work.snapshot != saved))
 
     @property
     def origin_branches(self) -> dict[str, str]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch.checkouts import checkout_at, in_source
 from fleet.launch.folders import resolve_folder
 from fleet.launch.resolve import LaunchPlan
-from fleet.model.launch import Launch
+from fleet.model.launch import HOME, Launch
 from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.projects import file as project_file
@@ -38,6 +40,7 @@ class SpawnPlacement:
         """Make, restore or find the workspace that a spawn asks for, and record its worker."""
         if already := self._store.worker_of_spawn(spawn.spawn_id):
             return already
+        self._make_remote_folder(spawn)
         if spawn.review:
             spawn = await self._as_review(spawn, spawn.review)
         earlier = admission.earlier_worker(self._records, spawn)
@@ -46,18 +49,39 @@ class SpawnPlacement:
             if spawn.caller.worker is None or self._access.manages(spawn.caller, earlier):
                 spawn = spawn.with_warnings(await restore.restore_for(self._core, earlier, spawn.env))
         project_decides = spawn.worktree is None and await self._project_may_want_workspace(spawn)
-        if not (spawn.worktree or project_decides or (earlier and earlier.owns_checkout)):
+        if not (spawn.worktree or project_decides or (earlier and earlier.owns_checkout) or self._may_be_remote(spawn)):
             return await admission.admit(self._core, spawn)
 
         planned = await admission.plan(self._core, spawn)
         _check_resume_keeps_workspace(spawn, planned)
+        needs_remote_workspace = _needs_remote_workspace(spawn, planned)
         if earlier and not planned.resumes and _workspace_id(planned.launch) != _workspace_id(earlier.launch):
             warnings = await delete.delete_owned_workspace(self._core, earlier, spawn.env, discard=False)
             spawn = spawn.with_warnings(warnings)
             planned = await admission.plan(self._core, spawn)
-        if not planned.resumes and (spawn.worktree or (project_decides and create.gets_workspace_by_default(planned))):
+        by_default = project_decides and create.gets_workspace_by_default(planned)
+        if not planned.resumes and (spawn.worktree or by_default or needs_remote_workspace):
             return await self._admit_in_new_workspace(spawn, planned)
         return await admission.admit(self._core, spawn)
+
+    def _may_be_remote(self, spawn: SpawnRequest) -> bool:
+        """Say whether any flag or setting could place the spawn on another host."""
+        options = spawn.options
+        return bool(options.host or options.host_labels) or self._core.config_cache.config.hosts.default != HOME
+
+    def _make_remote_folder(self, spawn: SpawnRequest) -> None:
+        """Make a placeholder for the folder of a remote workspace that a spawn starts from, so that it can be planned.
+
+        Only the workspace's host knows whether the folder exists, and refuses the run if it does not.
+        """
+        parent = spawn.caller.worker
+        for named in (".", spawn.options.cwd or "."):
+            folder = Path(os.path.normpath(Path(spawn.caller_cwd or "/", named)))
+            checkout = checkout_at(folder, self._core.paths)
+            is_allowed = parent is None or (checkout and _workspace_id(parent.launch) == checkout.id)
+            if checkout and checkout.is_remote and is_allowed:
+                with contextlib.suppress(OSError, ValueError):  # Planning reports a name that cannot be a folder's.
+                    folder.mkdir(parents=True, exist_ok=True)
 
     async def _project_may_want_workspace(self, spawn: SpawnRequest) -> bool:
         """Say whether any setting could give the spawn a private workspace. If none could, it is planned only once."""
@@ -122,7 +146,10 @@ class SpawnPlacement:
         folder, warnings = await create.make_for(
             core, spawn.spawn_id, owner=worker_id, planned=planned, base=spawn.base, env=spawn.env, branch=spawn.branch
         )
-        spawn = spawn._replace(worker_id=worker_id, options=replace(spawn.options, cwd=folder))
+        options = replace(spawn.options, cwd=folder)
+        if placement := planned.launch.placement:  # In its workspace, the config's default host would no longer apply.
+            options = options.placed_at(placement)
+        spawn = spawn._replace(worker_id=worker_id, options=options)
         warnings += await self._point_to_init(spawn, planned)
         try:
             return await admission.admit(core, spawn.with_warnings(warnings))
@@ -158,6 +185,17 @@ def _check_resume_keeps_workspace(spawn: SpawnRequest, planned: LaunchPlan) -> N
     if planned.resumes and (spawn.base or spawn.branch or (spawn.worktree and not planned.launch.checkout)):
         problem = f"cannot give {spawn.worker_id} a new workspace: it resumes its conversation, in {planned.launch.cwd}"
         raise FleetError(ErrorCode.USAGE, problem, "add --fresh, or choose another id")
+
+
+def _needs_remote_workspace(spawn: SpawnRequest, planned: LaunchPlan) -> bool:
+    """Say whether a new worker needs a private workspace because it runs on another host. Refuse it if it may not."""
+    launch = planned.launch
+    if launch.placement is None or planned.resumes or spawn.review or (launch.checkout and launch.checkout.is_remote):
+        return False
+    if spawn.worktree is False:
+        problem = f"a worker on another host needs a private workspace, so it cannot work in {launch.cwd} itself"
+        raise FleetError(ErrorCode.USAGE, problem, "leave --no-worktree out, or run the worker here with --host home")
+    return True
 
 
 def _workspace_id(launch: Launch) -> str | None:

@@ -13,14 +13,18 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
+from fleet.model.launch import Placement
 from fleet.model.worker import Worker
 from fleet.model.workspace import Check, Workspace
 from fleet.roles.landing import Completion, rules
 from fleet.wire import Json
+from fleet.workers import utility_files
 from fleet.workers.core import Core
+from fleet.workers.host_waiting import jobs_wait_for_hosts
 from fleet.workspaces import create, delete, project_settings, sandboxed
 from fleet.workspaces.commit_hooks import HookChecks
 from fleet.workspaces.lookup import require_workspace, working_folder
+from fleet.workspaces.remote import availability, check_hosts
 
 
 async def pass_gates(core: Core, worker: Worker, phases: list[str], *, env: Mapping[str, str], completes: bool) -> None:
@@ -80,12 +84,13 @@ async def run_checks(
         await delete.delete(core, leftover, env)
     if not failure_counts:
         return []
-    planned = _scratch_workspace(workspace, attempt_id, commit=commit, subfolder=subfolder)
+    placement = check_hosts.placement_of_checks(core, workspace)
+    planned = _scratch_workspace(workspace, attempt_id, commit=commit, subfolder=subfolder, placement=placement)
     scratch, _ = await create.make(core, planned, remotes={}, copies=project.copy_files, env=env)
     results = []
     try:
         if hooks:
-            await asyncio.to_thread(hooks.copy_into, scratch.checkout.root)
+            await _copy_hooks(core, hooks, scratch, env)
         async with sandboxed.sandbox(core, working_folder(scratch), worker, env) as sandbox:
             for (command, folder), counts in failure_counts.items():
                 path = Path(scratch.checkout.root, folder)
@@ -120,14 +125,32 @@ def shown(checks: list[Check]) -> list[Json]:
     return [{"command": each.command, "exitCode": each.exit_code, "output": each.output} for each in checks]
 
 
-def _scratch_workspace(original: Workspace, workspace_id: str, *, commit: str, subfolder: str) -> Workspace:
+async def _copy_hooks(core: Core, hooks: HookChecks, scratch: Workspace, env: Mapping[str, str]) -> None:
+    """Copy the hooks that the project does not commit into a new workspace, in which nothing has run yet."""
+    if not scratch.checkout.is_remote:
+        await asyncio.to_thread(hooks.copy_into, scratch.checkout.root)
+        return
+    name = (await availability.make_available(core, scratch.id, env)).host
+    assert name
+    with jobs_wait_for_hosts():
+        for file, copy in hooks.copies(scratch.checkout.root).items():
+            with open(file, "rb") as opened:
+                mode = os.fstat(opened.fileno()).st_mode & 0o777
+                await utility_files.send(core.hosts.connection(name), opened, copy, mode=mode)
+
+
+def _scratch_workspace(
+    original: Workspace, workspace_id: str, *, commit: str, subfolder: str, placement: Placement | None
+) -> Workspace:
     """Return the record of a temporary workspace for checking a commit, with the permissions of `original`."""
     owner = f"{original.checkout.owner}-check"
     changes = {"id": workspace_id, "owner": owner, "base": commit, "borrowed": [], "is_scratch": True}
+    changes["is_remote"] = placement is not None
     return Workspace(
         id=workspace_id,
         checkout=original.checkout.model_copy(update=changes),
         made_at=original.made_at,
+        placement=placement,
         permission_profile=original.permission_profile,
         network=original.network,
         bases=[commit],

@@ -89,11 +89,16 @@ class HookChecks(NamedTuple):
     base: str
     commits: list[str]
 
+    def copies(self, workspace_root: str) -> dict[Path, Path]:
+        """Return each of the user's files that the hooks need, with the path of its copy in a workspace."""
+        by_copy = {Path(workspace_root, _COPIES, file.name): file for hook in self.hooks for file in hook.to_copy}
+        return {file: copy for copy, file in by_copy.items()}
+
     def copy_into(self, workspace_root: str) -> None:
         """Copy the hooks that the project does not commit into a new workspace. Nothing may have run there yet."""
-        for file in {file for hook in self.hooks for file in hook.to_copy}:
-            Path(workspace_root, _COPIES).mkdir(exist_ok=True)
-            shutil.copy(file, Path(workspace_root, _COPIES, file.name))
+        for file, copy in self.copies(workspace_root).items():
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copy(file, copy)
 
     def script(self, hook: Hook, commit: str) -> str:
         """Return the shell script that runs a hook in a workspace of this commit."""

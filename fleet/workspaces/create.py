@@ -21,6 +21,8 @@ from fleet.workspaces import bare, clone, delete, ports, project_settings, spars
 from fleet.workspaces.copy_source import Copies
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import working_folder
+from fleet.workspaces.remote import placeholder
+from fleet.workspaces.remote.placeholder import FillInputs
 from fleet.workspaces.start_point import Start
 
 
@@ -40,13 +42,16 @@ async def fix_start(
     return await asyncio.to_thread(start_point.resolve, source, base, target)
 
 
-def _source_of(core: Core, cwd: str, env: Mapping[str, str]) -> Git:
+def _source_of(core: Core, cwd: str, env: Mapping[str, str], *, is_remote: bool = False) -> Git:
     """Return the user's own checkout for a folder, which may lie in a private workspace of it."""
     here = checkouts.in_source(Path(cwd), core.paths)
     repository = find_repository(here, user_home(env))
     if repository is None:
         message = f"cannot make a private workspace of {here}: it is not in a git repository"
         hint = "run `git init` and commit, or leave --worktree out"
+        if is_remote:
+            message = f"a worker on another host needs a private workspace, but {here} is not in a git repository"
+            hint = "run `git init` and commit, or run the worker here with --host home"
         if (here / ".bare/HEAD").exists():
             hint = "go into one of the worktrees, or point git at the bare repository: echo 'gitdir: ./.bare' >.git"
         raise FleetError(ErrorCode.BAD_WORKSPACE, message, hint)
@@ -72,8 +77,8 @@ async def make_for(
     launch = planned.launch
     rules(planned.role)  # A mistake in the role's landing rules is better found before the work than after it.
     here = checkouts.in_source(Path(launch.cwd), core.paths)
+    source = await asyncio.to_thread(_source_of, core, launch.cwd, env, is_remote=launch.placement is not None)
     start = base if isinstance(base, Start) else await fix_start(core, launch.cwd, env, base=base)
-    source = await asyncio.to_thread(_source_of, core, launch.cwd, env)
     if not await asyncio.to_thread(source.has_working_tree):
         source = await asyncio.to_thread(bare.checkout_for, source, f"refs/heads/{start.target}")
         here = source.folder
@@ -92,12 +97,14 @@ async def make_for(
         base=commit,
         target=start.target,
         is_scratch=is_scratch,
+        is_remote=launch.placement is not None,
     )
     profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
     workspace = Workspace(
         id=workspace_id,
         checkout=checkout,
         made_at=0,
+        placement=launch.placement,
         permission_profile=profile,
         network=launch.network,
         bases=[commit],
@@ -119,7 +126,8 @@ async def make(
     """Give a planned workspace its folder and its ports, and return it with any warnings.
 
     The record is saved first, so that a cleanup finds a half-made folder. The file of facts is written last, since no
-    worker can be put in the workspace until that file is there.
+    worker can be put in the workspace until that file is there. A remote workspace gets only a placeholder, and is
+    filled on a host when something is to run in it.
     """
     table = core.records.store.workspaces
     earlier = table.get(workspace.id)
@@ -133,10 +141,15 @@ async def make(
     table.save(workspace)
     try:
         await asyncio.to_thread(delete_tree, folder)
-        to_copy = await asyncio.to_thread(Copies.of, copies, core.paths, env)
-        warnings = await asyncio.to_thread(
-            clone.fill, checkout, remotes=remotes, copies=to_copy, env=env, part=workspace.sparse
-        )
+        warnings: list[str] = []
+        if checkout.is_remote:
+            inputs = FillInputs(remotes=dict(remotes), copy_patterns=copies)
+            await asyncio.to_thread(placeholder.make, core.paths, workspace, checkout.base, inputs, env)
+        else:
+            to_copy = await asyncio.to_thread(Copies.of, copies, core.paths, env)
+            warnings = await asyncio.to_thread(
+                clone.fill, checkout, remotes=remotes, copies=to_copy, env=env, part=workspace.sparse
+            )
         table.save(workspace)
         facts = checkouts.checkout_file(core.paths, workspace.id)
         await asyncio.to_thread(write_atomically, facts, checkout.model_dump_json())

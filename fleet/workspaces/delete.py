@@ -14,6 +14,8 @@ from fleet.workers.core import Core
 from fleet.workspaces import checkpoints, project_settings, restore, sandboxed
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import occupants_of, working_folder
+from fleet.workspaces.remote import availability, filling
+from fleet.workspaces.remote.host_calls import WorkspaceCalls
 
 
 async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
@@ -30,7 +32,7 @@ async def unlanded_work(core: Core, workspace: Workspace, env: Mapping[str, str]
 
 def may_hold_work(core: Core, workspace: Workspace) -> bool:
     """Say whether there is anything to lose. There is not if the folder has gone, or was never given to a worker."""
-    if workspace.may_restore or restore.is_made(core, workspace):
+    if workspace.may_restore or workspace.host or restore.is_made(core, workspace):
         return True
     return Path(workspace.checkout.root).exists() and bool(workspace.changes or workspace.work)
 
@@ -38,6 +40,10 @@ def may_hold_work(core: Core, workspace: Workspace) -> bool:
 async def check_can_be_deleted(core: Core, workspace: Workspace, env: Mapping[str, str]) -> None:
     """Refuse, with what would be lost, unless the user's repository has all that the workspace holds."""
     store, owner = core.records.store, workspace.checkout.owner
+    if availability.is_unreachable(core, workspace):
+        problem = f"the workspace of {owner} is on {workspace.host}, which is unreachable, and may hold work"
+        hint = f"try again when {workspace.host} is back, or lose it with `agent_fleet forget {owner} --discard`"
+        raise FleetError(ErrorCode.UNLANDED_WORK, problem, hint)
     lost = await unlanded_work(core, workspace, env)
     current = store.workspaces.get(workspace.id)
     if current is None:
@@ -82,11 +88,16 @@ def lost_copy_warnings(workspace: Workspace) -> list[str]:
 
 async def delete(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
     """Delete a workspace unconditionally. The record goes last, so that a cleanup finishes what a kill cuts short."""
-    warnings = await tear_down(core, workspace, env)
-    core.runner.quarantine(core.paths.workspaces / workspace.id)
-    core.runner.quarantine(checkpoints.folder_of(core.paths, workspace.id))
-    warnings += await asyncio.to_thread(_unpin, workspace, env)
-    core.records.store.workspaces.delete(workspace.id)
+    table = core.records.store.workspaces
+    warnings = await tear_down(core, table.get(workspace.id) or workspace, env)
+    async with filling.lock(workspace.id):
+        workspace = table.get(workspace.id) or workspace  # A host may have been given its files meanwhile.
+        core.runner.quarantine(core.paths.workspaces / workspace.id)
+        core.runner.quarantine(checkpoints.folder_of(core.paths, workspace.id))
+        warnings += await asyncio.to_thread(_unpin, workspace, env)
+        table.delete(workspace.id)
+    if workspace.host:
+        warnings += await filling.delete_copy(core, workspace.host, workspace.id)
     await core.runner.empty_quarantine()
     return warnings
 
@@ -94,12 +105,16 @@ async def delete(core: Core, workspace: Workspace, env: Mapping[str, str]) -> li
 async def tear_down(core: Core, workspace: Workspace, env: Mapping[str, str]) -> list[str]:
     """Run the project's `teardown` in a workspace whose `setup` has run, and return a warning if it fails."""
     checkout = workspace.checkout
-    if not (restore.is_made(core, workspace) and Path(checkout.root, role_setup.SET_UP_BEGUN).exists()):
+    if not restore.is_made(core, workspace) or workspace.is_nowhere:
+        return []
+    if not (checkout.is_remote or Path(checkout.root, role_setup.SET_UP_BEGUN).exists()):
         return []
     project, warnings = await project_settings.for_upkeep(core, workspace, env)
     if not project.teardown:
         return warnings
     try:
+        if workspace.host and not await _has_begun_setup(core, workspace.host, workspace):
+            return warnings
         async with sandboxed.sandbox(core, working_folder(workspace), workspace, env) as sandbox:
             script = role_setup.script(project.teardown)
             ran = await sandboxed.check(sandbox, script, role_setup.SET_UP_SECONDS, folder=checkout.root)
@@ -107,6 +122,10 @@ async def tear_down(core: Core, workspace: Workspace, env: Mapping[str, str]) ->
     except FleetError as error:
         problem = error.message
     return [*warnings, f"the teardown of {checkout.owner} failed: {problem}"] if problem else warnings
+
+
+async def _has_begun_setup(core: Core, host: str, workspace: Workspace) -> bool:
+    return await core.hosts.connection(host).call(WorkspaceCalls.has_begun_setup, workspace.checkout)
 
 
 def _unpin(workspace: Workspace, env: Mapping[str, str]) -> list[str]:

@@ -43,6 +43,7 @@ async def duplicate(
         bases=original.bases,
         subfolder=original.subfolder,
         sparse=original.sparse_for_work,
+        placement=original.placement,
     )
     project, warnings = await project_settings.for_upkeep(core, original, env)
     copy, of_clone = await create.make(core, planned, remotes=remotes, copies=project.copy_files, env=env)
@@ -56,8 +57,11 @@ async def duplicate(
             copy = core.records.store.workspaces.update(workspace_id, merged=merged)
         log = await asyncio.to_thread(Checkpoints, core.paths, copy, git)
         await asyncio.to_thread(log.start_at, State(work.head, work.snapshot))
-        if work.snapshot != copy.checkout.base:
+        if copy.checkout.is_remote:  # Its host fills it from the saved work.
+            copy = core.records.store.workspaces.update(workspace_id, saved_work=work)
+        elif work.snapshot != copy.checkout.base:
             await _check_out(core, copy, work, env)
+        if work.snapshot != copy.checkout.base:
             await sandboxed.snapshot(core, workspace_id, env)
     except FleetError:
         await delete.delete(core, copy, env)

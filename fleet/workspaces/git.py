@@ -114,6 +114,13 @@ class Git:
 
         return when_unlocked(run)
 
+    def write_output(self, file: BinaryIO, *words: str, stdin: str) -> None:
+        """Run a command that must succeed, and append its output to a file without holding that in memory."""
+        done = self._run(words, stdin, into=file)
+        if done.returncode:
+            problem = f"git {words[0]} failed in {self.folder}: {done.stderr.decode(errors='replace').strip()}"
+            raise FleetError(ErrorCode.GIT, problem, "fix what git reports, and try again")
+
     def records(self, *words: str) -> list[str]:
         """Return the NUL-separated records that a command prints. They can be used as paths, whatever their bytes."""
         return os.fsdecode(self.raw(*words)).split("\0")[:-1]
@@ -206,6 +213,10 @@ class Git:
         updates = "".join(f"update {_pins(workspace_id)}/{commit} {commit}\n" for commit in set(commits))
         self("update-ref", "--stdin", stdin=updates)
 
+    def pinned(self, workspace_id: str) -> list[str]:
+        """Return the commits that are pinned for a workspace."""
+        return self("for-each-ref", "--format=%(objectname)", f"{_pins(workspace_id)}/").split()
+
     def unpin(self, workspace_id: str, commit: str = "") -> None:
         """Let `git gc` have one pinned commit of a workspace, or by default all of them."""
         if deletions := self("for-each-ref", "--format=delete %(refname)", f"{_pins(workspace_id)}/{commit}"):
@@ -224,7 +235,9 @@ class Git:
         prefix = f"{_pins(workspace_id)}/{folder}/"
         return [ref.removeprefix(prefix) for ref in self("for-each-ref", "--format=%(refname)", prefix).splitlines()]
 
-    def _run(self, words: tuple[str, ...], stdin: str | BinaryIO) -> subprocess.CompletedProcess[bytes]:
+    def _run(
+        self, words: tuple[str, ...], stdin: str | BinaryIO, *, into: BinaryIO | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
         env = self._environment(words)
         with self._running(words):
             return subprocess.run(
@@ -233,7 +246,8 @@ class Git:
                 env=env,
                 input=os.fsencode(stdin) if isinstance(stdin, str) else None,
                 stdin=None if isinstance(stdin, str) else stdin,
-                capture_output=True,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 timeout=_SECONDS,
                 start_new_session=True,
             )

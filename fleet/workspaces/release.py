@@ -14,6 +14,7 @@ from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
 from fleet.workspaces import delete, restore, sandboxed
 from fleet.workspaces.lookup import occupants_of
+from fleet.workspaces.remote import availability, filling
 
 # The event loop keeps only weak references to its tasks.
 _pending: set[asyncio.Task[None]] = set()
@@ -24,6 +25,8 @@ def is_due(core: Core, workspace: Workspace) -> bool:
     store = core.records.store
     owner = store.worker(workspace.checkout.owner)
     if owner is None or owner.ended_at is None or workspace.unlanded_work or not restore.is_made(core, workspace):
+        return False
+    if availability.is_unreachable(core, workspace):
         return False
     job = store.jobs.get(owner.launch.job or "")
     # The workspace of a job that is done may have nothing to land, because no change was needed.
@@ -44,8 +47,10 @@ async def release(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
             return [f"the workspace of {workspace.checkout.owner} stays after all, because of {cause}"]
         with core.records.workspaces.deleting(workspace_id):
             warnings = [*delete.lost_copy_warnings(workspace), *await delete.tear_down(core, workspace, env)]
-            store.workspaces.update(workspace_id, may_restore=True)
+            store.workspaces.update(workspace_id, may_restore=True, host=None)
             core.runner.quarantine(core.paths.workspaces / workspace_id)
+    if workspace.host:
+        warnings += await filling.delete_copy(core, workspace.host, workspace_id)
     await core.runner.empty_quarantine()
     return warnings
 

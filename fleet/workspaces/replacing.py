@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import tempfile
 from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import checkouts
@@ -15,9 +15,11 @@ from fleet.model.workspace import Workspace
 from fleet.shim.snapshot.replace import PACK_FILE, ReplaceRequest
 from fleet.workers.core import Core
 from fleet.workers.grant_requests import how_to_answer
+from fleet.workers.host_waiting import while_reachable
 from fleet.workspaces import restore, sandboxed
 from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.lookup import writes_to
+from fleet.workspaces.remote import availability, saved_work
 from fleet.workspaces.source import source_git
 
 Command = Literal["undo", "sync"]
@@ -124,6 +126,10 @@ class Replacer:
 
     async def _run(self, state: State) -> None:
         core, workspace = self._core, self.workspace
+        if workspace.is_nowhere:  # It has no files to change, and will be filled from its saved work.
+            work = await asyncio.to_thread(lambda: saved_work.of_state(workspace, state, self.log.git()))
+            core.records.store.workspaces.update(workspace.id, saved_work=work)
+            return
         request = ReplaceRequest(
             old_snapshot=self.work.snapshot,
             head=state.head,
@@ -134,19 +140,19 @@ class Replacer:
         env = {**self._env, "PATH": source_git(workspace.checkout, self._env).env["PATH"]}
         async with sandboxed.sandbox(core, workspace.checkout.root, workspace, env) as utility:
             await utility.run("true")  # Its folders exist once it has started.
-            folder = core.paths.artifact_folder(utility.worker.id, utility.worker.conversation.id)
-            await asyncio.to_thread(self._write_pack, folder / PACK_FILE, state)
+            with tempfile.TemporaryFile(dir=core.paths.state) as pack:
+                await asyncio.to_thread(self._write_pack, pack, state)
+                await utility.add_input(PACK_FILE, pack)
             await sandboxed.run_program(core, utility, request._asdict(), "replace", owner=workspace.checkout.owner)
 
-    def _write_pack(self, file: Path, state: State) -> None:
+    def _write_pack(self, file: BinaryIO, state: State) -> None:
         """Write the git objects of the present state and the new one to a pack, for the sandbox that changes the files.
 
         The workspace has no objects for its uncommitted files, and may have pruned old commits.
         """
         revisions = [self.work.snapshot, state.snapshot, "--not", *self.workspace.bases]
-        pack = self.log.git().raw("pack-objects", "--quiet", "--revs", "--stdout", stdin="\n".join([*revisions, ""]))
-        with open(file, "xb") as opened:
-            opened.write(pack)
+        listed_revisions = "".join(f"{revision}\n" for revision in revisions)
+        self.log.git().write_output(file, "pack-objects", "--quiet", "--revs", "--stdout", stdin=listed_revisions)
 
     def _compare_with(self, wanted: State) -> None:
         """Warn of each file that still differs from the wanted state, such as one that git no longer ignores."""
@@ -166,6 +172,7 @@ async def between_turns(
     if not worker.launch.writes:
         hint = f"name the worker that owns the workspace: agent_fleet {command} {workspace.checkout.owner}"
         raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
+    availability.require_reachable(core, workspace)
     async with restore.lock(workspace.id):
         _check_is_at_rest(core, workspace, command)
         with core.records.workspaces.holding_turns(workspace.id):
@@ -188,9 +195,10 @@ async def _until_no_sandbox_writes(core: Core, workspace: Workspace) -> None:
     store = core.records.store
     for worker in store.live_workers():
         launch = worker.launch
-        if launch.is_utility and launch.writes and launch.checkout and launch.checkout.id == workspace.id:
+        is_beside_files = launch.checkout and launch.checkout.id == workspace.id and worker.runs_on == workspace.host
+        if launch.is_utility and launch.writes and is_beside_files:
             for message in store.open_messages(worker.spawn_id):
-                await core.records.messages.until_closed(worker, message.id)
+                await while_reachable(core, worker.runs_on, core.records.messages.until_closed(worker, message.id))
 
 
 def _check_is_at_rest(core: Core, workspace: Workspace, command: Command) -> None:

@@ -14,6 +14,8 @@ from fleet.paths import delete_tree, write_atomically
 from fleet.workers.core import Core
 from fleet.workspaces import clone, ports, project_settings, source
 from fleet.workspaces.copy_source import Copies
+from fleet.workspaces.remote import availability, placeholder
+from fleet.workspaces.remote.placeholder import FillInputs
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
@@ -24,7 +26,7 @@ def lock(workspace_id: str) -> asyncio.Lock:
 
 
 def is_made(core: Core, workspace: Workspace) -> bool:
-    """Say whether the workspace's folder is there, and was filled to the end."""
+    """Say whether the workspace's folder is there, and was filled to the end. A remote one has a placeholder."""
     return checkouts.checkout_file(core.paths, workspace.id).exists() and Path(workspace.checkout.root).is_dir()
 
 
@@ -39,10 +41,14 @@ async def restore_for(core: Core, worker: Worker, env: Mapping[str, str]) -> lis
 
 
 async def restore_if_released(core: Core, workspace: Workspace | None, env: Mapping[str, str]) -> list[str]:
-    """Make a workspace's folder again if it was released, or is being released, and return any warnings."""
+    """Make a workspace's folder again if it was released, or is being released, and return any warnings.
+
+    A job calls this first, and waits here while the workspace's host is unreachable.
+    """
     if workspace is None:
         return []
     source.check_is_there(workspace.checkout)
+    availability.hold_job(core, workspace)
     if not workspace.may_restore and workspace.id not in core.records.workspaces.being_deleted:
         return []
     async with lock(workspace.id):
@@ -61,9 +67,14 @@ async def restore(core: Core, workspace_id: str, env: Mapping[str, str]) -> list
         owner = core.records.store.worker(checkout.owner)
         remotes = role_setup.load_saved_role(core.paths, owner).git_remotes if owner else {}
         project, warnings = await project_settings.for_upkeep(core, workspace, env)
-        copies = await asyncio.to_thread(Copies.of, project.copy_files, core.paths, env)
         await asyncio.to_thread(delete_tree, core.paths.workspaces / workspace.id)
-        warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
+        if checkout.is_remote:
+            assert workspace.work
+            inputs = FillInputs(remotes=dict(remotes), copy_patterns=project.copy_files)
+            await asyncio.to_thread(placeholder.make, core.paths, workspace, workspace.work.snapshot, inputs, env)
+        else:
+            copies = await asyncio.to_thread(Copies.of, project.copy_files, core.paths, env)
+            warnings += await asyncio.to_thread(clone.fill_again, workspace, remotes=remotes, copies=copies, env=env)
         others = [each for each in table.all() if each.id != workspace.id]
         checkout.port = ports.first_port(others, checkout.port)
         table.update(workspace.id, checkout=checkout)  # The ports must be taken before other code runs.

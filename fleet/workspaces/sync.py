@@ -20,6 +20,7 @@ from fleet.workspaces.checkpoints import State
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
 from fleet.workspaces.github import GitHub
+from fleet.workspaces.remote import filling
 from fleet.workspaces.replacing import Replacer, listed
 from fleet.workspaces.source import source_git
 
@@ -65,6 +66,7 @@ async def sync(core: Core, worker: Worker, replacer: Replacer, *, env: Mapping[s
     integration = (await project_settings.load_for_landing(core, worker, env)).integration
     source = source_git(workspace.checkout, env)
     incoming = await asyncio.to_thread(_find_incoming, source, workspace, integration, warnings=replacer.warnings)
+    await filling.send_commits(core, workspace, env, more=[each.tip for each in incoming])
     git = await asyncio.to_thread(replacer.log.git)
     plan = await asyncio.to_thread(_plan, git, workspace, work, incoming=incoming)
     replacer.warnings += plan.warnings

@@ -1,0 +1,67 @@
+"""Describes the work of a remote workspace from the git objects that the home has of it, without asking any host."""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from fleet.model.workspace import Work, Workspace
+from fleet.workspaces.checkpoints import Checkpoints, State
+from fleet.workspaces.git import Git
+
+PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
+# These fields describe what no snapshot holds, and what a workspace therefore lacks when it is made again.
+_ONLY_IN_THE_FOLDER = (
+    *("aside", "nested", "nested_with_history", "unreadable", "tags", "left_to_setup", "changed_ignored_copies"),
+)
+
+
+def latest(workspace: Workspace, log: Checkpoints) -> Work:
+    """Return the work that a workspace would have if it were made again now. This blocks."""
+    if saved := workspace.saved_work:
+        changes = {"unfinished": False, "is_diff_since_landing": False, "has_unpinned_objects": False}
+        return saved.model_copy(update=changes | {name: [] for name in _ONLY_IN_THE_FOLDER})
+    state = next(each.state for each in reversed(log.all) if each.state)
+    return of_state(workspace, state, log.git())
+
+
+def of_state(workspace: Workspace, state: State, git: Git) -> Work:
+    """Count a checkpoint's commits and changes, as the snapshot program would. `git` reads the checkpoints' objects."""
+    bases = workspace.bases
+    newest_base = next((base for base in reversed(bases) if git.contains(state.head, base)), None)
+    since = newest_base or git("merge-base", state.head, *bases)
+    summary = git("diff-tree", "-r", *PLAIN_DIFF, "--shortstat", since, state.snapshot, "--")
+    counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
+    return Work(
+        head=state.head,
+        snapshot=state.snapshot,
+        tree=git.tree_of(state.snapshot),
+        since=since,
+        commits=int(git("rev-list", "--count", state.head, "--not", *bases, "--")),
+        uncommitted=len(git.records("diff-tree", "-r", *PLAIN_DIFF, "-z", "--name-only", *state, "--")),
+        files=counts.get("file", 0),
+        insertions=counts.get("insertion", 0),
+        deletions=counts.get("deletion", 0),
+        unfinished=False,
+        aside=[],
+        tags=[],
+        is_within_sparse_checkout=state.snapshot == since,
+    )
+
+
+def write_pack(file: BinaryIO, workspace: Workspace, work: Work, git: Git) -> None:
+    """Write a pack of all that some work adds to the workspace's bases. Write nothing if it adds nothing."""
+    if work.snapshot != work.since:
+        revisions = "".join(f"{line}\n" for line in (work.snapshot, "--not", *workspace.bases))
+        git.write_output(file, "pack-objects", "--quiet", "--revs", "--stdout", stdin=revisions)
+
+
+def what_is_lost(workspace: Workspace) -> str:
+    """Return a phrase for what a workspace will lack when it is made again from its saved work."""
+    lost = ["its ignored files, stashes and other branches"]
+    if work := workspace.work:
+        lost += [*work.aside, *(["the state of an unfinished merge or rebase"] if work.unfinished else [])]
+    if workspace.has_unsaved_work:
+        since = f"turn {workspace.saved_turns}" if workspace.saved_turns else "its start"
+        lost.append(f"any changes since {since}")
+    return ", and ".join(lost)
