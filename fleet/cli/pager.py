@@ -17,23 +17,35 @@ _BOLD, _RED, _GREEN, _CYAN, _PLAIN = (f"\x1b[{code}m" for code in ("1", "31", "3
 _IN_A_HUNK = {"+": _GREEN, "-": _RED, "@": _CYAN}
 _STAT_BAR = re.compile(r"(?m)(\| +\d+ )(\+*)(-*)$")
 _COMMAND_NOT_FOUND = 127
+# Without a pager, a terminal gets no more than this.
+_MOST_LINES = 1000
+_MOST_CHARS = 100_000
 
 
 def show_diff(diff: str, arguments: Json, *, warn: Callable[[str], None]) -> None:
     """Show a diff on the terminal. Escape sequences in the diff are removed before our own colours are added."""
-    text = harmless(diff)
     is_dumb = os.environ.get("TERM", "dumb") == "dumb"
-    if not (is_dumb or os.environ.get("NO_COLOR") or arguments.get("nameOnly")):
-        bars = rf"\1{_GREEN}\2{_RED}\3{_PLAIN}"
-        text = _STAT_BAR.sub(bars, text) if arguments.get("stat") else "\n".join(_coloured_lines(text))
-    data = text.encode(errors="replace")
+
+    def for_terminal(plain: str) -> bytes:
+        text = harmless(plain)
+        if not (is_dumb or os.environ.get("NO_COLOR") or arguments.get("nameOnly")):
+            bars = rf"\1{_GREEN}\2{_RED}\3{_PLAIN}"
+            text = _STAT_BAR.sub(bars, text) if arguments.get("stat") else "\n".join(_coloured_lines(text))
+        return text.encode(errors="replace")
+
     pager = None if is_dumb else _pager()
-    if pager and _page(pager, data) != _COMMAND_NOT_FOUND:
+    if pager and _page(pager, for_terminal(diff)) != _COMMAND_NOT_FOUND:
         return
     if pager:
         warn(f"cannot run your pager, {pager}")
-    sys.stdout.buffer.write(data)
+    start = "\n".join(diff[:_MOST_CHARS].split("\n")[:_MOST_LINES])
+    is_cut = bool(diff[len(start) :].strip())
+    sys.stdout.buffer.write(for_terminal(f"{start}\n" if is_cut else diff))
     sys.stdout.buffer.flush()
+    if is_cut:
+        shown, total = start.count("\n") + 1, diff.rstrip("\n").count("\n") + 1
+        fix = "name the paths that you want, or add `| less` or `| cat` for all of it"
+        warn(f"without a pager, only the start of the diff is shown ({shown:,} of {total:,} lines); {fix}")
 
 
 def _coloured_lines(patch: str) -> Iterator[str]:

@@ -16,12 +16,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.workspace import Work, Workspace
-from fleet.paths import FleetPaths, write_atomically
+from fleet.paths import FleetPaths, read_small_file, write_atomically
 from fleet.workspaces.git import OBJECTS_VARIABLE, Git
 
 # An `edit` is a change between two turns, such as one that a person made in `shell`.
 Kind = Literal["start", "turn", "edit", "undo", "sync"]
 _MOST_BYTES = 256 * 2**20
+_LAST_STORED_FILE = "last-stored"
 
 
 class State(NamedTuple):
@@ -86,10 +87,10 @@ class Checkpoints:
         return self.all[-1].turn < self._workspace.turns
 
     @property
-    def last_snapshot(self) -> str | None:
-        """Return the commit of the last checkpoint's files."""
+    def stored_snapshot(self) -> str | None:
+        """Return the latest snapshot whose objects are all in the checkpoints' repository, or are pinned."""
         state = self.all[-1].state
-        return state.snapshot if state else None
+        return self._last_stored() or (state.snapshot if state else None)
 
     def git(self) -> Git:
         """Return a `Git` for the checkpoints' repository.
@@ -107,14 +108,26 @@ class Checkpoints:
     def store(self, pack: BinaryIO, work: Work) -> None:
         """Add a workspace snapshot to the checkpoints' repository, or raise a ValueError if it is too large or wrong.
 
-        The git objects are stored unpacked, so that a file which stays the same over many turns is stored once.
+        The pack may leave out the objects of `stored_snapshot`. The objects are stored unpacked, so that a file which
+        stays the same over many turns is stored once.
         """
         if os.fstat(pack.fileno()).st_size > _MOST_BYTES:
             raise ValueError(f"the work takes more than {_MOST_BYTES // 2**20} MB")
         git = self.git()
-        git("unpack-objects", "-q", "--strict", stdin=pack)
-        if git.tree_of(work.snapshot) != work.tree or not git.contains(work.snapshot, work.head):
-            raise ValueError("its bundle does not hold the work that it reported")
+        try:
+            git("unpack-objects", "-q", "--strict", stdin=pack)
+            if git.tree_of(work.snapshot) != work.tree or not git.contains(work.snapshot, work.head):
+                raise ValueError("its bundle does not hold the work that it reported")
+            self._copy_borrowed_objects(State(work.head, work.snapshot))
+        except (FleetError, ValueError):
+            # A power cut may have lost objects that the pack left out, so the next pack must not build on them.
+            (self._folder / _LAST_STORED_FILE).unlink(missing_ok=True)
+            raise
+        write_atomically(self._folder / _LAST_STORED_FILE, work.snapshot, sync=False)
+
+    def _last_stored(self) -> str | None:
+        """Return the snapshot that `store` added last. It is newer than the last checkpoint if `diff` stored it."""
+        return read_small_file(self._folder / _LAST_STORED_FILE) or None
 
     def note(self, work: Work, *, problem: str | None = None) -> None:
         """Add a checkpoint for a new snapshot, if a turn has ended or the files have changed since the last checkpoint.
@@ -150,12 +163,12 @@ class Checkpoints:
 
         Git writes no object that it can borrow, even an unreachable one, which the user's `git gc` would then prune.
         """
-        if state.snapshot in self._workspace.bases:
+        stored = self._last_stored()
+        if state.snapshot in (stored, *self._workspace.bases):
             return
         git, objects = self.git(), self._folder / "objects"
-        needed = git(
-            "rev-list", "--objects", "--no-object-names", state.snapshot, "--not", *self._workspace.bases, "--"
-        )
+        safe = [*self._workspace.bases, *([stored, f"{stored}^{{tree}}"] if stored else [])]
+        needed = git("rev-list", "--objects", "--no-object-names", state.snapshot, "--not", *safe, "--")
         borrowed = [name for name in needed.split() if not (objects / name[:2] / name[2:]).exists()]
         if not borrowed:
             return

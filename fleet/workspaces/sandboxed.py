@@ -31,7 +31,8 @@ from fleet.shim.snapshot.report import SnapshotRequest
 from fleet.workers import utility_sandbox
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import checkpoints, earlier_merge, landed, restore, source, synced_landings
+from fleet.workspaces import checkpoints, earlier_merge, landed, restore, snapshot_cache, source, synced_landings
+from fleet.workspaces.change_detector import ChangeDetector
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import writes_to
 
@@ -39,6 +40,8 @@ _SNAPSHOT_SECONDS = 300
 _PROMPT_CHARS = 60_000
 _LANDING_PHASES = ("before_complete", "before_reintegration", "on_merge_commit")
 DIFF_BYTES = 16 * 2**20
+# This has each workspace's last request and report, for as long as none of its files changes.
+_last_reports = ChangeDetector[tuple[SnapshotRequest, Work]]()
 
 
 class Snapshot(NamedTuple):
@@ -49,6 +52,16 @@ class Snapshot(NamedTuple):
     diff: str
     # Why its objects could not be stored beside those of the checkpoints.
     storage_problem: str | None = None
+
+
+class _Wanted(NamedTuple):
+    """Says what is to be done with a snapshot. The public functions that take these flags describe them."""
+
+    diff: bool
+    fetch: bool
+    keep: bool
+    checkpoint: bool
+    may_reuse: bool
 
 
 class UnreadableError(FleetError):
@@ -148,11 +161,13 @@ async def snapshot_under_lock(
     diff: bool = False,
     fetch: bool = False,
     keep: bool = False,
+    may_reuse: bool = False,
 ) -> Snapshot:
     """Read a workspace and bring its record up to date, for a caller that already holds the workspace's lock.
 
     With `keep`, the snapshot's git objects are stored in the checkpoints' repository. With `fetch`, they go into the
-    user's repository.
+    user's repository. With `may_reuse`, the last snapshot is used again if the kernel has reported no change since.
+    The kernel does not report every write through a memory map, so a caller that deletes or lands work must not reuse.
     """
     table = core.records.store.workspaces
     workspace = table.get(workspace_id)
@@ -164,7 +179,10 @@ async def snapshot_under_lock(
             taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
         else:
             await restore.restore(core, workspace.id, env)
-            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=fetch, keep=keep, checkpoint=True)
+            wanted = _Wanted(diff=diff, fetch=fetch, keep=keep, checkpoint=True, may_reuse=may_reuse)
+            taken = await _read(core, workspace, git, wanted, env)
+            if taken.work.has_unpinned_objects:
+                taken = await _copy_unpinned_objects(core, taken, {**env, "PATH": git.env["PATH"]})
         is_undone = await _has_lost_landing(git, table.get(workspace.id) or workspace, taken.work)
     except (FleetError, OSError, ValueError) as error:
         failure = await _unreadable(workspace, error, env)
@@ -190,7 +208,8 @@ async def inspect(
         if workspace.work and restore.is_released(core, workspace):
             taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
         else:
-            taken = await _read(core, workspace, git, env=env, diff=diff, fetch=False, keep=keep, checkpoint=False)
+            wanted = _Wanted(diff=diff, fetch=False, keep=keep, checkpoint=False, may_reuse=True)
+            taken = await _read(core, workspace, git, wanted, env)
         is_undone = await _has_lost_landing(git, workspace, taken.work)
     except (FleetError, OSError, ValueError) as error:
         raise await _unreadable(workspace, error, env) from None
@@ -213,42 +232,71 @@ async def _has_lost_landing(git: Git, workspace: Workspace, work: Work) -> bool:
     return work.tree in workspace.landed_trees and not await asyncio.to_thread(landed.still_has, git, workspace, work)
 
 
-async def _read(
-    core: Core,
-    workspace: Workspace,
-    git: Git,
-    *,
-    env: Mapping[str, str],
-    diff: bool,
-    fetch: bool,
-    keep: bool,
-    checkpoint: bool,
-) -> Snapshot:
-    """Run the snapshot program in a sandbox, and with `checkpoint` add the checkpoint that is due, if any."""
-    log = await asyncio.to_thread(checkpoints.Checkpoints, core.paths, workspace, git)
-    await asyncio.to_thread(log.save_if_new)
+async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env: Mapping[str, str]) -> Snapshot:
+    """Run the snapshot program in a sandbox, unless its last report still holds, and add a checkpoint that is due."""
+    root = workspace.checkout.root
+
+    def prepare() -> tuple[checkpoints.Checkpoints, SnapshotRequest, Work | None]:
+        log = checkpoints.Checkpoints(core.paths, workspace, git)
+        log.save_if_new()
+        request = _snapshot_request(core, workspace, git, diff=wanted.diff, fetch=wanted.fetch)
+        may_reuse = wanted.may_reuse and not (wanted.diff or wanted.fetch)
+        return log, request, _unchanged_work(root, request, log) if may_reuse else None
+
+    log, plain_request, unchanged = await asyncio.to_thread(prepare)
     is_edited = workspace.has_stale_snapshot and not is_in_a_turn(core, workspace)
-    is_due = checkpoint and (log.lacks_a_turn or is_edited)
-    request = await asyncio.to_thread(_snapshot_request, core, workspace, git, diff=diff, fetch=fetch)
-    if (keep or is_due) and not fetch:
-        request = request._replace(wants_bundle=True, stored_snapshot=log.last_snapshot)
+    is_due = wanted.checkpoint and (log.lacks_a_turn or is_edited)
+    if unchanged:
+        if is_due:
+            await asyncio.to_thread(log.note, unchanged)
+        return Snapshot(workspace, unchanged, "")
+    request = plain_request
+    if (wanted.keep or is_due) and not wanted.fetch:
+        request = request._replace(wants_bundle=True, stored_snapshot=log.stored_snapshot)
     # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
     async with _reader(core, workspace, {**env, "PATH": git.env["PATH"]}) as utility:
-        await run_program(core, utility, request._asdict(), owner=workspace.checkout.owner)
+        async with snapshot_cache.lent_to(core, utility, workspace.id):
+            if not workspace.checkout.is_remote:  # This host has only an empty folder for a remote workspace.
+                await asyncio.to_thread(_last_reports.watch, root)
+            await run_program(core, utility, request._asdict(), owner=workspace.checkout.owner)
         folder = await utility.end()
         with open_output(folder / "work.json") as file:
             work = Work.model_validate_json(file.read(2**20))
         text, problem = "", None
-        if diff:
+        if wanted.diff:
             with open_output(folder / "diff") as file:
                 text = file.read(DIFF_BYTES).decode(errors="replace")
-        if keep or is_due:
+        if wanted.keep or is_due:
             problem = await asyncio.to_thread(_keep, log, bundle=folder / "bundle", work=work)
         if is_due:
             await asyncio.to_thread(log.note, work, problem=problem)
-        if fetch and work.snapshot != work.since:
+        if wanted.fetch and work.snapshot != work.since:
             await asyncio.to_thread(_fetch, git, workspace.id, bundle=folder / "bundle", work=work)
+    await asyncio.to_thread(_last_reports.remember, root, (plain_request, work))
     return Snapshot(workspace, work, text, problem)
+
+
+def _unchanged_work(root: str, request: SnapshotRequest, log: checkpoints.Checkpoints) -> Work | None:
+    """Return a workspace's last report, if its files and the request are the same and the objects are stored."""
+    last = _last_reports.recall(root)
+    if last is None:
+        return None
+    last_request, work = last
+    return work if last_request == request and work.snapshot in (work.since, log.stored_snapshot) else None
+
+
+async def _copy_unpinned_objects(core: Core, taken: Snapshot, env: Mapping[str, str]) -> Snapshot:
+    """Copy into a workspace the objects that it borrows and the user's `git gc` could prune.
+
+    If that fails, the work keeps its warning, and the next snapshot tries again.
+    """
+    workspace = taken.workspace
+    try:
+        async with sandbox(core, workspace.checkout.root, workspace, env) as utility:
+            await run_program(core, utility, {"bases": workspace.bases}, "copy-objects", owner=workspace.checkout.owner)
+    except FleetError:
+        return taken
+    return taken._replace(work=taken.work.model_copy(update={"has_unpinned_objects": False}))
 
 
 async def run_program(
@@ -269,7 +317,7 @@ def is_in_a_turn(core: Core, workspace: Workspace) -> bool:
 
 def _keep(log: checkpoints.Checkpoints, *, bundle: Path, work: Work) -> str | None:
     """Store a snapshot's git objects in the checkpoints' repository. Return None, or the reason why that failed."""
-    if work.snapshot in (work.since, log.last_snapshot):
+    if work.snapshot in (work.since, log.stored_snapshot):
         return None
     try:
         with _open_pack(bundle) as pack:

@@ -1,4 +1,4 @@
-"""Takes a snapshot of a workspace after each turn of its writers, for its checkpoint and so that `list` needs none."""
+"""Takes a snapshot of a workspace after each turn in it. That gives the checkpoint, and the counts for `list`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fleet.errors import FleetError
 from fleet.model.workspace import Workspace
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import sandboxed
+from fleet.workspaces import restore, sandboxed
 
 # A worker's next turn waits for its checkpoint, so one large workspace must not hold up the others.
 _AT_ONCE = 3
@@ -41,6 +41,7 @@ async def _snapshot_next_change(core: Core, under_way: set[str]) -> None:
     under_way.add(workspace.id)
     try:
         with contextlib.suppress(FleetError):  # The workspace's record keeps the error.
-            await sandboxed.snapshot(core, workspace.id, core.config_cache.env)
+            async with restore.lock(workspace.id):
+                await sandboxed.snapshot_under_lock(core, workspace.id, core.config_cache.env, may_reuse=True)
     finally:
         under_way.discard(workspace.id)

@@ -1,6 +1,7 @@
 """Starts the snapshot program. It is run by path, under `python -I -S`, with a JSON request as its argument.
 
-It writes a report on a workspace, unless a second argument selects the job `replace` or `uncommitted`.
+It writes a report on a workspace, unless a second argument selects another job: `replace`, `uncommitted` or
+`copy-objects`.
 """
 
 import json
@@ -22,6 +23,10 @@ elif sys.argv[2:] == ["uncommitted"]:
     from fleet.shim.snapshot.uncommitted import write_diff
 
     write_diff(request, folder)
+elif sys.argv[2:] == ["copy-objects"]:
+    from fleet.shim.snapshot.borrowed import copy_unpinned_objects
+
+    copy_unpinned_objects(request["bases"])
 else:
     from fleet.shim.snapshot.report import SnapshotRequest, write_report
 

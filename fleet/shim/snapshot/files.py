@@ -9,6 +9,7 @@ import tempfile
 from typing import NamedTuple
 
 from fleet.shim.snapshot import sparse
+from fleet.shim.snapshot.cache import SnapshotCache
 from fleet.shim.snapshot.ignored import IgnoredWork, find_ignored_work
 from fleet.shim.snapshot.repository import WorkspaceRepository
 from fleet.shim.snapshot.setup_output import SetupOutput
@@ -45,19 +46,22 @@ class Capture(NamedTuple):
     left_to_setup: list[str]
 
 
-def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int) -> Capture:
+def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int, cache: SnapshotCache) -> Capture:
     """Store all the files of a working tree as a git tree, without changing the repository.
 
-    `git` is switched to a temporary index and object folder, and keeps using them after this call.
+    `git` is switched to a temporary index and to the cache's object folder, and keeps using them after this call.
     """
-    _use_scratch_index(git, head)
+    _use_scratch_index(git, head, cache.objects)
     staged = _entries(git)
     submodules = _submodules(git, staged, base)
-    _forget_cached_state(git, staged, submodules, made_ns)
+    touched = _forget_cached_state(git, staged, submodules, made_ns)
     _keep_files_outside_sparse_checkout(git, staged)
-    _open_nested_repositories(git)
+    untracked = _open_nested_repositories(git)
     ignored = git.records("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    nested, unreadable = _walk(git, skipped={*ignored, *(f"{path}/" for path in submodules)})
+    walked, nested, unreadable = _walk(git, skipped={*ignored, *(f"{path}/" for path in submodules)})
+    # A path in any other folder leads through a symbolic link, or cannot be read.
+    to_hash = [path for path in (*touched, *untracked) if path[: path.rfind("/") + 1] in walked]
+    _skip_unchanged_files(git, cache, to_hash, staged=staged, others=[*untracked, *ignored])
     excluded = (f":(exclude,literal){folder}" for folder in unreadable)
     added = git.attempt("add", "--all", "--ignore-errors", "--", ".", *excluded)
     if added.returncode:
@@ -67,6 +71,10 @@ def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int)
             sys.exit(f"git add failed: {added.stderr.decode(errors='replace').strip()}")
         folders = tuple(unreadable)
         unreadable += [path for path in left_out if not path.startswith(folders)]
+    stored = git.versions_in_index(git.env["GIT_INDEX_FILE"]) if to_hash else {}
+    for path in unreadable:
+        stored.pop(path, None)
+    cache.remember(stored)
     setup = SetupOutput(git)
     left_to_setup = _leave_out_setup_output(git, staged, setup)
     tree = git("write-tree")
@@ -80,6 +88,24 @@ def capture(git: WorkspaceRepository, head: str, base: str | None, made_ns: int)
         setup=setup,
         left_to_setup=left_to_setup,
     )
+
+
+def _skip_unchanged_files(
+    git: WorkspaceRepository, cache: SnapshotCache, paths: list[str], *, staged: list[IndexEntry], others: list[str]
+) -> None:
+    """Put the cached version of each unchanged file among `paths` into the index, so that `git add` does not read it.
+
+    `others` are the working tree's paths that are not staged.
+    """
+    every_path = (*(entry.path for entry in staged), *others)
+    known = cache.unchanged(paths, attribute_files=[path for path in every_path if path.endswith(".gitattributes")])
+    if git.maybe("config", "--type=bool", "core.fileMode") == "false":
+        # Git then takes a file's mode from the index, where it can change although the file does not.
+        modes = {entry.path: entry.mode for entry in staged}
+        known = {path: version for path, version in known.items() if version[0] == modes.get(path, "100644")}
+    if known:
+        git.set_in_index(known)
+        git("update-index", "-z", "--assume-unchanged", "--stdin", stdin="".join(f"{path}\0" for path in known))
 
 
 def _leave_out_setup_output(git: WorkspaceRepository, staged: list[IndexEntry], setup: SetupOutput) -> list[str]:
@@ -99,14 +125,15 @@ def _leave_out_setup_output(git: WorkspaceRepository, staged: list[IndexEntry], 
     return undone
 
 
-def _use_scratch_index(git: WorkspaceRepository, head: str) -> None:
-    scratch = tempfile.mkdtemp()
-    os.makedirs(f"{scratch}/objects/info")
-    with open(f"{scratch}/objects/info/alternates", "wb") as alternates:
+def _use_scratch_index(git: WorkspaceRepository, head: str, objects: str) -> None:
+    index = f"{tempfile.mkdtemp()}/index"
+    with open(f"{objects}/info/alternates", "wb") as alternates:
         alternates.write(os.fsencode(f"{git.metadata}/objects"))
-    git.env |= {"GIT_INDEX_FILE": f"{scratch}/index", "GIT_OBJECT_DIRECTORY": f"{scratch}/objects"}
+    git.env |= {"GIT_INDEX_FILE": index, "GIT_OBJECT_DIRECTORY": objects}
     if os.path.exists(f"{git.metadata}/index"):
-        shutil.copy2(f"{git.metadata}/index", scratch)
+        # Git reads every file that is as new as its index, which after a checkout can be most of them. The copy's
+        # later time stamp prevents that, and `_forget_cached_state` finds the files that really were touched.
+        shutil.copyfile(f"{git.metadata}/index", index)
     else:
         git("read-tree", head)
 
@@ -131,16 +158,18 @@ def _submodules(git: WorkspaceRepository, staged: list[IndexEntry], base: str | 
 
 def _forget_cached_state(
     git: WorkspaceRepository, staged: list[IndexEntry], submodules: list[str], made_ns: int
-) -> None:
-    """Make git read each file that was touched since the checkout, whatever the index says about it."""
-    lines = []
+) -> list[str]:
+    """Make git read each file that was touched since the checkout, whatever the index says, and return their paths."""
+    lines, touched = [], []
     for entry in staged:
         if entry.mode == GITLINK and entry.path not in submodules:
             lines.append(f"0 {'0' * len(entry.blob)} 0\t{entry.path}\0")
         elif entry.stage == "0" and _may_have_changed(git, entry, made_ns):
             lines.append(f"{entry.mode} {entry.blob} 0\t{entry.path}\0")
+            touched.append(entry.path)
     if lines:
         git("update-index", "-z", "--index-info", stdin="".join(lines))
+    return touched
 
 
 def _may_have_changed(git: WorkspaceRepository, entry: IndexEntry, made_ns: int) -> bool:
@@ -167,22 +196,29 @@ def _keep_files_outside_sparse_checkout(git: WorkspaceRepository, staged: list[I
         git("update-index", "-z", "--skip-worktree", "--stdin", stdin="".join(f"{path}\0" for path in paths))
 
 
-def _open_nested_repositories(git: WorkspaceRepository) -> None:
-    """Make `git add` store the files of nested repositories, instead of a link to a commit that nobody else has."""
+def _open_nested_repositories(git: WorkspaceRepository) -> list[str]:
+    """Make `git add` store the files of nested repositories, instead of a link to a commit that nobody else has.
+
+    Return all the untracked files, including those of the nested repositories.
+    """
     opened: set[str] = set()
     while True:
         untracked = git.records("ls-files", "-z", "--others", "--exclude-standard")
         folders = {path for path in untracked if path.endswith("/")} - opened
         if not folders:
-            return
+            return untracked
         empty = git("hash-object", "-w", "--stdin")
         lines = (f"100644 {empty} 0\t{folder}{_PLACEHOLDER}\0" for folder in folders)
         git("update-index", "-z", "--index-info", stdin="".join(lines))
         opened |= folders
 
 
-def _walk(git: WorkspaceRepository, *, skipped: set[str]) -> tuple[list[str], list[str]]:
-    """Return the nested repositories and the unreadable folders. Git passes over both without an error."""
+def _walk(git: WorkspaceRepository, *, skipped: set[str]) -> tuple[set[str], list[str], list[str]]:
+    """Return the readable folders, the nested repositories and the unreadable folders.
+
+    Git passes over the last two kinds without an error.
+    """
+    walked = set()
     nested, unreadable = [], []
     pending = [""]
     while pending:
@@ -193,10 +229,11 @@ def _walk(git: WorkspaceRepository, *, skipped: set[str]) -> tuple[list[str], li
         except OSError:
             unreadable.append(folder)
             continue
+        walked.add(folder)
         for child in children:
             if child.name == ".git":
                 if folder:
                     nested.append(folder.removesuffix("/"))
             elif child.is_dir(follow_symlinks=False) and f"{folder}{child.name}/" not in skipped:
                 pending.append(f"{folder}{child.name}/")
-    return sorted(nested), unreadable
+    return walked, sorted(nested), unreadable

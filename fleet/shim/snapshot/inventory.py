@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from fleet.shim.snapshot.cache import SnapshotCache
 from fleet.shim.snapshot.files import GITLINK, Capture, capture
 from fleet.shim.snapshot.ignored import BASELINE_FILE
 from fleet.shim.snapshot.repository import WorkspaceRepository
@@ -50,6 +51,8 @@ class Known(NamedTuple):
     made_ns: int
     # Patterns for the files that harnesses keep in a git folder.
     harness_files: Sequence[str]
+    # The folder with what earlier snapshots have learned about the files, if there is one.
+    cache_folder: str | None = None
 
 
 def work_aside(git: WorkspaceRepository, head: str, files: Capture, known: Known) -> Iterator[str]:
@@ -240,7 +243,9 @@ def has_own_work(submodule: WorkspaceRepository, known_to_parent: Known) -> bool
         return True
     base = submodule.maybe("rev-parse", "--quiet", "--verify", "refs/agent-fleet/base")
     known = known_to_parent._replace(commits=[base] if base else [])
-    files = capture(submodule, head, base, known.made_ns)
+    cache = SnapshotCache(submodule, known.cache_folder)
+    files = capture(submodule, head, base, known.made_ns, cache)
+    cache.save([files.tree])
     return bool(
         files.tree != submodule("rev-parse", f"{head}^{{tree}}")
         or _commits_not_reached(submodule, [head], [*known.commits, *_fetched_commits(submodule)])

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from fleet.shim.snapshot import inventory, sparse
+from fleet.shim.snapshot import borrowed, inventory, sparse
+from fleet.shim.snapshot.cache import CACHE_FOLDER, SnapshotCache
 from fleet.shim.snapshot.files import Capture, capture
-from fleet.shim.snapshot.repository import WorkspaceRepository
+from fleet.shim.snapshot.line_counts import count_changes
+from fleet.shim.snapshot.repository import PLAIN_DIFF, WorkspaceRepository
 
-_PLAIN = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
 _MOST_LISTED = 20
 
 
@@ -33,24 +35,38 @@ class SnapshotRequest(NamedTuple):
     is_merge_intact: bool = False
     # Patterns for the files that harnesses keep in a git folder, which are not work.
     harness_files: Sequence[str] = ()
-    # A snapshot whose objects the daemon has already, and which therefore needs no bundle.
+    # A snapshot whose objects the daemon has already, and which the bundle therefore leaves out.
     stored_snapshot: str | None = None
 
 
 def write_report(request: SnapshotRequest, folder: str) -> None:
     """Read the workspace in the current folder, and write the report's files into `folder`."""
+    cache_folder = f"{folder}/{CACHE_FOLDER}"
+    has_cache = os.path.exists(cache_folder)
+    try:
+        _write_report(request, folder, cache_folder)
+    except SystemExit:
+        if not has_cache:
+            raise
+        # A power cut may have damaged the cache's objects, or a `git gc` may have pruned one that the cache borrowed.
+        shutil.rmtree(cache_folder)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{folder}/diff")
+        _write_report(request, folder, cache_folder)
+
+
+def _write_report(request: SnapshotRequest, folder: str, cache_folder: str) -> None:
     git = WorkspaceRepository(".", ".git")
     git("rev-parse", "--git-dir")
     head = git.head()
     if head is None:
         sys.exit("its current branch has no commit; switch back to the branch that it was given")
     since = _starting_commit(git, head, request.bases)
-    files = capture(git, head, since, request.made_ns)
+    cache = SnapshotCache(git, cache_folder)
+    files = capture(git, head, since, request.made_ns, cache)
     snapshot = _commit_of(git, files.tree, head)
-    known = inventory.Known([*request.bases, *request.landed], request.made_ns, request.harness_files)
+    known = inventory.Known([*request.bases, *request.landed], request.made_ns, request.harness_files, cache_folder)
     is_under_way = any(os.path.exists(f".git/{name}") for name in inventory.UNDER_WAY)
-    summary = git("diff", *_PLAIN, "--shortstat", since, snapshot, "--")
-    counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
     diff_start = _diff_start(git, request, since=since, tree=files.tree)
     work = {
         "head": head,
@@ -58,7 +74,7 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
         "tree": files.tree,
         "since": since,
         "commits": int(git("rev-list", "--count", head, "--not", *request.bases, "--")),
-        "uncommitted": len(git.records("diff", *_PLAIN, "-z", "--name-only", head, snapshot, "--")),
+        "uncommitted": len(git.records("diff", *PLAIN_DIFF, "-z", "--name-only", head, snapshot, "--")),
         "unfinished": is_under_way or any(entry.stage != "0" for entry in files.staged),
         "aside": _listed(inventory.work_aside(git, head, files, known)),
         "nested": _listed(files.nested),
@@ -70,12 +86,15 @@ def write_report(request: SnapshotRequest, folder: str) -> None:
         "is_diff_since_landing": diff_start != since,
         "is_within_sparse_checkout": _is_within_sparse_checkout(git, [since, head], files.tree, request.made_ns),
         "tags": git("for-each-ref", "--format=%(refname:strip=2)", "--points-at=HEAD", "refs/tags").split()[:50],
-        **{f"{what}s": counts.get(what, 0) for what in ("file", "insertion", "deletion")},
+        "has_unpinned_objects": borrowed.has_unpinned_objects(request.bases),
+        **count_changes(git, since, snapshot, cache),
     }
     if request.wants_diff:
-        git("diff", *_PLAIN, "--src-prefix=a/", "--dst-prefix=b/", diff_start, snapshot, "--", into=f"{folder}/diff")
+        prefixes = ("--src-prefix=a/", "--dst-prefix=b/")
+        git("diff", *PLAIN_DIFF, *prefixes, diff_start, snapshot, "--", into=f"{folder}/diff")
     if request.wants_bundle and snapshot not in (since, request.stored_snapshot):
-        _write_bundle(git, f"{folder}/bundle", snapshot, since, request.bases)
+        _write_bundle(git, f"{folder}/bundle", request, snapshot=snapshot, since=since)
+    cache.save([snapshot, request.stored_snapshot or snapshot])
     with open(f"{folder}/work.json", "w") as file:
         json.dump(work, file)
 
@@ -134,12 +153,16 @@ def _commit_of(git: WorkspaceRepository, tree: str, head: str) -> str:
     return git("commit-tree", tree, "-p", head, "-m", "Uncommitted work")
 
 
-def _write_bundle(git: WorkspaceRepository, path: str, snapshot: str, since: str, bases: list[str]) -> None:
+def _write_bundle(git: WorkspaceRepository, path: str, request: SnapshotRequest, *, snapshot: str, since: str) -> None:
     """Write a git bundle of the snapshot. `git bundle` cannot, since it takes only refs and the snapshot has none."""
     kind = "v2 git bundle" if len(snapshot) == 40 else "v3 git bundle\n@object-format=sha256"
     with open(path, "w") as bundle:
         bundle.write(f"# {kind}\n-{since}\n{snapshot} HEAD\n\n")
-    revisions = "".join(f"{line}\n" for line in (snapshot, "--not", *bases))
+    left_out, stored = list(request.bases), request.stored_snapshot
+    if stored and git.maybe("cat-file", "-e", f"{stored}^{{tree}}") is not None:
+        # Git leaves out a commit's files only if the commit is an ancestor, or if its tree is named as well.
+        left_out += [stored, f"{stored}^{{tree}}"]
+    revisions = "".join(f"{line}\n" for line in (snapshot, "--not", *left_out))
     git("pack-objects", "--quiet", "--revs", "--stdout", into=path, stdin=revisions)
 
 

@@ -6,15 +6,18 @@ import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 # A file's mode and the name of its blob.
 Version = tuple[str, str]
 
+# These flags keep the repository's settings from changing what a diff shows.
+PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
 _SETTINGS = {
     "commit.gpgSign": "false",
     "core.checkStat": "default",
     "core.fsmonitor": "false",
+    "core.hooksPath": os.devnull,
     "core.ignoreCase": "false",
     "core.ignoreStat": "false",
     "core.quotePath": "false",
@@ -94,6 +97,11 @@ class WorkspaceRepository:
             mode, blob, _ = fields.split()
             versions[path] = (mode, blob)
         return versions
+
+    def set_in_index(self, versions: Mapping[str, Version]) -> None:
+        """Put these versions of files into the index, without reading the files."""
+        lines = (f"{mode} {blob} 0\t{path}\0" for path, (mode, blob) in versions.items())
+        self("update-index", "-z", "--index-info", stdin="".join(lines))
 
     @contextlib.contextmanager
     def using(self, **variables: str) -> Iterator[None]:
