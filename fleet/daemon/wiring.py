@@ -23,7 +23,9 @@ from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job, task_landing
 from fleet.workers.core import Core
 from fleet.workers.records import Records
+from fleet.workspaces import remote_runs
 from fleet.workspaces.pull_requests import follow_job
+from fleet.workspaces.remote import leftovers
 
 # A job's record names its kind, so these names never change.
 JOB_KINDS: dict[str, JobFunction] = {
@@ -33,9 +35,9 @@ JOB_KINDS: dict[str, JobFunction] = {
     "drain": drain.carry_out,
 }
 # These put on a host what a run needs there. They run in this order, before each remote run is prepared.
-BEFORE_REMOTE_RUN: list[BeforeRun] = []
+BEFORE_REMOTE_RUN: list[BeforeRun] = [remote_runs.bring_workspace]
 # Each of these runs as a task for as long as a host is connected. An error in one ends the connection.
-WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = []
+WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = [leftovers.delete_stale_copies]
 # A host may call the methods of these classes, beside those of `HomeCalls`. Each is built with the same arguments.
 HOME_CALL_CLASSES: list[type[Any]] = []
 

@@ -59,6 +59,7 @@ def _restore_workspaces(records: Records, paths: FleetPaths) -> None:
             id=checkout.id,
             checkout=checkout,
             made_at=time.time(),
+            host=checkouts.saved_host(paths, checkout.id),
             changes=1,
             permission_profile="builder-restricted",
             network="none",

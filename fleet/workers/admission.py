@@ -282,12 +282,25 @@ def _choose_task(records: Records, spawn: SpawnRequest, earlier: Worker | None) 
 def _check_can_start(records: Records, spawn: SpawnRequest, launch: Launch, task: str | None) -> None:
     if launch.is_utility:
         return
+    _check_workspace_matches_placement(launch)
     if launch.checkout and launch.checkout.id in records.workspaces.being_deleted:
         problem = f"cannot work in {launch.cwd}: it is being deleted"
         raise FleetError(ErrorCode.NO_FOLDER, problem, "start again with --fresh")
     if launch.one_shot and task is None and not spawn.at_terminal:
         problem = f"{launch.profile} does one task and stops, so it needs a task"
         raise FleetError(ErrorCode.USAGE, problem, "add the task to the command")
+
+
+def _check_workspace_matches_placement(launch: Launch) -> None:
+    """Refuse a worker that would run on one machine while its folder is on another."""
+    is_remote = launch.checkout is not None and launch.checkout.is_remote
+    start_anew = "or start a new worker, with another id or --fresh"
+    if launch.placement and not is_remote:
+        problem = f"cannot run on another host in {launch.cwd}: that folder is on this machine"
+        raise FleetError(ErrorCode.USAGE, problem, f"use --host home, {start_anew}")
+    if launch.checkout and is_remote and not launch.placement:
+        problem = f"cannot run at home in the workspace of {launch.checkout.owner}: that was made for other hosts"
+        raise FleetError(ErrorCode.USAGE, problem, f"leave --host out, {start_anew}")
 
 
 def _apply_callers_limits(records: Records, spawn: SpawnRequest, launch: Launch) -> None:
