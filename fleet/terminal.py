@@ -9,11 +9,14 @@ import re
 import select
 import signal
 import socket
+import struct
 import termios
 import tty
 from collections.abc import Iterator
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts import terminal_frames
+from fleet.hosts.terminal_frames import Frame
 
 # This matches control strings, with which a program could set the clipboard or the title, or talk to tmux.
 _CONTROL_STRING = re.compile(
@@ -58,8 +61,11 @@ def relay_terminal(connection: socket.socket) -> int:
     """Relay keys and output until the program in the sandbox exits, and return its exit status.
 
     Over `connection`, the shim first passes the program's pseudo-terminal, and in the end sends that status.
+    For a worker on another host, the connection carries the keys and the output themselves.
     """
     pty = _receive_pty(connection)
+    if pty is None:
+        return _relay_remote_terminal(connection)
     screen = Filter()
     _copy_size(pty)
     signal.signal(signal.SIGWINCH, lambda *_: _copy_size(pty))
@@ -85,8 +91,61 @@ def relay_terminal(connection: socket.socket) -> int:
                     sources.remove(0)
 
 
-def _receive_pty(connection: socket.socket) -> int:
+def _relay_remote_terminal(connection: socket.socket) -> int:
+    """Exchange keys, sizes and output as frames with a host, until its program exits, and return the exit status."""
+    resized, note_resize = os.pipe()
+    signal.signal(signal.SIGWINCH, lambda *_: os.write(note_resize, b"\0"))
+    connection.setblocking(False)
+    screen, frames = Filter(), terminal_frames.Decoder()
+    unsent, keyboard = _size_frame(), [0]
+    with _raw_mode():
+        while True:
+            sources = [connection.fileno(), resized, *(keyboard if len(unsent) < _CHUNK_BYTES else [])]
+            readable, writable, _ = select.select(sources, [connection] if unsent else [], [])
+            if connection.fileno() in readable:
+                status = _show_frames(connection, frames, screen)
+                if status is not None:
+                    return status
+            if writable:
+                with contextlib.suppress(OSError):  # The host's last output and the exit status may still come.
+                    unsent = unsent[connection.send(unsent) :]
+            if resized in readable:
+                os.read(resized, _CHUNK_BYTES)
+                unsent += _size_frame()
+            if 0 in readable:
+                keys = os.read(0, _CHUNK_BYTES)
+                unsent += terminal_frames.encode(Frame.DATA, keys or _END_OF_INPUT)
+                keyboard = [0] if keys else []
+
+
+def _size_frame() -> bytes:
+    size = bytes(8)
+    with contextlib.suppress(OSError):
+        size = fcntl.ioctl(1, termios.TIOCGWINSZ, size)
+    return terminal_frames.encode(Frame.SIZE, struct.pack("!4H", *struct.unpack("4H", size)))
+
+
+def _show_frames(connection: socket.socket, frames: terminal_frames.Decoder, screen: Filter) -> int | None:
+    """Print the output that a host has sent, and return the program's exit status once that has come."""
+    with contextlib.suppress(ValueError, ConnectionError), open(1, "wb", closefd=False) as output:
+        chunk = connection.recv(_CHUNK_BYTES)
+        for kind, payload in frames.feed(chunk):
+            if kind is Frame.EXIT:
+                if not payload.isdigit():
+                    raise FleetError(ErrorCode.NOT_RUNNING, "the worker has ended")
+                return int(payload[:3])
+            output.write(screen.feed(payload))
+        if chunk:
+            return None
+    hint = "see `agent_fleet host list`, and open the terminal again"
+    raise FleetError(ErrorCode.HOST_UNREACHABLE, "the link to the worker's host has ended", hint)
+
+
+def _receive_pty(connection: socket.socket) -> int | None:
+    """Return the pseudo-terminal that the shim passes, or None if the terminal is on another host."""
     message, descriptors, _, _ = socket.recv_fds(connection, 1024, 1)
+    if message == terminal_frames.START and not descriptors:
+        return None
     if not descriptors or not os.isatty(descriptors[0]):
         why = message.decode(errors="replace") or "the worker has ended"
         raise FleetError(ErrorCode.SANDBOX, f"cannot open a terminal: {why}")

@@ -22,7 +22,12 @@ def _queue(document: Json) -> str:
         ]
         for each in document["commands"]
     ]
-    return table([["CALLER", "STATE", "FOR", "COMMAND"], *rows]) + f"\n{slots} in all"
+    headings = ["CALLER", "STATE", "FOR", "COMMAND"]
+    if not any("host" in each for each in document["commands"]):
+        return table([headings, *rows]) + f"\n{slots} in all"
+    hosts = ["HOST", *(each.get("host", "home") for each in document["commands"])]
+    with_hosts = [[row[0], host, *row[1:]] for row, host in zip([headings, *rows], hosts, strict=True)]
+    return table(with_hosts) + f"\n{slots} on each machine"
 
 
 RENDERERS: dict[str, Renderer] = {"queue": _queue}

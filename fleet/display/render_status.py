@@ -24,12 +24,22 @@ def status(document: Json, *, verbose: bool = False) -> str:
     """Return a worker's state, its task and its reply, followed by its work and how it was launched."""
     worker = document["worker"]
     shown = {
+        "host": _host(worker),
         **_conversation(worker, verbose=verbose),
         **_work(worker),
         **_launch(worker, verbose=verbose),
     }
     heading = f"{worker['id']}: {state_with_marks(worker)}, started {age(worker)} ago"
     return "\n".join([heading, *fields(shown)])
+
+
+def _host(worker: Json) -> list[str]:
+    """Name a remote worker's host, and say if what is shown is only the last that was known."""
+    if not worker.get("placement"):
+        return []
+    if since := worker["unreachableSince"]:
+        return [f"{worker['host']}, unreachable since {clock(since)}; this is the worker's last known state"]
+    return [worker["host"] or "none yet"]
 
 
 def _conversation(worker: Json, *, verbose: bool) -> dict[str, list[str]]:

@@ -42,6 +42,8 @@ def progress(entry: Json, width: int) -> str | None:
 
 def activity(worker: Json) -> str:
     """Return the most important thing to know of what a worker is doing, or of why it is not working."""
+    if worker.get("unreachableSince"):
+        return f"{worker['host']} has been unreachable since {clock(worker['unreachableSince'])}"
     if worker["limitResetsAt"]:
         return f"usage limit, until {clock(worker['limitResetsAt'])}"
     if worker["queuedBecause"]:
@@ -89,6 +91,8 @@ def _spawned(document: Json) -> str:
         advice = f"It is idle. Next: agent_fleet ask {worker['id']} TEXT"
     workspace = worker["workspace"]
     place = f"a private workspace, on the branch {workspace['branch']}" if workspace else worker["cwd"]
+    if worker.get("host"):
+        verb += f" on {worker['host']},"
     return f"{worker['id']} {verb} in {place}\nIt uses {launch_settings(worker)}.\n{advice}"
 
 
@@ -139,7 +143,17 @@ def worker_table(document: Json) -> str:
         return "no workers"
     headings = ["ID", "STATE", "TASK", "HARNESS", "PERMISSIONS", "AGE", "WHERE", "NOW"]
     rows = [_worker_row(worker) for worker in document["workers"]]
+    if any(worker.get("placement") for worker in document["workers"]):
+        for row, host in zip([headings, *rows], ["HOST", *map(host_name, document["workers"])], strict=True):
+            row.insert(2, host)
     return table([headings, *rows], optional=["AGE", "PERMISSIONS", "HARNESS", "WHERE"])
+
+
+def host_name(worker: Json) -> str:
+    """Return the name of the machine that a worker is on, or a dash if it has no host yet or that is not shown."""
+    if worker.get("placement") or "cwd" not in worker:
+        return worker.get("host") or "-"
+    return "home"
 
 
 def _worker_row(worker: Json) -> list[str]:
@@ -180,6 +194,7 @@ def _folder_or_workspace(worker: Json) -> str:
 def state_with_marks(worker: Json) -> str:
     """Return a worker's state, followed by whatever else its manager should notice, such as unread replies."""
     marks = {
+        "unreachable": worker.get("unreachableSince"),
         "stalled": worker["stalled"],
         "waiting for a slot": worker.get("waitsForSlot"),
         "at a terminal": worker["atTerminal"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -211,19 +212,34 @@ def servers(role: Role, env: Mapping[str, str]) -> dict[str, Json]:
     return {name: with_each_text(server, filled) for name, server in given.items()}
 
 
-def give_skills(role: Role, setup: WorkerSetup, config: Path) -> None:
+def give_skills(role: Role, setup: WorkerSetup, paths: FleetPaths, worker: Worker) -> None:
     """Put the skills that a role names in a worker's setup, in place of all the user's other skills."""
     if role.skills is None:
         return
     setup.links = {name: to for name, to in setup.links.items() if not re.match("skills?/", name)}
     setup.shown = [path for path in setup.shown if not {"skill", "skills"} & set(path.parts[-2:])]
-    found = skills.matching(role.skills, config, setup.home)
-    for name, folder in found.items():
-        texts = skills.texts(folder, setup.warnings)
-        setup.files |= {f"skills/{name}/{inner}": text for inner, text in texts.items()}
+    if worker.launch.placement:
+        files = json.loads(sent_skills_file(paths, worker.spawn_id).read_bytes())
+    else:
+        files = skill_files(role.skills, paths.config, setup.home, setup.warnings)
+    setup.files |= {f"skills/{path}": text for path, text in files.items()}
+    for name in {path.partition("/")[0] for path in files}:
         setup.links[f"skills/{name}"] = setup.files_folder / "skills" / name
-    if missing := [pattern for pattern in role.skills if not skills.matching([pattern], config, setup.home)]:
-        setup.warnings.append(f"no skill of yours matches {', '.join(missing)}")
+
+
+def skill_files(patterns: list[str], config: Path, home: Path, warnings: list[str]) -> dict[str, str]:
+    """Return the files of the user's skills that match these patterns. Each path begins with its skill's name."""
+    files: dict[str, str] = {}
+    for name, folder in skills.matching(patterns, config, home).items():
+        files |= {f"{name}/{inner}": text for inner, text in skills.texts(folder, warnings).items()}
+    if missing := [pattern for pattern in patterns if not skills.matching([pattern], config, home)]:
+        warnings.append(f"no skill of yours matches {', '.join(missing)}")
+    return files
+
+
+def sent_skills_file(paths: FleetPaths, spawn_id: str) -> Path:
+    """Return the file in which a host keeps the skills that the home has sent for a spawn's role."""
+    return paths.spawn_folder(spawn_id) / "skills.json"
 
 
 def shell_rc(role: Role) -> str:

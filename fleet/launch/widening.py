@@ -17,7 +17,7 @@ from fleet.model.enumerations import NETWORKS, Network
 from fleet.model.launch import Grants, Launch
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
-from fleet.sandbox import network
+from fleet.sandbox import network, remote_grants
 from fleet.sandbox.grants import GrantRequest, grant
 from fleet.sandbox.profiles import PermissionProfile
 from fleet.settings.load import Settings, load
@@ -70,10 +70,14 @@ def plan_widening(worker: Worker, asked: Widening, env: Mapping[str, str], paths
     earlier_env = saved_environment(paths, worker.spawn_id, "granted")
     settings = load(paths.config, spawn_env)
     profile = settings.permission(before.permission_profile)
-    hidden = bounds(profile, spawn_env, paths) if before.hardened else None
+    hidden = bounds(profile, spawn_env, paths) if before.hardened and not before.placement else None
     # The worker's own home, cache and artifacts are in the state folder.
     writable = [paths.state, *map(Path, before.grants.write)]
-    granted = grant([GrantRequest(asked.grants, Path(asked.base))], Path(before.cwd), hidden, env, writable=writable)
+    requests = [GrantRequest(asked.grants, Path(asked.base))]
+    if before.placement:
+        granted = remote_grants.plan_at_home(requests, env, is_sandboxed=before.hardened)
+    else:
+        granted = grant(requests, Path(before.cwd), hidden, env, writable=writable)
     if asked.is_requested and hidden:
         _check_no_link(worker, asked.grants, granted.grants)
     mode = _network_after(worker, asked)
@@ -183,5 +187,6 @@ def _warnings_of_needless_flags(worker: Worker, asked: Widening, mode: Network) 
     if mode == "open" and grants.allow_hosts:
         warnings.append(f"--allow-host changes nothing, since the network of {worker.id} is open")
     if mode == "open" and asked.ports:
-        warnings.append(f"--port changes nothing, since {worker.id} shares your network and so your loopback")
+        shares = "has an open network" if worker.launch.placement else "shares your network and so your loopback"
+        warnings.append(f"--port changes nothing, since {worker.id} {shares}")
     return warnings

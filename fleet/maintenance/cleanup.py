@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts.registry import Host
+from fleet.maintenance import host_cleanup
 from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.worker import Worker
@@ -18,7 +20,9 @@ from fleet.paths import trim_log
 from fleet.reconcile import lease
 from fleet.routing.options import SpawnOptions
 from fleet.runner.interface import FolderKind
+from fleet.runner.remote.connection import HostConnection
 from fleet.settings.harnesses import NO_HARNESS
+from fleet.workers import host_deletions
 from fleet.workers.core import Core
 from fleet.workers.deletion import forget as delete_record
 from fleet.workers.deletion import prove_gone, reclaim_space
@@ -76,6 +80,8 @@ async def plan(core: Core, is_mine: WorkerFilter) -> list[Deletion]:
     deletions += await _orphan_workspaces(core)
     deletions += _old_jobs(core)
     deletions += await _unused_folders(core)
+    for of_host in await asyncio.gather(*(_unused_folders_on(core, each) for each in core.hosts.connections())):
+        deletions += of_host
     return deletions[:_MAX_DELETIONS]
 
 
@@ -94,7 +100,7 @@ async def forget(core: Core, worker: Worker, env: Mapping[str, str], *, discard:
     """Delete a worker's private workspace and then its record, and return any warnings."""
     warnings = await delete.delete_owned_workspace(core, worker, env, discard=discard)
     await delete_record(core, worker)
-    return warnings
+    return [*warnings, *await host_deletions.delete_soon(core, worker)]
 
 
 async def trim(core: Core) -> None:
@@ -276,7 +282,19 @@ async def _unused_folders(core: Core) -> list[Deletion]:
     return deletions
 
 
-def _folder_rules(core: Core) -> list[_FolderRule]:
+async def _unused_folders_on(core: Core, connection: HostConnection) -> list[Deletion]:
+    """Return the folders on another host that the same rules make due. Each is named as `HOST:PATH`."""
+    rules = _folder_rules(core, connection.host)
+    found = await asyncio.gather(*(host_cleanup.old_folders(connection, rule.folders, rule.seconds) for rule in rules))
+    deletions = []
+    for rule, paths in zip(rules, found, strict=True):
+        for path in filter(rule.is_unused, paths):
+            run = functools.partial(host_cleanup.delete_folder, connection, rule.folders, path, rule.is_unused)
+            deletions.append(Deletion(rule.kind, f"{connection.host.name}:{path}", rule.reason, run=run))
+    return deletions
+
+
+def _folder_rules(core: Core, host: Host | None = None) -> list[_FolderRule]:
     paths, store, config = core.paths, core.records.store, core.config_cache.config
 
     def is_unused_run(path: Path) -> bool:
@@ -287,7 +305,9 @@ def _folder_rules(core: Core) -> list[_FolderRule]:
         return worker is None or worker.conversation.id != path.name
 
     def is_unused_cache(path: Path) -> bool:
-        return path not in {paths.cache_folder(repository) for repository in store.live_repositories()}
+        # On another host, a cache is named after the repository's mirror.
+        in_use = (str(host.layout.mirror_of(each)) if host else each for each in store.live_repositories())
+        return path.name not in {paths.cache_folder(repository).name for repository in in_use}
 
     runs = _FolderRule(
         kind="folder",

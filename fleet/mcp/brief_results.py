@@ -16,14 +16,14 @@ from fleet.wire import Json
 _UNDER_WAY = ("queued", "starting", "working")
 _ENDED = ("stopped", "failed", "lost")
 # These fields are shown whenever they are set, because the manager may need to act on them.
-_ALWAYS_SHOWN = ("question", "queuedBecause", "limitResetsAt", "stalled", "orphaned", "checkFailed")
-_SETUP = ("role", "harness", "model", "permissionProfile")
+_ALWAYS_SHOWN = ("question", "queuedBecause", "limitResetsAt", "stalled", "orphaned", "checkFailed", "unreachableSince")
+_SETUP = ("role", "harness", "model", "permissionProfile", "host")
 # These commands show more fields of a worker. Only `wait`, `list` and `status` have fresh counts of its changes.
 _MORE_KEYS = {
     "spawn": _SETUP,
     "wait": ("workspace", "warnings"),
-    "list": ("role", "harness", "task", "statusLine", "workspace"),
-    "history": ("role", "harness", "task", "workspace", "endedAt"),
+    "list": ("role", "harness", "host", "task", "statusLine", "workspace"),
+    "history": ("role", "harness", "host", "task", "workspace", "endedAt"),
     "intercom team": ("role", "harness", "statusLine"),
     "status": (
         *_SETUP,

@@ -57,9 +57,10 @@ class DashboardResult(Result):
 
 
 class ProjectsResult(Result):
-    """Lists the folders of the projects that the fleet has worked on."""
+    """Lists the folders of the projects that the fleet has worked on, and the names of its other hosts."""
 
     projects: list[str]
+    hosts: list[str] = []
 
 
 class ArtifactFileView(Result):

@@ -15,6 +15,8 @@ class QueuedCommandView(Result):
     state: Literal["running", "waiting"]
     since: str
     command: str
+    # This is left out for a command at home.
+    host: str | None = None
 
 
 class QueueResult(Result):

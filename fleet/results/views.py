@@ -121,6 +121,13 @@ class WorkspaceView(Result):
     landing: LastLandingView | None
 
 
+class PlacementView(Result):
+    """Shows which hosts may run a remote worker. Without a `host`, any that has the labels may."""
+
+    host: str | None
+    labels: list[str]
+
+
 class MemberView(Result):
     """Shows as much of a worker as its teammates may know."""
 
@@ -168,6 +175,11 @@ class WorkerView(MemberView):
     unread: int
     last_message: MessageView | None
     usage: UsageView
+    # Only a remote worker has these three. Its `host` is null until it is placed, and its paths and its unit are those
+    # on that host. While the host is unreachable, the rest of this view is the last that was known.
+    placement: PlacementView | None = None
+    host: str | None = None
+    unreachable_since: str | None = None
 
 
 class WorkerWithReply(WorkerView):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
@@ -268,6 +269,9 @@ class HomeRunner(Runner, Protocol):
 
     async def link_terminal_socket(self, run_id: str, socket: str, request_id: str) -> str | None:
         """Show a caller's socket in a run's sandbox, and return its path there. Return None if the socket is gone."""
+
+    def connect_to_terminal_socket(self, name: str) -> socket.socket | None:
+        """Return a connection to a caller's socket, for a terminal on another host. Return None if it is gone."""
 
     async def unlink_terminal_socket(self, run_id: str, request_id: str) -> None:
         """Remove the link that `link_terminal_socket` made, if there is one."""

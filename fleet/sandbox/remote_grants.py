@@ -65,7 +65,7 @@ def check_on_host(launch: Launch, bounds: Bounds, host_env: Mapping[str, str], *
             kind: [path for path in getattr(launch.grants, kind) if (path in flagged) == is_required]
             for kind in _PATH_KINDS
         }
-        return GrantRequest(Project().model_copy(update=paths), Path("/"), None if is_required else "grants.")
+        return GrantRequest(Project().model_copy(update=paths), Path("/"), None if is_required else "granted ")
 
     requests = [request_for(is_required=False), request_for(is_required=True)]
     for written in (*launch.grants.read, *launch.grants.write, *launch.grants.sockets):

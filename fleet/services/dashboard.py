@@ -34,14 +34,16 @@ from fleet.services.job_tracker import JobTracker
 from fleet.services.request import RequestContext
 from fleet.services.status import recent_workers, start_of_task
 from fleet.services.team_views import pipeline_run_summary
-from fleet.services.views import transcript_entry_view, usage_view, worker_view
+from fleet.services.views import fields_of, transcript_entry_view, usage_view, worker_view
 from fleet.teams.job_params import handle_of
 from fleet.wire import OPERATOR
-from fleet.workers import grant_requests
+from fleet.workers import grant_requests, host_reads
 from fleet.workers.core import Core
 from fleet.workspaces.pull_requests import status as pull_request_status
 
 _TASK_CHARS = 200
+_MOST_FILES = 200
+_FILE_SECONDS = 60
 _AFTER_EVERY_ENTRY = 2**62
 _OPEN_PULL_REQUEST_STATES = ("waiting", "fixing", "ready", "needs_person")
 
@@ -61,7 +63,7 @@ class DashboardService:
         workers, tasks, repositories = [], {}, set()
         for worker in recent_workers(self._store, self._core.config_cache.config):
             view = worker_view(self._store, worker)
-            workers.append(DashboardWorker(**dict(view), project=_project_of(worker), need=self._need(worker)))
+            workers.append(DashboardWorker(**fields_of(view), project=_project_of(worker), need=self._need(worker)))
             tasks[worker.id] = start_of_task(self._core.records, worker, _TASK_CHARS) or ""
             repositories.add(worker.launch.repository)
             await asyncio.sleep(0)  # There may be hundreds of workers, so other work goes on meanwhile.
@@ -89,18 +91,20 @@ class DashboardService:
             folders = [*([str(own.root)] if own else []), *sorted(others)]
             return [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]
 
-        return ProjectsResult(projects=await asyncio.to_thread(existing))
+        return ProjectsResult(projects=await asyncio.to_thread(existing), hosts=list(self._core.hosts.all()))
 
     async def worker_extras(self, request: RequestContext, worker_id: str) -> WorkerExtrasResult:
         """Return a worker's project, its need, its followed pull request and the files in its artifact folder."""
         request.require_command("dashboard-worker")
         worker = self._access.find_visible(request.principal, worker_id)
-        sizes = await self._core.runner.artifact_sizes(worker)
+        sizes = await host_reads.read(self._core, worker, lambda runner: runner.artifact_sizes(worker))
+        if sizes is None:  # The home has a copy of a remote worker's artifacts, as they were after its last turn.
+            sizes = await self._core.runner.artifact_sizes(worker)
         followed = (each for each in self._pull_requests(worker.launch.repository) if each.worker == worker.id)
         return WorkerExtrasResult(
             project=_project_of(worker),
             need=self._need(worker),
-            files=[ArtifactFileView(name=name, size=size) for name, size in sizes.items()],
+            files=[ArtifactFileView(name=name, size=size) for name, size in list(sizes.items())[:_MOST_FILES]],
             pull_request=next(followed, None),
         )
 
@@ -108,7 +112,13 @@ class DashboardService:
         """Return the content of one file in a worker's artifact folder."""
         request.require_command("dashboard-file")
         worker = self._access.find_visible(request.principal, worker_id)
-        content = await self._core.runner.read_artifact(worker, name)
+        is_reachable = self._core.hosts.is_reachable(worker.runs_on or worker.host or "")
+        runner = self._core.runner_of(worker) if is_reachable else self._core.runner
+        try:
+            async with asyncio.timeout(_FILE_SECONDS if is_reachable else None):
+                content = await runner.read_artifact(worker, name)
+        except TimeoutError:
+            raise FleetError(ErrorCode.TIMEOUT, f"the host of {worker.id} has not sent the file", "try again") from None
         return ArtifactFileResult(base64=base64.b64encode(content).decode())
 
     def transcript_page(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 
 from fleet.credentials.environment import saved_environment
 from fleet.errors import ErrorCode, FleetError
@@ -15,7 +16,7 @@ from fleet.results.grants import GrantRequestResult, GrantResult
 from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout, no_answer_yet
 from fleet.services.sandbox_views import server_views
-from fleet.services.views import worker_view
+from fleet.services.views import on_its_host, worker_view
 from fleet.wire import OPERATOR
 from fleet.workers import grant_notices, grant_requests
 from fleet.workers.core import Core
@@ -77,13 +78,15 @@ class GrantService:
         request.require_command("intercom request")
         check_timeout(timeout)
         worker, paths = self._access.own_worker(request.principal), self._core.paths
+        host = self._core.hosts.all().get(worker.runs_on or "")
+        own_home = paths.conversation_folder(worker.id, worker.conversation.id) / "home"
         requested = grant_requests.read_request(
             worker,
             kind,
             value,
-            cwd=request.cwd or worker.launch.cwd,
-            user_home=user_home(saved_environment(paths, worker.spawn_id)),
-            own_home=paths.conversation_folder(worker.id, worker.conversation.id) / "home",
+            cwd=on_its_host(self._records.store, worker, request.cwd or worker.launch.cwd),
+            user_home=Path(host.home) if host else user_home(saved_environment(paths, worker.spawn_id)),
+            own_home=Path(on_its_host(self._records.store, worker, str(own_home))),
         )
         text = grant_requests.question_text(requested, reason)
         if self._mail.item(request.id):  # The request is repeated after a crash.

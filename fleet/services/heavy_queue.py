@@ -27,7 +27,7 @@ class HeavyQueueService:
         shown = shorten(self._redactor.redact(worker, command) if worker else command, _COMMAND_CHARS)
         with queue.place(request.id, caller=request.principal.name, worker=worker, command=shown) as entry:
             if entry.started_at is None:
-                ahead = queue.entries.index(entry)
+                ahead = [each for each in queue.entries if each.host == entry.host].index(entry)
                 request.inform(f"waiting for a slot (slots: {queue.slots}; commands ahead of this one: {ahead})")
             await queue.until_started(entry)
             request.send_progress({"hasSlot": True})
@@ -42,6 +42,7 @@ class HeavyQueueService:
                 state="waiting" if entry.started_at is None else "running",
                 since=timestamp(entry.started_at or entry.queued_at),
                 command=entry.command,
+                **({"host": entry.host} if entry.host else {}),
             )
             for entry in self._queue.entries
         ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.model.states import State
+from fleet.model.states import READY, State
 from fleet.model.worker import Worker
 from fleet.reconcile import actions
 from fleet.results.spawning import WorkerResult
@@ -43,7 +43,9 @@ class LifetimeService:
         """End an idle worker's run. Only with `force` does that end processes which its tool calls left running."""
         request.require_command("hibernate")
         worker = self._access.find_managed(request.principal, worker_id, "hibernate")
-        leftovers = [] if force else await self._core.runner.leftover_processes(worker)
+        leftovers = (
+            [] if force or worker.state not in READY else await self._core.runner_of(worker).leftover_processes(worker)
+        )
         worker = self._records.workers.current(worker)
         self._records.workers.check_is_live(worker, "hibernate")
         if State.HIBERNATED not in (worker.state, worker.ending):

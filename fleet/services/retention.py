@@ -6,7 +6,7 @@ import asyncio
 import functools
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.maintenance import cleanup
+from fleet.maintenance import cleanup, host_cleanup
 from fleet.model.worker import Worker
 from fleet.results.retention import ActionView, CleanupResult, PruneResult
 from fleet.services.access import Access
@@ -44,6 +44,10 @@ class RetentionService:
                 await cleanup.trim(self._core)
             deletions = await cleanup.plan(self._core, functools.partial(self._access.manages, request.principal))
             outcomes = await cleanup.carry_out(self._core, deletions, execute=execute)
+            if execute:
+                await host_cleanup.tidy_all(self._core)
+        for warning in host_cleanup.skipped_hosts(self._core):
+            request.warn(warning)
         result = CleanupResult(actions=_action_views(outcomes), executed=execute)
         _report(request, outcomes, result)
         return result

@@ -90,7 +90,7 @@ class ReviewService:
         if len(found.text.encode()) >= sandboxed.DIFF_BYTES:
             warnings.append(f"the diff is cut at {sandboxed.DIFF_BYTES:,} bytes")
         text = found.text[max(0, offset) :]
-        view = workspace_view(found.workspace) if found.workspace else None
+        view = workspace_view(self._store, found.workspace) if found.workspace else None
         result = DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
         if found.workspace and found.workspace.work:
             result.tree = found.workspace.work.tree
@@ -107,14 +107,14 @@ class ReviewService:
             await sandboxed.until_checkpointed(self._core, require_workspace(self._store, worker))
             workspace = require_workspace(self._store, worker)
             views = await asyncio.to_thread(self._checkpoint_views, workspace, request)
-            return UndoResult(workspace=workspace_view(workspace), checkpoints=views, warnings=[])
+            return UndoResult(workspace=workspace_view(self._store, workspace), checkpoints=views, warnings=[])
         worker = self._access.find_managed(request.principal, worker_id, "undo the work of")
         workspace = require_workspace(self._store, worker)
         async with replacing.between_turns(
             self._core, worker, workspace, command="undo", request_id=request.id, env=request.env
         ) as replacer:
             undone = await undo.undo(replacer, turn=turn)
-        view = workspace_view(replacer.workspace)
+        view = workspace_view(self._store, replacer.workspace)
         return UndoResult(workspace=view, summary=undone.summary, files=len(undone.paths), warnings=replacer.warnings)
 
     async def sync(self, request: RequestContext, worker_id: str) -> SyncResult:
@@ -128,14 +128,14 @@ class ReviewService:
         if self._store.message(request.id):  # The request is repeated after a crash.
             summary = f"there is a conflict, and {waiting}"
             return SyncResult(
-                outcome="sent_to_worker", summary=summary, workspace=workspace_view(workspace), warnings=[]
+                outcome="sent_to_worker", summary=summary, workspace=workspace_view(self._store, workspace), warnings=[]
             )
         async with replacing.between_turns(
             self._core, worker, workspace, command="sync", request_id=request.id, env=request.env
         ) as replacer:
             synced = await sync.sync(self._core, worker, replacer, env=request.env)
         warnings = replacer.warnings
-        view = workspace_view(require_workspace(self._store, worker))
+        view = workspace_view(self._store, require_workspace(self._store, worker))
         if not synced.task:
             outcome: Literal["synced", "up_to_date"] = "synced" if synced.has_merged else "up_to_date"
             return SyncResult(outcome=outcome, summary=synced.summary, workspace=view, warnings=warnings)

@@ -11,8 +11,12 @@ from fleet.launch.widening import has_host
 from fleet.model.states import READY
 from fleet.model.worker import SandboxDenial, Worker
 from fleet.results.status import DenialView, ServerView
+from fleet.runner.interface import Runner
+from fleet.workers import host_reads
 from fleet.workers.core import Core
 from fleet.workers.granting import can_restart
+
+_MOST_PORTS = 20
 
 
 def denial_views(worker: Worker, denials: Iterable[SandboxDenial]) -> list[DenialView]:
@@ -28,18 +32,24 @@ def denial_views(worker: Worker, denials: Iterable[SandboxDenial]) -> list[Denia
 
 
 async def server_views(core: Core, worker: Worker) -> list[ServerView]:
-    """Return the ports that a worker listens on or that are published for it, with their addresses on the host."""
-    is_running = worker.state in READY
-    listening = await core.runner.listening_ports(worker) if is_running else {}
-    host_ports = await core.runner.published_ports(worker) if is_running else {}
+    """Return the ports that a worker listens on or that are published for it, with their addresses at home."""
+
+    async def read_ports(runner: Runner) -> tuple[dict[int, str], dict[int, int]]:
+        return await runner.listening_ports(worker), await runner.published_ports(worker)
+
+    ports = await host_reads.read(core, worker, read_ports) if worker.state in READY else None
+    listening, host_ports = ports or ({}, {})
     # A network that has been opened stays closed until the restart.
     is_opening = worker.pending_grant is not None and "--network open" in worker.pending_grant.flags
     is_open = worker.launch.network == "open" and not is_opening
     published = [] if worker.ended_at or is_open else worker.published_ports
     views = []
-    for port in sorted({*listening, *published}):
+    for port in sorted({*list(listening)[:_MOST_PORTS], *published}):
         url = command = None
-        if is_open:
+        if worker.launch.placement and (is_open or port in host_ports):
+            at_home = core.port_forwards.port_at_home(worker, port)
+            url = f"http://127.0.0.1:{at_home}" if at_home else None
+        elif is_open:
             url = f"http://{listening[port]}:{port}"
         elif port in host_ports:
             url = f"http://127.0.0.1:{host_ports[port]}"

@@ -31,14 +31,16 @@ from fleet.results.views import MemberView
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.services.sandbox_views import denial_views, server_views
-from fleet.services.views import member_view, message_view, worker_view, worker_with_reply
+from fleet.services.views import fields_of, member_view, message_view, on_its_host, worker_view, worker_with_reply
 from fleet.store.database import Store
-from fleet.workers import hidden_paths
+from fleet.workers import hidden_paths, host_reads
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 
 _PREVIEW_CHARS = 200
 _TASK_CHARS = 2000
+# A process is shown indented by its depth, which another host could make up.
+_MOST_DEPTH = 100
 # A pipeline puts its own instructions between these two, before the task.
 _STAGE_PROMPT_START = "You are the stage "
 _STAGE_TASK_HEADING = "\n\n## The task\n\n"
@@ -74,7 +76,7 @@ class StatusService:
             if not worker.launch.is_utility and (sees_all or self._access.manages(principal, worker)):
                 view = worker_view(self._store, worker)
                 latest.append(
-                    WorkerWithTask(**dict(view), task=start_of_task(self._core.records, worker, _PREVIEW_CHARS))
+                    WorkerWithTask(**fields_of(view), task=start_of_task(self._core.records, worker, _PREVIEW_CHARS))
                 )
             await asyncio.sleep(0)  # There may be thousands of records to read, so other work goes on meanwhile.
         return HistoryResult(workers=latest[::-1])
@@ -84,13 +86,20 @@ class StatusService:
         request.require_command("status")
         worker = self._access.find_visible(request.principal, worker_id)
         launch, paths = worker.launch, self._core.paths
-        processes = await self._processes(worker)
-        sandbox_report = await self._core.runner.sandbox_report(launch.permission_profile)
-        denials = [*worker.denials, *await hidden_paths.of_worker(self._core, request.principal, worker)]
-        servers = await server_views(self._core, worker)
+        processes, browser, hidden, servers = await asyncio.gather(
+            self._processes(worker),
+            self._browser_findings(worker),
+            hidden_paths.of_worker(self._core, request.principal, worker),
+            server_views(self._core, worker),
+        )
+        if processes is None and self._core.hosts.is_reachable(worker.runs_on or ""):
+            request.warn(f"{worker.runs_on} has not answered in time, so the worker's processes are left out")
+        processes = processes or []
+        denials = [*worker.denials, *hidden]
+        artifact_folder = paths.artifact_folder(worker.id, worker.conversation.id)
         lease_ends = lease_end(worker, self._core.config_cache.config)
         details = WorkerDetails(
-            **dict(worker_with_reply(self._store, worker)),
+            **fields_of(worker_with_reply(self._store, worker)),
             task=start_of_task(self._core.records, worker, _TASK_CHARS),
             lease_ends_at=timestamp(lease_ends) if lease_ends else None,
             handoff=worker.conversation.handoff,
@@ -100,14 +109,14 @@ class StatusService:
             queue=self._queue(worker),
             processes=processes,
             rss_bytes=sum(process.rss_bytes for process in processes),
-            artifact_folder=str(paths.artifact_folder(worker.id, worker.conversation.id)),
-            cache_folder=str(paths.cache_folder(launch.repository)) if launch.hardened else None,
+            artifact_folder=on_its_host(self._store, worker, str(artifact_folder)),
+            cache_folder=self._cache_folder(worker) if launch.hardened else None,
             grants=GrantsView(**dict(launch.grants)),
             pending_grants=worker.pending_grant.flags if worker.pending_grant else [],
             blocked=denial_views(worker, denials),
             servers=servers,
             promises=[PromiseView.model_validate(finding) for finding in self._store.findings(worker.spawn_id)],
-            browser=[PromiseView.model_validate(finding) for finding in sandbox_report["browser"]],
+            browser=browser,
         )
         return StatusResult(worker=details)
 
@@ -125,7 +134,7 @@ class StatusService:
         is_orphan = not worker.parent and self._access.manager_is_alive(request, worker) is False
         check = self._store.last_check(worker.spawn_id) if worker.ended_at else None
         return ListedWorker(
-            **dict(worker_view(self._store, worker)),
+            **fields_of(worker_view(self._store, worker)),
             task=start_of_task(self._core.records, worker, _PREVIEW_CHARS),
             orphaned=is_orphan or is_adoptable,
             one_shot=not worker.is_long_lived,
@@ -140,18 +149,37 @@ class StatusService:
             if message.state is Delivery.QUEUED
         ]
 
-    async def _processes(self, worker: Worker) -> list[ProcessView]:
-        if not worker.cgroup or worker.ended_at:
+    def _cache_folder(self, worker: Worker) -> str:
+        """Return the folder of a worker's package caches. On another host it is named after the mirror there."""
+        repository = worker.launch.repository
+        if host := self._core.hosts.all().get(worker.runs_on or worker.host or ""):
+            repository = str(host.layout.mirror_of(repository))
+        return on_its_host(self._store, worker, str(self._core.paths.cache_folder(repository)))
+
+    async def _browser_findings(self, worker: Worker) -> list[PromiseView]:
+        """Return what `permissions verify` has last found out about browsers under a worker's permission profile."""
+        if worker.launch.placement:  # That command runs only at home.
             return []
+        report = await self._core.runner.sandbox_report(worker.launch.permission_profile)
+        return [PromiseView.model_validate(finding) for finding in report["browser"]]
+
+    async def _processes(self, worker: Worker) -> list[ProcessView] | None:
+        """Return a worker's processes, or None if its host does not answer."""
+        cgroup = worker.cgroup
+        if not cgroup or worker.ended_at:
+            return []
+        tree = await host_reads.read(self._core, worker, lambda runner: runner.process_tree(cgroup))
+        if tree is None:
+            return None
         return [
             ProcessView(
                 pid=process.pid,
                 parent_pid=process.parent,
-                depth=process.depth,
+                depth=min(process.depth, _MOST_DEPTH),
                 name=process.name,
                 rss_bytes=process.rss_bytes,
             )
-            for process in await self._core.runner.process_tree(worker.cgroup)
+            for process in tree
         ]
 
 

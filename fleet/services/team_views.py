@@ -57,7 +57,7 @@ def pipeline_run_view(store: Store, job: Job) -> PipelineRunView:
         target=start.target if start else None,
         questions=[_question_view(question) for question in job.questions],
         warnings=job.warnings,
-        workspace=workspace_view(workspace) if workspace else None,
+        workspace=workspace_view(store, workspace) if workspace else None,
         summary=result.get("summary"),
         reply=result.get("reply"),
         landing=LandingView.from_stored(result["landing"]) if result.get("landing") else None,

@@ -9,6 +9,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch.resuming import GRANT_FLAGS
 from fleet.model.states import READY
 from fleet.model.worker import Worker
+from fleet.runner.remote.terminal_calls import TerminalCalls
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.workers import attach
@@ -19,7 +20,11 @@ _TERMINAL_VARIABLES = ("TERM", "COLORTERM", "NO_COLOR")
 
 
 class TerminalService:
-    """Has a worker's shim connect to a caller's socket. The keys and the screen never pass through the daemon."""
+    """Has a worker's shim connect to a caller's socket.
+
+    At home, the keys and the screen never pass through the daemon. For another host, the daemon hands the caller's
+    connection to the link.
+    """
 
     def __init__(self, core: Core, access: Access) -> None:
         self._core = core
@@ -34,6 +39,8 @@ class TerminalService:
         """
         request.require_command("terminal")
         worker = await self._find_with_workspace(request, worker_id)
+        if host := worker.runs_on or worker.host:
+            self._core.hosts.connection(host)  # Nobody should wait at a terminal for an unreachable host.
         if harness:
             attach.check_can_open(self._core, worker)
         runs_beside_harness = not harness and worker.state in READY and worker.at_terminal != request.id
@@ -64,13 +71,22 @@ class TerminalService:
     async def _send_socket(
         self, request: RequestContext, worker: Worker, *, socket: str, harness: bool, command: str | None
     ) -> None:
-        socket_inside = await self._core.runner.link_terminal_socket(worker.run_id, socket, request.id)
+        if worker.runs_on:
+            socket_inside = await self._join_to_host(worker.runs_on, worker.run_id, socket, request.id)
+        else:
+            socket_inside = await self._core.runner.link_terminal_socket(worker.run_id, socket, request.id)
         if socket_inside is None:
             return  # The request is a repeat, and the shim has connected to the caller already.
         env = {name: request.env[name] for name in _TERMINAL_VARIABLES if name in request.env}
         await self._core.shims.send_to_shim(
             worker, {"type": "terminal", "socket": socket_inside, "harness": harness, "command": command, "env": env}
         )
+
+    async def _join_to_host(self, host: str, run_id: str, socket: str, request_id: str) -> str | None:
+        """Carry the caller's socket to a run on a host, and return its path there. Return None if it is gone."""
+        connection = self._core.hosts.connection(host)
+        caller = self._core.runner.connect_to_terminal_socket(socket)
+        return await connection.call(TerminalCalls.listen, run_id, request_id, caller) if caller else None
 
 
 def _warn_of_changed_sandbox(request: RequestContext, worker: Worker) -> None:

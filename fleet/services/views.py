@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.message import Message, Question, TranscriptEntry
@@ -19,6 +20,7 @@ from fleet.results.views import (
     LastLandingView,
     MemberView,
     MessageView,
+    PlacementView,
     QuestionView,
     ReasonView,
     ToolCallView,
@@ -35,7 +37,7 @@ def worker_view(store: Store, worker: Worker) -> WorkerView:
     launch = worker.launch
     workspace = store.workspace_of(worker)
     last_message = store.last_message(worker.spawn_id)
-    return WorkerView(
+    view = WorkerView(
         id=worker.id,
         run_id=worker.run_id,
         state=_shown_state(worker),
@@ -49,7 +51,7 @@ def worker_view(store: Store, worker: Worker) -> WorkerView:
         active_model=worker.active_model,
         effort=launch.effort,
         cwd=launch.cwd,
-        workspace=workspace_view(workspace) if workspace else None,
+        workspace=workspace_view(store, workspace) if workspace else None,
         job=launch.job,
         manager=worker.manager,
         scope=launch.scope,
@@ -75,12 +77,38 @@ def worker_view(store: Store, worker: Worker) -> WorkerView:
         last_message=message_view(last_message) if last_message else None,
         usage=usage_view(worker.conversation.usage),
     )
+    if launch.placement:
+        _show_as_on_host(store, worker, view)
+    return view
+
+
+def _show_as_on_host(store: Store, worker: Worker, view: WorkerView) -> None:
+    """Add a remote worker's host to its view, and give its folders and its unit the names that they have there."""
+    assert worker.launch.placement
+    view.placement = PlacementView(**dict(worker.launch.placement))
+    view.host = worker.runs_on or worker.host
+    host = store.hosts.get(view.host or "")
+    since = host.unreachable_since if host and worker.ended_at is None else None
+    view.unreachable_since = timestamp(since) if since else None
+    if host:
+        view.cwd, view.unit = host.to_host(view.cwd), host.unit_on_host(view.unit)
+
+
+def fields_of(view: Result) -> dict[str, Any]:
+    """Return the fields that a view has in its JSON, from which a larger view can be made."""
+    return {name: value for name, value in view if name in view.model_fields_set}
+
+
+def on_its_host(store: Store, worker: Worker, text: str) -> str:
+    """Return a text in which the paths of a worker's folders are as they are on its host."""
+    host = store.hosts.get(worker.runs_on or worker.host or "")
+    return host.to_host(text) if host else text
 
 
 def worker_with_reply(store: Store, worker: Worker) -> WorkerWithReply:
     """Return a worker as its manager sees it, with the reply to its latest message."""
     view = worker_view(store, worker)
-    return WorkerWithReply(**dict(view), reply=store.reply(view.last_message.id) if view.last_message else None)
+    return WorkerWithReply(**fields_of(view), reply=store.reply(view.last_message.id) if view.last_message else None)
 
 
 def member_view(worker: Worker) -> MemberView:
@@ -94,11 +122,12 @@ def member_view(worker: Worker) -> MemberView:
     )
 
 
-def workspace_view(workspace: Workspace) -> WorkspaceView:
-    """Return a private workspace as it was at its last snapshot."""
+def workspace_view(store: Store, workspace: Workspace) -> WorkspaceView:
+    """Return a private workspace as it was at its last snapshot, with the path that it has on its host."""
     checkout, work = workspace.checkout, workspace.work
+    host = store.hosts.get(workspace.host or "")
     return WorkspaceView(
-        path=checkout.root,
+        path=host.to_host(checkout.root) if host else checkout.root,
         owner=checkout.owner,
         source=checkout.source,
         branch=workspace.published_as or checkout.branch,

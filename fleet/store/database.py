@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.attachment import Attachment, fingerprints
+from fleet.model.host import KnownHost
 from fleet.model.job import Job, Step
 from fleet.model.message import Message, TranscriptEntry
 from fleet.model.review import Review
@@ -144,6 +145,8 @@ class Store:
         self.reviews = Table(self._db, "reviews", Review)
         self.spending = Spending(self._db)
         self.counts = Counts(self._db)
+        # The added hosts by their names, for the views of remote workers. The daemon keeps this current in memory.
+        self.hosts: dict[str, KnownHost] = {}
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

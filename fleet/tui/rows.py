@@ -85,7 +85,7 @@ def _worker_row(worker: Json, memory: int | None, now: float) -> TableRow:
     name = worker["id"].removeprefix(f"{worker['group']}-") if worker["group"] else worker["id"]
     state = "open" if worker["atTerminal"] else worker["state"]
     cells = (
-        f" {name}",
+        f" {name} @{worker['host']}" if worker.get("host") else f" {name}",
         f"! {need}" if need else state,
         duration(worker["leaseEnds"] - now) if worker["leaseEnds"] else "-",
         _abbreviated(tokens, 1000, ("", "k", "M", "G")) if tokens else "-",
@@ -94,7 +94,7 @@ def _worker_row(worker: Json, memory: int | None, now: float) -> TableRow:
         one_line(_activity_or_work(worker, need, now), 200),
     )
     style = _URGENT_STYLE if need in ("asks", "stalled") else _STYLES.get(worker["state"], "")
-    return TableRow(worker["id"], cells, style)
+    return TableRow(worker["id"], cells, "yellow" if worker.get("unreachableSince") else style)
 
 
 def _activity_or_work(worker: Json, need: str | None, now: float) -> str:

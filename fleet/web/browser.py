@@ -20,6 +20,9 @@ _LOGIN_BYTES = 1024
 _REVIEW_ACTIONS = ("review-comment", "review-remove", "review-mark", "review-send")
 _ACTIONS = {**openapi.SERVED, **{name: COMMANDS[name] for name in _REVIEW_ACTIONS}}
 
+# A change to one of these fields of a worker has the pages that show its state load again.
+_STATE_KEYS = ("state", "question", "stalled", "workspace", "host", "unreachableSince")
+
 
 async def shell(_request: Request) -> Response:
     """Return the empty page."""
@@ -86,7 +89,7 @@ async def changes(request: Request) -> Response:
         topics = ["fleet"] if update["workers"] or update["gone"] else []
         for worker in update["workers"]:
             topics.append(f"worker:{worker['id']}")
-            if has_changed(worker["id"], [worker[key] for key in ("state", "question", "stalled", "workspace")]):
+            if has_changed(worker["id"], [worker.get(key) for key in _STATE_KEYS]):
                 topics += [f"state:{worker['id']}", "attention"]
         forgotten = [name for name in update["gone"] if summaries.pop(name, None)]
         # A snapshot of a workspace changes no worker's record, but may find work to review.

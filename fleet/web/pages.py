@@ -17,7 +17,7 @@ from fleet.web.daemon_calls import calls_of
 from fleet.wire import Json
 
 _BOARD_TASKS = 500
-_ROUTE_ARGUMENTS = ("role", "harness", "permissionProfile", "model", "id")
+_ROUTE_ARGUMENTS = ("role", "harness", "permissionProfile", "model", "id", "host")
 _USAGE_GROUPINGS = ("day", "model", "role", "project")
 _MOST_DAYS = 366
 
@@ -53,9 +53,9 @@ class PartRequest:
 
     async def choose_project(self) -> Json:
         """Use the first known project if the query names none, and return the values for the list of projects."""
-        projects = (await self.read("dashboard-projects"))["projects"]
-        self.project = self.project or next(iter(projects), None)
-        return {"projects": projects, "project": self.project}
+        known = await self.read("dashboard-projects")
+        self.project = self.project or next(iter(known["projects"]), None)
+        return known | {"project": self.project}
 
 
 async def _nothing(_request: PartRequest) -> Json:

@@ -46,6 +46,18 @@ def daily_limits(store: Store, config: Config, awake: Sequence[Worker] = ()) -> 
     return allowances
 
 
+def limits_for(workers: Sequence[Worker], limits: Iterable[Allowance]) -> list[Allowance]:
+    """Return the limits that apply to these workers, without the ids of the other spawns that share a limit."""
+    own = {worker.spawn_id for worker in workers}
+    found: list[Allowance] = []
+    for limit in limits if own else ():
+        if limit["spawns"] is None:
+            found.append(limit)
+        elif spawns := [spawn for spawn in limit["spawns"] if spawn in own]:
+            found.append({**limit, "spawns": spawns})
+    return found
+
+
 def pricing_of(worker: Worker) -> SpawnPricing:
     """Return what a worker's harness has said about its models and their costs."""
     return {"model": model_of(worker), "reportedRates": worker.metering.reported_rates}

@@ -108,7 +108,7 @@ async def _until_harness_stopped(core: Core, worker: Worker, needs_login: bool) 
 
     while True:
         current = await core.records.changes.until([worker.id], find_ready)
-        if not needs_login or current.token or await core.runner.login_state(current) is None:
+        if not needs_login or current.token or await core.runner_of(current).login_state(current) is None:
             return current
         # A login that is lost in its renewal changes no record, so nothing would wake us.
         with contextlib.suppress(TimeoutError):

@@ -8,6 +8,7 @@ import sys
 from fleet.errors import ErrorCode, FleetError
 from fleet.model.states import ENDED
 from fleet.model.worker import Worker
+from fleet.workers import host_deletions
 from fleet.workers.core import Core
 
 
@@ -31,6 +32,7 @@ async def forget(core: Core, worker: Worker) -> None:
     with records.store.transaction():
         records.store.delete_worker(worker, conversations)
         records.history.log_event(worker, "forgotten", "")
+        host_deletions.note_forgotten(core, worker, conversations)
     records.changes.notify(worker.id)
     await core.runner.empty_quarantine()
     await reclaim_space(core)

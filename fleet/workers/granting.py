@@ -20,6 +20,7 @@ from fleet.model.states import READY, Delivery, State
 from fleet.model.worker import Worker
 from fleet.paths import user_home
 from fleet.routing.options import SpawnOptions
+from fleet.runner.remote.grant_calls import GrantCalls
 from fleet.workers import delegation, grant_notices
 from fleet.workers.core import Core
 
@@ -122,6 +123,8 @@ class Granter:
         plan = await self._core.runner.plan_widening(worker, asked, {**env, **held})
         if caller.worker:
             self._check_plan(caller.worker, worker, asked, plan, env)
+        if worker.runs_on or worker.host:
+            await self._check_on_host(worker, plan)
         if plan.restart_flags or (asked.force and worker.pending_grant):
             await self._check_can_restart(worker, plan, force=asked.force)
 
@@ -157,6 +160,23 @@ class Granter:
             home=user_home(env),
         )
 
+    async def _check_on_host(self, worker: Worker, plan: WideningPlan) -> None:
+        """Have a remote worker's host refuse the paths and servers that it cannot give, and add its warnings."""
+        named = plan.named
+        has_paths = bool(named.read or named.write or named.sockets)
+        if not (has_paths or worker.runs_on or named.mcp):
+            return
+        connection = self._core.hosts.connection(worker.runs_on or worker.host or "")
+        if has_paths:
+            profile = plan.settings.permission(worker.launch.permission_profile)
+            plan.warnings.extend(await connection.call(GrantCalls.check_paths, worker, named, profile))
+        new_servers = [name for name in named.mcp if name not in worker.launch.grants.mcp]
+        if new_servers and worker.state in READY:
+            await connection.call(GrantCalls.check_servers, worker, new_servers)
+        elif new_servers:  # Only a prepared run can tell, and a name that is wrong must not keep the worker asleep.
+            plan.launch.optional_mcp += new_servers
+            plan.warnings.append(f"{connection.host.name} looks for these MCP servers when {worker.id} next starts")
+
     async def _check_can_restart(self, worker: Worker, plan: WideningPlan, *, force: bool) -> None:
         needed = " ".join(plan.restart_flags)
         if not can_restart(worker):
@@ -166,7 +186,7 @@ class Granter:
         # During a turn, a command that is still running looks the same as one that will be left running.
         if force or worker.state not in READY or _is_occupied(self._core, worker):
             return
-        if leftovers := await self._core.runner.leftover_processes(worker):
+        if leftovers := await self._core.runner_of(worker).leftover_processes(worker):
             problem = f"{needed} takes a restart of {worker.id}, which would end its processes: {', '.join(leftovers)}"
             raise FleetError(ErrorCode.BUSY, problem, "nothing was granted. To end those processes, add --force")
 
@@ -191,17 +211,21 @@ class Granter:
         current = self._records.workers.current(worker)
         if current.state not in READY or current.launch.network == "open":
             return
-        forwarded = await self._core.runner.widen_proxy(current, plan.settings)
+        if current.runs_on:
+            forwarded = await self._core.hosts.connection(current.runs_on).call(GrantCalls.widen_proxy, current)
+        else:
+            forwarded = await self._core.runner.widen_proxy(current, plan.settings)
         if forwarded is None:  # An earlier release started this run.
             if plan.live_flags:
                 current = self._records.workers.current(worker)
                 with self._records.workers.changing(current):
                     _add_pending(current, plan.live_flags, force=False)
             return
+        runner = self._core.runner_of(current)
         try:
             async with asyncio.timeout(_PROXY_SECONDS):
                 await self._core.shims.send_to_shim(current, {"type": "network", "forwarded": forwarded})
-                while self._is_running(current) and not await self._core.runner.proxy_is_current(current):
+                while self._is_running(current) and not await runner.proxy_is_current(current):
                     await asyncio.sleep(_POLL_SECONDS)
         except TimeoutError:
             if self._is_running(current):

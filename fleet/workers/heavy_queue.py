@@ -1,4 +1,4 @@
-"""Limits how many heavy commands, such as test suites, run at once across the fleet.
+"""Limits how many heavy commands, such as test suites, run at once on each machine of the fleet.
 
 A command keeps its place in the queue for as long as its request is connected. The queue is saved, so after a restart
 of the daemon the repeated requests get their places back, and no slot is given out twice.
@@ -39,6 +39,8 @@ class Entry(BaseModel):
     command: str
     queued_at: float
     started_at: float | None = None
+    # The other host that the command runs on. Each machine has its own slots.
+    host: str | None = None
 
 
 _ENTRIES = TypeAdapter(list[Entry])
@@ -56,7 +58,7 @@ class HeavyQueue:
 
     @property
     def slots(self) -> int:
-        """Return how many heavy commands may run at once."""
+        """Return how many heavy commands may run at once on one machine."""
         return self._config_cache.config.queue_slots
 
     def pick_up(self) -> None:
@@ -77,7 +79,12 @@ class HeavyQueue:
         if entry is None:
             spawn_id = worker.spawn_id if worker else None
             entry = Entry(
-                request_id=request_id, caller=caller, spawn_id=spawn_id, command=command, queued_at=time.time()
+                request_id=request_id,
+                caller=caller,
+                spawn_id=spawn_id,
+                command=command,
+                queued_at=time.time(),
+                host=worker.runs_on if worker else None,
             )
             self.entries.append(entry)
         self._connections[request_id] += 1
@@ -108,7 +115,8 @@ class HeavyQueue:
         running = [entry for entry in self.entries if entry.started_at is not None]
         holders = {entry.spawn_id for entry in running if entry.spawn_id}
         waiting = (entry for entry in self.entries if entry.started_at is None and entry.spawn_id not in holders)
-        return next(waiting, None) if len(running) < self.slots else None
+        taken = Counter(entry.host for entry in running)
+        return next((entry for entry in waiting if taken[entry.host] < self.slots), None)
 
     def _report_long_wait(self, entry: Entry) -> None:
         """Tell a worker's manager that the worker has waited long for a slot."""

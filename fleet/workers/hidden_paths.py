@@ -15,6 +15,7 @@ from fleet.model.message import TranscriptEntry
 from fleet.model.principal import Principal
 from fleet.model.worker import SandboxDenial, Worker
 from fleet.sandbox.failed_paths import Attempt
+from fleet.workers import host_reads
 from fleet.workers.core import Core
 
 # A page of a transcript has up to 200 entries.
@@ -83,7 +84,9 @@ def _attempts_of_checks(core: Core, worker: Worker) -> list[Attempt]:
 
 
 async def _explain(core: Core, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
-    return await core.runner.explain_paths(worker, attempts) if attempts and worker.launch.hardened else []
+    if not (attempts and worker.launch.hardened):
+        return []
+    return await host_reads.read(core, worker, lambda runner: runner.explain_paths(worker, attempts)) or []
 
 
 async def _latest_entries(core: Core, worker: Worker) -> list[TranscriptEntry]:

@@ -16,6 +16,7 @@ from fleet.terminal import check_terminal, relay_terminal
 from fleet.wire import Json
 
 _HANG_UP_SECONDS = 20
+_CAUSE_SECONDS = 1
 
 
 @command("shell", where="here", served="people")
@@ -78,6 +79,12 @@ def _attach(client: Client, arguments: Json) -> int:
             with connection:
                 listener.close()
                 return relay_terminal(connection)
+        except FleetError as error:
+            if error.code != ErrorCode.SANDBOX:
+                raise
+            # For a remote worker, the daemon connects first, and may then find out why no terminal can follow.
+            holder.join(_CAUSE_SECONDS)
+            raise (failures[0] if failures else error) from None
         finally:
             path.unlink(missing_ok=True)
             client.hang_up(waiting=True)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from fleet.accepted_work import reading_settings
 from fleet.credentials.environment import saved_environment
 from fleet.drivers.worker_setup import WorkerSetup
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch import role_setup
 from fleet.launch.caller_setup import allowed_environment, bounds, matches
 from fleet.launch.widening import WideningPlan
+from fleet.model.launch import Launch
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths
 from fleet.runner.interface import RunSpec, SandboxKind
@@ -30,7 +32,7 @@ from fleet.runner.local.registries import clients
 from fleet.runner.local.registries import routes as registry_routes
 from fleet.runner.local.run_inputs import RunInputs
 from fleet.runner.local.sandbox import Needs, RunSandbox
-from fleet.sandbox import fallback, limits
+from fleet.sandbox import fallback, limits, remote_grants
 from fleet.settings.load import Settings, load
 
 
@@ -40,6 +42,8 @@ def prepare(
     """Work out how to start a run, under the settings given or else those that the user has now."""
     try:
         settings = settings or load(paths.config, saved_environment(paths, worker.spawn_id))
+        if worker.launch.placement and worker.launch.hardened:
+            return _build_remote_spec(worker, paths, runtime, settings, has_namespaces=has_namespaces)
         return _build_spec(RunInputs(worker, paths, runtime=runtime, settings=settings), has_namespaces)
     except OSError as error:
         raise FleetError(ErrorCode.CANNOT_START, f"cannot prepare the run: {error}") from error
@@ -48,16 +52,43 @@ def prepare(
 def check_new_servers(worker: Worker, plan: WideningPlan, paths: FleetPaths, runtime: Path) -> None:
     """Refuse a grant of an MCP server that nobody has defined. Only the driver knows, so a run is prepared in part."""
     launch = plan.launch.model_copy(update={"optional_mcp": worker.launch.grants.mcp})
+    if not launch.placement:  # Another host has servers of its own, and is asked about them.
+        check_servers(worker, launch, paths, runtime, plan.settings)
+
+
+def check_servers(worker: Worker, launch: Launch, paths: FleetPaths, runtime: Path, settings: Settings) -> None:
+    """Refuse the MCP servers that a new launch of a worker requires, and that nobody on this machine has defined."""
     trial = worker.model_copy(update={"launch": launch, "run_id": os.urandom(6).hex(), "became_ready": False})
     try:
-        driver_setup.configure(RunInputs(trial, paths, runtime=runtime, settings=plan.settings))
+        driver_setup.configure(RunInputs(trial, paths, runtime=runtime, settings=settings))
     finally:
         run_folders.delete_run(paths, runtime, trial.run_id)
 
 
+def _build_remote_spec(
+    worker: Worker, paths: FleetPaths, runtime: Path, settings: Settings, *, has_namespaces: bool
+) -> RunSpec:
+    """Build the spec of a run that the home has sent here, after checking its granted paths on this host.
+
+    As at home, a path that a flag names must exist at the spawn, and may be gone at a later run.
+    """
+    launch, env = worker.launch, saved_environment(paths, worker.spawn_id)
+    named = {*launch.grants.read, *launch.grants.write, *launch.grants.sockets} - set(launch.optional_paths)
+    is_first_run = worker.run_id == worker.spawn_id and not launch.is_utility
+    with reading_settings():
+        hidden = bounds(settings.permission(launch.permission_profile), env, paths)
+    granted = remote_grants.check_on_host(launch, hidden, env, required=named if is_first_run else ())
+    resolved = launch.grants.model_copy(update=granted.grants.model_dump(include={"read", "write", "sockets"}))
+    worker = worker.model_copy(update={"launch": launch.model_copy(update={"grants": resolved})})
+    inputs = RunInputs(worker, paths, runtime=runtime, settings=settings)
+    inputs.granted_env = granted.variables | inputs.granted_env  # These tell clients where a granted socket is.
+    spec = _build_spec(inputs, has_namespaces)
+    return spec._replace(warnings=[*granted.warnings, *spec.warnings])
+
+
 def _build_spec(inputs: RunInputs, has_namespaces: bool) -> RunSpec:
     setup = driver_setup.configure(inputs)
-    role_setup.give_skills(inputs.role, setup, inputs.paths.config)
+    role_setup.give_skills(inputs.role, setup, inputs.paths, inputs.worker)
     routes = gateway_routes.routes_of(inputs, setup) if inputs.launch.hardened else []
     packages = registry_routes.serve(inputs, setup)
     routes += packages.routes

@@ -11,6 +11,7 @@ from fleet.model.states import State
 from fleet.model.team import Task
 from fleet.model.worker import Worker
 from fleet.model.workspace import Workspace
+from fleet.results.times import local_time
 from fleet.services.report.draft import Draft
 from fleet.teams import board, retrying
 from fleet.teams.job_params import DrainParams, PipelineParams, handle_of
@@ -20,7 +21,7 @@ from fleet.workspaces.landing import LandingParams
 _LISTED_NUMBERS = 20
 _SUBJECT_CHARS = 100
 # These flags of `task drain` have a field of the same name in a drain's parameters.
-_DRAIN_FLAGS = "harness base target mode strategy check draft follow watch max_cost max_tokens max_minutes"
+_DRAIN_FLAGS = "harness host base target mode strategy check draft follow watch max_cost max_tokens max_minutes"
 
 
 def add_to(draft: Draft) -> None:
@@ -140,6 +141,7 @@ def _drain_command(params: DrainParams, cwd: str) -> str:
             words.append(flag)
         elif value:
             words += [flag, f"{value:g}" if isinstance(value, float) else str(value)]
+    words += [word for label in params.host_labels for word in ("--host-label", label)]
     command = shlex.join([*words, "--detach"])
     return command if params.cwd == cwd else f"cd {shlex.quote(params.cwd)} && {command}"
 
@@ -206,6 +208,12 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
     status = f"agent_fleet status {worker.id}"
     if worker.stalled and worker.ended_at is None:
         draft.add("waiting", "worker", worker.id, detail="It is stalled: its turn has gone silent.", command=status)
+    host = store.hosts.get(worker.runs_on or "")
+    if host and host.unreachable_since:
+        since = local_time(host.unreachable_since)
+        detail = f"Its host {worker.runs_on} has been unreachable since {since}. It was last {worker.state}."
+        draft.add("waiting", "worker", worker.id, detail=detail, command=status)
+        return
     workspace = store.workspace_of(worker) if worker.owns_checkout else None
     if worker.launch.job or worker.parent:
         if workspace and worker.ended_at and _has_finished_job(draft, worker):
@@ -218,7 +226,8 @@ def _add_worker(draft: Draft, worker: Worker) -> None:
         command = f"agent_fleet logs {worker.id}"
         draft.add("failed", "worker", worker.id, detail=worker.reason.message, command=command, at=worker.ended_at)
     elif worker.ended_at is None and store.open_messages(worker.spawn_id):
-        draft.add("unfinished", "worker", worker.id, detail=f"It is {worker.state}.", command=status)
+        where = f" on {worker.runs_on}" if worker.runs_on else ""
+        draft.add("unfinished", "worker", worker.id, detail=f"It is {worker.state}{where}.", command=status)
     elif (message := store.last_message(worker.spawn_id)) and message.state == "failed" and message.reason:
         command = f"agent_fleet logs {worker.id}"
         draft.add(
