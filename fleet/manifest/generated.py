@@ -1230,7 +1230,7 @@ ALL_COMMANDS = (
         )),
     Command('dashboard-projects', 'workers', 'fleet.commands.dashboard', reads=True, hidden=True,
         description='List the folders of the known projects.',
-        result={'projects': 'array'},
+        result={'projects': 'array', 'hosts': 'array'},
         parameters=(
         )),
     Command('dashboard-transcript', 'workers', 'fleet.commands.dashboard', reads=True, hidden=True,
