@@ -1,26 +1,31 @@
 """Calls the daemon over its socket, and puts the daemon's units in place when it is missing or out of date.
 
-Only that set-up needs asyncio and D-Bus. They are imported where it happens, so that other calls start quickly.
+Only that set-up needs asyncio, D-Bus and `pathlib`. They are imported where it happens, so that other calls start
+quickly. For the same reason, the sockets come from `_socket`, which `socket` only wraps.
 """
 
 from __future__ import annotations
 
+import _socket
 import contextlib
-import fcntl
 import functools
 import json
 import math
 import os
-import socket
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from typing import TYPE_CHECKING
 
+from fleet import locations
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
-from fleet.paths import FleetPaths, build_stamp, delete_tree, start_ticks, tail
-from fleet.systemd.locate import UserManager, is_own_folder, locate
 from fleet.wire import MAX_LINE_BYTES, Json, encode
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from fleet.paths import FleetPaths
+    from fleet.systemd.locate import UserManager
 
 # A daemon that works sends heartbeats. This is how long it may be silent before the client gives up or warns.
 _SILENCE_SECONDS = 20
@@ -38,7 +43,7 @@ class _DaemonOutdated(Exception):
 class _AnswerReader:
     """Reads the daemon's messages. Unlike a buffered file, it can be read again after a timeout."""
 
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: _socket.socket) -> None:
         self._connection = connection
         self._unread = bytearray()
         self._searched = 0
@@ -97,9 +102,9 @@ class Client:
         self.as_tool = False
         # This is set for a caller that acts in another folder than the process's own.
         self.folder: str | None = None
-        self._connection: socket.socket | None = None
+        self._connection: _socket.socket | None = None
         self._hung_up = False
-        self.paths = FleetPaths.from_environment(env)
+        self._name, self._state, self._config = locations.fleet_of(env)
         self.manager = manager or env.get("AGENT_FLEET_MANAGER") or None
         self.on_note = on_note
         # Whether a person is there to see progress.
@@ -108,10 +113,41 @@ class Client:
         self._last_entry_seq = 0
         self._seen_notes: set[str] = set()
 
-    @functools.cached_property
+    @property
+    def paths(self) -> FleetPaths:
+        """Return the paths of the fleet that this client calls."""
+        from pathlib import Path
+
+        from fleet.paths import FleetPaths
+
+        return FleetPaths(self._name, Path(self._state), Path(self._config))
+
+    @paths.setter
+    def paths(self, paths: FleetPaths) -> None:
+        self._name, self._state, self._config = paths.name, str(paths.state), str(paths.config)
+
+    @property
     def user_manager(self) -> UserManager:
         """Return the systemd user manager that this fleet runs under."""
-        return locate(self.paths, self.env)
+        from pathlib import Path
+
+        from fleet.systemd.locate import UserManager
+
+        runtime, private = self._manager
+        return UserManager(Path(runtime), private)
+
+    @user_manager.setter
+    def user_manager(self, manager: UserManager) -> None:
+        self._manager = str(manager.runtime), manager.private
+
+    @functools.cached_property
+    def _manager(self) -> tuple[str, bool]:
+        """Return the user manager's runtime folder, and whether the manager is private."""
+        return locations.user_manager(self._name, self.env)
+
+    @property
+    def _owner_socket(self) -> str:
+        return locations.owner_socket(self._name, self._manager[0])
 
     def call(self, command: str, arguments: Json, *, is_open_ended: bool = False) -> Json | None:
         """Run a command in the daemon and return its result.
@@ -130,7 +166,7 @@ class Client:
             failures += 1
             accepted_at = tried_socket = None
             try:
-                with self._connect() as connection:
+                with contextlib.closing(self._connect()) as connection:
                     tried_socket = self._socket_identity()
                     self._connection = connection
                     answers = _AnswerReader(connection)
@@ -162,7 +198,7 @@ class Client:
         self._hung_up = True
         with contextlib.suppress(OSError):
             if self._connection:
-                self._connection.shutdown(socket.SHUT_WR if waiting else socket.SHUT_RDWR)
+                self._connection.shutdown(_socket.SHUT_WR if waiting else _socket.SHUT_RDWR)
 
     @property
     def cwd(self) -> str | None:
@@ -181,8 +217,10 @@ class Client:
 
     def daemon_is_running(self) -> bool:
         """Return whether a daemon holds its lock. This does not start one."""
+        import fcntl
+
         try:
-            with open(self.paths.daemon_lock(self.user_manager.runtime)) as lock:
+            with open(locations.daemon_lock(self._name, self._manager[0])) as lock:
                 fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except (OSError, FleetError) as error:
             return isinstance(error, BlockingIOError)
@@ -191,13 +229,15 @@ class Client:
     def is_set_up(self) -> bool:
         """Return whether this fleet's daemon units, or its private user manager, are in place."""
         if self.user_manager.private:
-            return is_own_folder(self.user_manager.runtime.parent) and _listens(str(self.user_manager.runtime / "bus"))
+            runtime = self.user_manager.runtime
+            return locations.is_own_folder(runtime.parent) and _listens(str(runtime / "bus"))
         return (self.user_manager.runtime / "systemd/user" / f"{self.paths.name}.socket").exists()
 
     def take_down(self, *, with_timer: bool = True) -> None:
         """Remove our units, and end the private manager if there is one."""
         import asyncio
 
+        from fleet.paths import delete_tree
         from fleet.systemd import install, ownership, private
 
         asyncio.run(install.uninstall(self.paths, self.user_manager, with_timer=with_timer))
@@ -215,7 +255,7 @@ class Client:
             "arguments": arguments,
             "id": os.urandom(6).hex(),
             "sentAt": time.time(),
-            "build": build_stamp(),
+            "build": locations.build_stamp(),
             "cwd": self.cwd,
             "asTool": self.as_tool,
             "heartbeat": True,
@@ -227,20 +267,22 @@ class Client:
                 "env": dict(self.env),
                 "watched": self.watched,
             }
-            if self.user_manager.private and command in COMMANDS and "process_list" in COMMANDS[command].needs:
+            _, is_private = self._manager
+            if is_private and command in COMMANDS and "process_list" in COMMANDS[command].needs:
                 document["processes"] = {
-                    pid: start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
+                    pid: locations.start_ticks(int(pid)) or 0 for pid in os.listdir("/proc") if pid.isdigit()
                 }
         return document
 
-    def _connect(self) -> socket.socket:
+    def _connect(self) -> _socket.socket:
         if self.worker_socket:
             if connection := _try_to_connect(self.worker_socket):
                 return connection
             raise ConnectionRefusedError
-        path = str(self.paths.owner_socket(self.user_manager.runtime))
-        if self.user_manager.private:
-            _claim_folder(self.user_manager)
+        path = self._owner_socket
+        runtime, is_private = self._manager
+        if is_private:
+            _claim_folder(os.path.dirname(runtime))
         if connection := _try_to_connect(path):
             return connection
         self.set_up(replace=False)
@@ -248,7 +290,7 @@ class Client:
             return connection
         raise self._daemon_error(f"cannot connect to the daemon at {path}")
 
-    def _send(self, connection: socket.socket, answers: _AnswerReader, request: _Request) -> None:
+    def _send(self, connection: _socket.socket, answers: _AnswerReader, request: _Request) -> None:
         """Send a request, and return once the daemon has accepted it."""
         seconds = request.silence_seconds
         try:
@@ -259,7 +301,7 @@ class Client:
         except TimeoutError:
             # The daemon runs a request only after it has sent its acceptance, which the shutdown now prevents. So
             # unless the acceptance has already arrived, the request will never run.
-            connection.shutdown(socket.SHUT_RDWR)
+            connection.shutdown(_socket.SHUT_RDWR)
             with contextlib.suppress(OSError):
                 request.was_accepted |= "accepted" in answers.read(0)
             raise self._silence_error(request, seconds) from None
@@ -289,7 +331,7 @@ class Client:
             self._seen_notes.add(key)
             self.on_note(note)
 
-    def _read_result(self, connection: socket.socket, answers: _AnswerReader, request: _Request) -> Json | None:
+    def _read_result(self, connection: _socket.socket, answers: _AnswerReader, request: _Request) -> Json | None:
         """Return the request's result.
 
         Notes that come before it go to `on_note`, unless an earlier attempt got them.
@@ -309,7 +351,7 @@ class Client:
         except KeyboardInterrupt:
             # Hang up, and wait until the daemon has cleaned up after this call. A second Ctrl-C exits at once.
             with contextlib.suppress(OSError):
-                connection.shutdown(socket.SHUT_WR)
+                connection.shutdown(_socket.SHUT_WR)
                 connection.settimeout(_SILENCE_SECONDS)
                 while connection.recv(2**16):
                     pass
@@ -318,7 +360,7 @@ class Client:
     def _socket_identity(self) -> tuple[int, int]:
         """Return the inode and ctime of the daemon's socket, which change whenever the daemon's units are replaced."""
         try:
-            found = os.stat(self.worker_socket or self.paths.owner_socket(self.user_manager.runtime))
+            found = os.stat(self.worker_socket or self._owner_socket)
         except OSError:
             return 0, 0  # Another client is replacing it just now.
         return found.st_ino, found.st_ctime_ns
@@ -330,6 +372,7 @@ class Client:
         its new units are kept.
         """
         import asyncio
+        import fcntl
 
         from fleet.systemd import install, private
 
@@ -364,13 +407,15 @@ class Client:
     def _daemon_error(self, problem: str) -> FleetError:
         if self.worker_socket:
             return FleetError(ErrorCode.DAEMON, problem, "try again later")
+        from fleet.paths import tail
+
         log = tail(self.paths.daemon_log)
         hint = f"see {self.paths.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without a daemon"
         return FleetError(ErrorCode.DAEMON, f"{problem}\n{log}".rstrip(), hint)
 
 
-def _try_to_connect(path: str) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
+def _try_to_connect(path: str) -> _socket.socket | None:
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
         connection.connect(path)
     except (FileNotFoundError, ConnectionRefusedError):
@@ -386,15 +431,14 @@ def _listens(path: str) -> bool:
     return connection is not None
 
 
-def _claim_folder(user_manager: UserManager) -> None:
+def _claim_folder(folder: str) -> None:
     """Make the private manager's folder, and refuse it if another user could reach into it.
 
     Anyone can make a folder in /tmp, and a request holds the caller's whole environment.
     """
-    folder = user_manager.runtime.parent
     with contextlib.suppress(FileExistsError):
-        folder.mkdir(mode=0o700)
-    if not is_own_folder(folder) or folder.lstat().st_mode & 0o077:
+        os.mkdir(folder, mode=0o700)
+    if not locations.is_own_folder(folder) or os.lstat(folder).st_mode & 0o077:
         raise FleetError(
             ErrorCode.NO_SYSTEMD, f"cannot use {folder}: it is not yours alone", "remove it, or have it removed"
         )

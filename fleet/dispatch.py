@@ -1,18 +1,20 @@
-"""Runs a command for a front end, either in the caller's process or in the daemon."""
+"""Runs a command for a front end, either in the caller's process or in the daemon.
+
+Most commands run in the daemon, so whatever only the others need is imported where it is used.
+"""
 
 from __future__ import annotations
 
-import importlib
-import signal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fleet.client import Client
-from fleet.commands.registry import Around, function_of, result_json
 from fleet.errors import DAEMON_FAULTS, ErrorCode, FleetError
 from fleet.manifest.arguments import check_values
 from fleet.manifest.model import Command
-from fleet.services.local_context import CallerContext
 from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.commands.registry import Around
 
 
 def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
@@ -26,12 +28,13 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
         raise FleetError(ErrorCode.FORBIDDEN, f"a worker may not use `{command.name}`", "ask your manager")
     if arguments.get("ephemeral") and not in_worker:
         return _in_a_temporary_fleet(command, arguments, client)
-    keywords = {each.name: arguments[each.key] for each in command.parameters if each.key in arguments}
     if command.where == "here":
-        return result_json(function_of(command)(client, **keywords))
+        return _run_here(command, client, arguments)
     if command.where == "either" and not in_worker and not client.daemon_is_running():
+        from fleet.services.local_context import CallerContext
+
         caller = CallerContext(paths=client.paths, cwd=client.cwd, env=client.env, worker=None)
-        return result_json(function_of(command)(caller, **keywords))
+        return _run_here(command, caller, arguments)
     if command.around:
         return _call_around(command, arguments, client)
     try:
@@ -40,7 +43,15 @@ def dispatch(command: Command, arguments: Json, client: Client) -> Json | None:
         if in_worker or not command.fallback or error.code not in DAEMON_FAULTS:
             raise
         client.on_note({"warning": f"{error.message}\nThe command asks systemd directly instead."})
-        return result_json(_load(command.fallback)(client, **keywords))
+        return _run_here(command, client, arguments, function=command.fallback)
+
+
+def _run_here(command: Command, caller: object, arguments: Json, *, function: str | None = None) -> Json | None:
+    """Run a command in this process, with its own function unless `function` names another."""
+    from fleet.commands.registry import function_of, result_json
+
+    keywords = {each.name: arguments[each.key] for each in command.parameters if each.key in arguments}
+    return result_json((_load(function) if function else function_of(command))(caller, **keywords))
 
 
 def _call_around(command: Command, arguments: Json, client: Client) -> Json | None:
@@ -58,11 +69,12 @@ def _call_daemon(command: Command, arguments: Json, client: Client) -> Json | No
 def _load(reference: str) -> Any:
     """Import and return the function that the manifest names as "module:name"."""
     module, _, name = reference.partition(":")
-    return getattr(importlib.import_module(module), name)
+    return getattr(__import__(module, fromlist=[name]), name)
 
 
 def _in_a_temporary_fleet(command: Command, arguments: Json, own_fleet: Client) -> Json | None:
-    # No other command line needs this module's imports.
+    import signal
+
     from fleet.maintenance.temporary_fleet import correct_hint, temporary_fleet
 
     # The fleet must be removed after a SIGTERM too, as when a CI job is cancelled.

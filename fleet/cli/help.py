@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 import textwrap
 
 import fleet
@@ -176,8 +176,16 @@ def _row(name: str, explanation: str, name_width: int) -> str:
 
 
 def _fill(paragraph: str, first_indent: str = "", indent: str = "") -> str:
-    width = max(60, min(shutil.get_terminal_size().columns, 110))
+    width = max(60, min(_terminal_columns(), 110))
     # A break at a hyphen would split the name of a flag.
     return textwrap.fill(
         paragraph, width, initial_indent=first_indent, subsequent_indent=indent, break_on_hyphens=False
     )
+
+
+def _terminal_columns() -> int:
+    """Return what `shutil.get_terminal_size` would. Importing `shutil` loads three compression libraries."""
+    named = os.environ.get("COLUMNS", "")
+    if named.isdecimal() and int(named):
+        return int(named)
+    return (os.get_terminal_size(1).columns if os.isatty(1) else 0) or 80

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -20,6 +19,8 @@ from fleet.manifest import COMMANDS
 from fleet.manifest.model import Command
 from fleet.wire import Json
 
+# A shell reports death by a signal as 128 plus the signal's number. These are for SIGINT and SIGPIPE.
+_INTERRUPTED_STATUS, _BROKEN_PIPE_STATUS = 130, 141
 _UNREAD_INPUT = "standard input has data that was not read; add --stdin to append it, or </dev/null to silence this"
 # A file that comes from a path has no text that --stdin could append to.
 _UNREAD_INPUT_OF_FILE = (
@@ -35,7 +36,7 @@ def main(worker_socket: str | None = None) -> NoReturn:
     try:
         status = _CommandLine(sys.argv[1:], worker_socket).run()
     except BrokenPipeError:
-        status = 128 + signal.SIGPIPE
+        status = _BROKEN_PIPE_STATUS
     except OSError as error:  # Even the error could not be printed, as when the output's disk is full.
         status = 1
         with contextlib.suppress(OSError):
@@ -69,7 +70,7 @@ class _CommandLine:
             return self._fail(error)
         except KeyboardInterrupt:
             self._fail(self._interruption())
-            return 128 + signal.SIGINT
+            return _INTERRUPTED_STATUS
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -1,18 +1,14 @@
 """Turns a command line into a command of the manifest and its arguments."""
 
-from __future__ import annotations
-
-import argparse
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from fleet.cli import streams
+from fleet.cli import flags, streams
 from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.manifest.arguments import check_values, empty_flag_error, ineffective_flags, refuse_empty_flags
 from fleet.manifest.model import PROGRAM, REQUIRED, Command, Parameter
-from fleet.paths import decode_file
 from fleet.wire import MAX_TEXT_BYTES, Json
 
 _STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")
@@ -33,18 +29,6 @@ class Invocation(NamedTuple):
     warnings: Sequence[str] = ()
     # Whether the command takes a text, but no flag asked for standard input.
     ignores_stdin: bool = False
-
-
-class _Parser(argparse.ArgumentParser):
-    """Reports a mistake as one of our errors, where argparse would print it and exit."""
-
-    def __init__(self, command: Command) -> None:
-        super().__init__(prog=PROGRAM, add_help=False, allow_abbrev=False)
-        self._command = command
-
-    def error(self, message: str) -> NoReturn:
-        """Raise a usage error."""
-        raise _hints().refused_flag(self._command, message)
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
@@ -87,12 +71,12 @@ def _is_family(word: str) -> bool:
 
 def _parse_arguments(command: Command, words: list[str], literal_words: list[str]) -> Invocation:
     parameters, main_text = command.parameters, command.main_text
-    flags, rest = _flag_parser(command).parse_known_args(words)
+    parsed, rest = flags.read(command, words)
     if rest and any(parameter.arg.after_dashes for parameter in parameters):
         hint = f"for example: {PROGRAM} {command.cli_name} -- make test"
         raise FleetError(ErrorCode.USAGE, "the command to run must come after `--`", hint)
     warnings = _check_unknown_flags(command, rest, literal_words)
-    given = _flag_values(parameters, vars(flags), warnings)
+    given = _flag_values(parameters, parsed, warnings)
     _take_positionals(command, rest + literal_words, given)
     if given.get("stages") and given.get("stdin") and "task" not in given and "name" in given:
         given["task"] = given.pop("name")  # With --stages there is no pipeline to name, so the one word is the task.
@@ -175,32 +159,12 @@ def _name_positions(words: list[str], flags_with_values: Sequence[str] = ()) -> 
     return [index for index, word in enumerate(words) if not word.startswith("-") and index not in values]
 
 
-def _flag_parser(command: Command) -> _Parser:
-    """Return a parser for a command's flags alone, because argparse misplaces an optional positional after a flag."""
-    parser = _Parser(command)
-    parser.add_argument("--json", action="store_true")
-    parser.add_argument("--manager", action="append")
-    if command.main_text:
-        parser.add_argument("--stdin", action="store_true")
-    for parameter in command.parameters:
-        if parameter.arg.from_file:
-            parser.add_argument(f"{parameter.flag}-file", action="append")
-        flags = [parameter.flag, *filter(None, [parameter.arg.short])]
-        if parameter.kind is bool:
-            parser.add_argument(*flags, action="store_true", default=None)
-        elif not parameter.positional:
-            parser.add_argument(*flags, action="append", type=str if parameter.kind is list else parameter.kind)
-    return parser
-
-
 def _flag_values(parameters: Sequence[Parameter], parsed: Json, warnings: list[str]) -> Json:
     """Return the value of each flag that was given. If a flag takes one value but got several, the last one counts."""
     by_name = {parameter.name: parameter for parameter in parameters}
     given: Json = {}
     for name, values in parsed.items():
         parameter = by_name.get(name)
-        if values is None:
-            continue
         if not isinstance(values, list) or (parameter and parameter.kind is list):
             given[name] = values
         elif parameter and parameter.arg.joins:
@@ -254,6 +218,8 @@ def _append_stdin(parameter: Parameter, given: Json, warnings: list[str]) -> Non
 
 
 def _read_text(path: str) -> str:
+    from fleet.paths import decode_file  # Its imports would slow the start of every other command.
+
     name = "standard input" if path == "-" else path
     if path == "-" and streams.stdin_was_closed():
         raise FleetError(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
-import select
 import stat
 import sys
 from collections.abc import Callable
@@ -37,7 +35,9 @@ def has_waiting_input() -> bool:
         return status.st_size > os.lseek(0, 0, os.SEEK_CUR)
     if not _is_pipe(status):
         return False
-    import termios  # Most commands never get here, and should not wait for this import.
+    # Most commands never get here, and should not wait for these imports.
+    import fcntl
+    import termios
 
     try:
         return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
@@ -49,6 +49,8 @@ def watch_for_input(on_input: Callable[[], None]) -> None:
     """Call `on_input` if data is waiting on standard input, or from another thread when some arrives."""
 
     def wait() -> None:
+        import select
+
         select.select([0], [], [])
         if has_waiting_input():  # If not, the writer has closed the pipe without writing.
             on_input()

@@ -1,7 +1,6 @@
 """Describes a command and its arguments, so that a front end can offer it without importing its code."""
 
-from __future__ import annotations
-
+# This file has no `from __future__ import annotations`, with which `NamedTuple` would compile each annotation.
 from typing import Any, Literal, NamedTuple
 
 PROGRAM = "agent_fleet"

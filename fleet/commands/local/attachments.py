@@ -5,21 +5,25 @@ A sandboxed caller can therefore attach only what its own sandbox lets it read.
 
 from __future__ import annotations
 
-import binascii
 import os
 import stat
 from collections.abc import Callable
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.errors import ErrorCode, FleetError
-from fleet.paths import FleetPaths
 from fleet.wire import ATTACHED_CONTENT, MAX_FILE_BYTES, Json
+
+# Every spawn and message passes through this module, so the imports for reading files are made where they are used.
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def send_with_attachments(arguments: Json, send: Callable[[Json], Json]) -> Json:
     """Send a request that has each file's name and content in place of its path."""
     if not arguments.get("attach"):
         return send(arguments)
+    import binascii
+
     attached = []
     room = MAX_FILE_BYTES
     for path in dict.fromkeys(arguments["attach"]):
@@ -34,6 +38,8 @@ def send_with_attachments(arguments: Json, send: Callable[[Json], Json]) -> Json
 
 def _read(given: str, room: int) -> bytes:
     """Return the content of a regular file, and refuse one of more than `room` bytes."""
+    from pathlib import Path
+
     if not given:
         raise FleetError(ErrorCode.USAGE, "--attach is empty", "give it the path of a file, or leave the flag out")
     try:
@@ -73,6 +79,8 @@ def _leaves_a_workers_folder(path: Path, opened: Path) -> bool:
     Workers can write in checkouts and in their own folders. A link there may not lead out of that folder, or to a
     dotfile inside it. `opened` is the file that the path really leads to.
     """
+    from fleet.paths import FleetPaths
+
     state = FleetPaths.from_environment(os.environ).state
     for named in path.parents:
         folder = named.resolve()
