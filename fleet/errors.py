@@ -148,6 +148,7 @@ class ErrorCode(StrEnum):
     UNSAFE_PATH = "unsafe_path"
     UNSUPPORTED = "unsupported"
     USAGE = "usage"
+    WATCHDOG = "watchdog"
 
     @classmethod
     def _missing_(cls, value: object) -> ErrorCode | None:

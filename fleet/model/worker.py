@@ -70,6 +70,8 @@ class Clock(BaseModel):
     backoff_until: float = 0
     # Since when its host has been unreachable. That time does not count against its lease or its maxRuntime.
     cut_off_since: float | None = None
+    # When its host last became reachable again.
+    reconnected_at: float | None = None
 
 
 class Reservation(BaseModel):
@@ -86,9 +88,6 @@ class ConversationCopy(BaseModel):
 
     # The host that has the folder which the harness last used. None means that only the home's copy counts.
     host: str | None = None
-    # These count the turns and runs that have ended: all of them, and those before the last attempt to save.
-    changes: int = 0
-    attempted: int = 0
     # How many turns have ended, and how many of those the home's copy holds.
     turns: int = 0
     saved_turns: int = 0
