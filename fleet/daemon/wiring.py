@@ -21,6 +21,7 @@ from fleet.supervisor.preparation import BeforeRun, Preparer
 from fleet.supervisor.timers import Timers
 from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job, task_landing
+from fleet.workers import host_deletions, host_usage, remote_roles
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 from fleet.workspaces import remote_runs
@@ -35,11 +36,20 @@ JOB_KINDS: dict[str, JobFunction] = {
     "drain": drain.carry_out,
 }
 # These put on a host what a run needs there. They run in this order, before each remote run is prepared.
-BEFORE_REMOTE_RUN: list[BeforeRun] = [remote_runs.bring_workspace]
+BEFORE_REMOTE_RUN: list[BeforeRun] = [
+    remote_runs.bring_workspace,
+    remote_roles.send_role_files,
+]
 # Each of these runs as a task for as long as a host is connected. An error in one ends the connection.
-WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = [leftovers.delete_stale_copies]
+WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = [
+    leftovers.delete_stale_copies,
+    host_usage.follow_ledger,
+    host_deletions.delete_pending,
+]
 # A host may call the methods of these classes, beside those of `HomeCalls`. Each is built with the same arguments.
-HOME_CALL_CLASSES: list[type[Any]] = []
+HOME_CALL_CLASSES: list[type[Any]] = [
+    host_usage.LedgerInbox,
+]
 
 
 class DaemonParts(NamedTuple):
