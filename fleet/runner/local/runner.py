@@ -7,6 +7,7 @@ import contextlib
 import fnmatch
 import functools
 import os
+import socket
 import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -299,6 +300,13 @@ class LocalRunner(HomeRunner):
         if not link.exists():
             os.link(source, link)
         return str(link)
+
+    def connect_to_terminal_socket(self, name: str) -> socket.socket | None:
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        if connection.connect_ex(str(self._runtime / self._paths.name / os.path.basename(name))):
+            connection.close()
+            return None
+        return connection
 
     async def unlink_terminal_socket(self, run_id: str, request_id: str) -> None:
         self._terminal_link(run_id, request_id).unlink(missing_ok=True)
