@@ -28,6 +28,8 @@ class ShimConnections:
         self._senders: dict[str, Send] = {}
         self._main_pids: dict[str, int] = {}
         self._last_seen: dict[str, float] = {}
+        self._renewals: dict[str, float] = {}
+        self._daemon_started = time.monotonic()
 
     async def is_shim(self, worker: Worker, pid: int) -> bool:
         """Return whether a process that has just connected from a worker's unit is its shim.
@@ -47,10 +49,23 @@ class ShimConnections:
         """Return when a run last reached this daemon or its shim hung up, on the monotonic clock."""
         return self._last_seen.get(worker.run_id)
 
+    def renew(self, worker: Worker, request: Json) -> Json:
+        """Note that a run's watchdog is renewed now, and return the answer to its shim's request."""
+        self._renewals[worker.run_id] = time.monotonic()
+        return {"type": "renew", "at": float(request["at"])}
+
+    def last_renewal(self, worker: Worker) -> float:
+        """Return the latest time at which the home can have renewed a run's watchdog, on the monotonic clock.
+
+        The previous daemon may have renewed the run just before this one started.
+        """
+        return self._renewals.get(worker.run_id, self._daemon_started)
+
     def forget(self, worker: Worker) -> None:
         """Drop what is known about a run that has ended."""
         self._main_pids.pop(worker.run_id, None)
         self._last_seen.pop(worker.run_id, None)
+        self._renewals.pop(worker.run_id, None)
 
     def is_connected(self, worker: Worker) -> bool:
         """Return whether the shim of a worker's current run is connected."""
