@@ -91,6 +91,7 @@ class ShimConnections:
                 del self._senders[worker.run_id]
                 if worker.run_id in self._last_seen:
                     self._last_seen[worker.run_id] = time.monotonic()
+                changes.notify(worker.id)
                 changes.needs_reconcile.set()
 
     async def send_to_shim(self, worker: Worker, command: Json) -> None:

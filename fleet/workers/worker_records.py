@@ -13,6 +13,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import ENDED, Delivery, State
 from fleet.model.worker import Worker
 from fleet.store.database import Store
+from fleet.workers.awake_cache import AwakeCache
 from fleet.workers.changes import ChangeNotifier
 from fleet.workers.history import History
 from fleet.workers.workspace_records import WorkspaceRecords
@@ -35,8 +36,7 @@ class WorkerRecords:
         self._history = history
         self._workspaces = workspaces
         self._redactor = redactor
-        self._awake: dict[str, Worker] | None = None
-        self._outdated: set[str] = set()
+        self.awake_cache = AwakeCache(store)
 
     def find(self, worker_id: str) -> Worker:
         """Return the worker with this id, or raise an error that names the near matches."""
@@ -59,15 +59,7 @@ class WorkerRecords:
 
         The records are cached, so they must not be changed. An unchanged worker is the same object as last time.
         """
-        if self._awake is None:
-            self._awake = {worker.id: worker for worker in self._store.awake_workers()}
-        for worker_id in self._outdated:
-            if worker := self._store.awake_worker(worker_id):
-                self._awake[worker_id] = worker
-            else:
-                self._awake.pop(worker_id, None)
-        self._outdated.clear()
-        return list(self._awake.values())
+        return self.awake_cache.all()
 
     def is_at_rest(self, worker: Worker) -> bool:
         """Return whether a worker is idle or hibernated, with nothing waiting that would give it a turn."""
@@ -103,7 +95,7 @@ class WorkerRecords:
         host_before = worker.runs_on
         with self._store.transaction():
             yield
-            self._outdated.add(worker.id)
+            self.awake_cache.mark_outdated(worker.id)
             self._update_clocks(worker)
             if worker.state in ENDED and worker.launch_before_visit:
                 worker.launch, worker.launch_before_visit = worker.launch_before_visit, None
