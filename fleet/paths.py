@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-import pwd
-import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet import __version__
+from fleet import locations
+from fleet.locations import build_stamp as build_stamp
+from fleet.locations import start_ticks as start_ticks
 
 TEMPORARY = "agent-fleet-temporary-"
-PACKAGE = Path(__file__).resolve().parent
+PACKAGE = Path(locations.PACKAGE)
 _MAX_LOG_BYTES = 2**20
 
 
@@ -22,28 +22,9 @@ def data_folder(name: str) -> Path:
     return packaged if packaged.is_dir() else PACKAGE.parent / name
 
 
-def build_stamp() -> list[int]:
-    """Return a value that orders two installations. A file's time tells apart two builds of one version."""
-    release = [int(part) for part in __version__.split(".")[:3] if part.isdigit()]
-    return [*release, int((PACKAGE / "__init__.py").stat().st_mtime)]
-
-
 def account_home() -> Path:
     """Return the home folder of this process's account, whatever HOME says."""
-    try:
-        return Path(pwd.getpwuid(os.getuid()).pw_dir)
-    except KeyError:  # Containers often run as a uid that has no account.
-        return Path("/nonexistent")
-
-
-def start_ticks(pid: int) -> int | None:
-    """Return when a process started, which with its PID identifies it. Return None if it has ended."""
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            fields = stat.read().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if fields[0] == b"Z" else int(fields[19])
+    return Path(locations.account_home())
 
 
 def user_home(env: Mapping[str, str]) -> Path:
@@ -136,14 +117,8 @@ class FleetPaths(NamedTuple):
     @classmethod
     def from_environment(cls, env: Mapping[str, str]) -> FleetPaths:
         """Return the paths of the fleet that an environment selects."""
-        if folder := env.get("AGENT_FLEET_HOME"):
-            state = config = Path(folder).expanduser().resolve()
-        else:
-            state = _xdg_folder(env, "XDG_STATE_HOME", ".local/state")
-            config = _xdg_folder(env, "XDG_CONFIG_HOME", ".config")
-        # The name follows the state, so that no two databases ever claim the same units.
-        usual = state == (account_home() / ".local/state/agent-fleet").resolve()
-        return cls("agent-fleet" if usual else f"agent-fleet-{zlib.crc32(bytes(state)):08x}", state, config)
+        name, state, config = locations.fleet_of(env)
+        return cls(name, Path(state), Path(config))
 
     @property
     def database(self) -> Path:
@@ -239,18 +214,13 @@ class FleetPaths(NamedTuple):
 
     def daemon_lock(self, runtime: Path) -> Path:
         """Return the lock that a running daemon holds. Connecting to its socket to find out would start one."""
-        return runtime / self.name / "daemon.lock"
+        return Path(locations.daemon_lock(self.name, str(runtime)))
 
     def owner_socket(self, runtime: Path) -> Path:
         """Return the socket on which the daemon serves the user's commands."""
-        return runtime / self.name / "owner.sock"
+        return Path(locations.owner_socket(self.name, str(runtime)))
 
     def worker_socket(self, runtime: Path) -> Path:
         """Return the socket on which the daemon serves shims and workers' commands."""
         # Live sandboxes have this folder mounted, so its name never changes.
         return runtime / self.name / "gateway" / "worker.sock"
-
-
-def _xdg_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
-    base = env.get(variable, "")
-    return ((Path(base) if base.startswith("/") else user_home(env) / default) / "agent-fleet").resolve()
