@@ -10,6 +10,8 @@ A shim outlives the daemon that started it, even across an upgrade. Add fields; 
     daemon  {"type": "network", "forwarded"}, after a grant has changed the proxy's policy
     daemon  {"type": "terminal", "socket", "harness", "command", "env"}, for `shell` and `open`
     shim    {"type": "event", "seq": N, "event": Event}
+    shim    {"type": "watchdog", "at": T}, in a run that has a watchdog. T is the time on the shim's own clock.
+    daemon  {"type": "renew", "at": T}
 """
 
 from __future__ import annotations
@@ -43,6 +45,11 @@ SCOPES = ("worker", "project_controller", "cluster_controller")
 def encode(message: object) -> bytes:
     """Return a message as one line of JSON."""
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def is_on_another_host(worker_socket: str) -> bool:
+    """Return whether a worker socket is a host's, which leads to the daemon only while the home can reach that host."""
+    return "/agent-fleet-for-" in worker_socket
 
 
 class RepeatedKey(ValueError):

@@ -47,6 +47,8 @@ class Job(Row):
     reason: Reason | None = None
     started_at: float
     resumed_at: float | None = None
+    # How long its workers' hosts were unreachable. That time has been added to `resumed_at`.
+    seconds_cut_off: float = 0
     ended_at: float | None = None
     # While it is `waiting`: the answer to any of these resumes it.
     questions: list[OpenQuestion] = []

@@ -10,6 +10,7 @@ from fleet.model.reason import Reason
 from fleet.model.states import State
 from fleet.model.unit import Exit
 from fleet.model.worker import Worker
+from fleet.reconcile import watchdog
 from fleet.wire_types import Cause, Ended
 
 REVOKED = Reason(code=ErrorCode.STOPPED, message="it was stopped while the records could not be written")
@@ -146,8 +147,34 @@ def shim_ended(worker: Worker, event: Ended, *, namespace_fix: str) -> tuple[Sta
     return State.FAILED, Reason(code=code, message=message + last_output(event["output"]), hint=hint)
 
 
+def unit_gone(worker: Worker) -> Reason:
+    """Return the reason for a run whose unit has disappeared."""
+    if worker.runs_on is None:
+        message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
+        return Reason(code=ErrorCode.LOST, message=message)
+    message = f"its unit on {worker.runs_on} is gone: that host restarted or lost power, or someone stopped the unit"
+    return Reason(code=ErrorCode.LOST, message=message, hint=f"resume it: agent_fleet spawn --id {worker.id}")
+
+
+def given_up(worker: Worker, host: str) -> Reason:
+    """Return the reason for a run that the home has given up, because its host stays unreachable."""
+    message = f"{host} is unreachable"
+    if worker.watchdog_seconds:
+        message += f", so the watchdog there has ended its run after {worker.watchdog_seconds:g} s without a renewal"
+    return Reason(code=ErrorCode.HOST_UNREACHABLE, message=message, hint="see `agent_fleet host list`")
+
+
 def unit_died(worker: Worker, unit_exit: Exit, shim_log: str, *, namespace_fix: str = "") -> Reason:
     """Return the reason for a unit that failed without a last word from its shim."""
+    if watchdog.has_ended_run(worker, unit_exit):
+        message = (
+            f"the watchdog on {worker.runs_on} ended its run, which had not been renewed by the home for "
+            f"{worker.watchdog_seconds:g} s"
+        )
+        return Reason(code=ErrorCode.WATCHDOG, message=message, hint="to allow longer, raise hosts.watchdogSeconds")
+    if worker.runs_on and worker.cgroup is None and worker.clock.reconnected_at and unit_exit.result == "timeout":
+        message = f"{worker.runs_on} was unreachable for as long as the run had to start"
+        return Reason(code=ErrorCode.HOST_UNREACHABLE, message=message)
     if not unit_exit.by_signal and unit_exit.status in _SANDBOX_STEPS:
         message = f"systemd cannot build the sandbox (status {unit_exit.status}/{_SANDBOX_STEPS[unit_exit.status]})"
         hint = namespace_fix + _NO_SANDBOX

@@ -8,6 +8,7 @@ from fleet.errors import ErrorCode
 from fleet.model.message import Message
 from fleet.model.states import State
 from fleet.model.worker import Worker
+from fleet.reconcile import watchdog
 
 # These are the waits before each restart in a row. After the last one, the worker is given up.
 _BACKOFF_SECONDS = (1, 2, 4, 8, 16)
@@ -51,6 +52,14 @@ def outcome_of(worker: Worker) -> Outcome:
     return Outcome.RESTART if worker.restarts < len(_BACKOFF_SECONDS) else Outcome.CRASH_LOOP
 
 
+def outlives_partition(worker: Worker, tick: float) -> bool:
+    """Return whether a stopping worker starts again because only the loss of its host has ended its run."""
+    if worker.launch.is_utility or not watchdog.was_ended_by_partition(worker, tick):
+        return False
+    # A shim that never reached the home has started nothing, so even a worker without `--restart` loses nothing.
+    return watchdog.may_move(worker) or worker.cgroup is None
+
+
 def backoff_seconds(worker: Worker) -> float:
     """Return how long a worker that is to restart waits first."""
     return _BACKOFF_SECONDS[worker.restarts] * worker.launch.role_policy.restart_backoff
@@ -68,9 +77,9 @@ def backoff_left(worker: Worker, now: float, tick: float) -> float:
     return worker.not_before - now if now >= (worker.queued_at or 0) else 0
 
 
-def is_repeated(message: Message) -> bool:
+def is_repeated(message: Message, *, after_crash: bool = True) -> bool:
     """Return whether a message that was in flight when its run ended is shown again after the restart."""
-    return not (message.interrupted_by or message.is_unprompted or message.crashes >= _MOST_CRASHES)
+    return not (message.interrupted_by or message.is_unprompted or (after_crash and message.crashes >= _MOST_CRASHES))
 
 
 def _wants_restart(worker: Worker) -> bool:

@@ -65,8 +65,7 @@ class _WorkerRules:
         elif has_run and unit and unit.exit:
             yield actions.UnitDied(worker, unit.exit)
         elif has_run and unit is None and worker.unit_requested:
-            message = "its unit is gone: the machine restarted, you logged out, or someone stopped it"
-            yield actions.BeginStop(worker, State.LOST, Reason(code=ErrorCode.LOST, message=message))
+            yield actions.BeginStop(worker, State.LOST, reasons.unit_gone(worker))
         elif self._now >= caller_deadline:
             yield actions.LeaveTerminal(worker) if worker.at_terminal else _stop(worker, "its caller went away")
         else:

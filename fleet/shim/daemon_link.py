@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING
 
 from fleet.shim.long_strings import cut_long_strings
 from fleet.shim.loop import Lines, Loop, Reader, Writer
-from fleet.wire import MAX_LINE_BYTES, Json, encode
+from fleet.wire import MAX_LINE_BYTES, Json, encode, is_on_another_host
 
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.wire_types import Event
 
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 30
+# On another host, an attempt starts no daemon and costs almost nothing, and a partition can end at any moment.
+_LONGEST_RETRY_ON_HOST_SECONDS = 0.5
 # While more than this waits for the daemon, the harness's output is not read, so the harness waits too.
 MAX_BACKLOG_BYTES = 16 * 2**20
 
@@ -29,6 +31,9 @@ class DaemonLink:
         self._loop = loop
         self._path = path
         self._on_message = on_message
+        self.is_on_another_host = is_on_another_host(path)
+        # This is called after each hello.
+        self.on_connected: Callable[[], None] = lambda: None
         self._unacknowledged: deque[tuple[int, bytes]] = deque()
         self._backlog_bytes = 0
         self._last_seq = 0
@@ -51,6 +56,12 @@ class DaemonLink:
         Reader(self._loop, fd, lambda chunk: lines.feed(chunk) if chunk else self._reconnect(), may_pause=False)
         self._writer = Writer(self._loop, os.dup(fd))
         self._writer.write(encode({"type": "hello", "needsPlan": self._needs_plan}))
+        self.on_connected()
+
+    def send_if_connected(self, message: Json) -> None:
+        """Send a message that is no event. It is not kept, and not sent again."""
+        if self._writer:
+            self._writer.write(encode(message))
 
     def send(self, event: Event) -> None:
         """Queue an event, and send it at once if the daemon is connected."""
@@ -96,4 +107,5 @@ class DaemonLink:
         self._writer = None
         self._welcomed = False
         self._loop.after(self._retry_in, self.connect)
-        self._retry_in = min(max(2 * self._retry_in, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
+        longest = _LONGEST_RETRY_ON_HOST_SECONDS if self.is_on_another_host else _LONGEST_RETRY_SECONDS
+        self._retry_in = min(max(2 * self._retry_in, _FIRST_RETRY_SECONDS), longest)

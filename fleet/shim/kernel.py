@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
+import time
 
 _PR_SET_DUMPABLE = 4
 _NEW_USER_AND_MOUNT_NAMESPACES = 0x10000000 | 0x00020000
 _NO_SUID_NO_EXEC = 0x2 | 0x8
 _RECURSIVE_BIND = 0x4000 | 0x1000
 _REMOUNT_BIND_READ_ONLY = 0x20 | 0x1000 | 0x1
+_ABSOLUTE_TIME = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -60,6 +62,24 @@ def make_read_only(folder: str) -> None:
     # The kernel refuses a remount that would clear one of these flags.
     locked = os.statvfs(folder).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
     _check(_libc.mount(None, os.fsencode(folder), None, _REMOUNT_BIND_READ_ONLY | locked, None))
+
+
+class BootTimer:
+    """Has the kernel send this process a signal at a given time since boot, which includes time spent suspended."""
+
+    def __init__(self, signal_number: int) -> None:
+        # Before glibc 2.34, the timer functions were in a library of their own.
+        self._library = _libc if hasattr(_libc, "timer_create") else ctypes.CDLL("librt.so.1", use_errno=True)
+        self._id = ctypes.c_void_p()
+        # This is a `struct sigevent`. The signal's number follows a pointer, and zeros ask for a plain signal.
+        event = (ctypes.c_int * 16)()
+        event[ctypes.sizeof(ctypes.c_void_p) // ctypes.sizeof(ctypes.c_int)] = signal_number
+        _check(self._library.timer_create(time.CLOCK_BOOTTIME, event, ctypes.byref(self._id)))
+
+    def set(self, seconds_since_boot: float) -> None:
+        """Set the time of the signal, in place of any earlier time."""
+        once = (ctypes.c_long * 4)(0, 0, int(seconds_since_boot), int(seconds_since_boot % 1 * 1e9))
+        _check(self._library.timer_settime(self._id, _ABSOLUTE_TIME, once, None))
 
 
 def system_call(*arguments: object) -> int:

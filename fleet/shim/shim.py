@@ -34,6 +34,7 @@ from fleet.wire import SERVER_NAME, Json, encode
 
 if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
     from fleet.shim.proxy_link import ProxyLink
+    from fleet.shim.watchdog import Watchdog
     from fleet.wire_types import Event, Plan, Why
 
 # This is less than the unit's default stop timeout, which leaves time to report.
@@ -43,7 +44,7 @@ _TOOL_TEXT_CHARS = 4000
 
 
 class Shim:
-    """Sees one run of a worker through, from the daemon's plan to the last event."""
+    """Carries out one run of a worker, from the daemon's plan to the last event."""
 
     plan: Plan
     _driver: Driver
@@ -68,6 +69,9 @@ class Shim:
         self._hibernating = False
         self._hooks: LifecycleHooks | None = None
         self._proxy: ProxyLink | None = None
+        self._watchdog: Watchdog | None = None
+        # A run with a watchdog starts nothing before its first renewal, so its plan waits here.
+        self._held_plan: Plan | None = None
         # A run is ending while its last hooks run, and has ended once its last event is queued.
         self._ending = False
         self._ended = False
@@ -76,6 +80,11 @@ class Shim:
         """Connect to the daemon, and handle events until the run has ended."""
         self._loop.on_signal(signal.SIGTERM, self._on_terminate)
         self._loop.on_signal(signal.SIGCHLD, self._reap)
+        if "WATCHDOG_USEC" in os.environ and self._link.is_on_another_host:
+            from fleet.shim.watchdog import Watchdog
+
+            self._watchdog = Watchdog(self._loop, self._link, _notify_systemd)
+            self._link.on_connected = self._watchdog.ask_for_renewal
         self._link.connect()
         self._loop.run()
 
@@ -175,10 +184,16 @@ class Shim:
             sys.exit("the daemon does not know this run")
         if kind == "hibernate":
             self._hibernating = True
+        is_renewed = kind == "renew" and self._watchdog is not None and self._watchdog.renew(message["at"])
         if self._asked_to_stop or self._ending:
             return
-        if kind == "welcome" and message["plan"]:
+        if kind == "welcome" and message["plan"] and self._watchdog:
+            self._held_plan = message["plan"]
+        elif kind == "welcome" and message["plan"]:
             self._start(message["plan"])
+        elif is_renewed and self._held_plan:
+            plan, self._held_plan = self._held_plan, None
+            self._start(plan)
         elif kind == "offer":
             self._on_offer(message)
         elif kind == "interrupt":
@@ -437,7 +452,9 @@ class Shim:
             os._exit(status)
 
         self._link.when_flushed(lambda: os._exit(status))
-        self._loop.after(_LAST_REPORT_SECONDS, give_up)
+        # A partition can last for hours, and the events that wait may hold a reply. A stop still ends the unit.
+        if why == "asked" or not self._link.is_on_another_host:
+            self._loop.after(_LAST_REPORT_SECONDS, give_up)
 
 
 def _notify_systemd(state: bytes) -> None:

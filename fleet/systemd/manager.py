@@ -264,6 +264,8 @@ def _encode(name: str, value: Any) -> list[Any]:
         return [name, Variant("a(ssbt)", [[source, target, False, _RECURSIVE] for source, target in pairs])]
     if name == "RestrictAddressFamilies":  # The value lists the families that are denied.
         return [name, Variant("(bas)", [False, [family.removeprefix("~") for family in value]])]
+    if name == "WatchdogSignal":
+        return [name, Variant("i", value)]
     if name == "TemporaryFileSystem":
         return [name, Variant("a(ss)", [list(mount) for mount in value])]
     return [name, Variant({bool: "b", int: "t", str: "s", list: "as"}[type(value)], value)]

@@ -67,6 +67,11 @@ class ChangeNotifier:
                 if not self._waiters[topic]:
                     del self._waiters[topic]
 
+    async def next_change(self, topics: Iterable[str]) -> None:
+        """Wait for the next change to one of the topics."""
+        answers = iter([None, True])
+        await self.until(topics, lambda: next(answers))
+
     @contextlib.contextmanager
     def listening(self) -> Iterator[tuple[set[str], asyncio.Event]]:
         """Yield a set that collects every topic that changes, and an event that is set when one is added."""

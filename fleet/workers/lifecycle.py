@@ -43,10 +43,10 @@ def apply(records: Records, paths: FleetPaths, action: actions.OnWorker) -> None
             if reason.code != ErrorCode.EXPIRED or worker.clock.active == decided_on.clock.active:
                 records.workers.begin_stop(worker, State.STOPPED, reason)
         case actions.Hibernate() if records.workers.is_at_rest(worker) and worker.state is State.IDLE:
-            _begin_hibernation(records, worker)
+            begin_hibernation(records, worker)
         case actions.SwitchTerminalMode() if worker.state in READY:
             if worker.has_no_harness != bool(worker.at_terminal):
-                _begin_hibernation(records, worker)
+                begin_hibernation(records, worker)
         case actions.GiveUpOnShim() if worker.state in READY:
             _give_up_on_shim(records, worker)
         case actions.LeaveTerminal():
@@ -61,25 +61,35 @@ def finish(records: Records, worker: Worker) -> None:
     """Hibernate, restart or end a stopping worker whose cgroup is empty. The caller has just read its record."""
     assert worker.ending
     seconds_run = time.monotonic() - worker.clock.started if worker.unit_requested else 0
+    outlives_partition = restarts.outlives_partition(worker, time.monotonic())
     with records.workers.changing(worker):
         _clear_run(worker)
         if worker.ending is not State.LOST:  # After a reboot the clock has started again, and says nothing of the run.
             worker.clock.awake_before += max(0, seconds_run)
         worker.restarts = restarts.restarts_in_a_row(worker, seconds_run)
         match restarts.outcome_of(worker):
+            case _ if outlives_partition:
+                _queue_restart(records, worker, is_crash=False)
             case restarts.Outcome.HIBERNATE:
                 worker.state = State.HIBERNATED
                 worker.ending = None
                 worker.hibernated_at = time.time()
                 records.history.append_transcript(worker, "state", "hibernated", "")
             case restarts.Outcome.RESTART:
-                _queue_restart(records, worker)
+                _queue_restart(records, worker, is_crash=True)
             case restarts.Outcome.CRASH_LOOP:
                 worker.ending = State.FAILED
                 worker.reason = reasons.crash_loop(worker)
                 _end(records, worker)
             case restarts.Outcome.END:
                 _end(records, worker)
+
+
+def begin_hibernation(records: Records, worker: Worker) -> None:
+    """Begin to end the run of a ready worker, which then hibernates. The caller has just read its record."""
+    with records.workers.changing(worker):
+        worker.state = State.STOPPING
+        worker.ending = State.HIBERNATED
 
 
 def keep_stopped(records: Records, worker: Worker) -> None:
@@ -164,7 +174,7 @@ def restart_for_grant(records: Records, worker: Worker, leftovers: list[str]) ->
     if pending is None or is_in_turn or worker.state not in READY:
         return
     if pending.force or not leftovers:
-        _begin_hibernation(records, worker)
+        begin_hibernation(records, worker)
         return
     problem = f"{' '.join(pending.flags)} is not in effect yet, because a restart would end {', '.join(leftovers)}"
     with records.workers.changing(worker):
@@ -228,12 +238,8 @@ def _clear_run(worker: Worker) -> None:
     worker.limited_until = None
     worker.unit_requested = False
     worker.reservation = None
-
-
-def _begin_hibernation(records: Records, worker: Worker) -> None:
-    with records.workers.changing(worker):
-        worker.state = State.STOPPING
-        worker.ending = State.HIBERNATED
+    worker.watchdog_seconds = None
+    worker.clock.cut_off_since = None
 
 
 def _give_up_on_shim(records: Records, worker: Worker) -> None:
@@ -294,25 +300,26 @@ def _add_own_message(records: Records, worker: Worker, text: str, **fields: Any)
     records.store.add_message(message, text)
 
 
-def _queue_restart(records: Records, worker: Worker) -> None:
+def _queue_restart(records: Records, worker: Worker, *, is_crash: bool) -> None:
+    """Queue a worker's next run, and repeat its open messages. Only a crash counts towards giving either up."""
     assert worker.reason
     for message in records.store.open_messages(worker.spawn_id):
         if message.state is Delivery.QUEUED:
             continue
-        if restarts.is_repeated(message):
-            message.crashes += 1
+        if restarts.is_repeated(message, after_crash=is_crash):
+            message.crashes += is_crash
             records.messages.requeue(message, "a restart")
         else:
             records.messages.close(worker, message, Delivery.FAILED, worker.reason)
     if worker.ending is State.STOPPED:  # It has reached its maxRuntime, which is no crash, and starts that anew.
         worker.clock.awake_before = 0
         worker.restarts = 0
-    delay = restarts.backoff_seconds(worker)
-    text = f"{worker.reason.message}; it starts again in {delay:g} s"
+    delay = restarts.backoff_seconds(worker) if is_crash else 0
+    text = f"{worker.reason.message}; it starts again {f'in {delay:g} s' if delay else 'as soon as a host can take it'}"
     records.history.append_transcript(worker, "error", "restarting", text)
     worker.state = State.QUEUED
     worker.ending = None
-    worker.restarts += 1
+    worker.restarts += is_crash
     worker.held_by = "it is about to restart"
     worker.queued_at = time.time()
     worker.not_before = worker.queued_at + delay

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from typing import Any
 
 from fleet.entry_points import Script
@@ -31,6 +32,9 @@ def of_worker(inputs: RunInputs, sandbox: RunSandbox | None) -> dict[str, Any]:
         "StandardErrorFileToAppend": str(shim_log(inputs.paths, inputs.worker.run_id)),
         "Slice": inputs.paths.slice,
     }
+    if seconds := inputs.worker.watchdog_seconds:
+        # The default signal would make a core dump, and would not end a shim that has been stopped.
+        properties |= {"WatchdogUSec": int(seconds * 1e6), "WatchdogSignal": int(signal.SIGKILL)}
     if sandbox:
         properties |= sandbox.properties()
     return properties | limits.of_worker(inputs.config.limits, permission.limits, permission.systemd_properties)
