@@ -16,6 +16,7 @@ settingsFiles:
 stateVariable: XDG_CONFIG_HOME
 stateSuffix: opencode
 stateFolder: .config/opencode
+sessionFiles: [data/opencode/*.db, data/opencode/*.db-wal, data/opencode/tool-output]
 
 passEnv: [OPENCODE_DISABLE_*, OPENCODE_ENABLE_*, OPENCODE_EXPERIMENTAL*, OPENCODE_MODELS_URL, OPENCODE_PERMISSION]
 passProviderKeys: true

@@ -25,10 +25,12 @@ from fleet.paths import FleetPaths
 from fleet.store.database import database_error
 from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.supervisor.notify import notify_forever
+from fleet.supervisor.watchdog import watch_unreachable_hosts
 from fleet.systemd import install, ownership
 from fleet.teams.switching import switch_forever
 from fleet.wire import MAX_LINE_BYTES
 from fleet.workers.changes import HOSTS
+from fleet.workspaces.moving import move_forever
 from fleet.workspaces.watch import watch_forever
 
 # With nothing to watch, the daemon stays this long, so that the next command need not start it again.
@@ -113,6 +115,8 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
         notify_forever(core.records, core.config_cache),
         watch_forever(core),
         switch_forever(core),
+        watch_unreachable_hosts(core),
+        move_forever(core),
         core.accounting.follow_forever(),
         core.observer.follow_jobs(),
     )

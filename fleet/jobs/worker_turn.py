@@ -21,8 +21,13 @@ from fleet.model.states import State
 from fleet.model.usage import Usage
 from fleet.routing.options import SpawnOptions
 from fleet.workers import admission
+from fleet.workers.changes import WORKSPACES
 
 _GO_ON = "Your reply was cut at the token limit. Go on from where it stopped, and be brief."
+_DO_AGAIN = (
+    "Your host was lost before the files of your last turn were saved, so those changes are gone. Check the files, do "
+    "the missing work again, and finish as you did before. This was your task:\n\n{}"
+)
 _QUOTED_CHARS = 2000
 
 
@@ -99,6 +104,8 @@ class _Exchange:
             while questions and next_id is None:
                 follow_up = await self._message_with_answer(questions.pop(0))
                 next_id = None if follow_up in seen else follow_up
+            if next_id is None and await self._is_work_lost(message):
+                next_id = await self._send(stable_id(message.id, "do again"), _DO_AGAIN.format(text))
         if not (is_silent and message.statement):
             self._check_answered(message)
         parts = [cut, message] if cut and message.id == stable_id(cut.id, "go on") else [message]
@@ -163,6 +170,20 @@ class _Exchange:
             item_ids = [message.id, f"{message.spawn_id}-ended", f"{message.spawn_id}-budget"]
             self.store.mail.mark_read(message.mailbox or "", item_ids, message.id)
         return message
+
+    async def _is_work_lost(self, message: Message) -> bool:
+        """Wait until the home has the files of a remote worker's turn, and return whether its host was lost first."""
+        worker = self.store.worker(self.worker_id)
+        if not (worker and worker.launch.placement and worker.launch.writes):
+            return False
+
+        def find_outcome() -> bool | None:
+            if (self.store.message(message.id) or message).is_work_lost:
+                return True
+            workspace = self.store.workspace_of(worker)
+            return None if workspace and workspace.host and workspace.has_stale_snapshot else False
+
+        return await self.records.changes.until([WORKSPACES], find_outcome)
 
     def _check_answered(self, message: Message) -> None:
         """Raise an error if a message has failed."""

@@ -15,8 +15,13 @@ from fleet.workers import record_backup
 from fleet.workers.stop_targets import check_stop_targets
 
 
-def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: bool = False) -> StoppedUnitsResult:
-    """Stop workers' units, with the arguments of `stop`. The records catch up when the daemon next runs."""
+def stop_through_systemd(
+    client: Client, ids: list[str] | None = None, *, all: bool = False, force: bool = False
+) -> StoppedUnitsResult:
+    """Stop workers' units, with the arguments of `stop`. The records catch up when the daemon next runs.
+
+    Only the daemon reaches other hosts, so the stop of a worker there is only recorded, with or without `force`.
+    """
     check_stop_targets(ids, everyone=all)
     if all and client.manager not in (None, OPERATOR):
         raise FleetError(
@@ -30,7 +35,16 @@ def stop_through_systemd(client: Client, ids: list[str] | None = None, *, all: b
         environment.revoke(paths, worker.spawn_id)  # This keeps it from restarting or waking.
     units = asyncio.run(_stop_units(client, ids, [worker.unit for worker in recorded]))
     stopped = [StoppedUnitView(id=paths.worker_of_unit(unit), unit=unit, state="stopped") for unit in units]
-    return StoppedUnitsResult(workers=stopped)
+    remote = [worker.id for worker in recorded if worker.runs_on]
+    result = StoppedUnitsResult(workers=[each for each in stopped if each.id not in remote])
+    if remote:
+        problem = (
+            f"cannot stop {', '.join(remote)} now, because only the daemon reaches other hosts. "
+            "The stop is recorded, and is carried out when the daemon works again"
+        )
+        hint = "see `agent_fleet doctor`"
+        raise FleetError(ErrorCode.HOST_UNREACHABLE, problem, hint, unreachable=remote, **result.to_json())
+    return result
 
 
 async def _stop_units(client: Client, ids: list[str] | None, recorded_units: list[str]) -> list[str]:

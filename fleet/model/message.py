@@ -88,6 +88,8 @@ class Message(BaseModel):
     usage: Usage = Usage()
     # Whether the model stopped at its token limit, so that the reply is incomplete.
     is_cut: bool = False
+    # Whether the host that answered it was lost before the home had saved the files of that turn.
+    is_work_lost: bool = False
     exit_code: int | None = None
     # Given during its turn, by a pipeline's checking stage.
     verdict: Verdict | None = None

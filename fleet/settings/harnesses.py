@@ -76,6 +76,8 @@ class Harness(_Data):
     state_suffix: str = ""
     # The folders in it that hold a conversation. A fork gets copies of them, or a transcript if there are none.
     session_folders: list[Annotated[str, Field(pattern=r"^[\w-][\w.-]*$")]] = []
+    # Globs for any other files and folders in it that a conversation needs when its worker moves to another host.
+    session_files: list[Annotated[str, Field(pattern=r"^[\w*-][\w.*-]*(/[\w*-][\w.*-]*)*$")]] = []
     # Whether a conversation can be resumed in another folder than it began in.
     resumes_elsewhere: bool = False
     # The parts of a role that it can enforce. roles/requirements.py describes each.

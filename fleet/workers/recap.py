@@ -1,4 +1,4 @@
-"""Summarises a worker's conversation in a text of bounded size, for a fork on another harness."""
+"""Summarises a worker's conversation in a text of bounded size, for a harness that lacks that conversation."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ _AFTER_EVERY_ENTRY = 2**62
 # The transcript has such a line for each file of a message, and a recap quotes it.
 _ATTACHED = re.compile(r"^(?:> )*\[Attached: (.+)\]$", re.MULTILINE)
 _MOST_MESSAGES_SEARCHED = 1000
+_RECORD_BEGINS = " This is a record of its conversation, which may be shortened.\n\n"
+_RECORD_ENDS = "\n\nThe record ends here."
+_RECORD = re.compile(f"{re.escape(_RECORD_BEGINS)}.*?{re.escape(_RECORD_ENDS)}", re.DOTALL)
 # For each kind of entry that is retold: its heading, and the most characters of its text.
 _RETOLD = {
     "message": ("Message from {label}", 6000),
@@ -29,15 +32,18 @@ _RETOLD = {
 }
 
 
-def of_conversation(store: Store, worker: Worker) -> str:
-    """Return a worker's first message and as many of its latest entries as fit. The transcript has no secrets."""
-    first_page = store.entries_after(worker.conversation.id, -1)
+def of_conversation(store: Store, worker: Worker, *, after: int = -1) -> str:
+    """Return a worker's first message and as many of its latest entries as fit. The transcript has no secrets.
+
+    With `after`, the transcript counts as beginning after the entry of that number.
+    """
+    first_page = store.entries_after(worker.conversation.id, after)
     first = next((entry for entry in first_page if entry.kind in ("message", RECAP)), None)
     opening = [_retell(first)] if first else []
     room = MOST_CHARS - sum(map(len, opening))
     latest: list[str] = []
     for entry in _newest_first(store, worker):
-        if first and entry.seq <= first.seq:
+        if entry.seq <= (first.seq if first else after):
             break
         if entry.kind not in _RETOLD:
             continue
@@ -48,6 +54,21 @@ def of_conversation(store: Store, worker: Worker) -> str:
             break
         latest.append(text)
     return "\n\n".join([*opening, *reversed(latest)])
+
+
+def with_recap(notice: str, told: str) -> str:
+    """Append the recap `told`, a shortened transcript of a worker, to a notice. An empty recap adds nothing."""
+    if not told:
+        return notice
+    return f"{notice}{_RECORD_BEGINS}{told}{_RECORD_ENDS}"
+
+
+def without_recaps(notice: str) -> str:
+    """Remove the recaps that `with_recap` has added to a notice.
+
+    A new recap of the worker's transcript includes them, so they would otherwise be passed on twice.
+    """
+    return _RECORD.sub("", notice)
 
 
 def attached_names(store: Store, worker: Worker, told: str) -> list[str]:

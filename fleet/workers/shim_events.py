@@ -212,6 +212,7 @@ def _on_turn_ended(records: Records, worker: Worker, event: TurnEnded, daily_ref
             verb = "failed" if result.reason else "said"
             records.inboxes.tell_manager(worker, "notice", f"it took a turn by itself, and {verb}: {text}")
     worker.tools = {}
+    worker.conversation.copy_at_home.turns += 1
     if worker.pending_grant:  # The turn may have ended the processes that kept the worker from restarting.
         worker.pending_grant.is_held = False
 

@@ -35,6 +35,10 @@ class Protocol(Driver):
 
     def __init__(self, plan: Plan, shim: ShimApi) -> None:
         super().__init__(plan, shim)
+        if plan["sessionId"] and shim.has_state("data/opencode/*.db"):
+            from fleet.drivers.opencode import moved_session  # Only a resumed run needs SQLite.
+
+            moved_session.set_folder(plan["stateFolder"], plan["sessionId"], plan["cwd"])
         self._server = Server(self)
         self._handshake = Handshake(self, self._server, self._on_session)
         self._session = ""

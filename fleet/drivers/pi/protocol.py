@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fleet.drivers.base import Driver, Interactive
 from fleet.drivers.causes import cause_of
+from fleet.drivers.pi import moved_session
 from fleet.drivers.shim_api import ShimApi
 from fleet.wire import Json
 
@@ -25,6 +26,8 @@ class Protocol(Driver):
     def __init__(self, plan: Plan, shim: ShimApi) -> None:
         super().__init__(plan, shim)
         self._resumes = shim.has_state(_SESSION_FILE)
+        if self._resumes:
+            moved_session.set_folder(f"{plan['stateFolder']}/{_SESSION_FILE}", plan["cwd"])
         # The text of each message that the model has yet to see, and the ids of those seen in this turn.
         self._unseen: dict[str, str] = {}
         self._seen: list[str] = []
