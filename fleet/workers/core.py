@@ -8,12 +8,14 @@ from fleet.runner.interface import HomeRunner, Runner
 from fleet.runner.remote.hosts import Hosts
 from fleet.runner.remote.runner import RemoteRunner
 from fleet.settings.cache import ConfigCache
+from fleet.workers import known_hosts
 from fleet.workers.accounting import Accounting
 from fleet.workers.callers import Callers
 from fleet.workers.changes import HOSTS, WORKSPACES
 from fleet.workers.heavy_queue import HeavyQueue
 from fleet.workers.messaging import Messaging
 from fleet.workers.observer import Observer
+from fleet.workers.port_forwards import PortForwards
 from fleet.workers.records import Records
 from fleet.workers.shims import ShimConnections
 
@@ -27,6 +29,7 @@ class Core:
         self.config_cache = config_cache
         self.runner = runner
         self.hosts = Hosts(paths, self._on_hosts_changed)
+        self.port_forwards = PortForwards(records, self.hosts)
         self.messaging = Messaging(records)
         self.shims = ShimConnections(records, runner)
         self.accounting = Accounting(records, config_cache=config_cache, runner=runner)
@@ -41,5 +44,6 @@ class Core:
         return RemoteRunner(self.paths, self.hosts.connection(host), self.config_cache) if host else self.runner
 
     def _on_hosts_changed(self) -> None:
+        known_hosts.update(self.records, self.paths, self.hosts)
         self.records.changes.notify(HOSTS)
         self.records.changes.notify(WORKSPACES)
