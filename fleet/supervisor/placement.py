@@ -1,0 +1,243 @@
+"""Finds a host for each remote worker that wants to run, through a reservation in Nomad."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from fleet.errors import FleetError
+from fleet.hosts.registry import Host
+from fleet.model.states import State
+from fleet.model.worker import Reservation, Worker
+from fleet.supervisor import placement_choices
+from fleet.supervisor.placement_choices import Choices
+from fleet.supervisor.placement_room import RoomMaker
+from fleet.workers.changes import HOSTS
+from fleet.workers.core import Core
+
+if TYPE_CHECKING:
+    from fleet.hosts.nomad.reservations import Request, Reservations
+
+# Nothing tells us of a change to the config, or that a worker has begun to wait for another.
+_RECHECK_SECONDS = 2
+# The links and Nomad's server come up with the daemon. A spawn waits this long for them before it says `queued`.
+_START_UP_SECONDS = 15
+# Workers change many times a second while they work, and a pass looks at every remote worker.
+_SECONDS_BETWEEN_PASSES = 0.01
+
+
+async def place_forever(
+    core: Core,
+    *,
+    start_server: Callable[[], Awaitable[None]],
+    on_drain: Callable[[str], None] = lambda _: None,
+    on_stopped: Callable[[Worker], None] = lambda _: None,
+) -> NoReturn:
+    """Place workers whenever the fleet has hosts. A fleet that has none does not even import the code for Nomad.
+
+    `on_drain` is given the name of a host whose node Nomad has begun to drain. `on_stopped` is given a running worker
+    whose reservation someone else has stopped, so that the reservation's task is stopping its unit.
+    """
+    while True:
+        await core.records.changes.until([HOSTS], lambda: bool(core.hosts.all()) or None)
+        with contextlib.suppress(FleetError):  # Each worker that has to wait then says that the server is down.
+            await start_server()
+        await _Placer(core, on_drain=on_drain, on_stopped=on_stopped).run()
+
+
+class _Placer:
+    """Keeps the workers' reservations and Nomad's jobs in step.
+
+    Each pass starts from the records and from what Nomad last reported, so a new daemon needs no recovery of its own.
+    """
+
+    def __init__(self, core: Core, *, on_drain: Callable[[str], None], on_stopped: Callable[[Worker], None]) -> None:
+        self._core = core
+        self._on_drain = on_drain
+        self._on_stopped = on_stopped
+        self._room = RoomMaker(core)
+        self._started = time.monotonic()
+        self._cluster_keys = core.config_cache.config.hosts.nomad
+        self._fleet_id = next(iter(core.hosts.all().values())).fleet_id
+        # This holds what was asked of Nomad for each run that has no host yet.
+        self._requests: dict[str, Request] = {}
+        # An earlier daemon may have posted jobs for these runs, with hosts that are no longer the right ones.
+        self._inherited = {worker.reservation.run_id for worker in self._workers() if worker.reservation}
+        self._reported_runs: set[str] = set()
+        self._draining_hosts: set[str] = set()
+
+    async def run(self) -> None:
+        """Make a pass after each change, until the last host is removed or the config names another cluster."""
+        from fleet.hosts.nomad.cluster import Cluster
+        from fleet.hosts.nomad.reservations import Reservations
+
+        core = self._core
+        with core.records.changes.listening() as (topics, has_changes):
+            self._nomad: Reservations = Reservations(
+                Cluster(core.paths, core.config_cache.config), self._fleet_id, has_changes.set
+            )
+            async with asyncio.TaskGroup() as tasks:
+                following = tasks.create_task(self._nomad.run())
+                while self._is_current():
+                    topics.clear()
+                    has_changes.clear()
+                    is_waiting = self._make_pass()
+                    await asyncio.sleep(_SECONDS_BETWEEN_PASSES)
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(has_changes.wait(), _RECHECK_SECONDS if is_waiting else None)
+                following.cancel()
+        with contextlib.suppress(sqlite3.Error):
+            self._hold_without_hosts()
+
+    def _is_current(self) -> bool:
+        """Return whether the fleet still has hosts, in the same cluster. The config is read only if it could matter."""
+        hosts = self._core.hosts.all()
+        if not any(host.fleet_id == self._fleet_id for host in hosts.values()):
+            return False
+        may_matter = self._nomad.fault or any(not worker.runs_on for worker in self._workers())
+        return not may_matter or self._core.config_cache.config.hosts.nomad == self._cluster_keys
+
+    def _workers(self) -> list[Worker]:
+        """Return the workers that have a reservation. Their records are shared, and must not be changed."""
+        return [worker for worker in self._core.records.workers.awake() if worker.reservation]
+
+    def _make_pass(self) -> bool:
+        """Move each reservation on, and tell Nomad what is wanted. Return whether any worker still has to wait."""
+        try:
+            self._notice_drains()
+            for worker in self._workers():
+                if worker.state is not State.QUEUED:
+                    self._notice_stop(worker)
+                elif worker.runs_on:
+                    self._check_unused(worker)
+            waiting = [worker for worker in self._workers() if worker.state is State.QUEUED and not worker.runs_on]
+            self._room.begin_pass()
+            for worker in sorted(waiting, key=lambda worker: worker.queued_at or worker.started_at):
+                self._place(worker)
+            workers = {worker.reservation.run_id: worker for worker in self._workers() if worker.reservation}
+        except sqlite3.Error:  # Whoever calls the daemon meanwhile is told.
+            return True
+        self._requests = {
+            run_id: request
+            for run_id, request in self._requests.items()
+            if run_id in workers and not workers[run_id].runs_on
+        }
+        self._reported_runs &= workers.keys()
+        self._nomad.want(self._requests | {run_id: None for run_id in workers if run_id not in self._requests})
+        return bool(waiting)
+
+    def _notice_drains(self) -> None:
+        draining = {name for name, host in self._core.hosts.all().items() if self._nomad.is_draining(host)}
+        for name in sorted(draining - self._draining_hosts):
+            self._on_drain(name)
+        self._draining_hosts = draining
+
+    def _notice_stop(self, worker: Worker) -> None:
+        """Report, once, that the reservation of a run which has begun was stopped from outside."""
+        if worker.run_id not in self._reported_runs and self._nomad.was_stopped(worker.run_id):
+            self._reported_runs.add(worker.run_id)
+            if worker.state is not State.STOPPING:
+                self._on_stopped(self._core.records.workers.current(worker))
+
+    def _check_unused(self, worker: Worker) -> None:
+        """Make a reservation again if its host has become unreachable, or its job was stopped, before the run began."""
+        assert worker.reservation and worker.runs_on
+        if worker.launch.is_utility:  # It is needed beside its workspace, and its caller decides how long to wait.
+            return
+        if not self._core.hosts.is_reachable(worker.runs_on) or self._nomad.was_stopped(worker.reservation.run_id):
+            self._reserve_again(worker)
+
+    def _place(self, worker: Worker) -> None:
+        """Ask Nomad for room for a worker, store the host that Nomad has chosen, or store why the worker waits."""
+        from fleet.hosts.nomad.reservations import Request
+
+        assert worker.reservation
+        run_id = worker.reservation.run_id
+        choices = placement_choices.of_worker(self._core, worker)
+        asked = self._requests.get(run_id)
+        is_stopped = self._nomad.was_stopped(run_id)
+        chosen = next((host for host in choices.usable if host.node_id == self._nomad.node_of(run_id)), None)
+        if chosen and not is_stopped:
+            self._settle(worker, Reservation(run_id=run_id, host=chosen.name))
+            return
+        # A job is never changed, because Nomad may be placing it at that moment.
+        if is_stopped or run_id in self._inherited or (asked and _node_ids(asked.hosts) != _node_ids(choices.usable)):
+            run_id, asked = self._reserve_again(worker), None
+        if choices.usable and not asked:
+            unit = choices.usable[0].layout.paths(self._core.paths.config).worker_unit(worker.id, run_id)
+            self._requests[run_id] = Request(unit, choices.usable, worker.launch.reserved_mb)
+        if "memory" in (self._nomad.lacking_for(run_id) or []):
+            working = [host for host in choices.usable if not self._nomad.problem_of(host)]
+            if self._room.make_room(worker, working):
+                return
+            if host := self._room.host_to_overfill(worker, working):
+                self._settle(worker, Reservation(run_id=_new_run_id(), host=host.name))
+                return
+        self._hold(worker, run_id, choices)
+
+    def _hold(self, worker: Worker, run_id: str, choices: Choices) -> None:
+        """Store why a worker has to wait, if that is known yet."""
+        nomad, hosts = self._nomad, self._core.hosts
+        is_starting_up = time.monotonic() < self._started + _START_UP_SECONDS
+        lacking = nomad.lacking_for(run_id)
+        error = nomad.fault or nomad.refusal_of(run_id)
+        if not choices.usable:
+            is_brief = choices.is_undecided or any(hosts.state(name).is_connecting for name in choices.obstacles)
+            reason = "; ".join(choices.obstacles.values())
+        elif error:
+            is_brief, reason = is_starting_up, f"{error.message}; {error.hint}"
+        elif lacking is not None:
+            problems = {host.name: nomad.problem_of(host) for host in choices.usable}
+            full = [name for name, problem in problems.items() if not problem]
+            is_brief = is_starting_up and not lacking
+            reasons = [*_no_room(worker, full, lacking), *filter(None, problems.values()), *choices.obstacles.values()]
+            reason = "; ".join(reasons)
+        else:
+            return
+        if not is_brief and worker.held_by != reason:
+            current = self._core.records.workers.current(worker)
+            with self._core.records.workers.changing(current, needs_reconcile=False):
+                current.held_by = reason
+
+    def _hold_without_hosts(self) -> None:
+        """Say why each worker still waits after the last host has been removed."""
+        for worker in self._workers():
+            if worker.state is State.QUEUED and not worker.runs_on and not self._core.hosts.all():
+                self._hold(worker, "", placement_choices.of_worker(self._core, worker))
+
+    def _reserve_again(self, worker: Worker) -> str:
+        """Replace a worker's reservation with one that has no host, and return the new run id.
+
+        The id must change, because the task of the old job stops the unit with the old id when that job is purged.
+        """
+        reservation = Reservation(run_id=_new_run_id())
+        self._settle(worker, reservation)
+        return reservation.run_id
+
+    def _settle(self, worker: Worker, reservation: Reservation) -> None:
+        current = self._core.records.workers.current(worker)
+        with self._core.records.workers.changing(current):
+            current.reservation = reservation
+
+
+def _new_run_id() -> str:
+    return os.urandom(6).hex()
+
+
+def _node_ids(hosts: list[Host]) -> set[str]:
+    return {host.node_id for host in hosts}
+
+
+def _no_room(worker: Worker, full_hosts: list[str], lacking: list[str]) -> list[str]:
+    """Return a sentence about the hosts that work but on which Nomad found no room, if there are any."""
+    if not full_hosts:
+        return []
+    names = ", ".join(full_hosts)
+    if "memory" in lacking:
+        return [f"it needs {worker.launch.reserved_mb:,} MiB, and too little memory is free on {names}"]
+    return [f"Nomad has found too little {' and '.join(lacking) or 'room'} on {names}"]
