@@ -170,6 +170,12 @@ class Machine:
         folders = (Path(folder) for folder, _, _ in os.walk(self._cgroup / init.MANAGER_CGROUP))
         return [folder.name for folder in folders if folder.match(pattern) and cgroups.folder_is_populated(folder)]
 
+    def cpu_seconds(self, unit):
+        """Return the CPU time that a running unit has used, with that of its processes that have ended."""
+        [folder] = (self._cgroup / init.MANAGER_CGROUP).rglob(unit)
+        counters = dict(line.split() for line in (folder / "cpu.stat").read_text().splitlines())
+        return int(counters["usage_usec"]) / 10**6
+
     def session_processes(self, *, containing=""):
         """Return the processes outside the user's manager: sshd, its sessions, and the commands of `start`."""
         folders = (self._cgroup / "system.slice/ssh.service", self._cgroup / "session.scope")

@@ -1,0 +1,224 @@
+"""Workers, messages and landings on several test hosts, while links, hosts and programs fail.
+
+The faults are cut links, delay, power cuts, and kills of the runner, SSH, Nomad and the home's daemon. No message or
+landed work may be lost, no worker may run in two places at once, and no process may be left.
+"""
+
+import argparse
+import collections
+import contextlib
+import random
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+
+from tests.support.hosts import Machines
+from tests.support.model import ScriptedModel
+from tests.support.steps import configure
+from tests.support.user import eventually
+from tools.chaos_messages import MessageRun
+from tools.chaos_work import Landings
+
+WATCHDOG_SECONDS = 15
+# An outage lasts up to this long, so that some end before the link gives up, and some only after workers have moved.
+LONGEST_OUTAGE_SECONDS = 3 * WATCHDOG_SECONDS
+# Each program that is killed, by a part of its command line.
+HOST_PROGRAMS = {"runner": "fleet.host_runner", "Nomad's client": "nomad agent", "shim": "shim/__main__.py"}
+HOME_PROGRAMS = {"daemon": "fleet.daemon", "Nomad's server": "nomad agent", "ssh": "/ssh "}
+HOST_FAULTS = ("cut link", "delay", "power cut", *HOST_PROGRAMS)
+HOME_FAULTS = ("cut home", *HOME_PROGRAMS)
+
+
+class Faults:
+    """Causes one fault after another on one machine. Each kind comes once before any kind comes again."""
+
+    def __init__(self, chaos, machine, generator):
+        self.chaos, self.machine, self.random = chaos, machine, generator
+        is_home = machine is chaos.machines.home
+        self.kinds, self.programs = (HOME_FAULTS, HOME_PROGRAMS) if is_home else (HOST_FAULTS, HOST_PROGRAMS)
+
+    def cause_until_over(self):
+        while True:
+            for kind in self.random.sample(self.kinds, len(self.kinds)):
+                if self.chaos.is_over.wait(self.random.expovariate(1 / self.chaos.pause)):
+                    return
+                self._cause(kind)
+
+    def _cause(self, kind):
+        machine = self.machine
+        if kind in self.programs:
+            self._kill(kind)
+        elif kind == "delay":
+            milliseconds = self.random.choice([20, 100, 400])
+            self._outage(kind, lambda: machine.delay(milliseconds), lambda: machine.delay(0))
+        elif kind == "power cut":
+            self._outage(kind, machine.kill, machine.boot)
+        else:
+            self._outage(kind, machine.cut, machine.heal)
+
+    def _kill(self, kind):
+        text = self.programs[kind]
+        found = self.machine.processes(containing=text) + self.machine.session_processes(containing=text)
+        with contextlib.suppress(psutil.Error, IndexError):  # The program may not be running just now.
+            self.random.choice(found).kill()
+            self.chaos.note(self.machine, f"kill of {kind}")
+
+    def _outage(self, kind, begin, end):
+        # Short outages are the more common.
+        seconds = LONGEST_OUTAGE_SECONDS * self.random.random() ** 2
+        self.chaos.note(self.machine, kind, f" for {seconds:.0f} s")
+        begin()
+        self.chaos.is_over.wait(seconds)
+        end()
+
+
+class RunWatcher:
+    """Looks at every machine's cgroups from outside, to catch a worker that has processes in two units at once."""
+
+    def __init__(self, chaos):
+        self.chaos = chaos
+        self.overlaps = set()
+        self.hosts_of = collections.defaultdict(set)
+
+    def _runs(self):
+        """Return the worker, the machine and the unit of each run that has a process."""
+        return {
+            (unit.partition("-worker-")[2].rpartition("-")[0], machine.name, unit)
+            for machine in self.chaos.machines
+            for unit in machine.running_units("*-worker-*.service")
+        }
+
+    def watch(self, is_done):
+        earlier = set()
+        while not is_done():
+            runs = self._runs()
+            # A look takes time. Two runs overlap for certain only if two looks in a row have found both.
+            by_worker = collections.defaultdict(list)
+            for worker, machine, unit in sorted(runs & earlier):
+                by_worker[worker].append(f"{unit} on {machine}")
+                self.hosts_of[worker].add(machine)
+            self.overlaps |= {tuple(units) for units in by_worker.values() if len(units) > 1}
+            earlier = runs
+            time.sleep(0.1)
+
+    def check(self):
+        yield from (f"a worker ran twice at once: {' and '.join(units)}" for units in sorted(self.overlaps))
+        yield from (f"{worker} never ran on a host" for worker in self.chaos.workers if not self.hosts_of[worker])
+
+
+class HostChaos(MessageRun):
+    """Runs the chaos on a home and its hosts."""
+
+    def __init__(self, machines, seed, hosts, workers, messages, tasks, pause):
+        super().__init__(machines.user, seed, workers, messages)
+        self.machines, self.pause = machines, pause
+        self.caused, self.started_at = collections.Counter(), time.monotonic()
+        for _ in range(hosts):
+            machines.add_host()
+        # Each has its own generator, so that its choices do not depend on the timing of the others.
+        self.faults = [Faults(self, machine, random.Random(f"{seed} {machine.name}")) for machine in machines]
+        self.landings = Landings(self, random.Random(f"{seed} landings"), tasks, placement=["--host=auto"])
+        self.watcher = RunWatcher(self)
+
+    def placement(self, worker):
+        return ["--host=auto"]
+
+    def note(self, machine, kind, detail=""):
+        """Count a fault, and print it with the time of day, by which it can be found in the logs."""
+        self.caused[kind] += 1
+        print(f"{time.strftime('%T')} {machine.name}: {kind}{detail}", flush=True)
+
+    def run(self):
+        """Run the chaos, and return a line for each promise that was broken."""
+        configure(
+            self.user,
+            maxWorkers=len(self.workers) + Landings.WORKERS,
+            hibernateAfterMinutes=0.25,
+            cleanupTimerEnabled=True,
+            projects=self.landings.projects,
+            hosts={"watchdogSeconds": WATCHDOG_SECONDS},
+        )
+        for host in self.machines.hosts:
+            self.machines.join(host)
+        is_checked = False
+        with ThreadPoolExecutor(1) as pool:
+            watching = pool.submit(self.watcher.watch, lambda: is_checked)
+            try:
+                self._work_under_faults()
+                self.wait_for_open_work()
+                broken = [*self.stuck(), *self.lost(), *self.landings.check()]
+            finally:
+                is_checked = True
+            watching.result()
+        return [*broken, *self.watcher.check(), *self.leaked()]
+
+    def _work_under_faults(self):
+        assert not any(map(self.spawn, self.workers))
+        self.landings.start_drain()
+        with ThreadPoolExecutor(len(self.faults) + 1) as background, ThreadPoolExecutor(2) as pool:
+            faults = [background.submit(each.cause_until_over) for each in self.faults]
+            landings = background.submit(self.landings.land_by_hand)
+            try:
+                list(pool.map(self.send, range(len(self.plans))))
+                landings.result()
+                self.wait_for_open_work()
+            finally:
+                self.is_over.set()
+            for each in faults:
+                each.result()
+
+    def wait_for_open_work(self):
+        deadline = time.monotonic() + 120 + len(self.plans) + 30 * self.landings.tasks
+        query = "SELECT 1 FROM messages WHERE open LIMIT 1"
+        while (self.rows(query) or self.landings.is_draining()) and time.monotonic() < deadline:
+            time.sleep(0.5)
+
+    def leaked(self):
+        """Stop the workers and then the fleet, and yield whatever is left after each."""
+        self.user.ok("stop", "--all")
+        yield from settled(self._left_by_workers)
+        yield from self.landings.leaked()
+        self.user.ok("shutdown")
+        yield from settled(lambda: (f"{line} is still running" for line in self.machines.fleet_processes()))
+        yield from self.machines.tracebacks()
+
+    def _left_by_workers(self):
+        for machine in self.machines:
+            yield from (f"{unit} is still on {machine.name}" for unit in machine.units())
+            for pattern in ("runs/*", "spawns/*", "hosted/*/runs/*", "hosted/*/spawns/*"):
+                yield from (f"{path} is left" for path in machine.paths.state.glob(pattern))
+
+
+def settled(leftovers):
+    """Return what a function still lists after a generous wait for its list to become empty."""
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: not list(leftovers()) or time.sleep(0.5), seconds=120)
+    return list(leftovers())
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    for name, default in (("hosts", 3), ("seed", 1), ("workers", 10), ("messages", 500), ("tasks", 12)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--pause", type=float, default=20, help="the mean of the seconds between a machine's faults")
+    with Machines(ScriptedModel()) as machines:
+        chaos = HostChaos(machines, **vars(parser.parse_args()))
+        broken = True
+        try:
+            broken = chaos.run()
+        finally:
+            if broken:
+                print(machines.report())
+    moved = sum(len(hosts) > 1 for hosts in chaos.watcher.hosts_of.values())
+    print(f"{len(chaos.accepted)} accepted in {time.monotonic() - chaos.started_at:.0f} s: {dict(chaos.outcomes)}")
+    print(f"caused: {dict(chaos.caused)}")
+    print(f"landings: {dict(chaos.landings.outcomes)}")
+    print(f"{moved} workers ran on more than one host")
+    print(*broken[:40], f"{len(broken)} faults", sep="\n")
+    sys.exit(bool(broken))
+
+
+if __name__ == "__main__":
+    main()
