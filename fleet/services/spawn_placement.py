@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fleet.background import in_reserved_thread
+from fleet.credentials import fingerprints
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.checkouts import checkout_at, in_source
 from fleet.launch.folders import resolve_folder
@@ -20,6 +21,7 @@ from fleet.projects import file as project_file
 from fleet.projects import recipes
 from fleet.services.access import Access
 from fleet.settings import load as settings
+from fleet.shim.redact import redact
 from fleet.workers import admission
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
@@ -110,10 +112,14 @@ class SpawnPlacement:
             problem = f"a reviewer is read-only, but the permission profile {profile} can write"
             raise FleetError(ErrorCode.USAGE, problem, "leave --permission-profile out")
         snapshot = await sandboxed.snapshot(self._core, workspace.id, spawn.env, diff=True)
+        shown = self._records.redactor.redact(reviewed, sandboxed.excerpt(snapshot))
+        if workspace.checkout.is_remote:  # The home knows the secrets of the worker's host only by their fingerprints.
+            known = await asyncio.to_thread(fingerprints.of_workspace, self._core.paths, workspace.id)
+            shown = redact(shown, set(known.find(shown.encode(errors="replace"))))
         parts = [
             spawn.task or f"Review the work of {reviewed.id}. You are in its checkout, which you can only read.",
             f"## The task of {reviewed.id}\n\n{self._store.body(reviewed.conversation.id) or '(none)'}",
-            f"## Its work\n\n{self._records.redactor.redact(reviewed, sandboxed.excerpt(snapshot))}",
+            f"## Its work\n\n{shown}",
         ]
         options = replace(spawn.options, cwd=workspace.checkout.root, permission_profile=profile)
         return spawn._replace(task="\n\n".join(parts), options=options)

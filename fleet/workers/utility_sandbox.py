@@ -125,12 +125,11 @@ class UtilitySandbox:
         with contextlib.suppress(OSError):
             source.rename(target)
 
-    async def end(self) -> Path:
-        """Stop the sandbox, wait until none of its processes is left, and return its artifact folder."""
+    async def end(self) -> None:
+        """Stop the sandbox, and wait until none of its processes is left."""
         workers = self._core.records.workers
         workers.begin_stop(self.worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message="its work was done"))
         self.worker = await while_reachable(self._core, self._host, workers.until_ended(self.worker))
-        return self.artifact_folder
 
     async def outputs(self, most_bytes_by_name: Mapping[str, int]) -> Path:
         """Stop the sandbox, and return the folder at home with its output files, which no process can change now.

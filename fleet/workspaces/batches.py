@@ -97,6 +97,8 @@ def _check_recipe(queued: QueuedLanding) -> tuple[object, ...]:
         (landing.params.check, landing.rules.reintegration_checks, landing.role.env, landing.role.shell_rc),
         (launch.cwd.removeprefix(workspace.checkout.root), workspace.sparse_for_work, landing.env.get("PATH")),
         (launch.permission_profile, launch.hardened, launch.network, sandboxed.grants_of(landing.core, landing.worker)),
+        # A granted path means a folder on the machine that the worker runs on.
+        launch.placement if launch.grants.read or launch.grants.write or launch.grants.sockets else None,
     )
 
 

@@ -21,7 +21,7 @@ from fleet.workspaces.git import OBJECTS_VARIABLE, Git
 
 # An `edit` is a change between two turns, such as one that a person made in `shell`.
 Kind = Literal["start", "turn", "edit", "undo", "sync"]
-_MOST_BYTES = 256 * 2**20
+MOST_BYTES = 256 * 2**20
 _LAST_STORED_FILE = "last-stored"
 
 
@@ -111,8 +111,8 @@ class Checkpoints:
         The pack may leave out the objects of `stored_snapshot`. The objects are stored unpacked, so that a file which
         stays the same over many turns is stored once.
         """
-        if os.fstat(pack.fileno()).st_size > _MOST_BYTES:
-            raise ValueError(f"the work takes more than {_MOST_BYTES // 2**20} MB")
+        if os.fstat(pack.fileno()).st_size > MOST_BYTES:
+            raise ValueError(f"the work takes more than {MOST_BYTES // 2**20} MB")
         git = self.git()
         try:
             git("unpack-objects", "-q", "--strict", stdin=pack)

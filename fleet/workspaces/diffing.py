@@ -10,7 +10,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.model.worker import Worker
 from fleet.model.workspace import Work, Workspace
 from fleet.workers.core import Core
-from fleet.workspaces import merge, restore, sandboxed
+from fleet.workspaces import bundles, merge, restore, sandboxed
 from fleet.workspaces.checkpoints import Checkpoints
 from fleet.workspaces.combining import Combiner
 from fleet.workspaces.git import Git
@@ -46,6 +46,8 @@ class Diff(NamedTuple):
     conflicts: bool = False
     # An unsaved copy of the workspace's record, with the snapshot that the diff was made from.
     workspace: Workspace | None = None
+    # Whether the diff is of a remote workspace's last checkpoint, so that its files may be newer than that snapshot.
+    is_from_checkpoint: bool = False
 
 
 class _Sides(NamedTuple):
@@ -73,13 +75,26 @@ async def of_workspace(core: Core, workspace: Workspace, options: DiffOptions, e
         log = await asyncio.to_thread(Checkpoints, core.paths, workspace, source_git(workspace.checkout, env))
         git = await asyncio.to_thread(log.git)
         if options.turn is not None:
+            _check_turn_is_home(taken, log, options.turn)
             sides, warnings = _of_turn(log, options.turn), []
         elif options.is_whole:
             sides = _Sides(work.since, work.snapshot, [])
         else:
             sides = await asyncio.to_thread(_would_land, git, workspace, work)
         text = await asyncio.to_thread(_between, git, sides, options)
-    return Diff(text, [*warnings, *sides.warnings], conflicts=sides.conflicts, workspace=workspace)
+    warnings = [*_warn_of_checkpoint(taken, options), *warnings, *sides.warnings]
+    is_from_checkpoint = taken.why_from_checkpoint is not None
+    return Diff(text, warnings, conflicts=sides.conflicts, workspace=workspace, is_from_checkpoint=is_from_checkpoint)
+
+
+def _warn_of_checkpoint(taken: sandboxed.Snapshot, options: DiffOptions) -> list[str]:
+    """Say that a diff shows a remote workspace as the home has saved it, unless no worker has had the workspace yet."""
+    workspace = taken.workspace
+    if taken.why_from_checkpoint is None or options.turn is not None or not (workspace.host or workspace.turns):
+        return []
+    moment = f"after turn {workspace.saved_turns}" if workspace.saved_turns else "before its first turn ended"
+    newer = ", and its files there may be newer" if workspace.host else ""
+    return [f"{taken.why_from_checkpoint}, so this is the work at its last checkpoint, {moment}{newer}"]
 
 
 async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env: Mapping[str, str]) -> Diff:
@@ -88,7 +103,8 @@ async def of_own_checkout(core: Core, worker: Worker, options: DiffOptions, env:
     path = Git(worker.launch.cwd, env).env["PATH"]
     async with sandboxed.sandbox(core, worker.launch.cwd, worker, {**env, "PATH": path}) as utility:
         await sandboxed.run_program(core, utility, request, "uncommitted", owner=worker.id)
-        with sandboxed.open_output(await utility.end() / "diff") as file:
+        folder = await utility.outputs({"diff": sandboxed.DIFF_BYTES})
+        with bundles.open_output(folder / "diff") as file:
             text = file.read(sandboxed.DIFF_BYTES).decode(errors="replace")
     warning = f"{worker.id} has no private workspace, so this is all that is uncommitted there, whoever changed it"
     return Diff(text, [warning] if text else [])
@@ -105,6 +121,15 @@ async def _from_sandbox(
         raise FleetError(ErrorCode.GIT, problem, hint)
     text = (await sandboxed.inspect(core, workspace, env, diff=True)).diff
     return Diff(text, [*warnings, f"{problem}, so the diff may show work that has landed"], workspace=workspace)
+
+
+def _check_turn_is_home(taken: sandboxed.Snapshot, log: Checkpoints, turn: str) -> None:
+    """Refuse a turn whose checkpoint is still to be fetched from an unreachable host."""
+    workspace = taken.workspace
+    number = workspace.turns if turn == "last" else int(turn)
+    if taken.why_from_checkpoint and workspace.host and log.all[-1].turn < number <= workspace.turns:
+        problem = f"turn {number} has no checkpoint at home yet, and {taken.why_from_checkpoint}"
+        raise FleetError(ErrorCode.HOST_UNREACHABLE, problem, f"try again when {workspace.host} is back")
 
 
 def _of_turn(log: Checkpoints, turn: str) -> _Sides:

@@ -10,10 +10,9 @@ import contextlib
 import json
 import os
 import shlex
-import stat
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from fleet.config.keys import Project
 from fleet.config.syntax import shipped
@@ -31,15 +30,27 @@ from fleet.shim.snapshot.report import SnapshotRequest
 from fleet.workers import utility_sandbox
 from fleet.workers.changes import WORKSPACES
 from fleet.workers.core import Core
-from fleet.workspaces import checkpoints, earlier_merge, landed, restore, snapshot_cache, source, synced_landings
+from fleet.workers.host_waiting import jobs_wait_for_hosts
+from fleet.workspaces import (
+    bundles,
+    checkpoints,
+    earlier_merge,
+    landed,
+    restore,
+    snapshot_cache,
+    source,
+    synced_landings,
+)
 from fleet.workspaces.change_detector import ChangeDetector
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import writes_to
+from fleet.workspaces.remote import availability, filling, saved_work
 
 _SNAPSHOT_SECONDS = 300
 _PROMPT_CHARS = 60_000
 _LANDING_PHASES = ("before_complete", "before_reintegration", "on_merge_commit")
 DIFF_BYTES = 16 * 2**20
+_REPORT_BYTES = 2**20
 # This has each workspace's last request and report, for as long as none of its files changes.
 _last_reports = ChangeDetector[tuple[SnapshotRequest, Work]]()
 
@@ -52,6 +63,8 @@ class Snapshot(NamedTuple):
     diff: str
     # Why its objects could not be stored beside those of the checkpoints.
     storage_problem: str | None = None
+    # For a remote workspace whose files could not be read, this says why the work is that of its last checkpoint.
+    why_from_checkpoint: str | None = None
 
 
 class _Wanted(NamedTuple):
@@ -76,14 +89,17 @@ class UnreadableError(FleetError):
         self.problem = str(cause)[:500]
 
 
-def sandbox(
+@contextlib.asynccontextmanager
+async def sandbox(
     core: Core, folder: str, like: Worker | Workspace | None, env: Mapping[str, str]
-) -> contextlib.AbstractAsyncContextManager[utility_sandbox.UtilitySandbox]:
-    """Return a context that starts a utility sandbox in a folder, with the rights of the worker or workspace `like`.
+) -> AsyncIterator[utility_sandbox.UtilitySandbox]:
+    """Start a utility sandbox in a folder, with the rights of the worker or workspace `like`.
 
     A worker also passes on its role's variables and hooks. If `like` is None or a trusted worker, the sandbox has the
-    default permission profile.
+    default permission profile. In a remote workspace, the sandbox runs on the workspace's host.
     """
+    checkout = checkouts.checkout_at(Path(folder), core.paths)
+    host = (await availability.make_available(core, checkout.id, env)).host if checkout and checkout.is_remote else None
     role, grants = Role(), Project()
     profile, network = DEFAULT_PERMISSION_PROFILE, None
     if isinstance(like, Workspace):
@@ -95,6 +111,8 @@ def sandbox(
         hooks = {phase: saved_role.hooks.get(phase, []) for phase in _LANDING_PHASES}
         role = Role(env=saved_role.env, shell_rc=saved_role.shell_rc, hooks=hooks)
         grants = grants_of(core, like)
+        if not _has_paths_on(like, host):
+            grants = grants.model_copy(update={"read": [], "write": [], "sockets": []})
     options = SpawnOptions(
         harness=NO_HARNESS.name,
         permission_profile=profile,
@@ -104,7 +122,16 @@ def sandbox(
         grants=grants,
         is_utility=True,
     )
-    return utility_sandbox.utility_sandbox(core, options, env)
+    async with utility_sandbox.utility_sandbox(core, options, env) as utility:
+        yield utility
+
+
+def _has_paths_on(worker: Worker, host: str | None) -> bool:
+    """Say whether the paths that a worker was granted are meant for a host, or with None, for the home."""
+    placement = worker.launch.placement
+    if placement is None or host is None:
+        return placement is None and host is None
+    return placement.host in (None, host)
 
 
 def grants_of(core: Core, worker: Worker) -> Project:
@@ -112,10 +139,15 @@ def grants_of(core: Core, worker: Worker) -> Project:
     launch, variables = worker.launch, {}
     with contextlib.suppress(OSError):  # The variables are deleted when the worker ends.
         variables = environment.saved_environment(core.paths, worker.spawn_id, "granted")
+
+    def existing(paths: list[str]) -> list[str]:
+        # A remote worker's paths are on its host, which passes over those that it lacks.
+        return [path for path in paths if launch.placement or os.path.exists(path)]
+
     return Project.model_construct(
-        read=list(filter(os.path.exists, launch.grants.read)),
-        write=[path for path in launch.grants.write if os.path.exists(path) and path != launch.cwd],
-        sockets=list(filter(os.path.exists, launch.grants.sockets)),
+        read=existing(launch.grants.read),
+        write=[path for path in existing(launch.grants.write) if path != launch.cwd],
+        sockets=existing(launch.grants.sockets),
         env=[f"{name}={value}" for name, value in variables.items()],
         allow_hosts=launch.grants.hosts if launch.network == "allowlist" else [],
     )
@@ -125,7 +157,7 @@ async def check(
     utility: utility_sandbox.UtilitySandbox, command: str, seconds: float, *, folder: str | None = None
 ) -> Check:
     """Run a shell command as a check, by default in the sandbox's folder. One that takes too long gets status 124."""
-    change_folder = f"cd {shlex.quote(folder)} && " if folder else ""
+    change_folder = f"cd {shlex.quote(utility.path_inside(folder))} && " if folder else ""
     try:
         exit_code, output = await utility.run(change_folder + role_setup.in_bash(command), seconds)
     except FleetError as error:
@@ -168,6 +200,8 @@ async def snapshot_under_lock(
     With `keep`, the snapshot's git objects are stored in the checkpoints' repository. With `fetch`, they go into the
     user's repository. With `may_reuse`, the last snapshot is used again if the kernel has reported no change since.
     The kernel does not report every write through a memory map, so a caller that deletes or lands work must not reuse.
+
+    If the workspace's host is unreachable, the record stays as it is. A job then waits, and a command gets an error.
     """
     table = core.records.store.workspaces
     workspace = table.get(workspace_id)
@@ -180,11 +214,15 @@ async def snapshot_under_lock(
         else:
             await restore.restore(core, workspace.id, env)
             wanted = _Wanted(diff=diff, fetch=fetch, keep=keep, checkpoint=True, may_reuse=may_reuse)
-            taken = await _read(core, workspace, git, wanted, env)
+            with jobs_wait_for_hosts():
+                workspace = await _with_checked_host(core, workspace)
+                taken = await _read(core, workspace, git, wanted, env)
             if taken.work.has_unpinned_objects:
                 taken = await _copy_unpinned_objects(core, taken, {**env, "PATH": git.env["PATH"]})
         is_undone = await _has_lost_landing(git, table.get(workspace.id) or workspace, taken.work)
     except (FleetError, OSError, ValueError) as error:
+        if _is_about_link(error):
+            raise
         failure = await _unreadable(workspace, error, env)
         if table.get(workspace.id):
             core.records.workspaces.save_snapshot(workspace, problem=failure.problem)
@@ -201,7 +239,8 @@ async def inspect(
     """Take a snapshot that changes no record, makes no checkpoint, and does not restore a released workspace.
 
     The result has an unsaved copy of the workspace's record, with the new snapshot in it. `keep` caches the snapshot's
-    git objects in the checkpoints' repository. The caller holds the workspace's lock.
+    git objects in the checkpoints' repository. The caller holds the workspace's lock. If the workspace's host is
+    unreachable, the result has the work that the home has saved.
     """
     try:
         git = source.source_git(workspace.checkout, env)
@@ -209,7 +248,13 @@ async def inspect(
             taken = Snapshot(workspace, workspace.work, "")  # The user's repository has its objects.
         else:
             wanted = _Wanted(diff=diff, fetch=False, keep=keep, checkpoint=False, may_reuse=True)
-            taken = await _read(core, workspace, git, wanted, env)
+            try:
+                workspace = await _with_checked_host(core, workspace)
+                taken = await _read(core, workspace, git, wanted, env)
+            except FleetError as error:
+                if not _is_about_link(error):
+                    raise
+                taken = await _read_saved(core, workspace, git, wanted, why=f"{workspace.host} is unreachable")
         is_undone = await _has_lost_landing(git, workspace, taken.work)
     except (FleetError, OSError, ValueError) as error:
         raise await _unreadable(workspace, error, env) from None
@@ -218,13 +263,29 @@ async def inspect(
 
 
 async def until_checkpointed(core: Core, workspace: Workspace) -> None:
-    """Wait until the daemon has taken the snapshot that follows each turn which has ended in a workspace so far."""
+    """Wait until the daemon has taken the snapshot that follows each turn which has ended in a workspace so far.
+
+    This returns at once while the workspace's host is unreachable.
+    """
 
     def has_caught_up() -> bool | None:
         current = core.records.store.workspaces.get(workspace.id)
-        return True if current is None or current.seen >= workspace.changes else None
+        is_done = current is None or current.seen >= workspace.changes or availability.is_unreachable(core, current)
+        return is_done or None
 
     await core.records.changes.until([WORKSPACES], has_caught_up)
+
+
+def _is_about_link(error: Exception) -> bool:
+    return isinstance(error, FleetError) and error.code == ErrorCode.HOST_UNREACHABLE
+
+
+async def _with_checked_host(core: Core, workspace: Workspace) -> Workspace:
+    """Return a remote workspace's record after its host has said whether it still has the files."""
+    if not workspace.checkout.is_remote:
+        return workspace
+    async with filling.lock(workspace.id):
+        return await filling.check_files(core, workspace.id)
 
 
 async def _has_lost_landing(git: Git, workspace: Workspace, work: Work) -> bool:
@@ -234,7 +295,9 @@ async def _has_lost_landing(git: Git, workspace: Workspace, work: Work) -> bool:
 
 async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env: Mapping[str, str]) -> Snapshot:
     """Run the snapshot program in a sandbox, unless its last report still holds, and add a checkpoint that is due."""
-    root = workspace.checkout.root
+    if workspace.is_nowhere:
+        return await _read_saved(core, workspace, git, wanted, why="no host has the workspace now")
+    root, is_remote = workspace.checkout.root, workspace.checkout.is_remote
 
     def prepare() -> tuple[checkpoints.Checkpoints, SnapshotRequest, Work | None]:
         log = checkpoints.Checkpoints(core.paths, workspace, git)
@@ -244,7 +307,8 @@ async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env
         return log, request, _unchanged_work(root, request, log) if may_reuse else None
 
     log, plain_request, unchanged = await asyncio.to_thread(prepare)
-    is_edited = workspace.has_stale_snapshot and not is_in_a_turn(core, workspace)
+    # All that is known of a remote workspace between turns is saved, because its host could be lost at any time.
+    is_edited = (workspace.has_stale_snapshot or is_remote) and not is_in_a_turn(core, workspace)
     is_due = wanted.checkpoint and (log.lacks_a_turn or is_edited)
     if unchanged:
         if is_due:
@@ -256,24 +320,55 @@ async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env
     # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
     async with _reader(core, workspace, {**env, "PATH": git.env["PATH"]}) as utility:
         async with snapshot_cache.lent_to(core, utility, workspace.id):
-            if not workspace.checkout.is_remote:  # This host has only an empty folder for a remote workspace.
+            if not is_remote:  # The home has only an empty folder for a remote workspace.
                 await asyncio.to_thread(_last_reports.watch, root)
             await run_program(core, utility, request._asdict(), owner=workspace.checkout.owner)
-        folder = await utility.end()
-        with open_output(folder / "work.json") as file:
-            work = Work.model_validate_json(file.read(2**20))
+        folder = await utility.outputs(_output_limits(request, wanted))
+        # No work may reach the home before the means to find its secrets does.
+        await filling.fetch_fingerprints(core, workspace)
+        with bundles.open_output(folder / "work.json") as file:
+            work = Work.model_validate_json(file.read(_REPORT_BYTES))
         text, problem = "", None
         if wanted.diff:
-            with open_output(folder / "diff") as file:
+            with bundles.open_output(folder / "diff") as file:
                 text = file.read(DIFF_BYTES).decode(errors="replace")
         if wanted.keep or is_due:
-            problem = await asyncio.to_thread(_keep, log, bundle=folder / "bundle", work=work)
+            problem = await asyncio.to_thread(bundles.keep, log, bundle=folder / "bundle", work=work)
         if is_due:
             await asyncio.to_thread(log.note, work, problem=problem)
         if wanted.fetch and work.snapshot != work.since:
-            await asyncio.to_thread(_fetch, git, workspace.id, bundle=folder / "bundle", work=work)
+            await asyncio.to_thread(bundles.fetch, git, workspace.id, bundle=folder / "bundle", work=work)
     await asyncio.to_thread(_last_reports.remember, root, (plain_request, work))
+    if is_remote and (is_due or wanted.fetch):
+        filling.note_saving(core, workspace, work, problem=None if wanted.fetch else problem)
     return Snapshot(workspace, work, text, problem)
+
+
+def _output_limits(request: SnapshotRequest, wanted: _Wanted) -> dict[str, int]:
+    """Return how much of each of the snapshot program's files may come from another host."""
+    limits = {"work.json": _REPORT_BYTES}
+    if request.wants_diff:
+        limits["diff"] = DIFF_BYTES
+    if request.wants_bundle:
+        # One byte more than a checkpoint may have is enough to tell that the work is too large.
+        limits["bundle"] = bundles.MOST_BYTES_FROM_A_HOST if wanted.fetch else checkpoints.MOST_BYTES + 1
+    return limits
+
+
+async def _read_saved(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, *, why: str) -> Snapshot:
+    """Return a snapshot of a remote workspace from the work that the home has saved. `why` says why its host can't."""
+
+    def read() -> Snapshot:
+        log = checkpoints.Checkpoints(core.paths, workspace, git)
+        work = saved_work.latest(workspace, log)
+        if wanted.checkpoint:
+            saved_work.add_checkpoints(workspace, log, work)
+        if wanted.fetch:
+            saved_work.fetch(core.paths, workspace, work, log=log, source=git)
+        text = saved_work.diff(work, log.git(), most_bytes=DIFF_BYTES) if wanted.diff else ""
+        return Snapshot(workspace, work, text, why_from_checkpoint=why)
+
+    return await asyncio.to_thread(read)
 
 
 def _unchanged_work(root: str, request: SnapshotRequest, log: checkpoints.Checkpoints) -> Work | None:
@@ -303,7 +398,7 @@ async def run_program(
     core: Core, utility: utility_sandbox.UtilitySandbox, request: object, *job: str, owner: str
 ) -> None:
     """Run the snapshot program in a sandbox, and raise an error with its output if it fails."""
-    command = shlex.join([*await core.runner.script_command(Script.SNAPSHOT), json.dumps(request), *job])
+    command = shlex.join([*await utility.script_command(Script.SNAPSHOT), json.dumps(request), *job])
     exit_code, output = await utility.run(command, _SNAPSHOT_SECONDS)
     if exit_code:
         raise FleetError(ErrorCode.GIT, output.strip()[-500:], f"look at it with `agent_fleet shell {owner}`")
@@ -313,18 +408,6 @@ def is_in_a_turn(core: Core, workspace: Workspace) -> bool:
     """Say whether a worker that can write to the workspace is in the middle of a turn."""
     workers = core.records.workers
     return any(writes_to(worker, workspace) and workers.has_unfinished_turn(worker) for worker in workers.awake())
-
-
-def _keep(log: checkpoints.Checkpoints, *, bundle: Path, work: Work) -> str | None:
-    """Store a snapshot's git objects in the checkpoints' repository. Return None, or the reason why that failed."""
-    if work.snapshot in (work.since, log.stored_snapshot):
-        return None
-    try:
-        with _open_pack(bundle) as pack:
-            log.store(pack, work)
-    except (FleetError, OSError, ValueError) as error:
-        return str(error)[-300:]
-    return None
 
 
 def _snapshot_request(core: Core, workspace: Workspace, git: Git, *, diff: bool, fetch: bool) -> SnapshotRequest:
@@ -368,7 +451,24 @@ async def offer_base(core: Core, workspace: Workspace, *, target: str, commit: s
     await asyncio.to_thread(git.fetch_files_of, commit)
     await asyncio.to_thread(synced_landings.note, git, core.records.store.workspaces[workspace.id], commit)
     older_bases = [base for base in workspace.bases if base != commit]
-    core.records.store.workspaces.update(workspace.id, bases=[*older_bases, commit])
+    table = core.records.store.workspaces
+    async with filling.lock(workspace.id):  # A host that is being given the workspace gets either all of this or none.
+        current = table.update(workspace.id, bases=[*older_bases, commit])
+        if current.is_nowhere:
+            table.update(workspace.id, offered={**current.offered, target: commit})
+            return
+    try:
+        await _move_ref(core, workspace, target=target, commit=commit, env=env)
+    except BaseException:
+        # A job that has waited for the host offers only a commit that is not the last base yet.
+        if workspace.checkout.is_remote and table.get(workspace.id):
+            table.update(workspace.id, bases=workspace.bases)
+        raise
+    if moved := table.get(workspace.id):
+        table.update(workspace.id, offered={**moved.offered, target: commit})
+
+
+async def _move_ref(core: Core, workspace: Workspace, *, target: str, commit: str, env: Mapping[str, str]) -> None:
     async with sandbox(core, workspace.checkout.root, workspace, env) as utility:
         exit_code, output = await utility.run(
             shlex.join(["git", "update-ref", f"refs/remotes/origin/{target}", commit])
@@ -386,30 +486,3 @@ async def _reader(
     read_only = {"permission_profile": "review-readonly", "network": "open" if workspace.network == "open" else "none"}
     async with sandbox(core, workspace.checkout.root, workspace.model_copy(update=read_only), env) as utility:
         yield utility
-
-
-def open_output(path: Path) -> BinaryIO:
-    """Open a plain file that a sandbox has written, and refuse a link.
-
-    The file is unbuffered, so that a child process can go on reading from our position in it.
-    """
-    if not stat.S_ISREG(path.lstat().st_mode):
-        raise ValueError(f"its {path.name} is not a plain file")
-    return open(path, "rb", buffering=0)
-
-
-@contextlib.contextmanager
-def _open_pack(bundle: Path) -> Iterator[BinaryIO]:
-    """Open a bundle at the start of its pack."""
-    with open_output(bundle) as file:
-        file.seek(file.read(4096).index(b"\n\n") + 2)
-        yield file
-
-
-def _fetch(git: Git, workspace_id: str, *, bundle: Path, work: Work) -> None:
-    """Put a bundle's objects into the user's repository. `git fetch` would check them only from git 2.46 on."""
-    with _open_pack(bundle) as pack:
-        git("index-pack", "--strict", "--stdin", stdin=pack)
-    if git.commit_of(work.snapshot) != work.snapshot or git.tree_of(work.snapshot) != work.tree:
-        raise ValueError("its bundle does not hold the work that it reported")
-    git.pin(workspace_id, work.snapshot)

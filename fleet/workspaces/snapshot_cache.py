@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 from fleet.shim.snapshot.cache import CACHE_FOLDER
 from fleet.workers.core import Core
@@ -18,15 +17,12 @@ async def lent_to(core: Core, utility: UtilitySandbox, workspace_id: str) -> Asy
     The caller holds the workspace's lock.
     """
     kept = core.paths.workspaces / workspace_id / CACHE_FOLDER
+    lent = utility.artifact_folder / CACHE_FOLDER
     await utility.run("true")  # The sandbox's folders exist once it has started.
-    _move(kept, core.paths.artifact_folder(utility.worker.id, utility.worker.conversation.id) / CACHE_FOLDER)
+    # The first snapshot has no cache. A cache that is lost only makes the next snapshot hash every file again.
+    await utility.move(kept, lent)
     try:
         yield
     finally:
-        _move(await utility.end() / CACHE_FOLDER, kept)
-
-
-def _move(source: Path, target: Path) -> None:
-    # The first snapshot has no cache. A cache that is lost only makes the next snapshot hash every file again.
-    with contextlib.suppress(OSError):
-        source.rename(target)
+        await utility.end()
+        await utility.move(lent, kept)

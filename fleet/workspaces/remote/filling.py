@@ -12,7 +12,7 @@ from fleet.background import in_the_background
 from fleet.credentials import fingerprints
 from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.launch import checkouts
-from fleet.model.workspace import Workspace
+from fleet.model.workspace import Work, Workspace
 from fleet.runner.remote.connection import HostConnection
 from fleet.workers import file_transfer
 from fleet.workers.changes import WORKSPACES
@@ -109,6 +109,18 @@ def set_host(core: Core, workspace_id: str, host: str | None) -> Workspace:
     core.records.changes.notify(WORKSPACES)
     core.records.changes.needs_reconcile.set()
     return workspace
+
+
+def note_saving(core: Core, before: Workspace, work: Work, *, problem: str | None) -> None:
+    """Record that the home has a snapshot's objects, or warn of the `problem` that has kept it from storing them.
+
+    `before` is the workspace's record as it was when the snapshot began.
+    """
+    if problem:
+        warning = f"the work is not saved at home, so it cannot leave {before.host} or outlive that host: {problem}"
+        warn_owner(core, before, [warning])
+    elif core.records.store.workspaces.get(before.id):
+        core.records.store.workspaces.update(before.id, saved_work=work, saved_turns=before.turns)
 
 
 def warn_owner(core: Core, workspace: Workspace, warnings: list[str]) -> None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from typing import BinaryIO
 
 from fleet.model.workspace import Work, Workspace
+from fleet.paths import FleetPaths
+from fleet.workspaces import bundles
 from fleet.workspaces.checkpoints import Checkpoints, State
 from fleet.workspaces.git import Git
 
-PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
+_PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--ignore-submodules=none")
 # These fields describe what no snapshot holds, and what a workspace therefore lacks when it is made again.
 _ONLY_IN_THE_FOLDER = (
     *("aside", "nested", "nested_with_history", "unreadable", "tags", "left_to_setup", "changed_ignored_copies"),
@@ -30,7 +33,7 @@ def of_state(workspace: Workspace, state: State, git: Git) -> Work:
     bases = workspace.bases
     newest_base = next((base for base in reversed(bases) if git.contains(state.head, base)), None)
     since = newest_base or git("merge-base", state.head, *bases)
-    summary = git("diff-tree", "-r", *PLAIN_DIFF, "--shortstat", since, state.snapshot, "--")
+    summary = git("diff-tree", "-r", *_PLAIN_DIFF, "--shortstat", since, state.snapshot, "--")
     counts = {what: int(number) for number, what in re.findall(r"(\d+) (file|insertion|deletion)", summary)}
     return Work(
         head=state.head,
@@ -38,7 +41,7 @@ def of_state(workspace: Workspace, state: State, git: Git) -> Work:
         tree=git.tree_of(state.snapshot),
         since=since,
         commits=int(git("rev-list", "--count", state.head, "--not", *bases, "--")),
-        uncommitted=len(git.records("diff-tree", "-r", *PLAIN_DIFF, "-z", "--name-only", *state, "--")),
+        uncommitted=len(git.records("diff-tree", "-r", *_PLAIN_DIFF, "-z", "--name-only", *state, "--")),
         files=counts.get("file", 0),
         insertions=counts.get("insertion", 0),
         deletions=counts.get("deletion", 0),
@@ -47,6 +50,35 @@ def of_state(workspace: Workspace, state: State, git: Git) -> Work:
         tags=[],
         is_within_sparse_checkout=state.snapshot == since,
     )
+
+
+def add_checkpoints(workspace: Workspace, log: Checkpoints, work: Work) -> None:
+    """Make the saved work the last checkpoint. A turn whose work never came home gets a checkpoint without a state."""
+    if log.lacks_a_turn and workspace.saved_turns < workspace.turns:
+        log.note(work, problem="its work was lost with the workspace's files on the host")
+    log.note(work)
+
+
+def fetch(paths: FleetPaths, workspace: Workspace, work: Work, *, log: Checkpoints, source: Git) -> None:
+    """Put the objects of saved work into the user's repository, and pin its snapshot."""
+    with tempfile.TemporaryFile(dir=paths.state, buffering=0) as pack:
+        write_pack(pack, workspace, work, log.git())
+        if pack.tell():
+            pack.seek(0)
+            bundles.fetch_pack(source, workspace.id, pack=pack, work=work)
+
+
+def diff(work: Work, git: Git, *, most_bytes: int) -> str:
+    """Return the start of the diff of all the saved work."""
+    flags = [*_PLAIN_DIFF, "--src-prefix=a/", "--dst-prefix=b/"]
+    with git.start("diff-tree", "-r", "--patch", *flags, work.since, work.snapshot, "--") as process:
+        assert process.stdout and process.stderr
+        output = process.stdout.read(most_bytes)
+        if len(output) == most_bytes:
+            process.kill()
+        elif (complaint := process.communicate()[1]) and process.returncode:
+            raise ValueError(f"its saved work is damaged: {complaint.decode(errors='replace').strip()[-300:]}")
+    return output.decode(errors="replace")
 
 
 def write_pack(file: BinaryIO, workspace: Workspace, work: Work, git: Git) -> None:
