@@ -21,13 +21,21 @@ async def stop(
             "Stop all of your workers.", details="When the operator gives this flag, the workers of every manager stop."
         ),
     ] = False,
+    force: Annotated[
+        bool,
+        Arg(
+            "Give up a worker whose host is unreachable.",
+            details="The worker ends at once, keeps only what the home has saved, and can be resumed on another host.",
+            for_people=True,
+        ),
+    ] = False,
 ) -> StopResult:
     """Stop workers, and every process that they started.
 
     The command checks that no process is left, and it is safe to repeat. To resume a stopped worker's conversation,
     spawn its id again.
     """
-    return await call.services.stopping.stop(call.request, ids, everyone=all)
+    return await call.services.stopping.stop(call.request, ids, everyone=all, force=force)
 
 
 @command("wind-down", hidden=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from fleet.runner.remote.conversation_calls import ConversationCalls
 from fleet.runner.remote.grant_calls import GrantCalls
 from fleet.runner.remote.ledger_calls import LedgerCalls
 from fleet.runner.remote.port_calls import PortCalls
@@ -17,6 +18,7 @@ from fleet.workspaces.remote.host_calls import WorkspaceCalls
 # Each of these is built with a `HostContext`.
 CALL_CLASSES: list[type[Any]] = [
     RunCalls,
+    ConversationCalls,
     UtilityFileCalls,
     WorkspaceCalls,
     GrantCalls,

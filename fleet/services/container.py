@@ -63,7 +63,7 @@ class Services:
         self.worker_events = WorkerEventService(core.records, access)
         self.running = RunCommandService(core, access, spawning=self.spawning, transcripts=self.transcripts)
         self.forking = ForkService(core, access, spawning=self.spawning, timers=timers)
-        self.stopping = StoppingService(core.records, access, engine=engine, paths=core.paths)
+        self.stopping = StoppingService(core, access, engine=engine)
         self.lifetime = LifetimeService(core, access)
         grant_decisions = GrantDecisions(core)
         self.grants = GrantService(core, access, grant_decisions)
@@ -75,11 +75,9 @@ class Services:
         self.events = EventService(core.records, access)
 
         # Messages.
-        sender = MessageSender(core.records, access, core.messaging)
-        self.messaging = MessagingService(
-            core.records, access, messaging=core.messaging, shims=core.shims, sender=sender
-        )
-        self.waiting = WaitingService(core.records, access, core.messaging)
+        sender = MessageSender(core, access)
+        self.messaging = MessagingService(core, access, sender)
+        self.waiting = WaitingService(core, access)
         self.questions = QuestionService(core.records, access, core.messaging, grants=grant_decisions)
         self.intercom = IntercomService(
             core.records, access, messaging=core.messaging, sender=sender, questions=self.questions

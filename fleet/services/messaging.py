@@ -21,9 +21,9 @@ from fleet.services.attachments import read_attachments
 from fleet.services.inputs import check_text
 from fleet.services.output_schema import OutputSchema
 from fleet.services.request import RequestContext, check_timeout
-from fleet.workers.messaging import Messaging
+from fleet.services.unreachable import UnreachableHosts
+from fleet.workers.core import Core
 from fleet.workers.records import Records
-from fleet.workers.shims import ShimConnections
 from fleet.workers.worker_records import switched_copy_id
 
 _INTERRUPT_SECONDS = 30
@@ -32,14 +32,13 @@ _INTERRUPT_SECONDS = 30
 class MessagingService:
     """Carries a manager's messages to the workers that it manages."""
 
-    def __init__(
-        self, records: Records, access: Access, *, messaging: Messaging, shims: ShimConnections, sender: MessageSender
-    ) -> None:
-        self._records = records
-        self._store = records.store
+    def __init__(self, core: Core, access: Access, sender: MessageSender) -> None:
+        self._records = core.records
+        self._store = core.records.store
         self._access = access
-        self._messaging = messaging
-        self._shims = shims
+        self._messaging = core.messaging
+        self._shims = core.shims
+        self._unreachable = UnreachableHosts(core)
         self._sender = sender
 
     def send(
@@ -108,6 +107,7 @@ class MessagingService:
                 skipped.append(SkippedWorker(id=worker.id, reason=error.message))
                 continue
             sent.append(worker.id)
+            self._unreachable.warn(request, worker)
             if steers:
                 _warn_if_switched(self._records, request, worker)
             if worker.question:
@@ -135,7 +135,12 @@ class MessagingService:
         interrupted = False
         if target:
             closing = self._records.messages.until_closed(worker, target.id)
-            closed = await request.within(_INTERRUPT_SECONDS, closing, timed_out)
+            closed = await request.within(
+                _INTERRUPT_SECONDS, self._unreachable.unless_cut_off(worker, closing), timed_out
+            )
+            if closed is None:
+                problem = f"the interrupt is recorded, but {worker.id} cannot get it yet"
+                raise self._unreachable.error(worker, problem) or timed_out()
             interrupted = closed.state is Delivery.INTERRUPTED
         self._access.dismiss(request, worker.id, "interrupted")
         view = views.worker_view(self._store, self._records.workers.current(worker))
@@ -145,11 +150,12 @@ class MessagingService:
 class MessageSender:
     """Sends a message to one worker, and waits for its reply. The service that uses this has checked authority."""
 
-    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
-        self._records = records
-        self._store = records.store
+    def __init__(self, core: Core, access: Access) -> None:
+        self._records = core.records
+        self._store = core.records.store
         self._access = access
-        self._messaging = messaging
+        self._messaging = core.messaging
+        self._unreachable = UnreachableHosts(core)
 
     def send(
         self,
@@ -188,6 +194,7 @@ class MessageSender:
             request.warn(f"this message counts as the answer to {worker.id}'s question, so its job goes on")
         if steer:
             _warn_if_switched(self._records, request, worker)
+        self._unreachable.warn(request, worker)
         return message
 
     async def until_answered(
@@ -207,7 +214,10 @@ class MessageSender:
             problem = f"{worker.id} is itself waiting for an answer that depends on you"
             hint = "end your turn, and you will get that question. Yours stands, and its answer will come as a message"
             raise FleetError(ErrorCode.DEADLOCK, problem, hint)
-        with self._messaging.waiting(principal, request.id, worker):
+        with (
+            self._messaging.waiting(principal, request.id, worker),
+            self._unreachable.warning_meanwhile(request, [worker]),
+        ):
             waiting = self._records.changes.until([worker.id], find_answer)
             answer = await request.within(timeout, waiting, lambda: self._timeout_error(principal, worker, timeout))
         self._store.mail.mark_read(principal.mailbox, [answer.id], request.id)
@@ -255,6 +265,8 @@ class MessageSender:
             otherwise = f"run `agent_fleet wait {worker.id}`"
         hint = f"the message still stands; to go on waiting, ask the same again, or {otherwise}"
         shown = self._view(principal, self._records.workers.current(worker)).to_json()
+        if error := self._unreachable.error(worker, f"{worker.id} did not answer in {timeout:g} s"):
+            return FleetError(error.code, error.message, hint, worker=shown)
         if limit_resets_at := shown.get("limitResetsAt"):
             problem = f"{worker.id} is held by a usage limit until {limit_resets_at}"
             return FleetError(ErrorCode.RATE_LIMIT, problem, hint, worker=shown)

@@ -9,17 +9,20 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.jobs.engine import JobEngine
 from fleet.model.principal import Principal
 from fleet.model.reason import Reason
-from fleet.model.states import State
+from fleet.model.states import ENDED, State
 from fleet.model.worker import Worker
-from fleet.paths import FleetPaths
+from fleet.reconcile.watchdog import GRACE_SECONDS
 from fleet.results.stopping import OptionalStopResult, StopResult
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.unreachable import UnreachableHosts
 from fleet.services.views import worker_view
 from fleet.settings import load as settings
+from fleet.workers import run_ending
 from fleet.workers.changes import WORKSPACES
-from fleet.workers.records import Records
+from fleet.workers.core import Core
 from fleet.workers.stop_targets import check_stop_targets
+from fleet.workspaces import moving
 
 _STOP_SECONDS = 60
 _SNAPSHOT_SECONDS = 10
@@ -28,15 +31,22 @@ _SNAPSHOT_SECONDS = 10
 class StoppingService:
     """Stops workers together with their children, and waits until none of their processes is left."""
 
-    def __init__(self, records: Records, access: Access, *, engine: JobEngine, paths: FleetPaths) -> None:
-        self._records = records
-        self._store = records.store
+    def __init__(self, core: Core, access: Access, *, engine: JobEngine) -> None:
+        self._core = core
+        self._records = core.records
+        self._store = core.records.store
+        self._unreachable = UnreachableHosts(core)
         self._access = access
         self._engine = engine
-        self._paths = paths
+        self._paths = core.paths
 
-    async def stop(self, request: RequestContext, ids: list[str] | None, *, everyone: bool = False) -> StopResult:
-        """Stop the named workers or, with `everyone`, all of the caller's workers and active jobs."""
+    async def stop(
+        self, request: RequestContext, ids: list[str] | None, *, everyone: bool = False, force: bool = False
+    ) -> StopResult:
+        """Stop the named workers or, with `everyone`, all of the caller's workers and active jobs.
+
+        A worker on an unreachable host is stopped when that host returns. With `force`, it is given up at once.
+        """
         request.require_command("stop")
         principal = request.principal
         check_stop_targets(ids, everyone=everyone)
@@ -46,9 +56,8 @@ class StoppingService:
             self._records.workers.begin_stop(worker, State.STOPPED, reason)
         if everyone:
             self._cancel_jobs(principal)
-        return await request.within(
-            _STOP_SECONDS, self._until_ended(request, workers), lambda: self._not_empty_error(workers)
-        )
+        ending = self._until_ended(request, workers, give_up_for=reason if force else None)
+        return await request.within(_STOP_SECONDS, ending, lambda: self._not_empty_error(workers))
 
     async def wind_down(self, request: RequestContext) -> OptionalStopResult:
         """After `stop --all`, let the last snapshots of workspaces finish, and then stop the utility sandboxes too."""
@@ -94,11 +103,51 @@ class StoppingService:
             if job.state == "active" and (principal.is_operator or job.mailbox == principal.mailbox):
                 self._engine.cancel(job, f"{principal.name} stopped all workers")
 
-    async def _until_ended(self, request: RequestContext, workers: list[Worker]) -> StopResult:
-        ended = [await self._records.workers.until_ended(worker) for worker in workers]
-        for worker in ended:
+    async def _until_ended(
+        self, request: RequestContext, workers: list[Worker], *, give_up_for: Reason | None
+    ) -> StopResult:
+        records = self._records
+        grace = 0 if give_up_for else GRACE_SECONDS
+        for worker in workers:
+            await self._unreachable.unless_cut_off(worker, records.workers.until_ended(worker), grace=grace)
+        if give_up_for:
+            await self._give_up(request, workers, give_up_for)
+        current = [records.workers.current(worker) for worker in workers]
+        for worker in current:
             self._access.dismiss(request, worker.id, "interrupted", "question", "choice")
-        return StopResult(workers=[worker_view(self._store, worker) for worker in ended])
+        result = StopResult(workers=[worker_view(self._store, worker) for worker in current])
+        if left := [worker for worker in current if worker.state not in ENDED]:
+            raise self._unreachable_error(left, result)
+        return result
+
+    async def _give_up(self, request: RequestContext, workers: list[Worker], reason: Reason) -> None:
+        """Give up those of the workers whose hosts are unreachable, and say what that means."""
+        hosts = {worker.id: self._unreachable.host_of(worker) for worker in workers}
+        cut_off = [self._records.workers.current(worker) for worker in workers if hosts[worker.id]]
+        for worker in cut_off:
+            if worker.runs_on:
+                until = "its watchdog ends them" if worker.watchdog_seconds else f"{worker.runs_on} returns"
+                request.warn(f"{worker.id} is given up, but its processes may go on until {until}")
+            run_ending.give_up_run(self._core, worker, reason)
+        for worker in cut_off:
+            host = hosts[worker.id] or ""
+            await self._records.workers.until_ended(worker)
+            if staying := await moving.abandon_workspace_of(self._core, worker, host):
+                request.warn(f"the workspace of {worker.id} stays on {host}, where {', '.join(staying)} use it too")
+            else:
+                request.warn(
+                    f"{worker.id} keeps only the work and the conversation that the home had saved from {host}"
+                )
+
+    def _unreachable_error(self, left: list[Worker], result: StopResult) -> FleetError:
+        ids = [worker.id for worker in left]
+        hosts = ", ".join(dict.fromkeys(worker.runs_on or "its host" for worker in left))
+        problem = (
+            f"cannot stop {', '.join(ids)} now, because the home cannot reach {hosts}. "
+            "The stop is recorded, and is carried out when the host returns"
+        )
+        hint = f"to give up at once, and lose what is not saved at home: agent_fleet stop --force {' '.join(ids)}"
+        return FleetError(ErrorCode.HOST_UNREACHABLE, problem, hint, unreachable=ids, **result.to_json())
 
     def _not_empty_error(self, workers: list[Worker]) -> FleetError:
         left = [worker.id for worker in map(self._records.workers.current, workers) if worker.state is State.STOPPING]

@@ -14,9 +14,9 @@ from fleet.services import views
 from fleet.services.access import Access
 from fleet.services.reading import Reading
 from fleet.services.request import RequestContext, check_timeout
+from fleet.services.unreachable import UnreachableHosts
 from fleet.workers.changes import WORKSPACES
-from fleet.workers.messaging import Messaging
-from fleet.workers.records import Records
+from fleet.workers.core import Core
 
 _SNAPSHOT_SECONDS = 10
 
@@ -24,11 +24,12 @@ _SNAPSHOT_SECONDS = 10
 class WaitingService:
     """Gives a manager its workers' latest replies, once the workers are done or ask something."""
 
-    def __init__(self, records: Records, access: Access, messaging: Messaging) -> None:
-        self._records = records
-        self._store = records.store
+    def __init__(self, core: Core, access: Access) -> None:
+        self._records = core.records
+        self._store = core.records.store
         self._access = access
-        self._messaging = messaging
+        self._messaging = core.messaging
+        self._unreachable = UnreachableHosts(core)
 
     async def wait(
         self, request: RequestContext, ids: list[str] | None, *, any_one: bool = False, timeout: float | None = None
@@ -54,7 +55,8 @@ class WaitingService:
 
         async def until_done() -> list[Worker]:
             waiting = self._records.changes.until(workers, find_done)
-            return await request.within(timeout, waiting, lambda: self._timeout_error(current(), timeout))
+            with self._unreachable.warning_meanwhile(request, current()):
+                return await request.within(timeout, waiting, lambda: self._timeout_error(current(), timeout))
 
         done = await until_done()
         if self._uncounted(done):
@@ -63,6 +65,7 @@ class WaitingService:
         for worker_id in self._uncounted(done):
             request.warn(f"the changes of {worker_id} are not counted yet; to see them: agent_fleet diff {worker_id}")
         for worker in done:
+            self._unreachable.warn(request, worker)
             for warning in worker.warnings:
                 request.warn(warning if warning.startswith(f"{worker.id} ") else f"{worker.id}: {warning}")
         result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in done])
@@ -122,6 +125,10 @@ class WaitingService:
 
     def _timeout_error(self, workers: list[Worker], timeout: float | None) -> FleetError:
         result = WaitResult(workers=[views.worker_with_reply(self._store, worker) for worker in workers])
+        for worker in workers:
+            problem = f"{worker.id} has not finished after {timeout:g} s"
+            if not self._is_done(worker) and (error := self._unreachable.error(worker, problem, **result.to_json())):
+                return error
         held = [f"{each.id} until {each.limit_resets_at}" for each in result.workers if each.limit_resets_at]
         if held:
             problem = f"these workers are held by a usage limit: {', '.join(held)}"

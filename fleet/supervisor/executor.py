@@ -16,12 +16,11 @@ from fleet.model.states import ENDED, READY, Delivery, State
 from fleet.model.unit import Exit
 from fleet.model.unit_errors import is_unanswered
 from fleet.model.worker import Worker
-from fleet.paths import delete_tree
 from fleet.reconcile import actions, reasons
 from fleet.runner.interface import Runner
 from fleet.supervisor.preparation import Preparer
 from fleet.supervisor.unit_cache import UnitCache
-from fleet.workers import lifecycle, record_backup
+from fleet.workers import conversation_saving, lifecycle, record_backup, run_ending
 from fleet.workers.core import Core
 
 
@@ -162,23 +161,15 @@ class ActionExecutor:
         self._preparer.forget(worker)
         await self._runner.delete_run(worker.run_id)
 
-        if environment.is_revoked(self._paths, worker.spawn_id):
-            lifecycle.keep_stopped(self._records, worker)
-        self._core.accounting.end_run(worker)
-        worker = self._records.workers.current(worker)
-        with self._core.observer.ending_run(worker):
-            lifecycle.finish(self._records, worker)
-        self._core.shims.forget(worker)
-        self._core.callers.may_wait.discard(worker.spawn_id)
+        worker = run_ending.record_end(self._core, worker)
         self._units.invalidate()
+        conversation_saving.save_soon(
+            self._core, worker
+        )  # A turn that was cut short, or a person, may have added to it.
         if worker.state in ENDED:
-            self._delete_spawn_files(worker)
-        else:
-            record_backup.save_record(self._paths, worker)
+            self._prune_cache(worker)
 
-    def _delete_spawn_files(self, worker: Worker) -> None:
-        # This folder holds only a few small files, among them secrets that must be gone when the end is reported.
-        delete_tree(self._paths.spawn_folder(worker.spawn_id))
+    def _prune_cache(self, worker: Worker) -> None:
         if self._core.config_cache.config.prune_runtime_caches_on_stop:
             cache = self._paths.conversation_folder(worker.id, worker.conversation.id) / "home/.cache"
             with contextlib.suppress(FleetError, OSError):
