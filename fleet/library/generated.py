@@ -96,9 +96,9 @@ class FleetCommands(_Commands[Handle]):
         """Create, list or revoke the bearer tokens of the HTTP API."""
         return self._session.call('web token', fleet.results.web.WebTokenResult, {'action': action, 'name': name, 'read_only': read_only, 'allow_grants': allow_grants})
 
-    def stop(self, ids: Sequence[str] | None = None, *, all: bool = False) -> fleet.results.stopping.StopResult:
+    def stop(self, ids: Sequence[str] | None = None, *, all: bool = False, force: bool = False) -> fleet.results.stopping.StopResult:
         """Stop workers, and every process that they started."""
-        return self._session.call('stop', fleet.results.stopping.StopResult, {'ids': ids, 'all': all})
+        return self._session.call('stop', fleet.results.stopping.StopResult, {'ids': ids, 'all': all, 'force': force})
 
     def shutdown(self) -> fleet.results.stopping.ShutdownResult:
         """Stop every worker, the daemon and the cleanup timer."""
@@ -598,9 +598,9 @@ class WorkerCommands(_Commands[Handle]):
         """End an idle worker's processes until it is needed again."""
         return self._session.call('hibernate', fleet.results.spawning.WorkerResult, {'id': self.id, 'force': force})
 
-    def stop(self) -> fleet.results.stopping.StopResult:
+    def stop(self, *, force: bool = False) -> fleet.results.stopping.StopResult:
         """Stop workers, and every process that they started."""
-        return self._session.call('stop', fleet.results.stopping.StopResult, {'ids': self.id})
+        return self._session.call('stop', fleet.results.stopping.StopResult, {'ids': self.id, 'force': force})
 
 
 class AsyncFleetCommands(_Commands[Handle]):
@@ -650,9 +650,9 @@ class AsyncFleetCommands(_Commands[Handle]):
         """Create, list or revoke the bearer tokens of the HTTP API."""
         return await self._session.call_async('web token', fleet.results.web.WebTokenResult, {'action': action, 'name': name, 'read_only': read_only, 'allow_grants': allow_grants})
 
-    async def stop(self, ids: Sequence[str] | None = None, *, all: bool = False) -> fleet.results.stopping.StopResult:
+    async def stop(self, ids: Sequence[str] | None = None, *, all: bool = False, force: bool = False) -> fleet.results.stopping.StopResult:
         """Stop workers, and every process that they started."""
-        return await self._session.call_async('stop', fleet.results.stopping.StopResult, {'ids': ids, 'all': all})
+        return await self._session.call_async('stop', fleet.results.stopping.StopResult, {'ids': ids, 'all': all, 'force': force})
 
     async def shutdown(self) -> fleet.results.stopping.ShutdownResult:
         """Stop every worker, the daemon and the cleanup timer."""
@@ -1152,6 +1152,6 @@ class AsyncWorkerCommands(_Commands[Handle]):
         """End an idle worker's processes until it is needed again."""
         return await self._session.call_async('hibernate', fleet.results.spawning.WorkerResult, {'id': self.id, 'force': force})
 
-    async def stop(self) -> fleet.results.stopping.StopResult:
+    async def stop(self, *, force: bool = False) -> fleet.results.stopping.StopResult:
         """Stop workers, and every process that they started."""
-        return await self._session.call_async('stop', fleet.results.stopping.StopResult, {'ids': self.id})
+        return await self._session.call_async('stop', fleet.results.stopping.StopResult, {'ids': self.id, 'force': force})

@@ -205,6 +205,7 @@ ALL_COMMANDS = (
         parameters=(
             Parameter('ids', list, None, True, Arg('The ids of the workers to stop.', metavar='ID')),
             Parameter('all', bool, False, False, Arg('Stop all of your workers.', details='When the operator gives this flag, the workers of every manager stop.')),
+            Parameter('force', bool, False, False, Arg('Give up a worker whose host is unreachable.', for_people=True, details='The worker ends at once, keeps only what the home has saved, and can be resumed on another host.')),
         )),
     Command('shutdown', 'workers', 'fleet.commands.local.shutdown', where='here', served='people', destroys=True,
         description='Stop every worker, the daemon and the cleanup timer.\n\nIf this fleet has a private systemd, that stops too. Conversations are kept, and the next command starts whatever it\nneeds again.',
