@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import fcntl
+import functools
 import os
 import socket
 import sqlite3
@@ -25,12 +26,13 @@ from fleet.paths import FleetPaths
 from fleet.store.database import database_error
 from fleet.store.file_systems import USE_A_LOCAL_DISK, network_kind
 from fleet.supervisor.notify import notify_forever
+from fleet.supervisor.placement import place_forever
 from fleet.supervisor.watchdog import watch_unreachable_hosts
 from fleet.systemd import install, ownership
 from fleet.teams.switching import switch_forever
 from fleet.wire import MAX_LINE_BYTES
 from fleet.workers.changes import HOSTS
-from fleet.workspaces.moving import move_forever
+from fleet.workspaces import moving
 from fleet.workspaces.watch import watch_forever
 
 # With nothing to watch, the daemon stays this long, so that the next command need not start it again.
@@ -107,16 +109,27 @@ async def _run(parts: DaemonParts, owner: OwnerSocket, *, runtime: Path, private
         if core.paths.is_temporary:
             await install.remove_temporary_fleet(core.paths, runtime, parts.systemd, private=private)
 
+    async def start_nomad() -> None:
+        from fleet.hosts.nomad import server  # A fleet with no hosts must not pay for this import.
+
+        await server.start(core.paths, parts.systemd)
+
     coroutines = (
         parts.supervisor.run(),
         # Losing systemd, as when it is re-executed, ends us too. The shims then start the next daemon.
         parts.systemd.closed(),
         tidy_up_when_idle(),
         notify_forever(core.records, core.config_cache),
+        place_forever(
+            core,
+            start_server=start_nomad,
+            on_drain=functools.partial(moving.set_draining, core),
+            on_stopped=functools.partial(moving.note_stopped_by_nomad, core),
+        ),
         watch_forever(core),
         switch_forever(core),
         watch_unreachable_hosts(core),
-        move_forever(core),
+        moving.move_forever(core),
         core.accounting.follow_forever(),
         core.observer.follow_jobs(),
     )
