@@ -53,7 +53,9 @@ class HostSession(HomeCalls):
         await self._workers.serve_remote(reader, writer, at_home, host=self._name, preparer=self._preparer)
 
     async def serve_nomad(self, stream: socket.socket) -> None:
-        stream.close()
+        from fleet.hosts.nomad import relay  # A fleet with no hosts must not pay for this import.
+
+        await relay.carry_to_server(self._core.paths, stream)
 
     async def _supervise(self) -> None:
         core, connection = self._core, self._connection

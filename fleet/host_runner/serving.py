@@ -21,6 +21,7 @@ from fleet.hosts.build import build_id
 from fleet.hosts.calls import Dispatcher
 from fleet.hosts.layout import HostLayout
 from fleet.hosts.link import Link
+from fleet.hosts.nomad import client
 from fleet.paths import trim_log
 from fleet.runner.interface import Runner
 from fleet.runner.remote.connection import GREETING
@@ -94,7 +95,9 @@ class _Session(SessionCalls):
         relay = WorkerRelay(context)
         self._servers.append(await asyncio.start_unix_server(relay.serve, path, backlog=socket.SOMAXCONN))
         if nomad_port:
-            self._servers.append(asyncio.create_task(self._accept_nomad(_listen_for_nomad(nomad_port))))
+            listener = _listen_for_nomad(*client.server_address(context.layout))
+            self._servers.append(asyncio.create_task(self._accept_nomad(listener)))
+            await client.start(context.layout, context.systemd)
 
     async def _accept_nomad(self, listener: socket.socket) -> NoReturn:
         while True:
@@ -122,9 +125,9 @@ def _end_listener(path: Path) -> None:
         earlier.wait(_TAKE_OVER_SECONDS)
 
 
-def _listen_for_nomad(port: int) -> socket.socket:
+def _listen_for_nomad(address: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server((address, port))
     except OSError as error:
         problem = f"cannot listen on port {port} for Nomad's client: {os.strerror(error.errno or 0)}"
         raise FleetError(ErrorCode.HOST_SETUP, problem, "end the program that has that port") from None

@@ -144,6 +144,8 @@ class _Planner:
         granted = self._grant(asked, only_asking=only_asking)
         role = self._complete_role(asked, project)
         launch = self._launch(role, granted)
+        if launch.placement:
+            eligibility.check(registry.read_all(self._paths), launch)
         if not launch.is_utility:
             self._warn_of_gaps(launch, project)
         if self._earlier:
@@ -203,10 +205,7 @@ class _Planner:
     def _route_for(self, options: SpawnOptions) -> Route:
         settings, env = self._settings, self._env
         if self._placement and not options.is_utility:
-            # The host finds the program at each run. Its models and its usage limits are not those of the home.
-            hosts = eligibility.candidates(registry.read_all(self._paths), self._placement)
-            installed = {command for host in hosts for command in host.harnesses.values()}
-            return route(options, settings, lambda command: command if command in installed else None)
+            return eligibility.route_among(registry.read_all(self._paths), self._placement, options, settings)
         return route(
             options,
             settings,
@@ -304,6 +303,7 @@ class _Planner:
             is_utility=options.is_utility,
             choices=self._inherited.choices,
             placement=self._placement,
+            reserved_mb=eligibility.reserved_mb(self._settings.config, permission),
         )
 
     def _warn_of_gaps(self, launch: Launch, project: Project) -> None:
