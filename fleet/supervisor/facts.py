@@ -16,6 +16,7 @@ from fleet.reconcile.actions import FleetFacts, WorkerFacts
 from fleet.runner.interface import FleetUnits, Runner
 from fleet.settings.cache import max_workers
 from fleet.supervisor.preparation import Preparer
+from fleet.supervisor.quiet_workers import QuietWorkers
 from fleet.supervisor.unit_cache import UnitCache
 from fleet.workers import cooldowns
 from fleet.workers.core import Core
@@ -44,12 +45,13 @@ class FactGatherer:
         self._preparer = preparer
         # This is when the daemon started or, for another host, when its link did.
         self._started = time.monotonic()
-        # The facts of an idle worker are kept until it or the config changes, so a large fleet costs a pass little.
-        self._idle_facts: dict[str, WorkerFacts] = {}
-        self._config_of_idle_facts: object = None
+        self.quiet = QuietWorkers()
 
-    async def gather(self) -> Facts:
-        """Return the facts as they are now."""
+    async def gather(self, changed_topics: set[str]) -> Facts:
+        """Return the facts as they are now, without the quiet workers unless a worker needs room to start.
+
+        `changed_topics` has the ids of the workers that have changed since the last call, and is emptied.
+        """
         core = self._core
         units = await self._units.current()
         if self._host is None:  # Another host takes note of its keepers by itself.
@@ -64,7 +66,12 @@ class FactGatherer:
             awaited=core.messaging.awaited_workers(),
             daily_refusal=core.accounting.daily_refusal(),
         )
-        return Facts(workers=await self._facts_of_workers(units, fleet), units=units.workers, now=now, fleet=fleet)
+        self.quiet.release(changed_topics, units=units.workers, config=config, tick=fleet.tick)
+        changed_topics.clear()
+        workers = await self._facts_of_workers(units, fleet)
+        if any(facts.worker.state in (State.QUEUED, State.HIBERNATED) for facts in workers):
+            return Facts(workers=[*self.quiet.facts, *workers], units=units.workers, now=now, fleet=fleet)
+        return Facts(workers=workers, units=self.quiet.units_of_others(units.workers), now=now, fleet=fleet)
 
     async def _facts_of_workers(self, units: FleetUnits, fleet: FleetFacts) -> list[WorkerFacts]:
         # All the records are read before the first await, so that they agree with each other.
@@ -73,29 +80,24 @@ class FactGatherer:
         for message in store.open_messages():
             messages_by_spawn[message.spawn_id].append(message)
         unread_mailboxes = store.mail.workers_with_unread()
+        self.quiet.remove(messages[0].worker for messages in messages_by_spawn.values())
+        self.quiet.remove_owners_of(unread_mailboxes)
         workers = self._workers_to_consider(messages_by_spawn, unread_mailboxes)
 
-        earlier = self._idle_facts if fleet.config is self._config_of_idle_facts else {}
-        self._idle_facts = {}
-        self._config_of_idle_facts = fleet.config
         all_facts = []
         for worker in workers:
             messages = messages_by_spawn.get(worker.spawn_id, [])
             has_unread = bool(unread_mailboxes) and worker.mailbox in unread_mailboxes
             if messages or has_unread or not self._is_simply_idle(worker):
                 all_facts.append(await self._facts_of(worker, messages, has_unread=has_unread, units=units))
-                continue
-            facts = earlier.get(worker.id)
-            if facts is None or facts.worker is not worker:
-                facts = WorkerFacts(worker, quiet_until=lease.quiet_until(WorkerFacts(worker), fleet))
-            self._idle_facts[worker.id] = facts
-            all_facts.append(facts)
+            else:
+                all_facts.append(WorkerFacts(worker, quiet_until=lease.quiet_until(WorkerFacts(worker), fleet)))
         return all_facts
 
     def _workers_to_consider(self, spawns_with_messages: Collection[str], mailboxes: Collection[str]) -> list[Worker]:
-        """Return our host's workers that are awake, and its hibernated ones that have a message or unread mail."""
+        """Return our host's workers that are awake but not quiet, and its hibernated ones with a message or mail."""
         records = self._core.records
-        awake = records.workers.awake()
+        awake = records.workers.awake_cache.other_than(self.quiet.ids)
         sleeping_spawns = set(spawns_with_messages) - {worker.spawn_id for worker in awake}
         sleeping_mailboxes = set(mailboxes) - {worker.mailbox for worker in awake} if mailboxes else set()
         found = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import sqlite3
 import time
 from typing import NoReturn
@@ -47,25 +48,34 @@ class Supervisor:
         await self.watch_units()
         await recovery.recover(self._core)
         while self._needs_reconcile.is_set():
-            await self._make_pass()
+            await self._make_pass(changed_topics=None)
 
     async def run(self) -> NoReturn:
         """Make a pass after each change, and at each deadline."""
+        with self._core.records.changes.listening() as (changed_topics, _):
+            await self._make_passes(changed_topics)
+
+    async def _make_passes(self, changed_topics: set[str]) -> NoReturn:
         while True:
             seconds_left = None if self._deadline is None else self._deadline - time.monotonic()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds_left):
                     await self._needs_reconcile.wait()
             try:
-                await self._make_pass()
+                await self._make_pass(changed_topics)
             except sqlite3.Error:  # Whoever calls meanwhile is told. The shims keep their events.
                 await asyncio.sleep(_RETRY_SECONDS)
                 self._deadline = time.monotonic()
 
-    async def _make_pass(self) -> None:
+    async def _make_pass(self, changed_topics: set[str] | None) -> None:
+        """Gather, decide and act once. Idle workers are left out of later passes only if changes are being followed."""
         self._needs_reconcile.clear()
-        facts = await self._gatherer.gather()
+        facts = await self._gatherer.gather(set() if changed_topics is None else changed_topics)
         actions, deadline = reconcile(facts.workers, facts.units, facts.now, facts.fleet)
         for action in actions:
             await self._executor.carry_out(action)
-        self._deadline = None if deadline is None else facts.fleet.tick + deadline - facts.now
+        quiet = self._gatherer.quiet
+        if not actions and changed_topics is not None:
+            quiet.add(facts.workers, facts.units)
+        due = min(quiet.deadline, math.inf if deadline is None else facts.fleet.tick + deadline - facts.now)
+        self._deadline = None if due == math.inf else due
