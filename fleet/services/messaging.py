@@ -135,12 +135,9 @@ class MessagingService:
         interrupted = False
         if target:
             closing = self._records.messages.until_closed(worker, target.id)
-            closed = await request.within(
-                _INTERRUPT_SECONDS, self._unreachable.unless_cut_off(worker, closing), timed_out
-            )
-            if closed is None:
-                problem = f"the interrupt is recorded, but {worker.id} cannot get it yet"
-                raise self._unreachable.error(worker, problem) or timed_out()
+            problem = f"the interrupt is recorded, but {worker.id} cannot get it yet"
+            unless_cut_off = self._unreachable.unless_cut_off(worker, closing, problem)
+            closed = await request.within(_INTERRUPT_SECONDS, unless_cut_off, timed_out)
             interrupted = closed.state is Delivery.INTERRUPTED
         self._access.dismiss(request, worker.id, "interrupted")
         view = views.worker_view(self._store, self._records.workers.current(worker))

@@ -109,7 +109,7 @@ class StoppingService:
         records = self._records
         grace = 0 if give_up_for else GRACE_SECONDS
         for worker in workers:
-            await self._unreachable.unless_cut_off(worker, records.workers.until_ended(worker), grace=grace)
+            await self._unreachable.has_ended(worker, grace=grace)
         if give_up_for:
             await self._give_up(request, workers, give_up_for)
         current = [records.workers.current(worker) for worker in workers]

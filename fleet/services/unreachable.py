@@ -19,6 +19,7 @@ from fleet.workers.core import Core
 from fleet.workspaces.moving import host_of
 
 Result = TypeVar("Result")
+_CHECK_SECONDS = 0.25
 
 
 class UnreachableHosts:
@@ -62,26 +63,40 @@ class UnreachableHosts:
                 task.cancel()
 
     async def unless_cut_off(
-        self, worker: Worker, work: Awaitable[Result], *, grace: float = watchdog.GRACE_SECONDS
-    ) -> Result | None:
-        """Await some work. Cancel it and return None once a worker's host has been unreachable for `grace` seconds."""
+        self, worker: Worker, work: Awaitable[Result], problem: str, *, grace: float = watchdog.GRACE_SECONDS
+    ) -> Result:
+        """Await some work, but raise an error that begins with `problem` if a worker's host stays unreachable."""
         if worker.launch.placement is None:
             return await work
         task = asyncio.ensure_future(work)
         try:
-            while not (await asyncio.wait([task], timeout=0.2))[0]:
-                if self.host_of(worker, for_seconds=grace):
-                    return None
+            while not (await asyncio.wait([task], timeout=_CHECK_SECONDS))[0]:
+                if self.host_of(worker, for_seconds=grace) and (error := self.error(worker, problem)):
+                    raise error
             return task.result()
         finally:
             task.cancel()
 
+    async def until_started(self, request: RequestContext, worker: Worker, starting: Awaitable[Worker]) -> Worker:
+        """Await a worker's start. If its host drops, go on waiting only if the worker can move or its caller stays."""
+        with self.warning_meanwhile(request, [worker]):
+            if worker.tethered or watchdog.may_move(worker):
+                return await starting
+            return await self.unless_cut_off(worker, starting, f"{worker.id} has not started yet")
+
+    async def has_ended(self, worker: Worker, *, grace: float = watchdog.GRACE_SECONDS) -> bool:
+        """Wait until a stopping worker has ended, and return True. Return False if its host stays unreachable."""
+        try:
+            await self.unless_cut_off(worker, self._records.workers.until_ended(worker), "", grace=grace)
+        except FleetError:
+            return False
+        return True
+
     async def until_ended(self, request: RequestContext, worker: Worker) -> Worker:
-        """Wait until a stopping worker has ended. If its host is unreachable, warn the caller and return at once."""
-        workers = self._records.workers
-        if await self.unless_cut_off(worker, workers.until_ended(worker)) is None:
+        """Return a stopping worker's record once it has ended, or with a warning if its host stays unreachable."""
+        if not await self.has_ended(worker):
             request.warn(f"{worker.id} has not ended yet, because its host is unreachable. Its stop is recorded")
-        return workers.current(worker)
+        return self._records.workers.current(worker)
 
     def error(self, worker: Worker, problem: str, /, **details: object) -> FleetError | None:
         """Return the error for a request that has no result because a worker's host is unreachable, if that is so."""
