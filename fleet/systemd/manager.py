@@ -24,6 +24,8 @@ _ROOT = "/org/freedesktop/systemd1"
 _CALL_TIMEOUT = 25.0
 _RECURSIVE = 0x4000
 _NO_ANSWER = {f"org.freedesktop.DBus.Error.{name}" for name in ("NoReply", "ServiceUnknown", "TimedOut")}
+# The first argument of each of these calls is the unit's name.
+_CHANGES_A_UNIT = ("StartTransientUnit", "StartUnit", "RestartUnit", "StopUnit", "ResetFailedUnit")
 _NO_SUCH_UNIT = (f"{_SYSTEMD}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject")
 
 
@@ -54,6 +56,8 @@ class SystemdClient:
 
     def __init__(self, bus: MessageBus) -> None:
         self._bus = bus
+        # Each of these is called with a unit's name after this client has asked systemd to change that unit.
+        self.after_unit_call: list[Callable[[str], None]] = []
 
     @classmethod
     async def connect(cls, runtime: Path, *, from_outside: bool = False) -> SystemdClient:
@@ -89,6 +93,13 @@ class SystemdClient:
 
     async def watch(self, patterns: Collection[str], changed: Callable[[], None]) -> Callable[[], None]:
         """Call `changed` whenever a unit whose name matches may have changed. Return a function that ends that."""
+        return await self.watch_names(patterns, lambda _name: changed())
+
+    async def watch_names(self, patterns: Collection[str], changed: Callable[[str | None], None]) -> Callable[[], None]:
+        """Call `changed` with the name of each matching unit that may have changed, or with None if they all may have.
+
+        Return a function that ends the calls.
+        """
 
         def on_message(message: Message) -> None:
             if message.message_type is not MessageType.SIGNAL:
@@ -99,8 +110,10 @@ class SystemdClient:
                 unit = message.body[0]
             else:
                 unit = _unit_of_path(message.path or "")
-            if message.member == "Reloading" or any(fnmatch.fnmatchcase(unit, pattern) for pattern in patterns):
-                changed()
+            if message.member == "Reloading":
+                changed(None)
+            elif any(fnmatch.fnmatchcase(unit, pattern) for pattern in patterns):
+                changed(unit)
 
         self._bus.add_message_handler(on_message)
         rule = f"type='signal',sender='{_SYSTEMD}'"
@@ -227,7 +240,12 @@ class SystemdClient:
                 raise
 
     async def _call(self, member: str, signature: str = "", *body: Any) -> list[Any]:
-        return await self._send(_SYSTEMD, _ROOT, f"{_SYSTEMD}.Manager", member, signature, *body)
+        try:
+            return await self._send(_SYSTEMD, _ROOT, f"{_SYSTEMD}.Manager", member, signature, *body)
+        finally:
+            if member in _CHANGES_A_UNIT:
+                for callback in self.after_unit_call:
+                    callback(body[0])
 
     async def _send(
         self, destination: str, path: str, interface: str, member: str, signature: str, *body: Any
