@@ -8,7 +8,6 @@ import pytest
 
 from fleet.launch.role_setup import load_saved_role
 from fleet.runner.local.sessions import copy_sessions
-from fleet.teams import forks
 from fleet.workers import recap
 from tests.support.apis import Say, Shell
 from tests.support.steps import configure, inside
@@ -111,7 +110,7 @@ def test_a_fork_with_a_transcript_hears_what_the_original_has_yet_to_be_told(ser
     services.ok("spawn", "--id=api", "--harness=claude")
     workers = services.core.records.workers
     with workers.changing(original := workers.find("api")):
-        original.notice = forks.with_recap("Your last turn was undone.", "> an old record") + " Your branch has moved."
+        original.notice = recap.with_recap("Your last turn was undone.", "> an old record") + " Your branch has moved."
     services.ok("fork", "api", "--id=second")
     notice = workers.find("second").notice
     assert "was undone. Your branch has moved." in notice and "an old record" not in notice
