@@ -95,9 +95,18 @@ def _route(document: Json) -> str:
     parts = [
         f"A worker would use {launch_settings(document)}.",
         table([["RANK", "HARNESS", "RESULT", "WHY"], *rows]) if rows else "",
+        _placement(document["placement"]) if document.get("placement") else "",
         f"Only starting the worker can confirm {unchecked}." if unchecked else "",
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _placement(placement: Json) -> str:
+    rows = [
+        [each["host"], "eligible" if each["eligible"] else "passed over", each["reason"]] for each in placement["hosts"]
+    ]
+    heading = f"It would reserve {placement['reservedMib']:,} MiB on an eligible host, or wait until one has room."
+    return f"{heading}\n\n{table([['HOST', 'RESULT', 'WHY'], *rows])}"
 
 
 def _setup_changes(document: Json) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.credentials import detection
+from fleet.hosts.nomad import secret_files
 from fleet.paths import FleetPaths, expand, user_home
 from fleet.routing import inventory
 from fleet.sandbox.profiles import PermissionProfile
@@ -66,7 +67,8 @@ def allowed_environment(env: Mapping[str, str], harness: Harness, permission: Pe
 def bounds(permission: PermissionProfile, env: Mapping[str, str], paths: FleetPaths) -> Bounds:
     """Return the caller's folders that a sandbox must not show, which include every harness's own folder."""
     home = user_home(env)
-    return Bounds(home, paths, expand(permission.inaccessible_paths, home), harness_folders(env, paths))
+    credentials = [*expand(permission.inaccessible_paths, home), *secret_files.read(paths)]
+    return Bounds(home, paths, credentials, harness_folders(env, paths))
 
 
 def harness_folders(env: Mapping[str, str], paths: FleetPaths) -> list[Path]:

@@ -20,6 +20,21 @@ class CandidateView(Result):
     reason: str
 
 
+class HostCandidateView(Result):
+    """Says whether one host could take a worker, and why."""
+
+    host: str
+    eligible: bool
+    reason: str
+
+
+class PlacementView(Result):
+    """Shows the memory that a remote worker would reserve, and the hosts among which Nomad would choose."""
+
+    reserved_mib: int
+    hosts: list[HostCandidateView]
+
+
 class RouteResult(Result):
     """Shows what a spawn would choose. `unchecked` lists what only starting the worker can tell."""
 
@@ -35,6 +50,8 @@ class RouteResult(Result):
     candidates: list[CandidateView]
     unchecked: list[str]
     warnings: list[str]
+    # A worker that would run at home has none.
+    placement: PlacementView | None = None
 
 
 class LaunchProfileView(Result):

@@ -5,10 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts import eligibility, registry
 from fleet.launch.flags import SpawnFlags, to_spawn_options, wants_worktree
 from fleet.launch.resolve import LaunchPlan, plan_launch
+from fleet.model.launch import Launch, Placement
 from fleet.model.worker import Worker
-from fleet.results.routing import CandidateView, RouteResult
+from fleet.results.routing import CandidateView, HostCandidateView, PlacementView, RouteResult
 from fleet.routing.route import READ_ONLY_PROFILE, Candidate
 from fleet.services.local_context import CallerContext
 from fleet.settings.load import load
@@ -32,7 +34,9 @@ def preview_spawn(caller: CallerContext, flags: SpawnFlags) -> RouteResult:
     unchecked = list(planned.route.unchecked)
     if asks_for_workspace:
         unchecked.append("that a private workspace can be made of this folder")
-    return RouteResult(
+    if launch.placement:
+        unchecked.append("that a host is reachable, has room, and has a login for the harness")
+    result = RouteResult(
         role=launch.role,
         harness=launch.harness,
         profile=launch.profile,
@@ -49,6 +53,30 @@ def preview_spawn(caller: CallerContext, flags: SpawnFlags) -> RouteResult:
         unchecked=unchecked,
         warnings=planned.warnings,
     )
+    if launch.placement:
+        result.placement = _placement_view(caller, launch, launch.placement)
+    return result
+
+
+def _placement_view(caller: CallerContext, launch: Launch, placement: Placement) -> PlacementView:
+    """Say of each host whether it could take a remote worker, as far as that is known without asking the host."""
+    hosts = registry.read_all(caller.paths)
+    workspace = read_workspace(caller.paths.database, launch.checkout.id) if launch.checkout else None
+    pinned = hosts.get(workspace.host or "") if workspace else None
+    if pinned and not eligibility.is_asked_for(pinned, placement):
+        pinned = None
+    views = []
+    for host in hosts.values():
+        if objection := eligibility.objection_to(host, launch):
+            problem = f"it {objection.problem}"
+        elif pinned and host is not pinned:
+            problem = f"the workspace is on {pinned.name}"
+        else:
+            problem = f"it is drained (agent_fleet host resume {host.name})" if host.draining else ""
+        fits = f"it has {launch.harness}, and {host.memory_mb:,} MiB for workers in all"
+        reason = problem or ("the workspace is there" if pinned else fits)
+        views.append(HostCandidateView(host=host.name, eligible=not problem, reason=reason))
+    return PlacementView(reserved_mib=launch.reserved_mb, hosts=views)
 
 
 def _candidate_view(candidate: Candidate, rank: int, chosen_harness: str) -> CandidateView:

@@ -81,8 +81,9 @@ class Agent(NamedTuple):
             return port
         # The search starts at a place that follows from the folder, so that it avoids a fleet that is stopped just now.
         first = zlib.crc32(bytes(self.folder)) % len(_PORTS)
-        if port := next(filter(_is_free, (*_PORTS[first:], *_PORTS[:first])), None):
-            return port
+        for candidate in (*_PORTS[first:], *_PORTS[:first]):
+            if _is_free(candidate):
+                return candidate
         message = f"cannot find a free port for Nomad between {_PORTS[0]} and {_PORTS[-1]} on {LOOPBACK}"
         raise FleetError(ErrorCode.HOST_SETUP, message, "check that the loopback interface is up: ip address show lo")
 

@@ -15,7 +15,7 @@ class _Object(BaseModel):
 class Memory(_Object):
     """Holds an amount of memory."""
 
-    mb: int = Field(0, alias="MemoryMB")
+    mb: int = Field(default=0, alias="MemoryMB")
 
 
 class Resources(_Object):
@@ -113,7 +113,7 @@ class Evaluation(_Object):
     """Describes one attempt of the scheduler to place a job."""
 
     job_id: str = Field(alias="JobID")
-    shortfalls: dict[str, Shortfall] | None = Field(None, alias="FailedTGAllocs")
+    shortfalls: dict[str, Shortfall] | None = Field(default=None, alias="FailedTGAllocs")
 
     @property
     def exhausted(self) -> list[str]:

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from fleet.config.keys import Config
 from fleet.errors import ErrorCode, FleetError
-from fleet.hosts.nomad import jobs, objects, program
+from fleet.hosts.nomad import jobs, objects, program, secret_files
 from fleet.hosts.nomad.agent import Agent
 from fleet.hosts.nomad.api import Access, Api, Refused
 from fleet.hosts.registry import Host
@@ -83,19 +83,15 @@ def describe_machine() -> MachineFacts:
 
 
 def saved_access(paths: FleetPaths, config: Config) -> Access:
-    """Return the cluster's address and credentials, from the config and the variables that `host add` saved."""
-    return _access(config, _saved_variables(paths))
+    """Return the cluster's address and credentials, from the config and the variables that `host add` saved.
 
-
-def secret_files(paths: FleetPaths, config: Config) -> list[Path]:
-    """Return the files that hold the token and the private key for a team's cluster, which sandboxes must hide."""
-    if not is_configured(config):
-        return []
-    variables, given = _saved_variables(paths), config.hosts.nomad
-    key = (
-        given.client_key or variables.get("NOMAD_CLIENT_KEY") or given.client_cert or variables.get("NOMAD_CLIENT_CERT")
-    )
-    return expand(filter(None, [given.token_file, key]), user_home(variables))
+    The files that hold the credentials are hidden from every sandbox that starts afterwards.
+    """
+    variables = _saved_variables(paths)
+    access = _access(config, variables)
+    files = [config.hosts.nomad.token_file, access.client_key or access.client_cert]
+    secret_files.add(paths, expand(filter(None, files), user_home(variables)))
+    return access
 
 
 async def check(config: Config, env: Mapping[str, str]) -> list[objects.Node]:
@@ -130,6 +126,7 @@ async def join(
     # The daemon has no caller whose variables it could read later.
     variables = {name: env[name] for name in ("HOME", *_VARIABLES) if env.get(name)}
     await asyncio.to_thread(write_atomically, _variables_file(paths), json.dumps(variables))
+    await asyncio.to_thread(saved_access, paths, config)
     return found.id
 
 
