@@ -964,7 +964,7 @@ ALL_COMMANDS = (
         )),
     Command('route', 'workers', 'fleet.commands.local.route', where='either', served='default', scope='controller', reads=True,
         description='Show what `spawn` would choose with the same arguments, and why.\n\nThe command shows the harness, launch profile, model, effort and permission profile. It starts nothing, and does not\nneed systemd.',
-        result={'role': ['string', 'null'], 'harness': 'string', 'profile': 'string', 'model': ['string', 'null'], 'effort': ['string', 'null'], 'permissionProfile': 'string', 'network': 'string', 'cwd': 'string', 'resumed': 'boolean', 'candidates': 'array', 'unchecked': 'array', 'warnings': 'array'},
+        result={'role': ['string', 'null'], 'harness': 'string', 'profile': 'string', 'model': ['string', 'null'], 'effort': ['string', 'null'], 'permissionProfile': 'string', 'network': 'string', 'cwd': 'string', 'resumed': 'boolean', 'candidates': 'array', 'unchecked': 'array', 'warnings': 'array', 'placement': ['object', 'null']},
         parameters=(
             Parameter('task', str, None, True, Arg('The task that the worker should do.', from_file=True)),
             Parameter('id', str, None, False, Arg("Give the worker this id. An ended worker's id resumes its conversation.")),
