@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fnmatch
 import functools
 import os
 import socket
@@ -28,7 +27,6 @@ from fleet.metering.allowances import Allowances
 from fleet.metering.calls import ModelUse
 from fleet.metering.ledger import Excerpt
 from fleet.metering.prices import Rates
-from fleet.model.unit import Unit
 from fleet.model.worker import SandboxDenial, Worker
 from fleet.paths import FleetPaths, tail, trim_log
 from fleet.reconcile.actions import LoginState
@@ -59,6 +57,7 @@ from fleet.settings.load import Settings
 from fleet.systemd import cgroups, diagnosis, install
 from fleet.systemd.calendar import next_time
 from fleet.systemd.manager import SystemdClient
+from fleet.systemd.unit_tracker import UnitTracker
 from fleet.wire import Json
 from fleet.wire_types import Finding
 
@@ -82,7 +81,7 @@ class LocalRunner(HomeRunner):
         self._logins = Logins(paths, runtime, systemd)
         self._gateways = GatewayUnits(paths, runtime, systemd)
         self._ledger = LedgerAccess(paths, runtime)
-        self._unit_patterns = (paths.worker_units, paths.proxy_units, KEEPER_UNITS)
+        self._unit_tracker = UnitTracker(systemd, (paths.worker_units, paths.proxy_units, KEEPER_UNITS))
         # These are the properties that this daemon last gave the fleet's slice.
         self._slice_properties: dict[str, Any] = {}
         # A path that a worker has named may be on a network mount that hangs, and must then hold up nothing else.
@@ -91,18 +90,12 @@ class LocalRunner(HomeRunner):
     # Units.
 
     async def watch_units(self, on_change: Callable[[], None]) -> None:
-        await self._systemd.watch(self._unit_patterns, on_change)
+        await self._unit_tracker.watch(on_change)
 
     async def units(self) -> FleetUnits:
-        units = await self._systemd.units(*self._unit_patterns)
-
-        def matching(pattern: str) -> dict[str, Unit]:
-            return {name: units[name] for name in fnmatch.filter(units, pattern)}
-
+        units = await self._unit_tracker.units()
         return FleetUnits(
-            workers=matching(self._paths.worker_units),
-            proxies=matching(self._paths.proxy_units),
-            keepers=matching(KEEPER_UNITS),
+            workers=units[self._paths.worker_units], proxies=units[self._paths.proxy_units], keepers=units[KEEPER_UNITS]
         )
 
     async def main_pid(self, unit: str) -> int:
