@@ -1,6 +1,7 @@
 """Runs a schedule, or the cleanup, for a systemd timer: `python -m fleet.timer NAME STATE CONFIG [SCHEDULE]`.
 
-Like any command it starts the daemon, so after a login it also restarts the workers that are set to restart.
+Like any command it starts the daemon, so after a login it also restarts the workers that are set to restart. With
+`--hosts` in place of a schedule it does nothing else, which is how a fleet with other hosts starts at boot.
 """
 
 import os
@@ -10,12 +11,19 @@ from pathlib import Path
 from fleet.client import Client
 from fleet.errors import FleetError
 from fleet.paths import FleetPaths
-from fleet.wire import OPERATOR
+from fleet.systemd.boot_unit import FOR_HOSTS
+from fleet.wire import OPERATOR, Json
 
 name, state, config, *schedule = sys.argv[1:]
 client = Client(os.environ, lambda _: None, OPERATOR)
 client.paths = FleetPaths(name, Path(state), Path(config))
-command, arguments = ("schedule-due", {"name": schedule[0]}) if schedule else ("cleanup", {"execute": True})
+arguments: Json
+if schedule == [FOR_HOSTS]:
+    command, arguments = "host-reload", {}
+elif schedule:
+    command, arguments = "schedule-due", {"name": schedule[0]}
+else:
+    command, arguments = "cleanup", {"execute": True}
 try:
     client.call(command, arguments)
 except FleetError as error:

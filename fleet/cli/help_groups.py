@@ -51,6 +51,7 @@ COMMAND_GROUPS = {
     "Keep or delete workers": "renew hibernate forget prune cleanup",
     "Use inside a worker": "complete queue skill",
     "Connect your own coding agent": "setup mcp acp call",
+    "Use several machines": "host",
     "Set up and maintain": "doctor init trust config completion versions update shutdown uninstall",
 }
 

@@ -7,6 +7,7 @@ import json
 from fleet.display import (
     render_best_of,
     render_grants,
+    render_hosts,
     render_messages,
     render_projects,
     render_queue,
@@ -26,6 +27,7 @@ from fleet.wire import Json
 
 _RENDERERS: dict[str, Renderer] = {
     **render_grants.RENDERERS,
+    **render_hosts.RENDERERS,
     **render_messages.RENDERERS,
     **render_projects.RENDERERS,
     **render_queue.RENDERERS,
@@ -59,6 +61,9 @@ def result(command: str, document: Json, arguments: Json | None = None) -> str:
         return render_best_of.comparison(document["bestOf"])
     if command == "list" and flags.get("finished"):
         return render_workers.worker_table(document)
+    if command in ("shutdown", "uninstall") and document.get("hosts"):
+        about_hosts = render_hosts.after_shutdown(document, is_uninstall=command == "uninstall")
+        return f"{_RENDERERS[command](document)}\n{about_hosts}"
     return _RENDERERS.get(command, json.dumps)(document)
 
 

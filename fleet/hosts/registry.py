@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from fleet.errors import ErrorCode, FleetError
+from fleet.errors import ErrorCode, FleetError, did_you_mean
 from fleet.hosts.layout import HostLayout
 from fleet.paths import FleetPaths, write_atomically
 
@@ -59,6 +60,14 @@ def read_all(paths: FleetPaths) -> dict[str, Host]:
             hint = f"delete that file, and add the host again: agent_fleet host add {file.stem} SSH-TARGET"
             raise FleetError(ErrorCode.CONFIG, f"cannot read {file}: {error}", hint) from None
     return hosts
+
+
+def find(hosts: Mapping[str, Host], name: str) -> Host:
+    """Return the host of this name, or raise an error that names the near matches."""
+    if name in hosts:
+        return hosts[name]
+    hint = did_you_mean(name, hosts) or "see `agent_fleet host list`"
+    raise FleetError(ErrorCode.NO_HOST, f"there is no host {name!r}", hint)
 
 
 def save(paths: FleetPaths, host: Host) -> None:

@@ -31,22 +31,30 @@ def examine(client: Client) -> list[Diagnostic]:
     checks = list(check_systemd(client))
     # The probes run in a temporary fleet, which has a runtime folder of its own.
     can_start_units = not any(check.status == "failure" and check.name != RUNTIME_FOLDER_CHECK for check in checks)
-    config_check, settings = _check_config(client)
+    config_check, settings = check_config(client)
     checks += [
         config_check,
         *_check_project_file(client, settings),
         check_database(client.paths.database),
-        _check_git(client),
+        check_git(client),
     ]
-    with probe_harness(client, with_config=config_check.status != "failure") as probe:
-        checks += _check_harnesses(client, settings, probe if can_start_units else None)
+    with_config = config_check.status != "failure"
+    return checks + check_by_starting(client, settings, with_config=with_config, can_start_units=can_start_units)
+
+
+def check_by_starting(
+    client: Client, settings: Settings, *, with_config: bool, can_start_units: bool
+) -> list[Diagnostic]:
+    """Start each harness and each sandbox in a temporary fleet, and say which of them work."""
+    with probe_harness(client, with_config=with_config) as probe:
+        checks = list(_check_harnesses(client, settings, probe if can_start_units else None))
         names = settings.permission_names if can_start_units else []
         sandbox_checks = [_check_permission_profile(name, probe) for name in names]
     sandboxes_start = can_start_units and all(check.status != "failure" for check in sandbox_checks)
     return [*checks, *sandbox_checks, check_apparmor(sandboxes_start=sandboxes_start)]
 
 
-def _check_config(client: Client) -> tuple[Diagnostic, Settings]:
+def check_config(client: Client) -> tuple[Diagnostic, Settings]:
     """Check the config, and return the settings for the other checks. A broken config gives the default settings."""
     try:
         settings = load(client.paths.config, client.env)
@@ -76,7 +84,8 @@ def _check_project_file(client: Client, settings: Settings) -> Iterator[Diagnost
         yield Diagnostic("project", "ok", f"{project.file.path} is valid; `doctor --project` runs its commands")
 
 
-def _check_git(client: Client) -> Diagnostic:
+def check_git(client: Client) -> Diagnostic:
+    """Check that git is installed, and new enough."""
     try:
         git = Git("/", client.env)
         git.check_version()

@@ -40,7 +40,7 @@ class _SystemdFacts(NamedTuple):
     worker_units: list[str]
 
 
-def check_systemd(client: Client) -> Iterator[Diagnostic]:
+def check_systemd(client: Client, *, with_units: bool = True) -> Iterator[Diagnostic]:
     """Check the user manager, and the workers' units under it. A check is left out if one that it needs has failed."""
     try:
         user_manager = client.user_manager
@@ -54,7 +54,7 @@ def check_systemd(client: Client) -> Iterator[Diagnostic]:
             return
     else:
         yield Diagnostic("user manager", "ok", f"in {user_manager.runtime}")
-        yield _check_lingering()
+        yield check_lingering()
     try:
         facts = asyncio.run(_ask_systemd(client))
     except FleetError as error:
@@ -68,7 +68,8 @@ def check_systemd(client: Client) -> Iterator[Diagnostic]:
     yield _check_version(facts.version)
     if not user_manager.private:
         yield _check_cgroup_controllers(facts.cgroup)
-    yield from _check_units(client, facts.worker_units)
+    if with_units:
+        yield from _check_units(client, facts.worker_units)
 
 
 def check_apparmor(*, sandboxes_start: bool) -> Diagnostic:
@@ -101,7 +102,8 @@ def _check_private_manager() -> Diagnostic:
     return Diagnostic("user manager", "failure", f"{detail}; it is missing", hint=INSTALL_SYSTEMD)
 
 
-def _check_lingering() -> Diagnostic:
+def check_lingering() -> Diagnostic:
+    """Check that the user's systemd manager keeps running when the user is not logged in."""
     with contextlib.suppress(KeyError):  # The user may have no entry in the password database.
         if os.path.exists(f"/var/lib/systemd/linger/{pwd.getpwuid(os.getuid()).pw_name}"):
             return Diagnostic("lingering", "ok", "workers outlive your logout")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fleet.results.base import Result
-from fleet.results.views import WorkerView
+from fleet.results.views import ReasonView, WorkerView
 
 
 class StopResult(Result):
@@ -32,11 +32,19 @@ class StoppedUnitsResult(Result):
     workers: list[StoppedUnitView]
 
 
+class StoppedHostView(Result):
+    """Names another host, and says why our units there could not be stopped. Without a problem, they were."""
+
+    name: str
+    problem: ReasonView | None
+
+
 class ShutdownResult(Result):
     """Says whether the fleet was running, and shows the workers that were stopped."""
 
     workers: list[WorkerView] | list[StoppedUnitView]
     was_running: bool
+    hosts: list[StoppedHostView] = []
 
 
 class UninstallResult(ShutdownResult):

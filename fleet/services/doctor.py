@@ -7,6 +7,7 @@ import subprocess
 
 from fleet.client import Client
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts import registry
 from fleet.launch.caller_setup import find_program
 from fleet.maintenance.database_check import move_aside_if_damaged
 from fleet.maintenance.diagnostic import Diagnostic
@@ -17,17 +18,27 @@ from fleet.wire import Json
 
 def check_machine(client: Client, *, fix: bool) -> DoctorResult:
     """Run every check, and raise if one fails. With `fix`, try the repairs and then check again."""
-    checks = examine(client)
+    checks = _examine_all(client)
     fixed = []
     if fix:
         fixed = [check.name for check in checks if check.as_user and _repair(client, check)]
     if fixed:
-        checks = examine(client)
+        checks = _examine_all(client)
     root_commands = dict.fromkeys(check.as_root for check in checks if check.as_root)
     result = DoctorResult(
         checks=[check.view() for check in checks], fixed=fixed, root_commands="\n".join(root_commands)
     )
     return _unless_failed(result)
+
+
+def _examine_all(client: Client) -> list[Diagnostic]:
+    checks = examine(client)
+    if registry.has_fleet_id(client.paths):
+        # A fleet that has never had another host need not wait for these imports.
+        from fleet.maintenance.hosts.checking import check_hosts
+
+        checks += check_hosts(client)
+    return checks
 
 
 def check_project(client: Client) -> DoctorResult:

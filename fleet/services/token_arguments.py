@@ -44,7 +44,7 @@ def check(access: TokenAccess, command: Command, arguments: Json) -> None:
     if access == "read" and (not only_reads(command, arguments) or command.name in _START_PROGRAMS):
         hint = "use a token or a login that was made without --read-only"
         raise FleetError(ErrorCode.FORBIDDEN, f"a read-only token cannot use `{command.cli_name}`", hint)
-    if command.name in _ONLY_WITH_FULL_TOKEN:
+    if command.name in _ONLY_WITH_FULL_TOKEN or command.name.startswith(("host ", "host-")):
         raise needs_full_token(f"use `{command.name}`")
     if widening := next((key for key in _WIDENING_ARGUMENTS if arguments.get(key)), None):
         raise needs_full_token(f"widen a sandbox with `{widening}`")
