@@ -13,6 +13,7 @@ import fleet.results.artifacts
 import fleet.results.config
 import fleet.results.forking
 import fleet.results.grants
+import fleet.results.hosts
 import fleet.results.inbox
 import fleet.results.intercom
 import fleet.results.issues
@@ -105,7 +106,7 @@ class FleetCommands(_Commands[Handle]):
         return self._session.call('shutdown', fleet.results.stopping.ShutdownResult, {})
 
     def uninstall(self) -> fleet.results.stopping.UninstallResult:
-        """Shut down, and remove all of agent-fleet's systemd units."""
+        """Shut down, and remove all of agent-fleet's systemd units, here and on other hosts."""
         return self._session.call('uninstall', fleet.results.stopping.UninstallResult, {})
 
     def inbox(self, *, wait: bool = False, timeout: float | None = None, all: bool = False) -> fleet.results.inbox.InboxResult:
@@ -512,6 +513,22 @@ class FleetCommands(_Commands[Handle]):
         """Widen a live worker's sandbox, or answer its request for that."""
         return self._session.call('grant', fleet.results.grants.GrantResult, {'id': id, 'read': read, 'write': write, 'env': env, 'socket': socket, 'mcp': mcp, 'allow_host': allow_host, 'network': network, 'port': port, 'approve': approve, 'deny': deny, 'force': force})
 
+    def host_list(self) -> fleet.results.hosts.HostListResult:
+        """List the other hosts, with the state, the memory and the workers of each."""
+        return self._session.call('host list', fleet.results.hosts.HostListResult, {})
+
+    def host_add(self, name: str, target: str, *, label: Sequence[str] | None = None, memory: str | None = None, node: str | None = None, quick: bool = False, execute: bool = False) -> fleet.results.hosts.HostAddResult:
+        """Check another Linux machine, and set it up to run workers."""
+        return self._session.call('host add', fleet.results.hosts.HostAddResult, {'name': name, 'target': target, 'label': label, 'memory': memory, 'node': node, 'quick': quick, 'execute': execute})
+
+    def host_upgrade(self, names: Sequence[str] | None = None) -> fleet.results.hosts.HostUpgradeResult:
+        """Install the home's agent-fleet on the other hosts. Their workers carry on."""
+        return self._session.call('host upgrade', fleet.results.hosts.HostUpgradeResult, {'names': names})
+
+    def host_remove(self, name: str, *, force: bool = False) -> fleet.results.hosts.HostRemoveResult:
+        """Remove a host, and delete agent-fleet's units and files there."""
+        return self._session.call('host remove', fleet.results.hosts.HostRemoveResult, {'name': name, 'force': force})
+
     def init(self, *, execute: bool = False, cwd: str | PathLike[str] | None = None) -> fleet.results.projects.InitResult:
         """Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it."""
         return self._session.call('init', fleet.results.projects.InitResult, {'execute': execute, 'cwd': cwd})
@@ -659,7 +676,7 @@ class AsyncFleetCommands(_Commands[Handle]):
         return await self._session.call_async('shutdown', fleet.results.stopping.ShutdownResult, {})
 
     async def uninstall(self) -> fleet.results.stopping.UninstallResult:
-        """Shut down, and remove all of agent-fleet's systemd units."""
+        """Shut down, and remove all of agent-fleet's systemd units, here and on other hosts."""
         return await self._session.call_async('uninstall', fleet.results.stopping.UninstallResult, {})
 
     async def inbox(self, *, wait: bool = False, timeout: float | None = None, all: bool = False) -> fleet.results.inbox.InboxResult:
@@ -1065,6 +1082,22 @@ class AsyncFleetCommands(_Commands[Handle]):
     async def grant(self, id: str, *, read: Sequence[str | PathLike[str]] | None = None, write: Sequence[str | PathLike[str]] | None = None, env: Sequence[str] | None = None, socket: Sequence[str | PathLike[str]] | None = None, mcp: Sequence[str] | None = None, allow_host: Sequence[str] | None = None, network: str | None = None, port: Sequence[str] | None = None, approve: bool = False, deny: bool = False, force: bool = False) -> fleet.results.grants.GrantResult:
         """Widen a live worker's sandbox, or answer its request for that."""
         return await self._session.call_async('grant', fleet.results.grants.GrantResult, {'id': id, 'read': read, 'write': write, 'env': env, 'socket': socket, 'mcp': mcp, 'allow_host': allow_host, 'network': network, 'port': port, 'approve': approve, 'deny': deny, 'force': force})
+
+    async def host_list(self) -> fleet.results.hosts.HostListResult:
+        """List the other hosts, with the state, the memory and the workers of each."""
+        return await self._session.call_async('host list', fleet.results.hosts.HostListResult, {})
+
+    async def host_add(self, name: str, target: str, *, label: Sequence[str] | None = None, memory: str | None = None, node: str | None = None, quick: bool = False, execute: bool = False) -> fleet.results.hosts.HostAddResult:
+        """Check another Linux machine, and set it up to run workers."""
+        return await self._session.call_async('host add', fleet.results.hosts.HostAddResult, {'name': name, 'target': target, 'label': label, 'memory': memory, 'node': node, 'quick': quick, 'execute': execute})
+
+    async def host_upgrade(self, names: Sequence[str] | None = None) -> fleet.results.hosts.HostUpgradeResult:
+        """Install the home's agent-fleet on the other hosts. Their workers carry on."""
+        return await self._session.call_async('host upgrade', fleet.results.hosts.HostUpgradeResult, {'names': names})
+
+    async def host_remove(self, name: str, *, force: bool = False) -> fleet.results.hosts.HostRemoveResult:
+        """Remove a host, and delete agent-fleet's units and files there."""
+        return await self._session.call_async('host remove', fleet.results.hosts.HostRemoveResult, {'name': name, 'force': force})
 
     async def init(self, *, execute: bool = False, cwd: str | PathLike[str] | None = None) -> fleet.results.projects.InitResult:
         """Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it."""
