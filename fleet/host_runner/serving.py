@@ -99,6 +99,9 @@ class _Session(SessionCalls):
             self._servers.append(asyncio.create_task(self._accept_nomad(listener)))
             await client.start(context.layout, context.systemd)
 
+    async def ping(self) -> None:
+        pass
+
     async def _accept_nomad(self, listener: socket.socket) -> NoReturn:
         while True:
             connection, _ = await asyncio.get_running_loop().sock_accept(listener)
