@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import fnmatch
 import re
+import signal
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -180,6 +181,11 @@ class SystemdClient:
     async def stop(self, unit: str) -> None:
         """Queue the stop of a unit. A unit that does not exist is no error."""
         await self._call_allowing(_NO_SUCH_UNIT, "StopUnit", "ss", unit, "replace")
+
+    async def kill_all(self, unit: str) -> None:
+        """Send SIGKILL to every process of a unit, including those that its `KillMode` has let outlive it."""
+        errors = (*_NO_SUCH_UNIT, f"{_SYSTEMD}.NoSuchProcess")
+        await self._call_allowing(errors, "KillUnit", "ssi", unit, "all", int(signal.SIGKILL))
 
     async def forget_failure(self, unit: str) -> None:
         """Let systemd drop a unit that has failed."""
