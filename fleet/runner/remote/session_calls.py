@@ -25,6 +25,9 @@ class SessionCalls(Protocol):
     async def take_over(self, nomad_port: int) -> None:
         """End any earlier runner of this fleet, and listen for workers and, unless the port is 0, for Nomad."""
 
+    async def ping(self) -> None:
+        """Do nothing. The answer shows that the link still works."""
+
 
 class HomeCalls(Protocol):
     """Is what a runner may call at home."""
