@@ -16,6 +16,7 @@ from fleet.services.feed import FeedService
 from fleet.services.forking import ForkService
 from fleet.services.grants import GrantDecisions, GrantService
 from fleet.services.heavy_queue import HeavyQueueService
+from fleet.services.hosts import HostService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
 from fleet.services.issues import IssueService
@@ -116,4 +117,5 @@ class Services:
 
         # Routing, roles and the host.
         self.local_commands = LocalCommands(core, access)
+        self.hosts = HostService(core)
         self.probes = ProbeService(core, access)
