@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from tests.support.hosts import Machines
+from tests.support.hosts.adding import add_to_fleet
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure
 from tests.support.user import eventually
@@ -140,8 +141,7 @@ class HostChaos(MessageRun):
             projects=self.landings.projects,
             hosts={"watchdogSeconds": WATCHDOG_SECONDS},
         )
-        for host in self.machines.hosts:
-            self.machines.join(host)
+        add_to_fleet(self.user, *self.machines.hosts)
         is_checked = False
         with ThreadPoolExecutor(1) as pool:
             watching = pool.submit(self.watcher.watch, lambda: is_checked)

@@ -9,6 +9,7 @@ import time
 
 from tests.support.apis import Hold, Say, Shell
 from tests.support.hosts import Machines
+from tests.support.hosts.adding import add_to_fleet
 from tests.support.model import ScriptedModel
 from tests.support.steps import configure
 from tests.support.user import eventually
@@ -47,10 +48,10 @@ class Task:
 class Demo:
     """Plays the demo on a home that has no hosts yet."""
 
-    def __init__(self, machines, host_count, task_count):
-        self.machines, self.user = machines, machines.user
+    def __init__(self, machines, host_count, *, is_short):
+        self.machines, self.user, self.is_short = machines, machines.user, is_short
         self.hosts = [machines.add_host() for _ in range(host_count)]
-        self.tasks = [Task(machines.model, *task) for task in TASKS[:task_count]]
+        self.tasks = [Task(machines.model, *task) for task in (TASKS[:host_count] if is_short else TASKS)]
 
     def play(self):
         self.user.write("project/test_sample.py", SAMPLE_TEST)
@@ -70,9 +71,13 @@ class Demo:
         require(self.user.start(*words, stdout=None, stderr=None).wait() == 0, "that command failed")
 
     def add_hosts(self):
-        self.fleet("host", "add", "host1", "host1")
-        for host in self.hosts:
-            self.fleet("host", "add", host.name, host.name, "--execute")
+        if self.is_short:
+            print("\nThe hosts are added all at once, with `agent_fleet host add NAME NAME --quick --execute`.")
+            add_to_fleet(self.user, *self.hosts)
+        else:
+            self.fleet("host", "add", "host1", "host1")
+            for host in self.hosts:
+                self.fleet("host", "add", host.name, host.name, "--memory", "8G", "--execute")
         self.fleet("host", "list")
 
     def start_drain(self):
@@ -110,7 +115,7 @@ class Demo:
 
     def is_reachable(self, host):
         listed = json.loads(self.user.cli("host", "list", "--json").stdout)["hosts"]
-        return next(each["state"] for each in listed if each["name"] == host.name) != "unreachable"
+        return next(each["reachable"] for each in listed if each["name"] == host.name)
 
     def finish_drain(self, drain):
         wait(lambda: drain.poll() is not None)
@@ -162,13 +167,15 @@ def wait(condition, problem=lambda: "it waited too long for the next step"):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
     parser.add_argument("--hosts", type=int, default=3, choices=range(2, len(TASKS) + 1))
-    parser.add_argument("--short", action="store_true", help="do only one task for each host")
+    parser.add_argument(
+        "--short", action="store_true", help="add the hosts without the slow checks, and do one task on each"
+    )
     options = parser.parse_args()
     print("The model is SCRIPTED. The hosts are namespaces on this machine, on a private network with no route out.")
     print("Nomad, sshd, each host's systemd, the harnesses and the sandboxes are real.")
     with Machines(ScriptedModel()) as machines:
         try:
-            Demo(machines, options.hosts, options.hosts if options.short else len(TASKS)).play()
+            Demo(machines, options.hosts, is_short=options.short).play()
         except DemoFailed as failure:
             sys.exit(f"\n{machines.report()}\n\nThe demo failed: {failure}")
 

@@ -9,6 +9,7 @@ import time
 from statistics import median
 
 from tests.support.hosts import Machines
+from tests.support.hosts.adding import add_to_fleet
 from tests.support.mcp import Session
 from tests.support.steps import configure
 from tests.support.user import eventually
@@ -87,7 +88,7 @@ def time_rows(model, rounds):
     """Return the rows of `TIME_COLUMNS`. The last cell of each says whether its target holds."""
     with Machines(model) as machines:
         host = machines.add_host()
-        machines.join(host)
+        add_to_fleet(machines.user, host)
         with tools_of(machines.user) as call:
             rows = [spawn_row(call, *each, rounds) for each in (("tiny", "tiny agent"), ("claude", "Claude Code"))]
             for place in ("home", "auto"):
@@ -112,7 +113,7 @@ def size_row(machines, call, host_count):
     home = machines.home
     added = [machines.add_host() for _ in range(host_count - len(machines.hosts))]
     for host in added:
-        machines.join(host)
+        add_to_fleet(machines.user, host)
 
     def workers_of(hosts):
         return [f"{host.name}-{number}" for host in hosts for number in range(WORKERS_ON_EACH_HOST)]

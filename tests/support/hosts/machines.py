@@ -119,10 +119,6 @@ class Machines:
         host.boot()
         return host
 
-    def join(self, host, *flags):
-        """Add a host to the home's fleet under its own name, with these flags of `host add`, and return the result."""
-        return self.user.ok("host", "add", host.name, host.name, *flags, "--execute")
-
     def fleet_processes(self):
         """Return the machine and the command line of every process that a fresh machine does not have."""
         lines = []
