@@ -97,7 +97,7 @@ class ShimSession:
         if event["type"] == "turnEnded" and event["outcome"] != "answered":
             await core.accounting.until_calls_end(self._worker.spawn_id)
         elif event["type"] in ("used", "turnEnded", "ended"):
-            await core.accounting.catch_up()
+            await core.accounting.catch_up_with(self._current_worker())
         if event["type"] == "used" and event["costUsd"] is None:
             use = use_of(event.get("model") or model_of(self._current_worker()))
             return context._replace(listed_rates=await core.runner.listed_rates(use))
