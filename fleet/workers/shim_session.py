@@ -15,7 +15,7 @@ from fleet.runner.interface import RunSpec
 from fleet.shim.long_strings import was_cut
 from fleet.wire import Json
 from fleet.wire_types import Event
-from fleet.workers import record_backup, shim_events
+from fleet.workers import conversation_saving, record_backup, shim_events
 from fleet.workers.charges import model_of, needs_listed_price, use_of
 from fleet.workers.core import Core
 from fleet.workers.shim_events import EventContext
@@ -62,7 +62,9 @@ class ShimSession:
         return {"type": "welcome", "acked": worker.acked, "plan": plan}
 
     async def on_event(self, message: Json) -> Json:
-        """Store one numbered event, and return its acknowledgement."""
+        """Store one numbered event, and return its acknowledgement. A request for a renewal is answered instead."""
+        if message["type"] == "watchdog":
+            return self._core.shims.renew(self._current_worker(), message)
         event = message["event"]
         _limit_text(event)
         context = await self._context_of(event)
@@ -77,6 +79,8 @@ class ShimSession:
             await self._core.runner_of(worker).note_handshake(worker)
         elif event["type"] == "used":
             await self._core.accounting.publish()
+        elif event["type"] == "turnEnded":
+            conversation_saving.save_soon(self._core, worker)
         return {"type": "ack", "seq": message["seq"]}
 
     def on_error(self, error: Exception) -> None:
