@@ -41,7 +41,7 @@ async def switch_forever(core: Core) -> NoReturn:
     begun: dict[str, asyncio.Task[None]] = {}
 
     def next_switch() -> _Switch | None:
-        for worker in core.records.workers.awake():
+        for worker in core.records.workers.awake_cache.matching(_may_switch):
             message = _message_to_switch(core, worker)
             if message and message.id not in begun:
                 return _Switch(core, worker, message.id)
@@ -54,9 +54,11 @@ async def switch_forever(core: Core) -> NoReturn:
         begun[switch.message_id] = asyncio.create_task(switch.carry_out())
 
 
+def _may_switch(worker: Worker) -> bool:
+    return worker.launch.on_limit == "switch" and worker.state is not State.STOPPING
+
+
 def _message_to_switch(core: Core, worker: Worker) -> Message | None:
-    if worker.launch.on_limit != "switch" or worker.state is State.STOPPING:
-        return None
     message = next(iter(core.records.store.open_messages(worker.spawn_id)), None)
     if message is None or message.state is not Delivery.QUEUED or message.kind != "text" or message.is_checkpoint:
         return None

@@ -52,7 +52,7 @@ class Accounting:
         """Keep the stored usage current, for the calls that no event of a harness follows."""
 
         def any_working() -> bool | None:
-            return any(worker.state is State.WORKING for worker in self._records.workers.awake()) or None
+            return bool(self._records.workers.awake_cache.matching(_is_working)) or None
 
         while True:
             with contextlib.suppress(sqlite3.Error, TimeoutError):  # After an error, the ledger keeps its records.
@@ -178,3 +178,7 @@ class Accounting:
             "prices": charges.configured_prices(self._config_cache.config),
             "spawns": {each.spawn_id: allowances.pricing_of(each) for each in workers},
         }
+
+
+def _is_working(worker: Worker) -> bool:
+    return worker.state is State.WORKING

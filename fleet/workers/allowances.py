@@ -20,11 +20,11 @@ from fleet.workers.records import Records
 
 def all_limits(records: Records, config: Config) -> list[Allowance]:
     """Return the limits of the fleet, of the open jobs and of the workers that are awake, the outer ones first."""
-    awake = records.workers.awake()
+    awake = records.workers.awake_cache
     return [
-        *daily_limits(records.store, config, awake),
+        *daily_limits(records.store, config, awake.matching(_has_unpriced_calls)),
         *_job_limits(records),
-        *_worker_limits(records, awake),
+        *_worker_limits(records, awake.matching(_has_budget)),
     ]
 
 
@@ -72,9 +72,16 @@ def _job_limits(records: Records) -> Iterator[Allowance]:
             yield _allowance(limit.unit, limit.limit, spent=limit.spent, workers=team, reason=limit.reason())
 
 
-def _worker_limits(records: Records, awake: Sequence[Worker]) -> Iterator[Allowance]:
+def _has_unpriced_calls(worker: Worker) -> bool:
+    return bool(worker.metering.unpriced_calls)
+
+
+def _has_budget(worker: Worker) -> bool:
+    return bool(worker.launch.budget.cost or worker.launch.budget.tokens)
+
+
+def _worker_limits(records: Records, limited: Sequence[Worker]) -> Iterator[Allowance]:
     # A child of a controller with a budget always has a budget too. The controller may be hibernated meanwhile.
-    limited = [worker for worker in awake if worker.launch.budget.cost or worker.launch.budget.tokens]
     holders = {
         holder.id: holder
         for worker in limited
