@@ -10,6 +10,7 @@ from fleet.results.spawning import WorkerResult
 from fleet.results.status import WorkersResult
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
+from fleet.services.unreachable import UnreachableHosts
 from fleet.services.views import worker_view
 from fleet.workers import lifecycle
 from fleet.workers.core import Core
@@ -23,6 +24,7 @@ class LifetimeService:
         self._records = core.records
         self._store = core.records.store
         self._access = access
+        self._unreachable = UnreachableHosts(core)
 
     def renew(self, request: RequestContext, ids: list[str] | None) -> WorkersResult:
         """Restart the leases of the named workers, or of all the caller's. If one has ended, none is renewed."""
@@ -51,7 +53,8 @@ class LifetimeService:
         if State.HIBERNATED not in (worker.state, worker.ending):
             self._check_can_hibernate(worker, leftovers)
             lifecycle.apply(self._records, self._core.paths, actions.Hibernate(worker))
-        worker = await self._records.workers.until_left(worker, [State.STOPPING])
+        stopping = self._records.workers.until_left(worker, [State.STOPPING])
+        worker = await self._unreachable.unless_cut_off(worker, stopping, f"{worker.id} has not hibernated yet")
         return WorkerResult(worker=worker_view(self._store, worker))
 
     def _check_can_hibernate(self, worker: Worker, leftovers: list[str]) -> None:

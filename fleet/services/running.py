@@ -25,6 +25,7 @@ from fleet.services.output_schema import OutputSchema
 from fleet.services.request import RequestContext, check_timeout
 from fleet.services.spawning import SpawningService, dismiss_outcome
 from fleet.services.transcripts import TranscriptService
+from fleet.services.unreachable import UnreachableHosts
 from fleet.services.views import check_answered, failure, message_view, usage_view, worker_view
 from fleet.workers import hidden_paths
 from fleet.workers.core import Core
@@ -53,6 +54,7 @@ class RunCommandService:
         self._access = access
         self._spawning = spawning
         self._transcripts = transcripts
+        self._unreachable = UnreachableHosts(core)
 
     async def run(
         self,
@@ -145,6 +147,10 @@ class RunCommandService:
         def timeout_error() -> FleetError:
             nonlocal stop_reason
             stop_reason = "it ran out of time"
+            if host := self._unreachable.host_of(worker):
+                problem = f"{worker.id} did not finish in {timeout:g} s, because its host, {host}, is unreachable"
+                hint = f"it is stopped when {host} returns. To give it up now: agent_fleet stop --force {worker.id}"
+                return FleetError(ErrorCode.HOST_UNREACHABLE, problem, hint)
             problem = f"{worker.id} did not finish in {timeout:g} s, and was stopped"
             if self._records.workers.current(worker).became_ready:
                 hint = f"go on from there: agent_fleet run --id {worker.id} continue"
@@ -153,7 +159,7 @@ class RunCommandService:
             return FleetError(ErrorCode.TIMEOUT, problem, hint)
 
         progress = asyncio.create_task(self._transcripts.follow_spawn(request, worker)) if request.watched else None
-        with self._core.callers.present(worker.spawn_id):
+        with self._core.callers.present(worker.spawn_id), self._unreachable.warning_meanwhile(request, [worker]):
             try:
                 try:
                     outcome = await request.within(
@@ -203,7 +209,7 @@ class RunCommandService:
     async def _stop(self, request: RequestContext, worker: Worker, reason: str) -> Worker:
         """Stop a worker, and pass its warnings on. The result reports its end, so no mail about that is left."""
         self._records.workers.begin_stop(worker, State.STOPPED, Reason(code=ErrorCode.STOPPED, message=reason))
-        worker = await self._records.workers.until_ended(worker)
+        worker = await self._unreachable.until_ended(request, worker)
         dismiss_outcome(self._store, request)
         self._access.dismiss(request, worker.id, "notice")
         worker = worker.model_copy(update={"warnings": [*worker.warnings, *self._unanswered_questions(worker)]})

@@ -14,6 +14,7 @@ from fleet.services.attachments import read_attachments
 from fleet.services.inputs import check_text
 from fleet.services.request import RequestContext
 from fleet.services.spawn_placement import SpawnPlacement
+from fleet.services.unreachable import UnreachableHosts
 from fleet.services.views import failure, worker_view
 from fleet.store.database import Store
 from fleet.supervisor.timers import Timers
@@ -30,6 +31,7 @@ class SpawningService:
         self._records = core.records
         self._store = core.records.store
         self._timers = timers
+        self._unreachable = UnreachableHosts(core)
         self._placement = SpawnPlacement(core, access)
 
     async def spawn(
@@ -97,12 +99,13 @@ class SpawningService:
         """Wait for the handshake of a worker that this request admitted. One that is not tethered may stay queued."""
         request.require_command("run" if worker.tethered else "spawn")
         workers = self._records.workers
-        worker = await self._until_started_or_held(worker)
+        worker = await self._unreachable.until_started(request, worker, self._until_started_or_held(worker))
         if worker.state is State.QUEUED:
             request.inform(f"{worker.id} is queued: {worker.held_by}")
             if not worker.tethered:
                 return worker
-            worker = await workers.until_left(worker, [State.QUEUED, State.STARTING])
+            starting = workers.until_left(worker, [State.QUEUED, State.STARTING])
+            worker = await self._unreachable.until_started(request, worker, starting)
         if not worker.became_ready:
             worker = await workers.until_ended(worker)
             assert worker.reason
