@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -21,16 +20,12 @@ from fleet.roles import requirements
 from fleet.roles.model import Role
 from fleet.routing.options import SpawnOptions
 from fleet.settings import load as settings
-from fleet.workers import admission, grant_notices, recap
+from fleet.workers import admission, conversation_saving, grant_notices, recap
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.core import Core
 from fleet.workspaces import delete, duplicate, restore
 from fleet.workspaces.lookup import require_workspace, working_folder
 from fleet.workspaces.replacing import listed
-
-_RECORD_BEGINS = " This is a record of its conversation, which may be shortened.\n\n"
-_RECORD_ENDS = "\n\nThe record ends here."
-_RECORD = re.compile(f"{re.escape(_RECORD_BEGINS)}.*?{re.escape(_RECORD_ENDS)}", re.DOTALL)
 
 
 def options_like(core: Core, original: Worker, *, harness: str | None, model: str | None) -> SpawnOptions:
@@ -182,6 +177,7 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
     The fork resumes a copy of the harness's session where that is possible, and otherwise gets a recap of the
     transcript.
     """
+    spawn = spawn.with_warnings(await conversation_saving.save(core, original))  # The copies are made at home.
     assert spawn.worker_id
     own_folder = core.paths.conversation_folder(spawn.worker_id, spawn.spawn_id)
     earlier, harness = original.conversation, planned.route.harness
@@ -202,7 +198,7 @@ async def _admit_with_context(core: Core, original: Worker, spawn: SpawnRequest,
         )
         spawn = spawn._replace(conversation=conversation, notice=f"{unread} {notice}".strip())
     else:
-        spawn = spawn._replace(notice=with_recap(f"{without_recaps(unread)} {notice}".strip(), told))
+        spawn = spawn._replace(notice=recap.with_recap(f"{recap.without_recaps(unread)} {notice}".strip(), told))
         if can_resume:
             spawn = spawn.with_warnings([f"the session of {original.id} cannot be copied, so this has its transcript"])
     try:
@@ -245,21 +241,6 @@ async def with_attachments(
         again = f"to send one again: agent_fleet send {recipient} TEXT --attach FILE"
         spawn = spawn.with_warnings([f"these attachments could not be copied: {listed(missing)}; {again}"])
     return spawn, " ".join(sentences)
-
-
-def with_recap(notice: str, told: str) -> str:
-    """Append the recap `told`, a shortened transcript of another worker, to a notice. An empty recap adds nothing."""
-    if not told:
-        return notice
-    return f"{notice}{_RECORD_BEGINS}{told}{_RECORD_ENDS}"
-
-
-def without_recaps(notice: str) -> str:
-    """Remove the recaps that `with_recap` has added to a notice.
-
-    A new recap of the worker's transcript includes them, so they would otherwise be passed on twice.
-    """
-    return _RECORD.sub("", notice)
 
 
 def check_id_is_new(core: Core, worker_id: str | None) -> None:

@@ -26,7 +26,7 @@ from fleet.model.states import OPEN, Delivery, State
 from fleet.model.worker import Worker
 from fleet.reconcile.budgets import left_of
 from fleet.teams import forks
-from fleet.workers import admission, budgets, cooldowns, grant_notices, recap
+from fleet.workers import admission, budgets, conversation_saving, cooldowns, grant_notices, recap
 from fleet.workers.admission import SpawnRequest
 from fleet.workers.changes import JOURNAL
 from fleet.workers.core import Core
@@ -152,11 +152,12 @@ class _Switch:
         """
         spawn = self._request(spawn_id, harness)
         planned = await admission.plan(self._core, spawn)
+        await conversation_saving.save(self._core, self._worker)  # The attachments are copied at home.
         told = recap.of_conversation(self._store, self._worker)
         spawn, about_attachments = await forks.with_attachments(
             self._core, self._worker, spawn, told=told, is_stand_in=True
         )
-        notice = forks.with_recap(f"{spawn.notice} {about_attachments}".strip(), told)
+        notice = recap.with_recap(f"{spawn.notice} {about_attachments}".strip(), told)
         try:
             stand_in = await admission.admit(self._core, spawn._replace(notice=notice))
         except FleetError:
@@ -180,7 +181,7 @@ class _Switch:
         worker_id = f"{worker.id[:50]}-{harness}"[:73]
         parent = self._store.worker_of_mailbox(worker.parent) if worker.parent else None
         caller = Principal(worker.manager, parent)
-        unread = grant_notices.removed_from(forks.without_recaps(worker.notice))
+        unread = grant_notices.removed_from(recap.without_recaps(worker.notice))
         notice = (
             f"You stand in for the worker {worker.id}, which has met a usage limit. You are in its folder, where it "
             f"may have done part of what the next message asks. {unread}"
@@ -260,7 +261,7 @@ class _Switch:
                 told = recap.of_conversation(self._store, stand_in)
                 self._records.history.append_transcript(worker, recap.RECAP, stand_in.id, told)
                 notice = f"While a usage limit held you, the worker {stand_in.id} worked in your folder."
-                worker.notice = f"{worker.notice[-recap.MOST_CHARS :]} {forks.with_recap(notice, told)}".strip()
+                worker.notice = f"{worker.notice[-recap.MOST_CHARS :]} {recap.with_recap(notice, told)}".strip()
             if answer and message.state is Delivery.QUEUED:
                 message.state = Delivery.OFFERED  # A message is answered only from this state.
                 self._store.save_message(message)
