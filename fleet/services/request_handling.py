@@ -14,6 +14,7 @@ from fleet.model.worker import Worker
 from fleet.results.footer import Footer
 from fleet.services import token_limits
 from fleet.services.access import Access
+from fleet.services.host_agents import adopt_agent
 from fleet.services.reading import Reading, Shown
 from fleet.services.request import AgentProcess, Drain, RequestContext
 from fleet.services.spawn_placement import SpawnPlacement
@@ -128,6 +129,7 @@ class RequestService:
     async def _prepare_for_manager(self, request: RequestContext, command: Command) -> None:
         config_cache, principal = self._core.config_cache, request.principal
         config_cache.note_search_path(request.env)  # A harness that has moved is looked for there.
+        await adopt_agent(self._core, request.env)
         if "manager_process" in command.needs and request.agent and not principal.is_operator:
             self._records.store.mail.note_process(principal.name, (request.agent.pid, request.agent.start_ticks))
         if "environment" in command.needs:
