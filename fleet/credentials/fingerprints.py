@@ -60,13 +60,13 @@ def remember(paths: FleetPaths, workspace_id: str, secrets: Iterable[str]) -> No
             write_atomically(_fingerprints_file(paths, workspace_id), known.model_dump_json())
 
 
-def kept_for_host(paths: FleetPaths, workspace_id: str) -> Fingerprints:
-    """Return the empty set with which a host starts a workspace's fingerprints. It has the home's salt."""
+def lasting_salt(paths: FleetPaths, workspace_id: str) -> str:
+    """Return the salt of a workspace's fingerprints, which each host must use too, and store it if it is new."""
     with _update_lock:
         known = of_workspace(paths, workspace_id)
         if not _fingerprints_file(paths, workspace_id).exists():
             write_atomically(_fingerprints_file(paths, workspace_id), known.model_dump_json())
-    return Fingerprints(salt=known.salt)
+    return known.salt
 
 
 def adopt(paths: FleetPaths, workspace_id: str, found: Fingerprints) -> None:

@@ -22,7 +22,7 @@ from fleet.model.states import State
 from fleet.model.worker import Worker
 from fleet.routing.options import SpawnOptions
 from fleet.runner.remote.connection import HostConnection
-from fleet.workers import admission, deletion, utility_files
+from fleet.workers import admission, deletion, host_deletions, utility_files
 from fleet.workers.core import Core
 from fleet.workers.host_waiting import jobs_wait_for_hosts, while_reachable
 from fleet.workers.utility_files import UtilityFileCalls
@@ -147,16 +147,20 @@ class UtilitySandbox:
         """Stop the sandbox and delete all of it. If its host is unreachable, that is finished when the host is back."""
         try:
             await self.end()
-            await deletion.forget(self._core, self.worker)
+            await self._forget()
         except FleetError as error:
             if error.code != ErrorCode.HOST_UNREACHABLE:
                 raise
             in_the_background(self._remove_later())
 
     async def _remove_later(self) -> None:
-        ended = await self._core.records.workers.until_ended(self.worker)
+        self.worker = await self._core.records.workers.until_ended(self.worker)
         with contextlib.suppress(FleetError):  # The next cleanup tries again.
-            await deletion.forget(self._core, ended)
+            await self._forget()
+
+    async def _forget(self) -> None:
+        await deletion.forget(self._core, self.worker)
+        await host_deletions.delete_soon(self._core, self.worker)
 
     def _connection(self) -> HostConnection:
         assert self._host

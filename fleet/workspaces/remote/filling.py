@@ -90,7 +90,7 @@ async def delete_copy(core: Core, host: str, workspace_id: str) -> list[str]:
     try:
         async with lock(workspace_id):
             if is_stale(core, host, workspace_id):
-                await core.hosts.connection(host).call(WorkspaceCalls.delete, workspace_id)
+                await core.hosts.connection(host).call(WorkspaceCalls.delete, workspace_id, host)
     except FleetError as error:
         if error.code == ErrorCode.HOST_UNREACHABLE:
             return [f"{host} is unreachable, so the workspace's files there are deleted when it is back"]
@@ -164,10 +164,10 @@ async def fill(core: Core, workspace: Workspace, host: HostConnection, env: Mapp
         core.records.store.workspaces.update(workspace.id, checkout=changed)
         for each in wanted:
             await objects.send(paths, host, checkout, each, source.env)
-        known = await asyncio.to_thread(fingerprints.kept_for_host, paths, workspace.id)
+        salt = await asyncio.to_thread(fingerprints.lasting_salt, paths, workspace.id)
         with file_transfer.sending(file) as stream:
             size = os.fstat(file.fileno()).st_size
-            filled = await host.call(WorkspaceCalls.fill, checkout, stream, size=size, known=known)
+            filled = await host.call(WorkspaceCalls.fill, checkout, stream, size=size, salt=salt, host=host.host.name)
     # A snapshot compares the files' times with this file's time, so that must be by the host's clock.
     os.utime(checkouts.checkout_file(paths, workspace.id), ns=(filled.made_ns, filled.made_ns))
     set_host(core, workspace.id, host.host.name)

@@ -85,14 +85,19 @@ class WorkspaceCalls:
             async with self._locks[checkout.repository]:
                 await asyncio.to_thread(self._mirror(checkout, name).add, pack, receipts)
 
-    async def fill(self, checkout: Checkout, stream: socket.socket, *, size: int, known: Fingerprints) -> Filled:
-        """Make a workspace from an archive, in place of any older copy. `known` has the secrets of its earlier runs."""
+    async def fill(self, checkout: Checkout, stream: socket.socket, *, size: int, salt: str, host: str) -> Filled:
+        """Make a workspace from an archive, in place of any older copy.
+
+        `salt` is for the fingerprints of its workers' secrets, and `host` is the home's name for this host.
+        """
         async with self._locks[checkout.id]:
             await self._delete(checkout.id)
             try:
                 with self._temporary_file() as file:
                     await file_transfer.receive(stream, file, size=size)
-                    return await asyncio.to_thread(self._build, checkout, file, known)
+                    filled = await asyncio.to_thread(self._build, checkout, file, salt)
+                checkouts.save_host(self._paths, checkout.id, host)
+                return filled
             except Exception:
                 await self._delete(checkout.id)
                 raise
@@ -109,14 +114,16 @@ class WorkspaceCalls:
         """Return the fingerprints of the secrets that a workspace's workers have held."""
         return fingerprints.of_workspace(self._paths, checkout.id)
 
-    async def workspace_ids(self) -> FolderNames:
-        """Return the id of each workspace that has a folder here, complete or not."""
-        return sorted(folder.name for folder in self._paths.workspaces.glob("[0-9a-f]*"))
+    async def workspace_ids(self, host: str) -> FolderNames:
+        """Return the id of each workspace that has a folder on this host, complete or not."""
+        ids = (folder.name for folder in self._paths.workspaces.glob("[0-9a-f]*"))
+        return sorted(each for each in ids if self._belongs_to(host, each))
 
-    async def delete(self, workspace_id: FolderName) -> None:
+    async def delete(self, workspace_id: FolderName, host: str) -> None:
         """Delete a workspace's folder, if it is here."""
         async with self._locks[workspace_id]:
-            await self._delete(workspace_id)
+            if self._belongs_to(host, workspace_id):
+                await self._delete(workspace_id)
 
     async def unused_mirrors(self, seconds: float) -> FolderNames:
         """Return the names of the mirrors that no workspace borrows from, and that have not been used for this long."""
@@ -134,6 +141,10 @@ class WorkspaceCalls:
         self._context.runner.quarantine(self._paths.workspaces / workspace_id)
         await self._context.runner.empty_quarantine()
 
+    def _belongs_to(self, host: str, workspace_id: str) -> bool:
+        """Say whether a folder is not another host's. Two hosts may share a home folder over the network."""
+        return checkouts.saved_host(self._paths, workspace_id) in (None, host)
+
     def _is_unused(self, mirror: Path, seconds: float) -> bool:
         found = (checkouts.read(self._paths, folder.name) for folder in self._paths.workspaces.glob("*"))
         is_borrowed_from = any(checkout and checkout.repository == str(mirror) for checkout in found)
@@ -146,7 +157,7 @@ class WorkspaceCalls:
     def _temporary_file(self) -> BinaryIO:
         return tempfile.TemporaryFile(dir=self._paths.state)
 
-    def _build(self, checkout: Checkout, file: BinaryIO, known: Fingerprints) -> Filled:
+    def _build(self, checkout: Checkout, file: BinaryIO, salt: str) -> Filled:
         """Make the clone. The file of facts is written last, since it marks the workspace as complete."""
         mirror = Path(checkout.repository)
         with tarfile.open(fileobj=file, mode="r:") as opened, self._temporary_file() as pack:
@@ -156,7 +167,7 @@ class WorkspaceCalls:
             contents = contents._replace(plan=_borrowing_from(contents.plan, mirror, folder=mirror))
             env = environment_in(mirror, self._context.environment())
             warnings = clone.build(checkout, contents, copies=copies, env=env, pack=pack if has_pack else None)
-        fingerprints.adopt(self._paths, checkout.id, known)
+        fingerprints.adopt(self._paths, checkout.id, Fingerprints(salt=salt))
         facts = checkouts.checkout_file(self._paths, checkout.id)
         write_atomically(facts, checkout.model_dump_json())
         return Filled(made_ns=facts.stat().st_mtime_ns, warnings=warnings)
