@@ -58,6 +58,8 @@ class Hosts:
     def reload(self, *, reconnect: str | None = None) -> None:
         """Read the list of hosts again. A link starts anew if its host is unreachable, or is named in `reconnect`."""
         self._hosts = registry.read_all(self._paths)
+        # A host that was already unreachable has been so since then, and not since this new attempt.
+        away_since = {name: state.since for name, state in self._states.items() if state.problem}
         for name in list(self._tasks):
             if name not in self._hosts or name not in self._connections or name == reconnect:
                 self._tasks.pop(name).cancel()
@@ -67,7 +69,9 @@ class Hosts:
             if name in self._connections:
                 self._connections[name].host = host
             elif self._session:
-                self._states[name] = LinkState(time.time(), unreachable(name, "it is not connected yet"), True)
+                self._states[name] = LinkState(
+                    away_since.get(name, time.time()), unreachable(name, "it is not connected yet"), True
+                )
                 self._tasks[name] = asyncio.create_task(self._stay_connected(name, self._session))
         self._on_change()
 
