@@ -14,11 +14,11 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
 from fleet import locations
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
+from fleet.quick_typing import TYPE_CHECKING
 from fleet.wire import MAX_LINE_BYTES, Json, encode
 
 if TYPE_CHECKING:

@@ -5,12 +5,11 @@ Most commands run in the daemon, so whatever only the others need is imported wh
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
-
 from fleet.client import Client
 from fleet.errors import DAEMON_FAULTS, ErrorCode, FleetError
 from fleet.manifest.arguments import check_values
 from fleet.manifest.model import Command
+from fleet.quick_typing import TYPE_CHECKING, Any
 from fleet.wire import Json
 
 if TYPE_CHECKING:

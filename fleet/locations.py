@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from fleet import __version__
 from fleet.errors import ErrorCode, FleetError
 
-PACKAGE = os.path.dirname(os.path.realpath(__file__))
+PACKAGE: str = os.path.dirname(os.path.realpath(__file__))
 
 
 def build_stamp() -> list[int]:

@@ -149,7 +149,11 @@ def is_system_path(path: str) -> bool:
 
 def lies_in(path: str, folders: Iterable[str]) -> bool:
     """Say whether a path is one of these folders, or is inside one."""
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+    inside = f"{path}/"
+    for folder in folders:  # noqa: SIM110  # A shim makes thousands of these tests, and a loop is quicker than `any`.
+        if inside.startswith(f"{folder.rstrip('/')}/"):
+            return True
+    return False
 
 
 def identity(path: str) -> list[int] | None:
@@ -167,7 +171,7 @@ def _moved(path: str, old_folder: str, new_folder: str) -> str:
 
 
 def _parse(line: bytes) -> Mount:
-    fields = [_unescaped(field) for field in line.split(b" ")]
+    fields = list(map(_unescaped, line.split(b" "))) if b"\\" in line else os.fsdecode(line).split(" ")
     mount_id, parent_id, device, root, point, mount_options = fields[:6]
     kind, source, options = fields[fields.index("-", 6) + 1 :][:3]
     if kind in ("nfs", "nfs4") and ":/" in source:

@@ -6,9 +6,8 @@ written plainly is therefore read directly, and `argparse` gets the other lines,
 
 from __future__ import annotations
 
-from typing import NoReturn
-
 from fleet.manifest.model import PROGRAM, Command
+from fleet.quick_typing import NoReturn
 from fleet.wire import Json
 
 # This maps each spelling of a flag to the flag's name and to the type of its values, which is bool if it takes none.

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import sys
-from typing import NoReturn
 
 from fleet import __version__
 from fleet.cli import parser, streams
@@ -17,6 +16,7 @@ from fleet.display.text import harmless
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
 from fleet.manifest.model import Command
+from fleet.quick_typing import NoReturn
 from fleet.wire import Json
 
 # A shell reports death by a signal as 128 plus the signal's number. These are for SIGINT and SIGPIPE.

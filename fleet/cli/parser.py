@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from types import ModuleType
-from typing import NamedTuple
 
 from fleet.cli import flags, streams
 from fleet.errors import ErrorCode, FleetError, shorten
 from fleet.manifest import COMMAND_ALIASES, COMMANDS
 from fleet.manifest.arguments import check_values, empty_flag_error, ineffective_flags, refuse_empty_flags
 from fleet.manifest.model import PROGRAM, REQUIRED, Command, Parameter
+from fleet.quick_typing import NamedTuple
 from fleet.wire import MAX_TEXT_BYTES, Json
 
 _STDIN_NAMES = ("-", "/dev/stdin", "/dev/fd/0")

@@ -11,11 +11,14 @@ import importlib
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from fleet.manifest.model import Arg as Arg
-from fleet.manifest.model import Command, Need, Prints, Scope, Served, Where
+from fleet.manifest.model import Command
 from fleet.wire import Json
+
+if TYPE_CHECKING:
+    from fleet.manifest.model import Need, Prints, Scope, Served, Where
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Around = Callable[[Json, Callable[[Json], Json]], Json]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -79,7 +81,13 @@ def harness_folders(env: Mapping[str, str], paths: FleetPaths) -> list[Path]:
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Return whether a variable's name matches any of these shell patterns."""
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+    return _any_of(tuple(patterns)).match(name) is not None
+
+
+@functools.lru_cache(64)
+def _any_of(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Compile shell patterns into one expression, since each spawn tests every variable against a hundred of them."""
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
 def _matching_variables(env: Mapping[str, str], patterns: list[str]) -> dict[str, str]:

@@ -1,28 +1,32 @@
 """Describes a command and its arguments, so that a front end can offer it without importing its code."""
 
-# This file has no `from __future__ import annotations`, with which `NamedTuple` would compile each annotation.
-from typing import Any, Literal, NamedTuple
+from __future__ import annotations
+
+from fleet.quick_typing import TYPE_CHECKING, Any, NamedTuple
 
 PROGRAM = "agent_fleet"
 JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
 # The default of a parameter that has none.
 REQUIRED = object()
 
-# "here" is the caller's process. "either" is the daemon if one is running, since it is warm, and otherwise here.
-Where = Literal["daemon", "here", "either"]
-# Which agents get a command as a tool: managers by default, managers with --all, only workers, or none.
-Served = Literal["default", "all", "workers", "people"]
-Scope = Literal["worker", "controller"]
-# How the command line prints a result: as text that is safe for a terminal, as text that a pipe gets unchanged because
-# it is a worker's reply or a file's content, or as JSON even without --json.
-Prints = Literal["text", "verbatim", "json"]
-# What is done for a request before its command runs:
-# - saved_settings: wait while a settings file may be half saved.
-# - environment: remember where the caller's config and programs are, for work that outlives the request.
-# - manager_process: record the caller's harness process, so that its workers are orphans when that ends.
-# - declared_workers: start the workers that the config declares.
-# - process_list: send the caller's list of processes, if the daemon cannot see them.
-Need = Literal["saved_settings", "environment", "manager_process", "declared_workers", "process_list"]
+if TYPE_CHECKING:
+    from typing import Literal
+
+    # "here" is the caller's process. "either" is the daemon if one is running, since it is warm, and otherwise here.
+    Where = Literal["daemon", "here", "either"]
+    # Which agents get a command as a tool: managers by default, managers with --all, only workers, or none.
+    Served = Literal["default", "all", "workers", "people"]
+    Scope = Literal["worker", "controller"]
+    # How the command line prints a result: as text that is safe for a terminal, as text that a pipe gets unchanged
+    # because it is a worker's reply or a file's content, or as JSON even without --json.
+    Prints = Literal["text", "verbatim", "json"]
+    # What is done for a request before its command runs:
+    # - saved_settings: wait while a settings file may be half saved.
+    # - environment: remember where the caller's config and programs are, for work that outlives the request.
+    # - manager_process: record the caller's harness process, so that its workers are orphans when that ends.
+    # - declared_workers: start the workers that the config declares.
+    # - process_list: send the caller's list of processes, if the daemon cannot see them.
+    Need = Literal["saved_settings", "environment", "manager_process", "declared_workers", "process_list"]
 
 # A command's name is fixed by its MCP tool, roles and the wire. These commands have another name on the command line.
 CLI_NAMES = {"reintegrate": "land"}

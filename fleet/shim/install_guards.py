@@ -34,7 +34,7 @@ def place_guards(confinement: Confinement, *, can_mount: bool) -> list[str]:
     os.makedirs(f"{guard_folder}/bin")
     rules_file = f"{guard_folder}/rules.json"
     with open(rules_file, "w") as file:
-        json.dump(guards, file)
+        file.write(json.dumps(guards))  # `json.dump` would encode in Python, and take ten times as long.
     guard = shlex.join([*script_command(Script.GUARD), rules_file])
     paths = (f"{folder}/{name}" for folder in confinement["programFolders"] for name in guards["rules"])
     programs = [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]

@@ -8,9 +8,9 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.quick_typing import TYPE_CHECKING
 from fleet.wire import ATTACHED_CONTENT, MAX_FILE_BYTES, Json
 
 # Every spawn and message passes through this module, so the imports for reading files are made where they are used.

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from fleet.commands.local.attachments import send_with_attachments
 from fleet.errors import ErrorCode, FleetError
-from fleet.paths import decode_file
 from fleet.wire import MAX_SCHEMA_BYTES, Json
 
 
@@ -25,6 +24,8 @@ def send_with_files(arguments: Json, send: Callable[[Json], Json]) -> Json:
 
 
 def _read(path: str) -> str:
+    from fleet.paths import decode_file  # Every `run` and `ask` imports this module, and few have a schema.
+
     try:
         with open(os.path.expanduser(path), "rb") as file:
             content = file.read(MAX_SCHEMA_BYTES + 1)

@@ -12,7 +12,7 @@ import tomlkit
 import fleet.old_daemon  # noqa: F401
 from fleet.config.syntax import merge
 from fleet.drivers import editable_settings
-from fleet.drivers.codex import credentials, hooks, plugins, project_settings, servers
+from fleet.drivers.codex import credentials, hooks, native_program, plugins, project_settings, servers
 from fleet.drivers.role_limits import allowed_tools, check_options, check_role_keys, command_hooks
 from fleet.drivers.settings_files import read_json, read_settings
 from fleet.drivers.worker_setup import WorkerSetup
@@ -69,6 +69,8 @@ def configure_worker(setup: WorkerSetup) -> None:
         config["projects"][str(setup.project.root)] = trust
     if setup.is_for_a_person:
         _prepare_own_interface(setup, config)
+    else:
+        setup.command = native_program.behind_launcher(setup.command) or setup.command
     setup.write("config.toml", tomlkit.dumps(config))
     setup.share("AGENTS*.md", "skills/*", "prompts", "agents")
     project_settings.carry_rules(setup)

@@ -41,7 +41,7 @@ def plan_of(inputs: RunInputs, setup: WorkerSetup, sandbox: RunSandbox | None) -
     launch, harness, folders = inputs.launch, inputs.harness, inputs.folders
     conversation = inputs.worker.conversation
     env = environment_of(inputs, setup, sandbox)
-    command = [launch.command, *inputs.launch_profile.args, *inputs.role.args]
+    command = [str(setup.command), *inputs.launch_profile.args, *inputs.role.args]
     files = {str(folders.files / name): text for name, text in setup.files.items()}
     setup.warnings += guard_paths.warnings(inputs, setup, env)
     own_links = guard_paths.with_private_paths(setup.links, setup.home / harness.state_folder, setup.private_paths)
@@ -118,6 +118,9 @@ def _with_placeholders(plan: Plan, setup: WorkerSetup) -> Plan:
                 f"the MCP server {name} gets a placeholder for a model's key, which works only for model calls: "
                 "to give it the key itself, hand the key over with --env"
             )
+    whole = json.dumps(plan)
+    if not any(json.dumps(secret)[1:-1] in whole for secret in setup.keys.hidden_secrets):
+        return plan  # This is the usual case, and one search is far quicker than a search of each text.
     return cast(Plan, with_each_text(plan, setup.keys.with_placeholders))
 
 
