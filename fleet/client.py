@@ -19,7 +19,7 @@ from fleet import locations
 from fleet.errors import ErrorCode, FleetError
 from fleet.manifest import COMMANDS
 from fleet.quick_typing import TYPE_CHECKING
-from fleet.wire import MAX_LINE_BYTES, Json, encode
+from fleet.wire import MAX_LINE_BYTES, Json, encode, is_on_another_host
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -69,6 +69,7 @@ class _Request:
         self.command: str = document["command"]
         self.is_open_ended = is_open_ended
         self.line = encode(document)
+        self.was_sent = False
         self.was_accepted = False
         timeout = document["arguments"].get("timeout")
         self.timeout = float(timeout) if isinstance(timeout, int | float) and 0 <= timeout < 1e9 else math.inf
@@ -293,6 +294,7 @@ class Client:
     def _send(self, connection: _socket.socket, answers: _AnswerReader, request: _Request) -> None:
         """Send a request, and return once the daemon has accepted it."""
         seconds = request.silence_seconds
+        request.was_sent = True
         try:
             connection.settimeout(seconds)
             with contextlib.suppress(BrokenPipeError):  # The daemon may have sent an error before it stopped reading.
@@ -397,6 +399,8 @@ class Client:
 
     def _no_result_error(self, request: _Request, problem: str, *, code: ErrorCode = ErrorCode.DAEMON) -> FleetError:
         """Return the error for a request that has no result, which says whether the request may have an effect."""
+        if self.worker_socket and is_on_another_host(self.worker_socket):
+            return _cut_off_error(request)
         if request.was_accepted:
             outcome = "was accepted, and may still be carried out: check its effect before you repeat it"
         else:
@@ -412,6 +416,14 @@ class Client:
         log = tail(self.paths.daemon_log)
         hint = f"see {self.paths.daemon_log}. `agent_fleet stop` and `agent_fleet shutdown` work without a daemon"
         return FleetError(ErrorCode.DAEMON, f"{problem}\n{log}".rstrip(), hint)
+
+
+def _cut_off_error(request: _Request) -> FleetError:
+    """Return the error for a worker on another host. Its request may have arrived although the acceptance has not."""
+    outcome = "may still be carried out" if request.was_sent else "was not carried out, and will not be"
+    problem = f"this host is cut off from the agent-fleet daemon, which is on another. `{request.command}` {outcome}"
+    hint = "check its effect before you repeat it" if request.was_sent else "try again later"
+    return FleetError(ErrorCode.HOST_UNREACHABLE, problem, hint, mayBeCarriedOut=request.was_sent)
 
 
 def _try_to_connect(path: str) -> _socket.socket | None:

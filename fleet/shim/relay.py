@@ -19,6 +19,9 @@ _MAX_THREADS = 24
 _GRACE_SECONDS = 5
 _ACCEPT_SECONDS = 20
 _SILENCE_SECONDS = 50
+# On another host, a silence usually means a partition, which can last for hours. These replace the last two there.
+_ACCEPT_ON_HOST_SECONDS = 8
+_SILENCE_ON_HOST_SECONDS = 15
 
 _print_lock = _thread.allocate_lock()
 _queue_lock = _thread.allocate_lock()
@@ -78,8 +81,11 @@ class _Exchange:
         request_id = posix.urandom(6).hex().encode()
         self._head = b'{"type":"mcp","id":"%s","sentAt":%f,"heartbeat":true}\n' % (request_id, time.time())
         self._started = self._last_heard = time.monotonic()
+        self._was_sent = False
         self._was_accepted = False
         self._has_given_up = False
+        # This is the test of `wire.is_on_another_host`, which is too slow to import here.
+        self._is_on_host = "/agent-fleet-for-" in worker_socket
 
     def call_id(self) -> object:
         """Return the JSON-RPC id of the line, or None if it is a notification."""
@@ -111,6 +117,7 @@ class _Exchange:
         try:
             connection.connect(self._worker_socket)
             connection.sendall(self._head + self._line + b"\n")
+            self._was_sent = True
             while not answer.endswith(b"\n\n"):
                 try:
                     chunk = connection.recv(2**16)
@@ -141,6 +148,8 @@ class _Exchange:
             timeout = _field(self._line, "params", "arguments", "arguments", "timeout")
         if isinstance(timeout, int | float) and now - self._started >= timeout:
             return True
+        if self._is_on_host:
+            return silence >= (_SILENCE_ON_HOST_SECONDS if self._was_accepted else _ACCEPT_ON_HOST_SECONDS)
         if not self._was_accepted:
             return silence >= _ACCEPT_SECONDS
         return silence >= _SILENCE_SECONDS and not isinstance(timeout, int | float)
@@ -150,13 +159,18 @@ class _Exchange:
         message_id = self.call_id()
         if message_id is None:  # A notification has no answer.
             return
-        outcome = "may still be carried out" if self._was_accepted else "was not carried out, and will not be"
-        problem = f"the agent-fleet daemon does not answer. The call {outcome}"
+        # Between hosts, the call may have arrived although its acceptance has not.
+        may_run = self._was_accepted or (self._is_on_host and self._was_sent)
+        outcome = "may still be carried out" if may_run else "was not carried out, and will not be"
+        code, cause = "daemon", "the agent-fleet daemon does not answer"
+        if self._is_on_host:
+            code, cause = "host_unreachable", "this host is cut off from the agent-fleet daemon, which is on another"
+        problem = f"{cause}. The call {outcome}"
         reply: dict[str, object] = {"jsonrpc": "2.0", "id": message_id}
         if _field(self._line, "method") == "tools/call":
-            hint = "check its effect before you repeat it" if self._was_accepted else "try again later"
-            error = {"code": "daemon", "message": problem, "hint": hint}
-            document = {"error": error, "mayBeCarriedOut": self._was_accepted}
+            hint = "check its effect before you repeat it" if may_run else "try again later"
+            error = {"code": code, "message": problem, "hint": hint}
+            document = {"error": error, "mayBeCarriedOut": may_run}
             content = [{"type": "text", "text": _encode(document).decode()}]
             reply["result"] = {"content": content, "structuredContent": document, "isError": True}
         else:
