@@ -16,12 +16,13 @@ from fleet.runner.remote.connection import HostConnection
 from fleet.services.container import Services
 from fleet.settings.cache import ConfigCache
 from fleet.store.database import Store
+from fleet.supervisor import watchdog
 from fleet.supervisor.loop import Supervisor
 from fleet.supervisor.preparation import BeforeRun, Preparer
 from fleet.supervisor.timers import Timers
 from fleet.systemd.manager import SystemdClient
 from fleet.teams import drain, pipeline_job, task_landing
-from fleet.workers import host_deletions, host_usage, remote_roles
+from fleet.workers import conversation_saving, host_deletions, host_usage, remote_roles
 from fleet.workers.core import Core
 from fleet.workers.records import Records
 from fleet.workspaces import remote_runs
@@ -37,12 +38,16 @@ JOB_KINDS: dict[str, JobFunction] = {
 }
 # These put on a host what a run needs there. They run in this order, before each remote run is prepared.
 BEFORE_REMOTE_RUN: list[BeforeRun] = [
+    watchdog.set_watchdog,
+    conversation_saving.save_before_move,
     remote_runs.bring_workspace,
+    conversation_saving.bring_to_host,
     remote_roles.send_role_files,
 ]
 # Each of these runs as a task for as long as a host is connected. An error in one ends the connection.
 WHILE_CONNECTED: list[Callable[[Core, HostConnection], Awaitable[object]]] = [
     leftovers.delete_stale_copies,
+    conversation_saving.save_missed_turns,
     host_usage.follow_ledger,
     host_deletions.delete_pending,
 ]

@@ -7,6 +7,7 @@ import json
 from fleet.display import (
     render_best_of,
     render_grants,
+    render_host_drains,
     render_hosts,
     render_messages,
     render_projects,
@@ -28,6 +29,7 @@ from fleet.wire import Json
 _RENDERERS: dict[str, Renderer] = {
     **render_grants.RENDERERS,
     **render_hosts.RENDERERS,
+    **render_host_drains.RENDERERS,
     **render_messages.RENDERERS,
     **render_projects.RENDERERS,
     **render_queue.RENDERERS,

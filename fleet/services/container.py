@@ -16,6 +16,7 @@ from fleet.services.feed import FeedService
 from fleet.services.forking import ForkService
 from fleet.services.grants import GrantDecisions, GrantService
 from fleet.services.heavy_queue import HeavyQueueService
+from fleet.services.host_drains import HostDrainService
 from fleet.services.hosts import HostService
 from fleet.services.inbox import InboxService
 from fleet.services.intercom import IntercomService
@@ -118,4 +119,5 @@ class Services:
         # Routing, roles and the host.
         self.local_commands = LocalCommands(core, access)
         self.hosts = HostService(core)
+        self.host_drains = HostDrainService(core)
         self.probes = ProbeService(core, access)
