@@ -13,6 +13,7 @@ import fleet.results.artifacts
 import fleet.results.config
 import fleet.results.forking
 import fleet.results.grants
+import fleet.results.host_drains
 import fleet.results.hosts
 import fleet.results.inbox
 import fleet.results.intercom
@@ -512,6 +513,14 @@ class FleetCommands(_Commands[Handle]):
     def grant(self, id: str, *, read: Sequence[str | PathLike[str]] | None = None, write: Sequence[str | PathLike[str]] | None = None, env: Sequence[str] | None = None, socket: Sequence[str | PathLike[str]] | None = None, mcp: Sequence[str] | None = None, allow_host: Sequence[str] | None = None, network: str | None = None, port: Sequence[str] | None = None, approve: bool = False, deny: bool = False, force: bool = False) -> fleet.results.grants.GrantResult:
         """Widen a live worker's sandbox, or answer its request for that."""
         return self._session.call('grant', fleet.results.grants.GrantResult, {'id': id, 'read': read, 'write': write, 'env': env, 'socket': socket, 'mcp': mcp, 'allow_host': allow_host, 'network': network, 'port': port, 'approve': approve, 'deny': deny, 'force': force})
+
+    def host_drain(self, name: str, *, timeout: float | None = None) -> fleet.results.host_drains.HostDrainResult:
+        """Start no new runs on a host, and move its workers to other hosts between their turns."""
+        return self._session.call('host drain', fleet.results.host_drains.HostDrainResult, {'name': name, 'timeout': timeout})
+
+    def host_resume(self, name: str) -> fleet.results.host_drains.HostResumeResult:
+        """Let a drained host take runs again. The workers that have moved stay where they are."""
+        return self._session.call('host resume', fleet.results.host_drains.HostResumeResult, {'name': name})
 
     def host_list(self) -> fleet.results.hosts.HostListResult:
         """List the other hosts, with the state, the memory and the workers of each."""
@@ -1082,6 +1091,14 @@ class AsyncFleetCommands(_Commands[Handle]):
     async def grant(self, id: str, *, read: Sequence[str | PathLike[str]] | None = None, write: Sequence[str | PathLike[str]] | None = None, env: Sequence[str] | None = None, socket: Sequence[str | PathLike[str]] | None = None, mcp: Sequence[str] | None = None, allow_host: Sequence[str] | None = None, network: str | None = None, port: Sequence[str] | None = None, approve: bool = False, deny: bool = False, force: bool = False) -> fleet.results.grants.GrantResult:
         """Widen a live worker's sandbox, or answer its request for that."""
         return await self._session.call_async('grant', fleet.results.grants.GrantResult, {'id': id, 'read': read, 'write': write, 'env': env, 'socket': socket, 'mcp': mcp, 'allow_host': allow_host, 'network': network, 'port': port, 'approve': approve, 'deny': deny, 'force': force})
+
+    async def host_drain(self, name: str, *, timeout: float | None = None) -> fleet.results.host_drains.HostDrainResult:
+        """Start no new runs on a host, and move its workers to other hosts between their turns."""
+        return await self._session.call_async('host drain', fleet.results.host_drains.HostDrainResult, {'name': name, 'timeout': timeout})
+
+    async def host_resume(self, name: str) -> fleet.results.host_drains.HostResumeResult:
+        """Let a drained host take runs again. The workers that have moved stay where they are."""
+        return await self._session.call_async('host resume', fleet.results.host_drains.HostResumeResult, {'name': name})
 
     async def host_list(self) -> fleet.results.hosts.HostListResult:
         """List the other hosts, with the state, the memory and the workers of each."""

@@ -1285,6 +1285,19 @@ ALL_COMMANDS = (
         result={},
         parameters=(
         )),
+    Command('host drain', 'host', 'fleet.commands.host_drains', served='people',
+        description='Start no new runs on a host, and move its workers to other hosts between their turns.\n\nThe command waits until each workspace has left, and fails with the reasons if some have to stay. It is safe to\nrepeat. Ignored files, stashes, other branches and background processes do not move.',
+        result={'host': 'string', 'moved': 'array', 'staying': 'array'},
+        parameters=(
+            Parameter('name', str, REQUIRED, True, Arg('The name of the host.')),
+            Parameter('timeout', float, None, False, Arg('Stop waiting after this long. The drain goes on.', metavar='SECONDS')),
+        )),
+    Command('host resume', 'host', 'fleet.commands.host_drains', served='people',
+        description='Let a drained host take runs again. The workers that have moved stay where they are.',
+        result={'host': 'string', 'wasDraining': 'boolean'},
+        parameters=(
+            Parameter('name', str, REQUIRED, True, Arg('The name of the host.')),
+        )),
     Command('host list', 'host', 'fleet.commands.hosts', served='people', reads=True,
         description='List the other hosts, with the state, the memory and the workers of each.',
         result={'hosts': 'array', 'build': 'string'},
