@@ -19,7 +19,7 @@ client = Client(os.environ, lambda _: None, OPERATOR)
 client.paths = FleetPaths(name, Path(state), Path(config))
 arguments: Json
 if schedule == [FOR_HOSTS]:
-    command, arguments = "host-reload", {}
+    command, arguments = "host-greet", {}
 elif schedule:
     command, arguments = "schedule-due", {"name": schedule[0]}
 else:

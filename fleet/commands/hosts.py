@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fleet.commands.call import Call
 from fleet.commands.registry import Arg, command
-from fleet.results.hosts import HostListResult, HostReleaseResult, HostReloadResult
+from fleet.results.hosts import DaemonBuildResult, HostListResult, HostReleaseResult
 
 Name = Annotated[str, Arg("The name of the host.")]
 
@@ -17,16 +17,16 @@ async def list_hosts(call: Call) -> HostListResult:
     return await call.services.hosts.list_all(call.request)
 
 
-@command("host-reload", hidden=True)
-async def reload(call: Call) -> HostReloadResult:
-    """Read the list of hosts again."""
-    return await call.services.hosts.reload(call.request)
+@command("host-greet", hidden=True)
+async def greet(call: Call) -> DaemonBuildResult:
+    """Refuse any caller but the operator, and say which build the daemon runs."""
+    return await call.services.hosts.greet(call.request)
 
 
 @command("host-connect", hidden=True)
 async def connect(
     call: Call, name: Name, *, restart: Annotated[bool, Arg("Start its runner anew, even if one is connected.")] = False
-) -> HostReloadResult:
+) -> DaemonBuildResult:
     """Read the list of hosts again, and wait until one host can take workers."""
     return await call.services.hosts.connect(call.request, name, restart=restart)
 

@@ -35,7 +35,8 @@ class HostLayout(NamedTuple):
     @property
     def launcher(self) -> Path:
         """Return the script that runs `python -m fleet.host_runner HOME FLEET_ID` with its own arguments added."""
-        return self.data / "runner"
+        # It runs outside any sandbox, so it is in the folder that no grant can make writable.
+        return self.state / "runner"
 
     @property
     def installations(self) -> Path:

@@ -77,17 +77,22 @@ def save(paths: FleetPaths, host: Host) -> None:
 
 def begin_removal(paths: FleetPaths, name: str) -> None:
     """Take a host off the list, but keep its description until our files on the host have been deleted."""
-    (_folder(paths) / f"{name}.json").replace(_folder(paths) / f"{name}.removing")
+    (_folder(paths) / f"{name}.json").replace(_folder(paths) / f"{name}.unfinished")
 
 
-def half_removed(paths: FleetPaths) -> dict[str, Host]:
-    """Return the hosts whose removal was begun and has not been finished."""
-    return {file.stem: Host.model_validate_json(file.read_bytes()) for file in _folder(paths).glob("*.removing")}
+def begin_addition(paths: FleetPaths, host: Host) -> None:
+    """Keep the description of a host that is not on the list yet, so that `host remove` can undo half of a setup."""
+    write_atomically(_folder(paths) / f"{host.name}.unfinished", host.model_dump_json(indent=2))
 
 
-def finish_removal(paths: FleetPaths, name: str) -> None:
-    """Delete the description that `begin_removal` kept."""
-    (_folder(paths) / f"{name}.removing").unlink(missing_ok=True)
+def unfinished(paths: FleetPaths) -> dict[str, Host]:
+    """Return the hosts that are not on the list but may have files of ours, since a command was interrupted."""
+    return {file.stem: Host.model_validate_json(file.read_bytes()) for file in _folder(paths).glob("*.unfinished")}
+
+
+def finish(paths: FleetPaths, name: str) -> None:
+    """Delete the description that `begin_addition` or `begin_removal` kept."""
+    (_folder(paths) / f"{name}.unfinished").unlink(missing_ok=True)
 
 
 def lock_file(paths: FleetPaths) -> Path:

@@ -67,10 +67,11 @@ class HostUpgradeResult(Result):
     build: str
 
 
-class HostReloadResult(Result):
-    """Gives the build that the daemon runs."""
+class DaemonBuildResult(Result):
+    """Gives the build that the daemon runs, and the folder in which that build is installed."""
 
     build: str
+    package: str
 
 
 class HostReleaseResult(Result):

@@ -11,8 +11,9 @@ from fleet.hosts.build import build_id
 from fleet.hosts.nomad.cluster import Cluster, NodeState
 from fleet.hosts.registry import Host
 from fleet.model.worker import Worker
+from fleet.paths import PACKAGE
 from fleet.results.base import timestamp
-from fleet.results.hosts import HostListResult, HostReleaseResult, HostReloadResult, HostView
+from fleet.results.hosts import DaemonBuildResult, HostListResult, HostReleaseResult, HostView
 from fleet.results.views import ReasonView
 from fleet.services.request import RequestContext
 from fleet.workers.changes import HOSTS
@@ -37,7 +38,9 @@ class HostService:
         """Return each host with the state of its link and of its Nomad node."""
         request.require_command("host list")
         require_operator(request)
-        await asyncio.to_thread(registry.read_all, self._core.paths)  # This reports a damaged file.
+        # This reports a damaged file. The lists differ if `host add` was interrupted just after it saved a host.
+        if await asyncio.to_thread(registry.read_all, self._core.paths) != self._hosts.all():
+            self._hosts.reload()
 
         def find_all_tried() -> bool | None:
             return None if any(self._hosts.state(name).is_connecting for name in self._hosts.all()) else True
@@ -48,17 +51,15 @@ class HostService:
         hosts = list(self._hosts.all().values())
         nodes, nomad_problem = await self._ask_nomad(hosts)
         views = [self._view(host, nodes.get(host.name), nomad_problem) for host in hosts]
-        return HostListResult(hosts=views, build=build_id())
+        return HostListResult(hosts=views, build=(await _daemon_build()).build)
 
-    async def reload(self, request: RequestContext) -> HostReloadResult:
-        """Read the list of hosts again, and return the daemon's build."""
-        request.require_command("host-reload")
+    async def greet(self, request: RequestContext) -> DaemonBuildResult:
+        """Refuse any caller but the operator, and return the daemon's build."""
+        request.require_command("host-greet")
         require_operator(request)
-        with contextlib.suppress(FleetError):  # The command itself reports a damaged file, or replaces it.
-            self._hosts.reload()
-        return HostReloadResult(build=build_id())
+        return await _daemon_build()
 
-    async def connect(self, request: RequestContext, name: str, *, restart: bool) -> HostReloadResult:
+    async def connect(self, request: RequestContext, name: str, *, restart: bool) -> DaemonBuildResult:
         """Read the list of hosts again, and wait until one host's link is up and its Nomad node is ready."""
         request.require_command("host-connect")
         require_operator(request)
@@ -78,7 +79,7 @@ class HostService:
             hint = f"the daemon keeps trying. See {host.layout.log} on the host, and `agent_fleet host list`"
             raise FleetError(problem.code, f"{name} is set up, but the daemon cannot use it: {problem.message}", hint)
         await self._cluster().until_ready(host)
-        return HostReloadResult(build=build_id())
+        return await _daemon_build()
 
     async def release(self, request: RequestContext, name: str, *, force: bool, dry_run: bool) -> HostReleaseResult:
         """Take a host off the list. Refuse while it has workers or unlanded work, unless `force` gives those up."""
@@ -93,9 +94,9 @@ class HostService:
         if name in registry.read_all(paths):
             registry.begin_removal(paths, name)
         self._hosts.reload()
-        host = registry.find(registry.half_removed(paths), name)
+        host = registry.find(registry.unfinished(paths), name)
         given_up = await give_up_host(self._core, name)
-        if self._hosts.all():  # After the last host, the whole server is deleted.
+        if self._hosts.all() and host.node_id:  # After the last host, the whole server is deleted.
             try:
                 await self._cluster().forget(host)
             except FleetError as error:
@@ -159,6 +160,10 @@ class HostService:
             problem = f"{name} has workspaces whose work has not landed: {', '.join(owners)}"
             hint = f"keep each with `agent_fleet land ID`, delete it with `agent_fleet forget ID --discard`, or {drain}"
             raise FleetError(ErrorCode.UNLANDED_WORK, problem, hint)
+
+
+async def _daemon_build() -> DaemonBuildResult:
+    return DaemonBuildResult(build=await asyncio.to_thread(build_id), package=str(PACKAGE))
 
 
 def require_operator(request: RequestContext) -> None:

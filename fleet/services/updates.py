@@ -11,10 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from fleet.client import Client
 from fleet.entry_points import OUR_COMMAND
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.hosts import registry
 from fleet.maintenance.installations import OUR_PACKAGE, Installation, find_installations
 from fleet.results.maintenance import UpdateResult, UpdateView, VersionsResult, VersionView
 from fleet.services.local_context import LocalContext
 from fleet.wire import Json
+
+_HOSTS = "other hosts"
+_UPGRADE_HOSTS = "agent_fleet host upgrade"
 
 
 def versions(context: LocalContext) -> VersionsResult:
@@ -34,13 +38,19 @@ def update(client: Client, names: list[str] | None, *, execute: bool) -> UpdateR
             raise unknown("installation", name, installations)
     # The result is built first, because an update may replace the modules that building it would import.
     planned = [_planned_update(name, installations[name]) for name in names or installations]
+    ours = next((each for each in planned if each.name == OUR_PACKAGE and each.status != "refused"), None)
+    if ours and registry.read_all(client.paths):
+        # The new daemon refuses each host until that has the same build, so this comes before any harness.
+        hosts = UpdateView(name=_HOSTS, source="home", commands=[_UPGRADE_HOSTS], status="planned", reason=None)
+        planned.insert(planned.index(ours) + 1, hosts)
     result = UpdateResult(updates=planned, executed=execute)
     if not execute:
         return result
     for each in result.updates:
         if each.status == "refused":
             continue
-        succeeded = all(_run(command, client.env) for command in installations[each.name].commands)
+        commands = [[*OUR_COMMAND, "host", "upgrade"]] if each.name == _HOSTS else installations[each.name].commands
+        succeeded = all(_run(command, client.env) for command in commands)
         each.status = "done" if succeeded else "failed"
         if succeeded and each.name == OUR_PACKAGE and client.daemon_is_running():
             _have_new_program_replace_daemon(client)

@@ -21,7 +21,7 @@ from fleet.hosts.bootstrap.installation import Installation, delete_unused
 from fleet.hosts.bootstrap.login import capture, completed
 from fleet.hosts.bootstrap.problem import Problem
 from fleet.hosts.bootstrap.pythons import choose
-from fleet.hosts.bootstrap.units import delete, folders, remove, stop
+from fleet.hosts.bootstrap.units import delete, folders, is_running, remove, stop
 
 ANSWER_MARK = "agent-fleet-answer:"
 
@@ -49,18 +49,18 @@ class Steps:
         """Return the facts that tell this machine and account from others."""
         return account()
 
-    def read(self, path: str) -> str | None:
-        """Return the text of a file, or None if it is missing."""
+    def read(self, path: str) -> str:
+        """Return the text of a file, which is empty if the file is missing."""
         try:
-            with open(path) as file:
+            with open(path, encoding="utf-8", errors="replace") as file:
                 return file.read()
         except FileNotFoundError:
-            return None
+            return ""
 
     def write(self, path: str, text: str, mode: int = 0o600) -> None:
         """Replace a file whole, so that even a power cut leaves the old text or the new."""
         os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
-        with open(os.open(f"{path}.draft", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
+        with open(os.open(f"{path}.draft", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -74,7 +74,7 @@ class Steps:
     def load_environment(self, path: str) -> bool:
         """Use the variables that were saved earlier for the later steps. Return whether there were any."""
         try:
-            self._env = dict(json.loads(self.read(path) or ""))
+            self._env = dict(json.loads(self.read(path)))
         except ValueError:
             return False
         return True
@@ -85,9 +85,11 @@ class Steps:
         self._env = variables or self._env
         return variables is not None, warning
 
-    def save_environment(self, path: str) -> None:
-        """Save the variables for the runner, in a file that only the user can read."""
-        self.write(path, json.dumps(self._env, sort_keys=True))
+    def save_environment(self, path: str) -> bool:
+        """Save the variables for the runner, in a file that only the user can read. Return whether any has changed."""
+        earlier, text = self.read(path), json.dumps(self._env, sort_keys=True)
+        self.write(path, text)
+        return text != earlier
 
     def choose_python(self, home_abi: str, home_name: str) -> dict[str, Any]:
         """Return the path, version and ABI of the Python that agent-fleet should run with."""
@@ -122,6 +124,10 @@ class Steps:
     def delete_unused(self, installations: str) -> None:
         """Delete the earlier installations that nothing uses any more."""
         delete_unused(installations, self._installation.folder, folders(self._env))
+
+    def is_running(self, unit: str) -> bool:
+        """Return whether one of the user's units is running."""
+        return is_running(unit, self._env)
 
     def stop_units(self, name: str) -> None:
         """Stop the fleet's units."""

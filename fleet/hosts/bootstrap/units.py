@@ -6,9 +6,12 @@ import glob
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Mapping
 
 from fleet.hosts.bootstrap.problem import Problem
+
+_JOB_SECONDS = 60
 
 
 def folders(env: Mapping[str, str]) -> list[str]:
@@ -16,6 +19,14 @@ def folders(env: Mapping[str, str]) -> list[str]:
     configs = dict.fromkeys([f"{env['HOME']}/.config", env.get("XDG_CONFIG_HOME") or f"{env['HOME']}/.config"])
     runtime = [f"{env['XDG_RUNTIME_DIR']}/systemd/{name}" for name in ("user", "user.control", "transient")]
     return [*(f"{config}/systemd/user" for config in configs), *runtime]
+
+
+def is_running(unit: str, env: Mapping[str, str]) -> bool:
+    """Return whether a unit is running. A start or a restart that systemd has queued is waited for."""
+    deadline = time.monotonic() + _JOB_SECONDS
+    while _systemctl(env, "show", "--value", "--property=Job", unit).strip() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return _systemctl(env, "is-active", unit, may_fail=True).strip() == "active"
 
 
 def stop(name: str, env: Mapping[str, str]) -> None:

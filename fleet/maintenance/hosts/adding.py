@@ -20,7 +20,7 @@ from fleet.maintenance.hosts import at_home, identity, ssh_agent
 from fleet.maintenance.hosts.on_host import Report
 from fleet.maintenance.hosts.options import DEFAULT_MEMORY, AddOptions, megabytes
 from fleet.maintenance.hosts.session import HostSession, connect
-from fleet.maintenance.hosts.setup import HostSetup
+from fleet.maintenance.hosts.setup import HostSetup, lock_files
 from fleet.results.hosts import HostAddResult
 from fleet.settings.load import load
 from fleet.systemd.diagnosis import ends_at_logout
@@ -82,16 +82,31 @@ class _Addition:
     def run(self, *, execute: bool) -> HostAddResult:
         """Check the host, and then preview the changes or make them."""
         host, session = self._host, self._session
+        self._checks += self._check_home()
+        may_change = execute and not self._failures()
         account = identity.ask_account(session, host.name)
         host.home, host.uid = account.home, account.uid
+        if may_change:
+            lock_files(session, host)
         mark = identity.read_mark(session, host)
-        identity.check_is_distinct(host, account, mark, self._hosts)
+        # The list is read again, since another `host add` may have held the lock.
+        identity.check_is_distinct(host, account, mark, registry.read_all(self._client.paths))
         host.identity = mark.identity or os.urandom(8).hex()
-        self._checks += [*self._check_home(), ssh_agent.check(host), self._capture_environment()]
-        setup = HostSetup(self._client, session, host)
-        may_change = execute and not self._failures()
-        is_new = host.name not in self._hosts and not mark.identity
-        with self._undone_on_failure(is_new=is_new and may_change), ThreadPoolExecutor(1) as pool:
+        is_new = host.name not in self._hosts
+        with self._undone_on_failure() if is_new and may_change else contextlib.nullcontext():
+            setup, report, was_missing = self._install_and_check(may_change=may_change)
+        changes = list(self._changes(setup, was_missing=was_missing))
+        if execute:
+            earlier = self._hosts.get(host.name)
+            is_moved = earlier is not None and (earlier.target, earlier.ssh) != (host.target, host.ssh)
+            setup.activate(account, report, node=self._options.node, restart=was_missing or is_moved)
+        return self._result(changes, executed=execute)
+
+    def _install_and_check(self, *, may_change: bool) -> tuple[HostSetup, Report, bool]:
+        """Return the host's setup, the report of its checks, and whether this build had to be installed."""
+        self._checks += [ssh_agent.check(self._host), self._capture_environment()]
+        setup = HostSetup(self._client, self._session, self._host)
+        with ThreadPoolExecutor(1) as pool:
             # Nomad's server takes some seconds to start for the first time, and the host's checks do not need it.
             home_units = pool.submit(at_home.start_units, self._client, self._nomad) if may_change else None
             was_missing = setup.install(temporary=not may_change)
@@ -102,11 +117,7 @@ class _Addition:
             self._raise_if_failed()
             if home_units:
                 home_units.result()
-        changes = list(self._changes(setup, was_missing=was_missing))
-        if execute:
-            # The runner has its own copy of the variables, and a link may lead to the host's earlier address.
-            setup.activate(account, report, node=self._options.node, restart=True)
-        return self._result(changes, executed=execute)
+        return setup, report, was_missing
 
     def _check_home(self) -> Iterator[Diagnostic]:
         client = self._client
@@ -167,15 +178,16 @@ class _Addition:
             raise FleetError(ErrorCode.UNHEALTHY, problem, hint, **self._result([], executed=False).to_json())
 
     @contextlib.contextmanager
-    def _undone_on_failure(self, *, is_new: bool) -> Iterator[None]:
-        """Delete what was installed on a new host if the block fails, since no `host remove` could do that later."""
-        layout = self._host.layout
+    def _undone_on_failure(self) -> Iterator[None]:
+        """Delete our files on a new host if the block fails. After an interruption, `host remove` can do that."""
+        paths, layout = self._client.paths, self._host.layout
+        registry.begin_addition(paths, self._host)
         try:
             yield
         except FleetError:
-            if is_new:
-                with contextlib.suppress(FleetError):
-                    self._session.do("remove", name=layout.name, paths=[str(layout.data), str(layout.state)])
+            with contextlib.suppress(FleetError):
+                self._session.do("remove", name=layout.name, paths=[str(layout.data), str(layout.state)])
+                registry.finish(paths, self._host.name)
             raise
 
     def _changes(self, setup: HostSetup, *, was_missing: bool) -> Iterator[str]:

@@ -8,22 +8,27 @@ import fcntl
 from collections.abc import Awaitable, Callable, Iterator
 
 from fleet.client import Client
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.hosts import registry
 from fleet.hosts.build import build_id
 from fleet.hosts.nomad import server
-from fleet.paths import FleetPaths
+from fleet.paths import PACKAGE, FleetPaths
 from fleet.systemd import boot_unit
 from fleet.systemd.manager import SystemdClient
 
 
 def greet_daemon(client: Client, *, may_replace: bool) -> None:
     """Have the daemon refuse any caller but the operator. With `may_replace`, also make it run this very build."""
-    answer = client.call("host-reload", {}) or {}
-    # After an edit in a checkout, the daemon would refuse the build that this command installs.
-    if may_replace and answer["build"] != build_id():
-        client.set_up(replace=True)
-        client.call("host-reload", {})
+    answer = client.call("host-greet", {}) or {}
+    if not may_replace or answer["build"] == build_id():
+        return
+    if answer["package"] != str(PACKAGE):
+        problem = f"the daemon runs a newer agent-fleet, from {answer['package']}, and would refuse this one on a host"
+        hint = "run the command with that installation, or end its daemon with `agent_fleet shutdown`"
+        raise FleetError(ErrorCode.HOST_VERSION, problem, hint)
+    # A daemon does not notice by itself that a checkout has been edited.
+    client.set_up(replace=True)
+    client.call("host-greet", {})
 
 
 @contextlib.contextmanager

@@ -28,9 +28,10 @@ def check_hosts(client: Client) -> list[Diagnostic]:
     with ThreadPoolExecutor(HOSTS_AT_ONCE) as pool:
         found = pool.map(lambda name: _check_host(client, hosts[name], views[name]), filter(views.get, hosts))
         checks = [check for each in found for check in each]
-    for name in registry.half_removed(client.paths):
-        hint = f"agent_fleet host remove {name}"
-        checks.append(Diagnostic(f"host {name}", "warning", "its removal was interrupted", hint=hint))
+    for name in registry.unfinished(client.paths):
+        detail = "a command that adds or removes it has not finished"
+        hint = f"repeat that command, or delete our files there: agent_fleet host remove {name}"
+        checks.append(Diagnostic(f"host {name}", "warning", detail, hint=hint))
     return checks
 
 
@@ -69,7 +70,9 @@ def _check_there(client: Client, host: Host) -> list[Diagnostic]:
             detail = "it is damaged, or its Python or its dependencies are no longer those that the home would choose"
             return [Diagnostic("installation", "warning", detail, hint=f"agent_fleet host upgrade {host.name}")]
         report = setup.check(starts_harnesses=True, may_enable_lingering=False)
-    checks = [ssh_agent.check(host), *report.checks]
+        checks = [ssh_agent.check(host), *report.checks]
+        if setup.has_own_server:
+            checks.append(setup.check_nomad_client())
     if report.harnesses != host.harnesses:
         detail = f"it now has {', '.join(report.harnesses) or 'none'}, but was added with {', '.join(host.harnesses)}"
         checks.append(Diagnostic("harnesses", "warning", detail, hint=f"at home: {repeat}"))

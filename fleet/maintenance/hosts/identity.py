@@ -44,9 +44,9 @@ def ask_account(session: HostSession, name: str) -> Account:
 
 def read_mark(session: HostSession, host: Host) -> Mark:
     """Return the content of a host's identity file, which is empty if the host has never been set up."""
-    text = session.ask(str | None, "read", path=str(host.layout.identity_file))  # type: ignore[arg-type]
+    text = session.ask(str, "read", path=str(host.layout.identity_file))
     try:
-        return Mark.model_validate_json(text or "")
+        return Mark.model_validate_json(text)
     except ValueError:
         return Mark()
 

@@ -11,6 +11,7 @@ from fleet.client import Client
 from fleet.errors import ErrorCode, FleetError
 from fleet.hosts import registry
 from fleet.hosts.build import build_id
+from fleet.hosts.nomad import client as nomad_client
 from fleet.hosts.nomad import server, team
 from fleet.hosts.registry import Host
 from fleet.maintenance.diagnostic import Diagnostic
@@ -49,8 +50,6 @@ class HostSetup:
 
         A `temporary` installation is deleted when the session ends.
         """
-        if not temporary:
-            self._session.ask(type(None), "lock", seconds=_CHECK_SECONDS, folder=str(self.host.layout.data))
         if self.installer.is_installed():
             return False
         if temporary:
@@ -73,20 +72,37 @@ class HostSetup:
         host, session, paths = self.host, self._session, self._client.paths
         host.build = build_id()
         identity.write_mark(session, host, account)
-        session.do("save_environment", path=str(host.layout.environment_file))
+        # A runner reads the variables, and starts Nomad's client, only when it starts itself.
+        restart |= session.ask(bool, "save_environment", path=str(host.layout.environment_file))
         if self.has_own_server:
             self._install_nomad_client()
+            restart |= self.check_nomad_client().status != "ok"
         else:
             facts = team.MachineFacts.model_validate(report.machine_facts)
             host.node_id = asyncio.run(team.join(paths, self.config, self._client.env, host, facts, node=node))
+        restart |= session.ask(str, "read", path=str(host.layout.launcher)) != self._launcher()
         session.do("write", path=str(host.layout.launcher), text=self._launcher(), mode=0o700)
         # A drain may have begun or ended since this command read the list.
         host.draining = registry.read_all(paths).get(host.name, host).draining
         registry.save(paths, host)
-        registry.finish_removal(paths, host.name)
+        registry.finish(paths, host.name)
         self.inform("waiting for the link and for its Nomad node")
         self._client.call("host-connect", {"name": host.name, "restart": restart}, is_open_ended=True)
+        # The server goes on calling a node ready for some minutes after its client has ended.
+        if self.has_own_server and (check := self.check_nomad_client()).status != "ok":
+            raise FleetError(ErrorCode.HOST_SETUP, f"Nomad's client on {host.name} did not start", check.hint)
         session.do("delete_unused", installations=str(host.layout.installations))
+
+    def check_nomad_client(self) -> Diagnostic:
+        """Check that the unit of Nomad's client is running on the host."""
+        unit = nomad_client.unit_name(self.host.layout)
+        if self._session.ask(bool, "is_running", unit=unit):
+            return Diagnostic("Nomad's client", "ok", f"{unit} is running")
+        hint = (
+            f"see `systemctl --user status {unit}` on the host. "
+            f"`agent_fleet host upgrade {self.host.name}` writes its files again and starts it"
+        )
+        return Diagnostic("Nomad's client", "failure", f"{unit} is not running", hint=hint)
 
     def _install_nomad_client(self) -> None:
         keys = server.client_keys(self._client.paths, self.host.name)
@@ -108,6 +124,11 @@ class HostSetup:
             home=shlex.quote(host.home),
             fleet_id=host.fleet_id,
         )
+
+
+def lock_files(session: HostSession, host: Host) -> None:
+    """Wait until no other command changes our files on a host, and keep others out until the session ends."""
+    session.ask(type(None), "lock", seconds=_CHECK_SECONDS, folder=str(host.layout.data))
 
 
 def shown_to_host(host: Host) -> dict[str, Any]:

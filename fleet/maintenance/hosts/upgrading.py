@@ -12,7 +12,7 @@ from fleet.hosts.nomad import program, team
 from fleet.hosts.registry import Host
 from fleet.maintenance.hosts import at_home, identity
 from fleet.maintenance.hosts.session import HOSTS_AT_ONCE, connect
-from fleet.maintenance.hosts.setup import HostSetup
+from fleet.maintenance.hosts.setup import HostSetup, lock_files
 from fleet.results.hosts import HostUpgradeResult, HostUpgradeView
 from fleet.results.views import ReasonView
 from fleet.settings.load import load
@@ -44,8 +44,10 @@ def _try_upgrade(client: Client, host: Host) -> HostUpgradeView:
     except FleetError as error:
         reason = ReasonView(code=error.code, message=error.message, hint=error.hint)
         return HostUpgradeView(name=host.name, status="failed", earlier_build=earlier, reason=reason)
-    status = "current" if earlier == build_id() else "upgraded"
-    return HostUpgradeView(name=host.name, status=status, earlier_build=earlier, reason=None)
+    was_current = earlier == build_id()
+    return HostUpgradeView(
+        name=host.name, status="current" if was_current else "upgraded", earlier_build=earlier, reason=None
+    )
 
 
 def _upgrade(client: Client, host: Host) -> None:
@@ -56,6 +58,7 @@ def _upgrade(client: Client, host: Host) -> None:
             problem = f"{host.target} lacks the files that `host add` wrote there"
             hint = f"if it is still the right machine, run: agent_fleet host add {host.name} {host.target} --execute"
             raise FleetError(ErrorCode.HOST_SETUP, problem, hint)
+        lock_files(session, host)
         setup = HostSetup(client, session, host)
         was_missing = setup.install(temporary=False)
         report = setup.check(starts_harnesses=False, may_enable_lingering=False)
@@ -64,4 +67,4 @@ def _upgrade(client: Client, host: Host) -> None:
                 problem = f"on {host.name}, the check of {check.name} failed: {check.detail}"
                 raise FleetError(ErrorCode.HOST_SETUP, problem, check.as_root or check.hint)
         node = None if setup.has_own_server else host.node_id
-        setup.activate(account, report, node=node, restart=was_missing or host.build != build_id())
+        setup.activate(account, report, node=node, restart=was_missing)
