@@ -60,12 +60,13 @@ _LANDING = "Workspace and landing"
 _NEW_WORKER = {
     "Name and role": "id fresh role instructions tools scope",
     "Harness and model": "harness profile model effort tier subagents",
-    "Where it works": "cwd worktree no_worktree base branch review",
+    "Where it works": "cwd host host_label worktree no_worktree base branch review",
     "Sandbox": "permission_profile read write socket env mcp network allow_host",
     "Budgets and failures": "max_cost max_tokens max_turns on_limit restart",
 }
 _LIMITS = "max_cost max_tokens max_minutes"
-_PIPELINE = {_LANDING: "worktree base target mode strategy draft follow check", "Budgets": _LIMITS}
+_HOSTS = {"Where it runs": "host host_label"}
+_PIPELINE = {**_HOSTS, _LANDING: "worktree base target mode strategy draft follow check", "Budgets": _LIMITS}
 _DRAIN_CHOICES = {"Who does it in a drain": "role pipeline stages harness", "Its own budget": _LIMITS}
 
 # The headings of each command that has more than a few flags, with the names of the parameters under each.
@@ -98,11 +99,12 @@ FLAG_GROUPS = {
         _WAITING: "detach timeout",
     },
     "schedule add": {"What to run": "role pipeline harness flag to", "A drain": "drain workers watch", **_PIPELINE},
-    "boss create": {_LANDING: "base target mode strategy check", "Budgets": "rounds max_cost max_minutes"},
+    "boss create": {**_HOSTS, _LANDING: "base target mode strategy check", "Budgets": "rounds max_cost max_minutes"},
     "task create": {"The task": "body priority needs", **_DRAIN_CHOICES},
     "task update": {"The task": "title body priority needs note", "Its state": "reopen approve", **_DRAIN_CHOICES},
     "task drain": {
         "Who does the tasks": "workers role pipeline harness",
+        **_HOSTS,
         _LANDING: "base target mode strategy draft follow check",
         "When to stop": f"{_LIMITS} watch",
         _WAITING: "detach timeout",
