@@ -1330,10 +1330,15 @@ ALL_COMMANDS = (
         )),
     Command('host-connect', 'workers', 'fleet.commands.hosts', hidden=True,
         description='Read the list of hosts again, and wait until one host can take workers.',
-        result={'build': 'string'},
+        result={'build': 'string', 'package': 'string'},
         parameters=(
             Parameter('name', str, REQUIRED, True, Arg('The name of the host.')),
             Parameter('restart', bool, False, False, Arg('Start its runner anew, even if one is connected.')),
+        )),
+    Command('host-greet', 'workers', 'fleet.commands.hosts', hidden=True,
+        description='Refuse any caller but the operator, and say which build the daemon runs.',
+        result={'build': 'string', 'package': 'string'},
+        parameters=(
         )),
     Command('host-release', 'workers', 'fleet.commands.hosts', hidden=True,
         description='Take a host off the list, unless it has workers or unlanded work.',
@@ -1342,11 +1347,6 @@ ALL_COMMANDS = (
             Parameter('name', str, REQUIRED, True, Arg('The name of the host.')),
             Parameter('force', bool, False, False, Arg('Give up its workers and their work.')),
             Parameter('dry_run', bool, False, False, Arg('Only refuse if it has workers or unlanded work.')),
-        )),
-    Command('host-reload', 'workers', 'fleet.commands.hosts', hidden=True,
-        description='Read the list of hosts again.',
-        result={'build': 'string'},
-        parameters=(
         )),
     Command('init', 'workers', 'fleet.commands.local.project', where='here', served='people',
         description='Propose `.agent-fleet/config.yaml` for this project, with the commands that set it up and test it.\n\nThe commands follow from the lock files of uv, pip, Poetry, npm, pnpm, Yarn, Bun, Cargo, Go, Maven and Gradle. None\nof them is run, and an existing file is never replaced.',
