@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any
+
+from fleet.quick_typing import Any
 
 
 class ErrorCode(StrEnum):
