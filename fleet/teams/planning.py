@@ -16,6 +16,7 @@ from fleet.config.fields import MODES, split_mode
 from fleet.config.keys import Integration
 from fleet.credentials.saved_environments import SyncedEnvironment
 from fleet.errors import ErrorCode, FleetError, unknown
+from fleet.hosts import eligibility, registry
 from fleet.jobs.engine import JobEngine
 from fleet.launch import checkouts, placement
 from fleet.launch.resolve import LaunchPlan, plan_launch
@@ -72,6 +73,9 @@ def fix_placement(core: Core, params: PipelineParams, env: Mapping[str, str]) ->
     asked = SpawnOptions(host=params.host, host_labels=tuple(params.host_labels))
     config = settings.load(core.paths.config, env).config
     params.placement = placement.choose(asked, config, earlier=None, checkout=None)
+    if params.placement and (params.host or params.host_labels):
+        # A drain plans no stage until it has a task, and should not start with flags that no host can meet.
+        eligibility.candidates(registry.read_all(core.paths), params.placement)
 
 
 def check_limits(request: PipelineRequest) -> None:

@@ -15,7 +15,7 @@ from fleet.errors import ErrorCode, FleetError
 from fleet.launch.caller_setup import bounds
 from fleet.launch.checkouts import checkout_at
 from fleet.model.enumerations import NETWORKS
-from fleet.model.launch import Checkout, Launch
+from fleet.model.launch import HOME, Checkout, Launch
 from fleet.model.principal import Principal
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, expand, user_home
@@ -94,6 +94,7 @@ def _check_remote_request(
     # A workspace that has just been made for the new worker has no owner yet. `check_child` tells which it is.
     may_work_there = checkout and (store.worker(checkout.owner) is None or _may_share(store, parent, checkout))
     excess = [] if may_work_there else [f"reading {options.cwd}"]
+    excess += ["a worker at home"] if options.host == HOME else []
     if held.hardened:
         excess += host_rights.excess_paths(held, grants)
         excess += _excess_variables(held, grants)
@@ -102,7 +103,7 @@ def _check_remote_request(
         named = [each for each in grants.env if "=" not in each]
         excess += _excess_variables(held, grants.model_copy(update={"env": named}))
     if excess:
-        raise _refusal(excess, "on another host, name only your own workspace, variables and granted paths")
+        raise _refusal(excess, "on another host, you can pass on only your own workspace, variables and grants")
 
 
 def check_child(
