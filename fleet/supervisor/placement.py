@@ -10,10 +10,12 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NoReturn
 
+from fleet.background import in_the_background
 from fleet.errors import FleetError
 from fleet.hosts.registry import Host
 from fleet.model.states import State
 from fleet.model.worker import Reservation, Worker
+from fleet.runner.remote.session_calls import SessionCalls
 from fleet.supervisor import placement_choices
 from fleet.supervisor.placement_choices import Choices
 from fleet.supervisor.placement_room import RoomMaker
@@ -68,6 +70,7 @@ class _Placer:
         self._requests: dict[str, Request] = {}
         # An earlier daemon may have posted jobs for these runs, with hosts that are no longer the right ones.
         self._inherited = {worker.reservation.run_id for worker in self._workers() if worker.reservation}
+        self._confirming: set[str] = set()
         self._reported_runs: set[str] = set()
         self._draining_hosts: set[str] = set()
 
@@ -163,7 +166,9 @@ class _Placer:
         is_stopped = self._nomad.was_stopped(run_id)
         chosen = next((host for host in choices.usable if host.node_id == self._nomad.node_of(run_id)), None)
         if chosen and not is_stopped:
-            self._settle(worker, Reservation(run_id=run_id, host=chosen.name))
+            if run_id not in self._confirming:
+                self._confirming.add(run_id)
+                in_the_background(self._settle_if_host_answers(worker, run_id, chosen))
             return
         # A job is never changed, because Nomad may be placing it at that moment.
         if is_stopped or run_id in self._inherited or (asked and _node_ids(asked.hosts) != _node_ids(choices.usable)):
@@ -179,6 +184,23 @@ class _Placer:
                 self._settle(worker, Reservation(run_id=_new_run_id(), host=host.name))
                 return
         self._hold(worker, run_id, choices)
+
+    async def _settle_if_host_answers(self, worker: Worker, run_id: str, host: Host) -> None:
+        """Store the host that Nomad has chosen, once that host has answered a call.
+
+        A link counts as working for some seconds after it has been cut. A run that began on its host in that time
+        would have to wait for the host's return, whereas a reservation can simply be made again.
+        """
+        core = self._core
+        try:
+            with contextlib.suppress(FleetError, sqlite3.Error):
+                await core.hosts.connection(host.name).call(SessionCalls.ping)
+                worker = core.records.workers.current(worker)
+                is_waiting = worker.state is State.QUEUED and worker.reservation == Reservation(run_id=run_id)
+                if is_waiting and host.node_id in _node_ids(placement_choices.of_worker(core, worker).usable):
+                    self._settle(worker, Reservation(run_id=run_id, host=host.name))
+        finally:
+            self._confirming.discard(run_id)
 
     def _hold(self, worker: Worker, run_id: str, choices: Choices) -> None:
         """Store why a worker has to wait, if that is known yet."""

@@ -9,18 +9,19 @@ import os
 import sys
 from pathlib import Path
 
+from fleet.errors import FleetError
 from fleet.hosts import registry
 from fleet.hosts.build import build_id
-from fleet.hosts.nomad import client, program, server
+from fleet.hosts.nomad import client, program, server, team
 from fleet.hosts.nomad.cluster import Cluster
 from fleet.paths import FleetPaths
 from fleet.settings.load import load
 from fleet.systemd.manager import SystemdClient
 
 
-def on(machine, step, **arguments):
+def on(machine, step, *, env=None, **arguments):
     """Run one of the steps below on a machine, and return its result."""
-    return json.loads(machine.run(sys.executable, __file__, step, json.dumps(arguments)).stdout)
+    return json.loads(machine.run(sys.executable, __file__, step, json.dumps(arguments), env=env).stdout)
 
 
 def prepare_runner(home, machine, **fields):
@@ -91,6 +92,35 @@ async def install_client(host, keys):
 async def until_ready():
     for host in registry.read_all(_paths()).values():
         await Cluster(_paths(), _config()).until_ready(host)
+
+
+async def remove_server():
+    await server.remove(_paths(), await _systemd())
+
+
+async def remove_client(host):
+    await client.remove(registry.Host(**host).layout, await _systemd())
+
+
+async def set_eligible(name, is_eligible):
+    await Cluster(_paths(), _config()).set_eligible(registry.read_all(_paths())[name], is_eligible)
+
+
+async def forget(name):
+    await Cluster(_paths(), _config()).forget(registry.read_all(_paths())[name])
+
+
+async def describe_machine():
+    return team.describe_machine().model_dump()
+
+
+async def join(host, facts, node=None):
+    """Return the id of a host's node in a team's cluster, or the error that refuses it."""
+    try:
+        arguments = (registry.Host(**host), team.MachineFacts(**facts))
+        return await team.join(_paths(), _config(), os.environ, *arguments, node=node)
+    except FleetError as error:
+        return error.to_json()["error"]
 
 
 async def nodes():

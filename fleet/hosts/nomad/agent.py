@@ -134,9 +134,14 @@ class Agent(NamedTuple):
         if (await systemd.own_unit_folder() / self.unit).exists():
             await systemd.start(self.unit)
 
+    async def stop(self, systemd: SystemdClient) -> None:
+        """Stop the agent, and kill the tasks that outlive a client. A task that is killed leaves its worker running."""
+        await systemd.stop_and_wait(self.unit)
+        await systemd.kill_all(self.unit)
+
     async def remove(self, systemd: SystemdClient) -> None:
         """Stop the agent, and delete its unit, its keys and its data."""
-        await systemd.stop_and_wait(self.unit)
+        await self.stop(systemd)
         unit_file = await systemd.own_unit_folder() / self.unit
         if unit_file.exists():
             unit_file.unlink()

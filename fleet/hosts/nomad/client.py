@@ -65,8 +65,8 @@ async def start(layout: HostLayout, systemd: SystemdClient) -> None:
 
 
 async def stop(layout: HostLayout, systemd: SystemdClient) -> None:
-    """Stop the client. Its tasks stay until their workers' units end."""
-    await systemd.stop_and_wait(unit_name(layout))
+    """Stop the client. Its tasks end too, but any worker that is still running carries on."""
+    await _agent(layout).stop(systemd)
 
 
 async def remove(layout: HostLayout, systemd: SystemdClient) -> None:

@@ -12,7 +12,7 @@ _NANOSECONDS = 10**9
 # Nomad stops a task whose node has been away for this long, which would stop its worker.
 _LOST_AFTER_SECONDS = 10 * 365 * 86400
 # This is the least memory that Nomad lets a task reserve.
-LEAST_MEMORY_MB = 10
+_LEAST_MEMORY_MB = 10
 
 
 def id_prefix(fleet_id: str) -> str:
@@ -27,7 +27,12 @@ def reservation(job_id: str, hosts: Sequence[Host], *, unit: str, memory_mb: int
 
 def probe(job_id: str, host: Host, machine_id: str) -> Json:
     """Return a job that checks that a node is on the machine with this id, and can reach the account's systemd."""
-    return _job(job_id, [host], ["probe", machine_id], LEAST_MEMORY_MB)
+    return _job(job_id, [host], ["probe", machine_id], _LEAST_MEMORY_MB)
+
+
+def for_no_node(job_id: str) -> Json:
+    """Return a valid job that no node can take, with which to find out whether Nomad accepts a caller's jobs."""
+    return _job(job_id, [], ["probe", ""], _LEAST_MEMORY_MB)
 
 
 def _job(job_id: str, hosts: Sequence[Host], arguments: list[str], memory_mb: int) -> Json:
@@ -54,7 +59,7 @@ def _job(job_id: str, hosts: Sequence[Host], arguments: list[str], memory_mb: in
         "EphemeralDisk": {"SizeMB": 10},
         "Tasks": [task],
     }
-    node_ids = ",".join(host.node_id for host in hosts)
+    node_ids = ",".join(host.node_id for host in hosts) or "none"
     job = {
         "ID": job_id,
         "Type": "batch",

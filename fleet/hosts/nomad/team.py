@@ -187,15 +187,13 @@ def _read_token(path: Path) -> str:
 
 async def _check_is_closed(anonymous: Api) -> None:
     """Refuse a cluster that would take a job from a caller who has no token. A plan is a dry run, and runs nothing."""
-    job = {"ID": "agent-fleet-check", "Type": "batch"}
+    job_id = "agent-fleet-check"
     try:
-        await anonymous.post(f"/v1/job/{job['ID']}/plan", {"Job": job})
+        await anonymous.post(f"/v1/job/{job_id}/plan", {"Job": jobs.for_no_node(job_id)["Job"]})
     except Refused as refusal:
         if refusal.status in (401, 403):
             return
-        # Nomad validates a job only after it has accepted the caller.
-        if "task group" not in refusal.text:
-            raise
+        raise
     message = f"the Nomad cluster at {anonymous.access.address} takes jobs from callers who have no token"
     raise FleetError(ErrorCode.HOST_SETUP, message, _WHY_IT_MUST_BE_SECURED)
 
