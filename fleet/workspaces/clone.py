@@ -133,7 +133,15 @@ def _check_out(plan: ClonePlan, clone: Git, *, part: SparseCheckout | None, pack
         sparse.turn_on(clone, part)
     _write_tags(plan.tags, clone)
     clone("update-ref", "refs/agent-fleet/base", plan.commit)
-    clone("-c", "checkout.workers=0", "checkout", "--quiet", "--no-recurse-submodules", "--detach", plan.commit)
+    clone(
+        "-c",
+        f"checkout.workers={_checkout_processes()}",
+        "checkout",
+        "--quiet",
+        "--no-recurse-submodules",
+        "--detach",
+        plan.commit,
+    )
     for name in filters.in_use(clone, plan.filter_names):
         warnings.append(f"git's filter {name} is off in the workspace, so its files are there as git stores them")
     for path, inner in plan.submodules.items():
@@ -146,6 +154,14 @@ def _check_out(plan: ClonePlan, clone: Git, *, part: SparseCheckout | None, pack
             # This fails for a gitlink that .gitmodules does not list, which is checked out all the same.
             clone.attempt("submodule", "--quiet", "init", "--", path)
     return warnings
+
+
+def _checkout_processes() -> int:
+    """Return how many processes write a checkout's files.
+
+    Several processes use about a fifth more CPU than one. That pays only with cores to spare, which workers also need.
+    """
+    return max(1, len(os.sched_getaffinity(0)) // 2)
 
 
 def _write_rules(rules: Rules, clone: Git) -> None:
