@@ -29,6 +29,7 @@ from fleet.workers.deletion import prove_gone, reclaim_space
 from fleet.workers.utility_sandbox import utility_sandbox
 from fleet.workspaces import delete, release
 from fleet.workspaces.lookup import occupants_of
+from fleet.workspaces.remote import leftovers
 
 _DAY_SECONDS = 86400
 # Any more deletions than this wait for the next cleanup.
@@ -291,6 +292,8 @@ async def _unused_folders_on(core: Core, connection: HostConnection) -> list[Del
         for path in filter(rule.is_unused, paths):
             run = functools.partial(host_cleanup.delete_folder, connection, rule.folders, path, rule.is_unused)
             deletions.append(Deletion(rule.kind, f"{connection.host.name}:{path}", rule.reason, run=run))
+    mirror_seconds = core.config_cache.config.stopped_worker_retention_days * _DAY_SECONDS
+    deletions += (Deletion(*each) for each in await leftovers.find(core, connection, mirror_seconds=mirror_seconds))
     return deletions
 
 
