@@ -50,14 +50,18 @@ class Host(BaseModel):
 
 def read_all(paths: FleetPaths) -> dict[str, Host]:
     """Return the hosts by their names, in alphabetical order."""
+    return _read_files(paths, "*.json")
+
+
+def _read_files(paths: FleetPaths, pattern: str) -> dict[str, Host]:
     hosts = {}
-    for file in sorted(_folder(paths).glob("*.json")):
+    for file in sorted(_folder(paths).glob(pattern)):
         try:
             hosts[file.stem] = Host.model_validate_json(file.read_bytes())
         except FileNotFoundError:
             continue  # The host has just been removed.
         except (OSError, ValueError) as error:
-            hint = f"delete that file, and add the host again: agent_fleet host add {file.stem} SSH-TARGET"
+            hint = f"delete that file, and add the host again: agent_fleet host add {file.stem} SSH-TARGET --execute"
             raise FleetError(ErrorCode.CONFIG, f"cannot read {file}: {error}", hint) from None
     return hosts
 
@@ -87,7 +91,7 @@ def begin_addition(paths: FleetPaths, host: Host) -> None:
 
 def unfinished(paths: FleetPaths) -> dict[str, Host]:
     """Return the hosts that are not on the list but may have files of ours, since a command was interrupted."""
-    return {file.stem: Host.model_validate_json(file.read_bytes()) for file in _folder(paths).glob("*.unfinished")}
+    return _read_files(paths, "*.unfinished")
 
 
 def finish(paths: FleetPaths, name: str) -> None:

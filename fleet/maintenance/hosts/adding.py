@@ -92,7 +92,8 @@ class _Addition:
         # The list is read again, since another `host add` may have held the lock.
         identity.check_is_distinct(host, account, mark, registry.read_all(self._client.paths))
         host.identity = mark.identity or os.urandom(8).hex()
-        is_new = host.name not in self._hosts
+        # A host that is missing only from the list may have workspaces, which a failed check must not delete.
+        is_new = host.name not in self._hosts and not mark.identity
         with self._undone_on_failure() if is_new and may_change else contextlib.nullcontext():
             setup, report, was_missing = self._install_and_check(may_change=may_change)
         changes = list(self._changes(setup, was_missing=was_missing))

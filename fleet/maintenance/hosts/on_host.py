@@ -11,9 +11,9 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fleet import system_programs
 from fleet.client import Client
@@ -32,6 +32,8 @@ from fleet.systemd.manager import SystemdClient
 
 MODULE = "fleet.maintenance.hosts.on_host"
 
+_ShortText = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,500}$")]
+
 
 class Request(BaseModel):
     """Says what the home wants done."""
@@ -46,13 +48,13 @@ class Request(BaseModel):
 
 
 class Report(BaseModel):
-    """Holds what was found on the host."""
+    """Holds what was found on the host. The home saves some of it, and so bounds it."""
 
     checks: list[Diagnostic] = []
     # The harnesses that workers can use, each with its command.
-    harnesses: dict[str, str] = {}
-    total_memory_mb: int = 0
-    nomad_port: int = 0
+    harnesses: Annotated[dict[_ShortText, _ShortText], Field(max_length=100)] = {}
+    total_memory_mb: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    nomad_port: Annotated[int, Field(ge=0, lt=2**16)] = 0
     # What a team's cluster knows the machine by.
     machine_facts: dict[str, Any] | None = None
 
