@@ -4,44 +4,29 @@ from __future__ import annotations
 
 import json
 
-from fleet.display import (
-    render_best_of,
-    render_grants,
-    render_host_drains,
-    render_hosts,
-    render_messages,
-    render_projects,
-    render_queue,
-    render_report,
-    render_review,
-    render_roles,
-    render_setup,
-    render_status,
-    render_teams,
-    render_web,
-    render_work,
-    render_workers,
-)
+from fleet.display import render_workers
 from fleet.display.text import Renderer, counted
 from fleet.errors import ErrorCode, FleetError
 from fleet.wire import Json
 
-_RENDERERS: dict[str, Renderer] = {
-    **render_grants.RENDERERS,
-    **render_hosts.RENDERERS,
-    **render_host_drains.RENDERERS,
-    **render_messages.RENDERERS,
-    **render_projects.RENDERERS,
-    **render_queue.RENDERERS,
-    **render_review.RENDERERS,
-    **render_roles.RENDERERS,
-    **render_setup.RENDERERS,
-    **render_status.RENDERERS,
-    **render_teams.RENDERERS,
-    **render_web.RENDERERS,
-    **render_work.RENDERERS,
-    **render_workers.RENDERERS,
-}
+# Each of these `render_*` modules has a table named RENDERERS. They are imported in this order until one has the
+# command, so the most used come first.
+_MODULES = (
+    "workers",
+    "messages",
+    "status",
+    "grants",
+    "hosts",
+    "host_drains",
+    "projects",
+    "queue",
+    "review",
+    "roles",
+    "setup",
+    "teams",
+    "web",
+    "work",
+)
 # An error with one of these codes carries the command's whole result.
 _CODES_WITH_A_REPORT = (
     ErrorCode.UNHEALTHY,
@@ -52,21 +37,38 @@ _CODES_WITH_A_REPORT = (
 )
 
 
+def renderer_of(command: str) -> Renderer | None:
+    """Import and return the function that turns a command's result into text, if the command has one."""
+    for name in _MODULES:
+        renderers: dict[str, Renderer] = __import__(f"fleet.display.render_{name}", fromlist=["RENDERERS"]).RENDERERS
+        if command in renderers:
+            return renderers[command]
+    return None
+
+
 def result(command: str, document: Json, arguments: Json | None = None) -> str:
     """Return a command's result as text. A command without a renderer is shown as JSON."""
     flags = arguments or {}
     if command == "status" and flags.get("verbose"):
+        from fleet.display import render_status
+
         return render_status.status(document, verbose=True)
     if command == "report" and flags.get("markdown"):
+        from fleet.display import render_report
+
         return render_report.markdown(document)
     if document.get("bestOf"):
+        from fleet.display import render_best_of
+
         return render_best_of.comparison(document["bestOf"])
     if command == "list" and flags.get("finished"):
         return render_workers.worker_table(document)
+    text = (renderer_of(command) or json.dumps)(document)
     if command in ("shutdown", "uninstall") and document.get("hosts"):
-        about_hosts = render_hosts.after_shutdown(document, is_uninstall=command == "uninstall")
-        return f"{_RENDERERS[command](document)}\n{about_hosts}"
-    return _RENDERERS.get(command, json.dumps)(document)
+        from fleet.display import render_hosts
+
+        return f"{text}\n{render_hosts.after_shutdown(document, is_uninstall=command == 'uninstall')}"
+    return text
 
 
 def partial_result(command: str, error: FleetError) -> str:
@@ -81,6 +83,8 @@ def partial_result(command: str, error: FleetError) -> str:
 def streamed_entry(command: str, entry: Json, *, with_worker: bool) -> str | None:
     """Return an entry as text if it is the command's output, or None if the command sends entries only as progress."""
     if command == "web":
+        from fleet.display import render_web
+
         return render_web.address(entry)
     if command == "events":
         return render_workers.event(entry)
