@@ -18,7 +18,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import Any
+
+from fleet.quick_typing import Any
 
 Json = dict[str, Any]
 
