@@ -12,12 +12,13 @@ from pathlib import Path
 from statistics import median
 
 from tests.support.gateway import PLACEHOLDER, BareGateway, BareRun, Provider, message_events, route_to
-from tools.bench.measure import spread
+from tools.bench.measure import python_start, spread
 
 _CALLS = 300
 _STREAMS = 100
 _EVENTS_PER_STREAM = 200
-_MOST_ADDED_SECONDS = 0.002
+_MOST_ADDED_PYTHON_STARTS = 1 / 6
+_CALLS_PER_PYTHON_START = 20
 _REQUEST = b'{"stream": true, "text": "%s"}' % (b"x" * 20_000)
 
 
@@ -34,10 +35,16 @@ def rows():
             http.client.HTTPSConnection(provider.host, provider.server_port, context=trust),
             runs[0].client(provider),
         ]
-        bare, ours = zip(*([_first_byte(client) for client in clients] for _ in range(_CALLS + 1)), strict=True)
-        holds = median(ours[1:]) - median(bare[1:]) < _MOST_ADDED_SECONDS
+        bare, ours, starts = [], [], []
+        for number in range(_CALLS + 1):
+            if number % _CALLS_PER_PYTHON_START == 0:
+                starts.append(python_start())
+            for took, client in zip((bare, ours), clients, strict=True):
+                took.append(_first_byte(client))
+        holds = median(ours[1:]) - median(bare[1:]) <= _MOST_ADDED_PYTHON_STARTS * median(starts)
         times = (spread(each[1:], 1000, 2) for each in (bare, ours))
-        yield "First byte of a reply, on an open connection (ms)", "", *times, "", "bare + 2", holds
+        target = f"bare + a sixth of a Python start ({1000 * median(starts):.1f})"
+        yield "First byte of a reply, on an open connection (ms)", "", *times, "", target, holds
 
         bare, ours = [], []
         for _ in range(30):

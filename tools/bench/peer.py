@@ -1,4 +1,4 @@
-"""CLI Agent Orchestrator, through its own CLI and HTTP API, with the same harnesses and the same scripted model."""
+"""Drives CLI Agent Orchestrator through its own CLI and HTTP API, with the same harnesses and scripted model."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ import subprocess
 import time
 import urllib.parse
 import urllib.request
-from collections import defaultdict
 
 import psutil
 
@@ -20,6 +19,8 @@ PROVIDERS = {"claude": "claude_code", "codex": "codex"}
 
 
 class Peer:
+    """Runs the peer's server for a user of its own."""
+
     def __init__(self, model):
         self.user = user = User(model)
         # It reads the screen, and never sees a turn end in the newer Codex.
@@ -56,56 +57,60 @@ class Peer:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def launch(self, harness, *task):
-        name, flags = os.urandom(3).hex(), ["--agents=developer", "--headless", "--auto-approve"]
-        said = self.cli("launch", *flags, f"--provider={PROVIDERS[harness]}", f"--session-name={name}", *task)
-        assert not task or "the peer is done" in said, said
-        terminal = self.api(f"/sessions/cao-{name}/terminals")[0]["id"]
-        self.until_at_rest(terminal)
-        return f"cao-{name}", terminal
+    def _launch(self, harness, session, *task):
+        flags = ["--agents=developer", "--headless", "--auto-approve", f"--provider={PROVIDERS[harness]}"]
+        return self.cli("launch", *flags, f"--session-name={session.removeprefix('cao-')}", *task)
 
-    def until_at_rest(self, terminal):
+    def _idle_worker(self, harness):
+        """Start a worker without a task, and return its session and its terminal once it is ready."""
+        session = f"cao-{os.urandom(3).hex()}"
+        self._launch(harness, session)
+        terminal = self.api(f"/sessions/{session}/terminals")[0]["id"]
         eventually(lambda: self.api(f"/terminals/{terminal}")["status"] in ("idle", "completed"))
+        return session, terminal
 
-    def times(self, harness, rounds):
-        found = defaultdict(list)
-        for _ in range(rounds):
-            start, (session, terminal) = time.perf_counter(), self.launch(harness)
-            found["spawn"].append(time.perf_counter() - start)
+    def task_seconds(self, harness):
+        """Return how long `cao launch` takes to print the answer to a task."""
+        task = self.user.model.script(Say("the peer is done"))
+        session, start = f"cao-{os.urandom(3).hex()}", time.perf_counter()
+        said = self._launch(harness, session, task)
+        seconds = time.perf_counter() - start
+        assert "the peer is done" in said, said
+        self.cli("shutdown", f"--session={session}")
+        return seconds
 
-            def send(text, terminal=terminal):
-                self.api(f"/terminals/{terminal}/inbox/messages", sender_id=terminal, message=text)
+    def call_seconds(self, harness):
+        """Return the times of one spawn, one message and one stop."""
+        start = time.perf_counter()
+        session, terminal = self._idle_worker(harness)
+        found = {"spawn": time.perf_counter() - start}
 
-            found["message"].append(to_the_model(self.user.model, send))
-            time.sleep(2)
-            found["stop"].append(timed(self.cli, "shutdown", f"--session={session}"))
-            start, (session, _) = (
-                time.perf_counter(),
-                self.launch(harness, self.user.model.script(Say("the peer is done"))),
-            )
-            found["task"].append(time.perf_counter() - start)
-            self.cli("shutdown", f"--session={session}")
+        def send(text):
+            self.api(f"/terminals/{terminal}/inbox/messages", sender_id=terminal, message=text)
+
+        found["message"] = to_the_model(self.user.model, send)
+        time.sleep(2)
+        found["stop"] = timed(self.cli, "shutdown", f"--session={session}")
         return found
 
     def footprint(self, harness, count):
-        """As ours."""
-        before, sessions = pss(self.server), [self.launch(harness)[0] for _ in range(count)]
+        """Return the PSS of each worker beyond its harness, and the share of a core that this many idle at."""
+        before, sessions = pss(self.server), [self._idle_worker(harness)[0] for _ in range(count)]
         time.sleep(2)
         below = self._tmux().children(recursive=True)
         own = [p for p in below if not any(harness in word for word in [p.name(), *p.cmdline()[:2]])]
-        tools = [p for p in own if "cao-mcp-server" in " ".join(p.cmdline())]
-        found = (pss(*own) + max(0, pss(self.server) - before)) / count, pss(*tools) / count
+        memory = (pss(*own) + max(0, pss(self.server) - before)) / count
         share = idle_share([self.server, self._tmux(), *own])
         for session in sessions:
             self.cli("shutdown", f"--session={session}")
-        return *found, share
+        return memory, share
 
     def _tmux(self):
         return psutil.Process(int(subprocess.check_output(["tmux", "display", "-p", "#{pid}"], env=self.user.env)))
 
     def close(self):
-        subprocess.run(
-            ["tmux", "kill-server"], env=self.user.env, stderr=subprocess.DEVNULL
-        )  # Its own, by TMUX_TMPDIR.
+        """End the peer's server and its tmux server, which TMUX_TMPDIR keeps apart from any other."""
+        subprocess.run(["tmux", "kill-server"], env=self.user.env, stderr=subprocess.DEVNULL)
         self.server.kill()
+        self.server.wait()  # The next server needs its port.
         self.user.leave()
