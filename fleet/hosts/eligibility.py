@@ -50,9 +50,16 @@ def route_among(hosts: Mapping[str, Host], placement: Placement, options: SpawnO
         return route(options, settings, lambda command: command if command in installed else None)
     except FleetError:
         # If the spawn would work with every harness installed, then what it lacks is a host.
-        harness = route(options, settings, lambda command: command).harness.name
+        ideal = route(options, settings, lambda command: command)
     named = _named(hosts, placement)
-    raise _refusal({host.name: _objection_to_spawn(host, placement) or _lacks_harness(host, harness) for host in named})
+    objections = {
+        host.name: _objection_to_spawn(host, placement) or _lacks_harness(host, ideal.harness.name) for host in named
+    }
+    for each in ideal.candidates:
+        if each.objection and any(each.harness in host.harnesses for host in named):
+            problem = f"cannot be used instead: {each.objection.message}"
+            objections[f"the harness {each.harness}"] = Objection(problem, each.objection.hint)
+    raise _refusal(objections)
 
 
 def check(hosts: Mapping[str, Host], launch: Launch) -> None:
@@ -127,4 +134,6 @@ def _refusal(objections: Mapping[str, Objection]) -> FleetError:
     reasons = "".join(f"\n  {name} {objection.problem}" for name, objection in objections.items())
     # Hints of one kind differ only in the host's name, so the first of each kind is enough.
     hints = {each.hint.partition(":")[0]: each.hint for each in reversed(list(objections.values()))}
-    return FleetError(ErrorCode.NO_HOST, f"no host could ever take this worker:{reasons}", "\n".join(hints.values()))
+    return FleetError(
+        ErrorCode.NO_HOST, f"no host could ever take this worker:{reasons}", "\n".join(filter(None, hints.values()))
+    )

@@ -47,7 +47,9 @@ async def place_forever(
     """
     while True:
         await core.records.changes.until([HOSTS], lambda: bool(core.hosts.all()) or None)
-        with contextlib.suppress(FleetError):  # Each worker that has to wait then says that the server is down.
+        with contextlib.suppress(
+            FleetError, OSError
+        ):  # Each worker that has to wait then says that the server is down.
             await start_server()
         await _Placer(core, on_drain=on_drain, on_stopped=on_stopped).run()
 
@@ -120,8 +122,11 @@ class _Placer:
                     self._check_unused(worker)
             waiting = [worker for worker in self._workers() if worker.state is State.QUEUED and not worker.runs_on]
             self._room.begin_pass()
+            ahead: list[tuple[Worker, list[Host]]] = []
             for worker in sorted(waiting, key=lambda worker: worker.queued_at or worker.started_at):
-                self._place(worker)
+                choices = placement_choices.of_worker(self._core, worker, ahead)
+                self._place(worker, choices)
+                ahead.append((worker, choices.usable))
             workers = {worker.reservation.run_id: worker for worker in self._workers() if worker.reservation}
         except sqlite3.Error:  # Whoever calls the daemon meanwhile is told.
             return True
@@ -155,13 +160,12 @@ class _Placer:
         if not self._core.hosts.is_reachable(worker.runs_on) or self._nomad.was_stopped(worker.reservation.run_id):
             self._reserve_again(worker)
 
-    def _place(self, worker: Worker) -> None:
+    def _place(self, worker: Worker, choices: Choices) -> None:
         """Ask Nomad for room for a worker, store the host that Nomad has chosen, or store why the worker waits."""
         from fleet.hosts.nomad.reservations import Request
 
         assert worker.reservation
         run_id = worker.reservation.run_id
-        choices = placement_choices.of_worker(self._core, worker)
         asked = self._requests.get(run_id)
         is_stopped = self._nomad.was_stopped(run_id)
         chosen = next((host for host in choices.usable if host.node_id == self._nomad.node_of(run_id)), None)
@@ -176,14 +180,22 @@ class _Placer:
         if choices.usable and not asked:
             unit = choices.usable[0].layout.paths(self._core.paths.config).worker_unit(worker.id, run_id)
             self._requests[run_id] = Request(unit, choices.usable, worker.launch.reserved_mb)
-        if "memory" in (self._nomad.lacking_for(run_id) or []):
-            working = [host for host in choices.usable if not self._nomad.problem_of(host)]
+        lacking = self._lacking(run_id, choices)
+        if lacking and "memory" in lacking:
+            working = [host for host in (*choices.usable, *choices.full) if not self._nomad.problem_of(host)]
             if self._room.make_room(worker, working):
                 return
             if host := self._room.host_to_overfill(worker, working):
                 self._settle(worker, Reservation(run_id=_new_run_id(), host=host.name))
                 return
         self._hold(worker, run_id, choices)
+
+    def _lacking(self, run_id: str, choices: Choices) -> list[str] | None:
+        """Return the resources for which a run waits, or None if it is not known to wait for room."""
+        lacking = self._nomad.lacking_for(run_id) if choices.usable else None
+        if choices.full and not choices.is_undecided and (lacking is not None or not choices.usable):
+            return ["memory"]
+        return lacking
 
     async def _settle_if_host_answers(self, worker: Worker, run_id: str, host: Host) -> None:
         """Store the host that Nomad has chosen, once that host has answered a call.
@@ -206,15 +218,15 @@ class _Placer:
         """Store why a worker has to wait, if that is known yet."""
         nomad, hosts = self._nomad, self._core.hosts
         is_starting_up = time.monotonic() < self._started + _START_UP_SECONDS
-        lacking = nomad.lacking_for(run_id)
+        lacking = self._lacking(run_id, choices)
         error = nomad.fault or nomad.refusal_of(run_id)
-        if not choices.usable:
+        if not choices.usable and lacking is None:
             is_brief = choices.is_undecided or any(hosts.state(name).is_connecting for name in choices.obstacles)
             reason = "; ".join(choices.obstacles.values())
         elif error:
             is_brief, reason = is_starting_up, f"{error.message}; {error.hint}"
         elif lacking is not None:
-            problems = {host.name: nomad.problem_of(host) for host in choices.usable}
+            problems = {host.name: nomad.problem_of(host) for host in (*choices.usable, *choices.full)}
             full = [name for name, problem in problems.items() if not problem]
             is_brief = is_starting_up and not lacking
             reasons = [*_no_room(worker, full, lacking), *filter(None, problems.values()), *choices.obstacles.values()]

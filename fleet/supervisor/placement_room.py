@@ -11,6 +11,7 @@ from fleet.hosts.registry import Host
 from fleet.model.states import AWAKE, State
 from fleet.model.worker import Worker
 from fleet.reconcile import actions, lease
+from fleet.supervisor.placement_choices import reserved_mb_on
 from fleet.workers import lifecycle
 from fleet.workers.core import Core
 
@@ -25,7 +26,7 @@ class RoomMaker:
         self._core = core
         # This holds, by the spawn id of each waiting worker, when room was last made for it.
         self._made_room_at: dict[str, float] = {}
-        self._hibernating: set[str] = set()
+        self._hibernating: dict[str, Worker] = {}
 
     def begin_pass(self) -> None:
         """Forget the room that was made long enough ago to be free by now."""
@@ -40,9 +41,8 @@ class RoomMaker:
         by_name = {host.name: host for host in hosts}
         for name in dict.fromkeys(each.runs_on for each in idle if each.runs_on in by_name):
             assert name
-            used_mb = sum(
-                each.launch.reserved_mb for each in self._running_on(name) if each.id not in self._hibernating
-            )
+            leaving_mb = sum(each.launch.reserved_mb for each in self._hibernating.values() if each.runs_on == name)
+            used_mb = reserved_mb_on(self._core, name) - leaving_mb
             # Nomad has just found no room, so at least one worker must go, whatever the records add up to.
             missing_mb = max(1, used_mb + worker.launch.reserved_mb - by_name[name].memory_mb)
             chosen = []
@@ -52,7 +52,7 @@ class RoomMaker:
                 if missing_mb <= 0:
                     self._made_room_at[worker.spawn_id] = time.monotonic()
                     for each in chosen:
-                        self._hibernating.add(each.id)
+                        self._hibernating[each.id] = each
                         in_the_background(self._hibernate(each))
                     return True
         return False
@@ -61,7 +61,7 @@ class RoomMaker:
         """Return the least used host for a worker that something waits for, since its wait could be a deadlock."""
         if not hosts or not self._is_awaited(worker):
             return None
-        return min(hosts, key=lambda host: sum(each.launch.reserved_mb for each in self._running_on(host.name)))
+        return min(hosts, key=lambda host: reserved_mb_on(self._core, host.name))
 
     def _is_awaited(self, worker: Worker) -> bool:
         if worker.launch.is_utility or worker.at_terminal or worker.id in self._core.messaging.awaited_workers():
@@ -71,10 +71,6 @@ class RoomMaker:
         if not worker.parent or any(each.parent == worker.parent for each in placed):
             return False
         return any(each.mailbox == worker.parent and each.state is not State.IDLE for each in placed)
-
-    def _running_on(self, host_name: str) -> list[Worker]:
-        workers = self._core.records.workers.awake()
-        return [worker for worker in workers if worker.runs_on == host_name and not worker.launch.is_utility]
 
     def _able_to_hibernate(self) -> list[Worker]:
         """Return the remote workers that could hibernate now, with the one that has been idle longest first."""
@@ -100,4 +96,4 @@ class RoomMaker:
                 else:
                     lifecycle.apply(core.records, core.paths, actions.Hibernate(worker))
         finally:
-            self._hibernating.discard(worker.id)
+            del self._hibernating[worker.id]

@@ -117,11 +117,8 @@ class Agent(NamedTuple):
 
     async def install(self, program: str, files: Mapping[Path, str], systemd: SystemdClient) -> None:
         """Write the agent's files and its unit. If anything has changed and the agent is running, restart it."""
-        unit_file = await systemd.own_unit_folder() / self.unit
-        has_new_files = await asyncio.to_thread(write_changed, files)
-        has_new_unit = await asyncio.to_thread(write_changed, {unit_file: self._unit_text(program)})
-        if has_new_unit:
-            await systemd.reload()
+        has_new_files = await asyncio.to_thread(write_changed, {**files, self._program_file: program})
+        has_new_unit = await self._write_unit(program, systemd)
         if (has_new_files or has_new_unit) and await self.is_started(systemd):
             await systemd.restart(self.unit)
 
@@ -131,7 +128,9 @@ class Agent(NamedTuple):
 
     async def start(self, systemd: SystemdClient) -> None:
         """Start the agent if it is installed and is not running. This does not wait until it answers."""
-        if (await systemd.own_unit_folder() / self.unit).exists():
+        if program := await asyncio.to_thread(read_small_file, self._program_file):
+            # A private manager keeps its unit files in a runtime folder, which a reboot or `shutdown` deletes.
+            await self._write_unit(program, systemd)
             await systemd.start(self.unit)
 
     async def stop(self, systemd: SystemdClient) -> None:
@@ -147,6 +146,19 @@ class Agent(NamedTuple):
             unit_file.unlink()
             await systemd.reload()
         await asyncio.to_thread(delete_tree, self.folder)
+
+    @property
+    def _program_file(self) -> Path:
+        """Return the file that holds the path of `nomad`, as it was found when the agent was installed."""
+        return self.folder / "program"
+
+    async def _write_unit(self, program: str, systemd: SystemdClient) -> bool:
+        """Write the unit's file if it is missing or out of date, and return whether it was."""
+        unit_file = await systemd.own_unit_folder() / self.unit
+        is_new = await asyncio.to_thread(lambda: write_changed({unit_file: self._unit_text(program)}))
+        if is_new:
+            await systemd.reload()
+        return is_new
 
     def _unit_text(self, program: str) -> str:
         command = " ".join(map(quote, [program, "agent", f"-config={self.config_file}"]))
