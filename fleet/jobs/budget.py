@@ -22,8 +22,6 @@ from fleet.workers.job_budgets import JobLimit, JobLimits
 from fleet.workers.job_budgets import total as total
 from fleet.workers.records import Records
 
-_CUT_OFF_CHECK_SECONDS = 1
-
 
 class JobBudget:
     """Holds a job's turns to its budget. A pipeline's landing uses the pipeline's budget."""
@@ -78,19 +76,12 @@ class JobBudget:
                 timer.cancel()
 
     async def _expire_later(self, limit: asyncio.Timeout, seconds: float, counted_seconds: float) -> None:
-        """End a time limit after these seconds, and after as many more as the job's workers were cut off meanwhile."""
+        """End a time limit after these seconds, and after as many more as the job's host was unreachable meanwhile."""
         while seconds > 0:
             await asyncio.sleep(seconds)
-            if self._has_worker_cut_off():
-                seconds = _CUT_OFF_CHECK_SECONDS
-            else:
-                seconds = self._store.jobs[self._job_id].seconds_cut_off - counted_seconds
+            seconds = self._store.jobs[self._job_id].seconds_cut_off - counted_seconds
             counted_seconds += seconds
         limit.reschedule(0)
-
-    def _has_worker_cut_off(self) -> bool:
-        awake = self._records.workers.awake()
-        return any(worker.launch.job == self._job_id and worker.clock.cut_off_since for worker in awake)
 
     def record(self, spawn_id: str | None = None) -> None:
         """Store what each spawn has used, and start counting `spawn_id`. A resume replaces a worker's own figures."""

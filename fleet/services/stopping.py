@@ -122,6 +122,7 @@ class StoppingService:
 
     async def _give_up(self, request: RequestContext, workers: list[Worker], reason: Reason) -> None:
         """Give up those of the workers whose hosts are unreachable, and say what that means."""
+        await self._unreachable.until_known(workers)
         hosts = {worker.id: self._unreachable.host_of(worker) for worker in workers}
         cut_off = [self._records.workers.current(worker) for worker in workers if hosts[worker.id]]
         for worker in cut_off:

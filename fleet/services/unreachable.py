@@ -36,6 +36,15 @@ class UnreachableHosts:
         host = host_of(self._core, self._records.workers.current(worker))
         return host if host and seconds_away(self._core, host) > for_seconds else None
 
+    async def until_known(self, workers: Sequence[Worker]) -> None:
+        """Wait until the first attempt to connect to each of these workers' hosts has succeeded or failed."""
+        hosts = {host for worker in workers if (host := host_of(self._core, worker))}
+
+        def find_known() -> bool | None:
+            return None if any(self._core.hosts.state(host).is_connecting for host in hosts) else True
+
+        await self._records.changes.until([HOSTS], find_known)
+
     def warn(self, request: RequestContext, worker: Worker) -> None:
         """Warn the caller if a live worker's host is unreachable."""
         if (host := self.host_of(worker)) and self._records.workers.current(worker).state not in ENDED:

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterable
 from typing import NoReturn
 
 from fleet.model.worker import Worker
@@ -16,6 +15,7 @@ from fleet.workers.changes import HOSTS
 from fleet.workers.core import Core
 
 _CHECK_SECONDS = 0.5
+_EXTENSION_SECONDS = 5
 
 
 async def set_watchdog(core: Core, worker: Worker) -> None:
@@ -34,11 +34,14 @@ async def set_watchdog(core: Core, worker: Worker) -> None:
 async def watch_unreachable_hosts(core: Core) -> NoReturn:
     """Check the remote runs whenever a host drops or returns, and regularly while a host is unreachable."""
     hosts = core.hosts
+    extended_until: dict[str, float] = {}
     while True:
         needs_timer = True
         with contextlib.suppress(sqlite3.Error):  # Whoever calls is told of a broken database.
             is_any_cut_off = _check_runs(core)
             needs_timer = is_any_cut_off or not all(map(hosts.is_reachable, hosts.all()))
+            if needs_timer:
+                _extend_jobs(core, extended_until)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_CHECK_SECONDS if needs_timer else None):
                 await core.records.changes.next_change([HOSTS])
@@ -52,7 +55,6 @@ def _check_runs(core: Core) -> bool:
     returned = [each for each, host in remote if each.clock.cut_off_since is not None and core.hosts.is_reachable(host)]
     due = [(worker, host) for worker, host in cut_off if tick >= _give_up_at(core, worker, host, tick)]
 
-    _extend_jobs(core, [*returned, *(worker for worker, _ in due)], tick)
     for worker in map(records.workers.current, returned):
         with records.workers.changing(worker):
             worker.clock = watchdog.after_return(worker.clock, tick)
@@ -75,12 +77,20 @@ def seconds_away(core: Core, host: str) -> float:
     return 0 if state.problem is None or state.is_connecting else max(0, time.time() - state.since)
 
 
-def _extend_jobs(core: Core, workers: Iterable[Worker], tick: float) -> None:
-    """Add the time for which these workers were cut off to the time limits of their jobs, once for each job."""
-    jobs = core.records.store.jobs
-    cut_off_since = {each.launch.job: each.clock.cut_off_since for each in workers if each.clock.cut_off_since}
-    for job_id, since in cut_off_since.items():
-        job = jobs.get(job_id or "")
-        if job and job.state == "active" and since < tick:
-            resumed_at = (job.resumed_at or job.started_at) + tick - since
-            jobs.update(job.id, resumed_at=resumed_at, seconds_cut_off=job.seconds_cut_off + tick - since)
+def _extend_jobs(core: Core, extended_until: dict[str, float]) -> None:
+    """Add to the time limit of each active job that has its workspace or a worker on an unreachable host.
+
+    The time is added a little in advance. `extended_until` holds, by job, when the last addition is used up.
+    """
+    store, tick = core.records.store, time.monotonic()
+    with_cut_off_worker = {each.launch.job for each in core.records.workers.awake() if each.clock.cut_off_since}
+    for job in store.jobs.open():
+        if job.state != "active" or tick < extended_until.get(job.id, 0):
+            continue
+        extended_until.pop(job.id, None)
+        workspace = store.workspaces.get(job.params.get("workspace") or "")
+        if job.id in with_cut_off_worker or (workspace and workspace.host and seconds_away(core, workspace.host)):
+            seconds = _EXTENSION_SECONDS + _CHECK_SECONDS  # The next addition can come that much late.
+            resumed_at = (job.resumed_at or job.started_at) + seconds
+            store.jobs.update(job.id, resumed_at=resumed_at, seconds_cut_off=job.seconds_cut_off + seconds)
+            extended_until[job.id] = tick + _EXTENSION_SECONDS

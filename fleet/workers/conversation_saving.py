@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import socket
 import weakref
 from pathlib import Path
@@ -21,12 +22,13 @@ from fleet.reconcile import moves
 from fleet.runner.remote import conversation_calls
 from fleet.runner.remote.connection import HostConnection
 from fleet.runner.remote.conversation_calls import PARTS, ConversationCalls, Part
-from fleet.workers import recap
+from fleet.workers import lifecycle, recap
 from fleet.workers.core import Core
 
 # A host that sends an archive more slowly than this must not keep one of the daemon's threads for ever.
 _TRANSFER_SECONDS = 600
 _AFTER_EVERY_ENTRY = 2**62
+_NOT_SAVED = "the home could not save its"
 _NAMES = {"harness": "conversation", "artifacts": "artifacts"}
 
 # These are keyed by the id of a conversation. A save that is waiting for its lock will cover any later turn too.
@@ -132,12 +134,14 @@ async def _save_under_lock(core: Core, asked_for: Worker) -> list[str]:
     worker = _latest_record(core, before)
     if worker is None or worker.conversation.copy_at_home.host != host:
         return []
-    warnings = [f"the home could not save its {_NAMES[part]} from {host}: {text}" for part, text in problems.items()]
+    warnings = [f"{_NOT_SAVED} {_NAMES[part]} from {host}: {text}" for part, text in problems.items()]
     with records.workers.changing(worker, needs_reconcile=False):
         copy = worker.conversation.copy_at_home
         if "harness" not in problems:
             copy.saved_turns = before.conversation.copy_at_home.turns
             copy.saved_entry = newest_entries[0].seq if newest_entries else 0
+        # The failure of an earlier save no longer applies. The transcript keeps it.
+        worker.warnings = [each for each in worker.warnings if each in warnings or not each.startswith(_NOT_SAVED)]
         for warning in warnings:
             # The next link saves what a lost link has missed, so that is not worth a letter.
             if records.history.warn(worker, warning) and core.hosts.is_reachable(host) and not worker.tethered:
@@ -157,7 +161,7 @@ async def _fetch(core: Core, worker: Worker, part: Part, *, host: str) -> list[s
     draft = conversation_calls.draft_for(target)
     ours, theirs = socket.socketpair()
     ours.settimeout(_TRANSFER_SECONDS)
-    unpacking = asyncio.create_task(asyncio.to_thread(conversation_calls.unpack, ours, draft, selection.most_bytes))
+    unpacking = asyncio.create_task(conversation_calls.unpack(ours, draft, selection.most_bytes))
     try:
         packed = await _call_send(connection, worker, part, selection=selection, stream=theirs, unpacking=unpacking)
         latest = _latest_record(core, worker)
@@ -195,13 +199,19 @@ async def _call_send(
 
 async def _send(core: Core, connection: HostConnection, worker: Worker, part: Part) -> None:
     """Replace one of a conversation's folders on a host with the home's copy."""
-    selection = _selection(core, worker, part)
+
+    async def select() -> Selection:
+        return _selection(core, worker, part)
+
+    selection = await core.config_cache.carry_out(
+        select, functools.partial(lifecycle.postpone_start, core.records, worker)
+    )
     # A limit that was lowered since the save must not keep the worker from starting.
     selection.most_bytes = max(selection.most_bytes, 2**31)
     ours, theirs = socket.socketpair()
     outcomes = await asyncio.gather(
         connection.call(ConversationCalls.receive, worker, part, selection.most_bytes, theirs),
-        asyncio.to_thread(conversation_calls.pack, core.paths, worker, part, selection=selection, stream=ours),
+        conversation_calls.pack(core.paths, worker, part, selection=selection, stream=ours),
         return_exceptions=True,
     )
     for outcome in outcomes:

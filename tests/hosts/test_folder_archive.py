@@ -1,5 +1,6 @@
 """What travels when a conversation is saved: no link, no secret, nothing over the limit, and only whole databases."""
 
+import asyncio
 import contextlib
 import gzip
 import io
@@ -151,8 +152,8 @@ def test_a_key_that_a_run_held_is_overwritten_in_texts_and_databases(tmp_path):
         database.executescript(f"PRAGMA journal_mode=WAL; CREATE TABLE t (x); INSERT INTO t VALUES ('KEY={KEY}')")
         ours, theirs = socket.socketpair()
         selection = Selection(patterns=["*"], most_bytes=2**20, is_conversation=True)
-        conversation_calls.pack(paths, worker, "harness", selection=selection, stream=theirs)
-    conversation_calls.unpack(ours, tmp_path / "copy", 2**20)
+        asyncio.run(conversation_calls.pack(paths, worker, "harness", selection=selection, stream=theirs))
+    asyncio.run(conversation_calls.unpack(ours, tmp_path / "copy", 2**20))
     assert not any(KEY.encode() in content for content in contents(tmp_path / "copy").values())
     with contextlib.closing(sqlite3.connect(tmp_path / "copy/x.db")) as database:
         assert database.execute("SELECT x FROM t").fetchall() == [("KEY=" + "x" * len(KEY),)]

@@ -7,9 +7,10 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from fleet.credentials import fingerprints
 from fleet.credentials.spawn_secrets import known_secrets
@@ -25,6 +26,10 @@ Part = Literal["harness", "artifacts"]
 PARTS: tuple[Part, ...] = ("harness", "artifacts")
 # Half of a shorter secret could occur in other data by chance.
 _LONG_SECRET_BYTES = 24
+# A transfer spends its time waiting for the other machine, and must not use up the few threads that others share.
+_transfer_threads = ThreadPoolExecutor(64, thread_name_prefix="transfer")
+
+Result = TypeVar("Result")
 
 
 class ConversationCalls:
@@ -35,14 +40,14 @@ class ConversationCalls:
 
     async def send(self, worker: Worker, part: Part, selection: Selection, stream: socket.socket) -> Packed:
         """Write one of a conversation's folders to the stream."""
-        return await asyncio.to_thread(pack, self._paths, worker, part, selection=selection, stream=stream)
+        return await pack(self._paths, worker, part, selection=selection, stream=stream)
 
     async def receive(self, worker: Worker, part: Part, most_bytes: int, stream: socket.socket) -> None:
         """Replace one of a conversation's folders with the archive in the stream."""
         target = folder_of(self._paths, worker, part)
         draft = draft_for(target)
         try:
-            if await asyncio.to_thread(unpack, stream, draft, most_bytes):
+            if await unpack(stream, draft, most_bytes):
                 put_in_place(draft, target)
         finally:
             await asyncio.to_thread(delete_tree, draft)
@@ -66,20 +71,28 @@ def draft_for(target: Path) -> Path:
     return target.with_name(f".{target.name}.{os.urandom(4).hex()}")
 
 
-def pack(paths: FleetPaths, worker: Worker, part: Part, *, selection: Selection, stream: socket.socket) -> Packed:
+async def pack(paths: FleetPaths, worker: Worker, part: Part, *, selection: Selection, stream: socket.socket) -> Packed:
     """Write one of a conversation's folders to a socket without this machine's secrets, and close the socket."""
-    with stream, stream.makefile("wb") as file:
-        checkout = worker.launch.checkout
-        # The secrets themselves are deleted when a run ends, but their fingerprints stay with the workspace.
-        recorded = fingerprints.of_workspace(paths, checkout.id) if checkout else fingerprints.Fingerprints()
-        masked = functools.partial(_masked, known_secrets(paths, worker.spawn_id), recorded)
-        return folder_archive.pack(folder_of(paths, worker, part), selection, file, masked)
+
+    def write() -> Packed:
+        with stream, stream.makefile("wb") as file:
+            checkout = worker.launch.checkout
+            # The secrets themselves are deleted when a run ends, but their fingerprints stay with the workspace.
+            recorded = fingerprints.of_workspace(paths, checkout.id) if checkout else fingerprints.Fingerprints()
+            masked = functools.partial(_masked, known_secrets(paths, worker.spawn_id), recorded)
+            return folder_archive.pack(folder_of(paths, worker, part), selection, file, masked)
+
+    return await _in_transfer_thread(write)
 
 
-def unpack(stream: socket.socket, draft: Path, most_bytes: int) -> bool:
+async def unpack(stream: socket.socket, draft: Path, most_bytes: int) -> bool:
     """Unpack the archive from a socket into a new folder, and close the socket. Return whether there was an archive."""
-    with stream, stream.makefile("rb") as file:
-        return folder_archive.unpack(file, draft, most_bytes)
+
+    def read() -> bool:
+        with stream, stream.makefile("rb") as file:
+            return folder_archive.unpack(file, draft, most_bytes)
+
+    return await _in_transfer_thread(read)
 
 
 def put_in_place(draft: Path, target: Path) -> None:
@@ -108,3 +121,7 @@ def _pieces(secret: bytes, *, is_database: bool) -> Iterator[bytes]:
     if is_database and len(secret) >= _LONG_SECRET_BYTES:
         yield secret[: len(secret) // 2]
         yield secret[len(secret) // 2 :]
+
+
+async def _in_transfer_thread(work: Callable[[], Result]) -> Result:
+    return await asyncio.get_running_loop().run_in_executor(_transfer_threads, work)
