@@ -122,6 +122,8 @@ class _CommandLine:
         self._prints_json |= command.prints == "json"
         self._prints_verbatim = command.prints == "verbatim"
         self._warn_of_unused_input(invocation)
+        if command.is_open_ended and not self._prints_json:
+            render.renderer_of(command.name)  # It is imported now, since an upgrade may replace it during the wait.
         client = Client(os.environ, self._on_note, manager=invocation.manager, worker_socket=self._worker_socket)
         client.watched = sys.stderr.isatty()
         result = dispatch(command, invocation.arguments, client)

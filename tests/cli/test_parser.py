@@ -2,7 +2,10 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from fleet.cli import flags
 from fleet.cli.parser import parse
 from fleet.commands import registry
 from fleet.commands.registry import function_of
@@ -68,6 +71,19 @@ def test_a_call_imports_nothing_heavy(user):
     assert "fleet.client" in imported
     assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}
     assert not imported & {"fleet.cli.examples", "fleet.cli.help", "fleet.cli.help_groups", "fleet.cli.hints"}
+    # Each of these would add between a twentieth and a tenth to the command's time.
+    assert not imported & {"argparse", "fleet.display.render_teams", "pathlib", "shutil", "signal", "socket"}
+
+
+@given(st.data())
+def test_plain_flags_are_read_as_argparse_reads_them(data):
+    command = public_commands()[data.draw(st.sampled_from(["run", "wait", "logs", "shell", "task create"]))]
+    names = ["--json", "--manager", "--stdin", "--task-file", "--typo", *(each.flag for each in command.parameters)]
+    values = st.sampled_from(["", "7", "1.5", "-1", "-", "-c", "a=b", "two words", "- a list"])
+    with_value = st.tuples(st.sampled_from(names), values).map("=".join)
+    words = data.draw(st.lists(st.sampled_from(names) | values | with_value, max_size=4))
+    if plain := flags.read_plain(command, words):
+        assert plain == flags.read_with_argparse(command, words)
 
 
 @pytest.mark.parametrize(
@@ -85,12 +101,12 @@ def test_a_local_command_imports_only_what_it_needs(user, words, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "fleet", *words.split()]
     report = subprocess.run(command, env=user.env, cwd=user.repo, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "fleet.services.local_context" in imported and unwanted not in imported
+    assert "fleet.dispatch" in imported and unwanted not in imported
 
 
 def test_every_command_with_a_result_has_a_text_form():
     with_results = {name for name, command in public_commands().items() if command.result}
-    assert with_results - render._RENDERERS.keys() == set()
+    assert [name for name in with_results if not render.renderer_of(name)] == []
 
 
 def test_a_second_command_cannot_take_a_name():
