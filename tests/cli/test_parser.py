@@ -72,7 +72,7 @@ def test_a_call_imports_nothing_heavy(user):
     assert not imported & {"asyncio", "dbus_fast", "psutil", "pydantic", "sqlite3", "subprocess", "yaml"}
     assert not imported & {"fleet.cli.examples", "fleet.cli.help", "fleet.cli.help_groups", "fleet.cli.hints"}
     # Each of these would add between a twentieth and a tenth to the command's time.
-    assert not imported & {"argparse", "fleet.display.render_teams", "pathlib", "shutil", "signal", "socket"}
+    assert not imported & {"argparse", "fleet.display.render_teams", "pathlib", "shutil", "signal", "socket", "typing"}
 
 
 @given(st.data())

@@ -35,7 +35,7 @@ def comparison(name, beside, rows):
 
 def with_table(page, table):
     """Return a page's text with this table in place of the table that has its name."""
-    pattern = re.escape(_marker(table.name)) + r"\n\n?(?:\|.*\n)*"
+    pattern = re.escape(_marker(table.name)) + r"\n(?:\n(?:\|.*\n)+)?"
     text, count = re.subn(pattern, lambda _: table.markdown(), page)
     assert count == 1, f"the page must have the line {_marker(table.name)} once"
     return text
