@@ -33,15 +33,15 @@ HOME_FAULTS = ("cut home", *HOME_PROGRAMS)
 
 
 class Faults:
-    """Causes one fault after another on one machine. Each kind comes once before any kind comes again."""
+    """Causes one fault after another on one machine. A round has each kind of fault once, in a random order."""
 
     def __init__(self, chaos, machine, generator):
         self.chaos, self.machine, self.random = chaos, machine, generator
         is_home = machine is chaos.machines.home
         self.kinds, self.programs = (HOME_FAULTS, HOME_PROGRAMS) if is_home else (HOST_FAULTS, HOST_PROGRAMS)
 
-    def cause_until_over(self):
-        while True:
+    def cause(self, rounds):
+        for _ in range(rounds):
             for kind in self.random.sample(self.kinds, len(self.kinds)):
                 if self.chaos.is_over.wait(self.random.expovariate(1 / self.chaos.pause)):
                     return
@@ -112,10 +112,11 @@ class RunWatcher:
 class HostChaos(MessageRun):
     """Runs the chaos on a home and its hosts."""
 
-    def __init__(self, machines, seed, hosts, workers, messages, tasks, pause):
+    def __init__(self, machines, seed, hosts, workers, messages, tasks, pause, rounds):
         super().__init__(machines.user, seed, workers, messages)
-        self.machines, self.pause = machines, pause
-        self.caused, self.started_at = collections.Counter(), time.monotonic()
+        self.machines, self.pause, self.rounds = machines, pause, rounds
+        self.caused = collections.Counter()
+        self.started_at = self.faults_began_at = time.monotonic()
         for _ in range(hosts):
             machines.add_host()
         # Each has its own generator, so that its choices do not depend on the timing of the others.
@@ -157,17 +158,23 @@ class HostChaos(MessageRun):
     def _work_under_faults(self):
         assert not any(map(self.spawn, self.workers))
         self.landings.start_drain()
+        self.faults_began_at = time.monotonic()
         with ThreadPoolExecutor(len(self.faults) + 1) as background, ThreadPoolExecutor(2) as pool:
-            faults = [background.submit(each.cause_until_over) for each in self.faults]
+            faults = [background.submit(each.cause, self.rounds) for each in self.faults]
             landings = background.submit(self.landings.land_by_hand)
             try:
-                list(pool.map(self.send, range(len(self.plans))))
-                landings.result()
-                self.wait_for_open_work()
+                list(pool.map(self._send_in_time, range(len(self.plans))))
+                for each in (*faults, landings):
+                    each.result()
             finally:
                 self.is_over.set()
-            for each in faults:
-                each.result()
+
+    def _send_in_time(self, number):
+        """Send a message when its turn has come. The messages are spread over the expected length of the faults."""
+        round_seconds = len(HOST_FAULTS) * self.pause + LONGEST_OUTAGE_SECONDS
+        due_at = self.faults_began_at + self.rounds * round_seconds * number / len(self.plans)
+        time.sleep(max(0, due_at - time.monotonic()))
+        self.send(number)
 
     def wait_for_open_work(self):
         deadline = time.monotonic() + 120 + len(self.plans) + 30 * self.landings.tasks
@@ -202,7 +209,8 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     for name, default in (("hosts", 3), ("seed", 1), ("workers", 10), ("messages", 500), ("tasks", 12)):
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--pause", type=float, default=20, help="the mean of the seconds between a machine's faults")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each machine gets each kind of fault")
+    parser.add_argument("--pause", type=float, default=10, help="the mean of the seconds between a machine's faults")
     with Machines(ScriptedModel()) as machines:
         chaos = HostChaos(machines, **vars(parser.parse_args()))
         broken = True

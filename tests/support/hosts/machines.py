@@ -19,7 +19,7 @@ HOST_HOME = Path("/home/fleet")
 FIRST_MODEL_PORT = 18000
 LINES_OF_EACH_LOG = 40
 # Parts of the command lines of a machine's own manager, bus and sshd.
-OWN_PROGRAMS = ("systemd --user", "dbus-daemon --session", "dbus-broker", "[listener]")
+OWN_PROGRAMS = ("systemd --user", "dbus-daemon --session", "dbus-broker", "/usr/sbin/sshd -D")
 
 
 class HomeUser(User):
