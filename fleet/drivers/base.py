@@ -85,6 +85,10 @@ class Driver(abc.ABC):
         """Return how long the harness gets to exit after SIGTERM, up to `most`, before it is killed."""
         return most
 
+    def exits_sooner_without_relay(self) -> bool:
+        """Return whether the shim should end our MCP relay before it sends the harness SIGTERM."""
+        return False
+
     def receive_text(self, line: str) -> None:  # noqa: B027
         """Handle a line of the harness's output that is not a JSON object."""
 

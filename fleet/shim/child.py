@@ -82,6 +82,16 @@ class Child:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
+    def kill_helper(self, script: str) -> int | None:
+        """Kill the process that this child has started with one of our scripts, and return its PID if there is one."""
+        with contextlib.suppress(OSError), open(f"/proc/{self._pid}/task/{self._pid}/children") as children:
+            for pid in map(int, children.read().split()):
+                with open(f"/proc/{pid}/cmdline", "rb") as command_line:
+                    if f"/{script}\0".encode() in command_line.read():
+                        os.kill(pid, signal.SIGKILL)
+                        return pid
+        return None
+
     def reap(self) -> None:
         """If the process has exited, read its last output and call `on_exit`."""
         if not self.running:

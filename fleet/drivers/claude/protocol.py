@@ -120,6 +120,10 @@ class Protocol(Driver):
         """Send the `interrupt` request."""
         self._send_control("interrupt")
 
+    def exits_sooner_without_relay(self) -> bool:
+        """Return True, because Claude Code waits at least 50 ms for each MCP server that it has to stop itself."""
+        return True
+
     def list_models(self, request_id: str) -> None:
         """Report the models and the login that the answer to `initialize` described."""
         models = {each["value"]: each.get("supportedEffortLevels", []) for each in self._handshake.get("models", [])}
