@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # Importing the types would slow the start of every shim.
 
 # This is less than the unit's default stop timeout, which leaves time to report.
 _HARNESS_EXIT_SECONDS = 3
+_RELAY_EXIT_SECONDS, _RELAY_POLL_SECONDS = 0.03, 0.001
 _LAST_REPORT_SECONDS = 20
 _TOOL_TEXT_CHARS = 4000
 
@@ -421,10 +422,21 @@ class Shim:
         self._asked_to_stop = True
         if self._harness and self._harness.running:
             # It gets a moment to save its conversation. When we exit, systemd kills whatever is left.
-            self._harness.signal(signal.SIGTERM)
             self._loop.after(self._driver.seconds_to_save(_HARNESS_EXIT_SECONDS), lambda: self._end("asked", ""))
+            # During a turn, the model would be told that its tools have failed.
+            ends_relay = not self._in_turn and self._driver.exits_sooner_without_relay()
+            relay = self._harness.kill_helper(Script.RELAY) if ends_relay else None
+            self._terminate_harness(relay, deadline=time.monotonic() + _RELAY_EXIT_SECONDS)
         else:
             self._end("asked", "")
+
+    def _terminate_harness(self, relay: int | None, *, deadline: float) -> None:
+        """Send the harness SIGTERM as soon as it has noticed that this relay has ended, or else at the deadline."""
+        assert self._harness
+        if relay and os.path.exists(f"/proc/{relay}") and time.monotonic() < deadline:
+            self._loop.after(_RELAY_POLL_SECONDS, lambda: self._terminate_harness(relay, deadline=deadline))
+        else:
+            self._harness.signal(signal.SIGTERM)
 
     def _end(self, why: Why, text: str) -> None:
         """Begin to end the run. Its last hooks run first, unless the worker is only hibernating."""
