@@ -135,7 +135,7 @@ def measure(model, rounds):
     assert psutil.virtual_memory().available > needed, f"{MANY:,} workers need {needed // 10**9} GB of free memory"
     user, rows, took = User(model), [], {}
     use_tiny(user)
-    patient = {"hibernateAfterMinutes": None, "idleTimeoutMinutes": 1000}
+    patient = {"hibernateAfterMinutes": None, "idleTimeoutMinutes": 240}
     configure(user, maxWorkers=MANY + 10, limits={"fleet": {"tasks": 10**5}}, **patient)
     for live, size in itertools.pairwise((0, FEW, 100, TOP_SIZE, MANY)):
         add_live_workers(user, range(live, size))
