@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import resource
 import sys
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from fleet.daemon.daemon import serve  # noqa: E402
 
 gc.freeze()
 gc.enable()
+
+# Each live worker keeps connections open, so the usual soft limit of 1,024 files would cap the size of the fleet.
+_, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
 name, state, config = sys.argv[1:]
 asyncio.run(serve(FleetPaths(name, Path(state), Path(config))))

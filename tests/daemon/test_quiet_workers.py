@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from fleet.supervisor.quiet_workers import QuietWorkers
 from fleet.systemd.manager import SystemdClient
 from fleet.systemd.unit_tracker import UnitTracker
 from tests.support.records import a_worker
+from tests.support.user import systemctl
 
 CONFIG = object()
 UNITS = {f"{name}.service": Unit(running=True) for name in ("one", "two", "busy")}
@@ -89,3 +91,11 @@ def test_systemd_is_asked_only_about_the_units_that_have_changed():
     asyncio.run(asyncio.wait_for(run(), 60))
     # The whole list is also fetched after a reload of the manager, which another test may cause at any time.
     assert 1 <= asked.count(pattern) <= 1 + len(reloads)
+
+
+@pytest.mark.fresh_daemons
+def test_the_usual_soft_limit_on_open_files_does_not_cap_the_fleet(tiny):
+    unit = tiny.ok("spawn")["worker"]["unit"]
+    soft, hard = tiny.daemon().rlimit(resource.RLIMIT_NOFILE)
+    assert soft == hard
+    assert int(systemctl("show", "--value", "--property=LimitNOFILESoft", unit)) == hard

@@ -25,7 +25,7 @@ MOST_TIMES_FEW = 1.3
 _TARGET_ROUNDS = 40
 # The tiny agent calls no model. A closed network makes the gateway serve each worker all the same.
 _NETWORK = "allowlist"
-_BYTES_PER_WORKER = 14 * 10**6
+_BYTES_PER_WORKER = 15 * 10**6
 # This lets the work that follows one call end before the next call is timed.
 _PAUSE_SECONDS = 0.1
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -151,9 +152,13 @@ class RunSandbox:
         """Return the systemd properties that build this sandbox."""
         if not self._has_namespaces:
             return dict(fallback.UNIT_PROPERTIES)
-        return plan.unit_properties(
+        properties = plan.unit_properties(
             self._host, self._mounts, self._aliases, self._copies, closed_network=bool(self.policy)
         )
+        # systemd keeps each unit's IPC and network namespaces as descriptors in transit on a socket. The kernel counts
+        # those of all the user's units against the new unit's soft limit, which at 1,024 allows about 500 sandboxes.
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return properties | {"LimitNOFILE": most_files}
 
     def proofs(self) -> list[Proof]:
         """Return what the shim must prove from inside before it starts the harness."""
