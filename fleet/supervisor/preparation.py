@@ -65,6 +65,8 @@ class Preparer:
     async def _prepare(self, worker: Worker) -> RunSpec:
         if self._before_run:
             await self._bring_files(worker)
+            # Those steps give the run its watchdog, and may give it a new session.
+            worker = lifecycle.still_starting(self._records, worker) or worker
         has_namespaces = True
         if worker.launch.may_fall_back and worker.launch.hardened:
             # The host is asked. A failed start proves nothing, since a worker might bring that about.
