@@ -121,7 +121,7 @@ class WorkspaceView(Result):
     landing: LastLandingView | None
 
 
-class PlacementView(Result):
+class AllowedHostsView(Result):
     """Shows which hosts may run a remote worker. Without a `host`, any that has the labels may."""
 
     host: str | None
@@ -177,7 +177,7 @@ class WorkerView(MemberView):
     usage: UsageView
     # Only a remote worker has these three. Its `host` is null until it is placed, and its paths and its unit are those
     # on that host. While the host is unreachable, the rest of this view is the last that was known.
-    placement: PlacementView | None = None
+    placement: AllowedHostsView | None = None
     host: str | None = None
     unreachable_since: str | None = None
 

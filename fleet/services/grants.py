@@ -16,7 +16,7 @@ from fleet.results.grants import GrantRequestResult, GrantResult
 from fleet.services.access import Access
 from fleet.services.request import RequestContext, check_timeout, no_answer_yet
 from fleet.services.sandbox_views import server_views
-from fleet.services.views import on_its_host, worker_view
+from fleet.services.views import worker_view
 from fleet.wire import OPERATOR
 from fleet.workers import grant_notices, grant_requests
 from fleet.workers.core import Core
@@ -84,9 +84,9 @@ class GrantService:
             worker,
             kind,
             value,
-            cwd=on_its_host(self._records.store, worker, request.cwd or worker.launch.cwd),
+            cwd=self._records.store.as_on_host(worker, request.cwd or worker.launch.cwd),
             user_home=Path(host.home) if host else user_home(saved_environment(paths, worker.spawn_id)),
-            own_home=Path(on_its_host(self._records.store, worker, str(own_home))),
+            own_home=Path(self._records.store.as_on_host(worker, str(own_home))),
         )
         text = grant_requests.question_text(requested, reason)
         if self._mail.item(request.id):  # The request is repeated after a crash.

@@ -116,7 +116,7 @@ class RequestService:
         worker = self._records.workers.current(principal.worker) if principal.worker else None
         if worker and worker.notice and worker.state not in ENDED:
             with self._records.workers.changing(worker, needs_reconcile=False):
-                footer.notice, worker.notice = worker.notice, ""
+                footer.notice, worker.notice = self._records.store.as_on_host(worker, worker.notice), ""
         return footer
 
     def _renew_lease(self, worker: Worker) -> None:

@@ -31,7 +31,7 @@ from fleet.results.views import MemberView
 from fleet.services.access import Access
 from fleet.services.request import RequestContext
 from fleet.services.sandbox_views import denial_views, server_views
-from fleet.services.views import fields_of, member_view, message_view, on_its_host, worker_view, worker_with_reply
+from fleet.services.views import fields_of, member_view, message_view, worker_view, worker_with_reply
 from fleet.store.database import Store
 from fleet.workers import hidden_paths, host_reads
 from fleet.workers.core import Core
@@ -109,7 +109,7 @@ class StatusService:
             queue=self._queue(worker),
             processes=processes,
             rss_bytes=sum(process.rss_bytes for process in processes),
-            artifact_folder=on_its_host(self._store, worker, str(artifact_folder)),
+            artifact_folder=self._store.as_on_host(worker, str(artifact_folder)),
             cache_folder=self._cache_folder(worker) if launch.hardened else None,
             grants=GrantsView(**dict(launch.grants)),
             pending_grants=worker.pending_grant.flags if worker.pending_grant else [],
@@ -154,7 +154,7 @@ class StatusService:
         repository = worker.launch.repository
         if host := self._core.hosts.all().get(worker.runs_on or worker.host or ""):
             repository = str(host.layout.mirror_of(repository))
-        return on_its_host(self._store, worker, str(self._core.paths.cache_folder(repository)))
+        return self._store.as_on_host(worker, str(self._core.paths.cache_folder(repository)))
 
     async def _browser_findings(self, worker: Worker) -> list[PromiseView]:
         """Return what `permissions verify` has last found out about browsers under a worker's permission profile."""

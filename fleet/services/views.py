@@ -15,12 +15,12 @@ from fleet.model.workspace import Workspace
 from fleet.results.base import Result, timestamp
 from fleet.results.status import TranscriptEntryView
 from fleet.results.views import (
+    AllowedHostsView,
     CapabilitiesView,
     CheckStatusView,
     LastLandingView,
     MemberView,
     MessageView,
-    PlacementView,
     QuestionView,
     ReasonView,
     ToolCallView,
@@ -85,24 +85,20 @@ def worker_view(store: Store, worker: Worker) -> WorkerView:
 def _show_as_on_host(store: Store, worker: Worker, view: WorkerView) -> None:
     """Add a remote worker's host to its view, and give its folders and its unit the names that they have there."""
     assert worker.launch.placement
-    view.placement = PlacementView(**dict(worker.launch.placement))
+    view.placement = AllowedHostsView(**dict(worker.launch.placement))
     view.host = worker.runs_on or worker.host
     host = store.hosts.get(view.host or "")
     since = host.unreachable_since if host and worker.ended_at is None else None
     view.unreachable_since = timestamp(since) if since else None
     if host:
         view.cwd, view.unit = host.to_host(view.cwd), host.unit_on_host(view.unit)
+        if checkout := worker.launch.checkout:  # A warning's other paths may be those of the home's own files.
+            view.warnings = [each.replace(checkout.root, host.to_host(checkout.root)) for each in view.warnings]
 
 
 def fields_of(view: Result) -> dict[str, Any]:
     """Return the fields that a view has in its JSON, from which a larger view can be made."""
     return {name: value for name, value in view if name in view.model_fields_set}
-
-
-def on_its_host(store: Store, worker: Worker, text: str) -> str:
-    """Return a text in which the paths of a worker's folders are as they are on its host."""
-    host = store.hosts.get(worker.runs_on or worker.host or "")
-    return host.to_host(text) if host else text
 
 
 def worker_with_reply(store: Store, worker: Worker) -> WorkerWithReply:

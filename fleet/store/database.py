@@ -276,6 +276,11 @@ class Store:
         self.reviews.delete(conversation)
         self._db.execute("DELETE FROM transcript WHERE conversation = ?", [conversation])
 
+    def as_on_host(self, worker: Worker, text: str) -> str:
+        """Return a text in which the paths of a worker's folders are as they are on its host."""
+        host = self.hosts.get(worker.runs_on or worker.host or "")
+        return host.to_host(text) if host else text
+
     def setting(self, name: str) -> str | None:
         """Return a small value that the daemon keeps for itself, if it has been saved."""
         row = self._db.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()

@@ -17,7 +17,7 @@ from fleet.web.daemon_calls import calls_of
 from fleet.wire import Json
 
 _BOARD_TASKS = 500
-_ROUTE_ARGUMENTS = ("role", "harness", "permissionProfile", "model", "id", "host")
+_ROUTE_ARGUMENTS = ("role", "harness", "permissionProfile", "model", "id", "host", "hostLabel")
 _USAGE_GROUPINGS = ("day", "model", "role", "project")
 _MOST_DAYS = 366
 

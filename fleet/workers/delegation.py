@@ -124,7 +124,10 @@ def check_child(
     _check_budget_can_hold(store.worker_of_spawn(parent.spawn_id) or parent, child)
     held = _with_delegated_profile(parent.launch)
     child = _with_delegated_profile(child)
-    if elsewhere := host_rights.excess_placement(parent, child, asked=asked, config=settings.config):
+    elsewhere = host_rights.excess_placement(
+        parent, child, asked=asked, config=settings.config, has_new_checkout=has_new_checkout
+    )
+    if elsewhere:
         raise _refusal(elsewhere, "leave out --host and --host-label, or ask your manager to start that worker")
     excess = list(_excess_scope(held, child))
     if checkout := child.checkout:

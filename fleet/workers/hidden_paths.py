@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import shlex
 import sys
 
 from fleet.errors import FleetError
@@ -86,7 +87,17 @@ def _attempts_of_checks(core: Core, worker: Worker) -> list[Attempt]:
 async def _explain(core: Core, worker: Worker, attempts: list[Attempt]) -> list[SandboxDenial]:
     if not (attempts and worker.launch.hardened):
         return []
-    return await host_reads.read(core, worker, lambda runner: runner.explain_paths(worker, attempts)) or []
+    denials = await host_reads.read(core, worker, lambda runner: runner.explain_paths(worker, attempts))
+    return [each for each in denials or [] if each.kind != "path" or _is_flag_with_path(each.hint)]
+
+
+def _is_flag_with_path(hint: str) -> bool:
+    """Return whether a hint is one flag with one value. It becomes part of a command, and a host may have sent it."""
+    try:
+        words = shlex.split(hint)
+    except ValueError:
+        return False
+    return len(words) == 2 and words[0] in ("--read", "--write", "--socket")
 
 
 async def _latest_entries(core: Core, worker: Worker) -> list[TranscriptEntry]:

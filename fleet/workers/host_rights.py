@@ -58,13 +58,17 @@ def options_of_child(
     return replace(options, host=host or ANY_HOST, host_labels=labels)
 
 
-def excess_placement(parent: Worker, child: Launch, *, asked: Project, config: Config) -> list[str]:
+def excess_placement(
+    parent: Worker, child: Launch, *, asked: Project, config: Config, has_new_checkout: bool
+) -> list[str]:
     """Name the place where a child would run, if its controller may not start a worker there with these grants."""
     wanted = child.placement
     if parent.launch.placement:
         is_allowed = _is_within(wanted, _allowed_to_remote(parent, asked))
     elif wanted is None or not parent.launch.hardened:
         is_allowed = True
+    elif child.checkout and child.checkout.is_remote and not has_new_checkout:
+        is_allowed = not _is_for_one_machine(asked)  # It joins one of the controller's workers, as a reviewer does.
     else:
         by_default = placement.choose(SpawnOptions(), config, earlier=None, checkout=None)
         is_allowed = by_default is not None and _is_within(wanted, by_default) and not _is_for_one_machine(asked)

@@ -1,4 +1,4 @@
-"""Checks and bounds the records of another host's ledger, since a host is less trusted than the home."""
+"""Checks and bounds the usage that another host reports, since a host is less trusted than the home."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, Literal, cast
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from fleet.errors import ErrorCode, FleetError
 from fleet.metering.calls import Record
 from fleet.wire import Json
 
@@ -49,6 +50,30 @@ class _Refusal(_Record):
     kind: Literal["refused"]
     message: _Name
     hint: _Name
+
+
+class _Report(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, allow_inf_nan=False, defer_build=True)
+
+    input_tokens: _Count
+    cached_tokens: _Count
+    output_tokens: _Count
+    cache_write_tokens: _Count = 0
+    subagent_calls: _Count = 0
+    cost_usd: _Dollars | None
+    model: _Name = ""
+
+
+def bound_report(event: Json) -> None:
+    """Bound the amounts in a harness's report of its usage, in place. Raise an error if one is not an amount at all.
+
+    A negative amount would otherwise give budgets back to the workers of other hosts.
+    """
+    try:
+        event |= _Report.model_validate(event).model_dump(by_alias=True, exclude_unset=True)
+    except ValueError:
+        problem = "its host reported usage that is negative or malformed"
+        raise FleetError(ErrorCode.UNSUPPORTED, problem, "see the runner's log on that host") from None
 
 
 def checked(sent: Json, *, workers: Mapping[str, str], clock_offset: float, now: float) -> Record:

@@ -108,7 +108,8 @@ class ShimConnections:
         """Send a shim a message that is recorded as offered. A shim that is away gets it when it connects."""
         text = self._records.store.body(message.id)
         if message.kind == "text":
-            text = f"{_header(message)}\n\n{text}"
+            header = self._records.store.as_on_host(worker, _header(message))  # Our notice may name its folders.
+            text = f"{header}\n\n{text}"
         offer = {"type": "offer", "id": message.id, "repeat": message.repeats, "kind": message.kind, "text": text}
         if message.attachments:
             offer["attachments"] = [each._asdict() for each in self._records.store.attachments(message.id)]

@@ -1,15 +1,21 @@
 """The commands work for a remote worker as they do at home. The tests share a home and two hosts."""
 
 import os
+import subprocess
+import sys
+import time
 
 import pytest
 
-from tests.support.apis import Say, Shell
+from tests.support.apis import Fail, Say, Shell
 from tests.support.hosts.adding import add_to_fleet
+from tests.support.isolate import CHECKOUT
+from tests.support.mcp import Session
 from tests.support.roles import give, hook
 from tests.support.steps import configure, inside
 from tests.support.terminal import INTERFACES, Terminal
 from tests.support.user import eventually
+from tests.support.web import WebServer
 from tests.support.work import commit, run_in, stages, subjects
 
 pytestmark = pytest.mark.full
@@ -20,7 +26,7 @@ SERVE = "echo from-the-worker >index.html; setsid python3 -m http.server 8123 --
 @pytest.fixture(scope="module")
 def fleet(module_machines):
     first, second = module_machines.add_host(), module_machines.add_host(home="/home/other")
-    add_to_fleet(module_machines.user, first, second)
+    add_to_fleet(module_machines.user, first, second, labels=["linux"])
     return module_machines
 
 
@@ -66,6 +72,7 @@ def test_a_remote_worker_is_shown_as_it_is_on_its_host_and_has_a_shell(home, hos
     assert worker["cwd"] == worker["workspace"]["path"] == run_in(home, "shown", "pwd").splitlines()[0]
     assert all(host1.path(worker[folder]).is_dir() for folder in ("artifactFolder", "cacheFolder"))
     assert "host1" in home.cli("list").stdout and "host1" in home.cli("status", "shown").stdout
+    assert f"in {worker['cwd']}, on host1" in home.cli("logs", "shown").stdout
     with Terminal(home, "shell", "shown", columns=91, lines=27) as terminal:
         terminal.shows("(shown)")
         terminal.type("stty size; cat README.md; printf '\\033]52;c;eA==\\a\\n'\r")
@@ -145,7 +152,7 @@ def test_granted_paths_are_those_of_the_host_and_are_checked_there(home, host1):
     assert "nowhere" in home.as_json("grant", "granted", "--mcp=nowhere").stdout
     assert home.ok("grant", "granted", "--read=/home/fleet/more")["granted"] == ["--read /home/fleet/more"]
     assert run_in(home, "granted", "cat /home/fleet/more/second").startswith("more/second of host1")
-    home.ok("send", "granted", "shell agent_fleet intercom request read ~/asked --reason 'To read it.'")
+    home.ok("send", "granted", "shell agent_fleet intercom request read ~/asked 'To read it.'")
     assert "--read /home/fleet/asked?" in eventually(lambda: home.status("granted")["question"])["text"]
     home.ok("grant", "granted", "--approve")
     eventually(lambda: not home.status("granted")["pendingGrants"])
@@ -223,26 +230,70 @@ def test_a_remote_controller_starts_workers_on_hosts_and_none_at_home(home):
         assert inside(home, "chief", "spawn", flag)["error"]["code"] == "forbidden"
 
 
-def test_jobs_and_forks_run_where_their_flags_or_the_config_say(home):
+def test_jobs_run_where_their_flags_or_the_config_say(home):
     def hosts_of(prefix):
         return {each.get("host") for each in home.ok("history")["workers"] if each["id"].startswith(prefix)}
 
     stages(home, builder=commit("built"), reviewer="agent_fleet pipeline verdict pass")
-    home.ok("pipeline", "run", "--stages=builder,reviewer", "--host=host2", "--mode=direct", "stage")
+    home.ok("pipeline", "run", "--stages=builder,reviewer", "--harness=tiny", "--host=host2", "--mode=direct", "stage")
     assert hosts_of("run-") == {"host2"} and "Add built" in subjects(home)
-    home.ok("run", "--id=best", "--best-of=tiny,tiny", "--host=host1", f"shell {commit('best')}")
+    home.ok("run", "--id=best", "--best-of=tiny,tiny", "--host=host1", f"shell {commit('best')}; echo done")
     assert hosts_of("best-") == {"host1"}
     configure(home, hosts={"default": "host2"})
     stages(home, builder=commit("drained"))
     home.ok("task", "create", "stage")
-    home.ok("task", "drain", "--mode=direct")
+    home.ok("task", "drain", "--harness=tiny", "--mode=direct")
     assert hosts_of("task-") == {"host2"} and "Add drained" in subjects(home)
+
+
+def test_a_fork_has_the_first_worker_s_host_files_and_conversation(home):
     spawn(home, "original")
     run_in(home, "original", "echo work >draft")
     home.ok("fork", "original", "--id=copy")
-    copy = home.status("copy")
     assert run_in(home, "copy", "cat draft").startswith("work") and home.status("copy")["host"] == "host1"
-    assert str(home.paths.state) not in home.ok("ask", "copy", "recall")["reply"], copy
+    told = home.ok("ask", "copy", "recall")["reply"]
+    assert "echo work >draft" in told and f"Your folder is now {home.status('copy')['cwd']}" in told
+    assert str(home.paths.state) not in told
+
+
+def test_a_schedule_a_declared_worker_and_a_tool_call_run_on_their_hosts(home):
+    home.ok("schedule", "add", "nightly", "2099-01-01", "hello", "--role=researcher", "--harness=tiny", "--host=host2")
+    home.ok("schedule", "run", "nightly")
+    assert home.ok("history")["workers"][-1]["host"] == "host2"
+    home.ok("schedule", "remove", "nightly")
+    with Session(home, manager=None) as session:
+        assert session.call("spawn", id="by-tool", host="host2", task="hello")["worker"]["placement"]["host"] == "host2"
+    configure(home, workers={"resident": {"cwd": str(home.repo), "host": "host1"}})
+    home.ok("list")
+    assert home.ok("ask", "resident", "shell pwd")["reply"].startswith("/home/fleet/")
+
+
+def test_a_usage_limit_holds_only_its_own_host_and_a_stand_in_takes_over_there(fleet, home):
+    limit = fleet.model.script(Fail("rate_limit", resets_at=int(time.time()) + 3600))
+    configure(home, routing={"preference": ["codex", "tiny"]})
+    cwd = spawn(home, "held", "--harness=codex", "--on-limit=switch", host="host2")["cwd"]
+    spawn(home, "free", "--harness=codex")
+    assert home.ok("ask", "held", f"{limit}\nshell pwd")["reply"].strip() == cwd
+    answer = home.ok("ask", "free", fleet.model.script(Say("no limit here")), "--timeout=120")
+    assert answer["reply"] == "no limit here"
+
+
+def test_the_web_pages_show_hosts_and_start_a_worker_on_one(fleet, home, host1):
+    spawn(home, "painter", "Draw the logo.")
+    run_in(home, "painter", f'echo kept >"$AGENT_FLEET_ARTIFACTS/notes.txt"; {SERVE}')
+    server = WebServer(home)
+    try:
+        # The browser must run on the home machine, since that is the only place where the server can be reached.
+        browser = fleet.home.start(
+            sys.executable, "-m", "tests.hosts.browse", server.login_url, cwd=CHECKOUT, stdin=subprocess.PIPE, text=True
+        )
+        assert browser.stdout.readline() == "cut host1\n", browser.communicate()
+        host1.cut()
+        _, complaints = browser.communicate(timeout=150)
+        assert browser.returncode == 0, complaints
+    finally:
+        server.stop()
+    assert home.status("from-the-form")["placement"] == {"host": "host2", "labels": ["linux"]}
 
 
 def test_forget_and_cleanup_delete_a_host_s_folders_also_after_it_was_unreachable(home, host1):
@@ -290,3 +341,30 @@ def test_a_host_s_gateway_meters_each_call_once_and_holds_a_budget_while_it_is_c
     eventually(lambda: home.status("limited")["state"] != "working")
     used = home.status("limited")["usage"]
     assert len(model.billed) == before + 3 and used["inputTokens"] + used["outputTokens"] == 3 * tokens
+
+
+def test_a_daily_budget_is_overrun_by_at_most_what_was_left_when_a_host_was_cut_off(fleet, home, host1):
+    model = fleet.model
+    cwd = spawn(home, "apart", "--harness=claude")["cwd"]
+    spawn(home, "linked", "--harness=claude", host="host2")
+    one_call = home.ok("ask", "linked", model.script(Say("done")))["usage"]
+    tokens = one_call["inputTokens"] + one_call["outputTokens"]
+
+    def calls_stored():
+        totals = home.ok("usage", "--since=today")["totals"]
+        return (totals["inputTokens"] + totals["outputTokens"]) / tokens
+
+    before, billed_before = calls_stored(), len(model.billed)
+    configure(home, dailyBudget={"tokens": round((before + 3) * tokens)})
+    gate = Shell("touch reached; until [ -e opened ]; do sleep 0.1; done")
+    home.ok("send", "apart", model.script(gate, Shell("true")))
+    eventually(host1.path(f"{cwd}/reached").exists)
+    eventually(lambda: calls_stored() == pytest.approx(before + 1))
+    host1.cut()
+    assert home.fails("ask", "linked", model.script(Shell("true")))["error"]["code"] == "budget"
+    assert len(model.billed) == billed_before + 3
+    host1.write(f"{cwd}/opened", "")
+    eventually(lambda: len(model.billed) == billed_before + 5)
+    host1.heal()
+    eventually(lambda: home.status("apart")["state"] != "working")
+    assert len(model.billed) == billed_before + 5 and calls_stored() == pytest.approx(before + 5)

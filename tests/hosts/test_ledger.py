@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from fleet.errors import FleetError
 from fleet.hosts import calls
 from fleet.hosts.link import Link
 from fleet.hosts.registry import Host
@@ -20,6 +21,7 @@ from fleet.runner.remote.connection import HostConnection
 from fleet.runner.remote.context import HostContext
 from fleet.runner.remote.ledger_calls import LedgerCalls, SentExcerpt
 from fleet.workers import host_usage
+from fleet.workers.shim_session import ShimSession
 from tests.support.metering import LOCAL, make_call, new_meter, start_call
 from tests.support.steps import configure
 
@@ -182,6 +184,21 @@ def test_a_host_can_charge_only_its_own_spawns_and_only_sane_amounts(services, h
     assert services.store.spending.total(since=time.time() + 60).input_tokens == 0
     assert services.store.worker("web").metering.refusal is None
     assert len(services.store.worker("api").model_dump_json()) < 10_000
+
+
+def test_a_harness_s_report_from_a_host_cannot_give_a_budget_back(services, hosts):
+    hosts[0].add("api")
+    session = ShimSession(services.core, services.store.worker("api"), prepare=None)
+
+    def report(seq, **fields):
+        event = {"type": "used", "inputTokens": 100, "cachedTokens": 0, "outputTokens": 10, "costUsd": None, **fields}
+        services.run(session.on_event({"type": "event", "seq": seq, "event": event}))
+
+    report(1)
+    for fields in ({"inputTokens": -100}, {"costUsd": -1}, {"costUsd": float("nan")}, {"subagentCalls": -5}):
+        with pytest.raises(FleetError, match="negative or malformed"):
+            report(2, **fields)
+    assert spent(services) == CALL_TOKENS
 
 
 def test_a_host_is_given_only_the_budgets_of_its_own_workers(services, hosts):

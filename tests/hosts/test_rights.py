@@ -94,7 +94,9 @@ def test_a_sandboxed_controller_at_home_may_use_only_the_hosts_that_the_config_m
     fleet.add_worker("boss", scope="project_controller", grants=Grants(read=[str(fleet.home / "data")]))
     assert "a worker on the host one" in refusal(fleet, "--host=one")
     configure(fleet, hosts={"default": "one"})
-    assert launch_of(fleet).placement == Placement(host="one")
+    first = launch_of(fleet)
+    assert first.placement == Placement(host="one")
+    assert launch_of(fleet, f"--cwd={first.cwd}").checkout == first.checkout
     assert "a worker on the host two" in refusal(fleet, "--host=two")
     # Its own grant is of a folder at home, and the same path on a host is another folder.
     assert launch_of(fleet, f"--read={fleet.home}/data").placement is None
