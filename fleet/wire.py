@@ -4,6 +4,7 @@ A shim outlives the daemon that started it, even across an upgrade. Add fields; 
 
     shim    {"type": "hello", "needsPlan": bool}
     daemon  {"type": "welcome", "acked": N, "plan": Plan or null}, or {"type": "refused"}
+            The welcome of a run that has a watchdog also has "watchdogSeconds".
     daemon  {"type": "offer", "id", "repeat", "kind", "text"}, {"type": "interrupt", "id"}, {"type": "ack", "seq"}
             An offer may also have "attachments", a list of {"name", "base64"}.
     daemon  {"type": "hibernate"}, just before the SIGTERM that is no real end

@@ -32,8 +32,8 @@ class DaemonLink:
         self._path = path
         self._on_message = on_message
         self.is_on_another_host = is_on_another_host(path)
-        # This is called after each hello.
-        self.on_connected: Callable[[], None] = lambda: None
+        # This is called at each welcome, before the events that have waited are sent.
+        self.on_welcome: Callable[[Json], None] = lambda _: None
         self._unacknowledged: deque[tuple[int, bytes]] = deque()
         self._backlog_bytes = 0
         self._last_seq = 0
@@ -56,11 +56,10 @@ class DaemonLink:
         Reader(self._loop, fd, lambda chunk: lines.feed(chunk) if chunk else self._reconnect(), may_pause=False)
         self._writer = Writer(self._loop, os.dup(fd))
         self._writer.write(encode({"type": "hello", "needsPlan": self._needs_plan}))
-        self.on_connected()
 
     def send_if_connected(self, message: Json) -> None:
         """Send a message that is no event. It is not kept, and not sent again."""
-        if self._writer:
+        if self._writer and self._welcomed:
             self._writer.write(encode(message))
 
     def send(self, event: Event) -> None:
@@ -86,6 +85,7 @@ class DaemonLink:
             self._needs_plan = False
             self._retry_in = 0
             self._acknowledge(message["acked"])
+            self.on_welcome(message)
             assert self._writer
             self._writer.write(b"".join(line for _, line in self._unacknowledged))
         elif message["type"] == "ack":

@@ -81,11 +81,7 @@ class Shim:
         """Connect to the daemon, and handle events until the run has ended."""
         self._loop.on_signal(signal.SIGTERM, self._on_terminate)
         self._loop.on_signal(signal.SIGCHLD, self._reap)
-        if "WATCHDOG_USEC" in os.environ and self._link.is_on_another_host:
-            from fleet.shim.watchdog import Watchdog
-
-            self._watchdog = Watchdog(self._loop, self._link, _notify_systemd)
-            self._link.on_connected = self._watchdog.ask_for_renewal
+        self._link.on_welcome = self._keep_watchdog
         self._link.connect()
         self._loop.run()
 
@@ -204,6 +200,14 @@ class Shim:
             self._open_terminal(message)
         elif kind == "network" and self._proxy:
             self._proxy.reload(message["forwarded"])
+
+    def _keep_watchdog(self, welcome: Json) -> None:
+        """Ask for a renewal if the home says that the run has a watchdog, whatever a drop-in has done to the unit."""
+        if period := welcome.get("watchdogSeconds"):
+            from fleet.shim.watchdog import Watchdog
+
+            self._watchdog = self._watchdog or Watchdog(period, self._loop, self._link, _notify_systemd)
+            self._watchdog.ask_for_renewal()
 
     def _on_offer(self, offer: Json) -> None:
         """Run a check, list the models or deliver a message, unless this offer has been taken before."""

@@ -7,7 +7,6 @@ time that the home counts with.
 
 from __future__ import annotations
 
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -26,11 +25,11 @@ _NOTIFY_SECONDS = 0.2
 class Watchdog:
     """Asks the home for renewals, and passes each new deadline on to systemd and to the kernel."""
 
-    def __init__(self, loop: Loop, link: DaemonLink, notify_systemd: Callable[[bytes], None]) -> None:
+    def __init__(self, period: float, loop: Loop, link: DaemonLink, notify_systemd: Callable[[bytes], None]) -> None:
         self._loop = loop
         self._link = link
         self._notify_systemd = notify_systemd
-        self._period = int(os.environ["WATCHDOG_USEC"]) / 1e6
+        self._period = period
         self._deadline = 0.0
         # The shim has no handler for this signal, so the kernel ends the shim without running any of its code.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -59,7 +59,8 @@ class ShimSession:
                     self._records.history.warn(worker, warning)
         await self._core.accounting.publish()  # A hook, or a person at a terminal, may call a model before any message.
         plan = spec.plan if spec and worker.state is State.STARTING else None
-        return {"type": "welcome", "acked": worker.acked, "plan": plan}
+        welcome = {"type": "welcome", "acked": worker.acked, "plan": plan}
+        return {**welcome, "watchdogSeconds": worker.watchdog_seconds} if worker.watchdog_seconds else welcome
 
     async def on_event(self, message: Json) -> Json:
         """Store one numbered event, and return its acknowledgement. A request for a renewal is answered instead."""

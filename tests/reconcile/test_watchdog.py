@@ -80,10 +80,9 @@ def test_times_from_before_a_reboot_of_the_home_do_not_stay_in_the_future():
 
 
 SHIM_WITH_ONE_RENEWAL = """
-import os, sys, time
+import time
 from fleet.shim.watchdog import Watchdog
-os.environ["WATCHDOG_USEC"] = "60000000"
-watchdog = Watchdog(None, None, lambda state: print(state.decode(), flush=True))
+watchdog = Watchdog(60, None, None, lambda state: print(state.decode(), flush=True))
 now = time.clock_gettime(time.CLOCK_BOOTTIME)
 assert not watchdog.renew(now - 61)
 watchdog.renew(now - 59.9)
