@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import psutil
 
+from fleet.background import in_the_background
 from fleet.errors import ErrorCode, FleetError
 from fleet.host_runner.calls import CALL_CLASSES
 from fleet.host_runner.worker_relay import WorkerRelay
@@ -93,7 +94,12 @@ class _Session(SessionCalls):
             folder.mkdir(mode=0o700, exist_ok=True)
         await context.runner.watch_units(lambda: context.notify_home(HomeCalls.units_changed))
         relay = WorkerRelay(context)
-        self._servers.append(await asyncio.start_unix_server(relay.serve, path, backlog=socket.SOMAXCONN))
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            # asyncio lets go of a handler's task when its caller disconnects, while the relay still waits for the home.
+            in_the_background(relay.serve(reader, writer))
+
+        self._servers.append(await asyncio.start_unix_server(accept, path, backlog=socket.SOMAXCONN))
         if nomad_port:
             listener = _listen_for_nomad(*client.server_address(context.layout))
             self._servers.append(asyncio.create_task(self._accept_nomad(listener)))
