@@ -94,7 +94,7 @@ class ReviewService:
         result = DiffResult(workspace=view, diff=text, warnings=warnings, conflicts=found.conflicts)
         if found.workspace and found.workspace.work:
             result.tree = found.workspace.work.tree
-        return WorkspaceReading(result, found.workspace)
+        return WorkspaceReading(result, None if found.is_from_checkpoint else found.workspace)
 
     async def undo(self, request: RequestContext, worker_id: str, *, turn: str | None, only_lists: bool) -> UndoResult:
         """Take a worker's workspace back to a checkpoint, or only list the checkpoints."""
