@@ -165,6 +165,14 @@ class Workspace(Row):
         return self.checkout.is_remote and self.host is None
 
     @property
+    def location(self) -> str:
+        """Return where the workspace's files are, as the words that follow "in" or "read" in a message."""
+        if not self.checkout.is_remote:
+            return self.checkout.root
+        where = f"on {self.host}" if self.host else "as it was last saved"
+        return f"the workspace of {self.checkout.owner} {where}"
+
+    @property
     def has_unsaved_work(self) -> bool:
         """Say whether the host of a remote workspace may have files or commits that the home lacks."""
         saved = self.saved_work.snapshot if self.saved_work else self.checkout.base

@@ -88,7 +88,7 @@ def left_work_aside(report: Report, workspace: Workspace, job_id: str, task_id: 
     """Return the error for a worker whose only work is where no landing takes it, whatever the worker said."""
     aside = work_aside(workspace)
     message = f"its worker changed nothing on its current branch, but left work that cannot land: {aside}"
-    hint = f"it is kept in {workspace.checkout.root}. Have the worker try again: {retry_command(job_id, task_id)}"
+    hint = f"it is kept in {workspace.location}. Have the worker try again: {retry_command(job_id, task_id)}"
     return FleetError(ErrorCode.NOT_DONE, message, hint, steps=report.steps)
 
 

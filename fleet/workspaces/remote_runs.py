@@ -31,6 +31,8 @@ async def bring_workspace(core: Core, worker: Worker) -> None:
                     workspace = await filling.check_files(core, checkout.id)
                     if workspace.host is None:
                         _tell_of_lost_folder(core, worker)
+                    # This mends a mirror that someone has deleted.
+                    await filling.send_commits(core, workspace, env)
                 if workspace.host is None:
                     warnings += await filling.fill(core, workspace, core.hosts.connection(name), env)
                 if workspace.host in (None, name):
@@ -67,7 +69,7 @@ async def _leave_for(core: Core, workspace: Workspace, worker: Worker, env: Mapp
     there = [each for each in core.records.workers.awake() if each.runs_on == old and _is_in(each, workspace)]
     problem = f"{worker.id} cannot run on {new}: its workspace is on {old}"
     if users := [each.id for each in there if not each.launch.is_utility]:
-        hint = f"leave --host out, or stop that worker first: agent_fleet stop {users[0]}"
+        hint = f"leave --host out, add --worktree for a workspace of its own, or stop that worker: agent_fleet stop {users[0]}"
         raise FleetError(ErrorCode.BUSY, f"{problem}, where {users[0]} is using it", hint)
     if availability.is_unreachable(core, workspace):
         if workspace.has_unsaved_work or (workspace.work and workspace.work.aside):

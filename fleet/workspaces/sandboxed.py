@@ -85,7 +85,8 @@ class UnreadableError(FleetError):
             super().__init__(cause.code, cause.message, cause.hint, **cause.details)
         else:
             code, hint = (cause.code, cause.hint) if isinstance(cause, FleetError) else (ErrorCode.GIT, "")
-            super().__init__(code, f"cannot read the workspace {workspace.checkout.root}: {cause}", hint)
+            what = workspace.location if workspace.checkout.is_remote else f"the workspace {workspace.location}"
+            super().__init__(code, f"cannot read {what}: {cause}", hint)
         self.problem = str(cause)[:500]
 
 

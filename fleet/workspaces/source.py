@@ -31,5 +31,6 @@ def check_is_the_same(checkout: Checkout, env: Mapping[str, str]) -> None:
 
 def _moved(checkout: Checkout, what: str) -> FleetError:
     message = f"the repository {checkout.source} {what}, and the workspace of {checkout.owner} borrows its history"
-    hint = f"move it back to {checkout.source}, or put a link to it there. The worker's files are in {checkout.root}"
+    files = "are kept meanwhile" if checkout.is_remote else f"are in {checkout.root}"
+    hint = f"move it back to {checkout.source}, or put a link to it there. The worker's files {files}"
     return FleetError(ErrorCode.REPOSITORY_MOVED, message, hint)

@@ -121,7 +121,7 @@ def test_a_queued_worker_has_an_empty_diff_and_can_be_forgotten(fleet):
     fleet.build("probe", "true", host="host2")
     fleet.host2.cut()
     until_unreachable(home, "probe")
-    assert home.ok("spawn", "--id=one", "--host=host2", "hello")["state"] == "queued"
+    assert home.ok("spawn", "--id=one", "--host=host2", "hello")["worker"]["state"] == "queued"
     assert not home.ok("diff", "one")["diff"] and fleet.record("one").host is None
     home.ok("stop", "one")
     home.ok("forget", "one", "--acknowledge")

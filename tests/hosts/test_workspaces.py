@@ -111,9 +111,9 @@ def test_a_remote_workspace_equals_a_local_one(fleet):
 
     seen = {}
     for host in ("home", "host2"):
-        spawned = home.ok("spawn", "--worktree", f"--id=on-{host}", f"--host={host}", "--role=pusher", "--cwd=app")
-        warnings = home.status(f"on-{host}")["warnings"]
-        seen[host] = run_in(home, f"on-{host}", f"basename $PWD; {DESCRIBE}"), sorted(warnings)
+        home.ok("spawn", "--worktree", f"--id=on-{host}", f"--host={host}", "--role=pusher", "--cwd=app")
+        spawned = home.status(f"on-{host}")
+        seen[host] = run_in(home, f"on-{host}", f"basename $PWD; {DESCRIBE}"), sorted(spawned["warnings"])
         assert run_in(home, f"on-{host}", "echo $AGENT_FLEET_PORT").split()[0] == str(spawned["workspace"]["port"])
         assert not names(home, f"on-{host}")
     description, warnings = seen["host2"]
@@ -155,14 +155,15 @@ def test_a_spawn_that_cannot_have_a_remote_workspace_is_refused_with_the_fix(fle
     home = fleet.home
     (home.home / "plain").mkdir()
     assert "git init" in home.fails("spawn", "--host=host1", cwd=home.home / "plain")["error"]["hint"]
-    assert "leave --no-worktree out" in home.fails("spawn", "--host=host1", "--no-worktree")["error"]["hint"]
+    assert "leave --no-worktree out" in home.fails("spawn", "--host=host1", "--no-worktree", status=2)["error"]["hint"]
     configure(home, hosts={"default": "host2"})
-    assert home.ok("spawn", "--id=far")["workspace"] and fleet.record("far").host == "host2"
+    home.ok("spawn", "--id=far")
+    assert fleet.record("far").host == "host2"
     home.ok("ask", "far", "hello")
     build(home, "near", "true", "--host=home")
     home.ok("stop", "far", "near")
-    assert "made for other hosts" in home.fails("spawn", "--id=far", "--host=home")["error"]["message"]
-    assert "use --host home" in home.fails("spawn", "--id=near", "--host=host1")["error"]["hint"]
+    assert "made for other hosts" in home.fails("spawn", "--id=far", "--host=home", status=2)["error"]["message"]
+    assert "use --host home" in home.fails("spawn", "--id=near", "--host=host1", status=2)["error"]["hint"]
 
 
 @pytest.mark.full

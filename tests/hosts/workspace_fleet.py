@@ -72,5 +72,5 @@ class Fleet:
             host.heal()
         eventually(lambda: "unreachable" not in home.cli("cleanup").stderr)
         home.ok("stop", "--all")
-        if ids := [worker["id"] for worker in home.ok("list", "--all")["workers"]]:
-            home.ok("forget", *ids, "--discard", "--acknowledge")
+        for worker in home.ok("list", "--all")["workers"]:
+            home.ok("forget", worker["id"], "--discard", "--acknowledge")
