@@ -69,11 +69,11 @@ async def _leave_for(core: Core, workspace: Workspace, worker: Worker, env: Mapp
     there = [each for each in core.records.workers.awake() if each.runs_on == old and _is_in(each, workspace)]
     problem = f"{worker.id} cannot run on {new}: its workspace is on {old}"
     if users := [each.id for each in there if not each.launch.is_utility]:
-        hint = f"leave --host out, add --worktree for a workspace of its own, or stop that worker: agent_fleet stop {users[0]}"
+        hint = f"use --host {old}, or stop that worker first: agent_fleet stop {users[0]}"
         raise FleetError(ErrorCode.BUSY, f"{problem}, where {users[0]} is using it", hint)
     if availability.is_unreachable(core, workspace):
         if workspace.has_unsaved_work or (workspace.work and workspace.work.aside):
-            hint = f"wait until {old} is back, or give up what is there: agent_fleet host remove {old}"
+            hint = f"wait until {old} is back, or give up what is there: agent_fleet stop --force {worker.id}"
             raise FleetError(ErrorCode.UNLANDED_WORK, f"{problem}, which is unreachable and has unsaved work", hint)
         filling.give_up_files(core, workspace.id, why=f"{worker.id} was sent to {new} while {old} was unreachable")
         return
