@@ -65,6 +65,12 @@ def files(home, revision="HEAD"):
     return git(home, "ls-tree", "--name-only", revision).split()
 
 
+def without_retries(home):
+    """Return the flag for a worker that is not asked to mend a landing which has failed."""
+    roles.give(home, "impatient", reintegration={"auto_rebase_retry_limit": 0})
+    return "--role=impatient"
+
+
 def in_project(home, name, text, **options):
     return home.write(f"{home.repo.name}/{name}", text, **options)
 
@@ -170,7 +176,7 @@ def test_a_spawn_that_cannot_have_a_remote_workspace_is_refused_with_the_fix(fle
 @pytest.mark.parametrize("strategy", ["squash", "rebase", "merge"])
 def test_a_conflict_is_resolved_on_the_host_and_the_work_lands_twice(fleet, strategy):
     home, flags = fleet.home, ["--mode=direct", f"--strategy={strategy}"]
-    fleet.build("one", commit("a", "worker"))
+    fleet.build("one", commit("a", "worker"), without_retries(home))
     commit_as_user(home, "a", "teammate\n")
     assert home.fails("land", "one", *flags)["error"]["code"] == "conflict"
     target = f"origin/{git(home, 'branch', '--show-current')}"
@@ -222,9 +228,9 @@ def test_checks_and_commit_hooks_run_where_the_config_says(fleet, setting, machi
     integration = {"hooks": True, "checks": ["grep copied .env && test -e set-up && echo $PWD"]}
     settings = {"integration": integration, "copy": [".env"], "setup": ["touch set-up"]}
     configure(home, hosts={"checks": setting}, projects={str(home.repo): settings})
-    fleet.build("one", "echo TODO >a")
+    fleet.build("one", commit("a", "TODO"), without_retries(home))
     assert "pre-commit hook" in home.fails("land", "one", "--mode=direct")["error"]["message"]
-    run_in(home, "one", "echo done >a")
+    run_in(home, "one", commit("a", "done"))
     check = home.ok("land", "one", "--mode=direct")["landing"]["checks"][0]
     assert check["output"].split()[-1].startswith(f"{fleet.machines.named(machine).home}/")
     assert not list(fleet.host2.path(str(fleet.layout(fleet.host2).state)).glob("workspaces/*"))
