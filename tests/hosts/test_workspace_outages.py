@@ -127,3 +127,15 @@ def test_a_queued_worker_has_an_empty_diff_and_can_be_forgotten(fleet):
     home.ok("forget", "one", "--acknowledge")
     fleet.host2.heal()
     until_reachable(home, "probe")
+
+
+def test_a_waiting_landing_takes_the_saved_work_once_the_host_is_given_up(fleet):
+    home = fleet.home
+    fleet.build("one", commit("a"))
+    assert names(home, "one") == ["a"]
+    fleet.host1.cut()
+    until_unreachable(home, "one")
+    landing = home.start("land", "one", "--mode=direct", "--json")
+    eventually(lambda: "host1 is unreachable" in str(home.ok("inbox")["messages"]))
+    home.ok("stop", "one", "--force")
+    assert finish(landing).returncode == 0 and files(home) == ["README.md", "a"]

@@ -320,9 +320,12 @@ def test_a_role_s_completion_and_hooks_run_on_the_host(fleet):
     hooks = {"before_reintegration": [roles.hook("echo hooked >from-hook")]}
     roles.give(home, "finisher", completion={"files": ["report"]}, hooks=hooks)
     fleet.build("one", commit("a"), "--role=finisher")
-    assert "report does not exist" in inside(home, "one", "complete", "--mode=direct", "Add a")["error"]["message"]
+    assert (
+        "report does not exist"
+        in inside(home, "one", "complete", "--mode=direct", "--summary=Add a")["error"]["message"]
+    )
     run_in(home, "one", "touch report")
-    inside(home, "one", "complete", "--mode=direct", "Add a")
+    inside(home, "one", "complete", "--mode=direct", "--summary=Add a")
     assert files(home) == ["README.md", "a", "from-hook", "report"]
 
 
