@@ -9,6 +9,7 @@ import collections
 import contextlib
 import random
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,35 +79,47 @@ class Faults:
 class RunWatcher:
     """Looks at every machine's cgroups from outside, to catch a worker that has processes in two units at once."""
 
-    def __init__(self, chaos):
-        self.chaos = chaos
-        self.overlaps = set()
+    def __init__(self, machines):
+        self.machines = machines
+        # The names of the machines on which each worker has been seen.
         self.hosts_of = collections.defaultdict(set)
+        self._overlaps, self._earlier_runs = set(), set()
 
-    def _runs(self):
-        """Return the worker, the machine and the unit of each run that has a process."""
-        return {
+    def look(self):
+        """Note the runs that have a process now."""
+        runs = {
             (unit.partition("-worker-")[2].rpartition("-")[0], machine.name, unit)
-            for machine in self.chaos.machines
+            for machine in self.machines
             for unit in machine.running_units("*-worker-*.service")
         }
+        for worker, machine, _ in runs:
+            self.hosts_of[worker].add(machine)
+        # A look takes time, so two runs have overlapped for certain only if two looks in a row have found both.
+        by_worker = collections.defaultdict(list)
+        for worker, machine, unit in sorted(runs & self._earlier_runs):
+            by_worker[worker].append(f"{unit} on {machine}")
+        self._overlaps |= {tuple(units) for units in by_worker.values() if len(units) > 1}
+        self._earlier_runs = runs
 
-    def watch(self, is_done):
-        earlier = set()
-        while not is_done():
-            runs = self._runs()
-            # A look takes time. Two runs overlap for certain only if two looks in a row have found both.
-            by_worker = collections.defaultdict(list)
-            for worker, machine, unit in sorted(runs & earlier):
-                by_worker[worker].append(f"{unit} on {machine}")
-                self.hosts_of[worker].add(machine)
-            self.overlaps |= {tuple(units) for units in by_worker.values() if len(units) > 1}
-            earlier = runs
-            time.sleep(0.1)
+    @contextlib.contextmanager
+    def watching(self):
+        """Look ten times a second, for the length of the block."""
+        is_done = threading.Event()
+
+        def watch():
+            while not is_done.wait(0.1):
+                self.look()
+
+        with ThreadPoolExecutor(1) as pool:
+            watched = pool.submit(watch)
+            try:
+                yield
+            finally:
+                is_done.set()
+            watched.result()
 
     def check(self):
-        yield from (f"a worker ran twice at once: {' and '.join(units)}" for units in sorted(self.overlaps))
-        yield from (f"{worker} never ran on a host" for worker in self.chaos.workers if not self.hosts_of[worker])
+        yield from (f"a worker ran twice at once: {' and '.join(units)}" for units in sorted(self._overlaps))
 
 
 class HostChaos(MessageRun):
@@ -122,7 +135,7 @@ class HostChaos(MessageRun):
         # Each has its own generator, so that its choices do not depend on the timing of the others.
         self.faults = [Faults(self, machine, random.Random(f"{seed} {machine.name}")) for machine in machines]
         self.landings = Landings(self, random.Random(f"{seed} landings"), tasks, placement=["--host=auto"])
-        self.watcher = RunWatcher(self)
+        self.watcher = RunWatcher(machines)
 
     def placement(self, worker):
         return ["--host=auto"]
@@ -143,17 +156,12 @@ class HostChaos(MessageRun):
             hosts={"watchdogSeconds": WATCHDOG_SECONDS},
         )
         add_to_fleet(self.user, *self.machines.hosts)
-        is_checked = False
-        with ThreadPoolExecutor(1) as pool:
-            watching = pool.submit(self.watcher.watch, lambda: is_checked)
-            try:
-                self._work_under_faults()
-                self.wait_for_open_work()
-                broken = [*self.stuck(), *self.lost(), *self.landings.check()]
-            finally:
-                is_checked = True
-            watching.result()
-        return [*broken, *self.watcher.check(), *self.leaked()]
+        with self.watcher.watching():
+            self._work_under_faults()
+            self.wait_for_open_work()
+            broken = [*self.stuck(), *self.lost(), *self.landings.check()]
+        unseen = [f"{worker} was never seen on a host" for worker in self.workers if not self.watcher.hosts_of[worker]]
+        return [*broken, *self.watcher.check(), *unseen, *self.leaked()]
 
     def _work_under_faults(self):
         assert not any(map(self.spawn, self.workers))

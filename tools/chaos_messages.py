@@ -29,7 +29,7 @@ class MessageRun:
         self.starting = threading.Lock()
 
     def _plan(self, number):
-        worker, roll, words = self.random.choice(list(self.workers)), self.random.random(), f"answer {number}."
+        worker, roll, words = self.random.choice(list(self.workers)), self.random.random(), f"reply {number}."
         if self.workers[worker] == "tiny":
             # What it runs here is our own code, which an upgrade must not take from under it.
             ours = f"shell git log -1 >/dev/null && agent_fleet intercom list >/dev/null && printf '{words}'"
