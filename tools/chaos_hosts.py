@@ -26,8 +26,9 @@ from tools.chaos_work import Landings
 WATCHDOG_SECONDS = 15
 # An outage lasts up to this long, so that some end before the link gives up, and some only after workers have moved.
 LONGEST_OUTAGE_SECONDS = 3 * WATCHDOG_SECONDS
+SHIM = "shim/__main__.py"
 # Each program that is killed, by a part of its command line.
-HOST_PROGRAMS = {"runner": "fleet.host_runner", "Nomad's client": "nomad agent", "shim": "shim/__main__.py"}
+HOST_PROGRAMS = {"runner": "fleet.host_runner", "Nomad's client": "nomad agent", "shim": SHIM}
 HOME_PROGRAMS = {"daemon": "fleet.daemon", "Nomad's server": "nomad agent", "ssh": "/ssh "}
 HOST_FAULTS = ("cut link", "delay", "power cut", *HOST_PROGRAMS)
 HOME_FAULTS = ("cut home", *HOME_PROGRAMS)
@@ -83,14 +84,15 @@ class RunWatcher:
         self.machines = machines
         # The names of the machines on which each worker has been seen.
         self.hosts_of = collections.defaultdict(set)
-        self._overlaps, self._earlier_runs = set(), set()
+        self._overlaps, self._earlier_runs = {}, set()
 
     def look(self):
-        """Note the runs that have a process now."""
+        """Note the runs that are at work now. A run with only its shim is not, as that waits for the home's word."""
         runs = {
             (unit.partition("-worker-")[2].rpartition("-")[0], machine.name, unit)
             for machine in self.machines
             for unit in machine.running_units("*-worker-*.service")
+            if has_more_than_shim(machine, unit)
         }
         for worker, machine, _ in runs:
             self.hosts_of[worker].add(machine)
@@ -98,7 +100,9 @@ class RunWatcher:
         by_worker = collections.defaultdict(list)
         for worker, machine, unit in sorted(runs & self._earlier_runs):
             by_worker[worker].append(f"{unit} on {machine}")
-        self._overlaps |= {tuple(units) for units in by_worker.values() if len(units) > 1}
+        for units in by_worker.values():
+            if len(units) > 1:
+                self._overlaps.setdefault(" and ".join(units), time.strftime("%T"))
         self._earlier_runs = runs
 
     @contextlib.contextmanager
@@ -119,7 +123,17 @@ class RunWatcher:
             watched.result()
 
     def check(self):
-        yield from (f"a worker ran twice at once: {' and '.join(units)}" for units in sorted(self._overlaps))
+        yield from (f"at {at}, a worker ran twice at once: {units}" for units, at in self._overlaps.items())
+
+
+def has_more_than_shim(machine, unit):
+    """Return whether a unit has a process that is neither its shim nor systemd's preparation of that shim."""
+    for process in machine.processes(unit):
+        with contextlib.suppress(psutil.Error):
+            line = " ".join(process.cmdline())
+            if line and SHIM not in line and not line.startswith("(") and "systemd --user" not in line:
+                return True
+    return False
 
 
 class HostChaos(MessageRun):
@@ -159,9 +173,14 @@ class HostChaos(MessageRun):
         with self.watcher.watching():
             self._work_under_faults()
             self.wait_for_open_work()
-            broken = [*self.stuck(), *self.lost(), *self.landings.check()]
+            broken = [*self.stuck(), *self.lost(), *self.too_many_failures(), *self.landings.check()]
+        broken += self.watcher.check()
+        if broken:
+            # The check for leftovers deletes the workers' records.
+            for worker in self.workers:
+                print(f"==== the log of {worker}\n{self.user.cli('logs', worker).stdout}")
         unseen = [f"{worker} was never seen on a host" for worker in self.workers if not self.watcher.hosts_of[worker]]
-        return [*broken, *self.watcher.check(), *unseen, *self.leaked()]
+        return [*broken, *unseen, *self.leaked()]
 
     def _work_under_faults(self):
         assert not any(map(self.spawn, self.workers))
@@ -189,6 +208,12 @@ class HostChaos(MessageRun):
         query = "SELECT 1 FROM messages WHERE open LIMIT 1"
         while (self.rows(query) or self.landings.is_draining()) and time.monotonic() < deadline:
             time.sleep(0.5)
+
+    def too_many_failures(self):
+        """Yield a line if the faults have failed over a tenth of the messages, even though their senders were told."""
+        failed = sum(self.outcomes.values()) - self.outcomes["answered"] - self.outcomes["failed: server"]
+        if failed > len(self.plans) / 10:
+            yield f"{failed} of {len(self.plans)} messages failed"
 
     def leaked(self):
         """Stop the workers and then the fleet, and yield whatever is left after each."""
