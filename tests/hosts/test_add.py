@@ -180,7 +180,7 @@ def test_a_busy_worker_carries_on_through_an_upgrade_of_a_home_that_was_installe
     assert (problem["code"], "agent_fleet host upgrade host1" in problem["hint"]) == ("host_version", True)
     [upgraded] = home.ok("host", "upgrade")["hosts"]
     assert (upgraded["status"], listed(home)["host1"]["build"][:6]) == ("upgraded", "9.0.0+")
-    assert len(list(builds.iterdir())) == 2  # The worker's unit still names the earlier build.
+    assert len(list(builds.iterdir())) == 2  # The worker may still use the earlier build.
     next(host1.path(layout_of(home).state).glob("workspaces/*/repo")).joinpath("go").touch()
     assert "finished" in home.ok("wait", "api")["workers"][0]["reply"]
     assert host1.units() == run
@@ -188,6 +188,7 @@ def test_a_busy_worker_carries_on_through_an_upgrade_of_a_home_that_was_installe
     home.ok("shutdown")
     next(builds.glob("9.0.0*/code/fleet/paths.py")).write_text("")
     assert home.ok("host", "upgrade", "host1")["hosts"][0]["status"] == "current"
+    assert [build.name[:6] for build in builds.iterdir()] == ["9.0.0+"]
     assert home.ok("run", "--host", "host1", "repaired")["reply"] == "repaired"
 
 
@@ -206,9 +207,12 @@ def test_unlanded_work_keeps_a_host_and_force_gives_up_one_that_is_gone(home, ho
     removed = home.ok("host", "remove", "host1", "--force")
     assert removed == {"name": "host1", "givenUp": ["api"], "cleaned": False, "wasLast": False}
     assert home.status("api")["state"] == "stopped"
-    assert [file["path"] for file in home.ok("diff", "done")["files"]] == ["new-file"]
+    assert "new-file" in home.ok("diff", "done")["diff"]
     assert home.ok("run", "--host", "auto", "hello")["reply"] == "hello"
     assert home.fails("host", "remove", "host1")["error"]["code"] == "no_host"
+
+    assert home.ok("host", "remove", "host2")["wasLast"]
+    eventually(lambda: not home.machine.processes("agent-fleet.service"), seconds=300)
 
 
 @pytest.mark.full

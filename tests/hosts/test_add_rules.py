@@ -174,13 +174,21 @@ def test_the_home_sends_its_data_files_and_only_the_packages_that_it_needs():
     assert "pydantic/__init__.py" in found.files()
 
 
-def test_an_old_installation_is_kept_while_a_unit_names_it(tmp_path):
+def test_an_old_installation_is_kept_while_a_gateway_or_an_earlier_worker_may_use_it(tmp_path):
     builds, units = tmp_path / "builds", tmp_path / "units"
     for folder in (builds / "current", builds / "of-a-gateway", builds / "unused", units):
         folder.mkdir(parents=True)
     (units / "agent-fleet-for-0a-gateway-1.service").write_text(f"ExecStart={builds}/of-a-gateway/bin/python")
-    installation.delete_unused(str(builds), str(builds / "current"), [str(units)])
-    assert sorted(os.listdir(builds)) == ["current", "of-a-gateway"]
+    (worker := units / "agent-fleet-for-0a-worker-api-1.service").touch()
+    (builds / "current/installed.json").touch()
+
+    def kept():
+        installation.delete_unused(str(builds), str(builds / "current"), "agent-fleet-for-0a", [str(units)])
+        return sorted(os.listdir(builds))
+
+    assert kept() == ["current", "of-a-gateway", "unused"]
+    worker.unlink()
+    assert kept() == ["current", "of-a-gateway"]
 
 
 def test_an_installation_with_a_file_cut_short_is_not_intact(tmp_path):

@@ -15,6 +15,8 @@ from fleet.hosts.bootstrap.problem import Problem
 
 # This file is written last, so a folder without it is an installation that was interrupted.
 _RECORD = "installed.json"
+# An earlier runner may still start workers for a while after an installation is complete.
+_SWITCH_SECONDS = 900
 _PIP_HINT = "give the host pip and a way to a package index, or the same Python and platform as the home"
 
 
@@ -125,14 +127,19 @@ class Installation:
             raise Problem(f"cannot {purpose}:\n" + "\n".join(output.splitlines()[-6:]), hint)
 
 
-def delete_unused(installations: str, current: str, unit_folders: Sequence[str]) -> None:
-    """Delete each earlier installation that no process and no unit file names. A gateway may still need an old one."""
-    patterns = ["/proc/[0-9]*/cmdline", *(glob.escape(folder) + "/agent-fleet*.service" for folder in unit_folders)]
+def delete_unused(installations: str, current: str, unit_prefix: str, unit_folders: Sequence[str]) -> None:
+    """Delete each earlier installation that no process and no unit file names. A gateway may still need an old one.
+
+    Nothing is deleted while a worker from before the current installation runs, since its plan may name any file.
+    """
+    units = [path for folder in unit_folders for path in glob.glob(f"{glob.escape(folder)}/{unit_prefix}*.service")]
+    installed_at = os.path.getmtime(os.path.join(current, _RECORD))
     texts = []
-    for pattern in patterns:
-        for path in glob.glob(pattern):
-            with contextlib.suppress(OSError), open(path, errors="replace") as file:
-                texts.append(file.read())
+    for path in (*units, *glob.glob("/proc/[0-9]*/cmdline")):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            if "-worker-" in os.path.basename(path) and os.path.getmtime(path) < installed_at + _SWITCH_SECONDS:
+                return
+            texts.append(file.read())
     for name in os.listdir(installations):
         if name != os.path.basename(current) and not any(f"/{name}/" in text for text in texts):
             shutil.rmtree(os.path.join(installations, name), ignore_errors=True)

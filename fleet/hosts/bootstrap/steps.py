@@ -121,9 +121,9 @@ class Steps:
             raise Problem(f"agent-fleet ended with status {finished.returncode}:\n{output}")
         return json.loads(finished.stdout)
 
-    def delete_unused(self, installations: str) -> None:
+    def delete_unused(self, installations: str, name: str) -> None:
         """Delete the earlier installations that nothing uses any more."""
-        delete_unused(installations, self._installation.folder, folders(self._env))
+        delete_unused(installations, self._installation.folder, name, folders(self._env))
 
     def is_running(self, unit: str) -> bool:
         """Return whether one of the user's units is running."""

@@ -91,7 +91,7 @@ class HostSetup:
         # The server goes on calling a node ready for some minutes after its client has ended.
         if self.has_own_server and (check := self.check_nomad_client()).status != "ok":
             raise FleetError(ErrorCode.HOST_SETUP, f"Nomad's client on {host.name} did not start", check.hint)
-        session.do("delete_unused", installations=str(host.layout.installations))
+        session.do("delete_unused", installations=str(host.layout.installations), name=host.layout.name)
 
     def check_nomad_client(self) -> Diagnostic:
         """Check that the unit of Nomad's client is running on the host."""
