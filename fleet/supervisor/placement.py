@@ -104,7 +104,7 @@ class _Placer:
         hosts = self._core.hosts.all()
         if not any(host.fleet_id == self._fleet_id for host in hosts.values()):
             return False
-        may_matter = self._nomad.fault or any(not worker.runs_on for worker in self._workers())
+        may_matter = self._nomad.fault or self._requests
         return not may_matter or self._core.config_cache.config.hosts.nomad == self._cluster_keys
 
     def _workers(self) -> list[Worker]:
@@ -121,14 +121,14 @@ class _Placer:
                 elif worker.runs_on:
                     self._check_unused(worker)
             waiting = [worker for worker in self._workers() if worker.state is State.QUEUED and not worker.runs_on]
-            self._room.begin_pass()
+            self._room.begin_pass(waiting)
             ahead: list[tuple[Worker, list[Host]]] = []
             for worker in sorted(waiting, key=lambda worker: worker.queued_at or worker.started_at):
                 choices = placement_choices.of_worker(self._core, worker, ahead)
                 self._place(worker, choices)
                 ahead.append((worker, choices.usable))
             workers = {worker.reservation.run_id: worker for worker in self._workers() if worker.reservation}
-        except sqlite3.Error:  # Whoever calls the daemon meanwhile is told.
+        except (sqlite3.Error, OSError, FleetError):  # Each command reports a damaged database or list of hosts.
             return True
         self._requests = {
             run_id: request

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections import Counter, defaultdict
 
 from fleet.background import in_the_background
 from fleet.errors import FleetError
@@ -24,37 +25,42 @@ class RoomMaker:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        # This holds, by the spawn id of each waiting worker, when room was last made for it.
-        self._made_room_at: dict[str, float] = {}
-        self._hibernating: dict[str, Worker] = {}
+        # This holds, by the spawn id of a waiting worker, since when the records have shown room for it.
+        self._expecting_since: dict[str, float] = {}
+        # This holds, by host, the memory that the workers earlier in this pass are expected to take.
+        self._promised_mb: Counter[str] = Counter()
+        self._hibernating: set[str] = set()
 
-    def begin_pass(self) -> None:
-        """Forget the room that was made long enough ago to be free by now."""
-        oldest = time.monotonic() - _SECONDS_UNTIL_FREED
-        self._made_room_at = {spawn_id: at for spawn_id, at in self._made_room_at.items() if at > oldest}
+    def begin_pass(self, waiting: list[Worker]) -> None:
+        """Prepare for one call of `make_room` for each waiting worker, in the order of the queue."""
+        self._promised_mb.clear()
+        spawn_ids = {worker.spawn_id for worker in waiting}
+        self._expecting_since = {key: since for key, since in self._expecting_since.items() if key in spawn_ids}
 
     def make_room(self, worker: Worker, hosts: list[Host]) -> bool:
-        """Hibernate the longest idle workers of one host, if that frees enough. Return whether room is coming."""
-        if worker.spawn_id in self._made_room_at:
+        """Return whether room is coming for a worker. If none is, try to hibernate the idle workers of one host."""
+        needed_mb, now = worker.launch.reserved_mb, time.monotonic()
+        free_mb = {host.name: self._soon_free_mb(host) for host in hosts}
+        roomy = next((name for name in free_mb if free_mb[name] >= needed_mb), None)
+        if roomy is None:
+            self._expecting_since.pop(worker.spawn_id, None)
+        elif now < self._expecting_since.setdefault(worker.spawn_id, now) + _SECONDS_UNTIL_FREED:
+            self._promised_mb[roomy] += needed_mb
             return True
-        idle = self._able_to_hibernate()
-        by_name = {host.name: host for host in hosts}
-        for name in dict.fromkeys(each.runs_on for each in idle if each.runs_on in by_name):
-            assert name
-            leaving_mb = sum(each.launch.reserved_mb for each in self._hibernating.values() if each.runs_on == name)
-            used_mb = reserved_mb_on(self._core, name) - leaving_mb
-            # Nomad has just found no room, so at least one worker must go, whatever the records add up to.
-            missing_mb = max(1, used_mb + worker.launch.reserved_mb - by_name[name].memory_mb)
-            chosen = []
-            for candidate in (each for each in idle if each.runs_on == name):
-                chosen.append(candidate)
-                missing_mb -= candidate.launch.reserved_mb
-                if missing_mb <= 0:
-                    self._made_room_at[worker.spawn_id] = time.monotonic()
-                    for each in chosen:
-                        self._hibernating[each.id] = each
-                        in_the_background(self._hibernate(each))
-                    return True
+        # Nomad has found no room, so at least one worker must go, even if the records add up to enough.
+        chosen: defaultdict[str, list[Worker]] = defaultdict(list)
+        for idle in self._able_to_hibernate():
+            if idle.runs_on not in free_mb:
+                continue
+            chosen[idle.runs_on].append(idle)
+            free_mb[idle.runs_on] += idle.launch.reserved_mb
+            if free_mb[idle.runs_on] >= needed_mb:
+                for each in chosen[idle.runs_on]:
+                    self._hibernating.add(each.id)
+                    in_the_background(self._hibernate(each))
+                self._expecting_since[worker.spawn_id] = now
+                self._promised_mb[idle.runs_on] += needed_mb
+                return True
         return False
 
     def host_to_overfill(self, worker: Worker, hosts: list[Host]) -> Host | None:
@@ -71,6 +77,16 @@ class RoomMaker:
         if not worker.parent or any(each.parent == worker.parent for each in placed):
             return False
         return any(each.mailbox == worker.parent and each.state is not State.IDLE for each in placed)
+
+    def _soon_free_mb(self, host: Host) -> int:
+        """Return the memory that a host will have free once the runs that are ending have ended."""
+        leaving_mb = sum(
+            worker.launch.reserved_mb
+            for worker in self._core.records.workers.awake()
+            if worker.runs_on == host.name and not worker.launch.is_utility
+            if worker.state is State.STOPPING or worker.id in self._hibernating
+        )
+        return host.memory_mb - reserved_mb_on(self._core, host.name) + leaving_mb - self._promised_mb[host.name]
 
     def _able_to_hibernate(self) -> list[Worker]:
         """Return the remote workers that could hibernate now, with the one that has been idle longest first."""
@@ -96,4 +112,4 @@ class RoomMaker:
                 else:
                     lifecycle.apply(core.records, core.paths, actions.Hibernate(worker))
         finally:
-            del self._hibernating[worker.id]
+            self._hibernating.discard(worker.id)

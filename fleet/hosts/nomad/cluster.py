@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fleet.config.keys import Config
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts import registry
 from fleet.hosts.nomad import client, objects, server, team
 from fleet.hosts.nomad.agent import Agent
 from fleet.hosts.nomad.api import Api, Refused
@@ -42,10 +43,7 @@ class Cluster:
 
     async def connect(self) -> Api:
         """Read the address and the credentials as they are now, and return a client for the API."""
-        is_teams = team.is_configured(self._config)
-        return await asyncio.to_thread(
-            lambda: Api(team.saved_access(self._paths, self._config) if is_teams else server.access(self._paths))
-        )
+        return await asyncio.to_thread(self._connect)
 
     async def nodes(self, hosts: Iterable[Host]) -> dict[str, NodeState]:
         """Return the state and the free memory of each host, by the host's name."""
@@ -91,6 +89,11 @@ class Cluster:
         except Refused as refusal:
             if "not found" not in refusal.text:
                 raise
+
+    def _connect(self) -> Api:
+        paths, config = self._paths, self._config
+        team.check_same_kind(registry.read_all(paths).values(), config)
+        return Api(team.saved_access(paths, config) if team.is_configured(config) else server.access(paths))
 
     async def _why_not_ready(self, host: Host) -> str | None:
         try:

@@ -156,6 +156,8 @@ def _config(agent: Agent, fleet_id: str, *, is_running: bool) -> Json:
         "addresses": {"rpc": rpc.server, "serf": rpc.server},
         "ports": {"http": agent.choose_http_port(is_running=is_running), "rpc": rpc.port, "serf": rpc.port + 1},
         "advertise": {"http": LOOPBACK, "rpc": f"{rpc.relay}:{rpc.port}", "serf": rpc.server},
+        # Every caller has a loopback address, so one host or one worker could use up the limit of all the others.
+        "limits": {"http_max_conns_per_client": 0, "rpc_max_conns_per_client": 0},
         "server": {
             "enabled": True,
             "bootstrap_expect": 1,
@@ -179,23 +181,40 @@ async def _until_token_works(agent: Agent, api: Api, systemd: SystemdClient) -> 
     pids = set()
     while True:
         try:
-            try:
-                await api.get("/v1/nodes", objects.NODES)
+            if await _accepts_token(api):
                 return
-            except Refused as refusal:
-                if refusal.status != 403:
-                    raise
-            await api.post("/v1/acl/bootstrap", {"BootstrapSecret": api.access.token})
+            await _bootstrap(api)
+            # A server that has just restarted refuses every token until it has read its log, which it now has.
+            if await _accepts_token(api):
+                return
+            break
         except FleetError as error:
-            if isinstance(error, Refused) and "already done" in error.text:
-                message = f"Nomad's server does not accept the token in {_token_file(agent)}"
-                hint = f"stop it with `systemctl --user stop {agent.unit}`, delete {agent.data}, and try again"
-                raise FleetError(ErrorCode.HOST_SETUP, message, hint) from None
             pids.add(await systemd.main_pid(agent.unit))
             if time.monotonic() > deadline or len(pids - {0}) > _MOST_STARTS:
                 message = f"Nomad's server did not start: {error.message}\n{tail(agent.log, 4)}".strip()
                 raise FleetError(ErrorCode.HOST_SETUP, message, f"see {agent.log}") from None
             await asyncio.sleep(_POLL_SECONDS)
+    hint = f"stop it with `systemctl --user stop {agent.unit}`, delete {agent.data}, and try again"
+    raise FleetError(ErrorCode.HOST_SETUP, f"Nomad's server does not accept the token in {_token_file(agent)}", hint)
+
+
+async def _accepts_token(api: Api) -> bool:
+    try:
+        await api.get("/v1/nodes", objects.NODES)
+    except Refused as refusal:
+        if refusal.status != 403:
+            raise
+        return False
+    return True
+
+
+async def _bootstrap(api: Api) -> None:
+    """Make our token the server's first, unless the server already has one."""
+    try:
+        await api.post("/v1/acl/bootstrap", {"BootstrapSecret": api.access.token})
+    except Refused as refusal:
+        if "already done" not in refusal.text:
+            raise
 
 
 def _authority_file(agent: Agent) -> Path:
