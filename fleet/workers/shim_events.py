@@ -134,9 +134,10 @@ def _on_ready(records: Records, worker: Worker, event: Ready) -> None:
         worker.resumable = event.get("resumable", True)
         worker.takes_attachments = event.get("takesAttachments", False)
         worker.clock.active = worker.clock.idle_since = time.monotonic()
-        records.history.append_transcript(
-            worker, "state", "resumed" if worker.resumed else "started", reasons.describe(worker)
-        )
+        description = records.store.as_on_host(worker, reasons.describe(worker))
+        where = f", on {worker.runs_on}" if worker.runs_on else ""
+        label = "resumed" if worker.resumed else "started"
+        records.history.append_transcript(worker, "state", label, description + where)
 
 
 def _on_warning(records: Records, worker: Worker, text: str) -> None:

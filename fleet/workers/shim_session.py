@@ -15,7 +15,7 @@ from fleet.runner.interface import RunSpec
 from fleet.shim.long_strings import was_cut
 from fleet.wire import Json
 from fleet.wire_types import Event
-from fleet.workers import conversation_saving, record_backup, shim_events
+from fleet.workers import conversation_saving, ledger_checks, record_backup, shim_events
 from fleet.workers.charges import model_of, needs_listed_price, use_of
 from fleet.workers.core import Core
 from fleet.workers.shim_events import EventContext
@@ -68,6 +68,8 @@ class ShimSession:
             return self._core.shims.renew(self._current_worker(), message)
         event = message["event"]
         _limit_text(event)
+        if event["type"] == "used" and self._worker.launch.placement:
+            ledger_checks.bound_report(event)
         context = await self._context_of(event)
         worker = self._current_worker()
         if message["seq"] > worker.acked:
