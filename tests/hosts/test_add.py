@@ -181,7 +181,7 @@ def test_a_busy_worker_carries_on_through_an_upgrade_of_a_home_that_was_installe
     [upgraded] = home.ok("host", "upgrade")["hosts"]
     assert (upgraded["status"], listed(home)["host1"]["build"][:6]) == ("upgraded", "9.0.0+")
     assert len(list(builds.iterdir())) == 2  # The worker may still use the earlier build.
-    next(host1.path(layout_of(home).state).glob("workspaces/*/repo")).joinpath("go").touch()
+    next(host1.path(layout_of(home).state).glob("workspaces/*/project")).joinpath("go").touch()
     assert "finished" in home.ok("wait", "api")["workers"][0]["reply"]
     assert host1.units() == run
 
@@ -195,7 +195,7 @@ def test_a_busy_worker_carries_on_through_an_upgrade_of_a_home_that_was_installe
 @pytest.mark.full
 def test_unlanded_work_keeps_a_host_and_force_gives_up_one_that_is_gone(home, host1, host2):
     add_to_fleet(home, host1, host2)
-    home.ok("run", "--id", "done", "--host", "host1", "shell echo text >new-file")
+    home.ok("run", "--id", "done", "--host", "host1", "shell echo text | tee new-file")
     refusal = home.fails("host", "remove", "host1")["error"]
     assert (refusal["code"], "done" in refusal["message"]) == ("unlanded_work", True)
     home.ok("spawn", "--id", "api", "--host", "host1")
