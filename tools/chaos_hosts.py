@@ -32,6 +32,7 @@ HOST_PROGRAMS = {"runner": "fleet.host_runner", "Nomad's client": "nomad agent",
 HOME_PROGRAMS = {"daemon": "fleet.daemon", "Nomad's server": "nomad agent", "ssh": "/ssh "}
 HOST_FAULTS = ("cut link", "delay", "power cut", *HOST_PROGRAMS)
 HOME_FAULTS = ("cut home", *HOME_PROGRAMS)
+_SECONDS_TO_FIND_A_PROGRAM = 15
 
 
 class Faults:
@@ -62,11 +63,15 @@ class Faults:
             self._outage(kind, machine.cut, machine.heal)
 
     def _kill(self, kind):
-        text = self.programs[kind]
-        found = self.machine.processes(containing=text) + self.machine.session_processes(containing=text)
-        with contextlib.suppress(psutil.Error, IndexError):  # The program may not be running just now.
-            self.random.choice(found).kill()
-            self.chaos.note(self.machine, f"kill of {kind}")
+        """Kill one process of a program, after a short wait if none is running just now."""
+        text, pick = self.programs[kind], self.random.random()
+        for _ in range(_SECONDS_TO_FIND_A_PROGRAM):
+            found = self.machine.processes(containing=text) + self.machine.session_processes(containing=text)
+            with contextlib.suppress(psutil.Error, IndexError):
+                found[int(pick * len(found))].kill()
+                self.chaos.note(self.machine, f"kill of {kind}")
+                return
+            time.sleep(1)
 
     def _outage(self, kind, begin, end):
         # Short outages are the more common.
