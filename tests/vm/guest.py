@@ -4,11 +4,19 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 HOME = Path.home()
 CONFIG, PROJECT = HOME / ".config/agent-fleet", HOME / "project"
 ENV = {**os.environ, "PATH": f"{HOME}/venv/bin:/mnt/in:/usr/bin:/bin", "AGENT_FLEET_START_TIMEOUT": "240"}
+
+
+def eventually(found):
+    deadline = time.monotonic() + 300
+    while not found():
+        assert time.monotonic() < deadline
+        time.sleep(1)
 
 
 def configure(**config):
@@ -19,7 +27,12 @@ def configure(**config):
 
 
 def cli(command, *arguments):
-    return subprocess.run(["agent_fleet", command, "--json", *arguments], cwd=PROJECT, env=ENV, capture_output=True)
+    """Run a command. An emulated processor can take longer to start the daemon than a command waits, so try again."""
+    for _ in range(5):
+        done = subprocess.run(["agent_fleet", command, *arguments, "--json"], cwd=PROJECT, env=ENV, capture_output=True)
+        if not (b"the daemon did not answer" in done.stdout and b'"mayBeCarriedOut": false' in done.stdout):
+            break
+    return done
 
 
 def fleet(command, *arguments, status=0):

@@ -59,16 +59,19 @@ def image(suite):
     return folder
 
 
-def boot(suite, scratch):
+def boot(suite, scratch, *, only_hosts):
     base, given = image(suite), scratch / "in"
     shutil.copytree(HERE, given, ignore=shutil.ignore_patterns("__*"))
-    for name in ("tiny_agent.py", "tiny.yaml"):
+    for name in ("tiny_agent.py", "tiny.yaml", "team_cluster.sh"):
         shutil.copy(HERE.parent / "support" / name, given)
+    shutil.copy(CHECKOUT / ".tools/nomad/bin/nomad", given)
+    if only_hosts:
+        (given / "only-hosts").touch()
     pip = [sys.executable, "-m", "pip", "-qq"]
     run(*pip, "wheel", "--no-deps", "-w", given, CHECKOUT)
     target = [f"--python-version={PYTHONS[suite]}", "--only-binary=:all:", "-c", CHECKOUT / "requirements-dev.txt"]
     run(*pip, "download", *target, "-d", given / "wheels", *given.glob("*.whl"))
-    run("mke2fs", "-q", "-t", "ext4", "-d", given, scratch / "in.img", "128M")
+    run("mke2fs", "-q", "-t", "ext4", "-d", given, scratch / "in.img", "384M")
     run(
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "2048", "-nic", "none"),
         *("-display", "none", "-monitor", "none", "-kernel", base / "vmlinuz", "-initrd", base / "initrd.img"),
@@ -81,18 +84,19 @@ def boot(suite, scratch):
     return (scratch / "out.txt").read_text(errors="replace") or (scratch / "console.txt").read_text(errors="replace")
 
 
-def main(suites):
+def main(arguments):
+    suites = [word for word in arguments if word != "--only-hosts"] or list(PYTHONS)
     if unknown := set(suites) - set(PYTHONS):
         sys.exit(f"there is no image {unknown.pop()}; choose from: {', '.join(PYTHONS)}")
     failed = []
     for suite in suites:
         print(f"== {suite}", flush=True)
         with tempfile.TemporaryDirectory(prefix="agent-fleet-vm-") as scratch:
-            print(output := boot(suite, Path(scratch)), flush=True)
+            print(output := boot(suite, Path(scratch), only_hosts="--only-hosts" in arguments), flush=True)
         # QEMU exits with 0 whatever happened, so only the guest's own word counts.
         failed += [] if re.search("^ALL PASSED$", output, re.M) else [suite]
     sys.exit(f"failed on {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(PYTHONS))
+    main(sys.argv[1:])

@@ -2,10 +2,9 @@
 
 import json
 import subprocess
-import time
 from pathlib import Path
 
-from guest import ENV, HOME, PROJECT, cli, configure, fleet, status
+from guest import ENV, HOME, PROJECT, cli, configure, eventually, fleet, status
 
 NAMES = ("standing", "plain", "asleep")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -16,13 +15,6 @@ def systemctl(*arguments):
     return subprocess.run(
         ["systemctl", "--user", "--no-legend", *arguments], env=env, capture_output=True, text=True
     ).stdout
-
-
-def eventually(found):
-    deadline = time.monotonic() + 300
-    while not found():
-        assert time.monotonic() < deadline
-        time.sleep(1)
 
 
 def test_start():

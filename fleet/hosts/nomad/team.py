@@ -187,6 +187,12 @@ def _read_token(path: Path) -> str:
 
 async def _check_is_closed(anonymous: Api) -> None:
     """Refuse a cluster that would take a job from a caller who has no token. A plan is a dry run, and runs nothing."""
+    try:
+        await anonymous.get("/v1/acl/policies", objects.ANYTHING)
+    except Refused as refusal:
+        if "disabled" in refusal.text:
+            message = f"the Nomad cluster at {anonymous.access.address} has no ACLs"
+            raise FleetError(ErrorCode.HOST_SETUP, message, _WHY_IT_MUST_BE_SECURED) from None
     job_id = "agent-fleet-check"
     try:
         await anonymous.post(f"/v1/job/{job_id}/plan", {"Job": jobs.for_no_node(job_id)["Job"]})
