@@ -21,6 +21,9 @@ from fleet.supervisor.preparation import Preparer
 from fleet.systemd.peers import in_a_worker_unit
 
 _MAX_CALLS_PER_UNIT = 32
+# A host says which caller is a shim, and each such connection may hold a very long line. A real shim has one
+# connection, but its earlier ones may still be waiting for the run's preparation.
+_MAX_SHIMS_PER_REMOTE_UNIT = 3
 
 
 class WorkerSocket:
@@ -31,6 +34,7 @@ class WorkerSocket:
         self.parts: DaemonParts | None = None
         self.guard: StateGuard | None = None
         self._calls_by_unit: Counter[str] = Counter()
+        self._remote_shims_by_unit: Counter[str] = Counter()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Serve one connection from the home's own machine to its end."""
@@ -63,7 +67,14 @@ class WorkerSocket:
                 writer.write(REFUSED)
                 return
             self.parts.core.shims.note_contact(worker)
-            await self._serve_caller(reader, Connection(writer), worker, caller, preparer)
+            shims = Counter([caller.unit] if caller.is_shim else [])
+            if shims and self._remote_shims_by_unit[caller.unit] >= _MAX_SHIMS_PER_REMOTE_UNIT:
+                return
+            self._remote_shims_by_unit += shims
+            try:
+                await self._serve_caller(reader, Connection(writer), worker, caller, preparer)
+            finally:
+                self._remote_shims_by_unit -= shims
 
     def _worker_of(self, unit: str, *, host: str | None) -> Worker | None:
         """Return the worker whose current run is this unit on this host, if there is one."""

@@ -28,6 +28,7 @@ from fleet.wire_types import Finding, Plan
 _MAX_WARNINGS = 100
 _MAX_TEXT_CHARS = 5000
 _MAX_UNITS = 5000
+_MAX_FACTS_CHARS = 100_000
 
 
 class RemoteRunner(Runner):
@@ -76,6 +77,8 @@ class RemoteRunner(Runner):
     async def prepare_run(self, worker: Worker, *, has_namespaces: bool, may_wait: bool) -> RunSpec:
         inputs = self._inputs_of(worker, may_wait=may_wait)
         prepared = await self._host.call(RunCalls.prepare_run, worker, inputs, has_namespaces=has_namespaces)
+        if len(repr([prepared.subscription, prepared.served_providers])) > _MAX_FACTS_CHARS:
+            raise FleetError(ErrorCode.TOO_LARGE, "its host's description of the run's logins is too long")
         return RunSpec(
             # The host keeps the unit's properties, and puts the real plan into the shim's welcome.
             properties={},
