@@ -21,6 +21,7 @@ from fleet.workspaces.landing import LandingParams
 from fleet.workspaces.landing_state import WAIT_WARNING
 from fleet.workspaces.lookup import require_workspace
 from fleet.workspaces.pull_requests import following
+from fleet.workspaces.remote import check_hosts
 
 
 class LandingService:
@@ -67,6 +68,8 @@ class LandingService:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --branch", "leave it out")
         if principal.worker and allow:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker cannot use --allow", "ask your manager to land the work")
+        if check and principal.worker and principal.worker.launch.placement:
+            self._refuse_check_at_home(workspace)
         if not worker.launch.writes:
             hint = f"name the worker that owns the workspace: agent_fleet land {workspace.checkout.owner}"
             raise FleetError(ErrorCode.USAGE, f"{worker.id} only reads that workspace", hint)
@@ -101,6 +104,12 @@ class LandingService:
         if self._access.own_worker(request.principal).id != params.worker:
             raise FleetError(ErrorCode.FORBIDDEN, "a worker can hand in only its own work", "ask your manager")
         return await self._start_and_wait(request, params, timeout, shows_progress=False)
+
+    def _refuse_check_at_home(self, workspace: Workspace) -> None:
+        """Refuse a remote controller's `--check` if that would run a command of its host's choosing at home."""
+        if check_hosts.placement_of_checks(self._core, workspace) is None:
+            problem = "a worker on another host cannot use --check, because a landing's checks run at home"
+            raise FleetError(ErrorCode.FORBIDDEN, problem, "have the worker run that command before you land its work")
 
     def _is_being_landed(self, request: RequestContext, workspace: Workspace) -> bool:
         """Return whether this request has started a landing before, or another landing of the workspace is open."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fleet.errors import ErrorCode, FleetError, unknown
 from fleet.launch.checkouts import in_source
-from fleet.model.memory import Note, Rights
+from fleet.model.memory import Note
 from fleet.model.worker import Worker
 from fleet.paths import FleetPaths, read_small_file, user_home
 from fleet.results.base import timestamp
@@ -48,7 +48,7 @@ class MemoryService:
             key=self._redactor.redact(worker, key or request.id),
             content=self._redactor.redact(worker, content),
             author=worker.id,
-            rights=self._rights_of(request, worker),
+            rights=role_memory.rights_as_author(worker.launch, load(self._paths.config, request.env)),
         )
         return StoredNoteResult(key=note.key)
 
@@ -59,7 +59,8 @@ class MemoryService:
         words = (query or "").lower().split()
         if len(words) > _QUERY_WORDS:
             request.warn(f"only the first {_QUERY_WORDS} words of the query were looked for")
-        notes = role_memory.notes_for(self._store, worker.launch, self._rights_of(request, worker))
+        rights = role_memory.rights_of(worker.launch, load(self._paths.config, request.env))
+        notes = role_memory.notes_for(self._store, worker.launch, rights)
 
         def matches(note: Note) -> int:
             text = f"{note.key} {note.content}".lower()
@@ -130,9 +131,6 @@ class MemoryService:
         if request.principal.worker is None:
             raise FleetError(ErrorCode.USAGE, "only a worker can do this", f"you can use: {command_for_people}")
         return self._access.own_worker(request.principal)
-
-    def _rights_of(self, request: RequestContext, worker: Worker) -> Rights:
-        return role_memory.rights_of(worker.launch, load(self._paths.config, request.env))
 
     def _memory_of_role(self, request: RequestContext, name: str) -> str:
         """Return a role's `memory` setting. Refuse a role that has none, because no worker would see its notes."""

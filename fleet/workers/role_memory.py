@@ -10,7 +10,7 @@ from fleet.launch.system_prompt import notes_prompt
 from fleet.model.enumerations import NETWORKS
 from fleet.model.launch import Launch
 from fleet.model.memory import Note, Rights
-from fleet.sandbox.profiles import PermissionProfile
+from fleet.sandbox.profiles import DEFAULT_PERMISSION_PROFILE, PermissionProfile
 from fleet.settings.load import Settings
 from fleet.store.database import Store
 from fleet.wire import SCOPES
@@ -42,6 +42,20 @@ def rights_of(launch: Launch, settings: Settings) -> Rights:
     for kind, values in _reachable(launch, profile).items():
         granted |= {f"{kind} {value}" for value in values}
     return Rights(is_sandboxed=True, granted=sorted(granted), hidden=sorted(profile.inaccessible_paths))
+
+
+def rights_as_author(launch: Launch, settings: Settings) -> Rights:
+    """Return the rights that decide whom a worker's notes reach.
+
+    A host can write in the name of its workers. A remote worker's notes therefore never reach a worker without a
+    sandbox, or one with a path, a socket or an MCP server, because those may be other things on another machine.
+    """
+    if launch.placement is None:
+        return rights_of(launch, settings)
+    profile = launch.permission_profile if launch.hardened else DEFAULT_PERMISSION_PROFILE
+    grants = launch.grants.model_copy(update={"read": [], "write": [], "sockets": [], "mcp": []})
+    changes = {"hardened": True, "permission_profile": profile, "grants": grants}
+    return rights_of(launch.model_copy(update=changes), settings)
 
 
 def _reachable(launch: Launch, profile: PermissionProfile) -> dict[str, list[str]]:
