@@ -9,12 +9,17 @@ from collections.abc import Awaitable, Iterable, Iterator
 
 from fleet.daemon.wiring import BEFORE_REMOTE_RUN, HOME_CALL_CLASSES, WHILE_CONNECTED
 from fleet.daemon.worker_socket import WorkerSocket
-from fleet.runner.remote.connection import HostConnection
+from fleet.runner.remote.connection import HostConnection, unreachable
 from fleet.runner.remote.runner import RemoteRunner
 from fleet.runner.remote.session_calls import Caller, HomeCalls, SessionCalls
 from fleet.supervisor.loop import Supervisor
 from fleet.supervisor.preparation import Preparer
 from fleet.workers.core import Core
+
+# A host that only answers pings would otherwise count as connecting for ever. Deleting old runs can take a while.
+_TAKE_OVER_SECONDS = 300
+# A client needs only a few. Nomad's server takes 100 from one address, and all hosts reach it from the same address.
+_MAX_NOMAD_CONNECTIONS = 16
 
 
 class HostSession(HomeCalls):
@@ -31,6 +36,7 @@ class HostSession(HomeCalls):
         self._runner = RemoteRunner(core.paths, connection, core.config_cache)
         self._preparer = Preparer(core, self._runner, BEFORE_REMOTE_RUN)
         self._is_ready = asyncio.Event()
+        self._nomad_places = asyncio.Semaphore(_MAX_NOMAD_CONNECTIONS)
 
     async def serve(self) -> None:
         """Serve the connection, and raise the error that ends it."""
@@ -55,13 +61,21 @@ class HostSession(HomeCalls):
     async def serve_nomad(self, stream: socket.socket) -> None:
         from fleet.hosts.nomad import relay  # A fleet with no hosts must not pay for this import.
 
-        await relay.carry_to_server(self._core.paths, stream)
+        if self._nomad_places.locked():
+            stream.close()
+            return
+        async with self._nomad_places:
+            await relay.carry_to_server(self._core.paths, stream)
 
     async def _supervise(self) -> None:
         core, connection = self._core, self._connection
         runs = [worker.run_id for worker in core.records.workers.awake() if worker.runs_on == self._name]
-        await connection.call(SessionCalls.take_over, connection.host.nomad_port)
-        await self._runner.delete_runs_except(runs)
+        try:
+            async with asyncio.timeout(_TAKE_OVER_SECONDS):
+                await connection.call(SessionCalls.take_over, connection.host.nomad_port)
+                await self._runner.delete_runs_except(runs)
+        except TimeoutError:
+            raise unreachable(self._name, f"its runner was not ready after {_TAKE_OVER_SECONDS} s") from None
         supervisor = Supervisor(core, self._preparer, self._runner, host=self._name)
         await supervisor.watch_units()
         core.hosts.note_ready(connection)

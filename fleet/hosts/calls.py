@@ -9,15 +9,17 @@ from __future__ import annotations
 import functools
 import inspect
 import json
+import re
 import socket
 import traceback
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from fleet.errors import ErrorCode, FleetError
+from fleet.hosts import bounded_json
 from fleet.hosts.link import MAX_PAYLOAD_BYTES
 
 Method = Callable[..., Awaitable[Any]]
@@ -71,13 +73,20 @@ def encode_call(method: Method, args: list[object], kwargs: Mapping[str, object]
 def decode_result(method: Method, payload: bytes) -> Any:
     """Return a call's result, or raise the error that it ended with. Raise `ValueError` if the payload is neither."""
     try:
-        document = json.loads(payload)
+        document = bounded_json.loads(payload)
         if "error" not in document:
             return _signature_of(method).result.load(document["result"])
         code, message, hint = _Codec(tuple[str, str, str]).load(document["error"])
-    except (KeyError, TypeError, RecursionError) as error:
+    except (KeyError, TypeError) as error:
         raise ValueError(f"the result of {method.__qualname__} is malformed") from error
-    raise FleetError(ErrorCode(code), message, hint)
+    if not re.fullmatch("[a-z_]{1,50}", code):
+        raise ValueError(f"the error of {method.__qualname__} has a malformed code")
+    raise FleetError(ErrorCode(code), _storable(message), _storable(hint))
+
+
+def _storable(text: str) -> str:
+    """Return a text without halves of surrogate pairs, which JSON can carry but a record cannot hold."""
+    return text.encode(errors="replace").decode()
 
 
 class Dispatcher:
@@ -108,14 +117,16 @@ class Dispatcher:
 
     async def _carry_out(self, payload: bytes, stream: socket.socket | None) -> bytes:
         try:
-            document = json.loads(payload)
+            document = bounded_json.loads(payload)
             declared, target = self._targets[document["method"]]
             signature = _signature_of(declared)
             arguments = {name: signature.codecs[name].load(value) for name, value in document["arguments"].items()}
             if stream:
                 arguments[signature.stream_name] = stream
             signature.parameters.bind(None, **arguments)
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except ValidationError:  # Its text describes every bad value, and there may be very many.
+            raise FleetError(ErrorCode.USAGE, f"an argument of {declared.__qualname__} is malformed") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise FleetError(ErrorCode.USAGE, f"the call is malformed: {error!r}") from None
         return _encode({"result": signature.result.dump(await target(**arguments))})
 
