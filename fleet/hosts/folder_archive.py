@@ -97,10 +97,11 @@ def pack(folder: Path, selection: Selection, stream: IO[bytes], without_secrets:
     return Packed(stamp=stamp, left_out=names)
 
 
-def unpack(stream: io.BufferedReader, folder: Path, most_bytes: int) -> bool:
+def unpack(stream: io.BufferedReader, folder: Path, most_bytes: int, patterns: Sequence[str] = ("*",)) -> bool:
     """Make a new folder with the files of an archive, and return True. Return False if the stream is empty.
 
-    The files are on the disk when this returns. After an error, the caller deletes the folder.
+    A file that `patterns` do not select is an error. The files are on the disk when this returns. After an error, the
+    caller deletes the folder.
     """
     if not stream.peek(1):
         return False
@@ -112,6 +113,8 @@ def unpack(stream: io.BufferedReader, folder: Path, most_bytes: int) -> bool:
                 most_bytes -= entry.size
                 if most_bytes < 0 or count >= _MOST_FILES:
                     raise ValueError("it is over the limit on size or on the number of files")
+                if not _is_selected(entry.name, patterns):
+                    raise ValueError(f"{entry.name!r} was not asked for")
                 _extract(archive, entry, folder)
         while source.read(2**16):  # Only the end of the stream shows that it was not cut.
             pass
@@ -180,7 +183,7 @@ def _list(folder: Path, patterns: Sequence[str]) -> tuple[dict[str, _File], list
                     if visited > _MOST_ENTRIES_VISITED:
                         return files, [*unsearched, parent or "."]
                     name = f"{parent}/{entry.name}".removeprefix("/")
-                    is_selected = any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
+                    is_selected = _is_selected(name, patterns)
                     if entry.is_dir(follow_symlinks=False):
                         if is_selected or any(each.startswith(f"{name}/") for each in patterns):
                             (pending if name.count("/") < _MOST_DEPTH else unsearched).append(name)
@@ -193,6 +196,10 @@ def _list(folder: Path, patterns: Sequence[str]) -> tuple[dict[str, _File], list
         except OSError:
             unsearched.append(parent or ".")
     return files, unsearched
+
+
+def _is_selected(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, each) or fnmatchcase(name, f"{each}/*") for each in patterns)
 
 
 def _content(folder: Path, name: str, selection: Selection, *, most_bytes: int) -> bytes:

@@ -161,7 +161,7 @@ async def _fetch(core: Core, worker: Worker, part: Part, *, host: str) -> list[s
     draft = conversation_calls.draft_for(target)
     ours, theirs = socket.socketpair()
     ours.settimeout(_TRANSFER_SECONDS)
-    unpacking = asyncio.create_task(conversation_calls.unpack(ours, draft, selection.most_bytes))
+    unpacking = asyncio.create_task(conversation_calls.unpack(ours, draft, selection.most_bytes, selection.patterns))
     try:
         packed = await _call_send(connection, worker, part, selection=selection, stream=theirs, unpacking=unpacking)
         latest = _latest_record(core, worker)

@@ -40,11 +40,12 @@ async def move_forever(core: Core) -> NoReturn:
     records = core.records
     # These are the workspaces that are being moved, or whose move has failed a moment ago.
     busy: set[str] = set()
-    room = asyncio.Semaphore(_MOVES_AT_ONCE)
+    # The limit is for each host, so that a slow host holds up only its own workspaces.
+    room_by_host: dict[str, asyncio.Semaphore] = {}
 
     async def move_and_report(workspace_id: str, host: str) -> None:
         try:
-            async with room:
+            async with room_by_host.setdefault(host, asyncio.Semaphore(_MOVES_AT_ONCE)):
                 await move(core, workspace_id, host)
         except (FleetError, OSError, sqlite3.Error) as error:
             _report_failure(core, workspace_id, host, error)

@@ -113,6 +113,13 @@ def test_a_bad_archive_is_refused(tmp_path, fault):
     assert set(contents(tmp_path)) <= {"copy/file"}
 
 
+def test_a_file_that_was_not_asked_for_is_refused(tmp_path):
+    stream = io.BufferedReader(io.BytesIO(archive_of("settings.json")))
+    with pytest.raises(FleetError, match="was not asked for"):
+        folder_archive.unpack(stream, tmp_path / "copy", 1000, ["sessions"])
+    assert not contents(tmp_path)
+
+
 def test_a_database_is_copied_with_whole_transactions_while_it_is_written(tmp_path):
     (tmp_path / "source").mkdir()
     has_begun, must_stop = threading.Event(), threading.Event()

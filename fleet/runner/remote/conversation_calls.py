@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 import socket
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -85,12 +85,12 @@ async def pack(paths: FleetPaths, worker: Worker, part: Part, *, selection: Sele
     return await _in_transfer_thread(write)
 
 
-async def unpack(stream: socket.socket, draft: Path, most_bytes: int) -> bool:
+async def unpack(stream: socket.socket, draft: Path, most_bytes: int, patterns: Sequence[str] = ("*",)) -> bool:
     """Unpack the archive from a socket into a new folder, and close the socket. Return whether there was an archive."""
 
     def read() -> bool:
         with stream, stream.makefile("rb") as file:
-            return folder_archive.unpack(file, draft, most_bytes)
+            return folder_archive.unpack(file, draft, most_bytes, patterns)
 
     return await _in_transfer_thread(read)
 
