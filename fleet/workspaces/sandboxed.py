@@ -36,12 +36,12 @@ from fleet.workspaces import (
     checkpoints,
     earlier_merge,
     landed,
+    last_reports,
     restore,
     snapshot_cache,
     source,
     synced_landings,
 )
-from fleet.workspaces.change_detector import ChangeDetector
 from fleet.workspaces.git import Git
 from fleet.workspaces.lookup import writes_to
 from fleet.workspaces.remote import availability, filling, saved_work
@@ -51,8 +51,6 @@ _PROMPT_CHARS = 60_000
 _LANDING_PHASES = ("before_complete", "before_reintegration", "on_merge_commit")
 DIFF_BYTES = 16 * 2**20
 _REPORT_BYTES = 2**20
-# This has each workspace's last request and report, for as long as none of its files changes.
-_last_reports = ChangeDetector[tuple[SnapshotRequest, Work]]()
 
 
 class Snapshot(NamedTuple):
@@ -216,7 +214,6 @@ async def snapshot_under_lock(
             await restore.restore(core, workspace.id, env)
             wanted = _Wanted(diff=diff, fetch=fetch, keep=keep, checkpoint=True, may_reuse=may_reuse)
             with jobs_wait_for_hosts():
-                workspace = await _with_checked_host(core, workspace)
                 taken = await _read(core, workspace, git, wanted, env)
             if taken.work.has_unpinned_objects:
                 taken = await _copy_unpinned_objects(core, taken, {**env, "PATH": git.env["PATH"]})
@@ -250,7 +247,6 @@ async def inspect(
         else:
             wanted = _Wanted(diff=diff, fetch=False, keep=keep, checkpoint=False, may_reuse=True)
             try:
-                workspace = await _with_checked_host(core, workspace)
                 taken = await _read(core, workspace, git, wanted, env)
             except FleetError as error:
                 if not _is_about_link(error):
@@ -260,7 +256,7 @@ async def inspect(
     except (FleetError, OSError, ValueError) as error:
         raise await _unreadable(workspace, error, env) from None
     found = {"problem": None, "work": taken.work, "is_undone": is_undone}
-    return taken._replace(workspace=workspace.model_copy(update=found))
+    return taken._replace(workspace=taken.workspace.model_copy(update=found))
 
 
 async def until_checkpointed(core: Core, workspace: Workspace) -> None:
@@ -296,16 +292,19 @@ async def _has_lost_landing(git: Git, workspace: Workspace, work: Work) -> bool:
 
 async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env: Mapping[str, str]) -> Snapshot:
     """Run the snapshot program in a sandbox, unless its last report still holds, and add a checkpoint that is due."""
+    may_reuse = wanted.may_reuse and not (wanted.diff or wanted.fetch)
+    last = await last_reports.recall(core, workspace) if may_reuse else None
+    if last is None:
+        workspace = await _with_checked_host(core, workspace)
     if workspace.is_nowhere:
         return await _read_saved(core, workspace, git, wanted, why="no host has the workspace now")
-    root, is_remote = workspace.checkout.root, workspace.checkout.is_remote
+    is_remote = workspace.checkout.is_remote
 
     def prepare() -> tuple[checkpoints.Checkpoints, SnapshotRequest, Work | None]:
         log = checkpoints.Checkpoints(core.paths, workspace, git)
         log.save_if_new()
         request = _snapshot_request(core, workspace, git, diff=wanted.diff, fetch=wanted.fetch)
-        may_reuse = wanted.may_reuse and not (wanted.diff or wanted.fetch)
-        return log, request, _unchanged_work(root, request, log) if may_reuse else None
+        return log, request, last.work if last and _is_reusable(last, request, log) else None
 
     log, plain_request, unchanged = await asyncio.to_thread(prepare)
     # All that is known of a remote workspace between turns is saved, because its host could be lost at any time.
@@ -314,15 +313,18 @@ async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env
     if unchanged:
         if is_due:
             await asyncio.to_thread(log.note, unchanged)
+        if is_due and is_remote:
+            filling.note_saving(core, workspace, unchanged, problem=None)
         return Snapshot(workspace, unchanged, "")
     request = plain_request
     if (wanted.keep or is_due) and not wanted.fetch:
         request = request._replace(wants_bundle=True, stored_snapshot=log.stored_snapshot)
     # The report is only as good as the git that makes it, so that must not be one from the project's own folders.
     async with _reader(core, workspace, {**env, "PATH": git.env["PATH"]}) as utility:
+        if utility.worker.runs_on != workspace.host:
+            raise FleetError(ErrorCode.HOST_UNREACHABLE, f"the workspace has just left {workspace.host}", "try again")
         async with snapshot_cache.lent_to(core, utility, workspace.id):
-            if not is_remote:  # The home has only an empty folder for a remote workspace.
-                await asyncio.to_thread(_last_reports.watch, root)
+            watch_id = await last_reports.watch(core, workspace)
             await run_program(core, utility, request._asdict(), owner=workspace.checkout.owner)
         folder = await utility.outputs(_output_limits(request, wanted))
         # No work may reach the home before the means to find its secrets does.
@@ -339,7 +341,7 @@ async def _read(core: Core, workspace: Workspace, git: Git, wanted: _Wanted, env
             await asyncio.to_thread(log.note, work, problem=problem)
         if wanted.fetch and work.snapshot != work.since:
             await asyncio.to_thread(bundles.fetch, git, workspace.id, bundle=folder / "bundle", work=work)
-    await asyncio.to_thread(_last_reports.remember, root, (plain_request, work))
+    await last_reports.remember(workspace, watch_id, last_reports.Report(plain_request, work))
     if is_remote and (is_due or wanted.fetch):
         filling.note_saving(core, workspace, work, problem=None if wanted.fetch else problem)
     return Snapshot(workspace, work, text, problem)
@@ -372,13 +374,9 @@ async def _read_saved(core: Core, workspace: Workspace, git: Git, wanted: _Wante
     return await asyncio.to_thread(read)
 
 
-def _unchanged_work(root: str, request: SnapshotRequest, log: checkpoints.Checkpoints) -> Work | None:
-    """Return a workspace's last report, if its files and the request are the same and the objects are stored."""
-    last = _last_reports.recall(root)
-    if last is None:
-        return None
-    last_request, work = last
-    return work if last_request == request and work.snapshot in (work.since, log.stored_snapshot) else None
+def _is_reusable(last: last_reports.Report, request: SnapshotRequest, log: checkpoints.Checkpoints) -> bool:
+    """Say whether the last report on unchanged files answers the same request, and has its objects stored."""
+    return last.request == request and last.work.snapshot in (last.work.since, log.stored_snapshot)
 
 
 async def _copy_unpinned_objects(core: Core, taken: Snapshot, env: Mapping[str, str]) -> Snapshot:

@@ -8,7 +8,7 @@ from tests.hosts.test_workspaces import files, names
 from tests.hosts.workspace_fleet import Fleet
 from tests.support.steps import configure
 from tests.support.user import eventually, finish
-from tests.support.work import commit, commit_as_user, run_in
+from tests.support.work import build, commit, commit_as_user, run_in
 
 pytestmark = pytest.mark.full
 
@@ -47,7 +47,7 @@ def test_while_a_host_is_unreachable_its_work_is_shown_and_kept_and_a_landing_wa
     for command in ("undo", "sync", "checkout", "fork"):
         assert home.fails(command, "one")["error"]["code"] == "host_unreachable"
     assert "unreachable" in home.fails("forget", "empty", "--acknowledge")["error"]["message"]
-    configure(home, stoppedWorkerRetentionDays=0)
+    configure(home, stoppedWorkerRetentionDays=1e-9)
     home.ok("cleanup", "--execute")
     home.cli("prune", "--acknowledge")
     assert fleet.record("empty").host == "host1" and fleet.record("one").problem is None
@@ -77,17 +77,16 @@ def test_a_turn_that_ends_during_an_outage_is_saved_when_the_host_is_back(fleet)
 def test_checks_that_lose_their_host_run_again_and_do_not_fail(fleet):
     home = fleet.home
     configure(home, hosts={"checks": "auto"})
-    fleet.build("one", commit("a"))
+    build(home, "one", commit("a"))
     check = 'case $PWD in /home/fleet/*) touch begun; sleep 600;; *) echo "$PWD";; esac'
     landing = home.start("land", "one", "--mode=direct", f"--check={check}", "--json")
     state = fleet.host1.path(str(fleet.layout(fleet.host1).state))
     eventually(lambda: list(state.glob("workspaces/*/*/begun")))
     fleet.host1.cut()
-    until_unreachable(home, "one")
     [ran] = json.loads(finish(landing).stdout)["landing"]["checks"]
     assert ran["output"].startswith("/home/other/") and "a" in files(home)
     fleet.host1.heal()
-    eventually(lambda: len(list(state.glob("workspaces/*"))) == 1 and len(fleet.host1.units()) == 1)
+    eventually(lambda: not list(state.glob("workspaces/*")) and not fleet.host1.units())
 
 
 def test_a_workspace_that_no_host_has_can_be_used_and_its_stale_copy_is_deleted(fleet):
@@ -139,3 +138,16 @@ def test_a_waiting_landing_takes_the_saved_work_once_the_host_is_given_up(fleet)
     eventually(lambda: "host1 is unreachable" in str(home.ok("inbox")["messages"]))
     home.ok("stop", "one", "--force")
     assert finish(landing).returncode == 0 and files(home) == ["README.md", "a"]
+
+
+def test_a_host_s_files_are_not_taken_for_stale_when_the_database_is_lost(fleet):
+    home = fleet.home
+    fleet.build("one", f"{commit('a')}; echo s >a; git stash -q")
+    assert names(home, "one") == ["a"]
+    daemon = home.daemon()
+    daemon.suspend()
+    for file in home.paths.state.glob("state.db*"):
+        file.unlink()
+    daemon.kill()
+    eventually(lambda: "a stash" in str(home.ok("diff", "one")["warnings"]))
+    assert "stash@{0}" in run_in(home, "one", "git stash list")

@@ -150,6 +150,21 @@ def test_unusual_repositories_can_be_worked_in_synced_and_landed(fleet, kind):
 
 
 @pytest.mark.full
+def test_a_turn_that_changes_nothing_is_saved_without_a_sandbox(fleet):
+    home = fleet.home
+    fleet.build("one", "echo x >a")
+    assert names(home, "one") == ["a"]
+    folder = fleet.folder(fleet.host1, fleet.record("one"))
+    # Each snapshot's sandbox borrows the cache from this folder, which changes the folder's time.
+    before = folder.parent.stat().st_mtime_ns
+    home.ok("ask", "one", "hello")
+    assert names(home, "one") == ["a"] and fleet.record("one").saved_turns == 2
+    assert folder.parent.stat().st_mtime_ns == before
+    (folder / "b").touch()
+    assert names(home, "one") == ["a", "b"] and folder.parent.stat().st_mtime_ns != before
+
+
+@pytest.mark.full
 def test_spawns_at_once_send_the_objects_once(fleet):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda name: fleet.build(name, "git fsck --no-dangling"), ["one", "two", "three"]))
@@ -320,13 +335,10 @@ def test_a_role_s_completion_and_hooks_run_on_the_host(fleet):
     hooks = {"before_reintegration": [roles.hook("echo hooked >from-hook")]}
     roles.give(home, "finisher", completion={"files": ["report"]}, hooks=hooks)
     fleet.build("one", commit("a"), "--role=finisher")
-    assert (
-        "report does not exist"
-        in inside(home, "one", "complete", "--mode=direct", "--summary=Add a")["error"]["message"]
-    )
+    assert "report does not exist" in inside(home, "one", "complete", "--summary=Add a")["error"]["message"]
     run_in(home, "one", "touch report")
-    inside(home, "one", "complete", "--mode=direct", "--summary=Add a")
-    assert files(home) == ["README.md", "a", "from-hook", "report"]
+    inside(home, "one", "complete", "--summary=Add a")
+    assert files(home, "fleet/one") == ["README.md", "a", "from-hook", "report"]
 
 
 @pytest.mark.full

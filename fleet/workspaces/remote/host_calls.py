@@ -24,6 +24,7 @@ from fleet.runner.remote.context import HostContext
 from fleet.sandbox.git import environment_in
 from fleet.workers import file_transfer
 from fleet.workspaces import clone
+from fleet.workspaces.change_detector import ChangeDetector
 from fleet.workspaces.clone_plan import ClonePlan
 from fleet.workspaces.remote import archive
 from fleet.workspaces.remote.mirror import MOST_RECEIPTS, Mirror, Receipt, folder_of_submodule
@@ -64,6 +65,7 @@ class WorkspaceCalls:
         self._paths = context.paths
         # The key is a mirror's path or a workspace's id. A call goes on even if the home has stopped waiting for it.
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._watch_ids = ChangeDetector[str]()
 
     async def holdings(self, checkout: Checkout, name: MirrorName, asked: list[str]) -> Holdings:
         """Make a mirror if there is none, and return what it has."""
@@ -105,6 +107,20 @@ class WorkspaceCalls:
     async def has_files(self, checkout: Checkout) -> bool:
         """Return whether a workspace's folder is here, and was filled to the end."""
         return checkouts.checkout_file(self._paths, checkout.id).exists() and os.path.isdir(checkout.root)
+
+    async def watch(self, checkout: Checkout, watch_id: str) -> None:
+        """Notice every change to a workspace's files from now on, for `is_unchanged` to report."""
+
+        def begin() -> None:
+            self._watch_ids.watch(checkout.root)
+            self._watch_ids.remember(checkout.root, watch_id)
+
+        async with self._locks[checkout.id]:
+            await asyncio.to_thread(begin)
+
+    async def is_unchanged(self, checkout: Checkout, watch_id: str) -> bool:
+        """Return whether this process has watched a workspace since a call of `watch`, and has seen no change."""
+        return await asyncio.to_thread(self._watch_ids.recall, checkout.root) == watch_id
 
     async def has_begun_setup(self, checkout: Checkout) -> bool:
         """Return whether the project's `setup` has been started in a workspace."""
