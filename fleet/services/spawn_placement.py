@@ -115,7 +115,7 @@ class SpawnPlacement:
         shown = self._records.redactor.redact(reviewed, sandboxed.excerpt(snapshot))
         if workspace.checkout.is_remote:  # The home knows the secrets of the worker's host only by their fingerprints.
             known = await asyncio.to_thread(fingerprints.of_workspace, self._core.paths, workspace.id)
-            shown = redact(shown, set(known.find(shown.encode(errors="replace"))))
+            shown = redact(shown, await asyncio.to_thread(set, known.find(shown.encode(errors="replace"))))
         parts = [
             spawn.task or f"Review the work of {reviewed.id}. You are in its checkout, which you can only read.",
             f"## The task of {reviewed.id}\n\n{self._store.body(reviewed.conversation.id) or '(none)'}",

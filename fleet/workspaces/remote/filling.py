@@ -30,12 +30,13 @@ from fleet.workspaces.source import source_git
 
 _MOST_WARNINGS = 100
 _WARNING_CHARS = 1000
+_DELETION_SECONDS = 120
 
 _locks = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
 
 def lock(workspace_id: str) -> asyncio.Lock:
-    """Return the lock that is held while a workspace's folder on any host is made, looked for or deleted.
+    """Return the lock that is held while a workspace's folder on any host is made or looked for, or found stale.
 
     Code that needs `restore.lock` as well takes that one first.
     """
@@ -89,8 +90,15 @@ async def delete_copy(core: Core, host: str, workspace_id: str) -> list[str]:
     """Delete a workspace's folder on a host if it is stale, and return a warning if it is left there for now."""
     try:
         async with lock(workspace_id):
-            if is_stale(core, host, workspace_id):
-                await core.hosts.connection(host).call(WorkspaceCalls.delete, workspace_id, host)
+            if not is_stale(core, host, workspace_id):
+                return []
+            connection = core.hosts.connection(host)
+        # The lock is released first, or a host that never answers would hold up the workspace on its new host. Nothing
+        # is awaited before the call is sent, and the host finishes the deletion before any later fill.
+        async with asyncio.timeout(_DELETION_SECONDS):
+            await connection.call(WorkspaceCalls.delete, workspace_id, host)
+    except TimeoutError:
+        return [f"{host} has not deleted the workspace's files yet; the next cleanup looks for them again"]
     except FleetError as error:
         if error.code == ErrorCode.HOST_UNREACHABLE:
             return [f"{host} is unreachable, so the workspace's files there are deleted when it is back"]
