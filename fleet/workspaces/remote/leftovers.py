@@ -8,7 +8,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Literal, NamedTuple
 
-from fleet.errors import FleetError
+from fleet.errors import ErrorCode, FleetError
 from fleet.runner.remote.connection import HostConnection
 from fleet.workers.core import Core
 from fleet.workspaces.remote import filling
@@ -46,7 +46,7 @@ async def find(core: Core, host: HostConnection, *, mirror_seconds: float) -> li
             path = f"{name}:{layout.state}/workspaces/{copy}"
             found.append(Leftover("workspace", path, "the workspace has left that host, or has been deleted", run))
     for mirror in mirrors:
-        delete = functools.partial(host.call, WorkspaceCalls.delete_mirror, mirror, seconds)
+        delete = functools.partial(_delete_mirror, host, mirror, seconds)
         found.append(Leftover("cache", f"{name}:{layout.mirrors / mirror}", "no workspace uses this mirror", delete))
     return found
 
@@ -58,6 +58,13 @@ async def delete_stale_copies(core: Core, host: HostConnection) -> None:
             await filling.delete_copy(core, host.host.name, workspace_id)
     except FleetError as error:
         print(f"cannot look for stale workspaces: {error.message[:500]!r}", file=sys.stderr, flush=True)
+
+
+async def _delete_mirror(host: HostConnection, name: str, seconds: float) -> None:
+    try:
+        await asyncio.wait_for(host.call(WorkspaceCalls.delete_mirror, name, seconds), _WAIT_SECONDS)
+    except TimeoutError:
+        raise FleetError(ErrorCode.TIMEOUT, f"{host.host.name} has not answered", "try again") from None
 
 
 async def _stale_copies(core: Core, host: HostConnection) -> list[str]:
