@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from fleet.client import Client
 from fleet.errors import ErrorCode, FleetError
-from fleet.hosts import bootstrap, ssh
+from fleet.hosts import bootstrap, registry, ssh
 from fleet.hosts.bootstrap import installation, login
 from fleet.hosts.build import package_files
 from fleet.hosts.registry import Host
@@ -19,8 +20,9 @@ from fleet.maintenance.hosts import dependencies
 from fleet.maintenance.hosts.identity import Account, Mark, check_is_distinct
 from fleet.maintenance.hosts.options import AddOptions, megabytes
 from fleet.maintenance.hosts.session import connect
+from fleet.maintenance.installations import Installation
 from fleet.manifest import COMMANDS
-from fleet.services import token_arguments
+from fleet.services import token_arguments, updates
 
 
 def options(name="big", target="me@big", labels=None, memory=None):
@@ -208,3 +210,17 @@ def test_no_host_command_is_for_a_worker_or_for_a_token_without_full_access():
         for access in ("read", "standard"):
             with pytest.raises(FleetError, match="token"):
                 token_arguments.check(access, command, {})
+
+
+def test_an_update_of_the_home_is_followed_by_an_upgrade_of_the_hosts(tmp_path, monkeypatch):
+    client = Client({"AGENT_FLEET_HOME": str(tmp_path), "HOME": str(tmp_path)}, lambda _: None)
+    ours = Installation(version="1", source="git", origin="somewhere", commands=[["true"]])
+    monkeypatch.setattr(updates, "find_installations", lambda *_: {"agent-fleet": ours, "harness": ours})
+
+    def planned(names):
+        return [each.commands for each in updates.update(client, names, execute=False).updates]
+
+    assert planned(None) == [["true"], ["true"]]
+    registry.save(client.paths, host())
+    assert planned(None) == [["true"], ["agent_fleet host upgrade"], ["true"]]
+    assert planned(["harness"]) == [["true"]]

@@ -18,7 +18,7 @@ def check(host: Host) -> Diagnostic:
         return Diagnostic("SSH", "ok", f"`ssh {host.target}` works without a terminal")
     detail = (
         f"`ssh {host.target}` needs the agent at {agent}\n"
-        "If that agent ends, the host is unreachable until you run an agent_fleet command beside another agent."
+        "If that agent ends, the host is unreachable until your next command offers the daemon another agent."
     )
     hint = "for unattended work, name a key without a passphrase as the host's IdentityFile in ~/.ssh/config"
     return Diagnostic("SSH", "warning", detail, hint=hint)
