@@ -157,6 +157,7 @@ def scripted_ssh(tmp_path, script):
         ("yes", "more than 1 MiB"),
         ("echo 'agent-fleet-answer:{\"result\": 7}'", "cannot understand the answer"),
         ("echo 'agent-fleet-answer:['", "cannot understand the answer"),
+        ("yes | head -c 3000000 >&2; echo its last words >&2", "its last words"),
         ("echo 'Host key verification failed.' >&2; exit 255", "connecting once yourself: ssh me@big"),
         ("echo 'me@big: Permission denied (publickey).' >&2; exit 255", "ssh-copy-id me@big"),
     ],

@@ -54,9 +54,8 @@ class Report(BaseModel):
     # The harnesses that workers can use, each with its command.
     harnesses: Annotated[dict[_ShortText, _ShortText], Field(max_length=100)] = {}
     total_memory_mb: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    nomad_port: Annotated[int, Field(ge=0, lt=2**16)] = 0
     # What a team's cluster knows the machine by.
-    machine_facts: dict[str, Any] | None = None
+    machine_facts: team.MachineFacts | None = None
 
 
 def _check(request: Request, client: Client) -> Report:
@@ -82,7 +81,7 @@ def _check(request: Request, client: Client) -> Report:
         checks=checks,
         harnesses=harnesses,
         total_memory_mb=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20,
-        machine_facts=None if request.needs_nomad else team.describe_machine().model_dump(mode="json"),
+        machine_facts=None if request.needs_nomad else team.describe_machine(),
     )
 
 
@@ -148,12 +147,10 @@ def _as_left_out(check: Diagnostic) -> Diagnostic:
 
 
 async def _install_client(request: Request, client: Client) -> Report:
-    host = request.host
-    host.nomad_port = nomad_client.choose_port(host.layout)
     keys = nomad_client.ClientKeys.model_validate(request.keys)
     with contextlib.closing(await SystemdClient.connect(client.user_manager.runtime)) as systemd:
-        await nomad_client.install(host, keys, program.find(client.env), systemd)
-    return Report(nomad_port=host.nomad_port)
+        await nomad_client.install(request.host, keys, program.find(client.env), systemd)
+    return Report()
 
 
 def _main() -> None:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shlex
 import subprocess
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -47,16 +47,22 @@ _ANSWER_SECONDS = 120
 _CLOSING_SECONDS = 30
 # A host is less trusted than the home, so the output that comes with one answer is bounded.
 _MAX_OUTPUT_BYTES = 2**20
+_KEPT_ERROR_BYTES = 2000
+# A proxy command can keep ssh's standard error open after ssh has ended.
+_LAST_ERRORS_SECONDS = 5
 
 
 class HostSession:
     """Calls the methods of `fleet.hosts.bootstrap.steps.Steps` on a host."""
 
-    def __init__(self, host: Host, process: subprocess.Popen[bytes], errors: IO[bytes]) -> None:
-        assert process.stdin and process.stdout
+    def __init__(self, host: Host, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout and process.stderr
         self._host = host
         self._process = process
-        self._input, self._output, self._errors = process.stdin, process.stdout, errors
+        self._input, self._output = process.stdin, process.stdout
+        self._last_errors = b""
+        self._error_reader = threading.Thread(target=self._read_errors, args=[process.stderr], daemon=True)
+        self._error_reader.start()
         self._unsent = _program()
         self._has_answered = False
 
@@ -101,6 +107,12 @@ class HostSession:
         self._has_answered = True
         return self._parse(kind, line)
 
+    def _read_errors(self, errors: IO[bytes]) -> None:
+        """Read the errors of ssh and of the host until they end, and keep only the last of them."""
+        with errors:
+            while chunk := os.read(errors.fileno(), 2**16):
+                self._last_errors = (self._last_errors + chunk)[-_KEPT_ERROR_BYTES:]
+
     def _read_answer(self) -> bytes | None:
         """Return the next answer, or None if the connection has ended. Whatever login files print is skipped."""
         room = _MAX_OUTPUT_BYTES
@@ -128,8 +140,8 @@ class HostSession:
     def _connection_error(self) -> FleetError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_CLOSING_SECONDS)
-        self._errors.seek(max(0, self._errors.seek(0, 2) - 2000))
-        said = "\n".join(self._errors.read().decode(errors="replace").strip().splitlines()[-8:])
+        self._error_reader.join(_LAST_ERRORS_SECONDS)
+        said = "\n".join(self._last_errors.decode(errors="replace").strip().splitlines()[-8:])
         name = self._host.name
         if _NO_PYTHON in said:
             hint = "install Python 3.11 or later there; on Debian and Ubuntu: sudo apt-get install python3"
@@ -159,35 +171,34 @@ class HostSession:
 @contextlib.contextmanager
 def connect(host: Host) -> Iterator[HostSession]:
     """Yield a session with a host. ssh runs exactly as it does for the daemon, with no terminal."""
-    with tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                ssh.command(host, ["sh", "-c", _FIND_PYTHON, _READ_PROGRAM]),
-                env=ssh.environment(host),
-                cwd="/",
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                start_new_session=True,
-            )
-        except OSError as error:
-            hint = f"install OpenSSH's client, and run: agent_fleet host add {host.name} {host.target} --execute"
-            raise FleetError(ErrorCode.HOST_SETUP, f"cannot run {host.ssh}: {error.strerror}", hint) from None
-        assert process.stdin and process.stdout
-        try:
-            yield HostSession(host, process, errors)
-        except KeyboardInterrupt:
-            process.kill()
-            raise
-        finally:
-            # At the end of its input, the program deletes its temporary files and exits.
-            with contextlib.suppress(OSError):
-                process.stdin.close()
-            process.stdout.close()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_CLOSING_SECONDS)
-            process.kill()
-            process.wait()
+    try:
+        process = subprocess.Popen(
+            ssh.command(host, ["sh", "-c", _FIND_PYTHON, _READ_PROGRAM]),
+            env=ssh.environment(host),
+            cwd="/",
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except OSError as error:
+        hint = f"install OpenSSH's client, and run: agent_fleet host add {host.name} {host.target} --execute"
+        raise FleetError(ErrorCode.HOST_SETUP, f"cannot run {host.ssh}: {error.strerror}", hint) from None
+    assert process.stdin and process.stdout
+    try:
+        yield HostSession(host, process)
+    except KeyboardInterrupt:
+        process.kill()
+        raise
+    finally:
+        # At the end of its input, the program deletes its temporary files and exits.
+        with contextlib.suppress(OSError):
+            process.stdin.close()
+        process.stdout.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_CLOSING_SECONDS)
+        process.kill()
+        process.wait()
 
 
 def open_session(stack: contextlib.ExitStack, host: Host) -> HostSession:

@@ -78,7 +78,9 @@ class HostSetup:
             self._install_nomad_client()
             restart |= self.check_nomad_client().status != "ok"
         else:
-            facts = team.MachineFacts.model_validate(report.machine_facts)
+            facts = report.machine_facts
+            if facts is None:
+                raise FleetError(ErrorCode.HOST_SETUP, f"{host.name} did not describe itself", "repeat the command")
             host.node_id = asyncio.run(team.join(paths, self.config, self._client.env, host, facts, node=node))
         restart |= session.ask(str, "read", path=str(host.layout.launcher)) != self._launcher()
         session.do("write", path=str(host.layout.launcher), text=self._launcher(), mode=0o700)
@@ -106,11 +108,10 @@ class HostSetup:
 
     def _install_nomad_client(self) -> None:
         keys = server.client_keys(self._client.paths, self.host.name)
-        self.host.node_id = keys.node_id
+        self.host.node_id, self.host.nomad_port = keys.node_id, nomad_client.choose_port(self.host.layout)
         report = self._ask("install_client", keys=keys.model_dump(mode="json"))
         for failure in report.checks:
             raise FleetError(ErrorCode.HOST_SETUP, f"on {self.host.name}: {failure.detail}", failure.hint)
-        self.host.nomad_port = report.nomad_port
 
     def _ask(self, action: str, **fields: Any) -> on_host.Report:
         request = {"action": action, "host": shown_to_host(self.host), "needs_nomad": self.has_own_server, **fields}
