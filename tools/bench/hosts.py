@@ -99,12 +99,21 @@ def time_rows(model, rounds):
         return rows
 
 
-def cpu_milliseconds_each(home, action, items):
+def wait_until_saved(machines):
+    """Wait until the hosts run only the benchmark's workers, and no sandbox that saves a turn."""
+    time.sleep(_PAUSE)
+    expected = WORKERS_ON_EACH_HOST * len(machines.hosts)
+    eventually(lambda: sum(len(host.running_units("*-worker-*")) for host in machines.hosts) == expected, 300)
+    time.sleep(_PAUSE)
+
+
+def cpu_milliseconds_each(machines, action, items):
     """Do an action for each item, and return the CPU time that the home's daemon, SSH, git and Nomad used for each."""
+    home = machines.home
     before = home.cpu_seconds(DAEMON) + home.cpu_seconds(NOMAD)
     for item in items:
         action(item)
-    time.sleep(2 * _PAUSE)
+    wait_until_saved(machines)
     return 1000 * (home.cpu_seconds(DAEMON) + home.cpu_seconds(NOMAD) - before) / len(items)
 
 
@@ -122,12 +131,11 @@ def size_row(machines, call, host_count):
         call("spawn", id=worker, host=worker.partition("-")[0], restart="failure")
 
     def change_a_file(worker):
-        call("ask", id=worker, text="shell date +%N >>notes")
+        call("ask", id=worker, text="shell date +%N >>notes; echo done")
 
     workers = workers_of(machines.hosts)
-    spawn_cpu = cpu_milliseconds_each(home, spawn, workers_of(added))
-    turn_cpu = cpu_milliseconds_each(home, change_a_file, workers)
-    eventually(lambda: sum(len(host.running_units("*-worker-*")) for host in machines.hosts) == len(workers), 300)
+    spawn_cpu = cpu_milliseconds_each(machines, spawn, workers_of(added))
+    turn_cpu = cpu_milliseconds_each(machines, change_a_file, workers)
     before = [home.cpu_seconds(unit) for unit in (DAEMON, NOMAD)]
     time.sleep(_IDLE_SECONDS)
     idle = [
