@@ -1,14 +1,20 @@
 """What becomes of workers when their hosts are cut off, lose power or are drained."""
 
+import contextlib
 import json
 import signal
-from pathlib import Path
+import subprocess
+import sys
 
+import psutil
 import pytest
 
 from fleet.hosts import registry
+from fleet.hosts.layout import HostLayout
+from fleet.shim import relay
 from fleet.store.database import read_worker
 from tests.hosts import nomad_fleet
+from tests.support import roles
 from tests.support.apis import Hold, Say, Shell
 from tests.support.steps import REPORT, configure
 from tests.support.user import eventually, finish
@@ -16,6 +22,7 @@ from tests.support.user import eventually, finish
 pytestmark = pytest.mark.full
 
 WATCHED = {"hosts": {"watchdogSeconds": 12}, "stopTimeoutSeconds": 2}
+UNTIL_GO = "until [ -e go ]; do sleep 0.1; done"
 WORKER_UNITS = "agent-fleet-for-*-worker-{}-*"
 
 
@@ -69,6 +76,16 @@ def until_saved(home, worker):
 
 def until_cut_off(home, worker):
     eventually(lambda: record_of(home, worker).clock.cut_off_since)
+
+
+def waiting_folder(host, worker):
+    """Wait until a worker runs the command `UNTIL_GO`, and return the folder in which the file `go` ends that."""
+
+    def find_folder():
+        with contextlib.suppress(psutil.Error):  # A shell that has just forked for `sleep` may be gone already.
+            return next((each.cwd() for each in host.processes(WORKER_UNITS.format(worker), containing="until")), None)
+
+    return eventually(find_folder, 120)
 
 
 def log_of(home, worker):
@@ -146,15 +163,12 @@ def test_commands_during_a_partition_say_so_and_nothing_is_lost(home, only_host)
     for worker in ("api", "stopped", "interrupted"):
         spawn(home, worker)
     home.ok("send", "interrupted", "hang")
-    home.ok("send", "api", "shell until [ -e go ]; do sleep 0.1; done; agent_fleet intercom status busy 2>&1; >told")
-    eventually(lambda: only_host.processes(WORKER_UNITS.format("api"), containing="until"))
-    [workspace] = [
-        Path(process.cwd()) for process in only_host.processes(WORKER_UNITS.format("api"), containing="until")
-    ][:1]
+    home.ok("send", "api", f"shell {UNTIL_GO}; agent_fleet intercom status busy 2>&1; >told")
+    workspace = waiting_folder(only_host, "api")
     only_host.cut()
     until_cut_off(home, "api")
-    only_host.write(str(workspace / "go"), "")
-    eventually(only_host.path(str(workspace / "told")).exists)
+    only_host.write(f"{workspace}/go", "")
+    eventually(only_host.path(f"{workspace}/told").exists)
 
     assert "unreachable" in home.cli("send", "api", "second").stderr
     for command in (("ask", "api", "third", "--timeout=1"), ("wait", "api", "--timeout=1")):
@@ -214,7 +228,7 @@ def test_a_drain_waits_for_a_turn_and_names_the_workers_that_stay(home, hosts):
     assert [each["worker"] for each in home.fails("host", "drain", "host1")["staying"]] == ["pinned"]
     assert home.ok("wait", "busy")["workers"][0]["reply"].split() == ["host2", "busy"]
     assert ask(home, "asleep", "shell hostname; cat asleep").split() == ["host2", "asleep"]
-    home.ok("land", "ended", "--mode", "direct", "--execute")
+    home.ok("land", "ended", "--mode=direct")
     assert (home.repo / "ended").exists()
 
     home.ok("stop", "pinned")
@@ -228,7 +242,7 @@ def test_a_resume_with_another_host_moves_the_worker_and_a_fork_has_its_session(
     ask(home, "api", model.script(Shell("echo one >one"), Say("the word is quince")))
     assert home.ok("fork", "api", "--id", "copy")["context"] == "session"
     home.ok("stop", "api")
-    assert "made for other hosts" in home.fails("spawn", "--id", "api", "--host", "home")["error"]["message"]
+    assert "made for other hosts" in home.fails("spawn", "--id", "api", "--host", "home", status=2)["error"]["message"]
     home.ok("spawn", "--id", "api", "--host", "host2")
     for worker, host in (("api", "host2"), ("copy", "host1")):
         assert ask(home, worker, model.script(Shell("hostname; cat one"), REPORT)).split() == [host, "one"]
@@ -275,3 +289,30 @@ def test_a_task_lands_although_its_host_loses_power(home, hosts, machines, momen
     done = finish(draining)
     assert done.returncode == 0 and (home.repo / "work").read_text() == "work\n", done
     assert machines.caller(model.requests[-1]) is not host
+
+
+def test_a_spawn_and_a_run_whose_host_drops_say_so_and_go_on_when_it_returns(home, only_host):
+    roles.give(home, "slow", hooks={"on_start": [roles.hook(UNTIL_GO, timeout=300)]})
+    running = home.start("run", "--id=once", "--host=auto", f"shell {UNTIL_GO}; echo finished", "--json")
+    spawning = home.start("spawn", "--id=api", "--host=auto", "--role=slow", "--harness=tiny", "hello", "--json")
+    eventually(lambda: spawning.poll() is not None or only_host.processes(WORKER_UNITS.format("api")))
+    assert spawning.poll() is None, finish(spawning)
+    folders = [waiting_folder(only_host, worker) for worker in ("once", "api")]
+    only_host.cut()
+    assert json.loads(finish(spawning).stdout)["error"]["code"] == "host_unreachable"
+    for folder in folders:
+        only_host.write(f"{folder}/go", "")
+    only_host.heal()
+    done = finish(running)
+    assert json.loads(done.stdout)["reply"].strip() == "finished" and "host1, which is unreachable" in done.stderr
+    assert home.ok("wait", "api")["workers"][0]["reply"] == "hello"
+
+
+def test_a_tool_call_on_a_host_without_its_runner_fails_and_says_why(tmp_path):
+    worker_socket = HostLayout(tmp_path, "0123abcd").paths(tmp_path).worker_socket(tmp_path)
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "complete"}})
+    command = [sys.executable, relay.__file__, worker_socket]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        print(call, file=process.stdin, flush=True)
+        answer = json.loads(process.stdout.readline())["result"]["structuredContent"]
+    assert answer["error"]["code"] == "host_unreachable" and not answer["mayBeCarriedOut"]
