@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from fleet.acp_server.loading import check_may_load
 from fleet.config.keys import Project
 from fleet.errors import FleetError
 from fleet.hosts import registry
@@ -11,6 +12,7 @@ from fleet.launch import checkouts
 from fleet.launch.caller_setup import bounds
 from fleet.model.launch import Checkout, Grants, Placement
 from fleet.model.worker import Reservation
+from fleet.model.workspace import Workspace
 from fleet.sandbox import remote_grants
 from fleet.sandbox.grants import GrantRequest
 from fleet.settings.load import load
@@ -38,6 +40,8 @@ def add_remote_controller(fleet, *, placement=None, **launch):
     checkouts.checkout_file(fleet.paths, checkout.id).write_text(checkout.model_dump_json())
     place = {"cwd": str(root), "checkout": checkout, "placement": placement or Placement(labels=["big"])}
     worker = fleet.add_worker("boss", scope="cluster_controller", **place, **launch).worker
+    rights = {"permission_profile": worker.launch.permission_profile, "network": "open"}
+    fleet.store.workspaces.save(Workspace(id=checkout.id, checkout=checkout, made_at=0, bases=[], host="one", **rights))
     with fleet.core.records.workers.changing(worker):
         worker.host, worker.reservation = "one", Reservation(run_id=worker.run_id, host="one")
     return f"{registry.read_all(fleet.paths)['one'].layout.state}/workspaces/0123456789ab/project"
@@ -87,6 +91,20 @@ def test_a_declared_worker_runs_at_home_unless_its_own_entry_names_a_host(fleet)
     assert far.placement == Placement(labels=["gpu"]) and far.checkout.is_remote
     configure(fleet, workers=declared | {"far": {"cwd": str(fleet.repo), "host": "one"}})
     assert "far was spawned with another host" in fleet.cli("list").stderr
+
+
+def test_an_editor_loads_only_a_live_worker_that_runs_where_its_flags_say(fleet):
+    add_remote_controller(fleet)
+    fleet.add_worker("near")
+
+    def load(worker_id, **flags):
+        fleet.run(check_may_load(None, fleet.status(worker_id), flags=flags, folder=str(fleet.repo)))
+
+    load("near", host="home")
+    load("boss", host="one", hostLabel=["big"])
+    for worker_id, flags in (("near", {"host": "auto"}), ("boss", {"host": "two"}), ("boss", {"hostLabel": ["gpu"]})):
+        with pytest.raises(FleetError, match="--host or --host-label does not ask for"):
+            load(worker_id, **flags)
 
 
 def test_a_sandboxed_controller_at_home_may_use_only_the_hosts_that_the_config_makes_the_default(fleet):
