@@ -11,6 +11,7 @@ from fleet.accepted_work import for_thread
 from fleet.background import in_reserved_thread
 from fleet.config import keys
 from fleet.config.values import host_and_port
+from fleet.credentials.detection import secrets_in_variables
 from fleet.errors import ErrorCode, FleetError
 from fleet.launch.caller_setup import bounds
 from fleet.launch.checkouts import checkout_at
@@ -138,6 +139,8 @@ def check_child(
             excess.append(f"the workspace of {checkout.owner}")
     if (held.hardened or held.placement) and child.role_policy.has_secrets and child.role != held.role:
         excess.append(f"the variables of the role {child.role}")
+    if held.placement:
+        excess += _excess_profile_secrets(held, child, settings)
     if held.hardened:
         own = _Rights(held, settings.permission(held.permission_profile))
         wanted = _Rights(child, settings.permission(child.permission_profile))
@@ -283,6 +286,15 @@ def _excess_profile(own: PermissionProfile, wanted: PermissionProfile) -> list[s
         "more variables": more_variables,
     }
     return [f"{right} ({wanted.name})" for right, is_more in is_excess.items() if is_more]
+
+
+def _excess_profile_secrets(held: Launch, child: Launch, settings: Settings) -> Iterator[str]:
+    """Name each profile of a remote controller's child that would send a host a secret from the home's config."""
+    if child.profile != held.profile and secrets_in_variables(settings.profile(child.profile).env):
+        yield f"the variables of the launch profile {child.profile}"
+    is_other_profile = child.permission_profile != held.permission_profile
+    if is_other_profile and secrets_in_variables(settings.permission(child.permission_profile).environment):
+        yield f"the variables of the permission profile {child.permission_profile}"
 
 
 def _excess_paths(held: Launch, child: Launch, *, asked: keys.Project, home: Path) -> Iterator[str]:

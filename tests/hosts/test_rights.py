@@ -190,3 +190,18 @@ def test_a_host_checks_each_granted_path_against_its_own_files(services):
     for path, why in (("~/gone", "does not exist"), ("~/.ssh", "cannot let"), ("~/data/link/file", "is a link")):
         with pytest.raises(FleetError, match=why):
             check(path)
+
+
+def test_a_remote_controller_cannot_have_the_home_send_it_a_key_in_a_launch_profile(fleet):
+    keyed = {"harness": "tiny", "env": {"PROVIDER_API_KEY": "sk-only-at-home-0123456789"}}
+    configure(fleet, profiles={"keyed": keyed, "plain": {"harness": "tiny", "env": {"COLOUR": "red"}}})
+    add_remote_controller(fleet)
+    assert "the variables of the launch profile keyed" in refusal(fleet, "--profile=keyed")
+    assert launch_of(fleet, "--profile=plain").profile == "plain"
+
+
+def test_a_remote_controller_cannot_have_a_landing_run_its_command_at_home(fleet):
+    add_remote_controller(fleet)
+    fleet.ok("spawn", "--id=child", "--worktree", worker="boss")
+    error = fleet.fails("land", "child", "--check=id", worker="boss")["error"]
+    assert (error["code"], "--check" in error["message"]) == ("forbidden", True)
