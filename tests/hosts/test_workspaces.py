@@ -75,7 +75,8 @@ def in_project(home, name, text, **options):
     return home.write(f"{home.repo.name}/{name}", text, **options)
 
 
-def test_work_on_a_host_is_shown_undone_synced_and_landed(fleet):
+def test_work_on_a_host_is_shown_undone_synced_and_landed(machines):
+    fleet = Fleet(machines, has_second_host=False)
     home = fleet.home
     fleet.build("one", f"{commit('a')}; echo y >b")
     workspace = fleet.record("one")

@@ -22,12 +22,13 @@ socket.send_fds(test, [b"."], [listener.fileno()])
 
 
 class Fleet:
-    """Holds the user at home and the machines of the two hosts."""
+    """Holds the user at home and the machines of the hosts."""
 
-    def __init__(self, machines):
+    def __init__(self, machines, *, has_second_host=True):
         self.machines = machines
         self.home = machines.user
-        self.host1, self.host2 = machines.add_host(), machines.add_host(home="/home/other")
+        self.host1 = machines.add_host()
+        self.host2 = machines.add_host(home="/home/other") if has_second_host else None
         for host in machines.hosts:
             nomad_fleet.add_host(self.home, host, memory_mb=2**16)
 
