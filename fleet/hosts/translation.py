@@ -22,10 +22,6 @@ class Translation:
         """Return a text in which each path in the home's state folder is the matching path on the host."""
         return text.replace(f"{self._paths.state}/", f"{self._layout.state}/")
 
-    def to_home(self, text: str) -> str:
-        """Return a text in which each path in the fleet's state folder on the host is the matching path at home."""
-        return text.replace(f"{self._layout.state}/", f"{self._paths.state}/")
-
     def unit_on_host(self, unit: str) -> str:
         """Return the name that a worker's unit has on the host. A pattern of names is translated in the same way."""
         return self._layout.name + unit.removeprefix(self._paths.name)
